@@ -1,0 +1,6 @@
+//! Every `unsafe` block of Unspool, each behind a safe function. It holds no policy.
+//!
+//! Internal to Unspool: its interface may change in any release.
+#![allow(unsafe_code)]
+
+pub mod perf;
