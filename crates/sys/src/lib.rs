@@ -3,4 +3,5 @@
 //! Internal to Unspool: its interface may change in any release.
 #![allow(unsafe_code)]
 
+pub mod mapped_file;
 pub mod perf;

@@ -1,0 +1,196 @@
+//! The two bundled files that hold function names.
+//!
+//! [`SYMBOLS_PATH`] is Sysprof's: names by process and address, with no notion of time.
+//! [`NAMES_PATH`] is Unspool's: names by file and offset, which stay right when a process execs
+//! or loads another library at the same address.
+
+use std::collections::HashMap;
+
+use crate::Error;
+use crate::bytes::{ByteOrder, Fields, until_nul};
+
+/// The path of the file that [`encode_symbols`] makes.
+pub const SYMBOLS_PATH: &str = "__symbols__";
+/// The path of the files that [`encode_names`] makes. A capture may hold several.
+pub const NAMES_PATH: &str = "__unspool_names__";
+
+const SYMBOL_LEN: usize = 32;
+const NAMES_MAGIC: &[u8] = b"unspool names 1\0";
+
+/// A named range of addresses in one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Symbol<'a> {
+    /// The process.
+    pub pid: i32,
+    /// The first address.
+    pub begin: u64,
+    /// One past the last address.
+    pub end: u64,
+    /// The demangled name.
+    pub name: &'a [u8],
+    /// A short name for the library, or empty.
+    pub tag: &'a [u8],
+}
+
+/// Encodes [`SYMBOLS_PATH`] in this machine's byte order. The symbols may come in any order.
+///
+/// Readers search the table by bisection, so of symbols that overlap only the first is kept.
+pub fn encode_symbols<'a>(symbols: impl IntoIterator<Item = Symbol<'a>>) -> Vec<u8> {
+    let mut symbols: Vec<_> = symbols.into_iter().filter(|it| it.begin < it.end).collect();
+    symbols.sort_by_key(|symbol| (symbol.pid as u32, symbol.begin));
+    symbols.dedup_by(|next, kept| next.pid == kept.pid && next.begin < kept.end);
+
+    let table_len = (symbols.len() + 1) * SYMBOL_LEN;
+    let mut strings = Vec::new();
+    let mut offsets = HashMap::from([(&b""[..], 0)]);
+    let mut offset_of = |text: &'a [u8]| {
+        *offsets.entry(text).or_insert_with(|| {
+            let offset = u32::try_from(table_len + strings.len()).unwrap_or(0);
+            push_text(&mut strings, text);
+            offset
+        })
+    };
+    let mut table = Vec::with_capacity(table_len);
+    for symbol in symbols {
+        let words = [
+            symbol.pid as u32,
+            offset_of(symbol.name),
+            offset_of(symbol.tag),
+            0,
+        ];
+        table.extend_from_slice(bytemuck::cast_slice(&[symbol.begin, symbol.end]));
+        table.extend_from_slice(bytemuck::cast_slice(&words));
+    }
+    table.resize(table_len, 0);
+    table.extend(strings);
+    table
+}
+
+/// Decodes [`SYMBOLS_PATH`], which has the byte order of its capture.
+pub fn decode_symbols(bytes: &[u8], order: ByteOrder) -> Result<Vec<Symbol<'_>>, Error> {
+    let file = Fields { bytes, order };
+    let text = |offset: u32| {
+        if offset == 0 {
+            Some(&b""[..])
+        } else {
+            limited_text(file, offset)
+        }
+    };
+    let entries = file.records(SYMBOL_LEN);
+    entries
+        .take_while(|entry| entry.bytes != [0; SYMBOL_LEN])
+        .map(|entry| {
+            Some(Symbol {
+                begin: entry.u64(0)?,
+                end: entry.u64(8)?,
+                pid: entry.i32(16)?,
+                name: text(entry.u32(20)?)?,
+                tag: text(entry.u32(24)?)?,
+            })
+        })
+        .collect::<Option<_>>()
+        .ok_or(Error::BadNames)
+}
+
+/// Entries may share a text, so one without an end must not cost the whole file each time.
+fn limited_text(file: Fields<'_>, offset: u32) -> Option<&[u8]> {
+    let rest = file.bytes.get(offset as usize..)?;
+    Some(until_nul(&rest[..rest.len().min(crate::MAX_TEXT)]))
+}
+
+/// The functions that samples hit in one mapped file. The first three fields are as in the
+/// file's MAP frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FileNames {
+    /// The path as the process sees it.
+    pub path: Vec<u8>,
+    /// The inode, or 0.
+    pub inode: u64,
+    /// The build id in hex, or empty.
+    pub build_id: String,
+    /// The functions, in any order.
+    pub functions: Vec<NamedFunction>,
+}
+
+/// A function in a file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamedFunction {
+    /// Its offset in the file.
+    pub offset: u64,
+    /// Its length in bytes.
+    pub len: u64,
+    /// Its demangled name; empty for a function that only unwind information tells of.
+    pub name: String,
+}
+
+/// Encodes a [`NAMES_PATH`]. It is little-endian on every machine.
+pub fn encode_names<'a>(files: impl IntoIterator<Item = &'a FileNames>) -> Vec<u8> {
+    let mut bytes = NAMES_MAGIC.to_vec();
+    for file in files {
+        bytes.extend(file.inode.to_le_bytes());
+        bytes.extend((file.functions.len() as u64).to_le_bytes());
+        push_text(&mut bytes, &file.path);
+        push_text(&mut bytes, file.build_id.as_bytes());
+        for function in &file.functions {
+            bytes.extend(function.offset.to_le_bytes());
+            bytes.extend(function.len.to_le_bytes());
+            push_text(&mut bytes, function.name.as_bytes());
+        }
+    }
+    bytes
+}
+
+/// Decodes a [`NAMES_PATH`].
+pub fn decode_names(bytes: &[u8]) -> Result<Vec<FileNames>, Error> {
+    let bytes = bytes.strip_prefix(NAMES_MAGIC).ok_or(Error::BadNames)?;
+    let mut rest = Cursor(bytes);
+    let mut files = Vec::new();
+    while !rest.0.is_empty() {
+        files.push(rest.file().ok_or(Error::BadNames)?);
+    }
+    Ok(files)
+}
+
+fn push_text(bytes: &mut Vec<u8>, text: &[u8]) {
+    bytes.extend_from_slice(until_nul(text));
+    bytes.push(0);
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn file(&mut self) -> Option<FileNames> {
+        let (inode, count) = (self.number()?, self.number()?);
+        let (path, build_id) = (self.bytes()?.to_vec(), self.string()?);
+        let function = |_| {
+            Some(NamedFunction {
+                offset: self.number()?,
+                len: self.number()?,
+                name: self.string()?,
+            })
+        };
+        let functions = (0..count).map(function).collect::<Option<_>>()?;
+        Some(FileNames {
+            path,
+            inode,
+            build_id,
+            functions,
+        })
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        let number;
+        (number, self.0) = self.0.split_first_chunk()?;
+        Some(u64::from_le_bytes(*number))
+    }
+
+    fn bytes(&mut self) -> Option<&'a [u8]> {
+        let text = until_nul(self.0);
+        self.0 = self.0.get(text.len() + 1..)?;
+        Some(text)
+    }
+
+    fn string(&mut self) -> Option<String> {
+        Some(String::from_utf8_lossy(self.bytes()?).into_owned())
+    }
+}

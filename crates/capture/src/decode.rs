@@ -1,0 +1,126 @@
+//! From bytes to one frame.
+
+use crate::bytes::{ByteOrder, Fields};
+use crate::frame::{FRAME_HEAD, kind};
+use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
+use crate::{
+    Addresses, Allocation, Body, CounterValues, Counters, DbusMessage, FileChunk, Frame, JitNames,
+    Log, Map, Mark, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, Trace,
+};
+
+/// Why there is no frame at the start of some bytes.
+pub(crate) enum NoFrame {
+    Incomplete,
+    BadLength,
+}
+
+#[inline]
+pub(crate) fn frame(bytes: &[u8], order: ByteOrder) -> Result<Frame<'_>, NoFrame> {
+    let rest = Fields { bytes, order };
+    let len = usize::from(rest.u16(0).ok_or(NoFrame::Incomplete)?);
+    if len < FRAME_HEAD || !len.is_multiple_of(8) {
+        return Err(NoFrame::BadLength);
+    }
+    let whole = || {
+        let frame = rest.part(0, len)?;
+        let kind = frame.u8(16)?;
+        Some(Frame {
+            stamp: Stamp {
+                time: frame.i64(8)?,
+                cpu: frame.i16(2)?,
+                pid: frame.i32(4)?,
+            },
+            body: body(kind, frame).unwrap_or(Body::Malformed(kind)),
+            raw: frame.bytes,
+        })
+    };
+    whole().ok_or(NoFrame::Incomplete)
+}
+
+#[inline]
+fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
+    let list = |count_at, at, size| frame.part(at, usize::from(frame.u16(count_at)?) * size);
+    Some(match kind {
+        kind::TIMESTAMP => Body::Timestamp,
+        kind::SAMPLE => Body::Sample(Sample {
+            tid: frame.i32(28)?,
+            end: StackEnd::from_code(frame.u16(26)?),
+            addresses: Addresses(list(24, 32, 8)?),
+        }),
+        kind::MAP => Body::Map(map(frame)?),
+        kind::PROCESS => Body::Process(frame.text(24)?),
+        kind::FORK => Body::Fork(frame.i32(24)?),
+        kind::EXIT => Body::Exit,
+        kind::JITMAP => {
+            let names = JitNames {
+                count: frame.u32(24)?,
+                pairs: frame.rest(28)?,
+            };
+            (names.iter().count() == names.count as usize).then_some(Body::JitMap(names))?
+        }
+        kind::CTRDEF => Body::CounterDefinitions(Counters(list(24, 32, COUNTER_LEN)?)),
+        kind::CTRSET => Body::CounterValues(CounterValues(list(24, 32, VALUE_GROUP_LEN)?)),
+        kind::MARK => Body::Mark(Mark {
+            duration: frame.i64(24)?,
+            group: frame.fixed_text(32, 24)?,
+            name: frame.fixed_text(56, 40)?,
+            message: frame.text(96)?,
+        }),
+        kind::METADATA => Body::Metadata(Metadata {
+            id: frame.fixed_text(24, 40)?,
+            text: frame.text(64)?,
+        }),
+        kind::LOG => Body::Log(Log {
+            severity: Severity(frame.u16(24)?),
+            domain: frame.fixed_text(32, 32)?,
+            message: frame.text(64)?,
+        }),
+        kind::FILE_CHUNK => Body::FileChunk(FileChunk {
+            is_last: frame.flag(24)?,
+            path: frame.fixed_text(28, 256)?,
+            data: list(26, 284, 1)?.bytes,
+        }),
+        kind::ALLOCATION => Body::Allocation(Allocation {
+            address: frame.u64(24)?,
+            size: frame.i64(32)?,
+            tid: frame.i32(40)?,
+            addresses: Addresses(list(44, 48, 8)?),
+        }),
+        kind::OVERLAY => {
+            let source = list(28, 32, 1)?.bytes;
+            Body::Overlay(Overlay {
+                layer: frame.u8(24)?,
+                source,
+                destination: list(30, 32 + source.len() + 1, 1)?.bytes,
+            })
+        }
+        kind::TRACE => Body::Trace(Trace {
+            tid: frame.i32(28)?,
+            entering: frame.flag(26)?,
+            addresses: Addresses(list(24, 32, 8)?),
+        }),
+        kind::DBUS_MESSAGE => Body::DbusMessage(DbusMessage {
+            bus_type: (frame.u16(24)? & 3) as u8,
+            flags: frame.u16(24)? >> 2,
+            message: list(26, 28, 1)?.bytes,
+        }),
+        unknown => Body::Unknown(unknown),
+    })
+}
+
+fn map(frame: Fields<'_>) -> Option<Map<'_>> {
+    let path = frame.text(56)?;
+    let build_id = frame
+        .text(56 + path.len() + 1)
+        .and_then(|text| text.strip_prefix(b"@"))
+        .filter(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+        .and_then(|hex| str::from_utf8(hex).ok());
+    Some(Map {
+        start: frame.u64(24)?,
+        end: frame.u64(32)?,
+        offset: frame.u64(40)?,
+        inode: frame.u64(48)?,
+        path,
+        build_id: build_id.unwrap_or_default(),
+    })
+}

@@ -1,0 +1,246 @@
+//! The frames. Those whose fields the format fixes are plain structs, for reading and writing.
+
+use crate::{Addresses, CounterValues, Counters, JitNames, StackEnd};
+
+/// The numbers of the frame types.
+pub(crate) mod kind {
+    pub const TIMESTAMP: u8 = 1;
+    pub const SAMPLE: u8 = 2;
+    pub const MAP: u8 = 3;
+    pub const PROCESS: u8 = 4;
+    pub const FORK: u8 = 5;
+    pub const EXIT: u8 = 6;
+    pub const JITMAP: u8 = 7;
+    pub const CTRDEF: u8 = 8;
+    pub const CTRSET: u8 = 9;
+    pub const MARK: u8 = 10;
+    pub const METADATA: u8 = 11;
+    pub const LOG: u8 = 12;
+    pub const FILE_CHUNK: u8 = 13;
+    pub const ALLOCATION: u8 = 14;
+    pub const OVERLAY: u8 = 15;
+    pub const TRACE: u8 = 16;
+    pub const DBUS_MESSAGE: u8 = 17;
+}
+
+/// The length of the part that every frame starts with.
+pub(crate) const FRAME_HEAD: usize = 24;
+
+/// When and where a frame happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// `CLOCK_MONOTONIC` nanoseconds.
+    pub time: i64,
+    /// The CPU, or -1.
+    pub cpu: i16,
+    /// The process, or -1.
+    pub pid: i32,
+}
+
+impl Stamp {
+    /// A stamp with no CPU and no process.
+    pub const fn at(time: i64) -> Self {
+        Self {
+            time,
+            cpu: -1,
+            pid: -1,
+        }
+    }
+}
+
+/// One frame, borrowed from a capture.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Frame<'a> {
+    /// When and where it happened.
+    pub stamp: Stamp,
+    /// What it says.
+    pub body: Body<'a>,
+    /// The whole frame as it was read, for copying into another capture.
+    pub raw: &'a [u8],
+}
+
+/// What a frame says.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Body<'a> {
+    /// Nothing but the stamp.
+    Timestamp,
+    /// A call stack.
+    Sample(Sample<'a>),
+    /// The process mapped code.
+    Map(Map<'a>),
+    /// The process's command line. A later one renames it.
+    Process(&'a [u8]),
+    /// The process forked this child.
+    Fork(i32),
+    /// The process ended.
+    Exit,
+    /// Names for made-up addresses.
+    JitMap(JitNames<'a>),
+    /// New counters.
+    CounterDefinitions(Counters<'a>),
+    /// New values of counters.
+    CounterValues(CounterValues<'a>),
+    /// A named span of time.
+    Mark(Mark<'a>),
+    /// Text about the recording.
+    Metadata(Metadata<'a>),
+    /// A log message.
+    Log(Log<'a>),
+    /// A piece of a bundled file; see [`BundledFiles`](crate::BundledFiles).
+    FileChunk(FileChunk<'a>),
+    /// Memory was allocated or freed.
+    Allocation(Allocation<'a>),
+    /// A folder of the host that the process sees at another path.
+    Overlay(Overlay<'a>),
+    /// A function was entered or left.
+    Trace(Trace<'a>),
+    /// A message on a bus.
+    DbusMessage(DbusMessage<'a>),
+    /// A frame of this type, which is not among the 17 known ones.
+    Unknown(u8),
+    /// A frame of this known type whose contents do not fit its length.
+    Malformed(u8),
+}
+
+/// A call stack.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Sample<'a> {
+    /// The thread.
+    pub tid: i32,
+    /// Why the stack ends where it does.
+    pub end: StackEnd,
+    /// Innermost first, with context markers. Return addresses are as found on the stack.
+    pub addresses: Addresses<'a>,
+}
+
+/// A range of addresses that holds code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Map<'a> {
+    /// The first address.
+    pub start: u64,
+    /// One past the last address.
+    pub end: u64,
+    /// The offset in the file of the first address.
+    pub offset: u64,
+    /// The file's inode, or 0.
+    pub inode: u64,
+    /// The path as the process sees it.
+    pub path: &'a [u8],
+    /// The file's build id **in hex**, or empty.
+    pub build_id: &'a str,
+}
+
+/// A named span of time, which starts at the frame's stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark<'a> {
+    /// Nanoseconds.
+    pub duration: i64,
+    /// Up to 23 bytes.
+    pub group: &'a [u8],
+    /// Up to 39 bytes.
+    pub name: &'a [u8],
+    /// Details.
+    pub message: &'a [u8],
+}
+
+/// Text about the recording.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Metadata<'a> {
+    /// What kind of text it is; see [`metadata_id`](crate::metadata_id).
+    pub id: &'a [u8],
+    /// The text.
+    pub text: &'a [u8],
+}
+
+/// A GLib log level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Severity(pub u16);
+
+impl Severity {
+    /// A fatal error.
+    pub const ERROR: Self = Self(4);
+    /// A serious error.
+    pub const CRITICAL: Self = Self(8);
+    /// A warning.
+    pub const WARNING: Self = Self(16);
+    /// An ordinary message.
+    pub const MESSAGE: Self = Self(32);
+    /// Information.
+    pub const INFO: Self = Self(64);
+}
+
+/// A log message.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Log<'a> {
+    /// How serious it is.
+    pub severity: Severity,
+    /// Who wrote it.
+    pub domain: &'a [u8],
+    /// What they wrote.
+    pub message: &'a [u8],
+}
+
+/// A piece of a bundled file.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct FileChunk<'a> {
+    /// The file's path. One that ends in `.gz` holds gzip data.
+    pub path: &'a [u8],
+    /// Whether the file ends here.
+    pub is_last: bool,
+    /// The piece.
+    pub data: &'a [u8],
+}
+
+/// Memory was allocated or freed.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Allocation<'a> {
+    /// The thread.
+    pub tid: i32,
+    /// The memory's address.
+    pub address: u64,
+    /// Its size; 0 or less when it was freed.
+    pub size: i64,
+    /// The call stack, innermost first.
+    pub addresses: Addresses<'a>,
+}
+
+/// A folder of the host that the process sees at another path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overlay<'a> {
+    /// Lower numbers are searched first.
+    pub layer: u8,
+    /// The folder on the host.
+    pub source: &'a [u8],
+    /// Its path in the process.
+    pub destination: &'a [u8],
+}
+
+/// A function was entered or left.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Trace<'a> {
+    /// The thread.
+    pub tid: i32,
+    /// Whether it was entered.
+    pub entering: bool,
+    /// The call stack, innermost first.
+    pub addresses: Addresses<'a>,
+}
+
+/// A message on a bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DbusMessage<'a> {
+    /// Two bits: 1 for the system bus, 2 for the session bus.
+    pub bus_type: u8,
+    /// Fourteen bits. The lowest says that the message was too large to keep.
+    pub flags: u16,
+    /// The message as it was sent.
+    pub message: &'a [u8],
+}

@@ -1,0 +1,76 @@
+//! Reads and writes Sysprof captures (`.syscap`, version 1).
+//!
+//! - [`Writer`] writes frames to any [`std::io::Write`].
+//! - [`Capture`] reads a finished or cut-off file, and borrows every frame from it.
+//! - [`StreamReader`] reads frames as they arrive on a socket or pipe.
+//! - [`BundledFiles`] puts together the files that a capture carries, and [`bundle`] has the
+//!   formats of those that hold function names.
+//!
+//! The readers take either byte order and never panic. Text is bytes: it need not be UTF-8.
+//!
+//! ```
+//! use unspool_capture::{Body, Capture, StackEnd, Stamp, Writer};
+//!
+//! let mut writer = Writer::new(Vec::new(), 0)?;
+//! let stamp = Stamp { time: 10, cpu: 0, pid: 42 };
+//! writer.sample(stamp, 42, StackEnd::Whole, &[0x1234, 0x5678])?;
+//!
+//! let capture = Capture::from_bytes(writer.into_inner())?;
+//! for frame in capture.frames() {
+//!     if let Body::Sample(sample) = frame.body {
+//!         assert_eq!(sample.addresses.iter().collect::<Vec<_>>(), [0x1234, 0x5678]);
+//!     }
+//! }
+//! # Ok::<(), unspool_capture::Error>(())
+//! ```
+
+pub mod bundle;
+mod bytes;
+mod decode;
+mod error;
+mod files;
+mod frame;
+mod header;
+mod lists;
+mod reader;
+mod stack_end;
+mod stream;
+mod totals;
+mod writer;
+
+pub use bytes::ByteOrder;
+pub use error::Error;
+pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
+pub use frame::{
+    Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Sample,
+    Severity, Stamp, Trace,
+};
+pub use header::{HEADER_LEN, Header, set_end_time};
+pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
+pub use reader::{Capture, Ending, Frames, MAX_UNMAPPED_CAPTURE};
+pub use stack_end::StackEnd;
+pub use stream::StreamReader;
+pub use totals::{Fault, Loss, Totals};
+pub use writer::{MAX_ADDRESSES, MAX_TEXT, Writer};
+
+/// Among a sample's addresses: kernel frames follow.
+pub const KERNEL_MARKER: u64 = -128_i64 as u64;
+/// Among a sample's addresses: user frames follow.
+pub const USER_MARKER: u64 = -512_i64 as u64;
+
+/// Whether an address is one of perf's context markers rather than a frame.
+pub const fn is_marker(address: u64) -> bool {
+    address >= -4095_i64 as u64
+}
+
+/// The ids of the METADATA frames that Unspool writes.
+pub mod metadata_id {
+    /// Opens a recording: `key=value` lines that say how it was made.
+    pub const RECORDING: &str = "unspool.recording";
+    /// Closes a recording: see [`Totals`](crate::Totals).
+    pub const TOTALS: &str = "unspool.totals";
+    /// The pid that the stamp's process has in its own PID namespace, in decimal.
+    pub const NSPID: &str = "unspool.nspid";
+    /// The name of the thread whose id is the stamp's pid.
+    pub const THREAD: &str = "unspool.thread";
+}

@@ -1,0 +1,384 @@
+//! Writing frames.
+
+use std::io::{self, Write};
+
+use flate2::{Compression, write::GzEncoder};
+
+use crate::bytes::{ByteOrder, cut};
+use crate::frame::{FRAME_HEAD, kind};
+use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
+use crate::{
+    Counter, CounterValue, DbusMessage, Loss, Map, Mark, Overlay, Severity, StackEnd, Stamp,
+    Totals, header, metadata_id,
+};
+
+/// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
+pub const MAX_ADDRESSES: usize = 8000;
+/// The most bytes in a text of variable length. Longer ones are cut.
+pub const MAX_TEXT: usize = 31 << 10;
+/// Files and lists are split into frames of about this size, since Sysprof's client stalls on
+/// frames near 64 KiB.
+const CHUNK: usize = 16 << 10;
+const MAX_BUILD_ID: usize = 128;
+const NUL: &[u8] = &[0];
+
+/// Writes a capture in this machine's byte order.
+///
+/// It keeps no buffer, and writes a frame in several pieces: wrap a file in a
+/// [`BufWriter`](io::BufWriter). Text ends at its first NUL and is cut to fit, so the only
+/// errors are those of the output.
+#[derive(Debug)]
+pub struct Writer<W> {
+    out: W,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the header. See [`set_end_time`](crate::set_end_time) for finishing a file.
+    pub fn new(mut out: W, start_time: i64) -> io::Result<Self> {
+        out.write_all(&header::encode(start_time))?;
+        Ok(Self { out })
+    }
+
+    /// Writes no header, to add frames to a capture that has this machine's byte order.
+    pub fn appending(out: W) -> Self {
+        Self { out }
+    }
+
+    /// The output.
+    pub fn get_ref(&self) -> &W {
+        &self.out
+    }
+
+    /// The output.
+    pub fn get_mut(&mut self) -> &mut W {
+        &mut self.out
+    }
+
+    /// The output, not flushed.
+    pub fn into_inner(self) -> W {
+        self.out
+    }
+
+    /// The limits above keep every frame's length within 16 bits.
+    #[inline]
+    fn frame(&mut self, stamp: Stamp, kind: u8, parts: &[&[u8]]) -> io::Result<()> {
+        let len = FRAME_HEAD + parts.iter().map(|part| part.len()).sum::<usize>();
+        let padded = len.next_multiple_of(8);
+        let mut head = [0; FRAME_HEAD];
+        head[..2].copy_from_slice(&(padded as u16).to_ne_bytes());
+        head[2..4].copy_from_slice(&stamp.cpu.to_ne_bytes());
+        head[4..8].copy_from_slice(&stamp.pid.to_ne_bytes());
+        head[8..16].copy_from_slice(&stamp.time.to_ne_bytes());
+        head[16] = kind;
+        self.out.write_all(&head)?;
+        parts.iter().try_for_each(|part| self.out.write_all(part))?;
+        self.out.write_all(&[0; 8][..padded - len])
+    }
+
+    #[inline]
+    fn stack(
+        &mut self,
+        stamp: Stamp,
+        kind: u8,
+        tid: i32,
+        spare: u16,
+        all: &[u64],
+    ) -> io::Result<()> {
+        let (count, addresses) = counted(all);
+        let mut fields = [0; 8];
+        fields[..2].copy_from_slice(&count);
+        fields[2..4].copy_from_slice(&spare.to_ne_bytes());
+        fields[4..].copy_from_slice(&tid.to_ne_bytes());
+        self.frame(stamp, kind, &[&fields, addresses])
+    }
+
+    /// Writes a TIMESTAMP.
+    pub fn timestamp(&mut self, stamp: Stamp) -> io::Result<()> {
+        self.frame(stamp, kind::TIMESTAMP, &[])
+    }
+
+    /// Writes a SAMPLE, innermost address first. Past [`MAX_ADDRESSES`] it ends as
+    /// [`StackEnd::TooDeep`].
+    #[inline]
+    pub fn sample(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        end: StackEnd,
+        addresses: &[u64],
+    ) -> io::Result<()> {
+        let end = if addresses.len() > MAX_ADDRESSES {
+            StackEnd::TooDeep
+        } else {
+            end
+        };
+        self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses)
+    }
+
+    /// Writes a MAP.
+    pub fn map(&mut self, stamp: Stamp, map: &Map<'_>) -> io::Result<()> {
+        let numbers = [map.start, map.end, map.offset, map.inode];
+        let build_id = cut(map.build_id.as_bytes(), MAX_BUILD_ID);
+        let parts = [
+            bytemuck::cast_slice(&numbers),
+            cut(map.path, MAX_TEXT),
+            NUL,
+            b"@",
+            build_id,
+            NUL,
+        ];
+        self.frame(
+            stamp,
+            kind::MAP,
+            &parts[..if build_id.is_empty() { 3 } else { 6 }],
+        )
+    }
+
+    /// Writes a PROCESS.
+    pub fn process(&mut self, stamp: Stamp, command_line: impl AsRef<[u8]>) -> io::Result<()> {
+        self.frame(
+            stamp,
+            kind::PROCESS,
+            &[cut(command_line.as_ref(), MAX_TEXT), NUL],
+        )
+    }
+
+    /// Writes a FORK. The stamp names the parent.
+    pub fn fork(&mut self, stamp: Stamp, child: i32) -> io::Result<()> {
+        self.frame(stamp, kind::FORK, &[&child.to_ne_bytes()])
+    }
+
+    /// Writes an EXIT.
+    pub fn exit(&mut self, stamp: Stamp) -> io::Result<()> {
+        self.frame(stamp, kind::EXIT, &[])
+    }
+
+    /// Writes addresses with their names, in as many JITMAP frames as they need.
+    pub fn jit_map(&mut self, stamp: Stamp, names: &[(u64, &[u8])]) -> io::Result<()> {
+        let (mut pairs, mut count) = (Vec::new(), 0_u32);
+        for (index, (address, name)) in names.iter().enumerate() {
+            pairs.extend([&address.to_ne_bytes(), cut(name, CHUNK), NUL].concat());
+            count += 1;
+            if pairs.len() >= CHUNK || index + 1 == names.len() {
+                self.frame(stamp, kind::JITMAP, &[&count.to_ne_bytes(), &pairs])?;
+                (pairs, count) = (Vec::new(), 0);
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes definitions of counters, in as many CTRDEF frames as they need.
+    pub fn define_counters(&mut self, stamp: Stamp, counters: &[Counter<'_>]) -> io::Result<()> {
+        let entries = counters
+            .iter()
+            .flat_map(encode_counter)
+            .collect::<Vec<u8>>();
+        self.records(stamp, kind::CTRDEF, &entries, COUNTER_LEN)
+    }
+
+    /// Writes counters' ids with their new values, in as many CTRSET frames as they need.
+    pub fn set_counters(&mut self, stamp: Stamp, values: &[(u32, CounterValue)]) -> io::Result<()> {
+        let mut groups = Vec::new();
+        for values in values.chunks(VALUES_IN_GROUP) {
+            let (mut ids, mut bits) = ([0_u32; VALUES_IN_GROUP], [0_u64; VALUES_IN_GROUP]);
+            for (slot, (id, value)) in values.iter().enumerate() {
+                (ids[slot], bits[slot]) = (*id, value.to_bits());
+            }
+            groups.extend_from_slice(bytemuck::cast_slice(&ids));
+            groups.extend_from_slice(bytemuck::cast_slice(&bits));
+        }
+        self.records(stamp, kind::CTRSET, &groups, VALUE_GROUP_LEN)
+    }
+
+    fn records(&mut self, stamp: Stamp, kind: u8, records: &[u8], len: usize) -> io::Result<()> {
+        records.chunks(CHUNK / len * len).try_for_each(|records| {
+            let count = (records.len() / len) as u16;
+            self.frame(stamp, kind, &[&count.to_ne_bytes(), &[0; 6], records])
+        })
+    }
+
+    /// Writes a MARK.
+    pub fn mark(&mut self, stamp: Stamp, mark: &Mark<'_>) -> io::Result<()> {
+        let (group, name) = (fixed::<24>(mark.group), fixed::<40>(mark.name));
+        let message = cut(mark.message, MAX_TEXT);
+        self.frame(
+            stamp,
+            kind::MARK,
+            &[&mark.duration.to_ne_bytes(), &group, &name, message, NUL],
+        )
+    }
+
+    /// Writes METADATA, with an id of up to 39 bytes.
+    pub fn metadata(
+        &mut self,
+        stamp: Stamp,
+        id: impl AsRef<[u8]>,
+        text: impl AsRef<[u8]>,
+    ) -> io::Result<()> {
+        let parts = [&fixed::<40>(id.as_ref()), cut(text.as_ref(), MAX_TEXT), NUL];
+        self.frame(stamp, kind::METADATA, &parts)
+    }
+
+    /// Writes the METADATA that ends a recording.
+    pub fn totals(&mut self, stamp: Stamp, totals: &Totals) -> io::Result<()> {
+        self.metadata(stamp, metadata_id::TOTALS, totals.to_text())
+    }
+
+    /// Writes a LOG, with a domain of up to 31 bytes.
+    pub fn log(
+        &mut self,
+        stamp: Stamp,
+        severity: Severity,
+        domain: impl AsRef<[u8]>,
+        message: impl AsRef<[u8]>,
+    ) -> io::Result<()> {
+        let (domain, message) = (
+            fixed::<32>(domain.as_ref()),
+            cut(message.as_ref(), MAX_TEXT),
+        );
+        self.frame(
+            stamp,
+            kind::LOG,
+            &[&severity.0.to_ne_bytes(), &[0; 6], &domain, message, NUL],
+        )
+    }
+
+    /// Writes the LOG that tells of lost samples.
+    pub fn loss(&mut self, stamp: Stamp, loss: Loss) -> io::Result<()> {
+        self.log(stamp, Severity::WARNING, "Sampler", loss.to_text())
+    }
+
+    /// Bundles a file, with a path of up to 255 bytes, in as many FILE_CHUNK frames as it needs.
+    pub fn file(
+        &mut self,
+        stamp: Stamp,
+        path: impl AsRef<[u8]>,
+        mut data: &[u8],
+    ) -> io::Result<()> {
+        let path = fixed::<256>(path.as_ref());
+        loop {
+            let chunk;
+            (chunk, data) = data.split_at(data.len().min(CHUNK));
+            let fields = [u16::from(data.is_empty()), chunk.len() as u16];
+            self.frame(
+                stamp,
+                kind::FILE_CHUNK,
+                &[bytemuck::cast_slice(&fields), &path, chunk],
+            )?;
+            if data.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Compresses `data`, and bundles it as `path` with `.gz` added.
+    pub fn compressed_file(
+        &mut self,
+        stamp: Stamp,
+        path: impl AsRef<[u8]>,
+        data: &[u8],
+    ) -> io::Result<()> {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(data)?;
+        self.file(
+            stamp,
+            [cut(path.as_ref(), 252), b".gz"].concat(),
+            &encoder.finish()?,
+        )
+    }
+
+    /// Writes an ALLOCATION of `size` bytes at `address`, with its call stack.
+    pub fn allocation(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        address: u64,
+        size: i64,
+        addresses: &[u64],
+    ) -> io::Result<()> {
+        let (count, addresses) = counted(addresses);
+        let (address, size, tid) = (address.to_ne_bytes(), size.to_ne_bytes(), tid.to_ne_bytes());
+        self.frame(
+            stamp,
+            kind::ALLOCATION,
+            &[&address, &size, &tid, &count, &[0; 2], addresses],
+        )
+    }
+
+    /// Writes an OVERLAY.
+    pub fn overlay(&mut self, stamp: Stamp, overlay: &Overlay<'_>) -> io::Result<()> {
+        let (source, destination) = (cut(overlay.source, CHUNK), cut(overlay.destination, CHUNK));
+        let lengths = [source.len() as u16, destination.len() as u16];
+        let layer = [overlay.layer, 0, 0, 0];
+        let parts = [
+            &layer,
+            bytemuck::cast_slice(&lengths),
+            source,
+            NUL,
+            destination,
+            NUL,
+        ];
+        self.frame(stamp, kind::OVERLAY, &parts)
+    }
+
+    /// Writes a TRACE.
+    pub fn trace(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        entering: bool,
+        addresses: &[u64],
+    ) -> io::Result<()> {
+        self.stack(stamp, kind::TRACE, tid, u16::from(entering), addresses)
+    }
+
+    /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.
+    pub fn dbus_message(&mut self, stamp: Stamp, message: &DbusMessage<'_>) -> io::Result<()> {
+        let too_large = message.message.len() > MAX_TEXT;
+        let data = if too_large { &[] } else { message.message };
+        let flags = message.flags | u16::from(too_large);
+        let fields = [
+            u16::from(message.bus_type & 3) | flags << 2,
+            data.len() as u16,
+        ];
+        self.frame(
+            stamp,
+            kind::DBUS_MESSAGE,
+            &[bytemuck::cast_slice(&fields), data],
+        )
+    }
+}
+
+/// The count and the bytes of as many addresses as fit.
+#[inline]
+fn counted(addresses: &[u64]) -> ([u8; 2], &[u8]) {
+    let kept = &addresses[..addresses.len().min(MAX_ADDRESSES)];
+    (
+        (kept.len() as u16).to_ne_bytes(),
+        bytemuck::cast_slice(kept),
+    )
+}
+
+/// A text field of `N` bytes, which always ends in a NUL.
+fn fixed<const N: usize>(text: &[u8]) -> [u8; N] {
+    let mut field = [0; N];
+    let text = cut(text, N - 1);
+    field[..text.len()].copy_from_slice(text);
+    field
+}
+
+fn encode_counter(counter: &Counter<'_>) -> Vec<u8> {
+    let kind = u32::from(matches!(counter.value, CounterValue::Double(_)));
+    let id_and_kind = match ByteOrder::NATIVE {
+        ByteOrder::Little => counter.id & 0xff_ffff | kind << 24,
+        ByteOrder::Big => counter.id << 8 | kind,
+    };
+    [
+        &fixed::<32>(counter.category)[..],
+        &fixed::<32>(counter.name),
+        &fixed::<52>(counter.description),
+        &id_and_kind.to_ne_bytes(),
+        &counter.value.to_bits().to_ne_bytes(),
+    ]
+    .concat()
+}
