@@ -3,5 +3,9 @@
 //! Internal to Unspool: its interface may change in any release.
 #![allow(unsafe_code)]
 
+pub mod fd;
 pub mod mapped_file;
 pub mod perf;
+pub mod privilege;
+pub mod ring;
+pub mod runtime;

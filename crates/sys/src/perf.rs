@@ -48,10 +48,12 @@ pub struct Attributes {
 
 impl Attributes {
     fn to_kernel(&self) -> bindings::perf_event_attr {
-        let mut attr = bindings::perf_event_attr::default();
-        attr.size = size_of::<bindings::perf_event_attr>() as u32;
-        attr.type_ = self.kind;
-        attr.config = self.config;
+        let mut attr = bindings::perf_event_attr {
+            size: size_of::<bindings::perf_event_attr>() as u32,
+            type_: self.kind,
+            config: self.config,
+            ..Default::default()
+        };
         attr.__bindgen_anon_1.sample_period = self.sample_period;
         attr.sample_type = self.sample_type;
         attr.read_format = self.read_format;

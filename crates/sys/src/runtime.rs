@@ -1,0 +1,53 @@
+//! Facts about this process, and settings of its C library.
+
+/// The size of a page in bytes.
+pub fn page_size() -> usize {
+    // SAFETY: `getauxval` only reads the vector that the kernel left at start-up.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// The image of this process's vDSO, which every process of the same word size shares.
+pub fn vdso() -> Option<&'static [u8]> {
+    const SECTION_TABLE: usize = 0x28;
+    const SECTION_SIZE: usize = 0x3a;
+    const SECTION_COUNT: usize = 0x3c;
+    // SAFETY: as in `page_size`.
+    let base = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as *const u8;
+    if base.is_null() || size_of::<usize>() != 8 {
+        return None;
+    }
+    // SAFETY: the kernel maps a whole, read-only ELF64 image at `base` for the life of the
+    // process. It starts with its header and ends with its section table.
+    unsafe {
+        let table = base.add(SECTION_TABLE).cast::<u64>().read() as usize;
+        let size = usize::from(base.add(SECTION_SIZE).cast::<u16>().read());
+        let count = usize::from(base.add(SECTION_COUNT).cast::<u16>().read());
+        Some(std::slice::from_raw_parts(base, table + size * count))
+    }
+}
+
+/// Makes `malloc` share one heap among threads, and give large blocks straight back.
+///
+/// By default glibc reserves 64 MiB for each thread, reads `/proc` and `/sys` to manage those
+/// heaps, and keeps freed blocks of up to 32 MiB.
+pub fn keep_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes numbers, and locks the heap itself.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+    }
+}
+
+/// Hints that the cache line of `byte` will be read soon.
+#[inline]
+pub fn prefetch(byte: &u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch has no effect that a program can see, and every x86-64 has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = byte;
+}
