@@ -1,0 +1,127 @@
+//! Which fields an event's records hold. A descriptor does not reveal this.
+
+use std::fmt;
+use std::str::FromStr;
+
+use unspool_sys::perf::Attributes;
+use unspool_sys::perf::bindings as sys;
+
+/// The registers that unwinding needs: all general ones and the instruction pointer.
+pub const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    0xff_01ff
+};
+
+/// The bits of `sample_type`.
+pub(crate) mod field {
+    use super::sys;
+
+    pub const IDENTIFIER: u64 = sys::PERF_SAMPLE_IDENTIFIER as u64;
+    pub const IP: u64 = sys::PERF_SAMPLE_IP as u64;
+    pub const TID: u64 = sys::PERF_SAMPLE_TID as u64;
+    pub const TIME: u64 = sys::PERF_SAMPLE_TIME as u64;
+    pub const ADDR: u64 = sys::PERF_SAMPLE_ADDR as u64;
+    pub const ID: u64 = sys::PERF_SAMPLE_ID as u64;
+    pub const STREAM_ID: u64 = sys::PERF_SAMPLE_STREAM_ID as u64;
+    pub const CPU: u64 = sys::PERF_SAMPLE_CPU as u64;
+    pub const PERIOD: u64 = sys::PERF_SAMPLE_PERIOD as u64;
+    pub const READ: u64 = sys::PERF_SAMPLE_READ as u64;
+    pub const CALLCHAIN: u64 = sys::PERF_SAMPLE_CALLCHAIN as u64;
+    pub const RAW: u64 = sys::PERF_SAMPLE_RAW as u64;
+    pub const BRANCH_STACK: u64 = sys::PERF_SAMPLE_BRANCH_STACK as u64;
+    pub const REGS_USER: u64 = sys::PERF_SAMPLE_REGS_USER as u64;
+    pub const STACK_USER: u64 = sys::PERF_SAMPLE_STACK_USER as u64;
+
+    /// What Sysprof asks for with stack copies, and we too.
+    pub const USUAL: u64 = IDENTIFIER | IP | TID | TIME | CALLCHAIN | REGS_USER | STACK_USER;
+}
+
+/// The attributes that decoding depends on. Its text form is for the unwinder's command line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The fields of a sample.
+    pub sample_type: u64,
+    /// The fields of a counter's value.
+    pub read_format: u64,
+    /// The user registers in a sample.
+    pub registers: u64,
+    /// Whether records other than samples end with a time and ids.
+    pub sample_id_all: bool,
+    /// Whether times are those of `CLOCK_MONOTONIC`.
+    pub monotonic: bool,
+}
+
+impl Layout {
+    /// The layout of an event opened with these attributes.
+    pub fn of(attributes: &Attributes) -> Self {
+        Self {
+            sample_type: attributes.sample_type,
+            read_format: attributes.read_format,
+            registers: attributes.sample_regs_user,
+            sample_id_all: attributes.sample_id_all,
+            monotonic: attributes.clockid == Some(nix::libc::CLOCK_MONOTONIC),
+        }
+    }
+
+    /// What Sysprof's client asks for, and so what an unknown descriptor is taken to hold.
+    ///
+    /// It also decodes that client's events without stack copies, whose samples just end sooner.
+    pub const fn sysprof() -> Self {
+        Self {
+            sample_type: field::USUAL,
+            read_format: 0,
+            registers: USER_REGISTERS,
+            sample_id_all: true,
+            monotonic: true,
+        }
+    }
+
+    /// Whether reading the descriptor gives the counter's value and then its count of lost records.
+    pub fn counts_loss(&self) -> bool {
+        self.read_format == u64::from(sys::PERF_FORMAT_LOST)
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, field: u64) -> bool {
+        self.sample_type & field != 0
+    }
+
+    /// The bytes taken by those of `fields`, one word each, that are present.
+    #[inline]
+    pub(crate) fn size_of(&self, fields: u64) -> usize {
+        (self.sample_type & fields).count_ones() as usize * 8
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let flags = u8::from(self.sample_id_all) | u8::from(self.monotonic) << 1;
+        write!(
+            out,
+            "{:x},{:x},{:x},{flags:x}",
+            self.sample_type, self.read_format, self.registers
+        )
+    }
+}
+
+impl FromStr for Layout {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers: Result<Vec<_>, _> = text
+            .split(',')
+            .map(|number| u64::from_str_radix(number, 16))
+            .collect();
+        let Ok(&[sample_type, read_format, registers, flags]) = numbers.as_deref() else {
+            return Err("a layout is SAMPLE_TYPE,READ_FORMAT,REGISTERS,FLAGS in hexadecimal");
+        };
+        Ok(Self {
+            sample_type,
+            read_format,
+            registers,
+            sample_id_all: flags & 1 != 0,
+            monotonic: flags & 2 != 0,
+        })
+    }
+}

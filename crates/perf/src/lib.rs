@@ -1,0 +1,18 @@
+//! Perf events: opening them, decoding their records, and ordering those across CPUs.
+//!
+//! It knows nothing of ELF files or captures. Records are untrusted: a client that holds an
+//! event can write to its ring.
+//!
+//! Internal to Unspool: its interface may change in any release.
+
+pub mod events;
+mod layout;
+mod merge;
+mod queue;
+pub mod record;
+pub mod sizing;
+pub mod tasks;
+pub mod topology;
+
+pub use layout::{Layout, USER_REGISTERS};
+pub use merge::{Entry, Merger, Source};

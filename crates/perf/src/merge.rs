@@ -1,0 +1,197 @@
+//! One stream, in time order, from the rings of all CPUs.
+//!
+//! A sample must not be taken before the mmap record that it depends on, which may be in another
+//! ring. So a batch looks at every ring twice. What the first look finds is due; its causes were
+//! written before it, so the second look has found them all. This needs no clock and no delay.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use unspool_sys::ring::Ring;
+
+use crate::layout::Layout;
+use crate::queue::Queue;
+use crate::record::Record;
+
+/// The most bytes of records that wait on the heap while the reader is held up.
+const MAX_SPILLED_BYTES: usize = 64 << 20;
+
+/// A ring to read.
+#[derive(Debug)]
+pub struct Source {
+    /// The mapped ring.
+    pub ring: Ring,
+    /// The layout of its records.
+    pub layout: Layout,
+    /// Its CPU, or -1.
+    pub cpu: i32,
+}
+
+/// The next record of the stream.
+#[derive(Debug)]
+pub struct Entry<'a> {
+    /// The record.
+    pub record: Record<'a>,
+    /// Its time, or that of the record before it in its ring if it has none.
+    pub time: u64,
+    /// The CPU of its ring.
+    pub cpu: i32,
+    /// Changes when a span in which records were lost begins or ends.
+    pub loss_epoch: u32,
+}
+
+struct Lane {
+    queue: Queue,
+    /// How many records this batch must still take.
+    due: usize,
+    /// The time of the last record taken. Times never go back within a ring.
+    time: u64,
+    /// The batch in which this ring's present gap was reached.
+    gap_since: Option<u64>,
+}
+
+impl Lane {
+    #[inline]
+    fn front_time(&self) -> u64 {
+        self.queue.front_time().unwrap_or(0).max(self.time)
+    }
+}
+
+/// Reads records in place, in batches.
+pub struct Merger {
+    lanes: Vec<Lane>,
+    fronts: BinaryHeap<Reverse<(u64, usize)>>,
+    due: usize,
+    batch: u64,
+    loss_epoch: u32,
+}
+
+impl Merger {
+    /// Takes over the rings.
+    pub fn new(sources: Vec<Source>) -> Self {
+        let lane = |source| Lane {
+            queue: Queue::new(source),
+            due: 0,
+            time: 0,
+            gap_since: None,
+        };
+        Self {
+            fronts: BinaryHeap::with_capacity(sources.len()),
+            lanes: sources.into_iter().map(lane).collect(),
+            due: 0,
+            batch: 0,
+            loss_epoch: 0,
+        }
+    }
+
+    /// Starts a batch of all that has been written so far.
+    ///
+    /// Here and in [`Self::make_room`], `preview` sees each record that is not a sample once,
+    /// some time before its turn.
+    pub fn begin_batch(&mut self, mut preview: impl FnMut(Record<'_>)) {
+        self.batch += 1;
+        self.due = 0;
+        for lane in &mut self.lanes {
+            lane.queue.scan(&mut preview);
+            lane.due = lane.queue.pending;
+            self.due += lane.due;
+        }
+        self.fronts.clear();
+        for (index, lane) in self.lanes.iter_mut().enumerate() {
+            lane.queue.scan(&mut preview);
+            if lane.queue.pending > 0 {
+                self.fronts.push(Reverse((lane.front_time(), index)));
+                if lane.gap_since.is_none() && lane.queue.at_gap() {
+                    lane.gap_since = Some(self.batch);
+                    self.loss_epoch = self.loss_epoch.wrapping_add(1);
+                }
+            }
+        }
+    }
+
+    /// The batch's next record. It stays the next until [`Self::advance`].
+    #[inline]
+    pub fn peek(&mut self) -> Option<Entry<'_>> {
+        let &Reverse((time, index)) = self.fronts.peek().filter(|_| self.due > 0)?;
+        let queue = &mut self.lanes[index].queue;
+        Some(Entry {
+            time,
+            cpu: queue.cpu,
+            loss_epoch: self.loss_epoch,
+            record: queue.front(),
+        })
+    }
+
+    /// Moves past the record that [`Self::peek`] gave.
+    #[inline]
+    pub fn advance(&mut self) {
+        let Some(mut front) = self.fronts.peek_mut() else {
+            return;
+        };
+        let Reverse((time, index)) = *front;
+        let lane = &mut self.lanes[index];
+        lane.time = time;
+        lane.queue.pop();
+        if lane.due > 0 {
+            lane.due -= 1;
+            self.due -= 1;
+        }
+        let gap_since = lane.queue.at_gap().then_some(self.batch);
+        if gap_since.is_some() || lane.gap_since.is_some() {
+            lane.gap_since = gap_since;
+            self.loss_epoch = self.loss_epoch.wrapping_add(1);
+        }
+        if lane.queue.pending > 0 {
+            *front = Reverse((lane.front_time(), index));
+        } else {
+            PeekMut::pop(front);
+        }
+    }
+
+    /// Gives the batch's room back to the kernel.
+    pub fn end_batch(&mut self) {
+        for lane in &mut self.lanes {
+            lane.queue.release();
+            // A CPU that has gone idle does not report its loss, but has had room for a whole batch.
+            if lane.queue.pending == 0 && lane.gap_since.is_some_and(|batch| batch < self.batch) {
+                lane.gap_since = None;
+                self.loss_epoch = self.loss_epoch.wrapping_add(1);
+            }
+        }
+    }
+
+    /// Keeps the rings from overflowing while the next record has to wait, by moving records to
+    /// the heap. Returns whether there is room to go on waiting.
+    pub fn make_room(&mut self, mut preview: impl FnMut(Record<'_>)) -> bool {
+        let mut spilled: usize = self
+            .lanes
+            .iter()
+            .map(|lane| lane.queue.spilled_bytes())
+            .sum();
+        for Lane { queue, .. } in &mut self.lanes {
+            queue.scan(&mut preview);
+            let before = queue.spilled_bytes();
+            queue.spill(MAX_SPILLED_BYTES.saturating_sub(spilled));
+            spilled += queue.spilled_bytes() - before;
+        }
+        spilled < MAX_SPILLED_BYTES
+    }
+
+    /// Shows every record that has been previewed and not yet taken.
+    pub fn for_each_pending(&mut self, mut visit: impl FnMut(Record<'_>)) {
+        for lane in &mut self.lanes {
+            lane.queue.for_each_pending(&mut visit);
+        }
+    }
+
+    /// Whether records may be missing between the next one and the present.
+    pub fn loss_ahead(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.queue.loss_ahead())
+    }
+
+    /// How often a ring held bytes that frame no record.
+    pub fn corruptions(&self) -> u64 {
+        self.lanes.iter().map(|lane| lane.queue.corruptions).sum()
+    }
+}

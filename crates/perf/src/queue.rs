@@ -1,0 +1,265 @@
+//! The records of one ring, in order, and the gaps that overflow left among them.
+
+use unspool_sys::perf::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE};
+use unspool_sys::ring::Ring;
+
+use crate::layout::Layout;
+use crate::merge::Source;
+use crate::record::{self, HEADER_SIZE, Record, Word};
+
+const MAX_RECORD_SIZE: usize = 1 << 16;
+/// Room that the kernel needs beside a record, to report loss in front of it.
+const LOSS_RECORD_ROOM: usize = 128;
+
+#[derive(Clone, Copy)]
+struct Header {
+    kind: u32,
+    size: usize,
+}
+
+pub(crate) struct Queue {
+    ring: Ring,
+    pub layout: Layout,
+    pub cpu: i32,
+    /// Records moved out of the ring to make room. They come before those still in it.
+    spilled: Vec<u8>,
+    spilled_next: usize,
+    /// The ring's positions of the next record, and of the end of the whole records seen.
+    next: u64,
+    scanned: u64,
+    /// Holds a record that wraps around the ring's end.
+    scratch: Vec<u8>,
+    largest_record: usize,
+    /// The ring was full at this position, and nothing has been written since.
+    full_at: Option<u64>,
+    /// Records seen and not yet taken, and how many of those report loss.
+    pub pending: usize,
+    pending_losses: usize,
+    /// How often bytes that frame no record were skipped.
+    pub corruptions: u64,
+}
+
+impl Queue {
+    pub fn new(Source { ring, layout, cpu }: Source) -> Self {
+        Self {
+            next: ring.tail(),
+            scanned: ring.tail(),
+            ring,
+            layout,
+            cpu,
+            spilled: Vec::new(),
+            spilled_next: 0,
+            scratch: Vec::with_capacity(MAX_RECORD_SIZE),
+            largest_record: 0,
+            full_at: None,
+            pending: 0,
+            pending_losses: 0,
+            corruptions: 0,
+        }
+    }
+
+    #[inline]
+    fn ring_word(&self, position: u64) -> Option<Word> {
+        self.ring.read(position, 8)?.0.try_into().ok()
+    }
+
+    #[inline]
+    fn header_of(word: Word) -> Option<Header> {
+        let (kind, size) = record::kind_and_size(word);
+        (size >= HEADER_SIZE && size.is_multiple_of(8)).then_some(Header { kind, size })
+    }
+
+    #[inline]
+    fn ring_header(&self, position: u64) -> Option<Header> {
+        Self::header_of(self.ring_word(position)?)
+    }
+
+    #[inline]
+    fn contiguous<'a>(
+        ring: &'a Ring,
+        scratch: &'a mut Vec<u8>,
+        position: u64,
+        size: usize,
+    ) -> &'a [u8] {
+        match ring.read(position, size).unwrap_or_default() {
+            (whole, []) => whole,
+            (first, second) => {
+                scratch.clear();
+                scratch.extend_from_slice(first);
+                scratch.extend_from_slice(second);
+                scratch
+            }
+        }
+    }
+
+    fn refresh(&mut self) -> u64 {
+        let head = self.ring.refresh();
+        let free = self.ring.size() - (head - self.ring.tail()) as usize;
+        if free < self.largest_record + LOSS_RECORD_ROOM {
+            self.full_at = Some(head);
+        }
+        head
+    }
+
+    /// Finds newly written records, and shows those that are not samples to `preview`.
+    pub fn scan(&mut self, preview: &mut impl FnMut(Record<'_>)) {
+        let head = self.refresh();
+        let largest_before = self.largest_record;
+        while self.scanned < head {
+            let whole = |header: &Header| header.size as u64 <= head - self.scanned;
+            let Some(Header { kind, size }) = self.ring_header(self.scanned).filter(whole) else {
+                // Records have no marker to find the next one by, so all the rest is skipped.
+                if self.pending == 0 {
+                    self.corruptions += 1;
+                    (self.next, self.scanned) = (head, head);
+                }
+                break;
+            };
+            if self
+                .full_at
+                .is_some_and(|position| position <= self.scanned)
+            {
+                self.full_at = None;
+            }
+            if kind != PERF_RECORD_SAMPLE {
+                self.pending_losses += usize::from(kind == PERF_RECORD_LOST);
+                let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.scanned, size);
+                preview(Record::decode(&self.layout, bytes));
+            }
+            self.largest_record = self.largest_record.max(size);
+            self.scanned += size as u64;
+            self.pending += 1;
+        }
+        if self.largest_record != largest_before {
+            self.refresh();
+        }
+    }
+
+    #[inline]
+    fn front_word(&self, offset: usize) -> Option<Word> {
+        if self.spilled.is_empty() {
+            self.ring_word(self.next + offset as u64)
+        } else {
+            self.spilled
+                .get(self.spilled_next + offset..)?
+                .first_chunk()
+                .copied()
+        }
+    }
+
+    #[inline]
+    fn front_header(&self) -> Option<Header> {
+        Self::header_of(self.front_word(0).filter(|_| self.pending > 0)?)
+    }
+
+    /// The time of the next record, if it has one.
+    #[inline]
+    pub fn front_time(&self) -> Option<u64> {
+        let Header { kind, size } = self.front_header()?;
+        self.front_word(record::time_offset(&self.layout, kind, size)?)
+            .map(u64::from_ne_bytes)
+    }
+
+    /// The next record.
+    #[inline]
+    pub fn front(&mut self) -> Record<'_> {
+        let size = self.front_header().map_or(0, |header| header.size);
+        let bytes = if self.spilled.is_empty() {
+            Self::contiguous(&self.ring, &mut self.scratch, self.next, size)
+        } else {
+            self.spilled
+                .get(self.spilled_next..self.spilled_next + size)
+                .unwrap_or_default()
+        };
+        Record::decode(&self.layout, bytes)
+    }
+
+    /// Moves past the next record.
+    #[inline]
+    pub fn pop(&mut self) {
+        let Header { kind, size } = self.front_header().unwrap_or(Header {
+            kind: 0,
+            size: HEADER_SIZE,
+        });
+        self.pending = self.pending.saturating_sub(1);
+        if kind == PERF_RECORD_LOST {
+            self.pending_losses = self.pending_losses.saturating_sub(1);
+        }
+        if self.spilled.is_empty() {
+            self.next = (self.next + size as u64).min(self.scanned);
+            if self.next - self.ring.tail() >= self.ring.size() as u64 / 8 {
+                self.release();
+            }
+        } else {
+            self.spilled_next += size;
+            if self.spilled_next >= self.spilled.len() {
+                (self.spilled, self.spilled_next) = (Vec::new(), 0);
+            }
+        }
+    }
+
+    /// Gives the room of the records taken back to the kernel.
+    pub fn release(&mut self) {
+        self.refresh();
+        self.ring.release(self.next);
+    }
+
+    /// Whether records were, or may have been, lost just before the next one.
+    #[inline]
+    pub fn at_gap(&self) -> bool {
+        self.loss_ahead()
+            && match self.front_header() {
+                Some(header) => header.kind == PERF_RECORD_LOST,
+                None => self.full_at == Some(self.scanned),
+            }
+    }
+
+    /// Whether there is a gap anywhere from here on.
+    #[inline]
+    pub fn loss_ahead(&self) -> bool {
+        self.pending_losses > 0 || self.full_at.is_some()
+    }
+
+    pub fn spilled_bytes(&self) -> usize {
+        self.spilled.len()
+    }
+
+    /// Moves records to the heap if the ring is filling, up to about `budget` more bytes.
+    pub fn spill(&mut self, budget: usize) {
+        if self.scanned - self.next < self.ring.size() as u64 / 4 {
+            return;
+        }
+        let limit = self.spilled.len() + budget;
+        while self.next < self.scanned && self.spilled.len() < limit {
+            let Some(Header { size, .. }) = self.ring_header(self.next) else {
+                break;
+            };
+            let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.next, size);
+            record::append_trimmed(&self.layout, bytes, &mut self.spilled);
+            self.next = (self.next + size as u64).min(self.scanned);
+        }
+        self.release();
+    }
+
+    /// Shows every pending record that is not a sample, without taking it.
+    pub fn for_each_pending(&mut self, visit: &mut impl FnMut(Record<'_>)) {
+        let mut rest = self.spilled.get(self.spilled_next..).unwrap_or_default();
+        while let Some(header) = rest.first_chunk().and_then(|word| Self::header_of(*word))
+            && let Some(bytes) = rest.split_off(..header.size)
+        {
+            if header.kind != PERF_RECORD_SAMPLE {
+                visit(Record::decode(&self.layout, bytes));
+            }
+        }
+        let mut position = self.next;
+        while position < self.scanned
+            && let Some(Header { kind, size }) = self.ring_header(position)
+        {
+            if kind != PERF_RECORD_SAMPLE {
+                let bytes = Self::contiguous(&self.ring, &mut self.scratch, position, size);
+                visit(Record::decode(&self.layout, bytes));
+            }
+            position += size as u64;
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The threads and descendants that a process has now, as `/proc` lists them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The threads of a process; none if it is gone.
+pub fn threads(pid: i32) -> impl Iterator<Item = i32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// The numbers in `/proc/PID/stat` that place a process among the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    /// Its parent.
+    pub parent: i32,
+    /// When it started, in clock ticks since boot.
+    pub started: u64,
+}
+
+impl Stat {
+    /// Parses the file. The process's name, which it controls, is skipped unread.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let after_name = text.rsplit(|&byte| byte == b')').next()?;
+        let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
+        Some(Self {
+            parent: fields.nth(1)?.parse().ok()?,
+            started: fields.nth(17)?.parse().ok()?,
+        })
+    }
+
+    /// Reads the file of a live process.
+    pub fn of(pid: i32) -> Option<Self> {
+        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+}
+
+/// These processes and all their living descendants, but for this process and its own.
+pub fn with_descendants(pids: &[i32]) -> Vec<i32> {
+    let mut children = BTreeMap::<i32, Vec<i32>>::new();
+    for pid in numbered_entries("/proc").filter(|&pid| pid != std::process::id() as i32) {
+        if let Some(stat) = Stat::of(pid) {
+            children.entry(stat.parent).or_default().push(pid);
+        }
+    }
+    let mut found = BTreeSet::new();
+    let mut unvisited = pids.to_vec();
+    while let Some(pid) = unvisited.pop() {
+        found.insert(pid);
+        unvisited.extend(children.remove(&pid).unwrap_or_default());
+    }
+    found.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_parent() {
+        let text = b"7 (a) S 1 \xff\n) R 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 9001 0 0\n";
+        assert_eq!(
+            Stat::parse(text),
+            Some(Stat {
+                parent: 42,
+                started: 9001
+            })
+        );
+    }
+}
