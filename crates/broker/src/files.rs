@@ -1,0 +1,137 @@
+//! Finding and opening ELF files.
+//!
+//! Every file is first located with `O_PATH`, which neither opens a device nor waits on a FIFO,
+//! and is opened for reading only once it has proved to be regular.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
+use nix::sys::stat::{Mode, SFlag, fstat};
+use nix::sys::statfs::{self, fstatfs};
+
+use crate::maps::Line;
+use crate::proc::TaskFolder;
+use crate::protocol::{Inode, Mapping};
+
+/// The most descriptors of a process that are searched for a deleted file.
+const MAX_SEARCHED_DESCRIPTORS: usize = 1024;
+const MAX_BUILD_ID_SIZE: usize = 64;
+
+fn open_elf(located: &OwnedFd) -> Option<OwnedFd> {
+    const ELF_HEADER_SIZE: i64 = 52;
+    let stat = fstat(located).ok()?;
+    // The size also rules out files of /proc on which a read waits or takes data away.
+    if stat.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFREG.bits()
+        || stat.st_size < ELF_HEADER_SIZE
+    {
+        return None;
+    }
+    let kind = fstatfs(located).ok()?.filesystem_type();
+    if [statfs::PROC_SUPER_MAGIC, statfs::SYSFS_MAGIC].contains(&kind) {
+        return None;
+    }
+    // Without `O_NONBLOCK` the holder of a lease could make this wait.
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let link = format!("/proc/self/fd/{}", located.as_raw_fd());
+    let file = File::from(fcntl::open(link.as_str(), flags, Mode::empty()).ok()?);
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, 0).ok()?;
+    (magic == *b"\x7fELF").then(|| file.into())
+}
+
+fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
+    fcntl::openat2(
+        root,
+        path,
+        how.resolve(ResolveFlag::RESOLVE_IN_ROOT | links),
+    )
+    .ok()
+}
+
+fn has_inode(located: &OwnedFd, inode: Inode) -> bool {
+    // These give `stat` another device than the one that the kernel reports for a mapping.
+    let renumbering = [statfs::OVERLAYFS_SUPER_MAGIC, statfs::BTRFS_SUPER_MAGIC];
+    let renumbers = || fstatfs(located).is_ok_and(|fs| renumbering.contains(&fs.filesystem_type()));
+    fstat(located).is_ok_and(|stat| {
+        inode.is(stat.st_dev, stat.st_ino) || (stat.st_ino == inode.number && renumbers())
+    })
+}
+
+fn path_of(mapping: &Mapping) -> &Path {
+    Path::new(OsStr::from_bytes(&mapping.path))
+}
+
+/// The file behind a mapping that a live process still has.
+pub(crate) fn through_process(task: &TaskFolder, mapping: &Mapping) -> Option<OwnedFd> {
+    // Older kernels name an overlay's file by one inode in records and by another in `maps`.
+    let same = |line: &Line<'_>| {
+        mapping.inode == Some(line.inode)
+            || (line.start < mapping.end && mapping.start < line.end && line.path() == mapping.path)
+    };
+    let (start, end) = task.find_executable(same)?;
+    if let Some(located) = task.locate(&format!("map_files/{start:x}-{end:x}")) {
+        return open_elf(&located);
+    }
+    // `map_files` needs privilege. Without it a deleted file can still be the program itself, or
+    // be open in the process.
+    let inode = mapping
+        .inode
+        .filter(|_| mapping.path.ends_with(b" (deleted)"));
+    let descriptors = inode
+        .into_iter()
+        .flat_map(|_| task.descriptors().take(MAX_SEARCHED_DESCRIPTORS));
+    let links = descriptors.map(|number| format!("fd/{}", number.display()));
+    std::iter::once("exe".to_owned())
+        .chain(links)
+        .filter_map(|link| task.locate(&link))
+        .find(|located| mapping.inode.is_some_and(|inode| has_inode(located, inode)))
+        .and_then(|located| open_elf(&located))
+}
+
+/// The file at a mapping's path below `root`, if it is the one that was mapped.
+pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping) -> Option<OwnedFd> {
+    // The kernel reports paths with their links resolved, so a link in one was put there later.
+    let located = locate_in(root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS)?;
+    mapping
+        .inode
+        .is_none_or(|inode| has_inode(&located, inode))
+        .then(|| open_elf(&located))?
+}
+
+/// The first debug file for a mapping in the folders below `root` where gdb would look.
+pub(crate) fn debug_file(
+    root: &OwnedFd,
+    mapping: &Mapping,
+    build_id: &[u8],
+    link: &[u8],
+) -> Option<OwnedFd> {
+    const DEBUG_FOLDERS: [&str; 2] = ["/usr/lib/debug", "/app/lib/debug"];
+    let mut candidates = Vec::<PathBuf>::new();
+    if let [first, rest @ ..] = build_id
+        && build_id.len() <= MAX_BUILD_ID_SIZE
+    {
+        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        candidates.extend(
+            DEBUG_FOLDERS
+                .map(|folder| format!("{folder}/.build-id/{first:02x}/{rest}.debug").into()),
+        );
+    }
+    let link = Path::new(OsStr::from_bytes(link));
+    if let [Component::Normal(name)] = link.components().collect::<Vec<_>>()[..]
+        && let Some(folder) = path_of(mapping).parent()
+    {
+        candidates.extend([folder.join(name), folder.join(".debug").join(name)]);
+        let relative = folder.strip_prefix("/").unwrap_or(folder);
+        candidates.extend(DEBUG_FOLDERS.map(|debug| Path::new(debug).join(relative).join(name)));
+        candidates.retain(|candidate| candidate != path_of(mapping));
+    }
+    let open =
+        |path: &PathBuf| open_elf(&locate_in(root, path, ResolveFlag::RESOLVE_NO_MAGICLINKS)?);
+    candidates.iter().find_map(open)
+}

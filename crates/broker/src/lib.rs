@@ -1,0 +1,23 @@
+//! The privileged side of a recording: it starts an unwinder, watches it, and opens files for it.
+//!
+//! The unwinder reads what profiled programs control, so nothing that it says is believed. Of an
+//! ELF file this crate reads four bytes, and of a capture none.
+//!
+//! Internal to Unspool: its interface may change in any release.
+
+mod budget;
+mod files;
+mod launch;
+pub mod maps;
+mod proc;
+pub mod protocol;
+mod roots;
+mod scope;
+mod server;
+mod session;
+mod vdso32;
+
+pub use launch::{Kallsyms, Launch, LaunchError, Program, launch};
+pub use scope::{Owner, Scope};
+pub use server::{LANES, Server};
+pub use session::{HANG_TIMEOUT, Outcome, Session, Stopper};

@@ -1,0 +1,86 @@
+//! One task's folder in `/proc`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::fd::OwnedFd;
+
+use nix::fcntl::{self, AtFlags, OFlag};
+use nix::sys::stat::{Mode, fstatat};
+use unspool_perf::tasks::Stat;
+
+use crate::maps::Line;
+
+/// The most of a `maps` file that is searched: about a million mappings.
+const MAX_MAPS_SIZE: u64 = 128 << 20;
+
+/// An open folder keeps naming the same task when its number is reused, so what was checked
+/// through it holds for what is then opened through it.
+pub(crate) struct TaskFolder(OwnedFd);
+
+impl TaskFolder {
+    pub fn open(tid: i32) -> Option<Self> {
+        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        fcntl::open(format!("/proc/{tid}").as_str(), flags, Mode::empty())
+            .ok()
+            .map(Self)
+    }
+
+    fn open_with(&self, name: &str, flags: OFlag) -> Option<OwnedFd> {
+        fcntl::openat(&self.0, name, flags | OFlag::O_CLOEXEC, Mode::empty()).ok()
+    }
+
+    pub fn file(&self, name: &str) -> Option<OwnedFd> {
+        self.open_with(name, OFlag::O_RDONLY)
+    }
+
+    /// What one of the folder's links points to, located but not opened.
+    pub fn locate(&self, link: &str) -> Option<OwnedFd> {
+        self.open_with(link, OFlag::O_PATH)
+    }
+
+    fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let mut text = Vec::with_capacity(2048);
+        File::from(self.file(name)?).read_to_end(&mut text).ok()?;
+        Some(text)
+    }
+
+    pub fn stat(&self) -> Option<Stat> {
+        Stat::parse(&self.read("stat")?)
+    }
+
+    /// The process that this task is a thread of.
+    pub fn pid(&self) -> Option<i32> {
+        let status = self.read("status")?;
+        let value = status
+            .split(|&byte| byte == b'\n')
+            .find_map(|line| line.strip_prefix(b"Tgid:"))?;
+        str::from_utf8(value).ok()?.trim().parse().ok()
+    }
+
+    /// The task's effective uid, or root if it has gained privilege or is not dumpable.
+    pub fn owner(&self) -> Option<u32> {
+        Some(fstatat(&self.0, "stat", AtFlags::empty()).ok()?.st_uid)
+    }
+
+    /// The range of the first executable mapping that `wanted` accepts.
+    pub fn find_executable(&self, wanted: impl Fn(&Line<'_>) -> bool) -> Option<(u64, u64)> {
+        let maps = BufReader::new(File::from(self.file("maps")?).take(MAX_MAPS_SIZE));
+        maps.split(b'\n').map_while(Result::ok).find_map(|text| {
+            let line = Line::parse(&text).filter(|line| line.executable && wanted(line))?;
+            Some((line.start, line.end))
+        })
+    }
+
+    /// The numbers of the task's descriptors.
+    pub fn descriptors(&self) -> impl Iterator<Item = std::ffi::OsString> {
+        let folder = format!(
+            "/proc/self/fd/{}/fd",
+            std::os::fd::AsRawFd::as_raw_fd(&self.0)
+        );
+        std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name())
+    }
+}

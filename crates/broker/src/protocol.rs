@@ -1,0 +1,201 @@
+//! What the broker and the unwinder say to each other, one message a packet.
+//!
+//! They share one control socket and several lanes. A lane carries one request at a time, so an
+//! open that blocks holds up only its own lane.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The longest message: a path, a file name and some numbers.
+pub const MAX_MESSAGE_SIZE: usize = 8192;
+/// The most ancestors that a request may name.
+pub const MAX_ANCESTORS: usize = 16;
+/// How often the unwinder says that it is alive.
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+
+/// From the unwinder, on the control socket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// It has mapped the rings and confined itself.
+    Ready,
+    /// It is still making progress.
+    Alive,
+    /// It has written all that it will, and is about to exit.
+    Finished,
+    /// It is about to exit, for this reason.
+    Failed(String),
+}
+
+/// From the broker, on the control socket: finish the capture and exit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stop {
+    /// Why the recording ends before its owner wanted it to, if it does.
+    pub failure: Option<String>,
+}
+
+/// The files of `/proc/PID` that an unwinder may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each is named after its file")]
+pub enum ProcFile {
+    Cmdline,
+    Maps,
+    Mountinfo,
+    Status,
+}
+
+/// An inode as perf records and `/proc/PID/maps` name it, which `stat` may not agree with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Inode {
+    pub major: u32,
+    pub minor: u32,
+    pub number: u64,
+}
+
+impl Inode {
+    /// Whether `stat` gave this device and inode number.
+    pub fn is(&self, device: u64, number: u64) -> bool {
+        (
+            nix::sys::stat::makedev(self.major.into(), self.minor.into()),
+            self.number,
+        ) == (device, number)
+    }
+}
+
+/// An executable mapping, as the unwinder knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mapping {
+    /// A thread of the process. The main one may have exited.
+    pub tid: i32,
+    /// The process's ancestors, nearest first, whose root it has if it is gone.
+    pub ancestors: Vec<i32>,
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub end: u64,
+    /// The file's inode, if the record gave it.
+    pub inode: Option<Inode>,
+    /// The file's path as the process sees it.
+    pub path: Vec<u8>,
+}
+
+/// From the unwinder, on a lane.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Files of one thread's `/proc` folder, in this order.
+    Proc {
+        /// The thread.
+        tid: i32,
+        /// The files; at most one of each.
+        files: Vec<ProcFile>,
+    },
+    /// The ELF file behind a mapping.
+    Mapped(Mapping),
+    /// A separate debug file for a mapping, from the usual folders.
+    Debug {
+        /// The mapping.
+        mapping: Mapping,
+        /// The mapped file's build id, or nothing.
+        build_id: Vec<u8>,
+        /// The file name in its `.gnu_debuglink`, or nothing.
+        link: Vec<u8>,
+    },
+    /// An image of the vDSO that 32-bit processes get.
+    Vdso32,
+}
+
+/// Why a request gets no descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The process is gone, or is not part of the recording.
+    NoSuchProcess,
+    /// No readable, regular ELF file matches.
+    NoSuchFile,
+    /// Requests come faster than the budget allows.
+    OverBudget,
+}
+
+/// From the broker, on a lane. Read-only descriptors come with `Ok`.
+pub type Reply = Result<(), Refusal>;
+
+/// Decodes one whole message.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((message, [])) => Ok(message),
+        _ => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "the message is malformed",
+        )),
+    }
+}
+
+/// One end of a control socket or a lane.
+#[derive(Debug)]
+pub struct Channel(OwnedFd);
+
+impl Channel {
+    /// Two connected ends.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (ours, theirs) = socket::socketpair(
+            AddressFamily::Unix,
+            SockType::SeqPacket,
+            None,
+            SockFlag::SOCK_CLOEXEC,
+        )?;
+        Ok((Self(ours), Self(theirs)))
+    }
+
+    /// Sends a message. A peer that does not read its messages is an error, not a wait.
+    pub fn send(&self, message: &impl Serialize, attached: &[OwnedFd]) -> io::Result<()> {
+        let mut buffer = [0; MAX_MESSAGE_SIZE];
+        let bytes = postcard::to_slice(message, &mut buffer).map_err(io::Error::other)?;
+        unspool_sys::fd::send(self.as_fd(), bytes, attached, MsgFlags::MSG_DONTWAIT)
+    }
+
+    /// Waits for a message without descriptors. `None` means that the peer has closed.
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
+        Ok(self.receive_with(false)?.map(|(message, _)| message))
+    }
+
+    fn receive_with<T: DeserializeOwned>(
+        &self,
+        accept_fds: bool,
+    ) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        let mut buffer = [0; MAX_MESSAGE_SIZE];
+        match unspool_sys::fd::receive(self.as_fd(), &mut buffer, accept_fds) {
+            Ok((0, _)) => Ok(None),
+            Ok((len, attached)) => Ok(Some((decode(&buffer[..len])?, attached))),
+            // The peer closed with messages of ours unread. Its own last ones still follow.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => {
+                self.receive_with(accept_fds)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Sends a request on a lane and waits for the answer.
+    pub fn ask(&self, request: &Request) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
+        self.send(request, &[])?;
+        let (reply, attached) = self
+            .receive_with::<Reply>(true)?
+            .ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(reply.map(|()| attached))
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Self {
+        Self(socket)
+    }
+}

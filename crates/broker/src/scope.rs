@@ -1,0 +1,169 @@
+//! Which processes a recording may ask about, and whose files it may read.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
+
+use nix::time::{ClockId, clock_gettime};
+use unspool_perf::tasks::Stat;
+
+use crate::proc::TaskFolder;
+
+/// The longest line of ancestors that is followed.
+const MAX_GENERATIONS: usize = 256;
+/// The most folders of a cgroup tree that are searched.
+const MAX_CGROUPS: usize = 4096;
+/// `USER_HZ`, the unit of the times in `/proc/PID/stat`.
+const TICKS_PER_SECOND: u64 = 100;
+
+/// The processes that a recording covers.
+#[derive(Debug)]
+pub enum Scope {
+    /// All of them.
+    Everything,
+    /// Those in the cgroup whose folder this is, and below it.
+    Cgroup(OwnedFd),
+    /// These and their descendants.
+    Processes {
+        /// The processes that the events were attached to.
+        pids: Vec<i32>,
+        /// If set, only while they belong to this user and have gained no privilege.
+        only_uid: Option<u32>,
+    },
+}
+
+/// The user for whom a recording is made. A file is opened by its path only with their rights.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+impl Owner {
+    /// Whoever runs this process.
+    pub fn current() -> Self {
+        let groups = nix::unistd::getgroups().unwrap_or_default();
+        Self {
+            uid: nix::unistd::geteuid().as_raw(),
+            gid: nix::unistd::getegid().as_raw(),
+            groups: groups.iter().map(|group| group.as_raw()).collect(),
+        }
+    }
+
+    /// Runs `action` on this thread with the owner's rights to files, or not at all.
+    pub(crate) fn with_rights<T>(&self, action: impl FnOnce() -> Option<T>) -> Option<T> {
+        let own = Self::current();
+        if own.uid == self.uid {
+            return action();
+        }
+        let assume = |who: &Self| {
+            unspool_sys::privilege::set_thread_file_identity(who.uid, who.gid, &who.groups)
+        };
+        let result = assume(self).ok().and_then(|()| action());
+        assume(&own).ok().and(result)
+    }
+}
+
+/// A scope, with what was true of it when the recording began.
+pub(crate) struct Gate {
+    scope: Scope,
+    /// Each target's pid and start time, which together name it for good.
+    targets: HashSet<(i32, u64)>,
+    target_uids: HashSet<u32>,
+    began: u64,
+}
+
+impl Gate {
+    pub fn new(scope: Scope) -> Self {
+        let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from);
+        let began = now.map_or(u64::MAX, |now| {
+            now.as_millis() as u64 * TICKS_PER_SECOND / 1000
+        });
+        let mut gate = Self {
+            scope,
+            targets: HashSet::new(),
+            target_uids: HashSet::new(),
+            began,
+        };
+        if let Scope::Processes { pids, .. } = &gate.scope {
+            for (pid, folder) in pids
+                .iter()
+                .filter_map(|&pid| Some((pid, TaskFolder::open(pid)?)))
+            {
+                gate.targets
+                    .extend(folder.stat().map(|stat| (pid, stat.started)));
+                gate.target_uids.extend(folder.owner());
+            }
+        }
+        gate
+    }
+
+    /// The processes that the events were attached to, if they were attached to any.
+    pub fn targets(&self) -> &[i32] {
+        match &self.scope {
+            Scope::Processes { pids, .. } => pids,
+            _ => &[],
+        }
+    }
+
+    /// The folder of a task that is alive and in scope.
+    pub fn admit(&self, tid: i32) -> Option<TaskFolder> {
+        TaskFolder::open(tid).filter(|folder| match &self.scope {
+            Scope::Everything => true,
+            Scope::Cgroup(cgroup) => folder.pid().is_some_and(|pid| cgroup_holds(cgroup, pid)),
+            Scope::Processes { .. } => self.still_admits(folder) && self.descends(folder).is_some(),
+        })
+    }
+
+    /// Whether an admitted task has gained no privilege that puts it out of scope.
+    ///
+    /// Ask again after opening anything: the task may have run a setuid program meanwhile.
+    pub fn still_admits(&self, folder: &TaskFolder) -> bool {
+        match self.scope {
+            Scope::Processes {
+                only_uid: Some(uid),
+                ..
+            } => folder.owner() == Some(uid),
+            _ => true,
+        }
+    }
+
+    fn descends(&self, folder: &TaskFolder) -> Option<()> {
+        let mut pid = folder.pid()?;
+        let mut stat = Stat::of(pid)?;
+        // An orphan's ancestry is gone. It is taken for a descendant if it could be one.
+        if stat.started >= self.began && self.target_uids.contains(&folder.owner()?) {
+            return Some(());
+        }
+        for _ in 0..MAX_GENERATIONS {
+            if self.targets.contains(&(pid, stat.started)) {
+                return Some(());
+            }
+            pid = stat.parent;
+            stat = Stat::of(pid).filter(|parent| parent.started <= stat.started)?;
+        }
+        None
+    }
+}
+
+fn cgroup_holds(cgroup: &OwnedFd, pid: i32) -> bool {
+    let wanted = pid.to_string();
+    let mut folders = vec![PathBuf::from(format!(
+        "/proc/self/fd/{}",
+        cgroup.as_raw_fd()
+    ))];
+    for _ in 0..MAX_CGROUPS {
+        let Some(folder) = folders.pop() else { break };
+        let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        if members.lines().any(|member| member == wanted) {
+            return true;
+        }
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(below.map(|entry| entry.path()));
+    }
+    false
+}

@@ -1,0 +1,216 @@
+//! Answering an unwinder's requests.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::budget::Budget;
+use crate::proc::TaskFolder;
+use crate::protocol::{Channel, MAX_ANCESTORS, Mapping, ProcFile, Refusal, Reply, Request};
+use crate::roots::{RecentRoots, Root};
+use crate::scope::{Gate, Owner, Scope};
+use crate::{files, vdso32};
+
+/// How many requests of one recording can be under way, and so how many stalled file systems it
+/// takes to hold up all of them.
+pub const LANES: usize = 6;
+/// The most lane threads in this process, counting those that a stalled file system still holds.
+const MAX_THREADS: usize = 1024;
+/// The most targets whose roots are kept for the whole recording.
+const MAX_TARGET_ROOTS: usize = 4;
+/// The pause before a refusal for want of budget, so that a flood costs little.
+const OVER_BUDGET_PAUSE: Duration = Duration::from_millis(10);
+
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+struct ThreadSlot;
+
+impl ThreadSlot {
+    fn take() -> io::Result<Self> {
+        let slot = Self;
+        if THREADS.fetch_add(1, Ordering::Relaxed) >= MAX_THREADS {
+            return Err(io::Error::other(
+                "too many opens are stuck: unmount the stalled file system",
+            ));
+        }
+        Ok(slot)
+    }
+}
+
+impl Drop for ThreadSlot {
+    fn drop(&mut self) {
+        THREADS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What one recording's lanes share.
+pub struct Server {
+    gate: Gate,
+    owner: Owner,
+    budget: Mutex<Budget>,
+    recent_roots: Mutex<RecentRoots>,
+    /// The targets' roots, then the machine's, then ours, which a unit's hardening may have changed.
+    lasting_roots: Vec<Arc<Root>>,
+}
+
+impl Server {
+    /// A server for a recording that begins now.
+    pub fn new(scope: Scope, owner: Owner) -> Arc<Self> {
+        let gate = Gate::new(scope);
+        let pids = gate
+            .targets()
+            .iter()
+            .copied()
+            .take(MAX_TARGET_ROOTS)
+            .chain([1, std::process::id() as i32]);
+        Arc::new(Self {
+            lasting_roots: pids
+                .filter_map(|pid| Root::of(&TaskFolder::open(pid)?))
+                .collect(),
+            gate,
+            owner,
+            budget: Mutex::new(Budget::new(Instant::now())),
+            recent_roots: Mutex::default(),
+        })
+    }
+
+    /// Serves a lane on a thread of its own, until it closes or `on_breach` has been told how
+    /// the unwinder broke the protocol.
+    pub fn spawn_lane(
+        self: &Arc<Self>,
+        lane: Channel,
+        on_breach: impl FnOnce(io::Error) + Send + 'static,
+    ) -> io::Result<()> {
+        let (server, slot) = (Arc::clone(self), ThreadSlot::take()?);
+        let serve = move || {
+            let _slot = slot;
+            match server.serve(&lane) {
+                Err(error) if error.kind() != io::ErrorKind::BrokenPipe => on_breach(error),
+                _ => {}
+            }
+        };
+        std::thread::Builder::new()
+            .name("broker".into())
+            .spawn(serve)
+            .map(drop)
+    }
+
+    fn serve(&self, lane: &Channel) -> io::Result<()> {
+        while let Some(request) = lane.receive::<Request>()? {
+            check_bounds(&request)?;
+            match self.answer(&request) {
+                Ok(files) => lane.send(&Reply::Ok(()), &files)?,
+                Err(refusal) => lane.send(&Reply::Err(refusal), &[])?,
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn spend(&self) -> bool {
+        lock(&self.budget).spend(Instant::now())
+    }
+
+    /// Lets go of the roots of processes that have not been seen lately. Call it now and then.
+    pub fn expire_roots(&self) {
+        lock(&self.recent_roots).expire();
+    }
+
+    fn answer(&self, request: &Request) -> Result<Vec<OwnedFd>, Refusal> {
+        if !self.spend() {
+            std::thread::sleep(OVER_BUDGET_PAUSE);
+            return Err(Refusal::OverBudget);
+        }
+        let file = match request {
+            Request::Proc { tid, files } => {
+                return self.proc_files(*tid, files).ok_or(Refusal::NoSuchProcess);
+            }
+            Request::Mapped(mapping) => self
+                .while_admitted(mapping.tid, |task| files::through_process(task, mapping))
+                .or_else(|| self.search_roots(mapping, |root| files::by_path(root, mapping))),
+            Request::Debug {
+                mapping,
+                build_id,
+                link,
+            } => self.search_roots(mapping, |root| {
+                files::debug_file(root, mapping, build_id, link)
+            }),
+            Request::Vdso32 => vdso32::open(),
+        };
+        file.map(|file| vec![file]).ok_or(Refusal::NoSuchFile)
+    }
+
+    fn while_admitted<T>(
+        &self,
+        tid: i32,
+        open: impl FnOnce(&TaskFolder) -> Option<T>,
+    ) -> Option<T> {
+        let task = self.gate.admit(tid)?;
+        open(&task).filter(|_| self.gate.still_admits(&task))
+    }
+
+    fn proc_files(&self, tid: i32, files: &[ProcFile]) -> Option<Vec<OwnedFd>> {
+        let name = |file: &ProcFile| match file {
+            ProcFile::Cmdline => "cmdline",
+            ProcFile::Maps => "maps",
+            ProcFile::Mountinfo => "mountinfo",
+            ProcFile::Status => "status",
+        };
+        let (opened, root) = self.while_admitted(tid, |task| {
+            let opened: Option<Vec<_>> = files.iter().map(|file| task.file(name(file))).collect();
+            Some((opened?, Root::of(task)))
+        })?;
+        if let Some(root) = root {
+            lock(&self.recent_roots).add(root);
+        }
+        Some(opened)
+    }
+
+    /// Tries `open`, with the owner's rights, in each root that the mapping's process may have had.
+    fn search_roots(
+        &self,
+        mapping: &Mapping,
+        open: impl Fn(&OwnedFd) -> Option<OwnedFd>,
+    ) -> Option<OwnedFd> {
+        let mut lineage = std::iter::once(&mapping.tid).chain(&mapping.ancestors);
+        let nearest = lineage.find_map(|&tid| self.while_admitted(tid, Root::of));
+        let recent = lock(&self.recent_roots).all();
+        // With no inode to check a file by, only the likeliest root will do.
+        let tried = if mapping.inode.is_some() {
+            usize::MAX
+        } else {
+            1
+        };
+        let mut roots = nearest
+            .iter()
+            .chain(&recent)
+            .chain(&self.lasting_roots)
+            .take(tried);
+        self.owner
+            .with_rights(|| roots.find_map(|root| open(&root.folder)))
+    }
+}
+
+fn check_bounds(request: &Request) -> io::Result<()> {
+    let within = match request {
+        Request::Proc { files, .. } => files
+            .iter()
+            .enumerate()
+            .all(|(at, file)| !files[..at].contains(file)),
+        Request::Mapped(mapping) | Request::Debug { mapping, .. } => {
+            mapping.ancestors.len() <= MAX_ANCESTORS
+        }
+        Request::Vdso32 => true,
+    };
+    within.then_some(()).ok_or_else(|| {
+        io::Error::new(
+            io::ErrorKind::InvalidData,
+            "a list in the request is too long",
+        )
+    })
+}

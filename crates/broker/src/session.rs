@@ -1,0 +1,210 @@
+//! Watching a running unwinder.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+use std::{fmt, io};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal;
+use nix::sys::socket::{Shutdown, shutdown};
+
+use crate::launch::LaunchError;
+use crate::protocol::{Channel, Status, Stop};
+use crate::server::Server;
+
+/// An unwinder that is silent for this long is killed.
+pub const HANG_TIMEOUT: Duration = Duration::from_secs(10);
+const EXIT_MILLISECONDS: u16 = 1000;
+/// The most characters kept of an unwinder's own account of its failure.
+const MAX_FAILURE_LENGTH: usize = 400;
+
+/// How a recording ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The capture is complete, or its reader went away.
+    Finished,
+    /// The unwinder gave up, for this reason. The text holds no control characters.
+    Failed(String),
+    /// The unwinder died without a word.
+    Died(ExitStatus),
+    /// The unwinder was silent for [`HANG_TIMEOUT`], and was killed.
+    Hung,
+    /// The unwinder broke the protocol in this way, and was killed.
+    Breach(String),
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Finished => write!(out, "the unwinder finished"),
+            Self::Failed(cause) => write!(out, "the unwinder failed: {cause}"),
+            Self::Died(status) => match status.signal().map(Signal::try_from) {
+                Some(Ok(signal)) => write!(out, "the unwinder was killed by {signal}"),
+                _ => write!(out, "the unwinder ended early ({status})"),
+            },
+            Self::Hung => write!(
+                out,
+                "the unwinder hung for {} s and was killed",
+                HANG_TIMEOUT.as_secs()
+            ),
+            Self::Breach(how) => {
+                write!(out, "the unwinder broke its protocol and was killed: {how}")
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Shared {
+    control: Channel,
+    breach: OnceLock<String>,
+}
+
+/// Ends a recording from another thread. It does nothing once the session is over.
+#[derive(Clone, Debug)]
+pub struct Stopper(Weak<Shared>);
+
+impl Stopper {
+    /// Has the unwinder finish the capture and exit.
+    ///
+    /// `failure` goes into the capture's totals as the reason why it ended early.
+    pub fn stop(&self, failure: Option<&str>) {
+        if let Some(shared) = self.0.upgrade() {
+            // An unwinder that does not take the message is ending already, or will be found hung.
+            let _ = shared.control.send(
+                &Stop {
+                    failure: failure.map(str::to_owned),
+                },
+                &[],
+            );
+        }
+    }
+
+    /// Has [`Session::serve`] kill the unwinder at once.
+    pub fn kill(&self) {
+        if let Some(shared) = self.0.upgrade() {
+            let _ = shutdown(shared.control.as_fd().as_raw_fd(), Shutdown::Read);
+        }
+    }
+
+    fn report_breach(&self, how: &io::Error) {
+        if let Some(shared) = self.0.upgrade() {
+            shared.breach.get_or_init(|| how.to_string());
+        }
+        self.kill();
+    }
+}
+
+/// A running unwinder. Dropping this kills it.
+pub struct Session {
+    child: Child,
+    shared: Arc<Shared>,
+    server: Arc<Server>,
+}
+
+impl Session {
+    pub(crate) fn start(
+        child: Child,
+        control: Channel,
+        lanes: Vec<Channel>,
+        server: Arc<Server>,
+    ) -> Result<Self, LaunchError> {
+        let mut session = Self {
+            child,
+            shared: Arc::new(Shared {
+                control,
+                breach: OnceLock::new(),
+            }),
+            server,
+        };
+        for lane in lanes {
+            let stopper = session.stopper();
+            session
+                .server
+                .spawn_lane(lane, move |how| stopper.report_breach(&how))?;
+        }
+        match session.next_status() {
+            Ok(Status::Ready) => Ok(session),
+            Ok(_) => Err(LaunchError::Unwinder(
+                Outcome::Breach("it never said it was ready".into()).to_string(),
+            )),
+            Err(outcome) => Err(LaunchError::Unwinder(outcome.to_string())),
+        }
+    }
+
+    /// The unwinder's process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// A way to end the recording.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(Arc::downgrade(&self.shared))
+    }
+
+    /// Blocks until the unwinder has ended and has been reaped.
+    pub fn serve(mut self) -> Outcome {
+        loop {
+            match self.next_status() {
+                Ok(_) if !self.server.spend() => std::thread::sleep(Duration::from_millis(100)),
+                Ok(_) => self.server.expire_roots(),
+                Err(outcome) => return outcome,
+            }
+        }
+    }
+
+    fn next_status(&mut self) -> Result<Status, Outcome> {
+        let timeout = PollTimeout::try_from(HANG_TIMEOUT).unwrap_or(PollTimeout::MAX);
+        let mut control = [PollFd::new(self.shared.control.as_fd(), PollFlags::POLLIN)];
+        loop {
+            match poll(&mut control, timeout) {
+                Err(Errno::EINTR) => {}
+                Ok(0) => return Err(Outcome::Hung),
+                _ => break,
+            }
+        }
+        let received = self.shared.control.receive();
+        if let Some(how) = self.shared.breach.get() {
+            return Err(Outcome::Breach(how.clone()));
+        }
+        match received {
+            Ok(Some(Status::Failed(cause))) => {
+                let printable = cause
+                    .chars()
+                    .map(|letter| if letter.is_control() { ' ' } else { letter });
+                Err(Outcome::Failed(
+                    printable.take(MAX_FAILURE_LENGTH).collect(),
+                ))
+            }
+            Ok(Some(Status::Finished)) => {
+                self.await_exit();
+                Err(Outcome::Finished)
+            }
+            Ok(Some(status)) => Ok(status),
+            Ok(None) => Err(Outcome::Died(self.reap())),
+            Err(error) => Err(Outcome::Breach(error.to_string())),
+        }
+    }
+
+    /// Gives an unwinder that has finished the time to exit by itself, which closes its socket.
+    fn await_exit(&self) {
+        let mut control = [PollFd::new(self.shared.control.as_fd(), PollFlags::POLLIN)];
+        let _ = poll(&mut control, EXIT_MILLISECONDS);
+    }
+
+    /// A process that is already exiting keeps its own status.
+    fn reap(&mut self) -> ExitStatus {
+        let _ = self.child.kill();
+        self.child.wait().unwrap_or_default()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.reap();
+    }
+}

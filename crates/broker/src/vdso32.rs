@@ -1,0 +1,96 @@
+//! The vDSO of 32-bit x86 processes.
+//!
+//! It has no file, and the copy in a profiled process is that process's to change. So the image
+//! is read from a 32-bit process of our own, which does nothing until it is killed.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::proc::TaskFolder;
+
+/// How many milliseconds the process may take to be set up.
+const START_MILLISECONDS: usize = 500;
+
+fn memory_file(bytes: &[u8]) -> Option<File> {
+    let mut file = File::from(memfd_create("unspool-vdso32", MFdFlags::MFD_CLOEXEC).ok()?);
+    file.write_all(bytes).ok()?;
+    File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+}
+
+/// An ELF program that counts down for a few seconds and then faults, so it never outlives us
+/// for long. It makes no system call, which a unit's filter on architectures would forbid.
+fn idle_program() -> Vec<u8> {
+    const BASE: u32 = 0x0804_8000;
+    const CODE_OFFSET: u32 = 52 + 32;
+    // dec ecx; jnz back; hlt
+    const CODE: [u8; 4] = [0x49, 0x75, 0xfd, 0xf4];
+    let size = CODE_OFFSET + CODE.len() as u32;
+    let type_and_machine = 2 | 3 << 16;
+    let header_sizes = 52 | 32 << 16;
+    let file_header = [
+        type_and_machine,
+        1,
+        BASE + CODE_OFFSET,
+        52,
+        0,
+        0,
+        header_sizes,
+        1,
+        0,
+    ];
+    let loaded_segment = [1, 0, BASE, BASE, size, size, 5, 4096];
+    let mut program = b"\x7fELF\x01\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+    program.extend(
+        file_header
+            .iter()
+            .chain(&loaded_segment)
+            .flat_map(|word| word.to_le_bytes()),
+    );
+    program.extend(CODE);
+    program
+}
+
+fn read_from(pid: i32) -> Option<Vec<u8>> {
+    let task = TaskFolder::open(pid)?;
+    let (start, end) = (0..START_MILLISECONDS).find_map(|_| {
+        let found =
+            task.find_executable(|line| line.printed_path == b"[vdso]" && line.end <= 1 << 32);
+        found.or_else(|| {
+            std::thread::sleep(Duration::from_millis(1));
+            None
+        })
+    })?;
+    let mut image = vec![0; (end - start) as usize];
+    File::from(task.file("mem")?)
+        .read_exact_at(&mut image, start)
+        .ok()?;
+    Some(image)
+}
+
+fn read_image() -> Option<Vec<u8>> {
+    let program = memory_file(&idle_program())?;
+    let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+    command
+        .env_clear()
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let mut child = command.spawn().ok()?;
+    let image = read_from(child.id() as i32);
+    let _ = child.kill();
+    let _ = child.wait();
+    image
+}
+
+pub(crate) fn open() -> Option<OwnedFd> {
+    static IMAGE: OnceLock<Option<Vec<u8>>> = OnceLock::new();
+    let image = IMAGE.get_or_init(|| cfg!(target_arch = "x86_64").then(read_image)?);
+    memory_file(image.as_ref()?).map(OwnedFd::from)
+}
