@@ -1,0 +1,133 @@
+//! Merges what the sources say into ranges that do not overlap.
+
+use std::ops::Range;
+
+use crate::table::{Entry, NO_NAME, name_at};
+use crate::{MAX_FUNCTIONS, MAX_SECTION, Segments, SymbolTable};
+
+/// How much a source knows about a function. Of those at one address the first is kept.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rank {
+    Exported,
+    Local,
+    /// A symbol with no size. Its range reaches to the end of its section.
+    Label,
+    /// A range from the unwind information.
+    Nameless,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    entry: Entry,
+    rank: Rank,
+}
+
+pub struct Builder {
+    segments: Segments,
+    names: Vec<u8>,
+    candidates: Vec<Candidate>,
+}
+
+impl Builder {
+    pub fn new(segments: Segments) -> Self {
+        Self {
+            segments,
+            names: Vec::new(),
+            candidates: Vec::new(),
+        }
+    }
+
+    /// Keeps a block of NUL-terminated names, and returns the offset of its first byte.
+    pub fn add_names(&mut self, parts: &[&[u8]]) -> Option<u32> {
+        let base = self.names.len();
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        if (base + len) as u64 > MAX_SECTION {
+            return None;
+        }
+        self.names.reserve(len + 1);
+        parts
+            .iter()
+            .for_each(|part| self.names.extend_from_slice(part));
+        self.names.push(0);
+        Some(base as u32)
+    }
+
+    /// Adds a function, if `addresses` are those of code.
+    pub fn add(&mut self, addresses: Range<u64>, name: u32, rank: Rank) {
+        let Some(offsets) = self.segments.offsets_of(addresses) else {
+            return;
+        };
+        if !offsets.is_empty() && self.candidates.len() < MAX_FUNCTIONS {
+            let len = u32::try_from(offsets.end - offsets.start).unwrap_or(u32::MAX);
+            let entry = Entry {
+                offset: offsets.start,
+                len,
+                name,
+            };
+            self.candidates.push(Candidate { entry, rank });
+        }
+    }
+
+    pub fn finish(mut self) -> SymbolTable {
+        self.candidates
+            .sort_unstable_by_key(|it| (it.entry.offset, it.rank));
+        let mut entries: Vec<Entry> = Vec::new();
+        // Whether the last entry's end is a guess, which gives way to the next function.
+        let mut open_ended = false;
+        // The end of the unwind range that is being passed through.
+        let mut unwind_end = 0;
+        for group in self
+            .candidates
+            .chunk_by(|a, b| a.entry.offset == b.entry.offset)
+        {
+            let Candidate { mut entry, rank } = self.best_of(group);
+            let unwind = group.last().filter(|it| it.rank == Rank::Nameless);
+            unwind_end = unwind.map_or(unwind_end, |it| it.entry.end());
+            if rank == Rank::Label && entry.offset < unwind_end {
+                entry.end_at(entry.end().min(unwind_end));
+            }
+            match entries.last_mut() {
+                Some(last) if last.end() > entry.offset && open_ended => last.end_at(entry.offset),
+                Some(last) if last.end() > entry.offset => continue,
+                _ => {}
+            }
+            open_ended = rank >= Rank::Label;
+            entries.push(entry);
+        }
+        entries.shrink_to_fit();
+        SymbolTable {
+            entries,
+            names: self.names,
+            segments: self.segments,
+        }
+    }
+
+    /// Of aliases, the name that a programmer would write: `malloc` before `__libc_malloc`.
+    fn best_of(&self, group: &[Candidate]) -> Candidate {
+        let rivals = &group[..group.partition_point(|it| it.rank == group[0].rank)];
+        if rivals.len() == 1 || group[0].entry.name == NO_NAME {
+            return group[0];
+        }
+        let plainness = |candidate: &&Candidate| {
+            let name = name_at(&self.names, candidate.entry.name).unwrap_or_default();
+            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+            (
+                name.is_empty(),
+                OBSOLETE_ALIASES.contains(&name),
+                underscores,
+                name.len(),
+                name,
+            )
+        };
+        *rivals
+            .iter()
+            .take(MAX_ALIASES)
+            .min_by_key(plainness)
+            .unwrap_or(&group[0])
+    }
+}
+
+/// Identical code folding can give one address thousands of names; only so many are compared.
+const MAX_ALIASES: usize = 32;
+/// glibc's old names that are no longer than the ones in use.
+const OBSOLETE_ALIASES: [&[u8]; 4] = [b"bcmp", b"index", b"rindex", b"gsignal"];

@@ -1,0 +1,98 @@
+//! The ranges of functions, from the unwind information. Stripping leaves it in place.
+
+use std::collections::HashMap;
+
+use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, RunTimeEndian};
+use gimli::{Pointer, UnwindOffset, UnwindSection};
+use object::read::elf::{ProgramHeader, SectionHeader};
+use object::{ReadRef, elf};
+
+use crate::builder::{Builder, Rank};
+use crate::elf::{Class, Elf, Loaded};
+use crate::table::NO_NAME;
+
+/// Linkers merge equal CIEs, so most files have a handful.
+const MAX_CACHED_CIES: usize = 4096;
+
+type Bytes<'d> = EndianSlice<'d, RunTimeEndian>;
+
+fn address_size<H: Class>() -> u8 {
+    size_of::<H::Word>() as u8
+}
+
+pub fn add_eh_frame<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    out: &mut Builder,
+) -> Option<()> {
+    let loaded = elf
+        .loaded(".eh_frame")
+        .or_else(|| eh_frame_without_sections(elf))?;
+    let mut section = EhFrame::new(loaded.bytes, elf.gimli_endian());
+    section.set_address_size(address_size::<H>());
+    add_ranges(
+        &section,
+        &BaseAddresses::default().set_eh_frame(loaded.address),
+        out,
+    );
+    Some(())
+}
+
+/// A compressed `.debug_frame` is left alone: it comes with a symbol table, or with Go's.
+pub fn add_debug_frame<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    out: &mut Builder,
+) -> Option<()> {
+    let header = elf.section_named(".debug_frame")?;
+    if !header.sh_flags(elf.endian).contains(elf::SHF_COMPRESSED) {
+        let mut section = DebugFrame::new(elf.bytes(header)?, elf.gimli_endian());
+        section.set_address_size(address_size::<H>());
+        add_ranges(&section, &BaseAddresses::default(), out);
+    }
+    Some(())
+}
+
+fn eh_frame_without_sections<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+) -> Option<Loaded<'d>> {
+    let kind = elf::PT_GNU_EH_FRAME;
+    let segment = elf
+        .segments
+        .iter()
+        .find(|segment| segment.p_type(elf.endian) == kind)?;
+    let index = elf.rest_of_segment(kind, segment.p_vaddr(elf.endian).into())?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(index.address);
+    let index = EhFrameHdr::new(index.bytes, elf.gimli_endian()).parse(&bases, address_size::<H>());
+    let Pointer::Direct(address) = index.ok()?.eh_frame_ptr() else {
+        return None;
+    };
+    elf.rest_of_segment(elf::PT_LOAD, address)
+}
+
+fn add_ranges<'d, S: UnwindSection<Bytes<'d>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    out: &mut Builder,
+) {
+    let mut cies = HashMap::new();
+    let mut entries = section.entries(bases);
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else {
+            continue;
+        };
+        if cies.len() >= MAX_CACHED_CIES {
+            cies.clear();
+        }
+        let fde = partial.parse(|section, bases, offset| {
+            let cie = cies.entry(UnwindOffset::into(offset));
+            cie.or_insert_with(|| section.cie_from_offset(bases, offset))
+                .clone()
+        });
+        if let Ok(fde) = fde {
+            out.add(
+                fde.initial_address()..fde.end_address(),
+                NO_NAME,
+                Rank::Nameless,
+            );
+        }
+    }
+}

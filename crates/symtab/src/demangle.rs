@@ -1,0 +1,128 @@
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// The most bytes of a name that is shown. A short mangled name can expand without bound.
+pub const MAX_NAME: usize = 4096;
+
+/// Compilers name the copies that they make of a function `NAME.KIND.NUMBER`.
+const COPY_KINDS: [&str; 7] = [
+    "constprop",
+    "isra",
+    "part",
+    "cold",
+    "lto_priv",
+    "llvm",
+    "__uniq",
+];
+
+/// The name that a programmer would write: Rust's without its hash, C++'s without parameters,
+/// and none with a suffix such as `.constprop.0`. A name over [`MAX_NAME`] ends in `…`.
+pub fn demangle(name: &[u8]) -> Cow<'_, str> {
+    let Ok(name) = str::from_utf8(name) else {
+        return Bounded::of(|out| out.write_str(&String::from_utf8_lossy(name))).into();
+    };
+    if let Some(target) = name
+        .strip_suffix("@plt")
+        .filter(|target| !target.ends_with("@plt"))
+    {
+        return format!("{}@plt", demangle(target.as_bytes())).into();
+    }
+    let name = without_copy_suffix(name);
+    match rust(name).or_else(|| cpp(name)) {
+        Some(demangled) => demangled.into(),
+        None if name.len() <= MAX_NAME => name.into(),
+        None => Bounded::of(|out| out.write_str(name)).into(),
+    }
+}
+
+fn without_copy_suffix(mut name: &str) -> &str {
+    while let Some((rest, number)) = name.rsplit_once('.')
+        && let Some((stem, kind)) = rest.rsplit_once('.')
+        && number.bytes().all(|byte| byte.is_ascii_digit())
+        && COPY_KINDS.contains(&kind)
+    {
+        name = stem;
+    }
+    name
+}
+
+fn rust(name: &str) -> Option<String> {
+    // The demangler also takes names without the underscore, as on Windows.
+    let demangled = rustc_demangle::try_demangle(name)
+        .ok()
+        .filter(|_| name.starts_with('_'))?;
+    Some(Bounded::of(|out| write!(out, "{demangled:#}")))
+}
+
+fn cpp(name: &str) -> Option<String> {
+    // The demangler also takes a bare type, and would turn a C function `f` into `float`.
+    let symbol = Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
+    let mut out = Bounded::default();
+    let options = DemangleOptions::new().no_params().no_return_type();
+    (symbol.structured_demangle(&mut out, &options).is_ok() || out.is_full).then_some(out.text)
+}
+
+/// Takes text up to [`MAX_NAME`], and then fails so that the demangler stops.
+#[derive(Default)]
+struct Bounded {
+    text: String,
+    is_full: bool,
+}
+
+impl Bounded {
+    fn of(write: impl FnOnce(&mut Self) -> fmt::Result) -> String {
+        let mut out = Self::default();
+        let _ = write(&mut out);
+        out.text
+    }
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if !self.is_full {
+            let kept = text.floor_char_boundary(MAX_NAME - self.text.len());
+            self.text.push_str(&text[..kept]);
+            if kept == text.len() {
+                return Ok(());
+            }
+            self.text.push('…');
+            self.is_full = true;
+        }
+        Err(fmt::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_plain() {
+        for (mangled, plain) in [
+            ("f", "f"),
+            ("RC4_set_key", "RC4_set_key"),
+            ("main.(*T).run.func1", "main.(*T).run.func1"),
+            ("spin.constprop.0.isra.0", "spin"),
+            (
+                "_ZN4core3fmt5write17h0123456789abcdefE.llvm.42",
+                "core::fmt::write",
+            ),
+            ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),
+            ("_ZNK2ns3Foo3barEic", "ns::Foo::bar"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_Znwm@plt", "operator new@plt"),
+            ("_Z", "_Z"),
+        ] {
+            assert_eq!(demangle(mangled.as_bytes()), plain);
+        }
+        assert_eq!(demangle(b"a\xff"), "a\u{fffd}");
+    }
+
+    #[test]
+    fn a_long_name_is_cut() {
+        let name = "é".repeat(MAX_NAME);
+        assert_eq!(demangle(name.as_bytes()), "é".repeat(MAX_NAME / 2) + "…");
+    }
+}

@@ -1,0 +1,133 @@
+//! Go's own table of functions (`pclntab`), which its runtime needs and stripping leaves in place.
+
+use gimli::{EndianSlice, Reader, RunTimeEndian};
+use object::ReadRef;
+use object::read::elf::SectionHeader;
+
+use crate::builder::{Builder, Rank};
+use crate::elf::{Class, Elf, Loaded};
+use crate::plt::relocations;
+
+const GO_1_16: u32 = 0xffff_fffa;
+const GO_1_18: u32 = 0xffff_fff0;
+const GO_1_20: u32 = 0xffff_fff1;
+
+struct Table<'d> {
+    loaded: Loaded<'d>,
+    endian: RunTimeEndian,
+    pointer: u8,
+}
+
+impl Table<'_> {
+    fn number(&self, at: u64, size: u8) -> Option<u64> {
+        let rest = self.loaded.bytes.get(usize::try_from(at).ok()?..)?;
+        EndianSlice::new(rest, self.endian).read_address(size).ok()
+    }
+
+    /// The magic number, if the bytes start as a table does.
+    fn version(&self) -> Option<u32> {
+        let magic = self.number(0, 4)? as u32;
+        let &[0, 0, 1 | 2 | 4, pointer] = self.loaded.bytes.get(4..8)? else {
+            return None;
+        };
+        (matches!(magic, GO_1_16 | GO_1_18 | GO_1_20) && pointer == self.pointer).then_some(magic)
+    }
+
+    fn field_at(&self, index: u64) -> u64 {
+        8 + index * u64::from(self.pointer)
+    }
+
+    fn field(&self, index: u64) -> Option<u64> {
+        self.number(self.field_at(index), self.pointer)
+    }
+}
+
+pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) -> Option<()> {
+    let table = find(elf)?;
+    let count = table.field(0)?;
+    // Go 1.18 added a field for the start of the code, and made the entries relative to it.
+    let relative = table.version()? != GO_1_16;
+    let (shift, size) = if relative { (1, 4) } else { (0, table.pointer) };
+    let (names, names_end) = (table.field(2 + shift)?, table.field(3 + shift)?);
+    let functions = table.field(6 + shift)?;
+    let word = |index: u64| {
+        table.number(
+            functions.checked_add(index.checked_mul(size.into())?)?,
+            size,
+        )
+    };
+    let span = word(count.checked_mul(2)?)?;
+    let text = if relative {
+        text_start(elf, &table, span)?
+    } else {
+        0
+    };
+
+    let names = table
+        .loaded
+        .bytes
+        .get(usize::try_from(names).ok()?..usize::try_from(names_end).ok()?)?;
+    let base = out.add_names(&[names])?;
+    for index in 0..count {
+        let addresses =
+            text.checked_add(word(2 * index)?)?..text.checked_add(word(2 * index + 2)?)?;
+        let record = functions.checked_add(word(2 * index + 1)?)?;
+        let name = table.number(record.checked_add(size.into())?, 4)?;
+        if name < names.len() as u64 {
+            out.add(addresses, base + name as u32, Rank::Exported);
+        }
+    }
+    Some(())
+}
+
+fn find<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Option<Table<'d>> {
+    let table = |loaded| Table {
+        loaded,
+        endian: elf.gimli_endian(),
+        pointer: size_of::<H::Word>() as u8,
+    };
+    if let Some(own) = elf
+        .loaded(".gopclntab")
+        .or_else(|| elf.loaded(".data.rel.ro.gopclntab"))
+    {
+        return Some(table(own));
+    }
+    // An external linker merges the table of a position-independent program into other data.
+    elf.section_named(".go.buildinfo")?;
+    let data = elf.loaded(".data.rel.ro")?;
+    let rest = |at: usize| Loaded {
+        address: data.address.wrapping_add(at as u64),
+        bytes: &data.bytes[at..],
+    };
+    (0..data.bytes.len())
+        .step_by(4)
+        .map(rest)
+        .map(table)
+        .find(|it| it.version().is_some())
+}
+
+/// The address of `runtime.text`: in the header, in a relocation of it, or the start of `.text`
+/// where Go's `span` bytes of code fill that section.
+fn text_start<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    table: &Table<'_>,
+    span: u64,
+) -> Option<u64> {
+    const PADDING: u64 = 64;
+    let field = table.loaded.address.wrapping_add(table.field_at(2));
+    let relocated = || {
+        let mut all = relocations(elf, ".rela.dyn").chain(relocations(elf, ".rela"));
+        all.find(|&(address, ..)| address == field)
+            .map(|(.., addend)| addend)
+    };
+    let whole_section = || {
+        let text = elf.section_named(".text")?;
+        let len: u64 = text.sh_size(elf.endian).into();
+        (len.abs_diff(span) <= PADDING).then(|| text.sh_addr(elf.endian).into())
+    };
+    table
+        .field(2)
+        .filter(|&start| start != 0)
+        .or_else(relocated)
+        .or_else(whole_section)
+}

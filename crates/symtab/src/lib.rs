@@ -1,0 +1,37 @@
+//! The functions of an ELF file, by file offset, from everything but DWARF: `.symtab`, `.dynsym`,
+//! MiniDebugInfo, PLT stubs, Go's own table, and the ranges in the unwind information.
+//!
+//! It touches neither files nor the network, so the confined unwinder can use it. The input is
+//! untrusted: a source that is damaged or over a limit is skipped, and the others still count.
+//!
+//! Internal to Unspool: its interface may change in any release.
+
+mod builder;
+mod cfi;
+mod demangle;
+mod elf;
+mod go;
+mod plt;
+mod segments;
+mod symbols;
+mod table;
+
+pub use demangle::{MAX_NAME, demangle};
+pub use segments::Segments;
+pub use table::{Function, SymbolTable};
+
+/// The most bytes read or unpacked for one section. Chromium's names take about 150 MiB.
+pub const MAX_SECTION: u64 = 512 << 20;
+/// The most functions kept from one file. Chromium has about a million.
+pub const MAX_FUNCTIONS: usize = 8 << 20;
+
+/// Why a file has no table.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The magic number is wrong.
+    #[error("not an ELF file")]
+    NotElf,
+    /// The file header or the program headers cannot be read.
+    #[error("damaged ELF file: {0}")]
+    Damaged(#[from] object::Error),
+}

@@ -1,0 +1,162 @@
+//! Names for PLT stubs. Linkers order them as they please, so each stub is decoded to find the
+//! GOT slot that it jumps through, and the slot's relocation gives the name.
+
+use std::collections::HashMap;
+
+use object::read::elf::{Rel, Rela, SectionHeader, Sym};
+use object::{ReadRef, elf};
+
+use crate::builder::{Builder, Rank};
+use crate::elf::{Class, Elf, Loaded};
+use crate::symbols;
+use crate::table::name_at;
+
+const STUB_LEN: usize = 16;
+/// The most stubs that are named in one file. Big C++ libraries have tens of thousands.
+const MAX_STUBS: usize = 1 << 20;
+
+struct Stub {
+    address: u64,
+    len: usize,
+}
+
+/// Stubs by the address of their GOT slots.
+type Stubs = HashMap<u64, Stub>;
+
+pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) -> Option<()> {
+    let endian = elf.endian;
+    let mut stubs = stubs(elf);
+    let (symbols, strings) = symbols::table(elf, elf::SHT_DYNSYM)?;
+    // A library's calls to its own indirect functions name no symbol, only the resolver.
+    let resolvers: HashMap<u64, &H::Sym> = (symbols.iter())
+        .filter(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC)
+        .map(|symbol| (symbol.st_value(endian).into(), symbol))
+        .collect();
+    for name in [".rela.plt", ".rel.plt", ".rela.dyn", ".rel.dyn"] {
+        if stubs.is_empty() {
+            break;
+        }
+        for (slot, symbol, addend) in relocations(elf, name) {
+            let Some(stub) = stubs.remove(&slot) else {
+                continue;
+            };
+            let symbol = match symbol {
+                0 => resolvers.get(&addend).copied(),
+                index => symbols.get(index as usize),
+            };
+            if let Some(name) = symbol.and_then(|it| name_at(strings, it.st_name(endian))) {
+                let name = out.add_names(&[name, b"@plt"])?;
+                let end = stub.address.saturating_add(stub.len as u64);
+                out.add(stub.address..end, name, Rank::Exported);
+            }
+        }
+    }
+    Some(())
+}
+
+/// The address, symbol and addend of each relocation in a section.
+pub fn relocations<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    name: &str,
+) -> impl Iterator<Item = (u64, u32, u64)> {
+    let endian = elf.endian;
+    let of_type = |kind| {
+        elf.section_named(name)
+            .filter(|it| it.sh_type(endian) == kind)
+    };
+    let rela = of_type(elf::SHT_RELA)
+        .and_then(|it| elf.array::<H::Rela>(it))
+        .unwrap_or_default();
+    let rel = of_type(elf::SHT_REL)
+        .and_then(|it| elf.array::<H::Rel>(it))
+        .unwrap_or_default();
+    let rela = rela.iter().map(move |it| {
+        let addend: i64 = it.r_addend(endian).into();
+        (
+            it.r_offset(endian).into(),
+            it.r_sym(endian, false),
+            addend as u64,
+        )
+    });
+    rela.chain(
+        rel.iter()
+            .map(move |it| (it.r_offset(endian).into(), it.r_sym(endian), 0)),
+    )
+}
+
+fn stubs<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Stubs {
+    let endian = elf.endian;
+    let got = elf
+        .section_named(".got.plt")
+        .or_else(|| elf.section_named(".got"));
+    let got = got.map_or(0, |got| got.sh_addr(endian).into());
+    let mut stubs = Stubs::new();
+    for name in [".plt", ".plt.sec", ".plt.got"] {
+        let Some(mut code) = elf.loaded(name) else {
+            continue;
+        };
+        code.bytes = &code.bytes[..code.bytes.len().min(MAX_STUBS * STUB_LEN)];
+        // Without `endbr`, the stubs that need no lazy binding are a jump and a `nop`.
+        let len = if name == ".plt.got" && code.bytes.starts_with(&[0xff]) {
+            8
+        } else {
+            STUB_LEN
+        };
+        match elf.header.e_machine(endian) {
+            elf::EM_X86_64 => x86(code, len, &mut stubs, |mode, operand, next| {
+                (mode == 0x25).then(|| next.wrapping_add_signed(operand.into()))
+            }),
+            elf::EM_386 => x86(code, len, &mut stubs, |mode, operand, _| match mode {
+                0x25 => Some(u64::from(operand as u32)),
+                0xa3 => Some(got.wrapping_add_signed(operand.into())),
+                _ => None,
+            }),
+            elf::EM_AARCH64 => aarch64(code, &mut stubs),
+            _ => {}
+        }
+    }
+    stubs
+}
+
+/// Finds each stub's indirect `jmp`. `slot` gets its ModRM byte, its operand and its end.
+fn x86(
+    code: Loaded<'_>,
+    len: usize,
+    stubs: &mut Stubs,
+    slot: impl Fn(u8, i32, u64) -> Option<u64>,
+) {
+    for (index, bytes) in code.bytes.chunks_exact(len).enumerate() {
+        let address = code.address.wrapping_add((index * len) as u64);
+        let slot = bytes.windows(6).zip(6..).find_map(|(jump, end)| {
+            let &[0xff, mode, a, b, c, d] = jump else {
+                return None;
+            };
+            slot(
+                mode,
+                i32::from_le_bytes([a, b, c, d]),
+                address.wrapping_add(end),
+            )
+        });
+        stubs.extend(slot.map(|slot| (slot, Stub { address, len })));
+    }
+}
+
+/// Finds each `adrp x16, page` that is followed by `ldr x17, [x16, offset]`.
+fn aarch64(code: Loaded<'_>, stubs: &mut Stubs) {
+    for (index, pair) in code.bytes.as_chunks().0.windows(2).enumerate() {
+        let (adrp, ldr) = (u32::from_le_bytes(pair[0]), u32::from_le_bytes(pair[1]));
+        if adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211 {
+            let address = code.address.wrapping_add(4 * index as u64);
+            let pages = (((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3) << 11) as i32 >> 11;
+            let page = (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
+            let slot = page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);
+            stubs.insert(
+                slot,
+                Stub {
+                    address,
+                    len: STUB_LEN,
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Between file offsets, which mappings give, and the addresses that symbols and DWARF use.
+
+use std::ops::Range;
+
+use object::read::elf::ProgramHeader;
+use object::{ReadRef, elf};
+
+use crate::Error;
+use crate::elf::{Class, Elf, with_elf};
+
+/// Real files have one to three executable segments.
+const MAX_SEGMENTS: usize = 64;
+const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Segment {
+    pub offset: u64,
+    pub address: u64,
+    pub len: u64,
+}
+
+/// Where a file's code is loaded.
+#[derive(Clone, Debug, Default)]
+pub struct Segments(pub(crate) Vec<Segment>);
+
+impl Segments {
+    /// Reads a program's or a library's headers.
+    pub fn parse<'d, R: ReadRef<'d>>(data: R) -> Result<Self, Error> {
+        with_elf!(data, |elf| Self::of(&elf))
+    }
+
+    pub(crate) fn of<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Self {
+        let endian = elf.endian;
+        let code = elf.segments.iter().filter(|segment| {
+            segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian).contains(elf::PF_X)
+        });
+        let code = code.map(|segment| Segment {
+            offset: segment.p_offset(endian).into(),
+            address: segment.p_vaddr(endian).into(),
+            len: segment.p_memsz(endian).into(),
+        });
+        let fits = |it: &Segment| it.offset.max(it.address).checked_add(it.len).is_some();
+        Self(code.filter(fits).take(MAX_SEGMENTS).collect())
+    }
+
+    /// Works the layout out from a debug file alone, whose own file offsets mean nothing, and
+    /// from the offsets that a process mapped. That is certain only if there is one executable
+    /// segment and the mapping has exactly its size.
+    pub fn infer<'d, R: ReadRef<'d>>(debug_file: R, mapped: Range<u64>) -> Option<Self> {
+        let [code] = Self::parse(debug_file).ok()?.0[..] else {
+            return None;
+        };
+        PAGE_SIZES.iter().find_map(|&page| {
+            let lead = code.address % page;
+            let span = (lead + code.len).checked_next_multiple_of(page)?;
+            (mapped.start.checked_add(span)? == mapped.end).then(|| {
+                Self(vec![Segment {
+                    offset: mapped.start + lead,
+                    ..code
+                }])
+            })
+        })
+    }
+
+    /// The address of the code at a file offset.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.0.iter().find_map(|segment| {
+            let inside = offset
+                .checked_sub(segment.offset)
+                .filter(|&at| at < segment.len)?;
+            Some(segment.address + inside)
+        })
+    }
+
+    /// The file offsets of the code at `addresses`, cut at the end of its segment.
+    pub(crate) fn offsets_of(&self, addresses: Range<u64>) -> Option<Range<u64>> {
+        self.0.iter().find_map(|segment| {
+            let start = addresses
+                .start
+                .checked_sub(segment.address)
+                .filter(|&at| at < segment.len)?;
+            let end = addresses.end.checked_sub(segment.address)?.min(segment.len);
+            Some(segment.offset + start..segment.offset + end)
+        })
+    }
+}

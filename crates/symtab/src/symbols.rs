@@ -1,0 +1,100 @@
+//! `.symtab`, `.dynsym` and MiniDebugInfo.
+
+use std::io::Read;
+
+use lzma_rust2::XzReader;
+use object::read::elf::{SectionHeader, Sym};
+use object::{ReadRef, elf};
+
+use crate::builder::{Builder, Rank};
+use crate::elf::{Class, Elf};
+
+/// The most that MiniDebugInfo may unpack to, or need as a dictionary (`xz -9` takes 65 MiB).
+const MAX_MINI_DEBUG_INFO: u32 = 128 << 20;
+
+/// The symbols and the strings of the first table of type `kind`.
+pub fn table<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    kind: elf::SectionType,
+) -> Option<(&'d [H::Sym], &'d [u8])> {
+    let section = elf.section_of_type(kind)?;
+    Some((
+        elf.array(section)?,
+        elf.bytes(elf.section(section.sh_link(elf.endian))?)?,
+    ))
+}
+
+pub fn add_dynamic<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) {
+    add_table(elf, elf::SHT_DYNSYM, out);
+}
+
+/// Returns `None` for a stripped file.
+pub fn add_static<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    out: &mut Builder,
+) -> Option<()> {
+    add_table(elf, elf::SHT_SYMTAB, out)
+}
+
+/// `.gnu_debugdata` is an xz-compressed ELF file with the symbols that `.dynsym` lacks.
+pub fn add_mini_debug_info<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    out: &mut Builder,
+) -> Option<()> {
+    let packed = elf.loaded(".gnu_debugdata")?.bytes;
+    let reader = XzReader::new_mem_limit(packed, false, MAX_MINI_DEBUG_INFO >> 10);
+    let mut inner = Vec::new();
+    reader
+        .take(MAX_MINI_DEBUG_INFO.into())
+        .read_to_end(&mut inner)
+        .ok()?;
+    add_static(&Elf::<H, _>::parse(&inner[..]).ok()?, out)
+}
+
+fn add_table<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    kind: elf::SectionType,
+    out: &mut Builder,
+) -> Option<()> {
+    let endian = elf.endian;
+    let (symbols, strings) = table(elf, kind)?;
+    let base = out.add_names(&[strings])?;
+    let mut add = |symbol: &H::Sym| {
+        let name = symbol.st_name(endian);
+        let text = strings.get(name as usize..)?;
+        let is_code = match symbol.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+            // Assembly often leaves out the type. `$x` and `$d` mark code and data on Arm.
+            elf::STT_NOTYPE => !text.starts_with(b"$") && !text.starts_with(b".L"),
+            _ => false,
+        };
+        if !is_code || text.first().is_none_or(|&byte| byte == 0) || symbol.is_undefined(endian) {
+            return None;
+        }
+        let start: u64 = symbol.st_value(endian).into();
+        let (end, rank) = match symbol.st_size(endian).into() {
+            0 => (end_of_code_section(elf, symbol)?, Rank::Label),
+            size if symbol.is_local() => (start.checked_add(size)?, Rank::Local),
+            size => (start.checked_add(size)?, Rank::Exported),
+        };
+        out.add(start..end, base + name, rank);
+        Some(())
+    };
+    for symbol in symbols {
+        add(symbol);
+    }
+    Some(())
+}
+
+fn end_of_code_section<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    symbol: &H::Sym,
+) -> Option<u64> {
+    let endian = elf.endian;
+    let section = elf.section(symbol.st_shndx(endian).0.into())?;
+    let start: u64 = section.sh_addr(endian).into();
+    let is_code = section.sh_flags(endian).contains(elf::SHF_EXECINSTR);
+    // Linkers file markers such as `__ehdr_start` under a section that they lie before.
+    (is_code && symbol.st_value(endian).into() >= start)
+        .then(|| start.checked_add(section.sh_size(endian).into()))?
+}
