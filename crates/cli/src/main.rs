@@ -1,0 +1,53 @@
+//! `unspool`: records profiles, and reads them.
+
+mod exit;
+mod manual;
+#[expect(dead_code, reason = "for the subcommands")]
+mod terminal;
+#[allow(dead_code)]
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// The capture that `record` writes, and the other subcommands read, unless told otherwise.
+#[allow(dead_code)]
+const DEFAULT_CAPTURE: &str = "unspool.syscap";
+
+const AFTER_HELP: &str = "\
+Examples:
+  unspool record -- ./my-program --its-flag    profile a command
+  unspool report                               list its hottest functions
+  unspool export -o flame.svg                  draw its flame graph
+  unspool doctor                               see what this machine allows
+
+Exit codes:
+  0    success, or the reader of the output went away
+  1    failure
+  2    bad arguments
+  `record` and `agent` exit as their command did, or with 125 if the recording failed,
+  126 if the command could not be run, and 127 if it was not found.
+
+Set NO_COLOR to turn colours off.";
+
+/// A profiler with whole call stacks, also for programs without frame pointers
+#[derive(Parser)]
+#[command(name = "unspool", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(manual::Completions),
+    Man(manual::Man),
+}
+
+fn main() -> ExitCode {
+    match Cli::parse().command {
+        Command::Completions(arguments) => exit::after(arguments.run()),
+        Command::Man(arguments) => exit::after(arguments.run()),
+    }
+}

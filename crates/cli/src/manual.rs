@@ -1,0 +1,46 @@
+//! `unspool man` and `unspool completions`, both made from the definitions of the flags.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Args, CommandFactory, ValueHint};
+use clap_complete::Shell;
+
+use crate::Cli;
+
+/// Print a shell's completion script
+#[derive(Args)]
+#[command(after_help = "Example:
+  unspool completions bash > ~/.local/share/bash-completion/completions/unspool")]
+pub struct Completions {
+    /// The shell
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> anyhow::Result<()> {
+        // The generator panics if a write fails.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "unspool", &mut script);
+        Ok(io::stdout().write_all(&script)?)
+    }
+}
+
+/// Write the man pages into a folder
+#[derive(Args)]
+#[command(after_help = "Example:
+  unspool man ~/.local/share/man/man1")]
+pub struct Man {
+    /// The folder, which is made if it is missing
+    #[arg(value_hint = ValueHint::DirPath)]
+    folder: PathBuf,
+}
+
+impl Man {
+    pub fn run(self) -> anyhow::Result<()> {
+        std::fs::create_dir_all(&self.folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
+            .with_context(|| format!("cannot write man pages into {}", self.folder.display()))
+    }
+}
