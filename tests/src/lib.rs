@@ -1,0 +1,20 @@
+//! The rig for Unspool's system tests and benchmarks. It panics on whatever goes wrong.
+//!
+//! A test that needs root wraps its body in [`isolated`], which gives it a machine of its own:
+//! processes, mounts, users and, with [`Bus`], a system bus.
+
+mod bus;
+pub mod client;
+mod isolation;
+mod process;
+mod programs;
+mod scratch;
+mod users;
+
+pub use bus::Bus;
+pub use client::Client;
+pub use isolation::{bind, isolate_this_program, isolated, mount_tmpfs};
+pub use process::{Running, children, open_descriptors, run, status_field, wait_for, wait_until};
+pub use programs::{DEBIAN13, debian13, program, repository};
+pub use scratch::Scratch;
+pub use users::User;

@@ -1,0 +1,3 @@
+//! Tests of the real programs on the real kernel. One module a topic, in one binary to link once.
+
+mod rig;
