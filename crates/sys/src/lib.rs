@@ -3,6 +3,7 @@
 //! Internal to Unspool: its interface may change in any release.
 #![allow(unsafe_code)]
 
+pub mod child;
 pub mod fd;
 pub mod mapped_file;
 pub mod perf;

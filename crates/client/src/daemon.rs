@@ -1,0 +1,143 @@
+//! Recording through the daemon's `org.unspool.Recorder1.Record`.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::thread;
+
+use futures_lite::future;
+use zbus::Connection;
+use zbus::{Fd, Variant};
+
+use crate::polkit::{self, Permission, TerminalAgent};
+use crate::recording::{Source, Stream};
+use crate::request::{Request, Target};
+use crate::{Error, ErrorKind, Handle};
+
+/// A stock dbus-daemon disconnects, without a word, whoever sends more descriptors at once.
+const USUAL_DESCRIPTOR_LIMIT: usize = 16;
+
+pub(crate) fn start(request: &Request, handle: &Handle, may_prompt: bool) -> Result<Stream, Error> {
+    let cancelled = async {
+        handle.stopped().await;
+        Err(Error::cancelled())
+    };
+    let call = future::or(cancelled, record(request, may_prompt));
+    // Any crate in the program can turn on zbus's `tokio` feature. zbus would then put the
+    // connection on the caller's runtime, which this call blocks. A new thread has no runtime.
+    thread::scope(|scope| {
+        let calling = thread::Builder::new().spawn_scoped(scope, || future::block_on(call));
+        let calling = calling.map_err(Error::cannot("start a thread"))?;
+        calling
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+async fn record(request: &Request, may_prompt: bool) -> Result<Stream, Error> {
+    let bus = Connection::system().await;
+    let bus = bus.map_err(Error::cannot(
+        "reach the system bus, where the daemon would be",
+    ))?;
+    let (kernel_frames, permission) = choose_kernel_frames(&bus, request).await;
+    let needs_password = permission == Some(Permission::AfterPassword);
+    // Without the agent a desktop's may still ask, and a refusal says what is missing.
+    let agent = (may_prompt && needs_password)
+        .then(TerminalAgent::start)
+        .and_then(Result::ok);
+    let reply = bus
+        .call_method(
+            Some("org.gnome.Sysprof3"),
+            "/org/unspool/Recorder1",
+            Some("org.unspool.Recorder1"),
+            "Record",
+            &(options(request, kernel_frames),),
+        )
+        .await;
+    let socket: zbus::OwnedFd = reply
+        .and_then(|reply| reply.body().deserialize())
+        .map_err(|cause| explain(&cause, request, needs_password && agent.is_none()))?;
+    Ok(Stream {
+        socket: UnixStream::from(OwnedFd::from(socket)).into(),
+        kernel_frames,
+        source: Source::Daemon { _bus: bus },
+    })
+}
+
+/// Does without kernel frames if that spares the user a prompt or a refusal.
+///
+/// Also returns what polkit says to the choice, if it answers. The daemon decides either way.
+async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Option<Permission>) {
+    let for_all = polkit::permission(bus, polkit::PROFILE).await.ok();
+    if for_all != Some(Permission::Granted)
+        && request.kernel != Some(true)
+        && request.target.is_own()
+    {
+        let for_own = polkit::permission(bus, polkit::RECORD_OWN).await.ok();
+        if for_own > for_all {
+            return (false, for_own);
+        }
+    }
+    (request.kernel.unwrap_or(true), for_all)
+}
+
+fn options(request: &Request, kernel_frames: bool) -> HashMap<&'static str, Variant<'_>> {
+    let mut options = HashMap::from([
+        ("frequency", request.frequency.into()),
+        ("kernel", kernel_frames.into()),
+    ]);
+    options.extend(request.stack_size.map(|size| ("stack-size", size.into())));
+    match &request.target {
+        Target::Processes {
+            processes,
+            from_exec,
+        } => {
+            let pidfds = processes
+                .iter()
+                .map(|process| Fd::from(process.pidfd.as_fd()));
+            options.insert("from-exec", (*from_exec).into());
+            options.insert("pidfds", pidfds.collect::<Vec<_>>().into())
+        }
+        Target::Cgroup(folder) => options.insert("cgroup", Fd::from(folder.as_fd()).into()),
+        Target::Everything => options.insert("everything", true.into()),
+    };
+    options
+}
+
+fn explain(cause: &zbus::Error, request: &Request, nobody_could_ask: bool) -> Error {
+    let unavailable = |message: &str| Error::new(ErrorKind::Unavailable, message);
+    let zbus::Error::MethodError(name, text, _) = cause else {
+        let count = request.target.named().len();
+        return unavailable(&match count > USUAL_DESCRIPTOR_LIMIT {
+            true => format!(
+                "the bus refused a call with {count} processes: dbus-daemon allows \
+                 {USUAL_DESCRIPTOR_LIMIT}, so name fewer, their parent, or their cgroup"
+            ),
+            false => format!("the call to the daemon failed: {cause}"),
+        });
+    };
+    let text = text.as_deref().unwrap_or(name.as_str());
+    match name.trim_start_matches("org.freedesktop.DBus.Error.") {
+        "ServiceUnknown" | "NameHasNoOwner" => unavailable(
+            "nothing answers as org.gnome.Sysprof3 on the system bus: install and start unspoold",
+        ),
+        "UnknownMethod" | "UnknownObject" | "UnknownInterface" => unavailable(
+            "org.gnome.Sysprof3 is Sysprof's own daemon, which lacks Record: install unspoold",
+        ),
+        "AccessDenied" => {
+            let actions = match request.target.is_own() {
+                true => format!("{} or {}", polkit::RECORD_OWN, polkit::PROFILE),
+                false => polkit::PROFILE.into(),
+            };
+            let or_ask = match nobody_could_ask {
+                true => "run on a terminal, with pkttyagent installed, to give a password, or ",
+                false => "",
+            };
+            let remedy = format!("{or_ask}have a polkit rule grant you {actions}");
+            let message = format!("the daemon denied access ({text}): {remedy}");
+            Error::new(ErrorKind::Denied, message)
+        }
+        "InvalidArgs" => Error::new(ErrorKind::InvalidRequest, text),
+        _ => unavailable(&format!("the daemon could not start the recording: {text}")),
+    }
+}

@@ -1,0 +1,89 @@
+//! Reaching a recording from another thread.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Poll, Waker};
+
+use crate::Error;
+
+/// Stops a recording, or signals its command, from any thread.
+#[derive(Clone, Debug)]
+pub struct Handle(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    stopped: bool,
+    /// A start that is waiting for the daemon.
+    waiting: Option<Waker>,
+    capture: Weak<UnixStream>,
+    /// The command's pidfd.
+    command: Weak<OwnedFd>,
+}
+
+impl Handle {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Ends the recording, and returns at once. The command, if there is one, runs on.
+    ///
+    /// [`Recording::run`](crate::Recording::run) returns when the last frames have arrived. A
+    /// recording that has not yet started is cancelled, with its password prompt.
+    pub fn stop(&self) {
+        let mut state = self.state();
+        state.stopped = true;
+        if let Some(capture) = state.capture.upgrade() {
+            // This fails only if the unwinder has ended already.
+            let _ = capture.shutdown(Shutdown::Write);
+        }
+        if let Some(waiting) = state.waiting.take() {
+            waiting.wake();
+        }
+    }
+
+    /// Sends the command a signal. Signal 0 only checks that there is a command to send one to.
+    ///
+    /// It fails if the command has not started, or has ended and been waited for.
+    pub fn signal_command(&self, signal: i32) -> io::Result<()> {
+        let pidfd = self.state().command.upgrade();
+        let pidfd = pidfd.ok_or_else(|| io::Error::other("no command is running"))?;
+        unspool_sys::child::send_signal(pidfd.as_fd(), signal)
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.state().stopped
+    }
+
+    pub(crate) fn stopped(&self) -> impl Future<Output = ()> {
+        std::future::poll_fn(|context| {
+            let mut state = self.state();
+            state.waiting = Some(context.waker().clone());
+            match state.stopped {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        })
+    }
+
+    /// Ties the handle to a recording, unless that has been cancelled.
+    pub(crate) fn attach(
+        &self,
+        capture: &Arc<UnixStream>,
+        command: Option<&Arc<OwnedFd>>,
+    ) -> Result<(), Error> {
+        let mut state = self.state();
+        if state.stopped {
+            return Err(Error::cancelled());
+        }
+        state.capture = Arc::downgrade(capture);
+        state.command = command.map(Arc::downgrade).unwrap_or_default();
+        Ok(())
+    }
+}

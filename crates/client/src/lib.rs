@@ -1,0 +1,47 @@
+//! Records profiles: of a command, of running processes, of a cgroup or of the whole machine.
+//!
+//! A [`Recorder`] holds the settings, and starts a [`Recording`], which yields [`Event`]s until
+//! it ends. A [`Handle`] stops it from any thread.
+//!
+//! ```no_run
+//! use std::process::Command;
+//! use unspool_client::{Event, Recorder};
+//!
+//! fn main() -> Result<(), unspool_client::Error> {
+//!     unspool_client::init();
+//!     let mut recording = Recorder::command(Command::new("make"))
+//!         .output("make.syscap")
+//!         .start()?;
+//!     recording.run(|event| match event {
+//!         Event::Progress(so_far) => eprintln!("{} samples", so_far.samples()),
+//!         Event::CommandEnded(status) => eprintln!("make ended with {status}"),
+//!         _ => {}
+//!     })
+//! }
+//! ```
+//!
+//! Every call blocks, and none needs or disturbs an async runtime: in an async program, use a
+//! thread on which blocking is allowed. The crate installs no signal handler and prints nothing.
+
+mod command;
+mod daemon;
+mod error;
+mod handle;
+mod local;
+mod output;
+#[doc(hidden)]
+pub mod polkit;
+mod recorder;
+mod recording;
+mod request;
+mod statistics;
+mod unwinder;
+
+pub use error::{Error, ErrorKind};
+pub use handle::Handle;
+pub use recorder::{Recorder, Route};
+pub use recording::{Event, Recording};
+pub use statistics::Statistics;
+/// The capture format, in the version that [`Event::Frame`] uses.
+pub use unspool_capture as capture;
+pub use unwinder::init;

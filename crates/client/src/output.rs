@@ -1,0 +1,115 @@
+//! The capture file.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::{Error, ErrorKind};
+
+/// A capture can hold kernel addresses and other users' command lines.
+const MODE: u32 = 0o600;
+
+/// A file that is known to be writable, but is left as it was until the first write.
+#[derive(Debug)]
+pub(crate) struct Output {
+    path: PathBuf,
+    file: File,
+    /// Not so for a pipe or a device, which can only be appended to.
+    is_regular: bool,
+    is_new: bool,
+    written: u64,
+}
+
+impl Output {
+    pub fn open(path: PathBuf) -> Result<Self, Error> {
+        let is_regular = fs::metadata(&path).map_or(true, |found| found.is_file());
+        let is_new = fs::symlink_metadata(&path).is_err();
+        let mut options = File::options();
+        options.read(is_regular).write(true).create(true).mode(MODE);
+        match options.open(&path) {
+            Ok(file) => Ok(Self {
+                path,
+                file,
+                is_regular,
+                is_new,
+                written: 0,
+            }),
+            Err(cause) => {
+                let message = format!("cannot write {path:?}: {cause}");
+                Err(Error::new(ErrorKind::Output, message))
+            }
+        }
+    }
+
+    /// Adds whole frames: all of them, or none.
+    pub fn append(&mut self, frames: &[u8]) -> Result<(), Error> {
+        if frames.is_empty() {
+            return Ok(());
+        }
+        let emptied = match self.written {
+            0 => self.cut_to_written(),
+            _ => Ok(()),
+        };
+        if let Err(cause) = emptied.and_then(|()| self.file.write_all(frames)) {
+            // The reader copes with half a frame too.
+            let _ = self.cut_to_written();
+            return Err(self.failed(cause));
+        }
+        self.written += frames.len() as u64;
+        Ok(())
+    }
+
+    fn cut_to_written(&self) -> io::Result<()> {
+        match self.is_regular {
+            true => self.file.set_len(self.written),
+            false => Ok(()),
+        }
+    }
+
+    /// Fills in the header's end time.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        if !self.is_regular || self.written == 0 {
+            return Ok(());
+        }
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
+        let now = now.unwrap_or_default().as_nanos() as i64;
+        unspool_capture::set_end_time(&mut self.file, now).map_err(|cause| self.failed(cause))
+    }
+
+    fn failed(&self, cause: impl std::fmt::Display) -> Error {
+        let message = format!("cannot write {:?}: {cause}", self.path);
+        Error::new(ErrorKind::Output, message)
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if self.is_new && self.written == 0 {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_changes_until_the_first_write() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        drop(Output::open(path.clone()).unwrap());
+        assert!(!path.exists());
+
+        fs::write(&path, "an earlier capture").unwrap();
+        drop(Output::open(path.clone()).unwrap());
+        assert_eq!(fs::read(&path).unwrap(), b"an earlier capture");
+
+        Output::open(path.clone()).unwrap().append(b"new").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+    }
+}

@@ -1,0 +1,211 @@
+//! A recording's settings, and the order in which it is set up.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use crate::command::Held;
+use crate::output::Output;
+use crate::recording::Stream;
+use crate::request::{Process, Request, Target};
+use crate::{Error, ErrorKind, Handle, Recording, daemon, local};
+
+const DEFAULT_FREQUENCY: u32 = 1000;
+
+/// Who opens the perf events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Route {
+    /// This process if it can, and otherwise the daemon.
+    #[default]
+    Auto,
+    /// This process, as far as `kernel.perf_event_paranoid` lets it.
+    Local,
+    /// The daemon, as far as polkit lets it.
+    Daemon,
+}
+
+#[derive(Debug)]
+enum Subject {
+    Command,
+    Processes(Vec<u32>),
+    Cgroup(PathBuf),
+    Everything,
+}
+
+/// The settings of one recording.
+#[derive(Debug)]
+#[must_use = "nothing is recorded until `start` is called"]
+pub struct Recorder {
+    subject: Subject,
+    command: Option<Command>,
+    frequency: u32,
+    stack_size: Option<u32>,
+    kernel_frames: Option<bool>,
+    duration: Option<Duration>,
+    output: Option<PathBuf>,
+    route: Route,
+    terminal_prompt: bool,
+    handle: Handle,
+}
+
+impl Recorder {
+    fn new(subject: Subject) -> Self {
+        Self {
+            subject,
+            command: None,
+            frequency: DEFAULT_FREQUENCY,
+            stack_size: None,
+            kernel_frames: None,
+            duration: None,
+            output: None,
+            route: Route::Auto,
+            terminal_prompt: false,
+            handle: Handle::new(),
+        }
+    }
+
+    /// Runs a command, and records it with its threads and children from its exec to its exit.
+    pub fn command(command: Command) -> Self {
+        Self::new(Subject::Command).while_running(command)
+    }
+
+    /// Records running processes with their threads and children, until all those named have ended.
+    pub fn processes(pids: impl IntoIterator<Item = u32>) -> Self {
+        Self::new(Subject::Processes(pids.into_iter().collect()))
+    }
+
+    /// Records a cgroup and those below it. The path is its folder, or is below `/sys/fs/cgroup`.
+    pub fn cgroup(path: impl Into<PathBuf>) -> Self {
+        Self::new(Subject::Cgroup(path.into()))
+    }
+
+    /// Records the whole machine.
+    pub fn everything() -> Self {
+        Self::new(Subject::Everything)
+    }
+
+    /// Runs a command once sampling has begun, and ends the recording when that ends.
+    pub fn while_running(mut self, command: Command) -> Self {
+        self.command = Some(command);
+        self
+    }
+
+    /// Sets the samples a second on each CPU. The default is 1,000.
+    pub fn frequency(mut self, hertz: u32) -> Self {
+        self.frequency = hertz;
+        self
+    }
+
+    /// Sets the bytes of stack that each sample copies, from 512 to 65,536. The default is the
+    /// most that can be carried without loss.
+    pub fn stack_size(mut self, bytes: u32) -> Self {
+        self.stack_size = Some(bytes);
+        self
+    }
+
+    /// Requires kernel frames, or leaves them out along with the time spent in the kernel.
+    ///
+    /// By default they are taken unless they alone would bring a refusal or a password prompt.
+    pub fn kernel_frames(mut self, wanted: bool) -> Self {
+        self.kernel_frames = Some(wanted);
+        self
+    }
+
+    /// Ends the recording after this long at the latest. A command runs on.
+    pub fn duration(mut self, duration: Duration) -> Self {
+        self.duration = Some(duration);
+        self
+    }
+
+    /// Saves the capture in a file. One that exists is replaced, unless the start fails.
+    pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
+        self.output = Some(path.into());
+        self
+    }
+
+    /// Chooses who opens the perf events.
+    pub fn route(mut self, route: Route) -> Self {
+        self.route = route;
+        self
+    }
+
+    /// Lets polkit ask for a password on this process's terminal, where no desktop would ask.
+    pub fn terminal_prompt(mut self, allowed: bool) -> Self {
+        self.terminal_prompt = allowed;
+        self
+    }
+
+    /// A way to stop the recording, or to cancel its start, from another thread.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Starts the recording. When this returns, sampling has begun and the command has started.
+    ///
+    /// It may wait for a password. If it fails, the command has not run.
+    pub fn start(mut self) -> Result<Recording, Error> {
+        // Forking first keeps the recording's descriptors and raised limits from the command.
+        let held = self.command.take().map(Held::new).transpose()?;
+        let request = Request {
+            target: self.open_target(held.as_ref())?,
+            frequency: self.frequency,
+            stack_size: self.stack_size,
+            kernel: self.kernel_frames,
+        };
+        request.check()?;
+        let output = self.output.take().map(Output::open).transpose()?;
+        let stream = self.connect(&request)?;
+        let pidfd = held.as_ref().map(|held| &held.pidfd);
+        self.handle.attach(&stream.socket, pidfd)?;
+        let command = held.map(Held::release).transpose()?;
+        let watched = match &command {
+            Some(command) => vec![command.pidfd.clone()],
+            None => (request.target.named().iter())
+                .map(|process| process.pidfd.clone())
+                .collect(),
+        };
+        let (handle, duration) = (self.handle, self.duration);
+        Ok(Recording::new(
+            stream, output, command, watched, handle, duration,
+        ))
+    }
+
+    fn open_target(&self, held: Option<&Held>) -> Result<Target, Error> {
+        match &self.subject {
+            Subject::Command => Ok(Target::Processes {
+                processes: Vec::from_iter(held.map(|held| Process {
+                    pid: held.pid,
+                    pidfd: held.pidfd.clone(),
+                })),
+                from_exec: true,
+            }),
+            Subject::Processes(pids) => Target::processes(pids.clone()),
+            Subject::Cgroup(path) => Target::cgroup(path),
+            Subject::Everything => Ok(Target::Everything),
+        }
+    }
+
+    fn connect(&self, request: &Request) -> Result<Stream, Error> {
+        let through_daemon = || daemon::start(request, &self.handle, self.terminal_prompt);
+        let locally = match self.route {
+            Route::Local => return local::start(request),
+            Route::Daemon => return through_daemon(),
+            Route::Auto => match local::start(request) {
+                Err(error) if error.kind() != ErrorKind::InvalidRequest => error,
+                result => return result,
+            },
+        };
+        through_daemon().map_err(|remotely| {
+            let kind = match remotely.kind() {
+                ErrorKind::Cancelled => return remotely,
+                ErrorKind::Unavailable => locally.kind(),
+                kind => kind,
+            };
+            let message = format!(
+                "neither way of recording works\nlocally: {locally}\nthrough the daemon: {remotely}"
+            );
+            Error::new(kind, message)
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! A recording's settings with its target opened, as both routes take them.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::libc;
+use unspool_perf::events::{self, OpenError};
+use unspool_perf::tasks;
+
+use crate::{Error, ErrorKind};
+
+const CGROUP_ROOT: &str = "/sys/fs/cgroup";
+
+pub(crate) struct Request {
+    pub target: Target,
+    pub frequency: u32,
+    pub stack_size: Option<u32>,
+    /// `None` takes kernel frames where they are allowed.
+    pub kernel: Option<bool>,
+}
+
+pub(crate) enum Target {
+    Processes {
+        processes: Vec<Process>,
+        from_exec: bool,
+    },
+    Cgroup(OwnedFd),
+    Everything,
+}
+
+pub(crate) struct Process {
+    pub pid: u32,
+    pub pidfd: Arc<OwnedFd>,
+}
+
+impl Process {
+    fn open(pid: u32) -> Result<Self, Error> {
+        let opened = unspool_sys::fd::pidfd_open(pid.try_into().unwrap_or(-1));
+        let pidfd = opened.map_err(|cause| match cause.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => invalid(match process_of(pid) {
+                Some(process) => format!("{pid} is a thread: name its process, {process}"),
+                None => format!("there is no process {pid}"),
+            }),
+            _ => Error::cannot(&format!("open process {pid}"))(cause),
+        })?;
+        Ok(Self {
+            pid,
+            pidfd: Arc::new(pidfd),
+        })
+    }
+}
+
+fn process_of(thread: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let process = status.lines().find_map(|line| line.strip_prefix("Tgid:"))?;
+    process.trim().parse().ok()
+}
+
+fn invalid(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidRequest, message)
+}
+
+impl Target {
+    pub fn processes(mut pids: Vec<u32>) -> Result<Self, Error> {
+        pids.sort_unstable();
+        pids.dedup();
+        if pids.is_empty() {
+            return Err(invalid("the list of processes to record is empty"));
+        }
+        Ok(Self::Processes {
+            processes: pids
+                .into_iter()
+                .map(Process::open)
+                .collect::<Result<_, _>>()?,
+            from_exec: false,
+        })
+    }
+
+    /// Takes a folder, or a name as `/proc/PID/cgroup` gives it.
+    pub fn cgroup(path: &Path) -> Result<Self, Error> {
+        let below_root = Path::new(CGROUP_ROOT).join(path.strip_prefix("/").unwrap_or(path));
+        let is_cgroup = |folder: &&Path| folder.join("cgroup.procs").exists();
+        let Some(folder) = [path, &below_root].into_iter().find(is_cgroup) else {
+            return Err(invalid(format!(
+                "{path:?} is not a cgroup: name a folder under {CGROUP_ROOT}"
+            )));
+        };
+        let mut options = File::options();
+        let opened = options
+            .read(true)
+            .custom_flags(libc::O_DIRECTORY)
+            .open(folder);
+        let opened = opened.map_err(|cause| invalid(format!("cannot open {folder:?}: {cause}")))?;
+        Ok(Self::Cgroup(opened.into()))
+    }
+
+    /// The processes that were named; none for a cgroup or the machine.
+    pub fn named(&self) -> &[Process] {
+        match self {
+            Self::Processes { processes, .. } => processes,
+            _ => &[],
+        }
+    }
+
+    /// Whether it is only processes of this user's.
+    pub fn is_own(&self) -> bool {
+        let is_own = |process: &Process| {
+            let folder = std::fs::metadata(format!("/proc/{}", process.pid));
+            folder.is_ok_and(|folder| folder.uid() == nix::unistd::geteuid().as_raw())
+        };
+        !self.named().is_empty() && self.named().iter().all(is_own)
+    }
+
+    pub fn for_events(&self) -> events::Target<'_> {
+        match *self {
+            Self::Processes { from_exec, .. } => {
+                let named = self.named().iter().map(|process| process.pid as i32);
+                let named: Vec<_> = named.collect();
+                let pids = match from_exec {
+                    true => named,
+                    false => tasks::with_descendants(&named),
+                };
+                events::Target::Processes { pids, from_exec }
+            }
+            Self::Cgroup(ref folder) => events::Target::Cgroup(folder.as_fd()),
+            Self::Everything => events::Target::Everything,
+        }
+    }
+}
+
+impl Request {
+    pub fn for_events<'a>(&self, target: events::Target<'a>, kernel: bool) -> events::Request<'a> {
+        events::Request {
+            target,
+            frequency: self.frequency,
+            stack_size: self.stack_size,
+            kernel,
+        }
+    }
+
+    /// Refuses numbers that are out of range, before anyone is asked for a password.
+    pub fn check(&self) -> Result<(), Error> {
+        let checked = self.for_events(events::Target::Everything, false).check();
+        checked.map_err(|cause: OpenError| invalid(cause))
+    }
+}
