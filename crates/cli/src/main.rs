@@ -1,10 +1,13 @@
 //! `unspool`: records profiles, and reads them.
 
+mod agent;
+mod doctor;
 mod exit;
 mod manual;
-#[expect(dead_code, reason = "for the subcommands")]
+mod record;
+mod sampling;
+mod signals;
 mod terminal;
-#[allow(dead_code)]
 mod units;
 
 use std::process::ExitCode;
@@ -12,7 +15,6 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 /// The capture that `record` writes, and the other subcommands read, unless told otherwise.
-#[allow(dead_code)]
 const DEFAULT_CAPTURE: &str = "unspool.syscap";
 
 const AFTER_HELP: &str = "\
@@ -41,12 +43,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(record::Record),
+    Doctor(doctor::Doctor),
+    Agent(agent::Agent),
     Completions(manual::Completions),
     Man(manual::Man),
 }
 
 fn main() -> ExitCode {
-    match Cli::parse().command {
+    unspool_client::init();
+    match Cli::parse_from(agent::expand_alias(std::env::args_os())).command {
+        Command::Record(arguments) => arguments.run(),
+        Command::Doctor(arguments) => exit::after(arguments.run()),
+        Command::Agent(arguments) => arguments.run(),
         Command::Completions(arguments) => exit::after(arguments.run()),
         Command::Man(arguments) => exit::after(arguments.run()),
     }

@@ -50,6 +50,16 @@ pub fn grouped(count: u64) -> String {
     }
 }
 
+/// A share from 0 to 1 as a percentage, which is never rounded up to all or down to none.
+pub fn share(share: f64) -> String {
+    match share * 100.0 {
+        0.0 => "0%".into(),
+        ..0.1 => "<0.1%".into(),
+        percent @ ..100.0 => format!("{:.1}%", percent.min(99.9)),
+        _ => "100%".into(),
+    }
+}
+
 /// A size in the largest unit that it fills: `512 B`, `64 KiB`, `1.5 MiB`.
 pub fn bytes(count: u64) -> String {
     match count {
@@ -88,6 +98,8 @@ mod tests {
     #[test]
     fn numbers_for_reading() {
         assert_eq!([grouped(999), grouped(1_002_030)], ["999", "1,002,030"]);
+        let shares = [0.0, 0.0001, 0.5, 0.9999, 1.0].map(share);
+        assert_eq!(shares, ["0%", "<0.1%", "50.0%", "99.9%", "100%"]);
         assert_eq!([bytes(65_528), bytes(3 << 19)], ["64 KiB", "1.5 MiB"]);
     }
 }

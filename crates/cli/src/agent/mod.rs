@@ -1,0 +1,82 @@
+//! `unspool agent`: a stand-in for `sysprof-agent`, which GNOME Builder runs.
+
+mod arguments;
+mod peer;
+mod transport;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use unspool_client::Statistics;
+
+pub use self::arguments::Agent;
+use self::peer::Peer;
+use self::transport::Transport;
+use crate::signals::{Ignored, Relay};
+use crate::{exit, terminal, units};
+
+/// Makes a link named `sysprof-agent` mean `unspool agent`.
+pub fn expand_alias(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.collect();
+    if arguments
+        .first()
+        .is_some_and(|name| Path::new(name).ends_with("sysprof-agent"))
+    {
+        arguments.splice(..1, ["unspool".into(), "agent".into()]);
+    }
+    arguments
+}
+
+impl Agent {
+    pub fn run(self) -> ExitCode {
+        let mut peer = None;
+        let code = self.record(&mut peer).unwrap_or_else(|error| {
+            terminal::error(format_args!("{error:#}"));
+            peer.iter().for_each(|peer| peer.log(&format!("{error:#}")));
+            exit::code_of_failure(&error)
+        });
+        peer.into_iter().for_each(Peer::finish);
+        ExitCode::from(code)
+    }
+
+    fn record(&self, peer: &mut Option<Peer>) -> anyhow::Result<u8> {
+        let descriptors = self.read_fd.zip(self.write_fd);
+        let transport = descriptors.map(Transport::take).transpose()?;
+        let forwarded = self.take_forwarded()?;
+        let ignored = Ignored::at_start();
+        let recorder = self.recorder(&forwarded, &ignored);
+        let relay = Relay::start(recorder.handle(), ignored, |suspend| suspend());
+        let relay = relay.context("cannot handle signals")?;
+        if let Some(transport) = transport {
+            *peer = Some(Peer::serve(transport, recorder.handle())?);
+        }
+        let log = |message: &str| match &*peer {
+            Some(peer) => peer.log(message),
+            None => terminal::say(terminal::printable(message)),
+        };
+
+        let started = recorder.start();
+        // The reader of a forwarded pipe should see its end when the command closes it.
+        drop(forwarded);
+        let mut recording = started?;
+        peer.iter().for_each(Peer::command_has_started);
+        self.notices().for_each(|notice| log(&notice));
+        let recorded = recording.run(|_| {});
+        relay.capture_is_safe();
+        log(&describe(recording.statistics()));
+        let status = recording.child().context("there is no command")?.wait()?;
+        recorded?;
+        Ok(exit::code_of_command(status))
+    }
+}
+
+fn describe(statistics: &Statistics) -> String {
+    format!(
+        "Recorded {} samples: {} whole stacks, {} lost",
+        statistics.samples(),
+        statistics.whole_share().map_or("no".into(), units::share),
+        statistics.lost(),
+    )
+}

@@ -1,0 +1,121 @@
+//! The flags of `record`.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, ValueHint};
+use unspool_client::Recorder;
+
+use crate::sampling::Sampling;
+use crate::signals::Ignored;
+use crate::{DEFAULT_CAPTURE, units};
+
+const AFTER_HELP: &str = "\
+Examples:
+  unspool record -- cargo build           a command, with its threads and children
+  unspool record -o flame.svg -- ./app    straight to a flame graph
+  unspool record -p 1234 -d 30s           a running process, for half a minute
+  unspool record -a                       the whole machine, until Ctrl-C
+  unspool record -a -- make               the whole machine, while make runs
+
+It exits as the command did (128 plus the signal, if one killed it), or with 125 if the
+recording failed, 126 if the command could not be run, and 127 if it was not found.";
+
+/// Profile a command, running processes, a cgroup or the whole machine
+#[derive(Args)]
+#[command(
+    after_help = AFTER_HELP,
+    arg_required_else_help = true,
+    override_usage = "unspool record [OPTIONS] [--] <COMMAND>...\n       \
+                      unspool record [OPTIONS] <-p PID|-a|--cgroup PATH> [-- COMMAND...]",
+    group = ArgGroup::new("target").args(["pid", "all", "cgroup"]),
+    group = ArgGroup::new("subject").args(["pid", "all", "cgroup", "command"]).multiple(true).required(true),
+)]
+pub struct Record {
+    /// The command to run. With -p, -a or --cgroup it only sets how long to record
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    /// Record this running process, with its threads and children (repeatable)
+    #[arg(short, long, value_delimiter = ',')]
+    pid: Vec<u32>,
+
+    /// Record the whole machine
+    #[arg(short, long)]
+    all: bool,
+
+    /// Record this cgroup: its folder, or its path below /sys/fs/cgroup
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
+    cgroup: Option<PathBuf>,
+
+    /// Stop after this long, such as 30s or 2m. A command still running then gets SIGTERM
+    #[arg(short, long, value_parser = positive_duration)]
+    duration: Option<Duration>,
+
+    /// Where to write. A name that ends as one of export's formats, such as .svg, gets that format
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CAPTURE)]
+    pub(super) output: PathBuf,
+
+    /// Report started, progress and finished as JSON Lines on descriptor FD [default: 1]
+    #[arg(long, value_name = "FD", num_args = 0..=1, default_missing_value = "1")]
+    pub(super) json: Option<RawFd>,
+
+    /// Print no progress and no summary, only errors
+    #[arg(short, long)]
+    pub(super) quiet: bool,
+
+    #[command(flatten)]
+    pub(super) sampling: Sampling,
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    match units::duration(text)? {
+        Duration::ZERO => Err("expected a duration longer than zero".into()),
+        duration => Ok(duration),
+    }
+}
+
+impl Record {
+    pub(super) fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    pub(super) fn recorder(&self, ignored: &Ignored) -> Recorder {
+        let command = self.command.split_first().map(|(program, arguments)| {
+            let mut command = Command::new(program);
+            ignored.pass_to(command.args(arguments));
+            command
+        });
+        let running = match &self.cgroup {
+            Some(path) => Some(Recorder::cgroup(path)),
+            None if self.all => Some(Recorder::everything()),
+            None => (!self.pid.is_empty()).then(|| Recorder::processes(self.pid.clone())),
+        };
+        let recorder = self.sampling.apply(match (running, command) {
+            (Some(running), Some(command)) => running.while_running(command),
+            (Some(running), None) => running,
+            (None, Some(command)) => Recorder::command(command),
+            (None, None) => unreachable!("clap requires the group `subject`"),
+        });
+        match self.duration {
+            Some(duration) => recorder.duration(duration),
+            None => recorder,
+        }
+    }
+
+    /// Tells that sampling has begun, where no command's output would.
+    pub(super) fn announcement(&self) -> String {
+        let subject = match (&self.pid[..], self.all) {
+            (_, true) => "the whole machine".into(),
+            ([], _) => "the cgroup".into(),
+            ([pid], _) => format!("process {pid}"),
+            (pids, _) => format!("{} processes", pids.len()),
+        };
+        let span = self.duration.map(humantime::format_duration);
+        let span = span.map(|span| format!(" for {span}")).unwrap_or_default();
+        format!("Recording {subject}{span}. Press Ctrl-C to stop.")
+    }
+}

@@ -1,0 +1,131 @@
+//! `record --json`: one JSON object a line, for programs.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use anyhow::{Context, ensure};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde_json::{Map, Value, json};
+use unspool_client::capture::StackEnd;
+use unspool_client::{Recording, Route, Statistics};
+
+/// Where the lines go. By default, nowhere.
+#[derive(Default)]
+pub struct Json {
+    out: Option<(RawFd, File)>,
+}
+
+impl Json {
+    /// Takes the descriptor, so that the command does not inherit it.
+    pub fn open(&mut self, number: Option<RawFd>) -> anyhow::Result<()> {
+        let Some(number) = number else { return Ok(()) };
+        let fd = unspool_sys::fd::take_inherited(number).with_context(|| {
+            format!("--json needs descriptor {number} to be open, as with {number}>events.jsonl")
+        })?;
+        let mode = OFlag::from_bits_truncate(fcntl(&fd, FcntlArg::F_GETFL)?) & OFlag::O_ACCMODE;
+        ensure!(
+            mode != OFlag::O_RDONLY,
+            "--json: descriptor {number} is not open for writing"
+        );
+        self.out = Some((number, fd.into()));
+        Ok(())
+    }
+
+    /// If so, nothing else may be written there.
+    pub fn is_on_stderr(&self) -> bool {
+        matches!(self.out, Some((nix::libc::STDERR_FILENO, _)))
+    }
+
+    fn write(&mut self, event: &str, parts: &[Value]) {
+        let Some((_, out)) = &mut self.out else {
+            return;
+        };
+        let mut fields = Map::from_iter([("event".into(), event.into())]);
+        fields.extend(
+            parts
+                .iter()
+                .filter_map(Value::as_object)
+                .flat_map(Map::clone),
+        );
+        // A reader that has gone is no reason to lose the recording.
+        let _ = out.write_all(format!("{}\n", Value::from(fields)).as_bytes());
+    }
+
+    pub fn started(&mut self, recording: &mut Recording, output: &Path) {
+        let fields = json!({
+            "pid": recording.child().map(|child| child.id()),
+            "via": if recording.route() == Route::Daemon { "daemon" } else { "local" },
+            "kernel_frames": recording.has_kernel_frames(),
+            "output": output.to_string_lossy(),
+        });
+        self.write("started", &[fields]);
+    }
+
+    /// Skipped while the reader is behind, since waiting for it would lose samples.
+    pub fn progress(&mut self, so_far: &Statistics) {
+        let Some((_, out)) = &self.out else { return };
+        let mut room = [PollFd::new(out.as_fd(), PollFlags::POLLOUT)];
+        if poll(&mut room, PollTimeout::ZERO) == Ok(1) {
+            self.write("progress", &[counts(so_far)]);
+        }
+    }
+
+    pub fn finished(
+        &mut self,
+        statistics: &Statistics,
+        command: Option<ExitStatus>,
+        failure: Option<&anyhow::Error>,
+        exit_code: u8,
+    ) {
+        let ending = json!({
+            "command": command.map(|status| json!({"code": status.code(), "signal": status.signal()})),
+            "error": failure.map(|error| format!("{error:#}")),
+            "exit_code": exit_code,
+        });
+        self.write(
+            "finished",
+            &[counts(statistics), details(statistics), ending],
+        );
+    }
+
+    pub fn failed_to_start(&mut self, error: &anyhow::Error, exit_code: u8) {
+        self.finished(&Statistics::default(), None, Some(error), exit_code);
+    }
+}
+
+fn counts(statistics: &Statistics) -> Value {
+    json!({
+        "seconds": statistics.elapsed().as_millis() as f64 / 1000.0,
+        "samples": statistics.samples(),
+        "whole_share": statistics.whole_share(),
+        "lost": statistics.lost(),
+    })
+}
+
+fn details(statistics: &Statistics) -> Value {
+    let stack_ends: Map<_, _> = (StackEnd::ALL.iter())
+        .filter(|&&end| statistics.ending_with(end) > 0)
+        .map(|&end| (end.name().into(), statistics.ending_with(end).into()))
+        .collect();
+    let totals = statistics.totals().map(|totals| {
+        let faults = totals.faults.iter().map(|fault| {
+            let path = String::from_utf8_lossy(&fault.path);
+            json!({"stack_end": fault.end.name(), "samples": fault.samples, "path": path})
+        });
+        json!({
+            "written": totals.written,
+            "lost_in_kernel": totals.lost_in_kernel,
+            "dropped_slow_reader": totals.dropped_slow_reader,
+            "dropped_malformed": totals.dropped_malformed,
+            "throttled": totals.throttled,
+            "uncounted_loss": totals.uncounted_loss,
+            "faults": Value::from_iter(faults),
+        })
+    });
+    json!({"stack_ends": stack_ends, "totals": totals})
+}

@@ -1,0 +1,52 @@
+//! The flags that say how to sample, which `record` and `agent` share.
+
+use clap::{Args, ValueEnum};
+use unspool_client::{Recorder, Route};
+
+use crate::units;
+
+#[derive(Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct Sampling {
+    /// Samples a second on each CPU [default: 1000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = units::frequency)]
+    frequency: Option<u32>,
+
+    /// Stack to copy for each sample, up to 64k [default: the most that is carried without loss]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    stack_size: Option<u32>,
+
+    /// Leave out kernel frames, and the time spent in the kernel
+    #[arg(long)]
+    pub no_kernel: bool,
+
+    /// Who opens the perf events; auto tries local, then the daemon
+    #[arg(long, value_name = "ROUTE", default_value = "auto")]
+    via: Via,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Via {
+    Auto,
+    Local,
+    Daemon,
+}
+
+impl Sampling {
+    pub fn apply(&self, mut recorder: Recorder) -> Recorder {
+        if let Some(hertz) = self.frequency {
+            recorder = recorder.frequency(hertz);
+        }
+        if let Some(bytes) = self.stack_size {
+            recorder = recorder.stack_size(bytes);
+        }
+        if self.no_kernel {
+            recorder = recorder.kernel_frames(false);
+        }
+        recorder.route(match self.via {
+            Via::Auto => Route::Auto,
+            Via::Local => Route::Local,
+            Via::Daemon => Route::Daemon,
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Signals during a recording.
+//!
+//! While a command runs they are the command's: the recording ends when the command does, so a
+//! program that handles Ctrl-C is recorded to its end. Without a command they end the recording.
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io, thread};
+
+use nix::libc::SI_KERNEL;
+use nix::sys::signal::Signal::{self, *};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use unspool_client::Handle;
+use unspool_sys::child::{act_by_default, ignore_signals};
+
+const ENDING: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+/// Caught only so that they do no harm. An ignored SIGCHLD discards the command's exit status,
+/// and SIGXFSZ would kill where a write can just fail.
+const DISARMED: [Signal; 2] = [SIGCHLD, SIGXFSZ];
+
+/// The signals that this program was started with ignored, as under `nohup`.
+pub struct Ignored(Vec<Signal>);
+
+impl Ignored {
+    pub fn at_start() -> Self {
+        let status = fs::read("/proc/self/status").unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
+        let is_ignored = |signal: &Signal| mask.unwrap_or(0) >> (*signal as u32 - 1) & 1 == 1;
+        let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
+        Self(caught.filter(is_ignored).collect())
+    }
+
+    /// Has the command ignore them too, although this program catches them.
+    pub fn pass_to(&self, command: &mut Command) {
+        ignore_signals(
+            command,
+            self.0.iter().map(|&signal| signal as i32).collect(),
+        );
+    }
+}
+
+/// The thread that takes this program's signals.
+#[derive(Default)]
+pub struct Relay {
+    saw_ctrl_c: AtomicBool,
+    capture_is_safe: AtomicBool,
+}
+
+impl Relay {
+    /// Starts it. On Ctrl-Z `around_suspend` gets the function that suspends the program.
+    pub fn start(
+        handle: Handle,
+        ignored: Ignored,
+        around_suspend: impl Fn(&dyn Fn()) + Send + 'static,
+    ) -> io::Result<Arc<Self>> {
+        let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.map(|signal| signal as i32))?;
+        let relay = Arc::new(Self::default());
+        let shared = relay.clone();
+        thread::Builder::new().spawn(move || {
+            for info in signals.forever() {
+                let Ok(signal) = Signal::try_from(info.si_signo) else {
+                    continue;
+                };
+                let from_terminal = info.si_code == SI_KERNEL;
+                // A script's background job has SIGINT ignored, yet `kill -INT` should stop it.
+                let is_ignored = ignored.0.contains(&signal) && (from_terminal || signal != SIGINT);
+                if is_ignored || DISARMED.contains(&signal) {
+                    continue;
+                }
+                match signal {
+                    SIGTSTP => around_suspend(&|| drop(act_by_default(SIGTSTP))),
+                    _ => shared.deliver(signal, from_terminal, &handle),
+                }
+            }
+        })?;
+        Ok(relay)
+    }
+
+    fn deliver(&self, signal: Signal, from_terminal: bool, handle: &Handle) {
+        if signal == SIGINT && from_terminal {
+            self.saw_ctrl_c.store(true, Ordering::SeqCst);
+        }
+        // A terminal signals its whole foreground group, so the command has had this one. The
+        // exception is the hangup that goes to a session's leader alone.
+        let leads_session = nix::unistd::getsid(None) == Ok(nix::unistd::getpid());
+        let command_has_it = from_terminal && !(signal == SIGHUP && leads_session);
+        let to_send = if command_has_it { 0 } else { signal as i32 };
+        if handle.signal_command(to_send).is_ok() {
+            return;
+        }
+        handle.stop();
+        if self.capture_is_safe.load(Ordering::SeqCst) {
+            let _ = act_by_default(signal);
+        }
+    }
+
+    /// From now on a signal ends this program at once, unless a command is still there to take it.
+    pub fn capture_is_safe(&self) {
+        self.capture_is_safe.store(true, Ordering::SeqCst);
+    }
+
+    /// Dies of Ctrl-C if the command did, since a shell leaves a loop only then.
+    pub fn follow_ctrl_c(&self, command_died_of: Option<i32>) {
+        if command_died_of == Some(SIGINT as i32) && self.saw_ctrl_c.load(Ordering::SeqCst) {
+            let _ = act_by_default(SIGINT);
+        }
+    }
+}
