@@ -1,0 +1,42 @@
+//! Relates a capture's times to this machine's files.
+
+use std::time::{Duration, SystemTime};
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::Index;
+
+/// A header gives the wall time in whole seconds, rounded down.
+pub const WALL_TIME_ERROR: Duration = Duration::from_millis(1100);
+
+impl Index<'_> {
+    /// The wall time at a time of the capture. It is up to [`WALL_TIME_ERROR`] early.
+    pub(crate) fn wall_time(&self, time: i64) -> Option<SystemTime> {
+        let (start, since) = (
+            self.header.system_time()?,
+            time.checked_sub(self.header.start_time)?,
+        );
+        let distance = Duration::from_nanos(since.unsigned_abs());
+        if since < 0 {
+            start.checked_sub(distance)
+        } else {
+            start.checked_add(distance)
+        }
+    }
+
+    /// Whether the kernel that runs now made the capture, so that its addresses and pids hold.
+    pub(crate) fn is_from_this_boot(&self) -> bool {
+        if let Some(id) = self.setting("boot_id") {
+            let ours = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+            return ours.is_ok_and(|ours| ours.trim() == id);
+        }
+        // Failing that, the two monotonic clocks must have started at the same moment.
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC)
+            .map(Duration::from)
+            .unwrap_or_default();
+        let by_capture = self.wall_time(now.as_nanos() as i64);
+        by_capture
+            .and_then(|it| it.elapsed().ok())
+            .is_some_and(|error| error < 2 * WALL_TIME_ERROR)
+    }
+}

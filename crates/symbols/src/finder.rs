@@ -1,0 +1,170 @@
+//! Finds the file behind a mapping, and its debug file, and checks that they are the right ones.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::clock::WALL_TIME_ERROR;
+use crate::elf_file::ElfFile;
+use crate::index::FirstUse;
+use crate::root::{Host, Root, as_path, rebase};
+use crate::{Index, Module, Options};
+
+/// Where distributions and Flatpak put debug files.
+const DEBUG_FOLDERS: [&str; 2] = ["/usr/lib/debug", "/app/lib/debug"];
+/// The longest build id that is looked up, in hex digits.
+const MAX_BUILD_ID: usize = 128;
+
+pub struct Finder<'a> {
+    pub index: &'a Index<'a>,
+    pub options: &'a Options,
+    pub host: &'a Host,
+    pub root: Root<'a>,
+    pub module: Module<'a>,
+    pub first_use: &'a FirstUse,
+}
+
+impl Finder<'_> {
+    fn path(&self) -> &Path {
+        as_path(self.module.path)
+    }
+
+    /// The mapped file itself, or why there is none.
+    pub fn mapped_file(&self) -> Result<ElfFile, String> {
+        let mut reason = None;
+        if self.module.path == b"[vdso]" {
+            return self.vdso().ok_or_else(|| "is from another kernel".into());
+        }
+        let name = self.path().file_name().unwrap_or_default();
+        let given = self.options.debug_dirs.iter().flat_map(|folder| {
+            rebase(self.path(), Path::new("/"), folder)
+                .into_iter()
+                .chain([folder.join(name)])
+        });
+        for path in self.root.guesses(self.path()).into_iter().chain(given) {
+            match ElfFile::open(&path) {
+                Ok(file) => match self.mismatch(&file) {
+                    None => return Ok(file),
+                    Some(how) => reason = Some(format!("does not match the recording ({how})")),
+                },
+                Err(error) if error.kind() == ErrorKind::NotFound || path.starts_with("/proc") => {}
+                Err(error) => reason = reason.or(Some(format!("cannot be read ({error})"))),
+            }
+        }
+        Err(reason.unwrap_or_else(|| "was not found".into()))
+    }
+
+    fn mismatch(&self, file: &ElfFile) -> Option<&'static str> {
+        if !self.module.build_id.is_empty() {
+            return (!file.has_build_id(self.module.build_id)).then_some("it has another build id");
+        }
+        let metadata = file.metadata.as_ref()?;
+        if self.module.inode != 0 && self.module.inode != metadata.ino() {
+            return Some("it has another inode");
+        }
+        // A rebuilt file often gets the inode of the one that it replaces.
+        let mapped = self
+            .index
+            .wall_time(self.first_use.time.max(self.index.header.start_time))?;
+        let newer_by = metadata.modified().ok()?.duration_since(mapped).ok()?;
+        (newer_by > WALL_TIME_ERROR).then_some("it has been changed since")
+    }
+
+    /// Ours is the process's if the build ids agree, or else the boot and the word size.
+    fn vdso(&self) -> Option<ElfFile> {
+        ElfFile::own_vdso().filter(|own| match self.module.build_id {
+            "" => self.host.is_same_boot() && self.first_use.address > u64::from(u32::MAX),
+            id => own.has_build_id(id),
+        })
+    }
+
+    /// A separate file with the symbols or the DWARF of the module, whose own file may be gone.
+    pub fn debug_file(&self, mapped: Option<&ElfFile>) -> Option<ElfFile> {
+        let id = mapped.map_or(self.module.build_id, |file| &file.build_id);
+        let link = mapped.and_then(|file| file.debug_link.as_ref());
+        let mut own_name = self.path().file_name().unwrap_or_default().to_owned();
+        own_name.push(".debug");
+        let name = link
+            .and_then(|(name, _)| as_path(name).file_name())
+            .unwrap_or(&own_name);
+
+        let beside = self.path().with_file_name(name);
+        let hidden = self.path().with_file_name(".debug").join(name);
+        let mirrored = DEBUG_FOLDERS.iter().flat_map(|folder| {
+            // Flatpak leaves the `/app` or `/usr` out.
+            ["/", "/app", "/usr"].map(|top| rebase(&beside, Path::new(top), Path::new(folder)))
+        });
+        let in_process = [beside.clone(), hidden]
+            .into_iter()
+            .chain(mirrored.flatten());
+        let given = self.options.debug_dirs.iter().flat_map(|folder| {
+            let unstripped = self.path().file_name().map(|name| folder.join(name));
+            [
+                Some(folder.join(name)),
+                rebase(&beside, Path::new("/"), folder),
+                unstripped,
+            ]
+        });
+        let paths = given
+            .flatten()
+            .chain(in_process.flat_map(|path| self.root.guesses(&path)));
+        let matches = |file: &ElfFile| match link {
+            Some((_, crc)) if id.is_empty() => file.crc() == *crc,
+            _ => file.has_build_id(id),
+        };
+        let is_other =
+            |file: &ElfFile| mapped.is_none_or(|mapped| mapped.bytes().len() != file.bytes().len());
+        let local = self
+            .by_build_id(id)
+            .chain(paths)
+            .filter_map(|path| ElfFile::open(&path).ok());
+        local
+            .filter(is_other)
+            .find(matches)
+            .or_else(|| self.download(id, "debuginfo"))
+    }
+
+    /// The file that holds the DWARF which `file` shares with others.
+    pub fn shared_dwarf(&self, file: &ElfFile) -> Option<ElfFile> {
+        let (path, id) = file.shared_dwarf.as_ref()?;
+        let real = file.path.canonicalize().ok()?;
+        let named = self.root.guesses(&real.parent()?.join(as_path(path)));
+        let mut local = named
+            .into_iter()
+            .chain(self.by_build_id(id))
+            .filter_map(|path| ElfFile::open(&path).ok());
+        local
+            .find(|file| file.has_build_id(id))
+            .or_else(|| self.download(id, "debuginfo"))
+    }
+
+    fn by_build_id(&self, id: &str) -> impl Iterator<Item = PathBuf> {
+        let parts = id.split_at_checked(2).filter(|_| id.len() <= MAX_BUILD_ID);
+        let name = parts.map(|(first, rest)| format!(".build-id/{first}/{rest}.debug"));
+        name.into_iter().flat_map(|name| {
+            let given = self
+                .options
+                .debug_dirs
+                .iter()
+                .map(|folder| folder.join(&name));
+            let usual = DEBUG_FOLDERS
+                .iter()
+                .flat_map(|it| self.root.guesses(&Path::new(it).join(&name)));
+            given.chain(usual).collect::<Vec<_>>()
+        })
+    }
+
+    /// Asks debuginfod for the `debuginfo` or the `executable` with a build id.
+    pub fn download(&self, id: &str, kind: &str) -> Option<ElfFile> {
+        let client = self
+            .options
+            .debuginfod
+            .as_ref()
+            .filter(|_| (2..=MAX_BUILD_ID).contains(&id.len()))?;
+        client.find(
+            &id.to_ascii_lowercase(),
+            kind,
+            &self.path().to_string_lossy(),
+        )
+    }
+}

@@ -1,0 +1,289 @@
+//! Everything that a capture says beside its samples.
+
+use std::ops::Range;
+
+use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
+use unspool_capture::{Body, BundledFiles, Capture, Frame, Header, Map, Overlay, metadata_id};
+
+use crate::address_space::{AddressSpace, Mapping};
+use crate::lossy;
+use crate::process::{Fork, Process, ProcessId, latest, short_name};
+
+/// The most ancestors that are asked for what a forked process inherited.
+const MAX_ANCESTORS: usize = 64;
+/// The most mapped files that are compared with a command line.
+const MAX_PROGRAM_CANDIDATES: usize = 256;
+
+/// A mapped file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Module<'a> {
+    /// As the process saw it, less any ` (deleted)`.
+    pub path: &'a [u8],
+    /// Or 0.
+    pub inode: u64,
+    /// In hex, or empty.
+    pub build_id: &'a str,
+}
+
+impl<'a> Module<'a> {
+    pub(crate) fn new(path: &'a [u8], inode: u64, build_id: &'a str) -> Self {
+        Self {
+            path: path.strip_suffix(b" (deleted)").unwrap_or(path),
+            inode,
+            build_id,
+        }
+    }
+
+    fn is_anonymous(&self) -> bool {
+        matches!(
+            self.path,
+            b"" | b"//anon" | b"/dev/zero" | b"/anon_hugepage" | b"[heap]"
+        ) || self.path.starts_with(b"[anon")
+            || self.path.starts_with(b"[stack")
+    }
+}
+
+/// A module's first mapping.
+pub(crate) struct FirstUse {
+    pub time: i64,
+    pub address: u64,
+    pub offsets: Range<u64>,
+}
+
+/// The processes of a capture, with their names and mappings over time, and its bundled files.
+pub struct Index<'a> {
+    pub(crate) header: &'a Header,
+    pub(crate) files: BundledFiles<'a>,
+    pub(crate) modules: IndexMap<Module<'a>, FirstUse, rustc_hash::FxBuildHasher>,
+    pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
+    pub(crate) jit_names: FxHashMap<u64, &'a [u8]>,
+    pub(crate) last_time: i64,
+    /// The text with which Unspool opens a recording.
+    recording: Option<&'a [u8]>,
+    processes: Vec<Process>,
+    /// The lives of each pid, by time.
+    lives: FxHashMap<i32, Vec<ProcessId>>,
+    thread_names: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
+}
+
+impl<'a> Index<'a> {
+    /// Walks the capture once. `also` sees each frame, to save its caller a walk.
+    pub fn new(capture: &'a Capture, mut also: impl FnMut(&Frame<'a>)) -> Self {
+        let mut index = Self {
+            header: capture.header(),
+            files: BundledFiles::default(),
+            modules: IndexMap::default(),
+            overlays: FxHashMap::default(),
+            jit_names: FxHashMap::default(),
+            last_time: capture.header().end_time,
+            recording: None,
+            processes: Vec::new(),
+            lives: FxHashMap::default(),
+            thread_names: FxHashMap::default(),
+        };
+        let mut changes = Vec::new();
+        for frame in capture.frames() {
+            also(&frame);
+            let stamp = frame.stamp;
+            match frame.body {
+                Body::Sample(_) => {
+                    index.last_time = index.last_time.max(stamp.time);
+                    index.lives.entry(stamp.pid).or_default();
+                }
+                Body::FileChunk(chunk) => index.files.add(stamp, &chunk),
+                Body::Overlay(overlay) => {
+                    index.overlays.entry(stamp.pid).or_default().push(overlay)
+                }
+                Body::JitMap(names) => index.jit_names.extend(names.iter()),
+                Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
+                    index.recording = Some(it.text);
+                }
+                Body::Map(_) | Body::Process(_) | Body::Fork(_) | Body::Metadata(_) => {
+                    changes.push(frame)
+                }
+                _ => {}
+            }
+        }
+        // What a child inherits bears the time of its fork.
+        changes.sort_by_key(|frame| (frame.stamp.time, !matches!(frame.body, Body::Fork(_))));
+        index.apply(&changes);
+        index
+    }
+
+    fn apply(&mut self, changes: &[Frame<'a>]) {
+        let mut mappings: FxHashMap<ProcessId, Vec<Mapping>> = FxHashMap::default();
+        let mut commands = Vec::new();
+        for &Frame { stamp, body, .. } in changes {
+            match body {
+                Body::Fork(child) if child != stamp.pid => {
+                    let parent = Some(self.current(stamp.pid));
+                    self.begin(
+                        child,
+                        Some(Fork {
+                            time: stamp.time,
+                            parent,
+                        }),
+                    );
+                }
+                Body::Map(map) => {
+                    let mapping = self.mapping(stamp.time, &map);
+                    mappings
+                        .entry(self.current(stamp.pid))
+                        .or_default()
+                        .push(mapping);
+                }
+                Body::Process(command) => {
+                    commands.push((self.current(stamp.pid), stamp.time, command))
+                }
+                Body::Metadata(it) if it.id == metadata_id::THREAD.as_bytes() => {
+                    self.thread_names
+                        .entry(stamp.pid)
+                        .or_default()
+                        .push((stamp.time, it.text));
+                }
+                Body::Metadata(it) if it.id == metadata_id::NSPID.as_bytes() => {
+                    let id = self.current(stamp.pid);
+                    self.processes[id.0 as usize].pid_in_namespace =
+                        lossy(it.text).trim().parse().ok();
+                }
+                _ => {}
+            }
+        }
+        for pid in self.lives.keys().copied().collect::<Vec<_>>() {
+            self.current(pid);
+        }
+        for (id, mappings) in mappings {
+            self.processes[id.0 as usize].space = AddressSpace::new(mappings);
+        }
+        for (id, time, command) in commands {
+            let process = self.process(id);
+            let files = process
+                .space
+                .mappings()
+                .iter()
+                .filter_map(|mapping| mapping.module);
+            let paths = files
+                .take(MAX_PROGRAM_CANDIDATES)
+                .map(|module| self.module(module).path);
+            let name = lossy(short_name(
+                command,
+                self.thread_name(process.pid, time),
+                paths,
+            ));
+            self.processes[id.0 as usize].names.push((time, name));
+        }
+    }
+
+    fn mapping(&mut self, time: i64, map: &Map<'a>) -> Mapping {
+        let module = Module::new(map.path, map.inode, map.build_id);
+        let module = (!module.is_anonymous()).then(|| {
+            let entry = self.modules.entry(module);
+            let number = entry.index() as u32;
+            let end = map.offset.saturating_add(map.end.saturating_sub(map.start));
+            entry.or_insert(FirstUse {
+                time,
+                address: map.start,
+                offsets: map.offset..end,
+            });
+            number
+        });
+        Mapping {
+            time,
+            addresses: map.start..map.end,
+            offset: map.offset,
+            module,
+        }
+    }
+
+    /// The latest life of `pid`, which begins here if there is none.
+    fn current(&mut self, pid: i32) -> ProcessId {
+        let known = self.lives.get(&pid).and_then(|lives| lives.last().copied());
+        known.unwrap_or_else(|| self.begin(pid, None))
+    }
+
+    fn begin(&mut self, pid: i32, forked: Option<Fork>) -> ProcessId {
+        let id = ProcessId(self.processes.len() as u32);
+        self.processes.push(Process::new(pid, forked));
+        self.lives.entry(pid).or_default().push(id);
+        id
+    }
+
+    /// The process that had `pid` at `time`. Every sample has one.
+    pub fn process_at(&self, pid: i32, time: i64) -> Option<ProcessId> {
+        let lives = self.lives.get(&pid)?;
+        let begun = lives.partition_point(|&id| self.process(id).start() <= time);
+        lives.get(begun.saturating_sub(1)).copied()
+    }
+
+    /// A process by its number.
+    pub fn process(&self, id: ProcessId) -> &Process {
+        &self.processes[id.0 as usize]
+    }
+
+    /// A module by its number.
+    pub fn module(&self, number: u32) -> Module<'a> {
+        self.modules.keys()[number as usize]
+    }
+
+    /// A process at `time`, then its ancestors, each at the time at which it forked.
+    pub(crate) fn lineage(
+        &self,
+        id: ProcessId,
+        time: i64,
+    ) -> impl Iterator<Item = (&Process, i64)> {
+        let parent = |(process, _): &(&Process, i64)| {
+            let fork = process.forked?;
+            Some((self.process(fork.parent?), fork.time))
+        };
+        std::iter::successors(Some((self.process(id), time)), parent).take(MAX_ANCESTORS)
+    }
+
+    /// The short name of the program that a process ran at `time`.
+    pub fn process_name(&self, id: ProcessId, time: i64) -> Option<&str> {
+        let known = self
+            .lineage(id, time)
+            .find_map(|(process, time)| latest(&process.names, time));
+        let name = known.or_else(|| self.process(id).names.first().map(|first| &first.1));
+        name.map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// What a thread was called at `time`.
+    pub fn thread_name(&self, tid: i32, time: i64) -> Option<&'a [u8]> {
+        let names = self.thread_names.get(&tid)?;
+        latest(names, time)
+            .or(names.first().map(|first| &first.1))
+            .copied()
+    }
+
+    /// A number that is the same at two times only if a process's addresses mean the same.
+    pub fn epoch(&self, id: ProcessId, time: i64) -> usize {
+        self.process(id).space.epoch(time)
+    }
+
+    pub(crate) fn mapping_at(&self, id: ProcessId, address: u64, time: i64) -> Option<&Mapping> {
+        let own = &self.process(id).space;
+        if self.is_from_unspool() {
+            return own.at(address, time);
+        }
+        // Sysprof writes nothing for a forked child, and stamps what it reads from /proc late.
+        let known = self
+            .lineage(id, time)
+            .find_map(|(process, time)| process.space.at(address, time));
+        known.or_else(|| {
+            self.lineage(id, time)
+                .find_map(|(process, _)| process.space.first(address))
+        })
+    }
+
+    /// Whether Unspool's unwinder wrote the capture.
+    pub fn is_from_unspool(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    /// A value from the text with which Unspool opens a recording, such as `frequency`.
+    pub fn setting(&self, key: &str) -> Option<&'a str> {
+        let mut lines = str::from_utf8(self.recording?).ok()?.lines();
+        lines.find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+    }
+}

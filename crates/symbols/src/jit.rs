@@ -1,0 +1,164 @@
+//! The `/tmp/perf-PID.map` files in which JITs name their code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Stamp, Writer};
+
+use crate::clock::WALL_TIME_ERROR;
+use crate::elf_file::open_regular;
+use crate::root::{Host, Root};
+use crate::sites::Place;
+use crate::{Index, ProcessId, Sites, addresses};
+
+fn map_path(pid: i32) -> String {
+    format!("/tmp/perf-{pid}.map")
+}
+
+/// Whether a JIT may have put its code there. .NET maps its code from a memfd.
+pub fn may_hold_code(index: &Index<'_>, place: Place) -> bool {
+    match place {
+        Place::Anonymous(_) | Place::Unmapped(_) => true,
+        Place::File(module) => index.module(module).path.starts_with(b"/memfd:"),
+        Place::Kernel | Place::MadeUp => false,
+    }
+}
+
+/// A process's map, from the capture, where it is filed under the recorder's pid for it.
+pub fn bundled_map(index: &Index<'_>, id: ProcessId) -> Option<Vec<u8>> {
+    index
+        .files
+        .get(map_path(index.process(id).pid))?
+        .read()
+        .ok()
+}
+
+/// A process's map, from the `/tmp` that it saw.
+pub fn map_on_host(index: &Index<'_>, host: &Host, id: ProcessId) -> Option<Vec<u8>> {
+    if !host.is_same_boot() {
+        return None;
+    }
+    let process = index.process(id);
+    let path = PathBuf::from(map_path(process.pid_in_namespace.unwrap_or(process.pid)));
+    let mut paths = Root::new(index, host, id).translate(&path);
+    paths.extend(process.pid_in_namespace.is_none().then_some(path));
+    let read = |path: &Path| {
+        // Anyone can put a link in /tmp.
+        let (file, metadata) = open_regular(path).ok().filter(|_| !path.is_symlink())?;
+        // An earlier or a later process may have had the same pid.
+        let start = process.forked.and_then(|fork| index.wall_time(fork.time));
+        let is_older = start
+            .zip(metadata.modified().ok())
+            .is_some_and(|(start, it)| it + WALL_TIME_ERROR < start);
+        let end = index
+            .wall_time(index.last_time)
+            .zip(metadata.created().ok());
+        let is_newer = end.is_some_and(|(end, it)| it > end + LATE_MAP);
+        let mut text = Vec::new();
+        (!is_older && !is_newer)
+            .then(|| file.take(MAX_BUNDLED_FILE).read_to_end(&mut text).ok())??;
+        Some(text)
+    };
+    paths.iter().find_map(|path| read(path))
+}
+
+/// Java writes its map at exit or when asked, so it may be made this long after the recording.
+const LATE_MAP: std::time::Duration = std::time::Duration::from_secs(600);
+
+pub struct Line<'a> {
+    number: usize,
+    text: &'a [u8],
+    pub name: &'a [u8],
+}
+
+/// The line for each address that has one. Where code has been replaced the last line counts.
+pub fn lines_for(map: &[u8], addresses: impl Iterator<Item = u64>) -> BTreeMap<u64, Line<'_>> {
+    let mut unnamed: BTreeSet<u64> = addresses.collect();
+    let mut named = BTreeMap::new();
+    for (number, text) in map.rsplit(|&byte| byte == b'\n').enumerate() {
+        let mut words = text.splitn(3, |&byte| byte == b' ');
+        let mut hex = || {
+            let word = str::from_utf8(words.next()?).ok()?;
+            u64::from_str_radix(word.trim_start_matches("0x"), 16).ok()
+        };
+        let (Some(start), Some(len), Some(name)) = (hex(), hex(), words.next()) else {
+            continue;
+        };
+        for address in unnamed.extract_if(start..start.saturating_add(len), |_| true) {
+            named.insert(address, Line { number, text, name });
+        }
+    }
+    named
+}
+
+/// Writes frames that bundle the lines of JITs' maps which `capture`'s samples hit, so that it
+/// can be named once those files are gone. Append them to the capture.
+pub fn bundle_jit_maps(capture: &Capture, out: &mut Writer<impl Write>) -> io::Result<()> {
+    let index = Index::new(capture, |_| {});
+    let mut sites = Sites::default();
+    let mut hit: BTreeMap<ProcessId, BTreeSet<u64>> = BTreeMap::new();
+    let has_room_for_code = |&id: &ProcessId| {
+        let mut mappings = index.process(id).space.mappings().iter();
+        mappings.any(|it| {
+            it.module
+                .is_none_or(|module| may_hold_code(&index, Place::File(module)))
+        })
+    };
+    for frame in capture.frames() {
+        if let Body::Sample(sample) = frame.body
+            && let Some(id) = index
+                .process_at(frame.stamp.pid, frame.stamp.time)
+                .filter(has_room_for_code)
+        {
+            for address in addresses(sample.addresses) {
+                sites.add(&index, id, frame.stamp.time, address);
+            }
+        }
+    }
+    for (_, seen) in sites
+        .0
+        .iter()
+        .filter(|(site, _)| may_hold_code(&index, site.place))
+    {
+        hit.entry(seen.process).or_default().insert(seen.address);
+    }
+    let host = Host::new(&index);
+    for (id, addresses) in hit {
+        let map = map_on_host(&index, &host, id).unwrap_or_default();
+        let lines = lines_for(&map, addresses.into_iter());
+        let lines: BTreeMap<_, _> = lines
+            .values()
+            .map(|line| (line.number, line.text))
+            .collect();
+        if !lines.is_empty() {
+            let text: Vec<_> = lines
+                .into_values()
+                .rev()
+                .flat_map(|text| [text, b"\n"])
+                .collect();
+            out.compressed_file(
+                Stamp::at(index.last_time),
+                map_path(index.process(id).pid),
+                &text.concat(),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_line_for_an_address_counts() {
+        let map = b"10 10 old\nodd\n0x18 0x4 JS:*new one\nffffffffffffffff 9 far\n30 0 empty\n40";
+        let lines = lines_for(map, [0x10, 0x18, 0x20, 0x30].into_iter());
+        let names: Vec<_> = lines
+            .iter()
+            .map(|(&address, line)| (address, line.name))
+            .collect();
+        assert_eq!(names, [(0x10, &b"old"[..]), (0x18, b"JS:*new one")]);
+    }
+}

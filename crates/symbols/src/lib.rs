@@ -1,0 +1,47 @@
+//! Names the addresses in a capture, on the machine that made it or on another.
+//!
+//! [`Index`] learns from a capture which process had what mapped, and when. [`Sites`] turns each
+//! sample's addresses into places in files, so that each place is looked up once however many
+//! processes and samples share it. [`Names::resolve`] then finds the files and names the places.
+//!
+//! A name comes from the first of: a file or debug file that matches the mapping, the names by
+//! file that Unspool bundles, a JIT's map, Sysprof's `__symbols__`. With none of them it is
+//! `file+0xoffset`. A file that does not match gives a warning and no name.
+//!
+//! Internal to Unspool: its interface may change in any release.
+
+mod address_space;
+mod bundled;
+mod clock;
+mod debuginfod;
+mod dwarf;
+mod elf_file;
+mod file_names;
+mod finder;
+mod index;
+mod jit;
+mod kernel;
+mod mounts;
+mod names;
+mod process;
+mod root;
+mod sites;
+
+pub use debuginfod::{Debuginfod, Download};
+pub use index::{Index, Module};
+pub use jit::bundle_jit_maps;
+pub use names::{Detail, Frame, Function, Kind, Names, Options};
+pub use process::{Process, ProcessId};
+pub use sites::{Address, Site, Sites, addresses};
+
+/// A set that numbers its members in the order in which they came.
+pub type Numbered<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// What follows the last slash.
+fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
+}
