@@ -206,7 +206,10 @@ fn request(agent: &Agent, url: &str, out: &SyncSender<io::Result<Piece>>) -> io:
 }
 
 /// Trusts the system's certificates, since companies run servers under their own authority.
-#[allow(deprecated, reason = "debug files need no post-quantum secrecy; see Cargo.toml")]
+#[allow(
+    deprecated,
+    reason = "debug files need no post-quantum secrecy; see Cargo.toml"
+)]
 fn agent() -> Agent {
     let roots = rustls_native_certs::load_native_certs().certs;
     let tls = TlsConfig::builder()

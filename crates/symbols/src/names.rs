@@ -57,6 +57,19 @@ pub enum Kind {
     CutOff,
 }
 
+impl Kind {
+    /// A name that will not change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Kernel => "kernel",
+            Self::Jit => "jit",
+            Self::Process => "process",
+            Self::CutOff => "cut_off",
+        }
+    }
+}
+
 /// A function. Its text comes from the profiled program, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
@@ -158,6 +171,18 @@ impl Names {
     /// A library's or a source file's path by its number. Number 0 is empty.
     pub fn text(&self, number: u32) -> &str {
         &self.texts[number as usize]
+    }
+
+    /// For each function, the file and the number of its first line that any site is on.
+    pub fn sources(&self) -> Vec<Option<(u32, u32)>> {
+        let mut sources = vec![None::<(u32, u32)>; self.functions.len()];
+        for frame in self.frames.iter().filter(|frame| frame.line != 0) {
+            let source = &mut sources[frame.function as usize];
+            if source.is_none_or(|(_, line)| frame.line < line) {
+                *source = Some((frame.file, frame.line));
+            }
+        }
+        sources
     }
 
     /// A frame that stands for no code, such as a process's name.

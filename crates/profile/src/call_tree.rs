@@ -1,0 +1,131 @@
+//! Stacks merged by function, by line, or by whatever else the caller tells frames apart by.
+
+use rustc_hash::FxHashMap;
+use unspool_symbols::Frame;
+
+use crate::trie::{Node, ROOT, Trie};
+use crate::{Profile, TooManyStacks};
+
+/// How many samples something has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Those in which it is innermost.
+    pub own: u64,
+    /// Those in which it is on the stack, once each however often it recurs.
+    pub total: u64,
+}
+
+/// A top-down tree of keys, with counts.
+pub struct CallTree {
+    pub(crate) nodes: Vec<Node>,
+    totals: Vec<u32>,
+    /// Each node's first child and next sibling, or the root for none.
+    links: Vec<(u32, u32)>,
+}
+
+impl CallTree {
+    /// Merges the frames that have the same key, and leaves out those that have none.
+    pub fn new(
+        profile: &Profile,
+        mut key: impl FnMut(&Frame) -> Option<u32>,
+    ) -> Result<Self, TooManyStacks> {
+        let mut trie = Trie::new();
+        let mut merged = vec![ROOT; profile.stacks.len()];
+        for (at, stack) in profile.stacks.iter().enumerate().skip(1) {
+            let mut keys = profile.frames(at as u32).iter().filter_map(&mut key);
+            merged[at] = keys.try_fold(merged[stack.parent as usize], |node, key| {
+                trie.child(node, key)
+            })?;
+        }
+        let nodes = trie.into_nodes();
+        let mut totals = vec![0_u32; nodes.len()];
+        for sample in &profile.samples {
+            totals[merged[sample.stack as usize] as usize] += 1;
+        }
+        drop(merged);
+        let mut links = vec![(ROOT, ROOT); nodes.len()];
+        for (at, node) in nodes.iter().enumerate().skip(1).rev() {
+            let parent = node.parent as usize;
+            totals[parent] += totals[at];
+            links[at].1 = std::mem::replace(&mut links[parent].0, at as u32);
+        }
+        Ok(Self {
+            nodes,
+            totals,
+            links,
+        })
+    }
+
+    /// The tree whose keys are the numbers of functions.
+    pub fn by_function(profile: &Profile) -> Result<Self, TooManyStacks> {
+        Self::new(profile, |frame| Some(frame.function))
+    }
+
+    pub(crate) fn key(&self, node: u32) -> u32 {
+        self.nodes[node as usize].key
+    }
+
+    pub(crate) fn children(&self, node: u32) -> impl Iterator<Item = u32> {
+        let next = |&child: &u32| Some(self.links[child as usize].1);
+        std::iter::successors(Some(self.links[node as usize].0), next)
+            .take_while(|&child| child != ROOT)
+    }
+
+    pub(crate) fn total(&self, node: u32) -> u64 {
+        self.totals[node as usize].into()
+    }
+
+    pub(crate) fn counts(&self, node: u32) -> Counts {
+        let below: u64 = self.children(node).map(|child| self.total(child)).sum();
+        Counts {
+            own: self.total(node) - below,
+            total: self.total(node),
+        }
+    }
+
+    /// The counts of each key.
+    pub fn flat(&self) -> FxHashMap<u32, Counts> {
+        self.tally(|_, key| Some(key))
+    }
+
+    /// The counts of `callee` under each key that calls it.
+    pub fn callers(&self, callee: u32) -> FxHashMap<u32, Counts> {
+        self.tally(|parent, key| parent.filter(|_| key == callee))
+    }
+
+    /// The counts of each key that `caller` calls, when called from there.
+    pub fn callees(&self, caller: u32) -> FxHashMap<u32, Counts> {
+        self.tally(|parent, key| (parent == Some(caller)).then_some(key))
+    }
+
+    /// Adds each node's counts to the group that its parent's key and its own put it in.
+    fn tally(&self, group: impl Fn(Option<u32>, u32) -> Option<u32>) -> FxHashMap<u32, Counts> {
+        enum Step {
+            Enter(u32),
+            Leave(u32),
+        }
+        let mut groups: FxHashMap<u32, (Counts, u32)> = FxHashMap::default();
+        let mut steps: Vec<_> = self.children(ROOT).map(Step::Enter).collect();
+        while let Some(step) = steps.pop() {
+            match step {
+                Step::Leave(group) => groups.entry(group).or_default().1 -= 1,
+                Step::Enter(node) => {
+                    let Node { parent, key } = self.nodes[node as usize];
+                    if let Some(group) = group((parent != ROOT).then(|| self.key(parent)), key) {
+                        let (counts, (sum, open)) =
+                            (self.counts(node), groups.entry(group).or_default());
+                        sum.own += counts.own;
+                        sum.total += if *open == 0 { counts.total } else { 0 };
+                        *open += 1;
+                        steps.push(Step::Leave(group));
+                    }
+                    steps.extend(self.children(node).map(Step::Enter));
+                }
+            }
+        }
+        groups
+            .into_iter()
+            .map(|(group, (counts, _))| (group, counts))
+            .collect()
+    }
+}

@@ -1,0 +1,44 @@
+//! Folded stacks, in order of name.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use unspool_symbols::{Kind, Numbered};
+
+use crate::trie::ROOT;
+use crate::{CallTree, Profile, printable};
+
+pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io::Result<()> {
+    // Functions of one name in different files share a line. The format has no way to quote `;`.
+    let mut names = Numbered::default();
+    let keys: Vec<_> = (profile.names.functions.iter())
+        .map(|function| {
+            (label_cut_off || function.kind != Kind::CutOff).then(|| {
+                names
+                    .insert_full(printable(&function.name).replace(';', ":"))
+                    .0 as u32
+            })
+        })
+        .collect();
+    let tree =
+        CallTree::new(profile, |frame| keys[frame.function as usize]).map_err(io::Error::other)?;
+    let name = |node| &names[tree.key(node) as usize];
+
+    let mut line = String::new();
+    // Each node to come, with the length of the line up to its parent.
+    let mut pending = vec![(ROOT, 0)];
+    while let Some((node, len)) = pending.pop() {
+        line.truncate(len);
+        if node != ROOT {
+            line.push_str(name(node));
+            if let own @ 1.. = tree.counts(node).own {
+                writeln!(out, "{line} {own}")?;
+            }
+            line.push(';');
+        }
+        let first = pending.len();
+        pending.extend(tree.children(node).map(|child| (child, line.len())));
+        pending[first..].sort_unstable_by_key(|&(child, _)| Reverse(name(child)));
+    }
+    Ok(())
+}

@@ -1,0 +1,306 @@
+//! pprof's `profile.proto`. The fields of its outermost message are written one at a time, so
+//! that the samples are never all in memory.
+
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use prost::{Message, encoding};
+use unspool_symbols::{Frame, Kind, Numbered};
+
+use crate::trie::{ROOT, path};
+use crate::{Profile, printable};
+
+/// The numbers of the outermost message's fields.
+mod field {
+    pub const SAMPLE_TYPE: u32 = 1;
+    pub const SAMPLE: u32 = 2;
+    pub const MAPPING: u32 = 3;
+    pub const LOCATION: u32 = 4;
+    pub const FUNCTION: u32 = 5;
+    pub const STRING: u32 = 6;
+    pub const TIME: u32 = 9;
+    pub const DURATION: u32 = 10;
+    pub const PERIOD_TYPE: u32 = 11;
+    pub const PERIOD: u32 = 12;
+    pub const COMMENT: u32 = 13;
+}
+
+// Ids count from 1, and text is an index into the strings.
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(uint64, tag = "1")]
+    kind: u64,
+    #[prost(uint64, tag = "2")]
+    unit: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = "2")]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Message, Clone)]
+struct Label {
+    #[prost(uint64, tag = "1")]
+    key: u64,
+    #[prost(uint64, tag = "2")]
+    text: u64,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "3")]
+    limit: u64,
+    #[prost(uint64, tag = "5")]
+    path: u64,
+    #[prost(uint64, tag = "6")]
+    build_id: u64,
+    /// These four keep pprof from looking for the file to name it again.
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+    #[prost(bool, tag = "8")]
+    has_files: bool,
+    #[prost(bool, tag = "9")]
+    has_lines: bool,
+    #[prost(bool, tag = "10")]
+    has_inlines: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping: u64,
+    #[prost(uint64, tag = "3")]
+    address: u64,
+    /// Innermost first.
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function: u64,
+    #[prost(uint64, tag = "2")]
+    line: u64,
+}
+
+/// It has no system name: given one that equals the name, pprof strips all that is in `<>`.
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    name: u64,
+    #[prost(uint64, tag = "4")]
+    file: u64,
+}
+
+struct Encoder<'a> {
+    profile: &'a Profile,
+    out: &'a mut dyn Write,
+    buffer: Vec<u8>,
+    strings: Numbered<String>,
+    /// A function of ours with a source file.
+    functions: Numbered<(u32, u32)>,
+}
+
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let strings = [String::new()].into_iter().collect();
+    let mut encoder = Encoder {
+        profile,
+        out,
+        buffer: Vec::new(),
+        strings,
+        functions: Numbered::default(),
+    };
+    encoder.heading()?;
+    encoder.samples()?;
+    encoder.mappings()?;
+    encoder.locations()?;
+    for (id, (function, file)) in (1..).zip(std::mem::take(&mut encoder.functions)) {
+        let (name, file) = (
+            encoder.text(&profile.function(function).name),
+            encoder.text(profile.names.text(file)),
+        );
+        encoder.message(field::FUNCTION, &Function { id, name, file })?;
+    }
+    (std::mem::take(&mut encoder.strings).iter()).try_for_each(|text| {
+        encoder.emit(|buffer| encoding::string::encode(field::STRING, text, buffer))
+    })
+}
+
+impl Encoder<'_> {
+    fn text(&mut self, text: &str) -> u64 {
+        self.strings.insert_full(printable(text)).0 as u64
+    }
+
+    fn emit(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        self.buffer.clear();
+        encode(&mut self.buffer);
+        self.out.write_all(&self.buffer)
+    }
+
+    fn message(&mut self, field: u32, message: &impl Message) -> io::Result<()> {
+        self.emit(|buffer| encoding::message::encode(field, message, buffer))
+    }
+
+    fn number(&mut self, field: u32, number: u64) -> io::Result<()> {
+        self.emit(|buffer| encoding::uint64::encode(field, &number, buffer))
+    }
+
+    fn heading(&mut self) -> io::Result<()> {
+        let samples = ValueType {
+            kind: self.text("samples"),
+            unit: self.text("count"),
+        };
+        self.message(field::SAMPLE_TYPE, &samples)?;
+        if let Some(interval) = self.profile.interval() {
+            let time = ValueType {
+                kind: self.text("cpu"),
+                unit: self.text("nanoseconds"),
+            };
+            self.message(field::SAMPLE_TYPE, &time)?;
+            self.message(field::PERIOD_TYPE, &time)?;
+            self.number(field::PERIOD, interval)?;
+        }
+        let started = self
+            .profile
+            .started
+            .and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
+        self.number(field::TIME, started.unwrap_or_default().as_nanos() as u64)?;
+        self.number(
+            field::DURATION,
+            self.profile.summary.duration.as_nanos() as u64,
+        )?;
+        self.profile.summary.losses().iter().try_for_each(|loss| {
+            let comment = self.text(loss);
+            self.number(field::COMMENT, comment)
+        })
+    }
+
+    /// Locations are the sites, and after them one for each root of cut-off stacks.
+    fn root_location(&self, root: usize) -> Option<(u64, Frame)> {
+        let frame = self.profile.roots[root]
+            .iter()
+            .find(|it| self.profile.function(it.function).kind == Kind::CutOff);
+        frame.map(|&frame| ((self.profile.sites.len() + root) as u64 + 1, frame))
+    }
+
+    fn samples(&mut self) -> io::Result<()> {
+        let profile = self.profile;
+        let labels = profile.threads.iter().map(|it| {
+            let (pid, tid) = (it.pid.to_string(), it.tid.to_string());
+            [
+                ("process", &it.process),
+                ("thread", &it.name),
+                ("pid", &pid),
+                ("tid", &tid),
+            ]
+            .map(|(key, text)| Label {
+                key: self.text(key),
+                text: self.text(text),
+            })
+        });
+        let labels: Vec<_> = labels.collect();
+        let mut samples: Vec<_> = profile
+            .samples
+            .iter()
+            .map(|it| (it.thread, it.stack))
+            .collect();
+        samples.sort_unstable();
+        for same in samples.chunk_by(|a, b| a == b) {
+            let ((thread, stack), count) = (same[0], same.len() as u64);
+            let locations = path(&profile.stacks, stack).filter_map(|node| {
+                let node = profile.stacks[node as usize];
+                match node.parent {
+                    ROOT => self.root_location(node.key as usize).map(|(id, _)| id),
+                    _ => Some(u64::from(node.key) + 1),
+                }
+            });
+            let sample = Sample {
+                locations: locations.collect(),
+                values: [count]
+                    .into_iter()
+                    .chain(profile.interval().map(|it| it * count))
+                    .collect(),
+                labels: labels[thread as usize].to_vec(),
+            };
+            self.message(field::SAMPLE, &sample)?;
+        }
+        Ok(())
+    }
+
+    /// Each file counts as mapped at 0, so that addresses are file offsets.
+    fn mappings(&mut self) -> io::Result<()> {
+        let libraries = self
+            .profile
+            .libraries
+            .iter()
+            .map(|it| (&it.path[..], &it.build_id[..]));
+        for (id, (path, build_id)) in (1..).zip(libraries) {
+            let mapping = Mapping {
+                id,
+                limit: i64::MAX as u64,
+                path: self.text(path),
+                build_id: self.text(build_id),
+                has_functions: true,
+                has_files: true,
+                has_lines: true,
+                has_inlines: true,
+            };
+            self.message(field::MAPPING, &mapping)?;
+        }
+        Ok(())
+    }
+
+    fn locations(&mut self) -> io::Result<()> {
+        let profile = self.profile;
+        for (site, &(library, address)) in (0..).zip(&profile.sites) {
+            let mapping = library.map_or(0, |library| u64::from(library) + 1);
+            let lines = self.lines(profile.names.at(site));
+            self.message(
+                field::LOCATION,
+                &Location {
+                    id: u64::from(site) + 1,
+                    mapping,
+                    address,
+                    lines,
+                },
+            )?;
+        }
+        for root in 0..profile.roots.len() {
+            if let Some((id, frame)) = self.root_location(root) {
+                let lines = self.lines(&[frame]);
+                self.message(
+                    field::LOCATION,
+                    &Location {
+                        id,
+                        mapping: 0,
+                        address: 0,
+                        lines,
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lines(&mut self, frames: &[Frame]) -> Vec<Line> {
+        let line = |frame: &Frame| Line {
+            function: self.functions.insert_full((frame.function, frame.file)).0 as u64 + 1,
+            line: frame.line.into(),
+        };
+        frames.iter().rev().map(line).collect()
+    }
+}

@@ -1,0 +1,229 @@
+//! A flame graph in one SVG file, with callers above their callees.
+//!
+//! `inferno` is not used: it would put CDDL-licensed script into every picture, and takes only
+//! folded text, which cannot hold a `;` or tell a kernel frame from a name that ends in `_[k]`.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::io::{self, Write};
+
+use unspool_symbols::{Function, Kind};
+
+use crate::trie::ROOT;
+use crate::{CallTree, Profile, printable};
+
+/// The most boxes that are drawn, so that browsers stay quick. The narrowest are left out.
+const MAX_BOXES: usize = 30_000;
+/// Pixels. The script stretches the picture to the window.
+const WIDTH: u64 = 1200;
+const ROW: usize = 17;
+/// A box narrower than this share of the picture has no room for text.
+const LEAST_WITH_TEXT: f64 = 0.02;
+
+struct Tile {
+    node: u32,
+    /// The samples to its left.
+    start: u64,
+    depth: usize,
+}
+
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let key = |frame: &unspool_symbols::Frame| Some(frame.function << 1 | u32::from(frame.inlined));
+    let tree = CallTree::new(profile, key).map_err(io::Error::other)?;
+    let least = least_drawn(&tree);
+    let tiles = lay_out(profile, &tree, least);
+
+    let mut notes = profile.summary.losses();
+    notes.extend((least > 1).then(|| format!("boxes of fewer than {least} samples are not drawn")));
+    let top = 66 + ROW * notes.len();
+    let height = top + ROW * tiles.iter().map(|tile| tile.depth + 2).max().unwrap_or(0);
+    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    writeln!(
+        out,
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}">"#
+    )?;
+    writeln!(out, "<style>\n{}</style>", include_str!("svg.css"))?;
+    writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
+    write_heading(profile, &notes, out)?;
+    writeln!(
+        out,
+        r#"<svg id="frames" x="0.5%" y="{top}" width="99%" height="{}">"#,
+        height - top
+    )?;
+    for tile in &tiles {
+        write_tile(profile, &tree, tile, out)?;
+    }
+    writeln!(
+        out,
+        "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>",
+        include_str!("svg.js")
+    )
+}
+
+/// The fewest samples of a box that is drawn.
+fn least_drawn(tree: &CallTree) -> u64 {
+    let count = |least| {
+        (0..tree.nodes.len() as u32)
+            .filter(|&node| tree.total(node) >= least)
+            .count()
+    };
+    let mut least = 1;
+    while count(least) > MAX_BOXES {
+        least += least.div_ceil(2);
+    }
+    least
+}
+
+/// Parents come before their children, and siblings in order of name.
+fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
+    let (mut tiles, mut pending) = (
+        Vec::new(),
+        vec![Tile {
+            node: ROOT,
+            start: 0,
+            depth: 0,
+        }],
+    );
+    while let Some(tile) = pending.pop() {
+        let mut children: Vec<_> = tree
+            .children(tile.node)
+            .filter(|&it| tree.total(it) >= least)
+            .collect();
+        children.sort_by_key(|&child| Reverse(&profile.function(tree.key(child) >> 1).name));
+        let mut start = tile.start + children.iter().map(|&child| tree.total(child)).sum::<u64>();
+        pending.extend(children.into_iter().map(|node| {
+            start -= tree.total(node);
+            Tile {
+                node,
+                start,
+                depth: tile.depth + 1,
+            }
+        }));
+        tiles.push(tile);
+    }
+    tiles
+}
+
+fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io::Result<()> {
+    let summary = &profile.summary;
+    let whole = summary
+        .whole_share()
+        .map(|share| format!(", {:.1}% whole stacks", 100.0 * share));
+    writeln!(
+        out,
+        r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{} samples in {:.1} s{}</tspan></text>"#,
+        escape(super::title(profile)),
+        summary.samples(),
+        summary.duration.as_secs_f64(),
+        whole.unwrap_or_default(),
+    )?;
+    let legend = [
+        ("user", Kind::User, false),
+        ("inlined", Kind::User, true),
+        ("kernel", Kind::Kernel, false),
+        ("JIT", Kind::Jit, false),
+        ("cut off", Kind::CutOff, false),
+    ];
+    for (x, (label, kind, inlined)) in (6..).step_by(84).zip(legend) {
+        let fill = colour(kind, inlined, 128);
+        writeln!(
+            out,
+            r#"<rect x="{x}" y="30" width="11" height="11" fill="{fill}"/><text x="{}" y="40">{label}</text>"#,
+            x + 16
+        )?;
+    }
+    for (y, note) in (40 + ROW..).step_by(ROW).zip(notes) {
+        writeln!(
+            out,
+            r#"<text class="note" x="0.5%" y="{y}">Note: {}</text>"#,
+            escape(note)
+        )?;
+    }
+    writeln!(
+        out,
+        r#"<text id="details" x="0.5%" y="{}"/>"#,
+        59 + ROW * notes.len()
+    )
+}
+
+fn write_tile(
+    profile: &Profile,
+    tree: &CallTree,
+    tile: &Tile,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let all = Function {
+        name: "all".into(),
+        library: 0,
+        kind: Kind::Process,
+    };
+    let key = tree.key(tile.node);
+    let function = if tile.node == ROOT {
+        &all
+    } else {
+        profile.function(key >> 1)
+    };
+    let (inlined, samples) = (key & 1 == 1, tree.total(tile.node));
+    let share = |samples| samples as f64 / tree.total(ROOT).max(1) as f64;
+    let name = escape(&function.name);
+    let library = profile
+        .names
+        .text(function.library)
+        .rsplit('/')
+        .next()
+        .unwrap_or_default();
+    let class = function.kind.name();
+    // A nested <svg> clips its text, so the picture is right without the script too.
+    writeln!(
+        out,
+        r#"<svg class="{class}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-samples="{samples}"><title>{name}&#10;{samples} samples, {:.2}%{}{}{}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{}</text></svg>"#,
+        100.0 * share(tile.start),
+        tile.depth * ROW,
+        100.0 * share(samples),
+        ROW - 1,
+        tile.start,
+        100.0 * share(samples),
+        if inlined { ", inlined" } else { "" },
+        if library.is_empty() { "" } else { ", in " },
+        escape(library),
+        colour(
+            function.kind,
+            inlined,
+            (rustc_hash::FxBuildHasher.hash_one(&function.name) >> 8) as u8
+        ),
+        if share(samples) >= LEAST_WITH_TEXT {
+            &name
+        } else {
+            ""
+        },
+    )
+}
+
+/// `shade` sets neighbours apart, and is the same for one name in every picture.
+fn colour(kind: Kind, inlined: bool, shade: u8) -> String {
+    let (dark, light): ([u8; 3], [u8; 3]) = match kind {
+        Kind::User if inlined => ([0xfb, 0xd9, 0xa8], [0xfd, 0xec, 0xbc]),
+        Kind::User => ([0xf4, 0x8c, 0x56], [0xf8, 0xbe, 0x4e]),
+        Kind::Kernel => ([0x78, 0xac, 0xe8], [0xa6, 0xce, 0xf2]),
+        Kind::Jit => ([0x78, 0xc8, 0x78], [0xac, 0xde, 0x90]),
+        Kind::Process => ([0xd6; 3], [0xd6; 3]),
+        Kind::CutOff => ([0xf0, 0x9c, 0xb0], [0xf0, 0x9c, 0xb0]),
+    };
+    let mix = |at: usize| {
+        u32::from(dark[at]) * u32::from(255 - shade) + u32::from(light[at]) * u32::from(shade)
+    };
+    format!(
+        "#{:02x}{:02x}{:02x}",
+        mix(0) / 255,
+        mix(1) / 255,
+        mix(2) / 255
+    )
+}
+
+/// For an element's text. No outside text goes into an attribute.
+fn escape(text: &str) -> String {
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+}

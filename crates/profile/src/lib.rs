@@ -1,0 +1,26 @@
+//! Call graphs and exports of a capture.
+//!
+//! A [`Profile`] holds the samples that pass a [`Filter`], with their stacks merged into one tree
+//! and every distinct address named once. [`CallTree`] merges them further, by function or by
+//! line, and [`Format`] writes them for other tools.
+//!
+//! Internal to Unspool: its interface may change in any release.
+
+mod call_tree;
+mod export;
+mod filter;
+mod load;
+mod outline;
+mod profile;
+mod summary;
+mod text;
+mod trie;
+
+pub use call_tree::{CallTree, Counts};
+pub use export::Format;
+pub use filter::{Filter, Selector};
+pub use outline::Row;
+pub use profile::{Profile, Thread};
+pub use summary::Summary;
+pub use text::{is_unprintable, printable};
+pub use trie::TooManyStacks;

@@ -1,0 +1,29 @@
+/// Whether a character can command a terminal, start a line, reorder text, or break XML.
+pub fn is_unprintable(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// Outside text with its [unprintable](is_unprintable) characters spelled out.
+pub fn printable(text: impl AsRef<[u8]>) -> String {
+    let mut shown = String::new();
+    for letter in String::from_utf8_lossy(text.as_ref()).chars() {
+        if is_unprintable(letter) {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable(b"a\x1b[2J\n\xff"), "a\\u{1b}[2J\\n\u{fffd}");
+        assert_eq!(printable("größe<\"x\">\u{202e}"), "größe<\"x\">\\u{202e}");
+    }
+}

@@ -1,0 +1,63 @@
+//! Stacks that share their outer frames, in eight bytes a distinct frame.
+
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+
+/// The node above all stacks. Every other node comes after its parent.
+pub const ROOT: u32 = 0;
+
+/// The most nodes in a tree: about 10 GiB of memory, and tens of millions of samples.
+const MAX_NODES: usize = 1 << 28;
+
+/// The capture's stacks do not fit in one tree.
+#[derive(Debug, thiserror::Error)]
+#[error("it has over {MAX_NODES} distinct frames; choose a part with --process, --from or --to")]
+pub struct TooManyStacks;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub parent: u32,
+    pub key: u32,
+}
+
+pub struct Trie {
+    nodes: Vec<Node>,
+    index: HashTable<u32>,
+}
+
+impl Trie {
+    pub fn new() -> Self {
+        Self {
+            nodes: vec![Node::default()],
+            index: HashTable::new(),
+        }
+    }
+
+    pub fn child(&mut self, parent: u32, key: u32) -> Result<u32, TooManyStacks> {
+        let (node, nodes) = (Node { parent, key }, &mut self.nodes);
+        let hash = FxBuildHasher.hash_one(node);
+        if let Some(&known) = self.index.find(hash, |&at| nodes[at as usize] == node) {
+            return Ok(known);
+        }
+        if nodes.len() == MAX_NODES {
+            return Err(TooManyStacks);
+        }
+        let new = nodes.len() as u32;
+        nodes.push(node);
+        self.index
+            .insert_unique(hash, new, |&at| FxBuildHasher.hash_one(nodes[at as usize]));
+        Ok(new)
+    }
+
+    pub fn into_nodes(self) -> Vec<Node> {
+        self.nodes
+    }
+}
+
+/// A node and its ancestors, without the root.
+pub fn path(nodes: &[Node], node: u32) -> impl Iterator<Item = u32> {
+    std::iter::successors(Some(node), |&node| Some(nodes[node as usize].parent))
+        .take_while(|&node| node != ROOT)
+}
