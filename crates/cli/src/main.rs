@@ -2,11 +2,17 @@
 
 mod agent;
 mod doctor;
+mod download_bar;
+mod dump;
 mod exit;
+mod export;
+mod json;
 mod manual;
 mod record;
+mod report;
 mod sampling;
 mod signals;
+mod source;
 mod terminal;
 mod units;
 
@@ -44,6 +50,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(record::Record),
+    Report(report::Report),
+    Export(export::Export),
+    Dump(dump::Dump),
     Doctor(doctor::Doctor),
     Agent(agent::Agent),
     Completions(manual::Completions),
@@ -54,6 +63,9 @@ fn main() -> ExitCode {
     unspool_client::init();
     match Cli::parse_from(agent::expand_alias(std::env::args_os())).command {
         Command::Record(arguments) => arguments.run(),
+        Command::Report(arguments) => exit::after(arguments.run()),
+        Command::Export(arguments) => exit::after(arguments.run()),
+        Command::Dump(arguments) => exit::after(arguments.run()),
         Command::Doctor(arguments) => exit::after(arguments.run()),
         Command::Agent(arguments) => arguments.run(),
         Command::Completions(arguments) => exit::after(arguments.run()),

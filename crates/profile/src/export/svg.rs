@@ -108,7 +108,7 @@ fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io
     let summary = &profile.summary;
     let whole = summary
         .whole_share()
-        .map(|share| format!(", {:.1}% whole stacks", 100.0 * share));
+        .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
     writeln!(
         out,
         r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{} samples in {:.1} s{}</tspan></text>"#,

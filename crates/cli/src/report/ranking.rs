@@ -1,0 +1,156 @@
+//! The rows of a report's tables, in order.
+
+use std::cmp::Reverse;
+
+use anyhow::bail;
+use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
+use unspool_symbols::{Kind, Numbered};
+
+/// The most functions that are offered when a name fits several.
+const MAX_CHOICES: usize = 10;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Order {
+    /// By the samples in the function itself
+    #[value(name = "self")]
+    Own,
+    /// By the samples in it and in all that it calls
+    Total,
+}
+
+pub struct Table<T> {
+    pub rows: Vec<(T, Counts)>,
+    /// The rows past the limit.
+    pub left_out: usize,
+}
+
+/// A source line, in one function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub file: u32,
+    pub line: u32,
+    pub function: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ranking<'a> {
+    pub profile: &'a Profile,
+    pub order: Order,
+    pub limit: Option<usize>,
+}
+
+impl Ranking<'_> {
+    /// `tie` orders equal rows, so that a report is the same on every run.
+    fn table<T, K: Ord>(
+        &self,
+        rows: impl IntoIterator<Item = (T, Counts)>,
+        tie: impl Fn(&T) -> K,
+    ) -> Table<T> {
+        let mut rows: Vec<_> = rows.into_iter().collect();
+        rows.sort_by_key(|(row, Counts { own, total })| match self.order {
+            Order::Own => (Reverse((*own, *total)), tie(row)),
+            Order::Total => (Reverse((*total, *own)), tie(row)),
+        });
+        let left_out = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
+        rows.truncate(rows.len() - left_out);
+        Table { rows, left_out }
+    }
+
+    fn name_and_library(&self, function: u32) -> (&str, &str) {
+        let function = self.profile.function(function);
+        (&function.name, self.profile.names.text(function.library))
+    }
+
+    pub fn functions(&self, rows: impl IntoIterator<Item = (u32, Counts)>) -> Table<u32> {
+        self.table(rows, |&function| self.name_and_library(function))
+    }
+
+    fn code(&self, tree: &CallTree) -> impl Iterator<Item = (u32, Counts)> {
+        let is_label = |function| {
+            matches!(
+                self.profile.function(function).kind,
+                Kind::Process | Kind::CutOff
+            )
+        };
+        tree.flat()
+            .into_iter()
+            .filter(move |&(function, _)| !is_label(function))
+    }
+
+    pub fn hottest(&self, tree: &CallTree) -> Table<u32> {
+        self.functions(self.code(tree))
+    }
+
+    /// The lines of one function, or of all.
+    pub fn lines(&self, only: Option<u32>) -> Result<Table<Line>, TooManyStacks> {
+        let mut lines = Numbered::default();
+        let tree = CallTree::new(self.profile, |frame| {
+            let line = Line {
+                file: frame.file,
+                line: frame.line,
+                function: frame.function,
+            };
+            Some(lines.insert_full(line).0 as u32)
+        })?;
+        let rows = tree
+            .flat()
+            .into_iter()
+            .map(|(key, counts)| (lines[key as usize], counts));
+        let rows =
+            rows.filter(|(it, _)| it.line != 0 && only.is_none_or(|only| it.function == only));
+        Ok(self.table(rows, |it| {
+            (
+                self.profile.names.text(it.file),
+                it.line,
+                self.name_and_library(it.function),
+            )
+        }))
+    }
+
+    pub fn threads(&self) -> Table<u32> {
+        let counts = self
+            .profile
+            .samples_by_thread()
+            .into_iter()
+            .map(|own| Counts { own, total: own });
+        self.table((0..).zip(counts), |&thread| thread)
+    }
+
+    /// The function that is called `name`, or whose last part is, or whose name holds it. Of
+    /// several with one name, in different files, it is the hottest.
+    pub fn find(&self, tree: &CallTree, name: &str) -> anyhow::Result<(u32, Counts)> {
+        let all = Ranking {
+            order: Order::Total,
+            limit: None,
+            ..*self
+        }
+        .hottest(tree)
+        .rows;
+        let name_of = |row: &(u32, Counts)| &self.profile.function(row.0).name[..];
+        let last_part = format!("::{name}");
+        let tests: [&dyn Fn(&str) -> bool; 3] =
+            [&|it| it == name, &|it| it.ends_with(&last_part), &|it| {
+                it.contains(name)
+            }];
+        for test in tests {
+            let fitting: Vec<_> = all.iter().filter(|row| test(name_of(row))).collect();
+            let names: Numbered<_> = fitting.iter().map(|row| name_of(row)).collect();
+            match names.len() {
+                0 => {}
+                1 => return Ok(*fitting[0]),
+                count => {
+                    let choices: Vec<_> = names
+                        .iter()
+                        .take(MAX_CHOICES)
+                        .map(unspool_profile::printable)
+                        .collect();
+                    bail!(
+                        "{count} functions fit {name}; give more of the name. The hottest are:\n{}",
+                        choices.join("\n")
+                    );
+                }
+            }
+        }
+        bail!("no sampled function has {name} in its name; `unspool report -n 0` lists them all")
+    }
+}

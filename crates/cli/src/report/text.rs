@@ -1,0 +1,253 @@
+//! A report for people.
+
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use unspool_profile::{Counts, Profile, Row};
+use unspool_symbols::Kind;
+
+use super::Section;
+use super::ranking::{Line, Table};
+use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
+use crate::units::{grouped, share};
+
+const KERNEL: Style = AnsiColor::Blue.on_default();
+/// The most files that are blamed for one kind of cut-off stack.
+const MAX_FAULTS: usize = 3;
+
+struct Page<'a> {
+    profile: &'a Profile,
+    is_styled: bool,
+    out: &'a mut dyn Write,
+}
+
+pub fn write(
+    profile: &Profile,
+    sections: &[Section],
+    is_styled: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    Page {
+        profile,
+        is_styled,
+        out,
+    }
+    .heading()?;
+    for section in sections.iter().filter(|_| profile.summary.samples() > 0) {
+        writeln!(out)?;
+        write_section(profile, section, is_styled, out)?;
+    }
+    Ok(())
+}
+
+fn write_section(
+    profile: &Profile,
+    section: &Section,
+    is_styled: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut page = Page {
+        profile,
+        is_styled,
+        out,
+    };
+    match section {
+        Section::Functions(title, table) => {
+            page.table(title.trim_end_matches('s'), table, |page, &function| {
+                page.function(function)
+            })
+        }
+        Section::Lines(table) if table.rows.is_empty() => writeln!(
+            page.out,
+            "No source lines are known. They need debug information: -g, or `debug = true` in Cargo.toml."
+        ),
+        Section::Lines(table) => page.table("line", table, Page::line),
+        Section::Threads(table) => page.threads(table),
+        Section::Tree(title, rows) => page.tree(title, rows),
+    }
+}
+
+impl Page<'_> {
+    fn styled(&self, style: Style, text: &str) -> String {
+        let style = if self.is_styled { style } else { Style::new() };
+        format!("{style}{}{style:#}", printable(text))
+    }
+
+    fn percent(&self, samples: u64) -> String {
+        share(samples as f64 / self.profile.summary.samples() as f64)
+    }
+
+    fn heading(&mut self) -> io::Result<()> {
+        let summary = &self.profile.summary;
+        let mut count = grouped(summary.samples());
+        if summary.samples() != summary.recorded {
+            count += &format!(" of {}", grouped(summary.recorded));
+        }
+        let whole = summary
+            .whole_share()
+            .map(|whole| format!(", {} whole stacks", share(whole)));
+        let losses = summary.losses();
+        let lost = if losses.is_empty() && summary.totals.is_some() {
+            ", none lost"
+        } else {
+            ""
+        };
+        let seconds = summary.duration.as_secs_f64();
+        let line = format!(
+            "{count} samples in {seconds:.1} s{}{lost}",
+            whole.unwrap_or_default()
+        );
+        writeln!(self.out, "{}", self.styled(BOLD, &line))?;
+        for (&end, &samples) in summary.kept.iter().filter(|(end, _)| end.is_cut_off()) {
+            let faults = summary
+                .totals
+                .iter()
+                .flat_map(|totals| &totals.faults)
+                .filter(|it| it.end == end);
+            let files: Vec<_> = faults
+                .take(MAX_FAULTS)
+                .map(|it| printable(&it.path))
+                .collect();
+            let files = if files.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", files.join(", "))
+            };
+            writeln!(
+                self.out,
+                "{:>7} cut off: {end}{files}",
+                self.percent(samples)
+            )?;
+        }
+        losses
+            .iter()
+            .try_for_each(|loss| writeln!(self.out, "{}", self.styled(DOUBTFUL, loss)))
+    }
+
+    fn function(&self, number: u32) -> String {
+        let function = self.profile.function(number);
+        let style = match function.kind {
+            Kind::Kernel => KERNEL,
+            Kind::Process => BOLD,
+            Kind::CutOff => DOUBTFUL,
+            Kind::User | Kind::Jit => Style::new(),
+        };
+        let library = self
+            .profile
+            .names
+            .text(function.library)
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
+        match library {
+            "" => self.styled(style, &function.name),
+            _ => format!(
+                "{}  {}",
+                self.styled(style, &function.name),
+                self.styled(DIM, &format!("({library})"))
+            ),
+        }
+    }
+
+    fn line(&self, line: &Line) -> String {
+        let path = std::path::Path::new(self.profile.names.text(line.file));
+        let here = std::env::current_dir()
+            .ok()
+            .filter(|here| here.parent().is_some());
+        let path = here
+            .and_then(|here| path.strip_prefix(here).ok())
+            .unwrap_or(path);
+        let function = self.styled(DIM, &self.profile.function(line.function).name);
+        format!(
+            "{}:{}  {function}",
+            printable(&*path.to_string_lossy()),
+            line.line
+        )
+    }
+
+    fn columns(&mut self, titles: &str) -> io::Result<()> {
+        writeln!(self.out, "{}", self.styled(BOLD, titles))
+    }
+
+    fn shares(&self, counts: Counts) -> String {
+        let own = if counts.own == 0 {
+            "-".into()
+        } else {
+            self.percent(counts.own)
+        };
+        format!("{own:>7} {:>7}", self.percent(counts.total))
+    }
+
+    fn table<T>(
+        &mut self,
+        title: &str,
+        table: &Table<T>,
+        label: impl Fn(&Self, &T) -> String,
+    ) -> io::Result<()> {
+        if !table.rows.is_empty() {
+            self.columns(&format!("   self   total  {title}"))?;
+        }
+        for (row, counts) in &table.rows {
+            writeln!(self.out, "{}  {}", self.shares(*counts), label(self, row))?;
+        }
+        self.more(table.left_out)
+    }
+
+    fn more(&mut self, rows: usize) -> io::Result<()> {
+        let note = format!("{:17}and {} more; -n 0 shows all", "", grouped(rows as u64));
+        if rows > 0 {
+            writeln!(self.out, "{}", self.styled(DIM, &note))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn threads(&mut self, table: &Table<u32>) -> io::Result<()> {
+        self.columns("  share      pid      tid  process          thread")?;
+        for &(thread, counts) in &table.rows {
+            let it = &self.profile.threads[thread as usize];
+            let (share, process, name) = (
+                self.percent(counts.own),
+                printable(&it.process),
+                printable(&it.name),
+            );
+            writeln!(
+                self.out,
+                "{share:>7} {:>8} {:>8}  {process:16} {name}",
+                it.pid, it.tid
+            )?;
+        }
+        self.more(table.left_out)
+    }
+
+    /// Indents only where the tree forks, so that deep stacks stay on the screen.
+    fn tree(&mut self, title: &str, rows: &[Row]) -> io::Result<()> {
+        let what = if title == "top_down" {
+            "callees"
+        } else {
+            "callers"
+        };
+        self.columns(&format!("   self   total  function, then its {what}"))?;
+        // The margin for the children of the latest row at each depth.
+        let mut margins: Vec<String> = Vec::new();
+        for row in rows {
+            margins.truncate(row.depth);
+            let (branch, below) = match (row.depth, row.is_first, row.is_last) {
+                (0, ..) => ("", "  "),
+                (_, true, true) => ("", ""),
+                (_, _, true) => ("└ ", "  "),
+                _ => ("├ ", "│ "),
+            };
+            let margin = margins.last().cloned().unwrap_or_default();
+            let lines = self.styled(DIM, &format!("{margin}{branch}"));
+            writeln!(
+                self.out,
+                "{}  {lines}{}",
+                self.shares(row.counts),
+                self.function(row.key)
+            )?;
+            margins.push(margin + below);
+        }
+        Ok(())
+    }
+}
