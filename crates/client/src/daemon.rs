@@ -6,8 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use futures_lite::future;
-use zbus::Connection;
-use zbus::{Fd, Variant};
+use zbus::{Connection, DBusError, Fd, Variant};
 
 use crate::polkit::{self, Permission, TerminalAgent};
 use crate::recording::{Source, Stream};
@@ -105,8 +104,9 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<&'static str, Vari
 }
 
 fn explain(cause: &zbus::Error, request: &Request, nobody_could_ask: bool) -> Error {
+    use zbus::fdo::Error::*;
     let unavailable = |message: &str| Error::new(ErrorKind::Unavailable, message);
-    let zbus::Error::MethodError(name, text, _) = cause else {
+    let zbus::Error::FDO(refusal) = cause else {
         let count = request.target.named().len();
         return unavailable(&match count > USUAL_DESCRIPTOR_LIMIT {
             true => format!(
@@ -116,15 +116,15 @@ fn explain(cause: &zbus::Error, request: &Request, nobody_could_ask: bool) -> Er
             false => format!("the call to the daemon failed: {cause}"),
         });
     };
-    let text = text.as_deref().unwrap_or(name.as_str());
-    match name.trim_start_matches("org.freedesktop.DBus.Error.") {
-        "ServiceUnknown" | "NameHasNoOwner" => unavailable(
+    let text = refusal.description().unwrap_or("no reason given");
+    match **refusal {
+        ServiceUnknown(_) | NameHasNoOwner(_) => unavailable(
             "nothing answers as org.gnome.Sysprof3 on the system bus: install and start unspoold",
         ),
-        "UnknownMethod" | "UnknownObject" | "UnknownInterface" => unavailable(
+        UnknownMethod(_) | UnknownObject(_) | UnknownInterface(_) => unavailable(
             "org.gnome.Sysprof3 is Sysprof's own daemon, which lacks Record: install unspoold",
         ),
-        "AccessDenied" => {
+        AccessDenied(_) => {
             let actions = match request.target.is_own() {
                 true => format!("{} or {}", polkit::RECORD_OWN, polkit::PROFILE),
                 false => polkit::PROFILE.into(),
@@ -137,7 +137,7 @@ fn explain(cause: &zbus::Error, request: &Request, nobody_could_ask: bool) -> Er
             let message = format!("the daemon denied access ({text}): {remedy}");
             Error::new(ErrorKind::Denied, message)
         }
-        "InvalidArgs" => Error::new(ErrorKind::InvalidRequest, text),
+        InvalidArgs(_) => Error::new(ErrorKind::InvalidRequest, text),
         _ => unavailable(&format!("the daemon could not start the recording: {text}")),
     }
 }

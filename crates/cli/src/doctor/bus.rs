@@ -132,5 +132,5 @@ async fn carries(bus: &Connection, count: usize) -> bool {
     );
     // An error reply for the needless argument shows just as well that the message arrived.
     let reply = bus.call_method(name, "/", peer, "Ping", &(fds,)).await;
-    files.len() == count && matches!(reply, Ok(_) | Err(zbus::Error::MethodError(..)))
+    files.len() == count && matches!(reply, Ok(_) | Err(zbus::Error::FDO(_)))
 }
