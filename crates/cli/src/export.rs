@@ -104,7 +104,6 @@ impl Export {
 }
 
 /// Exports all of the capture at `capture` to `output`, for `record -o flame.svg`.
-#[allow(dead_code, reason = "for record")]
 pub fn to_path(capture: &Path, output: &Path, format: Format) -> anyhow::Result<()> {
     let output = Output::create(output)?;
     let options = Options {

@@ -148,7 +148,6 @@ impl Report {
 
 /// The `count` hottest functions of the capture at `path`, with their own and total shares from
 /// 0 to 1. It is quick, since it takes only the names that the capture holds.
-#[allow(dead_code, reason = "for record")]
 pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<(String, f64, f64)>> {
     let options = Options {
         detail: Detail::Bundled,

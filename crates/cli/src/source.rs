@@ -160,7 +160,6 @@ pub fn warn_of_names(profile: &Profile) {
 }
 
 /// Adds the names that JITs left in `/tmp` to the finished capture at `path`.
-#[allow(dead_code, reason = "for record")]
 pub fn bundle_jit_names(path: &Path) -> anyhow::Result<()> {
     let mut frames = Writer::appending(Vec::new());
     unspool_symbols::bundle_jit_maps(&open(path)?, &mut frames)?;

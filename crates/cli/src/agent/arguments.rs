@@ -37,7 +37,7 @@ pub struct Agent {
 
     /// Where to write the capture
     #[arg(long, value_name = "PATH", default_value = DEFAULT_CAPTURE)]
-    capture: PathBuf,
+    pub(super) capture: PathBuf,
 
     /// The command's working folder
     #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]

@@ -15,7 +15,7 @@ pub use self::arguments::Agent;
 use self::peer::Peer;
 use self::transport::Transport;
 use crate::signals::{Ignored, Relay};
-use crate::{exit, terminal, units};
+use crate::{exit, source, terminal, units};
 
 /// Makes a link named `sysprof-agent` mean `unspool agent`.
 pub fn expand_alias(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
@@ -64,6 +64,11 @@ impl Agent {
         peer.iter().for_each(Peer::command_has_started);
         self.notices().for_each(|notice| log(&notice));
         let recorded = recording.run(|_| {});
+        if self.capture.is_file()
+            && let Err(error) = source::bundle_jit_names(&self.capture)
+        {
+            log(&format!("{error:#}"));
+        }
         relay.capture_is_safe();
         log(&describe(recording.statistics()));
         let status = recording.child().context("there is no command")?.wait()?;

@@ -52,8 +52,10 @@ impl Json {
                 .filter_map(Value::as_object)
                 .flat_map(Map::clone),
         );
-        // A reader that has gone is no reason to lose the recording.
-        let _ = out.write_all(format!("{}\n", Value::from(fields)).as_bytes());
+        // One write keeps the line whole among the command's output. A reader that has gone is
+        // no reason to lose the recording.
+        let mut line = Vec::new();
+        let _ = crate::json::write_line(&mut line, &fields).and_then(|()| out.write_all(&line));
     }
 
     pub fn started(&mut self, recording: &mut Recording, output: &Path) {

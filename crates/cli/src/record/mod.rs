@@ -77,6 +77,7 @@ impl Record {
         let mut failure = recorded.err().map(anyhow::Error::from);
         let warn_of = failure.as_ref().filter(|_| !json.is_on_stderr());
         let command_end = await_command(&mut recording, &handle, failure.is_none(), warn_of);
+        destination.add_jit_names();
         relay.capture_is_safe();
 
         let statistics = recording.statistics();

@@ -8,7 +8,7 @@ use unspool_client::capture::{Body, Frame, StackEnd, Totals, metadata_id};
 use unspool_client::{Recording, Route, Statistics};
 
 use super::Record;
-use super::destination::{HotFunction, is_export};
+use super::destination::HotFunction;
 use crate::DEFAULT_CAPTURE;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
@@ -137,7 +137,7 @@ impl<'a> Summary<'a> {
             return Vec::new();
         }
         let file = shell_word(self.output);
-        if is_export(self.output) {
+        if unspool_profile::Format::for_path(self.output).is_some() {
             let in_browser = self
                 .output
                 .extension()
@@ -229,12 +229,12 @@ fn without_kernel(route: Route) -> String {
 
 fn functions(hottest: &[HotFunction]) -> Vec<String> {
     let heading = format!("\n  {BOLD}  self  total  hottest functions{BOLD:#}");
-    let rows = hottest.iter().map(|function| {
-        let mut name = printable(&function.name);
+    let rows = hottest.iter().map(|(name, own, total)| {
+        let mut name = printable(name);
         if let Some((cut, _)) = name.char_indices().nth(NAME_WIDTH) {
             name.replace_range(cut.., "...");
         }
-        let (own, total) = (units::share(function.own), units::share(function.total));
+        let (own, total) = (units::share(*own), units::share(*total));
         format!("  {own:>6} {total:>6}  {name}")
     });
     (!hottest.is_empty())
