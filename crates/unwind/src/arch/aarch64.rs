@@ -1,0 +1,105 @@
+//! aarch64.
+
+use super::{Arch, Backend, Call, Leaf, PEEK, SignalFrame};
+
+pub(crate) struct Aarch64;
+
+/// x0 to x30, sp and pc, which DWARF, perf and signal frames all number alike.
+const IN_ORDER: [u16; 33] = {
+    let mut numbers = [0; 33];
+    let mut index = 0;
+    while index < numbers.len() {
+        numbers[index] = index as u16;
+        index += 1;
+    }
+    numbers
+};
+
+fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> + ExactSizeIterator {
+    code.as_chunks()
+        .0
+        .iter()
+        .map(|bytes| u32::from_le_bytes(*bytes))
+}
+
+/// `ret`, `retaa` or `retab`.
+fn is_return(instruction: u32) -> bool {
+    matches!(instruction, 0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff)
+}
+
+impl Backend for Aarch64 {
+    const ARCH: Arch = Arch::Aarch64;
+    const WORD: u64 = 8;
+    const SP: u16 = 31;
+    const FP: u16 = 29;
+    const PC: u16 = 32;
+    const LINK: Option<u16> = Some(30);
+    /// x19 to x29.
+    const CALLEE_SAVED: u64 = 0x3ff8_0000;
+    const PERF_NUMBERS: &'static [u8] = &[
+        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
+        25, 26, 27, 28, 29, 30, 31, 32,
+    ];
+
+    fn call_before(code: &[u8; PEEK]) -> Call {
+        let instruction = instructions(code).next_back().unwrap_or(0);
+        let is_bl = instruction >> 26 == 0b10_0101;
+        let distance = i64::from((instruction << 6) as i32 >> 4) - 4;
+        // `blr`, and its forms that authenticate the pointer.
+        Call {
+            direct: is_bl.then_some(distance),
+            indirect: instruction & 0xfeff_f000 == 0xd63f_0000,
+        }
+    }
+
+    fn leaf(_before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf {
+        Leaf {
+            pushed: 0,
+            certain: instructions(at).next().is_some_and(is_return),
+        }
+    }
+
+    /// `adrp x16`, perhaps after a `bti`.
+    fn is_plt_stub(at: &[u8; PEEK]) -> bool {
+        instructions(at)
+            .take(2)
+            .any(|instruction| instruction & 0x9f00_001f == 0x9000_0010)
+    }
+
+    /// The kernel's trampoline in the vDSO has no CFI on purpose, and leaves unwinders to know it.
+    fn signal_frame(code: &[u8]) -> Option<SignalFrame> {
+        /// `mov x8, #139; svc #0`
+        const SEQUENCE: &[u8] = b"\x68\x11\x80\xd2\x01\0\0\xd4";
+        /// After a `siginfo_t`, the head of a `ucontext_t`, and the fault address.
+        const FIRST: u64 = 128 + 176 + 8;
+        let found = [0, 4, 8]
+            .iter()
+            .any(|done| code[PEEK - done..].starts_with(SEQUENCE));
+        found.then_some(SignalFrame {
+            first: FIRST,
+            registers: &IN_ORDER,
+        })
+    }
+
+    /// `add x29, sp, #n`, which includes `mov x29, sp`; or Go's `sub x29, sp, #8`.
+    fn sets_frame_pointer(code: &[u8]) -> bool {
+        instructions(code).any(|instruction| instruction & 0xbf80_03ff == 0x9100_03fd)
+    }
+
+    /// `sub sp, sp, #n`, or a store of one or two registers that moves sp first.
+    fn reserves_stack(code: &[u8]) -> bool {
+        let forms = [
+            (0xff80_03ff, 0xd100_03ff),
+            (0x3bc0_03e0, 0x2980_03e0),
+            (0x3b60_0fe0, 0x3800_0fe0),
+        ];
+        instructions(code)
+            .any(|instruction| forms.iter().any(|(mask, form)| instruction & mask == *form))
+    }
+
+    fn since_last_return(code: &[u8]) -> &[u8] {
+        instructions(code)
+            .rposition(is_return)
+            .map_or(code, |index| &code[(index + 1) * 4..])
+    }
+}

@@ -1,0 +1,83 @@
+//! What differs between architectures: register numbers, and the few instructions that guesses
+//! are checked against.
+
+pub(crate) mod aarch64;
+pub(crate) mod x86;
+
+/// An architecture whose stacks can be walked, on any host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Arch {
+    X86_64,
+    X86,
+    Aarch64,
+}
+
+impl Arch {
+    /// The architecture of a process on this machine, if it can be walked.
+    pub fn of_process(is_32_bit: bool) -> Option<Self> {
+        match (std::env::consts::ARCH, is_32_bit) {
+            ("x86_64", false) => Some(Self::X86_64),
+            ("x86_64", true) => Some(Self::X86),
+            ("aarch64", false) => Some(Self::Aarch64),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn word_size(self) -> u8 {
+        if self == Self::X86 { 4 } else { 8 }
+    }
+}
+
+/// The instruction before a return address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Call {
+    /// It can be read as a call to this distance from the return address.
+    pub direct: Option<i64>,
+    /// It can be read as a call through a register or memory.
+    pub indirect: bool,
+}
+
+/// Where the return address is, if a function without tables has no frame of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Leaf {
+    /// The words that are on the stack below it.
+    pub pushed: u64,
+    /// Whether the instructions here show that the frame is not yet built, or no longer there.
+    pub certain: bool,
+}
+
+/// Where a signal frame keeps registers, in bytes above the stack pointer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SignalFrame {
+    pub first: u64,
+    /// The DWARF numbers of the registers, in the order in which they are kept.
+    pub registers: &'static [u16],
+}
+
+/// How many bytes of code are looked at before or after an address.
+pub(crate) const PEEK: usize = 16;
+
+pub(crate) trait Backend {
+    const ARCH: Arch;
+    const WORD: u64;
+    /// DWARF register numbers.
+    const SP: u16;
+    const FP: u16;
+    const PC: u16;
+    const LINK: Option<u16>;
+    /// The registers that a call leaves unchanged, one bit each.
+    const CALLEE_SAVED: u64;
+    /// Perf's number for each DWARF register.
+    const PERF_NUMBERS: &'static [u8];
+
+    fn call_before(code: &[u8; PEEK]) -> Call;
+    fn leaf(before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf;
+    fn is_plt_stub(at: &[u8; PEEK]) -> bool;
+    /// `code` holds [`PEEK`] bytes on each side of the instruction.
+    fn signal_frame(code: &[u8]) -> Option<SignalFrame>;
+    fn sets_frame_pointer(code: &[u8]) -> bool;
+    fn reserves_stack(code: &[u8]) -> bool;
+    /// The end of `code` from its last return on, which is all of it that can be this function's.
+    fn since_last_return(code: &[u8]) -> &[u8];
+}

@@ -1,0 +1,153 @@
+//! x86-64 and 32-bit x86.
+
+use super::{Arch, Backend, Call, Leaf, PEEK, SignalFrame};
+
+/// x86 with words of `WORD` bytes.
+pub(crate) struct X86Family<const WORD: u64>;
+pub(crate) type X86_64 = X86Family<8>;
+pub(crate) type X86 = X86Family<4>;
+
+const RET: u8 = 0xc3;
+const PUSH_FP: u8 = 0x55;
+
+fn without_endbr(code: &[u8]) -> &[u8] {
+    match code {
+        [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, rest @ ..] => rest,
+        _ => code,
+    }
+}
+
+/// The length of the `call r/m` that `code` starts with.
+fn indirect_call_length(code: &[u8]) -> Option<usize> {
+    let [0xff, modrm, rest @ ..] = code else {
+        return None;
+    };
+    let (mode, operation, base) = (modrm >> 6, modrm >> 3 & 7, modrm & 7);
+    let has_index = mode != 3 && base == 4;
+    let base = if has_index { rest.first()? & 7 } else { base };
+    let displacement = match mode {
+        0 if base == 5 => 4,
+        1 => 1,
+        2 => 4,
+        _ => 0,
+    };
+    (operation == 2).then_some(2 + usize::from(has_index) + displacement)
+}
+
+impl<const WORD: u64> X86Family<WORD> {
+    /// The rest of an instruction that starts by saying that its operands are whole words.
+    fn word_sized(code: &[u8]) -> &[u8] {
+        if WORD == 8 {
+            code.strip_prefix(&[0x48]).unwrap_or_default()
+        } else {
+            code
+        }
+    }
+
+    fn copies_sp_to_fp(code: &[u8]) -> bool {
+        matches!(Self::word_sized(code), [0x89, 0xe5, ..] | [0x8b, 0xec, ..])
+    }
+}
+
+impl<const WORD: u64> Backend for X86Family<WORD> {
+    const ARCH: Arch = if WORD == 8 { Arch::X86_64 } else { Arch::X86 };
+    const WORD: u64 = WORD;
+    const SP: u16 = if WORD == 8 { 7 } else { 4 };
+    const FP: u16 = if WORD == 8 { 6 } else { 5 };
+    const PC: u16 = if WORD == 8 { 16 } else { 8 };
+    const LINK: Option<u16> = None;
+    /// rbx, rbp and r12 to r15; or ebx, ebp, esi and edi.
+    const CALLEE_SAVED: u64 = if WORD == 8 { 0xf048 } else { 0xe8 };
+    const PERF_NUMBERS: &'static [u8] = if WORD == 8 {
+        &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8]
+    } else {
+        &[0, 2, 3, 1, 7, 6, 4, 5, 8]
+    };
+
+    fn call_before(code: &[u8; PEEK]) -> Call {
+        let direct = match *code {
+            [.., 0xe8, a, b, c, d] => Some(i32::from_le_bytes([a, b, c, d]).into()),
+            _ => None,
+        };
+        let ends_here = |length| indirect_call_length(&code[PEEK - length..]) == Some(length);
+        Call {
+            direct,
+            indirect: (2..=7).any(ends_here),
+        }
+    }
+
+    fn leaf(before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf {
+        let certain = |pushed| Leaf {
+            pushed,
+            certain: true,
+        };
+        match (before, without_endbr(at)) {
+            ([.., PUSH_FP], at) if Self::copies_sp_to_fp(at) => certain(1),
+            (_, [PUSH_FP, next @ ..]) if Self::copies_sp_to_fp(next) => certain(0),
+            (_, [RET | 0xc2, ..]) => certain(0),
+            // lld and mold give the PLT no CFI. On its way to the lazy resolver it pushes the
+            // symbol's number, and then the library's.
+            (
+                [.., 0xff, 0x35 | 0xb3, _, _, _, _],
+                [0xff, 0x25 | 0xa3, ..] | [0xf2, 0xff, 0x25, ..],
+            ) => certain(2),
+            ([.., 0x68, _, _, _, _], [0xe9, ..] | [0xf2, 0xe9, ..]) => certain(1),
+            (_, [0xff, 0x35 | 0xb3, _, _, _, _, 0xff | 0xf2, ..]) => certain(1),
+            _ => Leaf {
+                pushed: 0,
+                certain: false,
+            },
+        }
+    }
+
+    fn is_plt_stub(at: &[u8; PEEK]) -> bool {
+        let jump = match without_endbr(at) {
+            // A `bnd` prefix, or mold's load of the symbol's number.
+            [0xf2, jump @ ..]
+            | [0x41, 0xbb, _, _, _, _, jump @ ..]
+            | [0xb9, _, _, _, _, jump @ ..] => jump,
+            jump => jump,
+        };
+        matches!(jump, [0xff, 0x25 | 0xa3, ..])
+    }
+
+    fn signal_frame(code: &[u8]) -> Option<SignalFrame> {
+        /// Stands for a saved register that has no DWARF number here.
+        const OTHER: u16 = u16::MAX;
+        const ORDER_64: &[u16] = &[8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
+        const ORDER_32: &[u16] = &[7, 6, 5, 4, 3, 2, 1, 0, OTHER, OTHER, 8];
+        // The sample may be at the move, at the system call, or inside that call.
+        let is = |sequence: &[u8]| {
+            [0, sequence.len() - 2, sequence.len()]
+                .iter()
+                .any(|done| code[PEEK - done..].starts_with(sequence))
+        };
+        let frame = |first, registers| Some(SignalFrame { first, registers });
+        match WORD {
+            8 if is(b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05") || is(b"\xb8\x0f\0\0\0\x0f\x05") => {
+                frame(40, ORDER_64)
+            }
+            4 if is(b"\xb8\xad\0\0\0\xcd\x80") => frame(176, ORDER_32),
+            // The old kind of frame, whose trampoline first pops the signal's number.
+            4 if code[PEEK..].starts_with(b"\x58\xb8\x77\0\0\0\xcd\x80") => frame(20, ORDER_32),
+            4 if is(b"\xb8\x77\0\0\0\xcd\x80") => frame(16, ORDER_32),
+            _ => None,
+        }
+    }
+
+    fn sets_frame_pointer(code: &[u8]) -> bool {
+        (0..code.len()).map(|at| &code[at..]).any(|code| {
+            // Go before 1.21 uses `lea rbp, [rsp + n]`.
+            Self::copies_sp_to_fp(code)
+                || matches!(Self::word_sized(code), [0x8d, 0x2c | 0x6c | 0xac, 0x24, ..])
+        })
+    }
+
+    fn reserves_stack(code: &[u8]) -> bool {
+        (0..code.len()).any(|at| matches!(Self::word_sized(&code[at..]), [0x81 | 0x83, 0xec, ..]))
+    }
+
+    fn since_last_return(code: &[u8]) -> &[u8] {
+        code.rsplit(|&byte| byte == RET).next().unwrap_or(code)
+    }
+}

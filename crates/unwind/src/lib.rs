@@ -1,0 +1,20 @@
+//! The stack walker: bytes in, addresses out.
+//!
+//! [`Image`] holds the unwind tables of one ELF file, and [`Walker`] follows them through a copy
+//! of a stack. Both take hostile input. A walk allocates nothing and does no I/O: what it cannot
+//! get from its [`AddressSpace`] at once, it reports as pending.
+//!
+//! Internal to Unspool: its interface may change in any release.
+
+mod arch;
+mod cache;
+mod rule;
+mod space;
+mod tables;
+mod walk;
+
+pub use arch::Arch;
+pub use cache::SpaceKey;
+pub use space::{AddressSpace, Place};
+pub use tables::{Image, ImageError, MAX_TABLE_SIZE, Segment};
+pub use walk::{End, Snapshot, Walker};

@@ -1,0 +1,128 @@
+//! How to get from one instruction's frame to its caller's, in eight bytes.
+
+use gimli::{CfaRule, Register, RegisterRule};
+
+use crate::arch::Backend;
+use crate::tables::cfi::Row;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Kind {
+    /// The frame's top is `offset` above the stack pointer.
+    #[default]
+    FromSp,
+    /// The frame's top is `offset` above the frame pointer.
+    FromFp,
+    /// As `FromSp`, but the return address is still in the link register.
+    Link,
+    /// There is no caller.
+    Outermost,
+    /// CFI that takes the interpreter.
+    Complex,
+    /// A Go function with `offset` bytes of frame.
+    Go,
+    /// As `Go`, but injected by the runtime, so that it returns to an interrupted instruction.
+    GoInjected,
+    /// The system call that returns from a signal handler, with no CFI of its own.
+    Sigreturn,
+    /// Code of a file that no table covers. The uncovered stretch starts `offset` bytes before.
+    Uncovered,
+    /// As `Uncovered`, and nothing in the stretch so far has set up a frame pointer.
+    Frameless,
+    /// A Go function that may have switched stacks. It starts `offset` bytes before.
+    StackSwitch,
+    /// Code that was generated at run time.
+    Generated,
+    /// Code of a file that cannot be had.
+    Unavailable,
+    /// The tables are corrupt here.
+    Corrupt,
+}
+
+impl Kind {
+    pub fn has_tables(self) -> bool {
+        !matches!(self, Self::Uncovered | Self::Frameless | Self::Generated)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C, align(8))]
+pub(crate) struct Rule {
+    pub offset: i32,
+    /// Where the return address is saved, in words from the frame's top.
+    pub return_slot: i16,
+    /// Where the frame pointer is saved, in words from the return address; 0 if it is not.
+    pub fp_slot: i8,
+    pub kind: Kind,
+}
+
+impl Rule {
+    pub fn new(kind: Kind, offset: u64) -> Self {
+        Self {
+            kind,
+            offset: offset.try_into().unwrap_or(i32::MAX),
+            ..Self::default()
+        }
+    }
+
+    pub fn of(kind: Kind) -> Self {
+        Self::new(kind, 0)
+    }
+
+    /// The compact form of a row of CFI, or `None` if it has none.
+    pub fn compile<A: Backend>(row: &Row, return_column: Register) -> Option<Self> {
+        let returns = row.register(return_column);
+        if returns == Some(RegisterRule::Undefined) {
+            return Some(Self::of(Kind::Outermost));
+        }
+        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else {
+            return None;
+        };
+        let offset = offset.try_into().ok()?;
+        let kind = match register.0 {
+            number if number == A::SP => Kind::FromSp,
+            number if number == A::FP => Kind::FromFp,
+            _ => return None,
+        };
+        if !matches!(
+            row.register(Register(A::SP)),
+            None | Some(RegisterRule::ValOffset(0))
+        ) {
+            return None;
+        }
+        let words = |bytes: i64| (bytes % A::WORD as i64 == 0).then_some(bytes / A::WORD as i64);
+        let saved_fp = match row.register(Register(A::FP)) {
+            None | Some(RegisterRule::SameValue) => None,
+            Some(RegisterRule::Offset(bytes)) => Some(words(bytes)?),
+            _ => return None,
+        };
+        match returns {
+            Some(RegisterRule::Offset(bytes)) => {
+                let slot = words(bytes)?;
+                let fp_slot = match saved_fp {
+                    Some(fp) => i8::try_from(fp - slot)
+                        .ok()
+                        .filter(|&distance| distance != 0)?,
+                    None => 0,
+                };
+                Some(Self {
+                    offset,
+                    return_slot: slot.try_into().ok()?,
+                    fp_slot,
+                    kind,
+                })
+            }
+            None | Some(RegisterRule::SameValue)
+                if A::LINK == Some(return_column.0)
+                    && kind == Kind::FromSp
+                    && saved_fp.is_none() =>
+            {
+                Some(Self {
+                    offset,
+                    ..Self::of(Kind::Link)
+                })
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! `.eh_frame` and `.debug_frame`, with an index of their entries.
+
+use gimli::{
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, Expression, FrameDescriptionEntry,
+    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression,
+    UnwindSection, UnwindTableRow, Vendor,
+};
+
+use crate::arch::Arch;
+
+/// The most registers with a rule in one row. A signal frame of aarch64 has about 40.
+const MAX_RULES: usize = 64;
+/// How deep `DW_CFA_remember_state` may nest. Compilers need 1.
+const MAX_REMEMBERED_ROWS: usize = 8;
+
+pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
+pub(crate) type Context = UnwindContext<usize, Storage>;
+pub(crate) type Row = UnwindTableRow<usize, Storage>;
+
+pub(crate) struct Storage;
+
+impl UnwindContextStorage<usize> for Storage {
+    type Rules = [(Register, RegisterRule<usize>); MAX_RULES];
+    type Stack = Box<[Row; MAX_REMEMBERED_ROWS]>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    EhFrame,
+    DebugFrame,
+}
+
+pub(crate) enum Search<'a> {
+    Found(Fde<'a>),
+    /// No entry covers the address. The one before it ends here, or this is 0.
+    After(u64),
+    Corrupt,
+}
+
+pub(crate) struct Cfi {
+    format: Format,
+    arch: Arch,
+    bytes: Vec<u8>,
+    bases: BaseAddresses,
+    /// Each entry's first address, from `origin`, and its offset in `bytes`; in address order.
+    index: Vec<(i32, u32)>,
+    origin: u64,
+}
+
+/// Evaluates `$body` with `$section` as gimli's view of the bytes, whose type depends on the format.
+macro_rules! with_section {
+    ($cfi:expr, |$section:ident| $body:expr) => {{
+        macro_rules! view {
+            ($kind:ident) => {{
+                let mut $section = $kind::new(&$cfi.bytes, LittleEndian);
+                $section.set_address_size($cfi.arch.word_size());
+                $section.set_vendor(if $cfi.arch == Arch::Aarch64 {
+                    Vendor::AArch64
+                } else {
+                    Vendor::Default
+                });
+                $body
+            }};
+        }
+        match $cfi.format {
+            Format::EhFrame => view!(EhFrame),
+            Format::DebugFrame => view!(DebugFrame),
+        }
+    }};
+}
+
+impl Cfi {
+    /// A table with an empty index. `address` is where its bytes are loaded.
+    pub fn new(format: Format, arch: Arch, bytes: Vec<u8>, address: u64) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        Self {
+            format,
+            arch,
+            bytes,
+            bases,
+            index: Vec::new(),
+            origin: 0,
+        }
+    }
+
+    /// Takes the index from the `.eh_frame_hdr` at `address`, if it has the form that linkers write.
+    pub fn index_from_header(&mut self, header: &[u8], address: u64) -> Option<()> {
+        // Version 1, a 4-byte pointer and count, and pairs of 4-byte distances from the header.
+        let [1, 0x1b, 0x03, 0x3b, _, _, _, _, a, b, c, d, table @ ..] = header else {
+            return None;
+        };
+        let pairs = table
+            .as_chunks::<8>()
+            .0
+            .get(..u32::from_le_bytes([*a, *b, *c, *d]) as usize)?;
+        let to_offset = address.wrapping_sub(self.bases.eh_frame.section?) as u32;
+        self.index.try_reserve_exact(pairs.len()).ok()?;
+        self.index.extend(pairs.iter().map(|pair| {
+            let pair = u64::from_le_bytes(*pair);
+            (pair as i32, ((pair >> 32) as u32).wrapping_add(to_offset))
+        }));
+        self.origin = address;
+        (!pairs.is_empty()).then_some(())
+    }
+
+    /// Builds the index by reading every entry, and keeps those that start at `is_code` addresses
+    /// within 2 GiB of `origin`. Linkers leave the entries of discarded functions at address 0.
+    pub fn index_by_scan(&mut self, origin: u64, is_code: impl Fn(u64) -> bool) {
+        let mut index = Vec::new();
+        with_section!(self, |section| {
+            let mut entries = section.entries(&self.bases);
+            while let Ok(Some(entry)) = entries.next() {
+                if let CieOrFde::Fde(partial) = entry
+                    && let Ok(fde) = partial.parse(UnwindSection::cie_from_offset)
+                    && fde.len() != 0
+                    && is_code(fde.initial_address())
+                    && let Ok(start) =
+                        i32::try_from(fde.initial_address().wrapping_sub(origin) as i64)
+                {
+                    index.push((start, fde.offset() as u32));
+                }
+            }
+        });
+        index.sort_unstable();
+        index.shrink_to_fit();
+        (self.index, self.origin) = (index, origin);
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.len() + size_of_val(&self.index[..])
+    }
+
+    pub fn search(&self, address: u64) -> Search<'_> {
+        let wanted = address.wrapping_sub(self.origin) as i64;
+        let after = self
+            .index
+            .partition_point(|&(start, _)| i64::from(start) <= wanted);
+        let Some(&(start, offset)) = self.index[..after].last() else {
+            return Search::After(0);
+        };
+        let parsed = with_section!(self, |section| {
+            section.fde_from_offset(
+                &self.bases,
+                (offset as usize).into(),
+                UnwindSection::cie_from_offset,
+            )
+        });
+        match parsed {
+            Ok(fde) if fde.initial_address() != self.origin.wrapping_add_signed(start.into()) => {
+                Search::Corrupt
+            }
+            Ok(fde) if fde.contains(address) => Search::Found(fde),
+            Ok(fde) => Search::After(fde.end_address().min(address)),
+            Err(_) => Search::Corrupt,
+        }
+    }
+
+    pub fn row<'c>(
+        &self,
+        fde: &Fde<'_>,
+        context: &'c mut Context,
+        address: u64,
+    ) -> Option<&'c Row> {
+        with_section!(self, |section| fde
+            .unwind_info_for_address(&section, &self.bases, context, address)
+            .ok())
+    }
+
+    pub fn expression(
+        &self,
+        expression: &UnwindExpression<usize>,
+    ) -> Option<Expression<Bytes<'_>>> {
+        with_section!(self, |section| expression.get(&section).ok())
+    }
+}

@@ -1,0 +1,151 @@
+//! The table with which Go's runtime walks its own stacks (Go 1.18 and later).
+//!
+//! It survives stripping, and unlike the CFI that Go's linker derives from it, it says which
+//! functions start a stack and which switch to another.
+
+use gimli::{LittleEndian, Reader};
+
+use super::cfi::Bytes;
+use crate::arch::Arch;
+use crate::rule::{Kind, Rule};
+
+const MAGIC_1_18: u32 = 0xffff_fff0;
+const MAGIC_1_20: u32 = 0xffff_fff1;
+const FLAG_TOP_FRAME: u8 = 1;
+const FLAG_WRITES_SP: u8 = 2;
+/// The most changes of frame size in one function.
+const MAX_STEPS: usize = 1 << 14;
+
+pub(crate) struct GoTable {
+    bytes: Vec<u8>,
+    text: u64,
+    /// Addresses in the tables of values count in units of this many bytes.
+    quantum: u64,
+    functions: usize,
+    flag_offset: usize,
+    names: usize,
+    values: usize,
+    index: usize,
+}
+
+fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// The `index`th word of `bytes`.
+pub(super) fn word_at(bytes: &[u8], arch: Arch, index: usize) -> Option<u64> {
+    let word = bytes.chunks_exact(arch.word_size().into()).nth(index)?;
+    Some(
+        word.iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | u64::from(byte)),
+    )
+}
+
+impl GoTable {
+    /// Whether a table starts at the first of these bytes.
+    pub fn starts(bytes: &[u8], arch: Arch) -> bool {
+        matches!(u32_at(bytes, 0), Some(MAGIC_1_18 | MAGIC_1_20))
+            && matches!(bytes.get(4..8), Some(&[0, 0, 1 | 4, size]) if size == arch.word_size())
+    }
+
+    /// `text` is where Go's code starts, for a header that does not say.
+    pub fn parse(bytes: Vec<u8>, arch: Arch, text: Option<u64>) -> Option<Self> {
+        let field = |index| {
+            word_at(
+                bytes.get(8..).filter(|_| Self::starts(&bytes, arch))?,
+                arch,
+                index,
+            )
+        };
+        let offset = |index| {
+            usize::try_from(field(index)?)
+                .ok()
+                .filter(|&offset| offset < bytes.len())
+        };
+        Some(Self {
+            text: field(2).filter(|&start| start != 0).or(text)?,
+            quantum: (*bytes.get(6)?).into(),
+            functions: offset(0)?,
+            flag_offset: if u32_at(&bytes, 0)? == MAGIC_1_18 {
+                37
+            } else {
+                41
+            },
+            names: offset(3)?,
+            values: offset(6)?,
+            index: offset(7)?,
+            bytes,
+        })
+    }
+
+    pub fn memory(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The rule at an address, if that is in a Go function.
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        let wanted = u32::try_from(address.checked_sub(self.text)?).ok()?;
+        // The last pair only marks the end of the last function.
+        let pairs = self
+            .bytes
+            .get(self.index..)?
+            .as_chunks::<8>()
+            .0
+            .get(..=self.functions)?;
+        let start_of = |pair: &[u8; 8]| u64::from_le_bytes(*pair) as u32;
+        let after = pairs.partition_point(|pair| start_of(pair) <= wanted);
+        let pair = pairs[..after].last().filter(|_| after < pairs.len())?;
+        let function = self.bytes.get(self.index + u32_at(pair, 4)? as usize..)?;
+        let within = u64::from(wanted.checked_sub(start_of(pair))?);
+        let name = self
+            .bytes
+            .get(self.names + u32_at(function, 4)? as usize..)?;
+        let is = |wanted: &[u8]| {
+            name.strip_prefix(wanted)
+                .is_some_and(|rest| rest.starts_with(&[0]))
+        };
+        let flags = *function.get(self.flag_offset)?;
+
+        // The signal trampoline is flagged as the top because Go's own walker must stop there.
+        // `mcall` is not flagged, but has left its goroutine for good.
+        if (flags & FLAG_TOP_FRAME != 0 && !is(b"runtime.sigtramp")) || is(b"runtime.mcall") {
+            return Some(Rule::of(Kind::Outermost));
+        }
+        if flags & FLAG_WRITES_SP != 0 {
+            return Some(Rule::new(Kind::StackSwitch, within));
+        }
+        if name.starts_with(b"runtime.sigreturn") {
+            return None;
+        }
+        let injected = is(b"runtime.asyncPreempt") || is(b"runtime.sigpanic");
+        let size = self.frame_size(u32_at(function, 16).filter(|&offset| offset != 0)?, within)?;
+        Some(Rule::new(
+            if injected { Kind::GoInjected } else { Kind::Go },
+            size,
+        ))
+    }
+
+    /// Pairs of varints give a change of the value, in zigzag form, and how far it then holds.
+    fn frame_size(&self, table: u32, within: u64) -> Option<u64> {
+        let mut bytes = Bytes::new(
+            self.bytes.get(self.values + table as usize..)?,
+            LittleEndian,
+        );
+        let (mut value, mut end) = (-1i64, 0u64);
+        for step in 0..MAX_STEPS {
+            let change = i64::from(
+                bytes
+                    .read_uleb128_u32()
+                    .ok()
+                    .filter(|&change| change != 0 || step == 0)?,
+            );
+            value += (change >> 1) ^ -(change & 1);
+            end += u64::from(bytes.read_uleb128_u32().ok()?) * self.quantum;
+            if within < end {
+                return value.try_into().ok();
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,162 @@
+//! The unwind tables of one ELF file.
+
+pub(crate) mod cfi;
+mod elf;
+pub(crate) mod go;
+
+use std::io::{Read, Seek};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::arch::Arch;
+use cfi::{Cfi, Fde, Search};
+use go::GoTable;
+
+/// The largest table that is read. Chromium's `.eh_frame` is about a tenth of this.
+pub const MAX_TABLE_SIZE: u64 = 256 << 20;
+
+/// Why a file's tables cannot be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum ImageError {
+    #[error("not a little-endian ELF file for x86-64, x86 or aarch64")]
+    Unsupported,
+    #[error("the ELF file is corrupt or cut short")]
+    Corrupt,
+    #[error("an unwind table is larger than {} MiB, or than the memory left", MAX_TABLE_SIZE >> 20)]
+    TooLarge,
+}
+
+/// A loadable segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Its address in the file's own numbering.
+    pub address: u64,
+    /// Its offset in the file.
+    pub offset: u64,
+    /// Its size in the file.
+    pub size: u64,
+    /// Whether it holds code.
+    pub executable: bool,
+}
+
+impl Segment {
+    fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.size
+    }
+}
+
+/// A file's tables, copied out of it so that a later change to the file cannot reach them.
+pub struct Image {
+    pub(crate) arch: Arch,
+    /// Tells these tables from all others in the cache of rules. Never 0.
+    pub(crate) serial: u32,
+    segments: Vec<Segment>,
+    /// Where the process starts, if this is a program or a dynamic linker.
+    entry: Option<u64>,
+    build_id: Vec<u8>,
+    debug_link: Vec<u8>,
+    /// `.eh_frame` first, then `.debug_frame`.
+    cfi: Vec<Cfi>,
+    pub(crate) go: Option<GoTable>,
+}
+
+/// What CFI says of an address.
+pub(crate) enum Coverage<'a> {
+    Covered(&'a Cfi, Fde<'a>),
+    /// Nothing covers it, nor anything from `since` up to it.
+    Gap {
+        since: u64,
+    },
+    Corrupt,
+}
+
+fn next_serial() -> u32 {
+    static LAST: AtomicU32 = AtomicU32::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed).wrapping_add(1).max(1)
+}
+
+impl Image {
+    /// Reads the headers and the tables of an ELF file.
+    pub fn read(file: impl Read + Seek) -> Result<Self, ImageError> {
+        elf::read(file)
+    }
+
+    /// Adds the tables of a separate debug file, unless it was made from another build.
+    pub fn add_debug_file(&mut self, debug: Self) {
+        let layout = |image: &Self| {
+            image
+                .segments
+                .iter()
+                .map(|segment| segment.address)
+                .collect::<Vec<_>>()
+        };
+        if debug.arch == self.arch
+            && debug.build_id == self.build_id
+            && layout(&debug) == layout(self)
+        {
+            self.cfi.extend(debug.cfi);
+            self.serial = next_serial();
+        }
+    }
+
+    /// The build id, or nothing.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    /// The file name in `.gnu_debuglink`, or nothing.
+    pub fn debug_link(&self) -> &[u8] {
+        &self.debug_link
+    }
+
+    /// The loadable segments.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// The address of the code at a file offset.
+    ///
+    /// Segments can share a page of the file, so a mapping's own offset does not tell which it is.
+    #[inline]
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let holds = |segment: &&Segment| {
+            segment.executable && offset.wrapping_sub(segment.offset) < segment.size
+        };
+        self.segments
+            .iter()
+            .find(holds)
+            .map(|segment| segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    /// The memory that the tables take.
+    pub fn memory(&self) -> usize {
+        self.cfi.iter().map(Cfi::memory).sum::<usize>()
+            + self.go.as_ref().map_or(0, GoTable::memory)
+    }
+
+    pub(crate) fn coverage(&self, address: u64) -> Coverage<'_> {
+        let segment = self.segments.iter().find(|segment| segment.holds(address));
+        let mut since = segment.map_or(address, |segment| segment.address);
+        let mut corrupt = false;
+        for cfi in &self.cfi {
+            match cfi.search(address) {
+                Search::Found(fde) => return Coverage::Covered(cfi, fde),
+                Search::After(end) => since = since.max(end),
+                Search::Corrupt => corrupt = true,
+            }
+        }
+        if corrupt {
+            Coverage::Corrupt
+        } else {
+            Coverage::Gap { since }
+        }
+    }
+
+    /// Whether an address in the gap that starts at `since` is in the code that starts the process.
+    pub(crate) fn is_start_code(&self, address: u64, since: u64) -> bool {
+        /// The entry code of glibc's dynamic linker, which is the longest, makes its last call by here.
+        const LENGTH: u64 = 64;
+        self.entry
+            .is_some_and(|entry| entry >= since && address.wrapping_sub(entry) < LENGTH)
+    }
+}

@@ -1,0 +1,157 @@
+//! Finding the rule for an address, and reading the code around it.
+
+use super::{End, Frame, Halt, Step, Walk};
+use crate::arch::{Backend, PEEK};
+use crate::rule::{Kind, Rule};
+use crate::space::{AddressSpace, Place};
+use crate::tables::Coverage;
+use crate::tables::cfi::Fde;
+
+/// The most code that is searched for a function's prologue.
+pub(super) const MAX_SCAN: usize = 1024;
+
+/// Pays for interpreting an entry.
+pub(super) fn charge(work_left: &mut usize, fde: &Fde<'_>) -> Result<(), End> {
+    let cost = fde.entry_len().saturating_add(fde.cie().entry_len());
+    *work_left = work_left.checked_sub(cost).ok_or(End::BadUnwindInfo)?;
+    Ok(())
+}
+
+impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+    /// The rule for a frame, or `None` if it is in no executable mapping.
+    #[inline]
+    pub(super) fn rule(&mut self, frame: &Frame) -> Step<Option<Rule>, S> {
+        let address = frame.instruction();
+        if let Some(rule) = self.walker.by_process.get(self.tag, address) {
+            return Ok(Some(rule));
+        }
+        let rule = self.find_rule(address)?;
+        if let Some(rule) = rule {
+            self.walker.by_process.insert(self.tag, address, rule);
+        }
+        Ok(rule)
+    }
+
+    #[inline(never)]
+    fn find_rule(&mut self, address: u64) -> Step<Option<Rule>, S> {
+        let (image, in_file) = match self.space.locate(address).map_err(Halt::Pending)? {
+            Place::Unmapped => return Ok(None),
+            Place::Generated => return Ok(Some(Rule::of(Kind::Generated))),
+            Place::File { image, address } if image.arch == A::ARCH => (image, address),
+            Place::File { .. } | Place::Unavailable => {
+                return Ok(Some(Rule::of(Kind::Unavailable)));
+            }
+        };
+        let key = u32::try_from(in_file)
+            .ok()
+            .map(|low| u64::from(image.serial) << 32 | u64::from(low));
+        if let Some(rule) = key.and_then(|key| self.walker.by_file.get(key)) {
+            return Ok(Some(rule));
+        }
+        let rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
+            Some(rule) => rule,
+            None => match image.coverage(in_file) {
+                Coverage::Covered(cfi, fde) => {
+                    let affordable = charge(&mut self.work_left, &fde);
+                    if affordable.is_err() && self.depth > 0 {
+                        // The frames before it used up the allowance, so this is not remembered.
+                        return Err(End::BadUnwindInfo.into());
+                    }
+                    match affordable
+                        .ok()
+                        .and_then(|()| cfi.row(&fde, &mut self.walker.context, in_file))
+                    {
+                        Some(_) if fde.is_signal_trampoline() => self.signal_rule(address)?,
+                        Some(row) => Rule::compile::<A>(row, fde.cie().return_address_register())
+                            .unwrap_or(Rule::of(Kind::Complex)),
+                        None => Rule::of(Kind::Corrupt),
+                    }
+                }
+                Coverage::Gap { since } if image.is_start_code(in_file, since) => {
+                    Rule::of(Kind::Outermost)
+                }
+                Coverage::Gap { since } => self.uncovered_rule(address, in_file - since)?,
+                Coverage::Corrupt => Rule::of(Kind::Corrupt),
+            },
+        };
+        if let Some(key) = key {
+            self.walker.by_file.insert(key, rule);
+        }
+        Ok(Some(rule))
+    }
+
+    /// Some kernels for aarch64 describe only the frame record of a signal frame, which would
+    /// lose the interrupted function.
+    fn signal_rule(&mut self, address: u64) -> Step<Rule, S> {
+        let known = A::LINK.is_some() && self.is_sigreturn(address)?;
+        Ok(Rule::of(if known {
+            Kind::Sigreturn
+        } else {
+            Kind::Complex
+        }))
+    }
+
+    /// `address` may be one byte before the return address of a handler.
+    fn is_sigreturn(&mut self, address: u64) -> Step<bool, S> {
+        Ok(self.signal_frame_at(address)?.is_some()
+            || self.signal_frame_at(address.wrapping_add(1))?.is_some())
+    }
+
+    pub(super) fn signal_frame_at(&mut self, pc: u64) -> Step<Option<crate::arch::SignalFrame>, S> {
+        Ok(self
+            .code::<{ 2 * PEEK }>(pc.wrapping_sub(PEEK as u64))?
+            .and_then(|code| A::signal_frame(&code)))
+    }
+
+    fn uncovered_rule(&mut self, address: u64, into_gap: u64) -> Step<Rule, S> {
+        self.space
+            .want_more_tables(address)
+            .map_err(Halt::Pending)?;
+        if self.is_sigreturn(address)? {
+            return Ok(Rule::of(Kind::Sigreturn));
+        }
+        let framed = self.scan(
+            address.wrapping_sub(into_gap),
+            into_gap,
+            A::sets_frame_pointer,
+        )?;
+        Ok(Rule::new(
+            if framed == Some(false) {
+                Kind::Frameless
+            } else {
+                Kind::Uncovered
+            },
+            into_gap,
+        ))
+    }
+
+    pub(super) fn code<const N: usize>(&mut self, address: u64) -> Step<Option<[u8; N]>, S> {
+        let mut code = [0; N];
+        Ok(self
+            .space
+            .read_code(address, &mut code)
+            .map_err(Halt::Pending)?
+            .then_some(code))
+    }
+
+    /// What `test` says of a stretch of code, unless it is too long or cannot be read.
+    pub(super) fn scan(
+        &mut self,
+        start: u64,
+        length: u64,
+        test: impl Fn(&[u8]) -> bool,
+    ) -> Step<Option<bool>, S> {
+        let mut buffer = [0; MAX_SCAN];
+        let Some(code) = usize::try_from(length)
+            .ok()
+            .and_then(|length| buffer.get_mut(..length))
+        else {
+            return Ok(None);
+        };
+        Ok(self
+            .space
+            .read_code(start, code)
+            .map_err(Halt::Pending)?
+            .then(|| test(code)))
+    }
+}

@@ -1,0 +1,264 @@
+//! Walking one stack.
+
+mod chain;
+mod guess;
+mod interpret;
+mod lookup;
+mod registers;
+mod step;
+
+use std::marker::PhantomData;
+
+use crate::arch::aarch64::Aarch64;
+use crate::arch::x86::{X86, X86_64};
+use crate::arch::{Arch, Backend};
+use crate::cache::{Cache, ProcessCache, SpaceKey};
+use crate::space::AddressSpace;
+use crate::tables::cfi::Context;
+use registers::Registers;
+
+/// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
+const MAX_WORK: usize = 1 << 20;
+
+/// A thread's state at a sample.
+#[derive(Clone, Copy, Debug)]
+pub struct Snapshot<'a> {
+    /// The process's architecture.
+    pub arch: Arch,
+    /// Which registers `registers` holds, by perf's numbers.
+    pub register_mask: u64,
+    /// One little-endian value for each set bit of the mask, lowest first.
+    pub registers: &'a [[u8; 8]],
+    /// The bytes from the stack pointer up.
+    pub stack: &'a [u8],
+    /// How many bytes were asked for. Fewer mean that the kernel met a page that it could not read.
+    pub stack_room: usize,
+    /// The frames that the kernel found through frame pointers, if any, starting with the sample's.
+    pub chain: &'a [[u8; 8]],
+}
+
+/// Why a stack ends where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The last frame has no caller.
+    Whole,
+    /// The next frame is beyond the copy.
+    CopyRanOut,
+    /// The next frame is on a page that the kernel could not read.
+    StackNotReadable,
+    /// The next frame is on another stack.
+    OtherStack,
+    /// No table covers the last frame, and no guess passed its checks.
+    NoUnwindInfo,
+    /// The last frame is in a file that cannot be had.
+    FileNotAvailable,
+    /// The next address is in no executable mapping.
+    NoMapping,
+    /// The last frame's tables are corrupt, or lead nowhere.
+    BadUnwindInfo,
+    /// There is no room for more frames.
+    TooDeep,
+}
+
+/// Walks stacks, and keeps the rules that it compiled for them.
+pub struct Walker {
+    by_process: ProcessCache,
+    /// Rules by a file's own addresses, which every process that maps it shares.
+    by_file: Cache<14>,
+    context: Context,
+    address_mask: u64,
+}
+
+impl Walker {
+    /// A walker for a machine whose user addresses have `address_bits` bits. On aarch64, pointer
+    /// authentication signs a return address in the bits above.
+    pub fn new(address_bits: u32) -> Self {
+        Self {
+            by_process: ProcessCache::new(),
+            by_file: Cache::new(),
+            context: Context::new_in(),
+            address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
+        }
+    }
+
+    /// Forgets what it knows of every process, as it must when a file's tables have changed.
+    pub fn forget_processes(&mut self) {
+        self.by_process.clear();
+    }
+
+    /// Writes the stack to the start of `frames`, innermost first, and returns its length and why
+    /// it ends. Every address is in an executable mapping.
+    ///
+    /// Every frame but the first is the address after the instruction that it is at: a return
+    /// address, or one past the address at which a signal interrupted it.
+    pub fn walk<S: AddressSpace>(
+        &mut self,
+        snapshot: &Snapshot<'_>,
+        key: &mut SpaceKey,
+        space: &mut S,
+        frames: &mut [u64],
+    ) -> Result<(usize, End), S::Pending> {
+        let tag = self.by_process.tag(key);
+        match snapshot.arch {
+            Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(frames),
+            Arch::X86 => Walk::<X86, S>::new(self, snapshot, tag, space).run(frames),
+            Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(frames),
+        }
+    }
+}
+
+/// The registers that nearly every frame gets by with. One that is not known is 0.
+#[derive(Clone, Copy, Debug, Default)]
+struct Frame {
+    pc: u64,
+    sp: u64,
+    fp: u64,
+    /// The link register, which is known only in an interrupted frame.
+    link: u64,
+    /// Whether `pc` is an instruction that has yet to run, rather than a return address.
+    interrupted: bool,
+}
+
+impl Frame {
+    fn returning_to(pc: u64, sp: u64, fp: u64) -> Self {
+        Self {
+            pc,
+            sp,
+            fp,
+            link: 0,
+            interrupted: false,
+        }
+    }
+
+    /// A call can be a function's last instruction, so a return address is looked up one byte back.
+    #[inline(always)]
+    fn instruction(&self) -> u64 {
+        self.pc.wrapping_sub(u64::from(!self.interrupted))
+    }
+}
+
+enum Halt<P> {
+    End(End),
+    Pending(P),
+    /// A rule uses a register that the compact rules before it did not restore.
+    NeedsAllRegisters,
+}
+
+impl<P> From<End> for Halt<P> {
+    fn from(end: End) -> Self {
+        Self::End(end)
+    }
+}
+
+type Step<T, S> = Result<T, Halt<<S as AddressSpace>::Pending>>;
+
+struct Walk<'a, A, S> {
+    walker: &'a mut Walker,
+    snapshot: &'a Snapshot<'a>,
+    space: &'a mut S,
+    tag: u64,
+    /// The sample's own frame.
+    first: Frame,
+    /// How many frames have been written.
+    depth: usize,
+    work_left: usize,
+    /// Every register of the present frame, in a walk that has to restore them all.
+    all_registers: Option<Registers>,
+    /// The depth to fall back to unless the walk ends well, after a guess that needs that proof.
+    unproven: Option<usize>,
+    switched_stacks: bool,
+    backend: PhantomData<A>,
+}
+
+impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
+    #[inline]
+    fn new(walker: &'a mut Walker, snapshot: &'a Snapshot<'a>, tag: u64, space: &'a mut S) -> Self {
+        let register = |number| registers::sampled::<A>(snapshot, number).unwrap_or(0);
+        let first = Frame {
+            pc: register(A::PC),
+            sp: register(A::SP),
+            fp: register(A::FP),
+            link: A::LINK.map_or(0, register),
+            interrupted: true,
+        };
+        Self {
+            walker,
+            snapshot,
+            space,
+            tag,
+            first,
+            depth: 0,
+            work_left: MAX_WORK,
+            all_registers: None,
+            unproven: None,
+            switched_stacks: false,
+            backend: PhantomData,
+        }
+    }
+
+    fn run(&mut self, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
+        let end = loop {
+            let Err(halt) = self.follow(frames);
+            match halt {
+                Halt::End(end) => break end,
+                Halt::Pending(pending) => return Err(pending),
+                Halt::NeedsAllRegisters if self.all_registers.is_some() => {
+                    break End::BadUnwindInfo;
+                }
+                Halt::NeedsAllRegisters => {
+                    self.all_registers = Some(Registers::sampled::<A>(self.snapshot));
+                    (self.depth, self.unproven, self.switched_stacks) = (0, None, false);
+                }
+            }
+        };
+        Ok(match self.unproven {
+            Some(depth) if !matches!(end, End::Whole | End::CopyRanOut) => {
+                (depth, End::NoUnwindInfo)
+            }
+            _ => (self.depth, end),
+        })
+    }
+
+    /// The word of the stack at `address`, if the copy has it.
+    #[inline(always)]
+    fn word(&self, address: u64) -> Option<u64> {
+        let bytes = self
+            .snapshot
+            .stack
+            .get(usize::try_from(address.wrapping_sub(self.first.sp)).ok()?..)?;
+        Some(match A::WORD {
+            8 => u64::from_le_bytes(*bytes.first_chunk()?),
+            _ => u32::from_le_bytes(*bytes.first_chunk()?).into(),
+        })
+    }
+
+    /// Why the copy lacks the word at `address`.
+    fn why_missing(&self, address: u64) -> End {
+        match address.checked_sub(self.first.sp) {
+            _ if self.switched_stacks => End::OtherStack,
+            None => End::BadUnwindInfo,
+            Some(offset) if offset.saturating_add(A::WORD) > self.snapshot.stack_room as u64 => {
+                End::CopyRanOut
+            }
+            Some(_) => End::StackNotReadable,
+        }
+    }
+
+    #[inline(always)]
+    fn unsigned(&self, return_address: u64) -> u64 {
+        if A::LINK.is_some() {
+            return_address & self.walker.address_mask
+        } else {
+            return_address
+        }
+    }
+
+    fn push(&mut self, frames: &mut [u64], frame: &Frame) -> Step<(), S> {
+        let slot = frames.get_mut(self.depth).ok_or(End::TooDeep)?;
+        *slot = frame
+            .pc
+            .wrapping_add(u64::from(frame.interrupted && self.depth > 0));
+        self.depth += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! All the registers of one frame, by their DWARF numbers.
+
+use super::{Frame, Snapshot};
+use crate::arch::Backend;
+
+const COUNT: usize = 33;
+
+/// A register's value at the sample. A 32-bit process is sampled with 64-bit registers.
+#[inline(always)]
+pub(super) fn sampled<A: Backend>(snapshot: &Snapshot<'_>, number: u16) -> Option<u64> {
+    let bit = 1u64 << A::PERF_NUMBERS.get(usize::from(number))?;
+    let position = (snapshot.register_mask & (bit - 1)).count_ones() as usize;
+    let value = snapshot
+        .registers
+        .get(position)
+        .filter(|_| snapshot.register_mask & bit != 0)?;
+    Some(truncated::<A>(u64::from_le_bytes(*value)))
+}
+
+#[inline(always)]
+pub(super) fn truncated<A: Backend>(value: u64) -> u64 {
+    value & u64::MAX >> (64 - 8 * A::WORD)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Registers {
+    values: [u64; COUNT],
+    known: u64,
+}
+
+impl Registers {
+    pub const UNKNOWN: Self = Self {
+        values: [0; COUNT],
+        known: 0,
+    };
+
+    pub fn sampled<A: Backend>(snapshot: &Snapshot<'_>) -> Self {
+        let mut registers = Self::UNKNOWN;
+        for number in 0..A::PERF_NUMBERS.len() as u16 {
+            registers.set(number, sampled::<A>(snapshot, number));
+        }
+        registers
+    }
+
+    pub fn of_frame<A: Backend>(frame: &Frame) -> Self {
+        let mut registers = Self::UNKNOWN;
+        let link = A::LINK.map(|number| (number, frame.link));
+        for (number, value) in [(A::PC, frame.pc), (A::SP, frame.sp), (A::FP, frame.fp)]
+            .into_iter()
+            .chain(link)
+        {
+            registers.set(number, (value != 0).then_some(value));
+        }
+        registers
+    }
+
+    pub fn frame<A: Backend>(&self, interrupted: bool) -> Frame {
+        let value = |number| self.get(number).unwrap_or(0);
+        let link = A::LINK.filter(|_| interrupted).map_or(0, value);
+        Frame {
+            pc: value(A::PC),
+            sp: value(A::SP),
+            fp: value(A::FP),
+            link,
+            interrupted,
+        }
+    }
+
+    pub fn get(&self, number: u16) -> Option<u64> {
+        self.values
+            .get(usize::from(number))
+            .copied()
+            .filter(|_| self.known >> number & 1 != 0)
+    }
+
+    /// Numbers beyond the general registers are ignored.
+    pub fn set(&mut self, number: u16, value: Option<u64>) {
+        if let Some(slot) = self.values.get_mut(usize::from(number)) {
+            *slot = value.unwrap_or(0);
+            self.known = self.known & !(1 << number) | u64::from(value.is_some()) << number;
+        }
+    }
+
+    /// Only those whose bits are set in `mask`.
+    pub fn only(mut self, mask: u64) -> Self {
+        self.known &= mask;
+        self
+    }
+}

@@ -1,0 +1,184 @@
+//! From one frame to the next, by a compact rule.
+
+use std::convert::Infallible;
+
+use super::registers::Registers;
+use super::{End, Frame, Step, Walk};
+use crate::arch::Backend;
+use crate::rule::{Kind, Rule};
+use crate::space::AddressSpace;
+
+impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+    /// Writes frames until something halts the walk.
+    pub(super) fn follow(&mut self, frames: &mut [u64]) -> Step<Infallible, S> {
+        let mut frame = self.first;
+        loop {
+            // Code that starts a thread or a coroutine often ends its stack with a null address.
+            if frame.pc == 0 && !frame.interrupted {
+                return Err(End::Whole.into());
+            }
+            let rule = self.rule(&frame)?.ok_or(End::NoMapping)?;
+            self.push(frames, &frame)?;
+            frame = self.step(frames, &frame, rule)?;
+            if self.all_registers.is_none() && !frame.interrupted && frame.sp != 0 {
+                self.hurry(frames, &mut frame);
+            }
+        }
+    }
+
+    /// Passes the frames whose rules are cached and plain, which is nearly all of them, and stops
+    /// short of any that needs a second thought. It must agree with `by_offsets`.
+    #[inline(always)]
+    fn hurry(&mut self, frames: &mut [u64], frame: &mut Frame) {
+        let Frame {
+            mut pc,
+            mut sp,
+            mut fp,
+            ..
+        } = *frame;
+        let mut depth = self.depth;
+        while let Some(slot) = frames.get_mut(depth)
+            && let Some(rule) = self.walker.by_process.get(self.tag, pc.wrapping_sub(1))
+            && matches!(rule.kind, Kind::FromSp | Kind::FromFp)
+        {
+            let base = std::hint::select_unpredictable(rule.kind == Kind::FromSp, sp, fp);
+            let top = base.wrapping_add_signed(rule.offset.into());
+            let (return_slot, fp_slot) = Self::slots(top, rule);
+            let (Some(caller), Some(saved_fp), true) =
+                (self.word(return_slot), self.word(fp_slot), top > sp)
+            else {
+                break;
+            };
+            *slot = pc;
+            depth += 1;
+            (pc, sp) = (self.unsigned(caller), top);
+            fp = std::hint::select_unpredictable(rule.fp_slot == 0, fp, saved_fp);
+        }
+        (*frame, self.depth) = (Frame::returning_to(pc, sp, fp), depth);
+    }
+
+    #[inline(always)]
+    fn slots(top: u64, rule: Rule) -> (u64, u64) {
+        // On x86 the return address is nearly always just below the top, but not in every rule.
+        let return_slot = top.wrapping_add_signed(i64::from(rule.return_slot) * A::WORD as i64);
+        (
+            return_slot,
+            return_slot.wrapping_add_signed(i64::from(rule.fp_slot) * A::WORD as i64),
+        )
+    }
+
+    fn step(&mut self, frames: &mut [u64], frame: &Frame, rule: Rule) -> Step<Frame, S> {
+        let restores_all = self.all_registers.is_some();
+        let caller = match rule.kind {
+            Kind::FromSp | Kind::FromFp => {
+                let caller = self.by_offsets(frames, frame, rule)?;
+                if restores_all && frame.sp != 0 {
+                    return self.interpret(frame);
+                }
+                caller
+            }
+            Kind::Link if restores_all => return self.interpret(frame),
+            Kind::Link => self.by_link(frame, rule)?,
+            Kind::Complex => return self.interpret(frame),
+            Kind::Sigreturn => return self.leave_signal_frame(frame),
+            Kind::Go | Kind::GoInjected => self.by_go_table(frames, frame, rule)?,
+            Kind::Uncovered | Kind::Frameless | Kind::StackSwitch | Kind::Generated => {
+                self.guess(frames, frame, rule)?
+            }
+            Kind::Outermost => return Err(End::Whole.into()),
+            Kind::Unavailable => return Err(End::FileNotAvailable.into()),
+            Kind::Corrupt => return Err(End::BadUnwindInfo.into()),
+        };
+        if restores_all {
+            self.all_registers = Some(Registers::of_frame::<A>(&caller));
+        }
+        Ok(caller)
+    }
+
+    fn by_offsets(&mut self, frames: &mut [u64], frame: &Frame, rule: Rule) -> Step<Frame, S> {
+        let (_, fp_from_top) = Self::slots(0, rule);
+        let top = match rule.kind {
+            Kind::FromFp if frame.fp != 0 => frame.fp.wrapping_add_signed(rule.offset.into()),
+            Kind::FromSp if frame.sp != 0 => frame.sp.wrapping_add_signed(rule.offset.into()),
+            // On aarch64 a frame pointer does not tell where its caller's frame starts, but the
+            // caller's own frame pointer tells where that ends.
+            Kind::FromSp if self.keeps_frame_record(frame, rule)? => {
+                frame.fp.wrapping_sub(fp_from_top)
+            }
+            _ => return Err(End::NoUnwindInfo.into()),
+        };
+        let (return_slot, fp_slot) = Self::slots(top, rule);
+        if top <= frame.sp && !self.switched_stacks {
+            return Err(End::BadUnwindInfo.into());
+        }
+        let Some(caller) = self.word(return_slot) else {
+            let end = self.why_missing(return_slot);
+            let has_record = rule.fp_slot == -1 && fp_slot == frame.fp;
+            return Err(if has_record {
+                self.continue_by_chain(frames, frame, end)
+            } else {
+                end.into()
+            });
+        };
+        let fp = match rule.fp_slot {
+            0 => frame.fp,
+            // Compilers leave the rule standing after an epilogue has popped the register.
+            _ if frame.interrupted && fp_slot < frame.sp => frame.fp,
+            _ => self.word(fp_slot).unwrap_or(0),
+        };
+        Ok(Frame::returning_to(self.unsigned(caller), top, fp))
+    }
+
+    fn by_link(&self, frame: &Frame, rule: Rule) -> Step<Frame, S> {
+        if !frame.interrupted || rule.offset < 0 {
+            return Err(End::BadUnwindInfo.into());
+        }
+        let top = frame.sp.wrapping_add_signed(rule.offset.into());
+        Ok(Frame::returning_to(
+            self.unsigned(frame.link),
+            top,
+            frame.fp,
+        ))
+    }
+
+    /// Go's frame record is just below the return address: at the frame's top on x86, and at its
+    /// bottom on aarch64. The table does not say when it is built, but the frame pointer does.
+    fn by_go_table(&mut self, frames: &mut [u64], frame: &Frame, rule: Rule) -> Step<Frame, S> {
+        let size = rule.offset as u64;
+        if A::LINK.is_some() && size == 0 {
+            return self.by_link(frame, rule);
+        }
+        let sp = if frame.sp == 0 {
+            frame.fp.wrapping_add(A::WORD)
+        } else {
+            frame.sp
+        };
+        let (return_slot, top) = match A::LINK {
+            Some(_) => (sp, sp.wrapping_add(size)),
+            None => (sp.wrapping_add(size), sp.wrapping_add(size + A::WORD)),
+        };
+        let has_record = frame.fp == return_slot.wrapping_sub(A::WORD);
+        let Some(caller) = self.word(return_slot) else {
+            let end = self.why_missing(return_slot);
+            return Err(if has_record {
+                self.continue_by_chain(frames, frame, end)
+            } else {
+                end.into()
+            });
+        };
+        let fp = if has_record {
+            self.word(frame.fp).unwrap_or(top.wrapping_sub(A::WORD))
+        } else {
+            frame.fp
+        };
+        let mut caller = Frame::returning_to(self.unsigned(caller), top, fp);
+        if rule.kind == Kind::GoInjected {
+            caller.interrupted = true;
+            if A::LINK.is_some() {
+                // The runtime made room for the link register before it faked the call.
+                (caller.link, caller.sp) = (self.word(top).unwrap_or(0), top.wrapping_add(16));
+            }
+        }
+        Ok(caller)
+    }
+}
