@@ -16,13 +16,25 @@ use nix::sys::statfs::{self, fstatfs};
 
 use crate::maps::Line;
 use crate::proc::TaskFolder;
-use crate::protocol::{Inode, Mapping};
+use crate::protocol::{Inode, Mapping, Refusal};
 
 /// The most descriptors of a process that are searched for a deleted file.
 const MAX_SEARCHED_DESCRIPTORS: usize = 1024;
 const MAX_BUILD_ID_SIZE: usize = 64;
 
-fn open_elf(located: &OwnedFd) -> Option<OwnedFd> {
+fn open_elf(located: &OwnedFd) -> Result<OwnedFd, Refusal> {
+    let file = open_regular(located).ok_or(Refusal::NoSuchFile)?;
+    let mut magic = [0; 4];
+    file.read_exact_at(&mut magic, 0)
+        .map_err(|_| Refusal::NoSuchFile)?;
+    if magic == *b"\x7fELF" {
+        Ok(file.into())
+    } else {
+        Err(Refusal::NotElf)
+    }
+}
+
+fn open_regular(located: &OwnedFd) -> Option<File> {
     const ELF_HEADER_SIZE: i64 = 52;
     let stat = fstat(located).ok()?;
     // The size also rules out files of /proc on which a read waits or takes data away.
@@ -38,10 +50,9 @@ fn open_elf(located: &OwnedFd) -> Option<OwnedFd> {
     // Without `O_NONBLOCK` the holder of a lease could make this wait.
     let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
     let link = format!("/proc/self/fd/{}", located.as_raw_fd());
-    let file = File::from(fcntl::open(link.as_str(), flags, Mode::empty()).ok()?);
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0).ok()?;
-    (magic == *b"\x7fELF").then(|| file.into())
+    fcntl::open(link.as_str(), flags, Mode::empty())
+        .ok()
+        .map(File::from)
 }
 
 fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd> {
@@ -68,7 +79,10 @@ fn path_of(mapping: &Mapping) -> &Path {
 }
 
 /// The file behind a mapping that a live process still has.
-pub(crate) fn through_process(task: &TaskFolder, mapping: &Mapping) -> Option<OwnedFd> {
+pub(crate) fn through_process(
+    task: &TaskFolder,
+    mapping: &Mapping,
+) -> Option<Result<OwnedFd, Refusal>> {
     // Older kernels name an overlay's file by one inode in records and by another in `maps`.
     let same = |line: &Line<'_>| {
         mapping.inode == Some(line.inode)
@@ -76,7 +90,7 @@ pub(crate) fn through_process(task: &TaskFolder, mapping: &Mapping) -> Option<Ow
     };
     let (start, end) = task.find_executable(same)?;
     if let Some(located) = task.locate(&format!("map_files/{start:x}-{end:x}")) {
-        return open_elf(&located);
+        return Some(open_elf(&located));
     }
     // `map_files` needs privilege. Without it a deleted file can still be the program itself, or
     // be open in the process.
@@ -91,7 +105,7 @@ pub(crate) fn through_process(task: &TaskFolder, mapping: &Mapping) -> Option<Ow
         .chain(links)
         .filter_map(|link| task.locate(&link))
         .find(|located| mapping.inode.is_some_and(|inode| has_inode(located, inode)))
-        .and_then(|located| open_elf(&located))
+        .map(|located| open_elf(&located))
 }
 
 /// The file at a mapping's path below `root`, if it is the one that was mapped.
@@ -101,7 +115,7 @@ pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping) -> Option<OwnedFd> {
     mapping
         .inode
         .is_none_or(|inode| has_inode(&located, inode))
-        .then(|| open_elf(&located))?
+        .then(|| open_elf(&located).ok())?
 }
 
 /// The first debug file for a mapping in the folders below `root` where gdb would look.
@@ -132,6 +146,6 @@ pub(crate) fn debug_file(
         candidates.retain(|candidate| candidate != path_of(mapping));
     }
     let open =
-        |path: &PathBuf| open_elf(&locate_in(root, path, ResolveFlag::RESOLVE_NO_MAGICLINKS)?);
+        |path: &PathBuf| open_elf(&locate_in(root, path, ResolveFlag::RESOLVE_NO_MAGICLINKS)?).ok();
     candidates.iter().find_map(open)
 }

@@ -116,6 +116,8 @@ pub enum Refusal {
     NoSuchProcess,
     /// No readable, regular ELF file matches.
     NoSuchFile,
+    /// The mapped file is not an ELF file.
+    NotElf,
     /// Requests come faster than the budget allows.
     OverBudget,
 }

@@ -130,9 +130,12 @@ impl Server {
             Request::Proc { tid, files } => {
                 return self.proc_files(*tid, files).ok_or(Refusal::NoSuchProcess);
             }
-            Request::Mapped(mapping) => self
+            Request::Mapped(mapping) => match self
                 .while_admitted(mapping.tid, |task| files::through_process(task, mapping))
-                .or_else(|| self.search_roots(mapping, |root| files::by_path(root, mapping))),
+            {
+                Some(found) => Some(found?),
+                None => self.search_roots(mapping, |root| files::by_path(root, mapping)),
+            },
             Request::Debug {
                 mapping,
                 build_id,

@@ -142,3 +142,17 @@ pub fn pidfd_open(pid: i32) -> io::Result<OwnedFd> {
     // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
+
+/// `fstat` by its own system call. The C library's takes a path too, which a filter cannot check.
+pub fn status(fd: BorrowedFd<'_>) -> io::Result<libc::stat> {
+    let mut status = std::mem::MaybeUninit::<libc::stat>::zeroed();
+    // SAFETY: on 64-bit Linux the call fills one `stat`, for which all zeros is valid as well.
+    unsafe {
+        Errno::result(libc::syscall(
+            libc::SYS_fstat,
+            fd.as_raw_fd(),
+            status.as_mut_ptr(),
+        ))?;
+        Ok(status.assume_init())
+    }
+}

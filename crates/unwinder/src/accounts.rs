@@ -1,0 +1,79 @@
+//! Counting what became of every sample.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use unspool_capture::{Fault, Loss, StackEnd, Stamp, Totals};
+
+use crate::output::Output;
+
+/// The most pairs of a file and a reason that are counted.
+const MAX_FAULTS: usize = 1024;
+
+pub(crate) struct Accounts {
+    pub totals: Totals,
+    /// Samples dropped since the capture last said so.
+    unreported_drops: u64,
+    faults: FxHashMap<(u16, Rc<[u8]>), u64>,
+}
+
+impl Accounts {
+    pub fn new() -> Self {
+        let faults = FxHashMap::with_capacity_and_hasher(MAX_FAULTS, Default::default());
+        Self {
+            totals: Totals::default(),
+            unreported_drops: 0,
+            faults,
+        }
+    }
+
+    pub fn lost_in_kernel(&mut self, output: &mut Output, stamp: Stamp, count: u64) {
+        self.totals.lost_in_kernel = self.totals.lost_in_kernel.saturating_add(count);
+        output.write(|writer| writer.loss(stamp, Loss::InKernel(count)));
+    }
+
+    pub fn drop_for_slow_reader(&mut self) {
+        self.totals.dropped_slow_reader += 1;
+        self.unreported_drops += 1;
+    }
+
+    pub fn report_drops(&mut self, output: &mut Output, time: u64) {
+        let count = std::mem::take(&mut self.unreported_drops);
+        if count > 0 {
+            output.write(|writer| writer.loss(Stamp::at(time as i64), Loss::SlowReader(count)));
+        }
+    }
+
+    /// Notes the file in which a stack stopped. The table never grows.
+    pub fn blame(&mut self, end: StackEnd, path: &Rc<[u8]>) {
+        let key = (end.code(), Rc::clone(path));
+        if let Some(count) = self.faults.get_mut(&key) {
+            *count += 1;
+        } else if self.faults.len() < MAX_FAULTS {
+            self.faults.insert(key, 1);
+        }
+    }
+
+    /// Makes room in a full table by forgetting its rarer half.
+    pub fn prune_faults(&mut self) {
+        if self.faults.len() == MAX_FAULTS {
+            let mut counts: Vec<u64> = self.faults.values().copied().collect();
+            let median = *counts.select_nth_unstable(MAX_FAULTS / 2).1;
+            self.faults.retain(|_, count| *count > median);
+        }
+    }
+
+    pub fn close(&mut self, output: &mut Output, time: u64) {
+        self.report_drops(output, time);
+        let fault = |((code, path), samples): ((u16, Rc<[u8]>), u64)| Fault {
+            end: StackEnd::from_code(code),
+            samples,
+            path: path.to_vec(),
+        };
+        self.totals.faults = self.faults.drain().map(fault).collect();
+        self.totals
+            .faults
+            .sort_by(|a, b| (b.samples, &a.path).cmp(&(a.samples, &b.path)));
+        output.write(|writer| writer.totals(Stamp::at(time as i64), &self.totals));
+    }
+}

@@ -1,0 +1,282 @@
+//! The files whose tables are in memory, shared by all the processes that map them.
+
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
+use unspool_unwind::Image;
+
+use crate::clock::{self, SECOND};
+use crate::fetch::Subject;
+use crate::names::HitMap;
+
+/// The most files, and bytes of tables, held at once. A desktop runs about 1,500 files with 150 MiB.
+const MAX_FILES: usize = 16_384;
+const MAX_TABLE_MEMORY: usize = 1 << 30;
+/// A file that no process uses is kept this long, in case its program runs again...
+const KEPT_UNUSED: u64 = 10 * SECOND;
+/// ...unless more than this many are unused.
+const MAX_UNUSED_FILES: usize = 256;
+/// Code is read in chunks, to check guesses against.
+pub(crate) const CHUNK_SIZE: u64 = 8 << 10;
+const MAX_CHUNKS: usize = 1024;
+
+pub(crate) type FileId = u32;
+
+/// What `fstat` says of which file this is, and of when its bytes last changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Version {
+    pub device: u64,
+    pub inode: u64,
+    size: i64,
+    modified: i128,
+}
+
+impl Version {
+    /// The version, and the monotonic time since which the file is known to have had it.
+    pub fn of(file: &File) -> Option<(Self, u64)> {
+        let status = unspool_sys::fd::status(file.as_fd()).ok()?;
+        let time = |seconds, nanoseconds| {
+            i128::from(seconds) * i128::from(SECOND) + i128::from(nanoseconds)
+        };
+        let modified = time(status.st_mtime, status.st_mtime_nsec);
+        // Unlinking moves only the ctime, and `touch` can put the mtime anywhere. Writing moves both.
+        let written =
+            clock::from_wall_time(modified.min(time(status.st_ctime, status.st_ctime_nsec)));
+        let since = written
+            .filter(|_| clock::from_wall_time(modified).is_some())
+            .unwrap_or(0);
+        Some((
+            Self {
+                device: status.st_dev,
+                inode: status.st_ino,
+                size: status.st_size,
+                modified,
+            },
+            since,
+        ))
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject::File {
+            device: self.device,
+            inode: self.inode,
+        }
+    }
+}
+
+/// What a mapping's file is looked up by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    /// An inode that `stat` agrees with. It cannot be reused while we hold the file open.
+    Inode(Inode),
+    /// On btrfs and overlayfs numbers can collide, so the path and the process's mounts count too.
+    InView {
+        inode: Option<Inode>,
+        build_id: Option<Rc<[u8]>>,
+        path: Rc<[u8]>,
+        view: u64,
+    },
+    Vdso {
+        is_32_bit: bool,
+    },
+}
+
+/// A file as a worker read it.
+pub(crate) struct Opened {
+    pub file: Arc<File>,
+    pub version: Version,
+    pub since: u64,
+    /// `None` if it is corrupt or too large.
+    pub image: Option<Image>,
+}
+
+pub(crate) enum Fetched {
+    New(Box<Opened>),
+    /// It is one of those that the job was told are in memory.
+    Known(FileId),
+    Refused(Refusal),
+}
+
+impl Opened {
+    pub fn read(file: File) -> Option<Self> {
+        let (version, since) = Version::of(&file)?;
+        (&file).seek(SeekFrom::Start(0)).ok()?;
+        let image = Image::read(&file).ok();
+        let unchanged = Version::of(&file)?.0 == version;
+        Some(Self {
+            file: Arc::new(file),
+            version,
+            since,
+            image: image.filter(|_| unchanged),
+        })
+    }
+}
+
+/// A worker's job: gets a file from the broker and reads its tables, unless it is among `known`.
+pub(crate) fn fetch(lane: &Channel, request: &Request, known: &[(Version, FileId)]) -> Fetched {
+    let file = match lane
+        .ask(request)
+        .map(|reply| reply.map(|mut files| files.pop()))
+    {
+        Ok(Ok(Some(fd))) => File::from(fd),
+        Ok(Err(refusal)) => return Fetched::Refused(refusal),
+        _ => return Fetched::Refused(Refusal::NoSuchFile),
+    };
+    let version = Version::of(&file).map(|(version, _)| version);
+    match known.iter().find(|(known, _)| Some(*known) == version) {
+        Some(&(_, id)) => Fetched::Known(id),
+        None => Opened::read(file).map_or(Fetched::Refused(Refusal::NoSuchFile), |opened| {
+            Fetched::New(opened.into())
+        }),
+    }
+}
+
+/// A worker's job: reads a chunk of code. It is empty if the file has changed.
+pub(crate) fn read_chunk(file: &File, version: Version, chunk: u64) -> Vec<u8> {
+    let mut bytes = vec![0; CHUNK_SIZE as usize];
+    let unchanged = |_: &usize| Version::of(file).is_some_and(|(now, _)| now == version);
+    let count = file
+        .read_at(&mut bytes, chunk * CHUNK_SIZE)
+        .ok()
+        .filter(unchanged);
+    bytes.truncate(count.unwrap_or(0));
+    bytes
+}
+
+pub(crate) struct Loaded {
+    pub opened: Opened,
+    /// When the file was last seen to be unchanged.
+    pub checked: u64,
+    pub last_used: u64,
+    pub sought_debug_file: bool,
+    /// The build id in hex.
+    pub build_id: String,
+    /// The paths under which the capture knows it.
+    pub paths: Vec<Rc<[u8]>>,
+    pub hits: HitMap,
+}
+
+impl Loaded {
+    fn memory(&self) -> usize {
+        self.opened.image.as_ref().map_or(0, Image::memory) + self.hits.memory()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Files {
+    pub loaded: FxHashMap<FileId, Loaded>,
+    by_key: FxHashMap<Key, FileId>,
+    chunks: FxHashMap<(FileId, u64), Vec<u8>>,
+    last_id: FileId,
+}
+
+impl Files {
+    pub fn find(&self, key: &Key) -> Option<FileId> {
+        self.by_key
+            .get(key)
+            .copied()
+            .filter(|id| self.loaded.contains_key(id))
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.loaded.len() < MAX_FILES
+            && self.loaded.values().map(Loaded::memory).sum::<usize>() < MAX_TABLE_MEMORY
+    }
+
+    /// The files that a mapping with this inode may turn out to be.
+    pub fn candidates(&self, inode: Option<Inode>) -> Vec<(Version, FileId)> {
+        let all = self
+            .loaded
+            .iter()
+            .map(|(&id, loaded)| (loaded.opened.version, id));
+        all.filter(|(version, _)| inode.is_none_or(|inode| inode.number == version.inode))
+            .collect()
+    }
+
+    pub fn add(&mut self, opened: Opened, notes_hits: bool, checked: u64) -> FileId {
+        let image = opened.image.as_ref();
+        let loaded = Loaded {
+            checked,
+            last_used: checked,
+            sought_debug_file: false,
+            build_id: hex(image.map_or(&[], Image::build_id)),
+            paths: Vec::new(),
+            hits: image
+                .filter(|_| notes_hits)
+                .map(HitMap::covering)
+                .unwrap_or_default(),
+            opened,
+        };
+        self.last_id = self.last_id.wrapping_add(1);
+        self.loaded.insert(self.last_id, loaded);
+        self.last_id
+    }
+
+    /// Files `id` under `key`, or under the inode alone where that is enough.
+    pub fn remember(&mut self, key: Key, id: FileId) {
+        let Some(Version {
+            device,
+            inode: number,
+            ..
+        }) = self.loaded.get(&id).map(|loaded| loaded.opened.version)
+        else {
+            return;
+        };
+        match key {
+            Key::InView {
+                inode: Some(inode), ..
+            } if inode.is(device, number) => self.by_key.insert(Key::Inode(inode), id),
+            key => self.by_key.insert(key, id),
+        };
+    }
+
+    /// Keeps a file that has changed from being found again. Those who use it already go on.
+    pub fn outdate(&mut self, id: FileId) {
+        self.by_key.retain(|_, found| *found != id);
+    }
+
+    pub fn remove(&mut self, id: FileId) -> Option<Loaded> {
+        self.outdate(id);
+        self.chunks.retain(|(file, _), _| *file != id);
+        self.loaded.remove(&id)
+    }
+
+    /// The files to let go of, given that those in use have just had `last_used` set to `now`.
+    pub fn expired(&self, now: u64) -> Vec<FileId> {
+        // Our own vDSO cannot be opened again.
+        let own_vdso = self.find(&Key::Vdso { is_32_bit: false });
+        let unused = self
+            .loaded
+            .iter()
+            .filter(|(id, loaded)| loaded.last_used < now && Some(**id) != own_vdso);
+        let mut unused: Vec<_> = unused
+            .map(|(&id, loaded)| (now - loaded.last_used, id))
+            .collect();
+        unused.sort_unstable();
+        let kept = unused
+            .partition_point(|&(age, _)| age < KEPT_UNUSED)
+            .min(MAX_UNUSED_FILES);
+        unused[kept..].iter().map(|&(_, id)| id).collect()
+    }
+
+    pub fn chunk(&self, id: FileId, chunk: u64) -> Option<&[u8]> {
+        self.chunks.get(&(id, chunk)).map(Vec::as_slice)
+    }
+
+    pub fn add_chunk(&mut self, id: FileId, chunk: u64, bytes: Vec<u8>) {
+        if self.chunks.len() >= MAX_CHUNKS {
+            self.chunks.clear();
+        }
+        self.chunks.insert((id, chunk), bytes);
+    }
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

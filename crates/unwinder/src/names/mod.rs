@@ -1,0 +1,15 @@
+//! The names that let a capture stand alone.
+//!
+//! Only the functions that samples touched are bundled. Which those are is noted in memory of a
+//! fixed size or in a spool file, so a long recording does not grow this process.
+
+mod functions;
+mod kernel;
+mod notes;
+
+pub(crate) use functions::{HitMap, name_hits};
+pub(crate) use kernel::{KernelHits, read_kallsyms};
+pub(crate) use notes::Notes;
+
+/// Code is noted in pieces of this many bytes. A piece brings all the functions in it along.
+const GRANULE: u64 = 32;

@@ -1,0 +1,200 @@
+//! Letting go of files, and the last frames of a capture.
+
+use std::rc::Rc;
+
+use unspool_capture::bundle::{self, FileNames, NamedFunction};
+use unspool_capture::{Severity, Stamp};
+
+use super::{Ending, Recorder};
+use crate::clock::{self, SECOND};
+use crate::fetch::{Subject, Ticket};
+use crate::files::{FileId, Loaded, Opened};
+use crate::names::{KernelHits, name_hits, read_kallsyms};
+use crate::{Error, Step};
+
+/// The end of a recording waits this long for the names in one file.
+const MAX_NAMING_WAIT: u64 = 5 * SECOND;
+
+/// A file whose names are being read.
+pub(super) struct Naming {
+    id: FileId,
+    paths: Vec<Rc<[u8]>>,
+    inode: u64,
+    build_id: String,
+    ticket: Ticket<Vec<NamedFunction>>,
+}
+
+impl Recorder {
+    /// Has a worker name a file's sampled functions and close it, which can block too.
+    pub(super) fn retire(&mut self, id: FileId) -> Option<()> {
+        let subject = self.tracker.files.loaded.get(&id)?.opened.version.subject();
+        self.workers.can_take(subject).then_some(())?;
+        let Loaded {
+            opened: Opened { file, version, .. },
+            build_id,
+            paths,
+            hits,
+            ..
+        } = self.tracker.files.remove(id)?;
+        let ticket = self
+            .workers
+            .submit(subject, move |_| name_hits(&file, version, &hits))?;
+        let functions = self.wait_for(
+            &ticket,
+            if self.ending.is_some() {
+                MAX_NAMING_WAIT
+            } else {
+                SECOND / 10
+            },
+        );
+        let naming = Naming {
+            id,
+            paths,
+            inode: version.inode,
+            build_id,
+            ticket,
+        };
+        match functions {
+            Some(functions) => self.write_names(&naming, functions),
+            None => self.namings.push(naming),
+        }
+        Some(())
+    }
+
+    pub(super) fn collect_namings(&mut self) {
+        for naming in std::mem::take(&mut self.namings) {
+            match naming.ticket.take() {
+                Some(functions) => self.write_names(&naming, functions),
+                None => self.namings.push(naming),
+            }
+        }
+    }
+
+    fn write_names(&mut self, naming: &Naming, functions: Vec<NamedFunction>) {
+        let Some(notes) = self
+            .tracker
+            .notes
+            .as_mut()
+            .filter(|_| !functions.is_empty())
+        else {
+            return;
+        };
+        let file_name = naming
+            .paths
+            .first()
+            .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
+        notes.functions(naming.id, file_name.unwrap_or_default(), &functions);
+        let mut names = FileNames {
+            build_id: naming.build_id.clone(),
+            functions,
+            ..FileNames::default()
+        };
+        for path in &naming.paths {
+            names.path = path.to_vec();
+            names.inode = if names.path == b"[vdso]" {
+                0
+            } else {
+                naming.inode
+            };
+            let encoded = bundle::encode_names([&names]);
+            self.tracker.output.write(|writer| {
+                writer.file(Stamp::at(clock::now() as i64), bundle::NAMES_PATH, &encoded)
+            });
+        }
+    }
+
+    fn bundle_kallsyms(&mut self, stamp: Stamp) -> Option<()> {
+        let file = self.kallsyms.take()?;
+        let is_whole = self.tracker.kernel_hits.is_none();
+        let hits = self
+            .tracker
+            .kernel_hits
+            .take()
+            .and_then(KernelHits::into_sorted);
+        let ticket = self.workers.submit(Subject::Process(0), move |_| {
+            read_kallsyms(file, hits.as_deref())
+        })?;
+        let text = self
+            .wait_for(&ticket, MAX_NAMING_WAIT)
+            .filter(|text| !text.is_empty())?;
+        self.tracker.output.write(|writer| match is_whole {
+            true => writer.file(stamp, "/proc/kallsyms", &text),
+            false => writer.compressed_file(stamp, "/proc/kallsyms", &text),
+        });
+        Some(())
+    }
+
+    fn bundle_names(&mut self, stamp: Stamp) -> Option<()> {
+        self.tracker.notes.as_ref()?;
+        let files = &mut self.tracker.files.loaded;
+        files.values_mut().for_each(|file| file.opened.image = None);
+        for id in files.keys().copied().collect::<Vec<_>>() {
+            self.retire(id);
+        }
+        self.collect_namings();
+        let unnamed = self.tracker.files.loaded.len() + self.namings.len();
+        let mut notes = self.tracker.notes.take()?;
+        let symbols = notes.make_symbols();
+        self.tracker.output.write(|writer| {
+            let mut warn = |message: &str| writer.log(stamp, Severity::WARNING, "Unspool", message);
+            if unnamed > 0 {
+                warn(&format!(
+                    "The names of {unnamed} files are not bundled: their file system did not answer"
+                ))?;
+            }
+            if notes.incomplete {
+                warn("__symbols__ lacks some processes: there were too many, or /var/tmp is full")?;
+            }
+            writer.file(stamp, bundle::SYMBOLS_PATH, &symbols)
+        });
+        Some(())
+    }
+
+    /// The kernel reports loss only in front of its next record, which may never come.
+    fn count_unreported_loss(&mut self, stamp: Stamp) {
+        let accounts = &mut self.tracker.accounts;
+        accounts.totals.dropped_malformed += self.merger.corruptions();
+        match self
+            .events
+            .lost()
+            .map(|lost| lost.saturating_sub(accounts.totals.lost_in_kernel))
+        {
+            Some(0) => {}
+            Some(unreported) => {
+                accounts.lost_in_kernel(&mut self.tracker.output, stamp, unreported)
+            }
+            None => accounts.totals.uncounted_loss = self.merger.loss_ahead(),
+        }
+    }
+
+    pub(super) fn finish(&mut self) -> Result<(), Error> {
+        self.events.stop();
+        let end_time = clock::now();
+        if self.is_writable() {
+            self.read_batch();
+            self.send();
+            let stamp = Stamp::at(end_time as i64);
+            self.count_unreported_loss(stamp);
+            self.merger = unspool_perf::Merger::new(Vec::new());
+            self.tracker.forget_all();
+            self.bundle_kallsyms(stamp);
+            self.bundle_names(stamp);
+            if let Some(Ending::Finish(failure)) = &self.ending {
+                self.tracker.accounts.totals.failure.clone_from(failure);
+            }
+            self.tracker
+                .accounts
+                .close(&mut self.tracker.output, end_time);
+            self.flush();
+        }
+        match self.ending.take() {
+            Some(Ending::Unwritable(cause)) => Err(cause).during("cannot write the capture"),
+            Some(Ending::Finish(_)) => self
+                .tracker
+                .output
+                .close(end_time)
+                .during("cannot finish the capture"),
+            _ => Ok(()),
+        }
+    }
+}

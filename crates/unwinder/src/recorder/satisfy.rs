@@ -1,0 +1,445 @@
+//! Fetching what a record needs. Each way through here, failure included, meets the need.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nix::sys::stat::{major, makedev};
+use unspool_broker::protocol::{Channel, ProcFile, Refusal, Request};
+use unspool_capture::{Map, metadata_id};
+use unspool_perf::record::{Record, Task};
+use unspool_sys::runtime::page_size;
+use unspool_unwind::{Image, SpaceKey};
+
+use super::{Recorder, SHORTEST_SLEEP_MS};
+use crate::clock;
+use crate::fetch::Subject;
+use crate::files::{self, Fetched, FileId, Key, Version};
+use crate::track::mappings::{Mapping, Origin};
+use crate::track::process::{Content, Placement, View};
+use crate::track::snapshot::{Since, Snapshot};
+use crate::track::{Need, Want};
+
+/// The most paths of one file that the bundled names list.
+const MAX_PATHS: usize = 64;
+/// Put in a MAP frame for a file that has changed since, so that no file is ever taken for it.
+const NO_SUCH_INODE: u64 = u64::MAX;
+
+fn subject_of(mapping: &Mapping) -> Subject {
+    let (device, inode) = mapping.inode.map_or((0, 0), |inode| {
+        (
+            makedev(inode.major.into(), inode.minor.into()),
+            inode.number,
+        )
+    });
+    Subject::File { device, inode }
+}
+
+/// The file offset of anonymous memory that lies where the file's own code would be.
+fn offset_of_moved_code(image: &Image, mapping: &Mapping, neighbour: u64) -> Option<u64> {
+    let page = page_size() as u64;
+    let pages = |start: u64, size: u64| {
+        start & !(page - 1)..start.saturating_add(size).saturating_add(page - 1) & !(page - 1)
+    };
+    let anchors = image
+        .segments()
+        .iter()
+        .filter(|segment| pages(segment.offset, segment.size).contains(&mapping.offset));
+    anchors.into_iter().find_map(|anchor| {
+        let bias = neighbour
+            .wrapping_sub(mapping.offset)
+            .wrapping_add(anchor.offset)
+            .wrapping_sub(anchor.address);
+        let (first, last) = (
+            mapping.start.wrapping_sub(bias),
+            (mapping.end - 1).wrapping_sub(bias),
+        );
+        let code = image.segments().iter().find(|segment| {
+            let span = pages(segment.address, segment.size);
+            segment.executable && span.contains(&first) && span.contains(&last)
+        })?;
+        Some(first.wrapping_sub(code.address).wrapping_add(code.offset))
+    })
+}
+
+impl Recorder {
+    #[inline(never)]
+    pub(super) fn satisfy(&mut self, need: Need) {
+        match need.want {
+            Want::Process => self.learn_process(need),
+            Want::ThreadName => self.learn_thread_name(need),
+            Want::Placement(address) => drop(self.place(need, address)),
+            Want::DebugFile(id, address) => drop(self.seek_debug_file(need.task, id, address)),
+            Want::Code(id, chunk) => {
+                let opened = self
+                    .tracker
+                    .files
+                    .loaded
+                    .get(&id)
+                    .map(|file| (Arc::clone(&file.opened.file), file.opened.version));
+                let bytes = opened.and_then(|(file, version)| {
+                    self.try_fetch(version.subject(), move |_| {
+                        files::read_chunk(&file, version, chunk)
+                    })
+                    .ok()
+                });
+                self.tracker
+                    .files
+                    .add_chunk(id, chunk, bytes.unwrap_or_default());
+            }
+        }
+    }
+
+    fn snapshot(&mut self, task: Task, files: Vec<ProcFile>) -> Option<Snapshot> {
+        self.try_fetch(Subject::Process(task.pid), move |lane| {
+            Snapshot::fetch(lane, task.tid, files)
+        })
+        .ok()?
+    }
+
+    /// What the records after the present one say of a process.
+    fn since(&mut self, pid: i32) -> Since {
+        let mut since = Since {
+            uncertain: self.merger.loss_ahead(),
+            ..Since::default()
+        };
+        self.merger.for_each_pending(|record| match record {
+            Record::Comm {
+                task, exec: true, ..
+            } => since.replaced |= task.pid == pid,
+            Record::Fork { child, .. } => since.replaced |= child.tid == pid,
+            Record::Map(map)
+                if map.task.pid == pid && Origin::of_path(map.path) != Origin::Generated =>
+            {
+                since.mapped.push(map.start..map.end);
+            }
+            _ => {}
+        });
+        since
+    }
+
+    fn learn_process(
+        &mut self,
+        Need {
+            task,
+            time,
+            loss_epoch,
+            ..
+        }: Need,
+    ) {
+        let pid = task.pid;
+        let process = self.tracker.process(pid);
+        let (wants_maps, introduced, is_old) = (
+            !process.has_mappings(loss_epoch),
+            process.introduced,
+            process.name.is_empty(),
+        );
+        let mut files = Vec::from_iter(wants_maps.then_some(ProcFile::Maps));
+        if !introduced && (wants_maps || !self.tracker.leaving.contains_key(&pid)) {
+            files.extend([ProcFile::Cmdline, ProcFile::Mountinfo, ProcFile::Status]);
+        }
+        let snapshot = (!files.is_empty())
+            .then(|| self.snapshot(task, files))
+            .flatten();
+        let may_have_changed =
+            snapshot.is_some() && (wants_maps || self.tracker.leaving.contains_key(&pid));
+        let since = if may_have_changed {
+            self.since(pid)
+        } else {
+            Since::default()
+        };
+        let mut snapshot = snapshot.filter(|_| !since.replaced).unwrap_or_default();
+
+        let Some(process) = self.tracker.processes.get_mut(&pid) else {
+            return;
+        };
+        if wants_maps {
+            process.reconcile(&snapshot.maps, &since, loss_epoch, time);
+        }
+        if std::mem::replace(&mut process.introduced, true) {
+            return;
+        }
+        process.name = snapshot
+            .name()
+            .map_or_else(|| process.best_name().into(), Rc::from);
+        if process
+            .view
+            .as_ref()
+            .is_none_or(|view| view.mountinfo != snapshot.mountinfo)
+            && !snapshot.mountinfo.is_empty()
+        {
+            process.view = Some(Rc::new(View::new(std::mem::take(&mut snapshot.mountinfo))));
+        }
+        if is_old && process.ancestors[0] == 0 {
+            process.ancestors[0] = snapshot.status_number("PPid").unwrap_or(0);
+            process.threads =
+                (snapshot.status_number("Threads") == Some(1) && task.tid == pid).then_some(1);
+        }
+        let stamp = clock::stamp(time, pid);
+        self.tracker.output.write(|writer| {
+            if !process.name.is_empty() {
+                writer.process(stamp, &process.name)?;
+            }
+            if let Some(inner) = snapshot
+                .status_number("NStgid")
+                .filter(|&inner| inner != pid)
+            {
+                writer.metadata(stamp, metadata_id::NSPID, inner.to_string())?;
+            }
+            process.view.iter().try_for_each(|view| {
+                writer.file(stamp, format!("/proc/{pid}/mountinfo"), &view.mountinfo)
+            })
+        });
+    }
+
+    fn learn_thread_name(&mut self, Need { task, time, .. }: Need) {
+        self.tracker
+            .process(task.pid)
+            .named_threads
+            .as_mut()
+            .map(|named| named.insert(task.tid));
+        if task.tid != task.pid
+            && let Some(snapshot) = self.snapshot(task, vec![ProcFile::Status])
+            && let Some(name) = snapshot.status_field("Name")
+        {
+            self.tracker.output.write(|writer| {
+                writer.metadata(clock::stamp(time, task.tid), metadata_id::THREAD, name)
+            });
+        }
+    }
+
+    fn place(&mut self, Need { task, time, .. }: Need, address: u64) -> Option<()> {
+        let mut mapping = self
+            .tracker
+            .processes
+            .get(&task.pid)?
+            .mappings
+            .at(address)?
+            .clone();
+        let mut content = match mapping.origin {
+            Origin::Generated => Content::Generated,
+            _ => self.find_file(task, &mapping)?,
+        };
+        let mut file = match content {
+            Content::File(id) => self.tracker.files.loaded.get_mut(&id),
+            _ => None,
+        };
+        let mut inode = file
+            .as_ref()
+            .map_or(mapping.inode.map_or(0, |inode| inode.number), |file| {
+                file.opened.version.inode
+            });
+        let mut build_id = mapping.build_id.as_deref().map(files::hex);
+        let is_other_build = |found: &files::Loaded| match &build_id {
+            Some(wanted) => *wanted != found.build_id,
+            None => {
+                self.events.is_monotonic()
+                    && mapping.origin != Origin::Vdso
+                    && found.opened.since > mapping.time
+            }
+        };
+        if file.take_if(|found| is_other_build(found)).is_some() {
+            (content, inode) = (Content::Unavailable, NO_SUCH_INODE);
+        }
+        if let Origin::Beside(neighbour) = mapping.origin {
+            let image = file.as_ref().and_then(|file| file.opened.image.as_ref());
+            match image.and_then(|image| offset_of_moved_code(image, &mapping, neighbour)) {
+                Some(offset) => mapping.offset = offset,
+                None => {
+                    (content, file, inode, mapping.path) =
+                        (Content::Generated, None, 0, b"//anon".as_slice().into())
+                }
+            }
+        }
+        if let Some(file) = file {
+            file.last_used = self.tracker.now;
+            if file.paths.len() < MAX_PATHS && !file.paths.contains(&mapping.path) {
+                file.paths.push(Rc::clone(&mapping.path));
+            }
+            build_id = Some(file.build_id.clone());
+        }
+
+        let Mapping {
+            start,
+            end,
+            offset,
+            ref path,
+            origin,
+            ..
+        } = mapping;
+        let inode = if origin == Origin::Vdso { 0 } else { inode };
+        let map = Map {
+            start,
+            end,
+            offset,
+            inode,
+            path,
+            build_id: build_id.as_deref().unwrap_or_default(),
+        };
+        self.tracker
+            .output
+            .write(|writer| writer.map(clock::stamp(time, task.pid), &map));
+        let id = if let Content::File(id) = content {
+            Some(id)
+        } else {
+            None
+        };
+        let note = self
+            .tracker
+            .notes
+            .as_mut()
+            .map_or(0, |notes| notes.place(task.pid, start, offset, id));
+        self.tracker.processes.get_mut(&task.pid)?.place(Placement {
+            range: start..end,
+            offset,
+            content,
+            note,
+        });
+        Some(())
+    }
+
+    fn find_file(&mut self, task: Task, mapping: &Mapping) -> Option<Content> {
+        let key = self.tracker.processes.get(&task.pid)?.key_for(mapping);
+        let by_inode = mapping
+            .inode
+            .filter(|_| mapping.origin != Origin::Vdso)
+            .and_then(|inode| self.tracker.files.find(&Key::Inode(inode)));
+        if let Some(id) = by_inode.or_else(|| self.tracker.files.find(&key)) {
+            match self.is_unchanged(id, mapping) {
+                Some(true) => return Some(Content::File(id)),
+                Some(false) => self.tracker.files.outdate(id),
+                None => return Some(Content::Overdue),
+            }
+        }
+        if !self.tracker.files.has_room() {
+            return Some(Content::Unavailable);
+        }
+        let request = match key {
+            Key::Vdso { is_32_bit: true } => Request::Vdso32,
+            _ => Request::Mapped(
+                self.tracker
+                    .processes
+                    .get(&task.pid)?
+                    .describe(mapping, task.tid),
+            ),
+        };
+        let (known, asked) = (self.tracker.files.candidates(mapping.inode), clock::now());
+        self.sleep_ms = SHORTEST_SLEEP_MS;
+        Some(
+            match self.try_fetch(subject_of(mapping), move |lane: &Channel| {
+                files::fetch(lane, &request, &known)
+            }) {
+                Ok(fetched) => self.keep(key, asked, fetched),
+                Err(ticket) => {
+                    self.overdue
+                        .extend(ticket.map(|ticket| (key, asked, ticket)));
+                    self.has_overdue_placements = true;
+                    Content::Overdue
+                }
+            },
+        )
+    }
+
+    fn keep(&mut self, key: Key, asked: u64, fetched: Fetched) -> Content {
+        let id = match fetched {
+            Fetched::New(opened) => {
+                self.tracker
+                    .files
+                    .add(*opened, self.tracker.notes.is_some(), asked)
+            }
+            Fetched::Known(id) => id,
+            // Some compilers map their code from a file, to have it writable at another address.
+            Fetched::Refused(Refusal::NotElf) => return Content::Generated,
+            Fetched::Refused(_) => return Content::Unavailable,
+        };
+        self.tracker.files.remember(key, id);
+        Content::File(id)
+    }
+
+    /// Whether a file in memory still had those bytes when the mapping was made; `None` if it stalls.
+    fn is_unchanged(&mut self, id: FileId, mapping: &Mapping) -> Option<bool> {
+        let loaded = self.tracker.files.loaded.get(&id)?;
+        if mapping.origin == Origin::Vdso
+            || (self.events.is_monotonic() && loaded.checked >= mapping.time)
+        {
+            return Some(true);
+        }
+        // A path alone may have come to name another file, which only the broker can tell.
+        if mapping.inode.is_none() && mapping.build_id.is_none() {
+            return Some(false);
+        }
+        let (file, version, asked) = (
+            Arc::clone(&loaded.opened.file),
+            loaded.opened.version,
+            clock::now(),
+        );
+        let check = move || Version::of(&file).is_some_and(|(now, _)| now == version);
+        // On a disk the answer is in memory. Any other file system may have to ask a server.
+        let unchanged = if major(version.device) == 0 {
+            self.try_fetch(version.subject(), move |_| check()).ok()
+        } else {
+            Some(check())
+        };
+        self.has_overdue_placements |= unchanged.is_none();
+        if unchanged? {
+            self.tracker.files.loaded.get_mut(&id)?.checked = asked;
+        }
+        unchanged
+    }
+
+    /// Takes in the files that were slow to come, and has their mappings tried again.
+    pub(super) fn collect_overdue(&mut self, retry: bool) {
+        let before = self.overdue.len();
+        for (key, asked, ticket) in std::mem::take(&mut self.overdue) {
+            match ticket.take() {
+                Some(fetched) => drop(self.keep(key, asked, fetched)),
+                None => self.overdue.push((key, asked, ticket)),
+            }
+        }
+        let arrived = self.overdue.len() < before;
+        if (arrived || (retry && self.overdue.is_empty()))
+            && std::mem::take(&mut self.has_overdue_placements)
+        {
+            for process in self.tracker.processes.values_mut() {
+                if process
+                    .placements
+                    .extract_if(.., |placement| placement.content == Content::Overdue)
+                    .count()
+                    > 0
+                {
+                    process.key = SpaceKey::default();
+                }
+            }
+        }
+    }
+
+    fn seek_debug_file(&mut self, task: Task, id: FileId, address: u64) -> Option<()> {
+        let loaded = self.tracker.files.loaded.get_mut(&id)?;
+        loaded.sought_debug_file = true;
+        let image = loaded
+            .opened
+            .image
+            .as_ref()
+            .filter(|image| !(image.build_id().is_empty() && image.debug_link().is_empty()))?;
+        let process = self.tracker.processes.get(&task.pid)?;
+        let request = Request::Debug {
+            mapping: process.describe(process.mappings.at(address)?, task.tid),
+            build_id: image.build_id().to_vec(),
+            link: image.debug_link().to_vec(),
+        };
+        let subject = loaded.opened.version.subject();
+        let job = move |lane: &Channel| match files::fetch(lane, &request, &[]) {
+            Fetched::New(opened) => opened.image,
+            _ => None,
+        };
+        let debug = self.try_fetch(subject, job).ok()??;
+        self.tracker
+            .files
+            .loaded
+            .get_mut(&id)?
+            .opened
+            .image
+            .as_mut()?
+            .add_debug_file(debug);
+        Some(())
+    }
+}

@@ -1,0 +1,171 @@
+//! Sleeping, waiting for workers, and showing that we are alive meanwhile.
+
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
+use unspool_broker::protocol::{Channel, HEARTBEAT, Status, Stop};
+
+use super::{Ending, Recorder};
+use crate::clock::{self, SECOND};
+use crate::fetch::{Subject, Ticket};
+
+/// A sample waits this long for a file. Later samples get the file when it comes.
+const MAX_WAIT: u64 = SECOND;
+/// While a sample waits, the rings are relieved this often.
+const RELIEF_MS: u16 = 4;
+/// The last frames are given up if the reader takes none of them for this long.
+const MAX_FLUSH_STALL: u64 = 10 * SECOND;
+
+fn happened(fd: &PollFd<'_>, flags: PollFlags) -> bool {
+    fd.revents().is_some_and(|seen| seen.intersects(flags))
+}
+
+impl Recorder {
+    pub(super) fn send(&mut self) {
+        if !self.is_writable() {
+            return self.tracker.output.discard();
+        }
+        match self.tracker.output.send() {
+            Ok(()) => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                ) =>
+            {
+                self.end(Ending::ReaderGone)
+            }
+            Err(error) => self.end(Ending::Unwritable(error)),
+        }
+    }
+
+    pub(super) fn pulse(&mut self) {
+        if self.tracker.output.has_batch() {
+            self.send();
+        }
+        let now = clock::now();
+        if now - self.last_heartbeat >= HEARTBEAT.as_nanos() as u64 {
+            self.last_heartbeat = now;
+            // If the broker is gone, the next sleep finds out.
+            let _ = self
+                .control
+                .as_ref()
+                .map(|control| control.send(&Status::Alive, &[]));
+        }
+    }
+
+    /// Sleeps until there is enough to read, or a reason to end.
+    pub(super) fn sleep(&mut self) {
+        let wake_at = clock::now() + u64::from(self.next_sleep_ms()) * 1_000_000;
+        while self.ending.is_none() {
+            let timeout = (wake_at.saturating_sub(clock::now()).div_ceil(1_000_000)) as u16;
+            // A reader that has made room is no reason to read the rings early.
+            if !self.poll_once(timeout) || timeout == 0 {
+                break;
+            }
+            self.send();
+        }
+    }
+
+    /// Returns whether all that happened is that the output has room again.
+    fn poll_once(&mut self, timeout_ms: u16) -> bool {
+        let output = &self.tracker.output;
+        let closed = PollFlags::POLLHUP | PollFlags::POLLERR;
+        let shut_down = PollFlags::from_bits_retain(libc::POLLRDHUP);
+        let mut wanted = PollFlags::empty();
+        wanted.set(PollFlags::POLLOUT, output.backlog() > 0);
+        wanted.set(shut_down, self.stop.is_none() && output.is_socket());
+        let signals = [
+            self.stop.as_ref().map(AsFd::as_fd),
+            self.control.as_deref().map(AsFd::as_fd),
+        ];
+        let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
+        let mut fds = vec![PollFd::new(output.as_fd(), wanted)];
+        fds.extend(
+            signals
+                .iter()
+                .flatten()
+                .copied()
+                .chain(self.events.watched())
+                .map(readable),
+        );
+        let ready = poll(&mut fds, timeout_ms).unwrap_or(0);
+
+        let (reader, mut rest) = (&fds[0], fds[1..].iter());
+        let [stopped, told] = signals.map(|fd| {
+            fd.and_then(|_| rest.next())
+                .is_some_and(|fd| happened(fd, PollFlags::all()))
+        });
+        let ended: Vec<bool> = rest.map(|event| happened(event, closed)).collect();
+        let only_room = ready == 1 && reader.revents() == Some(PollFlags::POLLOUT);
+        // nix has no name for `POLLRDHUP`, and gives `None` when it is set.
+        let (gone, asked) = (happened(reader, closed), reader.revents().is_none());
+        self.events.unwatch(&ended);
+        if gone {
+            self.end(Ending::ReaderGone);
+        } else if stopped || asked {
+            self.end(Ending::Finish(None));
+        } else if let Some(control) = self.control.as_ref().filter(|_| told) {
+            let failure = match control.receive() {
+                Ok(Some(Stop { failure })) => failure,
+                _ => Some("the program that started the recording went away".into()),
+            };
+            self.end(Ending::Finish(failure));
+        }
+        only_room
+    }
+
+    /// Waits for a job for up to `limit` nanoseconds, or as long as records can be put aside.
+    pub(super) fn wait_for<T>(&mut self, ticket: &Ticket<T>, limit: u64) -> Option<T> {
+        let deadline = clock::now() + limit;
+        loop {
+            let rang = poll(
+                &mut [PollFd::new(self.workers.as_fd(), PollFlags::POLLIN)],
+                RELIEF_MS,
+            ) == Ok(1);
+            if rang {
+                self.workers.acknowledge();
+            }
+            let has_room = self.merger.make_room(|record| self.tracker.preview(record));
+            if self.workers.has_finished(ticket) || clock::now() >= deadline || (!has_room && !rang)
+            {
+                return ticket.take();
+            }
+            self.pulse();
+        }
+    }
+
+    /// Has a worker do a job, and waits for it. A job that is overdue comes back as its ticket.
+    pub(super) fn try_fetch<T: Send + 'static>(
+        &mut self,
+        subject: Subject,
+        job: impl FnOnce(&Channel) -> T + Send + 'static,
+    ) -> Result<T, Option<Ticket<T>>> {
+        let ticket = self.workers.submit(subject, job).ok_or(None)?;
+        self.wait_for(&ticket, MAX_WAIT).ok_or(Some(ticket))
+    }
+
+    /// Sends all that is queued, for as long as the reader keeps taking it.
+    pub(super) fn flush(&mut self) {
+        let mut progress = (usize::MAX, 0);
+        loop {
+            self.send();
+            self.pulse();
+            let (backlog, now) = (self.tracker.output.backlog(), clock::now());
+            if backlog == 0 {
+                return;
+            } else if backlog < progress.0 {
+                progress = (backlog, now);
+            } else if now - progress.1 > MAX_FLUSH_STALL {
+                let cause = format!("its reader took nothing for {} s", MAX_FLUSH_STALL / SECOND);
+                self.end(Ending::Unwritable(std::io::Error::other(cause)));
+            }
+            let _ = poll(
+                &mut [PollFd::new(self.tracker.output.as_fd(), PollFlags::POLLOUT)],
+                100u16,
+            );
+        }
+    }
+}

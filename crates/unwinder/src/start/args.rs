@@ -1,0 +1,76 @@
+//! The command line.
+
+use std::os::fd::RawFd;
+
+use clap::{Parser, ValueEnum};
+use unspool_perf::Layout;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Start {
+    /// Enable them as soon as the rings are mapped
+    Now,
+    /// The kernel enables them at the target's next exec
+    Exec,
+}
+
+/// Turns perf rings into a Sysprof capture with whole call stacks.
+///
+/// unspoold and unspool start this program. It can also be run by hand on inherited descriptors.
+#[derive(Debug, Parser)]
+#[command(name = "unspool-unwinder", version)]
+pub(crate) struct Args {
+    /// A perf event to read, and its CPU; repeat it for each
+    #[arg(long, value_name = "FD[:CPU]", value_parser = event, required = true)]
+    pub perf_fd: Vec<(RawFd, i32)>,
+    /// Where to write the capture: a socket, a pipe or a file
+    #[arg(long, value_name = "FD")]
+    pub capture_fd: RawFd,
+    /// An eventfd that ends the recording when it becomes readable
+    #[arg(long, value_name = "FD")]
+    pub event_fd: Option<RawFd>,
+    /// The size of the events' stack copies, or 0 if they have none
+    #[arg(long, value_name = "N", default_value_t = 16_384, value_parser = clap::value_parser!(u32).range(..=1 << 16))]
+    pub stack_size: u32,
+    /// The kernel's symbols, to bundle as /proc/kallsyms
+    #[arg(long, value_name = "FD")]
+    pub kallsyms: Option<RawFd>,
+
+    // The rest is between a broker and the unwinder of the same release.
+    /// The layout of this event's records, and of those after it
+    #[arg(long, hide = true, value_parser = layout)]
+    pub layout: Vec<(RawFd, Layout)>,
+    #[arg(long, hide = true)]
+    pub ring_size: Option<usize>,
+    #[arg(long, hide = true)]
+    pub frequency: Option<u32>,
+    /// The events are ours to start and stop, and those of one CPU share a ring
+    #[arg(long, hide = true)]
+    pub start: Option<Start>,
+    #[arg(long, hide = true)]
+    pub spool_fd: Option<RawFd>,
+    #[arg(long, hide = true, requires = "lane_fd")]
+    pub control_fd: Option<RawFd>,
+    #[arg(long, hide = true)]
+    pub lane_fd: Vec<RawFd>,
+}
+
+fn event(text: &str) -> Result<(RawFd, i32), &'static str> {
+    let (fd, cpu) = text.split_once(':').unwrap_or((text, "-1"));
+    let cpu = cpu
+        .parse()
+        .ok()
+        .filter(|cpu| (-1..=i16::MAX.into()).contains(cpu));
+    fd.parse()
+        .ok()
+        .zip(cpu)
+        .ok_or("expected a descriptor's number, and perhaps a colon and a CPU's number")
+}
+
+fn layout(text: &str) -> Result<(RawFd, Layout), &'static str> {
+    let (fd, layout) = text.split_once(':').unwrap_or_default();
+    Ok((
+        fd.parse()
+            .map_err(|_| "expected a descriptor's number and a colon")?,
+        layout.parse()?,
+    ))
+}

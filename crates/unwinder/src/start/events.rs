@@ -1,0 +1,140 @@
+//! The perf events of a recording, and their rings.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use unspool_perf::events::Event;
+use unspool_perf::{Layout, Source};
+use unspool_sys::perf;
+use unspool_sys::ring::Ring;
+
+use crate::{Error, Step};
+
+/// The events that write to one ring.
+struct Group {
+    events: Vec<File>,
+    cpu: i32,
+    layout: Layout,
+    /// The first event whose task is still alive. Any of them tells when the ring is half full.
+    watched: usize,
+}
+
+/// Events whose rings have been mapped. The default has none.
+#[derive(Default)]
+pub struct EventSet {
+    groups: Vec<Group>,
+    /// Whether we stop them, rather than the client that opened them.
+    owned: bool,
+}
+
+impl EventSet {
+    pub(crate) fn new(events: Vec<Event>, owned: bool) -> Self {
+        let mut groups = Vec::<Group>::new();
+        for Event { fd, cpu, layout } in events {
+            match groups.last_mut().filter(|group| owned && group.cpu == cpu) {
+                Some(group) => group.events.push(fd.into()),
+                None => groups.push(Group {
+                    events: vec![fd.into()],
+                    cpu,
+                    layout,
+                    watched: 0,
+                }),
+            }
+        }
+        Self { groups, owned }
+    }
+
+    pub(crate) fn ring_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    /// Maps rings of `size` bytes, or as much less as the limit on locked memory demands.
+    pub(crate) fn map(&self, mut size: usize, stack_size: u32) -> Result<Vec<Source>, Error> {
+        let smallest = (2 * stack_size as usize).max(unspool_sys::runtime::page_size());
+        let sources = loop {
+            let map = |group: &Group| {
+                Ok(Source {
+                    ring: Ring::map(group.events[0].as_fd(), size)?,
+                    layout: group.layout,
+                    cpu: group.cpu,
+                })
+            };
+            let mapped: io::Result<Vec<Source>> = self.groups.iter().map(map).collect();
+            match mapped.as_ref().map_err(io::Error::kind) {
+                Err(io::ErrorKind::PermissionDenied | io::ErrorKind::OutOfMemory)
+                    if size / 2 >= smallest =>
+                {
+                    size /= 2
+                }
+                Err(io::ErrorKind::PermissionDenied) => {
+                    return mapped.during(
+                        "the limit on locked memory leaves no room for the rings: raise `ulimit -l` or \
+                         kernel.perf_event_mlock_kb, end other recordings, or use a smaller stack size",
+                    );
+                }
+                _ => {
+                    break mapped
+                        .during("cannot map an event's ring, which must not be mapped already")?;
+                }
+            }
+        };
+        for Group { events, .. } in &self.groups {
+            for event in &events[1..] {
+                // This fails for the event of a thread that has exited, which has nothing to say.
+                let _ = perf::redirect(event.as_fd(), events[0].as_fd());
+            }
+        }
+        Ok(sources)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &File> {
+        self.groups.iter().flat_map(|group| &group.events)
+    }
+
+    pub(crate) fn start(&self) -> io::Result<()> {
+        self.all().try_for_each(|event| perf::enable(event.as_fd()))
+    }
+
+    pub(crate) fn stop(&self) {
+        for event in self.all().filter(|_| self.owned) {
+            let _ = perf::disable(event.as_fd());
+        }
+    }
+
+    pub(crate) fn is_monotonic(&self) -> bool {
+        self.groups
+            .first()
+            .is_none_or(|group| group.layout.monotonic)
+    }
+
+    /// An event to poll for each ring that can still be written to.
+    pub(crate) fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.groups
+            .iter()
+            .filter_map(|group| group.events.get(group.watched).map(File::as_fd))
+    }
+
+    /// Moves on from those of [`Self::watched`] that have ended.
+    pub(crate) fn unwatch(&mut self, ended: &[bool]) {
+        let watched = self
+            .groups
+            .iter_mut()
+            .filter(|group| group.watched < group.events.len());
+        watched
+            .zip(ended)
+            .for_each(|(group, &ended)| group.watched += usize::from(ended));
+    }
+
+    /// The kernel's own count of lost records, if it keeps one.
+    pub(crate) fn lost(&self) -> Option<u64> {
+        let count = |mut event: &File| {
+            let mut words = [[0; 8]; 2];
+            event.read_exact(words.as_flattened_mut()).ok()?;
+            Some(u64::from_ne_bytes(words[1]))
+        };
+        let counts =
+            !self.groups.is_empty() && self.groups.iter().all(|group| group.layout.counts_loss());
+        counts.then(|| self.all().map(count).sum())?
+    }
+}

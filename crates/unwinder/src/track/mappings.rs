@@ -1,0 +1,178 @@
+//! The executable mappings of one process.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use unspool_broker::protocol::Inode;
+
+/// Twice the kernel's usual limit on mappings of all kinds.
+const MAX_MAPPINGS: usize = 1 << 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    File,
+    /// The file that the process executed, which it never unmaps.
+    Program,
+    Vdso,
+    Generated,
+    /// Anonymous memory beside another part of the file, so perhaps the file's code, moved onto
+    /// huge pages. The mapping's offset is that of the neighbour, which starts at this address.
+    Beside(u64),
+}
+
+impl Origin {
+    pub fn of_path(path: &[u8]) -> Self {
+        const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        if path == b"[vdso]" {
+            Self::Vdso
+        } else if !path.starts_with(b"/") || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix))
+        {
+            Self::Generated
+        } else {
+            Self::File
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub origin: Origin,
+    pub path: Rc<[u8]>,
+    pub inode: Option<Inode>,
+    pub build_id: Option<Rc<[u8]>>,
+    /// When it was made, or first seen.
+    pub time: u64,
+}
+
+impl Mapping {
+    pub fn range(&self) -> Range<u64> {
+        self.start..self.end
+    }
+
+    fn base(&self) -> u64 {
+        self.start.wrapping_sub(self.offset)
+    }
+
+    /// Whether both put the same bytes at the same addresses, where they overlap.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        match (self.origin, other.origin) {
+            (Origin::Generated, Origin::Generated) | (Origin::Vdso, Origin::Vdso) => true,
+            (Origin::Generated, _) | (_, Origin::Generated) => false,
+            (mine, theirs) => {
+                let same_file = match (self.inode, other.inode) {
+                    (Some(mine), Some(theirs)) => mine.number == theirs.number,
+                    _ => self.path == other.path,
+                };
+                let moved =
+                    matches!(mine, Origin::Beside(_)) || matches!(theirs, Origin::Beside(_));
+                same_file && (moved || self.base() == other.base())
+            }
+        }
+    }
+
+    fn part(&self, range: Range<u64>) -> Self {
+        let skipped = if matches!(self.origin, Origin::Beside(_)) {
+            0
+        } else {
+            range.start - self.start
+        };
+        Self {
+            start: range.start,
+            end: range.end,
+            offset: self.offset.wrapping_add(skipped),
+            ..self.clone()
+        }
+    }
+}
+
+/// The indices of the items that overlap `range`, among sorted items that do not overlap each other.
+pub(crate) fn overlapping<T>(
+    items: &[T],
+    range: &Range<u64>,
+    range_of: impl Fn(&T) -> Range<u64>,
+) -> Range<usize> {
+    let first = items.partition_point(|item| range_of(item).end <= range.start);
+    first..first + items[first..].partition_point(|item| range_of(item).start < range.end)
+}
+
+/// A sorted list, which a forked child shares with its parent until either changes it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mappings(Rc<Vec<Mapping>>);
+
+impl Mappings {
+    pub fn all(&self) -> &[Mapping] {
+        &self.0
+    }
+
+    pub fn within(&self, range: &Range<u64>) -> &[Mapping] {
+        &self.0[overlapping(&self.0, range, Mapping::range)]
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Mapping> {
+        self.within(&(address..address.checked_add(1)?)).first()
+    }
+
+    /// Adds a mapping in place of whatever was there, as `mmap` does.
+    pub fn insert(&mut self, new: Mapping) {
+        let replaced = overlapping(&self.0, &new.range(), Mapping::range);
+        let has_room = self.0.len() < MAX_MAPPINGS;
+        let list = Rc::make_mut(&mut self.0);
+        let old = &list[replaced.clone()];
+        let before = old
+            .first()
+            .filter(|old| old.start < new.start)
+            .map(|old| old.part(old.start..new.start));
+        let after = old
+            .last()
+            .filter(|old| old.end > new.end)
+            .map(|old| old.part(new.end..old.end));
+        list.splice(
+            replaced,
+            [before, Some(new), after]
+                .into_iter()
+                .flatten()
+                .filter(|_| has_room),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(path: &str, range: Range<u64>, offset: u64) -> Mapping {
+        let path = path.as_bytes().into();
+        Mapping {
+            start: range.start,
+            end: range.end,
+            offset,
+            origin: Origin::File,
+            path,
+            inode: None,
+            build_id: None,
+            time: 0,
+        }
+    }
+
+    #[test]
+    fn a_new_mapping_cuts_a_hole_and_leaves_a_forked_copy_alone() {
+        let mut parent = Mappings::default();
+        parent.insert(file("/a", 0x1000..0x9000, 0x100));
+        let child = parent.clone();
+        parent.insert(file("/b", 0x3000..0x5000, 0));
+        let pieces = [
+            file("/a", 0x1000..0x3000, 0x100),
+            file("/b", 0x3000..0x5000, 0),
+            file("/a", 0x5000..0x9000, 0x4100),
+        ];
+        assert_eq!(parent.all(), pieces);
+        assert_eq!(child.all(), [file("/a", 0x1000..0x9000, 0x100)]);
+        assert_eq!(
+            (parent.at(0xfff), parent.at(0x9000), parent.at(0x4fff)),
+            (None, None, Some(&pieces[1]))
+        );
+    }
+}

@@ -1,0 +1,353 @@
+//! Following processes through their records, and turning those into frames. Nothing here waits.
+
+pub(crate) mod mappings;
+pub(crate) mod process;
+mod sample;
+pub(crate) mod snapshot;
+mod space;
+
+use rustc_hash::FxHashMap;
+use unspool_broker::protocol::Inode;
+use unspool_capture::{MAX_ADDRESSES, Stamp, metadata_id};
+use unspool_perf::Entry;
+use unspool_perf::record::{Identity, Map, Record, Task};
+use unspool_unwind::Walker;
+
+use crate::accounts::Accounts;
+use crate::clock::{self, SECOND};
+use crate::files::{FileId, Files};
+use crate::names::{KernelHits, Notes};
+use crate::output::Output;
+use mappings::{Mapping, Origin};
+use process::{Life, Process};
+
+/// The most processes that are followed at once. Past it, the longest unseen half is forgotten.
+const MAX_PROCESSES: usize = 1 << 18;
+/// A process that may have ended unseen is forgotten after this long without a record...
+const DOUBTFUL_FOR: u64 = 2 * SECOND;
+/// ...and any other after this long. A forgotten process is simply read from `/proc` again.
+const IDLE_FOR: u64 = 600 * SECOND;
+/// Sysprof's client reads through a buffer of 64 KiB, which a frame must stay well within.
+const MAX_ADDRESSES_IN_PACKET: usize = 4000;
+
+/// What must be fetched before a record can be handled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Want {
+    /// The process's name, mounts or mappings.
+    Process,
+    ThreadName,
+    /// The file of the mapping that holds this address.
+    Placement(u64),
+    /// A debug file for the file that is mapped at this address.
+    DebugFile(FileId, u64),
+    /// A chunk of a file's code.
+    Code(FileId, u64),
+}
+
+/// A want, and the record that has it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Need {
+    pub want: Want,
+    pub task: Task,
+    pub time: u64,
+    pub loss_epoch: u32,
+}
+
+pub(crate) struct Tracker {
+    pub processes: FxHashMap<i32, Process>,
+    /// For each process, the execs and exits that are in the rings but have not had their turn.
+    pub leaving: FxHashMap<i32, u32>,
+    pub files: Files,
+    pub walker: Walker,
+    pub output: Output,
+    pub accounts: Accounts,
+    pub notes: Option<Notes>,
+    pub kernel_hits: Option<KernelHits>,
+    /// When the present batch began.
+    pub now: u64,
+    loss_epoch: u32,
+    frames: Vec<u64>,
+}
+
+/// The process that a record takes out of its present program.
+fn leaver(record: &Record<'_>) -> Option<i32> {
+    match *record {
+        Record::Comm {
+            task, exec: true, ..
+        } => Some(task.pid),
+        Record::Exit(task) if task.pid == task.tid => Some(task.pid),
+        _ => None,
+    }
+}
+
+impl Tracker {
+    pub fn new(output: Output, notes: Option<Notes>, kernel_hits: Option<KernelHits>) -> Self {
+        // The main stack is at the top of the addresses that this kernel hands out.
+        let address_bits = u64::BITS - (std::ptr::from_ref(&output).addr() as u64).leading_zeros();
+        let most_frames = if output.is_packets() {
+            MAX_ADDRESSES_IN_PACKET
+        } else {
+            MAX_ADDRESSES
+        };
+        Self {
+            processes: FxHashMap::default(),
+            leaving: FxHashMap::default(),
+            files: Files::default(),
+            walker: Walker::new(address_bits),
+            output,
+            accounts: Accounts::new(),
+            notes,
+            kernel_hits,
+            now: clock::now(),
+            loss_epoch: 0,
+            frames: vec![0; most_frames],
+        }
+    }
+
+    /// Sees a record before its turn, to spare the broker questions about processes that are gone.
+    pub fn preview(&mut self, record: Record<'_>) {
+        if let Some(pid) = leaver(&record) {
+            *self.leaving.entry(pid).or_default() += 1;
+        }
+    }
+
+    /// Handles a record, or changes nothing that a second try would repeat.
+    #[inline]
+    pub fn handle(&mut self, entry: &Entry<'_>, give_up: bool) -> Result<(), Need> {
+        let &Entry {
+            time, loss_epoch, ..
+        } = entry;
+        let stamp = |pid| Stamp {
+            time: time as i64,
+            cpu: entry.cpu as i16,
+            pid,
+        };
+        let need = |want, task| Need {
+            want,
+            task,
+            time,
+            loss_epoch,
+        };
+        self.loss_epoch = loss_epoch;
+        match &entry.record {
+            Record::Sample(sample) => {
+                return self
+                    .sample(sample, stamp(sample.task.pid), loss_epoch, give_up)
+                    .map_err(|want| need(want, sample.task));
+            }
+            // Tasks outside our PID namespace all appear as 0, and must not be taken for one process.
+            Record::Map(map) if map.task.pid > 0 => self.map(map, time),
+            &Record::Comm { task, name, exec } if task.pid > 0 => {
+                self.rename(task, name, exec, stamp(task.pid))
+            }
+            &Record::Fork { parent, child } if child.pid > 0 => {
+                // A child gets no records of the mappings and mounts that it inherits.
+                let is_ready = |parent: &Process| {
+                    parent.has_mappings(loss_epoch) && parent.life != Life::Exited
+                };
+                let wants_parent = match self.processes.get(&parent) {
+                    Some(known) => {
+                        !is_ready(known)
+                            || !(known.introduced || self.leaving.contains_key(&parent))
+                    }
+                    None => true,
+                };
+                if child.pid == child.tid && parent > 0 && wants_parent && !give_up {
+                    return Err(need(
+                        Want::Process,
+                        Task {
+                            pid: parent,
+                            tid: parent,
+                        },
+                    ));
+                }
+                self.fork(child, stamp(parent));
+            }
+            &Record::Exit(task) if task.pid > 0 => self.exit(task, stamp(task.pid)),
+            &Record::Lost(count) => {
+                self.accounts
+                    .lost_in_kernel(&mut self.output, stamp(-1), count)
+            }
+            Record::Throttle => self.accounts.totals.throttled += 1,
+            Record::Malformed => self.accounts.totals.dropped_malformed += 1,
+            _ => {}
+        }
+        if let Some(pid) = leaver(&entry.record)
+            && let Some(count) = self.leaving.remove(&pid).filter(|&count| count > 1)
+        {
+            self.leaving.insert(pid, count - 1);
+        }
+        Ok(())
+    }
+
+    /// The live process with this pid, which is new to us if we knew of none.
+    pub fn process(&mut self, pid: i32) -> &mut Process {
+        let process = self
+            .processes
+            .entry(pid)
+            .or_insert_with(|| Process::unknown(self.loss_epoch));
+        if process.life == Life::Exited {
+            *process = Process::unknown(self.loss_epoch);
+        }
+        process.last_seen = self.now;
+        process
+    }
+
+    fn map(&mut self, map: &Map<'_>, time: u64) {
+        let (inode, build_id) = match map.identity {
+            Identity::Inode {
+                major,
+                minor,
+                inode,
+                ..
+            } => (
+                Some(Inode {
+                    major,
+                    minor,
+                    number: inode,
+                }),
+                None,
+            ),
+            Identity::BuildId(id) => (None, Some(id.into())),
+            Identity::Unknown => (None, None),
+        };
+        let &Map {
+            start,
+            end,
+            offset,
+            path,
+            ..
+        } = map;
+        let origin = Origin::of_path(path);
+        self.process(map.task.pid).map(Mapping {
+            start,
+            end,
+            offset,
+            origin,
+            path: path.into(),
+            inode,
+            build_id,
+            time,
+        });
+    }
+
+    fn rename(&mut self, task: Task, name: &[u8], exec: bool, stamp: Stamp) {
+        let loss_epoch = self.loss_epoch;
+        let process = self.process(task.pid);
+        if exec {
+            process.exec(name, loss_epoch);
+        } else if task.pid == task.tid {
+            process.name = name.into();
+        } else {
+            let stamp = Stamp {
+                pid: task.tid,
+                ..stamp
+            };
+            return self
+                .output
+                .write(|writer| writer.metadata(stamp, metadata_id::THREAD, name));
+        }
+        self.output.write(|writer| writer.process(stamp, name));
+    }
+
+    fn fork(&mut self, child: Task, stamp: Stamp) {
+        if child.pid != child.tid {
+            let process = self.process(child.pid);
+            process.threads = process.threads.map(|count| count.saturating_add(1));
+            return;
+        }
+        let inherited = match self.processes.get(&stamp.pid) {
+            Some(parent) => parent.fork(stamp.pid),
+            None => Process::unknown(self.loss_epoch),
+        };
+        if let Some(old) = self.processes.insert(
+            child.pid,
+            Process {
+                last_seen: self.now,
+                ..inherited
+            },
+        ) {
+            Self::write_late_exit(&mut self.output, child.pid, &old);
+        }
+        self.output.write(|writer| writer.fork(stamp, child.pid));
+    }
+
+    fn exit(&mut self, task: Task, stamp: Stamp) {
+        let is_leader = task.pid == task.tid;
+        let is_last = match self.processes.get_mut(&task.pid) {
+            Some(process) if process.life != Life::Exited => {
+                process.threads = process.threads.map(|count| count.saturating_sub(1));
+                process
+                    .named_threads
+                    .as_mut()
+                    .map(|named| named.remove(&task.tid));
+                (process.last_seen, process.last_exit) = (self.now, Some(stamp.time as u64));
+                if process.threads == Some(0) {
+                    // What stays is for the samples that the kernel takes while it clears up.
+                    *process = Process {
+                        life: Life::Exited,
+                        last_seen: self.now,
+                        ..Process::unknown(0)
+                    };
+                } else if is_leader {
+                    process.life = Life::Leaderless;
+                }
+                process.life == Life::Exited
+            }
+            _ => is_leader,
+        };
+        if is_last {
+            self.output.write(|writer| writer.exit(stamp));
+        }
+    }
+
+    fn write_late_exit(output: &mut Output, pid: i32, process: &Process) {
+        if let (Life::Leaderless, None, Some(time)) =
+            (process.life, process.threads, process.last_exit)
+        {
+            output.write(|writer| writer.exit(clock::stamp(time, pid)));
+        }
+    }
+
+    /// Forgets the processes that have ended, and notes which files the others use.
+    pub fn sweep(&mut self) {
+        let mut idle_limit = IDLE_FOR;
+        if self.processes.len() > MAX_PROCESSES {
+            let mut ages: Vec<u64> = self
+                .processes
+                .values()
+                .map(|process| self.now - process.last_seen)
+                .collect();
+            idle_limit = *ages.select_nth_unstable(MAX_PROCESSES / 2).1;
+        }
+        self.processes.retain(|&pid, process| {
+            let limit = match process.life {
+                Life::Exited => SECOND / 2,
+                Life::Leaderless if process.threads.is_none() => DOUBTFUL_FOR,
+                _ if process.loss_epoch != self.loss_epoch => DOUBTFUL_FOR,
+                _ => idle_limit,
+            };
+            let kept = self.now - process.last_seen < limit;
+            if !kept {
+                Self::write_late_exit(&mut self.output, pid, process);
+            }
+            for placement in process.placements.iter().filter(|_| kept) {
+                if let process::Content::File(id) = placement.content {
+                    self.files
+                        .loaded
+                        .entry(id)
+                        .and_modify(|file| file.last_used = self.now);
+                }
+            }
+            kept
+        });
+        self.accounts.prune_faults();
+    }
+
+    /// Forgets every process, at the end of the recording.
+    pub fn forget_all(&mut self) {
+        for (pid, process) in std::mem::take(&mut self.processes) {
+            Self::write_late_exit(&mut self.output, pid, &process);
+        }
+    }
+}

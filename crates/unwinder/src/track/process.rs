@@ -1,0 +1,244 @@
+//! What is known of one process.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use unspool_broker::protocol::{self, MAX_ANCESTORS};
+use unspool_unwind::SpaceKey;
+
+use super::mappings::{Mapping, Mappings, Origin, overlapping};
+use crate::files::{FileId, Key};
+
+/// A process's mounts.
+pub(crate) struct View {
+    pub mountinfo: Vec<u8>,
+    pub hash: u64,
+}
+
+impl View {
+    pub fn new(mountinfo: Vec<u8>) -> Self {
+        Self {
+            hash: FxBuildHasher.hash_one(&mountinfo),
+            mountinfo,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Content {
+    File(FileId),
+    Generated,
+    Unavailable,
+    /// Unavailable for now, because the file is slow to come.
+    Overdue,
+}
+
+/// A mapping that a sample has touched: its file has been sought, and its MAP frame written.
+pub(crate) struct Placement {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub content: Content,
+    /// Its number among the notes for `__symbols__`.
+    pub note: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Life {
+    /// It has just executed a program, and may still have the old one's registers.
+    Starting,
+    Running,
+    /// The main thread has exited, and we cannot tell when the last has.
+    Leaderless,
+    Exited,
+}
+
+pub(crate) struct Process {
+    pub mappings: Mappings,
+    /// Whether records have told of all the mappings, or `/proc` has been asked for the rest.
+    pub mappings_known: bool,
+    /// The loss epoch in which the mappings were last right.
+    pub loss_epoch: u32,
+    /// Whether mappings had to be forgotten because records were lost.
+    pub lost_mappings: bool,
+    pub placements: Vec<Placement>,
+    pub key: SpaceKey,
+    /// The command line if that could be read, else the short name.
+    pub name: Rc<[u8]>,
+    pub view: Option<Rc<View>>,
+    /// Whether the capture has its name and mounts.
+    pub introduced: bool,
+    /// Nearest first, then zeros.
+    pub ancestors: [i32; MAX_ANCESTORS],
+    /// Live threads, if the count is known.
+    pub threads: Option<u32>,
+    /// The threads whose names the capture has, in a process older than the recording.
+    pub named_threads: Option<FxHashSet<i32>>,
+    pub life: Life,
+    /// When a record last told of it, by our own clock, to within a batch.
+    pub last_seen: u64,
+    /// When a thread last exited, unless one has been seen to run since.
+    pub last_exit: Option<u64>,
+}
+
+impl Process {
+    /// A process that was there before the recording.
+    pub fn unknown(loss_epoch: u32) -> Self {
+        Self {
+            mappings: Mappings::default(),
+            mappings_known: false,
+            loss_epoch,
+            lost_mappings: false,
+            placements: Vec::new(),
+            key: SpaceKey::default(),
+            name: Rc::default(),
+            view: None,
+            introduced: false,
+            ancestors: [0; MAX_ANCESTORS],
+            threads: None,
+            named_threads: Some(FxHashSet::default()),
+            life: Life::Running,
+            last_seen: 0,
+            last_exit: None,
+        }
+    }
+
+    pub fn fork(&self, own_pid: i32) -> Self {
+        let mut ancestors = self.ancestors;
+        ancestors.rotate_right(1);
+        ancestors[0] = own_pid;
+        Self {
+            mappings: self.mappings.clone(),
+            mappings_known: self.mappings_known,
+            lost_mappings: self.lost_mappings,
+            name: Rc::clone(&self.name),
+            view: self.view.clone(),
+            ancestors,
+            threads: Some(1),
+            named_threads: None,
+            last_seen: self.last_seen,
+            ..Self::unknown(self.loss_epoch)
+        }
+    }
+
+    pub fn exec(&mut self, name: &[u8], loss_epoch: u32) {
+        *self = Self {
+            mappings_known: true,
+            name: name.into(),
+            view: self.view.take(),
+            ancestors: self.ancestors,
+            threads: Some(1),
+            named_threads: None,
+            life: Life::Starting,
+            last_seen: self.last_seen,
+            ..Self::unknown(loss_epoch)
+        };
+    }
+
+    pub fn map(&mut self, mut new: Mapping) {
+        let old = self.mappings.within(&new.range());
+        if new.origin == Origin::Generated {
+            match old {
+                // Compilers flip the protection of their code all the time. And anonymous memory
+                // in the middle of the program is its own code, moved onto huge pages.
+                [old]
+                    if matches!(old.origin, Origin::Generated | Origin::Program)
+                        && old.start <= new.start
+                        && new.end <= old.end =>
+                {
+                    return;
+                }
+                // A library may have been moved like that too, or closed. Only `/proc` can tell.
+                _ if old.iter().any(|old| old.origin != Origin::Generated) => {
+                    self.mappings_known = false
+                }
+                _ => {}
+            }
+        } else if new.origin == Origin::File
+            && self.life == Life::Starting
+            && self
+                .mappings
+                .all()
+                .iter()
+                .all(|old| old.origin == Origin::Generated)
+        {
+            new.origin = Origin::Program;
+        }
+        self.unplace(&new.range());
+        self.mappings.insert(new);
+    }
+
+    pub fn unplace(&mut self, range: &Range<u64>) {
+        let placed = overlapping(&self.placements, range, |placement| placement.range.clone());
+        if self.placements.drain(placed).count() > 0 {
+            self.key = SpaceKey::default();
+        }
+    }
+
+    pub fn place(&mut self, placement: Placement) {
+        self.unplace(&placement.range);
+        let index = self
+            .placements
+            .partition_point(|other| other.range.start < placement.range.start);
+        self.placements.insert(index, placement);
+    }
+
+    #[inline]
+    pub fn placement_at(&self, address: u64) -> Option<&Placement> {
+        let index = self
+            .placements
+            .partition_point(|placement| placement.range.end <= address);
+        self.placements
+            .get(index)
+            .filter(|placement| placement.range.start <= address)
+    }
+
+    /// The program's whole path, where the short name is that path's last part or the start of it.
+    pub fn best_name(&self) -> &[u8] {
+        let program = self
+            .mappings
+            .all()
+            .iter()
+            .find(|mapping| mapping.origin == Origin::Program);
+        let is_named = |path: &&[u8]| {
+            path.rsplit(|&byte| byte == b'/')
+                .next()
+                .is_some_and(|last| last.starts_with(&self.name))
+        };
+        program
+            .map(|program| &*program.path)
+            .filter(is_named)
+            .unwrap_or(&self.name)
+    }
+
+    pub fn key_for(&self, mapping: &Mapping) -> Key {
+        match mapping.origin {
+            Origin::Vdso => Key::Vdso {
+                is_32_bit: mapping.end <= 1 << 32,
+            },
+            _ => Key::InView {
+                inode: mapping.inode,
+                build_id: mapping.build_id.clone(),
+                path: Rc::clone(&mapping.path),
+                view: self.view.as_ref().map_or(0, |view| view.hash),
+            },
+        }
+    }
+
+    pub fn describe(&self, mapping: &Mapping, tid: i32) -> protocol::Mapping {
+        protocol::Mapping {
+            tid,
+            ancestors: self
+                .ancestors
+                .iter()
+                .copied()
+                .filter(|&pid| pid > 0)
+                .collect(),
+            start: mapping.start,
+            end: mapping.end,
+            inode: mapping.inode,
+            path: mapping.path.to_vec(),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The path of every sample. It neither allocates nor blocks.
+
+use unspool_capture::{KERNEL_MARKER, StackEnd, Stamp, USER_MARKER};
+use unspool_perf::record::{Sample, UserState, Word};
+use unspool_unwind::{AddressSpace, Arch, End, Place, Snapshot};
+
+use super::process::{Life, Process};
+use super::space::Space;
+use super::{Tracker, Want};
+
+fn reason(end: End) -> StackEnd {
+    match end {
+        End::Whole => StackEnd::Whole,
+        End::CopyRanOut => StackEnd::CopyRanOut,
+        End::StackNotReadable => StackEnd::StackNotReadable,
+        End::OtherStack => StackEnd::OtherStack,
+        End::NoUnwindInfo => StackEnd::NoUnwindInfo,
+        End::FileNotAvailable => StackEnd::FileNotAvailable,
+        End::NoMapping => StackEnd::NoMapping,
+        End::BadUnwindInfo => StackEnd::BadUnwindInfo,
+        End::TooDeep => StackEnd::TooDeep,
+    }
+}
+
+fn copy_words(words: &[Word], frames: &mut [u64]) -> usize {
+    frames
+        .iter_mut()
+        .zip(words)
+        .map(|(frame, word)| *frame = u64::from_ne_bytes(*word))
+        .count()
+}
+
+/// The kernel's own chain, as far as it stays in executable memory.
+fn by_kernel_chain(
+    sample: &Sample<'_>,
+    space: &mut Space<'_>,
+    frames: &mut [u64],
+) -> Result<usize, Want> {
+    let ip = sample
+        .ip
+        .filter(|_| sample.in_user_mode && sample.user_chain.is_empty())
+        .map(u64::to_ne_bytes);
+    let count = copy_words(
+        if ip.is_some() {
+            ip.as_slice()
+        } else {
+            sample.user_chain
+        },
+        frames,
+    );
+    for (depth, address) in frames[..count].iter().enumerate() {
+        if matches!(
+            space.locate(address.wrapping_sub((depth > 0).into()))?,
+            Place::Unmapped
+        ) {
+            return Ok(depth);
+        }
+    }
+    Ok(count)
+}
+
+impl Tracker {
+    /// `give_up` writes the sample without its user frames, if those keep wanting more.
+    #[inline]
+    pub(super) fn sample(
+        &mut self,
+        sample: &Sample<'_>,
+        stamp: Stamp,
+        loss_epoch: u32,
+        give_up: bool,
+    ) -> Result<(), Want> {
+        if self.output.is_congested() {
+            self.accounts.drop_for_slow_reader();
+            return Ok(());
+        }
+        let has_user_side =
+            sample.user.is_some() || sample.in_user_mode || !sample.user_chain.is_empty();
+        let kernel_room = self.frames.len() / 2;
+        let mut count = copy_words(sample.kernel_chain, &mut self.frames[..kernel_room]);
+        if let (0, false, Some(ip)) = (count, has_user_side, sample.ip) {
+            self.frames[..2].copy_from_slice(&[KERNEL_MARKER, ip]);
+            count = 2;
+        }
+        let kernel_count = count;
+        self.frames[count] = USER_MARKER;
+        count += usize::from(has_user_side);
+        let (user_count, end) = match sample.task.pid {
+            ..0 => (0, StackEnd::NoUserStack),
+            0 if has_user_side => (0, StackEnd::OtherNamespace),
+            0 => (0, StackEnd::NoUserStack),
+            _ if give_up => (0, StackEnd::FileNotAvailable),
+            _ => self.user_frames(sample, has_user_side, count, loss_epoch)?,
+        };
+        if let Some(kernel_hits) = &mut self.kernel_hits {
+            kernel_hits.note(&self.frames[..kernel_count]);
+        }
+        let frames = &self.frames[..count + user_count];
+        self.output
+            .write(|writer| writer.sample(stamp, sample.task.tid, end, frames));
+        self.accounts.totals.written += 1;
+        Ok(())
+    }
+
+    #[inline]
+    fn user_frames(
+        &mut self,
+        sample: &Sample<'_>,
+        has_user_side: bool,
+        start: usize,
+        loss_epoch: u32,
+    ) -> Result<(usize, StackEnd), Want> {
+        let process = self
+            .processes
+            .get_mut(&sample.task.pid)
+            .ok_or(Want::Process)?;
+        process.last_seen = self.now;
+        let has_stack =
+            sample.user.is_some_and(|user| !user.stack.is_empty()) || sample.in_user_mode;
+        if process.life == Life::Exited {
+            return if has_stack {
+                Err(Want::Process)
+            } else {
+                Ok((0, StackEnd::NoUserStack))
+            };
+        }
+        if !process.is_ready(has_user_side, loss_epoch) {
+            return Err(Want::Process);
+        }
+        if process
+            .named_threads
+            .as_ref()
+            .is_some_and(|named| !named.contains(&sample.task.tid))
+        {
+            return Err(Want::ThreadName);
+        }
+        // While exec swaps its memory, and while it exits, a process has registers but no stack.
+        let in_transit =
+            || process.life == Life::Starting || self.leaving.contains_key(&sample.task.pid);
+        let lacks_copy = sample.user.is_some_and(|user| user.stack_room > 0) && !has_stack;
+        if !has_user_side || (lacks_copy && in_transit()) {
+            return Ok((0, StackEnd::NoUserStack));
+        }
+
+        let frames = &mut self.frames[start..];
+        let mut key = process.key;
+        let mut space = Space {
+            process,
+            files: &self.files,
+            notes: self.notes.as_mut(),
+        };
+        let walkable = sample
+            .user
+            .filter(|user| user.stack_room > 0)
+            .and_then(|user| snapshot(sample, user));
+        let walked = match walkable {
+            Some(snapshot) => self
+                .walker
+                .walk(&snapshot, &mut key, &mut space, frames)
+                .map(|(count, end)| (count, reason(end))),
+            None => by_kernel_chain(sample, &mut space, frames)
+                .map(|count| (count, StackEnd::FramePointersOnly)),
+        };
+        (process.key, process.last_exit) = (key, process.last_exit.filter(|_| !has_stack));
+        let (count, end) = walked?;
+        if count > 0 && process.life == Life::Starting {
+            process.life = Life::Running;
+        }
+        Ok(match end {
+            StackEnd::NoMapping if process.life == Life::Starting && !sample.in_user_mode => {
+                (0, StackEnd::NoUserStack)
+            }
+            StackEnd::NoMapping if process.lost_mappings => (count, StackEnd::MappingsLost),
+            StackEnd::NoMapping
+            | StackEnd::NoUnwindInfo
+            | StackEnd::BadUnwindInfo
+            | StackEnd::FileNotAvailable => {
+                let last = frames[..count]
+                    .last()
+                    .map(|address| address.wrapping_sub((count > 1).into()));
+                if let Some(mapping) = last.and_then(|address| process.mappings.at(address)) {
+                    self.accounts.blame(end, &mapping.path);
+                }
+                (count, end)
+            }
+            _ => (count, end),
+        })
+    }
+}
+
+impl Process {
+    #[inline]
+    pub fn is_ready(&self, needs_mappings: bool, loss_epoch: u32) -> bool {
+        self.introduced && (!needs_mappings || self.has_mappings(loss_epoch))
+    }
+
+    #[inline]
+    pub fn has_mappings(&self, loss_epoch: u32) -> bool {
+        self.mappings_known && self.loss_epoch == loss_epoch
+    }
+}
+
+/// The registers say where the stack starts. A precise event's own address can be an earlier one.
+#[inline]
+fn snapshot<'a>(sample: &Sample<'a>, user: UserState<'a>) -> Option<Snapshot<'a>> {
+    Some(Snapshot {
+        arch: Arch::of_process(user.is_32_bit)?,
+        register_mask: user.register_mask,
+        registers: user.registers,
+        stack: user.stack,
+        stack_room: user.stack_room,
+        chain: sample.user_chain,
+    })
+}

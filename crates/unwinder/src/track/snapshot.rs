@@ -1,0 +1,201 @@
+//! What `/proc` says of a process, and how that is squared with its records.
+//!
+//! `/proc` shows the present, and the sample in hand is a little older. So whatever later
+//! records say has changed since is left out.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+
+use unspool_broker::maps::{self, Line};
+use unspool_broker::protocol::{Channel, ProcFile, Request};
+
+use super::mappings::{Mapping, Mappings, Origin};
+use super::process::Process;
+
+fn size_limit(file: ProcFile) -> u64 {
+    match file {
+        ProcFile::Cmdline => 4096,
+        ProcFile::Status => 64 << 10,
+        ProcFile::Mountinfo => 4 << 20,
+        ProcFile::Maps => 128 << 20,
+    }
+}
+
+/// The text of the files that were asked for. The others are empty.
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    cmdline: Vec<u8>,
+    status: Vec<u8>,
+    pub mountinfo: Vec<u8>,
+    pub maps: Vec<u8>,
+}
+
+impl Snapshot {
+    /// A worker's job.
+    pub fn fetch(lane: &Channel, tid: i32, files: Vec<ProcFile>) -> Option<Self> {
+        let opened = lane
+            .ask(&Request::Proc {
+                tid,
+                files: files.clone(),
+            })
+            .ok()?
+            .ok()?;
+        let mut snapshot = Self::default();
+        for (file, fd) in files.into_iter().zip(opened) {
+            let text = match file {
+                ProcFile::Cmdline => &mut snapshot.cmdline,
+                ProcFile::Status => &mut snapshot.status,
+                ProcFile::Mountinfo => &mut snapshot.mountinfo,
+                ProcFile::Maps => &mut snapshot.maps,
+            };
+            text.reserve(4096);
+            File::from(fd)
+                .take(size_limit(file))
+                .read_to_end(text)
+                .ok()?;
+        }
+        Some(snapshot)
+    }
+
+    pub fn status_field(&self, name: &str) -> Option<&[u8]> {
+        let mut lines = self.status.split(|&byte| byte == b'\n');
+        lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"))
+    }
+
+    /// The last number of a field, which for an id is the one in the innermost namespace.
+    pub fn status_number(&self, name: &str) -> Option<i32> {
+        str::from_utf8(self.status_field(name)?)
+            .ok()?
+            .split_ascii_whitespace()
+            .next_back()?
+            .parse()
+            .ok()
+    }
+
+    /// The arguments joined by spaces, or the name of a kernel thread.
+    pub fn name(&self) -> Option<Vec<u8>> {
+        let joined: Vec<u8> = self
+            .cmdline
+            .iter()
+            .map(|&byte| if byte == 0 { b' ' } else { byte })
+            .collect();
+        Some(joined.trim_ascii_end())
+            .filter(|name| !name.is_empty())
+            .or(self.status_field("Name"))
+            .map(<[u8]>::to_vec)
+    }
+}
+
+/// What happened to a process between the sample and the snapshot.
+#[derive(Default)]
+pub(crate) struct Since {
+    /// It executed another program, or its pid was reused.
+    pub replaced: bool,
+    /// Files were mapped here.
+    pub mapped: Vec<Range<u64>>,
+    /// Records were lost, so there is no knowing all of it.
+    pub uncertain: bool,
+}
+
+/// The executable mappings in a `maps` file.
+fn parse(text: &[u8], time: u64) -> Mappings {
+    let lines: Vec<Line<'_>> = maps::parse(text).collect();
+    let origin = |line: &Line<'_>| Origin::of_path(line.printed_path);
+    let mut mappings = Mappings::default();
+    for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.executable) {
+        let before = index
+            .checked_sub(1)
+            .map(|index| &lines[index])
+            .filter(|other| other.end == line.start);
+        // A program's data can lie a huge page away from its code.
+        let after = lines
+            .get(index + 1)
+            .filter(|other| other.start.wrapping_sub(line.end) <= 2 << 20);
+        let is_file = |other: &&Line<'_>| origin(other) == Origin::File;
+        // The file before is another one if the file after has lost its own start.
+        let headless = after.filter(is_file).filter(|other| other.offset > 0);
+        let (source, origin) = match headless.or(before.filter(is_file)) {
+            Some(neighbour) if origin(line) == Origin::Generated => {
+                (neighbour, Origin::Beside(neighbour.start))
+            }
+            _ => (line, origin(line)),
+        };
+        mappings.insert(Mapping {
+            start: line.start,
+            end: line.end,
+            offset: source.offset,
+            origin,
+            path: if source.printed_path.is_empty() {
+                b"//anon".as_slice().into()
+            } else {
+                source.path().into()
+            },
+            inode: Some(source.inode),
+            build_id: None,
+            time,
+        });
+    }
+    mappings
+}
+
+impl Process {
+    /// Brings the mappings up to date from the text of `maps`, which is empty if the process is gone.
+    pub fn reconcile(&mut self, maps: &[u8], since: &Since, loss_epoch: u32, time: u64) {
+        let present = parse(if since.replaced { &[] } else { maps }, time);
+        let recorded = self.mappings.clone();
+        if self.loss_epoch != loss_epoch {
+            // Any recorded mapping may have been replaced unseen, so only those still there are kept.
+            self.mappings = Mappings::default();
+            for old in recorded.all() {
+                let now = present.within(&old.range());
+                let changes_later = since
+                    .mapped
+                    .iter()
+                    .any(|range| range.start < old.end && old.start < range.end);
+                if !now.is_empty()
+                    && !changes_later
+                    && now
+                        .iter()
+                        .all(|now| now.agrees_with(old) || merely_beside(now, old))
+                {
+                    self.mappings.insert(old.clone());
+                } else {
+                    self.unplace(&old.range());
+                }
+            }
+            self.lost_mappings =
+                since.uncertain || present.all().is_empty() || !since.mapped.is_empty();
+        }
+        for new in present.all() {
+            let range = new.range();
+            let is_later = since
+                .mapped
+                .iter()
+                .any(|later| later.start < range.end && range.start < later.end);
+            // With records missing, there is no telling which of two files was there at the sample.
+            let disputed = since.uncertain
+                && recorded
+                    .within(&range)
+                    .iter()
+                    .any(|old| !old.agrees_with(new));
+            let kept = self.mappings.within(&range);
+            let is_news = match new.origin {
+                Origin::Generated | Origin::Beside(_) => {
+                    kept.iter().all(|old| old.origin == Origin::Generated)
+                }
+                _ => kept.is_empty(),
+            };
+            if is_news && !is_later && !disputed {
+                self.unplace(&range);
+                self.mappings.insert(new.clone());
+            }
+        }
+        (self.mappings_known, self.loss_epoch) = (true, loss_epoch);
+    }
+}
+
+/// Whether `now` is generated code that merely lies beside a file.
+fn merely_beside(now: &Mapping, old: &Mapping) -> bool {
+    matches!(now.origin, Origin::Beside(_)) && old.origin == Origin::Generated
+}

@@ -1,0 +1,121 @@
+//! A process as the walker sees it.
+
+use unspool_unwind::{AddressSpace, Place};
+
+use super::Want;
+use super::process::{Content, Placement, Process};
+use crate::files::{CHUNK_SIZE, Files};
+use crate::names::Notes;
+
+pub(crate) struct Space<'a> {
+    pub process: &'a Process,
+    pub files: &'a Files,
+    pub notes: Option<&'a mut Notes>,
+}
+
+impl<'a> Space<'a> {
+    /// The placement that holds an address, and the address's offset in its file.
+    #[inline]
+    fn placement(&self, address: u64) -> Result<Option<(&'a Placement, u64)>, Want> {
+        match self.process.placement_at(address) {
+            Some(placement) => Ok(Some((
+                placement,
+                placement
+                    .offset
+                    .wrapping_add(address - placement.range.start),
+            ))),
+            None if self.process.mappings.at(address).is_some() => Err(Want::Placement(address)),
+            None => Ok(None),
+        }
+    }
+}
+
+impl AddressSpace for Space<'_> {
+    type Pending = Want;
+
+    fn locate(&mut self, address: u64) -> Result<Place<'_>, Want> {
+        let Some((placement, offset)) = self.placement(address)? else {
+            return Ok(Place::Unmapped);
+        };
+        let file = match placement.content {
+            Content::File(id) => self.files.loaded.get(&id),
+            _ => None,
+        };
+        if let Some(notes) = &mut self.notes {
+            notes.hit(placement.note, address - placement.range.start);
+            file.inspect(|file| file.hits.set(offset));
+        }
+        let image = file.and_then(|file| file.opened.image.as_ref());
+        Ok(match image.map(|image| (image, image.address_of(offset))) {
+            Some((image, Some(address))) => Place::File { image, address },
+            // The rest of a page that code shares with data.
+            Some((_, None)) => Place::Unmapped,
+            None if placement.content == Content::Generated => Place::Generated,
+            None => Place::Unavailable,
+        })
+    }
+
+    fn want_more_tables(&mut self, address: u64) -> Result<(), Want> {
+        match self.placement(address)? {
+            Some((
+                &Placement {
+                    content: Content::File(id),
+                    ..
+                },
+                _,
+            )) if self
+                .files
+                .loaded
+                .get(&id)
+                .is_some_and(|file| !file.sought_debug_file) =>
+            {
+                Err(Want::DebugFile(id, address))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Bytes before the mapping's start read as zeros, since a function can start right there.
+    fn read_code(&mut self, address: u64, mut code: &mut [u8]) -> Result<bool, Want> {
+        let Some(last) = address.checked_add(code.len().saturating_sub(1) as u64) else {
+            return Ok(false);
+        };
+        let holder = match self.placement(last)? {
+            None => self.placement(address)?,
+            found => found,
+        };
+        let Some((
+            &Placement {
+                content: Content::File(id),
+                ref range,
+                offset,
+                ..
+            },
+            _,
+        )) = holder
+        else {
+            return Ok(false);
+        };
+        let before = range.start.saturating_sub(address) as usize;
+        code.split_off_mut(..before).unwrap_or_default().fill(0);
+        let mut offset = offset.wrapping_add(address.saturating_sub(range.start));
+        while !code.is_empty() {
+            let chunk = self
+                .files
+                .chunk(id, offset / CHUNK_SIZE)
+                .ok_or(Want::Code(id, offset / CHUNK_SIZE))?;
+            let Some(bytes) = chunk
+                .get((offset % CHUNK_SIZE) as usize..)
+                .filter(|bytes| !bytes.is_empty())
+            else {
+                return Ok(false);
+            };
+            let count = bytes.len().min(code.len());
+            code.split_off_mut(..count)
+                .unwrap_or_default()
+                .copy_from_slice(&bytes[..count]);
+            offset = offset.wrapping_add(count as u64);
+        }
+        Ok(true)
+    }
+}
