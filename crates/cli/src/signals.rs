@@ -13,7 +13,7 @@ use nix::sys::signal::Signal::{self, *};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use unspool_client::Handle;
-use unspool_sys::child::{act_by_default, ignore_signals};
+use unspool_sys::child::{act_by_default, ignore_signals, sigpipe_was_ignored};
 
 const ENDING: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// Caught only so that they do no harm. An ignored SIGCHLD discards the command's exit status,
@@ -31,7 +31,8 @@ impl Ignored {
         let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
         let is_ignored = |signal: &Signal| mask.unwrap_or(0) >> (*signal as u32 - 1) & 1 == 1;
         let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
-        Self(caught.filter(is_ignored).collect())
+        let pipe = sigpipe_was_ignored().then_some(SIGPIPE);
+        Self(caught.filter(is_ignored).chain(pipe).collect())
     }
 
     /// Has the command ignore them too, although this program catches them.

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use unspool_broker::Program;
@@ -23,7 +24,7 @@ pub fn init() {
         .next()
         .is_some_and(|name| name == Program::NAME)
     {
-        let succeeded = false; // UNWINDER
+        let succeeded = unspool_unwinder::main() == ExitCode::SUCCESS;
         std::process::exit(if succeeded { 0 } else { 1 });
     }
     THIS_PROGRAM_UNWINDS.store(true, Ordering::Relaxed);

@@ -41,7 +41,9 @@ impl<'a> Destination<'a> {
     }
 
     pub fn capture(&self) -> &Path {
-        self.export.as_ref().map_or(self.path, |(_, capture)| capture)
+        self.export
+            .as_ref()
+            .map_or(self.path, |(_, capture)| capture)
     }
 
     /// A pipe cannot be read again, and a failure may have left nothing.
