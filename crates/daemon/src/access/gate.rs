@@ -1,0 +1,165 @@
+//! What every method call passes before its handler runs.
+//!
+//! zbus dispatches on a method's name alone and has no hook before a call, hence this hand-written
+//! [`Interface`] in front of the generated ones.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use zbus::export::async_trait::async_trait;
+use zbus::message::Header;
+use zbus::names::{InterfaceName, MemberName};
+use zbus::object_server::{DispatchResult, Interface, SignalEmitter};
+use zbus::{BoxDBusError, Connection, Message, ObjectServer, OwnedVariant, Variant, fdo};
+
+use super::polkit::Authority;
+use crate::daemon::Daemon;
+use crate::limits::Resource;
+
+/// Counts each call against its user's limits, and has polkit authorize it.
+pub struct Gate<T> {
+    daemon: Arc<Daemon>,
+    action: Option<&'static str>,
+    inner: T,
+    overload: Option<(&'static str, Box<dyn Interface>)>,
+}
+
+impl<T: Interface> Gate<T> {
+    /// Lets through only callers who have `action`.
+    pub fn requiring(action: &'static str, daemon: &Arc<Daemon>, inner: T) -> Self {
+        Self {
+            action: Some(action),
+            ..Self::for_self_authorizing(daemon, inner)
+        }
+    }
+
+    /// For an interface that asks polkit itself, because the action depends on the arguments.
+    pub fn for_self_authorizing(daemon: &Arc<Daemon>, inner: T) -> Self {
+        Self {
+            daemon: daemon.clone(),
+            action: None,
+            inner,
+            overload: None,
+        }
+    }
+
+    /// Sends calls whose arguments have this signature to another handler.
+    pub fn with_overload(mut self, signature: &'static str, handler: impl Interface) -> Self {
+        self.overload = Some((signature, Box::new(handler)));
+        self
+    }
+
+    fn handler(&self, call: &Message) -> &dyn Interface {
+        match &self.overload {
+            Some((signature, handler)) if call.body().signature() == signature => &**handler,
+            _ => &self.inner,
+        }
+    }
+
+    async fn admit(
+        &self,
+        bus: &Connection,
+        call: &Message,
+        handle: impl Future<Output = Result<(), BoxDBusError>>,
+    ) -> Result<(), BoxDBusError> {
+        let (daemon, header) = (&*self.daemon, call.header());
+        let _busy = daemon.activity.begin();
+        let caller = daemon.callers.identify(bus, &header).await?;
+        let uid = caller.owner.uid;
+        tracing::debug!(uid, caller = caller.name, "{:?}", header.member());
+        let _call = daemon.ledger.claim(uid, Resource::Calls, 1)?;
+        let attached = call.data().fds().len();
+        let _descriptors = (daemon.ledger).claim(uid, Resource::ReceivedDescriptors, attached)?;
+        let Some(action) = self.action else {
+            return handle.await;
+        };
+        let authority = Authority::new(daemon, bus, &header, &caller).await?;
+        authority.require(action).await?;
+        let _turn = caller.queues.for_work.acquire().await;
+        handle.await
+    }
+}
+
+#[async_trait]
+impl<T: Interface> Interface for Gate<T> {
+    fn name() -> InterfaceName<'static> {
+        T::name()
+    }
+
+    fn call<'call>(
+        &'call self,
+        server: &'call ObjectServer,
+        bus: &'call Connection,
+        call: &'call Message,
+        method: MemberName<'call>,
+    ) -> DispatchResult<'call> {
+        match self.handler(call).call(server, bus, call, method) {
+            DispatchResult::Async(handle) => {
+                DispatchResult::Async(Box::pin(self.admit(bus, call, handle)))
+            }
+            _ => DispatchResult::NotFound,
+        }
+    }
+
+    /// A method that took `&mut self` would stall every other call, so there is none.
+    fn call_mut<'call>(
+        &'call mut self,
+        _: &'call ObjectServer,
+        _: &'call Connection,
+        _: &'call Message,
+        _: MemberName<'call>,
+    ) -> DispatchResult<'call> {
+        DispatchResult::NotFound
+    }
+
+    async fn get(
+        &self,
+        property: &str,
+        server: &ObjectServer,
+        bus: &Connection,
+        header: Option<&Header<'_>>,
+        emitter: &SignalEmitter<'_>,
+    ) -> Option<Result<OwnedVariant, BoxDBusError>> {
+        self.inner.get(property, server, bus, header, emitter).await
+    }
+
+    async fn get_all(
+        &self,
+        server: &ObjectServer,
+        bus: &Connection,
+        header: Option<&Header<'_>>,
+        emitter: &SignalEmitter<'_>,
+    ) -> fdo::Result<HashMap<String, OwnedVariant>> {
+        self.inner.get_all(server, bus, header, emitter).await
+    }
+
+    /// The default would wait for a write lock, and so queue every call behind an open prompt.
+    fn set<'call>(
+        &'call self,
+        _: &'call str,
+        _: &'call Variant<'_>,
+        _: &'call ObjectServer,
+        _: &'call Connection,
+        _: Option<&'call Header<'_>>,
+        _: &'call SignalEmitter<'_>,
+    ) -> DispatchResult<'call> {
+        DispatchResult::NotFound
+    }
+
+    async fn set_mut(
+        &mut self,
+        _: &str,
+        _: &Variant<'_>,
+        _: &ObjectServer,
+        _: &Connection,
+        _: Option<&Header<'_>>,
+        _: &SignalEmitter<'_>,
+    ) -> Option<Result<(), BoxDBusError>> {
+        None
+    }
+
+    fn introspect_to_writer(&self, writer: &mut dyn Write, level: usize) {
+        self.inner.introspect_to_writer(writer, level);
+    }
+}

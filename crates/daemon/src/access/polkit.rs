@@ -1,0 +1,131 @@
+//! Asking polkit. Whatever is not a clear yes is a refusal.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use tracing::info;
+use zbus::message::Header;
+use zbus::proxy::CacheProperties;
+use zbus::{Connection, fdo};
+use zbus_polkit::policykit1::{AuthorityProxy, CheckAuthorizationFlags, Subject};
+
+use super::Caller;
+use crate::daemon::{Daemon, failed};
+use crate::limits::Resource;
+
+/// Everything that the daemon offers under `org.gnome.Sysprof3`.
+pub const PROFILE: &str = "org.gnome.sysprof3.profile";
+/// Everything under `org.gnome.Sysprof2`.
+pub const PERF_EVENT_OPEN: &str = "org.gnome.sysprof2.perf-event-open";
+/// Recording one's own processes, without kernel frames.
+pub const RECORD_OWN: &str = "org.unspool.record-own";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Yes,
+    AfterPassword,
+    No,
+}
+
+/// polkit, as it concerns one caller.
+pub struct Authority<'a> {
+    daemon: &'a Daemon,
+    caller: &'a Caller,
+    proxy: AuthorityProxy<'a>,
+    subject: Subject,
+}
+
+impl<'a> Authority<'a> {
+    pub async fn new(
+        daemon: &'a Daemon,
+        bus: &Connection,
+        call: &Header<'_>,
+        caller: &'a Caller,
+    ) -> fdo::Result<Self> {
+        let proxy = AuthorityProxy::builder(bus).cache_properties(CacheProperties::No);
+        Ok(Self {
+            daemon,
+            caller,
+            proxy: proxy.build().await?,
+            subject: Subject::new_for_message_header(call).map_err(failed)?,
+        })
+    }
+
+    /// Asks without a prompt.
+    pub async fn ask(&self, action: &str) -> fdo::Result<Answer> {
+        let _turn = self.caller.queues.for_polkit.acquire().await;
+        let _question = self.daemon.callers.questions.acquire().await;
+        self.check(action, CheckAuthorizationFlags::empty(), "")
+            .await
+    }
+
+    /// Succeeds if the caller has the action, after a prompt if it takes one.
+    ///
+    /// The call's own flag for interaction is ignored, since Sysprof's clients do not set it.
+    pub async fn require(&self, action: &str) -> fdo::Result<()> {
+        let answer = match self.ask(action).await? {
+            Answer::AfterPassword => self.prompt(action).await?,
+            answer => answer,
+        };
+        let reason = match answer {
+            Answer::Yes => return Ok(()),
+            Answer::AfterPassword => " without a password, and no agent could ask for one",
+            Answer::No => "",
+        };
+        info!(uid = self.caller.owner.uid, "refused {action}");
+        let message = format!("polkit does not grant {action}{reason}");
+        Err(fdo::Error::AccessDenied(message))
+    }
+
+    async fn prompt(&self, action: &str) -> fdo::Result<Answer> {
+        let (caller, arrived) = (self.caller, Instant::now());
+        let mut last_refusal = caller.prompt.lock().await;
+        if last_refusal.is_some_and(|time| time > arrived) {
+            return Ok(Answer::No);
+        }
+        let _claim = (self.daemon.ledger).claim(caller.owner.uid, Resource::Prompts, 1)?;
+        let stopping = self.daemon.activity.stopping();
+        // A connection has one prompt at a time, so its name tells that prompt from all others.
+        let (flags, id) = (
+            CheckAuthorizationFlags::ALLOW_USER_INTERACTION,
+            &caller.name,
+        );
+        let abandoned = async {
+            futures_lite::future::or(caller.left(), stopping).await;
+            let _question = self.daemon.callers.questions.acquire().await;
+            let _ = self.proxy.cancel_check_authorization(id).await;
+            Ok(Answer::No)
+        };
+        let answer = futures_lite::future::or(self.check(action, flags, id), abandoned).await;
+        if !matches!(answer, Ok(Answer::Yes)) {
+            *last_refusal = Some(Instant::now());
+        }
+        answer
+    }
+
+    async fn check(
+        &self,
+        action: &str,
+        flags: CheckAuthorizationFlags,
+        cancellation_id: &str,
+    ) -> fdo::Result<Answer> {
+        let details = HashMap::new();
+        let check = (self.proxy).check_authorization(
+            &self.subject,
+            action,
+            &details,
+            flags,
+            cancellation_id,
+        );
+        match check.await {
+            Ok(result) if result.is_authorized => Ok(Answer::Yes),
+            Ok(result) if result.is_challenge => Ok(Answer::AfterPassword),
+            Ok(_) => Ok(Answer::No),
+            Err(error) => {
+                let message = format!("polkit could not answer for {action}: {error}");
+                info!(uid = self.caller.owner.uid, "{message}");
+                Err(fdo::Error::AccessDenied(message))
+            }
+        }
+    }
+}

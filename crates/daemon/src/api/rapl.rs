@@ -1,0 +1,102 @@
+//! `org.gnome.Sysprof3.Profiler`, for the processor's power counters.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, mpsc};
+
+use tokio::sync::watch;
+use tracing::warn;
+use zbus::message::Header;
+use zbus::{Connection, OwnedVariant, fdo, interface};
+
+use super::arguments::Options;
+use super::unwinder::writable;
+use crate::daemon::{Daemon, failed, lock};
+use crate::energy::Meters;
+use crate::limits::STOP_TIMEOUT;
+
+pub struct Rapl {
+    daemon: Arc<Daemon>,
+    run: Mutex<Option<Run>>,
+}
+
+#[derive(Clone)]
+struct Run {
+    stop: mpsc::Sender<()>,
+    /// Closes when the capture is complete.
+    running: watch::Receiver<()>,
+}
+
+impl Run {
+    async fn ended(&self) {
+        let _ = self.running.clone().changed().await;
+    }
+
+    async fn stop(&self) -> fdo::Result<()> {
+        let _ = self.stop.send(());
+        let ended = tokio::time::timeout(STOP_TIMEOUT, self.ended()).await;
+        ended.map_err(|_| failed("the capture's descriptor takes no more data"))
+    }
+}
+
+impl Rapl {
+    pub fn new(daemon: Arc<Daemon>) -> Self {
+        let run = Mutex::default();
+        Self { daemon, run }
+    }
+}
+
+#[interface(name = "org.gnome.Sysprof3.Profiler")]
+impl Rapl {
+    #[zbus(property(emits_changed_signal = "const"))]
+    fn capabilities(&self) -> HashMap<String, OwnedVariant> {
+        HashMap::new()
+    }
+
+    async fn start(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        options: Options,
+        fd: zbus::OwnedFd,
+    ) -> fdo::Result<()> {
+        // None is defined.
+        drop(options);
+        let caller = self.daemon.callers.identify(bus, &call).await?;
+        let output = writable(fd)?;
+        let mut current = lock(&self.run);
+        if current.iter().any(|run| run.running.has_changed().is_ok()) {
+            return Err(failed("power is being recorded already: call Stop first"));
+        }
+        let meters = Meters::find(Path::new("/sys/class/powercap"))?;
+        let ((stop, stopped), (alive, running)) = (mpsc::channel(), watch::channel(()));
+        let record = move || {
+            if let Err(error) = meters.record(output, &stopped) {
+                warn!("stopped recording power: {error}");
+            }
+            drop(alive);
+        };
+        std::thread::Builder::new().spawn(record).map_err(failed)?;
+        let run = current.insert(Run { stop, running }).clone();
+        let activity = &self.daemon.activity;
+        let (busy, stopping) = (activity.begin(), activity.stopping());
+        tokio::spawn(async move {
+            tokio::select! {
+                () = run.ended() => {}
+                () = caller.left() => {}
+                () = stopping => {}
+            }
+            let _ = run.stop().await;
+            drop(busy);
+        });
+        Ok(())
+    }
+
+    async fn stop(&self) -> fdo::Result<()> {
+        let run = lock(&self.run).clone();
+        match run {
+            Some(run) => run.stop().await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! `org.unspool.Recorder1`: a whole recording in one call.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use unspool_broker::{Kallsyms, Launch, Owner, Scope};
+use unspool_perf::events::{self, Events, OpenError, Request};
+use unspool_perf::tasks;
+use zbus::message::Header;
+use zbus::{Connection, Fd, fdo, interface};
+
+use super::arguments::{Options, owned};
+use crate::access::polkit::{Answer, Authority, PROFILE, RECORD_OWN};
+use crate::daemon::{Daemon, blocking, failed, invalid};
+use crate::limits::{Claim, Resource};
+use crate::ownership::{self, Process};
+use crate::recording::{self, Slot};
+
+const DEFAULT_FREQUENCY: u32 = 1000;
+
+pub struct Recorder(pub Arc<Daemon>);
+
+#[interface(name = "org.unspool.Recorder1")]
+impl Recorder {
+    async fn record(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        options: Options,
+    ) -> fdo::Result<zbus::OwnedFd> {
+        let daemon = &self.0;
+        let caller = daemon.callers.identify(bus, &call).await?;
+        let order = Arc::new(Order::parse(options)?);
+        let is_own = {
+            let _turn = caller.queues.for_work.acquire().await;
+            let (order, owner) = (order.clone(), caller.owner.clone());
+            blocking(move || Ok(order.is_own(&owner))).await?
+        };
+        let authority = Authority::new(daemon, bus, &call, &caller).await?;
+        let grant = authorize(&authority, is_own).await?;
+
+        let slot = Slot::take(daemon, caller.clone())?;
+        let kallsyms = match order.kernel {
+            true => Kallsyms::Bundle,
+            false => Kallsyms::Omit,
+        };
+        let (shared, owner) = (daemon.clone(), caller.owner.clone());
+        let (events, scope, _descriptors) =
+            blocking(move || order.open(&shared, &owner, grant)).await?;
+        let (output, theirs) = recording::socket_pair()?;
+        let launch = Launch {
+            program: daemon.unwinder.clone(),
+            events,
+            output,
+            stop: None,
+            scope,
+            owner: caller.owner.clone(),
+            kallsyms,
+            bundle_names: true,
+        };
+        slot.start(launch).await?;
+        Ok(theirs.into())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Grant {
+    Anything,
+    OwnProcesses,
+}
+
+/// Prompts once at most, and for the narrower action where that is enough.
+async fn authorize(authority: &Authority<'_>, is_own: bool) -> fdo::Result<Grant> {
+    if is_own {
+        let wider = authority.ask(PROFILE).await?;
+        if wider == Answer::Yes {
+            return Ok(Grant::Anything);
+        }
+        if wider == Answer::No || authority.ask(RECORD_OWN).await? != Answer::No {
+            authority.require(RECORD_OWN).await?;
+            return Ok(Grant::OwnProcesses);
+        }
+    }
+    authority.require(PROFILE).await?;
+    Ok(Grant::Anything)
+}
+
+enum Target {
+    Processes(Vec<Process>),
+    Cgroup(std::os::fd::OwnedFd),
+    Everything,
+}
+
+/// The options of `Record`.
+struct Order {
+    target: Target,
+    from_exec: bool,
+    frequency: u32,
+    stack_size: Option<u32>,
+    kernel: bool,
+}
+
+impl Order {
+    fn parse(mut options: Options) -> fdo::Result<Self> {
+        let pidfds = options.take::<Vec<Fd>>("pidfds")?;
+        let cgroup = options.take::<Fd>("cgroup")?;
+        let everything = options.flag("everything")?;
+        let from_exec = options.flag("from-exec")?;
+        let frequency = options.take("frequency")?.unwrap_or(DEFAULT_FREQUENCY);
+        let stack_size = options.take("stack-size")?;
+        let kernel = options.flag("kernel")?;
+        options.finish()?;
+        let target = match (pidfds, cgroup, everything) {
+            (Some(pidfds), None, false) if !pidfds.is_empty() => {
+                let processes = pidfds.iter().map(|pidfd| Process::new(owned(pidfd)?));
+                Target::Processes(processes.collect::<Result<_, _>>()?)
+            }
+            (None, ..) if from_exec => return Err(invalid("from-exec needs pidfds")),
+            (None, Some(folder), false) => Target::Cgroup(owned(&folder)?),
+            (None, None, true) => Target::Everything,
+            _ => return Err(invalid("give one target: pidfds, cgroup or everything")),
+        };
+        let order = Self {
+            target,
+            from_exec,
+            frequency,
+            stack_size,
+            kernel,
+        };
+        let numbers = order.request(events::Target::Everything).check();
+        numbers.map(|()| order).map_err(explain)
+    }
+
+    fn request<'a>(&self, target: events::Target<'a>) -> Request<'a> {
+        Request {
+            target,
+            frequency: self.frequency,
+            stack_size: self.stack_size,
+            kernel: self.kernel,
+        }
+    }
+
+    fn is_own(&self, owner: &Owner) -> bool {
+        let Target::Processes(processes) = &self.target else {
+            return false;
+        };
+        let owns = |process: &Process| ownership::owns(owner, process.pid);
+        !self.kernel && ownership::kernel_stops_at_setuid() && processes.iter().all(owns)
+    }
+
+    fn open(
+        &self,
+        daemon: &Daemon,
+        owner: &Owner,
+        grant: Grant,
+    ) -> fdo::Result<(Events, Scope, Claim)> {
+        let cpus = unspool_perf::topology::online_cpus("/sys".as_ref()).map_err(failed)?;
+        let claim = |threads: usize| {
+            (daemon.ledger).claim(owner.uid, Resource::EventDescriptors, threads * cpus.len())
+        };
+        let open = |target| events::open(&self.request(target)).map_err(explain);
+        let named = match &self.target {
+            Target::Processes(named) => named,
+            Target::Cgroup(folder) => {
+                let (claim, scope) = (claim(1)?, folder.try_clone().map_err(failed)?);
+                let events = open(events::Target::Cgroup(folder.as_fd()))?;
+                return Ok((events, Scope::Cgroup(scope), claim));
+            }
+            Target::Everything => {
+                let claim = claim(1)?;
+                return Ok((open(events::Target::Everything)?, Scope::Everything, claim));
+            }
+        };
+        let pids: Vec<_> = named.iter().map(|process| process.pid).collect();
+        let from_exec = self.from_exec;
+        let mut family = match from_exec {
+            true => pids.clone(),
+            false => tasks::with_descendants(&pids),
+        };
+        let claim = claim(family.iter().flat_map(|&pid| tasks::threads(pid)).count())?;
+        let attach = |pids: &[i32]| {
+            let pids = pids.to_vec();
+            open(events::Target::Processes { pids, from_exec })
+        };
+        let events = match grant {
+            Grant::Anything => attach(&family)?,
+            Grant::OwnProcesses => ownership::attach_own(owner, &pids, &mut family, attach)?,
+        };
+        // A pid means the process that the caller named only for as long as that one lives.
+        named.iter().try_for_each(Process::check_alive)?;
+        let only_uid = (grant == Grant::OwnProcesses).then_some(owner.uid);
+        Ok((
+            events,
+            Scope::Processes {
+                pids: family,
+                only_uid,
+            },
+            claim,
+        ))
+    }
+}
+
+fn explain(error: OpenError) -> fdo::Error {
+    match error {
+        OpenError::Frequency { .. }
+        | OpenError::StackSize(_)
+        | OpenError::NoSuchProcess
+        | OpenError::NotACgroup => invalid(error),
+        OpenError::TooManyEvents { .. } => fdo::Error::LimitsExceeded(error.to_string()),
+        _ => failed(error),
+    }
+}

@@ -1,0 +1,87 @@
+//! `org.gnome.Sysprof3.Unwinder`, whose one method has two signatures.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use unspool_broker::{Kallsyms, Launch, Scope};
+use zbus::message::Header;
+use zbus::{Connection, fdo, interface};
+
+use crate::daemon::{Daemon, failed, invalid};
+use crate::recording::{self, Slot};
+
+type PerfFds = Vec<(zbus::OwnedFd, i32)>;
+
+/// `Unwind` as it was designed: it returns a socket.
+pub struct SocketForm(pub Arc<Daemon>);
+
+#[interface(name = "org.gnome.Sysprof3.Unwinder")]
+impl SocketForm {
+    async fn unwind(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        stack_size: u32,
+        perf_fds: PerfFds,
+        event_fd: zbus::OwnedFd,
+    ) -> fdo::Result<zbus::OwnedFd> {
+        let (ours, theirs) = recording::socket_pair()?;
+        unwind(&self.0, bus, &call, stack_size, perf_fds, event_fd, ours).await?;
+        Ok(theirs.into())
+    }
+}
+
+/// `Unwind` as Sysprof 48 calls it: with a descriptor to write to.
+pub struct PipeForm(pub Arc<Daemon>);
+
+#[interface(name = "org.gnome.Sysprof3.Unwinder")]
+impl PipeForm {
+    async fn unwind(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] call: Header<'_>,
+        stack_size: u32,
+        perf_fds: PerfFds,
+        event_fd: zbus::OwnedFd,
+        capture_fd: zbus::OwnedFd,
+    ) -> fdo::Result<()> {
+        let output = writable(capture_fd)?.into();
+        unwind(&self.0, bus, &call, stack_size, perf_fds, event_fd, output).await
+    }
+}
+
+/// Refuses a descriptor that a capture cannot be written to.
+pub fn writable(fd: zbus::OwnedFd) -> fdo::Result<File> {
+    let flags = OFlag::from_bits_retain(fcntl(&fd, FcntlArg::F_GETFL).map_err(failed)?);
+    if flags & OFlag::O_ACCMODE == OFlag::O_RDONLY {
+        return Err(invalid("the capture's descriptor is not open for writing"));
+    }
+    Ok(OwnedFd::from(fd).into())
+}
+
+async fn unwind(
+    daemon: &Daemon,
+    bus: &Connection,
+    call: &Header<'_>,
+    stack_size: u32,
+    perf_fds: PerfFds,
+    event_fd: zbus::OwnedFd,
+    output: OwnedFd,
+) -> fdo::Result<()> {
+    let caller = daemon.callers.identify(bus, call).await?;
+    let perf_fds = perf_fds.into_iter().map(|(fd, cpu)| (fd.into(), cpu));
+    let launch = Launch {
+        program: daemon.unwinder.clone(),
+        events: daemon.known_events.adopt(perf_fds, stack_size)?,
+        output,
+        stop: Some(event_fd.into()),
+        scope: Scope::Everything,
+        owner: caller.owner.clone(),
+        kallsyms: Kallsyms::Bundle,
+        // Sysprof's client appends names of its own.
+        bundle_names: false,
+    };
+    Slot::take(daemon, caller)?.start(launch).await
+}

@@ -1,0 +1,232 @@
+//! Events that a client asks for one by one, and later hands back to be unwound.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Mutex;
+
+use nix::libc;
+use unspool_perf::events::{Control, Event, Events};
+use unspool_perf::sizing::{self, MAX_STACK_SIZE};
+use unspool_perf::{Layout, USER_REGISTERS};
+use unspool_sys::perf::{self, Attributes, bindings as sys};
+use unspool_sys::runtime::page_size;
+use zbus::fdo;
+
+use crate::daemon::{failed, invalid, lock};
+use crate::limits::MIN_SAMPLE_PERIOD;
+
+/// How many of the latest events are remembered.
+const MAX_KNOWN_EVENTS: usize = 16_384;
+/// What rings are sized for when the rate is unknown: Sysprof's period of cycles, at 4.8 GHz.
+const ASSUMED_FREQUENCY: u32 = 4000;
+const NANOSECONDS: u64 = 1_000_000_000;
+const FALLBACK_FREQUENCY: u64 = 1000;
+/// `PERF_FLAG_PID_CGROUP` is missing: it would take `pid` for one of the daemon's descriptors.
+const ALLOWED_FLAGS: u32 =
+    sys::PERF_FLAG_FD_CLOEXEC | sys::PERF_FLAG_FD_NO_GROUP | sys::PERF_FLAG_FD_OUTPUT;
+
+/// The arguments of `PerfEventOpen`.
+pub struct Request {
+    pub attributes: Attributes,
+    pub pid: i32,
+    pub cpu: i32,
+    pub group: Option<OwnedFd>,
+    pub flags: u64,
+}
+
+impl Request {
+    pub fn open(mut self, known: &KnownEvents) -> fdo::Result<OwnedFd> {
+        self.check()?;
+        let attributes = &mut self.attributes;
+        if attributes.sample_stack_user == 1 << 16 {
+            attributes.sample_stack_user = MAX_STACK_SIZE;
+        }
+        // Sysprof's mask for this architecture lacks what unwinding needs.
+        if cfg!(target_arch = "aarch64") && attributes.sample_stack_user != 0 {
+            attributes.sample_regs_user = USER_REGISTERS;
+        }
+        let group = self.group.as_ref().map(AsFd::as_fd);
+        loop {
+            match perf::open(attributes, self.pid, self.cpu, group, self.flags) {
+                Ok(event) => {
+                    known.remember(perf::id(event.as_fd()).map_err(failed)?, attributes);
+                    return Ok(event);
+                }
+                Err(error) => {
+                    *attributes = substitute(attributes, &error).ok_or(explain(&error))?
+                }
+            }
+        }
+    }
+
+    fn check(&self) -> fdo::Result<()> {
+        let period = self.attributes.sample_period;
+        if period < MIN_SAMPLE_PERIOD && self.attributes.kind != sys::PERF_TYPE_TRACEPOINT {
+            let least = MIN_SAMPLE_PERIOD;
+            return Err(invalid(format!(
+                "a sample_period of {period} is too short: the least is {least}"
+            )));
+        }
+        if self.flags & !u64::from(ALLOWED_FLAGS) != 0 {
+            return Err(invalid(
+                "only the flags FD_CLOEXEC, FD_NO_GROUP and FD_OUTPUT are allowed: \
+                 for a cgroup, call org.unspool.Recorder1.Record",
+            ));
+        }
+        if self.pid == 0 {
+            return Err(invalid("pid 0 would be the daemon: give a pid, or -1"));
+        }
+        match &self.group {
+            Some(group) if !perf::is_event(group.as_fd()) => {
+                Err(invalid("the group's descriptor is not a perf event"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What to try next when the kernel has refused cycles with stack copies.
+///
+/// Sysprof's own fallback trips on a stale error, so without this it records nothing in a VM.
+fn substitute(refused: &Attributes, error: &io::Error) -> Option<Attributes> {
+    let is_cycles = refused.kind == sys::PERF_TYPE_HARDWARE
+        && refused.config == u64::from(sys::PERF_COUNT_HW_CPU_CYCLES);
+    if !is_cycles || refused.sample_stack_user == 0 {
+        return None;
+    }
+    match error.raw_os_error()? {
+        // An idle CPU counts no cycles anyway.
+        libc::EOPNOTSUPP | libc::EINVAL if refused.exclude_idle => Some(Attributes {
+            exclude_idle: false,
+            ..refused.clone()
+        }),
+        libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP => {
+            tracing::info!("cannot sample cycles, so opening cpu-clock at {FALLBACK_FREQUENCY} Hz");
+            Some(Attributes {
+                kind: sys::PERF_TYPE_SOFTWARE,
+                config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+                sample_period: NANOSECONDS / FALLBACK_FREQUENCY,
+                exclude_idle: true,
+                ..refused.clone()
+            })
+        }
+        _ => None,
+    }
+}
+
+fn explain(error: &io::Error) -> fdo::Error {
+    let hint = match error.raw_os_error().unwrap_or(0) {
+        libc::ENOENT | libc::EOPNOTSUPP => ": this machine cannot sample that event",
+        libc::EINVAL => ": check the CPU's number, the group and the options",
+        libc::EACCES | libc::EPERM => ": the daemon lacks CAP_PERFMON or CAP_SYS_ADMIN",
+        _ => "",
+    };
+    failed(format!("perf_event_open failed: {error}{hint}"))
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    layout: Layout,
+    frequency: Option<u32>,
+}
+
+/// The events that the daemon has opened, by id, since a descriptor does not tell its attributes.
+#[derive(Default)]
+pub struct KnownEvents(Mutex<BTreeMap<u64, Known>>);
+
+impl KnownEvents {
+    fn remember(&self, id: u64, attributes: &Attributes) {
+        let is_clock = attributes.kind == sys::PERF_TYPE_SOFTWARE
+            && attributes.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into();
+        let frequency = is_clock.then(|| (NANOSECONDS / attributes.sample_period).max(1) as u32);
+        let layout = Layout::of(attributes);
+        let mut known = lock(&self.0);
+        known.insert(id, Known { layout, frequency });
+        if known.len() > MAX_KNOWN_EVENTS {
+            known.pop_first();
+        }
+    }
+
+    /// Checks the arguments of `Unwind`. An event from elsewhere is taken to be like Sysprof's.
+    pub fn adopt(
+        &self,
+        events: impl Iterator<Item = (OwnedFd, i32)>,
+        stack_size: u32,
+    ) -> fdo::Result<Events> {
+        let page = page_size() as u32;
+        if !(1..=1 << 16).contains(&stack_size) || !stack_size.is_multiple_of(page) {
+            return Err(invalid(format!(
+                "a stack size of {stack_size} will not do: give a multiple of {page}, up to 65536"
+            )));
+        }
+        let (mut list, mut ids, mut frequencies) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, (fd, cpu)) in events.enumerate() {
+            let wrong = |what| invalid(format!("descriptor {index} of the list {what}"));
+            if !perf::is_event(fd.as_fd()) {
+                return Err(wrong("is not a perf event: pass those of PerfEventOpen"));
+            }
+            if !(-1..=i16::MAX.into()).contains(&cpu) {
+                return Err(wrong("has an impossible CPU"));
+            }
+            let id = perf::id(fd.as_fd()).map_err(failed)?;
+            if ids.contains(&id) {
+                return Err(wrong("repeats an earlier one"));
+            }
+            ids.push(id);
+            let known = lock(&self.0).get(&id).copied();
+            frequencies.push(known.and_then(|known| known.frequency));
+            let layout = known.map_or(Layout::sysprof(), |known| known.layout);
+            list.push(Event { fd, cpu, layout });
+        }
+        let rates = frequencies
+            .iter()
+            .map(|rate| rate.unwrap_or(ASSUMED_FREQUENCY));
+        let fastest = rates
+            .max()
+            .ok_or_else(|| invalid("the list of events is empty"))?;
+        let lockable = sizing::lockable_bytes(list.len());
+        Ok(Events {
+            ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
+            list,
+            control: Control::Client,
+            stack_size,
+            frequency: (frequencies.iter().all(|rate| *rate == Some(fastest))).then_some(fastest),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cycles() -> Attributes {
+        Attributes {
+            sample_period: 1_200_000,
+            sample_stack_user: 8192,
+            exclude_idle: true,
+            ..Attributes::default()
+        }
+    }
+
+    fn after(attributes: &Attributes, errno: i32) -> Option<Attributes> {
+        substitute(attributes, &io::Error::from_raw_os_error(errno))
+    }
+
+    #[test]
+    fn a_pmu_that_refuses_everything_leads_to_the_clock_and_no_further() {
+        let second = after(&cycles(), libc::EOPNOTSUPP).unwrap();
+        assert!(second.kind == sys::PERF_TYPE_HARDWARE && !second.exclude_idle);
+        let third = after(&second, libc::EOPNOTSUPP).unwrap();
+        assert_eq!((third.kind, third.sample_period), (1, 1_000_000));
+        assert_eq!(after(&third, libc::EOPNOTSUPP), None);
+    }
+
+    #[test]
+    fn other_requests_and_other_errors_get_no_substitute() {
+        assert_eq!(after(&cycles(), libc::ESRCH), None);
+        let mut plain = cycles();
+        plain.sample_stack_user = 0;
+        assert_eq!(after(&plain, libc::ENOENT), None);
+    }
+}

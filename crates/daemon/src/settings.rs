@@ -1,0 +1,160 @@
+//! Settings of the machine that a client changes, and that are put back when it leaves.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use tracing::{info, warn};
+use zbus::fdo;
+
+use crate::access::Caller;
+use crate::activity::{Activity, Busy};
+use crate::daemon::{failed, invalid, lock};
+
+const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
+
+/// A value for one or more files.
+pub struct Change {
+    files: Vec<PathBuf>,
+    asked: String,
+    /// What is written, unless `asked` is the value from before any change.
+    allowed: String,
+}
+
+pub fn paranoid(level: i32) -> Change {
+    Change {
+        files: vec![PARANOID.into()],
+        asked: level.to_string(),
+        allowed: level.clamp(-1, 2).to_string(),
+    }
+}
+
+pub fn governor(sysfs: &Path, name: &str) -> fdo::Result<Change> {
+    let mut files = Vec::new();
+    for cpu in unspool_perf::topology::online_cpus(sysfs).map_err(failed)? {
+        let folder = sysfs.join(format!("devices/system/cpu/cpu{}/cpufreq", cpu.number));
+        let Ok(available) = read(&folder.join("scaling_available_governors")) else {
+            continue;
+        };
+        if !available.split_ascii_whitespace().any(|word| word == name) {
+            let message = format!("there is no governor {name:?}: choose from {available}");
+            return Err(invalid(message));
+        }
+        files.push(folder.join("scaling_governor"));
+    }
+    if files.is_empty() {
+        let message = "this machine has no CPU frequency governors";
+        return Err(fdo::Error::NotSupported(message.into()));
+    }
+    Ok(Change {
+        files,
+        asked: name.into(),
+        allowed: name.into(),
+    })
+}
+
+fn read(file: &Path) -> fdo::Result<String> {
+    let text = fs::read_to_string(file);
+    let text = text.map_err(|error| failed(format!("cannot read {}: {error}", file.display())))?;
+    Ok(text.trim().into())
+}
+
+/// Writes them all, even if one fails.
+fn write_all<'a>(values: impl Iterator<Item = (&'a PathBuf, &'a String)>) -> fdo::Result<()> {
+    let mut result = Ok(());
+    for (file, value) in values {
+        if let Err(error) = fs::write(file, format!("{value}\n")) {
+            result = Err(failed(format!("cannot write {}: {error}", file.display())));
+        }
+    }
+    result
+}
+
+#[derive(Default)]
+struct State {
+    /// Each file's value from before the first change.
+    original: Vec<(PathBuf, String)>,
+    /// The callers whose changes stand, each with its value. The latest is last.
+    holders: Vec<(String, String)>,
+    /// The callers whose departure is being waited for.
+    watched: Vec<String>,
+    /// Keeps the daemon running while there is something to put back.
+    busy: Option<Busy>,
+}
+
+impl State {
+    /// Writes the latest holder's value, or the original ones when there is no holder.
+    fn apply(&mut self) -> fdo::Result<()> {
+        let held = self.holders.last().map(|(_, value)| value);
+        let values = self.original.iter();
+        let result = write_all(values.map(|(file, original)| (file, held.unwrap_or(original))));
+        if held.is_none() {
+            self.original.clear();
+            self.busy = None;
+        }
+        result
+    }
+
+    fn change(&mut self, change: Change, caller: &str) -> fdo::Result<String> {
+        let current = change
+            .files
+            .iter()
+            .map(|file| Ok((file.clone(), read(file)?)));
+        let current: Vec<_> = current.collect::<fdo::Result<_>>()?;
+        let old = current.first().map(|(_, value)| value.clone());
+        // A client restores by asking for the old value, which may be one that it could not set.
+        if (self.original.first()).is_some_and(|(_, value)| *value == change.asked) {
+            self.holders.clear();
+        } else {
+            if self.original.is_empty() {
+                self.original = current;
+            }
+            self.holders.retain(|(name, _)| name != caller);
+            self.holders.push((caller.into(), change.allowed));
+        }
+        self.apply().inspect_err(|_| self.release(caller))?;
+        Ok(old.unwrap_or_default())
+    }
+
+    fn release(&mut self, caller: &str) {
+        let was_latest = self.holders.last().is_some_and(|(name, _)| name == caller);
+        self.holders.retain(|(name, _)| name != caller);
+        if was_latest {
+            match self.apply() {
+                Ok(()) => info!(caller, "undid a change of setting"),
+                Err(error) => warn!(caller, "cannot undo a change of setting: {error}"),
+            }
+        }
+    }
+}
+
+/// One setting, and who has changed it.
+#[derive(Default)]
+pub struct Setting(Arc<Mutex<State>>);
+
+impl Setting {
+    /// Makes a change that lasts until the caller leaves or the daemon stops. Returns the old value.
+    pub fn change(
+        &self,
+        change: Change,
+        caller: Arc<Caller>,
+        activity: &Activity,
+    ) -> fdo::Result<String> {
+        let mut state = lock(&self.0);
+        let value = change.asked.clone();
+        let old = state.change(change, &caller.name)?;
+        info!(uid = caller.owner.uid, old, value, "changed a setting");
+        state.busy = (!state.holders.is_empty()).then(|| activity.begin());
+        if !state.watched.contains(&caller.name) {
+            state.watched.push(caller.name.clone());
+            let (state, stopping) = (self.0.clone(), activity.stopping());
+            tokio::spawn(async move {
+                futures_lite::future::or(caller.left(), stopping).await;
+                let mut state = lock(&state);
+                state.watched.retain(|name| *name != caller.name);
+                state.release(&caller.name);
+            });
+        }
+        Ok(old)
+    }
+}
