@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_capture::Error;
 use unspool_capture::bundle::{self, FileNames, NamedFunction};
 
-use crate::sites::Sighting;
+use crate::sites::Wanted;
 use crate::{Index, Module, lossy};
 
 /// Unspool's names, by the number of their module and then by offset.
@@ -65,7 +65,11 @@ pub fn symbols_file(index: &Index<'_>, warnings: &mut Vec<String>) -> Vec<u8> {
 }
 
 /// Sysprof's names, by process and address.
-pub struct ByProcess<'a>(Vec<bundle::Symbol<'a>>);
+pub struct ByProcess<'a> {
+    symbols: Vec<bundle::Symbol<'a>>,
+    /// Sysprof 3.46 gives no function's range, but its first and last address in any sample.
+    spans_samples: bool,
+}
 
 impl<'a> ByProcess<'a> {
     pub fn new(index: &Index<'_>, bytes: &'a [u8], warnings: &mut Vec<String>) -> Self {
@@ -80,18 +84,25 @@ impl<'a> ByProcess<'a> {
                 && !it.name.starts_with(b"In file ")
         });
         symbols.sort_by_key(|symbol| (symbol.pid, symbol.begin));
-        Self(symbols)
+        let spans_samples = symbols.iter().any(|symbol| symbol.begin == symbol.end);
+        Self {
+            symbols,
+            spans_samples,
+        }
     }
 
     /// The table knows nothing of time, so an address that two files have had gets no name.
-    pub fn find(&self, index: &Index<'_>, seen: Sighting) -> Option<String> {
-        let process = index.process(seen.process);
+    pub fn find(&self, index: &Index<'_>, wanted: &Wanted) -> Option<String> {
+        let process = index.process(wanted.seen.process);
+        let address = wanted.seen.address + u64::from(self.spans_samples && wanted.site.is_return);
         let below = self
-            .0
-            .partition_point(|it| (it.pid, it.begin) <= (process.pid, seen.address));
-        let symbol = self.0[..below]
+            .symbols
+            .partition_point(|it| (it.pid, it.begin) <= (process.pid, address));
+        let symbol = self.symbols[..below]
             .last()
-            .filter(|it| it.pid == process.pid && seen.address < it.end)?;
-        (!process.space.was_reused(seen.address)).then(|| lossy(symbol.name))
+            .filter(|it| it.pid == process.pid)?;
+        let is_inside = address < symbol.end || self.spans_samples && address == symbol.end;
+        (is_inside && process.pid != 0 && !process.space.was_reused(address))
+            .then(|| lossy(symbol.name))
     }
 }

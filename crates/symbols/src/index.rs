@@ -99,6 +99,8 @@ impl<'a> Index<'a> {
                 Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
                     index.recording = Some(it.text);
                 }
+                // Every task outside the recorder's PID namespace has pid 0.
+                Body::Map(_) | Body::Process(_) if stamp.pid == 0 && !index.is_from_unspool() => {}
                 Body::Map(_) | Body::Process(_) | Body::Fork(_) | Body::Metadata(_) => {
                     changes.push(frame)
                 }

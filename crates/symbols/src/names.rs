@@ -346,7 +346,7 @@ impl Resolver<'_> {
                 Some(name) => (demangle(name).into_owned(), Kind::Jit),
                 None => (
                     self.by_process
-                        .find(index, site.seen)
+                        .find(index, site)
                         .unwrap_or_else(|| stand_in(at)),
                     Kind::User,
                 ),
@@ -362,7 +362,7 @@ impl Resolver<'_> {
         for site in wanted {
             let symbol = symbols.find(site.site.probe());
             let name = symbol.map(|symbol| demangle(symbol.name).into_owned());
-            let name = name.or_else(|| self.by_process.find(self.index, site.seen));
+            let name = name.or_else(|| self.by_process.find(self.index, site));
             any_named |= name.is_some();
             let library = symbol
                 .and_then(|symbol| symbol.module)

@@ -1,0 +1,410 @@
+//! `report`, `export` and `dump` on made-up captures whose right answers are known.
+
+use std::fs;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use unspool_capture::bundle::{self, FileNames, NamedFunction, Symbol};
+use unspool_capture::*;
+
+const SECOND: i64 = 1_000_000_000;
+// Return addresses into the functions of `app`, each of which takes 0x100 bytes.
+const MAIN: u64 = 0x1010;
+const PARSE: u64 = 0x1110;
+const HASH: u64 = 0x1210;
+const SYS_READ: u64 = 0xffff_ffff_8100_0010;
+
+struct Made(Writer<Vec<u8>>);
+
+fn at(seconds: i64, pid: i32) -> Stamp {
+    Stamp {
+        time: seconds * SECOND,
+        cpu: 0,
+        pid,
+    }
+}
+
+impl Made {
+    /// Process 10 runs `app` from the start.
+    fn new() -> Self {
+        let mut made = Self(Writer::new(Vec::new(), 0).unwrap());
+        made.exec(at(0, 10), "/gone/app", &["main", "parse", "hash", ""]);
+        made.0
+            .file(
+                at(0, -1),
+                "/proc/kallsyms",
+                b"ffffffff81000000 T sys_read\n",
+            )
+            .unwrap();
+        made
+    }
+
+    fn exec(&mut self, stamp: Stamp, path: &str, names: &[&str]) {
+        self.0.process(stamp, format!("{path} --flag")).unwrap();
+        let map = Map {
+            start: 0x1000,
+            end: 0x2000,
+            path: path.as_bytes(),
+            ..Map::default()
+        };
+        self.0.map(stamp, &map).unwrap();
+        let functions = (0..).zip(names).map(|(n, &name)| NamedFunction {
+            offset: n * 0x100,
+            len: 0x100,
+            name: name.into(),
+        });
+        let names = FileNames {
+            path: path.into(),
+            functions: functions.collect(),
+            ..FileNames::default()
+        };
+        self.0
+            .file(stamp, bundle::NAMES_PATH, &bundle::encode_names([&names]))
+            .unwrap();
+    }
+
+    fn whole(&mut self, stamp: Stamp, count: usize, stack: &[u64]) {
+        (0..count).for_each(|_| {
+            self.0
+                .sample(stamp, stamp.pid, StackEnd::Whole, stack)
+                .unwrap()
+        });
+    }
+
+    /// Ten samples: with recursion, with a kernel frame, and one cut off in another thread.
+    fn usual() -> Self {
+        let mut made = Self::new();
+        made.whole(at(1, 10), 4, &[HASH, PARSE, MAIN]);
+        made.whole(at(2, 10), 3, &[PARSE, PARSE, PARSE, MAIN]);
+        made.whole(at(3, 10), 2, &[KERNEL_MARKER, SYS_READ, USER_MARKER, MAIN]);
+        made.0
+            .metadata(at(0, 11), metadata_id::THREAD, "worker")
+            .unwrap();
+        made.0
+            .sample(at(4, 10), 11, StackEnd::CopyRanOut, &[HASH])
+            .unwrap();
+        made
+    }
+
+    fn save(self) -> Saved {
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join("unspool.syscap"), self.0.into_inner()).unwrap();
+        Saved(folder)
+    }
+}
+
+struct Saved(TempDir);
+
+impl Saved {
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_unspool"));
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        command.env_remove("DEBUGINFOD_URLS").env("NO_COLOR", "1");
+        command
+    }
+
+    fn output(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    fn text(&self, arguments: &str) -> String {
+        let output = self.output(arguments);
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn error(&self, arguments: &str) -> String {
+        let output = self.output(arguments);
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// The name, self and total of each row under `key`.
+    fn rows(&self, arguments: &str, key: &str) -> Value {
+        let report: Value = serde_json::from_str(&self.text(arguments)).unwrap();
+        let rows = report[key].as_array().unwrap().iter();
+        rows.map(|row| json!([row["name"], row["self"], row["total"]]))
+            .collect()
+    }
+}
+
+#[test]
+fn folded_stacks_and_their_filters() {
+    let saved = Made::usual().save();
+    let [worker, kernel, hash, recursion] = [
+        "app;hash 1\n",
+        "app;main;sys_read 2\n",
+        "app;main;parse;hash 4\n",
+        "app;main;parse;parse;parse 3\n",
+    ];
+    assert_eq!(
+        saved.text("export --format folded"),
+        [worker, hash, recursion, kernel].concat()
+    );
+    assert_eq!(saved.text("export --from 2s --to 3s"), recursion);
+    assert_eq!(
+        saved.text("export --from 0 --to 1500ms --process app"),
+        hash
+    );
+    assert_eq!(
+        saved.text("export --from 3s --thread 10 --no-kernel"),
+        "app;main 2\n"
+    );
+    assert_eq!(saved.text("export --thread worker --pid 10"), worker);
+    assert_eq!(
+        saved.text("export -t 11 --label-cut-off"),
+        "app;[cut off: stack deeper than the copy];hash 1\n"
+    );
+    assert!(
+        saved
+            .error("export --process other")
+            .contains("none of the 10 samples")
+    );
+}
+
+#[test]
+fn a_recursive_function_counts_once_a_sample() {
+    let saved = Made::usual().save();
+    let functions = json!([
+        ["hash", 5, 5],
+        ["parse", 3, 7],
+        ["sys_read", 2, 2],
+        ["main", 0, 9]
+    ]);
+    assert_eq!(saved.rows("report --json", "functions"), functions);
+    assert_eq!(
+        saved.rows("report --json --sort total -n 1", "functions"),
+        json!([["main", 0, 9]])
+    );
+    assert_eq!(
+        saved.rows("report --json -f parse", "callers"),
+        json!([["main", 0, 7], ["parse", 3, 3]])
+    );
+    assert_eq!(
+        saved.rows("report --json -f pars", "callees"),
+        json!([["hash", 4, 4], ["parse", 3, 3]])
+    );
+    assert!(saved.error("report -f a").contains("4 functions fit"));
+}
+
+#[test]
+fn trees_gather_cut_off_stacks_and_loss_is_stated() {
+    let mut made = Made::usual();
+    made.0.loss(at(5, -1), Loss::InKernel(10)).unwrap();
+    let saved = made.save();
+    let top_down = "\
+10 samples in 4.0 s, 90.0% whole stacks
+  10.0% cut off: stack deeper than the copy
+10 samples (50.0%) were lost while recording
+
+   self   total  function, then its callees
+      -    100%  app
+      -   90.0%    ├ main  (app)
+      -   70.0%    │ ├ parse  (app)
+  40.0%   40.0%    │ │ ├ hash  (app)
+      -   30.0%    │ │ └ parse  (app)
+  30.0%   30.0%    │ │   parse  (app)
+  20.0%   20.0%    │ └ sys_read  ([kernel])
+      -   10.0%    └ [cut off: stack deeper than the copy]
+  10.0%   10.0%      hash  (app)
+";
+    assert_eq!(saved.text("report --top-down"), top_down);
+    let bottom_up = json!([
+        ["hash", 5, 5],
+        ["parse", 0, 4],
+        ["main", 0, 4],
+        ["app", 0, 4]
+    ]);
+    assert_eq!(
+        saved.rows("report --bottom-up --min-percent 40 --json", "bottom_up"),
+        bottom_up
+    );
+    assert!(
+        String::from_utf8(saved.output("export").stderr)
+            .unwrap()
+            .contains("were lost")
+    );
+}
+
+#[test]
+fn names_follow_an_exec_a_fork_and_a_reused_pid() {
+    let mut made = Made::new();
+    // Frames need not be in the order of time.
+    made.exec(at(4, 10), "/gone/next", &["other"]);
+    made.0.fork(at(2, 10), 20).unwrap();
+    made.0.fork(at(6, 10), 20).unwrap();
+    made.whole(at(1, 10), 1, &[MAIN]);
+    made.whole(at(5, 10), 2, &[MAIN]);
+    made.whole(at(5, 20), 4, &[MAIN]);
+    made.whole(at(7, 20), 8, &[MAIN]);
+    assert_eq!(made.save().text("export"), "app;main 5\nnext;other 10\n");
+}
+
+#[test]
+fn return_addresses_are_looked_up_at_the_call_and_nameless_code_by_its_start() {
+    let mut made = Made::new();
+    made.whole(at(1, 10), 1, &[0x1100, 0x1100]);
+    made.whole(at(1, 10), 1, &[0x1310]);
+    made.whole(at(1, 10), 1, &[0x1320]);
+    made.whole(at(1, 10), 1, &[0x1888, 0x9999]);
+    made.whole(at(1, 77), 1, &[MAIN]);
+    let folded =
+        "[pid 77];[unknown] 1\napp;[unknown];app+0x888 1\napp;app+0x300 2\napp;main;parse 1\n";
+    assert_eq!(made.save().text("export"), folded);
+}
+
+#[test]
+fn jit_maps_and_sysprofs_symbols_give_names() {
+    let mut made = Made::new();
+    let made_up = JitNames::FIRST_ADDRESS + 1;
+    made.0.jit_map(at(0, 10), &[(made_up, b"script")]).unwrap();
+    made.0
+        .file(at(0, -1), "/tmp/perf-10.map", b"5000 10 JS:*hot a.js:1\n")
+        .unwrap();
+    let symbol = |begin, name| Symbol {
+        pid: 10,
+        begin,
+        end: begin + 0x100,
+        name,
+        tag: b"",
+    };
+    let symbols =
+        bundle::encode_symbols([symbol(0x1800, b"by_address"), symbol(0x1000, b"outranked")]);
+    made.0
+        .file(at(0, -1), bundle::SYMBOLS_PATH, &symbols)
+        .unwrap();
+    made.whole(at(1, 10), 1, &[0x5008, made_up, 0x1810, MAIN]);
+    assert_eq!(
+        made.save().text("export"),
+        "app;main;by_address;script;JS:*hot a.js:1 1\n"
+    );
+}
+
+#[test]
+fn a_hostile_name_stays_text() {
+    let mut made = Made::new();
+    made.exec(
+        at(0, 20),
+        "/gone/\u{1b}[2J",
+        &["<script>;\"x\"\u{1b}[0m\u{9b}\n"],
+    );
+    made.whole(at(1, 20), 1, &[MAIN]);
+    let saved = made.save();
+    assert_eq!(
+        saved.text("export"),
+        "\\u{1b}[2J;<script>:\"x\"\\u{1b}[0m\\u{9b}\\n 1\n"
+    );
+    for arguments in [
+        "report",
+        "report --top-down",
+        "report --threads",
+        "report --json",
+        "dump",
+        "export -f svg",
+    ] {
+        let text = saved.text(arguments);
+        assert!(!text.contains(['\u{1b}', '\u{9b}']), "{arguments}: {text}");
+    }
+}
+
+#[test]
+fn dump_prints_each_frame_and_tells_of_a_cut() {
+    let mut made = Made::new();
+    made.whole(at(1, 10), 2, &[USER_MARKER, MAIN]);
+    made.0.get_mut().pop();
+    let output = made.save().output("dump");
+    let lines = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let lines: Vec<_> = lines.map(Result::unwrap).collect();
+    let types: Vec<_> = lines.iter().map(|line| &line["type"]).collect();
+    assert_eq!(
+        types,
+        [
+            "header",
+            "process",
+            "map",
+            "file_chunk",
+            "file_chunk",
+            "sample"
+        ]
+    );
+    assert_eq!(
+        lines[5]["addresses"],
+        json!(["0xfffffffffffffe00", "0x1010"])
+    );
+    assert!(
+        String::from_utf8(output.stderr)
+            .unwrap()
+            .contains("cut off")
+    );
+}
+
+#[test]
+fn a_failed_export_keeps_the_old_output() {
+    let saved = Made::usual().save();
+    let old = saved.0.path().join("old.svg");
+    fs::write(&old, "precious").unwrap();
+    assert!(
+        saved
+            .error("export -o old.svg /bin/sh")
+            .contains("not a capture")
+    );
+    assert_eq!(fs::read_to_string(&old).unwrap(), "precious");
+    assert!(saved.error("export -o x.png").contains("--format"));
+    assert!(
+        saved
+            .error("export -f svg -o unspool.syscap")
+            .contains("the capture itself")
+    );
+    assert_eq!(fs::read_dir(&saved.0).unwrap().count(), 2);
+    saved.text("export -o old.svg");
+    assert!(fs::read_to_string(&old).unwrap().starts_with("<?xml"));
+}
+
+#[test]
+fn pipes_work_at_both_ends() {
+    let saved = Made::usual().save();
+    let capture = fs::File::open(saved.0.path().join("unspool.syscap")).unwrap();
+    let piped = saved.command("export -").stdin(capture).output().unwrap();
+    assert_eq!(piped.stdout, saved.text("export").as_bytes());
+    for arguments in [
+        "report",
+        "dump",
+        "export",
+        "export -f firefox",
+        "export -f pprof",
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let output = saved
+            .command(arguments)
+            .stdout(Stdio::from(closed))
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{arguments}: {output:?}"
+        );
+    }
+}
+
+#[test]
+fn the_deepest_stack_and_no_stack_fit_every_output() {
+    let mut deep = Made::new();
+    deep.whole(at(1, 10), 1, &[PARSE; MAX_ADDRESSES]);
+    deep.whole(at(1, 10), 1, &[]);
+    for saved in [deep.save(), Made::new().save()] {
+        for arguments in [
+            "report --top-down",
+            "report --bottom-up",
+            "export -f svg",
+            "export -f firefox",
+            "export -f pprof",
+        ] {
+            let output = saved.output(arguments);
+            assert!(
+                output.status.success() && !output.stdout.is_empty(),
+                "{arguments}: {output:?}"
+            );
+        }
+    }
+}
