@@ -2,8 +2,7 @@ use std::convert::Infallible;
 use std::str::FromStr;
 use std::time::Duration;
 
-/// The kernel cuts a task's name to this many bytes.
-const COMM_LEN: usize = 15;
+use unspool_symbols::COMM_LEN;
 
 /// A process or a thread, by its id or its name.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
-use unspool_capture::{Body, BundledFiles, Capture, Frame, Header, Map, Overlay, metadata_id};
+use unspool_capture::{
+    Body, BundledFiles, Capture, Frame, Header, Map, Overlay, Stamp, metadata_id,
+};
 
 use crate::address_space::{AddressSpace, Mapping};
 use crate::lossy;
-use crate::process::{Fork, Process, ProcessId, latest, short_name};
+use crate::process::{COMM_LEN, Fork, Process, ProcessId, complete_comm, latest, short_name};
 
 /// The most ancestors that are asked for what a forked process inherited.
 const MAX_ANCESTORS: usize = 64;
@@ -135,9 +137,7 @@ impl<'a> Index<'a> {
                         .or_default()
                         .push(mapping);
                 }
-                Body::Process(command) => {
-                    commands.push((self.current(stamp.pid), stamp.time, command))
-                }
+                Body::Process(command) => commands.push((self.current(stamp.pid), stamp, command)),
                 Body::Metadata(it) if it.id == metadata_id::THREAD.as_bytes() => {
                     self.thread_names
                         .entry(stamp.pid)
@@ -158,9 +158,14 @@ impl<'a> Index<'a> {
         for (id, mappings) in mappings {
             self.processes[id.0 as usize].space = AddressSpace::new(mappings);
         }
-        for (id, time, command) in commands {
-            let process = self.process(id);
-            let files = process
+        self.name_processes(commands);
+    }
+
+    fn name_processes(&mut self, commands: Vec<(ProcessId, Stamp, &'a [u8])>) {
+        let mut comms = FxHashMap::default();
+        for (id, stamp, command) in commands {
+            let files = self
+                .process(id)
                 .space
                 .mappings()
                 .iter()
@@ -168,12 +173,15 @@ impl<'a> Index<'a> {
             let paths = files
                 .take(MAX_PROGRAM_CANDIDATES)
                 .map(|module| self.module(module).path);
-            let name = lossy(short_name(
-                command,
-                self.thread_name(process.pid, time),
-                paths,
-            ));
-            self.processes[id.0 as usize].names.push((time, name));
+            // The kernel's records have a CPU, and what was read from /proc has none.
+            let name = if stamp.cpu >= 0 && command.len() <= COMM_LEN && !command.contains(&b'/') {
+                comms.insert(id, command);
+                complete_comm(command, paths)
+            } else {
+                short_name(command, comms.get(&id).copied(), paths)
+            };
+            let name = lossy(name);
+            self.processes[id.0 as usize].names.push((stamp.time, name));
         }
     }
 

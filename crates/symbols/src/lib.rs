@@ -31,7 +31,7 @@ pub use debuginfod::{Debuginfod, Download};
 pub use index::{Index, Module};
 pub use jit::bundle_jit_maps;
 pub use names::{Detail, Frame, Function, Kind, Names, Options};
-pub use process::{Process, ProcessId};
+pub use process::{COMM_LEN, Process, ProcessId};
 pub use sites::{Address, Site, Sites, addresses};
 
 /// A set that numbers its members in the order in which they came.

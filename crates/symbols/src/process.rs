@@ -4,7 +4,7 @@ use crate::address_space::AddressSpace;
 use crate::base_name;
 
 /// The kernel cuts a task's name to this many bytes.
-const COMM_LEN: usize = 15;
+pub const COMM_LEN: usize = 15;
 
 /// Numbers the processes of a capture. A pid that is used twice has two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,8 +50,19 @@ pub(crate) fn latest<T>(changes: &[(i64, T)], time: i64) -> Option<&T> {
         .map(|change| &change.1)
 }
 
+/// The program's name from the kernel's name for its task, which may have spaces and be cut short.
+pub(crate) fn complete_comm<'a>(
+    comm: &'a [u8],
+    mapped: impl Iterator<Item = &'a [u8]>,
+) -> &'a [u8] {
+    let mut names = mapped.map(base_name);
+    names
+        .find(|name| comm.len() == COMM_LEN && name.starts_with(comm))
+        .unwrap_or(comm)
+}
+
 /// The program's short name. A command line is arguments joined by spaces, so a path with spaces
-/// can only be told by the main thread's name, `comm`, or by the paths of the `mapped` files.
+/// can only be told by the kernel's name for the task, `comm`, or by the paths of the `mapped` files.
 pub(crate) fn short_name<'a, 'm>(
     command: &'a [u8],
     comm: Option<&[u8]>,

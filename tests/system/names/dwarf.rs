@@ -91,7 +91,13 @@ fn plain(name: &str) -> String {
 
 fn llvm_chain(answer: &Value) -> Chain {
     // Without DWARF, LLVM gives the name of the object file from the symbol table.
-    let file = |name: &str| if name.contains('/') { name.into() } else { String::new() };
+    let file = |name: &str| {
+        if name.contains('/') {
+            name.into()
+        } else {
+            String::new()
+        }
+    };
     let frames = answer["Symbol"].as_array().unwrap().iter().map(|frame| {
         let text = |key: &str| frame[key].as_str().unwrap();
         (

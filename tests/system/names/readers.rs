@@ -3,9 +3,9 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use unspool_tests::{Scratch, isolated};
+use unspool_tests::{Scratch, isolated, wait_until};
 
-use super::{Folded, fixture_path, line_with, record, shell};
+use super::{Folded, fixture_path, line_with, record, shell, shell_command};
 
 /// The name of one function, and how it must be shown.
 const HOSTILE: &str = "<script>;\"x\"\u{1b}[31m";
@@ -129,13 +129,21 @@ fn the_flame_graph_zooms_and_searches_in_chromium() {
 fn the_firefox_profiler_shows_threads_functions_and_time() {
     isolated(|| {
         let scratch = exported("profile.json.gz");
-        let ask = |question: &str| {
-            shell(
-                &scratch,
-                &format!("HOME=$PWD unshare --net {PROFILER_CLI} {question}"),
-            )
+        let line = |question: &str| {
+            format!("HOME=$PWD unshare --net {PROFILER_CLI} {question} --session test")
         };
-        ask("load profile.json.gz");
+        let ask = |question: &str| shell(&scratch, &line(question));
+        // `load` gives its daemon only half a second to start, but leaves it running.
+        let succeeds = |question| {
+            shell_command(&scratch, &line(question))
+                .output()
+                .unwrap()
+                .status
+                .success()
+        };
+        if !succeeds("load profile.json.gz") {
+            wait_until("the profile to load", || succeeds("thread list"));
+        }
         let threads = ask("thread list");
         assert!(
             threads.contains("inlined") && threads.contains("dd"),
@@ -162,6 +170,5 @@ fn the_firefox_profiler_shows_threads_functions_and_time() {
         let end = report["seconds"].as_f64().unwrap();
         ask(&format!("zoom push 0,{}", end * 0.6));
         assert!(total("work::mix") < all);
-        ask("stop");
     });
 }

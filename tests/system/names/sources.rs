@@ -158,8 +158,10 @@ fn nodes_perf_map_is_bundled() {
              umount /tmp",
         );
         let folded = Folded::of(&scratch, "");
+        // V8 marks optimized code with a star, and may have inlined one function into the other.
         let is_hot = |stack: &str| {
-            stack.rsplit(';').next().unwrap().contains("js") && stack.contains("jsOuter")
+            stack.contains(";node::Start;")
+                && (stack.contains("*jsSpin ") || stack.contains("*jsOuter "))
         };
         assert!(folded.samples(is_hot) > 100, "{folded:?}");
     });
