@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anstream::AutoStream;
-use unspool_profile::{CallTree, Filter, Profile};
+use unspool_profile::{CallTree, Filter, Profile, abbreviate};
 use unspool_symbols::{Detail, Options};
 
 use crate::source::{self, Source};
@@ -16,6 +16,10 @@ use ranking::{Order, Ranking};
 
 /// The rows of a table, unless told otherwise.
 const DEFAULT_LIMIT: usize = 25;
+/// The levels of a bottom-up tree, unless told otherwise. Far callers are the same everywhere.
+const DEFAULT_CALLERS: usize = 12;
+/// The characters of a name past which it is abbreviated.
+const NAME_WIDTH: usize = 80;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -67,6 +71,14 @@ pub struct Report {
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = percent)]
     min_percent: f64,
 
+    /// The most levels of a tree, or 0 for all [default: 12 bottom-up, else all]
+    #[arg(long, value_name = "LEVELS")]
+    depth: Option<usize>,
+
+    /// Do not leave type arguments and scopes out of long names
+    #[arg(long)]
+    full_names: bool,
+
     #[command(flatten)]
     source: Source,
 }
@@ -96,7 +108,12 @@ impl Report {
         if self.json {
             json::write(&profile, &sections, &mut out)?;
         } else {
-            text::write(&profile, &sections, is_styled, &mut out)?;
+            let width = if self.full_names {
+                usize::MAX
+            } else {
+                NAME_WIDTH
+            };
+            text::write(&profile, &sections, is_styled, width, &mut out)?;
         }
         Ok(out.flush()?)
     }
@@ -118,10 +135,17 @@ impl Report {
         }
         let tree = CallTree::by_function(profile)?;
         let least = (self.min_percent / 100.0 * profile.summary.samples() as f64).ceil() as u64;
+        let levels = |default| match self.depth.unwrap_or(default) {
+            0 => usize::MAX,
+            levels => levels,
+        };
         Ok(if self.top_down {
-            vec![Section::Tree("top_down", tree.top_down(least))]
+            vec![Section::Tree("top_down", tree.top_down(least, levels(0)))]
         } else if self.bottom_up {
-            vec![Section::Tree("bottom_up", tree.bottom_up(least))]
+            vec![Section::Tree(
+                "bottom_up",
+                tree.bottom_up(least, levels(DEFAULT_CALLERS)),
+            )]
         } else if let Some(name) = &self.function {
             let (function, counts) = ranking.find(&tree, name)?;
             let by_total = Ranking {
@@ -168,7 +192,7 @@ pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<(String, f64, f6
         .filter(|(_, counts)| counts.own > 0)
         .map(|(function, counts)| {
             (
-                profile.function(function).name.clone(),
+                abbreviate(&profile.function(function).name, NAME_WIDTH),
                 share(counts.own),
                 share(counts.total),
             )

@@ -6,6 +6,7 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
+mod abbreviate;
 mod call_tree;
 mod export;
 mod filter;
@@ -16,6 +17,7 @@ mod summary;
 mod text;
 mod trie;
 
+pub use abbreviate::{abbreviate, without_arguments};
 pub use call_tree::{CallTree, Counts};
 pub use export::Format;
 pub use filter::{Filter, Selector};

@@ -52,7 +52,10 @@ impl Profile {
         let header = capture.header();
         let mut summary = Summary::new();
         let index = Index::new(capture, |frame| summary.observe(frame));
-        let end = header.end_time.max(summary.last_sample);
+        let end = summary
+            .stopped
+            .unwrap_or(header.end_time)
+            .max(summary.last_sample);
         summary.duration =
             Duration::from_nanos(end.saturating_sub(header.start_time).max(0) as u64);
         summary.frequency = index

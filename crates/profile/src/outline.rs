@@ -21,23 +21,23 @@ pub struct Row {
 }
 
 impl CallTree {
-    /// Callers before their callees, without rows of fewer than `least` samples.
-    pub fn top_down(&self, least: u64) -> Vec<Row> {
-        outline(ROOT, least, |node, _| {
+    /// Callers before their callees, `levels` deep, in rows of `least` samples or more.
+    pub fn top_down(&self, least: u64, levels: usize) -> Vec<Row> {
+        outline(ROOT, least, levels, |node, _| {
             self.children(node)
                 .map(|child| (self.key(child), self.counts(child), child))
                 .collect()
         })
     }
 
-    /// Innermost frames before their callers, without rows of fewer than `least` samples.
+    /// Innermost frames before their callers, `levels` deep, in rows of `least` samples or more.
     ///
     /// The whole inverted tree can be far larger than this one, so only these rows are built.
-    pub fn bottom_up(&self, least: u64) -> Vec<Row> {
+    pub fn bottom_up(&self, least: u64, levels: usize) -> Vec<Row> {
         let leaves = (1..self.nodes.len() as u32).map(|node| (node, self.counts(node).own));
         let leaves: Vec<_> = leaves.filter(|&(_, own)| own > 0).collect();
         // A row stands for some nodes, each with the samples that came up through it.
-        outline(leaves, least, |mut nodes, depth| {
+        outline(leaves, least, levels, |mut nodes, depth| {
             nodes.sort_unstable_by_key(|&(node, _)| self.key(node));
             let groups = nodes
                 .chunk_by(|a, b| self.key(a.0) == self.key(b.0))
@@ -62,11 +62,20 @@ impl CallTree {
 }
 
 /// Walks depth first, without recursion: stacks can be thousands of frames deep.
-fn outline<T>(root: T, least: u64, expand: impl Fn(T, usize) -> Vec<(u32, Counts, T)>) -> Vec<Row> {
+fn outline<T>(
+    root: T,
+    least: u64,
+    levels: usize,
+    expand: impl Fn(T, usize) -> Vec<(u32, Counts, T)>,
+) -> Vec<Row> {
     let (mut rows, mut pending) = (Vec::new(), Vec::new());
     let mut next = Some((root, 0));
     while let Some((state, depth)) = next {
-        let mut children = expand(state, depth);
+        let mut children = if depth < levels {
+            expand(state, depth)
+        } else {
+            Vec::new()
+        };
         children.retain(|(_, counts, _)| counts.total >= least);
         children.sort_by_key(|(_, counts, _)| Reverse(counts.total));
         let count = children.len();

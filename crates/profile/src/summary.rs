@@ -21,6 +21,8 @@ pub struct Summary {
     pub(crate) ending: Ending,
     pub(crate) is_from_unspool: bool,
     pub(crate) last_sample: i64,
+    /// When sampling stopped. The header's end time also counts the time that naming took.
+    pub(crate) stopped: Option<i64>,
     lost_by_logs: u64,
     malformed: u64,
 }
@@ -36,6 +38,7 @@ impl Summary {
             ending: Ending::Complete,
             is_from_unspool: false,
             last_sample: 0,
+            stopped: None,
             lost_by_logs: 0,
             malformed: 0,
         }
@@ -51,7 +54,9 @@ impl Summary {
             _ => {
                 let lost = Loss::from_frame(frame).map_or(0, Loss::samples);
                 self.lost_by_logs = self.lost_by_logs.saturating_add(lost);
-                self.totals = Totals::from_frame(frame).or(self.totals.take());
+                if let Some(totals) = Totals::from_frame(frame) {
+                    (self.totals, self.stopped) = (Some(totals), Some(frame.stamp.time));
+                }
             }
         }
     }

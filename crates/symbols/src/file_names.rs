@@ -48,7 +48,7 @@ impl Tables<'_> {
     }
 
     /// The byte that stands for a site, with its function. Two kinds of outer address follow no
-    /// call: a signal's trampoline, and the instruction that the signal interrupted.
+    /// call: a signal's trampoline and, from other recorders, the instruction that it interrupted.
     fn locate(&self, site: Site) -> (u64, Option<(u64, String)>) {
         let before = self.find(site.probe());
         if site.is_return

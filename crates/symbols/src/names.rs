@@ -185,6 +185,18 @@ impl Names {
         sources
     }
 
+    /// For each function, whether it was inlined at every site.
+    pub fn always_inlined(&self) -> Vec<bool> {
+        let mut inlined = vec![None; self.functions.len()];
+        for frame in &self.frames {
+            *inlined[frame.function as usize].get_or_insert(true) &= frame.inlined;
+        }
+        inlined
+            .into_iter()
+            .map(|inlined| inlined == Some(true))
+            .collect()
+    }
+
     /// A frame that stands for no code, such as a process's name.
     pub fn label(&mut self, name: String, kind: Kind) -> Frame {
         let function = self

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use anyhow::bail;
-use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
+use unspool_profile::{CallTree, Counts, Profile, TooManyStacks, printable, without_arguments};
 use unspool_symbols::{Kind, Numbered};
 
 /// The most functions that are offered when a name fits several.
@@ -117,7 +117,7 @@ impl Ranking<'_> {
     }
 
     /// The function that is called `name`, or whose last part is, or whose name holds it. Of
-    /// several with one name, in different files, it is the hottest.
+    /// several that differ only in their files or type arguments, it is the hottest.
     pub fn find(&self, tree: &CallTree, name: &str) -> anyhow::Result<(u32, Counts)> {
         let all = Ranking {
             order: Order::Total,
@@ -126,24 +126,31 @@ impl Ranking<'_> {
         }
         .hottest(tree)
         .rows;
-        let name_of = |row: &(u32, Counts)| &self.profile.function(row.0).name[..];
-        let last_part = format!("::{name}");
-        let tests: [&dyn Fn(&str) -> bool; 3] =
-            [&|it| it == name, &|it| it.ends_with(&last_part), &|it| {
-                it.contains(name)
-            }];
+        let all = all.into_iter().map(|row| {
+            let full = &self.profile.function(row.0).name[..];
+            (row, full, without_arguments(full))
+        });
+        let all: Vec<_> = all.collect();
+        let plain = without_arguments(name);
+        let last_part = format!("::{plain}");
+        let tests: [&dyn Fn(&str, &str) -> bool; 5] = [
+            &|full, _| full == name,
+            &|_, short| short == plain,
+            &|_, short| short.ends_with(&last_part),
+            &|_, short| short.contains(&plain),
+            &|full, _| full.contains(name),
+        ];
         for test in tests {
-            let fitting: Vec<_> = all.iter().filter(|row| test(name_of(row))).collect();
-            let names: Numbered<_> = fitting.iter().map(|row| name_of(row)).collect();
+            let fitting: Vec<_> = all
+                .iter()
+                .filter(|(_, full, short)| test(full, short))
+                .collect();
+            let names: Numbered<_> = fitting.iter().map(|(.., short)| short).collect();
             match names.len() {
                 0 => {}
-                1 => return Ok(*fitting[0]),
+                1 => return Ok(fitting[0].0),
                 count => {
-                    let choices: Vec<_> = names
-                        .iter()
-                        .take(MAX_CHOICES)
-                        .map(unspool_profile::printable)
-                        .collect();
+                    let choices: Vec<_> = names.iter().take(MAX_CHOICES).map(printable).collect();
                     bail!(
                         "{count} functions fit {name}; give more of the name. The hottest are:\n{}",
                         choices.join("\n")

@@ -1,9 +1,10 @@
 //! A report for people.
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
-use unspool_profile::{Counts, Profile, Row};
+use unspool_profile::{Counts, Profile, Row, abbreviate};
 use unspool_symbols::Kind;
 
 use super::Section;
@@ -18,6 +19,8 @@ const MAX_FAULTS: usize = 3;
 struct Page<'a> {
     profile: &'a Profile,
     is_styled: bool,
+    name_width: usize,
+    always_inlined: Vec<bool>,
     out: &'a mut dyn Write,
 }
 
@@ -25,49 +28,45 @@ pub fn write(
     profile: &Profile,
     sections: &[Section],
     is_styled: bool,
+    name_width: usize,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    Page {
-        profile,
-        is_styled,
-        out,
-    }
-    .heading()?;
-    for section in sections.iter().filter(|_| profile.summary.samples() > 0) {
-        writeln!(out)?;
-        write_section(profile, section, is_styled, out)?;
-    }
-    Ok(())
-}
-
-fn write_section(
-    profile: &Profile,
-    section: &Section,
-    is_styled: bool,
-    out: &mut dyn Write,
-) -> io::Result<()> {
+    let always_inlined = profile.names.always_inlined();
     let mut page = Page {
         profile,
         is_styled,
+        name_width,
+        always_inlined,
         out,
     };
-    match section {
-        Section::Functions(title, table) => {
-            page.table(title.trim_end_matches('s'), table, |page, &function| {
-                page.function(function)
-            })
-        }
-        Section::Lines(table) if table.rows.is_empty() => writeln!(
-            page.out,
-            "No source lines are known. They need debug information: -g, or `debug = true` in Cargo.toml."
-        ),
-        Section::Lines(table) => page.table("line", table, Page::line),
-        Section::Threads(table) => page.threads(table),
-        Section::Tree(title, rows) => page.tree(title, rows),
-    }
+    page.heading()?;
+    sections
+        .iter()
+        .filter(|_| profile.summary.samples() > 0)
+        .try_for_each(|section| page.section(section))
 }
 
 impl Page<'_> {
+    fn section(&mut self, section: &Section) -> io::Result<()> {
+        let function = |page: &Self, &function: &u32| page.function(function);
+        match section {
+            Section::Functions("callers", table) => self.table("when called by", table, function),
+            Section::Functions("callees", table) => self.table("calls", table, function),
+            Section::Functions(_, table) => self.table("function", table, function),
+            Section::Lines(table) if table.rows.is_empty() => writeln!(
+                self.out,
+                "\nSource lines need debug information: -g, or `debug = true` in Cargo.toml."
+            ),
+            Section::Lines(table) => self.table("line", table, Self::line),
+            Section::Threads(table) => self.threads(table),
+            Section::Tree(title, rows) => self.tree(title, rows),
+        }
+    }
+
+    fn name(&self, function: u32) -> String {
+        abbreviate(&self.profile.function(function).name, self.name_width)
+    }
+
     fn styled(&self, style: Style, text: &str) -> String {
         let style = if self.is_styled { style } else { Style::new() };
         format!("{style}{}{style:#}", printable(text))
@@ -139,25 +138,35 @@ impl Page<'_> {
             .rsplit('/')
             .next()
             .unwrap_or_default();
+        let inlined = if self.always_inlined[number as usize] {
+            ", inlined"
+        } else {
+            ""
+        };
         match library {
-            "" => self.styled(style, &function.name),
+            "" => self.styled(style, &self.name(number)),
             _ => format!(
                 "{}  {}",
-                self.styled(style, &function.name),
-                self.styled(DIM, &format!("({library})"))
+                self.styled(style, &self.name(number)),
+                self.styled(DIM, &format!("({library}{inlined})"))
             ),
         }
     }
 
     fn line(&self, line: &Line) -> String {
-        let path = std::path::Path::new(self.profile.names.text(line.file));
+        let path = Path::new(self.profile.names.text(line.file));
+        // Rust's own sources are under /rustc/ and the compiler's commit.
+        let in_rust = path
+            .strip_prefix("/rustc")
+            .map(|rest| rest.iter().skip(1).collect::<PathBuf>());
+        let path = in_rust.as_deref().unwrap_or(path);
         let here = std::env::current_dir()
             .ok()
             .filter(|here| here.parent().is_some());
         let path = here
             .and_then(|here| path.strip_prefix(here).ok())
             .unwrap_or(path);
-        let function = self.styled(DIM, &self.profile.function(line.function).name);
+        let function = self.styled(DIM, &self.name(line.function));
         format!(
             "{}:{}  {function}",
             printable(&*path.to_string_lossy()),
@@ -166,7 +175,7 @@ impl Page<'_> {
     }
 
     fn columns(&mut self, titles: &str) -> io::Result<()> {
-        writeln!(self.out, "{}", self.styled(BOLD, titles))
+        writeln!(self.out, "\n{}", self.styled(BOLD, titles))
     }
 
     fn shares(&self, counts: Counts) -> String {

@@ -22,7 +22,18 @@ const holder = create("2000/svg", "foreignObject", { x: "74.5%", y: 4, width: "2
 const input = create("1999/xhtml", "input", { id: "search", placeholder: "Search" }, holder);
 const matched = create("2000/svg", "text", { id: "matched", x: "99.5%", y: 40, "text-anchor": "end" }, picture);
 
+// As `abbreviate` in Rust, from the name without type arguments that <desc> holds.
+function label(element, name, pixels) {
+  const letters = pixels / 6.8;
+  if (letters < 3) return "";
+  if (name.length <= letters) return name;
+  const scopes = element.querySelector("desc").textContent.split("::");
+  while (scopes.length > 1 && scopes.join("::").length > letters) scopes.shift();
+  return scopes.join("::");
+}
+
 function zoom(focus) {
+  const pixels = window.innerWidth;
   const percent = (samples) => (100 * samples) / Math.max(focus.end - focus.start, 1);
   for (const { element, name, start, end, y } of boxes) {
     const [left, right] = [Math.max(start, focus.start), Math.min(end, focus.end)];
@@ -31,7 +42,7 @@ function zoom(focus) {
     element.classList.toggle("caller", y < focus.y);
     element.setAttribute("x", `${percent(left - focus.start)}%`);
     element.setAttribute("width", `${percent(right - left)}%`);
-    element.lastChild.textContent = percent(right - left) * window.innerWidth >= 2000 ? name : "";
+    element.lastChild.textContent = label(element, name, (percent(right - left) * pixels) / 100);
   }
 }
 

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 
 use unspool_symbols::{Function, Kind};
 
+use crate::abbreviate::{abbreviate, compact};
 use crate::trie::ROOT;
 use crate::{CallTree, Profile, printable};
 
@@ -17,8 +18,9 @@ const MAX_BOXES: usize = 30_000;
 /// Pixels. The script stretches the picture to the window.
 const WIDTH: u64 = 1200;
 const ROW: usize = 17;
-/// A box narrower than this share of the picture has no room for text.
-const LEAST_WITH_TEXT: f64 = 0.02;
+/// The width of an average letter, and the fewest letters that are worth showing.
+const LETTER: f64 = 6.8;
+const LEAST_LETTERS: usize = 3;
 
 struct Tile {
     node: u32,
@@ -173,10 +175,16 @@ fn write_tile(
         .next()
         .unwrap_or_default();
     let class = function.kind.name();
+    let letters = (share(samples) * WIDTH as f64 / LETTER) as usize;
+    let label = if letters < LEAST_LETTERS {
+        String::new()
+    } else {
+        abbreviate(&function.name, letters)
+    };
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
-        r#"<svg class="{class}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-samples="{samples}"><title>{name}&#10;{samples} samples, {:.2}%{}{}{}</title><rect width="100%" height="100%" fill="{}"/><text x="3" y="12">{}</text></svg>"#,
+        r#"<svg class="{class}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-samples="{samples}"><title>{name}&#10;{samples} samples, {:.2}%{}{}{}</title><rect width="100%" height="100%" fill="{}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
         100.0 * share(tile.start),
         tile.depth * ROW,
         100.0 * share(samples),
@@ -191,11 +199,8 @@ fn write_tile(
             inlined,
             (rustc_hash::FxBuildHasher.hash_one(&function.name) >> 8) as u8
         ),
-        if share(samples) >= LEAST_WITH_TEXT {
-            &name
-        } else {
-            ""
-        },
+        escape(&compact(&function.name)),
+        escape(&label),
     )
 }
 
