@@ -54,15 +54,15 @@ pub async fn permission(bus: &Connection, action: &str) -> zbus::Result<Permissi
     })
 }
 
-/// A `pkttyagent`, which asks for the password where no desktop does. Dropping this ends it.
+/// A `pkttyagent`, which asks for the password on the terminal. Dropping this ends it.
 pub(crate) struct TerminalAgent(Child);
 
 impl TerminalAgent {
     pub fn start() -> io::Result<Self> {
         let (registered, notify) = io::pipe()?;
+        // Not with `--fallback`: outside a login session, polkit 122 would never ask this agent.
         let mut command = Command::new("pkttyagent");
         command
-            .arg("--fallback")
             .arg(format!("--process={}", std::process::id()))
             .arg(format!("--notify-fd={}", notify.as_raw_fd()))
             .stdin(Stdio::null())

@@ -130,7 +130,7 @@ impl Recorder {
         self
     }
 
-    /// Lets polkit ask for a password on this process's terminal, where no desktop would ask.
+    /// Lets polkit ask for a password on this process's terminal, instead of on the desktop.
     pub fn terminal_prompt(mut self, allowed: bool) -> Self {
         self.terminal_prompt = allowed;
         self

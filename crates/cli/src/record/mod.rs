@@ -3,6 +3,7 @@
 mod arguments;
 mod destination;
 mod json;
+mod short_name;
 mod status_line;
 mod summary;
 

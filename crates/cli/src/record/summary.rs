@@ -7,16 +7,17 @@ use std::path::Path;
 use unspool_client::capture::{Body, Frame, StackEnd, Totals, metadata_id};
 use unspool_client::{Recording, Route, Statistics};
 
-use super::Record;
 use super::destination::HotFunction;
+use super::{Record, short_name};
 use crate::DEFAULT_CAPTURE;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
 
 /// The files named for each reason why stacks were cut off.
 const FILES_SHOWN: usize = 3;
-/// The most characters shown of a function's name.
-const NAME_WIDTH: usize = 100;
+/// The columns of a line where no terminal tells, and those that the two shares take.
+const LINE_WIDTH: usize = 120;
+const SHARES_WIDTH: usize = 17;
 /// No larger copy can be asked for.
 const LARGEST_STACK_SIZE: u64 = 65_528;
 
@@ -118,7 +119,7 @@ impl<'a> Summary<'a> {
                     let size = units::bytes(size);
                     return Some(format!("The copy was {size}: try --stack-size 64k."));
                 }
-                _ => "--stack-size is at its largest: build with -fno-omit-frame-pointer to go on.",
+                _ => "The copy is at its largest: only frame pointers would reach further.",
             },
             StackEnd::NoUnwindInfo => "Build that code with unwind tables, or with frame pointers.",
             StackEnd::FileNotAvailable => "Keep the file in place and readable while recording.",
@@ -228,12 +229,12 @@ fn without_kernel(route: Route) -> String {
 }
 
 fn functions(hottest: &[HotFunction]) -> Vec<String> {
+    let columns = terminal_size::terminal_size_of(std::io::stderr());
+    let columns = columns.map_or(LINE_WIDTH, |(columns, _)| columns.0.into());
+    let width = columns.saturating_sub(SHARES_WIDTH);
     let heading = format!("\n  {BOLD}  self  total  hottest functions{BOLD:#}");
     let rows = hottest.iter().map(|(name, own, total)| {
-        let mut name = printable(name);
-        if let Some((cut, _)) = name.char_indices().nth(NAME_WIDTH) {
-            name.replace_range(cut.., "...");
-        }
+        let name = short_name::fit(&printable(name), width);
         let (own, total) = (units::share(*own), units::share(*total));
         format!("  {own:>6} {total:>6}  {name}")
     });

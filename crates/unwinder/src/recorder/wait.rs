@@ -110,7 +110,7 @@ impl Recorder {
         } else if let Some(control) = self.control.as_ref().filter(|_| told) {
             let failure = match control.receive() {
                 Ok(Some(Stop { failure })) => failure,
-                _ => Some("the program that started the recording went away".into()),
+                _ => Some("the daemon or program that started the recording went away".into()),
             };
             self.end(Ending::Finish(failure));
         }
