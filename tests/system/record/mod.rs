@@ -1,0 +1,240 @@
+//! `unspool record`, and the other users of the client crate, as people run them.
+
+mod agent;
+mod command;
+mod doctor;
+mod examples;
+mod faults;
+mod limits;
+mod routes;
+mod targets;
+mod terminal;
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+use unspool_capture::{Body, Capture, Ending};
+use unspool_tests::{
+    Bus, Running, Scratch, User, children, isolated, program, run, wait_for, wait_until,
+};
+
+/// `known_chain.c`'s way to its hot function.
+const CHAIN: &str = ";main;outer;middle;inner;spin";
+/// Milliseconds for a `known_chain` that the test will end.
+const FOR_EVER: &str = "200000";
+
+/// An isolated test's folder, with `known_chain` built in it.
+struct Place {
+    scratch: Scratch,
+}
+
+impl Place {
+    fn new() -> Self {
+        let scratch = Scratch::new();
+        scratch.compile("known_chain.c", &[]);
+        Self { scratch }
+    }
+
+    fn join(&self, name: &str) -> PathBuf {
+        self.scratch.join(name)
+    }
+
+    /// A shell script, run here by `user` in a process group of its own, with `unspool` in PATH.
+    fn shell(&self, user: User, script: &str) -> Command {
+        let folder = program("unspool").with_file_name("");
+        let mut command = user.command("bash");
+        command
+            .args(["-c", script])
+            .current_dir(self.scratch.path());
+        command.env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
+        command.env_remove("SUDO_UID").env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    /// Runs a script to its end, and returns its exit code with all that it printed.
+    fn try_script(&self, user: User, script: &str) -> (i32, String) {
+        let output = self
+            .shell(user, &format!("exec 2>&1; {script}"))
+            .output()
+            .unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+        (output.status.code().expect(&printed), printed)
+    }
+
+    /// Starts `unspool record` with these shell words.
+    fn start(&self, user: User, words: &str) -> Job {
+        self.start_after("", user, words)
+    }
+
+    /// As `start`, once the shell has run `preparation`.
+    fn start_after(&self, preparation: &str, user: User, words: &str) -> Job {
+        static JOBS: AtomicU32 = AtomicU32::new(0);
+        let base = self.join(&format!("job{}", JOBS.fetch_add(1, Ordering::Relaxed)));
+        let script = format!(
+            "{preparation}\nexec unspool record --json 9 -o {0}.syscap 9>{0}.json {words}",
+            base.display()
+        );
+        let mut command = self.shell(user, &script);
+        command.stderr(File::create(base.with_extension("log")).unwrap());
+        let process = Running::start(command.process_group(0));
+        Job { process, base }
+    }
+
+    fn spinner(&self, user: User) -> Running {
+        Running::start(user.command(self.join("known_chain")).arg(FOR_EVER))
+    }
+}
+
+/// A running `unspool record`.
+struct Job {
+    process: Running,
+    base: PathBuf,
+}
+
+impl Job {
+    fn log(&self) -> String {
+        fs::read_to_string(self.base.with_extension("log")).unwrap()
+    }
+
+    fn events(&self) -> Vec<Value> {
+        let text = fs::read_to_string(self.base.with_extension("json")).unwrap_or_default();
+        let whole_lines = text
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
+        whole_lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    fn await_samples(&mut self, count: u64) {
+        wait_until("samples to arrive", || {
+            assert!(self.process.is_alive(), "{}", self.log());
+            let mut events = self.events().into_iter();
+            events.any(|event| event["samples"].as_u64() >= Some(count))
+        });
+    }
+
+    #[track_caller]
+    fn finish(mut self) -> Recorded {
+        let status = self.process.wait();
+        let (log, events) = (self.log(), self.events());
+        println!("{log}");
+        let finished = events.last().expect("an event").clone();
+        assert_eq!(finished["event"], "finished");
+        Recorded {
+            status,
+            log,
+            started: events[0].clone(),
+            finished,
+            path: self.base.with_extension("syscap"),
+        }
+    }
+
+    #[track_caller]
+    fn succeed(self) -> Recorded {
+        let recorded = self.finish();
+        assert!(recorded.status.success(), "{}", recorded.status);
+        recorded.assert_complete();
+        recorded
+    }
+}
+
+/// What an `unspool record` left.
+struct Recorded {
+    status: ExitStatus,
+    log: String,
+    started: Value,
+    finished: Value,
+    path: PathBuf,
+}
+
+impl Recorded {
+    fn capture(&self) -> Capture {
+        Capture::open(&self.path).unwrap()
+    }
+
+    /// The file is finished, and holds exactly the samples that the user was told of.
+    #[track_caller]
+    fn assert_matches_summary(&self) {
+        let capture = self.capture();
+        let mut frames = capture.frames();
+        let samples = frames
+            .by_ref()
+            .filter(|frame| matches!(frame.body, Body::Sample(_)));
+        assert_eq!(self.finished["samples"], samples.count());
+        assert!(matches!(frames.ending(), Ending::Complete));
+        assert!(capture.header().end_time > capture.header().start_time);
+    }
+
+    #[track_caller]
+    fn assert_complete(&self) {
+        self.assert_matches_summary();
+        assert_eq!(self.finished["totals"]["written"], self.finished["samples"]);
+    }
+
+    fn samples_of(&self, pid: i32) -> usize {
+        let capture = self.capture();
+        let frames = capture.frames().filter(|frame| frame.stamp.pid == pid);
+        frames
+            .filter(|frame| matches!(frame.body, Body::Sample(_)))
+            .count()
+    }
+
+    #[track_caller]
+    fn assert_says(&self, words: &str) {
+        assert!(self.log.contains(words), "no {words:?} in: {}", self.log);
+    }
+
+    #[track_caller]
+    fn assert_fails_saying(&self, words: &str) {
+        assert_eq!(self.status.code(), Some(125));
+        self.assert_says(words);
+        assert!(self.finished["error"].as_str().unwrap().contains(words));
+    }
+}
+
+/// The samples whose folded stack satisfies `wanted`.
+fn samples_where(capture: &Path, wanted: impl Fn(&str) -> bool) -> u64 {
+    let folded = run(Command::new(program("unspool"))
+        .args(["export", "--format", "folded"])
+        .env_remove("DEBUGINFOD_URLS")
+        .arg(capture));
+    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    let stacks = stacks.filter(|(stack, _)| wanted(stack));
+    stacks.map(|(_, count)| count.parse::<u64>().unwrap()).sum()
+}
+
+/// At least `least` samples are in `spin`, and 99% of those have its whole chain.
+#[track_caller]
+fn assert_chain(capture: &Path, least: u64) {
+    let hot = samples_where(capture, |stack| stack.ends_with(";spin"));
+    let whole = samples_where(capture, |stack| {
+        stack.contains(";_start;") && stack.ends_with(CHAIN)
+    });
+    assert!(hot >= least && whole * 100 >= hot * 99, "{whole} of {hot}");
+}
+
+/// The unwinder among a process's children.
+fn unwinder_of(parent: i32) -> i32 {
+    let is_unwinder = |pid: &i32| {
+        let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        words.starts_with(b"unspool-unwinder\0")
+    };
+    wait_for("an unwinder", || {
+        children(parent).into_iter().find(is_unwinder)
+    })
+}
+
+/// Runs `test` in isolation for each route, with a user who may take it and the flag that does.
+fn on_both_routes(test: impl Fn(&Place, User, &str)) {
+    isolated(|| {
+        let (bus, place) = (Bus::start(), Place::new());
+        let _daemon = bus.start_daemon();
+        test(&place, User::Root, "--via local");
+        test(&place, User::Allowed, "--via daemon");
+    });
+}
