@@ -408,3 +408,44 @@ fn the_deepest_stack_and_no_stack_fit_every_output() {
         }
     }
 }
+
+#[test]
+fn overlay_frames_lead_to_the_file_and_a_fifo_is_not_opened() {
+    let layers = TempDir::new().unwrap();
+    let (upper, lower) = (layers.path().join("upper"), layers.path().join("lower"));
+    let mut made = Made::new();
+    for (layer, folder) in (0..).zip([&upper, &lower]) {
+        fs::create_dir(folder).unwrap();
+        let source = folder.as_os_str().as_encoded_bytes();
+        made.0
+            .overlay(
+                at(0, 10),
+                &Overlay {
+                    layer,
+                    source,
+                    destination: b"/app",
+                },
+            )
+            .unwrap();
+    }
+    nix::unistd::mkfifo(&upper.join("test"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    std::os::unix::fs::symlink(std::env::current_exe().unwrap(), lower.join("test")).unwrap();
+
+    // This program's own code, where this process has it.
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let code = maps.lines().find(|line| line.contains(" r-xp ")).unwrap();
+    let field = |at| u64::from_str_radix(code.split(['-', ' ']).nth(at).unwrap(), 16).unwrap();
+    let map = Map {
+        start: field(0),
+        end: field(1),
+        offset: field(4),
+        path: b"/app/test",
+        ..Map::default()
+    };
+    made.0.map(at(0, 10), &map).unwrap();
+    made.whole(at(1, 10), 1, &[at as *const () as u64]);
+    assert_eq!(
+        made.save().text("export --no-inlines"),
+        "app;reading::at 1\n"
+    );
+}

@@ -3,6 +3,7 @@
 mod debuginfod;
 mod dwarf;
 mod finding;
+mod plt;
 mod readers;
 mod sources;
 mod sysprof;
