@@ -1,6 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE node PUBLIC "-//freedesktop//DTD D-BUS Object Introspection 1.0//EN"
   "http://www.freedesktop.org/standards/dbus/1.0/introspect.dtd">
+<!-- As Unspool serves it. -->
 <node>
   <!-- At /org/unspool/Recorder1, on the name org.gnome.Sysprof3. -->
   <interface name="org.unspool.Recorder1">

@@ -12,6 +12,8 @@ use crate::{Client, Running, User, debian13, mount_tmpfs, program, repository, w
 
 /// The usual place, so programs find the bus without being told.
 pub(crate) const SOCKET: &str = "/run/dbus/system_bus_socket";
+/// On a [`Bus`], a plain file covers this.
+pub const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 const ACTIONS: &str = "/usr/share/polkit-1/actions";
 const RULES: &str = "/etc/polkit-1/rules.d";
 
@@ -38,6 +40,9 @@ impl Bus {
         for folder in [ACTIONS, RULES, bus_files, services] {
             mount_tmpfs(folder);
         }
+        // Sysprof 3.46 has the daemon lower this, and the machine's own must stay as it is.
+        fs::write("/run/paranoid", fs::read(PARANOID).unwrap()).unwrap();
+        crate::bind("/run/paranoid", PARANOID);
         // Sysprof's own file must not stand in for ours.
         let theirs = Path::new("/usr/share/dbus-1/system.d");
         for name in ["org.gnome.Sysprof2.conf", "org.gnome.Sysprof3.conf"] {
@@ -56,11 +61,17 @@ impl Bus {
         for folder in ["dbus", "systemd/seats", "systemd/sessions", "systemd/users"] {
             fs::create_dir_all(Path::new("/run").join(folder)).unwrap();
         }
+        let dbus = Self::start_dbus();
+        let polkit = Self::start_polkit();
+        Self { polkit, dbus }
+    }
+
+    /// Starts a `dbus-daemon`, for a test that has ended the first.
+    pub fn start_dbus() -> Running {
         let flags = ["--system", "--nofork", "--nopidfile", "--nosyslog"];
         let dbus = Running::start(Command::new("dbus-daemon").args(flags));
         wait_until("the bus", || UnixStream::connect(SOCKET).is_ok());
-        let polkit = Self::start_polkit();
-        Self { polkit, dbus }
+        dbus
     }
 
     /// Starts a `polkitd`, for a test that has ended the first.

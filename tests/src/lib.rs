@@ -11,7 +11,7 @@ mod programs;
 mod scratch;
 mod users;
 
-pub use bus::Bus;
+pub use bus::{Bus, PARANOID};
 pub use client::Client;
 pub use isolation::{bind, isolate_this_program, isolated, mount_tmpfs};
 pub use process::{Running, children, open_descriptors, run, status_field, wait_for, wait_until};

@@ -66,9 +66,11 @@ fn locate(path: &Path) -> io::Result<OwnedFd> {
         let moved = Path::new(TRACING[1]).join(rest);
         return locate_kernel_file(&moved).or_else(|_| locate_kernel_file(path));
     }
-    if path == Path::new("/proc/mounts") {
-        // The daemon's own mounts are those of its sandbox.
-        return locate_kernel_file("/proc/1/mounts".as_ref());
+    // These are links into /proc/self, and the daemon's mounts and network are its sandbox's.
+    if let Ok(rest) = path.strip_prefix("/proc")
+        && (rest.starts_with("mounts") || rest.starts_with("net"))
+    {
+        return locate_kernel_file(&Path::new("/proc/1").join(rest));
     }
     locate_kernel_file(path)
 }

@@ -67,7 +67,8 @@ impl<T: Interface> Gate<T> {
         let _busy = daemon.activity.begin();
         let caller = daemon.callers.identify(bus, &header).await?;
         let uid = caller.owner.uid;
-        tracing::debug!(uid, caller = caller.name, "{:?}", header.member());
+        let method = header.member().map(|name| name.as_str());
+        tracing::debug!(uid, caller = caller.name, method, "call");
         let _call = daemon.ledger.claim(uid, Resource::Calls, 1)?;
         let attached = call.data().fds().len();
         let _descriptors = (daemon.ledger).claim(uid, Resource::ReceivedDescriptors, attached)?;

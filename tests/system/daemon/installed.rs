@@ -1,0 +1,155 @@
+//! Installing from source and from the `.deb`, and the unit under a real systemd.
+
+use super::*;
+
+fn packaging(script: &str) -> Command {
+    let mut command = Command::new(repository("packaging").join(script));
+    command.env("BUILD_DIR", program("unspool").parent().unwrap());
+    command
+}
+
+#[test]
+#[ignore = "needs systemd-analyze; run tests/run"]
+fn the_units_exposure_is_at_most_3_5() {
+    let mut analyze = Command::new("systemd-analyze");
+    analyze.args(["security", "--offline=true", "--threshold=35"]);
+    run(analyze.arg(repository("systemd/unspoold.service")));
+}
+
+#[test]
+#[ignore = "needs the built programs; run tests/run"]
+fn a_source_install_keeps_sysprofs_files_and_can_be_undone() {
+    let scratch = Scratch::new();
+    let root = scratch.join("staging area");
+    let theirs = root.join("usr/share/polkit-1/actions/org.gnome.sysprof3.policy");
+    fs::create_dir_all(theirs.parent().unwrap()).unwrap();
+    fs::write(&theirs, "Sysprof's").unwrap();
+    let script = |verb| {
+        run(packaging("install")
+            .arg(verb)
+            .env("DESTDIR", &root)
+            .env("PREFIX", "/opt/u"))
+    };
+    script("install");
+    script("install");
+    for file in [
+        "lib/systemd/system/unspoold.service",
+        "share/dbus-1/system-services/org.gnome.Sysprof2.service",
+    ] {
+        let text = fs::read_to_string(root.join("opt/u").join(file)).unwrap();
+        assert!(
+            text.contains("=/opt/u/libexec/unspool/unspoold\n"),
+            "{text}"
+        );
+    }
+    for file in [
+        "etc/dbus-1/system.d/org.unspool.conf",
+        "opt/u/libexec/unspool/unspool-unwinder",
+        "opt/u/share/man/man1/unspool-record.1",
+        "opt/u/share/bash-completion/completions/unspool",
+    ] {
+        assert!(fs::metadata(root.join(file)).unwrap().len() > 0);
+    }
+    script("uninstall");
+    let left = run(Command::new("find").arg(&root).args(["-type", "f"]));
+    assert_eq!(Path::new(left.trim_end()), theirs);
+    assert_eq!(fs::read_to_string(theirs).unwrap(), "Sysprof's");
+}
+
+/// A cgroup for systemd to manage. Dropping this removes it with all below it.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    fn new() -> Self {
+        run(Command::new("mount").args(["-t", "cgroup2", "cgroup2", "/sys/fs/cgroup"]));
+        Self(tempfile::tempdir_in("/sys/fs/cgroup").unwrap().keep())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = Command::new("find")
+            .arg(&self.0)
+            .args(["-type", "d", "-delete"])
+            .status();
+    }
+}
+
+/// Boots a throwaway copy of the Debian 13 root, in which `booted.sh` installs and uses the package.
+fn works_when_installed_on(bus: &str) {
+    let check = Scratch::new();
+    run(packaging("build-deb")
+        .arg(check.path())
+        .env("DPKG_DEB_COMPRESSOR_TYPE", "none"));
+    check.compile("known_chain.c", &[]);
+    #[cfg(target_arch = "x86_64")]
+    check.compile("through_vdso32.c", &["-m32", "-nostdlib", "-static"]);
+    fs::copy(
+        repository("tests/fixtures/booted.sh"),
+        check.join("booted.sh"),
+    )
+    .unwrap();
+
+    for folder in ["/run/upper", "/run/work", "/run/root"] {
+        fs::create_dir(folder).unwrap();
+    }
+    let layers = format!("lowerdir={DEBIAN13},upperdir=/run/upper,workdir=/run/work");
+    run(Command::new("mount").args(["-t", "overlay", "-o", &layers, "overlay", "/run/root"]));
+    let units = Path::new("/run/root/etc/systemd/system");
+    if bus == "dbus-daemon" {
+        fs::remove_file(units.join("dbus.service")).unwrap();
+    }
+    let unit = format!(
+        "[Unit]\nSuccessAction=exit\nFailureAction=exit\n[Service]\nType=oneshot\n\
+         ExecStart=/check/booted.sh {bus}\nStandardOutput=file:/check/log\n"
+    );
+    fs::write(units.join("check.service"), unit).unwrap();
+
+    let cgroup = Cgroup::new();
+    let mut boot = Command::new("sh");
+    boot.args([
+        "-c",
+        "echo $$ >\"$0/cgroup.procs\" && exec systemd-nspawn \"$@\"",
+    ]);
+    boot.arg(&cgroup.0)
+        .args([
+            "--directory=/run/root",
+            "--boot",
+            "--register=no",
+            "--keep-unit",
+        ])
+        .args(["--private-network", "--link-journal=no", "--console=pipe"])
+        .arg("--system-call-filter=perf_event_open")
+        .arg("--capability=CAP_PERFMON,CAP_SYSLOG,CAP_IPC_LOCK")
+        .arg(format!("--bind={}:/check", check.path().display()))
+        .arg("systemd.unit=check.service");
+    let console = boot.output().unwrap();
+    let log = fs::read_to_string(check.join("log")).unwrap_or_else(|_| format!("{console:?}"));
+    assert!(check.join("passed").exists(), "{log}");
+
+    for capture in ["sysprof.syscap", "tmp.syscap", "container.syscap"] {
+        assert_known_chain(&check.join(capture), "spin");
+    }
+    let stacks = assert_known_chain(&check.join("home.syscap"), "in_kernel");
+    assert!(stacks.iter().any(|(stack, _)| stack.contains(";vfs_read")));
+    #[cfg(target_arch = "x86_64")]
+    {
+        let stacks = folded(&check.join("32.syscap"));
+        assert!(
+            stacks.contains(";begin;call_kernel;__kernel_vsyscall"),
+            "{stacks}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and systemd-nspawn; run tests/run"]
+fn the_package_works_beside_sysprof_on_dbus_daemon() {
+    isolated(|| works_when_installed_on("dbus-daemon"));
+}
+
+#[test]
+#[ignore = "needs root and systemd-nspawn; run tests/run"]
+fn the_package_works_beside_sysprof_on_dbus_broker() {
+    isolated(|| works_when_installed_on("dbus-broker"));
+}
