@@ -27,6 +27,10 @@ fn is_return(instruction: u32) -> bool {
     matches!(instruction, 0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff)
 }
 
+fn is_adrp_x16(instruction: u32) -> bool {
+    instruction & 0x9f00_001f == 0x9000_0010
+}
+
 impl Backend for Aarch64 {
     const ARCH: Arch = Arch::Aarch64;
     const WORD: u64 = 8;
@@ -34,8 +38,7 @@ impl Backend for Aarch64 {
     const FP: u16 = 29;
     const PC: u16 = 32;
     const LINK: Option<u16> = Some(30);
-    /// x19 to x29.
-    const CALLEE_SAVED: u64 = 0x3ff8_0000;
+
     const PERF_NUMBERS: &'static [u8] = &[
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
         25, 26, 27, 28, 29, 30, 31, 32,
@@ -52,18 +55,23 @@ impl Backend for Aarch64 {
         }
     }
 
-    fn leaf(_before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf {
+    fn leaf(before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf {
+        const BR_X17: u32 = 0xd61f_0220;
+        // A PLT stub is four instructions, from an `adrp x16` to a `br x17`.
+        let around = || instructions(before).chain(instructions(at));
+        let mut stubs = around().skip(1).zip(around().skip(4));
+        let in_stub = stubs.any(|(first, last)| is_adrp_x16(first) && last == BR_X17);
+        // The first stub of all pushes two registers, and then is like the others.
+        let certain = in_stub && !Self::reserves_stack(before);
         Leaf {
             pushed: 0,
-            certain: instructions(at).next().is_some_and(is_return),
+            certain: certain || instructions(at).next().is_some_and(is_return),
         }
     }
 
     /// `adrp x16`, perhaps after a `bti`.
     fn is_plt_stub(at: &[u8; PEEK]) -> bool {
-        instructions(at)
-            .take(2)
-            .any(|instruction| instruction & 0x9f00_001f == 0x9000_0010)
+        instructions(at).take(2).any(is_adrp_x16)
     }
 
     /// The kernel's trampoline in the vDSO has no CFI on purpose, and leaves unwinders to know it.

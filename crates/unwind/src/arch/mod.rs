@@ -66,8 +66,7 @@ pub(crate) trait Backend {
     const FP: u16;
     const PC: u16;
     const LINK: Option<u16>;
-    /// The registers that a call leaves unchanged, one bit each.
-    const CALLEE_SAVED: u64;
+
     /// Perf's number for each DWARF register.
     const PERF_NUMBERS: &'static [u8];
 
@@ -80,4 +79,8 @@ pub(crate) trait Backend {
     fn reserves_stack(code: &[u8]) -> bool;
     /// The end of `code` from its last return on, which is all of it that can be this function's.
     fn since_last_return(code: &[u8]) -> &[u8];
+    /// The same from the last return that surely is one, and that takes a frame record down.
+    fn since_last_epilogue(code: &[u8]) -> &[u8] {
+        Self::since_last_return(code)
+    }
 }

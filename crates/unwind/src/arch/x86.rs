@@ -56,8 +56,7 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
     const FP: u16 = if WORD == 8 { 6 } else { 5 };
     const PC: u16 = if WORD == 8 { 16 } else { 8 };
     const LINK: Option<u16> = None;
-    /// rbx, rbp and r12 to r15; or ebx, ebp, esi and edi.
-    const CALLEE_SAVED: u64 = if WORD == 8 { 0xf048 } else { 0xe8 };
+
     const PERF_NUMBERS: &'static [u8] = if WORD == 8 {
         &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8]
     } else {
@@ -95,7 +94,7 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
             (_, [0xff, 0x35 | 0xb3, _, _, _, _, 0xff | 0xf2, ..]) => certain(1),
             _ => Leaf {
                 pushed: 0,
-                certain: false,
+                certain: Self::is_plt_stub(at),
             },
         }
     }
@@ -145,6 +144,14 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
 
     fn reserves_stack(code: &[u8]) -> bool {
         (0..code.len()).any(|at| matches!(Self::word_sized(&code[at..]), [0x81 | 0x83, 0xec, ..]))
+    }
+
+    /// `pop rbp` or `leave`, then `ret`. The byte of `ret` alone turns up in other instructions.
+    fn since_last_epilogue(code: &[u8]) -> &[u8] {
+        let last = code
+            .windows(2)
+            .rposition(|pair| matches!(pair, [0x5d | 0xc9, RET]));
+        last.map_or(code, |at| &code[at + 2..])
     }
 
     fn since_last_return(code: &[u8]) -> &[u8] {

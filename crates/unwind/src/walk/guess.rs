@@ -211,7 +211,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 } else {
                     Evidence::Possible
                 };
-            } else if self.has_tables_at(target)?
+            } else if !shape.certain
+                && self.has_tables_at(target)?
                 && !self.code(target)?.is_some_and(|code| A::is_plt_stub(&code))
             {
                 return Ok(None);
@@ -279,10 +280,22 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 return Ok(None);
             }
         }
+        let caller_has_tables = caller_rule.kind.has_tables();
+        if evidence == Evidence::Possible && caller_has_tables && rule.kind == Kind::Uncovered {
+            // The prologue that made a record seem possible may be that of the function before.
+            let length = (rule.offset as u64).min(MAX_SCAN as u64);
+            let is_bare = |code: &[u8]| {
+                let own = A::since_last_epilogue(code);
+                own.len() < code.len() && !A::sets_frame_pointer(own)
+            };
+            if self.scan(frame.instruction().wrapping_sub(length), length, is_bare)? == Some(true) {
+                return Ok(None);
+            }
+        }
         Ok(Some(Guess {
             caller,
             evidence,
-            caller_has_tables: caller_rule.kind.has_tables(),
+            caller_has_tables,
         }))
     }
 }

@@ -166,8 +166,10 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 }
                 CfaRule::Expression(expression) => machine.evaluate(expression, None)?,
             });
-            let mut caller = registers.only(A::CALLEE_SAVED);
+            // A caller's rules use a scratch register only across a callee that is known to spare it.
+            let mut caller = *registers;
             caller.set(A::SP, Some(top));
+            A::LINK.inspect(|&link| caller.set(link, None));
             let return_column = fde.cie().return_address_register();
             for (register, rule) in row
                 .registers()

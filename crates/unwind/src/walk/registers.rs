@@ -80,10 +80,4 @@ impl Registers {
             self.known = self.known & !(1 << number) | u64::from(value.is_some()) << number;
         }
     }
-
-    /// Only those whose bits are set in `mask`.
-    pub fn only(mut self, mask: u64) -> Self {
-        self.known &= mask;
-        self
-    }
 }
