@@ -87,7 +87,7 @@ impl Merger {
 
     /// Starts a batch of all that has been written so far.
     ///
-    /// Here and in [`Self::make_room`], `preview` sees each record that is not a sample once,
+    /// Here and in [`Self::look_ahead`], `preview` sees each record that is not a sample once,
     /// some time before its turn.
     pub fn begin_batch(&mut self, mut preview: impl FnMut(Record<'_>)) {
         self.batch += 1;
@@ -161,16 +161,22 @@ impl Merger {
         }
     }
 
+    /// Previews what has been written since the batch began.
+    pub fn look_ahead(&mut self, mut preview: impl FnMut(Record<'_>)) {
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.queue.scan(&mut preview));
+    }
+
     /// Keeps the rings from overflowing while the next record has to wait, by moving records to
     /// the heap. Returns whether there is room to go on waiting.
-    pub fn make_room(&mut self, mut preview: impl FnMut(Record<'_>)) -> bool {
+    pub fn make_room(&mut self) -> bool {
         let mut spilled: usize = self
             .lanes
             .iter()
             .map(|lane| lane.queue.spilled_bytes())
             .sum();
         for Lane { queue, .. } in &mut self.lanes {
-            queue.scan(&mut preview);
             let before = queue.spilled_bytes();
             queue.spill(MAX_SPILLED_BYTES.saturating_sub(spilled));
             spilled += queue.spilled_bytes() - before;

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
+use unspool_symtab::SymbolTable;
 use unspool_unwind::Image;
 
 use crate::clock::{self, SECOND};
 use crate::fetch::Subject;
-use crate::names::HitMap;
+use crate::names::{HitMap, read_symbols};
 
 /// The most files, and bytes of tables, held at once. A desktop runs about 1,500 files with 150 MiB.
 const MAX_FILES: usize = 16_384;
@@ -22,6 +23,9 @@ const MAX_TABLE_MEMORY: usize = 1 << 30;
 const KEPT_UNUSED: u64 = 10 * SECOND;
 /// ...unless more than this many are unused.
 const MAX_UNUSED_FILES: usize = 256;
+/// A file that was written this recently, and is no larger than this, is being worked on.
+const FRESH_FOR: u64 = 600 * SECOND;
+const MAX_FRESH_SIZE: i64 = 32 << 20;
 /// Code is read in chunks, to check guesses against.
 pub(crate) const CHUNK_SIZE: u64 = 8 << 10;
 const MAX_CHUNKS: usize = 1024;
@@ -94,6 +98,8 @@ pub(crate) struct Opened {
     pub since: u64,
     /// `None` if it is corrupt or too large.
     pub image: Option<Image>,
+    /// Read at once only for a file that may well be overwritten before the recording ends.
+    pub symbols: Option<SymbolTable>,
 }
 
 pub(crate) enum Fetched {
@@ -104,22 +110,34 @@ pub(crate) enum Fetched {
 }
 
 impl Opened {
-    pub fn read(file: File) -> Option<Self> {
+    pub fn read(file: File, wants_names: bool) -> Option<Self> {
         let (version, since) = Version::of(&file)?;
         (&file).seek(SeekFrom::Start(0)).ok()?;
         let image = Image::read(&file).ok();
+        let is_fresh = since > 0
+            && clock::now().saturating_sub(since) < FRESH_FOR
+            && version.size <= MAX_FRESH_SIZE;
+        let symbols = (wants_names && is_fresh)
+            .then(|| read_symbols(&file, version))
+            .flatten();
         let unchanged = Version::of(&file)?.0 == version;
         Some(Self {
             file: Arc::new(file),
             version,
             since,
             image: image.filter(|_| unchanged),
+            symbols,
         })
     }
 }
 
 /// A worker's job: gets a file from the broker and reads its tables, unless it is among `known`.
-pub(crate) fn fetch(lane: &Channel, request: &Request, known: &[(Version, FileId)]) -> Fetched {
+pub(crate) fn fetch(
+    lane: &Channel,
+    request: &Request,
+    known: &[(Version, FileId)],
+    wants_names: bool,
+) -> Fetched {
     let file = match lane
         .ask(request)
         .map(|reply| reply.map(|mut files| files.pop()))
@@ -131,9 +149,10 @@ pub(crate) fn fetch(lane: &Channel, request: &Request, known: &[(Version, FileId
     let version = Version::of(&file).map(|(version, _)| version);
     match known.iter().find(|(known, _)| Some(*known) == version) {
         Some(&(_, id)) => Fetched::Known(id),
-        None => Opened::read(file).map_or(Fetched::Refused(Refusal::NoSuchFile), |opened| {
-            Fetched::New(opened.into())
-        }),
+        None => Opened::read(file, wants_names)
+            .map_or(Fetched::Refused(Refusal::NoSuchFile), |opened| {
+                Fetched::New(opened.into())
+            }),
     }
 }
 
@@ -164,7 +183,12 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     fn memory(&self) -> usize {
-        self.opened.image.as_ref().map_or(0, Image::memory) + self.hits.memory()
+        let symbols = self
+            .opened
+            .symbols
+            .as_ref()
+            .map_or(0, |_| self.opened.version.size as usize);
+        self.opened.image.as_ref().map_or(0, Image::memory) + self.hits.memory() + symbols
     }
 }
 

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use std::os::unix::fs::FileExt;
+
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::sys::socket::{self, MsgFlags};
@@ -15,6 +17,8 @@ const MAX_BACKLOG: usize = 16 << 20;
 const MAX_BACKLOG_OF_ALL: usize = 64 << 20;
 /// The buffer is sent when it holds this much, and so need not grow for a reader that keeps up.
 const BATCH_SIZE: usize = 128 << 10;
+/// Where the header has its end time. The file may not be open for reading.
+const END_TIME_OFFSET: u64 = 80;
 /// A pipe in packet mode spends a page on each frame.
 const PIPE_SIZES: [i32; 3] = [16 << 20, 4 << 20, 1 << 20];
 
@@ -160,10 +164,9 @@ impl Output {
                 self.target.as_raw_fd(),
                 socket::Shutdown::Write,
             )),
-            Kind::Other { from_start: true } => {
-                unspool_capture::set_end_time(&mut self.target, end_time as i64)
-                    .map_err(io::Error::other)?
-            }
+            Kind::Other { from_start: true } => self
+                .target
+                .write_all_at(&end_time.to_ne_bytes(), END_TIME_OFFSET)?,
             _ => {}
         }
         Ok(())

@@ -62,31 +62,38 @@ impl HitMap {
     }
 }
 
-/// A worker's job: the functions that were hit, in order. There are none if the file has changed.
-pub(crate) fn name_hits(file: &File, version: Version, hits: &HitMap) -> Vec<NamedFunction> {
+/// A worker's job: reads a file's symbols, unless it has changed.
+pub(crate) fn read_symbols(file: &File, version: Version) -> Option<SymbolTable> {
+    let table = SymbolTable::parse(&ReadCache::new(file)).ok()?;
+    (Version::of(file)?.0 == version).then_some(table)
+}
+
+/// A worker's job: the functions that were hit, in order.
+pub(crate) fn name_hits(
+    hits: &HitMap,
+    symbols: impl FnOnce() -> Option<SymbolTable>,
+) -> Vec<NamedFunction> {
     let mut functions = Vec::<NamedFunction>::new();
-    if hits.offsets().next().is_some()
-        && let Ok(table) = SymbolTable::parse(&ReadCache::new(file))
-        && Version::of(file).is_some_and(|(now, _)| now == version)
+    let Some(table) = hits.offsets().next().and_then(|_| symbols()) else {
+        return functions;
+    };
+    for function in hits
+        .offsets()
+        .flat_map(|offset| table.overlapping(offset..offset.saturating_add(GRANULE)))
     {
-        for function in hits
-            .offsets()
-            .flat_map(|offset| table.overlapping(offset..offset.saturating_add(GRANULE)))
+        if functions
+            .last()
+            .is_none_or(|last| last.offset != function.offset)
         {
-            if functions
-                .last()
-                .is_none_or(|last| last.offset != function.offset)
-            {
-                let name = function
-                    .name
-                    .map(|name| demangle(name).into_owned())
-                    .unwrap_or_default();
-                functions.push(NamedFunction {
-                    offset: function.offset,
-                    len: function.len,
-                    name,
-                });
-            }
+            let name = function
+                .name
+                .map(|name| demangle(name).into_owned())
+                .unwrap_or_default();
+            functions.push(NamedFunction {
+                offset: function.offset,
+                len: function.len,
+                name,
+            });
         }
     }
     functions

@@ -7,7 +7,7 @@ mod functions;
 mod kernel;
 mod notes;
 
-pub(crate) use functions::{HitMap, name_hits};
+pub(crate) use functions::{HitMap, name_hits, read_symbols};
 pub(crate) use kernel::{KernelHits, read_kallsyms};
 pub(crate) use notes::Notes;
 

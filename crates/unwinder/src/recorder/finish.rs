@@ -9,7 +9,7 @@ use super::{Ending, Recorder};
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket};
 use crate::files::{FileId, Loaded, Opened};
-use crate::names::{KernelHits, name_hits, read_kallsyms};
+use crate::names::{KernelHits, name_hits, read_kallsyms, read_symbols};
 use crate::{Error, Step};
 
 /// The end of a recording waits this long for the names in one file.
@@ -30,15 +30,21 @@ impl Recorder {
         let subject = self.tracker.files.loaded.get(&id)?.opened.version.subject();
         self.workers.can_take(subject).then_some(())?;
         let Loaded {
-            opened: Opened { file, version, .. },
+            opened:
+                Opened {
+                    file,
+                    version,
+                    symbols,
+                    ..
+                },
             build_id,
             paths,
             hits,
             ..
         } = self.tracker.files.remove(id)?;
-        let ticket = self
-            .workers
-            .submit(subject, move |_| name_hits(&file, version, &hits))?;
+        let ticket = self.workers.submit(subject, move |_| {
+            name_hits(&hits, || symbols.or_else(|| read_symbols(&file, version)))
+        })?;
         let functions = self.wait_for(
             &ticket,
             if self.ending.is_some() {

@@ -92,7 +92,7 @@ pub struct Recorder {
 fn own_vdso() -> Option<Opened> {
     let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
     file.write_all(unspool_sys::runtime::vdso()?).ok()?;
-    Opened::read(file).map(|opened| Opened { since: 0, ..opened })
+    Opened::read(file, false).map(|opened| Opened { since: 0, ..opened })
 }
 
 impl Recorder {

@@ -323,10 +323,11 @@ impl Recorder {
             ),
         };
         let (known, asked) = (self.tracker.files.candidates(mapping.inode), clock::now());
+        let wants_names = self.tracker.notes.is_some();
         self.sleep_ms = SHORTEST_SLEEP_MS;
         Some(
             match self.try_fetch(subject_of(mapping), move |lane: &Channel| {
-                files::fetch(lane, &request, &known)
+                files::fetch(lane, &request, &known, wants_names)
             }) {
                 Ok(fetched) => self.keep(key, asked, fetched),
                 Err(ticket) => {
@@ -427,7 +428,7 @@ impl Recorder {
             link: image.debug_link().to_vec(),
         };
         let subject = loaded.opened.version.subject();
-        let job = move |lane: &Channel| match files::fetch(lane, &request, &[]) {
+        let job = move |lane: &Channel| match files::fetch(lane, &request, &[], false) {
             Fetched::New(opened) => opened.image,
             _ => None,
         };

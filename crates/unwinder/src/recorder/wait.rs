@@ -128,9 +128,10 @@ impl Recorder {
             if rang {
                 self.workers.acknowledge();
             }
-            let has_room = self.merger.make_room(|record| self.tracker.preview(record));
-            if self.workers.has_finished(ticket) || clock::now() >= deadline || (!has_room && !rang)
-            {
+            self.merger
+                .look_ahead(|record| self.tracker.preview(record));
+            let has_room = rang || self.merger.make_room();
+            if self.workers.has_finished(ticket) || clock::now() >= deadline || !has_room {
                 return ticket.take();
             }
             self.pulse();
