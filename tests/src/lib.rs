@@ -8,6 +8,7 @@ pub mod client;
 mod isolation;
 mod process;
 mod programs;
+mod ring;
 mod scratch;
 mod users;
 
@@ -18,3 +19,6 @@ pub use process::{Running, children, open_descriptors, run, status_field, wait_f
 pub use programs::{DEBIAN13, debian13, program, repository};
 pub use scratch::Scratch;
 pub use users::User;
+pub mod parsers;
+pub mod space;
+pub mod tape;

@@ -1,6 +1,12 @@
 //! Tests of the real programs on the real kernel. One module a topic, in one binary to link once.
 
 mod daemon;
+mod broker;
+mod gdb;
 mod names;
+mod parsers;
 mod record;
+mod replay;
 mod rig;
+mod sandbox;
+mod stacks;

@@ -30,6 +30,7 @@ mod sites;
 pub use debuginfod::{Debuginfod, Download};
 pub use index::{Index, Module};
 pub use jit::bundle_jit_maps;
+pub use mounts::{Mount, parse_mountinfo};
 pub use names::{Detail, Frame, Function, Kind, Names, Options};
 pub use process::{COMM_LEN, Process, ProcessId};
 pub use sites::{Address, Site, Sites, addresses};

@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 /// The most lines that are read of a table. The kernel's own limit is 100,000 mounts.
 const MAX_MOUNTS: usize = 100_000;
 
+/// One line of a table of mounts.
 #[derive(Clone, Debug, Default)]
 pub struct Mount {
     /// `major:minor`; empty from `/proc/mounts`.
     pub device: Vec<u8>,
     /// The folder of the file system that is mounted.
     pub root: PathBuf,
+    /// Where it is mounted.
     pub point: PathBuf,
+    /// The type of the file system.
     pub kind: Vec<u8>,
+    /// The device's path, or what stands for it.
     pub source: Vec<u8>,
     /// Still escaped, since a value may hold an escaped comma.
     options: Vec<u8>,

@@ -1,0 +1,259 @@
+//! What recording costs, beside Sysprof 48, perf and framehop: `tests/bench cost [PART...]`
+//!
+//! The peers take turns within each round, and each figure is a median with its range.
+
+mod figures;
+mod load;
+mod offline;
+mod recording;
+
+use std::process::Command;
+use std::time::Duration;
+
+use figures::Series;
+use load::{Load, Loads};
+use recording::{Peer, Run, Settings};
+use unspool_tests::{Bus, debian13, isolate_this_program, program, run};
+
+const ROUNDS: usize = 3;
+
+struct Bench {
+    bus: Bus,
+    loads: Loads,
+}
+
+fn main() {
+    isolate_this_program();
+    let parts: [(&str, fn(&Bench)); 9] = [
+        ("steady", steady),
+        ("churn", churn),
+        ("loss", loss),
+        ("walker", |bench| offline::walker(&bench.loads)),
+        ("replay", |bench| offline::replay(&bench.loads)),
+        ("start", start),
+        ("slowdown", slowdown),
+        ("growth", growth),
+        ("huge", huge),
+    ];
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let names = parts.map(|(name, _)| name);
+    assert!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the parts are {names:?}"
+    );
+    let bench = Bench {
+        bus: Bus::start(),
+        loads: Loads::build(),
+    };
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            part(&bench);
+        }
+    }
+}
+
+impl Bench {
+    fn rounds(&self, load: Load, peers: &[Peer], settings: Settings) -> Vec<Vec<Run>> {
+        let mut runs: Vec<Vec<Run>> = peers.iter().map(|_| Vec::new()).collect();
+        for _ in 0..settings.rounds {
+            for (peer, runs) in peers.iter().zip(&mut runs) {
+                runs.push(recording::measure(&self.bus, *peer, settings, || {
+                    self.loads.start(load)
+                }));
+            }
+        }
+        runs
+    }
+
+    /// Prints CPU a sample and memory, with each peer's ratio to the first.
+    fn compare(&self, title: &str, load: Load, peers: &[Peer], settings: Settings) {
+        println!("\n{title}: µs of CPU a sample, and MiB beside the rings");
+        let runs = self.rounds(load, peers, settings);
+        let cost = |runs: &[Run]| Series::of(runs, Run::microseconds_a_sample);
+        for (peer, own) in peers.iter().zip(&runs) {
+            let (memory, samples) = (
+                Series::of(own, |run| run.mebibytes),
+                Series::of(own, |run| run.samples as f64),
+            );
+            let ratio = cost(&runs[0]).median() / cost(own).median();
+            println!(
+                "  {peer:26} {:24.2} {ratio:6.1}x  {memory:20.1} {:7.0} samples",
+                cost(own),
+                samples.median()
+            );
+        }
+    }
+}
+
+fn steady(bench: &Bench) {
+    let peers = [
+        Peer::Sysprof,
+        Peer::Socket,
+        Peer::Record,
+        Peer::Pipe,
+        Peer::Floor,
+    ];
+    bench.compare(
+        "A steady stack of 40 frames on every core",
+        Load::Steady,
+        &peers,
+        Settings::seconds(10),
+    );
+}
+
+fn churn(bench: &Bench) {
+    let peers = [Peer::Sysprof, Peer::Socket, Peer::Record];
+    bench.compare("A gcc build", Load::Gcc, &peers, Settings::seconds(8));
+    bench.compare(
+        "Programs that live for 2 ms",
+        Load::Brief,
+        &peers,
+        Settings::seconds(8),
+    );
+}
+
+fn loss(bench: &Bench) {
+    // `PerfEventOpen` refuses more than 10 kHz.
+    let rates: [(u32, &[Peer]); 2] = [
+        (10_000, &[Peer::Sysprof, Peer::Socket, Peer::Record]),
+        (25_000, &[Peer::Record]),
+    ];
+    for (frequency, peers) in rates {
+        println!("\nEvery core busy at {frequency} Hz: samples lost, and samples written");
+        let runs = bench.rounds(
+            Load::Steady,
+            peers,
+            Settings {
+                frequency,
+                ..Settings::seconds(3)
+            },
+        );
+        for (peer, runs) in peers.iter().zip(runs) {
+            println!(
+                "  {peer:26} {:24.0} {:28.0}",
+                Series::of(&runs, |run| run.lost as f64),
+                Series::of(&runs, |run| run.samples as f64)
+            );
+        }
+    }
+}
+
+fn start(bench: &Bench) {
+    println!("\nFrom the call to the first sample, with 2,000 idle processes: ms");
+    let _idlers = bench.loads.start(Load::Idlers(2000));
+    std::thread::sleep(Duration::from_secs(2));
+    let peers = [Peer::Sysprof, Peer::Socket, Peer::Record];
+    let runs = bench.rounds(
+        Load::Steady,
+        &peers,
+        Settings {
+            rounds: 5,
+            ..Settings::seconds(1)
+        },
+    );
+    for (peer, runs) in peers.iter().zip(runs) {
+        println!(
+            "  {peer:26} {:24.0}",
+            Series::of(&runs, |run| run.first_sample.as_secs_f64() * 1e3)
+        );
+    }
+}
+
+fn slowdown(bench: &Bench) {
+    const TURNS: usize = 21;
+    println!("\nA CPU-bound program at 1 kHz: % longer than its neighbouring run alone");
+    let output = bench.loads.scratch.join("slowdown.out");
+    let perf = |mode: &str| {
+        let mut perf = debian13("/usr/bin/perf");
+        perf.args([
+            "record",
+            "-q",
+            "-F1000",
+            "--no-buildid",
+            "--no-bpf-event",
+            mode,
+            "-o",
+        ])
+        .arg(&output)
+        .arg("--");
+        perf
+    };
+    let commands = || {
+        let mut unspool = Command::new(program("unspool"));
+        unspool.args(["record", "-q", "-o"]).arg(&output).arg("--");
+        [
+            Command::new("env"),
+            unspool,
+            perf("--call-graph=dwarf"),
+            perf("-g"),
+        ]
+    };
+    let time = |mut command: Command| {
+        run(command.arg(&bench.loads.program).args(["rounds", "3000"]))
+            .trim()
+            .parse()
+            .unwrap()
+    };
+    let turns: Vec<[f64; 4]> = (0..TURNS).map(|_| commands().map(time)).collect();
+    for (index, name) in [
+        (1, "unspool record"),
+        (2, "perf --call-graph dwarf"),
+        (3, "perf -g"),
+    ] {
+        println!(
+            "  {name:26} {:24.2}",
+            Series::of(&turns, |turn| (turn[index] / turn[0] - 1.0) * 100.0)
+        );
+    }
+}
+
+fn growth(bench: &Bench) {
+    println!(
+        "\nAt ten times the size, through Record: µs of CPU a sample, and MiB beside the rings"
+    );
+    let cases = [
+        ("20 busy processes", Load::Crowd(20), 10),
+        ("200 busy processes", Load::Crowd(200), 10),
+        ("30 sampled libraries", Load::Libraries(30), 10),
+        ("300 sampled libraries", Load::Libraries(300), 10),
+        ("2 ms programs for 4 s", Load::Brief, 4),
+        ("2 ms programs for 40 s", Load::Brief, 40),
+    ];
+    for (name, load, seconds) in cases {
+        let run = &bench.rounds(
+            load,
+            &[Peer::Record],
+            Settings {
+                rounds: 1,
+                ..Settings::seconds(seconds)
+            },
+        )[0][0];
+        println!(
+            "  {name:26} {:8.2} {:8.1} while recording {:8.1} at most",
+            run.microseconds_a_sample(),
+            run.mebibytes_recording,
+            run.mebibytes
+        );
+    }
+}
+
+fn huge(bench: &Bench) {
+    println!("\nFirst samples in node and rustc at 10 kHz: samples lost, and samples written");
+    let runs = &bench.rounds(
+        Load::Huge,
+        &[Peer::Record],
+        Settings {
+            frequency: 10_000,
+            ..Settings::seconds(2)
+        },
+    )[0];
+    println!(
+        "  {:26} {:24.0} {:28.0}",
+        Peer::Record,
+        Series::of(runs, |run| run.lost as f64),
+        Series::of(runs, |run| run.samples as f64)
+    );
+}

@@ -1,0 +1,226 @@
+//! One recording of the whole machine through D-Bus, and what it cost.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsFd;
+
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use unspool_capture::{Body, Loss, StreamReader};
+use unspool_perf::record::Record;
+use unspool_perf::{Layout, Merger, Source, tasks};
+use unspool_sys::ring::Ring;
+use unspool_tests::client::{Form, Options, cpu_clock};
+use unspool_tests::{Bus, Client, User, children, status_field, wait_for, wait_until};
+
+use crate::load::Group;
+
+const STACK_SIZE: u32 = 16_384;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    Sysprof,
+    Socket,
+    Pipe,
+    Record,
+    /// Decodes the records of 4 MiB rings every 100 ms, and does nothing with them.
+    Floor,
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Sysprof => "Sysprof 48",
+            Self::Socket => "Unspool, Unwind socket",
+            Self::Pipe => "Unspool, Unwind pipe",
+            Self::Record => "Unspool, Record",
+            Self::Floor => "only reading the rings",
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub frequency: u32,
+    pub length: Duration,
+    pub rounds: usize,
+}
+
+impl Settings {
+    pub fn seconds(seconds: u64) -> Self {
+        Self {
+            frequency: 1000,
+            length: Duration::from_secs(seconds),
+            rounds: crate::ROUNDS,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Run {
+    /// Of the daemon and the unwinder, from the first call until the unwinder has been reaped.
+    cpu: Duration,
+    /// Those of processes that the benchmark started.
+    pub samples: u64,
+    pub lost: u64,
+    pub first_sample: Duration,
+    /// The unwinder's peak, and its peak before it was told to stop.
+    pub mebibytes: f64,
+    pub mebibytes_recording: f64,
+}
+
+impl Run {
+    pub fn microseconds_a_sample(&self) -> f64 {
+        self.cpu.as_secs_f64() * 1e6 / self.samples as f64
+    }
+}
+
+fn cpu_of(who: UsageWho) -> Duration {
+    let usage = getrusage(who).unwrap();
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
+}
+
+fn cpu_so_far(pid: i32) -> Duration {
+    let of_thread = |tid| {
+        fs::read_to_string(format!("/proc/{tid}/schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<u64>()
+            .ok()
+    };
+    Duration::from_nanos(tasks::threads(pid).filter_map(of_thread).sum())
+}
+
+fn kibibytes(text: &str) -> Option<f64> {
+    text.split_whitespace().rev().nth(1)?.parse().ok()
+}
+
+fn resident_ring_kibibytes(pid: i32) -> f64 {
+    let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap();
+    let rings = smaps.split("anon_inode:[perf_event]").skip(1);
+    rings
+        .filter_map(|rest| kibibytes(rest.lines().find(|line| line.starts_with("Rss:"))?))
+        .sum()
+}
+
+/// Reads the capture as a client would, and counts.
+fn count(mut output: File, began: Instant) -> Run {
+    let (mut run, mut reader, mut buffer) = (Run::default(), StreamReader::new(), vec![0; 1 << 18]);
+    while let Ok(size @ 1..) = output.read(&mut buffer) {
+        reader.feed(&buffer[..size]);
+        while let Some(frame) = reader.next_frame().unwrap() {
+            run.lost += Loss::from_frame(&frame).map_or(0, Loss::samples);
+            run.samples += u64::from(matches!(frame.body, Body::Sample(_)) && frame.stamp.pid > 0);
+            if run.samples == 1 && run.first_sample.is_zero() {
+                run.first_sample = began.elapsed();
+            }
+        }
+    }
+    run
+}
+
+fn floor(client: &Client, settings: Settings) -> Run {
+    let events = client
+        .open_on_every_cpu(&cpu_clock(settings.frequency, STACK_SIZE))
+        .unwrap();
+    let source = |(fd, cpu): &(std::os::fd::OwnedFd, i32)| Source {
+        ring: Ring::map(fd.as_fd(), 4 << 20).unwrap(),
+        layout: Layout::sysprof(),
+        cpu: *cpu,
+    };
+    let mut merger = Merger::new(events.iter().map(source).collect());
+    events
+        .iter()
+        .for_each(|(fd, _)| unspool_sys::perf::enable(fd.as_fd()).unwrap());
+    let thread_time = || {
+        Duration::from(
+            nix::time::clock_gettime(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap(),
+        )
+    };
+    let (began, before, mut samples) = (Instant::now(), thread_time(), 0);
+    while began.elapsed() < settings.length {
+        thread::sleep(Duration::from_millis(100));
+        merger.begin_batch(|_| {});
+        while let Some(entry) = merger.peek() {
+            samples +=
+                u64::from(matches!(entry.record, Record::Sample(sample) if sample.task.pid > 0));
+            merger.advance();
+        }
+        merger.end_batch();
+    }
+    Run {
+        cpu: thread_time() - before,
+        samples,
+        ..Run::default()
+    }
+}
+
+pub fn measure(
+    bus: &Bus,
+    peer: Peer,
+    settings: Settings,
+    start_load: impl FnOnce() -> Group,
+) -> Run {
+    let daemon = if peer == Peer::Sysprof {
+        bus.start_sysprofd()
+    } else {
+        bus.start_daemon()
+    };
+    let client = Client::connect(User::Allowed);
+    let _load = start_load();
+    thread::sleep(Duration::from_millis(200));
+    let (began, cpu_before) = (
+        Instant::now(),
+        cpu_so_far(daemon.pid()) + cpu_of(UsageWho::RUSAGE_CHILDREN),
+    );
+    let stream = match peer {
+        Peer::Floor => return floor(&client, settings),
+        Peer::Socket => client.unwind_everything(Form::Socket, settings.frequency, STACK_SIZE),
+        Peer::Sysprof | Peer::Pipe => {
+            client.unwind_everything(Form::Pipe, settings.frequency, STACK_SIZE)
+        }
+        Peer::Record => client.record(&Options::from([
+            ("everything", true.into()),
+            ("kernel", true.into()),
+            ("frequency", settings.frequency.into()),
+            ("stack-size", STACK_SIZE.into()),
+        ])),
+    };
+    let stream = stream.unwrap();
+    let output = File::from(stream.output.try_clone().unwrap());
+    let counter = thread::spawn(move || count(output, began));
+    let unwinder = wait_for("the unwinder", || children(daemon.pid()).pop());
+    thread::sleep(settings.length);
+
+    let rings = resident_ring_kibibytes(unwinder);
+    let peak = || Some((kibibytes(&status_field(unwinder, "VmHWM")?)? - rings) / 1024.0);
+    let mebibytes_recording = peak().unwrap();
+    let mut mebibytes = mebibytes_recording;
+    stream.stop();
+    // The rings may be unmapped by now, so what is resident counts as well as the old peak.
+    while let Some(highest) = peak() {
+        let has_rings = fs::read_to_string(format!("/proc/{unwinder}/maps")).map_or(true, |maps| {
+            maps.is_empty() || maps.contains("[perf_event]")
+        });
+        let resident = status_field(unwinder, "VmRSS")
+            .and_then(|text| kibibytes(&text))
+            .filter(|_| !has_rings);
+        mebibytes = mebibytes.max(highest).max(resident.unwrap_or(0.0) / 1024.0);
+        thread::sleep(Duration::from_millis(2));
+    }
+    wait_until("the unwinder to be reaped", || {
+        status_field(unwinder, "State").is_none()
+    });
+    drop(daemon);
+    let cpu = cpu_of(UsageWho::RUSAGE_CHILDREN) - cpu_before;
+    Run {
+        cpu,
+        mebibytes,
+        mebibytes_recording,
+        ..counter.join().unwrap()
+    }
+}

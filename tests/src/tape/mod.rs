@@ -1,0 +1,84 @@
+//! The raw input of a recording, to be replayed through the real unwinder without root.
+//!
+//! A tape holds stack bytes, so it lives only in memory, and only tests and benchmarks make one.
+
+pub mod records;
+mod replay;
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use unspool_perf::Layout;
+use unspool_perf::events::{self, Request, Target};
+use unspool_perf::record::Record;
+use unspool_sys::ring::Ring;
+
+pub use replay::Replay;
+
+/// The bytes that went through each CPU's ring, in the layout of [`Layout::sysprof`].
+#[derive(Clone, Default)]
+pub struct Tape(pub Vec<Vec<u8>>);
+
+impl Tape {
+    /// Samples a command. It takes only the right to profile one's own processes.
+    pub fn record(command: &[&OsStr], frequency: u32, stack_size: u32) -> Self {
+        let mut held = Command::new("sh");
+        held.args(["-c", "echo; read -r _; exec \"$@\" >/dev/null", "sh"])
+            .args(command);
+        let mut child = held
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        let target = Target::Processes {
+            pids: vec![child.id() as i32],
+            from_exec: true,
+        };
+        let events = events::open(&Request {
+            target,
+            frequency,
+            stack_size: Some(stack_size),
+            kernel: false,
+        })
+        .unwrap();
+        let map = |event: &events::Event| Ring::map(event.fd.as_fd(), events.ring_size).unwrap();
+        let mut rings: Vec<Ring> = events.list.iter().map(map).collect();
+        let mut tape = Self(vec![Vec::new(); rings.len()]);
+        child.stdin.take().unwrap().write_all(b"\n").unwrap();
+        loop {
+            let status = child.try_wait().unwrap();
+            for (ring, bytes) in rings.iter_mut().zip(&mut tape.0) {
+                let head = ring.refresh();
+                let (first, second) = ring
+                    .read(ring.tail(), (head - ring.tail()) as usize)
+                    .unwrap();
+                bytes.extend_from_slice(first);
+                bytes.extend_from_slice(second);
+                ring.release(head);
+            }
+            match status {
+                Some(status) => break assert!(status.success(), "{command:?}: {status}"),
+                None => std::thread::sleep(Duration::from_millis(2)),
+            }
+        }
+        tape
+    }
+
+    /// Every record, ring by ring.
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        self.0.iter().flat_map(|bytes| {
+            let mut rest = &bytes[..];
+            std::iter::from_fn(move || {
+                let size = u16::from_ne_bytes(*rest.get(6..)?.first_chunk()?);
+                Some(Record::decode(
+                    &Layout::sysprof(),
+                    rest.split_off(..usize::from(size))?,
+                ))
+            })
+        })
+    }
+}

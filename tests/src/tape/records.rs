@@ -1,0 +1,123 @@
+//! Made-up records of an x86-64 kernel, written from `perf_event_open(2)`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::sys::stat::{major, minor};
+
+fn words(values: &[u64]) -> Vec<u8> {
+    values
+        .iter()
+        .flat_map(|value| value.to_ne_bytes())
+        .collect()
+}
+
+fn text(bytes: &[u8]) -> Vec<u8> {
+    let mut padded = bytes.to_vec();
+    padded.resize((bytes.len() + 1).next_multiple_of(8), 0);
+    padded
+}
+
+fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
+    [
+        &kind.to_ne_bytes()[..],
+        &misc.to_ne_bytes(),
+        &(8 + body.len() as u16).to_ne_bytes(),
+        body,
+    ]
+    .concat()
+}
+
+/// A single-threaded process at one moment.
+#[derive(Clone, Copy)]
+pub struct At {
+    /// The process.
+    pub pid: u32,
+    /// The moment.
+    pub time: u64,
+}
+
+/// The user's side of a sample.
+#[derive(Clone)]
+pub struct User {
+    /// The instruction pointer among the registers.
+    pub pc: u64,
+    /// The stack copy, all of its room.
+    pub stack: Vec<u64>,
+    /// How many bytes of it the record says are used.
+    pub used: u64,
+}
+
+impl At {
+    fn task(self) -> u64 {
+        u64::from(self.pid) << 32 | u64::from(self.pid)
+    }
+
+    fn side_record(self, kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
+        record(
+            kind,
+            misc,
+            &[body, &words(&[self.task(), self.time, 0])].concat(),
+        )
+    }
+
+    /// The process executes a program.
+    pub fn exec(self, name: &str) -> Vec<u8> {
+        self.side_record(
+            3,
+            1 << 13,
+            &[words(&[self.task()]), text(name.as_bytes())].concat(),
+        )
+    }
+
+    /// It maps the whole of a file at `start`.
+    pub fn map(self, start: u64, path: &Path) -> Vec<u8> {
+        let file = path.metadata().unwrap();
+        let device = major(file.dev()) | minor(file.dev()) << 32;
+        let numbers = [
+            self.task(),
+            start,
+            file.len().next_multiple_of(4096),
+            0,
+            device,
+            file.ino(),
+            0,
+            5,
+        ];
+        self.side_record(
+            10,
+            2,
+            &[words(&numbers), text(path.as_os_str().as_bytes())].concat(),
+        )
+    }
+
+    /// The kernel has lost records.
+    pub fn lost(self, count: u64) -> Vec<u8> {
+        self.side_record(2, 0, &words(&[0, count]))
+    }
+
+    /// A sample at `ip`, which is in the kernel if `chain` starts with its marker.
+    pub fn sample(self, ip: u64, chain: &[u64], user: Option<&User>) -> Vec<u8> {
+        let mut body = [&[0, ip, self.task(), self.time, chain.len() as u64], chain].concat();
+        match user {
+            None => body.extend([0, 0]),
+            Some(user) => {
+                let mut registers = [0; 17];
+                (registers[7], registers[8]) = (0x7ffd_0000_0000, user.pc);
+                body.extend(
+                    [
+                        &[2][..],
+                        &registers,
+                        &[8 * user.stack.len() as u64],
+                        &user.stack,
+                        &[user.used],
+                    ]
+                    .concat(),
+                );
+            }
+        }
+        let in_kernel = chain.first() == Some(&unspool_capture::KERNEL_MARKER);
+        record(9, if in_kernel { 1 } else { 2 }, &words(&body))
+    }
+}

@@ -1,0 +1,78 @@
+//! Running the unwinder, with the real broker, on rings that hold a tape.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+
+use nix::sys::eventfd::EventFd;
+use unspool_broker::protocol::Channel;
+use unspool_broker::{LANES, Owner, Scope, Server};
+use unspool_capture::Capture;
+use unspool_perf::{Layout, Source};
+use unspool_unwinder::{EventSet, Recorder, Setup};
+
+use super::Tape;
+use crate::ring::{memory_file, ring_holding};
+
+/// A recording that has been told to stop, with a whole tape still in its rings.
+pub struct Replay {
+    recorder: Recorder,
+    output: File,
+}
+
+impl Replay {
+    /// Sets it up. Each ring wraps around after `before_wrap` bytes.
+    pub fn new(tape: &Tape, before_wrap: usize) -> Self {
+        let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
+            ring: ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
+            layout: Layout::sysprof(),
+            cpu,
+        };
+        // The tape's processes are gone, and their pids may be others' by now.
+        let server = Server::new(
+            Scope::Processes {
+                pids: Vec::new(),
+                only_uid: None,
+            },
+            Owner::current(),
+        );
+        let lane = |_| {
+            let (ours, theirs) = Channel::pair().unwrap();
+            server
+                .spawn_lane(theirs, |breach| panic!("{breach}"))
+                .unwrap();
+            ours
+        };
+        let output = memory_file();
+        let setup = Setup {
+            sources: (0..).zip(&tape.0).map(source).collect(),
+            events: EventSet::default(),
+            output: output.try_clone().unwrap().into(),
+            stop: Some(EventFd::from_value(1).unwrap().into()),
+            control: None,
+            lanes: (0..LANES).map(lane).collect(),
+            kallsyms: None,
+            spool: None,
+            stack_size: 0,
+            frequency: None,
+        };
+        Self {
+            recorder: Recorder::new(setup).unwrap(),
+            output,
+        }
+    }
+
+    /// Unwinds the whole tape on this thread.
+    pub fn run(&mut self) {
+        self.recorder.run().unwrap();
+    }
+
+    /// What [`Self::run`] wrote.
+    pub fn capture(mut self) -> Capture {
+        let mut bytes = Vec::new();
+        self.output
+            .rewind()
+            .and_then(|()| self.output.read_to_end(&mut bytes))
+            .unwrap();
+        Capture::from_bytes(bytes).unwrap()
+    }
+}

@@ -1,0 +1,296 @@
+//! The broker, asked by a stand-in for an unwinder that has been taken over.
+
+use std::fs::{self, File, Permissions};
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::MsgFlags;
+use nix::sys::stat::{Mode, major, minor};
+use unspool_broker::protocol::{Channel, Inode, Mapping, ProcFile, Refusal, Request};
+use unspool_broker::{Kallsyms, Launch, Outcome, Owner, Program, Scope, Server};
+use unspool_perf::events::{Control, Events};
+use unspool_tests::{Running, Scratch, User, isolated, status_field, wait_until};
+
+struct Lane {
+    channel: Channel,
+    breaches: Receiver<String>,
+}
+
+impl Lane {
+    fn new(pids: &[i32], only_uid: Option<u32>, owner: Owner) -> Self {
+        let ((channel, theirs), (report, breaches)) = (Channel::pair().unwrap(), mpsc::channel());
+        let server = Server::new(
+            Scope::Processes {
+                pids: pids.into(),
+                only_uid,
+            },
+            owner,
+        );
+        server
+            .spawn_lane(theirs, move |how| report.send(how.to_string()).unwrap())
+            .unwrap();
+        Self { channel, breaches }
+    }
+
+    fn covering(pids: &[i32]) -> Self {
+        Self::new(pids, None, Owner::current())
+    }
+
+    fn ask(&self, request: Request) -> Result<OwnedFd, Refusal> {
+        self.channel
+            .ask(&request)
+            .unwrap()
+            .map(|mut files| files.remove(0))
+    }
+
+    fn maps(&self, tid: i32) -> Result<(), Refusal> {
+        self.ask(Request::Proc {
+            tid,
+            files: vec![ProcFile::Maps],
+        })
+        .map(drop)
+    }
+
+    fn file(&self, tid: i32, path: &Path) -> Result<(), Refusal> {
+        self.ask(Request::Mapped(mapping(tid, path))).map(drop)
+    }
+}
+
+/// A claim that a process maps whatever is at `path`, with the right inode.
+fn mapping(tid: i32, path: &Path) -> Mapping {
+    let file = path.metadata().unwrap();
+    let inode = Some(Inode {
+        major: major(file.dev()) as u32,
+        minor: minor(file.dev()) as u32,
+        number: file.ino(),
+    });
+    Mapping {
+        tid,
+        ancestors: Vec::new(),
+        start: 0,
+        end: u64::MAX,
+        inode,
+        path: path.as_os_str().as_bytes().into(),
+    }
+}
+
+/// No process has this pid.
+const GONE: i32 = i32::MAX;
+
+fn copy_of(scratch: &Scratch, program: &str) -> std::path::PathBuf {
+    // Another thread's fork could keep a file that we wrote busy, so `cp` writes it.
+    unspool_tests::run(Command::new("cp").arg(program).arg(scratch.join("copy")));
+    scratch.join("copy")
+}
+
+fn waiting(command: &mut Command) -> Running {
+    let process = Running::start(command.stdin(Stdio::piped()));
+    wait_until("it to wait", || {
+        status_field(process.pid(), "State").is_some_and(|state| state.starts_with('S'))
+    });
+    process
+}
+
+#[test]
+fn a_path_gives_only_the_regular_elf_file_that_was_mapped() {
+    let (scratch, lane) = (Scratch::new(), Lane::covering(&[]));
+    let elf = copy_of(&scratch, "/bin/cat");
+    let given = lane.ask(Request::Mapped(mapping(GONE, &elf))).unwrap();
+    assert_eq!(
+        OFlag::from_bits_retain(fcntl(&given, FcntlArg::F_GETFL).unwrap()) & OFlag::O_ACCMODE,
+        OFlag::O_RDONLY
+    );
+    let mut bytes = Vec::new();
+    File::from(given).read_to_end(&mut bytes).unwrap();
+    assert_eq!(bytes, fs::read(&elf).unwrap());
+
+    let text = scratch.write(
+        "text",
+        "a secret that is longer than an ELF header, but is not one",
+    );
+    symlink(&elf, scratch.join("link")).unwrap();
+    symlink(scratch.path(), scratch.join("folder")).unwrap();
+    nix::unistd::mkfifo(&scratch.join("fifo"), Mode::S_IRWXU).unwrap();
+    let special = [
+        "/dev/null",
+        "/proc/self/exe",
+        "/proc/self/mem",
+        "/proc/self/environ",
+    ]
+    .map(Into::into);
+    for path in [
+        text.clone(),
+        scratch.join("link"),
+        scratch.join("folder/copy"),
+        scratch.join("fifo"),
+        scratch.path().into(),
+    ]
+    .iter()
+    .chain(&special)
+    {
+        assert_eq!(lane.file(GONE, path), Err(Refusal::NoSuchFile), "{path:?}");
+    }
+    let other_inode = Mapping {
+        inode: mapping(GONE, &text).inode,
+        ..mapping(GONE, &elf)
+    };
+    assert_eq!(
+        lane.ask(Request::Mapped(other_inode)).err(),
+        Some(Refusal::NoSuchFile)
+    );
+}
+
+#[test]
+fn a_debug_link_is_a_file_name_and_nothing_more() {
+    let (scratch, lane) = (Scratch::new(), Lane::covering(&[]));
+    let elf = copy_of(&scratch, "/bin/cat");
+    fs::copy(&elf, scratch.join("copy.debug")).unwrap();
+    let ask = |link: &str| {
+        lane.ask(Request::Debug {
+            mapping: mapping(GONE, &elf),
+            build_id: Vec::new(),
+            link: link.into(),
+        })
+        .is_ok()
+    };
+    assert_eq!(
+        ["copy.debug", "../../bin/cat", "/bin/cat", ".."].map(ask),
+        [true, false, false, false]
+    );
+}
+
+#[test]
+fn only_processes_in_scope_are_answered_for() {
+    let scratch = Scratch::new();
+    let outsider = waiting(&mut Command::new(copy_of(&scratch, "/bin/cat")));
+    let deleted = mapping(outsider.pid(), &scratch.join("copy"));
+    fs::remove_file(scratch.join("copy")).unwrap();
+    let target = waiting(Command::new("sh").args(["-c", "cat; true"]));
+    let child = unspool_tests::wait_for("a child", || unspool_tests::children(target.pid()).pop());
+    // Start times are in hundredths of a second, and the outsider must be older than the recording.
+    std::thread::sleep(Duration::from_millis(30));
+
+    let lane = Lane::covering(&[target.pid()]);
+    assert_eq!([target.pid(), child].map(|pid| lane.maps(pid)), [Ok(()); 2]);
+    for pid in [outsider.pid(), std::process::id() as i32, 1, 0, -1, GONE] {
+        assert_eq!(lane.maps(pid), Err(Refusal::NoSuchProcess), "{pid}");
+    }
+    assert_eq!(
+        lane.ask(Request::Mapped(deleted.clone())).err(),
+        Some(Refusal::NoSuchFile)
+    );
+    assert!(
+        Lane::covering(&[outsider.pid()])
+            .ask(Request::Mapped(deleted))
+            .is_ok()
+    );
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
+    isolated(|| {
+        let (scratch, user) = (Scratch::new(), User::OwnOnly);
+        let target = waiting(&mut user.command("cat"));
+        let pid = target.pid();
+        let owner = Owner {
+            uid: user.uid(),
+            gid: user.uid(),
+            groups: Vec::new(),
+        };
+        let lanes =
+            [Some(user.uid()), None].map(|only_uid| Lane::new(&[pid], only_uid, owner.clone()));
+        let elf = copy_of(&scratch, "/bin/cat");
+        assert!(
+            lanes
+                .iter()
+                .all(|lane| lane.maps(pid).is_ok() && lane.file(GONE, &elf).is_ok())
+        );
+
+        drop(target);
+        std::thread::sleep(Duration::from_millis(30));
+        fs::set_permissions(&elf, Permissions::from_mode(0o750)).unwrap();
+        fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string()).unwrap();
+        let roots = waiting(&mut Command::new(&elf));
+        assert_eq!(roots.pid(), pid);
+        for lane in lanes {
+            assert_eq!(lane.maps(pid), Err(Refusal::NoSuchProcess));
+            assert_eq!(lane.file(pid, &elf), Err(Refusal::NoSuchFile));
+        }
+    });
+}
+
+#[test]
+fn a_breach_of_the_protocol_closes_the_lane() {
+    let raw = |bytes: &[u8], attached: &[OwnedFd]| {
+        let lane = Lane::covering(&[]);
+        unspool_sys::fd::send(lane.channel.as_fd(), bytes, attached, MsgFlags::empty()).unwrap();
+        assert_eq!(lane.channel.receive::<()>().unwrap(), None);
+        lane.breaches.recv().unwrap()
+    };
+    let vdso = [3];
+    assert!(raw(&[0xff; 9], &[]).contains("malformed"));
+    assert!(raw(&[3, 0], &[]).contains("malformed"));
+    assert!(raw(&[0; 9000], &[]).contains("too long"));
+    assert!(raw(&vdso, &[File::open("/dev/null").unwrap().into()]).contains("descriptors"));
+    let lane = Lane::covering(&[]);
+    assert!(
+        lane.channel
+            .ask(&Request::Proc {
+                tid: 1,
+                files: vec![ProcFile::Maps; 2]
+            })
+            .is_err()
+    );
+    assert!(lane.breaches.recv().unwrap().contains("too long"));
+}
+
+#[test]
+fn an_unwinder_that_breaches_is_killed_and_its_words_stay_text() {
+    let scratch = Scratch::new();
+    let outcome = |script: &str| {
+        // The first argument names the control socket, and the third a lane.
+        let text = format!(
+            "#!/bin/bash\ncontrol=${{1#*=}} lane=${{3#*=}}\nprintf '\\0' >&$control\nsleep 0.1\n{script}\nexec sleep 60\n"
+        );
+        let program = copy_of(&scratch, scratch.write("script", text).to_str().unwrap());
+        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+        let session = unspool_broker::launch(Launch {
+            program: Program(program),
+            events: Events {
+                list: Vec::new(),
+                control: Control::Client,
+                stack_size: 0,
+                frequency: None,
+                ring_size: 0,
+            },
+            output: File::create(scratch.join("out")).unwrap().into(),
+            stop: None,
+            scope: Scope::Processes {
+                pids: Vec::new(),
+                only_uid: None,
+            },
+            owner: Owner::current(),
+            kallsyms: Kallsyms::Omit,
+            bundle_names: false,
+        });
+        let session = session.unwrap();
+        let (pid, outcome) = (session.pid() as i32, session.serve());
+        assert_eq!(status_field(pid, "State"), None);
+        outcome
+    };
+    let malformed = Outcome::Breach("the message is malformed".into());
+    assert_eq!(outcome("printf junk >&$lane"), malformed);
+    assert_eq!(outcome("printf junk >&$control"), malformed);
+    assert_eq!(
+        outcome("printf '\\3\\4a\\033[m' >&$control"),
+        Outcome::Failed("a [m".into())
+    );
+}

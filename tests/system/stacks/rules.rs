@@ -1,0 +1,265 @@
+//! Applying the rules.
+
+use unspool_capture::StackEnd;
+use unspool_tests::{Scratch, repository};
+
+use super::{M32, MAIN, Profile, Stack, build, record, record_with};
+
+const FRAME_POINTERS: &str = "-fno-omit-frame-pointer";
+
+/// Records a case of `rules.c` as a 64-bit and as a 32-bit program.
+fn both_sizes(case: &str, compiler_flags: &[&str], flags: &[&str], check: impl Fn(&Profile)) {
+    let scratch = Scratch::new();
+    for size in [&[][..], &M32] {
+        let program = build(
+            &scratch,
+            "rules.c",
+            "rules",
+            &[size, compiler_flags].concat(),
+        );
+        check(&record_with(&scratch, flags, program, &[case]));
+    }
+}
+
+/// Every sample under `function` must be whole, and reach it by `chain`.
+#[track_caller]
+fn assert_all_under(profile: &Profile, chain: &str) {
+    let chain = format!("{MAIN};{chain}");
+    let depth = chain.split(';').count();
+    let starts_so = |stack: &Stack| {
+        Stack {
+            frames: stack.frames.iter().take(depth).cloned().collect(),
+            ..*stack
+        }
+        .is(&chain)
+    };
+    profile.assert_share(
+        &chain,
+        |stack| stack.has(chain.rsplit(';').next().unwrap()),
+        starts_so,
+    );
+    let is_ours =
+        |stack: &Stack| !matches!(stack.end, StackEnd::NoUserStack | StackEnd::OtherNamespace);
+    profile.assert_share("a whole stack", is_ours, |stack| {
+        stack.end == StackEnd::Whole
+    });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_realigned_stack_in_its_body_and_its_prologue() {
+    both_sizes("realign", &[], &[], |profile| {
+        profile.assert_whole("run;realign;realigned;spin")
+    });
+    both_sizes("realign_often", &[], &[], |profile| {
+        profile.assert_whole("run;realign_often;realigned")
+    });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn signal_frames_with_no_step_back() {
+    for case in ["signal", "siginfo"] {
+        both_sizes(case, &[], &[], |profile| {
+            profile.assert_whole("interrupted;stuck;*;handler;run;spin")
+        });
+    }
+}
+
+/// musl's trampoline has no CFI.
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_signal_frame_is_known_by_its_code() {
+    let scratch = Scratch::new();
+    let program = scratch.compile_with("musl-gcc", "stacks/rules.c", "rules", &["-static"]);
+    let chain = [
+        "main",
+        "interrupted",
+        "stuck",
+        "__restore_rt",
+        "handler",
+        "run",
+        "spin",
+    ]
+    .map(String::from);
+    let is_true = |stack: &Stack| {
+        stack.frames.len() > 7
+            && stack.frames[stack.frames.len() - 7..][..3] == chain[..3]
+            && stack.frames.ends_with(&chain[4..])
+    };
+    record(&scratch, program, &["signal"]).assert_share(
+        "the interrupted chain",
+        |stack| stack.is_in("spin"),
+        is_true,
+    );
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn an_alternate_stack_ends_at_the_interrupted_function() {
+    both_sizes("altstack", &[], &[], |profile| {
+        profile.assert_ends(StackEnd::OtherStack, "stuck;*;handler;run;spin")
+    });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_call_as_the_last_instruction() {
+    both_sizes("doomed", &[], &[], |profile| {
+        profile.assert_whole("doomed;last_words;run;spin")
+    });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn plt_stubs_and_the_lazy_resolver() {
+    let scratch = Scratch::new();
+    let library = build(&scratch, "plugin.c", "libplugin.so", &["-shared", "-fPIC"]);
+    let variants: [&[&str]; 5] = [
+        &[],
+        &["-fcf-protection", "-Wl,-z,ibtplt"],
+        &["-fuse-ld=lld"],
+        &["-fuse-ld=mold"],
+        &["-fuse-ld=lld", FRAME_POINTERS],
+    ];
+    for flags in variants {
+        let program = build(
+            &scratch,
+            "plt.c",
+            "plt",
+            &[flags, &["-Wl,-z,lazy", library.to_str().unwrap()]].concat(),
+        );
+        let program = program.to_str().unwrap();
+        assert_all_under(&record(&scratch, program, &[]), "run;call_often");
+        let lazy = record(&scratch, "env", &["LD_BIND_NOT=1", program]);
+        assert_all_under(&lazy, "run;call_often");
+        let resolving = |stack: &Stack| {
+            stack.has("call_often")
+                && stack.frames.len() > 6
+                && !stack.frames[6].contains("plugin_empty")
+        };
+        assert!(lazy.count(resolving) > 30, "{}", lazy.text);
+    }
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_return_address_in_a_register() {
+    // A task's own sampling clock passes to its child and dies with it, so the CPUs' are used.
+    unspool_tests::isolated(|| {
+        both_sizes("vfork_often", &[], &["-a"], |profile| {
+            assert_all_under(profile, "run;vfork_often")
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn assembly_with_no_cfi() {
+    let scratch = Scratch::new();
+    for flags in [&[][..], &[FRAME_POINTERS]] {
+        let program = build(&scratch, "no_cfi.c", "no_cfi", flags);
+        let case = |name| record(&scratch, &program, &[name]);
+        case("to_leaf").assert_whole("run;to_leaf;bare_leaf");
+        case("to_frame").assert_whole("run;to_frame;rbp_frame");
+        case("to_caller").assert_whole("run;to_caller;calls_back;spin");
+        case("to_generated").assert_whole("run;to_generated;*;spin");
+        for (name, function) in [
+            ("to_junk", "junk_rbp"),
+            ("to_saver", "saves_rbx"),
+            ("to_forger", "forged_rbp"),
+        ] {
+            case(name).assert_ends(StackEnd::NoUnwindInfo, function);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn javascript_between_native_frames() {
+    let scratch = Scratch::new();
+    let script = repository("tests/fixtures/stacks/hot.js");
+    let flags = [
+        "--perf-basic-prof",
+        "--no-turbo-inlining",
+        "--interpreted-frames-native-stack",
+        script.to_str().unwrap(),
+    ];
+    let profile = record(&scratch, "node", &flags);
+    let is = |frame: &String, name: &str| {
+        frame.contains(&format!("{name} ")) && frame.contains("hot.js")
+    };
+    let is_true = |stack: &Stack| {
+        let [.., outer, inner, _] = &stack.frames[..] else {
+            return false;
+        };
+        stack.end == StackEnd::Whole
+            && stack.has("node::Start")
+            && is(outer, "outer")
+            && is(inner, "inner")
+    };
+    profile.assert_share(
+        "outer;inner;spin",
+        |stack| stack.frames.last().is_some_and(|frame| is(frame, "spin")),
+        is_true,
+    );
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn more_than_256_frames() {
+    both_sizes("deep", &[], &[], |profile| {
+        profile.assert_whole(&format!("run;deep;{}spin", "recurse;".repeat(300)))
+    });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_stack_deeper_than_the_copy() {
+    let whole = format!("run;many_wide;{}spin", "wide;".repeat(20));
+    both_sizes("many_wide", &[], &[], |profile| {
+        profile.assert_whole(&whole)
+    });
+    // The eighth frame of 2 KiB starts within 16 KiB, and its return address is beyond.
+    let small = ["--stack-size=16k"];
+    both_sizes("many_wide", &[], &small, |profile| {
+        profile.assert_ends(StackEnd::CopyRanOut, &format!("{}spin", "wide;".repeat(8)))
+    });
+    both_sizes("one_huge", &[], &[], |profile| {
+        profile.assert_ends(StackEnd::CopyRanOut, "huge;spin")
+    });
+}
+
+/// The chain is followed until a function that keeps no frame pointer: glibc's, or a 32-bit
+/// `main`, which realigns its stack.
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn frame_pointers_carry_a_stack_past_the_copy() {
+    let wide = format!("main;run;many_wide;{}spin", "wide;".repeat(20));
+    for (case, chain) in [
+        ("many_wide", wide.as_str()),
+        ("one_huge", "main;run;one_huge;huge;spin"),
+    ] {
+        both_sizes(case, &[FRAME_POINTERS], &["--stack-size=16k"], |profile| {
+            let is_true = |stack: &Stack| stack.is(chain) || stack.is(&format!("*;{chain}"));
+            profile.assert_share(
+                chain,
+                |stack| stack.is_in("spin"),
+                |stack| stack.end == StackEnd::CopyRanOut && is_true(stack),
+            );
+        });
+    }
+}
+
+/// `makecontext` fakes a return to the first byte of its trampoline.
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_coroutine_gets_no_frames_from_its_creator() {
+    both_sizes("coroutine", &[], &[], |profile| {
+        profile.assert_share(
+            "only its own frames",
+            |stack| stack.is_in("spin"),
+            |stack| stack.is("*;coroutine;run;spin"),
+        );
+    });
+}
