@@ -1,7 +1,7 @@
 //! Tests of the real programs on the real kernel. One module a topic, in one binary to link once.
 
-mod daemon;
 mod broker;
+mod daemon;
 mod gdb;
 mod names;
 mod parsers;

@@ -71,7 +71,7 @@ pub struct Sample<'a> {
     pub kernel_chain: &'a [Word],
     /// The user's frames as the kernel found them through frame pointers.
     pub user_chain: &'a [Word],
-    /// The user's registers and stack. A kernel thread has none.
+    /// The user's registers and stack. A kernel thread has none, nor has an event without stack copies.
     pub user: Option<UserState<'a>>,
 }
 
@@ -312,7 +312,8 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
         Some(marker) => (&chain[..marker], &chain[marker + 1..]),
         None => (chain, &[][..]),
     };
-    let has_user_state = layout.has(field::REGS_USER) && !fields.0.is_empty();
+    let has_user_state =
+        layout.has(field::REGS_USER) && layout.has(field::STACK_USER) && !fields.0.is_empty();
     Some(Sample {
         task,
         ip,
@@ -349,11 +350,7 @@ fn user_state<'a>(layout: &Layout, mut fields: Fields<'a>) -> Option<Option<User
         return Some(None);
     }
     let registers = fields.words(layout.registers.count_ones().into())?;
-    let stack_room = if layout.has(field::STACK_USER) {
-        usize::try_from(fields.u64()?).ok()?
-    } else {
-        0
-    };
+    let stack_room = usize::try_from(fields.u64()?).ok()?;
     let mut stack = fields.bytes(stack_room)?;
     if stack_room != 0 {
         // A used size above the room is a lie, and then none of the bytes can be believed.

@@ -236,3 +236,21 @@ fn odd_text_in_a_path_and_a_name() {
     record(&scratch, &odd, &[]).assert_whole("run;outer;inner;spin_a");
     attach(&scratch, &mut Command::new(&odd)).assert_whole("run;outer;inner;spin_a");
 }
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn an_older_process_whose_sampled_threads_have_exited() {
+    isolated(|| {
+        let scratch = with_lifetimes();
+        let _process = start(Command::new(scratch.join("lifetimes")).arg("brief_threads"));
+        run(&mut recorder(&scratch, &["-a", "-d", "500ms"]));
+        let profile = super::recorded(&scratch);
+        profile.assert_ends(StackEnd::Whole, "*;*;brief_thread;work;spin");
+        assert_eq!(
+            profile.count(|stack| stack.end == StackEnd::NoMapping),
+            0,
+            "{}",
+            profile.text
+        );
+    });
+}

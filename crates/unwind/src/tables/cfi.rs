@@ -167,6 +167,13 @@ impl Cfi {
             .ok())
     }
 
+    pub fn ends_with_no_caller(&self, fde: &Fde<'_>, context: &mut Context) -> bool {
+        let last = self.row(fde, context, fde.end_address().wrapping_sub(1));
+        last.is_some_and(|row| {
+            row.register(fde.cie().return_address_register()) == Some(RegisterRule::Undefined)
+        })
+    }
+
     pub fn expression(
         &self,
         expression: &UnwindExpression<usize>,

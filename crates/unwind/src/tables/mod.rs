@@ -152,6 +152,12 @@ impl Image {
         }
     }
 
+    pub(crate) fn is_entry(&self, address: u64) -> bool {
+        const FIRST_INSTRUCTION: u64 = 4;
+        self.entry
+            .is_some_and(|entry| address.wrapping_sub(entry) <= FIRST_INSTRUCTION)
+    }
+
     /// Whether an address in the gap that starts at `since` is in the code that starts the process.
     pub(crate) fn is_start_code(&self, address: u64, since: u64) -> bool {
         /// The entry code of glibc's dynamic linker, which is the longest, makes its last call by here.

@@ -49,8 +49,16 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             return Ok(Some(rule));
         }
         let rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
+            Some(_) if image.is_entry(in_file) => Rule::of(Kind::Outermost),
             Some(rule) => rule,
             None => match image.coverage(in_file) {
+                // `_start` says that it has no caller only from its second instruction on.
+                Coverage::Covered(cfi, fde)
+                    if image.is_entry(in_file)
+                        && cfi.ends_with_no_caller(&fde, &mut self.walker.context) =>
+                {
+                    Rule::of(Kind::Outermost)
+                }
                 Coverage::Covered(cfi, fde) => {
                     let affordable = charge(&mut self.work_left, &fde);
                     if affordable.is_err() && self.depth > 0 {

@@ -15,7 +15,7 @@ use crate::clock;
 use crate::fetch::Subject;
 use crate::files::{self, Fetched, FileId, Key, Version};
 use crate::track::mappings::{Mapping, Origin};
-use crate::track::process::{Content, Placement, View};
+use crate::track::process::{Content, Life, Placement, View};
 use crate::track::snapshot::{Since, Snapshot};
 use crate::track::{Need, Want};
 
@@ -89,13 +89,6 @@ impl Recorder {
         }
     }
 
-    fn snapshot(&mut self, task: Task, files: Vec<ProcFile>) -> Option<Snapshot> {
-        self.try_fetch(Subject::Process(task.pid), move |lane| {
-            Snapshot::fetch(lane, task.tid, files)
-        })
-        .ok()?
-    }
-
     /// What the records after the present one say of a process.
     fn since(&mut self, pid: i32) -> Since {
         let mut since = Since {
@@ -137,9 +130,13 @@ impl Recorder {
         if !introduced && (wants_maps || !self.tracker.leaving.contains_key(&pid)) {
             files.extend([ProcFile::Cmdline, ProcFile::Mountinfo, ProcFile::Status]);
         }
-        let snapshot = (!files.is_empty())
-            .then(|| self.snapshot(task, files))
+        let asks = !files.is_empty();
+        let job = move |lane: &Channel| Snapshot::of_process(lane, task, &files);
+        let snapshot = asks
+            .then(|| self.try_fetch(Subject::Process(pid), job).ok())
+            .flatten()
             .flatten();
+        let went_unanswered = wants_maps && snapshot.is_none();
         let may_have_changed =
             snapshot.is_some() && (wants_maps || self.tracker.leaving.contains_key(&pid));
         let since = if may_have_changed {
@@ -154,6 +151,10 @@ impl Recorder {
         };
         if wants_maps {
             process.reconcile(&snapshot.maps, &since, loss_epoch, time);
+            process.ask_again = went_unanswered || since.uncertain;
+        }
+        if snapshot.is_leaderless {
+            process.life = Life::Leaderless;
         }
         if std::mem::replace(&mut process.introduced, true) {
             return;
@@ -198,7 +199,9 @@ impl Recorder {
             .as_mut()
             .map(|named| named.insert(task.tid));
         if task.tid != task.pid
-            && let Some(snapshot) = self.snapshot(task, vec![ProcFile::Status])
+            && let Ok(Some(snapshot)) = self.try_fetch(Subject::Process(task.pid), move |lane| {
+                Snapshot::of_thread(lane, task.tid, &[ProcFile::Status])
+            })
             && let Some(name) = snapshot.status_field("Name")
         {
             self.tracker.output.write(|writer| {
@@ -319,7 +322,7 @@ impl Recorder {
                 self.tracker
                     .processes
                     .get(&task.pid)?
-                    .describe(mapping, task.tid),
+                    .describe(mapping, task),
             ),
         };
         let (known, asked) = (self.tracker.files.candidates(mapping.inode), clock::now());
@@ -423,7 +426,7 @@ impl Recorder {
             .filter(|image| !(image.build_id().is_empty() && image.debug_link().is_empty()))?;
         let process = self.tracker.processes.get(&task.pid)?;
         let request = Request::Debug {
-            mapping: process.describe(process.mappings.at(address)?, task.tid),
+            mapping: process.describe(process.mappings.at(address)?, task),
             build_id: image.build_id().to_vec(),
             link: image.debug_link().to_vec(),
         };

@@ -331,6 +331,10 @@ impl Tracker {
             if !kept {
                 Self::write_late_exit(&mut self.output, pid, process);
             }
+            if std::mem::take(&mut process.ask_again) {
+                process.mappings_known = false;
+                process.introduced &= process.view.is_some();
+            }
             for placement in process.placements.iter().filter(|_| kept) {
                 if let process::Content::File(id) = placement.content {
                     self.files

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use unspool_broker::protocol::{self, MAX_ANCESTORS};
+use unspool_perf::record::Task;
 use unspool_unwind::SpaceKey;
 
 use super::mappings::{Mapping, Mappings, Origin, overlapping};
@@ -58,6 +59,8 @@ pub(crate) struct Process {
     pub mappings: Mappings,
     /// Whether records have told of all the mappings, or `/proc` has been asked for the rest.
     pub mappings_known: bool,
+    /// Whether `/proc` gave no sure answer, and is to be asked again if the process runs on.
+    pub ask_again: bool,
     /// The loss epoch in which the mappings were last right.
     pub loss_epoch: u32,
     /// Whether mappings had to be forgotten because records were lost.
@@ -88,6 +91,7 @@ impl Process {
         Self {
             mappings: Mappings::default(),
             mappings_known: false,
+            ask_again: false,
             loss_epoch,
             lost_mappings: false,
             placements: Vec::new(),
@@ -110,7 +114,8 @@ impl Process {
         ancestors[0] = own_pid;
         Self {
             mappings: self.mappings.clone(),
-            mappings_known: self.mappings_known,
+            // A child may outlive a parent whose mappings could not be read.
+            mappings_known: self.mappings_known && !self.ask_again,
             lost_mappings: self.lost_mappings,
             name: Rc::clone(&self.name),
             view: self.view.clone(),
@@ -226,9 +231,13 @@ impl Process {
         }
     }
 
-    pub fn describe(&self, mapping: &Mapping, tid: i32) -> protocol::Mapping {
+    pub fn describe(&self, mapping: &Mapping, task: Task) -> protocol::Mapping {
         protocol::Mapping {
-            tid,
+            tid: if self.life == Life::Leaderless {
+                task.tid
+            } else {
+                task.pid
+            },
             ancestors: self
                 .ancestors
                 .iter()

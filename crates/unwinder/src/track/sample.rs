@@ -136,7 +136,7 @@ impl Tracker {
         // While exec swaps its memory, and while it exits, a process has registers but no stack.
         let in_transit =
             || process.life == Life::Starting || self.leaving.contains_key(&sample.task.pid);
-        let lacks_copy = sample.user.is_some_and(|user| user.stack_room > 0) && !has_stack;
+        let lacks_copy = sample.user.is_some() && !has_stack;
         if !has_user_side || (lacks_copy && in_transit()) {
             return Ok((0, StackEnd::NoUserStack));
         }
@@ -148,10 +148,7 @@ impl Tracker {
             files: &self.files,
             notes: self.notes.as_mut(),
         };
-        let walkable = sample
-            .user
-            .filter(|user| user.stack_room > 0)
-            .and_then(|user| snapshot(sample, user));
+        let walkable = sample.user.and_then(|user| snapshot(sample, user));
         let walked = match walkable {
             Some(snapshot) => self
                 .walker

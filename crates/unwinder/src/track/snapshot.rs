@@ -10,6 +10,8 @@ use std::ops::Range;
 use unspool_broker::maps::{self, Line};
 use unspool_broker::protocol::{Channel, ProcFile, Request};
 
+use unspool_perf::record::Task;
+
 use super::mappings::{Mapping, Mappings, Origin};
 use super::process::Process;
 
@@ -29,20 +31,35 @@ pub(crate) struct Snapshot {
     status: Vec<u8>,
     pub mountinfo: Vec<u8>,
     pub maps: Vec<u8>,
+    /// Whether the main thread has exited.
+    pub is_leaderless: bool,
 }
 
 impl Snapshot {
+    /// A worker's job. The sampled thread may have exited by now, and so may the main one.
+    pub fn of_process(lane: &Channel, task: Task, files: &[ProcFile]) -> Option<Self> {
+        let has_memory =
+            |snapshot: &Self| !(files.contains(&ProcFile::Maps) && snapshot.maps.is_empty());
+        match Self::of_thread(lane, task.pid, files) {
+            found if task.tid == task.pid || found.as_ref().is_some_and(has_memory) => found,
+            _ => Some(Self {
+                is_leaderless: true,
+                ..Self::of_thread(lane, task.tid, files)?
+            }),
+        }
+    }
+
     /// A worker's job.
-    pub fn fetch(lane: &Channel, tid: i32, files: Vec<ProcFile>) -> Option<Self> {
+    pub fn of_thread(lane: &Channel, tid: i32, files: &[ProcFile]) -> Option<Self> {
         let opened = lane
             .ask(&Request::Proc {
                 tid,
-                files: files.clone(),
+                files: files.into(),
             })
             .ok()?
             .ok()?;
         let mut snapshot = Self::default();
-        for (file, fd) in files.into_iter().zip(opened) {
+        for (&file, fd) in files.iter().zip(opened) {
             let text = match file {
                 ProcFile::Cmdline => &mut snapshot.cmdline,
                 ProcFile::Status => &mut snapshot.status,
