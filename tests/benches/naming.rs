@@ -1,7 +1,7 @@
 //! How long it takes from the end of a cargo build's recording to its stacks, beside `perf script`,
 //! and how much memory a million samples take to export.
 //!
-//! As root, after `tests/setup`: `cargo bench -p unspool-tests --bench naming`
+//! As root: `tests/bench naming`
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -17,10 +17,6 @@ const HIGH_FREQUENCY: u64 = 20_000;
 const MILLION: u64 = 1_000_000;
 
 fn main() {
-    let mut cargo = Command::new(env!("CARGO"));
-    run(cargo
-        .args(["build", "--release", "-p", "unspool"])
-        .current_dir(repository("")));
     let scratch = Scratch::new();
 
     println!("From the end of a cargo build to named stacks, at {FREQUENCY} Hz with 32 KiB copies");
@@ -116,7 +112,10 @@ fn record_builds(scratch: &Scratch, recorder: &mut Command, builds: u64) -> f64 
         "$3" build --quiet --offline --package unspool-capture --target-dir "$2/target"
     done
     touch "$2/ended""#;
-    recorder.args(["--", "sh", "-ec", script, "sh", &builds.to_string()]);
+    // perf puts its own folder, in the Debian 13 root, first in the path.
+    let path = format!("PATH={}", std::env::var("PATH").unwrap());
+    recorder.args(["--", "/usr/bin/env", &path]);
+    recorder.args(["sh", "-ec", script, "sh", &builds.to_string()]);
     run(recorder
         .arg(scratch.path())
         .arg(env!("CARGO"))

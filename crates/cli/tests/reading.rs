@@ -449,3 +449,18 @@ fn overlay_frames_lead_to_the_file_and_a_fifo_is_not_opened() {
         "app;reading::at 1\n"
     );
 }
+
+#[test]
+fn a_recording_without_totals_was_cut_short_unless_sysprof_saved_it() {
+    for (id, is_cut_short) in [("other", true), ("org.gnome.sysprof.version", false)] {
+        let mut made = Made::usual();
+        made.0
+            .metadata(at(0, -1), metadata_id::RECORDING, "")
+            .unwrap();
+        made.0.metadata(at(0, -1), id, "48.0").unwrap();
+        assert_eq!(
+            made.save().text("report").contains("cut short"),
+            is_cut_short
+        );
+    }
+}

@@ -23,6 +23,8 @@ pub struct Summary {
     pub(crate) last_sample: i64,
     /// When sampling stopped. The header's end time also counts the time that naming took.
     pub(crate) stopped: Option<i64>,
+    /// Sysprof stops reading our stream before the totals come.
+    is_saved_by_sysprof: bool,
     lost_by_logs: u64,
     malformed: u64,
 }
@@ -39,6 +41,7 @@ impl Summary {
             is_from_unspool: false,
             last_sample: 0,
             stopped: None,
+            is_saved_by_sysprof: false,
             lost_by_logs: 0,
             malformed: 0,
         }
@@ -49,6 +52,9 @@ impl Summary {
             Body::Sample(_) => {
                 self.recorded += 1;
                 self.last_sample = self.last_sample.max(frame.stamp.time);
+            }
+            Body::Metadata(it) if it.id.starts_with(b"org.gnome.sysprof.") => {
+                self.is_saved_by_sysprof = true
             }
             Body::Malformed(_) => self.malformed += 1,
             _ => {
@@ -108,7 +114,7 @@ impl Summary {
         );
         if self.ending != Ending::Complete {
             notes.push(self.ending.to_string());
-        } else if self.is_from_unspool && self.totals.is_none() {
+        } else if self.is_from_unspool && !self.is_saved_by_sysprof && self.totals.is_none() {
             notes.push(
                 "the recording was cut short, so its last samples and its names may be missing"
                     .into(),

@@ -29,7 +29,8 @@ pub fn demangle(name: &[u8]) -> Cow<'_, str> {
     {
         return format!("{}@plt", demangle(target.as_bytes())).into();
     }
-    let name = without_copy_suffix(name);
+    // Go's linker marks assembly functions so in `.symtab`, but not in its own table.
+    let name = without_copy_suffix(name.strip_suffix(".abi0").unwrap_or(name));
     match rust(name).or_else(|| cpp(name)) {
         Some(demangled) => demangled.into(),
         None if name.len() <= MAX_NAME => name.into(),
@@ -113,6 +114,7 @@ mod tests {
             ("_ZNK2ns3Foo3barEic", "ns::Foo::bar"),
             ("_Z3maxIiET_S0_S0_", "max<int>"),
             ("_Znwm@plt", "operator new@plt"),
+            ("runtime.goexit.abi0", "runtime.goexit"),
             ("_Z", "_Z"),
         ] {
             assert_eq!(demangle(mangled.as_bytes()), plain);

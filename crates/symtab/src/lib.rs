@@ -9,6 +9,7 @@
 mod builder;
 mod cfi;
 mod demangle;
+mod dynamic;
 mod elf;
 mod go;
 mod plt;

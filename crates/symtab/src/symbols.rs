@@ -7,6 +7,7 @@ use object::read::elf::{SectionHeader, Sym};
 use object::{ReadRef, elf};
 
 use crate::builder::{Builder, Rank};
+use crate::dynamic;
 use crate::elf::{Class, Elf};
 
 /// The most that MiniDebugInfo may unpack to, or need as a dictionary (`xz -9` takes 65 MiB).
@@ -25,7 +26,10 @@ pub fn table<'d, H: Class, R: ReadRef<'d>>(
 }
 
 pub fn add_dynamic<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) {
-    add_table(elf, elf::SHT_DYNSYM, out);
+    let without_sections = || elf.sections.is_empty().then(|| dynamic::table(elf))?;
+    if let Some(table) = table(elf, elf::SHT_DYNSYM).or_else(without_sections) {
+        add_table(elf, table, out);
+    }
 }
 
 /// Returns `None` for a stripped file.
@@ -33,7 +37,7 @@ pub fn add_static<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     out: &mut Builder,
 ) -> Option<()> {
-    add_table(elf, elf::SHT_SYMTAB, out)
+    add_table(elf, table(elf, elf::SHT_SYMTAB)?, out)
 }
 
 /// `.gnu_debugdata` is an xz-compressed ELF file with the symbols that `.dynsym` lacks.
@@ -53,11 +57,11 @@ pub fn add_mini_debug_info<'d, H: Class, R: ReadRef<'d>>(
 
 fn add_table<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
-    kind: elf::SectionType,
+    (symbols, strings): (&[H::Sym], &[u8]),
     out: &mut Builder,
 ) -> Option<()> {
     let endian = elf.endian;
-    let (symbols, strings) = table(elf, kind)?;
+
     let base = out.add_names(&[strings])?;
     let mut add = |symbol: &H::Sym| {
         let name = symbol.st_name(endian);
