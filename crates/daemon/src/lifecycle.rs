@@ -52,12 +52,13 @@ async fn connect(daemon: &Arc<Daemon>) -> Result<Connection, String> {
     let builder = api::serve(zbus::connection::Builder::system(), daemon);
     let bus = builder.build().await.map_err(unreachable)?;
     daemon.callers.follow(&bus).await.map_err(unreachable)?;
-    take_names(&bus).await.map_err(|error| {
-        format!(
+    if let Err(error) = take_names(&bus).await {
+        let _ = bus.close().await;
+        return Err(format!(
             "cannot own {NAME}: {error}. It takes root, org.unspool.conf in the bus's \
              configuration, and no other daemon under that name"
-        )
-    })?;
+        ));
+    }
     Ok(bus)
 }
 
