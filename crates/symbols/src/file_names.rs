@@ -92,17 +92,25 @@ pub fn from_capture(bundled: &[NamedFunction], wanted: &[Wanted]) -> Answers {
 
 /// Names sites from the file and its debug file, and from the capture where they fail.
 pub fn from_files(finder: &Finder<'_>, bundled: &[NamedFunction], wanted: &[Wanted]) -> Answers {
+    let has_build_id = !finder.module.build_id.is_empty();
+    // The bundled names came from this very table, which is slow to read in a compiler.
+    let is_bundled = |it: &Wanted| bundled::find(bundled, it.site.probe()).is_some();
+    let needs_table = !has_build_id || !wanted.iter().all(is_bundled);
     let mapped = finder.mapped_file().and_then(|file| {
-        let table = SymbolTable::parse(file.bytes())
-            .map_err(|error| format!("cannot be read ({error})"))?;
-        if finder.module.build_id.is_empty() && !Tables::agree(&table, bundled) {
+        let unreadable = |error| format!("cannot be read ({error})");
+        let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
+        let table = match needs_table {
+            true => SymbolTable::parse(file.bytes()).map_err(unreadable)?,
+            false => SymbolTable::default(),
+        };
+        if !has_build_id && !Tables::agree(&table, bundled) {
             return Err("does not match the recording (it has other functions)".into());
         }
-        Ok((file, table))
+        Ok((file, (table, segments)))
     });
     let mut trouble = mapped.as_ref().err().cloned();
-    let (file, table) = mapped.ok().unzip();
-    let mut segments = table.as_ref().map(|table| table.segments().clone());
+    let (file, parsed) = mapped.ok().unzip();
+    let (table, mut segments) = parsed.unzip();
     let mut tables = Tables {
         files: table.into_iter().collect(),
         bundled,
