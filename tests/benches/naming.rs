@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use unspool_capture::{Body, Capture};
+use unspool_capture::{Body, Capture, HEADER_LEN};
 use unspool_tests::{Scratch, debian13, program, repository, run};
 
 const FREQUENCY: u64 = 999;
@@ -89,7 +89,23 @@ fn main() {
             samples => builds = (builds * MILLION).div_ceil(samples),
         }
     }
+    thin_to_a_million(&scratch);
     exports_of_a_large_capture(&scratch);
+}
+
+/// Drops samples evenly, so that the figures are for the same number on every run.
+fn thin_to_a_million(scratch: &Scratch) {
+    let (path, all) = (scratch.join("capture"), count_samples(scratch));
+    let bytes = fs::read(&path).unwrap();
+    let (mut kept, mut seen) = (bytes[..HEADER_LEN].to_vec(), 0);
+    for frame in Capture::from_bytes(bytes).unwrap().frames() {
+        let is_sample = matches!(frame.body, Body::Sample(_));
+        seen += u64::from(is_sample);
+        if !is_sample || seen * MILLION / all > (seen - 1) * MILLION / all {
+            kept.extend(frame.raw);
+        }
+    }
+    fs::write(path, kept).unwrap();
 }
 
 fn record_with_unspool(scratch: &Scratch, frequency: u64, builds: u64) -> f64 {
