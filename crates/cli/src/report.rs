@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anstream::AutoStream;
-use unspool_profile::{CallTree, Filter, Profile, abbreviate};
+use unspool_profile::{CallTree, Filter, Profile};
 use unspool_symbols::{Detail, Options};
 
 use crate::source::{self, Source};
@@ -192,7 +192,7 @@ pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<(String, f64, f6
         .filter(|(_, counts)| counts.own > 0)
         .map(|(function, counts)| {
             (
-                abbreviate(&profile.function(function).name, NAME_WIDTH),
+                profile.function(function).name.clone(),
                 share(counts.own),
                 share(counts.total),
             )

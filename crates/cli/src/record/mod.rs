@@ -3,7 +3,6 @@
 mod arguments;
 mod destination;
 mod json;
-mod short_name;
 mod status_line;
 mod summary;
 

@@ -7,8 +7,8 @@ use std::path::Path;
 use unspool_client::capture::{Body, Frame, StackEnd, Totals, metadata_id};
 use unspool_client::{Recording, Route, Statistics};
 
+use super::Record;
 use super::destination::HotFunction;
-use super::{Record, short_name};
 use crate::DEFAULT_CAPTURE;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
@@ -234,7 +234,7 @@ fn functions(hottest: &[HotFunction]) -> Vec<String> {
     let width = columns.saturating_sub(SHARES_WIDTH);
     let heading = format!("\n  {BOLD}  self  total  hottest functions{BOLD:#}");
     let rows = hottest.iter().map(|(name, own, total)| {
-        let name = short_name::fit(&printable(name), width);
+        let name = unspool_profile::abbreviate(&printable(name), width);
         let (own, total) = (units::share(*own), units::share(*total));
         format!("  {own:>6} {total:>6}  {name}")
     });
