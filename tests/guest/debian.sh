@@ -27,9 +27,9 @@ guest_apt() {
 guest_deb() {
     local folder=$guest_cache/$1/debs
     mkdir -p "$folder"
-    compgen -G "$folder/$2_*.deb" || {
-        (cd "$folder" && guest_apt "$1" apt-get -qq download "$2" >&2) && compgen -G "$folder/$2_*.deb"
-    }
+    compgen -G "$folder/$2_*.deb" >/dev/null ||
+        (cd "$folder" && guest_apt "$1" apt-get -qq download "$2" >&2) || return
+    compgen -G "$folder/$2_*.deb" | sort -V | tail -n 1
 }
 
 # guest_kernel ARCH: prints the path of the kernel.
@@ -54,7 +54,12 @@ guest_unpack() {
         ln -sfn "usr/$package" "$root/$package"
     done
     plan=$(guest_apt "$arch" apt-get --simulate --no-install-recommends install "$@")
-    for package in $(awk '$1 == "Inst" { print $2 }' <<<"$plan"); do
+    plan=$(awk '$1 == "Inst" { print $2 }' <<<"$plan")
+    # One call for all, since apt is slow to start. It skips the files that it has.
+    mkdir -p "$guest_cache/$arch/debs"
+    # shellcheck disable=SC2086
+    (cd "$guest_cache/$arch/debs" && guest_apt "$arch" apt-get -qq download $plan >&2)
+    for package in $plan; do
         dpkg-deb --fsys-tarfile "$(guest_deb "$arch" "$package")" |
             tar -x -C "$root" --keep-directory-symlink --exclude=./usr/share/{doc,man,locale}
     done
