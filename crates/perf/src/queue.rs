@@ -8,6 +8,7 @@ use crate::merge::Source;
 use crate::record::{self, HEADER_SIZE, Record, Word};
 
 const MAX_RECORD_SIZE: usize = 1 << 16;
+const PREFETCHED_BYTES: usize = 768;
 /// Room that the kernel needs beside a record, to report loss in front of it.
 const LOSS_RECORD_ROOM: usize = 128;
 
@@ -187,6 +188,7 @@ impl Queue {
         }
         if self.spilled.is_empty() {
             self.next = (self.next + size as u64).min(self.scanned);
+            self.prefetch(size);
             if self.next - self.ring.tail() >= self.ring.size() as u64 / 8 {
                 self.release();
             }
@@ -196,6 +198,21 @@ impl Queue {
                 (self.spilled, self.spilled_next) = (Vec::new(), 0);
             }
         }
+    }
+
+    /// Samples are all of one size, so the start of the one after the next can be asked for now.
+    /// Just before it is the next one's last word, which says how much of its stack was copied.
+    #[inline]
+    fn prefetch(&self, size: usize) {
+        let ahead = self
+            .ring
+            .read((self.next + size as u64).wrapping_sub(8), PREFETCHED_BYTES);
+        ahead
+            .unwrap_or_default()
+            .0
+            .iter()
+            .step_by(64)
+            .for_each(unspool_sys::runtime::prefetch);
     }
 
     /// Gives the room of the records taken back to the kernel.

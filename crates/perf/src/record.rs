@@ -314,10 +314,12 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
     };
     let has_user_state =
         layout.has(field::REGS_USER) && layout.has(field::STACK_USER) && !fields.0.is_empty();
+    let in_user_mode = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_USER;
     Some(Sample {
         task,
-        ip,
-        in_user_mode: misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_USER,
+        // A chain that leaves out the kernel's frames must not have one put back.
+        ip: ip.filter(|_| in_user_mode || !layout.has(field::CALLCHAIN)),
+        in_user_mode,
         kernel_chain,
         user_chain,
         user: if has_user_state {

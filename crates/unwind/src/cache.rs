@@ -1,5 +1,7 @@
 //! Caches of compiled rules, of a fixed size.
 
+use std::ops::Range;
+
 use crate::rule::Rule;
 
 /// Keys hold an address below this bit, and say whose address it is above it.
@@ -19,7 +21,7 @@ pub struct SpaceKey {
 struct Set([(u64, Rule); 2]);
 
 /// A two-way cache with `1 << BITS` sets. The key 0 marks an empty entry.
-pub(crate) struct Cache<const BITS: u32>(Box<[Set]>);
+struct Cache<const BITS: u32>(Box<[Set]>);
 
 impl<const BITS: u32> Cache<BITS> {
     pub fn new() -> Self {
@@ -95,6 +97,57 @@ impl ProcessCache {
     pub fn insert(&mut self, tag: u64, address: u64, rule: Rule) {
         if address >> ADDRESS_BITS == 0 {
             self.rules.insert(tag | address, rule);
+        }
+    }
+}
+
+/// Rules by a file's own addresses, which every process that maps it shares.
+///
+/// Samples land on ever new instructions, but one rule holds for most of a function's body. So a
+/// rule is kept for whole blocks of code where it can be.
+pub(crate) struct FileCache(Cache<15>);
+
+impl FileCache {
+    const BLOCK_SIZE: u64 = 64;
+    /// How many blocks on each side of an address are filled in along with its own.
+    const NEIGHBOURS: u64 = 4;
+    const IS_BLOCK: u64 = 1 << 63;
+
+    pub fn new() -> Self {
+        Self(Cache::new())
+    }
+
+    fn key(serial: u32, address: u64) -> Option<u64> {
+        (address >> 32 == 0 && serial >> 31 == 0).then_some(u64::from(serial) << 32 | address)
+    }
+
+    #[inline]
+    pub fn get(&self, serial: u32, address: u64) -> Option<Rule> {
+        let key = Self::key(serial, address)?;
+        self.0
+            .get(Self::IS_BLOCK | key & !(Self::BLOCK_SIZE - 1))
+            .or_else(|| self.0.get(key))
+    }
+
+    /// `holds` are the addresses that have the same rule, as far as that is known.
+    pub fn insert(&mut self, serial: u32, address: u64, holds: Range<u64>, rule: Rule) {
+        let Some(key) = Self::key(serial, address) else {
+            return;
+        };
+        let own = address / Self::BLOCK_SIZE;
+        let whole = holds.start.div_ceil(Self::BLOCK_SIZE)..holds.end / Self::BLOCK_SIZE;
+        if !whole.contains(&own) {
+            return self.0.insert(key, rule);
+        }
+        for block in whole.start.max(own.saturating_sub(Self::NEIGHBOURS))
+            ..whole.end.min(own + Self::NEIGHBOURS + 1)
+        {
+            if let Some(key) =
+                Self::key(serial, block * Self::BLOCK_SIZE).map(|key| Self::IS_BLOCK | key)
+                && self.0.get(key).is_none()
+            {
+                self.0.insert(key, rule);
+            }
         }
     }
 }

@@ -34,8 +34,10 @@ impl Profiler {
                 .args(whole_machine.then_some("-a"))
                 .arg("-o")
                 .arg(&output);
+            // perf puts its own folder, in the Debian 13 root, first in the path.
+            let path = format!("PATH={}", std::env::var("PATH").unwrap());
             run(command
-                .args(["--", "sh", "-c", script])
+                .args(["--", "/usr/bin/env", &path, "sh", "-c", script])
                 .current_dir(scratch.path()));
         };
         let _ = std::fs::remove_file(&output);
@@ -96,10 +98,19 @@ fn from_capture(capture: &Capture) -> Verdicts {
             _ => {}
         }
     }
+    // Sysprof leaves stray bytes where we keep the reason.
+    let states_reasons = capture
+        .frames()
+        .any(|frame| unspool_capture::Totals::from_frame(&frame).is_some());
     let mut verdicts = Verdicts::new();
     for frame in capture.frames().filter(|frame| frame.stamp.pid > 0) {
         let Body::Sample(sample) = frame.body else {
             continue;
+        };
+        let end = if states_reasons {
+            sample.end
+        } else {
+            StackEnd::NotStated
         };
         let last = sample
             .addresses
@@ -108,9 +119,7 @@ fn from_capture(capture: &Capture) -> Verdicts {
             .last();
         // A sample that we say has a stack counts against us even with no frame.
         let Some(last) =
-            last.or(
-                (!matches!(sample.end, StackEnd::NoUserStack | StackEnd::NotStated)).then_some(0),
-            )
+            last.or((!matches!(end, StackEnd::NoUserStack | StackEnd::NotStated)).then_some(0))
         else {
             continue;
         };
@@ -128,7 +137,7 @@ fn from_capture(capture: &Capture) -> Verdicts {
             &String::from_utf8_lossy(path),
             offset,
             Numbering::FileOffset,
-            sample.end,
+            end,
         );
     }
     verdicts

@@ -26,7 +26,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             return Ok(Some(rule));
         }
         let rule = self.find_rule(address)?;
-        if let Some(rule) = rule {
+        // An interrupted instruction seldom comes again, and would only push return addresses out.
+        if let Some(rule) = rule.filter(|_| !frame.interrupted) {
             self.walker.by_process.insert(self.tag, address, rule);
         }
         Ok(rule)
@@ -42,10 +43,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 return Ok(Some(Rule::of(Kind::Unavailable)));
             }
         };
-        let key = u32::try_from(in_file)
-            .ok()
-            .map(|low| u64::from(image.serial) << 32 | u64::from(low));
-        if let Some(rule) = key.and_then(|key| self.walker.by_file.get(key)) {
+        let (serial, mut holds) = (image.serial, 0..0);
+        if let Some(rule) = self.walker.by_file.get(serial, in_file) {
             return Ok(Some(rule));
         }
         let rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
@@ -70,8 +69,15 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                         .and_then(|()| cfi.row(&fde, &mut self.walker.context, in_file))
                     {
                         Some(_) if fde.is_signal_trampoline() => self.signal_rule(address)?,
-                        Some(row) => Rule::compile::<A>(row, fde.cie().return_address_register())
-                            .unwrap_or(Rule::of(Kind::Complex)),
+                        Some(row) => {
+                            // Go's table takes precedence, and may know only a part of the row.
+                            if image.go.is_none() {
+                                holds =
+                                    row.start_address()..row.end_address().min(fde.end_address());
+                            }
+                            Rule::compile::<A>(row, fde.cie().return_address_register())
+                                .unwrap_or(Rule::of(Kind::Complex))
+                        }
                         None => Rule::of(Kind::Corrupt),
                     }
                 }
@@ -82,9 +88,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 Coverage::Corrupt => Rule::of(Kind::Corrupt),
             },
         };
-        if let Some(key) = key {
-            self.walker.by_file.insert(key, rule);
-        }
+        self.walker.by_file.insert(serial, in_file, holds, rule);
         Ok(Some(rule))
     }
 

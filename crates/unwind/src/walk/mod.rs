@@ -12,13 +12,15 @@ use std::marker::PhantomData;
 use crate::arch::aarch64::Aarch64;
 use crate::arch::x86::{X86, X86_64};
 use crate::arch::{Arch, Backend};
-use crate::cache::{Cache, ProcessCache, SpaceKey};
+use crate::cache::{FileCache, ProcessCache, SpaceKey};
 use crate::space::AddressSpace;
 use crate::tables::cfi::Context;
 use registers::Registers;
 
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
 const MAX_WORK: usize = 1 << 20;
+
+const PREFETCHED_BYTES: usize = 3072;
 
 /// A thread's state at a sample.
 #[derive(Clone, Copy, Debug)]
@@ -63,8 +65,7 @@ pub enum End {
 /// Walks stacks, and keeps the rules that it compiled for them.
 pub struct Walker {
     by_process: ProcessCache,
-    /// Rules by a file's own addresses, which every process that maps it shares.
-    by_file: Cache<14>,
+    by_file: FileCache,
     context: Context,
     address_mask: u64,
 }
@@ -75,7 +76,7 @@ impl Walker {
     pub fn new(address_bits: u32) -> Self {
         Self {
             by_process: ProcessCache::new(),
-            by_file: Cache::new(),
+            by_file: FileCache::new(),
             context: Context::new_in(),
             address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
         }
@@ -98,6 +99,14 @@ impl Walker {
         space: &mut S,
         frames: &mut [u64],
     ) -> Result<(usize, End), S::Pending> {
+        // The copy is cold, and each frame's place depends on the one before. Asking for the first
+        // lines together spares waiting for them one by one.
+        snapshot
+            .stack
+            .iter()
+            .take(PREFETCHED_BYTES)
+            .step_by(64)
+            .for_each(unspool_sys::runtime::prefetch);
         let tag = self.by_process.tag(key);
         match snapshot.arch {
             Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(frames),

@@ -132,6 +132,8 @@ impl Recorder {
 
     fn bundle_names(&mut self, stamp: Stamp) -> Option<()> {
         self.tracker.notes.as_ref()?;
+        // Symbol tables take the place of the rings and the unwind tables.
+        self.merger = unspool_perf::Merger::new(Vec::new());
         let files = &mut self.tracker.files.loaded;
         files.values_mut().for_each(|file| file.opened.image = None);
         for id in files.keys().copied().collect::<Vec<_>>() {
@@ -181,7 +183,7 @@ impl Recorder {
             self.send();
             let stamp = Stamp::at(end_time as i64);
             self.count_unreported_loss(stamp);
-            self.merger = unspool_perf::Merger::new(Vec::new());
+
             self.tracker.forget_all();
             self.bundle_kallsyms(stamp);
             self.bundle_names(stamp);
