@@ -125,7 +125,7 @@ fn compare(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) {
     );
     for stop in usable {
         let signed = |word: u64| {
-            (word | u64::from(sign && stop.frames[1..].contains(&word)) * (0x5a << 48))
+            (word | (u64::from(sign && stop.frames[1..].contains(&word)) * (0x5a << 48)))
                 .to_le_bytes()
         };
         let mut registers: Vec<_> = stop

@@ -18,7 +18,10 @@ fn check(cases: u32, inputs: impl Strategy<Value = Vec<u8>>, property: fn(&[u8])
         ..Config::default()
     };
     TestRunner::new(config)
-        .run(&inputs, |input| Ok(property(&input)))
+        .run(&inputs, |input| {
+            property(&input);
+            Ok(())
+        })
         .unwrap();
 }
 

@@ -115,8 +115,7 @@ fn from_capture(capture: &Capture) -> Verdicts {
         let last = sample
             .addresses
             .iter()
-            .filter(|&address| !is_marker(address) && address < USER_END)
-            .last();
+            .rfind(|&address| !is_marker(address) && address < USER_END);
         // A sample that we say has a stack counts against us even with no frame.
         let Some(last) =
             last.or((!matches!(end, StackEnd::NoUserStack | StackEnd::NotStated)).then_some(0))

@@ -17,6 +17,8 @@ use unspool_tests::{Bus, debian13, isolate_this_program, program, run};
 
 const ROUNDS: usize = 3;
 
+type Part = fn(&Bench);
+
 struct Bench {
     bus: Bus,
     loads: Loads,
@@ -24,7 +26,7 @@ struct Bench {
 
 fn main() {
     isolate_this_program();
-    let parts: [(&str, fn(&Bench)); 9] = [
+    let parts: [(&str, Part); 9] = [
         ("steady", steady),
         ("churn", churn),
         ("loss", loss),

@@ -133,7 +133,8 @@ impl Ranking<'_> {
         let all: Vec<_> = all.collect();
         let plain = without_arguments(name);
         let last_part = format!("::{plain}");
-        let tests: [&dyn Fn(&str, &str) -> bool; 5] = [
+        type Fits<'a> = &'a dyn Fn(&str, &str) -> bool;
+        let tests: [Fits<'_>; 5] = [
             &|full, _| full == name,
             &|_, short| short == plain,
             &|_, short| short.ends_with(&last_part),
