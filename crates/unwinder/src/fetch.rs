@@ -18,7 +18,12 @@ type Work = Box<dyn FnOnce(&Channel) + Send>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Process(i32),
-    File { device: u64, inode: u64 },
+    File {
+        device: u64,
+        inode: u64,
+    },
+    /// Symbols that no sample waits for. They take one worker at most.
+    EarlySymbols,
 }
 
 struct Worker {
@@ -139,5 +144,10 @@ impl<T> Ticket<T> {
     /// The job's result, once, if it is there.
     pub fn take(&self) -> Option<T> {
         self.result.try_recv().ok()
+    }
+
+    /// The job's result, however long it takes. Only another job may wait like this.
+    pub fn wait(self) -> Option<T> {
+        self.result.recv().ok()
     }
 }

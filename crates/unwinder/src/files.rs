@@ -13,8 +13,8 @@ use unspool_symtab::SymbolTable;
 use unspool_unwind::Image;
 
 use crate::clock::{self, SECOND};
-use crate::fetch::Subject;
-use crate::names::{HitMap, read_symbols};
+use crate::fetch::{Subject, Ticket};
+use crate::names::HitMap;
 
 /// The most files, and bytes of tables, held at once. A desktop runs about 1,500 files with 150 MiB.
 const MAX_FILES: usize = 16_384;
@@ -98,8 +98,6 @@ pub(crate) struct Opened {
     pub since: u64,
     /// `None` if it is corrupt or too large.
     pub image: Option<Image>,
-    /// Read at once only for a file that may well be overwritten before the recording ends.
-    pub symbols: Option<SymbolTable>,
 }
 
 pub(crate) enum Fetched {
@@ -110,34 +108,30 @@ pub(crate) enum Fetched {
 }
 
 impl Opened {
-    pub fn read(file: File, wants_names: bool) -> Option<Self> {
+    pub fn read(file: File) -> Option<Self> {
         let (version, since) = Version::of(&file)?;
         (&file).seek(SeekFrom::Start(0)).ok()?;
         let image = Image::read(&file).ok();
-        let is_fresh = since > 0
-            && clock::now().saturating_sub(since) < FRESH_FOR
-            && version.size <= MAX_FRESH_SIZE;
-        let symbols = (wants_names && is_fresh)
-            .then(|| read_symbols(&file, version))
-            .flatten();
+
         let unchanged = Version::of(&file)?.0 == version;
         Some(Self {
             file: Arc::new(file),
             version,
             since,
             image: image.filter(|_| unchanged),
-            symbols,
         })
+    }
+
+    /// Whether it may well be overwritten before the recording ends.
+    pub fn is_fresh(&self) -> bool {
+        self.since > 0
+            && clock::now().saturating_sub(self.since) < FRESH_FOR
+            && self.version.size <= MAX_FRESH_SIZE
     }
 }
 
 /// A worker's job: gets a file from the broker and reads its tables, unless it is among `known`.
-pub(crate) fn fetch(
-    lane: &Channel,
-    request: &Request,
-    known: &[(Version, FileId)],
-    wants_names: bool,
-) -> Fetched {
+pub(crate) fn fetch(lane: &Channel, request: &Request, known: &[(Version, FileId)]) -> Fetched {
     let file = match lane
         .ask(request)
         .map(|reply| reply.map(|mut files| files.pop()))
@@ -149,10 +143,9 @@ pub(crate) fn fetch(
     let version = Version::of(&file).map(|(version, _)| version);
     match known.iter().find(|(known, _)| Some(*known) == version) {
         Some(&(_, id)) => Fetched::Known(id),
-        None => Opened::read(file, wants_names)
-            .map_or(Fetched::Refused(Refusal::NoSuchFile), |opened| {
-                Fetched::New(opened.into())
-            }),
+        None => Opened::read(file).map_or(Fetched::Refused(Refusal::NoSuchFile), |opened| {
+            Fetched::New(opened.into())
+        }),
     }
 }
 
@@ -179,12 +172,13 @@ pub(crate) struct Loaded {
     /// The paths under which the capture knows it.
     pub paths: Vec<Rc<[u8]>>,
     pub hits: HitMap,
+    /// The symbols of a fresh file, which are read without waiting for the end of the recording.
+    pub symbols: Option<Ticket<Option<SymbolTable>>>,
 }
 
 impl Loaded {
     fn memory(&self) -> usize {
         let symbols = self
-            .opened
             .symbols
             .as_ref()
             .map_or(0, |_| self.opened.version.size as usize);
@@ -231,6 +225,7 @@ impl Files {
             sought_debug_file: false,
             build_id: hex(image.map_or(&[], Image::build_id)),
             paths: Vec::new(),
+            symbols: None,
             hits: image
                 .filter(|_| notes_hits)
                 .map(HitMap::covering)

@@ -1,6 +1,7 @@
 //! Letting go of files, and the last frames of a capture.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use unspool_capture::bundle::{self, FileNames, NamedFunction};
 use unspool_capture::{Severity, Stamp};
@@ -25,25 +26,42 @@ pub(super) struct Naming {
 }
 
 impl Recorder {
+    /// Starts on the symbols of the next fresh file, before a build overwrites it.
+    pub(super) fn read_symbols_early(&mut self) {
+        while let Some(&id) = self.fresh_files.front() {
+            if let Some(loaded) = self.tracker.files.loaded.get_mut(&id) {
+                let (file, version) = (Arc::clone(&loaded.opened.file), loaded.opened.version);
+                loaded.symbols = self
+                    .workers
+                    .submit(Subject::EarlySymbols, move |_| read_symbols(&file, version));
+                if loaded.symbols.is_none() {
+                    return;
+                }
+            }
+            self.fresh_files.pop_front();
+        }
+    }
+
     /// Has a worker name a file's sampled functions and close it, which can block too.
     pub(super) fn retire(&mut self, id: FileId) -> Option<()> {
         let subject = self.tracker.files.loaded.get(&id)?.opened.version.subject();
         self.workers.can_take(subject).then_some(())?;
         let Loaded {
-            opened:
-                Opened {
-                    file,
-                    version,
-                    symbols,
-                    ..
-                },
+            opened: Opened { file, version, .. },
+            symbols,
             build_id,
             paths,
             hits,
             ..
         } = self.tracker.files.remove(id)?;
+        self.fresh_files.retain(|&fresh| fresh != id);
         let ticket = self.workers.submit(subject, move |_| {
-            name_hits(&hits, || symbols.or_else(|| read_symbols(&file, version)))
+            name_hits(&hits, || {
+                symbols
+                    .and_then(Ticket::wait)
+                    .flatten()
+                    .or_else(|| read_symbols(&file, version))
+            })
         })?;
         let functions = self.wait_for(
             &ticket,

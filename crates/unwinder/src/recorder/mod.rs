@@ -4,6 +4,7 @@ mod finish;
 mod satisfy;
 mod wait;
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -16,7 +17,7 @@ use unspool_perf::{Merger, Source};
 
 use crate::clock::{self, SECOND};
 use crate::fetch::{Ticket, Workers};
-use crate::files::{Fetched, Key, Opened};
+use crate::files::{Fetched, FileId, Key, Opened};
 use crate::names::{KernelHits, Notes};
 use crate::output::Output;
 use crate::start::events::EventSet;
@@ -82,6 +83,8 @@ pub struct Recorder {
     /// Files that were slow to come, and names that are being read.
     overdue: Vec<(Key, u64, Ticket<Fetched>)>,
     namings: Vec<Naming>,
+    /// Fresh files whose symbols are yet to be read.
+    fresh_files: VecDeque<FileId>,
     has_overdue_placements: bool,
     sleep_ms: u16,
     last_heartbeat: u64,
@@ -92,7 +95,7 @@ pub struct Recorder {
 fn own_vdso() -> Option<Opened> {
     let mut file = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
     file.write_all(unspool_sys::runtime::vdso()?).ok()?;
-    Opened::read(file, false).map(|opened| Opened { since: 0, ..opened })
+    Opened::read(file).map(|opened| Opened { since: 0, ..opened })
 }
 
 impl Recorder {
@@ -136,6 +139,7 @@ impl Recorder {
             ending: None,
             overdue: Vec::new(),
             namings: Vec::new(),
+            fresh_files: VecDeque::new(),
             has_overdue_placements: false,
             sleep_ms: SHORTEST_SLEEP_MS,
             last_heartbeat: now,
@@ -184,6 +188,7 @@ impl Recorder {
         let sweeps = now - self.last_sweep >= SECOND;
         self.collect_overdue(sweeps);
         self.collect_namings();
+        self.read_symbols_early();
         if sweeps {
             self.last_sweep = now;
             self.tracker.sweep();

@@ -326,11 +326,11 @@ impl Recorder {
             ),
         };
         let (known, asked) = (self.tracker.files.candidates(mapping.inode), clock::now());
-        let wants_names = self.tracker.notes.is_some();
+
         self.sleep_ms = SHORTEST_SLEEP_MS;
         Some(
             match self.try_fetch(subject_of(mapping), move |lane: &Channel| {
-                files::fetch(lane, &request, &known, wants_names)
+                files::fetch(lane, &request, &known)
             }) {
                 Ok(fetched) => self.keep(key, asked, fetched),
                 Err(ticket) => {
@@ -346,9 +346,13 @@ impl Recorder {
     fn keep(&mut self, key: Key, asked: u64, fetched: Fetched) -> Content {
         let id = match fetched {
             Fetched::New(opened) => {
-                self.tracker
-                    .files
-                    .add(*opened, self.tracker.notes.is_some(), asked)
+                let (wants_names, is_fresh) = (self.tracker.notes.is_some(), opened.is_fresh());
+                let id = self.tracker.files.add(*opened, wants_names, asked);
+                if wants_names && is_fresh {
+                    self.fresh_files.push_back(id);
+                    self.read_symbols_early();
+                }
+                id
             }
             Fetched::Known(id) => id,
             // Some compilers map their code from a file, to have it writable at another address.
@@ -431,7 +435,7 @@ impl Recorder {
             link: image.debug_link().to_vec(),
         };
         let subject = loaded.opened.version.subject();
-        let job = move |lane: &Channel| match files::fetch(lane, &request, &[], false) {
+        let job = move |lane: &Channel| match files::fetch(lane, &request, &[]) {
             Fetched::New(opened) => opened.image,
             _ => None,
         };
