@@ -1,0 +1,144 @@
+//! The Firefox Profiler's processed format, version 55: one track for each thread, with every
+//! sample's time.
+//!
+//! The `fxprof-processed-profile` crate keeps every thread's tables until the end, which takes
+//! over 600 MiB for a million samples, and it has no lines. Here each thread is written in turn.
+
+mod tables;
+
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use crate::profile::Sample;
+use crate::{Profile, Thread, printable};
+use tables::{CATEGORIES, Tables, milliseconds};
+
+/// For a capture that does not state its frequency. Sysprof samples at about 1 kHz.
+const USUAL_INTERVAL: u64 = 1_000_000;
+
+/// The samples of one thread, under its last name.
+struct Track<'a> {
+    thread: &'a Thread,
+    /// The Profiler tells processes and threads apart by these.
+    pid: String,
+    tid: String,
+    process_start: u64,
+    samples: &'a [Sample],
+}
+
+#[derive(serde::Serialize)]
+struct Written<'a> {
+    #[serde(flatten)]
+    description: Value,
+    #[serde(flatten)]
+    tables: Tables<'a>,
+}
+
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let interval = profile.interval().unwrap_or(USUAL_INTERVAL);
+    let mut samples = profile.samples.clone();
+    let tracks = tracks(profile, &mut samples);
+    let sources = profile.names.sources();
+    let meta = meta(profile, &tracks, interval);
+    write!(out, r#"{{"meta":{meta},"libs":[],"pages":[],"threads":["#)?;
+    for (number, track) in tracks.iter().enumerate() {
+        if number > 0 {
+            out.write_all(b",")?;
+        }
+        let written = Written {
+            description: track.description(interval),
+            tables: Tables::new(profile, &sources, track.samples, interval),
+        };
+        serde_json::to_writer(&mut *out, &written)?;
+    }
+    out.write_all(b"]}")
+}
+
+/// Sorts `samples` into tracks. A thread keeps its track when it is renamed, but not at an exec.
+fn tracks<'a>(profile: &'a Profile, samples: &'a mut [Sample]) -> Vec<Track<'a>> {
+    let thread = |sample: &Sample| &profile.threads[sample.thread as usize];
+    let process = |sample: &Sample| (thread(sample).process_id, &thread(sample).process);
+    samples.sort_unstable_by_key(|sample| (process(sample), thread(sample).tid, sample.time));
+    let (mut pids, mut tids) = (FxHashMap::default(), FxHashMap::default());
+    let mut tracks = Vec::new();
+    for of_process in samples.chunk_by(|a, b| process(a) == process(b)) {
+        let pid = distinct(&mut pids, thread(&of_process[0]).pid);
+        let start = of_process.iter().map(|sample| sample.time).min();
+        for samples in of_process.chunk_by(|a, b| thread(a).tid == thread(b).tid) {
+            let thread = thread(&samples[samples.len() - 1]);
+            tracks.push(Track {
+                thread,
+                pid: pid.clone(),
+                tid: distinct(&mut tids, thread.tid),
+                process_start: start.unwrap_or(0),
+                samples,
+            });
+        }
+    }
+    tracks
+}
+
+/// `7` for an id's first use, then `7.1`, `7.2` and so on.
+fn distinct(uses: &mut FxHashMap<i32, u32>, id: i32) -> String {
+    match *uses.entry(id).and_modify(|count| *count += 1).or_insert(0) {
+        0 => id.to_string(),
+        count => format!("{id}.{count}"),
+    }
+}
+
+fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
+    let mut title = vec![super::title(profile).to_owned()];
+    title.extend(profile.summary.losses());
+    let started = profile.started.unwrap_or(SystemTime::UNIX_EPOCH);
+    let started = started.duration_since(SystemTime::UNIX_EPOCH);
+    let busiest = (0..tracks.len()).max_by_key(|&number| tracks[number].samples.len());
+    let categories = CATEGORIES
+        .map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]}));
+    json!({
+        "version": 24,
+        "preprocessedProfileVersion": 55,
+        "product": printable(title.join("; ")),
+        "processType": 0,
+        "startTime": started.unwrap_or_default().as_millis() as u64,
+        "interval": milliseconds(interval),
+        "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
+        "categories": categories,
+        "markerSchema": [],
+        "initialSelectedThreads": busiest.as_slice(),
+        "symbolicated": true,
+        "usesOnlyOneStackType": true,
+        "sourceCodeIsNotOnSearchfox": true,
+    })
+}
+
+impl Track<'_> {
+    fn description(&self, interval: u64) -> Value {
+        let (first, last) = (self.samples[0], self.samples[self.samples.len() - 1]);
+        let thread = self.thread;
+        let is_main = thread.tid == thread.pid;
+        json!({
+            "pid": self.pid,
+            "tid": self.tid,
+            "name": printable(if is_main { &thread.process } else { &thread.name }),
+            "isMainThread": is_main,
+            "processName": printable(&thread.process),
+            "processType": "default",
+            "processStartupTime": milliseconds(self.process_start),
+            "processShutdownTime": null,
+            "registerTime": milliseconds(first.time),
+            "unregisterTime": milliseconds(last.time.saturating_add(interval)),
+            "pausedRanges": [],
+            "markers": {
+                "length": 0, "category": [], "data": [], "name": [], "phase": [],
+                "startTime": [], "endTime": [],
+            },
+            "nativeSymbols": {
+                "length": 0, "address": [], "functionSize": [], "libIndex": [], "name": [],
+            },
+            "resourceTable": {"length": 0, "lib": [], "name": [], "host": [], "type": []},
+        })
+    }
+}

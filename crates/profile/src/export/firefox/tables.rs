@@ -1,0 +1,191 @@
+//! One thread's samples, stacks, frames, functions and strings, each a table of columns.
+
+use std::num::NonZero;
+
+use rustc_hash::FxHashMap;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::{Value, json};
+use unspool_symbols::{Frame, Kind, Numbered};
+
+use crate::profile::Sample;
+use crate::trie::path;
+use crate::{Profile, printable};
+
+/// Names and colours. The Profiler needs a grey one.
+pub const CATEGORIES: [(&str, &str); 5] = [
+    ("Other", "grey"),
+    ("User", "yellow"),
+    ("Kernel", "orange"),
+    ("JIT", "green"),
+    ("Cut off", "red"),
+];
+
+fn category(kind: Kind) -> usize {
+    match kind {
+        Kind::Process => 0,
+        Kind::User => 1,
+        Kind::Kernel => 2,
+        Kind::Jit => 3,
+        Kind::CutOff => 4,
+    }
+}
+
+pub fn milliseconds(nanoseconds: u64) -> f64 {
+    nanoseconds as f64 / 1e6
+}
+
+pub struct Tables<'a> {
+    profile: &'a Profile,
+    /// Each of the profile's functions' file and first line.
+    sources: &'a [Option<(u32, u32)>],
+    samples: &'a [Sample],
+    interval: u64,
+    /// The row of `stacks` for a node of the profile's. A program's label has none.
+    rows: FxHashMap<u32, Option<u32>>,
+    /// The caller's row, and a frame.
+    stacks: Vec<(Option<u32>, u32)>,
+    /// A function, and a line or 0.
+    frames: Numbered<(usize, u32)>,
+    functions: Numbered<u32>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(
+        profile: &'a Profile,
+        sources: &'a [Option<(u32, u32)>],
+        samples: &'a [Sample],
+        interval: u64,
+    ) -> Self {
+        let mut tables = Self {
+            profile,
+            sources,
+            samples,
+            interval,
+            rows: FxHashMap::default(),
+            stacks: Vec::new(),
+            frames: Numbered::default(),
+            functions: Numbered::default(),
+        };
+        samples.iter().for_each(|it| tables.add_stack(it.stack));
+        tables
+    }
+
+    fn add_stack(&mut self, node: u32) {
+        let profile = self.profile;
+        let new: Vec<_> = path(&profile.stacks, node)
+            .take_while(|node| !self.rows.contains_key(node))
+            .collect();
+        for &node in new.iter().rev() {
+            let parent = profile.stacks[node as usize].parent;
+            let mut row = self.rows.get(&parent).copied().flatten();
+            for frame in profile.frames(node) {
+                // The track already tells the program.
+                if profile.function(frame.function).kind != Kind::Process {
+                    let frame = self.add_frame(frame);
+                    self.stacks.push((row, frame));
+                    row = Some(self.stacks.len() as u32 - 1);
+                }
+            }
+            self.rows.insert(node, row);
+        }
+    }
+
+    fn add_frame(&mut self, frame: &Frame) -> u32 {
+        // The format has one file for a function, so a line in any other would mislead.
+        let source = self.sources[frame.function as usize];
+        let line = source.filter(|&(file, _)| file == frame.file);
+        let function = self.functions.insert_full(frame.function).0;
+        let key = (function, line.map_or(0, |_| frame.line));
+        self.frames.insert_full(key).0 as u32
+    }
+}
+
+/// A column's value in a row.
+type Cell<'a> = &'a dyn Fn(usize) -> Value;
+
+/// So many rows, which are made while they are written.
+struct Column<'a>(usize, Cell<'a>);
+
+impl Serialize for Column<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq((0..self.0).map(self.1))
+    }
+}
+
+/// So many rows of named columns.
+struct Table<'a>(usize, &'a [(&'a str, Cell<'a>)]);
+
+impl Serialize for Table<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("length", &self.0)?;
+        for &(name, cell) in self.1 {
+            map.serialize_entry(name, &Column(self.0, cell))?;
+            if name == "weight" {
+                map.serialize_entry("weightType", "samples")?;
+            }
+        }
+        map.end()
+    }
+}
+
+impl Serialize for Tables<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self {
+            samples,
+            stacks,
+            frames,
+            ..
+        } = self;
+        let function = |row: usize| self.profile.function(self.functions[row]);
+        let source = |row: usize| self.sources[self.functions[row] as usize];
+        // The strings are the functions' names, and then the files.
+        let count = self.functions.len();
+        let files: Numbered<u32> = (0..count).filter_map(|row| Some(source(row)?.0)).collect();
+        let file_name = |row| Some(count + files.get_index_of(&source(row)?.0)?);
+        let string = |at: usize| match at.checked_sub(count) {
+            None => printable(&function(at).name).into(),
+            Some(file) => printable(self.profile.names.text(files[file])).into(),
+        };
+
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("stringArray", &Column(count + files.len(), &string))?;
+        let columns: &[(_, Cell<'_>)] = &[
+            ("stack", &|row| json!(self.rows.get(&samples[row].stack))),
+            ("time", &|row| json!(milliseconds(samples[row].time))),
+            ("weight", &|_| json!(1)),
+            ("threadCPUDelta", &|_| json!(self.interval / 1000)),
+        ];
+        map.serialize_entry("samples", &Table(samples.len(), columns))?;
+        let columns: &[(_, Cell<'_>)] = &[
+            ("prefix", &|row| json!(stacks[row].0)),
+            ("frame", &|row| json!(stacks[row].1)),
+        ];
+        map.serialize_entry("stackTable", &Table(stacks.len(), columns))?;
+        let columns: &[(_, Cell<'_>)] = &[
+            ("func", &|row| json!(frames[row].0)),
+            ("line", &|row| json!(NonZero::new(frames[row].1))),
+            ("category", &|row| {
+                category(function(frames[row].0).kind).into()
+            }),
+            ("subcategory", &|_| json!(0)),
+            ("address", &|_| json!(-1)),
+            ("inlineDepth", &|_| json!(0)),
+            ("innerWindowID", &|_| json!(0)),
+            ("nativeSymbol", &|_| Value::Null),
+            ("column", &|_| Value::Null),
+        ];
+        map.serialize_entry("frameTable", &Table(frames.len(), columns))?;
+        let columns: &[(_, Cell<'_>)] = &[
+            ("name", &|row| json!(row)),
+            ("fileName", &|row| json!(file_name(row))),
+            ("lineNumber", &|row| json!(source(row).map(|it| it.1))),
+            ("columnNumber", &|_| Value::Null),
+            ("resource", &|_| json!(-1)),
+            ("isJS", &|_| json!(false)),
+            ("relevantForJS", &|_| json!(false)),
+        ];
+        map.serialize_entry("funcTable", &Table(count, columns))?;
+        map.end()
+    }
+}
