@@ -14,6 +14,7 @@ const MAIN: u64 = 0x1010;
 const PARSE: u64 = 0x1110;
 const HASH: u64 = 0x1210;
 const SYS_READ: u64 = 0xffff_ffff_8100_0010;
+const SYSPROF_VERSION: &str = "org.gnome.sysprof.version";
 
 struct Made(Writer<Vec<u8>>);
 
@@ -75,6 +76,9 @@ impl Made {
     /// Ten samples: with recursion, with a kernel frame, and one cut off in another thread.
     fn usual() -> Self {
         let mut made = Self::new();
+        for id in [metadata_id::RECORDING, SYSPROF_VERSION] {
+            made.0.metadata(at(0, -1), id, "").unwrap();
+        }
         made.whole(at(1, 10), 4, &[HASH, PARSE, MAIN]);
         made.whole(at(2, 10), 3, &[PARSE, PARSE, PARSE, MAIN]);
         made.whole(at(3, 10), 2, &[KERNEL_MARKER, SYS_READ, USER_MARKER, MAIN]);
@@ -452,8 +456,9 @@ fn overlay_frames_lead_to_the_file_and_a_fifo_is_not_opened() {
 
 #[test]
 fn a_recording_without_totals_was_cut_short_unless_sysprof_saved_it() {
-    for (id, is_cut_short) in [("other", true), ("org.gnome.sysprof.version", false)] {
-        let mut made = Made::usual();
+    for (id, is_cut_short) in [("other", true), (SYSPROF_VERSION, false)] {
+        let mut made = Made::new();
+        made.whole(at(1, 10), 1, &[MAIN]);
         made.0
             .metadata(at(0, -1), metadata_id::RECORDING, "")
             .unwrap();
@@ -463,4 +468,21 @@ fn a_recording_without_totals_was_cut_short_unless_sysprof_saved_it() {
             is_cut_short
         );
     }
+}
+
+#[test]
+fn junk_in_a_sample_of_sysprofs_is_no_reason() {
+    let mut made = Made::new();
+    made.0
+        .sample(at(1, 10), 10, StackEnd::CopyRanOut, &[HASH])
+        .unwrap();
+    let saved = made.save();
+    assert!(!saved.text("report --top-down").contains("cut off"));
+    assert!(saved.text("dump").contains(r#""end":"not_stated""#));
+    assert!(
+        Made::usual()
+            .save()
+            .text("dump")
+            .contains(r#""end":"copy_ran_out""#)
+    );
 }
