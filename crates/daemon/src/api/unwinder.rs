@@ -79,8 +79,8 @@ async fn unwind(
         stop: Some(event_fd.into()),
         scope: Scope::Everything,
         owner: caller.owner.clone(),
-        kallsyms: Kallsyms::Bundle,
-        // Sysprof's client appends names of its own.
+        // Sysprof's client fetches kallsyms itself, and appends names of its own.
+        kallsyms: Kallsyms::Omit,
         bundle_names: false,
     };
     Slot::take(daemon, caller)?.start(launch).await
