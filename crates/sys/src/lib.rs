@@ -5,6 +5,7 @@
 
 pub mod child;
 pub mod fd;
+pub mod huge_page;
 pub mod mapped_file;
 pub mod perf;
 pub mod privilege;

@@ -1,11 +1,26 @@
-//! Caches of compiled rules, of a fixed size.
+//! The cache of compiled rules, of a fixed size.
+//!
+//! It has two parts. Rules by a process's own addresses spare a search of its mappings for every
+//! frame. Rules by a file's own addresses are shared by every process that maps it.
 
 use std::ops::Range;
 
+use unspool_sys::huge_page::{self, HugePage};
+
 use crate::rule::Rule;
 
-/// Keys hold an address below this bit, and say whose address it is above it.
+/// A process's keys hold an address below this bit, and say whose address it is above it.
 const ADDRESS_BITS: u32 = 48;
+const SETS: usize = huge_page::SIZE / size_of::<Set>();
+/// The first sets are for processes, and the rest for files.
+const PROCESS_SETS: usize = 1 << 13;
+
+/// Samples land on ever new instructions, but one rule holds for most of a function's body. So a
+/// file's rule is kept for whole blocks of code where it can be.
+const BLOCK_SIZE: u64 = 64;
+/// How many blocks on each side of an address are filled in along with its own.
+const NEIGHBOURS: u64 = 4;
+const IS_BLOCK: u64 = 1 << 63;
 
 /// Names one state of one process's mappings in a [`Walker`](crate::Walker)'s cache.
 ///
@@ -14,57 +29,71 @@ const ADDRESS_BITS: u32 = 48;
 pub struct SpaceKey {
     era: u32,
     number: u16,
+    /// How many bytes of stack the process's last walk covered.
+    pub(crate) reach: u16,
 }
 
+/// Two entries, the newer first. The key 0 marks an empty one.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 struct Set([(u64, Rule); 2]);
 
-/// A two-way cache with `1 << BITS` sets. The key 0 marks an empty entry.
-struct Cache<const BITS: u32>(Box<[Set]>);
-
-impl<const BITS: u32> Cache<BITS> {
-    pub fn new() -> Self {
-        Self(vec![Set::default(); 1 << BITS].into_boxed_slice())
-    }
-
+impl Set {
     #[inline(always)]
-    fn index(key: u64) -> usize {
-        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize
-    }
-
-    #[inline(always)]
-    pub fn get(&self, key: u64) -> Option<Rule> {
-        let [(first_key, first), (second_key, second)] = self.0.get(Self::index(key))?.0;
+    fn get(&self, key: u64) -> Option<Rule> {
+        let [(first_key, first), (second_key, second)] = self.0;
         let rule = std::hint::select_unpredictable(first_key == key, first, second);
         (first_key == key || second_key == key).then_some(rule)
     }
 
-    pub fn insert(&mut self, key: u64, rule: Rule) {
-        let set = &mut self.0[Self::index(key)].0;
-        *set = [(key, rule), set[0]];
+    fn insert(&mut self, key: u64, rule: Rule) {
+        self.0 = [(key, rule), self.0[0]];
     }
 }
 
-/// Rules by a process's own addresses, which spares a search of its mappings for every frame.
-pub(crate) struct ProcessCache {
-    rules: Cache<13>,
-    /// Counts how often all keys were made void.
+#[inline(always)]
+fn hash(key: u64) -> u64 {
+    key.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[inline(always)]
+fn process_set(key: u64) -> usize {
+    (hash(key) >> (64 - PROCESS_SETS.ilog2())) as usize
+}
+
+#[inline(always)]
+fn file_set(key: u64) -> usize {
+    // Eight neighbouring blocks have neighbouring sets, since they are filled in together.
+    let (group, member) = match key & IS_BLOCK {
+        0 => (key, 0),
+        _ => (key / BLOCK_SIZE / 8, key / BLOCK_SIZE % 8),
+    };
+    let first = ((hash(group) >> 32) * (SETS - PROCESS_SETS - 8) as u64) >> 32;
+    PROCESS_SETS + (first + member) as usize
+}
+
+fn file_key(serial: u32, address: u64) -> Option<u64> {
+    (address >> 32 == 0 && serial >> 31 == 0).then_some(u64::from(serial) << 32 | address)
+}
+
+pub(crate) struct Cache {
+    sets: HugePage<Set, SETS>,
+    /// Counts how often all processes' keys were made void.
     era: u32,
     last_number: u16,
 }
 
-impl ProcessCache {
+impl Cache {
     pub fn new() -> Self {
         Self {
-            rules: Cache::new(),
+            sets: HugePage::filled(Set::default()),
             era: 1,
             last_number: 0,
         }
     }
 
-    pub fn clear(&mut self) {
-        self.rules.0.fill(Set::default());
+    pub fn forget_processes(&mut self) {
+        self.sets[..PROCESS_SETS].fill(Set::default());
         self.era = self.era.wrapping_add(1).max(1);
         self.last_number = 0;
     }
@@ -74,79 +103,51 @@ impl ProcessCache {
     pub fn tag(&mut self, key: &mut SpaceKey) -> u64 {
         if key.era != self.era {
             if self.last_number == u16::MAX {
-                self.clear();
+                self.forget_processes();
             }
             self.last_number += 1;
-            *key = SpaceKey {
-                era: self.era,
-                number: self.last_number,
-            };
+            (key.era, key.number) = (self.era, self.last_number);
         }
         u64::from(key.number) << ADDRESS_BITS
     }
 
     #[inline(always)]
-    pub fn get(&self, tag: u64, address: u64) -> Option<Rule> {
+    pub fn of_process(&self, tag: u64, address: u64) -> Option<Rule> {
+        let key = (address >> ADDRESS_BITS == 0).then_some(tag | address)?;
+        self.sets[process_set(key)].get(key)
+    }
+
+    pub fn keep_for_process(&mut self, tag: u64, address: u64, rule: Rule) {
         if address >> ADDRESS_BITS == 0 {
-            self.rules.get(tag | address)
-        } else {
-            None
+            self.sets[process_set(tag | address)].insert(tag | address, rule);
         }
-    }
-
-    pub fn insert(&mut self, tag: u64, address: u64, rule: Rule) {
-        if address >> ADDRESS_BITS == 0 {
-            self.rules.insert(tag | address, rule);
-        }
-    }
-}
-
-/// Rules by a file's own addresses, which every process that maps it shares.
-///
-/// Samples land on ever new instructions, but one rule holds for most of a function's body. So a
-/// rule is kept for whole blocks of code where it can be.
-pub(crate) struct FileCache(Cache<15>);
-
-impl FileCache {
-    const BLOCK_SIZE: u64 = 64;
-    /// How many blocks on each side of an address are filled in along with its own.
-    const NEIGHBOURS: u64 = 4;
-    const IS_BLOCK: u64 = 1 << 63;
-
-    pub fn new() -> Self {
-        Self(Cache::new())
-    }
-
-    fn key(serial: u32, address: u64) -> Option<u64> {
-        (address >> 32 == 0 && serial >> 31 == 0).then_some(u64::from(serial) << 32 | address)
     }
 
     #[inline]
-    pub fn get(&self, serial: u32, address: u64) -> Option<Rule> {
-        let key = Self::key(serial, address)?;
-        self.0
-            .get(Self::IS_BLOCK | key & !(Self::BLOCK_SIZE - 1))
-            .or_else(|| self.0.get(key))
+    pub fn of_file(&self, serial: u32, address: u64) -> Option<Rule> {
+        let key = file_key(serial, address)?;
+        // Both are read before either is looked at, so that their cache misses overlap.
+        let [by_block, exact] =
+            [IS_BLOCK | key & !(BLOCK_SIZE - 1), key].map(|key| self.sets[file_set(key)].get(key));
+        by_block.or(exact)
     }
 
     /// `holds` are the addresses that have the same rule, as far as that is known.
-    pub fn insert(&mut self, serial: u32, address: u64, holds: Range<u64>, rule: Rule) {
-        let Some(key) = Self::key(serial, address) else {
+    pub fn keep_for_file(&mut self, serial: u32, address: u64, holds: Range<u64>, rule: Rule) {
+        let Some(key) = file_key(serial, address) else {
             return;
         };
-        let own = address / Self::BLOCK_SIZE;
-        let whole = holds.start.div_ceil(Self::BLOCK_SIZE)..holds.end / Self::BLOCK_SIZE;
+        let own = address / BLOCK_SIZE;
+        let whole = holds.start.div_ceil(BLOCK_SIZE)..holds.end / BLOCK_SIZE;
         if !whole.contains(&own) {
-            return self.0.insert(key, rule);
+            return self.sets[file_set(key)].insert(key, rule);
         }
-        for block in whole.start.max(own.saturating_sub(Self::NEIGHBOURS))
-            ..whole.end.min(own + Self::NEIGHBOURS + 1)
-        {
-            if let Some(key) =
-                Self::key(serial, block * Self::BLOCK_SIZE).map(|key| Self::IS_BLOCK | key)
-                && self.0.get(key).is_none()
-            {
-                self.0.insert(key, rule);
+        let near =
+            whole.start.max(own.saturating_sub(NEIGHBOURS))..whole.end.min(own + NEIGHBOURS + 1);
+        for key in near.filter_map(|block| Some(IS_BLOCK | file_key(serial, block * BLOCK_SIZE)?)) {
+            let set = &mut self.sets[file_set(key)];
+            if set.get(key).is_none() {
+                set.insert(key, rule);
             }
         }
     }

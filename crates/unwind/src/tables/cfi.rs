@@ -6,6 +6,7 @@ use gimli::{
     UnwindSection, UnwindTableRow, Vendor,
 };
 
+use super::index::Index;
 use crate::arch::Arch;
 
 /// The most registers with a rule in one row. A signal frame of aarch64 has about 40.
@@ -43,8 +44,8 @@ pub(crate) struct Cfi {
     arch: Arch,
     bytes: Vec<u8>,
     bases: BaseAddresses,
-    /// Each entry's first address, from `origin`, and its offset in `bytes`; in address order.
-    index: Vec<(i32, u32)>,
+    index: Index,
+    /// The address from which the index counts.
     origin: u64,
 }
 
@@ -79,7 +80,7 @@ impl Cfi {
             arch,
             bytes,
             bases,
-            index: Vec::new(),
+            index: Index::default(),
             origin: 0,
         }
     }
@@ -95,12 +96,13 @@ impl Cfi {
             .0
             .get(..u32::from_le_bytes([*a, *b, *c, *d]) as usize)?;
         let to_offset = address.wrapping_sub(self.bases.eh_frame.section?) as u32;
-        self.index.try_reserve_exact(pairs.len()).ok()?;
-        self.index.extend(pairs.iter().map(|pair| {
+        let mut entries = Vec::new();
+        entries.try_reserve_exact(pairs.len()).ok()?;
+        entries.extend(pairs.iter().map(|pair| {
             let pair = u64::from_le_bytes(*pair);
             (pair as i32, ((pair >> 32) as u32).wrapping_add(to_offset))
         }));
-        self.origin = address;
+        (self.index, self.origin) = (Index::new(entries), address);
         (!pairs.is_empty()).then_some(())
     }
 
@@ -124,19 +126,16 @@ impl Cfi {
         });
         index.sort_unstable();
         index.shrink_to_fit();
-        (self.index, self.origin) = (index, origin);
+        (self.index, self.origin) = (Index::new(index), origin);
     }
 
     pub fn memory(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.index[..])
+        self.bytes.len() + self.index.memory()
     }
 
     pub fn search(&self, address: u64) -> Search<'_> {
         let wanted = address.wrapping_sub(self.origin) as i64;
-        let after = self
-            .index
-            .partition_point(|&(start, _)| i64::from(start) <= wanted);
-        let Some(&(start, offset)) = self.index[..after].last() else {
+        let Some((start, offset)) = self.index.at_or_before(wanted) else {
             return Search::After(0);
         };
         let parsed = with_section!(self, |section| {

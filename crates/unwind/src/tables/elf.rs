@@ -53,11 +53,12 @@ impl Extent {
         bytes
             .try_reserve_exact(self.size as usize)
             .map_err(|_| ImageError::TooLarge)?;
-        bytes.resize(self.size as usize, 0);
         let read = file
             .seek(SeekFrom::Start(self.offset))
-            .and_then(|_| file.read_exact(&mut bytes));
-        read.map_err(|_| ImageError::Corrupt)?;
+            .and_then(|_| file.take(self.size).read_to_end(&mut bytes));
+        if read.ok() != Some(self.size as usize) {
+            return Err(ImageError::Corrupt);
+        }
         let Some((format, uncompressed_size)) = self.compression else {
             return Ok(bytes);
         };

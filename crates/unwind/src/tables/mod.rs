@@ -3,6 +3,7 @@
 pub(crate) mod cfi;
 mod elf;
 pub(crate) mod go;
+mod index;
 
 use std::io::{Read, Seek};
 use std::sync::atomic::{AtomicU32, Ordering};

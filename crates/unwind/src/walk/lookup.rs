@@ -22,13 +22,13 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     #[inline]
     pub(super) fn rule(&mut self, frame: &Frame) -> Step<Option<Rule>, S> {
         let address = frame.instruction();
-        if let Some(rule) = self.walker.by_process.get(self.tag, address) {
+        if let Some(rule) = self.walker.cache.of_process(self.tag, address) {
             return Ok(Some(rule));
         }
         let rule = self.find_rule(address)?;
         // An interrupted instruction seldom comes again, and would only push return addresses out.
         if let Some(rule) = rule.filter(|_| !frame.interrupted) {
-            self.walker.by_process.insert(self.tag, address, rule);
+            self.walker.cache.keep_for_process(self.tag, address, rule);
         }
         Ok(rule)
     }
@@ -44,7 +44,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             }
         };
         let (serial, mut holds) = (image.serial, 0..0);
-        if let Some(rule) = self.walker.by_file.get(serial, in_file) {
+        if let Some(rule) = self.walker.cache.of_file(serial, in_file) {
             return Ok(Some(rule));
         }
         let rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
@@ -88,7 +88,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 Coverage::Corrupt => Rule::of(Kind::Corrupt),
             },
         };
-        self.walker.by_file.insert(serial, in_file, holds, rule);
+        self.walker
+            .cache
+            .keep_for_file(serial, in_file, holds, rule);
         Ok(Some(rule))
     }
 

@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 use crate::arch::aarch64::Aarch64;
 use crate::arch::x86::{X86, X86_64};
 use crate::arch::{Arch, Backend};
-use crate::cache::{FileCache, ProcessCache, SpaceKey};
+use crate::cache::{Cache, SpaceKey};
 use crate::space::AddressSpace;
 use crate::tables::cfi::Context;
 use registers::Registers;
@@ -20,7 +20,8 @@ use registers::Registers;
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
 const MAX_WORK: usize = 1 << 20;
 
-const PREFETCHED_BYTES: usize = 3072;
+/// The least and the most of a stack that is prefetched.
+const PREFETCHED_BYTES: (u16, u16) = (2048, 6144);
 
 /// A thread's state at a sample.
 #[derive(Clone, Copy, Debug)]
@@ -64,8 +65,7 @@ pub enum End {
 
 /// Walks stacks, and keeps the rules that it compiled for them.
 pub struct Walker {
-    by_process: ProcessCache,
-    by_file: FileCache,
+    cache: Cache,
     context: Context,
     address_mask: u64,
 }
@@ -75,8 +75,7 @@ impl Walker {
     /// authentication signs a return address in the bits above.
     pub fn new(address_bits: u32) -> Self {
         Self {
-            by_process: ProcessCache::new(),
-            by_file: FileCache::new(),
+            cache: Cache::new(),
             context: Context::new_in(),
             address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
         }
@@ -84,7 +83,7 @@ impl Walker {
 
     /// Forgets what it knows of every process, as it must when a file's tables have changed.
     pub fn forget_processes(&mut self) {
-        self.by_process.clear();
+        self.cache.forget_processes();
     }
 
     /// Writes the stack to the start of `frames`, innermost first, and returns its length and why
@@ -104,14 +103,18 @@ impl Walker {
         snapshot
             .stack
             .iter()
-            .take(PREFETCHED_BYTES)
+            .take(
+                key.reach
+                    .clamp(PREFETCHED_BYTES.0, PREFETCHED_BYTES.1)
+                    .into(),
+            )
             .step_by(64)
             .for_each(unspool_sys::runtime::prefetch);
-        let tag = self.by_process.tag(key);
+        let tag = self.cache.tag(key);
         match snapshot.arch {
-            Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(frames),
-            Arch::X86 => Walk::<X86, S>::new(self, snapshot, tag, space).run(frames),
-            Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(frames),
+            Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(key, frames),
+            Arch::X86 => Walk::<X86, S>::new(self, snapshot, tag, space).run(key, frames),
+            Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(key, frames),
         }
     }
 }
@@ -168,6 +171,8 @@ struct Walk<'a, A, S> {
     tag: u64,
     /// The sample's own frame.
     first: Frame,
+    /// The stack pointer of the outermost frame so far.
+    last_sp: u64,
     /// How many frames have been written.
     depth: usize,
     work_left: usize,
@@ -196,6 +201,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             space,
             tag,
             first,
+            last_sp: first.sp,
             depth: 0,
             work_left: MAX_WORK,
             all_registers: None,
@@ -205,7 +211,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         }
     }
 
-    fn run(&mut self, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
+    fn run(&mut self, key: &mut SpaceKey, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
         let end = loop {
             let Err(halt) = self.follow(frames);
             match halt {
@@ -220,6 +226,11 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
                 }
             }
         };
+        key.reach = self
+            .last_sp
+            .wrapping_sub(self.first.sp)
+            .try_into()
+            .unwrap_or(u16::MAX);
         Ok(match self.unproven {
             Some(depth) if !matches!(end, End::Whole | End::CopyRanOut) => {
                 (depth, End::NoUnwindInfo)
@@ -268,6 +279,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             .pc
             .wrapping_add(u64::from(frame.interrupted && self.depth > 0));
         self.depth += 1;
+        self.last_sp = frame.sp;
         Ok(())
     }
 }

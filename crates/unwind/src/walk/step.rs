@@ -38,7 +38,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         } = *frame;
         let mut depth = self.depth;
         while let Some(slot) = frames.get_mut(depth)
-            && let Some(rule) = self.walker.by_process.get(self.tag, pc.wrapping_sub(1))
+            && let Some(rule) = self.walker.cache.of_process(self.tag, pc.wrapping_sub(1))
             && matches!(rule.kind, Kind::FromSp | Kind::FromFp)
         {
             let base = std::hint::select_unpredictable(rule.kind == Kind::FromSp, sp, fp);
