@@ -4,7 +4,7 @@
 //! [`NAMES_PATH`] is Unspool's: names by file and offset, which stay right when a process execs
 //! or loads another library at the same address.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::Error;
 use crate::bytes::{ByteOrder, Fields, until_nul};
@@ -40,30 +40,56 @@ pub fn encode_symbols<'a>(symbols: impl IntoIterator<Item = Symbol<'a>>) -> Vec<
     symbols.sort_by_key(|symbol| (symbol.pid as u32, symbol.begin));
     symbols.dedup_by(|next, kept| next.pid == kept.pid && next.begin < kept.end);
 
-    let table_len = (symbols.len() + 1) * SYMBOL_LEN;
-    let mut strings = Vec::new();
-    let mut offsets = HashMap::from([(&b""[..], 0)]);
-    let mut offset_of = |text: &'a [u8]| {
-        *offsets.entry(text).or_insert_with(|| {
-            let offset = u32::try_from(table_len + strings.len()).unwrap_or(0);
-            push_text(&mut strings, text);
-            offset
-        })
-    };
-    let mut table = Vec::with_capacity(table_len);
+    let (mut encoder, mut bytes) = (SymbolEncoder::new(symbols.len()), Vec::new());
     for symbol in symbols {
-        let words = [
-            symbol.pid as u32,
-            offset_of(symbol.name),
-            offset_of(symbol.tag),
-            0,
-        ];
-        table.extend_from_slice(bytemuck::cast_slice(&[symbol.begin, symbol.end]));
-        table.extend_from_slice(bytemuck::cast_slice(&words));
+        encoder.push(symbol, &mut bytes);
     }
-    table.resize(table_len, 0);
-    table.extend(strings);
-    table
+    encoder.finish(&mut bytes);
+    bytes
+}
+
+/// Encodes [`SYMBOLS_PATH`] piece by piece, for a table that should not be held whole.
+#[derive(Debug)]
+pub struct SymbolEncoder<'a> {
+    table_len: usize,
+    entries_left: usize,
+    strings: Vec<u8>,
+    offsets: FxHashMap<&'a [u8], u32>,
+}
+
+impl<'a> SymbolEncoder<'a> {
+    /// An encoder for up to `count` symbols. It ignores any more.
+    pub fn new(count: usize) -> Self {
+        Self {
+            table_len: (count + 1) * SYMBOL_LEN,
+            entries_left: count,
+            strings: Vec::new(),
+            offsets: FxHashMap::from_iter([(&b""[..], 0)]),
+        }
+    }
+
+    /// Appends a symbol to `out`. They must come in order of pid and address, without overlap.
+    pub fn push(&mut self, symbol: Symbol<'a>, out: &mut Vec<u8>) {
+        let Some(left) = self.entries_left.checked_sub(1) else {
+            return;
+        };
+        self.entries_left = left;
+        let [name, tag] = [symbol.name, symbol.tag].map(|text| {
+            *self.offsets.entry(text).or_insert_with(|| {
+                let offset = u32::try_from(self.table_len + self.strings.len()).unwrap_or(0);
+                push_text(&mut self.strings, text);
+                offset
+            })
+        });
+        out.extend_from_slice(bytemuck::cast_slice(&[symbol.begin, symbol.end]));
+        out.extend_from_slice(bytemuck::cast_slice(&[symbol.pid as u32, name, tag, 0]));
+    }
+
+    /// Appends the rest of the file to `out`.
+    pub fn finish(self, out: &mut Vec<u8>) {
+        out.resize(out.len() + (self.entries_left + 1) * SYMBOL_LEN, 0);
+        out.extend(self.strings);
+    }
 }
 
 /// Decodes [`SYMBOLS_PATH`], which has the byte order of its capture.

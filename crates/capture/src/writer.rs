@@ -249,17 +249,23 @@ impl<W: Write> Writer<W> {
     }
 
     /// Bundles a file, with a path of up to 255 bytes, in as many FILE_CHUNK frames as it needs.
-    pub fn file(
+    pub fn file(&mut self, stamp: Stamp, path: impl AsRef<[u8]>, data: &[u8]) -> io::Result<()> {
+        self.file_part(stamp, path, data, true)
+    }
+
+    /// Bundles the next part of a file. No other file of that path may come between its parts.
+    pub fn file_part(
         &mut self,
         stamp: Stamp,
         path: impl AsRef<[u8]>,
         mut data: &[u8],
+        is_last: bool,
     ) -> io::Result<()> {
         let path = fixed::<256>(path.as_ref());
         loop {
             let chunk;
             (chunk, data) = data.split_at(data.len().min(CHUNK));
-            let fields = [u16::from(data.is_empty()), chunk.len() as u16];
+            let fields = [u16::from(is_last && data.is_empty()), chunk.len() as u16];
             self.frame(
                 stamp,
                 kind::FILE_CHUNK,

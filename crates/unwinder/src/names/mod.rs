@@ -6,10 +6,12 @@
 mod functions;
 mod kernel;
 mod notes;
+mod processes;
 
 pub(crate) use functions::{HitMap, name_hits, read_symbols};
 pub(crate) use kernel::{KernelHits, read_kallsyms};
 pub(crate) use notes::Notes;
+pub(crate) use processes::ProcessSymbols;
 
 /// Code is noted in pieces of this many bytes. A piece brings all the functions in it along.
 const GRANULE: u64 = 32;

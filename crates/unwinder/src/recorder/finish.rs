@@ -3,18 +3,21 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use unspool_capture::bundle::{self, FileNames, NamedFunction};
+use unspool_capture::bundle::{self, FileNames, NamedFunction, SymbolEncoder};
 use unspool_capture::{Severity, Stamp};
 
 use super::{Ending, Recorder};
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket};
 use crate::files::{FileId, Loaded, Opened};
-use crate::names::{KernelHits, name_hits, read_kallsyms, read_symbols};
+use crate::names::{KernelHits, ProcessSymbols, name_hits, read_kallsyms, read_symbols};
 use crate::{Error, Step};
 
 /// The end of a recording waits this long for the names in one file.
 const MAX_NAMING_WAIT: u64 = 5 * SECOND;
+/// The most symbols in `__symbols__`, which takes 32 bytes for each.
+const MAX_SYMBOLS: usize = 4 << 20;
+const SYMBOLS_PART_SIZE: usize = 128 << 10;
 
 /// A file whose names are being read.
 pub(super) struct Naming {
@@ -160,7 +163,8 @@ impl Recorder {
         self.collect_namings();
         let unnamed = self.tracker.files.loaded.len() + self.namings.len();
         let mut notes = self.tracker.notes.take()?;
-        let symbols = notes.make_symbols();
+        let symbols = ProcessSymbols::new(&mut notes);
+        let count = symbols.iter().count();
         self.tracker.output.write(|writer| {
             let mut warn = |message: &str| writer.log(stamp, Severity::WARNING, "Unspool", message);
             if unnamed > 0 {
@@ -168,12 +172,32 @@ impl Recorder {
                     "The names of {unnamed} files are not bundled: their file system did not answer"
                 ))?;
             }
-            if notes.incomplete {
+            if notes.incomplete || count > MAX_SYMBOLS {
                 warn("__symbols__ lacks some processes: there were too many, or /var/tmp is full")?;
             }
-            writer.file(stamp, bundle::SYMBOLS_PATH, &symbols)
+            Ok(())
         });
+        self.write_symbols(stamp, &symbols, count.min(MAX_SYMBOLS));
         Some(())
+    }
+
+    /// The table has entries for every process that ever ran, so it is sent as it is made.
+    fn write_symbols(&mut self, stamp: Stamp, symbols: &ProcessSymbols, count: usize) {
+        let (mut encoder, mut part) = (SymbolEncoder::new(count), Vec::new());
+        for symbol in symbols.iter().take(count) {
+            encoder.push(symbol, &mut part);
+            if part.len() >= SYMBOLS_PART_SIZE {
+                self.tracker
+                    .output
+                    .write(|writer| writer.file_part(stamp, bundle::SYMBOLS_PATH, &part, false));
+                part.clear();
+                self.flush();
+            }
+        }
+        encoder.finish(&mut part);
+        self.tracker
+            .output
+            .write(|writer| writer.file(stamp, bundle::SYMBOLS_PATH, &part));
     }
 
     /// The kernel reports loss only in front of its next record, which may never come.
