@@ -191,6 +191,11 @@ impl Merger {
         }
     }
 
+    /// Whether the records that have been seen fill half of any ring.
+    pub fn is_half_full(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.queue.fills(2))
+    }
+
     /// Whether records may be missing between the next one and the present.
     pub fn loss_ahead(&self) -> bool {
         self.lanes.iter().any(|lane| lane.queue.loss_ahead())

@@ -9,6 +9,8 @@ use crate::record::{self, HEADER_SIZE, Record, Word};
 
 const MAX_RECORD_SIZE: usize = 1 << 16;
 const PREFETCHED_BYTES: usize = 768;
+/// The smallest size of a page.
+const PAGE: usize = 4096;
 /// Room that the kernel needs beside a record, to report loss in front of it.
 const LOSS_RECORD_ROOM: usize = 128;
 
@@ -127,6 +129,10 @@ impl Queue {
                 let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.scanned, size);
                 preview(Record::decode(&self.layout, bytes));
             }
+            // A stack goes on in the next page, whose translation can be fetched meanwhile.
+            if size > PAGE {
+                self.prefetch(self.scanned + PAGE as u64, 1);
+            }
             self.largest_record = self.largest_record.max(size);
             self.scanned += size as u64;
             self.pending += 1;
@@ -188,7 +194,9 @@ impl Queue {
         }
         if self.spilled.is_empty() {
             self.next = (self.next + size as u64).min(self.scanned);
-            self.prefetch(size);
+            // Samples are all of one size, so the start of the one after the next can be asked for
+            // now. Just before it is the next one's last word: how much of its stack was copied.
+            self.prefetch((self.next + size as u64).wrapping_sub(8), PREFETCHED_BYTES);
             if self.next - self.ring.tail() >= self.ring.size() as u64 / 8 {
                 self.release();
             }
@@ -200,14 +208,10 @@ impl Queue {
         }
     }
 
-    /// Samples are all of one size, so the start of the one after the next can be asked for now.
-    /// Just before it is the next one's last word, which says how much of its stack was copied.
     #[inline]
-    fn prefetch(&self, size: usize) {
-        let ahead = self
-            .ring
-            .read((self.next + size as u64).wrapping_sub(8), PREFETCHED_BYTES);
-        ahead
+    fn prefetch(&self, position: u64, length: usize) {
+        self.ring
+            .read(position, length)
             .unwrap_or_default()
             .0
             .iter()
@@ -241,9 +245,14 @@ impl Queue {
         self.spilled.len()
     }
 
+    /// Whether the records that wait take at least one `part` of the ring.
+    pub fn fills(&self, part: u64) -> bool {
+        self.scanned - self.next >= self.ring.size() as u64 / part
+    }
+
     /// Moves records to the heap if the ring is filling, up to about `budget` more bytes.
     pub fn spill(&mut self, budget: usize) {
-        if self.scanned - self.next < self.ring.size() as u64 / 4 {
+        if !self.fills(4) {
             return;
         }
         let limit = self.spilled.len() + budget;

@@ -24,6 +24,12 @@ fn bytes_in(milliseconds: usize, frequency: u32, stack_size: u32) -> usize {
     (stack_size as usize + SAMPLE_OVERHEAD).saturating_mul(frequency as usize * milliseconds) / 1000
 }
 
+/// How long one CPU's samples take to fill `bytes`.
+pub fn milliseconds_in(bytes: usize, frequency: u32, stack_size: u32) -> u16 {
+    let milliseconds = bytes.saturating_mul(1000) / bytes_in(1000, frequency, stack_size).max(1);
+    milliseconds.try_into().unwrap_or(u16::MAX)
+}
+
 fn power_of_two_below(number: usize) -> usize {
     1 << number.max(1).ilog2()
 }

@@ -51,3 +51,9 @@ pub fn prefetch(byte: &u8) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = byte;
 }
+
+/// Raises the priority of this thread and of those that it starts, if it has the right to.
+pub fn try_raise_priority(steps: i32) {
+    // SAFETY: `nice` takes a number.
+    unsafe { libc::nice(-steps) };
+}

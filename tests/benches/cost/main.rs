@@ -1,6 +1,7 @@
 //! What recording costs, beside Sysprof 48, perf and framehop: `tests/bench cost [PART...]`
 //!
-//! The peers take turns within each round, and each figure is a median with its range.
+//! The peers take turns within each round, and each figure is a median with its range. For
+//! tuning, `ROUNDS=1 PEER=socket` runs less.
 
 mod figures;
 mod load;
@@ -15,7 +16,10 @@ use load::{Load, Loads};
 use recording::{Peer, Run, Settings};
 use unspool_tests::{Bus, debian13, isolate_this_program, program, run};
 
-const ROUNDS: usize = 3;
+/// Three, unless the variable `ROUNDS` says otherwise.
+fn rounds() -> usize {
+    std::env::var("ROUNDS").map_or(3, |text| text.parse().expect("ROUNDS is a number"))
+}
 
 type Part = fn(&Bench);
 
@@ -73,6 +77,9 @@ impl Bench {
     /// Prints CPU a sample and memory, with each peer's ratio to the first.
     fn compare(&self, title: &str, load: Load, peers: &[Peer], settings: Settings) {
         println!("\n{title}: µs of CPU a sample, and MiB beside the rings");
+        let only = std::env::var("PEER").unwrap_or_default();
+        let is_chosen = |peer: &&Peer| peer.to_string().contains(&only);
+        let peers: &Vec<Peer> = &peers.iter().filter(is_chosen).copied().collect();
         let runs = self.rounds(load, peers, settings);
         let cost = |runs: &[Run]| Series::of(runs, Run::microseconds_a_sample);
         for (peer, own) in peers.iter().zip(&runs) {

@@ -54,7 +54,7 @@ impl Settings {
         Self {
             frequency: 1000,
             length: Duration::from_secs(seconds),
-            rounds: crate::ROUNDS,
+            rounds: crate::rounds(),
         }
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_broker::protocol::Channel;
 use unspool_capture::{Stamp, metadata_id};
-use unspool_perf::{Merger, Source};
+use unspool_perf::{Merger, Source, sizing};
 
 use crate::clock::{self, SECOND};
 use crate::fetch::{Ticket, Workers};
@@ -25,7 +25,7 @@ use crate::track::Tracker;
 use crate::{Error, Step};
 use finish::Naming;
 
-/// The rings are read at least this often. The kernel also wakes us when one is half full.
+/// The rings are read at least this often. If they cannot last that long, the kernel wakes us.
 const LONGEST_SLEEP_MS: u16 = 100;
 /// Sysprof stops reading its pipe at once, and loses whatever has not been written by then.
 const LONGEST_SLEEP_FOR_PACKETS_MS: u16 = 10;
@@ -87,6 +87,10 @@ pub struct Recorder {
     fresh_files: VecDeque<FileId>,
     has_overdue_placements: bool,
     sleep_ms: u16,
+    /// How long samples alone take to fill half a ring, or 0 if that is not known.
+    safe_sleep_ms: u16,
+    /// Whether the last batch found a ring more than half full.
+    is_flooded: bool,
     last_heartbeat: u64,
     last_sweep: u64,
 }
@@ -128,7 +132,15 @@ impl Recorder {
             let id = tracker.files.add(vdso, bundles_names, now);
             tracker.files.remember(Key::Vdso { is_32_bit: false }, id);
         }
+        let smallest_ring = setup.sources.iter().map(|source| source.ring.size()).min();
+        let safe_sleep_ms = smallest_ring
+            .zip(setup.frequency)
+            .map_or(0, |(size, frequency)| {
+                sizing::milliseconds_in(size / 2, frequency, setup.stack_size)
+            });
         Ok(Self {
+            safe_sleep_ms,
+            is_flooded: false,
             merger: Merger::new(setup.sources),
             tracker,
             events: setup.events,
@@ -167,6 +179,7 @@ impl Recorder {
         self.tracker.now = clock::now();
         self.merger
             .begin_batch(|record| self.tracker.preview(record));
+        self.is_flooded = self.merger.is_half_full();
         let (mut attempts, mut records) = (0, 0u32);
         while let Some(entry) = self.merger.peek() {
             if let Err(need) = self.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {

@@ -58,11 +58,14 @@ impl Recorder {
 
     /// Sleeps until there is enough to read, or a reason to end.
     pub(super) fn sleep(&mut self) {
-        let wake_at = clock::now() + u64::from(self.next_sleep_ms()) * 1_000_000;
+        let sleep_ms = self.next_sleep_ms();
+        // The events wake us more often than the rings need, and each waking starts with cold caches.
+        let watches_events = sleep_ms > self.safe_sleep_ms || self.is_flooded;
+        let wake_at = clock::now() + u64::from(sleep_ms) * 1_000_000;
         while self.ending.is_none() {
             let timeout = (wake_at.saturating_sub(clock::now()).div_ceil(1_000_000)) as u16;
             // A reader that has made room is no reason to read the rings early.
-            if !self.poll_once(timeout) || timeout == 0 {
+            if !self.poll_once(timeout, watches_events) || timeout == 0 {
                 break;
             }
             self.send();
@@ -70,7 +73,7 @@ impl Recorder {
     }
 
     /// Returns whether all that happened is that the output has room again.
-    fn poll_once(&mut self, timeout_ms: u16) -> bool {
+    fn poll_once(&mut self, timeout_ms: u16, watches_events: bool) -> bool {
         let output = &self.tracker.output;
         let closed = PollFlags::POLLHUP | PollFlags::POLLERR;
         let shut_down = PollFlags::from_bits_retain(libc::POLLRDHUP);
@@ -88,7 +91,7 @@ impl Recorder {
                 .iter()
                 .flatten()
                 .copied()
-                .chain(self.events.watched())
+                .chain(self.events.watched().filter(|_| watches_events))
                 .map(readable),
         );
         let ready = poll(&mut fds, timeout_ms).unwrap_or(0);
