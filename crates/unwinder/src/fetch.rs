@@ -24,6 +24,8 @@ pub(crate) enum Subject {
     },
     /// Symbols that no sample waits for. They take one worker at most.
     EarlySymbols,
+    /// The `mountinfo` that is held open.
+    Mounts,
 }
 
 struct Worker {

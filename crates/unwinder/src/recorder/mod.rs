@@ -16,12 +16,13 @@ use unspool_capture::{Stamp, metadata_id};
 use unspool_perf::{Merger, Source, sizing};
 
 use crate::clock::{self, SECOND};
-use crate::fetch::{Ticket, Workers};
+use crate::fetch::{Subject, Ticket, Workers};
 use crate::files::{Fetched, FileId, Key, Opened};
 use crate::names::{KernelHits, Notes};
 use crate::output::Output;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
+use crate::track::mounts::LastMounts;
 use crate::{Error, Step};
 use finish::Naming;
 
@@ -76,6 +77,7 @@ pub struct Recorder {
     tracker: Tracker,
     events: EventSet,
     workers: Workers,
+    last_mounts: Arc<LastMounts>,
     stop: Option<OwnedFd>,
     control: Option<Arc<Channel>>,
     kallsyms: Option<File>,
@@ -145,6 +147,7 @@ impl Recorder {
             tracker,
             events: setup.events,
             workers: Workers::start(setup.lanes).during("cannot start threads")?,
+            last_mounts: Arc::default(),
             stop: setup.stop,
             control: setup.control,
             kallsyms: setup.kallsyms,
@@ -205,6 +208,11 @@ impl Recorder {
         if sweeps {
             self.last_sweep = now;
             self.tracker.sweep();
+            if !self.last_mounts.is_empty() {
+                let mounts = Arc::clone(&self.last_mounts);
+                self.workers
+                    .submit(Subject::Mounts, move |_| mounts.forget());
+            }
             for id in self
                 .tracker
                 .files

@@ -131,7 +131,8 @@ impl Recorder {
             files.extend([ProcFile::Cmdline, ProcFile::Mountinfo, ProcFile::Status]);
         }
         let asks = !files.is_empty();
-        let job = move |lane: &Channel| Snapshot::of_process(lane, task, &files);
+        let mounts = Arc::clone(&self.last_mounts);
+        let job = move |lane: &Channel| Snapshot::of_process(lane, &mounts, task, &files);
         let snapshot = asks
             .then(|| self.try_fetch(Subject::Process(pid), job).ok())
             .flatten()
@@ -198,9 +199,10 @@ impl Recorder {
             .named_threads
             .as_mut()
             .map(|named| named.insert(task.tid));
+        let mounts = Arc::clone(&self.last_mounts);
         if task.tid != task.pid
             && let Ok(Some(snapshot)) = self.try_fetch(Subject::Process(task.pid), move |lane| {
-                Snapshot::of_thread(lane, task.tid, &[ProcFile::Status])
+                Snapshot::of_thread(lane, &mounts, task.tid, &[ProcFile::Status])
             })
             && let Some(name) = snapshot.status_field("Name")
         {

@@ -1,6 +1,7 @@
 //! Following processes through their records, and turning those into frames. Nothing here waits.
 
 pub(crate) mod mappings;
+pub(crate) mod mounts;
 pub(crate) mod process;
 mod sample;
 pub(crate) mod snapshot;

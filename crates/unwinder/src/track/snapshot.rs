@@ -13,15 +13,13 @@ use unspool_broker::protocol::{Channel, ProcFile, Request};
 use unspool_perf::record::Task;
 
 use super::mappings::{Mapping, Mappings, Origin};
+use super::mounts::LastMounts;
 use super::process::Process;
 
-fn size_limit(file: ProcFile) -> u64 {
-    match file {
-        ProcFile::Cmdline => 4096,
-        ProcFile::Status => 64 << 10,
-        ProcFile::Mountinfo => 4 << 20,
-        ProcFile::Maps => 128 << 20,
-    }
+fn read(file: File, limit: u64) -> Option<Vec<u8>> {
+    let mut text = Vec::with_capacity(4096);
+    file.take(limit).read_to_end(&mut text).ok()?;
+    Some(text)
 }
 
 /// The text of the files that were asked for. The others are empty.
@@ -37,20 +35,30 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     /// A worker's job. The sampled thread may have exited by now, and so may the main one.
-    pub fn of_process(lane: &Channel, task: Task, files: &[ProcFile]) -> Option<Self> {
+    pub fn of_process(
+        lane: &Channel,
+        mounts: &LastMounts,
+        task: Task,
+        files: &[ProcFile],
+    ) -> Option<Self> {
         let has_memory =
             |snapshot: &Self| !(files.contains(&ProcFile::Maps) && snapshot.maps.is_empty());
-        match Self::of_thread(lane, task.pid, files) {
+        match Self::of_thread(lane, mounts, task.pid, files) {
             found if task.tid == task.pid || found.as_ref().is_some_and(has_memory) => found,
             _ => Some(Self {
                 is_leaderless: true,
-                ..Self::of_thread(lane, task.tid, files)?
+                ..Self::of_thread(lane, mounts, task.tid, files)?
             }),
         }
     }
 
     /// A worker's job.
-    pub fn of_thread(lane: &Channel, tid: i32, files: &[ProcFile]) -> Option<Self> {
+    pub fn of_thread(
+        lane: &Channel,
+        mounts: &LastMounts,
+        tid: i32,
+        files: &[ProcFile],
+    ) -> Option<Self> {
         let opened = lane
             .ask(&Request::Proc {
                 tid,
@@ -60,17 +68,12 @@ impl Snapshot {
             .ok()?;
         let mut snapshot = Self::default();
         for (&file, fd) in files.iter().zip(opened) {
-            let text = match file {
-                ProcFile::Cmdline => &mut snapshot.cmdline,
-                ProcFile::Status => &mut snapshot.status,
-                ProcFile::Mountinfo => &mut snapshot.mountinfo,
-                ProcFile::Maps => &mut snapshot.maps,
-            };
-            text.reserve(4096);
-            File::from(fd)
-                .take(size_limit(file))
-                .read_to_end(text)
-                .ok()?;
+            match file {
+                ProcFile::Cmdline => snapshot.cmdline = read(fd.into(), 4096)?,
+                ProcFile::Status => snapshot.status = read(fd.into(), 64 << 10)?,
+                ProcFile::Mountinfo => snapshot.mountinfo = mounts.read(fd.into()).ok()?,
+                ProcFile::Maps => snapshot.maps = read(fd.into(), 128 << 20)?,
+            }
         }
         Some(snapshot)
     }
