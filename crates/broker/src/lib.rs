@@ -21,3 +21,7 @@ pub use launch::{Kallsyms, Launch, LaunchError, Program, launch};
 pub use scope::{Owner, Scope};
 pub use server::{LANES, Server};
 pub use session::{HANG_TIMEOUT, Outcome, Session, Stopper};
+
+/// How far the unwinder and its broker raise their priority, where they may. Rings do not wait for
+/// a reader that shares its CPU with hundreds of busy processes.
+pub const PRIORITY_STEPS: i32 = 10;

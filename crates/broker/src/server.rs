@@ -90,6 +90,8 @@ impl Server {
         let (server, slot) = (Arc::clone(self), ThreadSlot::take()?);
         let serve = move || {
             let _slot = slot;
+            // The unwinder's rings fill while it waits for an answer.
+            unspool_sys::runtime::try_raise_priority(crate::PRIORITY_STEPS);
             match server.serve(&lane) {
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => on_breach(error),
                 _ => {}

@@ -121,8 +121,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
     };
     fd::close_untaken().during("cannot close the descriptors that are not ours")?;
 
-    // Rings do not wait for a reader that shares its CPU with hundreds of busy processes.
-    unspool_sys::runtime::try_raise_priority(10);
+    unspool_sys::runtime::try_raise_priority(unspool_broker::PRIORITY_STEPS);
     let confinement = Confinement {
         broker_sockets: args
             .lane_fd
