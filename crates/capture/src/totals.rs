@@ -15,6 +15,8 @@ pub struct Totals {
     pub written: u64,
     /// Samples that the kernel lost because a ring was full.
     pub lost_in_kernel: u64,
+    /// Samples that the kernel gave up although the rings had room, as when its timer is late.
+    pub skipped_by_kernel: u64,
     /// Samples dropped because the capture's reader was too slow.
     pub dropped_slow_reader: u64,
     /// Records dropped because they could not be decoded.
@@ -47,6 +49,7 @@ impl Totals {
     /// All samples that are known to be missing.
     pub fn lost(&self) -> u64 {
         self.lost_in_kernel
+            .saturating_add(self.skipped_by_kernel)
             .saturating_add(self.dropped_slow_reader)
             .saturating_add(self.dropped_malformed)
     }
@@ -70,6 +73,7 @@ impl Totals {
             match key {
                 "written" => totals.written = number,
                 "lost_in_kernel" => totals.lost_in_kernel = number,
+                "skipped_by_kernel" => totals.skipped_by_kernel = number,
                 "dropped_slow_reader" => totals.dropped_slow_reader = number,
                 "dropped_malformed" => totals.dropped_malformed = number,
                 "throttled" => totals.throttled = number,
@@ -86,10 +90,11 @@ impl Totals {
 
     pub(crate) fn to_text(&self) -> String {
         let mut text = format!(
-            "written={}\nlost_in_kernel={}\ndropped_slow_reader={}\ndropped_malformed={}\n\
-             throttled={}\nuncounted_loss={}\n",
+            "written={}\nlost_in_kernel={}\nskipped_by_kernel={}\ndropped_slow_reader={}\n\
+             dropped_malformed={}\nthrottled={}\nuncounted_loss={}\n",
             self.written,
             self.lost_in_kernel,
+            self.skipped_by_kernel,
             self.dropped_slow_reader,
             self.dropped_malformed,
             self.throttled,

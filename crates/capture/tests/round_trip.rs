@@ -145,6 +145,7 @@ fn what_is_too_long_is_cut_and_not_lost() {
 fn the_largest_totals_fit_and_odd_paths_survive() {
     let mut totals = Totals::default();
     (totals.written, totals.lost_in_kernel, totals.uncounted_loss) = (u64::MAX, 2, true);
+    totals.skipped_by_kernel = 3;
     totals.failure = Some("100% odd\n".repeat(60));
     let fault = Fault {
         end: StackEnd::FramePointersOnly,

@@ -32,6 +32,11 @@ impl Accounts {
         output.write(|writer| writer.loss(stamp, Loss::InKernel(count)));
     }
 
+    pub fn skipped_by_kernel(&mut self, output: &mut Output, stamp: Stamp, count: u64) {
+        self.totals.skipped_by_kernel = count;
+        output.write(|writer| writer.loss(stamp, Loss::InKernel(count)));
+    }
+
     pub fn drop_for_slow_reader(&mut self) {
         self.totals.dropped_slow_reader += 1;
         self.unreported_drops += 1;

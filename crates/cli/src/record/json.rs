@@ -122,6 +122,7 @@ fn details(statistics: &Statistics) -> Value {
         json!({
             "written": totals.written,
             "lost_in_kernel": totals.lost_in_kernel,
+            "skipped_by_kernel": totals.skipped_by_kernel,
             "dropped_slow_reader": totals.dropped_slow_reader,
             "dropped_malformed": totals.dropped_malformed,
             "throttled": totals.throttled,

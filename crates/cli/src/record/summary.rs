@@ -192,6 +192,10 @@ fn loss(statistics: &Statistics) -> Vec<String> {
             "lost in the kernel, whose ring was full: lower -F or --stack-size",
         ),
         (
+            totals.skipped_by_kernel,
+            "skipped by the kernel, which could not keep to the frequency: lower -F",
+        ),
+        (
             totals.dropped_slow_reader,
             "dropped because writing was too slow: use a faster disk, or lower -F",
         ),

@@ -210,9 +210,11 @@ impl Recorder {
             .map(|lost| lost.saturating_sub(accounts.totals.lost_in_kernel))
         {
             Some(0) => {}
-            Some(unreported) => {
+            Some(unreported) if self.merger.loss_ahead() => {
                 accounts.lost_in_kernel(&mut self.tracker.output, stamp, unreported)
             }
+            // Linux 7.3 also counts the ticks that its timer missed, of which the rings never tell.
+            Some(skipped) => accounts.skipped_by_kernel(&mut self.tracker.output, stamp, skipped),
             None => accounts.totals.uncounted_loss = self.merger.loss_ahead(),
         }
     }
