@@ -76,22 +76,26 @@ impl Bench {
 
     /// Prints CPU a sample and memory, with each peer's ratio to the first.
     fn compare(&self, title: &str, load: Load, peers: &[Peer], settings: Settings) {
-        println!("\n{title}: µs of CPU a sample, and MiB beside the rings");
+        println!(
+            "\n{title}: µs of CPU a sample while recording, the same with start and end, and MiB beside the rings"
+        );
         let only = std::env::var("PEER").unwrap_or_default();
         let is_chosen = |peer: &&Peer| peer.to_string().contains(&only);
         let peers: &Vec<Peer> = &peers.iter().filter(is_chosen).copied().collect();
         let runs = self.rounds(load, peers, settings);
-        let cost = |runs: &[Run]| Series::of(runs, Run::microseconds_a_sample);
         for (peer, own) in peers.iter().zip(&runs) {
-            let (memory, samples) = (
-                Series::of(own, |run| run.mebibytes),
-                Series::of(own, |run| run.samples as f64),
-            );
-            let ratio = cost(&runs[0]).median() / cost(own).median();
+            print!("  {peer:24}");
+            for measure in [
+                Run::microseconds_a_sample_recording,
+                Run::microseconds_a_sample,
+            ] {
+                let [first, own] = [&runs[0], own].map(|runs| Series::of(runs, measure));
+                print!(" {own:25.2} {:5.1}x", first.median() / own.median());
+            }
+            let samples = Series::of(own, |run| run.samples as f64).median();
             println!(
-                "  {peer:26} {:24.2} {ratio:6.1}x  {memory:20.1} {:7.0} samples",
-                cost(own),
-                samples.median()
+                " {:22.1} {samples:6.0} samples",
+                Series::of(own, |run| run.mebibytes)
             );
         }
     }
@@ -124,6 +128,15 @@ fn churn(bench: &Bench) {
     );
 }
 
+fn print_loss(peer: Peer, runs: &[Run]) {
+    println!(
+        "  {peer:26} {:24.0} {:20.0} {:28.0}",
+        Series::of(runs, |run| (run.lost - run.skipped) as f64),
+        Series::of(runs, |run| run.skipped as f64),
+        Series::of(runs, |run| run.samples as f64)
+    );
+}
+
 fn loss(bench: &Bench) {
     // `PerfEventOpen` refuses more than 10 kHz.
     let rates: [(u32, &[Peer]); 2] = [
@@ -131,7 +144,9 @@ fn loss(bench: &Bench) {
         (25_000, &[Peer::Record]),
     ];
     for (frequency, peers) in rates {
-        println!("\nEvery core busy at {frequency} Hz: samples lost, and samples written");
+        println!(
+            "\nEvery core busy at {frequency} Hz: samples lost, skipped by the kernel's timer, and written"
+        );
         let runs = bench.rounds(
             Load::Steady,
             peers,
@@ -141,11 +156,7 @@ fn loss(bench: &Bench) {
             },
         );
         for (peer, runs) in peers.iter().zip(runs) {
-            println!(
-                "  {peer:26} {:24.0} {:28.0}",
-                Series::of(&runs, |run| run.lost as f64),
-                Series::of(&runs, |run| run.samples as f64)
-            );
+            print_loss(*peer, &runs);
         }
     }
 }
@@ -221,7 +232,7 @@ fn slowdown(bench: &Bench) {
 
 fn growth(bench: &Bench) {
     println!(
-        "\nAt ten times the size, through Record: µs of CPU a sample, and MiB beside the rings"
+        "\nAt ten times the size, through Record: µs a sample and MiB, each while recording and in all"
     );
     let cases = [
         ("20 busy processes", Load::Crowd(20), 10),
@@ -241,16 +252,21 @@ fn growth(bench: &Bench) {
             },
         )[0][0];
         println!(
-            "  {name:26} {:8.2} {:8.1} while recording {:8.1} at most",
+            "  {name:26} {:8.2} {:8.2} {:8.1} {:8.1} {:8} samples {:6} lost",
+            run.microseconds_a_sample_recording(),
             run.microseconds_a_sample(),
             run.mebibytes_recording,
-            run.mebibytes
+            run.mebibytes,
+            run.samples,
+            run.lost - run.skipped
         );
     }
 }
 
 fn huge(bench: &Bench) {
-    println!("\nFirst samples in node and rustc at 10 kHz: samples lost, and samples written");
+    println!(
+        "\nFirst samples in node and rustc at 10 kHz: samples lost, skipped by the kernel's timer, and written"
+    );
     let runs = &bench.rounds(
         Load::Huge,
         &[Peer::Record],
@@ -259,10 +275,5 @@ fn huge(bench: &Bench) {
             ..Settings::seconds(2)
         },
     )[0];
-    println!(
-        "  {:26} {:24.0} {:28.0}",
-        Peer::Record,
-        Series::of(runs, |run| run.lost as f64),
-        Series::of(runs, |run| run.samples as f64)
-    );
+    print_loss(Peer::Record, runs);
 }

@@ -9,7 +9,7 @@ use std::{fmt, thread};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use unspool_capture::{Body, Loss, StreamReader};
+use unspool_capture::{Body, Loss, StreamReader, Totals};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, Merger, Source, tasks};
 use unspool_sys::ring::Ring;
@@ -63,9 +63,13 @@ impl Settings {
 pub struct Run {
     /// Of the daemon and the unwinder, from the first call until the unwinder has been reaped.
     cpu: Duration,
-    /// Those of processes that the benchmark started.
+    /// The part of it from the reply to the call until the recording is told to stop.
+    cpu_recording: Duration,
+    /// Those of all processes.
     pub samples: u64,
     pub lost: u64,
+    /// Those of the lost that the kernel gave up with room in the rings. Only `Record` can tell.
+    pub skipped: u64,
     pub first_sample: Duration,
     /// The unwinder's peak, and its peak before it was told to stop.
     pub mebibytes: f64,
@@ -75,6 +79,10 @@ pub struct Run {
 impl Run {
     pub fn microseconds_a_sample(&self) -> f64 {
         self.cpu.as_secs_f64() * 1e6 / self.samples as f64
+    }
+
+    pub fn microseconds_a_sample_recording(&self) -> f64 {
+        self.cpu_recording.as_secs_f64() * 1e6 / self.samples as f64
     }
 }
 
@@ -114,6 +122,7 @@ fn count(mut output: File, began: Instant) -> Run {
         reader.feed(&buffer[..size]);
         while let Some(frame) = reader.next_frame().unwrap() {
             run.lost += Loss::from_frame(&frame).map_or(0, Loss::samples);
+            run.skipped += Totals::from_frame(&frame).map_or(0, |it| it.skipped_by_kernel);
             run.samples += u64::from(matches!(frame.body, Body::Sample(_)) && frame.stamp.pid > 0);
             if run.samples == 1 && run.first_sample.is_zero() {
                 run.first_sample = began.elapsed();
@@ -178,7 +187,13 @@ pub fn measure(
         cpu_so_far(daemon.pid()) + cpu_of(UsageWho::RUSAGE_CHILDREN),
     );
     let stream = match peer {
-        Peer::Floor => return floor(&client, settings),
+        Peer::Floor => {
+            let run = floor(&client, settings);
+            return Run {
+                cpu_recording: run.cpu,
+                ..run
+            };
+        }
         Peer::Socket => client.unwind_everything(Form::Socket, settings.frequency, STACK_SIZE),
         Peer::Sysprof | Peer::Pipe => {
             client.unwind_everything(Form::Pipe, settings.frequency, STACK_SIZE)
@@ -194,7 +209,10 @@ pub fn measure(
     let output = File::from(stream.output.try_clone().unwrap());
     let counter = thread::spawn(move || count(output, began));
     let unwinder = wait_for("the unwinder", || children(daemon.pid()).pop());
+    let cpu_of_both = || cpu_so_far(daemon.pid()) + cpu_so_far(unwinder);
+    let cpu_to_start = cpu_of_both();
     thread::sleep(settings.length);
+    let cpu_recording = cpu_of_both().saturating_sub(cpu_to_start);
 
     let rings = resident_ring_kibibytes(unwinder);
     let peak = || Some((kibibytes(&status_field(unwinder, "VmHWM")?)? - rings) / 1024.0);
@@ -219,6 +237,7 @@ pub fn measure(
     let cpu = cpu_of(UsageWho::RUSAGE_CHILDREN) - cpu_before;
     Run {
         cpu,
+        cpu_recording,
         mebibytes,
         mebibytes_recording,
         ..counter.join().unwrap()
