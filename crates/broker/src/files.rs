@@ -88,7 +88,11 @@ pub(crate) fn through_process(
         mapping.inode == Some(line.inode)
             || (line.start < mapping.end && mapping.start < line.end && line.path() == mapping.path)
     };
-    let (start, end) = task.find_executable(same)?;
+    // Searching `maps` for each of a process's files takes quadratic time.
+    let at_once = mapping
+        .inode
+        .and_then(|inode| task.executable_at(mapping.start, inode));
+    let (start, end) = at_once.or_else(|| task.find_executable(same))?;
     if let Some(located) = task.locate(&format!("map_files/{start:x}-{end:x}")) {
         return Some(open_elf(&located));
     }

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{Mode, fstatat};
 use unspool_perf::tasks::Stat;
 
 use crate::maps::Line;
+use crate::protocol::Inode;
 
 /// The most of a `maps` file that is searched: about a million mappings.
 const MAX_MAPS_SIZE: u64 = 128 << 20;
@@ -60,6 +61,18 @@ impl TaskFolder {
     /// The task's effective uid, or root if it has gained privilege or is not dumpable.
     pub fn owner(&self) -> Option<u32> {
         Some(fstatat(&self.0, "stat", AtFlags::empty()).ok()?.st_uid)
+    }
+
+    /// The range of the executable mapping of `inode` at `address`, if the kernel can be asked.
+    pub fn executable_at(&self, address: u64, inode: Inode) -> Option<(u64, u64)> {
+        let vma = unspool_sys::vma::executable_at(self.file("maps")?.as_fd(), address).ok()?;
+        let Inode {
+            major,
+            minor,
+            number,
+        } = inode;
+        ((vma.major, vma.minor, vma.inode) == (major, minor, number))
+            .then_some((vma.start, vma.end))
     }
 
     /// The range of the first executable mapping that `wanted` accepts.

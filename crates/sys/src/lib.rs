@@ -11,3 +11,4 @@ pub mod perf;
 pub mod privilege;
 pub mod ring;
 pub mod runtime;
+pub mod vma;
