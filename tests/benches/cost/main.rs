@@ -183,7 +183,7 @@ fn start(bench: &Bench) {
 }
 
 fn slowdown(bench: &Bench) {
-    const TURNS: usize = 21;
+    const TURNS: usize = 61;
     println!("\nA CPU-bound program at 1 kHz: % longer than its neighbouring run alone");
     let output = bench.loads.scratch.join("slowdown.out");
     let perf = |mode: &str| {

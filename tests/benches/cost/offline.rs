@@ -20,8 +20,11 @@ use crate::load::Loads;
 
 const PASSES: usize = 11;
 
-fn compiler_tape(loads: &Loads) -> Tape {
-    let script = format!("for round in 1 2 3 4; do {}; done", loads.gcc_build());
+fn compiler_tape(loads: &Loads, builds: usize) -> Tape {
+    let script = format!(
+        "for round in $(seq {builds}); do {}; done",
+        loads.gcc_build()
+    );
     Tape::record(&["sh", "-c", &script].map(OsStr::new), 5000, 16_384)
 }
 
@@ -47,7 +50,7 @@ fn framehop_module(map: &Map<'_>, bias: u64, bytes: &[u8]) -> framehop::Module<V
 }
 
 pub fn walker(loads: &Loads) {
-    let tape = compiler_tape(loads);
+    let tape = compiler_tape(loads, 4);
     let mut by_process = HashMap::<i32, Vec<UserState<'_>>>::new();
     for record in tape.records() {
         if let Record::Sample(sample) = record {
@@ -140,7 +143,16 @@ pub fn walker(loads: &Loads) {
 }
 
 pub fn replay(loads: &Loads) {
-    let tape = compiler_tape(loads);
+    println!(
+        "\nA gcc build replayed through the whole unwinder, from cold caches: samples a second"
+    );
+    for builds in [4, 20] {
+        replay_builds(loads, builds);
+    }
+}
+
+fn replay_builds(loads: &Loads, builds: usize) {
+    let tape = compiler_tape(loads, builds);
     let once = |_| {
         let (mut replay, began) = (Replay::new(&tape, 0), Instant::now());
         replay.run();
@@ -159,11 +171,8 @@ pub fn replay(loads: &Loads) {
     };
     let passes: Vec<(f64, f64, f64)> = (0..5).map(once).collect();
     println!(
-        "\nA gcc build replayed through the whole unwinder, from cold caches: samples a second"
-    );
-    println!(
         "  {:26} {:32.0} {} samples, {:.1}% whole",
-        "Unspool",
+        format!("{builds} builds"),
         Series::of(&passes, |pass| pass.0),
         passes[0].1,
         passes[0].2
