@@ -10,6 +10,9 @@ mod profilers;
 use profilers::Profiler;
 use unspool_tests::{Bus, Scratch, isolate_this_program, repository};
 
+/// Go 1.24's, which `tests/bench` installs. Debian 12's is from Go 1.19.
+const GOFMT: &str = "/var/cache/unspool-tests/gofmt";
+
 const PYTHON: &str = "
 import json, re, zlib
 for round in range(150):
@@ -45,8 +48,14 @@ fn main() {
     let cargo = format!(
         "cargo build -q --offline --manifest-path '{root}'/Cargo.toml -p unspool-capture --target-dir \"$(mktemp -d -p .)\""
     );
-    let (python, node) = ("/usr/bin/python3 work.py", "node work.js");
-    let go = "for round in 1 2; do gofmt -l \"$(go env GOROOT)\"/src/net/ \"$(go env GOROOT)\"/src/go/types/*.go >/dev/null 2>&1; done; true";
+    // With `true` the shell forks. perf often fails in a process that has run several programs.
+    let (python, node) = ("/usr/bin/python3 work.py; true", "node work.js; true");
+    let format_go = |gofmt: &str| {
+        format!(
+            "for round in 1 2; do {gofmt} -l \"$(go env GOROOT)\"/src/net/ \"$(go env GOROOT)\"/src/go/types/*.go >/dev/null 2>&1; done; true"
+        )
+    };
+    let (go, old_go) = (format_go(GOFMT), format_go("gofmt"));
     let everything = format!(
         "({gcc}; {python}) & {node}; {go}; find /usr -name '*.h' | sort | xz >/dev/null; wait"
     );
@@ -55,7 +64,8 @@ fn main() {
         ("cargo", &cargo),
         ("python3", python),
         ("node", node),
-        ("go", go),
+        ("go", &go),
+        ("old-go", &old_go),
         ("system", &everything),
     ];
 

@@ -147,7 +147,7 @@ fn from_perf(data: &Path) -> Verdicts {
         .args([
             "script",
             "-F",
-            "pid,ip,dso",
+            "pid,ip,dso,dsoff",
             "--no-inline",
             "--max-stack=4096",
             "-i",
@@ -159,13 +159,11 @@ fn from_perf(data: &Path) -> Verdicts {
         .filter(|sample| sample.split_whitespace().next() != Some("0"))
     {
         let frame = |line: &'_ str| {
-            let (address, path) = line.trim().split_once(" (")?;
-            Some((
-                u64::from_str_radix(address, 16)
-                    .ok()
-                    .filter(|&address| address < USER_END)?,
-                path.strip_suffix(')')?.to_owned(),
-            ))
+            let (address, place) = line.trim().strip_suffix(')')?.split_once(" (")?;
+            let hex = |digits| u64::from_str_radix(digits, 16).ok();
+            hex(address).filter(|&address| address < USER_END)?;
+            let (path, offset) = place.rsplit_once("+0x").unwrap_or((place, "0"));
+            Some((hex(offset)?, path.to_owned()))
         };
         if let Some((offset, path)) = sample.lines().rev().find_map(frame) {
             verdicts.add(&path, offset, Numbering::FileOffset, StackEnd::NotStated);
