@@ -1,5 +1,6 @@
 //! Finding the right file after its process has gone, and never a wrong one.
 
+use unspool_capture::Capture;
 use unspool_tests::{Scratch, isolated, mount_tmpfs};
 
 use super::{CHAIN, Folded, record, remove_bundled_names, shell};
@@ -125,5 +126,37 @@ fn two_programs_at_one_address_keep_their_own_names() {
         let folded = Folded::of(&scratch, "");
         folded.assert_hot("known_chain", CHAIN);
         folded.assert_hot("other", ";inner;twirl");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn each_process_has_its_mounts_as_they_were_when_it_ran() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        scratch.compile("known_chain.c", &[]);
+        scratch.write("spin", "echo $$ >$1; exec ./known_chain 150");
+        record(
+            &scratch,
+            "mkdir shared private
+             sh spin first
+             mount -t tmpfs made-later shared
+             sh spin second
+             unshare --mount sh -c 'mount -t tmpfs made-apart private; sh spin third'
+             sh spin fourth
+             umount shared",
+        );
+        let capture = Capture::open(scratch.join("unspool.syscap")).unwrap();
+        let seen = ["first", "second", "third", "fourth"].map(|name| {
+            let pid = std::fs::read_to_string(scratch.join(name)).unwrap();
+            let files = capture.files();
+            let file = files.get(format!("/proc/{}/mountinfo", pid.trim()));
+            let text = String::from_utf8(file.unwrap().read().unwrap()).unwrap();
+            ["made-later", "made-apart"].map(|source| text.contains(source))
+        });
+        assert_eq!(
+            seen,
+            [[false, false], [true, false], [true, true], [true, false]]
+        );
     });
 }
