@@ -131,10 +131,12 @@ impl Recorder {
             if rang {
                 self.workers.acknowledge();
             }
+            // What the job saw in `/proc` must be no newer than the records that have been seen.
+            let has_finished = self.workers.has_finished(ticket);
             self.merger
                 .look_ahead(|record| self.tracker.preview(record));
             let has_room = rang || self.merger.make_room();
-            if self.workers.has_finished(ticket) || clock::now() >= deadline || !has_room {
+            if has_finished || clock::now() >= deadline || !has_room {
                 return ticket.take();
             }
             self.pulse();
