@@ -134,6 +134,8 @@ pub struct FileNames {
     pub inode: u64,
     /// The build id in hex, or empty.
     pub build_id: String,
+    /// The file's `ctime` in nanoseconds since 1970, or 0. A file that still has it is unchanged.
+    pub changed: u64,
     /// The functions, in any order.
     pub functions: Vec<NamedFunction>,
 }
@@ -154,6 +156,7 @@ pub fn encode_names<'a>(files: impl IntoIterator<Item = &'a FileNames>) -> Vec<u
     let mut bytes = NAMES_MAGIC.to_vec();
     for file in files {
         bytes.extend(file.inode.to_le_bytes());
+        bytes.extend(file.changed.to_le_bytes());
         bytes.extend((file.functions.len() as u64).to_le_bytes());
         push_text(&mut bytes, &file.path);
         push_text(&mut bytes, file.build_id.as_bytes());
@@ -186,7 +189,7 @@ struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
     fn file(&mut self) -> Option<FileNames> {
-        let (inode, count) = (self.number()?, self.number()?);
+        let (inode, changed, count) = (self.number()?, self.number()?, self.number()?);
         let (path, build_id) = (self.bytes()?.to_vec(), self.string()?);
         let function = |_| {
             Some(NamedFunction {
@@ -200,6 +203,7 @@ impl<'a> Cursor<'a> {
             path,
             inode,
             build_id,
+            changed,
             functions,
         })
     }

@@ -232,6 +232,7 @@ fn names_by_file() {
         NamedFunction::default(),
     ];
     let files = [FileNames {
+        changed: 5,
         path: b"/\xff".to_vec(),
         inode: 3,
         build_id: "ab".into(),

@@ -1,5 +1,8 @@
 //! The names that a capture carries.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+
 use rustc_hash::FxHashMap;
 use unspool_capture::Error;
 use unspool_capture::bundle::{self, FileNames, NamedFunction};
@@ -7,12 +10,26 @@ use unspool_capture::bundle::{self, FileNames, NamedFunction};
 use crate::sites::Wanted;
 use crate::{Index, Module, lossy};
 
-/// Unspool's names, by the number of their module and then by offset.
-pub fn by_module(
-    index: &Index<'_>,
-    warnings: &mut Vec<String>,
-) -> FxHashMap<u32, Vec<NamedFunction>> {
-    let mut modules: FxHashMap<u32, Vec<NamedFunction>> = FxHashMap::default();
+/// What Unspool bundled of one file.
+#[derive(Default)]
+pub struct Bundled {
+    /// In order of offset.
+    pub functions: Vec<NamedFunction>,
+    /// The file's ctime, each time that it was read.
+    changed: Vec<u64>,
+}
+
+impl Bundled {
+    /// Whether the names were all read from this file as it is now.
+    pub fn are_from(&self, file: &Metadata) -> bool {
+        let now = i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec());
+        now > 0 && !self.changed.is_empty() && self.changed.iter().all(|&it| i128::from(it) == now)
+    }
+}
+
+/// Unspool's names, by the number of their module.
+pub fn by_module(index: &Index<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32, Bundled> {
+    let mut modules: FxHashMap<u32, Bundled> = FxHashMap::default();
     for file in index.files.all(bundle::NAMES_PATH) {
         let files = or_warn(
             file.read().and_then(|bytes| bundle::decode_names(&bytes)),
@@ -22,6 +39,7 @@ pub fn by_module(
             path,
             inode,
             build_id,
+            changed,
             functions,
         } in files
         {
@@ -29,12 +47,14 @@ pub fn by_module(
                 .modules
                 .get_index_of(&Module::new(&path, inode, &build_id))
             {
-                modules.entry(number as u32).or_default().extend(functions);
+                let module = modules.entry(number as u32).or_default();
+                module.functions.extend(functions);
+                module.changed.push(changed);
             }
         }
     }
-    for functions in modules.values_mut() {
-        functions.sort_by_key(|function| function.offset);
+    for module in modules.values_mut() {
+        module.functions.sort_by_key(|function| function.offset);
     }
     modules
 }

@@ -3,6 +3,7 @@
 use unspool_capture::bundle::NamedFunction;
 use unspool_symtab::{Segments, SymbolTable, demangle};
 
+use crate::bundled::Bundled;
 use crate::dwarf::Sections;
 use crate::elf_file::ElfFile;
 use crate::finder::Finder;
@@ -91,19 +92,23 @@ pub fn from_capture(bundled: &[NamedFunction], wanted: &[Wanted]) -> Answers {
 }
 
 /// Names sites from the file and its debug file, and from the capture where they fail.
-pub fn from_files(finder: &Finder<'_>, bundled: &[NamedFunction], wanted: &[Wanted]) -> Answers {
-    let has_build_id = !finder.module.build_id.is_empty();
-    // The bundled names came from this very table, which is slow to read in a compiler.
-    let is_bundled = |it: &Wanted| bundled::find(bundled, it.site.probe()).is_some();
-    let needs_table = !has_build_id || !wanted.iter().all(is_bundled);
+pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) -> Answers {
+    let bundled = &recorded.functions[..];
     let mapped = finder.mapped_file().and_then(|file| {
+        let is_same = !finder.module.build_id.is_empty()
+            || file
+                .metadata
+                .as_ref()
+                .is_some_and(|it| recorded.are_from(it));
+        // A finished recording took all that it needed from this table, which is slow to read in a compiler.
+        let needs_table = !is_same || bundled.is_empty() || !finder.index.is_finished;
         let unreadable = |error| format!("cannot be read ({error})");
         let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
         let table = match needs_table {
             true => SymbolTable::parse(file.bytes()).map_err(unreadable)?,
             false => SymbolTable::default(),
         };
-        if !has_build_id && !Tables::agree(&table, bundled) {
+        if !is_same && !Tables::agree(&table, bundled) {
             return Err("does not match the recording (it has other functions)".into());
         }
         Ok((file, (table, segments)))

@@ -61,6 +61,8 @@ pub struct Index<'a> {
     pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
     pub(crate) jit_names: FxHashMap<u64, &'a [u8]>,
     pub(crate) last_time: i64,
+    /// Whether Unspool ended the recording with its totals.
+    pub(crate) is_finished: bool,
     /// The text with which Unspool opens a recording.
     recording: Option<&'a [u8]>,
     processes: Vec<Process>,
@@ -79,6 +81,7 @@ impl<'a> Index<'a> {
             overlays: FxHashMap::default(),
             jit_names: FxHashMap::default(),
             last_time: capture.header().end_time,
+            is_finished: false,
             recording: None,
             processes: Vec::new(),
             lives: FxHashMap::default(),
@@ -100,6 +103,9 @@ impl<'a> Index<'a> {
                 Body::JitMap(names) => index.jit_names.extend(names.iter()),
                 Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
                     index.recording = Some(it.text);
+                }
+                Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
+                    index.is_finished = true
                 }
                 // Every task outside the recorder's PID namespace has pid 0.
                 Body::Map(_) | Body::Process(_) if stamp.pid == 0 && !index.is_from_unspool() => {}

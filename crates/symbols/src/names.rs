@@ -266,11 +266,11 @@ impl Resolver<'_> {
     fn name_files(&mut self, places: &[(Place, Vec<Wanted>)], options: &Options) {
         let (index, host) = (self.index, self.host);
         let bundled = bundled::by_module(index, &mut self.names.warnings);
-        let next = AtomicUsize::new(0);
+        let (next, nothing) = (AtomicUsize::new(0), bundled::Bundled::default());
         let answer = |number: u32, wanted: &[Wanted]| {
-            let bundled = bundled.get(&number).map_or(&[][..], Vec::as_slice);
+            let bundled = bundled.get(&number).unwrap_or(&nothing);
             let Some(host) = host else {
-                return file_names::from_capture(bundled, wanted);
+                return file_names::from_capture(&bundled.functions, wanted);
             };
             let root = Root::new(index, host, wanted[0].seen.process);
             let (module, first_use) = (index.module(number), &index.modules[number as usize]);

@@ -123,7 +123,7 @@ impl Workers {
         })
     }
 
-    /// Whether the job of a ticket that was just issued has ended, and its worker is free again.
+    /// Whether the worker of a ticket is free again, and so has done its job.
     pub fn has_finished<T>(&mut self, ticket: &Ticket<T>) -> bool {
         self.collect();
         self.workers[ticket.worker].busy_with.is_none()

@@ -41,17 +41,18 @@ pub(crate) struct Version {
     modified: i128,
 }
 
+fn nanoseconds(seconds: i64, rest: i64) -> i128 {
+    i128::from(seconds) * i128::from(SECOND) + i128::from(rest)
+}
+
 impl Version {
     /// The version, and the monotonic time since which the file is known to have had it.
     pub fn of(file: &File) -> Option<(Self, u64)> {
         let status = unspool_sys::fd::status(file.as_fd()).ok()?;
-        let time = |seconds, nanoseconds| {
-            i128::from(seconds) * i128::from(SECOND) + i128::from(nanoseconds)
-        };
-        let modified = time(status.st_mtime, status.st_mtime_nsec);
+        let modified = nanoseconds(status.st_mtime, status.st_mtime_nsec);
         // Unlinking moves only the ctime, and `touch` can put the mtime anywhere. Writing moves both.
         let written =
-            clock::from_wall_time(modified.min(time(status.st_ctime, status.st_ctime_nsec)));
+            clock::from_wall_time(modified.min(nanoseconds(status.st_ctime, status.st_ctime_nsec)));
         let since = written
             .filter(|_| clock::from_wall_time(modified).is_some())
             .unwrap_or(0);
@@ -64,6 +65,15 @@ impl Version {
             },
             since,
         ))
+    }
+
+    /// The file's ctime in nanoseconds, if it still has this version.
+    pub fn changed(&self, file: &File) -> Option<u64> {
+        let status = unspool_sys::fd::status(file.as_fd()).ok()?;
+        let time = nanoseconds(status.st_ctime, status.st_ctime_nsec);
+        u64::try_from(time)
+            .ok()
+            .filter(|_| Self::of(file).is_some_and(|(now, _)| now == *self))
     }
 
     pub fn subject(&self) -> Subject {

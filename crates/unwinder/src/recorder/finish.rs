@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use unspool_capture::bundle::{self, FileNames, NamedFunction, SymbolEncoder};
+use unspool_capture::bundle::{self, FileNames, SymbolEncoder};
 use unspool_capture::{Severity, Stamp};
 
 use super::{Ending, Recorder};
@@ -23,9 +23,7 @@ const SYMBOLS_PART_SIZE: usize = 128 << 10;
 pub(super) struct Naming {
     id: FileId,
     paths: Vec<Rc<[u8]>>,
-    inode: u64,
-    build_id: String,
-    ticket: Ticket<Vec<NamedFunction>>,
+    ticket: Ticket<FileNames>,
 }
 
 impl Recorder {
@@ -58,15 +56,19 @@ impl Recorder {
             ..
         } = self.tracker.files.remove(id)?;
         self.fresh_files.retain(|&fresh| fresh != id);
-        let ticket = self.workers.submit(subject, move |_| {
-            name_hits(&hits, || {
+        let ticket = self.workers.submit(subject, move |_| FileNames {
+            functions: name_hits(&hits, || {
                 symbols
                     .and_then(Ticket::wait)
                     .flatten()
                     .or_else(|| read_symbols(&file, version))
-            })
+            }),
+            changed: version.changed(&file).unwrap_or(0),
+            inode: version.inode,
+            build_id,
+            path: Vec::new(),
         })?;
-        let functions = self.wait_for(
+        let names = self.wait_for(
             &ticket,
             if self.ending.is_some() {
                 MAX_NAMING_WAIT
@@ -74,15 +76,9 @@ impl Recorder {
                 SECOND / 10
             },
         );
-        let naming = Naming {
-            id,
-            paths,
-            inode: version.inode,
-            build_id,
-            ticket,
-        };
-        match functions {
-            Some(functions) => self.write_names(&naming, functions),
+        let naming = Naming { id, paths, ticket };
+        match names {
+            Some(names) => self.write_names(&naming, names),
             None => self.namings.push(naming),
         }
         Some(())
@@ -91,18 +87,18 @@ impl Recorder {
     pub(super) fn collect_namings(&mut self) {
         for naming in std::mem::take(&mut self.namings) {
             match naming.ticket.take() {
-                Some(functions) => self.write_names(&naming, functions),
+                Some(names) => self.write_names(&naming, names),
                 None => self.namings.push(naming),
             }
         }
     }
 
-    fn write_names(&mut self, naming: &Naming, functions: Vec<NamedFunction>) {
+    fn write_names(&mut self, naming: &Naming, mut names: FileNames) {
         let Some(notes) = self
             .tracker
             .notes
             .as_mut()
-            .filter(|_| !functions.is_empty())
+            .filter(|_| !names.functions.is_empty())
         else {
             return;
         };
@@ -110,19 +106,11 @@ impl Recorder {
             .paths
             .first()
             .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
-        notes.functions(naming.id, file_name.unwrap_or_default(), &functions);
-        let mut names = FileNames {
-            build_id: naming.build_id.clone(),
-            functions,
-            ..FileNames::default()
-        };
+        notes.functions(naming.id, file_name.unwrap_or_default(), &names.functions);
+        let inode = names.inode;
         for path in &naming.paths {
             names.path = path.to_vec();
-            names.inode = if names.path == b"[vdso]" {
-                0
-            } else {
-                naming.inode
-            };
+            names.inode = if names.path == b"[vdso]" { 0 } else { inode };
             let encoded = bundle::encode_names([&names]);
             self.tracker.output.write(|writer| {
                 writer.file(Stamp::at(clock::now() as i64), bundle::NAMES_PATH, &encoded)
@@ -130,7 +118,8 @@ impl Recorder {
         }
     }
 
-    fn bundle_kallsyms(&mut self, stamp: Stamp) -> Option<()> {
+    /// Has a worker list the kernel's symbols, and tells whether it is to list them all.
+    fn start_on_kallsyms(&mut self) -> Option<(Ticket<Vec<u8>>, bool)> {
         let file = self.kallsyms.take()?;
         let is_whole = self.tracker.kernel_hits.is_none();
         let hits = self
@@ -141,6 +130,14 @@ impl Recorder {
         let ticket = self.workers.submit(Subject::Process(0), move |_| {
             read_kallsyms(file, hits.as_deref())
         })?;
+        Some((ticket, is_whole))
+    }
+
+    fn bundle_kallsyms(
+        &mut self,
+        stamp: Stamp,
+        (ticket, is_whole): (Ticket<Vec<u8>>, bool),
+    ) -> Option<()> {
         let text = self
             .wait_for(&ticket, MAX_NAMING_WAIT)
             .filter(|text| !text.is_empty())?;
@@ -229,8 +226,9 @@ impl Recorder {
             self.count_unreported_loss(stamp);
 
             self.tracker.forget_all();
-            self.bundle_kallsyms(stamp);
+            let kallsyms = self.start_on_kallsyms();
             self.bundle_names(stamp);
+            kallsyms.and_then(|job| self.bundle_kallsyms(stamp, job));
             if let Some(Ending::Finish(failure)) = &self.ending {
                 self.tracker.accounts.totals.failure.clone_from(failure);
             }
