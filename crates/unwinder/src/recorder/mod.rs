@@ -1,6 +1,7 @@
 //! The loop from rings to frames, and all the waiting in it.
 
 mod finish;
+mod pace;
 mod satisfy;
 mod wait;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_broker::protocol::Channel;
 use unspool_capture::{Stamp, metadata_id};
-use unspool_perf::{Merger, Source, sizing};
+use unspool_perf::{Merger, Source};
 
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket, Workers};
@@ -25,14 +26,8 @@ use crate::track::Tracker;
 use crate::track::mounts::LastMounts;
 use crate::{Error, Step};
 use finish::Naming;
+use pace::Pace;
 
-/// The rings are read at least this often. If they cannot last that long, the kernel wakes us.
-const LONGEST_SLEEP_MS: u16 = 100;
-/// Sysprof stops reading its pipe at once, and loses whatever has not been written by then.
-const LONGEST_SLEEP_FOR_PACKETS_MS: u16 = 10;
-/// The sleep while new files are turning up, whose processes may not live long.
-const SHORTEST_SLEEP_MS: u16 = 5;
-const LONGEST_SLEEP_BEFORE_FIRST_SAMPLE_MS: u16 = 20;
 /// The most fetches for one record.
 const MAX_ATTEMPTS: u32 = 1024;
 /// Each takes a moment, during which records wait.
@@ -88,11 +83,7 @@ pub struct Recorder {
     /// Fresh files whose symbols are yet to be read.
     fresh_files: VecDeque<FileId>,
     has_overdue_placements: bool,
-    sleep_ms: u16,
-    /// How long samples alone take to fill half a ring, or 0 if that is not known.
-    safe_sleep_ms: u16,
-    /// Whether the last batch found a ring more than half full.
-    is_flooded: bool,
+    pace: Pace,
     last_heartbeat: u64,
     last_sweep: u64,
 }
@@ -135,14 +126,14 @@ impl Recorder {
             tracker.files.remember(Key::Vdso { is_32_bit: false }, id);
         }
         let smallest_ring = setup.sources.iter().map(|source| source.ring.size()).min();
-        let safe_sleep_ms = smallest_ring
-            .zip(setup.frequency)
-            .map_or(0, |(size, frequency)| {
-                sizing::milliseconds_in(size / 2, frequency, setup.stack_size)
-            });
+        let is_packets = tracker.output.is_packets();
         Ok(Self {
-            safe_sleep_ms,
-            is_flooded: false,
+            pace: Pace::new(
+                smallest_ring.unwrap_or(0),
+                setup.frequency,
+                setup.stack_size,
+                is_packets,
+            ),
             merger: Merger::new(setup.sources),
             tracker,
             events: setup.events,
@@ -156,7 +147,6 @@ impl Recorder {
             namings: Vec::new(),
             fresh_files: VecDeque::new(),
             has_overdue_placements: false,
-            sleep_ms: SHORTEST_SLEEP_MS,
             last_heartbeat: now,
             last_sweep: now,
         })
@@ -182,7 +172,9 @@ impl Recorder {
         self.tracker.now = clock::now();
         self.merger
             .begin_batch(|record| self.tracker.preview(record));
-        self.is_flooded = self.merger.is_half_full();
+        if self.merger.is_half_full() {
+            self.pace.saw_flood(self.tracker.now);
+        }
         let (mut attempts, mut records) = (0, 0u32);
         while let Some(entry) = self.merger.peek() {
             if let Err(need) = self.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {
@@ -235,19 +227,6 @@ impl Recorder {
         }
         self.send();
         self.pulse();
-    }
-
-    fn next_sleep_ms(&mut self) -> u16 {
-        let longest = if self.tracker.output.is_packets() {
-            LONGEST_SLEEP_FOR_PACKETS_MS
-        } else if self.tracker.accounts.totals.written == 0 {
-            LONGEST_SLEEP_BEFORE_FIRST_SAMPLE_MS
-        } else {
-            LONGEST_SLEEP_MS
-        };
-        let sleep = self.sleep_ms.min(longest);
-        self.sleep_ms = sleep * 2;
-        sleep
     }
 
     /// A capture that cannot be written matters more than why it was to be finished.

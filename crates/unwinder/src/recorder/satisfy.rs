@@ -10,7 +10,7 @@ use unspool_perf::record::{Record, Task};
 use unspool_sys::runtime::page_size;
 use unspool_unwind::{Image, SpaceKey};
 
-use super::{Recorder, SHORTEST_SLEEP_MS};
+use super::Recorder;
 use crate::clock;
 use crate::fetch::Subject;
 use crate::files::{self, Fetched, FileId, Key, Version};
@@ -329,7 +329,7 @@ impl Recorder {
         };
         let (known, asked) = (self.tracker.files.candidates(mapping.inode), clock::now());
 
-        self.sleep_ms = SHORTEST_SLEEP_MS;
+        self.pace.saw_new_file();
         Some(
             match self.try_fetch(subject_of(mapping), move |lane: &Channel| {
                 files::fetch(lane, &request, &known)

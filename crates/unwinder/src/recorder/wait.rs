@@ -58,14 +58,13 @@ impl Recorder {
 
     /// Sleeps until there is enough to read, or a reason to end.
     pub(super) fn sleep(&mut self) {
-        let sleep_ms = self.next_sleep_ms();
-        // The events wake us more often than the rings need, and each waking starts with cold caches.
-        let watches_events = sleep_ms > self.safe_sleep_ms || self.is_flooded;
-        let wake_at = clock::now() + u64::from(sleep_ms) * 1_000_000;
+        let (now, has_samples) = (clock::now(), self.tracker.accounts.totals.written > 0);
+        let sleep = self.pace.next_sleep(now, has_samples);
+        let wake_at = now + u64::from(sleep.milliseconds) * 1_000_000;
         while self.ending.is_none() {
             let timeout = (wake_at.saturating_sub(clock::now()).div_ceil(1_000_000)) as u16;
             // A reader that has made room is no reason to read the rings early.
-            if !self.poll_once(timeout, watches_events) || timeout == 0 {
+            if !self.poll_once(timeout, sleep.watches_events) || timeout == 0 {
                 break;
             }
             self.send();
@@ -132,12 +131,13 @@ impl Recorder {
                 self.workers.acknowledge();
             }
             // What the job saw in `/proc` must be no newer than the records that have been seen.
-            let has_finished = self.workers.has_finished(ticket);
+            let is_over = self.workers.has_finished(ticket) || clock::now() >= deadline;
+            let result = is_over.then(|| ticket.take()).flatten();
             self.merger
                 .look_ahead(|record| self.tracker.preview(record));
             let has_room = rang || self.merger.make_room();
-            if has_finished || clock::now() >= deadline || !has_room {
-                return ticket.take();
+            if is_over || !has_room {
+                return result;
             }
             self.pulse();
         }
