@@ -41,6 +41,7 @@ pub fn by_module(index: &Index<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32
             build_id,
             changed,
             functions,
+            ..
         } in files
         {
             if let Some(number) = index
@@ -124,5 +125,25 @@ impl<'a> ByProcess<'a> {
         let is_inside = address < symbol.end || self.spans_samples && address == symbol.end;
         (is_inside && process.pid != 0 && !process.space.was_reused(address))
             .then(|| lossy(symbol.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_from_a_file_only_if_every_reading_saw_its_present_ctime() {
+        let file = std::fs::metadata(env!("CARGO_MANIFEST_DIR")).unwrap();
+        let now = file.ctime() as u64 * 1_000_000_000 + file.ctime_nsec() as u64;
+        let are_from = |changed: &[u64]| {
+            Bundled {
+                changed: changed.into(),
+                ..Bundled::default()
+            }
+            .are_from(&file)
+        };
+        assert!(are_from(&[now, now]));
+        assert!(!are_from(&[]) && !are_from(&[0]) && !are_from(&[now - 1, now]));
     }
 }

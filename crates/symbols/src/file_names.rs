@@ -100,8 +100,8 @@ pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) ->
                 .metadata
                 .as_ref()
                 .is_some_and(|it| recorded.are_from(it));
-        // A finished recording took all that it needed from this table, which is slow to read in a compiler.
-        let needs_table = !is_same || bundled.is_empty() || !finder.index.is_finished;
+        // The bundled names came from this very table, which is slow to read in a compiler.
+        let needs_table = !is_same || bundled.is_empty() || !finder.index.has_all_names;
         let unreadable = |error| format!("cannot be read ({error})");
         let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
         let table = match needs_table {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use unspool_capture::{
-    Body, BundledFiles, Capture, Frame, Header, Map, Overlay, Stamp, metadata_id,
+    Body, BundledFiles, Capture, Fault, Frame, Header, Map, Overlay, StackEnd, Stamp, Totals,
+    metadata_id,
 };
 
 use crate::address_space::{AddressSpace, Mapping};
@@ -61,8 +62,8 @@ pub struct Index<'a> {
     pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
     pub(crate) jit_names: FxHashMap<u64, &'a [u8]>,
     pub(crate) last_time: i64,
-    /// Whether Unspool ended the recording with its totals.
-    pub(crate) is_finished: bool,
+    /// Whether Unspool says that it bundled the name of every function that it sampled.
+    pub(crate) has_all_names: bool,
     /// The text with which Unspool opens a recording.
     recording: Option<&'a [u8]>,
     processes: Vec<Process>,
@@ -81,13 +82,13 @@ impl<'a> Index<'a> {
             overlays: FxHashMap::default(),
             jit_names: FxHashMap::default(),
             last_time: capture.header().end_time,
-            is_finished: false,
+            has_all_names: false,
             recording: None,
             processes: Vec::new(),
             lives: FxHashMap::default(),
             thread_names: FxHashMap::default(),
         };
-        let mut changes = Vec::new();
+        let (mut changes, mut was_warned) = (Vec::new(), false);
         for frame in capture.frames() {
             also(&frame);
             let stamp = frame.stamp;
@@ -104,8 +105,12 @@ impl<'a> Index<'a> {
                 Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
                     index.recording = Some(it.text);
                 }
+                Body::Log(it) if it.domain == b"Unspool" => was_warned = true,
                 Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
-                    index.is_finished = true
+                    // Samples that came while their file was overdue noted no function.
+                    let missed_file = |fault: &Fault| fault.end == StackEnd::FileNotAvailable;
+                    index.has_all_names =
+                        !was_warned && !Totals::parse(it.text).faults.iter().any(missed_file);
                 }
                 // Every task outside the recorder's PID namespace has pid 0.
                 Body::Map(_) | Body::Process(_) if stamp.pid == 0 && !index.is_from_unspool() => {}

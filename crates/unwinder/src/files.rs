@@ -67,15 +67,6 @@ impl Version {
         ))
     }
 
-    /// The file's ctime in nanoseconds, if it still has this version.
-    pub fn changed(&self, file: &File) -> Option<u64> {
-        let status = unspool_sys::fd::status(file.as_fd()).ok()?;
-        let time = nanoseconds(status.st_ctime, status.st_ctime_nsec);
-        u64::try_from(time)
-            .ok()
-            .filter(|_| Self::of(file).is_some_and(|(now, _)| now == *self))
-    }
-
     pub fn subject(&self) -> Subject {
         Subject::File {
             device: self.device,
@@ -106,6 +97,8 @@ pub(crate) struct Opened {
     pub file: Arc<File>,
     pub version: Version,
     pub since: u64,
+    /// Its ctime in nanoseconds before it was read.
+    pub changed: u64,
     /// `None` if it is corrupt or too large.
     pub image: Option<Image>,
 }
@@ -119,6 +112,10 @@ pub(crate) enum Fetched {
 
 impl Opened {
     pub fn read(file: File) -> Option<Self> {
+        let status = unspool_sys::fd::status(file.as_fd()).ok()?;
+        let changed = nanoseconds(status.st_ctime, status.st_ctime_nsec)
+            .try_into()
+            .unwrap_or(0);
         let (version, since) = Version::of(&file)?;
         (&file).seek(SeekFrom::Start(0)).ok()?;
         let image = Image::read(&file).ok();
@@ -128,6 +125,7 @@ impl Opened {
             file: Arc::new(file),
             version,
             since,
+            changed,
             image: image.filter(|_| unchanged),
         })
     }

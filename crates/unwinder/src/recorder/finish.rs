@@ -26,6 +26,13 @@ pub(super) struct Naming {
     ticket: Ticket<FileNames>,
 }
 
+/// The kernel's symbols, while they are being read.
+struct Kallsyms {
+    /// None if no worker was free.
+    ticket: Option<Ticket<Vec<u8>>>,
+    is_whole: bool,
+}
+
 impl Recorder {
     /// Starts on the symbols of the next fresh file, before a build overwrites it.
     pub(super) fn read_symbols_early(&mut self) {
@@ -48,7 +55,13 @@ impl Recorder {
         let subject = self.tracker.files.loaded.get(&id)?.opened.version.subject();
         self.workers.can_take(subject).then_some(())?;
         let Loaded {
-            opened: Opened { file, version, .. },
+            opened:
+                Opened {
+                    file,
+                    version,
+                    changed,
+                    ..
+                },
             symbols,
             build_id,
             paths,
@@ -56,17 +69,12 @@ impl Recorder {
             ..
         } = self.tracker.files.remove(id)?;
         self.fresh_files.retain(|&fresh| fresh != id);
-        let ticket = self.workers.submit(subject, move |_| FileNames {
-            functions: name_hits(&hits, || {
-                symbols
-                    .and_then(Ticket::wait)
-                    .flatten()
-                    .or_else(|| read_symbols(&file, version))
-            }),
-            changed: version.changed(&file).unwrap_or(0),
-            inode: version.inode,
-            build_id,
-            path: Vec::new(),
+        let ticket = self.workers.submit(subject, move |_| {
+            let early = || symbols.and_then(Ticket::wait).flatten();
+            let mut names = FileNames::default();
+            names.functions = name_hits(&hits, || early().or_else(|| read_symbols(&file, version)));
+            (names.inode, names.changed, names.build_id) = (version.inode, changed, build_id);
+            names
         })?;
         let names = self.wait_for(
             &ticket,
@@ -118,8 +126,8 @@ impl Recorder {
         }
     }
 
-    /// Has a worker list the kernel's symbols, and tells whether it is to list them all.
-    fn start_on_kallsyms(&mut self) -> Option<(Ticket<Vec<u8>>, bool)> {
+    /// Has a worker list the kernel's symbols, if they are to be bundled.
+    fn start_on_kallsyms(&mut self) -> Option<Kallsyms> {
         let file = self.kallsyms.take()?;
         let is_whole = self.tracker.kernel_hits.is_none();
         let hits = self
@@ -127,25 +135,26 @@ impl Recorder {
             .kernel_hits
             .take()
             .and_then(KernelHits::into_sorted);
-        let ticket = self.workers.submit(Subject::Process(0), move |_| {
-            read_kallsyms(file, hits.as_deref())
-        })?;
-        Some((ticket, is_whole))
+        let job = move |_: &_| read_kallsyms(file, hits.as_deref());
+        Some(Kallsyms {
+            ticket: self.workers.submit(Subject::Process(0), job),
+            is_whole,
+        })
     }
 
-    fn bundle_kallsyms(
-        &mut self,
-        stamp: Stamp,
-        (ticket, is_whole): (Ticket<Vec<u8>>, bool),
-    ) -> Option<()> {
-        let text = self
-            .wait_for(&ticket, MAX_NAMING_WAIT)
-            .filter(|text| !text.is_empty())?;
-        self.tracker.output.write(|writer| match is_whole {
-            true => writer.file(stamp, "/proc/kallsyms", &text),
-            false => writer.compressed_file(stamp, "/proc/kallsyms", &text),
+    fn bundle_kallsyms(&mut self, stamp: Stamp, Kallsyms { ticket, is_whole }: Kallsyms) {
+        let text = ticket.and_then(|ticket| self.wait_for(&ticket, MAX_NAMING_WAIT));
+        self.tracker.output.write(|writer| match text {
+            None => writer.log(
+                stamp,
+                Severity::WARNING,
+                "Unspool",
+                "The kernel's symbols are not bundled: they could not be read in time",
+            ),
+            Some(text) if text.is_empty() => Ok(()),
+            Some(text) if is_whole => writer.file(stamp, "/proc/kallsyms", &text),
+            Some(text) => writer.compressed_file(stamp, "/proc/kallsyms", &text),
         });
-        Some(())
     }
 
     fn bundle_names(&mut self, stamp: Stamp) -> Option<()> {
@@ -228,7 +237,9 @@ impl Recorder {
             self.tracker.forget_all();
             let kallsyms = self.start_on_kallsyms();
             self.bundle_names(stamp);
-            kallsyms.and_then(|job| self.bundle_kallsyms(stamp, job));
+            if let Some(kallsyms) = kallsyms {
+                self.bundle_kallsyms(stamp, kallsyms);
+            }
             if let Some(Ending::Finish(failure)) = &self.ending {
                 self.tracker.accounts.totals.failure.clone_from(failure);
             }
