@@ -49,6 +49,7 @@ pub fn encode_symbols<'a>(symbols: impl IntoIterator<Item = Symbol<'a>>) -> Vec<
 }
 
 /// Encodes [`SYMBOLS_PATH`] piece by piece, for a table that should not be held whole.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct SymbolEncoder<'a> {
     table_len: usize,
@@ -61,7 +62,7 @@ impl<'a> SymbolEncoder<'a> {
     /// An encoder for up to `count` symbols. It ignores any more.
     pub fn new(count: usize) -> Self {
         Self {
-            table_len: (count + 1) * SYMBOL_LEN,
+            table_len: count.saturating_add(1).saturating_mul(SYMBOL_LEN),
             entries_left: count,
             strings: Vec::new(),
             offsets: FxHashMap::from_iter([(&b""[..], 0)]),
@@ -76,7 +77,8 @@ impl<'a> SymbolEncoder<'a> {
         self.entries_left = left;
         let [name, tag] = [symbol.name, symbol.tag].map(|text| {
             *self.offsets.entry(text).or_insert_with(|| {
-                let offset = u32::try_from(self.table_len + self.strings.len()).unwrap_or(0);
+                let offset =
+                    u32::try_from(self.table_len.saturating_add(self.strings.len())).unwrap_or(0);
                 push_text(&mut self.strings, text);
                 offset
             })
@@ -127,6 +129,7 @@ fn limited_text(file: Fields<'_>, offset: u32) -> Option<&[u8]> {
 /// The functions that samples hit in one mapped file. The first three fields are as in the
 /// file's MAP frames.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FileNames {
     /// The path as the process sees it.
     pub path: Vec<u8>,
@@ -142,6 +145,7 @@ pub struct FileNames {
 
 /// A function in a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct NamedFunction {
     /// Its offset in the file.
     pub offset: u64,
@@ -149,6 +153,17 @@ pub struct NamedFunction {
     pub len: u64,
     /// Its demangled name; empty for a function that only unwind information tells of.
     pub name: String,
+}
+
+impl NamedFunction {
+    /// The function of `len` bytes at `offset`.
+    pub fn new(offset: u64, len: u64, name: impl Into<String>) -> Self {
+        Self {
+            offset,
+            len,
+            name: name.into(),
+        }
+    }
 }
 
 /// Encodes a [`NAMES_PATH`]. It is little-endian on every machine.

@@ -5,7 +5,7 @@ use crate::frame::{FRAME_HEAD, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
 use crate::{
     Addresses, Allocation, Body, CounterValues, Counters, DbusMessage, FileChunk, Frame, JitNames,
-    Log, Map, Mark, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, Trace,
+    Log, Map, Mark, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, Trace, metadata_id,
 };
 
 /// Why there is no frame at the start of some bytes.
@@ -14,8 +14,28 @@ pub(crate) enum NoFrame {
     BadLength,
 }
 
+/// Decodes the frames of one capture, in order.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Decoder {
+    /// Sysprof's own samples have junk where Unspool keeps the reason why a stack ends.
+    states_ends: bool,
+}
+
+impl Decoder {
+    #[inline]
+    pub fn frame<'a>(&mut self, bytes: &'a [u8], order: ByteOrder) -> Result<Frame<'a>, NoFrame> {
+        let mut frame = frame(bytes, order)?;
+        match &mut frame.body {
+            Body::Sample(sample) if !self.states_ends => sample.end = StackEnd::NotStated,
+            Body::Metadata(it) => self.states_ends |= it.id == metadata_id::RECORDING.as_bytes(),
+            _ => {}
+        }
+        Ok(frame)
+    }
+}
+
 #[inline]
-pub(crate) fn frame(bytes: &[u8], order: ByteOrder) -> Result<Frame<'_>, NoFrame> {
+fn frame(bytes: &[u8], order: ByteOrder) -> Result<Frame<'_>, NoFrame> {
     let rest = Fields { bytes, order };
     let len = usize::from(rest.u16(0).ok_or(NoFrame::Incomplete)?);
     if len < FRAME_HEAD || !len.is_multiple_of(8) {

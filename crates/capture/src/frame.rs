@@ -110,8 +110,8 @@ pub enum Body<'a> {
 pub struct Sample<'a> {
     /// The thread.
     pub tid: i32,
-    /// Why the stack ends where it does. It means something only in a capture that has
-    /// [`RECORDING`](crate::metadata_id::RECORDING) metadata: Sysprof leaves junk in its place.
+    /// Why the stack ends where it does. It is [`StackEnd::NotStated`] unless
+    /// [`RECORDING`](crate::metadata_id::RECORDING) metadata came before.
     pub end: StackEnd,
     /// Innermost first, with context markers. Return addresses are as found on the stack.
     pub addresses: Addresses<'a>,

@@ -47,7 +47,7 @@ pub use frame::{
 };
 pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
-pub use reader::{Capture, Ending, Frames, MAX_UNMAPPED_CAPTURE};
+pub use reader::{Capture, Ending, Frames};
 pub use stack_end::StackEnd;
 pub use stream::StreamReader;
 pub use totals::{Fault, Loss, Totals};

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use unspool_sys::mapped_file::MappedFile;
 
-use crate::decode::{self, NoFrame};
+use crate::decode::{Decoder, NoFrame};
 use crate::{Body, BundledFiles, Error, Frame, HEADER_LEN, Header};
 
 /// The most bytes that are read into memory from something that cannot be mapped, such as a pipe.
-pub const MAX_UNMAPPED_CAPTURE: u64 = 8 << 30;
+const MAX_UNMAPPED_CAPTURE: u64 = 8 << 30;
 
 /// A walk through a mapped file gives its pages back in steps of this size, so that a capture
 /// of any size takes little resident memory.
@@ -54,7 +54,7 @@ impl Capture {
         }
     }
 
-    /// Reads to the end of `reader`, up to [`MAX_UNMAPPED_CAPTURE`].
+    /// Reads to the end of `reader`, up to 8 GiB.
     pub fn from_reader(reader: impl Read) -> Result<Self, Error> {
         let mut reader = reader.take(HEADER_LEN as u64);
         let mut bytes = Vec::new();
@@ -91,6 +91,7 @@ impl Capture {
             capture: self,
             at: HEADER_LEN,
             released: 0,
+            decoder: Decoder::default(),
             ending: None,
         }
     }
@@ -147,6 +148,7 @@ pub struct Frames<'a> {
     capture: &'a Capture,
     at: usize,
     released: usize,
+    decoder: Decoder,
     ending: Option<Ending>,
 }
 
@@ -168,7 +170,7 @@ impl<'a> Iterator for Frames<'a> {
             .bytes()
             .get(self.at..)
             .filter(|rest| !rest.is_empty())?;
-        let decoded = decode::frame(rest, self.capture.header.byte_order);
+        let decoded = self.decoder.frame(rest, self.capture.header.byte_order);
         let mut shrank = false;
         if let Data::Mapped(file) = data {
             shrank = file.was_truncated();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use crate::decode::{self, NoFrame};
+use crate::decode::{Decoder, NoFrame};
 use crate::{Error, Frame, HEADER_LEN, Header};
 
 /// The least room that a read is offered: more than any frame, or any packet of a pipe.
@@ -27,6 +27,7 @@ pub struct StreamReader {
     start: usize,
     end: usize,
     position: u64,
+    decoder: Decoder,
     header: Option<(Header, Vec<u8>)>,
 }
 
@@ -80,7 +81,10 @@ impl StreamReader {
         let Some(order) = self.header()?.map(|(header, _)| header.byte_order) else {
             return Ok(None);
         };
-        match decode::frame(&self.buffer[self.start..self.end], order) {
+        match self
+            .decoder
+            .frame(&self.buffer[self.start..self.end], order)
+        {
             Ok(frame) => {
                 self.start += frame.raw.len();
                 self.position += frame.raw.len() as u64;

@@ -33,6 +33,7 @@ pub struct Totals {
 
 /// A file in which stacks were cut off.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Fault {
     /// Why they were.
     pub end: StackEnd,
@@ -40,6 +41,17 @@ pub struct Fault {
     pub samples: u64,
     /// The file. Of a very long path only the end is written.
     pub path: Vec<u8>,
+}
+
+impl Fault {
+    /// So many samples ended in that way in the file at `path`.
+    pub fn new(end: StackEnd, samples: u64, path: impl Into<Vec<u8>>) -> Self {
+        Self {
+            end,
+            samples,
+            path: path.into(),
+        }
+    }
 }
 
 impl Totals {

@@ -98,7 +98,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes a SAMPLE, innermost address first. Past [`MAX_ADDRESSES`] it ends as
-    /// [`StackEnd::TooDeep`].
+    /// [`StackEnd::TooDeep`]. Readers see `end` only after [`metadata_id::RECORDING`].
     #[inline]
     pub fn sample(
         &mut self,

@@ -92,7 +92,7 @@ fn a_big_endian_capture_is_read() {
     let Body::Sample(sample) = frame.body else {
         panic!("{frame:?}")
     };
-    assert_eq!((sample.tid, sample.end), (4, StackEnd::Whole));
+    assert_eq!(sample.tid, 4);
     assert!(sample.addresses.iter().eq([0x1234]));
 }
 

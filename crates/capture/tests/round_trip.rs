@@ -35,7 +35,7 @@ fn stacks() {
     frame!(2, sample(9, StackEnd::CopyRanOut, &stack), [24: 4_u16.to_ne_bytes(), 26: 2_u16.to_ne_bytes(), 40: 1_u64.to_ne_bytes()], Body::Sample(it));
     assert_eq!(
         (it.tid, it.end, read(it.addresses)),
-        (9, StackEnd::CopyRanOut, stack.to_vec())
+        (9, StackEnd::NotStated, stack.to_vec())
     );
     frame!(14, allocation(9, 64, -1, &stack), [24: 64_u64.to_ne_bytes(), 56: 1_u64.to_ne_bytes()], Body::Allocation(it));
     assert_eq!(
@@ -131,14 +131,35 @@ fn what_is_too_long_is_cut_and_not_lost() {
     assert_eq!(str::from_utf8(text).unwrap().len(), MAX_TEXT);
     frame!(
         2,
-        sample(1, StackEnd::Whole, &[7; 9000]),
-        [],
-        Body::Sample(it)
-    );
+        sample(1, StackEnd::Whole, &[7; 9000]), [26: StackEnd::TooDeep.code().to_ne_bytes()], Body::Sample(it) );
+    assert_eq!(it.addresses.len(), MAX_ADDRESSES);
+}
+
+#[test]
+fn a_stacks_end_counts_only_once_unspool_has_begun_a_recording() {
+    let mut writer = Writer::new(Vec::new(), 0).unwrap();
+    for _ in 0..2 {
+        writer.sample(STAMP, 1, StackEnd::CopyRanOut, &[]).unwrap();
+        writer.metadata(STAMP, metadata_id::RECORDING, "").unwrap();
+    }
+    let end = |frame: Frame<'_>| match frame.body {
+        Body::Sample(sample) => Some(sample.end),
+        _ => None,
+    };
+    let expected = [
+        Some(StackEnd::NotStated),
+        None,
+        Some(StackEnd::CopyRanOut),
+        None,
+    ];
+    let mut stream = StreamReader::new();
+    stream.feed(writer.get_ref());
     assert_eq!(
-        (it.end, it.addresses.len()),
-        (StackEnd::TooDeep, MAX_ADDRESSES)
+        expected.map(|_| end(stream.next_frame().unwrap().unwrap())),
+        expected
     );
+    let capture = Capture::from_bytes(writer.into_inner()).unwrap();
+    assert!(capture.frames().map(end).eq(expected));
 }
 
 #[test]
@@ -147,11 +168,7 @@ fn the_largest_totals_fit_and_odd_paths_survive() {
     (totals.written, totals.lost_in_kernel, totals.uncounted_loss) = (u64::MAX, 2, true);
     totals.skipped_by_kernel = 3;
     totals.failure = Some("100% odd\n".repeat(60));
-    let fault = Fault {
-        end: StackEnd::FramePointersOnly,
-        samples: u64::MAX,
-        path: vec![0xff; 300],
-    };
+    let fault = Fault::new(StackEnd::FramePointersOnly, u64::MAX, [0xff; 300]);
     totals.faults = vec![fault; Totals::MAX_FAULTS];
     let capture = capture(|writer| {
         writer.loss(STAMP, Loss::SlowReader(4))?;
@@ -223,21 +240,11 @@ fn symbols_are_sorted_and_never_overlap() {
 
 #[test]
 fn names_by_file() {
-    let functions = vec![
-        NamedFunction {
-            offset: 1,
-            len: 2,
-            name: "f".into(),
-        },
-        NamedFunction::default(),
-    ];
-    let files = [FileNames {
-        changed: 5,
-        path: b"/\xff".to_vec(),
-        inode: 3,
-        build_id: "ab".into(),
-        functions,
-    }];
+    let mut file = FileNames::default();
+    (file.path, file.build_id) = (b"/\xff".to_vec(), "ab".into());
+    (file.inode, file.changed) = (3, 5);
+    file.functions = vec![NamedFunction::new(1, 2, "f"), NamedFunction::default()];
+    let files = [file];
     let bytes = bundle::encode_names(&files);
     assert_eq!(bundle::decode_names(&bytes).unwrap(), files);
     assert!(matches!(

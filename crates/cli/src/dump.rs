@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use unspool_capture::{Addresses, Body, CounterValue, Ending, Frame, StackEnd, metadata_id};
+use unspool_capture::{Addresses, Body, CounterValue, Ending, Frame};
 
 use crate::{DEFAULT_CAPTURE, json, source, terminal};
 
@@ -54,10 +54,10 @@ impl Dump {
                 fields,
             },
         )?;
-        let mut seen = Seen::default();
+        let mut counters = FxHashMap::default();
         let mut frames = capture.frames();
         for frame in &mut frames {
-            let ((kind, fields), stamp) = (describe(&frame, &mut seen), frame.stamp);
+            let ((kind, fields), stamp) = (describe(&frame, &mut counters), frame.stamp);
             json::write_line(
                 &mut out,
                 &Line {
@@ -77,30 +77,17 @@ impl Dump {
     }
 }
 
-/// What earlier frames tell about later ones.
-#[derive(Default)]
-struct Seen {
-    /// The definitions, which alone tell a value's type.
-    counters: FxHashMap<u32, CounterValue>,
-    /// Sysprof's own samples have junk where Unspool keeps the reason why a stack ends.
-    is_from_unspool: bool,
-}
-
-fn describe(frame: &Frame<'_>, seen: &mut Seen) -> (&'static str, Value) {
-    let counters = &mut seen.counters;
+/// `counters` remembers the definitions, which alone tell a value's type.
+fn describe(
+    frame: &Frame<'_>,
+    counters: &mut FxHashMap<u32, CounterValue>,
+) -> (&'static str, Value) {
     match frame.body {
         Body::Timestamp => ("timestamp", json!({})),
-        Body::Sample(it) => {
-            let end = if seen.is_from_unspool {
-                it.end
-            } else {
-                StackEnd::NotStated
-            };
-            (
-                "sample",
-                json!({"tid": it.tid, "end": end.name(), "addresses": stack(it.addresses)}),
-            )
-        }
+        Body::Sample(it) => (
+            "sample",
+            json!({"tid": it.tid, "end": it.end.name(), "addresses": stack(it.addresses)}),
+        ),
         Body::Map(it) => (
             "map",
             json!({
@@ -150,13 +137,10 @@ fn describe(frame: &Frame<'_>, seen: &mut Seen) -> (&'static str, Value) {
                 "message": text(it.message),
             }),
         ),
-        Body::Metadata(it) => {
-            seen.is_from_unspool |= it.id == metadata_id::RECORDING.as_bytes();
-            (
-                "metadata",
-                json!({"id": text(it.id), "text": text(it.text)}),
-            )
-        }
+        Body::Metadata(it) => (
+            "metadata",
+            json!({"id": text(it.id), "text": text(it.text)}),
+        ),
         Body::Log(it) => (
             "log",
             json!({"severity": it.severity.0, "domain": text(it.domain), "message": text(it.message)}),

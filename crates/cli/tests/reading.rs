@@ -50,16 +50,11 @@ impl Made {
             ..Map::default()
         };
         self.0.map(stamp, &map).unwrap();
-        let functions = (0..).zip(names).map(|(n, &name)| NamedFunction {
-            offset: n * 0x100,
-            len: 0x100,
-            name: name.into(),
-        });
-        let names = FileNames {
-            path: path.into(),
-            functions: functions.collect(),
-            ..FileNames::default()
-        };
+        let functions = (0..)
+            .zip(names)
+            .map(|(n, &name)| NamedFunction::new(n * 0x100, 0x100, name));
+        let mut names = FileNames::default();
+        (names.path, names.functions) = (path.into(), functions.collect());
         self.0
             .file(stamp, bundle::NAMES_PATH, &bundle::encode_names([&names]))
             .unwrap();

@@ -114,14 +114,7 @@ impl Loader<'_> {
             return Ok(());
         };
 
-        // Sysprof's own samples have junk where Unspool keeps the reason.
-        let is_stated = self.index.is_from_unspool();
-        let end = if is_stated {
-            sample.end
-        } else {
-            StackEnd::NotStated
-        };
-        let cut_off = Some(end).filter(|end| end.is_cut_off());
+        let cut_off = Some(sample.end).filter(|end| end.is_cut_off());
         let root = self
             .trie
             .child(ROOT, self.roots.insert_full((program, cut_off)).0 as u32)?;
@@ -131,7 +124,7 @@ impl Loader<'_> {
             thread,
             stack,
         });
-        *self.summary.kept.entry(end).or_default() += 1;
+        *self.summary.kept.entry(sample.end).or_default() += 1;
         Ok(())
     }
 

@@ -70,10 +70,8 @@ impl Accounts {
 
     pub fn close(&mut self, output: &mut Output, time: u64) {
         self.report_drops(output, time);
-        let fault = |((code, path), samples): ((u16, Rc<[u8]>), u64)| Fault {
-            end: StackEnd::from_code(code),
-            samples,
-            path: path.to_vec(),
+        let fault = |((code, path), samples): ((u16, Rc<[u8]>), u64)| {
+            Fault::new(StackEnd::from_code(code), samples, path.to_vec())
         };
         self.totals.faults = self.faults.drain().map(fault).collect();
         self.totals

@@ -98,20 +98,12 @@ fn from_capture(capture: &Capture) -> Verdicts {
             _ => {}
         }
     }
-    // Sysprof leaves stray bytes where we keep the reason.
-    let states_reasons = capture
-        .frames()
-        .any(|frame| unspool_capture::Totals::from_frame(&frame).is_some());
     let mut verdicts = Verdicts::new();
     for frame in capture.frames().filter(|frame| frame.stamp.pid > 0) {
         let Body::Sample(sample) = frame.body else {
             continue;
         };
-        let end = if states_reasons {
-            sample.end
-        } else {
-            StackEnd::NotStated
-        };
+        let end = sample.end;
         let last = sample
             .addresses
             .iter()

@@ -89,11 +89,7 @@ pub(crate) fn name_hits(
                 .name
                 .map(|name| demangle(name).into_owned())
                 .unwrap_or_default();
-            functions.push(NamedFunction {
-                offset: function.offset,
-                len: function.len,
-                name,
-            });
+            functions.push(NamedFunction::new(function.offset, function.len, name));
         }
     }
     functions

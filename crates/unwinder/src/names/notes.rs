@@ -129,6 +129,7 @@ impl Notes {
                  offset,
                  len,
                  ref name,
+                 ..
              }| Note::Function { offset, len, name },
         );
         let _all = std::iter::once(Note::File {

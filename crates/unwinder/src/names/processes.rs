@@ -134,11 +134,7 @@ mod tests {
     #[test]
     fn a_function_is_left_out_where_its_process_ran_other_code() {
         let mut notes = Notes::new(tempfile::tempfile().unwrap());
-        let function = |offset, name: &str| NamedFunction {
-            offset,
-            len: 0x100,
-            name: name.into(),
-        };
+        let function = |offset, name: &str| NamedFunction::new(offset, 0x100, name);
         for (pid, file, distances) in [
             (7, 1, &[0x10, 0x210][..]),
             (7, 2, &[0x280]),
@@ -171,15 +167,7 @@ mod tests {
             notes.hit(placement, 0x10);
         }
         let name = "f".repeat(30_000);
-        notes.functions(
-            1,
-            b"one",
-            &[NamedFunction {
-                offset: 0,
-                len: 0x100,
-                name,
-            }],
-        );
+        notes.functions(1, b"one", &[NamedFunction::new(0, 0x100, name)]);
         let table = ProcessSymbols::new(&mut notes);
         assert!(table.iter().map(|symbol| symbol.pid).eq(1..=20_000));
         assert!(!notes.incomplete);
