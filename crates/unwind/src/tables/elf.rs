@@ -39,6 +39,13 @@ impl Extent {
         }
     }
 
+    fn wraps(&self) -> bool {
+        self.offset
+            .max(self.address)
+            .checked_add(self.size)
+            .is_none()
+    }
+
     fn read(&self, file: &mut (impl Read + Seek)) -> Result<Vec<u8>, ImageError> {
         if self.size.max(self.compression.map_or(0, |(_, size)| size)) > MAX_TABLE_SIZE {
             return Err(ImageError::TooLarge);
@@ -138,7 +145,7 @@ where
     {
         let extent = Extent::plain(segment.p_vaddr(LE).into(), segment.file_range(LE));
         match segment.p_type(LE) {
-            elf::PT_LOAD if image.segments.len() == MAX_SEGMENTS => {
+            elf::PT_LOAD if image.segments.len() == MAX_SEGMENTS || extent.wraps() => {
                 return Err(ImageError::Corrupt);
             }
             elf::PT_LOAD => {

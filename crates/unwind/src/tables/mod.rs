@@ -123,10 +123,11 @@ impl Image {
         let holds = |segment: &&Segment| {
             segment.executable && offset.wrapping_sub(segment.offset) < segment.size
         };
-        self.segments
-            .iter()
-            .find(holds)
-            .map(|segment| segment.address.wrapping_add(offset - segment.offset))
+        self.segments.iter().find(holds).map(|segment| {
+            segment
+                .address
+                .wrapping_add(offset.wrapping_sub(segment.offset))
+        })
     }
 
     /// The memory that the tables take.
