@@ -1,13 +1,16 @@
 //! Inlined functions, files and lines.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
-use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
+use gimli::{DwarfSections, EndianSlice, RunTimeEndian, UnitOffset, UnitSectionOffset};
 use object::{Object, ObjectSection};
+use rustc_hash::FxHashMap;
 use unspool_symtab::demangle;
 
 use crate::elf_file::ElfFile;
 use crate::names::Found;
+use crate::scopes;
 
 /// The most that one compressed section may unpack to.
 const MAX_UNPACKED_SECTION: u64 = 4 << 30;
@@ -32,7 +35,11 @@ pub struct Sections<'a> {
     endian: RunTimeEndian,
 }
 
-pub struct Lines<'a>(addr2line::Context<EndianSlice<'a, RunTimeEndian>>);
+pub struct Lines<'a> {
+    context: addr2line::Context<EndianSlice<'a, RunTimeEndian>>,
+    /// By unit and declaration, since finding a function's scopes is slow.
+    whole_names: RefCell<FxHashMap<(UnitSectionOffset, UnitOffset), Option<String>>>,
+}
 
 impl<'a> Sections<'a> {
     pub fn load(file: &'a ElfFile, shared: Option<&'a ElfFile>) -> Option<Self> {
@@ -48,7 +55,10 @@ impl<'a> Sections<'a> {
         let dwarf = self
             .own
             .borrow_with_sup(self.shared.as_ref(), |it| EndianSlice::new(it, self.endian));
-        addr2line::Context::from_dwarf(dwarf).ok().map(Lines)
+        Some(Lines {
+            context: addr2line::Context::from_dwarf(dwarf).ok()?,
+            whole_names: RefCell::default(),
+        })
     }
 }
 
@@ -72,15 +82,35 @@ fn load(file: &ElfFile) -> Option<(DwarfSections<Cow<'_, [u8]>>, RunTimeEndian)>
     ))
 }
 
+fn is_cpp(language: gimli::DwLang) -> bool {
+    language
+        .static_string()
+        .is_some_and(|name| name.contains("C_plus_plus"))
+}
+
 impl Lines<'_> {
+    fn whole_name(&self, address: u64, entry: UnitOffset) -> Option<String> {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let key = (unit.header.offset(), scopes::origin(unit, entry)?);
+        let mut known = self.whole_names.borrow_mut();
+        known
+            .entry(key)
+            .or_insert_with(|| scopes::whole_name(unit, entry))
+            .clone()
+    }
     /// The functions at an address, outermost first. A name that DWARF lacks is empty.
     pub fn at(&self, address: u64) -> Option<Vec<Found>> {
-        let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
+        let mut frames = self.context.find_frames(address).skip_all_loads().ok()?;
         let mut found = Vec::new();
         while let Some(frame) = frames.next().ok()? {
-            let name = frame
-                .function
-                .map(|function| demangle(function.name.slice()).into_owned());
+            let name = frame.function.map(|function| {
+                let name = function.name.slice();
+                let lacks_scopes =
+                    function.language.is_some_and(is_cpp) && !name.starts_with(b"_Z");
+                let entry = frame.dw_die_offset.filter(|_| lacks_scopes);
+                let whole = entry.and_then(|entry| self.whole_name(address, entry));
+                whole.unwrap_or_else(|| demangle(name).into_owned())
+            });
             // Line 0 is the compiler's way to say that code belongs to no line.
             let source = frame
                 .location

@@ -25,6 +25,7 @@ mod mounts;
 mod names;
 mod process;
 mod root;
+mod scopes;
 mod sites;
 
 pub use debuginfod::{Debuginfod, Download};

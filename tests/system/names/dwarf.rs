@@ -192,3 +192,30 @@ fn a_cpp_programs_inlined_function_and_hot_lines() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root and g++; run tests/run"]
+fn inlined_lambdas_and_local_members_are_told_apart() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        scratch.compile_with("g++", "names/local.cpp", "local", &["-g"]);
+        record(&scratch, "./local");
+        let lambda = |text| {
+            format!(
+                "main::{{lambda at line {}}}::operator()",
+                line_with("local.cpp", text)
+            )
+        };
+        let member = |class| format!("(anonymous namespace)::{class}::run");
+        let folded = Folded::of(&scratch, "");
+        for name in [
+            lambda("first lambda"),
+            lambda("second lambda"),
+            member("Parser"),
+            member("Writer"),
+        ] {
+            let count = folded.samples(|stack| stack.ends_with(&format!(";main;{name}")));
+            assert!(count > 20, "{name}: {folded:?}");
+        }
+    });
+}
