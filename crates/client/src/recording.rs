@@ -151,7 +151,7 @@ impl Recording {
 
     /// Advances the clock until the stop, stops when the time is up, and says how long is left.
     fn keep_time(&mut self) -> Duration {
-        if self.handle.is_stopped() {
+        if self.handle.is_stopped() || self.statistics.totals().is_some() {
             return Duration::MAX;
         }
         self.statistics.elapsed = self.began.elapsed();

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use unspool_capture::{Body, Frame, Loss, StackEnd, Totals};
+use unspool_capture::{Body, Frame, Loss, StackEnd, Totals, metadata_id};
 
 /// What a recording has yielded so far.
 #[derive(Clone, Debug, Default)]
@@ -9,6 +9,8 @@ pub struct Statistics {
     /// Samples by the code of their [`StackEnd`].
     by_end: [u64; StackEnd::ALL.len()],
     lost: u64,
+    /// The unwinder's clock at the start.
+    began: Option<i64>,
     totals: Option<Totals>,
 }
 
@@ -21,6 +23,14 @@ impl Statistics {
         } else if let Some(totals) = Totals::from_frame(frame) {
             self.lost = totals.lost();
             self.totals = Some(totals);
+            // Our own clock starts late and stops early on a busy machine.
+            if let Some(began) = self.began {
+                self.elapsed =
+                    Duration::from_nanos(frame.stamp.time.saturating_sub(began).max(0) as u64);
+            }
+        } else if matches!(frame.body, Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes())
+        {
+            self.began = Some(frame.stamp.time);
         }
     }
 
@@ -66,15 +76,22 @@ mod tests {
     fn samples_without_a_user_stack_are_left_out_of_the_share() {
         use StackEnd::{CopyRanOut, NoUserStack, Whole};
         let mut writer = Writer::new(Vec::new(), 0).unwrap();
+        writer
+            .metadata(Stamp::at(1), metadata_id::RECORDING, "")
+            .unwrap();
         for end in [Whole, Whole, Whole, CopyRanOut, NoUserStack] {
             writer.sample(Stamp::at(1), 1, end, &[1]).unwrap();
         }
         writer.loss(Stamp::at(2), Loss::InKernel(7)).unwrap();
+        let mut totals = Totals::default();
+        totals.lost_in_kernel = 7;
+        writer.totals(Stamp::at(5001), &totals).unwrap();
         let capture = Capture::from_bytes(writer.into_inner()).unwrap();
         let mut counted = Statistics::default();
         assert_eq!(counted.whole_share(), None);
         capture.frames().for_each(|frame| counted.add(&frame));
         assert_eq!((counted.samples(), counted.lost()), (5, 7));
         assert_eq!(counted.whole_share(), Some(0.75));
+        assert_eq!(counted.elapsed(), Duration::from_micros(5));
     }
 }
