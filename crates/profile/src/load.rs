@@ -107,7 +107,8 @@ impl Loader<'_> {
         let is_kept = |address: &Address| !(address.in_kernel && self.filter.no_kernel);
         self.addresses
             .extend(addresses(sample.addresses).filter(is_kept));
-        if self.filter.no_kernel && self.addresses.is_empty() {
+        // A user stack that is cut off before its first frame is still the program's time.
+        if self.filter.no_kernel && self.addresses.is_empty() && !sample.end.is_cut_off() {
             return Ok(());
         }
         let Some((thread, program)) = self.thread(process, stamp, sample.tid) else {

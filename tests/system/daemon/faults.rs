@@ -191,6 +191,7 @@ fn the_bus_goes_away_and_comes_back() {
             fs::read_to_string(PARANOID).unwrap() == before
         });
 
+        watched.rig.bus.dbus.wait();
         watched.rig.bus.dbus = Bus::start_dbus();
         watched.rig.bus.polkit = Bus::start_polkit();
         watched.client = Client::connect(User::Allowed);
