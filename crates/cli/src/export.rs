@@ -151,10 +151,7 @@ impl<'a> Output<'a> {
                 .prefix(".unspool")
                 .permissions(permissions)
                 .tempfile_in(folder);
-            // The error would name the draft, which means nothing to the user.
-            draft
-                .map(Some)
-                .map_err(|error| io::Error::from(error.kind()))
+            draft.map(Some).map_err(without_draft_name)
         };
         Ok(Self {
             path,
@@ -169,6 +166,14 @@ impl<'a> Output<'a> {
                 .and_then(|()| draft.persist(self.path).map(drop).map_err(io::Error::from)),
         };
         result.with_context(|| cannot_write(self.path))
+    }
+}
+
+/// The error of making a temporary file, whose name means nothing to the user.
+pub fn without_draft_name(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
+        kind => kind.into(),
     }
 }
 

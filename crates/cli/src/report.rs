@@ -170,9 +170,18 @@ impl Report {
     }
 }
 
-/// The `count` hottest functions of the capture at `path`, with their own and total shares from
-/// 0 to 1. It is quick, since it takes only the names that the capture holds.
-pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<(String, f64, f64)>> {
+/// A function, with its own and total shares of the samples from 0 to 1.
+pub struct HotFunction {
+    pub name: String,
+    /// The last part of its file's path.
+    pub library: String,
+    pub own: f64,
+    pub total: f64,
+}
+
+/// The `count` hottest functions of the capture at `path`. It is quick, since it takes only the
+/// names that the capture holds.
+pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<HotFunction>> {
     let options = Options {
         detail: Detail::Bundled,
         ..Options::default()
@@ -190,12 +199,11 @@ pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<(String, f64, f6
     let share = |samples| samples as f64 / profile.summary.samples() as f64;
     let rows = rows
         .filter(|(_, counts)| counts.own > 0)
-        .map(|(function, counts)| {
-            (
-                profile.function(function).name.clone(),
-                share(counts.own),
-                share(counts.total),
-            )
+        .map(|(function, counts)| HotFunction {
+            name: profile.function(function).name.clone(),
+            library: profile.library_name(function).into(),
+            own: share(counts.own),
+            total: share(counts.total),
         });
     Ok(rows.collect())
 }

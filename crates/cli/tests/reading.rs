@@ -481,3 +481,40 @@ fn junk_in_a_sample_of_sysprofs_is_no_reason() {
             .contains(r#""end":"copy_ran_out""#)
     );
 }
+
+#[test]
+fn leaving_out_the_kernel_keeps_a_user_stack_that_has_no_frame() {
+    let mut made = Made::usual();
+    made.0
+        .sample(at(4, 10), 10, StackEnd::MappingsLost, &[USER_MARKER])
+        .unwrap();
+    made.0
+        .sample(
+            at(4, 10),
+            10,
+            StackEnd::NoUserStack,
+            &[KERNEL_MARKER, SYS_READ],
+        )
+        .unwrap();
+    let saved = made.save();
+    assert!(
+        saved
+            .text("report --no-kernel")
+            .starts_with("11 of 12 samples")
+    );
+    assert!(
+        saved
+            .text("export --no-kernel --label-cut-off")
+            .contains("app;[cut off: mappings lost] 1\n")
+    );
+}
+
+#[test]
+fn a_missing_folder_is_named_as_such() {
+    assert!(
+        Made::usual()
+            .save()
+            .error("export -o no/x.svg")
+            .contains("folder does not exist")
+    );
+}

@@ -27,13 +27,23 @@ pub fn without_arguments(name: &str) -> String {
 
 /// `name` without type arguments, and with Rust's `<Type as Trait>::f` as `Type::f`.
 pub(crate) fn compact(name: &str) -> String {
+    // Rust names a method by its `impl` block where that is in another module than the type.
+    if let Some((module, block)) = name.split_once("::<impl ")
+        && !module.contains('<')
+        && let Some(end) = closing(block)
+    {
+        let owner = elide(&block[..end]);
+        return owner.rsplit(" for ").next().unwrap_or_default().to_owned()
+            + &elide(&block[end + 1..]);
+    }
     let Some(inner) = name.strip_prefix('<') else {
         return elide(name);
     };
     match closing(inner).filter(|&end| inner[end..].starts_with(">::")) {
         Some(end) => {
             let owner = elide(&inner[..end]);
-            owner.split(" as ").next().unwrap_or_default().to_owned() + &elide(&inner[end + 1..])
+            let owner = owner.split(" as ").next().unwrap_or_default();
+            owner.split(" + ").next().unwrap_or_default().to_owned() + &elide(&inner[end + 1..])
         }
         None => name.to_owned(),
     }
@@ -95,6 +105,12 @@ mod tests {
             (
                 "<a::Hasher<S> as a::Trait<T>>::write::<fn() -> u8>",
                 "a::Hasher<…>::write<…>",
+            ),
+            ("a::eq::<impl a::Eq<B> for a::Vec<T>>::eq", "a::Vec<…>::eq"),
+            ("core::slice::<impl [T]>::contains", "[T]::contains"),
+            (
+                "<&dyn a::Fn<()> + a::Sync as a::FnOnce<()>>::call",
+                "&dyn a::Fn<…>::call",
             ),
             ("<str>::to_lowercase", "str::to_lowercase"),
             ("std::operator<< <char>", "std::operator<< <…>"),

@@ -1,6 +1,6 @@
 use std::time::SystemTime;
 
-use unspool_symbols::{Frame, Function, Names, ProcessId};
+use unspool_symbols::{Frame, Function, Kind, Names, ProcessId};
 
 use crate::Summary;
 use crate::trie::{Node, ROOT};
@@ -57,6 +57,23 @@ impl Profile {
     /// A function by its number.
     pub fn function(&self, number: u32) -> &Function {
         &self.names.functions[number as usize]
+    }
+
+    /// The last part of the path of a function's file.
+    pub fn library_name(&self, function: u32) -> &str {
+        let path = self.names.text(self.function(function).library);
+        path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// How many samples were in user code whose line is not known.
+    pub fn samples_without_line(&self) -> u64 {
+        let lacks_line =
+            |frame: &Frame| frame.line == 0 && self.function(frame.function).kind == Kind::User;
+        let innermost = self
+            .samples
+            .iter()
+            .filter_map(|it| self.frames(it.stack).last());
+        innermost.filter(|frame| lacks_line(frame)).count() as u64
     }
 
     /// How many samples each of the threads has.

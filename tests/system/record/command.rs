@@ -133,7 +133,12 @@ fn the_summary_leads_to_the_answer() {
         let (exit, printed) = place.try_script(User::Root, "unspool record ./known_chain 200");
         let hottest = printed.split_once("hottest functions\n").expect(&printed).1;
         assert!(
-            exit == 0 && hottest.lines().next().unwrap().ends_with(" spin"),
+            exit == 0
+                && hottest
+                    .lines()
+                    .next()
+                    .unwrap()
+                    .ends_with(" spin  (known_chain)"),
             "{printed}"
         );
         assert!(printed.contains("whole stacks") && !printed.contains('\x1b'));
@@ -145,5 +150,22 @@ fn the_summary_leads_to_the_answer() {
         assert_eq!(place.try_script(User::Root, script), (0, "x.svg\n".into()));
         let picture = fs::read_to_string(place.join("out/x.svg")).unwrap();
         assert!(picture.contains("<svg") && picture.contains("middle"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn slips_and_crashes_are_explained() {
+    isolated(|| {
+        let place = Place::new();
+        for (line, code, words) in [
+            ("-o flame.png true", 125, "end the name in .svg"),
+            ("--json true", 2, "put -- before the command"),
+            ("-p firefox", 2, "pgrep"),
+            ("sh -c 'kill -SEGV $$'", 139, "crashed with SIGSEGV"),
+        ] {
+            let (exit, printed) = place.try_script(User::Root, &format!("unspool record {line}"));
+            assert!(exit == code && printed.contains(words), "{line}: {printed}");
+        }
     });
 }

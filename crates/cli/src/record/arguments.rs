@@ -40,7 +40,7 @@ pub struct Record {
     command: Vec<OsString>,
 
     /// Record this running process, with its threads and children (repeatable)
-    #[arg(short, long, value_delimiter = ',')]
+    #[arg(short, long, value_delimiter = ',', value_parser = pid)]
     pid: Vec<u32>,
 
     /// Record the whole machine
@@ -60,7 +60,7 @@ pub struct Record {
     pub(super) output: PathBuf,
 
     /// Report started, progress and finished as JSON Lines on descriptor FD [default: 1]
-    #[arg(long, value_name = "FD", num_args = 0..=1, default_missing_value = "1")]
+    #[arg(long, value_name = "FD", num_args = 0..=1, default_missing_value = "1", value_parser = descriptor)]
     pub(super) json: Option<RawFd>,
 
     /// Print no progress and no summary, only errors
@@ -69,6 +69,16 @@ pub struct Record {
 
     #[command(flatten)]
     pub(super) sampling: Sampling,
+}
+
+fn pid(text: &str) -> Result<u32, &'static str> {
+    text.parse()
+        .map_err(|_| "expected a process's number, which pgrep finds by name")
+}
+
+fn descriptor(text: &str) -> Result<RawFd, &'static str> {
+    text.parse()
+        .map_err(|_| "expected a descriptor's number; put -- before the command")
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {

@@ -1,18 +1,17 @@
 //! Where `record` writes: a capture, or an export that is made from a temporary one.
 
-use std::io;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use tempfile::TempPath;
 use unspool_profile::Format;
 
+use crate::report::HotFunction;
 use crate::{export, report, source, terminal};
 
 const HOTTEST_SHOWN: usize = 8;
-
-/// A function's name, and its own and total shares of the samples from 0 to 1.
-pub type HotFunction = (String, f64, f64);
+/// Whoever gives one of these endings does not expect a capture.
+const OTHER_PICTURES: [&str; 6] = ["html", "htm", "png", "jpg", "jpeg", "pdf"];
 
 pub struct Destination<'a> {
     path: &'a Path,
@@ -23,7 +22,12 @@ impl<'a> Destination<'a> {
     pub fn new(path: &'a Path) -> anyhow::Result<Self> {
         ensure!(
             path != Path::new("-"),
-            "-o takes a file: for a pipe, name its descriptor, such as /dev/stdout"
+            "-o takes a file: for a pipe, name a descriptor that the command does not write to, such as /dev/fd/3"
+        );
+        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ensure!(
+            !OTHER_PICTURES.iter().any(|other| ending == *other),
+            "cannot make {path:?}: for a picture that any browser opens, end the name in .svg"
         );
         let Some(format) = Format::for_path(path) else {
             return Ok(Self { path, export: None });
@@ -34,7 +38,7 @@ impl<'a> Destination<'a> {
             .prefix(".unspool-")
             .suffix(".syscap")
             .tempfile_in(path.parent().unwrap_or(path))
-            .map_err(|cause| io::Error::from(cause.kind()))
+            .map_err(export::without_draft_name)
             .with_context(|| format!("cannot write {path:?}"))?;
         let export = Some((format, capture.into_temp_path()));
         Ok(Self { path, export })

@@ -30,6 +30,18 @@ struct CommandEnd {
     was_ended_by_us: bool,
 }
 
+impl CommandEnd {
+    fn crash(self) -> Option<Signal> {
+        use Signal::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let signal = Signal::try_from(self.status.signal()?).ok()?;
+        matches!(
+            signal,
+            SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP
+        )
+        .then_some(signal)
+    }
+}
+
 impl Record {
     pub fn run(self) -> ExitCode {
         let mut json = Json::default();
@@ -88,6 +100,9 @@ impl Record {
         let saved = destination.finish();
         if speaks {
             summary.print(statistics, &hottest, saved.is_ok());
+            if let Some(signal) = command_end.and_then(CommandEnd::crash) {
+                terminal::warning(format_args!("the command crashed with {signal}"));
+            }
         }
         failure = failure.or(saved.err());
         let code = match (&failure, command_end) {

@@ -8,8 +8,8 @@ use unspool_client::capture::{Body, Frame, StackEnd, Totals, metadata_id};
 use unspool_client::{Recording, Route, Statistics};
 
 use super::Record;
-use super::destination::HotFunction;
 use crate::DEFAULT_CAPTURE;
+use crate::report::HotFunction;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
 
@@ -173,7 +173,13 @@ fn files_at_fault(totals: Option<&Totals>, end: StackEnd) -> Vec<String> {
     faults.sort_by_key(|fault| Reverse(fault.samples));
     let worst = faults.iter().take(FILES_SHOWN);
     worst
-        .map(|fault| format!("{} in {}", grouped(fault.samples), printable(&fault.path)))
+        .map(|fault| match &fault.path[..] {
+            b"//anon" => format!(
+                "{} in generated code, where only frame pointers help",
+                grouped(fault.samples)
+            ),
+            path => format!("{} in {}", grouped(fault.samples), printable(path)),
+        })
         .collect()
 }
 
@@ -237,15 +243,25 @@ fn functions(hottest: &[HotFunction]) -> Vec<String> {
     let columns = columns.map_or(LINE_WIDTH, |(columns, _)| columns.0.into());
     let width = columns.saturating_sub(SHARES_WIDTH);
     let heading = format!("\n  {BOLD}  self  total  hottest functions{BOLD:#}");
-    let rows = hottest.iter().map(|(name, own, total)| {
-        let name = unspool_profile::abbreviate(&printable(name), width);
-        let (own, total) = (units::share(*own), units::share(*total));
-        format!("  {own:>6} {total:>6}  {name}")
+    let rows = hottest.iter().map(|function| {
+        let library = Some(printable(&function.library)).filter(|name| !name.is_empty());
+        let library = library
+            .map(|name| format!("  ({name})"))
+            .unwrap_or_default();
+        let width = width.saturating_sub(library.chars().count());
+        let name = unspool_profile::abbreviate(&printable(&function.name), width);
+        let (own, total) = (units::share(function.own), units::share(function.total));
+        format!("  {own:>6} {total:>6}  {name}{DIM}{library}{DIM:#}")
     });
-    (!hottest.is_empty())
-        .then_some(heading)
-        .into_iter()
+    let has_offsets = hottest.iter().any(|function| function.name.contains("+0x"));
+    let note = format!(
+        "{:SHARES_WIDTH$}{DIM}Reports also look in debug files for the missing names.{DIM:#}",
+        ""
+    );
+    let heading = (!hottest.is_empty()).then_some(heading).into_iter();
+    heading
         .chain(rows)
+        .chain(has_offsets.then_some(note))
         .collect()
 }
 

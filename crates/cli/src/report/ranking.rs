@@ -159,6 +159,8 @@ impl Ranking<'_> {
                 }
             }
         }
-        bail!("no sampled function has {name} in its name; `unspool report -n 0` lists them all")
+        bail!(
+            "no sampled function has {name} in its name; `unspool report -n 0` lists them all, and a stripped program needs --debug-dir"
+        )
     }
 }

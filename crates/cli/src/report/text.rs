@@ -15,6 +15,8 @@ use crate::units::{grouped, share};
 const KERNEL: Style = AnsiColor::Blue.on_default();
 /// The most files that are blamed for one kind of cut-off stack.
 const MAX_FAULTS: usize = 3;
+const NEEDS_DEBUG_INFO: &str =
+    "Source lines need debug information: -g, or `debug = true` in Cargo.toml.";
 
 struct Page<'a> {
     profile: &'a Profile,
@@ -43,7 +45,11 @@ pub fn write(
     sections
         .iter()
         .filter(|_| profile.summary.samples() > 0)
-        .try_for_each(|section| page.section(section))
+        .try_for_each(|section| page.section(section))?;
+    match sections {
+        [Section::Lines(table)] if !table.rows.is_empty() => page.missing_lines(),
+        _ => Ok(()),
+    }
 }
 
 impl Page<'_> {
@@ -53,14 +59,26 @@ impl Page<'_> {
             Section::Functions("callers", table) => self.table("when called by", table, function),
             Section::Functions("callees", table) => self.table("calls", table, function),
             Section::Functions(_, table) => self.table("function", table, function),
-            Section::Lines(table) if table.rows.is_empty() => writeln!(
-                self.out,
-                "\nSource lines need debug information: -g, or `debug = true` in Cargo.toml."
-            ),
+            Section::Lines(table) if table.rows.is_empty() => {
+                writeln!(self.out, "\n{NEEDS_DEBUG_INFO}")
+            }
             Section::Lines(table) => self.table("line", table, Self::line),
             Section::Threads(table) => self.threads(table),
             Section::Tree(title, rows) => self.tree(title, rows),
         }
+    }
+
+    /// The C library's lines alone can make a table look complete.
+    fn missing_lines(&mut self) -> io::Result<()> {
+        let missing = self.profile.samples_without_line();
+        if missing * 10 < self.profile.summary.samples() {
+            return Ok(());
+        }
+        writeln!(
+            self.out,
+            "\n{} of the samples have no line.\n{NEEDS_DEBUG_INFO}",
+            self.percent(missing)
+        )
     }
 
     fn name(&self, function: u32) -> String {
@@ -131,13 +149,7 @@ impl Page<'_> {
             Kind::CutOff => DOUBTFUL,
             Kind::User | Kind::Jit => Style::new(),
         };
-        let library = self
-            .profile
-            .names
-            .text(function.library)
-            .rsplit('/')
-            .next()
-            .unwrap_or_default();
+        let library = self.profile.library_name(number);
         let inlined = if self.always_inlined[number as usize] {
             ", inlined"
         } else {
