@@ -106,6 +106,7 @@ fn steady(bench: &Bench) {
         Peer::Sysprof,
         Peer::Socket,
         Peer::Record,
+        Peer::RecordUser,
         Peer::Pipe,
         Peer::Floor,
     ];

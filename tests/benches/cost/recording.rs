@@ -26,6 +26,8 @@ pub enum Peer {
     Socket,
     Pipe,
     Record,
+    /// `Record` without kernel frames, and so without the kernel's symbols.
+    RecordUser,
     /// Decodes the records of 4 MiB rings every 100 ms, and does nothing with them.
     Floor,
 }
@@ -37,6 +39,7 @@ impl fmt::Display for Peer {
             Self::Socket => "Unspool, Unwind socket",
             Self::Pipe => "Unspool, Unwind pipe",
             Self::Record => "Unspool, Record",
+            Self::RecordUser => "Unspool, Record, user",
             Self::Floor => "only reading the rings",
         })
     }
@@ -198,9 +201,9 @@ pub fn measure(
         Peer::Sysprof | Peer::Pipe => {
             client.unwind_everything(Form::Pipe, settings.frequency, STACK_SIZE)
         }
-        Peer::Record => client.record(&Options::from([
+        Peer::Record | Peer::RecordUser => client.record(&Options::from([
             ("everything", true.into()),
-            ("kernel", true.into()),
+            ("kernel", (peer == Peer::Record).into()),
             ("frequency", settings.frequency.into()),
             ("stack-size", STACK_SIZE.into()),
         ])),
