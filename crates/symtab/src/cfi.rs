@@ -1,6 +1,6 @@
 //! The ranges of functions, from the unwind information. Stripping leaves it in place.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, RunTimeEndian};
 use gimli::{Pointer, UnwindOffset, UnwindSection};
@@ -73,7 +73,7 @@ fn add_ranges<'d, S: UnwindSection<Bytes<'d>>>(
     bases: &BaseAddresses,
     out: &mut Builder,
 ) {
-    let mut cies = HashMap::new();
+    let mut cies = BTreeMap::new();
     let mut entries = section.entries(bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else {

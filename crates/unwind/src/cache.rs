@@ -3,6 +3,7 @@
 //! It has two parts. Rules by a process's own addresses spare a search of its mappings for every
 //! frame. Rules by a file's own addresses are shared by every process that maps it.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use unspool_sys::huge_page::{self, HugePage};
@@ -14,6 +15,9 @@ const ADDRESS_BITS: u32 = 48;
 const SETS: usize = huge_page::SIZE / size_of::<Set>();
 /// The first sets are for processes, and the rest for files.
 const PROCESS_SETS: usize = 1 << 13;
+
+/// With this many new rules between two sleeps, stacks are varied enough to use most sets.
+const VARIED: u32 = 64;
 
 /// Samples land on ever new instructions, but one rule holds for most of a function's body. So a
 /// file's rule is kept for whole blocks of code where it can be.
@@ -81,6 +85,8 @@ pub(crate) struct Cache {
     /// Counts how often all processes' keys were made void.
     era: u32,
     last_number: u16,
+    /// How many rules were kept for processes since [`Self::warm_up`].
+    lately_kept: u32,
 }
 
 impl Cache {
@@ -89,6 +95,15 @@ impl Cache {
             sets: HugePage::filled(Set::default()),
             era: 1,
             last_number: 0,
+            lately_kept: 0,
+        }
+    }
+
+    /// Reading the processes' sets in order takes as long as a hundred scattered misses.
+    pub fn warm_up(&mut self) {
+        if std::mem::take(&mut self.lately_kept) >= VARIED {
+            let lines = self.sets[..PROCESS_SETS].iter().step_by(2);
+            black_box(lines.fold(0, |sum, set| sum ^ set.0[0].0));
         }
     }
 
@@ -120,6 +135,7 @@ impl Cache {
     pub fn keep_for_process(&mut self, tag: u64, address: u64, rule: Rule) {
         if address >> ADDRESS_BITS == 0 {
             self.sets[process_set(tag | address)].insert(tag | address, rule);
+            self.lately_kept = self.lately_kept.saturating_add(1);
         }
     }
 

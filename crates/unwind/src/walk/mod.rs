@@ -86,6 +86,11 @@ impl Walker {
         self.cache.forget_processes();
     }
 
+    /// Prepares for many walks after a sleep, in which other programs have used the processor's caches.
+    pub fn warm_up(&mut self) {
+        self.cache.warm_up();
+    }
+
     /// Writes the stack to the start of `frames`, innermost first, and returns its length and why
     /// it ends. Every address is in an executable mapping.
     ///

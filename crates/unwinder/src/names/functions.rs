@@ -77,14 +77,14 @@ pub(crate) fn name_hits(
     let Some(table) = hits.offsets().next().and_then(|_| symbols()) else {
         return functions;
     };
-    for function in hits
-        .offsets()
-        .flat_map(|offset| table.overlapping(offset..offset.saturating_add(GRANULE)))
-    {
-        if functions
-            .last()
-            .is_none_or(|last| last.offset != function.offset)
-        {
+    let mut named_until = 0;
+    for offset in hits.offsets() {
+        let unnamed = offset.max(named_until)..offset.saturating_add(GRANULE);
+        if unnamed.is_empty() {
+            continue;
+        }
+        for function in table.overlapping(unnamed) {
+            named_until = function.offset + function.len;
             let name = function
                 .name
                 .map(|name| demangle(name).into_owned())

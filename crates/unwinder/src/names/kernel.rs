@@ -40,8 +40,10 @@ impl KernelHits {
 }
 
 fn address_of(line: &[u8]) -> Option<u64> {
-    let digits = line.split(|&byte| byte == b' ').next()?;
-    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    let mut digits = line.iter().take_while(|&&byte| byte != b' ');
+    digits.try_fold(0, |sum: u64, &digit| {
+        Some(sum << 4 | u64::from(char::from(digit).to_digit(16)?))
+    })
 }
 
 /// The lines of the symbols at one address. Other names for it follow the first.

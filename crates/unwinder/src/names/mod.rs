@@ -10,7 +10,7 @@ mod processes;
 
 pub(crate) use functions::{HitMap, name_hits, read_symbols};
 pub(crate) use kernel::{KernelHits, read_kallsyms};
-pub(crate) use notes::Notes;
+pub(crate) use notes::{Hit, Notes};
 pub(crate) use processes::ProcessSymbols;
 
 /// Code is noted in pieces of this many bytes. A piece brings all the functions in it along.

@@ -7,13 +7,26 @@ use serde::{Deserialize, Serialize};
 use unspool_capture::bundle::NamedFunction;
 
 use super::GRANULE;
-use crate::files::FileId;
+use crate::files::{FileId, Files};
 
 /// Past this size of the spool nothing more is noted, and `__symbols__` lacks the later processes.
 /// That is some ten million pairs of a process and a piece of code.
 const MAX_HITS_SIZE: u64 = 48 << 20;
 const BUFFER_SIZE: usize = 64 << 10;
 const FILTER_BITS: u32 = 14;
+/// Each hit misses the processor's cache twice. Taken this many at a time, the misses overlap.
+const MAX_UNSETTLED: usize = 512;
+
+/// An address that a stack went through.
+#[derive(Clone, Copy)]
+pub(crate) struct Hit {
+    pub placement: u32,
+    /// From the start of the placement.
+    pub distance: u64,
+    pub file: Option<FileId>,
+    /// In the file.
+    pub offset: u64,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Note<'a> {
@@ -45,6 +58,7 @@ pub(crate) struct Notes {
     spooled: u64,
     buffer: Box<[u8]>,
     buffered: usize,
+    unsettled: Vec<Hit>,
     /// Hits noted lately, which need not be noted again.
     filter: Box<[u64]>,
     placements: u32,
@@ -62,6 +76,7 @@ impl Notes {
             spooled: 0,
             buffer: vec![0; BUFFER_SIZE].into(),
             buffered: 0,
+            unsettled: Vec::with_capacity(MAX_UNSETTLED),
             filter: vec![u64::MAX; 1 << FILTER_BITS].into(),
             placements: 0,
             incomplete: false,
@@ -108,14 +123,32 @@ impl Notes {
     }
 
     #[inline]
-    pub fn hit(&mut self, placement: u32, distance: u64) {
-        let Ok(granule) = u32::try_from(distance / GRANULE) else {
-            return;
-        };
-        let key = u64::from(placement) << 32 | u64::from(granule);
-        let slot = &mut self.filter
-            [(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize];
-        if std::mem::replace(slot, key) != key {
+    pub fn hit(&mut self, hit: Hit, files: &Files) {
+        self.unsettled.push(hit);
+        if self.unsettled.len() == MAX_UNSETTLED {
+            self.settle(files);
+        }
+    }
+
+    /// Enters the latest hits in their files' maps and in the notes.
+    pub fn settle(&mut self, files: &Files) {
+        let (mut news, mut count) = ([0; MAX_UNSETTLED], 0);
+        for hit in self.unsettled.drain(..) {
+            if let Some(file) = hit.file.and_then(|id| files.loaded.get(&id)) {
+                file.hits.set(hit.offset);
+            }
+            let Ok(granule) = u32::try_from(hit.distance / GRANULE) else {
+                continue;
+            };
+            let key = u64::from(hit.placement) << 32 | u64::from(granule);
+            let slot = &mut self.filter
+                [(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize];
+            // A branch on the slot would wait for it.
+            news[count] = key;
+            count += usize::from(std::mem::replace(slot, key) != key);
+        }
+        for &key in &news[..count] {
+            let (placement, granule) = ((key >> 32) as u32, key as u32);
             self.append(&Note::Hit { placement, granule }, MAX_HITS_SIZE);
         }
     }

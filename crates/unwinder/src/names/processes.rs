@@ -87,6 +87,12 @@ impl ProcessSymbols {
         located.sort_unstable_by_key(|&(address, _)| address);
         let mut symbols = Vec::<Symbol<'_>>::new();
         for &(address, placed) in &located {
+            if symbols
+                .last()
+                .is_some_and(|last| last.end.saturating_sub(address) >= GRANULE)
+            {
+                continue;
+            }
             let Some(functions) = placed.file.and_then(|id| self.files.get(&id)) else {
                 continue;
             };
@@ -130,6 +136,23 @@ mod tests {
     use unspool_capture::bundle::NamedFunction;
 
     use super::*;
+    use crate::files::Files;
+    use crate::names::Hit;
+
+    fn hit(notes: &mut Notes, placement: u32, distance: u64) {
+        let hit = Hit {
+            placement,
+            distance,
+            file: None,
+            offset: 0,
+        };
+        notes.hit(hit, &Files::default());
+    }
+
+    fn table(notes: &mut Notes) -> ProcessSymbols {
+        notes.settle(&Files::default());
+        ProcessSymbols::new(notes)
+    }
 
     #[test]
     fn a_function_is_left_out_where_its_process_ran_other_code() {
@@ -143,7 +166,7 @@ mod tests {
             let placement = notes.place(pid, 0x5000, 0x1000, Some(file));
             distances
                 .iter()
-                .for_each(|&distance| notes.hit(placement, distance));
+                .for_each(|&distance| hit(&mut notes, placement, distance));
         }
         notes.functions(
             1,
@@ -151,7 +174,7 @@ mod tests {
             &[function(0x1000, "alone"), function(0x1200, "shared")],
         );
         notes.functions(2, b"two", &[function(0x1200, "other")]);
-        let table = ProcessSymbols::new(&mut notes);
+        let table = table(&mut notes);
         let found: Vec<_> = table
             .iter()
             .map(|symbol| (symbol.pid, symbol.begin, symbol.name))
@@ -164,11 +187,11 @@ mod tests {
         let mut notes = Notes::new(tempfile::tempfile().unwrap());
         for pid in (1..=20_000).rev() {
             let placement = notes.place(pid, 0x5000, 0, Some(1));
-            notes.hit(placement, 0x10);
+            hit(&mut notes, placement, 0x10);
         }
         let name = "f".repeat(30_000);
         notes.functions(1, b"one", &[NamedFunction::new(0, 0x100, name)]);
-        let table = ProcessSymbols::new(&mut notes);
+        let table = table(&mut notes);
         assert!(table.iter().map(|symbol| symbol.pid).eq(1..=20_000));
         assert!(!notes.incomplete);
     }

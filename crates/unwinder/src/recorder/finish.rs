@@ -54,6 +54,7 @@ impl Recorder {
     pub(super) fn retire(&mut self, id: FileId) -> Option<()> {
         let subject = self.tracker.files.loaded.get(&id)?.opened.version.subject();
         self.workers.can_take(subject).then_some(())?;
+        self.tracker.settle_hits();
         let Loaded {
             opened:
                 Opened {
@@ -159,6 +160,7 @@ impl Recorder {
 
     fn bundle_names(&mut self, stamp: Stamp) -> Option<()> {
         self.tracker.notes.as_ref()?;
+        self.tracker.settle_hits();
         // Symbol tables take the place of the rings and the unwind tables.
         self.merger = unspool_perf::Merger::new(Vec::new());
         let files = &mut self.tracker.files.loaded;

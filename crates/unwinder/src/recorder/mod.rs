@@ -175,6 +175,7 @@ impl Recorder {
         if self.merger.is_half_full() {
             self.pace.saw_flood(self.tracker.now);
         }
+        self.tracker.walker.warm_up();
         let (mut attempts, mut records) = (0, 0u32);
         while let Some(entry) = self.merger.peek() {
             if let Err(need) = self.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {

@@ -224,10 +224,9 @@ impl Recorder {
             Origin::Generated => Content::Generated,
             _ => self.find_file(task, &mapping)?,
         };
-        let mut file = match content {
-            Content::File(id) => self.tracker.files.loaded.get_mut(&id),
-            _ => None,
-        };
+        let mut file = content
+            .file()
+            .and_then(|id| self.tracker.files.loaded.get_mut(&id));
         let mut inode = file
             .as_ref()
             .map_or(mapping.inode.map_or(0, |inode| inode.number), |file| {
@@ -283,16 +282,9 @@ impl Recorder {
         self.tracker
             .output
             .write(|writer| writer.map(clock::stamp(time, task.pid), &map));
-        let id = if let Content::File(id) = content {
-            Some(id)
-        } else {
-            None
-        };
-        let note = self
-            .tracker
-            .notes
-            .as_mut()
-            .map_or(0, |notes| notes.place(task.pid, start, offset, id));
+        let note = self.tracker.notes.as_mut().map_or(0, |notes| {
+            notes.place(task.pid, start, offset, content.file())
+        });
         self.tracker.processes.get_mut(&task.pid)?.place(Placement {
             range: start..end,
             offset,

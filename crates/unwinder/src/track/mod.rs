@@ -310,6 +310,13 @@ impl Tracker {
         }
     }
 
+    /// Brings the notes, and each file's map of hits, up to date.
+    pub fn settle_hits(&mut self) {
+        if let Some(notes) = &mut self.notes {
+            notes.settle(&self.files);
+        }
+    }
+
     /// Forgets the processes that have ended, and notes which files the others use.
     pub fn sweep(&mut self) {
         let mut idle_limit = IDLE_FOR;

@@ -36,6 +36,16 @@ pub(crate) enum Content {
     Overdue,
 }
 
+impl Content {
+    #[inline]
+    pub fn file(self) -> Option<FileId> {
+        match self {
+            Self::File(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
 /// A mapping that a sample has touched: its file has been sought, and its MAP frame written.
 pub(crate) struct Placement {
     pub range: Range<u64>,

@@ -5,7 +5,7 @@ use unspool_unwind::{AddressSpace, Place};
 use super::Want;
 use super::process::{Content, Placement, Process};
 use crate::files::{CHUNK_SIZE, Files};
-use crate::names::Notes;
+use crate::names::{Hit, Notes};
 
 pub(crate) struct Space<'a> {
     pub process: &'a Process,
@@ -37,14 +37,17 @@ impl AddressSpace for Space<'_> {
         let Some((placement, offset)) = self.placement(address)? else {
             return Ok(Place::Unmapped);
         };
-        let file = match placement.content {
-            Content::File(id) => self.files.loaded.get(&id),
-            _ => None,
-        };
+        let id = placement.content.file();
         if let Some(notes) = &mut self.notes {
-            notes.hit(placement.note, address - placement.range.start);
-            file.inspect(|file| file.hits.set(offset));
+            let hit = Hit {
+                placement: placement.note,
+                distance: address - placement.range.start,
+                file: id,
+                offset,
+            };
+            notes.hit(hit, self.files);
         }
+        let file = id.and_then(|id| self.files.loaded.get(&id));
         let image = file.and_then(|file| file.opened.image.as_ref());
         Ok(match image.map(|image| (image, image.address_of(offset))) {
             Some((image, Some(address))) => Place::File { image, address },
