@@ -20,11 +20,19 @@ const PROCESS_SETS: usize = 1 << 13;
 const VARIED: u32 = 64;
 
 /// Samples land on ever new instructions, but one rule holds for most of a function's body. So a
-/// file's rule is kept for whole blocks of code where it can be.
-const BLOCK_SIZE: u64 = 64;
+/// file's rule is kept for as much of a block of code as it holds for.
+const BLOCK_BITS: u32 = 7;
+const BLOCK_SIZE: u64 = 1 << BLOCK_BITS;
+/// The many short rows of a prologue would push the body's out of their block's set.
+const SHORTEST_STRETCH: u64 = 12;
 /// How many blocks on each side of an address are filled in along with its own.
-const NEIGHBOURS: u64 = 4;
-const IS_BLOCK: u64 = 1 << 63;
+const NEIGHBOURS: u64 = 3;
+
+/// A file's keys hold an address in 32 bits, and the file's serial above it. That of a stretch has
+/// its first address there, and then where in the block its last one is.
+const SERIAL_BITS: u32 = 31 - BLOCK_BITS;
+const LAST_SHIFT: u32 = 32 + SERIAL_BITS;
+const IS_STRETCH: u64 = 1 << 63;
 
 /// Names one state of one process's mappings in a [`Walker`](crate::Walker)'s cache.
 ///
@@ -50,6 +58,20 @@ impl Set {
         (first_key == key || second_key == key).then_some(rule)
     }
 
+    /// The rule of a stretch that holds the address of a file's `key`.
+    #[inline(always)]
+    fn get_stretch(&self, key: u64) -> Option<Rule> {
+        let holds = |stretch: u64| {
+            let first = stretch & ((1 << LAST_SHIFT) - 1);
+            let last = first & !(BLOCK_SIZE - 1) | stretch >> LAST_SHIFT & (BLOCK_SIZE - 1);
+            (stretch & IS_STRETCH != 0) & (first <= key) & (key <= last)
+        };
+        self.0
+            .iter()
+            .find(|(stretch, _)| holds(*stretch))
+            .map(|&(_, rule)| rule)
+    }
+
     fn insert(&mut self, key: u64, rule: Rule) {
         self.0 = [(key, rule), self.0[0]];
     }
@@ -67,17 +89,17 @@ fn process_set(key: u64) -> usize {
 
 #[inline(always)]
 fn file_set(key: u64) -> usize {
-    // Eight neighbouring blocks have neighbouring sets, since they are filled in together.
-    let (group, member) = match key & IS_BLOCK {
-        0 => (key, 0),
-        _ => (key / BLOCK_SIZE / 8, key / BLOCK_SIZE % 8),
-    };
-    let first = ((hash(group) >> 32) * (SETS - PROCESS_SETS - 8) as u64) >> 32;
-    PROCESS_SETS + (first + member) as usize
+    PROCESS_SETS + (((hash(key) >> 32) * (SETS - PROCESS_SETS - 8) as u64) >> 32) as usize
+}
+
+/// Eight neighbouring blocks have neighbouring sets, since they are filled in together.
+#[inline(always)]
+fn block_set(key: u64) -> usize {
+    file_set(key / BLOCK_SIZE / 8) + (key / BLOCK_SIZE % 8) as usize
 }
 
 fn file_key(serial: u32, address: u64) -> Option<u64> {
-    (address >> 32 == 0 && serial >> 31 == 0).then_some(u64::from(serial) << 32 | address)
+    (address >> 32 == 0 && serial >> SERIAL_BITS == 0).then_some(u64::from(serial) << 32 | address)
 }
 
 pub(crate) struct Cache {
@@ -143,9 +165,8 @@ impl Cache {
     pub fn of_file(&self, serial: u32, address: u64) -> Option<Rule> {
         let key = file_key(serial, address)?;
         // Both are read before either is looked at, so that their cache misses overlap.
-        let [by_block, exact] =
-            [IS_BLOCK | key & !(BLOCK_SIZE - 1), key].map(|key| self.sets[file_set(key)].get(key));
-        by_block.or(exact)
+        let exact = self.sets[file_set(key)].get(key);
+        self.sets[block_set(key)].get_stretch(key).or(exact)
     }
 
     /// `holds` are the addresses that have the same rule, as far as that is known.
@@ -153,17 +174,51 @@ impl Cache {
         let Some(key) = file_key(serial, address) else {
             return;
         };
-        let own = address / BLOCK_SIZE;
-        let whole = holds.start.div_ceil(BLOCK_SIZE)..holds.end / BLOCK_SIZE;
-        if !whole.contains(&own) {
+        if !holds.contains(&address) || holds.end - holds.start < SHORTEST_STRETCH {
             return self.sets[file_set(key)].insert(key, rule);
         }
-        let near =
-            whole.start.max(own.saturating_sub(NEIGHBOURS))..whole.end.min(own + NEIGHBOURS + 1);
-        for key in near.filter_map(|block| Some(IS_BLOCK | file_key(serial, block * BLOCK_SIZE)?)) {
-            let set = &mut self.sets[file_set(key)];
-            if set.get(key).is_none() {
-                set.insert(key, rule);
+        let own = address / BLOCK_SIZE;
+        let first_block = (holds.start / BLOCK_SIZE).max(own.saturating_sub(NEIGHBOURS));
+        for block in first_block..=((holds.end - 1) / BLOCK_SIZE).min(own + NEIGHBOURS) {
+            let first = holds.start.max(block * BLOCK_SIZE);
+            let last = (holds.end - 1 - block * BLOCK_SIZE).min(BLOCK_SIZE - 1);
+            if let Some(key) = file_key(serial, first) {
+                let set = &mut self.sets[block_set(key)];
+                if set.get_stretch(key).is_none() {
+                    set.insert(IS_STRETCH | last << LAST_SHIFT | key, rule);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rule::Kind;
+
+    #[test]
+    fn a_rule_is_found_only_where_it_holds() {
+        let rule = Rule::new(Kind::FromSp, 24);
+        let top = 1 << 32;
+        for holds in [
+            1000..1001,
+            1000..1020,
+            1024..1152,
+            1001..1300,
+            0..50,
+            top - 40..top + 40,
+        ] {
+            let mut cache = Cache::new();
+            cache.keep_for_file(7, holds.start, holds.clone(), rule);
+            for address in holds.start.saturating_sub(600)..holds.end + 600 {
+                let expected = (holds.contains(&address) && address < top).then_some(rule);
+                assert_eq!(
+                    cache.of_file(7, address),
+                    expected,
+                    "{address} of {holds:?}"
+                );
+                assert_eq!(cache.of_file(8, address), None);
             }
         }
     }
