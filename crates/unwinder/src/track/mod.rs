@@ -288,7 +288,7 @@ impl Tracker {
                     *process = Process {
                         life: Life::Exited,
                         last_seen: self.now,
-                        ..Process::unknown(0)
+                        ..Process::unknown(process.loss_epoch)
                     };
                 } else if is_leader {
                     process.life = Life::Leaderless;

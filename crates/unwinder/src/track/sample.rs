@@ -117,7 +117,10 @@ impl Tracker {
         let has_stack =
             sample.user.is_some_and(|user| !user.stack.is_empty()) || sample.in_user_mode;
         if process.life == Life::Exited {
-            return if has_stack {
+            // Newer kernels report an exit before they take the stack away. The pid is another's
+            // only if it runs user code, or if the record of its fork may have been lost.
+            let is_reused = sample.in_user_mode || (has_stack && process.loss_epoch != loss_epoch);
+            return if is_reused {
                 Err(Want::Process)
             } else {
                 Ok((0, StackEnd::NoUserStack))
