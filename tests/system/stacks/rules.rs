@@ -38,8 +38,12 @@ fn assert_all_under(profile: &Profile, chain: &str) {
         |stack| stack.has(chain.rsplit(';').next().unwrap()),
         starts_so,
     );
-    let is_ours =
-        |stack: &Stack| !matches!(stack.end, StackEnd::NoUserStack | StackEnd::OtherNamespace);
+    // With `-a` the broker's own 32-bit program is sampled too, and that has no unwind tables.
+    let is_probe = |frame: &String| frame.starts_with("memfd:unspool-vdso32+");
+    let is_ours = |stack: &Stack| {
+        !matches!(stack.end, StackEnd::NoUserStack | StackEnd::OtherNamespace)
+            && !stack.frames.iter().any(is_probe)
+    };
     profile.assert_share("a whole stack", is_ours, |stack| {
         stack.end == StackEnd::Whole
     });
