@@ -39,17 +39,17 @@ pub fn keep_heap_small() {
     }
 }
 
-/// Hints that the cache line of `byte` will be read soon.
+/// Hints that the cache line where `value` starts will be read soon.
 #[inline]
-pub fn prefetch(byte: &u8) {
+pub fn prefetch<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch has no effect that a program can see, and every x86-64 has SSE.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast());
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = byte;
+    let _ = value;
 }
 
 /// Raises the priority of this thread and of those that it starts, if it has the right to.

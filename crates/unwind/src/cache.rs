@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::ops::Range;
 
 use unspool_sys::huge_page::{self, HugePage};
+use unspool_sys::runtime::prefetch;
 
 use crate::rule::Rule;
 
@@ -167,6 +168,14 @@ impl Cache {
         // Both are read before either is looked at, so that their cache misses overlap.
         let exact = self.sets[file_set(key)].get(key);
         self.sets[block_set(key)].get_stretch(key).or(exact)
+    }
+
+    #[inline]
+    pub fn prefetch_of_file(&self, serial: u32, address: u64) {
+        if let Some(key) = file_key(serial, address) {
+            prefetch(&self.sets[file_set(key)]);
+            prefetch(&self.sets[block_set(key)]);
+        }
     }
 
     /// `holds` are the addresses that have the same rule, as far as that is known.

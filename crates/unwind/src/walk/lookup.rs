@@ -22,12 +22,15 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     #[inline]
     pub(super) fn rule(&mut self, frame: &Frame) -> Step<Option<Rule>, S> {
         let address = frame.instruction();
+        // An interrupted instruction seldom comes again, and would only push return addresses out.
+        if frame.interrupted {
+            return self.find_rule(address);
+        }
         if let Some(rule) = self.walker.cache.of_process(self.tag, address) {
             return Ok(Some(rule));
         }
         let rule = self.find_rule(address)?;
-        // An interrupted instruction seldom comes again, and would only push return addresses out.
-        if let Some(rule) = rule.filter(|_| !frame.interrupted) {
+        if let Some(rule) = rule {
             self.walker.cache.keep_for_process(self.tag, address, rule);
         }
         Ok(rule)

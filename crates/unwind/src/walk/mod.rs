@@ -9,11 +9,13 @@ mod step;
 
 use std::marker::PhantomData;
 
+use unspool_sys::runtime::prefetch;
+
 use crate::arch::aarch64::Aarch64;
 use crate::arch::x86::{X86, X86_64};
 use crate::arch::{Arch, Backend};
 use crate::cache::{Cache, SpaceKey};
-use crate::space::AddressSpace;
+use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
 use registers::Registers;
 
@@ -103,18 +105,6 @@ impl Walker {
         space: &mut S,
         frames: &mut [u64],
     ) -> Result<(usize, End), S::Pending> {
-        // The copy is cold, and each frame's place depends on the one before. Asking for the first
-        // lines together spares waiting for them one by one.
-        snapshot
-            .stack
-            .iter()
-            .take(
-                key.reach
-                    .clamp(PREFETCHED_BYTES.0, PREFETCHED_BYTES.1)
-                    .into(),
-            )
-            .step_by(64)
-            .for_each(unspool_sys::runtime::prefetch);
         let tag = self.cache.tag(key);
         match snapshot.arch {
             Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(key, frames),
@@ -217,6 +207,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
     }
 
     fn run(&mut self, key: &mut SpaceKey, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
+        self.prefetch(key.reach);
         let end = loop {
             let Err(halt) = self.follow(frames);
             match halt {
@@ -242,6 +233,18 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             }
             _ => (self.depth, end),
         })
+    }
+
+    /// The copy and the first rule are cold, and each frame's place depends on the one before.
+    /// Asking for them together spares waiting for them one by one.
+    #[inline]
+    fn prefetch(&mut self, reach: u16) {
+        if let Ok(Place::File { image, address }) = self.space.locate(self.first.pc) {
+            self.walker.cache.prefetch_of_file(image.serial, address);
+        }
+        let length = reach.clamp(PREFETCHED_BYTES.0, PREFETCHED_BYTES.1).into();
+        let bytes = self.snapshot.stack.iter().take(length);
+        bytes.step_by(64).for_each(prefetch);
     }
 
     /// The word of the stack at `address`, if the copy has it.
