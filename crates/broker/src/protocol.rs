@@ -1,6 +1,6 @@
 //! What the broker and the unwinder say to each other, one message a packet.
 //!
-//! They share one control socket and several lanes. A lane carries one request at a time, so an
+//! They share one control socket and several lanes. A lane's requests are answered in turn, so an
 //! open that blocks holds up only its own lane.
 
 use std::io;
@@ -183,6 +183,11 @@ impl Channel {
     /// Sends a request on a lane and waits for the answer.
     pub fn ask(&self, request: &Request) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
         self.send(request, &[])?;
+        self.answer()
+    }
+
+    /// Waits for the answer to the oldest request that has none yet.
+    pub fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
         let (reply, attached) = self
             .receive_with::<Reply>(true)?
             .ok_or(io::ErrorKind::BrokenPipe)?;

@@ -191,6 +191,13 @@ impl Merger {
         }
     }
 
+    /// Shows the records that this batch has yet to take, ring by ring, with their times.
+    pub fn for_each_due(&mut self, mut visit: impl FnMut(u64, Record<'_>)) {
+        for lane in &mut self.lanes {
+            lane.queue.peruse(lane.due, |_| true, &mut visit);
+        }
+    }
+
     /// Whether the records that have been seen fill half of any ring.
     pub fn is_half_full(&self) -> bool {
         self.lanes.iter().any(|lane| lane.queue.fills(2))

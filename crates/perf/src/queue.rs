@@ -9,6 +9,7 @@ use crate::record::{self, HEADER_SIZE, Record, Word};
 
 const MAX_RECORD_SIZE: usize = 1 << 16;
 const PREFETCHED_BYTES: usize = 768;
+const HEADERS_AHEAD: usize = 6;
 /// The smallest size of a page.
 const PAGE: usize = 4096;
 /// Room that the kernel needs beside a record, to report loss in front of it.
@@ -35,8 +36,9 @@ pub(crate) struct Queue {
     largest_record: usize,
     /// The ring was full at this position, and nothing has been written since.
     full_at: Option<u64>,
-    /// Records seen and not yet taken, and how many of those report loss.
+    /// Records seen and not yet taken, how many of those are not samples, and how many report loss.
     pub pending: usize,
+    pending_others: usize,
     pending_losses: usize,
     /// How often bytes that frame no record were skipped.
     pub corruptions: u64,
@@ -56,6 +58,7 @@ impl Queue {
             largest_record: 0,
             full_at: None,
             pending: 0,
+            pending_others: 0,
             pending_losses: 0,
             corruptions: 0,
         }
@@ -125,6 +128,7 @@ impl Queue {
                 self.full_at = None;
             }
             if kind != PERF_RECORD_SAMPLE {
+                self.pending_others += 1;
                 self.pending_losses += usize::from(kind == PERF_RECORD_LOST);
                 let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.scanned, size);
                 preview(Record::decode(&self.layout, bytes));
@@ -132,6 +136,10 @@ impl Queue {
             // A stack goes on in the next page, whose translation can be fetched meanwhile.
             if size > PAGE {
                 self.prefetch(self.scanned + PAGE as u64, 1);
+            }
+            // Each header is found through the one before, but most records are samples of one size.
+            if kind == PERF_RECORD_SAMPLE {
+                self.prefetch(self.scanned + (HEADERS_AHEAD * size) as u64, 1);
             }
             self.largest_record = self.largest_record.max(size);
             self.scanned += size as u64;
@@ -189,6 +197,9 @@ impl Queue {
             size: HEADER_SIZE,
         });
         self.pending = self.pending.saturating_sub(1);
+        if kind != PERF_RECORD_SAMPLE {
+            self.pending_others = self.pending_others.saturating_sub(1);
+        }
         if kind == PERF_RECORD_LOST {
             self.pending_losses = self.pending_losses.saturating_sub(1);
         }
@@ -269,21 +280,44 @@ impl Queue {
 
     /// Shows every pending record that is not a sample, without taking it.
     pub fn for_each_pending(&mut self, visit: &mut impl FnMut(Record<'_>)) {
+        let is_other = |kind| kind != PERF_RECORD_SAMPLE;
+        self.peruse(self.pending_others, is_other, |_, record| visit(record));
+    }
+
+    /// Shows the first `count` pending records of the kinds wanted, each with its time or 0.
+    pub fn peruse(
+        &mut self,
+        mut count: usize,
+        is_wanted: impl Fn(u32) -> bool,
+        mut visit: impl FnMut(u64, Record<'_>),
+    ) {
+        let mut show = |kind, bytes: &[u8]| {
+            let time = record::time_offset(&self.layout, kind, bytes.len())
+                .and_then(|offset| bytes[offset..].first_chunk());
+            let time = time.map_or(0, |word| u64::from_ne_bytes(*word));
+            visit(time, Record::decode(&self.layout, bytes));
+        };
         let mut rest = self.spilled.get(self.spilled_next..).unwrap_or_default();
-        while let Some(header) = rest.first_chunk().and_then(|word| Self::header_of(*word))
+        while count > 0
+            && let Some(header) = rest.first_chunk().and_then(|word| Self::header_of(*word))
             && let Some(bytes) = rest.split_off(..header.size)
         {
-            if header.kind != PERF_RECORD_SAMPLE {
-                visit(Record::decode(&self.layout, bytes));
+            if is_wanted(header.kind) {
+                show(header.kind, bytes);
+                count -= 1;
             }
         }
         let mut position = self.next;
-        while position < self.scanned
+        while count > 0
+            && position < self.scanned
             && let Some(Header { kind, size }) = self.ring_header(position)
         {
-            if kind != PERF_RECORD_SAMPLE {
-                let bytes = Self::contiguous(&self.ring, &mut self.scratch, position, size);
-                visit(Record::decode(&self.layout, bytes));
+            if is_wanted(kind) {
+                show(
+                    kind,
+                    Self::contiguous(&self.ring, &mut self.scratch, position, size),
+                );
+                count -= 1;
             }
             position += size as u64;
         }

@@ -18,6 +18,8 @@ type Work = Box<dyn FnOnce(&Channel) + Send>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Process(i32),
+    /// Many processes at once.
+    Crowd,
     File {
         device: u64,
         inode: u64,

@@ -13,8 +13,8 @@ use unspool_tests::{
 };
 
 use super::{
-    MAIN, Profile, Stack, await_line, build, build_plugin, record, record_shell, recorded,
-    recorder, start,
+    MAIN, Profile, Stack, await_line, build, build_plugin, cue, record, record_shell, recorded,
+    recorder, start, unwinder_of,
 };
 
 const BYSTANDER: &str = "run;outer;inner;spin";
@@ -63,25 +63,8 @@ fn an_mmap_record_lost_to_overflow_gives_no_wrong_frame() {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped()),
     );
-    let cue = |recording: &mut Running| {
-        recording
-            .0
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(b"\n")
-            .unwrap()
-    };
     await_line(&mut recording);
-    let is_unwinder = |pid: &i32| {
-        status_field(*pid, "Seccomp_filters") > status_field(recording.pid(), "Seccomp_filters")
-    };
-    let unwinder = Pid::from_raw(
-        children(recording.pid())
-            .into_iter()
-            .find(is_unwinder)
-            .unwrap(),
-    );
+    let unwinder = unwinder_of(&recording);
     kill(unwinder, Signal::SIGSTOP).unwrap();
     cue(&mut recording);
     await_line(&mut recording);

@@ -1,13 +1,18 @@
 //! Processes and files that come and go.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use unspool_capture::{Body, Capture, StackEnd, USER_MARKER};
-use unspool_tests::{Scratch, isolated, run};
+use nix::sys::signal::{Signal, kill};
+use unspool_capture::{Body, Capture, StackEnd, USER_MARKER, metadata_id};
+use unspool_tests::{Running, Scratch, isolated, run};
 
-use super::{Profile, attach, build, build_plugin, record, record_shell, recorder, start};
+use super::{
+    Profile, attach, await_line, build, build_plugin, cue, record, record_shell, recorder, start,
+    unwinder_of,
+};
 
 const WORK: &str = "run;work;spin";
 
@@ -253,4 +258,50 @@ fn an_older_process_whose_sampled_threads_have_exited() {
             profile.text
         );
     });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn each_of_a_crowd_that_is_met_in_one_batch_gets_its_own_names_and_mappings() {
+    let scratch = with_lifetimes();
+    let member = |number| {
+        let mut command = Command::new(scratch.join("lifetimes"));
+        command.args(["thread_on_cue", &format!("member {number}")]);
+        start(command.stdin(Stdio::piped()))
+    };
+    let mut crowd: Vec<_> = (0..60).map(member).collect();
+    let pids = Vec::from_iter(crowd.iter().map(|member| member.pid().to_string())).join(",");
+    let flags = ["--stack-size=1k", "--json", "1", "-p", &pids];
+    let mut recording = Running::start(recorder(&scratch, &flags).stdout(Stdio::piped()));
+    await_line(&mut recording);
+    let unwinder = unwinder_of(&recording);
+    kill(unwinder, Signal::SIGSTOP).unwrap();
+    for member in &mut crowd {
+        cue(member);
+        await_line(member);
+    }
+    kill(unwinder, Signal::SIGCONT).unwrap();
+    recording.signal(Signal::SIGINT);
+    assert!(recording.wait().success());
+
+    super::recorded(&scratch).assert_ends(StackEnd::Whole, "*;*;thread_on_cue;run;work;spin");
+    let capture = Capture::open(scratch.join("out.syscap")).unwrap();
+    let (mut names, mut threads) = (BTreeMap::new(), BTreeMap::new());
+    for frame in capture.frames() {
+        match frame.body {
+            Body::Process(name) => drop(names.insert(frame.stamp.pid, name)),
+            Body::Metadata(note) if note.id == metadata_id::THREAD.as_bytes() => {
+                names.insert(frame.stamp.pid, note.text);
+            }
+            Body::Sample(sample) if sample.tid != frame.stamp.pid => {
+                threads.insert(frame.stamp.pid, sample.tid);
+            }
+            _ => {}
+        }
+    }
+    for (number, member) in crowd.iter().enumerate() {
+        let name = format!("member {number}");
+        assert!(names[&member.pid()].ends_with(name.as_bytes()));
+        assert_eq!(names[&threads[&member.pid()]], name.as_bytes());
+    }
 }

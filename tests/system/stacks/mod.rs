@@ -6,12 +6,13 @@ mod rules;
 mod tables;
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use nix::unistd::Pid;
 use unspool_capture::{Capture, StackEnd, Totals};
-use unspool_tests::{Running, Scratch, program, run};
+use unspool_tests::{Running, Scratch, children, program, run, status_field};
 
 /// The frames of glibc below `main`. `*` stands for any one frame, since only debug files name them.
 const MAIN: &str = "_start;*;*;main";
@@ -205,6 +206,19 @@ fn await_line(process: &mut Running) {
         .read_line(&mut line)
         .unwrap();
     assert!(line.ends_with('\n'), "the process ended early");
+}
+
+/// Tells a fixture that waits for a line to go on.
+fn cue(process: &mut Running) {
+    let input = process.0.stdin.as_mut().unwrap();
+    input.write_all(b"\n").unwrap();
+}
+
+fn unwinder_of(recording: &Running) -> Pid {
+    let filters = |pid| status_field(pid, "Seccomp_filters");
+    let is_confined = |pid: &i32| filters(*pid) > filters(recording.pid());
+    let unwinder = children(recording.pid()).into_iter().find(is_confined);
+    Pid::from_raw(unwinder.unwrap())
 }
 
 /// Starts a fixture that runs until it is dropped, and waits until it is set up.

@@ -1,6 +1,8 @@
 //! The loop from rings to frames, and all the waiting in it.
 
+mod ask;
 mod finish;
+mod introduce;
 mod pace;
 mod satisfy;
 mod wait;
@@ -25,6 +27,7 @@ use crate::start::events::EventSet;
 use crate::track::Tracker;
 use crate::track::mounts::LastMounts;
 use crate::{Error, Step};
+use ask::Inquiry;
 use finish::Naming;
 use pace::Pace;
 
@@ -73,6 +76,7 @@ pub struct Recorder {
     events: EventSet,
     workers: Workers,
     last_mounts: Arc<LastMounts>,
+    inquiry: Inquiry,
     stop: Option<OwnedFd>,
     control: Option<Arc<Channel>>,
     kallsyms: Option<File>,
@@ -139,6 +143,7 @@ impl Recorder {
             events: setup.events,
             workers: Workers::start(setup.lanes).during("cannot start threads")?,
             last_mounts: Arc::default(),
+            inquiry: Inquiry::default(),
             stop: setup.stop,
             control: setup.control,
             kallsyms: setup.kallsyms,
@@ -190,6 +195,7 @@ impl Recorder {
             }
         }
         self.merger.end_batch();
+        self.inquiry = Inquiry::default();
     }
 
     fn keep_house(&mut self) {

@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use nix::sys::stat::{major, makedev};
-use unspool_broker::protocol::{Channel, ProcFile, Refusal, Request};
-use unspool_capture::{Map, metadata_id};
-use unspool_perf::record::{Record, Task};
+use unspool_broker::protocol::{Channel, Refusal, Request};
+use unspool_capture::Map;
+use unspool_perf::record::Task;
 use unspool_sys::runtime::page_size;
 use unspool_unwind::{Image, SpaceKey};
 
@@ -15,8 +15,7 @@ use crate::clock;
 use crate::fetch::Subject;
 use crate::files::{self, Fetched, FileId, Key, Version};
 use crate::track::mappings::{Mapping, Origin};
-use crate::track::process::{Content, Life, Placement, View};
-use crate::track::snapshot::{Since, Snapshot};
+use crate::track::process::{Content, Placement};
 use crate::track::{Need, Want};
 
 /// The most paths of one file that the bundled names list.
@@ -86,129 +85,6 @@ impl Recorder {
                     .files
                     .add_chunk(id, chunk, bytes.unwrap_or_default());
             }
-        }
-    }
-
-    /// What the records after the present one say of a process.
-    fn since(&mut self, pid: i32) -> Since {
-        let mut since = Since {
-            uncertain: self.merger.loss_ahead(),
-            ..Since::default()
-        };
-        self.merger.for_each_pending(|record| match record {
-            Record::Comm {
-                task, exec: true, ..
-            } => since.replaced |= task.pid == pid,
-            Record::Fork { child, .. } => since.replaced |= child.tid == pid,
-            Record::Map(map)
-                if map.task.pid == pid && Origin::of_path(map.path) != Origin::Generated =>
-            {
-                since.mapped.push(map.start..map.end);
-            }
-            _ => {}
-        });
-        since
-    }
-
-    fn learn_process(
-        &mut self,
-        Need {
-            task,
-            time,
-            loss_epoch,
-            ..
-        }: Need,
-    ) {
-        let pid = task.pid;
-        let process = self.tracker.process(pid);
-        let (wants_maps, introduced, is_old) = (
-            !process.has_mappings(loss_epoch),
-            process.introduced,
-            process.name.is_empty(),
-        );
-        let mut files = Vec::from_iter(wants_maps.then_some(ProcFile::Maps));
-        if !introduced && (wants_maps || !self.tracker.leaving.contains_key(&pid)) {
-            files.extend([ProcFile::Cmdline, ProcFile::Mountinfo, ProcFile::Status]);
-        }
-        let asks = !files.is_empty();
-        let mounts = Arc::clone(&self.last_mounts);
-        let job = move |lane: &Channel| Snapshot::of_process(lane, &mounts, task, &files);
-        let snapshot = asks
-            .then(|| self.try_fetch(Subject::Process(pid), job).ok())
-            .flatten()
-            .flatten();
-        let went_unanswered = wants_maps && snapshot.is_none();
-        let may_have_changed =
-            snapshot.is_some() && (wants_maps || self.tracker.leaving.contains_key(&pid));
-        let since = if may_have_changed {
-            self.since(pid)
-        } else {
-            Since::default()
-        };
-        let mut snapshot = snapshot.filter(|_| !since.replaced).unwrap_or_default();
-
-        let Some(process) = self.tracker.processes.get_mut(&pid) else {
-            return;
-        };
-        if wants_maps {
-            process.reconcile(&snapshot.maps, &since, loss_epoch, time);
-            process.ask_again = went_unanswered || since.uncertain;
-        }
-        if snapshot.is_leaderless {
-            process.life = Life::Leaderless;
-        }
-        if std::mem::replace(&mut process.introduced, true) {
-            return;
-        }
-        process.name = snapshot
-            .name()
-            .map_or_else(|| process.best_name().into(), Rc::from);
-        if process
-            .view
-            .as_ref()
-            .is_none_or(|view| view.mountinfo != snapshot.mountinfo)
-            && !snapshot.mountinfo.is_empty()
-        {
-            process.view = Some(Rc::new(View::new(std::mem::take(&mut snapshot.mountinfo))));
-        }
-        if is_old && process.ancestors[0] == 0 {
-            process.ancestors[0] = snapshot.status_number("PPid").unwrap_or(0);
-            process.threads =
-                (snapshot.status_number("Threads") == Some(1) && task.tid == pid).then_some(1);
-        }
-        let stamp = clock::stamp(time, pid);
-        self.tracker.output.write(|writer| {
-            if !process.name.is_empty() {
-                writer.process(stamp, &process.name)?;
-            }
-            if let Some(inner) = snapshot
-                .status_number("NStgid")
-                .filter(|&inner| inner != pid)
-            {
-                writer.metadata(stamp, metadata_id::NSPID, inner.to_string())?;
-            }
-            process.view.iter().try_for_each(|view| {
-                writer.file(stamp, format!("/proc/{pid}/mountinfo"), &view.mountinfo)
-            })
-        });
-    }
-
-    fn learn_thread_name(&mut self, Need { task, time, .. }: Need) {
-        self.tracker
-            .process(task.pid)
-            .named_threads
-            .as_mut()
-            .map(|named| named.insert(task.tid));
-        let mounts = Arc::clone(&self.last_mounts);
-        if task.tid != task.pid
-            && let Ok(Some(snapshot)) = self.try_fetch(Subject::Process(task.pid), move |lane| {
-                Snapshot::of_thread(lane, &mounts, task.tid, &[ProcFile::Status])
-            })
-            && let Some(name) = snapshot.status_field("Name")
-        {
-            self.tracker.output.write(|writer| {
-                writer.metadata(clock::stamp(time, task.tid), metadata_id::THREAD, name)
-            });
         }
     }
 

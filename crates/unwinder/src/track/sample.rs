@@ -129,11 +129,7 @@ impl Tracker {
         if !process.is_ready(has_user_side, loss_epoch) {
             return Err(Want::Process);
         }
-        if process
-            .named_threads
-            .as_ref()
-            .is_some_and(|named| !named.contains(&sample.task.tid))
-        {
+        if process.lacks_name_of(sample.task.tid) {
             return Err(Want::ThreadName);
         }
         // While exec swaps its memory, and while it exits, a process has registers but no stack.
@@ -191,6 +187,12 @@ impl Process {
     #[inline]
     pub fn is_ready(&self, needs_mappings: bool, loss_epoch: u32) -> bool {
         self.introduced && (!needs_mappings || self.has_mappings(loss_epoch))
+    }
+
+    #[inline]
+    pub fn lacks_name_of(&self, tid: i32) -> bool {
+        let named = self.named_threads.as_ref();
+        named.is_some_and(|named| !named.contains(&tid))
     }
 
     #[inline]

@@ -6,20 +6,53 @@
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 
 use unspool_broker::maps::{self, Line};
 use unspool_broker::protocol::{Channel, ProcFile, Request};
-
-use unspool_perf::record::Task;
 
 use super::mappings::{Mapping, Mappings, Origin};
 use super::mounts::LastMounts;
 use super::process::Process;
 
+/// Past this much text, the rest of a list of questions goes unanswered.
+const MAX_BYTES_AT_ONCE: usize = 4 << 20;
+
 fn read(file: File, limit: u64) -> Option<Vec<u8>> {
     let mut text = Vec::with_capacity(4096);
     file.take(limit).read_to_end(&mut text).ok()?;
     Some(text)
+}
+
+/// Which files of a thread's folder are wanted.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Question {
+    tid: i32,
+    files: Vec<ProcFile>,
+}
+
+impl Question {
+    /// For a process's mappings, for the rest that the capture says of it, for both, or for none.
+    pub fn of_process(tid: i32, maps: bool, rest: bool) -> Option<Self> {
+        let mut files = Vec::from_iter(maps.then_some(ProcFile::Maps));
+        if rest {
+            files.extend([ProcFile::Cmdline, ProcFile::Mountinfo, ProcFile::Status]);
+        }
+        (!files.is_empty()).then_some(Self { tid, files })
+    }
+
+    /// For a thread's name.
+    pub fn of_thread(tid: i32) -> Self {
+        let files = vec![ProcFile::Status];
+        Self { tid, files }
+    }
+
+    fn request(&self) -> Request {
+        Request::Proc {
+            tid: self.tid,
+            files: self.files.clone(),
+        }
+    }
 }
 
 /// The text of the files that were asked for. The others are empty.
@@ -29,43 +62,40 @@ pub(crate) struct Snapshot {
     status: Vec<u8>,
     pub mountinfo: Vec<u8>,
     pub maps: Vec<u8>,
-    /// Whether the main thread has exited.
-    pub is_leaderless: bool,
 }
 
 impl Snapshot {
-    /// A worker's job. The sampled thread may have exited by now, and so may the main one.
-    pub fn of_process(
-        lane: &Channel,
-        mounts: &LastMounts,
-        task: Task,
-        files: &[ProcFile],
-    ) -> Option<Self> {
-        let has_memory =
-            |snapshot: &Self| !(files.contains(&ProcFile::Maps) && snapshot.maps.is_empty());
-        match Self::of_thread(lane, mounts, task.pid, files) {
-            found if task.tid == task.pid || found.as_ref().is_some_and(has_memory) => found,
-            _ => Some(Self {
-                is_leaderless: true,
-                ..Self::of_thread(lane, mounts, task.tid, files)?
-            }),
-        }
+    /// A worker's job.
+    pub fn ask(lane: &Channel, mounts: &LastMounts, question: &Question) -> Option<Self> {
+        let opened = lane.ask(&question.request()).ok()?.ok()?;
+        Self::read(mounts, &question.files, opened)
     }
 
-    /// A worker's job.
-    pub fn of_thread(
+    /// A worker's job: sends all the questions before it waits for the first answer.
+    pub fn ask_all(
         lane: &Channel,
         mounts: &LastMounts,
-        tid: i32,
-        files: &[ProcFile],
-    ) -> Option<Self> {
-        let opened = lane
-            .ask(&Request::Proc {
-                tid,
-                files: files.into(),
-            })
-            .ok()?
-            .ok()?;
+        questions: Vec<Question>,
+    ) -> Vec<(Question, Option<Self>)> {
+        let is_sent = |question: &Question| lane.send(&question.request(), &[]).is_ok();
+        let sent: Vec<_> = questions.into_iter().take_while(is_sent).collect();
+        let mut bytes = 0;
+        let answer = |question: Question| {
+            let opened = lane.answer().ok().filter(|_| bytes < MAX_BYTES_AT_ONCE)?;
+            let snapshot = opened
+                .ok()
+                .and_then(|opened| Self::read(mounts, &question.files, opened));
+            bytes += snapshot.as_ref().map_or(0, Self::size);
+            Some((question, snapshot))
+        };
+        sent.into_iter().filter_map(answer).collect()
+    }
+
+    fn size(&self) -> usize {
+        self.cmdline.len() + self.status.len() + self.mountinfo.len() + self.maps.len()
+    }
+
+    fn read(mounts: &LastMounts, files: &[ProcFile], opened: Vec<OwnedFd>) -> Option<Self> {
         let mut snapshot = Self::default();
         for (&file, fd) in files.iter().zip(opened) {
             match file {

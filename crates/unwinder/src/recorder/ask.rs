@@ -1,0 +1,118 @@
+//! Asking about tasks: one by one as a rule, and many at a time when a batch holds a crowd.
+//!
+//! On a crowded machine each round trip to the broker waits for a CPU several times, and hundreds
+//! of them in a row would outlast the rings. An answer that was fetched early is as good as a
+//! fresh one within its batch, since it is still newer than every record there.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_perf::record::Record;
+
+use super::Recorder;
+use crate::fetch::Subject;
+use crate::track::process::Life;
+use crate::track::snapshot::{Question, Snapshot};
+
+/// A batch is searched for a crowd once it has had this many questions.
+const QUESTIONS_OF_A_CROWD: u32 = 3;
+/// The most questions in one round trip. Each answer brings up to four descriptors.
+const MAX_AT_ONCE: usize = 32;
+/// The most answers that wait for their turn.
+const MAX_KEPT: usize = 2 * MAX_AT_ONCE;
+
+/// The questions of one batch.
+#[derive(Default)]
+pub(super) struct Inquiry {
+    asked: u32,
+    /// What the rest of the batch is likely to ask, earliest first.
+    foreseen: VecDeque<Question>,
+    answers: VecDeque<(Question, Option<Snapshot>)>,
+}
+
+impl Inquiry {
+    fn take_answer(&mut self, question: &Question) -> Option<Option<Snapshot>> {
+        let index = self.answers.iter().position(|it| it.0 == *question)?;
+        self.answers.remove(index).map(|(_, answer)| answer)
+    }
+}
+
+impl Recorder {
+    /// What `/proc` says of a thread of the process `pid`.
+    pub(super) fn ask(
+        &mut self,
+        question: Question,
+        pid: i32,
+        loss_epoch: u32,
+    ) -> Option<Snapshot> {
+        self.inquiry.asked += 1;
+        if self.inquiry.asked == QUESTIONS_OF_A_CROWD {
+            self.inquiry.foreseen = self.foresee(loss_epoch);
+        }
+        self.ask_with_the_next(&question);
+        self.inquiry.take_answer(&question).unwrap_or_else(|| {
+            let mounts = Arc::clone(&self.last_mounts);
+            self.try_fetch(Subject::Process(pid), move |lane| {
+                Snapshot::ask(lane, &mounts, &question)
+            })
+            .ok()?
+        })
+    }
+
+    /// If one of them stalls, they all go unanswered, and each is asked again on its own.
+    fn ask_with_the_next(&mut self, question: &Question) -> Option<()> {
+        let foreseen = &mut self.inquiry.foreseen;
+        let first = foreseen.remove(foreseen.iter().position(|it| it == question)?)?;
+        let next = foreseen.drain(..foreseen.len().min(MAX_AT_ONCE - 1));
+        let questions = std::iter::once(first).chain(next).collect();
+        let mounts = Arc::clone(&self.last_mounts);
+        let fresh = self.try_fetch(Subject::Crowd, move |lane| {
+            Snapshot::ask_all(lane, &mounts, questions)
+        });
+        let answers = &mut self.inquiry.answers;
+        answers.extend(fresh.ok()?);
+        answers.drain(..answers.len().saturating_sub(MAX_KEPT));
+        Some(())
+    }
+
+    /// A wrong guess costs only the reading of some files.
+    fn foresee(&mut self, loss_epoch: u32) -> VecDeque<Question> {
+        let mut first_sampled = FxHashMap::<(i32, i32), u64>::default();
+        // The processes that start in this batch, and how often each executes a program.
+        let mut starting = FxHashMap::<i32, u32>::default();
+        self.merger.for_each_due(|time, record| match record {
+            Record::Sample(sample) if sample.task.pid > 0 => {
+                let task = (sample.task.pid, sample.task.tid);
+                let first = first_sampled.entry(task).or_insert(time);
+                *first = time.min(*first);
+            }
+            Record::Fork { child, .. } if child.pid == child.tid => {
+                starting.entry(child.pid).or_default();
+            }
+            Record::Comm { task, exec, .. } if exec => *starting.entry(task.pid).or_default() += 1,
+            _ => {}
+        });
+        let mut tasks = Vec::from_iter(first_sampled);
+        tasks.sort_unstable_by_key(|&(_, time)| time);
+
+        let (mut questions, mut seen) = (VecDeque::new(), FxHashSet::default());
+        for ((pid, tid), _) in tasks {
+            let execs = starting.get(&pid);
+            let (maps, rest, name) = match self.tracker.processes.get(&pid) {
+                _ if self.tracker.leaving.get(&pid) > execs => continue,
+                _ if execs.is_some() => (false, true, false),
+                None => (true, true, true),
+                Some(process) if process.life == Life::Exited => continue,
+                Some(process) => (
+                    !process.has_mappings(loss_epoch),
+                    !process.introduced,
+                    process.lacks_name_of(tid),
+                ),
+            };
+            questions.extend(Question::of_process(pid, maps, rest).filter(|_| seen.insert(pid)));
+            questions.extend((name && tid != pid).then(|| Question::of_thread(tid)));
+        }
+        questions
+    }
+}

@@ -1,0 +1,143 @@
+//! Learning from `/proc` what the records do not say of a process or a thread.
+
+use std::rc::Rc;
+
+use unspool_capture::metadata_id;
+use unspool_perf::record::Record;
+
+use super::Recorder;
+use crate::clock;
+use crate::track::Need;
+use crate::track::mappings::Origin;
+use crate::track::process::{Life, View};
+use crate::track::snapshot::{Question, Since, Snapshot};
+
+impl Recorder {
+    /// What the records after the present one say of a process.
+    fn since(&mut self, pid: i32) -> Since {
+        let mut since = Since {
+            uncertain: self.merger.loss_ahead(),
+            ..Since::default()
+        };
+        self.merger.for_each_pending(|record| match record {
+            Record::Comm {
+                task, exec: true, ..
+            } => since.replaced |= task.pid == pid,
+            Record::Fork { child, .. } => since.replaced |= child.tid == pid,
+            Record::Map(map)
+                if map.task.pid == pid && Origin::of_path(map.path) != Origin::Generated =>
+            {
+                since.mapped.push(map.start..map.end);
+            }
+            _ => {}
+        });
+        since
+    }
+
+    pub(super) fn learn_process(
+        &mut self,
+        Need {
+            task,
+            time,
+            loss_epoch,
+            ..
+        }: Need,
+    ) {
+        let pid = task.pid;
+        let process = self.tracker.process(pid);
+        let (wants_maps, introduced, is_old) = (
+            !process.has_mappings(loss_epoch),
+            process.introduced,
+            process.name.is_empty(),
+        );
+        let wants_rest = !introduced && (wants_maps || !self.tracker.leaving.contains_key(&pid));
+        let mut snapshot = Question::of_process(pid, wants_maps, wants_rest)
+            .and_then(|question| self.ask(question, pid, loss_epoch));
+        // The sampled thread may have exited by now, and so may the main one.
+        let has_memory = |found: &Snapshot| !(wants_maps && found.maps.is_empty());
+        let mut is_leaderless = false;
+        if task.tid != pid && !snapshot.as_ref().is_some_and(has_memory) {
+            snapshot = Question::of_process(task.tid, wants_maps, wants_rest)
+                .and_then(|question| self.ask(question, pid, loss_epoch));
+            is_leaderless = snapshot.is_some();
+        }
+        let went_unanswered = wants_maps && snapshot.is_none();
+        let may_have_changed =
+            snapshot.is_some() && (wants_maps || self.tracker.leaving.contains_key(&pid));
+        let since = if may_have_changed {
+            self.since(pid)
+        } else {
+            Since::default()
+        };
+        let mut snapshot = snapshot.filter(|_| !since.replaced).unwrap_or_default();
+
+        let Some(process) = self.tracker.processes.get_mut(&pid) else {
+            return;
+        };
+        if wants_maps {
+            process.reconcile(&snapshot.maps, &since, loss_epoch, time);
+            process.ask_again = went_unanswered || since.uncertain;
+        }
+        if is_leaderless && !since.replaced {
+            process.life = Life::Leaderless;
+        }
+        if std::mem::replace(&mut process.introduced, true) {
+            return;
+        }
+        process.name = snapshot
+            .name()
+            .map_or_else(|| process.best_name().into(), Rc::from);
+        if process
+            .view
+            .as_ref()
+            .is_none_or(|view| view.mountinfo != snapshot.mountinfo)
+            && !snapshot.mountinfo.is_empty()
+        {
+            process.view = Some(Rc::new(View::new(std::mem::take(&mut snapshot.mountinfo))));
+        }
+        if is_old && process.ancestors[0] == 0 {
+            process.ancestors[0] = snapshot.status_number("PPid").unwrap_or(0);
+            process.threads =
+                (snapshot.status_number("Threads") == Some(1) && task.tid == pid).then_some(1);
+        }
+        let stamp = clock::stamp(time, pid);
+        self.tracker.output.write(|writer| {
+            if !process.name.is_empty() {
+                writer.process(stamp, &process.name)?;
+            }
+            if let Some(inner) = snapshot
+                .status_number("NStgid")
+                .filter(|&inner| inner != pid)
+            {
+                writer.metadata(stamp, metadata_id::NSPID, inner.to_string())?;
+            }
+            process.view.iter().try_for_each(|view| {
+                writer.file(stamp, format!("/proc/{pid}/mountinfo"), &view.mountinfo)
+            })
+        });
+    }
+
+    pub(super) fn learn_thread_name(
+        &mut self,
+        Need {
+            task,
+            time,
+            loss_epoch,
+            ..
+        }: Need,
+    ) {
+        self.tracker
+            .process(task.pid)
+            .named_threads
+            .as_mut()
+            .map(|named| named.insert(task.tid));
+        if task.tid != task.pid
+            && let Some(snapshot) = self.ask(Question::of_thread(task.tid), task.pid, loss_epoch)
+            && let Some(name) = snapshot.status_field("Name")
+        {
+            self.tracker.output.write(|writer| {
+                writer.metadata(clock::stamp(time, task.tid), metadata_id::THREAD, name)
+            });
+        }
+    }
+}
