@@ -233,7 +233,7 @@ fn slowdown(bench: &Bench) {
 
 fn growth(bench: &Bench) {
     println!(
-        "\nAt ten times the size, through Record: µs a sample and MiB, each while recording and in all"
+        "\nAt ten times the size, through Record: µs a sample in the second half, while recording and in all; MiB while recording and in all; samples lost"
     );
     let cases = [
         ("20 busy processes", Load::Crowd(20), 10),
@@ -244,22 +244,15 @@ fn growth(bench: &Bench) {
         ("2 ms programs for 40 s", Load::Brief, 40),
     ];
     for (name, load, seconds) in cases {
-        let run = &bench.rounds(
-            load,
-            &[Peer::Record],
-            Settings {
-                rounds: 1,
-                ..Settings::seconds(seconds)
-            },
-        )[0][0];
+        let runs = &bench.rounds(load, &[Peer::Record], Settings::seconds(seconds))[0];
         println!(
-            "  {name:26} {:8.2} {:8.2} {:8.1} {:8.1} {:8} samples {:6} lost",
-            run.microseconds_a_sample_recording(),
-            run.microseconds_a_sample(),
-            run.mebibytes_recording,
-            run.mebibytes,
-            run.samples,
-            run.lost - run.skipped
+            "  {name:24} {:22.2} {:22.2} {:22.2} {:20.1} {:20.1} {:.0}",
+            Series::of(runs, Run::microseconds_a_sample_late),
+            Series::of(runs, Run::microseconds_a_sample_recording),
+            Series::of(runs, Run::microseconds_a_sample),
+            Series::of(runs, |run| run.mebibytes_recording),
+            Series::of(runs, |run| run.mebibytes),
+            Series::of(runs, |run| (run.lost - run.skipped) as f64),
         );
     }
 }

@@ -9,6 +9,7 @@ use std::{fmt, thread};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use nix::time::{ClockId, clock_gettime};
 use unspool_capture::{Body, Loss, StreamReader, Totals};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, Merger, Source, tasks};
@@ -68,8 +69,11 @@ pub struct Run {
     cpu: Duration,
     /// The part of it from the reply to the call until the recording is told to stop.
     cpu_recording: Duration,
+    /// The second half of that time, by when the processes and files of a steady load are known.
+    cpu_late: Duration,
     /// Those of all processes.
     pub samples: u64,
+    samples_late: u64,
     pub lost: u64,
     /// Those of the lost that the kernel gave up with room in the rings. Only `Record` can tell.
     pub skipped: u64,
@@ -86,6 +90,10 @@ impl Run {
 
     pub fn microseconds_a_sample_recording(&self) -> f64 {
         self.cpu_recording.as_secs_f64() * 1e6 / self.samples as f64
+    }
+
+    pub fn microseconds_a_sample_late(&self) -> f64 {
+        self.cpu_late.as_secs_f64() * 1e6 / self.samples_late as f64
     }
 }
 
@@ -106,6 +114,10 @@ fn cpu_so_far(pid: i32) -> Duration {
     Duration::from_nanos(tasks::threads(pid).filter_map(of_thread).sum())
 }
 
+fn time_on(clock: ClockId) -> Duration {
+    clock_gettime(clock).unwrap().into()
+}
+
 fn kibibytes(text: &str) -> Option<f64> {
     text.split_whitespace().rev().nth(1)?.parse().ok()
 }
@@ -119,14 +131,17 @@ fn resident_ring_kibibytes(pid: i32) -> f64 {
 }
 
 /// Reads the capture as a client would, and counts.
-fn count(mut output: File, began: Instant) -> Run {
+fn count(mut output: File, began: Instant, halfway: Duration) -> Run {
     let (mut run, mut reader, mut buffer) = (Run::default(), StreamReader::new(), vec![0; 1 << 18]);
     while let Ok(size @ 1..) = output.read(&mut buffer) {
         reader.feed(&buffer[..size]);
         while let Some(frame) = reader.next_frame().unwrap() {
             run.lost += Loss::from_frame(&frame).map_or(0, Loss::samples);
             run.skipped += Totals::from_frame(&frame).map_or(0, |it| it.skipped_by_kernel);
-            run.samples += u64::from(matches!(frame.body, Body::Sample(_)) && frame.stamp.pid > 0);
+            if matches!(frame.body, Body::Sample(_)) && frame.stamp.pid > 0 {
+                run.samples += 1;
+                run.samples_late += u64::from(frame.stamp.time >= halfway.as_nanos() as i64);
+            }
             if run.samples == 1 && run.first_sample.is_zero() {
                 run.first_sample = began.elapsed();
             }
@@ -148,11 +163,7 @@ fn floor(client: &Client, settings: Settings) -> Run {
     events
         .iter()
         .for_each(|(fd, _)| unspool_sys::perf::enable(fd.as_fd()).unwrap());
-    let thread_time = || {
-        Duration::from(
-            nix::time::clock_gettime(nix::time::ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap(),
-        )
-    };
+    let thread_time = || time_on(ClockId::CLOCK_THREAD_CPUTIME_ID);
     let (began, before, mut samples) = (Instant::now(), thread_time(), 0);
     while began.elapsed() < settings.length {
         thread::sleep(Duration::from_millis(100));
@@ -210,12 +221,15 @@ pub fn measure(
     };
     let stream = stream.unwrap();
     let output = File::from(stream.output.try_clone().unwrap());
-    let counter = thread::spawn(move || count(output, began));
+    let halfway = time_on(ClockId::CLOCK_MONOTONIC) + settings.length / 2;
+    let counter = thread::spawn(move || count(output, began, halfway));
     let unwinder = wait_for("the unwinder", || children(daemon.pid()).pop());
     let cpu_of_both = || cpu_so_far(daemon.pid()) + cpu_so_far(unwinder);
     let cpu_to_start = cpu_of_both();
-    thread::sleep(settings.length);
-    let cpu_recording = cpu_of_both().saturating_sub(cpu_to_start);
+    thread::sleep(halfway.saturating_sub(time_on(ClockId::CLOCK_MONOTONIC)));
+    let cpu_to_halfway = cpu_of_both();
+    thread::sleep(settings.length / 2);
+    let cpu_to_stop = cpu_of_both();
 
     let rings = resident_ring_kibibytes(unwinder);
     let peak = || Some((kibibytes(&status_field(unwinder, "VmHWM")?)? - rings) / 1024.0);
@@ -240,7 +254,8 @@ pub fn measure(
     let cpu = cpu_of(UsageWho::RUSAGE_CHILDREN) - cpu_before;
     Run {
         cpu,
-        cpu_recording,
+        cpu_recording: cpu_to_stop.saturating_sub(cpu_to_start),
+        cpu_late: cpu_to_stop.saturating_sub(cpu_to_halfway),
         mebibytes,
         mebibytes_recording,
         ..counter.join().unwrap()
