@@ -73,9 +73,9 @@ impl Loads {
             Load::Steady => on_every_core("./load forever"),
             Load::Gcc => on_every_core(&self.gcc_build()),
             Load::Brief => on_every_core("./load ms 2"),
-            Load::Huge => {
-                on_every_core("node -e 0; echo 'fn main() {}' | rustc --emit=obj -o main$$.o -")
-            }
+            Load::Huge => on_every_core(
+                "node -e 0; echo 'fn main() {}' | rustc --emit=obj -o $(mktemp -dp .)/main.o -",
+            ),
             Load::Crowd(count) => format!("./load crowd {count}"),
             Load::Idlers(count) => format!("./load idlers {count}"),
             Load::Libraries(count) => {
