@@ -185,7 +185,9 @@ fn start(bench: &Bench) {
 
 fn slowdown(bench: &Bench) {
     const TURNS: usize = 61;
-    println!("\nA CPU-bound program at 1 kHz: % longer than its neighbouring run alone");
+    println!(
+        "\nA CPU-bound program at 1 kHz: % longer than its neighbouring run alone, and % more of its time interrupted"
+    );
     let output = bench.loads.scratch.join("slowdown.out");
     let perf = |mode: &str| {
         let mut perf = debian13("/usr/bin/perf");
@@ -212,21 +214,23 @@ fn slowdown(bench: &Bench) {
             perf("-g"),
         ]
     };
-    let time = |mut command: Command| {
-        run(command.arg(&bench.loads.program).args(["rounds", "3000"]))
-            .trim()
-            .parse()
-            .unwrap()
+    let turns_of = |load: [&str; 2]| -> Vec<[f64; 4]> {
+        let figure = |mut command: Command| {
+            let printed = run(command.arg(&bench.loads.program).args(load));
+            printed.trim().parse().unwrap()
+        };
+        (0..TURNS).map(|_| commands().map(figure)).collect()
     };
-    let turns: Vec<[f64; 4]> = (0..TURNS).map(|_| commands().map(time)).collect();
+    let (times, shares) = (turns_of(["rounds", "3000"]), turns_of(["away", "300"]));
     for (index, name) in [
         (1, "unspool record"),
         (2, "perf --call-graph dwarf"),
         (3, "perf -g"),
     ] {
         println!(
-            "  {name:26} {:24.2}",
-            Series::of(&turns, |turn| (turn[index] / turn[0] - 1.0) * 100.0)
+            "  {name:26} {:24.2} {:24.2}",
+            Series::of(&times, |turn| (turn[index] / turn[0] - 1.0) * 100.0),
+            Series::of(&shares, |turn| (turn[index] - turn[0]) * 100.0)
         );
     }
 }
