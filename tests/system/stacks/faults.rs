@@ -2,15 +2,11 @@
 
 use std::fmt::Write as _;
 use std::fs;
-use std::io::Write;
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use unspool_capture::StackEnd;
-use unspool_tests::{
-    Running, Scratch, children, isolated, repository, run, status_field, wait_until,
-};
+use unspool_tests::{Running, Scratch, isolated, repository, run, wait_until};
 
 use super::{
     MAIN, Profile, Stack, await_line, build, build_plugin, cue, record, record_shell, recorded,
