@@ -6,6 +6,7 @@
 pub mod child;
 pub mod fd;
 pub mod huge_page;
+pub mod kernel_symbol;
 pub mod mapped_file;
 pub mod perf;
 pub mod privilege;

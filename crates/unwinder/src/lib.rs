@@ -17,6 +17,7 @@ mod recorder;
 mod start;
 mod track;
 
+pub use names::KernelSymbols;
 pub use recorder::{Recorder, Setup};
 pub use start::confine::{Confinement, confine};
 pub use start::events::EventSet;

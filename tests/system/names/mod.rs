@@ -3,6 +3,7 @@
 mod debuginfod;
 mod dwarf;
 mod finding;
+mod kernel;
 mod plt;
 mod readers;
 mod sources;

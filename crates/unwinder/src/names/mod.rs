@@ -9,7 +9,8 @@ mod notes;
 mod processes;
 
 pub(crate) use functions::{HitMap, name_hits, read_symbols};
-pub(crate) use kernel::{KernelHits, read_kallsyms};
+pub(crate) use kernel::KernelHits;
+pub use kernel::KernelSymbols;
 pub(crate) use notes::{Hit, Notes};
 pub(crate) use processes::ProcessSymbols;
 

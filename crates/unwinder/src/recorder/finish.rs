@@ -10,7 +10,7 @@ use super::{Ending, Recorder};
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket};
 use crate::files::{FileId, Loaded, Opened};
-use crate::names::{KernelHits, ProcessSymbols, name_hits, read_kallsyms, read_symbols};
+use crate::names::{KernelHits, ProcessSymbols, name_hits, read_symbols};
 use crate::{Error, Step};
 
 /// The end of a recording waits this long for the names in one file.
@@ -129,14 +129,14 @@ impl Recorder {
 
     /// Has a worker list the kernel's symbols, if they are to be bundled.
     fn start_on_kallsyms(&mut self) -> Option<Kallsyms> {
-        let file = self.kallsyms.take()?;
+        let symbols = self.kallsyms.take()?;
         let is_whole = self.tracker.kernel_hits.is_none();
         let hits = self
             .tracker
             .kernel_hits
             .take()
             .and_then(KernelHits::into_sorted);
-        let job = move |_: &_| read_kallsyms(file, hits.as_deref());
+        let job = move |_: &_| symbols.read(hits.as_deref());
         Some(Kallsyms {
             ticket: self.workers.submit(Subject::Process(0), job),
             is_whole,

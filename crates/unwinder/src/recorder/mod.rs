@@ -21,7 +21,7 @@ use unspool_perf::{Merger, Source};
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket, Workers};
 use crate::files::{Fetched, FileId, Key, Opened};
-use crate::names::{KernelHits, Notes};
+use crate::names::{KernelHits, KernelSymbols, Notes};
 use crate::output::Output;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
@@ -53,7 +53,7 @@ pub struct Setup {
     /// The lanes to the broker.
     pub lanes: Vec<Channel>,
     /// The kernel's symbols, to bundle.
-    pub kallsyms: Option<File>,
+    pub kallsyms: Option<KernelSymbols>,
     /// A file for notes. With it, the capture gets the names of its functions.
     pub spool: Option<File>,
     /// The size of the stack copies, for the capture's record of how it was made.
@@ -79,7 +79,7 @@ pub struct Recorder {
     inquiry: Inquiry,
     stop: Option<OwnedFd>,
     control: Option<Arc<Channel>>,
-    kallsyms: Option<File>,
+    kallsyms: Option<KernelSymbols>,
     ending: Option<Ending>,
     /// Files that were slow to come, and names that are being read.
     overdue: Vec<(Key, u64, Ticket<Fetched>)>,

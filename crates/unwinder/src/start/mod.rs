@@ -16,6 +16,7 @@ use unspool_perf::events::Event;
 use unspool_perf::{Layout, sizing};
 use unspool_sys::fd;
 
+use crate::names::KernelSymbols;
 use crate::recorder::{Recorder, Setup};
 use crate::{Error, Step};
 use args::{Args, Start};
@@ -106,10 +107,15 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
     let ring_size = args
         .ring_size
         .unwrap_or_else(|| sizing::ring_size(ASSUMED_FREQUENCY, args.stack_size, rings, None));
+    // Only a broker asks for names, and the list that it gives is this kernel's.
+    let kernel_symbols = match args.spool_fd {
+        Some(_) => KernelSymbols::of_this_kernel,
+        None => KernelSymbols::listed,
+    };
     let setup = Setup {
         output: take("capture-fd", args.capture_fd)?,
         stop: take_optional("event-fd", args.event_fd)?,
-        kallsyms: take_optional("kallsyms", args.kallsyms)?.map(Into::into),
+        kallsyms: take_optional("kallsyms", args.kallsyms)?.map(|fd| kernel_symbols(fd.into())),
         spool: take_optional("spool-fd", args.spool_fd)?.map(Into::into),
         control: Some(Arc::clone(control)),
         lanes: lanes?,

@@ -1,49 +1,29 @@
-//! The kernel's symbols.
+//! The kernel's symbols, from its list of them all.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 
-use rustc_hash::FxHashSet;
-use unspool_capture::is_marker;
-
-/// The most distinct kernel addresses that are noted. Past it, all the symbols are bundled.
-const MAX_ADDRESSES: usize = 50_000;
 /// A kernel with every module loaded lists about 20 MiB.
 const MAX_KALLSYMS_SIZE: u64 = 128 << 20;
-
-/// The kernel addresses in samples.
-pub(crate) struct KernelHits(FxHashSet<u64>);
-
-impl KernelHits {
-    pub fn new() -> Self {
-        Self(FxHashSet::with_capacity_and_hasher(
-            MAX_ADDRESSES,
-            Default::default(),
-        ))
-    }
-
-    #[inline]
-    pub fn note(&mut self, addresses: &[u64]) {
-        for &address in addresses.iter().filter(|&&address| !is_marker(address)) {
-            if self.0.len() < MAX_ADDRESSES {
-                self.0.insert(address);
-            }
-        }
-    }
-
-    /// The addresses in order, or `None` if there were too many.
-    pub fn into_sorted(self) -> Option<Vec<u64>> {
-        let mut addresses: Vec<u64> = self.0.into_iter().collect();
-        addresses.sort_unstable();
-        (addresses.len() < MAX_ADDRESSES).then_some(addresses)
-    }
-}
 
 fn address_of(line: &[u8]) -> Option<u64> {
     let mut digits = line.iter().take_while(|&&byte| byte != b' ');
     digits.try_fold(0, |sum: u64, &digit| {
         Some(sum << 4 | u64::from(char::from(digit).to_digit(16)?))
     })
+}
+
+fn has_addresses(text: &[u8]) -> bool {
+    text.split(|&byte| byte == b'\n')
+        .any(|line| address_of(line).is_some_and(|address| address != 0))
+}
+
+/// Whether the kernel lets the one who opened the list see addresses.
+pub(super) fn shows_addresses(file: &File) -> bool {
+    let mut start = [0; 1024];
+    file.read_at(&mut start, 0)
+        .is_ok_and(|count| has_addresses(&start[..count]))
 }
 
 /// The lines of the symbols at one address. Other names for it follow the first.
@@ -65,18 +45,19 @@ impl Neighbour {
     }
 }
 
-/// A worker's job: the lines of kallsyms on either side of each of the sorted `hits`, or all of them.
+/// The lines of kallsyms on either side of each of the sorted `hits`, or all of them.
 ///
 /// It gives nothing if the kernel hides the addresses behind zeros.
-pub(crate) fn read_kallsyms(file: File, hits: Option<&[u64]>) -> Vec<u8> {
+pub(super) fn read_kallsyms(file: File, hits: Option<&[u64]>) -> Vec<u8> {
     let mut reader = BufReader::with_capacity(64 << 10, file.take(MAX_KALLSYMS_SIZE));
     let (mut text, mut line) = (Vec::new(), Vec::new());
     let Some(hits) = hits else {
         let _ = reader.read_to_end(&mut text);
-        let has_addresses = text
-            .split(|&byte| byte == b'\n')
-            .any(|line| address_of(line).is_some_and(|address| address != 0));
-        return if has_addresses { text } else { Vec::new() };
+        return if has_addresses(&text) {
+            text
+        } else {
+            Vec::new()
+        };
     };
     let Some(&last_hit) = hits.last() else {
         return text;
@@ -122,11 +103,15 @@ mod tests {
 
     use super::*;
 
-    fn bundled(kallsyms: &str, hits: Option<&[u64]>) -> String {
+    fn file_of(kallsyms: &str) -> File {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(kallsyms.as_bytes()).unwrap();
         file.rewind().unwrap();
-        String::from_utf8(read_kallsyms(file, hits)).unwrap()
+        file
+    }
+
+    fn bundled(kallsyms: &str, hits: Option<&[u64]>) -> String {
+        String::from_utf8(read_kallsyms(file_of(kallsyms), hits)).unwrap()
     }
 
     const KALLSYMS: &str = "100 T _stext\n200 T a\n300 T b\n300 t alias\n400 T c\n500 T d\n600 T e\n900 t late\t[m]\n800 t early\t[m]\n";
@@ -151,5 +136,6 @@ mod tests {
             (bundled(zeros, None), bundled(zeros, Some(&[0x310]))),
             (String::new(), String::new())
         );
+        assert!(!shows_addresses(&file_of(zeros)) && shows_addresses(&file_of(KALLSYMS)));
     }
 }

@@ -1,0 +1,132 @@
+//! The kernel's symbols, asked for one by one.
+
+use std::io::Write;
+use std::ops::Range;
+
+use unspool_sys::kernel_symbol::{MAX_TEXT, SymbolLookup};
+
+#[derive(Debug, PartialEq, Eq)]
+enum Answer {
+    Symbol {
+        addresses: Range<u64>,
+        /// With a tab and `[module]` after it, if it has one.
+        name: String,
+    },
+    /// Such as the compiled code of a seccomp filter.
+    Nameless,
+}
+
+/// Reads `name+0x10/0x80 [module]`. Some kernels add a build id or a source line.
+fn parse(address: u64, text: &[u8]) -> Option<Answer> {
+    let number = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    let mut words = str::from_utf8(text).ok()?.split(' ');
+    let first = words.next()?;
+    let Some((name, place)) = first.rsplit_once('+') else {
+        return (number(first)? == address).then_some(Answer::Nameless);
+    };
+    let (offset, size) = place.split_once('/')?;
+    let start = address.checked_sub(number(offset)?)?;
+    let module = words.next().and_then(|word| word.strip_prefix('['));
+    Some(Answer::Symbol {
+        addresses: start..start.checked_add(number(size)?)?,
+        name: match module {
+            Some(module) => format!("{name}\t[{}]", module.trim_end_matches(']')),
+            None => name.into(),
+        },
+    })
+}
+
+/// The lines for the sorted `hits`, unless the kernel gives an answer that is not understood.
+pub(super) fn lines(mut lookup: SymbolLookup, hits: &[u64]) -> Option<Vec<u8>> {
+    let mut text = [0; MAX_TEXT];
+    lines_by(hits, |address| {
+        parse(address, lookup.describe(address, &mut text).ok()?)
+    })
+}
+
+fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<Answer>) -> Option<Vec<u8>> {
+    let (mut lines, mut known_until, mut after_symbol) = (Vec::new(), 0, false);
+    // A return address at a symbol's very start belongs to the function before.
+    for address in hits.iter().flat_map(|&hit| [hit.saturating_sub(1), hit]) {
+        if address < known_until {
+            continue;
+        }
+        known_until = address.saturating_add(1);
+        match ask(address)? {
+            Answer::Symbol { addresses, name } => {
+                writeln!(lines, "{:016x} t {name}", addresses.start).ok()?;
+                (known_until, after_symbol) = (known_until.max(addresses.end), true);
+            }
+            // Lines give no sizes, so without this the symbol before would be taken to reach here.
+            Answer::Nameless if std::mem::take(&mut after_symbol) => {
+                writeln!(lines, "{address:016x} ? [unknown]").ok()?;
+            }
+            Answer::Nameless => {}
+        }
+    }
+    Some(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn symbol(addresses: Range<u64>, name: &str) -> Option<Answer> {
+        let name = name.into();
+        Some(Answer::Symbol { addresses, name })
+    }
+
+    #[test]
+    fn each_form_of_answer_is_read() {
+        for (text, answer) in [
+            ("f.cold+0x10/0x80", symbol(0x100..0x180, "f.cold")),
+            ("f+0x0/0x8 [ext4]", symbol(0x110..0x118, "f\t[ext4]")),
+            ("f+0x0/0x8 [ext4 0a1b]", symbol(0x110..0x118, "f\t[ext4]")),
+            ("f+0x0/0x8 (fs/f.c:7)", symbol(0x110..0x118, "f")),
+            ("0x110", Some(Answer::Nameless)),
+            ("0x111", None),
+            ("f+0x200/0x300", None),
+            ("f", None),
+            ("", None),
+        ] {
+            assert_eq!(parse(0x110, text.as_bytes()), answer, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_function_is_asked_for_once_and_does_not_reach_a_nameless_hit() {
+        let mut asked = Vec::new();
+        let lines = lines_by(&[0x110, 0x120, 0x300, 0x900, 0x910], |address| {
+            asked.push(address);
+            match address & !0xff {
+                0x800.. => Some(Answer::Nameless),
+                start => symbol(start..start + 0x100, &format!("at_{start:x}")),
+            }
+        });
+        assert_eq!(asked, [0x10f, 0x2ff, 0x300, 0x8ff, 0x900, 0x90f, 0x910]);
+        assert_eq!(
+            String::from_utf8(lines.unwrap()).unwrap(),
+            "0000000000000100 t at_100\n0000000000000200 t at_200\n\
+             0000000000000300 t at_300\n00000000000008ff ? [unknown]\n"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_symbol_is_placed_by_its_offset(address: u64, offset: u64, size: u64) {
+            let answer = parse(address, format!("f+{offset:#x}/{size:#x}").as_bytes());
+            let start = i128::from(address) - i128::from(offset);
+            let range = u64::try_from(start).ok().zip(u64::try_from(start + i128::from(size)).ok());
+            prop_assert_eq!(answer, range.and_then(|(start, end)| symbol(start..end, "f")));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The kernel's symbols, as lines of kallsyms.
+
+mod listing;
+mod lookup;
+
+use std::fs::File;
+
+use rustc_hash::FxHashSet;
+use unspool_capture::is_marker;
+use unspool_sys::kernel_symbol::SymbolLookup;
+
+/// The most distinct kernel addresses that are noted. Past it, all the symbols are bundled.
+const MAX_ADDRESSES: usize = 50_000;
+
+/// The kernel addresses in samples.
+pub(crate) struct KernelHits(FxHashSet<u64>);
+
+impl KernelHits {
+    pub fn new() -> Self {
+        Self(FxHashSet::with_capacity_and_hasher(
+            MAX_ADDRESSES,
+            Default::default(),
+        ))
+    }
+
+    #[inline]
+    pub fn note(&mut self, addresses: &[u64]) {
+        for &address in addresses.iter().filter(|&&address| !is_marker(address)) {
+            if self.0.len() < MAX_ADDRESSES {
+                self.0.insert(address);
+            }
+        }
+    }
+
+    /// The addresses in order, or `None` if there were too many.
+    pub fn into_sorted(self) -> Option<Vec<u64>> {
+        let mut addresses: Vec<u64> = self.0.into_iter().collect();
+        addresses.sort_unstable();
+        (addresses.len() < MAX_ADDRESSES).then_some(addresses)
+    }
+}
+
+/// Where the kernel's symbols come from.
+pub struct KernelSymbols {
+    kallsyms: File,
+    lookup: Option<SymbolLookup>,
+}
+
+impl KernelSymbols {
+    /// Those of a list in the form of `/proc/kallsyms`.
+    pub(crate) fn listed(kallsyms: File) -> Self {
+        Self {
+            kallsyms,
+            lookup: None,
+        }
+    }
+
+    /// Those of the running kernel. Listing them all costs it as much as a recording of ten
+    /// seconds, so a process that still has the privilege prepares to ask for single ones.
+    pub(crate) fn of_this_kernel(kallsyms: File) -> Self {
+        let lookup = listing::shows_addresses(&kallsyms).then(SymbolLookup::load);
+        Self {
+            lookup: lookup.and_then(Result::ok),
+            kallsyms,
+        }
+    }
+
+    /// A worker's job: the lines that name the sorted `hits`, or all of them.
+    pub(crate) fn read(self, hits: Option<&[u64]>) -> Vec<u8> {
+        self.lookup
+            .zip(hits)
+            .and_then(|(lookup, hits)| lookup::lines(lookup, hits))
+            .unwrap_or_else(|| listing::read_kallsyms(self.kallsyms, hits))
+    }
+}
