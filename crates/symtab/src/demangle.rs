@@ -31,7 +31,7 @@ pub fn demangle(name: &[u8]) -> Cow<'_, str> {
     }
     // Go's linker marks assembly functions so in `.symtab`, but not in its own table.
     let name = without_copy_suffix(name.strip_suffix(".abi0").unwrap_or(name));
-    match rust(name).or_else(|| cpp(name)) {
+    match rust(name).or_else(|| plain_cpp(name)).or_else(|| cpp(name)) {
         Some(demangled) => demangled.into(),
         None if name.len() <= MAX_NAME => name.into(),
         None => Bounded::of(|out| out.write_str(name)).into(),
@@ -55,6 +55,34 @@ fn rust(name: &str) -> Option<String> {
         .ok()
         .filter(|_| name.starts_with('_'))?;
     Some(Bounded::of(|out| write!(out, "{demangled:#}")))
+}
+
+/// Most C++ names are only identifiers, and the demangler would spend its time on their parameters.
+fn plain_cpp(name: &str) -> Option<String> {
+    fn identifier<'a>(rest: &mut &'a str) -> Option<&'a str> {
+        let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+        let (length, after) = rest.split_at(digits);
+        let identifier;
+        (identifier, *rest) = after.split_at_checked(length.parse().ok()?)?;
+        (!length.starts_with('0') && !identifier.starts_with("_GLOBAL_")).then_some(identifier)
+    }
+    let is_simple = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    let mut rest = name.strip_prefix("_Z")?;
+    if name.len() > MAX_NAME / 2 || !name.bytes().all(is_simple) {
+        return None;
+    }
+    let Some(nested) = rest.strip_prefix("NK").or_else(|| rest.strip_prefix('N')) else {
+        rest = rest.strip_prefix('L').unwrap_or(rest);
+        let function = identifier(&mut rest)?;
+        // A template's arguments and an ABI tag are part of the name.
+        return (!rest.starts_with(['I', 'B'])).then(|| function.into());
+    };
+    rest = nested;
+    let mut path = String::from(identifier(&mut rest)?);
+    while !rest.starts_with('E') {
+        path.extend(["::", identifier(&mut rest)?]);
+    }
+    Some(path)
 }
 
 fn cpp(name: &str) -> Option<String> {
@@ -115,11 +143,37 @@ mod tests {
             ("_Z3maxIiET_S0_S0_", "max<int>"),
             ("_Znwm@plt", "operator new@plt"),
             ("runtime.goexit.abi0", "runtime.goexit"),
+            ("_ZL4spinPv", "spin"),
+            (
+                "_ZN12_GLOBAL__N_14pass3runEv",
+                "(anonymous namespace)::pass::run",
+            ),
+            ("_ZN3Foo3barIiEEvv", "Foo::bar<int>"),
+            ("_ZN3FooC2Ev", "Foo::Foo"),
+            ("_Z4nameB5cxx11v", "name[abi:cxx11]"),
+            ("_Z9short", "_Z9short"),
+            ("_ZN3Foo", "_ZN3Foo"),
             ("_Z", "_Z"),
         ] {
             assert_eq!(demangle(mangled.as_bytes()), plain);
         }
         assert_eq!(demangle(b"a\xff"), "a\u{fffd}");
+    }
+
+    #[test]
+    #[ignore = "needs g++; run tests/run"]
+    fn the_shortcut_agrees_with_the_demangler_on_a_compilers_names() {
+        let script = "nm -D --defined-only --without-symbol-versions -j \
+                      $(gcc -print-prog-name=cc1) $(gcc -print-file-name=libstdc++.so)";
+        let listing = std::process::Command::new("sh")
+            .args(["-c", script])
+            .output();
+        let names = String::from_utf8(listing.unwrap().stdout).unwrap();
+        let compared = names.lines().filter_map(|name| {
+            assert_eq!(plain_cpp(name)?, cpp(name)?, "{name}");
+            Some(())
+        });
+        assert!(compared.count() > 100);
     }
 
     #[test]
