@@ -303,6 +303,16 @@ pub fn walker(input: &[u8]) {
 /// The same holds for any bytes as an ELF file, whose symbols can be sought too.
 pub fn elf(input: &[u8]) {
     let _ = unspool_symtab::SymbolTable::parse(input);
+    if let Ok(image) = unspool_unwind::Image::read(std::io::Cursor::new(input)) {
+        let starts = (0..input.len() as u64).step_by(96);
+        let spans: &Vec<_> = &starts.map(|start| start..start + 32).collect();
+        let unwind_ranges = &image.functions_around(spans);
+        let focus = unspool_symtab::Focus {
+            spans,
+            unwind_ranges,
+        };
+        let _ = unspool_symtab::SymbolTable::parse_near(input, focus);
+    }
     let mut space = Space::default();
     space.load(0, input);
     for arch in ARCHES {

@@ -23,7 +23,7 @@ struct Candidate {
 }
 
 pub struct Builder {
-    segments: Segments,
+    pub segments: Segments,
     names: Vec<u8>,
     candidates: Vec<Candidate>,
 }

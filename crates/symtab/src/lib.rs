@@ -11,6 +11,7 @@ mod cfi;
 mod demangle;
 mod dynamic;
 mod elf;
+mod focus;
 mod go;
 mod plt;
 mod segments;
@@ -18,6 +19,7 @@ mod symbols;
 mod table;
 
 pub use demangle::{MAX_NAME, demangle};
+pub use focus::Focus;
 pub use segments::Segments;
 pub use table::{Function, SymbolTable};
 

@@ -3,6 +3,7 @@
 mod debuginfod;
 mod dwarf;
 mod finding;
+mod focus;
 mod kernel;
 mod plt;
 mod readers;

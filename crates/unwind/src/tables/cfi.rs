@@ -1,5 +1,7 @@
 //! `.eh_frame` and `.debug_frame`, with an index of their entries.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, Expression, FrameDescriptionEntry,
     LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression,
@@ -133,19 +135,43 @@ impl Cfi {
         self.bytes.len() + self.index.memory()
     }
 
-    pub fn search(&self, address: u64) -> Search<'_> {
-        let wanted = address.wrapping_sub(self.origin) as i64;
-        let Some((start, offset)) = self.index.at_or_before(wanted) else {
-            return Search::After(0);
-        };
-        let parsed = with_section!(self, |section| {
+    #[inline]
+    fn entry_at(&self, offset: u32) -> gimli::Result<Fde<'_>> {
+        with_section!(self, |section| {
             section.fde_from_offset(
                 &self.bases,
                 (offset as usize).into(),
                 UnwindSection::cie_from_offset,
             )
-        });
-        match parsed {
+        })
+    }
+
+    /// Appends the addresses of the entries from the one at or before the start of each span to
+    /// the first that reaches its end. Both lists are in order.
+    pub fn ranges_around(&self, spans: &[Range<u64>], ranges: &mut Vec<Range<u64>>) {
+        // No entry is read twice, whatever the index holds.
+        let (mut unread, mut reached) = (usize::MAX, 0);
+        for span in spans {
+            let entries = (self.index).onward_from(span.start.wrapping_sub(self.origin) as i64);
+            let mut entries = entries[entries.len().saturating_sub(unread)..].iter();
+            while reached < span.end
+                && let Some(&(_, offset)) = entries.next()
+            {
+                unread = entries.len();
+                if let Ok(fde) = self.entry_at(offset) {
+                    reached = fde.end_address();
+                    ranges.push(fde.initial_address()..reached);
+                }
+            }
+        }
+    }
+
+    pub fn search(&self, address: u64) -> Search<'_> {
+        let wanted = address.wrapping_sub(self.origin) as i64;
+        let Some((start, offset)) = self.index.at_or_before(wanted) else {
+            return Search::After(0);
+        };
+        match self.entry_at(offset) {
             Ok(fde) if fde.initial_address() != self.origin.wrapping_add_signed(start.into()) => {
                 Search::Corrupt
             }

@@ -44,6 +44,17 @@ impl Index {
 
     /// The last entry that starts at or before `distance`.
     pub fn at_or_before(&self, distance: i64) -> Option<(i32, u32)> {
+        let count = self.count_up_to(distance)?;
+        self.entries[..count].last().copied()
+    }
+
+    /// That entry, if there is one, and all after it.
+    pub fn onward_from(&self, distance: i64) -> &[(i32, u32)] {
+        &self.entries[self.count_up_to(distance).unwrap_or(0).saturating_sub(1)..]
+    }
+
+    #[inline]
+    fn count_up_to(&self, distance: i64) -> Option<usize> {
         let first = self.entries.first()?.0.into();
         let bucket = usize::try_from(distance.saturating_sub(first) >> self.shift).ok()?;
         let bound = |bucket| {
@@ -53,7 +64,7 @@ impl Index {
         };
         let (start, end) = (bound(bucket), bound(bucket + 1));
         let within = self.entries[start..end].partition_point(|it| i64::from(it.0) <= distance);
-        self.entries[..start + within].last().copied()
+        Some(start + within)
     }
 }
 

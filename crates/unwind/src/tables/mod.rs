@@ -6,6 +6,7 @@ pub(crate) mod go;
 mod index;
 
 use std::io::{Read, Seek};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::arch::Arch;
@@ -128,6 +129,26 @@ impl Image {
                 .address
                 .wrapping_add(offset.wrapping_sub(segment.offset))
         })
+    }
+
+    /// The addresses of the functions that CFI knows in ordered spans of file offsets. Where they
+    /// leave a part of a span out, the function on either side of it comes too.
+    pub fn functions_around(&self, spans: &[Range<u64>]) -> Vec<Range<u64>> {
+        let mut addresses = Vec::new();
+        for segment in self.segments.iter().filter(|segment| segment.executable) {
+            let end = segment.offset + segment.size;
+            let address = |offset: u64| segment.address + (offset - segment.offset);
+            let parts = spans
+                .iter()
+                .map(|span| span.start.max(segment.offset)..span.end.min(end));
+            let parts = parts.filter(|part| !part.is_empty());
+            addresses.extend(parts.map(|part| address(part.start)..address(part.end)));
+        }
+        let mut ranges = Vec::new();
+        for cfi in &self.cfi {
+            cfi.ranges_around(&addresses, &mut ranges);
+        }
+        ranges
     }
 
     /// The memory that the tables take.

@@ -2,14 +2,16 @@
 
 use std::cell::Cell;
 use std::fs::File;
+use std::ops::Range;
 
 use object::ReadCache;
 use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{SymbolTable, demangle};
+use unspool_symtab::{Focus, SymbolTable, demangle};
 use unspool_unwind::Image;
 
 use super::GRANULE;
-use crate::files::Version;
+use crate::fetch::Ticket;
+use crate::files::{Opened, Version};
 
 /// The most code of one file that is given names.
 const MAX_CODE_SIZE: u64 = 4 << 30;
@@ -51,35 +53,62 @@ impl HitMap {
     }
 
     /// The file offsets of the granules that were hit, in order.
-    fn offsets(&self) -> impl Iterator<Item = u64> {
-        let words = (0u64..).zip(&self.bits).filter(|(_, word)| word.get() != 0);
-        let granules = words.flat_map(|(index, word)| {
-            (0..64)
-                .filter(|bit| word.get() >> bit & 1 != 0)
-                .map(move |bit| index * 64 + bit)
-        });
-        granules.map(|granule| self.first_offset.saturating_add(granule * GRANULE))
+    fn spans(&self) -> Vec<Range<u64>> {
+        let mut spans = Vec::new();
+        for (index, word) in (0u64..).zip(&self.bits) {
+            let mut rest = word.get();
+            while rest != 0 {
+                let granule = index * 64 + u64::from(rest.trailing_zeros());
+                let start = self.first_offset.saturating_add(granule * GRANULE);
+                spans.push(start..start.saturating_add(GRANULE));
+                rest &= rest - 1;
+            }
+        }
+        spans
     }
 }
 
-/// A worker's job: reads a file's symbols, unless it has changed.
-pub(crate) fn read_symbols(file: &File, version: Version) -> Option<SymbolTable> {
-    let table = SymbolTable::parse(&ReadCache::new(file)).ok()?;
+fn if_unchanged(file: &File, version: Version, table: SymbolTable) -> Option<SymbolTable> {
     (Version::of(file)?.0 == version).then_some(table)
+}
+
+/// A worker's job: reads all of a file's symbols, unless it has changed.
+pub(crate) fn read_symbols(file: &File, version: Version) -> Option<SymbolTable> {
+    if_unchanged(
+        file,
+        version,
+        SymbolTable::parse(&ReadCache::new(file)).ok()?,
+    )
+}
+
+fn read_symbols_near(spans: &[Range<u64>], opened: Opened) -> Option<SymbolTable> {
+    // Symbols take the place of the unwind tables.
+    let unwind_ranges = &{ opened.image? }.functions_around(spans);
+    let focus = Focus {
+        spans,
+        unwind_ranges,
+    };
+    let table = SymbolTable::parse_near(&ReadCache::new(&*opened.file), focus).ok()?;
+    if_unchanged(&opened.file, opened.version, table)
 }
 
 /// A worker's job: the functions that were hit, in order.
 pub(crate) fn name_hits(
     hits: &HitMap,
-    symbols: impl FnOnce() -> Option<SymbolTable>,
+    opened: Opened,
+    early: Option<Ticket<Option<SymbolTable>>>,
 ) -> Vec<NamedFunction> {
-    let mut functions = Vec::<NamedFunction>::new();
-    let Some(table) = hits.offsets().next().and_then(|_| symbols()) else {
+    let (spans, mut functions) = (hits.spans(), Vec::new());
+    let table = || {
+        let early = early.and_then(Ticket::wait).flatten();
+        early.or_else(|| read_symbols_near(&spans, opened))
+    };
+    let Some(table) = (!spans.is_empty()).then(table).flatten() else {
         return functions;
     };
     let mut named_until = 0;
-    for offset in hits.offsets() {
-        let unnamed = offset.max(named_until)..offset.saturating_add(GRANULE);
+    for span in spans {
+        let unnamed = span.start.max(named_until)..span.end;
         if unnamed.is_empty() {
             continue;
         }

@@ -1,5 +1,7 @@
 //! The functions that each process ran, at its own addresses: what `__symbols__` lists.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 use unspool_capture::bundle::Symbol;
 
@@ -7,32 +9,42 @@ use super::GRANULE;
 use super::notes::{Note, Notes};
 use crate::files::FileId;
 
+/// The most symbols in `__symbols__`, which takes 32 bytes for each.
+const MAX_SYMBOLS: usize = 4 << 20;
+
+#[derive(Clone, Copy)]
 struct Placed {
     pid: i32,
     start: u64,
-    offset: u64,
+    /// Which bytes are where: the file, and the address of its offset 0.
     file: Option<FileId>,
+    base: u64,
 }
 
 #[derive(Default)]
 struct Functions {
     file_name: Vec<u8>,
-    /// Offset, length and name, in order.
-    list: Vec<(u64, u64, String)>,
+    /// Their offsets, in order and without overlap.
+    starts: Vec<u64>,
+    ends: Vec<u64>,
+    names: Vec<String>,
 }
 
-/// The notes of a whole recording, in eight bytes a hit.
+/// A placement, and a granule in it or a function of its file.
+type Entry = (u32, u32);
+
+/// The notes of a whole recording, in eight bytes a symbol.
 #[derive(Default)]
 pub(crate) struct ProcessSymbols {
     placements: Vec<Placed>,
-    /// A placement and a granule in it, in order of pid.
-    hits: Vec<(u32, u32)>,
     files: FxHashMap<FileId, Functions>,
+    /// In order of pid and address.
+    symbols: Vec<Entry>,
 }
 
 impl ProcessSymbols {
     pub fn new(notes: &mut Notes) -> Self {
-        let (mut all, mut current) = (Self::default(), 0);
+        let (mut all, mut hits, mut current) = (Self::default(), Vec::<Entry>::new(), 0);
         notes.read(|note| match note {
             Note::Placed {
                 pid,
@@ -42,92 +54,101 @@ impl ProcessSymbols {
             } => all.placements.push(Placed {
                 pid,
                 start,
-                offset,
                 file,
+                base: start.wrapping_sub(offset),
             }),
             Note::Hit { placement, granule } if (placement as usize) < all.placements.len() => {
-                all.hits.push((placement, granule))
+                hits.push((placement, granule))
             }
             Note::Hit { .. } => {}
             Note::File { id, name } => {
                 current = id;
                 all.files.entry(id).or_default().file_name = name.into();
             }
-            Note::Function { offset, len, name } => all
-                .files
-                .entry(current)
-                .or_default()
-                .list
-                .push((offset, len, name.into())),
+            Note::Function { offset, len, name } => {
+                let functions = all.files.entry(current).or_default();
+                functions.starts.push(offset);
+                functions.ends.push(offset.saturating_add(len));
+                functions.names.push(name.into());
+            }
         });
-        all.hits
-            .sort_unstable_by_key(|&(placement, _)| all.placements[placement as usize].pid);
-        all
+        // The last process first, so that the hits can give their memory back to the symbols.
+        let pid = |hit: &Entry| all.placements[hit.0 as usize].pid;
+        hits.sort_unstable_by_key(|hit| Reverse(pid(hit)));
+        let mut symbols = Vec::new();
+        while let Some(next) = hits.last().map(pid) {
+            let own = hits.drain(hits.partition_point(|hit| pid(hit) > next)..);
+            all.add_process(own, &mut symbols);
+            if symbols.len() > MAX_SYMBOLS {
+                symbols.truncate(MAX_SYMBOLS);
+                notes.incomplete = true;
+                break;
+            }
+            if hits.len() < hits.capacity() / 4 * 3 {
+                hits.shrink_to_fit();
+            }
+        }
+        Self { symbols, ..all }
+    }
+
+    pub fn len(&self) -> usize {
+        self.symbols.len()
     }
 
     /// The symbols, in order of pid and address, without overlap.
     pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
-        let pid = |hit: &(u32, u32)| self.placements[hit.0 as usize].pid;
-        let by_process = self.hits.chunk_by(move |a, b| pid(a) == pid(b));
-        by_process.flat_map(|hits| self.symbols_of_process(hits))
+        self.symbols.iter().filter_map(|&(placement, function)| {
+            let placed = &self.placements[placement as usize];
+            let (functions, index) = (self.files.get(&placed.file?)?, function as usize);
+            Some(Symbol {
+                pid: placed.pid,
+                begin: placed.base.wrapping_add(functions.starts[index]),
+                end: placed.base.wrapping_add(functions.ends[index]),
+                name: functions.names[index].as_bytes(),
+                tag: &functions.file_name,
+            })
+        })
     }
 
     /// The table has no notion of time, so a function is left out if the process also ran other
     /// code at its addresses: after an exec, say, or from another library.
-    fn symbols_of_process(&self, hits: &[(u32, u32)]) -> Vec<Symbol<'_>> {
-        let code = |placed: &Placed| (placed.file, placed.start.wrapping_sub(placed.offset));
-        let locate = |&(placement, granule): &(u32, u32)| {
-            let placed = &self.placements[placement as usize];
-            (
-                placed.start.wrapping_add(u64::from(granule) * GRANULE),
-                placed,
-            )
+    fn add_process(&self, hits: impl Iterator<Item = Entry>, symbols: &mut Vec<Entry>) {
+        let placed = |placement: u32| &self.placements[placement as usize];
+        let locate = |(placement, granule): Entry| {
+            let distance = u64::from(granule) * GRANULE;
+            (placed(placement).start.wrapping_add(distance), placement)
         };
-        let mut located: Vec<_> = hits.iter().map(locate).collect();
+        let mut located: Vec<_> = hits.map(locate).collect();
         located.sort_unstable_by_key(|&(address, _)| address);
-        let mut symbols = Vec::<Symbol<'_>>::new();
-        for &(address, placed) in &located {
-            if symbols
-                .last()
-                .is_some_and(|last| last.end.saturating_sub(address) >= GRANULE)
-            {
+        let mut settled_until = 0u64;
+        for (at, &(address, placement)) in located.iter().enumerate() {
+            if settled_until.saturating_sub(address) >= GRANULE {
                 continue;
             }
-            let Some(functions) = placed.file.and_then(|id| self.files.get(&id)) else {
+            let &Placed { file, base, .. } = placed(placement);
+            let Some(functions) = file.and_then(|id| self.files.get(&id)) else {
                 continue;
             };
-            let (_, base) = code(placed);
             let offset = address.wrapping_sub(base);
-            let first = functions
-                .list
-                .partition_point(|&(start, len, _)| start.saturating_add(len) <= offset);
-            for &(start, len, ref name) in functions.list[first..]
-                .iter()
-                .take_while(|function| function.0 < offset.saturating_add(GRANULE))
-            {
-                let begin = base.wrapping_add(start);
-                let end = begin.saturating_add(len);
-                if symbols.last().is_some_and(|last| last.end > begin) || begin == end {
+            let first = functions.ends.partition_point(|&end| end <= offset);
+            let touched = (first..functions.starts.len())
+                .take_while(|&index| functions.starts[index] < offset.saturating_add(GRANULE));
+            for index in touched {
+                let [begin, end] = [functions.starts[index], functions.ends[index]]
+                    .map(|offset| base.wrapping_add(offset));
+                if begin < settled_until || begin >= end {
                     continue;
                 }
-                let nearby = &located
-                    [located.partition_point(|(hit, _)| hit.saturating_add(GRANULE) <= begin)..];
-                if nearby
-                    .iter()
-                    .take_while(|(hit, _)| *hit < end)
-                    .all(|(_, other)| code(other) == code(placed))
-                {
-                    symbols.push(Symbol {
-                        pid: placed.pid,
-                        begin,
-                        end,
-                        name: name.as_bytes(),
-                        tag: &functions.file_name,
-                    });
+                let before = (located[..at].iter().rev())
+                    .take_while(|(hit, _)| hit.saturating_add(GRANULE) > begin);
+                let after = located[at..].iter().take_while(|(hit, _)| *hit < end);
+                let mut inside = before.chain(after).map(|&(_, other)| placed(other));
+                if inside.all(|other| (other.file, other.base) == (file, base)) {
+                    symbols.push((placement, index as u32));
+                    settled_until = end;
                 }
             }
         }
-        symbols
     }
 }
 

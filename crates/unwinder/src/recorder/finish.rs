@@ -9,14 +9,12 @@ use unspool_capture::{Severity, Stamp};
 use super::{Ending, Recorder};
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket};
-use crate::files::{FileId, Loaded, Opened};
+use crate::files::{FileId, Loaded};
 use crate::names::{KernelHits, ProcessSymbols, name_hits, read_symbols};
 use crate::{Error, Step};
 
 /// The end of a recording waits this long for the names in one file.
 const MAX_NAMING_WAIT: u64 = 5 * SECOND;
-/// The most symbols in `__symbols__`, which takes 32 bytes for each.
-const MAX_SYMBOLS: usize = 4 << 20;
 const SYMBOLS_PART_SIZE: usize = 128 << 10;
 
 /// A file whose names are being read.
@@ -56,13 +54,7 @@ impl Recorder {
         self.workers.can_take(subject).then_some(())?;
         self.tracker.settle_hits();
         let Loaded {
-            opened:
-                Opened {
-                    file,
-                    version,
-                    changed,
-                    ..
-                },
+            opened,
             symbols,
             build_id,
             paths,
@@ -71,10 +63,9 @@ impl Recorder {
         } = self.tracker.files.remove(id)?;
         self.fresh_files.retain(|&fresh| fresh != id);
         let ticket = self.workers.submit(subject, move |_| {
-            let early = || symbols.and_then(Ticket::wait).flatten();
             let mut names = FileNames::default();
-            names.functions = name_hits(&hits, || early().or_else(|| read_symbols(&file, version)));
-            (names.inode, names.changed, names.build_id) = (version.inode, changed, build_id);
+            (names.inode, names.changed) = (opened.version.inode, opened.changed);
+            (names.functions, names.build_id) = (name_hits(&hits, opened, symbols), build_id);
             names
         })?;
         let names = self.wait_for(
@@ -161,10 +152,9 @@ impl Recorder {
     fn bundle_names(&mut self, stamp: Stamp) -> Option<()> {
         self.tracker.notes.as_ref()?;
         self.tracker.settle_hits();
-        // Symbol tables take the place of the rings and the unwind tables.
+        // Symbol tables take the place of the rings.
         self.merger = unspool_perf::Merger::new(Vec::new());
-        let files = &mut self.tracker.files.loaded;
-        files.values_mut().for_each(|file| file.opened.image = None);
+        let files = &self.tracker.files.loaded;
         for id in files.keys().copied().collect::<Vec<_>>() {
             self.retire(id);
         }
@@ -172,7 +162,6 @@ impl Recorder {
         let unnamed = self.tracker.files.loaded.len() + self.namings.len();
         let mut notes = self.tracker.notes.take()?;
         let symbols = ProcessSymbols::new(&mut notes);
-        let count = symbols.iter().count();
         self.tracker.output.write(|writer| {
             let mut warn = |message: &str| writer.log(stamp, Severity::WARNING, "Unspool", message);
             if unnamed > 0 {
@@ -180,19 +169,19 @@ impl Recorder {
                     "The names of {unnamed} files are not bundled: their file system did not answer"
                 ))?;
             }
-            if notes.incomplete || count > MAX_SYMBOLS {
+            if notes.incomplete {
                 warn("__symbols__ lacks some processes: there were too many, or /var/tmp is full")?;
             }
             Ok(())
         });
-        self.write_symbols(stamp, &symbols, count.min(MAX_SYMBOLS));
+        self.write_symbols(stamp, &symbols);
         Some(())
     }
 
     /// The table has entries for every process that ever ran, so it is sent as it is made.
-    fn write_symbols(&mut self, stamp: Stamp, symbols: &ProcessSymbols, count: usize) {
-        let (mut encoder, mut part) = (SymbolEncoder::new(count), Vec::new());
-        for symbol in symbols.iter().take(count) {
+    fn write_symbols(&mut self, stamp: Stamp, symbols: &ProcessSymbols) {
+        let (mut encoder, mut part) = (SymbolEncoder::new(symbols.len()), Vec::new());
+        for symbol in symbols.iter() {
             encoder.push(symbol, &mut part);
             if part.len() >= SYMBOLS_PART_SIZE {
                 self.tracker

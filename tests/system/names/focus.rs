@@ -1,0 +1,67 @@
+//! Reading only the symbols near hits, against reading them all.
+
+use std::io::Cursor;
+use std::ops::Range;
+
+use unspool_symtab::{Focus, SymbolTable};
+use unspool_tests::Scratch;
+use unspool_unwind::Image;
+
+use super::shell;
+
+const SPAN: u64 = 32;
+
+/// Labels without a size, beside functions with and without a symbol or unwind information.
+const LABELS: &str = "
+    .macro filler; .fill 200, 1, 0x90; .endm
+    .globl bare, sized, inside
+    bare: filler
+    .type sized, @function; sized: filler; within: filler; .size sized, . - sized
+    filler
+    .cfi_startproc; filler; inside: filler; .cfi_endproc
+    filler
+    second: filler
+    .cfi_startproc; filler; .cfi_endproc
+    filler
+";
+
+#[test]
+#[ignore = "needs gcc; run tests/run"]
+fn the_same_functions_are_found_however_few_are_wanted() {
+    let scratch = Scratch::new();
+    scratch.write("labels.s", LABELS);
+    let paths = shell(
+        &scratch,
+        "gcc -shared labels.s -o labels.so; gcc -shared -s labels.s -o stripped.so
+         echo $PWD/labels.so $PWD/stripped.so $(gcc -print-prog-name=cc1) $(command -v unspool)
+         for name in libc.so.6 ld-linux-x86-64.so.2 libstdc++.so; do gcc -print-file-name=$name; done",
+    );
+    for path in paths.split_whitespace() {
+        let bytes = std::fs::read(path).unwrap();
+        let all = SymbolTable::parse(&bytes[..]).unwrap();
+        let image = Image::read(Cursor::new(&bytes)).unwrap();
+        let code = image.segments().iter().find(|it| it.executable).unwrap();
+        let every = |step: usize, skipped: usize| -> Vec<Range<u64>> {
+            let starts = (code.offset..code.offset + code.size).step_by(SPAN as usize);
+            let starts = starts.skip(skipped).step_by(step);
+            starts.map(|start| start..start + SPAN).collect()
+        };
+        let mut choices = vec![every(1, 0), every(13, 5), every(997, 20)];
+        if code.size < 8192 {
+            choices.extend((0..(code.size / SPAN) as usize).map(|at| every(usize::MAX, at)));
+        }
+        for spans in &choices {
+            let unwind_ranges = &image.functions_around(spans);
+            let focus = Focus {
+                spans,
+                unwind_ranges,
+            };
+            let near = SymbolTable::parse_near(&bytes[..], focus).unwrap();
+            for span in spans {
+                let [found, expected] =
+                    [&near, &all].map(|table| table.overlapping(span.clone()).collect::<Vec<_>>());
+                assert_eq!(found, expected, "{span:x?} of {path}");
+            }
+        }
+    }
+}
