@@ -1,13 +1,16 @@
 //! What must hold of each of our parsers on any bytes. Property tests and `cargo fuzz` share these.
 
+use std::os::unix::fs::FileExt;
+
 use unspool_broker::maps;
 use unspool_broker::protocol::{self, Request, Status};
 use unspool_capture::{Capture, StreamReader, Writer, bundle};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, Merger, Source};
+use unspool_symtab::{Focus, SymbolTable};
 use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
 
-use crate::ring::ring_holding;
+use crate::ring::{memory_file, ring_holding};
 use crate::space::Space;
 
 /// The frames after a good header tile the input, and a stream gives the same ones as a file.
@@ -302,16 +305,14 @@ pub fn walker(input: &[u8]) {
 
 /// The same holds for any bytes as an ELF file, whose symbols can be sought too.
 pub fn elf(input: &[u8]) {
-    let _ = unspool_symtab::SymbolTable::parse(input);
+    let _ = SymbolTable::parse(input);
     if let Ok(image) = unspool_unwind::Image::read(std::io::Cursor::new(input)) {
         let starts = (0..input.len() as u64).step_by(96);
         let spans: &Vec<_> = &starts.map(|start| start..start + 32).collect();
-        let unwind_ranges = &image.functions_around(spans);
-        let focus = unspool_symtab::Focus {
-            spans,
-            unwind_ranges,
-        };
-        let _ = unspool_symtab::SymbolTable::parse_near(input, focus);
+        let unwind_ranges = image.functions_around(spans);
+        let file = memory_file();
+        file.write_all_at(input, 0).unwrap();
+        let _ = SymbolTable::parse_near(&file, &Focus::new(spans, &unwind_ranges));
     }
     let mut space = Space::default();
     space.load(0, input);

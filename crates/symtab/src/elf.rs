@@ -1,8 +1,11 @@
 //! Bounded access to sections, in one read each.
 
+use std::fs::File;
+
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, Pod, ReadRef, elf};
 
+use crate::window::Window;
 use crate::{Error, MAX_SECTION};
 
 /// A file with more sections than this is read as if it had none.
@@ -36,6 +39,8 @@ pub struct Elf<'d, H: Class, R> {
     pub segments: &'d [H::ProgramHeader],
     pub sections: &'d [H::SectionHeader],
     section_names: &'d [u8],
+    /// The file behind `data`, if its symbols are to be read piece by piece.
+    pub file: Option<&'d File>,
 }
 
 /// A section's contents, with the address at which they are loaded.
@@ -57,6 +62,7 @@ impl<'d, H: Class, R: ReadRef<'d>> Elf<'d, H, R> {
             segments,
             sections: &[],
             section_names: &[],
+            file: None,
         };
         if header
             .shnum(endian, data)
@@ -95,6 +101,14 @@ impl<'d, H: Class, R: ReadRef<'d>> Elf<'d, H, R> {
     pub fn bytes(&self, section: &H::SectionHeader) -> Option<&'d [u8]> {
         let (offset, len) = section.file_range(self.endian)?;
         self.read(offset, len)
+    }
+
+    pub fn window(&self, section: &H::SectionHeader) -> Option<Window<'d>> {
+        let Some(file) = self.file else {
+            return self.bytes(section).map(Window::Whole);
+        };
+        let (offset, len) = section.file_range(self.endian)?;
+        (len <= MAX_SECTION).then(|| Window::onto(file, offset, len as usize))
     }
 
     fn read(&self, offset: u64, len: u64) -> Option<&'d [u8]> {

@@ -3,38 +3,70 @@
 use std::ops::Range;
 
 /// The parts of a file for which a table must be right.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Focus<'a> {
-    /// File offsets, in order and without overlap.
-    pub spans: &'a [Range<u64>],
-    /// The addresses of the functions in the unwind information that touch a span, and of their
-    /// neighbours where they leave a part of it out.
-    pub unwind_ranges: &'a [Range<u64>],
+    spans: &'a [Range<u64>],
+    pub(crate) unwind_ranges: &'a [Range<u64>],
+    /// For each stretch of `1 << shift` offsets, how many spans end before it. Symbols come in no
+    /// order, and bisecting all the spans for each would take longer than reading them.
+    passed: Vec<u32>,
+    shift: u32,
 }
 
-impl Focus<'_> {
-    /// Keeps the items that touch a span, and the first and the last between two spans. Those end
-    /// a symbol that has no size, which would otherwise reach over them.
-    pub(crate) fn sift<T: Copy>(&self, items: impl Iterator<Item = (Range<u64>, T)>) -> Vec<T> {
+impl<'a> Focus<'a> {
+    /// `spans` are file offsets, in order and without overlap.
+    ///
+    /// `unwind_ranges` are the addresses of the functions in the unwind information that touch a
+    /// span, and of their neighbours where they leave a part of it out.
+    pub fn new(spans: &'a [Range<u64>], unwind_ranges: &'a [Range<u64>]) -> Self {
+        let end = spans.last().map_or(0, |span| span.end);
+        let shift = (end / spans.len().max(1) as u64).max(1).ilog2();
+        let mut count = 0;
+        let passed = (0..=end >> shift).map(|stretch| {
+            let rest = spans[count..].iter();
+            count += rest.take_while(|it| it.end <= stretch << shift).count();
+            count as u32
+        });
+        Self {
+            passed: passed.collect(),
+            spans,
+            unwind_ranges,
+            shift,
+        }
+    }
+
+    /// The number of the first span that ends after `offset`.
+    fn next_span(&self, offset: u64) -> usize {
+        let passed = |stretch: u64| {
+            let count = self.passed.get(usize::try_from(stretch).ok()?)?;
+            Some(*count as usize)
+        };
+        let stretch = offset >> self.shift;
+        let [first, last] =
+            [stretch, stretch.saturating_add(1)].map(|it| passed(it).unwrap_or(self.spans.len()));
+        first + self.spans[first..last].partition_point(|span| span.end <= offset)
+    }
+
+    /// Of numbered ranges of file offsets, those that touch a span, and the first and the last
+    /// between two spans. These end a symbol that has no size, which would reach over them.
+    pub(crate) fn sift(&self, ranges: impl Iterator<Item = (u32, Range<u64>)>) -> Vec<u32> {
         let mut kept = Vec::new();
-        let mut gaps = vec![None; self.spans.len() + 1];
-        for (offsets, item) in items {
-            let next = self.spans.partition_point(|it| it.end <= offsets.start);
+        let mut gaps = vec![(u64::MAX, 0); self.spans.len() + 1];
+        for (number, offsets) in ranges {
+            let next = self.next_span(offsets.start);
             if (self.spans.get(next)).is_some_and(|span| span.start < offsets.end) {
-                kept.push(item);
-                continue;
-            }
-            let placed = (offsets.start, item);
-            let [first, last] = gaps[next].get_or_insert([placed; 2]);
-            if offsets.start < first.0 {
-                *first = placed;
-            } else if offsets.start > last.0 {
-                *last = placed;
+                kept.push(number);
+            } else {
+                let gap_start = self.spans[..next].last().map_or(0, |span| span.end);
+                let distance = offsets.start.saturating_sub(gap_start);
+                let key = distance.min(u32::MAX.into()) << 32 | u64::from(number);
+                let (first, last) = &mut gaps[next];
+                (*first, *last) = (key.min(*first), key.max(*last));
             }
         }
-        for [first, last] in gaps.into_iter().flatten() {
-            kept.push(first.1);
-            kept.extend((last.0 != first.0).then_some(last.1));
+        for (first, last) in gaps.into_iter().filter(|(first, last)| first <= last) {
+            kept.push(first as u32);
+            kept.extend((last != first).then_some(last as u32));
         }
         kept
     }

@@ -1,7 +1,7 @@
 //! The functions of an ELF file, by file offset, from everything but DWARF: `.symtab`, `.dynsym`,
 //! MiniDebugInfo, PLT stubs, Go's own table, and the ranges in the unwind information.
 //!
-//! It touches neither files nor the network, so the confined unwinder can use it. The input is
+//! It opens neither files nor sockets, so the confined unwinder can use it. The input is
 //! untrusted: a source that is damaged or over a limit is skipped, and the others still count.
 //!
 //! Internal to Unspool: its interface may change in any release.
@@ -17,6 +17,7 @@ mod plt;
 mod segments;
 mod symbols;
 mod table;
+mod window;
 
 pub use demangle::{MAX_NAME, demangle};
 pub use focus::Focus;

@@ -2,36 +2,47 @@
 //! GOT slot that it jumps through, and the slot's relocation gives the name.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use object::read::elf::{Rel, Rela, SectionHeader, Sym};
 use object::{ReadRef, elf};
 
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf, Loaded};
-use crate::symbols;
-use crate::table::name_at;
+use crate::window::Window;
+use crate::{Focus, Segments, symbols};
 
 const STUB_LEN: usize = 16;
 /// The most stubs that are named in one file. Big C++ libraries have tens of thousands.
 const MAX_STUBS: usize = 1 << 20;
 
+#[derive(Clone, Copy)]
 struct Stub {
     address: u64,
     len: usize,
 }
 
+impl Stub {
+    fn addresses(self) -> Range<u64> {
+        self.address..self.address.saturating_add(self.len as u64)
+    }
+}
+
 /// Stubs by the address of their GOT slots.
 type Stubs = HashMap<u64, Stub>;
 
-pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) -> Option<()> {
+pub fn add<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    focus: Option<&Focus<'_>>,
+    out: &mut Builder,
+) -> Option<()> {
     let endian = elf.endian;
     let mut stubs = stubs(elf);
-    let (symbols, strings) = symbols::table(elf, elf::SHT_DYNSYM)?;
-    // A library's calls to its own indirect functions name no symbol, only the resolver.
-    let resolvers: HashMap<u64, &H::Sym> = (symbols.iter())
-        .filter(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC)
-        .map(|symbol| (symbol.st_value(endian).into(), symbol))
-        .collect();
+    if let Some(focus) = focus {
+        stubs = sift(stubs, focus, &out.segments);
+    }
+    let (mut symbols, mut strings) = symbols::table(elf, elf::SHT_DYNSYM)?;
+    let mut resolvers = None;
     for name in [".rela.plt", ".rel.plt", ".rela.dyn", ".rel.dyn"] {
         if stubs.is_empty() {
             break;
@@ -41,17 +52,39 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder)
                 continue;
             };
             let symbol = match symbol {
-                0 => resolvers.get(&addend).copied(),
-                index => symbols.get(index as usize),
+                // A library's calls to its own indirect functions name only the resolver.
+                0 => resolvers
+                    .get_or_insert_with(|| resolvers_in(elf, &mut symbols))
+                    .get(&addend)
+                    .copied(),
+                index => symbols.item::<H::Sym>(index),
             };
-            if let Some(name) = symbol.and_then(|it| name_at(strings, it.st_name(endian))) {
+            if let Some(name) = symbol.and_then(|it| strings.name(it.st_name(endian))) {
                 let name = out.add_names(&[name, b"@plt"])?;
-                let end = stub.address.saturating_add(stub.len as u64);
-                out.add(stub.address..end, name, Rank::Exported);
+                out.add(stub.addresses(), name, Rank::Exported);
             }
         }
     }
     Some(())
+}
+
+fn sift(stubs: Stubs, focus: &Focus<'_>, segments: &Segments) -> Stubs {
+    let all = Vec::from_iter(stubs);
+    let ranges = (0..)
+        .zip(&all)
+        .filter_map(|(number, (_, stub))| Some((number, segments.offsets_of(stub.addresses())?)));
+    let near = focus.sift(ranges).into_iter();
+    near.map(|number| all[number as usize]).collect()
+}
+
+fn resolvers_in<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    symbols: &mut Window<'_>,
+) -> HashMap<u64, H::Sym> {
+    let all = symbols.items::<H::Sym>().map(|(_, symbol)| symbol);
+    all.filter(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC)
+        .map(|symbol| (symbol.st_value(elf.endian).into(), symbol))
+        .collect()
 }
 
 /// The address, symbol and addend of each relocation in a section.

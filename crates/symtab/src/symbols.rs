@@ -9,8 +9,8 @@ use object::{ReadRef, elf};
 
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf};
-use crate::table::name_at;
-use crate::{Focus, MAX_FUNCTIONS, dynamic};
+use crate::window::Window;
+use crate::{Focus, MAX_FUNCTIONS, Segments, dynamic};
 
 /// The most that MiniDebugInfo may unpack to, or need as a dictionary (`xz -9` takes 65 MiB).
 const MAX_MINI_DEBUG_INFO: u32 = 128 << 20;
@@ -19,20 +19,24 @@ const MAX_MINI_DEBUG_INFO: u32 = 128 << 20;
 pub fn table<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     kind: elf::SectionType,
-) -> Option<(&'d [H::Sym], &'d [u8])> {
+) -> Option<(Window<'d>, Window<'d>)> {
     let section = elf.section_of_type(kind)?;
     Some((
-        elf.array(section)?,
-        elf.bytes(elf.section(section.sh_link(elf.endian))?)?,
+        elf.window(section)?,
+        elf.window(elf.section(section.sh_link(elf.endian))?)?,
     ))
 }
 
 pub fn add_dynamic<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
-    focus: Option<Focus<'_>>,
+    focus: Option<&Focus<'_>>,
     out: &mut Builder,
 ) {
-    let without_sections = || elf.sections.is_empty().then(|| dynamic::table(elf))?;
+    let without_sections = || {
+        let (symbols, strings) = elf.sections.is_empty().then(|| dynamic::table(elf))??;
+        let symbols = object::pod::bytes_of_slice(symbols);
+        Some((Window::Whole(symbols), Window::Whole(strings)))
+    };
     if let Some(table) = table(elf, elf::SHT_DYNSYM).or_else(without_sections) {
         add_table(elf, table, focus, out);
     }
@@ -41,7 +45,7 @@ pub fn add_dynamic<'d, H: Class, R: ReadRef<'d>>(
 /// Returns `None` for a stripped file.
 pub fn add_static<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
-    focus: Option<Focus<'_>>,
+    focus: Option<&Focus<'_>>,
     out: &mut Builder,
 ) -> Option<()> {
     add_table(elf, table(elf, elf::SHT_SYMTAB)?, focus, out)
@@ -50,7 +54,7 @@ pub fn add_static<'d, H: Class, R: ReadRef<'d>>(
 /// `.gnu_debugdata` is an xz-compressed ELF file with the symbols that `.dynsym` lacks.
 pub fn add_mini_debug_info<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
-    focus: Option<Focus<'_>>,
+    focus: Option<&Focus<'_>>,
     out: &mut Builder,
 ) -> Option<()> {
     let packed = elf.loaded(".gnu_debugdata")?.bytes;
@@ -65,46 +69,79 @@ pub fn add_mini_debug_info<'d, H: Class, R: ReadRef<'d>>(
 
 fn add_table<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
-    (symbols, strings): (&[H::Sym], &[u8]),
-    focus: Option<Focus<'_>>,
+    (mut symbols, mut strings): (Window<'_>, Window<'_>),
+    focus: Option<&Focus<'_>>,
     out: &mut Builder,
 ) -> Option<()> {
-    let functions = symbols
-        .iter()
-        .filter_map(|symbol| Some((symbol, code_of(elf, symbol, strings)?)));
+    let endian = elf.endian;
     let Some(focus) = focus else {
+        let strings = strings.at(0, usize::MAX)?;
         let base = out.add_names(&[strings])?;
-        for (symbol, (addresses, rank)) in functions {
-            out.add(addresses, base + symbol.st_name(elf.endian), rank);
+        for (_, symbol) in symbols.items::<H::Sym>() {
+            let name = symbol.st_name(endian);
+            if let Some((addresses, rank)) = code_of(elf, &symbol)
+                && names_code(&symbol, strings.get(name as usize..).unwrap_or_default())
+            {
+                out.add(addresses, base + name, rank);
+            }
         }
         return Some(());
     };
-    let placed = functions
-        .filter_map(|(symbol, (addresses, _))| Some((out.segments.offsets_of(addresses)?, symbol)));
-    for symbol in focus.sift(placed.take(MAX_FUNCTIONS)) {
-        let (addresses, rank) = code_of(elf, symbol, strings)?;
-        let name = name_at(strings, symbol.st_name(elf.endian));
-        let name = out.add_names(&[name.unwrap_or_default()])?;
-        out.add(addresses, name, rank);
+    let mut near = sift(elf, &mut symbols, focus, &out.segments);
+    near.sort_unstable_by_key(|symbol| symbol.st_name(endian));
+    for symbol in near {
+        let name = strings.name(symbol.st_name(endian)).unwrap_or_default();
+        if let Some((addresses, rank)) = code_of(elf, &symbol).filter(|_| names_code(&symbol, name))
+        {
+            let name = out.add_names(&[name])?;
+            out.add(addresses, name, rank);
+        }
     }
     Some(())
 }
 
-/// The addresses that a symbol names, if they may be code.
+fn sift<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    symbols: &mut Window<'_>,
+    focus: &Focus<'_>,
+    segments: &Segments,
+) -> Vec<H::Sym> {
+    // Only its name tells whether a symbol without a type counts, so none stands in for another.
+    let mut untyped = Vec::new();
+    let code = symbols.items::<H::Sym>().filter_map(|(number, symbol)| {
+        let offsets = segments.offsets_of(code_of(elf, &symbol)?.0)?;
+        Some((number, symbol.st_type(), offsets))
+    });
+    let typed = code
+        .take(MAX_FUNCTIONS)
+        .filter_map(|(number, kind, offsets)| {
+            untyped.extend((kind == elf::STT_NOTYPE).then_some(number));
+            (kind != elf::STT_NOTYPE).then_some((number, offsets))
+        });
+    let mut numbers = focus.sift(typed);
+    numbers.append(&mut untyped);
+    numbers.sort_unstable();
+    let near = numbers
+        .into_iter()
+        .filter_map(|number| symbols.item(number));
+    near.collect()
+}
+
+/// Assembly often leaves out the type. `$x` and `$d` mark code and data on Arm.
+fn names_code(symbol: &impl Sym, name: &[u8]) -> bool {
+    let is_marker = name.starts_with(b"$") || name.starts_with(b".L");
+    name.first().is_some_and(|&byte| byte != 0)
+        && !(is_marker && symbol.st_type() == elf::STT_NOTYPE)
+}
+
+/// The addresses of a symbol, if they may be code.
 fn code_of<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     symbol: &H::Sym,
-    strings: &[u8],
 ) -> Option<(Range<u64>, Rank)> {
     let endian = elf.endian;
-    let text = strings.get(symbol.st_name(endian) as usize..)?;
-    let is_code = match symbol.st_type() {
-        elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-        // Assembly often leaves out the type. `$x` and `$d` mark code and data on Arm.
-        elf::STT_NOTYPE => !text.starts_with(b"$") && !text.starts_with(b".L"),
-        _ => false,
-    };
-    if !is_code || text.first().is_none_or(|&byte| byte == 0) || symbol.is_undefined(endian) {
+    let kinds = [elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE];
+    if !kinds.contains(&symbol.st_type()) || symbol.is_undefined(endian) {
         return None;
     }
     let start: u64 = symbol.st_value(endian).into();

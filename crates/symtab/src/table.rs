@@ -1,15 +1,16 @@
 use std::ffi::CStr;
+use std::fs::File;
 use std::ops::Range;
 
-use object::ReadRef;
+use object::{ReadCache, ReadRef};
 
 use crate::builder::{Builder, Rank};
-use crate::elf::with_elf;
+use crate::elf::{Class, Elf, with_elf};
 use crate::{Error, Focus, Segments, cfi, go, plt, symbols};
 
 pub(crate) const NO_NAME: u32 = u32::MAX;
 /// The most bytes of a mangled name. Template-heavy C++ reaches a few thousand.
-const MAX_MANGLED: usize = 32 << 10;
+pub(crate) const MAX_MANGLED: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
@@ -56,40 +57,43 @@ impl SymbolTable {
 
     /// Reads a separate debug file, with the segments of the file that it describes.
     pub fn parse_with<'d, R: ReadRef<'d>>(data: R, segments: Segments) -> Result<Self, Error> {
-        Self::read(data, segments, None)
+        with_elf!(data, |elf| Self::read(&elf, segments, None))
     }
 
-    /// As [`Self::parse`], but quicker, and right only within the focus.
-    pub fn parse_near<'d, R: ReadRef<'d>>(data: R, focus: Focus<'_>) -> Result<Self, Error> {
-        Self::read(data, Segments::parse(data)?, Some(focus))
-    }
-
-    fn read<'d, R: ReadRef<'d>>(
-        data: R,
-        segments: Segments,
-        focus: Option<Focus<'_>>,
-    ) -> Result<Self, Error> {
+    /// As [`Self::parse`], but quicker, in less memory, and right only within the focus.
+    pub fn parse_near(file: &File, focus: &Focus<'_>) -> Result<Self, Error> {
+        let data = &ReadCache::new(file);
         with_elf!(data, |elf| {
-            let mut builder = Builder::new(segments);
-            symbols::add_dynamic(&elf, focus, &mut builder);
-            let is_stripped = symbols::add_static(&elf, focus, &mut builder).is_none();
-            if is_stripped {
-                symbols::add_mini_debug_info(&elf, focus, &mut builder);
-                go::add(&elf, &mut builder);
-            }
-            plt::add(&elf, &mut builder);
-            if let Some(focus) = focus {
-                for addresses in focus.unwind_ranges {
-                    builder.add(addresses.clone(), NO_NAME, Rank::Nameless);
-                }
-            } else {
-                if is_stripped {
-                    cfi::add_debug_frame(&elf, &mut builder);
-                }
-                cfi::add_eh_frame(&elf, &mut builder);
-            }
-            builder.finish()
+            let mut elf = elf;
+            elf.file = Some(file);
+            Self::read(&elf, Segments::of(&elf), Some(focus))
         })
+    }
+
+    fn read<'d, H: Class, R: ReadRef<'d>>(
+        elf: &Elf<'d, H, R>,
+        segments: Segments,
+        focus: Option<&Focus<'_>>,
+    ) -> Self {
+        let mut builder = Builder::new(segments);
+        symbols::add_dynamic(elf, focus, &mut builder);
+        let is_stripped = symbols::add_static(elf, focus, &mut builder).is_none();
+        if is_stripped {
+            symbols::add_mini_debug_info(elf, focus, &mut builder);
+            go::add(elf, &mut builder);
+        }
+        plt::add(elf, focus, &mut builder);
+        if let Some(focus) = focus {
+            for addresses in focus.unwind_ranges {
+                builder.add(addresses.clone(), NO_NAME, Rank::Nameless);
+            }
+        } else {
+            if is_stripped {
+                cfi::add_debug_frame(elf, &mut builder);
+            }
+            cfi::add_eh_frame(elf, &mut builder);
+        }
+        builder.finish()
     }
 
     /// Where the file's code is loaded.

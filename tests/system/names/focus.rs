@@ -1,6 +1,6 @@
 //! Reading only the symbols near hits, against reading them all.
 
-use std::io::Cursor;
+use std::fs::File;
 use std::ops::Range;
 
 use unspool_symtab::{Focus, SymbolTable};
@@ -38,8 +38,9 @@ fn the_same_functions_are_found_however_few_are_wanted() {
     );
     for path in paths.split_whitespace() {
         let bytes = std::fs::read(path).unwrap();
+        let file = File::open(path).unwrap();
         let all = SymbolTable::parse(&bytes[..]).unwrap();
-        let image = Image::read(Cursor::new(&bytes)).unwrap();
+        let image = Image::read(&file).unwrap();
         let code = image.segments().iter().find(|it| it.executable).unwrap();
         let every = |step: usize, skipped: usize| -> Vec<Range<u64>> {
             let starts = (code.offset..code.offset + code.size).step_by(SPAN as usize);
@@ -51,12 +52,8 @@ fn the_same_functions_are_found_however_few_are_wanted() {
             choices.extend((0..(code.size / SPAN) as usize).map(|at| every(usize::MAX, at)));
         }
         for spans in &choices {
-            let unwind_ranges = &image.functions_around(spans);
-            let focus = Focus {
-                spans,
-                unwind_ranges,
-            };
-            let near = SymbolTable::parse_near(&bytes[..], focus).unwrap();
+            let unwind_ranges = image.functions_around(spans);
+            let near = SymbolTable::parse_near(&file, &Focus::new(spans, &unwind_ranges)).unwrap();
             for span in spans {
                 let [found, expected] =
                     [&near, &all].map(|table| table.overlapping(span.clone()).collect::<Vec<_>>());

@@ -54,13 +54,17 @@ impl HitMap {
 
     /// The file offsets of the granules that were hit, in order.
     fn spans(&self) -> Vec<Range<u64>> {
-        let mut spans = Vec::new();
+        let mut spans = Vec::<Range<u64>>::new();
         for (index, word) in (0u64..).zip(&self.bits) {
             let mut rest = word.get();
             while rest != 0 {
                 let granule = index * 64 + u64::from(rest.trailing_zeros());
                 let start = self.first_offset.saturating_add(granule * GRANULE);
-                spans.push(start..start.saturating_add(GRANULE));
+                let end = start.saturating_add(GRANULE);
+                match spans.last_mut() {
+                    Some(last) if last.end == start => last.end = end,
+                    _ => spans.push(start..end),
+                }
                 rest &= rest - 1;
             }
         }
@@ -83,12 +87,8 @@ pub(crate) fn read_symbols(file: &File, version: Version) -> Option<SymbolTable>
 
 fn read_symbols_near(spans: &[Range<u64>], opened: Opened) -> Option<SymbolTable> {
     // Symbols take the place of the unwind tables.
-    let unwind_ranges = &{ opened.image? }.functions_around(spans);
-    let focus = Focus {
-        spans,
-        unwind_ranges,
-    };
-    let table = SymbolTable::parse_near(&ReadCache::new(&*opened.file), focus).ok()?;
+    let unwind_ranges = opened.image?.functions_around(spans);
+    let table = SymbolTable::parse_near(&opened.file, &Focus::new(spans, &unwind_ranges)).ok()?;
     if_unchanged(&opened.file, opened.version, table)
 }
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use unspool_capture::bundle::NamedFunction;
 
 use super::GRANULE;
@@ -11,7 +11,7 @@ use crate::files::{FileId, Files};
 
 /// Past this size of the spool nothing more is noted, and `__symbols__` lacks the later processes.
 /// That is some ten million pairs of a process and a piece of code.
-const MAX_HITS_SIZE: u64 = 48 << 20;
+const MAX_HITS_SIZE: u64 = 80 << 20;
 const BUFFER_SIZE: usize = 64 << 10;
 const FILTER_BITS: u32 = 14;
 /// Each hit misses the processor's cache twice. Taken this many at a time, the misses overlap.
@@ -37,20 +37,26 @@ pub(super) enum Note<'a> {
         offset: u64,
         file: Option<FileId>,
     },
-    Hit {
-        placement: u32,
-        granule: u32,
-    },
+    /// See [`hits_in`].
+    Hits(#[serde(serialize_with = "as_bytes")] &'a [u8]),
     /// The functions of a file follow.
-    File {
-        id: FileId,
-        name: &'a [u8],
-    },
+    File { id: FileId, name: &'a [u8] },
     Function {
         offset: u64,
         len: u64,
         name: &'a str,
     },
+}
+
+/// serde would write a slice byte by byte.
+fn as_bytes<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_bytes(bytes)
+}
+
+/// The placements and their granules in a [`Note::Hits`].
+pub(super) fn hits_in(bytes: &[u8]) -> impl Iterator<Item = (u32, u32)> {
+    let keys = bytes.as_chunks().0.iter().map(|&it| u64::from_ne_bytes(it));
+    keys.map(|key| ((key >> 32) as u32, key as u32))
 }
 
 pub(crate) struct Notes {
@@ -132,7 +138,7 @@ impl Notes {
 
     /// Enters the latest hits in their files' maps and in the notes.
     pub fn settle(&mut self, files: &Files) {
-        let (mut news, mut count) = ([0; MAX_UNSETTLED], 0);
+        let (mut news, mut count) = ([[0; 8]; MAX_UNSETTLED], 0);
         for hit in self.unsettled.drain(..) {
             if let Some(file) = hit.file.and_then(|id| files.loaded.get(&id)) {
                 file.hits.set(hit.offset);
@@ -144,12 +150,11 @@ impl Notes {
             let slot = &mut self.filter
                 [(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize];
             // A branch on the slot would wait for it.
-            news[count] = key;
+            news[count] = key.to_ne_bytes();
             count += usize::from(std::mem::replace(slot, key) != key);
         }
-        for &key in &news[..count] {
-            let (placement, granule) = ((key >> 32) as u32, key as u32);
-            self.append(&Note::Hit { placement, granule }, MAX_HITS_SIZE);
+        if count > 0 {
+            self.append(&Note::Hits(news[..count].as_flattened()), MAX_HITS_SIZE);
         }
     }
 

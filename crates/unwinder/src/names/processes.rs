@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use unspool_capture::bundle::Symbol;
 
 use super::GRANULE;
-use super::notes::{Note, Notes};
+use super::notes::{Note, Notes, hits_in};
 use crate::files::FileId;
 
 /// The most symbols in `__symbols__`, which takes 32 bytes for each.
@@ -57,10 +57,9 @@ impl ProcessSymbols {
                 file,
                 base: start.wrapping_sub(offset),
             }),
-            Note::Hit { placement, granule } if (placement as usize) < all.placements.len() => {
-                hits.push((placement, granule))
+            Note::Hits(bytes) => {
+                hits.extend(hits_in(bytes).filter(|hit| (hit.0 as usize) < all.placements.len()))
             }
-            Note::Hit { .. } => {}
             Note::File { id, name } => {
                 current = id;
                 all.files.entry(id).or_default().file_name = name.into();
