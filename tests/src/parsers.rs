@@ -7,7 +7,7 @@ use unspool_broker::protocol::{self, Request, Status};
 use unspool_capture::{Capture, StreamReader, Writer, bundle};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, Merger, Source};
-use unspool_symtab::{Focus, SymbolTable};
+use unspool_symtab::{Focus, Names, SymbolTable};
 use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
 
 use crate::ring::{memory_file, ring_holding};
@@ -312,7 +312,10 @@ pub fn elf(input: &[u8]) {
         let unwind_ranges = image.functions_around(spans);
         let file = memory_file();
         file.write_all_at(input, 0).unwrap();
-        let _ = SymbolTable::parse_near(&file, &Focus::new(spans, &unwind_ranges));
+        let focus = Focus::new(spans);
+        for names in [None, Some(&focus)].map(|known| Names::read(&file, known)) {
+            let _ = names.map(|names| names.into_table(&focus, &unwind_ranges));
+        }
     }
     let mut space = Space::default();
     space.load(0, input);

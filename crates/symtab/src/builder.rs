@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use crate::table::{Entry, NO_NAME, name_at};
-use crate::{MAX_FUNCTIONS, MAX_SECTION, Segments, SymbolTable};
+use crate::window::Window;
+use crate::{Focus, MAX_FUNCTIONS, MAX_SECTION, Segments, SymbolTable};
 
 /// How much a source knows about a function. Of those at one address the first is kept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +51,36 @@ impl Builder {
             .for_each(|part| self.names.extend_from_slice(part));
         self.names.push(0);
         Some(base as u32)
+    }
+
+    /// Keeps a whole table of strings, and returns the offset of its first byte.
+    pub fn add_strings(&mut self, strings: &mut Window<'_>) -> Option<u32> {
+        let base = self.names.len();
+        if (base + strings.size()) as u64 > MAX_SECTION {
+            return None;
+        }
+        self.names.try_reserve(strings.size() + 1).ok()?;
+        while let Some(piece @ [_, ..]) = strings.at(self.names.len() - base, 1) {
+            self.names.extend_from_slice(piece);
+        }
+        self.names.push(0);
+        Some(base as u32)
+    }
+
+    /// The names that have been kept, from an offset on.
+    pub fn names_from(&self, offset: u32) -> &[u8] {
+        self.names.get(offset as usize..).unwrap_or_default()
+    }
+
+    pub fn sift(&mut self, focus: &Focus<'_>) {
+        let ranges = self
+            .candidates
+            .iter()
+            .map(|it| it.entry.offset..it.entry.end());
+        let near = focus.sift((0..).zip(ranges)).into_iter();
+        self.candidates = near
+            .map(|number| self.candidates[number as usize])
+            .collect();
     }
 
     /// Adds a function, if `addresses` are those of code.

@@ -40,7 +40,7 @@ pub struct Elf<'d, H: Class, R> {
     pub sections: &'d [H::SectionHeader],
     section_names: &'d [u8],
     /// The file behind `data`, if its symbols are to be read piece by piece.
-    pub file: Option<&'d File>,
+    file: Option<&'d File>,
 }
 
 /// A section's contents, with the address at which they are loaded.
@@ -76,6 +76,13 @@ impl<'d, H: Class, R: ReadRef<'d>> Elf<'d, H, R> {
             .and_then(|at| elf.section(at));
         elf.section_names = names.and_then(|names| elf.bytes(names)).unwrap_or_default();
         Ok(elf)
+    }
+
+    pub fn streamed_from(self, file: &'d File) -> Self {
+        Self {
+            file: Some(file),
+            ..self
+        }
     }
 
     pub fn section(&self, index: u32) -> Option<&'d H::SectionHeader> {

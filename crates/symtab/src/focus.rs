@@ -6,7 +6,6 @@ use std::ops::Range;
 #[derive(Debug)]
 pub struct Focus<'a> {
     spans: &'a [Range<u64>],
-    pub(crate) unwind_ranges: &'a [Range<u64>],
     /// For each stretch of `1 << shift` offsets, how many spans end before it. Symbols come in no
     /// order, and bisecting all the spans for each would take longer than reading them.
     passed: Vec<u32>,
@@ -15,10 +14,7 @@ pub struct Focus<'a> {
 
 impl<'a> Focus<'a> {
     /// `spans` are file offsets, in order and without overlap.
-    ///
-    /// `unwind_ranges` are the addresses of the functions in the unwind information that touch a
-    /// span, and of their neighbours where they leave a part of it out.
-    pub fn new(spans: &'a [Range<u64>], unwind_ranges: &'a [Range<u64>]) -> Self {
+    pub fn new(spans: &'a [Range<u64>]) -> Self {
         let end = spans.last().map_or(0, |span| span.end);
         let shift = (end / spans.len().max(1) as u64).max(1).ilog2();
         let mut count = 0;
@@ -30,7 +26,6 @@ impl<'a> Focus<'a> {
         Self {
             passed: passed.collect(),
             spans,
-            unwind_ranges,
             shift,
         }
     }

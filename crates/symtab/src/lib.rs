@@ -13,6 +13,7 @@ mod dynamic;
 mod elf;
 mod focus;
 mod go;
+mod names;
 mod plt;
 mod segments;
 mod symbols;
@@ -21,6 +22,7 @@ mod window;
 
 pub use demangle::{MAX_NAME, demangle};
 pub use focus::Focus;
+pub use names::Names;
 pub use segments::Segments;
 pub use table::{Function, SymbolTable};
 

@@ -28,8 +28,8 @@ impl Stub {
     }
 }
 
-/// Stubs by the address of their GOT slots.
-type Stubs = HashMap<u64, Stub>;
+/// Stubs, each with the address of its GOT slot.
+type Stubs = Vec<(u64, Stub)>;
 
 pub fn add<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
@@ -39,8 +39,9 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(
     let endian = elf.endian;
     let mut stubs = stubs(elf);
     if let Some(focus) = focus {
-        stubs = sift(stubs, focus, &out.segments);
+        stubs = sift(&stubs, focus, &out.segments);
     }
+    let mut stubs: HashMap<u64, Stub> = stubs.into_iter().collect();
     let (mut symbols, mut strings) = symbols::table(elf, elf::SHT_DYNSYM)?;
     let mut resolvers = None;
     for name in [".rela.plt", ".rel.plt", ".rela.dyn", ".rel.dyn"] {
@@ -68,10 +69,9 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(
     Some(())
 }
 
-fn sift(stubs: Stubs, focus: &Focus<'_>, segments: &Segments) -> Stubs {
-    let all = Vec::from_iter(stubs);
+fn sift(all: &Stubs, focus: &Focus<'_>, segments: &Segments) -> Stubs {
     let ranges = (0..)
-        .zip(&all)
+        .zip(all)
         .filter_map(|(number, (_, stub))| Some((number, segments.offsets_of(stub.addresses())?)));
     let near = focus.sift(ranges).into_iter();
     near.map(|number| all[number as usize]).collect()
@@ -183,13 +183,8 @@ fn aarch64(code: Loaded<'_>, stubs: &mut Stubs) {
             let pages = (((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3) << 11) as i32 >> 11;
             let page = (address & !0xfff).wrapping_add_signed(i64::from(pages) << 12);
             let slot = page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);
-            stubs.insert(
-                slot,
-                Stub {
-                    address,
-                    len: STUB_LEN,
-                },
-            );
+            let len = STUB_LEN;
+            stubs.push((slot, Stub { address, len }));
         }
     }
 }

@@ -75,12 +75,12 @@ fn add_table<'d, H: Class, R: ReadRef<'d>>(
 ) -> Option<()> {
     let endian = elf.endian;
     let Some(focus) = focus else {
-        let strings = strings.at(0, usize::MAX)?;
-        let base = out.add_names(&[strings])?;
+        let base = out.add_strings(&mut strings)?;
         for (_, symbol) in symbols.items::<H::Sym>() {
             let name = symbol.st_name(endian);
             if let Some((addresses, rank)) = code_of(elf, &symbol)
-                && names_code(&symbol, strings.get(name as usize..).unwrap_or_default())
+                && (name as usize) < strings.size()
+                && names_code(&symbol, out.names_from(base + name))
             {
                 out.add(addresses, base + name, rank);
             }

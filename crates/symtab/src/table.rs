@@ -1,12 +1,12 @@
 use std::ffi::CStr;
-use std::fs::File;
 use std::ops::Range;
 
-use object::{ReadCache, ReadRef};
+use object::ReadRef;
 
-use crate::builder::{Builder, Rank};
-use crate::elf::{Class, Elf, with_elf};
-use crate::{Error, Focus, Segments, cfi, go, plt, symbols};
+use crate::builder::Builder;
+use crate::elf::with_elf;
+use crate::names::{Stripped, add_names};
+use crate::{Error, Segments, cfi};
 
 pub(crate) const NO_NAME: u32 = u32::MAX;
 /// The most bytes of a mangled name. Template-heavy C++ reaches a few thousand.
@@ -57,43 +57,14 @@ impl SymbolTable {
 
     /// Reads a separate debug file, with the segments of the file that it describes.
     pub fn parse_with<'d, R: ReadRef<'d>>(data: R, segments: Segments) -> Result<Self, Error> {
-        with_elf!(data, |elf| Self::read(&elf, segments, None))
-    }
-
-    /// As [`Self::parse`], but quicker, in less memory, and right only within the focus.
-    pub fn parse_near(file: &File, focus: &Focus<'_>) -> Result<Self, Error> {
-        let data = &ReadCache::new(file);
         with_elf!(data, |elf| {
-            let mut elf = elf;
-            elf.file = Some(file);
-            Self::read(&elf, Segments::of(&elf), Some(focus))
+            let mut builder = Builder::new(segments);
+            if add_names(&elf, None, &mut builder) == Stripped::Yes {
+                cfi::add_debug_frame(&elf, &mut builder);
+            }
+            cfi::add_eh_frame(&elf, &mut builder);
+            builder.finish()
         })
-    }
-
-    fn read<'d, H: Class, R: ReadRef<'d>>(
-        elf: &Elf<'d, H, R>,
-        segments: Segments,
-        focus: Option<&Focus<'_>>,
-    ) -> Self {
-        let mut builder = Builder::new(segments);
-        symbols::add_dynamic(elf, focus, &mut builder);
-        let is_stripped = symbols::add_static(elf, focus, &mut builder).is_none();
-        if is_stripped {
-            symbols::add_mini_debug_info(elf, focus, &mut builder);
-            go::add(elf, &mut builder);
-        }
-        plt::add(elf, focus, &mut builder);
-        if let Some(focus) = focus {
-            for addresses in focus.unwind_ranges {
-                builder.add(addresses.clone(), NO_NAME, Rank::Nameless);
-            }
-        } else {
-            if is_stripped {
-                cfi::add_debug_frame(elf, &mut builder);
-            }
-            cfi::add_eh_frame(elf, &mut builder);
-        }
-        builder.finish()
     }
 
     /// Where the file's code is loaded.
@@ -127,8 +98,10 @@ pub(crate) fn name_at(names: &[u8], offset: u32) -> Option<&[u8]> {
     let rest = names.get(offset as usize..)?;
     let rest = &rest[..rest.len().min(MAX_MANGLED)];
     let name = CStr::from_bytes_until_nul(rest).map_or(rest, CStr::to_bytes);
+    let is_version = |pair: &[u8]| matches!(pair, [b'@', b'@' | b'A'..=b'Z']);
     let version = name
-        .windows(2)
-        .position(|pair| matches!(pair, [b'@', b'@' | b'A'..=b'Z']));
+        .contains(&b'@')
+        .then(|| name.windows(2).position(is_version))
+        .flatten();
     Some(&name[..version.unwrap_or(name.len())]).filter(|name| !name.is_empty())
 }

@@ -33,6 +33,13 @@ impl<'a> Window<'a> {
         }
     }
 
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Whole(bytes) => bytes.len(),
+            Self::Moving { extent, .. } => extent.1,
+        }
+    }
+
     /// The bytes from `start` on: at least `wanted` of them, unless the section ends first.
     #[inline]
     pub fn at(&mut self, start: usize, wanted: usize) -> Option<&[u8]> {
@@ -73,7 +80,7 @@ impl<'a> Window<'a> {
     /// One of a table of strings.
     pub fn name(&mut self, offset: u32) -> Option<&[u8]> {
         let start = self.at(offset as usize, USUAL_NAME_LEN)?;
-        let is_usual = start.iter().take(USUAL_NAME_LEN).any(|&byte| byte == 0);
+        let is_usual = start[..start.len().min(USUAL_NAME_LEN)].contains(&0);
         let wanted = if is_usual { 1 } else { MAX_MANGLED };
         name_at(self.at(offset as usize, wanted)?, 0)
     }

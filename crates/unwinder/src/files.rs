@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
-use unspool_symtab::SymbolTable;
+use unspool_symtab::Names;
 use unspool_unwind::Image;
 
 use crate::clock::{self, SECOND};
@@ -181,7 +181,7 @@ pub(crate) struct Loaded {
     pub paths: Vec<Rc<[u8]>>,
     pub hits: HitMap,
     /// The symbols of a fresh file, which are read without waiting for the end of the recording.
-    pub symbols: Option<Ticket<Option<SymbolTable>>>,
+    pub symbols: Option<Ticket<Option<Names>>>,
 }
 
 impl Loaded {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::ops::Range;
 
-use unspool_symtab::{Focus, SymbolTable};
+use unspool_symtab::{Focus, Names, SymbolTable};
 use unspool_tests::Scratch;
 use unspool_unwind::Image;
 
@@ -52,11 +52,17 @@ fn the_same_functions_are_found_however_few_are_wanted() {
             choices.extend((0..(code.size / SPAN) as usize).map(|at| every(usize::MAX, at)));
         }
         for spans in &choices {
-            let unwind_ranges = image.functions_around(spans);
-            let near = SymbolTable::parse_near(&file, &Focus::new(spans, &unwind_ranges)).unwrap();
-            for span in spans {
+            let (focus, unwind_ranges) = (Focus::new(spans), image.functions_around(spans));
+            let tables = [None, Some(&focus)].map(|known| {
+                let names = Names::read(&file, known).unwrap();
+                names.into_table(&focus, &unwind_ranges)
+            });
+            for (span, near) in spans
+                .iter()
+                .flat_map(|span| [span; 2].into_iter().zip(&tables))
+            {
                 let [found, expected] =
-                    [&near, &all].map(|table| table.overlapping(span.clone()).collect::<Vec<_>>());
+                    [near, &all].map(|table| table.overlapping(span.clone()).collect::<Vec<_>>());
                 assert_eq!(found, expected, "{span:x?} of {path}");
             }
         }

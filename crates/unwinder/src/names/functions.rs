@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::fs::File;
 use std::ops::Range;
 
-use object::ReadCache;
 use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{Focus, SymbolTable, demangle};
+use unspool_symtab::{Focus, Names, demangle};
 use unspool_unwind::Image;
 
 use super::GRANULE;
@@ -72,36 +71,28 @@ impl HitMap {
     }
 }
 
-fn if_unchanged(file: &File, version: Version, table: SymbolTable) -> Option<SymbolTable> {
-    (Version::of(file)?.0 == version).then_some(table)
-}
-
-/// A worker's job: reads all of a file's symbols, unless it has changed.
-pub(crate) fn read_symbols(file: &File, version: Version) -> Option<SymbolTable> {
-    if_unchanged(
-        file,
-        version,
-        SymbolTable::parse(&ReadCache::new(file)).ok()?,
-    )
-}
-
-fn read_symbols_near(spans: &[Range<u64>], opened: Opened) -> Option<SymbolTable> {
-    // Symbols take the place of the unwind tables.
-    let unwind_ranges = opened.image?.functions_around(spans);
-    let table = SymbolTable::parse_near(&opened.file, &Focus::new(spans, &unwind_ranges)).ok()?;
-    if_unchanged(&opened.file, opened.version, table)
+/// A worker's job: reads a file's names, unless it has changed.
+pub(crate) fn read_names(
+    file: &File,
+    version: Version,
+    focus: Option<&Focus<'_>>,
+) -> Option<Names> {
+    let names = Names::read(file, focus).ok()?;
+    (Version::of(file)?.0 == version).then_some(names)
 }
 
 /// A worker's job: the functions that were hit, in order.
 pub(crate) fn name_hits(
     hits: &HitMap,
     opened: Opened,
-    early: Option<Ticket<Option<SymbolTable>>>,
+    early: Option<Ticket<Option<Names>>>,
 ) -> Vec<NamedFunction> {
     let (spans, mut functions) = (hits.spans(), Vec::new());
     let table = || {
+        let (focus, unwind_ranges) = (Focus::new(&spans), opened.image?.functions_around(&spans));
         let early = early.and_then(Ticket::wait).flatten();
-        early.or_else(|| read_symbols_near(&spans, opened))
+        let names = early.or_else(|| read_names(&opened.file, opened.version, Some(&focus)))?;
+        Some(names.into_table(&focus, &unwind_ranges))
     };
     let Some(table) = (!spans.is_empty()).then(table).flatten() else {
         return functions;

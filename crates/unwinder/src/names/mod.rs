@@ -8,7 +8,7 @@ mod kernel;
 mod notes;
 mod processes;
 
-pub(crate) use functions::{HitMap, name_hits, read_symbols};
+pub(crate) use functions::{HitMap, name_hits, read_names};
 pub(crate) use kernel::KernelHits;
 pub use kernel::KernelSymbols;
 pub(crate) use notes::{Hit, Notes};

@@ -71,13 +71,14 @@ impl ProcessSymbols {
                 functions.names.push(name.into());
             }
         });
+        all.renumber_placements(&mut hits);
         // The last process first, so that the hits can give their memory back to the symbols.
+        hits.sort_unstable_by_key(|hit| Reverse(u64::from(hit.0) << 32 | u64::from(hit.1)));
         let pid = |hit: &Entry| all.placements[hit.0 as usize].pid;
-        hits.sort_unstable_by_key(|hit| Reverse(pid(hit)));
         let mut symbols = Vec::new();
         while let Some(next) = hits.last().map(pid) {
             let own = hits.drain(hits.partition_point(|hit| pid(hit) > next)..);
-            all.add_process(own, &mut symbols);
+            all.add_process(own.rev(), &mut symbols);
             if symbols.len() > MAX_SYMBOLS {
                 symbols.truncate(MAX_SYMBOLS);
                 notes.incomplete = true;
@@ -88,6 +89,20 @@ impl ProcessSymbols {
             }
         }
         Self { symbols, ..all }
+    }
+
+    /// Puts them in order of pid and address.
+    fn renumber_placements(&mut self, hits: &mut [Entry]) {
+        let mut order = Vec::from_iter(0..self.placements.len() as u32);
+        let key = |placed: &Placed| (placed.pid, placed.start);
+        order.sort_by_key(|&old| key(&self.placements[old as usize]));
+        self.placements.sort_by_key(key);
+        let mut numbers = vec![0; order.len()];
+        (0..)
+            .zip(order)
+            .for_each(|(new, old)| numbers[old as usize] = new);
+        hits.iter_mut()
+            .for_each(|hit| hit.0 = numbers[hit.0 as usize]);
     }
 
     pub fn len(&self) -> usize {

@@ -10,7 +10,7 @@ use super::{Ending, Recorder};
 use crate::clock::{self, SECOND};
 use crate::fetch::{Subject, Ticket};
 use crate::files::{FileId, Loaded};
-use crate::names::{KernelHits, ProcessSymbols, name_hits, read_symbols};
+use crate::names::{KernelHits, ProcessSymbols, name_hits, read_names};
 use crate::{Error, Step};
 
 /// The end of a recording waits this long for the names in one file.
@@ -37,9 +37,9 @@ impl Recorder {
         while let Some(&id) = self.fresh_files.front() {
             if let Some(loaded) = self.tracker.files.loaded.get_mut(&id) {
                 let (file, version) = (Arc::clone(&loaded.opened.file), loaded.opened.version);
-                loaded.symbols = self
-                    .workers
-                    .submit(Subject::EarlySymbols, move |_| read_symbols(&file, version));
+                loaded.symbols = self.workers.submit(Subject::EarlySymbols, move |_| {
+                    read_names(&file, version, None)
+                });
                 if loaded.symbols.is_none() {
                     return;
                 }

@@ -1,0 +1,60 @@
+//! Gathering the sources that have names.
+
+use std::fs::File;
+use std::ops::Range;
+
+use object::{ReadCache, ReadRef};
+
+use crate::builder::{Builder, Rank};
+use crate::elf::{Class, Elf, with_elf};
+use crate::table::NO_NAME;
+use crate::{Error, Focus, Segments, SymbolTable, go, plt, symbols};
+
+#[derive(PartialEq, Eq)]
+pub enum Stripped {
+    No,
+    Yes,
+}
+
+pub fn add_names<'d, H: Class, R: ReadRef<'d>>(
+    elf: &Elf<'d, H, R>,
+    focus: Option<&Focus<'_>>,
+    out: &mut Builder,
+) -> Stripped {
+    symbols::add_dynamic(elf, focus, out);
+    let stripped = symbols::add_static(elf, focus, out).map_or(Stripped::Yes, |()| Stripped::No);
+    if stripped == Stripped::Yes {
+        symbols::add_mini_debug_info(elf, focus, out);
+        go::add(elf, out);
+    }
+    plt::add(elf, focus, out);
+    stripped
+}
+
+/// A file's named functions, in no order yet. It is the quick way to a table for a few places.
+pub struct Names(Builder);
+
+impl Names {
+    /// Reads those near a focus, or all of them if it is not known yet.
+    pub fn read(file: &File, focus: Option<&Focus<'_>>) -> Result<Self, Error> {
+        let data = &ReadCache::new(file);
+        with_elf!(data, |elf| {
+            let mut builder = Builder::new(Segments::of(&elf));
+            add_names(&elf.streamed_from(file), focus, &mut builder);
+            Self(builder)
+        })
+    }
+
+    /// A table that within the focus is the same as [`SymbolTable::parse`] gives.
+    ///
+    /// `unwind_ranges` are the addresses of the functions in the unwind information that touch
+    /// the focus, and of their neighbours where they leave a part of it out.
+    pub fn into_table(self, focus: &Focus<'_>, unwind_ranges: &[Range<u64>]) -> SymbolTable {
+        let Self(mut builder) = self;
+        builder.sift(focus);
+        for addresses in unwind_ranges {
+            builder.add(addresses.clone(), NO_NAME, Rank::Nameless);
+        }
+        builder.finish()
+    }
+}
