@@ -10,6 +10,7 @@ use unspool_sys::huge_page::{self, HugePage};
 use unspool_sys::runtime::prefetch;
 
 use crate::rule::Rule;
+use crate::trail::Trails;
 
 /// A process's keys hold an address below this bit, and say whose address it is above it.
 const ADDRESS_BITS: u32 = 48;
@@ -42,8 +43,6 @@ const IS_STRETCH: u64 = 1 << 63;
 pub struct SpaceKey {
     era: u32,
     number: u16,
-    /// How many bytes of stack the process's last walk covered.
-    pub(crate) reach: u16,
 }
 
 /// Two entries, the newer first. The key 0 marks an empty one.
@@ -105,6 +104,7 @@ fn file_key(serial: u32, address: u64) -> Option<u64> {
 
 pub(crate) struct Cache {
     sets: HugePage<Set, SETS>,
+    pub trails: Trails,
     /// Counts how often all processes' keys were made void.
     era: u32,
     last_number: u16,
@@ -116,6 +116,7 @@ impl Cache {
     pub fn new() -> Self {
         Self {
             sets: HugePage::filled(Set::default()),
+            trails: Trails::new(),
             era: 1,
             last_number: 0,
             lately_kept: 0,
@@ -132,6 +133,7 @@ impl Cache {
 
     pub fn forget_processes(&mut self) {
         self.sets[..PROCESS_SETS].fill(Set::default());
+        self.trails.forget();
         self.era = self.era.wrapping_add(1).max(1);
         self.last_number = 0;
     }

@@ -11,6 +11,7 @@ mod cache;
 mod rule;
 mod space;
 mod tables;
+mod trail;
 mod walk;
 
 pub use arch::Arch;

@@ -23,7 +23,7 @@ use registers::Registers;
 const MAX_WORK: usize = 1 << 20;
 
 /// The least and the most of a stack that is prefetched.
-const PREFETCHED_BYTES: (u16, u16) = (2048, 6144);
+const PREFETCHED_BYTES: usize = 2048;
 
 /// A thread's state at a sample.
 #[derive(Clone, Copy, Debug)]
@@ -107,9 +107,9 @@ impl Walker {
     ) -> Result<(usize, End), S::Pending> {
         let tag = self.cache.tag(key);
         match snapshot.arch {
-            Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(key, frames),
-            Arch::X86 => Walk::<X86, S>::new(self, snapshot, tag, space).run(key, frames),
-            Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(key, frames),
+            Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(frames),
+            Arch::X86 => Walk::<X86, S>::new(self, snapshot, tag, space).run(frames),
+            Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(frames),
         }
     }
 }
@@ -166,8 +166,8 @@ struct Walk<'a, A, S> {
     tag: u64,
     /// The sample's own frame.
     first: Frame,
-    /// The stack pointer of the outermost frame so far.
-    last_sp: u64,
+    /// How many marks of the last trail lie behind.
+    passed: usize,
     /// How many frames have been written.
     depth: usize,
     work_left: usize,
@@ -196,7 +196,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             space,
             tag,
             first,
-            last_sp: first.sp,
+            passed: 0,
             depth: 0,
             work_left: MAX_WORK,
             all_registers: None,
@@ -206,8 +206,9 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         }
     }
 
-    fn run(&mut self, key: &mut SpaceKey, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
-        self.prefetch(key.reach);
+    fn run(&mut self, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
+        self.walker.cache.trails.begin(self.tag, self.first.sp);
+        self.prefetch();
         let end = loop {
             let Err(halt) = self.follow(frames);
             match halt {
@@ -222,11 +223,6 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
                 }
             }
         };
-        key.reach = self
-            .last_sp
-            .wrapping_sub(self.first.sp)
-            .try_into()
-            .unwrap_or(u16::MAX);
         Ok(match self.unproven {
             Some(depth) if !matches!(end, End::Whole | End::CopyRanOut) => {
                 (depth, End::NoUnwindInfo)
@@ -238,13 +234,17 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
     /// The copy and the first rule are cold, and each frame's place depends on the one before.
     /// Asking for them together spares waiting for them one by one.
     #[inline]
-    fn prefetch(&mut self, reach: u16) {
+    fn prefetch(&mut self) {
         if let Ok(Place::File { image, address }) = self.space.locate(self.first.pc) {
             self.walker.cache.prefetch_of_file(image.serial, address);
         }
-        let length = reach.clamp(PREFETCHED_BYTES.0, PREFETCHED_BYTES.1).into();
-        let bytes = self.snapshot.stack.iter().take(length);
-        bytes.step_by(64).for_each(prefetch);
+        let (stack, marks) = (self.snapshot.stack, self.walker.cache.trails.last.marks());
+        let length = PREFETCHED_BYTES;
+        stack.iter().take(length).step_by(64).for_each(prefetch);
+        for mark in marks {
+            let return_slot = mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD);
+            stack.get(return_slot as usize).filter(|_| return_slot >= 2048).map(prefetch);
+        }
     }
 
     /// The word of the stack at `address`, if the copy has it.
@@ -287,7 +287,6 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             .pc
             .wrapping_add(u64::from(frame.interrupted && self.depth > 0));
         self.depth += 1;
-        self.last_sp = frame.sp;
         Ok(())
     }
 }

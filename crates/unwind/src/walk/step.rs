@@ -7,6 +7,7 @@ use super::{End, Frame, Step, Walk};
 use crate::arch::Backend;
 use crate::rule::{Kind, Rule};
 use crate::space::AddressSpace;
+use crate::trail::Mark;
 
 impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// Writes frames until something halts the walk.
@@ -37,10 +38,22 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             ..
         } = *frame;
         let mut depth = self.depth;
-        while let Some(slot) = frames.get_mut(depth)
-            && let Some(rule) = self.walker.cache.of_process(self.tag, pc.wrapping_sub(1))
-            && matches!(rule.kind, Kind::FromSp | Kind::FromFp)
-        {
+        let mut passed = self.passed;
+        while let Some(slot) = frames.get_mut(depth) {
+            let marks = self.walker.cache.trails.last.marks();
+            while marks.get(passed).is_some_and(|mark| mark.sp < sp) {
+                passed += 1;
+            }
+            let rule = match marks.get(passed) {
+                Some(mark) if mark.pc == pc => {
+                    passed += 1;
+                    mark.rule
+                }
+                _ => match self.walker.cache.of_process(self.tag, pc.wrapping_sub(1)) {
+                    Some(rule) if matches!(rule.kind, Kind::FromSp | Kind::FromFp) => rule,
+                    _ => break,
+                },
+            };
             let base = std::hint::select_unpredictable(rule.kind == Kind::FromSp, sp, fp);
             let top = base.wrapping_add_signed(rule.offset.into());
             let (return_slot, fp_slot) = Self::slots(top, rule);
@@ -50,10 +63,12 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 break;
             };
             *slot = pc;
+            self.walker.cache.trails.next.push(Mark { sp, pc, rule });
             depth += 1;
             (pc, sp) = (self.unsigned(caller), top);
             fp = std::hint::select_unpredictable(rule.fp_slot == 0, fp, saved_fp);
         }
+        self.passed = passed;
         (*frame, self.depth) = (Frame::returning_to(pc, sp, fp), depth);
     }
 
