@@ -8,6 +8,7 @@
 
 mod arch;
 mod cache;
+mod long_entries;
 mod rule;
 mod space;
 mod tables;

@@ -192,6 +192,23 @@ impl Cfi {
             .ok())
     }
 
+    /// Shows the rows in order, up to the first that is corrupt or that `visit` declines.
+    pub fn rows_while(
+        &self,
+        fde: &Fde<'_>,
+        context: &mut Context,
+        mut visit: impl FnMut(&Row) -> bool,
+    ) {
+        with_section!(self, |section| {
+            if let Ok(mut table) = fde.rows(&section, &self.bases, context) {
+                while table
+                    .next_row()
+                    .is_ok_and(|row| row.is_some_and(&mut visit))
+                {}
+            }
+        })
+    }
+
     pub fn ends_with_no_caller(&self, fde: &Fde<'_>, context: &mut Context) -> bool {
         let last = self.row(fde, context, fde.end_address().wrapping_sub(1));
         last.is_some_and(|row| {

@@ -1,6 +1,6 @@
 //! Finding the rule for an address, and reading the code around it.
 
-use super::{End, Frame, Halt, Step, Walk};
+use super::{End, Frame, Halt, Step, Walk, Walker};
 use crate::arch::{Backend, PEEK};
 use crate::rule::{Kind, Rule};
 use crate::space::{AddressSpace, Place};
@@ -67,19 +67,20 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                         // The frames before it used up the allowance, so this is not remembered.
                         return Err(End::BadUnwindInfo.into());
                     }
-                    match affordable
-                        .ok()
-                        .and_then(|()| cfi.row(&fde, &mut self.walker.context, in_file))
-                    {
+                    let Walker {
+                        long_entries,
+                        context,
+                        ..
+                    } = &mut self.walker;
+                    let compile =
+                        |()| long_entries.rule::<A>((serial, cfi, &fde), context, in_file);
+                    match affordable.ok().and_then(compile) {
                         Some(_) if fde.is_signal_trampoline() => self.signal_rule(address)?,
-                        Some(row) => {
-                            // Go's table takes precedence, and may know only a part of the row.
-                            if image.go.is_none() {
-                                holds =
-                                    row.start_address()..row.end_address().min(fde.end_address());
-                            }
-                            Rule::compile::<A>(row, fde.cie().return_address_register())
-                                .unwrap_or(Rule::of(Kind::Complex))
+                        // Go's table takes precedence, and may know only a part of the row.
+                        Some((rule, _)) if image.go.is_some() => rule,
+                        Some((rule, addresses)) => {
+                            holds = addresses;
+                            rule
                         }
                         None => Rule::of(Kind::Corrupt),
                     }

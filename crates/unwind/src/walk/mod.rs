@@ -15,6 +15,7 @@ use crate::arch::aarch64::Aarch64;
 use crate::arch::x86::{X86, X86_64};
 use crate::arch::{Arch, Backend};
 use crate::cache::{Cache, SpaceKey};
+use crate::long_entries::LongEntries;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
 use registers::Registers;
@@ -68,6 +69,7 @@ pub enum End {
 /// Walks stacks, and keeps the rules that it compiled for them.
 pub struct Walker {
     cache: Cache,
+    long_entries: LongEntries,
     context: Context,
     address_mask: u64,
 }
@@ -78,6 +80,7 @@ impl Walker {
     pub fn new(address_bits: u32) -> Self {
         Self {
             cache: Cache::new(),
+            long_entries: LongEntries::new(),
             context: Context::new_in(),
             address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
         }
@@ -243,7 +246,10 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         stack.iter().take(length).step_by(64).for_each(prefetch);
         for mark in marks {
             let return_slot = mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD);
-            stack.get(return_slot as usize).filter(|_| return_slot >= 2048).map(prefetch);
+            stack
+                .get(return_slot as usize)
+                .filter(|_| return_slot >= 2048)
+                .map(prefetch);
         }
     }
 

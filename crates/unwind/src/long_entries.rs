@@ -1,0 +1,95 @@
+//! The compiled rows of very long entries of CFI, in memory of a fixed size.
+//!
+//! A row is found by running its entry from the start. One function of gcc has thousands of rows,
+//! and would take more of that time than all its other functions together.
+
+use std::ops::Range;
+
+use crate::arch::Backend;
+use crate::rule::{Kind, Rule};
+use crate::tables::cfi::{Cfi, Context, Fde, Row};
+
+/// An entry of fewer bytes is quicker to run again.
+const SHORTEST: usize = 1024;
+/// Past either limit, all are forgotten.
+const MAX_ENTRIES: usize = 128;
+const MAX_ROWS: usize = 1 << 15;
+
+struct Entry {
+    serial: u32,
+    start: u64,
+    rows: Range<usize>,
+}
+
+pub(crate) struct LongEntries {
+    entries: Vec<Entry>,
+    /// The address at which each row ends, and its rule.
+    rows: Vec<(u64, Rule)>,
+}
+
+fn compile<A: Backend>(fde: &Fde<'_>, row: &Row) -> (u64, Rule) {
+    let rule = Rule::compile::<A>(row, fde.cie().return_address_register());
+    let end = row.end_address().min(fde.end_address());
+    (end, rule.unwrap_or(Rule::of(Kind::Complex)))
+}
+
+impl LongEntries {
+    pub fn new() -> Self {
+        Self {
+            entries: Vec::with_capacity(MAX_ENTRIES),
+            rows: Vec::with_capacity(MAX_ROWS),
+        }
+    }
+
+    /// The rule for an address in an entry of any length, and the addresses for which it holds.
+    pub fn rule<A: Backend>(
+        &mut self,
+        (serial, cfi, fde): (u32, &Cfi, &Fde<'_>),
+        context: &mut Context,
+        address: u64,
+    ) -> Option<(Rule, Range<u64>)> {
+        if fde.entry_len() >= SHORTEST {
+            let rows = self.rows_of::<A>(serial, cfi, fde, context);
+            let (before, rest) = rows.split_at(rows.partition_point(|row| row.0 <= address));
+            if let Some(&(end, rule)) = rest.first() {
+                let start = before.last().map_or(fde.initial_address(), |row| row.0);
+                return Some((rule, start..end));
+            }
+        }
+        let row = cfi.row(fde, context, address)?;
+        let (end, rule) = compile::<A>(fde, row);
+        Some((rule, row.start_address()..end))
+    }
+
+    /// As many as are sound, and fit.
+    fn rows_of<A: Backend>(
+        &mut self,
+        serial: u32,
+        cfi: &Cfi,
+        fde: &Fde<'_>,
+        context: &mut Context,
+    ) -> &[(u64, Rule)] {
+        let start = fde.initial_address();
+        let is_it = |entry: &&Entry| (entry.serial, entry.start) == (serial, start);
+        if let Some(entry) = self.entries.iter().find(is_it) {
+            return &self.rows[entry.rows.clone()];
+        }
+        // A row takes three bytes as a rule.
+        if self.entries.len() == MAX_ENTRIES || self.rows.len() + fde.entry_len() / 3 > MAX_ROWS {
+            self.entries.clear();
+            self.rows.clear();
+        }
+        let first = self.rows.len();
+        cfi.rows_while(fde, context, |row| {
+            self.rows.push(compile::<A>(fde, row));
+            self.rows.len() < MAX_ROWS
+        });
+        let rows = first..self.rows.len();
+        self.entries.push(Entry {
+            serial,
+            start,
+            rows,
+        });
+        &self.rows[first..]
+    }
+}
