@@ -157,6 +157,14 @@ impl Cache {
         self.sets[process_set(key)].get(key)
     }
 
+    /// As [`Self::of_process`], and meanwhile fetches what [`Self::of_file`] would need next.
+    #[inline(always)]
+    pub fn of_process_or_prepare(&self, tag: u64, address: u64) -> Option<Rule> {
+        let (serial, bias) = self.trails.next.likely_file;
+        self.prefetch_of_file(serial, address.wrapping_sub(bias));
+        self.of_process(tag, address)
+    }
+
     pub fn keep_for_process(&mut self, tag: u64, address: u64, rule: Rule) {
         if address >> ADDRESS_BITS == 0 {
             self.sets[process_set(tag | address)].insert(tag | address, rule);

@@ -93,3 +93,54 @@ impl LongEntries {
         &self.rows[first..]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Arch;
+    use crate::arch::x86::X86_64;
+    use crate::tables::cfi::{Format, Search};
+
+    const START: u64 = 0x1000;
+
+    fn frame_size(row: u64, salt: u32) -> u8 {
+        8 + 8 * ((row + u64::from(salt)) % 15) as u8
+    }
+
+    /// One function whose frame changes size every two bytes. Its last row is corrupt.
+    fn table(rows: u64, salt: u32) -> Cfi {
+        let common = [
+            0xff, 0xff, 0xff, 0xff, 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1,
+        ];
+        let mut own = vec![0; 4];
+        own.extend([START, 2 * rows + 2].map(u64::to_le_bytes).as_flattened());
+        own.extend((0..rows).flat_map(|row| [0x0e, frame_size(row, salt), 0x42]));
+        own.push(0x3f);
+        let entries = [&common[..], &own].map(|it| [&(it.len() as u32).to_le_bytes(), it].concat());
+        let mut cfi = Cfi::new(Format::DebugFrame, Arch::X86_64, entries.concat(), 0);
+        cfi.index_by_scan(START, |_| true);
+        cfi
+    }
+
+    #[test]
+    fn every_row_is_right_past_both_limits() {
+        let (mut long, mut context) = (LongEntries::new(), Context::new_in());
+        let sizes = [400; MAX_ENTRIES + 1].into_iter();
+        let sizes = sizes.chain([5, 20_000, MAX_ROWS as u64 + 3, 400]);
+        for (serial, rows) in (1..).zip(sizes) {
+            let cfi = table(rows, serial);
+            let Search::Found(fde) = cfi.search(START) else {
+                panic!("no entry");
+            };
+            for row in (0..=rows).rev() {
+                let start = START + 2 * row;
+                let found = long.rule::<X86_64>((serial, &cfi, &fde), &mut context, start + 1);
+                assert_eq!(
+                    found.map(|(rule, holds)| (rule.offset, holds)),
+                    (row < rows).then(|| (frame_size(row, serial).into(), start..start + 2))
+                );
+            }
+            assert_eq!(long.rows.capacity(), MAX_ROWS, "it allocated");
+        }
+    }
+}

@@ -20,11 +20,12 @@ pub(crate) struct Mark {
     pub rule: Rule,
 }
 
-/// Marks, innermost first, and then one that no frame matches or passes.
-#[derive(Clone)]
+/// Marks, innermost first. The last slot takes those that do not fit.
 pub(crate) struct Trail {
     tag: u64,
     len: usize,
+    /// The serial and the load bias of the file in which a return address was last looked up.
+    pub likely_file: (u32, u64),
     marks: [Mark; MAX_MARKS + 1],
 }
 
@@ -33,6 +34,7 @@ impl Default for Trail {
         Self {
             tag: 0,
             len: 0,
+            likely_file: (0, 0),
             marks: [Mark::default(); _],
         }
     }
@@ -53,8 +55,10 @@ impl Trail {
 
 pub(crate) struct Trails {
     kept: [Box<Trail>; TRAILS],
+    /// The one that the present walk follows, and the one that it leaves.
     pub last: Box<Trail>,
     pub next: Box<Trail>,
+    /// Where `next` is to be kept.
     slot: usize,
 }
 
@@ -79,10 +83,42 @@ impl Trails {
             self.last.len = 0;
         }
         (self.next.tag, self.next.len) = (tag, 0);
+        self.next.likely_file = self.last.likely_file;
     }
 
     pub fn forget(&mut self) {
         self.next.len = 0;
         self.kept.iter_mut().for_each(|trail| trail.len = 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STACK: u64 = 0x7ffc_0000_1000;
+
+    /// Walks `frames` frames, and returns the addresses of the trail that it had.
+    fn walk(trails: &mut Trails, tag: u64, frames: u64) -> Vec<u64> {
+        trails.begin(tag << 48, STACK);
+        let mark = |pc| Mark {
+            pc: tag * 1000 + pc,
+            ..Mark::default()
+        };
+        (0..frames).for_each(|pc| trails.next.push(mark(pc)));
+        trails.last.marks().iter().map(|mark| mark.pc).collect()
+    }
+
+    #[test]
+    fn a_walk_gets_only_the_last_trail_of_its_own_process() {
+        let trails = &mut Trails::new();
+        for tag in 1..1000 {
+            assert_eq!(walk(trails, tag, 2), []);
+            assert_eq!(walk(trails, tag, 100), [tag * 1000, tag * 1000 + 1]);
+            let innermost = (tag * 1000..).take(MAX_MARKS);
+            assert_eq!(walk(trails, tag, 1), Vec::from_iter(innermost));
+        }
+        trails.forget();
+        assert!((1..1000).rev().all(|tag| walk(trails, tag, 1).is_empty()));
     }
 }

@@ -47,6 +47,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             }
         };
         let (serial, mut holds) = (image.serial, 0..0);
+        if self.depth > 0 {
+            self.walker.cache.trails.next.likely_file = (serial, address.wrapping_sub(in_file));
+        }
         if let Some(rule) = self.walker.cache.of_file(serial, in_file) {
             return Ok(Some(rule));
         }

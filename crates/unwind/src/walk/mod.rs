@@ -18,12 +18,13 @@ use crate::cache::{Cache, SpaceKey};
 use crate::long_entries::LongEntries;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
+use crate::trail::Mark;
 use registers::Registers;
 
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
 const MAX_WORK: usize = 1 << 20;
 
-/// The least and the most of a stack that is prefetched.
+/// This much of a stack is prefetched whole, and the rest where its trail has return addresses.
 const PREFETCHED_BYTES: usize = 2048;
 
 /// A thread's state at a sample.
@@ -242,15 +243,14 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             self.walker.cache.prefetch_of_file(image.serial, address);
         }
         let (stack, marks) = (self.snapshot.stack, self.walker.cache.trails.last.marks());
-        let length = PREFETCHED_BYTES;
-        stack.iter().take(length).step_by(64).for_each(prefetch);
-        for mark in marks {
-            let return_slot = mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD);
-            stack
-                .get(return_slot as usize)
-                .filter(|_| return_slot >= 2048)
-                .map(prefetch);
-        }
+        stack
+            .iter()
+            .take(PREFETCHED_BYTES)
+            .step_by(64)
+            .for_each(prefetch);
+        let slot = |mark: &Mark| mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD) as usize;
+        let beyond = marks.iter().map(slot).filter(|&at| at >= PREFETCHED_BYTES);
+        beyond.filter_map(|at| stack.get(at)).for_each(prefetch);
     }
 
     /// The word of the stack at `address`, if the copy has it.

@@ -49,7 +49,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                     passed += 1;
                     mark.rule
                 }
-                _ => match self.walker.cache.of_process(self.tag, pc.wrapping_sub(1)) {
+                _ => match self
+                    .walker
+                    .cache
+                    .of_process_or_prepare(self.tag, pc.wrapping_sub(1))
+                {
                     Some(rule) if matches!(rule.kind, Kind::FromSp | Kind::FromFp) => rule,
                     _ => break,
                 },
