@@ -12,6 +12,13 @@ impl Series {
         Self(values)
     }
 
+    /// The middle figures, between which the true median lies 95 times in 100.
+    pub fn likely_medians(self) -> Self {
+        let count = self.0.len();
+        let outside = (count as f64 / 2.0 - 0.98 * (count as f64).sqrt()) as usize;
+        Self(self.0[outside..count - outside].into())
+    }
+
     pub fn median(&self) -> f64 {
         self.0[self.0.len() / 2]
     }

@@ -7,14 +7,14 @@ mod figures;
 mod load;
 mod offline;
 mod recording;
+mod slowdown;
 
-use std::process::Command;
 use std::time::Duration;
 
 use figures::Series;
 use load::{Load, Loads};
 use recording::{Peer, Run, Settings};
-use unspool_tests::{Bus, debian13, isolate_this_program, program, run};
+use unspool_tests::{Bus, isolate_this_program};
 
 /// Three, unless the variable `ROUNDS` says otherwise.
 fn rounds() -> usize {
@@ -37,7 +37,7 @@ fn main() {
         ("walker", |bench| offline::walker(&bench.loads)),
         ("replay", |bench| offline::replay(&bench.loads)),
         ("start", start),
-        ("slowdown", slowdown),
+        ("slowdown", |bench| slowdown::measure(&bench.loads)),
         ("growth", growth),
         ("huge", huge),
     ];
@@ -179,58 +179,6 @@ fn start(bench: &Bench) {
         println!(
             "  {peer:26} {:24.0}",
             Series::of(&runs, |run| run.first_sample.as_secs_f64() * 1e3)
-        );
-    }
-}
-
-fn slowdown(bench: &Bench) {
-    const TURNS: usize = 61;
-    println!(
-        "\nA CPU-bound program at 1 kHz: % longer than its neighbouring run alone, and % more of its time interrupted"
-    );
-    let output = bench.loads.scratch.join("slowdown.out");
-    let perf = |mode: &str| {
-        let mut perf = debian13("/usr/bin/perf");
-        perf.args([
-            "record",
-            "-q",
-            "-F1000",
-            "--no-buildid",
-            "--no-bpf-event",
-            mode,
-            "-o",
-        ])
-        .arg(&output)
-        .arg("--");
-        perf
-    };
-    let commands = || {
-        let mut unspool = Command::new(program("unspool"));
-        unspool.args(["record", "-q", "-o"]).arg(&output).arg("--");
-        [
-            Command::new("env"),
-            unspool,
-            perf("--call-graph=dwarf"),
-            perf("-g"),
-        ]
-    };
-    let turns_of = |load: [&str; 2]| -> Vec<[f64; 4]> {
-        let figure = |mut command: Command| {
-            let printed = run(command.arg(&bench.loads.program).args(load));
-            printed.trim().parse().unwrap()
-        };
-        (0..TURNS).map(|_| commands().map(figure)).collect()
-    };
-    let (times, shares) = (turns_of(["rounds", "3000"]), turns_of(["away", "300"]));
-    for (index, name) in [
-        (1, "unspool record"),
-        (2, "perf --call-graph dwarf"),
-        (3, "perf -g"),
-    ] {
-        println!(
-            "  {name:26} {:24.2} {:24.2}",
-            Series::of(&times, |turn| (turn[index] / turn[0] - 1.0) * 100.0),
-            Series::of(&shares, |turn| (turn[index] - turn[0]) * 100.0)
         );
     }
 }
