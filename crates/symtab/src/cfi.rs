@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, RunTimeEndian};
-use gimli::{Pointer, UnwindOffset, UnwindSection};
+use gimli::{CommonInformationEntry, Pointer, Reader, UnwindOffset, UnwindSection};
 use object::read::elf::{ProgramHeader, SectionHeader};
 use object::{ReadRef, elf};
 
@@ -13,6 +13,8 @@ use crate::table::NO_NAME;
 
 /// Linkers merge equal CIEs, so most files have a handful.
 const MAX_CACHED_CIES: usize = 4096;
+/// Each is parsed again once the cache has been cleared. Compilers write some 30 bytes.
+const MAX_CIE_SIZE: usize = 1024;
 
 type Bytes<'d> = EndianSlice<'d, RunTimeEndian>;
 
@@ -68,6 +70,19 @@ fn eh_frame_without_sections<'d, H: Class, R: ReadRef<'d>>(
     elf.rest_of_segment(elf::PT_LOAD, address)
 }
 
+fn cie_at<'d, S: UnwindSection<Bytes<'d>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: S::Offset,
+) -> gimli::Result<CommonInformationEntry<Bytes<'d>>> {
+    let mut bytes = *section.section();
+    bytes.skip(UnwindOffset::into(offset))?;
+    if bytes.read_initial_length()?.0 > MAX_CIE_SIZE {
+        return Err(gimli::Error::UnsupportedOffset);
+    }
+    section.cie_from_offset(bases, offset)
+}
+
 fn add_ranges<'d, S: UnwindSection<Bytes<'d>>>(
     section: &S,
     bases: &BaseAddresses,
@@ -84,7 +99,7 @@ fn add_ranges<'d, S: UnwindSection<Bytes<'d>>>(
         }
         let fde = partial.parse(|section, bases, offset| {
             let cie = cies.entry(UnwindOffset::into(offset));
-            cie.or_insert_with(|| section.cie_from_offset(bases, offset))
+            cie.or_insert_with(|| cie_at(section, bases, offset))
                 .clone()
         });
         if let Ok(fde) = fde {

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, Expression, FrameDescriptionEntry,
-    LittleEndian, Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression,
-    UnwindSection, UnwindTableRow, Vendor,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EndianSlice, Expression,
+    FrameDescriptionEntry, LittleEndian, Reader, Register, RegisterRule, UnwindContext,
+    UnwindContextStorage, UnwindExpression, UnwindOffset, UnwindSection, UnwindTableRow, Vendor,
 };
 
 use super::index::Index;
@@ -15,6 +15,8 @@ use crate::arch::Arch;
 const MAX_RULES: usize = 64;
 /// How deep `DW_CFA_remember_state` may nest. Compilers need 1.
 const MAX_REMEMBERED_ROWS: usize = 8;
+/// A common entry is parsed again for each entry that uses it. Compilers write some 30 bytes.
+const MAX_CIE_SIZE: usize = 1024;
 
 pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
@@ -116,7 +118,7 @@ impl Cfi {
             let mut entries = section.entries(&self.bases);
             while let Ok(Some(entry)) = entries.next() {
                 if let CieOrFde::Fde(partial) = entry
-                    && let Ok(fde) = partial.parse(UnwindSection::cie_from_offset)
+                    && let Ok(fde) = partial.parse(|section, _, at| self.cie_at(section, at))
                     && fde.len() != 0
                     && is_code(fde.initial_address())
                     && let Ok(start) =
@@ -136,13 +138,27 @@ impl Cfi {
     }
 
     #[inline]
+    fn cie_at<'a, S: UnwindSection<Bytes<'a>>>(
+        &self,
+        section: &S,
+        offset: S::Offset,
+    ) -> gimli::Result<CommonInformationEntry<Bytes<'a>>> {
+        let bytes = self.bytes.get(UnwindOffset::into(offset)..);
+        let (size, _) =
+            Bytes::new(bytes.unwrap_or_default(), LittleEndian).read_initial_length()?;
+        if size > MAX_CIE_SIZE {
+            return Err(gimli::Error::UnsupportedOffset);
+        }
+        section.cie_from_offset(&self.bases, offset)
+    }
+
+    #[inline]
     fn entry_at(&self, offset: u32) -> gimli::Result<Fde<'_>> {
         with_section!(self, |section| {
-            section.fde_from_offset(
-                &self.bases,
-                (offset as usize).into(),
-                UnwindSection::cie_from_offset,
-            )
+            let offset = (offset as usize).into();
+            section.fde_from_offset(&self.bases, offset, |section, _, at| {
+                self.cie_at(section, at)
+            })
         })
     }
 
@@ -221,5 +237,24 @@ impl Cfi {
         expression: &UnwindExpression<usize>,
     ) -> Option<Expression<Bytes<'_>>> {
         with_section!(self, |section| expression.get(&section).ok())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overlong_common_entry_is_refused() {
+        for (size, is_found) in [(MAX_CIE_SIZE, true), (MAX_CIE_SIZE + 1, false)] {
+            let mut common = vec![0xff, 0xff, 0xff, 0xff, 1, 0, 1, 0x78, 16];
+            common.resize(size, 0);
+            let own = [&[0; 4], [0x1000, 16].map(u64::to_le_bytes).as_flattened()].concat();
+            let entries =
+                [common, own].map(|it| [(it.len() as u32).to_le_bytes().into(), it].concat());
+            let mut cfi = Cfi::new(Format::DebugFrame, Arch::X86_64, entries.concat(), 0);
+            cfi.index = Index::new(vec![(0x1000, 4 + size as u32)]);
+            assert_eq!(matches!(cfi.search(0x1000), Search::Found(_)), is_found);
+        }
     }
 }
