@@ -1,4 +1,4 @@
-//! Bounded access to sections, in one read each.
+//! Bounded access to sections.
 
 use std::fs::File;
 
@@ -115,7 +115,8 @@ impl<'d, H: Class, R: ReadRef<'d>> Elf<'d, H, R> {
             return self.bytes(section).map(Window::Whole);
         };
         let (offset, len) = section.file_range(self.endian)?;
-        (len <= MAX_SECTION).then(|| Window::onto(file, offset, len as usize))
+        let is_there = offset.checked_add(len)? <= self.data.len().ok()?;
+        (is_there && len <= MAX_SECTION).then(|| Window::onto(file, offset, len as usize))
     }
 
     fn read(&self, offset: u64, len: u64) -> Option<&'d [u8]> {

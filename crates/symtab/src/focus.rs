@@ -42,26 +42,31 @@ impl<'a> Focus<'a> {
         first + self.spans[first..last].partition_point(|span| span.end <= offset)
     }
 
-    /// Of numbered ranges of file offsets, those that touch a span, and the first and the last
-    /// between two spans. These end a symbol that has no size, which would reach over them.
+    /// Of numbered ranges of file offsets, those that touch a span, and between two spans the one
+    /// that starts first, starts last and ends last. These keep a symbol that has no size from
+    /// reaching further than it would among them all.
     pub(crate) fn sift(&self, ranges: impl Iterator<Item = (u32, Range<u64>)>) -> Vec<u32> {
         let mut kept = Vec::new();
-        let mut gaps = vec![(u64::MAX, 0); self.spans.len() + 1];
+        let mut gaps = vec![[u64::MAX, 0, 0]; self.spans.len() + 1];
         for (number, offsets) in ranges {
             let next = self.next_span(offsets.start);
             if (self.spans.get(next)).is_some_and(|span| span.start < offsets.end) {
                 kept.push(number);
             } else {
                 let gap_start = self.spans[..next].last().map_or(0, |span| span.end);
-                let distance = offsets.start.saturating_sub(gap_start);
-                let key = distance.min(u32::MAX.into()) << 32 | u64::from(number);
-                let (first, last) = &mut gaps[next];
-                (*first, *last) = (key.min(*first), key.max(*last));
+                let [start, end] = [offsets.start, offsets.end].map(|offset| {
+                    let distance = offset.saturating_sub(gap_start);
+                    distance.min(u32::MAX.into()) << 32 | u64::from(number)
+                });
+                let [first, last, furthest] = gaps[next];
+                gaps[next] = [first.min(start), last.max(start), furthest.max(end)];
             }
         }
-        for (first, last) in gaps.into_iter().filter(|(first, last)| first <= last) {
-            kept.push(first as u32);
-            kept.extend((last != first).then_some(last as u32));
+        for keys in gaps.into_iter().filter(|[first, last, _]| first <= last) {
+            let [first, last, furthest] = keys.map(|key| key as u32);
+            kept.push(first);
+            kept.extend((last != first).then_some(last));
+            kept.extend((furthest != first && furthest != last).then_some(furthest));
         }
         kept
     }

@@ -45,7 +45,7 @@ impl Names {
         })
     }
 
-    /// A table that within the focus is the same as [`SymbolTable::parse`] gives.
+    /// A table that within the focus has the names that [`SymbolTable::parse`] gives.
     ///
     /// `unwind_ranges` are the addresses of the functions in the unwind information that touch
     /// the focus, and of their neighbours where they leave a part of it out.

@@ -43,27 +43,32 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(
     }
     let mut stubs: HashMap<u64, Stub> = stubs.into_iter().collect();
     let (mut symbols, mut strings) = symbols::table(elf, elf::SHT_DYNSYM)?;
-    let mut resolvers = None;
+    let mut targets = Vec::new();
     for name in [".rela.plt", ".rel.plt", ".rela.dyn", ".rel.dyn"] {
-        if stubs.is_empty() {
-            break;
+        if !stubs.is_empty() {
+            let target = |(slot, symbol, addend)| Some((symbol, addend, stubs.remove(&slot)?));
+            targets.extend(relocations(elf, name).filter_map(target));
         }
-        for (slot, symbol, addend) in relocations(elf, name) {
-            let Some(stub) = stubs.remove(&slot) else {
-                continue;
-            };
-            let symbol = match symbol {
-                // A library's calls to its own indirect functions name only the resolver.
-                0 => resolvers
-                    .get_or_insert_with(|| resolvers_in(elf, &mut symbols))
-                    .get(&addend)
-                    .copied(),
-                index => symbols.item::<H::Sym>(index),
-            };
-            if let Some(name) = symbol.and_then(|it| strings.name(it.st_name(endian))) {
-                let name = out.add_names(&[name, b"@plt"])?;
-                out.add(stub.addresses(), name, Rank::Exported);
-            }
+    }
+    // Each table is read from its start to its end, since a jump costs a window a whole piece.
+    targets.sort_unstable_by_key(|&(symbol, ..)| symbol);
+    let mut resolvers = None;
+    let name_of = |(symbol, addend, stub)| {
+        let symbol = match symbol {
+            // A library's calls to its own indirect functions name only the resolver.
+            0 => *resolvers
+                .get_or_insert_with(|| resolvers_in(elf, &mut symbols))
+                .get(&addend)?,
+            index => symbols.item::<H::Sym>(index)?,
+        };
+        Some((symbol.st_name(endian), stub))
+    };
+    let mut named: Vec<(u32, Stub)> = targets.into_iter().filter_map(name_of).collect();
+    named.sort_unstable_by_key(|&(name, _)| name);
+    for (name, stub) in named {
+        if let Some(name) = strings.name(name) {
+            let name = out.add_names(&[name, b"@plt"])?;
+            out.add(stub.addresses(), name, Rank::Exported);
         }
     }
     Some(())

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::ops::Range;
 
+use object::{Object, ObjectSection};
 use unspool_symtab::{Focus, Names, SymbolTable};
 use unspool_tests::Scratch;
 use unspool_unwind::Image;
 
-use super::shell;
+use super::{fixture_path, shell};
 
 const SPAN: u64 = 32;
 
@@ -19,6 +20,9 @@ const LABELS: &str = "
     .type sized, @function; sized: filler; within: filler; .size sized, . - sized
     filler
     .cfi_startproc; filler; inside: filler; .cfi_endproc
+    filler
+    .type outer, @function; .type nested, @function
+    outer: filler; nested: filler; .size nested, . - nested; filler; late: filler; .size outer, . - outer
     filler
     second: filler
     .cfi_startproc; filler; .cfi_endproc
@@ -67,4 +71,30 @@ fn the_same_functions_are_found_however_few_are_wanted() {
             }
         }
     }
+}
+
+#[test]
+#[ignore = "needs Go; run tests/run"]
+fn a_symbol_table_beyond_the_files_end_leaves_the_other_sources() {
+    const SECTION_HEADER_SIZE: usize = 64;
+    let scratch = Scratch::new();
+    let (source, path) = (fixture_path("chain.go"), scratch.join("chain"));
+    let build = format!(
+        "GOCACHE=$PWD/cache go build -o chain '{}'",
+        source.display()
+    );
+    shell(&scratch, &build);
+    let mut bytes = std::fs::read(&path).unwrap();
+    let elf = object::File::parse(&bytes[..]).unwrap();
+    let index = elf.section_by_name(".symtab").unwrap().index().0;
+    let headers = usize::from_le_bytes(*bytes[0x28..].first_chunk().unwrap());
+    let end = bytes.len().to_le_bytes();
+    bytes[headers + index * SECTION_HEADER_SIZE + 0x18..][..8].copy_from_slice(&end);
+    std::fs::write(&path, &bytes).unwrap();
+
+    let focus = Focus::new(std::slice::from_ref(&(0..u64::MAX)));
+    let names = Names::read(&File::open(path).unwrap(), Some(&focus)).unwrap();
+    let table = names.into_table(&focus, &[]);
+    let mut functions = table.overlapping(0..u64::MAX);
+    assert!(functions.any(|function| function.name == Some(b"main.main")));
 }

@@ -12,8 +12,19 @@ enum Answer {
         /// With a tab and `[module]` after it, if it has one.
         name: String,
     },
-    /// Such as the compiled code of a seccomp filter.
+    /// Such as the compiled code of a seccomp filter, or a trampoline of ftrace.
     Nameless,
+}
+
+/// Whether kallsyms files a name under `[bpf]`, which the kernel does not say here.
+fn is_bpf(name: &str) -> bool {
+    let has_number = |prefix, digits| {
+        let number = name
+            .strip_prefix(prefix)
+            .and_then(|rest| rest.split('_').next());
+        number.is_some_and(|it| it.len() >= digits && u64::from_str_radix(it, 16).is_ok())
+    };
+    has_number("bpf_prog_", 16) || has_number("bpf_trampoline_", 4)
 }
 
 /// Reads `name+0x10/0x80 [module]`. Some kernels add a build id or a source line.
@@ -27,6 +38,7 @@ fn parse(address: u64, text: &[u8]) -> Option<Answer> {
     let (offset, size) = place.split_once('/')?;
     let start = address.checked_sub(number(offset)?)?;
     let module = words.next().and_then(|word| word.strip_prefix('['));
+    let module = module.or(is_bpf(name).then_some("bpf"));
     Some(Answer::Symbol {
         addresses: start..start.checked_add(number(size)?)?,
         name: match module {
@@ -94,6 +106,12 @@ mod tests {
         ] {
             assert_eq!(parse(0x110, text.as_bytes()), answer, "{text}");
         }
+    }
+
+    #[test]
+    fn compiled_bpf_is_told_from_the_kernels_own_functions() {
+        assert!(is_bpf("bpf_prog_6deef7357e7b4530_sd_fw") && is_bpf("bpf_trampoline_6442"));
+        assert!(!is_bpf("bpf_prog_add") && !is_bpf("bpf_trampoline_update"));
     }
 
     #[test]
