@@ -8,9 +8,11 @@ use unspool_tests::{debian13, program, run};
 use crate::figures::Series;
 use crate::load::Loads;
 
-const TURNS: usize = 61;
-const PROFILERS: [&str; 4] = [
+const TURNS: usize = 41;
+/// By default Unspool copies 64 KiB of stack and perf 8, so each is also run with the other's size.
+const PROFILERS: [&str; 5] = [
     "unspool record",
+    "perf record --call-graph=dwarf,65528",
     "unspool record --stack-size=8k",
     "perf record --call-graph=dwarf",
     "perf record -g",
@@ -55,11 +57,11 @@ pub fn measure(loads: &Loads) {
     );
     let cores = std::thread::available_parallelism().unwrap().get();
     let times = turns(loads, "rounds 3000", 1);
-    let shares = [1, cores].map(|copies| turns(loads, "away 300", copies));
+    let shares = [1, cores].map(|copies| turns(loads, "away 1000", copies));
     let alone = PROFILERS.len();
     for (index, name) in PROFILERS.into_iter().enumerate() {
         let longer = Series::of(&times, |turn| (turn[index] / turn[alone] - 1.0) * 100.0);
-        print!("  {name:32} {:24.2}", longer.likely_medians());
+        print!("  {name:38} {:24.2}", longer.likely_medians());
         for turns in &shares {
             let more = Series::of(turns, |turn| (turn[index] - turn[alone]) * 100.0);
             print!(" {:24.2}", more.likely_medians());
