@@ -169,7 +169,7 @@ fn replay_builds(loads: &Loads, builds: usize) {
         });
         (all / seconds, all, 100.0 * whole / all)
     };
-    let passes: Vec<(f64, f64, f64)> = (0..5).map(once).collect();
+    let passes: Vec<(f64, f64, f64)> = (0..PASSES).map(once).collect();
     println!(
         "  {:26} {:32.0} {} samples, {:.1}% whole",
         format!("{builds} builds"),
