@@ -3,6 +3,7 @@
 //! A test that needs root wraps its body in [`isolated`], which gives it a machine of its own:
 //! processes, mounts, users and, with [`Bus`], a system bus.
 
+mod bundled;
 mod bus;
 pub mod client;
 mod isolation;
@@ -12,6 +13,7 @@ mod ring;
 mod scratch;
 mod users;
 
+pub use bundled::bundled_kallsyms;
 pub use bus::{Bus, PARANOID};
 pub use client::Client;
 pub use isolation::{bind, isolate_this_program, isolated, mount_tmpfs};

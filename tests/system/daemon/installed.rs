@@ -76,7 +76,7 @@ impl Drop for Cgroup {
 }
 
 /// Boots a throwaway copy of the Debian 13 root, in which `booted.sh` installs and uses the package.
-fn works_when_installed_on(bus: &str) {
+fn works_when_installed_on(bus: &str, with_bpf: bool) {
     let check = Scratch::new();
     run(packaging("build-deb")
         .arg(check.path())
@@ -120,6 +120,7 @@ fn works_when_installed_on(bus: &str) {
         ])
         .args(["--private-network", "--link-journal=no", "--console=pipe"])
         .arg("--system-call-filter=perf_event_open")
+        .args(with_bpf.then_some("--system-call-filter=bpf"))
         .arg("--capability=CAP_PERFMON,CAP_SYSLOG,CAP_IPC_LOCK")
         .arg(format!("--bind={}:/check", check.path().display()))
         .arg("systemd.unit=check.service");
@@ -132,6 +133,9 @@ fn works_when_installed_on(bus: &str) {
     }
     let stacks = assert_known_chain(&check.join("home.syscap"), "in_kernel");
     assert!(stacks.iter().any(|(stack, _)| stack.contains(";vfs_read")));
+    // Only the kernel's whole list tells which functions are global.
+    let symbols = bundled_kallsyms(&Capture::open(check.join("home.syscap")).unwrap());
+    assert_eq!(symbols.contains(" T "), !with_bpf, "{symbols}");
     #[cfg(target_arch = "x86_64")]
     {
         let stacks = folded(&check.join("32.syscap"));
@@ -143,13 +147,13 @@ fn works_when_installed_on(bus: &str) {
 }
 
 #[test]
-#[ignore = "needs root and systemd-nspawn; run tests/run"]
+#[ignore = "needs root, BPF and systemd-nspawn; run tests/run"]
 fn the_package_works_beside_sysprof_on_dbus_daemon() {
-    isolated(|| works_when_installed_on("dbus-daemon"));
+    isolated(|| works_when_installed_on("dbus-daemon", true));
 }
 
 #[test]
 #[ignore = "needs root and systemd-nspawn; run tests/run"]
-fn the_package_works_beside_sysprof_on_dbus_broker() {
-    isolated(|| works_when_installed_on("dbus-broker"));
+fn the_package_works_beside_sysprof_on_dbus_broker_without_bpf() {
+    isolated(|| works_when_installed_on("dbus-broker", false));
 }

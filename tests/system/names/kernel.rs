@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use unspool_capture::{Body, Capture, is_marker};
-use unspool_tests::{Scratch, isolated};
+use unspool_tests::{Scratch, bundled_kallsyms, isolated};
 
 use super::shell;
 
@@ -30,18 +30,15 @@ fn record(prefix: &str) -> (BTreeSet<u64>, Symbols) {
     let script = format!("{prefix} unspool record -q --via local -F 5000 -- sh -c '{load}'");
     shell(&scratch, &script);
     let capture = Capture::open(scratch.join("unspool.syscap")).unwrap();
-    let (mut hits, mut packed) = (BTreeSet::new(), Vec::new());
+    let mut hits = BTreeSet::new();
     for frame in capture.frames() {
-        match frame.body {
-            Body::Sample(sample) => hits.extend(sample.addresses.iter()),
-            Body::FileChunk(it) if it.path == b"/proc/kallsyms.gz" => packed.extend(it.data),
-            _ => {}
+        if let Body::Sample(sample) = frame.body {
+            hits.extend(sample.addresses.iter());
         }
     }
     hits.retain(|&address| address >= KERNEL_HALF && !is_marker(address));
     assert!(hits.len() > 100, "{hits:x?}");
-    std::fs::write(scratch.join("bundled.gz"), packed).unwrap();
-    (hits, parse(&shell(&scratch, "zcat -f bundled.gz")))
+    (hits, parse(&bundled_kallsyms(&capture)))
 }
 
 /// Checks each hit in the kernel's own code, and returns the kinds of symbol that were bundled.
