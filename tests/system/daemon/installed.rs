@@ -133,8 +133,9 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
     }
     let stacks = assert_known_chain(&check.join("home.syscap"), "in_kernel");
     assert!(stacks.iter().any(|(stack, _)| stack.contains(";vfs_read")));
-    // Only the kernel's whole list tells which functions are global.
     let symbols = bundled_kallsyms(&Capture::open(check.join("home.syscap")).unwrap());
+    assert!(symbols.contains(" vfs_read"), "{symbols}");
+    // Only the kernel's whole list tells which functions are global.
     assert_eq!(symbols.contains(" T "), !with_bpf, "{symbols}");
     #[cfg(target_arch = "x86_64")]
     {
