@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{Mode, fstatat};
+use unspool_perf::Status;
 use unspool_perf::tasks::Stat;
 
 use crate::maps::Line;
@@ -51,11 +52,7 @@ impl TaskFolder {
 
     /// The process that this task is a thread of.
     pub fn pid(&self) -> Option<i32> {
-        let status = self.read("status")?;
-        let value = status
-            .split(|&byte| byte == b'\n')
-            .find_map(|line| line.strip_prefix(b"Tgid:"))?;
-        str::from_utf8(value).ok()?.trim().parse().ok()
+        Status(self.read("status")?).number("Tgid")
     }
 
     /// The task's effective uid, or root if it has gained privilege or is not dumpable.

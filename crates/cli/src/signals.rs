@@ -6,13 +6,14 @@
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, io, thread};
+use std::{io, thread};
 
 use nix::libc::SI_KERNEL;
 use nix::sys::signal::Signal::{self, *};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use unspool_client::Handle;
+use unspool_perf::Status;
 use unspool_sys::child::{act_by_default, ignore_signals, sigpipe_was_ignored};
 
 const ENDING: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
@@ -25,10 +26,7 @@ pub struct Ignored(Vec<Signal>);
 
 impl Ignored {
     pub fn at_start() -> Self {
-        let status = fs::read("/proc/self/status").unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        let mask = mask.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
+        let mask = Status::own().mask("SigIgn");
         let is_ignored = |signal: &Signal| mask.unwrap_or(0) >> (*signal as u32 - 1) & 1 == 1;
         let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
         let pipe = sigpipe_was_ignored().then_some(SIGPIPE);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::libc;
 use unspool_perf::events::{self, OpenError};
-use unspool_perf::tasks;
+use unspool_perf::{Status, tasks};
 
 use crate::{Error, ErrorKind};
 
@@ -55,10 +55,7 @@ impl Process {
 }
 
 fn process_of(thread: u32) -> Option<u32> {
-    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let process = status.lines().find_map(|line| line.strip_prefix("Tgid:"))?;
-    process.trim().parse().ok()
+    Status::of(thread.try_into().ok()?)?.number("Tgid")
 }
 
 fn invalid(message: impl std::fmt::Display) -> Error {

@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 
 use unspool_broker::Owner;
+use unspool_perf::Status;
 use unspool_perf::tasks::{self, Stat};
 use zbus::fdo;
 
@@ -16,12 +17,6 @@ use crate::daemon::{failed, invalid};
 const SESSION_CAPABILITIES: u64 = 1 << 35;
 /// How often attaching starts over because a thread ended meanwhile.
 const ATTEMPTS: usize = 10;
-
-/// A line's value in a `/proc` file of `Name:` lines.
-pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let value = |line: &'a str| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim());
-    text.split('\n').find_map(value)
-}
 
 /// A process that a caller named by its pidfd.
 pub struct Process {
@@ -48,8 +43,8 @@ impl Process {
         if kind != "anon_inode:[pidfd]" && !kind.starts_with("pidfd:[") {
             return Err(not_a_pidfd());
         }
-        let info = fs::read_to_string(path("fdinfo")).map_err(failed)?;
-        match field(&info, "Pid").and_then(|pid| pid.parse().ok()) {
+        let info = Status(fs::read(path("fdinfo")).map_err(failed)?);
+        match info.number("Pid") {
             Some(pid @ 1..) => Ok(pid),
             Some(0) => Err(invalid("a process is outside the daemon's PID namespace")),
             _ => Err(invalid("a process to record has ended")),
@@ -65,14 +60,11 @@ pub fn kernel_stops_at_setuid() -> bool {
 }
 
 /// `file_uid` owns the thread's `status`: root, unless the thread is dumpable.
-fn is_plainly(owner: &Owner, status: &str, file_uid: u32) -> Option<bool> {
-    let ids = |name| -> Option<BTreeSet<u32>> {
-        let words = field(status, name)?.split_ascii_whitespace();
-        words.map(|id| id.parse().ok()).collect()
-    };
+fn is_plainly(owner: &Owner, status: &Status, file_uid: u32) -> Option<bool> {
+    let ids = |name| status.numbers(name).map(BTreeSet::<u32>::from_iter);
     let (uids, gids) = (ids("Uid")?, ids("Gid")?);
     let own_group = |gid: &u32| *gid == owner.gid || owner.groups.contains(gid);
-    let capabilities = u64::from_str_radix(field(status, "CapPrm")?, 16).ok()?;
+    let capabilities = status.mask("CapPrm")?;
     Some(
         uids == [owner.uid].into()
             && gids.len() == 1
@@ -86,10 +78,9 @@ fn is_plainly(owner: &Owner, status: &str, file_uid: u32) -> Option<bool> {
 fn thread_is_own(owner: &Owner, pid: i32, tid: i32) -> Option<bool> {
     let mut file = File::open(format!("/proc/{pid}/task/{tid}/status")).ok()?;
     let file_uid = file.metadata().ok()?.uid();
-    let mut status = Vec::new();
-    file.read_to_end(&mut status).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    field(&status, "VmSize")?;
+    let mut status = Status::default();
+    file.read_to_end(&mut status.0).ok()?;
+    status.field("VmSize")?;
     Some(is_plainly(owner, &status, file_uid) == Some(true))
 }
 
@@ -156,7 +147,7 @@ mod tests {
         let judge = |uids: &str, gids: &str, capabilities: &str, file_uid| {
             let status =
                 format!("Name:\tUid: 7\nUid:\t{uids}\nGid:\t{gids}\nCapPrm:\t{capabilities}\n");
-            is_plainly(&owner, &status, file_uid).unwrap()
+            is_plainly(&owner, &Status(status.into()), file_uid).unwrap()
         };
         assert!(judge("7 7 7 7", "8 8 8 8", "0", 7));
         assert!(judge("7 7 7 7", "9 9 9 9", "800000000", 7));

@@ -12,10 +12,10 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::libc;
+use unspool_perf::Status;
 use zbus::fdo;
 
 use crate::limits::{MAX_REPLY_SIZE, reply_too_large};
-use crate::ownership::field;
 
 /// Where clients look for tracefs, and where newer systems mount it.
 const TRACING: [&str; 2] = ["/sys/kernel/debug/tracing", "/sys/kernel/tracing"];
@@ -137,9 +137,7 @@ fn locate_in_container(process: &Path, file: &Path) -> io::Result<OwnedFd> {
         ResolveFlag::RESOLVE_NO_SYMLINKS,
     )?;
     let metadata = fs::metadata(link_to(&found))?;
-    let status = fs::read(process.join("status"))?;
-    let status = String::from_utf8_lossy(&status);
-    let real_uid = field(&status, "Uid").and_then(|ids| ids.split('\t').next()?.parse().ok());
+    let real_uid = Status(fs::read(process.join("status"))?).number("Uid");
     match metadata.mode() & libc::S_IROTH != 0 || real_uid == Some(metadata.uid()) {
         true => Ok(found),
         false => refuse("the process itself could not read it"),

@@ -11,8 +11,10 @@ mod merge;
 mod queue;
 pub mod record;
 pub mod sizing;
+mod status;
 pub mod tasks;
 pub mod topology;
 
 pub use layout::{Layout, USER_REGISTERS};
 pub use merge::{Entry, Merger, Source};
+pub use status::Status;

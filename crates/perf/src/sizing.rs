@@ -3,6 +3,8 @@
 use nix::sys::resource::{Resource, getrlimit};
 use unspool_sys::runtime::page_size;
 
+use crate::status::Status;
+
 /// The largest stack copy that the kernel accepts.
 pub const MAX_STACK_SIZE: u32 = 65_528;
 /// The smallest copy chosen by default, however tight the rings are.
@@ -73,10 +75,7 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
 /// The bytes of rings that this process may lock on `cpus` CPUs, or `None` without a limit.
 pub fn lockable_bytes(cpus: usize) -> Option<usize> {
     const CAP_IPC_LOCK: u64 = 1 << 14;
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let capabilities = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    let capabilities = capabilities.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok());
-    if capabilities.unwrap_or(0) & CAP_IPC_LOCK != 0
+    if Status::own().mask("CapEff").unwrap_or(0) & CAP_IPC_LOCK != 0
         || kernel_setting("perf_event_paranoid") == Some(-1)
     {
         return None;

@@ -96,19 +96,17 @@ impl Recorder {
             process.view = Some(Rc::new(View::new(std::mem::take(&mut snapshot.mountinfo))));
         }
         if is_old && process.ancestors[0] == 0 {
-            process.ancestors[0] = snapshot.status_number("PPid").unwrap_or(0);
+            process.ancestors[0] = snapshot.status.number("PPid").unwrap_or(0);
             process.threads =
-                (snapshot.status_number("Threads") == Some(1) && task.tid == pid).then_some(1);
+                (snapshot.status.number("Threads") == Some(1) && task.tid == pid).then_some(1);
         }
         let stamp = clock::stamp(time, pid);
         self.tracker.output.write(|writer| {
             if !process.name.is_empty() {
                 writer.process(stamp, &process.name)?;
             }
-            if let Some(inner) = snapshot
-                .status_number("NStgid")
-                .filter(|&inner| inner != pid)
-            {
+            let pids = snapshot.status.numbers::<i32>("NStgid").unwrap_or_default();
+            if let Some(inner) = pids.last().filter(|&&inner| inner != pid) {
                 writer.metadata(stamp, metadata_id::NSPID, inner.to_string())?;
             }
             process.view.iter().try_for_each(|view| {
@@ -133,7 +131,7 @@ impl Recorder {
             .map(|named| named.insert(task.tid));
         if task.tid != task.pid
             && let Some(snapshot) = self.ask(Question::of_thread(task.tid), task.pid, loss_epoch)
-            && let Some(name) = snapshot.status_field("Name")
+            && let Some(name) = snapshot.status.field("Name")
         {
             self.tracker.output.write(|writer| {
                 writer.metadata(clock::stamp(time, task.tid), metadata_id::THREAD, name)

@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 
 use unspool_broker::maps::{self, Line};
 use unspool_broker::protocol::{Channel, ProcFile, Request};
+use unspool_perf::Status;
 
 use super::mappings::{Mapping, Mappings, Origin};
 use super::mounts::LastMounts;
@@ -59,7 +60,7 @@ impl Question {
 #[derive(Default)]
 pub(crate) struct Snapshot {
     cmdline: Vec<u8>,
-    status: Vec<u8>,
+    pub status: Status,
     pub mountinfo: Vec<u8>,
     pub maps: Vec<u8>,
 }
@@ -92,7 +93,7 @@ impl Snapshot {
     }
 
     fn size(&self) -> usize {
-        self.cmdline.len() + self.status.len() + self.mountinfo.len() + self.maps.len()
+        self.cmdline.len() + self.status.0.len() + self.mountinfo.len() + self.maps.len()
     }
 
     fn read(mounts: &LastMounts, files: &[ProcFile], opened: Vec<OwnedFd>) -> Option<Self> {
@@ -100,27 +101,12 @@ impl Snapshot {
         for (&file, fd) in files.iter().zip(opened) {
             match file {
                 ProcFile::Cmdline => snapshot.cmdline = read(fd.into(), 4096)?,
-                ProcFile::Status => snapshot.status = read(fd.into(), 64 << 10)?,
+                ProcFile::Status => snapshot.status = Status(read(fd.into(), 64 << 10)?),
                 ProcFile::Mountinfo => snapshot.mountinfo = mounts.read(fd.into()).ok()?,
                 ProcFile::Maps => snapshot.maps = read(fd.into(), 128 << 20)?,
             }
         }
         Some(snapshot)
-    }
-
-    pub fn status_field(&self, name: &str) -> Option<&[u8]> {
-        let mut lines = self.status.split(|&byte| byte == b'\n');
-        lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"))
-    }
-
-    /// The last number of a field, which for an id is the one in the innermost namespace.
-    pub fn status_number(&self, name: &str) -> Option<i32> {
-        str::from_utf8(self.status_field(name)?)
-            .ok()?
-            .split_ascii_whitespace()
-            .next_back()?
-            .parse()
-            .ok()
     }
 
     /// The arguments joined by spaces, or the name of a kernel thread.
@@ -132,7 +118,7 @@ impl Snapshot {
             .collect();
         Some(joined.trim_ascii_end())
             .filter(|name| !name.is_empty())
-            .or(self.status_field("Name"))
+            .or(self.status.field("Name"))
             .map(<[u8]>::to_vec)
     }
 }
