@@ -134,6 +134,23 @@ pub struct Map<'a> {
     pub build_id: &'a str,
 }
 
+impl Map<'_> {
+    /// The kernel's path for plain anonymous memory.
+    pub const ANONYMOUS: &'static [u8] = b"//anon";
+
+    /// Whether a mapping's path stands for memory that no file backs. The vDSO counts as a file.
+    pub fn is_anonymous(path: &[u8]) -> bool {
+        match path.strip_suffix(b" (deleted)").unwrap_or(path) {
+            b"[vdso]" => false,
+            Self::ANONYMOUS | b"/dev/zero" | b"/anon_hugepage" => true,
+            [b'/', b'S', b'Y', b'S', b'V', key @ ..] => {
+                key.len() == 8 && key.iter().all(u8::is_ascii_hexdigit)
+            }
+            path => !path.starts_with(b"/"),
+        }
+    }
+}
+
 /// A named span of time, which starts at the frame's stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark<'a> {
@@ -244,4 +261,22 @@ pub struct DbusMessage<'a> {
     pub flags: u16,
     /// The message as it was sent.
     pub message: &'a [u8],
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_kernels_own_names_are_anonymous() {
+        let anonymous = "|//anon|[heap]|[stack:7]|[anon:jit]|[anon_shmem:a]|[vsyscall]|[uprobes]|\
+                         /dev/zero (deleted)|/anon_hugepage (deleted)|/SYSV0000beef (deleted)";
+        for path in anonymous.split('|') {
+            assert!(Map::is_anonymous(path.as_bytes()), "{path}");
+        }
+        let files = "[vdso]|/SYSVendor/app|/dev/zeroconf|/anon_hugepages/a|/memfd:x (deleted)";
+        for path in files.split('|') {
+            assert!(!Map::is_anonymous(path.as_bytes()), "{path}");
+        }
+    }
 }

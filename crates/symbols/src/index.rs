@@ -37,14 +37,6 @@ impl<'a> Module<'a> {
             build_id,
         }
     }
-
-    fn is_anonymous(&self) -> bool {
-        matches!(
-            self.path,
-            b"" | b"//anon" | b"/dev/zero" | b"/anon_hugepage" | b"[heap]"
-        ) || self.path.starts_with(b"[anon")
-            || self.path.starts_with(b"[stack")
-    }
 }
 
 /// A module's first mapping.
@@ -198,7 +190,7 @@ impl<'a> Index<'a> {
 
     fn mapping(&mut self, time: i64, map: &Map<'a>) -> Mapping {
         let module = Module::new(map.path, map.inode, map.build_id);
-        let module = (!module.is_anonymous()).then(|| {
+        let module = (!Map::is_anonymous(map.path)).then(|| {
             let entry = self.modules.entry(module);
             let number = entry.index() as u32;
             let end = map.offset.saturating_add(map.end.saturating_sub(map.start));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use unspool_client::capture::{Body, Frame, StackEnd, Totals, metadata_id};
+use unspool_client::capture::{Body, Frame, Map, StackEnd, Totals, metadata_id};
 use unspool_client::{Recording, Route, Statistics};
 
 use super::Record;
@@ -174,7 +174,7 @@ fn files_at_fault(totals: Option<&Totals>, end: StackEnd) -> Vec<String> {
     let worst = faults.iter().take(FILES_SHOWN);
     worst
         .map(|fault| match &fault.path[..] {
-            b"//anon" => format!(
+            path if Map::is_anonymous(path) => format!(
                 "{} in generated code, where only frame pointers help",
                 grouped(fault.samples)
             ),

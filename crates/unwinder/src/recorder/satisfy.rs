@@ -126,7 +126,7 @@ impl Recorder {
                 Some(offset) => mapping.offset = offset,
                 None => {
                     (content, file, inode, mapping.path) =
-                        (Content::Generated, None, 0, b"//anon".as_slice().into())
+                        (Content::Generated, None, 0, Map::ANONYMOUS.into())
                 }
             }
         }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use unspool_broker::protocol::Inode;
+use unspool_capture::Map;
 
 /// Twice the kernel's usual limit on mappings of all kinds.
 const MAX_MAPPINGS: usize = 1 << 17;
@@ -22,11 +23,9 @@ pub(crate) enum Origin {
 
 impl Origin {
     pub fn of_path(path: &[u8]) -> Self {
-        const ANONYMOUS: [&[u8]; 4] = [b"//anon", b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
         if path == b"[vdso]" {
             Self::Vdso
-        } else if !path.starts_with(b"/") || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix))
-        {
+        } else if Map::is_anonymous(path) {
             Self::Generated
         } else {
             Self::File

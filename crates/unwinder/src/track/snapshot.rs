@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 
 use unspool_broker::maps::{self, Line};
 use unspool_broker::protocol::{Channel, ProcFile, Request};
+use unspool_capture::Map;
 use unspool_perf::Status;
 
 use super::mappings::{Mapping, Mappings, Origin};
@@ -163,7 +164,7 @@ fn parse(text: &[u8], time: u64) -> Mappings {
             offset: source.offset,
             origin,
             path: if source.printed_path.is_empty() {
-                b"//anon".as_slice().into()
+                Map::ANONYMOUS.into()
             } else {
                 source.path().into()
             },
