@@ -131,7 +131,7 @@ impl Cache {
         }
     }
 
-    pub fn forget_processes(&mut self) {
+    fn begin_era(&mut self) {
         self.sets[..PROCESS_SETS].fill(Set::default());
         self.trails.forget();
         self.era = self.era.wrapping_add(1).max(1);
@@ -143,7 +143,7 @@ impl Cache {
     pub fn tag(&mut self, key: &mut SpaceKey) -> u64 {
         if key.era != self.era {
             if self.last_number == u16::MAX {
-                self.forget_processes();
+                self.begin_era();
             }
             self.last_number += 1;
             (key.era, key.number) = (self.era, self.last_number);

@@ -87,11 +87,6 @@ impl Walker {
         }
     }
 
-    /// Forgets what it knows of every process, as it must when a file's tables have changed.
-    pub fn forget_processes(&mut self) {
-        self.cache.forget_processes();
-    }
-
     /// Prepares for many walks after a sleep, in which other programs have used the processor's caches.
     pub fn warm_up(&mut self) {
         self.cache.warm_up();
