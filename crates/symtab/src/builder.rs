@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::table::{Entry, NO_NAME, name_at};
+use crate::strings::name_at;
+use crate::table::{Entry, NO_NAME};
 use crate::window::Window;
 use crate::{Focus, MAX_FUNCTIONS, MAX_SECTION, Segments, SymbolTable};
 

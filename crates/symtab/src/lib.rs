@@ -16,6 +16,7 @@ mod go;
 mod names;
 mod plt;
 mod segments;
+mod strings;
 mod symbols;
 mod table;
 mod window;

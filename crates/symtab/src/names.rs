@@ -8,15 +8,15 @@ use object::{ReadCache, ReadRef};
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf, with_elf};
 use crate::table::NO_NAME;
-use crate::{Error, Focus, Segments, SymbolTable, go, plt, symbols};
+use crate::{Error, Focus, Segments, SymbolTable, cfi, go, plt, symbols};
 
 #[derive(PartialEq, Eq)]
-pub enum Stripped {
+enum Stripped {
     No,
     Yes,
 }
 
-pub fn add_names<'d, H: Class, R: ReadRef<'d>>(
+fn add_names<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     focus: Option<&Focus<'_>>,
     out: &mut Builder,
@@ -29,6 +29,25 @@ pub fn add_names<'d, H: Class, R: ReadRef<'d>>(
     }
     plt::add(elf, focus, out);
     stripped
+}
+
+impl SymbolTable {
+    /// Reads a program or a library, of either class and byte order.
+    pub fn parse<'d, R: ReadRef<'d>>(data: R) -> Result<Self, Error> {
+        Self::parse_with(data, Segments::parse(data)?)
+    }
+
+    /// Reads a separate debug file, with the segments of the file that it describes.
+    pub fn parse_with<'d, R: ReadRef<'d>>(data: R, segments: Segments) -> Result<Self, Error> {
+        with_elf!(data, |elf| {
+            let mut builder = Builder::new(segments);
+            if add_names(&elf, None, &mut builder) == Stripped::Yes {
+                cfi::add_debug_frame(&elf, &mut builder);
+            }
+            cfi::add_eh_frame(&elf, &mut builder);
+            builder.finish()
+        })
+    }
 }
 
 /// A file's named functions, in no order yet. It is the quick way to a table for a few places.

@@ -1,16 +1,11 @@
-use std::ffi::CStr;
+//! The finished table of a file's functions.
+
 use std::ops::Range;
 
-use object::ReadRef;
-
-use crate::builder::Builder;
-use crate::elf::with_elf;
-use crate::names::{Stripped, add_names};
-use crate::{Error, Segments, cfi};
+use crate::segments::Segments;
+use crate::strings::name_at;
 
 pub(crate) const NO_NAME: u32 = u32::MAX;
-/// The most bytes of a mangled name. Template-heavy C++ reaches a few thousand.
-pub(crate) const MAX_MANGLED: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
@@ -50,23 +45,6 @@ pub struct SymbolTable {
 }
 
 impl SymbolTable {
-    /// Reads a program or a library, of either class and byte order.
-    pub fn parse<'d, R: ReadRef<'d>>(data: R) -> Result<Self, Error> {
-        Self::parse_with(data, Segments::parse(data)?)
-    }
-
-    /// Reads a separate debug file, with the segments of the file that it describes.
-    pub fn parse_with<'d, R: ReadRef<'d>>(data: R, segments: Segments) -> Result<Self, Error> {
-        with_elf!(data, |elf| {
-            let mut builder = Builder::new(segments);
-            if add_names(&elf, None, &mut builder) == Stripped::Yes {
-                cfi::add_debug_frame(&elf, &mut builder);
-            }
-            cfi::add_eh_frame(&elf, &mut builder);
-            builder.finish()
-        })
-    }
-
     /// Where the file's code is loaded.
     pub fn segments(&self) -> &Segments {
         &self.segments
@@ -91,17 +69,4 @@ impl SymbolTable {
             name: name_at(&self.names, entry.name),
         })
     }
-}
-
-/// The name at an offset in a string table, less any version such as `@@GLIBC_2.2.5`.
-pub(crate) fn name_at(names: &[u8], offset: u32) -> Option<&[u8]> {
-    let rest = names.get(offset as usize..)?;
-    let rest = &rest[..rest.len().min(MAX_MANGLED)];
-    let name = CStr::from_bytes_until_nul(rest).map_or(rest, CStr::to_bytes);
-    let is_version = |pair: &[u8]| matches!(pair, [b'@', b'@' | b'A'..=b'Z']);
-    let version = name
-        .contains(&b'@')
-        .then(|| name.windows(2).position(is_version))
-        .flatten();
-    Some(&name[..version.unwrap_or(name.len())]).filter(|name| !name.is_empty())
 }

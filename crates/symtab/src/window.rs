@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use object::Pod;
 
-use crate::table::{MAX_MANGLED, name_at};
+use crate::strings::{MAX_MANGLED, name_at};
 
 const PIECE_SIZE: usize = 32 << 10;
 /// Nearly every name ends within this many bytes.
