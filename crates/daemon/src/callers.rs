@@ -12,8 +12,9 @@ use zbus::fdo::{self, ConnectionCredentials};
 use zbus::message::Header;
 use zbus::{Connection, MessageStream};
 
-use crate::daemon::{blocking, failed, lock};
+use crate::errors::failed;
 use crate::limits::{MAX_QUESTIONS, TURNS_PER_USER};
+use crate::threads::{blocking, lock};
 
 const BUS: &str = "org.freedesktop.DBus";
 const DEPARTURES: &str = "type='signal',sender='org.freedesktop.DBus',\

@@ -13,8 +13,9 @@ use unspool_sys::perf::{self, Attributes, bindings as sys};
 use unspool_sys::runtime::page_size;
 use zbus::fdo;
 
-use crate::daemon::{failed, invalid, lock};
+use crate::errors::{failed, invalid};
 use crate::limits::MIN_SAMPLE_PERIOD;
+use crate::threads::lock;
 
 /// How many of the latest events are remembered.
 const MAX_KNOWN_EVENTS: usize = 16_384;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use zbus::fdo;
 
-use crate::daemon::lock;
+use crate::threads::lock;
 
 /// The largest reply. dbus-daemon disconnects whoever sends 32 MiB.
 pub const MAX_REPLY_SIZE: usize = 24 << 20;
@@ -17,8 +17,6 @@ pub const TURNS_PER_USER: usize = 4;
 /// How many quick questions the daemon has out on the bus at once. Together with the prompts this
 /// stays below the 128 replies that the bus lets a connection await.
 pub const MAX_QUESTIONS: usize = 32;
-/// How long reading files or opening events may take.
-pub const READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a recording gets to finish once it is told to.
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 

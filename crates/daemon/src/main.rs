@@ -7,8 +7,10 @@
 mod access;
 mod activity;
 mod api;
+mod callers;
 mod daemon;
 mod energy;
+mod errors;
 mod events;
 mod lifecycle;
 mod limits;
@@ -17,6 +19,7 @@ mod proc_files;
 mod processes;
 mod recording;
 mod settings;
+mod threads;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -11,7 +11,7 @@ use unspool_perf::Status;
 use unspool_perf::tasks::{self, Stat};
 use zbus::fdo;
 
-use crate::daemon::{failed, invalid};
+use crate::errors::{failed, invalid};
 
 /// `CAP_WAKE_ALARM`, which systemd gives to every process of a local session.
 const SESSION_CAPABILITIES: u64 = 1 << 35;

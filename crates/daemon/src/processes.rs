@@ -6,7 +6,7 @@ use std::path::Path;
 
 use zbus::fdo;
 
-use crate::daemon::failed;
+use crate::errors::failed;
 use crate::limits::{MAX_REPLY_SIZE, reply_too_large};
 use crate::proc_files;
 

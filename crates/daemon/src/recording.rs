@@ -11,8 +11,9 @@ use tracing::{info, warn};
 use unspool_broker::{Launch, Outcome, Stopper};
 use zbus::fdo;
 
-use crate::access::Caller;
-use crate::daemon::{Daemon, failed};
+use crate::callers::Caller;
+use crate::daemon::Daemon;
+use crate::errors::failed;
 use crate::limits::{Claim, Resource, STOP_TIMEOUT};
 
 /// The two ends of a capture's socket.

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use tracing::{info, warn};
 use zbus::fdo;
 
-use crate::access::Caller;
 use crate::activity::{Activity, Busy};
-use crate::daemon::{failed, invalid, lock};
+use crate::callers::Caller;
+use crate::errors::{failed, invalid};
+use crate::threads::lock;
 
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 

@@ -9,8 +9,9 @@ use zbus::proxy::CacheProperties;
 use zbus::{Connection, fdo};
 use zbus_polkit::policykit1::{AuthorityProxy, CheckAuthorizationFlags, Subject};
 
-use super::Caller;
-use crate::daemon::{Daemon, failed};
+use crate::callers::Caller;
+use crate::daemon::Daemon;
+use crate::errors::failed;
 use crate::limits::Resource;
 
 /// Everything that the daemon offers under `org.gnome.Sysprof3`.

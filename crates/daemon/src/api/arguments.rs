@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use unspool_sys::perf::Attributes;
 use zbus::{Fd, OwnedVariant, Signature, Type, Variant, fdo};
 
-use crate::daemon::{failed, invalid};
+use crate::errors::{failed, invalid};
 
 const DEFAULT_WAKEUP_EVENTS: u32 = 149;
 

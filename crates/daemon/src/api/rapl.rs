@@ -11,9 +11,11 @@ use zbus::{Connection, OwnedVariant, fdo, interface};
 
 use super::arguments::Options;
 use super::unwinder::writable;
-use crate::daemon::{Daemon, failed, lock};
+use crate::daemon::Daemon;
 use crate::energy::Meters;
+use crate::errors::failed;
 use crate::limits::STOP_TIMEOUT;
+use crate::threads::lock;
 
 pub struct Rapl {
     daemon: Arc<Daemon>,

@@ -11,10 +11,12 @@ use zbus::{Connection, Fd, fdo, interface};
 
 use super::arguments::{Options, owned};
 use crate::access::polkit::{Answer, Authority, PROFILE, RECORD_OWN};
-use crate::daemon::{Daemon, blocking, failed, invalid};
+use crate::daemon::Daemon;
+use crate::errors::{failed, invalid};
 use crate::limits::{Claim, Resource};
 use crate::ownership::{self, Process};
 use crate::recording::{self, Slot};
+use crate::threads::blocking;
 
 const DEFAULT_FREQUENCY: u32 = 1000;
 

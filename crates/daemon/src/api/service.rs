@@ -10,7 +10,8 @@ use zbus::message::Header;
 use zbus::{Connection, Type, Variant, fdo, interface};
 
 use super::arguments::{OptionalFd, Options, PathBytes, shorten};
-use crate::daemon::{Daemon, blocking};
+use crate::daemon::Daemon;
+use crate::threads::blocking;
 use crate::{events, proc_files, processes, settings};
 
 pub struct Service(pub Arc<Daemon>);
@@ -95,6 +96,6 @@ impl Service {
     ) -> fdo::Result<i32> {
         let caller = self.0.callers.identify(bus, &call).await?;
         let old = (self.0.paranoid).change(settings::paranoid(level), caller, &self.0.activity)?;
-        old.parse().map_err(crate::daemon::failed)
+        old.parse().map_err(crate::errors::failed)
     }
 }

@@ -9,7 +9,8 @@ use unspool_broker::{Kallsyms, Launch, Scope};
 use zbus::message::Header;
 use zbus::{Connection, fdo, interface};
 
-use crate::daemon::{Daemon, failed, invalid};
+use crate::daemon::Daemon;
+use crate::errors::{failed, invalid};
 use crate::recording::{self, Slot};
 
 type PerfFds = Vec<(zbus::OwnedFd, i32)>;
