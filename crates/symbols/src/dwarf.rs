@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use unspool_symtab::demangle;
 
 use crate::elf_file::ElfFile;
-use crate::names::Found;
+use crate::found::Found;
 use crate::scopes;
 
 /// The most that one compressed section may unpack to.

@@ -6,8 +6,8 @@ use unspool_symtab::{Segments, SymbolTable, demangle};
 use crate::bundled::Bundled;
 use crate::dwarf::Sections;
 use crate::elf_file::ElfFile;
-use crate::finder::Finder;
-use crate::names::Found;
+use crate::finder::{Finder, Trouble};
+use crate::found::Found;
 use crate::sites::{Site, Wanted};
 use crate::{Detail, bundled};
 
@@ -30,7 +30,7 @@ pub struct Answer {
 pub struct Answers {
     pub sites: Vec<Answer>,
     /// Why the file could not be used.
-    pub trouble: Option<String>,
+    pub trouble: Option<Trouble>,
 }
 
 /// The sources of function names, the best first.
@@ -102,14 +102,14 @@ pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) ->
                 .is_some_and(|it| recorded.are_from(it));
         // The bundled names came from this very table, which is slow to read in a compiler.
         let needs_table = !is_same || bundled.is_empty() || !finder.index.has_all_names;
-        let unreadable = |error| format!("cannot be read ({error})");
+        let unreadable = |error: unspool_symtab::Error| Trouble::Unreadable(error.to_string());
         let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
         let table = match needs_table {
             true => SymbolTable::parse(file.bytes()).map_err(unreadable)?,
             false => SymbolTable::default(),
         };
         if !is_same && !Tables::agree(&table, bundled) {
-            return Err("does not match the recording (it has other functions)".into());
+            return Err(Trouble::Mismatch("it has other functions"));
         }
         Ok((file, (table, segments)))
     });

@@ -15,6 +15,19 @@ const DEBUG_FOLDERS: [&str; 2] = ["/usr/lib/debug", "/app/lib/debug"];
 /// The longest build id that is looked up, in hex digits.
 const MAX_BUILD_ID: usize = 128;
 
+/// Why a mapped file cannot be used. It reads on from the file's path.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("was not found")]
+    NotFound,
+    #[error("cannot be read ({0})")]
+    Unreadable(String),
+    #[error("does not match the recording ({0})")]
+    Mismatch(&'static str),
+    #[error("is from another kernel")]
+    OtherKernel,
+}
+
 pub struct Finder<'a> {
     pub index: &'a Index<'a>,
     pub options: &'a Options,
@@ -30,10 +43,10 @@ impl Finder<'_> {
     }
 
     /// The mapped file itself, or why there is none.
-    pub fn mapped_file(&self) -> Result<ElfFile, String> {
+    pub fn mapped_file(&self) -> Result<ElfFile, Trouble> {
         let mut reason = None;
         if self.module.path == b"[vdso]" {
-            return self.vdso().ok_or_else(|| "is from another kernel".into());
+            return self.vdso().ok_or(Trouble::OtherKernel);
         }
         let name = self.path().file_name().unwrap_or_default();
         let given = self.options.debug_dirs.iter().flat_map(|folder| {
@@ -45,13 +58,13 @@ impl Finder<'_> {
             match ElfFile::open(&path) {
                 Ok(file) => match self.mismatch(&file) {
                     None => return Ok(file),
-                    Some(how) => reason = Some(format!("does not match the recording ({how})")),
+                    Some(how) => reason = Some(Trouble::Mismatch(how)),
                 },
                 Err(error) if error.kind() == ErrorKind::NotFound || path.starts_with("/proc") => {}
-                Err(error) => reason = reason.or(Some(format!("cannot be read ({error})"))),
+                Err(error) => reason = reason.or(Some(Trouble::Unreadable(error.to_string()))),
             }
         }
-        Err(reason.unwrap_or_else(|| "was not found".into()))
+        Err(reason.unwrap_or(Trouble::NotFound))
     }
 
     fn mismatch(&self, file: &ElfFile) -> Option<&'static str> {

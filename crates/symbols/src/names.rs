@@ -1,7 +1,6 @@
 //! The names of all sites of a profile.
 
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::sync_channel;
 use std::thread;
@@ -10,37 +9,15 @@ use unspool_symtab::demangle;
 
 use crate::bundled::{self, ByProcess};
 use crate::file_names::{self, Answers};
-use crate::finder::Finder;
+use crate::finder::{Finder, Trouble};
+use crate::found::Found;
 use crate::kernel::{self, Kallsyms};
 use crate::root::{Host, Root};
 use crate::sites::{Place, Wanted};
-use crate::{Debuginfod, Index, Numbered, Sites, base_name, jit, lossy};
+use crate::{Debuginfod, Detail, Index, Numbered, Options, Sites, base_name, jit, lossy};
 
 /// The most files that are read at once. Each holds its symbols and its DWARF in memory.
 const MAX_THREADS: usize = 4;
-
-/// How much to find out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Detail {
-    /// Only the names that the capture carries. No file is opened.
-    Bundled,
-    /// Functions, from symbol tables.
-    Functions,
-    /// Inlined functions, files and lines too, from DWARF.
-    #[default]
-    Lines,
-}
-
-/// Where to look for names.
-#[derive(Default)]
-pub struct Options {
-    /// How much to find out.
-    pub detail: Detail,
-    /// More folders with programs or debug files.
-    pub debug_dirs: Vec<PathBuf>,
-    /// Servers to ask for what is not on this machine.
-    pub debuginfod: Option<Debuginfod>,
-}
 
 /// What sort of thing a [`Function`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,18 +69,6 @@ pub struct Frame {
     pub line: u32,
     /// Whether the compiler inlined it into the frame before.
     pub inlined: bool,
-}
-
-/// A frame as a source gives it.
-pub(crate) struct Found {
-    pub name: String,
-    pub source: Option<(String, u32)>,
-}
-
-impl Found {
-    pub fn named(name: String) -> Self {
-        Self { name, source: None }
-    }
 }
 
 /// The functions at each site.
@@ -323,7 +288,7 @@ impl Resolver<'_> {
         }
         self.name_rest(wanted, &library, |at| format!("{short}+{:#x}", starts[at]));
         // That a file is gone is no news where the capture has its names.
-        let is_news = |trouble: &String| !is_bundled || trouble.starts_with("does not match");
+        let is_news = |trouble: &Trouble| !is_bundled || matches!(trouble, Trouble::Mismatch(_));
         let is_jit = jit::may_hold_code(self.index, Place::File(module));
         if let Some(trouble) = answers
             .trouble
