@@ -34,6 +34,7 @@ mod header;
 mod lists;
 mod reader;
 mod stack_end;
+mod storage;
 mod stream;
 mod totals;
 mod writer;
@@ -49,6 +50,8 @@ pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
 pub use reader::{Capture, Ending, Frames};
 pub use stack_end::StackEnd;
+#[doc(hidden)]
+pub use storage::Storage;
 pub use stream::StreamReader;
 pub use totals::{Fault, Loss, Totals};
 pub use writer::{MAX_ADDRESSES, MAX_TEXT, Writer};

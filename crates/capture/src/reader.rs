@@ -5,53 +5,39 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use unspool_sys::mapped_file::MappedFile;
-
 use crate::decode::{Decoder, NoFrame};
+use crate::storage::{LazyFile, Storage, WINDOW_STEP};
 use crate::{Body, BundledFiles, Error, Frame, HEADER_LEN, Header};
 
-/// The most bytes that are read into memory from something that cannot be mapped, such as a pipe.
-const MAX_UNMAPPED_CAPTURE: u64 = 8 << 30;
-
-/// A walk through a mapped file gives its pages back in steps of this size, so that a capture
-/// of any size takes little resident memory.
-const RELEASE_STEP: usize = 16 << 20;
-
-enum Data {
-    Mapped(MappedFile),
-    Owned(Vec<u8>),
-}
-
-impl Data {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Mapped(file) => file,
-            Self::Owned(bytes) => bytes,
-        }
-    }
-}
+/// The most bytes that are read from something other than a file, such as a pipe.
+const MAX_STREAMED_CAPTURE: u64 = 8 << 30;
 
 /// A capture to read.
 pub struct Capture {
     header: Header,
-    data: Data,
+    storage: Box<dyn Storage>,
 }
 
 impl Capture {
-    /// Maps the file at `path`, or reads it if it cannot be mapped (a pipe, say).
+    /// Opens the file or pipe at `path`.
     ///
-    /// Mapping installs a `SIGBUS` handler, once, so that a file which shrinks while it is read
-    /// ends early instead of ending the process. Other faults go to the handler that was there.
+    /// A file is read as its frames are walked, and what has been read stays in memory. One that
+    /// shrinks meanwhile ends early. [`StreamReader`](crate::StreamReader) keeps nothing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::from_file(&File::open(path)?)
     }
 
     /// As [`Capture::open`], for a file that is open already.
     pub fn from_file(file: &File) -> Result<Self, Error> {
-        match MappedFile::new(file) {
-            Ok(mapped) if !mapped.is_empty() => Self::new(Data::Mapped(mapped)),
-            _ => Self::from_reader(file),
+        let status = file.metadata()?;
+        if !status.is_file() || status.len() == 0 {
+            return Self::from_reader(file);
         }
+        let file = LazyFile::new(file.try_clone()?, status.len())?;
+        Ok(Self {
+            header: Header::parse(&file.read(0, HEADER_LEN))?,
+            storage: Box::new(file),
+        })
     }
 
     /// Reads to the end of `reader`, up to 8 GiB.
@@ -60,23 +46,24 @@ impl Capture {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes)?;
         Header::parse(&bytes)?;
-        reader.set_limit(MAX_UNMAPPED_CAPTURE);
+        reader.set_limit(MAX_STREAMED_CAPTURE);
         reader.read_to_end(&mut bytes)?;
         if reader.limit() == 0 {
-            return Err(Error::TooLarge(MAX_UNMAPPED_CAPTURE));
+            return Err(Error::TooLarge(MAX_STREAMED_CAPTURE));
         }
         Self::from_bytes(bytes)
     }
 
     /// Takes a capture that is in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
-        Self::new(Data::Owned(bytes))
+        Self::from_storage(bytes)
     }
 
-    fn new(data: Data) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn from_storage(storage: impl Storage + 'static) -> Result<Self, Error> {
         Ok(Self {
-            header: Header::parse(data.bytes())?,
-            data,
+            header: Header::parse(storage.window(0))?,
+            storage: Box::new(storage),
         })
     }
 
@@ -90,7 +77,8 @@ impl Capture {
         Frames {
             capture: self,
             at: HEADER_LEN,
-            released: 0,
+            rest: &[],
+            next_window: 0,
             decoder: Decoder::default(),
             ending: None,
         }
@@ -143,13 +131,23 @@ impl fmt::Display for Ending {
 }
 
 /// The frames of a [`Capture`].
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Frames<'a> {
     capture: &'a Capture,
     at: usize,
-    released: usize,
+    /// The present window, from `at` on.
+    rest: &'a [u8],
+    next_window: usize,
     decoder: Decoder,
     ending: Option<Ending>,
+}
+
+impl fmt::Debug for Frames<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frames")
+            .field("at", &self.at)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Frames<'_> {
@@ -165,28 +163,24 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Frame<'a>> {
-        let data = &self.capture.data;
-        let rest = data
-            .bytes()
-            .get(self.at..)
-            .filter(|rest| !rest.is_empty())?;
-        let decoded = self.decoder.frame(rest, self.capture.header.byte_order);
-        let mut shrank = false;
-        if let Data::Mapped(file) = data {
-            shrank = file.was_truncated();
-            if self.at - self.released >= RELEASE_STEP {
-                file.release(self.released..self.at);
-                self.released = self.at;
-            }
+        let Capture { header, storage } = self.capture;
+        if self.at >= self.next_window {
+            let window = storage.window(self.next_window);
+            self.rest = window.get(self.at - self.next_window..).unwrap_or_default();
+            self.next_window += WINDOW_STEP;
         }
-        self.ending = Some(match decoded {
+        self.ending = match self.decoder.frame(self.rest, header.byte_order) {
             Ok(frame) => {
                 self.at += frame.raw.len();
+                self.rest = &self.rest[frame.raw.len()..];
                 return Some(frame);
             }
-            Err(NoFrame::BadLength) if !shrank => Ending::Damaged(self.at as u64),
-            Err(_) => Ending::CutOff(self.at as u64),
-        });
+            Err(_) if self.at >= storage.size() => None,
+            Err(NoFrame::BadLength) if !storage.has_shrunk() => {
+                Some(Ending::Damaged(self.at as u64))
+            }
+            Err(_) => Some(Ending::CutOff(self.at as u64)),
+        };
         None
     }
 }

@@ -97,7 +97,16 @@ fn a_big_endian_capture_is_read() {
 }
 
 #[test]
-fn a_file_that_shrinks_while_it_is_mapped_is_cut_off() {
+fn frames_that_straddle_the_windows_of_a_large_file_are_whole() {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&samples(300_000)).unwrap();
+    let capture = Capture::from_file(&file).unwrap();
+    assert_eq!(capture.frames().count(), 300_000);
+    assert_eq!(capture.frames().ending(), Ending::Complete);
+}
+
+#[test]
+fn a_file_that_shrinks_while_it_is_open_is_cut_off() {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(&samples(20_000)).unwrap();
     let capture = Capture::from_file(&file).unwrap();

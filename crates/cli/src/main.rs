@@ -8,6 +8,7 @@ mod exit;
 mod export;
 mod json;
 mod manual;
+mod mapped;
 mod record;
 mod report;
 mod sampling;

@@ -14,7 +14,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use unspool_client::Handle;
 use unspool_perf::Status;
-use unspool_sys::child::{act_by_default, ignore_signals, sigpipe_was_ignored};
+use unspool_sys::child::{act_by_default, ignore_signals};
 
 const ENDING: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// Caught only so that they do no harm. An ignored SIGCHLD discards the command's exit status,
@@ -29,7 +29,7 @@ impl Ignored {
         let mask = Status::own().mask("SigIgn");
         let is_ignored = |signal: &Signal| mask.unwrap_or(0) >> (*signal as u32 - 1) & 1 == 1;
         let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
-        let pipe = sigpipe_was_ignored().then_some(SIGPIPE);
+        let pipe = unspool_sys::sigpipe::was_ignored().then_some(SIGPIPE);
         Self(caught.filter(is_ignored).chain(pipe).collect())
     }
 

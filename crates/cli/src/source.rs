@@ -10,7 +10,7 @@ use unspool_capture::{Capture, Error, Writer};
 use unspool_profile::{Filter, Profile, Selector};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
-use crate::{DEFAULT_CAPTURE, download_bar, terminal, units};
+use crate::{DEFAULT_CAPTURE, download_bar, mapped, terminal, units};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
 const MAX_WARNINGS: usize = 8;
@@ -126,7 +126,7 @@ pub fn open(path: &Path) -> anyhow::Result<Capture> {
             bail!("standard input is a terminal, not a capture")
         }
         Some("-") => Capture::from_reader(io::stdin().lock()),
-        _ => Capture::open(path),
+        _ => mapped::open(path),
     };
     let is_missing =
         matches!(&capture, Err(Error::Io(error)) if error.kind() == io::ErrorKind::NotFound);

@@ -12,4 +12,6 @@ pub mod perf;
 pub mod privilege;
 pub mod ring;
 pub mod runtime;
+#[cfg(feature = "before-main")]
+pub mod sigpipe;
 pub mod vma;
