@@ -5,7 +5,8 @@ use crate::frame::{FRAME_HEAD, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
 use crate::{
     Addresses, Allocation, Body, CounterValues, Counters, DbusMessage, FileChunk, Frame, JitNames,
-    Log, Map, Mark, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, Trace, metadata_id,
+    Log, Map, Mark, Measure, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, State, Trace,
+    metadata_id,
 };
 
 /// Why there is no frame at the start of some bytes.
@@ -26,7 +27,9 @@ impl Decoder {
     pub fn frame<'a>(&mut self, bytes: &'a [u8], order: ByteOrder) -> Result<Frame<'a>, NoFrame> {
         let mut frame = frame(bytes, order)?;
         match &mut frame.body {
-            Body::Sample(sample) if !self.states_ends => sample.end = StackEnd::NotStated,
+            Body::Sample(sample) if !self.states_ends => {
+                (sample.end, sample.measure) = (StackEnd::NotStated, Measure::default())
+            }
             Body::Metadata(it) => self.states_ends |= it.id == metadata_id::RECORDING.as_bytes(),
             _ => {}
         }
@@ -62,11 +65,15 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
     let list = |count_at, at, size| frame.part(at, usize::from(frame.u16(count_at)?) * size);
     Some(match kind {
         kind::TIMESTAMP => Body::Timestamp,
-        kind::SAMPLE => Body::Sample(Sample {
-            tid: frame.i32(28)?,
-            end: StackEnd::from_code(frame.u16(26)?),
-            addresses: Addresses(list(24, 32, 8)?),
-        }),
+        kind::SAMPLE => {
+            let addresses = list(24, 32, 8)?;
+            Body::Sample(Sample {
+                tid: frame.i32(28)?,
+                end: StackEnd::from_code(frame.u16(26)?),
+                addresses: Addresses(addresses),
+                measure: measure(frame, 32 + addresses.bytes.len()).unwrap_or_default(),
+            })
+        }
         kind::MAP => Body::Map(map(frame)?),
         kind::PROCESS => Body::Process(frame.text(24)?),
         kind::FORK => Body::Fork(frame.i32(24)?),
@@ -125,6 +132,16 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             message: list(26, 28, 1)?.bytes,
         }),
         unknown => Body::Unknown(unknown),
+    })
+}
+
+#[inline]
+fn measure(frame: Fields<'_>, at: usize) -> Option<Measure> {
+    let trailer = frame.part(at, 16)?;
+    Some(Measure {
+        weight: trailer.u64(0)?.try_into().ok(),
+        event: trailer.u16(8)?,
+        state: State::from_code(trailer.u16(10)?),
     })
 }
 

@@ -1,6 +1,6 @@
 //! The frames. Those whose fields the format fixes are plain structs, for reading and writing.
 
-use crate::{Addresses, CounterValues, Counters, JitNames, StackEnd};
+use crate::{Addresses, CounterValues, Counters, JitNames, Measure, StackEnd};
 
 /// The numbers of the frame types.
 pub(crate) mod kind {
@@ -115,6 +115,8 @@ pub struct Sample<'a> {
     pub end: StackEnd,
     /// Innermost first, with context markers. Return addresses are as found on the stack.
     pub addresses: Addresses<'a>,
+    /// Its event, weight and state.
+    pub measure: Measure,
 }
 
 /// A range of addresses that holds code.

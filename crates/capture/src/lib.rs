@@ -3,6 +3,7 @@
 //! - [`Writer`] writes frames to any [`std::io::Write`].
 //! - [`Capture`] reads a finished or cut-off file, and borrows every frame from it.
 //! - [`StreamReader`] reads frames as they arrive on a socket or pipe.
+//! - [`Account`] sums up the frames, and says in [`Warning`]s what the capture lacks.
 //! - [`BundledFiles`] puts together the files that a capture carries, and [`bundle`] has the
 //!   formats of those that hold function names.
 //!
@@ -24,23 +25,33 @@
 //! # Ok::<(), unspool_capture::Error>(())
 //! ```
 
+mod account;
 pub mod bundle;
 mod bytes;
 mod decode;
+mod description;
 mod error;
+mod event;
 mod files;
 mod frame;
 mod header;
 mod lists;
+mod loss;
+mod pairs;
 mod reader;
+mod settings;
 mod stack_end;
 mod storage;
 mod stream;
 mod totals;
+mod warning;
 mod writer;
 
+pub use account::Account;
 pub use bytes::ByteOrder;
+pub use description::{Description, Target};
 pub use error::Error;
+pub use event::{Event, Measure, State, Unit};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
 pub use frame::{
     Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Sample,
@@ -48,12 +59,17 @@ pub use frame::{
 };
 pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
+pub use loss::Loss;
 pub use reader::{Capture, Ending, Frames};
-pub use stack_end::StackEnd;
+pub use settings::Settings;
+#[doc(hidden)]
+pub use settings::Slot;
+pub use stack_end::{StackEnd, StackEnds};
 #[doc(hidden)]
 pub use storage::Storage;
 pub use stream::StreamReader;
-pub use totals::{Fault, Loss, Totals};
+pub use totals::{Fault, Totals};
+pub use warning::{Concern, Warning};
 pub use writer::{MAX_ADDRESSES, MAX_TEXT, Writer};
 
 /// Among a sample's addresses: kernel frames follow.
@@ -68,7 +84,7 @@ pub const fn is_marker(address: u64) -> bool {
 
 /// The ids of the METADATA frames that Unspool writes.
 pub mod metadata_id {
-    /// Opens a recording: `key=value` lines that say how it was made.
+    /// Opens a recording: see [`Description`](crate::Description).
     pub const RECORDING: &str = "unspool.recording";
     /// Closes a recording: see [`Totals`](crate::Totals).
     pub const TOTALS: &str = "unspool.totals";

@@ -93,3 +93,43 @@ impl StackEnd {
         )
     }
 }
+
+/// How many stacks ended for each reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StackEnds([u64; StackEnd::ALL.len()]);
+
+impl StackEnds {
+    /// Counts one more.
+    #[inline]
+    pub fn add(&mut self, end: StackEnd) {
+        self.0[usize::from(end.code())] += 1;
+    }
+
+    /// Those that ended for this reason.
+    pub fn count(&self, end: StackEnd) -> u64 {
+        self.0[usize::from(end.code())]
+    }
+
+    /// All of them.
+    pub fn samples(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// Each reason that any has, with its count.
+    pub fn iter(&self) -> impl Iterator<Item = (StackEnd, u64)> + use<> {
+        let all = StackEnd::ALL.iter().copied().zip(self.0);
+        all.filter(|&(_, count)| count > 0)
+    }
+
+    /// Those that have a user stack and say how it ended.
+    pub fn judged(&self) -> u64 {
+        self.samples() - self.count(StackEnd::NotStated) - self.count(StackEnd::NoUserStack)
+    }
+
+    /// The share of whole stacks among the [judged](Self::judged), from 0 to 1. There is none if
+    /// no stack was unwound.
+    pub fn whole_share(&self) -> Option<f64> {
+        let is_known = self.judged() > self.count(StackEnd::FramePointersOnly);
+        is_known.then(|| self.count(StackEnd::Whole) as f64 / self.judged() as f64)
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use crate::pairs::{self, escape, unescape};
 use crate::{Body, Frame, StackEnd, metadata_id};
 
 /// The most bytes kept of a path or a failure. Escaped, all of them still fit in one frame.
@@ -25,6 +26,19 @@ pub struct Totals {
     pub throttled: u64,
     /// A ring was full at the end, and the kernel gave no count of what it lost.
     pub uncounted_loss: bool,
+    /// Records other than samples, such as those of mappings, that the kernel lost.
+    pub lost_records: u64,
+    /// The kernel kept one count for both kinds, so `lost_in_kernel` is an upper bound and
+    /// `lost_records` a lower one.
+    pub loss_is_estimate: bool,
+    /// The nanoseconds for which the target was on a CPU, by the kernel's account.
+    pub cpu_time: Option<u64>,
+    /// By how many nanoseconds `cpu_time` may be too high.
+    pub cpu_time_margin: u64,
+    /// The threads that were followed, where each has a clock of its own.
+    pub tasks: u64,
+    /// Whether every function that was sampled has its name in the capture.
+    pub has_all_names: Option<bool>,
     /// Why the recording ended early.
     pub failure: Option<String>,
     /// The files in which stacks were cut off. Only the first [`Totals::MAX_FAULTS`] are written.
@@ -80,7 +94,7 @@ impl Totals {
     pub fn parse(text: &[u8]) -> Self {
         let mut totals = Self::default();
         let text = String::from_utf8_lossy(text);
-        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
+        for (key, value) in pairs::parse(&text) {
             let number = value.parse().unwrap_or(0);
             match key {
                 "written" => totals.written = number,
@@ -90,6 +104,12 @@ impl Totals {
                 "dropped_malformed" => totals.dropped_malformed = number,
                 "throttled" => totals.throttled = number,
                 "uncounted_loss" => totals.uncounted_loss = value == "true",
+                "lost_records" => totals.lost_records = number,
+                "loss_is_estimate" => totals.loss_is_estimate = value == "true",
+                "cpu_time" => totals.cpu_time = value.parse().ok(),
+                "cpu_time_margin" => totals.cpu_time_margin = number,
+                "tasks" => totals.tasks = number,
+                "has_all_names" => totals.has_all_names = value.parse().ok(),
                 "failure" => {
                     totals.failure = Some(String::from_utf8_lossy(&unescape(value)).into_owned());
                 }
@@ -101,17 +121,24 @@ impl Totals {
     }
 
     pub(crate) fn to_text(&self) -> String {
-        let mut text = format!(
-            "written={}\nlost_in_kernel={}\nskipped_by_kernel={}\ndropped_slow_reader={}\n\
-             dropped_malformed={}\nthrottled={}\nuncounted_loss={}\n",
-            self.written,
-            self.lost_in_kernel,
-            self.skipped_by_kernel,
-            self.dropped_slow_reader,
-            self.dropped_malformed,
-            self.throttled,
-            self.uncounted_loss,
-        );
+        let mut text = String::new();
+        for (key, number) in [
+            ("written", self.written),
+            ("lost_in_kernel", self.lost_in_kernel),
+            ("skipped_by_kernel", self.skipped_by_kernel),
+            ("dropped_slow_reader", self.dropped_slow_reader),
+            ("dropped_malformed", self.dropped_malformed),
+            ("throttled", self.throttled),
+            ("lost_records", self.lost_records),
+            ("cpu_time_margin", self.cpu_time_margin),
+            ("tasks", self.tasks),
+        ] {
+            pairs::push(&mut text, key, Some(number));
+        }
+        pairs::push(&mut text, "cpu_time", self.cpu_time);
+        pairs::push(&mut text, "uncounted_loss", Some(self.uncounted_loss));
+        pairs::push(&mut text, "loss_is_estimate", Some(self.loss_is_estimate));
+        pairs::push(&mut text, "has_all_names", self.has_all_names);
         if let Some(failure) = &self.failure {
             let kept = &failure[..failure.floor_char_boundary(2 * MAX_VALUE)];
             let _ = writeln!(text, "failure={}", escape(kept.as_bytes()));
@@ -131,68 +158,4 @@ fn parse_fault(value: &str) -> Option<Fault> {
         samples: fields.next()?.parse().ok()?,
         path: unescape(fields.next()?),
     })
-}
-
-/// Percent-encodes all but printable ASCII.
-fn escape(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for &byte in bytes {
-        if byte != b'%' && (b' '..=b'~').contains(&byte) {
-            text.push(char::from(byte));
-        } else {
-            let _ = write!(text, "%{byte:02X}");
-        }
-    }
-    text
-}
-
-fn unescape(text: &str) -> Vec<u8> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let (hex, rest) = part.split_at_checked(2).unwrap_or(("", part));
-        bytes.extend(u8::from_str_radix(hex, 16).ok());
-        bytes.extend(rest.as_bytes());
-    }
-    bytes
-}
-
-/// Loss as it happens, from a LOG frame in the domain `Sampler`. [`Totals`] counts it again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Loss {
-    /// The kernel lost this many samples.
-    InKernel(u64),
-    /// This many were dropped because the reader was too slow.
-    SlowReader(u64),
-}
-
-impl Loss {
-    /// The loss that `frame` tells of, if any.
-    pub fn from_frame(frame: &Frame<'_>) -> Option<Self> {
-        let Body::Log(log) = frame.body else {
-            return None;
-        };
-        let mut words = str::from_utf8(log.message).ok()?.split(' ');
-        match (log.domain, words.next()?, words.next()?.parse().ok()?) {
-            (b"Sampler", "Lost", samples) => Some(Self::InKernel(samples)),
-            (b"Sampler", "Dropped", samples) => Some(Self::SlowReader(samples)),
-            _ => None,
-        }
-    }
-
-    /// How many samples are missing.
-    pub fn samples(self) -> u64 {
-        let (Self::InKernel(samples) | Self::SlowReader(samples)) = self;
-        samples
-    }
-
-    pub(crate) fn to_text(self) -> String {
-        match self {
-            Self::InKernel(samples) => format!("Lost {samples} samples"),
-            Self::SlowReader(samples) => {
-                format!("Dropped {samples} samples: the reader is too slow")
-            }
-        }
-    }
 }

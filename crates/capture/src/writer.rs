@@ -8,8 +8,8 @@ use crate::bytes::{ByteOrder, cut};
 use crate::frame::{FRAME_HEAD, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
 use crate::{
-    Counter, CounterValue, DbusMessage, Loss, Map, Mark, Overlay, Severity, StackEnd, Stamp,
-    Totals, header, metadata_id,
+    Counter, CounterValue, DbusMessage, Description, Loss, Map, Mark, Measure, Overlay, Severity,
+    StackEnd, Stamp, Totals, header, loss, metadata_id,
 };
 
 /// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
@@ -83,13 +83,14 @@ impl<W: Write> Writer<W> {
         tid: i32,
         spare: u16,
         all: &[u64],
+        trailer: &[u8],
     ) -> io::Result<()> {
         let (count, addresses) = counted(all);
         let mut fields = [0; 8];
         fields[..2].copy_from_slice(&count);
         fields[2..4].copy_from_slice(&spare.to_ne_bytes());
         fields[4..].copy_from_slice(&tid.to_ne_bytes());
-        self.frame(stamp, kind, &[&fields, addresses])
+        self.frame(stamp, kind, &[&fields, addresses, trailer])
     }
 
     /// Writes a TIMESTAMP.
@@ -107,12 +108,33 @@ impl<W: Write> Writer<W> {
         end: StackEnd,
         addresses: &[u64],
     ) -> io::Result<()> {
+        self.measured_sample(stamp, tid, end, addresses, Measure::default())
+    }
+
+    /// As [`Writer::sample`], with what the sample stands for. Any measure but the default takes
+    /// 16 bytes after the addresses, which other readers ignore.
+    #[inline]
+    pub fn measured_sample(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        end: StackEnd,
+        addresses: &[u64],
+        measure: Measure,
+    ) -> io::Result<()> {
         let end = if addresses.len() > MAX_ADDRESSES {
             StackEnd::TooDeep
         } else {
             end
         };
-        self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses)
+        if measure == Measure::default() {
+            return self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses, &[]);
+        }
+        let mut trailer = [0; 16];
+        trailer[..8].copy_from_slice(&measure.weight.map_or(0, u64::from).to_ne_bytes());
+        trailer[8..10].copy_from_slice(&measure.event.to_ne_bytes());
+        trailer[10..12].copy_from_slice(&measure.state.code().to_ne_bytes());
+        self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses, &trailer)
     }
 
     /// Writes a MAP.
@@ -219,6 +241,11 @@ impl<W: Write> Writer<W> {
         self.frame(stamp, kind::METADATA, &parts)
     }
 
+    /// Writes the METADATA that opens a recording.
+    pub fn description(&mut self, stamp: Stamp, description: &Description) -> io::Result<()> {
+        self.metadata(stamp, metadata_id::RECORDING, description.to_text())
+    }
+
     /// Writes the METADATA that ends a recording.
     pub fn totals(&mut self, stamp: Stamp, totals: &Totals) -> io::Result<()> {
         self.metadata(stamp, metadata_id::TOTALS, totals.to_text())
@@ -232,20 +259,25 @@ impl<W: Write> Writer<W> {
         domain: impl AsRef<[u8]>,
         message: impl AsRef<[u8]>,
     ) -> io::Result<()> {
-        let (domain, message) = (
-            fixed::<32>(domain.as_ref()),
-            cut(message.as_ref(), MAX_TEXT),
-        );
-        self.frame(
-            stamp,
-            kind::LOG,
-            &[&severity.0.to_ne_bytes(), &[0; 6], &domain, message, NUL],
-        )
+        let message = cut(message.as_ref(), MAX_TEXT);
+        self.log_bytes(stamp, severity, domain.as_ref(), message)
+    }
+
+    fn log_bytes(
+        &mut self,
+        stamp: Stamp,
+        severity: Severity,
+        domain: &[u8],
+        text: &[u8],
+    ) -> io::Result<()> {
+        let (severity, domain) = (severity.0.to_ne_bytes(), fixed::<32>(domain));
+        self.frame(stamp, kind::LOG, &[&severity, &[0; 6], &domain, text, NUL])
     }
 
     /// Writes the LOG that tells of lost samples.
     pub fn loss(&mut self, stamp: Stamp, loss: Loss) -> io::Result<()> {
-        self.log(stamp, Severity::WARNING, "Sampler", loss.to_text())
+        let (domain, text) = (loss::DOMAIN.as_bytes(), loss.to_text());
+        self.log_bytes(stamp, Severity::WARNING, domain, text.as_bytes())
     }
 
     /// Bundles a file, with a path of up to 255 bytes, in as many FILE_CHUNK frames as it needs.
@@ -335,7 +367,7 @@ impl<W: Write> Writer<W> {
         entering: bool,
         addresses: &[u64],
     ) -> io::Result<()> {
-        self.stack(stamp, kind::TRACE, tid, u16::from(entering), addresses)
+        self.stack(stamp, kind::TRACE, tid, u16::from(entering), addresses, &[])
     }
 
     /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.

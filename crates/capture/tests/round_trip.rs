@@ -166,7 +166,9 @@ fn a_stacks_end_counts_only_once_unspool_has_begun_a_recording() {
 fn the_largest_totals_fit_and_odd_paths_survive() {
     let mut totals = Totals::default();
     (totals.written, totals.lost_in_kernel, totals.uncounted_loss) = (u64::MAX, 2, true);
-    totals.skipped_by_kernel = 3;
+    (totals.skipped_by_kernel, totals.lost_records, totals.tasks) = (3, 4, 5);
+    (totals.cpu_time, totals.cpu_time_margin) = (Some(u64::MAX), 6);
+    (totals.loss_is_estimate, totals.has_all_names) = (true, Some(false));
     totals.failure = Some("100% odd\n".repeat(60));
     let fault = Fault::new(StackEnd::FramePointersOnly, u64::MAX, [0xff; 300]);
     totals.faults = vec![fault; Totals::MAX_FAULTS];

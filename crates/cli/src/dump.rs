@@ -86,7 +86,13 @@ fn describe(
         Body::Timestamp => ("timestamp", json!({})),
         Body::Sample(it) => (
             "sample",
-            json!({"tid": it.tid, "end": it.end.name(), "addresses": stack(it.addresses)}),
+            json!({
+                "tid": it.tid,
+                "end": it.end.name(),
+                "event": it.measure.event,
+                "weight": it.measure.weight,
+                "addresses": stack(it.addresses),
+            }),
         ),
         Body::Map(it) => (
             "map",

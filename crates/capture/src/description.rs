@@ -1,0 +1,166 @@
+//! How a recording was made.
+
+use crate::pairs::{self, escape, unescape};
+use crate::{Body, Event, Frame, Measure, Settings, Slot, Unit, metadata_id};
+
+/// What a recording follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// Some processes, each thread with a clock of its own.
+    Processes,
+    /// A cgroup.
+    Cgroup,
+    /// The whole machine.
+    Everything,
+}
+
+impl Target {
+    /// A name that will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Processes => "processes",
+            Self::Cgroup => "cgroup",
+            Self::Everything => "everything",
+        }
+    }
+}
+
+/// The one description of a recording. The unwinder is started with it, and opens the capture
+/// with it, as [`metadata_id::RECORDING`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    /// Rises when what a key means changes. New keys leave it as it is.
+    pub revision: u32,
+    /// Unspool's version.
+    pub version: Option<String>,
+    /// The kernel's boot id.
+    pub boot_id: Option<String>,
+    /// The machine's architecture, as Rust names it.
+    pub arch: Option<String>,
+    /// The options, with the frequency and the stack size that were used.
+    pub settings: Settings,
+    /// What was followed. It is not known of events that a client opened.
+    pub target: Option<Target>,
+    /// Whether time in the kernel was sampled.
+    pub samples_kernel: Option<bool>,
+    /// Whether the kernel's limit kept the frequency below the default.
+    pub is_rate_limited: bool,
+    /// The sources of the samples.
+    pub events: Vec<Event>,
+}
+
+impl Description {
+    /// The revision that this version writes. The first had no such key.
+    pub const REVISION: u32 = 2;
+    /// The most events that are described.
+    pub const MAX_EVENTS: usize = 64;
+
+    /// A description of this revision that says nothing yet.
+    pub fn new() -> Self {
+        Self {
+            revision: Self::REVISION,
+            ..Self::default()
+        }
+    }
+
+    /// The description in `frame`, if it is the one that holds it.
+    pub fn from_frame(frame: &Frame<'_>) -> Option<Self> {
+        match frame.body {
+            Body::Metadata(found) if found.id == metadata_id::RECORDING.as_bytes() => {
+                Some(Self::parse(found.text))
+            }
+            _ => None,
+        }
+    }
+
+    /// Reads `key=value` lines. Those that it does not know are skipped.
+    pub fn parse(text: &[u8]) -> Self {
+        let mut this = Self {
+            revision: 1,
+            ..Self::default()
+        };
+        let string = |value| String::from_utf8_lossy(&unescape(value)).into_owned();
+        let text = String::from_utf8_lossy(text);
+        for (key, value) in pairs::parse(&text) {
+            match key {
+                "revision" => this.revision = value.parse().unwrap_or(u32::MAX),
+                "version" => this.version = Some(string(value)),
+                "boot_id" => this.boot_id = Some(string(value)),
+                "arch" => this.arch = Some(string(value)),
+                "target" => {
+                    let all = [Target::Processes, Target::Cgroup, Target::Everything];
+                    this.target = all.into_iter().find(|target| target.name() == value);
+                }
+                "samples_kernel" => this.samples_kernel = value.parse().ok(),
+                "rate_limited" => this.is_rate_limited = value == "true",
+                "event" if this.events.len() < Self::MAX_EVENTS => {
+                    let mut words = value.splitn(3, ' ');
+                    let unit = words.next().and_then(Unit::from_name);
+                    let period = words.next().and_then(|word| word.parse().ok());
+                    let (unit, period) = unit.zip(period).unwrap_or((Unit::Samples, 1));
+                    let name = string(words.next().unwrap_or(Event::UNNAMED));
+                    this.events.push(Event::new(name, unit, period));
+                }
+                _ => match this.settings.slots().into_iter().find(|it| it.0 == key) {
+                    Some((_, Slot::Flag(flag))) => *flag = value.parse().ok(),
+                    Some((_, Slot::Number(number))) => *number = value.parse().ok(),
+                    None => {}
+                },
+            }
+        }
+        if this.events.is_empty() {
+            this.events.extend(this.event_by_frequency());
+        }
+        this
+    }
+
+    /// All that the first revision says of its event is how often it fires.
+    fn event_by_frequency(&self) -> Option<Event> {
+        let period = 1_000_000_000_u64.checked_div(self.settings.frequency?.into())?;
+        Some(Event::new(Event::UNNAMED, Unit::Nanoseconds, period))
+    }
+
+    /// The lines that [`Description::parse`] reads.
+    pub fn to_text(&self) -> String {
+        let mut text = String::new();
+        let string = |value: &Option<String>| value.as_ref().map(|it| escape(it.as_bytes()));
+        pairs::push(&mut text, "revision", Some(self.revision));
+        pairs::push(&mut text, "version", string(&self.version));
+        pairs::push(&mut text, "boot_id", string(&self.boot_id));
+        pairs::push(&mut text, "arch", string(&self.arch));
+        for (key, slot) in self.settings.clone().slots() {
+            match slot {
+                Slot::Flag(flag) => pairs::push(&mut text, key, *flag),
+                Slot::Number(number) => pairs::push(&mut text, key, *number),
+            }
+        }
+        pairs::push(&mut text, "target", self.target.map(Target::name));
+        pairs::push(&mut text, "samples_kernel", self.samples_kernel);
+        pairs::push(
+            &mut text,
+            "rate_limited",
+            self.is_rate_limited.then_some(true),
+        );
+        for Event { name, unit, period } in &self.events {
+            let value = format!("{} {period} {}", unit.name(), escape(name.as_bytes()));
+            pairs::push(&mut text, "event", Some(value));
+        }
+        text
+    }
+
+    /// The event of all samples, unless it is unknown or there are several kinds.
+    pub fn event(&self) -> Option<&Event> {
+        let (first, rest) = self.events.split_first()?;
+        let is_alike = |other: &Event| (&other.name, other.unit) == (&first.name, first.unit);
+        rest.iter().all(is_alike).then_some(first)
+    }
+
+    /// What a sample weighs, in the unit of its event; 1 if that is not described.
+    #[inline]
+    pub fn weight(&self, measure: Measure) -> u64 {
+        let period = || Some(self.events.get(usize::from(measure.event))?.period);
+        measure.weight.map(u64::from).or_else(period).unwrap_or(1)
+    }
+}

@@ -1,0 +1,141 @@
+//! What makes a sample, and what a sample stands for.
+
+/// What a weight counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Unit {
+    /// Nothing is known but that there was a sample.
+    #[default]
+    Samples,
+    /// Time.
+    Nanoseconds,
+    /// Cycles of a CPU, whose length varies.
+    Cycles,
+    /// Occurrences of the event.
+    Events,
+}
+
+impl Unit {
+    /// A name that will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Samples => "samples",
+            Self::Nanoseconds => "nanoseconds",
+            Self::Cycles => "cycles",
+            Self::Events => "events",
+        }
+    }
+
+    /// The unit with this [name](Unit::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        let all = [Self::Samples, Self::Nanoseconds, Self::Cycles, Self::Events];
+        all.into_iter().find(|unit| unit.name() == name)
+    }
+
+    /// A weight to three digits, such as `1.25 s` or `480 M`. Only time gets its unit.
+    pub fn brief(self, weight: u64) -> String {
+        let steps: &[&str] = match self {
+            Self::Nanoseconds => &[" ns", " µs", " ms", " s"],
+            _ => &["", " k", " M", " G", " T"],
+        };
+        let (mut value, mut step) = (weight as f64, 0);
+        while value >= 999.5 && step + 1 < steps.len() {
+            (value, step) = (value / 1000.0, step + 1);
+        }
+        let decimals = match value {
+            _ if step == 0 => 0,
+            ..9.995 => 2,
+            ..99.95 => 1,
+            _ => 0,
+        };
+        format!("{value:.decimals$}{}", steps[step])
+    }
+
+    /// As [`Unit::brief`], with what it counts: `1.25 s of CPU time` or `480 M cycles`.
+    pub fn spelled_out(self, weight: u64) -> String {
+        match self {
+            Self::Nanoseconds => format!("{} of CPU time", self.brief(weight)),
+            _ => format!("{} {}", self.brief(weight), self.name()),
+        }
+    }
+}
+
+/// A source of samples.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// Its name, as perf has it: `cpu-clock`, `cycles`. Or [`Event::UNNAMED`].
+    pub name: String,
+    /// What its samples' weights count.
+    pub unit: Unit,
+    /// The weight of a sample that states none.
+    pub period: u64,
+}
+
+impl Event {
+    /// The name of an event that whoever opened it did not describe.
+    pub const UNNAMED: &'static str = "unnamed";
+
+    /// The event `name`, which gives a sample after each `period` of `unit`.
+    pub fn new(name: impl Into<String>, unit: Unit, period: u64) -> Self {
+        Self {
+            name: name.into(),
+            unit,
+            period,
+        }
+    }
+}
+
+/// What a sampled thread was doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum State {
+    /// It was on a CPU.
+    #[default]
+    Running,
+    /// A state that a later version knows by this number, which is not 0.
+    Other(u16),
+}
+
+impl State {
+    pub(crate) fn code(self) -> u16 {
+        match self {
+            Self::Running => 0,
+            Self::Other(code) => code,
+        }
+    }
+
+    pub(crate) fn from_code(code: u16) -> Self {
+        match code {
+            0 => Self::Running,
+            _ => Self::Other(code),
+        }
+    }
+}
+
+/// What a sample stands for. The default is one period of the first event, spent running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Measure {
+    /// An index into [`Description::events`](crate::Description::events).
+    pub event: u16,
+    /// In the event's unit, where it is not the event's period.
+    pub weight: Option<std::num::NonZeroU64>,
+    /// What the thread was doing.
+    pub state: State,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_keep_three_digits() {
+        let times = [0, 999, 1_032_748, 999_600_000, 12_340_000_000, 7 << 40];
+        assert_eq!(
+            times.map(|time| Unit::Nanoseconds.brief(time)),
+            ["0 ns", "999 ns", "1.03 ms", "1.00 s", "12.3 s", "7697 s"]
+        );
+        assert_eq!(Unit::Cycles.spelled_out(480_000_000), "480 M cycles");
+    }
+}

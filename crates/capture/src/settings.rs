@@ -1,0 +1,34 @@
+//! What can be asked of a recording.
+
+/// A recording's options. What is `None` is left to Unspool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Samples a second on each CPU. The exact interval is in [`Event`](crate::Event).
+    pub frequency: Option<u32>,
+    /// Bytes of stack that each sample copies.
+    pub stack_size: Option<u32>,
+    /// Whether to sample in the kernel too. Unless it is set, that is done where it is allowed.
+    pub kernel: Option<bool>,
+}
+
+/// The place of one option.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Slot<'a> {
+    Flag(&'a mut Option<bool>),
+    Number(&'a mut Option<u32>),
+}
+
+impl Settings {
+    /// Each option with its name. The bus, the unwinder's command line and the capture all carry
+    /// what is listed here.
+    #[doc(hidden)]
+    pub fn slots(&mut self) -> Vec<(&'static str, Slot<'_>)> {
+        vec![
+            ("frequency", Slot::Number(&mut self.frequency)),
+            ("stack_size", Slot::Number(&mut self.stack_size)),
+            ("kernel", Slot::Flag(&mut self.kernel)),
+        ]
+    }
+}

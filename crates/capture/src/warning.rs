@@ -1,0 +1,281 @@
+//! The ways in which a capture is less than what happened.
+
+use std::fmt;
+
+use crate::{Account, Description, Target, Totals, Unit};
+
+/// Unsampled time is told once it is this part of the CPU time, and this many periods.
+const NOTABLE_PART: u64 = 20;
+const NOTABLE_PERIODS: u64 = 10;
+/// In a shorter recording, starting and stopping are much of the time.
+const SHORTEST_WITH_WAITING: u64 = 100_000_000;
+
+/// What a [`Warning`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Concern {
+    /// Samples were taken or due, and are not in the capture.
+    LostSamples,
+    /// Records of mappings and tasks were lost.
+    LostRecords,
+    /// The kernel paused sampling.
+    Throttled,
+    /// The samples stand for less CPU time than the kernel counted.
+    UnsampledTime,
+    /// Time in the kernel was not sampled, although nobody asked to leave it out.
+    KernelNotSampled,
+    /// The program was off the CPU for most of the time.
+    MostlyWaited,
+    /// The kernel's limit kept the frequency below the default.
+    RateLimited,
+    /// The samples are of events that cannot be added up.
+    MixedEvents,
+    /// The recording ended before it was meant to.
+    CutShort,
+    /// Frames are missing from the file, or cannot be read.
+    Damaged,
+}
+
+impl Concern {
+    /// A name in `snake_case` that will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::LostSamples => "lost_samples",
+            Self::LostRecords => "lost_records",
+            Self::Throttled => "throttled",
+            Self::UnsampledTime => "unsampled_time",
+            Self::KernelNotSampled => "kernel_not_sampled",
+            Self::MostlyWaited => "mostly_waited",
+            Self::RateLimited => "rate_limited",
+            Self::MixedEvents => "mixed_events",
+            Self::CutShort => "cut_short",
+            Self::Damaged => "damaged",
+        }
+    }
+}
+
+/// Something that a reader of the profile should know. It is displayed with its advice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Warning {
+    /// What it is about.
+    pub concern: Concern,
+    /// What happened. The wording may change, and may quote the capture.
+    pub message: String,
+    /// What to do about it, in the terms of `unspool record`.
+    pub advice: Option<&'static str>,
+}
+
+impl Warning {
+    /// A warning with no advice.
+    pub fn new(concern: Concern, message: impl fmt::Display) -> Self {
+        Self {
+            concern,
+            message: message.to_string(),
+            advice: None,
+        }
+    }
+
+    fn advise(self, advice: &'static str) -> Self {
+        let advice = Some(advice);
+        Self { advice, ..self }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.advice.iter().try_for_each(|it| write!(f, "; {it}"))
+    }
+}
+
+fn time(nanoseconds: u64) -> String {
+    Unit::Nanoseconds.brief(nanoseconds)
+}
+
+impl Account {
+    /// All that is wrong with a capture whose last frame has been added.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let mut all = Vec::new();
+        match &self.totals {
+            Some(totals) => self.losses(totals, &mut all),
+            None if self.lost() > 0 => all.push(self.lost_samples(self.lost(), "while recording")),
+            None => {}
+        }
+        if let Some(description) = &self.description {
+            let totals = self.totals.as_ref();
+            all.extend(totals.and_then(|totals| self.unsampled_time(description, totals)));
+            all.extend(totals.and_then(|totals| self.waiting(description, totals)));
+            all.extend(limits(description));
+        }
+        all.extend(self.flaws());
+        all
+    }
+
+    fn lost_samples(&self, count: u64, how: &str) -> Warning {
+        let share = 100.0 * count as f64 / (self.lost() as f64 + self.ends.samples() as f64);
+        let message = match count {
+            1 => format!("1 sample ({share:.1}%) was lost {how}"),
+            _ => format!("{count} samples ({share:.1}%) were lost {how}"),
+        };
+        Warning::new(Concern::LostSamples, message)
+    }
+
+    fn losses(&self, totals: &Totals, all: &mut Vec<Warning>) {
+        let lost = |count, how| (count > 0).then(|| self.lost_samples(count, how));
+        // Smaller or fewer samples do not help when other records are what fills the ring.
+        let for_full_ring = match totals.lost_records > totals.lost_in_kernel {
+            true => {
+                "the target maps code or starts tasks in floods: record as root or through the \
+                 daemon, whose rings are larger and read first, or on a less busy machine"
+            }
+            false => "lower -F or --stack-size",
+        };
+        let in_ring = lost(totals.lost_in_kernel, "in the kernel, whose ring was full");
+        all.extend(in_ring.map(|mut warning| {
+            if totals.loss_is_estimate {
+                warning.message.insert_str(0, "up to ");
+            }
+            warning.advise(for_full_ring)
+        }));
+        if totals.lost_records > 0 {
+            let message = format!(
+                "{}{} records of mappings and tasks were lost in the kernel, so stacks of \
+                 short-lived processes may be cut off",
+                if totals.loss_is_estimate {
+                    "at least "
+                } else {
+                    ""
+                },
+                totals.lost_records
+            );
+            all.push(Warning::new(Concern::LostRecords, message).advise(for_full_ring));
+        }
+        let skipped = lost(
+            totals.skipped_by_kernel,
+            "because the kernel's timer was late",
+        );
+        all.extend(skipped);
+        let dropped = lost(totals.dropped_slow_reader, "because writing was too slow");
+        all.extend(dropped.map(|it| it.advise("use a faster disk, or lower -F")));
+        all.extend(lost(totals.dropped_malformed, "as malformed records"));
+        if totals.uncounted_loss {
+            let message = "an unknown number of samples was lost at the end of the recording";
+            all.push(Warning::new(Concern::LostSamples, message));
+        }
+        if totals.throttled > 0 {
+            let message = format!("the kernel throttled sampling {} times", totals.throttled);
+            all.push(Warning::new(Concern::Throttled, message).advise("lower -F"));
+        }
+    }
+
+    /// The CPU time for which a sample was neither written nor counted as lost.
+    pub fn unsampled(&self) -> Option<u64> {
+        let event = self.event().filter(|it| it.unit == Unit::Nanoseconds)?;
+        let totals = self.totals.as_ref()?;
+        let cut_from_file = totals.written.saturating_sub(self.ends.samples());
+        let lost = (totals.lost().saturating_add(cut_from_file)).saturating_mul(event.period);
+        let known = self.weight().saturating_add(lost);
+        Some(totals.cpu_time?.saturating_sub(known))
+    }
+
+    fn unsampled_time(&self, description: &Description, totals: &Totals) -> Option<Warning> {
+        let (gap, all, period) = (self.unsampled()?, totals.cpu_time?, self.event()?.period);
+        let least = (all / NOTABLE_PART).max(period.saturating_mul(NOTABLE_PERIODS));
+        if gap <= least.max(totals.cpu_time_margin) {
+            return None;
+        }
+        // A task's clock starts from nothing, so up to a period at its end goes unsampled.
+        let by_tasks = totals.tasks.saturating_mul(period) >= gap / 4;
+        let tasks = format!(
+            "in {} short-lived threads and processes, none of which is sampled before it has run \
+             for {}",
+            totals.tasks,
+            time(period)
+        );
+        let for_tasks = "raise -F, or record with -a or --cgroup";
+        let (cause, advice) = match (description.samples_kernel == Some(false), by_tasks) {
+            (true, true) => (format!("in the kernel, or {tasks}"), Some(for_tasks)),
+            (true, false) => ("in the kernel".into(), None),
+            (false, true) => (tasks, Some(for_tasks)),
+            _ if totals.throttled > 0 => ("while sampling was throttled".into(), None),
+            _ => (
+                "with interrupts off, or taken from a virtual machine by its host".into(),
+                None,
+            ),
+        };
+        let message = format!(
+            "{} of {} of CPU time ({:.1}%) has no samples: it was probably spent {cause}",
+            time(gap),
+            time(all),
+            (1000.0 * gap as f64 / all as f64).floor() / 10.0,
+        );
+        let warning = Warning::new(Concern::UnsampledTime, message);
+        Some(Warning { advice, ..warning })
+    }
+
+    fn waiting(&self, description: &Description, totals: &Totals) -> Option<Warning> {
+        let (on_cpu, elapsed) = (totals.cpu_time?, self.elapsed()?);
+        let is_program = description.target == Some(Target::Processes);
+        (is_program && elapsed >= SHORTEST_WITH_WAITING && on_cpu < elapsed / 2).then(|| {
+            let message = format!(
+                "the program mostly waited: it was on a CPU for {} of {}, and only that is sampled",
+                time(on_cpu),
+                time(elapsed)
+            );
+            Warning::new(Concern::MostlyWaited, message)
+        })
+    }
+
+    fn flaws(&self) -> Vec<Warning> {
+        let mut all = Vec::new();
+        if let Some(totals) = &self.totals {
+            let failure = totals.failure.iter();
+            let failure = failure.map(|why| format!("the recording ended early: {why}"));
+            all.extend(failure.map(|message| Warning::new(Concern::CutShort, message)));
+            let (held, written) = (self.ends.samples(), totals.written);
+            if held < written {
+                let message = format!(
+                    "the capture holds {held} of the {written} samples that were written to it"
+                );
+                all.push(Warning::new(Concern::Damaged, message));
+            }
+        } else if self.description.is_some() && !self.is_saved_by_sysprof {
+            let message =
+                "the recording was cut short, so its last samples and its names may be missing";
+            all.push(Warning::new(Concern::CutShort, message));
+        }
+        if self.malformed > 0 {
+            let message = format!(
+                "{} damaged frames of the capture were skipped",
+                self.malformed
+            );
+            all.push(Warning::new(Concern::Damaged, message));
+        }
+        all
+    }
+}
+
+/// What was known to be lacking from the start.
+fn limits(description: &Description) -> Vec<Warning> {
+    let mut all = Vec::new();
+    if description.samples_kernel == Some(false) && description.settings.kernel.is_none() {
+        let warning = Warning::new(
+            Concern::KernelNotSampled,
+            "time in the kernel was not sampled",
+        );
+        all.push(warning.advise(
+            "that needs root, or --via daemon and the polkit action org.gnome.sysprof3.profile",
+        ));
+    }
+    if let (true, Some(hertz)) = (description.is_rate_limited, description.settings.frequency) {
+        let message = format!("sampled at {hertz} Hz, the most that the kernel allows");
+        let warning = Warning::new(Concern::RateLimited, message);
+        all.push(warning.advise("for more, raise the sysctl kernel.perf_event_max_sample_rate"));
+    }
+    if description.events.len() > 1 && description.event().is_none() {
+        let message = "the samples are of several events, so a share is only one of samples";
+        all.push(Warning::new(Concern::MixedEvents, message));
+    }
+    all
+}
