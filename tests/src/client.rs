@@ -148,7 +148,7 @@ impl Client {
     pub fn open_on_every_cpu(&self, options: &Options) -> Result<Vec<(OwnedFd, i32)>> {
         let cpus = unspool_perf::topology::online_cpus(Path::new("/sys")).unwrap();
         let open = |cpu| Ok((self.perf_event_open(options, -1, cpu)?, cpu));
-        cpus.iter().map(|cpu| open(cpu.number)).collect()
+        cpus.into_iter().map(open).collect()
     }
 
     /// Calls `Unwind`, and enables the events.

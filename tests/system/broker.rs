@@ -14,7 +14,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::MsgFlags;
 use nix::sys::stat::{Mode, major, minor};
 use unspool_broker::protocol::{Channel, Inode, Mapping, ProcFile, Refusal, Request};
-use unspool_broker::{Kallsyms, Launch, Outcome, Owner, Program, Scope, Server};
+use unspool_broker::{Launch, LaunchError, Outcome, Owner, Plan, Program, Scope, Server, Session};
 use unspool_perf::events::{Control, Events};
 use unspool_tests::{Running, Scratch, User, isolated, status_field, wait_until};
 
@@ -252,6 +252,41 @@ fn a_breach_of_the_protocol_closes_the_lane() {
     assert!(lane.breaches.recv().unwrap().contains("too long"));
 }
 
+/// Launches a shell script as the unwinder.
+fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> {
+    let program = copy_of(scratch, scratch.write("script", text).to_str().unwrap());
+    fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+    unspool_broker::launch(Launch {
+        program: Program(program),
+        plan: Plan {
+            description: unspool_capture::Description::new(),
+            events: Events {
+                list: Vec::new(),
+                control: Control::Client,
+                stack_size: 0,
+                ring_size: 0,
+            },
+            scope: Scope::Processes {
+                pids: Vec::new(),
+                only_uid: None,
+            },
+        },
+        output: File::create(scratch.join("out")).unwrap().into(),
+        stop: None,
+        owner: Owner::current(),
+    })
+}
+
+#[test]
+fn an_unwinder_that_refuses_our_flags_is_named_as_the_one_to_upgrade() {
+    let refusal = launch_script(&Scratch::new(), "#!/bin/sh\nexit 2\n");
+    let message = refusal.err().unwrap().to_string();
+    assert!(
+        message.contains("/copy\" is from an older release"),
+        "{message}"
+    );
+}
+
 #[test]
 fn an_unwinder_that_breaches_is_killed_and_its_words_stay_text() {
     let scratch = Scratch::new();
@@ -260,27 +295,7 @@ fn an_unwinder_that_breaches_is_killed_and_its_words_stay_text() {
         let text = format!(
             "#!/bin/bash\ncontrol=${{1#*=}} lane=${{3#*=}}\nprintf '\\0' >&$control\nsleep 0.1\n{script}\nexec sleep 60\n"
         );
-        let program = copy_of(&scratch, scratch.write("script", text).to_str().unwrap());
-        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
-        let session = unspool_broker::launch(Launch {
-            program: Program(program),
-            events: Events {
-                list: Vec::new(),
-                control: Control::Client,
-                stack_size: 0,
-                frequency: None,
-                ring_size: 0,
-            },
-            output: File::create(scratch.join("out")).unwrap().into(),
-            stop: None,
-            scope: Scope::Processes {
-                pids: Vec::new(),
-                only_uid: None,
-            },
-            owner: Owner::current(),
-            kallsyms: Kallsyms::Omit,
-            bundle_names: false,
-        });
+        let session = launch_script(&scratch, &text);
         let session = session.unwrap();
         let (pid, outcome) = (session.pid() as i32, session.serve());
         assert_eq!(status_field(pid, "State"), None);

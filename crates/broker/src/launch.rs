@@ -4,9 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use nix::fcntl::{self, OFlag};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -14,77 +12,31 @@ use nix::sys::stat::Mode;
 use unspool_perf::Layout;
 use unspool_perf::events::{Control, Events};
 
+use crate::plan::Plan;
+use crate::program::Program;
 use crate::protocol::Channel;
-use crate::scope::{Owner, Scope};
+use crate::scope::Owner;
 use crate::server::{LANES, Server};
-use crate::session::Session;
+use crate::session::{Outcome, Session};
 
-/// The program that acts as the unwinder.
-///
-/// It is run under the name [`Program::NAME`], by which a program that has other jobs can tell.
-#[derive(Clone, Debug)]
-pub struct Program(pub PathBuf);
-
-impl Program {
-    /// The unwinder's `argv[0]`.
-    pub const NAME: &str = "unspool-unwinder";
-
-    /// The running program, even if its file has been replaced since.
-    pub fn this() -> Self {
-        Self("/proc/self/exe".into())
-    }
-
-    /// `unspool-unwinder` in the folder of the running program.
-    pub fn beside_this() -> io::Result<Self> {
-        Ok(Self(std::env::current_exe()?.with_file_name(Self::NAME)))
-    }
-
-    /// A command with no environment and no standard streams.
-    ///
-    /// It has a process group of its own, so that Ctrl-C at a terminal does not reach it.
-    pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.0);
-        command
-            .arg0(Self::NAME)
-            .env_clear()
-            .current_dir("/")
-            .process_group(0);
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        command
-    }
-}
-
-/// Whether to bundle the kernel's symbols.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Kallsyms {
-    Bundle,
-    Omit,
-}
+/// How an unwinder exits that meets a flag which it does not know.
+const BAD_USAGE: i32 = 2;
 
 /// All that one recording needs.
 #[derive(Debug)]
 pub struct Launch {
     /// The unwinder.
     pub program: Program,
-    /// The events. Only the unwinder keeps them open.
-    pub events: Events,
-    /// Where the capture goes: a socket, a pipe or a file. Only the unwinder keeps it open.
+    /// What to record.
+    pub plan: Plan,
+    /// Where the capture goes: a socket or a pipe, or for a client's own events also a file. Only
+    /// the unwinder keeps it open.
     pub output: OwnedFd,
     /// Ends the recording by becoming readable. Without one, the peer of the `output` socket
     /// ends it by shutting down its write side.
     pub stop: Option<OwnedFd>,
-    /// The processes that the unwinder may ask about.
-    pub scope: Scope,
     /// The user whose rights apply when a file is opened by its path.
     pub owner: Owner,
-    /// Whether the capture gets the kernel's symbols.
-    pub kallsyms: Kallsyms,
-    /// Whether the capture gets the names of its functions. `output` must then be a socket or a pipe.
-    pub bundle_names: bool,
 }
 
 /// Why a recording did not start.
@@ -99,8 +51,13 @@ pub enum LaunchError {
     Spawn { path: PathBuf, source: io::Error },
     #[error("cannot set up the unwinder's sockets and threads: {0}")]
     Setup(#[from] io::Error),
+    #[error(
+        "the unwinder {0:?} is from an older release of Unspool than the program that starts it: \
+         upgrade the installed Unspool"
+    )]
+    OlderUnwinder(PathBuf),
     #[error("{0}")]
-    Unwinder(String),
+    Unwinder(Outcome),
 }
 
 #[derive(Default)]
@@ -128,11 +85,7 @@ impl Arguments {
             }
             self.fd("perf-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
         }
-        self.word(format!("--stack-size={}", events.stack_size));
         self.word(format!("--ring-size={}", events.ring_size));
-        if let Some(frequency) = events.frequency {
-            self.word(format!("--frequency={frequency}"));
-        }
         match events.control {
             Control::Client => {}
             Control::Unwinder => self.word("--start=now".into()),
@@ -151,18 +104,25 @@ fn open_spool() -> io::Result<OwnedFd> {
 
 /// Starts an unwinder, and waits until it has mapped the rings and confined itself.
 pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
+    let Plan {
+        description,
+        events,
+        scope,
+    } = launch.plan;
     let is_event =
         |event: &unspool_perf::events::Event| unspool_sys::perf::is_event(event.fd.as_fd());
-    if let Some(index) = launch.events.list.iter().position(|event| !is_event(event)) {
+    if let Some(index) = events.list.iter().position(|event| !is_event(event)) {
         return Err(LaunchError::NotAnEvent(index));
     }
     let (control, their_control) = Channel::pair()?;
     let lanes: io::Result<Vec<_>> = (0..LANES).map(|_| Channel::pair()).collect();
     let (lanes, their_lanes): (Vec<_>, Vec<_>) = lanes?.into_iter().unzip();
-    let kallsyms = (launch.kallsyms == Kallsyms::Bundle)
+    // A client with events of its own fetches kallsyms and appends names itself, as Sysprof does.
+    let bundles_names = events.control != Control::Client;
+    let kallsyms = (bundles_names && description.samples_kernel == Some(true))
         .then(|| File::open("/proc/kallsyms").ok())
         .flatten();
-    let spool = launch.bundle_names.then(open_spool).transpose()?;
+    let spool = bundles_names.then(open_spool).transpose()?;
 
     let mut arguments = Arguments::default();
     arguments.fd("control-fd", their_control.as_fd(), "");
@@ -181,16 +141,24 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     {
         arguments.fd(flag, fd, "");
     }
-    arguments.events(&launch.events);
+    arguments.events(&events);
+    arguments.word(format!("--recording={}", description.to_text()));
 
-    let server = Server::new(launch.scope, launch.owner);
+    let server = Server::new(scope, launch.owner);
     let mut command = launch.program.command();
     command.args(arguments.words);
     unspool_sys::fd::pass_to_child(&mut command, arguments.fds);
     let child = command.spawn().map_err(|source| LaunchError::Spawn {
-        path: launch.program.0,
+        path: launch.program.0.clone(),
         source,
     })?;
     drop((their_control, their_lanes));
-    Session::start(child, control, lanes, server)
+    let mut session = Session::new(child, control, lanes, server)?;
+    match session.await_ready() {
+        Ok(()) => Ok(session),
+        Err(Outcome::Died(status)) if status.code() == Some(BAD_USAGE) => {
+            Err(LaunchError::OlderUnwinder(launch.program.0))
+        }
+        Err(outcome) => Err(LaunchError::Unwinder(outcome)),
+    }
 }

@@ -12,7 +12,6 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{Shutdown, shutdown};
 
-use crate::launch::LaunchError;
 use crate::protocol::{Channel, Status, Stop};
 use crate::server::Server;
 
@@ -107,13 +106,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn start(
+    pub(crate) fn new(
         child: Child,
         control: Channel,
         lanes: Vec<Channel>,
         server: Arc<Server>,
-    ) -> Result<Self, LaunchError> {
-        let mut session = Self {
+    ) -> io::Result<Self> {
+        let session = Self {
             child,
             shared: Arc::new(Shared {
                 control,
@@ -127,12 +126,13 @@ impl Session {
                 .server
                 .spawn_lane(lane, move |how| stopper.report_breach(&how))?;
         }
-        match session.next_status() {
-            Ok(Status::Ready) => Ok(session),
-            Ok(_) => Err(LaunchError::Unwinder(
-                Outcome::Breach("it never said it was ready".into()).to_string(),
-            )),
-            Err(outcome) => Err(LaunchError::Unwinder(outcome.to_string())),
+        Ok(session)
+    }
+
+    pub(crate) fn await_ready(&mut self) -> Result<(), Outcome> {
+        match self.next_status()? {
+            Status::Ready => Ok(()),
+            _ => Err(Outcome::Breach("it never said it was ready".into())),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::units;
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct Sampling {
-    /// Samples a second on each CPU [default: 1000]
+    /// Samples a second on each CPU [default: 971, which is out of step with round cycles]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = units::frequency)]
     frequency: Option<u32>,
 

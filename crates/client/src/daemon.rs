@@ -6,11 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use futures_lite::future;
+use unspool_capture::Slot;
+use unspool_perf::rate;
 use zbus::{Connection, DBusError, Fd, Variant};
 
 use crate::polkit::{self, Permission, TerminalAgent};
-use crate::recording::{Source, Stream};
 use crate::request::{Request, Target};
+use crate::stream::{Source, Stream};
 use crate::{Error, ErrorKind, Handle};
 
 /// A stock dbus-daemon disconnects, without a word, whoever sends more descriptors at once.
@@ -69,7 +71,7 @@ async fn record(request: &Request, may_prompt: bool) -> Result<Stream, Error> {
 async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Option<Permission>) {
     let for_all = polkit::permission(bus, polkit::PROFILE).await.ok();
     if for_all != Some(Permission::Granted)
-        && request.kernel != Some(true)
+        && request.settings.kernel != Some(true)
         && request.target.is_own()
     {
         let for_own = polkit::permission(bus, polkit::RECORD_OWN).await.ok();
@@ -77,15 +79,25 @@ async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Opt
             return (false, for_own);
         }
     }
-    (request.kernel.unwrap_or(true), for_all)
+    (request.settings.kernel.unwrap_or(true), for_all)
 }
 
-fn options(request: &Request, kernel_frames: bool) -> HashMap<&'static str, Variant<'_>> {
-    let mut options = HashMap::from([
-        ("frequency", request.frequency.into()),
-        ("kernel", kernel_frames.into()),
-    ]);
-    options.extend(request.stack_size.map(|size| ("stack-size", size.into())));
+fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_>> {
+    let mut settings = request.settings.clone();
+    // The first release's daemon would choose a round rate.
+    settings
+        .frequency
+        .get_or_insert_with(rate::default_frequency);
+    // Unless it is asked to, the daemon does not sample the kernel, and the capture then says so.
+    settings.kernel = settings.kernel.or(kernel_frames.then_some(true));
+    let given = settings.slots().into_iter().filter_map(|(name, slot)| {
+        let value = match slot {
+            Slot::Flag(flag) => (*flag)?.into(),
+            Slot::Number(number) => (*number)?.into(),
+        };
+        Some((name.replace('_', "-"), value))
+    });
+    let mut options: HashMap<_, _> = given.collect();
     match &request.target {
         Target::Processes {
             processes,
@@ -94,11 +106,11 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<&'static str, Vari
             let pidfds = processes
                 .iter()
                 .map(|process| Fd::from(process.pidfd.as_fd()));
-            options.insert("from-exec", (*from_exec).into());
-            options.insert("pidfds", pidfds.collect::<Vec<_>>().into())
+            options.insert("from-exec".into(), (*from_exec).into());
+            options.insert("pidfds".into(), pidfds.collect::<Vec<_>>().into())
         }
-        Target::Cgroup(folder) => options.insert("cgroup", Fd::from(folder.as_fd()).into()),
-        Target::Everything => options.insert("everything", true.into()),
+        Target::Cgroup(folder) => options.insert("cgroup".into(), Fd::from(folder.as_fd()).into()),
+        Target::Everything => options.insert("everything".into(), true.into()),
     };
     options
 }

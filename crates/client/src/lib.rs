@@ -35,13 +35,15 @@ mod recorder;
 mod recording;
 mod request;
 mod statistics;
+mod stream;
 mod unwinder;
 
 pub use error::{Error, ErrorKind};
 pub use handle::Handle;
-pub use recorder::{Recorder, Route};
+pub use recorder::Recorder;
 pub use recording::{Event, Recording};
 pub use statistics::Statistics;
+pub use stream::Route;
 /// The capture format, in the version that [`Event::Frame`] uses.
 pub use unspool_capture as capture;
 pub use unwinder::init;

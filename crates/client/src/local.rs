@@ -1,74 +1,31 @@
 //! Recording without the daemon: this process opens the events and is the unwinder's broker.
 
 use std::os::unix::net::UnixStream;
-use std::thread::{self, JoinHandle};
+use std::thread;
 
-use unspool_broker::{Kallsyms, Launch, Outcome, Owner, Scope, Stopper};
-use unspool_perf::events::{self, OpenError};
+use unspool_broker::{Launch, Owner, Plan, Rights};
+use unspool_perf::events::OpenError;
 
-use crate::recording::{Source, Stream};
 use crate::request::{Request, Target};
+use crate::stream::{Broker, Source, Stream};
 use crate::{Error, ErrorKind, unwinder};
-
-/// The thread that serves the unwinder. Dropping this kills the unwinder and reaps it.
-#[derive(Debug)]
-pub(crate) struct Broker {
-    stopper: Stopper,
-    serving: Option<JoinHandle<Outcome>>,
-}
-
-impl Broker {
-    /// Waits for the unwinder to end, and says why if it failed.
-    pub fn failure(&mut self) -> Option<String> {
-        let outcome = self.serving.take()?.join().ok()?;
-        (outcome != Outcome::Finished).then(|| outcome.to_string())
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        self.stopper.kill();
-        self.failure();
-    }
-}
 
 pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
     let program = unwinder::find()?;
-    let target = request.target.for_events();
-    let open = |kernel| events::open(&request.for_events(target.clone(), kernel));
-    let mut kernel_frames = request.kernel.unwrap_or(true);
-    let events = match open(kernel_frames) {
-        Err(OpenError::Denied { .. }) if request.kernel.is_none() => {
-            kernel_frames = false;
-            open(kernel_frames)
-        }
-        opened => opened,
+    let rights = Rights {
+        kernel_unasked: true,
+        only_uid: None,
     };
-    let events = events.map_err(|cause| explain(&cause, request))?;
-    let scope = match target {
-        events::Target::Processes { pids, .. } => Scope::Processes {
-            pids,
-            only_uid: None,
-        },
-        events::Target::Cgroup(folder) => {
-            let folder = folder.try_clone_to_owned();
-            Scope::Cgroup(folder.map_err(Error::cannot("open the cgroup"))?)
-        }
-        events::Target::Everything => Scope::Everything,
-    };
+    let plan = Plan::open(&request.settings, request.target.for_events(), rights);
+    let plan = plan.map_err(|cause| explain(&cause, request))?;
+    let kernel_frames = plan.description.samples_kernel == Some(true);
     let (socket, output) = UnixStream::pair().map_err(Error::cannot("make a socket"))?;
     let session = unspool_broker::launch(Launch {
         program,
-        events,
+        plan,
         output: output.into(),
         stop: None,
-        scope,
         owner: Owner::current(),
-        kallsyms: match kernel_frames {
-            true => Kallsyms::Bundle,
-            false => Kallsyms::Omit,
-        },
-        bundle_names: true,
     });
     let session = session.map_err(|cause| Error::new(ErrorKind::Unavailable, cause))?;
     let stopper = session.stopper();
@@ -99,7 +56,7 @@ fn explain(cause: &OpenError, request: &Request) -> Error {
 
 fn remedy(request: &Request, paranoid: Option<i64>, is_root: bool) -> String {
     let of_processes = matches!(request.target, Target::Processes { .. });
-    let needed = match (of_processes, request.kernel) {
+    let needed = match (of_processes, request.settings.kernel) {
         (false, _) => 0,
         (true, Some(true)) => 1,
         (true, _) => 2,

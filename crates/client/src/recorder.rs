@@ -4,26 +4,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use unspool_capture::Settings;
+
 use crate::command::Held;
 use crate::output::Output;
-use crate::recording::Stream;
 use crate::request::{Process, Request, Target};
+use crate::stream::{Route, Stream};
 use crate::{Error, ErrorKind, Handle, Recording, daemon, local};
-
-const DEFAULT_FREQUENCY: u32 = 1000;
-
-/// Who opens the perf events.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Route {
-    /// This process if it can, and otherwise the daemon.
-    #[default]
-    Auto,
-    /// This process, as far as `kernel.perf_event_paranoid` lets it.
-    Local,
-    /// The daemon, as far as polkit lets it.
-    Daemon,
-}
 
 #[derive(Debug)]
 enum Subject {
@@ -39,9 +26,7 @@ enum Subject {
 pub struct Recorder {
     subject: Subject,
     command: Option<Command>,
-    frequency: u32,
-    stack_size: Option<u32>,
-    kernel_frames: Option<bool>,
+    settings: Settings,
     duration: Option<Duration>,
     output: Option<PathBuf>,
     route: Route,
@@ -54,9 +39,7 @@ impl Recorder {
         Self {
             subject,
             command: None,
-            frequency: DEFAULT_FREQUENCY,
-            stack_size: None,
-            kernel_frames: None,
+            settings: Settings::default(),
             duration: None,
             output: None,
             route: Route::Auto,
@@ -91,16 +74,19 @@ impl Recorder {
         self
     }
 
-    /// Sets the samples a second on each CPU. The default is 1,000.
+    /// Sets the samples a second on each CPU. The default is 971, or less if the kernel allows
+    /// no more.
+    ///
+    /// The rate is lowered by up to 0.5%, to keep it out of step with programs that follow a clock.
     pub fn frequency(mut self, hertz: u32) -> Self {
-        self.frequency = hertz;
+        self.settings.frequency = Some(hertz);
         self
     }
 
     /// Sets the bytes of stack that each sample copies, from 512 to 65,536. The default is the
     /// most that can be carried without loss.
     pub fn stack_size(mut self, bytes: u32) -> Self {
-        self.stack_size = Some(bytes);
+        self.settings.stack_size = Some(bytes);
         self
     }
 
@@ -108,7 +94,7 @@ impl Recorder {
     ///
     /// By default they are taken unless they alone would bring a refusal or a password prompt.
     pub fn kernel_frames(mut self, wanted: bool) -> Self {
-        self.kernel_frames = Some(wanted);
+        self.settings.kernel = Some(wanted);
         self
     }
 
@@ -149,9 +135,7 @@ impl Recorder {
         let held = self.command.take().map(Held::new).transpose()?;
         let request = Request {
             target: self.open_target(held.as_ref())?,
-            frequency: self.frequency,
-            stack_size: self.stack_size,
-            kernel: self.kernel_frames,
+            settings: self.settings.clone(),
         };
         request.check()?;
         let output = self.output.take().map(Output::open).transpose()?;

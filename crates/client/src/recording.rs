@@ -3,7 +3,6 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,8 +12,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use unspool_capture::{Frame, StreamReader};
 
 use crate::command::Running;
-use crate::local::Broker;
 use crate::output::Output;
+use crate::stream::{Source, Stream};
 use crate::{Error, ErrorKind, Handle, Route, Statistics};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,20 +31,6 @@ pub enum Event<'a> {
     Progress(&'a Statistics),
     /// The command has ended. The last frames follow.
     CommandEnded(ExitStatus),
-}
-
-/// What a route hands over.
-#[derive(Debug)]
-pub(crate) struct Stream {
-    pub socket: Arc<UnixStream>,
-    pub kernel_frames: bool,
-    pub source: Source,
-}
-
-#[derive(Debug)]
-pub(crate) enum Source {
-    Local(Broker),
-    Daemon { _bus: zbus::Connection },
 }
 
 /// A recording that has started. Call [`run`](Self::run) soon: unread samples are dropped.

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::libc;
-use unspool_perf::events::{self, OpenError};
-use unspool_perf::{Status, tasks};
+use unspool_broker::Plan;
+use unspool_capture::Settings;
+use unspool_perf::{Status, events, tasks};
 
 use crate::{Error, ErrorKind};
 
@@ -17,10 +18,7 @@ const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 pub(crate) struct Request {
     pub target: Target,
-    pub frequency: u32,
-    pub stack_size: Option<u32>,
-    /// `None` takes kernel frames where they are allowed.
-    pub kernel: Option<bool>,
+    pub settings: Settings,
 }
 
 pub(crate) enum Target {
@@ -131,18 +129,8 @@ impl Target {
 }
 
 impl Request {
-    pub fn for_events<'a>(&self, target: events::Target<'a>, kernel: bool) -> events::Request<'a> {
-        events::Request {
-            target,
-            frequency: self.frequency,
-            stack_size: self.stack_size,
-            kernel,
-        }
-    }
-
     /// Refuses numbers that are out of range, before anyone is asked for a password.
     pub fn check(&self) -> Result<(), Error> {
-        let checked = self.for_events(events::Target::Everything, false).check();
-        checked.map_err(|cause: OpenError| invalid(cause))
+        Plan::check(&self.settings).map_err(invalid)
     }
 }

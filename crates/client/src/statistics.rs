@@ -1,74 +1,64 @@
 use std::time::Duration;
 
-use unspool_capture::{Body, Frame, Loss, StackEnd, Totals, metadata_id};
+use unspool_capture::{Account, Frame, StackEnd, Totals, Warning};
 
 /// What a recording has yielded so far.
 #[derive(Clone, Debug, Default)]
 pub struct Statistics {
+    /// By our own clock, which starts late and stops early on a busy machine.
     pub(crate) elapsed: Duration,
-    /// Samples by the code of their [`StackEnd`].
-    by_end: [u64; StackEnd::ALL.len()],
-    lost: u64,
-    /// The unwinder's clock at the start.
-    began: Option<i64>,
-    totals: Option<Totals>,
+    account: Account,
 }
 
 impl Statistics {
     pub(crate) fn add(&mut self, frame: &Frame<'_>) {
-        if let Body::Sample(sample) = frame.body {
-            self.by_end[usize::from(sample.end.code())] += 1;
-        } else if let Some(loss) = Loss::from_frame(frame) {
-            self.lost = self.lost.saturating_add(loss.samples());
-        } else if let Some(totals) = Totals::from_frame(frame) {
-            self.lost = totals.lost();
-            self.totals = Some(totals);
-            // Our own clock starts late and stops early on a busy machine.
-            if let Some(began) = self.began {
-                self.elapsed =
-                    Duration::from_nanos(frame.stamp.time.saturating_sub(began).max(0) as u64);
-            }
-        } else if matches!(frame.body, Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes())
-        {
-            self.began = Some(frame.stamp.time);
-        }
+        self.account.add(frame);
     }
 
     /// How long it has been sampling.
     pub fn elapsed(&self) -> Duration {
-        self.elapsed
+        (self.account.elapsed()).map_or(self.elapsed, Duration::from_nanos)
     }
 
     /// The samples that have arrived.
     pub fn samples(&self) -> u64 {
-        self.by_end.iter().sum()
+        self.account.ends.samples()
     }
 
     /// Those whose stack ends for this reason.
     pub fn ending_with(&self, end: StackEnd) -> u64 {
-        self.by_end[usize::from(end.code())]
+        self.account.ends.count(end)
     }
 
     /// The share of whole stacks, from 0 to 1, among the samples that have a user stack.
     pub fn whole_share(&self) -> Option<f64> {
-        let with_stack = self.samples() - self.ending_with(StackEnd::NoUserStack);
-        (with_stack > 0).then(|| self.ending_with(StackEnd::Whole) as f64 / with_stack as f64)
+        self.account.ends.whole_share()
     }
 
     /// The samples that are known to be missing.
     pub fn lost(&self) -> u64 {
-        self.lost
+        self.account.lost()
     }
 
     /// The unwinder's closing account. A recording that was cut short may have none.
     pub fn totals(&self) -> Option<&Totals> {
-        self.totals.as_ref()
+        self.account.totals.as_ref()
+    }
+
+    /// How the recording was made, and what its samples weigh.
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// What the capture lacks, once the recording has ended. Show them beside any profile of it.
+    pub fn warnings(&self) -> Vec<Warning> {
+        self.account.warnings()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use unspool_capture::{Capture, Stamp, Writer};
+    use unspool_capture::{Capture, Loss, Stamp, Writer, metadata_id};
 
     use super::*;
 

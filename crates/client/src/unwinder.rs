@@ -18,7 +18,7 @@ static THIS_PROGRAM_UNWINDS: AtomicBool = AtomicBool::new(false);
 ///
 /// A local recording unwinds in a confined process of its own. After this call that process is
 /// a second copy of this program, in which the call does the work and never returns. Without it,
-/// `unspool-unwinder` or `unspool` must be installed, in the same version as this crate.
+/// `unspool-unwinder` or `unspool` must be installed, in this crate's version or a later one.
 pub fn init() {
     if env::args_os()
         .next()

@@ -6,9 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
 
 use nix::libc;
+use unspool_broker::{Plan, Scope};
+use unspool_capture::{self as capture, Description, Unit};
 use unspool_perf::events::{Control, Event, Events};
 use unspool_perf::sizing::{self, MAX_STACK_SIZE};
-use unspool_perf::{Layout, USER_REGISTERS};
+use unspool_perf::{Layout, USER_REGISTERS, rate};
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 use unspool_sys::runtime::page_size;
 use zbus::fdo;
@@ -22,7 +24,8 @@ const MAX_KNOWN_EVENTS: usize = 16_384;
 /// What rings are sized for when the rate is unknown: Sysprof's period of cycles, at 4.8 GHz.
 const ASSUMED_FREQUENCY: u32 = 4000;
 const NANOSECONDS: u64 = 1_000_000_000;
-const FALLBACK_FREQUENCY: u64 = 1000;
+/// The cycles between samples that Sysprof asks for when it wants a profile of time.
+const SYSPROF_CYCLES: u64 = 1_200_000;
 /// `PERF_FLAG_PID_CGROUP` is missing: it would take `pid` for one of the daemon's descriptors.
 const ALLOWED_FLAGS: u32 =
     sys::PERF_FLAG_FD_CLOEXEC | sys::PERF_FLAG_FD_NO_GROUP | sys::PERF_FLAG_FD_OUTPUT;
@@ -46,6 +49,14 @@ impl Request {
         // Sysprof's mask for this architecture lacks what unwinding needs.
         if cfg!(target_arch = "aarch64") && attributes.sample_stack_user != 0 {
             attributes.sample_regs_user = USER_REGISTERS;
+        }
+        if is_cycles(attributes)
+            && attributes.sample_stack_user != 0
+            && attributes.sample_period == SYSPROF_CYCLES
+        {
+            *attributes = as_clock(attributes);
+        } else if is_cycles(attributes) || is_clock(attributes) {
+            attributes.sample_period = rate::off_beat(attributes.sample_period);
         }
         let group = self.group.as_ref().map(AsFd::as_fd);
         loop {
@@ -87,13 +98,43 @@ impl Request {
     }
 }
 
+fn is_cycles(attributes: &Attributes) -> bool {
+    attributes.kind == sys::PERF_TYPE_HARDWARE
+        && attributes.config == u64::from(sys::PERF_COUNT_HW_CPU_CYCLES)
+}
+
+fn is_clock(attributes: &Attributes) -> bool {
+    attributes.kind == sys::PERF_TYPE_SOFTWARE
+        && attributes.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into()
+}
+
+/// The same request of the clock, which unlike cycles measures time.
+fn as_clock(cycles: &Attributes) -> Attributes {
+    Attributes {
+        kind: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+        sample_period: rate::period(rate::default_frequency()),
+        exclude_idle: true,
+        ..cycles.clone()
+    }
+}
+
+/// The event as a capture names it.
+fn describe(attributes: &Attributes) -> capture::Event {
+    let (name, unit) = match attributes.config {
+        0 if is_clock(attributes) => ("cpu-clock".into(), Unit::Nanoseconds),
+        _ if is_clock(attributes) => ("task-clock".into(), Unit::Nanoseconds),
+        _ if is_cycles(attributes) => ("cycles".into(), Unit::Cycles),
+        config => (format!("{}:{config:#x}", attributes.kind), Unit::Events),
+    };
+    capture::Event::new(name, unit, attributes.sample_period)
+}
+
 /// What to try next when the kernel has refused cycles with stack copies.
 ///
 /// Sysprof's own fallback trips on a stale error, so without this it records nothing in a VM.
 fn substitute(refused: &Attributes, error: &io::Error) -> Option<Attributes> {
-    let is_cycles = refused.kind == sys::PERF_TYPE_HARDWARE
-        && refused.config == u64::from(sys::PERF_COUNT_HW_CPU_CYCLES);
-    if !is_cycles || refused.sample_stack_user == 0 {
+    if !is_cycles(refused) || refused.sample_stack_user == 0 {
         return None;
     }
     match error.raw_os_error()? {
@@ -103,14 +144,8 @@ fn substitute(refused: &Attributes, error: &io::Error) -> Option<Attributes> {
             ..refused.clone()
         }),
         libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP => {
-            tracing::info!("cannot sample cycles, so opening cpu-clock at {FALLBACK_FREQUENCY} Hz");
-            Some(Attributes {
-                kind: sys::PERF_TYPE_SOFTWARE,
-                config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
-                sample_period: NANOSECONDS / FALLBACK_FREQUENCY,
-                exclude_idle: true,
-                ..refused.clone()
-            })
+            tracing::info!("cannot sample cycles, so opening cpu-clock");
+            Some(as_clock(refused))
         }
         _ => None,
     }
@@ -126,10 +161,10 @@ fn explain(error: &io::Error) -> fdo::Error {
     failed(format!("perf_event_open failed: {error}{hint}"))
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Known {
     layout: Layout,
-    frequency: Option<u32>,
+    event: capture::Event,
 }
 
 /// The events that the daemon has opened, by id, since a descriptor does not tell its attributes.
@@ -138,12 +173,10 @@ pub struct KnownEvents(Mutex<BTreeMap<u64, Known>>);
 
 impl KnownEvents {
     fn remember(&self, id: u64, attributes: &Attributes) {
-        let is_clock = attributes.kind == sys::PERF_TYPE_SOFTWARE
-            && attributes.config <= sys::PERF_COUNT_SW_TASK_CLOCK.into();
-        let frequency = is_clock.then(|| (NANOSECONDS / attributes.sample_period).max(1) as u32);
+        let event = describe(attributes);
         let layout = Layout::of(attributes);
         let mut known = lock(&self.0);
-        known.insert(id, Known { layout, frequency });
+        known.insert(id, Known { layout, event });
         if known.len() > MAX_KNOWN_EVENTS {
             known.pop_first();
         }
@@ -154,14 +187,14 @@ impl KnownEvents {
         &self,
         events: impl Iterator<Item = (OwnedFd, i32)>,
         stack_size: u32,
-    ) -> fdo::Result<Events> {
+    ) -> fdo::Result<Plan> {
         let page = page_size() as u32;
         if !(1..=1 << 16).contains(&stack_size) || !stack_size.is_multiple_of(page) {
             return Err(invalid(format!(
                 "a stack size of {stack_size} will not do: give a multiple of {page}, up to 65536"
             )));
         }
-        let (mut list, mut ids, mut frequencies) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut list, mut ids, mut kinds) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (fd, cpu)) in events.enumerate() {
             let wrong = |what| invalid(format!("descriptor {index} of the list {what}"));
             if !perf::is_event(fd.as_fd()) {
@@ -175,24 +208,43 @@ impl KnownEvents {
                 return Err(wrong("repeats an earlier one"));
             }
             ids.push(id);
-            let known = lock(&self.0).get(&id).copied();
-            frequencies.push(known.and_then(|known| known.frequency));
-            let layout = known.map_or(Layout::sysprof(), |known| known.layout);
+            let known = lock(&self.0).get(&id).cloned();
+            let Known { mut layout, event } = known.unwrap_or_else(|| Known {
+                layout: Layout::sysprof(),
+                event: capture::Event::new(capture::Event::UNNAMED, Unit::Samples, 1),
+            });
+            if !kinds.contains(&event) {
+                if kinds.len() == Description::MAX_EVENTS {
+                    return Err(wrong("is of a 65th kind or period: use fewer"));
+                }
+                kinds.push(event.clone());
+            }
+            layout.event = kinds.iter().take_while(|kind| **kind != event).count() as u16;
             list.push(Event { fd, cpu, layout });
         }
-        let rates = frequencies
+        let frequency = |event: &capture::Event| {
+            (event.unit == Unit::Nanoseconds).then(|| (NANOSECONDS / event.period).max(1) as u32)
+        };
+        let rates = kinds
             .iter()
-            .map(|rate| rate.unwrap_or(ASSUMED_FREQUENCY));
+            .map(|it| frequency(it).unwrap_or(ASSUMED_FREQUENCY));
         let fastest = rates
             .max()
             .ok_or_else(|| invalid("the list of events is empty"))?;
         let lockable = sizing::lockable_bytes(list.len());
-        Ok(Events {
-            ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
-            list,
-            control: Control::Client,
-            stack_size,
-            frequency: (frequencies.iter().all(|rate| *rate == Some(fastest))).then_some(fastest),
+        let mut description = Description::new();
+        description.settings.stack_size = Some(stack_size);
+        description.settings.frequency = frequency(&kinds[0]).filter(|_| kinds.len() == 1);
+        description.events = kinds;
+        Ok(Plan {
+            description,
+            events: Events {
+                ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
+                list,
+                control: Control::Client,
+                stack_size,
+            },
+            scope: Scope::Everything,
         })
     }
 }
@@ -219,8 +271,26 @@ mod tests {
         let second = after(&cycles(), libc::EOPNOTSUPP).unwrap();
         assert!(second.kind == sys::PERF_TYPE_HARDWARE && !second.exclude_idle);
         let third = after(&second, libc::EOPNOTSUPP).unwrap();
-        assert_eq!((third.kind, third.sample_period), (1, 1_000_000));
+        assert_eq!(describe(&third).name, "cpu-clock");
         assert_eq!(after(&third, libc::EOPNOTSUPP), None);
+    }
+
+    #[test]
+    fn only_a_clock_is_described_as_time() {
+        let other = Attributes {
+            kind: 1,
+            config: 2,
+            ..cycles()
+        };
+        let described = [cycles(), as_clock(&cycles()), other].map(|it| describe(&it));
+        assert_eq!(
+            described.map(|it| (it.name, it.unit)),
+            [
+                ("cycles".into(), Unit::Cycles),
+                ("cpu-clock".into(), Unit::Nanoseconds),
+                ("1:0x2".into(), Unit::Events)
+            ]
+        );
     }
 
     #[test]

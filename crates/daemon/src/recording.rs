@@ -47,7 +47,7 @@ impl<'a> Slot<'a> {
     /// Returns once the unwinder is ready. The recording then goes on by itself.
     pub async fn start(self, launch: Launch) -> fdo::Result<()> {
         let uid = self.caller.owner.uid;
-        let mebibytes = launch.events.locked_bytes().div_ceil(1 << 20);
+        let mebibytes = launch.plan.events.locked_bytes().div_ceil(1 << 20);
         let memory = (self.daemon.ledger).claim(uid, Resource::LockedMebibytes, mebibytes)?;
         let tied_to = (!has_reader(&launch.output)).then_some(self.caller);
         let (report_start, started) = oneshot::channel();

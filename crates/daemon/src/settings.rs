@@ -33,7 +33,7 @@ pub fn paranoid(level: i32) -> Change {
 pub fn governor(sysfs: &Path, name: &str) -> fdo::Result<Change> {
     let mut files = Vec::new();
     for cpu in unspool_perf::topology::online_cpus(sysfs).map_err(failed)? {
-        let folder = sysfs.join(format!("devices/system/cpu/cpu{}/cpufreq", cpu.number));
+        let folder = sysfs.join(format!("devices/system/cpu/cpu{cpu}/cpufreq"));
         let Ok(available) = read(&folder.join("scaling_available_governors")) else {
             continue;
         };

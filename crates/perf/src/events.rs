@@ -11,11 +11,8 @@ use unspool_sys::perf::{self, Attributes, bindings as sys};
 
 use crate::layout::{Layout, USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
-use crate::tasks;
-use crate::topology::{self, Cpu};
+use crate::{rate, tasks, topology};
 
-/// The most samples a second on one CPU.
-pub const MAX_FREQUENCY: u32 = 50_000;
 /// The smallest stack copy that may be asked for.
 pub const MIN_STACK_SIZE: u32 = 512;
 /// The most events in one recording. Attaching takes one for each thread on each CPU.
@@ -86,8 +83,6 @@ pub struct Events {
     pub control: Control,
     /// The size of their stack copies.
     pub stack_size: u32,
-    /// Samples a second on each CPU, if known.
-    pub frequency: Option<u32>,
     /// The size of each ring; see [`sizing::ring_size`].
     pub ring_size: usize,
 }
@@ -129,6 +124,8 @@ pub enum OpenError {
         "the folder is not a cgroup that perf events can follow: use one of the cgroup2 hierarchy, or of perf_event"
     )]
     NotACgroup,
+    #[error("cannot keep the cgroup's folder open: {0}")]
+    Cgroup(io::Error),
     #[error("cannot list the online CPUs in /sys/devices/system/cpu/online: {0}")]
     Topology(io::Error),
     #[error("perf_event_open failed on CPU {cpu}: {source}")]
@@ -138,8 +135,7 @@ pub enum OpenError {
 impl Request<'_> {
     /// Checks the numbers, and opens nothing.
     pub fn check(&self) -> Result<(), OpenError> {
-        let kernel_max = sizing::kernel_setting("perf_event_max_sample_rate").unwrap_or(i64::MAX);
-        let max = kernel_max.clamp(1, MAX_FREQUENCY.into()) as u32;
+        let max = rate::max_frequency();
         if !(1..=max).contains(&self.frequency) {
             return Err(OpenError::Frequency {
                 given: self.frequency,
@@ -167,7 +163,10 @@ impl Request<'_> {
     }
 }
 
-/// Opens disabled events on every online CPU: cycles where all can count them, else cpu-clock.
+/// Opens a disabled cpu-clock on every online CPU, with the period of [`rate::period`].
+///
+/// Cycles are no measure of time: their length varies, and to hold a frequency the kernel gives
+/// each new task a burst of tiny periods.
 ///
 /// The soft limit on descriptors is raised if they need it.
 pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
@@ -186,8 +185,10 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         }
     );
     let attributes = Attributes {
-        sample_period: request.frequency.into(),
-        freq: true,
+        kind: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+        sample_period: rate::period(request.frequency),
+        exclude_idle: true,
         sample_type: field::USUAL,
         sample_regs_user: USER_REGISTERS,
         sample_stack_user: stack_size,
@@ -196,7 +197,6 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         enable_on_exec: from_exec,
         inherit: matches!(request.target, Target::Processes { .. }),
         exclude_kernel: !request.kernel,
-        // A counter's interrupt can land in the kernel even when the event excludes it.
         exclude_callchain_kernel: !request.kernel,
         comm: true,
         mmap: true,
@@ -229,7 +229,6 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
             Control::Unwinder
         },
         stack_size,
-        frequency: Some(request.frequency),
         ring_size: sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable),
     })
 }
@@ -252,36 +251,10 @@ fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-enum Counter {
-    Cycles,
-    Clock,
-}
-
-impl Counter {
-    fn on(self, cpu: Cpu, base: &Attributes) -> Attributes {
-        match self {
-            Self::Cycles => Attributes {
-                kind: sys::PERF_TYPE_HARDWARE,
-                config: u64::from(cpu.pmu.unwrap_or(0)) << 32
-                    | u64::from(sys::PERF_COUNT_HW_CPU_CYCLES),
-                ..base.clone()
-            },
-            // An idle CPU counts no cycles, but its clock runs on.
-            Self::Clock => Attributes {
-                kind: sys::PERF_TYPE_SOFTWARE,
-                config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
-                exclude_idle: true,
-                ..base.clone()
-            },
-        }
-    }
-}
-
 fn open_best(
     request: &Request<'_>,
     base: &Attributes,
-    cpus: &[Cpu],
+    cpus: &[i32],
     threads: &[i32],
 ) -> Result<Vec<Event>, OpenError> {
     // Kernels before 6.0 keep no count of lost records.
@@ -289,18 +262,13 @@ fn open_best(
         read_format: sys::PERF_FORMAT_LOST.into(),
         ..base.clone()
     };
-    let attempt = |counter, base| open_all(request, counter, base, cpus, threads);
-    attempt(Counter::Cycles, &counting)
-        .or_else(|_| attempt(Counter::Cycles, base))
-        .or_else(|_| attempt(Counter::Clock, &counting))
-        .or_else(|_| attempt(Counter::Clock, base))
+    open_all(request, &counting, cpus, threads).or_else(|_| open_all(request, base, cpus, threads))
 }
 
 fn open_all(
     request: &Request<'_>,
-    counter: Counter,
-    base: &Attributes,
-    cpus: &[Cpu],
+    attributes: &Attributes,
+    cpus: &[i32],
     threads: &[i32],
 ) -> Result<Vec<Event>, OpenError> {
     let is_cgroup = matches!(request.target, Target::Cgroup(_));
@@ -311,13 +279,12 @@ fn open_all(
     };
     let mut list = Vec::new();
     for &cpu in cpus {
-        let attributes = counter.on(cpu, base);
         for &tid in threads {
-            match perf::open(&attributes, tid, cpu.number, None, flags) {
+            match perf::open(attributes, tid, cpu, None, flags) {
                 Ok(fd) => list.push(Event {
                     fd,
-                    cpu: cpu.number,
-                    layout: Layout::of(&attributes),
+                    cpu,
+                    layout: Layout::of(attributes),
                 }),
                 Err(source) => match source.raw_os_error().unwrap_or(0) {
                     libc::ESRCH => {}
@@ -327,29 +294,11 @@ fn open_all(
                     }
                     libc::EBADF | libc::ENOENT if is_cgroup => return Err(OpenError::NotACgroup),
                     _ => {
-                        return Err(OpenError::Kernel {
-                            cpu: cpu.number,
-                            source,
-                        });
+                        return Err(OpenError::Kernel { cpu, source });
                     }
                 },
             }
         }
     }
     Ok(list)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_hybrid_core_names_its_pmu_in_the_upper_half_of_the_config() {
-        let config = |pmu| {
-            Counter::Cycles
-                .on(Cpu { number: 0, pmu }, &Attributes::default())
-                .config
-        };
-        assert_eq!((config(None), config(Some(10))), (0, 0xa_0000_0000));
-    }
 }

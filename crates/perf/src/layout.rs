@@ -50,6 +50,8 @@ pub struct Layout {
     pub sample_id_all: bool,
     /// Whether times are those of `CLOCK_MONOTONIC`.
     pub monotonic: bool,
+    /// Which of a recording's kinds of event it is.
+    pub event: u16,
 }
 
 impl Layout {
@@ -61,6 +63,7 @@ impl Layout {
             registers: attributes.sample_regs_user,
             sample_id_all: attributes.sample_id_all,
             monotonic: attributes.clockid == Some(nix::libc::CLOCK_MONOTONIC),
+            event: 0,
         }
     }
 
@@ -74,6 +77,7 @@ impl Layout {
             registers: USER_REGISTERS,
             sample_id_all: true,
             monotonic: true,
+            event: 0,
         }
     }
 
@@ -96,7 +100,9 @@ impl Layout {
 
 impl fmt::Display for Layout {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let flags = u8::from(self.sample_id_all) | u8::from(self.monotonic) << 1;
+        let flags = u32::from(self.sample_id_all)
+            | u32::from(self.monotonic) << 1
+            | u32::from(self.event) << 8;
         write!(
             out,
             "{:x},{:x},{:x},{flags:x}",
@@ -122,6 +128,7 @@ impl FromStr for Layout {
             registers,
             sample_id_all: flags & 1 != 0,
             monotonic: flags & 2 != 0,
+            event: (flags >> 8) as u16,
         })
     }
 }

@@ -9,6 +9,7 @@ pub mod events;
 mod layout;
 mod merge;
 mod queue;
+pub mod rate;
 pub mod record;
 pub mod sizing;
 mod status;

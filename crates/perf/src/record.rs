@@ -63,6 +63,10 @@ pub struct Task {
 pub struct Sample<'a> {
     /// The thread that ran.
     pub task: Task,
+    /// The number of its event; see [`Layout::event`].
+    pub event: u16,
+    /// How much of the event it stands for.
+    pub period: Option<u64>,
     /// The address at which it ran.
     pub ip: Option<u64>,
     /// Whether it ran in user mode.
@@ -288,7 +292,12 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
         Task { pid: -1, tid: -1 }
     };
     let unused = field::TIME | field::ADDR | field::ID | field::STREAM_ID | field::CPU;
-    fields.bytes(layout.size_of(unused | field::PERIOD))?;
+    fields.bytes(layout.size_of(unused))?;
+    let period = if layout.has(field::PERIOD) {
+        Some(fields.u64()?)
+    } else {
+        None
+    };
     if layout.has(field::READ) {
         skip_counters(layout.read_format, &mut fields)?;
     }
@@ -317,6 +326,8 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
     let in_user_mode = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_USER;
     Some(Sample {
         task,
+        event: layout.event,
+        period,
         // A chain that leaves out the kernel's frames must not have one put back.
         ip: ip.filter(|_| in_user_mode || !layout.has(field::CALLCHAIN)),
         in_user_mode,

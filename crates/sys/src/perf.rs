@@ -22,7 +22,6 @@ fn check(result: libc::c_int) -> io::Result<libc::c_int> {
 pub struct Attributes {
     pub kind: u32,
     pub config: u64,
-    /// A period, or a frequency if `freq` is set.
     pub sample_period: u64,
     pub sample_type: u64,
     pub read_format: u64,
@@ -38,7 +37,6 @@ pub struct Attributes {
     pub exclude_idle: bool,
     pub exclude_kernel: bool,
     pub exclude_callchain_kernel: bool,
-    pub freq: bool,
     pub inherit: bool,
     pub mmap: bool,
     pub mmap2: bool,
@@ -70,7 +68,6 @@ impl Attributes {
         attr.set_exclude_kernel(self.exclude_kernel.into());
         attr.set_exclude_hv(self.exclude_kernel.into());
         attr.set_exclude_callchain_kernel(self.exclude_callchain_kernel.into());
-        attr.set_freq(self.freq.into());
         attr.set_inherit(self.inherit.into());
         attr.set_mmap(self.mmap.into());
         attr.set_mmap2(self.mmap2.into());

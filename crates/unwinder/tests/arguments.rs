@@ -4,7 +4,12 @@ use std::process::Command;
 
 #[test]
 fn each_mistake_is_named() {
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 7] = [
+        (&["--recording=revision=3"], "from a later release"),
+        (
+            &["--recording=revision=2\nwall=true"],
+            "from a later release",
+        ),
         (&["--capture-fd=1"], "--perf-fd <FD[:CPU]>"),
         (
             &["--capture-fd=1", "--perf-fd=3:x"],

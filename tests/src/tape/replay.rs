@@ -6,7 +6,7 @@ use std::io::{Read, Seek};
 use nix::sys::eventfd::EventFd;
 use unspool_broker::protocol::Channel;
 use unspool_broker::{LANES, Owner, Scope, Server};
-use unspool_capture::Capture;
+use unspool_capture::{Capture, Description};
 use unspool_perf::{Layout, Source};
 use unspool_unwinder::{EventSet, Recorder, Setup};
 
@@ -52,8 +52,7 @@ impl Replay {
             lanes: (0..LANES).map(lane).collect(),
             kallsyms: None,
             spool: None,
-            stack_size: 0,
-            frequency: None,
+            description: Description::new(),
         };
         Self {
             recorder: Recorder::new(setup).unwrap(),

@@ -1,21 +1,20 @@
 //! What the kernel lets this user do without the daemon.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader};
 
 use unspool_perf::events::{self, OpenError, Request, Target};
+use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 use unspool_perf::sizing::{self, MAX_STACK_SIZE, kernel_setting};
-use unspool_sys::perf::{self, Attributes, bindings};
 
 use super::Finding;
 use crate::units;
 
-const FREQUENCY: u32 = 1000;
 /// `/proc/kallsyms` may begin with per-CPU symbols, whose address really is zero.
 const SYMBOLS_TRIED: usize = 2000;
 
 pub fn examine(cpus: usize) -> Vec<Finding> {
-    vec![access(), counters(), locked_memory(cpus), kernel_names()]
+    vec![access(), sample_rate(), locked_memory(cpus), kernel_names()]
 }
 
 fn try_events(target: Target<'_>, kernel: bool) -> Result<(), OpenError> {
@@ -65,29 +64,21 @@ fn access() -> Finding {
     }
 }
 
-fn counters() -> Finding {
-    const TOPIC: &str = "PMU";
-    let cycles = Attributes {
-        kind: bindings::PERF_TYPE_HARDWARE,
-        config: bindings::PERF_COUNT_HW_CPU_CYCLES.into(),
-        sample_period: 1_000_000,
-        disabled: true,
-        exclude_kernel: true,
-        ..Attributes::default()
-    };
-    match perf::open(&cycles, 0, -1, None, 0) {
-        Ok(_) => Finding::fine(TOPIC, "hardware counters sample CPU cycles"),
-        Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Finding::limited(
+fn sample_rate() -> Finding {
+    const TOPIC: &str = "sample rate";
+    let most = rate::max_frequency();
+    if most >= DEFAULT_FREQUENCY {
+        let most = units::grouped(most.into());
+        return Finding::fine(
             TOPIC,
-            "unknown, since perf events are refused",
-            "run this as root to find out; recording works with or without one",
-        ),
-        Err(_) => Finding::limited(
-            TOPIC,
-            "no hardware counters: a timer samples, and misses code with interrupts off",
-            "fine for most uses; in a virtual machine, turn on the virtual PMU",
-        ),
+            format!("{DEFAULT_FREQUENCY} Hz of cpu-clock by default, and up to {most}"),
+        );
     }
+    Finding::limited(
+        TOPIC,
+        format!("the kernel allows only {most} Hz, so that is the default"),
+        "it lowers this when samples are slow: `sysctl kernel.perf_event_max_sample_rate=100000`",
+    )
 }
 
 fn locked_memory(cpus: usize) -> Finding {
@@ -95,7 +86,7 @@ fn locked_memory(cpus: usize) -> Finding {
     let Some(lockable) = sizing::lockable_bytes(cpus) else {
         return Finding::fine(TOPIC, "no limit");
     };
-    let stack_size = sizing::default_stack_size(FREQUENCY, cpus, Some(lockable));
+    let stack_size = sizing::default_stack_size(rate::default_frequency(), cpus, Some(lockable));
     let (allowed, copied) = (
         units::bytes(lockable as u64),
         units::bytes(stack_size.into()),
@@ -104,7 +95,8 @@ fn locked_memory(cpus: usize) -> Finding {
     if stack_size == MAX_STACK_SIZE {
         return Finding::fine(TOPIC, fact);
     }
-    let wanted_kib = sizing::ring_size(FREQUENCY, MAX_STACK_SIZE, cpus, None) * cpus / 1024;
+    let wanted_kib =
+        sizing::ring_size(rate::default_frequency(), MAX_STACK_SIZE, cpus, None) * cpus / 1024;
     let remedy = format!("for deeper stacks: use the daemon, or `ulimit -l {wanted_kib}`");
     Finding::limited(TOPIC, fact, remedy)
 }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use nix::libc;
 use serde::{Deserialize, Deserializer};
+use unspool_capture::{Settings, Slot};
 use unspool_sys::perf::Attributes;
 use zbus::{Fd, OwnedVariant, Signature, Type, Variant, fdo};
 
@@ -41,10 +42,26 @@ impl Options {
         Ok(self.take(key)?.unwrap_or(false))
     }
 
+    /// Takes a recording's settings.
+    pub fn settings(&mut self) -> fdo::Result<Settings> {
+        let mut settings = Settings::default();
+        for (name, slot) in settings.slots() {
+            let key = name.replace('_', "-");
+            match slot {
+                Slot::Flag(flag) => *flag = self.take(&key)?,
+                Slot::Number(number) => *number = self.take(&key)?,
+            }
+        }
+        Ok(settings)
+    }
+
     /// Fails if any option has not been taken.
     pub fn finish(self) -> fdo::Result<()> {
         match self.0.keys().next() {
-            Some(key) => Err(invalid(format!("unknown option {:?}", shorten(key)))),
+            Some(key) => Err(invalid(format!(
+                "unknown option {:?}: if it is that of a later release, upgrade unspoold",
+                shorten(key)
+            ))),
             None => Ok(()),
         }
     }

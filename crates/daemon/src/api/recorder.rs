@@ -3,8 +3,9 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use unspool_broker::{Kallsyms, Launch, Owner, Scope};
-use unspool_perf::events::{self, Events, OpenError, Request};
+use unspool_broker::{Launch, Owner, Plan, Rights};
+use unspool_capture::Settings;
+use unspool_perf::events::{self, OpenError};
 use unspool_perf::tasks;
 use zbus::message::Header;
 use zbus::{Connection, Fd, fdo, interface};
@@ -17,8 +18,6 @@ use crate::limits::{Claim, Resource};
 use crate::ownership::{self, Process};
 use crate::recording::{self, Slot};
 use crate::threads::blocking;
-
-const DEFAULT_FREQUENCY: u32 = 1000;
 
 pub struct Recorder(pub Arc<Daemon>);
 
@@ -42,23 +41,15 @@ impl Recorder {
         let grant = authorize(&authority, is_own).await?;
 
         let slot = Slot::take(daemon, caller.clone())?;
-        let kallsyms = match order.kernel {
-            true => Kallsyms::Bundle,
-            false => Kallsyms::Omit,
-        };
         let (shared, owner) = (daemon.clone(), caller.owner.clone());
-        let (events, scope, _descriptors) =
-            blocking(move || order.open(&shared, &owner, grant)).await?;
+        let (plan, _descriptors) = blocking(move || order.open(&shared, &owner, grant)).await?;
         let (output, theirs) = recording::socket_pair()?;
         let launch = Launch {
             program: daemon.unwinder.clone(),
-            events,
+            plan,
             output,
             stop: None,
-            scope,
             owner: caller.owner.clone(),
-            kallsyms,
-            bundle_names: true,
         };
         slot.start(launch).await?;
         Ok(theirs.into())
@@ -97,9 +88,7 @@ enum Target {
 struct Order {
     target: Target,
     from_exec: bool,
-    frequency: u32,
-    stack_size: Option<u32>,
-    kernel: bool,
+    settings: Settings,
 }
 
 impl Order {
@@ -108,9 +97,7 @@ impl Order {
         let cgroup = options.take::<Fd>("cgroup")?;
         let everything = options.flag("everything")?;
         let from_exec = options.flag("from-exec")?;
-        let frequency = options.take("frequency")?.unwrap_or(DEFAULT_FREQUENCY);
-        let stack_size = options.take("stack-size")?;
-        let kernel = options.flag("kernel")?;
+        let settings = options.settings()?;
         options.finish()?;
         let target = match (pidfds, cgroup, everything) {
             (Some(pidfds), None, false) if !pidfds.is_empty() => {
@@ -122,24 +109,12 @@ impl Order {
             (None, None, true) => Target::Everything,
             _ => return Err(invalid("give one target: pidfds, cgroup or everything")),
         };
-        let order = Self {
+        Plan::check(&settings).map_err(explain)?;
+        Ok(Self {
             target,
             from_exec,
-            frequency,
-            stack_size,
-            kernel,
-        };
-        let numbers = order.request(events::Target::Everything).check();
-        numbers.map(|()| order).map_err(explain)
-    }
-
-    fn request<'a>(&self, target: events::Target<'a>) -> Request<'a> {
-        Request {
-            target,
-            frequency: self.frequency,
-            stack_size: self.stack_size,
-            kernel: self.kernel,
-        }
+            settings,
+        })
     }
 
     fn is_own(&self, owner: &Owner) -> bool {
@@ -147,30 +122,30 @@ impl Order {
             return false;
         };
         let owns = |process: &Process| ownership::owns(owner, process.pid);
-        !self.kernel && ownership::kernel_stops_at_setuid() && processes.iter().all(owns)
+        self.settings.kernel != Some(true)
+            && ownership::kernel_stops_at_setuid()
+            && processes.iter().all(owns)
     }
 
-    fn open(
-        &self,
-        daemon: &Daemon,
-        owner: &Owner,
-        grant: Grant,
-    ) -> fdo::Result<(Events, Scope, Claim)> {
+    fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {
         let cpus = unspool_perf::topology::online_cpus("/sys".as_ref()).map_err(failed)?;
         let claim = |threads: usize| {
             (daemon.ledger).claim(owner.uid, Resource::EventDescriptors, threads * cpus.len())
         };
-        let open = |target| events::open(&self.request(target)).map_err(explain);
+        let rights = Rights {
+            kernel_unasked: false,
+            only_uid: (grant == Grant::OwnProcesses).then_some(owner.uid),
+        };
+        let open = |target| Plan::open(&self.settings, target, rights).map_err(explain);
         let named = match &self.target {
             Target::Processes(named) => named,
             Target::Cgroup(folder) => {
-                let (claim, scope) = (claim(1)?, folder.try_clone().map_err(failed)?);
-                let events = open(events::Target::Cgroup(folder.as_fd()))?;
-                return Ok((events, Scope::Cgroup(scope), claim));
+                let claim = claim(1)?;
+                return Ok((open(events::Target::Cgroup(folder.as_fd()))?, claim));
             }
             Target::Everything => {
                 let claim = claim(1)?;
-                return Ok((open(events::Target::Everything)?, Scope::Everything, claim));
+                return Ok((open(events::Target::Everything)?, claim));
             }
         };
         let pids: Vec<_> = named.iter().map(|process| process.pid).collect();
@@ -184,21 +159,13 @@ impl Order {
             let pids = pids.to_vec();
             open(events::Target::Processes { pids, from_exec })
         };
-        let events = match grant {
+        let plan = match grant {
             Grant::Anything => attach(&family)?,
             Grant::OwnProcesses => ownership::attach_own(owner, &pids, &mut family, attach)?,
         };
         // A pid means the process that the caller named only for as long as that one lives.
         named.iter().try_for_each(Process::check_alive)?;
-        let only_uid = (grant == Grant::OwnProcesses).then_some(owner.uid);
-        Ok((
-            events,
-            Scope::Processes {
-                pids: family,
-                only_uid,
-            },
-            claim,
-        ))
+        Ok((plan, claim))
     }
 }
 

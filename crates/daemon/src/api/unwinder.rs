@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use unspool_broker::{Kallsyms, Launch, Scope};
+use unspool_broker::Launch;
 use zbus::message::Header;
 use zbus::{Connection, fdo, interface};
 
@@ -75,14 +75,10 @@ async fn unwind(
     let perf_fds = perf_fds.into_iter().map(|(fd, cpu)| (fd.into(), cpu));
     let launch = Launch {
         program: daemon.unwinder.clone(),
-        events: daemon.known_events.adopt(perf_fds, stack_size)?,
+        plan: daemon.known_events.adopt(perf_fds, stack_size)?,
         output,
         stop: Some(event_fd.into()),
-        scope: Scope::Everything,
         owner: caller.owner.clone(),
-        // Sysprof's client fetches kallsyms itself, and appends names of its own.
-        kallsyms: Kallsyms::Omit,
-        bundle_names: false,
     };
     Slot::take(daemon, caller)?.start(launch).await
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_broker::protocol::Channel;
-use unspool_capture::{Stamp, metadata_id};
+use unspool_capture::{Description, Stamp};
 use unspool_perf::{Merger, Source};
 
 use crate::clock::{self, SECOND};
@@ -56,10 +56,8 @@ pub struct Setup {
     pub kallsyms: Option<KernelSymbols>,
     /// A file for notes. With it, the capture gets the names of its functions.
     pub spool: Option<File>,
-    /// The size of the stack copies, for the capture's record of how it was made.
-    pub stack_size: u32,
-    /// Samples a second, likewise.
-    pub frequency: Option<u32>,
+    /// How the recording is made.
+    pub description: Description,
 }
 
 enum Ending {
@@ -105,20 +103,13 @@ impl Recorder {
         let now = clock::now();
         let mut output =
             Output::new(setup.output, now).during("cannot use the capture's descriptor")?;
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let description = format!(
-            "version={}\nstack_size={}\nboot_id={}\narch={}\n{}",
-            env!("CARGO_PKG_VERSION"),
-            setup.stack_size,
-            boot_id.trim(),
-            std::env::consts::ARCH,
-            setup
-                .frequency
-                .map(|frequency| format!("frequency={frequency}\n"))
-                .unwrap_or_default(),
-        );
+        let mut description = setup.description;
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        description.boot_id = Some(boot_id.unwrap_or_default().trim().into());
+        description.version = Some(env!("CARGO_PKG_VERSION").into());
+        description.arch = Some(std::env::consts::ARCH.into());
         let stamp = Stamp::at(now as i64);
-        output.write(|writer| writer.metadata(stamp, metadata_id::RECORDING, description));
+        output.write(|writer| writer.description(stamp, &description));
         if let Ok(mounts) = fs::read("/proc/mounts") {
             output.write(|writer| writer.file(stamp, "/proc/mounts", &mounts));
         }
@@ -134,8 +125,8 @@ impl Recorder {
         Ok(Self {
             pace: Pace::new(
                 smallest_ring.unwrap_or(0),
-                setup.frequency,
-                setup.stack_size,
+                description.settings.frequency,
+                description.settings.stack_size.unwrap_or(0),
                 is_packets,
             ),
             merger: Merger::new(setup.sources),

@@ -3,6 +3,7 @@
 use std::os::fd::RawFd;
 
 use clap::{Parser, ValueEnum};
+use unspool_capture::Description;
 use unspool_perf::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -30,19 +31,22 @@ pub(crate) struct Args {
     pub event_fd: Option<RawFd>,
     /// The size of the events' stack copies, or 0 if they have none
     #[arg(long, value_name = "N", default_value_t = 16_384, value_parser = clap::value_parser!(u32).range(..=1 << 16))]
-    pub stack_size: u32,
+    stack_size: u32,
     /// The kernel's symbols, to bundle as /proc/kallsyms
     #[arg(long, value_name = "FD")]
     pub kallsyms: Option<RawFd>,
 
-    // The rest is between a broker and the unwinder of the same release.
+    // The rest comes from a broker, which may be that of any earlier release.
+    #[arg(long, hide = true, value_parser = description)]
+    recording: Option<Description>,
     /// The layout of this event's records, and of those after it
     #[arg(long, hide = true, value_parser = layout)]
     pub layout: Vec<(RawFd, Layout)>,
     #[arg(long, hide = true)]
     pub ring_size: Option<usize>,
+    /// What the first release gives in place of a description
     #[arg(long, hide = true)]
-    pub frequency: Option<u32>,
+    frequency: Option<u32>,
     /// The events are ours to start and stop, and those of one CPU share a ring
     #[arg(long, hide = true)]
     pub start: Option<Start>,
@@ -52,6 +56,27 @@ pub(crate) struct Args {
     pub control_fd: Option<RawFd>,
     #[arg(long, hide = true)]
     pub lane_fd: Vec<RawFd>,
+}
+
+impl Args {
+    pub fn description(&self) -> Description {
+        self.recording.clone().unwrap_or_else(|| {
+            let mut description = Description::new();
+            description.settings.stack_size = Some(self.stack_size);
+            description.settings.frequency = self.frequency;
+            description
+        })
+    }
+}
+
+/// An option that we would ignore is refused like an unknown flag, so the broker can say why.
+fn description(text: &str) -> Result<Description, &'static str> {
+    let description = Description::parse(text.as_bytes());
+    let understood = description.to_text();
+    let is_understood = |line| understood.lines().any(|known| known == line);
+    (description.revision <= Description::REVISION && text.lines().all(is_understood))
+        .then_some(description)
+        .ok_or("it is from a later release of Unspool: upgrade this one")
 }
 
 fn event(text: &str) -> Result<(RawFd, i32), &'static str> {

@@ -103,10 +103,12 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         .map(|&number| take("lane-fd", number).map(Channel::from))
         .collect();
     let events = EventSet::new(take_events(args)?, args.start.is_some());
+    let description = args.description();
+    let stack_size = description.settings.stack_size.unwrap_or(0);
     let rings = events.ring_count();
     let ring_size = args
         .ring_size
-        .unwrap_or_else(|| sizing::ring_size(ASSUMED_FREQUENCY, args.stack_size, rings, None));
+        .unwrap_or_else(|| sizing::ring_size(ASSUMED_FREQUENCY, stack_size, rings, None));
     // Only a broker asks for names, and the list that it gives is this kernel's.
     let kernel_symbols = match args.spool_fd {
         Some(_) => KernelSymbols::of_this_kernel,
@@ -119,10 +121,9 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         spool: take_optional("spool-fd", args.spool_fd)?.map(Into::into),
         control: Some(Arc::clone(control)),
         lanes: lanes?,
-        stack_size: args.stack_size,
-        frequency: args.frequency,
+        description,
         // Locking this memory is what takes privilege.
-        sources: events.map(ring_size, args.stack_size)?,
+        sources: events.map(ring_size, stack_size)?,
         events,
     };
     fd::close_untaken().during("cannot close the descriptors that are not ours")?;
