@@ -14,6 +14,8 @@ pub(crate) struct Accounts {
     pub totals: Totals,
     /// Samples dropped since the capture last said so.
     unreported_drops: u64,
+    /// Samples that came while their file was overdue noted no function.
+    has_missed_a_file: bool,
     faults: FxHashMap<(u16, Rc<[u8]>), u64>,
 }
 
@@ -23,6 +25,7 @@ impl Accounts {
         Self {
             totals: Totals::default(),
             unreported_drops: 0,
+            has_missed_a_file: false,
             faults,
         }
     }
@@ -51,12 +54,17 @@ impl Accounts {
 
     /// Notes the file in which a stack stopped. The table never grows.
     pub fn blame(&mut self, end: StackEnd, path: &Rc<[u8]>) {
+        self.has_missed_a_file |= end == StackEnd::FileNotAvailable;
         let key = (end.code(), Rc::clone(path));
         if let Some(count) = self.faults.get_mut(&key) {
             *count += 1;
         } else if self.faults.len() < MAX_FAULTS {
             self.faults.insert(key, 1);
         }
+    }
+
+    pub fn bundled_names(&mut self, of_all_files: bool) {
+        self.totals.has_all_names = Some(of_all_files && !self.has_missed_a_file);
     }
 
     /// Makes room in a full table by forgetting its rarer half.

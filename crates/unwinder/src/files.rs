@@ -1,5 +1,6 @@
 //! The files whose tables are in memory, shared by all the processes that map them.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::os::fd::AsFd;
@@ -13,8 +14,8 @@ use unspool_symtab::Names;
 use unspool_unwind::Image;
 
 use crate::clock::{self, SECOND};
-use crate::fetch::{Subject, Ticket};
-use crate::names::HitMap;
+use crate::hit_map::HitMap;
+use crate::workers::{Subject, Ticket};
 
 /// The most files, and bytes of tables, held at once. A desktop runs about 1,500 files with 150 MiB.
 const MAX_FILES: usize = 16_384;
@@ -197,6 +198,8 @@ impl Loaded {
 #[derive(Default)]
 pub(crate) struct Files {
     pub loaded: FxHashMap<FileId, Loaded>,
+    /// Fresh files whose symbols are yet to be read.
+    pub fresh: VecDeque<FileId>,
     by_key: FxHashMap<Key, FileId>,
     chunks: FxHashMap<(FileId, u64), Vec<u8>>,
     last_id: FileId,
@@ -270,6 +273,7 @@ impl Files {
 
     pub fn remove(&mut self, id: FileId) -> Option<Loaded> {
         self.outdate(id);
+        self.fresh.retain(|&fresh| fresh != id);
         self.chunks.retain(|(file, _), _| *file != id);
         self.loaded.remove(&id)
     }

@@ -9,13 +9,17 @@
 
 mod accounts;
 mod clock;
-mod fetch;
+mod fetcher;
 mod files;
+mod flow;
+mod hit_map;
+mod namer;
 mod names;
 mod output;
 mod recorder;
 mod start;
 mod track;
+mod workers;
 
 pub use names::KernelSymbols;
 pub use recorder::{Recorder, Setup};

@@ -8,11 +8,8 @@ mod kernel;
 mod notes;
 mod processes;
 
-pub(crate) use functions::{HitMap, name_hits, read_names};
+pub(crate) use functions::{name_hits, read_names};
 pub(crate) use kernel::KernelHits;
 pub use kernel::KernelSymbols;
 pub(crate) use notes::{Hit, Notes};
 pub(crate) use processes::ProcessSymbols;
-
-/// Code is noted in pieces of this many bytes. A piece brings all the functions in it along.
-const GRANULE: u64 = 32;

@@ -6,15 +6,18 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize, Serializer};
 use unspool_capture::bundle::NamedFunction;
 
-use super::GRANULE;
 use crate::files::{FileId, Files};
+use crate::hit_map::GRANULE;
 
 /// Past this size of the spool nothing more is noted, and `__symbols__` lacks the later processes.
 /// That is some ten million pairs of a process and a piece of code.
 const MAX_HITS_SIZE: u64 = 80 << 20;
 const BUFFER_SIZE: usize = 64 << 10;
 const FILTER_BITS: u32 = 14;
-/// Each hit misses the processor's cache twice. Taken this many at a time, the misses overlap.
+/// The frames that are held against the filter at once, so that its cache misses overlap.
+const FRAMES_AT_ONCE: usize = 32;
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+/// Entering a hit misses the cache too.
 const MAX_UNSETTLED: usize = 512;
 
 /// An address that a stack went through.
@@ -65,8 +68,9 @@ pub(crate) struct Notes {
     buffer: Box<[u8]>,
     buffered: usize,
     unsettled: Vec<Hit>,
-    /// Hits noted lately, which need not be noted again.
-    filter: Box<[u64]>,
+    /// Granules noted lately, which need not be noted again.
+    filter: Box<[u64; 1 << FILTER_BITS]>,
+    layouts: u64,
     placements: u32,
     /// Whether anything was left out.
     pub incomplete: bool,
@@ -83,7 +87,8 @@ impl Notes {
             buffer: vec![0; BUFFER_SIZE].into(),
             buffered: 0,
             unsettled: Vec::with_capacity(MAX_UNSETTLED),
-            filter: vec![u64::MAX; 1 << FILTER_BITS].into(),
+            filter: Box::new([u64::MAX; _]),
+            layouts: 0,
             placements: 0,
             incomplete: false,
         }
@@ -128,8 +133,42 @@ impl Notes {
         self.placements - 1
     }
 
+    /// A number for one process's placements, which tells its addresses from any other's.
+    pub fn new_layout(&mut self) -> u64 {
+        self.layouts = self.layouts.wrapping_add(SPREAD);
+        self.layouts
+    }
+
+    /// Notes the code that a user stack went through.
     #[inline]
-    pub fn hit(&mut self, hit: Hit, files: &Files) {
+    pub fn stack(
+        &mut self,
+        layout: u64,
+        stack: &[u64],
+        files: &Files,
+        hit_at: impl Fn(u64) -> Option<Hit>,
+    ) {
+        // Every frame but the first is named by the call before its address.
+        let mut step_back = 0;
+        for frames in stack.chunks(FRAMES_AT_ONCE) {
+            let (mut news, mut count) = ([0; FRAMES_AT_ONCE], 0);
+            for frame in frames {
+                let address = frame.wrapping_sub(std::mem::replace(&mut step_back, 1));
+                let key = layout ^ (address / GRANULE);
+                let slot =
+                    &mut self.filter[(key.wrapping_mul(SPREAD) >> (64 - FILTER_BITS)) as usize];
+                // A branch on the slot would wait for it.
+                news[count % FRAMES_AT_ONCE] = address;
+                count += usize::from(std::mem::replace(slot, key) != key);
+            }
+            for hit in news[..count].iter().filter_map(|&address| hit_at(address)) {
+                self.hit(hit, files);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn hit(&mut self, hit: Hit, files: &Files) {
         self.unsettled.push(hit);
         if self.unsettled.len() == MAX_UNSETTLED {
             self.settle(files);
@@ -147,11 +186,8 @@ impl Notes {
                 continue;
             };
             let key = u64::from(hit.placement) << 32 | u64::from(granule);
-            let slot = &mut self.filter
-                [(key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS)) as usize];
-            // A branch on the slot would wait for it.
             news[count] = key.to_ne_bytes();
-            count += usize::from(std::mem::replace(slot, key) != key);
+            count += 1;
         }
         if count > 0 {
             self.append(&Note::Hits(news[..count].as_flattened()), MAX_HITS_SIZE);

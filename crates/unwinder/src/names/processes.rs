@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use unspool_capture::bundle::Symbol;
 
-use super::GRANULE;
 use super::notes::{Note, Notes, hits_in};
 use crate::files::FileId;
+use crate::hit_map::GRANULE;
 
 /// The most symbols in `__symbols__`, which takes 32 bytes for each.
 const MAX_SYMBOLS: usize = 4 << 20;

@@ -141,10 +141,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
     };
     let mut recorder = confine(&confinement, || Recorder::new(setup))?;
     if args.start == Some(Start::Now) {
-        recorder
-            .events()
-            .start()
-            .during("cannot enable the events")?;
+        recorder.start().during("cannot enable the events")?;
     }
     control
         .send(&Status::Ready, &[])

@@ -4,6 +4,7 @@ pub(crate) mod mappings;
 pub(crate) mod mounts;
 pub(crate) mod process;
 mod sample;
+mod sink;
 pub(crate) mod snapshot;
 mod space;
 

@@ -11,6 +11,7 @@ use unspool_unwind::SpaceKey;
 
 use super::mappings::{Mapping, Mappings, Origin, overlapping};
 use crate::files::{FileId, Key};
+use crate::names::Hit;
 
 /// A process's mounts.
 pub(crate) struct View {
@@ -76,7 +77,9 @@ pub(crate) struct Process {
     /// Whether mappings had to be forgotten because records were lost.
     pub lost_mappings: bool,
     pub placements: Vec<Placement>,
+    /// The walker's and the notes' numbers for the placements, as long as none is taken away.
     pub key: SpaceKey,
+    pub layout: Option<u64>,
     /// The command line if that could be read, else the short name.
     pub name: Rc<[u8]>,
     pub view: Option<Rc<View>>,
@@ -106,6 +109,7 @@ impl Process {
             lost_mappings: false,
             placements: Vec::new(),
             key: SpaceKey::default(),
+            layout: None,
             name: Rc::default(),
             view: None,
             introduced: false,
@@ -187,7 +191,17 @@ impl Process {
     pub fn unplace(&mut self, range: &Range<u64>) {
         let placed = overlapping(&self.placements, range, |placement| placement.range.clone());
         if self.placements.drain(placed).count() > 0 {
-            self.key = SpaceKey::default();
+            (self.key, self.layout) = (SpaceKey::default(), None);
+        }
+    }
+
+    /// Has the files that were slow to come sought again.
+    pub fn unplace_overdue(&mut self) {
+        let before = self.placements.len();
+        self.placements
+            .retain(|placement| placement.content != Content::Overdue);
+        if self.placements.len() < before {
+            (self.key, self.layout) = (SpaceKey::default(), None);
         }
     }
 
@@ -207,6 +221,18 @@ impl Process {
         self.placements
             .get(index)
             .filter(|placement| placement.range.start <= address)
+    }
+
+    #[inline]
+    pub fn hit_at(&self, address: u64) -> Option<Hit> {
+        let placement = self.placement_at(address)?;
+        let distance = address - placement.range.start;
+        Some(Hit {
+            placement: placement.note,
+            distance,
+            file: placement.content.file(),
+            offset: placement.offset.wrapping_add(distance),
+        })
     }
 
     /// The program's whole path, where the short name is that path's last part or the start of it.

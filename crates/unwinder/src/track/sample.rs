@@ -1,10 +1,13 @@
-//! The path of every sample. It neither allocates nor blocks.
+//! From a perf record to a walked sample. It neither allocates nor blocks.
 
-use unspool_capture::{KERNEL_MARKER, StackEnd, Stamp, USER_MARKER};
+use std::num::NonZero;
+
+use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, USER_MARKER};
 use unspool_perf::record::{Sample, UserState, Word};
 use unspool_unwind::{AddressSpace, Arch, End, Place, Snapshot};
 
 use super::process::{Life, Process};
+use super::sink;
 use super::space::Space;
 use super::{Tracker, Want};
 
@@ -81,7 +84,6 @@ impl Tracker {
             self.frames[..2].copy_from_slice(&[KERNEL_MARKER, ip]);
             count = 2;
         }
-        let kernel_count = count;
         self.frames[count] = USER_MARKER;
         count += usize::from(has_user_side);
         let (user_count, end) = match sample.task.pid {
@@ -91,13 +93,18 @@ impl Tracker {
             _ if give_up => (0, StackEnd::FileNotAvailable),
             _ => self.user_frames(sample, has_user_side, count, loss_epoch)?,
         };
-        if let Some(kernel_hits) = &mut self.kernel_hits {
-            kernel_hits.note(&self.frames[..kernel_count]);
-        }
-        let frames = &self.frames[..count + user_count];
-        self.output
-            .write(|writer| writer.sample(stamp, sample.task.tid, end, frames));
-        self.accounts.totals.written += 1;
+        let mut measure = Measure::default();
+        (measure.event, measure.weight) = (sample.event, sample.period.and_then(NonZero::new));
+        let frames = std::mem::take(&mut self.frames);
+        self.write_sample(&sink::Sample {
+            stamp,
+            tid: sample.task.tid,
+            measure,
+            stack: &frames[..count + user_count],
+            user_start: count,
+            end,
+        });
+        self.frames = frames;
         Ok(())
     }
 
@@ -145,7 +152,6 @@ impl Tracker {
         let mut space = Space {
             process,
             files: &self.files,
-            notes: self.notes.as_mut(),
         };
         let walkable = sample.user.and_then(|user| snapshot(sample, user));
         let walked = match walkable {

@@ -5,12 +5,10 @@ use unspool_unwind::{AddressSpace, Place};
 use super::Want;
 use super::process::{Content, Placement, Process};
 use crate::files::{CHUNK_SIZE, Files};
-use crate::names::{Hit, Notes};
 
 pub(crate) struct Space<'a> {
     pub process: &'a Process,
     pub files: &'a Files,
-    pub notes: Option<&'a mut Notes>,
 }
 
 impl<'a> Space<'a> {
@@ -38,15 +36,6 @@ impl AddressSpace for Space<'_> {
             return Ok(Place::Unmapped);
         };
         let id = placement.content.file();
-        if let Some(notes) = &mut self.notes {
-            let hit = Hit {
-                placement: placement.note,
-                distance: address - placement.range.start,
-                file: id,
-                offset,
-            };
-            notes.hit(hit, self.files);
-        }
         let file = id.and_then(|id| self.files.loaded.get(&id));
         let image = file.and_then(|file| file.opened.image.as_ref());
         Ok(match image.map(|image| (image, image.address_of(offset))) {

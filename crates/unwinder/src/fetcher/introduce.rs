@@ -5,21 +5,22 @@ use std::rc::Rc;
 use unspool_capture::metadata_id;
 use unspool_perf::record::Record;
 
-use super::Recorder;
+use super::Fetcher;
 use crate::clock;
+use crate::flow::Flow;
 use crate::track::Need;
 use crate::track::mappings::Origin;
 use crate::track::process::{Life, View};
 use crate::track::snapshot::{Question, Since, Snapshot};
 
-impl Recorder {
+impl Fetcher {
     /// What the records after the present one say of a process.
-    fn since(&mut self, pid: i32) -> Since {
+    fn since(flow: &mut Flow, pid: i32) -> Since {
         let mut since = Since {
-            uncertain: self.merger.loss_ahead(),
+            uncertain: flow.merger.loss_ahead(),
             ..Since::default()
         };
-        self.merger.for_each_pending(|record| match record {
+        flow.merger.for_each_pending(|record| match record {
             Record::Comm {
                 task, exec: true, ..
             } => since.replaced |= task.pid == pid,
@@ -36,6 +37,7 @@ impl Recorder {
 
     pub(super) fn learn_process(
         &mut self,
+        flow: &mut Flow,
         Need {
             task,
             time,
@@ -44,34 +46,34 @@ impl Recorder {
         }: Need,
     ) {
         let pid = task.pid;
-        let process = self.tracker.process(pid);
+        let process = flow.tracker.process(pid);
         let (wants_maps, introduced, is_old) = (
             !process.has_mappings(loss_epoch),
             process.introduced,
             process.name.is_empty(),
         );
-        let wants_rest = !introduced && (wants_maps || !self.tracker.leaving.contains_key(&pid));
+        let wants_rest = !introduced && (wants_maps || !flow.tracker.leaving.contains_key(&pid));
         let mut snapshot = Question::of_process(pid, wants_maps, wants_rest)
-            .and_then(|question| self.ask(question, pid, loss_epoch));
+            .and_then(|question| self.ask(flow, question, pid, loss_epoch));
         // The sampled thread may have exited by now, and so may the main one.
         let has_memory = |found: &Snapshot| !(wants_maps && found.maps.is_empty());
         let mut is_leaderless = false;
         if task.tid != pid && !snapshot.as_ref().is_some_and(has_memory) {
             snapshot = Question::of_process(task.tid, wants_maps, wants_rest)
-                .and_then(|question| self.ask(question, pid, loss_epoch));
+                .and_then(|question| self.ask(flow, question, pid, loss_epoch));
             is_leaderless = snapshot.is_some();
         }
         let went_unanswered = wants_maps && snapshot.is_none();
         let may_have_changed =
-            snapshot.is_some() && (wants_maps || self.tracker.leaving.contains_key(&pid));
+            snapshot.is_some() && (wants_maps || flow.tracker.leaving.contains_key(&pid));
         let since = if may_have_changed {
-            self.since(pid)
+            Self::since(flow, pid)
         } else {
             Since::default()
         };
         let mut snapshot = snapshot.filter(|_| !since.replaced).unwrap_or_default();
 
-        let Some(process) = self.tracker.processes.get_mut(&pid) else {
+        let Some(process) = flow.tracker.processes.get_mut(&pid) else {
             return;
         };
         if wants_maps {
@@ -101,7 +103,7 @@ impl Recorder {
                 (snapshot.status.number("Threads") == Some(1) && task.tid == pid).then_some(1);
         }
         let stamp = clock::stamp(time, pid);
-        self.tracker.output.write(|writer| {
+        flow.tracker.output.write(|writer| {
             if !process.name.is_empty() {
                 writer.process(stamp, &process.name)?;
             }
@@ -117,6 +119,7 @@ impl Recorder {
 
     pub(super) fn learn_thread_name(
         &mut self,
+        flow: &mut Flow,
         Need {
             task,
             time,
@@ -124,16 +127,17 @@ impl Recorder {
             ..
         }: Need,
     ) {
-        self.tracker
+        flow.tracker
             .process(task.pid)
             .named_threads
             .as_mut()
             .map(|named| named.insert(task.tid));
         if task.tid != task.pid
-            && let Some(snapshot) = self.ask(Question::of_thread(task.tid), task.pid, loss_epoch)
+            && let Some(snapshot) =
+                self.ask(flow, Question::of_thread(task.tid), task.pid, loss_epoch)
             && let Some(name) = snapshot.status.field("Name")
         {
-            self.tracker.output.write(|writer| {
+            flow.tracker.output.write(|writer| {
                 writer.metadata(clock::stamp(time, task.tid), metadata_id::THREAD, name)
             });
         }

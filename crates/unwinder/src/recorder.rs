@@ -1,13 +1,5 @@
-//! The loop from rings to frames, and all the waiting in it.
+//! The loop from rings to frames.
 
-mod ask;
-mod finish;
-mod introduce;
-mod pace;
-mod satisfy;
-mod wait;
-
-use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::OwnedFd;
@@ -19,17 +11,16 @@ use unspool_capture::{Description, Stamp};
 use unspool_perf::{Merger, Source};
 
 use crate::clock::{self, SECOND};
-use crate::fetch::{Subject, Ticket, Workers};
-use crate::files::{Fetched, FileId, Key, Opened};
+use crate::fetcher::Fetcher;
+use crate::files::{Key, Opened};
+use crate::flow::{Ending, Flow, Pace};
+use crate::namer::Namer;
 use crate::names::{KernelHits, KernelSymbols, Notes};
 use crate::output::Output;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
-use crate::track::mounts::LastMounts;
+use crate::workers::Workers;
 use crate::{Error, Step};
-use ask::Inquiry;
-use finish::Naming;
-use pace::Pace;
 
 /// The most fetches for one record.
 const MAX_ATTEMPTS: u32 = 1024;
@@ -60,33 +51,11 @@ pub struct Setup {
     pub description: Description,
 }
 
-enum Ending {
-    /// The capture is to be finished. It says why if that is earlier than its owner wanted.
-    Finish(Option<String>),
-    ReaderGone,
-    Unwritable(std::io::Error),
-}
-
 /// One recording.
 pub struct Recorder {
-    merger: Merger,
-    tracker: Tracker,
-    events: EventSet,
-    workers: Workers,
-    last_mounts: Arc<LastMounts>,
-    inquiry: Inquiry,
-    stop: Option<OwnedFd>,
-    control: Option<Arc<Channel>>,
-    kallsyms: Option<KernelSymbols>,
-    ending: Option<Ending>,
-    /// Files that were slow to come, and names that are being read.
-    overdue: Vec<(Key, u64, Ticket<Fetched>)>,
-    namings: Vec<Naming>,
-    /// Fresh files whose symbols are yet to be read.
-    fresh_files: VecDeque<FileId>,
-    has_overdue_placements: bool,
-    pace: Pace,
-    last_heartbeat: u64,
+    flow: Flow,
+    fetcher: Fetcher,
+    namer: Namer,
     last_sweep: u64,
 }
 
@@ -122,7 +91,7 @@ impl Recorder {
         }
         let smallest_ring = setup.sources.iter().map(|source| source.ring.size()).min();
         let is_packets = tracker.output.is_packets();
-        Ok(Self {
+        let flow = Flow {
             pace: Pace::new(
                 smallest_ring.unwrap_or(0),
                 description.settings.frequency,
@@ -133,115 +102,112 @@ impl Recorder {
             tracker,
             events: setup.events,
             workers: Workers::start(setup.lanes).during("cannot start threads")?,
-            last_mounts: Arc::default(),
-            inquiry: Inquiry::default(),
             stop: setup.stop,
             control: setup.control,
-            kallsyms: setup.kallsyms,
             ending: None,
-            overdue: Vec::new(),
-            namings: Vec::new(),
-            fresh_files: VecDeque::new(),
-            has_overdue_placements: false,
             last_heartbeat: now,
+        };
+        Ok(Self {
+            flow,
+            fetcher: Fetcher::default(),
+            namer: Namer::new(setup.kallsyms),
             last_sweep: now,
         })
     }
 
-    pub(crate) fn events(&self) -> &EventSet {
-        &self.events
+    /// Enables the events.
+    pub(crate) fn start(&self) -> std::io::Result<()> {
+        self.flow.events.start()
     }
 
     /// Records until it is stopped, and finishes the capture. A reader that goes away is no error.
     ///
     /// The recorder's threads end when it is dropped.
     pub fn run(&mut self) -> Result<(), Error> {
-        while self.ending.is_none() {
+        while self.flow.ending.is_none() {
             self.read_batch();
             self.keep_house();
-            self.sleep();
+            self.flow.sleep();
         }
         self.finish()
     }
 
     fn read_batch(&mut self) {
-        self.tracker.now = clock::now();
-        self.merger
-            .begin_batch(|record| self.tracker.preview(record));
-        if self.merger.is_half_full() {
-            self.pace.saw_flood(self.tracker.now);
-        }
-        self.tracker.walker.warm_up();
+        let flow = &mut self.flow;
+        flow.begin_batch();
         let (mut attempts, mut records) = (0, 0u32);
-        while let Some(entry) = self.merger.peek() {
-            if let Err(need) = self.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {
+        while let Some(entry) = flow.merger.peek() {
+            if let Err(need) = flow.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {
                 attempts += 1;
-                self.satisfy(need);
+                self.fetcher.satisfy(flow, need);
+                Namer::read_symbols_early(flow);
                 continue;
             }
-            self.merger.advance();
+            flow.merger.advance();
             (attempts, records) = (0, records.wrapping_add(1));
-            if self.tracker.output.has_batch() || records.is_multiple_of(RECORDS_PER_PULSE) {
-                self.pulse();
+            if flow.tracker.output.has_batch() || records.is_multiple_of(RECORDS_PER_PULSE) {
+                flow.pulse();
             }
         }
-        self.merger.end_batch();
-        self.inquiry = Inquiry::default();
+        flow.merger.end_batch();
+        self.fetcher.end_batch();
     }
 
     fn keep_house(&mut self) {
-        let now = self.tracker.now;
+        let flow = &mut self.flow;
+        let now = flow.tracker.now;
         let sweeps = now - self.last_sweep >= SECOND;
-        self.collect_overdue(sweeps);
-        self.collect_namings();
-        self.read_symbols_early();
+        self.fetcher.collect_overdue(flow, sweeps);
+        self.namer.collect_namings(flow);
+        Namer::read_symbols_early(flow);
         if sweeps {
             self.last_sweep = now;
-            self.tracker.sweep();
-            if !self.last_mounts.is_empty() {
-                let mounts = Arc::clone(&self.last_mounts);
-                self.workers
-                    .submit(Subject::Mounts, move |_| mounts.forget());
-            }
-            for id in self
-                .tracker
-                .files
-                .expired(now)
-                .into_iter()
-                .take(MAX_RETIRED_PER_SWEEP)
-            {
-                self.retire(id);
+            flow.tracker.sweep();
+            self.fetcher.forget_mounts(flow);
+            let expired = flow.tracker.files.expired(now);
+            for id in expired.into_iter().take(MAX_RETIRED_PER_SWEEP) {
+                self.namer.retire(flow, id);
             }
         }
-        if !self.tracker.output.is_congested() {
-            self.tracker
-                .accounts
-                .report_drops(&mut self.tracker.output, now);
+        let Tracker {
+            accounts, output, ..
+        } = &mut flow.tracker;
+        if !output.is_congested() {
+            accounts.report_drops(output, now);
         }
-        if self.tracker.output.is_overrun() {
-            self.end(Ending::Finish(Some(
+        if output.is_overrun() {
+            flow.end(Ending::Finish(Some(
                 "the capture was not being read".into(),
             )));
         }
-        self.send();
-        self.pulse();
+        flow.send();
+        flow.pulse();
     }
 
-    /// A capture that cannot be written matters more than why it was to be finished.
-    fn end(&mut self, ending: Ending) {
-        if matches!(
-            (&self.ending, &ending),
-            (None, _)
-                | (
-                    Some(Ending::Finish(_)),
-                    Ending::ReaderGone | Ending::Unwritable(_)
-                )
-        ) {
-            self.ending = Some(ending);
+    fn finish(&mut self) -> Result<(), Error> {
+        self.flow.events.stop();
+        let end_time = clock::now();
+        if self.flow.is_writable() {
+            self.read_batch();
+            let (flow, stamp) = (&mut self.flow, Stamp::at(end_time as i64));
+            flow.send();
+            flow.count_unreported_loss(stamp);
+            flow.tracker.forget_all();
+            self.namer.finish(flow, stamp);
+            let Tracker {
+                accounts, output, ..
+            } = &mut flow.tracker;
+            if let Some(Ending::Finish(failure)) = &flow.ending {
+                accounts.totals.failure.clone_from(failure);
+            }
+            accounts.close(output, end_time);
+            flow.flush();
         }
-    }
-
-    fn is_writable(&self) -> bool {
-        matches!(self.ending, None | Some(Ending::Finish(_)))
+        let output = &mut self.flow.tracker.output;
+        match self.flow.ending.take() {
+            Some(Ending::Unwritable(cause)) => Err(cause).during("cannot write the capture"),
+            Some(Ending::Finish(_)) => output.close(end_time).during("cannot finish the capture"),
+            _ => Ok(()),
+        }
     }
 }

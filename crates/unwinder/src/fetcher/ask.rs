@@ -10,10 +10,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_perf::record::Record;
 
-use super::Recorder;
-use crate::fetch::Subject;
+use super::Fetcher;
+use crate::flow::Flow;
 use crate::track::process::Life;
 use crate::track::snapshot::{Question, Snapshot};
+use crate::workers::Subject;
 
 /// A batch is searched for a crowd once it has had this many questions.
 const QUESTIONS_OF_A_CROWD: u32 = 3;
@@ -38,22 +39,23 @@ impl Inquiry {
     }
 }
 
-impl Recorder {
+impl Fetcher {
     /// What `/proc` says of a thread of the process `pid`.
     pub(super) fn ask(
         &mut self,
+        flow: &mut Flow,
         question: Question,
         pid: i32,
         loss_epoch: u32,
     ) -> Option<Snapshot> {
         self.inquiry.asked += 1;
         if self.inquiry.asked == QUESTIONS_OF_A_CROWD {
-            self.inquiry.foreseen = self.foresee(loss_epoch);
+            self.inquiry.foreseen = Self::foresee(flow, loss_epoch);
         }
-        self.ask_with_the_next(&question);
+        self.ask_with_the_next(flow, &question);
         self.inquiry.take_answer(&question).unwrap_or_else(|| {
             let mounts = Arc::clone(&self.last_mounts);
-            self.try_fetch(Subject::Process(pid), move |lane| {
+            flow.try_fetch(Subject::Process(pid), move |lane| {
                 Snapshot::ask(lane, &mounts, &question)
             })
             .ok()?
@@ -61,13 +63,13 @@ impl Recorder {
     }
 
     /// If one of them stalls, they all go unanswered, and each is asked again on its own.
-    fn ask_with_the_next(&mut self, question: &Question) -> Option<()> {
+    fn ask_with_the_next(&mut self, flow: &mut Flow, question: &Question) -> Option<()> {
         let foreseen = &mut self.inquiry.foreseen;
         let first = foreseen.remove(foreseen.iter().position(|it| it == question)?)?;
         let next = foreseen.drain(..foreseen.len().min(MAX_AT_ONCE - 1));
         let questions = std::iter::once(first).chain(next).collect();
         let mounts = Arc::clone(&self.last_mounts);
-        let fresh = self.try_fetch(Subject::Crowd, move |lane| {
+        let fresh = flow.try_fetch(Subject::Crowd, move |lane| {
             Snapshot::ask_all(lane, &mounts, questions)
         });
         let answers = &mut self.inquiry.answers;
@@ -77,11 +79,11 @@ impl Recorder {
     }
 
     /// A wrong guess costs only the reading of some files.
-    fn foresee(&mut self, loss_epoch: u32) -> VecDeque<Question> {
+    fn foresee(flow: &mut Flow, loss_epoch: u32) -> VecDeque<Question> {
         let mut first_sampled = FxHashMap::<(i32, i32), u64>::default();
         // The processes that start in this batch, and how often each executes a program.
         let mut starting = FxHashMap::<i32, u32>::default();
-        self.merger.for_each_due(|time, record| match record {
+        flow.merger.for_each_due(|time, record| match record {
             Record::Sample(sample) if sample.task.pid > 0 => {
                 let task = (sample.task.pid, sample.task.tid);
                 let first = first_sampled.entry(task).or_insert(time);
@@ -99,8 +101,8 @@ impl Recorder {
         let (mut questions, mut seen) = (VecDeque::new(), FxHashSet::default());
         for ((pid, tid), _) in tasks {
             let execs = starting.get(&pid);
-            let (maps, rest, name) = match self.tracker.processes.get(&pid) {
-                _ if self.tracker.leaving.get(&pid) > execs => continue,
+            let (maps, rest, name) = match flow.tracker.processes.get(&pid) {
+                _ if flow.tracker.leaving.get(&pid) > execs => continue,
                 _ if execs.is_some() => (false, true, false),
                 None => (true, true, true),
                 Some(process) if process.life == Life::Exited => continue,

@@ -17,13 +17,13 @@ const SMALLEST_UNWATCHED_RING: usize = 2 << 20;
 /// How long the events are watched after a ring was found half full.
 const WATCHED_AFTER_FLOOD: u64 = 10 * SECOND;
 
-pub(super) struct Sleep {
+pub(crate) struct Sleep {
     pub milliseconds: u16,
     /// Whether the events may end it. They do so more often than large rings need.
     pub watches_events: bool,
 }
 
-pub(super) struct Pace {
+pub(crate) struct Pace {
     next_ms: u16,
     longest_ms: u16,
     /// How long samples take to fill half a ring, or 0 if that cannot be relied on.

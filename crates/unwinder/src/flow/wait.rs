@@ -7,9 +7,9 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll};
 use unspool_broker::protocol::{Channel, HEARTBEAT, Status, Stop};
 
-use super::{Ending, Recorder};
+use super::{Ending, Flow};
 use crate::clock::{self, SECOND};
-use crate::fetch::{Subject, Ticket};
+use crate::workers::{Subject, Ticket};
 
 /// A sample waits this long for a file. Later samples get the file when it comes.
 const MAX_WAIT: u64 = SECOND;
@@ -22,8 +22,8 @@ fn happened(fd: &PollFd<'_>, flags: PollFlags) -> bool {
     fd.revents().is_some_and(|seen| seen.intersects(flags))
 }
 
-impl Recorder {
-    pub(super) fn send(&mut self) {
+impl Flow {
+    pub fn send(&mut self) {
         if !self.is_writable() {
             return self.tracker.output.discard();
         }
@@ -41,7 +41,7 @@ impl Recorder {
         }
     }
 
-    pub(super) fn pulse(&mut self) {
+    pub fn pulse(&mut self) {
         if self.tracker.output.has_batch() {
             self.send();
         }
@@ -57,7 +57,7 @@ impl Recorder {
     }
 
     /// Sleeps until there is enough to read, or a reason to end.
-    pub(super) fn sleep(&mut self) {
+    pub fn sleep(&mut self) {
         let (now, has_samples) = (clock::now(), self.tracker.accounts.totals.written > 0);
         let sleep = self.pace.next_sleep(now, has_samples);
         let wake_at = now + u64::from(sleep.milliseconds) * 1_000_000;
@@ -120,7 +120,7 @@ impl Recorder {
     }
 
     /// Waits for a job for up to `limit` nanoseconds, or as long as records can be put aside.
-    pub(super) fn wait_for<T>(&mut self, ticket: &Ticket<T>, limit: u64) -> Option<T> {
+    pub fn wait_for<T>(&mut self, ticket: &Ticket<T>, limit: u64) -> Option<T> {
         let deadline = clock::now() + limit;
         loop {
             let rang = poll(
@@ -144,7 +144,7 @@ impl Recorder {
     }
 
     /// Has a worker do a job, and waits for it. A job that is overdue comes back as its ticket.
-    pub(super) fn try_fetch<T: Send + 'static>(
+    pub fn try_fetch<T: Send + 'static>(
         &mut self,
         subject: Subject,
         job: impl FnOnce(&Channel) -> T + Send + 'static,
@@ -154,7 +154,7 @@ impl Recorder {
     }
 
     /// Sends all that is queued, for as long as the reader keeps taking it.
-    pub(super) fn flush(&mut self) {
+    pub fn flush(&mut self) {
         let mut progress = (usize::MAX, 0);
         loop {
             self.send();

@@ -8,15 +8,16 @@ use unspool_broker::protocol::{Channel, Refusal, Request};
 use unspool_capture::Map;
 use unspool_perf::record::Task;
 use unspool_sys::runtime::page_size;
-use unspool_unwind::{Image, SpaceKey};
+use unspool_unwind::Image;
 
-use super::Recorder;
+use super::Fetcher;
 use crate::clock;
-use crate::fetch::Subject;
 use crate::files::{self, Fetched, FileId, Key, Version};
+use crate::flow::Flow;
 use crate::track::mappings::{Mapping, Origin};
 use crate::track::process::{Content, Placement};
 use crate::track::{Need, Want};
+use crate::workers::Subject;
 
 /// The most paths of one file that the bundled names list.
 const MAX_PATHS: usize = 64;
@@ -60,36 +61,43 @@ fn offset_of_moved_code(image: &Image, mapping: &Mapping, neighbour: u64) -> Opt
     })
 }
 
-impl Recorder {
+impl Fetcher {
     #[inline(never)]
-    pub(super) fn satisfy(&mut self, need: Need) {
+    pub fn satisfy(&mut self, flow: &mut Flow, need: Need) {
         match need.want {
-            Want::Process => self.learn_process(need),
-            Want::ThreadName => self.learn_thread_name(need),
-            Want::Placement(address) => drop(self.place(need, address)),
-            Want::DebugFile(id, address) => drop(self.seek_debug_file(need.task, id, address)),
+            Want::Process => self.learn_process(flow, need),
+            Want::ThreadName => self.learn_thread_name(flow, need),
+            Want::Placement(address) => drop(self.place(flow, need, address)),
+            Want::DebugFile(id, address) => {
+                Self::seek_debug_file(flow, need.task, id, address);
+            }
             Want::Code(id, chunk) => {
-                let opened = self
+                let opened = flow
                     .tracker
                     .files
                     .loaded
                     .get(&id)
                     .map(|file| (Arc::clone(&file.opened.file), file.opened.version));
                 let bytes = opened.and_then(|(file, version)| {
-                    self.try_fetch(version.subject(), move |_| {
+                    flow.try_fetch(version.subject(), move |_| {
                         files::read_chunk(&file, version, chunk)
                     })
                     .ok()
                 });
-                self.tracker
+                flow.tracker
                     .files
                     .add_chunk(id, chunk, bytes.unwrap_or_default());
             }
         }
     }
 
-    fn place(&mut self, Need { task, time, .. }: Need, address: u64) -> Option<()> {
-        let mut mapping = self
+    fn place(
+        &mut self,
+        flow: &mut Flow,
+        Need { task, time, .. }: Need,
+        address: u64,
+    ) -> Option<()> {
+        let mut mapping = flow
             .tracker
             .processes
             .get(&task.pid)?
@@ -98,11 +106,11 @@ impl Recorder {
             .clone();
         let mut content = match mapping.origin {
             Origin::Generated => Content::Generated,
-            _ => self.find_file(task, &mapping)?,
+            _ => self.find_file(flow, task, &mapping)?,
         };
         let mut file = content
             .file()
-            .and_then(|id| self.tracker.files.loaded.get_mut(&id));
+            .and_then(|id| flow.tracker.files.loaded.get_mut(&id));
         let mut inode = file
             .as_ref()
             .map_or(mapping.inode.map_or(0, |inode| inode.number), |file| {
@@ -112,7 +120,7 @@ impl Recorder {
         let is_other_build = |found: &files::Loaded| match &build_id {
             Some(wanted) => *wanted != found.build_id,
             None => {
-                self.events.is_monotonic()
+                flow.events.is_monotonic()
                     && mapping.origin != Origin::Vdso
                     && found.opened.since > mapping.time
             }
@@ -131,7 +139,7 @@ impl Recorder {
             }
         }
         if let Some(file) = file {
-            file.last_used = self.tracker.now;
+            file.last_used = flow.tracker.now;
             if file.paths.len() < MAX_PATHS && !file.paths.contains(&mapping.path) {
                 file.paths.push(Rc::clone(&mapping.path));
             }
@@ -155,13 +163,13 @@ impl Recorder {
             path,
             build_id: build_id.as_deref().unwrap_or_default(),
         };
-        self.tracker
+        flow.tracker
             .output
             .write(|writer| writer.map(clock::stamp(time, task.pid), &map));
-        let note = self.tracker.notes.as_mut().map_or(0, |notes| {
+        let note = flow.tracker.notes.as_mut().map_or(0, |notes| {
             notes.place(task.pid, start, offset, content.file())
         });
-        self.tracker.processes.get_mut(&task.pid)?.place(Placement {
+        flow.tracker.processes.get_mut(&task.pid)?.place(Placement {
             range: start..end,
             offset,
             content,
@@ -170,39 +178,39 @@ impl Recorder {
         Some(())
     }
 
-    fn find_file(&mut self, task: Task, mapping: &Mapping) -> Option<Content> {
-        let key = self.tracker.processes.get(&task.pid)?.key_for(mapping);
+    fn find_file(&mut self, flow: &mut Flow, task: Task, mapping: &Mapping) -> Option<Content> {
+        let key = flow.tracker.processes.get(&task.pid)?.key_for(mapping);
         let by_inode = mapping
             .inode
             .filter(|_| mapping.origin != Origin::Vdso)
-            .and_then(|inode| self.tracker.files.find(&Key::Inode(inode)));
-        if let Some(id) = by_inode.or_else(|| self.tracker.files.find(&key)) {
-            match self.is_unchanged(id, mapping) {
+            .and_then(|inode| flow.tracker.files.find(&Key::Inode(inode)));
+        if let Some(id) = by_inode.or_else(|| flow.tracker.files.find(&key)) {
+            match self.is_unchanged(flow, id, mapping) {
                 Some(true) => return Some(Content::File(id)),
-                Some(false) => self.tracker.files.outdate(id),
+                Some(false) => flow.tracker.files.outdate(id),
                 None => return Some(Content::Overdue),
             }
         }
-        if !self.tracker.files.has_room() {
+        if !flow.tracker.files.has_room() {
             return Some(Content::Unavailable);
         }
         let request = match key {
             Key::Vdso { is_32_bit: true } => Request::Vdso32,
             _ => Request::Mapped(
-                self.tracker
+                flow.tracker
                     .processes
                     .get(&task.pid)?
                     .describe(mapping, task),
             ),
         };
-        let (known, asked) = (self.tracker.files.candidates(mapping.inode), clock::now());
+        let (known, asked) = (flow.tracker.files.candidates(mapping.inode), clock::now());
 
-        self.pace.saw_new_file();
+        flow.pace.saw_new_file();
         Some(
-            match self.try_fetch(subject_of(mapping), move |lane: &Channel| {
+            match flow.try_fetch(subject_of(mapping), move |lane: &Channel| {
                 files::fetch(lane, &request, &known)
             }) {
-                Ok(fetched) => self.keep(key, asked, fetched),
+                Ok(fetched) => Self::keep(flow, key, asked, fetched),
                 Err(ticket) => {
                     self.overdue
                         .extend(ticket.map(|ticket| (key, asked, ticket)));
@@ -213,14 +221,13 @@ impl Recorder {
         )
     }
 
-    fn keep(&mut self, key: Key, asked: u64, fetched: Fetched) -> Content {
+    fn keep(flow: &mut Flow, key: Key, asked: u64, fetched: Fetched) -> Content {
         let id = match fetched {
             Fetched::New(opened) => {
-                let (wants_names, is_fresh) = (self.tracker.notes.is_some(), opened.is_fresh());
-                let id = self.tracker.files.add(*opened, wants_names, asked);
+                let (wants_names, is_fresh) = (flow.tracker.notes.is_some(), opened.is_fresh());
+                let id = flow.tracker.files.add(*opened, wants_names, asked);
                 if wants_names && is_fresh {
-                    self.fresh_files.push_back(id);
-                    self.read_symbols_early();
+                    flow.tracker.files.fresh.push_back(id);
                 }
                 id
             }
@@ -229,15 +236,15 @@ impl Recorder {
             Fetched::Refused(Refusal::NotElf) => return Content::Generated,
             Fetched::Refused(_) => return Content::Unavailable,
         };
-        self.tracker.files.remember(key, id);
+        flow.tracker.files.remember(key, id);
         Content::File(id)
     }
 
     /// Whether a file in memory still had those bytes when the mapping was made; `None` if it stalls.
-    fn is_unchanged(&mut self, id: FileId, mapping: &Mapping) -> Option<bool> {
-        let loaded = self.tracker.files.loaded.get(&id)?;
+    fn is_unchanged(&mut self, flow: &mut Flow, id: FileId, mapping: &Mapping) -> Option<bool> {
+        let loaded = flow.tracker.files.loaded.get(&id)?;
         if mapping.origin == Origin::Vdso
-            || (self.events.is_monotonic() && loaded.checked >= mapping.time)
+            || (flow.events.is_monotonic() && loaded.checked >= mapping.time)
         {
             return Some(true);
         }
@@ -253,23 +260,23 @@ impl Recorder {
         let check = move || Version::of(&file).is_some_and(|(now, _)| now == version);
         // On a disk the answer is in memory. Any other file system may have to ask a server.
         let unchanged = if major(version.device) == 0 {
-            self.try_fetch(version.subject(), move |_| check()).ok()
+            flow.try_fetch(version.subject(), move |_| check()).ok()
         } else {
             Some(check())
         };
         self.has_overdue_placements |= unchanged.is_none();
         if unchanged? {
-            self.tracker.files.loaded.get_mut(&id)?.checked = asked;
+            flow.tracker.files.loaded.get_mut(&id)?.checked = asked;
         }
         unchanged
     }
 
     /// Takes in the files that were slow to come, and has their mappings tried again.
-    pub(super) fn collect_overdue(&mut self, retry: bool) {
+    pub fn collect_overdue(&mut self, flow: &mut Flow, retry: bool) {
         let before = self.overdue.len();
         for (key, asked, ticket) in std::mem::take(&mut self.overdue) {
             match ticket.take() {
-                Some(fetched) => drop(self.keep(key, asked, fetched)),
+                Some(fetched) => drop(Self::keep(flow, key, asked, fetched)),
                 None => self.overdue.push((key, asked, ticket)),
             }
         }
@@ -277,28 +284,21 @@ impl Recorder {
         if (arrived || (retry && self.overdue.is_empty()))
             && std::mem::take(&mut self.has_overdue_placements)
         {
-            for process in self.tracker.processes.values_mut() {
-                if process
-                    .placements
-                    .extract_if(.., |placement| placement.content == Content::Overdue)
-                    .count()
-                    > 0
-                {
-                    process.key = SpaceKey::default();
-                }
+            for process in flow.tracker.processes.values_mut() {
+                process.unplace_overdue();
             }
         }
     }
 
-    fn seek_debug_file(&mut self, task: Task, id: FileId, address: u64) -> Option<()> {
-        let loaded = self.tracker.files.loaded.get_mut(&id)?;
+    fn seek_debug_file(flow: &mut Flow, task: Task, id: FileId, address: u64) -> Option<()> {
+        let loaded = flow.tracker.files.loaded.get_mut(&id)?;
         loaded.sought_debug_file = true;
         let image = loaded
             .opened
             .image
             .as_ref()
             .filter(|image| !(image.build_id().is_empty() && image.debug_link().is_empty()))?;
-        let process = self.tracker.processes.get(&task.pid)?;
+        let process = flow.tracker.processes.get(&task.pid)?;
         let request = Request::Debug {
             mapping: process.describe(process.mappings.at(address)?, task),
             build_id: image.build_id().to_vec(),
@@ -309,8 +309,8 @@ impl Recorder {
             Fetched::New(opened) => opened.image,
             _ => None,
         };
-        let debug = self.try_fetch(subject, job).ok()??;
-        self.tracker
+        let debug = flow.try_fetch(subject, job).ok()??;
+        flow.tracker
             .files
             .loaded
             .get_mut(&id)?

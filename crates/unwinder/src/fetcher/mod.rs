@@ -1,0 +1,38 @@
+//! Getting what a record needs from `/proc` and from files, through the workers.
+
+mod ask;
+mod introduce;
+mod satisfy;
+
+use std::sync::Arc;
+
+use crate::files::{Fetched, Key};
+use crate::flow::Flow;
+use crate::track::mounts::LastMounts;
+use crate::workers::{Subject, Ticket};
+use ask::Inquiry;
+
+#[derive(Default)]
+pub(crate) struct Fetcher {
+    last_mounts: Arc<LastMounts>,
+    inquiry: Inquiry,
+    /// Files that were slow to come.
+    overdue: Vec<(Key, u64, Ticket<Fetched>)>,
+    has_overdue_placements: bool,
+}
+
+impl Fetcher {
+    /// Forgets the answers that were fetched early, which the next batch's records may outdate.
+    pub fn end_batch(&mut self) {
+        self.inquiry = Inquiry::default();
+    }
+
+    /// Lets go of the mount namespace that is held open.
+    pub fn forget_mounts(&self, flow: &mut Flow) {
+        if !self.last_mounts.is_empty() {
+            let mounts = Arc::clone(&self.last_mounts);
+            flow.workers
+                .submit(Subject::Mounts, move |_| mounts.forget());
+        }
+    }
+}
