@@ -68,8 +68,12 @@ impl Export {
         }
         let output = output.map(Output::create).transpose()?;
         let profile = self.source.load()?;
-        profile.summary.losses().iter().for_each(terminal::warning);
-        if profile.summary.recorded == 0 {
+        profile
+            .summary
+            .warnings()
+            .iter()
+            .for_each(terminal::warning);
+        if profile.summary.recorded() == 0 {
             terminal::warning("the capture has no samples");
         }
         match output {

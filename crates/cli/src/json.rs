@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
+use serde_json::{Value, json};
+use unspool_capture::{Account, Warning};
 
 struct ForTerminals;
 
@@ -28,4 +30,15 @@ impl Formatter for ForTerminals {
 pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     value.serialize(&mut Serializer::with_formatter(&mut *out, ForTerminals))?;
     out.write_all(b"\n")
+}
+
+/// The CPU time of a recording's target, by the kernel's account.
+pub fn cpu_seconds(account: &Account) -> Option<f64> {
+    Some(account.totals.as_ref()?.cpu_time? as f64 / 1e9)
+}
+
+/// Warnings, each with the lasting name of what it is about.
+pub fn concerns(warnings: &[Warning]) -> Value {
+    let concern = |it: &Warning| json!({"name": it.concern.name(), "message": it.message, "advice": it.advice});
+    warnings.iter().map(concern).collect()
 }

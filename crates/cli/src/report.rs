@@ -67,7 +67,7 @@ pub struct Report {
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
 
-    /// Leave out a tree's branches with less than this share of the samples
+    /// Leave out a tree's branches with less than this share of the whole
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = percent)]
     min_percent: f64,
 
@@ -134,7 +134,7 @@ impl Report {
             return Ok(vec![Section::Lines(ranking.lines(None)?)]);
         }
         let tree = CallTree::by_function(profile)?;
-        let least = (self.min_percent / 100.0 * profile.summary.samples() as f64).ceil() as u64;
+        let least = (self.min_percent / 100.0 * profile.summary.total.weight as f64).ceil() as u64;
         let levels = |default| match self.depth.unwrap_or(default) {
             0 => usize::MAX,
             levels => levels,
@@ -170,13 +170,15 @@ impl Report {
     }
 }
 
-/// A function, with its own and total shares of the samples from 0 to 1.
+/// A function, with its own and total shares from 0 to 1.
 pub struct HotFunction {
     pub name: String,
     /// The last part of its file's path.
     pub library: String,
     pub own: f64,
     pub total: f64,
+    /// The weight of its own samples, with the unit.
+    pub own_weight: String,
 }
 
 /// The `count` hottest functions of the capture at `path`. It is quick, since it takes only the
@@ -196,14 +198,15 @@ pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<HotFunction>> {
         .hottest(&CallTree::by_function(&profile)?)
         .rows
         .into_iter();
-    let share = |samples| samples as f64 / profile.summary.samples() as f64;
+    let summary = &profile.summary;
     let rows = rows
-        .filter(|(_, counts)| counts.own > 0)
+        .filter(|(_, counts)| counts.own.samples > 0)
         .map(|(function, counts)| HotFunction {
             name: profile.function(function).name.clone(),
             library: profile.library_name(function).into(),
-            own: share(counts.own),
-            total: share(counts.total),
+            own: counts.own.share_of(summary.total),
+            total: counts.total.share_of(summary.total),
+            own_weight: summary.unit().brief(counts.own.weight),
         });
     Ok(rows.collect())
 }

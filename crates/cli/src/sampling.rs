@@ -18,7 +18,7 @@ pub struct Sampling {
 
     /// Leave out kernel frames, and the time spent in the kernel
     #[arg(long)]
-    pub no_kernel: bool,
+    no_kernel: bool,
 
     /// Who opens the perf events; auto tries local, then the daemon
     #[arg(long, value_name = "ROUTE", default_value = "auto")]

@@ -103,11 +103,11 @@ impl Source {
         };
         let profile = load(&self.file, &filter, &options)?;
         warn_of_names(&profile);
-        if profile.summary.samples() == 0 && profile.summary.recorded > 0 {
+        if profile.summary.total.samples == 0 && profile.summary.recorded() > 0 {
             bail!(
                 "none of the {} samples passes the filters; the recording lasts {:.1} s, \
                  and `unspool report --threads` lists its processes and threads",
-                units::grouped(profile.summary.recorded),
+                units::grouped(profile.summary.recorded()),
                 profile.summary.duration.as_secs_f64(),
             );
         }
@@ -147,7 +147,7 @@ fn cannot_read(path: &Path) -> String {
 }
 
 pub fn warn_of_names(profile: &Profile) {
-    let warnings = &profile.names.warnings;
+    let warnings = &profile.names().warnings;
     warnings
         .iter()
         .take(MAX_WARNINGS)

@@ -4,21 +4,12 @@ use rustc_hash::FxHashMap;
 use unspool_symbols::Frame;
 
 use crate::trie::{Node, ROOT, Trie};
-use crate::{Profile, TooManyStacks};
-
-/// How many samples something has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// Those in which it is innermost.
-    pub own: u64,
-    /// Those in which it is on the stack, once each however often it recurs.
-    pub total: u64,
-}
+use crate::{Amount, Counts, Profile, TooManyStacks};
 
 /// A top-down tree of keys, with counts.
 pub struct CallTree {
     pub(crate) nodes: Vec<Node>,
-    totals: Vec<u32>,
+    totals: Vec<Amount>,
     /// Each node's first child and next sibling, or the root for none.
     links: Vec<(u32, u32)>,
 }
@@ -38,15 +29,15 @@ impl CallTree {
             })?;
         }
         let nodes = trie.into_nodes();
-        let mut totals = vec![0_u32; nodes.len()];
+        let mut totals = vec![Amount::default(); nodes.len()];
         for sample in &profile.samples {
-            totals[merged[sample.stack as usize] as usize] += 1;
+            totals[merged[sample.stack as usize] as usize] += sample.amount();
         }
         drop(merged);
         let mut links = vec![(ROOT, ROOT); nodes.len()];
         for (at, node) in nodes.iter().enumerate().skip(1).rev() {
             let parent = node.parent as usize;
-            totals[parent] += totals[at];
+            totals[parent] = totals[parent] + totals[at];
             links[at].1 = std::mem::replace(&mut links[parent].0, at as u32);
         }
         Ok(Self {
@@ -71,12 +62,12 @@ impl CallTree {
             .take_while(|&child| child != ROOT)
     }
 
-    pub(crate) fn total(&self, node: u32) -> u64 {
-        self.totals[node as usize].into()
+    pub(crate) fn total(&self, node: u32) -> Amount {
+        self.totals[node as usize]
     }
 
     pub(crate) fn counts(&self, node: u32) -> Counts {
-        let below: u64 = self.children(node).map(|child| self.total(child)).sum();
+        let below: Amount = self.children(node).map(|child| self.total(child)).sum();
         Counts {
             own: self.total(node) - below,
             total: self.total(node),
@@ -115,7 +106,9 @@ impl CallTree {
                         let (counts, (sum, open)) =
                             (self.counts(node), groups.entry(group).or_default());
                         sum.own += counts.own;
-                        sum.total += if *open == 0 { counts.total } else { 0 };
+                        if *open == 0 {
+                            sum.total += counts.total;
+                        }
                         *open += 1;
                         steps.push(Step::Leave(group));
                     }

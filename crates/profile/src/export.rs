@@ -8,7 +8,7 @@ mod svg;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::Profile;
+use crate::{Amount, Profile};
 
 /// A format to export to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,8 +79,8 @@ fn compressed(
 
 /// The program with the most samples, to head a picture.
 fn title(profile: &Profile) -> &str {
-    let mut counts = std::collections::BTreeMap::<&str, u64>::new();
-    for (thread, samples) in profile.threads.iter().zip(profile.samples_by_thread()) {
+    let mut counts = std::collections::BTreeMap::<&str, Amount>::new();
+    for (thread, samples) in profile.threads.iter().zip(profile.by_thread()) {
         *counts.entry(&thread.process).or_default() += samples;
     }
     counts

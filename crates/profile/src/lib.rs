@@ -1,12 +1,13 @@
 //! Call graphs and exports of a capture.
 //!
-//! A [`Profile`] holds the samples that pass a [`Filter`], with their stacks merged into one tree
-//! and every distinct address named once. [`CallTree`] merges them further, by function or by
-//! line, and [`Format`] writes them for other tools.
+//! A [`Profile`] holds weighted samples, with their stacks merged into one tree and every
+//! distinct address named once. A [`Filter`] selects from it, [`CallTree`] merges the stacks further,
+//! by function or by line, and [`Format`] writes them for other tools.
 //!
 //! Internal to Unspool: its interface may change in any release.
 
 mod abbreviate;
+mod amount;
 mod call_tree;
 mod export;
 mod filter;
@@ -18,7 +19,8 @@ mod text;
 mod trie;
 
 pub use abbreviate::{abbreviate, without_arguments};
-pub use call_tree::{CallTree, Counts};
+pub use amount::{Amount, Counts};
+pub use call_tree::CallTree;
 pub use export::Format;
 pub use filter::{Filter, Selector};
 pub use outline::Row;

@@ -1,5 +1,6 @@
 //! From a capture to a profile, in two walks: one for processes and mappings, one for samples.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -8,7 +9,7 @@ use unspool_symbols::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
 
-use crate::profile::{Library, Sample};
+use crate::profile::{Code, Library, Sample, Site};
 use crate::trie::{ROOT, Trie};
 use crate::{Filter, Profile, Summary, Thread, TooManyStacks};
 
@@ -26,9 +27,7 @@ type ThreadKey<'a> = (ProcessId, i32, Option<&'a str>, Option<&'a [u8]>);
 
 struct Loader<'a> {
     index: &'a Index<'a>,
-    filter: &'a Filter,
     start_time: i64,
-    summary: Summary,
     samples: Vec<Sample>,
     sites: Sites,
     trie: Trie,
@@ -36,38 +35,25 @@ struct Loader<'a> {
     /// A program, and the reason if the stack is cut off.
     roots: Numbered<(usize, Option<StackEnd>)>,
     threads: Vec<Thread>,
-    /// The numbers of a thread and its program; none if the filter drops it.
-    known_threads: FxHashMap<ThreadKey<'a>, Option<(u32, usize)>>,
+    /// The numbers of a thread and its program.
+    known_threads: FxHashMap<ThreadKey<'a>, (u32, usize)>,
     last_stacks: FxHashMap<i16, LastStack>,
     addresses: Vec<Address>,
 }
 
 impl Profile {
-    /// Reads the samples that pass `filter`, and names them.
+    /// Reads the samples, and [selects](Self::select) before naming, so that only the files that
+    /// matter are sought.
     pub fn load(
         capture: &Capture,
         filter: &Filter,
         options: &Options,
     ) -> Result<Self, TooManyStacks> {
         let header = capture.header();
-        let mut summary = Summary::new();
-        let index = Index::new(capture, |frame| summary.observe(frame));
-        let end = summary
-            .stopped
-            .unwrap_or(header.end_time)
-            .max(summary.last_sample);
-        summary.duration =
-            Duration::from_nanos(end.saturating_sub(header.start_time).max(0) as u64);
-        summary.frequency = index
-            .setting("frequency")
-            .and_then(|hertz| hertz.parse().ok());
-        summary.is_from_unspool = index.is_from_unspool();
-
+        let index = Index::new(capture);
         let mut loader = Loader {
             index: &index,
-            filter,
             start_time: header.start_time,
-            summary,
             samples: Vec::new(),
             sites: Sites::default(),
             trie: Trie::new(),
@@ -78,17 +64,52 @@ impl Profile {
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
         };
-        let mut frames = capture.frames();
-        for frame in &mut frames {
+        for frame in capture.frames() {
             if let Body::Sample(sample) = frame.body {
                 loader.add(frame.stamp, &sample)?;
             }
         }
-        loader.summary.ending = frames.ending();
-        Ok(Self {
+        let stopped = index.account.stopped.unwrap_or(header.end_time);
+        let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
+        let end = loader
+            .samples
+            .iter()
+            .map(|it| it.time)
+            .fold(stopped, u64::max);
+        let mut profile = Self {
+            code: Arc::new(loader.unnamed_code()),
+            threads: loader.threads,
+            summary: Summary {
+                account: index.account.clone(),
+                duration: Duration::from_nanos(end),
+                kept: Default::default(),
+                total: Default::default(),
+                ending: index.ending,
+            },
             started: header.system_time(),
-            ..loader.finish(options)
-        })
+            samples: loader.samples,
+            stacks: loader.trie.into_nodes(),
+        };
+        match *filter == Filter::default() {
+            true => profile.sum_up(),
+            false => profile = profile.select(filter)?,
+        }
+
+        let used = profile.used_sites();
+        let mut names = Names::resolve(&index, &loader.sites, |site| used[site], options);
+        let roots = loader.roots.iter().map(|&(program, cut_off)| {
+            let program = names.label(loader.programs[program].clone(), Kind::Process);
+            let reason = cut_off.map(|end| names.label(format!("[cut off: {end}]"), Kind::CutOff));
+            [program].into_iter().chain(reason).collect()
+        });
+        let roots = roots.collect();
+        let unnamed = Arc::into_inner(profile.code).unwrap_or_default();
+        profile.code = Arc::new(Code {
+            names,
+            roots,
+            ..unnamed
+        });
+        Ok(profile)
     }
 }
 
@@ -99,22 +120,12 @@ impl Loader<'_> {
         sample: &unspool_capture::Sample<'_>,
     ) -> Result<(), TooManyStacks> {
         let time = stamp.time.saturating_sub(self.start_time);
-        let process = self.index.process_at(stamp.pid, stamp.time);
-        let Some(process) = process.filter(|_| self.filter.keeps_time(time)) else {
+        let Some(process) = self.index.process_at(stamp.pid, stamp.time) else {
             return Ok(());
         };
         self.addresses.clear();
-        let is_kept = |address: &Address| !(address.in_kernel && self.filter.no_kernel);
-        self.addresses
-            .extend(addresses(sample.addresses).filter(is_kept));
-        // A user stack that is cut off before its first frame is still the program's time.
-        if self.filter.no_kernel && self.addresses.is_empty() && !sample.end.is_cut_off() {
-            return Ok(());
-        }
-        let Some((thread, program)) = self.thread(process, stamp, sample.tid) else {
-            return Ok(());
-        };
-
+        self.addresses.extend(addresses(sample.addresses));
+        let (thread, program) = self.thread(process, stamp, sample.tid);
         let cut_off = Some(sample.end).filter(|end| end.is_cut_off());
         let root = self
             .trie
@@ -122,10 +133,11 @@ impl Loader<'_> {
         let stack = self.stack(process, stamp, root)?;
         self.samples.push(Sample {
             time: time.max(0) as u64,
+            weight: self.index.account.weigh(sample.measure),
             thread,
             stack,
+            end: sample.end,
         });
-        *self.summary.kept.entry(sample.end).or_default() += 1;
         Ok(())
     }
 
@@ -154,7 +166,7 @@ impl Loader<'_> {
         Ok(node)
     }
 
-    fn thread(&mut self, process_id: ProcessId, stamp: Stamp, tid: i32) -> Option<(u32, usize)> {
+    fn thread(&mut self, process_id: ProcessId, stamp: Stamp, tid: i32) -> (u32, usize) {
         let (pid, tid) = (stamp.pid, if tid > 0 { tid } else { stamp.pid });
         let program = self.index.process_name(process_id, stamp.time);
         let name = self.index.thread_name(tid, stamp.time);
@@ -174,30 +186,20 @@ impl Loader<'_> {
                     name,
                     process_id,
                 };
-                self.filter.keeps_thread(&thread).then(|| {
-                    let program = self.programs.insert_full(thread.process.clone()).0;
-                    self.threads.push(thread);
-                    (self.threads.len() as u32 - 1, program)
-                })
+                let program = self.programs.insert_full(thread.process.clone()).0;
+                self.threads.push(thread);
+                (self.threads.len() as u32 - 1, program)
             })
     }
 
-    fn finish(self, options: &Options) -> Profile {
-        let stacks = self.trie.into_nodes();
-        let mut names = Names::resolve(self.index, &self.sites, options);
-        let roots = self.roots.iter().map(|&(program, cut_off)| {
-            let program = names.label(self.programs[program].clone(), Kind::Process);
-            let reason = cut_off.map(|end| names.label(format!("[cut off: {end}]"), Kind::CutOff));
-            [program].into_iter().chain(reason).collect()
-        });
-        let roots = roots.collect();
+    fn unnamed_code(&self) -> Code {
         let mut modules = Numbered::default();
-        let sites = self.sites.iter().map(|site| {
-            (
-                site.module()
-                    .map(|module| modules.insert_full(module).0 as u32),
-                site.offset,
-            )
+        let sites = self.sites.iter().map(|site| Site {
+            library: site
+                .module()
+                .map(|module| modules.insert_full(module).0 as u32),
+            offset: site.offset,
+            in_kernel: site.in_kernel(),
         });
         let sites = sites.collect();
         let libraries = modules
@@ -207,16 +209,10 @@ impl Loader<'_> {
                 path: String::from_utf8_lossy(module.path).into(),
                 build_id: module.build_id.into(),
             });
-        Profile {
-            names,
-            threads: self.threads,
-            summary: self.summary,
-            started: None,
-            samples: self.samples,
-            stacks,
-            roots,
+        Code {
             sites,
             libraries: libraries.collect(),
+            ..Code::default()
         }
     }
 }

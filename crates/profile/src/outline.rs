@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::trie::ROOT;
-use crate::{CallTree, Counts};
+use crate::{Amount, CallTree, Counts};
 
 /// One row of an outline. Its children follow it, the heaviest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Row {
 }
 
 impl CallTree {
-    /// Callers before their callees, `levels` deep, in rows of `least` samples or more.
+    /// Callers before their callees, `levels` deep, in rows that weigh `least` or more.
     pub fn top_down(&self, least: u64, levels: usize) -> Vec<Row> {
         outline(ROOT, least, levels, |node, _| {
             self.children(node)
@@ -30,12 +30,12 @@ impl CallTree {
         })
     }
 
-    /// Innermost frames before their callers, `levels` deep, in rows of `least` samples or more.
+    /// Innermost frames before their callers, `levels` deep, in rows that weigh `least` or more.
     ///
     /// The whole inverted tree can be far larger than this one, so only these rows are built.
     pub fn bottom_up(&self, least: u64, levels: usize) -> Vec<Row> {
         let leaves = (1..self.nodes.len() as u32).map(|node| (node, self.counts(node).own));
-        let leaves: Vec<_> = leaves.filter(|&(_, own)| own > 0).collect();
+        let leaves: Vec<_> = leaves.filter(|&(_, own)| own.samples > 0).collect();
         // A row stands for some nodes, each with the samples that came up through it.
         outline(leaves, least, levels, |mut nodes, depth| {
             nodes.sort_unstable_by_key(|&(node, _)| self.key(node));
@@ -47,7 +47,7 @@ impl CallTree {
                         .iter()
                         .map(|&(node, samples)| (self.nodes[node as usize].parent, samples));
                     let counts = Counts {
-                        own: if depth == 0 { total } else { 0 },
+                        own: if depth == 0 { total } else { Amount::default() },
                         total,
                     };
                     (
@@ -76,7 +76,7 @@ fn outline<T>(
         } else {
             Vec::new()
         };
-        children.retain(|(_, counts, _)| counts.total >= least);
+        children.retain(|(_, counts, _)| counts.total.samples > 0 && counts.total.weight >= least);
         children.sort_by_key(|(_, counts, _)| Reverse(counts.total));
         let count = children.len();
         pending.extend(

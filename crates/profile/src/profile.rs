@@ -1,9 +1,11 @@
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use unspool_capture::{StackEnd, StackEnds};
 use unspool_symbols::{Frame, Function, Kind, Names, ProcessId};
 
-use crate::Summary;
 use crate::trie::{Node, ROOT};
+use crate::{Amount, Summary};
 
 /// A thread, for as long as it and its process kept their names.
 #[derive(Clone, Debug)]
@@ -23,9 +25,20 @@ pub struct Thread {
 pub(crate) struct Sample {
     /// Nanoseconds from the start of the recording.
     pub time: u64,
+    pub weight: u64,
     pub thread: u32,
     /// The node of its innermost frame.
     pub stack: u32,
+    pub end: StackEnd,
+}
+
+impl Sample {
+    pub fn amount(&self) -> Amount {
+        Amount {
+            weight: self.weight,
+            samples: 1,
+        }
+    }
 }
 
 /// A mapped file.
@@ -34,67 +47,98 @@ pub(crate) struct Library {
     pub build_id: String,
 }
 
-/// The samples of a capture, with names.
-pub struct Profile {
-    /// The functions, files and lines.
+/// A place in the code.
+pub(crate) struct Site {
+    pub library: Option<u32>,
+    /// In its library, or else its address.
+    pub offset: u64,
+    pub in_kernel: bool,
+}
+
+/// What the keys of stacks stand for. All selections from one profile share it.
+#[derive(Default)]
+pub(crate) struct Code {
     pub names: Names,
+    /// A program's label and, for cut-off stacks, the reason's.
+    pub roots: Vec<Vec<Frame>>,
+    pub sites: Vec<Site>,
+    pub libraries: Vec<Library>,
+}
+
+/// Weighted samples with named stacks.
+pub struct Profile {
     /// The threads that have samples.
     pub threads: Vec<Thread>,
-    /// Counts and losses.
+    /// Sums, their unit, and what is missing.
     pub summary: Summary,
     pub(crate) started: Option<SystemTime>,
     pub(crate) samples: Vec<Sample>,
-    /// The keys of the root's children index `roots`; all others are sites.
+    /// The keys of the root's children index the code's roots; all others are sites.
     pub(crate) stacks: Vec<Node>,
-    /// A program's label and, for cut-off stacks, the reason's.
-    pub(crate) roots: Vec<Vec<Frame>>,
-    /// Each site's library, if it is in one, and its offset or address.
-    pub(crate) sites: Vec<(Option<u32>, u64)>,
-    pub(crate) libraries: Vec<Library>,
+    pub(crate) code: Arc<Code>,
 }
 
 impl Profile {
+    /// The functions, files and lines.
+    pub fn names(&self) -> &Names {
+        &self.code.names
+    }
+
     /// A function by its number.
     pub fn function(&self, number: u32) -> &Function {
-        &self.names.functions[number as usize]
+        &self.names().functions[number as usize]
     }
 
     /// The last part of the path of a function's file.
     pub fn library_name(&self, function: u32) -> &str {
-        let path = self.names.text(self.function(function).library);
+        let path = self.names().text(self.function(function).library);
         path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// How many samples were in user code whose line is not known.
-    pub fn samples_without_line(&self) -> u64 {
+    /// The samples in user code whose line is not known.
+    pub fn without_line(&self) -> Amount {
         let lacks_line =
             |frame: &Frame| frame.line == 0 && self.function(frame.function).kind == Kind::User;
-        let innermost = self
-            .samples
-            .iter()
-            .filter_map(|it| self.frames(it.stack).last());
-        innermost.filter(|frame| lacks_line(frame)).count() as u64
+        let is_one = |it: &&Sample| self.frames(it.stack).last().is_some_and(lacks_line);
+        self.samples.iter().filter(is_one).map(Sample::amount).sum()
     }
 
-    /// How many samples each of the threads has.
-    pub fn samples_by_thread(&self) -> Vec<u64> {
-        let mut counts = vec![0; self.threads.len()];
+    /// What each of the threads has.
+    pub fn by_thread(&self) -> Vec<Amount> {
+        let mut amounts = vec![Amount::default(); self.threads.len()];
+        for sample in &self.samples {
+            amounts[sample.thread as usize] += sample.amount();
+        }
+        amounts
+    }
+
+    /// Whether all samples weigh the same, so that counting them gives the right shares.
+    pub(crate) fn is_uniform(&self) -> bool {
+        self.samples.is_sorted_by(|a, b| a.weight == b.weight)
+    }
+
+    /// For each site, whether any stack goes through it.
+    pub(crate) fn used_sites(&self) -> Vec<bool> {
+        let mut used = vec![false; self.code.sites.len()];
+        let frames = self.stacks.iter().filter(|node| node.parent != ROOT);
+        frames.for_each(|node| used[node.key as usize] = true);
+        used
+    }
+
+    /// Brings the summary's sums in line with the samples.
+    pub(crate) fn sum_up(&mut self) {
+        self.summary.total = self.samples.iter().map(Sample::amount).sum();
+        self.summary.kept = StackEnds::default();
         self.samples
             .iter()
-            .for_each(|sample| counts[sample.thread as usize] += 1);
-        counts
+            .for_each(|it| self.summary.kept.add(it.end));
     }
 
     /// The frames that a node of `stacks` stands for, outermost first.
     pub(crate) fn frames(&self, node: u32) -> &[Frame] {
         match self.stacks[node as usize] {
-            Node { parent: ROOT, key } => &self.roots[key as usize],
-            Node { key, .. } => self.names.at(key),
+            Node { parent: ROOT, key } => &self.code.roots[key as usize],
+            Node { key, .. } => self.names().at(key),
         }
-    }
-
-    /// Nanoseconds between samples, if the capture says.
-    pub(crate) fn interval(&self) -> Option<u64> {
-        1_000_000_000_u64.checked_div(self.summary.frequency?.into())
     }
 }

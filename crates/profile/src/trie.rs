@@ -13,7 +13,7 @@ const MAX_NODES: usize = 1 << 28;
 
 /// The capture's stacks do not fit in one tree.
 #[derive(Debug, thiserror::Error)]
-#[error("it has over {MAX_NODES} distinct frames; choose a part with --process, --from or --to")]
+#[error("it has over {MAX_NODES} distinct frames; record for less time, or with a lower -F")]
 pub struct TooManyStacks;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -26,7 +26,12 @@ impl Index<'_> {
 
     /// Whether the kernel that runs now made the capture, so that its addresses and pids hold.
     pub(crate) fn is_from_this_boot(&self) -> bool {
-        if let Some(id) = self.setting("boot_id") {
+        if let Some(id) = self
+            .account
+            .description
+            .as_ref()
+            .and_then(|it| it.boot_id.as_ref())
+        {
             let ours = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
             return ours.is_ok_and(|ours| ours.trim() == id);
         }

@@ -101,7 +101,7 @@ pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) ->
                 .as_ref()
                 .is_some_and(|it| recorded.are_from(it));
         // The bundled names came from this very table, which is slow to read in a compiler.
-        let needs_table = !is_same || bundled.is_empty() || !finder.index.has_all_names;
+        let needs_table = !is_same || bundled.is_empty() || !finder.index.account.has_all_names();
         let unreadable = |error: unspool_symtab::Error| Trouble::Unreadable(error.to_string());
         let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
         let table = match needs_table {

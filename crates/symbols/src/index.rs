@@ -5,8 +5,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use unspool_capture::{
-    Body, BundledFiles, Capture, Fault, Frame, Header, Map, Overlay, StackEnd, Stamp, Totals,
-    metadata_id,
+    Account, Body, BundledFiles, Capture, Ending, Frame, Header, Map, Overlay, Stamp, metadata_id,
 };
 
 use crate::address_space::{AddressSpace, Mapping};
@@ -54,10 +53,10 @@ pub struct Index<'a> {
     pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
     pub(crate) jit_names: FxHashMap<u64, &'a [u8]>,
     pub(crate) last_time: i64,
-    /// Whether Unspool says that it bundled the name of every function that it sampled.
-    pub(crate) has_all_names: bool,
-    /// The text with which Unspool opens a recording.
-    recording: Option<&'a [u8]>,
+    /// The sums over all frames.
+    pub account: Account,
+    /// How the frames end.
+    pub ending: Ending,
     processes: Vec<Process>,
     /// The lives of each pid, by time.
     lives: FxHashMap<i32, Vec<ProcessId>>,
@@ -65,8 +64,8 @@ pub struct Index<'a> {
 }
 
 impl<'a> Index<'a> {
-    /// Walks the capture once. `also` sees each frame, to save its caller a walk.
-    pub fn new(capture: &'a Capture, mut also: impl FnMut(&Frame<'a>)) -> Self {
+    /// Walks the capture once.
+    pub fn new(capture: &'a Capture) -> Self {
         let mut index = Self {
             header: capture.header(),
             files: BundledFiles::default(),
@@ -74,15 +73,15 @@ impl<'a> Index<'a> {
             overlays: FxHashMap::default(),
             jit_names: FxHashMap::default(),
             last_time: capture.header().end_time,
-            has_all_names: false,
-            recording: None,
+            account: Account::default(),
+            ending: Ending::Complete,
             processes: Vec::new(),
             lives: FxHashMap::default(),
             thread_names: FxHashMap::default(),
         };
-        let (mut changes, mut was_warned) = (Vec::new(), false);
-        for frame in capture.frames() {
-            also(&frame);
+        let (mut changes, mut frames) = (Vec::new(), capture.frames());
+        for frame in &mut frames {
+            index.account.add(&frame);
             let stamp = frame.stamp;
             match frame.body {
                 Body::Sample(_) => {
@@ -94,16 +93,6 @@ impl<'a> Index<'a> {
                     index.overlays.entry(stamp.pid).or_default().push(overlay)
                 }
                 Body::JitMap(names) => index.jit_names.extend(names.iter()),
-                Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
-                    index.recording = Some(it.text);
-                }
-                Body::Log(it) if it.domain == b"Unspool" => was_warned = true,
-                Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
-                    // Samples that came while their file was overdue noted no function.
-                    let missed_file = |fault: &Fault| fault.end == StackEnd::FileNotAvailable;
-                    index.has_all_names =
-                        !was_warned && !Totals::parse(it.text).faults.iter().any(missed_file);
-                }
                 // Every task outside the recorder's PID namespace has pid 0.
                 Body::Map(_) | Body::Process(_) if stamp.pid == 0 && !index.is_from_unspool() => {}
                 Body::Map(_) | Body::Process(_) | Body::Fork(_) | Body::Metadata(_) => {
@@ -112,6 +101,7 @@ impl<'a> Index<'a> {
                 _ => {}
             }
         }
+        index.ending = frames.ending();
         // What a child inherits bears the time of its fork.
         changes.sort_by_key(|frame| (frame.stamp.time, !matches!(frame.body, Body::Fork(_))));
         index.apply(&changes);
@@ -291,12 +281,6 @@ impl<'a> Index<'a> {
 
     /// Whether Unspool's unwinder wrote the capture.
     pub fn is_from_unspool(&self) -> bool {
-        self.recording.is_some()
-    }
-
-    /// A value from the text with which Unspool opens a recording, such as `frequency`.
-    pub fn setting(&self, key: &str) -> Option<&'a str> {
-        let mut lines = str::from_utf8(self.recording?).ok()?.lines();
-        lines.find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        self.account.description.is_some()
     }
 }

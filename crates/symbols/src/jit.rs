@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Stamp, Writer};
 
 use crate::clock::WALL_TIME_ERROR;
@@ -95,21 +96,24 @@ pub fn lines_for(map: &[u8], addresses: impl Iterator<Item = u64>) -> BTreeMap<u
 /// Writes frames that bundle the lines of JITs' maps which `capture`'s samples hit, so that it
 /// can be named once those files are gone. Append them to the capture.
 pub fn bundle_jit_maps(capture: &Capture, out: &mut Writer<impl Write>) -> io::Result<()> {
-    let index = Index::new(capture, |_| {});
+    let index = Index::new(capture);
     let mut sites = Sites::default();
     let mut hit: BTreeMap<ProcessId, BTreeSet<u64>> = BTreeMap::new();
-    let has_room_for_code = |&id: &ProcessId| {
-        let mut mappings = index.process(id).space.mappings().iter();
-        mappings.any(|it| {
-            it.module
-                .is_none_or(|module| may_hold_code(&index, Place::File(module)))
+    let mut known = FxHashMap::default();
+    let mut has_room_for_code = |&id: &ProcessId| {
+        *known.entry(id).or_insert_with(|| {
+            let mut mappings = index.process(id).space.mappings().iter();
+            mappings.any(|it| {
+                it.module
+                    .is_none_or(|module| may_hold_code(&index, Place::File(module)))
+            })
         })
     };
     for frame in capture.frames() {
         if let Body::Sample(sample) = frame.body
             && let Some(id) = index
                 .process_at(frame.stamp.pid, frame.stamp.time)
-                .filter(has_room_for_code)
+                .filter(&mut has_room_for_code)
         {
             for address in addresses(sample.addresses) {
                 sites.add(&index, id, frame.stamp.time, address);

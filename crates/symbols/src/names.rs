@@ -84,8 +84,13 @@ pub struct Names {
 }
 
 impl Names {
-    /// Names every site. What cannot be named gets a stand-in, so this cannot fail.
-    pub fn resolve(index: &Index<'_>, sites: &Sites, options: &Options) -> Self {
+    /// Names the sites that are wanted. What cannot be named gets a stand-in, so this cannot fail.
+    pub fn resolve(
+        index: &Index<'_>,
+        sites: &Sites,
+        is_wanted: impl Fn(usize) -> bool,
+        options: &Options,
+    ) -> Self {
         let mut names = Self {
             by_site: vec![0..0; sites.iter().len()],
             ..Self::default()
@@ -101,7 +106,7 @@ impl Names {
             names,
         };
 
-        let places = sites.by_place();
+        let places = sites.by_place(is_wanted);
         resolver.name_files(&places, options);
         for (place, wanted) in &places {
             match place {
@@ -127,7 +132,7 @@ impl Names {
         names
     }
 
-    /// The functions at a site, outermost first. There is at least one.
+    /// The functions at a site, outermost first. One that was wanted has at least one.
     pub fn at(&self, site: u32) -> &[Frame] {
         let range = &self.by_site[site as usize];
         &self.frames[range.start as usize..range.end as usize]

@@ -70,6 +70,11 @@ impl Site {
         }
     }
 
+    /// Whether it is in the kernel.
+    pub fn in_kernel(&self) -> bool {
+        self.place == Place::Kernel
+    }
+
     /// The byte to look up. A return address may be on the next line or in the next function,
     /// so it is the call before it that counts.
     pub(crate) fn probe(&self) -> u64 {
@@ -139,8 +144,9 @@ impl Sites {
     }
 
     /// The sites of each place.
-    pub(crate) fn by_place(&self) -> Vec<(Place, Vec<Wanted>)> {
+    pub(crate) fn by_place(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<(Place, Vec<Wanted>)> {
         let mut all: Vec<_> = (self.0.iter().enumerate())
+            .filter(|&(number, _)| is_wanted(number))
             .map(|(number, (&site, &seen))| Wanted { number, site, seen })
             .collect();
         all.sort_unstable_by_key(|it| (it.site.place, it.site.offset, it.number));

@@ -122,7 +122,7 @@ fn our_chains(map: &Map<'_>, addresses: &[u64]) -> Vec<Chain> {
         )
         .unwrap();
     let capture = Capture::from_bytes(writer.into_inner()).unwrap();
-    let index = Index::new(&capture, |_| {});
+    let index = Index::new(&capture);
     let (process, mut sites) = (index.process_at(1, 0).unwrap(), Sites::default());
     let add = |&value| {
         sites.add(
@@ -137,7 +137,7 @@ fn our_chains(map: &Map<'_>, addresses: &[u64]) -> Vec<Chain> {
         )
     };
     let numbers: Vec<_> = addresses.iter().map(add).collect();
-    let names = Names::resolve(&index, &sites, &Options::default());
+    let names = Names::resolve(&index, &sites, |_| true, &Options::default());
     let chain = |site| {
         let frames = names.at(site).iter().rev();
         frames.map(|it| {

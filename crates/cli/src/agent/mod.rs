@@ -71,6 +71,9 @@ impl Agent {
         }
         relay.capture_is_safe();
         log(&describe(recording.statistics()));
+        for warning in recording.statistics().warnings() {
+            log(&warning.to_string());
+        }
         let status = recording.child().context("there is no command")?.wait()?;
         recorded?;
         Ok(exit::code_of_command(status))

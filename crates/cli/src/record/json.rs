@@ -11,7 +11,6 @@ use anyhow::{Context, ensure};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::{Map, Value, json};
-use unspool_client::capture::StackEnd;
 use unspool_client::{Recording, Route, Statistics};
 
 /// Where the lines go. By default, nowhere.
@@ -110,10 +109,11 @@ fn counts(statistics: &Statistics) -> Value {
 }
 
 fn details(statistics: &Statistics) -> Value {
-    let stack_ends: Map<_, _> = (StackEnd::ALL.iter())
-        .filter(|&&end| statistics.ending_with(end) > 0)
-        .map(|&end| (end.name().into(), statistics.ending_with(end).into()))
-        .collect();
+    let account = statistics.account();
+    let stack_ends = account
+        .ends
+        .iter()
+        .map(|(end, count)| (end.name().into(), count.into()));
     let totals = statistics.totals().map(|totals| {
         let faults = totals.faults.iter().map(|fault| {
             let path = String::from_utf8_lossy(&fault.path);
@@ -126,9 +126,20 @@ fn details(statistics: &Statistics) -> Value {
             "dropped_slow_reader": totals.dropped_slow_reader,
             "dropped_malformed": totals.dropped_malformed,
             "throttled": totals.throttled,
+            "lost_records": totals.lost_records,
+            "loss_is_estimate": totals.loss_is_estimate,
             "uncounted_loss": totals.uncounted_loss,
             "faults": Value::from_iter(faults),
         })
     });
-    json!({"stack_ends": stack_ends, "totals": totals})
+    let warnings = statistics.warnings();
+    json!({
+        "stack_ends": Map::from_iter(stack_ends),
+        "totals": totals,
+        "unit": account.unit().name(),
+        "weight": account.weight(),
+        "cpu_seconds": crate::json::cpu_seconds(account),
+        "warnings": Vec::from_iter(warnings.iter().map(ToString::to_string)),
+        "concerns": crate::json::concerns(&warnings),
+    })
 }

@@ -76,14 +76,11 @@ impl Record {
         if speaks && !self.has_command() {
             terminal::say(self.announcement());
         }
-        let mut summary = Summary::new(self, &recording);
-        let recorded = recording.run(|event| match event {
-            Event::Frame(frame) => summary.note(&frame),
-            Event::Progress(so_far) => {
+        let recorded = recording.run(|event| {
+            if let Event::Progress(so_far) = event {
                 status_line.show(so_far);
                 json.progress(so_far);
             }
-            _ => {}
         });
         status_line.while_hidden(&|| {});
         let mut failure = recorded.err().map(anyhow::Error::from);
@@ -99,7 +96,8 @@ impl Record {
         };
         let saved = destination.finish();
         if speaks {
-            summary.print(statistics, &hottest, saved.is_ok());
+            let output = &self.output;
+            Summary { output, statistics }.print(&hottest, saved.is_ok());
             if let Some(signal) = command_end.and_then(CommandEnd::crash) {
                 terminal::warning(format_args!("the command crashed with {signal}"));
             }

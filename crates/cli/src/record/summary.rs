@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use unspool_client::capture::{Body, Frame, Map, StackEnd, Totals, metadata_id};
-use unspool_client::{Recording, Route, Statistics};
+use unspool_client::Statistics;
+use unspool_client::capture::{Concern, Map, StackEnd, Totals};
 
-use super::Record;
 use crate::DEFAULT_CAPTURE;
 use crate::report::HotFunction;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
@@ -15,47 +14,23 @@ use crate::units::{self, grouped};
 
 /// The files named for each reason why stacks were cut off.
 const FILES_SHOWN: usize = 3;
-/// The columns of a line where no terminal tells, and those that the two shares take.
+/// The columns of a line where no terminal tells, and those that the shares and the time take.
 const LINE_WIDTH: usize = 120;
-const SHARES_WIDTH: usize = 17;
+const SHARES_WIDTH: usize = 26;
 /// No larger copy can be asked for.
 const LARGEST_STACK_SIZE: u64 = 65_528;
 
 pub struct Summary<'a> {
-    output: &'a Path,
-    /// Set if kernel frames were wanted but not allowed on this route.
-    kernel_refused: Option<Route>,
-    stack_size: Option<u64>,
+    pub output: &'a Path,
+    pub statistics: &'a Statistics,
 }
 
-impl<'a> Summary<'a> {
-    pub fn new(arguments: &'a Record, recording: &Recording) -> Self {
-        let refused = !arguments.sampling.no_kernel && !recording.has_kernel_frames();
-        Self {
-            output: &arguments.output,
-            kernel_refused: refused.then(|| recording.route()),
-            stack_size: None,
-        }
-    }
-
-    /// Learns the size of the stack copies, which the route may have chosen.
-    pub fn note(&mut self, frame: &Frame<'_>) {
-        if let Body::Metadata(about) = frame.body
-            && about.id == metadata_id::RECORDING.as_bytes()
-        {
-            let text = String::from_utf8_lossy(about.text);
-            let mut sizes = text
-                .lines()
-                .filter_map(|line| line.strip_prefix("stack_size="));
-            self.stack_size = sizes.next().and_then(|size| size.parse().ok());
-        }
-    }
-
-    pub fn print(&self, statistics: &Statistics, hottest: &[HotFunction], is_saved: bool) {
-        let mut lines = vec![String::new(), self.headline(statistics, is_saved)];
-        lines.extend(self.stacks(statistics));
-        lines.extend(loss(statistics));
-        lines.extend(self.kernel_refused.map(without_kernel));
+impl Summary<'_> {
+    pub fn print(&self, hottest: &[HotFunction], is_saved: bool) {
+        let statistics = self.statistics;
+        let mut lines = vec![String::new(), self.headline(is_saved)];
+        lines.extend(self.stacks());
+        lines.extend(shortfalls(statistics));
         lines.extend(functions(hottest));
         if is_saved && statistics.samples() > 0 {
             lines.extend(self.next_steps());
@@ -63,7 +38,8 @@ impl<'a> Summary<'a> {
         terminal::say(lines.join("\n"));
     }
 
-    fn headline(&self, statistics: &Statistics, is_saved: bool) -> String {
+    fn headline(&self, is_saved: bool) -> String {
+        let (statistics, account) = (self.statistics, self.statistics.account());
         let file = self
             .output
             .metadata()
@@ -74,14 +50,16 @@ impl<'a> Summary<'a> {
             format!(" to {name} ({})", units::bytes(file.len()))
         });
         format!(
-            "{BOLD}Recorded {}{BOLD:#} in {:.2} s{}",
+            "{BOLD}Recorded {}{BOLD:#} ({}) in {:.2} s{}",
             samples(statistics.samples()),
+            account.unit().spelled_out(account.weight()),
             statistics.elapsed().as_secs_f64(),
             place.unwrap_or_default(),
         )
     }
 
-    fn stacks(&self, statistics: &Statistics) -> Vec<String> {
+    fn stacks(&self) -> Vec<String> {
+        let statistics = self.statistics;
         let Some(whole) = statistics.whole_share() else {
             let why = match statistics.samples() {
                 0 => "Only time on a CPU is sampled. For a very short run, raise -F or repeat it.",
@@ -103,7 +81,7 @@ impl<'a> Summary<'a> {
         ends.sort_by_key(|&end| Reverse(statistics.ending_with(end)));
         for end in ends {
             let count = statistics.ending_with(end);
-            let share = units::share(count as f64 / (statistics.samples() - stackless) as f64);
+            let share = units::share(count as f64 / statistics.account().ends.judged() as f64);
             lines.push(format!("  {share:>6} {end} ({})", samples(count)));
             let details = files_at_fault(statistics.totals(), end).into_iter();
             let details = details.chain(self.remedy(end));
@@ -113,8 +91,10 @@ impl<'a> Summary<'a> {
     }
 
     fn remedy(&self, end: StackEnd) -> Option<String> {
+        let description = self.statistics.account().description.as_ref();
+        let stack_size = description.and_then(|it| it.settings.stack_size);
         let remedy = match end {
-            StackEnd::CopyRanOut => match self.stack_size {
+            StackEnd::CopyRanOut => match stack_size.map(u64::from) {
                 Some(size @ ..LARGEST_STACK_SIZE) => {
                     let size = units::bytes(size);
                     return Some(format!("The copy was {size}: try --stack-size 64k."));
@@ -126,7 +106,6 @@ impl<'a> Summary<'a> {
             StackEnd::BadUnwindInfo => {
                 "Look for hand-written assembly, or a file changed in place."
             }
-            StackEnd::MappingsLost => "Lower -F or --stack-size, so that no records are lost.",
             StackEnd::OtherNamespace => "Record from outside the container.",
             _ => return None,
         };
@@ -183,66 +162,46 @@ fn files_at_fault(totals: Option<&Totals>, end: StackEnd) -> Vec<String> {
         .collect()
 }
 
-fn loss(statistics: &Statistics) -> Vec<String> {
-    let line = |count: &str, what: &str| format!("  {BAD}{count:>6}{BAD:#} {what}");
-    let Some(totals) = statistics.totals() else {
-        let known = grouped(statistics.lost());
-        return vec![line(
-            &known,
-            "lost before the recording was cut short, and all after that",
-        )];
+fn shortfalls(statistics: &Statistics) -> Vec<String> {
+    let warnings = statistics.warnings();
+    let is_loss = |concern| {
+        matches!(
+            concern,
+            Concern::LostSamples
+                | Concern::LostRecords
+                | Concern::UnsampledTime
+                | Concern::CutShort
+        )
     };
-    let kinds = [
-        (
-            totals.lost_in_kernel,
-            "lost in the kernel, whose ring was full: lower -F or --stack-size",
-        ),
-        (
-            totals.skipped_by_kernel,
-            "skipped by the kernel, which could not keep to the frequency: lower -F",
-        ),
-        (
-            totals.dropped_slow_reader,
-            "dropped because writing was too slow: use a faster disk, or lower -F",
-        ),
-        (
-            totals.dropped_malformed,
-            "dropped because their records were malformed",
-        ),
-        (
-            totals.throttled,
-            "pauses in which the kernel throttled sampling: lower -F",
-        ),
-    ];
-    let happened = kinds.iter().filter(|(count, _)| *count > 0);
-    let mut lines: Vec<_> = happened
-        .map(|(count, what)| line(&grouped(*count), what))
-        .collect();
-    if totals.uncounted_loss {
-        lines.push(line(
-            "some",
-            "may be lost: a ring was full at the end, and the kernel gave no count",
-        ));
-    }
-    if lines.is_empty() {
+    let mut lines = Vec::new();
+    if !warnings.iter().any(|it| is_loss(it.concern)) {
         lines.push(format!("  {:>6} lost", 0));
     }
+    for warning in warnings {
+        let style = if is_loss(warning.concern) {
+            BAD
+        } else {
+            DOUBTFUL
+        };
+        lines.push(format!(
+            "  {style}{:>6}{style:#} {}",
+            "note:",
+            printable(&warning.message)
+        ));
+        lines.extend(
+            warning
+                .advice
+                .map(|it| format!("           {DIM}{it}{DIM:#}")),
+        );
+    }
     lines
-}
-
-fn without_kernel(route: Route) -> String {
-    let remedy = match route {
-        Route::Daemon => "that needs the polkit action org.gnome.sysprof3.profile",
-        _ => "for that, use --via daemon or run as root",
-    };
-    format!("  Time in the kernel was not sampled: {remedy}.")
 }
 
 fn functions(hottest: &[HotFunction]) -> Vec<String> {
     let columns = terminal_size::terminal_size_of(std::io::stderr());
     let columns = columns.map_or(LINE_WIDTH, |(columns, _)| columns.0.into());
     let width = columns.saturating_sub(SHARES_WIDTH);
-    let heading = format!("\n  {BOLD}  self  total  hottest functions{BOLD:#}");
+    let heading = format!("\n  {BOLD}  self     time  total  hottest functions{BOLD:#}");
     let rows = hottest.iter().map(|function| {
         let library = Some(printable(&function.library)).filter(|name| !name.is_empty());
         let library = library
@@ -251,7 +210,8 @@ fn functions(hottest: &[HotFunction]) -> Vec<String> {
         let width = width.saturating_sub(library.chars().count());
         let name = unspool_profile::abbreviate(&printable(&function.name), width);
         let (own, total) = (units::share(function.own), units::share(function.total));
-        format!("  {own:>6} {total:>6}  {name}{DIM}{library}{DIM:#}")
+        let time = &function.own_weight;
+        format!("  {own:>6} {time:>8} {total:>6}  {name}{DIM}{library}{DIM:#}")
     });
     let has_offsets = hottest.iter().any(|function| function.name.contains("+0x"));
     let note = format!(

@@ -8,24 +8,32 @@ use unspool_profile::{Counts, Profile};
 use super::Section;
 
 pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> io::Result<()> {
-    let summary = &profile.summary;
+    let (summary, account) = (&profile.summary, &profile.summary.account);
+    let warnings = summary.warnings();
+    let sentences = warnings.iter().map(ToString::to_string);
     let ends: Map<_, _> = summary
         .kept
         .iter()
-        .map(|(end, &count)| (end.name().into(), count.into()))
+        .map(|(end, count)| (end.name().into(), count.into()))
         .collect();
     let mut report = json!({
         "version": 1,
-        "samples": summary.samples(),
-        "recorded": summary.recorded,
-        "lost": summary.lost(),
+        "samples": summary.total.samples,
+        "recorded": summary.recorded(),
+        "lost": account.lost(),
         "seconds": summary.duration.as_secs_f64(),
-        "frequency": summary.frequency,
+        "frequency": account.description.as_ref().and_then(|it| it.settings.frequency),
+        "event": account.event().map(|it| &it.name),
+        "unit": summary.unit().name(),
+        "period": summary.period(),
+        "weight": summary.total.weight,
+        "cpu_seconds": crate::json::cpu_seconds(account),
         "stack_ends": ends,
-        "warnings": ([summary.losses(), profile.names.warnings.clone()].concat()),
+        "warnings": Vec::from_iter(sentences.chain(profile.names().warnings.clone())),
+        "concerns": crate::json::concerns(&warnings),
     });
-    let sources = profile.names.sources();
-    let text = |number| Some(profile.names.text(number)).filter(|text| !text.is_empty());
+    let sources = profile.names().sources();
+    let text = |number| Some(profile.names().text(number)).filter(|text| !text.is_empty());
     let function = |number: u32, counts: Counts| {
         let (function, source) = (profile.function(number), sources[number as usize]);
         json!({
@@ -34,8 +42,10 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
             "library": text(function.library),
             "file": source.and_then(|(file, _)| text(file)),
             "line": source.map(|(_, line)| line),
-            "self": counts.own,
-            "total": counts.total,
+            "self": counts.own.samples,
+            "total": counts.total.samples,
+            "self_weight": counts.own.weight,
+            "total_weight": counts.total.weight,
         })
     };
     for section in sections {
@@ -54,8 +64,10 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
                         "file": text(it.file),
                         "line": it.line,
                         "function": profile.function(it.function).name,
-                        "self": counts.own,
-                        "total": counts.total,
+                        "self": counts.own.samples,
+                        "total": counts.total.samples,
+                        "self_weight": counts.own.weight,
+                        "total_weight": counts.total.weight,
                     })
                 });
                 ("lines", rows.collect())
@@ -63,7 +75,7 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
             Section::Threads(table) => {
                 let rows = table.rows.iter().map(|&(thread, counts)| {
                     let it = &profile.threads[thread as usize];
-                    json!({"pid": it.pid, "tid": it.tid, "process": it.process, "name": it.name, "samples": counts.own})
+                    json!({"pid": it.pid, "tid": it.tid, "process": it.process, "name": it.name, "samples": counts.own.samples, "weight": counts.own.weight})
                 });
                 ("threads", rows.collect())
             }

@@ -58,7 +58,7 @@ impl Ranking<'_> {
 
     fn name_and_library(&self, function: u32) -> (&str, &str) {
         let function = self.profile.function(function);
-        (&function.name, self.profile.names.text(function.library))
+        (&function.name, self.profile.names().text(function.library))
     }
 
     pub fn functions(&self, rows: impl IntoIterator<Item = (u32, Counts)>) -> Table<u32> {
@@ -100,7 +100,7 @@ impl Ranking<'_> {
             rows.filter(|(it, _)| it.line != 0 && only.is_none_or(|only| it.function == only));
         Ok(self.table(rows, |it| {
             (
-                self.profile.names.text(it.file),
+                self.profile.names().text(it.file),
                 it.line,
                 self.name_and_library(it.function),
             )
@@ -110,7 +110,7 @@ impl Ranking<'_> {
     pub fn threads(&self) -> Table<u32> {
         let counts = self
             .profile
-            .samples_by_thread()
+            .by_thread()
             .into_iter()
             .map(|own| Counts { own, total: own });
         self.table((0..).zip(counts), |&thread| thread)

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
-use unspool_profile::{Counts, Profile, Row, abbreviate};
+use unspool_capture::{Concern, Unit};
+use unspool_profile::{Amount, Counts, Profile, Row, abbreviate};
 use unspool_symbols::Kind;
 
 use super::Section;
@@ -33,7 +34,7 @@ pub fn write(
     name_width: usize,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let always_inlined = profile.names.always_inlined();
+    let always_inlined = profile.names().always_inlined();
     let mut page = Page {
         profile,
         is_styled,
@@ -44,7 +45,7 @@ pub fn write(
     page.heading()?;
     sections
         .iter()
-        .filter(|_| profile.summary.samples() > 0)
+        .filter(|_| profile.summary.total.samples > 0)
         .try_for_each(|section| page.section(section))?;
     match sections {
         [Section::Lines(table)] if !table.rows.is_empty() => page.missing_lines(),
@@ -70,8 +71,8 @@ impl Page<'_> {
 
     /// The C library's lines alone can make a table look complete.
     fn missing_lines(&mut self) -> io::Result<()> {
-        let missing = self.profile.samples_without_line();
-        if missing * 10 < self.profile.summary.samples() {
+        let missing = self.profile.without_line();
+        if missing.share_of(self.profile.summary.total) < 0.1 {
             return Ok(());
         }
         writeln!(
@@ -90,33 +91,73 @@ impl Page<'_> {
         format!("{style}{}{style:#}", printable(text))
     }
 
-    fn percent(&self, samples: u64) -> String {
-        share(samples as f64 / self.profile.summary.samples() as f64)
+    fn percent(&self, amount: Amount) -> String {
+        share(amount.share_of(self.profile.summary.total))
+    }
+
+    /// A share and, if the capture has a unit, a weight.
+    fn cells(&self, share: &str, weight: &str) -> String {
+        match self.profile.summary.unit() {
+            Unit::Samples => format!("{share:>7}"),
+            _ => format!("{share:>7} {weight:>8}"),
+        }
+    }
+
+    fn amount(&self, amount: Amount) -> String {
+        match amount.samples {
+            0 => self.cells("-", "-"),
+            _ => self.cells(
+                &self.percent(amount),
+                &self.profile.summary.unit().brief(amount.weight),
+            ),
+        }
+    }
+
+    fn title(&self, share: &str) -> String {
+        match self.profile.summary.unit() {
+            Unit::Nanoseconds => self.cells(share, "time"),
+            unit => self.cells(share, unit.name()),
+        }
+    }
+
+    fn both_titles(&self) -> String {
+        format!("{} {}", self.title("self"), self.title("total"))
     }
 
     fn heading(&mut self) -> io::Result<()> {
         let summary = &self.profile.summary;
-        let mut count = grouped(summary.samples());
-        if summary.samples() != summary.recorded {
-            count += &format!(" of {}", grouped(summary.recorded));
+        let mut count = grouped(summary.total.samples);
+        if summary.total.samples != summary.recorded() {
+            count += &format!(" of {}", grouped(summary.recorded()));
         }
         let whole = summary
+            .kept
             .whole_share()
             .map(|whole| format!(", {} whole stacks", share(whole)));
-        let losses = summary.losses();
-        let lost = if losses.is_empty() && summary.totals.is_some() {
+        let weight = summary.weight_in_words().map(|it| format!(", {it}"));
+        let warnings = summary.warnings();
+        let mut concerns = warnings.iter().map(|it| it.concern);
+        let is_whole = concerns.all(|it| {
+            matches!(
+                it,
+                Concern::RateLimited | Concern::KernelNotSampled | Concern::MostlyWaited
+            )
+        });
+        let lost = if is_whole && summary.account.totals.is_some() {
             ", none lost"
         } else {
             ""
         };
         let seconds = summary.duration.as_secs_f64();
         let line = format!(
-            "{count} samples in {seconds:.1} s{}{lost}",
+            "{count} samples in {seconds:.1} s{}{}{lost}",
+            weight.unwrap_or_default(),
             whole.unwrap_or_default()
         );
         writeln!(self.out, "{}", self.styled(BOLD, &line))?;
-        for (&end, &samples) in summary.kept.iter().filter(|(end, _)| end.is_cut_off()) {
+        for (end, samples) in summary.kept.iter().filter(|(end, _)| end.is_cut_off()) {
             let faults = summary
+                .account
                 .totals
                 .iter()
                 .flat_map(|totals| &totals.faults)
@@ -133,12 +174,12 @@ impl Page<'_> {
             writeln!(
                 self.out,
                 "{:>7} cut off: {end}{files}",
-                self.percent(samples)
+                share(samples as f64 / summary.kept.judged() as f64)
             )?;
         }
-        losses
+        warnings
             .iter()
-            .try_for_each(|loss| writeln!(self.out, "{}", self.styled(DOUBTFUL, loss)))
+            .try_for_each(|it| writeln!(self.out, "{}", self.styled(DOUBTFUL, &it.to_string())))
     }
 
     fn function(&self, number: u32) -> String {
@@ -166,7 +207,7 @@ impl Page<'_> {
     }
 
     fn line(&self, line: &Line) -> String {
-        let path = Path::new(self.profile.names.text(line.file));
+        let path = Path::new(self.profile.names().text(line.file));
         // Rust's own sources are under /rustc/ and the compiler's commit.
         let in_rust = path
             .strip_prefix("/rustc")
@@ -191,12 +232,7 @@ impl Page<'_> {
     }
 
     fn shares(&self, counts: Counts) -> String {
-        let own = if counts.own == 0 {
-            "-".into()
-        } else {
-            self.percent(counts.own)
-        };
-        format!("{own:>7} {:>7}", self.percent(counts.total))
+        format!("{} {}", self.amount(counts.own), self.amount(counts.total))
     }
 
     fn table<T>(
@@ -206,7 +242,7 @@ impl Page<'_> {
         label: impl Fn(&Self, &T) -> String,
     ) -> io::Result<()> {
         if !table.rows.is_empty() {
-            self.columns(&format!("   self   total  {title}"))?;
+            self.columns(&format!("{}  {title}", self.both_titles()))?;
         }
         for (row, counts) in &table.rows {
             writeln!(self.out, "{}  {}", self.shares(*counts), label(self, row))?;
@@ -215,7 +251,12 @@ impl Page<'_> {
     }
 
     fn more(&mut self, rows: usize) -> io::Result<()> {
-        let note = format!("{:17}and {} more; -n 0 shows all", "", grouped(rows as u64));
+        let margin = self.both_titles().len() + 2;
+        let note = format!(
+            "{:margin$}and {} more; -n 0 shows all",
+            "",
+            grouped(rows as u64)
+        );
         if rows > 0 {
             writeln!(self.out, "{}", self.styled(DIM, &note))
         } else {
@@ -224,17 +265,20 @@ impl Page<'_> {
     }
 
     fn threads(&mut self, table: &Table<u32>) -> io::Result<()> {
-        self.columns("  share      pid      tid  process          thread")?;
+        self.columns(&format!(
+            "{}      pid      tid  process          thread",
+            self.title("share")
+        ))?;
         for &(thread, counts) in &table.rows {
             let it = &self.profile.threads[thread as usize];
             let (share, process, name) = (
-                self.percent(counts.own),
+                self.amount(counts.own),
                 printable(&it.process),
                 printable(&it.name),
             );
             writeln!(
                 self.out,
-                "{share:>7} {:>8} {:>8}  {process:16} {name}",
+                "{share} {:>8} {:>8}  {process:16} {name}",
                 it.pid, it.tid
             )?;
         }
@@ -248,7 +292,10 @@ impl Page<'_> {
         } else {
             "callers"
         };
-        self.columns(&format!("   self   total  function, then its {what}"))?;
+        self.columns(&format!(
+            "{}  function, then its {what}",
+            self.both_titles()
+        ))?;
         // The margin for the children of the latest row at each depth.
         let mut margins: Vec<String> = Vec::new();
         for row in rows {

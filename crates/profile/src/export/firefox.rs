@@ -11,12 +11,13 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use unspool_capture::Unit;
 
 use crate::profile::Sample;
 use crate::{Profile, Thread, printable};
 use tables::{CATEGORIES, Tables, milliseconds};
 
-/// For a capture that does not state its frequency. Sysprof samples at about 1 kHz.
+/// For a capture that does not measure time. Sysprof samples at about 1 kHz.
 const USUAL_INTERVAL: u64 = 1_000_000;
 
 /// The samples of one thread, under its last name.
@@ -38,10 +39,14 @@ struct Written<'a> {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let interval = profile.interval().unwrap_or(USUAL_INTERVAL);
+    let summary = &profile.summary;
+    let interval = summary
+        .period()
+        .filter(|_| summary.unit() == Unit::Nanoseconds);
+    let interval = interval.unwrap_or(USUAL_INTERVAL);
     let mut samples = profile.samples.clone();
     let tracks = tracks(profile, &mut samples);
-    let sources = profile.names.sources();
+    let sources = profile.names().sources();
     let meta = meta(profile, &tracks, interval);
     write!(out, r#"{{"meta":{meta},"libs":[],"pages":[],"threads":["#)?;
     for (number, track) in tracks.iter().enumerate() {
@@ -50,7 +55,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         }
         let written = Written {
             description: track.description(interval),
-            tables: Tables::new(profile, &sources, track.samples, interval),
+            tables: Tables::new(profile, &sources, track.samples),
         };
         serde_json::to_writer(&mut *out, &written)?;
     }
@@ -91,7 +96,8 @@ fn distinct(uses: &mut FxHashMap<i32, u32>, id: i32) -> String {
 
 fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
     let mut title = vec![super::title(profile).to_owned()];
-    title.extend(profile.summary.losses());
+    title.extend(profile.summary.weight_in_words());
+    title.extend(profile.summary.warnings().into_iter().map(|it| it.message));
     let started = profile.started.unwrap_or(SystemTime::UNIX_EPOCH);
     let started = started.duration_since(SystemTime::UNIX_EPOCH);
     let busiest = (0..tracks.len()).max_by_key(|&number| tracks[number].samples.len());

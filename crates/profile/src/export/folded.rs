@@ -11,7 +11,7 @@ use crate::{CallTree, Profile, printable};
 pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io::Result<()> {
     // Functions of one name in different files share a line. The format has no way to quote `;`.
     let mut names = Numbered::default();
-    let keys: Vec<_> = (profile.names.functions.iter())
+    let keys: Vec<_> = (profile.names().functions.iter())
         .map(|function| {
             (label_cut_off || function.kind != Kind::CutOff).then(|| {
                 names
@@ -24,6 +24,8 @@ pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io:
         CallTree::new(profile, |frame| keys[frame.function as usize]).map_err(io::Error::other)?;
     let name = |node| &names[tree.key(node) as usize];
 
+    // The format has no unit, and its readers say "samples".
+    let is_uniform = profile.is_uniform();
     let mut line = String::new();
     // Each node to come, with the length of the line up to its parent.
     let mut pending = vec![(ROOT, 0)];
@@ -31,8 +33,10 @@ pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io:
         line.truncate(len);
         if node != ROOT {
             line.push_str(name(node));
-            if let own @ 1.. = tree.counts(node).own {
-                writeln!(out, "{line} {own}")?;
+            let own = tree.counts(node).own;
+            if own.samples > 0 {
+                let amount = if is_uniform { own.samples } else { own.weight };
+                writeln!(out, "{line} {amount}")?;
             }
             line.push(';');
         }

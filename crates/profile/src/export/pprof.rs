@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use prost::{Message, encoding};
+use unspool_capture::Unit;
 use unspool_symbols::{Frame, Kind, Numbered};
 
+use crate::profile::Site;
 use crate::trie::{ROOT, path};
-use crate::{Profile, printable};
+use crate::{Amount, Profile, printable};
 
 /// The numbers of the outermost message's fields.
 mod field {
@@ -131,7 +133,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     for (id, (function, file)) in (1..).zip(std::mem::take(&mut encoder.functions)) {
         let (name, file) = (
             encoder.text(&profile.function(function).name),
-            encoder.text(profile.names.text(file)),
+            encoder.text(profile.names().text(file)),
         );
         encoder.message(field::FUNCTION, &Function { id, name, file })?;
     }
@@ -165,14 +167,19 @@ impl Encoder<'_> {
             unit: self.text("count"),
         };
         self.message(field::SAMPLE_TYPE, &samples)?;
-        if let Some(interval) = self.profile.interval() {
-            let time = ValueType {
-                kind: self.text("cpu"),
-                unit: self.text("nanoseconds"),
+        let summary = &self.profile.summary;
+        if let Some((event, period)) = summary.account.event().zip(summary.period()) {
+            let (kind, unit) = match event.unit {
+                Unit::Nanoseconds => ("cpu", "nanoseconds"),
+                _ => (&event.name[..], "count"),
             };
-            self.message(field::SAMPLE_TYPE, &time)?;
-            self.message(field::PERIOD_TYPE, &time)?;
-            self.number(field::PERIOD, interval)?;
+            let weight = ValueType {
+                kind: self.text(kind),
+                unit: self.text(unit),
+            };
+            self.message(field::SAMPLE_TYPE, &weight)?;
+            self.message(field::PERIOD_TYPE, &weight)?;
+            self.number(field::PERIOD, period)?;
         }
         let started = self
             .profile
@@ -183,18 +190,18 @@ impl Encoder<'_> {
             field::DURATION,
             self.profile.summary.duration.as_nanos() as u64,
         )?;
-        self.profile.summary.losses().iter().try_for_each(|loss| {
-            let comment = self.text(loss);
+        summary.warnings().iter().try_for_each(|warning| {
+            let comment = self.text(&warning.to_string());
             self.number(field::COMMENT, comment)
         })
     }
 
     /// Locations are the sites, and after them one for each root of cut-off stacks.
     fn root_location(&self, root: usize) -> Option<(u64, Frame)> {
-        let frame = self.profile.roots[root]
+        let frame = self.profile.code.roots[root]
             .iter()
             .find(|it| self.profile.function(it.function).kind == Kind::CutOff);
-        frame.map(|&frame| ((self.profile.sites.len() + root) as u64 + 1, frame))
+        frame.map(|&frame| ((self.profile.code.sites.len() + root) as u64 + 1, frame))
     }
 
     fn samples(&mut self) -> io::Result<()> {
@@ -216,11 +223,12 @@ impl Encoder<'_> {
         let mut samples: Vec<_> = profile
             .samples
             .iter()
-            .map(|it| (it.thread, it.stack))
+            .map(|it| ((it.thread, it.stack), it.amount()))
             .collect();
         samples.sort_unstable();
-        for same in samples.chunk_by(|a, b| a == b) {
-            let ((thread, stack), count) = (same[0], same.len() as u64);
+        for same in samples.chunk_by(|a, b| a.0 == b.0) {
+            let (thread, stack) = same[0].0;
+            let amount: Amount = same.iter().map(|it| it.1).sum();
             let locations = path(&profile.stacks, stack).filter_map(|node| {
                 let node = profile.stacks[node as usize];
                 match node.parent {
@@ -230,9 +238,9 @@ impl Encoder<'_> {
             });
             let sample = Sample {
                 locations: locations.collect(),
-                values: [count]
+                values: [amount.samples]
                     .into_iter()
-                    .chain(profile.interval().map(|it| it * count))
+                    .chain(profile.summary.period().map(|_| amount.weight))
                     .collect(),
                 labels: labels[thread as usize].to_vec(),
             };
@@ -245,6 +253,7 @@ impl Encoder<'_> {
     fn mappings(&mut self) -> io::Result<()> {
         let libraries = self
             .profile
+            .code
             .libraries
             .iter()
             .map(|it| (&it.path[..], &it.build_id[..]));
@@ -266,9 +275,21 @@ impl Encoder<'_> {
 
     fn locations(&mut self) -> io::Result<()> {
         let profile = self.profile;
-        for (site, &(library, address)) in (0..).zip(&profile.sites) {
+        let sites = (0..).zip(&profile.code.sites).zip(profile.used_sites());
+        for (
+            (
+                site,
+                &Site {
+                    library,
+                    offset: address,
+                    ..
+                },
+            ),
+            _,
+        ) in sites.filter(|it| it.1)
+        {
             let mapping = library.map_or(0, |library| u64::from(library) + 1);
-            let lines = self.lines(profile.names.at(site));
+            let lines = self.lines(profile.names().at(site));
             self.message(
                 field::LOCATION,
                 &Location {
@@ -279,7 +300,7 @@ impl Encoder<'_> {
                 },
             )?;
         }
-        for root in 0..profile.roots.len() {
+        for root in 0..profile.code.roots.len() {
             if let Some((id, frame)) = self.root_location(root) {
                 let lines = self.lines(&[frame]);
                 self.message(

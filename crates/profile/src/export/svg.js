@@ -8,7 +8,7 @@ const HELP = "Click a box to zoom, and Esc to go back. Press / to search.";
 const boxes = Array.from(document.getElementById("frames").children, (element) => {
   const [name, facts] = element.firstChild.textContent.split("\n");
   const start = Number(element.dataset.start);
-  const end = start + Number(element.dataset.samples);
+  const end = start + Number(element.dataset.weight);
   return { element, name, facts, start, end, y: Number(element.getAttribute("y")) };
 });
 
@@ -34,7 +34,7 @@ function label(element, name, pixels) {
 
 function zoom(focus) {
   const pixels = window.innerWidth;
-  const percent = (samples) => (100 * samples) / Math.max(focus.end - focus.start, 1);
+  const percent = (weight) => (100 * weight) / Math.max(focus.end - focus.start, 1);
   for (const { element, name, start, end, y } of boxes) {
     const [left, right] = [Math.max(start, focus.start), Math.min(end, focus.end)];
     element.classList.toggle("hidden", left >= right);
@@ -48,14 +48,17 @@ function zoom(focus) {
 
 function search() {
   const term = input.value.toLowerCase();
-  let [samples, counted] = [0, 0];
+  let [samples, weight, counted] = [0, 0, 0];
   for (const { element, name, start, end } of boxes) {
     const isMatch = term !== "" && element !== boxes[0].element && name.toLowerCase().includes(term);
     element.classList.toggle("match", isMatch);
     // A match below another is part of it.
-    if (isMatch && start >= counted) [samples, counted] = [samples + end - start, end];
+    if (isMatch && start >= counted) {
+      samples += Number(element.dataset.samples);
+      [weight, counted] = [weight + end - start, end];
+    }
   }
-  const share = ((100 * samples) / Math.max(boxes[0].end, 1)).toFixed(1);
+  const share = ((100 * weight) / Math.max(boxes[0].end, 1)).toFixed(1);
   matched.textContent = term === "" ? "" : `Matched: ${samples} samples, ${share}%`;
 }
 

@@ -7,11 +7,12 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 
+use unspool_capture::Unit;
 use unspool_symbols::{Function, Kind};
 
 use crate::abbreviate::{abbreviate, compact};
 use crate::trie::ROOT;
-use crate::{CallTree, Profile, printable};
+use crate::{Amount, CallTree, Profile, printable};
 
 /// The most boxes that are drawn, so that browsers stay quick. The narrowest are left out.
 const MAX_BOXES: usize = 30_000;
@@ -24,7 +25,7 @@ const LEAST_LETTERS: usize = 3;
 
 struct Tile {
     node: u32,
-    /// The samples to its left.
+    /// The weight to its left.
     start: u64,
     depth: usize,
 }
@@ -35,8 +36,12 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let least = least_drawn(&tree);
     let tiles = lay_out(profile, &tree, least);
 
-    let mut notes = profile.summary.losses();
-    notes.extend((least > 1).then(|| format!("boxes of fewer than {least} samples are not drawn")));
+    let warnings = profile.summary.warnings().into_iter();
+    let mut notes: Vec<_> = warnings.map(|it| it.message).collect();
+    if least > 1 {
+        let least = profile.summary.unit().spelled_out(least);
+        notes.push(format!("boxes of less than {least} are not drawn"));
+    }
     let top = 66 + ROW * notes.len();
     let height = top + ROW * tiles.iter().map(|tile| tile.depth + 2).max().unwrap_or(0);
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
@@ -62,16 +67,18 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     )
 }
 
-/// The fewest samples of a box that is drawn.
+/// The least weight of a box that is drawn.
 fn least_drawn(tree: &CallTree) -> u64 {
     let count = |least| {
         (0..tree.nodes.len() as u32)
-            .filter(|&node| tree.total(node) >= least)
+            .filter(|&node| tree.total(node).weight >= least)
             .count()
     };
-    let mut least = 1;
-    while count(least) > MAX_BOXES {
-        least += least.div_ceil(2);
+    let weights = (0..tree.nodes.len() as u32).map(|node| tree.total(node).weight);
+    let (mut least, lightest) = (1, weights.min().unwrap_or(0));
+    while least < u64::MAX && count(least) > MAX_BOXES {
+        // No step is wasted below the weight of a sample.
+        least = least.saturating_add(least.div_ceil(2)).max(lightest);
     }
     least
 }
@@ -89,12 +96,13 @@ fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
     while let Some(tile) = pending.pop() {
         let mut children: Vec<_> = tree
             .children(tile.node)
-            .filter(|&it| tree.total(it) >= least)
+            .filter(|&it| tree.total(it).weight >= least)
             .collect();
         children.sort_by_key(|&child| Reverse(&profile.function(tree.key(child) >> 1).name));
-        let mut start = tile.start + children.iter().map(|&child| tree.total(child)).sum::<u64>();
+        let below: Amount = children.iter().map(|&child| tree.total(child)).sum();
+        let mut start = tile.start.saturating_add(below.weight);
         pending.extend(children.into_iter().map(|node| {
-            start -= tree.total(node);
+            start = start.saturating_sub(tree.total(node).weight);
             Tile {
                 node,
                 start,
@@ -109,14 +117,19 @@ fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
 fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io::Result<()> {
     let summary = &profile.summary;
     let whole = summary
+        .kept
         .whole_share()
         .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
     writeln!(
         out,
-        r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{} samples in {:.1} s{}</tspan></text>"#,
+        r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{} samples in {:.1} s{}{}</tspan></text>"#,
         escape(super::title(profile)),
-        summary.samples(),
+        summary.total.samples,
         summary.duration.as_secs_f64(),
+        summary
+            .weight_in_words()
+            .map(|it| format!(", {it}"))
+            .unwrap_or_default(),
         whole.unwrap_or_default(),
     )?;
     let legend = [
@@ -165,17 +178,21 @@ fn write_tile(
     } else {
         profile.function(key >> 1)
     };
-    let (inlined, samples) = (key & 1 == 1, tree.total(tile.node));
-    let share = |samples| samples as f64 / tree.total(ROOT).max(1) as f64;
+    let (inlined, Amount { weight, samples }) = (key & 1 == 1, tree.total(tile.node));
+    let share = |weight| weight as f64 / tree.total(ROOT).weight.max(1) as f64;
+    let weight_in_words = match profile.summary.unit() {
+        Unit::Samples => String::new(),
+        unit => format!(", {}", unit.spelled_out(weight)),
+    };
     let name = escape(&function.name);
     let library = profile
-        .names
+        .names()
         .text(function.library)
         .rsplit('/')
         .next()
         .unwrap_or_default();
     let class = function.kind.name();
-    let letters = (share(samples) * WIDTH as f64 / LETTER) as usize;
+    let letters = (share(weight) * WIDTH as f64 / LETTER) as usize;
     let label = if letters < LEAST_LETTERS {
         String::new()
     } else {
@@ -184,13 +201,13 @@ fn write_tile(
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
-        r#"<svg class="{class}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-samples="{samples}"><title>{name}&#10;{samples} samples, {:.2}%{}{}{}</title><rect width="100%" height="100%" fill="{}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
+        r#"<svg class="{class}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{name}&#10;{samples} samples, {:.2}%{weight_in_words}{}{}{}</title><rect width="100%" height="100%" fill="{}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
         100.0 * share(tile.start),
         tile.depth * ROW,
-        100.0 * share(samples),
+        100.0 * share(weight),
         ROW - 1,
         tile.start,
-        100.0 * share(samples),
+        100.0 * share(weight),
         if inlined { ", inlined" } else { "" },
         if library.is_empty() { "" } else { ", in " },
         escape(library),

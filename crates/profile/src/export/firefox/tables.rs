@@ -5,6 +5,7 @@ use std::num::NonZero;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
+use unspool_capture::Unit;
 use unspool_symbols::{Frame, Kind, Numbered};
 
 use crate::profile::Sample;
@@ -39,7 +40,6 @@ pub struct Tables<'a> {
     /// Each of the profile's functions' file and first line.
     sources: &'a [Option<(u32, u32)>],
     samples: &'a [Sample],
-    interval: u64,
     /// The row of `stacks` for a node of the profile's. A program's label has none.
     rows: FxHashMap<u32, Option<u32>>,
     /// The caller's row, and a frame.
@@ -54,13 +54,11 @@ impl<'a> Tables<'a> {
         profile: &'a Profile,
         sources: &'a [Option<(u32, u32)>],
         samples: &'a [Sample],
-        interval: u64,
     ) -> Self {
         let mut tables = Self {
             profile,
             sources,
             samples,
-            interval,
             rows: FxHashMap::default(),
             stacks: Vec::new(),
             frames: Numbered::default(),
@@ -145,16 +143,25 @@ impl Serialize for Tables<'_> {
         let file_name = |row| Some(count + files.get_index_of(&source(row)?.0)?);
         let string = |at: usize| match at.checked_sub(count) {
             None => printable(&function(at).name).into(),
-            Some(file) => printable(self.profile.names.text(files[file])).into(),
+            Some(file) => printable(self.profile.names().text(files[file])).into(),
         };
+
+        let summary = &self.profile.summary;
+        let period = summary.period().unwrap_or(1).max(1);
 
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("stringArray", &Column(count + files.len(), &string))?;
         let columns: &[(_, Cell<'_>)] = &[
             ("stack", &|row| json!(self.rows.get(&samples[row].stack))),
             ("time", &|row| json!(milliseconds(samples[row].time))),
-            ("weight", &|_| json!(1)),
-            ("threadCPUDelta", &|_| json!(self.interval / 1000)),
+            ("weight", &|row| match samples[row].weight {
+                weight if weight == period => json!(1),
+                weight => json!(weight as f64 / period as f64),
+            }),
+            ("threadCPUDelta", &|row| match summary.unit() {
+                Unit::Nanoseconds => json!(samples[row].weight / 1000),
+                _ => json!(super::USUAL_INTERVAL / 1000),
+            }),
         ];
         map.serialize_entry("samples", &Table(samples.len(), columns))?;
         let columns: &[(_, Cell<'_>)] = &[
