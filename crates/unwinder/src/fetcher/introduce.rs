@@ -28,7 +28,7 @@ impl Fetcher {
             Record::Map(map)
                 if map.task.pid == pid && Origin::of_path(map.path) != Origin::Generated =>
             {
-                since.mapped.push(map.start..map.end);
+                since.mapped.cover(map.start..map.end);
             }
             _ => {}
         });

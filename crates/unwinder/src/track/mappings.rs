@@ -1,10 +1,12 @@
 //! The executable mappings of one process.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::rc::Rc;
 
 use unspool_broker::protocol::Inode;
 use unspool_capture::Map;
+
+use super::spans::{Span, Spans};
 
 /// Twice the kernel's usual limit on mappings of all kinds.
 const MAX_MAPPINGS: usize = 1 << 17;
@@ -47,10 +49,6 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub fn range(&self) -> Range<u64> {
-        self.start..self.end
-    }
-
     fn base(&self) -> u64 {
         self.start.wrapping_sub(self.offset)
     }
@@ -87,54 +85,38 @@ impl Mapping {
     }
 }
 
-/// The indices of the items that overlap `range`, among sorted items that do not overlap each other.
-pub(crate) fn overlapping<T>(
-    items: &[T],
-    range: &Range<u64>,
-    range_of: impl Fn(&T) -> Range<u64>,
-) -> Range<usize> {
-    let first = items.partition_point(|item| range_of(item).end <= range.start);
-    first..first + items[first..].partition_point(|item| range_of(item).start < range.end)
+impl Span for Mapping {
+    fn range(&self) -> Range<u64> {
+        self.start..self.end
+    }
 }
 
-/// A sorted list, which a forked child shares with its parent until either changes it.
+/// A forked child shares them with its parent until either changes them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Mappings(Rc<Vec<Mapping>>);
+pub(crate) struct Mappings(Rc<Spans<Mapping>>);
 
-impl Mappings {
-    pub fn all(&self) -> &[Mapping] {
+impl Deref for Mappings {
+    type Target = Spans<Mapping>;
+
+    fn deref(&self) -> &Self::Target {
         &self.0
     }
+}
 
-    pub fn within(&self, range: &Range<u64>) -> &[Mapping] {
-        &self.0[overlapping(&self.0, range, Mapping::range)]
-    }
-
-    pub fn at(&self, address: u64) -> Option<&Mapping> {
-        self.within(&(address..address.checked_add(1)?)).first()
-    }
-
+impl Mappings {
     /// Adds a mapping in place of whatever was there, as `mmap` does.
     pub fn insert(&mut self, new: Mapping) {
-        let replaced = overlapping(&self.0, &new.range(), Mapping::range);
-        let has_room = self.0.len() < MAX_MAPPINGS;
-        let list = Rc::make_mut(&mut self.0);
-        let old = &list[replaced.clone()];
-        let before = old
-            .first()
-            .filter(|old| old.start < new.start)
-            .map(|old| old.part(old.start..new.start));
-        let after = old
-            .last()
-            .filter(|old| old.end > new.end)
-            .map(|old| old.part(new.end..old.end));
-        list.splice(
-            replaced,
-            [before, Some(new), after]
-                .into_iter()
-                .flatten()
-                .filter(|_| has_room),
-        );
+        let has_room = self.len() < MAX_MAPPINGS;
+        let spans = Rc::make_mut(&mut self.0);
+        while let Some(old) = spans.take_one(&new.range()) {
+            let rests = [old.start..new.start, new.end..old.end];
+            for rest in rests.into_iter().filter(|it| has_room && !it.is_empty()) {
+                spans.insert(old.part(rest));
+            }
+        }
+        if has_room {
+            spans.insert(new);
+        }
     }
 }
 
@@ -167,8 +149,8 @@ mod tests {
             file("/b", 0x3000..0x5000, 0),
             file("/a", 0x5000..0x9000, 0x4100),
         ];
-        assert_eq!(parent.all(), pieces);
-        assert_eq!(child.all(), [file("/a", 0x1000..0x9000, 0x100)]);
+        assert!(parent.all().eq(&pieces));
+        assert!(child.all().eq(&[file("/a", 0x1000..0x9000, 0x100)]));
         assert_eq!(
             (parent.at(0xfff), parent.at(0x9000), parent.at(0x4fff)),
             (None, None, Some(&pieces[1]))

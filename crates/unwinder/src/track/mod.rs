@@ -7,6 +7,7 @@ mod sample;
 mod sink;
 pub(crate) mod snapshot;
 mod space;
+pub(crate) mod spans;
 
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::Inode;
@@ -344,7 +345,7 @@ impl Tracker {
                 process.mappings_known = false;
                 process.introduced &= process.view.is_some();
             }
-            for placement in process.placements.iter().filter(|_| kept) {
+            for placement in process.placements.all().filter(|_| kept) {
                 if let process::Content::File(id) = placement.content {
                     self.files
                         .loaded

@@ -9,7 +9,8 @@ use unspool_broker::protocol::{self, MAX_ANCESTORS};
 use unspool_perf::record::Task;
 use unspool_unwind::SpaceKey;
 
-use super::mappings::{Mapping, Mappings, Origin, overlapping};
+use super::mappings::{Mapping, Mappings, Origin};
+use super::spans::{Span, Spans};
 use crate::files::{FileId, Key};
 use crate::names::Hit;
 
@@ -56,6 +57,13 @@ pub(crate) struct Placement {
     pub note: u32,
 }
 
+impl Span for Placement {
+    #[inline]
+    fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {
     /// It has just executed a program, and may still have the old one's registers.
@@ -76,7 +84,7 @@ pub(crate) struct Process {
     pub loss_epoch: u32,
     /// Whether mappings had to be forgotten because records were lost.
     pub lost_mappings: bool,
-    pub placements: Vec<Placement>,
+    pub placements: Spans<Placement>,
     /// The walker's and the notes' numbers for the placements, as long as none is taken away.
     pub key: SpaceKey,
     pub layout: Option<u64>,
@@ -92,6 +100,8 @@ pub(crate) struct Process {
     /// The threads whose names the capture has, in a process older than the recording.
     pub named_threads: Option<FxHashSet<i32>>,
     pub life: Life,
+    /// Whether it has executed a program, and the next file to be mapped is that one.
+    pub awaits_program: bool,
     /// When a record last told of it, by our own clock, to within a batch.
     pub last_seen: u64,
     /// When a thread last exited, unless one has been seen to run since.
@@ -107,7 +117,7 @@ impl Process {
             ask_again: false,
             loss_epoch,
             lost_mappings: false,
-            placements: Vec::new(),
+            placements: Spans::default(),
             key: SpaceKey::default(),
             layout: None,
             name: Rc::default(),
@@ -117,6 +127,7 @@ impl Process {
             threads: None,
             named_threads: Some(FxHashSet::default()),
             life: Life::Running,
+            awaits_program: false,
             last_seen: 0,
             last_exit: None,
         }
@@ -150,38 +161,26 @@ impl Process {
             threads: Some(1),
             named_threads: None,
             life: Life::Starting,
+            awaits_program: true,
             last_seen: self.last_seen,
             ..Self::unknown(loss_epoch)
         };
     }
 
     pub fn map(&mut self, mut new: Mapping) {
-        let old = self.mappings.within(&new.range());
         if new.origin == Origin::Generated {
-            match old {
-                // Compilers flip the protection of their code all the time. And anonymous memory
-                // in the middle of the program is its own code, moved onto huge pages.
-                [old]
-                    if matches!(old.origin, Origin::Generated | Origin::Program)
-                        && old.start <= new.start
-                        && new.end <= old.end =>
-                {
-                    return;
-                }
-                // A library may have been moved like that too, or closed. Only `/proc` can tell.
-                _ if old.iter().any(|old| old.origin != Origin::Generated) => {
-                    self.mappings_known = false
-                }
-                _ => {}
+            // Compilers flip the protection of their code all the time. And anonymous memory in
+            // the middle of the program is its own code, moved onto huge pages.
+            let changes_nothing = |old: &Mapping| {
+                matches!(old.origin, Origin::Generated | Origin::Program) && new.end <= old.end
+            };
+            if self.mappings.at(new.start).is_some_and(changes_nothing) {
+                return;
             }
-        } else if new.origin == Origin::File
-            && self.life == Life::Starting
-            && self
-                .mappings
-                .all()
-                .iter()
-                .all(|old| old.origin == Origin::Generated)
-        {
+            // A library may have been moved like that too, or closed. Only `/proc` can tell.
+            let mut old = self.mappings.within(&new.range());
+            self.mappings_known &= old.all(|old| old.origin == Origin::Generated);
+        } else if new.origin == Origin::File && std::mem::take(&mut self.awaits_program) {
             new.origin = Origin::Program;
         }
         self.unplace(&new.range());
@@ -189,8 +188,7 @@ impl Process {
     }
 
     pub fn unplace(&mut self, range: &Range<u64>) {
-        let placed = overlapping(&self.placements, range, |placement| placement.range.clone());
-        if self.placements.drain(placed).count() > 0 {
+        while self.placements.take_one(range).is_some() {
             (self.key, self.layout) = (SpaceKey::default(), None);
         }
     }
@@ -207,25 +205,12 @@ impl Process {
 
     pub fn place(&mut self, placement: Placement) {
         self.unplace(&placement.range);
-        let index = self
-            .placements
-            .partition_point(|other| other.range.start < placement.range.start);
-        self.placements.insert(index, placement);
-    }
-
-    #[inline]
-    pub fn placement_at(&self, address: u64) -> Option<&Placement> {
-        let index = self
-            .placements
-            .partition_point(|placement| placement.range.end <= address);
-        self.placements
-            .get(index)
-            .filter(|placement| placement.range.start <= address)
+        self.placements.insert(placement);
     }
 
     #[inline]
     pub fn hit_at(&self, address: u64) -> Option<Hit> {
-        let placement = self.placement_at(address)?;
+        let placement = self.placements.at(address)?;
         let distance = address - placement.range.start;
         Some(Hit {
             placement: placement.note,
@@ -240,7 +225,6 @@ impl Process {
         let program = self
             .mappings
             .all()
-            .iter()
             .find(|mapping| mapping.origin == Origin::Program);
         let is_named = |path: &&[u8]| {
             path.rsplit(|&byte| byte == b'/')

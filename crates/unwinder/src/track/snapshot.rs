@@ -16,6 +16,7 @@ use unspool_perf::Status;
 use super::mappings::{Mapping, Mappings, Origin};
 use super::mounts::LastMounts;
 use super::process::Process;
+use super::spans::{Span, Spans};
 
 /// Past this much text, the rest of a list of questions goes unanswered.
 const MAX_BYTES_AT_ONCE: usize = 4 << 20;
@@ -130,7 +131,7 @@ pub(crate) struct Since {
     /// It executed another program, or its pid was reused.
     pub replaced: bool,
     /// Files were mapped here.
-    pub mapped: Vec<Range<u64>>,
+    pub mapped: Spans<Range<u64>>,
     /// Records were lost, so there is no knowing all of it.
     pub uncertain: bool,
 }
@@ -185,43 +186,31 @@ impl Process {
             // Any recorded mapping may have been replaced unseen, so only those still there are kept.
             self.mappings = Mappings::default();
             for old in recorded.all() {
-                let now = present.within(&old.range());
-                let changes_later = since
-                    .mapped
-                    .iter()
-                    .any(|range| range.start < old.end && old.start < range.end);
-                if !now.is_empty()
-                    && !changes_later
-                    && now
-                        .iter()
-                        .all(|now| now.agrees_with(old) || merely_beside(now, old))
+                let range = old.range();
+                let mut now = present.within(&range);
+                if present.touches(&range)
+                    && !since.mapped.touches(&range)
+                    && now.all(|now| now.agrees_with(old) || merely_beside(now, old))
                 {
                     self.mappings.insert(old.clone());
                 } else {
                     self.unplace(&old.range());
                 }
             }
-            self.lost_mappings =
-                since.uncertain || present.all().is_empty() || !since.mapped.is_empty();
+            self.lost_mappings = since.uncertain || present.is_empty() || !since.mapped.is_empty();
         }
         for new in present.all() {
             let range = new.range();
-            let is_later = since
-                .mapped
-                .iter()
-                .any(|later| later.start < range.end && range.start < later.end);
+            let is_later = since.mapped.touches(&range);
             // With records missing, there is no telling which of two files was there at the sample.
-            let disputed = since.uncertain
-                && recorded
-                    .within(&range)
-                    .iter()
-                    .any(|old| !old.agrees_with(new));
-            let kept = self.mappings.within(&range);
+            let disputed =
+                since.uncertain && recorded.within(&range).any(|old| !old.agrees_with(new));
             let is_news = match new.origin {
-                Origin::Generated | Origin::Beside(_) => {
-                    kept.iter().all(|old| old.origin == Origin::Generated)
-                }
-                _ => kept.is_empty(),
+                Origin::Generated | Origin::Beside(_) => self
+                    .mappings
+                    .within(&range)
+                    .all(|old| old.origin == Origin::Generated),
+                _ => !self.mappings.touches(&range),
             };
             if is_news && !is_later && !disputed {
                 self.unplace(&range);
