@@ -12,9 +12,10 @@ pub const DEFAULT_FREQUENCY: u32 = 971;
 pub const MAX_FREQUENCY: u32 = 50_000;
 
 const SECOND: u64 = 1_000_000_000;
-/// A period is tried in this many steps of one part in `STEP`, so it grows by less than 0.5%.
-const STEPS: u64 = 100;
-const STEP: u64 = 20_011;
+/// A period is tried in this many steps of one part in `STEP`, so it grows by less than 4%.
+/// Half a percent is not enough: on a busy machine, the switches between tasks can cancel that.
+const STEPS: u64 = 200;
+const STEP: u64 = 5003;
 /// Periods are judged by the error that they leave after this many samples...
 const SAMPLES: u64 = 1000;
 /// ...and this many distinct places in a cycle are as good as all.
@@ -36,11 +37,15 @@ pub fn period(frequency: u32) -> u64 {
     off_beat(SECOND / u64::from(frequency.max(1)))
 }
 
-/// The period, up to 0.5% longer than the one given, that is least in step with round cycles.
+/// The first period from this one on that is nearly as far out of step with round cycles as any.
+/// A round one grows by about 2%.
 pub fn off_beat(period: u64) -> u64 {
     let candidates = (0..STEPS).map(|step| period.saturating_add((period / STEP).max(1) * step));
-    let resonance = |&period: &u64| -> u64 { round_cycles().map(|it| error(period, it)).sum() };
-    candidates.min_by_key(resonance).unwrap_or(period)
+    let resonance = |period| round_cycles().map(|it| error(period, it)).sum::<u64>();
+    let scored: Vec<_> = candidates.map(|it| (resonance(it), it)).collect();
+    let best = scored.iter().min().map_or(0, |it| it.0);
+    let chosen = scored.iter().find(|it| it.0 <= 2 * best);
+    chosen.map_or(period, |it| it.1)
 }
 
 /// From 10 µs to 5 s, and the rates of screens and timers.
@@ -94,7 +99,10 @@ mod tests {
     fn a_round_rate_is_moved_just_enough() {
         for hertz in [10, 100, 250, 500, 1000, 2000, 4000, 10_000, 50_000] {
             let (round, period) = (SECOND / u64::from(hertz), period(hertz));
-            assert!((round..=round + round / 200).contains(&period), "{period}");
+            assert!(
+                (round + round / 100..round + round / 25).contains(&period),
+                "{period}"
+            );
             assert!(worst_error(round, round, 2000) > 0.6);
             for cycle in [round, 2 * round, 100_000, 1_000_000, 10_000_000] {
                 let error = worst_error(period, cycle, 2000);
