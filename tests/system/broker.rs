@@ -262,6 +262,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> 
             description: unspool_capture::Description::new(),
             events: Events {
                 list: Vec::new(),
+                side_band: Vec::new(),
                 control: Control::Client,
                 stack_size: 0,
                 ring_size: 0,

@@ -85,6 +85,9 @@ impl Arguments {
             }
             self.fd("perf-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
         }
+        for event in &events.side_band {
+            self.fd("side-band-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
+        }
         self.word(format!("--ring-size={}", events.ring_size));
         match events.control {
             Control::Client => {}

@@ -269,7 +269,7 @@ fn limits(description: &Description) -> Vec<Warning> {
         ));
     }
     if let (true, Some(hertz)) = (description.is_rate_limited, description.settings.frequency) {
-        let message = format!("sampled at {hertz} Hz, the most that the kernel allows");
+        let message = format!("the rate is only {hertz} Hz, the most that the kernel allows");
         let warning = Warning::new(Concern::RateLimited, message);
         all.push(warning.advise("for more, raise the sysctl kernel.perf_event_max_sample_rate"));
     }

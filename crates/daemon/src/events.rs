@@ -241,6 +241,7 @@ impl KnownEvents {
             events: Events {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
                 list,
+                side_band: Vec::new(),
                 control: Control::Client,
                 stack_size,
             },

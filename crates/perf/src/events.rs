@@ -17,6 +17,10 @@ use crate::{rate, tasks, topology};
 pub const MIN_STACK_SIZE: u32 = 512;
 /// The most events in one recording. Attaching takes one for each thread on each CPU.
 pub const MAX_EVENTS: usize = 32_768;
+/// Up to this many events, each has a companion for the other records; see [`Events::side_band`].
+const MAX_WITH_SIDE_BAND: usize = 512;
+/// Every fork copies the events of all CPUs, so past this many that is not doubled.
+const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
 /// How often attaching starts over because the target made a thread meanwhile.
 const ATTACH_ATTEMPTS: usize = 3;
 
@@ -79,6 +83,10 @@ pub enum Control {
 pub struct Events {
     /// The events.
     pub list: Vec<Event>,
+    /// Events that take no samples, and tell of mappings and tasks through the same rings. The
+    /// kernel counts each event's losses, so this tells lost samples from other lost records.
+    /// If there are none, those in `list` tell of everything.
+    pub side_band: Vec<Event>,
     /// Who starts and stops them.
     pub control: Control,
     /// The size of their stack copies.
@@ -198,10 +206,6 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         inherit: matches!(request.target, Target::Processes { .. }),
         exclude_kernel: !request.kernel,
         exclude_callchain_kernel: !request.kernel,
-        comm: true,
-        mmap: true,
-        mmap2: true,
-        task: true,
         sample_id_all: true,
         ..Attributes::default()
     };
@@ -209,12 +213,11 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     // could count it twice. So start over.
     let mut threads = request.threads();
     let mut attempt = 1;
-    let list = loop {
-        reserve_descriptors(threads.len() * cpus.len())?;
-        let list = open_best(request, &attributes, &cpus, &threads)?;
+    let (list, side_band) = loop {
+        let opened = open_best(request, &attributes, &cpus, &threads)?;
         let now = request.threads();
         if attempt == ATTACH_ATTEMPTS || now.iter().all(|tid| threads.binary_search(tid).is_ok()) {
-            break list;
+            break opened;
         }
         (threads, attempt) = (now, attempt + 1);
     };
@@ -223,6 +226,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     }
     Ok(Events {
         list,
+        side_band,
         control: if from_exec {
             Control::Exec
         } else {
@@ -231,6 +235,15 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         stack_size,
         ring_size: sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable),
     })
+}
+
+/// The most descriptors that [`open`] returns for so many pairs of a thread and a CPU.
+pub fn most_descriptors(pairs: usize) -> usize {
+    if pairs <= MAX_WITH_SIDE_BAND {
+        2 * pairs
+    } else {
+        pairs
+    }
 }
 
 fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
@@ -251,18 +264,48 @@ fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
     Ok(())
 }
 
+/// The events that sample, and their side band if they can have one.
 fn open_best(
     request: &Request<'_>,
-    base: &Attributes,
+    sampler: &Attributes,
     cpus: &[i32],
     threads: &[i32],
-) -> Result<Vec<Event>, OpenError> {
-    // Kernels before 6.0 keep no count of lost records.
-    let counting = Attributes {
+) -> Result<(Vec<Event>, Vec<Event>), OpenError> {
+    let pairs = threads.len() * cpus.len();
+    reserve_descriptors(pairs)?;
+    let open = |attributes: &_| open_all(request, attributes, cpus, threads);
+    let counting_loss = |base: &Attributes| Attributes {
         read_format: sys::PERF_FORMAT_LOST.into(),
         ..base.clone()
     };
-    open_all(request, &counting, cpus, threads).or_else(|_| open_all(request, base, cpus, threads))
+    let telling_all = |base: &Attributes| Attributes {
+        comm: true,
+        mmap: true,
+        mmap2: true,
+        task: true,
+        ..base.clone()
+    };
+    let dummy = Attributes {
+        config: sys::PERF_COUNT_SW_DUMMY.into(),
+        sample_period: 0,
+        sample_type: field::IDENTIFIER | field::TID | field::TIME,
+        sample_regs_user: 0,
+        sample_stack_user: 0,
+        ..sampler.clone()
+    };
+    if pairs <= MAX_WITH_SIDE_BAND
+        && (!sampler.inherit || cpus.len() <= MAX_CPUS_WITH_INHERITED_SIDE_BAND)
+        && reserve_descriptors(2 * pairs).is_ok()
+        // These come first, so that no child inherits samples without the rest.
+        && let Ok(side_band) = open(&counting_loss(&telling_all(&dummy)))
+        && let Ok(list) = open(&counting_loss(sampler))
+    {
+        return Ok((list, side_band));
+    }
+    // Kernels before 6.0 keep no count of lost records.
+    let single = telling_all(sampler);
+    let list = open(&counting_loss(&single)).or_else(|_| open(&single))?;
+    Ok((list, Vec::new()))
 }
 
 fn open_all(

@@ -17,5 +17,6 @@ pub mod tasks;
 pub mod topology;
 
 pub use layout::{Layout, USER_REGISTERS};
-pub use merge::{Entry, Merger, Source};
+pub use merge::{Entry, Merger};
+pub use queue::Source;
 pub use status::Status;

@@ -8,25 +8,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
-use unspool_sys::ring::Ring;
-
-use crate::layout::Layout;
-use crate::queue::Queue;
+use crate::queue::{Queue, Source};
 use crate::record::Record;
 
 /// The most bytes of records that wait on the heap while the reader is held up.
 const MAX_SPILLED_BYTES: usize = 64 << 20;
-
-/// A ring to read.
-#[derive(Debug)]
-pub struct Source {
-    /// The mapped ring.
-    pub ring: Ring,
-    /// The layout of its records.
-    pub layout: Layout,
-    /// Its CPU, or -1.
-    pub cpu: i32,
-}
 
 /// The next record of the stream.
 #[derive(Debug)]
@@ -35,10 +21,12 @@ pub struct Entry<'a> {
     pub record: Record<'a>,
     /// Its time, or that of the record before it in its ring if it has none.
     pub time: u64,
+    /// The time of the record before it in its ring, or 0.
+    pub previous_time: u64,
     /// The CPU of its ring.
     pub cpu: i32,
     /// Changes when a span in which records were lost begins or ends.
-    pub loss_epoch: u32,
+    pub gap_edges: u32,
 }
 
 struct Lane {
@@ -64,7 +52,7 @@ pub struct Merger {
     fronts: BinaryHeap<Reverse<(u64, usize)>>,
     due: usize,
     batch: u64,
-    loss_epoch: u32,
+    gap_edges: u32,
 }
 
 impl Merger {
@@ -81,7 +69,7 @@ impl Merger {
             lanes: sources.into_iter().map(lane).collect(),
             due: 0,
             batch: 0,
-            loss_epoch: 0,
+            gap_edges: 0,
         }
     }
 
@@ -104,7 +92,7 @@ impl Merger {
                 self.fronts.push(Reverse((lane.front_time(), index)));
                 if lane.gap_since.is_none() && lane.queue.at_gap() {
                     lane.gap_since = Some(self.batch);
-                    self.loss_epoch = self.loss_epoch.wrapping_add(1);
+                    self.gap_edges = self.gap_edges.wrapping_add(1);
                 }
             }
         }
@@ -114,11 +102,16 @@ impl Merger {
     #[inline]
     pub fn peek(&mut self) -> Option<Entry<'_>> {
         let &Reverse((time, index)) = self.fronts.peek().filter(|_| self.due > 0)?;
-        let queue = &mut self.lanes[index].queue;
+        let Lane {
+            queue,
+            time: previous_time,
+            ..
+        } = &mut self.lanes[index];
         Some(Entry {
             time,
+            previous_time: *previous_time,
             cpu: queue.cpu,
-            loss_epoch: self.loss_epoch,
+            gap_edges: self.gap_edges,
             record: queue.front(),
         })
     }
@@ -140,7 +133,7 @@ impl Merger {
         let gap_since = lane.queue.at_gap().then_some(self.batch);
         if gap_since.is_some() || lane.gap_since.is_some() {
             lane.gap_since = gap_since;
-            self.loss_epoch = self.loss_epoch.wrapping_add(1);
+            self.gap_edges = self.gap_edges.wrapping_add(1);
         }
         if lane.queue.pending > 0 {
             *front = Reverse((lane.front_time(), index));
@@ -156,7 +149,7 @@ impl Merger {
             // A CPU that has gone idle does not report its loss, but has had room for a whole batch.
             if lane.queue.pending == 0 && lane.gap_since.is_some_and(|batch| batch < self.batch) {
                 lane.gap_since = None;
-                self.loss_epoch = self.loss_epoch.wrapping_add(1);
+                self.gap_edges = self.gap_edges.wrapping_add(1);
             }
         }
     }

@@ -4,7 +4,6 @@ use unspool_sys::perf::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE};
 use unspool_sys::ring::Ring;
 
 use crate::layout::Layout;
-use crate::merge::Source;
 use crate::record::{self, HEADER_SIZE, Record, Word};
 
 const MAX_RECORD_SIZE: usize = 1 << 16;
@@ -14,6 +13,17 @@ const HEADERS_AHEAD: usize = 6;
 const PAGE: usize = 4096;
 /// Room that the kernel needs beside a record, to report loss in front of it.
 const LOSS_RECORD_ROOM: usize = 128;
+
+/// A ring to read.
+#[derive(Debug)]
+pub struct Source {
+    /// The mapped ring.
+    pub ring: Ring,
+    /// The layout of its records.
+    pub layout: Layout,
+    /// Its CPU, or -1.
+    pub cpu: i32,
+}
 
 #[derive(Clone, Copy)]
 struct Header {

@@ -6,12 +6,14 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Fault, Loss, StackEnd, Stamp, Totals};
 
 use crate::output::Output;
+use crate::ring_loss::RingLoss;
 
 /// The most pairs of a file and a reason that are counted.
 const MAX_FAULTS: usize = 1024;
 
 pub(crate) struct Accounts {
     pub totals: Totals,
+    pub ring_loss: RingLoss,
     /// Samples dropped since the capture last said so.
     unreported_drops: u64,
     /// Samples that came while their file was overdue noted no function.
@@ -20,24 +22,15 @@ pub(crate) struct Accounts {
 }
 
 impl Accounts {
-    pub fn new() -> Self {
+    pub fn new(ring_loss: RingLoss) -> Self {
         let faults = FxHashMap::with_capacity_and_hasher(MAX_FAULTS, Default::default());
         Self {
             totals: Totals::default(),
+            ring_loss,
             unreported_drops: 0,
             has_missed_a_file: false,
             faults,
         }
-    }
-
-    pub fn lost_in_kernel(&mut self, output: &mut Output, stamp: Stamp, count: u64) {
-        self.totals.lost_in_kernel = self.totals.lost_in_kernel.saturating_add(count);
-        output.write(|writer| writer.loss(stamp, Loss::InKernel(count)));
-    }
-
-    pub fn skipped_by_kernel(&mut self, output: &mut Output, stamp: Stamp, count: u64) {
-        self.totals.skipped_by_kernel = count;
-        output.write(|writer| writer.loss(stamp, Loss::InKernel(count)));
     }
 
     pub fn drop_for_slow_reader(&mut self) {
@@ -45,7 +38,16 @@ impl Accounts {
         self.unreported_drops += 1;
     }
 
-    pub fn report_drops(&mut self, output: &mut Output, time: u64) {
+    /// Tells the reader of the samples that have gone missing since it was last told.
+    pub fn report_losses(&mut self, output: &mut Output, time: u64) {
+        let lost = self
+            .ring_loss
+            .samples()
+            .saturating_sub(self.totals.lost_in_kernel);
+        if lost > 0 {
+            self.totals.lost_in_kernel += lost;
+            output.write(|writer| writer.loss(Stamp::at(time as i64), Loss::InKernel(lost)));
+        }
         let count = std::mem::take(&mut self.unreported_drops);
         if count > 0 {
             output.write(|writer| writer.loss(Stamp::at(time as i64), Loss::SlowReader(count)));
@@ -77,7 +79,12 @@ impl Accounts {
     }
 
     pub fn close(&mut self, output: &mut Output, time: u64) {
-        self.report_drops(output, time);
+        self.report_losses(output, time);
+        self.totals.lost_records = self.ring_loss.other_records();
+        self.totals.loss_is_estimate = self.ring_loss.is_estimate();
+        if let skipped @ 1.. = self.totals.skipped_by_kernel {
+            output.write(|writer| writer.loss(Stamp::at(time as i64), Loss::InKernel(skipped)));
+        }
         let fault = |((code, path), samples): ((u16, Rc<[u8]>), u64)| {
             Fault::new(StackEnd::from_code(code), samples, path.to_vec())
         };

@@ -8,6 +8,7 @@
 //! Internal to Unspool: its interface may change in any release.
 
 mod accounts;
+mod busy_time;
 mod clock;
 mod fetcher;
 mod files;
@@ -17,6 +18,7 @@ mod namer;
 mod names;
 mod output;
 mod recorder;
+mod ring_loss;
 mod start;
 mod track;
 mod workers;

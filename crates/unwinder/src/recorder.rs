@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_broker::protocol::Channel;
-use unspool_capture::{Description, Stamp};
+use unspool_capture::{Description, Stamp, Target, Unit};
 use unspool_perf::{Merger, Source};
 
+use crate::accounts::Accounts;
+use crate::busy_time::BusyTime;
 use crate::clock::{self, SECOND};
 use crate::fetcher::Fetcher;
 use crate::files::{Key, Opened};
@@ -17,6 +19,7 @@ use crate::flow::{Ending, Flow, Pace};
 use crate::namer::Namer;
 use crate::names::{KernelHits, KernelSymbols, Notes};
 use crate::output::Output;
+use crate::ring_loss::RingLoss;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
 use crate::workers::Workers;
@@ -56,6 +59,8 @@ pub struct Recorder {
     flow: Flow,
     fetcher: Fetcher,
     namer: Namer,
+    target: Option<Target>,
+    busy_time: Option<BusyTime>,
     last_sweep: u64,
 }
 
@@ -84,7 +89,12 @@ impl Recorder {
         }
         let bundles_names = setup.spool.is_some();
         let kernel_hits = (bundles_names && setup.kallsyms.is_some()).then(KernelHits::new);
-        let mut tracker = Tracker::new(output, setup.spool.map(Notes::new), kernel_hits);
+        let clock = description
+            .event()
+            .filter(|it| it.unit == Unit::Nanoseconds);
+        let period = clock.and(description.events.iter().map(|it| it.period).min());
+        let accounts = Accounts::new(RingLoss::new(period, setup.events.lost_side_band()));
+        let mut tracker = Tracker::new(output, accounts, setup.spool.map(Notes::new), kernel_hits);
         if let Some(vdso) = own_vdso() {
             let id = tracker.files.add(vdso, bundles_names, now);
             tracker.files.remember(Key::Vdso { is_32_bit: false }, id);
@@ -106,8 +116,17 @@ impl Recorder {
             control: setup.control,
             ending: None,
             last_heartbeat: now,
+            doubted_batches: 0,
         };
+        let has_cpu_clocks = matches!(
+            description.target,
+            Some(Target::Cgroup | Target::Everything)
+        );
         Ok(Self {
+            target: description.target,
+            busy_time: has_cpu_clocks
+                .then(|| BusyTime::start(flow.events.cpus().collect()))
+                .flatten(),
             flow,
             fetcher: Fetcher::default(),
             namer: Namer::new(setup.kallsyms),
@@ -173,7 +192,7 @@ impl Recorder {
             accounts, output, ..
         } = &mut flow.tracker;
         if !output.is_congested() {
-            accounts.report_drops(output, now);
+            accounts.report_losses(output, now);
         }
         if output.is_overrun() {
             flow.end(Ending::Finish(Some(
@@ -184,14 +203,32 @@ impl Recorder {
         flow.pulse();
     }
 
+    /// Takes the kernel's account of the time that should have been sampled.
+    fn count_cpu_time(&mut self, busy: Option<(u64, u64)>) {
+        let (events, totals) = (&self.flow.events, &mut self.flow.tracker.accounts.totals);
+        if self.target == Some(Target::Processes) {
+            totals.tasks += events.threads() as u64;
+            totals.cpu_time = events.count();
+            return;
+        }
+        totals.tasks = 0;
+        // The clocks of the whole machine, and of the root cgroup, also run in the idle task.
+        (totals.cpu_time, totals.cpu_time_margin) = match busy.zip(events.count()) {
+            Some(((busy, margin), counted)) if busy < counted => (Some(busy), margin),
+            known => (known.map(|(_, counted)| counted), 0),
+        };
+    }
+
     fn finish(&mut self) -> Result<(), Error> {
         self.flow.events.stop();
         let end_time = clock::now();
         if self.flow.is_writable() {
+            let busy = self.busy_time.as_ref().and_then(BusyTime::stop);
             self.read_batch();
+            self.count_cpu_time(busy);
             let (flow, stamp) = (&mut self.flow, Stamp::at(end_time as i64));
             flow.send();
-            flow.count_unreported_loss(stamp);
+            flow.count_unreported_loss();
             flow.tracker.forget_all();
             self.namer.finish(flow, stamp);
             let Tracker {

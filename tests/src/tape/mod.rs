@@ -47,6 +47,9 @@ impl Tape {
         .unwrap();
         let map = |event: &events::Event| Ring::map(event.fd.as_fd(), events.ring_size).unwrap();
         let mut rings: Vec<Ring> = events.list.iter().map(map).collect();
+        for (other, owner) in events.side_band.iter().zip(&events.list) {
+            unspool_sys::perf::redirect(other.fd.as_fd(), owner.fd.as_fd()).unwrap();
+        }
         let mut tape = Self(vec![Vec::new(); rings.len()]);
         child.stdin.take().unwrap().write_all(b"\n").unwrap();
         loop {

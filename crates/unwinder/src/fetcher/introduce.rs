@@ -17,7 +17,7 @@ impl Fetcher {
     /// What the records after the present one say of a process.
     fn since(flow: &mut Flow, pid: i32) -> Since {
         let mut since = Since {
-            uncertain: flow.merger.loss_ahead(),
+            uncertain: flow.may_lack_records(),
             ..Since::default()
         };
         flow.merger.for_each_pending(|record| match record {
@@ -78,7 +78,7 @@ impl Fetcher {
         };
         if wants_maps {
             process.reconcile(&snapshot.maps, &since, loss_epoch, time);
-            process.ask_again = went_unanswered || since.uncertain;
+            process.doubted_since = (went_unanswered || since.uncertain).then_some(time);
         }
         if is_leaderless && !since.replaced {
             process.life = Life::Leaderless;

@@ -1,5 +1,6 @@
 //! Records coming in and frames going out, which must go on whatever else is waited for.
 
+mod loss;
 mod pace;
 mod wait;
 
@@ -7,7 +8,6 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use unspool_broker::protocol::Channel;
-use unspool_capture::Stamp;
 use unspool_perf::Merger;
 
 use crate::clock;
@@ -33,6 +33,8 @@ pub(crate) struct Flow {
     pub control: Option<Arc<Channel>>,
     pub ending: Option<Ending>,
     pub last_heartbeat: u64,
+    /// For how many more batches gaps are doubted.
+    pub doubted_batches: u8,
 }
 
 impl Flow {
@@ -43,23 +45,8 @@ impl Flow {
         if self.merger.is_half_full() {
             self.pace.saw_flood(self.tracker.now);
         }
+        self.judge_gaps();
         self.tracker.walker.warm_up();
-    }
-
-    /// The kernel reports loss only in front of its next record, which may never come.
-    pub fn count_unreported_loss(&mut self, stamp: Stamp) {
-        let Tracker {
-            accounts, output, ..
-        } = &mut self.tracker;
-        accounts.totals.dropped_malformed += self.merger.corruptions();
-        let reported = accounts.totals.lost_in_kernel;
-        match self.events.lost().map(|lost| lost.saturating_sub(reported)) {
-            Some(0) => {}
-            Some(rest) if self.merger.loss_ahead() => accounts.lost_in_kernel(output, stamp, rest),
-            // Linux 7.3 also counts the ticks that its timer missed, of which the rings never tell.
-            Some(skipped) => accounts.skipped_by_kernel(output, stamp, skipped),
-            None => accounts.totals.uncounted_loss = self.merger.loss_ahead(),
-        }
     }
 
     /// A capture that cannot be written matters more than why it was to be finished.

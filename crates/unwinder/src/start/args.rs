@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// The layout of this event's records, and of those after it
     #[arg(long, hide = true, value_parser = layout)]
     pub layout: Vec<(RawFd, Layout)>,
+    /// An event that tells of mappings and tasks through the ring of its CPU
+    #[arg(long, hide = true, value_parser = event)]
+    pub side_band_fd: Vec<(RawFd, i32)>,
     #[arg(long, hide = true)]
     pub ring_size: Option<usize>,
     /// What the first release gives in place of a description

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use unspool_perf::events::Event;
 use unspool_perf::{Layout, Source};
@@ -14,6 +14,7 @@ use crate::{Error, Step};
 /// The events that write to one ring.
 struct Group {
     events: Vec<File>,
+    side_band: Vec<File>,
     cpu: i32,
     layout: Layout,
     /// The first event whose task is still alive. Any of them tells when the ring is half full.
@@ -36,6 +37,7 @@ impl EventSet {
                 Some(group) => group.events.push(fd.into()),
                 None => groups.push(Group {
                     events: vec![fd.into()],
+                    side_band: Vec::new(),
                     cpu,
                     layout,
                     watched: 0,
@@ -43,6 +45,21 @@ impl EventSet {
             }
         }
         Self { groups, owned }
+    }
+
+    pub(crate) fn add_side_band(&mut self, event: OwnedFd, cpu: i32) {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.cpu == cpu) {
+            group.side_band.push(event.into());
+        }
+    }
+
+    pub(crate) fn cpus(&self) -> impl Iterator<Item = i32> {
+        self.groups.iter().map(|group| group.cpu)
+    }
+
+    /// How many threads had events from the start.
+    pub(crate) fn threads(&self) -> usize {
+        self.groups.first().map_or(0, |group| group.events.len())
     }
 
     pub(crate) fn ring_count(&self) -> usize {
@@ -79,8 +96,11 @@ impl EventSet {
                 }
             }
         };
-        for Group { events, .. } in &self.groups {
-            for event in &events[1..] {
+        for Group {
+            events, side_band, ..
+        } in &self.groups
+        {
+            for event in events[1..].iter().chain(side_band) {
                 // This fails for the event of a thread that has exited, which has nothing to say.
                 let _ = perf::redirect(event.as_fd(), events[0].as_fd());
             }
@@ -88,16 +108,26 @@ impl EventSet {
         Ok(sources)
     }
 
-    fn all(&self) -> impl Iterator<Item = &File> {
+    fn samplers(&self) -> impl Iterator<Item = &File> {
         self.groups.iter().flat_map(|group| &group.events)
     }
 
+    fn side_band(&self) -> impl Iterator<Item = &File> {
+        self.groups.iter().flat_map(|group| &group.side_band)
+    }
+
+    /// No sample is taken while mappings go untold.
     pub(crate) fn start(&self) -> io::Result<()> {
-        self.all().try_for_each(|event| perf::enable(event.as_fd()))
+        let mut all = self.side_band().chain(self.samplers());
+        all.try_for_each(|event| perf::enable(event.as_fd()))
     }
 
     pub(crate) fn stop(&self) {
-        for event in self.all().filter(|_| self.owned) {
+        for event in self
+            .samplers()
+            .chain(self.side_band())
+            .filter(|_| self.owned)
+        {
             let _ = perf::disable(event.as_fd());
         }
     }
@@ -126,15 +156,29 @@ impl EventSet {
             .for_each(|(group, &ended)| group.watched += usize::from(ended));
     }
 
-    /// The kernel's own count of lost records, if it keeps one.
-    pub(crate) fn lost(&self) -> Option<u64> {
-        let count = |mut event: &File| {
-            let mut words = [[0; 8]; 2];
-            event.read_exact(words.as_flattened_mut()).ok()?;
-            Some(u64::from_ne_bytes(words[1]))
-        };
-        let counts =
-            !self.groups.is_empty() && self.groups.iter().all(|group| group.layout.counts_loss());
-        counts.then(|| self.all().map(count).sum())?
+    /// What the events that sample have counted: for a clock, nanoseconds.
+    pub(crate) fn count(&self) -> Option<u64> {
+        sum(self.samplers(), 0)
     }
+
+    /// How many of their records the kernel has lost, if it keeps count.
+    pub(crate) fn lost(&self) -> Option<u64> {
+        let counts = self.groups.iter().all(|group| group.layout.counts_loss());
+        sum(self.samplers().filter(|_| counts), 1)
+    }
+
+    /// How many records of mappings and tasks it has lost, if it counts those apart.
+    pub(crate) fn lost_side_band(&self) -> Option<u64> {
+        sum(self.side_band(), 1)
+    }
+}
+
+/// The sum of one word of each event's reading, if there are events.
+fn sum<'a>(events: impl Iterator<Item = &'a File>, word: usize) -> Option<u64> {
+    let read = |mut event: &File| {
+        let mut words = [[0; 8]; 2];
+        let len = event.read(words.as_flattened_mut()).ok()?;
+        (len > 8 * word).then(|| u64::from_ne_bytes(words[word]))
+    };
+    events.map(read).reduce(|sum, one| sum?.checked_add(one?))?
 }

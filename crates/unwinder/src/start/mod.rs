@@ -102,7 +102,10 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         .iter()
         .map(|&number| take("lane-fd", number).map(Channel::from))
         .collect();
-    let events = EventSet::new(take_events(args)?, args.start.is_some());
+    let mut events = EventSet::new(take_events(args)?, args.start.is_some());
+    for &(number, cpu) in &args.side_band_fd {
+        events.add_side_band(take("side-band-fd", number)?, cpu);
+    }
     let description = args.description();
     let stack_size = description.settings.stack_size.unwrap_or(0);
     let rings = events.ring_count();

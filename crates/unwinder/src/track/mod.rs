@@ -68,7 +68,11 @@ pub(crate) struct Tracker {
     pub kernel_hits: Option<KernelHits>,
     /// When the present batch began.
     pub now: u64,
-    loss_epoch: u32,
+    /// Changes when a span begins or ends in which records of mappings or tasks may have been lost.
+    pub loss_epoch: u32,
+    /// Whether the gaps in the rings may hide such records, and not only samples.
+    pub doubts_gaps: bool,
+    gap_edges: u32,
     frames: Vec<u64>,
 }
 
@@ -84,7 +88,12 @@ fn leaver(record: &Record<'_>) -> Option<i32> {
 }
 
 impl Tracker {
-    pub fn new(output: Output, notes: Option<Notes>, kernel_hits: Option<KernelHits>) -> Self {
+    pub fn new(
+        output: Output,
+        accounts: Accounts,
+        notes: Option<Notes>,
+        kernel_hits: Option<KernelHits>,
+    ) -> Self {
         // The main stack is at the top of the addresses that this kernel hands out.
         let address_bits = u64::BITS - (std::ptr::from_ref(&output).addr() as u64).leading_zeros();
         let most_frames = if output.is_packets() {
@@ -98,11 +107,13 @@ impl Tracker {
             files: Files::default(),
             walker: Walker::new(address_bits),
             output,
-            accounts: Accounts::new(),
+            accounts,
             notes,
             kernel_hits,
             now: clock::now(),
             loss_epoch: 0,
+            doubts_gaps: true,
+            gap_edges: 0,
             frames: vec![0; most_frames],
         }
     }
@@ -117,9 +128,11 @@ impl Tracker {
     /// Handles a record, or changes nothing that a second try would repeat.
     #[inline]
     pub fn handle(&mut self, entry: &Entry<'_>, give_up: bool) -> Result<(), Need> {
-        let &Entry {
-            time, loss_epoch, ..
-        } = entry;
+        if self.gap_edges != entry.gap_edges {
+            self.gap_edges = entry.gap_edges;
+            self.loss_epoch = self.loss_epoch.wrapping_add(self.doubts_gaps.into());
+        }
+        let (time, loss_epoch) = (entry.time, self.loss_epoch);
         let stamp = |pid| Stamp {
             time: time as i64,
             cpu: entry.cpu as i16,
@@ -131,7 +144,6 @@ impl Tracker {
             time,
             loss_epoch,
         };
-        self.loss_epoch = loss_epoch;
         match &entry.record {
             Record::Sample(sample) => {
                 return self
@@ -168,8 +180,10 @@ impl Tracker {
             }
             &Record::Exit(task) if task.pid > 0 => self.exit(task, stamp(task.pid)),
             &Record::Lost(count) => {
-                self.accounts
-                    .lost_in_kernel(&mut self.output, stamp(-1), count)
+                let span = time
+                    .checked_sub(entry.previous_time)
+                    .filter(|&span| span > 0);
+                self.accounts.ring_loss.add(count, span);
             }
             Record::Throttle => self.accounts.totals.throttled += 1,
             Record::Malformed => self.accounts.totals.dropped_malformed += 1,
@@ -254,6 +268,7 @@ impl Tracker {
     }
 
     fn fork(&mut self, child: Task, stamp: Stamp) {
+        self.accounts.totals.tasks += 1;
         if child.pid != child.tid {
             let process = self.process(child.pid);
             process.threads = process.threads.map(|count| count.saturating_add(1));
@@ -341,9 +356,8 @@ impl Tracker {
             if !kept {
                 Self::write_late_exit(&mut self.output, pid, process);
             }
-            if std::mem::take(&mut process.ask_again) {
-                process.mappings_known = false;
-                process.introduced &= process.view.is_some();
+            if process.doubted_since.is_some() {
+                process.ask_again();
             }
             for placement in process.placements.all().filter(|_| kept) {
                 if let process::Content::File(id) = placement.content {

@@ -78,8 +78,9 @@ pub(crate) struct Process {
     pub mappings: Mappings,
     /// Whether records have told of all the mappings, or `/proc` has been asked for the rest.
     pub mappings_known: bool,
-    /// Whether `/proc` gave no sure answer, and is to be asked again if the process runs on.
-    pub ask_again: bool,
+    /// The time of the record for which `/proc` gave no sure answer. It is asked again if the
+    /// process runs on.
+    pub doubted_since: Option<u64>,
     /// The loss epoch in which the mappings were last right.
     pub loss_epoch: u32,
     /// Whether mappings had to be forgotten because records were lost.
@@ -114,7 +115,7 @@ impl Process {
         Self {
             mappings: Mappings::default(),
             mappings_known: false,
-            ask_again: false,
+            doubted_since: None,
             loss_epoch,
             lost_mappings: false,
             placements: Spans::default(),
@@ -140,7 +141,7 @@ impl Process {
         Self {
             mappings: self.mappings.clone(),
             // A child may outlive a parent whose mappings could not be read.
-            mappings_known: self.mappings_known && !self.ask_again,
+            mappings_known: self.mappings_known && self.doubted_since.is_none(),
             lost_mappings: self.lost_mappings,
             name: Rc::clone(&self.name),
             view: self.view.clone(),
@@ -150,6 +151,12 @@ impl Process {
             last_seen: self.last_seen,
             ..Self::unknown(self.loss_epoch)
         }
+    }
+
+    /// Has `/proc` asked again for what it did not tell.
+    pub fn ask_again(&mut self) {
+        (self.doubted_since, self.mappings_known) = (None, false);
+        self.introduced &= self.view.is_some();
     }
 
     pub fn exec(&mut self, name: &[u8], loss_epoch: u32) {

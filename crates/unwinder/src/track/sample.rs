@@ -11,6 +11,9 @@ use super::sink;
 use super::space::Space;
 use super::{Tracker, Want};
 
+/// A stack that ends in no mapping has `/proc` asked again, this long after an unsure answer.
+const DOUBTED_FOR: u64 = 50_000_000;
+
 fn reason(end: End) -> StackEnd {
     match end {
         End::Whole => StackEnd::Whole,
@@ -91,7 +94,7 @@ impl Tracker {
             0 if has_user_side => (0, StackEnd::OtherNamespace),
             0 => (0, StackEnd::NoUserStack),
             _ if give_up => (0, StackEnd::FileNotAvailable),
-            _ => self.user_frames(sample, has_user_side, count, loss_epoch)?,
+            _ => self.user_frames(sample, has_user_side, count, stamp.time as u64, loss_epoch)?,
         };
         let mut measure = Measure::default();
         (measure.event, measure.weight) = (sample.event, sample.period.and_then(NonZero::new));
@@ -114,6 +117,7 @@ impl Tracker {
         sample: &Sample<'_>,
         has_user_side: bool,
         start: usize,
+        time: u64,
         loss_epoch: u32,
     ) -> Result<(usize, StackEnd), Want> {
         let process = self
@@ -164,6 +168,11 @@ impl Tracker {
         };
         (process.key, process.last_exit) = (key, process.last_exit.filter(|_| !has_stack));
         let (count, end) = walked?;
+        let is_due = |since| time.saturating_sub(since) >= DOUBTED_FOR;
+        if end == StackEnd::NoMapping && process.doubted_since.is_some_and(is_due) {
+            process.ask_again();
+            return Err(Want::Process);
+        }
         if count > 0 && process.life == Life::Starting {
             process.life = Life::Running;
         }

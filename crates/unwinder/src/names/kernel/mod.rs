@@ -48,7 +48,7 @@ pub struct KernelSymbols {
 
 impl KernelSymbols {
     /// Those of a list in the form of `/proc/kallsyms`.
-    pub(crate) fn listed(kallsyms: File) -> Self {
+    pub fn listed(kallsyms: File) -> Self {
         Self {
             kallsyms,
             lookup: None,
