@@ -32,7 +32,7 @@ pub fn capture(input: &[u8]) {
         ));
     }
     assert!(total <= input.len());
-    unspool_symbols::Index::new(&capture);
+    unspool_symbols::Index::new(&capture).account.warnings();
     let _ = (
         bundle::decode_names(input),
         bundle::decode_symbols(input, unspool_capture::ByteOrder::NATIVE),

@@ -4,7 +4,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use unspool_capture::{Body, Capture, KERNEL_MARKER, Loss, StackEnd, Totals, USER_MARKER};
+use unspool_capture::{
+    Body, ByteOrder, Capture, KERNEL_MARKER, Loss, StackEnd, Totals, USER_MARKER, bundle,
+};
 use unspool_tests::tape::records::{At, User};
 use unspool_tests::tape::{Replay, Tape};
 use unspool_tests::{Scratch, run};
@@ -20,7 +22,7 @@ struct Program {
     in_start: u64,
     /// A moment after the file was written.
     time: u64,
-    _scratch: Scratch,
+    scratch: Scratch,
 }
 
 impl Program {
@@ -43,7 +45,7 @@ impl Program {
             in_start: address("_start") + 8,
             time,
             path,
-            _scratch: scratch,
+            scratch,
         }
     }
 
@@ -225,11 +227,34 @@ fn a_malformed_sample_is_counted() {
 #[test]
 fn more_samples_take_no_more_allocations() {
     let program = Program::build();
-    let allocations = |count| {
-        let ring = [program.start(), program.sample(2).repeat(count)].concat();
-        let mut replay = Replay::new(&Tape(vec![ring]), 0);
+    let kallsyms = format!("{KERNEL:x} T _stext\n{:x} T _etext\n", KERNEL + (1 << 20));
+    let kallsyms = program.scratch.write("kallsyms", kallsyms);
+    let allocations = |count: u64| {
+        // Each has a kernel address of its own, and the leaf takes turns between two functions.
+        let sample = |number: u64| {
+            let pc = [program.spin, program.inner][number as usize % 2];
+            let chain = [KERNEL_MARKER, KERNEL + 8 + number, USER_MARKER, pc];
+            let user = User {
+                pc,
+                ..program.user(32)
+            };
+            program.at(2 + number).sample(KERNEL, &chain, Some(&user))
+        };
+        let ring = [program.start(), (0..count).flat_map(sample).collect()].concat();
+        let mut replay = Replay::naming(&Tape(vec![ring]), std::fs::File::open(&kallsyms).unwrap());
         let allocations = allocation_counter::measure(|| replay.run()).count_total;
-        assert_eq!(stacks(&replay.capture()).len(), count);
+        let capture = replay.capture();
+        assert_eq!(stacks(&capture).len() as u64, count);
+        let bundled = |path| capture.files().get(path).unwrap().read().unwrap();
+        let symbols = bundled(bundle::SYMBOLS_PATH);
+        let symbols = bundle::decode_symbols(&symbols, ByteOrder::NATIVE).unwrap();
+        for name in ["spin", "inner", "_start"] {
+            assert!(
+                symbols.iter().any(|it| it.name == name.as_bytes()),
+                "{name}"
+            );
+        }
+        assert!(bundled("/proc/kallsyms").ends_with(b"_etext\n"));
         allocations
     };
     // The totals take a few more digits, and a long run may meet the periodic sweep.

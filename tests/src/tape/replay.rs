@@ -8,7 +8,7 @@ use unspool_broker::protocol::Channel;
 use unspool_broker::{LANES, Owner, Scope, Server};
 use unspool_capture::{Capture, Description};
 use unspool_perf::{Layout, Source};
-use unspool_unwinder::{EventSet, Recorder, Setup};
+use unspool_unwinder::{EventSet, KernelSymbols, Recorder, Setup};
 
 use super::Tape;
 use crate::ring::{memory_file, ring_holding};
@@ -22,6 +22,15 @@ pub struct Replay {
 impl Replay {
     /// Sets it up. Each ring wraps around after `before_wrap` bytes.
     pub fn new(tape: &Tape, before_wrap: usize) -> Self {
+        Self::with(tape, before_wrap, None)
+    }
+
+    /// Sets it up to bundle names, as `unspool record` does, with this list of the kernel's.
+    pub fn naming(tape: &Tape, kallsyms: File) -> Self {
+        Self::with(tape, 0, Some(kallsyms))
+    }
+
+    fn with(tape: &Tape, before_wrap: usize, kallsyms: Option<File>) -> Self {
         let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
             ring: ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
             layout: Layout::sysprof(),
@@ -50,8 +59,8 @@ impl Replay {
             stop: Some(EventFd::from_value(1).unwrap().into()),
             control: None,
             lanes: (0..LANES).map(lane).collect(),
-            kallsyms: None,
-            spool: None,
+            spool: kallsyms.is_some().then(memory_file),
+            kallsyms: kallsyms.map(KernelSymbols::listed),
             description: Description::new(),
         };
         Self {

@@ -144,8 +144,8 @@ fn samples_that_the_kernel_lost_are_counted_in_the_summary() {
             .as_u64()
             .unwrap();
         assert!(lost > 1000, "{lost}");
-        let digits = recorded.log.replace(',', "");
-        assert!(digits.contains(&format!("{lost} lost in the kernel")));
+        recorded.assert_says(&format!(" {lost} samples ("));
+        recorded.assert_says("lost in the kernel, whose ring was full");
     });
 }
 

@@ -6,6 +6,7 @@ mod doctor;
 mod examples;
 mod faults;
 mod limits;
+mod numbers;
 mod routes;
 mod targets;
 mod terminal;

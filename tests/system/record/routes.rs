@@ -24,7 +24,7 @@ fn a_user_records_their_own_command_with_no_daemon() {
         let place = Place::new();
         let recorded = place.start(User::Denied, "-- ./known_chain 200").succeed();
         assert_eq!(recorded.started["via"], "local");
-        recorded.assert_says("Time in the kernel was not sampled");
+        recorded.assert_says("time in the kernel was not sampled");
         assert_chain(&recorded.path, 100);
     });
 }

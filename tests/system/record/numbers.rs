@@ -1,0 +1,254 @@
+//! Shares and totals, against the source of `shares.c` and the kernel's account of its CPU time.
+
+use std::fs;
+use std::process::Command;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use unspool_tests::{User, bind, isolated, program, run, status_field, wait_until};
+
+use super::routes::require_default_paranoid_level;
+use super::{Job, Place, Recorded, on_both_routes, samples_where, unwinder_of};
+
+/// A recording of `shares`, with its report and what `getrusage` said.
+struct Measured {
+    recorded: Recorded,
+    report: Value,
+    cpu_seconds: f64,
+}
+
+fn start(place: &Place, user: User, flags: &str, load: &str) -> Job {
+    if !place.join("shares").exists() {
+        place.scratch.compile("shares.c", &["-pthread"]);
+    }
+    let _ = fs::remove_file(place.join("truth"));
+    place.start(user, &format!("{flags} -- ./shares {load} >truth"))
+}
+
+impl Measured {
+    fn of(place: &Place, job: Job) -> Self {
+        let recorded = job.succeed();
+        let truth = fs::read_to_string(place.join("truth")).unwrap();
+        let mut this = Self {
+            recorded,
+            report: Value::Null,
+            cpu_seconds: truth.split(' ').next().unwrap().parse().unwrap(),
+        };
+        this.report = serde_json::from_str(&this.read(&["report", "--json"])).unwrap();
+        this
+    }
+
+    fn new(place: &Place, user: User, flags: &str, load: &str) -> Self {
+        Self::of(place, start(place, user, flags, load))
+    }
+
+    fn read(&self, words: &[&str]) -> String {
+        let mut command = Command::new(program("unspool"));
+        run(command
+            .args(words)
+            .arg("--no-debuginfod")
+            .arg(&self.recorded.path))
+    }
+
+    fn number(&self, key: &str) -> f64 {
+        self.report[key].as_f64().unwrap()
+    }
+
+    fn total(&self, key: &str) -> f64 {
+        self.recorded.finished["totals"][key].as_f64().unwrap()
+    }
+
+    fn weight_of(&self, function: &str) -> f64 {
+        let mut functions = self.report["functions"].as_array().unwrap().iter();
+        let found = functions.find(|it| it["name"] == function);
+        found.map_or(0.0, |it| it["total_weight"].as_f64().unwrap())
+    }
+
+    /// The time that samples were written or lost for.
+    fn accounted_seconds(&self) -> f64 {
+        (self.number("weight") + self.number("lost") * self.number("period")) / 1e9
+    }
+
+    fn concern(&self, name: &str) -> Option<&str> {
+        let mut concerns = self.report["concerns"].as_array().unwrap().iter();
+        concerns.find(|it| it["name"] == name)?["message"].as_str()
+    }
+
+    /// Every view of the recording has the same sentence.
+    #[track_caller]
+    fn assert_all_warn(&self, name: &str, words: &str) {
+        let message = self.concern(name).unwrap_or_default();
+        assert!(message.contains(words), "{}", self.report["concerns"]);
+        assert_eq!(self.recorded.finished["concerns"], self.report["concerns"]);
+        self.recorded.assert_says(message);
+        for view in [
+            &["report"][..],
+            &["export", "-f", "svg"],
+            &["export", "-f", "firefox"],
+        ] {
+            assert!(self.read(view).contains(message), "{view:?}");
+        }
+    }
+}
+
+#[track_caller]
+fn assert_near(found: f64, right: f64, tolerance: f64) {
+    assert!((found - right).abs() <= tolerance, "{found}, not {right}");
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_loop_that_follows_the_clock_gets_its_true_shares_and_time() {
+    on_both_routes(|place, user, via| {
+        for (rate, cycle) in [("", 1_000_000), ("", 500_000), ("-F 1000", 1_000_000)] {
+            let load = format!("lockstep {cycle} 1500");
+            let it = Measured::new(place, user, &format!("{via} {rate}"), &load);
+            let early = it.weight_of("early");
+            // A busy machine breaks the samples' even spacing, which leaves the error of chance.
+            let by_chance = (0.3 * 0.7 / it.number("samples")).sqrt();
+            assert_near(early / (early + it.weight_of("late")), 0.3, 4.0 * by_chance);
+            assert_near(it.accounted_seconds() / it.cpu_seconds, 1.0, 0.1);
+            assert_eq!(
+                [&it.report["event"], &it.report["unit"]],
+                ["cpu-clock", "nanoseconds"]
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn time_in_short_threads_is_said_to_be_missing() {
+    on_both_routes(|place, user, via| {
+        let it = Measured::new(place, user, via, "threads 2000 300");
+        it.assert_all_warn("unsampled_time", "in 2001 short-lived threads");
+        assert_near(it.number("cpu_seconds") / it.cpu_seconds, 1.0, 0.2);
+        assert!(!it.recorded.log.contains("0 lost") && !it.read(&["report"]).contains("none lost"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn waiting_and_forbidden_kernel_time_are_said_to_be_missing() {
+    isolated(|| {
+        require_default_paranoid_level();
+        let place = Place::new();
+        let waited = Measured::new(&place, User::Root, "", "waits 400");
+        waited.assert_all_warn("mostly_waited", "on a CPU for");
+        assert_near(waited.number("cpu_seconds"), waited.cpu_seconds, 0.02);
+
+        let forbidden = Measured::new(&place, User::Denied, "--via local", "kernel 300");
+        forbidden.assert_all_warn("unsampled_time", "spent in the kernel");
+        forbidden.assert_all_warn("kernel_not_sampled", "not sampled");
+        let allowed = Measured::new(&place, User::Root, "", "kernel 300");
+        assert_eq!(allowed.concern("kernel_not_sampled"), None);
+        assert_near(allowed.accounted_seconds() / allowed.cpu_seconds, 1.0, 0.1);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_whole_machines_cpu_time_leaves_out_idling() {
+    isolated(|| {
+        // User, nice, system, interrupts, soft interrupts and stolen time, in hundredths.
+        let busy = || {
+            let stat = fs::read_to_string("/proc/stat").unwrap();
+            let words: Vec<_> = stat.split_whitespace().collect();
+            let busy = [1, 2, 3, 6, 7, 8].map(|at| words[at].parse::<f64>().unwrap());
+            busy.iter().sum::<f64>() / 100.0
+        };
+        let place = Place::new();
+        place.scratch.compile("shares.c", &["-pthread"]);
+        let before = busy();
+        let it = Measured::new(&place, User::Root, "-a", "waits 2000");
+        let (most, found) = (busy() - before + 0.2, it.number("cpu_seconds"));
+        assert!((0.01..most).contains(&found), "{found} of {most}");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn lost_records_are_not_called_lost_samples() {
+    isolated(|| {
+        let place = Place::new();
+        let job = start(&place, User::Root, "", "flood 100000");
+        let unwinder = Pid::from_raw(unwinder_of(job.process.pid()));
+        wait_until("the command to start", || !job.events().is_empty());
+        let command = job.events()[0]["pid"].as_i64().unwrap() as i32;
+        let state = || status_field(command, "State").and_then(|it| it.chars().next());
+        wait_until("it to stop itself", || state() == Some('T'));
+        kill(unwinder, Signal::SIGSTOP).unwrap();
+        kill(Pid::from_raw(command), Signal::SIGCONT).unwrap();
+        wait_until("it to end", || matches!(state(), None | Some('Z')));
+        kill(unwinder, Signal::SIGCONT).unwrap();
+
+        let it = Measured::of(&place, job);
+        let due = it.cpu_seconds * 1e9 / it.number("period");
+        assert!(
+            it.total("lost_records") > 10.0 * due,
+            "{}",
+            it.recorded.finished
+        );
+        assert_near(it.accounted_seconds() / it.cpu_seconds, 1.0, 0.15);
+        it.assert_all_warn("lost_records", "records of mappings and tasks");
+        it.recorded.assert_says("floods");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn after_loss_a_live_process_has_its_mappings_back_at_once() {
+    isolated(|| {
+        let place = Place::new();
+        let mut job = start(&place, User::Root, "-F 4000", "churn 30 3000");
+        let unwinder = Pid::from_raw(unwinder_of(job.process.pid()));
+        job.await_samples(100);
+        for _ in 0..3 {
+            kill(unwinder, Signal::SIGSTOP).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            kill(unwinder, Signal::SIGCONT).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+        let it = Measured::of(&place, job);
+        assert!(it.total("lost_in_kernel") > 100.0);
+        // Half of the time is spent in the processes that live on, and only they reach `churn`.
+        let in_churn = samples_where(&it.recorded.path, |stack| stack.contains(";main;churn;"));
+        let blind = it.report["stack_ends"]["mappings_lost"]
+            .as_f64()
+            .unwrap_or(0.0);
+        assert!(blind < in_churn as f64 / 5.0, "{blind} beside {in_churn}");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn fifty_thousand_mappings_cost_no_sample() {
+    isolated(|| {
+        let place = Place::new();
+        let it = Measured::new(&place, User::Root, "", "mappings 50000 300");
+        assert_eq!(
+            [it.total("lost_in_kernel"), it.total("lost_records")],
+            [0.0; 2]
+        );
+        assert_near(it.weight_of("late") / 1e9, 0.3, 0.05);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_default_rate_gives_way_to_the_kernels_limit() {
+    on_both_routes(|place, user, via| {
+        let limit = place
+            .scratch
+            .write(&format!("limit{}", user.uid()), "250\n");
+        bind(limit, "/proc/sys/kernel/perf_event_max_sample_rate");
+        let it = Measured::new(place, user, via, "lockstep 1000000 500");
+        it.assert_all_warn("rate_limited", "only 250 Hz");
+        assert_near(it.number("period"), 4.08e6, 0.08e6);
+        let refused = place.start(user, &format!("{via} -F 251 -- true")).finish();
+        refused.assert_fails_saying("choose from 1 to 250");
+        let (_, printed) = place.try_script(user, "unspool doctor");
+        assert!(printed.contains("allows only 250 Hz"), "{printed}");
+    });
+}
