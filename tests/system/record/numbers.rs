@@ -6,10 +6,11 @@ use std::process::Command;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
+use unspool_capture::{Body, StackEnds};
 use unspool_tests::{User, bind, isolated, program, run, status_field, wait_until};
 
 use super::routes::require_default_paranoid_level;
-use super::{Job, Place, Recorded, on_both_routes, samples_where, unwinder_of};
+use super::{Job, Place, Recorded, on_both_routes, unwinder_of};
 
 /// A recording of `shares`, with its report and what `getrusage` said.
 struct Measured {
@@ -201,23 +202,38 @@ fn lost_records_are_not_called_lost_samples() {
 fn after_loss_a_live_process_has_its_mappings_back_at_once() {
     isolated(|| {
         let place = Place::new();
-        let mut job = start(&place, User::Root, "-F 4000", "churn 30 3000");
-        let unwinder = Pid::from_raw(unwinder_of(job.process.pid()));
-        job.await_samples(100);
-        for _ in 0..3 {
+        place.scratch.compile("shares.c", &["-pthread"]);
+        // With so few descriptors there is no side band, and any loss casts doubt on every process.
+        let scarce = "ulimit -n $((96 + $(getconf _NPROCESSORS_ONLN)))";
+        for (preparation, is_estimate) in [("", false), (scarce, true)] {
+            let words = "-F 2000 -- ./shares churn 20 4000 >truth";
+            let mut job = place.start_after(preparation, User::Root, words);
+            let unwinder = Pid::from_raw(unwinder_of(job.process.pid()));
+            job.await_samples(100);
             kill(unwinder, Signal::SIGSTOP).unwrap();
-            std::thread::sleep(std::time::Duration::from_millis(500));
+            std::thread::sleep(std::time::Duration::from_millis(1500));
             kill(unwinder, Signal::SIGCONT).unwrap();
-            std::thread::sleep(std::time::Duration::from_millis(200));
+            let it = Measured::of(&place, job);
+            assert!(it.total("lost_in_kernel") > 0.0);
+            assert_eq!(
+                it.recorded.finished["totals"]["loss_is_estimate"],
+                is_estimate
+            );
+
+            let (mut workers, mut ends) = (Vec::new(), StackEnds::default());
+            for frame in it.recorded.capture().frames() {
+                match frame.body {
+                    Body::Fork(child) if it.recorded.started["pid"] == frame.stamp.pid => {
+                        workers.push(child)
+                    }
+                    Body::Sample(sample) if workers.contains(&frame.stamp.pid) => {
+                        ends.add(sample.end)
+                    }
+                    _ => {}
+                }
+            }
+            assert!(ends.whole_share() > Some(0.97), "{ends:?}");
         }
-        let it = Measured::of(&place, job);
-        assert!(it.total("lost_in_kernel") > 100.0);
-        // Half of the time is spent in the processes that live on, and only they reach `churn`.
-        let in_churn = samples_where(&it.recorded.path, |stack| stack.contains(";main;churn;"));
-        let blind = it.report["stack_ends"]["mappings_lost"]
-            .as_f64()
-            .unwrap_or(0.0);
-        assert!(blind < in_churn as f64 / 5.0, "{blind} beside {in_churn}");
     });
 }
 

@@ -2,7 +2,8 @@
 //!
 //! On a crowded machine each round trip to the broker waits for a CPU several times, and hundreds
 //! of them in a row would outlast the rings. An answer that was fetched early is as good as a
-//! fresh one within its batch, since it is still newer than every record there.
+//! fresh one within its batch, since it is still newer than every record there. For the same reason
+//! a process's mappings are read once a batch, however many gaps that has.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,16 +24,44 @@ const MAX_AT_ONCE: usize = 32;
 /// The most answers that wait for their turn.
 const MAX_KEPT: usize = 2 * MAX_AT_ONCE;
 
+/// The most text of mappings that is kept for the rest of a batch.
+const MAX_KEPT_MAPS: usize = 8 << 20;
+
 /// The questions of one batch.
 #[derive(Default)]
 pub(super) struct Inquiry {
+    /// The questions since the last search, and the loss epoch of that.
     asked: u32,
+    searched_in: Option<u32>,
     /// What the rest of the batch is likely to ask, earliest first.
     foreseen: VecDeque<Question>,
     answers: VecDeque<(Question, Option<Snapshot>)>,
+    /// The mappings that have been read, by thread; none if it was gone.
+    maps: FxHashMap<i32, Option<Vec<u8>>>,
+    maps_size: usize,
 }
 
 impl Inquiry {
+    fn recall(&self, question: &Question) -> Option<Option<Snapshot>> {
+        match self.maps.get(&question.tid)? {
+            Some(maps) => question
+                .is_only_for_maps()
+                .then(|| Some(Snapshot::of_maps(maps))),
+            None => Some(None),
+        }
+    }
+
+    fn keep_maps(&mut self, tid: i32, answer: Option<&Snapshot>) {
+        if self.maps_size < MAX_KEPT_MAPS {
+            self.maps_size += answer.map_or(0, |it| it.maps.len());
+            self.maps.insert(tid, answer.map(|it| it.maps.clone()));
+        }
+    }
+
+    fn is_expecting(&self, question: &Question) -> bool {
+        self.foreseen.contains(question) || self.answers.iter().any(|it| it.0 == *question)
+    }
+
     fn take_answer(&mut self, question: &Question) -> Option<Option<Snapshot>> {
         let index = self.answers.iter().position(|it| it.0 == *question)?;
         self.answers.remove(index).map(|(_, answer)| answer)
@@ -48,18 +77,34 @@ impl Fetcher {
         pid: i32,
         loss_epoch: u32,
     ) -> Option<Snapshot> {
+        if let Some(answer) = self.inquiry.recall(&question) {
+            return answer;
+        }
         self.inquiry.asked += 1;
-        if self.inquiry.asked == QUESTIONS_OF_A_CROWD {
-            self.inquiry.foreseen = Self::foresee(flow, loss_epoch);
+        // After a gap, every process has a question again.
+        if self.inquiry.asked >= QUESTIONS_OF_A_CROWD
+            && self.inquiry.searched_in != Some(loss_epoch)
+            && !self.inquiry.is_expecting(&question)
+        {
+            let mut foreseen = Self::foresee(flow, loss_epoch);
+            let inquiry = &mut self.inquiry;
+            foreseen.retain(|it| {
+                inquiry.recall(it).is_none() && inquiry.answers.iter().all(|had| had.0 != *it)
+            });
+            (inquiry.foreseen, inquiry.asked, inquiry.searched_in) =
+                (foreseen, 0, Some(loss_epoch));
         }
         self.ask_with_the_next(flow, &question);
-        self.inquiry.take_answer(&question).unwrap_or_else(|| {
+        let maps_of = question.is_for_maps().then_some(question.tid);
+        let answer = self.inquiry.take_answer(&question).or_else(|| {
             let mounts = Arc::clone(&self.last_mounts);
-            flow.try_fetch(Subject::Process(pid), move |lane| {
-                Snapshot::ask(lane, &mounts, &question)
-            })
-            .ok()?
-        })
+            let job = move |lane: &_| Snapshot::ask(lane, &mounts, &question);
+            flow.try_fetch(Subject::Process(pid), job).ok()
+        })?;
+        if let Some(tid) = maps_of {
+            self.inquiry.keep_maps(tid, answer.as_ref());
+        }
+        answer
     }
 
     /// If one of them stalls, they all go unanswered, and each is asked again on its own.

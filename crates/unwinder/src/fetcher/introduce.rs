@@ -20,6 +20,10 @@ impl Fetcher {
             uncertain: flow.may_lack_records(),
             ..Since::default()
         };
+        // After a gap every process is asked about, and a search for each would feed the backlog.
+        if !flow.tracker.may_change(pid) {
+            return since;
+        }
         flow.merger.for_each_pending(|record| match record {
             Record::Comm {
                 task, exec: true, ..
@@ -52,18 +56,22 @@ impl Fetcher {
             process.introduced,
             process.name.is_empty(),
         );
-        let wants_rest = !introduced && (wants_maps || !flow.tracker.leaving.contains_key(&pid));
-        let mut snapshot = Question::of_process(pid, wants_maps, wants_rest)
+        let is_alone = process.threads == Some(1);
+        let is_leaving = flow.tracker.leaving.contains_key(&pid);
+        // Once its only thread has exited or executed a program, `/proc` has nothing to tell.
+        let asks_maps = wants_maps && !(is_leaving && is_alone);
+        let wants_rest = !introduced && (asks_maps || !is_leaving);
+        let mut snapshot = Question::of_process(pid, asks_maps, wants_rest)
             .and_then(|question| self.ask(flow, question, pid, loss_epoch));
         // The sampled thread may have exited by now, and so may the main one.
         let has_memory = |found: &Snapshot| !(wants_maps && found.maps.is_empty());
         let mut is_leaderless = false;
         if task.tid != pid && !snapshot.as_ref().is_some_and(has_memory) {
-            snapshot = Question::of_process(task.tid, wants_maps, wants_rest)
+            snapshot = Question::of_process(task.tid, asks_maps, wants_rest)
                 .and_then(|question| self.ask(flow, question, pid, loss_epoch));
             is_leaderless = snapshot.is_some();
         }
-        let went_unanswered = wants_maps && snapshot.is_none();
+        let went_unanswered = asks_maps && snapshot.is_none();
         let may_have_changed =
             snapshot.is_some() && (wants_maps || flow.tracker.leaving.contains_key(&pid));
         let since = if may_have_changed {

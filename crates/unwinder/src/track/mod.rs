@@ -30,6 +30,7 @@ const MAX_PROCESSES: usize = 1 << 18;
 const DOUBTFUL_FOR: u64 = 2 * SECOND;
 /// ...and any other after this long. A forgotten process is simply read from `/proc` again.
 const IDLE_FOR: u64 = 600 * SECOND;
+const PID_BUCKETS: usize = 1 << 13;
 /// Sysprof's client reads through a buffer of 64 KiB, which a frame must stay well within.
 const MAX_ADDRESSES_IN_PACKET: usize = 4000;
 
@@ -60,6 +61,8 @@ pub(crate) struct Tracker {
     pub processes: FxHashMap<i32, Process>,
     /// For each process, the execs and exits that are in the rings but have not had their turn.
     pub leaving: FxHashMap<i32, u32>,
+    /// The records that are in the rings and change a process's mappings, by its pid's last bits.
+    changes_ahead: Box<[u32; PID_BUCKETS]>,
     pub files: Files,
     pub walker: Walker,
     pub output: Output,
@@ -87,6 +90,19 @@ fn leaver(record: &Record<'_>) -> Option<i32> {
     }
 }
 
+/// The bucket of the process whose mappings a record changes.
+fn changed(record: &Record<'_>) -> Option<usize> {
+    let pid = match *record {
+        Record::Comm {
+            task, exec: true, ..
+        }
+        | Record::Map(Map { task, .. }) => task.pid,
+        Record::Fork { child, .. } => child.tid,
+        _ => return None,
+    };
+    Some(pid as usize % PID_BUCKETS)
+}
+
 impl Tracker {
     pub fn new(
         output: Output,
@@ -104,6 +120,7 @@ impl Tracker {
         Self {
             processes: FxHashMap::default(),
             leaving: FxHashMap::default(),
+            changes_ahead: Box::new([0; _]),
             files: Files::default(),
             walker: Walker::new(address_bits),
             output,
@@ -123,6 +140,14 @@ impl Tracker {
         if let Some(pid) = leaver(&record) {
             *self.leaving.entry(pid).or_default() += 1;
         }
+        if let Some(bucket) = changed(&record) {
+            self.changes_ahead[bucket] = self.changes_ahead[bucket].wrapping_add(1);
+        }
+    }
+
+    /// Whether a record that has been previewed may change this process's mappings.
+    pub fn may_change(&self, pid: i32) -> bool {
+        self.changes_ahead[pid as usize % PID_BUCKETS] != 0
     }
 
     /// Handles a record, or changes nothing that a second try would repeat.
@@ -188,6 +213,9 @@ impl Tracker {
             Record::Throttle => self.accounts.totals.throttled += 1,
             Record::Malformed => self.accounts.totals.dropped_malformed += 1,
             _ => {}
+        }
+        if let Some(bucket) = changed(&entry.record) {
+            self.changes_ahead[bucket] = self.changes_ahead[bucket].wrapping_sub(1);
         }
         if let Some(pid) = leaver(&entry.record)
             && let Some(count) = self.leaving.remove(&pid).filter(|&count| count > 1)

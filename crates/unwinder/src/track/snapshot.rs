@@ -30,7 +30,7 @@ fn read(file: File, limit: u64) -> Option<Vec<u8>> {
 /// Which files of a thread's folder are wanted.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Question {
-    tid: i32,
+    pub tid: i32,
     files: Vec<ProcFile>,
 }
 
@@ -48,6 +48,14 @@ impl Question {
     pub fn of_thread(tid: i32) -> Self {
         let files = vec![ProcFile::Status];
         Self { tid, files }
+    }
+
+    pub fn is_for_maps(&self) -> bool {
+        self.files.contains(&ProcFile::Maps)
+    }
+
+    pub fn is_only_for_maps(&self) -> bool {
+        self.files == [ProcFile::Maps]
     }
 
     fn request(&self) -> Request {
@@ -68,6 +76,13 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn of_maps(maps: &[u8]) -> Self {
+        Self {
+            maps: maps.into(),
+            ..Self::default()
+        }
+    }
+
     /// A worker's job.
     pub fn ask(lane: &Channel, mounts: &LastMounts, question: &Question) -> Option<Self> {
         let opened = lane.ask(&question.request()).ok()?.ok()?;
