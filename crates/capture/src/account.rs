@@ -78,6 +78,18 @@ impl Account {
         }
     }
 
+    /// A weight of this capture's in words, such as `1.20 s of CPU time sampled`, if it has a unit.
+    pub fn in_words(&self, weight: u64) -> Option<String> {
+        let event = self.event().filter(|it| it.unit != Unit::Samples)?;
+        // The first revision's samples may be of cycles, and each is only assumed to last a period.
+        let doubt = if event.name == Event::UNNAMED {
+            "about "
+        } else {
+            ""
+        };
+        Some(format!("{doubt}{} sampled", event.unit.spelled_out(weight)))
+    }
+
     /// What all samples weigh together.
     pub fn weight(&self) -> u64 {
         self.weight

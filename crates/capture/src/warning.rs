@@ -4,9 +4,11 @@ use std::fmt;
 
 use crate::{Account, Description, Target, Totals, Unit};
 
-/// Unsampled time is told once it is this part of the CPU time, and this many periods.
+/// Unsampled time is told once it is this part of the CPU time, and this many periods. At a low
+/// rate, half of the CPU time will do if that is at least `NOTABLE_TIME`.
 const NOTABLE_PART: u64 = 20;
 const NOTABLE_PERIODS: u64 = 10;
+const NOTABLE_TIME: u64 = 10_000_000;
 /// In a shorter recording, starting and stopping are much of the time.
 const SHORTEST_WITH_WAITING: u64 = 100_000_000;
 
@@ -30,6 +32,10 @@ pub enum Concern {
     RateLimited,
     /// The samples are of events that cannot be added up.
     MixedEvents,
+    /// An earlier release sampled at a rate that may be in step with the program.
+    RoundRate,
+    /// A later release wrote the capture, and may mean other things by its metadata.
+    LaterRevision,
     /// The recording ended before it was meant to.
     CutShort,
     /// Frames are missing from the file, or cannot be read.
@@ -48,6 +54,8 @@ impl Concern {
             Self::MostlyWaited => "mostly_waited",
             Self::RateLimited => "rate_limited",
             Self::MixedEvents => "mixed_events",
+            Self::RoundRate => "round_rate",
+            Self::LaterRevision => "later_revision",
             Self::CutShort => "cut_short",
             Self::Damaged => "damaged",
         }
@@ -181,7 +189,8 @@ impl Account {
 
     fn unsampled_time(&self, description: &Description, totals: &Totals) -> Option<Warning> {
         let (gap, all, period) = (self.unsampled()?, totals.cpu_time?, self.event()?.period);
-        let least = (all / NOTABLE_PART).max(period.saturating_mul(NOTABLE_PERIODS));
+        let periods = period.saturating_mul(NOTABLE_PERIODS);
+        let least = (all / NOTABLE_PART).max(periods.min((all / 2).max(NOTABLE_TIME)));
         if gap <= least.max(totals.cpu_time_margin) {
             return None;
         }
@@ -219,7 +228,8 @@ impl Account {
         let is_program = description.target == Some(Target::Processes);
         (is_program && elapsed >= SHORTEST_WITH_WAITING && on_cpu < elapsed / 2).then(|| {
             let message = format!(
-                "the program mostly waited: it was on a CPU for {} of {}, and only that is sampled",
+                "the program mostly waited, asleep or for its turn: it was on a CPU for {} of {}, \
+                 and only that is sampled",
                 time(on_cpu),
                 time(elapsed)
             );
@@ -272,6 +282,22 @@ fn limits(description: &Description) -> Vec<Warning> {
         let message = format!("the rate is only {hertz} Hz, the most that the kernel allows");
         let warning = Warning::new(Concern::RateLimited, message);
         all.push(warning.advise("for more, raise the sysctl kernel.perf_event_max_sample_rate"));
+    }
+    let round_rate = description
+        .settings
+        .frequency
+        .filter(|hertz| hertz.is_multiple_of(50));
+    if let (1, Some(hertz)) = (description.revision, round_rate) {
+        let message = format!(
+            "an earlier release sampled this at exactly {hertz} Hz, so the shares of a program \
+             that follows a clock may be far off"
+        );
+        let warning = Warning::new(Concern::RoundRate, message);
+        all.push(warning.advise("upgrade the Unspool that records, and its daemon"));
+    }
+    if description.revision > Description::REVISION {
+        let message = "a later release of Unspool wrote this, so its weights may be misread";
+        all.push(Warning::new(Concern::LaterRevision, message).advise("upgrade this one"));
     }
     if description.events.len() > 1 && description.event().is_none() {
         let message = "the samples are of several events, so a share is only one of samples";

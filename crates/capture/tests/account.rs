@@ -55,6 +55,8 @@ fn a_gap_is_told_with_its_likely_cause() {
         gap,
         "(99.6%) has no samples: it was probably spent in the kernel",
     );
+    let slow = warnings(0, |it, _| it.events[0].period = 2000 * MS);
+    assert_one(&slow, gap, "(100.0%)");
     let waited = warnings(30, |_, it| it.cpu_time = Some(30 * MS));
     assert_one(&waited, Concern::MostlyWaited, "30.0 ms of 1.00 s");
 }
@@ -91,7 +93,10 @@ fn the_first_revision_is_still_understood() {
     assert_eq!(description.revision, 1);
     assert_eq!(description.settings.stack_size, Some(65_528));
     let finished = released(true);
-    assert!(!finished.has_all_names() && finished.warnings().is_empty());
+    assert!(!finished.has_all_names());
+    assert_one(&finished.warnings(), Concern::RoundRate, "exactly 500 Hz");
+    let later = warnings(1000, |it, _| it.revision += 1);
+    assert_one(&later, Concern::LaterRevision, "upgrade");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::units;
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct Sampling {
-    /// Samples a second on each CPU [default: 971, which is out of step with round cycles]
+    /// Samples a second on each CPU, less about 2% if that is near a round rate [default: 971]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = units::frequency)]
     frequency: Option<u32>,
 

@@ -61,6 +61,7 @@ async fn record(request: &Request, may_prompt: bool) -> Result<Stream, Error> {
     Ok(Stream {
         socket: UnixStream::from(OwnedFd::from(socket)).into(),
         kernel_frames,
+        is_kernel_declined: request.settings.kernel == Some(false),
         source: Source::Daemon { _bus: bus },
     })
 }

@@ -33,6 +33,7 @@ pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
     Ok(Stream {
         socket: socket.into(),
         kernel_frames,
+        is_kernel_declined: request.settings.kernel == Some(false),
         source: Source::Local(Broker {
             stopper,
             serving: Some(serving.map_err(Error::cannot("start a thread"))?),

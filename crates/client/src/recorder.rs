@@ -77,7 +77,7 @@ impl Recorder {
     /// Sets the samples a second on each CPU. The default is 971, or less if the kernel allows
     /// no more.
     ///
-    /// A round rate is lowered by about 2%, to keep it out of step with programs that follow a clock.
+    /// A rate at or near a round one is lowered by about 2%, to keep it out of step with programs that follow a clock.
     pub fn frequency(mut self, hertz: u32) -> Self {
         self.settings.frequency = Some(hertz);
         self

@@ -64,6 +64,8 @@ impl Recording {
         handle: Handle,
         duration: Option<Duration>,
     ) -> Self {
+        let mut statistics = Statistics::default();
+        statistics.was_refused_kernel = !stream.kernel_frames && !stream.is_kernel_declined;
         Self {
             stream,
             reader: StreamReader::new(),
@@ -73,7 +75,7 @@ impl Recording {
             handle,
             began: Instant::now(),
             duration,
-            statistics: Statistics::default(),
+            statistics,
         }
     }
 

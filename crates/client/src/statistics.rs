@@ -8,11 +8,17 @@ pub struct Statistics {
     /// By our own clock, which starts late and stops early on a busy machine.
     pub(crate) elapsed: Duration,
     account: Account,
+    /// The first release's daemon does not say so in the capture.
+    pub(crate) was_refused_kernel: bool,
 }
 
 impl Statistics {
     pub(crate) fn add(&mut self, frame: &Frame<'_>) {
         self.account.add(frame);
+        if let (true, Some(description)) = (self.was_refused_kernel, &mut self.account.description)
+        {
+            description.samples_kernel = Some(false);
+        }
     }
 
     /// How long it has been sampling.

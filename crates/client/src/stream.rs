@@ -24,6 +24,8 @@ pub enum Route {
 pub(crate) struct Stream {
     pub socket: Arc<UnixStream>,
     pub kernel_frames: bool,
+    /// Whether they were left out on request.
+    pub is_kernel_declined: bool,
     pub source: Source,
 }
 

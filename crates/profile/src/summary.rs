@@ -37,9 +37,9 @@ impl Summary {
         event.map(|event| event.period)
     }
 
-    /// The weight of the selected samples in words, such as `1.20 s of CPU time`, if it has a unit.
+    /// The weight of the selected samples in words, if it has a unit.
     pub fn weight_in_words(&self) -> Option<String> {
-        (self.unit() != Unit::Samples).then(|| self.unit().spelled_out(self.total.weight))
+        self.account.in_words(self.total.weight)
     }
 
     /// Each way in which the capture is less than what happened.

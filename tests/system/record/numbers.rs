@@ -88,7 +88,9 @@ impl Measured {
             &["export", "-f", "svg"],
             &["export", "-f", "firefox"],
         ] {
-            assert!(self.read(view).contains(message), "{view:?}");
+            // The flame graph wraps a long one.
+            let start = &message[..message.floor_char_boundary(150)];
+            assert!(self.read(view).contains(start), "{view:?}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use unspool_client::Statistics;
-use unspool_client::capture::{Concern, Map, StackEnd, Totals};
+use unspool_client::capture::{Concern, Map, StackEnd, Totals, Warning};
 
 use crate::DEFAULT_CAPTURE;
 use crate::report::HotFunction;
@@ -45,14 +45,15 @@ impl Summary<'_> {
             .metadata()
             .ok()
             .filter(|file| is_saved && file.is_file());
+        let weight = account.in_words(account.weight());
         let place = file.map(|file| {
             let name = printable(self.output.as_os_str().as_bytes());
             format!(" to {name} ({})", units::bytes(file.len()))
         });
         format!(
-            "{BOLD}Recorded {}{BOLD:#} ({}) in {:.2} s{}",
+            "{BOLD}Recorded {}{BOLD:#}{} in {:.2} s{}",
             samples(statistics.samples()),
-            account.unit().spelled_out(account.weight()),
+            weight.map(|it| format!(" ({it})")).unwrap_or_default(),
             statistics.elapsed().as_secs_f64(),
             place.unwrap_or_default(),
         )
@@ -61,7 +62,10 @@ impl Summary<'_> {
     fn stacks(&self) -> Vec<String> {
         let statistics = self.statistics;
         let Some(whole) = statistics.whole_share() else {
+            let explains =
+                |it: &Warning| matches!(it.concern, Concern::UnsampledTime | Concern::MostlyWaited);
             let why = match statistics.samples() {
+                0 if statistics.warnings().iter().any(explains) => return Vec::new(),
                 0 => "Only time on a CPU is sampled. For a very short run, raise -F or repeat it.",
                 _ => "None has a user stack: all were in kernel threads, or in an exec or exit.",
             };

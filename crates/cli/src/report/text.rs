@@ -140,7 +140,10 @@ impl Page<'_> {
         let is_whole = concerns.all(|it| {
             matches!(
                 it,
-                Concern::RateLimited | Concern::KernelNotSampled | Concern::MostlyWaited
+                Concern::RateLimited
+                    | Concern::RoundRate
+                    | Concern::KernelNotSampled
+                    | Concern::MostlyWaited
             )
         });
         let lost = if is_whole && summary.account.totals.is_some() {

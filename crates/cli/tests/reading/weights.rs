@@ -25,7 +25,7 @@ fn weighted(event: &str, unit: Unit, period: u64) -> Saved {
 fn shares_go_by_weight_and_time_stands_beside_them() {
     let saved = weighted("cpu-clock", Unit::Nanoseconds, 1_000_000_000);
     let report = "\
-4 samples in 3.0 s, 12.0 s of CPU time, 100% whole stacks, none lost
+4 samples in 3.0 s, 12.0 s of CPU time sampled, 100% whole stacks, none lost
 
    self     time   total     time  function
   75.0%   9.00 s   75.0%   9.00 s  parse  (app)

@@ -42,6 +42,8 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let least = profile.summary.unit().spelled_out(least);
         notes.push(format!("boxes of less than {least} are not drawn"));
     }
+    let wrapped = |note: &String| wrap(&format!("Note: {note}"));
+    let notes: Vec<_> = notes.iter().flat_map(wrapped).collect();
     let top = 66 + ROW * notes.len();
     let height = top + ROW * tiles.iter().map(|tile| tile.depth + 2).max().unwrap_or(0);
     writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
@@ -65,6 +67,19 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>",
         include_str!("svg.js")
     )
+}
+
+/// Lines that fit the picture. SVG wraps no text itself.
+fn wrap(text: &str) -> Vec<String> {
+    let mut lines = Vec::<String>::new();
+    for word in text.split(' ') {
+        let fits = |line: &&mut String| (line.len() + word.len()) as f64 * LETTER < WIDTH as f64;
+        match lines.last_mut().filter(fits) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(word.into()),
+        }
+    }
+    lines
 }
 
 /// The least weight of a box that is drawn.
@@ -150,7 +165,7 @@ fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io
     for (y, note) in (40 + ROW..).step_by(ROW).zip(notes) {
         writeln!(
             out,
-            r#"<text class="note" x="0.5%" y="{y}">Note: {}</text>"#,
+            r#"<text class="note" x="0.5%" y="{y}">{}</text>"#,
             escape(note)
         )?;
     }
