@@ -387,7 +387,7 @@ impl Tracker {
             if process.doubted_since.is_some() {
                 process.ask_again();
             }
-            for placement in process.placements.all().filter(|_| kept) {
+            for placement in process.placements.iter().filter(|_| kept) {
                 if let process::Content::File(id) = placement.content {
                     self.files
                         .loaded

@@ -1,5 +1,6 @@
 //! What is known of one process.
 
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,7 +11,7 @@ use unspool_perf::record::Task;
 use unspool_unwind::SpaceKey;
 
 use super::mappings::{Mapping, Mappings, Origin};
-use super::spans::{Span, Spans};
+use super::spans::Span;
 use crate::files::{FileId, Key};
 use crate::names::Hit;
 
@@ -57,13 +58,6 @@ pub(crate) struct Placement {
     pub note: u32,
 }
 
-impl Span for Placement {
-    #[inline]
-    fn range(&self) -> Range<u64> {
-        self.range.clone()
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Life {
     /// It has just executed a program, and may still have the old one's registers.
@@ -85,7 +79,8 @@ pub(crate) struct Process {
     pub loss_epoch: u32,
     /// Whether mappings had to be forgotten because records were lost.
     pub lost_mappings: bool,
-    pub placements: Spans<Placement>,
+    /// In order. Every new frame is looked up here, and most additions are at one end.
+    pub placements: VecDeque<Placement>,
     /// The walker's and the notes' numbers for the placements, as long as none is taken away.
     pub key: SpaceKey,
     pub layout: Option<u64>,
@@ -118,7 +113,7 @@ impl Process {
             doubted_since: None,
             loss_epoch,
             lost_mappings: false,
-            placements: Spans::default(),
+            placements: VecDeque::new(),
             key: SpaceKey::default(),
             layout: None,
             name: Rc::default(),
@@ -195,7 +190,14 @@ impl Process {
     }
 
     pub fn unplace(&mut self, range: &Range<u64>) {
-        while self.placements.take_one(range).is_some() {
+        let first = self
+            .placements
+            .partition_point(|it| it.range.end <= range.start);
+        let end = self
+            .placements
+            .partition_point(|it| it.range.start < range.end);
+        if first < end {
+            self.placements.drain(first..end);
             (self.key, self.layout) = (SpaceKey::default(), None);
         }
     }
@@ -212,12 +214,25 @@ impl Process {
 
     pub fn place(&mut self, placement: Placement) {
         self.unplace(&placement.range);
-        self.placements.insert(placement);
+        let index = self
+            .placements
+            .partition_point(|it| it.range.start < placement.range.start);
+        self.placements.insert(index, placement);
+    }
+
+    #[inline]
+    pub fn placement_at(&self, address: u64) -> Option<&Placement> {
+        let index = self
+            .placements
+            .partition_point(|it| it.range.end <= address);
+        self.placements
+            .get(index)
+            .filter(|it| it.range.start <= address)
     }
 
     #[inline]
     pub fn hit_at(&self, address: u64) -> Option<Hit> {
-        let placement = self.placements.at(address)?;
+        let placement = self.placement_at(address)?;
         let distance = address - placement.range.start;
         Some(Hit {
             placement: placement.note,

@@ -15,7 +15,7 @@ impl<'a> Space<'a> {
     /// The placement that holds an address, and the address's offset in its file.
     #[inline]
     fn placement(&self, address: u64) -> Result<Option<(&'a Placement, u64)>, Want> {
-        match self.process.placements.at(address) {
+        match self.process.placement_at(address) {
             Some(placement) => Ok(Some((
                 placement,
                 placement

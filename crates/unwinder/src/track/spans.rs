@@ -66,10 +66,6 @@ impl<T: Span> Spans<T> {
         let end = self.within(range).next()?.range().end;
         self.0.remove(&end)
     }
-
-    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
-        self.0.retain(|_, it| keep(it));
-    }
 }
 
 impl Spans<Range<u64>> {
