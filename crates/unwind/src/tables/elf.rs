@@ -91,6 +91,7 @@ struct Tables {
     go_module: Option<Extent>,
     is_go: bool,
     relocated_data: Option<Extent>,
+    relocations: Option<Extent>,
     text: Option<Extent>,
 }
 
@@ -236,6 +237,7 @@ where
             b".go.module" => tables.go_module = Some(extent),
             b".go.buildinfo" => tables.is_go = true,
             b".data.rel.ro" => tables.relocated_data = Some(extent),
+            b".rela.dyn" | b".rela" => tables.relocations = Some(extent),
             b".text" => tables.text = Some(extent),
             b".note.gnu.build-id" if image.build_id.is_empty() && small(&section) => {
                 image.take_build_id(section.notes(LE, data).ok().flatten());
@@ -372,13 +374,22 @@ fn go_table(
         return Ok(None);
     };
     bytes.drain(..start);
-    let module = tables
-        .go_module
-        .map(|extent| extent.read(file))
-        .transpose()?;
-    let stated = module
-        .and_then(|bytes| go::word_at(&bytes, arch, TEXT_FIELD))
-        .filter(|&text| text != 0);
+    let word = u64::from(arch.word_size());
+    let in_header = extent.address.wrapping_add(start as u64 + 8 + 2 * word);
+    let mut stated = go::word_at(&bytes, arch, 8 / word as usize + 2).filter(|&text| text != 0);
+    let mut fields = vec![in_header];
+    if let Some(module) = tables.go_module {
+        let in_module = go::word_at(&module.read(file)?, arch, TEXT_FIELD);
+        stated = stated.or(in_module.filter(|&text| text != 0));
+        fields.push(module.address.wrapping_add(TEXT_FIELD as u64 * word));
+    }
+    // lld leaves the pointers of a position-independent program empty until they are relocated.
+    if let (None, Some(relocations), 8) = (stated, tables.relocations, word) {
+        let bytes = relocations.read(file)?;
+        let all = object::pod::slice_from_all_bytes::<elf::Rela64<LE>>(&bytes).unwrap_or_default();
+        let found = all.iter().find(|it| fields.contains(&it.r_offset.get(LE)));
+        stated = found.map(|it| it.r_addend.get(LE) as u64);
+    }
     // An outside linker, which leaves `.eh_frame`, puts C code first in `.text`.
     let whole_text = tables
         .text
