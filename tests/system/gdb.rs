@@ -110,9 +110,14 @@ fn trace(
 }
 
 /// With `sign`, every return address gets the upper bits that pointer authentication would give it.
-fn compare(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) {
+fn compare(arch: Arch, space: Space, stops: &[Stop], sign: bool) {
+    assert_eq!(count_cut_off(arch, space, stops, sign), 0);
+}
+
+/// No frame may differ from gdb's. Returns how many stacks lack their outer frames, and say so.
+fn count_cut_off(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) -> usize {
     let (mut walker, mut key, mut frames) = (Walker::new(48), SpaceKey::default(), [0; 128]);
-    let mut differing = Vec::new();
+    let (mut differing, mut cut_off) = (Vec::new(), 0);
     // gdb loses its way in code without CFI on aarch64, and then does not reach `_start`.
     let usable: Vec<_> = stops
         .iter()
@@ -152,7 +157,9 @@ fn compare(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) {
             chain: &[],
         };
         let Ok((count, end)) = walker.walk(&snapshot, &mut key, &mut space, &mut frames);
-        if (&frames[..count], end) != (&stop.frames[..], End::Whole) {
+        if end == End::NoUnwindInfo && stop.frames.starts_with(&frames[..count]) {
+            cut_off += 1;
+        } else if (&frames[..count], end) != (&stop.frames[..], End::Whole) {
             differing.push(format!(
                 "ours {:x?} ({end:?})\n gdb {:x?}",
                 &frames[..count],
@@ -168,6 +175,7 @@ fn compare(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) {
         stops.len(),
         differing[..differing.len().min(12)].join("\n")
     );
+    cut_off
 }
 
 fn native(arch: Arch, flags: &[&str]) {
@@ -194,6 +202,46 @@ fn every_instruction_on_x86_64() {
 #[ignore = "needs gdb and a 32-bit compiler; run tests/run"]
 fn every_instruction_on_x86() {
     native(Arch::X86, &crate::stacks::M32);
+}
+
+/// gdb has the tables, from a debug file. The walker has only the instructions.
+#[test]
+#[ignore = "needs gdb and a 32-bit compiler; run tests/run"]
+fn every_instruction_of_code_with_no_tables() {
+    // On 32-bit x86 `main` realigns its stack unless it is built under another name, and every stack ends there.
+    let renamed = [
+        &crate::stacks::M32[..],
+        &["-Dmain=begin", "-Wl,--defsym=main=begin"],
+    ]
+    .concat();
+    for (arch, flags, most_cut_off) in [
+        (Arch::X86_64, &[][..], 0.05),
+        (Arch::X86, &renamed, 0.05),
+        (Arch::X86, &crate::stacks::M32, 1.0),
+    ] {
+        let scratch = Scratch::new();
+        let flags = [
+            flags,
+            &["-g", "-fno-asynchronous-unwind-tables", "-fno-inline"],
+        ]
+        .concat();
+        let program = scratch.compile("stacks/tour.c", &flags);
+        for words in [
+            "--only-keep-debug tour debug",
+            "-g --add-gnu-debuglink=debug tour",
+        ] {
+            let mut objcopy = Command::new("objcopy");
+            run(objcopy.args(words.split(' ')).current_dir(scratch.path()));
+        }
+        let start = ["break *tour", "break *handler", "run"];
+        let (space, stops) = trace(&scratch, arch, &program, &start, 1500, 1);
+        let cut_off = count_cut_off(arch, space, &stops, false);
+        assert!(
+            cut_off as f64 <= most_cut_off * stops.len() as f64,
+            "{arch:?}: {cut_off} of {}",
+            stops.len()
+        );
+    }
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The stack walker: bytes in, addresses out.
 //!
 //! [`Image`] holds the unwind tables of one ELF file, and [`Walker`] follows them through a copy
-//! of a stack. Both take hostile input. A walk allocates nothing and does no I/O: what it cannot
+//! of a stack. Both take hostile input. A walk allocates nothing, but for the decoder's
+//! tables when code is first read, and does no I/O: what it cannot
 //! get from its [`AddressSpace`] at once, it reports as pending.
 //!
 //! Internal to Unspool: its interface may change in any release.
@@ -9,6 +10,7 @@
 mod arch;
 mod cache;
 mod long_entries;
+mod paths;
 mod rule;
 mod space;
 mod tables;

@@ -19,6 +19,8 @@ pub(crate) enum Kind {
     Outermost,
     /// CFI that takes the interpreter.
     Complex,
+    /// As `Complex`, in a function that enters exception handlers.
+    Throwing,
     /// A Go function with `offset` bytes of frame.
     Go,
     /// As `Go`, but injected by the runtime, so that it returns to an interrupted instruction.

@@ -73,7 +73,7 @@ fn an_mmap_record_lost_to_overflow_gives_no_wrong_frame() {
     let profile = recorded(&scratch);
     let Profile { totals, .. } = &profile;
     assert!(totals.lost_in_kernel > 500, "{totals:?}");
-    assert_eq!(totals.written, profile.count(|_| true));
+    assert_eq!(totals.written, profile.recorded);
     for name in ["first", "second"] {
         let chain = format!("{MAIN};swap_on_cue;run;in_{name};plugin_outer;{name}");
         assert_eq!(

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::unistd::Pid;
-use unspool_capture::{Capture, StackEnd, Totals};
+use unspool_capture::{Body, Capture, StackEnd, Totals};
 use unspool_tests::{Running, Scratch, children, program, run, status_field};
 
 /// The frames of glibc below `main`. `*` stands for any one frame, since only debug files name them.
@@ -45,6 +45,8 @@ impl Stack {
 struct Profile {
     stacks: Vec<Stack>,
     totals: Totals,
+    /// Those with only kernel frames too.
+    recorded: u64,
     text: String,
 }
 
@@ -86,6 +88,10 @@ impl Profile {
         Self {
             stacks: text.lines().map(parse).collect(),
             totals,
+            recorded: capture
+                .frames()
+                .filter(|it| matches!(it.body, Body::Sample(_)))
+                .count() as u64,
             text,
         }
     }

@@ -173,8 +173,10 @@ fn assembly_with_no_cfi() {
             ("to_saver", "saves_rbx"),
             ("to_forger", "forged_rbp"),
         ] {
-            case(name).assert_ends(StackEnd::NoUnwindInfo, function);
+            case(name).assert_whole(&format!("run;{name};{function}"));
         }
+        case("to_unframed").assert_whole("run;to_unframed;calls_unframed;spin");
+        case("to_hider").assert_ends(StackEnd::NoUnwindInfo, "hides_rsp");
     }
 }
 
@@ -266,4 +268,50 @@ fn a_coroutine_gets_no_frames_from_its_creator() {
             |stack| stack.is("*;coroutine;run;spin"),
         );
     });
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_real_library_of_assembly_with_no_cfi() {
+    let scratch = Scratch::new();
+    build(&scratch, "bignum.c", "bignum", &["-lgmp"]);
+    let profile = super::record_shell(&scratch, "BURN_MS=500 exec ./bignum");
+    let in_gmp = |stack: &Stack| stack.frames.iter().any(|it| it.contains("gmp"));
+    let is_true = |stack: &Stack| {
+        stack.end == StackEnd::Whole
+            && stack
+                .frames
+                .join(";")
+                .contains(";main;run;power;__gmpz_powm")
+    };
+    let (all, whole) = (profile.count(in_gmp), profile.count(is_true));
+    assert!(all > 300 && whole * 100 >= all * 95, "{}", profile.text);
+}
+
+/// To enter a handler, libgcc writes its registers and its address over the frames in between.
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn an_exception_on_its_way_invents_no_caller() {
+    let scratch = Scratch::new();
+    for flags in [&[][..], &[FRAME_POINTERS]] {
+        scratch.compile_with("g++", "stacks/throw.cc", "throw", flags);
+        let profile = super::record_shell(&scratch, "BURN_MS=1500 exec ./throw");
+        let chain = ["main", "run", "catcher", "middle", "thrower"];
+        let is_true = |stack: &Stack| {
+            let names = stack
+                .frames
+                .iter()
+                .filter_map(|it| it.split(['.', ' ']).next());
+            let own: Vec<_> = names.filter(|it| chain.contains(it)).collect();
+            chain.starts_with(&own) && (stack.end == StackEnd::Whole || own.is_empty())
+        };
+        assert_eq!(
+            profile.count(|stack| !is_true(stack)),
+            0,
+            "{}",
+            profile.text
+        );
+        let whole = profile.count(|stack| stack.end == StackEnd::Whole);
+        assert!(whole * 10 > profile.count(|_| true) * 9, "{}", profile.text);
+    }
 }

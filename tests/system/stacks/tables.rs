@@ -87,13 +87,31 @@ fn no_eh_frame_hdr() {
     plain(&["-Wl,--no-eh-frame-hdr"]).assert_whole(PLAIN);
 }
 
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn no_tables_at_all() {
+    plain(&["-fno-asynchronous-unwind-tables"]).assert_whole(PLAIN);
+}
+
+/// For a build that only its `.debug_frame` can unwind.
+const ONLY_DEBUG_FRAME: [&str; 5] = [
+    "-g",
+    "-fno-asynchronous-unwind-tables",
+    "-fcf-protection=none",
+    "-mfunction-return=thunk-extern",
+    concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/fixtures/stacks/return_thunk.c"
+    ),
+];
+
 /// The C library's start-up code in the same file keeps its `.eh_frame`.
 #[test]
 #[ignore = "needs root and compilers; run tests/run"]
 fn debug_frame_plain_and_compressed() {
     for compression in ["none", "zlib", "zlib-gnu", "zstd"] {
         let compress = format!("-Wl,--compress-debug-sections={compression}");
-        plain(&["-g", "-fno-asynchronous-unwind-tables", &compress]).assert_whole(PLAIN);
+        plain(&[&ONLY_DEBUG_FRAME[..], &[&compress]].concat()).assert_whole(PLAIN);
     }
 }
 
@@ -101,8 +119,7 @@ fn debug_frame_plain_and_compressed() {
 #[ignore = "needs root and compilers; run tests/run"]
 fn debug_frame_in_a_separate_file_of_the_same_build_only() {
     let scratch = Scratch::new();
-    let flags = ["-g", "-fno-asynchronous-unwind-tables"];
-    let program = build(&scratch, "plain.c", "plain", &flags);
+    let program = build(&scratch, "plain.c", "plain", &ONLY_DEBUG_FRAME);
     let objcopy = |arguments: &[&str]| {
         run(Command::new("objcopy")
             .args(arguments)
@@ -116,7 +133,7 @@ fn debug_frame_in_a_separate_file_of_the_same_build_only() {
         &scratch,
         "plain.c",
         "plain.debug",
-        &[flags[0], flags[1], "-DPADDING=100"],
+        &[&ONLY_DEBUG_FRAME[..], &["-DPADDING=100"]].concat(),
     );
     let profile = record(&scratch, &program, &[]);
     let is_true = |stack: &super::Stack| stack.is("spin") || stack.is("inner;spin");
@@ -186,6 +203,14 @@ fn go_also_stripped() {
         go(&scratch, "chain.go", flags)
             .assert_ends(StackEnd::Whole, &format!("{GO_MAIN};main.inner;main.spin"));
     }
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn go_whose_table_is_completed_by_relocations() {
+    let flags = ["-buildmode=pie", "-ldflags=-s -w -extldflags=-fuse-ld=lld"];
+    go(&Scratch::new(), "through_c.go", &flags)
+        .assert_ends(StackEnd::Whole, &format!("{GO_MAIN};main.spin"));
 }
 
 /// C runs on the thread's stack, and the goroutine's is not in the copy.

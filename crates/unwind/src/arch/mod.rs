@@ -2,6 +2,7 @@
 //! are checked against.
 
 pub(crate) mod aarch64;
+pub(crate) mod effect;
 pub(crate) mod x86;
 
 /// An architecture whose stacks can be walked, on any host.

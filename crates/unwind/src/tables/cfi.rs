@@ -225,6 +225,28 @@ impl Cfi {
         })
     }
 
+    /// A function keeps register 0 in its frame only to pass an exception to a handler in it.
+    pub fn saves_result_register(&self, fde: &Fde<'_>, context: &mut Context) -> bool {
+        /// `DW_CFA_offset` of that register. Few entries have this byte, so few are interpreted.
+        const SAVE: u8 = 0x80;
+        /// The length, the CIE and the addresses, in the shortest form.
+        const HEAD: usize = 16;
+        let bytes = self
+            .bytes
+            .get(fde.offset() + HEAD..fde.offset() + 4 + fde.entry_len());
+        let mut is_saved = false;
+        if bytes.is_some_and(|bytes| bytes.contains(&SAVE)) {
+            self.rows_while(fde, context, |row| {
+                is_saved = matches!(
+                    row.register(gimli::Register(0)),
+                    Some(RegisterRule::Offset(_))
+                );
+                !is_saved
+            });
+        }
+        is_saved
+    }
+
     pub fn ends_with_no_caller(&self, fde: &Fde<'_>, context: &mut Context) -> bool {
         let last = self.row(fde, context, fde.end_address().wrapping_sub(1));
         last.is_some_and(|row| {

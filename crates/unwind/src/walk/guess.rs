@@ -4,6 +4,7 @@
 //! address at hand. Following the frame pointer of one that has no record would skip its caller,
 //! and taking a stale word for a return address would invent one. So each guess is checked
 //! against the code: a return address must follow a call, and that call must be able to lead here.
+//! Before either is assumed, the function's own instructions are [followed](super::derive).
 
 use super::lookup::MAX_SCAN;
 use super::{End, Frame, Step, Walk};
@@ -33,7 +34,7 @@ struct Guess {
 }
 
 /// What precedes a return address.
-enum Site {
+pub(super) enum Site {
     Anywhere,
     To(u64),
 }
@@ -62,10 +63,24 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         };
         let may_have_record =
             !shape.is_some_and(|shape| shape.certain) && self.may_have_record(frame, rule)?;
-        let framed = match leaf {
-            Some(guess) if guess.evidence == Evidence::Direct => return Ok(guess.caller),
-            _ if may_have_record => self.by_record(frame, rule)?,
-            _ => None,
+        let is_stub = shape.is_some() && self.code(frame.pc)?.is_some_and(|it| A::is_plt_stub(&it));
+        if matches!(rule.kind, Kind::Uncovered | Kind::Frameless) && !is_stub {
+            if let Some(caller) = self.derive(frame)? {
+                return Ok(caller);
+            }
+            match self.realigned_with_record(frame)? {
+                // Its record has only a copy of the return address, and is not at its top.
+                Some(true) => self.unproven = self.unproven.or(Some(self.depth + 1)),
+                Some(false) => return Err(end.into()),
+                None => {}
+            }
+        }
+        if let Some(guess) = leaf.filter(|guess| guess.evidence == Evidence::Direct) {
+            return Ok(guess.caller);
+        }
+        let framed = match may_have_record {
+            true => self.by_record(frame, rule)?,
+            false => None,
         };
         match (leaf, framed) {
             // Both are believable. Between code without tables, such as an interpreter's, the
@@ -131,7 +146,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     /// The rule of a supposed caller and its call, if there is a call.
-    fn site(&mut self, caller: &Frame) -> Step<Option<(Rule, Site)>, S> {
+    pub(super) fn site(&mut self, caller: &Frame) -> Step<Option<(Rule, Site)>, S> {
         let Some(rule) = self.rule(caller)? else {
             return Ok(None);
         };

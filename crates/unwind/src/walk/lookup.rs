@@ -79,6 +79,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                         |()| long_entries.rule::<A>((serial, cfi, &fde), context, in_file);
                     match affordable.ok().and_then(compile) {
                         Some(_) if fde.is_signal_trampoline() => self.signal_rule(address)?,
+                        Some(_)
+                            if A::LINK.is_none() && cfi.saves_result_register(&fde, context) =>
+                        {
+                            Rule::of(Kind::Throwing)
+                        }
                         // Go's table takes precedence, and may know only a part of the row.
                         Some((rule, _)) if image.go.is_some() => rule,
                         Some((rule, addresses)) => {

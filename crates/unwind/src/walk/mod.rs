@@ -1,6 +1,7 @@
 //! Walking one stack.
 
 mod chain;
+mod derive;
 mod guess;
 mod interpret;
 mod lookup;
@@ -16,6 +17,7 @@ use crate::arch::x86::{X86, X86_64};
 use crate::arch::{Arch, Backend};
 use crate::cache::{Cache, SpaceKey};
 use crate::long_entries::LongEntries;
+use crate::paths::Explorer;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
 use crate::trail::Mark;
@@ -72,6 +74,7 @@ pub struct Walker {
     cache: Cache,
     long_entries: LongEntries,
     context: Context,
+    explorer: Option<Explorer>,
     address_mask: u64,
 }
 
@@ -83,6 +86,7 @@ impl Walker {
             cache: Cache::new(),
             long_entries: LongEntries::new(),
             context: Context::new_in(),
+            explorer: None,
             address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
         }
     }
@@ -224,7 +228,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         };
         Ok(match self.unproven {
             Some(depth) if !matches!(end, End::Whole | End::CopyRanOut) => {
-                (depth, End::NoUnwindInfo)
+                (depth.min(self.depth), End::NoUnwindInfo)
             }
             _ => (self.depth, end),
         })

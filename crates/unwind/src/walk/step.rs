@@ -98,7 +98,10 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             }
             Kind::Link if restores_all => return self.interpret(frame),
             Kind::Link => self.by_link(frame, rule)?,
-            Kind::Complex => return self.interpret(frame),
+            Kind::Throwing if self.is_entering_handler(frame)? => {
+                return Err(End::OtherStack.into());
+            }
+            Kind::Complex | Kind::Throwing => return self.interpret(frame),
             Kind::Sigreturn => return self.leave_signal_frame(frame),
             Kind::Go | Kind::GoInjected => self.by_go_table(frames, frame, rule)?,
             Kind::Uncovered | Kind::Frameless | Kind::StackSwitch | Kind::Generated => {

@@ -1,0 +1,298 @@
+//! Following x86 code forwards, to learn from its own instructions how it will leave its frame.
+//!
+//! Along each path, the stack and frame pointers are tracked relative to their values at the start.
+//! A path that reaches `ret` without a call proves where the return address is. One that passes a
+//! call does not, since the call may never return, and other code may follow it.
+
+use crate::arch::effect::{Base, Effect, Spot, X86Decoder};
+
+/// The most instructions on all paths from one address. An unrolled hash has a few thousand.
+const MAX_INSTRUCTIONS: u32 = 8192;
+const MAX_TARGETS: usize = 256;
+const MAX_WAITING: usize = 64;
+const MAX_SPILLS: usize = 3;
+const CACHE_BITS: u32 = 12;
+
+/// What the frame pointer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fp {
+    Address(Spot),
+    /// The word that is at this place now.
+    Word(Spot),
+    Unknown,
+}
+
+/// How a function returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Exit {
+    pub return_slot: Spot,
+    pub fp: Fp,
+    /// Whether the way there passes no call.
+    pub is_proved: bool,
+}
+
+/// What the paths from an address lead to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Outlook {
+    /// None if no path returns, or if they disagree.
+    pub exit: Option<Exit>,
+    /// The fewest calls on a path that replaces the stack pointer or jumps through a register.
+    pub calls_before_leaving: Option<u8>,
+    /// The frame pointer at a return whose stack pointer came from somewhere else.
+    pub fp_at_lost_exit: Option<Fp>,
+}
+
+#[derive(Clone, Copy)]
+struct Path {
+    pc: u64,
+    /// None after a realignment, until it is restored from the frame pointer.
+    sp: Option<Spot>,
+    fp: Fp,
+    calls: u8,
+    /// Where the frame pointer has been stored along the way, with its value.
+    spills: [Option<(Spot, Fp)>; MAX_SPILLS],
+    /// The highest word that was pushed, since the stack pointer last changed its base.
+    highest_push: Option<Spot>,
+}
+
+impl Path {
+    fn resolve(&self, (base, offset): Spot) -> Option<Spot> {
+        match (base, self.fp) {
+            (Base::Sp, _) => self.sp.map(|(base, start)| (base, start + offset)),
+            (Base::Fp, Fp::Address((base, start))) => Some((base, start + offset)),
+            _ => None,
+        }
+    }
+
+    fn spill(&mut self, place: Spot) -> Option<()> {
+        let is_free = |spill: &&mut Option<(Spot, _)>| spill.is_none_or(|it| it.0 == place);
+        *self.spills.iter_mut().find(is_free)? = Some((place, self.fp));
+        Some(())
+    }
+
+    fn load(&self, place: Spot) -> Fp {
+        let spilled = self.spills.iter().flatten().find(|it| it.0 == place);
+        spilled.map_or(Fp::Word(place), |it| it.1)
+    }
+
+    fn pop(&mut self, is_fp: bool, word: i64) {
+        if is_fp {
+            self.fp = self.sp.map_or(Fp::Unknown, |sp| self.load(sp));
+        }
+        self.sp = self.resolve((Base::Sp, word));
+    }
+
+    /// Applies an instruction that goes on to the next, unless there is too much to keep track of.
+    fn apply(&mut self, effect: Effect, word: i64) -> Option<()> {
+        match effect {
+            Effect::Call => self.calls = self.calls.saturating_add(1),
+            Effect::Set(Base::Sp, from) => self.sp = self.resolve(from),
+            Effect::Set(Base::Fp, from) => {
+                self.fp = self.resolve(from).map_or(Fp::Unknown, Fp::Address)
+            }
+            Effect::Clobber(Base::Sp) => self.sp = None,
+            Effect::Clobber(Base::Fp) => self.fp = Fp::Unknown,
+            Effect::Push { is_fp } => {
+                self.sp = self.resolve((Base::Sp, -word));
+                let Some(sp) = self.sp else { return Some(()) };
+                let higher = self.highest_push.filter(|it| it.0 == sp.0 && it.1 > sp.1);
+                self.highest_push = higher.or(self.sp);
+                if is_fp {
+                    self.spill(sp)?;
+                }
+            }
+            Effect::Pop { is_fp } => self.pop(is_fp, word),
+            Effect::Leave => {
+                self.sp = self.resolve((Base::Fp, 0));
+                self.pop(true, word);
+            }
+            Effect::StoreFp(place) => {
+                if let Some(place) = self.resolve(place) {
+                    self.spill(place)?;
+                }
+            }
+            Effect::LoadFp(place) => {
+                self.fp = self.resolve(place).map_or(Fp::Unknown, |it| self.load(it));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// None if the path itself wrote the address that it returns to.
+    fn exit(&self) -> Option<Exit> {
+        let sp = self.sp?;
+        let is_own = (self.highest_push).is_some_and(|it| it.0 == sp.0 && it.1 >= sp.1);
+        (!is_own).then_some(Exit {
+            return_slot: sp,
+            fp: self.fp,
+            is_proved: self.calls == 0,
+        })
+    }
+}
+
+/// A file's serial, and an address in it.
+pub(crate) type Key = (u32, u64);
+
+/// Follows paths, and remembers what it found.
+pub(crate) struct Explorer {
+    decoder: X86Decoder,
+    known: Vec<(Key, Outlook)>,
+    targets: Vec<u64>,
+    waiting: Vec<Path>,
+}
+
+impl Explorer {
+    pub fn new() -> Self {
+        Self {
+            decoder: X86Decoder::new(),
+            known: vec![Default::default(); 1 << CACHE_BITS],
+            targets: Vec::with_capacity(MAX_TARGETS),
+            waiting: Vec::with_capacity(MAX_WAITING),
+        }
+    }
+
+    /// The outlook from `pc`, whose code `read` gives.
+    pub fn outlook<E>(
+        &mut self,
+        key: Key,
+        pc: u64,
+        word: u64,
+        read: impl FnMut(u64) -> Result<Option<[u8; 16]>, E>,
+    ) -> Result<Outlook, E> {
+        let hash = (key.1 ^ u64::from(key.0) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (64 - CACHE_BITS)) as usize;
+        if self.known[slot].0 != key {
+            self.known[slot] = (key, self.explore(pc, word, read)?);
+        }
+        Ok(self.known[slot].1)
+    }
+
+    fn visit(&mut self, pc: u64, path: &Path) {
+        let has_room = self.targets.len() < MAX_TARGETS && self.waiting.len() < MAX_WAITING;
+        if has_room && !self.targets.contains(&pc) {
+            self.targets.push(pc);
+            self.waiting.push(Path { pc, ..*path });
+        }
+    }
+
+    /// The latest of the waiting paths with the fewest calls.
+    fn next_path(&mut self) -> Option<Path> {
+        let all = self.waiting.iter().enumerate().rev();
+        let (index, _) = all.min_by_key(|(_, path)| path.calls)?;
+        Some(self.waiting.remove(index))
+    }
+
+    fn explore<E>(
+        &mut self,
+        pc: u64,
+        word: u64,
+        mut read: impl FnMut(u64) -> Result<Option<[u8; 16]>, E>,
+    ) -> Result<Outlook, E> {
+        self.targets.clear();
+        self.waiting.clear();
+        let mut current = Some(Path {
+            pc,
+            sp: Some((Base::Sp, 0)),
+            fp: Fp::Address((Base::Fp, 0)),
+            calls: 0,
+            spills: [None; MAX_SPILLS],
+            highest_push: None,
+        });
+        let (mut outlook, mut is_disputed) = (Outlook::default(), false);
+        for _ in 0..MAX_INSTRUCTIONS {
+            let Some(mut path) = current.take().or_else(|| self.next_path()) else {
+                break;
+            };
+            let Some(code) = read(path.pc)? else { continue };
+            let (length, effect) = self.decoder.decode(word, &code, path.pc);
+            path.pc = path.pc.wrapping_add(length);
+            if matches!(effect, Effect::JumpAway | Effect::Clobber(Base::Sp)) {
+                let fewest = outlook.calls_before_leaving.unwrap_or(u8::MAX);
+                outlook.calls_before_leaving = Some(fewest.min(path.calls));
+            }
+            match effect {
+                Effect::Return if path.sp.is_none() => {
+                    outlook.fp_at_lost_exit.get_or_insert(path.fp);
+                }
+                Effect::Return => match (outlook.exit, path.exit()) {
+                    (
+                        _,
+                        exit @ Some(Exit {
+                            is_proved: true, ..
+                        }),
+                    ) => {
+                        return Ok(Outlook { exit, ..outlook });
+                    }
+                    (Some(first), Some(other)) => {
+                        let (first, other) = (first.return_slot, other.return_slot);
+                        is_disputed |= first.0 == other.0 && first != other;
+                    }
+                    (first, other) => outlook.exit = first.or(other),
+                },
+                Effect::Jump(target) => self.visit(target, &path),
+                Effect::Branch(target) => {
+                    self.visit(target, &path);
+                    current = Some(path);
+                }
+                Effect::JumpAway | Effect::Stop => {}
+                _ => current = path.apply(effect, word as i64).map(|()| path),
+            }
+            if effect == Effect::Call {
+                current.take().inspect(|path| self.visit(path.pc, path));
+            }
+        }
+        outlook.exit.take_if(|_| is_disputed);
+        Ok(outlook)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Base::Sp, *};
+
+    fn exit(code: &[u8]) -> Option<(Spot, Fp, bool)> {
+        let read = |pc: u64| {
+            let padded = [code.get(pc as usize..).unwrap_or_default(), &[0xcc; 16]].concat();
+            Ok::<_, ()>(padded.first_chunk().copied())
+        };
+        let exit = Explorer::new().outlook((1, 0), 0, 8, read).unwrap().exit?;
+        Some((exit.return_slot, exit.fp, exit.is_proved))
+    }
+
+    const SAME: Fp = Fp::Address((Base::Fp, 0));
+
+    #[test]
+    fn a_way_out_of_a_loop_tells_where_the_return_address_is() {
+        // 1: dec ecx; jz 2f; jmp 1b; 2: pop rbx; pop rbp; ret
+        let popping = b"\xff\xc9\x74\x02\xeb\xfa\x5b\x5d\xc3";
+        assert_eq!(exit(popping), Some(((Sp, 16), Fp::Word((Sp, 8)), true)));
+        // push rbp; mov rbp, rsp; sub rsp, 32; leave; ret
+        let whole = b"\x55\x48\x89\xe5\x48\x83\xec\x20\xc9\xc3";
+        assert_eq!(exit(whole), Some(((Sp, 0), SAME, true)));
+        let framed = Some(((Base::Fp, 8), Fp::Word((Base::Fp, 0)), true));
+        assert_eq!(exit(&whole[4..]), framed);
+        // and rsp, -32; push rbx; leave; ret
+        assert_eq!(exit(b"\x48\x83\xe4\xe0\x53\xc9\xc3"), framed);
+    }
+
+    #[test]
+    fn a_call_may_never_return() {
+        // jz 1f; call rax; ret; 1: pop rbx; ret
+        assert_eq!(
+            exit(b"\x74\x03\xff\xd0\xc3\x5b\xc3"),
+            Some(((Sp, 8), SAME, true))
+        );
+        let disputed = b"\xff\xd0\x74\x01\xc3\x5b\xc3";
+        assert_eq!(exit(disputed), None);
+        assert_eq!(exit(b"\xff\xd0\x5b\xc3"), Some(((Sp, 8), SAME, false)));
+    }
+
+    #[test]
+    fn nothing_is_derived_past_a_lost_stack_pointer_or_a_moved_return_address() {
+        // mov rsp, rdi; ret. And pop rcx; pop rdx; push rcx; ret. And an endless loop.
+        for code in [&b"\x48\x89\xfc\xc3"[..], b"\x59\x5a\x51\xc3", b"\xeb\xfe"] {
+            assert_eq!(exit(code), None, "{code:x?}");
+        }
+    }
+}

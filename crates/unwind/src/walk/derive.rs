@@ -1,0 +1,80 @@
+//! Frames whose rule comes from their own instructions.
+
+use super::{Frame, Halt, Step, Walk};
+use crate::arch::Backend;
+use crate::arch::effect::{Base, Spot};
+use crate::paths::{Explorer, Fp, Outlook};
+use crate::space::{AddressSpace, Place};
+
+/// Compilers keep the stack aligned to this at every call.
+const CALL_ALIGNMENT: u64 = 16;
+
+impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+    fn outlook(&mut self, frame: &Frame) -> Step<Outlook, S> {
+        let place = self.space.locate(frame.pc).map_err(Halt::Pending)?;
+        let (Place::File { image, address }, None) = (place, A::LINK) else {
+            return Ok(Outlook::default());
+        };
+        let key = (image.serial, address);
+        let read = |address| {
+            let mut code = [0; _];
+            let is_read = self.space.read_code(address, &mut code);
+            Ok(is_read.map_err(Halt::Pending)?.then_some(code))
+        };
+        // Most recordings never get here, and are spared the decoder's tables.
+        let explorer = self.walker.explorer.get_or_insert_with(Explorer::new);
+        explorer.outlook(key, frame.pc, A::WORD, read)
+    }
+
+    /// The caller that the code will return to, if a call precedes that address.
+    pub(super) fn derive(&mut self, frame: &Frame) -> Step<Option<Frame>, S> {
+        let Some(exit) = self.outlook(frame)?.exit else {
+            return Ok(None);
+        };
+        let at = |(base, offset): Spot| {
+            let start = if base == Base::Sp { frame.sp } else { frame.fp };
+            start.wrapping_add_signed(offset)
+        };
+        let slot = at(exit.return_slot);
+        let top = slot.wrapping_add(A::WORD);
+        // Falling from a call that never returns into the next function is off by one word.
+        let is_proved = exit.is_proved && frame.interrupted;
+        let is_plausible = slot >= frame.sp && (is_proved || top.is_multiple_of(CALL_ALIGNMENT));
+        let Some(pc) = self.word(slot).filter(|_| is_plausible) else {
+            return Ok(None);
+        };
+        let fp = match exit.fp {
+            Fp::Address(spot) => at(spot),
+            Fp::Word(spot) => self.word(at(spot)).unwrap_or(0),
+            Fp::Unknown => 0,
+        };
+        let caller = Frame::returning_to(pc, top, fp);
+        if self.site(&caller)?.is_none() {
+            return Ok(None);
+        }
+        if !is_proved {
+            self.unproven.get_or_insert(self.depth);
+        }
+        Ok(Some(caller))
+    }
+
+    /// For a function that gets its stack pointer back from another register, whether the record at
+    /// its frame pointer is its own at this moment.
+    pub(super) fn realigned_with_record(&mut self, frame: &Frame) -> Step<Option<bool>, S> {
+        let outlook = self.outlook(frame)?;
+        let fp = outlook.fp_at_lost_exit.filter(|_| outlook.exit.is_none());
+        Ok(fp.map(|fp| fp == Fp::Word((Base::Fp, 0))))
+    }
+
+    /// Whether a function that delivers exceptions has begun to write the handler's registers and
+    /// address over those of its callers. Its last call but one does that; the last is a debugger's hook.
+    pub(super) fn is_entering_handler(&mut self, frame: &Frame) -> Step<bool, S> {
+        let outlook = self.outlook(frame)?;
+        // Some versions enter the handler by returning to it.
+        let is_at_return = outlook
+            .exit
+            .is_some_and(|it| it.return_slot == (Base::Sp, 0));
+        Ok((is_at_return && frame.interrupted)
+            || outlook.calls_before_leaving.is_some_and(|calls| calls <= 1))
+    }
+}
