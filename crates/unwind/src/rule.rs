@@ -71,6 +71,11 @@ impl Rule {
         Self::new(kind, 0)
     }
 
+    /// A function that enters handlers has a frame pointer, but at its very start and end.
+    pub fn may_be_throwing(self) -> bool {
+        self.kind != Kind::FromSp || self.offset <= 8
+    }
+
     /// The compact form of a row of CFI, or `None` if it has none.
     pub fn compile<A: Backend>(row: &Row, return_column: Register) -> Option<Self> {
         let returns = row.register(return_column);

@@ -63,25 +63,32 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         };
         let may_have_record =
             !shape.is_some_and(|shape| shape.certain) && self.may_have_record(frame, rule)?;
+        let direct = leaf.filter(|guess| guess.evidence == Evidence::Direct);
+        let framed = match direct.is_none() && may_have_record {
+            true => self.by_record(frame, rule)?,
+            false => None,
+        };
+        // Following every path through an interpreter would double the cost of its samples. Only
+        // on 32-bit x86, where any `main` realigns its stack, is a likely guess not enough.
+        let is_likely = direct.is_some() || framed.is_some_and(|it| !it.caller_has_tables);
         let is_stub = shape.is_some() && self.code(frame.pc)?.is_some_and(|it| A::is_plt_stub(&it));
-        if matches!(rule.kind, Kind::Uncovered | Kind::Frameless) && !is_stub {
+        if matches!(rule.kind, Kind::Uncovered | Kind::Frameless)
+            && !is_stub
+            && (A::WORD == 4 || !is_likely)
+        {
             if let Some(caller) = self.derive(frame)? {
                 return Ok(caller);
             }
             match self.realigned_with_record(frame)? {
-                // Its record has only a copy of the return address, and is not at its top.
-                Some(true) => self.unproven = self.unproven.or(Some(self.depth + 1)),
-                Some(false) => return Err(end.into()),
+                Some(false) if framed.is_some() => return Err(end.into()),
+                // The return address may be a copy, which does not tell where the frame ends.
+                Some(_) => self.unproven = self.unproven.or(Some(self.depth + 1)),
                 None => {}
             }
         }
-        if let Some(guess) = leaf.filter(|guess| guess.evidence == Evidence::Direct) {
+        if let Some(guess) = direct {
             return Ok(guess.caller);
         }
-        let framed = match may_have_record {
-            true => self.by_record(frame, rule)?,
-            false => None,
-        };
         match (leaf, framed) {
             // Both are believable. Between code without tables, such as an interpreter's, the
             // record can at worst skip a frame of the same kind; otherwise there is no telling.

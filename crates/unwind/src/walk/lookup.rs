@@ -79,8 +79,10 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                         |()| long_entries.rule::<A>((serial, cfi, &fde), context, in_file);
                     match affordable.ok().and_then(compile) {
                         Some(_) if fde.is_signal_trampoline() => self.signal_rule(address)?,
-                        Some(_)
-                            if A::LINK.is_none() && cfi.saves_result_register(&fde, context) =>
+                        Some((rule, _))
+                            if A::LINK.is_none()
+                                && rule.may_be_throwing()
+                                && cfi.saves_result_register(&fde, context) =>
                         {
                             Rule::of(Kind::Throwing)
                         }

@@ -20,6 +20,43 @@ const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 /// Entering a hit misses the cache too.
 const MAX_UNSETTLED: usize = 512;
 
+/// The last stacks of so many processes are kept, with so many of their outermost frames.
+const LAST_STACKS: usize = 8;
+const LAST_FRAMES: usize = 128;
+/// With this many new granules between two sleeps, most of the filter will be used again.
+const VARIED: usize = 256;
+
+/// A process's next stack mostly has the same outer frames, which need no second look.
+#[derive(Clone)]
+struct LastStack {
+    layout: u64,
+    len: usize,
+    /// Outermost first.
+    frames: [u64; LAST_FRAMES],
+}
+
+impl LastStack {
+    const EMPTY: Self = Self {
+        layout: 0,
+        len: 0,
+        frames: [0; _],
+    };
+
+    /// Takes the return addresses of a new stack, and says how many at its root were the same.
+    #[inline]
+    fn replace(&mut self, layout: u64, callers: &[u64]) -> usize {
+        let known = if self.layout == layout { self.len } else { 0 };
+        let pairs = callers.iter().rev().zip(&self.frames[..known]);
+        let same = pairs.take_while(|(new, old)| new == old).count();
+        (self.layout, self.len) = (layout, callers.len().min(LAST_FRAMES));
+        let new = callers[..callers.len() - same].iter().rev();
+        (self.frames[same..].iter_mut())
+            .zip(new)
+            .for_each(|(old, new)| *old = *new);
+        same
+    }
+}
+
 /// An address that a stack went through.
 #[derive(Clone, Copy)]
 pub(crate) struct Hit {
@@ -69,7 +106,10 @@ pub(crate) struct Notes {
     buffered: usize,
     unsettled: Vec<Hit>,
     /// Granules noted lately, which need not be noted again.
-    filter: Box<[u64; 1 << FILTER_BITS]>,
+    filter: Box<[u64]>,
+    /// How many got past it since [`Self::warm_up`].
+    lately_new: usize,
+    last_stacks: Vec<LastStack>,
     layouts: u64,
     placements: u32,
     /// Whether anything was left out.
@@ -87,7 +127,9 @@ impl Notes {
             buffer: vec![0; BUFFER_SIZE].into(),
             buffered: 0,
             unsettled: Vec::with_capacity(MAX_UNSETTLED),
-            filter: Box::new([u64::MAX; _]),
+            filter: vec![u64::MAX; 1 << FILTER_BITS].into(),
+            lately_new: 0,
+            last_stacks: vec![LastStack::EMPTY; LAST_STACKS],
             layouts: 0,
             placements: 0,
             incomplete: false,
@@ -139,6 +181,13 @@ impl Notes {
         self.layouts
     }
 
+    /// After a sleep, reading the filter in order is quicker than missing it line by line.
+    pub fn warm_up(&mut self) {
+        if std::mem::take(&mut self.lately_new) >= VARIED {
+            std::hint::black_box(self.filter.iter().step_by(8).fold(0, |sum, key| sum ^ key));
+        }
+    }
+
     /// Notes the code that a user stack went through.
     #[inline]
     pub fn stack(
@@ -150,7 +199,9 @@ impl Notes {
     ) {
         // Every frame but the first is named by the call before its address.
         let mut step_back = 0;
-        for frames in stack.chunks(FRAMES_AT_ONCE) {
+        let last = &mut self.last_stacks[(layout >> 32) as usize % LAST_STACKS];
+        let noted = last.replace(layout, stack.get(1..).unwrap_or_default());
+        for frames in stack[..stack.len() - noted].chunks(FRAMES_AT_ONCE) {
             let (mut news, mut count) = ([0; FRAMES_AT_ONCE], 0);
             for frame in frames {
                 let address = frame.wrapping_sub(std::mem::replace(&mut step_back, 1));
@@ -161,6 +212,7 @@ impl Notes {
                 news[count % FRAMES_AT_ONCE] = address;
                 count += usize::from(std::mem::replace(slot, key) != key);
             }
+            self.lately_new += count;
             for hit in news[..count].iter().filter_map(|&address| hit_at(address)) {
                 self.hit(hit, files);
             }
@@ -178,8 +230,12 @@ impl Notes {
     /// Enters the latest hits in their files' maps and in the notes.
     pub fn settle(&mut self, files: &Files) {
         let (mut news, mut count) = ([[0; 8]; MAX_UNSETTLED], 0);
+        let mut last = (None, None);
         for hit in self.unsettled.drain(..) {
-            if let Some(file) = hit.file.and_then(|id| files.loaded.get(&id)) {
+            if last.0 != hit.file {
+                last = (hit.file, hit.file.and_then(|id| files.loaded.get(&id)));
+            }
+            if let Some(file) = last.1 {
                 file.hits.set(hit.offset);
             }
             let Ok(granule) = u32::try_from(hit.distance / GRANULE) else {

@@ -30,7 +30,7 @@ const MAX_PROCESSES: usize = 1 << 18;
 const DOUBTFUL_FOR: u64 = 2 * SECOND;
 /// ...and any other after this long. A forgotten process is simply read from `/proc` again.
 const IDLE_FOR: u64 = 600 * SECOND;
-const PID_BUCKETS: usize = 1 << 13;
+const PID_BUCKETS: usize = 1 << 12;
 /// Sysprof's client reads through a buffer of 64 KiB, which a frame must stay well within.
 const MAX_ADDRESSES_IN_PACKET: usize = 4000;
 
@@ -62,7 +62,7 @@ pub(crate) struct Tracker {
     /// For each process, the execs and exits that are in the rings but have not had their turn.
     pub leaving: FxHashMap<i32, u32>,
     /// The records that are in the rings and change a process's mappings, by its pid's last bits.
-    changes_ahead: Box<[u32; PID_BUCKETS]>,
+    changes_ahead: Vec<u32>,
     pub files: Files,
     pub walker: Walker,
     pub output: Output,
@@ -120,7 +120,7 @@ impl Tracker {
         Self {
             processes: FxHashMap::default(),
             leaving: FxHashMap::default(),
-            changes_ahead: Box::new([0; _]),
+            changes_ahead: vec![0; PID_BUCKETS],
             files: Files::default(),
             walker: Walker::new(address_bits),
             output,

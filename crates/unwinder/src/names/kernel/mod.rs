@@ -13,28 +13,33 @@ use unspool_sys::kernel_symbol::SymbolLookup;
 const MAX_ADDRESSES: usize = 50_000;
 
 /// The kernel addresses in samples.
-pub(crate) struct KernelHits(FxHashSet<u64>);
+pub(crate) struct KernelHits {
+    all: FxHashSet<u64>,
+    /// Some of them, in few enough cache lines to spare most lookups in the sparse set.
+    recent: [u64; 256],
+}
 
 impl KernelHits {
     pub fn new() -> Self {
-        Self(FxHashSet::with_capacity_and_hasher(
-            MAX_ADDRESSES,
-            Default::default(),
-        ))
+        Self {
+            all: FxHashSet::with_capacity_and_hasher(MAX_ADDRESSES, Default::default()),
+            recent: [u64::MAX; _],
+        }
     }
 
     #[inline]
     pub fn note(&mut self, addresses: &[u64]) {
         for &address in addresses.iter().filter(|&&address| !is_marker(address)) {
-            if self.0.len() < MAX_ADDRESSES {
-                self.0.insert(address);
+            let slot = &mut self.recent[usize::from((address ^ address >> 8) as u8)];
+            if std::mem::replace(slot, address) != address && self.all.len() < MAX_ADDRESSES {
+                self.all.insert(address);
             }
         }
     }
 
     /// The addresses in order, or `None` if there were too many.
     pub fn into_sorted(self) -> Option<Vec<u64>> {
-        let mut addresses: Vec<u64> = self.0.into_iter().collect();
+        let mut addresses: Vec<u64> = self.all.into_iter().collect();
         addresses.sort_unstable();
         (addresses.len() < MAX_ADDRESSES).then_some(addresses)
     }
