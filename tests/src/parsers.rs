@@ -244,6 +244,7 @@ fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
         .map(|value| value.to_le_bytes())
         .collect();
     let snapshot = Snapshot {
+        collected: None,
         arch,
         register_mask: (1 << 33) - 1,
         registers: &registers,

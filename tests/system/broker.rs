@@ -263,6 +263,8 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> 
             events: Events {
                 list: Vec::new(),
                 side_band: Vec::new(),
+                couriers: None,
+                picks_tasks: false,
                 control: Control::Client,
                 stack_size: 0,
                 ring_size: 0,

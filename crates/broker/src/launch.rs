@@ -88,6 +88,12 @@ impl Arguments {
         for event in &events.side_band {
             self.fd("side-band-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
         }
+        if let Some(couriers) = &events.couriers {
+            self.fd("hints-fd", couriers.hints(), "");
+            for (event, cpu) in &couriers.events {
+                self.fd("courier-fd", event.as_fd(), &format!(":{cpu}"));
+            }
+        }
         self.word(format!("--ring-size={}", events.ring_size));
         match events.control {
             Control::Client => {}
@@ -156,7 +162,8 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         source,
     })?;
     drop((their_control, their_lanes));
-    let mut session = Session::new(child, control, lanes, server)?;
+    let links = events.couriers.map_or(Vec::new(), |it| it.links);
+    let mut session = Session::new(child, control, lanes, server, links)?;
     match session.await_ready() {
         Ok(()) => Ok(session),
         Err(Outcome::Died(status)) if status.code() == Some(BAD_USAGE) => {

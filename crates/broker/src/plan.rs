@@ -1,7 +1,8 @@
 //! From what is asked of a recording to its open events and its description, on any route.
 
 use unspool_capture::{self as capture, Description, Event, Settings, Unit};
-use unspool_perf::events::{self, Events, OpenError, Request, Target};
+use unspool_perf::couriers::BpfError;
+use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 
 use crate::scope::Scope;
@@ -32,6 +33,16 @@ fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
         frequency: settings.frequency.unwrap_or_else(rate::default_frequency),
         stack_size: settings.stack_size,
         kernel: settings.kernel.unwrap_or(false),
+        stacks: Stacks::Copied,
+    }
+}
+
+/// How stacks are taken after BPF has failed in this way.
+pub fn fallback(cause: &BpfError) -> capture::Stacks {
+    match cause {
+        BpfError::Denied => capture::Stacks::BpfDenied,
+        BpfError::OldKernel => capture::Stacks::KernelTooOld,
+        BpfError::Unsupported(_) => capture::Stacks::BpfUnsupported,
     }
 }
 
@@ -49,13 +60,26 @@ impl Plan {
     ) -> Result<Self, OpenError> {
         let mut request = request(settings, target);
         request.kernel = settings.kernel.unwrap_or(rights.kernel_unasked);
-        let events = match events::open(&request) {
-            Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
-                request.kernel = false;
-                events::open(&request)
+        let mut stacks = capture::Stacks::Copy;
+        if settings.bpf.unwrap_or(settings.stack_size.is_none()) {
+            stacks = capture::Stacks::Bpf;
+            // Only the kernel can tell in time that a process has left its owner's hands.
+            request.stacks = match rights.only_uid {
+                Some(_) => Stacks::ByTaskClocks,
+                None => Stacks::ByCpuClocks,
+            };
+        }
+        let events = loop {
+            match events::open(&request) {
+                Err(OpenError::Bpf(cause)) if settings.bpf.is_none() => {
+                    (request.stacks, stacks) = (Stacks::Copied, fallback(&cause));
+                }
+                Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
+                    request.kernel = false;
+                }
+                opened => break opened?,
             }
-            opened => opened,
-        }?;
+        };
         let (target, scope) = match request.target {
             Target::Processes { pids, .. } => {
                 let only_uid = rights.only_uid;
@@ -77,6 +101,8 @@ impl Plan {
         description.settings.stack_size = Some(events.stack_size);
         description.target = Some(target);
         description.samples_kernel = Some(request.kernel);
+        description.stacks = Some(stacks);
+        description.picks_tasks = events.picks_tasks;
         description.is_rate_limited =
             frequency < DEFAULT_FREQUENCY && frequency == rate::max_frequency();
         description.events = vec![Event::new(

@@ -1,6 +1,6 @@
 //! Watching a running unwinder.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, OnceLock, Weak};
@@ -103,6 +103,8 @@ pub struct Session {
     child: Child,
     shared: Arc<Shared>,
     server: Arc<Server>,
+    /// These keep BPF programs attached.
+    _links: Vec<OwnedFd>,
 }
 
 impl Session {
@@ -111,6 +113,7 @@ impl Session {
         control: Channel,
         lanes: Vec<Channel>,
         server: Arc<Server>,
+        links: Vec<OwnedFd>,
     ) -> io::Result<Self> {
         let session = Self {
             child,
@@ -119,6 +122,7 @@ impl Session {
                 breach: OnceLock::new(),
             }),
             server,
+            _links: links,
         };
         for lane in lanes {
             let stopper = session.stopper();

@@ -7,7 +7,7 @@ use crate::{Body, Event, Frame, Measure, Settings, Slot, Unit, metadata_id};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
-    /// Some processes, each thread with a clock of its own.
+    /// Some processes, and all that they start.
     Processes,
     /// A cgroup.
     Cgroup,
@@ -22,6 +22,43 @@ impl Target {
             Self::Processes => "processes",
             Self::Cgroup => "cgroup",
             Self::Everything => "everything",
+        }
+    }
+}
+
+/// How a recording's stacks were taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stacks {
+    /// BPF collected them, at any depth.
+    Bpf,
+    /// The kernel copied their tops, as was asked.
+    Copy,
+    /// The kernel copied their tops, because the recorder may not use BPF.
+    BpfDenied,
+    /// The kernel copied their tops, because it is too old for the BPF program.
+    KernelTooOld,
+    /// The kernel copied their tops, because it lacks something that the BPF program needs.
+    BpfUnsupported,
+}
+
+impl Stacks {
+    const ALL: [Self; 5] = [
+        Self::Bpf,
+        Self::Copy,
+        Self::BpfDenied,
+        Self::KernelTooOld,
+        Self::BpfUnsupported,
+    ];
+
+    /// A name that will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Bpf => "bpf",
+            Self::Copy => "copy",
+            Self::BpfDenied => "copy_bpf_denied",
+            Self::KernelTooOld => "copy_kernel_too_old",
+            Self::BpfUnsupported => "copy_bpf_unsupported",
         }
     }
 }
@@ -45,6 +82,11 @@ pub struct Description {
     pub target: Option<Target>,
     /// Whether time in the kernel was sampled.
     pub samples_kernel: Option<bool>,
+    /// How the stacks were taken. The first release always copied them, and does not say.
+    pub stacks: Option<Stacks>,
+    /// Whether processes were picked from the ticks of the CPUs' clocks, rather than each thread
+    /// having its own.
+    pub picks_tasks: bool,
     /// Whether the kernel's limit kept the frequency below the default.
     pub is_rate_limited: bool,
     /// The sources of the samples.
@@ -94,6 +136,8 @@ impl Description {
                     this.target = all.into_iter().find(|target| target.name() == value);
                 }
                 "samples_kernel" => this.samples_kernel = value.parse().ok(),
+                "stacks" => this.stacks = Stacks::ALL.into_iter().find(|it| it.name() == value),
+                "picks_tasks" => this.picks_tasks = value == "true",
                 "rate_limited" => this.is_rate_limited = value == "true",
                 "event" if this.events.len() < Self::MAX_EVENTS => {
                     let mut words = value.splitn(3, ' ');
@@ -138,6 +182,8 @@ impl Description {
         }
         pairs::push(&mut text, "target", self.target.map(Target::name));
         pairs::push(&mut text, "samples_kernel", self.samples_kernel);
+        pairs::push(&mut text, "stacks", self.stacks.map(Stacks::name));
+        pairs::push(&mut text, "picks_tasks", self.picks_tasks.then_some(true));
         pairs::push(
             &mut text,
             "rate_limited",

@@ -49,7 +49,7 @@ mod writer;
 
 pub use account::Account;
 pub use bytes::ByteOrder;
-pub use description::{Description, Target};
+pub use description::{Description, Stacks, Target};
 pub use error::Error;
 pub use event::{Event, Measure, State, Unit};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};

@@ -6,10 +6,13 @@
 pub struct Settings {
     /// Samples a second on each CPU. The exact interval is in [`Event`](crate::Event).
     pub frequency: Option<u32>,
-    /// Bytes of stack that each sample copies.
+    /// Bytes of stack that each sample copies. Asking for a size asks for copies, unless `bpf` is set.
     pub stack_size: Option<u32>,
     /// Whether to sample in the kernel too. Unless it is set, that is done where it is allowed.
     pub kernel: Option<bool>,
+    /// Whether BPF collects the stacks, whole, or the kernel copies their tops. Unless it is set,
+    /// BPF is used where it can be.
+    pub bpf: Option<bool>,
 }
 
 /// The place of one option.
@@ -29,6 +32,7 @@ impl Settings {
             ("frequency", Slot::Number(&mut self.frequency)),
             ("stack_size", Slot::Number(&mut self.stack_size)),
             ("kernel", Slot::Flag(&mut self.kernel)),
+            ("bpf", Slot::Flag(&mut self.bpf)),
         ]
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Account, Description, Target, Totals, Unit};
+use crate::{Account, Description, Stacks, Target, Totals, Unit};
 
 /// Unsampled time is told once it is this part of the CPU time, and this many periods. At a low
 /// rate, half of the CPU time will do if that is at least `NOTABLE_TIME`.
@@ -40,6 +40,8 @@ pub enum Concern {
     CutShort,
     /// Frames are missing from the file, or cannot be read.
     Damaged,
+    /// BPF could not be used, so deep stacks are cut off.
+    StacksCopied,
 }
 
 impl Concern {
@@ -58,6 +60,7 @@ impl Concern {
             Self::LaterRevision => "later_revision",
             Self::CutShort => "cut_short",
             Self::Damaged => "damaged",
+            Self::StacksCopied => "stacks_copied",
         }
     }
 }
@@ -131,12 +134,14 @@ impl Account {
 
     fn losses(&self, totals: &Totals, all: &mut Vec<Warning>) {
         let lost = |count, how| (count > 0).then(|| self.lost_samples(count, how));
+        let is_collected = self.description.as_ref().and_then(|it| it.stacks) == Some(Stacks::Bpf);
         // Smaller or fewer samples do not help when other records are what fills the ring.
         let for_full_ring = match totals.lost_records > totals.lost_in_kernel {
             true => {
                 "the target maps code or starts tasks in floods: record as root or through the \
                  daemon, whose rings are larger and read first, or on a less busy machine"
             }
+            false if is_collected => "lower -F",
             false => "lower -F or --stack-size",
         };
         let in_ring = lost(totals.lost_in_kernel, "in the kernel, whose ring was full");
@@ -202,7 +207,7 @@ impl Account {
             totals.tasks,
             time(period)
         );
-        let for_tasks = "raise -F, or record with -a or --cgroup";
+        let for_tasks = "raise -F, or record as root, with -a or with --cgroup";
         let (cause, advice) = match (description.samples_kernel == Some(false), by_tasks) {
             (true, true) => (format!("in the kernel, or {tasks}"), Some(for_tasks)),
             (true, false) => ("in the kernel".into(), None),
@@ -266,9 +271,30 @@ impl Account {
     }
 }
 
+fn fallback(description: &Description) -> Option<Warning> {
+    let (cause, remedy) = match description.stacks? {
+        Stacks::Bpf | Stacks::Copy => return None,
+        Stacks::BpfDenied => (
+            "BPF was refused",
+            "for any depth, run as root or --via daemon",
+        ),
+        Stacks::KernelTooOld => (
+            "the kernel is too old for BPF",
+            "for any depth, use Linux 6.1.40 or a later 6.1, or at least 6.4",
+        ),
+        Stacks::BpfUnsupported => (
+            "the kernel cannot run the BPF program",
+            "for any depth, use one with BTF and the BPF JIT",
+        ),
+    };
+    let kibibytes = description.settings.stack_size?.div_ceil(1024);
+    let message = format!("{cause}, so only {kibibytes} KiB of each stack was copied");
+    Some(Warning::new(Concern::StacksCopied, message).advise(remedy))
+}
+
 /// What was known to be lacking from the start.
 fn limits(description: &Description) -> Vec<Warning> {
-    let mut all = Vec::new();
+    let mut all = Vec::from_iter(fallback(description));
     if description.samples_kernel == Some(false) && description.settings.kernel.is_none() {
         let warning = Warning::new(
             Concern::KernelNotSampled,

@@ -12,7 +12,11 @@ pub struct Sampling {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = units::frequency)]
     frequency: Option<u32>,
 
-    /// Stack to copy for each sample, up to 64k [default: the most that is carried without loss]
+    /// Who takes the stacks: BPF, at any depth, or the kernel, up to 64k; auto tries BPF first
+    #[arg(long, value_name = "HOW", default_value = "auto")]
+    stacks: Stacks,
+
+    /// Have the kernel copy this much of each stack, up to 64k [default: the most that is carried without loss]
     #[arg(long, value_name = "SIZE", value_parser = units::size)]
     stack_size: Option<u32>,
 
@@ -32,6 +36,13 @@ enum Via {
     Daemon,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Stacks {
+    Auto,
+    Bpf,
+    Copy,
+}
+
 impl Sampling {
     pub fn apply(&self, mut recorder: Recorder) -> Recorder {
         if let Some(hertz) = self.frequency {
@@ -39,6 +50,9 @@ impl Sampling {
         }
         if let Some(bytes) = self.stack_size {
             recorder = recorder.stack_size(bytes);
+        }
+        if self.stacks != Stacks::Auto {
+            recorder = recorder.bpf(self.stacks == Stacks::Bpf);
         }
         if self.no_kernel {
             recorder = recorder.kernel_frames(false);

@@ -83,10 +83,18 @@ impl Recorder {
         self
     }
 
-    /// Sets the bytes of stack that each sample copies, from 512 to 65,536. The default is the
-    /// most that can be carried without loss.
+    /// Has the kernel copy this many bytes of stack for each sample, from 512 to 65,536, unless
+    /// [`Self::bpf`] is required. The default is the most that can be carried without loss.
     pub fn stack_size(mut self, bytes: u32) -> Self {
         self.settings.stack_size = Some(bytes);
+        self
+    }
+
+    /// Requires that BPF collects the stacks, at any depth, or has the kernel copy their tops.
+    ///
+    /// By default BPF is used where it can be, and a warning says when it could not.
+    pub fn bpf(mut self, wanted: bool) -> Self {
+        self.settings.bpf = Some(wanted);
         self
     }
 

@@ -242,6 +242,8 @@ impl KnownEvents {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
                 list,
                 side_band: Vec::new(),
+                couriers: None,
+                picks_tasks: false,
                 control: Control::Client,
                 stack_size,
             },

@@ -1,26 +1,27 @@
 //! Opening the events of a whole recording: one for each CPU and thread.
 
+mod opener;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use nix::libc;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use unspool_sys::perf::{self, Attributes, bindings as sys};
+use unspool_bpf::family::Family;
+use unspool_sys::perf::{Attributes, bindings as sys};
 
+use crate::couriers::{BpfError, Couriers};
 use crate::layout::{Layout, USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
 use crate::{rate, tasks, topology};
+pub use opener::most_descriptors;
+use opener::{Opener, without_stacks};
 
 /// The smallest stack copy that may be asked for.
 pub const MIN_STACK_SIZE: u32 = 512;
 /// The most events in one recording. Attaching takes one for each thread on each CPU.
 pub const MAX_EVENTS: usize = 32_768;
-/// Up to this many events, each has a companion for the other records; see [`Events::side_band`].
-const MAX_WITH_SIDE_BAND: usize = 512;
-/// Every fork copies the events of all CPUs, so past this many that is not doubled.
-const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
 /// How often attaching starts over because the target made a thread meanwhile.
 const ATTACH_ATTEMPTS: usize = 3;
 
@@ -54,6 +55,21 @@ pub struct Request<'a> {
     pub stack_size: Option<u32>,
     /// Whether to sample in the kernel too, and keep its frames.
     pub kernel: bool,
+    /// Who takes the stacks.
+    pub stacks: Stacks,
+}
+
+/// Who takes a recording's stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stacks {
+    /// The kernel copies the top of each.
+    Copied,
+    /// BPF collects them. Processes have clocks of their own, which the kernel takes from one that
+    /// gains privilege.
+    ByTaskClocks,
+    /// BPF collects them. Processes are picked from the ticks of each CPU's clock if that can be
+    /// done, so that no task is too short to be seen.
+    ByCpuClocks,
 }
 
 /// One open event.
@@ -87,6 +103,11 @@ pub struct Events {
     /// kernel counts each event's losses, so this tells lost samples from other lost records.
     /// If there are none, those in `list` tell of everything.
     pub side_band: Vec<Event>,
+    /// What collects the stacks, unless the kernel copies them.
+    pub couriers: Option<Couriers>,
+    /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
+    /// then counts their CPU time.
+    pub picks_tasks: bool,
     /// Who starts and stops them.
     pub control: Control,
     /// The size of their stack copies.
@@ -136,6 +157,8 @@ pub enum OpenError {
     Cgroup(io::Error),
     #[error("cannot list the online CPUs in /sys/devices/system/cpu/online: {0}")]
     Topology(io::Error),
+    #[error("{0}")]
+    Bpf(#[from] BpfError),
     #[error("perf_event_open failed on CPU {cpu}: {source}")]
     Kernel { cpu: i32, source: io::Error },
 }
@@ -192,7 +215,22 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
             ..
         }
     );
-    let attributes = Attributes {
+    let pids = match &request.target {
+        // The unwinder waits for one exec only.
+        Target::Processes { pids, .. } if pids.len() == 1 || !from_exec => Some(pids),
+        _ => None,
+    };
+    let pids = pids.filter(|_| request.stacks == Stacks::ByCpuClocks);
+    let family = pids.and_then(|pids| Some((Family::new().ok()?, pids)));
+    let mut couriers = match request.stacks {
+        Stacks::Copied => None,
+        _ => Some(Couriers::open(
+            &cpus,
+            request.kernel,
+            family.as_ref().map(|it| &it.0),
+        )?),
+    };
+    let mut attributes = Attributes {
         kind: sys::PERF_TYPE_SOFTWARE,
         config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
         sample_period: rate::period(request.frequency),
@@ -209,24 +247,43 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         sample_id_all: true,
         ..Attributes::default()
     };
+    if couriers.is_some() {
+        // The kernel would work out all the other fields before the program drops them.
+        attributes = without_stacks(&attributes, field::LEAN);
+    }
+    let opener = Opener {
+        request,
+        cpus: &cpus,
+        couriers: couriers.as_ref(),
+    };
     // A thread made meanwhile may or may not have inherited events, and attaching to it as well
     // could count it twice. So start over.
     let mut threads = request.threads();
     let mut attempt = 1;
     let (list, side_band) = loop {
-        let opened = open_best(request, &attributes, &cpus, &threads)?;
+        let opened = match family {
+            Some(_) => opener.on_cpus(&attributes, &threads)?,
+            None => opener.best(&attributes, &threads)?,
+        };
         let now = request.threads();
         if attempt == ATTACH_ATTEMPTS || now.iter().all(|tid| threads.binary_search(tid).is_ok()) {
             break opened;
         }
         (threads, attempt) = (now, attempt + 1);
     };
-    if list.is_empty() {
+    if list.is_empty() || (family.is_some() && side_band.is_empty()) {
         return Err(OpenError::NoSuchProcess);
+    }
+    if let Some(((family, pids), couriers)) = family.as_ref().zip(couriers.as_mut()) {
+        // This comes last, so that no child is sampled whose mappings go untold.
+        let link = family.follow(pids).map_err(BpfError::from)?;
+        couriers.links.push(link);
     }
     Ok(Events {
         list,
         side_band,
+        couriers,
+        picks_tasks: family.is_some(),
         control: if from_exec {
             Control::Exec
         } else {
@@ -235,113 +292,4 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         stack_size,
         ring_size: sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable),
     })
-}
-
-/// The most descriptors that [`open`] returns for so many pairs of a thread and a CPU.
-pub fn most_descriptors(pairs: usize) -> usize {
-    if pairs <= MAX_WITH_SIDE_BAND {
-        2 * pairs
-    } else {
-        pairs
-    }
-}
-
-fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
-    /// For the sockets and files beside the events.
-    const SPARE: usize = 96;
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((0, u64::MAX));
-    let limit = hard.min((MAX_EVENTS + SPARE) as u64) as usize;
-    if needed + SPARE > limit {
-        return Err(OpenError::TooManyEvents {
-            needed: needed + SPARE,
-            limit,
-        });
-    }
-    if (needed + SPARE) as u64 > soft {
-        // If this fails, opening the events says so.
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    }
-    Ok(())
-}
-
-/// The events that sample, and their side band if they can have one.
-fn open_best(
-    request: &Request<'_>,
-    sampler: &Attributes,
-    cpus: &[i32],
-    threads: &[i32],
-) -> Result<(Vec<Event>, Vec<Event>), OpenError> {
-    let pairs = threads.len() * cpus.len();
-    reserve_descriptors(pairs)?;
-    let open = |attributes: &_| open_all(request, attributes, cpus, threads);
-    let counting_loss = |base: &Attributes| Attributes {
-        read_format: sys::PERF_FORMAT_LOST.into(),
-        ..base.clone()
-    };
-    let telling_all = |base: &Attributes| Attributes {
-        comm: true,
-        mmap: true,
-        mmap2: true,
-        task: true,
-        ..base.clone()
-    };
-    let dummy = Attributes {
-        config: sys::PERF_COUNT_SW_DUMMY.into(),
-        sample_period: 0,
-        sample_type: field::IDENTIFIER | field::TID | field::TIME,
-        sample_regs_user: 0,
-        sample_stack_user: 0,
-        ..sampler.clone()
-    };
-    if pairs <= MAX_WITH_SIDE_BAND
-        && (!sampler.inherit || cpus.len() <= MAX_CPUS_WITH_INHERITED_SIDE_BAND)
-        && reserve_descriptors(2 * pairs).is_ok()
-        // These come first, so that no child inherits samples without the rest.
-        && let Ok(side_band) = open(&counting_loss(&telling_all(&dummy)))
-        && let Ok(list) = open(&counting_loss(sampler))
-    {
-        return Ok((list, side_band));
-    }
-    // Kernels before 6.0 keep no count of lost records.
-    let single = telling_all(sampler);
-    let list = open(&counting_loss(&single)).or_else(|_| open(&single))?;
-    Ok((list, Vec::new()))
-}
-
-fn open_all(
-    request: &Request<'_>,
-    attributes: &Attributes,
-    cpus: &[i32],
-    threads: &[i32],
-) -> Result<Vec<Event>, OpenError> {
-    let is_cgroup = matches!(request.target, Target::Cgroup(_));
-    let flags = if is_cgroup {
-        sys::PERF_FLAG_PID_CGROUP.into()
-    } else {
-        0
-    };
-    let mut list = Vec::new();
-    for &cpu in cpus {
-        for &tid in threads {
-            match perf::open(attributes, tid, cpu, None, flags) {
-                Ok(fd) => list.push(Event {
-                    fd,
-                    cpu,
-                    layout: Layout::of(attributes),
-                }),
-                Err(source) => match source.raw_os_error().unwrap_or(0) {
-                    libc::ESRCH => {}
-                    libc::EACCES | libc::EPERM => {
-                        let paranoid = sizing::kernel_setting("perf_event_paranoid");
-                        return Err(OpenError::Denied { source, paranoid });
-                    }
-                    libc::EBADF | libc::ENOENT if is_cgroup => return Err(OpenError::NotACgroup),
-                    _ => {
-                        return Err(OpenError::Kernel { cpu, source });
-                    }
-                },
-            }
-        }
-    }
-    Ok(list)
 }

@@ -7,11 +7,7 @@ use unspool_sys::perf::Attributes;
 use unspool_sys::perf::bindings as sys;
 
 /// The registers that unwinding needs: all general ones and the instruction pointer.
-pub const USER_REGISTERS: u64 = if cfg!(target_arch = "aarch64") {
-    (1 << 33) - 1
-} else {
-    0xff_01ff
-};
+pub const USER_REGISTERS: u64 = unspool_bpf::parcel::REGISTER_MASK;
 
 /// The bits of `sample_type`.
 pub(crate) mod field {
@@ -33,8 +29,10 @@ pub(crate) mod field {
     pub const REGS_USER: u64 = sys::PERF_SAMPLE_REGS_USER as u64;
     pub const STACK_USER: u64 = sys::PERF_SAMPLE_STACK_USER as u64;
 
+    /// What is left to the kernel when BPF collects the stacks.
+    pub const LEAN: u64 = IDENTIFIER | IP | TID | TIME;
     /// What Sysprof asks for with stack copies, and we too.
-    pub const USUAL: u64 = IDENTIFIER | IP | TID | TIME | CALLCHAIN | REGS_USER | STACK_USER;
+    pub const USUAL: u64 = LEAN | CALLCHAIN | REGS_USER | STACK_USER;
 }
 
 /// The attributes that decoding depends on. Its text form is for the unwinder's command line.
@@ -52,6 +50,8 @@ pub struct Layout {
     pub monotonic: bool,
     /// Which of a recording's kinds of event it is.
     pub event: u16,
+    /// The id of the event whose samples, in the same ring, carry parcels. It is not in the text.
+    pub courier: Option<u64>,
 }
 
 impl Layout {
@@ -64,6 +64,7 @@ impl Layout {
             sample_id_all: attributes.sample_id_all,
             monotonic: attributes.clockid == Some(nix::libc::CLOCK_MONOTONIC),
             event: 0,
+            courier: None,
         }
     }
 
@@ -78,6 +79,7 @@ impl Layout {
             sample_id_all: true,
             monotonic: true,
             event: 0,
+            courier: None,
         }
     }
 
@@ -129,6 +131,7 @@ impl FromStr for Layout {
             sample_id_all: flags & 1 != 0,
             monotonic: flags & 2 != 0,
             event: (flags >> 8) as u16,
+            courier: None,
         })
     }
 }

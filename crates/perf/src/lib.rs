@@ -5,6 +5,8 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
+pub mod couriers;
+mod delivery;
 pub mod events;
 mod layout;
 mod merge;
@@ -16,6 +18,7 @@ mod status;
 pub mod tasks;
 pub mod topology;
 
+pub use delivery::Delivery;
 pub use layout::{Layout, USER_REGISTERS};
 pub use merge::{Entry, Merger};
 pub use queue::Source;

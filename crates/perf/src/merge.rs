@@ -7,6 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::sync::Arc;
+
+use unspool_bpf::hints::Hints;
 
 use crate::queue::{Queue, Source};
 use crate::record::Record;
@@ -70,6 +73,14 @@ impl Merger {
             due: 0,
             batch: 0,
             gap_edges: 0,
+        }
+    }
+
+    /// Keeps the program that fills the rings told of their room.
+    pub fn share_room(&mut self, hints: &Arc<Hints>) {
+        for Lane { queue, .. } in &mut self.lanes {
+            queue.hints = Some(Arc::clone(hints));
+            queue.release();
         }
     }
 

@@ -1,8 +1,13 @@
 //! The records of one ring, in order, and the gaps that overflow left among them.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use unspool_bpf::hints::Hints;
 use unspool_sys::perf::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE};
 use unspool_sys::ring::Ring;
 
+use crate::delivery;
 use crate::layout::Layout;
 use crate::record::{self, HEADER_SIZE, Record, Word};
 
@@ -25,10 +30,42 @@ pub struct Source {
     pub cpu: i32,
 }
 
+/// The records of one parcel count as one.
 #[derive(Clone, Copy)]
 struct Header {
     kind: u32,
     size: usize,
+    /// Whether it is a parcel whose last record may yet come.
+    is_open: bool,
+}
+
+impl Header {
+    /// `word` gives the word at an offset from the record's start.
+    #[inline]
+    fn read(layout: &Layout, word: impl Fn(usize) -> Option<Word>) -> Option<Self> {
+        let single = |start| {
+            let (kind, size) = record::kind_and_size(word(start)?);
+            (size >= HEADER_SIZE && size.is_multiple_of(8)).then_some((kind, size))
+        };
+        let continues =
+            |start: usize| delivery::continues(layout.courier?, |offset| word(start + offset));
+        let (kind, mut size) = single(0)?;
+        let mut is_open = continues(0) == Some(true);
+        while is_open && word(size).is_some() {
+            let next = single(size).zip(continues(size));
+            (size, is_open) = next.map_or((size, false), |((_, more), open)| (size + more, open));
+        }
+        Some(Self {
+            kind,
+            size,
+            is_open,
+        })
+    }
+
+    #[inline]
+    fn at_start_of(layout: &Layout, bytes: &[u8]) -> Option<Self> {
+        Self::read(layout, |offset| bytes.get(offset..)?.first_chunk().copied())
+    }
 }
 
 pub(crate) struct Queue {
@@ -52,10 +89,13 @@ pub(crate) struct Queue {
     pending_losses: usize,
     /// How often bytes that frame no record were skipped.
     pub corruptions: u64,
+    /// Where the program that fills the ring is told how much it may send.
+    pub hints: Option<Arc<Hints>>,
 }
 
 impl Queue {
     pub fn new(Source { ring, layout, cpu }: Source) -> Self {
+        let largest = layout.courier.map_or(MAX_RECORD_SIZE, |_| ring.size());
         Self {
             next: ring.tail(),
             scanned: ring.tail(),
@@ -64,13 +104,14 @@ impl Queue {
             cpu,
             spilled: Vec::new(),
             spilled_next: 0,
-            scratch: Vec::with_capacity(MAX_RECORD_SIZE),
+            scratch: Vec::with_capacity(largest),
             largest_record: 0,
             full_at: None,
             pending: 0,
             pending_others: 0,
             pending_losses: 0,
             corruptions: 0,
+            hints: None,
         }
     }
 
@@ -80,14 +121,10 @@ impl Queue {
     }
 
     #[inline]
-    fn header_of(word: Word) -> Option<Header> {
-        let (kind, size) = record::kind_and_size(word);
-        (size >= HEADER_SIZE && size.is_multiple_of(8)).then_some(Header { kind, size })
-    }
-
-    #[inline]
     fn ring_header(&self, position: u64) -> Option<Header> {
-        Self::header_of(self.ring_word(position)?)
+        Header::read(&self.layout, |offset| {
+            self.ring_word(position + offset as u64)
+        })
     }
 
     #[inline]
@@ -123,7 +160,13 @@ impl Queue {
         let largest_before = self.largest_record;
         while self.scanned < head {
             let whole = |header: &Header| header.size as u64 <= head - self.scanned;
-            let Some(Header { kind, size }) = self.ring_header(self.scanned).filter(whole) else {
+            let header = self.ring_header(self.scanned).filter(whole);
+            let Some(Header {
+                kind,
+                size,
+                is_open,
+            }) = header
+            else {
                 // Records have no marker to find the next one by, so all the rest is skipped.
                 if self.pending == 0 {
                     self.corruptions += 1;
@@ -131,6 +174,9 @@ impl Queue {
                 }
                 break;
             };
+            if is_open {
+                break;
+            }
             if self
                 .full_at
                 .is_some_and(|position| position <= self.scanned)
@@ -151,7 +197,7 @@ impl Queue {
             if kind == PERF_RECORD_SAMPLE {
                 self.prefetch(self.scanned + (HEADERS_AHEAD * size) as u64, 1);
             }
-            self.largest_record = self.largest_record.max(size);
+            self.largest_record = self.largest_record.max(size.min(MAX_RECORD_SIZE));
             self.scanned += size as u64;
             self.pending += 1;
         }
@@ -174,13 +220,13 @@ impl Queue {
 
     #[inline]
     fn front_header(&self) -> Option<Header> {
-        Self::header_of(self.front_word(0).filter(|_| self.pending > 0)?)
+        Header::read(&self.layout, |offset| self.front_word(offset)).filter(|_| self.pending > 0)
     }
 
     /// The time of the next record, if it has one.
     #[inline]
     pub fn front_time(&self) -> Option<u64> {
-        let Header { kind, size } = self.front_header()?;
+        let Header { kind, size, .. } = self.front_header()?;
         self.front_word(record::time_offset(&self.layout, kind, size)?)
             .map(u64::from_ne_bytes)
     }
@@ -202,10 +248,8 @@ impl Queue {
     /// Moves past the next record.
     #[inline]
     pub fn pop(&mut self) {
-        let Header { kind, size } = self.front_header().unwrap_or(Header {
-            kind: 0,
-            size: HEADER_SIZE,
-        });
+        let header = self.front_header();
+        let (kind, size) = header.map_or((0, HEADER_SIZE), |it| (it.kind, it.size));
         self.pending = self.pending.saturating_sub(1);
         if kind != PERF_RECORD_SAMPLE {
             self.pending_others = self.pending_others.saturating_sub(1);
@@ -242,8 +286,13 @@ impl Queue {
 
     /// Gives the room of the records taken back to the kernel.
     pub fn release(&mut self) {
-        self.refresh();
+        let waiting = self.refresh() - self.next;
         self.ring.release(self.next);
+        if let Some(room) = self.hints.as_ref().and_then(|it| it.room(self.cpu)) {
+            // The last quarter is kept for small stacks, and for the records of mappings.
+            let for_deep_stacks = self.ring.size() as u64 / 4 * 3;
+            room.store(for_deep_stacks.saturating_sub(waiting), Relaxed);
+        }
     }
 
     /// Whether records were, or may have been, lost just before the next one.
@@ -309,7 +358,7 @@ impl Queue {
         };
         let mut rest = self.spilled.get(self.spilled_next..).unwrap_or_default();
         while count > 0
-            && let Some(header) = rest.first_chunk().and_then(|word| Self::header_of(*word))
+            && let Some(header) = Header::at_start_of(&self.layout, rest)
             && let Some(bytes) = rest.split_off(..header.size)
         {
             if is_wanted(header.kind) {
@@ -320,7 +369,7 @@ impl Queue {
         let mut position = self.next;
         while count > 0
             && position < self.scanned
-            && let Some(Header { kind, size }) = self.ring_header(position)
+            && let Some(Header { kind, size, .. }) = self.ring_header(position)
         {
             if is_wanted(kind) {
                 show(

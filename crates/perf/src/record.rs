@@ -2,6 +2,7 @@
 
 use unspool_sys::perf::bindings as sys;
 
+use crate::delivery::{self, Delivery};
 use crate::layout::{Layout, field};
 
 /// The size of the header that starts every record.
@@ -77,6 +78,8 @@ pub struct Sample<'a> {
     pub user_chain: &'a [Word],
     /// The user's registers and stack. A kernel thread has none, nor has an event without stack copies.
     pub user: Option<UserState<'a>>,
+    /// What BPF collected, in place of both chains and the user's state.
+    pub delivery: Option<Delivery<'a>>,
 }
 
 /// What a thread last had in user mode.
@@ -198,7 +201,7 @@ pub(crate) fn time_offset(layout: &Layout, kind: u32, size: usize) -> Option<usi
 }
 
 impl<'a> Record<'a> {
-    /// Decodes a whole record, header included.
+    /// Decodes a whole record, header included, or all those of a parcel.
     #[inline]
     pub fn decode(layout: &Layout, bytes: &'a [u8]) -> Self {
         Self::try_decode(layout, Fields(bytes)).unwrap_or(Self::Malformed)
@@ -206,10 +209,17 @@ impl<'a> Record<'a> {
 
     #[inline]
     fn try_decode(layout: &Layout, mut fields: Fields<'a>) -> Option<Self> {
+        let bytes = fields.0;
+        let word = |offset| bytes.get(offset..)?.first_chunk().copied();
+        let is_parcel = |courier| delivery::continues(courier, word).is_some();
         let kind = fields.u32()?;
         let misc = u32::from(u16::from_ne_bytes(fields.array()?));
         fields.bytes(2)?;
         Some(match kind {
+            _ if layout.courier.is_some_and(is_parcel) => match Delivery::decode(bytes)? {
+                Some(delivery) => Self::Sample(delivered(layout, misc, fields, delivery)?),
+                None => Self::Other,
+            },
             sys::PERF_RECORD_SAMPLE => Self::Sample(sample(layout, misc, fields)?),
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
                 if misc & sys::PERF_RECORD_MISC_MMAP_DATA != 0 {
@@ -323,7 +333,7 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
     };
     let has_user_state =
         layout.has(field::REGS_USER) && layout.has(field::STACK_USER) && !fields.0.is_empty();
-    let in_user_mode = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_USER;
+    let in_user_mode = is_in_user_mode(misc);
     Some(Sample {
         task,
         event: layout.event,
@@ -338,6 +348,33 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
         } else {
             None
         },
+        delivery: None,
+    })
+}
+
+#[inline]
+fn is_in_user_mode(misc: u32) -> bool {
+    misc & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_USER
+}
+
+#[inline]
+fn delivered<'a>(
+    layout: &Layout,
+    misc: u32,
+    mut fields: Fields<'a>,
+    delivery: Delivery<'a>,
+) -> Option<Sample<'a>> {
+    let _id_and_ip = fields.words(2)?;
+    Some(Sample {
+        task: fields.task()?,
+        event: layout.event,
+        period: None,
+        ip: None,
+        in_user_mode: is_in_user_mode(misc),
+        kernel_chain: &[],
+        user_chain: &[],
+        user: None,
+        delivery: Some(delivery),
     })
 }
 

@@ -3,10 +3,10 @@
 //! Internal to Unspool: its interface may change in any release.
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod child;
 pub mod fd;
 pub mod huge_page;
-pub mod kernel_symbol;
 pub mod mapped_file;
 pub mod perf;
 pub mod privilege;

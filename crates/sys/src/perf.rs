@@ -127,3 +127,9 @@ pub fn redirect(event: BorrowedFd<'_>, owner: BorrowedFd<'_>) -> io::Result<()> 
     // SAFETY: the request takes a descriptor and touches none of our memory.
     check(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) }).map(drop)
 }
+
+/// Has a BPF program run at each sample of an event, and of the copies that children inherit.
+pub fn set_program(event: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the request takes a descriptor and touches none of our memory.
+    check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+}

@@ -6,6 +6,12 @@ pub fn page_size() -> usize {
     unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
 }
 
+/// How many bits a user's addresses have. The main stack is at the top of them.
+pub fn address_bits() -> u32 {
+    // SAFETY: as in `page_size`.
+    u64::BITS - (unsafe { libc::getauxval(libc::AT_RANDOM) } as u64).leading_zeros()
+}
+
 /// The image of this process's vDSO, which every process of the same word size shares.
 pub fn vdso() -> Option<&'static [u8]> {
     const SECTION_TABLE: usize = 0x28;

@@ -19,6 +19,7 @@ mod walk;
 
 pub use arch::Arch;
 pub use cache::SpaceKey;
+pub use rule::Shape;
 pub use space::{AddressSpace, Place};
 pub use tables::{Image, ImageError, MAX_TABLE_SIZE, Segment};
-pub use walk::{End, Snapshot, Walker};
+pub use walk::{Collected, End, GoThread, Piece, Snapshot, Walker};

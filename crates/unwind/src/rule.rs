@@ -31,7 +31,8 @@ pub(crate) enum Kind {
     Uncovered,
     /// As `Uncovered`, and nothing in the stretch so far has set up a frame pointer.
     Frameless,
-    /// A Go function that may have switched stacks. It starts `offset` bytes before.
+    /// A Go function that may have switched stacks. It starts `offset` bytes before, and
+    /// `return_slot` has the size of its frame.
     StackSwitch,
     /// Code that was generated at run time.
     Generated,
@@ -54,11 +55,54 @@ pub(crate) struct Rule {
     /// Where the return address is saved, in words from the frame's top.
     pub return_slot: i16,
     /// Where the frame pointer is saved, in words from the return address; 0 if it is not.
+    /// For Go, the function's [role](crate::tables::go::Role).
     pub fp_slot: i8,
     pub kind: Kind,
 }
 
+/// Where a frame keeps what leads to its caller. Sizes and slots are in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Shape {
+    /// It has no caller.
+    Outermost,
+    /// Its return address is in the link register.
+    Link { size: i64 },
+    /// Its top is `size` above the stack pointer or the frame pointer, and its slots count from there.
+    Slots {
+        from_fp: bool,
+        size: i64,
+        return_slot: i64,
+        fp_slot: Option<i64>,
+    },
+    /// It takes more than that to tell.
+    Other,
+}
+
 impl Rule {
+    #[inline]
+    pub fn shape<A: Backend>(self) -> Shape {
+        let size = i64::from(self.offset) / A::WORD as i64;
+        let slots = |size, return_slot, fp_distance| Shape::Slots {
+            from_fp: self.kind == Kind::FromFp,
+            size,
+            return_slot,
+            fp_slot: (fp_distance != 0).then_some(return_slot + fp_distance),
+        };
+        match (self.kind, A::LINK) {
+            (Kind::Outermost, _) => Shape::Outermost,
+            _ if size * A::WORD as i64 != self.offset.into() => Shape::Other,
+            (Kind::FromSp | Kind::FromFp, _) => {
+                slots(size, self.return_slot.into(), self.fp_slot.into())
+            }
+            (Kind::Link, _) => Shape::Link { size },
+            (Kind::Go, Some(_)) if size == 0 => Shape::Link { size },
+            (Kind::Go, Some(_)) => slots(size, -size, -1),
+            (Kind::Go, None) => slots(size + 1, -1, -size.min(1)),
+            _ => Shape::Other,
+        }
+    }
+
     pub fn new(kind: Kind, offset: u64) -> Self {
         Self {
             kind,

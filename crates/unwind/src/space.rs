@@ -1,5 +1,6 @@
 //! What the walker needs to know of a process.
 
+use crate::rule::Shape;
 use crate::tables::Image;
 
 /// What lies at an address.
@@ -33,6 +34,10 @@ pub trait AddressSpace {
     fn want_more_tables(&mut self, _address: u64) -> Result<(), Self::Pending> {
         Ok(())
     }
+
+    /// Told of the frames that could have been passed without copying them, if the snapshot
+    /// [wants that](crate::Collected::wants_shapes).
+    fn learn(&mut self, _address: u64, _shape: Shape) {}
 
     /// Fills `code` with the bytes at `address`, or returns false if they cannot be had.
     fn read_code(&mut self, address: u64, code: &mut [u8]) -> Result<bool, Self::Pending>;

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use unspool_bpf::hints::Hints;
 use unspool_broker::protocol::Channel;
 use unspool_capture::{Description, Stamp, Target, Unit};
 use unspool_perf::{Merger, Source};
@@ -52,6 +53,10 @@ pub struct Setup {
     pub spool: Option<File>,
     /// How the recording is made.
     pub description: Description,
+    /// Where to tell BPF what to collect, if that takes the stacks.
+    pub hints: Option<Hints>,
+    /// Whether samples come already, but count only from the first exec on.
+    pub awaits_exec: bool,
 }
 
 /// One recording.
@@ -60,6 +65,7 @@ pub struct Recorder {
     fetcher: Fetcher,
     namer: Namer,
     target: Option<Target>,
+    picks_tasks: bool,
     busy_time: Option<BusyTime>,
     last_sweep: u64,
 }
@@ -101,14 +107,23 @@ impl Recorder {
         }
         let smallest_ring = setup.sources.iter().map(|source| source.ring.size()).min();
         let is_packets = tracker.output.is_packets();
+        let mut merger = Merger::new(setup.sources);
+        tracker.hints = setup.hints.map(Arc::new);
+        tracker.hints.iter().for_each(|it| merger.share_room(it));
+        tracker.awaits_exec = setup.awaits_exec;
+        // Only copies fill a ring at a known rate.
+        let known_rate = description
+            .settings
+            .frequency
+            .filter(|_| tracker.hints.is_none());
         let flow = Flow {
             pace: Pace::new(
                 smallest_ring.unwrap_or(0),
-                description.settings.frequency,
+                known_rate,
                 description.settings.stack_size.unwrap_or(0),
                 is_packets,
             ),
-            merger: Merger::new(setup.sources),
+            merger,
             tracker,
             events: setup.events,
             workers: Workers::start(setup.lanes).during("cannot start threads")?,
@@ -124,6 +139,7 @@ impl Recorder {
         );
         Ok(Self {
             target: description.target,
+            picks_tasks: description.picks_tasks,
             busy_time: has_cpu_clocks
                 .then(|| BusyTime::start(flow.events.cpus().collect()))
                 .flatten(),
@@ -168,6 +184,9 @@ impl Recorder {
                 flow.pulse();
             }
         }
+        if std::mem::take(&mut flow.tracker.saw_long_copy) {
+            flow.pace.hurry();
+        }
         flow.merger.end_batch();
         self.fetcher.end_batch();
     }
@@ -206,6 +225,10 @@ impl Recorder {
     /// Takes the kernel's account of the time that should have been sampled.
     fn count_cpu_time(&mut self, busy: Option<(u64, u64)>) {
         let (events, totals) = (&self.flow.events, &mut self.flow.tracker.accounts.totals);
+        if self.picks_tasks {
+            (totals.tasks, totals.cpu_time) = (0, events.count_of_side_band());
+            return;
+        }
         if self.target == Some(Target::Processes) {
             totals.tasks += events.threads() as u64;
             totals.cpu_time = events.count();

@@ -43,6 +43,7 @@ impl Tape {
             frequency,
             stack_size: Some(stack_size),
             kernel: false,
+            stacks: events::Stacks::Copied,
         })
         .unwrap();
         let map = |event: &events::Event| Ring::map(event.fd.as_fd(), events.ring_size).unwrap();

@@ -53,6 +53,8 @@ impl Replay {
         };
         let output = memory_file();
         let setup = Setup {
+            hints: None,
+            awaits_exec: false,
             sources: (0..).zip(&tape.0).map(source).collect(),
             events: EventSet::default(),
             output: output.try_clone().unwrap().into(),

@@ -23,6 +23,7 @@ fn try_events(target: Target<'_>, kernel: bool) -> Result<(), OpenError> {
         frequency: 1,
         stack_size: None,
         kernel,
+        stacks: events::Stacks::Copied,
     };
     events::open(&request).map(drop)
 }

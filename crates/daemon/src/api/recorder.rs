@@ -130,7 +130,7 @@ impl Order {
     fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {
         let cpus = unspool_perf::topology::online_cpus("/sys".as_ref()).map_err(failed)?;
         let claim = |threads: usize| {
-            let descriptors = events::most_descriptors(threads * cpus.len());
+            let descriptors = events::most_descriptors(threads, cpus.len());
             (daemon.ledger).claim(owner.uid, Resource::EventDescriptors, descriptors)
         };
         let rights = Rights {

@@ -16,6 +16,40 @@ const FLAG_WRITES_SP: u8 = 2;
 /// The most changes of frame size in one function.
 const MAX_STEPS: usize = 1 << 14;
 
+/// What one of the runtime's functions does to the thread's stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    None,
+    /// It runs a Go function on the system stack.
+    Visits,
+    /// It runs a C function there.
+    CallsOut,
+    /// It runs a Go function for C, on the goroutine's stack.
+    CallsBack,
+    /// It goes to the system stack for good, to grow the goroutine's or to preempt it.
+    Grows,
+    /// It parts the thread from its goroutine.
+    Reschedules,
+}
+
+const ROLES: [(&[u8], Role); 7] = [
+    (b"runtime.systemstack", Role::Visits),
+    (b"runtime.asmcgocall", Role::CallsOut),
+    (b"runtime.cgocallback", Role::CallsBack),
+    (b"runtime.morestack", Role::Grows),
+    (b"runtime.schedule", Role::Reschedules),
+    (b"runtime.goschedImpl", Role::Reschedules),
+    (b"runtime.preemptPark", Role::Reschedules),
+];
+
+impl Role {
+    pub fn of(rule: Rule) -> Self {
+        let mut roles = ROLES.iter().map(|it| it.1);
+        let found = roles.find(|&role| role as i8 == rule.fp_slot);
+        found.unwrap_or(Self::None)
+    }
+}
+
 pub(crate) struct GoTable {
     bytes: Vec<u8>,
     text: u64,
@@ -112,18 +146,28 @@ impl GoTable {
         if (flags & FLAG_TOP_FRAME != 0 && !is(b"runtime.sigtramp")) || is(b"runtime.mcall") {
             return Some(Rule::of(Kind::Outermost));
         }
+        let role = ROLES
+            .iter()
+            .find(|it| is(it.0))
+            .map_or(Role::None, |it| it.1);
+        let sizes = u32_at(function, 16).filter(|&offset| offset != 0);
+        let size = sizes.and_then(|table| self.frame_size(table, within));
         if flags & FLAG_WRITES_SP != 0 {
-            return Some(Rule::new(Kind::StackSwitch, within));
+            let size = size.and_then(|size| i16::try_from(size).ok());
+            return Some(Rule {
+                return_slot: size.unwrap_or(0),
+                fp_slot: size.map_or(Role::None, |_| role) as i8,
+                ..Rule::new(Kind::StackSwitch, within)
+            });
         }
         if name.starts_with(b"runtime.sigreturn") {
             return None;
         }
         let injected = is(b"runtime.asyncPreempt") || is(b"runtime.sigpanic");
-        let size = self.frame_size(u32_at(function, 16).filter(|&offset| offset != 0)?, within)?;
-        Some(Rule::new(
-            if injected { Kind::GoInjected } else { Kind::Go },
-            size,
-        ))
+        Some(Rule {
+            fp_slot: role as i8,
+            ..Rule::new(if injected { Kind::GoInjected } else { Kind::Go }, size?)
+        })
     }
 
     /// Pairs of varints give a change of the value, in zigzag form, and how far it then holds.

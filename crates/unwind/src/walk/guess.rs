@@ -7,7 +7,7 @@
 //! Before either is assumed, the function's own instructions are [followed](super::derive).
 
 use super::lookup::MAX_SCAN;
-use super::{End, Frame, Step, Walk};
+use super::{End, Frame, GoThread, Step, Walk};
 use crate::arch::{Backend, Leaf, PEEK};
 use crate::rule::{Kind, Rule};
 use crate::space::AddressSpace;
@@ -255,7 +255,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     fn by_record(&mut self, frame: &Frame, rule: Rule) -> Step<Option<Guess>, S> {
-        let in_order = frame.fp.is_multiple_of(A::WORD) && frame.fp >= frame.sp;
+        let leads_back = |go: GoThread| go.holds(frame.fp) && !go.holds(frame.sp);
+        let crosses = rule.kind == Kind::StackSwitch && self.go.is_some_and(leads_back);
+        let in_order = frame.fp.is_multiple_of(A::WORD) && (frame.fp >= frame.sp || crosses);
         let (Some(fp), Some(pc), true) = (
             self.word(frame.fp),
             self.word(frame.fp.wrapping_add(A::WORD)),

@@ -6,8 +6,9 @@ use gimli::{
 };
 
 use super::lookup::charge;
+use super::memory::Memory;
 use super::registers::{Registers, truncated};
-use super::{End, Frame, Halt, Snapshot, Step, Walk};
+use super::{End, Frame, Halt, Step, Walk};
 use crate::arch::Backend;
 use crate::space::{AddressSpace, Place};
 use crate::tables::Coverage;
@@ -34,23 +35,21 @@ enum Lack {
     Sense,
 }
 
-struct Machine<'a> {
+struct Machine<'a, 'm> {
     cfi: &'a Cfi,
     fde: &'a Fde<'a>,
     registers: &'a Registers,
-    snapshot: &'a Snapshot<'a>,
-    stack_start: u64,
+    memory: &'a Memory<'m>,
     work_left: &'a mut usize,
 }
 
-impl Machine<'_> {
+impl Machine<'_, '_> {
     fn register(&self, number: u16) -> Result<u64, Lack> {
         self.registers.get(number).ok_or(Lack::Register)
     }
 
     fn memory(&self, address: u64, size: usize) -> Result<u64, Lack> {
-        let offset = usize::try_from(address.wrapping_sub(self.stack_start)).ok();
-        let bytes = offset.and_then(|offset| self.snapshot.stack.get(offset..)?.get(..size));
+        let bytes = self.memory.read(address, size);
         Ok(bytes
             .ok_or(Lack::Memory(address))?
             .iter()
@@ -155,8 +154,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             cfi,
             fde: &fde,
             registers,
-            snapshot: self.snapshot,
-            stack_start: self.first.sp,
+            memory: &self.memory,
             work_left: &mut self.work_left,
         };
         let mut restore = || {

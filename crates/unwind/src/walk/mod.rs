@@ -2,9 +2,11 @@
 
 mod chain;
 mod derive;
+mod go_switch;
 mod guess;
 mod interpret;
 mod lookup;
+mod memory;
 mod registers;
 mod step;
 
@@ -21,6 +23,9 @@ use crate::paths::Explorer;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
 use crate::trail::Mark;
+pub use go_switch::GoThread;
+use memory::Memory;
+pub use memory::Piece;
 use registers::Registers;
 
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
@@ -38,12 +43,29 @@ pub struct Snapshot<'a> {
     pub register_mask: u64,
     /// One little-endian value for each set bit of the mask, lowest first.
     pub registers: &'a [[u8; 8]],
-    /// The bytes from the stack pointer up.
+    /// The bytes from the stack pointer up, or those among which the pieces lie.
     pub stack: &'a [u8],
     /// How many bytes were asked for. Fewer mean that the kernel met a page that it could not read.
     pub stack_room: usize,
     /// The frames that the kernel found through frame pointers, if any, starting with the sample's.
     pub chain: &'a [[u8; 8]],
+    /// Set if the stacks came in pieces.
+    pub collected: Option<Collected<'a>>,
+}
+
+/// What is known of stacks that came in pieces.
+#[derive(Clone, Copy, Debug)]
+pub struct Collected<'a> {
+    /// The pieces, [arranged](Piece::arrange).
+    pub pieces: &'a [Piece],
+    /// Where the stack that was sampled ends.
+    pub top: u64,
+    /// Whether readable parts were left out.
+    pub is_partial: bool,
+    /// Whether the address space is to [learn](AddressSpace::learn) of the frames.
+    pub wants_shapes: bool,
+    /// The runtime's records, if the thread is one of Go's.
+    pub go: Option<GoThread>,
 }
 
 /// Why a stack ends where it does.
@@ -165,6 +187,7 @@ type Step<T, S> = Result<T, Halt<<S as AddressSpace>::Pending>>;
 struct Walk<'a, A, S> {
     walker: &'a mut Walker,
     snapshot: &'a Snapshot<'a>,
+    memory: Memory<'a>,
     space: &'a mut S,
     tag: u64,
     /// The sample's own frame.
@@ -179,6 +202,10 @@ struct Walk<'a, A, S> {
     /// The depth to fall back to unless the walk ends well, after a guess that needs that proof.
     unproven: Option<usize>,
     switched_stacks: bool,
+    /// What is left of the runtime's records, and whether a frame has made them another goroutine's.
+    go: Option<GoThread>,
+    has_left_goroutine: bool,
+    teaches: bool,
     backend: PhantomData<A>,
 }
 
@@ -196,6 +223,10 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         Self {
             walker,
             snapshot,
+            memory: match snapshot.collected {
+                Some(collected) => Memory::in_pieces(snapshot.stack, collected.pieces),
+                None => Memory::contiguous(first.sp, snapshot.stack),
+            },
             space,
             tag,
             first,
@@ -205,6 +236,9 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             all_registers: None,
             unproven: None,
             switched_stacks: false,
+            go: snapshot.collected.and_then(|it| it.go),
+            has_left_goroutine: false,
+            teaches: snapshot.collected.is_some_and(|it| it.wants_shapes),
             backend: PhantomData,
         }
     }
@@ -223,13 +257,16 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
                 Halt::NeedsAllRegisters => {
                     self.all_registers = Some(Registers::sampled::<A>(self.snapshot));
                     (self.depth, self.unproven, self.switched_stacks) = (0, None, false);
+                    self.go = self.snapshot.collected.and_then(|it| it.go);
                 }
             }
         };
+        // Among pieces, a wrong guess too leads to memory that was left out.
+        let is_copy = self.snapshot.collected.is_none();
+        let ends_well =
+            matches!(end, End::Whole | End::TooDeep) || (end == End::CopyRanOut && is_copy);
         Ok(match self.unproven {
-            Some(depth) if !matches!(end, End::Whole | End::CopyRanOut) => {
-                (depth.min(self.depth), End::NoUnwindInfo)
-            }
+            Some(depth) if !ends_well => (depth.min(self.depth), End::NoUnwindInfo),
             _ => (self.depth, end),
         })
     }
@@ -255,10 +292,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
     /// The word of the stack at `address`, if the copy has it.
     #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
-        let bytes = self
-            .snapshot
-            .stack
-            .get(usize::try_from(address.wrapping_sub(self.first.sp)).ok()?..)?;
+        let bytes = self.memory.read(address, A::WORD as usize)?;
         Some(match A::WORD {
             8 => u64::from_le_bytes(*bytes.first_chunk()?),
             _ => u32::from_le_bytes(*bytes.first_chunk()?).into(),
@@ -267,6 +301,19 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
 
     /// Why the copy lacks the word at `address`.
     fn why_missing(&self, address: u64) -> End {
+        if let Some(Collected {
+            top, is_partial, ..
+        }) = self.snapshot.collected
+        {
+            return match (address < self.first.sp, address < top) {
+                _ if self.switched_stacks && is_partial => End::CopyRanOut,
+                _ if self.switched_stacks => End::OtherStack,
+                (true, _) => End::BadUnwindInfo,
+                (_, false) => End::OtherStack,
+                _ if is_partial => End::CopyRanOut,
+                _ => End::StackNotReadable,
+            };
+        }
         match address.checked_sub(self.first.sp) {
             _ if self.switched_stacks => End::OtherStack,
             None => End::BadUnwindInfo,

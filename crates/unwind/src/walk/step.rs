@@ -7,7 +7,11 @@ use super::{End, Frame, Step, Walk};
 use crate::arch::Backend;
 use crate::rule::{Kind, Rule};
 use crate::space::AddressSpace;
+use crate::tables::go::Role;
 use crate::trail::Mark;
+
+/// A larger piece was copied for want of a frame's shape.
+const LARGEST_SPAN: usize = 256;
 
 impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// Writes frames until something halts the walk.
@@ -19,6 +23,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 return Err(End::Whole.into());
             }
             let rule = self.rule(&frame)?.ok_or(End::NoMapping)?;
+            if self.teaches {
+                self.space.learn(frame.instruction(), rule.shape::<A>());
+            }
             self.push(frames, &frame)?;
             frame = self.step(frames, &frame, rule)?;
             if self.all_registers.is_none() && !frame.interrupted && frame.sp != 0 {
@@ -66,6 +73,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             else {
                 break;
             };
+            if self.teaches && self.memory.window_size() > LARGEST_SPAN {
+                self.space.learn(pc.wrapping_sub(1), rule.shape::<A>());
+            }
             *slot = pc;
             self.walker.cache.trails.next.push(Mark { sp, pc, rule });
             depth += 1;
@@ -103,8 +113,15 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             }
             Kind::Complex | Kind::Throwing => return self.interpret(frame),
             Kind::Sigreturn => return self.leave_signal_frame(frame),
-            Kind::Go | Kind::GoInjected => self.by_go_table(frames, frame, rule)?,
-            Kind::Uncovered | Kind::Frameless | Kind::StackSwitch | Kind::Generated => {
+            Kind::Go | Kind::GoInjected => {
+                self.has_left_goroutine |= rule.fp_slot == Role::Reschedules as i8;
+                self.by_go_table(frames, frame, rule)?
+            }
+            Kind::StackSwitch => match self.across_go_switch(frames, frame, rule)? {
+                Some(caller) => caller,
+                None => self.guess(frames, frame, rule)?,
+            },
+            Kind::Uncovered | Kind::Frameless | Kind::Generated => {
                 self.guess(frames, frame, rule)?
             }
             Kind::Outermost => return Err(End::Whole.into()),
@@ -165,7 +182,12 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
 
     /// Go's frame record is just below the return address: at the frame's top on x86, and at its
     /// bottom on aarch64. The table does not say when it is built, but the frame pointer does.
-    fn by_go_table(&mut self, frames: &mut [u64], frame: &Frame, rule: Rule) -> Step<Frame, S> {
+    pub(super) fn by_go_table(
+        &mut self,
+        frames: &mut [u64],
+        frame: &Frame,
+        rule: Rule,
+    ) -> Step<Frame, S> {
         let size = rule.offset as u64;
         if A::LINK.is_some() && size == 0 {
             return self.by_link(frame, rule);

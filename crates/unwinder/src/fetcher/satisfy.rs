@@ -205,7 +205,7 @@ impl Fetcher {
         };
         let (known, asked) = (flow.tracker.files.candidates(mapping.inode), clock::now());
 
-        flow.pace.saw_new_file();
+        flow.pace.hurry();
         Some(
             match flow.try_fetch(subject_of(mapping), move |lane: &Channel| {
                 files::fetch(lane, &request, &known)

@@ -10,7 +10,7 @@ const LONGEST_SLEEP_MS: u16 = 100;
 /// Sysprof stops reading its pipe at once, and loses whatever has not been written by then.
 const LONGEST_SLEEP_FOR_PACKETS_MS: u16 = 10;
 const LONGEST_SLEEP_BEFORE_FIRST_SAMPLE_MS: u16 = 20;
-/// The sleep while new files are turning up, whose processes may not live long.
+/// The sleep while new files are turning up, whose processes may not live long, or while BPF lacks hints.
 const SHORTEST_SLEEP_MS: u16 = 5;
 /// Half of a smaller ring is too little for a burst of mappings; this holds ten thousand.
 const SMALLEST_UNWATCHED_RING: usize = 2 << 20;
@@ -53,7 +53,7 @@ impl Pace {
         }
     }
 
-    pub fn saw_new_file(&mut self) {
+    pub fn hurry(&mut self) {
         self.next_ms = SHORTEST_SLEEP_MS;
     }
 

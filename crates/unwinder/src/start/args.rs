@@ -45,6 +45,11 @@ pub(crate) struct Args {
     /// An event that tells of mappings and tasks through the ring of its CPU
     #[arg(long, hide = true, value_parser = event)]
     pub side_band_fd: Vec<(RawFd, i32)>,
+    /// An event that carries what BPF collects through the ring of its CPU
+    #[arg(long, hide = true, value_parser = event, requires = "hints_fd")]
+    pub courier_fd: Vec<(RawFd, i32)>,
+    #[arg(long, hide = true)]
+    pub hints_fd: Option<RawFd>,
     #[arg(long, hide = true)]
     pub ring_size: Option<usize>,
     /// What the first release gives in place of a description

@@ -15,6 +15,7 @@ use crate::{Error, Step};
 struct Group {
     events: Vec<File>,
     side_band: Vec<File>,
+    courier: Option<File>,
     cpu: i32,
     layout: Layout,
     /// The first event whose task is still alive. Any of them tells when the ring is half full.
@@ -38,6 +39,7 @@ impl EventSet {
                 None => groups.push(Group {
                     events: vec![fd.into()],
                     side_band: Vec::new(),
+                    courier: None,
                     cpu,
                     layout,
                     watched: 0,
@@ -51,6 +53,14 @@ impl EventSet {
         if let Some(group) = self.groups.iter_mut().find(|group| group.cpu == cpu) {
             group.side_band.push(event.into());
         }
+    }
+
+    pub(crate) fn add_courier(&mut self, event: OwnedFd, cpu: i32) -> io::Result<()> {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.cpu == cpu) {
+            group.layout.courier = Some(perf::id(event.as_fd())?);
+            group.courier = Some(event.into());
+        }
+        Ok(())
     }
 
     pub(crate) fn cpus(&self) -> impl Iterator<Item = i32> {
@@ -97,12 +107,19 @@ impl EventSet {
             }
         };
         for Group {
-            events, side_band, ..
+            events,
+            side_band,
+            courier,
+            ..
         } in &self.groups
         {
             for event in events[1..].iter().chain(side_band) {
                 // This fails for the event of a thread that has exited, which has nothing to say.
                 let _ = perf::redirect(event.as_fd(), events[0].as_fd());
+            }
+            if let Some(courier) = courier {
+                perf::redirect(courier.as_fd(), events[0].as_fd())
+                    .during("cannot have the stacks sent to an event's ring")?;
             }
         }
         Ok(sources)
@@ -161,10 +178,16 @@ impl EventSet {
         sum(self.samplers(), 0)
     }
 
+    /// The same of the side band, if that has clocks.
+    pub(crate) fn count_of_side_band(&self) -> Option<u64> {
+        sum(self.side_band(), 0)
+    }
+
     /// How many of their records the kernel has lost, if it keeps count.
     pub(crate) fn lost(&self) -> Option<u64> {
         let counts = self.groups.iter().all(|group| group.layout.counts_loss());
-        sum(self.samplers().filter(|_| counts), 1)
+        let couriers = self.groups.iter().flat_map(|group| &group.courier);
+        sum(self.samplers().chain(couriers).filter(|_| counts), 1)
     }
 
     /// How many records of mappings and tasks it has lost, if it counts those apart.

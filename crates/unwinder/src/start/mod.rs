@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
+use unspool_bpf::hints::Hints;
 use unspool_broker::protocol::{Channel, Status};
 use unspool_perf::events::Event;
 use unspool_perf::{Layout, sizing};
@@ -106,6 +107,14 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
     for &(number, cpu) in &args.side_band_fd {
         events.add_side_band(take("side-band-fd", number)?, cpu);
     }
+    for &(number, cpu) in &args.courier_fd {
+        let added = events.add_courier(take("courier-fd", number)?, cpu);
+        added.during("--courier-fd is not a perf event")?;
+    }
+    let cpus = events.cpus().max().map_or(0, |last| (last + 1) as usize);
+    // Only the mapping is kept.
+    let hints = take_optional("hints-fd", args.hints_fd)?.map(|fd| Hints::map(fd.as_fd(), cpus));
+    let hints = hints.transpose().during("cannot map the hints for BPF")?;
     let description = args.description();
     let stack_size = description.settings.stack_size.unwrap_or(0);
     let rings = events.ring_count();
@@ -124,6 +133,8 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         spool: take_optional("spool-fd", args.spool_fd)?.map(Into::into),
         control: Some(Arc::clone(control)),
         lanes: lanes?,
+        awaits_exec: description.picks_tasks && args.start == Some(Start::Exec),
+        hints,
         description,
         // Locking this memory is what takes privilege.
         sources: events.map(ring_size, stack_size)?,
@@ -139,7 +150,8 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
             .copied()
             .chain(args.control_fd)
             .collect(),
-        ring_bytes: (ring_size * rings) as u64,
+        // A parcel that wraps around a ring's end is put together in as much room again.
+        ring_bytes: (2 * ring_size * rings) as u64,
         writes_only_spool: setup.spool.is_some(),
     };
     let mut recorder = confine(&confinement, || Recorder::new(setup))?;

@@ -1,5 +1,6 @@
 //! Following processes through their records, and turning those into frames. Nothing here waits.
 
+mod evidence;
 pub(crate) mod mappings;
 pub(crate) mod mounts;
 pub(crate) mod process;
@@ -9,12 +10,16 @@ pub(crate) mod snapshot;
 mod space;
 pub(crate) mod spans;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
+use unspool_bpf::hints::Hints;
+use unspool_bpf::parcel::MAX_PIECES;
 use unspool_broker::protocol::Inode;
 use unspool_capture::{MAX_ADDRESSES, Stamp, metadata_id};
 use unspool_perf::Entry;
 use unspool_perf::record::{Identity, Map, Record, Task};
-use unspool_unwind::Walker;
+use unspool_unwind::{Piece, Walker};
 
 use crate::accounts::Accounts;
 use crate::clock::{self, SECOND};
@@ -75,8 +80,14 @@ pub(crate) struct Tracker {
     pub loss_epoch: u32,
     /// Whether the gaps in the rings may hide such records, and not only samples.
     pub doubts_gaps: bool,
+    pub hints: Option<Arc<Hints>>,
+    /// Whether BPF has lately copied much for want of hints.
+    pub saw_long_copy: bool,
+    /// Whether samples are still those of the program that is to start the target.
+    pub awaits_exec: bool,
     gap_edges: u32,
     frames: Vec<u64>,
+    pieces: Vec<Piece>,
 }
 
 /// The process that a record takes out of its present program.
@@ -110,8 +121,6 @@ impl Tracker {
         notes: Option<Notes>,
         kernel_hits: Option<KernelHits>,
     ) -> Self {
-        // The main stack is at the top of the addresses that this kernel hands out.
-        let address_bits = u64::BITS - (std::ptr::from_ref(&output).addr() as u64).leading_zeros();
         let most_frames = if output.is_packets() {
             MAX_ADDRESSES_IN_PACKET
         } else {
@@ -122,7 +131,7 @@ impl Tracker {
             leaving: FxHashMap::default(),
             changes_ahead: vec![0; PID_BUCKETS],
             files: Files::default(),
-            walker: Walker::new(address_bits),
+            walker: Walker::new(unspool_sys::runtime::address_bits()),
             output,
             accounts,
             notes,
@@ -130,7 +139,11 @@ impl Tracker {
             now: clock::now(),
             loss_epoch: 0,
             doubts_gaps: true,
+            hints: None,
+            saw_long_copy: false,
+            awaits_exec: false,
             gap_edges: 0,
+            pieces: Vec::with_capacity(MAX_PIECES),
             frames: vec![0; most_frames],
         }
     }
@@ -170,6 +183,7 @@ impl Tracker {
             loss_epoch,
         };
         match &entry.record {
+            Record::Sample(_) if self.awaits_exec => {}
             Record::Sample(sample) => {
                 return self
                     .sample(sample, stamp(sample.task.pid), loss_epoch, give_up)
@@ -281,6 +295,7 @@ impl Tracker {
         let process = self.process(task.pid);
         if exec {
             process.exec(name, loss_epoch);
+            self.awaits_exec = false;
         } else if task.pid == task.tid {
             process.name = name.into();
         } else {

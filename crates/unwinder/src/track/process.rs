@@ -96,6 +96,8 @@ pub(crate) struct Process {
     /// The threads whose names the capture has, in a process older than the recording.
     pub named_threads: Option<FxHashSet<i32>>,
     pub life: Life,
+    /// BPF's number for the program that it was last seen to run.
+    pub program: Option<u64>,
     /// Whether it has executed a program, and the next file to be mapped is that one.
     pub awaits_program: bool,
     /// When a record last told of it, by our own clock, to within a batch.
@@ -123,6 +125,7 @@ impl Process {
             threads: None,
             named_threads: Some(FxHashSet::default()),
             life: Life::Running,
+            program: None,
             awaits_program: false,
             last_seen: 0,
             last_exit: None,
@@ -140,6 +143,7 @@ impl Process {
             lost_mappings: self.lost_mappings,
             name: Rc::clone(&self.name),
             view: self.view.clone(),
+            program: self.program,
             ancestors,
             threads: Some(1),
             named_threads: None,

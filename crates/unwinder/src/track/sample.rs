@@ -3,9 +3,10 @@
 use std::num::NonZero;
 
 use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, USER_MARKER};
-use unspool_perf::record::{Sample, UserState, Word};
-use unspool_unwind::{AddressSpace, Arch, End, Place, Snapshot};
+use unspool_perf::record::Sample;
+use unspool_unwind::{AddressSpace, End, Place};
 
+use super::evidence::{copy_words, has_bytes, has_registers, kernel_frames, snapshot};
 use super::process::{Life, Process};
 use super::sink;
 use super::space::Space;
@@ -13,6 +14,9 @@ use super::{Tracker, Want};
 
 /// A stack that ends in no mapping has `/proc` asked again, this long after an unsure answer.
 const DOUBTED_FOR: u64 = 50_000_000;
+
+/// A parcel of this size would have been much smaller with hints.
+const LONG_COPY: usize = 256 << 10;
 
 fn reason(end: End) -> StackEnd {
     match end {
@@ -26,14 +30,6 @@ fn reason(end: End) -> StackEnd {
         End::BadUnwindInfo => StackEnd::BadUnwindInfo,
         End::TooDeep => StackEnd::TooDeep,
     }
-}
-
-fn copy_words(words: &[Word], frames: &mut [u64]) -> usize {
-    frames
-        .iter_mut()
-        .zip(words)
-        .map(|(frame, word)| *frame = u64::from_ne_bytes(*word))
-        .count()
 }
 
 /// The kernel's own chain, as far as it stays in executable memory.
@@ -80,9 +76,9 @@ impl Tracker {
             return Ok(());
         }
         let has_user_side =
-            sample.user.is_some() || sample.in_user_mode || !sample.user_chain.is_empty();
+            has_registers(sample) || sample.in_user_mode || !sample.user_chain.is_empty();
         let kernel_room = self.frames.len() / 2;
-        let mut count = copy_words(sample.kernel_chain, &mut self.frames[..kernel_room]);
+        let mut count = kernel_frames(sample, &mut self.frames[..kernel_room]);
         if let (0, false, Some(ip)) = (count, has_user_side, sample.ip) {
             self.frames[..2].copy_from_slice(&[KERNEL_MARKER, ip]);
             count = 2;
@@ -125,8 +121,7 @@ impl Tracker {
             .get_mut(&sample.task.pid)
             .ok_or(Want::Process)?;
         process.last_seen = self.now;
-        let has_stack =
-            sample.user.is_some_and(|user| !user.stack.is_empty()) || sample.in_user_mode;
+        let has_stack = sample.in_user_mode || has_bytes(sample);
         if process.life == Life::Exited {
             // Newer kernels report an exit before they take the stack away. The pid is another's
             // only if it runs user code, or if the record of its fork may have been lost.
@@ -137,6 +132,20 @@ impl Tracker {
                 Ok((0, StackEnd::NoUserStack))
             };
         }
+        let parcel = sample.delivery.map(|it| it.last);
+        // The kernel tells nothing more of a process that has gained privilege, but the CPUs' clocks
+        // go on sampling it and its children.
+        if let Some(program) = parcel
+            .filter(|_| sample.in_user_mode)
+            .map(|it| it.program())
+            && process
+                .program
+                .replace(program)
+                .is_some_and(|known| known != program)
+        {
+            process.life = Life::Exited;
+            return Err(Want::Process);
+        }
         if !process.is_ready(has_user_side, loss_epoch) {
             return Err(Want::Process);
         }
@@ -146,7 +155,7 @@ impl Tracker {
         // While exec swaps its memory, and while it exits, a process has registers but no stack.
         let in_transit =
             || process.life == Life::Starting || self.leaving.contains_key(&sample.task.pid);
-        let lacks_copy = sample.user.is_some() && !has_stack;
+        let lacks_copy = has_registers(sample) && !has_stack;
         if !has_user_side || (lacks_copy && in_transit()) {
             return Ok((0, StackEnd::NoUserStack));
         }
@@ -156,9 +165,15 @@ impl Tracker {
         let mut space = Space {
             process,
             files: &self.files,
+            pupil: self.hints.as_deref().zip(parcel.map(|it| it.program())),
         };
-        let walkable = sample.user.and_then(|user| snapshot(sample, user));
-        let walked = match walkable {
+        if let Some(((hints, program), delivery)) = space.pupil.zip(sample.delivery)
+            && delivery.last.wants_hints()
+        {
+            hints.announce(program);
+            self.saw_long_copy |= delivery.bytes.len() > LONG_COPY;
+        }
+        let walked = match snapshot(sample, &mut self.pieces) {
             Some(snapshot) => self
                 .walker
                 .walk(&snapshot, &mut key, &mut space, frames)
@@ -214,17 +229,4 @@ impl Process {
     pub fn has_mappings(&self, loss_epoch: u32) -> bool {
         self.mappings_known && self.loss_epoch == loss_epoch
     }
-}
-
-/// The registers say where the stack starts. A precise event's own address can be an earlier one.
-#[inline]
-fn snapshot<'a>(sample: &Sample<'a>, user: UserState<'a>) -> Option<Snapshot<'a>> {
-    Some(Snapshot {
-        arch: Arch::of_process(user.is_32_bit)?,
-        register_mask: user.register_mask,
-        registers: user.registers,
-        stack: user.stack,
-        stack_room: user.stack_room,
-        chain: sample.user_chain,
-    })
 }

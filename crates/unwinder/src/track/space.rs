@@ -1,6 +1,7 @@
 //! A process as the walker sees it.
 
-use unspool_unwind::{AddressSpace, Place};
+use unspool_bpf::hints::{Hints, Hop};
+use unspool_unwind::{AddressSpace, Place, Shape};
 
 use super::Want;
 use super::process::{Content, Placement, Process};
@@ -9,6 +10,8 @@ use crate::files::{CHUNK_SIZE, Files};
 pub(crate) struct Space<'a> {
     pub process: &'a Process,
     pub files: &'a Files,
+    /// Where BPF takes hints, and its number for the process's program.
+    pub pupil: Option<(&'a Hints, u64)>,
 }
 
 impl<'a> Space<'a> {
@@ -64,6 +67,24 @@ impl AddressSpace for Space<'_> {
                 Err(Want::DebugFile(id, address))
             }
             _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn learn(&mut self, address: u64, shape: Shape) {
+        let hop = match shape {
+            Shape::Outermost => Hop::ROOT,
+            Shape::Link { size } => Hop::by_link(size),
+            Shape::Slots {
+                from_fp,
+                size,
+                return_slot,
+                fp_slot,
+            } => Hop::by_slots(from_fp, size, return_slot, fp_slot),
+            Shape::Other => Hop::NONE,
+        };
+        if let Some((hints, program)) = self.pupil {
+            hints.teach(program, address, hop);
         }
     }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 
-use unspool_sys::kernel_symbol::{MAX_TEXT, SymbolLookup};
+use unspool_bpf::kernel_symbol::{MAX_TEXT, SymbolLookup};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Answer {

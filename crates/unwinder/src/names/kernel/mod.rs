@@ -6,8 +6,8 @@ mod lookup;
 use std::fs::File;
 
 use rustc_hash::FxHashSet;
+use unspool_bpf::kernel_symbol::SymbolLookup;
 use unspool_capture::is_marker;
-use unspool_sys::kernel_symbol::SymbolLookup;
 
 /// The most distinct kernel addresses that are noted. Past it, all the symbols are bundled.
 const MAX_ADDRESSES: usize = 50_000;

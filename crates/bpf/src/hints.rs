@@ -1,0 +1,145 @@
+//! The memory through which the unwinder tells the stack program where to read.
+//!
+//! It holds only hints. The program checks every address against the stack's bounds, and the
+//! unwinder walks what it gets by its own rules, so one that is stale or false can cut a stack off
+//! but never invent a frame.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use unspool_sys::bpf::Shared;
+
+/// A set has two entries, each of a key and a hop.
+pub(crate) const SET_BITS: u64 = 15;
+pub(crate) const SET_WORDS: u64 = 4;
+pub(crate) const HASH: u64 = 0x9e37_79b9_7f4a_7c15;
+/// After the sets, each CPU has a cache line whose first word is the room in its ring.
+pub(crate) const ROOMS: u64 = SET_WORDS << SET_BITS;
+pub(crate) const ROOM_WORDS: u64 = 8;
+/// The address at which a hop only says that a program has some.
+pub(crate) const ANY: u64 = 1;
+
+/// The most words between a frame's return address and its saved frame pointer.
+pub(crate) const MAX_SPAN: u64 = 31;
+
+/// What a hop starts from.
+pub(crate) mod kind {
+    pub const FROM_SP: u64 = 1;
+    pub const FROM_FP: u64 = 2;
+    pub const LINK: u64 = 3;
+    pub const ROOT: u64 = 4;
+}
+
+/// How to get from a frame to its caller's, in the 64 bits that the program reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hop(u64);
+
+impl Hop {
+    /// The frame has no caller.
+    pub const ROOT: Self = Self(kind::ROOT);
+    /// The program must not pass the frame by itself.
+    pub const NONE: Self = Self(0);
+
+    pub(crate) const KIND: Bits = Bits(0, 3);
+    /// The words of a span that holds both slots, and each slot's place in it. The frame pointer's
+    /// is beyond the span if it is not saved.
+    pub(crate) const SPAN: Bits = Bits(3, 5);
+    pub(crate) const RETURN_PLACE: Bits = Bits(8, 5);
+    pub(crate) const FP_PLACE: Bits = Bits(13, 5);
+    /// How many words below the frame's top the span starts.
+    pub(crate) const DEPTH: Bits = Bits(18, 22);
+    /// How many words above its base the frame's top is.
+    pub(crate) const SIZE: Bits = Bits(40, 24);
+
+    fn pack(fields: &[(Bits, i64)]) -> Self {
+        let place = |&(Bits(shift, width), value): &(Bits, i64)| {
+            (0..1 << width)
+                .contains(&value)
+                .then_some((value as u64) << shift)
+        };
+        Self(fields.iter().map(place).sum::<Option<_>>().unwrap_or(0))
+    }
+
+    /// A frame of `size` words whose return address is still in the link register.
+    pub fn by_link(size: i64) -> Self {
+        Self::pack(&[(Self::KIND, kind::LINK as i64), (Self::SIZE, size)])
+    }
+
+    /// A frame whose top is `size` words above the frame pointer or the stack pointer. Its slots
+    /// are in words from that top.
+    pub fn by_slots(from_fp: bool, size: i64, return_slot: i64, fp_slot: Option<i64>) -> Self {
+        let other = fp_slot.unwrap_or(return_slot);
+        let (low, high) = (return_slot.min(other), return_slot.max(other));
+        let kind = if from_fp {
+            kind::FROM_FP
+        } else {
+            kind::FROM_SP
+        };
+        Self::pack(&[
+            (Self::KIND, kind as i64),
+            (Self::SPAN, high - low + 1),
+            (Self::RETURN_PLACE, return_slot - low),
+            (
+                Self::FP_PLACE,
+                fp_slot.map_or(MAX_SPAN as i64, |it| it - low),
+            ),
+            (Self::DEPTH, -low),
+            (Self::SIZE, size),
+        ])
+    }
+}
+
+/// A field's lowest bit and its width.
+#[derive(Clone, Copy)]
+pub(crate) struct Bits(pub u64, pub u64);
+
+/// The unwinder's side of the memory.
+#[derive(Debug)]
+pub struct Hints(Shared);
+
+impl Hints {
+    pub(crate) fn words(cpus: usize) -> usize {
+        (ROOMS + ROOM_WORDS * cpus.next_power_of_two() as u64) as usize
+    }
+
+    /// Maps the memory of a program for the CPUs numbered below `cpus`.
+    pub fn map(array: BorrowedFd<'_>, cpus: usize) -> io::Result<Self> {
+        Shared::map(array, Self::words(cpus)).map(Self)
+    }
+
+    /// Has frames at `address` passed in this way, in the parcels that name this `program`.
+    #[inline]
+    pub fn teach(&self, program: u64, address: u64, Hop(hop): Hop) {
+        let key = program ^ address;
+        let first = (key.wrapping_mul(HASH) >> (64 - SET_BITS)) * SET_WORDS;
+        let set = &self.0.words()[first as usize..][..SET_WORDS as usize];
+        let store = |index: usize, value| set[index].store(value, Relaxed);
+        if let Some(index) = [0, 2].into_iter().find(|&it| set[it].load(Relaxed) == key) {
+            if set[index + 1].load(Relaxed) != hop {
+                store(index + 1, hop);
+            }
+        } else if hop != 0 {
+            // The newer comes first. No key may meanwhile stand beside another's hop.
+            let (older, its_hop) = (set[0].load(Relaxed), set[1].load(Relaxed));
+            for (index, key, hop) in [(2, older, its_hop), (0, key, hop)] {
+                store(index, 0);
+                store(index + 1, hop);
+                store(index, key);
+            }
+        }
+    }
+
+    /// Says that hops of this program are worth looking for.
+    #[inline]
+    pub fn announce(&self, program: u64) {
+        self.teach(program, ANY, Hop::ROOT);
+    }
+
+    /// How many more bytes of stack may go into a CPU's ring. The program counts it down.
+    pub fn room(&self, cpu: i32) -> Option<&AtomicU64> {
+        let index = ROOMS + ROOM_WORDS * u64::try_from(cpu).ok()?;
+        self.0.words().get(index as usize)
+    }
+}

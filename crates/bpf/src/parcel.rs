@@ -1,0 +1,149 @@
+//! What the stack program sends for one sample.
+//!
+//! A parcel is one or more perf records in a row. The raw data of each is four bytes of flags, the
+//! facts, the kernel's frames, and pieces of memory. A piece is a word with its address in the low
+//! 48 bits and its size above, and then its bytes. Only the last record's facts count.
+
+use crate::asm::{Var, variables};
+
+/// A word in this machine's byte order.
+pub type Word = [u8; 8];
+
+/// The registers of [`Parcel::registers`], as perf numbers them: all general ones and the
+/// instruction pointer.
+pub const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    0xff_01ff
+};
+const REGISTER_COUNT: usize = REGISTER_MASK.count_ones() as usize;
+/// The most pieces in a parcel.
+pub const MAX_PIECES: usize = 1 << 15;
+
+pub(crate) const ADDRESS_BITS: u64 = 48;
+/// The flag of every record but the last.
+pub(crate) const IS_CONTINUED: u32 = 1;
+
+/// The facts are the first variables of the program's state.
+pub(crate) mod fact {
+    use super::{REGISTER_COUNT, Var, variables};
+
+    variables! { Var(0);
+        /// The size of a user's word, or 0 for a kernel thread.
+        pub WORD,
+        pub PROGRAM,
+        pub KERNEL_BYTES,
+        pub FIRST_TOP,
+        pub IS_PARTIAL,
+        pub WANTS_HINTS,
+        pub GOROUTINE_LOW,
+        pub GOROUTINE_HIGH,
+        pub GOROUTINE_SP,
+        pub GOROUTINE_PC,
+        pub GOROUTINE_LINK,
+        pub GOROUTINE_FP,
+        pub SYSTEM_SP,
+        pub REGISTERS[REGISTER_COUNT],
+        pub END,
+    }
+}
+
+/// The last record of a parcel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Parcel<'a> {
+    facts: &'a [Word; fact::END.0 as usize / 8],
+    /// The kernel's frames, innermost first.
+    pub kernel: &'a [Word],
+    /// This record's pieces.
+    pub pieces: Pieces<'a>,
+}
+
+/// Whether the raw data that starts with these bytes is not a parcel's last.
+#[inline]
+pub fn is_continued(flags: [u8; 4]) -> bool {
+    u32::from_ne_bytes(flags) == IS_CONTINUED
+}
+
+impl<'a> Parcel<'a> {
+    /// Reads the raw data of one record.
+    #[inline]
+    pub fn decode(raw: &'a [u8]) -> Option<Self> {
+        let (facts, rest) = raw.get(4..)?.as_chunks().0.split_first_chunk()?;
+        let mut parcel = Self {
+            facts,
+            kernel: &[],
+            pieces: Pieces(&[]),
+        };
+        let frames = usize::try_from(parcel.fact(fact::KERNEL_BYTES) / 8).ok()?;
+        (parcel.kernel, parcel.pieces.0) = rest.split_at_checked(frames)?;
+        Some(parcel)
+    }
+
+    #[inline]
+    fn fact(&self, fact: Var) -> u64 {
+        u64::from_ne_bytes(self.facts[fact.0 as usize / 8])
+    }
+
+    /// The size of the process's words. A kernel thread has none.
+    #[inline]
+    pub fn word_size(&self) -> Option<u64> {
+        Some(self.fact(fact::WORD)).filter(|&size| size != 0)
+    }
+
+    /// The user's registers.
+    #[inline]
+    pub fn registers(&self) -> &'a [Word] {
+        &self.facts[fact::REGISTERS.0 as usize / 8..]
+    }
+
+    /// A number that a process inherits from its parent, and that changes at an exec.
+    #[inline]
+    pub fn program(&self) -> u64 {
+        self.fact(fact::PROGRAM)
+    }
+
+    /// Where the stack that was sampled ends.
+    #[inline]
+    pub fn top(&self) -> u64 {
+        self.fact(fact::FIRST_TOP)
+    }
+
+    /// Whether readable parts of a stack were left out.
+    #[inline]
+    pub fn is_partial(&self) -> bool {
+        self.fact(fact::IS_PARTIAL) != 0
+    }
+
+    /// Whether a stack was so large that hints would spare copying it.
+    #[inline]
+    pub fn wants_hints(&self) -> bool {
+        self.fact(fact::WANTS_HINTS) != 0
+    }
+
+    /// Where one of Go's threads left its system stack.
+    #[inline]
+    pub fn go_system_sp(&self) -> Option<u64> {
+        Some(self.fact(fact::SYSTEM_SP)).filter(|&sp| sp != 0)
+    }
+
+    /// The bounds of its goroutine's stack, and that one's saved `sp`, `pc`, `lr` and `bp`.
+    #[inline]
+    pub fn goroutine(&self) -> [u64; 6] {
+        std::array::from_fn(|index| self.fact(fact::GOROUTINE_LOW.after(index)))
+    }
+}
+
+/// Each piece's address and bytes. They may come in any order, and overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pieces<'a>(&'a [Word]);
+
+impl<'a> Iterator for Pieces<'a> {
+    type Item = (u64, &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let head = u64::from_ne_bytes(*self.0.split_off_first()?);
+        let words = self.0.split_off(..(head >> ADDRESS_BITS) as usize / 8)?;
+        Some((head & ((1 << ADDRESS_BITS) - 1), words.as_flattened()))
+    }
+}

@@ -1,0 +1,107 @@
+//! Finding the stacks of a Go thread (its `m`): that of its goroutine, and its system stack (`g0`).
+//!
+//! The records are recognised by how they point at each other. They are those of 64-bit Go 1.18
+//! and later.
+
+use super::bounds::of_task;
+use super::kernel::{IS_ARM, TASK_THREAD_POINTER, register};
+use super::record::peek;
+use super::state::{OF_GO, SP, memo, peeked};
+use crate::asm::{Code, Compare, Condition, Size, Value, Var, variables};
+use crate::parcel::fact;
+
+/// The words of a goroutine's record.
+mod g {
+    pub const LOW: usize = 0;
+    pub const HIGH: usize = 1;
+    pub const THREAD: usize = 6;
+    pub const SP: usize = 7;
+    pub const PC: usize = 8;
+}
+
+/// The offsets of `m.curg`, and of `lr` and `bp` in `g.sched`: up to Go 1.24, and after.
+const VERSIONS: [(u64, u64); 2] = [(192, 96), (184, 88)];
+/// Where the first thread-local variable is, from the thread pointer.
+const FIRST_LOCAL: u64 = if IS_ARM { 16 } else { -8i64 as u64 };
+
+variables! { OF_GO;
+    pub SYSTEM_LOW,
+    pub SYSTEM_HIGH,
+    THREAD,
+    RECORD,
+}
+
+/// A bad address costs a page fault, so most are turned down unread.
+fn is_pointer(var: Var) -> Condition {
+    var.within(1 << 16, 1 << 48) & (var & 7).equals(0)
+}
+
+/// Reads the goroutine's record at [`RECORD`], and goes on if it could.
+fn with_record(code: &mut Code, then: impl FnOnce(&mut Code)) {
+    code.when(is_pointer(RECORD), |code| {
+        let has_failed = peek(code, RECORD, g::PC as u64 + 1);
+        code.when(!has_failed, then);
+    });
+}
+
+/// As [`with_record`], for the one that the word at `address` points to.
+fn with_record_at(code: &mut Code, address: Value, then: impl FnOnce(&mut Code)) {
+    // A read that fails gives zeros.
+    peek(code, address, 1);
+    code.set(RECORD, peeked(0));
+    with_record(code, then);
+}
+
+/// Looks at the first thread-local variable, where Go keeps the running goroutine unless C code
+/// has locals of its own.
+pub fn find_by_thread_local(code: &mut Code) {
+    code.set(THREAD, memo().word(memo::GO_THREAD));
+    code.when(THREAD.equals(0), |code| {
+        let local = of_task(TASK_THREAD_POINTER) + FIRST_LOCAL;
+        with_record_at(code, local, note_if_running);
+    });
+}
+
+/// Looks at the register in which Go code keeps it.
+pub fn find_by_register(code: &mut Code) {
+    code.set(RECORD, fact::REGISTERS.after(register::GOROUTINE));
+    with_record(code, note_if_running);
+}
+
+fn note_if_running(code: &mut Code) {
+    code.when(SP.within(peeked(g::LOW), peeked(g::HIGH)), |code| {
+        code.set(THREAD, peeked(g::THREAD));
+    });
+}
+
+pub fn is_found() -> Condition {
+    is_pointer(THREAD)
+}
+
+/// Fills in the facts of the thread that was found, if it is one.
+pub fn describe(code: &mut Code) {
+    let is_own = || peeked(g::THREAD).equals(THREAD);
+    code.store(Size::U64, memo(), 8 * memo::GO_THREAD, 0);
+    with_record_at(code, THREAD.into(), |code| {
+        code.finish_if(!is_own(), 0);
+        code.set(SYSTEM_LOW, peeked(g::LOW));
+        code.set(SYSTEM_HIGH, peeked(g::HIGH));
+        code.set(fact::SYSTEM_SP, peeked(g::SP));
+        code.store(Size::U64, memo(), 8 * memo::GO_THREAD, THREAD);
+    });
+    code.finish_if(fact::SYSTEM_SP.equals(0), 0);
+    for (current, link) in VERSIONS {
+        with_record_at(code, THREAD + current, |code| {
+            code.when(is_own(), |code| {
+                code.set(fact::GOROUTINE_LOW, peeked(g::LOW));
+                code.set(fact::GOROUTINE_HIGH, peeked(g::HIGH));
+                code.set(fact::GOROUTINE_SP, peeked(g::SP));
+                code.set(fact::GOROUTINE_PC, peeked(g::PC));
+                peek(code, RECORD + link, 2);
+                code.set(fact::GOROUTINE_LINK, peeked(0));
+                code.set(fact::GOROUTINE_FP, peeked(1));
+                code.finish(0);
+            });
+        });
+    }
+}

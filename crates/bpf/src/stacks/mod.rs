@@ -1,0 +1,187 @@
+//! The program that runs at each sample, and sends a [parcel](crate::parcel) in place of the
+//! kernel's copy of the stack.
+//!
+//! It decides no frame. It only chooses which of the thread's stack memory the unwinder gets.
+
+mod bounds;
+mod gather;
+mod go;
+pub(crate) mod kernel;
+mod record;
+mod state;
+mod switches;
+mod walk;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use unspool_sys::bpf::Array;
+
+use crate::asm::{Code, Compare, Hook, RESULT, Size, Value, helper};
+use crate::family::Family;
+use crate::hints::{HASH, Hints, ROOM_WORDS, ROOMS};
+use crate::parcel::{MAX_PIECES, fact};
+use bounds::of_task;
+use kernel::{IS_ARM, MEMORY_CODE_END, MEMORY_STACK_START, MODE_PLACE, TASK_MEMORY, register};
+use state::{ADDRESS_MASK, AT, COURIERS, FP, HINTS, HOPS_LEFT, LINK, ROOM, SP, TASK, THREAD, memo};
+
+/// The most bytes that are copied of one stack at one sample.
+pub const MAX_COPY: u64 = 16 << 20;
+/// As many frames as a capture holds for one sample.
+const MAX_FRAMES: u64 = 8000;
+/// The most frames that are passed at one sample, those of false starts included.
+const MAX_HOPS: u64 = 2 * MAX_FRAMES;
+/// Copying this much costs no more than walking it.
+const SMALL_STACK: u64 = 32 << 10;
+/// A walk stops this near the top, where start-up code often has no plain rule.
+const NEAR_TOP: u64 = 2 << 10;
+/// What a function may keep below the stack pointer.
+const RED_ZONE: u64 = 128;
+
+const _: () = assert!(MAX_HOPS + 3 * (MAX_COPY / 4096 + 1024) < MAX_PIECES as u64);
+
+/// What the program is made for.
+#[derive(Clone, Copy, Debug)]
+pub struct Options<'a> {
+    /// It runs on the CPUs numbered below this.
+    pub cpus: usize,
+    /// Whether it sends the kernel's frames.
+    pub kernel: bool,
+    /// If set, it passes over every other process.
+    pub only: Option<&'a Family>,
+}
+
+/// The loaded program. Events that it is attached to keep it alive.
+#[derive(Debug)]
+pub struct Collector {
+    program: OwnedFd,
+    hints: Array,
+    couriers: Array,
+}
+
+impl Collector {
+    /// It takes a kernel with BTF, and `CAP_SYS_ADMIN` or both `CAP_BPF` and `CAP_PERFMON`.
+    pub fn load(options: Options<'_>) -> io::Result<Self> {
+        let states = Array::new(state::SIZE as usize, options.cpus, 0)?;
+        let hints = Array::new(8 * Hints::words(options.cpus), 1, Array::MAPPABLE)?;
+        let couriers = Array::of_events(options.cpus)?;
+
+        let mut main = Code::new();
+        let code = &mut main;
+        if let Some(family) = options.only {
+            let is_wanted = family.has_current(code);
+            code.finish_if(!is_wanted, 0);
+        }
+        helper!(code, Cpu);
+        let cpu = RESULT & (options.cpus.next_power_of_two() as u64 - 1);
+        code.keep(HINTS, Value::contents(&hints));
+        code.keep(
+            ROOM,
+            Value::contents(&hints) + 8 * ROOMS + cpu * (8 * ROOM_WORDS),
+        );
+        code.keep(COURIERS, Value::map(&couriers));
+        code.use_state(&states, RESULT);
+        helper!(code, CurrentTask);
+        code.keep(TASK, RESULT);
+
+        for offset in (0..fact::REGISTERS.0).step_by(8) {
+            code.store(Size::U64, crate::asm::STATE, offset, 0);
+        }
+        record::begin(code);
+        if options.kernel {
+            record::add_kernel_frames(code);
+        }
+        code.call(("add_user_side", &add_user_side));
+        code.call(("send_last", &record::send_last));
+        // Its result of 0 keeps the kernel from writing a sample of its own.
+        let program = main.load(Hook::PerfEvent, "unspool_stacks")?;
+        Ok(Self {
+            program,
+            hints,
+            couriers,
+        })
+    }
+
+    /// Has a CPU's parcels sent as the samples of an event of the kind `BPF_OUTPUT`.
+    pub fn send_through(&self, cpu: i32, courier: BorrowedFd<'_>) -> io::Result<()> {
+        (self.couriers).set(cpu as u32, &courier.as_raw_fd().to_ne_bytes())
+    }
+
+    /// What is attached to events.
+    pub fn program(&self) -> BorrowedFd<'_> {
+        self.program.as_fd()
+    }
+
+    /// What [`Hints::map`] takes.
+    pub fn hints(&self) -> BorrowedFd<'_> {
+        self.hints.as_fd()
+    }
+}
+
+fn take_registers(code: &mut Code) {
+    helper!(code, TaskRegisters, TASK);
+    let mode = || RESULT.word(MODE_PLACE);
+    let (is_of_user, is_32_bit) = match IS_ARM {
+        true => ((mode() & 0xf).equals(0), (mode() & 0x10).differs(0)),
+        false => ((mode() & 3).equals(3), (mode() & 0xffff).equals(0x23)),
+    };
+    for (index, place) in kernel::register_places().into_iter().enumerate() {
+        code.set(fact::REGISTERS.after(index), RESULT.word(place));
+    }
+    code.set(SP, fact::REGISTERS.after(register::SP));
+    code.set(FP, fact::REGISTERS.after(register::FP));
+    code.set(AT, fact::REGISTERS.after(register::PC));
+    if IS_ARM {
+        code.set(LINK, fact::REGISTERS.after(register::ARM_LINK));
+    }
+    // The kernel's workers have no registers of a user's, or zeros.
+    code.finish_if(!is_of_user | AT.equals(0), 0);
+    code.set(fact::WORD, 8);
+    code.when(is_32_bit, |code| {
+        code.set(fact::WORD, 4);
+        for var in [SP, FP] {
+            code.set(var, var & u64::from(u32::MAX));
+        }
+    });
+}
+
+fn add_user_side(code: &mut Code) {
+    take_registers(code);
+    let of_memory = |field| of_task(TASK_MEMORY).field(field);
+    let main_top = || of_memory(MEMORY_STACK_START);
+    // In the middle of an exit or an exec there is no stack.
+    code.finish_if(main_top().equals(0), 0);
+    code.set(
+        fact::PROGRAM,
+        (main_top() * HASH + of_memory(MEMORY_CODE_END)) * HASH,
+    );
+    code.set(HOPS_LEFT, MAX_HOPS);
+    let address_bits = u64::from(unspool_sys::runtime::address_bits());
+    code.set(
+        ADDRESS_MASK,
+        u64::MAX >> if IS_ARM { 64 - address_bits } else { 0 },
+    );
+
+    helper!(code, PidAndTid);
+    code.set(THREAD, RESULT ^ (fact::PROGRAM & !u64::from(u32::MAX)));
+    code.when(memo().word(memo::OWNER).differs(THREAD), |code| {
+        code.store(Size::U64, memo(), 8 * memo::OWNER, THREAD);
+        for word in [memo::MAPPING_END, memo::GO_THREAD] {
+            code.store(Size::U64, memo(), 8 * word, 0);
+        }
+    });
+    code.set(go::SYSTEM_HIGH, 0);
+    code.when(fact::WORD.equals(8), |code| {
+        go::find_by_thread_local(code);
+        // A goroutine's stack is neither the main one nor one whose mapping was worth keeping.
+        let is_main = (main_top() - SP).below(bounds::MAIN_STACK_GAP);
+        code.when(
+            !go::is_found() & !is_main & !bounds::is_mapping_known(),
+            go::find_by_register,
+        );
+        code.when(go::is_found(), |code| {
+            code.call(("describe_go", &go::describe))
+        });
+    });
+    switches::gather_all(code);
+}

@@ -1,0 +1,80 @@
+//! What the program keeps for each CPU. Samples on one CPU never interrupt each other's program.
+
+use crate::asm::{Kept, STATE, Value, Var, variables};
+use crate::parcel::fact;
+
+pub const TASK: Kept = Kept(2);
+/// The start of the memory with the hints.
+pub const HINTS: Kept = Kept(3);
+/// The word of it with the room in this CPU's ring.
+pub const ROOM: Kept = Kept(4);
+/// The array of the events that carry parcels.
+pub const COURIERS: Kept = Kept(5);
+
+variables! { fact::END;
+    /// The bytes of the record so far, and whether the ring has refused a part of the parcel.
+    pub USED,
+    pub IS_LOST,
+    /// The frame at hand. `AT` is its instruction, or the last byte of its call.
+    pub SP,
+    pub FP,
+    pub LINK,
+    pub AT,
+    /// The bounds of the stack at hand. Nothing else is read by a hint.
+    pub BOTTOM,
+    pub TOP,
+    /// How much of it may be copied without a hint.
+    pub ALLOWANCE,
+    /// The stack has been copied up to here.
+    pub SENT,
+    pub HOPS_LEFT,
+    /// Masks a return address's signature away.
+    pub ADDRESS_MASK,
+    pub THREAD,
+    /// Takes what is read of the process's own structures.
+    pub PEEKED[10],
+    /// Where each module's own variables start.
+    pub OF_RECORD[4],
+    pub OF_WALK[8],
+    pub OF_GATHER[8],
+    pub OF_GO[6],
+    pub OF_SWITCH[4],
+}
+
+/// What is remembered of a thread: its number, its stack's mapping, and its Go runtime.
+pub mod memo {
+    pub const OWNER: i16 = 0;
+    pub const MAPPING_START: i16 = 1;
+    pub const MAPPING_END: i16 = 2;
+    pub const GO_THREAD: i16 = 3;
+}
+
+const MEMOS: u64 = 1024;
+const MEMO_SIZE: u64 = 32;
+const FIRST_MEMO: u64 = 1024;
+/// The record's facts start here, and its flags are just before.
+const RECORD: u64 = FIRST_MEMO + MEMOS * MEMO_SIZE + 8;
+/// Every offset into the record, and every size, is masked to this for the verifier.
+pub const OFFSET_MASK: u64 = 0xffff;
+pub const SIZE: u64 = RECORD + 2 * (OFFSET_MASK + 1) + 16;
+
+const _: () = assert!(OF_SWITCH.after(4).0 as u64 <= FIRST_MEMO);
+
+/// The present thread's memo.
+pub fn memo() -> Value {
+    STATE + FIRST_MEMO + (THREAD & (MEMOS - 1)) * MEMO_SIZE
+}
+
+pub fn record() -> Value {
+    STATE + RECORD
+}
+
+/// Where the record goes on.
+pub fn record_end() -> Value {
+    record() + (USED & (OFFSET_MASK & !7))
+}
+
+/// The `index`th word that was last peeked at.
+pub const fn peeked(index: usize) -> Var {
+    PEEKED.after(index)
+}

@@ -1,0 +1,163 @@
+//! Which events sample, and which tell of mappings and tasks.
+
+use std::os::fd::AsFd;
+
+use nix::libc;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use unspool_sys::perf::{self, Attributes, bindings as sys};
+
+use super::{Event, MAX_EVENTS, OpenError, Request, Target};
+use crate::couriers::{BpfError, Couriers};
+use crate::layout::{Layout, field};
+use crate::sizing;
+
+/// Up to this many events, each has a companion for the other records; see [`super::Events::side_band`].
+const MAX_WITH_SIDE_BAND: usize = 512;
+/// Every fork copies the events of all CPUs, so past this many that is not doubled.
+const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
+const ANY_TASK: i32 = -1;
+
+/// The most descriptors that [`open`](super::open) returns for so many threads and CPUs.
+pub fn most_descriptors(threads: usize, cpus: usize) -> usize {
+    let pairs = threads * cpus;
+    let companions = if pairs <= MAX_WITH_SIDE_BAND {
+        pairs
+    } else {
+        cpus
+    };
+    pairs + companions + cpus
+}
+
+fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
+    /// For the sockets and files beside the events.
+    const SPARE: usize = 96;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((0, u64::MAX));
+    let limit = hard.min((MAX_EVENTS + SPARE) as u64) as usize;
+    if needed + SPARE > limit {
+        return Err(OpenError::TooManyEvents {
+            needed: needed + SPARE,
+            limit,
+        });
+    }
+    if (needed + SPARE) as u64 > soft {
+        // If this fails, opening the events says so.
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+    Ok(())
+}
+
+pub(super) fn without_stacks(base: &Attributes, sample_type: u64) -> Attributes {
+    Attributes {
+        sample_type,
+        sample_regs_user: 0,
+        sample_stack_user: 0,
+        ..base.clone()
+    }
+}
+
+fn counting_loss(base: &Attributes) -> Attributes {
+    Attributes {
+        read_format: sys::PERF_FORMAT_LOST.into(),
+        ..base.clone()
+    }
+}
+
+fn telling_all(base: &Attributes) -> Attributes {
+    Attributes {
+        comm: true,
+        mmap: true,
+        mmap2: true,
+        task: true,
+        ..base.clone()
+    }
+}
+
+fn side_band_of(sampler: &Attributes, config: u32) -> Attributes {
+    counting_loss(&telling_all(&Attributes {
+        config: config.into(),
+        sample_period: 0,
+        ..without_stacks(sampler, field::IDENTIFIER | field::TID | field::TIME)
+    }))
+}
+
+pub(super) struct Opener<'a> {
+    pub request: &'a Request<'a>,
+    pub cpus: &'a [i32],
+    pub couriers: Option<&'a Couriers>,
+}
+
+/// The events that sample, and their side band.
+type Opened = Result<(Vec<Event>, Vec<Event>), OpenError>;
+
+impl Opener<'_> {
+    /// The target's own clocks, with a side band if they can have one.
+    pub fn best(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
+        let pairs = threads.len() * self.cpus.len();
+        let for_couriers = self.couriers.map_or(0, |it| it.events.len());
+        reserve_descriptors(pairs + for_couriers)?;
+        let open = |attributes: &_| self.all(attributes, threads);
+        if pairs <= MAX_WITH_SIDE_BAND
+            && (!sampler.inherit || self.cpus.len() <= MAX_CPUS_WITH_INHERITED_SIDE_BAND)
+            && reserve_descriptors(2 * pairs + for_couriers).is_ok()
+            // These come first, so that no child inherits samples without the rest.
+            && let Ok(side_band) = open(&side_band_of(sampler, sys::PERF_COUNT_SW_DUMMY))
+            && let Ok(list) = open(&counting_loss(sampler))
+        {
+            return Ok((list, side_band));
+        }
+        // Kernels before 6.0 keep no count of lost records.
+        let single = telling_all(sampler);
+        let list = open(&counting_loss(&single)).or_else(|_| open(&single))?;
+        Ok((list, Vec::new()))
+    }
+
+    /// The CPUs' clocks, and a side band that follows the threads and counts their time.
+    pub fn on_cpus(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
+        reserve_descriptors((threads.len() + 2) * self.cpus.len())?;
+        let clock = Attributes {
+            inherit: false,
+            enable_on_exec: false,
+            disabled: !sampler.enable_on_exec,
+            ..counting_loss(sampler)
+        };
+        let list = self.all(&clock, &[ANY_TASK])?;
+        let side_band = side_band_of(sampler, sys::PERF_COUNT_SW_CPU_CLOCK);
+        Ok((list, self.all(&side_band, threads)?))
+    }
+
+    fn all(&self, attributes: &Attributes, threads: &[i32]) -> Result<Vec<Event>, OpenError> {
+        let is_cgroup = matches!(self.request.target, Target::Cgroup(_));
+        let flags = if is_cgroup {
+            sys::PERF_FLAG_PID_CGROUP.into()
+        } else {
+            0
+        };
+        let couriers = self.couriers.filter(|_| attributes.sample_period != 0);
+        let mut list = Vec::new();
+        for &cpu in self.cpus {
+            for &tid in threads {
+                match perf::open(attributes, tid, cpu, None, flags) {
+                    Ok(fd) => {
+                        if let Some(couriers) = couriers {
+                            couriers.attach(fd.as_fd()).map_err(BpfError::from)?;
+                        }
+                        let layout = Layout::of(attributes);
+                        list.push(Event { fd, cpu, layout });
+                    }
+                    Err(source) => match source.raw_os_error().unwrap_or(0) {
+                        libc::ESRCH => {}
+                        libc::EACCES | libc::EPERM => {
+                            let paranoid = sizing::kernel_setting("perf_event_paranoid");
+                            return Err(OpenError::Denied { source, paranoid });
+                        }
+                        libc::EBADF | libc::ENOENT if is_cgroup => {
+                            return Err(OpenError::NotACgroup);
+                        }
+                        _ => return Err(OpenError::Kernel { cpu, source }),
+                    },
+                }
+            }
+        }
+        Ok(list)
+    }
+}
