@@ -21,8 +21,10 @@ pub(crate) const ROOM_WORDS: u64 = 8;
 /// The address at which a hop only says that a program has some.
 pub(crate) const ANY: u64 = 1;
 
-/// The most words between a frame's return address and its saved frame pointer.
-pub(crate) const MAX_SPAN: u64 = 31;
+/// The stack is divided into stretches of this size, and each can have one known return slot.
+pub(crate) const STRETCH: u64 = 2 << 10;
+/// Marks the key of a stretch, which no address of code has.
+pub(crate) const IS_STRETCH: u64 = 1 << 63;
 
 /// What a hop starts from.
 pub(crate) mod kind {
@@ -43,13 +45,10 @@ impl Hop {
     pub const NONE: Self = Self(0);
 
     pub(crate) const KIND: Bits = Bits(0, 3);
-    /// The words of a span that holds both slots, and each slot's place in it. The frame pointer's
-    /// is beyond the span if it is not saved.
-    pub(crate) const SPAN: Bits = Bits(3, 5);
-    pub(crate) const RETURN_PLACE: Bits = Bits(8, 5);
-    pub(crate) const FP_PLACE: Bits = Bits(13, 5);
-    /// How many words below the frame's top the span starts.
-    pub(crate) const DEPTH: Bits = Bits(18, 22);
+    /// How many words below the return address the frame pointer is saved, or 0.
+    pub(crate) const FP_BELOW: Bits = Bits(3, 13);
+    /// How many words below the frame's top the return address is.
+    pub(crate) const DEPTH: Bits = Bits(16, 24);
     /// How many words above its base the frame's top is.
     pub(crate) const SIZE: Bits = Bits(40, 24);
 
@@ -70,8 +69,6 @@ impl Hop {
     /// A frame whose top is `size` words above the frame pointer or the stack pointer. Its slots
     /// are in words from that top.
     pub fn by_slots(from_fp: bool, size: i64, return_slot: i64, fp_slot: Option<i64>) -> Self {
-        let other = fp_slot.unwrap_or(return_slot);
-        let (low, high) = (return_slot.min(other), return_slot.max(other));
         let kind = if from_fp {
             kind::FROM_FP
         } else {
@@ -79,13 +76,8 @@ impl Hop {
         };
         Self::pack(&[
             (Self::KIND, kind as i64),
-            (Self::SPAN, high - low + 1),
-            (Self::RETURN_PLACE, return_slot - low),
-            (
-                Self::FP_PLACE,
-                fp_slot.map_or(MAX_SPAN as i64, |it| it - low),
-            ),
-            (Self::DEPTH, -low),
+            (Self::FP_BELOW, fp_slot.map_or(0, |it| return_slot - it)),
+            (Self::DEPTH, -return_slot),
             (Self::SIZE, size),
         ])
     }
@@ -129,6 +121,12 @@ impl Hints {
                 store(index, key);
             }
         }
+    }
+
+    /// Has a return address sought at `slot` when hops from the sample's own frame fail.
+    #[inline]
+    pub fn point_at(&self, program: u64, slot: u64) {
+        self.teach(program, IS_STRETCH | (slot / STRETCH), Hop(slot));
     }
 
     /// Says that hops of this program are worth looking for.

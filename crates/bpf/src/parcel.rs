@@ -18,17 +18,19 @@ pub const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") {
 };
 const REGISTER_COUNT: usize = REGISTER_MASK.count_ones() as usize;
 /// The most pieces in a parcel.
-pub const MAX_PIECES: usize = 1 << 15;
+pub const MAX_PIECES: usize = 1 << 16;
 
 pub(crate) const ADDRESS_BITS: u64 = 48;
 /// The flag of every record but the last.
 pub(crate) const IS_CONTINUED: u32 = 1;
 
-/// The facts are the first variables of the program's state.
+/// The facts are variables of the program's state, in which the record starts with them.
 pub(crate) mod fact {
     use super::{REGISTER_COUNT, Var, variables};
 
-    variables! { Var(0);
+    pub const SIZE: u64 = (END.0 - WORD.0) as u64;
+
+    variables! { Var(1024);
         /// The size of a user's word, or 0 for a kernel thread.
         pub WORD,
         pub PROGRAM,
@@ -48,10 +50,14 @@ pub(crate) mod fact {
     }
 }
 
+const fn place(var: Var) -> usize {
+    (var.0 - fact::WORD.0) as usize / 8
+}
+
 /// The last record of a parcel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Parcel<'a> {
-    facts: &'a [Word; fact::END.0 as usize / 8],
+    facts: &'a [Word; fact::SIZE as usize / 8],
     /// The kernel's frames, innermost first.
     pub kernel: &'a [Word],
     /// This record's pieces.
@@ -81,7 +87,7 @@ impl<'a> Parcel<'a> {
 
     #[inline]
     fn fact(&self, fact: Var) -> u64 {
-        u64::from_ne_bytes(self.facts[fact.0 as usize / 8])
+        u64::from_ne_bytes(self.facts[place(fact)])
     }
 
     /// The size of the process's words. A kernel thread has none.
@@ -93,7 +99,7 @@ impl<'a> Parcel<'a> {
     /// The user's registers.
     #[inline]
     pub fn registers(&self) -> &'a [Word] {
-        &self.facts[fact::REGISTERS.0 as usize / 8..]
+        &self.facts[place(fact::REGISTERS)..]
     }
 
     /// A number that a process inherits from its parent, and that changes at an exec.

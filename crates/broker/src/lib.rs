@@ -20,7 +20,7 @@ mod session;
 mod vdso32;
 
 pub use launch::{Launch, LaunchError, launch};
-pub use plan::{Plan, Rights, fallback};
+pub use plan::{Plan, Rights};
 pub use program::Program;
 pub use scope::{Owner, Scope};
 pub use server::{LANES, Server};

@@ -1,7 +1,9 @@
 //! From what is asked of a recording to its open events and its description, on any route.
 
+use std::os::fd::AsFd;
+
 use unspool_capture::{self as capture, Description, Event, Settings, Unit};
-use unspool_perf::couriers::BpfError;
+use unspool_perf::couriers::{BpfError, Couriers};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 
@@ -38,7 +40,7 @@ fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
 }
 
 /// How stacks are taken after BPF has failed in this way.
-pub fn fallback(cause: &BpfError) -> capture::Stacks {
+fn fallback(cause: &BpfError) -> capture::Stacks {
     match cause {
         BpfError::Denied => capture::Stacks::BpfDenied,
         BpfError::OldKernel => capture::Stacks::KernelTooOld,
@@ -52,6 +54,23 @@ impl Plan {
         request(settings, Target::Everything).check()
     }
 
+    /// Has BPF collect the stacks of a client's events, if it can. They are left as they were when
+    /// the recording ends.
+    pub fn with_bpf(mut self) -> Self {
+        let list = &self.events.list;
+        let cpus: Vec<_> = list.iter().map(|event| event.cpu).collect();
+        let couriers = Couriers::open(&cpus, true, None).and_then(|mut couriers| {
+            list.iter()
+                .try_for_each(|event| couriers.borrow(event.fd.as_fd()))?;
+            Ok(couriers)
+        });
+        let stacks = couriers
+            .as_ref()
+            .map_or_else(fallback, |_| capture::Stacks::Bpf);
+        (self.description.stacks, self.events.couriers) = (Some(stacks), couriers.ok());
+        self
+    }
+
     /// Opens the events, and settles all that the settings leave open.
     pub fn open(
         settings: &Settings,
@@ -61,7 +80,7 @@ impl Plan {
         let mut request = request(settings, target);
         request.kernel = settings.kernel.unwrap_or(rights.kernel_unasked);
         let mut stacks = capture::Stacks::Copy;
-        if settings.bpf.unwrap_or(settings.stack_size.is_none()) {
+        if settings.wants_bpf() {
             stacks = capture::Stacks::Bpf;
             // Only the kernel can tell in time that a process has left its owner's hands.
             request.stacks = match rights.only_uid {

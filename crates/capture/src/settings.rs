@@ -24,6 +24,11 @@ pub enum Slot<'a> {
 }
 
 impl Settings {
+    /// Whether BPF is to be tried.
+    pub fn wants_bpf(&self) -> bool {
+        self.bpf.unwrap_or(self.stack_size.is_none())
+    }
+
     /// Each option with its name. The bus, the unwinder's command line and the capture all carry
     /// what is listed here.
     #[doc(hidden)]

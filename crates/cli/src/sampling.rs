@@ -24,7 +24,7 @@ pub struct Sampling {
     #[arg(long)]
     no_kernel: bool,
 
-    /// Who opens the perf events; auto tries local, then the daemon
+    /// Who opens the perf events; auto is local, unless only the daemon can record or use BPF
     #[arg(long, value_name = "ROUTE", default_value = "auto")]
     via: Via,
 }

@@ -7,7 +7,8 @@ use std::thread;
 
 use futures_lite::future;
 use unspool_capture::Slot;
-use unspool_perf::rate;
+use unspool_perf::sizing::kernel_setting;
+use unspool_perf::{couriers, rate};
 use zbus::{Connection, DBusError, Fd, Variant};
 
 use crate::polkit::{self, Permission, TerminalAgent};
@@ -19,11 +20,38 @@ use crate::{Error, ErrorKind, Handle};
 const USUAL_DESCRIPTOR_LIMIT: usize = 16;
 
 pub(crate) fn start(request: &Request, handle: &Handle, may_prompt: bool) -> Result<Stream, Error> {
+    call(handle, record(request, may_prompt))
+}
+
+/// Records through the daemon if only that gets stacks of any depth, and it takes no password and
+/// costs no kernel frames.
+pub(crate) fn start_if_better(request: &Request, handle: &Handle) -> Option<Stream> {
+    if !request.settings.wants_bpf() || !couriers::lacks_privilege() {
+        return None;
+    }
+    let if_granted = async {
+        let bus = Connection::system().await;
+        let bus = bus.map_err(Error::cannot("reach the system bus"))?;
+        let (kernel_frames, permission) = choose_kernel_frames(&bus, request).await;
+        let has_kernel_here = kernel_setting("perf_event_paranoid").is_some_and(|level| level < 2);
+        let loses_kernel = has_kernel_here && !kernel_frames && request.settings.kernel.is_none();
+        match permission {
+            Some(Permission::Granted) if !loses_kernel => record(request, false).await,
+            _ => Err(Error::new(ErrorKind::Denied, "it is not granted")),
+        }
+    };
+    call(handle, if_granted).ok()
+}
+
+fn call(
+    handle: &Handle,
+    recording: impl Future<Output = Result<Stream, Error>> + Send,
+) -> Result<Stream, Error> {
     let cancelled = async {
         handle.stopped().await;
         Err(Error::cancelled())
     };
-    let call = future::or(cancelled, record(request, may_prompt));
+    let call = future::or(cancelled, recording);
     // Any crate in the program can turn on zbus's `tokio` feature. zbus would then put the
     // connection on the caller's runtime, which this call blocks. A new thread has no runtime.
     thread::scope(|scope| {

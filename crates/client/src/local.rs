@@ -4,6 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use unspool_broker::{Launch, Owner, Plan, Rights};
+use unspool_perf::couriers::BpfError;
 use unspool_perf::events::OpenError;
 
 use crate::request::{Request, Target};
@@ -47,6 +48,7 @@ fn explain(cause: &OpenError, request: &Request) -> Error {
             let remedy = remedy(request, paranoid, nix::unistd::geteuid().is_root());
             Error::new(ErrorKind::Denied, format!("{cause}: {remedy}"))
         }
+        OpenError::Bpf(BpfError::Denied) => Error::new(ErrorKind::Denied, cause),
         OpenError::Frequency { .. }
         | OpenError::StackSize(_)
         | OpenError::NoSuchProcess

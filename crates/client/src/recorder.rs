@@ -183,7 +183,9 @@ impl Recorder {
         let locally = match self.route {
             Route::Local => return local::start(request),
             Route::Daemon => return through_daemon(),
-            Route::Auto => match local::start(request) {
+            Route::Auto => match daemon::start_if_better(request, &self.handle)
+                .map_or_else(|| local::start(request), Ok)
+            {
                 Err(error) if error.kind() != ErrorKind::InvalidRequest => error,
                 result => return result,
             },

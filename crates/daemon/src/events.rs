@@ -62,7 +62,11 @@ impl Request {
         loop {
             match perf::open(attributes, self.pid, self.cpu, group, self.flags) {
                 Ok(event) => {
-                    known.remember(perf::id(event.as_fd()).map_err(failed)?, attributes);
+                    known.remember(
+                        perf::id(event.as_fd()).map_err(failed)?,
+                        attributes,
+                        self.cpu,
+                    );
                     return Ok(event);
                 }
                 Err(error) => {
@@ -165,6 +169,9 @@ fn explain(error: &io::Error) -> fdo::Error {
 struct Known {
     layout: Layout,
     event: capture::Event,
+    /// Whether it is a clock with stack copies, laid out as Sysprof's, whose place BPF can take.
+    suits_bpf: bool,
+    cpu: i32,
 }
 
 /// The events that the daemon has opened, by id, since a descriptor does not tell its attributes.
@@ -172,22 +179,35 @@ struct Known {
 pub struct KnownEvents(Mutex<BTreeMap<u64, Known>>);
 
 impl KnownEvents {
-    fn remember(&self, id: u64, attributes: &Attributes) {
+    fn remember(&self, id: u64, attributes: &Attributes, cpu: i32) {
         let event = describe(attributes);
         let layout = Layout::of(attributes);
         let mut known = lock(&self.0);
-        known.insert(id, Known { layout, event });
+        let suits_bpf = is_clock(attributes)
+            && attributes.sample_stack_user != 0
+            && layout == Layout::sysprof();
+        known.insert(
+            id,
+            Known {
+                layout,
+                event,
+                suits_bpf,
+                cpu,
+            },
+        );
         if known.len() > MAX_KNOWN_EVENTS {
             known.pop_first();
         }
     }
 
     /// Checks the arguments of `Unwind`. An event from elsewhere is taken to be like Sysprof's.
+    ///
+    /// Also returns whether BPF can collect the stacks of these events.
     pub fn adopt(
         &self,
         events: impl Iterator<Item = (OwnedFd, i32)>,
         stack_size: u32,
-    ) -> fdo::Result<Plan> {
+    ) -> fdo::Result<(Plan, bool)> {
         let page = page_size() as u32;
         if !(1..=1 << 16).contains(&stack_size) || !stack_size.is_multiple_of(page) {
             return Err(invalid(format!(
@@ -195,6 +215,7 @@ impl KnownEvents {
             )));
         }
         let (mut list, mut ids, mut kinds) = (Vec::new(), Vec::new(), Vec::new());
+        let mut suit_bpf = true;
         for (index, (fd, cpu)) in events.enumerate() {
             let wrong = |what| invalid(format!("descriptor {index} of the list {what}"));
             if !perf::is_event(fd.as_fd()) {
@@ -209,10 +230,21 @@ impl KnownEvents {
             }
             ids.push(id);
             let known = lock(&self.0).get(&id).cloned();
-            let Known { mut layout, event } = known.unwrap_or_else(|| Known {
-                layout: Layout::sysprof(),
-                event: capture::Event::new(capture::Event::UNNAMED, Unit::Samples, 1),
-            });
+            // The program has one courier, and so one ring, for each CPU.
+            let has_own_cpu = cpu >= 0 && list.iter().all(|other: &Event| other.cpu != cpu);
+            suit_bpf &= has_own_cpu
+                && known
+                    .as_ref()
+                    .is_some_and(|it| it.suits_bpf && it.cpu == cpu);
+            let (mut layout, event) = known.map_or_else(
+                || {
+                    (
+                        Layout::sysprof(),
+                        capture::Event::new(capture::Event::UNNAMED, Unit::Samples, 1),
+                    )
+                },
+                |it| (it.layout, it.event),
+            );
             if !kinds.contains(&event) {
                 if kinds.len() == Description::MAX_EVENTS {
                     return Err(wrong("is of a 65th kind or period: use fewer"));
@@ -236,7 +268,8 @@ impl KnownEvents {
         description.settings.stack_size = Some(stack_size);
         description.settings.frequency = frequency(&kinds[0]).filter(|_| kinds.len() == 1);
         description.events = kinds;
-        Ok(Plan {
+        description.stacks = Some(capture::Stacks::Copy);
+        let plan = Plan {
             description,
             events: Events {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
@@ -248,7 +281,8 @@ impl KnownEvents {
                 stack_size,
             },
             scope: Scope::Everything,
-        })
+        };
+        Ok((plan, suit_bpf))
     }
 }
 

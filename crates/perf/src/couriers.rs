@@ -9,6 +9,7 @@ use unspool_bpf::stacks::{Collector, Options};
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
 use crate::layout::field;
+use crate::status::Status;
 
 /// Why BPF cannot collect stacks.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +61,14 @@ impl Version {
         (Self(5, 19, 0)..Self(6, 1, 40)).contains(&self)
             || (Self(6, 2, 0)..Self(6, 4, 0)).contains(&self)
     }
+}
+
+/// Whether this process lacks the capabilities that the program takes.
+pub fn lacks_privilege() -> bool {
+    const SYS_ADMIN: u64 = 1 << 21;
+    const PERFMON_AND_BPF: u64 = 3 << 38;
+    let own = Status::own().mask("CapEff").unwrap_or(0);
+    own & SYS_ADMIN == 0 && own & PERFMON_AND_BPF != PERFMON_AND_BPF
 }
 
 /// The program of one recording.

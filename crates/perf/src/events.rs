@@ -22,6 +22,8 @@ use opener::{Opener, without_stacks};
 pub const MIN_STACK_SIZE: u32 = 512;
 /// The most events in one recording. Attaching takes one for each thread on each CPU.
 pub const MAX_EVENTS: usize = 32_768;
+/// BPF copies whole stacks until it has hints, so the reader is woken whenever this much has come.
+const WAKING_BYTES: u32 = 2 << 20;
 /// How often attaching starts over because the target made a thread meanwhile.
 const ATTACH_ATTEMPTS: usize = 3;
 
@@ -208,6 +210,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         Some(size) => size.next_multiple_of(8).min(MAX_STACK_SIZE),
         None => sizing::default_stack_size(request.frequency, cpus.len(), lockable),
     };
+    let ring_size = sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable);
     let from_exec = matches!(
         request.target,
         Target::Processes {
@@ -250,6 +253,8 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     if couriers.is_some() {
         // The kernel would work out all the other fields before the program drops them.
         attributes = without_stacks(&attributes, field::LEAN);
+        let half_a_ring = u32::try_from(ring_size / 2).unwrap_or(u32::MAX);
+        (attributes.watermark, attributes.wakeup_events) = (true, half_a_ring.min(WAKING_BYTES));
     }
     let opener = Opener {
         request,
@@ -290,6 +295,6 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
             Control::Unwinder
         },
         stack_size,
-        ring_size: sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable),
+        ring_size,
     })
 }

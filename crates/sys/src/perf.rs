@@ -28,6 +28,8 @@ pub struct Attributes {
     pub sample_regs_user: u64,
     pub sample_stack_user: u32,
     pub wakeup_events: u32,
+    /// Whether `wakeup_events` counts bytes instead.
+    pub watermark: bool,
     /// `Some` sets `use_clockid`.
     pub clockid: Option<i32>,
     pub build_id: bool,
@@ -72,6 +74,7 @@ impl Attributes {
         attr.set_mmap(self.mmap.into());
         attr.set_mmap2(self.mmap2.into());
         attr.set_sample_id_all(self.sample_id_all.into());
+        attr.set_watermark(self.watermark.into());
         attr.set_task(self.task.into());
         attr
     }

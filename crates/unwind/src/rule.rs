@@ -17,10 +17,14 @@ pub(crate) enum Kind {
     Link,
     /// There is no caller.
     Outermost,
+    /// As `Outermost`, at the first byte of the code to which `makecontext` fakes a return.
+    Entry,
     /// CFI that takes the interpreter.
     Complex,
     /// As `Complex`, in a function that enters exception handlers.
     Throwing,
+    /// Code that may have moved to another coroutine's stack, although its CFI does not say so.
+    Swapping,
     /// A Go function with `offset` bytes of frame.
     Go,
     /// As `Go`, but injected by the runtime, so that it returns to an interrupted instruction.
@@ -90,7 +94,7 @@ impl Rule {
             fp_slot: (fp_distance != 0).then_some(return_slot + fp_distance),
         };
         match (self.kind, A::LINK) {
-            (Kind::Outermost, _) => Shape::Outermost,
+            (Kind::Outermost | Kind::Entry, _) => Shape::Outermost,
             _ if size * A::WORD as i64 != self.offset.into() => Shape::Other,
             (Kind::FromSp | Kind::FromFp, _) => {
                 slots(size, self.return_slot.into(), self.fp_slot.into())

@@ -39,6 +39,9 @@ pub trait AddressSpace {
     /// [wants that](crate::Collected::wants_shapes).
     fn learn(&mut self, _address: u64, _shape: Shape) {}
 
+    /// Likewise told of where their return addresses were.
+    fn learn_slot(&mut self, _slot: u64) {}
+
     /// Fills `code` with the bytes at `address`, or returns false if they cannot be had.
     fn read_code(&mut self, address: u64, code: &mut [u8]) -> Result<bool, Self::Pending>;
 }

@@ -104,7 +104,8 @@ impl Code {
             out: Emitter::default(),
             functions: vec![("main", Emitter::default())],
         };
-        code.out.evaluate(&(FRAME + (8 * KEPT_WORDS).wrapping_neg()), &[KEPT]);
+        code.out
+            .evaluate(&(FRAME + (8 * KEPT_WORDS).wrapping_neg()), &[KEPT]);
         code.keep(CONTEXT, Value::Register(1));
         code
     }
@@ -116,7 +117,12 @@ impl Code {
     /// Makes one value of an array the state, or returns 0 if there is none at that index.
     pub fn use_state(&mut self, array: &bpf::Array, index: Value) {
         self.store(Size::U32, FRAME, -64, index);
-        helper!(self, MapLookup, Value::map(array), FRAME + 64u64.wrapping_neg());
+        helper!(
+            self,
+            MapLookup,
+            Value::map(array),
+            FRAME + 64u64.wrapping_neg()
+        );
         self.finish_if(RESULT.equals(0), 0);
         self.out.evaluate(&RESULT, &[6]);
         self.keep(Kept(0), STATE);
@@ -175,8 +181,9 @@ impl Code {
         self.when(condition, |code| code.finish(result));
     }
 
-    fn take_result(&mut self) {
-        self.out.evaluate(&Value::Register(0), &[7]);
+    /// Makes a value the [`RESULT`], which unlike a variable can be a pointer.
+    pub fn set_result(&mut self, value: Value) {
+        self.out.evaluate(&value, &[7, 1, 2, 3]);
     }
 
     pub fn call_helper(&mut self, helper: Helper, arguments: &[Value]) {
@@ -184,7 +191,7 @@ impl Code {
             self.out.evaluate(argument, &SPARE[index..]);
         }
         self.out.push(CALL, 0, 0, 0, helper as i32);
-        self.take_result();
+        self.set_result(Value::Register(0));
     }
 
     /// Writes a function on its first use. It returns 0 if it runs to its end.
@@ -209,7 +216,7 @@ impl Code {
         self.out.evaluate(&Value::Register(KEPT), &[2]);
         let call = self.out.push(CALL, 0, OF_OWN_FUNCTION, 0, index);
         self.out.references.push(call);
-        self.take_result();
+        self.set_result(Value::Register(0));
     }
 
     /// Calls a function up to `most` times, until it returns [`BREAK`].

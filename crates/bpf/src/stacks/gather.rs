@@ -1,30 +1,27 @@
 //! Sending as little of one stack as the unwinder needs.
 //!
 //! A small stack is simply copied. A large one is walked by hints. Where those fail, it is copied
-//! in windows, and each is searched for a return address from which hints lead to the stack's end.
-//! That chain may start at a stale word, but nearly always joins the true one within the window.
-//! If it does not, the unwinder misses a word and says so.
+//! until a slot comes that held a return address before, and from which hints lead to the stack's
+//! end. That chain may start at a stale word, but nearly always joins the true one while the copy
+//! lasts. If it does not, the unwinder misses a word and says so.
 
 use super::record::copy_until;
 use super::state::{ALLOWANCE, BOTTOM, OF_GATHER, SENT, SP, TOP};
 use super::walk::{HAS_ARRIVED, HOP, PASSED, follow, look_up, suppose_return_at};
 use super::{MAX_COPY, NEAR_TOP, SMALL_STACK, bounds};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, variables};
-use crate::hints::ANY;
-use crate::parcel::fact::{FIRST_TOP, IS_PARTIAL, WANTS_HINTS, WORD};
+use crate::hints::{ANY, IS_STRETCH, STRETCH};
+use crate::parcel::fact::{FIRST_TOP, IS_PARTIAL, WANTS_HINTS};
 
 /// This much is always copied, for rules that read more of the innermost frames than hints say.
 const HEAD: u64 = 512;
 /// When hints fail within this distance, all that they passed is copied too. They may have been
 /// those of a library that is gone, and some rules need what the frames before them saved.
 const DOUBTED: u64 = 16 << 10;
-const FIRST_WINDOW: u64 = 4 << 10;
-const LAST_WINDOW: u64 = 64 << 10;
-/// A chain starts at least this far before a window's end, and has at least so many frames.
-const MARGIN: u64 = 2 << 10;
-const SHORTEST_CHAIN: u64 = 3;
-/// The most words of a window that are tried.
-const MAX_TRIES: u64 = 192;
+/// A chain starts at least this far before the copy's end.
+const MARGIN: u64 = 4 << 10;
+/// No chain is risked to spare less than the kernel would copy.
+const WORTH_A_RISK: u64 = 64 << 10;
 /// Enough for the registers that a frame's callee saved.
 const SAVED: u64 = 256;
 
@@ -32,9 +29,10 @@ variables! { OF_GATHER;
     /// Whether the frame at hand is the sample's own, rather than just a stack pointer.
     pub IS_SAMPLED,
     END,
-    WINDOW,
+    /// The stretch that is tried next, and its slot.
+    POSITION,
     SLOT,
-    /// Where a long chain broke off. No chain that starts below can do better.
+    /// Where the last chain broke off. None that starts below can do better.
     BROKEN_AT,
 }
 
@@ -58,7 +56,6 @@ fn skip_by_hints(code: &mut Code) {
     look_up(code, ANY);
     code.finish_if(HOP.equals(0), 0);
     code.set(HAS_ARRIVED, 0);
-    code.set(BROKEN_AT, 0);
     code.when(IS_SAMPLED.differs(0), |code| {
         copy_until(code, SP + HEAD);
         follow(code);
@@ -70,9 +67,9 @@ fn skip_by_hints(code: &mut Code) {
         });
     });
     code.when(HAS_ARRIVED.equals(0), |code| {
-        code.set(SLOT, SP);
-        code.set(WINDOW, FIRST_WINDOW);
-        code.repeat(MAX_COPY / LAST_WINDOW + 8, ("window", &copy_and_search));
+        code.set(BROKEN_AT, SP);
+        code.set(POSITION, SP & !(STRETCH - 1));
+        code.repeat(MAX_COPY / STRETCH, ("try_stretch", &try_stretch));
     });
     code.when(HAS_ARRIVED.differs(0), |code| {
         code.set(IS_PARTIAL, 1);
@@ -82,28 +79,20 @@ fn skip_by_hints(code: &mut Code) {
     });
 }
 
-fn copy_and_search(code: &mut Code) {
-    code.finish_if((SLOT + WINDOW + SMALL_STACK / 2).above(END), BREAK);
-    copy_until(code, SLOT + WINDOW);
-    code.finish_if(SENT.below(SLOT + WINDOW), BREAK);
-    code.raise(SLOT, BROKEN_AT);
-    code.repeat(MAX_TRIES, ("try_slot", &try_slot));
-    code.finish_if(HAS_ARRIVED.differs(0), BREAK);
-    code.set(SLOT, SENT);
-    code.set(WINDOW, WINDOW * 2);
-    code.lower(WINDOW, LAST_WINDOW);
-}
-
-fn try_slot(code: &mut Code) {
-    code.set(SLOT, SLOT + WORD);
-    code.finish_if((SLOT + MARGIN).above(SENT), BREAK);
+fn try_stretch(code: &mut Code) {
+    code.finish_if((POSITION + WORTH_A_RISK).above(END), BREAK);
+    look_up(code, POSITION >> u64::from(STRETCH.ilog2()) | IS_STRETCH);
+    code.set(SLOT, HOP);
+    code.set(POSITION, POSITION + STRETCH);
+    code.finish_if(!SLOT.within(BROKEN_AT, POSITION), CONTINUE);
+    copy_until(code, SLOT + MARGIN);
+    code.finish_if(SENT.below(SLOT + MARGIN), BREAK);
     suppose_return_at(code, SLOT);
     follow(code);
-    code.when(PASSED.below(SHORTEST_CHAIN), |code| {
+    code.when(PASSED.equals(0), |code| {
         code.set(HAS_ARRIVED, 0);
         code.finish(CONTINUE);
     });
     code.finish_if(HAS_ARRIVED.differs(0), BREAK);
-    code.set(BROKEN_AT, SP - WORD);
-    code.set(SLOT, BROKEN_AT);
+    code.set(BROKEN_AT, SP);
 }

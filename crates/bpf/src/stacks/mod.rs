@@ -17,9 +17,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use unspool_sys::bpf::Array;
 
-use crate::asm::{Code, Compare, Hook, RESULT, Size, Value, helper};
+use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, RESULT, Size, Value, helper};
 use crate::family::Family;
-use crate::hints::{HASH, Hints, ROOM_WORDS, ROOMS};
+use crate::hints::{HASH, Hints, ROOM_WORDS, ROOMS, STRETCH};
 use crate::parcel::{MAX_PIECES, fact};
 use bounds::of_task;
 use kernel::{IS_ARM, MEMORY_CODE_END, MEMORY_STACK_START, MODE_PLACE, TASK_MEMORY, register};
@@ -38,7 +38,7 @@ const NEAR_TOP: u64 = 2 << 10;
 /// What a function may keep below the stack pointer.
 const RED_ZONE: u64 = 128;
 
-const _: () = assert!(MAX_HOPS + 3 * (MAX_COPY / 4096 + 1024) < MAX_PIECES as u64);
+const _: () = assert!(2 * MAX_HOPS + 3 * (MAX_COPY / STRETCH + 1024) < MAX_PIECES as u64);
 
 /// What the program is made for.
 #[derive(Clone, Copy, Debug)]
@@ -84,12 +84,9 @@ impl Collector {
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
 
-        for offset in (0..fact::REGISTERS.0).step_by(8) {
-            code.store(Size::U64, crate::asm::STATE, offset, 0);
-        }
         record::begin(code);
         if options.kernel {
-            record::add_kernel_frames(code);
+            code.when(!is_user_mode(CONTEXT.into()), record::add_kernel_frames);
         }
         code.call(("add_user_side", &add_user_side));
         code.call(("send_last", &record::send_last));
@@ -118,12 +115,19 @@ impl Collector {
     }
 }
 
+/// Whether a `pt_regs` is that of a user's code.
+fn is_user_mode(registers: Value) -> Condition {
+    match IS_ARM {
+        true => (registers.word(MODE_PLACE) & 0xf).equals(0),
+        false => (registers.word(MODE_PLACE) & 3).equals(3),
+    }
+}
+
 fn take_registers(code: &mut Code) {
     helper!(code, TaskRegisters, TASK);
-    let mode = || RESULT.word(MODE_PLACE);
-    let (is_of_user, is_32_bit) = match IS_ARM {
-        true => ((mode() & 0xf).equals(0), (mode() & 0x10).differs(0)),
-        false => ((mode() & 3).equals(3), (mode() & 0xffff).equals(0x23)),
+    let is_32_bit = match IS_ARM {
+        true => (RESULT.word(MODE_PLACE) & 0x10).differs(0),
+        false => (RESULT.word(MODE_PLACE) & 0xffff).equals(0x23),
     };
     for (index, place) in kernel::register_places().into_iter().enumerate() {
         code.set(fact::REGISTERS.after(index), RESULT.word(place));
@@ -134,8 +138,8 @@ fn take_registers(code: &mut Code) {
     if IS_ARM {
         code.set(LINK, fact::REGISTERS.after(register::ARM_LINK));
     }
-    // The kernel's workers have no registers of a user's, or zeros.
-    code.finish_if(!is_of_user | AT.equals(0), 0);
+    // A worker that borrows a process's memory has no registers of a user's, or zeros.
+    code.finish_if(!is_user_mode(RESULT) | AT.equals(0), 0);
     code.set(fact::WORD, 8);
     code.when(is_32_bit, |code| {
         code.set(fact::WORD, 4);
@@ -146,11 +150,11 @@ fn take_registers(code: &mut Code) {
 }
 
 fn add_user_side(code: &mut Code) {
-    take_registers(code);
     let of_memory = |field| of_task(TASK_MEMORY).field(field);
     let main_top = || of_memory(MEMORY_STACK_START);
-    // In the middle of an exit or an exec there is no stack.
+    // A kernel thread has no stack, nor has any task in the middle of an exit or an exec.
     code.finish_if(main_top().equals(0), 0);
+    take_registers(code);
     code.set(
         fact::PROGRAM,
         (main_top() * HASH + of_memory(MEMORY_CODE_END)) * HASH,

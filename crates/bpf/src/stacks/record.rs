@@ -4,17 +4,15 @@ use super::state::{
     COURIERS, IS_LOST, OF_RECORD, OFFSET_MASK, PEEKED, ROOM, SENT, USED, record, record_end,
 };
 use crate::asm::{
-    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, RESULT, STATE, Size, Value, Var, helper,
-    variables,
+    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, helper, variables,
 };
 use crate::parcel::{ADDRESS_BITS, IS_CONTINUED, fact};
 
 /// A perf record's size has 16 bits, and the kernel puts fields of its own in front.
 const MAX_RECORD: u64 = 0xff00;
-const MAX_PIECE: u64 = 16 << 10;
+const MAX_PIECE: u64 = 24 << 10;
 /// The smallest size of a page.
-const PAGE: u64 = 4096;
-const FACTS_SIZE: u64 = fact::END.0 as u64;
+pub const PAGE: u64 = 4096;
 /// This much is sent even when the ring is filling. Small stacks stay whole, and deep ones are cut
 /// off before any sample is lost.
 const ALWAYS_SENT: u64 = 4096;
@@ -34,16 +32,19 @@ pub fn peek(code: &mut Code, address: impl Into<Value>, words: u64) -> Condition
 }
 
 pub fn begin(code: &mut Code) {
-    code.set(USED, FACTS_SIZE);
+    for index in 0..(fact::REGISTERS.0 - fact::WORD.0) as usize / 8 {
+        code.set(fact::WORD.after(index), 0);
+    }
+    code.set(USED, fact::SIZE);
     code.set(IS_LOST, 0);
 }
 
 pub fn add_kernel_frames(code: &mut Code) {
-    let frames = record() + FACTS_SIZE;
+    let frames = record() + fact::SIZE;
     helper!(code, GetStack, CONTEXT, frames, 8 * MAX_KERNEL_FRAMES, 0);
     code.when(RESULT.at_most(8 * MAX_KERNEL_FRAMES), |code| {
         code.set(fact::KERNEL_BYTES, RESULT);
-        code.set(USED, RESULT + FACTS_SIZE);
+        code.set(USED, RESULT + fact::SIZE);
     });
 }
 
@@ -67,41 +68,33 @@ fn send(code: &mut Code, flags: u32) {
     let room = || Value::from(ROOM).word(0);
     code.lower(USED, room());
     code.store(Size::U64, ROOM.into(), 0, room() - USED);
-    code.set(USED, fact::KERNEL_BYTES + FACTS_SIZE);
+    code.set(USED, fact::KERNEL_BYTES + fact::SIZE);
 }
 
 pub fn send_last(code: &mut Code) {
-    helper!(code, ReadKernel, record(), FACTS_SIZE, STATE);
     send(code, 0);
 }
 
-/// Makes room for a piece, and reads it to just after the record's end. Gives whether that failed.
-pub fn read_piece(code: &mut Code, address: Var, length: Var) -> Condition {
+/// Sends the record as a part, unless it has room for a piece of this length.
+pub fn make_room(code: &mut Code, length: impl Into<Value>) {
     code.when((USED + length).at_least(MAX_RECORD), |code| {
-        code.call(("send_part", &|code| {
-            let place = fact::KERNEL_BYTES.0;
-            code.store(Size::U64, record(), place, fact::KERNEL_BYTES);
-            send(code, IS_CONTINUED);
-        }));
+        code.call(("send_part", &|code| send(code, IS_CONTINUED)));
     });
-    helper!(
-        code,
-        ReadUser,
-        record_end() + 8,
-        length & OFFSET_MASK,
-        address
-    );
-    RESULT.differs(0)
 }
 
-/// Takes the piece that was just read into the record.
-pub fn keep_piece(code: &mut Code, address: Var, length: Var) {
-    code.store(Size::U64, record_end(), 0, length << ADDRESS_BITS | address);
+/// Takes the bytes after the next word of the record as a piece.
+pub fn keep_piece(code: &mut Code, address: Value, length: Value) {
+    code.store(
+        Size::U64,
+        record_end(),
+        0,
+        length.clone() << ADDRESS_BITS | address,
+    );
     code.set(USED, USED + length + 8);
 }
 
 /// Whether the ring is too full for more of this sample.
-pub fn lacks_room(length: Var) -> Condition {
+pub fn lacks_room(length: impl Into<Value>) -> Condition {
     let room = Value::from(ROOM).word(0) + ALWAYS_SENT;
     IS_LOST.differs(0) | (USED + length).above(room)
 }
@@ -127,12 +120,13 @@ fn copy_piece(code: &mut Code) {
             code.finish(BREAK);
         });
     });
-    let has_failed = read_piece(code, SENT, LENGTH);
-    code.when(has_failed, |code| {
+    make_room(code, LENGTH);
+    helper!(code, ReadUser, record_end() + 8, LENGTH & OFFSET_MASK, SENT);
+    code.when(RESULT.differs(0), |code| {
         code.set(SENT, SENT + LENGTH * IS_PAGE_BY_PAGE);
         code.set(IS_PAGE_BY_PAGE, 1);
         code.finish(CONTINUE);
     });
-    keep_piece(code, SENT, LENGTH);
+    keep_piece(code, SENT.into(), LENGTH.into());
     code.set(SENT, SENT + LENGTH);
 }

@@ -11,7 +11,7 @@ pub const ROOM: Kept = Kept(4);
 /// The array of the events that carry parcels.
 pub const COURIERS: Kept = Kept(5);
 
-variables! { fact::END;
+variables! { Var(0);
     /// The bytes of the record so far, and whether the ring has refused a part of the parcel.
     pub USED,
     pub IS_LOST,
@@ -35,7 +35,7 @@ variables! { fact::END;
     pub PEEKED[10],
     /// Where each module's own variables start.
     pub OF_RECORD[4],
-    pub OF_WALK[8],
+    pub OF_WALK[10],
     pub OF_GATHER[8],
     pub OF_GO[6],
     pub OF_SWITCH[4],
@@ -51,14 +51,21 @@ pub mod memo {
 
 const MEMOS: u64 = 1024;
 const MEMO_SIZE: u64 = 32;
-const FIRST_MEMO: u64 = 1024;
-/// The record's facts start here, and its flags are just before.
-const RECORD: u64 = FIRST_MEMO + MEMOS * MEMO_SIZE + 8;
 /// Every offset into the record, and every size, is masked to this for the verifier.
 pub const OFFSET_MASK: u64 = 0xffff;
-pub const SIZE: u64 = RECORD + 2 * (OFFSET_MASK + 1) + 16;
+/// The record's facts start here, and its flags are just before.
+const RECORD: u64 = fact::WORD.0 as u64;
+/// Holds the part of the stack that a walk is at.
+const WINDOW: u64 = RECORD + 2 * (OFFSET_MASK + 1) + 64;
+pub const WINDOW_SIZE: u64 = 2 << 10;
+const FIRST_MEMO: u64 = WINDOW + 2 * WINDOW_SIZE;
+pub const SIZE: u64 = FIRST_MEMO + MEMOS * MEMO_SIZE;
 
-const _: () = assert!(OF_SWITCH.after(4).0 as u64 <= FIRST_MEMO);
+const _: () = assert!(OF_SWITCH.after(5).0 as u64 <= RECORD);
+
+pub fn window() -> Value {
+    STATE + WINDOW
+}
 
 /// The present thread's memo.
 pub fn memo() -> Value {

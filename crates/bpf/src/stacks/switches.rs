@@ -2,16 +2,18 @@
 
 use super::bounds::{is_on_signal_stack, of_task};
 use super::gather::{IS_SAMPLED, gather};
-use super::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE};
+use super::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, register};
 use super::record::peek;
 use super::state::{OF_SWITCH, PEEKED, SP, TOP, peeked};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Size, Value, variables};
-use crate::parcel::fact::{GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, SYSTEM_SP, WORD};
+use crate::parcel::fact::{GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, REGISTERS, SYSTEM_SP, WORD};
 
 /// A signal stack, and both of a Go thread's.
 const MAX_STACKS: u64 = 3;
 /// A signal frame is smaller than this, even with AMX or SME registers in it.
 const MAX_SIGNAL_FRAME: u64 = 16 << 10;
+
+const SEARCHED_WORDS: usize = if IS_ARM { 10 } else { 4 };
 
 variables! { OF_SWITCH;
     /// The stack pointer with which the stack at hand was entered.
@@ -44,8 +46,16 @@ fn gather_and_switch(code: &mut Code) {
         code.set(SP, SYSTEM_SP);
         code.finish(CONTINUE);
     });
-    code.set(SP, GOROUTINE_SP);
-    code.finish_if(!SP.within(GOROUTINE_LOW, GOROUTINE_HIGH), BREAK);
+    // A call of the vDSO leaves no record, only a frame pointer: in its register, or saved first
+    // thing on the system stack.
+    code.finish_if(GOROUTINE_HIGH.equals(0), BREAK);
+    code.set(SP, GOROUTINE_HIGH);
+    peek(code, SYSTEM_SP - 8 * SEARCHED_WORDS as u64, SEARCHED_WORDS as u64);
+    let others = [GOROUTINE_SP, REGISTERS.after(register::FP)];
+    for pointer in (0..SEARCHED_WORDS).map(peeked).chain(others) {
+        code.when(pointer.within(GOROUTINE_LOW, SP), |code| code.set(SP, pointer));
+    }
+    code.finish_if(SP.equals(GOROUTINE_HIGH), BREAK);
 }
 
 /// The outermost signal frame is near the stack's top, below as many registers as the CPU has.

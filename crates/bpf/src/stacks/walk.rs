@@ -1,15 +1,20 @@
 //! Passing frames by the unwinder's hints, and sending only the words that it will need of each.
 
 use super::kernel::IS_ARM;
-use super::record::{keep_piece, lacks_room, peek, read_piece};
+use super::record::{PAGE, keep_piece, lacks_room, make_room, peek};
 use super::state::{
     ADDRESS_MASK, AT, BOTTOM, FP, HINTS, HOPS_LEFT, LINK, OF_WALK, PEEKED, SENT, SP, TOP,
-    record_end,
+    WINDOW_SIZE, record_end, window,
 };
 use super::{MAX_FRAMES, NEAR_TOP};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, Size, Value, Var, variables};
+use crate::asm::{
+    BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, helper, variables,
+};
 use crate::hints::{Bits, HASH, Hop, SET_BITS, SET_WORDS, kind};
 use crate::parcel::fact::{PROGRAM, WORD};
+
+/// A read costs as much as copying 1 KiB, so after a frame as small as this a whole window is read.
+const DENSE: u64 = 512;
 
 variables! { OF_WALK;
     /// The hint that [`look_up`] found, or 0.
@@ -18,47 +23,45 @@ variables! { OF_WALK;
     pub PASSED,
     pub HAS_ARRIVED,
     KEY,
-    SET,
     FRAME_TOP,
-    SPAN_START,
-    SPAN_SIZE,
+    RETURN_SLOT,
+    FP_SLOT,
+    WINDOW_START,
+    WINDOW_END,
 }
 
 fn of_hop(Bits(shift, width): Bits) -> Value {
     (HOP >> shift) & ((1 << width) - 1)
 }
 
-fn is_of_kind(kind: u64) -> crate::asm::Condition {
+fn is_of_kind(kind: u64) -> Condition {
     of_hop(Hop::KIND).equals(kind)
 }
 
 pub fn look_up(code: &mut Code, address: impl Into<Value>) {
-    let set_size = 8 * SET_WORDS;
     code.set(KEY, PROGRAM ^ address);
-    code.set(SET, ((KEY * HASH) >> (64 - SET_BITS)) * set_size);
-    let set = || Value::from(HINTS) + (SET & (((1 << SET_BITS) - 1) * set_size));
+    let set = ((KEY * HASH) >> (64 - SET_BITS)) * (8 * SET_WORDS);
+    code.set_result(Value::from(HINTS) + set);
     code.set(HOP, 0);
     for entry in [2, 0] {
-        code.when(set().word(entry).equals(KEY), |code| {
-            code.set(HOP, set().word(entry + 1));
+        code.when(RESULT.word(entry).equals(KEY), |code| {
+            code.set(HOP, RESULT.word(entry + 1));
         });
     }
 }
 
 /// Sets a variable to the process's word at one of our addresses.
 fn set_to_word(code: &mut Code, var: Var, address: Value) {
-    code.set(var, address.load(Size::U64, 0));
-    if !IS_ARM {
-        code.when(WORD.equals(4), |code| {
-            code.set(var, var & u64::from(u32::MAX))
-        });
-    }
+    // All ones, or the low half.
+    let mask = Value::from(u64::MAX) >> ((WORD & 4) * 8);
+    code.set(var, address.load(Size::U64, 0) & mask);
 }
 
 /// Goes from the frame at hand to its callers, for as long as there are hints.
 pub fn follow(code: &mut Code) {
     code.set(PASSED, 0);
     code.set(HAS_ARRIVED, 0);
+    code.set(WINDOW_END, 0);
     code.repeat(MAX_FRAMES + 1, ("hop", &hop));
 }
 
@@ -83,45 +86,71 @@ fn hop(code: &mut Code) {
             code.finish(CONTINUE);
         });
     }
-    code.set(SPAN_START, FRAME_TOP - of_hop(Hop::DEPTH) * WORD);
-    code.set(SPAN_SIZE, (of_hop(Hop::SPAN) * WORD + 7) & !7);
+    code.set(RETURN_SLOT, FRAME_TOP - of_hop(Hop::DEPTH) * WORD);
+    code.set(FP_SLOT, RETURN_SLOT - of_hop(Hop::FP_BELOW) * WORD);
     // This is what keeps a false hint from reading anything but the stack.
-    let is_inside = SPAN_START.within(BOTTOM, TOP) & (SPAN_START + SPAN_SIZE).at_most(TOP);
-    code.finish_if(!is_inside | FRAME_TOP.equals(SP), BREAK);
-    code.finish_if(lacks_room(SPAN_SIZE), BREAK);
-    let has_failed = read_piece(code, SPAN_START, SPAN_SIZE);
-    code.finish_if(has_failed, BREAK);
+    let is_inside = FP_SLOT.within(BOTTOM, TOP) & RETURN_SLOT.within(BOTTOM, TOP);
+    code.finish_if(!is_inside | FRAME_TOP.equals(SP) | lacks_room(32), BREAK);
+    let lacks_slots = || FP_SLOT.below(WINDOW_START) | RETURN_SLOT.at_least(WINDOW_END);
+    code.when(lacks_slots(), move_window);
+    code.finish_if(lacks_slots(), BREAK);
 
-    let slot = |place| record_end() + 8 + ((of_hop(place) * WORD) & 0xfc);
-    set_to_word(code, AT, slot(Hop::RETURN_PLACE));
-    code.set(AT, (AT & ADDRESS_MASK) - 1);
-    let saves_fp = of_hop(Hop::FP_PLACE).below(of_hop(Hop::SPAN));
-    code.when(saves_fp, |code| set_to_word(code, FP, slot(Hop::FP_PLACE)));
-    code.when((SPAN_START + SPAN_SIZE).above(SENT), |code| {
-        keep_piece(code, SPAN_START, SPAN_SIZE);
+    make_room(code, 32);
+    code.when(FP_SLOT.differs(RETURN_SLOT), |code| {
+        read(code, FP, FP_SLOT);
+        // Without frame pointers the register mostly holds something else.
+        code.when(FP.within(BOTTOM, TOP), |code| send(code, FP_SLOT));
     });
+    read(code, AT, RETURN_SLOT);
+    send(code, RETURN_SLOT);
+    code.set(AT, (AT & ADDRESS_MASK) - 1);
     code.set(SP, FRAME_TOP);
     code.set(PASSED, PASSED + 1);
 }
 
+fn move_window(code: &mut Code) {
+    code.set(WINDOW_START, FP_SLOT & !7);
+    code.set(WINDOW_END, (RETURN_SLOT & !7) + 8);
+    code.when((FRAME_TOP - SP).at_most(DENSE), |code| {
+        // The next page may be missing.
+        code.set(WINDOW_END, (RETURN_SLOT | (PAGE - 1)) + 1);
+    });
+    code.lower(WINDOW_END, WINDOW_START + WINDOW_SIZE);
+    let length = (WINDOW_END - WINDOW_START) & (2 * WINDOW_SIZE - 1);
+    helper!(code, ReadUser, window(), length, WINDOW_START);
+    code.finish_if(RESULT.differs(0), BREAK);
+}
+
+fn in_window(slot: Var, alignment: u64) -> Value {
+    window() + ((slot - WINDOW_START) & (WINDOW_SIZE - alignment))
+}
+
+fn read(code: &mut Code, var: Var, slot: Var) {
+    set_to_word(code, var, in_window(slot, 4));
+}
+
+/// Sends a word of the window, unless it has been copied.
+fn send(code: &mut Code, slot: Var) {
+    code.when(slot.at_least(SENT), |code| {
+        code.store(Size::U64, record_end(), 8, in_window(slot, 8).word(0));
+        keep_piece(code, slot & !7, 8.into());
+    });
+}
+
 /// Takes the word at `slot` for a return address, and makes its frame the one at hand. Goes on
-/// with the loop that it is in if no hint is known for it.
+/// with the loop that it is in if that cannot be done.
 pub fn suppose_return_at(code: &mut Code, slot: Var) {
-    const LOWEST_CODE: u64 = 1 << 16;
-    let has_failed = peek(code, slot - WORD, 2);
-    code.finish_if(has_failed, BREAK);
+    peek(code, slot - WORD, 2);
     set_to_word(code, AT, PEEKED.address() + (WORD & 0xc));
     code.set(AT, (AT & ADDRESS_MASK) - 1);
-    code.finish_if(AT.below(LOWEST_CODE) | AT.within(BOTTOM, TOP), CONTINUE);
-    look_up(code, AT);
-    code.finish_if(HOP.equals(0), CONTINUE);
     // If the callee has a frame record, the frame pointer is just below.
     set_to_word(code, FP, PEEKED.address());
     code.set(SP, slot + WORD);
     if IS_ARM {
         // There a return address is not at its frame's top, but the caller's own record has a
         // known place in the caller's frame.
-        let record = (of_hop(Hop::SIZE) - of_hop(Hop::DEPTH)) * WORD;
+        look_up(code, AT);
+        let record = (of_hop(Hop::SIZE) - of_hop(Hop::DEPTH) - of_hop(Hop::FP_BELOW)) * WORD;
         code.finish_if(!(FP - record.clone()).within(slot, TOP), CONTINUE);
         code.set(SP, FP - record);
     }

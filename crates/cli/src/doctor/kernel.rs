@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
+use unspool_perf::couriers::Couriers;
 use unspool_perf::events::{self, OpenError, Request, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 use unspool_perf::sizing::{self, MAX_STACK_SIZE, kernel_setting};
+use unspool_perf::topology;
 
 use super::Finding;
 use crate::units;
@@ -14,7 +16,13 @@ use crate::units;
 const SYMBOLS_TRIED: usize = 2000;
 
 pub fn examine(cpus: usize) -> Vec<Finding> {
-    vec![access(), sample_rate(), locked_memory(cpus), kernel_names()]
+    vec![
+        access(),
+        stacks(),
+        sample_rate(),
+        locked_memory(cpus),
+        kernel_names(),
+    ]
 }
 
 fn try_events(target: Target<'_>, kernel: bool) -> Result<(), OpenError> {
@@ -62,6 +70,19 @@ fn access() -> Finding {
             let remedy = "in a container, allow perf_event_open and add CAP_PERFMON";
             Finding::missing(TOPIC, cause.to_string(), remedy)
         }
+    }
+}
+
+fn stacks() -> Finding {
+    const TOPIC: &str = "stacks";
+    let cpus = topology::online_cpus("/sys".as_ref()).unwrap_or_default();
+    match Couriers::open(&cpus, true, None) {
+        Ok(_) => Finding::fine(TOPIC, "BPF collects them, at any depth"),
+        Err(cause) => Finding::limited(
+            TOPIC,
+            "the kernel copies up to 64 KiB of each",
+            cause.to_string(),
+        ),
     }
 }
 

@@ -135,6 +135,7 @@ fn details(statistics: &Statistics) -> Value {
     let warnings = statistics.warnings();
     json!({
         "stack_ends": Map::from_iter(stack_ends),
+        "stacks": account.description.as_ref().and_then(|it| Some(it.stacks?.name())),
         "totals": totals,
         "unit": account.unit().name(),
         "weight": account.weight(),

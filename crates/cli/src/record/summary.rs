@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use unspool_client::Statistics;
-use unspool_client::capture::{Concern, Map, StackEnd, Totals, Warning};
+use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Totals, Warning};
 
 use crate::DEFAULT_CAPTURE;
 use crate::report::HotFunction;
@@ -97,13 +97,19 @@ impl Summary<'_> {
     fn remedy(&self, end: StackEnd) -> Option<String> {
         let description = self.statistics.account().description.as_ref();
         let stack_size = description.and_then(|it| it.settings.stack_size);
+        let stacks = description.and_then(|it| it.stacks);
         let remedy = match end {
+            StackEnd::CopyRanOut if stacks == Some(Stacks::Bpf) => {
+                "Large stacks came faster than they could be learnt: try a lower -F."
+            }
             StackEnd::CopyRanOut => match stack_size.map(u64::from) {
                 Some(size @ ..LARGEST_STACK_SIZE) => {
                     let size = units::bytes(size);
-                    return Some(format!("The copy was {size}: try --stack-size 64k."));
+                    return Some(format!(
+                        "The copy was {size}: try --stacks bpf, or --stack-size 64k."
+                    ));
                 }
-                _ => "The copy is at its largest: only frame pointers would reach further.",
+                _ => "The copy is at its largest: --stacks bpf reaches any depth.",
             },
             StackEnd::NoUnwindInfo => "Build that code with unwind tables, or with frame pointers.",
             StackEnd::FileNotAvailable => "Keep the file in place and readable while recording.",

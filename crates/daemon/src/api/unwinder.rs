@@ -12,6 +12,7 @@ use zbus::{Connection, fdo, interface};
 use crate::daemon::Daemon;
 use crate::errors::{failed, invalid};
 use crate::recording::{self, Slot};
+use crate::threads::blocking;
 
 type PerfFds = Vec<(zbus::OwnedFd, i32)>;
 
@@ -73,12 +74,17 @@ async fn unwind(
 ) -> fdo::Result<()> {
     let caller = daemon.callers.identify(bus, call).await?;
     let perf_fds = perf_fds.into_iter().map(|(fd, cpu)| (fd.into(), cpu));
+    let (mut plan, suits_bpf) = daemon.known_events.adopt(perf_fds, stack_size)?;
+    let slot = Slot::take(daemon, caller.clone())?;
+    if suits_bpf {
+        plan = blocking(move || Ok(plan.with_bpf())).await?;
+    }
     let launch = Launch {
         program: daemon.unwinder.clone(),
-        plan: daemon.known_events.adopt(perf_fds, stack_size)?,
+        plan,
         output,
         stop: Some(event_fd.into()),
         owner: caller.owner.clone(),
     };
-    Slot::take(daemon, caller)?.start(launch).await
+    slot.start(launch).await
 }

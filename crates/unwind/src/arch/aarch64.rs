@@ -44,6 +44,8 @@ impl Backend for Aarch64 {
         25, 26, 27, 28, 29, 30, 31, 32,
     ];
 
+    const JUMP_BUFFER: Option<u16> = Some(0);
+
     fn call_before(code: &[u8; PEEK]) -> Call {
         let instruction = instructions(code).next_back().unwrap_or(0);
         let is_bl = instruction >> 26 == 0b10_0101;
@@ -87,6 +89,11 @@ impl Backend for Aarch64 {
             first: FIRST,
             registers: &IN_ORDER,
         })
+    }
+
+    /// `ldp x1, x0, [sp], #16; blr x1`
+    fn starts_thread(before: &[u8]) -> bool {
+        before.ends_with(b"\xe1\x03\xc1\xa8\x20\0\x3f\xd6")
     }
 
     /// `add x29, sp, #n`, which includes `mov x29, sp`; or Go's `sub x29, sp, #8`.

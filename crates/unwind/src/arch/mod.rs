@@ -71,11 +71,28 @@ pub(crate) trait Backend {
     /// Perf's number for each DWARF register.
     const PERF_NUMBERS: &'static [u8];
 
+    /// The sizes that glibc's `swapcontext` can have, where its CFI is one row that stays silent
+    /// about the switch.
+    const SWAP_SIZES: std::ops::Range<u64> = 0..0;
+    /// The register through which `longjmp` and `setcontext` describe their target, if their CFI
+    /// has no other mark.
+    const JUMP_BUFFER: Option<u16> = None;
+
+    /// If `code` is that function, for how many of its bytes the row is true.
+    fn safe_part_of_swap(_code: &[u8]) -> Option<usize> {
+        None
+    }
     fn call_before(code: &[u8; PEEK]) -> Call;
     fn leaf(before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf;
     fn is_plt_stub(at: &[u8; PEEK]) -> bool;
     /// `code` holds [`PEEK`] bytes on each side of the instruction.
     fn signal_frame(code: &[u8]) -> Option<SignalFrame>;
+    /// Whether this is where glibc has a coroutine return to, if its CFI does not say so.
+    fn ends_coroutine(_at: &[u8]) -> bool {
+        false
+    }
+    /// Whether this ends with the call by which musl runs a new thread.
+    fn starts_thread(before: &[u8]) -> bool;
     fn sets_frame_pointer(code: &[u8]) -> bool;
     fn reserves_stack(code: &[u8]) -> bool;
     /// The end of `code` from its last return on, which is all of it that can be this function's.

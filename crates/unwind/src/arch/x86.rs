@@ -63,6 +63,20 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
         &[0, 2, 3, 1, 7, 6, 4, 5, 8]
     };
 
+    const SWAP_SIZES: std::ops::Range<u64> = if WORD == 8 { 240..480 } else { 128..256 };
+
+    /// It loads the stack pointer from a `ucontext_t`. In 32 bits it also pushes without saying so.
+    fn safe_part_of_swap(code: &[u8]) -> Option<usize> {
+        let end_of = |load: &[u8]| {
+            let start = code.windows(load.len()).position(|it| it == load)?;
+            Some(start + load.len())
+        };
+        match WORD {
+            8 => end_of(b"\x48\x8b\xa2\xa0\0\0\0"),
+            _ => end_of(b"\x8b\x48\x4c\x8b\x60\x30").map(|_| 0),
+        }
+    }
+
     fn call_before(code: &[u8; PEEK]) -> Call {
         let direct = match *code {
             [.., 0xe8, a, b, c, d] => Some(i32::from_le_bytes([a, b, c, d]).into()),
@@ -108,6 +122,22 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
             jump => jump,
         };
         matches!(jump, [0xff, 0x25 | 0xa3, ..])
+    }
+
+    /// It drops the coroutine's arguments: `mov %rbx, %rsp`, or `lea (%esp, %ebx, 4), %esp`.
+    fn ends_coroutine(at: &[u8]) -> bool {
+        match WORD {
+            8 => without_endbr(at).starts_with(b"\x48\x89\xdc\x48\x8b\x3c\x24"),
+            _ => without_endbr(at).starts_with(b"\x8d\x24\x9c"),
+        }
+    }
+
+    /// It clears the frame pointer, takes the argument, and calls through a register.
+    fn starts_thread(before: &[u8]) -> bool {
+        match WORD {
+            8 => before.ends_with(b"\x31\xed\x5f\x41\xff\xd1"),
+            _ => before.ends_with(b"\x89\xe8\x31\xed\xff\xd0"),
+        }
     }
 
     fn signal_frame(code: &[u8]) -> Option<SignalFrame> {

@@ -4,10 +4,12 @@ use super::{Frame, Halt, Step, Walk};
 use crate::arch::Backend;
 use crate::arch::effect::{Base, Spot};
 use crate::paths::{Explorer, Fp, Outlook};
+use crate::rule::Kind;
 use crate::space::{AddressSpace, Place};
 
 /// Compilers keep the stack aligned to this at every call.
 const CALL_ALIGNMENT: u64 = 16;
+const MAX_START_FRAME: u64 = 96;
 
 impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     fn outlook(&mut self, frame: &Frame) -> Step<Outlook, S> {
@@ -56,6 +58,25 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             self.unproven.get_or_insert(self.depth);
         }
         Ok(Some(caller))
+    }
+
+    /// The caller of start-up code that never returns, such as musl's, if the first return address
+    /// above its small frame is that of the outermost function.
+    pub(super) fn below_outermost(&mut self, frame: &Frame) -> Step<Option<Frame>, S> {
+        if A::LINK.is_some() || frame.interrupted || self.outlook(frame)?.exit.is_some() {
+            return Ok(None);
+        }
+        for size in (CALL_ALIGNMENT..=MAX_START_FRAME).step_by(CALL_ALIGNMENT as usize) {
+            let top = frame.sp.wrapping_add(size);
+            let Some(pc) = self.word(top.wrapping_sub(A::WORD)) else {
+                break;
+            };
+            let caller = Frame::returning_to(pc, top, 0);
+            if let Some((rule, _)) = self.site(&caller)? {
+                return Ok((rule.kind == Kind::Outermost).then_some(caller));
+            }
+        }
+        Ok(None)
     }
 
     /// For a function that gets its stack pointer back from another register, whether the record at

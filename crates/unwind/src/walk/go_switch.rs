@@ -63,6 +63,10 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             Role::CallsOut if is_parked && is_at_base && self.called_out(frame, go) => {
                 self.resume_goroutine(go)
             }
+            Role::CallsOut => match self.before_aligning(frame) {
+                Some(sp) => sp,
+                None => return Ok(None),
+            },
             Role::Grows if is_parked && is_at_base => {
                 let sp = self.resume_goroutine(go);
                 let caller = Frame::returning_to(go.pc, sp, go.fp);
@@ -98,6 +102,20 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         let word = |index| self.word(frame.sp.wrapping_add(index * A::WORD));
         (frame.interrupted && frame.fp == go.fp)
             || (0..CALL_OUT_WORDS).any(|index| word(index) == Some(go.high - go.sp))
+    }
+
+    /// Called on the system stack, it only makes room, and notes its stack pointer and no goroutine.
+    fn before_aligning(&self, frame: &Frame) -> Option<u64> {
+        // The room, and the words of those two notes.
+        let versions: &[_] = match A::LINK {
+            Some(_) => &[(16, 1, 0)],
+            None => &[(64, 5, 6), (16, 0, 1)],
+        };
+        let word = |index: u64| self.word(frame.sp.wrapping_add(index * A::WORD));
+        versions.iter().find_map(|&(room, sp, goroutine)| {
+            let fits = |sp: &u64| sp.wrapping_sub(room) & !15 == frame.sp;
+            word(sp).filter(|sp| fits(sp) && word(goroutine) == Some(0))
+        })
     }
 
     /// `cgocallback` has a frame on each stack. That on the goroutine's starts where the call into

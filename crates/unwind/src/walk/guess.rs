@@ -79,6 +79,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             if let Some(caller) = self.derive(frame)? {
                 return Ok(caller);
             }
+            if framed.is_none()
+                && let Some(caller) = self.below_outermost(frame)?
+            {
+                return Ok(caller);
+            }
             match self.realigned_with_record(frame)? {
                 Some(false) if framed.is_some() => return Err(end.into()),
                 // The return address may be a copy, which does not tell where the frame ends.

@@ -1,7 +1,7 @@
 //! The complete way through a frame: any rule on any register, expressions, and signal frames.
 
 use gimli::{
-    CfaRule, Evaluation, EvaluationResult, EvaluationStorage, Piece, RegisterRule,
+    CfaRule, Evaluation, EvaluationResult, EvaluationStorage, Piece, Register, RegisterRule,
     UnwindExpression, Value,
 };
 
@@ -150,6 +150,18 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         let row = cfi
             .row(&fde, &mut self.walker.context, address)
             .ok_or(End::BadUnwindInfo)?;
+        // The CFI of `longjmp` and `setcontext` leads to where they are going, which never called them.
+        if let &CfaRule::RegisterAndOffset { register, .. } = row.cfa()
+            && !fde.is_signal_trampoline()
+            && ![A::SP, A::FP].contains(&register.0)
+            && (A::JUMP_BUFFER == Some(register.0)
+                || matches!(
+                    row.register(Register(A::SP)),
+                    Some(RegisterRule::Register(_) | RegisterRule::Offset(_))
+                ))
+        {
+            return Err(End::OtherStack.into());
+        }
         let mut machine = Machine {
             cfi,
             fde: &fde,

@@ -29,7 +29,22 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         if let Some(rule) = self.walker.cache.of_process(self.tag, address) {
             return Ok(Some(rule));
         }
-        let rule = self.find_rule(address)?;
+        let mut rule = self.find_rule(address)?;
+        // Compilers do not call without a frame, so only these few are worth reading code for.
+        let is_odd = |rule: Rule| match rule.kind {
+            Kind::FromSp => A::LINK.is_none() && rule.offset as u64 == A::WORD,
+            kind => matches!(kind, Kind::Uncovered | Kind::Frameless),
+        };
+        if rule.is_some_and(is_odd)
+            && let Some(code) = self.code::<{ 2 * PEEK }>(frame.pc.wrapping_sub(PEEK as u64))?
+        {
+            let (before, at) = code.split_at(PEEK);
+            if A::ends_coroutine(at) {
+                rule = Some(Rule::of(Kind::Entry));
+            } else if A::starts_thread(before) {
+                rule = Some(Rule::of(Kind::Outermost));
+            }
+        }
         if let Some(rule) = rule {
             self.walker.cache.keep_for_process(self.tag, address, rule);
         }
@@ -47,13 +62,14 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             }
         };
         let (serial, mut holds) = (image.serial, 0..0);
+        let mut may_swap = false;
         if self.depth > 0 {
             self.walker.cache.trails.next.likely_file = (serial, address.wrapping_sub(in_file));
         }
         if let Some(rule) = self.walker.cache.of_file(serial, in_file) {
             return Ok(Some(rule));
         }
-        let rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
+        let mut rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
             Some(_) if image.is_entry(in_file) => Rule::of(Kind::Outermost),
             Some(rule) => rule,
             None => match image.coverage(in_file) {
@@ -89,6 +105,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                         // Go's table takes precedence, and may know only a part of the row.
                         Some((rule, _)) if image.go.is_some() => rule,
                         Some((rule, addresses)) => {
+                            let length = addresses.end.wrapping_sub(addresses.start);
+                            may_swap = length == fde.len() && A::SWAP_SIZES.contains(&length);
                             holds = addresses;
                             rule
                         }
@@ -102,6 +120,18 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 Coverage::Corrupt => Rule::of(Kind::Corrupt),
             },
         };
+        if may_swap {
+            let ran = in_file - holds.start;
+            let (start, length) = (address.wrapping_sub(ran), holds.end - holds.start);
+            if let Some(Some(safe)) = self.scan(start, length, A::safe_part_of_swap)? {
+                holds = 0..0;
+                rule = if ran < safe as u64 {
+                    rule
+                } else {
+                    Rule::of(Kind::Swapping)
+                };
+            }
+        }
         self.walker
             .cache
             .keep_for_file(serial, in_file, holds, rule);
@@ -163,12 +193,12 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     /// What `test` says of a stretch of code, unless it is too long or cannot be read.
-    pub(super) fn scan(
+    pub(super) fn scan<T>(
         &mut self,
         start: u64,
         length: u64,
-        test: impl Fn(&[u8]) -> bool,
-    ) -> Step<Option<bool>, S> {
+        test: impl Fn(&[u8]) -> T,
+    ) -> Step<Option<T>, S> {
         let mut buffer = [0; MAX_SCAN];
         let Some(code) = usize::try_from(length)
             .ok()

@@ -20,6 +20,25 @@ impl Piece {
 
     /// Puts pieces in order, and leaves out those that lie within another.
     pub fn arrange(pieces: &mut Vec<Self>) {
+        // Sorting is quick only if there is nothing to do. Mostly a copy covers the last few words,
+        // and a second stack lies wholly above or below the first.
+        let mut kept: usize = 0;
+        for index in 0..pieces.len() {
+            let piece = pieces[index];
+            let covers = |it: &Self| piece.address <= it.address && it.end() <= piece.end();
+            kept -= pieces[..kept]
+                .iter()
+                .rev()
+                .take_while(|it| covers(it))
+                .count();
+            pieces[kept] = piece;
+            kept += 1;
+        }
+        pieces.truncate(kept);
+        let descent = pieces
+            .windows(2)
+            .position(|it| it[1].address < it[0].address);
+        pieces.rotate_left(descent.map_or(0, |index| index + 1));
         pieces.sort_unstable_by_key(|piece| (piece.address, u32::MAX - piece.len));
         pieces.dedup_by(|later, earlier| later.end() <= earlier.end());
     }
@@ -69,7 +88,8 @@ impl<'a> Memory<'a> {
     fn move_window(&self, address: u64) -> Option<()> {
         let holds = |piece: &&Piece| (piece.address..piece.end()).contains(&address);
         let mut index = self.next.get();
-        if self.pieces.get(index).filter(holds).is_none() {
+        let (start, _) = self.window.get();
+        if !(self.pieces.get(index)).is_some_and(|next| (start..next.end()).contains(&address)) {
             let after = self.pieces.partition_point(|it| it.address <= address);
             index = after.checked_sub(1)?;
         }

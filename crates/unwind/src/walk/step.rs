@@ -11,7 +11,7 @@ use crate::tables::go::Role;
 use crate::trail::Mark;
 
 /// A larger piece was copied for want of a frame's shape.
-const LARGEST_SPAN: usize = 256;
+const LONE_WORD: usize = 8;
 
 impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// Writes frames until something halts the walk.
@@ -26,6 +26,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             if self.teaches {
                 self.space.learn(frame.instruction(), rule.shape::<A>());
             }
+            // No call precedes an entry, so the byte before it is another function's.
+            frame.pc += u64::from(rule.kind == Kind::Entry);
             self.push(frames, &frame)?;
             frame = self.step(frames, &frame, rule)?;
             if self.all_registers.is_none() && !frame.interrupted && frame.sp != 0 {
@@ -68,13 +70,13 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             let base = std::hint::select_unpredictable(rule.kind == Kind::FromSp, sp, fp);
             let top = base.wrapping_add_signed(rule.offset.into());
             let (return_slot, fp_slot) = Self::slots(top, rule);
-            let (Some(caller), Some(saved_fp), true) =
-                (self.word(return_slot), self.word(fp_slot), top > sp)
-            else {
+            let saved_fp = self.word(fp_slot).unwrap_or(0);
+            let (Some(caller), true) = (self.word(return_slot), top > sp) else {
                 break;
             };
-            if self.teaches && self.memory.window_size() > LARGEST_SPAN {
+            if self.teaches && self.memory.window_size() > LONE_WORD {
                 self.space.learn(pc.wrapping_sub(1), rule.shape::<A>());
+                self.space.learn_slot(return_slot);
             }
             *slot = pc;
             self.walker.cache.trails.next.push(Mark { sp, pc, rule });
@@ -111,6 +113,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             Kind::Throwing if self.is_entering_handler(frame)? => {
                 return Err(End::OtherStack.into());
             }
+            Kind::Swapping => return Err(End::OtherStack.into()),
             Kind::Complex | Kind::Throwing => return self.interpret(frame),
             Kind::Sigreturn => return self.leave_signal_frame(frame),
             Kind::Go | Kind::GoInjected => {
@@ -124,7 +127,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             Kind::Uncovered | Kind::Frameless | Kind::Generated => {
                 self.guess(frames, frame, rule)?
             }
-            Kind::Outermost => return Err(End::Whole.into()),
+            Kind::Outermost | Kind::Entry => return Err(End::Whole.into()),
             Kind::Unavailable => return Err(End::FileNotAvailable.into()),
             Kind::Corrupt => return Err(End::BadUnwindInfo.into()),
         };
@@ -159,6 +162,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 end.into()
             });
         };
+        if self.teaches {
+            self.space.learn_slot(return_slot);
+        }
         let fp = match rule.fp_slot {
             0 => frame.fp,
             // Compilers leave the rule standing after an epilogue has popped the register.
@@ -210,6 +216,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 end.into()
             });
         };
+        if self.teaches {
+            self.space.learn_slot(return_slot);
+        }
         let fp = if has_record {
             self.word(frame.fp).unwrap_or(top.wrapping_sub(A::WORD))
         } else {

@@ -88,6 +88,13 @@ impl AddressSpace for Space<'_> {
         }
     }
 
+    #[inline]
+    fn learn_slot(&mut self, slot: u64) {
+        if let Some((hints, program)) = self.pupil {
+            hints.point_at(program, slot);
+        }
+    }
+
     /// Bytes before the mapping's start read as zeros, since a function can start right there.
     fn read_code(&mut self, address: u64, mut code: &mut [u8]) -> Result<bool, Want> {
         let Some(last) = address.checked_add(code.len().saturating_sub(1) as u64) else {
