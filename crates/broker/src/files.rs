@@ -7,12 +7,13 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::{Mode, SFlag, fstat};
 use nix::sys::statfs::{self, fstatfs};
+use unspool_sys::vma::embedded_starts;
 
 use crate::maps::Line;
 use crate::proc::TaskFolder;
@@ -23,11 +24,23 @@ const MAX_SEARCHED_DESCRIPTORS: usize = 1024;
 const MAX_BUILD_ID_SIZE: usize = 64;
 
 fn open_elf(located: &OwnedFd) -> Result<OwnedFd, Refusal> {
+    open_holder_of_elf(located, 0)
+}
+
+/// Opens an ELF file, or an archive with one that begins on a page at or before `offset`.
+fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal> {
     let file = open_regular(located).ok_or(Refusal::NoSuchFile)?;
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0)
-        .map_err(|_| Refusal::NoSuchFile)?;
-    if magic == *b"\x7fELF" {
+    let begins_elf = |at: u64| {
+        let mut magic = [0; 4];
+        file.read_exact_at(&mut magic, at)
+            .map(|()| magic == *b"\x7fELF")
+    };
+    // A file with no name is a compiler's buffer, of which there can be many.
+    let is_archive = || {
+        file.metadata().is_ok_and(|it| it.nlink() > 0)
+            && embedded_starts(offset).any(|at| begins_elf(at).unwrap_or(false))
+    };
+    if begins_elf(0).map_err(|_| Refusal::NoSuchFile)? || is_archive() {
         Ok(file.into())
     } else {
         Err(Refusal::NotElf)
@@ -65,6 +78,10 @@ fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd>
     .ok()
 }
 
+fn is_exactly(located: &OwnedFd, inode: Inode) -> bool {
+    fstat(located).is_ok_and(|stat| inode.is(stat.st_dev, stat.st_ino))
+}
+
 fn has_inode(located: &OwnedFd, inode: Inode) -> bool {
     // These give `stat` another device than the one that the kernel reports for a mapping.
     let renumbering = [statfs::OVERLAYFS_SUPER_MAGIC, statfs::BTRFS_SUPER_MAGIC];
@@ -92,24 +109,28 @@ pub(crate) fn through_process(
     let at_once = mapping
         .inode
         .and_then(|inode| task.executable_at(mapping.start, inode));
-    let (start, end) = at_once.or_else(|| task.find_executable(same))?;
-    if let Some(located) = task.locate(&format!("map_files/{start:x}-{end:x}")) {
-        return Some(open_elf(&located));
+    let mapped = at_once.or_else(|| task.find_executable(same))?;
+    let open = |located: OwnedFd| open_holder_of_elf(&located, mapped.offset);
+    if let Some(located) = task.locate(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end)) {
+        return Some(open(located));
     }
-    // `map_files` needs privilege. Without it a deleted file can still be the program itself, or
-    // be open in the process.
-    let inode = mapping
-        .inode
-        .filter(|_| mapping.path.ends_with(b" (deleted)"));
-    let descriptors = inode
-        .into_iter()
-        .flat_map(|_| task.descriptors().take(MAX_SEARCHED_DESCRIPTORS));
+    // `map_files` needs privilege. Without it the file can still be the program itself, be open in
+    // the process though deleted, or be at its path. Only the kernel's inode is believed.
+    let descriptors = std::iter::once(task)
+        .filter(|_| mapping.path.ends_with(b" (deleted)"))
+        .flat_map(|task| task.descriptors().take(MAX_SEARCHED_DESCRIPTORS));
     let links = descriptors.map(|number| format!("fd/{}", number.display()));
+    let at_path = || {
+        let root = task.locate("root")?;
+        locate_in(&root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS)
+            .filter(|located| is_exactly(located, mapped.inode))
+    };
     std::iter::once("exe".to_owned())
         .chain(links)
         .filter_map(|link| task.locate(&link))
-        .find(|located| mapping.inode.is_some_and(|inode| has_inode(located, inode)))
-        .map(|located| open_elf(&located))
+        .find(|located| has_inode(located, mapped.inode))
+        .or_else(|| (mapped.offset > 0).then(at_path)?)
+        .map(open)
 }
 
 /// The file at a mapping's path below `root`, if it is the one that was mapped.

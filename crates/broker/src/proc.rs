@@ -15,6 +15,15 @@ use crate::protocol::Inode;
 /// The most of a `maps` file that is searched: about a million mappings.
 const MAX_MAPS_SIZE: u64 = 128 << 20;
 
+/// The kernel's own account of an executable mapping.
+#[derive(Clone, Copy)]
+pub(crate) struct Executable {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub inode: Inode,
+}
+
 /// An open folder keeps naming the same task when its number is reused, so what was checked
 /// through it holds for what is then opened through it.
 pub(crate) struct TaskFolder(OwnedFd);
@@ -60,24 +69,30 @@ impl TaskFolder {
         Some(fstatat(&self.0, "stat", AtFlags::empty()).ok()?.st_uid)
     }
 
-    /// The range of the executable mapping of `inode` at `address`, if the kernel can be asked.
-    pub fn executable_at(&self, address: u64, inode: Inode) -> Option<(u64, u64)> {
+    /// The executable mapping of `inode` at `address`, if the kernel can be asked.
+    pub fn executable_at(&self, address: u64, inode: Inode) -> Option<Executable> {
         let vma = unspool_sys::vma::executable_at(self.file("maps")?.as_fd(), address).ok()?;
-        let Inode {
-            major,
-            minor,
-            number,
-        } = inode;
-        ((vma.major, vma.minor, vma.inode) == (major, minor, number))
-            .then_some((vma.start, vma.end))
+        let is_of_inode =
+            (vma.major, vma.minor, vma.inode) == (inode.major, inode.minor, inode.number);
+        is_of_inode.then_some(Executable {
+            start: vma.start,
+            end: vma.end,
+            offset: vma.offset,
+            inode,
+        })
     }
 
-    /// The range of the first executable mapping that `wanted` accepts.
-    pub fn find_executable(&self, wanted: impl Fn(&Line<'_>) -> bool) -> Option<(u64, u64)> {
+    /// The first executable mapping that `wanted` accepts.
+    pub fn find_executable(&self, wanted: impl Fn(&Line<'_>) -> bool) -> Option<Executable> {
         let maps = BufReader::new(File::from(self.file("maps")?).take(MAX_MAPS_SIZE));
         maps.split(b'\n').map_while(Result::ok).find_map(|text| {
             let line = Line::parse(&text).filter(|line| line.executable && wanted(line))?;
-            Some((line.start, line.end))
+            Some(Executable {
+                start: line.start,
+                end: line.end,
+                offset: line.offset,
+                inode: line.inode,
+            })
         })
     }
 

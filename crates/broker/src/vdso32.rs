@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::proc::TaskFolder;
+use crate::proc::{Executable, TaskFolder};
 
 /// How many milliseconds the process may take to be set up.
 const START_MILLISECONDS: usize = 500;
@@ -59,7 +59,7 @@ fn idle_program() -> Vec<u8> {
 
 fn read_from(pid: i32) -> Option<Vec<u8>> {
     let task = TaskFolder::open(pid)?;
-    let (start, end) = (0..START_MILLISECONDS).find_map(|_| {
+    let Executable { start, end, .. } = (0..START_MILLISECONDS).find_map(|_| {
         let found =
             task.find_executable(|line| line.printed_path == b"[vdso]" && line.end <= 1 << 32);
         found.or_else(|| {

@@ -3,12 +3,15 @@
 use std::fmt::Write;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 use object::{Object, ObjectSection};
+use unspool_symtab::find_embedded;
 use unspool_sys::mapped_file::MappedFile;
+use unspool_sys::vma::embedded_starts;
 
 /// Opens a regular file. A capture can name any path, and opening a FIFO or a device could hang
 /// or have effects.
@@ -45,13 +48,28 @@ pub struct ElfFile {
     pub debug_link: Option<(Vec<u8>, u32)>,
     /// The path and the build id of the file into which `dwz` moved shared DWARF.
     pub shared_dwarf: Option<(Vec<u8>, String)>,
+    /// Where it begins in the file at `path`.
+    pub base: u64,
     data: Box<dyn std::ops::Deref<Target = [u8]>>,
 }
 
 impl ElfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let (file, metadata) = open_regular(path)?;
-        Self::new(path, Some(metadata), Box::new(MappedFile::new(&file)?))
+        Self::new(path, Some(metadata), Box::new(MappedFile::new(&file)?), 0)
+    }
+
+    /// The ELF file with code at the `mapped` offsets: as a rule all of `path`, but it may lie inside.
+    pub fn open_mapped(path: &Path, mapped: &Range<u64>) -> io::Result<Self> {
+        let (file, metadata) = open_regular(path)?;
+        let starts = std::iter::once(0).chain(embedded_starts(mapped.start));
+        let base = find_embedded(&file, starts, mapped).unwrap_or(0);
+        Self::new(
+            path,
+            Some(metadata),
+            Box::new(MappedFile::new(&file)?),
+            base,
+        )
     }
 
     /// The vDSO that the kernel gave this process.
@@ -69,16 +87,17 @@ impl ElfFile {
             .ok()?
             .read_exact_at(&mut bytes, start)
             .ok()?;
-        Self::new(Path::new("[vdso]"), None, Box::new(bytes)).ok()
+        Self::new(Path::new("[vdso]"), None, Box::new(bytes), 0).ok()
     }
 
     fn new(
         path: &Path,
         metadata: Option<Metadata>,
         data: Box<dyn std::ops::Deref<Target = [u8]>>,
+        base: u64,
     ) -> io::Result<Self> {
-        let elf =
-            object::File::parse(&data[..]).map_err(|_| io::Error::other("not an ELF file"))?;
+        let bytes = data.get(base as usize..).unwrap_or_default();
+        let elf = object::File::parse(bytes).map_err(|_| io::Error::other("not an ELF file"))?;
         let units = elf.section_by_name(".debug_info");
         Ok(Self {
             path: path.into(),
@@ -97,12 +116,13 @@ impl ElfFile {
                 .ok()
                 .flatten()
                 .map(|(path, id)| (path.to_vec(), hex(id))),
+            base,
             data,
         })
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.data
+        &self.data[self.base as usize..]
     }
 
     /// Whether it has this build id. The kernel reports at most 20 bytes of one.

@@ -104,8 +104,9 @@ pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) ->
         let needs_table = !is_same || bundled.is_empty() || !finder.index.account.has_all_names();
         let unreadable = |error: unspool_symtab::Error| Trouble::Unreadable(error.to_string());
         let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
+        let segments = segments.moved_by(file.base);
         let table = match needs_table {
-            true => SymbolTable::parse(file.bytes()).map_err(unreadable)?,
+            true => SymbolTable::parse_with(file.bytes(), segments.clone()).map_err(unreadable)?,
             false => SymbolTable::default(),
         };
         if !is_same && !Tables::agree(&table, bundled) {

@@ -55,7 +55,7 @@ impl Finder<'_> {
                 .chain([folder.join(name)])
         });
         for path in self.root.guesses(self.path()).into_iter().chain(given) {
-            match ElfFile::open(&path) {
+            match ElfFile::open_mapped(&path, &self.first_use.offsets) {
                 Ok(file) => match self.mismatch(&file) {
                     None => return Ok(file),
                     Some(how) => reason = Some(Trouble::Mismatch(how)),

@@ -39,8 +39,9 @@ pub struct Elf<'d, H: Class, R> {
     pub segments: &'d [H::ProgramHeader],
     pub sections: &'d [H::SectionHeader],
     section_names: &'d [u8],
-    /// The file behind `data`, if its symbols are to be read piece by piece.
-    file: Option<&'d File>,
+    /// The file behind `data` and where in it `data` begins, if its symbols are to be read piece by
+    /// piece.
+    file: Option<(&'d File, u64)>,
 }
 
 /// A section's contents, with the address at which they are loaded.
@@ -78,9 +79,9 @@ impl<'d, H: Class, R: ReadRef<'d>> Elf<'d, H, R> {
         Ok(elf)
     }
 
-    pub fn streamed_from(self, file: &'d File) -> Self {
+    pub fn streamed_from(self, file: &'d File, base: u64) -> Self {
         Self {
-            file: Some(file),
+            file: Some((file, base)),
             ..self
         }
     }
@@ -111,12 +112,12 @@ impl<'d, H: Class, R: ReadRef<'d>> Elf<'d, H, R> {
     }
 
     pub fn window(&self, section: &H::SectionHeader) -> Option<Window<'d>> {
-        let Some(file) = self.file else {
+        let Some((file, base)) = self.file else {
             return self.bytes(section).map(Window::Whole);
         };
         let (offset, len) = section.file_range(self.endian)?;
         let is_there = offset.checked_add(len)? <= self.data.len().ok()?;
-        (is_there && len <= MAX_SECTION).then(|| Window::onto(file, offset, len as usize))
+        (is_there && len <= MAX_SECTION).then(|| Window::onto(file, base + offset, len as usize))
     }
 
     fn read(&self, offset: u64, len: u64) -> Option<&'d [u8]> {

@@ -11,6 +11,7 @@ mod cfi;
 mod demangle;
 mod dynamic;
 mod elf;
+mod embedded;
 mod focus;
 mod go;
 mod names;
@@ -22,6 +23,7 @@ mod table;
 mod window;
 
 pub use demangle::{MAX_NAME, demangle};
+pub use embedded::{find_embedded, read_from};
 pub use focus::Focus;
 pub use names::Names;
 pub use segments::Segments;

@@ -8,7 +8,7 @@ use object::{ReadCache, ReadRef};
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf, with_elf};
 use crate::table::NO_NAME;
-use crate::{Error, Focus, Segments, SymbolTable, cfi, go, plt, symbols};
+use crate::{Error, Focus, Segments, SymbolTable, cfi, go, plt, read_from, symbols};
 
 #[derive(PartialEq, Eq)]
 enum Stripped {
@@ -54,12 +54,13 @@ impl SymbolTable {
 pub struct Names(Builder);
 
 impl Names {
-    /// Reads those near a focus, or all of them if it is not known yet.
-    pub fn read(file: &File, focus: Option<&Focus<'_>>) -> Result<Self, Error> {
-        let data = &ReadCache::new(file);
+    /// Reads those near a focus, or all of them if it is not known yet. The ELF file begins at
+    /// `base`.
+    pub fn read(file: &File, base: u64, focus: Option<&Focus<'_>>) -> Result<Self, Error> {
+        let data = &ReadCache::new(read_from(file, base));
         with_elf!(data, |elf| {
-            let mut builder = Builder::new(Segments::of(&elf));
-            add_names(&elf.streamed_from(file), focus, &mut builder);
+            let mut builder = Builder::new(Segments::of(&elf).moved_by(base));
+            add_names(&elf.streamed_from(file, base), focus, &mut builder);
             Self(builder)
         })
     }

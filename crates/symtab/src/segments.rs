@@ -62,6 +62,21 @@ impl Segments {
         })
     }
 
+    /// The layout within a larger file, in which this one begins at `base`.
+    pub fn moved_by(mut self, base: u64) -> Self {
+        self.0.retain_mut(|segment| {
+            segment.offset = segment.offset.saturating_add(base);
+            segment.offset.checked_add(segment.len).is_some()
+        });
+        self
+    }
+
+    /// Whether any of these file offsets holds code.
+    pub fn overlap(&self, offsets: &Range<u64>) -> bool {
+        let mut all = self.0.iter();
+        all.any(|it| it.offset < offsets.end && offsets.start < it.offset + it.len)
+    }
+
     /// The address of the code at a file offset.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         self.0.iter().find_map(|segment| {

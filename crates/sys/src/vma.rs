@@ -1,4 +1,4 @@
-//! Asking about one mapping of a process, without the text of all of them.
+//! One mapping of a process: asking about it without the text of all, and where its file begins.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -15,7 +15,7 @@ pub struct Vma {
     pub end: u64,
     flags: u64,
     page_size: u64,
-    offset: u64,
+    pub offset: u64,
     pub inode: u64,
     pub major: u32,
     pub minor: u32,
@@ -40,4 +40,16 @@ pub fn executable_at(maps: BorrowedFd<'_>, address: u64) -> io::Result<Vma> {
         0 => Ok(query),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// Where in a larger file a library may begin whose code is mapped from `offset`, nearest first.
+/// It is mapped page by page, so it begins on one.
+pub fn embedded_starts(offset: u64) -> impl Iterator<Item = u64> {
+    const SMALLEST_PAGE: u64 = 4 << 10;
+    /// The most that may lie before a library's code. Chromium has 45 MiB there.
+    const MAX_LEAD: u64 = 256 << 20;
+    let (first, last) = (offset.saturating_sub(MAX_LEAD).max(1), offset);
+    (first.div_ceil(SMALLEST_PAGE)..=last / SMALLEST_PAGE)
+        .rev()
+        .map(|page| page * SMALLEST_PAGE)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
-use unspool_symtab::Names;
+use unspool_symtab::{Names, find_embedded, read_from};
+use unspool_sys::vma::embedded_starts;
 use unspool_unwind::Image;
 
 use crate::clock::{self, SECOND};
@@ -91,11 +92,18 @@ pub(crate) enum Key {
     Vdso {
         is_32_bit: bool,
     },
+    /// The library whose code is at this offset of a larger file.
+    Embedded {
+        holder: FileId,
+        offset: u64,
+    },
 }
 
 /// A file as a worker read it.
 pub(crate) struct Opened {
     pub file: Arc<File>,
+    /// Where in the file the ELF file begins.
+    pub base: u64,
     pub version: Version,
     pub since: u64,
     /// Its ctime in nanoseconds before it was read.
@@ -113,17 +121,28 @@ pub(crate) enum Fetched {
 
 impl Opened {
     pub fn read(file: File) -> Option<Self> {
+        Self::read_at(Arc::new(file), 0)
+    }
+
+    /// Reads the library whose code is at the `mapped` offsets of a larger file.
+    pub fn read_embedded(file: Arc<File>, mapped: &Range<u64>) -> Option<Self> {
+        let base = find_embedded(&file, embedded_starts(mapped.start), mapped)?;
+        Self::read_at(file, base)
+    }
+
+    fn read_at(file: Arc<File>, base: u64) -> Option<Self> {
         let status = unspool_sys::fd::status(file.as_fd()).ok()?;
         let changed = nanoseconds(status.st_ctime, status.st_ctime_nsec)
             .try_into()
             .unwrap_or(0);
         let (version, since) = Version::of(&file)?;
-        (&file).seek(SeekFrom::Start(0)).ok()?;
-        let image = Image::read(&file).ok();
+        let image = Image::read(read_from(&file, base)).ok();
+        let image = image.map(|image| image.moved_by(base));
 
         let unchanged = Version::of(&file)?.0 == version;
         Some(Self {
-            file: Arc::new(file),
+            file,
+            base,
             version,
             since,
             changed,
@@ -223,6 +242,7 @@ impl Files {
         let all = self
             .loaded
             .iter()
+            .filter(|(_, loaded)| loaded.opened.base == 0)
             .map(|(&id, loaded)| (loaded.opened.version, id));
         all.filter(|(version, _)| inode.is_none_or(|inode| inode.number == version.inode))
             .collect()

@@ -48,8 +48,9 @@ impl Namer {
         while let Some(&id) = flow.tracker.files.fresh.front() {
             if let Some(loaded) = flow.tracker.files.loaded.get_mut(&id) {
                 let (file, version) = (Arc::clone(&loaded.opened.file), loaded.opened.version);
+                let base = loaded.opened.base;
                 loaded.symbols = flow.workers.submit(Subject::EarlySymbols, move |_| {
-                    read_names(&file, version, None)
+                    read_names(&file, base, version, None)
                 });
                 if loaded.symbols.is_none() {
                     return;

@@ -83,6 +83,21 @@ impl Image {
         elf::read(file)
     }
 
+    /// The same tables within a larger file, in which this one begins at `base`.
+    pub fn moved_by(mut self, base: u64) -> Self {
+        self.segments.retain_mut(|segment| {
+            segment.offset = segment.offset.saturating_add(base);
+            segment.offset.checked_add(segment.size).is_some()
+        });
+        self
+    }
+
+    /// Whether any of these file offsets holds code.
+    pub fn has_code_in(&self, offsets: &Range<u64>) -> bool {
+        let mut code = self.segments.iter().filter(|segment| segment.executable);
+        code.any(|it| it.offset < offsets.end && offsets.start < it.offset + it.size)
+    }
+
     /// Adds the tables of a separate debug file, unless it was made from another build.
     pub fn add_debug_file(&mut self, debug: Self) {
         let layout = |image: &Self| {

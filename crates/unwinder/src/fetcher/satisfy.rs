@@ -12,7 +12,7 @@ use unspool_unwind::Image;
 
 use super::Fetcher;
 use crate::clock;
-use crate::files::{self, Fetched, FileId, Key, Version};
+use crate::files::{self, Fetched, FileId, Key, Opened, Version};
 use crate::flow::Flow;
 use crate::track::mappings::{Mapping, Origin};
 use crate::track::process::{Content, Placement};
@@ -106,7 +106,10 @@ impl Fetcher {
             .clone();
         let mut content = match mapping.origin {
             Origin::Generated => Content::Generated,
-            _ => self.find_file(flow, task, &mapping)?,
+            _ => match self.find_file(flow, task, &mapping)? {
+                Content::File(id) => self.find_within(flow, id, &mapping)?,
+                content => content,
+            },
         };
         let mut file = content
             .file()
@@ -203,22 +206,63 @@ impl Fetcher {
                     .describe(mapping, task),
             ),
         };
-        let (known, asked) = (flow.tracker.files.candidates(mapping.inode), clock::now());
+        let known = flow.tracker.files.candidates(mapping.inode);
+        let job = move |lane: &Channel| files::fetch(lane, &request, &known);
+        Some(self.load(flow, key, subject_of(mapping), job))
+    }
 
+    /// The file itself, unless the mapping's code is that of a library inside it.
+    fn find_within(
+        &mut self,
+        flow: &mut Flow,
+        holder: FileId,
+        mapping: &Mapping,
+    ) -> Option<Content> {
+        let (files, offset) = (&mut flow.tracker.files, mapping.offset);
+        let mapped = offset..offset.saturating_add(mapping.end - mapping.start);
+        let loaded = files.loaded.get_mut(&holder)?;
+        let opened = &loaded.opened;
+        let is_own = opened
+            .image
+            .as_ref()
+            .is_some_and(|it| it.has_code_in(&mapped));
+        if is_own || offset == 0 || mapping.origin != Origin::File {
+            return Some(Content::File(holder));
+        }
+        let (file, version) = (Arc::clone(&opened.file), opened.version);
+        loaded.last_used = flow.tracker.now;
+        let key = Key::Embedded { holder, offset };
+        if let Some(id) = files.find(&key) {
+            return Some(Content::File(id));
+        }
+        if !files.has_room() {
+            return Some(Content::Unavailable);
+        }
+        let job = move |_: &Channel| match Opened::read_embedded(file, &mapped) {
+            Some(opened) => Fetched::New(opened.into()),
+            None => Fetched::Known(holder),
+        };
+        Some(self.load(flow, key, version.subject(), job))
+    }
+
+    fn load(
+        &mut self,
+        flow: &mut Flow,
+        key: Key,
+        subject: Subject,
+        job: impl FnOnce(&Channel) -> Fetched + Send + 'static,
+    ) -> Content {
+        let asked = clock::now();
         flow.pace.hurry();
-        Some(
-            match flow.try_fetch(subject_of(mapping), move |lane: &Channel| {
-                files::fetch(lane, &request, &known)
-            }) {
-                Ok(fetched) => Self::keep(flow, key, asked, fetched),
-                Err(ticket) => {
-                    self.overdue
-                        .extend(ticket.map(|ticket| (key, asked, ticket)));
-                    self.has_overdue_placements = true;
-                    Content::Overdue
-                }
-            },
-        )
+        match flow.try_fetch(subject, job) {
+            Ok(fetched) => Self::keep(flow, key, asked, fetched),
+            Err(ticket) => {
+                self.overdue
+                    .extend(ticket.map(|ticket| (key, asked, ticket)));
+                self.has_overdue_placements = true;
+                Content::Overdue
+            }
+        }
     }
 
     fn keep(flow: &mut Flow, key: Key, asked: u64, fetched: Fetched) -> Content {

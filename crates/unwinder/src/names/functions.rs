@@ -12,10 +12,11 @@ use crate::workers::Ticket;
 /// A worker's job: reads a file's names, unless it has changed.
 pub(crate) fn read_names(
     file: &File,
+    base: u64,
     version: Version,
     focus: Option<&Focus<'_>>,
 ) -> Option<Names> {
-    let names = Names::read(file, focus).ok()?;
+    let names = Names::read(file, base, focus).ok()?;
     (Version::of(file)?.0 == version).then_some(names)
 }
 
@@ -29,7 +30,8 @@ pub(crate) fn name_hits(
     let table = || {
         let (focus, unwind_ranges) = (Focus::new(&spans), opened.image?.functions_around(&spans));
         let early = early.and_then(Ticket::wait).flatten();
-        let names = early.or_else(|| read_names(&opened.file, opened.version, Some(&focus)))?;
+        let names = early
+            .or_else(|| read_names(&opened.file, opened.base, opened.version, Some(&focus)))?;
         Some(names.into_table(&focus, &unwind_ranges))
     };
     let Some(table) = (!spans.is_empty()).then(table).flatten() else {
