@@ -17,6 +17,8 @@ const LOADS: &[(&str, User, &str, Option<f64>)] = &[
     ("lockstep 2000000 3000", User::Root, "", Some(30.0)),
     ("lockstep 1000000 3000", User::Root, "-F 1000", Some(30.0)),
     ("threads 8000 300", User::Root, "", None),
+    ("crowd 1000 10", User::Root, "", None),
+    ("crowd 1000 10", User::Root, "--stacks copy", None),
     ("programs 1000 2000", User::Root, "", None),
     ("waits 1000", User::Root, "", None),
     ("kernel 1700", User::Root, "", None),
@@ -120,7 +122,7 @@ fn main() {
             let _ = std::fs::remove_file(&output);
             let (recorder, own_flags) = match build {
                 Some(path) => (Command::new(path), "-q --via local"),
-                None if user == User::Root => {
+                None if user == User::Root && !flags.starts_with("--stacks") => {
                     (perf_command(), "-qN -e cpu-clock --call-graph dwarf")
                 }
                 // Debian's perf fails to open its events without privilege on some kernels.

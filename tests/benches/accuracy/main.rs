@@ -7,11 +7,23 @@
 mod judge;
 mod profilers;
 
-use profilers::Profiler;
-use unspool_tests::{Bus, Scratch, isolate_this_program, repository};
+use std::process::Command;
 
-/// Go 1.24's, which `tests/bench` installs. Debian 12's is from Go 1.19.
-const GOFMT: &str = "/var/cache/unspool-tests/gofmt";
+use profilers::Profiler;
+use unspool_tests::{Bus, DEBIAN13, Scratch, isolate_this_program, repository, run};
+
+/// Each level of the recursion is a template of its own, which clang instantiates from the last.
+const TEMPLATES: &str = "
+#include <regex>
+#include <tuple>
+#include <variant>
+template <int N, class... T> struct Grown : Grown<N - 1, std::integral_constant<int, N>, T...> {};
+template <class... T> struct Grown<0, T...> { std::tuple<T...> all; std::variant<T...> one; };
+int sum(Grown<70> a, Grown<70> b) {
+    return (a.all < b.all) + std::visit([](auto it) -> int { return it; }, a.one);
+}
+bool matches(const char *text) { return std::regex_match(text, std::regex(text)); }
+";
 
 const PYTHON: &str = "
 import json, re, zlib
@@ -41,6 +53,7 @@ fn main() {
         "work.cc",
         "#include <regex>\nbool f(const char *s) { return std::regex_match(s, std::regex(s)); }\n",
     );
+    scratch.write("templates.cc", TEMPLATES);
     let root = repository("").display().to_string();
     let gcc = format!(
         "for name in plain rules lifetimes no_cfi; do gcc -O2 -g '{root}'/tests/fixtures/stacks/$name.c; done; g++ -O2 -c work.cc"
@@ -50,18 +63,27 @@ fn main() {
     );
     // With `true` the shell forks. perf often fails in a process that has run several programs.
     let (python, node) = ("/usr/bin/python3 work.py; true", "node work.js; true");
-    let format_go = |gofmt: &str| {
+    // gofmt keeps the collector busy, and the fixture calls C and is called back.
+    let go_work = |name: &str, tools: &str| {
+        run(Command::new(format!("{tools}/go"))
+            .args(["build", "-buildvcs=false", "-o"])
+            .arg(scratch.join(name))
+            .current_dir(repository("tests/fixtures/stacks/switches"))
+            .env("CGO_CFLAGS", "-O2 -fomit-frame-pointer")
+            .env("GOCACHE", "/var/cache/unspool-tests/go"));
         format!(
-            "for round in 1 2; do {gofmt} -l \"$(go env GOROOT)\"/src/net/ \"$(go env GOROOT)\"/src/go/types/*.go >/dev/null 2>&1; done; true"
+            "for round in 1 2; do {tools}/gofmt -l /usr/lib/go/src/net/ /usr/lib/go/src/go/types/*.go >/dev/null 2>&1; done; for case in call allocate grow; do ./{name} $case; done"
         )
     };
-    let (go, old_go) = (format_go(GOFMT), format_go("gofmt"));
+    let go = go_work("new", &format!("{DEBIAN13}/usr/lib/go-1.24/bin"));
+    let old_go = go_work("old", "/usr/bin");
     let everything = format!(
         "({gcc}; {python}) & {node}; {go}; find /usr -name '*.h' | sort | xz >/dev/null; wait"
     );
     let workloads = [
         ("gcc", gcc.as_str()),
         ("cargo", &cargo),
+        ("clang", "clang++ -std=c++17 -O2 -c templates.cc; true"),
         ("python3", python),
         ("node", node),
         ("go", &go),

@@ -1,4 +1,5 @@
 //! Recording with each profiler, at about 1 kHz and with the largest stack copy that it takes.
+//! Unspool has a turn on each of its routes.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -18,13 +19,20 @@ const USER_END: u64 = 1 << 63;
 #[derive(Clone, Copy, Debug)]
 pub enum Profiler {
     Unspool,
+    Copy,
     Sysprof,
     Perf,
     Samply,
 }
 
 impl Profiler {
-    pub const ALL: [Self; 4] = [Self::Unspool, Self::Sysprof, Self::Perf, Self::Samply];
+    pub const ALL: [Self; 5] = [
+        Self::Unspool,
+        Self::Copy,
+        Self::Sysprof,
+        Self::Perf,
+        Self::Samply,
+    ];
 
     pub fn record(self, scratch: &Scratch, script: &str, whole_machine: bool) -> Option<Verdicts> {
         let output = scratch.join("output");
@@ -42,10 +50,15 @@ impl Profiler {
         };
         let _ = std::fs::remove_file(&output);
         Some(match self {
-            Self::Unspool => {
+            Self::Unspool | Self::Copy => {
+                let route = if matches!(self, Self::Copy) {
+                    "--stacks=copy"
+                } else {
+                    "--stacks=bpf"
+                };
                 under(
                     Command::new(program("unspool")),
-                    &["record", "-q", "--via=local"],
+                    &["record", "-q", "--via=local", route],
                 );
                 from_capture(&Capture::open(&output).unwrap())
             }

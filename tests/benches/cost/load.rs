@@ -14,6 +14,7 @@ const MOST_LIBRARIES: usize = 300;
 pub enum Load {
     Steady,
     Gcc,
+    Cargo,
     Brief,
     Huge,
     Crowd(usize),
@@ -65,6 +66,14 @@ impl Loads {
         )
     }
 
+    /// A line of the shell that builds one of our crates, and what it depends on, from nothing.
+    pub fn cargo_build(&self) -> String {
+        format!(
+            "folder=$(mktemp -dp .); cargo build -q --offline --manifest-path '{}' -p unspool-capture --target-dir $folder; rm -r $folder",
+            repository("Cargo.toml").display()
+        )
+    }
+
     pub fn start(&self, load: Load) -> Group {
         let cores = std::thread::available_parallelism().unwrap().get();
         let on_every_core =
@@ -72,6 +81,7 @@ impl Loads {
         let script = match load {
             Load::Steady => on_every_core("./load forever"),
             Load::Gcc => on_every_core(&self.gcc_build()),
+            Load::Cargo => on_every_core(&self.cargo_build()),
             Load::Brief => on_every_core("./load ms 2"),
             Load::Huge => on_every_core(
                 "node -e 0; echo 'fn main() {}' | rustc --emit=obj -o $(mktemp -dp .)/main.o -",

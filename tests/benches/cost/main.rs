@@ -30,14 +30,17 @@ struct Bench {
 
 fn main() {
     isolate_this_program();
-    let parts: [(&str, Part); 9] = [
+    let parts: [(&str, Part); 12] = [
         ("steady", steady),
+        ("short", short),
         ("churn", churn),
         ("loss", loss),
         ("walker", |bench| offline::walker(&bench.loads)),
         ("replay", |bench| offline::replay(&bench.loads)),
         ("start", start),
         ("slowdown", |bench| slowdown::measure(&bench.loads)),
+        ("builds", |bench| slowdown::builds(&bench.loads)),
+        ("interrupt", |bench| slowdown::interrupt(&bench.loads)),
         ("growth", growth),
         ("huge", huge),
     ];
@@ -107,6 +110,7 @@ fn steady(bench: &Bench) {
         Peer::Socket,
         Peer::Record,
         Peer::RecordUser,
+        Peer::RecordCopy,
         Peer::Pipe,
         Peer::Floor,
     ];
@@ -118,8 +122,31 @@ fn steady(bench: &Bench) {
     );
 }
 
+fn short(bench: &Bench) {
+    let peers = [
+        Peer::Sysprof,
+        Peer::Socket,
+        Peer::Pipe,
+        Peer::Record,
+        Peer::RecordCopy,
+    ];
+    for (title, is_cold) in [("A steady stack for 1 s", false), ("The same, cold", true)] {
+        let settings = Settings {
+            is_cold,
+            ..Settings::seconds(1)
+        };
+        bench.compare(title, Load::Steady, &peers, settings);
+    }
+}
+
 fn churn(bench: &Bench) {
-    let peers = [Peer::Sysprof, Peer::Socket, Peer::Record];
+    let peers = [
+        Peer::Sysprof,
+        Peer::Socket,
+        Peer::Pipe,
+        Peer::Record,
+        Peer::RecordCopy,
+    ];
     bench.compare("A gcc build", Load::Gcc, &peers, Settings::seconds(8));
     bench.compare(
         "Programs that live for 2 ms",
@@ -210,16 +237,19 @@ fn growth(bench: &Bench) {
 }
 
 fn huge(bench: &Bench) {
-    println!(
-        "\nFirst samples in node and rustc at 10 kHz: samples lost, skipped by the kernel's timer, and written"
-    );
-    let runs = &bench.rounds(
-        Load::Huge,
-        &[Peer::Record],
-        Settings {
+    let cases = [
+        ("First samples in node and rustc", Load::Huge, 2),
+        ("A Rust build", Load::Cargo, 10),
+    ];
+    for (title, load, seconds) in cases {
+        println!("\n{title} at 10 kHz: samples lost, skipped by the kernel's timer, and written");
+        let settings = Settings {
             frequency: 10_000,
-            ..Settings::seconds(2)
-        },
-    )[0];
-    print_loss(Peer::Record, runs);
+            ..Settings::seconds(seconds)
+        };
+        let peers = [Peer::Sysprof, Peer::Record];
+        for (peer, runs) in peers.iter().zip(bench.rounds(load, &peers, settings)) {
+            print_loss(*peer, &runs);
+        }
+    }
 }

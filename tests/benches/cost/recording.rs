@@ -29,6 +29,8 @@ pub enum Peer {
     Record,
     /// `Record` without kernel frames, and so without the kernel's symbols.
     RecordUser,
+    /// `Record` with the kernel's copy of each stack, and no BPF.
+    RecordCopy,
     /// Decodes the records of 4 MiB rings every 100 ms, and does nothing with them.
     Floor,
 }
@@ -41,6 +43,7 @@ impl fmt::Display for Peer {
             Self::Pipe => "Unspool, Unwind pipe",
             Self::Record => "Unspool, Record",
             Self::RecordUser => "Unspool, Record, user",
+            Self::RecordCopy => "Unspool, Record, copy",
             Self::Floor => "only reading the rings",
         })
     }
@@ -51,6 +54,8 @@ pub struct Settings {
     pub frequency: u32,
     pub length: Duration,
     pub rounds: usize,
+    /// Whether files must come from the disk.
+    pub is_cold: bool,
 }
 
 impl Settings {
@@ -59,6 +64,7 @@ impl Settings {
             frequency: 1000,
             length: Duration::from_secs(seconds),
             rounds: crate::rounds(),
+            is_cold: false,
         }
     }
 }
@@ -196,6 +202,10 @@ pub fn measure(
     let client = Client::connect(User::Allowed);
     let _load = start_load();
     thread::sleep(Duration::from_millis(200));
+    if settings.is_cold {
+        nix::unistd::sync();
+        fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
+    }
     let (began, cpu_before) = (
         Instant::now(),
         cpu_so_far(daemon.pid()) + cpu_of(UsageWho::RUSAGE_CHILDREN),
@@ -212,12 +222,15 @@ pub fn measure(
         Peer::Sysprof | Peer::Pipe => {
             client.unwind_everything(Form::Pipe, settings.frequency, STACK_SIZE)
         }
-        Peer::Record | Peer::RecordUser => client.record(&Options::from([
-            ("everything", true.into()),
-            ("kernel", (peer == Peer::Record).into()),
-            ("frequency", settings.frequency.into()),
-            ("stack-size", STACK_SIZE.into()),
-        ])),
+        Peer::Record | Peer::RecordUser | Peer::RecordCopy => {
+            let mut options = Options::from([
+                ("everything", true.into()),
+                ("kernel", (peer != Peer::RecordUser).into()),
+                ("frequency", settings.frequency.into()),
+            ]);
+            options.extend((peer == Peer::RecordCopy).then(|| ("stack-size", STACK_SIZE.into())));
+            client.record(&options)
+        }
     };
     let stream = stream.unwrap();
     let output = File::from(stream.output.try_clone().unwrap());
