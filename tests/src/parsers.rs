@@ -5,10 +5,10 @@ use std::os::unix::fs::FileExt;
 use unspool_broker::maps;
 use unspool_broker::protocol::{self, Request, Status};
 use unspool_capture::{Capture, StreamReader, Writer, bundle};
-use unspool_perf::record::Record;
+use unspool_perf::record::{Record, Sample};
 use unspool_perf::{Layout, Merger, Source};
 use unspool_symtab::{Focus, Names, SymbolTable};
-use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{Arch, Collected, GoThread, Piece, Snapshot, SpaceKey, Walker};
 
 use crate::ring::{memory_file, ring_holding};
 use crate::space::Space;
@@ -48,6 +48,7 @@ pub fn records(input: &[u8]) {
         sample_type: Layout::sysprof().sample_type ^ u64::from(u32::from_le_bytes([*a, *b, *c, 0])),
         read_format: (*format).into(),
         sample_id_all: format & 0x80 == 0,
+        courier: Some(crate::tape::records::COURIER),
         ..Layout::sysprof()
     };
     if let Record::Sample(sample) = Record::decode(&layout, bytes) {
@@ -70,6 +71,12 @@ pub fn records(input: &[u8]) {
         merger.for_each_pending(|_| {});
         while let Some(entry) = merger.peek() {
             assert!(entry.time >= latest);
+            if let Record::Sample(Sample {
+                delivery: Some(it), ..
+            }) = entry.record
+            {
+                assert!(it.pieces().map(|it| 8 + it.1.len()).sum::<usize>() <= it.bytes.len());
+            }
             (taken, latest) = (taken + 1, entry.time);
             merger.advance();
         }
@@ -243,8 +250,33 @@ fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
         .rev()
         .map(|value| value.to_le_bytes())
         .collect();
+    // Every other input comes in pieces, as that of one of Go's threads.
+    let piece = |pair: &[u8; 2]| Piece {
+        address: STACK + u64::from(pair[0]) * word,
+        offset: u32::from(pair[0]) * word as u32,
+        len: u32::from(pair[1]),
+    };
+    let mut pieces: Vec<_> = input.as_chunks().0.iter().map(piece).collect();
+    Piece::arrange(&mut pieces);
+    let some = |index: usize| values.get(index).copied().unwrap_or(0);
+    let go = GoThread {
+        low: some(0),
+        high: some(1),
+        sp: some(2),
+        pc: some(3),
+        link: some(4),
+        fp: some(5),
+        system_sp: some(6),
+    };
+    let collected = Collected {
+        pieces: &pieces,
+        top: STACK + stack.len() as u64,
+        is_partial: true,
+        wants_shapes: true,
+        go: Some(go),
+    };
     let snapshot = Snapshot {
-        collected: None,
+        collected: (input.len() % 2 == 1).then_some(collected),
         arch,
         register_mask: (1 << 33) - 1,
         registers: &registers,
@@ -313,8 +345,9 @@ pub fn elf(input: &[u8]) {
         let unwind_ranges = image.functions_around(spans);
         let file = memory_file();
         file.write_all_at(input, 0).unwrap();
+        let _ = unspool_symtab::find_embedded(&file, [0, 1].into_iter(), &(0..u64::MAX));
         let focus = Focus::new(spans);
-        for names in [None, Some(&focus)].map(|known| Names::read(&file, known)) {
+        for names in [None, Some(&focus)].map(|known| Names::read(&file, 0, known)) {
             let _ = names.map(|names| names.into_table(&focus, &unwind_ranges));
         }
     }

@@ -87,6 +87,8 @@ fn perf_records() {
     let good = [
         vec![0; 8],
         at.sample(1, &[1, 2], Some(&user)),
+        at.parcel(1, &[(0, &[1, 2])], true),
+        at.parcel(1, &[(64, &[3]), (8, &[4])], false),
         at.exec("name"),
         at.map(0, "/".as_ref()),
         at.lost(3),

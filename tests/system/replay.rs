@@ -119,6 +119,31 @@ fn a_precise_event_is_unwound_from_its_registers() {
 }
 
 #[test]
+fn a_parcel_is_one_sample_however_it_is_split_and_one_that_breaks_off_is_none() {
+    let program = Program::build();
+    let part = |later, pieces: &[(u64, &[u64])], more| {
+        program.at(later).parcel(program.spin, pieces, more)
+    };
+    let (needed, other) = ((0, &[program.in_start][..]), (64, &[1, 2][..]));
+    let ring = [
+        program.start(),
+        part(2, &[other, needed], false),
+        part(3, &[needed], true),
+        part(3, &[other], true),
+        part(3, &[], false),
+        part(4, &[needed], true),
+        program.at(5).lost(1),
+        part(6, &[needed], true),
+    ]
+    .concat();
+    for before_wrap in (0..ring.len()).step_by(136) {
+        let capture = replay(std::slice::from_ref(&ring), before_wrap);
+        assert_eq!(stacks(&capture), [program.whole(), program.whole()]);
+        assert_eq!(totals(&capture).lost(), 1);
+    }
+}
+
+#[test]
 fn copies_that_are_empty_or_overstated_give_no_callers() {
     let program = Program::build();
     let sample = |used| {
@@ -238,7 +263,11 @@ fn more_samples_take_no_more_allocations() {
                 pc,
                 ..program.user(32)
             };
-            program.at(2 + number).sample(KERNEL, &chain, Some(&user))
+            let at = program.at(2 + number);
+            match number % 3 {
+                0 => at.parcel(pc, &[(64, &[1]), (0, &[program.in_start])], false),
+                _ => at.sample(KERNEL, &chain, Some(&user)),
+            }
         };
         let ring = [program.start(), (0..count).flat_map(sample).collect()].concat();
         let mut replay = Replay::naming(&Tape(vec![ring]), std::fs::File::open(&kallsyms).unwrap());

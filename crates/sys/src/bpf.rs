@@ -50,7 +50,12 @@ fn number(fd: BorrowedFd<'_>) -> u32 {
     fd.as_raw_fd() as u32
 }
 
-/// A map whose keys are indices.
+fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
+    // SAFETY: the one pointer comes with its size, and outlives the call.
+    unsafe { create(BTF_LOAD, [address(types), 0, types.len() as u64]) }
+}
+
+/// A map whose keys have 32 bits.
 #[derive(Debug)]
 pub struct Array {
     fd: OwnedFd,
@@ -79,6 +84,20 @@ impl Array {
     pub fn of_events(count: usize) -> io::Result<Self> {
         const PRESERVE_ELEMENTS: u32 = 1 << 11;
         Self::of_type(4, size_of::<RawFd>(), count, PRESERVE_ELEMENTS)
+    }
+
+    /// A word for each task that has been given one, by its pidfd. The first two of `types` must
+    /// be numbers of 32 and of 64 bits.
+    pub fn of_tasks(types: &[u8]) -> io::Result<Self> {
+        const TASK_STORAGE: u32 = 29;
+        const ON_DEMAND: u32 = 1;
+        let types = load_types(types)?;
+        let mut attributes = [0; 15];
+        attributes[..5].copy_from_slice(&[TASK_STORAGE, 4, 8, 0, ON_DEMAND]);
+        attributes[12..].copy_from_slice(&[number(types.as_fd()), 1, 2]);
+        // SAFETY: the attributes hold no pointer.
+        let fd = unsafe { create(MAP_CREATE, attributes)? };
+        Ok(Self { fd, value_size: 8 })
     }
 
     /// Replaces one value, which must have the array's size.
@@ -169,9 +188,7 @@ struct ProgramLoad {
 
 /// Has the kernel verify and compile a program. The verifier's reasoning goes into `log`.
 pub fn load(program: &Program<'_>, log: &mut [u8]) -> io::Result<OwnedFd> {
-    let types = [address(program.types), 0, program.types.len() as u64];
-    // SAFETY: the one pointer comes with its size, and outlives the call.
-    let types = (types[0] != 0).then(|| unsafe { create(BTF_LOAD, types) });
+    let types = (!program.types.is_empty()).then(|| load_types(program.types));
     let types = types.transpose()?;
     let mut name = [0; 16];
     (name.iter_mut().take(15).zip(program.name.bytes())).for_each(|(to, from)| *to = from);

@@ -121,3 +121,23 @@ impl At {
         record(9, if in_kernel { 1 } else { 2 }, &words(&body))
     }
 }
+
+/// The id of the event whose samples carry parcels, in the layout of [`super::Replay`].
+pub const COURIER: u64 = u64::MAX;
+
+impl At {
+    /// One record of a parcel from user mode, with pieces at offsets from the stack pointer.
+    pub fn parcel(self, pc: u64, pieces: &[(u64, &[u64])], is_continued: bool) -> Vec<u8> {
+        const SP: u64 = 0x7ffd_0000_0000;
+        let mut facts = [0; 13 + 17];
+        (facts[0], facts[3], facts[13 + 7], facts[13 + 8]) = (8, SP + (1 << 20), SP, pc);
+        let mut raw = facts.to_vec();
+        for (offset, contents) in pieces {
+            raw.push((8 * contents.len() as u64) << 48 | (SP + offset));
+            raw.extend(*contents);
+        }
+        let size_and_flags = (4 + 8 * raw.len() as u64) | u64::from(is_continued) << 32;
+        let head = [COURIER, pc, self.task(), self.time, size_and_flags];
+        record(9, 2, &words(&[&head[..], &raw].concat()))
+    }
+}

@@ -33,7 +33,10 @@ impl Replay {
     fn with(tape: &Tape, before_wrap: usize, kallsyms: Option<File>) -> Self {
         let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
             ring: ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
-            layout: Layout::sysprof(),
+            layout: Layout {
+                courier: Some(super::records::COURIER),
+                ..Layout::sysprof()
+            },
             cpu,
         };
         // The tape's processes are gone, and their pids may be others' by now.

@@ -135,3 +135,31 @@ fn the_optional_bus_limit_lets_many_cpus_through() {
         assert_eq!(totals(&stream.unwrap().finish()).unwrap().failure, None);
     });
 }
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
+fn a_clients_own_events_get_deep_stacks_each_time_that_they_are_handed_over() {
+    isolated(|| {
+        let (rig, client) = (Rig::start(), Client::connect(User::Allowed));
+        let deep = rig.scratch.compile("stacks/deep.c", &["-pthread"]);
+        let events = client.open_on_every_cpu(&cpu_clock(1000, 16_384)).unwrap();
+        for form in [Form::Pipe, Form::Socket] {
+            let again = events
+                .iter()
+                .map(|(fd, cpu)| (fd.try_clone().unwrap(), *cpu));
+            let stream = client
+                .unwind(form, 16_384, again.collect())
+                .unwrap()
+                .reading();
+            run(User::Denied.command(&deep).arg("hollow"));
+            let stacks = folded(&rig.scratch.write("deep.syscap", stream.finish()));
+            let hot: Vec<_> = stacks.lines().filter(|it| it.contains(";spin")).collect();
+            let is_whole =
+                |it: &&str| it.starts_with("deep;_start;") && it.contains(";build;hollow;top;");
+            assert!(!hot.is_empty() && hot.iter().all(is_whole), "{stacks}");
+            wait_until("the unwinder to be reaped", || {
+                children(rig.daemon.pid()).is_empty()
+            });
+        }
+    });
+}

@@ -29,12 +29,14 @@ fn it_tells_each_user_what_they_may_do_and_how_to_get_more() {
             "",
             &[
                 "ok perf events the whole machine",
+                "ok stacks BPF collects them",
                 "no system bus",
                 "exit 0",
             ],
         );
         let limited = [
             "without kernel frames (paranoid level 2)",
+            "limited stacks the kernel copies",
             "limited locked memory",
             "`ulimit -l ",
         ];

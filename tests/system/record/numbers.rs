@@ -124,10 +124,40 @@ fn a_loop_that_follows_the_clock_gets_its_true_shares_and_time() {
 #[ignore = "needs root; run tests/run"]
 fn time_in_short_threads_is_said_to_be_missing() {
     on_both_routes(|place, user, via| {
-        let it = Measured::new(place, user, via, "threads 2000 300");
+        let it = Measured::new(
+            place,
+            user,
+            &format!("{via} --stacks copy"),
+            "threads 2000 300",
+        );
         it.assert_all_warn("unsampled_time", "in 2001 short-lived threads");
         assert_near(it.number("cpu_seconds") / it.cpu_seconds, 1.0, 0.2);
         assert!(!it.recorded.log.contains("0 lost") && !it.read(&["report"]).contains("none lost"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn tasks_shorter_than_a_period_get_their_true_time_and_strangers_none() {
+    on_both_routes(|place, user, via| {
+        let stranger = place.spinner(user);
+        for load in ["threads 2000 300", "programs 2000 300"] {
+            let it = Measured::new(place, user, via, load);
+            // A busy machine leaves the error of chance, which is 4% here.
+            assert_near(it.accounted_seconds() / it.number("cpu_seconds"), 1.0, 0.2);
+            assert!(it.weight_of("early") > 0.25 * it.number("weight"));
+            assert_eq!(it.recorded.samples_of(stranger.pid()), 0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_thousand_busy_threads_lose_no_sample() {
+    isolated(|| {
+        let it = Measured::new(&Place::new(), User::Root, "", "crowd 1000 3");
+        assert_eq!(it.total("lost_in_kernel") + it.total("lost_records"), 0.0);
+        assert_near(it.weight_of("early") / 1e9, 3.0, 0.3);
     });
 }
 
@@ -175,7 +205,7 @@ fn the_whole_machines_cpu_time_leaves_out_idling() {
 fn lost_records_are_not_called_lost_samples() {
     isolated(|| {
         let place = Place::new();
-        let job = start(&place, User::Root, "", "flood 100000");
+        let job = start(&place, User::Root, "", "flood 400000");
         let unwinder = Pid::from_raw(unwinder_of(job.process.pid()));
         wait_until("the command to start", || !job.events().is_empty());
         let command = job.events()[0]["pid"].as_i64().unwrap() as i32;
@@ -208,7 +238,7 @@ fn after_loss_a_live_process_has_its_mappings_back_at_once() {
         // With so few descriptors there is no side band, and any loss casts doubt on every process.
         let scarce = "ulimit -n $((96 + $(getconf _NPROCESSORS_ONLN)))";
         for (preparation, is_estimate) in [("", false), (scarce, true)] {
-            let words = "-F 2000 -- ./shares churn 20 4000 >truth";
+            let words = "--stacks copy -F 2000 -- ./shares churn 20 4000 >truth";
             let mut job = place.start_after(preparation, User::Root, words);
             let unwinder = Pid::from_raw(unwinder_of(job.process.pid()));
             job.await_samples(100);

@@ -4,7 +4,7 @@ use std::fs;
 
 use unspool_tests::{Bus, User, isolated};
 
-use super::{Place, assert_chain};
+use super::{Place, assert_chain, samples_where};
 
 /// These tests need the kernel's default, at which a user may record only their own user frames.
 pub fn require_default_paranoid_level() {
@@ -25,7 +25,46 @@ fn a_user_records_their_own_command_with_no_daemon() {
         let recorded = place.start(User::Denied, "-- ./known_chain 200").succeed();
         assert_eq!(recorded.started["via"], "local");
         recorded.assert_says("time in the kernel was not sampled");
+        recorded.assert_says("BPF was refused, so only ");
+        recorded
+            .assert_says("of each stack was copied; for any depth, run as root or --via daemon");
         assert_chain(&recorded.path, 100);
+        let forced = place.start(User::Denied, "--via local --stacks bpf -- true");
+        forced
+            .finish()
+            .assert_fails_saying("BPF is refused: run as root");
+        let asked = place.start(User::Denied, "--stacks copy -- true").succeed();
+        assert!(asked.finished["stacks"] == "copy" && !asked.log.contains("BPF"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn either_right_gets_a_user_deep_stacks_with_no_flag() {
+    isolated(|| {
+        let (bus, place) = (Bus::start(), Place::new());
+        let _daemon = bus.start_daemon();
+        place.scratch.compile("stacks/deep.c", &["-pthread"]);
+        let record = |user| {
+            place
+                .start(user, "-F 200 -- env BURN_MS=300 ./deep hollow handler")
+                .succeed()
+        };
+        for user in [User::Allowed, User::OwnOnly] {
+            let recorded = record(user);
+            assert_eq!(
+                [&recorded.started["via"], &recorded.finished["stacks"]],
+                ["daemon", "bpf"]
+            );
+            let hot = samples_where(&recorded.path, |it| it.ends_with(";spin"));
+            let whole = samples_where(&recorded.path, |it| {
+                it.contains(";main;build;hollow;interrupt;")
+                    && it.ends_with(";handler;top;run;spin")
+            });
+            assert!(hot > 30 && whole == hot, "{whole} of {hot}");
+        }
+        // No password is asked for what can be had, if less well, without one.
+        assert_eq!(record(User::Prompted).started["via"], "local");
     });
 }
 

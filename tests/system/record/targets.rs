@@ -64,7 +64,7 @@ fn cut_off_stacks_are_reported_with_their_file_and_their_remedy() {
             .succeed();
         assert!(cut.finished["stack_ends"]["copy_ran_out"].as_u64() > Some(50));
         cut.assert_says("stack deeper than the copy");
-        cut.assert_says("The copy was 4 KiB: try --stack-size 64k");
+        cut.assert_says("The copy was 4 KiB: try --stacks bpf");
 
         let whole = place
             .start(user, &format!("{via} --stack-size 64k -- ./large_frame"))

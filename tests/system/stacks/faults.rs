@@ -46,6 +46,7 @@ fn an_mmap_record_lost_to_overflow_gives_no_wrong_frame() {
     let mut command = recorder(
         &scratch,
         &[
+            "--stacks=copy",
             "--",
             "./lifetimes",
             "swap_on_cue",

@@ -1,6 +1,9 @@
 //! Programs whose call chains are known from their source, and what breaks other profilers on them.
 
+mod bounds;
+mod deep;
 mod faults;
+mod go;
 mod lifetimes;
 mod rules;
 mod tables;

@@ -5,6 +5,7 @@ use unspool_tests::{Scratch, repository};
 
 use super::{M32, MAIN, Profile, Stack, build, record, record_with};
 
+const COPY: &str = "--stacks=copy";
 const FRAME_POINTERS: &str = "-fno-omit-frame-pointer";
 
 /// Records a case of `rules.c` as a 64-bit and as a 32-bit program.
@@ -100,8 +101,11 @@ fn a_signal_frame_is_known_by_its_code() {
 
 #[test]
 #[ignore = "needs root and compilers; run tests/run"]
-fn an_alternate_stack_ends_at_the_interrupted_function() {
+fn an_alternate_stack_leads_to_the_interrupted_one_unless_it_is_copied() {
     both_sizes("altstack", &[], &[], |profile| {
+        profile.assert_whole("interrupted;stuck;*;handler;run;spin")
+    });
+    both_sizes("altstack", &[], &[COPY], |profile| {
         profile.assert_ends(StackEnd::OtherStack, "stuck;*;handler;run;spin")
     });
 }
@@ -223,7 +227,7 @@ fn more_than_256_frames() {
 #[ignore = "needs root and compilers; run tests/run"]
 fn a_stack_deeper_than_the_copy() {
     let whole = format!("run;many_wide;{}spin", "wide;".repeat(20));
-    both_sizes("many_wide", &[], &[], |profile| {
+    both_sizes("many_wide", &[], &[COPY], |profile| {
         profile.assert_whole(&whole)
     });
     // The eighth frame of 2 KiB starts within 16 KiB, and its return address is beyond.
@@ -231,7 +235,7 @@ fn a_stack_deeper_than_the_copy() {
     both_sizes("many_wide", &[], &small, |profile| {
         profile.assert_ends(StackEnd::CopyRanOut, &format!("{}spin", "wide;".repeat(8)))
     });
-    both_sizes("one_huge", &[], &[], |profile| {
+    both_sizes("one_huge", &[], &[COPY], |profile| {
         profile.assert_ends(StackEnd::CopyRanOut, "huge;spin")
     });
 }
@@ -260,14 +264,84 @@ fn frame_pointers_carry_a_stack_past_the_copy() {
 /// `makecontext` fakes a return to the first byte of its trampoline.
 #[test]
 #[ignore = "needs root and compilers; run tests/run"]
-fn a_coroutine_gets_no_frames_from_its_creator() {
-    both_sizes("coroutine", &[], &[], |profile| {
-        profile.assert_share(
-            "only its own frames",
-            |stack| stack.is_in("spin"),
-            |stack| stack.is("*;coroutine;run;spin"),
+fn a_coroutine_is_whole_at_its_own_entry() {
+    for flags in [&[][..], &[COPY]] {
+        both_sizes("coroutine", &[], flags, |profile| {
+            profile.assert_ends(StackEnd::Whole, "*;coroutine;run;spin")
+        });
+    }
+}
+
+/// Each function may only ever be seen with the caller that the source gives it.
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_jump_to_another_frame_or_stack_invents_no_caller() {
+    let scratch = Scratch::new();
+    build(&scratch, "jumps.c", "jumps", &[]);
+    let callers: [(&str, &[&str]); 4] = [
+        ("swapcontext", &["resumer", "yielder"]),
+        ("__longjmp", &["longjmp"]),
+        ("misleader", &["yielder"]),
+        ("yielder", &["coroutine"]),
+    ];
+    for (case, hot) in [("jump", "jumper"), ("swap", "swapcontext")] {
+        let line = format!("BURN_MS=1000 exec ./jumps {case}");
+        let profile = super::record_shell(&scratch, &line);
+        let is_false = |stack: &Stack| {
+            let is_wrong = |pair: &[String]| {
+                let known = callers.iter().find(|it| it.0 == pair[1]);
+                known.is_some_and(|it| !it.1.contains(&pair[0].as_str()))
+            };
+            stack.frames.windows(2).any(is_wrong) || (stack.end == StackEnd::Whole && stack.is(hot))
+        };
+        assert!(
+            profile.count(|stack| stack.has(hot)) > 300,
+            "{}",
+            profile.text
         );
-    });
+        assert_eq!(profile.count(is_false), 0, "{}", profile.text);
+        // Without glibc's debug file the end of `longjmp` has no name, but it still has its reason.
+        let is_leaving = |stack: &Stack| stack.end == StackEnd::OtherStack;
+        assert!(
+            case == "swap" || profile.count(is_leaving) > 0,
+            "{}",
+            profile.text
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_rust_panic_invents_no_caller() {
+    let scratch = Scratch::new();
+    unspool_tests::run(
+        std::process::Command::new("rustc")
+            .args(["-O", "-o"])
+            .arg(scratch.join("panics"))
+            .arg(repository("tests/fixtures/stacks/panics.rs")),
+    );
+    let profile = record(&scratch, scratch.join("panics"), &[]);
+    let chain = ["main", "catcher", "middle", "thrower"].map(|it| format!("panics::{it}"));
+    let is_true = |stack: &Stack| {
+        let own = stack.frames.iter().filter(|it| chain.contains(it));
+        chain.starts_with(&Vec::from_iter(own.cloned()))
+    };
+    assert!(
+        profile.count(|it| it.has(&chain[3])) > 100,
+        "{}",
+        profile.text
+    );
+    assert_eq!(profile.count(|it| !is_true(it)), 0, "{}", profile.text);
+}
+
+/// The kernel's copy starts at the stack pointer, and so lacks it.
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn cfi_that_reads_the_red_zone() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "red_zone.c", "red_zone", &[]);
+    record(&scratch, &program, &[]).assert_whole("run;to_hider;hider");
+    record_with(&scratch, &[COPY], &program, &[]).assert_ends(StackEnd::StackNotReadable, "hider");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 use unspool_capture::StackEnd;
 use unspool_tests::{Scratch, repository, run};
 
-use super::{M32, MAIN, Profile, attach, build, record};
+use super::{M32, MAIN, Profile, attach, build, record, record_with};
 
 const PLAIN: &str = "run;outer;inner;spin";
 
@@ -40,6 +40,39 @@ fn every_linker_with_programs_and_libraries() {
 
 #[test]
 #[ignore = "needs root and compilers; run tests/run"]
+fn libraries_inside_a_larger_file() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "embedded.c", "embedded", &[]);
+    let archives = [
+        (b"PK\x03\x04".repeat(3000), "-Wl,--build-id"),
+        (b"PK\x03\x04".repeat(3000), "-Wl,--build-id=none"),
+        (std::fs::read(&program).unwrap(), "-Wl,--build-id"),
+    ];
+    for (mut archive, build_id) in archives {
+        let offsets = [("first", "lld", 24), ("second", "bfd", 200)].map(|(name, linker, pad)| {
+            let flags = format!(
+                "-shared -fPIC -g -Wl,-e,plugin_outer -fuse-ld={linker} -DNAME={name} -DPADDING={pad}"
+            );
+            let flags = Vec::from_iter(flags.split(' ').chain([build_id]));
+            let offset = archive.len().next_multiple_of(4096);
+            archive.resize(offset, 0);
+            archive.extend(std::fs::read(build(&scratch, "plugin.c", "plugin", &flags)).unwrap());
+            offset.to_string()
+        });
+        std::fs::write(scratch.join("archive"), archive).unwrap();
+        let profile = record(&scratch, &program, &["archive", &offsets[0], &offsets[1]]);
+        profile.assert_whole("run;plugin_outer;first");
+        profile.assert_whole("run;plugin_outer;second");
+        // Lines are not bundled, so they come from inside the file.
+        let report = run(Command::new(unspool_tests::program("unspool"))
+            .args(["report", "--lines", "--no-debuginfod"])
+            .arg(scratch.join("out.syscap")));
+        assert!(report.contains("plugin.c:1"), "{report}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
 fn static_glibc() {
     plain(&["-static"]).assert_whole(PLAIN);
     plain(&["-static-pie"]).assert_whole(PLAIN);
@@ -48,25 +81,16 @@ fn static_glibc() {
 /// musl is built with no unwind tables and no frame pointers.
 #[test]
 #[ignore = "needs root and compilers; run tests/run"]
-fn musl_is_followed_into_its_start_up_code() {
+fn musl_is_followed_through_its_start_up_code_and_into_threads() {
     let scratch = Scratch::new();
-    for flags in [&[][..], &["-static"]] {
-        let profile = record(
-            &scratch,
-            scratch.compile_with("musl-gcc", "stacks/plain.c", "plain", flags),
-            &[],
-        );
-        let stops_in_musl = |stack: &super::Stack| {
-            stack.end == StackEnd::NoUnwindInfo && stack.is(&format!("*;main;{PLAIN}"))
-        };
-        let has_debug_frame = |stack: &super::Stack| {
-            stack.end == StackEnd::Whole && stack.is(&format!("*;*;main;{PLAIN}"))
-        };
-        profile.assert_share(
-            "main's chain",
-            |stack| stack.is_in("spin"),
-            |stack| stops_in_musl(stack) || has_debug_frame(stack),
-        );
+    for linking in ["-pthread", "-static"] {
+        let program = scratch.compile_with("musl-gcc", "stacks/deep.c", "deep", &[linking]);
+        let chain = "build;narrow;top;run;spin";
+        for route in ["--stacks=bpf", "--stacks=copy"] {
+            let record = |place| record_with(&scratch, &[route], &program, &["shallow", place]);
+            record("main").assert_ends(StackEnd::Whole, &format!("_start;*;main;{chain}"));
+            record("thread").assert_ends(StackEnd::Whole, &format!("*;*;{chain}"));
+        }
     }
 }
 
@@ -211,24 +235,6 @@ fn go_whose_table_is_completed_by_relocations() {
     let flags = ["-buildmode=pie", "-ldflags=-s -w -extldflags=-fuse-ld=lld"];
     go(&Scratch::new(), "through_c.go", &flags)
         .assert_ends(StackEnd::Whole, &format!("{GO_MAIN};main.spin"));
-}
-
-/// C runs on the thread's stack, and the goroutine's is not in the copy.
-#[test]
-#[ignore = "needs root and compilers; run tests/run"]
-fn go_through_cgo() {
-    let profile = go(&Scratch::new(), "through_c.go", &[]);
-    profile.assert_ends(StackEnd::Whole, &format!("{GO_MAIN};main.spin"));
-    let stops = |stack: &super::Stack| {
-        stack.end == StackEnd::OtherStack && stack.is("runtime.asmcgocall;*;c_outer;c_spin")
-    };
-    // From Go 1.21 the switch keeps a frame record, which the kernel can follow.
-    let chain = format!("{GO_MAIN};*;runtime.cgocall;runtime.asmcgocall;*;c_outer;c_spin");
-    profile.assert_share(
-        "C's chain",
-        |stack| stack.is_in("c_spin"),
-        |stack| stops(stack) || stack.is(&chain),
-    );
 }
 
 #[test]

@@ -15,7 +15,7 @@ use std::os::fd::OwnedFd;
 use unspool_sys::bpf;
 
 use emit::{ATOMIC, CALL, EXIT, Emitter, OF_OWN_FUNCTION, SPARE, STORE};
-use types::Types;
+pub use types::Types;
 pub use value::{Compare, Condition, Field, FieldKind, STATE, Size, Value, Var};
 
 /// The result of a helper or a function, until the next call.
@@ -49,6 +49,7 @@ pub enum Helper {
     GetStack = 67,
     ReadUser = 112,
     ReadKernel = 113,
+    TaskStorage = 156,
     CurrentTask = 158,
     Format = 165,
     TaskRegisters = 175,
@@ -183,7 +184,8 @@ impl Code {
 
     /// Makes a value the [`RESULT`], which unlike a variable can be a pointer.
     pub fn set_result(&mut self, value: Value) {
-        self.out.evaluate(&value, &[7, 1, 2, 3]);
+        let from = self.out.operand(&value, &SPARE);
+        self.out.evaluate(&Value::Register(from), &[7]);
     }
 
     pub fn call_helper(&mut self, helper: Helper, arguments: &[Value]) {

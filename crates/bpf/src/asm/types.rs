@@ -25,6 +25,14 @@ impl Types {
         }
     }
 
+    /// What a map of tasks is described with.
+    pub fn of_key_and_word() -> Vec<u8> {
+        let mut types = Self::new();
+        types.add("u32", INT, 0, &[4, 32]);
+        types.add("u64", INT, 0, &[8, 64]);
+        types.finish()
+    }
+
     fn string(&mut self, text: &str) -> u32 {
         if text.is_empty() {
             return 0;

@@ -13,6 +13,7 @@ const fn of_task(path: &'static str, kind: FieldKind) -> Field {
 pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 pub const TASK_PROCESS: Field = of_task("tgid", FieldKind::U32);
+pub const TASK_LEADER: Field = of_task("group_leader", FieldKind::Pointer);
 pub const TASK_MEMORY: Field = of_task("mm", FieldKind::Pointer);
 pub const TASK_SIGNAL_STACK: Field = of_task("sas_ss_sp", FieldKind::U64);
 pub const TASK_SIGNAL_STACK_SIZE: Field = of_task("sas_ss_size", FieldKind::U64);

@@ -32,7 +32,7 @@ variables! { Var(0);
     pub ADDRESS_MASK,
     pub THREAD,
     /// Takes what is read of the process's own structures.
-    pub PEEKED[10],
+    pub PEEKED[12],
     /// Where each module's own variables start.
     pub OF_RECORD[4],
     pub OF_WALK[10],

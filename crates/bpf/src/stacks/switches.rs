@@ -6,14 +6,16 @@ use super::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, register}
 use super::record::peek;
 use super::state::{OF_SWITCH, PEEKED, SP, TOP, peeked};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Size, Value, variables};
-use crate::parcel::fact::{GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, REGISTERS, SYSTEM_SP, WORD};
+use crate::parcel::fact::{
+    GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, REGISTERS, SYSTEM_SP, WORD,
+};
 
 /// A signal stack, and both of a Go thread's.
 const MAX_STACKS: u64 = 3;
 /// A signal frame is smaller than this, even with AMX or SME registers in it.
 const MAX_SIGNAL_FRAME: u64 = 16 << 10;
 
-const SEARCHED_WORDS: usize = if IS_ARM { 10 } else { 4 };
+const SEARCHED_WORDS: usize = 12;
 
 variables! { OF_SWITCH;
     /// The stack pointer with which the stack at hand was entered.
@@ -50,10 +52,16 @@ fn gather_and_switch(code: &mut Code) {
     // thing on the system stack.
     code.finish_if(GOROUTINE_HIGH.equals(0), BREAK);
     code.set(SP, GOROUTINE_HIGH);
-    peek(code, SYSTEM_SP - 8 * SEARCHED_WORDS as u64, SEARCHED_WORDS as u64);
+    peek(
+        code,
+        SYSTEM_SP - 8 * SEARCHED_WORDS as u64,
+        SEARCHED_WORDS as u64,
+    );
     let others = [GOROUTINE_SP, REGISTERS.after(register::FP)];
     for pointer in (0..SEARCHED_WORDS).map(peeked).chain(others) {
-        code.when(pointer.within(GOROUTINE_LOW, SP), |code| code.set(SP, pointer));
+        code.when(pointer.within(GOROUTINE_LOW, SP), |code| {
+            code.set(SP, pointer)
+        });
     }
     code.finish_if(SP.equals(GOROUTINE_HIGH), BREAK);
 }

@@ -111,6 +111,9 @@ impl Summary<'_> {
                 }
                 _ => "The copy is at its largest: --stacks bpf reaches any depth.",
             },
+            StackEnd::StackNotReadable | StackEnd::OtherStack if stacks != Some(Stacks::Bpf) => {
+                "The copy has one stretch of one stack: --stacks bpf reads the rest."
+            }
             StackEnd::NoUnwindInfo => "Build that code with unwind tables, or with frame pointers.",
             StackEnd::FileNotAvailable => "Keep the file in place and readable while recording.",
             StackEnd::BadUnwindInfo => {

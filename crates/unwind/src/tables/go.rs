@@ -28,11 +28,16 @@ pub(crate) enum Role {
     CallsBack,
     /// It goes to the system stack for good, to grow the goroutine's or to preempt it.
     Grows,
+    /// It runs the vDSO on the system stack, and leaves no record.
+    TellsTime,
     /// It parts the thread from its goroutine.
     Reschedules,
 }
 
-const ROLES: [(&[u8], Role); 7] = [
+const ROLES: [(&[u8], Role); 10] = [
+    (b"runtime.nanotime1", Role::TellsTime),
+    (b"runtime.walltime", Role::TellsTime),
+    (b"time.now", Role::TellsTime),
     (b"runtime.systemstack", Role::Visits),
     (b"runtime.asmcgocall", Role::CallsOut),
     (b"runtime.cgocallback", Role::CallsBack),

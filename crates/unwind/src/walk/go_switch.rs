@@ -57,7 +57,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             Role::CallsBack if is_on_goroutine => self.leave_callback(frame, size, go),
             // Before it switches, and after it has switched back, its frame is where it began.
             Role::CallsBack => frame.sp,
-            Role::Visits | Role::CallsOut | Role::Grows if is_on_goroutine => frame.sp,
+            Role::None => return Ok(None),
+            _ if is_on_goroutine => frame.sp,
             Role::Visits if frame.sp != go.system_sp => frame.sp,
             Role::Visits if is_parked => self.resume_goroutine(go),
             Role::CallsOut if is_parked && is_at_base && self.called_out(frame, go) => {

@@ -31,6 +31,9 @@ use registers::Registers;
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
 const MAX_WORK: usize = 1 << 20;
 
+/// What a function may keep below the stack pointer, where the kernel's copy does not reach.
+const RED_ZONE: u64 = 128;
+
 /// This much of a stack is prefetched whole, and the rest where its trail has return addresses.
 const PREFETCHED_BYTES: usize = 2048;
 
@@ -316,6 +319,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         }
         match address.checked_sub(self.first.sp) {
             _ if self.switched_stacks => End::OtherStack,
+            None if self.first.sp - address <= RED_ZONE => End::StackNotReadable,
             None => End::BadUnwindInfo,
             Some(offset) if offset.saturating_add(A::WORD) > self.snapshot.stack_room as u64 => {
                 End::CopyRanOut

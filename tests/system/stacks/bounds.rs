@@ -1,0 +1,96 @@
+//! What the BPF program reads for an unwinder that lies to it.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::Command;
+use std::sync::Arc;
+
+use unspool_bpf::hints::{Hints, Hop};
+use unspool_broker::maps;
+use unspool_perf::events::{self, Event, Request, Stacks, Target};
+use unspool_perf::record::Record;
+use unspool_perf::{Layout, Merger, Source};
+use unspool_sys::perf;
+use unspool_sys::ring::Ring;
+use unspool_tests::{Scratch, wait_until};
+
+use super::{build, start};
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn false_hints_reach_nothing_but_the_threads_stack() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "deep.c", "deep", &["-pthread"]);
+    let process = start(Command::new(program).args(["hollow", "thread"]));
+    let listing = std::fs::read(format!("/proc/{}/maps", process.pid())).unwrap();
+    let mappings: Vec<Range<u64>> = maps::parse(&listing).map(|it| it.start..it.end).collect();
+    let events = events::open(&Request {
+        target: Target::Processes {
+            pids: vec![process.pid()],
+            from_exec: false,
+        },
+        frequency: 1000,
+        stack_size: None,
+        kernel: false,
+        stacks: Stacks::ByCpuClocks,
+    })
+    .unwrap();
+    let couriers = events.couriers.as_ref().unwrap();
+    let source = |(clock, (courier, cpu)): (&Event, &(OwnedFd, i32))| {
+        let ring = Ring::map(clock.fd.as_fd(), events.ring_size).unwrap();
+        perf::redirect(courier.as_fd(), clock.fd.as_fd()).unwrap();
+        perf::enable(clock.fd.as_fd()).unwrap();
+        let layout = Layout {
+            courier: perf::id(courier.as_fd()).ok(),
+            ..clock.layout
+        };
+        let cpu = *cpu;
+        Source { ring, layout, cpu }
+    };
+    let mut merger = Merger::new(
+        events
+            .list
+            .iter()
+            .zip(&couriers.events)
+            .map(source)
+            .collect(),
+    );
+    let cpus = couriers.events.last().unwrap().1 as usize + 1;
+    let hints = Arc::new(Hints::map(couriers.hints(), cpus).unwrap());
+    merger.share_room(&hints);
+
+    let (mut turn, mut obeyed) = (0, 0);
+    wait_until("samples by false hints", || {
+        merger.begin_batch(|_| {});
+        turn += usize::from(merger.peek().is_some());
+        while let Some(entry) = merger.peek() {
+            if let Record::Sample(sample) = entry.record {
+                let delivery = sample.delivery.unwrap();
+                let register = |index: usize| u64::from_ne_bytes(delivery.last.registers()[index]);
+                let (sp, pc, program) = (register(7), register(8), delivery.last.program());
+                let stack = mappings.iter().find(|it| it.contains(&sp)).unwrap();
+                for (address, bytes) in delivery.pieces() {
+                    let end = address + bytes.len() as u64;
+                    assert!(
+                        address >= sp - 136 && end <= stack.end,
+                        "{address:#x} for {sp:#x}"
+                    );
+                    obeyed += u32::from(bytes.len() == 8);
+                }
+                // Each lie aims at another mapping, below the red zone, or at the stack's far end.
+                let others = mappings.iter().map(|it| it.start);
+                let own = [sp - 512, (delivery.last.top() - 64) & !7];
+                let aims = others.filter(|it| it.abs_diff(sp) < 64 << 20).chain(own);
+                let aim = aims.cycle().nth(turn).unwrap();
+                let words = (aim as i64 - sp as i64) / 8;
+                let size = words.max(0) + 1;
+                hints.announce(program);
+                hints.teach(program, pc, Hop::by_slots(false, size, words - size, None));
+                hints.point_at(program, aim);
+            }
+            merger.advance();
+        }
+        merger.end_batch();
+        turn > 4 * mappings.len() && obeyed > 0
+    });
+}
