@@ -210,7 +210,10 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         Some(size) => size.next_multiple_of(8).min(MAX_STACK_SIZE),
         None => sizing::default_stack_size(request.frequency, cpus.len(), lockable),
     };
-    let ring_size = sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable);
+    let ring_size = match request.stacks {
+        Stacks::Copied => sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable),
+        _ => sizing::ring_size_for_bpf(request.frequency, cpus.len(), lockable),
+    };
     let from_exec = matches!(
         request.target,
         Target::Processes {

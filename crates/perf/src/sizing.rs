@@ -51,6 +51,12 @@ pub fn ring_size(frequency: u32, stack_size: u32, rings: usize, lockable: Option
         .max(page_size())
 }
 
+/// As [`ring_size`]. However low the rate, a stack's first sample may bring all of its 8 MiB.
+pub fn ring_size_for_bpf(frequency: u32, rings: usize, lockable: Option<usize>) -> usize {
+    let frequency = frequency.max(crate::rate::DEFAULT_FREQUENCY);
+    ring_size(frequency, MAX_STACK_SIZE, rings, lockable)
+}
+
 /// The largest stack copy that the rings carry without loss.
 pub fn default_stack_size(frequency: u32, rings: usize, lockable: Option<usize>) -> u32 {
     let mut size = MAX_STACK_SIZE;
@@ -99,6 +105,11 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_low_rate_leaves_room_for_a_whole_stack() {
+        assert_eq!(ring_size_for_bpf(1, 16, None), 16 << 20);
     }
 
     #[test]

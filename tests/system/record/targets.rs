@@ -71,7 +71,8 @@ fn cut_off_stacks_are_reported_with_their_file_and_their_remedy() {
             .succeed();
         assert!(whole.finished["whole_share"].as_f64() > Some(0.95));
 
-        let bare = (place.scratch).compile("large_frame.c", &["-fno-asynchronous-unwind-tables"]);
+        // With no tables and no return of its own, nothing tells where a function's frame ends.
+        let bare = (place.scratch).compile("large_frame.c", &crate::stacks::NO_WAY_TO_UNWIND);
         let cut = place
             .start(user, &format!("{via} -- ./large_frame"))
             .succeed();

@@ -169,6 +169,17 @@ fn build_plugin(scratch: &Scratch, name: &str, padding: u32) -> PathBuf {
     )
 }
 
+/// For a build that can be unwound only by the `.debug_frame` that `-g` would add.
+pub const NO_WAY_TO_UNWIND: [&str; 4] = [
+    "-fno-asynchronous-unwind-tables",
+    "-fcf-protection=none",
+    "-mfunction-return=thunk-extern",
+    concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/fixtures/stacks/return_thunk.c"
+    ),
+];
+
 /// Debian's `gcc-multilib` adds only a link to these headers, and conflicts with cross compilers.
 pub const M32: [&str; 3] = ["-m32", "-idirafter", "/usr/include/x86_64-linux-gnu"];
 

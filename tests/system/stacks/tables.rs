@@ -5,7 +5,7 @@ use std::process::Command;
 use unspool_capture::StackEnd;
 use unspool_tests::{Scratch, repository, run};
 
-use super::{M32, MAIN, Profile, attach, build, record, record_with};
+use super::{M32, MAIN, NO_WAY_TO_UNWIND, Profile, attach, build, record, record_with};
 
 const PLAIN: &str = "run;outer;inner;spin";
 
@@ -117,25 +117,13 @@ fn no_tables_at_all() {
     plain(&["-fno-asynchronous-unwind-tables"]).assert_whole(PLAIN);
 }
 
-/// For a build that only its `.debug_frame` can unwind.
-const ONLY_DEBUG_FRAME: [&str; 5] = [
-    "-g",
-    "-fno-asynchronous-unwind-tables",
-    "-fcf-protection=none",
-    "-mfunction-return=thunk-extern",
-    concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/fixtures/stacks/return_thunk.c"
-    ),
-];
-
 /// The C library's start-up code in the same file keeps its `.eh_frame`.
 #[test]
 #[ignore = "needs root and compilers; run tests/run"]
 fn debug_frame_plain_and_compressed() {
     for compression in ["none", "zlib", "zlib-gnu", "zstd"] {
         let compress = format!("-Wl,--compress-debug-sections={compression}");
-        plain(&[&ONLY_DEBUG_FRAME[..], &[&compress]].concat()).assert_whole(PLAIN);
+        plain(&[&NO_WAY_TO_UNWIND[..], &["-g", &compress]].concat()).assert_whole(PLAIN);
     }
 }
 
@@ -143,7 +131,8 @@ fn debug_frame_plain_and_compressed() {
 #[ignore = "needs root and compilers; run tests/run"]
 fn debug_frame_in_a_separate_file_of_the_same_build_only() {
     let scratch = Scratch::new();
-    let program = build(&scratch, "plain.c", "plain", &ONLY_DEBUG_FRAME);
+    let flags = [&NO_WAY_TO_UNWIND[..], &["-g"]].concat();
+    let program = build(&scratch, "plain.c", "plain", &flags);
     let objcopy = |arguments: &[&str]| {
         run(Command::new("objcopy")
             .args(arguments)
@@ -157,7 +146,7 @@ fn debug_frame_in_a_separate_file_of_the_same_build_only() {
         &scratch,
         "plain.c",
         "plain.debug",
-        &[&ONLY_DEBUG_FRAME[..], &["-DPADDING=100"]].concat(),
+        &[&NO_WAY_TO_UNWIND[..], &["-g", "-DPADDING=100"]].concat(),
     );
     let profile = record(&scratch, &program, &[]);
     let is_true = |stack: &super::Stack| stack.is("spin") || stack.is("inner;spin");

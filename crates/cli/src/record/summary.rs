@@ -196,16 +196,13 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
         } else {
             DOUBTFUL
         };
-        lines.push(format!(
-            "  {style}{:>6}{style:#} {}",
-            "note:",
-            printable(&warning.message)
-        ));
-        lines.extend(
-            warning
-                .advice
-                .map(|it| format!("           {DIM}{it}{DIM:#}")),
-        );
+        // Whoever lacks BPF reads this after every recording, so it gets one line.
+        let (text, advice) = match warning.concern {
+            Concern::StacksCopied => (warning.to_string(), None),
+            _ => (warning.message, warning.advice),
+        };
+        lines.push(format!("  {style} note:{style:#} {}", printable(&text)));
+        lines.extend(advice.map(|it| format!("           {DIM}{it}{DIM:#}")));
     }
     lines
 }
