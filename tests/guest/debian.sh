@@ -1,16 +1,17 @@
-# Debian 13's packages for any architecture, fetched without touching the machine's own apt state.
+# Debian's packages for any architecture, fetched without touching the machine's own apt state.
 # shellcheck shell=bash
 
 guest_cache=/var/cache/unspool-tests/guest
+guest_suite=trixie
 
 # guest_apt ARCH PROGRAM ARGUMENT...: runs apt-get or apt-cache on a system with nothing installed.
 guest_apt() {
-    local arch=$1 program=$2 state=$guest_cache/$1 debian13=/var/cache/unspool-tests/debian13
+    local arch=$1 program=$2 state=$guest_cache/$guest_suite/$1 debian13=/var/cache/unspool-tests/debian13
     shift 2
     local options=(
         -o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o APT::Sandbox::User=root
         -o "Dir::State=$state" -o Dir::State::status=/dev/null -o "Dir::Cache=$state"
-        -o "Dir::Etc::SourceList=$debian13/etc/apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=/dev/null
         -o "Dir::Etc::Trusted=$debian13/usr/share/keyrings/debian-archive-keyring.gpg"
     )
     if [ ! -d "$debian13" ]; then
@@ -18,6 +19,7 @@ guest_apt() {
         return 1
     fi
     mkdir -p "$state/lists/partial" "$state/archives/partial"
+    sed "s/trixie/$guest_suite/" "$debian13/etc/apt/sources.list" >"$state/sources.list"
     [ -n "$(find "$state/lists" -name '*Packages*' -mtime -1)" ] ||
         apt-get -qq "${options[@]}" update >&2
     "$program" "${options[@]}" "$@"
@@ -25,16 +27,17 @@ guest_apt() {
 
 # guest_deb ARCH PACKAGE: prints the path of one package's file.
 guest_deb() {
-    local folder=$guest_cache/$1/debs
+    local folder=$guest_cache/$guest_suite/$1/debs
     mkdir -p "$folder"
     compgen -G "$folder/$2_*.deb" >/dev/null ||
         (cd "$folder" && guest_apt "$1" apt-get -qq download "$2" >&2) || return
     compgen -G "$folder/$2_*.deb" | sort -V | tail -n 1
 }
 
-# guest_kernel ARCH: prints the path of the kernel.
+# guest_kernel ARCH: prints the path of Debian 13's kernel, or that of the suite in GUEST_KERNEL.
 guest_kernel() {
-    local kernel=$guest_cache/$1/vmlinuz package deb
+    local guest_suite=${GUEST_KERNEL:-$guest_suite} package deb
+    local kernel=$guest_cache/$guest_suite/$1/vmlinuz
     if [ ! -s "$kernel" ]; then
         package=$(guest_apt "$1" apt-cache depends "linux-image-$1" | sed -n 's/.*Depends: //p')
         deb=$(guest_deb "$1" "$package") || return
@@ -56,9 +59,9 @@ guest_unpack() {
     plan=$(guest_apt "$arch" apt-get --simulate --no-install-recommends install "$@")
     plan=$(awk '$1 == "Inst" { print $2 }' <<<"$plan")
     # One call for all, since apt is slow to start. It skips the files that it has.
-    mkdir -p "$guest_cache/$arch/debs"
+    mkdir -p "$guest_cache/$guest_suite/$arch/debs"
     # shellcheck disable=SC2086
-    (cd "$guest_cache/$arch/debs" && guest_apt "$arch" apt-get -qq download $plan >&2)
+    (cd "$guest_cache/$guest_suite/$arch/debs" && guest_apt "$arch" apt-get -qq download $plan >&2)
     for package in $plan; do
         dpkg-deb --fsys-tarfile "$(guest_deb "$arch" "$package")" |
             tar -x -C "$root" --keep-directory-symlink --exclude=./usr/share/{doc,man,locale}
