@@ -13,9 +13,6 @@ use crate::record::{self, HEADER_SIZE, Record, Word};
 
 const MAX_RECORD_SIZE: usize = 1 << 16;
 const PREFETCHED_BYTES: usize = 768;
-const HEADERS_AHEAD: usize = 6;
-/// The smallest size of a page.
-const PAGE: usize = 4096;
 /// Room that the kernel needs beside a record, to report loss in front of it.
 const LOSS_RECORD_ROOM: usize = 128;
 
@@ -189,14 +186,6 @@ impl Queue {
                 let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.scanned, size);
                 preview(Record::decode(&self.layout, bytes));
             }
-            // A stack goes on in the next page, whose translation can be fetched meanwhile.
-            if size > PAGE {
-                self.prefetch(self.scanned + PAGE as u64, 1);
-            }
-            // Each header is found through the one before, but most records are samples of one size.
-            if kind == PERF_RECORD_SAMPLE {
-                self.prefetch(self.scanned + (HEADERS_AHEAD * size) as u64, 1);
-            }
             self.largest_record = self.largest_record.max(size.min(MAX_RECORD_SIZE));
             self.scanned += size as u64;
             self.pending += 1;
@@ -259,9 +248,9 @@ impl Queue {
         }
         if self.spilled.is_empty() {
             self.next = (self.next + size as u64).min(self.scanned);
-            // Samples are all of one size, so the start of the one after the next can be asked for
+            // Copies are all of one size, so the start of the one after the next can be asked for
             // now. Just before it is the next one's last word: how much of its stack was copied.
-            self.prefetch((self.next + size as u64).wrapping_sub(8), PREFETCHED_BYTES);
+            self.prefetch((self.next + size as u64).wrapping_sub(8));
             if self.next - self.ring.tail() >= self.ring.size() as u64 / 8 {
                 self.release();
             }
@@ -274,9 +263,9 @@ impl Queue {
     }
 
     #[inline]
-    fn prefetch(&self, position: u64, length: usize) {
+    fn prefetch(&self, position: u64) {
         self.ring
-            .read(position, length)
+            .read(position, PREFETCHED_BYTES)
             .unwrap_or_default()
             .0
             .iter()

@@ -1,7 +1,6 @@
 //! What the machine does while it is recorded.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, killpg};
@@ -24,7 +23,6 @@ pub enum Load {
 
 pub struct Loads {
     pub scratch: Scratch,
-    pub program: PathBuf,
 }
 
 /// A process group, which is killed when this is dropped.
@@ -43,10 +41,8 @@ impl Loads {
         for number in 0..MOST_LIBRARIES {
             std::fs::copy(&library, scratch.join(format!("lib{number}.so"))).unwrap();
         }
-        Self {
-            program: scratch.compile("load.c", &[]),
-            scratch,
-        }
+        scratch.compile("load.c", &[]);
+        Self { scratch }
     }
 
     /// A line of the shell that compiles our C fixtures once, and some C++.

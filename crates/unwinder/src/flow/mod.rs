@@ -11,7 +11,6 @@ use unspool_broker::protocol::Channel;
 use unspool_perf::Merger;
 
 use crate::clock;
-use crate::names::Notes;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
 use crate::workers::Workers;
@@ -48,7 +47,6 @@ impl Flow {
         }
         self.judge_gaps();
         self.tracker.walker.warm_up();
-        self.tracker.notes.iter_mut().for_each(Notes::warm_up);
     }
 
     /// A capture that cannot be written matters more than why it was to be finished.

@@ -23,8 +23,6 @@ const MAX_UNSETTLED: usize = 512;
 /// The last stacks of so many processes are kept, with so many of their outermost frames.
 const LAST_STACKS: usize = 8;
 const LAST_FRAMES: usize = 128;
-/// With this many new granules between two sleeps, most of the filter will be used again.
-const VARIED: usize = 256;
 
 /// A process's next stack mostly has the same outer frames, which need no second look.
 #[derive(Clone)]
@@ -107,8 +105,6 @@ pub(crate) struct Notes {
     unsettled: Vec<Hit>,
     /// Granules noted lately, which need not be noted again.
     filter: Box<[u64]>,
-    /// How many got past it since [`Self::warm_up`].
-    lately_new: usize,
     last_stacks: Vec<LastStack>,
     layouts: u64,
     placements: u32,
@@ -128,7 +124,6 @@ impl Notes {
             buffered: 0,
             unsettled: Vec::with_capacity(MAX_UNSETTLED),
             filter: vec![u64::MAX; 1 << FILTER_BITS].into(),
-            lately_new: 0,
             last_stacks: vec![LastStack::EMPTY; LAST_STACKS],
             layouts: 0,
             placements: 0,
@@ -181,13 +176,6 @@ impl Notes {
         self.layouts
     }
 
-    /// After a sleep, reading the filter in order is quicker than missing it line by line.
-    pub fn warm_up(&mut self) {
-        if std::mem::take(&mut self.lately_new) >= VARIED {
-            std::hint::black_box(self.filter.iter().step_by(8).fold(0, |sum, key| sum ^ key));
-        }
-    }
-
     /// Notes the code that a user stack went through.
     #[inline]
     pub fn stack(
@@ -212,7 +200,6 @@ impl Notes {
                 news[count % FRAMES_AT_ONCE] = address;
                 count += usize::from(std::mem::replace(slot, key) != key);
             }
-            self.lately_new += count;
             for hit in news[..count].iter().filter_map(|&address| hit_at(address)) {
                 self.hit(hit, files);
             }
