@@ -10,7 +10,7 @@
       write side to end it.
 
       One target: pidfds (ah) with from-exec (b), cgroup (h), or everything (b).
-      Settings: frequency (u), stack-size (u), kernel (b).
+      Settings: frequency (u), stack-size (u), kernel (b), bpf (b).
 
       The caller's own processes without kernel frames need the polkit action
       org.unspool.record-own; org.gnome.sysprof3.profile allows anything.
