@@ -9,14 +9,15 @@
       Unwinds the samples of perf events, each given with its CPU, until event_fd is readable.
       Returns a socket that carries the capture.
 
-      Introspection cannot express the second form, which Sysprof 48 calls: with a descriptor
-      to write to as a fourth argument, Unwind returns nothing.
+      The annotation gives the second form, which Sysprof 48 calls: with a descriptor to write to
+      as a fourth argument, Unwind returns nothing.
     -->
     <method name="Unwind">
       <arg name="stack_size" type="u" direction="in"/>
       <arg name="perf_fds" type="a(hi)" direction="in"/>
       <arg name="event_fd" type="h" direction="in"/>
       <arg type="h" direction="out"/>
+      <annotation name="org.unspool.AlsoTakes" value="ua(hi)hh"/>
     </method>
   </interface>
 </node>

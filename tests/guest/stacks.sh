@@ -18,7 +18,7 @@ guest_stacks() {
     build plt.c plt -L"$root/usr/lib" -lplugin
     export GOARCH=$arch GOCACHE=/var/cache/unspool-tests/go
     go build -ldflags='-s -w' -o "$root/go" tests/fixtures/stacks/chain.go
-    CC=${cc[*]} CGO_ENABLED=1 CGO_CFLAGS='-O2 -Wno-error -fomit-frame-pointer -fno-optimize-sibling-calls' \
+    CC="${cc[*]} -Wno-unused-command-line-argument" CGO_ENABLED=1 CGO_CFLAGS='-O2 -fomit-frame-pointer -fno-optimize-sibling-calls' \
         env -C tests/fixtures/stacks/switches go build -buildvcs=false -o "$root/switches"
     install tests/guest/stacks.check "$root/check"
 }

@@ -1,19 +1,14 @@
-//! Finding and opening ELF files.
-//!
-//! Every file is first located with `O_PATH`, which neither opens a device nor waits on a FIFO,
-//! and is opened for reading only once it has proved to be regular.
+//! Finding the ELF files that an unwinder may have.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
-use nix::sys::stat::{Mode, SFlag, fstat};
+use nix::sys::stat::fstat;
 use nix::sys::statfs::{self, fstatfs};
-use unspool_sys::vma::embedded_starts;
 
 use crate::maps::Line;
 use crate::proc::TaskFolder;
@@ -27,45 +22,14 @@ fn open_elf(located: &OwnedFd) -> Result<OwnedFd, Refusal> {
     open_holder_of_elf(located, 0)
 }
 
-/// Opens an ELF file, or an archive with one that begins on a page at or before `offset`.
 fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal> {
-    let file = open_regular(located).ok_or(Refusal::NoSuchFile)?;
-    let begins_elf = |at: u64| {
-        let mut magic = [0; 4];
-        file.read_exact_at(&mut magic, at)
-            .map(|()| magic == *b"\x7fELF")
-    };
-    // A file with no name is a compiler's buffer, of which there can be many.
-    let is_archive = || {
-        file.metadata().is_ok_and(|it| it.nlink() > 0)
-            && embedded_starts(offset).any(|at| begins_elf(at).unwrap_or(false))
-    };
-    if begins_elf(0).map_err(|_| Refusal::NoSuchFile)? || is_archive() {
-        Ok(file.into())
-    } else {
-        Err(Refusal::NotElf)
-    }
-}
-
-fn open_regular(located: &OwnedFd) -> Option<File> {
-    const ELF_HEADER_SIZE: i64 = 52;
-    let stat = fstat(located).ok()?;
-    // The size also rules out files of /proc on which a read waits or takes data away.
-    if stat.st_mode & SFlag::S_IFMT.bits() != SFlag::S_IFREG.bits()
-        || stat.st_size < ELF_HEADER_SIZE
-    {
-        return None;
-    }
-    let kind = fstatfs(located).ok()?.filesystem_type();
-    if [statfs::PROC_SUPER_MAGIC, statfs::SYSFS_MAGIC].contains(&kind) {
-        return None;
-    }
-    // Without `O_NONBLOCK` the holder of a lease could make this wait.
-    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-    let link = format!("/proc/self/fd/{}", located.as_raw_fd());
-    fcntl::open(link.as_str(), flags, Mode::empty())
-        .ok()
-        .map(File::from)
+    let opened = unspool_sandbox::open::holder_of_elf(located, offset);
+    opened
+        .map(OwnedFd::from)
+        .map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidData => Refusal::NotElf,
+            _ => Refusal::NoSuchFile,
+        })
 }
 
 fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd> {
@@ -116,20 +80,35 @@ pub(crate) fn through_process(
     }
     // `map_files` needs privilege. Without it the file can still be the program itself, be open in
     // the process though deleted, or be at its path. Only the kernel's inode is believed.
-    let descriptors = std::iter::once(task)
-        .filter(|_| mapping.path.ends_with(b" (deleted)"))
-        .flat_map(|task| task.descriptors().take(MAX_SEARCHED_DESCRIPTORS));
-    let links = descriptors.map(|number| format!("fd/{}", number.display()));
+    let program = task.locate("exe").filter(|it| has_inode(it, mapped.inode));
+    // A process can hold a descriptor of a file that it cannot read, and choose its inode number.
+    let has_our_rights = task.owner() == Some(nix::unistd::geteuid().as_raw());
+    let is_it = |located: &OwnedFd| match has_our_rights {
+        true => has_inode(located, mapped.inode),
+        false => is_exactly(located, mapped.inode),
+    };
+    let among_descriptors = || {
+        let descriptors = task.descriptors().take(MAX_SEARCHED_DESCRIPTORS);
+        let links = descriptors.map(|number| format!("fd/{}", number.display()));
+        links.filter_map(|link| task.locate(&link)).find(is_it)
+    };
     let at_path = || {
         let root = task.locate("root")?;
-        locate_in(&root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS)
-            .filter(|located| is_exactly(located, mapped.inode))
+        locate_in(&root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS).filter(is_it)
     };
-    std::iter::once("exe".to_owned())
-        .chain(links)
-        .filter_map(|link| task.locate(&link))
-        .find(|located| has_inode(located, mapped.inode))
-        .or_else(|| (mapped.offset > 0).then(at_path)?)
+    // Once the mapping has gone, its inode's number may be another file's.
+    let is_still_mapped = |_: &OwnedFd| {
+        has_our_rights
+            || task
+                .find_executable(|line| line.inode == mapped.inode)
+                .is_some()
+    };
+    let elsewhere = || match mapping.path.ends_with(b" (deleted)") {
+        true => among_descriptors(),
+        false => (mapped.offset > 0).then(at_path)?,
+    };
+    program
+        .or_else(|| elsewhere().filter(is_still_mapped))
         .map(open)
 }
 

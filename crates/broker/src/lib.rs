@@ -1,7 +1,7 @@
 //! The privileged side of a recording: it starts an unwinder, watches it, and opens files for it.
 //!
 //! The unwinder reads what profiled programs control, so nothing that it says is believed. Of an
-//! ELF file this crate reads four bytes, and of a capture none.
+//! ELF file this crate reads only what kind it is, and of a capture none.
 //!
 //! Internal to Unspool: its interface may change in any release.
 
@@ -21,6 +21,7 @@ mod vdso32;
 
 pub use launch::{Launch, LaunchError, launch};
 pub use plan::{Plan, Rights};
+pub use proc::container_owner;
 pub use program::Program;
 pub use scope::{Owner, Scope};
 pub use server::{LANES, Server};

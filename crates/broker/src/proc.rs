@@ -5,15 +5,23 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::fcntl::{self, AtFlags, OFlag};
-use nix::sys::stat::{Mode, fstatat};
+use nix::sys::stat::{Mode, fstat, fstatat, stat};
 use unspool_perf::Status;
 use unspool_perf::tasks::Stat;
+use unspool_sys::namespace;
 
 use crate::maps::Line;
 use crate::protocol::Inode;
 
 /// The most of a `maps` file that is searched: about a million mappings.
 const MAX_MAPS_SIZE: u64 = 128 << 20;
+/// The kernel's own limit.
+const MAX_NESTED_NAMESPACES: usize = 33;
+
+/// The user who made the rootless container that a task is in.
+pub fn container_owner(tid: i32) -> Option<u32> {
+    TaskFolder::open(tid)?.container_owner()
+}
 
 /// The kernel's own account of an executable mapping.
 #[derive(Clone, Copy)]
@@ -67,6 +75,28 @@ impl TaskFolder {
     /// The task's effective uid, or root if it has gained privilege or is not dumpable.
     pub fn owner(&self) -> Option<u32> {
         Some(fstatat(&self.0, "stat", AtFlags::empty()).ok()?.st_uid)
+    }
+
+    /// The user who made the rootless container that the task is in, and so may trace it.
+    ///
+    /// A task that came in from outside with privilege has its files owned by root, and is nobody's.
+    pub fn container_owner(&self) -> Option<u32> {
+        self.owner().filter(|&uid| uid != 0)?;
+        let ours = stat("/proc/self/ns/user").ok()?.st_ino;
+        let mut inner = self.file("ns/user")?;
+        for _ in 0..MAX_NESTED_NAMESPACES {
+            let outer = namespace::parent(inner.as_fd()).ok()?;
+            if fstat(&outer).ok()?.st_ino == ours {
+                return namespace::owner(inner.as_fd()).ok();
+            }
+            inner = outer;
+        }
+        None
+    }
+
+    /// Whether the task is a user's, or in a container of theirs.
+    pub fn belongs_to(&self, is_user: impl Fn(u32) -> bool) -> bool {
+        self.owner().is_some_and(&is_user) || self.container_owner().is_some_and(is_user)
     }
 
     /// The executable mapping of `inode` at `address`, if the kernel can be asked.

@@ -164,6 +164,11 @@ impl Channel {
         Ok(self.receive_with(false)?.map(|(message, _)| message))
     }
 
+    /// As [`Self::receive`], with the message's descriptors.
+    pub fn receive_attached<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        self.receive_with(true)
+    }
+
     fn receive_with<T: DeserializeOwned>(
         &self,
         accept_fds: bool,
@@ -189,7 +194,7 @@ impl Channel {
     /// Waits for the answer to the oldest request that has none yet.
     pub fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
         let (reply, attached) = self
-            .receive_with::<Reply>(true)?
+            .receive_attached::<Reply>()?
             .ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(reply.map(|()| attached))
     }

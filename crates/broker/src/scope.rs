@@ -96,6 +96,8 @@ impl Gate {
                 gate.targets
                     .extend(folder.stat().map(|stat| (pid, stat.started)));
                 gate.target_uids.extend(folder.owner());
+                gate.target_uids
+                    .extend(folder.container_owner().filter(|&uid| uid != 0));
             }
         }
         gate
@@ -126,7 +128,7 @@ impl Gate {
             Scope::Processes {
                 only_uid: Some(uid),
                 ..
-            } => folder.owner() == Some(uid),
+            } => folder.belongs_to(|user| user == uid),
             _ => true,
         }
     }
@@ -134,12 +136,15 @@ impl Gate {
     fn descends(&self, folder: &TaskFolder) -> Option<()> {
         let mut pid = folder.pid()?;
         let mut stat = Stat::of(pid)?;
-        // An orphan's ancestry is gone. It is taken for a descendant if it could be one.
-        if stat.started >= self.began && self.target_uids.contains(&folder.owner()?) {
-            return Some(());
-        }
         for _ in 0..MAX_GENERATIONS {
-            if self.targets.contains(&(pid, stat.started)) {
+            // An orphan's ancestry is gone. It is taken for a descendant if it could be one.
+            let could_be_one = || {
+                TaskFolder::open(pid)
+                    .is_some_and(|it| it.belongs_to(|uid| self.target_uids.contains(&uid)))
+            };
+            if self.targets.contains(&(pid, stat.started))
+                || stat.started >= self.began && could_be_one()
+            {
                 return Some(());
             }
             pid = stat.parent;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{Shutdown, shutdown};
 
@@ -162,13 +162,17 @@ impl Session {
     }
 
     fn next_status(&mut self) -> Result<Status, Outcome> {
-        let timeout = PollTimeout::try_from(HANG_TIMEOUT).unwrap_or(PollTimeout::MAX);
         let mut control = [PollFd::new(self.shared.control.as_fd(), PollFlags::POLLIN)];
+        // Seconds are counted one by one, so a pause of both processes counts as one.
+        let mut silent_seconds = 0;
         loop {
-            match poll(&mut control, timeout) {
+            match poll(&mut control, 1000_u16) {
                 Err(Errno::EINTR) => {}
-                Ok(0) => return Err(Outcome::Hung),
+                Ok(0) => silent_seconds += 1,
                 _ => break,
+            }
+            if silent_seconds == HANG_TIMEOUT.as_secs() {
+                return Err(Outcome::Hung);
             }
         }
         let received = self.shared.control.receive();

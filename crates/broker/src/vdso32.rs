@@ -8,8 +8,8 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
@@ -17,6 +17,8 @@ use crate::proc::{Executable, TaskFolder};
 
 /// How many milliseconds the process may take to be set up.
 const START_MILLISECONDS: usize = 500;
+/// A probe can fail on a busy machine. An unwinder must not have us start one after another.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 fn memory_file(bytes: &[u8]) -> Option<File> {
     let mut file = File::from(memfd_create("unspool-vdso32", MFdFlags::MFD_CLOEXEC).ok()?);
@@ -89,8 +91,45 @@ fn read_image() -> Option<Vec<u8>> {
     image
 }
 
+/// The image, once there is one.
+#[derive(Default)]
+struct Probe {
+    image: Option<Vec<u8>>,
+    failed_at: Option<Instant>,
+}
+
+impl Probe {
+    fn image(&mut self, now: Instant, read: impl Fn() -> Option<Vec<u8>>) -> Option<&[u8]> {
+        if self.image.is_none() && self.failed_at.is_none_or(|at| now - at >= RETRY_AFTER) {
+            self.image = read();
+            self.failed_at = Some(now);
+        }
+        self.image.as_deref()
+    }
+}
+
 pub(crate) fn open() -> Option<OwnedFd> {
-    static IMAGE: OnceLock<Option<Vec<u8>>> = OnceLock::new();
-    let image = IMAGE.get_or_init(|| cfg!(target_arch = "x86_64").then(read_image)?);
-    memory_file(image.as_ref()?).map(OwnedFd::from)
+    static PROBE: LazyLock<Mutex<Probe>> = LazyLock::new(Mutex::default);
+    let mut probe = PROBE.lock().ok().filter(|_| cfg!(target_arch = "x86_64"))?;
+    memory_file(probe.image(Instant::now(), read_image)?).map(OwnedFd::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_tried_again_after_a_while_and_a_success_is_kept() {
+        let (mut probe, start) = (Probe::default(), Instant::now());
+        assert_eq!(probe.image(start, || None), None);
+        assert_eq!(probe.image(start, || Some(vec![1])), None);
+        assert_eq!(
+            probe.image(start + RETRY_AFTER, || Some(vec![2])),
+            Some(&[2][..])
+        );
+        assert_eq!(
+            probe.image(start + 9 * RETRY_AFTER, || None),
+            Some(&[2][..])
+        );
+    }
 }

@@ -13,8 +13,9 @@ use zbus::message::Header;
 use zbus::{Connection, MessageStream};
 
 use crate::errors::failed;
-use crate::limits::{MAX_QUESTIONS, TURNS_PER_USER};
-use crate::threads::{blocking, lock};
+use crate::limits::{Ledger, MAX_QUESTIONS, TURNS_PER_USER};
+use crate::threads::lock;
+use crate::work::{blocking, on_behalf_of};
 
 const BUS: &str = "org.freedesktop.DBus";
 const DEPARTURES: &str = "type='signal',sender='org.freedesktop.DBus',\
@@ -59,19 +60,19 @@ pub struct Callers {
     queues: Mutex<HashMap<u32, Weak<Queues>>>,
     /// Taken for each quick question to the bus or to polkit.
     pub questions: Semaphore,
+    ledger: Ledger,
 }
 
-impl Default for Callers {
-    fn default() -> Self {
+impl Callers {
+    pub fn new(ledger: Ledger) -> Self {
         Self {
+            ledger,
             present: Arc::default(),
             queues: Mutex::default(),
             questions: Semaphore::new(MAX_QUESTIONS),
         }
     }
-}
 
-impl Callers {
     /// Starts noticing who leaves this bus.
     pub async fn follow(&self, bus: &Connection) -> zbus::Result<()> {
         let mut departures = MessageStream::for_match_rule(DEPARTURES, bus, None).await?;
@@ -124,10 +125,11 @@ impl Callers {
         let uid = credentials.unix_user_id();
         let uid = uid.ok_or_else(|| failed("the bus does not know the caller's user"))?;
         let groups = credentials.into_unix_group_ids().unwrap_or_default();
+        let account = blocking(move || Ok(User::from_uid(uid.into()).ok().flatten()));
         let gid = match groups[..] {
             [only] => only,
             // The bus does not say which is the primary one.
-            _ => blocking(move || Ok(User::from_uid(uid.into()).ok().flatten()))
+            _ => on_behalf_of(&self.ledger, uid, account)
                 .await?
                 .map(|user| user.gid.as_raw())
                 .filter(|gid| groups.is_empty() || groups.contains(gid))

@@ -27,13 +27,14 @@ impl Daemon {
     pub fn new() -> io::Result<Arc<Self>> {
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
+        let ledger = Ledger::new(descriptors.try_into().unwrap_or(usize::MAX));
         Ok(Arc::new(Self {
             activity: Activity::default(),
-            callers: Callers::default(),
-            ledger: Ledger::new(descriptors.try_into().unwrap_or(usize::MAX)),
+            callers: Callers::new(ledger.clone()),
+            ledger,
             known_events: KnownEvents::default(),
-            governor: Setting::default(),
-            paranoid: Setting::default(),
+            governor: Setting::new("governor"),
+            paranoid: Setting::new("paranoid"),
             unwinder: Program::beside_this()?,
         }))
     }

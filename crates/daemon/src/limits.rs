@@ -31,6 +31,8 @@ pub enum Resource {
     ReceivedDescriptors,
     /// Those of the events that `Record` opens, until the unwinder has them.
     EventDescriptors,
+    /// Those whose work has timed out, and has yet to end.
+    StuckThreads,
 }
 
 impl Resource {
@@ -42,13 +44,16 @@ impl Resource {
             Self::LockedMebibytes => "MiB of locked memory",
             Self::ReceivedDescriptors => "descriptors in unanswered calls",
             Self::EventDescriptors => "descriptors for events (threads times CPUs)",
+            Self::StuckThreads => "calls that timed out and are still stuck in the kernel",
         }
     }
 }
 
-type Usage = Arc<Mutex<HashMap<(Resource, u32), usize>>>;
+type Amounts = HashMap<(Resource, u32), usize>;
+type Usage = Arc<Mutex<Amounts>>;
 
 /// Who is using how much.
+#[derive(Clone)]
 pub struct Ledger {
     usage: Usage,
     descriptors: usize,
@@ -83,6 +88,8 @@ impl Ledger {
             Resource::LockedMebibytes => (512, 2048),
             Resource::ReceivedDescriptors => (share(1024, 32), share(16_384, 8)),
             Resource::EventDescriptors => (share(32_768, 4), share(131_072, 2)),
+            // Tokio has 512 threads for work that can block.
+            Resource::StuckThreads => (4, 128),
         }
     }
 
@@ -103,12 +110,21 @@ impl Ledger {
                 )));
             }
         }
-        usage.insert(key, own + amount);
-        Ok(Claim {
+        Ok(self.enter(&mut usage, key, amount))
+    }
+
+    /// Counts what is in use already, whatever the limits.
+    pub fn charge(&self, uid: u32, resource: Resource) -> Claim {
+        self.enter(&mut lock(&self.usage), (resource, uid), 1)
+    }
+
+    fn enter(&self, usage: &mut Amounts, key: (Resource, u32), amount: usize) -> Claim {
+        *usage.entry(key).or_default() += amount;
+        Claim {
             usage: self.usage.clone(),
             key,
             amount,
-        })
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod daemon;
 mod energy;
 mod errors;
 mod events;
+mod journal;
 mod lifecycle;
 mod limits;
 mod ownership;
@@ -20,6 +21,7 @@ mod processes;
 mod recording;
 mod settings;
 mod threads;
+mod work;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -34,6 +36,9 @@ struct Arguments {
     /// Exit after this long without work; 0 for never
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
     idle_timeout: Duration,
+    /// Only put back the settings that a killed daemon left changed, as each start does
+    #[arg(long)]
+    restore_settings: bool,
     /// Log every call
     #[arg(short, long)]
     verbose: bool,
@@ -57,6 +62,10 @@ fn start_logging(verbose: bool) {
 }
 
 fn run(arguments: &Arguments) -> Result<(), Box<dyn std::error::Error>> {
+    journal::undo_abandoned();
+    if arguments.restore_settings {
+        return Ok(());
+    }
     unspool_sys::runtime::keep_heap_small();
     let daemon = daemon::Daemon::new()?;
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -81,7 +81,13 @@ fn thread_is_own(owner: &Owner, pid: i32, tid: i32) -> Option<bool> {
     let mut status = Status::default();
     file.read_to_end(&mut status.0).ok()?;
     status.field("VmSize")?;
-    Some(is_plainly(owner, &status, file_uid) == Some(true))
+    let is_in_own_container = || {
+        status
+            .numbers::<u32>("Uid")
+            .is_some_and(|uids| !uids.contains(&0))
+            && unspool_broker::container_owner(tid) == Some(owner.uid)
+    };
+    Some(is_plainly(owner, &status, file_uid) == Some(true) || is_in_own_container())
 }
 
 /// A process's live threads with their start times, if there are any and all are the owner's.
@@ -97,8 +103,13 @@ fn own_threads(owner: &Owner, pid: i32) -> Option<BTreeSet<(i32, u64)>> {
     (!threads.is_empty()).then_some(threads)
 }
 
+/// It comes before any password, so it leaves `stat` alone: reading that waits for an exec, which
+/// the caller can stall.
 pub fn owns(owner: &Owner, pid: i32) -> bool {
-    own_threads(owner, pid).is_some()
+    let mut verdicts = tasks::threads(pid)
+        .filter_map(|tid| thread_is_own(owner, pid, tid))
+        .peekable();
+    verdicts.peek().is_some() && verdicts.all(|is_own| is_own)
 }
 
 /// Attaches to those of `family` that are the owner's both before and after, and leaves just those

@@ -1,8 +1,8 @@
 //! Settings of the machine that a client changes, and that are put back when it leaves.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::{fs, io};
 
 use tracing::{info, warn};
 use zbus::fdo;
@@ -10,6 +10,7 @@ use zbus::fdo;
 use crate::activity::{Activity, Busy};
 use crate::callers::Caller;
 use crate::errors::{failed, invalid};
+use crate::journal::{self, Journal};
 use crate::threads::lock;
 
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
@@ -73,6 +74,8 @@ fn write_all<'a>(values: impl Iterator<Item = (&'a PathBuf, &'a String)>) -> fdo
 
 #[derive(Default)]
 struct State {
+    name: &'static str,
+    journal: Option<Journal>,
     /// Each file's value from before the first change.
     original: Vec<(PathBuf, String)>,
     /// The callers whose changes stand, each with its value. The latest is last.
@@ -92,8 +95,17 @@ impl State {
         if held.is_none() {
             self.original.clear();
             self.busy = None;
+            self.journal.take().into_iter().for_each(Journal::end);
         }
         result
+    }
+
+    fn note(&mut self, originals: &[(PathBuf, String)], value: &str) -> io::Result<()> {
+        let journal = match self.journal.take() {
+            Some(journal) => journal,
+            None => Journal::begin(self.name)?,
+        };
+        self.journal.insert(journal).note(originals, value)
     }
 
     fn change(&mut self, change: Change, caller: &str) -> fdo::Result<String> {
@@ -107,9 +119,18 @@ impl State {
         if (self.original.first()).is_some_and(|(_, value)| *value == change.asked) {
             self.holders.clear();
         } else {
-            if self.original.is_empty() {
-                self.original = current;
-            }
+            let originals = if self.original.is_empty() {
+                current
+            } else {
+                self.original.clone()
+            };
+            self.note(&originals, &change.allowed).map_err(|error| {
+                failed(format!(
+                    "cannot note the old value in {}: {error}",
+                    journal::FOLDER
+                ))
+            })?;
+            self.original = originals;
             self.holders.retain(|(name, _)| name != caller);
             self.holders.push((caller.into(), change.allowed));
         }
@@ -130,10 +151,16 @@ impl State {
 }
 
 /// One setting, and who has changed it.
-#[derive(Default)]
 pub struct Setting(Arc<Mutex<State>>);
 
 impl Setting {
+    pub fn new(name: &'static str) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            name,
+            ..State::default()
+        })))
+    }
+
     /// Makes a change that lasts until the caller leaves or the daemon stops. Returns the old value.
     pub fn change(
         &self,

@@ -8,6 +8,7 @@ pub mod child;
 pub mod fd;
 pub mod huge_page;
 pub mod mapped_file;
+pub mod namespace;
 pub mod perf;
 pub mod privilege;
 pub mod ring;

@@ -29,3 +29,29 @@ pub(crate) fn stamp(time: u64, pid: i32) -> Stamp {
         pid,
     }
 }
+
+/// Measures a wait. Time in which this process was stopped hardly counts, since whatever it
+/// waits for may have been stopped with it.
+pub(crate) struct Stopwatch {
+    last: u64,
+    waited: u64,
+}
+
+impl Stopwatch {
+    /// No single sleep of a wait is nearly this long.
+    const LONGEST_STEP: u64 = SECOND / 2;
+
+    pub fn start() -> Self {
+        Self {
+            last: now(),
+            waited: 0,
+        }
+    }
+
+    /// Call it after each sleep.
+    pub fn waited(&mut self) -> u64 {
+        let before = std::mem::replace(&mut self.last, now());
+        self.waited += (self.last - before).min(Self::LONGEST_STEP);
+        self.waited
+    }
+}

@@ -1,9 +1,10 @@
 //! The unprivileged side of a recording: from perf rings to capture frames.
 //!
 //! One thread takes the records in order. When a sample needs something that only the broker or
-//! a file can give, it says so, a worker fetches it, and the sample is tried again. So nothing
+//! a file can give, it says so, a worker fetches it, and the sample is tried again. So no file
 //! that a profiled program controls can block that thread, and a sample that needs nothing new
-//! costs no allocation and no system call.
+//! costs no allocation. The thread does write its notes to the spool in `/var/tmp`, and a capture
+//! that a client has asked to have in a file, so a slow disk there holds it up.
 //!
 //! Internal to Unspool: its interface may change in any release.
 

@@ -16,6 +16,7 @@ use zbus::{BoxDBusError, Connection, Message, ObjectServer, OwnedVariant, Varian
 use super::polkit::Authority;
 use crate::daemon::Daemon;
 use crate::limits::Resource;
+use crate::work::on_behalf_of;
 
 /// Counts each call against its user's limits, and has polkit authorize it.
 pub struct Gate<T> {
@@ -72,6 +73,7 @@ impl<T: Interface> Gate<T> {
         let _call = daemon.ledger.claim(uid, Resource::Calls, 1)?;
         let attached = call.data().fds().len();
         let _descriptors = (daemon.ledger).claim(uid, Resource::ReceivedDescriptors, attached)?;
+        let handle = on_behalf_of(&daemon.ledger, uid, handle);
         let Some(action) = self.action else {
             return handle.await;
         };
@@ -161,6 +163,17 @@ impl<T: Interface> Interface for Gate<T> {
     }
 
     fn introspect_to_writer(&self, writer: &mut dyn Write, level: usize) {
-        self.inner.introspect_to_writer(writer, level);
+        let Some((signature, _)) = self.overload else {
+            return self.inner.introspect_to_writer(writer, level);
+        };
+        // Bindings keep one method of each name, some the first and some the last.
+        let mut xml = String::new();
+        self.inner.introspect_to_writer(&mut xml, level);
+        let note = format!(
+            "  <annotation name=\"org.unspool.AlsoTakes\" value=\"{}\"/>\n{:level$}  </method>",
+            &signature[1..signature.len() - 1],
+            ""
+        );
+        let _ = writer.write_str(&xml.replacen("</method>", &note, 1));
     }
 }

@@ -17,7 +17,7 @@ use crate::errors::{failed, invalid};
 use crate::limits::{Claim, Resource};
 use crate::ownership::{self, Process};
 use crate::recording::{self, Slot};
-use crate::threads::blocking;
+use crate::work::blocking;
 
 pub struct Recorder(pub Arc<Daemon>);
 
@@ -32,13 +32,13 @@ impl Recorder {
         let daemon = &self.0;
         let caller = daemon.callers.identify(bus, &call).await?;
         let order = Arc::new(Order::parse(options)?);
-        let is_own = {
+        let is_own = async {
             let _turn = caller.queues.for_work.acquire().await;
             let (order, owner) = (order.clone(), caller.owner.clone());
-            blocking(move || Ok(order.is_own(&owner))).await?
+            blocking(move || Ok(order.is_own(&owner))).await
         };
         let authority = Authority::new(daemon, bus, &call, &caller).await?;
-        let grant = authorize(&authority, is_own).await?;
+        let grant = authorize(&authority, order.may_be_own().then_some(is_own)).await?;
 
         let slot = Slot::take(daemon, caller.clone())?;
         let (shared, owner) = (daemon.clone(), caller.owner.clone());
@@ -62,14 +62,22 @@ enum Grant {
     OwnProcesses,
 }
 
-/// Prompts once at most, and for the narrower action where that is enough.
-async fn authorize(authority: &Authority<'_>, is_own: bool) -> fdo::Result<Grant> {
-    if is_own {
+/// Prompts once at most, and for the narrower action where that is enough. Nothing is looked
+/// into for a caller whom polkit refuses outright.
+async fn authorize(
+    authority: &Authority<'_>,
+    is_own: Option<impl Future<Output = fdo::Result<bool>>>,
+) -> fdo::Result<Grant> {
+    if let Some(is_own) = is_own {
         let wider = authority.ask(PROFILE).await?;
         if wider == Answer::Yes {
             return Ok(Grant::Anything);
         }
-        if wider == Answer::No || authority.ask(RECORD_OWN).await? != Answer::No {
+        let is_narrow = match authority.ask(RECORD_OWN).await? {
+            Answer::No => wider == Answer::No,
+            _ => is_own.await?,
+        };
+        if is_narrow {
             authority.require(RECORD_OWN).await?;
             return Ok(Grant::OwnProcesses);
         }
@@ -117,14 +125,16 @@ impl Order {
         })
     }
 
+    fn may_be_own(&self) -> bool {
+        matches!(self.target, Target::Processes(_)) && self.settings.kernel != Some(true)
+    }
+
     fn is_own(&self, owner: &Owner) -> bool {
         let Target::Processes(processes) = &self.target else {
             return false;
         };
         let owns = |process: &Process| ownership::owns(owner, process.pid);
-        self.settings.kernel != Some(true)
-            && ownership::kernel_stops_at_setuid()
-            && processes.iter().all(owns)
+        ownership::kernel_stops_at_setuid() && processes.iter().all(owns)
     }
 
     fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {

@@ -11,7 +11,7 @@ use zbus::{Connection, Type, Variant, fdo, interface};
 
 use super::arguments::{OptionalFd, Options, PathBytes, shorten};
 use crate::daemon::Daemon;
-use crate::threads::blocking;
+use crate::work::blocking;
 use crate::{events, proc_files, processes, settings};
 
 pub struct Service(pub Arc<Daemon>);

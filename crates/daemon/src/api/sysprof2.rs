@@ -8,7 +8,7 @@ use zbus::{fdo, interface};
 use super::arguments::Options;
 use crate::daemon::Daemon;
 use crate::limits::{MAX_REPLY_SIZE, reply_too_large};
-use crate::threads::blocking;
+use crate::work::blocking;
 use crate::{events, proc_files};
 
 /// The most bytes that a `(tys)` takes on the wire beside its name.

@@ -12,7 +12,7 @@ use zbus::{Connection, fdo, interface};
 use crate::daemon::Daemon;
 use crate::errors::{failed, invalid};
 use crate::recording::{self, Slot};
-use crate::threads::blocking;
+use crate::work::blocking;
 
 type PerfFds = Vec<(zbus::OwnedFd, i32)>;
 

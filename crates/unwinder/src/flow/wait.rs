@@ -8,7 +8,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use unspool_broker::protocol::{Channel, HEARTBEAT, Status, Stop};
 
 use super::{Ending, Flow};
-use crate::clock::{self, SECOND};
+use crate::clock::{self, SECOND, Stopwatch};
 use crate::workers::{Subject, Ticket};
 
 /// A sample waits this long for a file. Later samples get the file when it comes.
@@ -121,7 +121,7 @@ impl Flow {
 
     /// Waits for a job for up to `limit` nanoseconds, or as long as records can be put aside.
     pub fn wait_for<T>(&mut self, ticket: &Ticket<T>, limit: u64) -> Option<T> {
-        let deadline = clock::now() + limit;
+        let mut stopwatch = Stopwatch::start();
         loop {
             let rang = poll(
                 &mut [PollFd::new(self.workers.as_fd(), PollFlags::POLLIN)],
@@ -131,7 +131,7 @@ impl Flow {
                 self.workers.acknowledge();
             }
             // What the job saw in `/proc` must be no newer than the records that have been seen.
-            let is_over = self.workers.has_finished(ticket) || clock::now() >= deadline;
+            let is_over = self.workers.has_finished(ticket) || stopwatch.waited() >= limit;
             let result = is_over.then(|| ticket.take()).flatten();
             self.merger
                 .look_ahead(|record| self.tracker.preview(record));
@@ -155,16 +155,16 @@ impl Flow {
 
     /// Sends all that is queued, for as long as the reader keeps taking it.
     pub fn flush(&mut self) {
-        let mut progress = (usize::MAX, 0);
+        let mut progress = (usize::MAX, Stopwatch::start());
         loop {
             self.send();
             self.pulse();
-            let (backlog, now) = (self.tracker.output.backlog(), clock::now());
+            let backlog = self.tracker.output.backlog();
             if backlog == 0 {
                 return;
             } else if backlog < progress.0 {
-                progress = (backlog, now);
-            } else if now - progress.1 > MAX_FLUSH_STALL {
+                progress = (backlog, Stopwatch::start());
+            } else if progress.1.waited() > MAX_FLUSH_STALL {
                 let cause = format!("its reader took nothing for {} s", MAX_FLUSH_STALL / SECOND);
                 self.end(Ending::Unwritable(std::io::Error::other(cause)));
             }

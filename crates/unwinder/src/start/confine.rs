@@ -1,11 +1,11 @@
 //! Giving up all that the unwinder does not need.
 
+use std::io;
 use std::os::fd::RawFd;
 
-use nix::sys::prctl;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{self, Gid, Uid, User};
-use unspool_sys::privilege;
+use nix::unistd::{self, Uid};
+use unspool_sandbox::privilege;
 
 use super::filter;
 use crate::names::Notes;
@@ -13,8 +13,6 @@ use crate::{Error, Step};
 
 /// The address space allowed beside the rings. Tables may take a third of it.
 const MAX_MEMORY: u64 = 3 << 30;
-/// The kernel's `nobody`, for a machine that has no such account.
-const OVERFLOW_ID: u32 = 65_534;
 
 /// What the confined process keeps.
 #[derive(Debug, Default)]
@@ -32,36 +30,13 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
     setrlimit(resource, limit, limit)
 }
 
-fn unprivileged_account() -> (Uid, Gid) {
-    let accounts = ["unspool", "nobody"]
-        .into_iter()
-        .filter_map(|name| User::from_name(name).ok()?);
-    let mut ids = accounts
-        .map(|user| (user.uid, user.gid))
-        .filter(|(uid, gid)| !uid.is_root() && gid.as_raw() != 0);
-    ids.next()
-        .unwrap_or((OVERFLOW_ID.into(), OVERFLOW_ID.into()))
-}
-
-fn drop_privilege() -> Result<(), Error> {
-    // Only a process with capabilities may do this, and under `no_new_privs` it is a second lock.
-    let _ = privilege::clear_bounding_set();
-    let ids = unistd::getresuid().during("cannot read our uids")?;
-    if [ids.real, ids.effective, ids.saved]
-        .iter()
-        .any(|uid| uid.is_root())
-    {
-        let (uid, gid) = unprivileged_account();
-        unistd::setgroups(&[]).during("cannot drop our groups")?;
-        unistd::setresgid(gid, gid, gid).during(&format!("cannot change to gid {gid}"))?;
-        unistd::setresuid(uid, uid, uid).during(&format!("cannot change to uid {uid}"))?;
+fn drop_privilege() -> io::Result<()> {
+    privilege::leave_root()?;
+    privilege::seal()?;
+    match unistd::seteuid(Uid::from_raw(0)) {
+        Ok(()) => Err(io::Error::other("root's privilege could be regained")),
+        Err(_) => Ok(()),
     }
-    privilege::clear_capabilities().during("cannot drop our capabilities")?;
-    if unistd::seteuid(Uid::from_raw(0)).is_ok() {
-        return Err(Error("root's privilege could be regained".into()));
-    }
-    prctl::set_no_new_privs().during("cannot set no_new_privs")?;
-    prctl::set_dumpable(false).during("cannot forbid core dumps and tracing")
 }
 
 /// Drops every privilege, runs `prepare`, and then confines all threads to a few system calls.
@@ -85,8 +60,8 @@ pub fn confine<T>(
             .thread_block()
             .during("cannot block SIGXFSZ")?;
     }
-    drop_privilege()?;
+    drop_privilege().during("cannot confine the unwinder")?;
     let prepared = prepare()?;
-    filter::install(&confinement.broker_sockets).during("cannot load the seccomp filter")?;
+    filter::install(&confinement.broker_sockets).during("cannot confine the unwinder")?;
     Ok(prepared)
 }
