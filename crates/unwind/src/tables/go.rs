@@ -168,11 +168,27 @@ impl GoTable {
         if name.starts_with(b"runtime.sigreturn") {
             return None;
         }
+        if self.quantum == 4 && is(b"crosscall2") {
+            return Some(Self::rule_for_entry_from_c(size?, within));
+        }
         let injected = is(b"runtime.asyncPreempt") || is(b"runtime.sigpanic");
         Some(Rule {
             fp_slot: role as i8,
             ..Rule::new(if injected { Kind::GoInjected } else { Kind::Go }, size?)
         })
+    }
+
+    /// On aarch64 this one function keeps its frame record at its top, as the last of its saves.
+    fn rule_for_entry_from_c(size: u64, within: u64) -> Rule {
+        const SAVED_AFTER: u64 = 13 * 4;
+        if size == 0 || within < SAVED_AFTER {
+            return Rule::new(Kind::Link, size);
+        }
+        Rule {
+            return_slot: -1,
+            fp_slot: -1,
+            ..Rule::new(Kind::FromSp, size)
+        }
     }
 
     /// Pairs of varints give a change of the value, in zigzag form, and how far it then holds.

@@ -196,7 +196,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     ) -> Step<Frame, S> {
         let size = rule.offset as u64;
         if A::LINK.is_some() && size == 0 {
-            return self.by_link(frame, rule);
+            return Ok(self.after_injection(self.by_link(frame, rule)?, rule));
         }
         let sp = if frame.sp == 0 {
             frame.fp.wrapping_add(A::WORD)
@@ -224,14 +224,21 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         } else {
             frame.fp
         };
-        let mut caller = Frame::returning_to(self.unsigned(caller), top, fp);
+        let caller = Frame::returning_to(self.unsigned(caller), top, fp);
+        Ok(self.after_injection(caller, rule))
+    }
+
+    fn after_injection(&self, mut caller: Frame, rule: Rule) -> Frame {
         if rule.kind == Kind::GoInjected {
             caller.interrupted = true;
             if A::LINK.is_some() {
                 // The runtime made room for the link register before it faked the call.
-                (caller.link, caller.sp) = (self.word(top).unwrap_or(0), top.wrapping_add(16));
+                (caller.link, caller.sp) = (
+                    self.word(caller.sp).unwrap_or(0),
+                    caller.sp.wrapping_add(16),
+                );
             }
         }
-        Ok(caller)
+        caller
     }
 }
