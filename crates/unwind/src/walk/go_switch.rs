@@ -123,7 +123,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// C left off, and the other keeps the system stack's earlier record.
     fn leave_callback(&mut self, frame: &Frame, size: u64, go: GoThread) -> u64 {
         let pushed = if A::LINK.is_some() { 0 } else { A::WORD };
-        let kept_at = if A::LINK.is_some() { 3 * A::WORD } else { 0 };
+        let kept_at = if A::LINK.is_some() { 2 * A::WORD } else { 0 };
         let earlier = GoThread {
             sp: frame.sp.wrapping_add(size).wrapping_add(pushed),
             system_sp: self.word(go.system_sp.wrapping_add(kept_at)).unwrap_or(0),
