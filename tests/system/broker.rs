@@ -13,6 +13,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::MsgFlags;
 use nix::sys::stat::{Mode, major, minor};
+use rustix::thread::CapabilitySet;
 use unspool_broker::protocol::{Channel, Inode, Mapping, ProcFile, Refusal, Request};
 use unspool_broker::{Launch, LaunchError, Outcome, Owner, Plan, Program, Scope, Server, Session};
 use unspool_perf::events::{Control, Events};
@@ -224,6 +225,47 @@ fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
             assert_eq!(lane.maps(pid), Err(Refusal::NoSuchProcess));
             assert_eq!(lane.file(pid, &elf), Err(Refusal::NoSuchFile));
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_descriptor_is_not_reopened_for_an_inode_that_the_unwinder_chose() {
+    isolated(|| {
+        let (scratch, user) = (Scratch::new(), User::OwnOnly);
+        let (program, secret) = (copy_of(&scratch, "/bin/cat"), scratch.join("secret"));
+        unspool_tests::run(
+            Command::new("install")
+                .args(["-m600", "/bin/true"])
+                .arg(&secret),
+        );
+        let holds = "import os, sys; os.set_inheritable(os.open(sys.argv[1], os.O_PATH), True); os.execv(sys.argv[2], ['cat'])";
+        let target = waiting(
+            user.command("/usr/bin/python3")
+                .args(["-c", holds])
+                .arg(&secret)
+                .arg(&program),
+        );
+        fs::remove_file(&program).unwrap();
+        // Without these `map_files` fails, as it does when a mapping has just gone.
+        let mut sets = rustix::thread::capabilities(None).unwrap();
+        sets.effective -= CapabilitySet::SYS_ADMIN | CapabilitySet::CHECKPOINT_RESTORE;
+        rustix::thread::set_capabilities(None, sets).unwrap();
+        let owner = Owner {
+            uid: user.uid(),
+            gid: user.uid(),
+            groups: Vec::new(),
+        };
+        let lane = Lane::new(&[target.pid()], Some(user.uid()), owner);
+        let claim = Mapping {
+            path: format!("{} (deleted)", program.display()).into(),
+            ..mapping(target.pid(), &secret)
+        };
+        let mut given = Vec::new();
+        File::from(lane.ask(Request::Mapped(claim)).unwrap())
+            .read_to_end(&mut given)
+            .unwrap();
+        assert!(given == fs::read("/bin/cat").unwrap());
     });
 }
 

@@ -49,7 +49,12 @@ fn the_filter_kills_the_process_from_any_thread() {
 
 #[test]
 fn the_filter_allows_the_work_and_memory_is_limited() {
-    for arguments in [&["work"][..], &["work", "thread"], &["hoard"]] {
+    for arguments in [
+        &["work"][..],
+        &["work", "thread"],
+        &["hoard"],
+        &["harmless"],
+    ] {
         assert_eq!(
             confined(arguments),
             ("confined\nsurvived\n".into(), None),

@@ -1,4 +1,4 @@
-//! The two bundled files that hold function names.
+//! The bundled files that hold function names.
 //!
 //! [`SYMBOLS_PATH`] is Sysprof's: names by process and address, with no notion of time.
 //! [`NAMES_PATH`] is Unspool's: names by file and offset, which stay right when a process execs
@@ -13,6 +13,9 @@ use crate::bytes::{ByteOrder, Fields, until_nul};
 pub const SYMBOLS_PATH: &str = "__symbols__";
 /// The path of the files that [`encode_names`] makes. A capture may hold several.
 pub const NAMES_PATH: &str = "__unspool_names__";
+/// As [`NAMES_PATH`], for the functions that share a name or are parts of others. In place of the
+/// name, each has what tells it apart.
+pub const ORIGINS_PATH: &str = "__unspool_origins__";
 
 const SYMBOL_LEN: usize = 32;
 const NAMES_MAGIC: &[u8] = b"unspool names 1\0";

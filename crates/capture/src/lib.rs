@@ -90,6 +90,8 @@ pub mod metadata_id {
     pub const TOTALS: &str = "unspool.totals";
     /// The pid that the stamp's process has in its own PID namespace, in decimal.
     pub const NSPID: &str = "unspool.nspid";
+    /// The user id with which the stamp's process and its later children make files, in decimal.
+    pub const UID: &str = "unspool.uid";
     /// The name of the thread whose id is the stamp's pid.
     pub const THREAD: &str = "unspool.thread";
 }

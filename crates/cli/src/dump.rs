@@ -1,13 +1,13 @@
 //! `unspool dump`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::{Addresses, Body, CounterValue, Ending, Frame};
 
-use crate::{DEFAULT_CAPTURE, json, source, terminal};
+use crate::source::Input;
+use crate::{json, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -18,9 +18,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Dump {
-    /// The capture, from Unspool or Sysprof; - is standard input
-    #[arg(default_value = DEFAULT_CAPTURE)]
-    file: PathBuf,
+    #[command(flatten)]
+    input: Input,
 }
 
 #[derive(serde::Serialize)]
@@ -36,7 +35,11 @@ struct Line {
 
 impl Dump {
     pub fn run(self) -> anyhow::Result<()> {
-        let capture = source::open(&self.file)?;
+        self.input.start_reader(None)?.finish()
+    }
+
+    pub fn read(self) -> anyhow::Result<()> {
+        let capture = self.input.open()?;
         let mut out = BufWriter::new(io::stdout().lock());
         let header = capture.header();
         let fields = json!({

@@ -1,14 +1,18 @@
 //! `unspool export`.
 
-use std::fs::{self, File, Permissions};
+use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use unspool_profile::{Filter, Format, Profile};
-use unspool_symbols::Options;
+use unspool_profile::{Format, Syntax};
 
+use crate::output::{Draft, Kind, cannot_write};
+use crate::reader::{Keeper, News, Reader};
 use crate::source::{self, Source};
 use crate::terminal;
 
@@ -28,14 +32,22 @@ pub struct Export {
     #[arg(short, long)]
     format: Option<FormatName>,
 
-    /// Where to write it [default: standard output]
+    /// Where to write it; a name that ends in .gz is compressed [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
+
+    /// Replace the output even if it is not an export
+    #[arg(long)]
+    force: bool,
 
     /// In folded stacks, start those that are cut off with a frame that says why, as the other
     /// formats always do
     #[arg(long)]
     label_cut_off: bool,
+
+    /// The summary has the recording's warnings
+    #[arg(long, hide = true)]
+    after_recording: bool,
 
     #[command(flatten)]
     source: Source,
@@ -47,76 +59,126 @@ enum FormatName {
     Folded,
     /// An interactive flame graph (.svg)
     Svg,
-    /// The Firefox Profiler's format, with threads and time (.json, .json.gz)
+    /// The Firefox Profiler's format, with threads and time (.json)
     Firefox,
-    /// pprof's format, with lines and inlined functions (.pprof, .pb, .pb.gz)
+    /// pprof's format, with lines and inlined functions (.pprof, .pb)
     Pprof,
 }
 
 impl Export {
-    pub fn run(self) -> anyhow::Result<()> {
-        let output = self
-            .output
+    fn output(&self) -> Option<&Path> {
+        self.output
             .as_deref()
-            .filter(|path| *path != Path::new("-"));
-        let format = self.format(output)?;
-        if output.is_none() && format.is_binary() && io::stdout().is_terminal() {
-            bail!("this format is not text; give -o OUT, or send it to a pipe");
-        }
-        if output.is_some_and(|output| is_same_file(output, &self.source.file)) {
-            bail!("the output is the capture itself; give -o another name");
-        }
-        let output = output.map(Output::create).transpose()?;
-        let profile = self.source.load()?;
-        profile
-            .summary
-            .warnings()
-            .iter()
-            .for_each(terminal::warning);
-        if profile.summary.recorded() == 0 {
-            terminal::warning("the capture has no samples");
-        }
-        match output {
-            Some(output) => output.write(format, &profile),
-            None => write(format, &profile, io::stdout().lock()).context("cannot write the output"),
-        }
+            .filter(|path| *path != Path::new("-"))
     }
 
-    fn format(&self, output: Option<&Path>) -> anyhow::Result<Format> {
-        let by_name = output.and_then(Format::for_path);
-        let folded = Format::Folded {
+    pub fn run(self) -> anyhow::Result<()> {
+        let is_binary = self.format()?.is_binary();
+        let Some(output) = self.output() else {
+            if is_binary && io::stdout().is_terminal() {
+                bail!("this format is not text; give -o OUT, or send it to a pipe");
+            }
+            return self.source.start_reader()?.finish();
+        };
+        if is_same_file(output, self.source.input.path()) {
+            bail!("the output is the capture itself; give -o another name");
+        }
+        check(output, self.force)?;
+        serve(&self.source.start_reader()?, output, self.force)
+    }
+
+    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let (format, profile) = (self.format()?, self.source.load(keeper)?);
+        if !self.after_recording {
+            profile
+                .summary
+                .warnings()
+                .iter()
+                .for_each(terminal::warning);
+            if profile.summary.recorded() == 0 {
+                terminal::warning("the capture has no samples");
+            }
+        }
+        let write = |out: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(256 << 10, out);
+            format.write(&profile, &mut out).and_then(|()| out.flush())
+        };
+        let Some(output) = self.output() else {
+            return write(&mut io::stdout().lock()).context("cannot write the output");
+        };
+        let file = keeper
+            .ask::<()>(News::WantsFiles)?
+            .1
+            .pop()
+            .context("there is no output")?;
+        write(&mut File::from(file)).with_context(|| cannot_write(output))
+    }
+
+    fn format(&self) -> anyhow::Result<Format> {
+        let folded = Syntax::Folded {
             label_cut_off: self.label_cut_off,
         };
-        let gzip = output
-            .and_then(Path::extension)
-            .is_some_and(|ending| ending == "gz");
-        Ok(match (self.format, by_name, output) {
-            (Some(FormatName::Svg), ..) => Format::Svg,
-            (Some(FormatName::Firefox), ..) => Format::Firefox { gzip },
-            (Some(FormatName::Pprof), ..) => Format::Pprof,
-            (Some(FormatName::Folded), ..) | (_, Some(Format::Folded { .. }), _) | (.., None) => {
+        let by_name = self.output().and_then(Format::for_path).map(|it| it.syntax);
+        let syntax = match (self.format, by_name, self.output()) {
+            (Some(FormatName::Svg), ..) => Syntax::Svg,
+            (Some(FormatName::Firefox), ..) => Syntax::Firefox,
+            (Some(FormatName::Pprof), ..) => Syntax::Pprof,
+            (Some(FormatName::Folded), ..) | (_, Some(Syntax::Folded { .. }), _) | (.., None) => {
                 folded
             }
-            (None, Some(format), _) => format,
+            (None, Some(syntax), _) => syntax,
             (None, None, Some(path)) => bail!(
                 "the name {} does not tell the format; give --format, or end it in {}",
                 path.display(),
                 Format::ENDINGS
             ),
+        };
+        Ok(Format {
+            syntax,
+            gzip: self.output().is_some_and(Format::is_gzip),
         })
     }
 }
 
-/// Exports all of the capture at `capture` to `output`, for `record -o flame.svg`.
-pub fn to_path(capture: &Path, output: &Path, format: Format) -> anyhow::Result<()> {
-    let output = Output::create(output)?;
-    let options = Options {
-        debuginfod: source::debuginfod(),
-        ..Options::default()
+/// Refuses, before any work is done, an output that cannot be written. A pipe is not opened yet,
+/// since closing it would end its reader.
+pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
+    match output.metadata() {
+        Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
+        _ => Draft::new(output, Kind::Export, is_forced).map(drop),
+    }
+}
+
+/// Gives the reader its output once it has loaded the profile, so that an interruption until then
+/// leaves nothing behind.
+fn serve(reader: &Reader, output: &Path, is_forced: bool) -> anyhow::Result<()> {
+    let Some(News::WantsFiles) = reader.news()? else {
+        return Err(Reader::out_of_turn());
     };
-    let profile = source::load(capture, &Filter::default(), &options)?;
-    source::warn_of_names(&profile);
-    output.write(format, &profile)
+    let mut draft = Draft::new(output, Kind::Export, is_forced)?;
+    draft.empty()?;
+    reader.answer(&(), &[draft.file.try_clone()?.into()])?;
+    reader.finish().inspect_err(|_| drop(draft.empty()))?;
+    draft.commit()
+}
+
+/// Exports all of the capture at `capture` to `output`, for `record -o flame.svg`.
+pub fn to_path(capture: &Path, output: &Path, is_forced: bool) -> anyhow::Result<()> {
+    let mut flag = OsString::from("--output=");
+    flag.push(output);
+    let job = [
+        "export".into(),
+        "--after-recording".into(),
+        flag,
+        "--".into(),
+        capture.into(),
+    ];
+    let reader = Reader::start(
+        job,
+        (File::open(capture)?.into(), Stdio::null()),
+        source::debuginfod(),
+    )?;
+    serve(&reader, output, is_forced)
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
@@ -127,60 +189,4 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
             .map(|it| (it.dev(), it.ino()))
     };
     identity(a).is_some_and(|a| Some(a) == identity(b))
-}
-
-fn write(format: Format, profile: &Profile, out: impl Write) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(256 << 10, out);
-    format.write(profile, &mut out)?;
-    out.flush()
-}
-
-/// A file that replaces the one at its path only once it is whole.
-struct Output<'a> {
-    path: &'a Path,
-    /// None for a link, a pipe or a device, which is written through.
-    draft: Option<tempfile::NamedTempFile>,
-}
-
-impl<'a> Output<'a> {
-    fn create(path: &'a Path) -> anyhow::Result<Self> {
-        let draft = || {
-            let old = fs::symlink_metadata(path).ok();
-            if old.as_ref().is_some_and(|old| !old.is_file()) {
-                return Ok(None);
-            }
-            let folder = path.parent().unwrap_or(path);
-            let permissions = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
-            let draft = tempfile::Builder::new()
-                .prefix(".unspool")
-                .permissions(permissions)
-                .tempfile_in(folder);
-            draft.map(Some).map_err(without_draft_name)
-        };
-        Ok(Self {
-            path,
-            draft: draft().with_context(|| cannot_write(path))?,
-        })
-    }
-
-    fn write(self, format: Format, profile: &Profile) -> anyhow::Result<()> {
-        let result = match self.draft {
-            None => File::create(self.path).and_then(|file| write(format, profile, file)),
-            Some(draft) => write(format, profile, draft.as_file())
-                .and_then(|()| draft.persist(self.path).map(drop).map_err(io::Error::from)),
-        };
-        result.with_context(|| cannot_write(self.path))
-    }
-}
-
-/// The error of making a temporary file, whose name means nothing to the user.
-pub fn without_draft_name(error: io::Error) -> io::Error {
-    match error.kind() {
-        io::ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
-        kind => kind.into(),
-    }
-}
-
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
 }

@@ -9,6 +9,9 @@ mod export;
 mod json;
 mod manual;
 mod mapped;
+mod output;
+mod reader;
+mod receiver;
 mod record;
 mod report;
 mod sampling;
@@ -17,9 +20,13 @@ mod source;
 mod terminal;
 mod units;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
+
+use crate::reader::Keeper;
 
 /// The capture that `record` writes, and the other subcommands read, unless told otherwise.
 const DEFAULT_CAPTURE: &str = "unspool.syscap";
@@ -60,8 +67,22 @@ enum Command {
     Man(manual::Man),
 }
 
+/// The part of a subcommand that parses a capture.
+fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+    if job == [receiver::JOB] {
+        return receiver::read(keeper, record::give_account);
+    }
+    match Cli::try_parse_from(["unspool".into()].into_iter().chain(job))?.command {
+        Command::Report(arguments) => arguments.read(keeper),
+        Command::Export(arguments) => arguments.read(keeper),
+        Command::Dump(arguments) => arguments.read(),
+        _ => anyhow::bail!("that is no job for a reader"),
+    }
+}
+
 fn main() -> ExitCode {
     unspool_client::init();
+    Keeper::serve_if_reader(read);
     match Cli::parse_from(agent::expand_alias(std::env::args_os())).command {
         Command::Record(arguments) => arguments.run(),
         Command::Report(arguments) => exit::after(arguments.run()),

@@ -1,10 +1,13 @@
 //! Captures of any size in little resident memory.
 
 use std::fs::File;
-use std::path::Path;
+use std::io::Read;
 
-use unspool_capture::{Capture, Error, Storage};
+use anyhow::ensure;
+use unspool_capture::{Capture, Storage};
 use unspool_sys::mapped_file::MappedFile;
+
+const PERF_MAGIC: &[u8] = b"PERFILE2";
 
 struct Mapped(MappedFile);
 
@@ -23,13 +26,19 @@ impl Storage for Mapped {
     }
 }
 
-/// Maps the capture at `path`, or reads it if it is a pipe.
-pub fn open(path: &Path) -> Result<Capture, Error> {
-    let file = File::open(path)?;
-    match MappedFile::new(&file) {
+/// Maps a capture, or reads it if it is a pipe.
+pub fn open(file: &File) -> anyhow::Result<Capture> {
+    let mut start = Vec::new();
+    file.take(PERF_MAGIC.len() as u64).read_to_end(&mut start)?;
+    ensure!(
+        start != PERF_MAGIC,
+        "it is perf's own file, which `perf report` reads; `unspool record` makes a capture"
+    );
+    Ok(match MappedFile::new(file) {
         Ok(mapped) if !mapped.is_empty() => Capture::from_storage(Mapped(mapped)),
-        _ => Capture::from_file(&file),
-    }
+        _ if file.metadata()?.is_file() && !start.is_empty() => Capture::from_file(file),
+        _ => Capture::from_reader(start.chain(file)),
+    }?)
 }
 
 #[cfg(test)]
@@ -45,7 +54,7 @@ mod tests {
         // After the header's 256 bytes, frames of 32 bytes end on a page's edge.
         (0..10_000).for_each(|child| writer.fork(Stamp::at(1), child).unwrap());
         std::fs::write(&file, writer.into_inner()).unwrap();
-        let capture = open(file.path()).unwrap();
+        let capture = open(file.as_file()).unwrap();
         file.as_file().set_len(1 << 16).unwrap();
         assert_eq!(capture.frames().ending(), Ending::CutOff(1 << 16));
     }

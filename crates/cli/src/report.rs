@@ -5,13 +5,15 @@ mod ranking;
 mod text;
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::sync::Arc;
 
 use anstream::AutoStream;
-use unspool_profile::{CallTree, Filter, Profile};
+use unspool_capture::Capture;
+use unspool_profile::{CallTree, Filter, Outline, Profile, Pruning};
 use unspool_symbols::{Detail, Options};
 
-use crate::source::{self, Source};
+use crate::reader::Keeper;
+use crate::source::Source;
 use ranking::{Order, Ranking};
 
 /// The rows of a table, unless told otherwise.
@@ -28,6 +30,7 @@ Examples:
   unspool report --top-down                the call tree, from main down
   unspool report --bottom-up               each hot function with the paths that lead to it
   unspool report --function parse_line     its callers, callees and hot lines
+  unspool report -f malloc --bottom-up     all the paths that lead to it
   unspool report --lines --no-kernel       the hottest source lines
   unspool report --json build.syscap       functions and lines, for an editor";
 
@@ -36,15 +39,16 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Report {
     /// Show the call tree, callers first
-    #[arg(long, group = "view")]
+    #[arg(long, short_alias = 'g', alias = "call-graph", group = "view")]
     top_down: bool,
 
     /// Show the hot functions, each followed by its callers
     #[arg(long, group = "view")]
     bottom_up: bool,
 
-    /// Show the callers, callees and lines of the function with this name, or this part of one
-    #[arg(short, long, visible_aliases = ["callers", "callees"], value_name = "NAME", group = "view")]
+    /// Show the callers, callees and lines of the function with this name, or this part of one;
+    /// with --top-down or --bottom-up, the tree from there
+    #[arg(short, long, visible_aliases = ["callers", "callees"], value_name = "NAME", conflicts_with_all = ["lines", "threads", "libraries"])]
     function: Option<String>,
 
     /// Show source lines; the program needs debug information
@@ -55,6 +59,14 @@ pub struct Report {
     #[arg(long, group = "view")]
     threads: bool,
 
+    /// Show programs and libraries
+    #[arg(long, alias = "libs", group = "view")]
+    libraries: bool,
+
+    /// Accepted as perf's
+    #[arg(long, hide = true)]
+    stdio: bool,
+
     /// Print one JSON object, by default with all functions and lines
     #[arg(long)]
     json: bool,
@@ -63,11 +75,11 @@ pub struct Report {
     #[arg(short, long, default_value = "self")]
     sort: Order,
 
-    /// The most rows in a table, or 0 for all [default: 25; all with --json]
+    /// The most rows, or 0 for all [default: 25; all in a tree and with --json]
     #[arg(short = 'n', long, value_name = "ROWS")]
     limit: Option<usize>,
 
-    /// Leave out a tree's branches with less than this share of the whole
+    /// Leave out a tree's branches with less than this share of the whole, or of --function
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = percent)]
     min_percent: f64,
 
@@ -95,12 +107,17 @@ enum Section {
     Functions(&'static str, ranking::Table<u32>),
     Lines(ranking::Table<ranking::Line>),
     Threads(ranking::Table<u32>),
-    Tree(&'static str, Vec<unspool_profile::Row>),
+    Libraries(ranking::Table<u32>),
+    Tree(&'static str, Outline),
 }
 
 impl Report {
     pub fn run(self) -> anyhow::Result<()> {
-        let profile = self.source.load()?;
+        self.source.start_reader()?.finish()
+    }
+
+    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let profile = self.source.load(keeper)?;
         let sections = self.sections(&profile)?;
         // The text is styled only where that is wanted, so it needs no filter on its way out.
         let is_styled = AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
@@ -133,21 +150,33 @@ impl Report {
         if self.lines {
             return Ok(vec![Section::Lines(ranking.lines(None)?)]);
         }
+        if self.libraries {
+            return Ok(vec![Section::Libraries(ranking.libraries()?)]);
+        }
         let tree = CallTree::by_function(profile)?;
-        let least = (self.min_percent / 100.0 * profile.summary.total.weight as f64).ceil() as u64;
-        let levels = |default| match self.depth.unwrap_or(default) {
-            0 => usize::MAX,
-            levels => levels,
+        let or_all = |count: usize| if count == 0 { usize::MAX } else { count };
+        let found = self
+            .function
+            .as_ref()
+            .map(|name| ranking.find(&tree, name))
+            .transpose()?;
+        let (chosen, others) = found.unzip();
+        let from = chosen.map(|(function, _)| function);
+        // The branches of a function that takes little are smaller still.
+        let whole = chosen.map_or(profile.summary.total, |(_, counts)| counts.total);
+        let pruning = |levels| Pruning {
+            least: (self.min_percent / 100.0 * whole.weight as f64).ceil() as u64,
+            levels: or_all(self.depth.unwrap_or(levels)),
+            rows: or_all(self.limit.unwrap_or(0)),
         };
-        Ok(if self.top_down {
-            vec![Section::Tree("top_down", tree.top_down(least, levels(0)))]
+        let mut sections = if self.top_down {
+            vec![Section::Tree("top_down", tree.top_down(from, pruning(0)))]
         } else if self.bottom_up {
             vec![Section::Tree(
                 "bottom_up",
-                tree.bottom_up(least, levels(DEFAULT_CALLERS)),
+                tree.bottom_up(from, pruning(DEFAULT_CALLERS)),
             )]
-        } else if let Some(name) = &self.function {
-            let (function, counts) = ranking.find(&tree, name)?;
+        } else if let Some((function, counts)) = chosen {
             let by_total = Ranking {
                 order: Order::Total,
                 ..ranking
@@ -166,7 +195,9 @@ impl Report {
                 .into_iter()
                 .chain(lines.map(Section::Lines))
                 .collect()
-        })
+        };
+        sections.extend(others.map(|table| Section::Functions("also_matching", table)));
+        Ok(sections)
     }
 }
 
@@ -181,14 +212,18 @@ pub struct HotFunction {
     pub own_weight: String,
 }
 
-/// The `count` hottest functions of the capture at `path`. It is quick, since it takes only the
-/// names that the capture holds.
-pub fn hottest(path: &Path, count: usize) -> anyhow::Result<Vec<HotFunction>> {
+/// The `count` hottest functions of a capture. It is quick, since it reads no DWARF.
+pub fn hottest(
+    capture: &Capture,
+    keeper: &Arc<Keeper>,
+    count: usize,
+) -> anyhow::Result<Vec<HotFunction>> {
     let options = Options {
-        detail: Detail::Bundled,
-        ..Options::default()
+        detail: Detail::Quick,
+        debug_dirs: Vec::new(),
+        files: keeper.clone(),
     };
-    let profile = source::load(path, &Filter::default(), &options)?;
+    let profile = Profile::load(capture, &Filter::default(), &options)?;
     let ranking = Ranking {
         profile: &profile,
         order: Order::Own,

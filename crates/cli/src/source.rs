@@ -1,27 +1,42 @@
 //! The arguments that `report` and `export` share: which capture, which samples, and which names.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use unspool_capture::{Capture, Error, Writer};
-use unspool_profile::{Filter, Profile, Selector};
+use unspool_capture::Capture;
+use unspool_profile::{Filter, Profile};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
+use crate::reader::{Keeper, Reader};
 use crate::{DEFAULT_CAPTURE, download_bar, mapped, terminal, units};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
 const MAX_WARNINGS: usize = 8;
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct Input {
     /// The capture, from Unspool or Sysprof; - is standard input
     #[arg(default_value = DEFAULT_CAPTURE)]
-    pub file: PathBuf,
+    file: PathBuf,
 
-    /// Keep only this process; may be repeated
+    /// The capture, as perf names it
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    input: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Source {
+    #[command(flatten)]
+    pub input: Input,
+
+    /// Keep only these processes: names, pids or patterns, with commas or repeated
     #[arg(
         short,
         long,
@@ -29,9 +44,9 @@ pub struct Source {
         value_name = "NAME|PID",
         help_heading = "Filters"
     )]
-    process: Vec<Selector>,
+    process: Vec<String>,
 
-    /// Keep only this thread; may be repeated
+    /// Keep only these threads, such as 'main,worker-*'
     #[arg(
         short,
         long,
@@ -39,7 +54,7 @@ pub struct Source {
         value_name = "NAME|TID",
         help_heading = "Filters"
     )]
-    thread: Vec<Selector>,
+    thread: Vec<String>,
 
     /// Skip what came before this time from the start, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Filters")]
@@ -52,6 +67,18 @@ pub struct Source {
     /// Leave out kernel frames; their time goes to the user function that entered the kernel
     #[arg(long, help_heading = "Filters")]
     no_kernel: bool,
+
+    /// Keep only the samples that go through these functions: names, parts of them or patterns
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    focus: Vec<String>,
+
+    /// Leave out the samples that go through these functions
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    ignore: Vec<String>,
+
+    /// Show a recursion once, however deep it goes
+    #[arg(long, help_heading = "Filters")]
+    fold_recursion: bool,
 
     /// Leave out inlined functions and source lines, and read no DWARF
     #[arg(long, alias = "no-inline", help_heading = "Names")]
@@ -76,21 +103,77 @@ fn offset(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// This program's own arguments, which its reader takes again.
+pub fn same_job() -> impl Iterator<Item = OsString> {
+    std::env::args_os().skip(1)
+}
+
+pub fn debuginfod() -> Option<Debuginfod> {
+    Debuginfod::from_environment(download_bar::new())
+}
+
+impl Input {
+    pub fn path(&self) -> &Path {
+        self.input.as_ref().unwrap_or(&self.file)
+    }
+
+    pub fn cannot_read(&self) -> String {
+        format!("cannot read {}", self.path().display())
+    }
+
+    /// Starts a reader for the same command line, with the capture as its standard input.
+    pub fn start_reader(&self, debuginfod: Option<Debuginfod>) -> anyhow::Result<Reader> {
+        let path = self.path();
+        let input = match (path.to_str(), File::open(path)) {
+            (Some("-"), _) if io::stdin().is_terminal() => {
+                bail!("standard input is a terminal, not a capture")
+            }
+            (Some("-"), _) => Stdio::inherit(),
+            (Some(DEFAULT_CAPTURE), Err(cause)) if cause.kind() == io::ErrorKind::NotFound => {
+                let aside = if Path::new("perf.data").exists() {
+                    ", and perf.data is for `perf report`"
+                } else {
+                    ""
+                };
+                bail!(
+                    "there is no {DEFAULT_CAPTURE} here{aside}; name a capture, or make one with `unspool record`"
+                )
+            }
+            (_, file) => file.with_context(|| self.cannot_read())?.into(),
+        };
+        Reader::start(same_job(), (input, Stdio::inherit()), debuginfod)
+    }
+
+    /// The capture, in the reader.
+    pub fn open(&self) -> anyhow::Result<Capture> {
+        let file = io::stdin().as_fd().try_clone_to_owned()?;
+        mapped::open(&file.into()).with_context(|| self.cannot_read())
+    }
+}
+
 impl Source {
-    /// Loads the profile, and tells of names that could not be found.
-    pub fn load(&self) -> anyhow::Result<Profile> {
+    /// Checks the arguments, and starts a reader for them.
+    pub fn start_reader(&self) -> anyhow::Result<Reader> {
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
             bail!("--debug-dir {} is not a folder", folder.display());
         }
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             bail!("--from must be earlier than --to");
         }
+        self.input
+            .start_reader(debuginfod().filter(|_| !self.no_debuginfod))
+    }
+
+    /// Loads the profile in the reader, and tells of names and filters that found nothing.
+    pub fn load(&self, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
         let filter = Filter {
             processes: self.process.clone(),
             threads: self.thread.clone(),
             from: self.from,
             to: self.to,
             no_kernel: self.no_kernel,
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
         };
         let options = Options {
             detail: if self.no_inlines {
@@ -99,10 +182,15 @@ impl Source {
                 Detail::Lines
             },
             debug_dirs: self.debug_dir.clone(),
-            debuginfod: debuginfod().filter(|_| !self.no_debuginfod),
+            files: keeper.clone(),
         };
-        let profile = load(&self.file, &filter, &options)?;
-        warn_of_names(&profile);
+        let loaded = Profile::load(&self.input.open()?, &filter, &options);
+        let mut profile = loaded.with_context(|| self.input.cannot_read())?;
+        if self.fold_recursion {
+            profile.fold_recursion()?;
+        }
+        abridged(&profile.names().warnings).for_each(terminal::warning);
+        profile.summary.unmatched.iter().for_each(terminal::warning);
         if profile.summary.total.samples == 0 && profile.summary.recorded() > 0 {
             bail!(
                 "none of the {} samples passes the filters; the recording lasts {:.1} s, \
@@ -115,55 +203,14 @@ impl Source {
     }
 }
 
-pub fn debuginfod() -> Option<Debuginfod> {
-    Debuginfod::from_environment(download_bar::new())
-}
-
-/// Opens a capture, or reads standard input for `-`.
-pub fn open(path: &Path) -> anyhow::Result<Capture> {
-    let capture = match path.to_str() {
-        Some("-") if io::stdin().is_terminal() => {
-            bail!("standard input is a terminal, not a capture")
-        }
-        Some("-") => Capture::from_reader(io::stdin().lock()),
-        _ => mapped::open(path),
-    };
-    let is_missing =
-        matches!(&capture, Err(Error::Io(error)) if error.kind() == io::ErrorKind::NotFound);
-    if is_missing && path == Path::new(DEFAULT_CAPTURE) {
-        bail!(
-            "there is no {DEFAULT_CAPTURE} here; name a capture, or make one with `unspool record`"
-        );
-    }
-    capture.with_context(|| cannot_read(path))
-}
-
-pub fn load(path: &Path, filter: &Filter, options: &Options) -> anyhow::Result<Profile> {
-    Profile::load(&open(path)?, filter, options).with_context(|| cannot_read(path))
-}
-
-fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", path.display())
-}
-
-pub fn warn_of_names(profile: &Profile) {
-    let warnings = &profile.names().warnings;
+/// The first few warnings, and a count of the rest.
+pub fn abridged(warnings: &[String]) -> impl Iterator<Item = String> {
+    let more = warnings.len().saturating_sub(MAX_WARNINGS);
+    let rest = (more > 0)
+        .then(|| format!("and {more} more like these; `unspool report --json` lists all"));
     warnings
         .iter()
         .take(MAX_WARNINGS)
-        .for_each(|it| terminal::warning(terminal::printable(it)));
-    if let more @ 1.. = warnings.len().saturating_sub(MAX_WARNINGS) {
-        terminal::warning(format_args!(
-            "and {more} more like these; `unspool report --json` lists all"
-        ));
-    }
-}
-
-/// Adds the names that JITs left in `/tmp` to the finished capture at `path`.
-pub fn bundle_jit_names(path: &Path) -> anyhow::Result<()> {
-    let mut frames = Writer::appending(Vec::new());
-    unspool_symbols::bundle_jit_maps(&open(path)?, &mut frames)?;
-    let append = |frames: Vec<u8>| File::options().append(true).open(path)?.write_all(&frames);
-    append(frames.into_inner())
-        .with_context(|| format!("cannot add JIT names to {}", path.display()))
+        .map(terminal::printable)
+        .chain(rest)
 }

@@ -81,9 +81,15 @@ impl Gate {
                 let message = format!("cannot run {program:?}: {cause}");
                 return Error::new(ErrorKind::CommandNotRunnable, message);
             }
+            let is_for_shell = program
+                .to_string_lossy()
+                .contains([' ', '|', ';', '&', '>', '<', '=']);
             let cause = match (program.is_file(), program.components().count()) {
                 (true, 1) => "it is not in PATH; put ./ before a program in this folder",
                 (true, _) => "its interpreter was not found",
+                (false, _) if is_for_shell => {
+                    "command not found; give a pipeline or a whole line to a shell: sh -c '...'"
+                }
                 (false, _) => "command not found",
             };
             let message = format!("cannot run {program:?}: {cause}");

@@ -37,6 +37,13 @@ impl Error {
         }
     }
 
+    pub(crate) fn cut_short(cause: impl fmt::Display) -> Self {
+        Self::new(
+            ErrorKind::CutShort,
+            format!("the recording was cut short: {cause}"),
+        )
+    }
+
     pub(crate) fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "stopped before the recording began")
     }

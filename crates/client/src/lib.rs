@@ -27,6 +27,7 @@ mod command;
 mod daemon;
 mod error;
 mod handle;
+mod intake;
 mod local;
 mod output;
 #[doc(hidden)]
@@ -47,3 +48,5 @@ pub use stream::Route;
 /// The capture format, in the version that [`Event::Frame`] uses.
 pub use unspool_capture as capture;
 pub use unwinder::init;
+#[doc(hidden)]
+pub use {intake::Intake, output::keep_private};

@@ -1,8 +1,8 @@
 //! The capture file.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,6 +13,19 @@ use crate::{Error, ErrorKind};
 /// A capture can hold kernel addresses and other users' command lines.
 const MODE: u32 = 0o600;
 
+/// Lets only its owner read a regular file, as far as its file system has such rights.
+pub fn keep_private(file: &File) -> io::Result<()> {
+    let found = file.metadata()?;
+    let is_open = found.is_file() && found.mode() & 0o077 != 0;
+    let is_anothers = found.uid() != nix::unistd::geteuid().as_raw();
+    if is_open && file.set_permissions(Permissions::from_mode(MODE)).is_err() && is_anothers {
+        return Err(io::Error::other(
+            "it is another user's, and others can read it",
+        ));
+    }
+    Ok(())
+}
+
 /// A file that is known to be writable, but is left as it was until the first write.
 #[derive(Debug)]
 pub(crate) struct Output {
@@ -21,6 +34,7 @@ pub(crate) struct Output {
     /// Not so for a pipe or a device, which can only be appended to.
     is_regular: bool,
     is_new: bool,
+    is_ready: bool,
     written: u64,
 }
 
@@ -36,6 +50,7 @@ impl Output {
                 file,
                 is_regular,
                 is_new,
+                is_ready: false,
                 written: 0,
             }),
             Err(cause) => {
@@ -45,16 +60,30 @@ impl Output {
         }
     }
 
+    /// One that has been opened, emptied and [made private](keep_private) already.
+    pub fn opened(path: PathBuf, file: File) -> Self {
+        let is_regular = file.metadata().is_ok_and(|it| it.is_file());
+        Self {
+            path,
+            file,
+            is_regular,
+            is_new: false,
+            is_ready: true,
+            written: 0,
+        }
+    }
+
     /// Adds whole frames: all of them, or none.
     pub fn append(&mut self, frames: &[u8]) -> Result<(), Error> {
         if frames.is_empty() {
             return Ok(());
         }
-        let emptied = match self.written {
-            0 => self.cut_to_written(),
-            _ => Ok(()),
-        };
-        if let Err(cause) = emptied.and_then(|()| self.file.write_all(frames)) {
+        if !std::mem::replace(&mut self.is_ready, true) {
+            keep_private(&self.file)
+                .and_then(|()| self.cut_to_written())
+                .map_err(|cause| self.failed(cause))?;
+        }
+        if let Err(cause) = self.file.write_all(frames) {
             // The reader copes with half a frame too.
             let _ = self.cut_to_written();
             return Err(self.failed(cause));
@@ -111,5 +140,6 @@ mod tests {
 
         Output::open(path.clone()).unwrap().append(b"new").unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, MODE);
     }
 }

@@ -112,7 +112,8 @@ impl Recorder {
         self
     }
 
-    /// Saves the capture in a file. One that exists is replaced, unless the start fails.
+    /// Saves the capture in a file. One that exists is replaced, unless the start fails. Only its
+    /// owner can read it afterwards.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.output = Some(path.into());
         self

@@ -1,20 +1,19 @@
 //! A running recording: the loop from the unwinder's socket to the file and the caller.
 
-use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use unspool_capture::{Frame, StreamReader};
+use unspool_capture::Frame;
 
 use crate::command::Running;
 use crate::output::Output;
 use crate::stream::{Source, Stream};
-use crate::{Error, ErrorKind, Handle, Route, Statistics};
+use crate::{Error, Handle, Intake, Route, Statistics};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// After the stop, an unwinder that sends nothing for this many intervals (a minute) is given up.
@@ -39,20 +38,13 @@ pub enum Event<'a> {
 #[derive(Debug)]
 pub struct Recording {
     stream: Stream,
-    reader: StreamReader,
-    output: Option<Output>,
+    intake: Intake,
     command: Option<Running>,
     /// The pidfds of the living processes whose end is the recording's.
     watched: Vec<Arc<OwnedFd>>,
     handle: Handle,
     began: Instant,
     duration: Option<Duration>,
-    statistics: Statistics,
-}
-
-fn cut_short(cause: impl std::fmt::Display) -> Error {
-    let message = format!("the recording was cut short: {cause}");
-    Error::new(ErrorKind::CutShort, message)
 }
 
 impl Recording {
@@ -64,18 +56,14 @@ impl Recording {
         handle: Handle,
         duration: Option<Duration>,
     ) -> Self {
-        let mut statistics = Statistics::default();
-        statistics.was_refused_kernel = !stream.kernel_frames && !stream.is_kernel_declined;
         Self {
+            intake: Intake::new(output, !stream.kernel_frames && !stream.is_kernel_declined),
             stream,
-            reader: StreamReader::new(),
-            output,
             command,
             watched,
             handle,
             began: Instant::now(),
             duration,
-            statistics,
         }
     }
 
@@ -99,7 +87,7 @@ impl Recording {
 
     /// What has arrived so far.
     pub fn statistics(&self) -> &Statistics {
-        &self.statistics
+        self.intake.statistics()
     }
 
     /// Reads the capture to its end, saves it if there is an output file, and reports each event.
@@ -107,43 +95,70 @@ impl Recording {
     /// After an error the file and the [`statistics`](Self::statistics) hold what came before it.
     /// The command may outlive the recording: wait for it through [`child`](Self::child).
     pub fn run(&mut self, mut on_event: impl FnMut(Event<'_>)) -> Result<(), Error> {
-        let read = self.read_to_end(&mut on_event);
-        // After a failure of ours, this tells the unwinder that nobody is reading.
-        let _ = self.stream.socket.shutdown(Shutdown::Both);
-        let saved = (self.output.take()).map_or(Ok(()), |mut output| output.finish());
-        read.and_then(|()| self.verdict()).and(saved)
+        let socket = Arc::clone(&self.stream.socket);
+        let read = self.watch(socket.as_fd(), &mut on_event, |intake, on_event| {
+            intake.receive(&*socket, |frame| on_event(Event::Frame(frame)))
+        });
+        let saved = self.intake.finish();
+        read?;
+        let verdict = self.intake.verdict();
+        self.conclude(verdict).and(saved)
     }
 
-    fn read_to_end(&mut self, on_event: &mut impl FnMut(Event<'_>)) -> Result<(), Error> {
+    /// The capture's socket, and whether kernel frames were refused, for an [`Intake`] elsewhere.
+    #[doc(hidden)]
+    pub fn for_intake(&self) -> (BorrowedFd<'_>, bool) {
+        (
+            self.stream.socket.as_fd(),
+            self.statistics().was_refused_kernel,
+        )
+    }
+
+    /// Keeps the time and watches the processes, and calls `receive` whenever `source` is readable,
+    /// until that says that no more follows.
+    #[doc(hidden)]
+    pub fn watch<E: From<Error>, F: FnMut(Event<'_>)>(
+        &mut self,
+        source: BorrowedFd<'_>,
+        on_event: &mut F,
+        mut receive: impl FnMut(&mut Intake, &mut F) -> Result<bool, E>,
+    ) -> Result<(), E> {
         let mut next_progress = self.began + PROGRESS_INTERVAL;
         let mut silent_intervals = 0;
-        while silent_intervals < MAX_SILENT_INTERVALS {
-            let time_left = self.keep_time();
-            let until_progress = next_progress.saturating_duration_since(Instant::now());
-            if self.wait(until_progress.min(time_left), on_event)? {
-                silent_intervals = 0;
-                if !self.receive(on_event)? {
-                    return Ok(());
+        let mut read_to_end = || {
+            while silent_intervals < MAX_SILENT_INTERVALS {
+                let time_left = self.keep_time();
+                let until_progress = next_progress.saturating_duration_since(Instant::now());
+                if self.wait(source, until_progress.min(time_left), on_event)? {
+                    silent_intervals = 0;
+                    if !receive(&mut self.intake, on_event)? {
+                        return Ok(());
+                    }
+                }
+                if Instant::now() >= next_progress {
+                    next_progress = Instant::now() + PROGRESS_INTERVAL;
+                    silent_intervals += u32::from(self.handle.is_stopped());
+                    self.keep_time();
+                    on_event(Event::Progress(self.statistics()));
                 }
             }
-            if Instant::now() >= next_progress {
-                next_progress = Instant::now() + PROGRESS_INTERVAL;
-                silent_intervals += u32::from(self.handle.is_stopped());
-                self.keep_time();
-                on_event(Event::Progress(&self.statistics));
-            }
-        }
-        Err(cut_short("the unwinder did not finish when asked to"))
+            Err(Error::cut_short("the unwinder did not finish when asked to").into())
+        };
+        let read = read_to_end();
+        // After a failure of ours, this tells the unwinder that nobody is reading.
+        let _ = self.stream.socket.shutdown(Shutdown::Both);
+        read
     }
 
     /// Advances the clock until the stop, stops when the time is up, and says how long is left.
     fn keep_time(&mut self) -> Duration {
-        if self.handle.is_stopped() || self.statistics.totals().is_some() {
+        if self.handle.is_stopped() || self.statistics().totals().is_some() {
             return Duration::MAX;
         }
-        self.statistics.elapsed = self.began.elapsed();
+        let elapsed = self.began.elapsed();
+        self.intake.set_elapsed(elapsed);
         let duration = self.duration.unwrap_or(Duration::MAX);
-        let left = duration.saturating_sub(self.statistics.elapsed);
+        let left = duration.saturating_sub(elapsed);
         if left.is_zero() {
             self.handle.stop();
         }
@@ -153,11 +168,12 @@ impl Recording {
     /// Waits for data or for the end of a watched process, and says whether there is data.
     fn wait(
         &mut self,
+        source: BorrowedFd<'_>,
         timeout: Duration,
         on_event: &mut impl FnMut(Event<'_>),
     ) -> Result<bool, Error> {
         let pidfds = self.watched.iter().map(|pidfd| pidfd.as_fd());
-        let mut waiting: Vec<_> = std::iter::once(self.stream.socket.as_fd())
+        let mut waiting: Vec<_> = std::iter::once(source)
             .chain(pidfds)
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
@@ -165,7 +181,7 @@ impl Recording {
         let timeout = PollTimeout::try_from(timeout + Duration::from_millis(1));
         match poll(&mut waiting, timeout.unwrap_or(PollTimeout::MAX)) {
             Ok(_) | Err(Errno::EINTR) => {}
-            Err(cause) => return Err(cut_short(cause)),
+            Err(cause) => return Err(Error::cut_short(cause)),
         }
         let ready: Vec<_> = waiting.iter().map(|fd| fd.any() != Some(false)).collect();
         let mut ended = ready[1..].iter();
@@ -180,48 +196,18 @@ impl Recording {
         Ok(ready[0])
     }
 
-    /// Takes what has arrived, and says whether more may follow.
-    fn receive(&mut self, on_event: &mut impl FnMut(Event<'_>)) -> Result<bool, Error> {
-        let had_header = matches!(self.reader.header(), Ok(Some(_)));
-        match self.reader.read_from(&mut &*self.stream.socket) {
-            Ok(0) => return Ok(false),
-            Ok(_) => {}
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            Err(cause) => return Err(cut_short(cause)),
-        }
-        let header = self.reader.header().map_err(cut_short)?;
-        if let (false, Some((_, raw)), Some(output)) = (had_header, header, &mut self.output) {
-            output.append(raw)?;
-        }
-        let mut batch = Vec::with_capacity(self.reader.pending());
-        let mut counted = self.statistics.clone();
-        while let Some(frame) = self.reader.next_frame().map_err(cut_short)? {
-            batch.extend_from_slice(frame.raw);
-            counted.add(&frame);
-            on_event(Event::Frame(frame));
-        }
-        if let Some(output) = &mut self.output {
-            output.append(&batch)?;
-        }
-        self.statistics = counted;
-        Ok(true)
-    }
-
-    /// Whether a stream that has ended is complete.
-    fn verdict(&mut self) -> Result<(), Error> {
+    /// Waits for the unwinder of a stream that has ended. Without the capture's own verdict, says
+    /// why it has none.
+    #[doc(hidden)]
+    pub fn conclude<E: From<Error>>(&mut self, verdict: Option<Result<(), E>>) -> Result<(), E> {
         let from_broker = match &mut self.stream.source {
             Source::Local(broker) => broker.failure(),
             Source::Daemon { .. } => None,
         };
-        match (self.statistics.totals(), from_broker) {
-            (Some(totals), _) => totals
-                .failure
-                .as_ref()
-                .map_or(Ok(()), |cause| Err(cut_short(cause))),
-            (None, Some(cause)) => Err(cut_short(cause)),
-            (None, None) => Err(cut_short(
-                "the unwinder was killed, or hung; the daemon's log has more (journalctl -u unspoold)",
-            )),
-        }
+        let unknown =
+            "the unwinder was killed, or hung; the daemon's log has more (journalctl -u unspoold)";
+        verdict.unwrap_or_else(|| {
+            Err(Error::cut_short(from_broker.as_deref().unwrap_or(unknown)).into())
+        })
     }
 }

@@ -13,6 +13,8 @@ pub fn abbreviate(name: &str, width: usize) -> String {
     let mut tail = &compact[..];
     while let Some((_, rest)) = tail
         .split_once("::")
+        // The scopes of parameters are not the function's.
+        .filter(|(scope, _)| scope.matches('(').count() == scope.matches(')').count())
         .filter(|_| tail.chars().count() > width)
     {
         tail = rest;

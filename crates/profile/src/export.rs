@@ -5,14 +5,17 @@ mod folded;
 mod pprof;
 mod svg;
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::{Amount, Profile};
 
-/// A format to export to.
+/// How much of a file's start tells whether it is an export.
+const RECOGNISED_BY: u64 = 64 << 10;
+
+/// A language in which to write a profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum Syntax {
     /// One line for each stack: `process;outer;...;inner COUNT`.
     Folded {
         /// Whether a stack that is cut off starts with a frame that says so.
@@ -21,47 +24,98 @@ pub enum Format {
     /// An interactive flame graph.
     Svg,
     /// The Firefox Profiler's processed format.
-    Firefox {
-        /// Whether it is compressed.
-        gzip: bool,
-    },
-    /// pprof's compressed protocol buffer.
+    Firefox,
+    /// pprof's protocol buffer, which is always compressed.
     Pprof,
+}
+
+/// A format to export to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Format {
+    /// Its language.
+    pub syntax: Syntax,
+    /// Whether it is compressed.
+    pub gzip: bool,
 }
 
 impl Format {
     /// The endings that [`Format::for_path`] knows, for messages.
-    pub const ENDINGS: &str = ".folded, .txt, .svg, .json, .json.gz, .pprof, .pb or .pb.gz";
+    pub const ENDINGS: &str = ".folded, .txt, .svg, .json, .pprof or .pb, with or without .gz";
+
+    /// Whether a file's name asks for compression.
+    pub fn is_gzip(path: &Path) -> bool {
+        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        ending == "gz" || ending == "svgz"
+    }
 
     /// The format that a file's name asks for.
     pub fn for_path(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        let stem = name.strip_suffix(".gz");
-        match (stem.unwrap_or(&name).rsplit_once('.')?.1, stem.is_some()) {
-            ("folded" | "collapsed" | "txt", false) => Some(Self::Folded {
+        let syntax = match name
+            .strip_suffix(".gz")
+            .unwrap_or(&name)
+            .rsplit_once('.')?
+            .1
+        {
+            "folded" | "collapsed" | "txt" => Syntax::Folded {
                 label_cut_off: false,
-            }),
-            ("svg", false) => Some(Self::Svg),
-            ("json", gzip) => Some(Self::Firefox { gzip }),
-            ("pprof" | "pb", _) => Some(Self::Pprof),
-            _ => None,
-        }
+            },
+            "svg" | "svgz" => Syntax::Svg,
+            "json" => Syntax::Firefox,
+            "pprof" | "pb" => Syntax::Pprof,
+            _ => return None,
+        };
+        Some(Self {
+            syntax,
+            gzip: Self::is_gzip(path),
+        })
     }
 
-    /// Whether the output is unfit for a terminal.
+    /// Whether the output is compressed, and so unfit for a terminal.
     pub fn is_binary(self) -> bool {
-        matches!(self, Self::Pprof | Self::Firefox { gzip: true })
+        self.gzip || self.syntax == Syntax::Pprof
     }
 
     /// Writes `profile`. The output should be buffered.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-        match self {
-            Self::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
-            Self::Svg => svg::write(profile, out),
-            Self::Firefox { gzip: false } => firefox::write(profile, out),
-            Self::Firefox { gzip: true } => compressed(out, |out| firefox::write(profile, out)),
-            Self::Pprof => compressed(out, |out| pprof::write(profile, out)),
+        let write = |out: &mut dyn Write| match self.syntax {
+            Syntax::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
+            Syntax::Svg => svg::write(profile, out),
+            Syntax::Firefox => firefox::write(profile, out),
+            Syntax::Pprof => pprof::write(profile, out),
+        };
+        if self.is_binary() {
+            compressed(out, write)
+        } else {
+            write(out)
         }
+    }
+
+    /// Whether a file starts as those that this or an earlier release exports.
+    pub fn is_export(file: impl Read) -> bool {
+        let (mut start, mut unpacked) = (Vec::new(), Vec::new());
+        let _ = file.take(RECOGNISED_BY).read_to_end(&mut start);
+        let _ = flate2::read::GzDecoder::new(&start[..])
+            .take(RECOGNISED_BY)
+            .read_to_end(&mut unpacked);
+        let is_gzip = start.starts_with(b"\x1f\x8b");
+        let text = String::from_utf8_lossy(if is_gzip { &unpacked } else { &start });
+        let is_svg = text.starts_with("<?xml") && text.contains(r#"<svg id="frames""#);
+        let is_firefox =
+            text.starts_with(r#"{"meta":"#) && text.contains("sourceCodeIsNotOnSearchfox");
+        // The type of its first value is always the same.
+        let is_pprof = is_gzip && unpacked.starts_with(&[0x0a, 4, 0x08, 1, 0x10, 2]);
+        let has_count = |line: &str| {
+            line.trim_end()
+                .rsplit_once(' ')
+                .is_some_and(|it| it.1.parse::<u64>().is_ok())
+        };
+        let is_cut = text.len() as u64 >= RECOGNISED_BY;
+        let mut lines = text
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n') || !is_cut);
+        let is_folded = (text.contains(';') || is_gzip && text.is_empty()) && lines.all(has_count);
+        is_svg || is_firefox || is_pprof || is_folded
     }
 }
 

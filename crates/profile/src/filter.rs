@@ -1,39 +1,31 @@
 //! Selecting from a profile.
 
-use std::convert::Infallible;
-use std::str::FromStr;
 use std::time::Duration;
 
-use unspool_symbols::{COMM_LEN, Numbered};
+use unspool_symbols::Numbered;
 
+use crate::pattern::{self, tasks_called};
 use crate::profile::{Profile, Sample, Thread};
 use crate::trie::{Node, ROOT, TooManyStacks, Trie, path};
 
-/// A process or a thread, by its id or its name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Selector(String);
-
-impl FromStr for Selector {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self(text.to_owned()))
-    }
-}
-
-/// Which samples and frames to keep. The default keeps all.
+/// Which samples and frames to keep. The default keeps all. A word is a name, an id or a pattern,
+/// or a list of them with commas.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     /// Keep only these processes, if there are any.
-    pub processes: Vec<Selector>,
+    pub processes: Vec<String>,
     /// Keep only these threads, if there are any.
-    pub threads: Vec<Selector>,
+    pub threads: Vec<String>,
     /// Drop samples before this time from the start of the recording.
     pub from: Option<Duration>,
     /// Drop samples at and after this time from the start of the recording.
     pub to: Option<Duration>,
     /// Drop kernel frames, and the samples that have no others.
     pub no_kernel: bool,
+    /// Keep only the samples that go through one of these functions, if there are any.
+    pub focus: Vec<String>,
+    /// Drop the samples that go through one of these functions.
+    pub ignore: Vec<String>,
 }
 
 impl Filter {
@@ -42,36 +34,80 @@ impl Filter {
         self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time < to)
     }
 
-    fn keeps_thread(&self, thread: &Thread) -> bool {
-        selects(&self.processes, thread.pid, &thread.process)
-            && selects(&self.threads, thread.tid, &thread.name)
+    /// The part that needs no names, and the rest.
+    pub(crate) fn split(&self) -> (Self, Self) {
+        let by_function = Self {
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            ..Self::default()
+        };
+        (
+            Self {
+                focus: Vec::new(),
+                ignore: Vec::new(),
+                ..self.clone()
+            },
+            by_function,
+        )
     }
 }
 
-fn selects(selectors: &[Selector], id: i32, name: &str) -> bool {
-    let is_it = |Selector(text): &Selector| {
-        text == name || text.parse() == Ok(id) || name.len() == COMM_LEN && text.starts_with(name)
-    };
-    selectors.is_empty() || selectors.iter().any(is_it)
-}
-
 impl Profile {
+    fn kept_threads(&self, filter: &Filter, unmatched: &mut Vec<String>) -> Vec<bool> {
+        let mut by = |kind, words, task: fn(&Thread) -> (i32, &str)| {
+            let tasks: Vec<_> = self.threads.iter().map(task).collect();
+            let tell = |word: &str| unmatched.push(format!("no sampled {kind} is called {word}"));
+            let selected =
+                pattern::select(words, tasks.len(), |word| tasks_called(word, &tasks), tell);
+            selected.unwrap_or_else(|| vec![true; tasks.len()])
+        };
+        let processes = by("process", &filter.processes, |it| (it.pid, &it.process));
+        let threads = by("thread", &filter.threads, |it| (it.tid, &it.name));
+        processes
+            .into_iter()
+            .zip(threads)
+            .map(|(a, b)| a && b)
+            .collect()
+    }
+
+    /// For each node, whether its stack goes through a function that one of the words means.
+    fn passes_through(&self, words: &[String], unmatched: &mut Vec<String>) -> Option<Vec<bool>> {
+        let tell = |word: &str| unmatched.push(format!("no sampled function is called {word}"));
+        let count = self.names().functions.len();
+        let is_meant = pattern::select(words, count, |word| self.functions_called(word), tell)?;
+        let mut passes = vec![false; self.stacks.len()];
+        for (at, node) in self.stacks.iter().enumerate().skip(1) {
+            passes[at] = passes[node.parent as usize]
+                || self
+                    .frames(at as u32)
+                    .iter()
+                    .any(|it| is_meant[it.function as usize]);
+        }
+        Some(passes)
+    }
+
     /// The part of this profile that passes `filter`. It shares the names, and reads nothing again.
     pub fn select(&self, filter: &Filter) -> Result<Self, TooManyStacks> {
-        let is_kept: Vec<_> = self
-            .threads
-            .iter()
-            .map(|it| filter.keeps_thread(it))
-            .collect();
+        let mut summary = self.summary.clone();
+        (summary.from, summary.to) = (
+            summary.from.max(filter.from),
+            summary.to.into_iter().chain(filter.to).min(),
+        );
+        let is_kept = self.kept_threads(filter, &mut summary.unmatched);
+        let [focused, ignored] = [&filter.focus, &filter.ignore]
+            .map(|it| self.passes_through(it, &mut summary.unmatched));
+        let keeps = |sample: &&Sample| {
+            is_kept[sample.thread as usize]
+                && filter.keeps_time(sample.time)
+                && focused.as_ref().is_none_or(|it| it[sample.stack as usize])
+                && ignored.as_ref().is_none_or(|it| !it[sample.stack as usize])
+        };
         let (mut trie, mut threads, mut samples) = (Trie::new(), Numbered::default(), Vec::new());
         // Each node's place in the new tree, and whether any frame is left of its stack.
         let mut moved = vec![None; self.stacks.len()];
         moved[ROOT as usize] = Some((ROOT, false));
         let mut unmoved = Vec::new();
-        for sample in &self.samples {
-            if !is_kept[sample.thread as usize] || !filter.keeps_time(sample.time) {
-                continue;
-            }
+        for sample in self.samples.iter().filter(keeps) {
             let ancestors = path(&self.stacks, sample.stack);
             unmoved.extend(ancestors.take_while(|&node| moved[node as usize].is_none()));
             while let Some(node) = unmoved.pop() {
@@ -101,7 +137,7 @@ impl Profile {
                 .iter()
                 .map(|&it| self.threads[it as usize].clone())
                 .collect(),
-            summary: self.summary.clone(),
+            summary,
             started: self.started,
             samples,
             stacks: trie.into_nodes(),

@@ -84,15 +84,19 @@ impl Profile {
                 duration: Duration::from_nanos(end),
                 kept: Default::default(),
                 total: Default::default(),
+                from: None,
+                to: None,
+                unmatched: Vec::new(),
                 ending: index.ending,
             },
             started: header.system_time(),
             samples: loader.samples,
             stacks: loader.trie.into_nodes(),
         };
-        match *filter == Filter::default() {
+        let (early, by_function) = filter.split();
+        match early == Filter::default() {
             true => profile.sum_up(),
-            false => profile = profile.select(filter)?,
+            false => profile = profile.select(&early)?,
         }
 
         let used = profile.used_sites();
@@ -109,7 +113,11 @@ impl Profile {
             roots,
             ..unnamed
         });
-        Ok(profile)
+        profile.join_parts()?;
+        match by_function == Filter::default() {
+            true => Ok(profile),
+            false => profile.select(&by_function),
+        }
     }
 }
 

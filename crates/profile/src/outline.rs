@@ -1,4 +1,4 @@
-//! A tree's heavy branches as rows, from the roots down or from the leaves up.
+//! A tree's heavy branches as rows, from callers down or from callees up.
 
 use std::cmp::Reverse;
 
@@ -18,89 +18,158 @@ pub struct Row {
     pub is_first: bool,
     /// Whether it is the last of them.
     pub is_last: bool,
+    /// Whether it has children that are left out for want of levels or rows.
+    pub is_cut: bool,
 }
+
+/// What to leave out of an outline.
+#[derive(Clone, Copy, Debug)]
+pub struct Pruning {
+    /// The least weight of a row.
+    pub least: u64,
+    /// The most levels.
+    pub levels: usize,
+    /// The most rows. The heaviest are kept.
+    pub rows: usize,
+}
+
+/// Rows, depth first.
+#[derive(Clone, Debug, Default)]
+pub struct Outline {
+    /// Those that are kept.
+    pub rows: Vec<Row>,
+    /// How many are past the limit on rows.
+    pub left_out: usize,
+}
+
+/// A row stands for some nodes, each with the samples that it brings.
+type Group = Vec<(u32, Counts)>;
 
 impl CallTree {
-    /// Callers before their callees, `levels` deep, in rows that weigh `least` or more.
-    pub fn top_down(&self, least: u64, levels: usize) -> Vec<Row> {
-        outline(ROOT, least, levels, |node, _| {
-            self.children(node)
-                .map(|child| (self.key(child), self.counts(child), child))
-                .collect()
+    /// The outermost calls of a function, so that a recursive one counts once.
+    fn calls_of(&self, key: u32) -> Group {
+        let (mut is_inside, mut calls) = (vec![false; self.nodes.len()], Vec::new());
+        for (at, node) in (0..).zip(&self.nodes).skip(1) {
+            let was_inside = is_inside[node.parent as usize];
+            is_inside[at as usize] = was_inside || node.key == key;
+            calls.extend((!was_inside && node.key == key).then(|| (at, self.counts(at))));
+        }
+        calls
+    }
+
+    /// Callers before their callees, from the roots or from one key.
+    pub fn top_down(&self, from: Option<u32>, pruning: Pruning) -> Outline {
+        let children = |node| self.children(node).map(|child| (child, self.counts(child)));
+        let first = from.map_or_else(|| children(ROOT).collect(), |key| self.calls_of(key));
+        self.outline(first, pruning, |group| {
+            group.iter().flat_map(|it| children(it.0)).collect()
         })
     }
 
-    /// Innermost frames before their callers, `levels` deep, in rows that weigh `least` or more.
+    /// Callees before their callers, from the innermost frames or from one key.
     ///
     /// The whole inverted tree can be far larger than this one, so only these rows are built.
-    pub fn bottom_up(&self, least: u64, levels: usize) -> Vec<Row> {
+    pub fn bottom_up(&self, from: Option<u32>, pruning: Pruning) -> Outline {
         let leaves = (1..self.nodes.len() as u32).map(|node| (node, self.counts(node).own));
-        let leaves: Vec<_> = leaves.filter(|&(_, own)| own.samples > 0).collect();
-        // A row stands for some nodes, each with the samples that came up through it.
-        outline(leaves, least, levels, |mut nodes, depth| {
-            nodes.sort_unstable_by_key(|&(node, _)| self.key(node));
-            let groups = nodes
-                .chunk_by(|a, b| self.key(a.0) == self.key(b.0))
-                .map(|same| {
-                    let total = same.iter().map(|&(_, samples)| samples).sum();
-                    let parents = same
-                        .iter()
-                        .map(|&(node, samples)| (self.nodes[node as usize].parent, samples));
-                    let counts = Counts {
-                        own: if depth == 0 { total } else { Amount::default() },
-                        total,
-                    };
-                    (
-                        self.key(same[0].0),
-                        counts,
-                        parents.filter(|&(node, _)| node != ROOT).collect(),
-                    )
-                });
-            groups.collect()
-        })
+        let leaves = leaves
+            .filter(|(_, own)| own.samples > 0)
+            .map(|(node, own)| (node, Counts { own, total: own }));
+        let first = from.map_or_else(|| leaves.collect(), |key| self.calls_of(key));
+        let mut outline = self.outline(first, pruning, |group| {
+            let own = Amount::default();
+            let callers = group.iter().map(|&(node, counts)| {
+                (self.nodes[node as usize].parent, Counts { own, ..counts })
+            });
+            callers.filter(|it| it.0 != ROOT).collect()
+        });
+        if let Some((key, root)) = from.zip(outline.rows.first_mut()) {
+            root.counts = self.flat()[&key];
+        }
+        outline
+    }
+
+    /// The nodes by key, the heaviest last.
+    fn heavy_groups(&self, mut nodes: Group, least: u64) -> Vec<(Counts, Group)> {
+        nodes.sort_unstable_by_key(|&(node, _)| Reverse(self.key(node)));
+        let groups = nodes
+            .chunk_by(|a, b| self.key(a.0) == self.key(b.0))
+            .filter_map(|same| {
+                let (own, total): (Amount, Amount) = (
+                    same.iter().map(|it| it.1.own).sum(),
+                    same.iter().map(|it| it.1.total).sum(),
+                );
+                (total.samples > 0 && total.weight >= least)
+                    .then(|| (Counts { own, total }, same.to_vec()))
+            });
+        let mut groups: Vec<_> = groups.collect();
+        groups.sort_by_key(|(counts, _)| counts.total);
+        groups
+    }
+
+    /// Walks depth first, without recursion: stacks can be thousands of frames deep.
+    fn outline(&self, first: Group, pruning: Pruning, next: impl Fn(&Group) -> Group) -> Outline {
+        let mut pending: Vec<_> = self
+            .heavy_groups(first, pruning.least)
+            .into_iter()
+            .map(|it| (0, it))
+            .collect();
+        let mut rows = Vec::new();
+        while let Some((depth, (counts, group))) = pending.pop() {
+            let children = self.heavy_groups(next(&group), pruning.least);
+            let is_cut = depth + 1 >= pruning.levels && !children.is_empty();
+            rows.push(Row {
+                key: self.key(group[0].0),
+                depth,
+                counts,
+                is_first: false,
+                is_last: false,
+                is_cut,
+            });
+            pending.extend(
+                children
+                    .into_iter()
+                    .filter(|_| !is_cut)
+                    .map(|it| (depth + 1, it)),
+            );
+        }
+        let left_out = rows.len().saturating_sub(pruning.rows);
+        let mut rows = keep_heaviest(rows, pruning.rows);
+        mark_ends(&mut rows);
+        Outline { rows, left_out }
     }
 }
 
-/// Walks depth first, without recursion: stacks can be thousands of frames deep.
-fn outline<T>(
-    root: T,
-    least: u64,
-    levels: usize,
-    expand: impl Fn(T, usize) -> Vec<(u32, Counts, T)>,
-) -> Vec<Row> {
-    let (mut rows, mut pending) = (Vec::new(), Vec::new());
-    let mut next = Some((root, 0));
-    while let Some((state, depth)) = next {
-        let mut children = if depth < levels {
-            expand(state, depth)
-        } else {
-            Vec::new()
-        };
-        children.retain(|(_, counts, _)| counts.total.samples > 0 && counts.total.weight >= least);
-        children.sort_by_key(|(_, counts, _)| Reverse(counts.total));
-        let count = children.len();
-        pending.extend(
-            children
-                .into_iter()
-                .enumerate()
-                .rev()
-                .map(|(at, (key, counts, state))| {
-                    (
-                        Row {
-                            key,
-                            depth,
-                            counts,
-                            is_first: at == 0,
-                            is_last: at + 1 == count,
-                        },
-                        state,
-                    )
-                }),
-        );
-        next = pending.pop().map(|(row, state)| {
-            rows.push(row);
-            (state, row.depth + 1)
-        });
+/// No row outweighs its parent, so those that are kept still make a tree.
+fn keep_heaviest(mut rows: Vec<Row>, count: usize) -> Vec<Row> {
+    let mut order: Vec<_> = (0..rows.len()).collect();
+    order.sort_by_key(|&at| Reverse(rows[at].counts.total));
+    let mut is_kept = vec![false; rows.len()];
+    order
+        .into_iter()
+        .take(count)
+        .for_each(|at| is_kept[at] = true);
+    let mut ancestors: Vec<usize> = Vec::new();
+    for at in 0..rows.len() {
+        ancestors.truncate(rows[at].depth);
+        if let Some(&parent) = ancestors.last() {
+            rows[parent].is_cut |= !is_kept[at];
+        }
+        ancestors.push(at);
     }
-    rows
+    rows.into_iter()
+        .zip(is_kept)
+        .filter_map(|(row, is_kept)| is_kept.then_some(row))
+        .collect()
+}
+
+fn mark_ends(rows: &mut [Row]) {
+    // The latest row at each depth, under the present ancestors.
+    let mut latest: Vec<usize> = Vec::new();
+    for at in 0..rows.len() {
+        let sibling = latest.get(rows[at].depth).copied();
+        (rows[at].is_first, rows[at].is_last) = (sibling.is_none(), true);
+        sibling.into_iter().for_each(|it| rows[it].is_last = false);
+        latest.truncate(rows[at].depth);
+        latest.push(at);
+    }
 }

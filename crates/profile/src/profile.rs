@@ -42,12 +42,14 @@ impl Sample {
 }
 
 /// A mapped file.
+#[derive(Clone)]
 pub(crate) struct Library {
     pub path: String,
     pub build_id: String,
 }
 
 /// A place in the code.
+#[derive(Clone, Copy)]
 pub(crate) struct Site {
     pub library: Option<u32>,
     /// In its library, or else its address.
@@ -56,7 +58,7 @@ pub(crate) struct Site {
 }
 
 /// What the keys of stacks stand for. All selections from one profile share it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Code {
     pub names: Names,
     /// A program's label and, for cut-off stacks, the reason's.
@@ -95,12 +97,21 @@ impl Profile {
         path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// The samples in user code whose line is not known.
-    pub fn without_line(&self) -> Amount {
-        let lacks_line =
-            |frame: &Frame| frame.line == 0 && self.function(frame.function).kind == Kind::User;
-        let is_one = |it: &&Sample| self.frames(it.stack).last().is_some_and(lacks_line);
-        self.samples.iter().filter(is_one).map(Sample::amount).sum()
+    /// The samples in user code whose line is not known, by library, the most first.
+    pub fn without_line(&self) -> Vec<(u32, Amount)> {
+        let mut amounts = std::collections::BTreeMap::<u32, Amount>::new();
+        for sample in &self.samples {
+            let frame = self.frames(sample.stack).last().filter(|it| it.line == 0);
+            if let Some(function) = frame
+                .map(|it| self.function(it.function))
+                .filter(|it| it.kind == Kind::User)
+            {
+                *amounts.entry(function.library).or_default() += sample.amount();
+            }
+        }
+        let mut amounts = Vec::from_iter(amounts);
+        amounts.sort_by_key(|&(_, amount)| std::cmp::Reverse(amount));
+        amounts
     }
 
     /// What each of the threads has.

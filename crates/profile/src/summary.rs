@@ -17,6 +17,12 @@ pub struct Summary {
     pub kept: StackEnds,
     /// The same samples, with their weight.
     pub total: Amount,
+    /// The part of the recording that was selected.
+    pub from: Option<Duration>,
+    /// Its end.
+    pub to: Option<Duration>,
+    /// A sentence for each word of a filter that selected nothing.
+    pub unmatched: Vec<String>,
     pub(crate) ending: Ending,
 }
 

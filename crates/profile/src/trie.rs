@@ -51,6 +51,10 @@ impl Trie {
         Ok(new)
     }
 
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
     pub fn into_nodes(self) -> Vec<Node> {
         self.nodes
     }

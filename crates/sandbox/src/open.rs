@@ -15,7 +15,7 @@ use nix::sys::statfs::{self, fstatfs};
 use unspool_sys::vma::embedded_starts;
 
 /// The link to what a descriptor of ours names.
-pub fn link_to(fd: impl AsFd) -> PathBuf {
+pub fn link_to(fd: &impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
@@ -30,7 +30,7 @@ pub fn regular(located: impl AsFd) -> io::Result<File> {
     }
     // Without `O_NONBLOCK` the holder of a lease could make this wait.
     let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-    Ok(fcntl::open(&link_to(located), flags, Mode::empty())?.into())
+    Ok(fcntl::open(&link_to(&located), flags, Mode::empty())?.into())
 }
 
 /// Opens an ELF file, or an archive with one that begins on a page at or before `offset`. Any other

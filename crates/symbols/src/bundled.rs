@@ -15,6 +15,8 @@ use crate::{Index, Module, lossy};
 pub struct Bundled {
     /// In order of offset.
     pub functions: Vec<NamedFunction>,
+    /// Likewise, for some of them.
+    pub origins: Vec<NamedFunction>,
     /// The file's ctime, each time that it was read.
     changed: Vec<u64>,
 }
@@ -30,7 +32,8 @@ impl Bundled {
 /// Unspool's names, by the number of their module.
 pub fn by_module(index: &Index<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32, Bundled> {
     let mut modules: FxHashMap<u32, Bundled> = FxHashMap::default();
-    for file in index.files.all(bundle::NAMES_PATH) {
+    let of = |path| index.files.all(path).map(move |file| (path, file));
+    for (kind, file) in of(bundle::NAMES_PATH).chain(of(bundle::ORIGINS_PATH)) {
         let files = or_warn(
             file.read().and_then(|bytes| bundle::decode_names(&bytes)),
             warnings,
@@ -49,13 +52,17 @@ pub fn by_module(index: &Index<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32
                 .get_index_of(&Module::new(&path, inode, &build_id))
             {
                 let module = modules.entry(number as u32).or_default();
-                module.functions.extend(functions);
+                match kind {
+                    bundle::NAMES_PATH => module.functions.extend(functions),
+                    _ => module.origins.extend(functions),
+                }
                 module.changed.push(changed);
             }
         }
     }
     for module in modules.values_mut() {
         module.functions.sort_by_key(|function| function.offset);
+        module.origins.sort_by_key(|function| function.offset);
     }
     modules
 }

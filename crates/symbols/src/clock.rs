@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::Index;
+use crate::{Files, Index, Wish, files};
 
 /// A header gives the wall time in whole seconds, rounded down.
 pub const WALL_TIME_ERROR: Duration = Duration::from_millis(1100);
@@ -25,15 +25,14 @@ impl Index<'_> {
     }
 
     /// Whether the kernel that runs now made the capture, so that its addresses and pids hold.
-    pub(crate) fn is_from_this_boot(&self) -> bool {
+    pub(crate) fn is_from_this_boot(&self, files: &dyn Files) -> bool {
         if let Some(id) = self
             .account
             .description
             .as_ref()
             .and_then(|it| it.boot_id.as_ref())
         {
-            let ours = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-            return ours.is_ok_and(|ours| ours.trim() == id);
+            return files::read(files, &Wish::BootId).trim_ascii() == id.as_bytes();
         }
         // Failing that, the two monotonic clocks must have started at the same moment.
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC)

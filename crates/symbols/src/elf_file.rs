@@ -2,34 +2,19 @@
 
 use std::fmt::Write;
 use std::fs::{File, Metadata};
-use std::io::{self, BufRead, BufReader};
-use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io;
+use std::ops::{Deref, Range};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::OFlag;
+use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{Object, ObjectSection};
 use unspool_symtab::find_embedded;
 use unspool_sys::mapped_file::MappedFile;
 use unspool_sys::vma::embedded_starts;
 
-/// Opens a regular file. A capture can name any path, and opening a FIFO or a device could hang
-/// or have effects.
-pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
-    let regular = |metadata: Metadata| {
-        metadata
-            .is_file()
-            .then_some(metadata)
-            .ok_or_else(|| io::Error::other("not a regular file"))
-    };
-    regular(path.metadata()?)?;
-    let file = File::options()
-        .read(true)
-        .custom_flags(OFlag::O_NONBLOCK.bits())
-        .open(path)?;
-    let metadata = regular(file.metadata()?)?;
-    Ok((file, metadata))
-}
+use crate::root::as_path;
+use crate::{Files, Wish};
 
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
@@ -39,67 +24,86 @@ pub fn hex(bytes: &[u8]) -> String {
 }
 
 pub struct ElfFile {
+    /// With no link in it.
     pub path: PathBuf,
     pub metadata: Option<Metadata>,
     /// In hex, or empty.
     pub build_id: String,
     pub has_dwarf: bool,
+    pub has_symbols: bool,
     /// The name and the CRC of its debug file.
     pub debug_link: Option<(Vec<u8>, u32)>,
     /// The path and the build id of the file into which `dwz` moved shared DWARF.
     pub shared_dwarf: Option<(Vec<u8>, String)>,
+    /// In DWARF 5, such a file has a checksum in place of a build id.
+    pub checksum: Option<String>,
     /// Where it begins in the file at `path`.
     pub base: u64,
-    data: Box<dyn std::ops::Deref<Target = [u8]>>,
+    data: Box<dyn Deref<Target = [u8]>>,
+}
+
+/// The path and the checksum in a `.debug_sup`. The shared file's own has no path.
+fn supplement(elf: &object::File<'_>) -> Option<(Vec<u8>, String)> {
+    let bytes = elf
+        .section_by_name(".debug_sup")?
+        .uncompressed_data()
+        .ok()?;
+    let mut rest = EndianSlice::new(bytes.get(3..)?, LittleEndian);
+    let path = rest.read_null_terminated_slice().ok()?;
+    let len = rest.read_uleb128_u32().ok()?;
+    Some((path.to_vec(), hex(rest.get(..len as usize)?)))
 }
 
 impl ElfFile {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let (file, metadata) = open_regular(path)?;
-        Self::new(path, Some(metadata), Box::new(MappedFile::new(&file)?), 0)
+    pub fn open(files: &dyn Files, path: &Path) -> io::Result<Self> {
+        Self::open_mapped(files, path, &(0..0))
     }
 
     /// The ELF file with code at the `mapped` offsets: as a rule all of `path`, but it may lie inside.
-    pub fn open_mapped(path: &Path, mapped: &Range<u64>) -> io::Result<Self> {
-        let (file, metadata) = open_regular(path)?;
+    pub fn open_mapped(files: &dyn Files, path: &Path, mapped: &Range<u64>) -> io::Result<Self> {
+        let (file, path) =
+            files.open(&Wish::Elf(path.as_os_str().as_bytes().into(), mapped.start))?;
         let starts = std::iter::once(0).chain(embedded_starts(mapped.start));
-        let base = find_embedded(&file, starts, mapped).unwrap_or(0);
+        let base = (mapped.start > 0).then(|| find_embedded(&file, starts, mapped));
+        Self::of(&file, as_path(&path), base.flatten().unwrap_or(0))
+    }
+
+    pub fn of(file: &File, path: &Path, base: u64) -> io::Result<Self> {
         Self::new(
             path,
-            Some(metadata),
-            Box::new(MappedFile::new(&file)?),
+            Some(file.metadata()?),
+            Box::new(MappedFile::new(file)?),
             base,
         )
     }
 
     /// The vDSO that the kernel gave this process.
     pub fn own_vdso() -> Option<Self> {
-        let mut lines = BufReader::new(File::open("/proc/self/maps").ok()?)
-            .split(b'\n')
-            .map_while(Result::ok);
-        let line = String::from_utf8(lines.find(|line| line.ends_with(b" [vdso]"))?).ok()?;
-        let mut bounds = line
-            .split(['-', ' '])
-            .map(|text| u64::from_str_radix(text, 16).ok());
-        let (start, end) = (bounds.next()??, bounds.next()??);
-        let mut bytes = vec![0; end.checked_sub(start)? as usize];
-        File::open("/proc/self/mem")
-            .ok()?
-            .read_exact_at(&mut bytes, start)
-            .ok()?;
-        Self::new(Path::new("[vdso]"), None, Box::new(bytes), 0).ok()
+        Self::new(
+            Path::new("[vdso]"),
+            None,
+            Box::new(unspool_sys::runtime::vdso()?),
+            0,
+        )
+        .ok()
     }
 
     fn new(
         path: &Path,
         metadata: Option<Metadata>,
-        data: Box<dyn std::ops::Deref<Target = [u8]>>,
+        data: Box<dyn Deref<Target = [u8]>>,
         base: u64,
     ) -> io::Result<Self> {
         let bytes = data.get(base as usize..).unwrap_or_default();
         let elf = object::File::parse(bytes).map_err(|_| io::Error::other("not an ELF file"))?;
         let units = elf.section_by_name(".debug_info");
+        let supplement = supplement(&elf);
         Ok(Self {
+            has_symbols: elf.symbol_table().is_some(),
+            checksum: supplement
+                .clone()
+                .filter(|it| it.0.is_empty())
+                .map(|it| it.1),
             path: path.into(),
             metadata,
             build_id: elf.build_id().ok().flatten().map(hex).unwrap_or_default(),
@@ -115,7 +119,8 @@ impl ElfFile {
                 .gnu_debugaltlink()
                 .ok()
                 .flatten()
-                .map(|(path, id)| (path.to_vec(), hex(id))),
+                .map(|(path, id)| (path.to_vec(), hex(id)))
+                .or(supplement.filter(|it| !it.0.is_empty())),
             base,
             data,
         })

@@ -1,15 +1,18 @@
 //! Names for the sites in one mapped file.
 
-use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{Segments, SymbolTable, demangle};
+use std::cell::OnceCell;
+use std::sync::Arc;
 
-use crate::bundled::Bundled;
-use crate::dwarf::Sections;
+use unspool_capture::bundle::NamedFunction;
+use unspool_symtab::{Dots, Function, GoFrame, GoLines, Origin, Segments, SymbolTable, demangle};
+
+use crate::bundled::{self, Bundled};
+use crate::dwarf::{Lines, Storage};
 use crate::elf_file::ElfFile;
-use crate::finder::{Finder, Trouble};
-use crate::found::Found;
+use crate::finder::{Finder, NoLines, Trouble};
+use crate::found::{Found, Identity};
 use crate::sites::{Site, Wanted};
-use crate::{Detail, bundled};
+use crate::{Artifact, Detail, lossy};
 
 /// What a signal handler returns to, at its first byte and with no call before it.
 const SIGNAL_RETURNS: [&str; 4] = [
@@ -18,6 +21,9 @@ const SIGNAL_RETURNS: [&str; 4] = [
     "__kernel_rt_sigreturn",
     "__kernel_sigreturn",
 ];
+
+/// How many names of one address are compared with DWARF's.
+const MAX_ALIASES: usize = 4096;
 
 /// What is known of a site.
 pub struct Answer {
@@ -31,113 +37,205 @@ pub struct Answers {
     pub sites: Vec<Answer>,
     /// Why the file could not be used.
     pub trouble: Option<Trouble>,
+    /// Why a site may have no line, if lines were sought.
+    pub no_lines: Option<NoLines>,
+}
+
+/// A function of the machine code. Its name may be empty.
+#[derive(Default)]
+struct Symbol {
+    start: u64,
+    name: String,
+    /// A capture has it only where it matters to the capture's own names.
+    origin: Option<Origin>,
+}
+
+impl From<Function<'_>> for Symbol {
+    fn from(function: Function<'_>) -> Self {
+        Self {
+            start: function.offset,
+            name: function.plain_name().into(),
+            origin: Some(function.origin()),
+        }
+    }
 }
 
 /// The sources of function names, the best first.
 struct Tables<'a> {
     files: Vec<SymbolTable>,
-    bundled: &'a [NamedFunction],
+    bundled: &'a Bundled,
+    /// The mapped file, if its table has not been read since the capture has the same names.
+    unread: Option<(&'a ElfFile, Segments, OnceCell<SymbolTable>)>,
 }
 
 impl Tables<'_> {
-    fn find(&self, offset: u64) -> Option<(u64, String)> {
+    fn find(&self, offset: u64) -> Option<Symbol> {
         let in_files = || self.files.iter().filter_map(|table| table.find(offset));
-        let bundled = || bundled::find(self.bundled, offset).map(|it| (it.offset, it.name.clone()));
-        (in_files().find_map(|it| Some((it.offset, demangle(it.name?).into_owned()))))
+        let bundled = || {
+            let function = bundled::find(&self.bundled.functions, offset)?;
+            let origin =
+                bundled::find(&self.bundled.origins, offset).map(|it| Origin::parse(&it.name));
+            Some(Symbol {
+                start: function.offset,
+                name: function.name.clone(),
+                origin,
+            })
+        };
+        let named = in_files().find(|it| it.name.is_some()).map(Symbol::from);
+        named
             .or_else(bundled)
-            .or_else(|| in_files().next().map(|it| (it.offset, String::new())))
+            .or_else(|| in_files().next().map(Symbol::from))
+    }
+
+    fn names_all(&self, wanted: &[Wanted]) -> bool {
+        wanted.iter().all(|it| {
+            self.find(it.site.probe())
+                .is_some_and(|it| !it.name.is_empty())
+        })
     }
 
     /// The byte that stands for a site, with its function. Two kinds of outer address follow no
     /// call: a signal's trampoline and, from other recorders, the instruction that it interrupted.
-    fn locate(&self, site: Site) -> (u64, Option<(u64, String)>) {
+    fn locate(&self, site: Site) -> (u64, Option<Symbol>) {
         let before = self.find(site.probe());
         if site.is_return
-            && before.as_ref().is_none_or(|(_, name)| name.is_empty())
-            && let Some((start, name)) = self.find(site.offset).filter(|it| it.0 == site.offset)
-            && (before.is_none() || SIGNAL_RETURNS.contains(&name.as_str()))
+            && before.as_ref().is_none_or(|it| it.name.is_empty())
+            && let Some(symbol) = self.find(site.offset).filter(|it| it.start == site.offset)
+            && (before.is_none() || SIGNAL_RETURNS.contains(&symbol.name.as_str()))
         {
-            return (start, Some((start, name)));
+            return (symbol.start, Some(symbol));
         }
         (site.probe(), before)
     }
 
-    /// Whether the mapped file has the functions that the recording found in it.
-    fn agree(table: &SymbolTable, bundled: &[NamedFunction]) -> bool {
-        bundled
-            .iter()
-            .filter(|function| !function.name.is_empty())
-            .all(|function| {
-                table.find(function.offset).is_some_and(|it| {
-                    (it.offset, it.len) == (function.offset, function.len)
-                        && it.name.is_some_and(|name| demangle(name) == function.name)
-                })
+    /// Where the linker has folded equal functions into one, the lines and the inlined calls are
+    /// those of the function that DWARF names. A C library's own reserved names are mere aliases.
+    fn as_in_dwarf(&self, symbol: Symbol, in_dwarf: &str) -> Symbol {
+        let is_it = |name: &str| {
+            name.strip_suffix(in_dwarf)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with("::"))
+        };
+        let is_reserved = matches!(in_dwarf.as_bytes(), [b'_', b'_' | b'A'..=b'Z', ..]);
+        if in_dwarf.is_empty() || is_reserved || is_it(&symbol.name) {
+            return symbol;
+        }
+        let late = self.unread.as_ref().map(|(file, segments, table)| {
+            table.get_or_init(|| {
+                SymbolTable::parse_with(file.bytes(), segments.clone()).unwrap_or_default()
             })
+        });
+        let start = symbol.start;
+        let mut aliases = self
+            .files
+            .iter()
+            .chain(late)
+            .flat_map(|table| table.aliases(start).take(MAX_ALIASES));
+        aliases
+            .find(|it| is_it(&it.plain_name()))
+            .map_or(symbol, Symbol::from)
+    }
+
+    fn answer(&self, site: Site, frames_at: impl FnOnce(u64) -> Option<Vec<Found>>) -> Answer {
+        let (offset, symbol) = self.locate(site);
+        let symbol = symbol.unwrap_or(Symbol {
+            start: site.offset,
+            ..Symbol::default()
+        });
+        let mut frames = frames_at(offset)
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| vec![Found::default()]);
+        let (start, outermost) = (symbol.start, &mut frames[0]);
+        // The symbol has the scopes that DWARF's name may lack, and is the same without DWARF.
+        if !symbol.name.is_empty() {
+            let Symbol { name, origin, .. } = self.as_in_dwarf(symbol, &outermost.name);
+            let known = outermost.identity.take().map(Arc::unwrap_or_clone);
+            let identity = match origin {
+                Some(origin) => Some(Identity {
+                    is_inlined: false,
+                    origin,
+                    defined: known.and_then(|it| it.defined),
+                }),
+                None => known,
+            };
+            (outermost.name, outermost.identity) = (name, identity.map(Arc::new));
+        }
+        Answer { frames, start }
     }
 }
 
-/// Names sites from the capture alone.
-pub fn from_capture(bundled: &[NamedFunction], wanted: &[Wanted]) -> Answers {
-    let tables = Tables {
-        files: Vec::new(),
-        bundled,
-    };
-    Answers {
-        sites: wanted
-            .iter()
-            .map(|it| answer(&tables, it.site, |_| None))
-            .collect(),
-        trouble: None,
+/// Whether a file has the functions that the recording found. The first release kept some suffixes.
+fn agree(table: &SymbolTable, bundled: &[NamedFunction]) -> bool {
+    bundled
+        .iter()
+        .filter(|function| !function.name.is_empty())
+        .all(|function| {
+            table.find(function.offset).is_some_and(|it| {
+                let rest = function.name.strip_prefix(&*it.plain_name());
+                (it.offset, it.len) == (function.offset, function.len)
+                    && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
+            })
+        })
+}
+
+/// The mapped file, with its table unless the capture has all that it would give.
+fn open_mapped(
+    finder: &Finder<'_>,
+    bundled: &Bundled,
+) -> Result<(ElfFile, Segments, Option<SymbolTable>), Trouble> {
+    let file = finder.mapped_file()?;
+    let is_same = !finder.module.build_id.is_empty()
+        || file
+            .metadata
+            .as_ref()
+            .is_some_and(|it| bundled.are_from(it));
+    // The bundled names came from this very table, which is slow to read in a compiler.
+    let needs_table =
+        !is_same || bundled.functions.is_empty() || !finder.index.account.has_all_names();
+    let unreadable = |error: unspool_symtab::Error| Trouble::Unreadable(error.to_string());
+    let segments = Segments::parse(file.bytes())
+        .map_err(unreadable)?
+        .moved_by(file.base);
+    let table = needs_table.then(|| SymbolTable::parse_with(file.bytes(), segments.clone()));
+    let table = table.transpose().map_err(unreadable)?;
+    if !is_same && !table.iter().all(|table| agree(table, &bundled.functions)) {
+        return Err(Trouble::Mismatch("it has other functions"));
     }
+    Ok((file, segments, table))
 }
 
 /// Names sites from the file and its debug file, and from the capture where they fail.
-pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) -> Answers {
-    let bundled = &recorded.functions[..];
-    let mapped = finder.mapped_file().and_then(|file| {
-        let is_same = !finder.module.build_id.is_empty()
-            || file
-                .metadata
-                .as_ref()
-                .is_some_and(|it| recorded.are_from(it));
-        // The bundled names came from this very table, which is slow to read in a compiler.
-        let needs_table = !is_same || bundled.is_empty() || !finder.index.account.has_all_names();
-        let unreadable = |error: unspool_symtab::Error| Trouble::Unreadable(error.to_string());
-        let segments = Segments::parse(file.bytes()).map_err(unreadable)?;
-        let segments = segments.moved_by(file.base);
-        let table = match needs_table {
-            true => SymbolTable::parse_with(file.bytes(), segments.clone()).map_err(unreadable)?,
-            false => SymbolTable::default(),
-        };
-        if !is_same && !Tables::agree(&table, bundled) {
-            return Err(Trouble::Mismatch("it has other functions"));
-        }
-        Ok((file, (table, segments)))
-    });
-    let mut trouble = mapped.as_ref().err().cloned();
-    let (file, parsed) = mapped.ok().unzip();
-    let (table, mut segments) = parsed.unzip();
+pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Wanted]) -> Answers {
+    let detail = finder.options.detail;
     let mut tables = Tables {
-        files: table.into_iter().collect(),
+        files: Vec::new(),
         bundled,
+        unread: None,
     };
+    // A file from which the recording got nothing may be on a file system that hangs.
+    if detail == Detail::Quick && (bundled.functions.is_empty() || tables.names_all(wanted)) {
+        let sites = wanted.iter().map(|it| tables.answer(it.site, |_| None));
+        return Answers {
+            sites: sites.collect(),
+            trouble: None,
+            no_lines: None,
+        };
+    }
+    let (mut segments, mut table) = (None, None);
+    let mapped = open_mapped(finder, bundled).map(|opened| {
+        (segments, table) = (Some(opened.1), opened.2);
+        opened.0
+    });
+    let (file, mut trouble) = (mapped.as_ref().ok(), mapped.as_ref().err().cloned());
+    let unread = file.zip(segments.clone()).filter(|_| table.is_none());
+    tables.unread = unread.map(|(file, segments)| (file, segments, OnceCell::new()));
+    tables.files.extend(table);
 
-    let wants_lines = finder.options.detail == Detail::Lines;
-    let is_named = |it: &Wanted| {
-        tables
-            .find(it.site.probe())
-            .is_some_and(|(_, name)| !name.is_empty())
+    let wants_lines = detail == Detail::Lines;
+    let is_enough = match wants_lines {
+        true => file.is_some_and(|file| file.has_dwarf),
+        false => tables.names_all(wanted),
     };
-    let is_enough = if wants_lines {
-        file.as_ref().is_some_and(|file| file.has_dwarf)
-    } else {
-        wanted.iter().all(is_named)
-    };
-    let debug = if is_enough {
-        None
-    } else {
-        finder.debug_file(file.as_ref())
-    };
+    let debug = (!is_enough).then(|| finder.debug_file(file)).flatten();
     if let Some(debug) = &debug {
         segments = segments.or_else(|| segments_without_file(finder, debug));
         if let Some(table) = segments
@@ -145,45 +243,51 @@ pub fn from_files(finder: &Finder<'_>, recorded: &Bundled, wanted: &[Wanted]) ->
             .and_then(|it| SymbolTable::parse_with(debug.bytes(), it).ok())
         {
             tables.files.insert(0, table);
-            trouble = None;
+            (tables.unread, trouble) = (None, None);
         }
     }
 
+    let storage = Storage::default();
     let with_dwarf = debug
         .iter()
-        .chain(&file)
+        .chain(file)
         .find(|file| wants_lines && file.has_dwarf);
-    let shared = with_dwarf.and_then(|file| finder.shared_dwarf(file));
-    let sections = with_dwarf.and_then(|file| Sections::load(file, shared.as_ref()));
-    let lines = sections.as_ref().and_then(Sections::lines);
-    let frames_at = |offset| lines.as_ref()?.at(segments.as_ref()?.address_of(offset)?);
+    let mut lines = with_dwarf.and_then(|file| Lines::new(&storage, finder, file));
+    let go = file
+        .filter(|_| wants_lines)
+        .and_then(|file| GoLines::parse(file.bytes()));
+    let mut frames_at = |offset| {
+        let address = segments.as_ref()?.address_of(offset)?;
+        let by_dwarf = lines
+            .as_mut()
+            .and_then(|it| it.at(address))
+            .filter(|it| !it.is_empty());
+        by_dwarf.or_else(|| Some(go.as_ref()?.at(address)?.into_iter().map(from_go).collect()))
+    };
     Answers {
         sites: wanted
             .iter()
-            .map(|it| answer(&tables, it.site, frames_at))
+            .map(|it| tables.answer(it.site, &mut frames_at))
             .collect(),
         trouble,
+        no_lines: wants_lines.then(|| finder.why_no_lines(mapped.as_ref(), with_dwarf.is_some())),
+    }
+}
+
+fn from_go(frame: GoFrame<'_>) -> Found {
+    Found {
+        source: Some((lossy(frame.file), frame.line)),
+        ..Found::named(demangle(frame.name, Dots::AreScopes).into())
     }
 }
 
 fn segments_without_file(finder: &Finder<'_>, debug: &ElfFile) -> Option<Segments> {
-    Segments::infer(debug.bytes(), finder.first_use.offsets.clone())
-        .or_else(|| Segments::parse(finder.download(&debug.build_id, "executable")?.bytes()).ok())
-}
-
-fn answer(
-    tables: &Tables<'_>,
-    site: Site,
-    frames_at: impl Fn(u64) -> Option<Vec<Found>>,
-) -> Answer {
-    let (offset, function) = tables.locate(site);
-    let (start, name) = function.unwrap_or((site.offset, String::new()));
-    let mut frames = frames_at(offset).unwrap_or_default();
-    match frames.first_mut() {
-        None => frames.push(Found::named(name)),
-        // The symbol has the scopes that DWARF's name may lack, and is the same without DWARF.
-        Some(outermost) if !name.is_empty() => outermost.name = name,
-        Some(_) => {}
-    }
-    Answer { frames, start }
+    Segments::infer(debug.bytes(), finder.first_use.offsets.clone()).or_else(|| {
+        Segments::parse(
+            finder
+                .download(&debug.build_id, Artifact::Executable)?
+                .bytes(),
+        )
+        .ok()
+    })
 }

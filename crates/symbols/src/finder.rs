@@ -3,20 +3,23 @@
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use crate::clock::WALL_TIME_ERROR;
 use crate::elf_file::ElfFile;
 use crate::index::FirstUse;
 use crate::root::{Host, Root, as_path, rebase};
-use crate::{Index, Module, Options};
+use crate::{Artifact, Index, Module, Options, Order};
 
 /// Where distributions and Flatpak put debug files.
 const DEBUG_FOLDERS: [&str; 2] = ["/usr/lib/debug", "/app/lib/debug"];
 /// The longest build id that is looked up, in hex digits.
 const MAX_BUILD_ID: usize = 128;
+/// The most of a path that a download is called by.
+const MAX_LABEL: usize = 256;
 
 /// Why a mapped file cannot be used. It reads on from the file's path.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Trouble {
     #[error("was not found")]
     NotFound,
@@ -28,6 +31,28 @@ pub enum Trouble {
     OtherKernel,
 }
 
+/// Why code in a file has no source lines. It reads on from the file's name.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum NoLines {
+    #[error("has been deleted or moved, or is on another machine: point --debug-dir to a copy")]
+    Deleted,
+    #[error("has been rebuilt since: record again, or point --debug-dir to the recorded build")]
+    Rebuilt,
+    #[error("cannot be read ({0})")]
+    Unreadable(String),
+    #[error("has no debug package installed: install that, or set DEBUGINFOD_URLS")]
+    NoDebugPackage,
+    #[error(
+        "is stripped: record the unstripped build, or point --debug-dir to it or its debug file"
+    )]
+    Stripped,
+    #[error(
+        "has no debug information for that code: build with -g, or `debug = true` in Cargo.toml"
+    )]
+    NotBuiltIn,
+}
+
 pub struct Finder<'a> {
     pub index: &'a Index<'a>,
     pub options: &'a Options,
@@ -35,11 +60,41 @@ pub struct Finder<'a> {
     pub root: Root<'a>,
     pub module: Module<'a>,
     pub first_use: &'a FirstUse,
+    pub warnings: &'a Mutex<Vec<String>>,
 }
 
-impl Finder<'_> {
-    fn path(&self) -> &Path {
+impl<'a> Finder<'a> {
+    pub fn path(&self) -> &Path {
         as_path(self.module.path)
+    }
+
+    fn open(&self, path: &Path) -> Option<ElfFile> {
+        ElfFile::open(&*self.options.files, path).ok()
+    }
+
+    pub fn warn(&self, warnings: impl IntoIterator<Item = String>) {
+        self.warnings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(warnings);
+    }
+
+    /// Why the module may lack lines, given its file and whether any DWARF was found.
+    pub fn why_no_lines(&self, file: Result<&ElfFile, &Trouble>, has_dwarf: bool) -> NoLines {
+        let is_below = |folder| self.path().starts_with(folder);
+        let is_packaged = ["/usr", "/lib", "/lib64", "/bin", "/sbin", "[vdso]"]
+            .into_iter()
+            .any(is_below)
+            && !is_below("/usr/local");
+        match file {
+            _ if has_dwarf => NoLines::NotBuiltIn,
+            Err(Trouble::NotFound | Trouble::OtherKernel) => NoLines::Deleted,
+            Err(Trouble::Mismatch(_)) => NoLines::Rebuilt,
+            Err(Trouble::Unreadable(cause)) => NoLines::Unreadable(cause.clone()),
+            Ok(_) if is_packaged => NoLines::NoDebugPackage,
+            Ok(file) if file.debug_link.is_some() || !file.has_symbols => NoLines::Stripped,
+            Ok(_) => NoLines::NotBuiltIn,
+        }
     }
 
     /// The mapped file itself, or why there is none.
@@ -55,7 +110,7 @@ impl Finder<'_> {
                 .chain([folder.join(name)])
         });
         for path in self.root.guesses(self.path()).into_iter().chain(given) {
-            match ElfFile::open_mapped(&path, &self.first_use.offsets) {
+            match ElfFile::open_mapped(&*self.options.files, &path, &self.first_use.offsets) {
                 Ok(file) => match self.mismatch(&file) {
                     None => return Ok(file),
                     Some(how) => reason = Some(Trouble::Mismatch(how)),
@@ -130,25 +185,39 @@ impl Finder<'_> {
         let local = self
             .by_build_id(id)
             .chain(paths)
-            .filter_map(|path| ElfFile::open(&path).ok());
+            .filter_map(|path| self.open(&path));
         local
             .filter(is_other)
             .find(matches)
-            .or_else(|| self.download(id, "debuginfo"))
+            .or_else(|| self.download(id, Artifact::DebugInfo))
     }
 
     /// The file that holds the DWARF which `file` shares with others.
     pub fn shared_dwarf(&self, file: &ElfFile) -> Option<ElfFile> {
         let (path, id) = file.shared_dwarf.as_ref()?;
-        let real = file.path.canonicalize().ok()?;
-        let named = self.root.guesses(&real.parent()?.join(as_path(path)));
-        let mut local = named
-            .into_iter()
-            .chain(self.by_build_id(id))
-            .filter_map(|path| ElfFile::open(&path).ok());
+        let named = self.named_by(file, &file.path.with_file_name(as_path(path)));
+        let mut local = named.chain(self.by_build_id(id).filter_map(|path| self.open(&path)));
         local
-            .find(|file| file.has_build_id(id))
-            .or_else(|| self.download(id, "debuginfo"))
+            .find(|file| file.has_build_id(id) || file.checksum.as_ref() == Some(id))
+            .or_else(|| self.download(id, Artifact::DebugInfo))
+    }
+
+    /// The files that `file` may mean by `path`: there, beside `file`, or in a given folder.
+    pub fn named_by(
+        &self,
+        file: &ElfFile,
+        path: &Path,
+    ) -> impl Iterator<Item = ElfFile> + use<'_, 'a> {
+        let name = path.file_name().unwrap_or_default();
+        let mut paths = self.root.guesses(path);
+        paths.insert(file.path.with_file_name(name));
+        paths.extend(
+            self.options
+                .debug_dirs
+                .iter()
+                .map(|folder| folder.join(name)),
+        );
+        paths.into_iter().filter_map(|path| self.open(&path))
     }
 
     fn by_build_id(&self, id: &str) -> impl Iterator<Item = PathBuf> {
@@ -167,17 +236,26 @@ impl Finder<'_> {
         })
     }
 
-    /// Asks debuginfod for the `debuginfo` or the `executable` with a build id.
-    pub fn download(&self, id: &str, kind: &str) -> Option<ElfFile> {
-        let client = self
-            .options
-            .debuginfod
-            .as_ref()
-            .filter(|_| (2..=MAX_BUILD_ID).contains(&id.len()))?;
-        client.find(
-            &id.to_ascii_lowercase(),
-            kind,
-            &self.path().to_string_lossy(),
-        )
+    /// Asks debuginfod for a file with a build id.
+    pub fn download(&self, id: &str, artifact: Artifact) -> Option<ElfFile> {
+        let digits = id.as_bytes().chunks(2).filter(|_| id.len() <= MAX_BUILD_ID);
+        let bytes = digits.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
+        let label = self.path().to_string_lossy();
+        let order = Order {
+            id: bytes
+                .collect::<Option<Vec<_>>>()
+                .filter(|it| !it.is_empty())?,
+            artifact,
+            label: label[..label.floor_char_boundary(MAX_LABEL)].into(),
+        };
+        let mut found = None;
+        let warnings = self.options.files.download(&order, &mut |file| {
+            found = ElfFile::of(&file, Path::new(""), 0)
+                .ok()
+                .filter(|it| it.has_build_id(id));
+            found.is_some()
+        });
+        self.warn(warnings);
+        found
     }
 }

@@ -1,13 +1,32 @@
 //! What the sources of names give.
 
+use std::sync::Arc;
+
+use unspool_symtab::Origin;
+
+/// What tells a function from others of its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Identity {
+    /// Whether it is known only from a call that was inlined, and so has no symbol.
+    pub is_inlined: bool,
+    pub origin: Origin,
+    /// The file, which may be empty, and the line of its definition.
+    pub defined: Option<(String, u64)>,
+}
+
 /// A frame as a source gives it.
+#[derive(Default)]
 pub(crate) struct Found {
     pub name: String,
     pub source: Option<(String, u32)>,
+    pub identity: Option<Arc<Identity>>,
 }
 
 impl Found {
     pub fn named(name: String) -> Self {
-        Self { name, source: None }
+        Self {
+            name,
+            ..Self::default()
+        }
     }
 }

@@ -142,6 +142,12 @@ impl<'a> Index<'a> {
                     self.processes[id.0 as usize].pid_in_namespace =
                         lossy(it.text).trim().parse().ok();
                 }
+                Body::Metadata(it) if it.id == metadata_id::UID.as_bytes() => {
+                    let id = self.current(stamp.pid);
+                    self.processes[id.0 as usize]
+                        .uids
+                        .extend(lossy(it.text).parse::<u32>());
+                }
                 _ => {}
             }
         }
@@ -167,7 +173,8 @@ impl<'a> Index<'a> {
                 .take(MAX_PROGRAM_CANDIDATES)
                 .map(|module| self.module(module).path);
             // The kernel's records have a CPU, and what was read from /proc has none.
-            let name = if stamp.cpu >= 0 && command.len() <= COMM_LEN && !command.contains(&b'/') {
+            let may_be_comm = self.is_from_unspool() || !command.contains(&b'/');
+            let name = if stamp.cpu >= 0 && command.len() <= COMM_LEN && may_be_comm {
                 comms.insert(id, command);
                 complete_comm(command, paths)
             } else {

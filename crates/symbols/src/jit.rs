@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Stamp, Writer};
 
 use crate::clock::WALL_TIME_ERROR;
-use crate::elf_file::open_regular;
 use crate::root::{Host, Root};
 use crate::sites::Place;
-use crate::{Index, ProcessId, Sites, addresses};
+use crate::{Files, Index, ProcessId, Sites, Wish, addresses};
 
 fn map_path(pid: i32) -> String {
     format!("/tmp/perf-{pid}.map")
@@ -35,8 +36,14 @@ pub fn bundled_map(index: &Index<'_>, id: ProcessId) -> Option<Vec<u8>> {
         .ok()
 }
 
-/// A process's map, from the `/tmp` that it saw.
-pub fn map_on_host(index: &Index<'_>, host: &Host, id: ProcessId) -> Option<Vec<u8>> {
+/// A process's map, from the `/tmp` that it saw. Anyone can write there, so it must be the file of
+/// that process's user, of root, or of whoever asks.
+pub fn map_on_host(
+    index: &Index<'_>,
+    (host, files): (&Host, &dyn Files),
+    id: ProcessId,
+    warnings: &mut Vec<String>,
+) -> Option<Vec<u8>> {
     if !host.is_same_boot() {
         return None;
     }
@@ -44,9 +51,32 @@ pub fn map_on_host(index: &Index<'_>, host: &Host, id: ProcessId) -> Option<Vec<
     let path = PathBuf::from(map_path(process.pid_in_namespace.unwrap_or(process.pid)));
     let mut paths = Root::new(index, host, id).translate(&path);
     paths.extend(process.pid_in_namespace.is_none().then_some(path));
-    let read = |path: &Path| {
-        // Anyone can put a link in /tmp.
-        let (file, metadata) = open_regular(path).ok().filter(|_| !path.is_symlink())?;
+    let mut uids = index.lineage(id, i64::MAX).map(|(it, _)| &it.uids[..]);
+    let trusted = [
+        uids.find(|it| !it.is_empty()).unwrap_or_default(),
+        &files.users(),
+        &[0],
+    ]
+    .concat();
+    let mut refusal = None;
+    let mut read = |path: &Path| {
+        let mut refuse = |why| refusal = Some(format!("{} gives no names: {why}", path.display()));
+        let (file, _) = files
+            .open(&Wish::JitMap(path.as_os_str().as_bytes().into()))
+            .inspect_err(|cause| {
+                if cause.kind() == io::ErrorKind::InvalidData {
+                    refuse(cause.to_string());
+                }
+            })
+            .ok()?;
+        let metadata = file.metadata().ok()?;
+        if !trusted.contains(&metadata.uid()) {
+            refuse(format!(
+                "its owner, uid {}, is not known to be the process's user",
+                metadata.uid()
+            ));
+            return None;
+        }
         // An earlier or a later process may have had the same pid.
         let start = process.forked.and_then(|fork| index.wall_time(fork.time));
         let is_older = start
@@ -61,7 +91,9 @@ pub fn map_on_host(index: &Index<'_>, host: &Host, id: ProcessId) -> Option<Vec<
             .then(|| file.take(MAX_BUNDLED_FILE).read_to_end(&mut text).ok())??;
         Some(text)
     };
-    paths.iter().find_map(|path| read(path))
+    let map = paths.iter().find_map(|path| read(path));
+    warnings.extend(refusal.filter(|_| map.is_none()));
+    map
 }
 
 /// Java writes its map at exit or when asked, so it may be made this long after the recording.
@@ -94,8 +126,12 @@ pub fn lines_for(map: &[u8], addresses: impl Iterator<Item = u64>) -> BTreeMap<u
 }
 
 /// Writes frames that bundle the lines of JITs' maps which `capture`'s samples hit, so that it
-/// can be named once those files are gone. Append them to the capture.
-pub fn bundle_jit_maps(capture: &Capture, out: &mut Writer<impl Write>) -> io::Result<()> {
+/// can be named once those files are gone. Append them to the capture. Returns warnings.
+pub fn bundle_jit_maps(
+    capture: &Capture,
+    files: &dyn Files,
+    out: &mut Writer<impl Write>,
+) -> io::Result<Vec<String>> {
     let index = Index::new(capture);
     let mut sites = Sites::default();
     let mut hit: BTreeMap<ProcessId, BTreeSet<u64>> = BTreeMap::new();
@@ -127,9 +163,9 @@ pub fn bundle_jit_maps(capture: &Capture, out: &mut Writer<impl Write>) -> io::R
     {
         hit.entry(seen.process).or_default().insert(seen.address);
     }
-    let host = Host::new(&index);
+    let (host, mut warnings) = (Host::new(&index, files), Vec::new());
     for (id, addresses) in hit {
-        let map = map_on_host(&index, &host, id).unwrap_or_default();
+        let map = map_on_host(&index, (&host, files), id, &mut warnings).unwrap_or_default();
         let lines = lines_for(&map, addresses.into_iter());
         let lines: BTreeMap<_, _> = lines
             .values()
@@ -148,7 +184,7 @@ pub fn bundle_jit_maps(capture: &Capture, out: &mut Writer<impl Write>) -> io::R
             )?;
         }
     }
-    Ok(())
+    Ok(warnings)
 }
 
 #[cfg(test)]

@@ -1,17 +1,17 @@
 //! Kernel names, from `kallsyms`.
 
-use crate::Index;
+use crate::{Files, Index, Wish, files};
 
 /// `kallsyms` gives no sizes. An address further than this from a symbol is not in it.
 const MAX_FUNCTION_LEN: u64 = 256 << 10;
 
 /// The capture's `kallsyms`, or this kernel's if it made the capture.
-pub fn read(index: &Index<'_>, may_use_host: bool) -> Vec<u8> {
+pub fn read(index: &Index<'_>, host: Option<&dyn Files>) -> Vec<u8> {
     let bundled = index
         .files
         .get("/proc/kallsyms")
         .and_then(|file| file.read().ok());
-    let own = || may_use_host.then(|| std::fs::read("/proc/kallsyms").ok())?;
+    let own = || Some(files::read(host?, &Wish::KernelSymbols));
     bundled.or_else(own).unwrap_or_default()
 }
 

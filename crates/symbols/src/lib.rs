@@ -8,6 +8,8 @@
 //! file that Unspool bundles, a JIT's map, Sysprof's `__symbols__`. With none of them it is
 //! `file+0xoffset`. A file that does not match gives a warning and no name.
 //!
+//! Every file comes through [`Files`], so all the parsing can be done by a process that cannot open one.
+//!
 //! Internal to Unspool: its interface may change in any release.
 
 mod address_space;
@@ -17,6 +19,7 @@ mod debuginfod;
 mod dwarf;
 mod elf_file;
 mod file_names;
+mod files;
 mod finder;
 mod found;
 mod index;
@@ -24,13 +27,16 @@ mod jit;
 mod kernel;
 mod mounts;
 mod names;
+mod namesakes;
 mod options;
 mod process;
+mod resolver;
 mod root;
-mod scopes;
 mod sites;
 
 pub use debuginfod::{Debuginfod, Download};
+pub use files::{Artifact, Files, Order, OwnFiles, Wish};
+pub use finder::NoLines;
 pub use index::{Index, Module};
 pub use jit::bundle_jit_maps;
 pub use mounts::{Mount, parse_mountinfo};

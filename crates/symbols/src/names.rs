@@ -1,23 +1,15 @@
 //! The names of all sites of a profile.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::sync_channel;
-use std::thread;
+use std::sync::Arc;
 
-use unspool_symtab::demangle;
+use rustc_hash::FxHashMap;
+use unspool_symtab::Form;
 
-use crate::bundled::{self, ByProcess};
-use crate::file_names::{self, Answers};
-use crate::finder::{Finder, Trouble};
-use crate::found::Found;
-use crate::kernel::{self, Kallsyms};
-use crate::root::{Host, Root};
-use crate::sites::{Place, Wanted};
-use crate::{Debuginfod, Detail, Index, Numbered, Options, Sites, base_name, jit, lossy};
-
-/// The most files that are read at once. Each holds its symbols and its DWARF in memory.
-const MAX_THREADS: usize = 4;
+use crate::found::{Found, Identity};
+use crate::namesakes::tell_apart;
+use crate::sites::Wanted;
+use crate::{NoLines, Numbered};
 
 /// What sort of thing a [`Function`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,8 +42,10 @@ impl Kind {
 /// A function. Its text comes from the profiled program, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
-    /// Demangled.
+    /// Demangled, and followed by its parameters or its file if others have the same.
     pub name: String,
+    /// The length of the name without those.
+    pub plain_len: usize,
     /// Its file's path, `[kernel]` or a kernel module's name, or empty; see [`Names::text`].
     pub library: u32,
     /// What sort it is.
@@ -69,67 +63,78 @@ pub struct Frame {
     pub line: u32,
     /// Whether the compiler inlined it into the frame before.
     pub inlined: bool,
+    /// Whether this is a part that the compiler split off the function, which calls it.
+    pub is_part: bool,
 }
 
 /// The functions at each site.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Names {
     /// All distinct functions.
     pub functions: Numbered<Function>,
     /// What the user should know about names that are missing.
     pub warnings: Vec<String>,
+    /// Until namesakes are settled, frames have the numbers of these.
+    variants: Numbered<(u32, Option<Arc<Identity>>)>,
+    no_lines: FxHashMap<u32, NoLines>,
     texts: Numbered<String>,
     frames: Vec<Frame>,
     by_site: Vec<Range<u32>>,
 }
 
 impl Names {
-    /// Names the sites that are wanted. What cannot be named gets a stand-in, so this cannot fail.
-    pub fn resolve(
-        index: &Index<'_>,
-        sites: &Sites,
-        is_wanted: impl Fn(usize) -> bool,
-        options: &Options,
-    ) -> Self {
-        let mut names = Self {
-            by_site: vec![0..0; sites.iter().len()],
+    pub(crate) fn new(sites: usize) -> Self {
+        Self {
+            by_site: vec![0..0; sites],
+            texts: [String::new()].into_iter().collect(),
             ..Self::default()
-        };
-        names.texts.insert(String::new());
-        let symbols = bundled::symbols_file(index, &mut names.warnings);
-        let by_process = ByProcess::new(index, &symbols, &mut names.warnings);
-        let host = (options.detail != Detail::Bundled).then(|| Host::new(index));
-        let mut resolver = Resolver {
-            index,
-            host: host.as_ref(),
-            by_process,
-            names,
-        };
+        }
+    }
 
-        let places = sites.by_place(is_wanted);
-        resolver.name_files(&places, options);
-        for (place, wanted) in &places {
-            match place {
-                Place::File(_) => {}
-                Place::Kernel => resolver.name_kernel(wanted),
-                Place::Anonymous(_) => {
-                    resolver.name_rest(wanted, "", |_| "[anonymous code]".into())
-                }
-                Place::Unmapped(_) | Place::MadeUp => {
-                    resolver.name_rest(wanted, "", |_| "[unknown]".into())
-                }
+    /// Gives each function of the source a name of its own.
+    pub(crate) fn settle_namesakes(&mut self) {
+        let (plain, variants) = (
+            std::mem::take(&mut self.functions),
+            std::mem::take(&mut self.variants),
+        );
+        let mut order: Vec<_> = (0..variants.len()).collect();
+        order.sort_by_key(|&at| variants[at].0);
+        let mut numbers = vec![0; variants.len()];
+        let unknown = Identity {
+            is_inlined: true,
+            ..Identity::default()
+        };
+        for same in order.chunk_by(|&a, &b| variants[a].0 == variants[b].0) {
+            let function = &plain[variants[same[0]].0 as usize];
+            let identity = |&at: &usize| variants[at].1.as_deref().unwrap_or(&unknown).clone();
+            let names = match same {
+                [_] => vec![function.name.clone()],
+                _ => tell_apart(&function.name, &Vec::from_iter(same.iter().map(identity))),
+            };
+            for (&at, name) in same.iter().zip(names) {
+                numbers[at] = self.functions.insert_full(Function { name, ..*function }).0 as u32;
             }
         }
-        let mut names = resolver.names;
-        names.warnings.extend(
-            options
-                .debuginfod
-                .iter()
-                .flat_map(Debuginfod::take_warnings),
-        );
-        names.warnings.sort();
-        names.warnings.dedup();
-        names
+        self.frames
+            .iter_mut()
+            .for_each(|it| it.function = numbers[it.function as usize]);
+    }
+
+    /// Adds a site that has some of another's frames, and returns its number.
+    pub fn add_part_of(&mut self, site: u32, frames: Range<u32>) -> u32 {
+        let start = self.by_site[site as usize].start;
+        self.by_site.push(start + frames.start..start + frames.end);
+        self.by_site.len() as u32 - 1
+    }
+
+    /// Why code in a library may have no lines.
+    pub fn why_no_lines(&self, library: u32) -> Option<&NoLines> {
+        self.no_lines.get(&library)
+    }
+
+    pub(crate) fn explain_no_lines(&mut self, library: &str, cause: NoLines) {
+        let library = self.number(library);
+        self.no_lines.insert(library, cause);
     }
 
     /// The functions at a site, outermost first. One that was wanted has at least one.
@@ -169,20 +174,25 @@ impl Names {
 
     /// A frame that stands for no code, such as a process's name.
     pub fn label(&mut self, name: String, kind: Kind) -> Frame {
-        let function = self
-            .functions
-            .insert_full(Function {
-                name,
-                library: 0,
-                kind,
-            })
-            .0 as u32;
+        let function = self.add(name, 0, kind);
         Frame {
             function,
             file: 0,
             line: 0,
             inlined: false,
+            is_part: false,
         }
+    }
+
+    fn add(&mut self, name: String, library: u32, kind: Kind) -> u32 {
+        self.functions
+            .insert_full(Function {
+                plain_len: name.len(),
+                name,
+                library,
+                kind,
+            })
+            .0 as u32
     }
 
     fn number(&mut self, text: &str) -> u32 {
@@ -190,7 +200,7 @@ impl Names {
         known.unwrap_or_else(|| self.texts.insert_full(text.to_owned()).0) as u32
     }
 
-    fn set(
+    pub(crate) fn set(
         &mut self,
         site: &Wanted,
         library: &str,
@@ -199,169 +209,30 @@ impl Names {
     ) {
         let (first, library) = (self.frames.len(), self.number(library));
         // An inlined function has no name when the file with its shared DWARF is missing.
-        for Found { name, source } in found.into_iter().filter(|found| !found.name.is_empty()) {
-            let function = self
-                .functions
-                .insert_full(Function {
-                    name,
-                    library,
-                    kind,
-                })
-                .0 as u32;
+        for Found {
+            name,
+            source,
+            identity,
+        } in found.into_iter().filter(|found| !found.name.is_empty())
+        {
+            let is_part = identity
+                .as_ref()
+                .is_some_and(|it| it.origin.form == Form::Part);
+            let variant = (self.add(name, library, kind), identity);
+            let function = self.variants.insert_full(variant).0 as u32;
             let (file, line) = source.map_or((0, 0), |(file, line)| (self.number(&file), line));
             self.frames.push(Frame {
                 function,
                 file,
                 line,
                 inlined: self.frames.len() > first,
+                is_part,
             });
         }
         self.by_site[site.number] = first as u32..self.frames.len() as u32;
     }
 
-    fn has(&self, site: &Wanted) -> bool {
+    pub(crate) fn has(&self, site: &Wanted) -> bool {
         !self.by_site[site.number].is_empty()
-    }
-}
-
-struct Resolver<'a> {
-    index: &'a Index<'a>,
-    /// None if no file may be opened.
-    host: Option<&'a Host>,
-    by_process: ByProcess<'a>,
-    names: Names,
-}
-
-impl Resolver<'_> {
-    fn name_files(&mut self, places: &[(Place, Vec<Wanted>)], options: &Options) {
-        let (index, host) = (self.index, self.host);
-        let bundled = bundled::by_module(index, &mut self.names.warnings);
-        let (next, nothing) = (AtomicUsize::new(0), bundled::Bundled::default());
-        let answer = |number: u32, wanted: &[Wanted]| {
-            let bundled = bundled.get(&number).unwrap_or(&nothing);
-            let Some(host) = host else {
-                return file_names::from_capture(&bundled.functions, wanted);
-            };
-            let root = Root::new(index, host, wanted[0].seen.process);
-            let (module, first_use) = (index.module(number), &index.modules[number as usize]);
-            file_names::from_files(
-                &Finder {
-                    index,
-                    options,
-                    host,
-                    root,
-                    module,
-                    first_use,
-                },
-                bundled,
-                wanted,
-            )
-        };
-        thread::scope(|scope| {
-            let (sender, answers) = sync_channel(0);
-            for _ in 0..thread::available_parallelism()
-                .map_or(1, usize::from)
-                .min(MAX_THREADS)
-            {
-                let (sender, next, answer) = (sender.clone(), &next, &answer);
-                scope.spawn(move || {
-                    while let Some((place, wanted)) =
-                        places.get(next.fetch_add(1, Ordering::Relaxed))
-                    {
-                        if let Place::File(number) = *place {
-                            let _ = sender.send((number, wanted, answer(number, wanted)));
-                        }
-                    }
-                });
-            }
-            drop(sender);
-            for (number, wanted, answers) in answers {
-                self.take(number, wanted, answers, bundled.contains_key(&number));
-            }
-        });
-    }
-
-    fn take(&mut self, module: u32, wanted: &[Wanted], answers: Answers, is_bundled: bool) {
-        let path = self.index.module(module).path;
-        let (library, short) = (lossy(path), lossy(base_name(path)));
-        let mut starts = Vec::new();
-        for (site, answer) in wanted.iter().zip(answers.sites) {
-            starts.push(answer.start);
-            if !answer.frames[0].name.is_empty() {
-                self.names.set(site, &library, Kind::User, answer.frames);
-            }
-        }
-        self.name_rest(wanted, &library, |at| format!("{short}+{:#x}", starts[at]));
-        // That a file is gone is no news where the capture has its names.
-        let is_news = |trouble: &Trouble| !is_bundled || matches!(trouble, Trouble::Mismatch(_));
-        let is_jit = jit::may_hold_code(self.index, Place::File(module));
-        if let Some(trouble) = answers
-            .trouble
-            .filter(|trouble| is_news(trouble) && !is_jit)
-        {
-            self.names.warnings.push(format!(
-                "{library} {trouble}, so it has only the names that the capture holds; \
-                 --debug-dir can point to the recorded build"
-            ));
-        }
-    }
-
-    /// Names what is still unnamed from the sources that go by address, or else by `stand_in`.
-    fn name_rest(&mut self, wanted: &[Wanted], library: &str, stand_in: impl Fn(usize) -> String) {
-        let (index, first) = (self.index, wanted[0]);
-        let map = jit::may_hold_code(index, first.site.place).then(|| {
-            let process = first.seen.process;
-            jit::bundled_map(index, process)
-                .or_else(|| jit::map_on_host(index, self.host?, process))
-        });
-        let map = map.flatten().unwrap_or_default();
-        let lines = jit::lines_for(&map, wanted.iter().map(|it| it.seen.address));
-        for (at, site) in wanted.iter().enumerate() {
-            if self.names.has(site) {
-                continue;
-            }
-            let by_jit = match site.site.place {
-                Place::MadeUp => index.jit_names.get(&site.site.offset).copied(),
-                _ => lines.get(&site.seen.address).map(|line| line.name),
-            };
-            let (name, kind) = match by_jit.filter(|name| !name.is_empty()) {
-                Some(name) => (demangle(name).into_owned(), Kind::Jit),
-                None => (
-                    self.by_process
-                        .find(index, site)
-                        .unwrap_or_else(|| stand_in(at)),
-                    Kind::User,
-                ),
-            };
-            self.names.set(site, library, kind, [Found::named(name)]);
-        }
-    }
-
-    fn name_kernel(&mut self, wanted: &[Wanted]) {
-        let text = kernel::read(self.index, self.host.is_some_and(Host::is_same_boot));
-        let symbols = Kallsyms::parse(&text);
-        let mut any_named = false;
-        for site in wanted {
-            let symbol = symbols.find(site.site.probe());
-            let name = symbol.map(|symbol| demangle(symbol.name).into_owned());
-            let name = name.or_else(|| self.by_process.find(self.index, site));
-            any_named |= name.is_some();
-            let library = symbol
-                .and_then(|symbol| symbol.module)
-                .map_or("[kernel]".into(), lossy);
-            self.names.set(
-                site,
-                &library,
-                Kind::Kernel,
-                [Found::named(name.unwrap_or("[kernel]".into()))],
-            );
-        }
-        if !any_named {
-            self.names.warnings.push(
-                "kernel frames have no names, since the capture has no usable kallsyms; \
-                 record as root or through the daemon"
-                    .into(),
-            );
-        }
     }
 }

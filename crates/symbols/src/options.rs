@@ -1,14 +1,15 @@
 //! What a caller asks of the search for names.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::Debuginfod;
+use crate::{Files, OwnFiles};
 
 /// How much to find out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Detail {
-    /// Only the names that the capture carries. No file is opened.
-    Bundled,
+    /// The names that the capture carries, and debug files for the functions that it has none for.
+    Quick,
     /// Functions, from symbol tables.
     Functions,
     /// Inlined functions, files and lines too, from DWARF.
@@ -17,12 +18,21 @@ pub enum Detail {
 }
 
 /// Where to look for names.
-#[derive(Default)]
 pub struct Options {
     /// How much to find out.
     pub detail: Detail,
     /// More folders with programs or debug files.
     pub debug_dirs: Vec<PathBuf>,
-    /// Servers to ask for what is not on this machine.
-    pub debuginfod: Option<Debuginfod>,
+    /// What opens and downloads them.
+    pub files: Arc<dyn Files + Send>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            detail: Detail::default(),
+            debug_dirs: Vec::new(),
+            files: Arc::new(OwnFiles::default()),
+        }
+    }
 }

@@ -16,6 +16,7 @@ pub struct Process {
     pub pid: i32,
     pub(crate) forked: Option<Fork>,
     pub(crate) pid_in_namespace: Option<i32>,
+    pub(crate) uids: Vec<u32>,
     pub(crate) space: AddressSpace,
     /// Short names, by time.
     pub(crate) names: Vec<(i64, String)>,
@@ -33,6 +34,7 @@ impl Process {
             pid,
             forked,
             pid_in_namespace: None,
+            uids: Vec::new(),
             space: AddressSpace::default(),
             names: Vec::new(),
         }

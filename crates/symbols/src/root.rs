@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::mounts::{Mount, parse_mountinfo, parse_mounts};
-use crate::{Index, Numbered, ProcessId};
+use crate::{Files, Index, Numbered, ProcessId, Wish, files};
 
 /// The most paths that are tried for one file. Docker allows 128 layers.
 const MAX_GUESSES: usize = 512;
@@ -23,9 +23,8 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(index: &Index<'_>) -> Self {
-        let mut mounts =
-            parse_mountinfo(&std::fs::read("/proc/self/mountinfo").unwrap_or_default());
+    pub fn new(index: &Index<'_>, files: &dyn Files) -> Self {
+        let mut mounts = parse_mountinfo(&files::read(files, &Wish::Mounts));
         let recorded = index
             .files
             .get("/proc/mounts")
@@ -33,7 +32,7 @@ impl Host {
         mounts.extend(parse_mounts(&recorded.unwrap_or_default()));
         Self {
             mounts,
-            is_same_boot: index.is_from_this_boot(),
+            is_same_boot: index.is_from_this_boot(files),
         }
     }
 

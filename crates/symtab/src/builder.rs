@@ -26,6 +26,7 @@ struct Candidate {
 
 pub struct Builder {
     pub segments: Segments,
+    pub is_go: bool,
     names: Vec<u8>,
     candidates: Vec<Candidate>,
 }
@@ -34,6 +35,7 @@ impl Builder {
     pub fn new(segments: Segments) -> Self {
         Self {
             segments,
+            is_go: false,
             names: Vec::new(),
             candidates: Vec::new(),
         }
@@ -86,6 +88,11 @@ impl Builder {
 
     /// Adds a function, if `addresses` are those of code.
     pub fn add(&mut self, addresses: Range<u64>, name: u32, rank: Rank) {
+        self.add_from(NO_NAME, addresses, name, rank);
+    }
+
+    /// Adds a function with the name of its source file.
+    pub fn add_from(&mut self, unit: u32, addresses: Range<u64>, name: u32, rank: Rank) {
         let Some(offsets) = self.segments.offsets_of(addresses) else {
             return;
         };
@@ -95,6 +102,7 @@ impl Builder {
                 offset: offsets.start,
                 len,
                 name,
+                unit,
             };
             self.candidates.push(Candidate { entry, rank });
         }
@@ -103,7 +111,7 @@ impl Builder {
     pub fn finish(mut self) -> SymbolTable {
         self.candidates
             .sort_unstable_by_key(|it| (it.entry.offset, it.rank));
-        let mut entries: Vec<Entry> = Vec::new();
+        let (mut entries, mut aliases) = (Vec::<Entry>::new(), Vec::new());
         // Whether the last entry's end is a guess, which gives way to the next function.
         let mut open_ended = false;
         // The end of the unwind range that is being passed through.
@@ -125,10 +133,14 @@ impl Builder {
             }
             open_ended = rank >= Rank::Label;
             entries.push(entry);
+            let others = group.iter().map(|it| it.entry);
+            aliases.extend(others.filter(|it| it.name != entry.name && it.name != NO_NAME));
         }
         entries.shrink_to_fit();
         SymbolTable {
             entries,
+            aliases,
+            is_go: self.is_go,
             names: self.names,
             segments: self.segments,
         }

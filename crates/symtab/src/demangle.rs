@@ -3,23 +3,14 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+use crate::suffix::{self, Dots};
+
 /// The most bytes of a name that is shown. A short mangled name can expand without bound.
 pub const MAX_NAME: usize = 4096;
 
-/// Compilers name the copies that they make of a function `NAME.KIND.NUMBER`.
-const COPY_KINDS: [&str; 7] = [
-    "constprop",
-    "isra",
-    "part",
-    "cold",
-    "lto_priv",
-    "llvm",
-    "__uniq",
-];
-
 /// The name that a programmer would write: Rust's without its hash, C++'s without parameters,
 /// and none with a suffix such as `.constprop.0`. A name over [`MAX_NAME`] ends in `…`.
-pub fn demangle(name: &[u8]) -> Cow<'_, str> {
+pub fn demangle(name: &[u8], dots: Dots) -> Cow<'_, str> {
     let Ok(name) = str::from_utf8(name) else {
         return Bounded::of(|out| out.write_str(&String::from_utf8_lossy(name))).into();
     };
@@ -27,10 +18,10 @@ pub fn demangle(name: &[u8]) -> Cow<'_, str> {
         .strip_suffix("@plt")
         .filter(|target| !target.ends_with("@plt"))
     {
-        return format!("{}@plt", demangle(target.as_bytes())).into();
+        return format!("{}@plt", demangle(target.as_bytes(), dots)).into();
     }
     // Go's linker marks assembly functions so in `.symtab`, but not in its own table.
-    let name = without_copy_suffix(name.strip_suffix(".abi0").unwrap_or(name));
+    let (name, _) = suffix::split(name.strip_suffix(".abi0").unwrap_or(name), dots);
     match rust(name).or_else(|| plain_cpp(name)).or_else(|| cpp(name)) {
         Some(demangled) => demangled.into(),
         None if name.len() <= MAX_NAME => name.into(),
@@ -38,15 +29,9 @@ pub fn demangle(name: &[u8]) -> Cow<'_, str> {
     }
 }
 
-fn without_copy_suffix(mut name: &str) -> &str {
-    while let Some((rest, number)) = name.rsplit_once('.')
-        && let Some((stem, kind)) = rest.rsplit_once('.')
-        && number.bytes().all(|byte| byte.is_ascii_digit())
-        && COPY_KINDS.contains(&kind)
-    {
-        name = stem;
-    }
-    name
+/// A C++ function's name with its parameters, from a symbol without a suffix.
+pub fn with_parameters(symbol: &str) -> Option<String> {
+    cpp_with(symbol, DemangleOptions::new())
 }
 
 fn rust(name: &str) -> Option<String> {
@@ -86,10 +71,14 @@ fn plain_cpp(name: &str) -> Option<String> {
 }
 
 fn cpp(name: &str) -> Option<String> {
+    cpp_with(name, DemangleOptions::new().no_params())
+}
+
+fn cpp_with(name: &str, options: DemangleOptions) -> Option<String> {
     // The demangler also takes a bare type, and would turn a C function `f` into `float`.
     let symbol = Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
     let mut out = Bounded::default();
-    let options = DemangleOptions::new().no_params().no_return_type();
+    let options = options.no_return_type();
     (symbol.structured_demangle(&mut out, &options).is_ok() || out.is_full).then_some(out.text)
 }
 
@@ -155,9 +144,9 @@ mod tests {
             ("_ZN3Foo", "_ZN3Foo"),
             ("_Z", "_Z"),
         ] {
-            assert_eq!(demangle(mangled.as_bytes()), plain);
+            assert_eq!(demangle(mangled.as_bytes(), Dots::MayBeSuffixes), plain);
         }
-        assert_eq!(demangle(b"a\xff"), "a\u{fffd}");
+        assert_eq!(demangle(b"a\xff", Dots::AreScopes), "a\u{fffd}");
     }
 
     #[test]
@@ -179,6 +168,9 @@ mod tests {
     #[test]
     fn a_long_name_is_cut() {
         let name = "é".repeat(MAX_NAME);
-        assert_eq!(demangle(name.as_bytes()), "é".repeat(MAX_NAME / 2) + "…");
+        assert_eq!(
+            demangle(name.as_bytes(), Dots::AreScopes),
+            "é".repeat(MAX_NAME / 2) + "…"
+        );
     }
 }

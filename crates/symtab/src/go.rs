@@ -9,23 +9,24 @@ use crate::elf::{Class, Elf, Loaded};
 use crate::plt::relocations;
 
 const GO_1_16: u32 = 0xffff_fffa;
-const GO_1_18: u32 = 0xffff_fff0;
-const GO_1_20: u32 = 0xffff_fff1;
+pub const GO_1_18: u32 = 0xffff_fff0;
+pub const GO_1_20: u32 = 0xffff_fff1;
 
-struct Table<'d> {
-    loaded: Loaded<'d>,
-    endian: RunTimeEndian,
-    pointer: u8,
+#[derive(Clone, Copy)]
+pub struct Table<'d> {
+    pub loaded: Loaded<'d>,
+    pub endian: RunTimeEndian,
+    pub pointer: u8,
 }
 
 impl Table<'_> {
-    fn number(&self, at: u64, size: u8) -> Option<u64> {
+    pub fn number(&self, at: u64, size: u8) -> Option<u64> {
         let rest = self.loaded.bytes.get(usize::try_from(at).ok()?..)?;
         EndianSlice::new(rest, self.endian).read_address(size).ok()
     }
 
     /// The magic number, if the bytes start as a table does.
-    fn version(&self) -> Option<u32> {
+    pub fn version(&self) -> Option<u32> {
         let magic = self.number(0, 4)? as u32;
         let &[0, 0, 1 | 2 | 4, pointer] = self.loaded.bytes.get(4..8)? else {
             return None;
@@ -37,9 +38,15 @@ impl Table<'_> {
         8 + index * u64::from(self.pointer)
     }
 
-    fn field(&self, index: u64) -> Option<u64> {
+    pub fn field(&self, index: u64) -> Option<u64> {
         self.number(self.field_at(index), self.pointer)
     }
+}
+
+pub fn is_go<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> bool {
+    [".go.buildinfo", ".gopclntab"]
+        .iter()
+        .any(|name| elf.section_named(name).is_some())
 }
 
 pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) -> Option<()> {
@@ -80,7 +87,7 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder)
     Some(())
 }
 
-fn find<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Option<Table<'d>> {
+pub fn find<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Option<Table<'d>> {
     let table = |loaded| Table {
         loaded,
         endian: elf.gimli_endian(),
@@ -108,7 +115,7 @@ fn find<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Option<Table<'d>> 
 
 /// The address of `runtime.text`: in the header, in a relocation of it, or the start of `.text`
 /// where Go's `span` bytes of code fill that section.
-fn text_start<'d, H: Class, R: ReadRef<'d>>(
+pub fn text_start<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     table: &Table<'_>,
     span: u64,

@@ -14,19 +14,25 @@ mod elf;
 mod embedded;
 mod focus;
 mod go;
+mod go_lines;
 mod names;
+mod origin;
 mod plt;
 mod segments;
 mod strings;
+mod suffix;
 mod symbols;
 mod table;
 mod window;
 
-pub use demangle::{MAX_NAME, demangle};
+pub use demangle::{MAX_NAME, demangle, with_parameters};
 pub use embedded::{find_embedded, read_from};
 pub use focus::Focus;
+pub use go_lines::{GoFrame, GoLines};
 pub use names::Names;
+pub use origin::{Form, Origin};
 pub use segments::Segments;
+pub use suffix::Dots;
 pub use table::{Function, SymbolTable};
 
 /// The most bytes read or unpacked for one section. Chromium's names take about 150 MiB.

@@ -21,6 +21,7 @@ fn add_names<'d, H: Class, R: ReadRef<'d>>(
     focus: Option<&Focus<'_>>,
     out: &mut Builder,
 ) -> Stripped {
+    out.is_go = go::is_go(elf);
     symbols::add_dynamic(elf, focus, out);
     let stripped = symbols::add_static(elf, focus, out).map_or(Stripped::Yes, |()| Stripped::No);
     if stripped == Stripped::Yes {

@@ -1,5 +1,6 @@
 //! `.symtab`, `.dynsym` and MiniDebugInfo.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::ops::Range;
 
@@ -9,6 +10,7 @@ use object::{ReadRef, elf};
 
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf};
+use crate::table::NO_NAME;
 use crate::window::Window;
 use crate::{Focus, MAX_FUNCTIONS, Segments, dynamic};
 
@@ -76,39 +78,53 @@ fn add_table<'d, H: Class, R: ReadRef<'d>>(
     let endian = elf.endian;
     let Some(focus) = focus else {
         let base = out.add_strings(&mut strings)?;
+        let mut unit = NO_NAME;
         for (_, symbol) in symbols.items::<H::Sym>() {
             let name = symbol.st_name(endian);
+            if symbol.st_type() == elf::STT_FILE && (name as usize) < strings.size() {
+                unit = base + name;
+            }
             if let Some((addresses, rank)) = code_of(elf, &symbol)
                 && (name as usize) < strings.size()
                 && names_code(&symbol, out.names_from(base + name))
             {
-                out.add(addresses, base + name, rank);
+                let unit = if is_static(&symbol) { unit } else { NO_NAME };
+                out.add_from(unit, addresses, base + name, rank);
             }
         }
         return Some(());
     };
     let mut near = sift(elf, &mut symbols, focus, &out.segments);
-    near.sort_unstable_by_key(|symbol| symbol.st_name(endian));
-    for symbol in near {
+    let mut units: BTreeMap<_, _> = near.iter().map(|&(_, unit)| (unit, NO_NAME)).collect();
+    for (&name, kept) in units.range_mut(..NO_NAME) {
+        *kept = out.add_names(&[strings.name(name).unwrap_or_default()])?;
+    }
+    near.sort_unstable_by_key(|(symbol, _)| symbol.st_name(endian));
+    for (symbol, unit) in near {
         let name = strings.name(symbol.st_name(endian)).unwrap_or_default();
         if let Some((addresses, rank)) = code_of(elf, &symbol).filter(|_| names_code(&symbol, name))
         {
             let name = out.add_names(&[name])?;
-            out.add(addresses, name, rank);
+            out.add_from(units[&unit], addresses, name, rank);
         }
     }
     Some(())
 }
 
+/// The symbols near the focus, each with the offset of its source file's name.
 fn sift<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     symbols: &mut Window<'_>,
     focus: &Focus<'_>,
     segments: &Segments,
-) -> Vec<H::Sym> {
+) -> Vec<(H::Sym, u32)> {
     // Only its name tells whether a symbol without a type counts, so none stands in for another.
     let mut untyped = Vec::new();
+    let mut units = Vec::new();
     let code = symbols.items::<H::Sym>().filter_map(|(number, symbol)| {
+        if symbol.st_type() == elf::STT_FILE {
+            units.push((number, symbol.st_name(elf.endian)));
+        }
         let offsets = segments.offsets_of(code_of(elf, &symbol)?.0)?;
         Some((number, symbol.st_type(), offsets))
     });
@@ -121,10 +137,18 @@ fn sift<'d, H: Class, R: ReadRef<'d>>(
     let mut numbers = focus.sift(typed);
     numbers.append(&mut untyped);
     numbers.sort_unstable();
-    let near = numbers
-        .into_iter()
-        .filter_map(|number| symbols.item(number));
+    let near = numbers.into_iter().filter_map(|number| {
+        let symbol: H::Sym = symbols.item(number)?;
+        let before = &units[..units.partition_point(|unit| unit.0 < number)];
+        let unit = before.last().filter(|_| is_static(&symbol));
+        Some((symbol, unit.map_or(NO_NAME, |unit| unit.1)))
+    });
     near.collect()
+}
+
+/// The linker makes a hidden symbol local too, and may list it under any file.
+fn is_static(symbol: &impl Sym) -> bool {
+    symbol.is_local() && symbol.st_visibility() == elf::STV_DEFAULT
 }
 
 /// Assembly often leaves out the type. `$x` and `$d` mark code and data on Arm.

@@ -1,9 +1,11 @@
 //! The finished table of a file's functions.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::segments::Segments;
 use crate::strings::name_at;
+use crate::{Dots, Origin, demangle};
 
 pub(crate) const NO_NAME: u32 = u32::MAX;
 
@@ -12,6 +14,8 @@ pub(crate) struct Entry {
     pub offset: u64,
     pub len: u32,
     pub name: u32,
+    /// The name of its source file, for a local symbol.
+    pub unit: u32,
 }
 
 impl Entry {
@@ -34,12 +38,29 @@ pub struct Function<'a> {
     pub len: u64,
     /// Its mangled name; none if only the unwind information tells of it.
     pub name: Option<&'a [u8]>,
+    unit: &'a [u8],
+    dots: Dots,
+}
+
+impl<'a> Function<'a> {
+    /// The name that is shown, or nothing.
+    pub fn plain_name(&self) -> Cow<'a, str> {
+        demangle(self.name.unwrap_or_default(), self.dots)
+    }
+
+    /// What tells it from others of that name.
+    pub fn origin(&self) -> Origin {
+        Origin::of(self.name.unwrap_or_default(), self.unit, self.dots)
+    }
 }
 
 /// The functions of one file. They do not overlap.
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     pub(crate) entries: Vec<Entry>,
+    /// The other names of entries, in order.
+    pub(crate) aliases: Vec<Entry>,
+    pub(crate) is_go: bool,
     pub(crate) names: Vec<u8>,
     pub(crate) segments: Segments,
 }
@@ -63,10 +84,29 @@ impl SymbolTable {
         let inside = self.entries[first..]
             .iter()
             .take_while(move |it| it.offset < offsets.end);
-        inside.map(|entry| Function {
+        inside.map(|entry| self.function(entry))
+    }
+
+    /// The function that starts at a file offset, under its other names.
+    pub fn aliases(&self, offset: u64) -> impl Iterator<Item = Function<'_>> {
+        let rest = &self.aliases[self.aliases.partition_point(|it| it.offset < offset)..];
+        let same = rest.iter().take_while(move |it| it.offset == offset);
+        same.map(|entry| self.function(entry))
+    }
+
+    fn function(&self, entry: &Entry) -> Function<'_> {
+        let unit = name_at(&self.names, entry.unit).unwrap_or_default();
+        Function {
             offset: entry.offset,
             len: entry.len.into(),
             name: name_at(&self.names, entry.name),
-        })
+            unit,
+            // Some linkers list other languages' symbols under the last C file, which is this one.
+            dots: match (self.is_go, unit.ends_with(b".c") && unit != b"crtstuff.c") {
+                (false, true) => Dots::AreSuffixes,
+                (true, false) => Dots::AreScopes,
+                _ => Dots::MayBeSuffixes,
+            },
+        }
     }
 }

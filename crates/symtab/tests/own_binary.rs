@@ -3,7 +3,7 @@
 use object::{Object, ObjectSection, ObjectSymbol};
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
-use unspool_symtab::{Error, SymbolTable, demangle};
+use unspool_symtab::{Error, SymbolTable};
 
 #[inline(never)]
 fn own_bytes() -> Vec<u8> {
@@ -33,7 +33,7 @@ fn a_function_is_found_from_its_first_byte_to_its_last() {
     let table = SymbolTable::parse(&bytes[..]).unwrap();
     let function = table.find(offset).unwrap();
     assert_eq!((function.offset, function.len), (offset, len));
-    assert_eq!(demangle(function.name.unwrap()), "own_binary::own_bytes");
+    assert_eq!(function.plain_name(), "own_binary::own_bytes");
     assert_eq!(table.find(offset + len - 1), Some(function));
     assert_ne!(table.find(offset + len), Some(function));
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use unspool_capture::bundle::{self, FileNames, SymbolEncoder};
+use unspool_capture::bundle::{self, FileNames, NamedFunction, SymbolEncoder};
 use unspool_capture::{Severity, Stamp};
 
 use crate::clock::{self, SECOND};
@@ -20,7 +20,7 @@ const SYMBOLS_PART_SIZE: usize = 128 << 10;
 struct Naming {
     id: FileId,
     paths: Vec<Rc<[u8]>>,
-    ticket: Ticket<FileNames>,
+    ticket: Ticket<(FileNames, Vec<NamedFunction>)>,
 }
 
 /// The kernel's symbols, while they are being read.
@@ -76,8 +76,9 @@ impl Namer {
         let ticket = flow.workers.submit(subject, move |_| {
             let mut names = FileNames::default();
             (names.inode, names.changed) = (opened.version.inode, opened.changed);
-            (names.functions, names.build_id) = (name_hits(&hits, opened, symbols), build_id);
-            names
+            let named = name_hits(&hits, opened, symbols);
+            (names.functions, names.build_id) = (named.functions, build_id);
+            (names, named.origins)
         })?;
         let names = flow.wait_for(
             &ticket,
@@ -104,7 +105,11 @@ impl Namer {
         }
     }
 
-    fn write_names(flow: &mut Flow, naming: &Naming, mut names: FileNames) {
+    fn write_names(
+        flow: &mut Flow,
+        naming: &Naming,
+        (mut names, origins): (FileNames, Vec<NamedFunction>),
+    ) {
         let Some(notes) = flow
             .tracker
             .notes
@@ -119,13 +124,23 @@ impl Namer {
             .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
         notes.functions(naming.id, file_name.unwrap_or_default(), &names.functions);
         let inode = names.inode;
-        for path in &naming.paths {
-            names.path = path.to_vec();
-            names.inode = if names.path == b"[vdso]" { 0 } else { inode };
-            let encoded = bundle::encode_names([&names]);
-            flow.tracker.output.write(|writer| {
-                writer.file(Stamp::at(clock::now() as i64), bundle::NAMES_PATH, &encoded)
-            });
+        let functions = std::mem::take(&mut names.functions);
+        for (file, functions) in [
+            (bundle::NAMES_PATH, functions),
+            (bundle::ORIGINS_PATH, origins),
+        ] {
+            names.functions = functions;
+            for path in naming.paths.iter().filter(|_| !names.functions.is_empty()) {
+                names.path = path.to_vec();
+                names.inode = if names.path == b"[vdso]" { 0 } else { inode };
+                let (stamp, encoded) = (
+                    Stamp::at(clock::now() as i64),
+                    bundle::encode_names([&names]),
+                );
+                flow.tracker
+                    .output
+                    .write(|writer| writer.file(stamp, file, &encoded));
+            }
         }
     }
 

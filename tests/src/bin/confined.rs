@@ -25,6 +25,17 @@ fn attempt(action: &str, broker: &UnixStream, other: &UnixStream) {
             assert_eq!(std::hint::black_box(vec![1_u8; 8 << 20]).len(), 8 << 20);
         }
         "hoard" => assert!(Vec::<u8>::new().try_reserve(4 << 30).is_err()),
+        "harmless" => {
+            assert_eq!(
+                nix::sys::prctl::set_name(c"named"),
+                Err(nix::errno::Errno::ENOSYS)
+            );
+            // It asks for a huge page with `madvise`.
+            assert_eq!(
+                unspool_sys::huge_page::HugePage::<u8, { 2 << 20 }>::filled(1)[0],
+                1
+            );
+        }
         "open" => drop(std::fs::File::open("/dev/null")),
         "stat" => drop(std::fs::metadata("/dev/null")),
         "socket" => drop(UnixDatagram::unbound()),

@@ -65,3 +65,26 @@ fn too_many_threads_are_refused_before_the_daemon_runs_out_of_descriptors() {
         client.record(&everything()).unwrap();
     });
 }
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
+fn a_call_that_times_out_counts_until_its_thread_is_free() {
+    isolated(|| {
+        let rig = Rig::start();
+        // Reading the list of CPUs now waits for a writer.
+        let (fifo, online) = (rig.scratch.join("fifo"), "/sys/devices/system/cpu/online");
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        bind(&fifo, online);
+        let record = |user| Client::connect(user).record(&everything());
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| assert_refused(record(User::Allowed), "TimedOut", "stalled"));
+            }
+        });
+        run(Command::new("umount").args(["--lazy", online]));
+        assert_refused(record(User::Allowed), "LimitsExceeded", "still stuck");
+        assert!(record(User::AlsoAllowed).is_ok());
+        fs::write(&fifo, "").unwrap();
+        wait_until("the threads to be free", || record(User::Allowed).is_ok());
+    });
+}

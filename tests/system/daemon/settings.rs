@@ -77,3 +77,24 @@ fn each_cpu_gets_its_own_governor_back() {
         });
     });
 }
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
+fn what_a_killed_daemon_changed_is_put_back_unless_it_was_changed_since() {
+    isolated(|| {
+        let mut rig = Rig::start();
+        for (meanwhile, restored) in [(None, "3"), (Some("1\n"), "1")] {
+            fs::write(PARANOID, "3\n").unwrap();
+            let client = Client::connect(User::Allowed);
+            set_paranoid(&client, -1);
+            run(Command::new(program("unspoold")).arg("--restore-settings"));
+            assert_eq!(paranoid(), "-1");
+            rig.daemon.signal(Signal::SIGKILL);
+            meanwhile
+                .iter()
+                .for_each(|level| fs::write(PARANOID, level).unwrap());
+            rig.daemon = rig.bus.start_daemon();
+            assert_eq!(paranoid(), restored);
+        }
+    });
+}

@@ -6,7 +6,7 @@ use std::process::Command;
 use nix::sched::{CloneFlags, unshare};
 use unspool_tests::{Running, Scratch, isolated, wait_until};
 
-use super::{CHAIN, Folded, record, shell, shell_command};
+use super::{CHAIN, Folded, fixture_path, record, shell, shell_command};
 
 /// A stripped program's capture, and a network that has only loopback.
 fn stripped_recording() -> Scratch {
@@ -85,5 +85,103 @@ fn a_silent_server_costs_one_time_out() {
         assert!(folded.warnings.contains("no answer in 3 s"), "{folded:?}");
         silent.set_nonblocking(true).unwrap();
         assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs root and openssl; run tests/run"]
+fn proxies_headers_retries_and_misses_follow_elfutils_and_curl() {
+    isolated(|| {
+        let scratch = stripped_recording();
+        let id = shell(
+            &scratch,
+            "openssl req -x509 -newkey ed25519 -nodes -keyout key -out certificate -subj /CN=test \
+                 -addext subjectAltName=DNS:localhost,DNS:files.example.test -addext basicConstraints=CA:FALSE
+             printf 'no header\\nX-Key: open sesame\\n' >headers
+             readelf -n known_chain | sed -n 's/.*Build ID: //p' | tee id",
+        );
+        let mut server = Command::new("python3");
+        let _server = Running::start(server.arg(fixture_path("server.py")).arg(scratch.path()));
+        wait_until("the server", || scratch.join("log").exists());
+        // Returns the export, and the proxies that it went through.
+        let export = |urls: &str, variables: &str| {
+            let script = format!(
+                "rm -rf cache; : >log; unset {{no,http,https,all}}_proxy {{NO,HTTP,HTTPS,ALL}}_PROXY SSL_CERT_DIR
+                 export SSL_CERT_FILE=certificate DEBUGINFOD_CACHE_PATH=cache DEBUGINFOD_URLS='{urls}'
+                 {variables} unspool export --no-kernel"
+            );
+            let folded = Folded::from(&mut shell_command(&scratch, &script));
+            (
+                folded,
+                shell(&scratch, "grep -x -e proxy -e socks log | sort -u"),
+            )
+        };
+        let (https, named) = ("https://localhost:8443", "https://files.example.test:8443");
+        let proxy = "http://127.0.0.1:3128";
+        for (urls, variables, through) in [
+            (format!("{https}/good"), format!("http_proxy={proxy}"), ""),
+            (
+                format!("{named}/good"),
+                format!("https_proxy={proxy} no_proxy=ample.test"),
+                "proxy\n",
+            ),
+            (
+                "http://localhost:8080/good".into(),
+                format!("https_proxy={proxy}"),
+                "",
+            ),
+            (
+                format!("{https}/good"),
+                format!("https_proxy={proxy} no_proxy=a,.localhost"),
+                "",
+            ),
+            (
+                format!("{named}/good"),
+                "all_proxy=socks5h://127.0.0.1:1080".into(),
+                "socks\n",
+            ),
+            (
+                format!("{https}/private"),
+                "DEBUGINFOD_HEADERS_FILE=headers".into(),
+                "",
+            ),
+            (format!("{https}/slow"), "DEBUGINFOD_TIMEOUT=0".into(), ""),
+            (format!("{https}/none {https}/flaky"), String::new(), ""),
+        ] {
+            let (folded, proxies) = export(&urls, &variables);
+            folded.assert_hot("known_chain", CHAIN);
+            assert_eq!(proxies, through, "{urls} {variables}");
+        }
+        let miss = scratch.join(format!("cache/{}/debuginfo", id.trim()));
+        for (urls, variables, warning) in [
+            (
+                format!("{https}/good"),
+                "all_proxy=socks5://127.0.0.1:1",
+                "failed",
+            ),
+            (
+                format!("{https}/good"),
+                "https_proxy=gopher://x",
+                "https_proxy is not a proxy",
+            ),
+            (format!("{https}/good"), "SSL_CERT_FILE=/dev/null", "failed"),
+            (
+                format!("{https}/none {https}/broken"),
+                "DEBUGINFOD_RETRY_LIMIT=0",
+                "status 500",
+            ),
+            (format!("http://127.0.0.1:1 {https}/none"), "", "failed"),
+        ] {
+            let (folded, _) = export(&urls, variables);
+            folded.assert_nameless("known_chain");
+            assert!(folded.warnings.contains(warning), "{folded:?}");
+            assert_eq!(
+                shell(&scratch, "find cache -type f"),
+                "",
+                "{urls} {variables}"
+            );
+        }
+        export(&format!("{https}/none {https}/nothing"), "");
+        assert_eq!(miss.metadata().unwrap().len(), 0);
     });
 }

@@ -2,14 +2,17 @@
 
 mod agent;
 mod command;
+mod containers;
 mod doctor;
 mod examples;
 mod faults;
 mod limits;
 mod numbers;
+mod outputs;
 mod routes;
 mod targets;
 mod terminal;
+mod trust;
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

@@ -39,6 +39,10 @@ pub struct Agent {
     #[arg(long, value_name = "PATH", default_value = DEFAULT_CAPTURE)]
     pub(super) capture: PathBuf,
 
+    /// Replace the capture's file even if it holds something else
+    #[arg(long)]
+    pub(super) force: bool,
+
     /// The command's working folder
     #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
     directory: Option<PathBuf>,
@@ -118,8 +122,7 @@ impl Agent {
         ignored.pass_to(&mut command);
         let numbers = forwarded.iter().map(AsRawFd::as_raw_fd).collect();
         unspool_sys::fd::pass_to_child(&mut command, numbers);
-        self.sampling
-            .apply(Recorder::command(command).output(&self.capture))
+        self.sampling.apply(Recorder::command(command))
     }
 
     /// How the recording differs from the one that was asked for.

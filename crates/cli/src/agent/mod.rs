@@ -9,13 +9,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use unspool_client::Statistics;
 
 pub use self::arguments::Agent;
 use self::peer::Peer;
 use self::transport::Transport;
+use crate::output::{Draft, Kind};
+use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
-use crate::{exit, source, terminal, units};
+use crate::{exit, terminal};
 
 /// Makes a link named `sysprof-agent` mean `unspool agent`.
 pub fn expand_alias(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
@@ -57,34 +58,19 @@ impl Agent {
             None => terminal::say(terminal::printable(message)),
         };
 
+        let mut capture = Draft::new(&self.capture, Kind::Capture, self.force)?;
+        let mut receiver = Receiver::start()?;
         let started = recorder.start();
         // The reader of a forwarded pipe should see its end when the command closes it.
         drop(forwarded);
         let mut recording = started?;
         peer.iter().for_each(Peer::command_has_started);
         self.notices().for_each(|notice| log(&notice));
-        let recorded = recording.run(|_| {});
-        if self.capture.is_file()
-            && let Err(error) = source::bundle_jit_names(&self.capture)
-        {
-            log(&format!("{error:#}"));
-        }
+        let recorded = receiver.run(&mut recording, &mut capture, |_| {});
+        receiver.complete(&recording, true, log);
         relay.capture_is_safe();
-        log(&describe(recording.statistics()));
-        for warning in recording.statistics().warnings() {
-            log(&warning.to_string());
-        }
         let status = recording.child().context("there is no command")?.wait()?;
         recorded?;
         Ok(exit::code_of_command(status))
     }
-}
-
-fn describe(statistics: &Statistics) -> String {
-    format!(
-        "Recorded {} samples: {} whole stacks, {} lost",
-        statistics.samples(),
-        statistics.whole_share().map_or("no".into(), units::share),
-        statistics.lost(),
-    )
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, ValueHint};
+use clap::{ArgAction, ArgGroup, Args, ValueHint};
 use unspool_client::Recorder;
 
 use crate::sampling::Sampling;
@@ -59,6 +59,18 @@ pub struct Record {
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CAPTURE)]
     pub(super) output: PathBuf,
 
+    /// Replace the output even if it is not a capture or an export
+    #[arg(long)]
+    pub(super) force: bool,
+
+    /// Accepted as perf's; call stacks are always recorded
+    #[arg(short = 'g', action = ArgAction::Count)]
+    with_stacks: u8,
+
+    /// Accepted as perf's; frame pointers and DWARF are each used where they are right
+    #[arg(long, value_name = "MODE", value_parser = call_graph, overrides_with = "call_graph")]
+    call_graph: Option<String>,
+
     /// Report started, progress and finished as JSON Lines on descriptor FD [default: 1]
     #[arg(long, value_name = "FD", num_args = 0..=1, default_missing_value = "1", value_parser = descriptor)]
     pub(super) json: Option<RawFd>,
@@ -74,6 +86,13 @@ pub struct Record {
 fn pid(text: &str) -> Result<u32, &'static str> {
     text.parse()
         .map_err(|_| "expected a process's number, which pgrep finds by name")
+}
+
+fn call_graph(text: &str) -> Result<String, &'static str> {
+    let is_mode = matches!(text.split(',').next(), Some("fp" | "dwarf" | "lbr"));
+    is_mode
+        .then(|| text.into())
+        .ok_or("expected fp, dwarf or lbr; the flag can be left out")
 }
 
 fn descriptor(text: &str) -> Result<RawFd, &'static str> {

@@ -1,84 +1,74 @@
 //! Where `record` writes: a capture, or an export that is made from a temporary one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use tempfile::TempPath;
 use unspool_profile::Format;
 
-use crate::report::HotFunction;
-use crate::{export, report, source, terminal};
+use crate::export;
+use crate::output::{self, Draft, Kind, cannot_write};
 
-const HOTTEST_SHOWN: usize = 8;
 /// Whoever gives one of these endings does not expect a capture.
 const OTHER_PICTURES: [&str; 6] = ["html", "htm", "png", "jpg", "jpeg", "pdf"];
+const COMPRESSED: [&str; 5] = ["gz", "xz", "zst", "bz2", "zip"];
 
 pub struct Destination<'a> {
-    path: &'a Path,
-    export: Option<(Format, TempPath)>,
+    pub capture: Draft,
+    export: Option<(&'a Path, TempPath)>,
+    is_forced: bool,
 }
 
 impl<'a> Destination<'a> {
-    pub fn new(path: &'a Path) -> anyhow::Result<Self> {
+    pub fn new(path: &'a Path, is_forced: bool) -> anyhow::Result<Self> {
         ensure!(
             path != Path::new("-"),
             "-o takes a file: for a pipe, name a descriptor that the command does not write to, such as /dev/fd/3"
         );
+        if Format::for_path(path).is_some() {
+            export::check(path, is_forced)?;
+            let (file, name) =
+                output::temporary(path, ".syscap", 0o600).with_context(|| cannot_write(path))?;
+            let capture = Draft::in_place(&name, file, Kind::Capture);
+            return Ok(Self {
+                capture,
+                export: Some((path, name)),
+                is_forced,
+            });
+        }
         let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let is_among = |endings: &[&str]| endings.iter().any(|other| ending == *other);
         ensure!(
-            !OTHER_PICTURES.iter().any(|other| ending == *other),
+            !is_among(&OTHER_PICTURES),
             "cannot make {path:?}: for a picture that any browser opens, end the name in .svg"
         );
-        let Some(format) = Format::for_path(path) else {
-            return Ok(Self { path, export: None });
-        };
-        ensure!(!path.is_dir(), "cannot write {path:?}: it is a folder");
-        // Making it beside the export shows, before anything runs, that the folder takes files.
-        let capture = tempfile::Builder::new()
-            .prefix(".unspool-")
-            .suffix(".syscap")
-            .tempfile_in(path.parent().unwrap_or(path))
-            .map_err(export::without_draft_name)
-            .with_context(|| format!("cannot write {path:?}"))?;
-        let export = Some((format, capture.into_temp_path()));
-        Ok(Self { path, export })
-    }
-
-    pub fn capture(&self) -> &Path {
-        self.export
-            .as_ref()
-            .map_or(self.path, |(_, capture)| capture)
-    }
-
-    /// A pipe cannot be read again, and a failure may have left nothing.
-    fn is_readable(&self) -> bool {
-        (self.capture().metadata()).is_ok_and(|file| file.is_file() && file.len() > 0)
-    }
-
-    /// Adds the names that JITs left behind, which are often gone by the time of a report.
-    pub fn add_jit_names(&self) {
-        if self.is_readable()
-            && let Err(error) = source::bundle_jit_names(self.capture())
-        {
-            terminal::warning(format_args!("{error:#}"));
-        }
-    }
-
-    pub fn hottest_functions(&self) -> Vec<HotFunction> {
-        let hottest = (self.is_readable()).then(|| report::hottest(self.capture(), HOTTEST_SHOWN));
-        // The summary can do without them, and `report` would name the cause.
-        hottest.and_then(Result::ok).unwrap_or_default()
-    }
-
-    /// Makes the export, if one was asked for. If that fails, the capture is kept.
-    pub fn finish(self) -> anyhow::Result<()> {
-        let is_readable = self.is_readable();
-        let Some((format, mut capture)) = self.export.filter(|_| is_readable) else {
-            return Ok(());
-        };
-        export::to_path(&capture, self.path, format).map_err(|error| {
-            capture.disable_cleanup(true);
-            error.context(format!("the capture is kept as {}", capture.display()))
+        ensure!(
+            !is_among(&COMPRESSED),
+            "cannot make {path:?}: a capture is not compressed, and an export's name ends in {}",
+            Format::ENDINGS
+        );
+        Ok(Self {
+            capture: Draft::new(path, Kind::Capture, is_forced)?,
+            export: None,
+            is_forced,
         })
+    }
+
+    /// Makes the export, if one was asked for, and returns the output's name. If that fails, a
+    /// capture with samples is kept.
+    pub fn finish(self, has_samples: bool) -> anyhow::Result<Option<PathBuf>> {
+        let Some((path, mut capture)) = self.export else {
+            return Ok(Some(self.capture.path));
+        };
+        if self.capture.file.metadata()?.len() == 0 {
+            return Ok(None);
+        }
+        match export::to_path(&capture, path, self.is_forced) {
+            Err(error) if has_samples => {
+                capture.disable_cleanup(true);
+                Err(error.context(format!("the capture is kept as {}", capture.display())))
+            }
+            result => result.map(|()| Some(path.into())),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -12,6 +12,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::{Map, Value, json};
 use unspool_client::{Recording, Route, Statistics};
+
+use super::account::Outcome;
+use crate::reader::Counts;
 
 /// Where the lines go. By default, nowhere.
 #[derive(Default)]
@@ -33,6 +36,20 @@ impl Json {
         );
         self.out = Some((number, fd.into()));
         Ok(())
+    }
+
+    /// For the reader, which is handed the descriptor.
+    pub fn to(fd: Option<OwnedFd>) -> Self {
+        Self {
+            out: fd.map(|fd| (fd.as_raw_fd(), fd.into())),
+        }
+    }
+
+    pub fn share(&self) -> Vec<OwnedFd> {
+        self.out
+            .iter()
+            .filter_map(|(_, file)| Some(file.try_clone().ok()?.into()))
+            .collect()
     }
 
     /// If so, nothing else may be written there.
@@ -68,7 +85,7 @@ impl Json {
     }
 
     /// Skipped while the reader is behind, since waiting for it would lose samples.
-    pub fn progress(&mut self, so_far: &Statistics) {
+    pub fn progress(&mut self, so_far: Counts) {
         let Some((_, out)) = &self.out else { return };
         let mut room = [PollFd::new(out.as_fd(), PollFlags::POLLOUT)];
         if poll(&mut room, PollTimeout::ZERO) == Ok(1) {
@@ -76,35 +93,26 @@ impl Json {
         }
     }
 
-    pub fn finished(
-        &mut self,
-        statistics: &Statistics,
-        command: Option<ExitStatus>,
-        failure: Option<&anyhow::Error>,
-        exit_code: u8,
-    ) {
+    pub fn finished(&mut self, statistics: &Statistics, outcome: &Outcome) {
+        let command = outcome.command.map(ExitStatus::from_raw);
         let ending = json!({
             "command": command.map(|status| json!({"code": status.code(), "signal": status.signal()})),
-            "error": failure.map(|error| format!("{error:#}")),
-            "exit_code": exit_code,
+            "error": outcome.failure,
+            "exit_code": outcome.exit_code,
         });
         self.write(
             "finished",
-            &[counts(statistics), details(statistics), ending],
+            &[counts(statistics.into()), details(statistics), ending],
         );
-    }
-
-    pub fn failed_to_start(&mut self, error: &anyhow::Error, exit_code: u8) {
-        self.finished(&Statistics::default(), None, Some(error), exit_code);
     }
 }
 
-fn counts(statistics: &Statistics) -> Value {
+fn counts(counts: Counts) -> Value {
     json!({
-        "seconds": statistics.elapsed().as_millis() as f64 / 1000.0,
-        "samples": statistics.samples(),
-        "whole_share": statistics.whole_share(),
-        "lost": statistics.lost(),
+        "seconds": counts.elapsed.as_millis() as f64 / 1000.0,
+        "samples": counts.samples,
+        "whole_share": counts.whole_share,
+        "lost": counts.lost,
     })
 }
 

@@ -1,5 +1,6 @@
 //! `unspool record`.
 
+mod account;
 mod arguments;
 mod destination;
 mod json;
@@ -7,18 +8,22 @@ mod status_line;
 mod summary;
 
 use std::io::IsTerminal;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Context;
 use nix::sys::signal::Signal;
-use unspool_client::{Event, Handle, Recording};
+use unspool_client::{Handle, Recording, Statistics};
 
+use self::account::Outcome;
+pub use self::account::give_account;
 pub use self::arguments::Record;
 use self::destination::Destination;
 use self::json::Json;
 use self::status_line::StatusLine;
-use self::summary::Summary;
+use crate::reader::{News, Reader, brief};
+use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
 use crate::{exit, terminal};
 
@@ -48,7 +53,12 @@ impl Record {
         let recorded = json.open(self.json).and_then(|()| self.record(&mut json));
         ExitCode::from(recorded.unwrap_or_else(|error| {
             let code = exit::code_of_failure(&error);
-            json.failed_to_start(&error, code);
+            let outcome = Outcome {
+                failure: Some(brief(&error)),
+                exit_code: code,
+                ..Outcome::default()
+            };
+            json.finished(&Statistics::default(), &outcome);
             if !json.is_on_stderr() {
                 terminal::error(format_args!("{error:#}"));
             }
@@ -58,9 +68,10 @@ impl Record {
 
     /// Returns the exit code, or the error if the recording did not start.
     fn record(&self, json: &mut Json) -> anyhow::Result<u8> {
-        let destination = Destination::new(&self.output)?;
+        let mut destination = Destination::new(&self.output, self.force)?;
         let ignored = Ignored::at_start();
-        let recorder = (self.recorder(&ignored).output(destination.capture()))
+        let recorder = self
+            .recorder(&ignored)
             .terminal_prompt(std::io::stdin().is_terminal() || std::io::stderr().is_terminal());
         let handle = recorder.handle();
         let speaks = !self.quiet && !json.is_on_stderr();
@@ -71,45 +82,73 @@ impl Record {
         });
         let relay = relay.context("cannot handle signals")?;
 
+        let mut receiver = Receiver::start()?;
         let mut recording = recorder.start()?;
         json.started(&mut recording, &self.output);
         if speaks && !self.has_command() {
             terminal::say(self.announcement());
         }
-        let recorded = recording.run(|event| {
-            if let Event::Progress(so_far) = event {
-                status_line.show(so_far);
-                json.progress(so_far);
-            }
+        let recorded = receiver.run(&mut recording, &mut destination.capture, |so_far| {
+            status_line.show(so_far);
+            json.progress(so_far);
         });
         status_line.while_hidden(&|| {});
-        let mut failure = recorded.err().map(anyhow::Error::from);
+        let mut failure = recorded.err();
         let warn_of = failure.as_ref().filter(|_| !json.is_on_stderr());
         let command_end = await_command(&mut recording, &handle, failure.is_none(), warn_of);
-        destination.add_jit_names();
+        let warn = |line: &str| {
+            if !json.is_on_stderr() {
+                terminal::warning(line);
+            }
+        };
+        let reader = receiver
+            .complete(&recording, false, warn)
+            .then_some(&receiver.reader);
         relay.capture_is_safe();
 
-        let statistics = recording.statistics();
-        let hottest = match speaks {
-            true => destination.hottest_functions(),
-            false => Vec::new(),
+        let is_ready = |reader: &&Reader| {
+            reader.answer(&speaks, &[]).is_ok()
+                && matches!(reader.news(), Ok(Some(News::WantsOutcome)))
         };
-        let saved = destination.finish();
-        if speaks {
-            let output = &self.output;
-            Summary { output, statistics }.print(&hottest, saved.is_ok());
-            if let Some(signal) = command_end.and_then(CommandEnd::crash) {
-                terminal::warning(format_args!("the command crashed with {signal}"));
-            }
-        }
-        failure = failure.or(saved.err());
+        let reader = reader.filter(is_ready);
+        let saved = destination
+            .finish(receiver.samples > 0)
+            .unwrap_or_else(|error| {
+                failure = Some(match failure.take() {
+                    Some(first) => anyhow::anyhow!("{first:#}\n{error:#}"),
+                    None => error,
+                });
+                None
+            });
         let code = match (&failure, command_end) {
             (Some(error), _) => exit::code_of_failure(error),
             (_, Some(end)) if !end.was_ended_by_us => exit::code_of_command(end.status),
             _ => 0,
         };
         let status = command_end.map(|end| end.status);
-        json.finished(statistics, status, failure.as_ref(), code);
+        let size = saved
+            .as_ref()
+            .and_then(|it| it.metadata().ok())
+            .filter(|it| it.is_file());
+        let outcome = Outcome {
+            saved: saved
+                .zip(size)
+                .map(|(path, file)| (path.into_os_string().into_vec(), file.len())),
+            command: status.map(ExitStatus::into_raw),
+            failure: failure.as_ref().map(brief),
+            exit_code: code,
+        };
+        let is_told = reader.is_some_and(|it| {
+            it.answer(&outcome, &json.share())
+                .and_then(|()| it.finish())
+                .is_ok()
+        });
+        if !is_told {
+            json.finished(&Statistics::default(), &outcome);
+        }
+        if let Some(signal) = command_end.and_then(CommandEnd::crash).filter(|_| speaks) {
+            terminal::warning(format_args!("the command crashed with {signal}"));
+        }
         match failure {
             Some(_) if json.is_on_stderr() => {}
             Some(error) => terminal::error(format_args!("{error:#}")),

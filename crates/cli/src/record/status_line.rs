@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use terminal_size::{Height, Width, terminal_size_of};
-use unspool_client::Statistics;
 
+use crate::reader::Counts;
 use crate::units;
 
 const SAVE_CURSOR: &str = "\x1b7";
@@ -44,7 +44,7 @@ impl StatusLine {
         }
     }
 
-    pub fn show(&self, so_far: &Statistics) {
+    pub fn show(&self, so_far: Counts) {
         if !self.is_wanted {
             return;
         }
@@ -113,12 +113,12 @@ fn erase(place: Place) -> String {
     }
 }
 
-fn describe(so_far: &Statistics) -> String {
-    let whole = so_far.whole_share().map_or("-".into(), units::share);
+fn describe(so_far: Counts) -> String {
+    let whole = so_far.whole_share.map_or("-".into(), units::share);
     format!(
         "unspool: {:.1} s, {} samples, {whole} whole stacks, {} lost",
-        so_far.elapsed().as_secs_f64(),
-        units::grouped(so_far.samples()),
-        units::grouped(so_far.lost()),
+        so_far.elapsed.as_secs_f64(),
+        units::grouped(so_far.samples),
+        units::grouped(so_far.lost),
     )
 }

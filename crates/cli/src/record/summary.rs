@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use unspool_client::Statistics;
 use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Totals, Warning};
@@ -21,34 +21,31 @@ const SHARES_WIDTH: usize = 26;
 const LARGEST_STACK_SIZE: u64 = 65_528;
 
 pub struct Summary<'a> {
-    pub output: &'a Path,
+    /// The output and its size, if it was saved as a file.
+    pub saved: Option<(PathBuf, u64)>,
+    pub has_failed: bool,
     pub statistics: &'a Statistics,
 }
 
 impl Summary<'_> {
-    pub fn print(&self, hottest: &[HotFunction], is_saved: bool) {
+    pub fn print(&self, hottest: &[HotFunction]) {
         let statistics = self.statistics;
-        let mut lines = vec![String::new(), self.headline(is_saved)];
+        let mut lines = vec![String::new(), self.headline()];
         lines.extend(self.stacks());
         lines.extend(shortfalls(statistics));
         lines.extend(functions(hottest));
-        if is_saved && statistics.samples() > 0 {
-            lines.extend(self.next_steps());
+        if let Some((output, _)) = self.saved.as_ref().filter(|_| statistics.samples() > 0) {
+            lines.extend(Self::next_steps(output));
         }
         terminal::say(lines.join("\n"));
     }
 
-    fn headline(&self, is_saved: bool) -> String {
+    fn headline(&self) -> String {
         let (statistics, account) = (self.statistics, self.statistics.account());
-        let file = self
-            .output
-            .metadata()
-            .ok()
-            .filter(|file| is_saved && file.is_file());
         let weight = account.in_words(account.weight());
-        let place = file.map(|file| {
-            let name = printable(self.output.as_os_str().as_bytes());
-            format!(" to {name} ({})", units::bytes(file.len()))
+        let place = self.saved.as_ref().map(|(output, size)| {
+            let name = printable(output.as_os_str().as_bytes());
+            format!(" to {name} ({})", units::bytes(*size))
         });
         format!(
             "{BOLD}Recorded {}{BOLD:#}{} in {:.2} s{}",
@@ -65,7 +62,9 @@ impl Summary<'_> {
             let explains =
                 |it: &Warning| matches!(it.concern, Concern::UnsampledTime | Concern::MostlyWaited);
             let why = match statistics.samples() {
-                0 if statistics.warnings().iter().any(explains) => return Vec::new(),
+                0 if self.has_failed || statistics.warnings().iter().any(explains) => {
+                    return Vec::new();
+                }
                 0 => "Only time on a CPU is sampled. For a very short run, raise -F or repeat it.",
                 _ => "None has a user stack: all were in kernel threads, or in an exec or exit.",
             };
@@ -125,20 +124,14 @@ impl Summary<'_> {
         Some(remedy.into())
     }
 
-    fn next_steps(&self) -> Vec<String> {
-        if !self.output.is_file() {
-            return Vec::new();
-        }
-        let file = shell_word(self.output);
-        if unspool_profile::Format::for_path(self.output).is_some() {
-            let in_browser = self
-                .output
-                .extension()
-                .is_some_and(|ending| ending == "svg");
+    fn next_steps(output: &Path) -> Vec<String> {
+        let file = shell_word(output);
+        if unspool_profile::Format::for_path(output).is_some() {
+            let in_browser = output.extension().is_some_and(|ending| ending == "svg");
             let open = in_browser.then(|| format!("\n{BOLD}Next:{BOLD:#} xdg-open {file}"));
             return open.into_iter().collect();
         }
-        let file = match self.output == Path::new(DEFAULT_CAPTURE) {
+        let file = match output == Path::new(DEFAULT_CAPTURE) {
             true => String::new(),
             false => format!(" {file}"),
         };
@@ -225,7 +218,7 @@ fn functions(hottest: &[HotFunction]) -> Vec<String> {
     });
     let has_offsets = hottest.iter().any(|function| function.name.contains("+0x"));
     let note = format!(
-        "{:SHARES_WIDTH$}{DIM}Reports also look in debug files for the missing names.{DIM:#}",
+        "{:SHARES_WIDTH$}{DIM}A debug package, or DEBUGINFOD_URLS with a report, may give the missing names.{DIM:#}",
         ""
     );
     let heading = (!hottest.is_empty()).then_some(heading).into_iter();

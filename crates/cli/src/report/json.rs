@@ -29,7 +29,9 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
         "weight": summary.total.weight,
         "cpu_seconds": crate::json::cpu_seconds(account),
         "stack_ends": ends,
-        "warnings": Vec::from_iter(sentences.chain(profile.names().warnings.clone())),
+        "warnings": Vec::from_iter(sentences.chain(profile.names().warnings.clone()).chain(summary.unmatched.clone())),
+        "from": summary.from.map(|it| it.as_secs_f64()),
+        "to": summary.to.map(|it| it.as_secs_f64()),
         "concerns": crate::json::concerns(&warnings),
     });
     let sources = profile.names().sources();
@@ -48,6 +50,14 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
             "total_weight": counts.total.weight,
         })
     };
+    let without_line = profile
+        .without_line()
+        .into_iter()
+        .filter_map(|(library, amount)| {
+            let cause = profile.names().why_no_lines(library)?.to_string();
+            Some(json!({"library": text(library), "samples": amount.samples, "cause": cause}))
+        });
+    report["missing_lines"] = without_line.collect();
     for section in sections {
         let (key, rows): (_, Value) = match section {
             Section::Functions(key, table) => (
@@ -79,10 +89,23 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
                 });
                 ("threads", rows.collect())
             }
-            Section::Tree(key, rows) => {
-                let rows = rows.iter().map(|row| {
+            Section::Libraries(table) => {
+                let rows = table.rows.iter().map(|&(library, counts)| {
+                    json!({
+                        "library": text(library),
+                        "self": counts.own.samples,
+                        "total": counts.total.samples,
+                        "self_weight": counts.own.weight,
+                        "total_weight": counts.total.weight,
+                    })
+                });
+                ("libraries", rows.collect())
+            }
+            Section::Tree(key, outline) => {
+                let rows = outline.rows.iter().map(|row| {
                     let mut value = function(row.key, row.counts);
                     value["depth"] = row.depth.into();
+                    value["is_cut"] = row.is_cut.into();
                     value
                 });
                 (*key, rows.collect())

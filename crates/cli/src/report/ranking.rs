@@ -3,11 +3,8 @@
 use std::cmp::Reverse;
 
 use anyhow::bail;
-use unspool_profile::{CallTree, Counts, Profile, TooManyStacks, printable, without_arguments};
+use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
 use unspool_symbols::{Kind, Numbered};
-
-/// The most functions that are offered when a name fits several.
-const MAX_CHOICES: usize = 10;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Order {
@@ -116,51 +113,34 @@ impl Ranking<'_> {
         self.table((0..).zip(counts), |&thread| thread)
     }
 
-    /// The function that is called `name`, or whose last part is, or whose name holds it. Of
-    /// several that differ only in their files or type arguments, it is the hottest.
-    pub fn find(&self, tree: &CallTree, name: &str) -> anyhow::Result<(u32, Counts)> {
-        let all = Ranking {
+    /// By the number of each library's path.
+    pub fn libraries(&self) -> Result<Table<u32>, TooManyStacks> {
+        let tree = CallTree::new(self.profile, |frame| {
+            let function = self.profile.function(frame.function);
+            (!matches!(function.kind, Kind::Process | Kind::CutOff)).then_some(function.library)
+        })?;
+        Ok(self.table(tree.flat(), |&library| self.profile.names().text(library)))
+    }
+
+    /// The hottest of the functions that `name` means, and the others.
+    pub fn find(&self, tree: &CallTree, name: &str) -> anyhow::Result<((u32, Counts), Table<u32>)> {
+        let counts = tree.flat();
+        let fitting = self
+            .profile
+            .functions_called(name)
+            .into_iter()
+            .filter_map(|it| Some((it, *counts.get(&it)?)));
+        let by_total = Ranking {
             order: Order::Total,
-            limit: None,
+            limit: self.limit.map(|rows| rows.saturating_add(1)),
             ..*self
+        };
+        let mut table = by_total.functions(fitting);
+        if table.rows.is_empty() {
+            bail!(
+                "no sampled function has {name} in its name; `unspool report -n 0` lists them all, and a stripped program needs --debug-dir"
+            );
         }
-        .hottest(tree)
-        .rows;
-        let all = all.into_iter().map(|row| {
-            let full = &self.profile.function(row.0).name[..];
-            (row, full, without_arguments(full))
-        });
-        let all: Vec<_> = all.collect();
-        let plain = without_arguments(name);
-        let last_part = format!("::{plain}");
-        type Fits<'a> = &'a dyn Fn(&str, &str) -> bool;
-        let tests: [Fits<'_>; 5] = [
-            &|full, _| full == name,
-            &|_, short| short == plain,
-            &|_, short| short.ends_with(&last_part),
-            &|_, short| short.contains(&plain),
-            &|full, _| full.contains(name),
-        ];
-        for test in tests {
-            let fitting: Vec<_> = all
-                .iter()
-                .filter(|(_, full, short)| test(full, short))
-                .collect();
-            let names: Numbered<_> = fitting.iter().map(|(.., short)| short).collect();
-            match names.len() {
-                0 => {}
-                1 => return Ok(fitting[0].0),
-                count => {
-                    let choices: Vec<_> = names.iter().take(MAX_CHOICES).map(printable).collect();
-                    bail!(
-                        "{count} functions fit {name}; give more of the name. The hottest are:\n{}",
-                        choices.join("\n")
-                    );
-                }
-            }
-        }
-        bail!(
-            "no sampled function has {name} in its name; `unspool report -n 0` lists them all, and a stripped program needs --debug-dir"
-        )
+        Ok((table.rows.remove(0), table))
     }
 }

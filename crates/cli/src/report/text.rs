@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Concern, Unit};
-use unspool_profile::{Amount, Counts, Profile, Row, abbreviate};
+use unspool_profile::{Amount, Counts, Outline, Profile, abbreviate};
 use unspool_symbols::Kind;
 
 use super::Section;
@@ -14,10 +14,8 @@ use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
 use crate::units::{grouped, share};
 
 const KERNEL: Style = AnsiColor::Blue.on_default();
-/// The most files that are blamed for one kind of cut-off stack.
+/// The most files that are blamed for one kind of cut-off stack, or for missing lines.
 const MAX_FAULTS: usize = 3;
-const NEEDS_DEBUG_INFO: &str =
-    "Source lines need debug information: -g, or `debug = true` in Cargo.toml.";
 
 struct Page<'a> {
     profile: &'a Profile,
@@ -48,7 +46,20 @@ pub fn write(
         .filter(|_| profile.summary.total.samples > 0)
         .try_for_each(|section| page.section(section))?;
     match sections {
-        [Section::Lines(table)] if !table.rows.is_empty() => page.missing_lines(),
+        _ if profile.summary.total.samples == 0 => Ok(()),
+        [Section::Lines(table)] => page.missing_lines(table.rows.is_empty()),
+        [
+            Section::Functions(_, chosen),
+            _,
+            _,
+            Section::Lines(lines),
+            ..,
+        ] if lines.rows.is_empty() => {
+            let library = profile.function(chosen.rows[0].0).library;
+            page.why_no_lines(library).map_or(Ok(()), |why| {
+                writeln!(page.out, "\nIt has no lines: {why}.")
+            })
+        }
         _ => Ok(()),
     }
 }
@@ -59,9 +70,17 @@ impl Page<'_> {
         match section {
             Section::Functions("callers", table) => self.table("when called by", table, function),
             Section::Functions("callees", table) => self.table("calls", table, function),
+            Section::Functions("also_matching", table) => {
+                self.table("also fits the name", table, function)
+            }
             Section::Functions(_, table) => self.table("function", table, function),
-            Section::Lines(table) if table.rows.is_empty() => {
-                writeln!(self.out, "\n{NEEDS_DEBUG_INFO}")
+            Section::Libraries(table) => {
+                self.table("library", table, |page, &library| {
+                    match page.profile.names().text(library) {
+                        "" => "[no file]".into(),
+                        path => printable(path),
+                    }
+                })
             }
             Section::Lines(table) => self.table("line", table, Self::line),
             Section::Threads(table) => self.threads(table),
@@ -69,17 +88,36 @@ impl Page<'_> {
         }
     }
 
+    fn why_no_lines(&self, library: u32) -> Option<String> {
+        let names = self.profile.names();
+        Some(printable(format!(
+            "{} {}",
+            names.text(library),
+            names.why_no_lines(library)?
+        )))
+    }
+
     /// The C library's lines alone can make a table look complete.
-    fn missing_lines(&mut self) -> io::Result<()> {
-        let missing = self.profile.without_line();
-        if missing.share_of(self.profile.summary.total) < 0.1 {
+    fn missing_lines(&mut self, has_none: bool) -> io::Result<()> {
+        let by_library = self.profile.without_line();
+        let missing: Amount = by_library.iter().map(|it| it.1).sum();
+        if missing.share_of(self.profile.summary.total) < 0.1 && !has_none {
             return Ok(());
         }
-        writeln!(
-            self.out,
-            "\n{} of the samples have no line.\n{NEEDS_DEBUG_INFO}",
-            self.percent(missing)
-        )
+        match missing.samples {
+            0 => return writeln!(self.out, "\nNo sample is in code that has source lines."),
+            _ => writeln!(
+                self.out,
+                "\n{} of the samples have no line.",
+                self.percent(missing)
+            )?,
+        }
+        for &(library, amount) in by_library.iter().take(MAX_FAULTS) {
+            if let Some(why) = self.why_no_lines(library) {
+                writeln!(self.out, "{:>7}: {why}", self.percent(amount))?;
+            }
+        }
+        Ok(())
     }
 
     fn name(&self, function: u32) -> String {
@@ -152,8 +190,17 @@ impl Page<'_> {
             ""
         };
         let seconds = summary.duration.as_secs_f64();
+        let span = match (summary.from, summary.to) {
+            (None, None) => format!("in {seconds:.1} s"),
+            (from, to) => {
+                let to = to.map_or(summary.duration, |to| to.min(summary.duration));
+                let [from, to] =
+                    [from.unwrap_or_default(), to].map(|it| it.as_millis() as f64 / 1000.0);
+                format!("from {from:?} s to {to:?} s of {seconds:.1} s")
+            }
+        };
         let line = format!(
-            "{count} samples in {seconds:.1} s{}{}{lost}",
+            "{count} samples {span}{}{}{lost}",
             weight.unwrap_or_default(),
             whole.unwrap_or_default()
         );
@@ -289,7 +336,7 @@ impl Page<'_> {
     }
 
     /// Indents only where the tree forks, so that deep stacks stay on the screen.
-    fn tree(&mut self, title: &str, rows: &[Row]) -> io::Result<()> {
+    fn tree(&mut self, title: &str, outline: &Outline) -> io::Result<()> {
         let what = if title == "top_down" {
             "callees"
         } else {
@@ -301,7 +348,7 @@ impl Page<'_> {
         ))?;
         // The margin for the children of the latest row at each depth.
         let mut margins: Vec<String> = Vec::new();
-        for row in rows {
+        for row in &outline.rows {
             margins.truncate(row.depth);
             let (branch, below) = match (row.depth, row.is_first, row.is_last) {
                 (0, ..) => ("", "  "),
@@ -313,12 +360,18 @@ impl Page<'_> {
             let lines = self.styled(DIM, &format!("{margin}{branch}"));
             writeln!(
                 self.out,
-                "{}  {lines}{}",
+                "{}  {lines}{}{}",
                 self.shares(row.counts),
-                self.function(row.key)
+                self.function(row.key),
+                if row.is_cut { " …" } else { "" }
             )?;
             margins.push(margin + below);
         }
-        Ok(())
+        if outline.left_out == 0 && outline.rows.iter().any(|row| row.is_cut) {
+            let margin = self.both_titles().len() + 2;
+            let note = format!("{:margin$}… has more {what}; --depth 0 shows all", "");
+            writeln!(self.out, "{}", self.styled(DIM, &note))?;
+        }
+        self.more(outline.left_out)
     }
 }

@@ -1,6 +1,8 @@
 //! `report`, `export` and `dump` on made-up captures whose right answers are known.
 
 mod made;
+mod outputs;
+mod views;
 mod weights;
 
 use std::fs;
@@ -69,7 +71,6 @@ fn a_recursive_function_counts_once_a_sample() {
         saved.rows("report --json -f pars", "callees"),
         json!([["hash", 4, 4], ["parse", 3, 3]])
     );
-    assert!(saved.error("report -f a").contains("4 functions fit"));
 }
 
 #[test]
@@ -224,28 +225,6 @@ fn dump_prints_each_frame_and_tells_of_a_cut() {
 }
 
 #[test]
-fn a_failed_export_keeps_the_old_output() {
-    let saved = Made::usual().save();
-    let old = saved.0.path().join("old.svg");
-    fs::write(&old, "precious").unwrap();
-    assert!(
-        saved
-            .error("export -o old.svg /bin/sh")
-            .contains("not a capture")
-    );
-    assert_eq!(fs::read_to_string(&old).unwrap(), "precious");
-    assert!(saved.error("export -o x.png").contains("--format"));
-    assert!(
-        saved
-            .error("export -f svg -o unspool.syscap")
-            .contains("the capture itself")
-    );
-    assert_eq!(fs::read_dir(&saved.0).unwrap().count(), 2);
-    saved.text("export -o old.svg");
-    assert!(fs::read_to_string(&old).unwrap().starts_with("<?xml"));
-}
-
-#[test]
 fn pipes_work_at_both_ends() {
     let saved = Made::usual().save();
     let capture = fs::File::open(saved.0.path().join("unspool.syscap")).unwrap();
@@ -391,15 +370,5 @@ fn leaving_out_the_kernel_keeps_a_user_stack_that_has_no_frame() {
         saved
             .text("export --no-kernel --label-cut-off")
             .contains("app;[cut off: mappings lost] 1\n")
-    );
-}
-
-#[test]
-fn a_missing_folder_is_named_as_such() {
-    assert!(
-        Made::usual()
-            .save()
-            .error("export -o no/x.svg")
-            .contains("folder does not exist")
     );
 }

@@ -142,6 +142,37 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     })
 }
 
+/// The file of the busiest process that has its name, or else is no shared library.
+fn main_program(profile: &Profile) -> Option<u32> {
+    const SAMPLES_SEARCHED: usize = 1000;
+    let process = super::title(profile);
+    let samples = profile
+        .samples
+        .iter()
+        .filter(|it| profile.threads[it.thread as usize].process == process);
+    let nodes = samples
+        .rev()
+        .take(SAMPLES_SEARCHED)
+        .flat_map(|it| path(&profile.stacks, it.stack));
+    let sites = nodes
+        .map(|node| profile.stacks[node as usize])
+        .filter(|node| node.parent != ROOT);
+    let libraries: Numbered<_> = sites
+        .filter_map(|node| profile.code.sites[node.key as usize].library)
+        .collect();
+    let name = |number: &u32| {
+        profile.code.libraries[*number as usize]
+            .path
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+    };
+    let programs = libraries.into_iter().filter(|it| {
+        name(it) == process || !name(it).contains(".so") && !name(it).starts_with('[')
+    });
+    programs.min_by_key(|it| name(it) != process)
+}
+
 impl Encoder<'_> {
     fn text(&mut self, text: &str) -> u64 {
         self.strings.insert_full(printable(text)).0 as u64
@@ -251,13 +282,19 @@ impl Encoder<'_> {
 
     /// Each file counts as mapped at 0, so that addresses are file offsets.
     fn mappings(&mut self) -> io::Result<()> {
-        let libraries = self
-            .profile
+        let profile = self.profile;
+        let libraries = profile
             .code
             .libraries
             .iter()
             .map(|it| (&it.path[..], &it.build_id[..]));
-        for (id, (path, build_id)) in (1..).zip(libraries) {
+        let mut libraries: Vec<_> = (1..).zip(libraries).collect();
+        // pprof takes the first for the program.
+        match main_program(profile) {
+            Some(number) => libraries.swap(0, number as usize),
+            None => libraries.insert(0, (libraries.len() as u64 + 1, (super::title(profile), ""))),
+        }
+        for (id, (path, build_id)) in libraries {
             let mapping = Mapping {
                 id,
                 limit: i64::MAX as u64,
@@ -281,14 +318,16 @@ impl Encoder<'_> {
                 site,
                 &Site {
                     library,
-                    offset: address,
-                    ..
+                    offset,
+                    in_kernel,
                 },
             ),
             _,
         ) in sites.filter(|it| it.1)
         {
             let mapping = library.map_or(0, |library| u64::from(library) + 1);
+            // An export is for sharing, and these would give the kernel's place in memory away.
+            let address = if in_kernel { 0 } else { offset };
             let lines = self.lines(profile.names().at(site));
             self.message(
                 field::LOCATION,

@@ -183,6 +183,7 @@ fn write_tile(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let all = Function {
+        plain_len: 3,
         name: "all".into(),
         library: 0,
         kind: Kind::Process,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use unspool_capture::metadata_id;
+use unspool_capture::{Stamp, metadata_id};
 use unspool_perf::record::Record;
 
 use super::Fetcher;
@@ -94,9 +94,18 @@ impl Fetcher {
         if std::mem::replace(&mut process.introduced, true) {
             return;
         }
-        process.name = snapshot
+        let command = snapshot
             .name()
             .map_or_else(|| process.best_name().into(), Rc::from);
+        let chosen = match process.is_renamed {
+            true => Some(Rc::clone(&process.name)),
+            false => snapshot
+                .chosen_name()
+                .filter(|_| is_old && !is_leaderless)
+                .map(Rc::from),
+        };
+        process.is_renamed = chosen.is_some();
+        process.name = chosen.unwrap_or_else(|| Rc::clone(&command));
         if process
             .view
             .as_ref()
@@ -112,8 +121,19 @@ impl Fetcher {
         }
         let stamp = clock::stamp(time, pid);
         flow.tracker.output.write(|writer| {
-            if !process.name.is_empty() {
-                writer.process(stamp, &process.name)?;
+            if !command.is_empty() {
+                writer.process(stamp, &command)?;
+            }
+            if process.is_renamed {
+                // A CPU marks the name as the kernel's.
+                writer.process(Stamp { cpu: 0, ..stamp }, &process.name)?;
+            }
+            let uid = snapshot
+                .status
+                .numbers::<u32>("Uid")
+                .and_then(|mut it| it.pop());
+            if let Some(uid) = uid.filter(|&uid| process.uid.replace(uid) != Some(uid)) {
+                writer.metadata(stamp, metadata_id::UID, uid.to_string())?;
             }
             let pids = snapshot.status.numbers::<i32>("NStgid").unwrap_or_default();
             if let Some(inner) = pids.last().filter(|&&inner| inner != pid) {

@@ -2,8 +2,9 @@
 
 use std::fs::File;
 
+use rustc_hash::FxHashMap;
 use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{Focus, Names, demangle};
+use unspool_symtab::{Focus, Form, Function, Names};
 
 use crate::files::{Opened, Version};
 use crate::hit_map::HitMap;
@@ -20,13 +21,44 @@ pub(crate) fn read_names(
     (Version::of(file)?.0 == version).then_some(names)
 }
 
-/// A worker's job: the functions that were hit, in order.
+/// The functions that were hit, in order.
+#[derive(Default)]
+pub(crate) struct Named {
+    pub functions: Vec<NamedFunction>,
+    /// Those whose name does not say all.
+    pub origins: Vec<NamedFunction>,
+}
+
+impl Named {
+    fn of(hit: &[Function<'_>]) -> Self {
+        let named = |it: &Function<'_>, text: String| NamedFunction::new(it.offset, it.len, text);
+        let functions: Vec<_> = hit
+            .iter()
+            .map(|it| named(it, it.plain_name().into()))
+            .collect();
+        let mut uses = FxHashMap::<&str, u32>::default();
+        functions
+            .iter()
+            .for_each(|it| *uses.entry(&it.name).or_default() += 1);
+        let origins = hit.iter().zip(&functions).filter_map(|(it, plain)| {
+            let origin = it.name.map(|_| it.origin())?;
+            (uses[&*plain.name] > 1 || origin.form == Form::Part)
+                .then(|| named(it, origin.to_text()))
+        });
+        Self {
+            origins: origins.collect(),
+            functions,
+        }
+    }
+}
+
+/// A worker's job.
 pub(crate) fn name_hits(
     hits: &HitMap,
     opened: Opened,
     early: Option<Ticket<Option<Names>>>,
-) -> Vec<NamedFunction> {
-    let (spans, mut functions) = (hits.spans(), Vec::new());
+) -> Named {
+    let spans = hits.spans();
     let table = || {
         let (focus, unwind_ranges) = (Focus::new(&spans), opened.image?.functions_around(&spans));
         let early = early.and_then(Ticket::wait).flatten();
@@ -35,9 +67,9 @@ pub(crate) fn name_hits(
         Some(names.into_table(&focus, &unwind_ranges))
     };
     let Some(table) = (!spans.is_empty()).then(table).flatten() else {
-        return functions;
+        return Named::default();
     };
-    let mut named_until = 0;
+    let (mut named_until, mut hit) = (0, Vec::new());
     for span in spans {
         let unnamed = span.start.max(named_until)..span.end;
         if unnamed.is_empty() {
@@ -45,12 +77,8 @@ pub(crate) fn name_hits(
         }
         for function in table.overlapping(unnamed) {
             named_until = function.offset + function.len;
-            let name = function
-                .name
-                .map(|name| demangle(name).into_owned())
-                .unwrap_or_default();
-            functions.push(NamedFunction::new(function.offset, function.len, name));
+            hit.push(function);
         }
     }
-    functions
+    Named::of(&hit)
 }

@@ -297,7 +297,7 @@ impl Tracker {
             process.exec(name, loss_epoch);
             self.awaits_exec = false;
         } else if task.pid == task.tid {
-            process.name = name.into();
+            (process.name, process.is_renamed) = (name.into(), true);
         } else {
             let stamp = Stamp {
                 pid: task.tid,

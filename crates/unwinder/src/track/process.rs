@@ -86,6 +86,10 @@ pub(crate) struct Process {
     pub layout: Option<u64>,
     /// The command line if that could be read, else the short name.
     pub name: Rc<[u8]>,
+    /// Whether it, or the process that it was forked from, has chosen that name.
+    pub is_renamed: bool,
+    /// The user id that the capture has for it.
+    pub uid: Option<u32>,
     pub view: Option<Rc<View>>,
     /// Whether the capture has its name and mounts.
     pub introduced: bool,
@@ -119,6 +123,8 @@ impl Process {
             key: SpaceKey::default(),
             layout: None,
             name: Rc::default(),
+            is_renamed: false,
+            uid: None,
             view: None,
             introduced: false,
             ancestors: [0; MAX_ANCESTORS],
@@ -142,6 +148,8 @@ impl Process {
             mappings_known: self.mappings_known && self.doubted_since.is_none(),
             lost_mappings: self.lost_mappings,
             name: Rc::clone(&self.name),
+            is_renamed: self.is_renamed,
+            uid: self.uid,
             view: self.view.clone(),
             program: self.program,
             ancestors,
@@ -162,6 +170,7 @@ impl Process {
         *self = Self {
             mappings_known: true,
             name: name.into(),
+            uid: self.uid,
             view: self.view.take(),
             ancestors: self.ancestors,
             threads: Some(1),

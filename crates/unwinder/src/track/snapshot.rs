@@ -126,6 +126,18 @@ impl Snapshot {
         Some(snapshot)
     }
 
+    /// The task's name, if the command line does not explain it.
+    pub fn chosen_name(&self) -> Option<&[u8]> {
+        let name = self
+            .status
+            .field("Name")
+            .filter(|it| !it.is_empty() && !self.cmdline.is_empty())?;
+        // The kernel escapes some characters in the one and not in the other.
+        let is_explained =
+            name.contains(&b'\\') || self.cmdline.windows(name.len()).any(|it| it == name);
+        (!is_explained).then_some(name)
+    }
+
     /// The arguments joined by spaces, or the name of a kernel thread.
     pub fn name(&self) -> Option<Vec<u8>> {
         let joined: Vec<u8> = self

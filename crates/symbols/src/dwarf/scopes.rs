@@ -1,13 +1,13 @@
 //! Whole names for C++ functions that have no linkage name. GCC gives none to lambdas and to what
 //! is in an anonymous namespace, so that all of a program's lambdas would be one `operator()`.
 
-use gimli::{AttributeValue, DwTag, EndianSlice, RunTimeEndian, UnitOffset, UnitRef};
-use unspool_symtab::demangle;
+use gimli::{AttributeValue, DwTag, UnitOffset};
+use unspool_symtab::{Dots, demangle};
+
+use super::sections::Unit;
 
 /// The most scopes around a function, and the most references from an entry to its declaration.
 const MAX_DEPTH: usize = 32;
-
-type Unit<'a, 'b> = UnitRef<'b, EndianSlice<'a, RunTimeEndian>>;
 
 /// What an entry and those that it refers to say of it.
 struct Declaration {
@@ -26,9 +26,9 @@ fn declaration(unit: Unit<'_, '_>, mut offset: UnitOffset) -> Option<Declaration
         let text = |key| unit.attr_string(entry.attr_value(key)?).ok();
         let linkage =
             text(gimli::DW_AT_linkage_name).filter(|_| entry.tag() == gimli::DW_TAG_subprogram);
-        let own = linkage.or_else(|| text(gimli::DW_AT_name));
+        let own = linkage.clone().or_else(|| text(gimli::DW_AT_name));
         if name.is_none() || linkage.is_some() {
-            name = own.map(|own| demangle(own.slice()).into_owned());
+            name = own.map(|own| demangle(own.inner().slice(), Dots::MayBeSuffixes).into_owned());
         }
         line = line.or_else(|| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value());
         let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
@@ -69,11 +69,6 @@ fn ancestors(unit: Unit<'_, '_>, target: UnitOffset) -> Option<Vec<UnitOffset>> 
         }
     }
     None
-}
-
-/// The entry that declares the function of the entry at `offset`. Its inlined copies share it.
-pub fn origin(unit: Unit<'_, '_>, offset: UnitOffset) -> Option<UnitOffset> {
-    Some(declaration(unit, offset)?.offset)
 }
 
 /// The function's name with its namespaces, classes and enclosing functions.

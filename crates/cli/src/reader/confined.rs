@@ -1,0 +1,146 @@
+//! The reader's side: giving up privilege, and asking the keeper.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use nix::libc;
+use nix::sys::signal::Signal;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use unspool_broker::protocol::Channel;
+use unspool_sandbox::{Filter, privilege};
+use unspool_symbols::{Files, Order, OwnFiles, Wish};
+
+use super::{NAME, News, Offer, Refusal, Request, brief};
+use crate::exit;
+
+const ALLOWED: &[libc::c_long] = &[
+    // Threads, and how many to start. Without `clone3` the C library takes `clone`.
+    libc::SYS_set_robust_list,
+    libc::SYS_rseq,
+    libc::SYS_rt_sigaction,
+    libc::SYS_sched_getaffinity,
+    // Sizes, owners and times of the files that it is given. No filter can see these calls' paths.
+    libc::SYS_statx,
+    libc::SYS_newfstatat,
+    // Half a frame is taken off a capture.
+    libc::SYS_ftruncate,
+    libc::SYS_writev,
+    libc::SYS_recvfrom,
+    // Source files are shown relative to it.
+    libc::SYS_getcwd,
+];
+
+/// The way to the keeper.
+pub struct Keeper {
+    channel: Mutex<Channel>,
+    users: Vec<u32>,
+}
+
+fn confine(socket: RawFd) -> io::Result<()> {
+    let _ = nix::sys::prctl::set_name(c"unspool-reader");
+    unspool_sys::fd::close_untaken()?;
+    // In a container with one user, root has nobody else to be. It is still left with no rights.
+    let _ = privilege::leave_root();
+    privilege::seal()?;
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    let mut filter = Filter::new();
+    filter.allow(ALLOWED);
+    filter.allow_unless(libc::SYS_clone, 0, libc::CLONE_THREAD, 0);
+    filter.allow_unless(libc::SYS_mprotect, 2, libc::PROT_EXEC, libc::PROT_EXEC);
+    filter.allow_with(libc::SYS_fcntl, 1, &[libc::F_DUPFD_CLOEXEC]);
+    // Whether its output is a terminal, and how wide.
+    filter.allow_with(
+        libc::SYS_ioctl,
+        1,
+        &[libc::TCGETS, libc::TCGETS2, libc::TIOCGWINSZ].map(|it| it as i32),
+    );
+    filter.allow_only_with(libc::SYS_sendmsg, 0, &[socket]);
+    filter.install()
+}
+
+impl Keeper {
+    /// If this process is a reader, confines it, does `job` with its arguments, and exits.
+    pub fn serve_if_reader(job: impl FnOnce(Vec<OsString>, &Arc<Self>) -> anyhow::Result<()>) {
+        let mut arguments = std::env::args_os();
+        let socket = arguments
+            .next()
+            .filter(|it| it == NAME)
+            .and_then(|_| arguments.next());
+        let socket =
+            socket.and_then(|it| unspool_sys::fd::take_inherited(it.to_str()?.parse().ok()?).ok());
+        let Some(socket) = socket else { return };
+        let number = socket.as_fd().as_raw_fd();
+        let keeper = Arc::new(Self {
+            channel: Mutex::new(socket.into()),
+            users: OwnFiles::default().users(),
+        });
+        let confined =
+            confine(number).map_err(|cause| anyhow::anyhow!("cannot confine the reader: {cause}"));
+        let result = confined.and_then(|()| job(arguments.collect(), &keeper));
+        let failure = result
+            .err()
+            .filter(|it| !exit::is_closed_pipe(it))
+            .map(brief);
+        let _ = keeper.lock().send(&Request::Done(failure), &[]);
+        std::process::exit(0);
+    }
+
+    fn lock(&self) -> std::sync::MutexGuard<'_, Channel> {
+        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Says something, and waits for the answer with its descriptors.
+    pub fn ask<T: DeserializeOwned>(&self, news: News) -> io::Result<(T, Vec<OwnedFd>)> {
+        exchange(&self.lock(), &Request::Tell(news))
+    }
+
+    pub fn tell(&self, news: News) -> io::Result<()> {
+        self.ask::<()>(news).map(drop)
+    }
+}
+
+fn exchange<T: DeserializeOwned>(
+    channel: &Channel,
+    message: &impl Serialize,
+) -> io::Result<(T, Vec<OwnedFd>)> {
+    channel.send(message, &[])?;
+    let answer = channel.receive_attached::<Option<T>>()?;
+    answer
+        .and_then(|(answer, files)| Some((answer?, files)))
+        .ok_or_else(|| io::Error::other("unspool has gone"))
+}
+
+impl Files for Keeper {
+    fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
+        let (answer, mut files) =
+            exchange::<Result<Vec<u8>, Refusal>>(&self.lock(), &Request::Open(wish.clone()))?;
+        let path = answer.map_err(|refusal| match refusal {
+            Refusal::System(code) => io::Error::from_raw_os_error(code),
+            Refusal::Unfit(cause) => io::Error::new(io::ErrorKind::InvalidData, cause),
+            Refusal::Other(cause) => io::Error::other(cause),
+        })?;
+        Ok((files.pop().ok_or(io::ErrorKind::NotFound)?.into(), path))
+    }
+
+    fn download(&self, order: &Order, accepts: &mut dyn FnMut(File) -> bool) -> Vec<String> {
+        let channel = self.lock();
+        let mut offer = exchange(&channel, &Request::Download(order.clone()));
+        loop {
+            match offer {
+                Ok((Offer::File, mut files)) => {
+                    offer = exchange(&channel, &files.pop().is_some_and(|it| accepts(it.into())))
+                }
+                Ok((Offer::End(warnings), _)) => return warnings,
+                Err(cause) => return vec![format!("cannot ask debuginfod: {cause}")],
+            }
+        }
+    }
+
+    fn users(&self) -> Vec<u32> {
+        self.users.clone()
+    }
+}

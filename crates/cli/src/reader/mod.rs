@@ -1,0 +1,90 @@
+//! The reader: a confined copy of this program, which parses all that a profiled program controls.
+//!
+//! The process that the user started is its keeper. That one has the user's rights, perhaps root's.
+//! It opens files for the reader, and takes only the few messages below from it.
+
+mod confined;
+mod keeper;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use unspool_symbols::{Order, Wish};
+
+pub use confined::Keeper;
+pub use keeper::{Reader, Turn};
+
+/// The reader's `argv[0]`. The number of its socket comes next, and then its job.
+const NAME: &str = "unspool-reader";
+
+/// From the reader. Each has one answer, but for a download.
+#[derive(Serialize, Deserialize)]
+enum Request {
+    /// Answered by the real path with a descriptor, or by a [`Refusal`].
+    Open(Wish),
+    /// Answered by [`Offer`]s, of which the reader takes or leaves each file.
+    Download(Order),
+    Tell(News),
+    /// Its job is over, with this error if it failed.
+    Done(Option<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Refusal {
+    System(i32),
+    Unfit(String),
+    Other(String),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Offer {
+    File,
+    /// There are no more, and these are the warnings.
+    End(Vec<String>),
+}
+
+/// What a job has to say to the keeper's side of it.
+#[derive(Serialize, Deserialize)]
+pub enum News {
+    /// It is ready for the descriptors that its job takes.
+    WantsFiles,
+    Progress(Counts),
+    /// The capture has ended: in vain, or with its own verdict if it has one.
+    Ended {
+        failure: Option<String>,
+        has_verdict: bool,
+    },
+    /// A line for the user.
+    Line(String),
+    /// The capture is whole on disk.
+    Saved,
+    /// It is ready to give its account.
+    WantsOutcome,
+}
+
+/// How far a recording has come.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub elapsed: Duration,
+    pub samples: u64,
+    pub whole_share: Option<f64>,
+    pub lost: u64,
+}
+
+impl From<&unspool_client::Statistics> for Counts {
+    fn from(statistics: &unspool_client::Statistics) -> Self {
+        Self {
+            elapsed: statistics.elapsed(),
+            samples: statistics.samples(),
+            whole_share: statistics.whole_share(),
+            lost: statistics.lost(),
+        }
+    }
+}
+
+/// Text that fits into a message.
+pub fn brief(text: impl std::fmt::Display) -> String {
+    let mut text = format!("{text:#}");
+    text.truncate(text.floor_char_boundary(unspool_broker::protocol::MAX_MESSAGE_SIZE * 3 / 4));
+    text
+}

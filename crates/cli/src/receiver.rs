@@ -1,0 +1,209 @@
+//! Taking in a recording through a [reader](crate::reader), for `record` and `agent`.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use unspool_capture::{Capture, Writer};
+use unspool_client::{Event, Intake, Recording, Statistics};
+use unspool_symbols::Debuginfod;
+
+use crate::output::Draft;
+use crate::reader::{Counts, Keeper, News, Reader, Turn, brief};
+use crate::{mapped, source, terminal};
+
+/// The reader's one argument.
+pub const JOB: &str = "receive";
+
+/// The capture's name, and whether kernel frames were refused.
+type Start = (Vec<u8>, bool);
+/// How long the recording took, and whether to tell its sums as [`News::Line`]s.
+type AfterCommand = (Duration, bool);
+
+/// The keeper's side.
+pub struct Receiver {
+    pub reader: Reader,
+    /// How many it has saved.
+    pub samples: u64,
+    /// Whether the reader waits to hear that the command is over.
+    has_ended: bool,
+}
+
+impl Receiver {
+    /// Returns once the reader is confined and ready.
+    pub fn start() -> anyhow::Result<Self> {
+        let cache = source::debuginfod().map(Debuginfod::offline);
+        let reader = Reader::start([JOB.into()], (Stdio::null(), Stdio::null()), cache)?;
+        match reader.news()? {
+            Some(News::WantsFiles) => Ok(Self {
+                reader,
+                samples: 0,
+                has_ended: false,
+            }),
+            _ => Err(Reader::out_of_turn()),
+        }
+    }
+
+    /// Has the capture saved, to its end.
+    pub fn run(
+        &mut self,
+        recording: &mut Recording,
+        draft: &mut Draft,
+        mut on_progress: impl FnMut(Counts),
+    ) -> anyhow::Result<()> {
+        let (socket, was_refused_kernel) = recording.for_intake();
+        draft.empty()?;
+        draft
+            .commit()
+            .unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
+        let start: Start = (
+            draft.path.clone().into_os_string().into_vec(),
+            was_refused_kernel,
+        );
+        self.reader.answer(
+            &start,
+            &[socket.try_clone_to_owned()?, draft.file.try_clone()?.into()],
+        )?;
+        let (latest, mut verdict) = (Cell::new(Counts::default()), None);
+        let mut on_event = |event: Event<'_>| {
+            if let Event::Progress(so_far) = event {
+                on_progress(Counts {
+                    elapsed: so_far.elapsed(),
+                    ..latest.get()
+                });
+            }
+        };
+        recording.watch(self.reader.as_fd(), &mut on_event, |_, _| {
+            match self.reader.turn()? {
+                Turn::Told(News::Progress(counts)) => {
+                    latest.set(counts);
+                    self.samples = counts.samples;
+                    self.reader.answer(&(), &[]).map(|()| true)
+                }
+                Turn::Told(News::Ended {
+                    failure,
+                    has_verdict,
+                }) => {
+                    self.has_ended = true;
+                    verdict = has_verdict.then_some(Ok(()));
+                    failure.map_or(Ok(false), |cause| Err(anyhow!(cause)))
+                }
+                _ => Err(Reader::out_of_turn()),
+            }
+        })?;
+        recording.conclude(verdict)
+    }
+
+    /// Has the names added that JITs left behind, which may come only as the command exits. Returns
+    /// whether the reader is there to give its account.
+    pub fn complete(&self, recording: &Recording, wants_sums: bool, log: impl Fn(&str)) -> bool {
+        let complete = || {
+            let answer: AfterCommand = (recording.statistics().elapsed(), wants_sums);
+            self.reader.answer(&answer, &[])?;
+            loop {
+                match self.reader.news()? {
+                    Some(News::Line(line)) => log(&line),
+                    Some(News::Saved) => return Ok(()),
+                    _ => return Err(Reader::out_of_turn()),
+                }
+                self.reader.answer(&(), &[])?;
+            }
+        };
+        self.has_ended && complete().inspect_err(|error| log(&brief(error))).is_ok()
+    }
+}
+
+/// What the reader has of a finished recording.
+pub struct Received<'a> {
+    pub statistics: &'a Statistics,
+    /// A pipe cannot be read again, and a failure may have left nothing.
+    pub capture: Option<Capture>,
+}
+
+fn reopen(mut file: &File) -> Option<Capture> {
+    file.metadata().ok().filter(|it| it.is_file())?;
+    file.rewind().ok()?;
+    mapped::open(file).ok()
+}
+
+/// The reader's side. `give_account` goes on by telling [`News::Saved`].
+pub fn read(
+    keeper: &Arc<Keeper>,
+    give_account: impl FnOnce(&Arc<Keeper>, Received<'_>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let ((path, was_refused_kernel), files): (Start, _) = keeper.ask(News::WantsFiles)?;
+    let [socket, file] = <[OwnedFd; 2]>::try_from(files)
+        .ok()
+        .context("there is no recording")?
+        .map(File::from);
+    let path = PathBuf::from(OsString::from_vec(path));
+    let mut intake = Intake::into_file(path.clone(), file.try_clone()?, was_refused_kernel);
+    let read = loop {
+        match intake.receive(&socket, |_| {}) {
+            Ok(true) => keeper.tell(News::Progress(intake.statistics().into()))?,
+            result => break result,
+        }
+    };
+    let (saved, verdict) = (intake.finish(), intake.verdict());
+    let has_verdict = verdict.is_some();
+    let failure = read
+        .and(verdict.unwrap_or(Ok(())))
+        .and(saved)
+        .err()
+        .map(brief);
+    let ((elapsed, wants_sums), _): (AfterCommand, _) = keeper.ask(News::Ended {
+        failure,
+        has_verdict,
+    })?;
+    intake.set_elapsed(elapsed);
+    let added = reopen(&file).map(|capture| add_jit_names(keeper, &capture, &file));
+    let mut lines = match added.transpose() {
+        Ok(warnings) => source::abridged(&warnings.unwrap_or_default()).collect(),
+        Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
+    };
+    let statistics = intake.statistics();
+    if wants_sums {
+        lines.push(describe(statistics));
+        lines.extend(statistics.warnings().iter().map(ToString::to_string));
+    }
+    lines
+        .into_iter()
+        .try_for_each(|line| keeper.tell(News::Line(brief(line))))?;
+    give_account(
+        keeper,
+        Received {
+            statistics,
+            capture: reopen(&file),
+        },
+    )
+}
+
+fn add_jit_names(
+    keeper: &Keeper,
+    capture: &Capture,
+    mut file: &File,
+) -> std::io::Result<Vec<String>> {
+    let mut frames = Writer::appending(Vec::new());
+    let warnings = unspool_symbols::bundle_jit_maps(capture, keeper, &mut frames)?;
+    file.seek(SeekFrom::End(0))?;
+    file.write_all(&frames.into_inner()).map(|()| warnings)
+}
+
+fn describe(statistics: &Statistics) -> String {
+    format!(
+        "Recorded {} samples: {} whole stacks, {} lost",
+        statistics.samples(),
+        statistics
+            .whole_share()
+            .map_or("no".into(), crate::units::share),
+        statistics.lost(),
+    )
+}

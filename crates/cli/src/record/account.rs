@@ -1,0 +1,54 @@
+//! The summary and the last JSON line, which quote the capture and so are the reader's to write.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::json::Json;
+use super::summary::Summary;
+use crate::reader::{Keeper, News};
+use crate::receiver::Received;
+use crate::report;
+
+const HOTTEST_SHOWN: usize = 8;
+
+/// How the recording ended, as only the keeper knows. The descriptor for JSON comes with it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The output's name, and its size if it was saved as a file.
+    pub saved: Option<(Vec<u8>, u64)>,
+    /// The command's raw status.
+    pub command: Option<i32>,
+    pub failure: Option<String>,
+    pub exit_code: u8,
+}
+
+pub fn give_account(
+    keeper: &Arc<Keeper>,
+    Received {
+        statistics,
+        capture,
+    }: Received<'_>,
+) -> anyhow::Result<()> {
+    let (speaks, _): (bool, _) = keeper.ask(News::Saved)?;
+    // The summary can do without them, and `report` would name the cause.
+    let hottest = capture
+        .filter(|_| speaks)
+        .and_then(|it| report::hottest(&it, keeper, HOTTEST_SHOWN).ok());
+    let (outcome, mut files): (Outcome, _) = keeper.ask(News::WantsOutcome)?;
+    if speaks {
+        let saved = (outcome.saved.clone())
+            .map(|(path, size)| (PathBuf::from(OsString::from_vec(path)), size));
+        let summary = Summary {
+            saved,
+            has_failed: outcome.failure.is_some(),
+            statistics,
+        };
+        summary.print(&hottest.unwrap_or_default());
+    }
+    Json::to(files.pop()).finished(statistics, &outcome);
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Reading a capture as it arrives, counting it and saving it. It needs no privilege.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use unspool_capture::{Frame, StreamReader};
+
+use crate::output::Output;
+use crate::{Error, Statistics};
+
+/// The side of a recording that parses.
+#[derive(Debug)]
+pub struct Intake {
+    reader: StreamReader,
+    output: Option<Output>,
+    statistics: Statistics,
+}
+
+impl Intake {
+    pub(crate) fn new(output: Option<Output>, was_refused_kernel: bool) -> Self {
+        let mut statistics = Statistics::default();
+        statistics.was_refused_kernel = was_refused_kernel;
+        Self {
+            reader: StreamReader::new(),
+            output,
+            statistics,
+        }
+    }
+
+    /// For a process to which a recording's socket and an empty file have been handed.
+    pub fn into_file(path: PathBuf, file: File, was_refused_kernel: bool) -> Self {
+        Self::new(Some(Output::opened(path, file)), was_refused_kernel)
+    }
+
+    /// What has arrived so far.
+    pub fn statistics(&self) -> &Statistics {
+        &self.statistics
+    }
+
+    /// Says how long the recording has lasted, in case the capture does not.
+    pub fn set_elapsed(&mut self, elapsed: Duration) {
+        self.statistics.elapsed = elapsed;
+    }
+
+    /// Takes what has arrived, and says whether more may follow.
+    pub fn receive(
+        &mut self,
+        mut socket: impl Read,
+        mut on_frame: impl FnMut(Frame<'_>),
+    ) -> Result<bool, Error> {
+        let had_header = matches!(self.reader.header(), Ok(Some(_)));
+        match self.reader.read_from(&mut socket) {
+            Ok(0) => return Ok(false),
+            Ok(_) => {}
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(Error::cut_short(cause)),
+        }
+        let header = self.reader.header().map_err(Error::cut_short)?;
+        if let (false, Some((_, raw)), Some(output)) = (had_header, header, &mut self.output) {
+            output.append(raw)?;
+        }
+        let mut batch = Vec::with_capacity(self.reader.pending());
+        let mut counted = self.statistics.clone();
+        while let Some(frame) = self.reader.next_frame().map_err(Error::cut_short)? {
+            batch.extend_from_slice(frame.raw);
+            counted.add(&frame);
+            on_frame(frame);
+        }
+        if let Some(output) = &mut self.output {
+            output.append(&batch)?;
+        }
+        self.statistics = counted;
+        Ok(true)
+    }
+
+    /// Finishes the file.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        (self.output.take()).map_or(Ok(()), |mut output| output.finish())
+    }
+
+    /// Whether the capture says that it is complete, unless it has no closing account.
+    pub fn verdict(&self) -> Option<Result<(), Error>> {
+        let failure = self.statistics.totals()?.failure.as_ref();
+        Some(failure.map_or(Ok(()), |cause| Err(Error::cut_short(cause))))
+    }
+}

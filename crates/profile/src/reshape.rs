@@ -1,0 +1,121 @@
+//! Changing which frames the stacks have, for every report and export alike.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unspool_symbols::Frame;
+
+use crate::profile::Code;
+use crate::trie::{Node, ROOT, Trie, path};
+use crate::{Filter, Profile, TooManyStacks};
+
+/// A tree that is being built anew.
+struct Rebuilt<'a> {
+    trie: Trie,
+    code: &'a mut Code,
+    /// The sites that have only some of another's frames.
+    parts: FxHashMap<(u32, Range<u32>), u32>,
+}
+
+impl Rebuilt<'_> {
+    /// Nothing for a program's label.
+    fn frames(&self, node: u32) -> &[Frame] {
+        match self.trie.nodes()[node as usize] {
+            Node { parent: ROOT, .. } => &[],
+            Node { key, .. } => self.code.names.at(key),
+        }
+    }
+
+    fn child(&mut self, parent: u32, site: u32, frames: Range<u32>) -> Result<u32, TooManyStacks> {
+        let code = &mut *self.code;
+        let key = match frames.len() {
+            0 => return Ok(parent),
+            len if len == code.names.at(site).len() => site,
+            _ => *self.parts.entry((site, frames.clone())).or_insert_with(|| {
+                code.sites.push(code.sites[site as usize]);
+                code.names.add_part_of(site, frames)
+            }),
+        };
+        self.trie.child(parent, key)
+    }
+}
+
+impl Profile {
+    /// `place` gives the new node for a site that follows a new node.
+    fn reshape(
+        &mut self,
+        mut place: impl FnMut(&mut Rebuilt<'_>, u32, u32) -> Result<u32, TooManyStacks>,
+    ) -> Result<(), TooManyStacks> {
+        let mut new = Rebuilt {
+            trie: Trie::new(),
+            code: Arc::make_mut(&mut self.code),
+            parts: FxHashMap::default(),
+        };
+        let mut moved = vec![ROOT; self.stacks.len()];
+        for (at, &Node { parent, key }) in self.stacks.iter().enumerate().skip(1) {
+            moved[at] = match parent {
+                ROOT => new.trie.child(ROOT, key)?,
+                _ => place(&mut new, moved[parent as usize], key)?,
+            };
+        }
+        self.stacks = new.trie.into_nodes();
+        self.samples
+            .iter_mut()
+            .for_each(|it| it.stack = moved[it.stack as usize]);
+        // This drops the nodes that no sample has any more.
+        *self = self.select(&Filter::default())?;
+        Ok(())
+    }
+
+    /// A function's call of a part of itself, such as `f.part.0`, is no call of the source.
+    pub(crate) fn join_parts(&mut self) -> Result<(), TooManyStacks> {
+        let is_own_part = |caller: &[Frame], callee: &[Frame]| {
+            let pair = callee.first().filter(|it| it.is_part).zip(caller.last());
+            pair.is_some_and(|(callee, caller)| {
+                callee.function == caller.function && !caller.is_part
+            })
+        };
+        let mut nodes = (0..)
+            .zip(&self.stacks)
+            .filter(|(_, node)| node.parent != ROOT);
+        if !nodes.any(|(at, node)| is_own_part(self.frames(node.parent), self.frames(at))) {
+            return Ok(());
+        }
+        self.reshape(|new, mut caller, site| {
+            if is_own_part(new.frames(caller), new.code.names.at(site)) {
+                let Node { parent, key } = new.trie.nodes()[caller as usize];
+                caller = new.child(parent, key, 0..new.frames(caller).len() as u32 - 1)?;
+            }
+            new.trie.child(caller, site)
+        })
+    }
+
+    /// Takes a stack back to the frame that a function already has, unless that would drop another
+    /// function from it. So every call that is left was made, and no function's share changes.
+    pub fn fold_recursion(&mut self) -> Result<(), TooManyStacks> {
+        // Whether a node's function is not among its ancestors'.
+        let mut is_first = Vec::new();
+        self.reshape(|new, mut caller, site| {
+            for index in 0..new.code.names.at(site).len() as u32 {
+                let function = new.code.names.at(site)[index as usize].function;
+                let (mut may_go_back, mut earlier) = (true, None);
+                for node in path(new.trie.nodes(), caller) {
+                    if new.frames(node).iter().any(|it| it.function == function) {
+                        earlier = Some(node);
+                        break;
+                    }
+                    may_go_back &= is_first.get(node as usize) != Some(&true);
+                }
+                let parent = earlier
+                    .filter(|_| may_go_back)
+                    .map_or(caller, |it| new.trie.nodes()[it as usize].parent);
+                caller = new.child(parent, site, index..index + 1)?;
+                let first = earlier.is_none_or(|it| may_go_back && is_first[it as usize]);
+                is_first.resize(new.trie.nodes().len(), false);
+                is_first[caller as usize] = first;
+            }
+            Ok(caller)
+        })
+    }
+}

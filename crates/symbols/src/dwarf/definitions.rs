@@ -1,0 +1,131 @@
+//! Where a function is defined. Its inlined calls, copies and parts all lead to the same place.
+
+use std::path::{Component, PathBuf};
+use std::rc::Rc;
+
+use gimli::{AttributeValue, DebugInfoOffset, Dwarf, UnitOffset, UnitRef};
+use rustc_hash::FxHashMap;
+
+use super::sections::{Reader, Unit};
+use crate::root::as_path;
+
+/// The most references from an entry to its declaration.
+const MAX_REFERENCES: usize = 16;
+
+/// The units of one file that references have led to.
+#[derive(Default)]
+struct Units<'a> {
+    starts: Vec<usize>,
+    parsed: FxHashMap<usize, Rc<gimli::Unit<Reader<'a>>>>,
+}
+
+impl<'a> Units<'a> {
+    fn holding(
+        &mut self,
+        dwarf: &Dwarf<Reader<'a>>,
+        offset: DebugInfoOffset,
+    ) -> Option<(Rc<gimli::Unit<Reader<'a>>>, UnitOffset)> {
+        if self.starts.is_empty() {
+            let mut headers = dwarf.units();
+            self.starts.extend(std::iter::from_fn(|| {
+                Some(headers.next().ok()??.offset().0)
+            }));
+        }
+        let start = *self.starts[..self.starts.partition_point(|&it| it < offset.0)].last()?;
+        let parse = || {
+            dwarf
+                .unit(
+                    dwarf
+                        .debug_info
+                        .header_from_offset(DebugInfoOffset(start))
+                        .ok()?,
+                )
+                .ok()
+        };
+        let unit = self
+            .parsed
+            .get(&start)
+            .cloned()
+            .or_else(|| parse().map(Rc::new))?;
+        self.parsed.insert(start, unit.clone());
+        Some((unit, UnitOffset(offset.0 - start)))
+    }
+}
+
+/// Follows references within a file, and into the one that it shares with others.
+#[derive(Default)]
+pub struct Definitions<'a> {
+    own: Units<'a>,
+    shared: Units<'a>,
+}
+
+impl<'a> Definitions<'a> {
+    /// The file, which is empty in split DWARF, and the line.
+    pub fn find(&mut self, first: Unit<'a, '_>, mut offset: UnitOffset) -> Option<(String, u64)> {
+        let (mut file, mut line) = (None, None);
+        let (mut dwarf, mut other) = (first.dwarf, None);
+        for _ in 0..MAX_REFERENCES {
+            let held: Option<Rc<_>> = other.clone();
+            let unit = UnitRef::new(dwarf, held.as_deref().unwrap_or(first.unit));
+            let entry = unit.entry(offset).ok()?;
+            line = line.or_else(|| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value());
+            if let (None, Some(AttributeValue::FileIndex(index))) =
+                (&file, entry.attr_value(gimli::DW_AT_decl_file))
+            {
+                file = Some(path_of(unit, index).unwrap_or_default());
+            }
+            let next = entry.attr_value(gimli::DW_AT_abstract_origin);
+            let target = match next.or_else(|| entry.attr_value(gimli::DW_AT_specification)) {
+                _ if file.is_some() && line.is_some() => break,
+                Some(AttributeValue::UnitRef(next)) => {
+                    offset = next;
+                    continue;
+                }
+                Some(AttributeValue::DebugInfoRef(_))
+                    if dwarf.file_type == gimli::DwarfFileType::Dwo =>
+                {
+                    break;
+                }
+                Some(AttributeValue::DebugInfoRef(target)) => target,
+                Some(AttributeValue::DebugInfoRefSup(target)) => {
+                    dwarf = dwarf.sup()?;
+                    target
+                }
+                _ => break,
+            };
+            let units = if std::ptr::eq(dwarf, first.dwarf) {
+                &mut self.own
+            } else {
+                &mut self.shared
+            };
+            let (unit, within) = units.holding(dwarf, target)?;
+            (other, offset) = (Some(unit), within);
+        }
+        Some((file.unwrap_or_default(), line?))
+    }
+}
+
+/// Units reach one header by different ways, so the path has no `..`.
+fn path_of(unit: Unit<'_, '_>, index: u64) -> Option<String> {
+    let header = unit.line_program.as_ref()?.header();
+    let file = header.file(index)?;
+    let text = |value| unit.attr_string(value).ok();
+    let parts = [
+        unit.comp_dir.clone(),
+        file.directory(header).and_then(text),
+        text(file.path_name()),
+    ];
+    let mut path = PathBuf::new();
+    for part in parts
+        .iter()
+        .flatten()
+        .flat_map(|it| as_path(it.inner().slice()).components())
+    {
+        match part {
+            Component::ParentDir => drop(path.pop()),
+            Component::CurDir => {}
+            _ => path.push(part),
+        }
+    }
+    Some(path.to_string_lossy().into())
+}

@@ -1,0 +1,66 @@
+//! Split DWARF, which leaves functions in `.dwo` files or in one `.dwp`.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use addr2line::SplitDwarfLoad;
+use gimli::{Dwarf, DwarfPackage, SectionId};
+
+use super::sections::{Reader, Storage};
+use crate::elf_file::ElfFile;
+use crate::finder::Finder;
+use crate::root::as_path;
+
+pub struct SplitFiles<'a> {
+    pub storage: &'a Storage,
+    pub finder: &'a Finder<'a>,
+    /// The file with the skeletons.
+    pub file: &'a ElfFile,
+    pub packages: OnceCell<Vec<DwarfPackage<Reader<'a>>>>,
+}
+
+impl<'a> SplitFiles<'a> {
+    pub fn load(&self, load: &SplitDwarfLoad<Reader<'a>>) -> Option<Arc<Dwarf<Reader<'a>>>> {
+        let mut packages = self.packages.get_or_init(|| self.find_packages()).iter();
+        let packed = packages.find_map(|it| it.find_cu(load.dwo_id, &load.parent).ok()?);
+        let found = packed.or_else(|| self.loose(load));
+        if found.is_none() {
+            self.finder.warn([format!(
+                "{} lacks inlined functions, since .dwo files of its split DWARF are missing or \
+                 rebuilt; --debug-dir can point to them, or to a .dwp",
+                self.finder.path().display()
+            )]);
+        }
+        found.map(Arc::new)
+    }
+
+    fn find_packages(&self) -> Vec<DwarfPackage<Reader<'a>>> {
+        let path = self.finder.path().with_added_extension("dwp");
+        let parse = |file| {
+            let sections = self.storage.sections(self.storage.keep(file))?;
+            let read = |id: SectionId| Ok::<_, gimli::Error>(sections.reader(id, id.dwo_name()));
+            DwarfPackage::load(read, sections.reader(SectionId::DebugInfo, None)).ok()
+        };
+        let mut seen = rustc_hash::FxHashSet::default();
+        let files = self.finder.named_by(self.file, &path);
+        files
+            .filter(|file| seen.insert(file.path.clone()))
+            .filter_map(parse)
+            .collect()
+    }
+
+    fn loose(&self, load: &SplitDwarfLoad<Reader<'a>>) -> Option<Dwarf<Reader<'a>>> {
+        let path_in =
+            |text: &Option<Reader<'a>>| as_path(text.as_ref().map_or(&[], |it| it.inner().slice()));
+        let path = path_in(&load.comp_dir).join(path_in(&load.path));
+        self.finder.named_by(self.file, &path).find_map(|file| {
+            let mut dwarf = self
+                .storage
+                .sections(self.storage.keep(file))?
+                .dwarf(SectionId::dwo_name)?;
+            dwarf.make_dwo(&load.parent);
+            let unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            (unit.dwo_id == Some(load.dwo_id)).then_some(dwarf)
+        })
+    }
+}

@@ -1,0 +1,160 @@
+//! Telling apart the functions of one file that have one name: overloads, static functions of
+//! different source files, and closures. Copies and parts of one function stay together.
+
+use rustc_hash::FxHashMap;
+use unspool_symtab::{Form, with_parameters};
+
+use crate::found::Identity;
+
+/// Past this many of one name, the rest count as the last.
+const MAX_NAMESAKES: usize = 1000;
+
+/// What is known of one function of the source.
+struct Known {
+    identity: Identity,
+    signature: Option<String>,
+}
+
+impl Known {
+    /// Whether it is certain that the two are one function, or that they are two.
+    fn is(&self, other: &Self) -> Option<bool> {
+        let (a, b) = (&self.identity, &other.identity);
+        if let Some((one, another)) = self.signature.as_ref().zip(other.signature.as_ref()) {
+            let is_shared = |it: &Identity| it.origin.unit.is_empty() && !it.is_inlined;
+            if one != another || is_shared(a) && is_shared(b) {
+                return Some(one == another);
+            }
+        }
+        if let Some(((file, line), (other_file, other_line))) =
+            a.defined.as_ref().zip(b.defined.as_ref())
+            && (line != other_line || !file.is_empty() && !other_file.is_empty())
+        {
+            return Some((file, line) == (other_file, other_line));
+        }
+        match (&a.origin, &b.origin) {
+            _ if a.is_inlined || b.is_inlined => None,
+            (one, another) if one.unit == another.unit => Some(true),
+            (_, cold) if cold.form == Form::Cold => None,
+            // The copy of a global function is local to its file.
+            (global, copy) if global.unit.is_empty() && copy.form != Form::Whole => None,
+            _ => Some(false),
+        }
+    }
+
+    /// Ever more exact words for where it is.
+    fn place(&self, detail: usize) -> String {
+        let unit = (self.identity.origin.unit.clone(), 0);
+        let defined = self.identity.defined.clone();
+        let (path, line) = defined.map_or(unit.clone(), |it| {
+            if it.0.is_empty() { (unit.0, it.1) } else { it }
+        });
+        let file = if detail < 2 {
+            path.rsplit('/').next().unwrap_or_default()
+        } else {
+            &path
+        };
+        match line {
+            1.. if detail > 0 => format!("{file}:{line}"),
+            _ => file.into(),
+        }
+    }
+}
+
+/// A name for each identity. Those that are of one function get the same, which starts as `name`.
+pub(crate) fn tell_apart(name: &str, identities: &[Identity]) -> Vec<String> {
+    let mut order: Vec<_> = (0..identities.len()).collect();
+    order.sort_by_key(|&at| &identities[at]);
+    let (mut functions, mut numbers) = (Vec::<Known>::new(), vec![0; identities.len()]);
+    for at in order {
+        let identity = identities[at].clone();
+        let signature =
+            with_parameters(&identity.origin.cpp_symbol).filter(|it| it.starts_with(name));
+        let new = Known {
+            identity,
+            signature,
+        };
+        let first = |verdict| functions.iter().position(|known| known.is(&new) == verdict);
+        let last = (functions.len() == MAX_NAMESAKES).then_some(MAX_NAMESAKES - 1);
+        numbers[at] = first(Some(true))
+            .or_else(|| first(None))
+            .or(last)
+            .unwrap_or(functions.len());
+        if numbers[at] == functions.len() {
+            functions.push(new);
+        }
+    }
+    let names = names_of(name, &functions);
+    numbers
+        .into_iter()
+        .map(|number| names[number].clone())
+        .collect()
+}
+
+fn names_of(name: &str, functions: &[Known]) -> Vec<String> {
+    let mut signatures = functions.iter().filter_map(|it| it.signature.as_ref());
+    let first = signatures.next();
+    let are_overloads = signatures.any(|it| Some(it) != first);
+    let stems: Vec<_> = (functions.iter())
+        .map(|it| {
+            it.signature
+                .as_deref()
+                .filter(|_| are_overloads)
+                .unwrap_or(name)
+        })
+        .collect();
+    let mut names: Vec<_> = stems.iter().map(|&it| it.to_owned()).collect();
+    for detail in 0..3 {
+        let mut uses = FxHashMap::<String, u32>::default();
+        names
+            .iter()
+            .for_each(|it| *uses.entry(it.clone()).or_default() += 1);
+        for (at, name) in names.iter_mut().enumerate() {
+            let place = functions[at].place(detail);
+            if uses[name] > 1 && !place.is_empty() {
+                *name = format!("{} [{place}]", stems[at]);
+            }
+        }
+    }
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use unspool_symtab::{Dots, Origin};
+
+    use super::*;
+
+    fn names(symbols: &[(&str, &str)]) -> Vec<String> {
+        let identity = |(symbol, unit): &(&str, &str)| Identity {
+            origin: Origin::of(symbol.as_bytes(), unit.as_bytes(), Dots::AreSuffixes),
+            ..Identity::default()
+        };
+        tell_apart("f", &Vec::from_iter(symbols.iter().map(identity)))
+    }
+
+    #[test]
+    fn copies_stay_with_their_function() {
+        assert_eq!(
+            names(&[("f.cold", "a.c"), ("f", ""), ("f.isra.0", "a.c")]),
+            ["f"; 3]
+        );
+        assert_eq!(
+            names(&[("_Z1fi.isra.0", "a.cc"), ("_Z1fi.isra.0", "b.cc")]),
+            ["f"; 2]
+        );
+        assert_eq!(
+            names(&[
+                ("f", "a.c"),
+                ("f.constprop.0", "b.c"),
+                ("f.cold", "a.c"),
+                ("f.cold", "b.c")
+            ]),
+            ["f [a.c]", "f [b.c]", "f [a.c]", "f [b.c]"]
+        );
+        assert_eq!(names(&[("f", ""), ("f", "b.c")]), ["f", "f [b.c]"]);
+        assert_eq!(
+            names(&[("_ZL1fi", "a.cc"), ("_ZL1fi", "b.cc"), ("_Z1fd", "")]),
+            ["f(int) [a.cc]", "f(int) [b.cc]", "f(double)"]
+        );
+    }
+}

@@ -1,0 +1,219 @@
+//! Asking each source of names in turn.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::sync_channel;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
+use unspool_symtab::{Dots, demangle};
+
+use crate::bundled::{self, ByProcess};
+use crate::file_names::{self, Answers};
+use crate::finder::{Finder, Trouble};
+use crate::found::Found;
+use crate::kernel::{self, Kallsyms};
+use crate::root::{Host, Root};
+use crate::sites::{Place, Wanted};
+use crate::{Index, Kind, Names, Options, Sites, base_name, jit, lossy};
+
+/// The most files that are read at once. Each holds its symbols and its DWARF in memory.
+const MAX_THREADS: usize = 4;
+
+impl Names {
+    /// Names the sites that are wanted. What cannot be named gets a stand-in, so this cannot fail.
+    pub fn resolve(
+        index: &Index<'_>,
+        sites: &Sites,
+        is_wanted: impl Fn(usize) -> bool,
+        options: &Options,
+    ) -> Self {
+        let mut names = Self::new(sites.iter().len());
+        let symbols = bundled::symbols_file(index, &mut names.warnings);
+        let mut resolver = Resolver {
+            index,
+            options,
+            host: &Host::new(index, &*options.files),
+            by_process: ByProcess::new(index, &symbols, &mut names.warnings),
+            names,
+        };
+        let places = sites.by_place(is_wanted);
+        resolver.name_files(&places);
+        for (place, wanted) in &places {
+            match place {
+                Place::File(_) => {}
+                Place::Kernel => resolver.name_kernel(wanted),
+                Place::Anonymous(_) => {
+                    resolver.name_rest(wanted, "", |_| "[anonymous code]".into())
+                }
+                Place::Unmapped(_) | Place::MadeUp => {
+                    resolver.name_rest(wanted, "", |_| "[unknown]".into())
+                }
+            }
+        }
+        let mut names = resolver.names;
+        names.settle_namesakes();
+        names.warnings.sort();
+        names.warnings.dedup();
+        names
+    }
+}
+
+struct Resolver<'a> {
+    index: &'a Index<'a>,
+    options: &'a Options,
+    host: &'a Host,
+    by_process: ByProcess<'a>,
+    names: Names,
+}
+
+impl Resolver<'_> {
+    fn name_files(&mut self, places: &[(Place, Vec<Wanted>)]) {
+        let (index, host, options) = (self.index, self.host, self.options);
+        let warnings = Mutex::default();
+        let bundled = bundled::by_module(index, &mut self.names.warnings);
+        let (next, nothing) = (AtomicUsize::new(0), bundled::Bundled::default());
+        let answer = |number: u32, wanted: &[Wanted]| {
+            let bundled = bundled.get(&number).unwrap_or(&nothing);
+            let root = Root::new(index, host, wanted[0].seen.process);
+            let (module, first_use) = (index.module(number), &index.modules[number as usize]);
+            file_names::find(
+                &Finder {
+                    index,
+                    options,
+                    host,
+                    root,
+                    module,
+                    first_use,
+                    warnings: &warnings,
+                },
+                bundled,
+                wanted,
+            )
+        };
+        thread::scope(|scope| {
+            let (sender, answers) = sync_channel(0);
+            for _ in 0..thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(MAX_THREADS)
+            {
+                let (sender, next, answer) = (sender.clone(), &next, &answer);
+                scope.spawn(move || {
+                    while let Some((place, wanted)) =
+                        places.get(next.fetch_add(1, Ordering::Relaxed))
+                    {
+                        if let Place::File(number) = *place {
+                            let _ = sender.send((number, wanted, answer(number, wanted)));
+                        }
+                    }
+                });
+            }
+            drop(sender);
+            for (number, wanted, answers) in answers {
+                self.take(number, wanted, answers, bundled.contains_key(&number));
+            }
+        });
+        self.names.warnings.extend(
+            warnings
+                .into_inner()
+                .unwrap_or_else(PoisonError::into_inner),
+        );
+    }
+
+    fn take(&mut self, module: u32, wanted: &[Wanted], answers: Answers, is_bundled: bool) {
+        let path = self.index.module(module).path;
+        let (library, short) = (lossy(path), lossy(base_name(path)));
+        if let Some(cause) = answers.no_lines {
+            self.names.explain_no_lines(&library, cause);
+        }
+        let mut starts = Vec::new();
+        for (site, answer) in wanted.iter().zip(answers.sites) {
+            starts.push(answer.start);
+            if !answer.frames[0].name.is_empty() {
+                self.names.set(site, &library, Kind::User, answer.frames);
+            }
+        }
+        self.name_rest(wanted, &library, |at| format!("{short}+{:#x}", starts[at]));
+        // That a file is gone is no news where the capture has its names.
+        let is_news = |trouble: &Trouble| !is_bundled || matches!(trouble, Trouble::Mismatch(_));
+        let is_jit = jit::may_hold_code(self.index, Place::File(module));
+        if let Some(trouble) = answers
+            .trouble
+            .filter(|trouble| is_news(trouble) && !is_jit)
+        {
+            self.names.warnings.push(format!(
+                "{library} {trouble}, so it has only the names that the capture holds; \
+                 --debug-dir can point to the recorded build"
+            ));
+        }
+    }
+
+    /// Names what is still unnamed from the sources that go by address, or else by `stand_in`.
+    fn name_rest(&mut self, wanted: &[Wanted], library: &str, stand_in: impl Fn(usize) -> String) {
+        let (index, first) = (self.index, wanted[0]);
+        let map = jit::may_hold_code(index, first.site.place).then(|| {
+            let process = first.seen.process;
+            jit::bundled_map(index, process).or_else(|| {
+                jit::map_on_host(
+                    index,
+                    (self.host, &*self.options.files),
+                    process,
+                    &mut self.names.warnings,
+                )
+            })
+        });
+        let map = map.flatten().unwrap_or_default();
+        let lines = jit::lines_for(&map, wanted.iter().map(|it| it.seen.address));
+        for (at, site) in wanted.iter().enumerate() {
+            if self.names.has(site) {
+                continue;
+            }
+            let by_jit = match site.site.place {
+                Place::MadeUp => index.jit_names.get(&site.site.offset).copied(),
+                _ => lines.get(&site.seen.address).map(|line| line.name),
+            };
+            let (name, kind) = match by_jit.filter(|name| !name.is_empty()) {
+                Some(name) => (demangle(name, Dots::AreScopes).into_owned(), Kind::Jit),
+                None => (
+                    self.by_process
+                        .find(index, site)
+                        .unwrap_or_else(|| stand_in(at)),
+                    Kind::User,
+                ),
+            };
+            self.names.set(site, library, kind, [Found::named(name)]);
+        }
+    }
+
+    fn name_kernel(&mut self, wanted: &[Wanted]) {
+        let text = kernel::read(
+            self.index,
+            self.host
+                .is_same_boot()
+                .then_some(&*self.options.files as _),
+        );
+        let symbols = Kallsyms::parse(&text);
+        let mut any_named = false;
+        for site in wanted {
+            let symbol = symbols.find(site.site.probe());
+            let name = symbol.map(|symbol| demangle(symbol.name, Dots::AreSuffixes).into_owned());
+            let name = name.or_else(|| self.by_process.find(self.index, site));
+            any_named |= name.is_some();
+            let library = symbol
+                .and_then(|symbol| symbol.module)
+                .map_or("[kernel]".into(), lossy);
+            self.names.set(
+                site,
+                &library,
+                Kind::Kernel,
+                [Found::named(name.unwrap_or("[kernel]".into()))],
+            );
+        }
+        if !any_named {
+            self.names.warnings.push(
+                "kernel frames have no names, since the capture has no usable kallsyms; \
+                 record as root or through the daemon"
+                    .into(),
+            );
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! What tells a function from others of its name.
+
+use crate::suffix::{self, Dots};
+
+/// How a piece of code relates to the function that it is named for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Form {
+    /// It is that function.
+    #[default]
+    Whole,
+    /// It is a copy, which may be all that is left of it.
+    Copy,
+    /// The function jumps to it.
+    Cold,
+    /// The function calls it.
+    Part,
+}
+
+/// What a symbol says beside the name that is shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Origin {
+    /// Whether it is the function itself.
+    pub form: Form,
+    /// The mangled name, which has the parameters, if the language is C++.
+    pub cpp_symbol: String,
+    /// The source file, if the function is that file's own.
+    pub unit: String,
+}
+
+const FORMS: [(Form, &str); 4] = [
+    (Form::Whole, ""),
+    (Form::Copy, "copy"),
+    (Form::Cold, "cold"),
+    (Form::Part, "part"),
+];
+
+impl Origin {
+    /// `unit` is the source file under which a local symbol is listed.
+    pub fn of(symbol: &[u8], unit: &[u8], dots: Dots) -> Self {
+        let symbol = String::from_utf8_lossy(symbol);
+        let (stem, suffix) = suffix::split(&symbol, dots);
+        // Copies of an inline C++ function are local too, and Rust's units are no files.
+        let is_of_unit = match stem.starts_with("_Z") || stem.starts_with("_R") {
+            true => {
+                stem.contains("_GLOBAL__N") || stem.starts_with("_ZL") || stem.starts_with("_ZZL")
+            }
+            false => unit.contains(&b'.') && !unit.ends_with(b".o"),
+        };
+        Self {
+            form: match suffix {
+                "" => Form::Whole,
+                _ if suffix.ends_with(".cold") || suffix.contains(".__part.") => Form::Cold,
+                _ if suffix.contains(".part.") || suffix.contains(".cold.") => Form::Part,
+                _ => Form::Copy,
+            },
+            cpp_symbol: if suffix::is_cpp(stem) { stem } else { "" }.into(),
+            unit: String::from_utf8_lossy(if is_of_unit { unit } else { b"" }).into(),
+        }
+    }
+
+    /// Three lines: the form, the symbol and the unit.
+    pub fn to_text(&self) -> String {
+        format!(
+            "{}\n{}\n{}",
+            FORMS[self.form as usize].1, self.cpp_symbol, self.unit
+        )
+    }
+
+    /// Reads [`Self::to_text`].
+    pub fn parse(text: &str) -> Self {
+        let mut lines = text.splitn(3, '\n');
+        let mut next = || lines.next().unwrap_or_default();
+        let form = next();
+        Self {
+            form: FORMS
+                .iter()
+                .find(|it| it.1 == form)
+                .map_or(Form::Copy, |it| it.0),
+            cpp_symbol: next().into(),
+            unit: next().into(),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Root parses nothing, and believes no other user's file.
+
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use unspool_tests::status_field;
+
+use super::*;
+
+fn assert_has_confined_reader(keeper: i32) {
+    let is_confined = |pid: &i32| {
+        status_field(*pid, "Name").as_deref() == Some("unspool-reader")
+            && status_field(*pid, "Seccomp").as_deref() == Some("2")
+    };
+    let reader = wait_for("a reader", || {
+        children(keeper).into_iter().find(is_confined)
+    });
+    let fields =
+        ["Uid", "Groups", "CapPrm", "NoNewPrivs"].map(|name| status_field(reader, name).unwrap());
+    assert_eq!(
+        fields,
+        ["60900\t60900\t60900\t60900", "", "0000000000000000", "1"]
+    );
+    let environment = fs::read(format!("/proc/{reader}/environ")).unwrap();
+    assert!(!String::from_utf8_lossy(&environment).contains("PATH="));
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn whatever_reads_a_capture_is_confined() {
+    isolated(|| {
+        let place = Place::new();
+        for words in [
+            "report -",
+            "export -o x.svg -",
+            "dump -",
+            "record -- cat",
+            "agent -- cat",
+        ] {
+            let mut command = place.shell(User::Root, &format!("exec unspool {words}"));
+            assert_has_confined_reader(Running::start(command.stdin(Stdio::piped())).pid());
+        }
+    });
+}
+
+/// `strace` is the witness: no process that stays root reads more of these files than their kind.
+#[test]
+#[ignore = "needs root and strace; run tests/run"]
+fn root_opens_private_files_and_reads_none() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.compile("known_chain.c", &["-g"]);
+        let script = "set -e; mkdir -m 700 private; mv known_chain private; cd private
+            objcopy --only-keep-debug known_chain known_chain.debug; strip known_chain; chmod 700 *
+            strace -ffy -o ../trace -e trace=read,pread64,mmap,setresuid,execve,clone,clone3 sh -ec '
+                unspool record -- ./known_chain 300; unspool report --lines; unspool export -o x.svg'";
+        let (code, printed) = place.try_script(User::Root, script);
+        assert!(
+            code == 0
+                && printed.contains("  spin  (known_chain)")
+                && printed.contains("known_chain.c:"),
+            "{printed}"
+        );
+        let traces = fs::read_dir(place.scratch.path())
+            .unwrap()
+            .map(|it| it.unwrap().path());
+        let traces = traces
+            .filter(|it| it.file_stem().unwrap() == "trace")
+            .map(|it| fs::read_to_string(it).unwrap());
+        let keepers: Vec<_> = traces.filter(|it| it.contains("[\"unspool\", ")).collect();
+        assert_eq!(keepers.len(), 3);
+        for line in keepers
+            .iter()
+            .flat_map(|it| it.lines())
+            .filter(|it| it.contains("/private/"))
+        {
+            assert!(
+                line.ends_with(") = 4") || line.ends_with(") = 18"),
+                "{line}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and node; run tests/run"]
+fn a_perf_map_counts_only_if_it_is_its_processs_own() {
+    isolated(|| {
+        let place = Place::new();
+        let as_user =
+            |user: User| format!("setpriv --reuid {0} --regid {0} --clear-groups", user.uid());
+        let node =
+            "node -e 'function hot() { let x = 0; for (let i = 0; i < 3e8; i++) x ^= i } hot()'";
+        let line = "echo 0 7fffffffffff chosen";
+        for (writer, how, is_believed) in [
+            (User::Allowed, format!("{line} >$0"), true),
+            (User::Denied, format!("{line} >$0"), false),
+            (
+                User::Allowed,
+                format!("{line} >real; ln -s $PWD/real $0"),
+                false,
+            ),
+            (User::Allowed, "ln real $0".into(), false),
+        ] {
+            place.scratch.write(
+                "job",
+                format!("echo $$ >pid; rm -f /tmp/perf-$$.map; {} sh -c '{how}' /tmp/perf-$$.map; exec {} {node}", as_user(writer), as_user(User::Allowed)),
+            );
+            let script = "unspool record -q -- sh job; unspool export; rm /tmp/perf-$(cat pid).map";
+            let (_, printed) = place.try_script(User::Root, script);
+            assert_eq!(printed.contains(";chosen"), is_believed, "{how}: {printed}");
+            assert_eq!(
+                printed.contains("gives no names"),
+                !is_believed,
+                "{how}: {printed}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_recording_that_is_paused_as_a_whole_goes_on() {
+    isolated(|| {
+        let place = Place::new();
+        let mut job = place.start(User::Root, "-- ./known_chain 1500");
+        job.await_samples(50);
+        let keeper = job.process.pid();
+        let all = [children(keeper), vec![keeper]].concat();
+        let send = |signal| {
+            all.iter()
+                .rev()
+                .for_each(|&pid| kill(Pid::from_raw(pid), signal).unwrap())
+        };
+        send(Signal::SIGSTOP);
+        std::thread::sleep(unspool_broker::HANG_TIMEOUT + std::time::Duration::from_secs(1));
+        send(Signal::SIGCONT);
+        job.succeed();
+    });
+}
