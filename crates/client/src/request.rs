@@ -106,7 +106,9 @@ impl Target {
     pub fn is_own(&self) -> bool {
         let is_own = |process: &Process| {
             let folder = std::fs::metadata(format!("/proc/{}", process.pid));
-            folder.is_ok_and(|folder| folder.uid() == nix::unistd::geteuid().as_raw())
+            let uid = nix::unistd::geteuid().as_raw();
+            folder.is_ok_and(|folder| folder.uid() == uid)
+                || unspool_broker::container_owner(process.pid as i32) == Some(uid)
         };
         !self.named().is_empty() && self.named().iter().all(is_own)
     }

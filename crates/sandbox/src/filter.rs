@@ -98,7 +98,9 @@ impl Filter {
             forbidden: Rules::new(),
         };
         filter.allow(COMPUTING).forbid(HOSTILE);
-        filter.allow_unless(libc::SYS_mmap, 2, libc::PROT_EXEC, libc::PROT_EXEC);
+        for call in [libc::SYS_mmap, libc::SYS_mprotect] {
+            filter.allow_unless(call, 2, libc::PROT_EXEC, libc::PROT_EXEC);
+        }
         filter.allow_with(libc::SYS_madvise, 2, &[libc::MADV_DONTNEED]);
         // A debug build checks that a descriptor is open before it closes it.
         filter.allow_with(libc::SYS_fcntl, 1, &[libc::F_GETFD]);

@@ -5,8 +5,6 @@
 use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::{Arc, Barrier};
 use std::thread;
 
@@ -39,7 +37,7 @@ fn attempt(action: &str, broker: &UnixStream, other: &UnixStream) {
         "open" => drop(std::fs::File::open("/dev/null")),
         "stat" => drop(std::fs::metadata("/dev/null")),
         "socket" => drop(UnixDatagram::unbound()),
-        "exec" => drop(Command::new("/bin/true").exec()),
+        "exec" => drop(nix::unistd::execv(c"/bin/true", &[c"true"])),
         "clone" => drop(thread::spawn(|| ())),
         "ptrace" => drop(nix::sys::ptrace::traceme()),
         "kill" => drop(nix::sys::signal::kill(Pid::this(), None)),

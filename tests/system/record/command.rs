@@ -104,7 +104,7 @@ fn a_failed_start_names_its_cause_runs_nothing_and_keeps_the_old_file() {
             ("-a -p 1", 2, "cannot be used with"),
         ];
         for (words, code, cause) in cases {
-            let script = format!("echo old >kept; unspool record {via} -o kept {words}");
+            let script = format!("echo old >kept; unspool record {via} --force -o kept {words}");
             let (exit, printed) = place.try_script(user, &script);
             assert!(
                 exit == code && printed.contains(cause),

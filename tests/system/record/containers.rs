@@ -14,6 +14,11 @@ fn records_its_own(prepare: &str, run: &str) {
             format!("/etc/{file}"),
         );
     }
+    // A container gets a `/proc` only where one is wholly in view, and crun wants one hierarchy.
+    fs::create_dir("/run/proc").unwrap();
+    for (kind, folder) in [("proc", "/run/proc"), ("cgroup2", "/sys/fs/cgroup")] {
+        unspool_tests::run(Command::new("mount").args(["-t", kind, kind, folder]));
+    }
     // Short, since sockets go there, and on a file system that any overlay can lie on.
     fs::create_dir("/run/home").unwrap();
     mount_tmpfs("/run/home");

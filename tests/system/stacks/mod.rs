@@ -236,7 +236,10 @@ fn cue(process: &mut Running) {
 
 fn unwinder_of(recording: &Running) -> Pid {
     let filters = |pid| status_field(pid, "Seccomp_filters");
-    let is_confined = |pid: &i32| filters(*pid) > filters(recording.pid());
+    let is_confined = |pid: &i32| {
+        filters(*pid) > filters(recording.pid())
+            && status_field(*pid, "Name").as_deref() != Some("unspool-reader")
+    };
     let unwinder = children(recording.pid()).into_iter().find(is_confined);
     Pid::from_raw(unwinder.unwrap())
 }

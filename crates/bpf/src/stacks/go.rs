@@ -21,6 +21,7 @@ mod g {
 
 /// The offsets of `m.curg`, and of `lr` and `bp` in `g.sched`: up to Go 1.24, and after.
 const VERSIONS: [(u64, u64); 2] = [(192, 96), (184, 88)];
+const SMALLEST_STACK: u64 = 2 << 10;
 /// Where the first thread-local variable is, from the thread pointer.
 const FIRST_LOCAL: u64 = if IS_ARM { 16 } else { -8i64 as u64 };
 
@@ -58,20 +59,27 @@ pub fn find_by_thread_local(code: &mut Code) {
     code.set(THREAD, memo().word(memo::GO_THREAD));
     code.when(THREAD.equals(0), |code| {
         let local = of_task(TASK_THREAD_POINTER) + FIRST_LOCAL;
-        with_record_at(code, local, note_if_running);
+        with_record_at(code, local, |code| {
+            // In the vDSO a goroutine is off its own stack, whose size is a power of two.
+            let size = || peeked(g::HIGH) - peeked(g::LOW);
+            let is_stack = (size() & (size() - 1)).equals(0) & size().at_least(SMALLEST_STACK);
+            code.when(is_stack | is_running(), note_thread);
+        });
     });
 }
 
 /// Looks at the register in which Go code keeps it.
 pub fn find_by_register(code: &mut Code) {
     code.set(RECORD, fact::REGISTERS.after(register::GOROUTINE));
-    with_record(code, note_if_running);
+    with_record(code, |code| code.when(is_running(), note_thread));
 }
 
-fn note_if_running(code: &mut Code) {
-    code.when(SP.within(peeked(g::LOW), peeked(g::HIGH)), |code| {
-        code.set(THREAD, peeked(g::THREAD));
-    });
+fn is_running() -> Condition {
+    SP.within(peeked(g::LOW), peeked(g::HIGH))
+}
+
+fn note_thread(code: &mut Code) {
+    code.set(THREAD, peeked(g::THREAD));
 }
 
 pub fn is_found() -> Condition {

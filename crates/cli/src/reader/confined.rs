@@ -50,7 +50,6 @@ fn confine(socket: RawFd) -> io::Result<()> {
     let mut filter = Filter::new();
     filter.allow(ALLOWED);
     filter.allow_unless(libc::SYS_clone, 0, libc::CLONE_THREAD, 0);
-    filter.allow_unless(libc::SYS_mprotect, 2, libc::PROT_EXEC, libc::PROT_EXEC);
     filter.allow_with(libc::SYS_fcntl, 1, &[libc::F_DUPFD_CLOEXEC]);
     // Whether its output is a terminal, and how wide.
     filter.allow_with(

@@ -92,9 +92,9 @@ impl<'a> Sections<'a> {
     /// The section with this name, or an empty one.
     pub fn reader(&self, id: SectionId, name: Option<&str>) -> Reader<'a> {
         let unpack = || {
-            let section = self
-                .elf
-                .section_by_name(name.filter(|_| !UNUSED.contains(&id))?)?;
+            // A package's index points into all of its sections.
+            let name = name.filter(|name| !UNUSED.contains(&id) || name.ends_with(".dwo"))?;
+            let section = self.elf.section_by_name(name)?;
             let data = section.compressed_data().ok()?;
             (data.uncompressed_size <= MAX_UNPACKED_SECTION).then(|| data.decompress().ok())?
         };
