@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use unspool_profile::{Format, Syntax};
 
-use crate::output::{Draft, Kind, cannot_write};
+use crate::output::{Draft, Kind, cannot_write, descriptor_named};
 use crate::reader::{Keeper, News, Reader};
 use crate::source::{self, Source};
 use crate::terminal;
@@ -144,6 +144,7 @@ impl Export {
 /// since closing it would end its reader.
 pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
     match output.metadata() {
+        Ok(_) if descriptor_named(output).is_some() => Ok(()),
         Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
         _ => Draft::new(output, Kind::Export, is_forced).map(drop),
     }

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::fd::RawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -30,6 +31,7 @@ impl Kind {
 }
 
 const CAPTURE_MAGIC: [u8; 4] = 0xfdca_975e_u32.to_le_bytes();
+const END_TIME_OFFSET: u64 = 80;
 
 /// An output that has been checked. Until it is [committed](Self::commit), what was there stays.
 pub struct Draft {
@@ -39,6 +41,17 @@ pub struct Draft {
     kind: Kind,
     /// The file's own name and the one that it is to get, unless it is written in place.
     names: Option<(TempPath, PathBuf)>,
+    /// Whether others write to the same descriptor, before and after.
+    is_shared: bool,
+}
+
+/// The descriptor that a name such as `/dev/stdout` stands for.
+pub fn descriptor_named(path: &Path) -> Option<RawFd> {
+    let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr"];
+    let stream = (0..).zip(streams).find(|it| path == Path::new(it.1));
+    let folders = ["/dev/fd", "/proc/self/fd"];
+    let number = folders.iter().find_map(|it| path.strip_prefix(it).ok());
+    (stream.map(|it| it.0)).or_else(|| number?.to_str()?.parse().ok())
 }
 
 pub fn cannot_write(path: &Path) -> String {
@@ -47,6 +60,16 @@ pub fn cannot_write(path: &Path) -> String {
 
 fn older(path: &Path) -> PathBuf {
     path.with_added_extension("old")
+}
+
+/// Whether the capture at `path` is to take the place of the one before it. The remains of a
+/// recording that failed, and is now tried again, do not if they are smaller.
+fn outranks_older(path: &Path) -> bool {
+    let size = |path: &Path| path.metadata().map_or(0, |it| it.len());
+    let mut end_time = [0; 8];
+    let read = File::open(path).and_then(|it| it.read_exact_at(&mut end_time, END_TIME_OFFSET));
+    let is_finished = read.is_ok() && end_time != [0; 8];
+    path.is_file() && (is_finished || size(path) >= size(&older(path)))
 }
 
 /// A new file beside `path`. Its name is not hidden, in case a kill leaves it behind.
@@ -78,10 +101,18 @@ impl Draft {
             file,
             kind,
             names: None,
+            is_shared: false,
         }
     }
 
     fn prepare(path: &Path, kind: Kind, is_forced: bool) -> anyhow::Result<Self> {
+        if let Some(number) = descriptor_named(path).filter(|_| kind == Kind::Export) {
+            let file = unspool_sys::fd::take_inherited(number)?.into();
+            return Ok(Self {
+                is_shared: true,
+                ..Self::in_place(path, file, kind)
+            });
+        }
         let mut mode = if kind == Kind::Capture { 0o600 } else { 0o666 };
         let mut options = File::options();
         options.write(true).create(true).mode(mode);
@@ -92,10 +123,7 @@ impl Draft {
                 return Ok(Self::in_place(path, options.open(path)?, kind));
             }
             Ok(found) => {
-                let old = File::options()
-                    .read(true)
-                    .write(kind == Kind::Capture)
-                    .open(path)?;
+                let old = File::options().read(true).write(true).open(path)?;
                 let real = fs::read_link(unspool_sandbox::open::link_to(&old))?;
                 let is_foreign = |file: &File| !is_forced && !kind.fits(file);
                 if is_foreign(&old) {
@@ -107,10 +135,7 @@ impl Draft {
                     bail!("it exists, and is not {what}; choose another name, or give --force");
                 }
                 // Whoever made an empty file, or names a descriptor, may hold it open.
-                if found.len() == 0
-                    || path.starts_with("/dev/fd")
-                    || path.starts_with("/proc")
-                    || path == "/dev/stdout"
+                if found.len() == 0 || descriptor_named(path).is_some() || path.starts_with("/proc")
                 {
                     return Ok(Self::in_place(path, options.read(true).open(path)?, kind));
                 }
@@ -143,6 +168,7 @@ impl Draft {
             file,
             kind,
             names: Some((name, target)),
+            is_shared: false,
         })
     }
 
@@ -152,7 +178,7 @@ impl Draft {
             if self.kind == Kind::Capture {
                 unspool_client::keep_private(&self.file)?;
             }
-            if self.file.metadata()?.is_file() {
+            if !self.is_shared && self.file.metadata()?.is_file() {
                 self.file.set_len(0)
             } else {
                 Ok(())
@@ -167,7 +193,7 @@ impl Draft {
             return Ok(());
         };
         name.disable_cleanup(true);
-        let keep_older = match self.kind == Kind::Capture && target.is_file() {
+        let keep_older = match self.kind == Kind::Capture && outranks_older(&target) {
             true => fs::rename(&target, older(&target)),
             false => Ok(()),
         };

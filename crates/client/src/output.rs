@@ -36,6 +36,7 @@ pub(crate) struct Output {
     is_new: bool,
     is_ready: bool,
     written: u64,
+    has_failed: bool,
 }
 
 impl Output {
@@ -52,6 +53,7 @@ impl Output {
                 is_new,
                 is_ready: false,
                 written: 0,
+                has_failed: false,
             }),
             Err(cause) => {
                 let message = format!("cannot write {path:?}: {cause}");
@@ -70,6 +72,7 @@ impl Output {
             is_new: false,
             is_ready: true,
             written: 0,
+            has_failed: false,
         }
     }
 
@@ -84,6 +87,7 @@ impl Output {
                 .map_err(|cause| self.failed(cause))?;
         }
         if let Err(cause) = self.file.write_all(frames) {
+            self.has_failed = true;
             // The reader copes with half a frame too.
             let _ = self.cut_to_written();
             return Err(self.failed(cause));
@@ -99,9 +103,9 @@ impl Output {
         }
     }
 
-    /// Fills in the header's end time.
+    /// Fills in the header's end time, whose lack marks a capture that could not be written.
     pub fn finish(&mut self) -> Result<(), Error> {
-        if !self.is_regular || self.written == 0 {
+        if !self.is_regular || self.written == 0 || self.has_failed {
             return Ok(());
         }
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);

@@ -46,8 +46,13 @@ pub(crate) fn select(
     };
     for word in words {
         if !take(word) {
+            let mut depth = 0;
+            let is_between_items = |letter| {
+                depth += i32::from("(<".contains(letter)) - i32::from(")>".contains(letter));
+                letter == ',' && depth <= 0
+            };
             let items = word
-                .split(',')
+                .split(is_between_items)
                 .map(str::trim)
                 .filter(|it| !it.is_empty() || word.is_empty());
             items.filter(|item| !take(item)).for_each(&mut unmatched);

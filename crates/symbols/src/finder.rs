@@ -48,7 +48,7 @@ pub enum NoLines {
     )]
     Stripped,
     #[error(
-        "has no debug information for that code: build with -g, or `debug = true` in Cargo.toml"
+        "has no debug information for that code: build with -g, or `debug = true` in Cargo.toml, and do not strip it"
     )]
     NotBuiltIn,
 }

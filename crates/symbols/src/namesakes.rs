@@ -54,6 +54,7 @@ impl Known {
             &path
         };
         match line {
+            1.. if file.is_empty() => format!("line {line}"),
             1.. if detail > 0 => format!("{file}:{line}"),
             _ => file.into(),
         }
@@ -152,6 +153,14 @@ mod tests {
             ["f [a.c]", "f [b.c]", "f [a.c]", "f [b.c]"]
         );
         assert_eq!(names(&[("f", ""), ("f", "b.c")]), ["f", "f [b.c]"]);
+        assert_eq!(
+            names(&[
+                ("f.lto_priv.0", ""),
+                ("f.lto_priv.1", ""),
+                ("f.lto_priv.1.cold", "")
+            ]),
+            ["f [lto_priv.0]", "f [lto_priv.1]", "f [lto_priv.1]"]
+        );
         assert_eq!(
             names(&[("_ZL1fi", "a.cc"), ("_ZL1fi", "b.cc"), ("_Z1fd", "")]),
             ["f(int) [a.cc]", "f(int) [b.cc]", "f(double)"]

@@ -46,6 +46,12 @@ impl Origin {
             }
             false => unit.contains(&b'.') && !unit.ends_with(b".o"),
         };
+        // With link-time optimization, a number is all that tells one file's function from another's.
+        let private = suffix.split_once(".lto_priv.").map(|it| it.1);
+        let unit = match private.and_then(|rest| rest.split('.').next()) {
+            Some(number) => format!("lto_priv.{number}"),
+            None => String::from_utf8_lossy(if is_of_unit { unit } else { b"" }).into(),
+        };
         Self {
             form: match suffix {
                 "" => Form::Whole,
@@ -54,7 +60,7 @@ impl Origin {
                 _ => Form::Copy,
             },
             cpp_symbol: if suffix::is_cpp(stem) { stem } else { "" }.into(),
-            unit: String::from_utf8_lossy(if is_of_unit { unit } else { b"" }).into(),
+            unit,
         }
     }
 

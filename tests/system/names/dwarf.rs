@@ -196,9 +196,9 @@ fn a_cpp_programs_inlined_function_and_hot_lines() {
 #[test]
 #[ignore = "needs root and g++; run tests/run"]
 fn inlined_lambdas_and_local_members_are_told_apart() {
-    isolated(|| {
+    let with = |flag| {
         let scratch = Scratch::new();
-        scratch.compile_with("g++", "names/local.cpp", "local", &["-g"]);
+        scratch.compile_with("g++", "names/local.cpp", "local", &["-g", flag]);
         record(&scratch, "./local");
         let lambda = |text| {
             format!(
@@ -217,5 +217,6 @@ fn inlined_lambdas_and_local_members_are_told_apart() {
             let count = folded.samples(|stack| stack.ends_with(&format!(";main;{name}")));
             assert!(count > 20, "{name}: {folded:?}");
         }
-    });
+    };
+    isolated(|| ["-O2", "-flto", "-gsplit-dwarf"].into_iter().for_each(with));
 }

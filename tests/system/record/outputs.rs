@@ -11,6 +11,8 @@ fn nothing_that_was_there_is_lost_and_a_capture_is_private() {
             fails() { if \"$@\"; then exit 9; fi; }
             fails unspool record -q -- ./no-such-program; cmp good unspool.syscap
             fails unspool record -q -- false; cmp good unspool.syscap.old
+            cp good kept; for try in 1 2; do (ulimit -f 2; fails unspool record -q -o kept -- ./known_chain 50); done; cmp good kept.old
+            for turn in 1 2; do unspool export good -f folded -o /dev/fd/4; echo turn; done >log 4>&1; [ $(grep -c ^turn log) = 2 ]
             echo 'int main;' | tee main.cpp >main.svg
             for name in main.cpp main.svg; do fails unspool record -o $name -- touch ran; grep -q main $name; done
             fails unspool record -o x.syscap.gz -- touch ran; [ ! -e ran ]

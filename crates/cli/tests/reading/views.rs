@@ -62,6 +62,10 @@ fn samples_are_kept_or_dropped_by_the_functions_that_they_go_through() {
         "app;hash 1\napp;main;parse;hash 4\n"
     );
     assert_eq!(
+        saved.text("export --focus hash(int,main),none"),
+        saved.text("export --focus hash")
+    );
+    assert_eq!(
         saved.text("export --focus main --ignore h*,sys_read"),
         "app;main;parse;parse;parse 3\n"
     );

@@ -60,6 +60,33 @@ pub struct Definitions<'a> {
 }
 
 impl<'a> Definitions<'a> {
+    /// Looks at a function in the unit that declares it, which after link-time optimization is
+    /// not the one with its code.
+    pub fn at_home<T>(
+        &mut self,
+        unit: Unit<'a, '_>,
+        mut offset: UnitOffset,
+        look: impl FnOnce(Unit<'a, '_>, UnitOffset) -> Option<T>,
+    ) -> Option<T> {
+        for _ in 0..MAX_REFERENCES {
+            match unit
+                .entry(offset)
+                .ok()?
+                .attr_value(gimli::DW_AT_abstract_origin)
+            {
+                Some(AttributeValue::UnitRef(next)) => offset = next,
+                Some(AttributeValue::DebugInfoRef(target))
+                    if unit.dwarf.file_type == gimli::DwarfFileType::Main =>
+                {
+                    let (home, within) = self.own.holding(unit.dwarf, target)?;
+                    return look(UnitRef::new(unit.dwarf, &home), within);
+                }
+                _ => break,
+            }
+        }
+        look(unit, offset)
+    }
+
     /// The file, which is empty in split DWARF, and the line.
     pub fn find(&mut self, first: Unit<'a, '_>, mut offset: UnitOffset) -> Option<(String, u64)> {
         let (mut file, mut line) = (None, None);

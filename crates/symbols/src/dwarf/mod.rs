@@ -121,8 +121,17 @@ impl<'a> Functions<'a> {
         let known = self.known.entry((section, unit.header.offset().0, origin));
         let describe = || {
             let symbol = function.name.inner().slice();
+            // The skeleton of a split unit does not say.
+            let of_split_unit = || {
+                let root = unit.entry(unit.header.root_offset()).ok()?;
+                match root.attr_value(gimli::DW_AT_language)? {
+                    gimli::AttributeValue::Language(language) => Some(language),
+                    _ => None,
+                }
+            };
             let language = function
                 .language
+                .or_else(of_split_unit)
                 .and_then(|it| it.static_string())
                 .unwrap_or_default();
             let is_go = language == "DW_LANG_Go";
@@ -133,7 +142,7 @@ impl<'a> Functions<'a> {
             };
             let lacks_scopes = language.contains("C_plus_plus") && !symbol.starts_with(b"_Z");
             let whole = lacks_scopes
-                .then(|| scopes::whole_name(unit, entry))
+                .then(|| self.definitions.at_home(unit, entry, scopes::whole_name))
                 .flatten();
             let identity = Identity {
                 is_inlined: true,
