@@ -33,6 +33,7 @@ impl Lane {
                 only_uid,
             },
             owner,
+            false,
         );
         server
             .spawn_lane(theirs, move |how| report.send(how.to_string()).unwrap())

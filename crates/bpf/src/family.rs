@@ -56,9 +56,9 @@ impl Family {
     pub fn new() -> io::Result<Self> {
         let members = Members {
             bits: Array::new(PIDS as usize / 8, 1, 0)?,
-            targets: Array::of_tasks(&Types::of_key_and_word())?,
+            targets: Array::of_tasks(&Types::of_key_and_words(1), 8)?,
         };
-        let mut code = Code::new();
+        let mut code = Code::new(Hook::RawTracepoint);
         // The tracepoint gives the child without a type, so only its pid's offset can be asked for.
         let pid = Value::from(CONTEXT).word(0) + Value::OffsetOf(TASK_PROCESS);
         code.keep(CHILD, 0.into());
@@ -70,14 +70,14 @@ impl Family {
             code.finish(0);
         });
         code.switch_bits(word, bit, false);
-        let program = code.load(Hook::RawTracepoint, "unspool_family")?;
+        let program = code.load("unspool_family")?;
         Ok(Self { members, program })
     }
 
     /// Takes in those of these processes that are alive, and their new children until the
     /// descriptor is closed.
     pub fn follow(&self, pids: &[i32]) -> io::Result<OwnedFd> {
-        let link = bpf::attach_to_tracepoint(self.program.as_fd(), c"task_newtask")?;
+        let link = bpf::attach_to_tracepoint(self.program.as_fd(), Some(c"task_newtask"))?;
         for pidfd in pids.iter().filter_map(|&pid| pidfd_open(pid).ok()) {
             match self.members.targets.set(pidfd.as_raw_fd() as u32, &[0; 8]) {
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),

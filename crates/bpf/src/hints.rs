@@ -15,8 +15,13 @@ use unspool_sys::bpf::Shared;
 pub(crate) const SET_BITS: u64 = 15;
 pub(crate) const SET_WORDS: u64 = 4;
 pub(crate) const HASH: u64 = 0x9e37_79b9_7f4a_7c15;
-/// After the sets, each CPU has a cache line whose first word is the room in its ring.
-pub(crate) const ROOMS: u64 = SET_WORDS << SET_BITS;
+/// After the sets come the times at which the recording began and ended, each 0 until then, and the
+/// weight of the samples that found no room.
+pub(crate) const BEGAN: u64 = SET_WORDS << SET_BITS;
+pub(crate) const ENDED: u64 = BEGAN + 1;
+pub(crate) const LOST_WEIGHT: u64 = BEGAN + 2;
+/// Then each CPU has a cache line whose first word is the room in its ring.
+pub(crate) const ROOMS: u64 = BEGAN + 8;
 pub(crate) const ROOM_WORDS: u64 = 8;
 /// The address at which a hop only says that a program has some.
 pub(crate) const ANY: u64 = 1;
@@ -133,6 +138,21 @@ impl Hints {
     #[inline]
     pub fn announce(&self, program: u64) {
         self.teach(program, ANY, Hop::ROOT);
+    }
+
+    /// Waits and tracepoints count from this time on.
+    pub fn begin(&self, time: u64) {
+        self.0.words()[BEGAN as usize].store(time, Relaxed);
+    }
+
+    /// They count until this time.
+    pub fn end(&self, time: u64) {
+        self.0.words()[ENDED as usize].store(time, Relaxed);
+    }
+
+    /// The sum of the weights that were stated by parcels which a full ring refused.
+    pub fn lost_weight(&self) -> u64 {
+        self.0.words()[LOST_WEIGHT as usize].load(Relaxed)
     }
 
     /// How many more bytes of stack may go into a CPU's ring. The program counts it down.

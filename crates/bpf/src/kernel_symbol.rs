@@ -36,12 +36,12 @@ impl SymbolLookup {
         format.set(0, FORMAT)?;
         format.freeze()?;
 
-        let mut code = Code::new();
+        let mut code = Code::new(Hook::SocketFilter);
         let (address, format) = (Value::contents(&shared), Value::contents(&format));
         let text = address.clone() + 8;
         helper!(code, Format, text, MAX_TEXT as u64, format, address, 8);
         // Its result drops the packet, so the socket never fills.
-        let program = code.load(Hook::SocketFilter, "unspool_symbol")?;
+        let program = code.load("unspool_symbol")?;
 
         let (sender, filtered) = UnixDatagram::pair()?;
         sender.set_nonblocking(true)?;

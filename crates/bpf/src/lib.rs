@@ -11,3 +11,4 @@ pub mod hints;
 pub mod kernel_symbol;
 pub mod parcel;
 pub mod stacks;
+pub mod waits;

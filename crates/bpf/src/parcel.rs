@@ -16,6 +16,8 @@ pub const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") {
 } else {
     0xff_01ff
 };
+/// The stack pointer and the instruction pointer alone.
+pub const SP_AND_PC_MASK: u64 = 3 << crate::stacks::kernel::register::SP;
 const REGISTER_COUNT: usize = REGISTER_MASK.count_ones() as usize;
 /// The most pieces in a parcel.
 pub const MAX_PIECES: usize = 1 << 16;
@@ -45,6 +47,16 @@ pub(crate) mod fact {
         pub GOROUTINE_LINK,
         pub GOROUTINE_FP,
         pub SYSTEM_SP,
+        /// How many events it stands for, unless that is the period.
+        pub WEIGHT,
+        /// Of a wait: its two parts' weights and ends, and who ended the first.
+        pub BLOCKED,
+        pub RUNNABLE,
+        pub WOKEN,
+        pub ARRIVED,
+        pub IS_FIRST_WAIT,
+        pub WAKER,
+        pub WAKER_NAME[2],
         pub REGISTERS[REGISTER_COUNT],
         pub END,
     }
@@ -52,6 +64,25 @@ pub(crate) mod fact {
 
 const fn place(var: Var) -> usize {
     (var.0 - fact::WORD.0) as usize / 8
+}
+
+/// A time off the CPU. A part that is not sampled weighs nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wait {
+    /// The nanoseconds that its sleep stands for.
+    pub blocked: u64,
+    /// Those that the wait for a CPU after it stands for.
+    pub runnable: u64,
+    /// When the first part ended.
+    pub woken: u64,
+    /// When the second did.
+    pub arrived: u64,
+    /// Whether the task had never run.
+    pub is_first: bool,
+    /// Whether its stack could not be taken.
+    pub is_unseen: bool,
+    /// The process, the id and the name of the thread that ended the first.
+    pub waker: Option<(i32, i32, [u8; 16])>,
 }
 
 /// The last record of a parcel.
@@ -88,6 +119,30 @@ impl<'a> Parcel<'a> {
     #[inline]
     fn fact(&self, fact: Var) -> u64 {
         u64::from_ne_bytes(self.facts[place(fact)])
+    }
+
+    /// How many events it stands for, or 0 for one period.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        self.fact(fact::WEIGHT)
+    }
+
+    /// The wait that it is of, if any.
+    #[inline]
+    pub fn wait(&self) -> Option<Wait> {
+        let arrived = Some(self.fact(fact::ARRIVED)).filter(|&time| time != 0)?;
+        let ids = self.fact(fact::WAKER);
+        let name = self.facts[place(fact::WAKER_NAME)..].as_flattened();
+        let name = name.first_chunk().filter(|_| ids != 0);
+        Some(Wait {
+            blocked: self.fact(fact::BLOCKED),
+            runnable: self.fact(fact::RUNNABLE),
+            woken: self.fact(fact::WOKEN),
+            arrived,
+            is_unseen: false,
+            is_first: self.fact(fact::IS_FIRST_WAIT) != 0,
+            waker: name.map(|&name| ((ids >> 32) as i32, ids as i32, name)),
+        })
     }
 
     /// The size of the process's words. A kernel thread has none.

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use nix::fcntl::{self, OFlag};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
+use unspool_capture::Waits;
 use unspool_perf::Layout;
 use unspool_perf::events::{Control, Events};
 
@@ -90,6 +91,10 @@ impl Arguments {
         }
         if let Some(couriers) = &events.couriers {
             self.fd("hints-fd", couriers.hints(), "");
+            if let Some(scans) = &couriers.scans {
+                self.fd("depot-fd", scans.depot(), "");
+                (scans.passes.iter()).for_each(|pass| self.fd("scan-fd", pass.as_fd(), ""));
+            }
             for (event, cpu) in &couriers.events {
                 self.fd("courier-fd", event.as_fd(), &format!(":{cpu}"));
             }
@@ -153,7 +158,11 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     arguments.events(&events);
     arguments.word(format!("--recording={}", description.to_text()));
 
-    let server = Server::new(scope, launch.owner);
+    let server = Server::new(
+        scope,
+        launch.owner,
+        description.waits == Some(Waits::Polled),
+    );
     let mut command = launch.program.command();
     command.args(arguments.words);
     unspool_sys::fd::pass_to_child(&mut command, arguments.fds);

@@ -8,6 +8,7 @@
 mod budget;
 mod files;
 mod launch;
+mod look;
 pub mod maps;
 mod plan;
 mod proc;

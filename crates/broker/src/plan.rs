@@ -3,9 +3,10 @@
 use std::os::fd::AsFd;
 
 use unspool_capture::{self as capture, Description, Event, Settings, Unit};
-use unspool_perf::couriers::{BpfError, Couriers};
+use unspool_perf::couriers::{self, BpfError, Couriers};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
+use unspool_perf::source::{Nature, Source};
 
 use crate::scope::Scope;
 
@@ -30,12 +31,12 @@ pub struct Plan {
 }
 
 fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
+    let frequency = settings.frequency.unwrap_or_else(rate::default_frequency);
     Request {
-        target,
-        frequency: settings.frequency.unwrap_or_else(rate::default_frequency),
+        period: settings.period.map(u64::from),
+        wall: settings.wall == Some(true),
         stack_size: settings.stack_size,
-        kernel: settings.kernel.unwrap_or(false),
-        stacks: Stacks::Copied,
+        ..Request::new(target, frequency)
     }
 }
 
@@ -49,9 +50,24 @@ fn fallback(cause: &BpfError) -> capture::Stacks {
 }
 
 impl Plan {
-    /// Refuses numbers that are out of range, and opens nothing.
+    /// Refuses numbers that are out of range and options that do not go together, and opens nothing.
     pub fn check(settings: &Settings) -> Result<(), OpenError> {
-        request(settings, Target::Everything).check()
+        let mut request = request(settings, Target::Everything);
+        let is_clock = settings.event.as_deref().is_none_or(Source::is_clock);
+        let conflict = match (is_clock, settings.frequency, settings.period) {
+            (false, ..) if request.wall => {
+                Some("wall-clock time cannot be sampled by another event")
+            }
+            (_, Some(_), Some(_)) => Some("give a frequency or a period, not both"),
+            (false, Some(_), _) => {
+                Some("only a clock has a frequency: give this event a period (-c)")
+            }
+            _ => None,
+        };
+        if !is_clock {
+            request.source.nature = Nature::Fault;
+        }
+        conflict.map_or_else(|| request.check(), |why| Err(OpenError::Conflict(why)))
     }
 
     /// Has BPF collect the stacks of a client's events, if it can. They are left as they were when
@@ -59,7 +75,11 @@ impl Plan {
     pub fn with_bpf(mut self) -> Self {
         let list = &self.events.list;
         let cpus: Vec<_> = list.iter().map(|event| event.cpu).collect();
-        let couriers = Couriers::open(&cpus, true, None).and_then(|mut couriers| {
+        let options = couriers::Options {
+            kernel: true,
+            ..Default::default()
+        };
+        let couriers = Couriers::open(&cpus, options).and_then(|mut couriers| {
             list.iter()
                 .try_for_each(|event| couriers.borrow(event.fd.as_fd()))?;
             Ok(couriers)
@@ -79,8 +99,19 @@ impl Plan {
     ) -> Result<Self, OpenError> {
         let mut request = request(settings, target);
         request.kernel = settings.kernel.unwrap_or(rights.kernel_unasked);
+        if let Some(name) = &settings.event {
+            request.source = Source::named(name, rights.only_uid.is_some())?;
+            // All that is above a system call's entry is the same for every sample.
+            request.kernel &= !name.starts_with("syscalls:");
+        }
+        // A tracepoint's program would run for every task, and only the kernel knows whose it may see.
+        let needs_kernels_scope =
+            rights.only_uid.is_some() && request.source.nature == Nature::Tracepoint;
         let mut stacks = capture::Stacks::Copy;
-        if settings.wants_bpf() {
+        if settings
+            .bpf
+            .unwrap_or(settings.wants_bpf() && !needs_kernels_scope)
+        {
             stacks = capture::Stacks::Bpf;
             // Only the kernel can tell in time that a process has left its owner's hands.
             request.stacks = match rights.only_uid {
@@ -96,9 +127,20 @@ impl Plan {
                 Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
                     request.kernel = false;
                 }
+                Err(OpenError::Denied { .. }) if request.source.is_in_kernel() => {
+                    let why =
+                        "it takes root, the daemon, or kernel.perf_event_paranoid of 1 or less";
+                    return Err(request.source.refused(why).into());
+                }
                 opened => break opened?,
             }
         };
+        let unit = match (request.source.nature, &request.source.name[..]) {
+            (Nature::Clock, _) => Unit::Nanoseconds,
+            (_, "cycles") => Unit::Cycles,
+            _ => Unit::Events,
+        };
+        let event = Event::new(&request.source.name, unit, request.settled_period());
         let (target, scope) = match request.target {
             Target::Processes { pids, .. } => {
                 let only_uid = rights.only_uid;
@@ -113,22 +155,23 @@ impl Plan {
             }
             Target::Everything => (capture::Target::Everything, Scope::Everything),
         };
-        let frequency = request.frequency;
+        let frequency = Some(request.frequency)
+            .filter(|_| unit == Unit::Nanoseconds && request.period.is_none());
         let mut description = Description::new();
         description.settings = settings.clone();
-        description.settings.frequency = Some(frequency);
+        description.settings.frequency = frequency;
         description.settings.stack_size = Some(events.stack_size);
         description.target = Some(target);
         description.samples_kernel = Some(request.kernel);
         description.stacks = Some(stacks);
         description.picks_tasks = events.picks_tasks;
         description.is_rate_limited =
-            frequency < DEFAULT_FREQUENCY && frequency == rate::max_frequency();
-        description.events = vec![Event::new(
-            "cpu-clock",
-            Unit::Nanoseconds,
-            rate::period(frequency),
-        )];
+            frequency.is_some_and(|it| it < DEFAULT_FREQUENCY && it == rate::max_frequency());
+        description.waits = request.wall.then_some(match stacks {
+            capture::Stacks::Bpf => capture::Waits::Traced,
+            _ => capture::Waits::Polled,
+        });
+        description.events = vec![event];
         Ok(Self {
             description,
             events,

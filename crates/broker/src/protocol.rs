@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 pub const MAX_MESSAGE_SIZE: usize = 8192;
 /// The most ancestors that a request may name.
 pub const MAX_ANCESTORS: usize = 16;
+/// The most threads that one request may look at.
+pub const MAX_LOOKS: usize = 64;
+/// The most of a stack that a look copies.
+pub const MAX_LOOK_SIZE: usize = 64 << 10;
 /// How often the unwinder says that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
@@ -107,6 +111,23 @@ pub enum Request {
     },
     /// An image of the vDSO that 32-bit processes get.
     Vdso32,
+    /// If waits are polled: a file with the process and the id of each thread.
+    Threads,
+    /// If waits are polled: a file with a [`Look`] at each of these threads.
+    Looks(Vec<i32>),
+}
+
+/// What a thread was found doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Look {
+    /// When the look was over.
+    pub time: u64,
+    /// Whether it was on a CPU, or waiting for one. Then there is nothing more.
+    pub is_running: bool,
+    /// Its stack pointer and its instruction, if they may be read. A kernel thread has zeros.
+    pub registers: Option<[u64; 2]>,
+    /// The bytes from the stack pointer up.
+    pub stack: Vec<u8>,
 }
 
 /// Why a request gets no descriptor.

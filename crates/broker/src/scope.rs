@@ -1,19 +1,15 @@
 //! Which processes a recording may ask about, and whose files it may read.
 
 use std::collections::HashSet;
-use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, OwnedFd};
 
 use nix::time::{ClockId, clock_gettime};
-use unspool_perf::tasks::Stat;
+use unspool_perf::tasks::{self, Stat};
 
 use crate::proc::TaskFolder;
 
 /// The longest line of ancestors that is followed.
 const MAX_GENERATIONS: usize = 256;
-/// The most folders of a cgroup tree that are searched.
-const MAX_CGROUPS: usize = 4096;
 /// `USER_HZ`, the unit of the times in `/proc/PID/stat`.
 const TICKS_PER_SECOND: u64 = 100;
 
@@ -111,11 +107,22 @@ impl Gate {
         }
     }
 
+    /// The processes that are in scope now, but for new descendants of the targets.
+    pub fn processes(&self) -> Vec<i32> {
+        match &self.scope {
+            Scope::Everything => tasks::all().collect(),
+            Scope::Cgroup(cgroup) => tasks::in_cgroup(cgroup.as_fd()).collect(),
+            Scope::Processes { pids, .. } => pids.clone(),
+        }
+    }
+
     /// The folder of a task that is alive and in scope.
     pub fn admit(&self, tid: i32) -> Option<TaskFolder> {
         TaskFolder::open(tid).filter(|folder| match &self.scope {
             Scope::Everything => true,
-            Scope::Cgroup(cgroup) => folder.pid().is_some_and(|pid| cgroup_holds(cgroup, pid)),
+            Scope::Cgroup(cgroup) => folder
+                .pid()
+                .is_some_and(|pid| tasks::in_cgroup(cgroup.as_fd()).any(|it| it == pid)),
             Scope::Processes { .. } => self.still_admits(folder) && self.descends(folder).is_some(),
         })
     }
@@ -152,23 +159,4 @@ impl Gate {
         }
         None
     }
-}
-
-fn cgroup_holds(cgroup: &OwnedFd, pid: i32) -> bool {
-    let wanted = pid.to_string();
-    let mut folders = vec![PathBuf::from(format!(
-        "/proc/self/fd/{}",
-        cgroup.as_raw_fd()
-    ))];
-    for _ in 0..MAX_CGROUPS {
-        let Some(folder) = folders.pop() else { break };
-        let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-        if members.lines().any(|member| member == wanted) {
-            return true;
-        }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.extend(below.map(|entry| entry.path()));
-    }
-    false
 }

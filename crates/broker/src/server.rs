@@ -6,12 +6,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use unspool_perf::tasks;
+
 use crate::budget::Budget;
 use crate::proc::TaskFolder;
-use crate::protocol::{Channel, MAX_ANCESTORS, Mapping, ProcFile, Refusal, Reply, Request};
+use crate::protocol::{
+    Channel, MAX_ANCESTORS, MAX_LOOKS, Mapping, ProcFile, Refusal, Reply, Request,
+};
 use crate::roots::{RecentRoots, Root};
 use crate::scope::{Gate, Owner, Scope};
-use crate::{files, vdso32};
+use crate::{files, look, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
 /// takes to hold up all of them.
@@ -53,6 +57,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Server {
     gate: Gate,
     owner: Owner,
+    /// Whether the stacks of sleeping threads may be asked for.
+    gives_looks: bool,
     budget: Mutex<Budget>,
     recent_roots: Mutex<RecentRoots>,
     /// The targets' roots, then the machine's, then ours, which a unit's hardening may have changed.
@@ -61,7 +67,7 @@ pub struct Server {
 
 impl Server {
     /// A server for a recording that begins now.
-    pub fn new(scope: Scope, owner: Owner) -> Arc<Self> {
+    pub fn new(scope: Scope, owner: Owner, gives_looks: bool) -> Arc<Self> {
         let gate = Gate::new(scope);
         let pids = gate
             .targets()
@@ -75,6 +81,7 @@ impl Server {
                 .collect(),
             gate,
             owner,
+            gives_looks,
             budget: Mutex::new(Budget::new(Instant::now())),
             recent_roots: Mutex::default(),
         })
@@ -146,6 +153,17 @@ impl Server {
                 files::debug_file(root, mapping, build_id, link)
             }),
             Request::Vdso32 => vdso32::open(),
+            Request::Threads | Request::Looks(_) if !self.gives_looks => None,
+            Request::Threads => {
+                let of_process = |pid| tasks::threads(pid).map(move |tid| (pid, tid));
+                look::as_file(&Vec::from_iter(
+                    self.gate.processes().into_iter().flat_map(of_process),
+                ))
+            }
+            Request::Looks(threads) => {
+                let at = |&tid: &i32| self.while_admitted(tid, |task| Some(look::at(tid, task)));
+                look::as_file(&Vec::from_iter(threads.iter().map(at)))
+            }
         };
         file.map(|file| vec![file]).ok_or(Refusal::NoSuchFile)
     }
@@ -210,7 +228,8 @@ fn check_bounds(request: &Request) -> io::Result<()> {
         Request::Mapped(mapping) | Request::Debug { mapping, .. } => {
             mapping.ancestors.len() <= MAX_ANCESTORS
         }
-        Request::Vdso32 => true,
+        Request::Looks(threads) => threads.len() <= MAX_LOOKS,
+        Request::Vdso32 | Request::Threads => true,
     };
     within.then_some(()).ok_or_else(|| {
         io::Error::new(

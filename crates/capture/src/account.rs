@@ -1,7 +1,8 @@
 //! What a capture holds, set against what it says of itself.
 
 use crate::{
-    Body, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, Totals, Unit, metadata_id,
+    Body, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State, Totals, Unit,
+    metadata_id,
 };
 
 /// The sums over a capture's frames, as far as they have been added.
@@ -20,7 +21,9 @@ pub struct Account {
     pub stopped: Option<i64>,
     /// Frames whose contents do not fit their length.
     pub malformed: u64,
-    weight: u64,
+    /// By the code of each state that is known.
+    weights: [u64; 3],
+    weighed_ends: StackEnds,
     unit: Unit,
     lost_so_far: u64,
     /// Sysprof stops reading our stream before the totals come.
@@ -35,7 +38,10 @@ impl Account {
         match frame.body {
             Body::Sample(sample) => {
                 self.ends.add(sample.end);
-                self.weight = self.weight.saturating_add(self.weigh(sample.measure));
+                let weight = self.weigh(sample.measure);
+                let sum = &mut self.weights[usize::from(sample.measure.state.code()).min(2)];
+                *sum = sum.saturating_add(weight);
+                self.weighed_ends.add_many(sample.end, weight);
             }
             Body::Malformed(_) => self.malformed += 1,
             Body::Log(log) => {
@@ -78,6 +84,24 @@ impl Account {
         }
     }
 
+    /// Whether it has the time that threads spent waiting, as well as that on a CPU.
+    pub fn is_wall(&self) -> bool {
+        (self.description.as_ref()).is_some_and(|it| it.waits.is_some())
+    }
+
+    /// A weight of this capture's with what it counts: `1.25 s of CPU time`, or `480 M cycles`.
+    pub fn spelled_out(&self, weight: u64) -> String {
+        let number = self.unit.brief(weight);
+        match (self.unit, self.event()) {
+            (Unit::Nanoseconds, _) if self.is_wall() => format!("{number} of wall-clock time"),
+            (Unit::Nanoseconds, _) => format!("{number} of CPU time"),
+            (Unit::Events, Some(event)) if event.name != Event::UNNAMED => {
+                format!("{number} {}", event.name)
+            }
+            (unit, _) => format!("{number} {}", unit.name()),
+        }
+    }
+
     /// A weight of this capture's in words, such as `1.20 s of CPU time sampled`, if it has a unit.
     pub fn in_words(&self, weight: u64) -> Option<String> {
         let event = self.event().filter(|it| it.unit != Unit::Samples)?;
@@ -87,12 +111,27 @@ impl Account {
         } else {
             ""
         };
-        Some(format!("{doubt}{} sampled", event.unit.spelled_out(weight)))
+        Some(format!("{doubt}{} sampled", self.spelled_out(weight)))
     }
 
     /// What all samples weigh together.
     pub fn weight(&self) -> u64 {
-        self.weight
+        self.weights.into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// What those in one state weigh. States of later versions count as blocked.
+    pub fn weight_in(&self, state: State) -> u64 {
+        self.weights[usize::from(state.code()).min(2)]
+    }
+
+    /// What shares of whole and cut-off stacks go by: the samples or, in a wall-clock capture,
+    /// their time. One wait may outweigh thousands of samples.
+    pub fn telling_ends(&self) -> &StackEnds {
+        if self.is_wall() {
+            &self.weighed_ends
+        } else {
+            &self.ends
+        }
     }
 
     /// The samples that are known to have been lost while recording.

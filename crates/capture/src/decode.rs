@@ -6,7 +6,7 @@ use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
 use crate::{
     Addresses, Allocation, Body, CounterValues, Counters, DbusMessage, FileChunk, Frame, JitNames,
     Log, Map, Mark, Measure, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, State, Trace,
-    metadata_id,
+    Waker, metadata_id,
 };
 
 /// Why there is no frame at the start of some bytes.
@@ -65,13 +65,16 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
     let list = |count_at, at, size| frame.part(at, usize::from(frame.u16(count_at)?) * size);
     Some(match kind {
         kind::TIMESTAMP => Body::Timestamp,
-        kind::SAMPLE => {
+        kind::SAMPLE | kind::WAIT => {
             let addresses = list(24, 32, 8)?;
             Body::Sample(Sample {
                 tid: frame.i32(28)?,
                 end: StackEnd::from_code(frame.u16(26)?),
                 addresses: Addresses(addresses),
-                measure: measure(frame, 32 + addresses.bytes.len()).unwrap_or_default(),
+                measure: match kind {
+                    kind::WAIT => wait(frame, 32 + addresses.bytes.len())?,
+                    _ => measure(frame, 32 + addresses.bytes.len()).unwrap_or_default(),
+                },
             })
         }
         kind::MAP => Body::Map(map(frame)?),
@@ -142,6 +145,22 @@ fn measure(frame: Fields<'_>, at: usize) -> Option<Measure> {
         weight: trailer.u64(0)?.try_into().ok(),
         event: trailer.u16(8)?,
         state: State::from_code(trailer.u16(10)?),
+        ..Measure::default()
+    })
+}
+
+fn wait(frame: Fields<'_>, at: usize) -> Option<Measure> {
+    let waker = || {
+        Some(Waker {
+            pid: frame.i32(at + 24)?,
+            tid: frame.i32(at + 28)?,
+            name: *frame.part(at + 32, 16)?.bytes.first_chunk()?,
+        })
+    };
+    Some(Measure {
+        ended_ago: frame.u64(at + 16)?,
+        waker: waker(),
+        ..measure(frame, at)?
     })
 }
 

@@ -63,6 +63,26 @@ impl Stacks {
     }
 }
 
+/// How a wall-clock recording found its waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Waits {
+    /// BPF took their stacks as they ended.
+    Traced,
+    /// The threads that were asleep were looked at now and then.
+    Polled,
+}
+
+impl Waits {
+    /// A name that will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Traced => "traced",
+            Self::Polled => "polled",
+        }
+    }
+}
+
 /// The one description of a recording. The unwinder is started with it, and opens the capture
 /// with it, as [`metadata_id::RECORDING`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -84,6 +104,8 @@ pub struct Description {
     pub samples_kernel: Option<bool>,
     /// How the stacks were taken. The first release always copied them, and does not say.
     pub stacks: Option<Stacks>,
+    /// How waits were found, if they were recorded.
+    pub waits: Option<Waits>,
     /// Whether processes were picked from the ticks of the CPUs' clocks, rather than each thread
     /// having its own.
     pub picks_tasks: bool,
@@ -137,9 +159,13 @@ impl Description {
                 }
                 "samples_kernel" => this.samples_kernel = value.parse().ok(),
                 "stacks" => this.stacks = Stacks::ALL.into_iter().find(|it| it.name() == value),
+                "waits" => {
+                    let all = [Waits::Traced, Waits::Polled];
+                    this.waits = all.into_iter().find(|waits| waits.name() == value);
+                }
                 "picks_tasks" => this.picks_tasks = value == "true",
                 "rate_limited" => this.is_rate_limited = value == "true",
-                "event" if this.events.len() < Self::MAX_EVENTS => {
+                "source" if this.events.len() < Self::MAX_EVENTS => {
                     let mut words = value.splitn(3, ' ');
                     let unit = words.next().and_then(Unit::from_name);
                     let period = words.next().and_then(|word| word.parse().ok());
@@ -150,6 +176,7 @@ impl Description {
                 _ => match this.settings.slots().into_iter().find(|it| it.0 == key) {
                     Some((_, Slot::Flag(flag))) => *flag = value.parse().ok(),
                     Some((_, Slot::Number(number))) => *number = value.parse().ok(),
+                    Some((_, Slot::Text(text))) => *text = Some(string(value)),
                     None => {}
                 },
             }
@@ -178,11 +205,13 @@ impl Description {
             match slot {
                 Slot::Flag(flag) => pairs::push(&mut text, key, *flag),
                 Slot::Number(number) => pairs::push(&mut text, key, *number),
+                Slot::Text(words) => pairs::push(&mut text, key, string(words)),
             }
         }
         pairs::push(&mut text, "target", self.target.map(Target::name));
         pairs::push(&mut text, "samples_kernel", self.samples_kernel);
         pairs::push(&mut text, "stacks", self.stacks.map(Stacks::name));
+        pairs::push(&mut text, "waits", self.waits.map(Waits::name));
         pairs::push(&mut text, "picks_tasks", self.picks_tasks.then_some(true));
         pairs::push(
             &mut text,
@@ -191,7 +220,7 @@ impl Description {
         );
         for Event { name, unit, period } in &self.events {
             let value = format!("{} {period} {}", unit.name(), escape(name.as_bytes()));
-            pairs::push(&mut text, "event", Some(value));
+            pairs::push(&mut text, "source", Some(value));
         }
         text
     }

@@ -50,14 +50,6 @@ impl Unit {
         };
         format!("{value:.decimals$}{}", steps[step])
     }
-
-    /// As [`Unit::brief`], with what it counts: `1.25 s of CPU time` or `480 M cycles`.
-    pub fn spelled_out(self, weight: u64) -> String {
-        match self {
-            Self::Nanoseconds => format!("{} of CPU time", self.brief(weight)),
-            _ => format!("{} {}", self.brief(weight), self.name()),
-        }
-    }
 }
 
 /// A source of samples.
@@ -93,24 +85,53 @@ pub enum State {
     /// It was on a CPU.
     #[default]
     Running,
-    /// A state that a later version knows by this number, which is not 0.
+    /// It was waiting for a CPU.
+    Runnable,
+    /// It was waiting for something else: a lock, a timer, data, a disk or a child.
+    Blocked,
+    /// A state that a later version knows by this number, which is above 2.
     Other(u16),
 }
 
 impl State {
-    pub(crate) fn code(self) -> u16 {
+    /// Those that this version knows.
+    pub const ALL: [Self; 3] = [Self::Running, Self::Runnable, Self::Blocked];
+
+    /// A name that will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Runnable => "runnable",
+            Self::Blocked => "blocked",
+            Self::Other(_) => "other",
+        }
+    }
+
+    /// Its number in a capture.
+    pub const fn code(self) -> u16 {
         match self {
             Self::Running => 0,
+            Self::Runnable => 1,
+            Self::Blocked => 2,
             Self::Other(code) => code,
         }
     }
 
     pub(crate) fn from_code(code: u16) -> Self {
-        match code {
-            0 => Self::Running,
-            _ => Self::Other(code),
-        }
+        let known = Self::ALL.get(usize::from(code));
+        known.copied().unwrap_or(Self::Other(code))
     }
+}
+
+/// The thread that ended a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Waker {
+    /// Its process.
+    pub pid: i32,
+    /// Its id, which is not 0.
+    pub tid: i32,
+    /// Its name at that time, filled up with NULs.
+    pub name: [u8; 16],
 }
 
 /// What a sample stands for. The default is one period of the first event, spent running.
@@ -123,6 +144,10 @@ pub struct Measure {
     pub weight: Option<std::num::NonZeroU64>,
     /// What the thread was doing.
     pub state: State,
+    /// If it was not running: how many nanoseconds before the frame's stamp that state ended.
+    pub ended_ago: u64,
+    /// If it was not running: who ended that state, where that is known.
+    pub waker: Option<Waker>,
 }
 
 #[cfg(test)]
@@ -136,6 +161,6 @@ mod tests {
             times.map(|time| Unit::Nanoseconds.brief(time)),
             ["0 ns", "999 ns", "1.03 ms", "1.00 s", "12.3 s", "7697 s"]
         );
-        assert_eq!(Unit::Cycles.spelled_out(480_000_000), "480 M cycles");
+        assert_eq!(Unit::Cycles.brief(480_000_000), "480 M");
     }
 }

@@ -21,6 +21,8 @@ pub(crate) mod kind {
     pub const OVERLAY: u8 = 15;
     pub const TRACE: u8 = 16;
     pub const DBUS_MESSAGE: u8 = 17;
+    /// Our own, far from Sysprof's numbers. A SAMPLE would pass for CPU time there.
+    pub const WAIT: u8 = 129;
 }
 
 /// The length of the part that every frame starts with.
@@ -66,7 +68,7 @@ pub struct Frame<'a> {
 pub enum Body<'a> {
     /// Nothing but the stamp.
     Timestamp,
-    /// A call stack.
+    /// A call stack. In a wall-clock recording, its [state](Measure::state) may be that of a wait.
     Sample(Sample<'a>),
     /// The process mapped code.
     Map(Map<'a>),
@@ -98,7 +100,7 @@ pub enum Body<'a> {
     Trace(Trace<'a>),
     /// A message on a bus.
     DbusMessage(DbusMessage<'a>),
-    /// A frame of this type, which is not among the 17 known ones.
+    /// A frame of this type, which is not among the known ones.
     Unknown(u8),
     /// A frame of this known type whose contents do not fit its length.
     Malformed(u8),

@@ -49,9 +49,9 @@ mod writer;
 
 pub use account::Account;
 pub use bytes::ByteOrder;
-pub use description::{Description, Stacks, Target};
+pub use description::{Description, Stacks, Target, Waits};
 pub use error::Error;
-pub use event::{Event, Measure, State, Unit};
+pub use event::{Event, Measure, State, Unit, Waker};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
 pub use frame::{
     Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Sample,

@@ -13,6 +13,12 @@ pub struct Settings {
     /// Whether BPF collects the stacks, whole, or the kernel copies their tops. Unless it is set,
     /// BPF is used where it can be.
     pub bpf: Option<bool>,
+    /// Whether to account for all of each thread's time, waiting as well as running.
+    pub wall: Option<bool>,
+    /// The event to sample by, as perf names it. Unless it is set, that is the CPU's clock.
+    pub event: Option<String>,
+    /// How much of the event lies between two samples: nanoseconds, for a clock.
+    pub period: Option<u32>,
 }
 
 /// The place of one option.
@@ -21,6 +27,7 @@ pub struct Settings {
 pub enum Slot<'a> {
     Flag(&'a mut Option<bool>),
     Number(&'a mut Option<u32>),
+    Text(&'a mut Option<String>),
 }
 
 impl Settings {
@@ -38,6 +45,9 @@ impl Settings {
             ("stack_size", Slot::Number(&mut self.stack_size)),
             ("kernel", Slot::Flag(&mut self.kernel)),
             ("bpf", Slot::Flag(&mut self.bpf)),
+            ("wall", Slot::Flag(&mut self.wall)),
+            ("event", Slot::Text(&mut self.event)),
+            ("period", Slot::Number(&mut self.period)),
         ]
     }
 }

@@ -63,6 +63,8 @@ stack_ends! {
     OtherNamespace = 12, "other_namespace", "in another PID namespace";
     /// The kernel could not copy a page of the stack.
     StackNotReadable = 13, "stack_not_readable", "stack not readable";
+    /// Without BPF: the wait was over before its stack was read, or the thread's registers could not be.
+    WaitNotSeen = 14, "wait_not_seen", "wait not seen in full";
 }
 
 impl StackEnd {
@@ -102,7 +104,14 @@ impl StackEnds {
     /// Counts one more.
     #[inline]
     pub fn add(&mut self, end: StackEnd) {
-        self.0[usize::from(end.code())] += 1;
+        self.add_many(end, 1);
+    }
+
+    /// Counts so many more, or so much more weight.
+    #[inline]
+    pub fn add_many(&mut self, end: StackEnd, count: u64) {
+        let sum = &mut self.0[usize::from(end.code())];
+        *sum = sum.saturating_add(count);
     }
 
     /// Those that ended for this reason.
@@ -112,7 +121,7 @@ impl StackEnds {
 
     /// All of them.
     pub fn samples(&self) -> u64 {
-        self.0.iter().sum()
+        self.0.into_iter().fold(0, u64::saturating_add)
     }
 
     /// Each reason that any has, with its count.
@@ -123,7 +132,10 @@ impl StackEnds {
 
     /// Those that have a user stack and say how it ended.
     pub fn judged(&self) -> u64 {
-        self.samples() - self.count(StackEnd::NotStated) - self.count(StackEnd::NoUserStack)
+        let unjudged = [StackEnd::NotStated, StackEnd::NoUserStack].map(|it| self.count(it));
+        unjudged
+            .into_iter()
+            .fold(self.samples(), u64::saturating_sub)
     }
 
     /// The share of whole stacks among the [judged](Self::judged), from 0 to 1. There is none if

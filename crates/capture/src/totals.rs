@@ -35,6 +35,12 @@ pub struct Totals {
     pub cpu_time: Option<u64>,
     /// By how many nanoseconds `cpu_time` may be too high.
     pub cpu_time_margin: u64,
+    /// How often the event occurred by the kernel's account, unless it is a clock.
+    pub event_count: Option<u64>,
+    /// The weight of the lost samples that did not just weigh one period, such as waits.
+    pub lost_weight: u64,
+    /// Some of the waits that outlasted the recording could not be read.
+    pub lacks_last_waits: bool,
     /// The threads that were followed, where each has a clock of its own.
     pub tasks: u64,
     /// Whether every function that was sampled has its name in the capture.
@@ -108,6 +114,9 @@ impl Totals {
                 "loss_is_estimate" => totals.loss_is_estimate = value == "true",
                 "cpu_time" => totals.cpu_time = value.parse().ok(),
                 "cpu_time_margin" => totals.cpu_time_margin = number,
+                "event_count" => totals.event_count = value.parse().ok(),
+                "lost_weight" => totals.lost_weight = number,
+                "lacks_last_waits" => totals.lacks_last_waits = value == "true",
                 "tasks" => totals.tasks = number,
                 "has_all_names" => totals.has_all_names = value.parse().ok(),
                 "failure" => {
@@ -131,11 +140,14 @@ impl Totals {
             ("throttled", self.throttled),
             ("lost_records", self.lost_records),
             ("cpu_time_margin", self.cpu_time_margin),
+            ("lost_weight", self.lost_weight),
             ("tasks", self.tasks),
         ] {
             pairs::push(&mut text, key, Some(number));
         }
         pairs::push(&mut text, "cpu_time", self.cpu_time);
+        pairs::push(&mut text, "event_count", self.event_count);
+        pairs::push(&mut text, "lacks_last_waits", Some(self.lacks_last_waits));
         pairs::push(&mut text, "uncounted_loss", Some(self.uncounted_loss));
         pairs::push(&mut text, "loss_is_estimate", Some(self.loss_is_estimate));
         pairs::push(&mut text, "has_all_names", self.has_all_names);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Account, Description, Stacks, Target, Totals, Unit};
+use crate::{Account, Description, Stacks, State, Target, Totals, Unit, Waits};
 
 /// Unsampled time is told once it is this part of the CPU time, and this many periods. At a low
 /// rate, half of the CPU time will do if that is at least `NOTABLE_TIME`.
@@ -42,6 +42,10 @@ pub enum Concern {
     Damaged,
     /// BPF could not be used, so deep stacks are cut off.
     StacksCopied,
+    /// BPF could not be used, so waits lack some stacks, their wakers and their kernel frames.
+    WaitsPolled,
+    /// The samples stand for fewer events than the kernel counted.
+    UnsampledEvents,
 }
 
 impl Concern {
@@ -61,6 +65,8 @@ impl Concern {
             Self::CutShort => "cut_short",
             Self::Damaged => "damaged",
             Self::StacksCopied => "stacks_copied",
+            Self::WaitsPolled => "waits_polled",
+            Self::UnsampledEvents => "unsampled_events",
         }
     }
 }
@@ -117,6 +123,7 @@ impl Account {
             let totals = self.totals.as_ref();
             all.extend(totals.and_then(|totals| self.unsampled_time(description, totals)));
             all.extend(totals.and_then(|totals| self.waiting(description, totals)));
+            all.extend(totals.and_then(|totals| self.unsampled_events(totals)));
             all.extend(limits(description));
         }
         all.extend(self.flaws());
@@ -141,6 +148,7 @@ impl Account {
                 "the target maps code or starts tasks in floods: record as root or through the \
                  daemon, whose rings are larger and read first, or on a less busy machine"
             }
+            false if self.unit() != Unit::Nanoseconds => "raise -c",
             false if is_collected => "lower -F",
             false => "lower -F or --stack-size",
         };
@@ -172,6 +180,16 @@ impl Account {
         let dropped = lost(totals.dropped_slow_reader, "because writing was too slow");
         all.extend(dropped.map(|it| it.advise("use a faster disk, or lower -F")));
         all.extend(lost(totals.dropped_malformed, "as malformed records"));
+        if totals.lost_weight > 0 {
+            let weight = self.spelled_out(totals.lost_weight);
+            let message = format!("the lost samples stood for at least {weight}");
+            all.push(Warning::new(Concern::LostSamples, message));
+        }
+        if totals.lacks_last_waits {
+            let message = "some threads that were still waiting at the end could not be read in \
+                           time, so their last waits are missing";
+            all.push(Warning::new(Concern::LostSamples, message));
+        }
         if totals.uncounted_loss {
             let message = "an unknown number of samples was lost at the end of the recording";
             all.push(Warning::new(Concern::LostSamples, message));
@@ -188,7 +206,7 @@ impl Account {
         let totals = self.totals.as_ref()?;
         let cut_from_file = totals.written.saturating_sub(self.ends.samples());
         let lost = (totals.lost().saturating_add(cut_from_file)).saturating_mul(event.period);
-        let known = self.weight().saturating_add(lost);
+        let known = self.weight_in(State::Running).saturating_add(lost);
         Some(totals.cpu_time?.saturating_sub(known))
     }
 
@@ -207,8 +225,10 @@ impl Account {
             totals.tasks,
             time(period)
         );
+        let lacks_kernel =
+            description.samples_kernel == Some(false) && description.waits != Some(Waits::Traced);
         let for_tasks = "raise -F, or record as root, with -a or with --cgroup";
-        let (cause, advice) = match (description.samples_kernel == Some(false), by_tasks) {
+        let (cause, advice) = match (lacks_kernel, by_tasks) {
             (true, true) => (format!("in the kernel, or {tasks}"), Some(for_tasks)),
             (true, false) => ("in the kernel".into(), None),
             (false, true) => (tasks, Some(for_tasks)),
@@ -228,9 +248,21 @@ impl Account {
         Some(Warning { advice, ..warning })
     }
 
+    fn unsampled_events(&self, totals: &Totals) -> Option<Warning> {
+        let (all, period) = (totals.event_count?, self.event()?.period);
+        let lost = (totals.lost().saturating_mul(period)).max(totals.lost_weight);
+        let gap = all.saturating_sub(self.weight().saturating_add(lost));
+        (gap > (all / NOTABLE_PART).max(period.saturating_mul(NOTABLE_PERIODS))).then(|| {
+            let (gap, all) = (self.unit().brief(gap), self.spelled_out(all));
+            let message = format!("{gap} of the {all} that the kernel counted have no samples");
+            Warning::new(Concern::UnsampledEvents, message)
+                .advise("for short-lived tasks, lower -c")
+        })
+    }
+
     fn waiting(&self, description: &Description, totals: &Totals) -> Option<Warning> {
         let (on_cpu, elapsed) = (totals.cpu_time?, self.elapsed()?);
-        let is_program = description.target == Some(Target::Processes);
+        let is_program = description.target == Some(Target::Processes) && !self.is_wall();
         (is_program && elapsed >= SHORTEST_WITH_WAITING && on_cpu < elapsed / 2).then(|| {
             let message = format!(
                 "the program mostly waited, asleep or for its turn: it was on a CPU for {} of {}, \
@@ -238,7 +270,7 @@ impl Account {
                 time(on_cpu),
                 time(elapsed)
             );
-            Warning::new(Concern::MostlyWaited, message)
+            Warning::new(Concern::MostlyWaited, message).advise("--wall shows where it waits")
         })
     }
 
@@ -295,11 +327,21 @@ fn fallback(description: &Description) -> Option<Warning> {
 /// What was known to be lacking from the start.
 fn limits(description: &Description) -> Vec<Warning> {
     let mut all = Vec::from_iter(fallback(description));
-    if description.samples_kernel == Some(false) && description.settings.kernel.is_none() {
-        let warning = Warning::new(
-            Concern::KernelNotSampled,
-            "time in the kernel was not sampled",
-        );
+    if description.waits == Some(Waits::Polled) {
+        let message = "without BPF, waits have no waker and no kernel frames, and a thread counts as \
+                       blocked until it runs; a wait for a CPU, or a very short one, has no stack";
+        let warning = Warning::new(Concern::WaitsPolled, message);
+        all.push(warning.advise("for all of it, record as root or --via daemon, with BPF"));
+    }
+    let event = description.settings.event.as_deref().unwrap_or_default();
+    let wanted_kernel = description.settings.kernel.is_none() && !event.starts_with("syscalls:");
+    if description.samples_kernel == Some(false) && wanted_kernel {
+        let message = match (description.waits, description.event().map(|it| it.unit)) {
+            (Some(Waits::Traced), _) => "the stacks lack the kernel's frames",
+            (_, Some(Unit::Events | Unit::Cycles)) => "the kernel's own code was not sampled",
+            _ => "time in the kernel was not sampled",
+        };
+        let warning = Warning::new(Concern::KernelNotSampled, message);
         all.push(warning.advise(
             "that needs root, or --via daemon and the polkit action org.gnome.sysprof3.profile",
         ));

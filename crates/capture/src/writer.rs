@@ -9,7 +9,7 @@ use crate::frame::{FRAME_HEAD, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
 use crate::{
     Counter, CounterValue, DbusMessage, Description, Loss, Map, Mark, Measure, Overlay, Severity,
-    StackEnd, Stamp, Totals, header, loss, metadata_id,
+    StackEnd, Stamp, State, Totals, header, loss, metadata_id,
 };
 
 /// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
@@ -130,11 +130,22 @@ impl<W: Write> Writer<W> {
         if measure == Measure::default() {
             return self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses, &[]);
         }
-        let mut trailer = [0; 16];
+        let mut trailer = [0; 48];
         trailer[..8].copy_from_slice(&measure.weight.map_or(0, u64::from).to_ne_bytes());
         trailer[8..10].copy_from_slice(&measure.event.to_ne_bytes());
         trailer[10..12].copy_from_slice(&measure.state.code().to_ne_bytes());
-        self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses, &trailer)
+        trailer[16..24].copy_from_slice(&measure.ended_ago.to_ne_bytes());
+        let (kind, len) = match (measure.state, measure.waker) {
+            (State::Running, _) => (kind::SAMPLE, 16),
+            (_, None) => (kind::WAIT, 24),
+            (_, Some(waker)) => {
+                trailer[24..28].copy_from_slice(&waker.pid.to_ne_bytes());
+                trailer[28..32].copy_from_slice(&waker.tid.to_ne_bytes());
+                trailer[32..].copy_from_slice(&waker.name);
+                (kind::WAIT, 48)
+            }
+        };
+        self.stack(stamp, kind, tid, end.code(), addresses, &trailer[..len])
     }
 
     /// Writes a MAP.

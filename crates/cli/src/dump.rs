@@ -94,6 +94,12 @@ fn describe(
                 "end": it.end.name(),
                 "event": it.measure.event,
                 "weight": it.measure.weight,
+                "state": it.measure.state.name(),
+                "ended_ago": it.measure.ended_ago,
+                "waker": it.measure.waker.map(|it| {
+                    let name = it.name.split(|&byte| byte == 0).next().map(text);
+                    json!({"pid": it.pid, "tid": it.tid, "name": name})
+                }),
                 "addresses": stack(it.addresses),
             }),
         ),

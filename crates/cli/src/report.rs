@@ -3,21 +3,27 @@
 mod json;
 mod ranking;
 mod text;
+pub mod wall;
 
 use std::io::{self, BufWriter, Write};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use anstream::AutoStream;
 use unspool_capture::Capture;
-use unspool_profile::{CallTree, Filter, Outline, Profile, Pruning};
+use unspool_profile::{Amount, CallTree, Filter, Outline, Profile, Pruning, Waker};
 use unspool_symbols::{Detail, Options};
 
 use crate::reader::Keeper;
 use crate::source::Source;
 use ranking::{Order, Ranking};
+use wall::Overview;
 
 /// The rows of a table, unless told otherwise.
 const DEFAULT_LIMIT: usize = 25;
+/// The threads and the places with which a wall-clock report starts.
+const LEADING_THREADS: usize = 6;
+const LEADING_PLACES: usize = 10;
 /// The levels of a bottom-up tree, unless told otherwise. Far callers are the same everywhere.
 const DEFAULT_CALLERS: usize = 12;
 /// The characters of a name past which it is abbreviated.
@@ -32,6 +38,7 @@ Examples:
   unspool report --function parse_line     its callers, callees and hot lines
   unspool report -f malloc --bottom-up     all the paths that lead to it
   unspool report --lines --no-kernel       the hottest source lines
+  unspool report --state blocked -t io     where the thread io waited, after record --wall
   unspool report --json build.syscap       functions and lines, for an editor";
 
 /// Show where a capture's time went
@@ -103,12 +110,17 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 /// What a report shows, ready to be written as text or as JSON.
-enum Section {
+enum Section<'a> {
     Functions(&'static str, ranking::Table<u32>),
     Lines(ranking::Table<ranking::Line>),
     Threads(ranking::Table<u32>),
     Libraries(ranking::Table<u32>),
     Tree(&'static str, Outline),
+    /// So many of a wall-clock profile's threads.
+    Lives(Rc<Overview<'a>>, usize),
+    /// So many of the places of the first of them.
+    Places(Rc<Overview<'a>>, usize),
+    Wakers(Vec<(&'a Waker, Amount)>),
 }
 
 impl Report {
@@ -135,7 +147,7 @@ impl Report {
         Ok(out.flush()?)
     }
 
-    fn sections(&self, profile: &Profile) -> anyhow::Result<Vec<Section>> {
+    fn sections<'a>(&self, profile: &'a Profile) -> anyhow::Result<Vec<Section<'a>>> {
         let limit = self
             .limit
             .unwrap_or(if self.json { 0 } else { DEFAULT_LIMIT });
@@ -144,8 +156,15 @@ impl Report {
             order: self.sort,
             limit: Some(limit).filter(|&rows| rows > 0),
         };
+        let (overview, most) = (
+            Overview::of(profile).map(Rc::new),
+            ranking.limit.unwrap_or(usize::MAX),
+        );
         if self.threads {
-            return Ok(vec![Section::Threads(ranking.threads())]);
+            let lives = overview.map(|it| Section::Lives(it, most));
+            return Ok(vec![
+                lives.unwrap_or_else(|| Section::Threads(ranking.threads())),
+            ]);
         }
         if self.lines {
             return Ok(vec![Section::Lines(ranking.lines(None)?)]);
@@ -181,18 +200,36 @@ impl Report {
                 order: Order::Total,
                 ..ranking
             };
-            vec![
+            let wakers = overview.map(|_| {
+                Section::Wakers(profile.wakers(function).into_iter().take(most).collect())
+            });
+            [
                 Section::Functions("functions", ranking.functions([(function, counts)])),
                 Section::Functions("callers", by_total.functions(tree.callers(function))),
                 Section::Functions("callees", by_total.functions(tree.callees(function))),
                 Section::Lines(by_total.lines(Some(function))?),
             ]
+            .into_iter()
+            .chain(wakers)
+            .collect()
         } else {
             let functions = Section::Functions("functions", ranking.hottest(&tree));
             drop(tree);
             let lines = self.json.then(|| ranking.lines(None)).transpose()?;
-            [functions]
-                .into_iter()
+            let rows = |usual| {
+                if self.json || self.limit.is_some() {
+                    most
+                } else {
+                    usual
+                }
+            };
+            let lead = overview.into_iter().flat_map(|it| {
+                [
+                    Section::Lives(it.clone(), rows(LEADING_THREADS)),
+                    Section::Places(it, rows(LEADING_PLACES)),
+                ]
+            });
+            lead.chain([functions])
                 .chain(lines.map(Section::Lines))
                 .collect()
         };
@@ -212,18 +249,34 @@ pub struct HotFunction {
     pub own_weight: String,
 }
 
-/// The `count` hottest functions of a capture. It is quick, since it reads no DWARF.
-pub fn hottest(
+/// What `record` shows of its capture.
+#[derive(Default)]
+pub struct Highlights {
+    pub functions: Vec<HotFunction>,
+    /// Of a wall-clock capture, in place of those.
+    pub tables: Vec<wall::Lines>,
+    /// The heading of the weights.
+    pub weight_title: &'static str,
+}
+
+/// The `count` hottest functions or places of a capture. It is quick, since it reads no DWARF.
+pub fn highlights(
     capture: &Capture,
     keeper: &Arc<Keeper>,
     count: usize,
-) -> anyhow::Result<Vec<HotFunction>> {
+) -> anyhow::Result<Highlights> {
     let options = Options {
         detail: Detail::Quick,
         debug_dirs: Vec::new(),
         files: keeper.clone(),
     };
     let profile = Profile::load(capture, &Filter::default(), &options)?;
+    if let Some(overview) = Overview::of(&profile) {
+        return Ok(Highlights {
+            tables: vec![overview.threads(count / 2), overview.places(count)],
+            ..Highlights::default()
+        });
+    }
     let ranking = Ranking {
         profile: &profile,
         order: Order::Own,
@@ -243,5 +296,9 @@ pub fn hottest(
             total: counts.total.share_of(summary.total),
             own_weight: summary.unit().brief(counts.own.weight),
         });
-    Ok(rows.collect())
+    Ok(Highlights {
+        functions: rows.collect(),
+        tables: Vec::new(),
+        weight_title: text::weight_title(summary.unit()),
+    })
 }

@@ -12,6 +12,19 @@ pub struct Sampling {
     #[arg(short = 'F', long, value_name = "HZ", value_parser = units::frequency)]
     frequency: Option<u32>,
 
+    /// Account for all of each thread's time: running, waiting for a CPU, and blocked
+    #[arg(long, alias = "off-cpu")]
+    wall: bool,
+
+    /// Sample by this event, such as page-faults, cache-misses or syscalls:sys_enter_write; an
+    /// unknown name lists them [default: cpu-clock]
+    #[arg(short, long)]
+    event: Option<String>,
+
+    /// Take a sample after every N events, or nanoseconds of the clock
+    #[arg(short = 'c', long, value_name = "N")]
+    count: Option<u32>,
+
     /// Who takes the stacks: BPF, at any depth, or the kernel, up to 64k; auto tries BPF first
     #[arg(long, value_name = "HOW", default_value = "auto")]
     stacks: Stacks,
@@ -48,6 +61,16 @@ impl Sampling {
         if let Some(hertz) = self.frequency {
             recorder = recorder.frequency(hertz);
         }
+        if let Some(name) = &self.event {
+            // perf's way to leave out the kernel.
+            recorder = match name.strip_suffix(":u") {
+                Some(plain) => recorder.event(plain).kernel_frames(false),
+                None => recorder.event(name),
+            };
+        }
+        if let Some(count) = self.count {
+            recorder = recorder.period(count);
+        }
         if let Some(bytes) = self.stack_size {
             recorder = recorder.stack_size(bytes);
         }
@@ -57,7 +80,7 @@ impl Sampling {
         if self.no_kernel {
             recorder = recorder.kernel_frames(false);
         }
-        recorder.route(match self.via {
+        recorder.wall(self.wall).route(match self.via {
             Via::Auto => Route::Auto,
             Via::Local => Route::Local,
             Via::Daemon => Route::Daemon,

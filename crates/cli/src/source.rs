@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use unspool_capture::Capture;
+use unspool_capture::{Capture, State};
 use unspool_profile::{Filter, Profile};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
@@ -64,6 +64,15 @@ pub struct Source {
     #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Filters")]
     to: Option<Duration>,
 
+    /// Of a recording with --wall, keep only the time in these states
+    #[arg(
+        long,
+        value_name = "STATE",
+        value_delimiter = ',',
+        help_heading = "Filters"
+    )]
+    state: Vec<StateName>,
+
     /// Leave out kernel frames; their time goes to the user function that entered the kernel
     #[arg(long, help_heading = "Filters")]
     no_kernel: bool,
@@ -91,6 +100,16 @@ pub struct Source {
     /// Do not ask the servers in DEBUGINFOD_URLS for debug files
     #[arg(long, help_heading = "Names")]
     no_debuginfod: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum StateName {
+    /// On a CPU
+    Running,
+    /// Waiting for a CPU
+    Runnable,
+    /// Waiting for a lock, a timer, data, a disk or a child
+    Blocked,
 }
 
 /// A time from the start, which unlike a length of time may be zero.
@@ -171,6 +190,11 @@ impl Source {
             threads: self.thread.clone(),
             from: self.from,
             to: self.to,
+            states: self
+                .state
+                .iter()
+                .map(|&it| State::ALL[it as usize])
+                .collect(),
             no_kernel: self.no_kernel,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
@@ -191,6 +215,10 @@ impl Source {
         }
         abridged(&profile.names().warnings).for_each(terminal::warning);
         profile.summary.unmatched.iter().for_each(terminal::warning);
+        let wants_waits = filter.states.iter().any(|&it| it != State::Running);
+        if wants_waits && !profile.summary.account.is_wall() {
+            bail!("the capture has no waits: record with --wall");
+        }
         if profile.summary.total.samples == 0 && profile.summary.recorded() > 0 {
             bail!(
                 "none of the {} samples passes the filters; the recording lasts {:.1} s, \

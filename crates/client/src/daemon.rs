@@ -114,15 +114,16 @@ async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Opt
 fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_>> {
     let mut settings = request.settings.clone();
     // The first release's daemon would choose a round rate.
-    settings
-        .frequency
-        .get_or_insert_with(rate::default_frequency);
+    if settings.event.is_none() && settings.period.is_none() {
+        (settings.frequency).get_or_insert_with(rate::default_frequency);
+    }
     // Unless it is asked to, the daemon does not sample the kernel, and the capture then says so.
     settings.kernel = settings.kernel.or(kernel_frames.then_some(true));
     let given = settings.slots().into_iter().filter_map(|(name, slot)| {
         let value = match slot {
             Slot::Flag(flag) => (*flag)?.into(),
             Slot::Number(number) => (*number)?.into(),
+            Slot::Text(text) => text.take()?.into(),
         };
         Some((name.replace('_', "-"), value))
     });

@@ -6,6 +6,7 @@ use std::thread;
 use unspool_broker::{Launch, Owner, Plan, Rights};
 use unspool_perf::couriers::BpfError;
 use unspool_perf::events::OpenError;
+use unspool_perf::source::SourceError;
 
 use crate::request::{Request, Target};
 use crate::stream::{Broker, Source, Stream};
@@ -48,11 +49,10 @@ fn explain(cause: &OpenError, request: &Request) -> Error {
             let remedy = remedy(request, paranoid, nix::unistd::geteuid().is_root());
             Error::new(ErrorKind::Denied, format!("{cause}: {remedy}"))
         }
-        OpenError::Bpf(BpfError::Denied) => Error::new(ErrorKind::Denied, cause),
-        OpenError::Frequency { .. }
-        | OpenError::StackSize(_)
-        | OpenError::NoSuchProcess
-        | OpenError::NotACgroup => Error::new(ErrorKind::InvalidRequest, cause),
+        OpenError::Bpf(BpfError::Denied) | OpenError::Source(SourceError::Refused { .. }) => {
+            Error::new(ErrorKind::Denied, cause)
+        }
+        _ if cause.is_of_request() => Error::new(ErrorKind::InvalidRequest, cause),
         _ => Error::new(ErrorKind::Unavailable, cause),
     }
 }

@@ -83,6 +83,27 @@ impl Recorder {
         self
     }
 
+    /// Accounts for all of each thread's time: running, waiting for a CPU, and blocked.
+    ///
+    /// Each sample then has a [state](unspool_capture::State), and a wait has a weight of its own.
+    pub fn wall(mut self, wanted: bool) -> Self {
+        self.settings.wall = wanted.then_some(true);
+        self
+    }
+
+    /// Samples by an event in place of the clock. It has perf's name, such as `page-faults`,
+    /// `cache-misses` or `syscalls:sys_enter_write`.
+    pub fn event(mut self, name: impl Into<String>) -> Self {
+        self.settings.event = Some(name.into());
+        self
+    }
+
+    /// Takes a sample after every so many events, or nanoseconds of the clock.
+    pub fn period(mut self, count: u32) -> Self {
+        self.settings.period = Some(count);
+        self
+    }
+
     /// Has the kernel copy this many bytes of stack for each sample, from 512 to 65,536, unless
     /// [`Self::bpf`] is required. The default is the most that can be carried without loss.
     pub fn stack_size(mut self, bytes: u32) -> Self {

@@ -36,9 +36,10 @@ impl Statistics {
         self.account.ends.count(end)
     }
 
-    /// The share of whole stacks, from 0 to 1, among the samples that have a user stack.
+    /// The share of whole stacks, from 0 to 1, among the samples that have a user stack. In a
+    /// wall-clock recording it is one of time.
     pub fn whole_share(&self) -> Option<f64> {
-        self.account.ends.whole_share()
+        self.account.telling_ends().whole_share()
     }
 
     /// The samples that are known to be missing.

@@ -4,8 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::libc;
-use unspool_bpf::family::Family;
-use unspool_bpf::stacks::{Collector, Options};
+use unspool_bpf::stacks::Collector;
+pub use unspool_bpf::stacks::Options;
+use unspool_bpf::waits::Scans;
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
 use crate::layout::field;
@@ -71,32 +72,36 @@ pub fn lacks_privilege() -> bool {
     own & SYS_ADMIN == 0 && own & PERFMON_AND_BPF != PERFMON_AND_BPF
 }
 
+/// The fields of the events in a ring that BPF writes to.
+pub(crate) fn lean_fields(kernel: bool) -> u64 {
+    if kernel { field::LEAN } else { field::DISCREET }
+}
+
 /// The program of one recording.
 #[derive(Debug)]
 pub struct Couriers {
-    collector: Collector,
+    pub(crate) collector: Collector,
     /// For each CPU, the event through whose samples the program sends its parcels.
     pub events: Vec<(OwnedFd, i32)>,
     /// What stays attached only while these are open.
     pub links: Vec<OwnedFd>,
+    /// If waits are traced, what reads those that are not over.
+    pub scans: Option<Scans>,
 }
 
 impl Couriers {
     /// Loads the program for these CPUs. It runs once it has been attached to events.
-    pub fn open(cpus: &[i32], kernel: bool, only: Option<&Family>) -> Result<Self, BpfError> {
+    pub fn open(cpus: &[i32], options: Options<'_>) -> Result<Self, BpfError> {
         if Version::running().may_deadlock() {
             return Err(BpfError::OldKernel);
         }
-        let collector = Collector::load(Options {
-            cpus: cpus.iter().max().map_or(0, |&last| last as usize + 1),
-            kernel,
-            only,
-        })?;
+        let count = cpus.iter().max().map_or(0, |&last| last as usize + 1);
+        let collector = Collector::load(count, options)?;
         let attributes = Attributes {
             kind: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_BPF_OUTPUT.into(),
             sample_period: 1,
-            sample_type: field::LEAN | field::RAW,
+            sample_type: lean_fields(options.kernel) | field::RAW,
             read_format: sys::PERF_FORMAT_LOST.into(),
             clockid: Some(libc::CLOCK_MONOTONIC),
             sample_id_all: true,
@@ -111,6 +116,7 @@ impl Couriers {
             events: cpus.iter().map(open).collect::<io::Result<_>>()?,
             collector,
             links: Vec::new(),
+            scans: None,
         })
     }
 

@@ -1,78 +1,35 @@
 //! Opening the events of a whole recording: one for each CPU and thread.
 
 mod opener;
+mod request;
 
 use std::collections::BTreeSet;
-use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use nix::libc;
 use unspool_bpf::family::Family;
-use unspool_sys::perf::{Attributes, bindings as sys};
+use unspool_bpf::stacks::Take;
+use unspool_bpf::waits::{self, Waits};
+use unspool_sys::perf::Attributes;
 
-use crate::couriers::{BpfError, Couriers};
+use crate::couriers::{self, BpfError, Couriers};
 use crate::layout::{Layout, USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
-use crate::{rate, tasks, topology};
+use crate::source::Nature;
+use crate::{tasks, topology};
 pub use opener::most_descriptors;
 use opener::{Opener, without_stacks};
+pub use request::{MIN_STACK_SIZE, OpenError, Request, Stacks, Target};
 
-/// The smallest stack copy that may be asked for.
-pub const MIN_STACK_SIZE: u32 = 512;
 /// The most events in one recording. Attaching takes one for each thread on each CPU.
 pub const MAX_EVENTS: usize = 32_768;
 /// BPF copies whole stacks until it has hints, so the reader is woken whenever this much has come.
 const WAKING_BYTES: u32 = 2 << 20;
+/// Rings are sized for this many samples a second of an event that is no clock.
+const ASSUMED_EVENT_RATE: u32 = 4000;
 /// How often attaching starts over because the target made a thread meanwhile.
 const ATTACH_ATTEMPTS: usize = 3;
-
-/// What to record.
-#[derive(Clone, Debug)]
-pub enum Target<'a> {
-    /// These processes with their threads, and all that they start from now on.
-    ///
-    /// [`tasks::with_descendants`] adds the children that they already have.
-    Processes {
-        /// The processes. One that has ended is skipped, unless all have.
-        pids: Vec<i32>,
-        /// Whether sampling waits for each one's next exec.
-        from_exec: bool,
-    },
-    /// The cgroup whose folder this is, and those below it.
-    Cgroup(BorrowedFd<'a>),
-    /// Every process.
-    Everything,
-}
-
-/// A recording's settings.
-#[derive(Clone, Debug)]
-pub struct Request<'a> {
-    /// What to record.
-    pub target: Target<'a>,
-    /// Samples a second on each CPU.
-    pub frequency: u32,
-    /// Bytes of stack to copy, rounded up to a multiple of 8, with 65,536 standing for the
-    /// kernel's largest. `None` takes the largest that the rings carry.
-    pub stack_size: Option<u32>,
-    /// Whether to sample in the kernel too, and keep its frames.
-    pub kernel: bool,
-    /// Who takes the stacks.
-    pub stacks: Stacks,
-}
-
-/// Who takes a recording's stacks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stacks {
-    /// The kernel copies the top of each.
-    Copied,
-    /// BPF collects them. Processes have clocks of their own, which the kernel takes from one that
-    /// gains privilege.
-    ByTaskClocks,
-    /// BPF collects them. Processes are picked from the ticks of each CPU's clock if that can be
-    /// done, so that no task is too short to be seen.
-    ByCpuClocks,
-}
 
 /// One open event.
 #[derive(Debug)]
@@ -108,7 +65,7 @@ pub struct Events {
     /// What collects the stacks, unless the kernel copies them.
     pub couriers: Option<Couriers>,
     /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
-    /// then counts their CPU time.
+    /// then counts their share of the event.
     pub picks_tasks: bool,
     /// Who starts and stops them.
     pub control: Control,
@@ -131,161 +88,159 @@ impl Events {
     }
 }
 
-/// Why a recording's events could not be opened.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says what its variant means")]
-pub enum OpenError {
-    #[error("a frequency of {given} Hz is out of range: choose from 1 to {max}")]
-    Frequency { given: u32, max: u32 },
-    #[error("a stack size of {0} bytes is out of range: choose from {MIN_STACK_SIZE} to 65536")]
-    StackSize(u32),
-    #[error("the kernel refused perf_event_open ({source}); kernel.perf_event_paranoid is {}", .paranoid.map_or("unknown".into(), |level| level.to_string()))]
-    Denied {
-        source: io::Error,
-        paranoid: Option<i64>,
-    },
-    #[error("the process to record does not exist, or has ended")]
-    NoSuchProcess,
-    #[error(
-        "attaching takes {needed} descriptors, one for each thread on each CPU, and the limit is \
-         {limit}: raise `ulimit -n` (at most {MAX_EVENTS} are used), or record a cgroup or everything"
-    )]
-    TooManyEvents { needed: usize, limit: usize },
-    #[error(
-        "the folder is not a cgroup that perf events can follow: use one of the cgroup2 hierarchy, or of perf_event"
-    )]
-    NotACgroup,
-    #[error("cannot keep the cgroup's folder open: {0}")]
-    Cgroup(io::Error),
-    #[error("cannot list the online CPUs in /sys/devices/system/cpu/online: {0}")]
-    Topology(io::Error),
-    #[error("{0}")]
-    Bpf(#[from] BpfError),
-    #[error("perf_event_open failed on CPU {cpu}: {source}")]
-    Kernel { cpu: i32, source: io::Error },
+fn couriers(
+    request: &Request<'_>,
+    cpus: &[i32],
+    family: Option<&Family>,
+) -> Result<Couriers, BpfError> {
+    let is_for_tracepoint = request.source.nature == Nature::Tracepoint;
+    let take = match (request.source.nature, request.period) {
+        (Nature::Tracepoint, Some(period)) => Take::OneIn(period),
+        (Nature::Tracepoint | Nature::Fault | Nature::Scheduling, None) => Take::Affordable,
+        _ => Take::All,
+    };
+    let options = couriers::Options {
+        kernel: request.kernel,
+        only: family,
+        cgroup: match request.target {
+            Target::Cgroup(folder) if is_for_tracepoint => Some(folder),
+            _ => None,
+        },
+        is_for_tracepoint,
+        take,
+    };
+    Couriers::open(cpus, options)
 }
 
-impl Request<'_> {
-    /// Checks the numbers, and opens nothing.
-    pub fn check(&self) -> Result<(), OpenError> {
-        let max = rate::max_frequency();
-        if !(1..=max).contains(&self.frequency) {
-            return Err(OpenError::Frequency {
-                given: self.frequency,
-                max,
-            });
+/// Has the waits of the target's tasks traced, and returns what keeps that going.
+fn trace_waits(
+    opener: &Opener<'_>,
+    waits: &Waits,
+    threads: &[i32],
+) -> Result<Vec<OwnedFd>, OpenError> {
+    let switches = opener.switches(threads, waits.on_departure())?;
+    let follow = |pids: &[i32]| pids.iter().try_for_each(|&pid| waits.follow(Some(pid)));
+    let followed = match &opener.request.target {
+        Target::Processes { pids, .. } => follow(pids),
+        Target::Cgroup(folder) => {
+            (waits.enroll_all()).and_then(|()| follow(&Vec::from_iter(tasks::in_cgroup(*folder))))
         }
-        match self.stack_size {
-            Some(size) if !(MIN_STACK_SIZE..=1 << 16).contains(&size) => {
-                Err(OpenError::StackSize(size))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn threads(&self) -> Vec<i32> {
-        match &self.target {
-            Target::Processes { pids, .. } => {
-                let threads: BTreeSet<_> =
-                    pids.iter().flat_map(|&pid| tasks::threads(pid)).collect();
-                threads.into_iter().collect()
-            }
-            Target::Cgroup(folder) => vec![folder.as_raw_fd()],
-            Target::Everything => vec![-1],
-        }
-    }
+        Target::Everything => waits.follow(None),
+    };
+    followed.map_err(BpfError::from)?;
+    Ok(switches)
 }
 
-/// Opens a disabled cpu-clock on every online CPU, with the period of [`rate::period`].
-///
-/// Cycles are no measure of time: their length varies, and to hold a frequency the kernel gives
-/// each new task a burst of tiny periods.
+/// Opens the event, disabled, on every online CPU.
 ///
 /// The soft limit on descriptors is raised if they need it.
 pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     request.check()?;
+    let (source, is_copied) = (&request.source, request.stacks == Stacks::Copied);
     let cpus = topology::online_cpus(Path::new("/sys")).map_err(OpenError::Topology)?;
     let lockable = sizing::lockable_bytes(cpus.len());
+    let frequency = match source.nature {
+        Nature::Clock => (1_000_000_000 / request.settled_period()).max(1) as u32,
+        _ => ASSUMED_EVENT_RATE,
+    };
     let stack_size = match request.stack_size {
         Some(size) => size.next_multiple_of(8).min(MAX_STACK_SIZE),
-        None => sizing::default_stack_size(request.frequency, cpus.len(), lockable),
+        None => sizing::default_stack_size(frequency, cpus.len(), lockable),
     };
-    let ring_size = match request.stacks {
-        Stacks::Copied => sizing::ring_size(request.frequency, stack_size, cpus.len(), lockable),
-        _ => sizing::ring_size_for_bpf(request.frequency, cpus.len(), lockable),
+    let ring_size = match is_copied {
+        true => sizing::ring_size(frequency, stack_size, cpus.len(), lockable),
+        false => sizing::ring_size_for_bpf(frequency, cpus.len(), lockable),
     };
-    let from_exec = matches!(
-        request.target,
-        Target::Processes {
-            from_exec: true,
-            ..
-        }
-    );
-    let pids = match &request.target {
-        // The unwinder waits for one exec only.
-        Target::Processes { pids, .. } if pids.len() == 1 || !from_exec => Some(pids),
-        _ => None,
+    let (pids, from_exec) = match &request.target {
+        Target::Processes { pids, from_exec } => (Some(pids), *from_exec),
+        _ => (None, false),
     };
-    let pids = pids.filter(|_| request.stacks == Stacks::ByCpuClocks);
-    let family = pids.and_then(|pids| Some((Family::new().ok()?, pids)));
-    let mut couriers = match request.stacks {
-        Stacks::Copied => None,
-        _ => Some(Couriers::open(
-            &cpus,
-            request.kernel,
-            family.as_ref().map(|it| &it.0),
-        )?),
+    // The unwinder waits for one exec only.
+    let picked =
+        pids.filter(|it| request.stacks == Stacks::ByCpuClocks && (it.len() == 1 || !from_exec));
+    let family = picked.and_then(|pids| Some((Family::new().ok()?, pids)));
+    let runs_for_all = !is_copied && source.nature == Nature::Tracepoint;
+    if runs_for_all && pids.is_some() && family.is_none() {
+        return Err(BpfError::Denied.into());
+    }
+    let couriers = (!is_copied).then(|| couriers(request, &cpus, family.as_ref().map(|it| &it.0)));
+    let mut couriers = couriers.transpose()?;
+    let options = waits::Options {
+        period: request.settled_period(),
+        kernel: request.kernel,
+        is_confined: request.stacks == Stacks::ByTaskClocks,
     };
+    let waits = couriers.as_ref().filter(|_| request.wall);
+    let waits = waits.map(|it| Waits::load(&it.collector, options));
+    let waits = waits.transpose().map_err(BpfError::from)?;
     let mut attributes = Attributes {
-        kind: sys::PERF_TYPE_SOFTWARE,
-        config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
-        sample_period: rate::period(request.frequency),
-        exclude_idle: true,
+        kind: source.kind,
+        config: source.config,
+        sample_period: request.settled_period() * u64::from(!runs_for_all),
+        exclude_idle: source.nature == Nature::Clock,
         sample_type: field::USUAL,
         sample_regs_user: USER_REGISTERS,
         sample_stack_user: stack_size,
         clockid: Some(libc::CLOCK_MONOTONIC),
         disabled: true,
         enable_on_exec: from_exec,
-        inherit: matches!(request.target, Target::Processes { .. }),
-        exclude_kernel: !request.kernel,
+        inherit: pids.is_some(),
+        // A thread's time must add up, so there only the kernel's frames are left out.
+        exclude_kernel: !(request.kernel || source.is_in_kernel() || waits.is_some()),
         exclude_callchain_kernel: !request.kernel,
         sample_id_all: true,
         ..Attributes::default()
     };
-    if couriers.is_some() {
+    if source.is_in_kernel() && !request.kernel {
+        attributes.sample_type &= !field::IP;
+    }
+    if !is_copied {
         // The kernel would work out all the other fields before the program drops them.
-        attributes = without_stacks(&attributes, field::LEAN);
+        attributes = without_stacks(&attributes, couriers::lean_fields(request.kernel));
         let half_a_ring = u32::try_from(ring_size / 2).unwrap_or(u32::MAX);
         (attributes.watermark, attributes.wakeup_events) = (true, half_a_ring.min(WAKING_BYTES));
     }
     let opener = Opener {
         request,
         cpus: &cpus,
-        couriers: couriers.as_ref(),
+        couriers: couriers.as_ref().filter(|_| !runs_for_all),
+        picks_tasks: family.is_some(),
     };
     // A thread made meanwhile may or may not have inherited events, and attaching to it as well
     // could count it twice. So start over.
     let mut threads = request.threads();
     let mut attempt = 1;
-    let (list, side_band) = loop {
-        let opened = match family {
-            Some(_) => opener.on_cpus(&attributes, &threads)?,
-            None => opener.best(&attributes, &threads)?,
-        };
+    let ((list, side_band), switches) = loop {
+        let opened = opener.samplers(&attributes, &threads)?;
+        let switches = waits.as_ref().map(|it| trace_waits(&opener, it, &threads));
+        let switches = switches.transpose()?;
         let now = request.threads();
         if attempt == ATTACH_ATTEMPTS || now.iter().all(|tid| threads.binary_search(tid).is_ok()) {
-            break opened;
+            break (opened, switches);
         }
         (threads, attempt) = (now, attempt + 1);
     };
     if list.is_empty() || (family.is_some() && side_band.is_empty()) {
         return Err(OpenError::NoSuchProcess);
     }
-    if let Some(((family, pids), couriers)) = family.as_ref().zip(couriers.as_mut()) {
-        // This comes last, so that no child is sampled whose mappings go untold.
-        let link = family.follow(pids).map_err(BpfError::from)?;
-        couriers.links.push(link);
+    if let Some(couriers) = &mut couriers {
+        if runs_for_all {
+            couriers
+                .attach(list[0].fd.as_fd())
+                .map_err(BpfError::from)?;
+        }
+        if let Some(waits) = waits {
+            couriers
+                .links
+                .extend(waits.links.into_iter().chain(switches.unwrap_or_default()));
+            couriers.scans = Some(waits.scans);
+        }
+        if let Some((family, pids)) = &family {
+            // This comes last, so that no child is sampled whose mappings go untold.
+            couriers
+                .links
+                .push(family.follow(pids).map_err(BpfError::from)?);
+        }
     }
     Ok(Events {
         list,

@@ -31,6 +31,8 @@ pub(crate) mod field {
 
     /// What is left to the kernel when BPF collects the stacks.
     pub const LEAN: u64 = IDENTIFIER | IP | TID | TIME;
+    /// As large, but with no address of the kernel's.
+    pub const DISCREET: u64 = LEAN & !IP | ADDR;
     /// What Sysprof asks for with stack copies, and we too.
     pub const USUAL: u64 = LEAN | CALLCHAIN | REGS_USER | STACK_USER;
 }
@@ -80,6 +82,15 @@ impl Layout {
             monotonic: true,
             event: 0,
             courier: None,
+        }
+    }
+
+    /// The layout of the records in a [depot](unspool_bpf::waits::Depot).
+    pub const fn of_depot() -> Self {
+        Self {
+            sample_type: field::DISCREET,
+            courier: Some(0),
+            ..Self::sysprof()
         }
     }
 

@@ -14,6 +14,7 @@ mod queue;
 pub mod rate;
 pub mod record;
 pub mod sizing;
+pub mod source;
 mod status;
 pub mod tasks;
 pub mod topology;

@@ -1,5 +1,6 @@
 //! Decoding one record, as `perf_event_open(2)` lays it out.
 
+pub use unspool_bpf::parcel::Wait;
 use unspool_sys::perf::bindings as sys;
 
 use crate::delivery::{self, Delivery};
@@ -40,6 +41,15 @@ pub enum Record<'a> {
     },
     /// A thread ended.
     Exit(Task),
+    /// A thread left its CPU.
+    Departure {
+        /// The thread.
+        task: Task,
+        /// Whether it still wanted to run.
+        is_preempted: bool,
+    },
+    /// A thread got a CPU.
+    Arrival(Task),
     /// The ring had no room for this many records.
     Lost(u64),
     /// The kernel paused an event that fired too often.
@@ -68,6 +78,8 @@ pub struct Sample<'a> {
     pub event: u16,
     /// How much of the event it stands for.
     pub period: Option<u64>,
+    /// The wait that it stands for instead.
+    pub wait: Option<Wait>,
     /// The address at which it ran.
     pub ip: Option<u64>,
     /// Whether it ran in user mode.
@@ -246,6 +258,18 @@ impl<'a> Record<'a> {
                     _ => Self::Exit(task),
                 }
             }
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
+                // The thread is named by the ids that end the record, after that of the other one.
+                fields.bytes(8 * usize::from(kind == sys::PERF_RECORD_SWITCH_CPU_WIDE))?;
+                let task = fields.task()?;
+                match misc & sys::PERF_RECORD_MISC_SWITCH_OUT {
+                    0 => Self::Arrival(task),
+                    _ => Self::Departure {
+                        task,
+                        is_preempted: misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
+                    },
+                }
+            }
             sys::PERF_RECORD_LOST => {
                 fields.u64()?;
                 Self::Lost(fields.u64()?)
@@ -338,6 +362,7 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
         task,
         event: layout.event,
         period,
+        wait: None,
         // A chain that leaves out the kernel's frames must not have one put back.
         ip: ip.filter(|_| in_user_mode || !layout.has(field::CALLCHAIN)),
         in_user_mode,
@@ -364,11 +389,12 @@ fn delivered<'a>(
     mut fields: Fields<'a>,
     delivery: Delivery<'a>,
 ) -> Option<Sample<'a>> {
-    let _id_and_ip = fields.words(2)?;
+    fields.bytes(layout.size_of(field::IDENTIFIER | field::IP))?;
     Some(Sample {
         task: fields.task()?,
         event: layout.event,
-        period: None,
+        period: Some(delivery.last.weight()),
+        wait: delivery.last.wait(),
         ip: None,
         in_user_mode: is_in_user_mode(misc),
         kernel_chain: &[],

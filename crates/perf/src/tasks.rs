@@ -2,6 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
+
+/// The most folders of a cgroup tree that are searched.
+const MAX_CGROUPS: usize = 4096;
 
 fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -11,6 +16,29 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
 /// The threads of a process; none if it is gone.
 pub fn threads(pid: i32) -> impl Iterator<Item = i32> {
     numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+/// Every process.
+pub fn all() -> impl Iterator<Item = i32> {
+    numbered_entries("/proc")
+}
+
+/// The processes of a cgroup, and of those below it.
+pub fn in_cgroup(cgroup: BorrowedFd<'_>) -> impl Iterator<Item = i32> {
+    let top = PathBuf::from(format!("/proc/self/fd/{}", cgroup.as_raw_fd()));
+    let mut folders = vec![top];
+    let each = std::iter::from_fn(move || {
+        let folder = folders.pop()?;
+        let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.extend(below.map(|entry| entry.path()));
+        Some(Vec::from_iter(
+            members.lines().filter_map(|it| it.parse().ok()),
+        ))
+    });
+    // One of another PID namespace is listed as 0.
+    each.take(MAX_CGROUPS).flatten().filter(|&pid| pid > 0)
 }
 
 /// The numbers in `/proc/PID/stat` that place a process among the others.
@@ -42,7 +70,7 @@ impl Stat {
 /// These processes and all their living descendants, but for this process and its own.
 pub fn with_descendants(pids: &[i32]) -> Vec<i32> {
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
-    for pid in numbered_entries("/proc").filter(|&pid| pid != std::process::id() as i32) {
+    for pid in all().filter(|&pid| pid != std::process::id() as i32) {
         if let Some(stat) = Stat::of(pid) {
             children.entry(stat.parent).or_default().push(pid);
         }

@@ -3,6 +3,8 @@
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub};
 
+use unspool_capture::{State, Unit};
+
 /// Some samples and what they weigh, in the profile's unit. Shares and order go by weight.
 ///
 /// Sums saturate, since a capture can state any weight.
@@ -12,23 +14,49 @@ pub struct Amount {
     pub weight: u64,
     /// How many they are.
     pub samples: u64,
+    /// The part of the weight that was spent waiting for a CPU.
+    pub runnable: u64,
+    /// The part that was spent blocked.
+    pub blocked: u64,
 }
 
 impl Amount {
+    /// The weight in each of [`State::ALL`].
+    pub fn by_state(self) -> [u64; 3] {
+        let running = self
+            .weight
+            .saturating_sub(self.runnable.saturating_add(self.blocked));
+        [running, self.runnable, self.blocked]
+    }
+
+    fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
+        Self {
+            weight: each(self.weight, other.weight),
+            samples: each(self.samples, other.samples),
+            runnable: each(self.runnable, other.runnable),
+            blocked: each(self.blocked, other.blocked),
+        }
+    }
+
     /// Its part of `whole`, from 0 to 1.
     pub fn share_of(self, whole: Self) -> f64 {
         self.weight as f64 / whole.weight.max(1) as f64
     }
 }
 
+/// Times [by state](Amount::by_state) in words: `1.20 s running, 300 ms blocked`.
+pub fn in_states(times: [u64; 3]) -> String {
+    let parts = State::ALL.into_iter().zip(times).filter(|it| it.1 > 0);
+    let words =
+        parts.map(|(state, time)| format!("{} {}", Unit::Nanoseconds.brief(time), state.name()));
+    Vec::from_iter(words).join(", ")
+}
+
 impl Add for Amount {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            weight: self.weight.saturating_add(other.weight),
-            samples: self.samples.saturating_add(other.samples),
-        }
+        self.combine(other, u64::saturating_add)
     }
 }
 
@@ -36,10 +64,7 @@ impl Sub for Amount {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self {
-            weight: self.weight.saturating_sub(other.weight),
-            samples: self.samples.saturating_sub(other.samples),
-        }
+        self.combine(other, u64::saturating_sub)
     }
 }
 

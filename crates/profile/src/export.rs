@@ -78,6 +78,10 @@ impl Format {
 
     /// Writes `profile`. The output should be buffered.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+        // pprof has labels for that.
+        let labelled = (self.syntax != Syntax::Pprof).then(|| profile.with_states_as_frames());
+        let labelled = labelled.transpose().map_err(io::Error::other)?.flatten();
+        let profile = labelled.as_ref().unwrap_or(profile);
         let write = |out: &mut dyn Write| match self.syntax {
             Syntax::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
             Syntax::Svg => svg::write(profile, out),
@@ -131,7 +135,7 @@ fn compressed(
     buffer.into_inner()?.finish().map(drop)
 }
 
-/// The program with the most samples, to head a picture.
+/// The program that ran most, to head a picture.
 fn title(profile: &Profile) -> &str {
     let mut counts = std::collections::BTreeMap::<&str, Amount>::new();
     for (thread, samples) in profile.threads.iter().zip(profile.by_thread()) {
@@ -139,6 +143,6 @@ fn title(profile: &Profile) -> &str {
     }
     counts
         .into_iter()
-        .max_by_key(|&(_, count)| count)
+        .max_by_key(|&(_, count)| (count.by_state()[0], count))
         .map_or("no samples", |(name, _)| name)
 }

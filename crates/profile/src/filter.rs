@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use unspool_capture::State;
 use unspool_symbols::Numbered;
 
 use crate::pattern::{self, tasks_called};
@@ -20,6 +21,8 @@ pub struct Filter {
     pub from: Option<Duration>,
     /// Drop samples at and after this time from the start of the recording.
     pub to: Option<Duration>,
+    /// Keep only the time in these states, if there are any.
+    pub states: Vec<State>,
     /// Drop kernel frames, and the samples that have no others.
     pub no_kernel: bool,
     /// Keep only the samples that go through one of these functions, if there are any.
@@ -29,9 +32,23 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn keeps_time(&self, since_start: u64) -> bool {
-        let time = Duration::from_nanos(since_start);
-        self.from.is_none_or(|from| from <= time) && self.to.is_none_or(|to| time < to)
+    /// The sample, or of a wait the part, that lies in the range of time.
+    fn clip(&self, sample: &Sample) -> Option<Sample> {
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let (from, to) = (
+            self.from.map_or(0, nanoseconds),
+            self.to.map_or(u64::MAX, nanoseconds),
+        );
+        if !sample.is_wait() || (from <= sample.start() && sample.time < to) {
+            return (from..to).contains(&sample.time).then_some(*sample);
+        }
+        let time = sample.time.min(to);
+        let weight = time.saturating_sub(sample.start().max(from));
+        (weight > 0).then_some(Sample {
+            time,
+            weight,
+            ..*sample
+        })
     }
 
     /// The part that needs no names, and the rest.
@@ -75,15 +92,19 @@ impl Profile {
         let tell = |word: &str| unmatched.push(format!("no sampled function is called {word}"));
         let count = self.names().functions.len();
         let is_meant = pattern::select(words, count, |word| self.functions_called(word), tell)?;
+        Some(self.stacks_through(|function| is_meant[function as usize]))
+    }
+
+    pub(crate) fn stacks_through(&self, is_meant: impl Fn(u32) -> bool) -> Vec<bool> {
         let mut passes = vec![false; self.stacks.len()];
         for (at, node) in self.stacks.iter().enumerate().skip(1) {
             passes[at] = passes[node.parent as usize]
                 || self
                     .frames(at as u32)
                     .iter()
-                    .any(|it| is_meant[it.function as usize]);
+                    .any(|it| is_meant(it.function));
         }
-        Some(passes)
+        passes
     }
 
     /// The part of this profile that passes `filter`. It shares the names, and reads nothing again.
@@ -93,12 +114,13 @@ impl Profile {
             summary.from.max(filter.from),
             summary.to.into_iter().chain(filter.to).min(),
         );
+        summary.is_of_one_state |= filter.states.len() == 1;
         let is_kept = self.kept_threads(filter, &mut summary.unmatched);
         let [focused, ignored] = [&filter.focus, &filter.ignore]
             .map(|it| self.passes_through(it, &mut summary.unmatched));
         let keeps = |sample: &&Sample| {
             is_kept[sample.thread as usize]
-                && filter.keeps_time(sample.time)
+                && (filter.states.is_empty() || filter.states.contains(&sample.state))
                 && focused.as_ref().is_none_or(|it| it[sample.stack as usize])
                 && ignored.as_ref().is_none_or(|it| !it[sample.stack as usize])
         };
@@ -107,7 +129,12 @@ impl Profile {
         let mut moved = vec![None; self.stacks.len()];
         moved[ROOT as usize] = Some((ROOT, false));
         let mut unmoved = Vec::new();
-        for sample in self.samples.iter().filter(keeps) {
+        for sample in self
+            .samples
+            .iter()
+            .filter(keeps)
+            .filter_map(|it| filter.clip(it))
+        {
             let ancestors = path(&self.stacks, sample.stack);
             unmoved.extend(ancestors.take_while(|&node| moved[node as usize].is_none()));
             while let Some(node) = unmoved.pop() {
@@ -128,7 +155,7 @@ impl Profile {
                 samples.push(Sample {
                     thread,
                     stack,
-                    ..*sample
+                    ..sample
                 });
             }
         }

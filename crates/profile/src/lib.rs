@@ -19,9 +19,10 @@ mod reshape;
 mod summary;
 mod text;
 mod trie;
+mod waits;
 
 pub use abbreviate::{abbreviate, without_arguments};
-pub use amount::{Amount, Counts};
+pub use amount::{Amount, Counts, in_states};
 pub use call_tree::CallTree;
 pub use export::{Format, Syntax};
 pub use filter::Filter;
@@ -30,3 +31,4 @@ pub use profile::{Profile, Thread};
 pub use summary::Summary;
 pub use text::{is_unprintable, printable};
 pub use trie::TooManyStacks;
+pub use waits::{Place, Waker};

@@ -1,17 +1,18 @@
 //! From a capture to a profile, in two walks: one for processes and mappings, one for samples.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{Body, Capture, StackEnd, Stamp};
+use unspool_capture::{Body, Capture, StackEnd, Stamp, State};
 use unspool_symbols::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
 
 use crate::profile::{Code, Library, Sample, Site};
 use crate::trie::{ROOT, Trie};
-use crate::{Filter, Profile, Summary, Thread, TooManyStacks};
+use crate::{Filter, Profile, Summary, Thread, TooManyStacks, Waker};
 
 /// The last stack of one CPU. The next often has the same outer frames, which then need no lookup.
 #[derive(Default)]
@@ -37,6 +38,7 @@ struct Loader<'a> {
     threads: Vec<Thread>,
     /// The numbers of a thread and its program.
     known_threads: FxHashMap<ThreadKey<'a>, (u32, usize)>,
+    wakers: Numbered<unspool_capture::Waker>,
     last_stacks: FxHashMap<i16, LastStack>,
     addresses: Vec<Address>,
 }
@@ -61,6 +63,7 @@ impl Profile {
             roots: Numbered::default(),
             threads: Vec::new(),
             known_threads: FxHashMap::default(),
+            wakers: Numbered::default(),
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
         };
@@ -83,6 +86,8 @@ impl Profile {
                 account: index.account.clone(),
                 duration: Duration::from_nanos(end),
                 kept: Default::default(),
+                telling: Default::default(),
+                is_of_one_state: false,
                 total: Default::default(),
                 from: None,
                 to: None,
@@ -114,6 +119,7 @@ impl Profile {
             ..unnamed
         });
         profile.join_parts()?;
+        profile.trim_scheduler()?;
         match by_function == Filter::default() {
             true => Ok(profile),
             false => profile.select(&by_function),
@@ -127,7 +133,11 @@ impl Loader<'_> {
         stamp: Stamp,
         sample: &unspool_capture::Sample<'_>,
     ) -> Result<(), TooManyStacks> {
-        let time = stamp.time.saturating_sub(self.start_time);
+        let measure = sample.measure;
+        let time = stamp
+            .time
+            .saturating_sub(self.start_time)
+            .saturating_sub_unsigned(measure.ended_ago);
         let Some(process) = self.index.process_at(stamp.pid, stamp.time) else {
             return Ok(());
         };
@@ -145,6 +155,12 @@ impl Loader<'_> {
             thread,
             stack,
             end: sample.end,
+            state: match measure.state {
+                State::Running | State::Runnable => measure.state,
+                _ => State::Blocked,
+            },
+            waker: (measure.waker)
+                .and_then(|it| NonZero::new(self.wakers.insert_full(it).0 as u32 + 1)),
         });
         Ok(())
     }
@@ -220,6 +236,7 @@ impl Loader<'_> {
         Code {
             sites,
             libraries: libraries.collect(),
+            wakers: self.wakers.iter().map(Waker::from).collect(),
             ..Code::default()
         }
     }

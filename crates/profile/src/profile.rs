@@ -1,11 +1,12 @@
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use unspool_capture::{StackEnd, StackEnds};
+use unspool_capture::{StackEnd, StackEnds, State};
 use unspool_symbols::{Frame, Function, Kind, Names, ProcessId};
 
 use crate::trie::{Node, ROOT};
-use crate::{Amount, Summary};
+use crate::{Amount, Summary, Waker};
 
 /// A thread, for as long as it and its process kept their names.
 #[derive(Clone, Debug)]
@@ -23,13 +24,16 @@ pub struct Thread {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {
-    /// Nanoseconds from the start of the recording.
+    /// Nanoseconds from the start of the recording; of a wait, to its end.
     pub time: u64,
     pub weight: u64,
     pub thread: u32,
     /// The node of its innermost frame.
     pub stack: u32,
     pub end: StackEnd,
+    pub state: State,
+    /// One more than an index into the code's wakers.
+    pub waker: Option<NonZero<u32>>,
 }
 
 impl Sample {
@@ -37,7 +41,18 @@ impl Sample {
         Amount {
             weight: self.weight,
             samples: 1,
+            runnable: self.weight * u64::from(self.state == State::Runnable),
+            blocked: self.weight * u64::from(self.state == State::Blocked),
         }
+    }
+
+    pub fn is_wait(&self) -> bool {
+        self.state != State::Running
+    }
+
+    pub fn start(&self) -> u64 {
+        self.time
+            .saturating_sub(self.weight * u64::from(self.is_wait()))
     }
 }
 
@@ -65,6 +80,7 @@ pub(crate) struct Code {
     pub roots: Vec<Vec<Frame>>,
     pub sites: Vec<Site>,
     pub libraries: Vec<Library>,
+    pub wakers: Vec<Waker>,
 }
 
 /// Weighted samples with named stacks.
@@ -140,9 +156,16 @@ impl Profile {
     pub(crate) fn sum_up(&mut self) {
         self.summary.total = self.samples.iter().map(Sample::amount).sum();
         self.summary.kept = StackEnds::default();
-        self.samples
-            .iter()
-            .for_each(|it| self.summary.kept.add(it.end));
+        let mut weighed = StackEnds::default();
+        for sample in &self.samples {
+            self.summary.kept.add(sample.end);
+            weighed.add_many(sample.end, sample.weight);
+        }
+        self.summary.telling = if self.summary.account.is_wall() {
+            weighed
+        } else {
+            self.summary.kept
+        };
     }
 
     /// The frames that a node of `stacks` stands for, outermost first.

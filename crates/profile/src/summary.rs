@@ -15,12 +15,16 @@ pub struct Summary {
     pub duration: Duration,
     /// The samples that were selected, by the reason why their stacks ended.
     pub kept: StackEnds,
+    /// The same, as [shares go by them](Account::telling_ends).
+    pub telling: StackEnds,
     /// The same samples, with their weight.
     pub total: Amount,
     /// The part of the recording that was selected.
     pub from: Option<Duration>,
     /// Its end.
     pub to: Option<Duration>,
+    /// Whether only one state was selected.
+    pub is_of_one_state: bool,
     /// A sentence for each word of a filter that selected nothing.
     pub unmatched: Vec<String>,
     pub(crate) ending: Ending,

@@ -24,6 +24,10 @@ pub enum Kind {
     Process,
     /// No code, but the root of stacks whose outer frames are missing.
     CutOff,
+    /// No code, but the tip of the stacks that waited for a CPU.
+    Runnable,
+    /// No code, but the tip of the stacks that were blocked.
+    Blocked,
 }
 
 impl Kind {
@@ -35,6 +39,8 @@ impl Kind {
             Self::Jit => "jit",
             Self::Process => "process",
             Self::CutOff => "cut_off",
+            Self::Runnable => "runnable",
+            Self::Blocked => "blocked",
         }
     }
 }
@@ -124,6 +130,14 @@ impl Names {
     pub fn add_part_of(&mut self, site: u32, frames: Range<u32>) -> u32 {
         let start = self.by_site[site as usize].start;
         self.by_site.push(start + frames.start..start + frames.end);
+        self.by_site.len() as u32 - 1
+    }
+
+    /// Adds a site with one frame that stands for no code, and returns its number.
+    pub fn add_labelled_site(&mut self, name: String, kind: Kind) -> u32 {
+        let (frame, at) = (self.label(name, kind), self.frames.len() as u32);
+        self.frames.push(frame);
+        self.by_site.push(at..at + 1);
         self.by_site.len() as u32 - 1
     }
 

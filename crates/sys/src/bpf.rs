@@ -16,7 +16,12 @@ const RAW_TRACEPOINT_OPEN: i32 = 17;
 const BTF_LOAD: i32 = 18;
 const MAP_FREEZE: i32 = 22;
 const LINK_CREATE: i32 = 28;
+const ITER_CREATE: i32 = 33;
 const ATTACH_TO_PERF_EVENT: u32 = 41;
+/// The `bpf_attach_type` of a tracepoint whose arguments have types.
+pub const ATTACH_TO_TRACEPOINT: u32 = 23;
+/// That of an iterator.
+pub const ATTACH_TO_ITERATOR: u32 = 28;
 
 /// The kernel lends its helpers only to a program whose licence agrees with its own, as MIT does.
 const LICENCE: &CStr = c"Dual MIT/GPL";
@@ -86,18 +91,25 @@ impl Array {
         Self::of_type(4, size_of::<RawFd>(), count, PRESERVE_ELEMENTS)
     }
 
-    /// A word for each task that has been given one, by its pidfd. The first two of `types` must
-    /// be numbers of 32 and of 64 bits.
-    pub fn of_tasks(types: &[u8]) -> io::Result<Self> {
+    /// An array of one cgroup.
+    pub fn of_cgroup(folder: BorrowedFd<'_>) -> io::Result<Self> {
+        let array = Self::of_type(8, size_of::<RawFd>(), 1, 0)?;
+        array.set(0, &folder.as_raw_fd().to_ne_bytes())?;
+        Ok(array)
+    }
+
+    /// A value for each task that has been given one, by its pidfd. The first two of `types` must
+    /// be a number of 32 bits and the value.
+    pub fn of_tasks(types: &[u8], value_size: usize) -> io::Result<Self> {
         const TASK_STORAGE: u32 = 29;
         const ON_DEMAND: u32 = 1;
         let types = load_types(types)?;
         let mut attributes = [0; 15];
-        attributes[..5].copy_from_slice(&[TASK_STORAGE, 4, 8, 0, ON_DEMAND]);
+        attributes[..5].copy_from_slice(&[TASK_STORAGE, 4, value_size as u32, 0, ON_DEMAND]);
         attributes[12..].copy_from_slice(&[number(types.as_fd()), 1, 2]);
         // SAFETY: the attributes hold no pointer.
         let fd = unsafe { create(MAP_CREATE, attributes)? };
-        Ok(Self { fd, value_size: 8 })
+        Ok(Self { fd, value_size })
     }
 
     /// Replaces one value, which must have the array's size.
@@ -149,6 +161,10 @@ impl Shared {
 pub struct Program<'a> {
     /// Its `bpf_prog_type`.
     pub kind: u32,
+    /// Its `bpf_attach_type` and the number of the kernel's type that it is for, or zeros.
+    pub target: (u32, u32),
+    /// Whether it may wait for a page.
+    pub may_sleep: bool,
     /// What `bpftool prog` lists, of at most 15 bytes.
     pub name: &'a str,
     /// Its instructions.
@@ -171,14 +187,18 @@ struct ProgramLoad {
     log_level: u32,
     log_size: u32,
     log: u64,
-    version_and_flags: u64,
+    kernel_version: u32,
+    flags: u32,
     name: [u8; 16],
-    device_and_attach_type: u64,
+    device: u32,
+    attach_type: u32,
     types: u32,
     function_size: u32,
     functions: u64,
     function_count: u32,
-    lines_and_attach_target: [u32; 6],
+    lines: [u32; 4],
+    attach_target: u32,
+    attach_target_owner: u32,
     relocation_count: u32,
     descriptors: u64,
     relocations: u64,
@@ -188,6 +208,7 @@ struct ProgramLoad {
 
 /// Has the kernel verify and compile a program. The verifier's reasoning goes into `log`.
 pub fn load(program: &Program<'_>, log: &mut [u8]) -> io::Result<OwnedFd> {
+    const SLEEPABLE: u32 = 1 << 4;
     let types = (!program.types.is_empty()).then(|| load_types(program.types));
     let types = types.transpose()?;
     let mut name = [0; 16];
@@ -202,6 +223,9 @@ pub fn load(program: &Program<'_>, log: &mut [u8]) -> io::Result<OwnedFd> {
         log_size: log.len() as u32,
         log: size_if_any(log.len(), 1) as u64 * log.as_mut_ptr().expose_provenance() as u64,
         name,
+        flags: u32::from(program.may_sleep) * SLEEPABLE,
+        attach_type: program.target.0,
+        attach_target: program.target.1,
         types: types.as_ref().map_or(0, |fd| number(fd.as_fd())),
         function_size: size_if_any(program.functions.len(), 8),
         functions: address(program.functions),
@@ -215,12 +239,14 @@ pub fn load(program: &Program<'_>, log: &mut [u8]) -> io::Result<OwnedFd> {
     unsafe { create(PROG_LOAD, attributes) }
 }
 
-/// Runs a program at a raw tracepoint until the descriptor that it returns is closed.
-pub fn attach_to_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> io::Result<OwnedFd> {
+/// Runs a program at a raw tracepoint until the descriptor that it returns is closed. One that was
+/// loaded for a target takes no name.
+pub fn attach_to_tracepoint(program: BorrowedFd<'_>, name: Option<&CStr>) -> io::Result<OwnedFd> {
     #[repr(C)]
     struct Open(u64, [u32; 2]);
-    let open = Open(address(name.to_bytes_with_nul()), [number(program), 0]);
-    // SAFETY: the name ends in a NUL, and outlives the call.
+    let name = name.map_or(&[][..], CStr::to_bytes_with_nul);
+    let open = Open(address(name), [number(program), 0]);
+    // SAFETY: any name ends in a NUL, and outlives the call.
     unsafe { create(RAW_TRACEPOINT_OPEN, open) }
 }
 
@@ -229,6 +255,22 @@ pub fn attach_to_event(program: BorrowedFd<'_>, event: BorrowedFd<'_>) -> io::Re
     let attributes = [number(program), number(event), ATTACH_TO_PERF_EVENT];
     // SAFETY: the attributes hold no pointer.
     unsafe { create(LINK_CREATE, attributes) }
+}
+
+/// A file whose reading runs a program once for each thread of a process, or of the machine.
+pub fn iterate_tasks(program: BorrowedFd<'_>, pid: Option<i32>) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Link([u32; 4], u64, [u32; 2]);
+    let thread_process_and_pidfd = [0, pid.unwrap_or(0), 0];
+    let link = Link(
+        [number(program), 0, ATTACH_TO_ITERATOR, 0],
+        address(&thread_process_and_pidfd),
+        [size_of_val(&thread_process_and_pidfd) as u32, 0],
+    );
+    // SAFETY: the one pointer comes with its size, and outlives the call.
+    let link = unsafe { create(LINK_CREATE, link)? };
+    // SAFETY: the attributes hold no pointer.
+    unsafe { create(ITER_CREATE, number(link.as_fd())) }
 }
 
 /// Makes a program the filter of a socket.

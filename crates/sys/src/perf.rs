@@ -34,6 +34,7 @@ pub struct Attributes {
     pub clockid: Option<i32>,
     pub build_id: bool,
     pub comm: bool,
+    pub context_switch: bool,
     pub disabled: bool,
     pub enable_on_exec: bool,
     pub exclude_idle: bool,
@@ -64,6 +65,7 @@ impl Attributes {
         attr.set_use_clockid(self.clockid.is_some().into());
         attr.set_build_id(self.build_id.into());
         attr.set_comm(self.comm.into());
+        attr.set_context_switch(self.context_switch.into());
         attr.set_disabled(self.disabled.into());
         attr.set_enable_on_exec(self.enable_on_exec.into());
         attr.set_exclude_idle(self.exclude_idle.into());
@@ -95,6 +97,21 @@ pub fn open(
     let fd = check(unsafe {
         perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, group, flags as libc::c_ulong)
     })?;
+    // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Opens a probe on the entry of a kernel's function. `kind` is the number of the source `kprobe`.
+pub fn open_kprobe(kind: u32, function: &std::ffi::CStr) -> io::Result<OwnedFd> {
+    let mut attr = Attributes {
+        kind,
+        ..Attributes::default()
+    }
+    .to_kernel();
+    attr.__bindgen_anon_3.kprobe_func = function.as_ptr().expose_provenance() as u64;
+    let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: `attr` states its own size, and its one pointer is to text that outlives the call.
+    let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, -1, 0, -1, flags) })?;
     // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }

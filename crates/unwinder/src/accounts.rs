@@ -33,7 +33,8 @@ impl Accounts {
         }
     }
 
-    pub fn drop_for_slow_reader(&mut self) {
+    pub fn drop_for_slow_reader(&mut self, weight: u64) {
+        self.totals.lost_weight = self.totals.lost_weight.saturating_add(weight);
         self.totals.dropped_slow_reader += 1;
         self.unreported_drops += 1;
     }

@@ -22,6 +22,7 @@ mod recorder;
 mod ring_loss;
 mod start;
 mod track;
+mod waiting;
 mod workers;
 
 pub use names::KernelSymbols;

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_bpf::hints::Hints;
 use unspool_broker::protocol::Channel;
-use unspool_capture::{Description, Stamp, Target, Unit};
+use unspool_capture::{Description, Stamp, Target, Unit, Waits};
 use unspool_perf::{Merger, Source};
 
 use crate::accounts::Accounts;
 use crate::busy_time::BusyTime;
 use crate::clock::{self, SECOND};
-use crate::fetcher::Fetcher;
+use crate::fetcher::{Fetcher, MAX_ATTEMPTS};
 use crate::files::{Key, Opened};
 use crate::flow::{Ending, Flow, Pace};
 use crate::namer::Namer;
@@ -23,11 +23,13 @@ use crate::output::Output;
 use crate::ring_loss::RingLoss;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
+use crate::track::watch::Watch;
+use crate::waiting::{self, Scan};
 use crate::workers::Workers;
 use crate::{Error, Step};
 
-/// The most fetches for one record.
-const MAX_ATTEMPTS: u32 = 1024;
+/// Without BPF, sleeping threads are looked at once in this many periods.
+const PERIODS_PER_LOOK: u64 = 10;
 /// Each takes a moment, during which records wait.
 const MAX_RETIRED_PER_SWEEP: usize = 512;
 /// The clock is read after this many records of a batch.
@@ -57,6 +59,8 @@ pub struct Setup {
     pub hints: Option<Hints>,
     /// Whether samples come already, but count only from the first exec on.
     pub awaits_exec: bool,
+    /// If BPF traces waits: a pass for the start, and one for the end.
+    pub scans: Vec<Scan>,
 }
 
 /// One recording.
@@ -67,7 +71,10 @@ pub struct Recorder {
     target: Option<Target>,
     picks_tasks: bool,
     busy_time: Option<BusyTime>,
+    is_by_clock: bool,
+    began: u64,
     last_sweep: u64,
+    scans: Vec<Scan>,
 }
 
 /// The vDSO has no file, so a copy of ours stands in for one.
@@ -110,12 +117,15 @@ impl Recorder {
         let mut merger = Merger::new(setup.sources);
         tracker.hints = setup.hints.map(Arc::new);
         tracker.hints.iter().for_each(|it| merger.share_room(it));
+        tracker.hints.iter().for_each(|it| it.begin(now));
         tracker.awaits_exec = setup.awaits_exec;
+        let tick = period.filter(|_| description.waits == Some(Waits::Polled));
+        tracker.watch = tick.map(|it| Watch::new(it.saturating_mul(PERIODS_PER_LOOK)));
         // Only copies fill a ring at a known rate.
         let known_rate = description
             .settings
             .frequency
-            .filter(|_| tracker.hints.is_none());
+            .filter(|_| tracker.hints.is_none() && tracker.watch.is_none());
         let flow = Flow {
             pace: Pace::new(
                 smallest_ring.unwrap_or(0),
@@ -146,7 +156,10 @@ impl Recorder {
             flow,
             fetcher: Fetcher::default(),
             namer: Namer::new(setup.kallsyms),
+            is_by_clock: period.is_some(),
+            began: now,
             last_sweep: now,
+            scans: setup.scans,
         })
     }
 
@@ -159,12 +172,26 @@ impl Recorder {
     ///
     /// The recorder's threads end when it is dropped.
     pub fn run(&mut self) -> Result<(), Error> {
+        let last_scan = self.scans.pop();
+        // The first pass only has the files fetched. A process may exit as soon as it wakes.
+        let mut scan = self.scans.pop().filter(|_| !self.flow.tracker.awaits_exec);
+        if self.flow.tracker.watch.is_some() && !self.flow.tracker.awaits_exec {
+            waiting::list_threads(&mut self.flow, self.began);
+        }
+        let mut next_look = 0;
         while self.flow.ending.is_none() {
             self.read_batch();
+            let now = self.flow.tracker.now;
+            if now >= next_look {
+                waiting::look(&mut self.flow, &mut self.fetcher);
+                let watch = self.flow.tracker.watch.as_ref();
+                next_look = watch.map_or(u64::MAX, |it| it.tick_after(now));
+            }
+            scan = scan.and_then(|it| it.advance(&mut self.flow, &mut self.fetcher));
             self.keep_house();
-            self.flow.sleep();
+            self.flow.sleep(if scan.is_some() { 0 } else { next_look });
         }
-        self.finish()
+        self.finish(last_scan)
     }
 
     fn read_batch(&mut self) {
@@ -201,6 +228,7 @@ impl Recorder {
         if sweeps {
             self.last_sweep = now;
             flow.tracker.sweep();
+            flow.tracker.watch.iter_mut().for_each(|it| it.sweep(now));
             self.fetcher.forget_mounts(flow);
             let expired = flow.tracker.files.expired(now);
             for id in expired.into_iter().take(MAX_RETIRED_PER_SWEEP) {
@@ -222,33 +250,59 @@ impl Recorder {
         flow.pulse();
     }
 
-    /// Takes the kernel's account of the time that should have been sampled.
-    fn count_cpu_time(&mut self, busy: Option<(u64, u64)>) {
+    /// Takes the kernel's account of what should have been sampled.
+    fn count(&mut self, busy: Option<(u64, u64)>) {
         let (events, totals) = (&self.flow.events, &mut self.flow.tracker.accounts.totals);
-        if self.picks_tasks {
-            (totals.tasks, totals.cpu_time) = (0, events.count_of_side_band());
-            return;
+        let counted = match self.picks_tasks {
+            true => events.count_of_side_band(),
+            false => events.count(),
+        };
+        let has_own_events = self.target == Some(Target::Processes) && !self.picks_tasks;
+        totals.tasks = u64::from(has_own_events) * (totals.tasks + events.threads() as u64);
+        if !self.is_by_clock {
+            return totals.event_count = counted.filter(|_| self.target.is_some());
         }
         if self.target == Some(Target::Processes) {
-            totals.tasks += events.threads() as u64;
-            totals.cpu_time = events.count();
-            return;
+            return totals.cpu_time = counted;
         }
-        totals.tasks = 0;
         // The clocks of the whole machine, and of the root cgroup, also run in the idle task.
-        (totals.cpu_time, totals.cpu_time_margin) = match busy.zip(events.count()) {
+        (totals.cpu_time, totals.cpu_time_margin) = match busy.zip(counted) {
             Some(((busy, margin), counted)) if busy < counted => (Some(busy), margin),
             known => (known.map(|(_, counted)| counted), 0),
         };
     }
 
-    fn finish(&mut self) -> Result<(), Error> {
+    /// Counts the waits that outlast the recording.
+    fn end_waits(&mut self, mut scan: Option<Scan>, time: u64) {
+        waiting::end_all(&mut self.flow, &mut self.fetcher, time);
+        while let Some(rest) = scan {
+            scan = rest.advance(&mut self.flow, &mut self.fetcher);
+            // A thread that wakes meanwhile sends its own wait.
+            self.read_batch();
+        }
+        let tracker = &mut self.flow.tracker;
+        let lost = tracker.hints.as_ref().map_or(0, |it| it.lost_weight());
+        tracker.accounts.totals.lost_weight =
+            lost.saturating_add(tracker.accounts.totals.lost_weight);
+    }
+
+    fn finish(&mut self, scan: Option<Scan>) -> Result<(), Error> {
+        if self.flow.tracker.watch.is_some() && self.flow.is_writable() {
+            self.read_batch();
+            while waiting::look(&mut self.flow, &mut self.fetcher) {}
+        }
         self.flow.events.stop();
         let end_time = clock::now();
+        self.flow
+            .tracker
+            .hints
+            .iter()
+            .for_each(|it| it.end(end_time));
         if self.flow.is_writable() {
             let busy = self.busy_time.as_ref().and_then(BusyTime::stop);
             self.read_batch();
-            self.count_cpu_time(busy);
+            self.end_waits(scan, end_time);
+            self.count(busy);
             let (flow, stamp) = (&mut self.flow, Stamp::at(end_time as i64));
             flow.send();
             flow.count_unreported_loss();

@@ -28,6 +28,8 @@ pub(crate) enum Subject {
     EarlySymbols,
     /// The `mountinfo` that is held open.
     Mounts,
+    /// The stacks of threads that are waiting.
+    Waiting,
 }
 
 struct Worker {

@@ -12,7 +12,7 @@ use nix::sys::time::TimeValLike;
 use nix::time::{ClockId, clock_gettime};
 use unspool_capture::{Body, Loss, StreamReader, Totals};
 use unspool_perf::record::Record;
-use unspool_perf::{Layout, Merger, Source, tasks};
+use unspool_perf::{Layout, Merger, Source};
 use unspool_sys::ring::Ring;
 use unspool_tests::client::{Form, Options, cpu_clock};
 use unspool_tests::{Bus, Client, User, children, status_field, wait_for, wait_until};
@@ -109,15 +109,8 @@ fn cpu_of(who: UsageWho) -> Duration {
 }
 
 fn cpu_so_far(pid: i32) -> Duration {
-    let of_thread = |tid| {
-        fs::read_to_string(format!("/proc/{tid}/schedstat"))
-            .ok()?
-            .split(' ')
-            .next()?
-            .parse::<u64>()
-            .ok()
-    };
-    Duration::from_nanos(tasks::threads(pid).filter_map(of_thread).sum())
+    // Unlike a sum over `/proc`, this clock keeps the time of the threads that have ended.
+    time_on(ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid)).unwrap())
 }
 
 fn time_on(clock: ClockId) -> Duration {

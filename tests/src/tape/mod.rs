@@ -39,11 +39,8 @@ impl Tape {
             from_exec: true,
         };
         let events = events::open(&Request {
-            target,
-            frequency,
             stack_size: Some(stack_size),
-            kernel: false,
-            stacks: events::Stacks::Copied,
+            ..Request::new(target, frequency)
         })
         .unwrap();
         let map = |event: &events::Event| Ring::map(event.fd.as_fd(), events.ring_size).unwrap();

@@ -46,6 +46,7 @@ impl Replay {
                 only_uid: None,
             },
             Owner::current(),
+            false,
         );
         let lane = |_| {
             let (ours, theirs) = Channel::pair().unwrap();
@@ -58,6 +59,7 @@ impl Replay {
         let setup = Setup {
             hints: None,
             awaits_exec: false,
+            scans: Vec::new(),
             sources: (0..).zip(&tape.0).map(source).collect(),
             events: EventSet::default(),
             output: output.try_clone().unwrap().into(),

@@ -24,15 +24,13 @@ fn false_hints_reach_nothing_but_the_threads_stack() {
     let process = start(Command::new(program).args(["hollow", "thread"]));
     let listing = std::fs::read(format!("/proc/{}/maps", process.pid())).unwrap();
     let mappings: Vec<Range<u64>> = maps::parse(&listing).map(|it| it.start..it.end).collect();
+    let target = Target::Processes {
+        pids: vec![process.pid()],
+        from_exec: false,
+    };
     let events = events::open(&Request {
-        target: Target::Processes {
-            pids: vec![process.pid()],
-            from_exec: false,
-        },
-        frequency: 1000,
-        stack_size: None,
-        kernel: false,
         stacks: Stacks::ByCpuClocks,
+        ..Request::new(target, 1000)
     })
     .unwrap();
     let couriers = events.couriers.as_ref().unwrap();

@@ -101,7 +101,7 @@ impl Emitter {
             Value::Field(base, field) => {
                 let size = match field.kind {
                     FieldKind::U32 => Size::U32,
-                    FieldKind::U64 | FieldKind::Pointer => Size::U64,
+                    _ => Size::U64,
                 };
                 self.evaluate(&Value::Load(size, base.clone(), 0), spare);
                 self.fields.push((self.code.len() - 1, *field));

@@ -4,6 +4,7 @@
 //! they share the state, and the few kernel pointers that `main` [keeps](Code::keep).
 
 mod emit;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -15,6 +16,7 @@ use std::os::fd::OwnedFd;
 use unspool_sys::bpf;
 
 use emit::{ATOMIC, CALL, EXIT, Emitter, OF_OWN_FUNCTION, SPARE, STORE};
+pub use targets::Targets;
 pub use types::Types;
 pub use value::{Compare, Condition, Field, FieldKind, STATE, Size, Value, Var};
 
@@ -25,7 +27,7 @@ pub const CONTEXT: Kept = Kept(1);
 
 /// Points at what is kept, in `main`'s frame. It is the second argument of every function.
 const KEPT: u8 = 8;
-const KEPT_WORDS: u64 = 6;
+const KEPT_WORDS: u64 = 7;
 /// Nothing may be subtracted from it, but a negative number may be added.
 const FRAME: Value = Value::Register(10);
 
@@ -43,26 +45,57 @@ pub(crate) use variables;
 #[derive(Clone, Copy)]
 pub enum Helper {
     MapLookup = 1,
+    Time = 5,
+    Random = 7,
     Cpu = 8,
     PidAndTid = 14,
+    CurrentName = 16,
     PerfEventOutput = 25,
+    IsInCgroup = 37,
     GetStack = 67,
     ReadUser = 112,
     ReadKernel = 113,
+    WriteToReader = 127,
+    GetTaskStack = 141,
     TaskStorage = 156,
     CurrentTask = 158,
     Format = 165,
     TaskRegisters = 175,
     FindMapping = 180,
     Loop = 181,
+    ReadTask = 191,
 }
 
-/// By its `bpf_prog_type`.
-#[derive(Clone, Copy)]
+/// Where a program runs. The numbers come from [`Targets`].
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
-    SocketFilter = 1,
-    PerfEvent = 7,
-    RawTracepoint = 17,
+    SocketFilter,
+    Kprobe,
+    /// It runs for every task, and must not keep the tracepoint from its other users.
+    Tracepoint,
+    PerfEvent,
+    RawTracepoint,
+    TypedTracepoint(u32),
+    Iterator(u32),
+    /// It reads the memory of other tasks than the one that runs it.
+    SleepingIterator(u32),
+}
+
+impl Hook {
+    /// Its `bpf_prog_type`, and its target.
+    fn numbers(self) -> (u32, (u32, u32)) {
+        match self {
+            Self::SocketFilter => (1, (0, 0)),
+            Self::Kprobe => (2, (0, 0)),
+            Self::Tracepoint => (5, (0, 0)),
+            Self::PerfEvent => (7, (0, 0)),
+            Self::RawTracepoint => (17, (0, 0)),
+            Self::TypedTracepoint(target) => (26, (bpf::ATTACH_TO_TRACEPOINT, target)),
+            Self::Iterator(target) | Self::SleepingIterator(target) => {
+                (26, (bpf::ATTACH_TO_ITERATOR, target))
+            }
+        }
+    }
 }
 
 /// A place for a pointer whose type the verifier must not forget. 0 and 1 are taken.
@@ -86,6 +119,8 @@ pub type Function<'a> = (&'static str, &'a dyn Fn(&mut Code));
 
 /// A program that is being written.
 pub struct Code {
+    hook: Hook,
+    is_in_main: bool,
     out: Emitter,
     functions: Vec<(&'static str, Emitter)>,
 }
@@ -100,8 +135,10 @@ pub(crate) use helper;
 
 impl Code {
     /// Starts `main`.
-    pub fn new() -> Self {
+    pub fn new(hook: Hook) -> Self {
         let mut code = Self {
+            hook,
+            is_in_main: true,
             out: Emitter::default(),
             functions: vec![("main", Emitter::default())],
         };
@@ -109,6 +146,14 @@ impl Code {
             .evaluate(&(FRAME + (8 * KEPT_WORDS).wrapping_neg()), &[KEPT]);
         code.keep(CONTEXT, Value::Register(1));
         code
+    }
+
+    pub fn hook(&self) -> Hook {
+        self.hook
+    }
+
+    pub fn may_sleep(&self) -> bool {
+        matches!(self.hook, Hook::SleepingIterator(_))
     }
 
     pub fn keep(&mut self, Kept(index): Kept, value: Value) {
@@ -150,6 +195,18 @@ impl Code {
         }
     }
 
+    /// Adds to a word that other CPUs change too.
+    pub fn add_to(&mut self, word: Value, amount: Value) {
+        self.write(ATOMIC, &word, 0, &amount, value::Operator::Add as i32);
+    }
+
+    /// Makes such a word 0, and what it held the [`RESULT`].
+    pub fn take(&mut self, word: Value) {
+        const EXCHANGE: i32 = 0xe1;
+        self.write(ATOMIC, &word, 0, &0.into(), EXCHANGE);
+        self.set_result(Value::Register(SPARE[0]));
+    }
+
     pub fn set(&mut self, var: Var, value: impl Into<Value>) {
         self.store(Size::U64, STATE, var.0, value);
     }
@@ -174,7 +231,11 @@ impl Code {
 
     /// Returns from the function.
     pub fn finish(&mut self, result: impl Into<Value>) {
-        self.out.evaluate(&result.into(), &[0, 1, 2, 3]);
+        let result = match (self.hook, self.is_in_main) {
+            (Hook::Tracepoint, true) => 1.into(),
+            _ => result.into(),
+        };
+        self.out.evaluate(&result, &[0, 1, 2, 3]);
         self.out.push(EXIT, 0, 0, 0, 0);
     }
 
@@ -207,8 +268,10 @@ impl Code {
         self.out.evaluate(&Value::Register(2), &[7]);
         self.out.evaluate(&Value::Register(kept_in), &[KEPT]);
         self.out.evaluate(&Kept(0).into(), &[6]);
+        let was_in_main = std::mem::take(&mut self.is_in_main);
         body(self);
         self.finish(0);
+        self.is_in_main = was_in_main;
         self.functions[index].1 = std::mem::replace(&mut self.out, caller);
         index
     }
@@ -243,8 +306,9 @@ impl Code {
     }
 
     /// Ends `main` with a result of 0, and has the kernel verify the whole.
-    pub fn load(mut self, hook: Hook, name: &str) -> io::Result<OwnedFd> {
+    pub fn load(mut self, name: &str) -> io::Result<OwnedFd> {
         self.finish(0);
+        let ((kind, target), may_sleep) = (self.hook.numbers(), self.may_sleep());
         self.functions[0].1 = self.out;
         let mut starts = vec![0];
         for (_, function) in &self.functions {
@@ -268,7 +332,9 @@ impl Code {
         let is_plain = functions.len() == 1 && relocations.is_empty();
         let types = types.finish();
         let program = bpf::Program {
-            kind: hook as u32,
+            kind,
+            target,
+            may_sleep,
             name,
             code: &code,
             types: if is_plain { &[] } else { &types },

@@ -18,10 +18,10 @@ fn run(a: u64, b: u64, write: impl FnOnce(&mut Code)) -> u64 {
     let shared = Shared::map(state.as_fd(), 3).unwrap();
     shared.words()[0].store(a, Relaxed);
     shared.words()[1].store(b, Relaxed);
-    let mut code = Code::new();
+    let mut code = Code::new(Hook::SocketFilter);
     code.use_state(&state, 0.into());
     write(&mut code);
-    let program = code.load(Hook::SocketFilter, "unspool_test").unwrap();
+    let program = code.load("unspool_test").unwrap();
     let (sender, filtered) = UnixDatagram::pair().unwrap();
     bpf::attach_to_socket(program.as_fd(), filtered.as_fd()).unwrap();
     sender.send(&[0]).unwrap();

@@ -6,6 +6,7 @@ use super::value::{Field, FieldKind};
 // The kinds of type, from linux/btf.h.
 const INT: u32 = 1;
 const POINTER: u32 = 2;
+const ARRAY: u32 = 3;
 const STRUCT: u32 = 4;
 const FUNCTION: u32 = 12;
 const PROTOTYPE: u32 = 13;
@@ -26,9 +27,10 @@ impl Types {
     }
 
     /// What a map of tasks is described with.
-    pub fn of_key_and_word() -> Vec<u8> {
+    pub fn of_key_and_words(words: u32) -> Vec<u8> {
         let mut types = Self::new();
-        types.add("u32", INT, 0, &[4, 32]);
+        let key = types.add("u32", INT, 0, &[4, 32]);
+        types.add("", ARRAY, 0, &[0, key + 2, key, words]);
         types.add("u64", INT, 0, &[8, 64]);
         types.finish()
     }
@@ -62,6 +64,11 @@ impl Types {
         let (mut inner, size) = match field.kind {
             FieldKind::U32 => (self.add("u32", INT, 0, &[4, 32]), 4),
             FieldKind::U64 => (self.add("u64", INT, 0, &[8, 64]), 8),
+            FieldKind::Structures => {
+                let index = self.add("u32", INT, 0, &[4, 32]);
+                let element = self.add("", STRUCT, 0, &[8]);
+                (self.add("", ARRAY, 0, &[0, element, index, 1]), 8)
+            }
             FieldKind::Pointer => (self.add("", POINTER, 0, &[0]), 8),
         };
         let members: Vec<_> = field.path.split('.').collect();

@@ -39,6 +39,8 @@ pub enum FieldKind {
     U32,
     U64,
     Pointer,
+    /// An array of them, of which only the offset is asked for.
+    Structures,
 }
 
 #[derive(Clone, Debug)]

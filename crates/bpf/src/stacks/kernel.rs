@@ -2,17 +2,21 @@
 
 use crate::asm::{Field, FieldKind};
 
-const fn field(of: &'static str, path: &'static str, kind: FieldKind) -> Field {
+pub const fn field(of: &'static str, path: &'static str, kind: FieldKind) -> Field {
     Field { of, path, kind }
 }
 
-const fn of_task(path: &'static str, kind: FieldKind) -> Field {
+pub const fn of_task(path: &'static str, kind: FieldKind) -> Field {
     field("task_struct", path, kind)
 }
 
 pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 pub const TASK_PROCESS: Field = of_task("tgid", FieldKind::U32);
+pub const TASK_THREAD: Field = of_task("pid", FieldKind::U32);
+pub const TASK_FLAGS: Field = of_task("flags", FieldKind::U32);
+/// The flag of a task that has begun to exit.
+pub const IS_EXITING: u64 = 4;
 pub const TASK_LEADER: Field = of_task("group_leader", FieldKind::Pointer);
 pub const TASK_MEMORY: Field = of_task("mm", FieldKind::Pointer);
 pub const TASK_SIGNAL_STACK: Field = of_task("sas_ss_sp", FieldKind::U64);

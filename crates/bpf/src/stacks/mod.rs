@@ -7,9 +7,10 @@ mod bounds;
 mod gather;
 mod go;
 pub(crate) mod kernel;
-mod record;
-mod state;
+pub(crate) mod record;
+pub(crate) mod state;
 mod switches;
+pub(crate) mod thinning;
 mod walk;
 
 use std::io;
@@ -19,11 +20,14 @@ use unspool_sys::bpf::Array;
 
 use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, RESULT, Size, Value, helper};
 use crate::family::Family;
-use crate::hints::{HASH, Hints, ROOM_WORDS, ROOMS, STRETCH};
+use crate::hints::{BEGAN, ENDED, HASH, Hints, ROOM_WORDS, ROOMS, STRETCH};
 use crate::parcel::{MAX_PIECES, fact};
 use bounds::of_task;
-use kernel::{IS_ARM, MEMORY_CODE_END, MEMORY_STACK_START, MODE_PLACE, TASK_MEMORY, register};
+use kernel::{
+    IS_ARM, MEMORY_CODE_END, MEMORY_STACK_START, MODE_PLACE, TASK_MEMORY, TASK_THREAD, register,
+};
 use state::{ADDRESS_MASK, AT, COURIERS, FP, HINTS, HOPS_LEFT, LINK, ROOM, SP, TASK, THREAD, memo};
+use thinning::{Budget, PASSED};
 
 /// The most bytes that are copied of one stack at one sample.
 pub const MAX_COPY: u64 = 16 << 20;
@@ -40,68 +44,152 @@ const RED_ZONE: u64 = 128;
 
 const _: () = assert!(2 * MAX_HOPS + 3 * (MAX_COPY / STRETCH + 1024) < MAX_PIECES as u64);
 
+/// Up to this many events in a second are each sampled, on each CPU.
+const EVENTS: Budget = Budget {
+    window: 1_000_000_000,
+    samples: 1 << 15,
+    highest_level: 16,
+};
+
+/// Which of the times that it runs the program takes a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Take {
+    /// All. The kernel keeps the period.
+    #[default]
+    All,
+    /// One in so many.
+    OneIn(u64),
+    /// All, until they come too fast. Then it takes some at random, and weighs them accordingly.
+    Affordable,
+}
+
 /// What the program is made for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Options<'a> {
-    /// It runs on the CPUs numbered below this.
-    pub cpus: usize,
     /// Whether it sends the kernel's frames.
     pub kernel: bool,
     /// If set, it passes over every other process.
     pub only: Option<&'a Family>,
+    /// If set, it passes over the tasks outside this cgroup.
+    pub cgroup: Option<BorrowedFd<'a>>,
+    /// Whether it is for a tracepoint. There it runs for every task, whatever the event's target.
+    pub is_for_tracepoint: bool,
+    /// Which samples it takes.
+    pub take: Take,
+}
+
+/// What the programs of one recording share.
+#[derive(Debug)]
+pub(crate) struct Outlet {
+    pub cpus: usize,
+    pub hints: Array,
+    couriers: Array,
+}
+
+impl Outlet {
+    pub fn states(&self) -> io::Result<Array> {
+        Array::new(state::SIZE as usize, self.cpus, 0)
+    }
+
+    /// Prepares a program to send parcels through the ring of its CPU.
+    pub fn enter(&self, code: &mut Code, states: &Array) {
+        helper!(code, Cpu);
+        let cpu = RESULT & (self.cpus.next_power_of_two() as u64 - 1);
+        code.keep(HINTS, Value::contents(&self.hints));
+        code.keep(
+            ROOM,
+            Value::contents(&self.hints) + 8 * ROOMS + cpu * (8 * ROOM_WORDS),
+        );
+        code.keep(COURIERS, Value::map(&self.couriers));
+        code.use_state(states, RESULT);
+    }
+}
+
+/// One of the words of the [hints](crate::hints) that are not hints.
+pub(crate) fn shared(word: u64) -> Value {
+    (Value::from(HINTS) + 8 * word).word(0)
+}
+
+/// Leaves the program unless this is a sample to take, and begins its record.
+fn choose(code: &mut Code, take: Take) {
+    match take {
+        Take::All => record::begin(code),
+        Take::OneIn(period) => {
+            code.set(PASSED, PASSED + 1);
+            code.finish_if(PASSED.below(period), 0);
+            code.set(PASSED, 0);
+            record::begin(code);
+        }
+        Take::Affordable => {
+            let weight = || Value::from(1) << thinning::level();
+            helper!(code, Time);
+            code.set(PASSED, RESULT);
+            EVENTS.relax(code, PASSED);
+            helper!(code, Random);
+            code.finish_if((RESULT & (weight() - 1)).differs(0), 0);
+            record::begin(code);
+            code.set(fact::WEIGHT, weight());
+            EVENTS.spend(code);
+        }
+    }
 }
 
 /// The loaded program. Events that it is attached to keep it alive.
 #[derive(Debug)]
 pub struct Collector {
     program: OwnedFd,
-    hints: Array,
-    couriers: Array,
+    pub(crate) outlet: Outlet,
 }
 
 impl Collector {
+    /// Loads it for the CPUs numbered below `cpus`.
+    ///
     /// It takes a kernel with BTF, and `CAP_SYS_ADMIN` or both `CAP_BPF` and `CAP_PERFMON`.
-    pub fn load(options: Options<'_>) -> io::Result<Self> {
-        let states = Array::new(state::SIZE as usize, options.cpus, 0)?;
-        let hints = Array::new(8 * Hints::words(options.cpus), 1, Array::MAPPABLE)?;
-        let couriers = Array::of_events(options.cpus)?;
+    pub fn load(cpus: usize, options: Options<'_>) -> io::Result<Self> {
+        let outlet = Outlet {
+            cpus,
+            hints: Array::new(8 * Hints::words(cpus), 1, Array::MAPPABLE)?,
+            couriers: Array::of_events(cpus)?,
+        };
+        let states = outlet.states()?;
+        let cgroup = options.cgroup.map(Array::of_cgroup).transpose()?;
 
-        let mut main = Code::new();
+        let mut main = Code::new(match options.is_for_tracepoint {
+            true => Hook::Tracepoint,
+            false => Hook::PerfEvent,
+        });
         let code = &mut main;
         if let Some(family) = options.only {
             let is_wanted = family.has_current(code);
             code.finish_if(!is_wanted, 0);
         }
-        helper!(code, Cpu);
-        let cpu = RESULT & (options.cpus.next_power_of_two() as u64 - 1);
-        code.keep(HINTS, Value::contents(&hints));
-        code.keep(
-            ROOM,
-            Value::contents(&hints) + 8 * ROOMS + cpu * (8 * ROOM_WORDS),
-        );
-        code.keep(COURIERS, Value::map(&couriers));
-        code.use_state(&states, RESULT);
+        if let Some(cgroup) = &cgroup {
+            helper!(code, IsInCgroup, Value::map(cgroup), 0);
+            code.finish_if(RESULT.differs(1), 0);
+        }
+        outlet.enter(code, &states);
+        code.finish_if(record::is_in_parts(), 0);
+        if options.is_for_tracepoint {
+            code.finish_if(shared(BEGAN).equals(0) | shared(ENDED).differs(0), 0);
+        }
+        choose(code, options.take);
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
-
-        record::begin(code);
-        if options.kernel {
-            code.when(!is_user_mode(CONTEXT.into()), record::add_kernel_frames);
+        match (options.kernel, options.is_for_tracepoint) {
+            (true, true) => record::add_kernel_frames(code),
+            (true, false) => code.when(!is_user_mode(CONTEXT.into()), record::add_kernel_frames),
+            (false, _) => {}
         }
         code.call(("add_user_side", &add_user_side));
-        code.call(("send_last", &record::send_last));
+        record::send_last(code);
         // Its result of 0 keeps the kernel from writing a sample of its own.
-        let program = main.load(Hook::PerfEvent, "unspool_stacks")?;
-        Ok(Self {
-            program,
-            hints,
-            couriers,
-        })
+        let program = main.load("unspool_stacks")?;
+        Ok(Self { program, outlet })
     }
 
     /// Has a CPU's parcels sent as the samples of an event of the kind `BPF_OUTPUT`.
     pub fn send_through(&self, cpu: i32, courier: BorrowedFd<'_>) -> io::Result<()> {
-        (self.couriers).set(cpu as u32, &courier.as_raw_fd().to_ne_bytes())
+        (self.outlet.couriers).set(cpu as u32, &courier.as_raw_fd().to_ne_bytes())
     }
 
     /// What is attached to events.
@@ -111,7 +199,7 @@ impl Collector {
 
     /// What [`Hints::map`] takes.
     pub fn hints(&self) -> BorrowedFd<'_> {
-        self.hints.as_fd()
+        self.outlet.hints.as_fd()
     }
 }
 
@@ -149,7 +237,7 @@ fn take_registers(code: &mut Code) {
     });
 }
 
-fn add_user_side(code: &mut Code) {
+pub(crate) fn add_user_side(code: &mut Code) {
     let of_memory = |field| of_task(TASK_MEMORY).field(field);
     let main_top = || of_memory(MEMORY_STACK_START);
     // A kernel thread has no stack, nor has any task in the middle of an exit or an exec.
@@ -166,8 +254,10 @@ fn add_user_side(code: &mut Code) {
         u64::MAX >> if IS_ARM { 64 - address_bits } else { 0 },
     );
 
-    helper!(code, PidAndTid);
-    code.set(THREAD, RESULT ^ (fact::PROGRAM & !u64::from(u32::MAX)));
+    code.set(
+        THREAD,
+        (fact::PROGRAM & !u64::from(u32::MAX)) | of_task(TASK_THREAD),
+    );
     code.when(memo().word(memo::OWNER).differs(THREAD), |code| {
         code.store(Size::U64, memo(), 8 * memo::OWNER, THREAD);
         for word in [memo::MAPPING_END, memo::GO_THREAD] {

@@ -1,11 +1,14 @@
 //! Filling a record with memory, and sending it.
 
 use super::state::{
-    COURIERS, IS_LOST, OF_RECORD, OFFSET_MASK, PEEKED, ROOM, SENT, USED, record, record_end,
+    COURIERS, HINTS, IS_LOST, OF_RECORD, OFFSET_MASK, PEEKED, ROOM, SENT, TASK, USED, record,
+    record_end,
 };
 use crate::asm::{
-    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, helper, variables,
+    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, Hook, RESULT, Size, Value, helper,
+    variables,
 };
+use crate::hints::LOST_WEIGHT;
 use crate::parcel::{ADDRESS_BITS, IS_CONTINUED, fact};
 
 /// A perf record's size has 16 bits, and the kernel puts fields of its own in front.
@@ -19,15 +22,25 @@ const ALWAYS_SENT: u64 = 4096;
 /// As many as the kernel gives to perf by default.
 const MAX_KERNEL_FRAMES: u64 = 127;
 
+/// The word after the room.
+const IS_IN_PARTS: i16 = 1;
+
 variables! { OF_RECORD;
     UNTIL,
     LENGTH,
     IS_PAGE_BY_PAGE,
 }
 
+pub fn read_user(code: &mut Code, to: Value, length: Value, from: Value) {
+    match code.may_sleep() {
+        true => helper!(code, ReadTask, to, length, from, TASK, 0),
+        false => helper!(code, ReadUser, to, length, from),
+    }
+}
+
 /// Reads words of the process into [`PEEKED`], and gives whether that failed.
 pub fn peek(code: &mut Code, address: impl Into<Value>, words: u64) -> Condition {
-    helper!(code, ReadUser, PEEKED.address(), 8 * words, address.into());
+    read_user(code, PEEKED.address(), (8 * words).into(), address.into());
     RESULT.differs(0)
 }
 
@@ -41,7 +54,10 @@ pub fn begin(code: &mut Code) {
 
 pub fn add_kernel_frames(code: &mut Code) {
     let frames = record() + fact::SIZE;
-    helper!(code, GetStack, CONTEXT, frames, 8 * MAX_KERNEL_FRAMES, 0);
+    match code.may_sleep() {
+        true => helper!(code, GetTaskStack, TASK, frames, 8 * MAX_KERNEL_FRAMES, 0),
+        false => helper!(code, GetStack, CONTEXT, frames, 8 * MAX_KERNEL_FRAMES, 0),
+    }
     code.when(RESULT.at_most(8 * MAX_KERNEL_FRAMES), |code| {
         code.set(fact::KERNEL_BYTES, RESULT);
         code.set(USED, RESULT + fact::SIZE);
@@ -54,16 +70,22 @@ fn send(code: &mut Code, flags: u32) {
     const THIS_CPU: u64 = u32::MAX as u64;
     code.finish_if(IS_LOST.differs(0), 0);
     code.store(Size::U32, record(), -4, u64::from(flags));
+    if code.hook() == Hook::RawTracepoint {
+        code.store(Size::U64, ROOM.into(), 8 * IS_IN_PARTS, u64::from(flags));
+    }
     let (data, size) = (record() - 4, (USED & OFFSET_MASK) + 4);
-    helper!(
-        code,
-        PerfEventOutput,
-        CONTEXT,
-        COURIERS,
-        THIS_CPU,
-        data,
-        size
-    );
+    match code.may_sleep() {
+        true => code.call(("deposit", &crate::waits::deposit)),
+        false => helper!(
+            code,
+            PerfEventOutput,
+            CONTEXT,
+            COURIERS,
+            THIS_CPU,
+            data,
+            size
+        ),
+    }
     code.set(IS_LOST, RESULT);
     let room = || Value::from(ROOM).word(0);
     code.lower(USED, room());
@@ -71,8 +93,20 @@ fn send(code: &mut Code, flags: u32) {
     code.set(USED, fact::KERNEL_BYTES + fact::SIZE);
 }
 
+/// Whether this CPU is between two parts of a wait's parcel, where no other may come.
+pub fn is_in_parts() -> Condition {
+    Value::from(ROOM).word(IS_IN_PARTS).differs(0)
+}
+
 pub fn send_last(code: &mut Code) {
-    send(code, 0);
+    code.call(("send_last", &|code| send(code, 0)));
+    if code.hook() == Hook::RawTracepoint {
+        code.store(Size::U64, ROOM.into(), 8 * IS_IN_PARTS, 0);
+    }
+    code.when(IS_LOST.differs(0), |code| {
+        let weight = fact::WEIGHT + fact::BLOCKED + fact::RUNNABLE;
+        code.add_to(Value::from(HINTS) + 8 * LOST_WEIGHT, weight);
+    });
 }
 
 /// Sends the record as a part, unless it has room for a piece of this length.
@@ -121,7 +155,7 @@ fn copy_piece(code: &mut Code) {
         });
     });
     make_room(code, LENGTH);
-    helper!(code, ReadUser, record_end() + 8, LENGTH & OFFSET_MASK, SENT);
+    read_user(code, record_end() + 8, LENGTH & OFFSET_MASK, SENT.into());
     code.when(RESULT.differs(0), |code| {
         code.set(SENT, SENT + LENGTH * IS_PAGE_BY_PAGE);
         code.set(IS_PAGE_BY_PAGE, 1);

@@ -1,4 +1,4 @@
-//! What the program keeps for each CPU. Samples on one CPU never interrupt each other's program.
+//! What the program keeps for each CPU. No program is entered again while it runs there.
 
 use crate::asm::{Kept, STATE, Value, Var, variables};
 use crate::parcel::fact;
@@ -8,7 +8,7 @@ pub const TASK: Kept = Kept(2);
 pub const HINTS: Kept = Kept(3);
 /// The word of it with the room in this CPU's ring.
 pub const ROOM: Kept = Kept(4);
-/// The array of the events that carry parcels.
+/// The array of the events that carry parcels, or the start of the depot.
 pub const COURIERS: Kept = Kept(5);
 
 variables! { Var(0);
@@ -39,6 +39,9 @@ variables! { Var(0);
     pub OF_GATHER[8],
     pub OF_GO[6],
     pub OF_SWITCH[4],
+    pub OF_THINNING[4],
+    pub OF_WAITS[6],
+    pub OF_SCAN[7],
 }
 
 /// What is remembered of a thread: its number, its stack's mapping, and its Go runtime.
@@ -55,13 +58,15 @@ const MEMO_SIZE: u64 = 32;
 pub const OFFSET_MASK: u64 = 0xffff;
 /// The record's facts start here, and its flags are just before.
 const RECORD: u64 = fact::WORD.0 as u64;
+/// What the kernel puts before a record's facts.
+pub const HEADER: u64 = 48;
 /// Holds the part of the stack that a walk is at.
 const WINDOW: u64 = RECORD + 2 * (OFFSET_MASK + 1) + 64;
 pub const WINDOW_SIZE: u64 = 2 << 10;
 const FIRST_MEMO: u64 = WINDOW + 2 * WINDOW_SIZE;
 pub const SIZE: u64 = FIRST_MEMO + MEMOS * MEMO_SIZE;
 
-const _: () = assert!(OF_SWITCH.after(5).0 as u64 <= RECORD);
+const _: () = assert!(OF_SCAN.after(7).0 as u64 <= RECORD - HEADER);
 
 pub fn window() -> Value {
     STATE + WINDOW

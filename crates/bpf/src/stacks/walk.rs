@@ -7,9 +7,7 @@ use super::state::{
     WINDOW_SIZE, record_end, window,
 };
 use super::{MAX_FRAMES, NEAR_TOP};
-use crate::asm::{
-    BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, helper, variables,
-};
+use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
 use crate::hints::{Bits, HASH, Hop, SET_BITS, SET_WORDS, kind};
 use crate::parcel::fact::{PROGRAM, WORD};
 
@@ -117,7 +115,7 @@ fn move_window(code: &mut Code) {
     });
     code.lower(WINDOW_END, WINDOW_START + WINDOW_SIZE);
     let length = (WINDOW_END - WINDOW_START) & (2 * WINDOW_SIZE - 1);
-    helper!(code, ReadUser, window(), length, WINDOW_START);
+    super::record::read_user(code, window(), length, WINDOW_START.into());
     code.finish_if(RESULT.differs(0), BREAK);
 }
 

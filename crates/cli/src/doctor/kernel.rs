@@ -27,11 +27,8 @@ pub fn examine(cpus: usize) -> Vec<Finding> {
 
 fn try_events(target: Target<'_>, kernel: bool) -> Result<(), OpenError> {
     let request = Request {
-        target,
-        frequency: 1,
-        stack_size: None,
         kernel,
-        stacks: events::Stacks::Copied,
+        ..Request::new(target, 1)
     };
     events::open(&request).map(drop)
 }
@@ -76,7 +73,7 @@ fn access() -> Finding {
 fn stacks() -> Finding {
     const TOPIC: &str = "stacks";
     let cpus = topology::online_cpus("/sys".as_ref()).unwrap_or_default();
-    match Couriers::open(&cpus, true, None) {
+    match Couriers::open(&cpus, Default::default()) {
         Ok(_) => Finding::fine(TOPIC, "BPF collects them, at any depth"),
         Err(cause) => Finding::limited(
             TOPIC,

@@ -37,7 +37,7 @@ pub fn give_account(
     // The summary can do without them, and `report` would name the cause.
     let hottest = capture
         .filter(|_| speaks)
-        .and_then(|it| report::hottest(&it, keeper, HOTTEST_SHOWN).ok());
+        .and_then(|it| report::highlights(&it, keeper, HOTTEST_SHOWN).ok());
     let (outcome, mut files): (Outcome, _) = keeper.ask(News::WantsOutcome)?;
     if speaks {
         let saved = (outcome.saved.clone())

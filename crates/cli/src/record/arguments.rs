@@ -18,6 +18,8 @@ Examples:
   unspool record -- cargo build           a command, with its threads and children
   unspool record -o flame.svg -- ./app    straight to a flame graph
   unspool record -p 1234 -d 30s           a running process, for half a minute
+  unspool record --wall -- ./app          where it waits, as well as where it runs
+  unspool record -e page-faults -- ./app  by another event than time
   unspool record -a                       the whole machine, until Ctrl-C
   unspool record -a -- make               the whole machine, while make runs
 

@@ -11,6 +11,7 @@ use anyhow::{Context, ensure};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use serde_json::{Map, Value, json};
+use unspool_capture::State;
 use unspool_client::{Recording, Route, Statistics};
 
 use super::account::Outcome;
@@ -137,9 +138,12 @@ fn details(statistics: &Statistics) -> Value {
             "lost_records": totals.lost_records,
             "loss_is_estimate": totals.loss_is_estimate,
             "uncounted_loss": totals.uncounted_loss,
+            "lost_weight": totals.lost_weight,
+            "event_count": totals.event_count,
             "faults": Value::from_iter(faults),
         })
     });
+    let states = State::ALL.map(|it| (it.name().into(), account.weight_in(it).into()));
     let warnings = statistics.warnings();
     json!({
         "stack_ends": Map::from_iter(stack_ends),
@@ -147,6 +151,9 @@ fn details(statistics: &Statistics) -> Value {
         "totals": totals,
         "unit": account.unit().name(),
         "weight": account.weight(),
+        "source": account.event().map(|it| &it.name),
+        "waits": account.description.as_ref().and_then(|it| Some(it.waits?.name())),
+        "states": account.is_wall().then(|| Map::from_iter(states)),
         "cpu_seconds": crate::json::cpu_seconds(account),
         "warnings": Vec::from_iter(warnings.iter().map(ToString::to_string)),
         "concerns": crate::json::concerns(&warnings),

@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use unspool_client::Statistics;
-use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Totals, Warning};
+use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Totals, Unit, Warning};
 
 use crate::DEFAULT_CAPTURE;
-use crate::report::HotFunction;
+use crate::report::Highlights;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
 
@@ -28,12 +28,16 @@ pub struct Summary<'a> {
 }
 
 impl Summary<'_> {
-    pub fn print(&self, hottest: &[HotFunction]) {
+    pub fn print(&self, highlights: &Highlights) {
         let statistics = self.statistics;
         let mut lines = vec![String::new(), self.headline()];
         lines.extend(self.stacks());
         lines.extend(shortfalls(statistics));
-        lines.extend(functions(hottest));
+        lines.extend(functions(highlights));
+        for (title, rows) in &highlights.tables {
+            lines.push(format!("\n {BOLD}{title}{BOLD:#}"));
+            lines.extend(rows.iter().map(|row| format!(" {row}")));
+        }
         if let Some((output, _)) = self.saved.as_ref().filter(|_| statistics.samples() > 0) {
             lines.extend(Self::next_steps(output));
         }
@@ -65,6 +69,9 @@ impl Summary<'_> {
                 0 if self.has_failed || statistics.warnings().iter().any(explains) => {
                     return Vec::new();
                 }
+                0 if statistics.account().unit() != Unit::Nanoseconds => {
+                    "The event did not occur, or less often than its period: lower -c."
+                }
                 0 => "Only time on a CPU is sampled. For a very short run, raise -F or repeat it.",
                 _ => "None has a user stack: all were in kernel threads, or in an exec or exit.",
             };
@@ -84,7 +91,8 @@ impl Summary<'_> {
         ends.sort_by_key(|&end| Reverse(statistics.ending_with(end)));
         for end in ends {
             let count = statistics.ending_with(end);
-            let share = units::share(count as f64 / statistics.account().ends.judged() as f64);
+            let telling = statistics.account().telling_ends();
+            let share = units::share(telling.count(end) as f64 / telling.judged() as f64);
             lines.push(format!("  {share:>6} {end} ({})", samples(count)));
             let details = files_at_fault(statistics.totals(), end).into_iter();
             let details = details.chain(self.remedy(end));
@@ -176,6 +184,7 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
             Concern::LostSamples
                 | Concern::LostRecords
                 | Concern::UnsampledTime
+                | Concern::UnsampledEvents
                 | Concern::CutShort
         )
     };
@@ -191,7 +200,7 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
         };
         // Whoever lacks BPF reads this after every recording, so it gets one line.
         let (text, advice) = match warning.concern {
-            Concern::StacksCopied => (warning.to_string(), None),
+            Concern::StacksCopied | Concern::MostlyWaited => (warning.to_string(), None),
             _ => (warning.message, warning.advice),
         };
         lines.push(format!("  {style} note:{style:#} {}", printable(&text)));
@@ -200,11 +209,12 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
     lines
 }
 
-fn functions(hottest: &[HotFunction]) -> Vec<String> {
+fn functions(highlights: &Highlights) -> Vec<String> {
+    let (hottest, weight) = (&highlights.functions, highlights.weight_title);
     let columns = terminal_size::terminal_size_of(std::io::stderr());
     let columns = columns.map_or(LINE_WIDTH, |(columns, _)| columns.0.into());
     let width = columns.saturating_sub(SHARES_WIDTH);
-    let heading = format!("\n  {BOLD}  self     time  total  hottest functions{BOLD:#}");
+    let heading = format!("\n  {BOLD}  self {weight:>8}  total  hottest functions{BOLD:#}");
     let rows = hottest.iter().map(|function| {
         let library = Some(printable(&function.library)).filter(|name| !name.is_empty());
         let library = library

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use serde_json::{Map, Value, json};
 use unspool_profile::{Counts, Profile};
 
-use super::Section;
+use super::{Section, wall};
 
-pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) -> io::Result<()> {
     let (summary, account) = (&profile.summary, &profile.summary.account);
     let warnings = summary.warnings();
     let sentences = warnings.iter().map(ToString::to_string);
@@ -16,6 +16,7 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
         .iter()
         .map(|(end, count)| (end.name().into(), count.into()))
         .collect();
+    let states = |amount| account.is_wall().then(|| wall::states_as_json(amount));
     let mut report = json!({
         "version": 1,
         "samples": summary.total.samples,
@@ -27,6 +28,8 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
         "unit": summary.unit().name(),
         "period": summary.period(),
         "weight": summary.total.weight,
+        "waits": account.description.as_ref().and_then(|it| Some(it.waits?.name())),
+        "states": states(summary.total),
         "cpu_seconds": crate::json::cpu_seconds(account),
         "stack_ends": ends,
         "warnings": Vec::from_iter(sentences.chain(profile.names().warnings.clone()).chain(summary.unmatched.clone())),
@@ -48,6 +51,7 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
             "total": counts.total.samples,
             "self_weight": counts.own.weight,
             "total_weight": counts.total.weight,
+            "states": states(counts.total),
         })
     };
     let without_line = profile
@@ -78,6 +82,7 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
                         "total": counts.total.samples,
                         "self_weight": counts.own.weight,
                         "total_weight": counts.total.weight,
+                        "states": states(counts.total),
                     })
                 });
                 ("lines", rows.collect())
@@ -97,10 +102,14 @@ pub fn write(profile: &Profile, sections: &[Section], out: &mut impl Write) -> i
                         "total": counts.total.samples,
                         "self_weight": counts.own.weight,
                         "total_weight": counts.total.weight,
+                        "states": states(counts.total),
                     })
                 });
                 ("libraries", rows.collect())
             }
+            Section::Lives(overview, most) => ("threads", overview.threads_as_json(*most)),
+            Section::Places(overview, most) => ("places", overview.places_as_json(*most)),
+            Section::Wakers(wakers) => ("wakers", wall::wakers_as_json(wakers)),
             Section::Tree(key, outline) => {
                 let rows = outline.rows.iter().map(|row| {
                     let mut value = function(row.key, row.counts);

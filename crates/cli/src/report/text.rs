@@ -5,17 +5,24 @@ use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Concern, Unit};
-use unspool_profile::{Amount, Counts, Outline, Profile, abbreviate};
+use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate};
 use unspool_symbols::Kind;
 
-use super::Section;
 use super::ranking::{Line, Table};
+use super::{Section, wall};
 use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
 use crate::units::{grouped, share};
 
 const KERNEL: Style = AnsiColor::Blue.on_default();
 /// The most files that are blamed for one kind of cut-off stack, or for missing lines.
 const MAX_FAULTS: usize = 3;
+
+pub fn weight_title(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Nanoseconds => "time",
+        _ => unit.name(),
+    }
+}
 
 struct Page<'a> {
     profile: &'a Profile,
@@ -27,7 +34,7 @@ struct Page<'a> {
 
 pub fn write(
     profile: &Profile,
-    sections: &[Section],
+    sections: &[Section<'_>],
     is_styled: bool,
     name_width: usize,
     out: &mut dyn Write,
@@ -65,7 +72,7 @@ pub fn write(
 }
 
 impl Page<'_> {
-    fn section(&mut self, section: &Section) -> io::Result<()> {
+    fn section(&mut self, section: &Section<'_>) -> io::Result<()> {
         let function = |page: &Self, &function: &u32| page.function(function);
         match section {
             Section::Functions("callers", table) => self.table("when called by", table, function),
@@ -85,7 +92,25 @@ impl Page<'_> {
             Section::Lines(table) => self.table("line", table, Self::line),
             Section::Threads(table) => self.threads(table),
             Section::Tree(title, rows) => self.tree(title, rows),
+            Section::Lives(overview, most) => self.lines(overview.threads(*most)),
+            Section::Places(overview, most) => self.lines(overview.places(*most)),
+            Section::Wakers(wakers) => {
+                let row = |(waker, amount): &(&Waker, Amount)| {
+                    format!("{}  {}", self.amount(*amount), wall::waker_in_words(waker))
+                };
+                self.lines((
+                    format!("{}  woken by", self.title("share")),
+                    wakers.iter().map(row).collect(),
+                ))
+            }
         }
+    }
+
+    fn lines(&mut self, (title, rows): wall::Lines) -> io::Result<()> {
+        if !rows.is_empty() {
+            self.columns(&title)?;
+        }
+        rows.iter().try_for_each(|row| writeln!(self.out, "{row}"))
     }
 
     fn why_no_lines(&self, library: u32) -> Option<String> {
@@ -152,14 +177,25 @@ impl Page<'_> {
     }
 
     fn title(&self, share: &str) -> String {
-        match self.profile.summary.unit() {
-            Unit::Nanoseconds => self.cells(share, "time"),
-            unit => self.cells(share, unit.name()),
+        self.cells(share, weight_title(self.profile.summary.unit()))
+    }
+
+    /// The columns that divide a total by state, where that says something.
+    fn states(&self, cells: &str) -> String {
+        let summary = &self.profile.summary;
+        match summary.account.is_wall() && !summary.is_of_one_state {
+            true => format!(" {cells}"),
+            false => String::new(),
         }
     }
 
     fn both_titles(&self) -> String {
-        format!("{} {}", self.title("self"), self.title("total"))
+        format!(
+            "{} {}{}",
+            self.title("self"),
+            self.title("total"),
+            self.states(wall::STATE_TITLES)
+        )
     }
 
     fn heading(&mut self) -> io::Result<()> {
@@ -169,7 +205,7 @@ impl Page<'_> {
             count += &format!(" of {}", grouped(summary.recorded()));
         }
         let whole = summary
-            .kept
+            .telling
             .whole_share()
             .map(|whole| format!(", {} whole stacks", share(whole)));
         let weight = summary.weight_in_words().map(|it| format!(", {it}"));
@@ -182,6 +218,7 @@ impl Page<'_> {
                     | Concern::RoundRate
                     | Concern::KernelNotSampled
                     | Concern::MostlyWaited
+                    | Concern::WaitsPolled
             )
         });
         let lost = if is_whole && summary.account.totals.is_some() {
@@ -205,7 +242,7 @@ impl Page<'_> {
             whole.unwrap_or_default()
         );
         writeln!(self.out, "{}", self.styled(BOLD, &line))?;
-        for (end, samples) in summary.kept.iter().filter(|(end, _)| end.is_cut_off()) {
+        for (end, samples) in summary.telling.iter().filter(|(end, _)| end.is_cut_off()) {
             let faults = summary
                 .account
                 .totals
@@ -224,7 +261,7 @@ impl Page<'_> {
             writeln!(
                 self.out,
                 "{:>7} cut off: {end}{files}",
-                share(samples as f64 / summary.kept.judged() as f64)
+                share(samples as f64 / summary.telling.judged() as f64)
             )?;
         }
         warnings
@@ -238,7 +275,7 @@ impl Page<'_> {
             Kind::Kernel => KERNEL,
             Kind::Process => BOLD,
             Kind::CutOff => DOUBTFUL,
-            Kind::User | Kind::Jit => Style::new(),
+            Kind::User | Kind::Jit | Kind::Runnable | Kind::Blocked => Style::new(),
         };
         let library = self.profile.library_name(number);
         let inlined = if self.always_inlined[number as usize] {
@@ -282,7 +319,12 @@ impl Page<'_> {
     }
 
     fn shares(&self, counts: Counts) -> String {
-        format!("{} {}", self.amount(counts.own), self.amount(counts.total))
+        format!(
+            "{} {}{}",
+            self.amount(counts.own),
+            self.amount(counts.total),
+            self.states(&wall::state_cells(counts.total))
+        )
     }
 
     fn table<T>(

@@ -50,6 +50,7 @@ impl Options {
             match slot {
                 Slot::Flag(flag) => *flag = self.take(&key)?,
                 Slot::Number(number) => *number = self.take(&key)?,
+                Slot::Text(text) => *text = self.take(&key)?,
             }
         }
         Ok(settings)

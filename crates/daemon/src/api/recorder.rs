@@ -140,7 +140,8 @@ impl Order {
     fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {
         let cpus = unspool_perf::topology::online_cpus("/sys".as_ref()).map_err(failed)?;
         let claim = |threads: usize| {
-            let descriptors = events::most_descriptors(threads, cpus.len());
+            let descriptors =
+                events::most_descriptors(threads, cpus.len(), self.settings.wall == Some(true));
             (daemon.ledger).claim(owner.uid, Resource::EventDescriptors, descriptors)
         };
         let rights = Rights {
@@ -182,10 +183,7 @@ impl Order {
 
 fn explain(error: OpenError) -> fdo::Error {
     match error {
-        OpenError::Frequency { .. }
-        | OpenError::StackSize(_)
-        | OpenError::NoSuchProcess
-        | OpenError::NotACgroup => invalid(error),
+        _ if error.is_of_request() => invalid(error),
         OpenError::TooManyEvents { .. } => fdo::Error::LimitsExceeded(error.to_string()),
         _ => failed(error),
     }

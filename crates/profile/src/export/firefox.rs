@@ -14,11 +14,14 @@ use serde_json::{Value, json};
 use unspool_capture::Unit;
 
 use crate::profile::Sample;
-use crate::{Profile, Thread, printable};
+use crate::{Profile, Thread, Waker, printable};
 use tables::{CATEGORIES, Tables, milliseconds};
 
 /// For a capture that does not measure time. Sysprof samples at about 1 kHz.
 const USUAL_INTERVAL: u64 = 1_000_000;
+
+/// Waits are spread over about this many samples at most.
+const MAX_MOMENTS: u64 = 500_000;
 
 /// The samples of one thread, under its last name.
 struct Track<'a> {
@@ -47,19 +50,65 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut samples = profile.samples.clone();
     let tracks = tracks(profile, &mut samples);
     let sources = profile.names().sources();
+    let step = interval.max(summary.total.weight / MAX_MOMENTS);
     let meta = meta(profile, &tracks, interval);
     write!(out, r#"{{"meta":{meta},"libs":[],"pages":[],"threads":["#)?;
     for (number, track) in tracks.iter().enumerate() {
         if number > 0 {
             out.write_all(b",")?;
         }
+        let moments = spread(track.samples, step);
+        let tables = Tables::new(profile, &sources, &moments);
+        let mut description = track.description(interval);
+        description["markers"] = markers(profile, track.samples, interval, &tables);
         let written = Written {
-            description: track.description(interval),
-            tables: Tables::new(profile, &sources, track.samples),
+            description,
+            tables,
         };
         serde_json::to_writer(&mut *out, &written)?;
     }
     out.write_all(b"]}")
+}
+
+/// The Profiler takes a sample for a moment, so a long wait becomes one for each `step`.
+fn spread(samples: &[Sample], step: u64) -> Vec<Sample> {
+    let pieces = |sample: &Sample| {
+        let sample = *sample;
+        let count = if sample.is_wait() {
+            (sample.weight / step).clamp(1, MAX_MOMENTS)
+        } else {
+            1
+        };
+        let (weight, rest) = (sample.weight / count, sample.weight % count);
+        (0..count).map(move |at| Sample {
+            time: sample.start() + at * weight,
+            weight: weight + u64::from(at < rest),
+            ..sample
+        })
+    };
+    let mut moments = Vec::from_iter(samples.iter().flat_map(pieces));
+    moments.sort_by_key(|it| it.time);
+    moments
+}
+
+/// A span for each wait whose length is known, rather than sampled.
+fn markers(profile: &Profile, samples: &[Sample], period: u64, tables: &Tables<'_>) -> Value {
+    const SPAN: u8 = 1;
+    let is_exact =
+        |it: &&Sample| it.is_wait() && it.weight > period && !it.weight.is_multiple_of(period);
+    let waits = Vec::from_iter(samples.iter().filter(is_exact));
+    let column =
+        |cell: &dyn Fn(&Sample) -> Value| Value::from_iter(waits.iter().map(|it| cell(it)));
+    let woken_by = |it: &Waker| format!("woken by {} ({})", printable(&it.name), it.tid);
+    json!({
+        "length": waits.len(),
+        "category": column(&|it| tables::category_of(it.state).into()),
+        "data": column(&|it| json!({"type": "Wait", "waker": profile.waker(it).map(woken_by).unwrap_or_default()})),
+        "name": column(&|it| tables.name_of(it.state).into()),
+        "phase": column(&|_| SPAN.into()),
+        "startTime": column(&|it| milliseconds(it.start()).into()),
+        "endTime": column(&|it| milliseconds(it.time).into()),
+    })
 }
 
 /// Sorts `samples` into tracks. A thread keeps its track when it is renamed, but not at an exec.
@@ -71,7 +120,7 @@ fn tracks<'a>(profile: &'a Profile, samples: &'a mut [Sample]) -> Vec<Track<'a>>
     let mut tracks = Vec::new();
     for of_process in samples.chunk_by(|a, b| process(a) == process(b)) {
         let pid = distinct(&mut pids, thread(&of_process[0]).pid);
-        let start = of_process.iter().map(|sample| sample.time).min();
+        let start = of_process.iter().map(Sample::start).min();
         for samples in of_process.chunk_by(|a, b| thread(a).tid == thread(b).tid) {
             let thread = thread(&samples[samples.len() - 1]);
             tracks.push(Track {
@@ -100,7 +149,14 @@ fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
     title.extend(profile.summary.warnings().into_iter().map(|it| it.message));
     let started = profile.started.unwrap_or(SystemTime::UNIX_EPOCH);
     let started = started.duration_since(SystemTime::UNIX_EPOCH);
-    let busiest = (0..tracks.len()).max_by_key(|&number| tracks[number].samples.len());
+    let lead = profile
+        .summary
+        .account
+        .is_wall()
+        .then(|| profile.lives().first().copied());
+    let lead = lead.flatten().map(|it| profile.threads[it.0 as usize].tid);
+    let rank = |track: &Track<'_>| (Some(track.thread.tid) == lead, track.samples.len());
+    let busiest = (0..tracks.len()).max_by_key(|&number| rank(&tracks[number]));
     let categories = CATEGORIES
         .map(|(name, color)| json!({"name": name, "color": color, "subcategories": ["Other"]}));
     json!({
@@ -112,7 +168,13 @@ fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
         "interval": milliseconds(interval),
         "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
         "categories": categories,
-        "markerSchema": [],
+        "markerSchema": [{
+            "name": "Wait",
+            "display": ["marker-chart", "marker-table"],
+            "chartLabel": "{marker.data.waker}",
+            "tableLabel": "{marker.data.waker}",
+            "fields": [{"key": "waker", "label": "Ended", "format": "string"}],
+        }],
         "initialSelectedThreads": busiest.as_slice(),
         "symbolicated": true,
         "usesOnlyOneStackType": true,
@@ -134,13 +196,9 @@ impl Track<'_> {
             "processType": "default",
             "processStartupTime": milliseconds(self.process_start),
             "processShutdownTime": null,
-            "registerTime": milliseconds(first.time),
+            "registerTime": milliseconds(first.start()),
             "unregisterTime": milliseconds(last.time.saturating_add(interval)),
             "pausedRanges": [],
-            "markers": {
-                "length": 0, "category": [], "data": [], "name": [], "phase": [],
-                "startTime": [], "endTime": [],
-            },
             "nativeSymbols": {
                 "length": 0, "address": [], "functionSize": [], "libIndex": [], "name": [],
             },

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use unspool_capture::Unit;
 use unspool_symbols::{Kind, Numbered};
 
 use crate::trie::ROOT;
@@ -25,7 +26,7 @@ pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io:
     let name = |node| &names[tree.key(node) as usize];
 
     // The format has no unit, and its readers say "samples".
-    let is_uniform = profile.is_uniform();
+    let counts_samples = profile.summary.unit() == Unit::Nanoseconds && profile.is_uniform();
     let mut line = String::new();
     // Each node to come, with the length of the line up to its parent.
     let mut pending = vec![(ROOT, 0)];
@@ -35,7 +36,11 @@ pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io:
             line.push_str(name(node));
             let own = tree.counts(node).own;
             if own.samples > 0 {
-                let amount = if is_uniform { own.samples } else { own.weight };
+                let amount = match (profile.summary.account.is_wall(), counts_samples) {
+                    (true, _) => (own.weight.saturating_add(500) / 1000).max(1),
+                    (_, true) => own.samples,
+                    _ => own.weight,
+                };
                 writeln!(out, "{line} {amount}")?;
             }
             line.push(';');

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use prost::{Message, encoding};
-use unspool_capture::Unit;
+use unspool_capture::{State, Unit};
 use unspool_symbols::{Frame, Kind, Numbered};
 
 use crate::profile::Site;
@@ -201,9 +201,15 @@ impl Encoder<'_> {
         let summary = &self.profile.summary;
         if let Some((event, period)) = summary.account.event().zip(summary.period()) {
             let (kind, unit) = match event.unit {
+                Unit::Nanoseconds if summary.account.is_wall() => ("wall", "nanoseconds"),
                 Unit::Nanoseconds => ("cpu", "nanoseconds"),
                 _ => (&event.name[..], "count"),
             };
+            // The last type is the one that pprof shows.
+            for state in State::ALL.into_iter().filter(|_| summary.account.is_wall()) {
+                let (kind, unit) = (self.text(state.name()), self.text(unit));
+                self.message(field::SAMPLE_TYPE, &ValueType { kind, unit })?;
+            }
             let weight = ValueType {
                 kind: self.text(kind),
                 unit: self.text(unit),
@@ -251,15 +257,22 @@ impl Encoder<'_> {
             })
         });
         let labels: Vec<_> = labels.collect();
-        let mut samples: Vec<_> = profile
-            .samples
-            .iter()
-            .map(|it| ((it.thread, it.stack), it.amount()))
-            .collect();
-        samples.sort_unstable();
-        for same in samples.chunk_by(|a, b| a.0 == b.0) {
-            let (thread, stack) = same[0].0;
-            let amount: Amount = same.iter().map(|it| it.1).sum();
+        let is_wall = profile.summary.account.is_wall();
+        let key = |it: &crate::profile::Sample| (it.thread, it.stack, it.state.code(), it.waker);
+        let mut samples = profile.samples.clone();
+        samples.sort_unstable_by_key(key);
+        for same in samples.chunk_by(|a, b| key(a) == key(b)) {
+            let (thread, stack, ..) = key(&same[0]);
+            let amount: Amount = same.iter().map(|it| it.amount()).sum();
+            let state = is_wall.then(|| ("state", same[0].state.name().to_owned()));
+            let waker = profile
+                .waker(&same[0])
+                .map(|it| ("waker", format!("{} ({})", it.name, it.tid)));
+            let mut labels = labels[thread as usize].to_vec();
+            labels.extend(state.into_iter().chain(waker).map(|(key, text)| Label {
+                key: self.text(key),
+                text: self.text(&text),
+            }));
             let locations = path(&profile.stacks, stack).filter_map(|node| {
                 let node = profile.stacks[node as usize];
                 match node.parent {
@@ -271,9 +284,10 @@ impl Encoder<'_> {
                 locations: locations.collect(),
                 values: [amount.samples]
                     .into_iter()
+                    .chain(amount.by_state().into_iter().filter(|_| is_wall))
                     .chain(profile.summary.period().map(|_| amount.weight))
                     .collect(),
-                labels: labels[thread as usize].to_vec(),
+                labels,
             };
             self.message(field::SAMPLE, &sample)?;
         }

@@ -12,7 +12,7 @@ use unspool_symbols::{Function, Kind};
 
 use crate::abbreviate::{abbreviate, compact};
 use crate::trie::ROOT;
-use crate::{Amount, CallTree, Profile, printable};
+use crate::{Amount, CallTree, Profile, in_states, printable};
 
 /// The most boxes that are drawn, so that browsers stay quick. The narrowest are left out.
 const MAX_BOXES: usize = 30_000;
@@ -39,7 +39,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let warnings = profile.summary.warnings().into_iter();
     let mut notes: Vec<_> = warnings.map(|it| it.message).collect();
     if least > 1 {
-        let least = profile.summary.unit().spelled_out(least);
+        let least = profile.summary.account.spelled_out(least);
         notes.push(format!("boxes of less than {least} are not drawn"));
     }
     let wrapped = |note: &String| wrap(&format!("Note: {note}"));
@@ -132,7 +132,7 @@ fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
 fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io::Result<()> {
     let summary = &profile.summary;
     let whole = summary
-        .kept
+        .telling
         .whole_share()
         .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
     writeln!(
@@ -153,7 +153,12 @@ fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io
         ("kernel", Kind::Kernel, false),
         ("JIT", Kind::Jit, false),
         ("cut off", Kind::CutOff, false),
+        ("runnable", Kind::Runnable, false),
+        ("blocked", Kind::Blocked, false),
     ];
+    let legend = legend
+        .into_iter()
+        .take(if summary.account.is_wall() { 7 } else { 5 });
     for (x, (label, kind, inlined)) in (6..).step_by(84).zip(legend) {
         let fill = colour(kind, inlined, 128);
         writeln!(
@@ -194,11 +199,15 @@ fn write_tile(
     } else {
         profile.function(key >> 1)
     };
-    let (inlined, Amount { weight, samples }) = (key & 1 == 1, tree.total(tile.node));
+    let (inlined, amount) = (key & 1 == 1, tree.total(tile.node));
+    let Amount {
+        weight, samples, ..
+    } = amount;
     let share = |weight| weight as f64 / tree.total(ROOT).weight.max(1) as f64;
     let weight_in_words = match profile.summary.unit() {
         Unit::Samples => String::new(),
-        unit => format!(", {}", unit.spelled_out(weight)),
+        _ if profile.summary.account.is_wall() => format!(", {}", in_states(amount.by_state())),
+        _ => format!(", {}", profile.summary.account.spelled_out(weight)),
     };
     let name = escape(&function.name);
     let library = profile
@@ -246,6 +255,8 @@ fn colour(kind: Kind, inlined: bool, shade: u8) -> String {
         Kind::Jit => ([0x78, 0xc8, 0x78], [0xac, 0xde, 0x90]),
         Kind::Process => ([0xd6; 3], [0xd6; 3]),
         Kind::CutOff => ([0xf0, 0x9c, 0xb0], [0xf0, 0x9c, 0xb0]),
+        Kind::Runnable => ([0xc4, 0xa8, 0xec], [0xc4, 0xa8, 0xec]),
+        Kind::Blocked => ([0x8c, 0xd8, 0xd0], [0x8c, 0xd8, 0xd0]),
     };
     let mix = |at: usize| {
         u32::from(dark[at]) * u32::from(255 - shade) + u32::from(light[at]) * u32::from(shade)

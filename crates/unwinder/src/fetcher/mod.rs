@@ -9,8 +9,12 @@ use std::sync::Arc;
 use crate::files::{Fetched, Key};
 use crate::flow::Flow;
 use crate::track::mounts::LastMounts;
+use crate::track::{Need, Tracker};
 use crate::workers::{Subject, Ticket};
 use ask::Inquiry;
+
+/// The most fetches for one record.
+pub(crate) const MAX_ATTEMPTS: u32 = 1024;
 
 #[derive(Default)]
 pub(crate) struct Fetcher {
@@ -22,6 +26,20 @@ pub(crate) struct Fetcher {
 }
 
 impl Fetcher {
+    /// Has a sample that is not from the rings handled, with all that it needs.
+    pub fn persist(
+        &mut self,
+        flow: &mut Flow,
+        handle: impl Fn(&mut Tracker, bool) -> Result<(), Need>,
+    ) {
+        let mut attempts = 0;
+        while let Err(need) = handle(&mut flow.tracker, attempts >= MAX_ATTEMPTS) {
+            attempts += 1;
+            self.satisfy(flow, need);
+        }
+        flow.pulse();
+    }
+
     /// Forgets the answers that were fetched early, which the next batch's records may outdate.
     pub fn end_batch(&mut self) {
         self.inquiry = Inquiry::default();

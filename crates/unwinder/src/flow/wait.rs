@@ -2,9 +2,10 @@
 
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, poll, ppoll};
 use unspool_broker::protocol::{Channel, HEARTBEAT, Status, Stop};
 
 use super::{Ending, Flow};
@@ -56,15 +57,15 @@ impl Flow {
         }
     }
 
-    /// Sleeps until there is enough to read, or a reason to end.
-    pub fn sleep(&mut self) {
+    /// Sleeps until there is enough to read, or a reason to end, and no longer than until `latest`.
+    pub fn sleep(&mut self, latest: u64) {
         let (now, has_samples) = (clock::now(), self.tracker.accounts.totals.written > 0);
         let sleep = self.pace.next_sleep(now, has_samples);
-        let wake_at = now + u64::from(sleep.milliseconds) * 1_000_000;
+        let wake_at = latest.min(now + u64::from(sleep.milliseconds) * 1_000_000);
         while self.ending.is_none() {
-            let timeout = (wake_at.saturating_sub(clock::now()).div_ceil(1_000_000)) as u16;
+            let timeout = Duration::from_nanos(wake_at.saturating_sub(clock::now()));
             // A reader that has made room is no reason to read the rings early.
-            if !self.poll_once(timeout, sleep.watches_events) || timeout == 0 {
+            if !self.poll_once(timeout, sleep.watches_events) || timeout.is_zero() {
                 break;
             }
             self.send();
@@ -72,7 +73,7 @@ impl Flow {
     }
 
     /// Returns whether all that happened is that the output has room again.
-    fn poll_once(&mut self, timeout_ms: u16, watches_events: bool) -> bool {
+    fn poll_once(&mut self, timeout: Duration, watches_events: bool) -> bool {
         let output = &self.tracker.output;
         let closed = PollFlags::POLLHUP | PollFlags::POLLERR;
         let shut_down = PollFlags::from_bits_retain(libc::POLLRDHUP);
@@ -93,7 +94,7 @@ impl Flow {
                 .chain(self.events.watched().filter(|_| watches_events))
                 .map(readable),
         );
-        let ready = poll(&mut fds, timeout_ms).unwrap_or(0);
+        let ready = ppoll(&mut fds, Some(timeout.into()), None).unwrap_or(0);
 
         let (reader, mut rest) = (&fds[0], fds[1..].iter());
         let [stopped, told] = signals.map(|fd| {

@@ -51,6 +51,11 @@ pub(crate) struct Args {
     #[arg(long, hide = true)]
     pub hints_fd: Option<RawFd>,
     #[arg(long, hide = true)]
+    pub depot_fd: Option<RawFd>,
+    /// An iterator over the waiting threads, which leaves their records in the depot
+    #[arg(long, hide = true, requires = "depot_fd")]
+    pub scan_fd: Vec<RawFd>,
+    #[arg(long, hide = true)]
     pub ring_size: Option<usize>,
     /// What the first release gives in place of a description
     #[arg(long, hide = true)]

@@ -61,7 +61,7 @@ pub(super) fn serve() -> Result<(), Error> {
         .into_iter();
     let control = channels.next().ok_or("no socket").during(SERVE)?;
     fd::close_untaken().during("cannot close descriptors")?;
-    let server = Server::new(Scope::Everything, Owner::current());
+    let server = Server::new(Scope::Everything, Owner::current(), false);
     for lane in channels {
         server
             .spawn_lane(lane, |_| std::process::exit(1))

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use unspool_bpf::hints::Hints;
+use unspool_bpf::waits::Depot;
 use unspool_broker::protocol::{Channel, Status};
 use unspool_perf::events::Event;
 use unspool_perf::{Layout, sizing};
@@ -19,6 +20,7 @@ use unspool_sys::fd;
 
 use crate::names::KernelSymbols;
 use crate::recorder::{Recorder, Setup};
+use crate::waiting::Scan;
 use crate::{Error, Step};
 use args::{Args, Start};
 use confine::{Confinement, confine};
@@ -115,7 +117,18 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
     // Only the mapping is kept.
     let hints = take_optional("hints-fd", args.hints_fd)?.map(|fd| Hints::map(fd.as_fd(), cpus));
     let hints = hints.transpose().during("cannot map the hints for BPF")?;
+    let depot = take_optional("depot-fd", args.depot_fd)?.map(|fd| Depot::map(fd.as_fd()));
+    let depot = depot
+        .transpose()
+        .during("cannot map the depot of BPF")?
+        .map(Arc::new);
+    let mut scans = Vec::new();
+    for (&number, depot) in args.scan_fd.iter().zip(depot.iter().cycle().cloned()) {
+        let pass = take("scan-fd", number)?.into();
+        scans.push(Scan { depot, pass });
+    }
     let description = args.description();
+    let samples_early = description.picks_tasks || description.waits.is_some();
     let stack_size = description.settings.stack_size.unwrap_or(0);
     let rings = events.ring_count();
     let ring_size = args
@@ -133,7 +146,8 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         spool: take_optional("spool-fd", args.spool_fd)?.map(Into::into),
         control: Some(Arc::clone(control)),
         lanes: lanes?,
-        awaits_exec: description.picks_tasks && args.start == Some(Start::Exec),
+        scans,
+        awaits_exec: samples_early && args.start == Some(Start::Exec),
         hints,
         description,
         // Locking this memory is what takes privilege.

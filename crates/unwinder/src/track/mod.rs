@@ -9,6 +9,7 @@ mod sink;
 pub(crate) mod snapshot;
 mod space;
 pub(crate) mod spans;
+pub(crate) mod watch;
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use unspool_bpf::parcel::MAX_PIECES;
 use unspool_broker::protocol::Inode;
 use unspool_capture::{MAX_ADDRESSES, Stamp, metadata_id};
 use unspool_perf::Entry;
-use unspool_perf::record::{Identity, Map, Record, Task};
+use unspool_perf::record::{Identity, Map, Record, Sample, Task};
 use unspool_unwind::{Piece, Walker};
 
 use crate::accounts::Accounts;
@@ -28,6 +29,7 @@ use crate::names::{KernelHits, Notes};
 use crate::output::Output;
 use mappings::{Mapping, Origin};
 use process::{Life, Process};
+use watch::Watch;
 
 /// The most processes that are followed at once. Past it, the longest unseen half is forgotten.
 const MAX_PROCESSES: usize = 1 << 18;
@@ -85,6 +87,8 @@ pub(crate) struct Tracker {
     pub saw_long_copy: bool,
     /// Whether samples are still those of the program that is to start the target.
     pub awaits_exec: bool,
+    /// Which threads wait, if BPF does not keep track of that.
+    pub watch: Option<Watch>,
     gap_edges: u32,
     frames: Vec<u64>,
     pieces: Vec<Piece>,
@@ -142,6 +146,7 @@ impl Tracker {
             hints: None,
             saw_long_copy: false,
             awaits_exec: false,
+            watch: None,
             gap_edges: 0,
             pieces: Vec::with_capacity(MAX_PIECES),
             frames: vec![0; most_frames],
@@ -183,12 +188,8 @@ impl Tracker {
             loss_epoch,
         };
         match &entry.record {
-            Record::Sample(_) if self.awaits_exec => {}
-            Record::Sample(sample) => {
-                return self
-                    .sample(sample, stamp(sample.task.pid), loss_epoch, give_up)
-                    .map_err(|want| need(want, sample.task));
-            }
+            Record::Sample(sample) => return self.offer(sample, stamp(sample.task.pid), give_up),
+            &Record::Arrival(task) => return self.end_wait(task.tid, stamp(task.pid), give_up),
             // Tasks outside our PID namespace all appear as 0, and must not be taken for one process.
             Record::Map(map) if map.task.pid > 0 => self.map(map, time),
             &Record::Comm { task, name, exec } if task.pid > 0 => {
@@ -228,6 +229,9 @@ impl Tracker {
             Record::Malformed => self.accounts.totals.dropped_malformed += 1,
             _ => {}
         }
+        if let Some(watch) = &mut self.watch {
+            watch.note(&entry.record, time);
+        }
         if let Some(bucket) = changed(&entry.record) {
             self.changes_ahead[bucket] = self.changes_ahead[bucket].wrapping_sub(1);
         }
@@ -237,6 +241,21 @@ impl Tracker {
             self.leaving.insert(pid, count - 1);
         }
         Ok(())
+    }
+
+    /// As [`Self::handle`], for a sample from anywhere.
+    #[inline]
+    pub fn offer(&mut self, sample: &Sample<'_>, stamp: Stamp, give_up: bool) -> Result<(), Need> {
+        if self.awaits_exec {
+            return Ok(());
+        }
+        let loss_epoch = self.loss_epoch;
+        (self.sample(sample, stamp, loss_epoch, give_up)).map_err(|want| Need {
+            want,
+            task: sample.task,
+            time: stamp.time as u64,
+            loss_epoch,
+        })
     }
 
     /// The live process with this pid, which is new to us if we knew of none.

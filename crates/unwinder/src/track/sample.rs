@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, USER_MARKER};
+use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, State, USER_MARKER, Waker};
 use unspool_perf::record::Sample;
 use unspool_unwind::{AddressSpace, End, Place};
 
@@ -30,6 +30,27 @@ fn reason(end: End) -> StackEnd {
         End::BadUnwindInfo => StackEnd::BadUnwindInfo,
         End::TooDeep => StackEnd::TooDeep,
     }
+}
+
+/// What a sample stands for. A wait has two parts, of which either or both may weigh nothing.
+#[inline]
+fn measures(sample: &Sample<'_>, now: u64) -> [Option<Measure>; 2] {
+    let mut measure = Measure::default();
+    (measure.event, measure.weight) = (sample.event, sample.period.and_then(NonZero::new));
+    let Some(wait) = sample.wait else {
+        return [Some(measure), None];
+    };
+    let waker = wait.waker.map(|(pid, tid, name)| Waker { pid, tid, name });
+    let parts = [
+        (State::Blocked, wait.blocked, wait.woken, waker),
+        (State::Runnable, wait.runnable, wait.arrived, None),
+    ];
+    parts.map(|(state, weight, end, waker)| {
+        (measure.weight, measure.ended_ago) =
+            (Some(NonZero::new(weight)?), now.saturating_sub(end));
+        (measure.state, measure.waker) = (state, waker);
+        Some(measure)
+    })
 }
 
 /// The kernel's own chain, as far as it stays in executable memory.
@@ -72,7 +93,11 @@ impl Tracker {
         give_up: bool,
     ) -> Result<(), Want> {
         if self.output.is_congested() {
-            self.accounts.drop_for_slow_reader();
+            let waited = sample.wait.map(|it| it.blocked.saturating_add(it.runnable));
+            if waited != Some(0) {
+                self.accounts
+                    .drop_for_slow_reader(waited.or(sample.period).unwrap_or(0));
+            }
             return Ok(());
         }
         let has_user_side =
@@ -92,17 +117,21 @@ impl Tracker {
             _ if give_up => (0, StackEnd::FileNotAvailable),
             _ => self.user_frames(sample, has_user_side, count, stamp.time as u64, loss_epoch)?,
         };
-        let mut measure = Measure::default();
-        (measure.event, measure.weight) = (sample.event, sample.period.and_then(NonZero::new));
+        let is_unseen = sample.wait.is_some_and(|it| it.is_unseen);
         let frames = std::mem::take(&mut self.frames);
-        self.write_sample(&sink::Sample {
-            stamp,
-            tid: sample.task.tid,
-            measure,
-            stack: &frames[..count + user_count],
-            user_start: count,
-            end,
-        });
+        for measure in measures(sample, stamp.time as u64).into_iter().flatten() {
+            self.write_sample(&sink::Sample {
+                stamp,
+                tid: sample.task.tid,
+                measure,
+                stack: &frames[..count + user_count],
+                user_start: count,
+                end: match end {
+                    StackEnd::NoUserStack if is_unseen => StackEnd::WaitNotSeen,
+                    _ => end,
+                },
+            });
+        }
         self.frames = frames;
         Ok(())
     }
@@ -122,10 +151,13 @@ impl Tracker {
             .ok_or(Want::Process)?;
         process.last_seen = self.now;
         let has_stack = sample.in_user_mode || has_bytes(sample);
+        // A wait's stack is not taken in an exit, so like user code it shows that the process lives.
+        let is_alive = sample.in_user_mode
+            || (sample.wait.is_some() && has_stack && process.life != Life::Starting);
         if process.life == Life::Exited {
             // Newer kernels report an exit before they take the stack away. The pid is another's
             // only if it runs user code, or if the record of its fork may have been lost.
-            let is_reused = sample.in_user_mode || (has_stack && process.loss_epoch != loss_epoch);
+            let is_reused = is_alive || (has_stack && process.loss_epoch != loss_epoch);
             return if is_reused {
                 Err(Want::Process)
             } else {
@@ -135,9 +167,7 @@ impl Tracker {
         let parcel = sample.delivery.map(|it| it.last);
         // The kernel tells nothing more of a process that has gained privilege, but the CPUs' clocks
         // go on sampling it and its children.
-        if let Some(program) = parcel
-            .filter(|_| sample.in_user_mode)
-            .map(|it| it.program())
+        if let Some(program) = parcel.filter(|_| is_alive).map(|it| it.program())
             && process
                 .program
                 .replace(program)
@@ -192,6 +222,25 @@ impl Tracker {
             process.life = Life::Running;
         }
         Ok(match end {
+            // A thread that has yet to run is in `clone`, where the tables cannot say that it is the child.
+            _ if count == 1
+                && sample.task.pid != sample.task.tid
+                && sample.wait.is_some_and(|it| it.is_first) =>
+            {
+                (count, StackEnd::Whole)
+            }
+            // A look has only two registers. A link register of 0 is no root, and the file is not to blame.
+            StackEnd::Whole if count == 1 && sample.wait.is_some() && parcel.is_none() => {
+                (count, StackEnd::WaitNotSeen)
+            }
+            StackEnd::NoUnwindInfo
+            | StackEnd::BadUnwindInfo
+            | StackEnd::StackNotReadable
+            | StackEnd::OtherStack
+                if sample.wait.is_some() && parcel.is_none() =>
+            {
+                (count, StackEnd::WaitNotSeen)
+            }
             StackEnd::NoMapping if process.life == Life::Starting && !sample.in_user_mode => {
                 (0, StackEnd::NoUserStack)
             }

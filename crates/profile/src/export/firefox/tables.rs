@@ -5,7 +5,7 @@ use std::num::NonZero;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
-use unspool_capture::Unit;
+use unspool_capture::{State, Unit};
 use unspool_symbols::{Frame, Kind, Numbered};
 
 use crate::profile::Sample;
@@ -13,12 +13,14 @@ use crate::trie::path;
 use crate::{Profile, printable};
 
 /// Names and colours. The Profiler needs a grey one.
-pub const CATEGORIES: [(&str, &str); 5] = [
+pub const CATEGORIES: [(&str, &str); 7] = [
     ("Other", "grey"),
     ("User", "yellow"),
     ("Kernel", "orange"),
     ("JIT", "green"),
     ("Cut off", "red"),
+    ("Runnable", "purple"),
+    ("Blocked", "lightblue"),
 ];
 
 fn category(kind: Kind) -> usize {
@@ -28,8 +30,20 @@ fn category(kind: Kind) -> usize {
         Kind::Kernel => 2,
         Kind::Jit => 3,
         Kind::CutOff => 4,
+        Kind::Runnable => 5,
+        Kind::Blocked => 6,
     }
 }
+
+pub fn category_of(wait: State) -> usize {
+    category(if wait == State::Runnable {
+        Kind::Runnable
+    } else {
+        Kind::Blocked
+    })
+}
+
+const STATES: usize = State::ALL.len();
 
 pub fn milliseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
@@ -66,6 +80,11 @@ impl<'a> Tables<'a> {
         };
         samples.iter().for_each(|it| tables.add_stack(it.stack));
         tables
+    }
+
+    /// The number of a state's name among the strings.
+    pub fn name_of(&self, state: State) -> usize {
+        self.functions.len() + usize::from(state.code())
     }
 
     fn add_stack(&mut self, node: u32) {
@@ -119,12 +138,17 @@ impl Serialize for Table<'_> {
         map.serialize_entry("length", &self.0)?;
         for &(name, cell) in self.1 {
             map.serialize_entry(name, &Column(self.0, cell))?;
-            if name == "weight" {
-                map.serialize_entry("weightType", "samples")?;
-            }
         }
         map.end()
     }
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Weighed<'a> {
+    #[serde(flatten)]
+    table: Table<'a>,
+    weight_type: &'static str,
 }
 
 impl Serialize for Tables<'_> {
@@ -137,33 +161,48 @@ impl Serialize for Tables<'_> {
         } = self;
         let function = |row: usize| self.profile.function(self.functions[row]);
         let source = |row: usize| self.sources[self.functions[row] as usize];
-        // The strings are the functions' names, and then the files.
+        // The strings are the functions' names, the states', and then the files.
         let count = self.functions.len();
         let files: Numbered<u32> = (0..count).filter_map(|row| Some(source(row)?.0)).collect();
-        let file_name = |row| Some(count + files.get_index_of(&source(row)?.0)?);
+        let file_name = |row| Some(count + STATES + files.get_index_of(&source(row)?.0)?);
         let string = |at: usize| match at.checked_sub(count) {
             None => printable(&function(at).name).into(),
-            Some(file) => printable(self.profile.names().text(files[file])).into(),
+            Some(state @ ..STATES) => State::ALL[state].name().into(),
+            Some(file) => printable(self.profile.names().text(files[file - STATES])).into(),
         };
 
         let summary = &self.profile.summary;
-        let period = summary.period().unwrap_or(1).max(1);
+        let is_wall = summary.account.is_wall();
+        // Events are shown as so many samples.
+        let period = summary
+            .period()
+            .filter(|_| summary.unit() == Unit::Nanoseconds);
+        let period = period.unwrap_or(1).max(1);
 
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("stringArray", &Column(count + files.len(), &string))?;
+        map.serialize_entry(
+            "stringArray",
+            &Column(count + STATES + files.len(), &string),
+        )?;
         let columns: &[(_, Cell<'_>)] = &[
             ("stack", &|row| json!(self.rows.get(&samples[row].stack))),
             ("time", &|row| json!(milliseconds(samples[row].time))),
             ("weight", &|row| match samples[row].weight {
+                weight if is_wall => json!(milliseconds(weight)),
                 weight if weight == period => json!(1),
                 weight => json!(weight as f64 / period as f64),
             }),
             ("threadCPUDelta", &|row| match summary.unit() {
+                _ if samples[row].is_wait() => json!(0),
                 Unit::Nanoseconds => json!(samples[row].weight / 1000),
                 _ => json!(super::USUAL_INTERVAL / 1000),
             }),
         ];
-        map.serialize_entry("samples", &Table(samples.len(), columns))?;
+        let table = Weighed {
+            table: Table(samples.len(), columns),
+            weight_type: if is_wall { "tracing-ms" } else { "samples" },
+        };
+        map.serialize_entry("samples", &table)?;
         let columns: &[(_, Cell<'_>)] = &[
             ("prefix", &|row| json!(stacks[row].0)),
             ("frame", &|row| json!(stacks[row].1)),

@@ -1,0 +1,56 @@
+//! Taking fewer and heavier samples while a CPU has too many.
+//!
+//! One in 2^[`LEVEL`] is taken. The level depends only on what came before, so no share is biased.
+
+use super::state::OF_THINNING;
+use crate::asm::{Code, Compare, Value, Var, variables};
+
+variables! { OF_THINNING;
+    pub LEVEL,
+    WINDOW_START,
+    TAKEN,
+    /// The events since the last one that a fixed period took.
+    pub PASSED,
+}
+
+/// How many samples a CPU takes.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// In nanoseconds.
+    pub window: u64,
+    pub samples: u64,
+    pub highest_level: u64,
+}
+
+pub fn level() -> Value {
+    LEVEL & 31
+}
+
+impl Budget {
+    /// Lowers the level after a calm window.
+    pub fn relax(self, code: &mut Code, now: Var) {
+        code.when((now - WINDOW_START).at_least(self.window), |code| {
+            code.when(TAKEN.below(self.samples / 2) & LEVEL.differs(0), |code| {
+                code.set(LEVEL, LEVEL - 1);
+            });
+            let was_idle = (now - WINDOW_START).at_least(2 * self.window);
+            code.when(was_idle | TAKEN.below(self.samples / 16), |code| {
+                code.set(LEVEL, 0)
+            });
+            code.set(WINDOW_START, now);
+            code.set(TAKEN, 0);
+        });
+    }
+
+    /// Counts a sample that has been weighed already.
+    pub fn spend(self, code: &mut Code) {
+        code.set(TAKEN, TAKEN + 1);
+        code.when(
+            TAKEN.at_least(self.samples) & LEVEL.below(self.highest_level),
+            |code| {
+                code.set(LEVEL, LEVEL + 1);
+                code.set(TAKEN, self.samples * 3 / 4);
+            },
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! A task's numbers as the recorder's PID namespace has them.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use unspool_sys::bpf::Array;
+
+use crate::asm::{Code, Compare, Field, FieldKind, RESULT, Size, Value, helper};
+use crate::stacks::kernel::{TASK_LEADER, TASK_PROCESS, TASK_THREAD, field, of_task};
+
+const TASK_IDS: Field = of_task("thread_pid", FieldKind::Pointer);
+const IDS_LEVEL: Field = field("pid", "level", FieldKind::U32);
+/// For each level, a number and then its namespace.
+const IDS_NUMBERS: Field = field("pid", "numbers", FieldKind::Structures);
+/// The inode of the first namespace.
+const OUTERMOST: u64 = 0xefff_fffc;
+
+/// The level of the recorder's namespace and its address, unless it is the outermost.
+#[derive(Debug)]
+pub struct Namespace(Option<Array>);
+
+fn read_numbers(code: &mut Code, to: Value, task: Value, level: Value) {
+    // The verifier lets no variable be added to a typed pointer, so it goes through memory.
+    code.store(Size::U64, to.clone(), 0, task.field(TASK_IDS));
+    let from = to.clone().word(0) + Value::OffsetOf(IDS_NUMBERS) + level * 16;
+    helper!(code, ReadKernel, to, 16, from);
+}
+
+impl Namespace {
+    pub fn own() -> io::Result<Self> {
+        let inode = std::fs::metadata("/proc/self/ns/pid").map_or(OUTERMOST, |it| it.ino());
+        let array = (inode != OUTERMOST).then(|| Array::new(16, 1, 0));
+        array.transpose().map(Self)
+    }
+
+    /// Takes it from the task that runs the program. `spare` has room for two words.
+    pub fn learn(&self, code: &mut Code, spare: Value) {
+        let Some(array) = &self.0 else { return };
+        let known = || Value::contents(array);
+        helper!(code, CurrentTask);
+        code.store(
+            Size::U64,
+            known(),
+            0,
+            RESULT.field(TASK_IDS).field(IDS_LEVEL),
+        );
+        read_numbers(code, spare.clone(), RESULT, known().word(0));
+        code.store(Size::U64, known(), 8, spare.word(1));
+    }
+
+    /// Stores at `to` the process in the upper half and the thread in the lower, or 0 if the
+    /// task is outside. The two words after `to` are overwritten.
+    pub fn store_ids(&self, code: &mut Code, to: Value, task: Value) {
+        let Some(array) = &self.0 else {
+            let ids = task.clone().field(TASK_PROCESS) << 32 | task.field(TASK_THREAD);
+            return code.store(Size::U64, to, 0, ids);
+        };
+        let known = |word| Value::contents(array).word(word);
+        let spare = || to.clone() + 8;
+        code.store(Size::U64, to.clone(), 0, 0);
+        let level = task.clone().field(TASK_IDS).field(IDS_LEVEL);
+        code.when(level.at_least(known(0)), |code| {
+            for (offset, task) in [(0, task.clone()), (4, task.field(TASK_LEADER))] {
+                read_numbers(code, spare(), task, known(0));
+                code.when(spare().word(1).equals(known(1)), |code| {
+                    code.store(Size::U32, to.clone(), offset, spare().load(Size::U32, 0));
+                });
+            }
+        });
+    }
+}

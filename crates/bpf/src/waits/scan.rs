@@ -1,0 +1,164 @@
+//! Reading the stacks of the threads that are waiting now.
+//!
+//! A program that reads another task's memory cannot write to a ring. It leaves the same records in
+//! a depot, one thread's for each read of its iterator.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+use unspool_sys::bpf::{self, Array, Shared};
+
+use super::arrival::{self, BLOCKED, CALLED, NOW, RUNNABLE, SINCE, WOKEN};
+use super::ledger::{ENTRY, Ledger, TASK_STATE, entry, is_recorded, word};
+use crate::asm::{
+    CONTEXT, Code, Compare, Field, FieldKind, Hook, RESULT, Size, Value, Var, helper, variables,
+};
+use crate::hints::ENDED;
+use crate::stacks::kernel::{IS_EXITING, TASK_FLAGS, of_task};
+use crate::stacks::state::{
+    self, COURIERS, HEADER, HINTS, IS_LOST, OF_SCAN, OFFSET_MASK, ROOM, TASK, USED, record,
+};
+use crate::stacks::{MAX_COPY, Outlet, shared};
+
+const TASK_IS_ON_CPU: Field = of_task("on_cpu", FieldKind::U32);
+const DEPOT_SIZE: u64 = MAX_COPY + 2 * (OFFSET_MASK + 1);
+/// For the records' own fields, and what is sent even without room.
+const RESERVE: u64 = 128 << 10;
+
+variables! { OF_SCAN;
+    DEPOSITED,
+    /// The wait's start as its entry has it.
+    OPENED,
+    ROOM_LEFT[2],
+    IDS[3],
+}
+
+/// Two passes over the waiting threads. Before the recording has [ended](crate::hints::Hints::end),
+/// a pass gives waits that weigh nothing; after it, it closes them.
+#[derive(Debug)]
+pub struct Scans {
+    depot: Array,
+    /// Each is read once, to its end.
+    pub passes: [OwnedFd; 2],
+}
+
+/// Appends the record to the depot, as the kernel would write it to a ring with an id of 0.
+pub fn deposit(code: &mut Code) {
+    const SAMPLE_IN_KERNEL: u64 = 9 | 1 << 32;
+    // A thread that has woken may since have run a program that is not to be read.
+    code.finish_if(entry(word::SINCE).differs(OPENED), 1);
+    let (start, size) = (|| record() - HEADER, || USED + HEADER);
+    let fields: [Value; 5] = [
+        size() << 48 | SAMPLE_IN_KERNEL,
+        0.into(),
+        IDS << 32 | IDS >> 32,
+        NOW.into(),
+        0.into(),
+    ];
+    for (offset, value) in (0..).step_by(8).zip(fields) {
+        code.store(Size::U64, start(), offset, value);
+    }
+    code.store(Size::U32, record(), -8, USED + 4);
+    let to = Value::from(COURIERS) + (DEPOSITED & (MAX_COPY - 1));
+    helper!(code, ReadKernel, to, size() & OFFSET_MASK, start());
+    code.set(DEPOSITED, DEPOSITED + size());
+}
+
+fn of_thread(field: Field) -> Value {
+    Value::from(TASK).field(field)
+}
+
+fn clear(code: &mut Code, variables: &[Var]) {
+    variables.iter().for_each(|&it| code.set(it, 0));
+}
+
+impl Scans {
+    pub(super) fn load(ledger: &Ledger, outlet: &Outlet, iterator: u32) -> io::Result<Self> {
+        let depot = Array::new(DEPOT_SIZE as usize, 1, Array::MAPPABLE)?;
+        let states = Array::new(state::SIZE as usize, 1, 0)?;
+        let mut main = Code::new(Hook::SleepingIterator(iterator));
+        let code = &mut main;
+        code.set_result(Value::from(CONTEXT).word(1));
+        code.finish_if(RESULT.equals(0), 0);
+        ledger.open(code, false);
+        code.keep(HINTS, Value::contents(&outlet.hints));
+        code.keep(COURIERS, Value::contents(&depot));
+        code.use_state(&states, 0.into());
+        code.keep(ROOM, ROOM_LEFT.address());
+        code.set(ROOM_LEFT, MAX_COPY - RESERVE);
+
+        code.set(OPENED, entry(word::SINCE));
+        let is_over =
+            of_thread(TASK_IS_ON_CPU).differs(0) | (of_thread(TASK_FLAGS) & IS_EXITING).differs(0);
+        code.finish_if(OPENED.equals(0) | is_over | !is_recorded(), 0);
+        helper!(code, Time);
+        code.set(NOW, RESULT);
+        code.set(SINCE, OPENED);
+        code.set(CALLED, entry(word::WOKEN));
+        code.set(WOKEN, CALLED);
+        code.when(of_thread(TASK_STATE).differs(0), |code| {
+            code.set(WOKEN, NOW);
+            code.set(CALLED, 0);
+        });
+        arrival::measure(code);
+        code.when(shared(ENDED).equals(0), |code| {
+            clear(code, &[BLOCKED, RUNNABLE])
+        });
+        code.set(DEPOSITED, 0);
+        ledger.namespace.store_ids(code, IDS.address(), TASK.into());
+        arrival::send(code, ledger.options.kernel);
+        code.finish_if(IS_LOST.differs(0), 0);
+        code.when((BLOCKED | RUNNABLE).differs(0), |code| {
+            code.take(Value::from(ENTRY) + 8 * word::SINCE as u64);
+            code.finish_if(RESULT.differs(OPENED), 0);
+        });
+        let reader = Value::from(CONTEXT).word(0).word(0);
+        helper!(code, WriteToReader, reader, DEPOSITED.address(), 8);
+
+        let program = main.load("unspool_scan")?;
+        let pass = || bpf::iterate_tasks(program.as_fd(), None);
+        let passes = [pass()?, pass()?];
+        Ok(Self { depot, passes })
+    }
+
+    /// What [`Depot::map`] takes.
+    pub fn depot(&self) -> BorrowedFd<'_> {
+        self.depot.as_fd()
+    }
+}
+
+/// Runs an iterator until it has written a number, or to its end.
+pub(super) fn step(pass: &mut File) -> io::Result<Option<usize>> {
+    let mut number = [0; 8];
+    loop {
+        match pass.read(&mut number) {
+            // It has passed a million tasks, and goes on from there.
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            read => return Ok((read? > 0).then(|| u64::from_ne_bytes(number) as usize)),
+        }
+    }
+}
+
+/// The unwinder's side of the depot.
+#[derive(Debug)]
+pub struct Depot(Shared);
+
+impl Depot {
+    /// Maps it.
+    pub fn map(array: BorrowedFd<'_>) -> io::Result<Self> {
+        Shared::map(array, DEPOT_SIZE as usize / 8).map(Self)
+    }
+
+    /// The records of the next waiting thread of a pass. Only one pass may be read at a time.
+    pub fn next(&self, pass: &mut File) -> io::Result<Option<Vec<u8>>> {
+        let copy = |size: usize| {
+            let words = self.0.words().iter().take(size / 8);
+            words
+                .flat_map(|it| it.load(Relaxed).to_ne_bytes())
+                .collect()
+        };
+        Ok(step(pass)?.map(copy))
+    }
+}

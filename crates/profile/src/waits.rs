@@ -1,0 +1,276 @@
+//! What a wall-clock profile has beyond any other: threads' whole lives, and who ended their waits.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use unspool_capture::{State, Target};
+use unspool_symbols::{Kind, Numbered};
+
+use crate::profile::{Sample, Site};
+use crate::trie::{Node, ROOT, path};
+use crate::{Amount, Filter, Profile, TooManyStacks};
+
+/// A place has the function that the program called to wait, and this many of its callers.
+const CALLERS: usize = 3;
+/// The libraries whose insides say little about why a program waits.
+const RUNTIMES: [&str; 8] = [
+    "libc.",
+    "libc-",
+    "libpthread",
+    "libstdc++",
+    "libc++",
+    "ld-",
+    "libgomp",
+    "[vdso]",
+];
+/// What is inside these is the switch itself, and our own program.
+const SCHEDULER: [&str; 5] = [
+    "schedule",
+    "__schedule",
+    "schedule_tail",
+    "finish_task_switch",
+    "__bpf_trace_sched_exit_tp",
+];
+
+/// A thread that ended waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waker {
+    /// Its process.
+    pub pid: i32,
+    /// Its id.
+    pub tid: i32,
+    /// Its name, which may hold any character.
+    pub name: String,
+}
+
+impl From<&unspool_capture::Waker> for Waker {
+    fn from(waker: &unspool_capture::Waker) -> Self {
+        let name = waker.name.split(|&byte| byte == 0).next();
+        Self {
+            pid: waker.pid,
+            tid: waker.tid,
+            name: String::from_utf8_lossy(name.unwrap_or_default()).into(),
+        }
+    }
+}
+
+/// Where a thread spent time in one state.
+#[derive(Clone, Debug)]
+pub struct Place<'a> {
+    /// The state.
+    pub state: State,
+    /// The last few functions, innermost first.
+    pub functions: Vec<u32>,
+    /// How much.
+    pub amount: Amount,
+    /// Who ended how much of it, the most first.
+    pub wakers: Vec<(&'a Waker, Amount)>,
+}
+
+impl Profile {
+    pub(crate) fn waker(&self, sample: &Sample) -> Option<&Waker> {
+        self.code.wakers.get(sample.waker?.get() as usize - 1)
+    }
+
+    fn wakers_of<'a>(
+        &'a self,
+        samples: impl Iterator<Item = &'a Sample>,
+    ) -> Vec<(&'a Waker, Amount)> {
+        let mut amounts = FxHashMap::<i32, (&Waker, Amount)>::default();
+        for (waker, sample) in samples.filter_map(|it| Some((self.waker(it)?, it))) {
+            let sum = amounts
+                .entry(waker.tid)
+                .or_insert((waker, Amount::default()));
+            *sum = (waker, sum.1 + sample.amount());
+        }
+        let mut wakers = Vec::from_iter(amounts.into_values());
+        wakers.sort_by_key(|&(waker, amount)| (Reverse(amount), waker.tid));
+        wakers
+    }
+
+    /// Who ended how much of the waits in and below a function, the most first.
+    pub fn wakers(&self, function: u32) -> Vec<(&Waker, Amount)> {
+        let passes = self.stacks_through(|it| it == function);
+        self.wakers_of(self.samples.iter().filter(|it| passes[it.stack as usize]))
+    }
+
+    /// Each thread under its last name, with all its time. The one that a reader most likely means
+    /// comes first, and then the others by how busy they were.
+    pub fn lives(&self) -> Vec<(u32, Amount)> {
+        let mut lives = FxHashMap::<_, (u32, Amount)>::default();
+        let mut busy = FxHashMap::<_, u64>::default();
+        for ((number, thread), amount) in (0..).zip(&self.threads).zip(self.by_thread()) {
+            let life = lives.entry((thread.process_id, thread.tid)).or_default();
+            *life = (number, life.1 + amount);
+            let of_process = busy.entry(thread.process_id).or_default();
+            *of_process = of_process.saturating_add(amount.by_state()[0]);
+        }
+        let thread = |number: u32| &self.threads[number as usize];
+        let mut lives = Vec::from_iter(lives.into_values());
+        lives.sort_by_key(|&(number, it)| {
+            (
+                Reverse(it.weight - it.blocked.min(it.weight)),
+                thread(number).tid,
+            )
+        });
+        let mut starts = vec![u64::MAX; self.threads.len()];
+        for sample in &self.samples {
+            starts[sample.thread as usize] = sample.start().min(starts[sample.thread as usize]);
+        }
+        // Among processes that began together, the parent mostly has the lowest number.
+        let target = self
+            .summary
+            .account
+            .description
+            .as_ref()
+            .and_then(|it| it.target);
+        let rank = |&(number, _): &(u32, Amount)| match target {
+            Some(Target::Processes) => (starts[number as usize] / 50_000_000, thread(number).pid),
+            _ if thread(number).process.starts_with("unspool") => (u64::MAX, 1),
+            _ => (u64::MAX - busy[&thread(number).process_id], 0),
+        };
+        let is_main = |at: &usize| thread(lives[*at].0).pid == thread(lives[*at].0).tid;
+        if let Some(lead) = (0..lives.len())
+            .filter(is_main)
+            .min_by_key(|&at| rank(&lives[at]))
+        {
+            lives[..=lead].rotate_right(1);
+        }
+        lives
+    }
+
+    /// The innermost functions of a stack that say where the program is.
+    fn whereabouts(&self, stack: u32) -> Vec<u32> {
+        let frames = path(&self.stacks, stack).flat_map(|node| self.frames(node).iter().rev());
+        let kind = |function: &u32| self.function(*function).kind;
+        let all: Vec<_> = frames
+            .map(|it| it.function)
+            .filter(|it| kind(it) != Kind::Process)
+            .collect();
+        let is_inside = |it: &u32| {
+            kind(it) == Kind::Kernel
+                || RUNTIMES
+                    .iter()
+                    .any(|name| self.library_name(*it).starts_with(name))
+        };
+        let in_kernel = all.iter().take_while(|it| kind(it) == Kind::Kernel).count();
+        let first = match all
+            .iter()
+            .position(|it| !is_inside(it) && kind(it) != Kind::CutOff)
+        {
+            Some(own) => own.saturating_sub(1).max(in_kernel),
+            None => in_kernel % all.len().max(1),
+        };
+        all.into_iter().skip(first).take(1 + CALLERS).collect()
+    }
+
+    /// Where one of the [lives](Self::lives) was spent, the most first.
+    pub fn places(&self, life: u32) -> Vec<Place<'_>> {
+        let identity = |number: u32| {
+            (
+                self.threads[number as usize].process_id,
+                self.threads[number as usize].tid,
+            )
+        };
+        let (mut chains, mut known) = (Numbered::default(), FxHashMap::default());
+        let mut groups = FxHashMap::<_, Vec<&Sample>>::default();
+        for sample in self
+            .samples
+            .iter()
+            .filter(|it| identity(it.thread) == identity(life))
+        {
+            let chain = known.entry(sample.stack);
+            let chain =
+                *chain.or_insert_with(|| chains.insert_full(self.whereabouts(sample.stack)).0);
+            groups
+                .entry((sample.state, chain))
+                .or_default()
+                .push(sample);
+        }
+        let mut places =
+            Vec::from_iter(groups.into_iter().map(|((state, chain), samples)| Place {
+                state,
+                functions: chains[chain].clone(),
+                amount: samples.iter().map(|it| it.amount()).sum(),
+                wakers: self.wakers_of(samples.into_iter()),
+            }));
+        places.sort_by(|a, b| (b.amount, &a.functions).cmp(&(a.amount, &b.functions)));
+        places
+    }
+
+    /// Ends the stack of each wait or context switch at the function that called the scheduler.
+    pub(crate) fn trim_scheduler(&mut self) -> Result<(), TooManyStacks> {
+        let account = &self.summary.account;
+        let is_of_switches = account
+            .event()
+            .is_some_and(|it| it.name == "context-switches");
+        if !account.is_wall() && !is_of_switches {
+            return Ok(());
+        }
+        let is_scheduler = |node| {
+            let mut functions = self
+                .frames(node)
+                .iter()
+                .map(|it| self.function(it.function));
+            functions.any(|it| {
+                it.kind == Kind::Kernel
+                    && SCHEDULER.contains(&it.name.split('.').next().unwrap_or_default())
+            })
+        };
+        let mut tips = vec![None; self.stacks.len()];
+        for (node, &Node { parent, .. }) in (0..).zip(&self.stacks).skip(1) {
+            tips[node as usize] =
+                tips[parent as usize].or_else(|| is_scheduler(node).then_some(parent));
+        }
+        for sample in self
+            .samples
+            .iter_mut()
+            .filter(|it| it.is_wait() || is_of_switches)
+        {
+            sample.stack = tips[sample.stack as usize].unwrap_or(sample.stack);
+        }
+        // This drops the nodes that no sample has any more.
+        *self = self.select(&Filter::default())?;
+        Ok(())
+    }
+
+    /// The profile with a last frame on each wait's stack that says which kind it is, unless that
+    /// would say nothing.
+    pub(crate) fn with_states_as_frames(&self) -> Result<Option<Self>, TooManyStacks> {
+        if !self.summary.account.is_wall() || self.summary.is_of_one_state {
+            return Ok(None);
+        }
+        let mut labelled = self.select(&Filter::default())?;
+        let code = Arc::make_mut(&mut labelled.code);
+        let [runnable, blocked] = [Kind::Runnable, Kind::Blocked].map(|kind| {
+            code.sites.push(Site {
+                library: None,
+                offset: 0,
+                in_kernel: false,
+            });
+            code.names
+                .add_labelled_site(format!("[{}]", kind.name()), kind)
+        });
+        let mut tips = FxHashMap::default();
+        for sample in labelled
+            .samples
+            .iter_mut()
+            .filter(|it| it.is_wait() && it.stack != ROOT)
+        {
+            let key = if sample.state == State::Runnable {
+                runnable
+            } else {
+                blocked
+            };
+            sample.stack = *tips.entry((sample.stack, key)).or_insert_with(|| {
+                labelled.stacks.push(Node {
+                    parent: sample.stack,
+                    key,
+                });
+                labelled.stacks.len() as u32 - 1
+            });
+        }
+        Ok(Some(labelled))
+    }
+}
