@@ -10,7 +10,7 @@ use std::path::Path;
 use nix::libc;
 use unspool_bpf::family::Family;
 use unspool_bpf::stacks::Take;
-use unspool_bpf::waits::{self, Waits};
+use unspool_bpf::waits::{self, Ledger, Waits};
 use unspool_sys::perf::Attributes;
 
 use crate::couriers::{self, BpfError, Couriers};
@@ -88,17 +88,26 @@ impl Events {
     }
 }
 
+fn take(request: &Request<'_>, picks_tasks: bool) -> Take {
+    match (request.source.nature, request.period) {
+        _ if request.stacks == Stacks::Copied => Take::All,
+        (Nature::Clock | Nature::Hardware(_), _) => Take::All,
+        (_, None) => Take::Affordable,
+        // A CPU's own event would count its other tasks towards the period.
+        (nature, Some(period)) if picks_tasks || nature == Nature::Tracepoint => {
+            Take::OneIn(period)
+        }
+        _ => Take::All,
+    }
+}
+
 fn couriers(
     request: &Request<'_>,
     cpus: &[i32],
     family: Option<&Family>,
+    waits: Option<&Ledger>,
 ) -> Result<Couriers, BpfError> {
     let is_for_tracepoint = request.source.nature == Nature::Tracepoint;
-    let take = match (request.source.nature, request.period) {
-        (Nature::Tracepoint, Some(period)) => Take::OneIn(period),
-        (Nature::Tracepoint | Nature::Fault | Nature::Scheduling, None) => Take::Affordable,
-        _ => Take::All,
-    };
     let options = couriers::Options {
         kernel: request.kernel,
         only: family,
@@ -107,7 +116,8 @@ fn couriers(
             _ => None,
         },
         is_for_tracepoint,
-        take,
+        waits,
+        take: take(request, family.is_some()),
     };
     Couriers::open(cpus, options)
 }
@@ -163,20 +173,33 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     if runs_for_all && pids.is_some() && family.is_none() {
         return Err(BpfError::Denied.into());
     }
-    let couriers = (!is_copied).then(|| couriers(request, &cpus, family.as_ref().map(|it| &it.0)));
-    let mut couriers = couriers.transpose()?;
     let options = waits::Options {
         period: request.settled_period(),
         kernel: request.kernel,
         is_confined: request.stacks == Stacks::ByTaskClocks,
     };
-    let waits = couriers.as_ref().filter(|_| request.wall);
-    let waits = waits.map(|it| Waits::load(&it.collector, options));
+    let ledger = (request.wall && !is_copied).then(|| Ledger::new(options));
+    let ledger = ledger.transpose().map_err(BpfError::from)?;
+    let couriers = (!is_copied).then(|| {
+        couriers(
+            request,
+            &cpus,
+            family.as_ref().map(|it| &it.0),
+            ledger.as_ref(),
+        )
+    });
+    let mut couriers = couriers.transpose()?;
+    let waits = couriers.as_ref().zip(ledger.as_ref());
+    let waits = waits.map(|(couriers, ledger)| Waits::load(&couriers.collector, ledger));
     let waits = waits.transpose().map_err(BpfError::from)?;
     let mut attributes = Attributes {
         kind: source.kind,
         config: source.config,
-        sample_period: request.settled_period() * u64::from(!runs_for_all),
+        sample_period: match take(request, family.is_some()) {
+            _ if runs_for_all => 0,
+            Take::All => request.settled_period(),
+            _ => 1,
+        },
         exclude_idle: source.nature == Nature::Clock,
         sample_type: field::USUAL,
         sample_regs_user: USER_REGISTERS,

@@ -29,6 +29,34 @@ fn exported(output: &str) -> Scratch {
     scratch
 }
 
+/// Loads a file into the Firefox Profiler, and returns a way to ask about it.
+fn profiler(scratch: &Scratch, file: &str) -> impl Fn(&str) -> String {
+    let line = |question: &str| {
+        format!("HOME=$PWD unshare --net {PROFILER_CLI} {question} --session test")
+    };
+    let succeeds = |question: &str| {
+        shell_command(scratch, &line(question))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    // `load` gives its daemon only half a second to start, but leaves it running.
+    if !succeeds(&format!("load {file}")) {
+        wait_until("the profile to load", || succeeds("thread list"));
+    }
+    move |question| shell(scratch, &line(question))
+}
+
+fn firefox_total(ask: &impl Fn(&str) -> String, name: &str) -> f64 {
+    let answer: Value = serde_json::from_str(&ask("thread functions --json")).unwrap();
+    let mut functions = answer["functions"].as_array().expect("functions").iter();
+    let function = functions.find(|it| it["name"] == name);
+    function
+        .and_then(|it| it["totalSamples"].as_f64())
+        .unwrap_or(0.0)
+}
+
 fn samples_under(scratch: &Scratch, name: &str) -> u64 {
     Folded::of(scratch, "").samples(|stack| stack.contains(name))
 }
@@ -129,35 +157,14 @@ fn the_flame_graph_zooms_and_searches_in_chromium() {
 fn the_firefox_profiler_shows_threads_functions_and_time() {
     isolated(|| {
         let scratch = exported("profile.json.gz");
-        let line = |question: &str| {
-            format!("HOME=$PWD unshare --net {PROFILER_CLI} {question} --session test")
-        };
-        let ask = |question: &str| shell(&scratch, &line(question));
-        // `load` gives its daemon only half a second to start, but leaves it running.
-        let succeeds = |question| {
-            shell_command(&scratch, &line(question))
-                .output()
-                .unwrap()
-                .status
-                .success()
-        };
-        if !succeeds("load profile.json.gz") {
-            wait_until("the profile to load", || succeeds("thread list"));
-        }
+        let ask = profiler(&scratch, "profile.json.gz");
         let threads = ask("thread list");
         assert!(
             threads.contains("inlined") && threads.contains("dd"),
             "{threads}"
         );
 
-        let total = |name: &str| {
-            let answer: Value = serde_json::from_str(&ask("thread functions --json")).unwrap();
-            let mut functions = answer["functions"].as_array().expect("functions").iter();
-            functions
-                .find(|it| it["name"] == name)
-                .and_then(|it| it["totalSamples"].as_u64())
-                .unwrap_or(0)
-        };
+        let total = |name: &str| firefox_total(&ask, name) as u64;
         let all = samples_under(&scratch, ";work::mix");
         assert_eq!(
             (total("work::mix"), total(SHOWN)),
@@ -170,5 +177,68 @@ fn the_firefox_profiler_shows_threads_functions_and_time() {
         let end = report["seconds"].as_f64().unwrap();
         ask(&format!("zoom push 0,{}", end * 0.6));
         assert!(total("work::mix") < all);
+    });
+}
+
+#[test]
+#[ignore = "needs root, Go and the Firefox Profiler's command line; run tests/run"]
+fn pprof_and_the_firefox_profiler_show_waits_in_real_time() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        scratch.compile("waits.c", &["-pthread", "-Wno-unused-result"]);
+        let truth = shell(
+            &scratch,
+            "unspool record -q --wall -- ./waits shares 100000 1000 | grep take_lock",
+        );
+        let truth = truth
+            .trim()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1e6;
+        let assert_true = |milliseconds: f64| {
+            assert!(
+                (milliseconds - truth).abs() < 10.0,
+                "{milliseconds} for {truth}"
+            )
+        };
+
+        shell(
+            &scratch,
+            "for format in pprof json svg; do unspool export -o wall.$format; done",
+        );
+        for flags in [
+            "",
+            "-sample_index=blocked",
+            "-tagfocus=state=blocked",
+            "-tagfocus=waker=holder",
+        ] {
+            let top = shell(
+                &scratch,
+                &format!("go tool pprof -top -unit=ms {flags} wall.pprof | grep ' take_lock'"),
+            );
+            assert_true(
+                top.split_whitespace()
+                    .nth(3)
+                    .unwrap()
+                    .trim_end_matches("ms")
+                    .parse()
+                    .unwrap(),
+            );
+        }
+        let picture = fs::read_to_string(scratch.join("wall.svg")).unwrap();
+        assert!(picture.contains("<title>[blocked]") && picture.contains(" ms blocked, in waits"));
+
+        let ask = profiler(&scratch, "wall.json");
+        let total = |name: &str| firefox_total(&ask, name);
+        assert_true(total("take_lock"));
+        assert!(
+            total("[blocked]") > 800.0 && ask("thread markers --list").contains("woken by holder")
+        );
+        // The mutex is waited for in the last four tenths.
+        ask("zoom push 0.7,0.9");
+        assert!((total("take_lock") - 200.0).abs() < 10.0 && total("take_nap") == 0.0);
     });
 }

@@ -26,6 +26,28 @@ fn sysprof_cat_names_a_capture_whose_program_is_gone() {
     });
 }
 
+#[test]
+#[ignore = "needs root and Sysprof 48; run tests/run"]
+fn sysprof_takes_no_wait_for_cpu_time() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        scratch.compile("waits.c", &["-pthread", "-Wno-unused-result"]);
+        let report = shell(
+            &scratch,
+            "unspool record -q --wall -- ./waits shares 20000 1000 >/dev/null; unspool report --json --state running",
+        );
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let text = run(debian13("/usr/bin/sysprof-cat").arg(scratch.join("unspool.syscap")));
+        let all = text.split("\"All Processes\"").nth(1).expect(&text);
+        let total = all
+            .split("total: ")
+            .nth(1)
+            .and_then(|it| it.split(',').next());
+        assert_eq!(total, Some(&*report["samples"].to_string()), "{text}");
+        assert!(text.contains("\"compute\""), "{text}");
+    });
+}
+
 /// Records with a `sysprof-cli`, and names the capture from each source in turn.
 fn assert_named(sysprof_cli: &mut Command) {
     let scratch = Scratch::new();

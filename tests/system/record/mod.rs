@@ -4,6 +4,7 @@ mod agent;
 mod command;
 mod containers;
 mod doctor;
+mod events;
 mod examples;
 mod faults;
 mod limits;
@@ -13,6 +14,7 @@ mod routes;
 mod targets;
 mod terminal;
 mod trust;
+mod wall;
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

@@ -22,6 +22,7 @@ use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, RESULT, Size, Value, h
 use crate::family::Family;
 use crate::hints::{BEGAN, ENDED, HASH, Hints, ROOM_WORDS, ROOMS, STRETCH};
 use crate::parcel::{MAX_PIECES, fact};
+use crate::waits::Ledger;
 use bounds::of_task;
 use kernel::{
     IS_ARM, MEMORY_CODE_END, MEMORY_STACK_START, MODE_PLACE, TASK_MEMORY, TASK_THREAD, register,
@@ -74,6 +75,8 @@ pub struct Options<'a> {
     pub cgroup: Option<BorrowedFd<'a>>,
     /// Whether it is for a tracepoint. There it runs for every task, whatever the event's target.
     pub is_for_tracepoint: bool,
+    /// If set, it passes over the time that is counted there.
+    pub waits: Option<&'a Ledger>,
     /// Which samples it takes.
     pub take: Take,
 }
@@ -175,6 +178,10 @@ impl Collector {
         choose(code, options.take);
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
+        if let Some(ledger) = options.waits {
+            let is_switching = ledger.is_switching(code);
+            code.finish_if(is_switching, 0);
+        }
         match (options.kernel, options.is_for_tracepoint) {
             (true, true) => record::add_kernel_frames(code),
             (true, false) => code.when(!is_user_mode(CONTEXT.into()), record::add_kernel_frames),

@@ -20,9 +20,7 @@ const OUTERMOST: u64 = 0xefff_fffc;
 pub struct Namespace(Option<Array>);
 
 fn read_numbers(code: &mut Code, to: Value, task: Value, level: Value) {
-    // The verifier lets no variable be added to a typed pointer, so it goes through memory.
-    code.store(Size::U64, to.clone(), 0, task.field(TASK_IDS));
-    let from = to.clone().word(0) + Value::OffsetOf(IDS_NUMBERS) + level * 16;
+    let from = task.field(TASK_IDS) + Value::OffsetOf(IDS_NUMBERS) + (level & 63) * 16;
     helper!(code, ReadKernel, to, 16, from);
 }
 

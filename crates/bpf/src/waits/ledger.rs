@@ -59,14 +59,16 @@ pub fn is_recorded() -> Condition {
     entry(word::STAMP).equals(stamp_of(TASK))
 }
 
+/// The entries of all threads.
 #[derive(Debug)]
 pub struct Ledger {
     entries: Array,
-    pub namespace: Namespace,
-    pub options: Options,
+    pub(super) namespace: Namespace,
+    pub(super) options: Options,
 }
 
 impl Ledger {
+    /// One with no entry yet.
     pub fn new(options: Options) -> io::Result<Self> {
         let types = Types::of_key_and_words(word::COUNT);
         Ok(Self {
@@ -76,13 +78,20 @@ impl Ledger {
         })
     }
 
+    /// Whether the [`TASK`] is still in the switch that ends its wait, or already in the one that
+    /// begins it. A tick there would count that time twice.
+    pub(crate) fn is_switching(&self, code: &mut Code) -> Condition {
+        self.look_up(code, TASK, false);
+        RESULT.differs(0) & RESULT.word(word::SINCE).above(LONG_AGO)
+    }
+
     fn look_up(&self, code: &mut Code, task: impl Into<Value>, creates: bool) {
         let (entries, task) = (Value::map(&self.entries), task.into());
         helper!(code, TaskStorage, entries, task, 0, u64::from(creates));
     }
 
     /// Makes the [`RESULT`] the [`TASK`] and finds its entry, or leaves the program.
-    pub fn open(&self, code: &mut Code, creates: bool) {
+    pub(super) fn open(&self, code: &mut Code, creates: bool) {
         code.keep(TASK, RESULT);
         self.look_up(code, RESULT, creates);
         code.finish_if(RESULT.equals(0), 0);
@@ -110,7 +119,7 @@ impl Ledger {
         }
     }
 
-    pub fn on_departure(&self) -> io::Result<OwnedFd> {
+    pub(super) fn on_departure(&self) -> io::Result<OwnedFd> {
         let mut code = Code::new(Hook::PerfEvent);
         helper!(code, CurrentTask);
         self.open(&mut code, false);
@@ -120,7 +129,7 @@ impl Ledger {
     }
 
     /// A new task waits for its first turn.
-    pub fn on_birth(&self, tracepoint: u32) -> io::Result<OwnedFd> {
+    pub(super) fn on_birth(&self, tracepoint: u32) -> io::Result<OwnedFd> {
         let mut code = Code::new(Hook::TypedTracepoint(tracepoint));
         helper!(code, CurrentTask);
         self.open(&mut code, false);
@@ -139,7 +148,7 @@ impl Ledger {
     }
 
     /// Gives each task an entry, and perhaps a wait that began before the recording.
-    pub fn marker(&self, iterator: u32, begins_waits: bool) -> io::Result<OwnedFd> {
+    pub(super) fn marker(&self, iterator: u32, begins_waits: bool) -> io::Result<OwnedFd> {
         let mut code = Code::new(Hook::Iterator(iterator));
         self.namespace.learn(&mut code, OTHER.address());
         code.set_result(Value::from(CONTEXT).word(1));
@@ -151,7 +160,7 @@ impl Ledger {
         code.load("unspool_mark")
     }
 
-    pub fn on_waking(&self, tracepoint: u32) -> io::Result<OwnedFd> {
+    pub(super) fn on_waking(&self, tracepoint: u32) -> io::Result<OwnedFd> {
         let mut main = Code::new(Hook::TypedTracepoint(tracepoint));
         let code = &mut main;
         code.set_result(Value::from(CONTEXT).word(0));

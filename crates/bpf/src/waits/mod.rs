@@ -16,7 +16,7 @@ use unspool_sys::{bpf, perf};
 
 use crate::asm::{Hook, Targets};
 use crate::stacks::Collector;
-use ledger::Ledger;
+pub use ledger::Ledger;
 pub(crate) use scan::deposit;
 pub use scan::{Depot, Scans};
 
@@ -69,13 +69,13 @@ fn attach_to_arrivals(
 
 impl Waits {
     /// Loads programs that send their parcels as `collector` does. They follow no task yet.
-    pub fn load(collector: &Collector, options: Options) -> io::Result<Self> {
-        let (targets, ledger) = (Targets::read()?, Ledger::new(options)?);
+    pub fn load(collector: &Collector, ledger: &Ledger) -> io::Result<Self> {
+        let targets = Targets::read()?;
         let (outlet, iterator) = (&collector.outlet, targets.iterator_of_tasks()?);
         let attach = |program: OwnedFd| bpf::attach_to_tracepoint(program.as_fd(), None);
-        let scans = Scans::load(&ledger, outlet, iterator)?;
+        let scans = Scans::load(ledger, outlet, iterator)?;
         let links = vec![
-            attach_to_arrivals(&targets, |hook| arrival::load(&ledger, outlet, hook))?,
+            attach_to_arrivals(&targets, |hook| arrival::load(ledger, outlet, hook))?,
             attach(ledger.on_waking(targets.tracepoint("sched_waking")?)?)?,
             attach(ledger.on_birth(targets.tracepoint("task_newtask")?)?)?,
         ];
