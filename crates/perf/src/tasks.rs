@@ -63,7 +63,8 @@ impl Stat {
 
     /// Reads the file of a live process.
     pub fn of(pid: i32) -> Option<Self> {
-        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+        // For the process's own file, the kernel goes through all its threads.
+        Self::parse(&fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?)
     }
 }
 

@@ -142,6 +142,8 @@ fn all_of_each_threads_time_is_in_its_true_place_under_every_grant() {
 fn waiting_for_a_cpu_is_what_the_scheduler_counts() {
     isolated(|| {
         let place = place_with_waits();
+        let _neighbour =
+            Running::start(&mut place.shell(User::Root, "while :; do sleep 0.05; done"));
         for user in [User::Root, User::Denied] {
             let recorded = place
                 .start(user, "--wall -- ./waits rivals 4 200 >truth")
@@ -158,6 +160,10 @@ fn waiting_for_a_cpu_is_what_the_scheduler_counts() {
                     states[state]
                 );
             }
+            assert!(recorded.capture().frames().all(|it| {
+                [-1, recorded.started["pid"].as_i64().unwrap()].contains(&it.stamp.pid.into())
+                    || matches!(it.body, Body::Metadata(_))
+            }));
             let is_seen =
                 time_in(&recorded, ";rival;") > 0.9 * (truth["running"] + truth["runnable"]);
             assert_eq!(is_seen, user == User::Root);

@@ -75,7 +75,7 @@ pub struct Options<'a> {
     pub cgroup: Option<BorrowedFd<'a>>,
     /// Whether it is for a tracepoint. There it runs for every task, whatever the event's target.
     pub is_for_tracepoint: bool,
-    /// If set, it passes over the time that is counted there.
+    /// If set, it weighs its samples by the times that are kept there.
     pub waits: Option<&'a Ledger>,
     /// Which samples it takes.
     pub take: Take,
@@ -179,8 +179,7 @@ impl Collector {
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
         if let Some(ledger) = options.waits {
-            let is_switching = ledger.is_switching(code);
-            code.finish_if(is_switching, 0);
+            ledger.weigh_tick(code);
         }
         match (options.kernel, options.is_for_tracepoint) {
             (true, true) => record::add_kernel_frames(code),

@@ -101,6 +101,7 @@ pub fn load(ledger: &Ledger, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd>
     code.set(SINCE, RESULT);
     helper!(code, Time);
     code.set(NOW, RESULT);
+    note(code, word::ARRIVED, RESULT);
     code.set(WOKEN, CALLED);
     let is_unexplained = CALLED.equals(0) & entry(word::STATE).within(1, NEWBORN);
     code.when(is_unexplained, |code| code.set(WOKEN, NOW));

@@ -11,6 +11,7 @@ use crate::asm::{
     CONTEXT, Code, Compare, Condition, Field, FieldKind, Hook, Kept, RESULT, Size, Types, Value,
     helper,
 };
+use crate::parcel::fact;
 use crate::stacks::kernel::{IS_ARM, of_task};
 use crate::stacks::state::TASK;
 
@@ -29,9 +30,13 @@ pub mod word {
     pub const STAMP: i16 = 3;
     /// For each part of a wait, how much of a period has passed without a sample.
     pub const CREDITS: [i16; 2] = [4, 5];
+    /// Since when it has run without that being in its debt, or 0.
+    pub const ARRIVED: i16 = 6;
+    /// Its time on a CPU, less what its ticks have weighed.
+    pub const DEBT: i16 = 7;
     /// The waker's numbers, and then its name.
-    pub const WAKER: i16 = 6;
-    pub const COUNT: u32 = 9;
+    pub const WAKER: i16 = 8;
+    pub const COUNT: u32 = 11;
 }
 
 pub const TASK_STATE: Field = of_task("__state", FieldKind::U32);
@@ -40,6 +45,8 @@ const TASK_KERNEL_STACK: Field = of_task("stack", FieldKind::Pointer);
 /// The word of x86's `pt_regs` with the system call's number, which is -1 in an interrupt.
 const CALL_PLACE: i16 = 15;
 const LONG_AGO: u64 = 1;
+/// A debt within this many periods is chance, which gives a short thread its share.
+const SLACK_PERIODS: u64 = 3;
 pub const NEWBORN: u64 = 1 << 32;
 
 pub fn entry(word: i16) -> Value {
@@ -78,11 +85,41 @@ impl Ledger {
         })
     }
 
-    /// Whether the [`TASK`] is still in the switch that ends its wait, or already in the one that
-    /// begins it. A tick there would count that time twice.
-    pub(crate) fn is_switching(&self, code: &mut Code) -> Condition {
+    /// Keeps the weights of the [`TASK`]'s ticks near its true time on a CPU, or leaves the program.
+    ///
+    /// A clock misses the scheduler's own time, and short runs that its interrupt has itself started.
+    /// It would also count the part of a switch that is in a wait.
+    pub(crate) fn weigh_tick(&self, code: &mut Code) {
+        let period = self.options.period;
+        let slack = SLACK_PERIODS * period;
         self.look_up(code, TASK, false);
-        RESULT.differs(0) & RESULT.word(word::SINCE).above(LONG_AGO)
+        code.when(RESULT.differs(0), |code| {
+            code.keep(ENTRY, RESULT);
+            let is_timed = entry(word::ARRIVED).differs(0);
+            code.when(is_timed.clone(), |code| {
+                helper!(code, Time);
+                Self::end_run(code, RESULT);
+                note(code, word::ARRIVED, RESULT);
+            });
+            code.when(is_timed | entry(word::SINCE).above(LONG_AGO), |code| {
+                // This is never negative, unlike the debt.
+                code.set_result(entry(word::DEBT) + slack + period);
+                code.finish_if(RESULT.below(2 * period), 0);
+                code.set(fact::WEIGHT, period);
+                code.when(RESULT.above(2 * slack), |code| {
+                    code.set(fact::WEIGHT, ((RESULT - 2 * slack) >> 2) + period);
+                });
+                note(code, word::DEBT, entry(word::DEBT) - fact::WEIGHT);
+            });
+        });
+    }
+
+    fn end_run(code: &mut Code, now: Value) {
+        note(
+            code,
+            word::DEBT,
+            entry(word::DEBT) + now - entry(word::ARRIVED),
+        );
     }
 
     fn look_up(&self, code: &mut Code, task: impl Into<Value>, creates: bool) {
@@ -119,12 +156,16 @@ impl Ledger {
         }
     }
 
-    pub(super) fn on_departure(&self) -> io::Result<OwnedFd> {
-        let mut code = Code::new(Hook::PerfEvent);
+    pub(super) fn on_departure(&self, hook: Hook) -> io::Result<OwnedFd> {
+        let mut code = Code::new(hook);
         helper!(code, CurrentTask);
         self.open(&mut code, false);
         helper!(code, Time);
         Self::begin_wait(&mut code, RESULT);
+        code.when(entry(word::ARRIVED).differs(0), |code| {
+            Self::end_run(code, RESULT);
+            note(code, word::ARRIVED, 0);
+        });
         code.load("unspool_depart")
     }
 
