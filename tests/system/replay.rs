@@ -264,8 +264,10 @@ fn more_samples_take_no_more_allocations() {
                 ..program.user(32)
             };
             let at = program.at(2 + number);
-            match number % 3 {
-                0 => at.parcel(pc, &[(64, &[1]), (0, &[program.in_start])], false),
+            let pieces = [(64, &[1][..]), (0, &[program.in_start])];
+            match number % 5 {
+                0 => at.parcel(pc, &pieces, false),
+                1 => at.parcel_after(1, pc, &pieces, false),
                 _ => at.sample(KERNEL, &chain, Some(&user)),
             }
         };

@@ -50,6 +50,25 @@ fn stacks() {
 }
 
 #[test]
+fn a_wait_has_a_type_that_sysprof_does_not_count_as_cpu_time() {
+    let mut measure = Measure::default();
+    measure.weight = 5.try_into().ok();
+    frame!(2, measured_sample(9, StackEnd::Whole, &[1], measure), [40: 5_u64.to_ne_bytes()], Body::Sample(it));
+    assert_eq!(it.measure, measure);
+    (measure.state, measure.ended_ago) = (State::Runnable, 6);
+    frame!(129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 1_u16.to_ne_bytes(), 56: 6_u64.to_ne_bytes()], Body::Sample(it));
+    assert_eq!(it.measure, measure);
+    measure.state = State::Blocked;
+    measure.waker = Some(Waker {
+        pid: 7,
+        tid: 8,
+        name: *b"sixteen letters!",
+    });
+    frame!(129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 2_u16.to_ne_bytes(), 68: 8_i32.to_ne_bytes(), 72: b"sixteen"], Body::Sample(it));
+    assert_eq!(it.measure, measure);
+}
+
+#[test]
 fn processes() {
     frame!(1, timestamp(), [], Body::Timestamp);
     let map = Map {

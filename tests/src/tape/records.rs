@@ -128,9 +128,23 @@ pub const COURIER: u64 = u64::MAX;
 impl At {
     /// One record of a parcel from user mode, with pieces at offsets from the stack pointer.
     pub fn parcel(self, pc: u64, pieces: &[(u64, &[u64])], is_continued: bool) -> Vec<u8> {
+        self.parcel_after(0, pc, pieces, is_continued)
+    }
+
+    /// The same at the end of a sleep of so many nanoseconds, unless that is 0.
+    pub fn parcel_after(
+        self,
+        sleep: u64,
+        pc: u64,
+        pieces: &[(u64, &[u64])],
+        is_continued: bool,
+    ) -> Vec<u8> {
         const SP: u64 = 0x7ffd_0000_0000;
-        let mut facts = [0; 13 + 17];
-        (facts[0], facts[3], facts[13 + 7], facts[13 + 8]) = (8, SP + (1 << 20), SP, pc);
+        let mut facts = [0; 22 + 17];
+        (facts[0], facts[3], facts[22 + 7], facts[22 + 8]) = (8, SP + (1 << 20), SP, pc);
+        if sleep > 0 {
+            (facts[14], facts[16], facts[17]) = (sleep, self.time, self.time);
+        }
         let mut raw = facts.to_vec();
         for (offset, contents) in pieces {
             raw.push((8 * contents.len() as u64) << 48 | (SP + offset));

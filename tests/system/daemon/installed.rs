@@ -82,6 +82,7 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
         .arg(check.path())
         .env("DPKG_DEB_COMPRESSOR_TYPE", "none"));
     check.compile("known_chain.c", &[]);
+    check.compile("waits.c", &["-pthread", "-Wno-unused-result"]);
     #[cfg(target_arch = "x86_64")]
     check.compile("through_vdso32.c", &["-m32", "-nostdlib", "-static"]);
     fs::copy(
@@ -133,6 +134,16 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
     }
     let stacks = assert_known_chain(&check.join("home.syscap"), "in_kernel");
     assert!(stacks.iter().any(|(stack, _)| stack.contains(";vfs_read")));
+    let sum = |capture: &str, chain: &str| -> u64 {
+        let stacks = folded(&check.join(capture));
+        let lines = stacks.lines().filter(|it| it.contains(chain));
+        lines
+            .map(|it| it.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
+    };
+    assert_eq!(sum("writes.syscap", ";main;many;"), 75);
+    // It naps twice for 40 ms.
+    assert!(sum("wall.syscap", ";main;shares;take_nap;") >= 39_000);
     let symbols = bundled_kallsyms(&Capture::open(check.join("home.syscap")).unwrap());
     assert!(symbols.contains(" vfs_read"), "{symbols}");
     // Only the kernel's whole list tells which functions are global.
