@@ -16,7 +16,7 @@ use unspool_perf::events::{Control, Events};
 use crate::plan::Plan;
 use crate::program::Program;
 use crate::protocol::Channel;
-use crate::scope::{Owner, Scope};
+use crate::scope::Owner;
 use crate::server::{LANES, Server};
 use crate::session::{Outcome, Session};
 
@@ -156,12 +156,6 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         arguments.fd(flag, fd, "");
     }
     arguments.events(&events);
-    if let (Scope::Processes { pids, .. }, true) =
-        (&scope, events.picks_tasks && description.waits.is_some())
-    {
-        pids.iter()
-            .for_each(|pid| arguments.word(format!("--member={pid}")));
-    }
     arguments.word(format!("--recording={}", description.to_text()));
 
     let server = Server::new(

@@ -65,7 +65,7 @@ pub struct Events {
     /// What collects the stacks, unless the kernel copies them.
     pub couriers: Option<Couriers>,
     /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
-    /// then counts their share of the event, or else is the CPUs' too, if waits are traced.
+    /// then counts their share of the event.
     pub picks_tasks: bool,
     /// Who starts and stops them.
     pub control: Control,
@@ -127,10 +127,8 @@ fn trace_waits(
     opener: &Opener<'_>,
     waits: &Waits,
     threads: &[i32],
-    by_events: bool,
 ) -> Result<Vec<OwnedFd>, OpenError> {
-    let switches = by_events.then(|| opener.switches(threads, waits.on_departure()));
-    let switches = switches.transpose()?.unwrap_or_default();
+    let switches = opener.switches(threads, waits.on_departure())?;
     let follow = |pids: &[i32]| pids.iter().try_for_each(|&pid| waits.follow(Some(pid)));
     let followed = match &opener.request.target {
         Target::Processes { pids, .. } => follow(pids),
@@ -179,7 +177,6 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         period: request.settled_period(),
         kernel: request.kernel,
         is_confined: request.stacks == Stacks::ByTaskClocks,
-        departs_by_events: family.is_none() && !matches!(request.target, Target::Everything),
     };
     let ledger = (request.wall && !is_copied).then(|| Ledger::new(options));
     let ledger = ledger.transpose().map_err(BpfError::from)?;
@@ -238,9 +235,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     let mut attempt = 1;
     let ((list, side_band), switches) = loop {
         let opened = opener.samplers(&attributes, &threads)?;
-        let switches = waits
-            .as_ref()
-            .map(|it| trace_waits(&opener, it, &threads, options.departs_by_events));
+        let switches = waits.as_ref().map(|it| trace_waits(&opener, it, &threads));
         let switches = switches.transpose()?;
         let now = request.threads();
         if attempt == ATTACH_ATTEMPTS || now.iter().all(|tid| threads.binary_search(tid).is_ok()) {
@@ -248,7 +243,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         }
         (threads, attempt) = (now, attempt + 1);
     };
-    if list.is_empty() || threads.is_empty() || (family.is_some() && side_band.is_empty()) {
+    if list.is_empty() || (family.is_some() && side_band.is_empty()) {
         return Err(OpenError::NoSuchProcess);
     }
     if let Some(couriers) = &mut couriers {

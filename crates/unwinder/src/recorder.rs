@@ -23,7 +23,6 @@ use crate::output::Output;
 use crate::ring_loss::RingLoss;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
-use crate::track::members::Members;
 use crate::track::watch::Watch;
 use crate::waiting::{self, Scan};
 use crate::workers::Workers;
@@ -62,8 +61,6 @@ pub struct Setup {
     pub awaits_exec: bool,
     /// If BPF traces waits: a pass for the start, and one for the end.
     pub scans: Vec<Scan>,
-    /// If the rings tell of other processes too: those that are recorded, with their descendants.
-    pub members: Vec<i32>,
 }
 
 /// One recording.
@@ -121,7 +118,6 @@ impl Recorder {
         tracker.hints = setup.hints.map(Arc::new);
         tracker.hints.iter().for_each(|it| merger.share_room(it));
         tracker.hints.iter().for_each(|it| it.begin(now));
-        tracker.members = Members::of(&setup.members);
         tracker.awaits_exec = setup.awaits_exec;
         let tick = period.filter(|_| description.waits == Some(Waits::Polled));
         tracker.watch = tick.map(|it| Watch::new(it.saturating_mul(PERIODS_PER_LOOK)));
@@ -258,7 +254,6 @@ impl Recorder {
     fn count(&mut self, busy: Option<(u64, u64)>) {
         let (events, totals) = (&self.flow.events, &mut self.flow.tracker.accounts.totals);
         let counted = match self.picks_tasks {
-            true if self.flow.tracker.members.is_some() => None,
             true => events.count_of_side_band(),
             false => events.count(),
         };

@@ -60,7 +60,6 @@ impl Replay {
             hints: None,
             awaits_exec: false,
             scans: Vec::new(),
-            members: Vec::new(),
             sources: (0..).zip(&tape.0).map(source).collect(),
             events: EventSet::default(),
             output: output.try_clone().unwrap().into(),

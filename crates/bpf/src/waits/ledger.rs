@@ -156,8 +156,8 @@ impl Ledger {
         }
     }
 
-    pub(super) fn on_departure(&self, hook: Hook) -> io::Result<OwnedFd> {
-        let mut code = Code::new(hook);
+    pub(super) fn on_departure(&self) -> io::Result<OwnedFd> {
+        let mut code = Code::new(Hook::PerfEvent);
         helper!(code, CurrentTask);
         self.open(&mut code, false);
         helper!(code, Time);

@@ -33,9 +33,6 @@ pub struct Options {
     pub kernel: bool,
     /// Whether they may tell nothing of a task that is not recorded.
     pub is_confined: bool,
-    /// Whether events of the target say which tasks leave their CPUs; see [`Waits::on_departure`].
-    /// Otherwise a tracepoint does so for all that are followed, which costs less.
-    pub departs_by_events: bool,
 }
 
 /// The loaded programs.
@@ -77,25 +74,13 @@ impl Waits {
         let (outlet, iterator) = (&collector.outlet, targets.iterator_of_tasks()?);
         let attach = |program: OwnedFd| bpf::attach_to_tracepoint(program.as_fd(), None);
         let scans = Scans::load(ledger, outlet, iterator)?;
-        let mut links = vec![
+        let links = vec![
             attach_to_arrivals(&targets, |hook| arrival::load(ledger, outlet, hook))?,
             attach(ledger.on_waking(targets.tracepoint("sched_waking")?)?)?,
             attach(ledger.on_birth(targets.tracepoint("task_newtask")?)?)?,
         ];
-        let hook = if ledger.options.departs_by_events {
-            Hook::PerfEvent
-        } else {
-            Hook::RawTracepoint
-        };
-        let on_departure = ledger.on_departure(hook)?;
-        if hook == Hook::RawTracepoint {
-            links.push(bpf::attach_to_tracepoint(
-                on_departure.as_fd(),
-                Some(c"sched_switch"),
-            )?);
-        }
         Ok(Self {
-            on_departure,
+            on_departure: ledger.on_departure()?,
             marker: ledger.marker(iterator, true)?,
             enroller: ledger.marker(iterator, false)?,
             links,
@@ -103,7 +88,7 @@ impl Waits {
         })
     }
 
-    /// For the events that fire at each context switch of the target. They then say whose waits
+    /// For the events that fire at each context switch of the target. They alone say whose waits
     /// count, so the kernel's rules for cgroups and for setuid programs hold here too.
     pub fn on_departure(&self) -> BorrowedFd<'_> {
         self.on_departure.as_fd()

@@ -63,14 +63,6 @@ fn counting_loss(base: &Attributes) -> Attributes {
     }
 }
 
-fn silent(base: Attributes) -> Attributes {
-    Attributes {
-        kind: sys::PERF_TYPE_SOFTWARE,
-        config: sys::PERF_COUNT_SW_DUMMY.into(),
-        ..base
-    }
-}
-
 pub(super) struct Opener<'a> {
     pub request: &'a Request<'a>,
     pub cpus: &'a [i32],
@@ -118,11 +110,16 @@ impl Opener<'_> {
         }
         reserve_descriptors(pairs + others)?;
         let open = |attributes: &_| self.all(attributes, threads);
+        let silent = Attributes {
+            kind: sys::PERF_TYPE_SOFTWARE,
+            config: sys::PERF_COUNT_SW_DUMMY.into(),
+            ..self.side_band_of(sampler)
+        };
         if pairs <= MAX_WITH_SIDE_BAND
             && (!sampler.inherit || self.cpus.len() <= MAX_CPUS_WITH_INHERITED_SIDE_BAND)
             && reserve_descriptors(2 * pairs + others).is_ok()
             // These come first, so that no child inherits samples without the rest.
-            && let Ok(side_band) = open(&silent(self.side_band_of(sampler)))
+            && let Ok(side_band) = open(&silent)
             && let Ok(list) = open(&counting_loss(sampler))
         {
             return Ok((list, side_band));
@@ -135,8 +132,7 @@ impl Opener<'_> {
 
     /// The CPUs' events, and a side band that follows the threads and counts their share.
     fn on_cpus(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
-        let followed = if self.request.wall { 1 } else { threads.len() };
-        reserve_descriptors((followed + 2) * self.cpus.len())?;
+        reserve_descriptors((threads.len() + 3) * self.cpus.len())?;
         let of_cpu = Attributes {
             inherit: false,
             enable_on_exec: false,
@@ -144,12 +140,7 @@ impl Opener<'_> {
             ..counting_loss(sampler)
         };
         let list = self.all(&of_cpu, &[ANY_TASK])?;
-        // An event that follows a thread adds more to each switch than all of the tracing of waits.
-        let side_band = match self.request.wall {
-            true => self.all(&silent(self.side_band_of(&of_cpu)), &[ANY_TASK])?,
-            false => self.all(&self.side_band_of(sampler), threads)?,
-        };
-        Ok((list, side_band))
+        Ok((list, self.all(&self.side_band_of(sampler), threads)?))
     }
 
     /// Events that run `program` whenever a task that is sampled leaves its CPU.
@@ -158,11 +149,16 @@ impl Opener<'_> {
         threads: &[i32],
         program: BorrowedFd<'_>,
     ) -> Result<Vec<OwnedFd>, OpenError> {
+        let threads = if self.picks_tasks {
+            &[ANY_TASK]
+        } else {
+            threads
+        };
         let attributes = Attributes {
             kind: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
             sample_period: 1,
-            inherit: matches!(self.request.target, Target::Processes { .. }),
+            inherit: !self.picks_tasks && matches!(self.request.target, Target::Processes { .. }),
             ..Attributes::default()
         };
         let events = self.each(&attributes, threads, |event| {

@@ -50,9 +50,6 @@ pub(crate) struct Args {
     pub courier_fd: Vec<(RawFd, i32)>,
     #[arg(long, hide = true)]
     pub hints_fd: Option<RawFd>,
-    /// The rings tell of every process, and only these and their descendants are recorded
-    #[arg(long, hide = true)]
-    pub member: Vec<i32>,
     #[arg(long, hide = true)]
     pub depot_fd: Option<RawFd>,
     /// An iterator over the waiting threads, which leaves their records in the depot

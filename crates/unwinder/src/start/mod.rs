@@ -147,7 +147,6 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         control: Some(Arc::clone(control)),
         lanes: lanes?,
         scans,
-        members: args.member.clone(),
         awaits_exec: samples_early && args.start == Some(Start::Exec),
         hints,
         description,

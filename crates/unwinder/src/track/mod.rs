@@ -2,7 +2,6 @@
 
 mod evidence;
 pub(crate) mod mappings;
-pub(crate) mod members;
 pub(crate) mod mounts;
 pub(crate) mod process;
 mod sample;
@@ -29,7 +28,6 @@ use crate::files::{FileId, Files};
 use crate::names::{KernelHits, Notes};
 use crate::output::Output;
 use mappings::{Mapping, Origin};
-use members::Members;
 use process::{Life, Process};
 use watch::Watch;
 
@@ -91,7 +89,6 @@ pub(crate) struct Tracker {
     pub awaits_exec: bool,
     /// Which threads wait, if BPF does not keep track of that.
     pub watch: Option<Watch>,
-    pub members: Option<Members>,
     gap_edges: u32,
     frames: Vec<u64>,
     pieces: Vec<Piece>,
@@ -150,7 +147,6 @@ impl Tracker {
             saw_long_copy: false,
             awaits_exec: false,
             watch: None,
-            members: None,
             gap_edges: 0,
             pieces: Vec::with_capacity(MAX_PIECES),
             frames: vec![0; most_frames],
@@ -191,12 +187,7 @@ impl Tracker {
             time,
             loss_epoch,
         };
-        let is_strangers = self
-            .members
-            .as_mut()
-            .is_some_and(|it| !it.admit(&entry.record));
         match &entry.record {
-            _ if is_strangers => {}
             Record::Sample(sample) => return self.offer(sample, stamp(sample.task.pid), give_up),
             &Record::Arrival(task) => return self.end_wait(task.tid, stamp(task.pid), give_up),
             // Tasks outside our PID namespace all appear as 0, and must not be taken for one process.
