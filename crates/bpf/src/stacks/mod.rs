@@ -124,15 +124,17 @@ fn choose(code: &mut Code, take: Take) {
             record::begin(code);
         }
         Take::Affordable => {
-            let weight = || Value::from(1) << thinning::level();
+            let weight = || Value::from(1) << (thinning::level() + thinning::pressure());
             helper!(code, Time);
             code.set(PASSED, RESULT);
             EVENTS.relax(code, PASSED);
+            thinning::vent(code);
             helper!(code, Random);
             code.finish_if((RESULT & (weight() - 1)).differs(0), 0);
             record::begin(code);
             code.set(fact::WEIGHT, weight());
             EVENTS.spend(code);
+            thinning::press(code);
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! One in 2^[`LEVEL`] is taken. The level depends only on what came before, so no share is biased.
 
-use super::state::OF_THINNING;
+use super::state::{OF_THINNING, ROOM};
 use crate::asm::{Code, Compare, Value, Var, variables};
 
 variables! { OF_THINNING;
@@ -11,7 +11,13 @@ variables! { OF_THINNING;
     TAKEN,
     /// The events since the last one that a fixed period took.
     pub PASSED,
+    /// The samples taken since the ring came to its last quarter.
+    PRESSED,
 }
+
+/// In that quarter, the rate is halved after each 2^6 samples.
+const PRESSURE_BITS: u64 = 6;
+const MAX_PRESSURE: u64 = 15;
 
 /// How many samples a CPU takes.
 #[derive(Clone, Copy)]
@@ -24,6 +30,24 @@ pub struct Budget {
 
 pub fn level() -> Value {
     LEVEL & 31
+}
+
+/// The level that is added while the unwinder is behind, so that a burst does not overflow the ring.
+pub fn pressure() -> Value {
+    (PRESSED >> PRESSURE_BITS) & MAX_PRESSURE
+}
+
+/// Ends the pressure once the ring has room again.
+pub fn vent(code: &mut Code) {
+    code.when(Value::from(ROOM).word(0).differs(0), |code| {
+        code.set(PRESSED, 0)
+    });
+}
+
+/// Counts a sample that has been weighed already.
+pub fn press(code: &mut Code) {
+    code.set(PRESSED, PRESSED + 1);
+    code.lower(PRESSED, MAX_PRESSURE << PRESSURE_BITS);
 }
 
 impl Budget {
