@@ -1,12 +1,13 @@
 //! From bytes to one frame.
 
 use crate::bytes::{ByteOrder, Fields};
+use crate::code::PLACE_LEN;
 use crate::frame::{FRAME_HEAD, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
 use crate::{
-    Addresses, Allocation, Body, CounterValues, Counters, DbusMessage, FileChunk, Frame, JitNames,
-    Log, Map, Mark, Measure, Metadata, Overlay, Sample, Severity, StackEnd, Stamp, State, Trace,
-    Waker, metadata_id,
+    Addresses, Allocation, Body, Code, CounterValues, Counters, DbusMessage, FileChunk, Frame,
+    Function, JitNames, Log, Map, Mark, Measure, Metadata, Overlay, Role, Sample, Severity,
+    StackEnd, Stamp, State, Trace, Waker, metadata_id,
 };
 
 /// Why there is no frame at the start of some bytes.
@@ -134,6 +135,16 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             flags: frame.u16(24)? >> 2,
             message: list(26, 28, 1)?.bytes,
         }),
+        kind::CODE => {
+            let places = list(24, 32, PLACE_LEN)?;
+            let name = frame.text(32 + places.bytes.len())?;
+            let file = frame.text(32 + places.bytes.len() + name.len() + 1)?;
+            let function = Function::new(Role::from_code(frame.u16(26)?), name);
+            Body::Code(Code {
+                function: function.defined_at(file, frame.u32(28)?),
+                places,
+            })
+        }
         unknown => Body::Unknown(unknown),
     })
 }

@@ -1,6 +1,6 @@
 //! The frames. Those whose fields the format fixes are plain structs, for reading and writing.
 
-use crate::{Addresses, CounterValues, Counters, JitNames, Measure, StackEnd};
+use crate::{Addresses, Code, CounterValues, Counters, JitNames, Measure, StackEnd};
 
 /// The numbers of the frame types.
 pub(crate) mod kind {
@@ -23,6 +23,7 @@ pub(crate) mod kind {
     pub const DBUS_MESSAGE: u8 = 17;
     /// Our own, far from Sysprof's numbers. A SAMPLE would pass for CPU time there.
     pub const WAIT: u8 = 129;
+    pub const CODE: u8 = 130;
 }
 
 /// The length of the part that every frame starts with.
@@ -104,6 +105,8 @@ pub enum Body<'a> {
     Unknown(u8),
     /// A frame of this known type whose contents do not fit its length.
     Malformed(u8),
+    /// The function and the lines of addresses that are in no file.
+    Code(Code<'a>),
 }
 
 /// A call stack.

@@ -28,6 +28,7 @@
 mod account;
 pub mod bundle;
 mod bytes;
+mod code;
 mod decode;
 mod description;
 mod error;
@@ -40,6 +41,7 @@ mod loss;
 mod pairs;
 mod reader;
 mod settings;
+mod shortfall;
 mod stack_end;
 mod storage;
 mod stream;
@@ -49,6 +51,7 @@ mod writer;
 
 pub use account::Account;
 pub use bytes::ByteOrder;
+pub use code::{Code, Function, Role};
 pub use description::{Description, Stacks, Target, Waits};
 pub use error::Error;
 pub use event::{Event, Measure, State, Unit, Waker};
@@ -64,6 +67,7 @@ pub use reader::{Capture, Ending, Frames};
 pub use settings::Settings;
 #[doc(hidden)]
 pub use settings::Slot;
+pub use shortfall::{Lack, Shortfall};
 pub use stack_end::{StackEnd, StackEnds};
 #[doc(hidden)]
 pub use storage::Storage;

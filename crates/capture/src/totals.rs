@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use crate::pairs::{self, escape, unescape};
-use crate::{Body, Frame, StackEnd, metadata_id};
+use crate::{Body, Frame, Shortfall, StackEnd, metadata_id};
 
 /// The most bytes kept of a path or a failure. Escaped, all of them still fit in one frame.
 const MAX_VALUE: usize = 300;
+const MAX_SHORTFALLS: usize = 16;
 
 /// The counts with which Unspool ends a recording. One that lacks them was cut short.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +50,8 @@ pub struct Totals {
     pub failure: Option<String>,
     /// The files in which stacks were cut off. Only the first [`Totals::MAX_FAULTS`] are written.
     pub faults: Vec<Fault>,
+    /// Why frames of languages are missing. Only the first 16 are written.
+    pub shortfalls: Vec<Shortfall>,
 }
 
 /// A file in which stacks were cut off.
@@ -123,6 +126,7 @@ impl Totals {
                     totals.failure = Some(String::from_utf8_lossy(&unescape(value)).into_owned());
                 }
                 "fault" => totals.faults.extend(parse_fault(value)),
+                "shortfall" => totals.shortfalls.extend(Shortfall::parse(value)),
                 _ => {}
             }
         }
@@ -151,6 +155,9 @@ impl Totals {
         pairs::push(&mut text, "uncounted_loss", Some(self.uncounted_loss));
         pairs::push(&mut text, "loss_is_estimate", Some(self.loss_is_estimate));
         pairs::push(&mut text, "has_all_names", self.has_all_names);
+        for shortfall in self.shortfalls.iter().take(MAX_SHORTFALLS) {
+            pairs::push(&mut text, "shortfall", Some(shortfall.to_text()));
+        }
         if let Some(failure) = &self.failure {
             let kept = &failure[..failure.floor_char_boundary(2 * MAX_VALUE)];
             let _ = writeln!(text, "failure={}", escape(kept.as_bytes()));

@@ -46,6 +46,8 @@ pub enum Concern {
     WaitsPolled,
     /// The samples stand for fewer events than the kernel counted.
     UnsampledEvents,
+    /// Frames of Python, Java or another language are missing.
+    LanguageFrames,
 }
 
 impl Concern {
@@ -67,6 +69,7 @@ impl Concern {
             Self::StacksCopied => "stacks_copied",
             Self::WaitsPolled => "waits_polled",
             Self::UnsampledEvents => "unsampled_events",
+            Self::LanguageFrames => "language_frames",
         }
     }
 }
@@ -126,6 +129,8 @@ impl Account {
             all.extend(totals.and_then(|totals| self.unsampled_events(totals)));
             all.extend(limits(description));
         }
+        let shortfalls = self.totals.iter().flat_map(|it| &it.shortfalls);
+        all.extend(shortfalls.filter_map(|it| it.warning(self.ends.samples())));
         all.extend(self.flaws());
         all
     }

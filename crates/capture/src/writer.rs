@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use flate2::{Compression, write::GzEncoder};
 
 use crate::bytes::{ByteOrder, cut};
+use crate::code::PLACE_LEN;
 use crate::frame::{FRAME_HEAD, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
 use crate::{
-    Counter, CounterValue, DbusMessage, Description, Loss, Map, Mark, Measure, Overlay, Severity,
-    StackEnd, Stamp, State, Totals, header, loss, metadata_id,
+    Counter, CounterValue, DbusMessage, Description, Function, Loss, Map, Mark, Measure, Overlay,
+    Severity, StackEnd, Stamp, State, Totals, header, loss, metadata_id,
 };
 
 /// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
@@ -198,6 +199,28 @@ impl<W: Write> Writer<W> {
             }
         }
         Ok(())
+    }
+
+    /// Writes addresses of a function with their lines, in as many CODE frames as they need.
+    pub fn code(
+        &mut self,
+        stamp: Stamp,
+        function: &Function<'_>,
+        places: &[(u64, u32)],
+    ) -> io::Result<()> {
+        let (name, file) = (cut(function.name, CHUNK / 2), cut(function.file, CHUNK / 2));
+        places.chunks(CHUNK / PLACE_LEN).try_for_each(|places| {
+            let fields = [places.len() as u16, function.role.code()];
+            let mut head = [
+                bytemuck::cast_slice(&fields),
+                &function.first_line.to_ne_bytes()[..],
+            ]
+            .concat();
+            for (address, line) in places {
+                head.extend(address.to_ne_bytes().into_iter().chain(line.to_ne_bytes()));
+            }
+            self.frame(stamp, kind::CODE, &[&head, name, NUL, file, NUL])
+        })
     }
 
     /// Writes definitions of counters, in as many CTRDEF frames as they need.

@@ -185,6 +185,19 @@ fn describe(
             "dbus_message",
             json!({"bus_type": it.bus_type, "flags": it.flags, "data": hex(it.message)}),
         ),
+        Body::Code(it) => {
+            let places = it
+                .places()
+                .map(|(at, line)| json!({"address": address(at), "line": line}));
+            let fields = json!({
+                "role": it.function.role.name(),
+                "name": text(it.function.name),
+                "file": text(it.function.file),
+                "first_line": it.function.first_line,
+                "places": Value::from_iter(places),
+            });
+            ("code", fields)
+        }
         Body::Malformed(code) => ("malformed", json!({"code": code, "data": hex(frame.raw)})),
         _ => (
             "unknown",
