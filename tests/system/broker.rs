@@ -34,6 +34,7 @@ impl Lane {
             },
             owner,
             false,
+            unspool_broker::Program(unspool_tests::program("unspool-unwinder")),
         );
         server
             .spawn_lane(theirs, move |how| report.send(how.to_string()).unwrap())

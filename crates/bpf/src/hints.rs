@@ -140,6 +140,12 @@ impl Hints {
         self.teach(program, ANY, Hop::ROOT);
     }
 
+    /// Says whether the interpreted function with this key is known, and need not be described again.
+    #[inline]
+    pub fn acknowledge(&self, program: u64, key: u64, is_known: bool) {
+        self.teach(program, key, if is_known { Hop::ROOT } else { Hop::NONE });
+    }
+
     /// Waits and tracepoints count from this time on.
     pub fn begin(&self, time: u64) {
         self.0.words()[BEGAN as usize].store(time, Relaxed);

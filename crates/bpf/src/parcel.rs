@@ -3,6 +3,8 @@
 //! A parcel is one or more perf records in a row. The raw data of each is four bytes of flags, the
 //! facts, the kernel's frames, and pieces of memory. A piece is a word with its address in the low
 //! 48 bits and its size above, and then its bytes. Only the last record's facts count.
+//!
+//! A piece with a tag in place of an address is a note on an interpreter's frames.
 
 use crate::asm::{Var, variables};
 
@@ -21,6 +23,9 @@ pub const SP_AND_PC_MASK: u64 = 3 << crate::stacks::kernel::register::SP;
 const REGISTER_COUNT: usize = REGISTER_MASK.count_ones() as usize;
 /// The most pieces in a parcel.
 pub const MAX_PIECES: usize = 1 << 16;
+
+/// No memory is at an address below this, so such a number is a tag.
+pub const TAGS: u64 = 4096;
 
 pub(crate) const ADDRESS_BITS: u64 = 48;
 /// The flag of every record but the last.

@@ -22,7 +22,10 @@ fn open_elf(located: &OwnedFd) -> Result<OwnedFd, Refusal> {
     open_holder_of_elf(located, 0)
 }
 
-fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal> {
+/// Opens a located file of some kind, of which the part at an offset is mapped.
+pub(crate) type Opener = fn(&OwnedFd, u64) -> Result<OwnedFd, Refusal>;
+
+pub(crate) fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal> {
     let opened = unspool_sandbox::open::holder_of_elf(located, offset);
     opened
         .map(OwnedFd::from)
@@ -32,7 +35,7 @@ fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal
         })
 }
 
-fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd> {
+pub(crate) fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd> {
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
     fcntl::openat2(
         root,
@@ -55,7 +58,7 @@ fn has_inode(located: &OwnedFd, inode: Inode) -> bool {
     })
 }
 
-fn path_of(mapping: &Mapping) -> &Path {
+pub(crate) fn path_of(mapping: &Mapping) -> &Path {
     Path::new(OsStr::from_bytes(&mapping.path))
 }
 
@@ -63,6 +66,7 @@ fn path_of(mapping: &Mapping) -> &Path {
 pub(crate) fn through_process(
     task: &TaskFolder,
     mapping: &Mapping,
+    open: Opener,
 ) -> Option<Result<OwnedFd, Refusal>> {
     // Older kernels name an overlay's file by one inode in records and by another in `maps`.
     let same = |line: &Line<'_>| {
@@ -74,7 +78,7 @@ pub(crate) fn through_process(
         .inode
         .and_then(|inode| task.executable_at(mapping.start, inode));
     let mapped = at_once.or_else(|| task.find_executable(same))?;
-    let open = |located: OwnedFd| open_holder_of_elf(&located, mapped.offset);
+    let open = |located: OwnedFd| open(&located, mapped.offset);
     if let Some(located) = task.locate(&format!("map_files/{:x}-{:x}", mapped.start, mapped.end)) {
         return Some(open(located));
     }
@@ -113,13 +117,13 @@ pub(crate) fn through_process(
 }
 
 /// The file at a mapping's path below `root`, if it is the one that was mapped.
-pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping) -> Option<OwnedFd> {
+pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping, open: Opener) -> Option<OwnedFd> {
     // The kernel reports paths with their links resolved, so a link in one was put there later.
     let located = locate_in(root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS)?;
     mapping
         .inode
         .is_none_or(|inode| has_inode(&located, inode))
-        .then(|| open_elf(&located).ok())?
+        .then(|| open(&located, 0).ok())?
 }
 
 /// The first debug file for a mapping in the folders below `root` where gdb would look.

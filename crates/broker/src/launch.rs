@@ -155,6 +155,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     {
         arguments.fd(flag, fd, "");
     }
+    arguments.word("--runtimes".into());
     arguments.events(&events);
     arguments.word(format!("--recording={}", description.to_text()));
 
@@ -162,6 +163,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         scope,
         launch.owner,
         description.waits == Some(Waits::Polled),
+        launch.program.clone(),
     );
     let mut command = launch.program.command();
     command.args(arguments.words);

@@ -7,6 +7,7 @@
 
 mod budget;
 mod files;
+mod inspectors;
 mod launch;
 mod look;
 pub mod maps;
@@ -15,11 +16,13 @@ mod proc;
 mod program;
 pub mod protocol;
 mod roots;
+mod runtime_files;
 mod scope;
 mod server;
 mod session;
 mod vdso32;
 
+pub use inspectors::INSPECT;
 pub use launch::{Launch, LaunchError, launch};
 pub use plan::{Plan, Rights};
 pub use proc::container_owner;

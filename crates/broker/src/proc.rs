@@ -72,6 +72,11 @@ impl TaskFolder {
         Status(self.read("status")?).number("Tgid")
     }
 
+    /// That process's number in its own PID namespace.
+    pub fn pid_in_namespace(&self) -> Option<i32> {
+        Status(self.read("status")?).numbers("NStgid")?.pop()
+    }
+
     /// The task's effective uid, or root if it has gained privilege or is not dumpable.
     pub fn owner(&self) -> Option<u32> {
         Some(fstatat(&self.0, "stat", AtFlags::empty()).ok()?.st_uid)

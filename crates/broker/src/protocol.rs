@@ -115,6 +115,14 @@ pub enum Request {
     Threads,
     /// If waits are polled: a file with a [`Look`] at each of these threads.
     Looks(Vec<i32>),
+    /// The jitdump behind a mapping.
+    JitDump(Mapping),
+    /// The perf map of a thread's process.
+    PerfMap(i32),
+    /// The Python source file at this path, for the process of this mapping.
+    Source(Mapping),
+    /// The socket of a new inspector for the runtime whose file is behind a mapping.
+    Inspector(Mapping),
 }
 
 /// What a thread was found doing.

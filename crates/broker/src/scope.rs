@@ -11,7 +11,7 @@ use crate::proc::TaskFolder;
 /// The longest line of ancestors that is followed.
 const MAX_GENERATIONS: usize = 256;
 /// `USER_HZ`, the unit of the times in `/proc/PID/stat`.
-const TICKS_PER_SECOND: u64 = 100;
+pub(crate) const TICKS_PER_SECOND: u64 = 100;
 
 /// The processes that a recording covers.
 #[derive(Debug)]

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use unspool_perf::tasks;
 
 use crate::budget::Budget;
+use crate::inspectors::Inspectors;
 use crate::proc::TaskFolder;
 use crate::protocol::{
     Channel, MAX_ANCESTORS, MAX_LOOKS, Mapping, ProcFile, Refusal, Reply, Request,
 };
 use crate::roots::{RecentRoots, Root};
 use crate::scope::{Gate, Owner, Scope};
-use crate::{files, look, vdso32};
+use crate::{Program, files, look, runtime_files, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
 /// takes to hold up all of them.
@@ -59,6 +60,7 @@ pub struct Server {
     owner: Owner,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
+    inspectors: Mutex<Inspectors>,
     budget: Mutex<Budget>,
     recent_roots: Mutex<RecentRoots>,
     /// The targets' roots, then the machine's, then ours, which a unit's hardening may have changed.
@@ -67,7 +69,7 @@ pub struct Server {
 
 impl Server {
     /// A server for a recording that begins now.
-    pub fn new(scope: Scope, owner: Owner, gives_looks: bool) -> Arc<Self> {
+    pub fn new(scope: Scope, owner: Owner, gives_looks: bool, inspector: Program) -> Arc<Self> {
         let gate = Gate::new(scope);
         let pids = gate
             .targets()
@@ -82,6 +84,7 @@ impl Server {
             gate,
             owner,
             gives_looks,
+            inspectors: Mutex::new(Inspectors::new(inspector)),
             budget: Mutex::new(Budget::new(Instant::now())),
             recent_roots: Mutex::default(),
         })
@@ -125,9 +128,11 @@ impl Server {
         lock(&self.budget).spend(Instant::now())
     }
 
-    /// Lets go of the roots of processes that have not been seen lately. Call it now and then.
+    /// Lets go of the roots of processes that have not been seen lately, and of inspectors that
+    /// have exited. Call it now and then.
     pub fn expire_roots(&self) {
         lock(&self.recent_roots).expire();
+        lock(&self.inspectors).reap();
     }
 
     fn answer(&self, request: &Request) -> Result<Vec<OwnedFd>, Refusal> {
@@ -139,12 +144,13 @@ impl Server {
             Request::Proc { tid, files } => {
                 return self.proc_files(*tid, files).ok_or(Refusal::NoSuchProcess);
             }
-            Request::Mapped(mapping) => match self
-                .while_admitted(mapping.tid, |task| files::through_process(task, mapping))
-            {
-                Some(found) => Some(found?),
-                None => self.search_roots(mapping, |root| files::by_path(root, mapping)),
-            },
+            Request::Mapped(mapping) => Some(self.mapped(mapping, files::open_holder_of_elf)?),
+            Request::JitDump(mapping) => Some(self.mapped(mapping, runtime_files::open_dump)?),
+            Request::PerfMap(tid) => self.while_admitted(*tid, runtime_files::perf_map),
+            Request::Source(wanted) => {
+                self.search_roots(wanted, |root| runtime_files::source(root, wanted))
+            }
+            Request::Inspector(mapping) => self.inspector(mapping),
             Request::Debug {
                 mapping,
                 build_id,
@@ -166,6 +172,33 @@ impl Server {
             }
         };
         file.map(|file| vec![file]).ok_or(Refusal::NoSuchFile)
+    }
+
+    fn mapped(&self, mapping: &Mapping, open: files::Opener) -> Result<OwnedFd, Refusal> {
+        let held = self.while_admitted(mapping.tid, |task| {
+            files::through_process(task, mapping, open)
+        });
+        held.unwrap_or_else(|| {
+            let found = self.search_roots(mapping, |root| files::by_path(root, mapping, open));
+            found.ok_or(Refusal::NoSuchFile)
+        })
+    }
+
+    /// The inspector finds all that it reads from the file and its address, so both are the kernel's.
+    fn inspector(&self, mapping: &Mapping) -> Option<OwnedFd> {
+        let (memory, code) = self.while_admitted(mapping.tid, |task| {
+            let code =
+                task.find_executable(|line| (line.start..line.end).contains(&mapping.start))?;
+            Some((task.file("mem")?, code))
+        })?;
+        let exact = Mapping {
+            start: code.start,
+            end: code.end,
+            inode: Some(code.inode),
+            ..mapping.clone()
+        };
+        let library = self.mapped(&exact, files::open_holder_of_elf).ok()?;
+        lock(&self.inspectors).start(&memory, &library, code)
     }
 
     fn while_admitted<T>(
@@ -225,11 +258,13 @@ fn check_bounds(request: &Request) -> io::Result<()> {
             .iter()
             .enumerate()
             .all(|(at, file)| !files[..at].contains(file)),
-        Request::Mapped(mapping) | Request::Debug { mapping, .. } => {
-            mapping.ancestors.len() <= MAX_ANCESTORS
-        }
+        Request::Mapped(mapping)
+        | Request::Debug { mapping, .. }
+        | Request::JitDump(mapping)
+        | Request::Source(mapping)
+        | Request::Inspector(mapping) => mapping.ancestors.len() <= MAX_ANCESTORS,
         Request::Looks(threads) => threads.len() <= MAX_LOOKS,
-        Request::Vdso32 | Request::Threads => true,
+        Request::Vdso32 | Request::Threads | Request::PerfMap(_) => true,
     };
     within.then_some(()).ok_or_else(|| {
         io::Error::new(

@@ -23,8 +23,8 @@ use crate::{mapped, source, terminal};
 /// The reader's one argument.
 pub const JOB: &str = "receive";
 
-/// The capture's name, and whether kernel frames were refused.
-type Start = (Vec<u8>, bool);
+/// The capture's name, whether kernel frames were refused, and the command's pid.
+type Start = (Vec<u8>, bool, Option<u32>);
 /// How long the recording took, and whether to tell its sums as [`News::Line`]s.
 type AfterCommand = (Duration, bool);
 
@@ -59,6 +59,7 @@ impl Receiver {
         draft: &mut Draft,
         mut on_progress: impl FnMut(Counts),
     ) -> anyhow::Result<()> {
+        let command = recording.child().map(|it| it.id());
         let (socket, was_refused_kernel) = recording.for_intake();
         draft.empty()?;
         draft
@@ -67,6 +68,7 @@ impl Receiver {
         let start: Start = (
             draft.path.clone().into_os_string().into_vec(),
             was_refused_kernel,
+            command,
         );
         self.reader.answer(
             &start,
@@ -111,6 +113,9 @@ impl Receiver {
             loop {
                 match self.reader.news()? {
                     Some(News::Line(line)) => log(&line),
+                    Some(News::Litter(path)) => {
+                        recording.remove_litter(OsString::from_vec(path).as_ref())
+                    }
                     Some(News::Saved) => return Ok(()),
                     _ => return Err(Reader::out_of_turn()),
                 }
@@ -139,13 +144,14 @@ pub fn read(
     keeper: &Arc<Keeper>,
     give_account: impl FnOnce(&Arc<Keeper>, Received<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let ((path, was_refused_kernel), files): (Start, _) = keeper.ask(News::WantsFiles)?;
+    let ((path, was_refused_kernel, command), files): (Start, _) = keeper.ask(News::WantsFiles)?;
     let [socket, file] = <[OwnedFd; 2]>::try_from(files)
         .ok()
         .context("there is no recording")?
         .map(File::from);
     let path = PathBuf::from(OsString::from_vec(path));
-    let mut intake = Intake::into_file(path.clone(), file.try_clone()?, was_refused_kernel);
+    let mut intake =
+        Intake::into_file(path.clone(), file.try_clone()?, was_refused_kernel, command);
     let read = loop {
         match intake.receive(&socket, |_| {}) {
             Ok(true) => keeper.tell(News::Progress(intake.statistics().into()))?,
@@ -169,6 +175,13 @@ pub fn read(
         Ok(warnings) => source::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
     };
+    for path in intake
+        .dumps()
+        .map(|it| it.as_os_str().as_encoded_bytes())
+        .filter(|it| it.len() < 4096)
+    {
+        keeper.tell(News::Litter(path.into()))?;
+    }
     let statistics = intake.statistics();
     if wants_sums {
         lines.push(describe(statistics));

@@ -255,6 +255,8 @@ pub struct Highlights {
     pub functions: Vec<HotFunction>,
     /// Of a wall-clock capture, in place of those.
     pub tables: Vec<wall::Lines>,
+    /// What would give the names that generated code lacks.
+    pub advice: Vec<String>,
     /// The heading of the weights.
     pub weight_title: &'static str,
 }
@@ -270,10 +272,12 @@ pub fn highlights(
         debug_dirs: Vec::new(),
         files: keeper.clone(),
     };
-    let profile = Profile::load(capture, &Filter::default(), &options)?;
+    let mut profile = Profile::load(capture, &Filter::default(), &options)?;
+    profile.show(unspool_profile::View::Mixed)?;
     if let Some(overview) = Overview::of(&profile) {
         return Ok(Highlights {
             tables: vec![overview.threads(count / 2), overview.places(count)],
+            advice: profile.names().advice.clone(),
             ..Highlights::default()
         });
     }
@@ -299,6 +303,7 @@ pub fn highlights(
     Ok(Highlights {
         functions: rows.collect(),
         tables: Vec::new(),
+        advice: profile.names().advice.clone(),
         weight_title: text::weight_title(summary.unit()),
     })
 }

@@ -37,6 +37,11 @@ pub struct Sampling {
     #[arg(long)]
     no_kernel: bool,
 
+    /// Do not give the command NODE_OPTIONS and JAVA_TOOL_OPTIONS, by which node names its functions
+    /// and a JVM notes what it inlines
+    #[arg(long)]
+    no_runtime_flags: bool,
+
     /// Who opens the perf events; auto is local, unless only the daemon can record or use BPF
     #[arg(long, value_name = "ROUTE", default_value = "auto")]
     via: Via,
@@ -80,6 +85,7 @@ impl Sampling {
         if self.no_kernel {
             recorder = recorder.kernel_frames(false);
         }
+        recorder = recorder.runtime_flags(!self.no_runtime_flags);
         recorder.wall(self.wall).route(match self.via {
             Via::Auto => Route::Auto,
             Via::Local => Route::Local,

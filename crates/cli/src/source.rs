@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use unspool_capture::{Capture, State};
-use unspool_profile::{Filter, Profile};
+use unspool_profile::{Filter, Profile, View};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
 use crate::reader::{Keeper, Reader};
@@ -85,6 +85,15 @@ pub struct Source {
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     ignore: Vec<String>,
 
+    /// Which frames of a program in Python, Java or JavaScript to show
+    #[arg(
+        long,
+        value_name = "WHICH",
+        default_value = "mixed",
+        help_heading = "Filters"
+    )]
+    frames: Frames,
+
     /// Show a recursion once, however deep it goes
     #[arg(long, help_heading = "Filters")]
     fold_recursion: bool,
@@ -110,6 +119,18 @@ enum StateName {
     Runnable,
     /// Waiting for a lock, a timer, data, a disk or a child
     Blocked,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Frames {
+    /// The language's and the native ones, without the interpreter's own plumbing
+    Mixed,
+    /// Only the language's
+    Language,
+    /// Only the native ones
+    Native,
+    /// Every frame
+    All,
 }
 
 /// A time from the start, which unlike a length of time may be zero.
@@ -210,6 +231,12 @@ impl Source {
         };
         let loaded = Profile::load(&self.input.open()?, &filter, &options);
         let mut profile = loaded.with_context(|| self.input.cannot_read())?;
+        profile.show(match self.frames {
+            Frames::Mixed => View::Mixed,
+            Frames::Language => View::Language,
+            Frames::Native => View::Native,
+            Frames::All => View::All,
+        })?;
         if self.fold_recursion {
             profile.fold_recursion()?;
         }

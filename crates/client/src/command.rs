@@ -9,12 +9,14 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use crate::runtimes::{self, Broom};
 use crate::{Error, ErrorKind};
 
 /// A process that has forked. Dropping this ends it, and the command never runs.
 pub(crate) struct Held {
     pub pid: u32,
     pub pidfd: Arc<OwnedFd>,
+    broom: Option<Broom>,
     gate: Gate,
 }
 
@@ -22,6 +24,7 @@ pub(crate) struct Held {
 #[derive(Debug)]
 pub(crate) struct Running {
     pub child: Child,
+    pub broom: Option<Broom>,
     pub pidfd: Arc<OwnedFd>,
 }
 
@@ -33,7 +36,10 @@ struct Gate {
 }
 
 impl Held {
-    pub fn new(mut command: Command) -> Result<Self, Error> {
+    pub fn new(mut command: Command, adds_flags: bool) -> Result<Self, Error> {
+        let broom = adds_flags
+            .then(|| runtimes::add_flags(&mut command))
+            .flatten();
         if let Some(folder) = command.get_current_dir().filter(|folder| !folder.is_dir()) {
             let message = format!("cannot run the command in {folder:?}: there is no such folder");
             return Err(Error::new(ErrorKind::CommandNotRunnable, message));
@@ -56,6 +62,7 @@ impl Held {
         Ok(Self {
             pid: u32::from_ne_bytes(pid),
             pidfd: Arc::new(pidfd),
+            broom,
             gate,
         })
     }
@@ -66,6 +73,7 @@ impl Held {
         let _ = self.gate.socket.write_all(&[1]);
         Ok(Running {
             child: self.gate.spawned()?,
+            broom: self.broom,
             pidfd: self.pidfd,
         })
     }
@@ -116,7 +124,7 @@ mod tests {
     fn touch(path: &Path) -> Held {
         let mut command = Command::new("touch");
         command.arg(path);
-        Held::new(command).unwrap()
+        Held::new(command, false).unwrap()
     }
 
     #[test]
@@ -140,7 +148,7 @@ mod tests {
     #[test]
     fn a_failed_exec_says_why() {
         let kind = |program| {
-            let held = Held::new(Command::new(program)).unwrap();
+            let held = Held::new(Command::new(program), false).unwrap();
             held.release().unwrap_err().kind()
         };
         assert_eq!(kind("/no/such/program"), ErrorKind::CommandNotFound);

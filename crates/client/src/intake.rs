@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use unspool_capture::{Frame, StreamReader};
 
 use crate::output::Output;
+use crate::runtimes::Dumps;
 use crate::{Error, Statistics};
 
 /// The side of a recording that parses.
@@ -16,22 +17,37 @@ pub struct Intake {
     reader: StreamReader,
     output: Option<Output>,
     statistics: Statistics,
+    dumps: Dumps,
 }
 
 impl Intake {
-    pub(crate) fn new(output: Option<Output>, was_refused_kernel: bool) -> Self {
+    pub(crate) fn new(
+        output: Option<Output>,
+        was_refused_kernel: bool,
+        command: Option<u32>,
+    ) -> Self {
         let mut statistics = Statistics::default();
         statistics.was_refused_kernel = was_refused_kernel;
         Self {
             reader: StreamReader::new(),
             output,
             statistics,
+            dumps: Dumps::of(command),
         }
     }
 
     /// For a process to which a recording's socket and an empty file have been handed.
-    pub fn into_file(path: PathBuf, file: File, was_refused_kernel: bool) -> Self {
-        Self::new(Some(Output::opened(path, file)), was_refused_kernel)
+    pub fn into_file(
+        path: PathBuf,
+        file: File,
+        was_refused_kernel: bool,
+        command: Option<u32>,
+    ) -> Self {
+        Self::new(
+            Some(Output::opened(path, file)),
+            was_refused_kernel,
+            command,
+        )
     }
 
     /// What has arrived so far.
@@ -66,6 +82,7 @@ impl Intake {
         while let Some(frame) = self.reader.next_frame().map_err(Error::cut_short)? {
             batch.extend_from_slice(frame.raw);
             counted.add(&frame);
+            self.dumps.add(&frame);
             on_frame(frame);
         }
         if let Some(output) = &mut self.output {
@@ -73,6 +90,11 @@ impl Intake {
         }
         self.statistics = counted;
         Ok(true)
+    }
+
+    /// The jitdumps that the command and its descendants have made without being asked by the user.
+    pub fn dumps(&self) -> impl Iterator<Item = &Path> {
+        self.dumps.paths()
     }
 
     /// Finishes the file.

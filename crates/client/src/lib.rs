@@ -35,6 +35,7 @@ pub mod polkit;
 mod recorder;
 mod recording;
 mod request;
+mod runtimes;
 mod statistics;
 mod stream;
 mod unwinder;

@@ -31,6 +31,7 @@ pub struct Recorder {
     output: Option<PathBuf>,
     route: Route,
     terminal_prompt: bool,
+    runtime_flags: bool,
     handle: Handle,
 }
 
@@ -44,6 +45,7 @@ impl Recorder {
             output: None,
             route: Route::Auto,
             terminal_prompt: false,
+            runtime_flags: true,
             handle: Handle::new(),
         }
     }
@@ -127,6 +129,14 @@ impl Recorder {
         self
     }
 
+    /// Whether a command that is recorded gets `NODE_OPTIONS` and `JAVA_TOOL_OPTIONS`, which make node
+    /// name its functions and a JVM note what it inlines. By default it does, and [`Recording::run`]
+    /// removes the files that node then writes.
+    pub fn runtime_flags(mut self, wanted: bool) -> Self {
+        self.runtime_flags = wanted;
+        self
+    }
+
     /// Ends the recording after this long at the latest. A command runs on.
     pub fn duration(mut self, duration: Duration) -> Self {
         self.duration = Some(duration);
@@ -162,7 +172,13 @@ impl Recorder {
     /// It may wait for a password. If it fails, the command has not run.
     pub fn start(mut self) -> Result<Recording, Error> {
         // Forking first keeps the recording's descriptors and raised limits from the command.
-        let held = self.command.take().map(Held::new).transpose()?;
+        let adds_flags =
+            self.runtime_flags && matches!(self.subject, Subject::Command | Subject::Everything);
+        let held = self
+            .command
+            .take()
+            .map(|it| Held::new(it, adds_flags))
+            .transpose()?;
         let request = Request {
             target: self.open_target(held.as_ref())?,
             settings: self.settings.clone(),

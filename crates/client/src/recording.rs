@@ -57,7 +57,11 @@ impl Recording {
         duration: Option<Duration>,
     ) -> Self {
         Self {
-            intake: Intake::new(output, !stream.kernel_frames && !stream.is_kernel_declined),
+            intake: Intake::new(
+                output,
+                !stream.kernel_frames && !stream.is_kernel_declined,
+                command.as_ref().map(|it| it.child.id()),
+            ),
             stream,
             command,
             watched,
@@ -100,9 +104,17 @@ impl Recording {
             intake.receive(&*socket, |frame| on_event(Event::Frame(frame)))
         });
         let saved = self.intake.finish();
+        self.intake.dumps().for_each(|it| self.remove_litter(it));
         read?;
         let verdict = self.intake.verdict();
         self.conclude(verdict).and(saved)
+    }
+
+    /// Removes a jitdump that [`Intake::dumps`] names, and what came with it, if our flags had it written.
+    #[doc(hidden)]
+    pub fn remove_litter(&self, dump: &std::path::Path) {
+        let broom = self.command.as_ref().and_then(|it| it.broom);
+        broom.and_then(|it| it.sweep(dump));
     }
 
     /// The capture's socket, and whether kernel frames were refused, for an [`Intake`] elsewhere.

@@ -56,6 +56,8 @@ impl<'a> Delivery<'a> {
     /// Whether any of a stack could be read.
     #[inline]
     pub fn has_stack(&self) -> bool {
-        self.pieces().next().is_some()
+        self.pieces()
+            .next()
+            .is_some_and(|(address, _)| address >= parcel::TAGS)
     }
 }

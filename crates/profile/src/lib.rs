@@ -19,6 +19,7 @@ mod reshape;
 mod summary;
 mod text;
 mod trie;
+mod view;
 mod waits;
 
 pub use abbreviate::{abbreviate, without_arguments};
@@ -31,4 +32,5 @@ pub use profile::{Profile, Thread};
 pub use summary::Summary;
 pub use text::{is_unprintable, printable};
 pub use trie::TooManyStacks;
+pub use view::View;
 pub use waits::{Place, Waker};

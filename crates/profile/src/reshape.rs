@@ -11,16 +11,16 @@ use crate::trie::{Node, ROOT, Trie, path};
 use crate::{Filter, Profile, TooManyStacks};
 
 /// A tree that is being built anew.
-struct Rebuilt<'a> {
-    trie: Trie,
-    code: &'a mut Code,
+pub(crate) struct Rebuilt<'a> {
+    pub trie: Trie,
+    pub code: &'a mut Code,
     /// The sites that have only some of another's frames.
     parts: FxHashMap<(u32, Range<u32>), u32>,
 }
 
 impl Rebuilt<'_> {
     /// Nothing for a program's label.
-    fn frames(&self, node: u32) -> &[Frame] {
+    pub fn frames(&self, node: u32) -> &[Frame] {
         match self.trie.nodes()[node as usize] {
             Node { parent: ROOT, .. } => &[],
             Node { key, .. } => self.code.names.at(key),
@@ -43,7 +43,7 @@ impl Rebuilt<'_> {
 
 impl Profile {
     /// `place` gives the new node for a site that follows a new node.
-    fn reshape(
+    pub(crate) fn reshape(
         &mut self,
         mut place: impl FnMut(&mut Rebuilt<'_>, u32, u32) -> Result<u32, TooManyStacks>,
     ) -> Result<(), TooManyStacks> {

@@ -9,6 +9,7 @@ use unspool_capture::{
 };
 
 use crate::address_space::{AddressSpace, Mapping};
+use crate::labels::Labels;
 use crate::lossy;
 use crate::process::{COMM_LEN, Fork, Process, ProcessId, complete_comm, latest, short_name};
 
@@ -52,6 +53,7 @@ pub struct Index<'a> {
     pub(crate) modules: IndexMap<Module<'a>, FirstUse, rustc_hash::FxBuildHasher>,
     pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
     pub(crate) jit_names: FxHashMap<u64, &'a [u8]>,
+    pub(crate) labels: Labels<'a>,
     pub(crate) last_time: i64,
     /// The sums over all frames.
     pub account: Account,
@@ -72,6 +74,7 @@ impl<'a> Index<'a> {
             modules: IndexMap::default(),
             overlays: FxHashMap::default(),
             jit_names: FxHashMap::default(),
+            labels: Labels::default(),
             last_time: capture.header().end_time,
             account: Account::default(),
             ending: Ending::Complete,
@@ -95,9 +98,11 @@ impl<'a> Index<'a> {
                 Body::JitMap(names) => index.jit_names.extend(names.iter()),
                 // Every task outside the recorder's PID namespace has pid 0.
                 Body::Map(_) | Body::Process(_) if stamp.pid == 0 && !index.is_from_unspool() => {}
-                Body::Map(_) | Body::Process(_) | Body::Fork(_) | Body::Metadata(_) => {
-                    changes.push(frame)
-                }
+                Body::Map(_)
+                | Body::Process(_)
+                | Body::Fork(_)
+                | Body::Metadata(_)
+                | Body::Code(_) => changes.push(frame),
                 _ => {}
             }
         }
@@ -129,6 +134,10 @@ impl<'a> Index<'a> {
                         .entry(self.current(stamp.pid))
                         .or_default()
                         .push(mapping);
+                }
+                Body::Code(code) => {
+                    let id = self.current(stamp.pid);
+                    self.labels.add(id, stamp.time, &code);
                 }
                 Body::Process(command) => commands.push((self.current(stamp.pid), stamp, command)),
                 Body::Metadata(it) if it.id == metadata_id::THREAD.as_bytes() => {
@@ -268,7 +277,7 @@ impl<'a> Index<'a> {
 
     /// A number that is the same at two times only if a process's addresses mean the same.
     pub fn epoch(&self, id: ProcessId, time: i64) -> usize {
-        self.process(id).space.epoch(time)
+        self.process(id).space.epoch(time) + self.labels.epoch(id, time)
     }
 
     pub(crate) fn mapping_at(&self, id: ProcessId, address: u64, time: i64) -> Option<&Mapping> {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Stamp, Writer};
+use unspool_runtimes::jit::map::lines_for;
 
 use crate::clock::WALL_TIME_ERROR;
 use crate::root::{Host, Root};
@@ -23,7 +24,7 @@ pub fn may_hold_code(index: &Index<'_>, place: Place) -> bool {
     match place {
         Place::Anonymous(_) | Place::Unmapped(_) => true,
         Place::File(module) => index.module(module).path.starts_with(b"/memfd:"),
-        Place::Kernel | Place::MadeUp => false,
+        Place::Kernel | Place::MadeUp | Place::Labelled => false,
     }
 }
 
@@ -99,32 +100,6 @@ pub fn map_on_host(
 /// Java writes its map at exit or when asked, so it may be made this long after the recording.
 const LATE_MAP: std::time::Duration = std::time::Duration::from_secs(600);
 
-pub struct Line<'a> {
-    number: usize,
-    text: &'a [u8],
-    pub name: &'a [u8],
-}
-
-/// The line for each address that has one. Where code has been replaced the last line counts.
-pub fn lines_for(map: &[u8], addresses: impl Iterator<Item = u64>) -> BTreeMap<u64, Line<'_>> {
-    let mut unnamed: BTreeSet<u64> = addresses.collect();
-    let mut named = BTreeMap::new();
-    for (number, text) in map.rsplit(|&byte| byte == b'\n').enumerate() {
-        let mut words = text.splitn(3, |&byte| byte == b' ');
-        let mut hex = || {
-            let word = str::from_utf8(words.next()?).ok()?;
-            u64::from_str_radix(word.trim_start_matches("0x"), 16).ok()
-        };
-        let (Some(start), Some(len), Some(name)) = (hex(), hex(), words.next()) else {
-            continue;
-        };
-        for address in unnamed.extract_if(start..start.saturating_add(len), |_| true) {
-            named.insert(address, Line { number, text, name });
-        }
-    }
-    named
-}
-
 /// Writes frames that bundle the lines of JITs' maps which `capture`'s samples hit, so that it
 /// can be named once those files are gone. Append them to the capture. Returns warnings.
 pub fn bundle_jit_maps(
@@ -185,20 +160,4 @@ pub fn bundle_jit_maps(
         }
     }
     Ok(warnings)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_last_line_for_an_address_counts() {
-        let map = b"10 10 old\nodd\n0x18 0x4 JS:*new one\nffffffffffffffff 9 far\n30 0 empty\n40";
-        let lines = lines_for(map, [0x10, 0x18, 0x20, 0x30].into_iter());
-        let names: Vec<_> = lines
-            .iter()
-            .map(|(&address, line)| (address, line.name))
-            .collect();
-        assert_eq!(names, [(0x10, &b"old"[..]), (0x18, b"JS:*new one")]);
-    }
 }

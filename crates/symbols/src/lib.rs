@@ -25,6 +25,7 @@ mod found;
 mod index;
 mod jit;
 mod kernel;
+mod labels;
 mod mounts;
 mod names;
 mod namesakes;

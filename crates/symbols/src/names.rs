@@ -20,6 +20,12 @@ pub enum Kind {
     Kernel,
     /// Code that a JIT made.
     Jit,
+    /// A function of Python, Java or the like. Its library is its source file.
+    Language,
+    /// Code that a runtime made for its own purposes.
+    Stub,
+    /// No code, but where frames could not be read.
+    Gap,
     /// No code, but the root of a program's stacks.
     Process,
     /// No code, but the root of stacks whose outer frames are missing.
@@ -37,6 +43,9 @@ impl Kind {
             Self::User => "user",
             Self::Kernel => "kernel",
             Self::Jit => "jit",
+            Self::Language => "language",
+            Self::Stub => "stub",
+            Self::Gap => "gap",
             Self::Process => "process",
             Self::CutOff => "cut_off",
             Self::Runnable => "runnable",
@@ -80,6 +89,8 @@ pub struct Names {
     pub functions: Numbered<Function>,
     /// What the user should know about names that are missing.
     pub warnings: Vec<String>,
+    /// Those of the warnings that tell how to record again.
+    pub advice: Vec<String>,
     /// Until namesakes are settled, frames have the numbers of these.
     variants: Numbered<(u32, Option<Arc<Identity>>)>,
     no_lines: FxHashMap<u32, NoLines>,

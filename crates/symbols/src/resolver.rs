@@ -5,6 +5,9 @@ use std::sync::mpsc::sync_channel;
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
+use unspool_capture::Function;
+use unspool_runtimes::function_of;
+use unspool_runtimes::jit::map::lines_for;
 use unspool_symtab::{Dots, demangle};
 
 use crate::bundled::{self, ByProcess};
@@ -14,7 +17,7 @@ use crate::found::Found;
 use crate::kernel::{self, Kallsyms};
 use crate::root::{Host, Root};
 use crate::sites::{Place, Wanted};
-use crate::{Index, Kind, Names, Options, Sites, base_name, jit, lossy};
+use crate::{Index, Kind, Names, Options, ProcessId, Sites, base_name, jit, labels, lossy};
 
 /// The most files that are read at once. Each holds its symbols and its DWARF in memory.
 const MAX_THREADS: usize = 4;
@@ -42,16 +45,28 @@ impl Names {
             match place {
                 Place::File(_) => {}
                 Place::Kernel => resolver.name_kernel(wanted),
-                Place::Anonymous(_) => {
-                    resolver.name_rest(wanted, "", |_| "[anonymous code]".into())
+                Place::Labelled => {
+                    for site in wanted {
+                        let (function, line) = index.labels.get(site.site.offset);
+                        resolver.set_label(site, function, line);
+                    }
+                }
+                &Place::Anonymous(process) => {
+                    let unnamed = resolver.name_rest(wanted, "", |_| "[anonymous code]".into());
+                    if unnamed > wanted.len() / 2 && !index.labels.has_any(process) {
+                        resolver.advise_on_unnamed(process);
+                    }
                 }
                 Place::Unmapped(_) | Place::MadeUp => {
-                    resolver.name_rest(wanted, "", |_| "[unknown]".into())
+                    resolver.name_rest(wanted, "", |_| "[unknown]".into());
                 }
             }
         }
         let mut names = resolver.names;
         names.settle_namesakes();
+        names.advice.sort();
+        names.advice.dedup();
+        names.warnings.extend_from_slice(&names.advice);
         names.warnings.sort();
         names.warnings.dedup();
         names
@@ -147,8 +162,35 @@ impl Resolver<'_> {
         }
     }
 
+    fn set_label(&mut self, site: &Wanted, function: Function<'_>, line: u32) {
+        let (found, kind, library) = labels::frame(function, line);
+        self.names.set(site, &library, kind, [found]);
+    }
+
+    fn advise_on_unnamed(&mut self, process: ProcessId) {
+        let index = self.index;
+        let name = index.process_name(process, i64::MAX).unwrap_or("a process");
+        let modules = index
+            .process(process)
+            .space
+            .mappings()
+            .iter()
+            .filter_map(|it| it.module);
+        let files = modules.map(|it| base_name(index.module(it).path));
+        let advice = unspool_runtimes::advice_for_unnamed(files.chain([name.as_bytes()]));
+        self.names
+            .advice
+            .push(format!("generated code in {name} has no names: {advice}"));
+    }
+
     /// Names what is still unnamed from the sources that go by address, or else by `stand_in`.
-    fn name_rest(&mut self, wanted: &[Wanted], library: &str, stand_in: impl Fn(usize) -> String) {
+    /// Returns how many got that.
+    fn name_rest(
+        &mut self,
+        wanted: &[Wanted],
+        library: &str,
+        stand_in: impl Fn(usize) -> String,
+    ) -> usize {
         let (index, first) = (self.index, wanted[0]);
         let map = jit::may_hold_code(index, first.site.place).then(|| {
             let process = first.seen.process;
@@ -162,7 +204,8 @@ impl Resolver<'_> {
             })
         });
         let map = map.flatten().unwrap_or_default();
-        let lines = jit::lines_for(&map, wanted.iter().map(|it| it.seen.address));
+        let lines = lines_for(&map, wanted.iter().map(|it| it.seen.address));
+        let mut unnamed = 0;
         for (at, site) in wanted.iter().enumerate() {
             if self.names.has(site) {
                 continue;
@@ -171,17 +214,17 @@ impl Resolver<'_> {
                 Place::MadeUp => index.jit_names.get(&site.site.offset).copied(),
                 _ => lines.get(&site.seen.address).map(|line| line.name),
             };
-            let (name, kind) = match by_jit.filter(|name| !name.is_empty()) {
-                Some(name) => (demangle(name, Dots::AreScopes).into_owned(), Kind::Jit),
-                None => (
-                    self.by_process
-                        .find(index, site)
-                        .unwrap_or_else(|| stand_in(at)),
-                    Kind::User,
-                ),
-            };
-            self.names.set(site, library, kind, [Found::named(name)]);
+            if let Some(function) = by_jit.filter(|name| !name.is_empty()).map(function_of) {
+                self.set_label(site, function, function.first_line);
+                continue;
+            }
+            let name = self.by_process.find(index, site);
+            unnamed += usize::from(name.is_none());
+            let name = name.unwrap_or_else(|| stand_in(at));
+            self.names
+                .set(site, library, Kind::User, [Found::named(name)]);
         }
+        unnamed
     }
 
     fn name_kernel(&mut self, wanted: &[Wanted]) {

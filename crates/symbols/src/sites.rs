@@ -49,6 +49,8 @@ pub(crate) enum Place {
     Unmapped(ProcessId),
     /// An address that a JITMAP frame made up.
     MadeUp,
+    /// What a CODE frame names. The offset is the label's number.
+    Labelled,
 }
 
 /// A place in the code.
@@ -108,8 +110,14 @@ impl Sites {
             is_return,
         } = address;
         let probe = value.saturating_sub(is_return.into());
+        let label = match value >= JitNames::FIRST_ADDRESS {
+            true => index.labels.of_made_up(value),
+            false => index.labels.of_generated(process, probe, time),
+        };
         let (place, offset) = if in_kernel {
             (Place::Kernel, value)
+        } else if let Some(label) = label {
+            (Place::Labelled, label.into())
         } else if value >= JitNames::FIRST_ADDRESS {
             (Place::MadeUp, value)
         } else {
@@ -128,7 +136,7 @@ impl Sites {
         let entry = self.0.entry(Site {
             place,
             offset,
-            is_return,
+            is_return: is_return && place != Place::Labelled,
         });
         let number = entry.index() as u32;
         entry.or_insert(Sighting {

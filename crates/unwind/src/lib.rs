@@ -19,7 +19,8 @@ mod walk;
 
 pub use arch::Arch;
 pub use cache::SpaceKey;
+pub use paths::{Explorer, WayOut};
 pub use rule::Shape;
-pub use space::{AddressSpace, Place};
+pub use space::{AddressSpace, Caller, Departure, Generated, Place};
 pub use tables::{Image, ImageError, MAX_TABLE_SIZE, Segment};
 pub use walk::{Collected, End, GoThread, Piece, Snapshot, Walker};

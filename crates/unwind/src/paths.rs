@@ -135,14 +135,50 @@ impl Path {
 pub(crate) type Key = (u32, u64);
 
 /// Follows paths, and remembers what it found.
-pub(crate) struct Explorer {
+pub struct Explorer {
     decoder: X86Decoder,
     known: Vec<(Key, Outlook)>,
     targets: Vec<u64>,
     waiting: Vec<Path>,
 }
 
+/// Where a function has its return address, and its caller's frame pointer unless that is still in
+/// its register. Each is an offset from the frame pointer, if the flag is set, or the stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct WayOut {
+    pub return_slot: (bool, i64),
+    pub fp_slot: Option<(bool, i64)>,
+}
+
+impl Default for Explorer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Explorer {
+    /// How 64-bit code returns from the instruction at `offset`, if it does so within `code`.
+    pub fn way_out(&mut self, code: &[u8], offset: usize) -> Option<WayOut> {
+        let read = |pc: u64| {
+            Ok::<_, ()>(
+                code.get(pc as usize..)
+                    .and_then(|it| it.first_chunk().copied()),
+            )
+        };
+        let exit = self.explore(offset as u64, 8, read).ok()?.exit?;
+        let slot = |(base, offset): Spot| (base == Base::Fp, offset);
+        Some(WayOut {
+            return_slot: slot(exit.return_slot),
+            fp_slot: match exit.fp {
+                Fp::Word(spot) => Some(slot(spot)),
+                Fp::Address((Base::Fp, 0)) => None,
+                _ => return None,
+            },
+        })
+    }
+
+    /// One that has seen nothing yet.
     pub fn new() -> Self {
         Self {
             decoder: X86Decoder::new(),
@@ -153,7 +189,7 @@ impl Explorer {
     }
 
     /// The outlook from `pc`, whose code `read` gives.
-    pub fn outlook<E>(
+    pub(crate) fn outlook<E>(
         &mut self,
         key: Key,
         pc: u64,

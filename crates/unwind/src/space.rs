@@ -21,6 +21,44 @@ pub enum Place<'a> {
     },
 }
 
+/// A frame in generated code.
+pub trait Generated {
+    /// How many frames lie further in.
+    fn depth(&self) -> usize;
+    /// Its instruction or return address, its stack pointer and its frame pointer.
+    fn pointers(&self) -> Caller;
+    /// Whether its instruction has yet to run, rather than being a return address.
+    fn is_interrupted(&self) -> bool;
+    /// A register by its DWARF number. Only the sample's own frame has them.
+    fn register(&self, number: u16) -> Option<u64>;
+    /// A word of the stack, if the sample has it.
+    fn word(&self, address: u64) -> Option<u64>;
+}
+
+/// The registers of a frame that has made a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Caller {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+}
+
+/// What a runtime says of the way out of its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// It knows nothing of this code.
+    NotMine,
+    /// It leads here.
+    To(Caller),
+    /// It leads here, out of the runtime's code, if a call precedes that address.
+    ToNative(Caller),
+    /// It is through the word at this address, which the sample lacks.
+    Missing(u64),
+    /// It cannot be told at this instant, and a guess would be wrong.
+    Unknown,
+}
+
 /// The executable mappings of one process.
 pub trait AddressSpace {
     /// Something that has to be fetched before the walk can be tried again.
@@ -41,6 +79,11 @@ pub trait AddressSpace {
 
     /// Likewise told of where their return addresses were.
     fn learn_slot(&mut self, _slot: u64) {}
+
+    /// Asked for each frame in generated code, before the walker guesses.
+    fn leave_generated(&mut self, _frame: &dyn Generated) -> Result<Departure, Self::Pending> {
+        Ok(Departure::NotMine)
+    }
 
     /// Fills `code` with the bytes at `address`, or returns false if they cannot be had.
     fn read_code(&mut self, address: u64, code: &mut [u8]) -> Result<bool, Self::Pending>;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
+use unspool_runtimes::Recognised;
 use unspool_symtab::{Names, find_embedded, read_from};
 use unspool_sys::vma::embedded_starts;
 use unspool_unwind::Image;
@@ -33,6 +34,8 @@ pub(crate) const CHUNK_SIZE: u64 = 8 << 10;
 const MAX_CHUNKS: usize = 1024;
 
 pub(crate) type FileId = u32;
+/// The numbers from here on stand for the generated code of one process.
+pub(crate) const FIRST_GENERATED: FileId = 1 << 31;
 
 /// What `fstat` says of which file this is, and of when its bytes last changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +113,7 @@ pub(crate) struct Opened {
     pub changed: u64,
     /// `None` if it is corrupt or too large.
     pub image: Option<Image>,
+    pub runtime: Option<Recognised>,
 }
 
 pub(crate) enum Fetched {
@@ -139,6 +143,7 @@ impl Opened {
         let image = Image::read(read_from(&file, base)).ok();
         let image = image.map(|image| image.moved_by(base));
 
+        let runtime = (base == 0).then(|| Recognised::of(&file)).flatten();
         let unchanged = Version::of(&file)?.0 == version;
         Some(Self {
             file,
@@ -146,6 +151,7 @@ impl Opened {
             version,
             since,
             changed,
+            runtime,
             image: image.filter(|_| unchanged),
         })
     }
@@ -263,7 +269,7 @@ impl Files {
                 .unwrap_or_default(),
             opened,
         };
-        self.last_id = self.last_id.wrapping_add(1);
+        self.last_id = (self.last_id + 1) % FIRST_GENERATED;
         self.loaded.insert(self.last_id, loaded);
         self.last_id
     }

@@ -18,7 +18,7 @@ use crate::fetcher::{Fetcher, MAX_ATTEMPTS};
 use crate::files::{Key, Opened};
 use crate::flow::{Ending, Flow, Pace};
 use crate::namer::Namer;
-use crate::names::{KernelHits, KernelSymbols, Notes};
+use crate::names::{KernelHits, KernelSymbols, Notes, name_ended_jits};
 use crate::output::Output;
 use crate::ring_loss::RingLoss;
 use crate::start::events::EventSet;
@@ -61,6 +61,8 @@ pub struct Setup {
     pub awaits_exec: bool,
     /// If BPF traces waits: a pass for the start, and one for the end.
     pub scans: Vec<Scan>,
+    /// Whether the broker takes the requests that languages need.
+    pub broker_knows_runtimes: bool,
 }
 
 /// One recording.
@@ -142,6 +144,7 @@ impl Recorder {
             ending: None,
             last_heartbeat: now,
             doubted_batches: 0,
+            broker_knows_runtimes: setup.broker_knows_runtimes,
         };
         let has_cpu_clocks = matches!(
             description.target,
@@ -228,6 +231,7 @@ impl Recorder {
         if sweeps {
             self.last_sweep = now;
             flow.tracker.sweep();
+            name_ended_jits(flow);
             flow.tracker.watch.iter_mut().for_each(|it| it.sweep(now));
             self.fetcher.forget_mounts(flow);
             let expired = flow.tracker.files.expired(now);
@@ -307,6 +311,8 @@ impl Recorder {
             flow.send();
             flow.count_unreported_loss();
             flow.tracker.forget_all();
+            name_ended_jits(flow);
+            flow.tracker.accounts.totals.shortfalls = flow.tracker.loom.shortfalls();
             self.namer.finish(flow, stamp);
             let Tracker {
                 accounts, output, ..

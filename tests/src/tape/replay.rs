@@ -47,6 +47,7 @@ impl Replay {
             },
             Owner::current(),
             false,
+            unspool_broker::Program(crate::program("unspool-unwinder")),
         );
         let lane = |_| {
             let (ours, theirs) = Channel::pair().unwrap();
@@ -60,6 +61,7 @@ impl Replay {
             hints: None,
             awaits_exec: false,
             scans: Vec::new(),
+            broker_knows_runtimes: true,
             sources: (0..).zip(&tape.0).map(source).collect(),
             events: EventSet::default(),
             output: output.try_clone().unwrap().into(),

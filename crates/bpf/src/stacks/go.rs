@@ -5,9 +5,9 @@
 
 use super::bounds::of_task;
 use super::kernel::{IS_ARM, TASK_THREAD_POINTER, register};
-use super::record::peek;
+use super::record::{is_pointer, peek};
 use super::state::{OF_GO, SP, memo, peeked};
-use crate::asm::{Code, Compare, Condition, Size, Value, Var, variables};
+use crate::asm::{Code, Compare, Condition, Size, Value, variables};
 use crate::parcel::fact;
 
 /// The words of a goroutine's record.
@@ -30,11 +30,6 @@ variables! { OF_GO;
     pub SYSTEM_HIGH,
     THREAD,
     RECORD,
-}
-
-/// A bad address costs a page fault, so most are turned down unread.
-fn is_pointer(var: Var) -> Condition {
-    var.within(1 << 16, 1 << 48) & (var & 7).equals(0)
 }
 
 /// Reads the goroutine's record at [`RECORD`], and goes on if it could.

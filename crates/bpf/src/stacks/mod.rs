@@ -7,6 +7,7 @@ mod bounds;
 mod gather;
 mod go;
 pub(crate) mod kernel;
+pub mod python;
 pub(crate) mod record;
 pub(crate) mod state;
 mod switches;
@@ -286,4 +287,7 @@ pub(crate) fn add_user_side(code: &mut Code) {
         });
     });
     switches::gather_all(code);
+    code.when(fact::WORD.equals(8), |code| {
+        code.call(("add_python", &python::add))
+    });
 }

@@ -5,7 +5,7 @@ use super::state::{
     record_end,
 };
 use crate::asm::{
-    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, Hook, RESULT, Size, Value, helper,
+    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, Hook, RESULT, Size, Value, Var, helper,
     variables,
 };
 use crate::hints::LOST_WEIGHT;
@@ -36,6 +36,11 @@ pub fn read_user(code: &mut Code, to: Value, length: Value, from: Value) {
         true => helper!(code, ReadTask, to, length, from, TASK, 0),
         false => helper!(code, ReadUser, to, length, from),
     }
+}
+
+/// A bad address costs a page fault, so most are turned down unread.
+pub fn is_pointer(var: Var) -> Condition {
+    var.within(1 << 16, 1 << 48) & (var & 7).equals(0)
 }
 
 /// Reads words of the process into [`PEEKED`], and gives whether that failed.

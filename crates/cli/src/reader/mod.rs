@@ -56,6 +56,8 @@ pub enum News {
     },
     /// A line for the user.
     Line(String),
+    /// The path of a jitdump that is no longer needed.
+    Litter(Vec<u8>),
     /// The capture is whole on disk.
     Saved,
     /// It is ready to give its account.

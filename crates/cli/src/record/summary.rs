@@ -33,6 +33,8 @@ impl Summary<'_> {
         let mut lines = vec![String::new(), self.headline()];
         lines.extend(self.stacks());
         lines.extend(shortfalls(statistics));
+        let advice = crate::source::abridged(&highlights.advice);
+        lines.extend(advice.map(|it| format!("  {DOUBTFUL} note:{DOUBTFUL:#} {it}")));
         lines.extend(functions(highlights));
         for (title, rows) in &highlights.tables {
             lines.push(format!("\n {BOLD}{title}{BOLD:#}"));
@@ -200,7 +202,9 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
         };
         // Whoever lacks BPF reads this after every recording, so it gets one line.
         let (text, advice) = match warning.concern {
-            Concern::StacksCopied | Concern::MostlyWaited => (warning.to_string(), None),
+            Concern::StacksCopied | Concern::MostlyWaited | Concern::LanguageFrames => {
+                (warning.to_string(), None)
+            }
             _ => (warning.message, warning.advice),
         };
         lines.push(format!("  {style} note:{style:#} {}", printable(&text)));

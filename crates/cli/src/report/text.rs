@@ -275,7 +275,7 @@ impl Page<'_> {
             Kind::Kernel => KERNEL,
             Kind::Process => BOLD,
             Kind::CutOff => DOUBTFUL,
-            Kind::User | Kind::Jit | Kind::Runnable | Kind::Blocked => Style::new(),
+            _ => Style::new(),
         };
         let library = self.profile.library_name(number);
         let inlined = if self.always_inlined[number as usize] {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::arch::Arch;
-use cfi::{Cfi, Fde, Search};
+use cfi::{Cfi, Fde, Format, Search};
 use go::GoTable;
 
 /// The largest table that is read. Chromium's `.eh_frame` is about a tenth of this.
@@ -81,6 +81,28 @@ impl Image {
     /// Reads the headers and the tables of an ELF file.
     pub fn read(file: impl Read + Seek) -> Result<Self, ImageError> {
         elf::read(file)
+    }
+
+    /// The tables of `size` bytes of generated code at address 0. As perf has it, the `.eh_frame`
+    /// is at the next multiple of eight.
+    pub fn of_generated(arch: Arch, size: u64, eh_frame: Vec<u8>) -> Self {
+        let mut cfi = Cfi::new(Format::EhFrame, arch, eh_frame, size.wrapping_add(7) & !7);
+        cfi.index_by_scan(0, |_| true);
+        Self {
+            arch,
+            serial: next_serial(),
+            segments: Vec::new(),
+            entry: None,
+            build_id: Vec::new(),
+            debug_link: Vec::new(),
+            cfi: vec![cfi],
+            go: None,
+        }
+    }
+
+    /// Whether CFI has an entry for an address.
+    pub fn covers(&self, address: u64) -> bool {
+        matches!(self.coverage(address), Coverage::Covered(..))
     }
 
     /// The same tables within a larger file, in which this one begins at `base`.

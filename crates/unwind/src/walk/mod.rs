@@ -2,6 +2,7 @@
 
 mod chain;
 mod derive;
+mod generated;
 mod go_switch;
 mod guess;
 mod interpret;
@@ -36,6 +37,9 @@ const RED_ZONE: u64 = 128;
 
 /// This much of a stack is prefetched whole, and the rest where its trail has return addresses.
 const PREFETCHED_BYTES: usize = 2048;
+
+/// As many frames as a capture holds for one sample.
+const MAX_PLACED: usize = 8192;
 
 /// A thread's state at a sample.
 #[derive(Clone, Copy, Debug)]
@@ -101,6 +105,7 @@ pub struct Walker {
     context: Context,
     explorer: Option<Explorer>,
     address_mask: u64,
+    stack_pointers: Box<[u64; MAX_PLACED]>,
 }
 
 impl Walker {
@@ -113,12 +118,18 @@ impl Walker {
             context: Context::new_in(),
             explorer: None,
             address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
+            stack_pointers: Box::new([0; _]),
         }
     }
 
     /// Prepares for many walks after a sleep, in which other programs have used the processor's caches.
     pub fn warm_up(&mut self) {
         self.cache.warm_up();
+    }
+
+    /// The stack pointer of each frame of the last walk, or 0 where that is not known.
+    pub fn stack_pointers(&self) -> &[u64] {
+        &self.stack_pointers[..]
     }
 
     /// Writes the stack to the start of `frames`, innermost first, and returns its length and why
@@ -342,6 +353,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
         *slot = frame
             .pc
             .wrapping_add(u64::from(frame.interrupted && self.depth > 0));
+        self.walker.stack_pointers[self.depth % MAX_PLACED] = frame.sp;
         self.depth += 1;
         Ok(())
     }

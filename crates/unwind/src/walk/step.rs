@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use super::registers::Registers;
-use super::{End, Frame, Step, Walk};
+use super::{End, Frame, MAX_PLACED, Step, Walk};
 use crate::arch::Backend;
 use crate::rule::{Kind, Rule};
 use crate::space::AddressSpace;
@@ -79,6 +79,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 self.space.learn_slot(return_slot);
             }
             *slot = pc;
+            self.walker.stack_pointers[depth % MAX_PLACED] = sp;
             self.walker.cache.trails.next.push(Mark { sp, pc, rule });
             depth += 1;
             (pc, sp) = (self.unsigned(caller), top);
@@ -124,9 +125,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 Some(caller) => caller,
                 None => self.guess(frames, frame, rule)?,
             },
-            Kind::Uncovered | Kind::Frameless | Kind::Generated => {
-                self.guess(frames, frame, rule)?
-            }
+            Kind::Generated => match self.ask_runtime(frame)? {
+                Some(caller) => caller,
+                None => self.guess(frames, frame, rule)?,
+            },
+            Kind::Uncovered | Kind::Frameless => self.guess(frames, frame, rule)?,
             Kind::Outermost | Kind::Entry => return Err(End::Whole.into()),
             Kind::Unavailable => return Err(End::FileNotAvailable.into()),
             Kind::Corrupt => return Err(End::BadUnwindInfo.into()),

@@ -2,6 +2,7 @@
 
 mod ask;
 mod introduce;
+mod runtimes;
 mod satisfy;
 
 use std::sync::Arc;
@@ -12,9 +13,10 @@ use crate::track::mounts::LastMounts;
 use crate::track::{Need, Tracker};
 use crate::workers::{Subject, Ticket};
 use ask::Inquiry;
+pub(crate) use runtimes::read_dump;
 
-/// The most fetches for one record.
-pub(crate) const MAX_ATTEMPTS: u32 = 1024;
+/// The most fetches for one record: a few for each frame of the deepest stack.
+pub(crate) const MAX_ATTEMPTS: u32 = 4096;
 
 #[derive(Default)]
 pub(crate) struct Fetcher {

@@ -71,6 +71,8 @@ impl Fetcher {
             Want::DebugFile(id, address) => {
                 Self::seek_debug_file(flow, need.task, id, address);
             }
+            Want::Errand(guest) => drop(Self::run_errand(flow, need.task, guest)),
+            Want::JitFiles => drop(Self::refresh_jit(flow, need)),
             Want::Code(id, chunk) => {
                 let opened = flow
                     .tracker
@@ -91,10 +93,10 @@ impl Fetcher {
         }
     }
 
-    fn place(
+    pub(super) fn place(
         &mut self,
         flow: &mut Flow,
-        Need { task, time, .. }: Need,
+        need @ Need { task, time, .. }: Need,
         address: u64,
     ) -> Option<()> {
         let mut mapping = flow
@@ -178,7 +180,11 @@ impl Fetcher {
             content,
             note,
         });
-        Some(())
+        match content {
+            Content::File(id) => Self::greet_runtime(flow, task.pid, id, &mapping),
+            Content::Generated => self.greet_jit(flow, need),
+            _ => None,
+        }
     }
 
     fn find_file(&mut self, flow: &mut Flow, task: Task, mapping: &Mapping) -> Option<Content> {

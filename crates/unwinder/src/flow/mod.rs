@@ -35,6 +35,7 @@ pub(crate) struct Flow {
     pub last_heartbeat: u64,
     /// For how many more batches gaps are doubted.
     pub doubted_batches: u8,
+    pub broker_knows_runtimes: bool,
 }
 
 impl Flow {

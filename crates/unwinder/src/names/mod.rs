@@ -4,11 +4,13 @@
 //! fixed size or in a spool file, so a long recording does not grow this process.
 
 mod functions;
+mod generated;
 mod kernel;
 mod notes;
 mod processes;
 
 pub(crate) use functions::{name_hits, read_names};
+pub(crate) use generated::name_ended_jits;
 pub(crate) use kernel::KernelHits;
 pub use kernel::KernelSymbols;
 pub(crate) use notes::{Hit, Notes};

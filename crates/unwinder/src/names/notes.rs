@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use serde::{Deserialize, Serialize, Serializer};
 use unspool_capture::bundle::NamedFunction;
 
-use crate::files::{FileId, Files};
+use crate::files::{FIRST_GENERATED, FileId, Files};
 use crate::hit_map::GRANULE;
 
 /// Past this size of the spool nothing more is noted, and `__symbols__` lacks the later processes.
@@ -255,6 +255,17 @@ impl Notes {
         })
         .chain(notes)
         .all(|note| self.append(&note, Self::MAX_SIZE));
+    }
+
+    /// Notes that a process ran these functions of no file, whose offsets are their addresses.
+    pub fn generated(&mut self, pid: i32, functions: &[NamedFunction]) {
+        let id = FIRST_GENERATED | self.placements;
+        for function in functions {
+            let placement = self.place(pid, function.offset, function.offset, Some(id));
+            let hit = u64::from(placement) << 32;
+            self.append(&Note::Hits(&hit.to_ne_bytes()), MAX_HITS_SIZE);
+        }
+        self.functions(id, b"JIT", functions);
     }
 
     /// Shows every note, in order.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use unspool_capture::bundle::Symbol;
 
 use super::notes::{Note, Notes, hits_in};
-use crate::files::FileId;
+use crate::files::{FIRST_GENERATED, FileId};
 use crate::hit_map::GRANULE;
 
 /// The most symbols in `__symbols__`, which takes 32 bytes for each.
@@ -157,7 +157,12 @@ impl ProcessSymbols {
                     .take_while(|(hit, _)| hit.saturating_add(GRANULE) > begin);
                 let after = located[at..].iter().take_while(|(hit, _)| *hit < end);
                 let mut inside = before.chain(after).map(|&(_, other)| placed(other));
-                if inside.all(|other| (other.file, other.base) == (file, base)) {
+                let is_generated = file >= Some(FIRST_GENERATED);
+                let is_same = |other: &Placed| {
+                    (other.file, other.base) == (file, base)
+                        || (is_generated && other.file.is_none())
+                };
+                if inside.all(is_same) {
                     symbols.push((placement, index as u32));
                     settled_until = end;
                 }

@@ -69,6 +69,9 @@ pub(crate) struct Args {
     pub control_fd: Option<RawFd>,
     #[arg(long, hide = true)]
     pub lane_fd: Vec<RawFd>,
+    /// The broker knows the requests for the files and the inspectors of runtimes
+    #[arg(long, hide = true)]
+    pub runtimes: bool,
 }
 
 impl Args {

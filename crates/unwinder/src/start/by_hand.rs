@@ -35,6 +35,7 @@ pub(super) fn restart_with_broker() -> Result<Infallible, Error> {
     again
         .arg0(Program::NAME)
         .args(std::env::args_os().skip(1))
+        .arg("--runtimes")
         .env_clear()
         .stderr(Stdio::inherit());
     let flags = std::iter::once("control").chain(std::iter::repeat("lane"));
@@ -61,7 +62,7 @@ pub(super) fn serve() -> Result<(), Error> {
         .into_iter();
     let control = channels.next().ok_or("no socket").during(SERVE)?;
     fd::close_untaken().during("cannot close descriptors")?;
-    let server = Server::new(Scope::Everything, Owner::current(), false);
+    let server = Server::new(Scope::Everything, Owner::current(), false, Program::this());
     for lane in channels {
         server
             .spawn_lane(lane, |_| std::process::exit(1))

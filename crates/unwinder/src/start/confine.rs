@@ -30,7 +30,7 @@ fn lower(resource: Resource, limit: u64) -> nix::Result<()> {
     setrlimit(resource, limit, limit)
 }
 
-fn drop_privilege() -> io::Result<()> {
+pub(super) fn drop_privilege() -> io::Result<()> {
     privilege::leave_root()?;
     privilege::seal()?;
     match unistd::seteuid(Uid::from_raw(0)) {

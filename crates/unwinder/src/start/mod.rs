@@ -5,6 +5,7 @@ mod by_hand;
 pub(crate) mod confine;
 pub(crate) mod events;
 mod filter;
+mod inspector;
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::process::ExitCode;
@@ -33,13 +34,10 @@ const ASSUMED_FREQUENCY: u32 = 4000;
 ///
 /// It must be called before the program has started a thread or opened anything.
 pub fn main() -> ExitCode {
-    let result = if std::env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == by_hand::SERVE)
-    {
-        by_hand::serve()
-    } else {
-        with_broker(&Args::parse())
+    let result = match std::env::args_os().nth(1) {
+        Some(first) if first == by_hand::SERVE => by_hand::serve(),
+        Some(first) if first == unspool_broker::INSPECT => inspector::serve(),
+        _ => with_broker(&Args::parse()),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -147,6 +145,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         control: Some(Arc::clone(control)),
         lanes: lanes?,
         scans,
+        broker_knows_runtimes: args.runtimes,
         awaits_exec: samples_early && args.start == Some(Start::Exec),
         hints,
         description,

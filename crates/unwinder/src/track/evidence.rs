@@ -1,6 +1,6 @@
 //! What a sample holds of its stacks, whether the kernel copied them or BPF collected them.
 
-use unspool_bpf::parcel::{MAX_PIECES, REGISTER_MASK};
+use unspool_bpf::parcel::{MAX_PIECES, REGISTER_MASK, TAGS};
 use unspool_capture::KERNEL_MARKER;
 use unspool_perf::Delivery;
 use unspool_perf::record::{Sample, Word};
@@ -48,9 +48,10 @@ pub(super) fn has_bytes(sample: &Sample<'_>) -> bool {
 pub(super) fn snapshot<'a>(
     sample: &Sample<'a>,
     pieces: &'a mut Vec<Piece>,
+    notes: &mut Vec<Piece>,
 ) -> Option<Snapshot<'a>> {
     if let Some(delivery) = &sample.delivery {
-        return collected(delivery, pieces);
+        return collected(delivery, pieces, notes);
     }
     let user = sample.user?;
     Some(Snapshot {
@@ -65,7 +66,11 @@ pub(super) fn snapshot<'a>(
 }
 
 #[inline]
-fn collected<'a>(delivery: &Delivery<'a>, pieces: &'a mut Vec<Piece>) -> Option<Snapshot<'a>> {
+fn collected<'a>(
+    delivery: &Delivery<'a>,
+    pieces: &'a mut Vec<Piece>,
+    notes: &mut Vec<Piece>,
+) -> Option<Snapshot<'a>> {
     let &Delivery { bytes, last } = delivery;
     let piece = |(address, piece): (u64, &[u8])| Piece {
         address,
@@ -73,7 +78,17 @@ fn collected<'a>(delivery: &Delivery<'a>, pieces: &'a mut Vec<Piece>) -> Option<
         len: piece.len() as u32,
     };
     pieces.clear();
-    pieces.extend(delivery.pieces().take(MAX_PIECES).map(piece));
+    notes.clear();
+    for piece in delivery.pieces().map(piece) {
+        let list = if piece.address < TAGS {
+            &mut *notes
+        } else {
+            &mut *pieces
+        };
+        if list.len() < MAX_PIECES {
+            list.push(piece);
+        }
+    }
     Piece::arrange(pieces);
     let go = last.go_system_sp().map(|system_sp| {
         let [low, high, sp, pc, link, fp] = last.goroutine();

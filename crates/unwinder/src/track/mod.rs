@@ -1,6 +1,7 @@
 //! Following processes through their records, and turning those into frames. Nothing here waits.
 
 mod evidence;
+pub(crate) mod guests;
 pub(crate) mod mappings;
 pub(crate) mod mounts;
 pub(crate) mod process;
@@ -9,6 +10,7 @@ mod sink;
 pub(crate) mod snapshot;
 mod space;
 pub(crate) mod spans;
+mod stack;
 pub(crate) mod watch;
 
 use std::sync::Arc;
@@ -20,6 +22,8 @@ use unspool_broker::protocol::Inode;
 use unspool_capture::{MAX_ADDRESSES, Stamp, metadata_id};
 use unspool_perf::Entry;
 use unspool_perf::record::{Identity, Map, Record, Sample, Task};
+use unspool_runtimes::Loom;
+use unspool_runtimes::jit::is_dump_path;
 use unspool_unwind::{Piece, Walker};
 
 use crate::accounts::Accounts;
@@ -27,6 +31,7 @@ use crate::clock::{self, SECOND};
 use crate::files::{FileId, Files};
 use crate::names::{KernelHits, Notes};
 use crate::output::Output;
+use guests::SharedJit;
 use mappings::{Mapping, Origin};
 use process::{Life, Process};
 use watch::Watch;
@@ -53,6 +58,10 @@ pub(crate) enum Want {
     DebugFile(FileId, u64),
     /// A chunk of a file's code.
     Code(FileId, u64),
+    /// What the process's runtime with this number needs.
+    Errand(usize),
+    /// A look at the files in which JITs describe their code.
+    JitFiles,
 }
 
 /// A want, and the record that has it.
@@ -89,9 +98,12 @@ pub(crate) struct Tracker {
     pub awaits_exec: bool,
     /// Which threads wait, if BPF does not keep track of that.
     pub watch: Option<Watch>,
+    pub loom: Loom,
+    pub jits: Vec<SharedJit>,
     gap_edges: u32,
     frames: Vec<u64>,
     pieces: Vec<Piece>,
+    runtime_notes: Vec<Piece>,
 }
 
 /// The process that a record takes out of its present program.
@@ -147,6 +159,9 @@ impl Tracker {
             saw_long_copy: false,
             awaits_exec: false,
             watch: None,
+            loom: Loom::default(),
+            jits: Vec::new(),
+            runtime_notes: Vec::with_capacity(MAX_PIECES),
             gap_edges: 0,
             pieces: Vec::with_capacity(MAX_PIECES),
             frames: vec![0; most_frames],
@@ -297,6 +312,17 @@ impl Tracker {
             ..
         } = map;
         let origin = Origin::of_path(path);
+        if is_dump_path(path) {
+            // No sample will touch it, but whoever has had it written may want to remove it.
+            let marker = unspool_capture::Map {
+                start,
+                end,
+                path,
+                ..Default::default()
+            };
+            let stamp = clock::stamp(time, map.task.pid);
+            self.output.write(|writer| writer.map(stamp, &marker));
+        }
         self.process(map.task.pid).map(Mapping {
             start,
             end,
@@ -344,6 +370,7 @@ impl Tracker {
             child.pid,
             Process {
                 last_seen: self.now,
+                forked_at: Some(stamp.time as u64),
                 ..inherited
             },
         ) {

@@ -8,8 +8,10 @@ use std::rc::Rc;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use unspool_broker::protocol::{self, MAX_ANCESTORS};
 use unspool_perf::record::Task;
+use unspool_runtimes::jit::is_dump_path;
 use unspool_unwind::SpaceKey;
 
+use super::guests::{Guest, SharedJit};
 use super::mappings::{Mapping, Mappings, Origin};
 use super::spans::Span;
 use crate::files::{FileId, Key};
@@ -108,6 +110,11 @@ pub(crate) struct Process {
     pub last_seen: u64,
     /// When a thread last exited, unless one has been seen to run since.
     pub last_exit: Option<u64>,
+    /// When it was forked, unless it has executed a program since.
+    pub forked_at: Option<u64>,
+    pub guests: Vec<Guest>,
+    /// Set once a stack has gone through generated code.
+    pub jit: Option<SharedJit>,
 }
 
 impl Process {
@@ -135,6 +142,9 @@ impl Process {
             awaits_program: false,
             last_seen: 0,
             last_exit: None,
+            forked_at: None,
+            guests: Vec::new(),
+            jit: None,
         }
     }
 
@@ -183,6 +193,10 @@ impl Process {
     }
 
     pub fn map(&mut self, mut new: Mapping) {
+        if let Some(jit) = self.jit.as_ref().filter(|_| is_dump_path(&new.path)) {
+            let mut jit = jit.borrow_mut();
+            (jit.has_sought_dump, jit.fresh_until) = (false, 0);
+        }
         if new.origin == Origin::Generated {
             // Compilers flip the protection of their code all the time. And anonymous memory in
             // the middle of the program is its own code, moved onto huge pages.

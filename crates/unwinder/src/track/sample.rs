@@ -4,33 +4,14 @@ use std::num::NonZero;
 
 use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, State, USER_MARKER, Waker};
 use unspool_perf::record::Sample;
-use unspool_unwind::{AddressSpace, End, Place};
 
-use super::evidence::{copy_words, has_bytes, has_registers, kernel_frames, snapshot};
+use super::evidence::{has_bytes, has_registers, kernel_frames};
 use super::process::{Life, Process};
 use super::sink;
-use super::space::Space;
 use super::{Tracker, Want};
 
 /// A stack that ends in no mapping has `/proc` asked again, this long after an unsure answer.
 const DOUBTED_FOR: u64 = 50_000_000;
-
-/// A parcel of this size would have been much smaller with hints.
-const LONG_COPY: usize = 256 << 10;
-
-fn reason(end: End) -> StackEnd {
-    match end {
-        End::Whole => StackEnd::Whole,
-        End::CopyRanOut => StackEnd::CopyRanOut,
-        End::StackNotReadable => StackEnd::StackNotReadable,
-        End::OtherStack => StackEnd::OtherStack,
-        End::NoUnwindInfo => StackEnd::NoUnwindInfo,
-        End::FileNotAvailable => StackEnd::FileNotAvailable,
-        End::NoMapping => StackEnd::NoMapping,
-        End::BadUnwindInfo => StackEnd::BadUnwindInfo,
-        End::TooDeep => StackEnd::TooDeep,
-    }
-}
 
 /// What a sample stands for. A wait has two parts, of which either or both may weigh nothing.
 #[inline]
@@ -51,35 +32,6 @@ fn measures(sample: &Sample<'_>, now: u64) -> [Option<Measure>; 2] {
         (measure.state, measure.waker) = (state, waker);
         Some(measure)
     })
-}
-
-/// The kernel's own chain, as far as it stays in executable memory.
-fn by_kernel_chain(
-    sample: &Sample<'_>,
-    space: &mut Space<'_>,
-    frames: &mut [u64],
-) -> Result<usize, Want> {
-    let ip = sample
-        .ip
-        .filter(|_| sample.in_user_mode && sample.user_chain.is_empty())
-        .map(u64::to_ne_bytes);
-    let count = copy_words(
-        if ip.is_some() {
-            ip.as_slice()
-        } else {
-            sample.user_chain
-        },
-        frames,
-    );
-    for (depth, address) in frames[..count].iter().enumerate() {
-        if matches!(
-            space.locate(address.wrapping_sub((depth > 0).into()))?,
-            Place::Unmapped
-        ) {
-            return Ok(depth);
-        }
-    }
-    Ok(count)
 }
 
 impl Tracker {
@@ -190,29 +142,12 @@ impl Tracker {
             return Ok((0, StackEnd::NoUserStack));
         }
 
-        let frames = &mut self.frames[start..];
-        let mut key = process.key;
-        let mut space = Space {
-            process,
-            files: &self.files,
-            pupil: self.hints.as_deref().zip(parcel.map(|it| it.program())),
-        };
-        if let Some(((hints, program), delivery)) = space.pupil.zip(sample.delivery)
-            && delivery.last.wants_hints()
-        {
-            hints.announce(program);
-            self.saw_long_copy |= delivery.bytes.len() > LONG_COPY;
-        }
-        let walked = match snapshot(sample, &mut self.pieces) {
-            Some(snapshot) => self
-                .walker
-                .walk(&snapshot, &mut key, &mut space, frames)
-                .map(|(count, end)| (count, reason(end))),
-            None => by_kernel_chain(sample, &mut space, frames)
-                .map(|count| (count, StackEnd::FramePointersOnly)),
-        };
-        (process.key, process.last_exit) = (key, process.last_exit.filter(|_| !has_stack));
-        let (count, end) = walked?;
+        let (count, end) = self.walk(sample, start, time)?;
+        let process = self
+            .processes
+            .get_mut(&sample.task.pid)
+            .ok_or(Want::Process)?;
+        process.last_exit.take_if(|_| has_stack);
         let is_due = |since| time.saturating_sub(since) >= DOUBTED_FOR;
         if end == StackEnd::NoMapping && process.doubted_since.is_some_and(is_due) {
             process.ask_again();
@@ -221,16 +156,23 @@ impl Tracker {
         if count > 0 && process.life == Life::Starting {
             process.life = Life::Running;
         }
+        let frames = &self.frames[start..];
+        let last = frames[..count]
+            .last()
+            .map(|address| address.wrapping_sub((count > 1).into()));
+        let is_lone = count == 1;
+        let (count, end) = self.weave(sample, start..start + count, end, time)?;
+        let process = self.processes.get(&sample.task.pid).ok_or(Want::Process)?;
         Ok(match end {
             // A thread that has yet to run is in `clone`, where the tables cannot say that it is the child.
-            _ if count == 1
+            _ if is_lone
                 && sample.task.pid != sample.task.tid
                 && sample.wait.is_some_and(|it| it.is_first) =>
             {
                 (count, StackEnd::Whole)
             }
             // A look has only two registers. A link register of 0 is no root, and the file is not to blame.
-            StackEnd::Whole if count == 1 && sample.wait.is_some() && parcel.is_none() => {
+            StackEnd::Whole if is_lone && sample.wait.is_some() && parcel.is_none() => {
                 (count, StackEnd::WaitNotSeen)
             }
             StackEnd::NoUnwindInfo
@@ -249,9 +191,6 @@ impl Tracker {
             | StackEnd::NoUnwindInfo
             | StackEnd::BadUnwindInfo
             | StackEnd::FileNotAvailable => {
-                let last = frames[..count]
-                    .last()
-                    .map(|address| address.wrapping_sub((count > 1).into()));
                 if let Some(mapping) = last.and_then(|address| process.mappings.at(address)) {
                     self.accounts.blame(end, &mapping.path);
                 }

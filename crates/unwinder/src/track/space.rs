@@ -1,9 +1,11 @@
 //! A process as the walker sees it.
 
 use unspool_bpf::hints::{Hints, Hop};
-use unspool_unwind::{AddressSpace, Place, Shape};
+use unspool_runtimes::{Loom, jit};
+use unspool_unwind::{AddressSpace, Departure, Generated, Place, Shape};
 
 use super::Want;
+use super::guests::Guest;
 use super::process::{Content, Placement, Process};
 use crate::files::{CHUNK_SIZE, Files};
 
@@ -12,6 +14,9 @@ pub(crate) struct Space<'a> {
     pub files: &'a Files,
     /// Where BPF takes hints, and its number for the process's program.
     pub pupil: Option<(&'a Hints, u64)>,
+    pub guests: &'a mut [Guest],
+    pub generated: Option<&'a jit::Generated>,
+    pub loom: &'a mut Loom,
 }
 
 impl<'a> Space<'a> {
@@ -45,9 +50,26 @@ impl AddressSpace for Space<'_> {
             Some((image, Some(address))) => Place::File { image, address },
             // The rest of a page that code shares with data.
             Some((_, None)) => Place::Unmapped,
-            None if placement.content == Content::Generated => Place::Generated,
+            None if placement.content == Content::Generated => {
+                let tables = self.generated.and_then(|it| it.tables_at(address));
+                tables.map_or(Place::Generated, |(image, address)| Place::File {
+                    image,
+                    address,
+                })
+            }
             None => Place::Unavailable,
         })
+    }
+
+    fn leave_generated(&mut self, frame: &dyn Generated) -> Result<Departure, Want> {
+        self.loom.rewind(frame.depth());
+        for (index, guest) in self.guests.iter_mut().enumerate() {
+            match guest.session.leave(frame, self.loom) {
+                Ok(Departure::NotMine) => {}
+                result => return result.map_err(|_| Want::Errand(index)),
+            }
+        }
+        Ok(Departure::NotMine)
     }
 
     fn want_more_tables(&mut self, address: u64) -> Result<(), Want> {

@@ -13,7 +13,7 @@ use crate::trie::path;
 use crate::{Profile, printable};
 
 /// Names and colours. The Profiler needs a grey one.
-pub const CATEGORIES: [(&str, &str); 7] = [
+pub const CATEGORIES: [(&str, &str); 8] = [
     ("Other", "grey"),
     ("User", "yellow"),
     ("Kernel", "orange"),
@@ -21,6 +21,7 @@ pub const CATEGORIES: [(&str, &str); 7] = [
     ("Cut off", "red"),
     ("Runnable", "purple"),
     ("Blocked", "lightblue"),
+    ("Language", "blue"),
 ];
 
 fn category(kind: Kind) -> usize {
@@ -28,8 +29,9 @@ fn category(kind: Kind) -> usize {
         Kind::Process => 0,
         Kind::User => 1,
         Kind::Kernel => 2,
-        Kind::Jit => 3,
-        Kind::CutOff => 4,
+        Kind::Jit | Kind::Stub => 3,
+        Kind::CutOff | Kind::Gap => 4,
+        Kind::Language => 7,
         Kind::Runnable => 5,
         Kind::Blocked => 6,
     }

@@ -1,0 +1,61 @@
+//! Starting the processes that read a runtime's memory, so that the unwinder need not.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::Child;
+
+use crate::proc::Executable;
+use crate::program::Program;
+use crate::protocol::Channel;
+
+/// The first argument of an inspector. Its socket, the memory and the runtime's file follow, and then
+/// the address and the offset of that file's code.
+pub const INSPECT: &str = "--inspect";
+/// The most at one time, for one recording.
+const MAX_INSPECTORS: usize = 64;
+
+/// Those of one recording. Dropping this ends them.
+pub(crate) struct Inspectors {
+    program: Program,
+    children: Vec<Child>,
+}
+
+impl Inspectors {
+    pub fn new(program: Program) -> Self {
+        Self {
+            program,
+            children: Vec::new(),
+        }
+    }
+
+    pub fn reap(&mut self) {
+        self.children
+            .retain_mut(|it| matches!(it.try_wait(), Ok(None)));
+    }
+
+    /// Returns the socket on which a new one answers. It exits when that is closed.
+    pub fn start(
+        &mut self,
+        memory: &OwnedFd,
+        library: &OwnedFd,
+        code: Executable,
+    ) -> Option<OwnedFd> {
+        self.reap();
+        (self.children.len() < MAX_INSPECTORS).then_some(())?;
+        let (ours, theirs) = Channel::pair().ok()?;
+        let fds = [theirs.as_fd(), memory.as_fd(), library.as_fd()].map(|it| it.as_raw_fd());
+        let mut command = self.program.command();
+        command.arg(INSPECT).args(fds.map(|it| it.to_string()));
+        command.args([code.start, code.offset].map(|it| it.to_string()));
+        unspool_sys::fd::pass_to_child(&mut command, fds.into());
+        self.children.push(command.spawn().ok()?);
+        ours.as_fd().try_clone_to_owned().ok()
+    }
+}
+
+impl Drop for Inspectors {
+    fn drop(&mut self) {
+        for child in &mut self.children {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}

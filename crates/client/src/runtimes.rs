@@ -1,0 +1,156 @@
+//! The flags that a command's runtimes are given, and removing the files that those make node leave.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use nix::libc;
+use unspool_capture::{Body, Frame};
+use unspool_runtimes::jit::is_dump_path;
+
+/// The most processes that are followed, and the most whose files are removed.
+const MAX_FAMILY: usize = 1 << 22;
+const MAX_DUMPS: usize = 1 << 16;
+/// Whoever gives node one of these wants its files.
+const OWN_FLAGS: [&[u8]; 4] = [b"--perf-prof", b"--perf-basic-prof", b"--prof", b"--log"];
+/// What V8 alone puts into the unused field of a jitdump's header.
+const V8_MARK: (u64, [u8; 4]) = (16, 0xdead_beef_u32.to_le_bytes());
+
+fn wants_files(words: &[u8]) -> bool {
+    words
+        .split(u8::is_ascii_whitespace)
+        .any(|word| OWN_FLAGS.contains(&word))
+}
+
+/// Puts each runtime's flags before the user's own, which so have the last word. Returns what
+/// removes their files, unless the user has asked for those too.
+pub(crate) fn add_flags(command: &mut Command) -> Option<Broom> {
+    let mut is_wanted = command.get_args().any(|it| wants_files(it.as_bytes()));
+    for (variable, flags) in unspool_runtimes::ALL
+        .iter()
+        .filter_map(|it| it.environment())
+    {
+        let given = command
+            .get_envs()
+            .find(|it| it.0 == variable)
+            .map(|it| it.1.map(OsStr::to_owned));
+        let mut value = OsString::from(flags);
+        if let Some(own) = given.unwrap_or_else(|| std::env::var_os(variable)) {
+            is_wanted |= wants_files(own.as_bytes());
+            value.extend([" ".into(), own]);
+        }
+        command.env(variable, value);
+    }
+    // A file's times come from a coarser clock.
+    let since = SystemTime::now() - Duration::from_millis(50);
+    (!is_wanted).then_some(Broom { since })
+}
+
+/// The jitdumps of a command and its descendants, as the capture tells of them.
+#[derive(Debug, Default)]
+pub(crate) struct Dumps {
+    family: HashSet<i32>,
+    paths: BTreeMap<i32, PathBuf>,
+    wanted: HashSet<i32>,
+}
+
+impl Dumps {
+    pub fn of(command: Option<u32>) -> Self {
+        Self {
+            family: command.map(|it| it as i32).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, frame: &Frame<'_>) {
+        let pid = frame.stamp.pid;
+        match frame.body {
+            Body::Fork(child) if self.family.contains(&pid) && self.family.len() < MAX_FAMILY => {
+                self.family.insert(child);
+            }
+            Body::Fork(child) => {
+                self.family.remove(&child);
+            }
+            Body::Process(words) if self.family.contains(&pid) && wants_files(words) => {
+                self.wanted.insert(pid);
+            }
+            Body::Map(map)
+                if is_dump_path(map.path)
+                    && self.family.contains(&pid)
+                    && self.paths.len() < MAX_DUMPS =>
+            {
+                self.paths.insert(pid, OsStr::from_bytes(map.path).into());
+            }
+            _ => {}
+        }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let unwanted = self.paths.iter().filter(|it| !self.wanted.contains(it.0));
+        unwanted.map(|it| it.1.as_path())
+    }
+}
+
+/// Removes what V8 has written since the command started. The paths come from the profiled program,
+/// so a file goes only if its name, its age and its kind all fit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Broom {
+    since: SystemTime,
+}
+
+impl Broom {
+    fn is_new(self, path: &Path) -> bool {
+        let found = path.symlink_metadata().ok().filter(|it| it.is_file());
+        found.and_then(|it| it.created().or(it.modified()).ok()) >= Some(self.since)
+    }
+
+    fn has_mark_of_v8(dump: &Path) -> Option<bool> {
+        let flags = libc::O_PATH | libc::O_NOFOLLOW;
+        let located = File::options()
+            .read(true)
+            .custom_flags(flags)
+            .open(dump)
+            .ok()?;
+        let mut mark = [0; 4];
+        unspool_sandbox::open::regular(located)
+            .ok()?
+            .read_exact_at(&mut mark, V8_MARK.0)
+            .ok()?;
+        Some(mark == V8_MARK.1)
+    }
+
+    pub fn sweep(self, dump: &Path) -> Option<()> {
+        let name = dump.file_name()?.to_str()?;
+        let pid: u32 = name
+            .strip_prefix("jit-")?
+            .strip_suffix(".dump")?
+            .parse()
+            .ok()?;
+        let log_ending = format!("-{pid}-v8.log");
+        let is_log = |name: &OsString| {
+            name.as_bytes().starts_with(b"isolate-0x")
+                && name.as_bytes().ends_with(log_ending.as_bytes())
+        };
+        let names = fs::read_dir(dump.parent()?)
+            .ok()?
+            .flatten()
+            .map(|it| it.file_name());
+        let logs = Vec::from_iter(names.filter(is_log).map(|it| dump.with_file_name(it)));
+        // A node that was killed early has written nothing yet.
+        Self::has_mark_of_v8(dump)
+            .unwrap_or(!logs.is_empty())
+            .then_some(())?;
+        let files = logs
+            .into_iter()
+            .chain([dump.into(), format!("/tmp/perf-{pid}.map").into()]);
+        files
+            .filter(|it| self.is_new(it))
+            .for_each(|it| drop(fs::remove_file(it)));
+        Some(())
+    }
+}

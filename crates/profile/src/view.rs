@@ -1,0 +1,107 @@
+//! Showing a language's frames, the native ones, or both.
+
+use unspool_runtimes::Runtime;
+use unspool_symbols::{Function, Kind};
+
+use crate::trie::{Node, ROOT};
+use crate::{Profile, TooManyStacks};
+
+/// Which frames the stacks keep.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum View {
+    /// All but a runtime's own plumbing, where there are frames of its language.
+    #[default]
+    Mixed,
+    /// Only those of Python, Java and the like.
+    Language,
+    /// All others.
+    Native,
+    /// Every one.
+    All,
+}
+
+/// What a site is, by the function that it is in.
+#[derive(Clone, Copy, Default)]
+struct Sort {
+    is_language: bool,
+    /// Whether it is plumbing further in than the last frame of a language, and further out.
+    is_plumbing: [bool; 2],
+}
+
+/// These show that a stack is whole.
+const ROOTS: [&str; 2] = ["_start", "main"];
+
+impl Profile {
+    fn sorts(&self) -> Vec<Sort> {
+        let functions = &self.names().functions;
+        let mut owners = rustc_hash::FxHashMap::<u32, &dyn Runtime>::default();
+        for (number, function) in (0..).zip(functions).filter(|it| it.1.kind == Kind::User) {
+            let is_own = |it: &&&dyn Runtime| it.is_own(self.library_name(number), &function.name);
+            owners.extend(
+                unspool_runtimes::ALL
+                    .iter()
+                    .find(is_own)
+                    .map(|&it| (function.library, it)),
+            );
+        }
+        let sort = |function: &Function| {
+            let name = &function.name[..function.plain_len];
+            let owner = owners
+                .get(&function.library)
+                .filter(|_| !ROOTS.contains(&name));
+            Sort {
+                is_language: matches!(function.kind, Kind::Language | Kind::Jit | Kind::Gap),
+                is_plumbing: [false, true].map(|leads_to_language| {
+                    function.kind == Kind::Stub
+                        || owner.is_some_and(|it| it.is_plumbing(name, leads_to_language))
+                }),
+            }
+        };
+        functions.iter().map(sort).collect()
+    }
+
+    /// Leaves out the frames that a view lacks. Their time goes to the nearest caller that is left.
+    pub fn show(&mut self, view: View) -> Result<(), TooManyStacks> {
+        let sorts = self.sorts();
+        let has_languages = sorts.iter().any(|it| it.is_language);
+        if view == View::All || (!has_languages && view != View::Language) {
+            return Ok(());
+        }
+        let (mut is_in_language, mut between) = (Vec::<bool>::new(), Vec::new());
+        self.reshape(|new, mut caller, site| {
+            let sort_of = |frames: &[unspool_symbols::Frame]| {
+                frames
+                    .first()
+                    .map_or(Sort::default(), |it| sorts[it.function as usize])
+            };
+            let sort = sort_of(new.code.names.at(site));
+            is_in_language.resize(new.trie.nodes().len(), false);
+            let is_inside = is_in_language[caller as usize];
+            match view {
+                View::Mixed if sort.is_language => {
+                    while let Node { parent, key } = new.trie.nodes()[caller as usize]
+                        && parent != ROOT
+                        && !sort_of(new.frames(caller)).is_language
+                    {
+                        between.extend(
+                            Some(key).filter(|_| !sort_of(new.frames(caller)).is_plumbing[1]),
+                        );
+                        caller = parent;
+                    }
+                    while let Some(key) = between.pop() {
+                        caller = new.trie.child(caller, key)?;
+                        is_in_language.resize(new.trie.nodes().len(), is_inside);
+                    }
+                }
+                View::Mixed if is_inside && sort.is_plumbing[0] => return Ok(caller),
+                View::Language | View::Native if sort.is_language != (view == View::Language) => {
+                    return Ok(caller);
+                }
+                _ => {}
+            }
+            let node = new.trie.child(caller, site)?;
+            is_in_language.resize(new.trie.nodes().len(), is_inside || sort.is_language);
+            Ok(node)
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The interpreter's frames, also while they are being built and taken down.
+
+use super::code_cache::{Blob, find};
+use super::structs::{Layout, Memory};
+use super::talk::Where::{AtFp, AtSp, Register};
+use super::talk::register::{R11, R13, RAX, RBX, RDI};
+use super::talk::{Step, Where};
+
+/// A frame keeps its caller's stack pointer, since it grows into the caller's frame.
+const BUILT: Step = Step {
+    pc: AtFp(8),
+    sp: AtFp(-8),
+    fp: AtFp(0),
+};
+const METHOD: Where = AtFp(-24);
+pub const SAVED_BYTECODE: Where = AtFp(-64);
+
+/// `pop rax`, and the address of the locals.
+const TAKES_RETURN: &[u8] = b"\x58\x4c\x8d\x74\xcc\xf8";
+/// `push rax; push rbp; mov rbp, rsp; push r13`
+const BUILDS: &[u8] = b"\x50\x55\x48\x8b\xec\x41\x55";
+/// `mov [rsp], rsp`
+const COMPLETES: &[u8] = b"\x48\x89\x24\x24";
+const LEAVE: u8 = 0xc9;
+/// After `leave`: popping the return address, setting the stack pointer and jumping. Each has the
+/// length of its pop and the two registers.
+const RETURNS: [(&[u8], usize, u16, u16); 2] = [
+    (b"\x41\x5d\x48\x8b\xe3\x41\xff\xe5", 2, R13, RBX),
+    (b"\x5f\x49\x8b\xe3\xff\xe7", 1, RDI, R11),
+];
+/// From JDK 19 on, this many bytes may lie between `leave` and the pop.
+const MAX_AFTER_LEAVE: usize = 32;
+
+/// The step, and where the method and its bytecode are.
+type State = (Step, Option<(Where, Option<Where>)>);
+
+/// The piece of the interpreter that holds an offset: its code, the offset in it, and whether
+/// methods are entered there.
+fn codelet<'a>(
+    blob: &'a Blob,
+    memory: Memory<'_>,
+    layout: &Layout,
+    offset: usize,
+) -> Option<(&'a [u8], usize, bool)> {
+    let first = memory.word(memory.word(layout.interpreter, 0)?, layout.queue_start)?;
+    let mut start = first
+        .checked_sub(blob.start)
+        .filter(|&it| it <= offset as u64)?;
+    loop {
+        let end = start + blob.int(start + layout.codelet_size).filter(|&it| it > 0)? as u64;
+        if (offset as u64) < end {
+            let description = memory.name(blob.word(start + layout.codelet_description)?)?;
+            let code = blob.bytes.get(start as usize..end as usize)?;
+            return Some((
+                code,
+                offset - start as usize,
+                description.starts_with("method entry"),
+            ));
+        }
+        start = end;
+    }
+}
+
+fn entering(code: &[u8], at: usize) -> Option<State> {
+    let with_caller_at = |pc| Step::bare(pc, Register(R13));
+    // Some intrinsics build no frame.
+    let Some(builds) = find(code, BUILDS) else {
+        return Some((with_caller_at(AtSp(0)), None));
+    };
+    let step = match at.checked_sub(builds) {
+        None if find(code, TAKES_RETURN).is_some_and(|takes| at <= takes) => {
+            with_caller_at(AtSp(0))
+        }
+        None | Some(0) => with_caller_at(Register(RAX)),
+        Some(1) => with_caller_at(AtSp(0)),
+        Some(2) => with_caller_at(AtSp(8)),
+        Some(5) => Step {
+            sp: Register(R13),
+            ..BUILT
+        },
+        Some(into) if into <= find(&code[builds..], COMPLETES)? => BUILT,
+        Some(_) => return None,
+    };
+    let method = if at.saturating_sub(builds) <= 32 {
+        Register(RBX)
+    } else {
+        METHOD
+    };
+    Some((step, Some((method, None))))
+}
+
+fn leaving(code: &[u8], at: usize) -> Option<Step> {
+    RETURNS
+        .into_iter()
+        .find_map(|(ending, pop_length, pc, sp)| {
+            let from = at.saturating_sub(ending.len() - 1);
+            let pops = from + find(code.get(from..)?, ending)?;
+            let before = pops.saturating_sub(MAX_AFTER_LEAVE);
+            let leaves = before + code[before..pops].iter().rposition(|&it| it == LEAVE)?;
+            let pc = if at < pops + pop_length {
+                AtSp(0)
+            } else {
+                Register(pc)
+            };
+            (at > leaves).then_some(Step::bare(pc, Register(sp)))
+        })
+}
+
+pub fn state(
+    blob: &Blob,
+    memory: Memory<'_>,
+    layout: &Layout,
+    offset: usize,
+    is_return: bool,
+) -> Option<State> {
+    if is_return {
+        return Some((BUILT, Some((METHOD, Some(SAVED_BYTECODE)))));
+    }
+    let (code, at, is_entry) = codelet(blob, memory, layout, offset)?;
+    let unusual = leaving(code, at).map(|step| (step, None));
+    let unusual = unusual.or_else(|| entering(code, at).filter(|_| is_entry));
+    Some(unusual.unwrap_or((BUILT, Some((METHOD, Some(Register(R13)))))))
+}

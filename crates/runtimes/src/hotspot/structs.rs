@@ -1,0 +1,204 @@
+//! The tables in which HotSpot describes its own structures for debuggers.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use rustc_hash::FxHashMap;
+
+use crate::Exports;
+
+pub const FIELDS: &str = "gHotSpotVMStructs";
+/// HotSpot 21 lists about 900 fields, 800 types and 1,300 flags.
+const MAX_ENTRIES: u64 = 8192;
+const MAX_C_NAME: usize = 64;
+
+/// A process's `/proc/PID/mem`.
+#[derive(Clone, Copy)]
+pub struct Memory<'a>(pub &'a File);
+
+impl Memory<'_> {
+    pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.0
+            .read_exact_at(&mut bytes, address)
+            .ok()
+            .map(|()| bytes)
+    }
+
+    /// A number of `size` bytes that is so far from an address.
+    pub fn number(self, address: u64, offset: u64, size: usize) -> Option<u64> {
+        let mut bytes = [0; 8];
+        let read = self
+            .0
+            .read_exact_at(&mut bytes[..size], address.checked_add(offset)?);
+        read.ok().map(|()| u64::from_le_bytes(bytes))
+    }
+
+    pub fn word(self, address: u64, offset: u64) -> Option<u64> {
+        self.number(address, offset, 8)
+    }
+
+    /// The start of a C string.
+    pub fn name(self, address: u64) -> Option<String> {
+        let mut bytes = [0; MAX_C_NAME];
+        let length = self.0.read_at(&mut bytes, address).ok()?;
+        let text = bytes[..length].split(|&byte| byte == 0).next()?;
+        Some(String::from_utf8_lossy(text).into())
+    }
+}
+
+/// A number of `size` bytes among some that have been read.
+pub fn number(bytes: &[u8], offset: u64, size: usize) -> Option<u64> {
+    let bytes = bytes.get(usize::try_from(offset).ok()?..)?.get(..size)?;
+    Some(
+        bytes
+            .iter()
+            .rfold(0, |sum, &byte| sum << 8 | u64::from(byte)),
+    )
+}
+
+/// By `Type::member`, its offset or the address of a static one; and by `Type`, its size.
+pub struct Tables(FxHashMap<String, u64>);
+
+impl Tables {
+    pub fn read(library: &Exports<'_>, bias: u64, memory: Memory<'_>) -> Option<Self> {
+        let variable = |name: &str| memory.word(library.find(name)?.start.wrapping_add(bias), 0);
+        let entries = |table: &str, kind: &str, members: &[&str]| {
+            let of_entry = |what: &str| variable(&format!("gHotSpotVM{kind}Entry{what}"));
+            let offsets: Option<Vec<_>> = members
+                .iter()
+                .map(|it| of_entry(&format!("{it}Offset")))
+                .collect();
+            let (start, stride, offsets) = (
+                variable(table)?,
+                of_entry("ArrayStride")?.min(256),
+                offsets?,
+            );
+            let entry = |index| {
+                let bytes = memory.bytes(start.checked_add(index * stride)?, stride as usize)?;
+                let words: Option<Vec<_>> =
+                    offsets.iter().map(|&at| number(&bytes, at, 8)).collect();
+                words.filter(|words| words[0] != 0)
+            };
+            Some(Vec::from_iter((0..MAX_ENTRIES).map_while(entry)))
+        };
+        let mut all = FxHashMap::default();
+        for field in entries(
+            FIELDS,
+            "Struct",
+            &["TypeName", "FieldName", "IsStatic", "Offset", "Address"],
+        )? {
+            let name = format!("{}::{}", memory.name(field[0])?, memory.name(field[1])?);
+            all.insert(
+                name,
+                if field[2] as u32 == 0 {
+                    field[3]
+                } else {
+                    field[4]
+                },
+            );
+        }
+        for kind in entries("gHotSpotVMTypes", "Type", &["TypeName", "Size"])? {
+            all.insert(memory.name(kind[0])?, kind[1]);
+        }
+        Some(Self(all))
+    }
+
+    /// Whether a boolean flag of the JVM's is set.
+    pub fn has_flag(&self, memory: Memory<'_>, name: &str) -> Option<bool> {
+        let of = |name: &str| self.0.get(name).copied();
+        let (flags, size) = (
+            memory.word(of("JVMFlag::flags")?, 0)?,
+            of("JVMFlag")?.min(256),
+        );
+        let count = memory.word(of("JVMFlag::numFlags")?, 0)?.min(MAX_ENTRIES);
+        let all = memory.bytes(flags, (count * size) as usize)?;
+        let flag = all.chunks(size.max(1) as usize).find(|flag| {
+            let text = of("JVMFlag::_name").and_then(|at| memory.name(number(flag, at, 8)?));
+            text.is_some_and(|it| it == name)
+        })?;
+        Some(memory.number(number(flag, of("JVMFlag::_addr")?, 8)?, 0, 1)? != 0)
+    }
+
+    pub fn major_version(&self, memory: Memory<'_>) -> Option<u64> {
+        memory.number(*self.0.get("Abstract_VM_Version::_vm_major_version")?, 0, 4)
+    }
+}
+
+macro_rules! layout {
+    ($($member:ident = $($name:literal)|+,)*) => {
+        /// The entries that are needed.
+        #[derive(Clone, Copy, Default)]
+        pub struct Layout {
+            pub major: u64,
+            $(pub $member: u64,)*
+        }
+
+        impl Layout {
+            pub fn new(tables: &Tables, major: u64) -> Option<Self> {
+                // No sum of these can overflow.
+                let of = |name: &str| tables.0.get(name).copied().filter(|&it| it < 1 << 48);
+                Some(Self { major, $($member: None$(.or(of($name)))+?,)* })
+            }
+        }
+    };
+}
+
+layout! {
+    heaps = "CodeCache::_heaps",
+    list_length = "GrowableArrayBase::_len",
+    list_data = "GrowableArray<int>::_data",
+    heap_memory = "CodeHeap::_memory",
+    heap_segments = "CodeHeap::_segmap",
+    heap_shift = "CodeHeap::_log2_segment_size",
+    space_low = "VirtualSpace::_low_boundary",
+    space_high = "VirtualSpace::_high_boundary",
+    block_size = "HeapBlock",
+    block_used = "HeapBlock::Header::_used",
+    blob_name = "CodeBlob::_name",
+    blob_size = "CodeBlob::_size",
+    frame_size = "CodeBlob::_frame_size",
+    code_begin = "CodeBlob::_code_begin",
+    nmethod_size = "nmethod",
+    method = "CompiledMethod::_method",
+    scopes_data = "CompiledMethod::_scopes_data_begin",
+    deopt_handler = "CompiledMethod::_deopt_handler_begin",
+    deopt_mh_handler = "CompiledMethod::_deopt_mh_handler_begin",
+    entry_bci = "nmethod::_entry_bci",
+    state = "nmethod::_state",
+    compile_id = "nmethod::_compile_id",
+    stub_offset = "nmethod::_stub_offset",
+    metadata_offset = "nmethod::_metadata_offset",
+    pcs_offset = "nmethod::_scopes_pcs_offset",
+    pcs_end = "nmethod::_dependencies_offset",
+    verified_entry = "nmethod::_verified_entry_point",
+    osr_entry = "nmethod::_osr_entry_point",
+    pc_size = "PcDesc",
+    pc_offset = "PcDesc::_pc_offset",
+    pc_scope = "PcDesc::_scope_decode_offset",
+    interpreter = "AbstractInterpreter::_code",
+    queue_start = "StubQueue::_stub_buffer",
+    codelet_size = "InterpreterCodelet::_size",
+    codelet_description = "InterpreterCodelet::_description",
+    call_stub_return = "StubRoutines::_call_stub_return_address",
+    const_method = "Method::_constMethod",
+    const_method_size = "ConstMethod",
+    constants = "ConstMethod::_constants",
+    method_flags = "ConstMethod::_flags" | "ConstMethod::_flags._flags",
+    method_words = "ConstMethod::_constMethod_size",
+    code_size = "ConstMethod::_code_size",
+    name_index = "ConstMethod::_name_index",
+    pool_size = "ConstantPool",
+    pool_holder = "ConstantPool::_pool_holder",
+    source_index = "ConstantPool::_source_file_name_index",
+    class_name = "Klass::_name",
+    class_next = "Klass::_next_link",
+    class_loader = "Klass::_class_loader_data",
+    class_methods = "InstanceKlass::_methods",
+    methods_data = "Array<Method*>::_data",
+    loaders = "ClassLoaderDataGraph::_head",
+    loader_next = "ClassLoaderData::_next",
+    loader_classes = "ClassLoaderData::_klasses",
+    symbol_length = "Symbol::_length",
+    symbol_body = "Symbol::_body",
+}

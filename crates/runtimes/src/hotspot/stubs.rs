@@ -1,0 +1,86 @@
+//! The code that the JVM makes for itself.
+
+use unspool_unwind::Explorer;
+
+use super::code_cache::Blob;
+use super::structs::Layout;
+use super::talk::Where::{AtFp, AtSp, Fp, Register, Sp};
+use super::talk::register::{R13, RAX};
+use super::talk::{Step, Where};
+
+/// These only choose where to jump.
+const FRAMELESS: [&str; 3] = [
+    "vtable chunks",
+    "InlineCacheBuffer",
+    "MethodHandles adapters",
+];
+const PUSH_RETURN: u8 = 0x50;
+const POP_RETURN: u8 = 0x58;
+/// How an adapter to the interpreter notes its caller's stack pointer, up to JDK 18 and after. Each
+/// has the distances from its end at which the return address is in `rax`.
+const NOTES_SP: [(&[u8], std::ops::Range<usize>); 2] =
+    [(b"\x4c\x8b\xec", 0..8), (b"\x4c\x8d\x6c\x24\x08", 1..9)];
+const JUMPS_TO_INTERPRETER: &[u8] = b"\xff\xe1";
+
+/// An adapter moves arguments between registers and the stack, and the return address with them.
+fn in_adapter(code: &[u8], at: usize) -> Step {
+    let before = &code[..at];
+    let end_of_last = |wanted: &[u8]| {
+        let start = before.windows(wanted.len()).rposition(|it| it == wanted);
+        start.map(|start| start + wanted.len())
+    };
+    for (instruction, is_in_rax) in NOTES_SP {
+        if let Some(end) =
+            end_of_last(instruction).filter(|&end| Some(end) > end_of_last(JUMPS_TO_INTERPRETER))
+        {
+            let pc = if is_in_rax.contains(&(at - end)) {
+                Register(RAX)
+            } else {
+                AtSp(0)
+            };
+            return Step::bare(pc, Register(R13));
+        }
+    }
+    match before.last() == Some(&POP_RETURN) || code.get(at) == Some(&PUSH_RETURN) {
+        true => Step::bare(Register(RAX), Sp(0)),
+        false => Step::at_depth(0, false),
+    }
+}
+
+/// By following the instructions to their return.
+pub fn derive(explorer: &mut Explorer, blob: &Blob, offset: usize) -> Option<Step> {
+    let way = explorer.way_out(&blob.bytes, offset)?;
+    let slot = |(from_fp, offset)| if from_fp { AtFp(offset) } else { AtSp(offset) };
+    Some(Step {
+        pc: slot(way.return_slot),
+        sp: match way.return_slot {
+            (true, offset) => Where::AboveFp(offset + 8),
+            (false, offset) => Sp(offset + 8),
+        },
+        fp: way.fp_slot.map_or(Fp, slot),
+    })
+}
+
+/// The stub through which native code calls Java keeps a frame pointer.
+pub const OF_CALL_STUB: Step = Step {
+    pc: AtFp(8),
+    sp: Where::AboveFp(16),
+    fp: AtFp(0),
+};
+
+pub fn step(
+    explorer: &mut Explorer,
+    blob: &Blob,
+    layout: &Layout,
+    offset: usize,
+    is_return: bool,
+) -> Option<Step> {
+    let size = 8 * blob.int(layout.frame_size)?;
+    let built = (size >= 16).then_some(Step::at_depth(size - 8, true));
+    match &blob.name[..] {
+        name if FRAMELESS.contains(&name) => Some(Step::at_depth(0, false)).filter(|_| !is_return),
+        "I2C/C2I adapters" => Some(in_adapter(&blob.bytes, offset)).filter(|_| !is_return),
+        _ if is_return => built.or_else(|| derive(explorer, blob, offset)),
+        _ => derive(explorer, blob, offset),
+    }
+}

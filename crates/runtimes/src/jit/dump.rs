@@ -1,0 +1,259 @@
+//! Reading a jitdump while it grows.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use linux_perf_data::jitdump::{
+    JitCodeDebugInfoRecord, JitCodeLoadRecord, JitCodeMoveRecord, JitDumpHeader,
+    JitDumpRecordHeader, JitDumpRecordType as Type,
+};
+use linux_perf_data::linux_perf_event_reader::{Endianness, RawData};
+use rustc_hash::FxHashMap;
+use unspool_capture::{Function, Role};
+use unspool_unwind::{Arch, Image};
+
+use crate::catalog::Lines;
+
+const ORDER: Endianness = Endianness::LittleEndian;
+/// A longer record ends the reading.
+const MAX_RECORD: usize = 64 << 20;
+const BLOCK: usize = 256 << 10;
+/// One call reads no more than this.
+const MAX_READ: u64 = 64 << 20;
+const MAX_NAME: usize = 4096;
+const MAX_MOVABLE: usize = 1 << 20;
+/// Its times are those of the processor's own counter.
+const HAS_OTHER_CLOCK: u64 = 1;
+/// V8 moves the addresses of its lines by the size of an ELF header, to suit `perf inject`.
+const V8_SHIFT: u64 = 64;
+
+/// Whether a mapping is that by which a JIT tells of its dump.
+pub fn is_dump_path(path: &[u8]) -> bool {
+    let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    name.starts_with(b"jit-") && name.ends_with(b".dump")
+}
+
+/// What stays the same when code moves.
+pub(super) struct Body {
+    pub name: Vec<u8>,
+    /// That of the first line, unless the name has one.
+    file: Vec<u8>,
+    pub lines: Lines,
+    pub tables: Option<Image>,
+}
+
+impl Body {
+    pub fn function(&self) -> Function<'_> {
+        let function = crate::function_of(&self.name);
+        match function.role {
+            Role::Generated => {
+                function.defined_at(&self.file, self.lines.0.first().map_or(0, |it| it.1))
+            }
+            _ => function,
+        }
+    }
+}
+
+/// Code that has come to a place.
+pub struct Load {
+    /// When it did.
+    pub time: u64,
+    pub(super) addresses: Range<u64>,
+    pub(super) body: Arc<Body>,
+}
+
+impl Load {
+    pub(super) fn memory(&self) -> usize {
+        let Body {
+            name,
+            file,
+            lines,
+            tables,
+        } = &*self.body;
+        let tables = tables.as_ref().map_or(0, Image::memory);
+        size_of::<(Self, Body)>() + name.len() + file.len() + size_of_val(&lines.0[..]) + tables
+    }
+}
+
+/// How far a dump has been read.
+#[derive(Default)]
+pub struct Dump {
+    /// 0 before the header.
+    offset: u64,
+    has_other_clock: bool,
+    /// Both come before the code that they are for.
+    lines: Vec<u8>,
+    eh_frame: Vec<u8>,
+    by_index: FxHashMap<u64, Arc<Body>>,
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<usize> {
+    let word = *bytes.as_chunks().0.get(index)?;
+    usize::try_from(u64::from_le_bytes(word)).ok()
+}
+
+impl Dump {
+    /// Reads the records that are new and whole.
+    pub fn read(&mut self, file: &File) -> Vec<Load> {
+        let (mut loads, mut block, until) = (Vec::new(), vec![0; BLOCK], self.offset + MAX_READ);
+        while self.offset < until {
+            let length = file.read_at(&mut block, self.offset).unwrap_or(0);
+            match self.take(&block[..length], &mut loads) {
+                0 if length == block.len() && length < MAX_RECORD => block.resize(4 * length, 0),
+                0 => break,
+                taken => self.offset += taken as u64,
+            }
+        }
+        loads
+    }
+
+    /// Returns how many bytes it has dealt with.
+    fn take(&mut self, bytes: &[u8], loads: &mut Vec<Load>) -> usize {
+        if self.offset == 0 {
+            let header = JitDumpHeader::parse(RawData::Single(bytes)).ok();
+            let header = header.filter(|it| &it.magic == b"DTiJ");
+            self.has_other_clock = header
+                .as_ref()
+                .is_some_and(|it| it.flags & HAS_OTHER_CLOCK != 0);
+            return header.map_or(0, |it| it.total_size as usize);
+        }
+        let mut rest = bytes;
+        while let Ok(header) = JitDumpRecordHeader::parse(ORDER, RawData::Single(rest))
+            && let Some(body) = rest.get(JitDumpRecordHeader::SIZE..header.total_size as usize)
+        {
+            let time = if self.has_other_clock {
+                0
+            } else {
+                header.timestamp
+            };
+            let placed = self
+                .record(header.record_type, body)
+                .filter(|it| !it.0.is_empty());
+            loads.extend(placed.map(|(addresses, body)| Load {
+                time,
+                addresses,
+                body,
+            }));
+            rest = &rest[header.total_size as usize..];
+        }
+        bytes.len() - rest.len()
+    }
+
+    fn record(&mut self, kind: Type, bytes: &[u8]) -> Option<(Range<u64>, Arc<Body>)> {
+        match kind {
+            Type::JIT_CODE_LOAD => {
+                let load = JitCodeLoadRecord::parse(ORDER, RawData::Single(bytes)).ok()?;
+                let addresses =
+                    load.code_addr..load.code_addr.checked_add(load.code_bytes.len() as u64)?;
+                let body = Arc::new(self.body(&load.function_name.as_slice(), &addresses));
+                if self.by_index.len() < MAX_MOVABLE {
+                    self.by_index.insert(load.code_index, Arc::clone(&body));
+                }
+                return Some((addresses, body));
+            }
+            Type::JIT_CODE_MOVE => {
+                let moved = JitCodeMoveRecord::parse(ORDER, RawData::Single(bytes)).ok()?;
+                let addresses =
+                    moved.new_code_addr..moved.new_code_addr.checked_add(moved.code_size)?;
+                return Some((addresses, Arc::clone(self.by_index.get(&moved.code_index)?)));
+            }
+            // The parser would reserve room for any number of entries.
+            Type::JIT_CODE_DEBUG_INFO if word(bytes, 1)? <= bytes.len() / 16 => {
+                self.lines = bytes.into()
+            }
+            // Writers and perf have the table first and its index last, whatever the specification says.
+            Type::JIT_CODE_UNWINDING_INFO => {
+                let length = word(bytes, 0)?.checked_sub(word(bytes, 1)?)?;
+                self.eh_frame = bytes.get(24..)?.get(..length)?.into();
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn body(&mut self, name: &[u8], addresses: &Range<u64>) -> Body {
+        let (lines, eh_frame) = (
+            std::mem::take(&mut self.lines),
+            std::mem::take(&mut self.eh_frame),
+        );
+        let info = JitCodeDebugInfoRecord::parse(ORDER, RawData::Single(&lines)).ok();
+        let entries = info
+            .filter(|it| it.code_addr == addresses.start)
+            .map(|it| it.entries);
+        let (entries, function) = (entries.unwrap_or_default(), crate::function_of(name));
+        let is_shifted = |start: u64| entries.iter().all(|it| it.code_addr >= start);
+        let start = Some(addresses.start.saturating_add(V8_SHIFT))
+            .filter(|&start| function.role == Role::Language && is_shifted(start))
+            .unwrap_or(addresses.start);
+        let mut file = entries
+            .first()
+            .map(|it| it.file_path.as_slice().to_vec())
+            .unwrap_or_default();
+        file.truncate(MAX_NAME);
+        let own = if function.file.is_empty() {
+            &file[..]
+        } else {
+            function.file
+        };
+        // A line of another file, from which something was inlined, would be taken for one of this.
+        let mut lines = Vec::from_iter(entries.iter().filter_map(|it| {
+            let offset = it.code_addr.checked_sub(start)?.try_into().ok()?;
+            Some((
+                offset,
+                it.line * u32::from(it.file_path.as_slice().ends_with(own)),
+            ))
+        }));
+        lines.sort_by_key(|it| it.0);
+        lines.dedup_by_key(|it| it.1);
+        let size = addresses.end - addresses.start;
+        let arch = Arch::of_process(false).filter(|_| !eh_frame.is_empty());
+        Body {
+            name: name[..name.len().min(MAX_NAME)].into(),
+            file,
+            lines: Lines(lines),
+            tables: arch.map(|arch| Image::of_generated(arch, size, eh_frame)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn record() -> impl Strategy<Value = Vec<u8>> {
+        let words = prop::collection::vec(prop_oneof![0..40_u64, any::<u64>()], 0..12);
+        (0..6_u32, words, prop::option::weighted(0.05, any::<u32>())).prop_map(
+            |(kind, words, size)| {
+                let size = size.unwrap_or(16 + 8 * words.len() as u32);
+                let head = [u64::from(size) << 32 | u64::from(kind), 5];
+                head.into_iter()
+                    .chain(words)
+                    .flat_map(u64::to_le_bytes)
+                    .collect()
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_dump_gives_the_same_wherever_its_writer_has_paused(
+            records in prop::collection::vec(record(), 0..30),
+            pause: prop::sample::Index,
+        ) {
+            let bytes = records.concat();
+            let read = |pause: usize| {
+                let (mut dump, mut loads) = (Dump { offset: 40, ..Dump::default() }, Vec::new());
+                let taken = dump.take(&bytes[..pause], &mut loads);
+                dump.take(&bytes[taken..], &mut loads);
+                Vec::from_iter(loads.into_iter().map(|it| (it.addresses, it.body.name.clone())))
+            };
+            prop_assert_eq!(read(pause.index(bytes.len() + 1)), read(0));
+        }
+    }
+}

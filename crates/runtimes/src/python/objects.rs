@@ -1,0 +1,122 @@
+//! The strings and the tables of lines that BPF has copied.
+
+use super::Layout;
+use crate::catalog::Lines;
+
+const BYTES_HEADER: usize = 32;
+
+pub fn word(bytes: &[u8], index: usize) -> Option<u64> {
+    bytes
+        .as_chunks()
+        .0
+        .get(index)
+        .copied()
+        .map(u64::from_le_bytes)
+}
+
+/// The text of a `str`, or as much of it as was copied.
+pub fn text(object: &[u8], layout: &Layout) -> Option<Vec<u8>> {
+    let (length, state) = (word(object, 2)?, word(object, 4)?);
+    let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 1 << 5 != 0, state & 1 << 6 != 0);
+    (is_compact && matches!(width, 1 | 2 | 4)).then_some(())?;
+    let header = if is_ascii {
+        layout.ascii
+    } else {
+        layout.compact
+    };
+    let units = object.get(header as usize..)?.chunks_exact(width as usize);
+    let mut text = Vec::new();
+    for unit in units.take(length as usize) {
+        match unit
+            .iter()
+            .rfold(0, |sum, &byte| sum << 8 | u32::from(byte))
+        {
+            // A byte of a path that was not UTF-8.
+            escaped @ 0xdc80..=0xdcff => text.push(escaped as u8),
+            number => {
+                let letter = char::from_u32(number).unwrap_or(char::REPLACEMENT_CHARACTER);
+                text.extend(letter.encode_utf8(&mut [0; 4]).bytes());
+            }
+        }
+    }
+    Some(text)
+}
+
+/// The lines by the offset in bytes of their instructions. What was not copied has none.
+pub fn lines(object: &[u8], layout: &Layout, first_line: u32) -> Lines {
+    let table = object.get(BYTES_HEADER..).unwrap_or_default();
+    let length = word(object, 2).unwrap_or(0) as usize;
+    let mut bytes = table.iter().copied().take(length).peekable();
+    let (mut lines, mut offset, mut line) = (Vec::<(u32, u32)>::new(), 0_u32, first_line);
+    let next = if layout.since == 10 {
+        next_pair
+    } else {
+        next_location
+    };
+    while let Some((size, change)) = next(&mut bytes) {
+        line = line.wrapping_add_signed(change.unwrap_or(0));
+        let its_line = change.map_or(0, |_| line);
+        if size > 0 && lines.last().is_none_or(|last| last.1 != its_line) {
+            lines.push((offset, its_line));
+        }
+        offset = offset.saturating_add(size);
+    }
+    lines.push((offset, 0));
+    Lines(lines)
+}
+
+type Bytes<'a> = std::iter::Peekable<std::iter::Take<std::iter::Copied<std::slice::Iter<'a, u8>>>>;
+
+/// The size of the next stretch, and how the line changes, unless it has none.
+fn next_pair(bytes: &mut Bytes<'_>) -> Option<(u32, Option<i32>)> {
+    let (size, change) = (bytes.next()?, bytes.next()? as i8);
+    Some((size.into(), (change != i8::MIN).then_some(change.into())))
+}
+
+/// As [`next_pair`], from 3.11 on. Only an entry's first byte has its top bit set.
+fn next_location(bytes: &mut Bytes<'_>) -> Option<(u32, Option<i32>)> {
+    let first = bytes.next()?;
+    let change = match first >> 3 & 15 {
+        form @ 10..=12 => Some(i32::from(form) - 10),
+        13 | 14 => {
+            let mut number = 0_u32;
+            for shift in (0..32).step_by(6) {
+                let byte = bytes.next()?;
+                number |= u32::from(byte & 63) << shift;
+                if byte & 64 == 0 {
+                    break;
+                }
+            }
+            Some((number >> 1) as i32 * if number & 1 == 0 { 1 } else { -1 })
+        }
+        15 => None,
+        _ => Some(0),
+    };
+    while bytes.next_if(|byte| byte & 128 == 0).is_some() {}
+    Some((2 * (u32::from(first & 7) + 1), change))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use unspool_bpf::stacks::python::LAYOUTS;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn any_object_gives_ordered_lines_and_bounded_text(
+            mut object in prop::collection::vec(any::<u8>(), 40..300),
+            state: u8,
+            first_line: u32,
+        ) {
+            object[32] = state;
+            for layout in &LAYOUTS {
+                let lines = lines(&object, layout, first_line);
+                prop_assert!(lines.0.is_sorted_by_key(|it| it.0) && lines.at(u32::MAX) == 0);
+                prop_assert!(text(&object, layout).is_none_or(|it| it.len() <= 2 * object.len()));
+            }
+        }
+    }
+}

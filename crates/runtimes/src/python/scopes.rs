@@ -1,0 +1,186 @@
+//! Qualified names from a source file. The code objects of 3.10 have only the last part.
+
+struct Scope {
+    /// The line of its first decorator, or else that of its `def` or `class`.
+    first_line: u32,
+    header_line: u32,
+    last_line: u32,
+    name: Vec<u8>,
+    is_class: bool,
+    outer: Option<usize>,
+}
+
+/// The functions and classes of a file, in order.
+#[derive(Default)]
+pub struct Scopes(Vec<Scope>);
+
+/// Python itself allows 100 levels of indentation.
+const MAX_DEPTH: usize = 100;
+
+/// Where the text stands at the end of a line.
+#[derive(Default)]
+struct Lexer {
+    brackets: u32,
+    quote: Option<&'static [u8]>,
+    is_joined: bool,
+}
+
+impl Lexer {
+    fn is_between_statements(&self) -> bool {
+        self.brackets == 0 && self.quote.is_none() && !self.is_joined
+    }
+
+    fn pass(&mut self, mut line: &[u8]) {
+        const QUOTES: [&[u8]; 4] = [b"\"\"\"", b"'''", b"\"", b"'"];
+        self.is_joined = false;
+        while let Some(&first) = line.first() {
+            let mut length = 1;
+            match (self.quote, first) {
+                (_, b'\\') => (length, self.is_joined) = (2, matches!(line, [_] | [_, b'\r'])),
+                (Some(quote), _) if line.starts_with(quote) => {
+                    (length, self.quote) = (quote.len(), None)
+                }
+                (Some(_), _) => {}
+                (None, b'#') => break,
+                (None, b'(' | b'[' | b'{') => self.brackets += 1,
+                (None, b')' | b']' | b'}') => self.brackets = self.brackets.saturating_sub(1),
+                (None, _) => {
+                    self.quote = QUOTES.into_iter().find(|quote| line.starts_with(quote));
+                    length = self.quote.map_or(1, <[u8]>::len);
+                }
+            }
+            line = line.get(length..).unwrap_or_default();
+        }
+    }
+}
+
+/// The name that a statement defines, and whether it is a class's.
+fn definition(statement: &[u8]) -> Option<(&[u8], bool)> {
+    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    let first = statement
+        .split(u8::is_ascii_whitespace)
+        .filter(|it| !it.is_empty());
+    let mut words = first.skip_while(|word| *word == b"async");
+    let keyword = words.next().filter(|it| matches!(*it, b"def" | b"class"))?;
+    Some((
+        words.next()?.split(|it| !is_in_name(it)).next()?,
+        keyword == b"class",
+    ))
+}
+
+impl Scopes {
+    pub fn parse(source: &[u8]) -> Self {
+        let (mut scopes, mut open) = (Vec::<Scope>::new(), Vec::<(usize, usize)>::new());
+        let (mut lexer, mut decorated) = (Lexer::default(), None);
+        for (number, line) in (1..).zip(source.split(|&byte| byte == b'\n')) {
+            let statement = line.trim_ascii_start();
+            if lexer.is_between_statements() && !matches!(statement, [] | [b'#', ..]) {
+                let indent = line.len() - statement.len();
+                while let Some((_, closed)) = open.pop_if(|it| it.0 >= indent) {
+                    scopes[closed].last_line = number - 1;
+                }
+                let first_line = decorated.take().unwrap_or(number);
+                if statement.starts_with(b"@") {
+                    decorated = Some(first_line);
+                } else if let Some((name, is_class)) =
+                    definition(statement).filter(|_| open.len() < MAX_DEPTH)
+                {
+                    scopes.push(Scope {
+                        first_line,
+                        header_line: number,
+                        last_line: u32::MAX,
+                        name: name.into(),
+                        is_class,
+                        outer: open.last().map(|it| it.1),
+                    });
+                    open.push((indent, scopes.len() - 1));
+                }
+            }
+            lexer.pass(line);
+        }
+        Self(scopes)
+    }
+
+    /// The qualified name of the code that starts on a line, unless the file has other code there.
+    pub fn qualify(&self, name: &[u8], line: u32) -> Option<Vec<u8>> {
+        let latest = self
+            .0
+            .partition_point(|it| it.first_line <= line)
+            .checked_sub(1)?;
+        let outward = |from| std::iter::successors(from, |&at: &usize| self.0[at].outer);
+        let outer = match name {
+            b"<module>" => return None,
+            [b'<', ..] => outward(Some(latest)).find(|&at| {
+                let scope = &self.0[at];
+                scope.header_line < line && line <= scope.last_line
+            }),
+            _ => {
+                Some(&self.0[latest])
+                    .filter(|it| it.first_line == line && it.name == name)?
+                    .outer
+            }
+        };
+        Some(outward(outer).fold(name.to_vec(), |inner, at| {
+            let scope = &self.0[at];
+            let link: &[u8] = if scope.is_class { b"." } else { b".<locals>." };
+            [&scope.name[..], link, &inner].concat()
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SOURCE: &str = r##"class A:
+    """
+def fake(): "
+"""
+    @first(
+1)
+    @second
+    async  def run(self, key=lambda: '#('):
+# aside
+        def inner(): pass
+        return [x for x in \
+()]
+    other = lambda: 1
+def free(): pass
+"##;
+
+    #[test]
+    fn names_are_those_that_later_versions_give() {
+        let scopes = Scopes::parse(SOURCE.as_bytes());
+        for (line, name, qualified) in [
+            (5, "run", Some("A.run")),
+            (8, "<lambda>", Some("A.<lambda>")),
+            (10, "inner", Some("A.run.<locals>.inner")),
+            (11, "<listcomp>", Some("A.run.<locals>.<listcomp>")),
+            (13, "<lambda>", Some("A.<lambda>")),
+            (14, "free", Some("free")),
+            (3, "fake", None),
+            (10, "moved", None),
+            (1, "<module>", None),
+        ] {
+            assert_eq!(
+                scopes.qualify(name.as_bytes(), line),
+                qualified.map(Vec::from),
+                "{name}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_name_only_gains_a_prefix(
+            parts in prop::collection::vec(prop::sample::select(&["def f", "class f", "\n", " ", "@", "'", "(", ")", "\\"][..]), 0..80),
+            line in 0..20_u32,
+        ) {
+            let found = Scopes::parse(parts.concat().as_bytes()).qualify(b"f", line);
+            prop_assert!(found.is_none_or(|it| it == b"f" || it.ends_with(b".f")));
+        }
+    }
+}

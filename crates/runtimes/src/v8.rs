@@ -1,0 +1,110 @@
+//! V8, as node has it. It names its code in perf's files when it is told to.
+
+use unspool_capture::{Function, Role};
+
+use crate::Runtime;
+
+pub struct V8;
+
+const FUNCTIONS: [&str; 4] = ["JS", "LazyCompile", "Function", "InterpretedFunction"];
+const SCRIPTS: [&str; 2] = ["Eval", "Script"];
+/// The built-in functions that a program calls by name start with one of these.
+const GLOBALS: [&str; 12] = [
+    "Array",
+    "BigInt",
+    "Date",
+    "Json",
+    "Map",
+    "Math",
+    "Number",
+    "Object",
+    "RegExp",
+    "SetProto",
+    "String",
+    "TypedArray",
+];
+
+/// Splits `name file:line:column`. Both the name and the file may have spaces.
+fn split(text: &str) -> Option<(&str, &str, u32)> {
+    let (rest, last) = text.rsplit_once(':')?;
+    let with_column = rest
+        .rsplit_once(':')
+        .and_then(|(rest, line)| Some((rest, line.parse().ok()?)));
+    let (rest, line) = with_column.or(last.parse().ok().map(|line| (rest, line)))?;
+    let starts = [" /", " file:", " node:"]
+        .iter()
+        .filter_map(|start| rest.find(start));
+    let (name, file) = rest.split_at(starts.min().or(rest.rfind(' '))?);
+    Some((
+        name,
+        file[1..].strip_prefix("file://").unwrap_or(&file[1..]),
+        line,
+    ))
+}
+
+impl Runtime for V8 {
+    /// The jitdump has times and lines, but is written 2 MiB at a time. The map is up to date.
+    fn environment(&self) -> Option<(&'static str, &'static str)> {
+        let flags = "--perf-prof --perf-basic-prof --interpreted-frames-native-stack";
+        Some(("NODE_OPTIONS", flags))
+    }
+
+    fn function_of<'a>(&self, name: &'a [u8]) -> Option<Function<'a>> {
+        let (kind, rest) = str::from_utf8(name).ok()?.split_once(':')?;
+        let is_script = SCRIPTS.contains(&kind);
+        (is_script || FUNCTIONS.contains(&kind)).then_some(())?;
+        // The marks tell the tiers of one function apart.
+        let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
+        let (name, file, line) = split(rest).unwrap_or((rest, "", 0));
+        let name = match name {
+            "" if is_script => "(top level)",
+            "" => "(anonymous)",
+            name => name,
+        };
+        Some(Function::new(Role::Language, name.as_bytes()).defined_at(file.as_bytes(), line))
+    }
+
+    fn is_own(&self, _file_name: &str, function: &str) -> bool {
+        function.starts_with("Builtins_") || function.starts_with("v8::internal::")
+    }
+
+    fn is_plumbing(&self, function: &str, leads_to_language: bool) -> bool {
+        match function.strip_prefix("Builtins_") {
+            Some(name) => !GLOBALS.iter().any(|global| name.starts_with(global)),
+            None => leads_to_language,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_gives_the_function_its_file_and_its_line() {
+        for (text, name, file, line) in [
+            (
+                "JS:*spin /my app/a b.js:12:14",
+                "spin",
+                "/my app/a b.js",
+                12,
+            ),
+            (
+                "JS:~get size node:internal/x:3:1",
+                "get size",
+                "node:internal/x",
+                3,
+            ),
+            ("LazyCompile:^ file:///a.mjs:7", "(anonymous)", "/a.mjs", 7),
+            ("Eval:~ [eval]:1:1", "(top level)", "[eval]", 1),
+            ("JS:wasm-function[3]", "wasm-function[3]", "", 0),
+        ] {
+            let expected = Function::new(Role::Language, name.as_bytes());
+            assert_eq!(
+                V8.function_of(text.as_bytes()),
+                Some(expected.defined_at(file.as_bytes(), line))
+            );
+        }
+        assert_eq!(V8.function_of(b"RegExp:a b:1:2"), None);
+    }
+}

@@ -1,0 +1,85 @@
+//! Writing the names of generated code, once its process or the recording has ended.
+
+use std::io::Read;
+use std::rc::Rc;
+
+use unspool_capture::Lack;
+use unspool_capture::bundle::NamedFunction;
+use unspool_runtimes::jit::{Named, plain_name};
+
+use super::Notes;
+use crate::clock;
+use crate::fetcher::read_dump;
+use crate::flow::Flow;
+use crate::track::guests::Jit;
+use crate::workers::Subject;
+
+/// Of a longer perf map, only the start is read.
+const MAX_MAP: u64 = 256 << 20;
+
+/// Names the code of the processes that are no longer followed.
+pub(crate) fn name_ended_jits(flow: &mut Flow) {
+    let ended = flow
+        .tracker
+        .jits
+        .extract_if(.., |it| Rc::strong_count(it) == 1);
+    for jit in Vec::from_iter(ended.filter_map(Rc::into_inner)) {
+        name(flow, jit.into_inner());
+    }
+}
+
+fn name(flow: &mut Flow, mut jit: Jit) {
+    if !jit.code.was_hit() {
+        return;
+    }
+    read_dump(flow, &mut jit);
+    let map = jit.map.take().and_then(|file| {
+        let job = move |_: &_| {
+            let mut text = Vec::new();
+            (&*file)
+                .take(MAX_MAP)
+                .read_to_end(&mut text)
+                .map(|_| text)
+                .ok()
+        };
+        flow.try_fetch(Subject::Process(jit.pid), job).ok()?
+    });
+    let map = map.unwrap_or_default();
+    let named = jit.code.names(&map);
+    for it in &named {
+        let stamp = clock::stamp(it.time, jit.pid);
+        flow.tracker
+            .output
+            .write(|writer| writer.code(stamp, &it.function, &it.places));
+        flow.pulse();
+    }
+    if jit.code.is_full && !named.is_empty() {
+        flow.tracker.loom.count(Lack::TooManyNames, "a JIT".into());
+    }
+    if let Some(notes) = &mut flow.tracker.notes {
+        note(notes, jit.pid, &named);
+    }
+}
+
+/// `__symbols__` has no times, so it gets only the code that has had its place to itself.
+fn note(notes: &mut Notes, pid: i32, named: &[Named<'_>]) {
+    let mut all = Vec::from_iter(named.iter().map(|it| {
+        (
+            it.addresses.start,
+            it.addresses.end,
+            plain_name(&it.function),
+        )
+    }));
+    all.sort_unstable();
+    all.dedup();
+    let mut reach = 0;
+    let alone = all.iter().enumerate().filter(|&(at, &(start, end, _))| {
+        let is_after = start >= reach;
+        reach = reach.max(end);
+        is_after && all.get(at + 1).is_none_or(|next| next.0 >= end)
+    });
+    let function = |(_, (start, end, name)): (_, &(u64, u64, Vec<u8>))| {
+        NamedFunction::new(*start, end - start, String::from_utf8_lossy(name))
+    };
+    notes.generated(pid, &Vec::from_iter(alone.map(function)));
+}
