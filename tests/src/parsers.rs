@@ -269,6 +269,7 @@ fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
         system_sp: some(6),
     };
     let collected = Collected {
+        code: &[],
         pieces: &pieces,
         top: STACK + stack.len() as u64,
         is_partial: true,

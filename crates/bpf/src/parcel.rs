@@ -26,6 +26,8 @@ pub const MAX_PIECES: usize = 1 << 16;
 
 /// No memory is at an address below this, so such a number is a tag.
 pub const TAGS: u64 = 4096;
+/// That of the thread's next instructions. Generated code is in no file.
+pub const CODE_TAG: u64 = 1;
 
 pub(crate) const ADDRESS_BITS: u64 = 48;
 /// The flag of every record but the last.

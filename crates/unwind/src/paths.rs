@@ -40,6 +40,10 @@ pub(crate) struct Outlook {
     pub calls_before_leaving: Option<u8>,
     /// The frame pointer at a return whose stack pointer came from somewhere else.
     pub fp_at_lost_exit: Option<Fp>,
+    /// Set if a path builds a frame record before any call, which shows what is just above that.
+    pub before_record: Option<Exit>,
+    /// How it would return if a jump through a register, before any call, is to another function.
+    pub by_jump: Option<Exit>,
 }
 
 #[derive(Clone, Copy)]
@@ -119,6 +123,17 @@ impl Path {
         Some(())
     }
 
+    /// For a path that is about to point the frame pointer at the one that it has pushed.
+    fn before_record(&self, word: i64) -> Option<Exit> {
+        let is_unchanged = self.calls == 0 && self.fp == Fp::Address((Base::Fp, 0));
+        let (base, offset) = self.sp.filter(|it| is_unchanged && it.1 >= -word)?;
+        Some(Exit {
+            return_slot: (base, offset + word),
+            fp: self.fp,
+            is_proved: true,
+        })
+    }
+
     /// None if the path itself wrote the address that it returns to.
     fn exit(&self) -> Option<Exit> {
         let sp = self.sp?;
@@ -158,15 +173,20 @@ impl Default for Explorer {
 }
 
 impl Explorer {
-    /// How 64-bit code returns from the instruction at `offset`, if it does so within `code`.
-    pub fn way_out(&mut self, code: &[u8], offset: usize) -> Option<WayOut> {
+    /// The outlook from an offset in a stretch of 64-bit code.
+    pub(crate) fn outlook_within(&mut self, code: &[u8], offset: usize) -> Outlook {
         let read = |pc: u64| {
             Ok::<_, ()>(
                 code.get(pc as usize..)
                     .and_then(|it| it.first_chunk().copied()),
             )
         };
-        let exit = self.explore(offset as u64, 8, read).ok()?.exit?;
+        self.explore(offset as u64, 8, read).unwrap_or_default()
+    }
+
+    /// How 64-bit code returns from the instruction at `offset`, if it does so within `code`.
+    pub fn way_out(&mut self, code: &[u8], offset: usize) -> Option<WayOut> {
+        let exit = self.outlook_within(code, offset).exit?;
         let slot = |(base, offset): Spot| (base == Base::Fp, offset);
         Some(WayOut {
             return_slot: slot(exit.return_slot),
@@ -247,6 +267,9 @@ impl Explorer {
                 let fewest = outlook.calls_before_leaving.unwrap_or(u8::MAX);
                 outlook.calls_before_leaving = Some(fewest.min(path.calls));
             }
+            if effect == Effect::Set(Base::Fp, (Base::Sp, 0)) {
+                outlook.before_record = outlook.before_record.or(path.before_record(word as i64));
+            }
             match effect {
                 Effect::Return if path.sp.is_none() => {
                     outlook.fp_at_lost_exit.get_or_insert(path.fp);
@@ -271,7 +294,13 @@ impl Explorer {
                     self.visit(target, &path);
                     current = Some(path);
                 }
-                Effect::JumpAway | Effect::Stop => {}
+                Effect::JumpAway => {
+                    // A switch jumps from within a frame, which another path may then leave.
+                    let from_fp = |it: &Exit| it.return_slot.0 == Base::Fp;
+                    let exit = path.exit().filter(|it| it.is_proved || from_fp(it));
+                    outlook.by_jump = exit.filter(from_fp).or(outlook.by_jump).or(exit);
+                }
+                Effect::Stop => {}
                 _ => current = path.apply(effect, word as i64).map(|()| path),
             }
             if effect == Effect::Call {

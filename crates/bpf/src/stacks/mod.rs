@@ -288,6 +288,9 @@ pub(crate) fn add_user_side(code: &mut Code) {
     });
     switches::gather_all(code);
     code.when(fact::WORD.equals(8), |code| {
+        if !IS_ARM {
+            record::add_next_instructions(code);
+        }
         code.call(("add_python", &python::add))
     });
 }

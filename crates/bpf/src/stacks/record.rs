@@ -9,7 +9,7 @@ use crate::asm::{
     variables,
 };
 use crate::hints::LOST_WEIGHT;
-use crate::parcel::{ADDRESS_BITS, IS_CONTINUED, fact};
+use crate::parcel::{ADDRESS_BITS, CODE_TAG, IS_CONTINUED, fact};
 
 /// A perf record's size has 16 bits, and the kernel puts fields of its own in front.
 const MAX_RECORD: u64 = 0xff00;
@@ -21,6 +21,9 @@ pub const PAGE: u64 = 4096;
 const ALWAYS_SENT: u64 = 4096;
 /// As many as the kernel gives to perf by default.
 const MAX_KERNEL_FRAMES: u64 = 127;
+
+/// Enough to see the end of a prologue or an epilogue.
+const NEXT_CODE: u64 = 64;
 
 /// The word after the room.
 const IS_IN_PARTS: i16 = 1;
@@ -130,6 +133,15 @@ pub fn keep_piece(code: &mut Code, address: Value, length: Value) {
         length.clone() << ADDRESS_BITS | address,
     );
     code.set(USED, USED + length + 8);
+}
+
+pub fn add_next_instructions(code: &mut Code) {
+    make_room(code, NEXT_CODE + 8);
+    let pc = fact::REGISTERS.after(super::kernel::register::PC);
+    read_user(code, record_end() + 8, NEXT_CODE.into(), pc.into());
+    code.when(RESULT.equals(0), |code| {
+        keep_piece(code, CODE_TAG.into(), NEXT_CODE.into())
+    });
 }
 
 /// Whether the ring is too full for more of this sample.

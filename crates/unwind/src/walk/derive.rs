@@ -3,8 +3,8 @@
 use super::{Frame, Halt, Step, Walk};
 use crate::arch::Backend;
 use crate::arch::effect::{Base, Spot};
-use crate::paths::{Explorer, Fp, Outlook};
-use crate::rule::Kind;
+use crate::paths::{Exit, Explorer, Fp, Outlook};
+use crate::rule::{Kind, Rule};
 use crate::space::{AddressSpace, Place};
 
 /// Compilers keep the stack aligned to this at every call.
@@ -33,6 +33,54 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         let Some(exit) = self.outlook(frame)?.exit else {
             return Ok(None);
         };
+        self.leave_by(frame, exit)
+    }
+
+    /// The caller of the sample's own frame, if either is in generated code and the instructions show
+    /// that the frame pointer is not this frame's. Following that would skip the caller.
+    pub(super) fn near_generated(&mut self, frame: &Frame, rule: Rule) -> Step<Option<Frame>, S> {
+        if A::LINK.is_some() || self.depth != 1 {
+            return Ok(None);
+        }
+        let exit = if rule.kind == Kind::Generated {
+            let Some(code @ [_, ..]) = self.snapshot.collected.map(|it| it.code) else {
+                return Ok(None);
+            };
+            let explorer = self.walker.explorer.get_or_insert_with(Explorer::new);
+            let outlook = explorer.outlook_within(code, 0);
+            outlook
+                .exit
+                .filter(|it| it.is_proved)
+                .or(outlook.before_record)
+        } else {
+            let mut is_near = false;
+            for slot in [
+                frame.sp,
+                frame.sp.wrapping_add(A::WORD),
+                frame.fp.wrapping_add(A::WORD),
+            ] {
+                let place = self.word(slot).map(|it| self.space.locate(it));
+                is_near |= matches!(
+                    place.transpose().map_err(Halt::Pending)?,
+                    Some(Place::Generated)
+                );
+            }
+            let outlook = if is_near {
+                self.outlook(frame)?
+            } else {
+                Outlook::default()
+            };
+            (outlook.exit.filter(|it| it.is_proved))
+                .or(outlook.before_record)
+                .or(outlook.by_jump)
+        };
+        match exit.filter(|it| it.return_slot.0 == Base::Sp) {
+            Some(exit) => self.leave_by(frame, exit),
+            None => Ok(None),
+        }
+    }
+
+    fn leave_by(&mut self, frame: &Frame, exit: Exit) -> Step<Option<Frame>, S> {
         let at = |(base, offset): Spot| {
             let start = if base == Base::Sp { frame.sp } else { frame.fp };
             start.wrapping_add_signed(offset)

@@ -52,6 +52,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         } else {
             End::NoUnwindInfo
         };
+        if rule.kind != Kind::StackSwitch
+            && let Some(caller) = self.near_generated(frame, rule)?
+        {
+            return Ok(caller);
+        }
         let shape = if frame.interrupted {
             Some(self.leaf_shape(frame.pc)?)
         } else {

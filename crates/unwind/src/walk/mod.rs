@@ -73,6 +73,8 @@ pub struct Collected<'a> {
     pub wants_shapes: bool,
     /// The runtime's records, if the thread is one of Go's.
     pub go: Option<GoThread>,
+    /// The next few instructions of a 64-bit x86 thread, or nothing.
+    pub code: &'a [u8],
 }
 
 /// Why a stack ends where it does.

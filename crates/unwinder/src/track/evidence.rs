@@ -1,6 +1,6 @@
 //! What a sample holds of its stacks, whether the kernel copied them or BPF collected them.
 
-use unspool_bpf::parcel::{MAX_PIECES, REGISTER_MASK, TAGS};
+use unspool_bpf::parcel::{CODE_TAG, MAX_PIECES, REGISTER_MASK, TAGS};
 use unspool_capture::KERNEL_MARKER;
 use unspool_perf::Delivery;
 use unspool_perf::record::{Sample, Word};
@@ -90,6 +90,8 @@ fn collected<'a>(
         }
     }
     Piece::arrange(pieces);
+    let code = notes.first().filter(|it| it.address == CODE_TAG);
+    let code = code.and_then(|it| bytes.get(it.offset as usize..)?.get(..it.len as usize));
     let go = last.go_system_sp().map(|system_sp| {
         let [low, high, sp, pc, link, fp] = last.goroutine();
         GoThread {
@@ -115,6 +117,7 @@ fn collected<'a>(
             is_partial: last.is_partial(),
             wants_shapes: last.wants_hints(),
             go,
+            code: code.unwrap_or_default(),
         }),
     })
 }
