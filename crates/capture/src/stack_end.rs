@@ -65,6 +65,8 @@ stack_ends! {
     StackNotReadable = 13, "stack_not_readable", "stack not readable";
     /// Without BPF: the wait was over before its stack was read, or the thread's registers could not be.
     WaitNotSeen = 14, "wait_not_seen", "wait not seen in full";
+    /// Without BPF or the right to sample the kernel: the thread ran, but in the kernel.
+    KernelNotSampled = 15, "kernel_not_sampled", "in the kernel, which was not sampled";
 }
 
 impl StackEnd {

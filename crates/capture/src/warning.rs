@@ -237,6 +237,10 @@ impl Account {
             (true, true) => (format!("in the kernel, or {tasks}"), Some(for_tasks)),
             (true, false) => ("in the kernel".into(), None),
             (false, true) => (tasks, Some(for_tasks)),
+            _ if description.waits == Some(Waits::Traced) && totals.throttled == 0 => (
+                "in switching between threads, which counts as waiting".into(),
+                None,
+            ),
             _ if totals.throttled > 0 => ("while sampling was throttled".into(), None),
             _ => (
                 "with interrupts off, or taken from a virtual machine by its host".into(),
@@ -336,7 +340,10 @@ fn limits(description: &Description) -> Vec<Warning> {
         let message = "without BPF, waits have no waker and no kernel frames, and a thread counts as \
                        blocked until it runs; a wait for a CPU, or a very short one, has no stack";
         let warning = Warning::new(Concern::WaitsPolled, message);
-        all.push(warning.advise("for all of it, record as root or --via daemon, with BPF"));
+        all.push(warning.advise(match description.stacks {
+            Some(Stacks::Copy) => "for all of it, leave out --stacks copy and --stack-size",
+            _ => "for all of it, record as root or --via daemon, with BPF",
+        }));
     }
     let event = description.settings.event.as_deref().unwrap_or_default();
     let wanted_kernel = description.settings.kernel.is_none() && !event.starts_with("syscalls:");

@@ -189,7 +189,7 @@ impl Tracepoints {
 fn line(kind: &str, names: &[String]) -> String {
     let more = names.len().saturating_sub(MAX_LISTED);
     let mut shown = names[..names.len() - more].to_vec();
-    shown.extend((more > 0).then(|| format!("and {more} more")));
+    shown.extend((more > 0).then(|| format!("and {more} more that are less alike")));
     format!(
         "  {kind}: {}",
         if shown.is_empty() {
@@ -222,10 +222,19 @@ fn offered(name: &str, lists_tracepoints: bool) -> String {
                     &format!("tracepoints, as {group}:NAME"),
                     &folder.list(group, event),
                 ),
-                groups => line("tracepoints, as GROUP:NAME, in the groups", &groups),
+                mut groups => {
+                    groups.sort();
+                    format!(
+                        "  tracepoints, as GROUP:NAME, in the groups: {}",
+                        groups.join(", ")
+                    )
+                }
             },
         },
     );
+    if name.contains(',') || Source::named_plainly(group) && !event.is_empty() {
+        lines.push("A recording has one event, and :u is the only modifier.".into());
+    }
     lines.join("\n")
 }
 
@@ -299,7 +308,7 @@ impl Source {
     }
 
     fn named_plainly(name: &str) -> bool {
-        all_named().any(|it| it.1.name == name)
+        all_named().any(|it| it.0.split(' ').any(|alias| alias == name))
     }
 
     /// The error that says why it may not be sampled by.

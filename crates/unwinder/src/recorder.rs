@@ -74,6 +74,8 @@ pub struct Recorder {
     picks_tasks: bool,
     busy_time: Option<BusyTime>,
     is_by_clock: bool,
+    /// The kernel's count for a few tracepoints is a sum of nanoseconds.
+    counts_occurrences: bool,
     began: u64,
     last_sweep: u64,
     scans: Vec<Scan>,
@@ -122,7 +124,8 @@ impl Recorder {
         tracker.hints.iter().for_each(|it| it.begin(now));
         tracker.awaits_exec = setup.awaits_exec;
         let tick = period.filter(|_| description.waits == Some(Waits::Polled));
-        tracker.watch = tick.map(|it| Watch::new(it.saturating_mul(PERIODS_PER_LOOK)));
+        let user_period = tick.filter(|_| description.samples_kernel == Some(false));
+        tracker.watch = tick.map(|it| Watch::new(it.saturating_mul(PERIODS_PER_LOOK), user_period));
         // Only copies fill a ring at a known rate.
         let known_rate = description
             .settings
@@ -160,6 +163,10 @@ impl Recorder {
             fetcher: Fetcher::default(),
             namer: Namer::new(setup.kallsyms),
             is_by_clock: period.is_some(),
+            counts_occurrences: description.target.is_some()
+                && !description
+                    .event()
+                    .is_some_and(|it| it.name.starts_with("sched:sched_stat_")),
             began: now,
             last_sweep: now,
             scans: setup.scans,
@@ -264,7 +271,7 @@ impl Recorder {
         let has_own_events = self.target == Some(Target::Processes) && !self.picks_tasks;
         totals.tasks = u64::from(has_own_events) * (totals.tasks + events.threads() as u64);
         if !self.is_by_clock {
-            return totals.event_count = counted.filter(|_| self.target.is_some());
+            return totals.event_count = counted.filter(|_| self.counts_occurrences);
         }
         if self.target == Some(Target::Processes) {
             return totals.cpu_time = counted;

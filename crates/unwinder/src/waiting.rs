@@ -82,6 +82,7 @@ pub(crate) fn end_all(flow: &mut Flow, fetcher: &mut Fetcher, time: u64) {
         .unwrap_or_default()
     {
         let stamp = clock::stamp(time, task.pid);
+        flow.tracker.settle_run(task.tid, stamp);
         fetcher.persist(flow, |tracker, give_up| {
             tracker.end_wait(task.tid, stamp, give_up)
         });

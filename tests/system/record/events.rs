@@ -145,6 +145,7 @@ fn an_event_that_cannot_be_had_lists_those_that_can() {
                 "--via daemon -e sched:sched_switch",
                 &["org.gnome.sysprof3.profile", "page-faults"],
             ),
+            (User::Root, "-e cs:k", &[":u is the only modifier"]),
             (User::Root, "--wall -e page-faults", &["another event"]),
             (User::Root, "-F 100 -e page-faults", &["-c"]),
             (User::Root, "-e page-faults -c 0", &["at least 1"]),

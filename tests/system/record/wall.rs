@@ -301,6 +301,39 @@ fn a_user_with_no_service_gets_the_long_waits_and_is_told_the_rest() {
 
 #[test]
 #[ignore = "needs root; run tests/run"]
+fn a_user_with_no_service_keeps_the_time_in_the_kernel_and_after_a_threads_exec() {
+    isolated(|| {
+        routes::require_default_paranoid_level();
+        let place = place_with_waits();
+        let copying = "--wall -- dd if=/dev/zero of=/dev/null bs=4M count=3000 status=none";
+        let finished = place.start(User::Denied, copying).succeed().finished;
+        let on_cpu = finished["totals"]["cpu_time"].as_f64().unwrap();
+        assert_near(
+            finished["states"]["running"].as_f64().unwrap(),
+            on_cpu,
+            0.05 * on_cpu,
+        );
+
+        let recorded = place
+            .start(User::Denied, "--wall -- ./waits exec")
+            .succeed();
+        assert_near(time_in(&recorded, "nanosleep;"), 0.31e9, 0.03e9);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_recording_of_the_machine_leads_with_its_command() {
+    isolated(|| {
+        let place = Place::new();
+        let _busy = Running::start(&mut place.shell(User::Root, "while :; do :; done"));
+        let recorded = place.start(User::Root, "--wall -a -- sleep 0.3").succeed();
+        recorded.assert_says("where, in the main thread of sleep");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
 fn the_lesser_right_sees_no_wait_of_a_setuid_program_and_no_strangers_name() {
     with_daemon(|place| {
         let script = "cp waits privileged; chmod 4755 privileged; mkfifo -m 666 fifo";

@@ -72,7 +72,13 @@ impl Summary<'_> {
                     return Vec::new();
                 }
                 0 if statistics.account().unit() != Unit::Nanoseconds => {
-                    "The event did not occur, or less often than its period: lower -c."
+                    let period = statistics.account().event().map_or(1, |it| it.period);
+                    return vec![match statistics.totals().and_then(|it| it.event_count) {
+                        Some(count @ 1..) => format!(
+                            "  The event occurred {count} times, and a sample takes {period}: try -c 1."
+                        ),
+                        _ => "  The event did not occur.".into(),
+                    }];
                 }
                 0 => "Only time on a CPU is sampled. For a very short run, raise -F or repeat it.",
                 _ => "None has a user stack: all were in kernel threads, or in an exec or exit.",

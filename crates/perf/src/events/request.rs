@@ -71,7 +71,9 @@ pub enum Stacks {
 pub enum OpenError {
     #[error("a frequency of {given} Hz is out of range: choose from 1 to {max}")]
     Frequency { given: u32, max: u32 },
-    #[error("a period of {given} is out of range: for this event, choose at least {least}")]
+    #[error(
+        "a period of {given} is out of range: choose at least {least} of the event, which without -e is a nanosecond"
+    )]
     Period { given: u64, least: u64 },
     #[error("{0}")]
     Conflict(&'static str),

@@ -203,7 +203,14 @@ impl Tracker {
             loss_epoch,
         };
         match &entry.record {
-            Record::Sample(sample) => return self.offer(sample, stamp(sample.task.pid), give_up),
+            Record::Sample(sample) => {
+                self.offer(sample, stamp(sample.task.pid), give_up)?;
+                self.watch
+                    .iter_mut()
+                    .for_each(|it| it.note_sample(sample.task.tid));
+                return Ok(());
+            }
+            &Record::Departure { task, .. } => self.settle_run(task.tid, stamp(task.pid)),
             &Record::Arrival(task) => return self.end_wait(task.tid, stamp(task.pid), give_up),
             // Tasks outside our PID namespace all appear as 0, and must not be taken for one process.
             Record::Map(map) if map.task.pid > 0 => self.map(map, time),
@@ -233,7 +240,10 @@ impl Tracker {
                 }
                 self.fork(child, stamp(parent));
             }
-            &Record::Exit(task) if task.pid > 0 => self.exit(task, stamp(task.pid)),
+            &Record::Exit(task) if task.pid > 0 => {
+                self.settle_run(task.tid, stamp(task.pid));
+                self.exit(task, stamp(task.pid));
+            }
             &Record::Lost(count) => {
                 let span = time
                     .checked_sub(entry.previous_time)

@@ -4,16 +4,20 @@
 //! A wait that is shorter than a tick counts only if it holds one, and then for a whole tick. Each
 //! tick is at a random place in its interval, to be out of step with any program. The places are
 //! fixed in advance, so no share depends on when the looks really come.
+//!
+//! The records also say how long each thread has run. What its clock's samples lack of that was spent
+//! in the kernel.
 
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZero;
 
 use rustc_hash::FxHashMap;
 use unspool_bpf::parcel::SP_AND_PC_MASK;
 use unspool_broker::protocol::{Look, MAX_LOOK_SIZE, MAX_LOOKS};
-use unspool_capture::Stamp;
+use unspool_capture::{Measure, StackEnd, Stamp};
 use unspool_perf::record::{Record, Sample, Task, UserState, Wait};
 
-use super::{Need, Tracker};
+use super::{Need, Tracker, sink};
 use crate::clock::SECOND;
 
 /// The most bytes of stacks that are held for waits that go on.
@@ -36,11 +40,15 @@ struct Thread {
     since: u64,
     look: Option<Look>,
     is_queued: bool,
+    /// The nanoseconds that it has run, less what its samples weigh.
+    unsampled: i64,
 }
 
 pub(crate) struct Watch {
     /// The nanoseconds between looks.
     tick: u64,
+    /// Those between the clock's samples, if these leave the kernel out.
+    user_period: Option<u64>,
     dice: RandomState,
     threads: FxHashMap<i32, Thread>,
     /// The threads that have fallen asleep since they were last looked at.
@@ -49,9 +57,10 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn new(tick: u64) -> Self {
+    pub fn new(tick: u64, user_period: Option<u64>) -> Self {
         Self {
             tick: tick.max(1),
+            user_period,
             dice: RandomState::new(),
             threads: FxHashMap::default(),
             queue: Vec::new(),
@@ -74,7 +83,12 @@ impl Watch {
             since,
             look: None,
             is_queued: false,
+            unsampled: 0,
         });
+        if thread.doing == Doing::Running {
+            let run = since.saturating_sub(thread.since);
+            thread.unsampled = thread.unsampled.saturating_add_unsigned(run);
+        }
         (thread.pid, thread.doing, thread.since) = (task.pid, doing, since);
         self.held -= thread.look.take().map_or(0, |it| it.stack.len());
         if matches!(doing, Doing::Blocked | Doing::Unknown)
@@ -104,11 +118,39 @@ impl Watch {
                 (task, Doing::Runnable)
             }
             Record::Exit(task) => (task, Doing::Exiting),
+            Record::Comm {
+                task, exec: true, ..
+            } => {
+                // Another thread has taken the place and the id of the main one.
+                if has_exited(task) {
+                    self.threads
+                        .retain(|_, it| it.pid != task.pid || it.doing != Doing::Running);
+                }
+                (task, Doing::Running)
+            }
             _ => return,
         };
         if task.pid > 0 && task.tid > 0 {
             self.set(task, doing, time);
         }
+    }
+
+    pub(super) fn note_sample(&mut self, tid: i32) {
+        if let Some((thread, period)) = self.threads.get_mut(&tid).zip(self.user_period) {
+            thread.unsampled = thread.unsampled.saturating_sub_unsigned(period);
+        }
+    }
+
+    /// Takes the time that a thread has run in the kernel, once that is more than its clock's next
+    /// sample can stand for.
+    fn take_unsampled(&mut self, tid: i32, time: u64) -> Option<(i32, NonZero<u64>)> {
+        let (period, thread) = (self.user_period?, self.threads.get_mut(&tid)?);
+        let present_run =
+            time.saturating_sub(thread.since) * u64::from(thread.doing == Doing::Running);
+        let weight = u64::try_from(thread.unsampled.saturating_add_unsigned(present_run)).ok();
+        let weight = weight.filter(|&it| it >= 2 * period)? - period / 2;
+        thread.unsampled = thread.unsampled.saturating_sub_unsigned(weight);
+        Some((thread.pid, NonZero::new(weight)?))
     }
 
     pub fn sweep(&mut self, now: u64) {
@@ -241,6 +283,24 @@ impl Tracker {
         let result = action(self, &mut watch);
         self.watch = Some(watch);
         result
+    }
+
+    /// Writes the time that a thread has run in the kernel until the stamp's.
+    pub fn settle_run(&mut self, tid: i32, stamp: Stamp) {
+        let watch = self.watch.as_mut().filter(|_| !self.awaits_exec);
+        if let Some((pid, weight)) = watch.and_then(|it| it.take_unsampled(tid, stamp.time as u64))
+        {
+            let mut measure = Measure::default();
+            measure.weight = Some(weight);
+            self.write_sample(&sink::Sample {
+                stamp: Stamp { pid, ..stamp },
+                tid,
+                measure,
+                stack: &[],
+                user_start: 0,
+                end: StackEnd::KernelNotSampled,
+            });
+        }
     }
 
     /// Ends the thread's wait at the stamp's time.

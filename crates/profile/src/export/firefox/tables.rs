@@ -197,6 +197,7 @@ impl Serialize for Tables<'_> {
             ("threadCPUDelta", &|row| match summary.unit() {
                 _ if samples[row].is_wait() => json!(0),
                 Unit::Nanoseconds => json!(samples[row].weight / 1000),
+                Unit::Events => json!(null),
                 _ => json!(super::USUAL_INTERVAL / 1000),
             }),
         ];
