@@ -175,10 +175,11 @@ impl Default for Explorer {
 impl Explorer {
     /// The outlook from an offset in a stretch of 64-bit code.
     pub(crate) fn outlook_within(&mut self, code: &[u8], offset: usize) -> Outlook {
+        // An instruction that is cut off gets traps for its last bytes, and no path goes on from there.
         let read = |pc: u64| {
+            let rest = code.get(pc as usize..).filter(|it| !it.is_empty());
             Ok::<_, ()>(
-                code.get(pc as usize..)
-                    .and_then(|it| it.first_chunk().copied()),
+                rest.map(|it| std::array::from_fn(|at| it.get(at).copied().unwrap_or(0xcc))),
             )
         };
         self.explore(offset as u64, 8, read).unwrap_or_default()
@@ -186,7 +187,8 @@ impl Explorer {
 
     /// How 64-bit code returns from the instruction at `offset`, if it does so within `code`.
     pub fn way_out(&mut self, code: &[u8], offset: usize) -> Option<WayOut> {
-        let exit = self.outlook_within(code, offset).exit?;
+        let outlook = self.outlook_within(code, offset);
+        let exit = outlook.exit.or(outlook.before_record)?;
         let slot = |(base, offset): Spot| (base == Base::Fp, offset);
         Some(WayOut {
             return_slot: slot(exit.return_slot),
@@ -297,7 +299,19 @@ impl Explorer {
                 Effect::JumpAway => {
                     // A switch jumps from within a frame, which another path may then leave.
                     let from_fp = |it: &Exit| it.return_slot.0 == Base::Fp;
-                    let exit = path.exit().filter(|it| it.is_proved || from_fp(it));
+                    // An interpreter's call moves its return address down, to put arguments above it.
+                    let moved =
+                        path.highest_push
+                            .filter(|it| it.0 == Base::Sp)
+                            .map(|(base, offset)| Exit {
+                                return_slot: (base, offset.max(0)),
+                                fp: path.fp,
+                                is_proved: path.calls == 0,
+                            });
+                    let exit = path
+                        .exit()
+                        .or(moved)
+                        .filter(|it| it.is_proved || from_fp(it));
                     outlook.by_jump = exit.filter(from_fp).or(outlook.by_jump).or(exit);
                 }
                 Effect::Stop => {}

@@ -7,6 +7,7 @@ mod doctor;
 mod events;
 mod examples;
 mod faults;
+mod languages;
 mod limits;
 mod numbers;
 mod outputs;
