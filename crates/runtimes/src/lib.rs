@@ -50,7 +50,12 @@ pub trait Runtime: Sync {
 
     /// In a process of its own: what answers [`Errand::Inspect`], if `library` is the runtime's.
     /// `bias` is what the process adds to that file's addresses.
-    fn inspect(&self, _library: &Exports<'_>, _bias: u64, _memory: &File) -> Option<Inspector> {
+    fn inspect(
+        &self,
+        _library: &Exports<'_>,
+        _bias: u64,
+        _memory: &File,
+    ) -> Option<Box<dyn Inspector>> {
         None
     }
 
@@ -87,8 +92,14 @@ impl Recognised {
     }
 }
 
-/// Answers a question from the memory of a process.
-pub type Inspector = Box<dyn FnMut(&File, &[u8]) -> Option<Vec<u8>>>;
+/// What reads the memory of one process.
+pub trait Inspector {
+    /// Answers a session's question.
+    fn answer(&mut self, memory: &File, question: &[u8]) -> Option<Vec<u8>>;
+
+    /// Reads what may be asked for when the process is gone, and says whether to do so again later.
+    fn prepare(&mut self, memory: &File) -> bool;
+}
 
 /// The longest answer of an [`Inspector`].
 pub const MAX_ANSWER: usize = 128 << 10;

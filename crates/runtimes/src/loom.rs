@@ -25,6 +25,8 @@ pub struct Loom {
     pub catalog: Catalog,
     /// The sample's time.
     pub time: u64,
+    /// Whether waits are recorded.
+    pub has_waits: bool,
     threads: Vec<Thread>,
     has_overflowed: bool,
     native: Vec<u64>,
@@ -38,6 +40,7 @@ impl Default for Loom {
         Self {
             catalog: Catalog::default(),
             time: 0,
+            has_waits: false,
             threads: Vec::with_capacity(MAX_ADDRESSES),
             has_overflowed: false,
             native: Vec::with_capacity(MAX_ADDRESSES),

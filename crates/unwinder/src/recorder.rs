@@ -122,6 +122,7 @@ impl Recorder {
         tracker.hints = setup.hints.map(Arc::new);
         tracker.hints.iter().for_each(|it| merger.share_room(it));
         tracker.hints.iter().for_each(|it| it.begin(now));
+        tracker.loom.has_waits = description.waits.is_some();
         tracker.awaits_exec = setup.awaits_exec;
         let tick = period.filter(|_| description.waits == Some(Waits::Polled));
         let user_period = tick.filter(|_| description.samples_kernel == Some(false));

@@ -95,7 +95,7 @@ impl CodeCache {
 
     fn read(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<Blob> {
         let holds = |heap: &&Heap| heap.addresses.contains(&address);
-        if !self.heaps.iter().any(|it| holds(&it)) {
+        if !self.holds(address) {
             self.read_heaps(memory, layout)?;
         }
         let heap = self.heaps.iter().find(holds)?;
@@ -119,6 +119,11 @@ impl CodeCache {
         let bytes = memory.bytes(start, size as usize)?;
         let name = memory.name(number(&bytes, layout.blob_name, 8)?)?;
         Some(Blob { start, name, bytes })
+    }
+
+    /// Whether an address is in one of the heaps that have been met.
+    pub fn holds(&self, address: u64) -> bool {
+        self.heaps.iter().any(|it| it.addresses.contains(&address))
     }
 
     fn kept_at(&self, address: u64) -> Option<&Blob> {

@@ -1,17 +1,23 @@
 //! Answering questions from a JVM's memory.
 
+use std::fs::File;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_unwind::Explorer;
 
 use super::code_cache::{Blob, CodeCache};
 use super::methods::Methods;
 use super::structs::{Layout, Memory, Tables};
 use super::talk::{Answer, Question, Scope, Spot};
+use super::waiting::Waiting;
 use super::{interpreter, nmethod, stubs};
+use crate::Inspector;
 
 /// As many addresses as fit into an answer.
 const MAX_CHANGES: usize = crate::MAX_ANSWER / 16;
+const MAX_PREPARED: usize = 1 << 16;
 
-pub struct Inspector {
+pub struct Jvm {
     major: u64,
     /// None for a version that is not known.
     layout: Option<Layout>,
@@ -19,9 +25,55 @@ pub struct Inspector {
     code: CodeCache,
     methods: Methods,
     explorer: Explorer,
+    /// Set if waits are recorded.
+    waiting: Option<Waiting>,
+    prepared: FxHashMap<Question, Vec<u8>>,
 }
 
-impl Inspector {
+impl Inspector for Jvm {
+    fn answer(&mut self, memory: &File, question: &[u8]) -> Option<Vec<u8>> {
+        let question = postcard::from_bytes(question).ok()?;
+        match (
+            self.work_out(Memory(memory), question),
+            self.prepared.get(&question),
+        ) {
+            (Answer::Unreadable, Some(prepared)) => Some(prepared.clone()),
+            (answer, _) => postcard::to_stdvec(&answer).ok(),
+        }
+    }
+
+    fn prepare(&mut self, memory: &File) -> bool {
+        let (memory, Some((waiting, layout))) =
+            (Memory(memory), self.waiting.as_mut().zip(self.layout))
+        else {
+            return false;
+        };
+        // The list of threads may just be changing.
+        let mut questions = waiting
+            .news(memory, &layout, |it| self.code.holds(it))
+            .unwrap_or_default();
+        let mut seen = FxHashSet::default();
+        questions.retain(|&it| seen.insert(it));
+        for question in questions {
+            if self.prepared.len() == MAX_PREPARED {
+                (self.prepared, self.waiting) = (FxHashMap::default(), Some(Waiting::default()));
+            }
+            if let answer @ (Answer::Spot(Some(_)) | Answer::Method(Some(_))) =
+                self.work_out(memory, question)
+            {
+                self.prepared
+                    .extend(postcard::to_stdvec(&answer).map(|it| (question, it)));
+            }
+        }
+        !is_gone(memory, &layout)
+    }
+}
+
+fn is_gone(memory: Memory<'_>, layout: &Layout) -> bool {
+    memory.word(layout.heaps, 0).is_none()
+}
+
+impl Jvm {
     pub fn new(tables: &Tables, memory: Memory<'_>) -> Self {
         let major = tables.major_version(memory).unwrap_or(0);
         let is_known = (17..=21).contains(&major) && cfg!(target_arch = "x86_64");
@@ -32,27 +84,32 @@ impl Inspector {
             code: CodeCache::default(),
             methods: Methods::default(),
             explorer: Explorer::new(),
+            waiting: None,
+            prepared: FxHashMap::default(),
         }
     }
 
-    pub fn answer(&mut self, memory: Memory<'_>, question: Question) -> Answer {
-        let is_gone = |layout: &Layout| memory.word(layout.heaps, 0).is_none();
+    fn work_out(&mut self, memory: Memory<'_>, question: Question) -> Answer {
+        if question == Question::Version(true) {
+            self.waiting = Some(Waiting::default());
+        }
         match (question, &self.layout.clone()) {
-            (Question::Version, _) | (_, None) => Answer::Version {
+            (Question::Version(_), _) | (_, None) => Answer::Version {
                 major: self.major,
                 is_known: self.layout.is_some(),
                 records_inlining: self.records_inlining,
             },
             (Question::Spot(address, is_return), Some(layout)) => {
                 match self.spot(memory, layout, address, is_return) {
-                    None if is_gone(layout) => Answer::Unreadable,
+                    None if is_gone(memory, layout) => Answer::Unreadable,
                     spot => Answer::Spot(spot),
                 }
             }
+            (Question::Method(_), Some(layout)) if is_gone(memory, layout) => Answer::Unreadable,
             (Question::Method(address), Some(layout)) => {
                 Answer::Method(self.methods.get_checked(memory, layout, address).cloned())
             }
-            (Question::Changes, Some(layout)) if is_gone(layout) => Answer::Unreadable,
+            (Question::Changes, Some(layout)) if is_gone(memory, layout) => Answer::Unreadable,
             (Question::Changes, Some(layout)) => {
                 let has_unloaded = self.methods.has_unloaded(memory, layout);
                 let blobs = self.code.sweep(memory, layout, MAX_CHANGES);

@@ -13,6 +13,7 @@ mod stream;
 mod structs;
 mod stubs;
 mod talk;
+mod waiting;
 
 use std::fs::File;
 
@@ -38,13 +39,15 @@ impl Runtime for HotSpot {
         cfg!(target_arch = "x86_64").then_some(("JAVA_TOOL_OPTIONS", flags))
     }
 
-    fn inspect(&self, library: &Exports<'_>, bias: u64, memory: &File) -> Option<Inspector> {
-        let tables = structs::Tables::read(library, bias, structs::Memory(memory))?;
-        let mut inspector = inspector::Inspector::new(&tables, structs::Memory(memory));
-        Some(Box::new(move |memory, question| {
-            let question = postcard::from_bytes(question).ok()?;
-            postcard::to_stdvec(&inspector.answer(structs::Memory(memory), question)).ok()
-        }))
+    fn inspect(
+        &self,
+        library: &Exports<'_>,
+        bias: u64,
+        memory: &File,
+    ) -> Option<Box<dyn Inspector>> {
+        let memory = structs::Memory(memory);
+        let tables = structs::Tables::read(library, bias, memory)?;
+        Some(Box::new(inspector::Jvm::new(&tables, memory)))
     }
 
     fn is_own(&self, file_name: &str, _function: &str) -> bool {

@@ -42,6 +42,8 @@ pub struct Jvm {
     question: Option<Question>,
     /// Whether the process is gone. What is known of it still holds.
     is_gone: bool,
+    /// Whether its inspector is.
+    is_mute: bool,
     checked: u64,
     /// With the addresses that stand for its frames.
     spots: FxHashMap<(u64, bool), Option<Spot<u64>>>,
@@ -78,7 +80,7 @@ fn function(scope: &Scope, catalog: &mut Catalog) -> u32 {
 
 impl Jvm {
     fn ask(&mut self, question: Question) -> Result<(), Pending> {
-        self.question = Some(question).filter(|_| !self.is_gone);
+        self.question = Some(question).filter(|_| !self.is_mute);
         self.question.map_or(Ok(()), |_| Err(Pending))
     }
 
@@ -137,14 +139,18 @@ impl Jvm {
 impl Session for Jvm {
     fn leave(&mut self, frame: &dyn Generated, loom: &mut Loom) -> Result<Departure, Pending> {
         let records_inlining = match self.state {
-            State::New => return self.ask(Question::Version).map(|()| Departure::NotMine),
+            State::New => {
+                return self
+                    .ask(Question::Version(loom.has_waits))
+                    .map(|()| Departure::NotMine);
+            }
             State::Refused(lack) => {
                 loom.lacks(lack, &self.name);
                 return Ok(Departure::NotMine);
             }
             State::Known { records_inlining } => records_inlining,
         };
-        if loom.time > self.checked.saturating_add(TRUSTED_FOR) {
+        if !self.is_gone && loom.time > self.checked.saturating_add(TRUSTED_FOR) {
             self.ask(Question::Changes)?;
         }
         let (depth, is_return, is_gone) = (frame.depth(), !frame.is_interrupted(), self.is_gone);
@@ -206,7 +212,7 @@ impl Session for Jvm {
         let answer = result.and_then(|it| postcard::from_bytes(it).ok());
         match (self.question.take(), answer) {
             (
-                Some(Question::Version),
+                Some(Question::Version(_)),
                 Some(Answer::Version {
                     major,
                     is_known,
@@ -221,7 +227,7 @@ impl Session for Jvm {
                 let gap = catalog.function(Function::new(Role::Gap, b"[unknown Java frames]"));
                 self.gap = catalog.address(gap, 0);
             }
-            (Some(Question::Version), _) => {
+            (Some(Question::Version(_)), _) => {
                 (self.name, self.state) = ("JVM".into(), State::Refused(Lack::NoAccess))
             }
             (Some(Question::Spot(address, is_return)), Some(Answer::Spot(spot))) => {
@@ -250,7 +256,16 @@ impl Session for Jvm {
                     .retain(|_, method| method.is_some() && !has_unloaded);
                 self.checked = time;
             }
-            _ => self.is_gone = true,
+            (question, answer) => {
+                (self.is_gone, self.is_mute) = (true, !matches!(answer, Some(Answer::Unreadable)));
+                match question {
+                    Some(Question::Spot(address, is_return)) => {
+                        drop(self.spots.insert((address, is_return), None))
+                    }
+                    Some(Question::Method(address)) => drop(self.methods.insert(address, None)),
+                    _ => {}
+                }
+            }
         }
     }
 }

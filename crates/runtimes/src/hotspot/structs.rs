@@ -199,6 +199,13 @@ layout! {
     loaders = "ClassLoaderDataGraph::_head",
     loader_next = "ClassLoaderData::_next",
     loader_classes = "ClassLoaderData::_klasses",
+    threads = "ThreadsSMRSupport::_java_thread_list",
+    threads_length = "ThreadsList::_length",
+    threads_data = "ThreadsList::_threads",
+    stack_base = "JavaThread::_stack_base",
+    anchor = "JavaThread::_anchor",
+    anchor_sp = "JavaFrameAnchor::_last_Java_sp",
+    anchor_fp = "JavaFrameAnchor::_last_Java_fp",
     symbol_length = "Symbol::_length",
     symbol_body = "Symbol::_body",
 }

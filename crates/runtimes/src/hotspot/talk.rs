@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Lines;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Question {
-    Version,
+    /// The first, with whether waits are recorded.
+    Version(bool),
     /// An address of code, and whether it is a return address.
     Spot(u64, bool),
     /// The address of a method, as an interpreter's frame has it.

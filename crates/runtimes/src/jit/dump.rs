@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use linux_perf_data::jitdump::{
-    JitCodeDebugInfoRecord, JitCodeLoadRecord, JitCodeMoveRecord, JitDumpHeader,
-    JitDumpRecordHeader, JitDumpRecordType as Type,
+    JitCodeLoadRecord, JitCodeMoveRecord, JitDumpHeader, JitDumpRecordHeader,
+    JitDumpRecordType as Type,
 };
 use linux_perf_data::linux_perf_event_reader::{Endianness, RawData};
 use rustc_hash::FxHashMap;
@@ -26,8 +26,6 @@ const MAX_NAME: usize = 4096;
 const MAX_MOVABLE: usize = 1 << 20;
 /// Its times are those of the processor's own counter.
 const HAS_OTHER_CLOCK: u64 = 1;
-/// V8 moves the addresses of its lines by the size of an ELF header, to suit `perf inject`.
-const V8_SHIFT: u64 = 64;
 
 /// Whether a mapping is that by which a JIT tells of its dump.
 pub fn is_dump_path(path: &[u8]) -> bool {
@@ -160,10 +158,7 @@ impl Dump {
                     moved.new_code_addr..moved.new_code_addr.checked_add(moved.code_size)?;
                 return Some((addresses, Arc::clone(self.by_index.get(&moved.code_index)?)));
             }
-            // The parser would reserve room for any number of entries.
-            Type::JIT_CODE_DEBUG_INFO if word(bytes, 1)? <= bytes.len() / 16 => {
-                self.lines = bytes.into()
-            }
+            Type::JIT_CODE_DEBUG_INFO => self.lines = bytes.into(),
             // Writers and perf have the table first and its index last, whatever the specification says.
             Type::JIT_CODE_UNWINDING_INFO => {
                 let length = word(bytes, 0)?.checked_sub(word(bytes, 1)?)?;
@@ -179,41 +174,13 @@ impl Dump {
             std::mem::take(&mut self.lines),
             std::mem::take(&mut self.eh_frame),
         );
-        let info = JitCodeDebugInfoRecord::parse(ORDER, RawData::Single(&lines)).ok();
-        let entries = info
-            .filter(|it| it.code_addr == addresses.start)
-            .map(|it| it.entries);
-        let (entries, function) = (entries.unwrap_or_default(), crate::function_of(name));
-        let is_shifted = |start: u64| entries.iter().all(|it| it.code_addr >= start);
-        let start = Some(addresses.start.saturating_add(V8_SHIFT))
-            .filter(|&start| function.role == Role::Language && is_shifted(start))
-            .unwrap_or(addresses.start);
-        let mut file = entries
-            .first()
-            .map(|it| it.file_path.as_slice().to_vec())
-            .unwrap_or_default();
-        file.truncate(MAX_NAME);
-        let own = if function.file.is_empty() {
-            &file[..]
-        } else {
-            function.file
-        };
-        // A line of another file, from which something was inlined, would be taken for one of this.
-        let mut lines = Vec::from_iter(entries.iter().filter_map(|it| {
-            let offset = it.code_addr.checked_sub(start)?.try_into().ok()?;
-            Some((
-                offset,
-                it.line * u32::from(it.file_path.as_slice().ends_with(own)),
-            ))
-        }));
-        lines.sort_by_key(|it| it.0);
-        lines.dedup_by_key(|it| it.1);
+        let (file, lines) = super::lines::read(&lines, addresses, name, &crate::function_of(name));
         let size = addresses.end - addresses.start;
         let arch = Arch::of_process(false).filter(|_| !eh_frame.is_empty());
         Body {
             name: name[..name.len().min(MAX_NAME)].into(),
-            file,
-            lines: Lines(lines),
+            file: file[..file.len().min(MAX_NAME)].into(),
+            lines,
             tables: arch.map(|arch| Image::of_generated(arch, size, eh_frame)),
         }
     }

@@ -4,6 +4,7 @@
 //! were hit are named at the end. Only unwind tables must be there in time.
 
 mod dump;
+mod lines;
 pub mod map;
 
 use std::collections::{BTreeMap, VecDeque};

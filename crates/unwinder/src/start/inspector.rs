@@ -3,7 +3,10 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, setrlimit};
 use unspool_broker::INSPECT;
 use unspool_runtimes::Exports;
@@ -14,6 +17,10 @@ use crate::{Error, Step};
 
 const MAX_MEMORY: u64 = 1 << 30;
 const MAX_QUESTION: usize = 256;
+/// How often answers are prepared, unless that would take more than a fiftieth of a CPU.
+const ROUND: Duration = Duration::from_millis(40);
+const REST_PER_WORK: u32 = 50;
+const LONGEST_ROUND: Duration = Duration::from_secs(5);
 
 pub(super) fn serve() -> Result<(), Error> {
     let _ = nix::sys::prctl::set_name(c"unspool-inspect");
@@ -41,11 +48,30 @@ pub(super) fn serve() -> Result<(), Error> {
             .iter()
             .find_map(|it| it.inspect(&library, bias, &memory))
     });
-    let mut answer = inspector.ok_or("no runtime was found").during(INSPECT)?;
-    let mut question = [0; MAX_QUESTION];
-    while let Ok(length @ 1..) = socket.read(&mut question)
-        && let Some(bytes) = answer(&memory, &question[..length])
-        && socket.write_all(&bytes).is_ok()
-    {}
-    Ok(())
+    let mut inspector = inspector.ok_or("no runtime was found").during(INSPECT)?;
+    let (mut question, mut next_round) = ([0; MAX_QUESTION], Some(Instant::now() + ROUND));
+    loop {
+        let pause = next_round.map(|it| it.saturating_duration_since(Instant::now()).into());
+        if ppoll(
+            &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)],
+            pause,
+            None,
+        ) == Ok(1)
+        {
+            let length = socket.read(&mut question).unwrap_or(0);
+            let answer = (length > 0).then(|| inspector.answer(&memory, &question[..length]));
+            if answer
+                .flatten()
+                .is_none_or(|it| socket.write_all(&it).is_err())
+            {
+                return Ok(());
+            }
+        }
+        let now = Instant::now();
+        if next_round.is_some_and(|it| it <= now) {
+            let goes_on = inspector.prepare(&memory);
+            next_round =
+                goes_on.then(|| now + (now.elapsed() * REST_PER_WORK).clamp(ROUND, LONGEST_ROUND));
+        }
+    }
 }

@@ -52,8 +52,8 @@ fn assert_every_case(java: &str) {
     Stacks::of(&thread, "language").assert_mostly("Chain.spin", 100, |it| {
         it.starts_with(";java.lang.Thread.run;") && it.contains(";Chain.lambda$main$0;Chain.plain;")
     });
-    Stacks::of(&record("--wall -- JAVA Chain nap 0.3"), "language")
-        .assert_chain("Chain.main;Chain.nap", 280_000);
+    Stacks::of(&record("--wall -- JAVA Chain nap 1"), "language")
+        .assert_chain("Chain.main;Chain.nap", 900_000);
 }
 
 #[test]

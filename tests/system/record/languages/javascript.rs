@@ -36,7 +36,7 @@ fn node_needs_no_flag_in_any_tier_and_leaves_nothing() {
             ));
             assert_plain(&recorded);
             assert_eq!(files_of_v8(place), 0);
-            if !tier.contains("sparkplug") {
+            if !tier.contains("--no-opt") {
                 assert_lines(place, &recorded, "chain.js", &["spin"]);
             }
         }

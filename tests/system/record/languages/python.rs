@@ -146,8 +146,9 @@ versions!(conda_3_10 10 conda_3_11 11 conda_3_12 12 conda_3_13 13 conda_3_14 14)
 #[ignore = "needs root and micromamba; run tests/run"]
 fn conda_3_9_gets_native_frames_and_one_line() {
     isolated(|| {
+        let place = place();
         let recorded = record(
-            &place(),
+            &place,
             &format!("{CACHE}/python3.9/bin/python"),
             "plain 0.2",
         );
