@@ -13,7 +13,7 @@ use nix::sys::time::TimeValLike;
 use unspool_tests::{Running, Scratch, isolate_this_program, program, repository, run, wait_until};
 
 const CACHE: &str = "/var/cache/unspool-tests";
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 11;
 const PYTHON_CHAIN: &str =
     "<module>;plain;Outer.__init__;Outer.größe;Outer.größe.<locals>.inner;spin";
 const JAVA_CHAIN: &str = "Chain.main;Chain.plain;Chain.outer;Chain$Inner.run;Chain.spin";
@@ -148,8 +148,9 @@ impl Bench {
         self.whole("the TypeScript compiler");
     }
 
-    /// The turns that a program makes in 3 s, and the CPU time of a profiler that is attached to it.
-    fn attached(&self, python: &str, profiler: Option<&str>) -> (f64, f64) {
+    /// The turns that a program makes, the % of time that is taken from it, and the CPU time of a
+    /// profiler that is attached to it.
+    fn attached(&self, python: &str, profiler: Option<&str>) -> [f64; 3] {
         let mut process =
             Running::start(&mut self.shell(&format!("{python} real.py turns >turns")));
         sleep(Duration::from_millis(300));
@@ -163,40 +164,41 @@ impl Bench {
         }
         let used = seconds_of_children() - before;
         process.wait();
-        (
-            fs::read_to_string(self.0.join("turns"))
-                .unwrap()
-                .trim()
-                .parse()
-                .unwrap(),
-            used,
-        )
+        let printed = fs::read_to_string(self.0.join("turns")).unwrap();
+        let (turns, taken) = printed.trim().split_once(' ').unwrap();
+        [turns.parse().unwrap(), taken.parse().unwrap(), used]
     }
 
     fn cost(&self) {
         println!(
-            "\nAttached for 4 s at 1 kHz to a Python program 40 frames deep: % slower; ms of the profiler's CPU"
+            "\nAttached for 4 s at 1 kHz to a Python program 40 frames deep: % slower; % of its time taken; ms of the profiler's CPU"
         );
         let spy = "CACHE/pypi/bin/py-spy record -r 1000 -d 4 -f raw -o spied -p PID";
         let profilers = [
             ("unspool", "RECORD -F 1000 -d 4s -p PID".to_owned()),
             ("py-spy --native", format!("{spy} --native")),
-            ("py-spy, no native frames", spy.into()),
             ("py-spy --nonblocking", format!("{spy} --nonblocking")),
         ];
         for python in ["/usr/bin/python3", "CACHE/python3.13/bin/python"] {
-            let mut figures = profilers.each_ref().map(|_| (Vec::new(), Vec::new()));
-            for _ in 0..ROUNDS {
-                let (alone, _) = self.attached(python, None);
-                for ((_, profiler), (slower, used)) in profilers.iter().zip(&mut figures) {
-                    let (turns, seconds) = self.attached(python, Some(profiler));
-                    slower.push(100.0 * (alone / turns - 1.0));
-                    used.push(1e3 * seconds);
+            let mut figures = profilers.each_ref().map(|_| Vec::new());
+            for round in 0..ROUNDS {
+                let alone = self.attached(python, None);
+                // The peers are so far off that fewer rounds do.
+                let count = if round < 3 { profilers.len() } else { 1 };
+                for ((_, profiler), rows) in profilers.iter().zip(&mut figures).take(count) {
+                    let [turns, taken, used] = self.attached(python, Some(profiler));
+                    rows.push([
+                        100.0 * (alone[0] / turns - 1.0),
+                        taken - alone[1],
+                        1e3 * used,
+                    ]);
                 }
             }
             println!("  {python}");
-            for ((name, _), (slower, used)) in profilers.iter().zip(figures) {
-                println!("    {name:28}{:>7.1}{:>7.0}", median(slower), median(used));
+            for ((name, _), rows) in profilers.iter().zip(figures) {
+                let [slower, taken, used] =
+                    [0, 1, 2].map(|at| median(rows.iter().map(|row| row[at]).collect()));
+                println!("    {name:28}{slower:>7.1}{taken:>7.1}{used:>7.0}");
             }
         }
     }

@@ -69,6 +69,17 @@ fn a_wait_has_a_type_that_sysprof_does_not_count_as_cpu_time() {
 }
 
 #[test]
+fn code_has_a_function_with_its_source_and_a_line_for_each_address() {
+    use unspool_capture::{Function, Role};
+    let function = Function::new(Role::Language, b"f").defined_at(b"a.py", 3);
+    frame!(130, code(&function, &[(7, 4), (9, 5)]), [26: 1_u16.to_ne_bytes(), 44: 9_u64.to_ne_bytes(), 56: b"f\0a.py\0"], Body::Code(it));
+    assert_eq!(
+        (it.function, Vec::from_iter(it.places())),
+        (function, vec![(7, 4), (9, 5)])
+    );
+}
+
+#[test]
 fn processes() {
     frame!(1, timestamp(), [], Body::Timestamp);
     let map = Map {

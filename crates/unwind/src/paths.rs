@@ -53,6 +53,7 @@ struct Path {
     sp: Option<Spot>,
     fp: Fp,
     calls: u8,
+    has_written_bx: bool,
     /// Where the frame pointer has been stored along the way, with its value.
     spills: [Option<(Spot, Fp)>; MAX_SPILLS],
     /// The highest word that was pushed, since the stack pointer last changed its base.
@@ -63,6 +64,7 @@ impl Path {
     fn resolve(&self, (base, offset): Spot) -> Option<Spot> {
         match (base, self.fp) {
             (Base::Sp, _) => self.sp.map(|(base, start)| (base, start + offset)),
+            (Base::Bx, _) => Some((base, offset)).filter(|_| !self.has_written_bx),
             (Base::Fp, Fp::Address((base, start))) => Some((base, start + offset)),
             _ => None,
         }
@@ -188,7 +190,10 @@ impl Explorer {
     /// How 64-bit code returns from the instruction at `offset`, if it does so within `code`.
     pub fn way_out(&mut self, code: &[u8], offset: usize) -> Option<WayOut> {
         let outlook = self.outlook_within(code, offset);
-        let exit = outlook.exit.or(outlook.before_record)?;
+        let exit = outlook
+            .exit
+            .or(outlook.before_record)
+            .filter(|it| it.return_slot.0 != Base::Bx)?;
         let slot = |(base, offset): Spot| (base == Base::Fp, offset);
         Some(WayOut {
             return_slot: slot(exit.return_slot),
@@ -254,6 +259,7 @@ impl Explorer {
             sp: Some((Base::Sp, 0)),
             fp: Fp::Address((Base::Fp, 0)),
             calls: 0,
+            has_written_bx: false,
             spills: [None; MAX_SPILLS],
             highest_push: None,
         });
@@ -265,7 +271,11 @@ impl Explorer {
             let Some(code) = read(path.pc)? else { continue };
             let (length, effect) = self.decoder.decode(word, &code, path.pc);
             path.pc = path.pc.wrapping_add(length);
-            if matches!(effect, Effect::JumpAway | Effect::Clobber(Base::Sp)) {
+            path.has_written_bx = path.has_written_bx || self.decoder.writes_bx();
+            if matches!(
+                effect,
+                Effect::JumpAway | Effect::Clobber(Base::Sp) | Effect::Set(_, (Base::Bx, _))
+            ) {
                 let fewest = outlook.calls_before_leaving.unwrap_or(u8::MAX);
                 outlook.calls_before_leaving = Some(fewest.min(path.calls));
             }
@@ -353,6 +363,17 @@ mod tests {
         assert_eq!(exit(&whole[4..]), framed);
         // and rsp, -32; push rbx; leave; ret
         assert_eq!(exit(b"\x48\x83\xe4\xe0\x53\xc9\xc3"), framed);
+    }
+
+    #[test]
+    fn a_stack_pointer_that_is_kept_in_rbx_counts_until_that_is_written() {
+        // inc ebx; xor ebp, ebp; mov rsp, rbx; pop rbx; pop rbp; ret
+        let code = b"\xff\xc3\x31\xed\x48\x89\xdc\x5b\x5d\xc3";
+        assert_eq!(
+            exit(&code[2..]),
+            Some(((Base::Bx, 16), Fp::Word((Base::Bx, 8)), true))
+        );
+        assert_eq!(exit(code), None);
     }
 
     #[test]

@@ -111,6 +111,7 @@ const MAX_FRAMES: u64 = super::MAX_FRAMES;
 const MAX_NAME: u64 = 4 << 10;
 /// Enough for a function, or the top level of a module, of some 2,000 lines.
 const MAX_LINE_TABLE: u64 = 24 << 10;
+const MAX_THREAD_STATE: u64 = 512;
 const FRAME_WORDS: u64 = 6;
 /// The keys of `pthread_setspecific` that are searched. CPython makes its own as it starts.
 const KEYS: u64 = 32;
@@ -124,6 +125,7 @@ const CODE: u64 = 1024;
 variables! { OF_PYTHON;
     /// `pthread_self`.
     SELF,
+    THREAD,
     SLOT,
     STRIDE,
     VERSION,
@@ -250,6 +252,7 @@ fn try_key(code: &mut Code) {
             fits = fits & is_pointer(CFRAME);
         }
         code.when(fits, |code| {
+            code.set(THREAD, OBJECT);
             code.set(VERSION, layout.since);
             code.set(MEMBERS, layout.members());
             code.set(HEADERS, layout.compact << 8 | layout.ascii);
@@ -317,10 +320,13 @@ fn add_code(code: &mut Code) {
         mix(code, word_at(CODE + constant));
     }
     mix(code, member(CODE, Member::LineTable));
-    for string in [Member::Name, Member::Filename] {
-        code.set(OBJECT, member(CODE, string));
-        mix_string(code);
-    }
+    // From 3.12 on, one of those words is a serial number.
+    code.when(VERSION.below(V3_12.since), |code| {
+        for string in [Member::Name, Member::Filename] {
+            code.set(OBJECT, member(CODE, string));
+            mix_string(code);
+        }
+    });
     code.set(KEY, KEY | 1);
     look_up(code, KEY);
     code.finish_if(HOP.differs(0), 0);
@@ -372,11 +378,11 @@ fn add_text(code: &mut Code) {
 }
 
 fn add_anchor(code: &mut Code) {
-    code.finish_if(!is_pointer(CFRAME) | lacks_room(16), BREAK);
+    // The outermost is in the thread's state, and in 3.10 its link is not even cleared.
+    let is_outermost = (CFRAME - THREAD).below(MAX_THREAD_STATE);
+    code.finish_if(!is_pointer(CFRAME) | is_outermost | lacks_room(16), BREAK);
+    note(code, tag::ANCHOR, &[CFRAME.into()]);
     code.set(OBJECT, CFRAME + offset(Member::CframePrevious, 8));
     peek(code, OBJECT, 1);
-    // The outermost is in the thread's state.
-    code.finish_if(peeked(0).equals(0), BREAK);
-    note(code, tag::ANCHOR, &[CFRAME.into()]);
     code.set(CFRAME, peeked(0));
 }

@@ -41,7 +41,7 @@ variables! { Var(0);
     pub OF_SWITCH[4],
     pub OF_THINNING[5],
     pub OF_WAITS[6],
-    pub OF_PYTHON[15],
+    pub OF_PYTHON[16],
     pub OF_SCAN[7],
 }
 

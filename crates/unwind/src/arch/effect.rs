@@ -9,6 +9,8 @@ use iced_x86::{
 pub(crate) enum Base {
     Sp,
     Fp,
+    /// `rbx`, in which OpenBLAS and others keep the stack pointer while they have realigned it.
+    Bx,
 }
 
 /// So many bytes from a register.
@@ -39,16 +41,17 @@ pub(crate) enum Effect {
     LoadFp(Spot),
 }
 
-pub(crate) struct X86Decoder(InstructionInfoFactory);
+pub(crate) struct X86Decoder(InstructionInfoFactory, Instruction);
 
 impl X86Decoder {
     pub fn new() -> Self {
-        Self(InstructionInfoFactory::new())
+        Self(InstructionInfoFactory::new(), Instruction::default())
     }
 
     /// The length and the effect of the instruction at `address`, for words of `word` bytes.
     pub fn decode(&mut self, word: u64, code: &[u8], address: u64) -> (u64, Effect) {
         let it = Decoder::with_ip(8 * word as u32, code, address, DecoderOptions::NONE).decode();
+        self.1 = it;
         let effect = match it.flow_control() {
             // A call to the next instruction only pushes its own address.
             FlowControl::Call if it.near_branch_target() == it.next_ip() => {
@@ -64,22 +67,30 @@ impl X86Decoder {
             FlowControl::ConditionalBranch => Effect::Branch(it.near_branch_target()),
             FlowControl::IndirectBranch => Effect::JumpAway,
             FlowControl::Next if it.mnemonic() != Mnemonic::Hlt => {
-                followed(word, &it).unwrap_or_else(|| self.clobbered(&it))
+                followed(word, &it).unwrap_or_else(|| self.clobbered())
             }
             _ => Effect::Stop,
         };
         (it.len() as u64, effect)
     }
 
-    fn clobbered(&mut self, it: &Instruction) -> Effect {
-        let used = (self.0).info_options(it, InstructionInfoOptions::NO_MEMORY_USAGE);
-        let writes = |wanted| {
+    /// Whether the last instruction writes each of these.
+    fn writes<const N: usize>(&mut self, registers: [Register; N]) -> [bool; N] {
+        let used = (self.0).info_options(&self.1, InstructionInfoOptions::NO_MEMORY_USAGE);
+        registers.map(|wanted| {
             used.used_registers().iter().any(|used| {
                 used.register().full_register() == wanted
                     && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
             })
-        };
-        match (writes(Register::RSP), writes(Register::RBP)) {
+        })
+    }
+
+    pub fn writes_bx(&mut self) -> bool {
+        self.writes([Register::RBX]) == [true]
+    }
+
+    fn clobbered(&mut self) -> Effect {
+        match self.writes([Register::RSP, Register::RBP]).into() {
             (true, _) => Effect::Clobber(Base::Sp),
             (_, true) => Effect::Clobber(Base::Fp),
             _ => Effect::None,
@@ -120,6 +131,9 @@ fn followed(word: u64, it: &Instruction) -> Option<Effect> {
         Mnemonic::Lea => Effect::Set(first?, memory(1)?),
         Mnemonic::Mov => match (first, operand(1)) {
             (Some(to), Some(from)) => Effect::Set(to, (from, 0)),
+            (Some(Base::Sp), None) if it.op1_register() == Register::RBX => {
+                Effect::Set(Base::Sp, (Base::Bx, 0))
+            }
             (Some(Base::Fp), None) => Effect::LoadFp(memory(1)?),
             (None, Some(Base::Fp)) => Effect::StoreFp(memory(0)?),
             _ => return None,

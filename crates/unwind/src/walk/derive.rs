@@ -1,6 +1,6 @@
 //! Frames whose rule comes from their own instructions.
 
-use super::{Frame, Halt, Step, Walk};
+use super::{Frame, Halt, Step, Walk, registers};
 use crate::arch::Backend;
 use crate::arch::effect::{Base, Spot};
 use crate::paths::{Exit, Explorer, Fp, Outlook};
@@ -10,6 +10,7 @@ use crate::space::{AddressSpace, Place};
 /// Compilers keep the stack aligned to this at every call.
 const CALL_ALIGNMENT: u64 = 16;
 const MAX_START_FRAME: u64 = 96;
+const RBX: u16 = 3;
 
 impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     fn outlook(&mut self, frame: &Frame) -> Step<Outlook, S> {
@@ -82,7 +83,14 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
 
     fn leave_by(&mut self, frame: &Frame, exit: Exit) -> Step<Option<Frame>, S> {
         let at = |(base, offset): Spot| {
-            let start = if base == Base::Sp { frame.sp } else { frame.fp };
+            let start = match base {
+                Base::Sp => frame.sp,
+                Base::Fp => frame.fp,
+                // Only the sample's own frame has it. No slot at 0 is plausible.
+                Base::Bx => registers::sampled::<A>(self.snapshot, RBX)
+                    .filter(|_| self.depth == 1)
+                    .unwrap_or(0),
+            };
             start.wrapping_add_signed(offset)
         };
         let slot = at(exit.return_slot);
