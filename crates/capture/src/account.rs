@@ -19,6 +19,8 @@ pub struct Account {
     pub began: Option<i64>,
     /// When sampling stopped. The header's end time also counts the time that naming took.
     pub stopped: Option<i64>,
+    /// The pid of the command that the recorder ran.
+    pub command: Option<i32>,
     /// Frames whose contents do not fit their length.
     pub malformed: u64,
     /// By the code of each state that is known.
@@ -57,6 +59,9 @@ impl Account {
             Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
                 self.totals = Some(Totals::parse(it.text));
                 self.stopped = Some(frame.stamp.time);
+            }
+            Body::Metadata(it) if it.id == metadata_id::COMMAND.as_bytes() => {
+                self.command = Some(frame.stamp.pid)
             }
             Body::Metadata(it) => {
                 self.is_saved_by_sysprof |= it.id.starts_with(b"org.gnome.sysprof.");

@@ -96,6 +96,8 @@ pub mod metadata_id {
     pub const NSPID: &str = "unspool.nspid";
     /// The user id with which the stamp's process and its later children make files, in decimal.
     pub const UID: &str = "unspool.uid";
+    /// Marks the stamp's process as the command that the recorder ran.
+    pub const COMMAND: &str = "unspool.command";
     /// The name of the thread whose id is the stamp's pid.
     pub const THREAD: &str = "unspool.thread";
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use unspool_capture::{Frame, StreamReader};
+use unspool_capture::{Frame, Stamp, StreamReader, Writer, metadata_id};
 
 use crate::output::Output;
 use crate::runtimes::Dumps;
@@ -18,6 +18,8 @@ pub struct Intake {
     output: Option<Output>,
     statistics: Statistics,
     dumps: Dumps,
+    /// The command's pid, until the capture has been told of it.
+    command: Option<u32>,
 }
 
 impl Intake {
@@ -33,6 +35,7 @@ impl Intake {
             output,
             statistics,
             dumps: Dumps::of(command),
+            command,
         }
     }
 
@@ -81,6 +84,13 @@ impl Intake {
         let mut counted = self.statistics.clone();
         while let Some(frame) = self.reader.next_frame().map_err(Error::cut_short)? {
             batch.extend_from_slice(frame.raw);
+            if let Some(pid) = self.command.take() {
+                let stamp = Stamp {
+                    pid: pid as i32,
+                    ..frame.stamp
+                };
+                let _ = Writer::appending(&mut batch).metadata(stamp, metadata_id::COMMAND, "");
+            }
             counted.add(&frame);
             self.dumps.add(&frame);
             on_frame(frame);

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use unspool_capture::{State, Target};
 use unspool_symbols::{Kind, Numbered};
 
 use crate::profile::{Sample, Site};
 use crate::trie::{Node, ROOT, path};
-use crate::{Amount, Filter, Profile, Thread, TooManyStacks};
+use crate::{Amount, Filter, Profile, TooManyStacks};
 
 /// A place has the function that the program called to wait, and this many of its callers.
 const CALLERS: usize = 3;
@@ -125,18 +125,10 @@ impl Profile {
             .description
             .as_ref()
             .and_then(|it| it.target);
-        // A command was a copy of the recorder until its exec.
-        let is_recorder = |it: &Thread| it.process.starts_with("unspool");
-        let forked_by_us = FxHashSet::from_iter(
-            self.threads
-                .iter()
-                .filter(|it| is_recorder(it))
-                .map(|it| it.process_id),
-        );
         let rank = |&(number, _): &(u32, Amount)| match target {
             Some(Target::Processes) => (starts[number as usize] / 50_000_000, thread(number).pid),
-            _ if is_recorder(thread(number)) => (u64::MAX, 1),
-            _ if forked_by_us.contains(&thread(number).process_id) => (0, thread(number).pid),
+            _ if Some(thread(number).pid) == self.summary.account.command => (0, 0),
+            _ if thread(number).process.starts_with("unspool") => (u64::MAX, 1),
             _ => (u64::MAX - busy[&thread(number).process_id], 0),
         };
         let is_main = |at: &usize| thread(lives[*at].0).pid == thread(lives[*at].0).tid;

@@ -158,11 +158,9 @@ fn nodes_perf_map_is_bundled() {
              umount /tmp",
         );
         let folded = Folded::of(&scratch, "");
-        // V8 marks optimized code with a star, and may have inlined one function into the other.
-        let is_hot = |stack: &str| {
-            stack.contains(";node::Start;")
-                && (stack.contains("*jsSpin ") || stack.contains("*jsOuter "))
-        };
+        // V8 may have inlined one function into the other.
+        let is_hot =
+            |stack: &str| stack.ends_with(";jsOuter;jsSpin") || stack.ends_with(";jsOuter");
         assert!(folded.samples(is_hot) > 100, "{folded:?}");
     });
 }

@@ -115,7 +115,9 @@ fn the_disk_fills() {
         let words = format!("{via} -p {}", spinner.pid());
         let over_limit = place.start_after("ulimit -f 64", user, &words).finish();
         over_limit.assert_fails_saying("File too large");
-        over_limit.assert_matches_summary();
+        over_limit.assert_holds_its_samples();
+        // The lack of an end marks it as not worth keeping.
+        assert_eq!(over_limit.capture().header().end_time, 0);
     });
 }
 

@@ -164,9 +164,9 @@ impl Recorded {
         Capture::open(&self.path).unwrap()
     }
 
-    /// The file is finished, and holds exactly the samples that the user was told of.
+    /// The file holds exactly the samples that the user was told of.
     #[track_caller]
-    fn assert_matches_summary(&self) {
+    fn assert_holds_its_samples(&self) {
         let capture = self.capture();
         let mut frames = capture.frames();
         let samples = frames
@@ -174,6 +174,13 @@ impl Recorded {
             .filter(|frame| matches!(frame.body, Body::Sample(_)));
         assert_eq!(self.finished["samples"], samples.count());
         assert!(matches!(frames.ending(), Ending::Complete));
+    }
+
+    /// It is finished too.
+    #[track_caller]
+    fn assert_matches_summary(&self) {
+        self.assert_holds_its_samples();
+        let capture = self.capture();
         assert!(capture.header().end_time > capture.header().start_time);
     }
 

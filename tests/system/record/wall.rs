@@ -307,7 +307,7 @@ fn a_user_with_no_service_keeps_the_time_in_the_kernel_and_after_a_threads_exec(
         let place = place_with_waits();
         let copying = "--wall -- dd if=/dev/zero of=/dev/null bs=4M count=3000 status=none";
         let finished = place.start(User::Denied, copying).succeed().finished;
-        let on_cpu = finished["totals"]["cpu_time"].as_f64().unwrap();
+        let on_cpu = 1e9 * finished["cpu_seconds"].as_f64().unwrap();
         assert_near(
             finished["states"]["running"].as_f64().unwrap(),
             on_cpu,
@@ -317,7 +317,8 @@ fn a_user_with_no_service_keeps_the_time_in_the_kernel_and_after_a_threads_exec(
         let recorded = place
             .start(User::Denied, "--wall -- ./waits exec")
             .succeed();
-        assert_near(time_in(&recorded, "nanosleep;"), 0.31e9, 0.03e9);
+        let asleep = samples_where(&recorded.path, |it| it.contains("nanosleep;"));
+        assert_near(asleep as f64, 310_000.0, 30_000.0);
     });
 }
 

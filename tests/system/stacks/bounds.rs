@@ -67,7 +67,10 @@ fn false_hints_reach_nothing_but_the_threads_stack() {
                 let register = |index: usize| u64::from_ne_bytes(delivery.last.registers()[index]);
                 let (sp, pc, program) = (register(7), register(8), delivery.last.program());
                 let stack = mappings.iter().find(|it| it.contains(&sp)).unwrap();
-                for (address, bytes) in delivery.pieces() {
+                for (address, bytes) in delivery
+                    .pieces()
+                    .filter(|it| it.0 != unspool_bpf::parcel::CODE_TAG)
+                {
                     let end = address + bytes.len() as u64;
                     assert!(
                         address >= sp - 136 && end <= stack.end,

@@ -61,6 +61,7 @@ impl Profile {
             "--no-kernel",
             "--no-inlines",
             "--no-debuginfod",
+            "--frames=all",
         ];
         let text = run(Command::new(program("unspool"))
             .arg("export")

@@ -176,6 +176,7 @@ fn assembly_with_no_cfi() {
             ("to_junk", "junk_rbp"),
             ("to_saver", "saves_rbx"),
             ("to_forger", "forged_rbp"),
+            ("to_realigner", "realigns"),
         ] {
             case(name).assert_whole(&format!("run;{name};{function}"));
         }
@@ -196,9 +197,7 @@ fn javascript_between_native_frames() {
         script.to_str().unwrap(),
     ];
     let profile = record(&scratch, "node", &flags);
-    let is = |frame: &String, name: &str| {
-        frame.contains(&format!("{name} ")) && frame.contains("hot.js")
-    };
+    let is = |frame: &String, name: &str| frame == name;
     let is_true = |stack: &Stack| {
         let [.., outer, inner, _] = &stack.frames[..] else {
             return false;

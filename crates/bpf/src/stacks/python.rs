@@ -316,7 +316,7 @@ fn add_code(code: &mut Code) {
     });
     // Another function may come to have the same address, and so may its strings.
     mix(code, AT_CODE);
-    for constant in [16, 40, 64, 72, 80] {
+    for constant in [16, 40, 64, 72, 88] {
         mix(code, word_at(CODE + constant));
     }
     mix(code, member(CODE, Member::LineTable));

@@ -159,7 +159,7 @@ fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io
     ];
     let legend = legend
         .into_iter()
-        .take(if summary.account.is_wall() { 7 } else { 5 });
+        .take(if summary.account.is_wall() { 8 } else { 6 });
     for (x, (label, kind, inlined)) in (6..).step_by(84).zip(legend) {
         let fill = colour(kind, inlined, 128);
         writeln!(
