@@ -1,5 +1,5 @@
 //! How long it takes from the end of a cargo build's recording to its stacks, beside `perf script`,
-//! and how much memory a million samples take to export.
+//! and what a million samples take to report, to export and to view.
 //!
 //! As root: `tests/bench naming`
 
@@ -89,22 +89,39 @@ fn main() {
             samples => builds = (builds * MILLION).div_ceil(samples),
         }
     }
-    thin_to_a_million(&scratch);
-    exports_of_a_large_capture(&scratch);
+    thin_to(&scratch, MILLION);
+    for format in ["folded", "svg", "firefox", "pprof", "html"] {
+        time(&scratch, &format!("export --force -o out -f {format}"));
+    }
+    time(&scratch, "report");
+    let page = scratch.join("page.html");
+    fs::rename(scratch.join("out"), &page).unwrap();
+    let times = run(Command::new("node")
+        .arg(repository("tests/fixtures/page/time.js"))
+        .arg(format!("file://{}", page.display())));
+    println!(
+        "The page, of {} MiB, in ms: {times}",
+        page.metadata().unwrap().len() >> 20
+    );
+    for samples in [MILLION / 2, MILLION / 4] {
+        thin_to(&scratch, samples);
+        time(&scratch, "report");
+    }
 }
 
 /// Drops samples evenly, so that the figures are for the same number on every run.
-fn thin_to_a_million(scratch: &Scratch) {
+fn thin_to(scratch: &Scratch, samples: u64) {
     let (path, all) = (scratch.join("capture"), count_samples(scratch));
     let bytes = fs::read(&path).unwrap();
     let (mut kept, mut seen) = (bytes[..HEADER_LEN].to_vec(), 0);
     for frame in Capture::from_bytes(bytes).unwrap().frames() {
         let is_sample = matches!(frame.body, Body::Sample(_));
         seen += u64::from(is_sample);
-        if !is_sample || seen * MILLION / all > (seen - 1) * MILLION / all {
+        if !is_sample || seen * samples / all > (seen - 1) * samples / all {
             kept.extend(frame.raw);
         }
     }
+    println!("\nA capture of {samples} samples, {} MiB", kept.len() >> 20);
     fs::write(path, kept).unwrap();
 }
 
@@ -180,26 +197,19 @@ fn row(
     finish + names
 }
 
-fn exports_of_a_large_capture(scratch: &Scratch) {
-    let size = scratch.join("capture").metadata().unwrap().len();
+/// The memory is that of the largest process, which is the reader.
+fn time(scratch: &Scratch, job: &str) {
+    let mut time = Command::new("time");
+    time.args(["-f", "%e %M", "-o", "time"])
+        .arg(program("unspool"))
+        .args(job.split(' '));
+    run(time
+        .args(["--no-debuginfod", "capture"])
+        .current_dir(scratch.path()));
+    let figures = fs::read_to_string(scratch.join("time")).unwrap();
+    let (seconds, kibibytes) = figures.trim().split_once(' ').unwrap();
     println!(
-        "\nA capture of {} samples, {} MiB",
-        count_samples(scratch),
-        size >> 20
+        "{job:26} {seconds:>6} s {:>5} MiB at most resident",
+        kibibytes.parse::<u64>().unwrap() >> 10
     );
-    for format in ["folded", "svg", "firefox", "pprof"] {
-        let mut time = Command::new("time");
-        time.args(["-f", "%e %M", "-o"])
-            .arg(scratch.join("time"))
-            .arg(program("unspool"));
-        run(time
-            .args(["export", "--no-debuginfod", "-o", "/dev/null", "-f", format])
-            .arg(scratch.join("capture")));
-        let figures = fs::read_to_string(scratch.join("time")).unwrap();
-        let (seconds, kibibytes) = figures.trim().split_once(' ').unwrap();
-        println!(
-            "{format:8} {seconds:>6} s {:>5} MiB at most resident",
-            kibibytes.parse::<u64>().unwrap() >> 10
-        );
-    }
 }

@@ -18,13 +18,14 @@ use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
+  unspool export -o profile.html                 the page of `unspool view`, in one file
   unspool export -o flame.svg                    a flame graph, for a browser
   unspool export -o profile.json                 for profiler.firefox.com
   unspool export -o cpu.pprof                    for `go tool pprof`
   unspool export --format folded build.syscap    one line for each stack
   unspool export -p rustc --from 2s --to 10s --no-kernel -o rustc.svg";
 
-/// Write a capture as a flame graph, or for another tool
+/// Write a capture as a page, as a flame graph, or for another tool
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Export {
@@ -45,6 +46,10 @@ pub struct Export {
     #[arg(long)]
     label_cut_off: bool,
 
+    /// Leave the source code out of a page
+    #[arg(long)]
+    no_source: bool,
+
     /// The summary has the recording's warnings
     #[arg(long, hide = true)]
     after_recording: bool,
@@ -57,6 +62,8 @@ pub struct Export {
 enum FormatName {
     /// `process;outer;...;inner COUNT` (.folded, .txt)
     Folded,
+    /// A page that works offline, with a timeline, tables and source (.html)
+    Html,
     /// An interactive flame graph (.svg)
     Svg,
     /// The Firefox Profiler's format, with threads and time (.json)
@@ -99,19 +106,13 @@ impl Export {
                 terminal::warning("the capture has no samples");
             }
         }
-        let write = |out: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(256 << 10, out);
-            format.write(&profile, &mut out).and_then(|()| out.flush())
-        };
-        let Some(output) = self.output() else {
-            return write(&mut io::stdout().lock()).context("cannot write the output");
-        };
-        let file = keeper
-            .ask::<()>(News::WantsFiles)?
-            .1
-            .pop()
-            .context("there is no output")?;
-        write(&mut File::from(file)).with_context(|| cannot_write(output))
+        let write = |out: &mut dyn Write| format.write(&profile, out);
+        match self.output() {
+            None => buffered(io::stdout().lock(), write).context("cannot write the output"),
+            Some(output) => {
+                buffered(keeper.next_file()?, write).with_context(|| cannot_write(output))
+            }
+        }
     }
 
     fn format(&self) -> anyhow::Result<Format> {
@@ -120,6 +121,9 @@ impl Export {
         };
         let by_name = self.output().and_then(Format::for_path).map(|it| it.syntax);
         let syntax = match (self.format, by_name, self.output()) {
+            (Some(FormatName::Html), ..) | (None, Some(Syntax::Html { .. }), _) => Syntax::Html {
+                with_source: !self.no_source,
+            },
             (Some(FormatName::Svg), ..) => Syntax::Svg,
             (Some(FormatName::Firefox), ..) => Syntax::Firefox,
             (Some(FormatName::Pprof), ..) => Syntax::Pprof,
@@ -140,6 +144,15 @@ impl Export {
     }
 }
 
+/// Writes through a buffer, to its end.
+pub fn buffered(
+    out: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(256 << 10, out);
+    write(&mut out).and_then(|()| out.flush())
+}
+
 /// Refuses, before any work is done, an output that cannot be written. A pipe is not opened yet,
 /// since closing it would end its reader.
 pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
@@ -153,14 +166,24 @@ pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
 /// Gives the reader its output once it has loaded the profile, so that an interruption until then
 /// leaves nothing behind.
 fn serve(reader: &Reader, output: &Path, is_forced: bool) -> anyhow::Result<()> {
+    serve_until(reader, output, is_forced, Reader::finish)
+}
+
+/// The same, for a job whose `end` has a result.
+pub fn serve_until<T>(
+    reader: &Reader,
+    output: &Path,
+    is_forced: bool,
+    end: impl FnOnce(&Reader) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let Some(News::WantsFiles) = reader.news()? else {
         return Err(Reader::out_of_turn());
     };
     let mut draft = Draft::new(output, Kind::Export, is_forced)?;
     draft.empty()?;
     reader.answer(&(), &[draft.file.try_clone()?.into()])?;
-    reader.finish().inspect_err(|_| drop(draft.empty()))?;
-    draft.commit()
+    let result = end(reader).inspect_err(|_| drop(draft.empty()))?;
+    draft.commit().map(|()| result)
 }
 
 /// Exports all of the capture at `capture` to `output`, for `record -o flame.svg`.
@@ -182,7 +205,7 @@ pub fn to_path(capture: &Path, output: &Path, is_forced: bool) -> anyhow::Result
     serve(&reader, output, is_forced)
 }
 
-fn is_same_file(a: &Path, b: &Path) -> bool {
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path: &Path| {
         path.metadata()
             .ok()

@@ -1,6 +1,8 @@
 //! `unspool`: records profiles, and reads them.
 
 mod agent;
+mod annotate;
+mod diff;
 mod doctor;
 mod download_bar;
 mod dump;
@@ -19,6 +21,7 @@ mod signals;
 mod source;
 mod terminal;
 mod units;
+mod view;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -35,6 +38,9 @@ const AFTER_HELP: &str = "\
 Examples:
   unspool record -- ./my-program --its-flag    profile a command
   unspool report                               list its hottest functions
+  unspool view                                 explore it in a browser
+  unspool annotate parse                       see a function's hot lines
+  unspool diff old.syscap unspool.syscap       see what a change has done
   unspool export -o flame.svg                  draw its flame graph
   unspool doctor                               see what this machine allows
 
@@ -42,6 +48,7 @@ Exit codes:
   0    success, or the reader of the output went away
   1    failure
   2    bad arguments
+  3    `diff --fail-above` has found a slower function
   `record` and `agent` exit as their command did, or with 125 if the recording failed,
   126 if the command could not be run, and 127 if it was not found.
 
@@ -59,6 +66,9 @@ struct Cli {
 enum Command {
     Record(record::Record),
     Report(report::Report),
+    View(view::View),
+    Annotate(annotate::Annotate),
+    Diff(diff::Diff),
     Export(export::Export),
     Dump(dump::Dump),
     Doctor(doctor::Doctor),
@@ -75,6 +85,9 @@ fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
     match Cli::try_parse_from(["unspool".into()].into_iter().chain(job))?.command {
         Command::Report(arguments) => arguments.read(keeper),
         Command::Export(arguments) => arguments.read(keeper),
+        Command::View(arguments) => arguments.read(keeper),
+        Command::Annotate(arguments) => arguments.read(keeper),
+        Command::Diff(arguments) => arguments.read(keeper),
         Command::Dump(arguments) => arguments.read(),
         _ => anyhow::bail!("that is no job for a reader"),
     }
@@ -87,6 +100,11 @@ fn main() -> ExitCode {
         Command::Record(arguments) => arguments.run(),
         Command::Report(arguments) => exit::after(arguments.run()),
         Command::Export(arguments) => exit::after(arguments.run()),
+        Command::View(arguments) => exit::after(arguments.run()),
+        Command::Annotate(arguments) => exit::after(arguments.run()),
+        Command::Diff(arguments) => arguments
+            .run()
+            .unwrap_or_else(|error| exit::after(Err(error))),
         Command::Dump(arguments) => exit::after(arguments.run()),
         Command::Doctor(arguments) => exit::after(arguments.run()),
         Command::Agent(arguments) => arguments.run(),

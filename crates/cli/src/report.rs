@@ -1,7 +1,7 @@
 //! `unspool report`.
 
 mod json;
-mod ranking;
+pub mod ranking;
 mod text;
 pub mod wall;
 

@@ -1,4 +1,4 @@
-//! The arguments that `report` and `export` share: which capture, which samples, and which names.
+//! The arguments that the readers of captures share: which capture, which samples, and which names.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -36,6 +36,12 @@ pub struct Source {
     #[command(flatten)]
     pub input: Input,
 
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
     /// Keep only these processes: names, pids or patterns, with commas or repeated
     #[arg(
         short,
@@ -102,7 +108,7 @@ pub struct Source {
     #[arg(long, alias = "no-inline", help_heading = "Names")]
     no_inlines: bool,
 
-    /// Also look in this folder for programs and debug files; may be repeated
+    /// Also look in this folder for programs, debug files and source; may be repeated
     #[arg(long, value_name = "DIR", help_heading = "Names")]
     debug_dir: Vec<PathBuf>,
 
@@ -194,18 +200,29 @@ impl Input {
 impl Source {
     /// Checks the arguments, and starts a reader for them.
     pub fn start_reader(&self) -> anyhow::Result<Reader> {
+        self.input.start_reader(self.selection.check()?)
+    }
+
+    /// Loads the profile in the reader.
+    pub fn load(&self, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
+        self.selection.load(&self.input.open()?, keeper)
+    }
+}
+
+impl Selection {
+    /// Checks the arguments, and gives the servers that may be asked.
+    pub fn check(&self) -> anyhow::Result<Option<Debuginfod>> {
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
             bail!("--debug-dir {} is not a folder", folder.display());
         }
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             bail!("--from must be earlier than --to");
         }
-        self.input
-            .start_reader(debuginfod().filter(|_| !self.no_debuginfod))
+        Ok(debuginfod().filter(|_| !self.no_debuginfod))
     }
 
     /// Loads the profile in the reader, and tells of names and filters that found nothing.
-    pub fn load(&self, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
+    pub fn load(&self, capture: &Capture, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
         let filter = Filter {
             processes: self.process.clone(),
             threads: self.thread.clone(),
@@ -229,8 +246,8 @@ impl Source {
             debug_dirs: self.debug_dir.clone(),
             files: keeper.clone(),
         };
-        let loaded = Profile::load(&self.input.open()?, &filter, &options);
-        let mut profile = loaded.with_context(|| self.input.cannot_read())?;
+        let mut profile =
+            Profile::load(capture, &filter, &options).context("cannot read the capture")?;
         profile.show(match self.frames {
             Frames::Mixed => View::Mixed,
             Frames::Language => View::Language,

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub use unspool_profile::{grouped, share};
+
 /// A number times the factor of its unit, whose case does not matter.
 fn scaled(text: &str, factor: impl Fn(&str) -> Option<f64>) -> Option<u32> {
     let text = text.trim().to_ascii_lowercase();
@@ -40,24 +42,6 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         Err(_) => humantime::parse_duration(text).ok(),
     }
     .ok_or_else(|| "expected a duration such as 30s, 2m, 1m30s or 500ms".into())
-}
-
-/// A count with its thousands set apart: `12,345`.
-pub fn grouped(count: u64) -> String {
-    match count {
-        ..1000 => count.to_string(),
-        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
-    }
-}
-
-/// A share from 0 to 1 as a percentage, which is never rounded up to all or down to none.
-pub fn share(share: f64) -> String {
-    match share * 100.0 {
-        0.0 => "0%".into(),
-        ..0.1 => "<0.1%".into(),
-        percent @ ..100.0 => format!("{:.1}%", percent.min(99.9)),
-        _ => "100%".into(),
-    }
 }
 
 /// A size in the largest unit that it fills: `512 B`, `64 KiB`, `1.5 MiB`.

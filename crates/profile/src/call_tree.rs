@@ -18,33 +18,55 @@ impl CallTree {
     /// Merges the frames that have the same key, and leaves out those that have none.
     pub fn new(
         profile: &Profile,
-        mut key: impl FnMut(&Frame) -> Option<u32>,
+        key: impl FnMut(&Frame) -> Option<u32>,
     ) -> Result<Self, TooManyStacks> {
+        let key = std::cell::RefCell::new(key);
+        Ok(Self::with_places(profile, |frame| key.borrow_mut()(frame))?.0)
+    }
+
+    /// The same, with the node that each of the profile's has become.
+    pub(crate) fn with_places(
+        profile: &Profile,
+        key: impl Fn(&Frame) -> Option<u32>,
+    ) -> Result<(Self, Vec<u32>), TooManyStacks> {
+        Self::from_stacks(profile, |node| profile.frames(node).iter().filter_map(&key))
+    }
+
+    /// Puts some keys in the place of each of the profile's nodes.
+    pub(crate) fn from_stacks<K: IntoIterator<Item = u32>>(
+        profile: &Profile,
+        mut keys: impl FnMut(u32) -> K,
+    ) -> Result<(Self, Vec<u32>), TooManyStacks> {
         let mut trie = Trie::new();
         let mut merged = vec![ROOT; profile.stacks.len()];
         for (at, stack) in profile.stacks.iter().enumerate().skip(1) {
-            let mut keys = profile.frames(at as u32).iter().filter_map(&mut key);
-            merged[at] = keys.try_fold(merged[stack.parent as usize], |node, key| {
-                trie.child(node, key)
-            })?;
+            merged[at] = keys(at as u32)
+                .into_iter()
+                .try_fold(merged[stack.parent as usize], |node, key| {
+                    trie.child(node, key)
+                })?;
         }
         let nodes = trie.into_nodes();
-        let mut totals = vec![Amount::default(); nodes.len()];
+        let mut own = vec![Amount::default(); nodes.len()];
         for sample in &profile.samples {
-            totals[merged[sample.stack as usize] as usize] += sample.amount();
+            own[merged[sample.stack as usize] as usize] += sample.amount();
         }
-        drop(merged);
+        Ok((Self::summing(nodes, own), merged))
+    }
+
+    /// From what each node has itself.
+    pub(crate) fn summing(nodes: Vec<Node>, mut totals: Vec<Amount>) -> Self {
         let mut links = vec![(ROOT, ROOT); nodes.len()];
         for (at, node) in nodes.iter().enumerate().skip(1).rev() {
             let parent = node.parent as usize;
             totals[parent] = totals[parent] + totals[at];
             links[at].1 = std::mem::replace(&mut links[parent].0, at as u32);
         }
-        Ok(Self {
+        Self {
             nodes,
             totals,
             links,
-        })
+        }
     }
 
     /// The tree whose keys are the numbers of functions.

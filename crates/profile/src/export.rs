@@ -2,8 +2,9 @@
 
 mod firefox;
 mod folded;
+mod page;
 mod pprof;
-mod svg;
+pub(crate) mod svg;
 
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -23,6 +24,11 @@ pub enum Syntax {
     },
     /// An interactive flame graph.
     Svg,
+    /// A page with the profile and its viewer.
+    Html {
+        /// Whether it holds the source of the sampled functions.
+        with_source: bool,
+    },
     /// The Firefox Profiler's processed format.
     Firefox,
     /// pprof's protocol buffer, which is always compressed.
@@ -40,7 +46,8 @@ pub struct Format {
 
 impl Format {
     /// The endings that [`Format::for_path`] knows, for messages.
-    pub const ENDINGS: &str = ".folded, .txt, .svg, .json, .pprof or .pb, with or without .gz";
+    pub const ENDINGS: &str =
+        ".html, .folded, .txt, .svg, .json, .pprof or .pb, with or without .gz";
 
     /// Whether a file's name asks for compression.
     pub fn is_gzip(path: &Path) -> bool {
@@ -61,6 +68,7 @@ impl Format {
                 label_cut_off: false,
             },
             "svg" | "svgz" => Syntax::Svg,
+            "html" | "htm" => Syntax::Html { with_source: true },
             "json" => Syntax::Firefox,
             "pprof" | "pb" => Syntax::Pprof,
             _ => return None,
@@ -78,13 +86,15 @@ impl Format {
 
     /// Writes `profile`. The output should be buffered.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-        // pprof has labels for that.
-        let labelled = (self.syntax != Syntax::Pprof).then(|| profile.with_states_as_frames());
+        // These have a state for each sample.
+        let labelled = (!matches!(self.syntax, Syntax::Pprof | Syntax::Html { .. }))
+            .then(|| profile.with_states_as_frames());
         let labelled = labelled.transpose().map_err(io::Error::other)?.flatten();
         let profile = labelled.as_ref().unwrap_or(profile);
         let write = |out: &mut dyn Write| match self.syntax {
             Syntax::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
             Syntax::Svg => svg::write(profile, out),
+            Syntax::Html { with_source } => page::write(profile, with_source, out),
             Syntax::Firefox => firefox::write(profile, out),
             Syntax::Pprof => pprof::write(profile, out),
         };
@@ -119,7 +129,8 @@ impl Format {
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n') || !is_cut);
         let is_folded = (text.contains(';') || is_gzip && text.is_empty()) && lines.all(has_count);
-        is_svg || is_firefox || is_pprof || is_folded
+        let is_page = text.contains(r#"<meta name="generator" content="Unspool">"#);
+        is_page || is_svg || is_firefox || is_pprof || is_folded
     }
 }
 

@@ -109,6 +109,14 @@ impl Profile {
 
     /// The part of this profile that passes `filter`. It shares the names, and reads nothing again.
     pub fn select(&self, filter: &Filter) -> Result<Self, TooManyStacks> {
+        self.select_among(&self.samples, filter)
+    }
+
+    pub(crate) fn select_among(
+        &self,
+        among: &[Sample],
+        filter: &Filter,
+    ) -> Result<Self, TooManyStacks> {
         let mut summary = self.summary.clone();
         (summary.from, summary.to) = (
             summary.from.max(filter.from),
@@ -129,12 +137,7 @@ impl Profile {
         let mut moved = vec![None; self.stacks.len()];
         moved[ROOT as usize] = Some((ROOT, false));
         let mut unmoved = Vec::new();
-        for sample in self
-            .samples
-            .iter()
-            .filter(keeps)
-            .filter_map(|it| filter.clip(it))
-        {
+        for sample in among.iter().filter(keeps).filter_map(|it| filter.clip(it)) {
             let ancestors = path(&self.stacks, sample.stack);
             unmoved.extend(ancestors.take_while(|&node| moved[node as usize].is_none()));
             while let Some(node) = unmoved.pop() {

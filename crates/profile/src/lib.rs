@@ -8,14 +8,18 @@
 
 mod abbreviate;
 mod amount;
+mod annotate;
 mod call_tree;
+pub mod diff;
 mod export;
 mod filter;
 mod load;
 mod outline;
 mod pattern;
+mod planter;
 mod profile;
 mod reshape;
+mod source;
 mod summary;
 mod text;
 mod trie;
@@ -24,13 +28,15 @@ mod waits;
 
 pub use abbreviate::{abbreviate, without_arguments};
 pub use amount::{Amount, Counts, in_states};
+pub use annotate::Listing;
 pub use call_tree::CallTree;
 pub use export::{Format, Syntax};
 pub use filter::Filter;
 pub use outline::{Outline, Pruning, Row};
 pub use profile::{Profile, Thread};
+pub use source::Source;
 pub use summary::Summary;
-pub use text::{is_unprintable, printable};
+pub use text::{grouped, is_unprintable, printable, share};
 pub use trie::TooManyStacks;
 pub use view::View;
 pub use waits::{Place, Waker};

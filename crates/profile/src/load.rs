@@ -1,27 +1,35 @@
 //! From a capture to a profile, in two walks: one for processes and mappings, one for samples.
 
+use std::hash::BuildHasher;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_capture::{Body, Capture, StackEnd, Stamp, State};
 use unspool_symbols::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
 
+use crate::planter::Planter;
 use crate::profile::{Code, Library, Sample, Site};
-use crate::trie::{ROOT, Trie};
+use crate::trie::ROOT;
 use crate::{Filter, Profile, Summary, Thread, TooManyStacks, Waker};
 
 /// The last stack of one CPU. The next often has the same outer frames, which then need no lookup.
 #[derive(Default)]
 struct LastStack {
-    /// The process, its epoch and the root node: what the addresses' meaning depends on.
+    /// The process, its epoch and the root: what the addresses' meaning depends on.
     context: Option<(ProcessId, usize, u32)>,
-    /// Outermost first, with their nodes.
-    frames: Vec<(Address, u32)>,
+    /// Innermost first.
+    addresses: Vec<Address>,
 }
+
+/// So many addresses are remembered with their sites. They fit a processor's cache, and all sites do not.
+const RECENT_SITES: usize = 1 << 16;
+
+/// A process, its epoch, and an address there.
+type AddressKey = (ProcessId, u32, Address);
 
 /// A process, a thread id, and their names.
 type ThreadKey<'a> = (ProcessId, i32, Option<&'a str>, Option<&'a [u8]>);
@@ -31,7 +39,6 @@ struct Loader<'a> {
     start_time: i64,
     samples: Vec<Sample>,
     sites: Sites,
-    trie: Trie,
     programs: Numbered<String>,
     /// A program, and the reason if the stack is cut off.
     roots: Numbered<(usize, Option<StackEnd>)>,
@@ -41,6 +48,8 @@ struct Loader<'a> {
     wakers: Numbered<unspool_capture::Waker>,
     last_stacks: FxHashMap<i16, LastStack>,
     addresses: Vec<Address>,
+    /// By a hash of the address.
+    recent_sites: Vec<Option<(AddressKey, u32)>>,
 }
 
 impl Profile {
@@ -58,7 +67,6 @@ impl Profile {
             start_time: header.start_time,
             samples: Vec::new(),
             sites: Sites::default(),
-            trie: Trie::new(),
             programs: Numbered::default(),
             roots: Numbered::default(),
             threads: Vec::new(),
@@ -66,12 +74,20 @@ impl Profile {
             wakers: Numbered::default(),
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
+            recent_sites: vec![None; RECENT_SITES],
         };
-        for frame in capture.frames() {
-            if let Body::Sample(sample) = frame.body {
-                loader.add(frame.stamp, &sample)?;
+        let (stacks, tips) = Planter::with(|planter| {
+            for frame in capture.frames() {
+                if let Body::Sample(sample) = frame.body {
+                    loader.add(frame.stamp, &sample, planter);
+                }
             }
-        }
+        })?;
+        loader
+            .samples
+            .iter_mut()
+            .zip(tips)
+            .for_each(|(sample, tip)| sample.stack = tip);
         let stopped = index.account.stopped.unwrap_or(header.end_time);
         let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
         let end = loader
@@ -96,7 +112,7 @@ impl Profile {
             },
             started: header.system_time(),
             samples: loader.samples,
-            stacks: loader.trie.into_nodes(),
+            stacks,
         };
         let (early, by_function) = filter.split();
         match early == Filter::default() {
@@ -116,6 +132,7 @@ impl Profile {
         profile.code = Arc::new(Code {
             names,
             roots,
+            options: options.clone(),
             ..unnamed
         });
         profile.join_parts()?;
@@ -128,32 +145,26 @@ impl Profile {
 }
 
 impl Loader<'_> {
-    fn add(
-        &mut self,
-        stamp: Stamp,
-        sample: &unspool_capture::Sample<'_>,
-    ) -> Result<(), TooManyStacks> {
+    fn add(&mut self, stamp: Stamp, sample: &unspool_capture::Sample<'_>, planter: &mut Planter) {
         let measure = sample.measure;
         let time = stamp
             .time
             .saturating_sub(self.start_time)
             .saturating_sub_unsigned(measure.ended_ago);
         let Some(process) = self.index.process_at(stamp.pid, stamp.time) else {
-            return Ok(());
+            return;
         };
         self.addresses.clear();
         self.addresses.extend(addresses(sample.addresses));
         let (thread, program) = self.thread(process, stamp, sample.tid);
         let cut_off = Some(sample.end).filter(|end| end.is_cut_off());
-        let root = self
-            .trie
-            .child(ROOT, self.roots.insert_full((program, cut_off)).0 as u32)?;
-        let stack = self.stack(process, stamp, root)?;
+        let root = self.roots.insert_full((program, cut_off)).0 as u32;
+        self.plant(process, stamp, root, planter);
         self.samples.push(Sample {
             time: time.max(0) as u64,
             weight: self.index.account.weigh(sample.measure),
             thread,
-            stack,
+            stack: ROOT,
             end: sample.end,
             state: match measure.state {
                 State::Running | State::Runnable => measure.state,
@@ -162,32 +173,40 @@ impl Loader<'_> {
             waker: (measure.waker)
                 .and_then(|it| NonZero::new(self.wakers.insert_full(it).0 as u32 + 1)),
         });
-        Ok(())
     }
 
-    fn stack(&mut self, process: ProcessId, stamp: Stamp, root: u32) -> Result<u32, TooManyStacks> {
+    fn plant(&mut self, process: ProcessId, stamp: Stamp, root: u32, planter: &mut Planter) {
         let last = self.last_stacks.entry(stamp.cpu).or_default();
-        let context = Some((process, self.index.epoch(process, stamp.time), root));
+        let epoch = self.index.epoch(process, stamp.time);
         let outermost_first = self.addresses.iter().rev();
-        let same = outermost_first
-            .clone()
-            .zip(&last.frames)
-            .take_while(|(new, old)| **new == old.0);
-        last.frames.truncate(if last.context == context {
-            same.count()
-        } else {
-            0
-        });
-        last.context = context;
-        let mut node = last.frames.last().map_or(root, |&(_, node)| node);
-        for &address in outermost_first.skip(last.frames.len()) {
-            node = self.trie.child(
-                node,
-                self.sites.add(self.index, process, stamp.time, address),
-            )?;
-            last.frames.push((address, node));
-        }
-        Ok(node)
+        let has_same_root =
+            last.context.replace((process, epoch, root)) == Some((process, epoch, root));
+        let pairs = outermost_first.clone().zip(last.addresses.iter().rev());
+        let same = pairs
+            .take_while(|(new, old)| has_same_root && new == old)
+            .count();
+        let site = |&address: &Address| {
+            let key = (process, epoch as u32, address);
+            let recent = &mut self.recent_sites
+                [FxBuildHasher.hash_one(address.value) as usize % RECENT_SITES];
+            match *recent {
+                Some((known, site)) if known == key => site,
+                _ => {
+                    recent
+                        .insert((
+                            key,
+                            self.sites.add(self.index, process, stamp.time, address),
+                        ))
+                        .1
+                }
+            }
+        };
+        let keys = (!has_same_root)
+            .then_some(root)
+            .into_iter()
+            .chain(outermost_first.skip(same).map(site));
+        planter.add(stamp.cpu, usize::from(has_same_root) + same, keys);
+        std::mem::swap(&mut last.addresses, &mut self.addresses);
     }
 
     fn thread(&mut self, process_id: ProcessId, stamp: Stamp, tid: i32) -> (u32, usize) {
@@ -224,12 +243,14 @@ impl Loader<'_> {
                 .map(|module| modules.insert_full(module).0 as u32),
             offset: site.offset,
             in_kernel: site.in_kernel(),
+            is_return: site.is_return,
         });
         let sites = sites.collect();
         let libraries = modules
             .iter()
-            .map(|&number| self.index.module(number))
-            .map(|module| Library {
+            .map(|&number| (number, self.index.module(number)))
+            .map(|(number, module)| Library {
+                module: number,
                 path: String::from_utf8_lossy(module.path).into(),
                 build_id: module.build_id.into(),
             });

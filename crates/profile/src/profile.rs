@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use unspool_capture::{StackEnd, StackEnds, State};
-use unspool_symbols::{Frame, Function, Kind, Names, ProcessId};
+use unspool_symbols::{Frame, Function, Kind, Names, Options, ProcessId};
 
 use crate::trie::{Node, ROOT};
 use crate::{Amount, Summary, Waker};
@@ -61,6 +61,8 @@ impl Sample {
 pub(crate) struct Library {
     pub path: String,
     pub build_id: String,
+    /// Its number in the capture's index.
+    pub module: u32,
 }
 
 /// A place in the code.
@@ -70,6 +72,7 @@ pub(crate) struct Site {
     /// In its library, or else its address.
     pub offset: u64,
     pub in_kernel: bool,
+    pub is_return: bool,
 }
 
 /// What the keys of stacks stand for. All selections from one profile share it.
@@ -81,6 +84,8 @@ pub(crate) struct Code {
     pub sites: Vec<Site>,
     pub libraries: Vec<Library>,
     pub wakers: Vec<Waker>,
+    /// The way to source and machine code.
+    pub options: Options,
 }
 
 /// Weighted samples with named stacks.
@@ -150,6 +155,21 @@ impl Profile {
         let frames = self.stacks.iter().filter(|node| node.parent != ROOT);
         frames.for_each(|node| used[node.key as usize] = true);
         used
+    }
+
+    pub(crate) fn site_of(&self, node: u32) -> Option<&Site> {
+        let Node { parent, key } = self.stacks[node as usize];
+        (parent != ROOT).then(|| &self.code.sites[key as usize])
+    }
+
+    /// Every frame that some stack has.
+    pub(crate) fn distinct_frames(&self) -> Vec<Frame> {
+        let sites = (0..).zip(self.used_sites()).filter(|it| it.1);
+        let frames = sites.flat_map(|(site, _)| self.names().at(site));
+        frames
+            .chain(self.code.roots.iter().flatten())
+            .copied()
+            .collect()
     }
 
     /// Brings the summary's sums in line with the samples.

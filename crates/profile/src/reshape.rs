@@ -8,7 +8,7 @@ use unspool_symbols::Frame;
 
 use crate::profile::Code;
 use crate::trie::{Node, ROOT, Trie, path};
-use crate::{Filter, Profile, TooManyStacks};
+use crate::{Profile, TooManyStacks};
 
 /// A tree that is being built anew.
 pub(crate) struct Rebuilt<'a> {
@@ -42,6 +42,30 @@ impl Rebuilt<'_> {
 }
 
 impl Profile {
+    fn drop_unsampled(&mut self) {
+        let mut is_sampled = vec![false; self.stacks.len()];
+        self.samples
+            .iter()
+            .for_each(|it| is_sampled[it.stack as usize] = true);
+        for (at, node) in self.stacks.iter().enumerate().rev() {
+            is_sampled[node.parent as usize] |= is_sampled[at];
+        }
+        let (mut moved, mut kept) = (vec![ROOT; self.stacks.len()], 1);
+        for at in (1..self.stacks.len()).filter(|&at| is_sampled[at]) {
+            let Node { parent, key } = self.stacks[at];
+            self.stacks[kept] = Node {
+                parent: moved[parent as usize],
+                key,
+            };
+            moved[at] = kept as u32;
+            kept += 1;
+        }
+        self.stacks.truncate(kept);
+        self.samples
+            .iter_mut()
+            .for_each(|it| it.stack = moved[it.stack as usize]);
+    }
+
     /// `place` gives the new node for a site that follows a new node.
     pub(crate) fn reshape(
         &mut self,
@@ -63,8 +87,7 @@ impl Profile {
         self.samples
             .iter_mut()
             .for_each(|it| it.stack = moved[it.stack as usize]);
-        // This drops the nodes that no sample has any more.
-        *self = self.select(&Filter::default())?;
+        self.drop_unsampled();
         Ok(())
     }
 

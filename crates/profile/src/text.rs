@@ -17,6 +17,24 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
     shown
 }
 
+/// A count with its thousands set apart: `12,345`.
+pub fn grouped(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
+}
+
+/// A share from 0 to 1 as a percentage, which is never rounded up to all or down to none.
+pub fn share(share: f64) -> String {
+    match share * 100.0 {
+        0.0 => "0%".into(),
+        ..0.1 => "<0.1%".into(),
+        percent @ ..100.0 => format!("{:.1}%", percent.min(99.9)),
+        _ => "100%".into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -24,6 +24,7 @@ pub struct Node {
 
 pub struct Trie {
     nodes: Vec<Node>,
+    /// Most nodes come right after their parent. Only the others are in here.
     index: HashTable<u32>,
 }
 
@@ -37,17 +38,26 @@ impl Trie {
 
     pub fn child(&mut self, parent: u32, key: u32) -> Result<u32, TooManyStacks> {
         let (node, nodes) = (Node { parent, key }, &mut self.nodes);
-        let hash = FxBuildHasher.hash_one(node);
-        if let Some(&known) = self.index.find(hash, |&at| nodes[at as usize] == node) {
-            return Ok(known);
+        let (next, new) = (parent + 1, nodes.len() as u32);
+        if nodes.get(next as usize) == Some(&node) {
+            return Ok(next);
         }
         if nodes.len() == MAX_NODES {
             return Err(TooManyStacks);
         }
-        let new = nodes.len() as u32;
+        if next != new {
+            let hash = |node: Node| FxBuildHasher.hash_one(node);
+            let entry = self.index.entry(
+                hash(node),
+                |&at| nodes[at as usize] == node,
+                |&at| hash(nodes[at as usize]),
+            );
+            let known = *entry.or_insert(new).get();
+            if known != new {
+                return Ok(known);
+            }
+        }
         nodes.push(node);
-        self.index
-            .insert_unique(hash, new, |&at| FxBuildHasher.hash_one(nodes[at as usize]));
         Ok(new)
     }
 

@@ -249,6 +249,7 @@ impl Profile {
                 library: None,
                 offset: 0,
                 in_kernel: false,
+                is_return: false,
             });
             code.names
                 .add_labelled_site(format!("[{}]", kind.name()), kind)

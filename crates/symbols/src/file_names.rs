@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use unspool_capture::bundle::NamedFunction;
 use unspool_symtab::{Dots, Function, GoFrame, GoLines, Origin, Segments, SymbolTable, demangle};
@@ -31,6 +32,8 @@ pub struct Answer {
     pub frames: Vec<Found>,
     /// The file offset of the function's start, or else of the site.
     pub start: u64,
+    /// The function's length, or 0.
+    pub len: u64,
 }
 
 pub struct Answers {
@@ -39,12 +42,15 @@ pub struct Answers {
     pub trouble: Option<Trouble>,
     /// Why a site may have no line, if lines were sought.
     pub no_lines: Option<NoLines>,
+    /// When the file was written.
+    pub built: Option<SystemTime>,
 }
 
 /// A function of the machine code. Its name may be empty.
 #[derive(Default)]
 struct Symbol {
     start: u64,
+    len: u64,
     name: String,
     /// A capture has it only where it matters to the capture's own names.
     origin: Option<Origin>,
@@ -54,6 +60,7 @@ impl From<Function<'_>> for Symbol {
     fn from(function: Function<'_>) -> Self {
         Self {
             start: function.offset,
+            len: function.len,
             name: function.plain_name().into(),
             origin: Some(function.origin()),
         }
@@ -77,6 +84,7 @@ impl Tables<'_> {
                 bundled::find(&self.bundled.origins, offset).map(|it| Origin::parse(&it.name));
             Some(Symbol {
                 start: function.offset,
+                len: function.len,
                 name: function.name.clone(),
                 origin,
             })
@@ -144,7 +152,7 @@ impl Tables<'_> {
         let mut frames = frames_at(offset)
             .filter(|it| !it.is_empty())
             .unwrap_or_else(|| vec![Found::default()]);
-        let (start, outermost) = (symbol.start, &mut frames[0]);
+        let (start, len, outermost) = (symbol.start, symbol.len, &mut frames[0]);
         // The symbol has the scopes that DWARF's name may lack, and is the same without DWARF.
         if !symbol.name.is_empty() {
             let Symbol { name, origin, .. } = self.as_in_dwarf(symbol, &outermost.name);
@@ -159,7 +167,7 @@ impl Tables<'_> {
             };
             (outermost.name, outermost.identity) = (name, identity.map(Arc::new));
         }
-        Answer { frames, start }
+        Answer { frames, start, len }
     }
 }
 
@@ -218,6 +226,7 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Wanted]) -> Answer
             sites: sites.collect(),
             trouble: None,
             no_lines: None,
+            built: None,
         };
     }
     let (mut segments, mut table) = (None, None);
@@ -270,6 +279,7 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Wanted]) -> Answer
             .map(|it| tables.answer(it.site, &mut frames_at))
             .collect(),
         trouble,
+        built: file.and_then(|it| it.metadata.as_ref()?.modified().ok()),
         no_lines: wants_lines.then(|| finder.why_no_lines(mapped.as_ref(), with_dwarf.is_some())),
     }
 }

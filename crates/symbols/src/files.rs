@@ -20,6 +20,8 @@ pub enum Wish {
     Elf(Vec<u8>, u64),
     /// A `perf-PID.map`.
     JitMap(Vec<u8>),
+    /// A file that is named like source code.
+    Source(Vec<u8>),
     /// The running kernel's `kallsyms`.
     KernelSymbols,
     /// This machine's `mountinfo`.
@@ -90,6 +92,17 @@ fn open_jit_map(path: &Path) -> io::Result<File> {
     }
 }
 
+fn open_source(path: &Path) -> io::Result<File> {
+    let located = locate(path, OFlag::empty())?;
+    match crate::sources::is_source(&fs::read_link(open::link_to(&located))?) {
+        true => open::regular(located),
+        false => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it is not named like source code",
+        )),
+    }
+}
+
 impl Files for OwnFiles {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
         let file = match wish {
@@ -97,6 +110,7 @@ impl Files for OwnFiles {
                 open::holder_of_elf(locate(as_path(path), OFlag::empty())?, *offset)
             }
             Wish::JitMap(path) => open_jit_map(as_path(path)),
+            Wish::Source(path) => open_source(as_path(path)),
             Wish::KernelSymbols => File::open("/proc/kallsyms"),
             Wish::Mounts => File::open("/proc/self/mountinfo"),
             Wish::BootId => File::open("/proc/sys/kernel/random/boot_id"),

@@ -280,6 +280,20 @@ impl<'a> Index<'a> {
         self.process(id).space.epoch(time) + self.labels.epoch(id, time)
     }
 
+    /// A process that has mapped a module.
+    pub(crate) fn user_of(&self, module: u32) -> Option<ProcessId> {
+        let has_it = |it: &Process| {
+            it.space
+                .mappings()
+                .iter()
+                .any(|it| it.module == Some(module))
+        };
+        self.processes
+            .iter()
+            .position(has_it)
+            .map(|it| ProcessId(it as _))
+    }
+
     pub(crate) fn mapping_at(&self, id: ProcessId, address: u64, time: i64) -> Option<&Mapping> {
         let own = &self.process(id).space;
         if self.is_from_unspool() {

@@ -26,6 +26,7 @@ mod index;
 mod jit;
 mod kernel;
 mod labels;
+mod listing;
 mod mounts;
 mod names;
 mod namesakes;
@@ -34,17 +35,20 @@ mod process;
 mod resolver;
 mod root;
 mod sites;
+mod sources;
 
 pub use debuginfod::{Debuginfod, Download};
 pub use files::{Artifact, Files, Order, OwnFiles, Wish};
 pub use finder::NoLines;
 pub use index::{Index, Module};
 pub use jit::bundle_jit_maps;
+pub use listing::{Instruction, Scope, list};
 pub use mounts::{Mount, parse_mountinfo};
 pub use names::{Frame, Function, Kind, Names};
 pub use options::{Detail, Options};
 pub use process::{COMM_LEN, Process, ProcessId};
 pub use sites::{Address, Site, Sites, addresses};
+pub use sources::{Sources, Text};
 
 /// A set that numbers its members in the order in which they came.
 pub type Numbered<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

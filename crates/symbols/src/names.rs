@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use unspool_symtab::Form;
@@ -94,6 +95,7 @@ pub struct Names {
     /// Until namesakes are settled, frames have the numbers of these.
     variants: Numbered<(u32, Option<Arc<Identity>>)>,
     no_lines: FxHashMap<u32, NoLines>,
+    built: FxHashMap<u32, SystemTime>,
     texts: Numbered<String>,
     frames: Vec<Frame>,
     by_site: Vec<Range<u32>>,
@@ -160,6 +162,16 @@ impl Names {
     pub(crate) fn explain_no_lines(&mut self, library: &str, cause: NoLines) {
         let library = self.number(library);
         self.no_lines.insert(library, cause);
+    }
+
+    /// When a library was written, if it is at hand.
+    pub fn built(&self, library: u32) -> Option<SystemTime> {
+        self.built.get(&library).copied()
+    }
+
+    pub(crate) fn set_built(&mut self, library: &str, time: SystemTime) {
+        let library = self.number(library);
+        self.built.insert(library, time);
     }
 
     /// The functions at a site, outermost first. One that was wanted has at least one.

@@ -18,6 +18,7 @@ pub enum Detail {
 }
 
 /// Where to look for names.
+#[derive(Clone)]
 pub struct Options {
     /// How much to find out.
     pub detail: Detail,

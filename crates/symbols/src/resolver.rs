@@ -140,6 +140,9 @@ impl Resolver<'_> {
         if let Some(cause) = answers.no_lines {
             self.names.explain_no_lines(&library, cause);
         }
+        if let Some(time) = answers.built {
+            self.names.set_built(&library, time);
+        }
         let mut starts = Vec::new();
         for (site, answer) in wanted.iter().zip(answers.sites) {
             starts.push(answer.start);

@@ -59,7 +59,8 @@ pub struct Site {
     pub(crate) place: Place,
     /// The offset in its file, or else its address.
     pub offset: u64,
-    pub(crate) is_return: bool,
+    /// Whether it follows a call.
+    pub is_return: bool,
 }
 
 impl Site {

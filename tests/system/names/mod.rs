@@ -1,12 +1,15 @@
 //! Naming frames, and opening exports in their real readers.
 
+mod annotate;
 mod debuginfod;
+mod diff;
 mod dwarf;
 mod finding;
 mod focus;
 mod identity;
 mod kernel;
 mod lines;
+mod page;
 mod plt;
 mod readers;
 mod sources;

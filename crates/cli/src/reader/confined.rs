@@ -97,6 +97,12 @@ impl Keeper {
         exchange(&self.lock(), &Request::Tell(news))
     }
 
+    /// The next of the files that the job takes.
+    pub fn next_file(&self) -> io::Result<File> {
+        let file = self.ask::<()>(News::WantsFiles)?.1.pop();
+        Ok(file.ok_or(io::ErrorKind::NotFound)?.into())
+    }
+
     pub fn tell(&self, news: News) -> io::Result<()> {
         self.ask::<()>(news).map(drop)
     }

@@ -117,6 +117,14 @@ impl Reader {
         self.news()?.map_or(Ok(()), |_| Err(Self::out_of_turn()))
     }
 
+    /// Serves it until it asks for its next file, and gives it this one.
+    pub fn give(&self, file: std::fs::File) -> anyhow::Result<()> {
+        match self.news()? {
+            Some(News::WantsFiles) => self.answer(&(), &[file.into()]),
+            _ => Err(Self::out_of_turn()),
+        }
+    }
+
     pub fn out_of_turn() -> anyhow::Error {
         anyhow!("the process that reads the capture broke its protocol")
     }

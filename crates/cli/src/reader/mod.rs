@@ -62,6 +62,8 @@ pub enum News {
     Saved,
     /// It is ready to give its account.
     WantsOutcome,
+    /// Something has become slower than is allowed.
+    TooSlow,
 }
 
 /// How far a recording has come.

@@ -10,7 +10,7 @@ use crate::export;
 use crate::output::{self, Draft, Kind, cannot_write};
 
 /// Whoever gives one of these endings does not expect a capture.
-const OTHER_PICTURES: [&str; 6] = ["html", "htm", "png", "jpg", "jpeg", "pdf"];
+const OTHER_PICTURES: [&str; 4] = ["png", "jpg", "jpeg", "pdf"];
 const COMPRESSED: [&str; 5] = ["gz", "xz", "zst", "bz2", "zip"];
 
 pub struct Destination<'a> {
@@ -40,7 +40,7 @@ impl<'a> Destination<'a> {
         let is_among = |endings: &[&str]| endings.iter().any(|other| ending == *other);
         ensure!(
             !is_among(&OTHER_PICTURES),
-            "cannot make {path:?}: for a picture that any browser opens, end the name in .svg"
+            "cannot make {path:?}: for a picture that any browser opens, end the name in .html or .svg"
         );
         ensure!(
             !is_among(&COMPRESSED),

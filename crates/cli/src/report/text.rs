@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
-use unspool_capture::{Concern, Unit};
+use unspool_capture::Unit;
 use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate};
 use unspool_symbols::Kind;
 
@@ -14,7 +14,7 @@ use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
 use crate::units::{grouped, share};
 
 const KERNEL: Style = AnsiColor::Blue.on_default();
-/// The most files that are blamed for one kind of cut-off stack, or for missing lines.
+/// The most files that are blamed for missing lines.
 const MAX_FAULTS: usize = 3;
 
 pub fn weight_title(unit: Unit) -> &'static str {
@@ -200,71 +200,13 @@ impl Page<'_> {
 
     fn heading(&mut self) -> io::Result<()> {
         let summary = &self.profile.summary;
-        let mut count = grouped(summary.total.samples);
-        if summary.total.samples != summary.recorded() {
-            count += &format!(" of {}", grouped(summary.recorded()));
+        writeln!(self.out, "{}", self.styled(BOLD, &summary.headline()))?;
+        for line in summary.cut_offs() {
+            let (share, rest) = line.split_once(' ').unwrap_or_default();
+            writeln!(self.out, "{share:>7} {rest}")?;
         }
-        let whole = summary
-            .telling
-            .whole_share()
-            .map(|whole| format!(", {} whole stacks", share(whole)));
-        let weight = summary.weight_in_words().map(|it| format!(", {it}"));
-        let warnings = summary.warnings();
-        let mut concerns = warnings.iter().map(|it| it.concern);
-        let is_whole = concerns.all(|it| {
-            matches!(
-                it,
-                Concern::RateLimited
-                    | Concern::RoundRate
-                    | Concern::KernelNotSampled
-                    | Concern::MostlyWaited
-                    | Concern::WaitsPolled
-            )
-        });
-        let lost = if is_whole && summary.account.totals.is_some() {
-            ", none lost"
-        } else {
-            ""
-        };
-        let seconds = summary.duration.as_secs_f64();
-        let span = match (summary.from, summary.to) {
-            (None, None) => format!("in {seconds:.1} s"),
-            (from, to) => {
-                let to = to.map_or(summary.duration, |to| to.min(summary.duration));
-                let [from, to] =
-                    [from.unwrap_or_default(), to].map(|it| it.as_millis() as f64 / 1000.0);
-                format!("from {from:?} s to {to:?} s of {seconds:.1} s")
-            }
-        };
-        let line = format!(
-            "{count} samples {span}{}{}{lost}",
-            weight.unwrap_or_default(),
-            whole.unwrap_or_default()
-        );
-        writeln!(self.out, "{}", self.styled(BOLD, &line))?;
-        for (end, samples) in summary.telling.iter().filter(|(end, _)| end.is_cut_off()) {
-            let faults = summary
-                .account
-                .totals
-                .iter()
-                .flat_map(|totals| &totals.faults)
-                .filter(|it| it.end == end);
-            let files: Vec<_> = faults
-                .take(MAX_FAULTS)
-                .map(|it| printable(&it.path))
-                .collect();
-            let files = if files.is_empty() {
-                String::new()
-            } else {
-                format!(" ({})", files.join(", "))
-            };
-            writeln!(
-                self.out,
-                "{:>7} cut off: {end}{files}",
-                share(samples as f64 / summary.telling.judged() as f64)
-            )?;
-        }
-        warnings
+        summary
+            .warnings()
             .iter()
             .try_for_each(|it| writeln!(self.out, "{}", self.styled(DOUBTFUL, &it.to_string())))
     }

@@ -334,6 +334,7 @@ impl Encoder<'_> {
                     library,
                     offset,
                     in_kernel,
+                    ..
                 },
             ),
             _,

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use unspool_capture::Unit;
-use unspool_symbols::{Function, Kind};
+use unspool_symbols::Kind;
 
 use crate::abbreviate::{abbreviate, compact};
 use crate::trie::ROOT;
@@ -30,17 +30,117 @@ struct Tile {
     depth: usize,
 }
 
+/// One box. Its texts are not yet escaped.
+pub struct Look<'a> {
+    pub name: &'a str,
+    pub kind: Kind,
+    /// What follows its samples and its share.
+    pub details: String,
+    pub fill: String,
+}
+
+/// What is drawn.
+pub struct Picture<'a> {
+    pub tree: &'a CallTree,
+    pub title: &'a str,
+    pub summary: String,
+    /// Labels with their colours.
+    pub legend: Vec<(&'static str, String)>,
+    pub notes: Vec<String>,
+    pub in_words: &'a dyn Fn(u64) -> String,
+    pub look: &'a dyn Fn(u32) -> Look<'a>,
+}
+
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let key = |frame: &unspool_symbols::Frame| Some(frame.function << 1 | u32::from(frame.inlined));
-    let tree = CallTree::new(profile, key).map_err(io::Error::other)?;
-    let least = least_drawn(&tree);
-    let tiles = lay_out(profile, &tree, least);
+    let (tree, summary) = (
+        CallTree::new(profile, key).map_err(io::Error::other)?,
+        &profile.summary,
+    );
+    let look = |node| {
+        let (key, amount) = (tree.key(node), tree.total(node));
+        let (name, kind, library) = match node {
+            ROOT => ("all", Kind::Process, ""),
+            _ => (
+                &*profile.function(key >> 1).name,
+                profile.function(key >> 1).kind,
+                profile.library_name(key >> 1),
+            ),
+        };
+        let weight = match summary.unit() {
+            Unit::Samples => String::new(),
+            _ if summary.account.is_wall() => format!(", {}", in_states(amount.by_state())),
+            _ => format!(", {}", summary.account.spelled_out(amount.weight)),
+        };
+        let (inlined, shade) = (
+            key & 1 == 1,
+            (rustc_hash::FxBuildHasher.hash_one(name) >> 8) as u8,
+        );
+        let details = format!(
+            "{weight}{}{}{library}",
+            if inlined { ", inlined" } else { "" },
+            if library.is_empty() { "" } else { ", in " }
+        );
+        Look {
+            name,
+            kind,
+            details,
+            fill: colour(kind, inlined, shade),
+        }
+    };
+    let legend = [
+        ("user", Kind::User, false),
+        ("inlined", Kind::User, true),
+        ("kernel", Kind::Kernel, false),
+        ("language", Kind::Language, false),
+        ("JIT", Kind::Jit, false),
+        ("cut off", Kind::CutOff, false),
+        ("runnable", Kind::Runnable, false),
+        ("blocked", Kind::Blocked, false),
+    ];
+    let legend = legend
+        .into_iter()
+        .take(if summary.account.is_wall() { 8 } else { 6 });
+    let whole = summary
+        .telling
+        .whole_share()
+        .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
+    let picture = Picture {
+        tree: &tree,
+        title: super::title(profile),
+        summary: format!(
+            "{} samples in {:.1} s{}{}",
+            summary.total.samples,
+            summary.duration.as_secs_f64(),
+            summary
+                .weight_in_words()
+                .map(|it| format!(", {it}"))
+                .unwrap_or_default(),
+            whole.unwrap_or_default(),
+        ),
+        legend: legend
+            .map(|(label, kind, inlined)| (label, colour(kind, inlined, 128)))
+            .collect(),
+        notes: summary
+            .warnings()
+            .into_iter()
+            .map(|it| it.message)
+            .collect(),
+        in_words: &|weight| summary.account.spelled_out(weight),
+        look: &look,
+    };
+    draw(&picture, out)
+}
 
-    let warnings = profile.summary.warnings().into_iter();
-    let mut notes: Vec<_> = warnings.map(|it| it.message).collect();
+pub fn draw(picture: &Picture<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let least = least_drawn(picture.tree);
+    let tiles = lay_out(picture, least);
+    let mut notes = picture.notes.clone();
     if least > 1 {
-        let least = profile.summary.account.spelled_out(least);
-        notes.push(format!("boxes of less than {least} are not drawn"));
+        notes.push(format!(
+            "boxes of less than {} are not drawn",
+            (picture.in_words)(least)
+        ));
     }
     let wrapped = |note: &String| wrap(&format!("Note: {note}"));
     let notes: Vec<_> = notes.iter().flat_map(wrapped).collect();
@@ -53,14 +153,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     )?;
     writeln!(out, "<style>\n{}</style>", include_str!("svg.css"))?;
     writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-    write_heading(profile, &notes, out)?;
+    write_heading(picture, &notes, out)?;
     writeln!(
         out,
         r#"<svg id="frames" x="0.5%" y="{top}" width="99%" height="{}">"#,
         height - top
     )?;
     for tile in &tiles {
-        write_tile(profile, &tree, tile, out)?;
+        write_tile(picture, tile, out)?;
     }
     writeln!(
         out,
@@ -99,7 +199,8 @@ fn least_drawn(tree: &CallTree) -> u64 {
 }
 
 /// Parents come before their children, and siblings in order of name.
-fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
+fn lay_out(picture: &Picture<'_>, least: u64) -> Vec<Tile> {
+    let tree = picture.tree;
     let (mut tiles, mut pending) = (
         Vec::new(),
         vec![Tile {
@@ -113,7 +214,7 @@ fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
             .children(tile.node)
             .filter(|&it| tree.total(it).weight >= least)
             .collect();
-        children.sort_by_key(|&child| Reverse(&profile.function(tree.key(child) >> 1).name));
+        children.sort_by_cached_key(|&child| Reverse((picture.look)(child).name));
         let below: Amount = children.iter().map(|&child| tree.total(child)).sum();
         let mut start = tile.start.saturating_add(below.weight);
         pending.extend(children.into_iter().map(|node| {
@@ -129,39 +230,14 @@ fn lay_out(profile: &Profile, tree: &CallTree, least: u64) -> Vec<Tile> {
     tiles
 }
 
-fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io::Result<()> {
-    let summary = &profile.summary;
-    let whole = summary
-        .telling
-        .whole_share()
-        .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
+fn write_heading(picture: &Picture<'_>, notes: &[String], out: &mut dyn Write) -> io::Result<()> {
     writeln!(
         out,
-        r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{} samples in {:.1} s{}{}</tspan></text>"#,
-        escape(super::title(profile)),
-        summary.total.samples,
-        summary.duration.as_secs_f64(),
-        summary
-            .weight_in_words()
-            .map(|it| format!(", {it}"))
-            .unwrap_or_default(),
-        whole.unwrap_or_default(),
+        r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{}</tspan></text>"#,
+        escape(picture.title),
+        escape(&picture.summary),
     )?;
-    let legend = [
-        ("user", Kind::User, false),
-        ("inlined", Kind::User, true),
-        ("kernel", Kind::Kernel, false),
-        ("language", Kind::Language, false),
-        ("JIT", Kind::Jit, false),
-        ("cut off", Kind::CutOff, false),
-        ("runnable", Kind::Runnable, false),
-        ("blocked", Kind::Blocked, false),
-    ];
-    let legend = legend
-        .into_iter()
-        .take(if summary.account.is_wall() { 8 } else { 6 });
-    for (x, (label, kind, inlined)) in (6..).step_by(84).zip(legend) {
-        let fill = colour(kind, inlined, 128);
+    for (x, (label, fill)) in (6..).step_by(84).zip(&picture.legend) {
         writeln!(
             out,
             r#"<rect x="{x}" y="30" width="11" height="11" fill="{fill}"/><text x="{}" y="40">{label}</text>"#,
@@ -182,67 +258,37 @@ fn write_heading(profile: &Profile, notes: &[String], out: &mut dyn Write) -> io
     )
 }
 
-fn write_tile(
-    profile: &Profile,
-    tree: &CallTree,
-    tile: &Tile,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let all = Function {
-        plain_len: 3,
-        name: "all".into(),
-        library: 0,
-        kind: Kind::Process,
-    };
-    let key = tree.key(tile.node);
-    let function = if tile.node == ROOT {
-        &all
-    } else {
-        profile.function(key >> 1)
-    };
-    let (inlined, amount) = (key & 1 == 1, tree.total(tile.node));
+fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Result<()> {
+    let Look {
+        name,
+        kind,
+        details,
+        fill,
+    } = (picture.look)(tile.node);
     let Amount {
         weight, samples, ..
-    } = amount;
-    let share = |weight| weight as f64 / tree.total(ROOT).weight.max(1) as f64;
-    let weight_in_words = match profile.summary.unit() {
-        Unit::Samples => String::new(),
-        _ if profile.summary.account.is_wall() => format!(", {}", in_states(amount.by_state())),
-        _ => format!(", {}", profile.summary.account.spelled_out(weight)),
-    };
-    let name = escape(&function.name);
-    let library = profile
-        .names()
-        .text(function.library)
-        .rsplit('/')
-        .next()
-        .unwrap_or_default();
-    let class = function.kind.name();
+    } = picture.tree.total(tile.node);
+    let share = |weight| weight as f64 / picture.tree.total(ROOT).weight.max(1) as f64;
     let letters = (share(weight) * WIDTH as f64 / LETTER) as usize;
     let label = if letters < LEAST_LETTERS {
         String::new()
     } else {
-        abbreviate(&function.name, letters)
+        abbreviate(name, letters)
     };
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
-        r#"<svg class="{class}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{name}&#10;{samples} samples, {:.2}%{weight_in_words}{}{}{}</title><rect width="100%" height="100%" fill="{}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
+        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{samples} samples, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
+        kind.name(),
         100.0 * share(tile.start),
         tile.depth * ROW,
         100.0 * share(weight),
         ROW - 1,
         tile.start,
+        escape(name),
         100.0 * share(weight),
-        if inlined { ", inlined" } else { "" },
-        if library.is_empty() { "" } else { ", in " },
-        escape(library),
-        colour(
-            function.kind,
-            inlined,
-            (rustc_hash::FxBuildHasher.hash_one(&function.name) >> 8) as u8
-        ),
-        escape(&compact(&function.name)),
+        escape(&details),
+        escape(&compact(name)),
         escape(&label),
     )
 }

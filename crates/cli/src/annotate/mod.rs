@@ -1,0 +1,111 @@
+//! `unspool annotate`.
+
+mod sheet;
+
+use std::io;
+use std::sync::Arc;
+
+use unspool_profile::CallTree;
+use unspool_symbols::Sources;
+
+use crate::export::buffered;
+use crate::reader::Keeper;
+use crate::report::ranking::{Order, Ranking};
+use crate::source::Source;
+use crate::terminal::{self, printable};
+use sheet::Sheet;
+
+/// The most functions that are named because they also fit.
+const MAX_OTHERS: usize = 3;
+const EXAMPLES: &str = "\
+Examples:
+  unspool annotate parse                       a function in unspool.syscap
+  unspool annotate build.syscap Lexer::next
+  unspool annotate --no-disassembly parse      only its source
+  unspool annotate --debug-dir ~/src parse     with source that was built elsewhere";
+
+/// Show a function's source and disassembly, with its samples by line and instruction
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, allow_missing_positional = true)]
+pub struct Annotate {
+    #[command(flatten)]
+    source: Source,
+
+    /// A name, a part of one, or a pattern; of several functions, the heaviest is shown
+    function: String,
+
+    /// Show only the source
+    #[arg(long, help_heading = "Output")]
+    no_disassembly: bool,
+
+    /// Show every instruction, also far from any sample
+    #[arg(long, help_heading = "Output", conflicts_with = "no_disassembly")]
+    all: bool,
+
+    /// Write JSON, with every instruction
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+}
+
+impl Annotate {
+    pub fn run(self) -> anyhow::Result<()> {
+        self.source.start_reader()?.finish()
+    }
+
+    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let capture = self.source.input.open()?;
+        let profile = self.source.selection.load(&capture, keeper)?;
+        let ranking = Ranking {
+            profile: &profile,
+            order: Order::Total,
+            limit: None,
+        };
+        let ((function, counts), others) =
+            ranking.find(&CallTree::by_function(&profile)?, &self.function)?;
+        for (other, _) in others.rows.iter().take(MAX_OTHERS) {
+            terminal::say(format_args!(
+                "{} also fits the name.",
+                printable(&profile.function(*other).name)
+            ));
+        }
+        let (lines, mut files) = (ranking.lines(Some(function))?.rows, Sources::default());
+        let source = profile.source(
+            function,
+            lines.iter().map(|it| (it.0.file, it.0.line)),
+            &mut files,
+        );
+        let (listings, mut notes) = match self.no_disassembly {
+            true => Default::default(),
+            false => profile.listings(&capture, function)?,
+        };
+        let library = profile.function(function).library;
+        let no_lines = || {
+            let why = profile
+                .names()
+                .why_no_lines(library)
+                .map(|why| format!(": {} {why}", profile.names().text(library)));
+            Some(format!("it has no source lines{}", why.unwrap_or_default()))
+        };
+        notes.splice(
+            ..0,
+            source.as_ref().map_or_else(no_lines, |it| it.note.clone()),
+        );
+        notes.extend(profile.summary.warnings().iter().map(ToString::to_string));
+        let mut sheet = Sheet {
+            profile: &profile,
+            function,
+            counts,
+            lines,
+            source,
+            listings,
+            notes,
+            files,
+        };
+        Ok(match self.json {
+            true => buffered(io::stdout().lock(), |out| sheet.write_json(out)),
+            false => buffered(anstream::stdout().lock(), |out| {
+                sheet.write_text(self.all, out)
+            }),
+        }?)
+    }
+}

@@ -1,0 +1,215 @@
+//! `unspool diff`.
+
+mod table;
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use unspool_profile::diff::{self, Change, Row, Verdict};
+use unspool_profile::{Format, Syntax};
+
+use crate::export::{self, buffered};
+use crate::output::cannot_write;
+use crate::reader::{Keeper, News, Reader};
+use crate::source::{Selection, same_job};
+use crate::{exit, mapped, terminal};
+use table::Table;
+
+const TOO_SLOW: u8 = 3;
+const EXAMPLES: &str = "\
+Examples:
+  unspool diff old.syscap new.syscap
+  unspool diff old.syscap new.syscap -o change.svg
+  unspool diff --before old-*.syscap --after new-*.syscap --fail-above 10
+
+Record the same work on both sides. Three or more recordings on each show how much runs differ.";
+
+/// Tell which functions have become slower or faster
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Diff {
+    /// The capture from before the change
+    #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"], requires = "second")]
+    first: Option<PathBuf>,
+
+    /// The capture from after it
+    #[arg(value_name = "AFTER")]
+    second: Option<PathBuf>,
+
+    /// Several captures from before the change
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "after")]
+    before: Vec<PathBuf>,
+
+    /// Several captures from after it
+    #[arg(long, value_name = "FILE", num_args = 1.., requires = "before")]
+    after: Vec<PathBuf>,
+
+    /// Write JSON, with every function
+    #[arg(long)]
+    json: bool,
+
+    /// The most rows; 0 is all
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 25)]
+    limit: usize,
+
+    /// Also draw a differential flame graph
+    #[arg(short, long, value_name = "OUT.svg")]
+    output: Option<PathBuf>,
+
+    /// Replace the output even if it is not an export
+    #[arg(long)]
+    force: bool,
+
+    /// Exit with 3 if a function that takes at least 1% is slower, beyond noise, by more than this
+    /// much of what it took
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    fail_above: Option<f64>,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .ok_or("give a percentage, such as 10")
+}
+
+/// Serves the reader to its end, and gives the exit code that it asks for.
+fn verdict(reader: &Reader) -> anyhow::Result<ExitCode> {
+    match reader.news()? {
+        None => Ok(ExitCode::SUCCESS),
+        Some(News::TooSlow) => reader
+            .answer(&(), &[])
+            .and_then(|()| reader.finish())
+            .map(|()| TOO_SLOW.into()),
+        Some(_) => Err(Reader::out_of_turn()),
+    }
+}
+
+impl Diff {
+    /// Each with whether it is from after the change.
+    fn captures(&self) -> impl Iterator<Item = (&PathBuf, bool)> {
+        let before = self.first.iter().chain(&self.before).map(|it| (it, false));
+        before.chain(self.second.iter().chain(&self.after).map(|it| (it, true)))
+    }
+
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        if let Some(output) = &self.output {
+            let svg = Format {
+                syntax: Syntax::Svg,
+                gzip: false,
+            };
+            ensure!(
+                Format::for_path(output) == Some(svg),
+                "-o draws a flame graph, so end its name in .svg; text and --json go to standard output"
+            );
+            ensure!(
+                !self.captures().any(|it| export::is_same_file(output, it.0)),
+                "the output is one of the captures; give -o another name"
+            );
+            export::check(output, self.force)?;
+        }
+        let reader = Reader::start(
+            same_job(),
+            (Stdio::null(), Stdio::inherit()),
+            self.selection.check()?,
+        )?;
+        for (path, _) in self.captures() {
+            reader.give(
+                File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+            )?;
+        }
+        match &self.output {
+            Some(output) => export::serve_until(&reader, output, self.force, verdict),
+            None => verdict(&reader),
+        }
+    }
+
+    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
+        for (path, is_after) in self.captures() {
+            let name = terminal::printable(&*path.to_string_lossy());
+            let capture = mapped::open(&keeper.next_file()?)
+                .with_context(|| format!("cannot read {name}"))?;
+            let profile = self
+                .selection
+                .load(&capture, keeper)
+                .with_context(|| name.clone())?;
+            let summary = &profile.summary;
+            ensure!(
+                summary.total.samples > 0,
+                "{name} has no samples; record for longer, or with a higher -F"
+            );
+            let measure = (
+                summary.unit(),
+                summary.account.is_wall(),
+                summary
+                    .account
+                    .event()
+                    .map(|it| it.name.clone())
+                    .filter(|_| summary.unit() != unspool_capture::Unit::Nanoseconds),
+            );
+            let (other, usual) = first.get_or_insert_with(|| (name.clone(), measure.clone()));
+            if *usual != measure {
+                bail!(
+                    "{other} and {name} do not measure the same thing; record both with one release, and the same --wall and --event"
+                );
+            }
+            let told = summary
+                .cut_offs()
+                .into_iter()
+                .chain(summary.warnings().into_iter().map(|it| it.message));
+            notes.extend(told.map(|it| format!("{name}: {it}")));
+            all.add(&profile, is_after)?;
+        }
+        let (comparison, unit) = (all.compare(), first.context("there is no capture")?.1.0);
+        let is_over = |it: &Change| {
+            it.is_notable
+                && it.verdict == Verdict::Slower
+                && self.fail_above.is_some_and(|most| it.percent() > most)
+        };
+        let too_slow: Vec<&Row> = comparison
+            .rows
+            .iter()
+            .filter(|it| is_over(&it.own) || is_over(&it.total))
+            .collect();
+        let table = Table {
+            diff: &all,
+            comparison: &comparison,
+            unit,
+            notes: &notes,
+        };
+        let written = match self.json {
+            true => buffered(io::stdout().lock(), |out| table.write_json(&too_slow, out)),
+            false => buffered(anstream::stdout().lock(), |out| {
+                table.write_text(self.limit, out)
+            }),
+        };
+        // The verdict stands, also after `| head`.
+        written.map_err(anyhow::Error::from).or_else(|it| {
+            if exit::is_closed_pipe(&it) {
+                Ok(())
+            } else {
+                Err(it)
+            }
+        })?;
+        if let Some(output) = &self.output {
+            buffered(keeper.next_file()?, |out| {
+                all.write_svg(&comparison, unit, notes, out)
+            })
+            .with_context(|| cannot_write(output))?;
+        }
+        if let Some((worst, most)) = too_slow.first().zip(self.fail_above) {
+            let name = terminal::printable(&all.names[worst.function as usize].text);
+            terminal::error(format_args!("{name} is more than {most}% slower"));
+            keeper.tell(News::TooSlow)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! `unspool view`.
+
+mod server;
+
+use std::fs::File;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use anyhow::Context;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use unspool_profile::{Format, Syntax};
+
+use crate::export::buffered;
+use crate::reader::Keeper;
+use crate::source::Source;
+use crate::terminal;
+use server::Server;
+
+const EXAMPLES: &str = "\
+Examples:
+  unspool view                              explore unspool.syscap
+  unspool view -p rustc build.syscap        only one program
+  unspool view --port 8123                  at a port that `ssh -L` already forwards
+  unspool export -o profile.html            the same page, as a file to keep or to mail
+
+The browser is $BROWSER, or else that of xdg-open.";
+
+/// Explore a capture in a browser
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct View {
+    /// The port on 127.0.0.1 [default: any free one]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    port: u16,
+
+    /// Only print the address
+    #[arg(long)]
+    no_browser: bool,
+
+    #[command(flatten)]
+    source: Source,
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|it| !it.is_empty())
+}
+
+fn open_in_browser(address: String) {
+    let browser = std::env::var_os("BROWSER")
+        .filter(|it| !it.is_empty())
+        .unwrap_or("xdg-open".into());
+    std::thread::spawn(move || {
+        let status = Command::new(&browser)
+            .arg(address)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .status();
+        if !status.is_ok_and(|it| it.success()) {
+            terminal::warning(format_args!(
+                "{} opened no browser; open the address yourself",
+                browser.display()
+            ));
+        }
+    });
+}
+
+impl View {
+    pub fn run(self) -> anyhow::Result<()> {
+        let server = Server::bind(self.port)
+            .with_context(|| format!("cannot listen at port {}; give another --port", self.port))?;
+        let page = File::from(memfd_create("page", MFdFlags::MFD_CLOEXEC)?);
+        let reader = self.source.start_reader()?;
+        reader.give(page.try_clone()?)?;
+        reader.finish()?;
+        drop(reader);
+        anstream::println!("{}", server.address());
+        let is_remote = is_set("SSH_CONNECTION");
+        if is_remote {
+            let port = server.port();
+            terminal::say(format_args!(
+                "To reach it from your own machine, run there: ssh -N -L {port}:127.0.0.1:{port} THIS-HOST"
+            ));
+        }
+        // A browser should not run as root.
+        let has_screen =
+            !is_remote && !is_set("SUDO_UID") && (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"));
+        if !self.no_browser && (has_screen || is_set("BROWSER")) {
+            open_in_browser(server.single_use_address());
+        }
+        terminal::say(format_args!("Serving the page until Ctrl-C."));
+        Ok(server.serve(&page)?)
+    }
+
+    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let profile = self.source.load(keeper)?;
+        let format = Format {
+            syntax: Syntax::Html { with_source: true },
+            gzip: false,
+        };
+        buffered(keeper.next_file()?, |out| format.write(&profile, out))
+            .context("cannot make the page")
+    }
+}

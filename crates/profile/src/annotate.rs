@@ -1,0 +1,91 @@
+//! One function's samples, by instruction.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use unspool_capture::Capture;
+use unspool_symbols::{Index, Instruction, Kind};
+
+use crate::{Amount, CallTree, Counts, Profile, TooManyStacks};
+
+/// The most files in which a function's code is listed.
+const MAX_LIBRARIES: usize = 4;
+
+/// A function of the machine code that is, or has inlined, the one that was asked for.
+pub struct Listing {
+    /// The path of its file.
+    pub library: String,
+    /// Each with the samples at it and, in the total, those in what it calls.
+    pub instructions: Vec<(Instruction, Counts)>,
+}
+
+impl Profile {
+    /// The code of a function, the most sampled first, and words on why some is missing.
+    pub fn listings(
+        &self,
+        capture: &Capture,
+        function: u32,
+    ) -> Result<(Vec<Listing>, Vec<String>), TooManyStacks> {
+        // One instruction can be several sites.
+        let mut places = unspool_symbols::Numbered::default();
+        let (tree, _) = CallTree::from_stacks(self, |node| {
+            let site = self
+                .site_of(node)
+                .filter(|_| self.frames(node).iter().any(|it| it.function == function));
+            let place = site
+                .and_then(|it| Some((it.library?, it.offset.saturating_sub(it.is_return.into()))));
+            [place.map_or(0, |it| 1 + places.insert_full(it).0 as u32)]
+        })?;
+        let mut by_library = BTreeMap::<u32, BTreeMap<u64, Counts>>::new();
+        for (key, counts) in tree.flat().into_iter().filter(|it| it.0 > 0) {
+            let (library, offset) = places[key as usize - 1];
+            by_library
+                .entry(library)
+                .or_default()
+                .insert(offset, counts);
+        }
+        let (mut listings, mut notes, index) = (Vec::new(), Vec::new(), Index::new(capture));
+        if by_library.is_empty() {
+            notes.push(match self.function(function).kind {
+                Kind::Kernel => "there is no disassembly of the kernel".into(),
+                _ => "there is no disassembly, since this code is in no file".into(),
+            });
+        }
+        for (library, counts) in by_library.into_iter().take(MAX_LIBRARIES) {
+            let (library, offsets) = (
+                &self.code.libraries[library as usize],
+                Vec::from_iter(counts.keys().copied()),
+            );
+            let with_counts = |it: Instruction| {
+                let here = counts.range(it.offsets.clone()).map(|it| *it.1);
+                (
+                    it,
+                    here.fold(Counts::default(), |a, b| Counts {
+                        own: a.own + b.own,
+                        total: a.total + b.total,
+                    }),
+                )
+            };
+            match unspool_symbols::list(&index, library.module, &offsets, &self.code.options) {
+                Ok(all) => {
+                    listings.extend(
+                        all.into_iter()
+                            .filter(|it| !it.is_empty())
+                            .map(|it| Listing {
+                                library: library.path.clone(),
+                                instructions: it.into_iter().map(with_counts).collect(),
+                            }),
+                    )
+                }
+                Err(why) => notes.push(format!(
+                    "there is no disassembly, since {} {why}",
+                    library.path
+                )),
+            }
+        }
+        listings.sort_by_cached_key(|it| {
+            Reverse(it.instructions.iter().map(|it| it.1.total).sum::<Amount>())
+        });
+        Ok((listings, notes))
+    }
+}

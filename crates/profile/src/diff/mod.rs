@@ -1,0 +1,231 @@
+//! Which functions take more or less in some recordings than in others.
+
+mod noise;
+mod picture;
+
+use std::borrow::Cow;
+
+use unspool_symbols::{Kind, Numbered};
+
+use crate::trie::{ROOT, Trie, path};
+use crate::{Amount, CallTree, Profile, TooManyStacks};
+pub use noise::{Change, Verdict};
+use noise::{Reading, Series};
+
+/// What one recording says of each function, itself and in total.
+struct Run {
+    is_after: bool,
+    whole: u64,
+    readings: Vec<[Reading; 2]>,
+}
+
+/// A function, by what stays the same when its program is rebuilt or renamed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    /// Without what tells it from its namesakes.
+    pub text: String,
+    /// Its sort.
+    pub kind: Kind,
+    /// For a language's function, the name of its source file.
+    pub file: String,
+}
+
+/// Recordings from before and after a change.
+pub struct Diff {
+    /// All functions of all of them.
+    pub names: Numbered<Name>,
+    runs: Vec<Run>,
+    /// Their stacks as one tree, with each node's own amount on either side.
+    pub(crate) stacks: Trie,
+    pub(crate) amounts: Vec<[Amount; 2]>,
+}
+
+/// One function on both sides.
+pub struct Row {
+    /// Its number among the names.
+    pub function: u32,
+    /// What it takes itself.
+    pub own: Change,
+    /// With what it calls.
+    pub total: Change,
+}
+
+/// What has changed.
+pub struct Comparison {
+    /// The mean weight of a recording on each side.
+    pub whole: [f64; 2],
+    /// The factor by which all functions have changed alike, as far as that is put down to the machine.
+    pub drift: f64,
+    /// Those that have changed first, and then by how far they are apart.
+    pub rows: Vec<Row>,
+}
+
+impl Default for Diff {
+    fn default() -> Self {
+        Self {
+            names: Numbered::default(),
+            runs: Vec::new(),
+            stacks: Trie::new(),
+            amounts: Vec::new(),
+        }
+    }
+}
+
+impl Diff {
+    fn name(&mut self, profile: &Profile, number: u32) -> Option<u32> {
+        let (function, library) = (profile.function(number), profile.library_name(number));
+        // An offset changes with every build.
+        let text: Cow<'_, str> = match function
+            .name
+            .strip_prefix(library)
+            .is_some_and(|it| it.starts_with("+0x"))
+        {
+            true => format!("[unnamed in {library}]").into(),
+            false => function.name[..function.plain_len].into(),
+        };
+        let file = if function.kind == Kind::Language {
+            library
+        } else {
+            ""
+        };
+        let name = Name {
+            text: text.into(),
+            kind: function.kind,
+            file: file.into(),
+        };
+        (name.kind != Kind::Process).then(|| self.names.insert_full(name).0 as u32)
+    }
+
+    /// Takes in a recording. All must have the same unit.
+    pub fn add(&mut self, profile: &Profile, is_after: bool) -> Result<(), TooManyStacks> {
+        let names = Vec::from_iter(
+            (0..profile.names().functions.len() as u32).map(|it| self.name(profile, it)),
+        );
+        let (tree, places) =
+            CallTree::with_places(profile, |frame| names[frame.function as usize])?;
+        let mut readings = vec![[Reading::default(); 2]; self.names.len()];
+        for (name, counts) in tree.flat() {
+            readings[name as usize] = [counts.own, counts.total].map(|it| Reading {
+                weight: it.weight as f64,
+                variance: 0.0,
+            });
+        }
+        add_variances(profile, &tree, &places, &mut readings);
+        self.runs.push(Run {
+            is_after,
+            whole: profile.summary.total.weight,
+            readings,
+        });
+
+        let mut moved = vec![ROOT; tree.nodes.len()];
+        for (at, node) in tree.nodes.iter().enumerate().skip(1) {
+            moved[at] = self.stacks.child(moved[node.parent as usize], node.key)?;
+        }
+        self.amounts
+            .resize(self.stacks.nodes().len(), Default::default());
+        for sample in &profile.samples {
+            self.amounts[moved[places[sample.stack as usize] as usize] as usize]
+                [usize::from(is_after)] += sample.amount();
+        }
+        Ok(())
+    }
+
+    /// How many recordings each side has.
+    pub fn counts(&self) -> [usize; 2] {
+        [false, true].map(|side| self.runs.iter().filter(|it| it.is_after == side).count())
+    }
+
+    /// Sets the sides against each other.
+    pub fn compare(&self) -> Comparison {
+        let side = |is_after| self.runs.iter().filter(move |it| it.is_after == is_after);
+        let whole = [false, true].map(|it| {
+            side(it).map(|run| run.whole as f64).sum::<f64>() / side(it).count().max(1) as f64
+        });
+        let series = |at: usize| -> Series {
+            [false, true].map(|it| {
+                side(it)
+                    .map(|run| {
+                        run.readings
+                            .get(at / 2)
+                            .map_or(Reading::default(), |it| it[at % 2])
+                    })
+                    .collect()
+            })
+        };
+        let (changes, drift) = noise::judge(
+            &Vec::from_iter((0..2 * self.names.len()).map(series)),
+            whole,
+        );
+        let mut rows = Vec::from_iter((0..).zip(changes.as_chunks().0).map(
+            |(function, &[own, total])| Row {
+                function,
+                own,
+                total,
+            },
+        ));
+        let rank = |it: &Row| match (it.own.verdict, it.total.verdict) {
+            (Verdict::Same, Verdict::Same) => (2, it.own.difference()),
+            (Verdict::Same, _) => (1, it.total.difference()),
+            _ => (0, it.own.difference()),
+        };
+        rows.sort_by(|a, b| {
+            rank(a)
+                .0
+                .cmp(&rank(b).0)
+                .then(rank(b).1.abs().total_cmp(&rank(a).1.abs()))
+        });
+        Comparison { whole, drift, rows }
+    }
+}
+
+/// A clock's samples are evenly spaced, so a function that runs for long stretches is measured far
+/// better than by chance. Half the squared steps between one sample and the next estimate the variance
+/// in either case.
+fn add_variances(
+    profile: &Profile,
+    tree: &CallTree,
+    places: &[u32],
+    readings: &mut [[Reading; 2]],
+) {
+    let mut last = vec![ROOT; profile.threads.len()];
+    // For each function, a sample that has it. A wait is measured to within a period.
+    let (mut seen_in, period) = (
+        vec![[usize::MAX; 2]; readings.len()],
+        profile.summary.period().unwrap_or(1),
+    );
+    for (number, sample) in profile.samples.iter().enumerate() {
+        let node = places[sample.stack as usize];
+        let pair = [
+            std::mem::replace(&mut last[sample.thread as usize], node),
+            node,
+        ];
+        if pair[0] == node {
+            continue;
+        }
+        let step = if sample.is_wait() {
+            period
+        } else {
+            sample.weight
+        } as f64;
+        let leaves = pair.map(|it| (it != ROOT).then(|| tree.key(it) as usize));
+        for leaf in leaves
+            .into_iter()
+            .flatten()
+            .filter(|_| leaves[0] != leaves[1])
+        {
+            readings[leaf][0].variance += step * step / 2.0;
+        }
+        for (side, node) in pair.into_iter().enumerate() {
+            path(&tree.nodes, node).for_each(|it| seen_in[tree.key(it) as usize][side] = number);
+        }
+        for function in pair
+            .into_iter()
+            .flat_map(|it| path(&tree.nodes, it))
+            .map(|it| tree.key(it) as usize)
+        {
+            if std::mem::replace(&mut seen_in[function], [number; 2]) != [number; 2] {
+                readings[function][1].variance += step * step / 2.0;
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! A page that holds a whole profile and its viewer.
+//!
+//! The profile is compressed columns in base 64, so no name is ever part of the markup.
+
+mod facts;
+mod thin;
+
+use std::io::{self, Write};
+
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use unspool_symbols::Frame;
+
+use crate::trie::ROOT;
+use crate::{CallTree, Profile};
+use facts::Lines;
+
+const PAGE: &str = include_str!("page.html");
+const SCRIPT: &str = concat!(
+    include_str!("data.js"),
+    include_str!("text.js"),
+    include_str!("flame.js"),
+    include_str!("tables.js"),
+    include_str!("timeline.js"),
+    include_str!("main.js"),
+);
+
+pub fn write(whole: &Profile, with_source: bool, out: &mut dyn Write) -> io::Result<()> {
+    let page = PAGE
+        .replace("@STYLE@", include_str!("page.css"))
+        .replace("@SCRIPT@", SCRIPT);
+    let (before, after) = page.split_once("@DATA@").unwrap_or_default();
+    let thinned = thin::to_fit(whole).map_err(io::Error::other)?;
+    let profile = thinned.as_ref().unwrap_or(whole);
+    let lines = Lines::of(profile);
+    out.write_all(before.as_bytes())?;
+    let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
+    super::compressed(&mut encoder, |out| {
+        column(
+            out,
+            serde_json::to_vec(&facts::of(whole, profile, &lines, with_source))?
+                .iter()
+                .map(|&it| [it]),
+        )?;
+        let samples = profile.samples.iter();
+        column(
+            out,
+            samples.clone().map(|it| (it.time as f64).to_le_bytes()),
+        )?;
+        column(
+            out,
+            samples.clone().map(|it| (it.weight as f64).to_le_bytes()),
+        )?;
+        column(out, samples.clone().map(|it| it.thread.to_le_bytes()))?;
+        column(out, samples.map(|it| [it.state.code() as u8]))?;
+        tree(out, profile, |frame| lines.function(frame.function))?;
+        tree(out, profile, |frame| lines.line(frame))
+    })?;
+    encoder.finish()?.write_all(after.as_bytes())
+}
+
+/// Its length in bytes, and then its values, padded so that the next is aligned.
+fn column<const N: usize>(
+    out: &mut dyn Write,
+    values: impl Iterator<Item = [u8; N]>,
+) -> io::Result<()> {
+    let mut bytes = Vec::from_iter(values).into_flattened();
+    out.write_all(&(bytes.len() as f64).to_le_bytes())?;
+    bytes.resize(bytes.len().next_multiple_of(8), 0);
+    out.write_all(&bytes)
+}
+
+/// In preorder, with siblings in the order of their keys: each node's key, how far back its parent is,
+/// and each sample's node.
+fn tree(out: &mut dyn Write, profile: &Profile, key: impl Fn(&Frame) -> u32) -> io::Result<()> {
+    let (tree, merged) =
+        CallTree::with_places(profile, |frame| Some(key(frame))).map_err(io::Error::other)?;
+    let (mut order, mut pending) = (Vec::with_capacity(tree.nodes.len()), vec![ROOT]);
+    let mut numbers = vec![0_u32; tree.nodes.len()];
+    while let Some(node) = pending.pop() {
+        numbers[node as usize] = order.len() as u32;
+        order.push(node);
+        let first = pending.len();
+        pending.extend(tree.children(node));
+        pending[first..].sort_unstable_by_key(|&child| std::cmp::Reverse(tree.key(child)));
+    }
+    let number = |node: u32| numbers[node as usize];
+    column(out, order.iter().map(|&it| tree.key(it).to_le_bytes()))?;
+    column(
+        out,
+        order
+            .iter()
+            .map(|&it| (number(it) - number(tree.nodes[it as usize].parent)).to_le_bytes()),
+    )?;
+    column(
+        out,
+        profile
+            .samples
+            .iter()
+            .map(|it| number(merged[it.stack as usize]).to_le_bytes()),
+    )
+}

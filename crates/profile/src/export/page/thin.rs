@@ -1,0 +1,109 @@
+//! Keeping a part of a profile that is too large for a browser, without biasing any share.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::profile::Sample;
+use crate::trie::path;
+use crate::{Filter, Profile, TooManyStacks};
+
+/// With more frames in its tree, or more samples, the page would not answer a click in time.
+const MAX_FRAMES: usize = 4_000_000;
+const MAX_SAMPLES: usize = 1_200_000;
+
+fn frames_in(profile: &Profile, samples: &[Sample]) -> usize {
+    let (mut is_counted, mut count) = (vec![false; profile.stacks.len()], 0);
+    for sample in samples {
+        let nodes = path(&profile.stacks, sample.stack);
+        let new = nodes.take_while(|&it| !std::mem::replace(&mut is_counted[it as usize], true));
+        count += new.map(|it| profile.frames(it).len()).sum::<usize>();
+    }
+    count
+}
+
+/// Each stretch of a thread's samples that weighs `least` is stood for by one of them, which is
+/// chosen at random by weight. So the totals of threads and states stay exact.
+fn one_in_each(samples: &[Sample], least: u64) -> Vec<Sample> {
+    let (mut kept, mut open) = (Vec::new(), FxHashMap::<_, Sample>::default());
+    for (at, sample) in samples.iter().enumerate() {
+        let key = (sample.thread, sample.state.code());
+        let chosen = match sample.weight >= least {
+            true => *sample,
+            false => open.remove(&key).map_or(*sample, |before| {
+                let weight = before.weight.saturating_add(sample.weight);
+                let dice = FxBuildHasher.hash_one(FxBuildHasher.hash_one(at)) % weight.max(1);
+                Sample {
+                    weight,
+                    ..if dice < sample.weight {
+                        *sample
+                    } else {
+                        before
+                    }
+                }
+            }),
+        };
+        match chosen.weight >= least {
+            true => kept.push(chosen),
+            false => drop(open.insert(key, chosen)),
+        }
+    }
+    kept.extend(open.into_values());
+    kept
+}
+
+/// None if the profile fits as it is.
+pub fn to_fit(profile: &Profile) -> Result<Option<Profile>, TooManyStacks> {
+    let fits = |samples: &[Sample]| {
+        samples.len() <= MAX_SAMPLES && frames_in(profile, samples) <= MAX_FRAMES
+    };
+    if fits(&profile.samples) {
+        return Ok(None);
+    }
+    let usual = profile.summary.period().unwrap_or(1).max(1);
+    let mut least = usual;
+    let samples = loop {
+        least = least.saturating_add((least / usual / 3).max(1).saturating_mul(usual));
+        let samples = one_in_each(&profile.samples, least);
+        if least == u64::MAX || fits(&samples) {
+            break samples;
+        }
+    };
+    profile.select_among(&samples, &Filter::default()).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use unspool_capture::{StackEnd, State};
+
+    use super::*;
+
+    #[test]
+    fn a_program_that_is_in_step_with_the_thinning_keeps_its_shares_and_its_total() {
+        let sample = |time: u64| Sample {
+            time,
+            weight: if time == 7 { 9000 } else { 10 },
+            thread: 0,
+            stack: if time == 7 { 9 } else { time as u32 % 4 },
+            end: StackEnd::Whole,
+            state: State::Running,
+            waker: None,
+        };
+        let kept = one_in_each(&Vec::from_iter((0..40_003).map(sample)), 40);
+        let weight = |stack| {
+            kept.iter()
+                .filter(|it| it.stack == stack)
+                .map(|it| it.weight)
+                .sum::<u64>()
+        };
+        assert_eq!(
+            (kept.len(), weight(9), (0..4).map(weight).sum::<u64>()),
+            (10_002, 9000, 400_020)
+        );
+        assert!(
+            (0..4).all(|stack| weight(stack).abs_diff(100_000) < 5000),
+            "{:?}",
+            [0, 1, 2, 3].map(weight)
+        );
+    }
+}

@@ -1,0 +1,83 @@
+//! Putting stacks into a tree on a thread of its own. That, and finding their sites, both mostly wait for memory.
+
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use rustc_hash::FxHashMap;
+
+use crate::TooManyStacks;
+use crate::trie::{Node, ROOT, Trie};
+
+/// The stacks that are handed over at once, and the most such batches that wait.
+const BATCH: usize = 2048;
+const QUEUE: usize = 8;
+
+#[derive(Default)]
+struct Batch {
+    /// A CPU, how many keys of its last stack stay, and how many follow them.
+    stacks: Vec<(i16, usize, usize)>,
+    keys: Vec<u32>,
+}
+
+pub struct Planter {
+    batch: Batch,
+    sender: SyncSender<Batch>,
+}
+
+impl Planter {
+    /// Gives the tree of all stacks that `fill` adds, and the node of each.
+    pub fn with(fill: impl FnOnce(&mut Self)) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
+        let (sender, batches) = sync_channel(QUEUE);
+        std::thread::scope(|scope| {
+            let grower = scope.spawn(move || grow(batches.into_iter()));
+            let mut planter = Self {
+                batch: Batch::default(),
+                sender,
+            };
+            fill(&mut planter);
+            planter.hand_over();
+            drop(planter);
+            grower
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// Adds the stack that has the first `kept` keys of a CPU's last, and then `keys`.
+    pub fn add(&mut self, cpu: i16, kept: usize, keys: impl Iterator<Item = u32>) {
+        let before = self.batch.keys.len();
+        self.batch.keys.extend(keys);
+        self.batch
+            .stacks
+            .push((cpu, kept, self.batch.keys.len() - before));
+        if self.batch.stacks.len() == BATCH {
+            self.hand_over();
+        }
+    }
+
+    fn hand_over(&mut self) {
+        // If the other side has gone, it has an error to give.
+        let _ = self.sender.send(std::mem::take(&mut self.batch));
+    }
+}
+
+fn grow(batches: impl Iterator<Item = Batch>) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
+    let (mut trie, mut tips, mut last) = (
+        Trie::new(),
+        Vec::new(),
+        FxHashMap::<i16, Vec<u32>>::default(),
+    );
+    for batch in batches {
+        let mut keys = batch.keys.into_iter();
+        for (cpu, kept, added) in batch.stacks {
+            let path = last.entry(cpu).or_default();
+            path.truncate(kept);
+            let mut node = path.last().copied().unwrap_or(ROOT);
+            for key in keys.by_ref().take(added) {
+                node = trie.child(node, key)?;
+                path.push(node);
+            }
+            tips.push(node);
+        }
+    }
+    Ok((trie.into_nodes(), tips))
+}

@@ -1,0 +1,113 @@
+//! A function's source, around the lines that were sampled.
+
+use std::collections::BTreeMap;
+
+use unspool_symbols::{Kind, Sources};
+
+use crate::{Profile, printable, without_arguments};
+
+/// The lines that are shown on either side of a sampled one. A shorter gap is not worth leaving out.
+const CONTEXT: u32 = 4;
+const LONGEST_GAP: u32 = 60;
+/// How far above its first sampled line a function's name is sought.
+const MAX_HEAD: u32 = 120;
+const MAX_LINE_LENGTH: usize = 400;
+
+/// What can be shown of one function.
+pub struct Source {
+    /// The file that most of its lines are in; see [`Names::text`](unspool_symbols::Names::text).
+    pub file: u32,
+    /// Each with its number, and fit to print.
+    pub lines: Vec<(u32, String)>,
+    /// That the file is missing, or may have other lines by now.
+    pub note: Option<String>,
+}
+
+fn fit_to_print(line: &[u8]) -> String {
+    let text = String::from_utf8_lossy(line).replace('\t', "    ");
+    printable(&text[..text.floor_char_boundary(MAX_LINE_LENGTH)])
+}
+
+impl Profile {
+    /// One line of a source file.
+    pub fn source_line(&self, path: &str, line: u32, files: &mut Sources) -> Option<String> {
+        let text = files.get(path, &self.code.options).ok()?;
+        Some(fit_to_print(
+            text.lines.get((line as usize).checked_sub(1)?)?,
+        ))
+    }
+
+    /// The source of a function that was seen at these pairs of a file and a line, if any is known.
+    pub fn source(
+        &self,
+        function: u32,
+        places: impl Iterator<Item = (u32, u32)>,
+        files: &mut Sources,
+    ) -> Option<Source> {
+        let mut by_file = BTreeMap::<u32, Vec<u32>>::new();
+        places
+            .filter(|it| it.0 != 0 && it.1 != 0)
+            .for_each(|(file, line)| by_file.entry(file).or_default().push(line));
+        let (file, mut sampled) = by_file.into_iter().max_by_key(|it| it.1.len())?;
+        sampled.sort_unstable();
+        let (path, function) = (self.names().text(file), self.function(function));
+        let noted = |words: &str| Some(printable(format!("{path} {words}")));
+        let text = match files.get(path, &self.code.options) {
+            Ok(text) => text,
+            Err(why) => {
+                return Some(Source {
+                    file,
+                    lines: Vec::new(),
+                    note: noted(why),
+                });
+            }
+        };
+        let line = |number: u32| text.lines.get((number as usize).checked_sub(1)?);
+        let plain = without_arguments(&function.name[..function.plain_len]);
+        let name = plain
+            .rsplit([':', '.'])
+            .next()
+            .unwrap_or_default()
+            .as_bytes();
+        let has_name = |&number: &u32| {
+            line(number).is_some_and(|it| {
+                it.windows(name.len() + 1)
+                    .any(|it| it.starts_with(name) && b"(<".contains(&it[name.len()]))
+            })
+        };
+        let head = (sampled[0].saturating_sub(MAX_HEAD)..=sampled[0])
+            .rev()
+            .find(has_name);
+        let (mut lines, mut next) = (
+            Vec::new(),
+            head.unwrap_or(sampled[0].saturating_sub(CONTEXT)),
+        );
+        for (at, &number) in sampled.iter().enumerate() {
+            let first = if at > 0 && number.saturating_sub(next) > LONGEST_GAP {
+                number - CONTEXT
+            } else {
+                next
+            };
+            next = number.saturating_add(CONTEXT + 1);
+            let shown = |number| Some((number, fit_to_print(line(number)?)));
+            lines.extend((first..next).filter_map(shown));
+        }
+        let built = self
+            .names()
+            .built(function.library)
+            .filter(|_| function.kind == Kind::User);
+        let note = match built {
+            Some(time) if text.is_newer_than(time, false) => {
+                noted("is newer than the program, so its lines may have moved")
+            }
+            None if self
+                .started
+                .is_some_and(|time| text.is_newer_than(time, true)) =>
+            {
+                noted("is newer than the recording, so its lines may have moved")
+            }
+            _ => None,
+        };
+        Some(Source { file, lines, note })
+    }
+}

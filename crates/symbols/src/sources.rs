@@ -1,0 +1,107 @@
+//! The text of the source files that frames name.
+
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+
+use crate::clock::WALL_TIME_ERROR;
+use crate::{Options, Wish};
+
+/// SQLite's one file has 9 MiB.
+const MAX_FILE: u64 = 64 << 20;
+/// Past this many bytes, the files that have been read are let go of.
+const MAX_KEPT: usize = 128 << 20;
+
+const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cu cuh cxx d def erl ex f f03 f90 f95 go groovy h h++ hh hpp hs hxx \
+                       inc inl ipp java jl js jsx kt l lua m mjs ml mm nim odin pas php pl pxd pxi py pyx rb rs s scala swift tcc tpp ts tsx v y zig";
+
+/// A profiled program chooses these paths, so only what is named like source may be read. The C++
+/// library's headers have no ending.
+pub(crate) fn is_source(real_path: &Path) -> bool {
+    match real_path.extension() {
+        Some(ending) => ENDINGS
+            .split_whitespace()
+            .any(|it| ending.eq_ignore_ascii_case(it)),
+        None => real_path.starts_with("/usr/include"),
+    }
+}
+
+/// A source file.
+pub struct Text {
+    /// Its lines.
+    pub lines: Vec<Vec<u8>>,
+    modified: Option<SystemTime>,
+}
+
+impl Text {
+    /// Whether it has been written after a time, which a capture may have rounded down.
+    pub fn is_newer_than(&self, time: SystemTime, is_rounded: bool) -> bool {
+        let latest = time.checked_add(WALL_TIME_ERROR * u32::from(is_rounded));
+        self.modified
+            .zip(latest)
+            .is_some_and(|(modified, latest)| modified > latest)
+    }
+}
+
+/// The files that have been asked for.
+#[derive(Default)]
+pub struct Sources {
+    known: FxHashMap<String, Result<Text, String>>,
+    size: usize,
+}
+
+fn read(path: &Path, options: &Options) -> io::Result<Text> {
+    let (file, _) = options
+        .files
+        .open(&Wish::Source(path.as_os_str().as_bytes().into()))?;
+    let (modified, mut bytes) = (file.metadata()?.modified().ok(), Vec::new());
+    file.take(MAX_FILE).read_to_end(&mut bytes)?;
+    let lines = bytes
+        .split_inclusive(|&it| it == b'\n')
+        .map(|it| it.trim_ascii_end().into());
+    Ok(Text {
+        lines: lines.collect(),
+        modified,
+    })
+}
+
+impl Sources {
+    /// The file, or words on why there is none that read on from its name. It is sought where it is
+    /// named, and by ever shorter ends of its path in each folder of the options.
+    pub fn get(&mut self, path: &str, options: &Options) -> Result<&Text, &str> {
+        if !self.known.contains_key(path) {
+            if self.size > MAX_KEPT {
+                *self = Self::default();
+            }
+            let named = Path::new(path);
+            let ends = (0..named.iter().count())
+                .map(|skipped| PathBuf::from_iter(named.iter().skip(skipped)))
+                .filter(|it| it.is_relative());
+            let mut elsewhere = ends.flat_map(|end| {
+                options
+                    .debug_dirs
+                    .iter()
+                    .map(move |folder| folder.join(&end))
+            });
+            let found = read(named, options).or_else(|cause| {
+                elsewhere
+                    .find_map(|it| read(&it, options).ok())
+                    .ok_or(cause)
+            });
+            self.size += found
+                .as_ref()
+                .map_or(0, |it| it.lines.iter().map(|it| it.len() + 24).sum());
+            let found = found.map_err(|cause| match cause.kind() {
+                io::ErrorKind::NotFound => {
+                    "is missing; --debug-dir can point to a copy of the source".into()
+                }
+                _ => format!("cannot be read ({cause})"),
+            });
+            self.known.insert(path.into(), found);
+        }
+        self.known[path].as_ref().map_err(String::as_str)
+    }
+}

@@ -1,0 +1,176 @@
+//! The page in Chromium, and its server.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use unspool_tests::{Scratch, isolated, repository, wait_until};
+
+use super::{shell, shell_command};
+
+const HOSTILE: &str = "</script><img src=x onerror=throw(1)>";
+
+fn recorded(flags: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.compile_with("gcc", "names/phases.c", "phases", &["-g", "-DNAP=1200"]);
+    shell(
+        &scratch,
+        &format!(
+            "objcopy --redefine-sym 'second={HOSTILE}' phases; unspool record -q --wall {flags} -- ./phases"
+        ),
+    );
+    scratch
+}
+
+#[track_caller]
+fn assert_usable(scratch: &Scratch, address: &str) {
+    let script = repository("tests/fixtures/page/use.js");
+    let seen: Value = serde_json::from_str(&shell(
+        scratch,
+        &format!("HOME=$PWD node {} {address}", script.display()),
+    ))
+    .unwrap();
+    let share = |list: &str, name: &str| seen[list][name].as_f64().unwrap_or(0.0);
+    assert_eq!(
+        [&seen["errors"], &seen["scripts"], &seen["requests"]],
+        [&json!([]), &json!(2), &json!([address])]
+    );
+    // By the source: 300 ms, 1,200 ms asleep, and 100 ms. A busy machine adds time to the two that run.
+    assert!(
+        (45.0..77.0).contains(&share("functions", "nap")) && share("functions", HOSTILE) > 4.0,
+        "{seen}"
+    );
+    assert!(
+        share("functions", "first") > 15.0 && seen["matched"] == seen["functions"]["first"],
+        "{seen}"
+    );
+    assert!(
+        share("awake", "nap") < 10.0 && share("awake", "first") > 50.0,
+        "{seen}"
+    );
+    assert!(
+        share("tree", "main") > 90.0
+            && share("inverted", "stir") > 15.0
+            && share("inverted", "main") < 1.0,
+        "{seen}"
+    );
+    assert!(
+        share("callers", "main") > 15.0 && share("callees", "run_for") > 15.0,
+        "{seen}"
+    );
+    assert_eq!(seen["clicked"], json!(["first"]));
+    let zoomed = seen["zoomed"].as_array().unwrap();
+    assert!(
+        zoomed.contains(&json!("stir")) && !zoomed.contains(&json!("nap")),
+        "{seen}"
+    );
+    assert!(
+        seen["hottestLine"][0]
+            .as_str()
+            .unwrap()
+            .ends_with("stir();"),
+        "{seen}"
+    );
+    assert!(
+        share("dragged", "first") > 90.0 && share("dragged", "nap") == 0.0,
+        "{seen}"
+    );
+    assert!(
+        seen["colours"][0] != seen["colours"][1] && seen["themes"][0] != seen["themes"][1],
+        "{seen}"
+    );
+    assert_eq!(
+        [&seen["reopened"], &seen["reopenedTheme"]],
+        [&seen["dragged"], &seen["themes"][1]]
+    );
+}
+
+#[test]
+#[ignore = "needs root and Chromium; run tests/run"]
+fn a_recorded_page_works_without_the_program_or_the_capture() {
+    isolated(|| {
+        let scratch = recorded("-o profile.html");
+        shell(&scratch, "rm phases");
+        assert_usable(
+            &scratch,
+            &format!("file://{}", scratch.join("profile.html").display()),
+        );
+    });
+}
+
+/// The first line of the answer.
+fn status_of(address: &str) -> String {
+    let (host, path) = address
+        .strip_prefix("http://")
+        .unwrap()
+        .split_once('/')
+        .unwrap();
+    let (mut stream, mut answer) = (TcpStream::connect(host).unwrap(), String::new());
+    write!(stream, "GET /{path} HTTP/1.1\r\nHost: {host}\r\n\r\n").unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    answer[9..12].into()
+}
+
+#[test]
+#[ignore = "needs root and Chromium; run tests/run"]
+fn the_server_gives_only_the_page_and_only_for_its_token() {
+    isolated(|| {
+        let scratch = recorded("");
+        let script = r#"printf '#!/bin/sh\necho $1 >opening; mv opening opened' >browser; chmod +x browser; BROWSER=./browser exec unspool view"#;
+        let mut server = shell_command(&scratch, script)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let address = BufReader::new(server.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        let (origin, token) = address.rsplit_once('/').unwrap();
+        assert!(
+            origin.starts_with("http://127.0.0.1:") && token.len() == 32,
+            "{address}"
+        );
+        for path in [
+            "",
+            &token[1..],
+            "etc/passwd",
+            &format!("{token}/../unspool.syscap"),
+        ] {
+            assert_eq!(status_of(&format!("{origin}/{path}")), "404", "{path}");
+        }
+        wait_until("the browser", || scratch.join("opened").exists());
+        let opened = shell(&scratch, "cat opened");
+        assert_eq!(
+            [status_of(opened.trim()), status_of(opened.trim())],
+            ["303", "404"]
+        );
+        assert_usable(&scratch, &address);
+        server.kill().unwrap();
+        server.wait().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs root and Chromium; run tests/run"]
+fn the_page_tells_of_stacks_that_are_cut_off() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        scratch.compile_with("gcc", "names/phases.c", "phases", &["-DROOM=4096"]);
+        shell(
+            &scratch,
+            "unspool record -q --stacks copy --stack-size 512 -o profile.html -- ./phases",
+        );
+        let script = format!(
+            "require('{}')(async (page, open) => (await open(), {{ text: await page.$eval('body', (it) => it.innerText) }}))",
+            repository("tests/fixtures/page/browser.js").display()
+        );
+        std::fs::write(scratch.join("read.js"), script).unwrap();
+        let seen = shell(&scratch, "HOME=$PWD node read.js file://$PWD/profile.html");
+        assert!(
+            seen.contains("% cut off: stack deeper than the copy"),
+            "{seen}"
+        );
+    });
+}
