@@ -17,11 +17,20 @@ fn capture(write: impl FnOnce(&mut Writer<Vec<u8>>) -> std::io::Result<()>) -> C
     Capture::from_bytes(writer.into_inner()).unwrap()
 }
 
+/// Only after this do samples have a measure.
+fn described(writer: &mut Writer<Vec<u8>>) -> std::io::Result<()> {
+    writer.metadata(STAMP, metadata_id::RECORDING, b"")
+}
+
 /// Writes one frame, checks its type and `(offset, bytes)` pairs, and binds its body to a pattern.
 macro_rules! frame {
-    ($kind:literal, $method:ident($($arg:expr),*), [$($at:literal: $bytes:expr),*], $body:pat) => {
-        let capture = capture(|writer| writer.$method(STAMP, $($arg),*));
-        let [frame] = capture.frames().collect::<Vec<_>>()[..] else { panic!("not one frame") };
+    ($($first:ident;)? $kind:literal, $method:ident($($arg:expr),*), [$($at:literal: $bytes:expr),*], $body:pat) => {
+        let capture = capture(|writer| {
+            $($first(writer)?;)?
+            writer.$method(STAMP, $($arg),*)
+        });
+        let skipped = <[&str]>::len(&[$(stringify!($first))?]);
+        let [frame] = capture.frames().skip(skipped).collect::<Vec<_>>()[..] else { panic!("not one frame") };
         assert_eq!((frame.stamp, frame.raw[16]), (STAMP, $kind));
         $(assert!(frame.raw[$at..].starts_with(&$bytes[..]), "type {} at {}", $kind, $at);)*
         let $body = frame.body else { panic!("{frame:?}") };
@@ -53,10 +62,10 @@ fn stacks() {
 fn a_wait_has_a_type_that_sysprof_does_not_count_as_cpu_time() {
     let mut measure = Measure::default();
     measure.weight = 5.try_into().ok();
-    frame!(2, measured_sample(9, StackEnd::Whole, &[1], measure), [40: 5_u64.to_ne_bytes()], Body::Sample(it));
+    frame!(described; 2, measured_sample(9, StackEnd::Whole, &[1], measure), [40: 5_u64.to_ne_bytes()], Body::Sample(it));
     assert_eq!(it.measure, measure);
     (measure.state, measure.ended_ago) = (State::Runnable, 6);
-    frame!(129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 1_u16.to_ne_bytes(), 56: 6_u64.to_ne_bytes()], Body::Sample(it));
+    frame!(described; 129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 1_u16.to_ne_bytes(), 56: 6_u64.to_ne_bytes()], Body::Sample(it));
     assert_eq!(it.measure, measure);
     measure.state = State::Blocked;
     measure.waker = Some(Waker {
@@ -64,7 +73,7 @@ fn a_wait_has_a_type_that_sysprof_does_not_count_as_cpu_time() {
         tid: 8,
         name: *b"sixteen letters!",
     });
-    frame!(129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 2_u16.to_ne_bytes(), 68: 8_i32.to_ne_bytes(), 72: b"sixteen"], Body::Sample(it));
+    frame!(described; 129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 2_u16.to_ne_bytes(), 68: 8_i32.to_ne_bytes(), 72: b"sixteen"], Body::Sample(it));
     assert_eq!(it.measure, measure);
 }
 

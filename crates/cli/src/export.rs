@@ -187,16 +187,17 @@ pub fn serve_until<T>(
 }
 
 /// Exports all of the capture at `capture` to `output`, for `record -o flame.svg`.
-pub fn to_path(capture: &Path, output: &Path, is_forced: bool) -> anyhow::Result<()> {
+pub fn to_path(
+    capture: &Path,
+    output: &Path,
+    is_forced: bool,
+    no_source: bool,
+) -> anyhow::Result<()> {
     let mut flag = OsString::from("--output=");
     flag.push(output);
-    let job = [
-        "export".into(),
-        "--after-recording".into(),
-        flag,
-        "--".into(),
-        capture.into(),
-    ];
+    let mut job = vec!["export".into(), "--after-recording".into(), flag];
+    job.extend(no_source.then(|| "--no-source".into()));
+    job.extend(["--".into(), capture.into()]);
     let reader = Reader::start(
         job,
         (File::open(capture)?.into(), Stdio::null()),

@@ -106,7 +106,7 @@ pub struct Selection {
 
     /// Leave out inlined functions and source lines, and read no DWARF
     #[arg(long, alias = "no-inline", help_heading = "Names")]
-    no_inlines: bool,
+    pub no_inlines: bool,
 
     /// Also look in this folder for programs, debug files and source; may be repeated
     #[arg(long, value_name = "DIR", help_heading = "Names")]
@@ -154,6 +154,10 @@ pub fn same_job() -> impl Iterator<Item = OsString> {
     std::env::args_os().skip(1)
 }
 
+fn is_export(path: &Path) -> bool {
+    path.is_file() && File::open(path).is_ok_and(unspool_profile::Format::is_export)
+}
+
 pub fn debuginfod() -> Option<Debuginfod> {
     Debuginfod::from_environment(download_bar::new())
 }
@@ -183,6 +187,12 @@ impl Input {
                 };
                 bail!(
                     "there is no {DEFAULT_CAPTURE} here{aside}; name a capture, or make one with `unspool record`"
+                )
+            }
+            (_, Ok(_)) if path.extension().is_some_and(|it| it == "html") && is_export(path) => {
+                bail!(
+                    "{} is a finished page, not a capture; open it in a browser",
+                    path.display()
                 )
             }
             (_, file) => file.with_context(|| self.cannot_read())?.into(),

@@ -48,7 +48,7 @@ impl Profile {
         if by_library.is_empty() {
             notes.push(match self.function(function).kind {
                 Kind::Kernel => "there is no disassembly of the kernel".into(),
-                _ => "there is no disassembly, since this code is in no file".into(),
+                _ => "there is no disassembly, since this code is interpreted or generated".into(),
             });
         }
         for (library, counts) in by_library.into_iter().take(MAX_LIBRARIES) {

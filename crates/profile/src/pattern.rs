@@ -74,7 +74,7 @@ impl Profile {
         let (plain, pattern) = (without_arguments(word), pattern(word));
         let last_part = format!("::{plain}");
         type Fits<'a> = &'a dyn Fn(&str, &str, &str) -> bool;
-        let tests: [Fits<'_>; 6] = [
+        let tests: [Fits<'_>; 7] = [
             &|full, stem, _| full == word || stem == word,
             &|_, _, short| short == plain,
             &|_, _, short| short.ends_with(&last_part),
@@ -85,6 +85,12 @@ impl Profile {
             },
             &|_, _, short| short.contains(&plain),
             &|full, _, _| full.contains(word),
+            // Only a function with namesakes has its parameters in its name.
+            &|full, _, _| {
+                word.strip_suffix(')')
+                    .and_then(|it| it.split_once('('))
+                    .is_some_and(|it| it.0 == full)
+            },
         ];
         let fitting = |test: Fits<'_>| -> Vec<u32> {
             all.iter()

@@ -68,6 +68,7 @@ fn decode(arch: Architecture, code: &[u8], address: u64) -> (usize, String, Opti
     let style = formatter.options_mut();
     style.set_uppercase_hex(false);
     style.set_branch_leading_zeros(false);
+    style.set_rip_relative_addresses(true);
     style.set_first_operand_char_index(7);
     formatter.format(&it, &mut text);
     (

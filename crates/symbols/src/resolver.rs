@@ -152,7 +152,11 @@ impl Resolver<'_> {
         }
         self.name_rest(wanted, &library, |at| format!("{short}+{:#x}", starts[at]));
         // That a file is gone is no news where the capture has its names.
-        let is_news = |trouble: &Trouble| !is_bundled || matches!(trouble, Trouble::Mismatch(_));
+        let needs_file =
+            self.options.detail == crate::Detail::Lines || !self.index.account.has_all_names();
+        let is_news = |trouble: &Trouble| {
+            !is_bundled || needs_file && matches!(trouble, Trouble::Mismatch(_))
+        };
         let is_jit = jit::may_hold_code(self.index, Place::File(module));
         if let Some(trouble) = answers
             .trouble

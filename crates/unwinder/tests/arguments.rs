@@ -7,7 +7,7 @@ fn each_mistake_is_named() {
     let cases: [(&[&str], &str); 7] = [
         (&["--recording=revision=3"], "from a later release"),
         (
-            &["--recording=revision=2\nwall=true"],
+            &["--recording=revision=2\nfrom_the_future=true"],
             "from a later release",
         ),
         (&["--capture-fd=1"], "--perf-fd <FD[:CPU]>"),

@@ -90,3 +90,22 @@ fn a_slower_function_is_found_across_a_rebuild() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_rebuild_in_place_is_no_change() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        record_build(&scratch, "program", &["-g"]);
+        shell(&scratch, "mv program.syscap old.syscap");
+        record_build(&scratch, "program", &["-g", "-falign-functions=256"]);
+        let text = shell(
+            &scratch,
+            "unspool diff --no-kernel --fail-above 50 old.syscap program.syscap 2>&1",
+        );
+        assert!(
+            !text.contains("stir") && !text.contains("warning"),
+            "{text}"
+        );
+    });
+}

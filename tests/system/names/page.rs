@@ -174,3 +174,20 @@ fn the_page_tells_of_stacks_that_are_cut_off() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_page_holds_source_unless_it_is_told_not_to() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        scratch.compile_with("gcc", "names/phases.c", "phases", &["-g"]);
+        for (flag, lines) in [("", "1\n"), ("--no-source", "0\n")] {
+            let data =
+                r#"grep -o 'octet-stream">[^<]*' page.html | cut -d'>' -f2 | base64 -d | gunzip"#;
+            let script = format!(
+                "unspool record -q {flag} -o page.html -- ./phases; {data} | grep -a 'The call in first' | wc -l"
+            );
+            assert_eq!(shell(&scratch, &script), lines);
+        }
+    });
+}

@@ -159,7 +159,7 @@ fn slips_and_crashes_are_explained() {
     isolated(|| {
         let place = Place::new();
         for (line, code, words) in [
-            ("-o flame.png true", 125, "end the name in .svg"),
+            ("-o flame.png true", 125, "end the name in .html or .svg"),
             ("--json true", 2, "put -- before the command"),
             ("-p firefox", 2, "pgrep"),
             ("sh -c 'kill -SEGV $$'", 139, "crashed with SIGSEGV"),

@@ -17,6 +17,8 @@ use sheet::Sheet;
 
 /// The most functions that are named because they also fit.
 const MAX_OTHERS: usize = 3;
+/// Those with less than this part of the chosen one's weight are not.
+const RIVAL: f64 = 0.02;
 const EXAMPLES: &str = "\
 Examples:
   unspool annotate parse                       a function in unspool.syscap
@@ -49,6 +51,11 @@ pub struct Annotate {
 
 impl Annotate {
     pub fn run(self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.function.ends_with(".syscap"),
+            "the function comes last: unspool annotate {} FUNCTION",
+            printable(&self.function)
+        );
         self.source.start_reader()?.finish()
     }
 
@@ -62,7 +69,22 @@ impl Annotate {
         };
         let ((function, counts), others) =
             ranking.find(&CallTree::by_function(&profile)?, &self.function)?;
-        for (other, _) in others.rows.iter().take(MAX_OTHERS) {
+        let name = &profile.function(function).name;
+        if !name
+            .split([':', '.', '(', '<', ' '])
+            .any(|it| it == self.function)
+            && *name != self.function
+        {
+            terminal::say(format_args!(
+                "No sampled function is called just {}; this is the heaviest that fits.",
+                printable(&self.function)
+            ));
+        }
+        let rivals = others
+            .rows
+            .iter()
+            .filter(|it| it.1.total.share_of(counts.total) >= RIVAL);
+        for (other, _) in rivals.take(MAX_OTHERS) {
             terminal::say(format_args!(
                 "{} also fits the name.",
                 printable(&profile.function(*other).name)

@@ -39,7 +39,7 @@ fn place(scope: &Scope) -> String {
         .map(|(file, line)| format!(" {}:{line}", file.rsplit('/').next().unwrap_or_default()));
     format!(
         "{}{}",
-        abbreviate(&scope.0, NAME_WIDTH),
+        abbreviate(&scope.0, NAME_WIDTH / 2),
         at.unwrap_or_default()
     )
 }
@@ -108,16 +108,20 @@ impl Sheet<'_> {
         })
     }
 
-    /// The calls that lead to an instruction, and the text of its line.
+    /// Where an instruction is in this function, and in the innermost that is inlined, with that line.
     fn origin(&mut self, scopes: &[Scope]) -> String {
         let line = scopes.last().and_then(|it| it.1.as_ref());
         let text =
             line.and_then(|(file, line)| self.profile.source_line(file, *line, &mut self.files));
-        format!(
-            "{}  {}",
-            Vec::from_iter(scopes.iter().map(place)).join(" > "),
-            text.unwrap_or_default().trim()
-        )
+        let function = self.profile.function(self.function);
+        let own = scopes
+            .iter()
+            .rposition(|it| it.0 == function.name[..function.plain_len]);
+        let places = match &scopes[own.unwrap_or(0)..] {
+            [first, _, .., last] => format!("{} > … > {}", place(first), place(last)),
+            few => Vec::from_iter(few.iter().map(place)).join(" > "),
+        };
+        format!("{places}  {}", text.unwrap_or_default().trim())
     }
 
     fn write_listing(

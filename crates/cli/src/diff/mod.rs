@@ -20,6 +20,7 @@ use crate::{exit, mapped, terminal};
 use table::Table;
 
 const TOO_SLOW: u8 = 3;
+const MAX_BLAMED: usize = 3;
 const EXAMPLES: &str = "\
 Examples:
   unspool diff old.syscap new.syscap
@@ -68,6 +69,10 @@ pub struct Diff {
     /// much of what it took
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     fail_above: Option<f64>,
+
+    /// Tell inlined functions apart; every recorded build must still be at hand, with -g
+    #[arg(long, conflicts_with = "no_inlines", help_heading = "Names")]
+    inlines: bool,
 
     #[command(flatten)]
     selection: Selection,
@@ -131,7 +136,9 @@ impl Diff {
         }
     }
 
-    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+    pub fn read(mut self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
+        self.selection.no_inlines = !self.inlines;
         let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
         for (path, is_after) in self.captures() {
             let name = terminal::printable(&*path.to_string_lossy());
@@ -141,6 +148,9 @@ impl Diff {
                 .selection
                 .load(&capture, keeper)
                 .with_context(|| name.clone())?;
+            if self.inlines && !profile.names().warnings.is_empty() {
+                notes.push(format!("{name}: where a file is missing, so are its inlined functions, which then seem to have changed"));
+            }
             let summary = &profile.summary;
             ensure!(
                 summary.total.samples > 0,
@@ -158,13 +168,16 @@ impl Diff {
             let (other, usual) = first.get_or_insert_with(|| (name.clone(), measure.clone()));
             if *usual != measure {
                 bail!(
-                    "{other} and {name} do not measure the same thing; record both with one release, and the same --wall and --event"
+                    "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall and --event",
+                    summary.account.spelled_out(summary.total.weight)
                 );
             }
             let told = summary
                 .cut_offs()
                 .into_iter()
                 .chain(summary.warnings().into_iter().map(|it| it.message));
+            let told = told
+                .chain(crate::source::abridged(&profile.names().warnings).filter(|_| self.json));
             notes.extend(told.map(|it| format!("{name}: {it}")));
             all.add(&profile, is_after)?;
         }
@@ -205,9 +218,20 @@ impl Diff {
             })
             .with_context(|| cannot_write(output))?;
         }
-        if let Some((worst, most)) = too_slow.first().zip(self.fail_above) {
-            let name = terminal::printable(&all.names[worst.function as usize].text);
-            terminal::error(format_args!("{name} is more than {most}% slower"));
+        if let Some(most) = self.fail_above.filter(|_| !too_slow.is_empty()) {
+            let names = too_slow
+                .iter()
+                .take(MAX_BLAMED)
+                .map(|it| terminal::printable(&all.names[it.function as usize].text));
+            let more = if too_slow.len() > MAX_BLAMED {
+                ", and more"
+            } else {
+                ""
+            };
+            terminal::error(format_args!(
+                "new, or over {most}% slower: {}{more}",
+                Vec::from_iter(names).join(", ")
+            ));
             keeper.tell(News::TooSlow)?;
         }
         Ok(())

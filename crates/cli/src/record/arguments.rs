@@ -65,6 +65,10 @@ pub struct Record {
     #[arg(long)]
     pub(super) force: bool,
 
+    /// Leave the source code out of an output that ends in .html
+    #[arg(long)]
+    pub(super) no_source: bool,
+
     /// Accepted as perf's; call stacks are always recorded
     #[arg(short = 'g', action = ArgAction::Count)]
     with_stacks: u8,

@@ -56,14 +56,14 @@ impl<'a> Destination<'a> {
 
     /// Makes the export, if one was asked for, and returns the output's name. If that fails, a
     /// capture with samples is kept.
-    pub fn finish(self, has_samples: bool) -> anyhow::Result<Option<PathBuf>> {
+    pub fn finish(self, has_samples: bool, no_source: bool) -> anyhow::Result<Option<PathBuf>> {
         let Some((path, mut capture)) = self.export else {
             return Ok(Some(self.capture.path));
         };
         if self.capture.file.metadata()?.len() == 0 {
             return Ok(None);
         }
-        match export::to_path(&capture, path, self.is_forced) {
+        match export::to_path(&capture, path, self.is_forced, no_source) {
             Err(error) if has_samples => {
                 capture.disable_cleanup(true);
                 Err(error.context(format!("the capture is kept as {}", capture.display())))

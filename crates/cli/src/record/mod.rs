@@ -112,7 +112,7 @@ impl Record {
         };
         let reader = reader.filter(is_ready);
         let saved = destination
-            .finish(receiver.samples > 0)
+            .finish(receiver.samples > 0, self.no_source)
             .unwrap_or_else(|error| {
                 failure = Some(match failure.take() {
                     Some(first) => anyhow::anyhow!("{first:#}\n{error:#}"),

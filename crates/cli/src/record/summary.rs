@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use unspool_client::Statistics;
 use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Totals, Unit, Warning};
+use unspool_profile::{Format, Syntax};
 
 use crate::DEFAULT_CAPTURE;
 use crate::report::Highlights;
@@ -142,10 +143,13 @@ impl Summary<'_> {
 
     fn next_steps(output: &Path) -> Vec<String> {
         let file = shell_word(output);
-        if unspool_profile::Format::for_path(output).is_some() {
-            let in_browser = output.extension().is_some_and(|ending| ending == "svg");
+        if let Some(format) = Format::for_path(output) {
+            let is_page = matches!(format.syntax, Syntax::Html { .. });
+            let in_browser = (is_page || format.syntax == Syntax::Svg) && !format.gzip;
             let open = in_browser.then(|| format!("\n{BOLD}Next:{BOLD:#} xdg-open {file}"));
-            return open.into_iter().collect();
+            let source =
+                is_page.then(|| "A page holds source code, unless you give --no-source.".into());
+            return open.into_iter().chain(source).collect();
         }
         let file = match output == Path::new(DEFAULT_CAPTURE) {
             true => String::new(),
@@ -155,7 +159,7 @@ impl Summary<'_> {
         let sudo = std::env::var_os("SUDO_UID").map_or("", |_| "sudo ");
         vec![
             format!("\n{BOLD}Next:{BOLD:#} {sudo}unspool report{file}"),
-            format!("  or: {sudo}unspool export -o flame.svg{file}"),
+            format!("  or: {sudo}unspool view{file}"),
         ]
     }
 }

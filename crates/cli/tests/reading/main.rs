@@ -162,7 +162,7 @@ fn jit_maps_and_sysprofs_symbols_give_names() {
     made.whole(at(1, 10), 1, &[0x5008, made_up, 0x1810, MAIN]);
     assert_eq!(
         made.save().text("export"),
-        "app;main;by_address;script;JS:*hot a.js:1 1\n"
+        "app;main;by_address;script;hot 1\n"
     );
 }
 

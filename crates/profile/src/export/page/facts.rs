@@ -76,15 +76,18 @@ fn processes(profile: &Profile) -> Value {
     all.sort_by_cached_key(|threads| {
         Reverse(threads.values().map(busy).fold(0, u64::saturating_add))
     });
+    let heaviest = |numbers: &mut dyn Iterator<Item = &usize>| {
+        &profile.threads[numbers.max_by_key(|&&it| amounts[it]).map_or(0, |it| *it)]
+    };
     let process = |threads: BTreeMap<i32, Vec<usize>>| {
-        let last = &profile.threads[threads.values().flatten().copied().max().unwrap_or(0)];
+        let main = heaviest(&mut threads.values().flatten());
         let mut threads = Vec::from_iter(threads);
-        threads.sort_by_cached_key(|it| (it.0 != last.pid, Reverse(busy(&it.1))));
+        threads.sort_by_cached_key(|it| (it.0 != main.pid, Reverse(busy(&it.1))));
         let thread = |(tid, numbers): (i32, Vec<usize>)| {
-            let name = printable(&profile.threads[numbers[numbers.len() - 1]].name);
+            let name = printable(&heaviest(&mut numbers.iter()).name);
             json!({"tid": tid, "name": name, "numbers": numbers})
         };
-        json!({"pid": last.pid, "name": printable(&last.process), "threads": Value::from_iter(threads.into_iter().map(thread))})
+        json!({"pid": main.pid, "name": printable(&main.process), "threads": Value::from_iter(threads.into_iter().map(thread))})
     };
     all.into_iter().map(process).collect()
 }

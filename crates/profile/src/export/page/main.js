@@ -144,7 +144,7 @@ async function start() {
   show(fromAddress(), true);
   // The first click would have to wait for this.
   summed(byLine);
-  byId("status").textContent = "Click a box to zoom and to see its function. Drag on the timeline to select. Press ? for the keys.";
+  byId("status").textContent = "Click a function for its callers and its source. Drag on the timeline to select. Press ? for the keys.";
   document.body.dataset.ready = "";
 }
 

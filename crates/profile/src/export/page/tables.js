@@ -29,12 +29,12 @@ function chooseRow(row) {
   change({ fn: row.dataset.fn });
 }
 
-/** Rows for a branch's children. A chain of single calls is not indented. */
+/** Rows for a branch's children. A chain of single calls is indented less. */
 function treeRows(branch, depth, indent) {
   const children = heaviestFirst(branch.children());
   const rows = children.slice(0, MAX_ROWS).map((child) => {
     const fold = element("span", "fold", child.children().length > 0 ? "▸ " : "· ");
-    const own = indent + (children.length > 1 ? 1 : 0);
+    const own = indent + (children.length > 1 ? 1 : 0.25);
     fold.style.marginLeft = `${12 * own}px`;
     const row = Object.assign(functionRow(child, fold), { branch: child, indent: own, role: "treeitem" });
     row.ariaLevel = depth;
@@ -111,6 +111,7 @@ function sourceOf(fn) {
   const most = lines.reduce((most, it) => Math.max(most, it.total), 0);
   const row = (sums, place, text) => {
     const made = element("div", "row", ...numbers(sums ?? {}), element("span", "number faint", place), element("span", "code", text));
+    if (sums) made.title = `total ${weightText(sums.total)}; self ${weightText(sums.self)}`;
     const percent = (100 * (sums?.total ?? 0)) / (most || 1);
     made.style.background = `linear-gradient(to right, var(--heat) ${percent}%, transparent 0)`;
     made.classList.toggle("hottest", percent === 100);
@@ -121,7 +122,7 @@ function sourceOf(fn) {
   const shown = source.lines.map(([line, text]) => row(own.get(line), `${line}`, text));
   const listed = new Set(source.lines.map(([line]) => line));
   const others = heaviestFirst(lines.filter((it) => it.total > 0 && !(it.file === source.file && listed.has(it.line))));
-  const rest = others.slice(0, MAX_ROWS).map((it) => row(it, "", it.line ? `${facts.texts[it.file]}:${it.line}` : "no known line"));
+  const rest = others.slice(0, MAX_ROWS).map((it) => row(it, `${it.line || ""}`, it.line ? `in ${facts.texts[it.file].split("/").at(-1)}` : "no known line"));
   const note = source.note ? [element("p", "warn", source.note)] : [];
   const rows = element("div", "", heading("line"), ...shown, ...rest);
   rows.id = "source";
@@ -133,13 +134,13 @@ function showDetails() {
   const { own, callers, callees } = neighbours(fn);
   const list = (title, all) => {
     const rows = heaviestFirst(all).slice(0, MAX_NEIGHBOURS).map((it) => Object.assign(functionRow(it), { tabIndex: 0 }));
-    const made = element("div", "", heading(title), ...rows, ...andMore(all.length - rows.length));
+    const made = element("div", "", heading(title === "callers" ? "when called by" : "calls"), ...rows, ...andMore(all.length - rows.length));
     return Object.assign(made, { id: title });
   };
   const close = Object.assign(element("button", "", "Close"), { onclick: () => change({ fn: "" }) });
-  const sums = `total ${shareText(own.total)}, ${weightText(own.total)}; self ${shareText(own.self)}, ${weightText(own.self)}`;
+  const sums = `total ${shareText(own.total)}, ${weightText(own.total)}; self ${shareText(own.self)}, ${weightText(own.self)}${libraryOf(fn) && `; in ${libraryOf(fn)}`}`;
   const title = Object.assign(element("h2", "", shortNameOf(fn)), { title: nameOf(fn) });
   const isCode = !["process", "cut_off", "gap"].includes(kindOf(fn));
-  panel.replaceChildren(close, title, element("p", "faint", `${sums}  ${libraryOf(fn)}`), list("callers", callers), list("callees", callees), ...(isCode ? sourceOf(fn) : []));
+  panel.replaceChildren(close, title, element("p", "faint", sums), list("callers", callers), list("callees", callees), ...(isCode ? sourceOf(fn) : []));
   panel.scrollTop = 0;
 }

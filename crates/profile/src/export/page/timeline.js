@@ -24,7 +24,8 @@ function drawTrack(track) {
     }
   }
   const sums = bins[0].map((running, at) => running + bins[1][at] + bins[2][at]);
-  const full = Math.max(...sums, facts.isTime ? width : 1);
+  // A sample can overlap a short wait, but no thread has more time than has passed.
+  const full = facts.isTime ? Math.min(Math.max(...sums, width), width * track.threads.length) : Math.max(...sums, 1);
   const canvas = Object.assign(element("canvas", ""), { width: BINS, height: 19 });
   const pen = canvas.getContext("2d");
   const floors = new Float64Array(BINS).fill(19);
