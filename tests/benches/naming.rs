@@ -24,7 +24,7 @@ fn main() {
         "{:32} {:>8} {:>8} {:>8} {:>8}",
         "", "samples", "finish", "names", "both"
     );
-    let finish = record_with_unspool(&scratch, FREQUENCY, 1);
+    let finish = record_with_unspool(&scratch, &["--stack-size=32k"], FREQUENCY, 1);
     let samples = count_samples(&scratch);
     let ours = [&[][..], &["--no-inlines"]].map(|flags| {
         let mut export = Command::new(program("unspool"));
@@ -83,7 +83,7 @@ fn main() {
 
     let mut builds = MILLION.div_ceil(samples * HIGH_FREQUENCY / FREQUENCY);
     loop {
-        record_with_unspool(&scratch, HIGH_FREQUENCY, builds);
+        record_with_unspool(&scratch, &[], HIGH_FREQUENCY, builds);
         match count_samples(&scratch) {
             MILLION.. => break,
             samples => builds = (builds * MILLION).div_ceil(samples),
@@ -125,16 +125,12 @@ fn thin_to(scratch: &Scratch, samples: u64) {
     fs::write(path, kept).unwrap();
 }
 
-fn record_with_unspool(scratch: &Scratch, frequency: u64, builds: u64) -> f64 {
+fn record_with_unspool(scratch: &Scratch, flags: &[&str], frequency: u64, builds: u64) -> f64 {
     let mut unspool = Command::new(program("unspool"));
-    unspool.args([
-        "record",
-        "--stack-size",
-        "32k",
-        "-F",
-        &frequency.to_string(),
-        "-o",
-    ]);
+    unspool
+        .arg("record")
+        .args(flags)
+        .args(["-F", &frequency.to_string(), "-o"]);
     record_builds(scratch, unspool.arg(scratch.join("capture")), builds)
 }
 

@@ -2,12 +2,13 @@
 
 mod noise;
 mod picture;
+mod variance;
 
 use std::borrow::Cow;
 
 use unspool_symbols::{Kind, Numbered};
 
-use crate::trie::{ROOT, Trie, path};
+use crate::trie::{ROOT, Trie};
 use crate::{Amount, CallTree, Profile, TooManyStacks};
 pub use noise::{Change, Verdict};
 use noise::{Reading, Series};
@@ -110,7 +111,7 @@ impl Diff {
                 variance: 0.0,
             });
         }
-        add_variances(profile, &tree, &places, &mut readings);
+        variance::add(profile, &tree, &places, &mut readings);
         self.runs.push(Run {
             is_after,
             whole: profile.summary.total.weight,
@@ -175,57 +176,5 @@ impl Diff {
                 .then(rank(b).1.abs().total_cmp(&rank(a).1.abs()))
         });
         Comparison { whole, drift, rows }
-    }
-}
-
-/// A clock's samples are evenly spaced, so a function that runs for long stretches is measured far
-/// better than by chance. Half the squared steps between one sample and the next estimate the variance
-/// in either case.
-fn add_variances(
-    profile: &Profile,
-    tree: &CallTree,
-    places: &[u32],
-    readings: &mut [[Reading; 2]],
-) {
-    let mut last = vec![ROOT; profile.threads.len()];
-    // For each function, a sample that has it. A wait is measured to within a period.
-    let (mut seen_in, period) = (
-        vec![[usize::MAX; 2]; readings.len()],
-        profile.summary.period().unwrap_or(1),
-    );
-    for (number, sample) in profile.samples.iter().enumerate() {
-        let node = places[sample.stack as usize];
-        let pair = [
-            std::mem::replace(&mut last[sample.thread as usize], node),
-            node,
-        ];
-        if pair[0] == node {
-            continue;
-        }
-        let step = if sample.is_wait() {
-            period
-        } else {
-            sample.weight
-        } as f64;
-        let leaves = pair.map(|it| (it != ROOT).then(|| tree.key(it) as usize));
-        for leaf in leaves
-            .into_iter()
-            .flatten()
-            .filter(|_| leaves[0] != leaves[1])
-        {
-            readings[leaf][0].variance += step * step / 2.0;
-        }
-        for (side, node) in pair.into_iter().enumerate() {
-            path(&tree.nodes, node).for_each(|it| seen_in[tree.key(it) as usize][side] = number);
-        }
-        for function in pair
-            .into_iter()
-            .flat_map(|it| path(&tree.nodes, it))
-            .map(|it| tree.key(it) as usize)
-        {
-            if std::mem::replace(&mut seen_in[function], [number; 2]) != [number; 2] {
-                readings[function][1].variance += step * step / 2.0;
-            }
-        }
     }
 }

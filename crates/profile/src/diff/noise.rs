@@ -166,8 +166,9 @@ pub fn judge(all: &[Series], whole: [f64; 2]) -> (Vec<Change>, f64) {
             .sqrt();
         let noise = deviation * if is_notable { for_notable } else { FOR_SMALL };
         let verdict = match () {
-            () if after > before * drift.max(1.0) + noise => Verdict::Slower,
-            () if after < before * drift.min(1.0) - noise => Verdict::Faster,
+            // A machine that has drifted one way hides part of a change the other way.
+            () if after > (before * drift + noise).max(before + noise / 2.0) => Verdict::Slower,
+            () if after < (before * drift - noise).min(before - noise / 2.0) => Verdict::Faster,
             () => Verdict::Same,
         };
         Change {

@@ -102,7 +102,7 @@ function sourceOf(fn) {
   const [first, last] = [facts.firstLines[fn], facts.firstLines[fn + 1]];
   const { key, end, self, total } = summed(byLine);
   const lines = facts.lineNumbers.slice(first, last).map((line, at) => ({ line, file: facts.lineFiles[first + at], self: 0, total: 0, until: 0 }));
-  for (let node = 1; node < key.length; node = total[node] > 0 ? node + 1 : end[node]) {
+  for (let node = 1; node < key.length; node++) {
     if (key[node] < first || key[node] >= last) continue;
     const sums = lines[key[node] - first];
     sums.self += self[node];
