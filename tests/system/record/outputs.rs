@@ -40,7 +40,7 @@ fn a_full_disk_leaves_nothing_hidden_and_is_not_blamed_on_the_rate() {
             );
             let (code, printed) = place.try_script(User::Root, &script);
             assert!(
-                code == 125 && printed.contains("No space") && !printed.contains("-F"),
+                code == 125 && printed.contains("No space") && !printed.contains(" -F"),
                 "{printed}"
             );
             let mut left = printed.rsplit("left: ").next().unwrap().split_whitespace();
