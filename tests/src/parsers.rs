@@ -48,7 +48,7 @@ pub fn records(input: &[u8]) {
         sample_type: Layout::sysprof().sample_type ^ u64::from(u32::from_le_bytes([*a, *b, *c, 0])),
         read_format: (*format).into(),
         sample_id_all: format & 0x80 == 0,
-        courier: Some(crate::tape::records::COURIER),
+        courier: Some(crate::ring::COURIER),
         ..Layout::sysprof()
     };
     if let Record::Sample(sample) = Record::decode(&layout, bytes) {

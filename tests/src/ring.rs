@@ -35,3 +35,6 @@ pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> Ri
     }
     ring
 }
+
+/// The id of the event whose samples carry parcels, in made-up rings.
+pub const COURIER: u64 = u64::MAX;

@@ -122,9 +122,6 @@ impl At {
     }
 }
 
-/// The id of the event whose samples carry parcels, in the layout of [`super::Replay`].
-pub const COURIER: u64 = u64::MAX;
-
 impl At {
     /// One record of a parcel from user mode, with pieces at offsets from the stack pointer.
     pub fn parcel(self, pc: u64, pieces: &[(u64, &[u64])], is_continued: bool) -> Vec<u8> {
@@ -151,7 +148,13 @@ impl At {
             raw.extend(*contents);
         }
         let size_and_flags = (4 + 8 * raw.len() as u64) | u64::from(is_continued) << 32;
-        let head = [COURIER, pc, self.task(), self.time, size_and_flags];
+        let head = [
+            crate::ring::COURIER,
+            pc,
+            self.task(),
+            self.time,
+            size_and_flags,
+        ];
         record(9, 2, &words(&[&head[..], &raw].concat()))
     }
 }

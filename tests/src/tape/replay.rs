@@ -34,7 +34,7 @@ impl Replay {
         let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
             ring: ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
             layout: Layout {
-                courier: Some(super::records::COURIER),
+                courier: Some(crate::ring::COURIER),
                 ..Layout::sysprof()
             },
             cpu,
