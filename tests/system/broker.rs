@@ -303,6 +303,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> 
     unspool_broker::launch(Launch {
         program: Program(program),
         plan: Plan {
+            arena: None,
             description: unspool_capture::Description::new(),
             events: Events {
                 list: Vec::new(),

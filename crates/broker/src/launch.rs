@@ -122,6 +122,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         description,
         events,
         scope,
+        arena,
     } = launch.plan;
     let is_event =
         |event: &unspool_perf::events::Event| unspool_sys::perf::is_event(event.fd.as_fd());
@@ -147,6 +148,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     let optional = [
         ("event-fd", launch.stop.as_ref().map(AsFd::as_fd)),
         ("kallsyms", kallsyms.as_ref().map(AsFd::as_fd)),
+        ("arena-fd", arena.as_ref().map(AsFd::as_fd)),
         ("spool-fd", spool.as_ref().map(AsFd::as_fd)),
     ];
     for (flag, fd) in optional

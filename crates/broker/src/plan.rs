@@ -1,8 +1,8 @@
 //! From what is asked of a recording to its open events and its description, on any route.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use unspool_capture::{self as capture, Description, Event, Settings, Unit};
+use unspool_capture::{self as capture, Description, Event, Settings, Subject, Unit};
 use unspool_perf::couriers::{self, BpfError, Couriers};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
@@ -28,6 +28,8 @@ pub struct Plan {
     pub events: Events,
     /// The processes that the unwinder may ask about.
     pub scope: Scope,
+    /// The client's memory for a preloaded library, which is passed on unread.
+    pub arena: Option<OwnedFd>,
 }
 
 fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
@@ -57,6 +59,17 @@ impl Plan {
         let conflict = match (is_clock, settings.frequency, settings.period) {
             (false, ..) if request.wall => {
                 Some("wall-clock time cannot be sampled by another event")
+            }
+            _ if settings.memory == Some(true) && settings.trace == Some(true) => {
+                Some("record memory or a trace, not both")
+            }
+            _ if settings
+                .memory_interval
+                .is_some_and(|it| it == 0 || settings.memory != Some(true)) =>
+            {
+                Some(
+                    "the bytes between sampled allocations must be at least 1, and need a recording of memory",
+                )
             }
             (_, Some(_), Some(_)) => Some("give a frequency or a period, not both"),
             (false, Some(_), _) => {
@@ -98,7 +111,20 @@ impl Plan {
         rights: Rights,
     ) -> Result<Self, OpenError> {
         let mut request = request(settings, target);
-        request.kernel = settings.kernel.unwrap_or(rights.kernel_unasked);
+        let is_command = matches!(
+            request.target,
+            Target::Processes {
+                from_exec: true,
+                ..
+            }
+        );
+        if settings.preloaded().is_some() && !is_command {
+            return Err(OpenError::Conflict(
+                "memory and traces are recorded only of a command, from its start",
+            ));
+        }
+        let is_sampled = settings.subject() == Subject::Samples;
+        request.kernel = is_sampled && settings.kernel.unwrap_or(rights.kernel_unasked);
         if let Some(name) = &settings.event {
             request.source = Source::named(name, rights.only_uid.is_some())?;
             // All that is above a system call's entry is the same for every sample.
@@ -108,7 +134,9 @@ impl Plan {
         let needs_kernels_scope =
             rights.only_uid.is_some() && request.source.nature == Nature::Tracepoint;
         let mut stacks = capture::Stacks::Copy;
-        if settings
+        if !is_sampled {
+            (request.stacks, request.source) = (Stacks::Sent, Source::named("page-faults", true)?);
+        } else if settings
             .bpf
             .unwrap_or(settings.wants_bpf() && !needs_kernels_scope)
         {
@@ -160,10 +188,10 @@ impl Plan {
         let mut description = Description::new();
         description.settings = settings.clone();
         description.settings.frequency = frequency;
-        description.settings.stack_size = Some(events.stack_size);
+        description.settings.stack_size = is_sampled.then_some(events.stack_size);
         description.target = Some(target);
-        description.samples_kernel = Some(request.kernel);
-        description.stacks = Some(stacks);
+        description.samples_kernel = is_sampled.then_some(request.kernel);
+        description.stacks = is_sampled.then_some(stacks);
         description.picks_tasks = events.picks_tasks;
         description.is_rate_limited =
             frequency.is_some_and(|it| it < DEFAULT_FREQUENCY && it == rate::max_frequency());
@@ -171,11 +199,12 @@ impl Plan {
             capture::Stacks::Bpf => capture::Waits::Traced,
             _ => capture::Waits::Polled,
         });
-        description.events = vec![event];
+        description.events.extend(is_sampled.then_some(event));
         Ok(Self {
             description,
             events,
             scope,
+            arena: None,
         })
     }
 }

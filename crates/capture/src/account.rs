@@ -1,8 +1,8 @@
 //! What a capture holds, set against what it says of itself.
 
 use crate::{
-    Body, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State, Totals, Unit,
-    metadata_id,
+    Body, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State, Subject, Totals,
+    Unit, metadata_id,
 };
 
 /// The sums over a capture's frames, as far as they have been added.
@@ -13,7 +13,7 @@ pub struct Account {
     pub description: Option<Description>,
     /// The counts with which it ended.
     pub totals: Option<Totals>,
-    /// Its samples.
+    /// Its samples, or the allocations or calls that [it is about](Account::subject).
     pub ends: StackEnds,
     /// When the description was written, in `CLOCK_MONOTONIC` nanoseconds.
     pub began: Option<i64>,
@@ -31,14 +31,72 @@ pub struct Account {
     /// Sysprof stops reading our stream before the totals come.
     pub(crate) is_saved_by_sysprof: bool,
     has_own_log: bool,
+    subject: Option<Subject>,
+    /// What stands in for the event, unless the subject is samples.
+    reported_event: Option<Event>,
+    allocations: u64,
+    has_allocations: bool,
 }
 
 impl Account {
+    /// An account of one kind of frame. The default is of what the recording is mainly about.
+    pub fn about(subject: Subject) -> Self {
+        let mut account = Self::default();
+        account.settle(subject);
+        account
+    }
+
+    fn settle(&mut self, usual: Subject) {
+        let subject = *self.subject.get_or_insert(usual);
+        self.reported_event = match subject {
+            Subject::Samples => None,
+            Subject::Allocations => Some(Event::new(subject.name(), Unit::Bytes, 1)),
+            Subject::Calls => Some(Event::new(subject.name(), Unit::Nanoseconds, 1)),
+        };
+        self.unit = self.event().map_or(Unit::Samples, |event| event.unit);
+    }
+
+    /// The kind of frame that it sums up.
+    #[inline]
+    pub fn subject(&self) -> Subject {
+        self.subject.unwrap_or_default()
+    }
+
+    /// Whether the capture has any allocations, whatever the subject.
+    pub fn has_allocations(&self) -> bool {
+        self.has_allocations
+    }
+
+    /// How many samples, allocations or calls there were. A sampled allocation stands for many.
+    pub fn count(&self) -> u64 {
+        match self.subject() {
+            Subject::Allocations => self.allocations,
+            _ => self.ends.samples(),
+        }
+    }
+
+    /// Whether its weights and counts are estimates, as those of sampled allocations are.
+    pub fn is_estimate(&self) -> bool {
+        self.count() != self.ends.samples()
+    }
+
     /// Adds the next frame.
     #[inline]
     pub fn add(&mut self, frame: &Frame<'_>) {
         match frame.body {
-            Body::Sample(sample) => {
+            Body::Allocation(block) if block.count > 0 => {
+                self.has_allocations = true;
+                if self.subject() == Subject::Allocations {
+                    self.ends.add(block.end);
+                    self.allocations = self.allocations.saturating_add(block.count);
+                    self.weights[0] = self.weights[0].saturating_add(block.size.max(0) as u64);
+                }
+            }
+            Body::Trace(call) if self.subject() == Subject::Calls => {
+                let is_call = call.entering && !call.remarks.is_implied;
+                self.ends.add_many(StackEnd::Whole, is_call.into());
+            }
+            Body::Sample(sample) if self.subject() == Subject::Samples => {
                 self.ends.add(sample.end);
                 let weight = self.weigh(sample.measure);
                 let sum = &mut self.weights[usize::from(sample.measure.state.code()).min(2)];
@@ -52,8 +110,9 @@ impl Account {
                 self.has_own_log |= log.domain == b"Unspool";
             }
             Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
-                self.description = Some(Description::parse(it.text));
-                self.unit = self.event().map_or(Unit::Samples, |event| event.unit);
+                let description = self.description.insert(Description::parse(it.text));
+                let usual = description.settings.subject();
+                self.settle(usual);
                 self.began = Some(frame.stamp.time);
             }
             Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
@@ -72,7 +131,7 @@ impl Account {
 
     /// The event of all samples, if there is one and the capture names it.
     pub fn event(&self) -> Option<&Event> {
-        self.description.as_ref()?.event()
+        (self.reported_event.as_ref()).or_else(|| self.description.as_ref()?.event())
     }
 
     /// What weights count.
@@ -91,13 +150,16 @@ impl Account {
 
     /// Whether it has the time that threads spent waiting, as well as that on a CPU.
     pub fn is_wall(&self) -> bool {
-        (self.description.as_ref()).is_some_and(|it| it.waits.is_some())
+        let has_waits = (self.description.as_ref()).is_some_and(|it| it.waits.is_some());
+        has_waits && self.subject() == Subject::Samples
     }
 
     /// A weight of this capture's with what it counts: `1.25 s of CPU time`, or `480 M cycles`.
     pub fn spelled_out(&self, weight: u64) -> String {
         let number = self.unit.brief(weight);
         match (self.unit, self.event()) {
+            (Unit::Bytes, _) => number,
+            _ if self.subject() == Subject::Calls => format!("{number} in traced functions"),
             (Unit::Nanoseconds, _) if self.is_wall() => format!("{number} of wall-clock time"),
             (Unit::Nanoseconds, _) => format!("{number} of CPU time"),
             (Unit::Events, Some(event)) if event.name != Event::UNNAMED => {
@@ -110,6 +172,11 @@ impl Account {
     /// A weight of this capture's in words, such as `1.20 s of CPU time sampled`, if it has a unit.
     pub fn in_words(&self, weight: u64) -> Option<String> {
         let event = self.event().filter(|it| it.unit != Unit::Samples)?;
+        match self.subject() {
+            Subject::Samples => {}
+            Subject::Allocations => return Some(format!("{} allocated", self.spelled_out(weight))),
+            Subject::Calls => return Some(self.spelled_out(weight)).filter(|_| weight > 0),
+        }
         // The first revision's samples may be of cycles, and each is only assumed to last a period.
         let doubt = if event.name == Event::UNNAMED {
             "about "
@@ -141,7 +208,11 @@ impl Account {
 
     /// The samples that are known to have been lost while recording.
     pub fn lost(&self) -> u64 {
-        self.totals.as_ref().map_or(self.lost_so_far, Totals::lost)
+        let lost = |totals: &Totals| match self.subject() {
+            Subject::Samples => totals.lost(),
+            _ => totals.lost().saturating_add(totals.lost_in_program),
+        };
+        self.totals.as_ref().map_or(self.lost_so_far, lost)
     }
 
     /// The nanoseconds from the start of sampling to its end.

@@ -2,12 +2,12 @@
 
 use crate::bytes::{ByteOrder, Fields};
 use crate::code::PLACE_LEN;
-use crate::frame::{FRAME_HEAD, kind};
+use crate::frame::{FRAME_HEAD, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
 use crate::{
     Addresses, Allocation, Body, Code, CounterValues, Counters, DbusMessage, FileChunk, Frame,
-    Function, JitNames, Log, Map, Mark, Measure, Metadata, Overlay, Role, Sample, Severity,
-    StackEnd, Stamp, State, Trace, Waker, metadata_id,
+    Function, JitNames, Log, Map, Mark, Measure, Metadata, Overlay, Remarks, Role, Sample,
+    Severity, StackEnd, Stamp, State, Trace, Waker, metadata_id,
 };
 
 /// Why there is no frame at the start of some bytes.
@@ -31,6 +31,11 @@ impl Decoder {
             Body::Sample(sample) if !self.states_ends => {
                 (sample.end, sample.measure) = (StackEnd::NotStated, Measure::default())
             }
+            Body::Allocation(it) if !self.states_ends => {
+                (it.end, it.count, it.undoes_free) =
+                    (StackEnd::NotStated, (it.size > 0).into(), false)
+            }
+            Body::Trace(it) if !self.states_ends => it.remarks = Remarks::default(),
             Body::Metadata(it) => self.states_ends |= it.id == metadata_id::RECORDING.as_bytes(),
             _ => {}
         }
@@ -111,12 +116,20 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             path: frame.fixed_text(28, 256)?,
             data: list(26, 284, 1)?.bytes,
         }),
-        kind::ALLOCATION => Body::Allocation(Allocation {
-            address: frame.u64(24)?,
-            size: frame.i64(32)?,
-            tid: frame.i32(40)?,
-            addresses: Addresses(list(44, 48, 8)?),
-        }),
+        kind::ALLOCATION => {
+            let (size, addresses) = (frame.i64(32)?, list(44, 48, 8)?);
+            Body::Allocation(Allocation {
+                address: frame.u64(24)?,
+                size,
+                tid: frame.i32(40)?,
+                addresses: Addresses(addresses),
+                count: frame
+                    .u64(48 + addresses.bytes.len())
+                    .unwrap_or((size > 0).into()),
+                end: StackEnd::from_code(frame.u16(46)?),
+                undoes_free: size == UNDONE_FREE,
+            })
+        }
         kind::OVERLAY => {
             let source = list(28, 32, 1)?.bytes;
             Body::Overlay(Overlay {
@@ -125,11 +138,19 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
                 destination: list(30, 32 + source.len() + 1, 1)?.bytes,
             })
         }
-        kind::TRACE => Body::Trace(Trace {
-            tid: frame.i32(28)?,
-            entering: frame.flag(26)?,
-            addresses: Addresses(list(24, 32, 8)?),
-        }),
+        kind::TRACE => {
+            let addresses = list(24, 32, 8)?;
+            let remarks = frame.u64(32 + addresses.bytes.len()).unwrap_or(0);
+            Body::Trace(Trace {
+                tid: frame.i32(28)?,
+                entering: frame.flag(26)?,
+                addresses: Addresses(addresses),
+                remarks: Remarks {
+                    stalled: remarks >> 1,
+                    is_implied: remarks & 1 != 0,
+                },
+            })
+        }
         kind::DBUS_MESSAGE => Body::DbusMessage(DbusMessage {
             bus_type: (frame.u16(24)? & 3) as u8,
             flags: frame.u16(24)? >> 2,

@@ -13,6 +13,8 @@ pub enum Unit {
     Cycles,
     /// Occurrences of the event.
     Events,
+    /// Memory.
+    Bytes,
 }
 
 impl Unit {
@@ -23,19 +25,27 @@ impl Unit {
             Self::Nanoseconds => "nanoseconds",
             Self::Cycles => "cycles",
             Self::Events => "events",
+            Self::Bytes => "bytes",
         }
     }
 
     /// The unit with this [name](Unit::name).
     pub fn from_name(name: &str) -> Option<Self> {
-        let all = [Self::Samples, Self::Nanoseconds, Self::Cycles, Self::Events];
+        let all = [
+            Self::Samples,
+            Self::Nanoseconds,
+            Self::Cycles,
+            Self::Events,
+            Self::Bytes,
+        ];
         all.into_iter().find(|unit| unit.name() == name)
     }
 
-    /// A weight to three digits, such as `1.25 s` or `480 M`. Only time gets its unit.
+    /// A weight to three digits, such as `1.25 s` or `480 M`. Only time and memory get their unit.
     pub fn brief(self, weight: u64) -> String {
         let steps: &[&str] = match self {
             Self::Nanoseconds => &[" ns", " µs", " ms", " s"],
+            Self::Bytes => &[" B", " kB", " MB", " GB", " TB"],
             _ => &["", " k", " M", " G", " T"],
         };
         let (mut value, mut step) = (weight as f64, 0);

@@ -29,6 +29,9 @@ pub(crate) mod kind {
 /// The length of the part that every frame starts with.
 pub(crate) const FRAME_HEAD: usize = 24;
 
+/// The size in an ALLOCATION that takes back a free. Sysprof reads it as one more.
+pub(crate) const UNDONE_FREE: i64 = -1;
+
 /// When and where a frame happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -230,10 +233,16 @@ pub struct Allocation<'a> {
     pub tid: i32,
     /// The memory's address.
     pub address: u64,
-    /// Its size; 0 or less when it was freed.
+    /// Its size; 0 or less when it was freed. A sampled block has that of all that it stands for.
     pub size: i64,
     /// The call stack, innermost first.
     pub addresses: Addresses<'a>,
+    /// How many allocations it stands for: 0 if it tells of a free, but 1 for an empty block.
+    pub count: u64,
+    /// Why the stack ends where it does, as in a [`Sample`].
+    pub end: StackEnd,
+    /// Whether it takes back the thread's last free, that of a `realloc` which then failed.
+    pub undoes_free: bool,
 }
 
 /// A folder of the host that the process sees at another path.
@@ -255,8 +264,21 @@ pub struct Trace<'a> {
     pub tid: i32,
     /// Whether it was entered.
     pub entering: bool,
-    /// The call stack, innermost first.
+    /// The call stack, innermost first. Unspool writes only the function.
     pub addresses: Addresses<'a>,
+    /// What Unspool adds.
+    pub remarks: Remarks,
+}
+
+/// What sets a [`Trace`] apart from a plain entry or exit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remarks {
+    /// The nanoseconds since the thread's last frame that it spent waiting for the recorder.
+    pub stalled: u64,
+    /// The program did not report it. Such an entry is of a function that a forked child was born in,
+    /// and no call. Such an exit follows from a jump, an exception, or the end of the thread.
+    pub is_implied: bool,
 }
 
 /// A message on a bus.

@@ -39,6 +39,7 @@ mod header;
 mod lists;
 mod loss;
 mod pairs;
+mod preload_warning;
 mod reader;
 mod settings;
 mod shortfall;
@@ -57,16 +58,16 @@ pub use error::Error;
 pub use event::{Event, Measure, State, Unit, Waker};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
 pub use frame::{
-    Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Sample,
-    Severity, Stamp, Trace,
+    Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Remarks,
+    Sample, Severity, Stamp, Trace,
 };
 pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
 pub use loss::Loss;
 pub use reader::{Capture, Ending, Frames};
-pub use settings::Settings;
 #[doc(hidden)]
 pub use settings::Slot;
+pub use settings::{Settings, Subject};
 pub use shortfall::{Lack, Shortfall};
 pub use stack_end::{StackEnd, StackEnds};
 #[doc(hidden)]
@@ -98,6 +99,8 @@ pub mod metadata_id {
     pub const UID: &str = "unspool.uid";
     /// Marks the stamp's process as the command that the recorder ran.
     pub const COMMAND: &str = "unspool.command";
+    /// In a recording of memory: the stamp's process has executed a program, which ends its blocks.
+    pub const EXEC: &str = "unspool.exec";
     /// The name of the thread whose id is the stamp's pid.
     pub const THREAD: &str = "unspool.thread";
 }

@@ -1,5 +1,34 @@
 //! What can be asked of a recording.
 
+/// The kind of frame that a profile is made of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject {
+    /// Samples of a clock or another event, and waits.
+    #[default]
+    Samples,
+    /// Blocks of memory.
+    Allocations,
+    /// Entries of functions.
+    Calls,
+}
+
+impl Subject {
+    /// What it counts, in the plural. It will not change.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Samples => "samples",
+            Self::Allocations => "allocations",
+            Self::Calls => "calls",
+        }
+    }
+
+    /// What so many are called.
+    pub fn noun(self, count: u64) -> &'static str {
+        &self.name()[..self.name().len() - usize::from(count == 1)]
+    }
+}
+
 /// A recording's options. What is `None` is left to Unspool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,6 +48,17 @@ pub struct Settings {
     pub event: Option<String>,
     /// How much of the event lies between two samples: nanoseconds, for a clock.
     pub period: Option<u32>,
+    /// Whether to record a command's allocations. The CPU is then sampled only if a frequency,
+    /// a period, an event or `wall` is set.
+    pub memory: Option<bool>,
+    /// The bytes between two sampled allocations, or 1 for all of them. Unless it is set, it grows
+    /// from 1 to 256 KiB.
+    pub memory_interval: Option<u32>,
+    /// Whether to record the calls of a command built with `-finstrument-functions`. The CPU is
+    /// then sampled as with `memory`.
+    pub trace: Option<bool>,
+    /// Whether to record each CPU's load and frequency, as Sysprof's counters.
+    pub cpu_counters: Option<bool>,
 }
 
 /// The place of one option.
@@ -36,6 +76,22 @@ impl Settings {
         self.bpf.unwrap_or(self.stack_size.is_none())
     }
 
+    /// What a library in the program is to report, if anything.
+    pub fn preloaded(&self) -> Option<Subject> {
+        match (self.memory, self.trace) {
+            (Some(true), _) => Some(Subject::Allocations),
+            (_, Some(true)) => Some(Subject::Calls),
+            _ => None,
+        }
+    }
+
+    /// What the recording is mainly about.
+    pub fn subject(&self) -> Subject {
+        let has_rate = self.frequency.is_some() || self.period.is_some();
+        let samples = has_rate || self.event.is_some() || self.wall == Some(true);
+        self.preloaded().filter(|_| !samples).unwrap_or_default()
+    }
+
     /// Each option with its name. The bus, the unwinder's command line and the capture all carry
     /// what is listed here.
     #[doc(hidden)]
@@ -48,6 +104,10 @@ impl Settings {
             ("wall", Slot::Flag(&mut self.wall)),
             ("event", Slot::Text(&mut self.event)),
             ("period", Slot::Number(&mut self.period)),
+            ("memory", Slot::Flag(&mut self.memory)),
+            ("memory_interval", Slot::Number(&mut self.memory_interval)),
+            ("trace", Slot::Flag(&mut self.trace)),
+            ("cpu_counters", Slot::Flag(&mut self.cpu_counters)),
         ]
     }
 }

@@ -1,9 +1,9 @@
-//! Why some of a language's frames are missing from a capture.
+//! Why some of a language's frames, or all that a program did, are missing from a capture.
 
 use crate::pairs::{escape, unescape};
-use crate::{Concern, Warning};
+use crate::{Concern, Subject, Warning};
 
-/// What kept a runtime's frames out of some samples.
+/// What kept a runtime's frames out of some samples, or a program from reporting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Lack {
@@ -19,15 +19,27 @@ pub enum Lack {
     NoInlineRecords,
     /// There were more names than can be kept.
     TooManyNames,
+    /// The program is linked statically, so no library can be preloaded into it.
+    StaticProgram,
+    /// The program has gained privilege, so the loader ignores `LD_PRELOAD`.
+    Privileged,
+    /// The library was not loaded, or could not reach the recorder.
+    NotPreloaded,
+    /// The program has a `malloc` of its own.
+    OwnAllocator,
 }
 
-const LACKS: [(Lack, &str); 6] = [
+const LACKS: [(Lack, &str); 10] = [
     (Lack::UnknownVersion, "unknown_version"),
     (Lack::NeedsBpf, "needs_bpf"),
     (Lack::NoAccess, "no_access"),
     (Lack::Inconsistent, "inconsistent"),
     (Lack::NoInlineRecords, "no_inline_records"),
     (Lack::TooManyNames, "too_many_names"),
+    (Lack::StaticProgram, "static_program"),
+    (Lack::Privileged, "privileged"),
+    (Lack::NotPreloaded, "not_preloaded"),
+    (Lack::OwnAllocator, "own_allocator"),
 ];
 
 impl Lack {
@@ -43,9 +55,9 @@ impl Lack {
 pub struct Shortfall {
     /// The reason.
     pub lack: Lack,
-    /// How many.
+    /// How many; or how many processes, if a program did not report.
     pub samples: u64,
-    /// The runtime with its version, such as `CPython 3.9`.
+    /// The runtime with its version, such as `CPython 3.9`; or that program.
     pub runtime: String,
 }
 
@@ -76,7 +88,7 @@ impl Shortfall {
     }
 
     /// A few stacks that say themselves what they lack are not worth a warning.
-    pub(crate) fn warning(&self, all_samples: u64) -> Option<Warning> {
+    pub(crate) fn warning(&self, all_samples: u64, subject: Subject) -> Option<Warning> {
         let Self {
             samples, runtime, ..
         } = self;
@@ -86,6 +98,17 @@ impl Shortfall {
                     "{runtime} is not a version that Unspool knows, so it has only native frames"
                 ),
                 None,
+            ),
+            Lack::StaticProgram | Lack::Privileged | Lack::NotPreloaded | Lack::OwnAllocator => {
+                return None;
+            }
+            Lack::NeedsBpf if subject == Subject::Allocations => (
+                format!(
+                    "the allocations of {runtime} have only native frames, and its small objects show as whole pools"
+                ),
+                Some(
+                    "PYTHONMALLOC=malloc shows each object, and -e page-faults has Python's frames",
+                ),
             ),
             Lack::NeedsBpf => (
                 format!("{runtime} has only native frames, since its own are read by BPF"),

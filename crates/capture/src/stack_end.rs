@@ -4,7 +4,7 @@ macro_rules! stack_ends {
     ($($(#[$doc:meta])* $variant:ident = $code:literal, $name:literal, $text:literal;)*) => {
         /// Why a sample's stack ends where it does. It is kept in two bytes of the frame that
         /// other readers ignore.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         #[repr(u16)]
         pub enum StackEnd {
@@ -35,6 +35,7 @@ macro_rules! stack_ends {
 
 stack_ends! {
     /// The writer did not say, or gave a reason that this version does not know.
+    #[default]
     NotStated = 0, "not_stated", "not stated";
     /// The stack reaches the thread's outermost frame.
     Whole = 1, "whole", "whole";

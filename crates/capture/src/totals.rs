@@ -44,13 +44,21 @@ pub struct Totals {
     pub lacks_last_waits: bool,
     /// The threads that were followed, where each has a clock of its own.
     pub tasks: u64,
+    /// The allocations or calls in the capture.
+    pub reported: u64,
+    /// The allocations, frees, entries and exits that the program had no room for.
+    pub lost_in_program: u64,
+    /// The bytes that the allocations among those stood for.
+    pub lost_bytes: u64,
+    /// The bytes of the pages that the program first touched, by the kernel's count of faults.
+    pub touched_bytes: Option<u64>,
     /// Whether every function that was sampled has its name in the capture.
     pub has_all_names: Option<bool>,
     /// Why the recording ended early.
     pub failure: Option<String>,
     /// The files in which stacks were cut off. Only the first [`Totals::MAX_FAULTS`] are written.
     pub faults: Vec<Fault>,
-    /// Why frames of languages are missing. Only the first 16 are written.
+    /// Why frames of languages, or whole programs, are missing. Only the first 16 are written.
     pub shortfalls: Vec<Shortfall>,
 }
 
@@ -120,6 +128,10 @@ impl Totals {
                 "event_count" => totals.event_count = value.parse().ok(),
                 "lost_weight" => totals.lost_weight = number,
                 "lacks_last_waits" => totals.lacks_last_waits = value == "true",
+                "reported" => totals.reported = number,
+                "lost_in_program" => totals.lost_in_program = number,
+                "lost_bytes" => totals.lost_bytes = number,
+                "touched_bytes" => totals.touched_bytes = value.parse().ok(),
                 "tasks" => totals.tasks = number,
                 "has_all_names" => totals.has_all_names = value.parse().ok(),
                 "failure" => {
@@ -149,6 +161,14 @@ impl Totals {
         ] {
             pairs::push(&mut text, key, Some(number));
         }
+        for (key, number) in [
+            ("reported", self.reported),
+            ("lost_in_program", self.lost_in_program),
+            ("lost_bytes", self.lost_bytes),
+        ] {
+            pairs::push(&mut text, key, Some(number).filter(|&it| it > 0));
+        }
+        pairs::push(&mut text, "touched_bytes", self.touched_bytes);
         pairs::push(&mut text, "cpu_time", self.cpu_time);
         pairs::push(&mut text, "event_count", self.event_count);
         pairs::push(&mut text, "lacks_last_waits", Some(self.lacks_last_waits));

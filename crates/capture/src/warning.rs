@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Account, Description, Stacks, State, Target, Totals, Unit, Waits};
+use crate::{Account, Description, Stacks, State, Subject, Target, Totals, Unit, Waits};
 
 /// Unsampled time is told once it is this part of the CPU time, and this many periods. At a low
 /// rate, half of the CPU time will do if that is at least `NOTABLE_TIME`.
@@ -48,6 +48,8 @@ pub enum Concern {
     UnsampledEvents,
     /// Frames of Python, Java or another language are missing.
     LanguageFrames,
+    /// A program's allocations or calls could not be seen.
+    UnseenProgram,
 }
 
 impl Concern {
@@ -70,6 +72,7 @@ impl Concern {
             Self::WaitsPolled => "waits_polled",
             Self::UnsampledEvents => "unsampled_events",
             Self::LanguageFrames => "language_frames",
+            Self::UnseenProgram => "unseen_program",
         }
     }
 }
@@ -96,7 +99,7 @@ impl Warning {
         }
     }
 
-    fn advise(self, advice: &'static str) -> Self {
+    pub(crate) fn advise(self, advice: &'static str) -> Self {
         let advice = Some(advice);
         Self { advice, ..self }
     }
@@ -122,7 +125,9 @@ impl Account {
             None if self.lost() > 0 => all.push(self.lost_samples(self.lost(), "while recording")),
             None => {}
         }
-        if let Some(description) = &self.description {
+        all.extend(self.preload_warnings());
+        let is_sampled = self.subject() == Subject::Samples;
+        if let Some(description) = self.description.as_ref().filter(|_| is_sampled) {
             let totals = self.totals.as_ref();
             all.extend(totals.and_then(|totals| self.unsampled_time(description, totals)));
             all.extend(totals.and_then(|totals| self.waiting(description, totals)));
@@ -130,7 +135,7 @@ impl Account {
             all.extend(limits(description));
         }
         let shortfalls = self.totals.iter().flat_map(|it| &it.shortfalls);
-        all.extend(shortfalls.filter_map(|it| it.warning(self.ends.samples())));
+        all.extend(shortfalls.filter_map(|it| it.warning(self.ends.samples(), self.subject())));
         all.extend(self.flaws());
         all
     }
@@ -289,10 +294,14 @@ impl Account {
             let failure = totals.failure.iter();
             let failure = failure.map(|why| format!("the recording ended early: {why}"));
             all.extend(failure.map(|message| Warning::new(Concern::CutShort, message)));
-            let (held, written) = (self.ends.samples(), totals.written);
+            let written = match self.subject() {
+                Subject::Samples => totals.written,
+                _ => totals.reported,
+            };
+            let (held, what) = (self.ends.samples(), self.subject().name());
             if held < written {
                 let message = format!(
-                    "the capture holds {held} of the {written} samples that were written to it"
+                    "the capture holds {held} of the {written} {what} that were written to it"
                 );
                 all.push(Warning::new(Concern::Damaged, message));
             }

@@ -6,11 +6,11 @@ use flate2::{Compression, write::GzEncoder};
 
 use crate::bytes::{ByteOrder, cut};
 use crate::code::PLACE_LEN;
-use crate::frame::{FRAME_HEAD, kind};
+use crate::frame::{FRAME_HEAD, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
 use crate::{
     Counter, CounterValue, DbusMessage, Description, Function, Loss, Map, Mark, Measure, Overlay,
-    Severity, StackEnd, Stamp, State, Totals, header, loss, metadata_id,
+    Remarks, Severity, StackEnd, Stamp, State, Totals, header, loss, metadata_id,
 };
 
 /// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
@@ -61,7 +61,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// The limits above keep every frame's length within 16 bits.
-    #[inline]
+    #[inline(always)]
     fn frame(&mut self, stamp: Stamp, kind: u8, parts: &[&[u8]]) -> io::Result<()> {
         let len = FRAME_HEAD + parts.iter().map(|part| part.len()).sum::<usize>();
         let padded = len.next_multiple_of(8);
@@ -76,7 +76,7 @@ impl<W: Write> Writer<W> {
         self.out.write_all(&[0; 8][..padded - len])
     }
 
-    #[inline]
+    #[inline(always)]
     fn stack(
         &mut self,
         stamp: Stamp,
@@ -368,13 +368,47 @@ impl<W: Write> Writer<W> {
         size: i64,
         addresses: &[u64],
     ) -> io::Result<()> {
-        let (count, addresses) = counted(addresses);
-        let (address, size, tid) = (address.to_ne_bytes(), size.to_ne_bytes(), tid.to_ne_bytes());
-        self.frame(
-            stamp,
-            kind::ALLOCATION,
-            &[&address, &size, &tid, &count, &[0; 2], addresses],
-        )
+        let amount = (size, (size > 0).into());
+        self.counted_allocation(stamp, tid, address, amount, StackEnd::NotStated, addresses)
+    }
+
+    /// As [`Writer::allocation`], for a block that stands for so many bytes in so many allocations.
+    /// Readers see the count and `end` only after [`metadata_id::RECORDING`].
+    #[inline]
+    pub fn counted_allocation(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        address: u64,
+        (size, count): (i64, u64),
+        end: StackEnd,
+        addresses: &[u64],
+    ) -> io::Result<()> {
+        let end = if addresses.len() > MAX_ADDRESSES {
+            StackEnd::TooDeep
+        } else {
+            end
+        };
+        let (depth, addresses) = counted(addresses);
+        let mut fields = [0; 24];
+        fields[..8].copy_from_slice(&address.to_ne_bytes());
+        fields[8..16].copy_from_slice(&size.to_ne_bytes());
+        fields[16..20].copy_from_slice(&tid.to_ne_bytes());
+        fields[20..22].copy_from_slice(&depth);
+        fields[22..].copy_from_slice(&end.code().to_ne_bytes());
+        match count == u64::from(size > 0) {
+            true => self.frame(stamp, kind::ALLOCATION, &[&fields, addresses]),
+            false => self.frame(
+                stamp,
+                kind::ALLOCATION,
+                &[&fields, addresses, &count.to_ne_bytes()],
+            ),
+        }
+    }
+
+    /// Writes the ALLOCATION that takes back a thread's last free.
+    pub fn undone_free(&mut self, stamp: Stamp, tid: i32, address: u64) -> io::Result<()> {
+        self.allocation(stamp, tid, address, UNDONE_FREE, &[])
     }
 
     /// Writes an OVERLAY.
@@ -402,6 +436,30 @@ impl<W: Write> Writer<W> {
         addresses: &[u64],
     ) -> io::Result<()> {
         self.stack(stamp, kind::TRACE, tid, u16::from(entering), addresses, &[])
+    }
+
+    /// Writes the TRACE of one function. Readers see the remarks only after [`metadata_id::RECORDING`].
+    #[inline]
+    pub fn call(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        entering: bool,
+        function: u64,
+        remarks: Remarks,
+    ) -> io::Result<()> {
+        let (entering, function) = (entering.into(), &[function]);
+        match remarks.stalled << 1 | u64::from(remarks.is_implied) {
+            0 => self.stack(stamp, kind::TRACE, tid, entering, function, &[]),
+            more => self.stack(
+                stamp,
+                kind::TRACE,
+                tid,
+                entering,
+                function,
+                &more.to_ne_bytes(),
+            ),
+        }
     }
 
     /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.

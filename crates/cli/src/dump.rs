@@ -170,6 +170,8 @@ fn describe(
                 "tid": it.tid,
                 "address": address(it.address),
                 "size": it.size,
+                "count": it.count,
+                "stack_end": it.end.name(),
                 "addresses": stack(it.addresses),
             }),
         ),
@@ -179,7 +181,7 @@ fn describe(
         ),
         Body::Trace(it) => (
             "trace",
-            json!({"tid": it.tid, "entering": it.entering, "addresses": stack(it.addresses)}),
+            json!({"tid": it.tid, "entering": it.entering, "implied": it.remarks.is_implied, "stalled": it.remarks.stalled, "addresses": stack(it.addresses)}),
         ),
         Body::DbusMessage(it) => (
             "dbus_message",

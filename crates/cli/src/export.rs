@@ -94,8 +94,20 @@ impl Export {
         serve(&self.source.start_reader()?, output, self.force)
     }
 
-    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
-        let (format, profile) = (self.format()?, self.source.load(keeper)?);
+    pub fn read(mut self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let format = self.format()?;
+        self.source.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
+        let profile = self.source.load(keeper)?;
+        if let Some(time) = profile
+            .summary
+            .merged_from
+            .filter(|_| format.syntax == Syntax::Firefox)
+        {
+            terminal::warning(format_args!(
+                "from {:.3} s on the calls are too many to draw, and are added up; --from and --to show any part call by call",
+                time.as_secs_f64()
+            ));
+        }
         if !self.after_recording {
             profile
                 .summary

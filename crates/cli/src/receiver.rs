@@ -212,8 +212,9 @@ fn add_jit_names(
 
 fn describe(statistics: &Statistics) -> String {
     format!(
-        "Recorded {} samples: {} whole stacks, {} lost",
-        statistics.samples(),
+        "Recorded {} {}: {} whole stacks, {} lost",
+        statistics.account().count(),
+        statistics.account().subject().name(),
         statistics
             .whole_share()
             .map_or("no".into(), crate::units::share),

@@ -39,9 +39,10 @@ Examples:
   unspool report -f malloc --bottom-up     all the paths that lead to it
   unspool report --lines --no-kernel       the hottest source lines
   unspool report --state blocked -t io     where the thread io waited, after record --wall
+  unspool report --measure leaked          what was never freed, after record --memory
   unspool report --json build.syscap       functions and lines, for an editor";
 
-/// Show where a capture's time went
+/// Show where a capture's time or memory went
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Report {
@@ -257,6 +258,8 @@ pub struct Highlights {
     pub tables: Vec<wall::Lines>,
     /// What would give the names that generated code lacks.
     pub advice: Vec<String>,
+    /// Of allocations: the three measures.
+    pub heap_lines: Vec<String>,
     /// The heading of the weights.
     pub weight_title: &'static str,
 }
@@ -304,6 +307,7 @@ pub fn highlights(
         functions: rows.collect(),
         tables: Vec::new(),
         advice: profile.names().advice.clone(),
+        heap_lines: summary.heap_lines(),
         weight_title: text::weight_title(summary.unit()),
     })
 }

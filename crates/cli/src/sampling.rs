@@ -62,6 +62,11 @@ enum Stacks {
 }
 
 impl Sampling {
+    /// Whether something else than a frequency says when to sample.
+    pub fn has_period(&self) -> bool {
+        self.event.is_some() || self.count.is_some()
+    }
+
     pub fn apply(&self, mut recorder: Recorder) -> Recorder {
         if let Some(hertz) = self.frequency {
             recorder = recorder.frequency(hertz);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use unspool_capture::{Capture, State};
-use unspool_profile::{Filter, Profile, View};
+use unspool_profile::{Filter, Memory, Profile, View};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
 use crate::reader::{Keeper, Reader};
@@ -79,6 +79,14 @@ pub struct Selection {
     )]
     state: Vec<StateName>,
 
+    /// Of a recording with --memory, which allocations to show [default: allocated]
+    #[arg(long, value_name = "WHICH", help_heading = "Filters")]
+    measure: Option<Measure>,
+
+    /// Set for a format that has several measures.
+    #[arg(skip)]
+    pub keeps_all_blocks: bool,
+
     /// Leave out kernel frames; their time goes to the user function that entered the kernel
     #[arg(long, help_heading = "Filters")]
     no_kernel: bool,
@@ -128,8 +136,18 @@ enum StateName {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
+enum Measure {
+    /// All of them
+    Allocated,
+    /// Those that were live when the most bytes were
+    Peak,
+    /// Those that were never freed
+    Leaked,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Frames {
-    /// The language's and the native ones, without the interpreter's own plumbing
+    /// The language's and the native ones, without the plumbing of an interpreter, or of new and Vec
     Mixed,
     /// Only the language's
     Language,
@@ -246,6 +264,8 @@ impl Selection {
             no_kernel: self.no_kernel,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
+            memory: self.measure.map(|it| Memory::ALL[it as usize]),
+            keeps_all_blocks: self.keeps_all_blocks,
         };
         let options = Options {
             detail: if self.no_inlines {
@@ -273,11 +293,21 @@ impl Selection {
         if wants_waits && !profile.summary.account.is_wall() {
             bail!("the capture has no waits: record with --wall");
         }
-        if profile.summary.total.samples == 0 && profile.summary.recorded() > 0 {
+        let (summary, account) = (&profile.summary, &profile.summary.account);
+        let is_of_memory =
+            (account.description.as_ref()).is_some_and(|it| it.settings.memory == Some(true));
+        if self.measure.is_some() && !is_of_memory && !account.has_allocations() {
+            bail!("the capture has no allocations: record with --memory");
+        }
+        // To have no leak is an answer.
+        let has_none = summary.heap.is_some_and(|it| {
+            it.amounts[0].samples > 0 && it.amounts[it.measure as usize].samples == 0
+        });
+        if summary.total.samples == 0 && summary.recorded() > 0 && !has_none {
             bail!(
-                "none of the {} samples passes the filters; the recording lasts {:.1} s, \
+                "none of the {} passes the filters; the recording lasts {:.1} s, \
                  and `unspool report --threads` lists its processes and threads",
-                units::grouped(profile.summary.recorded()),
+                summary.counted(account.count()),
                 profile.summary.duration.as_secs_f64(),
             );
         }

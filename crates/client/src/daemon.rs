@@ -26,7 +26,7 @@ pub(crate) fn start(request: &Request, handle: &Handle, may_prompt: bool) -> Res
 /// Records through the daemon if only that gets stacks of any depth, and it takes no password and
 /// costs no kernel frames.
 pub(crate) fn start_if_better(request: &Request, handle: &Handle) -> Option<Stream> {
-    if !request.settings.wants_bpf() || !couriers::lacks_privilege() {
+    if !request.is_sampled() || !request.settings.wants_bpf() || !couriers::lacks_privilege() {
         return None;
     }
     let if_granted = async {
@@ -89,7 +89,8 @@ async fn record(request: &Request, may_prompt: bool) -> Result<Stream, Error> {
     Ok(Stream {
         socket: UnixStream::from(OwnedFd::from(socket)).into(),
         kernel_frames,
-        is_kernel_declined: request.settings.kernel == Some(false),
+        is_kernel_declined: request.declines_kernel(),
+        arena: None,
         source: Source::Daemon { _bus: bus },
     })
 }
@@ -108,13 +109,16 @@ async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Opt
             return (false, for_own);
         }
     }
-    (request.settings.kernel.unwrap_or(true), for_all)
+    (
+        request.settings.kernel.unwrap_or(request.is_sampled()),
+        for_all,
+    )
 }
 
 fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_>> {
     let mut settings = request.settings.clone();
     // The first release's daemon would choose a round rate.
-    if settings.event.is_none() && settings.period.is_none() {
+    if settings.event.is_none() && settings.period.is_none() && request.is_sampled() {
         (settings.frequency).get_or_insert_with(rate::default_frequency);
     }
     // Unless it is asked to, the daemon does not sample the kernel, and the capture then says so.
@@ -128,6 +132,7 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_
         Some((name.replace('_', "-"), value))
     });
     let mut options: HashMap<_, _> = given.collect();
+    options.extend((request.arena.iter()).map(|it| ("arena".into(), Fd::from(it.as_fd()).into())));
     match &request.target {
         Target::Processes {
             processes,

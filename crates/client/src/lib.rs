@@ -32,6 +32,7 @@ mod local;
 mod output;
 #[doc(hidden)]
 pub mod polkit;
+mod preload;
 mod recorder;
 mod recording;
 mod request;

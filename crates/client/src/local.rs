@@ -19,7 +19,9 @@ pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
         only_uid: None,
     };
     let plan = Plan::open(&request.settings, request.target.for_events(), rights);
-    let plan = plan.map_err(|cause| explain(&cause, request))?;
+    let mut plan = plan.map_err(|cause| explain(&cause, request))?;
+    let arena = request.arena.as_ref().map(|it| it.try_clone()).transpose();
+    plan.arena = arena.map_err(Error::cannot("pass on the program's arena"))?;
     let kernel_frames = plan.description.samples_kernel == Some(true);
     let (socket, output) = UnixStream::pair().map_err(Error::cannot("make a socket"))?;
     let session = unspool_broker::launch(Launch {
@@ -35,7 +37,8 @@ pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
     Ok(Stream {
         socket: socket.into(),
         kernel_frames,
-        is_kernel_declined: request.settings.kernel == Some(false),
+        is_kernel_declined: request.declines_kernel(),
+        arena: None,
         source: Source::Local(Broker {
             stopper,
             serving: Some(serving.map_err(Error::cannot("start a thread"))?),

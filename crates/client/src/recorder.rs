@@ -10,7 +10,7 @@ use crate::command::Held;
 use crate::output::Output;
 use crate::request::{Process, Request, Target};
 use crate::stream::{Route, Stream};
-use crate::{Error, ErrorKind, Handle, Recording, daemon, local};
+use crate::{Error, ErrorKind, Handle, Recording, daemon, local, preload};
 
 #[derive(Debug)]
 enum Subject {
@@ -106,6 +106,34 @@ impl Recorder {
         self
     }
 
+    /// Records a command's allocations, in place of samples. They are sampled by their bytes.
+    ///
+    /// The CPU is sampled as well if a [frequency](Self::frequency) or an [event](Self::event) is set.
+    /// The command gets `LD_PRELOAD`, with a library that is kept in `unspool-UID` in the temporary folder.
+    pub fn memory(mut self, wanted: bool) -> Self {
+        self.settings.memory = wanted.then_some(true);
+        self
+    }
+
+    /// As [`Self::memory`], with a sample in each so many bytes. With 1, every allocation is recorded.
+    pub fn memory_interval(mut self, bytes: u32) -> Self {
+        self.settings.memory_interval = Some(bytes);
+        self.memory(true)
+    }
+
+    /// Records every entry and exit of a command's functions that were built with
+    /// `-finstrument-functions`. It works as [`Self::memory`] does, but not together with it.
+    pub fn trace(mut self, wanted: bool) -> Self {
+        self.settings.trace = wanted.then_some(true);
+        self
+    }
+
+    /// Also records each CPU's load and frequency five times a second, as Sysprof's counters.
+    pub fn cpu_counters(mut self, wanted: bool) -> Self {
+        self.settings.cpu_counters = wanted.then_some(true);
+        self
+    }
+
     /// Has the kernel copy this many bytes of stack for each sample, from 512 to 65,536, unless
     /// [`Self::bpf`] is required. The default is the most that can be carried without loss.
     pub fn stack_size(mut self, bytes: u32) -> Self {
@@ -174,6 +202,16 @@ impl Recorder {
         // Forking first keeps the recording's descriptors and raised limits from the command.
         let adds_flags =
             self.runtime_flags && matches!(self.subject, Subject::Command | Subject::Everything);
+        let arena = match (self.settings.preloaded(), &self.subject, &mut self.command) {
+            (None, ..) => None,
+            (Some(subject), Subject::Command, Some(command)) => {
+                Some(preload::prepare(command, subject)?)
+            }
+            _ => {
+                let message = "memory and traces take a library in the program from its start: name a command, with no other target";
+                return Err(Error::new(ErrorKind::InvalidRequest, message));
+            }
+        };
         let held = self
             .command
             .take()
@@ -182,10 +220,11 @@ impl Recorder {
         let request = Request {
             target: self.open_target(held.as_ref())?,
             settings: self.settings.clone(),
+            arena,
         };
         request.check()?;
         let output = self.output.take().map(Output::open).transpose()?;
-        let stream = self.connect(&request)?;
+        let mut stream = self.connect(&request)?;
         let pidfd = held.as_ref().map(|held| &held.pidfd);
         self.handle.attach(&stream.socket, pidfd)?;
         let command = held.map(Held::release).transpose()?;
@@ -195,6 +234,7 @@ impl Recorder {
                 .map(|process| process.pidfd.clone())
                 .collect(),
         };
+        stream.arena = request.arena;
         let (handle, duration) = (self.handle, self.duration);
         Ok(Recording::new(
             stream, output, command, watched, handle, duration,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::libc;
 use unspool_broker::Plan;
-use unspool_capture::Settings;
+use unspool_capture::{Settings, Subject};
 use unspool_perf::{Status, events, tasks};
 
 use crate::{Error, ErrorKind};
@@ -19,6 +19,8 @@ const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 pub(crate) struct Request {
     pub target: Target,
     pub settings: Settings,
+    /// The memory for a preloaded library.
+    pub arena: Option<OwnedFd>,
 }
 
 pub(crate) enum Target {
@@ -131,6 +133,15 @@ impl Target {
 }
 
 impl Request {
+    /// Whether the kernel takes samples.
+    pub fn is_sampled(&self) -> bool {
+        self.settings.subject() == Subject::Samples
+    }
+
+    pub fn declines_kernel(&self) -> bool {
+        self.settings.kernel == Some(false) || !self.is_sampled()
+    }
+
     /// Refuses numbers that are out of range, before anyone is asked for a password.
     pub fn check(&self) -> Result<(), Error> {
         Plan::check(&self.settings).map_err(invalid)

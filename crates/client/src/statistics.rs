@@ -26,7 +26,7 @@ impl Statistics {
         (self.account.elapsed()).map_or(self.elapsed, Duration::from_nanos)
     }
 
-    /// The samples that have arrived.
+    /// The samples that have arrived, or the allocations or calls in a recording of those.
     pub fn samples(&self) -> u64 {
         self.account.ends.samples()
     }

@@ -1,5 +1,6 @@
 //! A capture on its way, by either route.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -27,6 +28,8 @@ pub(crate) struct Stream {
     /// Whether they were left out on request.
     pub is_kernel_declined: bool,
     pub source: Source,
+    /// Programs open it through this descriptor as they start.
+    pub arena: Option<OwnedFd>,
 }
 
 #[derive(Debug)]

@@ -270,6 +270,7 @@ impl KnownEvents {
         description.events = kinds;
         description.stacks = Some(capture::Stacks::Copy);
         let plan = Plan {
+            arena: None,
             description,
             events: Events {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),

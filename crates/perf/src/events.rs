@@ -141,6 +141,45 @@ fn trace_waits(
     Ok(switches)
 }
 
+/// For a command that sends its own stacks.
+fn open_counters(
+    request: &Request<'_>,
+    cpus: &[i32],
+    lockable: Option<usize>,
+) -> Result<Events, OpenError> {
+    let attributes = Attributes {
+        kind: request.source.kind,
+        config: request.source.config,
+        sample_type: field::IDENTIFIER | field::TID | field::TIME,
+        clockid: Some(libc::CLOCK_MONOTONIC),
+        disabled: true,
+        enable_on_exec: true,
+        inherit: true,
+        exclude_kernel: true,
+        sample_id_all: true,
+        ..Attributes::default()
+    };
+    let opener = Opener {
+        request,
+        cpus,
+        couriers: None,
+        picks_tasks: false,
+    };
+    let (list, side_band) = opener.samplers(&attributes, &request.threads())?;
+    if list.is_empty() {
+        return Err(OpenError::NoSuchProcess);
+    }
+    Ok(Events {
+        list,
+        side_band,
+        couriers: None,
+        picks_tasks: false,
+        control: Control::Exec,
+        stack_size: 0,
+        ring_size: sizing::ring_size(ASSUMED_EVENT_RATE, MIN_STACK_SIZE, cpus.len(), lockable),
+    })
+}
+
 /// Opens the event, disabled, on every online CPU.
 ///
 /// The soft limit on descriptors is raised if they need it.
@@ -149,6 +188,9 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     let (source, is_copied) = (&request.source, request.stacks == Stacks::Copied);
     let cpus = topology::online_cpus(Path::new("/sys")).map_err(OpenError::Topology)?;
     let lockable = sizing::lockable_bytes(cpus.len());
+    if request.stacks == Stacks::Sent {
+        return open_counters(request, &cpus, lockable);
+    }
     let frequency = match source.nature {
         Nature::Clock => (1_000_000_000 / request.settled_period()).max(1) as u32,
         _ => ASSUMED_EVENT_RATE,

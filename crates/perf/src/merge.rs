@@ -109,6 +109,12 @@ impl Merger {
         }
     }
 
+    /// The time of the batch's next record.
+    #[inline]
+    pub fn next_time(&self) -> Option<u64> {
+        Some(self.fronts.peek().filter(|_| self.due > 0)?.0.0)
+    }
+
     /// The batch's next record. It stays the next until [`Self::advance`].
     #[inline]
     pub fn peek(&mut self) -> Option<Entry<'_>> {

@@ -17,6 +17,10 @@ pub const USER_MARKER: u64 = -512i64 as u64;
 pub type Word = [u8; 8];
 
 /// One record, borrowing from its bytes.
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly all are samples, which must not allocate"
+)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     /// The event fired.
@@ -36,6 +40,8 @@ pub enum Record<'a> {
     Fork {
         /// The process that made it.
         parent: i32,
+        /// The thread that did.
+        parent_tid: i32,
         /// The new task.
         child: Task,
     },
@@ -80,6 +86,8 @@ pub struct Sample<'a> {
     pub period: Option<u64>,
     /// The wait that it stands for instead.
     pub wait: Option<Wait>,
+    /// The allocation that it stands for instead.
+    pub block: Option<Block>,
     /// The address at which it ran.
     pub ip: Option<u64>,
     /// Whether it ran in user mode.
@@ -92,6 +100,17 @@ pub struct Sample<'a> {
     pub user: Option<UserState<'a>>,
     /// What BPF collected, in place of both chains and the user's state.
     pub delivery: Option<Delivery<'a>>,
+}
+
+/// A sampled allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// Its address.
+    pub address: u64,
+    /// The bytes of all the allocations that it stands for.
+    pub bytes: u64,
+    /// How many those are.
+    pub count: u64,
 }
 
 /// What a thread last had in user mode.
@@ -253,6 +272,7 @@ impl<'a> Record<'a> {
                 match kind {
                     sys::PERF_RECORD_FORK => Self::Fork {
                         parent: parent as i32,
+                        parent_tid: fields.u32()? as i32,
                         child: task,
                     },
                     _ => Self::Exit(task),
@@ -363,6 +383,7 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
         event: layout.event,
         period,
         wait: None,
+        block: None,
         // A chain that leaves out the kernel's frames must not have one put back.
         ip: ip.filter(|_| in_user_mode || !layout.has(field::CALLCHAIN)),
         in_user_mode,
@@ -395,6 +416,7 @@ fn delivered<'a>(
         event: layout.event,
         period: Some(delivery.last.weight()),
         wait: delivery.last.wait(),
+        block: None,
         ip: None,
         in_user_mode: is_in_user_mode(misc),
         kernel_chain: &[],

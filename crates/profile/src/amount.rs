@@ -14,6 +14,8 @@ pub struct Amount {
     pub weight: u64,
     /// How many they are.
     pub samples: u64,
+    /// The allocations or calls that they stand for; else as many as they are.
+    pub count: u64,
     /// The part of the weight that was spent waiting for a CPU.
     pub runnable: u64,
     /// The part that was spent blocked.
@@ -33,6 +35,7 @@ impl Amount {
         Self {
             weight: each(self.weight, other.weight),
             samples: each(self.samples, other.samples),
+            count: each(self.count, other.count),
             runnable: each(self.runnable, other.runnable),
             blocked: each(self.blocked, other.blocked),
         }

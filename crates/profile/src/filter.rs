@@ -5,6 +5,7 @@ use std::time::Duration;
 use unspool_capture::State;
 use unspool_symbols::Numbered;
 
+use crate::Memory;
 use crate::pattern::{self, tasks_called};
 use crate::profile::{Profile, Sample, Thread};
 use crate::trie::{Node, ROOT, TooManyStacks, Trie, path};
@@ -29,6 +30,10 @@ pub struct Filter {
     pub focus: Vec<String>,
     /// Drop the samples that go through one of these functions.
     pub ignore: Vec<String>,
+    /// Load the capture's allocations, and keep these. It is not for a profile that is loaded.
+    pub memory: Option<Memory>,
+    /// Keep the other allocations too, for a format that has several measures.
+    pub keeps_all_blocks: bool,
 }
 
 impl Filter {
@@ -62,6 +67,8 @@ impl Filter {
             Self {
                 focus: Vec::new(),
                 ignore: Vec::new(),
+                memory: None,
+                keeps_all_blocks: false,
                 ..self.clone()
             },
             by_function,

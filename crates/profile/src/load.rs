@@ -1,20 +1,23 @@
 //! From a capture to a profile, in two walks: one for processes and mappings, one for samples.
 
+mod blocks;
+mod calls;
+
 use std::hash::BuildHasher;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unspool_capture::{Body, Capture, StackEnd, Stamp, State};
+use unspool_capture::{Account, Addresses, Body, Capture, StackEnd, Stamp, State, Subject};
 use unspool_symbols::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
 
 use crate::planter::Planter;
 use crate::profile::{Code, Library, Sample, Site};
-use crate::trie::ROOT;
-use crate::{Filter, Profile, Summary, Thread, TooManyStacks, Waker};
+use crate::trie::Node;
+use crate::{Filter, Memory, Profile, Summary, Thread, TooManyStacks, Waker};
 
 /// The last stack of one CPU. The next often has the same outer frames, which then need no lookup.
 #[derive(Default)]
@@ -61,7 +64,18 @@ impl Profile {
         options: &Options,
     ) -> Result<Self, TooManyStacks> {
         let header = capture.header();
-        let index = Index::new(capture);
+        let of_blocks = || Index::with_account(capture, Account::about(Subject::Allocations));
+        let mut index = filter
+            .memory
+            .map_or_else(|| Index::new(capture), |_| of_blocks());
+        // Sysprof's own captures do not say what they are about.
+        if index.account.description.is_none()
+            && index.account.count() == 0
+            && index.account.has_allocations()
+        {
+            index = of_blocks();
+        }
+        let subject = index.account.subject();
         let mut loader = Loader {
             index: &index,
             start_time: header.start_time,
@@ -76,18 +90,14 @@ impl Profile {
             addresses: Vec::new(),
             recent_sites: vec![None; RECENT_SITES],
         };
-        let (stacks, tips) = Planter::with(|planter| {
-            for frame in capture.frames() {
-                if let Body::Sample(sample) = frame.body {
-                    loader.add(frame.stamp, &sample, planter);
-                }
+        let mut merged_from = None;
+        let stacks = match subject {
+            Subject::Calls => loader.add_calls(capture, filter, &mut merged_from)?,
+            Subject::Allocations => {
+                loader.plant_all(|loader, planter| loader.add_blocks(capture, planter))?
             }
-        })?;
-        loader
-            .samples
-            .iter_mut()
-            .zip(tips)
-            .for_each(|(sample, tip)| sample.stack = tip);
+            _ => loader.plant_all(|loader, planter| loader.add_samples(capture, planter))?,
+        };
         let stopped = index.account.stopped.unwrap_or(header.end_time);
         let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
         let end = loader
@@ -108,6 +118,8 @@ impl Profile {
                 from: None,
                 to: None,
                 unmatched: Vec::new(),
+                heap: None,
+                merged_from,
                 ending: index.ending,
             },
             started: header.system_time(),
@@ -118,6 +130,15 @@ impl Profile {
         match early == Filter::default() {
             true => profile.sum_up(),
             false => profile = profile.select(&early)?,
+        }
+
+        if subject == Subject::Allocations {
+            let measure = filter.memory.unwrap_or_default();
+            profile.mark_blocks(measure);
+            if measure != Memory::Allocated && !filter.keeps_all_blocks {
+                profile.samples.retain(|it| it.is_live);
+                profile = profile.select(&Filter::default())?;
+            }
         }
 
         let used = profile.used_sites();
@@ -145,34 +166,64 @@ impl Profile {
 }
 
 impl Loader<'_> {
-    fn add(&mut self, stamp: Stamp, sample: &unspool_capture::Sample<'_>, planter: &mut Planter) {
-        let measure = sample.measure;
-        let time = stamp
-            .time
-            .saturating_sub(self.start_time)
-            .saturating_sub_unsigned(measure.ended_ago);
-        let Some(process) = self.index.process_at(stamp.pid, stamp.time) else {
-            return;
-        };
+    fn plant_all(
+        &mut self,
+        fill: impl FnOnce(&mut Self, &mut Planter),
+    ) -> Result<Vec<Node>, TooManyStacks> {
+        let (stacks, tips) = Planter::with(|planter| fill(self, planter))?;
+        (self.samples.iter_mut().zip(tips)).for_each(|(sample, tip)| sample.stack = tip);
+        Ok(stacks)
+    }
+
+    fn since_start(&self, stamp: Stamp) -> u64 {
+        stamp.time.saturating_sub(self.start_time).max(0) as u64
+    }
+
+    fn add_samples(&mut self, capture: &Capture, planter: &mut Planter) {
+        for frame in capture.frames() {
+            if let Body::Sample(it) = frame.body
+                && let Some(placed) = self.place(frame.stamp, it.tid, it.end, it.addresses, planter)
+            {
+                let measure = it.measure;
+                self.samples.push(Sample {
+                    time: placed.time.saturating_sub(measure.ended_ago),
+                    weight: self.index.account.weigh(measure),
+                    state: match measure.state {
+                        State::Running | State::Runnable => measure.state,
+                        _ => State::Blocked,
+                    },
+                    waker: (measure.waker)
+                        .and_then(|it| NonZero::new(self.wakers.insert_full(it).0 as u32 + 1)),
+                    ..placed
+                });
+            }
+        }
+    }
+
+    /// Plants a stack. The sample that it gives must be the next to be added.
+    #[inline]
+    fn place(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        end: StackEnd,
+        stack: Addresses<'_>,
+        planter: &mut Planter,
+    ) -> Option<Sample> {
+        let process = self.index.process_at(stamp.pid, stamp.time)?;
         self.addresses.clear();
-        self.addresses.extend(addresses(sample.addresses));
-        let (thread, program) = self.thread(process, stamp, sample.tid);
-        let cut_off = Some(sample.end).filter(|end| end.is_cut_off());
+        self.addresses.extend(addresses(stack));
+        let (thread, program) = self.thread(process, stamp, tid);
+        let cut_off = Some(end).filter(|end| end.is_cut_off());
         let root = self.roots.insert_full((program, cut_off)).0 as u32;
         self.plant(process, stamp, root, planter);
-        self.samples.push(Sample {
-            time: time.max(0) as u64,
-            weight: self.index.account.weigh(sample.measure),
+        Some(Sample {
+            time: self.since_start(stamp),
             thread,
-            stack: ROOT,
-            end: sample.end,
-            state: match measure.state {
-                State::Running | State::Runnable => measure.state,
-                _ => State::Blocked,
-            },
-            waker: (measure.waker)
-                .and_then(|it| NonZero::new(self.wakers.insert_full(it).0 as u32 + 1)),
-        });
+            end,
+            count: 1,
+            ..Sample::default()
+        })
     }
 
     fn plant(&mut self, process: ProcessId, stamp: Stamp, root: u32, planter: &mut Planter) {

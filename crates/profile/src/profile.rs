@@ -22,7 +22,7 @@ pub struct Thread {
     pub(crate) process_id: ProcessId,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Sample {
     /// Nanoseconds from the start of the recording; of a wait, to its end.
     pub time: u64,
@@ -34,6 +34,11 @@ pub(crate) struct Sample {
     pub state: State,
     /// One more than an index into the code's wakers.
     pub waker: Option<NonZero<u32>>,
+    /// See [`Amount::count`]. Of a trace, each sample is a stretch between two entries or exits.
+    pub count: u32,
+    /// Of a block: when it was freed or its program ended, and whether it is among those that are measured.
+    pub until: u64,
+    pub is_live: bool,
 }
 
 impl Sample {
@@ -41,6 +46,7 @@ impl Sample {
         Amount {
             weight: self.weight,
             samples: 1,
+            count: self.count.into(),
             runnable: self.weight * u64::from(self.state == State::Runnable),
             blocked: self.weight * u64::from(self.state == State::Blocked),
         }

@@ -27,7 +27,12 @@ impl Rebuilt<'_> {
         }
     }
 
-    fn child(&mut self, parent: u32, site: u32, frames: Range<u32>) -> Result<u32, TooManyStacks> {
+    pub fn child(
+        &mut self,
+        parent: u32,
+        site: u32,
+        frames: Range<u32>,
+    ) -> Result<u32, TooManyStacks> {
         let code = &mut *self.code;
         let key = match frames.len() {
             0 => return Ok(parent),

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use unspool_capture::{Account, Concern, Ending, StackEnds, Unit, Warning};
+use unspool_capture::{Account, Concern, Ending, StackEnds, Subject, Unit, Warning};
 
-use crate::{Amount, grouped, printable, share};
+use crate::{Amount, Heap, Memory, grouped, printable, share};
 
 /// The most files that are blamed for one kind of cut-off stack.
 const MAX_FAULTS: usize = 3;
@@ -30,6 +30,10 @@ pub struct Summary {
     pub is_of_one_state: bool,
     /// A sentence for each word of a filter that selected nothing.
     pub unmatched: Vec<String>,
+    /// Of a profile of allocations.
+    pub heap: Option<Heap>,
+    /// Of a long trace: the time from which its calls are added up, and no longer single.
+    pub merged_from: Option<Duration>,
     pub(crate) ending: Ending,
 }
 
@@ -46,24 +50,73 @@ impl Summary {
 
     /// The usual weight of a sample, if the capture says.
     pub fn period(&self) -> Option<u64> {
-        let event = self.account.event().filter(|it| it.unit != Unit::Samples);
+        let is_regular = self.subject() == Subject::Samples;
+        let event = self
+            .account
+            .event()
+            .filter(|it| is_regular && it.unit != Unit::Samples);
         event.map(|event| event.period)
     }
 
     /// The weight of the selected samples in words, if it has a unit.
     pub fn weight_in_words(&self) -> Option<String> {
-        self.account.in_words(self.total.weight)
+        match self.heap {
+            Some(heap) => Some(format!(
+                "{} {}",
+                Unit::Bytes.brief(self.total.weight),
+                heap.measure.in_words()
+            )),
+            None => self.account.in_words(self.total.weight),
+        }
+    }
+
+    /// What it is made of.
+    pub fn subject(&self) -> Subject {
+        self.account.subject()
+    }
+
+    /// So many samples, allocations or calls.
+    pub fn counted(&self, count: u64) -> String {
+        format!("{} {}", grouped(count), self.subject().noun(count))
+    }
+
+    /// Of allocations: a line with all three measures, and one that says how exact they are.
+    pub fn heap_lines(&self) -> Vec<String> {
+        let Some(heap) = self.heap else {
+            return Vec::new();
+        };
+        let [allocated, peak, leaked] = Memory::ALL.map(|it| {
+            format!(
+                "{} {}",
+                Unit::Bytes.brief(heap.amounts[it as usize].weight),
+                it.in_words()
+            )
+        });
+        let sums = format!(
+            "{allocated}, {peak} ({:.3} s), {leaked}",
+            heap.peak_time.as_secs_f64()
+        );
+        let [all, at_peak, never_freed] = heap.amounts.map(|it| grouped(it.samples));
+        let basis = self.account.is_estimate().then(|| {
+            format!("estimated from {all}, {at_peak} and {never_freed} samples; --memory=all records every allocation")
+        });
+        [sums].into_iter().chain(basis).collect()
     }
 
     /// One line on how much there is.
     pub fn headline(&self) -> String {
-        let mut count = grouped(self.total.samples);
-        if self.total.samples != self.recorded() {
-            count += &format!(" of {}", grouped(self.recorded()));
-        }
+        let count = match self.total.count == self.account.count() {
+            true => self.counted(self.total.count),
+            false => format!(
+                "{} of {}",
+                grouped(self.total.count),
+                self.counted(self.account.count())
+            ),
+        };
         let whole = self
             .telling
             .whole_share()
+            .filter(|_| self.subject() != Subject::Calls)
             .map(|whole| format!(", {} whole stacks", share(whole)));
         let weight = self.weight_in_words().map(|it| format!(", {it}"));
         let warnings = self.warnings();
@@ -94,7 +147,7 @@ impl Summary {
             }
         };
         format!(
-            "{count} samples {span}{}{}{lost}",
+            "{count} {span}{}{}{lost}",
             weight.unwrap_or_default(),
             whole.unwrap_or_default()
         )

@@ -62,6 +62,9 @@ impl Profile {
 
     /// Leaves out the frames that a view lacks. Their time goes to the nearest caller that is left.
     pub fn show(&mut self, view: View) -> Result<(), TooManyStacks> {
+        if view == View::Mixed && self.summary.heap.is_some() {
+            self.hide_allocators()?;
+        }
         let sorts = self.sorts();
         let has_languages = sorts.iter().any(|it| it.is_language);
         if view == View::All || (!has_languages && view != View::Language) {

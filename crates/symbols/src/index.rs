@@ -68,6 +68,11 @@ pub struct Index<'a> {
 impl<'a> Index<'a> {
     /// Walks the capture once.
     pub fn new(capture: &'a Capture) -> Self {
+        Self::with_account(capture, Account::default())
+    }
+
+    /// As [`Self::new`], with an account that is [about](Account::about) something else.
+    pub fn with_account(capture: &'a Capture, account: Account) -> Self {
         let mut index = Self {
             header: capture.header(),
             files: BundledFiles::default(),
@@ -76,7 +81,7 @@ impl<'a> Index<'a> {
             jit_names: FxHashMap::default(),
             labels: Labels::default(),
             last_time: capture.header().end_time,
-            account: Account::default(),
+            account,
             ending: Ending::Complete,
             processes: Vec::new(),
             lives: FxHashMap::default(),
@@ -87,7 +92,7 @@ impl<'a> Index<'a> {
             index.account.add(&frame);
             let stamp = frame.stamp;
             match frame.body {
-                Body::Sample(_) => {
+                Body::Sample(_) | Body::Allocation(_) | Body::Trace(_) => {
                     index.last_time = index.last_time.max(stamp.time);
                     index.lives.entry(stamp.pid).or_default();
                 }

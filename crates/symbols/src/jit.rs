@@ -121,12 +121,16 @@ pub fn bundle_jit_maps(
         })
     };
     for frame in capture.frames() {
-        if let Body::Sample(sample) = frame.body
-            && let Some(id) = index
-                .process_at(frame.stamp.pid, frame.stamp.time)
-                .filter(&mut has_room_for_code)
+        let stack = match frame.body {
+            Body::Sample(sample) => sample.addresses,
+            Body::Allocation(block) => block.addresses,
+            _ => continue,
+        };
+        if let Some(id) = index
+            .process_at(frame.stamp.pid, frame.stamp.time)
+            .filter(&mut has_room_for_code)
         {
-            for address in addresses(sample.addresses) {
+            for address in addresses(stack) {
                 sites.add(&index, id, frame.stamp.time, address);
             }
         }

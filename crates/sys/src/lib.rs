@@ -10,6 +10,7 @@ pub mod huge_page;
 pub mod mapped_file;
 pub mod namespace;
 pub mod perf;
+pub mod preload;
 pub mod privilege;
 pub mod ring;
 pub mod runtime;

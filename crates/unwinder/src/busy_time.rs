@@ -21,19 +21,42 @@ pub(crate) struct BusyTime {
     start: (u64, u64),
 }
 
-/// The ticks that these CPUs spent idle or waiting for input, if all are listed.
-fn idle_ticks(stat: &[u8], cpus: &[i32]) -> Option<u64> {
+/// One CPU's time since the machine started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ticks {
+    pub busy: u64,
+    /// Waiting for input counts too.
+    pub idle: u64,
+}
+
+/// The ticks of these CPUs, if all are listed.
+fn parse(stat: &[u8], cpus: &[i32]) -> Option<Vec<Ticks>> {
     let of_line = |line: &str| {
         let mut words = line.strip_prefix("cpu")?.split(' ');
         cpus.binary_search(&words.next()?.parse().ok()?).ok()?;
-        let mut numbers = words.skip(3).map(|word| word.parse::<u64>().ok());
-        numbers.next()??.checked_add(numbers.next()??)
+        // The guests' time, which follows, is part of the user's.
+        let numbers: Vec<u64> = words
+            .take(8)
+            .map(|word| word.parse().ok())
+            .collect::<Option<_>>()?;
+        let idle = numbers.get(3)?.checked_add(*numbers.get(4)?)?;
+        Some(Ticks {
+            busy: numbers.into_iter().fold(0, u64::saturating_add) - idle,
+            idle,
+        })
     };
     let all: Vec<_> = String::from_utf8_lossy(stat)
         .lines()
         .filter_map(of_line)
         .collect();
-    (all.len() == cpus.len()).then(|| all.into_iter().fold(0, u64::saturating_add))
+    (all.len() == cpus.len()).then_some(all)
+}
+
+/// As `/proc/stat` has them now.
+pub(crate) fn read_ticks(stat: &File, cpus: &[i32]) -> Option<Vec<Ticks>> {
+    let mut text = vec![0; MAX_LINE * (cpus.len() + 1)];
+    let len = stat.read_at(&mut text, 0).ok()?;
+    parse(&text[..len], cpus)
 }
 
 impl BusyTime {
@@ -45,9 +68,8 @@ impl BusyTime {
     }
 
     fn read(&self) -> Option<(u64, u64)> {
-        let mut text = vec![0; MAX_LINE * (self.cpus.len() + 1)];
-        let len = self.stat.read_at(&mut text, 0).ok()?;
-        let idle = idle_ticks(&text[..len], &self.cpus)?;
+        let all = read_ticks(&self.stat, &self.cpus)?;
+        let idle = all.iter().map(|it| it.idle).fold(0, u64::saturating_add);
         Some((clock::now(), idle.saturating_mul(TICK)))
     }
 
@@ -67,8 +89,9 @@ mod tests {
     #[test]
     fn idle_time_is_that_of_our_cpus_and_all_must_be_there() {
         let stat = b"cpu  9 9 9 900 90 9\ncpu0 1 2 3 400 50 6\ncpu2 1 2 3 7000 8 6\nintr 2 5";
-        assert_eq!(idle_ticks(stat, &[0, 2]), Some(7458));
-        assert_eq!(idle_ticks(stat, &[2]), Some(7008));
-        assert_eq!(idle_ticks(stat, &[0, 1]), None);
+        let [first, second] = [(12, 450), (12, 7008)].map(|(busy, idle)| Ticks { busy, idle });
+        assert_eq!(parse(stat, &[0, 2]), Some(vec![first, second]));
+        assert_eq!(parse(stat, &[2]), Some(vec![second]));
+        assert_eq!(parse(stat, &[0, 1]), None);
     }
 }

@@ -11,6 +11,7 @@
 mod accounts;
 mod busy_time;
 mod clock;
+mod cpu_counters;
 mod fetcher;
 mod files;
 mod flow;
@@ -18,6 +19,7 @@ mod hit_map;
 mod namer;
 mod names;
 mod output;
+mod preload;
 mod recorder;
 mod ring_loss;
 mod start;
@@ -26,6 +28,7 @@ mod waiting;
 mod workers;
 
 pub use names::KernelSymbols;
+pub use preload::Arena;
 pub use recorder::{Recorder, Setup};
 pub use start::confine::{Confinement, confine};
 pub use start::events::EventSet;

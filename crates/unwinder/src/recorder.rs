@@ -3,23 +3,26 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_bpf::hints::Hints;
 use unspool_broker::protocol::Channel;
-use unspool_capture::{Description, Stamp, Target, Unit, Waits};
+use unspool_capture::{Description, Stamp, Subject, Target, Unit, Waits};
 use unspool_perf::{Merger, Source};
 
 use crate::accounts::Accounts;
 use crate::busy_time::BusyTime;
 use crate::clock::{self, SECOND};
+use crate::cpu_counters::CpuCounters;
 use crate::fetcher::{Fetcher, MAX_ATTEMPTS};
 use crate::files::{Key, Opened};
 use crate::flow::{Ending, Flow, Pace};
 use crate::namer::Namer;
 use crate::names::{KernelHits, KernelSymbols, Notes, name_ended_jits};
 use crate::output::Output;
+use crate::preload::{Arena, Preload};
 use crate::ring_loss::RingLoss;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
@@ -63,6 +66,8 @@ pub struct Setup {
     pub scans: Vec<Scan>,
     /// Whether the broker takes the requests that languages need.
     pub broker_knows_runtimes: bool,
+    /// Where a library in the program reports allocations or calls.
+    pub arena: Option<Arena>,
 }
 
 /// One recording.
@@ -79,6 +84,10 @@ pub struct Recorder {
     began: u64,
     last_sweep: u64,
     scans: Vec<Scan>,
+    preload: Option<Preload>,
+    /// Whether the events only count page faults.
+    counts_faults: bool,
+    cpu_counters: Option<CpuCounters>,
 }
 
 /// The vDSO has no file, so a copy of ours stands in for one.
@@ -132,7 +141,11 @@ impl Recorder {
             .settings
             .frequency
             .filter(|_| tracker.hints.is_none() && tracker.watch.is_none());
+        let cpu_counters = (description.settings.cpu_counters == Some(true))
+            .then(|| CpuCounters::start(setup.events.cpus(), &mut tracker.output, now))
+            .flatten();
         let flow = Flow {
+            arena: setup.arena.map(Rc::new),
             pace: Pace::new(
                 smallest_ring.unwrap_or(0),
                 known_rate,
@@ -160,6 +173,9 @@ impl Recorder {
             busy_time: has_cpu_clocks
                 .then(|| BusyTime::start(flow.events.cpus().collect()))
                 .flatten(),
+            preload: (flow.arena.clone()).map(|it| Preload::new(it, &description.settings)),
+            counts_faults: description.settings.subject() != Subject::Samples,
+            cpu_counters,
             flow,
             fetcher: Fetcher::default(),
             namer: Namer::new(setup.kallsyms),
@@ -209,7 +225,21 @@ impl Recorder {
         let flow = &mut self.flow;
         flow.begin_batch();
         let (mut attempts, mut records) = (0, 0u32);
-        while let Some(entry) = flow.merger.peek() {
+        self.preload
+            .iter_mut()
+            .for_each(|it| it.look(&mut flow.tracker));
+        loop {
+            if let Some(preload) = self.preload.as_mut().filter(|_| attempts == 0) {
+                // The causes of all that is older than the batch are in it.
+                let limit = flow.merger.next_time().unwrap_or(flow.tracker.now);
+                preload.drain(flow, &mut self.fetcher, limit);
+            }
+            let Some(entry) = flow.merger.peek() else {
+                break;
+            };
+            if let Some(preload) = self.preload.as_mut().filter(|_| attempts == 0) {
+                preload.note(&mut flow.tracker, &entry.record, entry.time);
+            }
             if let Err(need) = flow.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {
                 attempts += 1;
                 self.fetcher.satisfy(flow, need);
@@ -253,6 +283,9 @@ impl Recorder {
         if !output.is_congested() {
             accounts.report_losses(output, now);
         }
+        self.cpu_counters
+            .as_mut()
+            .and_then(|it| it.tick(output, now, false));
         if output.is_overrun() {
             flow.end(Ending::Finish(Some(
                 "the capture was not being read".into(),
@@ -271,6 +304,10 @@ impl Recorder {
         };
         let has_own_events = self.target == Some(Target::Processes) && !self.picks_tasks;
         totals.tasks = u64::from(has_own_events) * (totals.tasks + events.threads() as u64);
+        if self.counts_faults {
+            let page = unspool_sys::runtime::page_size() as u64;
+            return totals.touched_bytes = counted.map(|it| it.saturating_mul(page));
+        }
         if !self.is_by_clock {
             return totals.event_count = counted.filter(|_| self.counts_occurrences);
         }
@@ -303,6 +340,7 @@ impl Recorder {
             self.read_batch();
             while waiting::look(&mut self.flow, &mut self.fetcher) {}
         }
+        self.preload.iter().for_each(Preload::stop);
         self.flow.events.stop();
         let end_time = clock::now();
         self.flow
@@ -318,9 +356,16 @@ impl Recorder {
             let (flow, stamp) = (&mut self.flow, Stamp::at(end_time as i64));
             flow.send();
             flow.count_unreported_loss();
+            self.preload
+                .iter_mut()
+                .for_each(|it| it.close(&mut flow.tracker, end_time));
+            self.cpu_counters
+                .as_mut()
+                .and_then(|it| it.tick(&mut flow.tracker.output, end_time, true));
             flow.tracker.forget_all();
             name_ended_jits(flow);
-            flow.tracker.accounts.totals.shortfalls = flow.tracker.loom.shortfalls();
+            let shortfalls = flow.tracker.loom.shortfalls();
+            flow.tracker.accounts.totals.shortfalls.extend(shortfalls);
             self.namer.finish(flow, stamp);
             let Tracker {
                 accounts, output, ..

@@ -58,6 +58,7 @@ impl Replay {
         };
         let output = memory_file();
         let setup = Setup {
+            arena: None,
             hints: None,
             awaits_exec: false,
             scans: Vec::new(),

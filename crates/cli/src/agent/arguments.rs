@@ -21,7 +21,7 @@ With --read-fd and --write-fd it serves org.gnome.Sysprof.Agent at / over peer-t
 It exits as the command did, and kills the command if that connection closes.
 
 Sysprof's other instruments are accepted, reported as missing through Log, and skipped:
-  --cpu --memory --memprof --disk --net --energy --battery --compositor --gjs --tracefd
+  --memory --disk --net --energy --battery --compositor --gjs --tracefd
   --scheduler --session-bus --system-bus --no-throttle --power-profile=PROFILE
 
 Example:
@@ -67,9 +67,17 @@ pub struct Agent {
     #[arg(long, value_name = "FD", requires = "read_fd")]
     pub(super) write_fd: Option<RawFd>,
 
-    /// Take samples, as is done in any case
+    /// Take samples, as is done in any case but with --memprof
     #[arg(long)]
     perf: bool,
+
+    /// Record allocations, sampled by their bytes
+    #[arg(long)]
+    memprof: bool,
+
+    /// Record each CPU's load and frequency
+    #[arg(long)]
+    cpu: bool,
 
     /// Put the functions' names in the capture, as is done in any case
     #[arg(long)]
@@ -122,16 +130,22 @@ impl Agent {
         ignored.pass_to(&mut command);
         let numbers = forwarded.iter().map(AsRawFd::as_raw_fd).collect();
         unspool_sys::fd::pass_to_child(&mut command, numbers);
-        self.sampling.apply(Recorder::command(command))
+        let mut recorder = Recorder::command(command)
+            .memory(self.memprof)
+            .cpu_counters(self.cpu);
+        if self.memprof && self.perf && !self.sampling.has_period() {
+            recorder = recorder.frequency(unspool_perf::rate::default_frequency());
+        }
+        self.sampling.apply(recorder)
     }
 
     /// How the recording differs from the one that was asked for.
     pub(super) fn notices(&self) -> impl Iterator<Item = String> {
         let missing = self.missing.0.iter();
-        let unasked = "Unspool records nothing but samples, so it takes them without --perf too";
+        let unasked = "Unspool takes samples without --perf too, unless it records memory";
         missing
             .map(|flag| format!("Unspool does not support --{flag}, and goes on without it"))
-            .chain((!self.perf).then(|| unasked.into()))
+            .chain((!self.perf && !self.memprof).then(|| unasked.into()))
     }
 }
 
@@ -140,10 +154,8 @@ struct MissingInstruments(Vec<&'static str>);
 
 impl MissingInstruments {
     const WITH_VALUE: &str = "power-profile";
-    const ALL: [&str; 15] = [
-        "cpu",
+    const ALL: [&str; 13] = [
         "memory",
-        "memprof",
         "disk",
         "net",
         "energy",

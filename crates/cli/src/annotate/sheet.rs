@@ -48,10 +48,10 @@ impl Sheet<'_> {
     fn row(&self, counts: Counts, text: &str, out: &mut dyn Write) -> io::Result<()> {
         let cell = |it: Amount| match it.samples {
             0 => " ".repeat(15),
-            samples => format!(
+            _ => format!(
                 "{:>6} {:>8}",
                 share(it.share_of(self.counts.total)),
-                grouped(samples)
+                grouped(it.count)
             ),
         };
         let style = if counts.total.share_of(self.counts.total) >= HOT {

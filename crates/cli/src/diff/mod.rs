@@ -153,12 +153,12 @@ impl Diff {
             }
             let summary = &profile.summary;
             ensure!(
-                summary.total.samples > 0,
+                summary.recorded() > 0,
                 "{name} has no samples; record for longer, or with a higher -F"
             );
             let measure = (
                 summary.unit(),
-                summary.account.is_wall(),
+                (summary.account.is_wall(), summary.subject()),
                 summary
                     .account
                     .event()
@@ -168,7 +168,7 @@ impl Diff {
             let (other, usual) = first.get_or_insert_with(|| (name.clone(), measure.clone()));
             if *usual != measure {
                 bail!(
-                    "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall and --event",
+                    "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall, --memory, --trace and --event",
                     summary.account.spelled_out(summary.total.weight)
                 );
             }
@@ -228,8 +228,13 @@ impl Diff {
             } else {
                 ""
             };
+            let worse = if unit == unspool_capture::Unit::Bytes {
+                "more"
+            } else {
+                "slower"
+            };
             terminal::error(format_args!(
-                "new, or over {most}% slower: {}{more}",
+                "new, or over {most}% {worse}: {}{more}",
                 Vec::from_iter(names).join(", ")
             ));
             keeper.tell(News::TooSlow)?;

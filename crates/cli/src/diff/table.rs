@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use unspool_capture::Unit;
-use unspool_profile::abbreviate;
+use unspool_capture::{Subject, Unit};
 use unspool_profile::diff::{Change, Comparison, Diff, Row, Verdict};
+use unspool_profile::{abbreviate, grouped};
 
 use crate::terminal::{BOLD, DIM, DOUBTFUL, GOOD, printable};
 
@@ -25,6 +25,14 @@ impl Table<'_> {
         self.unit.brief(weight.abs().round() as u64)
     }
 
+    /// The column of allocations or calls.
+    fn counts(&self, cell: &str) -> String {
+        match self.diff.subject {
+            Subject::Samples => String::new(),
+            _ => format!(" {cell:>23}"),
+        }
+    }
+
     fn part(
         &self,
         title: &str,
@@ -35,8 +43,13 @@ impl Table<'_> {
         if !rows.is_empty() {
             writeln!(
                 out,
-                "\n{BOLD}{:>9} {:>9} {:>10} {:>7} {:>9}  {title}{BOLD:#}",
-                "before", "after", "change", "", "noise"
+                "\n{BOLD}{:>9} {:>9} {:>10} {:>7} {:>9}{}  {title}{BOLD:#}",
+                "before",
+                "after",
+                "change",
+                "",
+                "noise",
+                self.counts(self.diff.subject.name())
             )?;
         }
         let shown = if limit == 0 {
@@ -65,8 +78,14 @@ impl Table<'_> {
             );
             writeln!(
                 out,
-                "{before:>9} {after:>9} {style}{:>10} {percent:>7}{style:#} {noise:>9}  {label}",
-                format!("{sign}{by}")
+                "{before:>9} {after:>9} {style}{:>10} {percent:>7}{style:#} {noise:>9}{}  {label}",
+                format!("{sign}{by}"),
+                self.counts(
+                    &change
+                        .counts
+                        .map(|it| grouped(it.round() as u64))
+                        .join(" → ")
+                )
             )?;
         }
         match rows.len() - shown {
@@ -121,7 +140,7 @@ impl Table<'_> {
     }
 
     pub fn write_json(&self, too_slow: &[&Row], mut out: &mut dyn Write) -> io::Result<()> {
-        let change = |it: &Change| json!({"before": it.before.round(), "after": it.after.round(), "noise": it.noise.round(), "verdict": it.verdict.name()});
+        let change = |it: &Change| json!({"before": it.before.round(), "after": it.after.round(), "counts": it.counts.map(f64::round), "noise": it.noise.round(), "verdict": it.verdict.name()});
         let name = |row: &Row| &self.diff.names[row.function as usize];
         let function = |row: &Row| {
             let name = name(row);

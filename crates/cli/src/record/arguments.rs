@@ -20,6 +20,8 @@ Examples:
   unspool record -p 1234 -d 30s           a running process, for half a minute
   unspool record --wall -- ./app          where it waits, as well as where it runs
   unspool record -e page-faults -- ./app  by another event than time
+  unspool record --memory -- ./app        what allocates, what is live at the peak, what leaks
+  unspool record --trace -- ./app         every call, if built with -finstrument-functions
   unspool record -a                       the whole machine, until Ctrl-C
   unspool record -a -- make               the whole machine, while make runs
 
@@ -52,6 +54,15 @@ pub struct Record {
     /// Record this cgroup: its folder, or its path below /sys/fs/cgroup
     #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
     cgroup: Option<PathBuf>,
+
+    /// Record the command's allocations instead of its time. They are sampled, unless it is
+    /// --memory=all; --memory=SIZE takes one sample in each SIZE bytes
+    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["target", "trace"])]
+    memory: Option<Option<u32>>,
+
+    /// Record every call of a command built with -finstrument-functions, instead of samples
+    #[arg(long, conflicts_with = "target")]
+    trace: bool,
 
     /// Stop after this long, such as 30s or 2m. A command still running then gets SIGTERM
     #[arg(short, long, value_parser = positive_duration)]
@@ -92,6 +103,16 @@ pub struct Record {
 fn pid(text: &str) -> Result<u32, &'static str> {
     text.parse()
         .map_err(|_| "expected a process's number, which pgrep finds by name")
+}
+
+fn interval(text: &str) -> Result<u32, String> {
+    match text {
+        "all" => Ok(1),
+        _ => units::size(text)
+            .ok()
+            .filter(|&it| it > 0)
+            .ok_or("expected all, or a size such as 64k".into()),
+    }
 }
 
 fn call_graph(text: &str) -> Result<String, &'static str> {
@@ -135,6 +156,11 @@ impl Record {
             (None, Some(command)) => Recorder::command(command),
             (None, None) => unreachable!("clap requires the group `subject`"),
         });
+        let recorder = match self.memory {
+            Some(Some(bytes)) => recorder.memory_interval(bytes),
+            sampled => recorder.memory(sampled.is_some()),
+        };
+        let recorder = recorder.trace(self.trace);
         match self.duration {
             Some(duration) => recorder.duration(duration),
             None => recorder,

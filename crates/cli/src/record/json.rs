@@ -139,6 +139,7 @@ fn details(statistics: &Statistics) -> Value {
             "loss_is_estimate": totals.loss_is_estimate,
             "uncounted_loss": totals.uncounted_loss,
             "lost_weight": totals.lost_weight,
+            "lost_in_program": totals.lost_in_program,
             "event_count": totals.event_count,
             "faults": Value::from_iter(faults),
         })
@@ -149,6 +150,8 @@ fn details(statistics: &Statistics) -> Value {
         "stack_ends": Map::from_iter(stack_ends),
         "stacks": account.description.as_ref().and_then(|it| Some(it.stacks?.name())),
         "totals": totals,
+        "subject": account.subject().name(),
+        "count": account.count(),
         "unit": account.unit().name(),
         "weight": account.weight(),
         "source": account.event().map(|it| &it.name),

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use unspool_client::Statistics;
-use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Totals, Unit, Warning};
+use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Subject, Totals, Unit, Warning};
 use unspool_profile::{Format, Syntax};
 
 use crate::DEFAULT_CAPTURE;
@@ -32,6 +32,7 @@ impl Summary<'_> {
     pub fn print(&self, highlights: &Highlights) {
         let statistics = self.statistics;
         let mut lines = vec![String::new(), self.headline()];
+        lines.extend(highlights.heap_lines.iter().map(|it| format!("  {it}")));
         lines.extend(self.stacks());
         lines.extend(shortfalls(statistics));
         let advice = crate::source::abridged(&highlights.advice);
@@ -42,21 +43,22 @@ impl Summary<'_> {
             lines.extend(rows.iter().map(|row| format!(" {row}")));
         }
         if let Some((output, _)) = self.saved.as_ref().filter(|_| statistics.samples() > 0) {
-            lines.extend(Self::next_steps(output));
+            lines.extend(self.next_steps(output));
         }
         terminal::say(lines.join("\n"));
     }
 
     fn headline(&self) -> String {
         let (statistics, account) = (self.statistics, self.statistics.account());
-        let weight = account.in_words(account.weight());
+        let weight =
+            (account.in_words(account.weight())).filter(|_| account.subject() == Subject::Samples);
         let place = self.saved.as_ref().map(|(output, size)| {
             let name = printable(output.as_os_str().as_bytes());
             format!(" to {name} ({})", units::bytes(*size))
         });
         format!(
             "{BOLD}Recorded {}{BOLD:#}{} in {:.2} s{}",
-            samples(statistics.samples()),
+            counted(account.count(), account.subject()),
             weight.map(|it| format!(" ({it})")).unwrap_or_default(),
             statistics.elapsed().as_secs_f64(),
             place.unwrap_or_default(),
@@ -65,6 +67,12 @@ impl Summary<'_> {
 
     fn stacks(&self) -> Vec<String> {
         let statistics = self.statistics;
+        let subject = statistics.account().subject();
+        if subject == Subject::Calls
+            || (subject == Subject::Allocations && statistics.samples() == 0)
+        {
+            return Vec::new();
+        }
         let Some(whole) = statistics.whole_share() else {
             let explains =
                 |it: &Warning| matches!(it.concern, Concern::UnsampledTime | Concern::MostlyWaited);
@@ -114,7 +122,13 @@ impl Summary<'_> {
         let description = self.statistics.account().description.as_ref();
         let stack_size = description.and_then(|it| it.settings.stack_size);
         let stacks = description.and_then(|it| it.stacks);
+        let is_of_memory = self.statistics.account().subject() == Subject::Allocations;
         let remedy = match end {
+            StackEnd::CopyRanOut | StackEnd::OtherStack | StackEnd::StackNotReadable
+                if is_of_memory =>
+            {
+                "Of a coroutine's stack or a signal stack, 64 KiB are read, and no other stack."
+            }
             StackEnd::CopyRanOut if stacks == Some(Stacks::Bpf) => {
                 "Large stacks came faster than they could be learnt: try a lower -F."
             }
@@ -141,7 +155,7 @@ impl Summary<'_> {
         Some(remedy.into())
     }
 
-    fn next_steps(output: &Path) -> Vec<String> {
+    fn next_steps(&self, output: &Path) -> Vec<String> {
         let file = shell_word(output);
         if let Some(format) = Format::for_path(output) {
             let is_page = matches!(format.syntax, Syntax::Html { .. });
@@ -157,19 +171,23 @@ impl Summary<'_> {
         };
         // A capture is readable only by its owner.
         let sudo = std::env::var_os("SUDO_UID").map_or("", |_| "sudo ");
+        let measures = match self.statistics.account().subject() {
+            Subject::Allocations => " [--measure peak|leaked]",
+            _ => "",
+        };
         vec![
-            format!("\n{BOLD}Next:{BOLD:#} {sudo}unspool report{file}"),
+            format!("\n{BOLD}Next:{BOLD:#} {sudo}unspool report{file}{measures}"),
             format!("  or: {sudo}unspool view{file}"),
         ]
     }
 }
 
+fn counted(count: u64, subject: Subject) -> String {
+    format!("{} {}", grouped(count), subject.noun(count))
+}
+
 fn samples(count: u64) -> String {
-    format!(
-        "{} sample{}",
-        grouped(count),
-        if count == 1 { "" } else { "s" }
-    )
+    counted(count, Subject::Samples)
 }
 
 fn files_at_fault(totals: Option<&Totals>, end: StackEnd) -> Vec<String> {
@@ -197,6 +215,7 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
                 | Concern::LostRecords
                 | Concern::UnsampledTime
                 | Concern::UnsampledEvents
+                | Concern::UnseenProgram
                 | Concern::CutShort
         )
     };

@@ -3,9 +3,17 @@
 use std::io::{self, Write};
 
 use serde_json::{Map, Value, json};
-use unspool_profile::{Counts, Profile};
+use unspool_profile::{Counts, Heap, Memory, Profile};
 
 use super::{Section, wall};
+
+fn heap(heap: Heap, is_estimate: bool) -> Value {
+    let mut all = json!({"measure": heap.measure.name(), "is_estimate": is_estimate, "peak_seconds": heap.peak_time.as_secs_f64()});
+    for (measure, it) in Memory::ALL.into_iter().zip(heap.amounts) {
+        all[measure.name()] = json!({"bytes": it.weight, "count": it.count, "samples": it.samples});
+    }
+    all
+}
 
 pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) -> io::Result<()> {
     let (summary, account) = (&profile.summary, &profile.summary.account);
@@ -20,6 +28,9 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
     let mut report = json!({
         "version": 1,
         "samples": summary.total.samples,
+        "subject": summary.subject().name(),
+        "count": summary.total.count,
+        "heap": summary.heap.map(|it| heap(it, account.is_estimate())),
         "recorded": summary.recorded(),
         "lost": account.lost(),
         "seconds": summary.duration.as_secs_f64(),
@@ -49,6 +60,8 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
             "line": source.map(|(_, line)| line),
             "self": counts.own.samples,
             "total": counts.total.samples,
+            "self_count": counts.own.count,
+            "total_count": counts.total.count,
             "self_weight": counts.own.weight,
             "total_weight": counts.total.weight,
             "states": states(counts.total),
@@ -80,6 +93,8 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
                         "function": profile.function(it.function).name,
                         "self": counts.own.samples,
                         "total": counts.total.samples,
+                        "self_count": counts.own.count,
+                        "total_count": counts.total.count,
                         "self_weight": counts.own.weight,
                         "total_weight": counts.total.weight,
                         "states": states(counts.total),
@@ -90,7 +105,7 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
             Section::Threads(table) => {
                 let rows = table.rows.iter().map(|&(thread, counts)| {
                     let it = &profile.threads[thread as usize];
-                    json!({"pid": it.pid, "tid": it.tid, "process": it.process, "name": it.name, "samples": counts.own.samples, "weight": counts.own.weight})
+                    json!({"pid": it.pid, "tid": it.tid, "process": it.process, "name": it.name, "samples": counts.own.samples, "count": counts.own.count, "weight": counts.own.weight})
                 });
                 ("threads", rows.collect())
             }
@@ -100,6 +115,8 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
                         "library": text(library),
                         "self": counts.own.samples,
                         "total": counts.total.samples,
+                        "self_count": counts.own.count,
+                        "total_count": counts.total.count,
                         "self_weight": counts.own.weight,
                         "total_weight": counts.total.weight,
                         "states": states(counts.total),

@@ -13,6 +13,9 @@ pub enum Order {
     Own,
     /// By the samples in it and in all that it calls
     Total,
+    /// By its own allocations or calls
+    #[value(alias = "calls")]
+    Count,
 }
 
 pub struct Table<T> {
@@ -45,8 +48,9 @@ impl Ranking<'_> {
     ) -> Table<T> {
         let mut rows: Vec<_> = rows.into_iter().collect();
         rows.sort_by_key(|(row, Counts { own, total })| match self.order {
-            Order::Own => (Reverse((*own, *total)), tie(row)),
-            Order::Total => (Reverse((*total, *own)), tie(row)),
+            Order::Own => (Reverse((0, *own, *total)), tie(row)),
+            Order::Total => (Reverse((0, *total, *own)), tie(row)),
+            Order::Count => (Reverse((own.count, *own, *total)), tie(row)),
         });
         let left_out = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
         rows.truncate(rows.len() - left_out);

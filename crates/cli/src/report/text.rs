@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
-use unspool_capture::Unit;
+use unspool_capture::{Subject, Unit};
 use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate};
 use unspool_symbols::Kind;
 
@@ -189,9 +189,18 @@ impl Page<'_> {
         }
     }
 
+    /// The column of allocations or calls.
+    fn count(&self, cell: &str) -> String {
+        match self.profile.summary.subject() {
+            Subject::Samples => String::new(),
+            _ => format!("{cell:>13} "),
+        }
+    }
+
     fn both_titles(&self) -> String {
         format!(
-            "{} {}{}",
+            "{}{} {}{}",
+            self.count(self.profile.summary.subject().name()),
             self.title("self"),
             self.title("total"),
             self.states(wall::STATE_TITLES)
@@ -201,6 +210,7 @@ impl Page<'_> {
     fn heading(&mut self) -> io::Result<()> {
         let summary = &self.profile.summary;
         writeln!(self.out, "{}", self.styled(BOLD, &summary.headline()))?;
+        (summary.heap_lines().iter()).try_for_each(|line| writeln!(self.out, "{line}"))?;
         for line in summary.cut_offs() {
             let (share, rest) = line.split_once(' ').unwrap_or_default();
             writeln!(self.out, "{share:>7} {rest}")?;
@@ -261,8 +271,14 @@ impl Page<'_> {
     }
 
     fn shares(&self, counts: Counts) -> String {
+        // A function's calls are its own, and its allocations mostly those of its callees.
+        let count = match self.profile.summary.subject() {
+            Subject::Calls => counts.own.count,
+            _ => counts.total.count,
+        };
         format!(
-            "{} {}{}",
+            "{}{} {}{}",
+            self.count(&grouped(count)),
             self.amount(counts.own),
             self.amount(counts.total),
             self.states(&wall::state_cells(counts.total))
@@ -300,13 +316,14 @@ impl Page<'_> {
 
     fn threads(&mut self, table: &Table<u32>) -> io::Result<()> {
         self.columns(&format!(
-            "{}      pid      tid  process          thread",
+            "{}{}      pid      tid  process          thread",
+            self.count(self.profile.summary.subject().name()),
             self.title("share")
         ))?;
         for &(thread, counts) in &table.rows {
             let it = &self.profile.threads[thread as usize];
             let (share, process, name) = (
-                self.amount(counts.own),
+                self.count(&grouped(counts.own.count)) + &self.amount(counts.own),
                 printable(&it.process),
                 printable(&it.name),
             );

@@ -1,6 +1,6 @@
 //! `org.unspool.Recorder1`: a whole recording in one call.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use unspool_broker::{Launch, Owner, Plan, Rights};
@@ -31,7 +31,8 @@ impl Recorder {
     ) -> fdo::Result<zbus::OwnedFd> {
         let daemon = &self.0;
         let caller = daemon.callers.identify(bus, &call).await?;
-        let order = Arc::new(Order::parse(options)?);
+        let (order, arena) = Order::parse(options)?;
+        let order = Arc::new(order);
         let is_own = async {
             let _turn = caller.queues.for_work.acquire().await;
             let (order, owner) = (order.clone(), caller.owner.clone());
@@ -46,7 +47,7 @@ impl Recorder {
         let (output, theirs) = recording::socket_pair()?;
         let launch = Launch {
             program: daemon.unwinder.clone(),
-            plan,
+            plan: Plan { arena, ..plan },
             output,
             stop: None,
             owner: caller.owner.clone(),
@@ -88,7 +89,7 @@ async fn authorize(
 
 enum Target {
     Processes(Vec<Process>),
-    Cgroup(std::os::fd::OwnedFd),
+    Cgroup(OwnedFd),
     Everything,
 }
 
@@ -100,13 +101,23 @@ struct Order {
 }
 
 impl Order {
-    fn parse(mut options: Options) -> fdo::Result<Self> {
+    /// Also gives the memory for a preloaded library.
+    fn parse(mut options: Options) -> fdo::Result<(Self, Option<OwnedFd>)> {
         let pidfds = options.take::<Vec<Fd>>("pidfds")?;
         let cgroup = options.take::<Fd>("cgroup")?;
         let everything = options.flag("everything")?;
         let from_exec = options.flag("from-exec")?;
         let settings = options.settings()?;
+        let arena = options
+            .take::<Fd>("arena")?
+            .map(|it| owned(&it))
+            .transpose()?;
         options.finish()?;
+        if arena.is_some() != settings.preloaded().is_some() {
+            return Err(invalid(
+                "memory and trace need an arena, and nothing else takes one",
+            ));
+        }
         let target = match (pidfds, cgroup, everything) {
             (Some(pidfds), None, false) if !pidfds.is_empty() => {
                 let processes = pidfds.iter().map(|pidfd| Process::new(owned(pidfd)?));
@@ -118,11 +129,14 @@ impl Order {
             _ => return Err(invalid("give one target: pidfds, cgroup or everything")),
         };
         Plan::check(&settings).map_err(explain)?;
-        Ok(Self {
-            target,
-            from_exec,
-            settings,
-        })
+        Ok((
+            Self {
+                target,
+                from_exec,
+                settings,
+            },
+            arena,
+        ))
     }
 
     fn may_be_own(&self) -> bool {

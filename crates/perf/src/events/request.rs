@@ -63,6 +63,8 @@ pub enum Stacks {
     /// BPF collects them. Processes are picked from the ticks of each CPU's clock if that can be
     /// done, so that no task is too short to be seen.
     ByCpuClocks,
+    /// The program sends them. The event only counts, and tells of mappings and tasks.
+    Sent,
 }
 
 /// Why a recording's events could not be opened.

@@ -6,6 +6,7 @@ mod variance;
 
 use std::borrow::Cow;
 
+use unspool_capture::Subject;
 use unspool_symbols::{Kind, Numbered};
 
 use crate::trie::{ROOT, Trie};
@@ -35,6 +36,8 @@ pub struct Name {
 pub struct Diff {
     /// All functions of all of them.
     pub names: Numbered<Name>,
+    /// What they are made of.
+    pub subject: Subject,
     runs: Vec<Run>,
     /// Their stacks as one tree, with each node's own amount on either side.
     pub(crate) stacks: Trie,
@@ -65,6 +68,7 @@ impl Default for Diff {
     fn default() -> Self {
         Self {
             names: Numbered::default(),
+            subject: Subject::Samples,
             runs: Vec::new(),
             stacks: Trie::new(),
             amounts: Vec::new(),
@@ -109,8 +113,10 @@ impl Diff {
             readings[name as usize] = [counts.own, counts.total].map(|it| Reading {
                 weight: it.weight as f64,
                 variance: 0.0,
+                count: it.count as f64,
             });
         }
+        self.subject = profile.summary.subject();
         variance::add(profile, &tree, &places, &mut readings);
         self.runs.push(Run {
             is_after,
@@ -156,6 +162,7 @@ impl Diff {
         let (changes, drift) = noise::judge(
             &Vec::from_iter((0..2 * self.names.len()).map(series)),
             whole,
+            self.subject == Subject::Allocations,
         );
         let mut rows = Vec::from_iter((0..).zip(changes.as_chunks().0).map(
             |(function, &[own, total])| Row {

@@ -7,6 +7,8 @@ const NOTABLE_PART: f64 = 0.01;
 const FOR_SMALL: f64 = 5.0;
 /// No run of a function repeats more closely than to this part of itself.
 const LEAST_SPREAD: f64 = 0.03;
+/// The machine does not change what a program allocates.
+const LEAST_SPREAD_OF_MEMORY: f64 = 0.002;
 /// With fewer recordings on a side, they cannot show how much runs differ. A change of up to
 /// `MAX_DRIFT` that all functions share is then put down to the machine.
 const ENOUGH_RUNS: usize = 3;
@@ -19,6 +21,8 @@ const ENOUGH_FUNCTIONS: usize = 6;
 pub struct Reading {
     pub weight: f64,
     pub variance: f64,
+    /// Its allocations or calls.
+    pub count: f64,
 }
 
 /// Those of each recording, before and after.
@@ -47,6 +51,8 @@ pub struct Change {
     pub before: f64,
     /// See `before`.
     pub after: f64,
+    /// Its mean [count](crate::Amount::count) on each side.
+    pub counts: [f64; 2],
     /// The least difference that would count, beyond the drift.
     pub noise: f64,
     /// Whether it does.
@@ -115,7 +121,7 @@ fn deviations(chance: f64) -> f64 {
 }
 
 /// Judges each function's two series, its own and its total, and gives the drift.
-pub fn judge(all: &[Series], whole: [f64; 2]) -> (Vec<Change>, f64) {
+pub fn judge(all: &[Series], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, f64) {
     let means = |series: &Series| {
         series
             .each_ref()
@@ -134,10 +140,18 @@ pub fn judge(all: &[Series], whole: [f64; 2]) -> (Vec<Change>, f64) {
         own.filter(|it| it[0] * it[1] > 0.0)
             .map(|it| ((it[1] / it[0]).ln(), it[0])),
     );
-    let (mut drift, mut spread) = (1.0, LEAST_SPREAD);
-    if all
-        .first()
-        .is_some_and(|it| it.iter().any(|side| side.len() < ENOUGH_RUNS))
+    let (mut drift, mut spread) = (
+        1.0,
+        if is_memory {
+            LEAST_SPREAD_OF_MEMORY
+        } else {
+            LEAST_SPREAD
+        },
+    );
+    if !is_memory
+        && all
+            .first()
+            .is_some_and(|it| it.iter().any(|side| side.len() < ENOUGH_RUNS))
     {
         let [low, middle, high] =
             [0.25, 0.5, 0.75].map(|part| quantile(ratios.clone(), part).unwrap_or(0.0));
@@ -174,6 +188,9 @@ pub fn judge(all: &[Series], whole: [f64; 2]) -> (Vec<Change>, f64) {
         Change {
             before,
             after,
+            counts: series
+                .each_ref()
+                .map(|side| mean(side.iter().map(|it| it.count))),
             noise,
             verdict,
             is_notable,
@@ -195,6 +212,7 @@ mod tests {
                 .map(|&weight| Reading {
                     weight,
                     variance: 1.0,
+                    count: 0.0,
                 })
                 .collect()
         };
@@ -204,7 +222,7 @@ mod tests {
                 .flat_map(|it| [it.map(readings), it.map(readings)]),
         );
         let whole = [0, 1].map(|side| functions.iter().map(|it| it[side][0]).sum());
-        judge(&all, whole)
+        judge(&all, whole, false)
             .0
             .iter()
             .step_by(2)

@@ -75,6 +75,7 @@ impl Diff {
         let [before, after] = comparison.whole.map(|it| unit.brief(it as u64));
         let picture = Picture {
             tree: &wider,
+            noun: self.subject.name(),
             title: "Difference",
             summary: format!(
                 "{before} before, {after} after; each stack is as wide as on its heavier side"

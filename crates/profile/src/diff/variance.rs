@@ -4,6 +4,8 @@
 //! steps between neighbours estimate the variance. Between single samples, that is too high for a
 //! quick loop over several functions; between blocks of them, for a program with phases.
 
+use unspool_capture::Subject;
+
 use super::noise::Reading;
 use crate::trie::{ROOT, path};
 use crate::{CallTree, Profile};
@@ -15,11 +17,35 @@ const MARGIN: f64 = 1.4;
 
 /// Sets each function's variances, for itself and in total.
 pub fn add(profile: &Profile, tree: &CallTree, places: &[u32], readings: &mut [[Reading; 2]]) {
-    between_samples(profile, tree, places, readings);
+    match profile.summary.subject() {
+        Subject::Calls => return,
+        Subject::Allocations => return of_blocks(profile, tree, places, readings),
+        _ => between_samples(profile, tree, places, readings),
+    }
     if profile.samples.len() >= BLOCKS * LEAST_BLOCK {
         let by_blocks = between_blocks(profile, tree, places, readings.len());
         for (reading, variance) in readings.as_flattened_mut().iter_mut().zip(by_blocks) {
             reading.variance = reading.variance.min(MARGIN * variance);
+        }
+    }
+}
+
+/// A block that stands for `count` was taken with about one chance in so many.
+fn of_blocks(profile: &Profile, tree: &CallTree, places: &[u32], readings: &mut [[Reading; 2]]) {
+    let mut seen_in = vec![usize::MAX; readings.len()];
+    for (number, block) in profile
+        .samples
+        .iter()
+        .enumerate()
+        .filter(|it| it.1.count > 1)
+    {
+        let variance = (block.weight as f64).powi(2) * (1.0 - 1.0 / f64::from(block.count));
+        for (depth, node) in path(&tree.nodes, places[block.stack as usize]).enumerate() {
+            let function = tree.key(node) as usize;
+            if std::mem::replace(&mut seen_in[function], number) != number {
+                (readings[function][usize::from(depth > 0)..].iter_mut())
+                    .for_each(|it| it.variance += variance);
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! The `fxprof-processed-profile` crate keeps every thread's tables until the end, which takes
 //! over 600 MiB for a million samples, and it has no lines. Here each thread is written in turn.
 
+mod calls;
 mod tables;
 
 use std::io::{self, Write};
@@ -11,7 +12,7 @@ use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use unspool_capture::Unit;
+use unspool_capture::{Subject, Unit};
 
 use crate::profile::Sample;
 use crate::{Profile, Thread, Waker, printable};
@@ -20,8 +21,14 @@ use tables::{CATEGORIES, Tables, milliseconds};
 /// For a capture that does not measure time. Sysprof samples at about 1 kHz.
 const USUAL_INTERVAL: u64 = 1_000_000;
 
+/// The Profiler draws a thread's last stretch of a trace this long.
+const TRACE_INTERVAL: u64 = 1000;
+
 /// Waits are spread over about this many samples at most.
 const MAX_MOMENTS: u64 = 500_000;
+
+/// The phase of a marker that has a start and an end.
+const SPAN: u8 = 1;
 
 /// The samples of one thread, under its last name.
 struct Track<'a> {
@@ -46,7 +53,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let interval = summary
         .period()
         .filter(|_| summary.unit() == Unit::Nanoseconds);
-    let interval = interval.unwrap_or(USUAL_INTERVAL);
+    let interval = interval.unwrap_or(match summary.subject() {
+        Subject::Calls => TRACE_INTERVAL,
+        _ => USUAL_INTERVAL,
+    });
     let mut samples = profile.samples.clone();
     let tracks = tracks(profile, &mut samples);
     let sources = profile.names().sources();
@@ -60,7 +70,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let moments = spread(track.samples, step);
         let tables = Tables::new(profile, &sources, &moments);
         let mut description = track.description(interval);
-        description["markers"] = markers(profile, track.samples, interval, &tables);
+        description["markers"] = match summary.subject() {
+            Subject::Calls => calls::markers(profile, track.samples, &tables),
+            _ => markers(profile, track.samples, interval, &tables),
+        };
         let written = Written {
             description,
             tables,
@@ -93,7 +106,6 @@ fn spread(samples: &[Sample], step: u64) -> Vec<Sample> {
 
 /// A span for each wait whose length is known, rather than sampled.
 fn markers(profile: &Profile, samples: &[Sample], period: u64, tables: &Tables<'_>) -> Value {
-    const SPAN: u8 = 1;
     let is_exact =
         |it: &&Sample| it.is_wait() && it.weight > period && !it.weight.is_multiple_of(period);
     let waits = Vec::from_iter(samples.iter().filter(is_exact));
@@ -115,7 +127,7 @@ fn markers(profile: &Profile, samples: &[Sample], period: u64, tables: &Tables<'
 fn tracks<'a>(profile: &'a Profile, samples: &'a mut [Sample]) -> Vec<Track<'a>> {
     let thread = |sample: &Sample| &profile.threads[sample.thread as usize];
     let process = |sample: &Sample| (thread(sample).process_id, &thread(sample).process);
-    samples.sort_unstable_by_key(|sample| (process(sample), thread(sample).tid, sample.time));
+    samples.sort_by_key(|sample| (process(sample), thread(sample).tid, sample.time));
     let (mut pids, mut tids) = (FxHashMap::default(), FxHashMap::default());
     let mut tracks = Vec::new();
     for of_process in samples.chunk_by(|a, b| process(a) == process(b)) {
@@ -174,6 +186,10 @@ fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
             "chartLabel": "{marker.data.waker}",
             "tableLabel": "{marker.data.waker}",
             "fields": [{"key": "waker", "label": "Ended", "format": "string"}],
+        }, {
+            "name": "Call",
+            "display": ["marker-chart", "marker-table"],
+            "fields": [],
         }],
         "initialSelectedThreads": busiest.as_slice(),
         "symbolicated": true,

@@ -26,7 +26,9 @@ pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io:
     let name = |node| &names[tree.key(node) as usize];
 
     // The format has no unit, and its readers say "samples".
-    let counts_samples = profile.summary.unit() == Unit::Nanoseconds && profile.is_uniform();
+    let counts_samples = profile.summary.unit() == Unit::Nanoseconds
+        && profile.summary.period().is_some()
+        && profile.is_uniform();
     let mut line = String::new();
     // Each node to come, with the length of the line up to its parent.
     let mut pending = vec![(ROOT, 0)];

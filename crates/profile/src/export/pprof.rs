@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::time::SystemTime;
 
 use prost::{Message, encoding};
-use unspool_capture::{State, Unit};
+use unspool_capture::{State, Subject, Unit};
 use unspool_symbols::{Frame, Kind, Numbered};
 
 use crate::profile::Site;
 use crate::trie::{ROOT, path};
-use crate::{Amount, Profile, printable};
+use crate::{Amount, Memory, Profile, printable};
 
 /// The numbers of the outermost message's fields.
 mod field {
@@ -25,7 +25,16 @@ mod field {
     pub const PERIOD_TYPE: u32 = 11;
     pub const PERIOD: u32 = 12;
     pub const COMMENT: u32 = 13;
+    pub const DEFAULT_SAMPLE_TYPE: u32 = 14;
 }
+
+/// What is in use is that at the peak if that is measured, and else what was never freed.
+const HEAP_TYPES: [(&str, &str); 4] = [
+    ("alloc_objects", "count"),
+    ("alloc_space", "bytes"),
+    ("inuse_objects", "count"),
+    ("inuse_space", "bytes"),
+];
 
 // Ids count from 1, and text is an index into the strings.
 
@@ -193,12 +202,29 @@ impl Encoder<'_> {
     }
 
     fn heading(&mut self) -> io::Result<()> {
-        let samples = ValueType {
-            kind: self.text("samples"),
-            unit: self.text("count"),
-        };
-        self.message(field::SAMPLE_TYPE, &samples)?;
         let summary = &self.profile.summary;
+        let types: &[_] = match summary.subject() {
+            Subject::Allocations => &HEAP_TYPES,
+            Subject::Calls => &[("calls", "count"), ("wall", "nanoseconds")],
+            _ => &[("samples", "count")],
+        };
+        for (kind, unit) in types {
+            let (kind, unit) = (self.text(kind), self.text(unit));
+            self.message(field::SAMPLE_TYPE, &ValueType { kind, unit })?;
+        }
+        if let Some(heap) = summary.heap {
+            let shown = self.text(
+                HEAP_TYPES[if heap.measure == Memory::Allocated {
+                    1
+                } else {
+                    3
+                }]
+                .0,
+            );
+            self.number(field::DEFAULT_SAMPLE_TYPE, shown)?;
+            let (kind, unit) = (self.text("space"), self.text("bytes"));
+            self.message(field::PERIOD_TYPE, &ValueType { kind, unit })?;
+        }
         if let Some((event, period)) = summary.account.event().zip(summary.period()) {
             let (kind, unit) = match event.unit {
                 Unit::Nanoseconds if summary.account.is_wall() => ("wall", "nanoseconds"),
@@ -282,11 +308,22 @@ impl Encoder<'_> {
             });
             let sample = Sample {
                 locations: locations.collect(),
-                values: [amount.samples]
-                    .into_iter()
-                    .chain(amount.by_state().into_iter().filter(|_| is_wall))
-                    .chain(profile.summary.period().map(|_| amount.weight))
-                    .collect(),
+                values: match profile.summary.subject() {
+                    Subject::Allocations => {
+                        let live: Amount = same
+                            .iter()
+                            .filter(|it| it.is_live)
+                            .map(|it| it.amount())
+                            .sum();
+                        vec![amount.count, amount.weight, live.count, live.weight]
+                    }
+                    Subject::Calls => vec![amount.count, amount.weight],
+                    _ => [amount.samples]
+                        .into_iter()
+                        .chain(amount.by_state().into_iter().filter(|_| is_wall))
+                        .chain(profile.summary.period().map(|_| amount.weight))
+                        .collect(),
+                },
                 labels,
             };
             self.message(field::SAMPLE, &sample)?;

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 
-use unspool_capture::Unit;
+use unspool_capture::{Subject, Unit};
 use unspool_symbols::Kind;
 
 use crate::abbreviate::{abbreviate, compact};
@@ -43,6 +43,8 @@ pub struct Look<'a> {
 pub struct Picture<'a> {
     pub tree: &'a CallTree,
     pub title: &'a str,
+    /// What its counts are of.
+    pub noun: &'static str,
     pub summary: String,
     /// Labels with their colours.
     pub legend: Vec<(&'static str, String)>,
@@ -108,9 +110,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let picture = Picture {
         tree: &tree,
         title: super::title(profile),
+        noun: match summary.subject() {
+            Subject::Calls => "calls here and below",
+            subject => subject.name(),
+        },
         summary: format!(
-            "{} samples in {:.1} s{}{}",
-            summary.total.samples,
+            "{} {} in {:.1} s{}{}",
+            summary.total.count,
+            summary.subject().name(),
             summary.duration.as_secs_f64(),
             summary
                 .weight_in_words()
@@ -266,8 +273,11 @@ fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Re
         fill,
     } = (picture.look)(tile.node);
     let Amount {
-        weight, samples, ..
+        weight,
+        count: samples,
+        ..
     } = picture.tree.total(tile.node);
+    let noun = picture.noun;
     let share = |weight| weight as f64 / picture.tree.total(ROOT).weight.max(1) as f64;
     let letters = (share(weight) * WIDTH as f64 / LETTER) as usize;
     let label = if letters < LEAST_LETTERS {
@@ -278,7 +288,7 @@ fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Re
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
-        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{samples} samples, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
+        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{samples} {noun}, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
         kind.name(),
         100.0 * share(tile.start),
         tile.depth * ROW,

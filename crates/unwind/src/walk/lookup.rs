@@ -2,7 +2,7 @@
 
 use super::{End, Frame, Halt, Step, Walk, Walker};
 use crate::arch::{Backend, PEEK};
-use crate::rule::{Kind, Rule};
+use crate::rule::{Kind, Rule, Shape};
 use crate::space::{AddressSpace, Place};
 use crate::tables::Coverage;
 use crate::tables::cfi::Fde;
@@ -49,6 +49,14 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             self.walker.cache.keep_for_process(self.tag, address, rule);
         }
         Ok(rule)
+    }
+
+    pub(super) fn shape(&mut self, pc: u64) -> Result<Shape, S::Pending> {
+        match self.rule(&Frame::returning_to(pc, 0, 0)) {
+            Ok(Some(rule)) => Ok(rule.shape::<A>()),
+            Err(Halt::Pending(pending)) => Err(pending),
+            _ => Ok(Shape::Other),
+        }
     }
 
     #[inline(never)]

@@ -21,6 +21,7 @@ use crate::arch::{Arch, Backend};
 use crate::cache::{Cache, SpaceKey};
 use crate::long_entries::LongEntries;
 use crate::paths::Explorer;
+use crate::rule::Shape;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
 use crate::trail::Mark;
@@ -151,6 +152,34 @@ impl Walker {
             Arch::X86_64 => Walk::<X86_64, S>::new(self, snapshot, tag, space).run(frames),
             Arch::X86 => Walk::<X86, S>::new(self, snapshot, tag, space).run(frames),
             Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(frames),
+        }
+    }
+}
+
+impl Walker {
+    /// The shape of the frame that a call returns to at `pc`.
+    pub fn shape<S: AddressSpace>(
+        &mut self,
+        arch: Arch,
+        pc: u64,
+        key: &mut SpaceKey,
+        space: &mut S,
+    ) -> Result<Shape, S::Pending> {
+        let (registers, chain) = (&[], &[]);
+        let snapshot = Snapshot {
+            arch,
+            register_mask: 0,
+            registers,
+            stack: &[],
+            stack_room: 0,
+            chain,
+            collected: None,
+        };
+        let tag = self.cache.tag(key);
+        match arch {
+            Arch::X86_64 => Walk::<X86_64, S>::new(self, &snapshot, tag, space).shape(pc),
+            Arch::X86 => Walk::<X86, S>::new(self, &snapshot, tag, space).shape(pc),
+            Arch::Aarch64 => Walk::<Aarch64, S>::new(self, &snapshot, tag, space).shape(pc),
         }
     }
 }

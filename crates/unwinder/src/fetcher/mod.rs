@@ -32,7 +32,7 @@ impl Fetcher {
     pub fn persist(
         &mut self,
         flow: &mut Flow,
-        handle: impl Fn(&mut Tracker, bool) -> Result<(), Need>,
+        mut handle: impl FnMut(&mut Tracker, bool) -> Result<(), Need>,
     ) {
         let mut attempts = 0;
         while let Err(need) = handle(&mut flow.tracker, attempts >= MAX_ATTEMPTS) {

@@ -5,12 +5,14 @@ mod pace;
 mod wait;
 
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use unspool_broker::protocol::Channel;
 use unspool_perf::Merger;
 
 use crate::clock;
+use crate::preload::Arena;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
 use crate::workers::Workers;
@@ -29,6 +31,8 @@ pub(crate) struct Flow {
     pub events: EventSet,
     pub workers: Workers,
     pub pace: Pace,
+    /// Where a preloaded library writes, which wakes us by other means than a descriptor.
+    pub arena: Option<Rc<Arena>>,
     pub stop: Option<OwnedFd>,
     pub control: Option<Arc<Channel>>,
     pub ending: Option<Ending>,

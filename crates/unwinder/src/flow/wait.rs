@@ -16,6 +16,8 @@ use crate::workers::{Subject, Ticket};
 const MAX_WAIT: u64 = SECOND;
 /// While a sample waits, the rings are relieved this often.
 const RELIEF_MS: u16 = 4;
+/// While the arena is waited on, nothing else is heard.
+const LONGEST_DEAF_SLEEP: Duration = Duration::from_millis(10);
 /// The last frames are given up if the reader takes none of them for this long.
 const MAX_FLUSH_STALL: u64 = 10 * SECOND;
 
@@ -46,6 +48,7 @@ impl Flow {
         if self.tracker.output.has_batch() {
             self.send();
         }
+        self.arena.iter().for_each(|it| it.beat());
         let now = clock::now();
         if now - self.last_heartbeat >= HEARTBEAT.as_nanos() as u64 {
             self.last_heartbeat = now;
@@ -62,6 +65,11 @@ impl Flow {
         let (now, has_samples) = (clock::now(), self.tracker.accounts.totals.written > 0);
         let sleep = self.pace.next_sleep(now, has_samples);
         let wake_at = latest.min(now + u64::from(sleep.milliseconds) * 1_000_000);
+        if let Some(arena) = &self.arena {
+            arena.sleep(Duration::from_nanos(wake_at.saturating_sub(now)).min(LONGEST_DEAF_SLEEP));
+            self.poll_once(Duration::ZERO, false);
+            return;
+        }
         while self.ending.is_none() {
             let timeout = Duration::from_nanos(wake_at.saturating_sub(clock::now()));
             // A reader that has made room is no reason to read the rings early.

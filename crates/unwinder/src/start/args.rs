@@ -52,6 +52,9 @@ pub(crate) struct Args {
     pub hints_fd: Option<RawFd>,
     #[arg(long, hide = true)]
     pub depot_fd: Option<RawFd>,
+    /// The memory that a preloaded library writes to
+    #[arg(long, hide = true, requires = "spool_fd")]
+    pub arena_fd: Option<RawFd>,
     /// An iterator over the waiting threads, which leaves their records in the depot
     #[arg(long, hide = true, requires = "depot_fd")]
     pub scan_fd: Vec<RawFd>,

@@ -20,6 +20,7 @@ use unspool_perf::{Layout, sizing};
 use unspool_sys::fd;
 
 use crate::names::KernelSymbols;
+use crate::preload::Arena;
 use crate::recorder::{Recorder, Setup};
 use crate::waiting::Scan;
 use crate::{Error, Step};
@@ -120,6 +121,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         .transpose()
         .during("cannot map the depot of BPF")?
         .map(Arc::new);
+    let arena = take_optional("arena-fd", args.arena_fd)?.map(|fd| Arena::map(fd.as_fd()));
     let mut scans = Vec::new();
     for (&number, depot) in args.scan_fd.iter().zip(depot.iter().cycle().cloned()) {
         let pass = take("scan-fd", number)?.into();
@@ -145,6 +147,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         control: Some(Arc::clone(control)),
         lanes: lanes?,
         scans,
+        arena: arena.transpose()?,
         broker_knows_runtimes: args.runtimes,
         awaits_exec: samples_early && args.start == Some(Start::Exec),
         hints,

@@ -1,6 +1,7 @@
 //! Following processes through their records, and turning those into frames. Nothing here waits.
 
 mod evidence;
+mod function;
 pub(crate) mod guests;
 pub(crate) mod mappings;
 pub(crate) mod mounts;
@@ -217,7 +218,7 @@ impl Tracker {
             &Record::Comm { task, name, exec } if task.pid > 0 => {
                 self.rename(task, name, exec, stamp(task.pid))
             }
-            &Record::Fork { parent, child } if child.pid > 0 => {
+            &Record::Fork { parent, child, .. } if child.pid > 0 => {
                 // A child gets no records of the mappings and mounts that it inherits.
                 let is_ready = |parent: &Process| {
                     parent.has_mappings(loss_epoch) && parent.life != Life::Exited

@@ -1,6 +1,7 @@
 //! From a perf record to a walked sample. It neither allocates nor blocks.
 
 use std::num::NonZero;
+use std::ops::Range;
 
 use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, State, USER_MARKER, Waker};
 use unspool_perf::record::Sample;
@@ -12,6 +13,9 @@ use super::{Tracker, Want};
 
 /// A stack that ends in no mapping has `/proc` asked again, this long after an unsure answer.
 const DOUBTED_FOR: u64 = 50_000_000;
+
+/// An allocator's function that the library has called may call it again, within so many frames.
+const MAX_OWN_FRAMES: usize = 8;
 
 /// What a sample stands for. A wait has two parts, of which either or both may weigh nothing.
 #[inline]
@@ -69,6 +73,10 @@ impl Tracker {
             _ if give_up => (0, StackEnd::FileNotAvailable),
             _ => self.user_frames(sample, has_user_side, count, stamp.time as u64, loss_epoch)?,
         };
+        let user_count = match sample.block {
+            Some(_) => self.drop_own_frames(sample.task.pid, count..count + user_count),
+            None => user_count,
+        };
         let is_unseen = sample.wait.is_some_and(|it| it.is_unseen);
         let frames = std::mem::take(&mut self.frames);
         for measure in measures(sample, stamp.time as u64).into_iter().flatten() {
@@ -76,6 +84,7 @@ impl Tracker {
                 stamp,
                 tid: sample.task.tid,
                 measure,
+                block: sample.block,
                 stack: &frames[..count + user_count],
                 user_start: count,
                 end: match end {
@@ -86,6 +95,25 @@ impl Tracker {
         }
         self.frames = frames;
         Ok(())
+    }
+
+    /// Has an allocation's stack start at the call of the preloaded library, and returns its length.
+    #[inline]
+    fn drop_own_frames(&mut self, pid: i32, user: Range<usize>) -> usize {
+        let frames = &mut self.frames[user];
+        let library = frames.first().zip(self.processes.get(&pid));
+        let Some(library) = library.and_then(|(&pc, process)| process.placement_at(pc)) else {
+            return frames.len();
+        };
+        let last = frames
+            .iter()
+            .take(MAX_OWN_FRAMES)
+            .rposition(|it| library.range.contains(it));
+        let own = last.map_or(0, |at| at + 1);
+        frames.copy_within(own.., 0);
+        // A stack's first address is looked up as it is.
+        frames[0] = frames[0].wrapping_sub(1);
+        frames.len() - own
     }
 
     #[inline]

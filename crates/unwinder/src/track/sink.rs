@@ -2,6 +2,8 @@
 
 use unspool_capture::{Measure, StackEnd, Stamp};
 
+use unspool_perf::record::Block;
+
 use super::Tracker;
 
 /// A sample whose stack has been walked.
@@ -11,6 +13,8 @@ pub(crate) struct Sample<'a> {
     pub tid: i32,
     /// Its event, weight and state.
     pub measure: Measure,
+    /// The allocation that it stands for instead.
+    pub block: Option<Block>,
     /// Innermost first, with context markers: the kernel's frames, and then the user's.
     pub stack: &'a [u64],
     /// Where the user's frames start, after their marker.
@@ -34,14 +38,32 @@ impl Tracker {
         if let Some(kernel_hits) = &mut self.kernel_hits {
             kernel_hits.note(kernel);
         }
+        self.note_code(stamp.pid, user);
+        let totals = &mut self.accounts.totals;
+        if let Some(Block {
+            address,
+            bytes,
+            count,
+        }) = sample.block
+        {
+            totals.reported += 1;
+            let amount = (bytes as i64, count);
+            return self.output.write(|writer| {
+                writer.counted_allocation(stamp, tid, address, amount, end, stack)
+            });
+        }
+        totals.written += 1;
+        self.output
+            .write(|writer| writer.measured_sample(stamp, tid, end, stack, measure));
+    }
+
+    #[inline]
+    pub(super) fn note_code(&mut self, pid: i32, user: &[u64]) {
         if let Some(notes) = &mut self.notes
-            && let Some(process) = self.processes.get_mut(&stamp.pid)
+            && let Some(process) = self.processes.get_mut(&pid)
         {
             let layout = *process.layout.get_or_insert_with(|| notes.new_layout());
             notes.stack(layout, user, &self.files, |address| process.hit_at(address));
         }
-        self.output
-            .write(|writer| writer.measured_sample(stamp, tid, end, stack, measure));
-        self.accounts.totals.written += 1;
     }
 }

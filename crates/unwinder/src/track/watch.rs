@@ -246,6 +246,7 @@ impl Tracker {
             },
             event: 0,
             period: None,
+            block: None,
             wait: Some(Wait {
                 is_unseen: seen.is_none(),
                 ..wait
@@ -293,6 +294,7 @@ impl Tracker {
             let mut measure = Measure::default();
             measure.weight = Some(weight);
             self.write_sample(&sink::Sample {
+                block: None,
                 stamp: Stamp { pid, ..stamp },
                 tid,
                 measure,

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
-use unspool_capture::{State, Unit};
+use unspool_capture::{State, Subject, Unit};
 use unspool_symbols::{Frame, Kind, Numbered};
 
 use crate::profile::Sample;
@@ -87,6 +87,12 @@ impl<'a> Tables<'a> {
     /// The number of a state's name among the strings.
     pub fn name_of(&self, state: State) -> usize {
         self.functions.len() + usize::from(state.code())
+    }
+
+    /// That of the name of a node's innermost function, if a sample goes through it.
+    pub fn name_at(&self, node: u32) -> Option<usize> {
+        self.functions
+            .get_index_of(&self.profile.frames(node).last()?.function)
     }
 
     fn add_stack(&mut self, node: u32) {
@@ -174,7 +180,7 @@ impl Serialize for Tables<'_> {
         };
 
         let summary = &self.profile.summary;
-        let is_wall = summary.account.is_wall();
+        let is_wall = summary.account.is_wall() || summary.subject() == Subject::Calls;
         // Events are shown as so many samples.
         let period = summary
             .period()
@@ -197,13 +203,17 @@ impl Serialize for Tables<'_> {
             ("threadCPUDelta", &|row| match summary.unit() {
                 _ if samples[row].is_wait() => json!(0),
                 Unit::Nanoseconds => json!(samples[row].weight / 1000),
-                Unit::Events => json!(null),
+                Unit::Events | Unit::Bytes => json!(null),
                 _ => json!(super::USUAL_INTERVAL / 1000),
             }),
         ];
         let table = Weighed {
             table: Table(samples.len(), columns),
-            weight_type: if is_wall { "tracing-ms" } else { "samples" },
+            weight_type: match summary.unit() {
+                _ if is_wall => "tracing-ms",
+                Unit::Bytes => "bytes",
+                _ => "samples",
+            },
         };
         map.serialize_entry("samples", &table)?;
         let columns: &[(_, Cell<'_>)] = &[

@@ -38,7 +38,7 @@ async function unpack() {
     return { key, parent, end, leaf, self: new Float64Array(key.length), total: new Float64Array(key.length), isSummed: false };
   };
   facts = JSON.parse(new TextDecoder().decode(column(Uint8Array)));
-  samples = { end: column(Float64Array), weight: column(Float64Array), thread: column(Uint32Array), state: column(Uint8Array) };
+  samples = { end: column(Float64Array), weight: column(Float64Array), count: column(Uint32Array), thread: column(Uint32Array), state: column(Uint8Array) };
   [byFunction, byLine] = [tree(), tree()];
   selected = new Float64Array(samples.weight.length);
 }
@@ -48,7 +48,8 @@ async function unpack() {
  * @param {number} from @param {number} to @param {Uint8Array} threads @param {boolean[]} states
  */
 function select(from, to, threads, states) {
-  const { end, weight, thread, state } = samples;
+  const { end, thread, state } = samples;
+  const weight = isCounting() ? samples.count : samples.weight;
   for (let at = 0; at < selected.length; at++) {
     if (!threads[thread[at]] || !states[state[at]]) selected[at] = 0;
     else if (state[at] === 0) selected[at] = end[at] >= from && end[at] < to ? weight[at] : 0;

@@ -94,6 +94,7 @@ fn processes(profile: &Profile) -> Value {
 
 fn notes(whole: &Profile, shown: &Profile) -> Vec<String> {
     let mut notes = whole.summary.cut_offs();
+    notes.extend(whole.summary.heap_lines().into_iter().skip(1));
     notes.extend(whole.summary.warnings().iter().map(ToString::to_string));
     notes.extend(whole.names().warnings.iter().cloned());
     let (kept, all) = (shown.samples.len(), whole.samples.len());
@@ -166,6 +167,8 @@ pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, with_source: bool) 
         "notes": notes(whole, profile),
         "duration": summary.duration.as_nanos().max(1) as f64,
         "isTime": summary.unit() == Unit::Nanoseconds,
+        "isBytes": summary.unit() == Unit::Bytes,
+        "subject": summary.subject().name(),
         "isWall": summary.account.is_wall(),
         "threads": Vec::from_iter(profile.threads.iter().map(|it| it.tid)),
         "processes": processes(profile),

@@ -1,7 +1,7 @@
 // What is shown, which the address keeps; and the keys.
 
 const VIEWS = ["flame", "tree", "functions"];
-const NOTHING_CHOSEN = { view: "", invert: "", search: "", zoom: "", fn: "", sort: "", from: "", to: "", track: "", hide: "", theme: "" };
+const NOTHING_CHOSEN = { view: "", invert: "", search: "", zoom: "", fn: "", sort: "", from: "", to: "", track: "", hide: "", count: "", theme: "" };
 
 let state = { ...NOTHING_CHOSEN };
 /** For each function, whether the search finds it; null without a search. @type {?Uint8Array} */
@@ -38,7 +38,7 @@ function show(next, isFirst) {
   state = next;
   if (!(state.fn in facts.names)) state.fn = "";
   const differs = (...keys) => isFirst || keys.some((key) => before[key] !== state[key]);
-  const [isReselected, view] = [differs("from", "to", "track", "hide"), currentView()];
+  const [isReselected, view] = [differs("from", "to", "track", "hide", "count"), currentView()];
   if (isReselected) {
     const track = tracksById.get(state.track);
     const threads = new Uint8Array(facts.threads.length).fill(track ? 0 : 1);
@@ -76,6 +76,7 @@ function showControls(view) {
   }
   byId("details").hidden = !state.fn;
   byId("invert").checked = Boolean(state.invert);
+  byId("count").checked = isCounting();
   if (byId("search").value !== state.search) byId("search").value = state.search;
   byId("states").querySelectorAll("input").forEach((box, at) => (box.checked = !state.hide.includes(at)));
   for (const label of document.querySelectorAll("[data-track]")) label.ariaPressed = state.track !== "" && label.dataset.track === state.track;
@@ -124,6 +125,9 @@ async function start() {
   byId("title").textContent = facts.title;
   byId("notes").append(...facts.notes.map((note) => element("li", "", note)));
   byId("states").hidden = !facts.isWall;
+  byId("count").parentNode.hidden = samples.count.length === 0;
+  byId("count").parentNode.append(`Count ${facts.subject}`);
+  byId("count").onchange = () => change({ count: byId("count").checked ? "1" : "" });
   STATES.forEach(([name, colour], at) => {
     const box = Object.assign(element("input", ""), { type: "checkbox" });
     box.onchange = () => change({ hide: box.checked ? state.hide.replace(at, "") : state.hide + at });

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
+use unspool_capture::Subject;
 use unspool_symbols::Frame;
 
 use crate::trie::ROOT;
@@ -51,6 +52,10 @@ pub fn write(whole: &Profile, with_source: bool, out: &mut dyn Write) -> io::Res
             out,
             samples.clone().map(|it| (it.weight as f64).to_le_bytes()),
         )?;
+        let counts = samples
+            .clone()
+            .filter(|_| whole.summary.subject() != Subject::Samples);
+        column(out, counts.map(|it| it.count.to_le_bytes()))?;
         column(out, samples.clone().map(|it| it.thread.to_le_bytes()))?;
         column(out, samples.map(|it| [it.state.code() as u8]))?;
         tree(out, profile, |frame| lines.function(frame.function))?;

@@ -17,7 +17,14 @@ function scaled(value, units) {
 }
 
 const timeText = (/** @type {number} */ nanoseconds) => scaled(nanoseconds, [" ns", " µs", " ms", " s"]);
-const weightText = (/** @type {number} */ weight) => (facts.isTime ? timeText(weight) : scaled(weight, ["", " k", " M", " G"]));
+/** Whether allocations or calls are counted, in place of their bytes or their time. */
+const isCounting = () => Boolean(state.count) && samples.count.length > 0;
+
+/** @param {number} weight */
+function weightText(weight) {
+  if (isCounting()) return weight < 1e6 ? weight.toLocaleString("en") : scaled(weight, ["", " k", " M", " G"]);
+  return facts.isTime ? timeText(weight) : scaled(weight, facts.isBytes ? [" B", " kB", " MB", " GB", " TB"] : ["", " k", " M", " G"]);
+}
 
 /** It is never rounded down to nothing. @param {number} weight */
 function shareText(weight) {

@@ -33,13 +33,19 @@ fn one_in_each(samples: &[Sample], least: u64) -> Vec<Sample> {
             false => open.remove(&key).map_or(*sample, |before| {
                 let weight = before.weight.saturating_add(sample.weight);
                 let dice = FxBuildHasher.hash_one(FxBuildHasher.hash_one(at)) % weight.max(1);
+                let chosen = if dice < sample.weight {
+                    *sample
+                } else {
+                    before
+                };
+                let count = f64::from(chosen.count) * weight as f64 / chosen.weight.max(1) as f64;
+                // Rounded up or down by chance.
+                let count =
+                    (count + (FxBuildHasher.hash_one(at) >> 20 & 1023) as f64 / 1024.0) as u32;
                 Sample {
                     weight,
-                    ..if dice < sample.weight {
-                        *sample
-                    } else {
-                        before
-                    }
+                    count,
+                    ..chosen
                 }
             }),
         };
@@ -60,7 +66,11 @@ pub fn to_fit(profile: &Profile) -> Result<Option<Profile>, TooManyStacks> {
     if fits(&profile.samples) {
         return Ok(None);
     }
-    let usual = profile.summary.period().unwrap_or(1).max(1);
+    let usual = profile
+        .summary
+        .period()
+        .unwrap_or(profile.summary.total.weight / (16 * MAX_SAMPLES as u64))
+        .max(1);
     let mut least = usual;
     let samples = loop {
         least = least.saturating_add((least / usual / 3).max(1).saturating_mul(usual));
@@ -87,7 +97,7 @@ mod tests {
             stack: if time == 7 { 9 } else { time as u32 % 4 },
             end: StackEnd::Whole,
             state: State::Running,
-            waker: None,
+            ..Sample::default()
         };
         let kept = one_in_each(&Vec::from_iter((0..40_003).map(sample)), 40);
         let weight = |stack| {

@@ -1,0 +1,105 @@
+//! What a recording of allocations or calls lacks.
+
+use crate::{Account, Concern, Lack, Shortfall, Subject, Totals, Unit, Warning};
+
+/// Code, stacks and buffers that a task touches without having allocated them.
+const OTHER_BYTES_OF_TASK: u64 = 2 << 20;
+const OTHER_BYTES: u64 = 16 << 20;
+/// A program has to touch this many times as much as it allocates before that is told.
+const NOTABLE_FACTOR: u64 = 4;
+
+const BY_FAULTS: &str =
+    "`unspool record -e page-faults` shows where any program first touches memory";
+
+fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
+    let (cause, for_memory, for_calls) = match shortfall.lack {
+        Lack::StaticProgram => (
+            "it is linked statically, so no library can be loaded into it",
+            "link it dynamically, or use `unspool record -e page-faults`",
+            "link it dynamically, or sample it with plain `unspool record`",
+        ),
+        Lack::Privileged => (
+            "it is setuid or has capabilities, so the loader refuses the library",
+            "record a plain copy of it, or use `sudo unspool record -a -e page-faults`",
+            "record a plain copy of it, or sample it with `sudo unspool record -a`",
+        ),
+        Lack::NotPreloaded => (
+            "the library was not loaded or cannot reach the recorder, as in a 32-bit program, \
+             with LD_PRELOAD replaced, as another user, or in a container",
+            "run `unspool record` just around it, or use -e page-faults",
+            "run `unspool record` just around it, or sample it without --trace",
+        ),
+        Lack::OwnAllocator => (
+            "it has its own malloc",
+            "build it with the system's allocator or a shared one, or use `unspool record -e page-faults`",
+            "",
+        ),
+        _ => return None,
+    };
+    let (program, what) = (&shortfall.runtime, subject.name());
+    let times = match shortfall.samples {
+        ..2 => String::new(),
+        count => format!(" ({count} processes)"),
+    };
+    let message = format!("the {what} of {program}{times} were not seen: {cause}");
+    let advice = if subject == Subject::Calls {
+        for_calls
+    } else {
+        for_memory
+    };
+    Some(Warning::new(Concern::UnseenProgram, message).advise(advice))
+}
+
+impl Account {
+    pub(crate) fn preload_warnings(&self) -> Vec<Warning> {
+        let subject = self
+            .description
+            .as_ref()
+            .and_then(|it| it.settings.preloaded());
+        let Some((subject, totals)) = subject.zip(self.totals.as_ref()) else {
+            return Vec::new();
+        };
+        let mut all = Vec::from_iter(
+            totals
+                .shortfalls
+                .iter()
+                .filter_map(|it| unseen(it, subject)),
+        );
+        if all.is_empty() && totals.lost_in_program == 0 {
+            all.extend(self.too_little(subject, totals));
+        }
+        if totals.lost_in_program > 0 {
+            let what = match subject {
+                Subject::Calls => "entries and exits were lost, so counts are too low".into(),
+                _ => format!(
+                    "allocations and frees were lost, with {}, so freed blocks may pass for leaks",
+                    Unit::Bytes.brief(totals.lost_bytes)
+                ),
+            };
+            let message = format!(
+                "{} {what}: the recorder did not answer for 2 s, or over 8,192 threads ran at once",
+                totals.lost_in_program
+            );
+            all.push(Warning::new(Concern::LostSamples, message));
+        }
+        all
+    }
+
+    fn too_little(&self, subject: Subject, totals: &Totals) -> Option<Warning> {
+        let warning = |message: &str| Warning::new(Concern::UnseenProgram, message);
+        if subject == Subject::Calls {
+            let advice = "build the program with -finstrument-functions";
+            return (totals.reported == 0).then(|| warning("no call was reported").advise(advice));
+        }
+        let (touched, allocated) = (totals.touched_bytes?, self.weight());
+        let other = (totals.tasks.saturating_mul(OTHER_BYTES_OF_TASK)).saturating_add(OTHER_BYTES);
+        (touched.saturating_sub(other) / NOTABLE_FACTOR > allocated).then(|| {
+            let [touched, allocated] = [touched, allocated].map(|it| Unit::Bytes.brief(it));
+            let message = format!(
+                "the program touched {touched} of memory and got only {allocated} from malloc: it \
+                 maps memory itself, as Go, a JVM or a built-in allocator do"
+            );
+            warning(&message).advise(BY_FAULTS)
+        })
+    }
+}

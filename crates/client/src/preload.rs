@@ -1,0 +1,113 @@
+//! Having a command load the library that reports its allocations or calls.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use unspool_capture::Subject;
+use unspool_sys::preload::layout::{ARENA_WORDS, AT_VERSION, LAYOUT_VERSION};
+use unspool_sys::preload::{HEAP_LIBRARY, TRACE_LIBRARY};
+
+use crate::{Error, ErrorKind};
+
+/// Puts a library into a folder that only this user can change. It stays there, since a process
+/// may outlive the recording, and would load whatever another user then put in its place.
+fn install(folder: &Path, name: &str, library: &[u8]) -> io::Result<PathBuf> {
+    let refuse = |why: &str| Err(io::Error::other(why));
+    if folder
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|it| b" :$".contains(it))
+    {
+        return refuse("LD_PRELOAD cannot hold a space, a colon or a dollar sign");
+    }
+    let created = DirBuilder::new().mode(0o755).create(folder);
+    let found = folder
+        .symlink_metadata()
+        .map_err(|cause| created.err().unwrap_or(cause))?;
+    if !found.is_dir()
+        || found.uid() != nix::unistd::geteuid().as_raw()
+        || found.mode() & 0o022 != 0
+    {
+        return refuse("it is not a folder of this user's alone");
+    }
+    if statvfs(folder)?.flags().contains(FsFlags::ST_NOEXEC) {
+        return refuse("it is mounted noexec");
+    }
+    let mut hasher = DefaultHasher::new();
+    hasher.write(library);
+    let path = folder.join(format!(
+        "libunspool-{name}-{:08x}.so",
+        hasher.finish() as u32
+    ));
+    if !fs::read(&path).is_ok_and(|it| it == library) {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(library)?;
+        // A child that becomes another user should not print the loader's complaint.
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(0o644))?;
+        draft.persist(&path)?;
+    }
+    Ok(path)
+}
+
+/// The memory that the library and the unwinder share, and how the library finds it.
+fn make_arena() -> io::Result<(OwnedFd, String)> {
+    let name = format!("unspool-{:016x}", RandomState::new().hash_one(()));
+    let file = File::from(memfd_create(
+        &*name,
+        MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
+    )?);
+    file.set_len(8 * ARENA_WORDS as u64)?;
+    file.write_all_at(&LAYOUT_VERSION.to_ne_bytes(), 8 * AT_VERSION as u64)?;
+    fcntl(
+        &file,
+        FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW),
+    )?;
+    let setting = format!(
+        "/proc/{}/fd/{}:{name}",
+        std::process::id(),
+        file.as_raw_fd()
+    );
+    Ok((file.into(), setting))
+}
+
+/// Sets the command's environment. Its programs can report for as long as the arena stays open.
+pub(crate) fn prepare(command: &mut Command, subject: Subject) -> Result<OwnedFd, Error> {
+    let (name, library) = match subject {
+        Subject::Calls => ("trace", TRACE_LIBRARY),
+        _ => ("heap", HEAP_LIBRARY),
+    };
+    let folder = std::env::temp_dir().join(format!("unspool-{}", nix::unistd::geteuid()));
+    let installed = std::path::absolute(&folder).and_then(|it| install(&it, name, library));
+    let mut libraries = OsString::from(installed.map_err(|cause| {
+        let message = format!(
+            "cannot keep the preloaded library in {folder:?}: {cause}; set TMPDIR to another folder"
+        );
+        Error::new(ErrorKind::Unavailable, message)
+    })?);
+    let given = command
+        .get_envs()
+        .find(|it| it.0 == "LD_PRELOAD")
+        .map(|it| it.1.map(OsStr::to_owned));
+    if let Some(own) = given.unwrap_or_else(|| std::env::var_os("LD_PRELOAD")) {
+        libraries.extend([":".into(), own]);
+    }
+    let (arena, setting) =
+        make_arena().map_err(Error::cannot("make the memory for the preloaded library"))?;
+    command
+        .env("LD_PRELOAD", libraries)
+        .env("UNSPOOL_ARENA", setting);
+    Ok(arena)
+}

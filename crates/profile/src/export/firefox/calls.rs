@@ -1,0 +1,68 @@
+//! A trace's calls as spans on the timeline.
+
+use std::cmp::Reverse;
+
+use serde_json::{Value, json};
+
+use super::SPAN;
+use super::tables::{Tables, milliseconds};
+use crate::Profile;
+use crate::profile::Sample;
+use crate::trie::path;
+
+/// So many of a thread's calls get a span, the longest first. The stack chart has the others too.
+const MAX_SPANS: usize = 50_000;
+const USER_CATEGORY: u8 = 1;
+
+/// Each call's start, end and node, from one thread's stretches.
+fn spans(profile: &Profile, stretches: &[Sample]) -> Vec<(u64, u64, u32)> {
+    let merged_from = profile
+        .summary
+        .merged_from
+        .map_or(u64::MAX, |it| it.as_nanos() as u64);
+    let (single, merged) =
+        stretches.split_at(stretches.partition_point(|it| it.time < merged_from));
+    let (mut done, mut open, mut last) = (Vec::new(), Vec::<(u64, u32)>::new(), 0);
+    for stretch in single {
+        // A node comes after all its callers.
+        let mut running = path(&profile.stacks, stretch.stack)
+            .skip(stretch.count as usize)
+            .peekable();
+        while let Some(&(start, node)) = open.last() {
+            while running.next_if(|&it| it > node).is_some() {}
+            if running.peek() == Some(&node) {
+                break;
+            }
+            done.push((start, last, node));
+            open.pop();
+        }
+        open.extend((stretch.count > 0).then_some((stretch.time, stretch.stack)));
+        last = stretch.time.saturating_add(stretch.weight);
+    }
+    // The ends of those that run on into the sums are not known.
+    done.extend(
+        open.into_iter()
+            .filter(|_| merged.is_empty())
+            .map(|(start, node)| (start, last, node)),
+    );
+    done
+}
+
+pub fn markers(profile: &Profile, stretches: &[Sample], tables: &Tables<'_>) -> Value {
+    let mut spans = spans(profile, stretches);
+    spans.retain(|it| tables.name_at(it.2).is_some());
+    spans.sort_by_key(|it| Reverse(it.1.saturating_sub(it.0)));
+    spans.truncate(MAX_SPANS);
+    spans.sort_unstable();
+    let column =
+        |cell: &dyn Fn(&(u64, u64, u32)) -> Value| Value::from_iter(spans.iter().map(cell));
+    json!({
+        "length": spans.len(),
+        "category": column(&|_| USER_CATEGORY.into()),
+        "data": column(&|_| json!({"type": "Call"})),
+        "name": column(&|it| tables.name_at(it.2).into()),
+        "phase": column(&|_| SPAN.into()),
+        "startTime": column(&|it| milliseconds(it.0).into()),
+        "endTime": column(&|it| milliseconds(it.1).into()),
+    })
+}

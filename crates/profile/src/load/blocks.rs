@@ -1,0 +1,64 @@
+//! Allocations as samples, each with the time at which its block ended.
+
+use rustc_hash::FxHashMap;
+use unspool_capture::{Body, Capture, metadata_id};
+
+use super::Loader;
+use crate::planter::Planter;
+use crate::profile::Sample;
+
+impl Loader<'_> {
+    /// What a child inherits stays its parent's, so the child's free of it means nothing.
+    pub(super) fn add_blocks(&mut self, capture: &Capture, planter: &mut Planter) {
+        // The samples of the live blocks, by pid and address; and of each thread's last free.
+        let mut heaps = FxHashMap::<i32, FxHashMap<u64, usize>>::default();
+        let mut last_frees = FxHashMap::<i32, Option<usize>>::default();
+        for frame in capture.frames() {
+            let (pid, time) = (frame.stamp.pid, self.since_start(frame.stamp));
+            let end = |sample: &mut Sample, is_live| {
+                (sample.until, sample.is_live) = (time.max(sample.time.saturating_add(1)), is_live);
+            };
+            let ended = match frame.body {
+                Body::Allocation(it) => {
+                    let heap = heaps.entry(pid).or_default();
+                    if it.undoes_free {
+                        if let Some(at) = last_frees.remove(&it.tid).flatten() {
+                            (self.samples[at].until, self.samples[at].is_live) = (u64::MAX, true);
+                            heap.insert(it.address, at);
+                        }
+                    } else if it.count == 0 {
+                        let freed = heap.remove(&it.address);
+                        freed
+                            .into_iter()
+                            .for_each(|at| end(&mut self.samples[at], false));
+                        last_frees.insert(it.tid, freed);
+                    } else if let Some(placed) =
+                        self.place(frame.stamp, it.tid, it.end, it.addresses, planter)
+                    {
+                        // A block that is still at this address was freed unseen.
+                        let before = heap.insert(it.address, self.samples.len());
+                        before
+                            .into_iter()
+                            .for_each(|at| end(&mut self.samples[at], false));
+                        self.samples.push(Sample {
+                            weight: it.size.max(0) as u64,
+                            count: it.count.try_into().unwrap_or(u32::MAX),
+                            until: u64::MAX,
+                            is_live: true,
+                            ..placed
+                        });
+                    }
+                    continue;
+                }
+                Body::Exit => pid,
+                Body::Metadata(it) if it.id == metadata_id::EXEC.as_bytes() => pid,
+                // The exit of the last process with this id may have been lost.
+                Body::Fork(child) if child != pid => child,
+                _ => continue,
+            };
+            for (_, at) in heaps.remove(&ended).into_iter().flatten() {
+                end(&mut self.samples[at], true);
+            }
+        }
+    }
+}

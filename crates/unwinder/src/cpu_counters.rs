@@ -1,0 +1,129 @@
+//! Each CPU's load and frequency, under the names by which Sysprof's GUI finds them.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use unspool_capture::{Counter, CounterValue, Stamp};
+
+use crate::busy_time::{Ticks, read_ticks};
+use crate::clock::SECOND;
+use crate::output::Output;
+
+const INTERVAL: u64 = SECOND / 5;
+/// The ids of each CPU's two counters follow.
+const COMBINED: u32 = 1;
+
+struct Cpu {
+    number: i32,
+    last: Ticks,
+    /// The file with its present frequency, and its highest one.
+    frequency: Option<(File, f64)>,
+}
+
+pub(crate) struct CpuCounters {
+    stat: File,
+    cpus: Vec<Cpu>,
+    due: u64,
+}
+
+fn number(text: &[u8]) -> Option<f64> {
+    str::from_utf8(text).ok()?.trim().parse().ok()
+}
+
+impl Cpu {
+    fn id(&self) -> u32 {
+        COMBINED + 1 + 2 * self.number as u32
+    }
+
+    fn percent_of_top_speed(&self) -> Option<f64> {
+        let ((file, highest), mut text) = (self.frequency.as_ref()?, [0; 32]);
+        let len = file.read_at(&mut text, 0).ok()?;
+        Some(100.0 * number(&text[..len])? / highest)
+    }
+}
+
+impl CpuCounters {
+    /// Opens the files, and defines the counters.
+    pub fn start(cpus: impl Iterator<Item = i32>, output: &mut Output, now: u64) -> Option<Self> {
+        let (stat, numbers) = (File::open("/proc/stat").ok()?, Vec::from_iter(cpus));
+        let cpu = |(&cpu, last)| {
+            let path = |name| format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/{name}");
+            let highest = fs::read(path("cpuinfo_max_freq"))
+                .ok()
+                .and_then(|it| number(&it));
+            let frequency = File::open(path("scaling_cur_freq"))
+                .ok()
+                .zip(highest.filter(|&it| it > 0.0));
+            Cpu {
+                number: cpu,
+                last,
+                frequency,
+            }
+        };
+        let cpus = Vec::from_iter(numbers.iter().zip(read_ticks(&stat, &numbers)?).map(cpu));
+        let mut define = |id, category: &str, name: &str, description: &str| {
+            let [category, name, description] = [category, name, description].map(str::as_bytes);
+            let counter = Counter {
+                id,
+                category,
+                name,
+                description,
+                value: CounterValue::Double(0.0),
+            };
+            output.write(|writer| writer.define_counters(Stamp::at(now as i64), &[counter]));
+        };
+        for cpu @ Cpu { number, .. } in &cpus {
+            define(
+                cpu.id(),
+                "CPU Percent",
+                &format!("Total CPU {number}"),
+                "Percent of the time busy",
+            );
+            if cpu.frequency.is_some() {
+                define(
+                    cpu.id() + 1,
+                    "CPU Frequency",
+                    &format!("CPU {number}"),
+                    "Percent of the top frequency",
+                );
+            }
+        }
+        define(
+            COMBINED,
+            "CPU Percent",
+            "Combined",
+            "Percent of all CPUs' time busy",
+        );
+        Some(Self {
+            stat,
+            cpus,
+            due: now + INTERVAL,
+        })
+    }
+
+    /// Writes their values, if that is due or this is the end.
+    pub fn tick(&mut self, output: &mut Output, now: u64, is_last: bool) -> Option<()> {
+        (is_last || now >= self.due).then_some(())?;
+        self.due = now + INTERVAL;
+        let ticks = read_ticks(
+            &self.stat,
+            &Vec::from_iter(self.cpus.iter().map(|it| it.number)),
+        )?;
+        let (mut values, mut sum) = (Vec::new(), 0.0);
+        for (cpu, ticks) in self.cpus.iter_mut().zip(ticks) {
+            let last = std::mem::replace(&mut cpu.last, ticks);
+            let busy = ticks.busy.saturating_sub(last.busy);
+            let percent =
+                100.0 * busy as f64 / (busy + ticks.idle.saturating_sub(last.idle)).max(1) as f64;
+            values.push((cpu.id(), CounterValue::Double(percent)));
+            values.extend(
+                cpu.percent_of_top_speed()
+                    .map(|it| (cpu.id() + 1, CounterValue::Double(it))),
+            );
+            sum += percent;
+        }
+        values.push((COMBINED, CounterValue::Double(sum / self.cpus.len() as f64)));
+        output.write(|writer| writer.set_counters(Stamp::at(now as i64), &values));
+        Some(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The memory that the preloaded library writes to. The program can change any word of it at any time.
+
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use unspool_sys::bpf::Shared;
+use unspool_sys::preload::layout::*;
+use unspool_sys::preload::{wait, wake};
+
+use crate::{Error, Step};
+
+/// The mapped arena.
+pub struct Arena(Shared);
+
+/// One thread's ring.
+#[derive(Clone, Copy)]
+pub(super) struct Ring<'a> {
+    control: &'a [AtomicU64],
+    words: &'a [AtomicU64],
+}
+
+impl Arena {
+    /// Maps a memfd that the client has made.
+    pub fn map(file: BorrowedFd<'_>) -> Result<Self, Error> {
+        // If it could shrink, reading it might kill us.
+        let seals = fcntl(file, FcntlArg::F_GET_SEALS).map(SealFlag::from_bits_retain);
+        let size = unspool_sys::fd::status(file).map(|it| it.st_size);
+        let is_sound = seals.is_ok_and(|it| it.contains(SealFlag::F_SEAL_SHRINK))
+            && size.is_ok_and(|it| it == 8 * ARENA_WORDS as i64);
+        let shared = is_sound.then(|| Shared::map(file, ARENA_WORDS)).transpose();
+        let arena = shared.during("cannot map the program's arena")?.map(Self);
+        arena.filter(|it| it.get(AT_VERSION) == LAYOUT_VERSION as u64).ok_or_else(|| {
+            Error("the arena is not one that this release of Unspool makes: use the same release for the client and the daemon, or record --via local".into())
+        })
+    }
+
+    pub(super) fn get(&self, at: usize) -> u64 {
+        self.0.words()[at].load(Acquire)
+    }
+
+    pub(super) fn set(&self, at: usize, value: u64) {
+        self.0.words()[at].store(value, SeqCst);
+    }
+
+    /// Tells waiting threads that we are alive.
+    pub(crate) fn beat(&self) {
+        self.0.words()[AT_HEARTBEAT].fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn lanes_used(&self) -> usize {
+        (self.get(AT_LANES_USED) as usize).min(LANES)
+    }
+
+    #[inline]
+    pub(super) fn ring(&self, lane: usize) -> Ring<'_> {
+        let large = lane.min(LARGE_LANES);
+        let medium = (lane - large).min(MEDIUM_LANES);
+        let before =
+            large * LARGE_LANE + medium * MEDIUM_LANE + (lane - large - medium) * SMALL_LANE;
+        let size = match (large, medium) {
+            (..LARGE_LANES, _) => LARGE_LANE,
+            (_, ..MEDIUM_LANES) => MEDIUM_LANE,
+            _ => SMALL_LANE,
+        };
+        Ring {
+            control: &self.0.words()[AT_CONTROLS + lane * CONTROL_WORDS..][..CONTROL_WORDS],
+            words: &self.0.words()[AT_LANES + before..][..size],
+        }
+    }
+
+    /// Sleeps until a lane is a quarter full.
+    pub(crate) fn sleep(&self, timeout: Duration) {
+        self.set(AT_BELL, 1);
+        if !(0..self.lanes_used()).any(|lane| self.ring(lane).is_filling()) {
+            wait(&self.0.words()[AT_BELL], timeout);
+        }
+        self.set(AT_BELL, 0);
+    }
+}
+
+impl Ring<'_> {
+    #[inline]
+    pub fn word(self, position: u64) -> u64 {
+        self.words[position as usize & (self.words.len() - 1)].load(Relaxed)
+    }
+
+    pub fn size(self) -> u64 {
+        self.words.len() as u64
+    }
+
+    pub fn head(self) -> u64 {
+        self.control[CONTROL_HEAD].load(Acquire)
+    }
+
+    fn is_filling(self) -> bool {
+        self.head()
+            .wrapping_sub(self.control[CONTROL_TAIL].load(Relaxed))
+            > self.size() / 4
+    }
+
+    pub fn release(self, position: u64) {
+        self.control[CONTROL_TAIL].store(position, SeqCst);
+        let waiting = &self.control[CONTROL_WAITING];
+        // Waking the writer for less would cost it more than it can write.
+        if waiting.load(SeqCst) != 0 && self.head().wrapping_sub(position) <= self.size() / 2 {
+            waiting.store(0, Release);
+            wake(waiting);
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Which programs ran without the library, and why.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashSet;
+use unspool_capture::{Lack, Shortfall};
+
+use crate::track::Tracker;
+use crate::track::mappings::Origin;
+
+/// The most programs that are told of.
+const MAX_PROGRAMS: usize = 12;
+
+#[derive(Default)]
+pub(super) struct Roll {
+    /// The processes that have executed a program, and not yet said hello or that they have their own `malloc`.
+    silent: FxHashSet<i32>,
+    has_own_malloc: FxHashSet<i32>,
+    has_seen_exec: bool,
+    absent: BTreeMap<(Lack, String), u64>,
+}
+
+impl Roll {
+    pub fn exec(&mut self, tracker: &Tracker, pid: i32) {
+        self.leave(tracker, pid);
+        self.silent.insert(pid);
+        self.has_seen_exec = true;
+    }
+
+    pub fn hello(&mut self, pid: i32, has_own_malloc: bool) {
+        self.silent.remove(&pid);
+        if has_own_malloc {
+            self.has_own_malloc.insert(pid);
+        }
+    }
+
+    /// Call it while the tracker still knows the process's program.
+    pub fn leave(&mut self, tracker: &Tracker, pid: i32) {
+        let (is_silent, has_own_malloc) =
+            (self.silent.remove(&pid), self.has_own_malloc.remove(&pid));
+        let Some(process) = tracker
+            .processes
+            .get(&pid)
+            .filter(|_| is_silent || has_own_malloc)
+        else {
+            return;
+        };
+        let has_loader = process.mappings.all().any(|it| it.origin == Origin::File);
+        let lack = match (has_own_malloc, has_loader) {
+            (true, _) => Lack::OwnAllocator,
+            (_, true) => Lack::NotPreloaded,
+            _ => Lack::StaticProgram,
+        };
+        let program = process
+            .mappings
+            .all()
+            .find(|it| it.origin == Origin::Program);
+        let path = program.map_or(&process.name, |it| &it.path);
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let mut key = (lack, String::from_utf8_lossy(name).into_owned());
+        if self.absent.len() >= MAX_PROGRAMS && !self.absent.contains_key(&key) {
+            key.1 = "other programs".into();
+        }
+        *self.absent.entry(key).or_default() += 1;
+    }
+
+    /// `strays` were forked into another PID namespace.
+    pub fn close(&mut self, tracker: &Tracker, strays: u64) -> Vec<Shortfall> {
+        for pid in Vec::from_iter(self.silent.union(&self.has_own_malloc).copied()) {
+            self.leave(tracker, pid);
+        }
+        // The kernel takes its events from a program that gains privilege, before it tells of the exec.
+        let privileged =
+            (!self.has_seen_exec).then(|| Shortfall::new(Lack::Privileged, 1, "the command"));
+        let strays = (strays > 0)
+            .then(|| Shortfall::new(Lack::NotPreloaded, strays, "a container's children"));
+        let absent = self
+            .absent
+            .iter()
+            .map(|((lack, name), &count)| Shortfall::new(*lack, count, name));
+        absent.chain(privileged).chain(strays).collect()
+    }
+}
