@@ -277,6 +277,7 @@ fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
         go: Some(go),
     };
     let snapshot = Snapshot {
+        is_voluntary: false,
         collected: (input.len() % 2 == 1).then_some(collected),
         arch,
         register_mask: (1 << 33) - 1,

@@ -149,6 +149,7 @@ fn count_cut_off(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) -> us
         }
         let register_mask = (1 << registers.len()) - 1;
         let snapshot = Snapshot {
+            is_voluntary: false,
             collected: None,
             arch,
             register_mask,

@@ -92,10 +92,7 @@ impl Account {
                     self.weights[0] = self.weights[0].saturating_add(block.size.max(0) as u64);
                 }
             }
-            Body::Trace(call) if self.subject() == Subject::Calls => {
-                let is_call = call.entering && !call.remarks.is_implied;
-                self.ends.add_many(StackEnd::Whole, is_call.into());
-            }
+            Body::Trace(call) => self.add_calls((call.entering && !call.remarks.is_implied).into()),
             Body::Sample(sample) if self.subject() == Subject::Samples => {
                 self.ends.add(sample.end);
                 let weight = self.weigh(sample.measure);
@@ -126,6 +123,13 @@ impl Account {
                 self.is_saved_by_sysprof |= it.id.starts_with(b"org.gnome.sysprof.");
             }
             _ => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add_calls(&mut self, count: u64) {
+        if self.subject() == Subject::Calls {
+            self.ends.add_many(StackEnd::Whole, count);
         }
     }
 

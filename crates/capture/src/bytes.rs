@@ -63,6 +63,7 @@ impl<'a> Fields<'a> {
     }
 
     /// A one-bit field. Big-endian C compilers put the first bit field in the highest bit.
+    #[inline]
     pub fn flag(self, at: usize) -> Option<bool> {
         let mask = if self.order == ByteOrder::Big {
             0x8001

@@ -24,7 +24,7 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    #[inline]
+    #[inline(always)]
     pub fn frame<'a>(&mut self, bytes: &'a [u8], order: ByteOrder) -> Result<Frame<'a>, NoFrame> {
         let mut frame = frame(bytes, order)?;
         match &mut frame.body {
@@ -43,30 +43,27 @@ impl Decoder {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn frame(bytes: &[u8], order: ByteOrder) -> Result<Frame<'_>, NoFrame> {
     let rest = Fields { bytes, order };
     let len = usize::from(rest.u16(0).ok_or(NoFrame::Incomplete)?);
     if len < FRAME_HEAD || !len.is_multiple_of(8) {
         return Err(NoFrame::BadLength);
     }
-    let whole = || {
-        let frame = rest.part(0, len)?;
-        let kind = frame.u8(16)?;
-        Some(Frame {
-            stamp: Stamp {
-                time: frame.i64(8)?,
-                cpu: frame.i16(2)?,
-                pid: frame.i32(4)?,
-            },
-            body: body(kind, frame).unwrap_or(Body::Malformed(kind)),
-            raw: frame.bytes,
-        })
-    };
-    whole().ok_or(NoFrame::Incomplete)
+    let frame = rest.part(0, len).ok_or(NoFrame::Incomplete)?;
+    let kind = frame.u8(16).unwrap_or_default();
+    Ok(Frame {
+        stamp: Stamp {
+            time: frame.i64(8).unwrap_or_default(),
+            cpu: frame.i16(2).unwrap_or_default(),
+            pid: frame.i32(4).unwrap_or_default(),
+        },
+        body: body(kind, frame).unwrap_or(Body::Malformed(kind)),
+        raw: frame.bytes,
+    })
 }
 
-#[inline]
+#[inline(always)]
 fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
     let list = |count_at, at, size| frame.part(at, usize::from(frame.u16(count_at)?) * size);
     Some(match kind {

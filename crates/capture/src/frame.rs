@@ -29,6 +29,8 @@ pub(crate) mod kind {
 /// The length of the part that every frame starts with.
 pub(crate) const FRAME_HEAD: usize = 24;
 
+/// The length of a TRACE with one function and no remarks.
+pub(crate) const PLAIN_CALL_LEN: usize = FRAME_HEAD + 16;
 /// The size in an ALLOCATION that takes back a free. Sysprof reads it as one more.
 pub(crate) const UNDONE_FREE: i64 = -1;
 

@@ -161,7 +161,7 @@ impl Frames<'_> {
 impl<'a> Iterator for Frames<'a> {
     type Item = Frame<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Frame<'a>> {
         let Capture { header, storage } = self.capture;
         if self.at >= self.next_window {

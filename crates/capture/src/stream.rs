@@ -2,7 +2,10 @@
 
 use std::io::{self, Read};
 
+use crate::bytes::Fields;
 use crate::decode::{Decoder, NoFrame};
+use crate::frame::{PLAIN_CALL_LEN, kind};
+use crate::{Account, ByteOrder};
 use crate::{Error, Frame, HEADER_LEN, Header};
 
 /// The least room that a read is offered: more than any frame, or any packet of a pipe.
@@ -93,6 +96,34 @@ impl StreamReader {
             Err(NoFrame::Incomplete) => Ok(None),
             Err(NoFrame::BadLength) => Err(Error::Damaged(self.position)),
         }
+    }
+
+    /// Counts the plain TRACE frames that come next, and gives their bytes, at a tenth of the cost of
+    /// decoding them. A trace has tens of millions a second.
+    #[doc(hidden)]
+    pub fn take_calls(&mut self, account: &mut Account) -> &[u8] {
+        let order = self.header.as_ref().map(|it| it.0.byte_order);
+        let arrived = &self.buffer[self.start..self.end];
+        let plain = Fields {
+            bytes: arrived,
+            order: order.unwrap_or(ByteOrder::NATIVE),
+        }
+        .records(PLAIN_CALL_LEN);
+        let is_call = |it: &Fields<'_>| {
+            order.is_some()
+                && (it.u16(0), it.u8(16), it.u16(24))
+                    == (Some(PLAIN_CALL_LEN as u16), Some(kind::TRACE), Some(1))
+        };
+        let (mut len, mut entries) = (0, 0);
+        for call in plain.take_while(is_call) {
+            (len, entries) = (
+                len + PLAIN_CALL_LEN,
+                entries + u64::from(call.flag(26) == Some(true)),
+            );
+        }
+        account.add_calls(entries);
+        (self.start, self.position) = (self.start + len, self.position + len as u64);
+        &arrived[..len]
     }
 
     /// How many bytes are waiting. Any that are left after the last frame of a stream that has

@@ -6,7 +6,7 @@ use flate2::{Compression, write::GzEncoder};
 
 use crate::bytes::{ByteOrder, cut};
 use crate::code::PLACE_LEN;
-use crate::frame::{FRAME_HEAD, UNDONE_FREE, kind};
+use crate::frame::{FRAME_HEAD, PLAIN_CALL_LEN, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
 use crate::{
     Counter, CounterValue, DbusMessage, Description, Function, Loss, Map, Mark, Measure, Overlay,
@@ -65,13 +65,7 @@ impl<W: Write> Writer<W> {
     fn frame(&mut self, stamp: Stamp, kind: u8, parts: &[&[u8]]) -> io::Result<()> {
         let len = FRAME_HEAD + parts.iter().map(|part| part.len()).sum::<usize>();
         let padded = len.next_multiple_of(8);
-        let mut head = [0; FRAME_HEAD];
-        head[..2].copy_from_slice(&(padded as u16).to_ne_bytes());
-        head[2..4].copy_from_slice(&stamp.cpu.to_ne_bytes());
-        head[4..8].copy_from_slice(&stamp.pid.to_ne_bytes());
-        head[8..16].copy_from_slice(&stamp.time.to_ne_bytes());
-        head[16] = kind;
-        self.out.write_all(&head)?;
+        self.out.write_all(&head(stamp, kind, padded))?;
         parts.iter().try_for_each(|part| self.out.write_all(part))?;
         self.out.write_all(&[0; 8][..padded - len])
     }
@@ -87,10 +81,7 @@ impl<W: Write> Writer<W> {
         trailer: &[u8],
     ) -> io::Result<()> {
         let (count, addresses) = counted(all);
-        let mut fields = [0; 8];
-        fields[..2].copy_from_slice(&count);
-        fields[2..4].copy_from_slice(&spare.to_ne_bytes());
-        fields[4..].copy_from_slice(&tid.to_ne_bytes());
+        let fields = stack_fields(count, spare, tid);
         self.frame(stamp, kind, &[&fields, addresses, trailer])
     }
 
@@ -439,7 +430,7 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes the TRACE of one function. Readers see the remarks only after [`metadata_id::RECORDING`].
-    #[inline]
+    #[inline(always)]
     pub fn call(
         &mut self,
         stamp: Stamp,
@@ -448,18 +439,22 @@ impl<W: Write> Writer<W> {
         function: u64,
         remarks: Remarks,
     ) -> io::Result<()> {
-        let (entering, function) = (entering.into(), &[function]);
-        match remarks.stalled << 1 | u64::from(remarks.is_implied) {
-            0 => self.stack(stamp, kind::TRACE, tid, entering, function, &[]),
-            more => self.stack(
+        let more = remarks.stalled << 1 | u64::from(remarks.is_implied);
+        if more != 0 {
+            return self.stack(
                 stamp,
                 kind::TRACE,
                 tid,
-                entering,
-                function,
+                entering.into(),
+                &[function],
                 &more.to_ne_bytes(),
-            ),
+            );
         }
+        let mut frame = [0; PLAIN_CALL_LEN];
+        frame[..FRAME_HEAD].copy_from_slice(&head(stamp, kind::TRACE, PLAIN_CALL_LEN));
+        frame[24..32].copy_from_slice(&stack_fields(1_u16.to_ne_bytes(), entering.into(), tid));
+        frame[32..].copy_from_slice(&function.to_ne_bytes());
+        self.out.write_all(&frame)
     }
 
     /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.
@@ -477,6 +472,26 @@ impl<W: Write> Writer<W> {
             &[bytemuck::cast_slice(&fields), data],
         )
     }
+}
+
+#[inline(always)]
+fn head(stamp: Stamp, kind: u8, len: usize) -> [u8; FRAME_HEAD] {
+    let mut head = [0; FRAME_HEAD];
+    head[..2].copy_from_slice(&(len as u16).to_ne_bytes());
+    head[2..4].copy_from_slice(&stamp.cpu.to_ne_bytes());
+    head[4..8].copy_from_slice(&stamp.pid.to_ne_bytes());
+    head[8..16].copy_from_slice(&stamp.time.to_ne_bytes());
+    head[16] = kind;
+    head
+}
+
+#[inline(always)]
+fn stack_fields(count: [u8; 2], spare: u16, tid: i32) -> [u8; 8] {
+    let mut fields = [0; 8];
+    fields[..2].copy_from_slice(&count);
+    fields[2..4].copy_from_slice(&spare.to_ne_bytes());
+    fields[4..].copy_from_slice(&tid.to_ne_bytes());
+    fields
 }
 
 /// The count and the bytes of as many addresses as fit.

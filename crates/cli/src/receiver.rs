@@ -9,10 +9,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
-use unspool_capture::{Capture, Writer};
+use nix::poll::{PollFd, PollFlags, poll};
+use unspool_capture::{Capture, Subject, Writer};
 use unspool_client::{Event, Intake, Recording, Statistics};
 use unspool_symbols::Debuginfod;
 
@@ -22,6 +23,9 @@ use crate::{mapped, source, terminal};
 
 /// The reader's one argument.
 pub const JOB: &str = "receive";
+
+/// While frames keep coming, progress is told no more often.
+const QUIET: Duration = Duration::from_millis(50);
 
 /// The capture's name, whether kernel frames were refused, and the command's pid.
 type Start = (Vec<u8>, bool, Option<u32>);
@@ -133,6 +137,10 @@ pub struct Received<'a> {
     pub capture: Option<Capture>,
 }
 
+fn stays_busy(socket: &File) -> bool {
+    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], 2_u8) == Ok(1)
+}
+
 fn reopen(mut file: &File) -> Option<Capture> {
     file.metadata().ok().filter(|it| it.is_file())?;
     file.rewind().ok()?;
@@ -152,12 +160,19 @@ pub fn read(
     let path = PathBuf::from(OsString::from_vec(path));
     let mut intake =
         Intake::into_file(path.clone(), file.try_clone()?, was_refused_kernel, command);
+    let mut told = Instant::now();
     let read = loop {
-        match intake.receive(&socket, |_| {}) {
-            Ok(true) => keeper.tell(News::Progress(intake.statistics().into()))?,
+        match intake.receive(&socket, None) {
+            // A trace comes in thousands of pieces a second.
+            Ok(true) if told.elapsed() < QUIET && stays_busy(&socket) => {}
+            Ok(true) => {
+                keeper.tell(News::Progress(intake.statistics().into()))?;
+                told = Instant::now();
+            }
             result => break result,
         }
     };
+    keeper.tell(News::Progress(intake.statistics().into()))?;
     let (saved, verdict) = (intake.finish(), intake.verdict());
     let has_verdict = verdict.is_some();
     let failure = read
@@ -170,7 +185,10 @@ pub fn read(
         has_verdict,
     })?;
     intake.set_elapsed(elapsed);
-    let added = reopen(&file).map(|capture| add_jit_names(keeper, &capture, &file));
+    let may_have_jits = intake.statistics().account().subject() != Subject::Calls;
+    let added = reopen(&file)
+        .filter(|_| may_have_jits)
+        .map(|capture| add_jit_names(keeper, &capture, &file));
     let mut lines = match added.transpose() {
         Ok(warnings) => source::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],

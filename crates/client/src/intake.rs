@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use unspool_capture::{Frame, Stamp, StreamReader, Writer, metadata_id};
+use unspool_capture::{Frame, Stamp, StreamReader, Subject, Writer, metadata_id};
 
 use crate::output::Output;
 use crate::runtimes::Dumps;
@@ -18,6 +18,8 @@ pub struct Intake {
     output: Option<Output>,
     statistics: Statistics,
     dumps: Dumps,
+    /// The frames that are about to be saved.
+    batch: Vec<u8>,
     /// The command's pid, until the capture has been told of it.
     command: Option<u32>,
 }
@@ -28,12 +30,15 @@ impl Intake {
         was_refused_kernel: bool,
         command: Option<u32>,
     ) -> Self {
-        let mut statistics = Statistics::default();
-        statistics.was_refused_kernel = was_refused_kernel;
+        let statistics = Statistics {
+            was_refused_kernel,
+            ..Statistics::default()
+        };
         Self {
             reader: StreamReader::new(),
             output,
             statistics,
+            batch: Vec::new(),
             dumps: Dumps::of(command),
             command,
         }
@@ -67,7 +72,7 @@ impl Intake {
     pub fn receive(
         &mut self,
         mut socket: impl Read,
-        mut on_frame: impl FnMut(Frame<'_>),
+        mut on_frame: Option<&mut dyn FnMut(Frame<'_>)>,
     ) -> Result<bool, Error> {
         let had_header = matches!(self.reader.header(), Ok(Some(_)));
         match self.reader.read_from(&mut socket) {
@@ -80,23 +85,30 @@ impl Intake {
         if let (false, Some((_, raw)), Some(output)) = (had_header, header, &mut self.output) {
             output.append(raw)?;
         }
-        let mut batch = Vec::with_capacity(self.reader.pending());
+        let batch = &mut self.batch;
+        batch.clear();
         let mut counted = self.statistics.clone();
-        while let Some(frame) = self.reader.next_frame().map_err(Error::cut_short)? {
+        loop {
+            if on_frame.is_none() && counted.account.subject() == Subject::Calls {
+                batch.extend_from_slice(self.reader.take_calls(&mut counted.account));
+            }
+            let Some(frame) = self.reader.next_frame().map_err(Error::cut_short)? else {
+                break;
+            };
             batch.extend_from_slice(frame.raw);
             if let Some(pid) = self.command.take() {
                 let stamp = Stamp {
                     pid: pid as i32,
                     ..frame.stamp
                 };
-                let _ = Writer::appending(&mut batch).metadata(stamp, metadata_id::COMMAND, "");
+                let _ = Writer::appending(&mut *batch).metadata(stamp, metadata_id::COMMAND, "");
             }
             counted.add(&frame);
             self.dumps.add(&frame);
-            on_frame(frame);
+            on_frame.iter_mut().for_each(|it| it(frame));
         }
         if let Some(output) = &mut self.output {
-            output.append(&batch)?;
+            output.append(batch)?;
         }
         self.statistics = counted;
         Ok(true)

@@ -101,7 +101,7 @@ impl Recording {
     pub fn run(&mut self, mut on_event: impl FnMut(Event<'_>)) -> Result<(), Error> {
         let socket = Arc::clone(&self.stream.socket);
         let read = self.watch(socket.as_fd(), &mut on_event, |intake, on_event| {
-            intake.receive(&*socket, |frame| on_event(Event::Frame(frame)))
+            intake.receive(&*socket, Some(&mut |frame| on_event(Event::Frame(frame))))
         });
         let saved = self.intake.finish();
         self.intake.dumps().for_each(|it| self.remove_litter(it));

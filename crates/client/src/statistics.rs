@@ -7,7 +7,7 @@ use unspool_capture::{Account, Frame, StackEnd, Totals, Warning};
 pub struct Statistics {
     /// By our own clock, which starts late and stops early on a busy machine.
     pub(crate) elapsed: Duration,
-    account: Account,
+    pub(crate) account: Account,
     /// The first release's daemon does not say so in the capture.
     pub(crate) was_refused_kernel: bool,
 }

@@ -69,16 +69,30 @@ static __attribute__((noinline)) bool resolve(void) {
 #define OR_GLIBC(name) next.name = next.name ? next.name : (function *)__libc_##name;
     CORE(FIND) GLIBC(OR_GLIBC)
     next.aligned_alloc = next.aligned_alloc ? next.aligned_alloc : next.memalign;
-    if (find(RTLD_NEXT, "_Znwm")) {
-        NEW(FIND) DELETE(FIND)
-        has_own_new = object_of(next._Znwm) == object_of(next.malloc);
-    }
-    /* The program must not find our failed lookups. The second call frees the message. */
-    if (dlerror && dlerror()) dlerror();
     is_starting = false;
     return is_resolved = true;
 }
 
+/* The program must not find our failed lookups. The second call frees the message. */
+static void clear_error(void) {
+    if (dlerror && dlerror()) dlerror();
+}
+
+static __attribute__((noinline)) void resolve_cpp(void) {
+    static bool is_done;
+    if (LOAD(is_done) || is_starting || !resolve()) return;
+    is_starting = true;
+    void *first = find(RTLD_NEXT, "_Znwm");
+    if (first) {
+        has_own_new = object_of(first) == object_of(next.malloc);
+        NEW(FIND) DELETE(FIND)
+    }
+    clear_error();
+    is_starting = false;
+    STORE(is_done, true);
+}
+
+#define HAS_CPP(name) (LIKELY(next.name) || (resolve_cpp(), next.name))
 /* While the allocator is being looked up there is no memory, which the loader can do without. */
 #define HAS(name) (LIKELY(next.name) || (resolve() && next.name))
 
@@ -144,20 +158,21 @@ STANDARD(DEFINE_STANDARD)
 
 /* A C program may load C++ later, where RTLD_NEXT does not see it. We then are its `new`, and its
  * own is needed only to throw. */
-static void *stand_in_for_new(const char *name, void *caller, word alignment, ARGUMENTS) {
-    if (!alignment && next._Znwm) return next._Znwm(a, 0, 0, 0);
-    void *block = alignment ? our_memalign(alignment, a ? a : 1, 0, 0) : malloc(a ? a : 1);
-    if (block) return block;
+static void *stand_in_for_new(word size, word alignment, bool throws, void *caller) {
+    if (!alignment && next._Znwm) return next._Znwm(size, 0, 0, 0);
+    void *block = alignment ? our_memalign(alignment, size ? size : 1, 0, 0) : malloc(size ? size : 1);
+    if (block || !throws) return block;
     Dl_info found;
     void *scope = dladdr && dladdr(caller, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    function *real = scope ? find(scope, name) : NULL;
-    if (!real) __builtin_trap();
-    return real(a, b, c, d);
+    function *real = scope ? find(scope, alignment ? "_ZnwmSt11align_val_t" : "_Znwm") : NULL;
+    if (!real || object_of(real) == object_of(resolve)) __builtin_trap();
+    return real(size, alignment, 0, 0);
 }
 
 #define DEFINE_NEW(name, alignment)                                                                 \
     EXPORT void *name(ARGUMENTS) {                                                                  \
-        if (!HAS(name)) return stand_in_for_new(#name, __builtin_return_address(0), alignment, a, b, c, d); \
+        bool throws = !__builtin_strstr(#name, "nothrow");                                          \
+        if (!HAS_CPP(name)) return stand_in_for_new(a, alignment, throws, __builtin_return_address(0)); \
         if (!has_own_new) return next.name(a, b, c, d);                                             \
         ALLOCATE_WITH(name, a);                                                                     \
     }
@@ -166,7 +181,7 @@ NEW(DEFINE_NEW)
 #define DEFINE_DELETE(name, is_aligned)                      \
     EXPORT void name(ARGUMENTS) {                            \
         if (has_own_new) forget((void *)a);                  \
-        if (HAS(name)) next.name(a, b, c, d);                \
+        if (HAS_CPP(name)) next.name(a, b, c, d);            \
         else if (!is_aligned && next._ZdlPv) next._ZdlPv(a, 0, 0, 0); \
         else free((void *)a);                                \
     }
@@ -193,14 +208,19 @@ NATIVE_ALLOCATE(DEFINE_ALLOCATE) NATIVE_RESIZE(DEFINE_RESIZE) NATIVE_FREE(DEFINE
 
 __attribute__((constructor)) static void start(void) {
     if (!resolve() || !attach()) return;
+    /* A lookup that fails allocates, which an allocator of the program's may not be ready for. */
+    if (defines("malloc")) {
+        hello_flags |= HAS_OWN_MALLOC;
+        return greet();
+    }
+    resolve_cpp();
     is_starting = true;
-    if (defines("malloc")) hello_flags |= HAS_OWN_MALLOC;
-    else if (find(RTLD_NEXT, "mallocx") || find(RTLD_NEXT, "mi_malloc")) {
+    if (find(RTLD_NEXT, "mallocx") || find(RTLD_NEXT, "mi_malloc")) {
         NATIVE(FIND)
 #define REDIRECTION(name, _) {#name, next.name, our_##name},
         redirect((const struct redirection[]){NATIVE(REDIRECTION){0}});
     }
-    if (dlerror && dlerror()) dlerror();
+    clear_error();
     is_starting = false;
     greet();
 }

@@ -170,6 +170,7 @@ struct lane *take_lane(word sp) {
 }
 
 void ring_bell(struct lane *lane) {
+    lane->checked = lane->head;
     lane->tail = LOAD(lane->control[CONTROL_TAIL]);
     if (lane->head - lane->tail > lane->mask / 4 && LOAD(arena[AT_BELL]) &&
         __atomic_exchange_n(arena + AT_BELL, 0, __ATOMIC_SEQ_CST))

@@ -26,6 +26,8 @@ enum { LEVELS = 4 };
 struct lane {
     word *records, *control;
     word mask, head, tail;
+    /* The head when the tail was last read. */
+    word checked;
     /* The stack pointer of whoever is writing a record, or 0. */
     word writer;
     /* The heartbeat, plus one, at which there was last no room. */
@@ -133,7 +135,14 @@ static inline bool reserve(struct lane *lane, word words) {
 
 static inline void leave(struct lane *lane) {
     STORE(lane->control[CONTROL_HEAD], lane->head);
-    if (!LIKELY(lane->head - lane->tail <= lane->mask / 4)) ring_bell(lane);
+    /* The unwinder's processor has these lines. */
+    word *soon = lane->records + ((lane->head + 256) & lane->mask);
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*soon));
+#else
+    __builtin_prefetch(soon, 1);
+#endif
+    if (!LIKELY(lane->head - lane->checked <= lane->mask / 16)) ring_bell(lane);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     lane->writer = 0;
 }

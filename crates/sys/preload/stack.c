@@ -9,6 +9,12 @@ enum { LINE = 8, PAGE = 4096, SMALLEST_COPY = 128 << 10 };
 /* Where a signal stack or a coroutine's ends is not known, so this much of it is sent. */
 enum { OTHER_STACK_PAGES = 16 };
 
+#if defined(__x86_64__)
+enum { SAVED = 8 };
+#else
+enum { SAVED = REGISTERS };
+#endif
+
 typedef word vector __attribute__((vector_size(16), may_alias));
 
 /* A stack's last `known` words lie before `end`. It outlives its thread, for the lane's next one. */
@@ -72,7 +78,7 @@ static __attribute__((noinline)) word read_other_stack(word *into, word from) {
 
 /* Its own frame stays as it is while the stack is read, so the unwinder starts from here. */
 __attribute__((noinline)) void send_allocation(void *block, word weight, word count) {
-    word registers[REGISTERS] = {0}, sp;
+    word registers[SAVED], sp;
 #if defined(__x86_64__)
     __asm__ volatile("mov %%rbx, (%1); mov %%rbp, 8(%1); mov %%rsp, 16(%1); lea 0(%%rip), %0; mov %0, 24(%1);"
                      "mov %%r12, 32(%1); mov %%r13, 40(%1); mov %%r14, 48(%1); mov %%r15, 56(%1); mov %%rsp, %0"
@@ -103,7 +109,9 @@ __attribute__((noinline)) void send_allocation(void *block, word weight, word co
     }
     if (send_changes(lane, time, copy, top, depth) && reserve(lane, 6 + REGISTERS)) {
         PUT(lane, time, ALLOCATE, (word)block, weight, count, depth ? 8 * depth - (sp - start) : 0, is_other || !depth);
-        for (size_t i = 0; i < REGISTERS; i++) lane->records[lane->head++ & lane->mask] = registers[i];
+        word head = lane->head, mask = lane->mask, *ring = lane->records;
+        for (size_t i = 0; i < SAVED; i++) ring[(head + i) & mask] = registers[i];
+        lane->head = head + REGISTERS;
     } else {
         lose(lane, weight);
     }

@@ -41,6 +41,8 @@ pub(crate) struct Output {
     /// The end of the frame that is being sent as a packet.
     frame_end: usize,
     send_at: usize,
+    /// Whether a backlog is the rule, so that its room is worth keeping.
+    pub is_flooded: bool,
 }
 
 impl Output {
@@ -77,6 +79,7 @@ impl Output {
             sent: 0,
             frame_end: HEADER_LEN,
             send_at: BATCH_SIZE,
+            is_flooded: false,
         })
     }
 
@@ -144,7 +147,7 @@ impl Output {
             self.frame_end = self.frame_end.saturating_sub(self.sent);
             self.sent = 0;
         }
-        if buffer.is_empty() && buffer.capacity() > 8 * BATCH_SIZE {
+        if !self.is_flooded && buffer.is_empty() && buffer.capacity() > 8 * BATCH_SIZE {
             buffer.shrink_to(2 * BATCH_SIZE);
         }
         self.send_at = buffer.len() + BATCH_SIZE;

@@ -103,6 +103,7 @@ impl Recorder {
         let now = clock::now();
         let mut output =
             Output::new(setup.output, now).during("cannot use the capture's descriptor")?;
+        output.is_flooded = setup.arena.is_some();
         let mut description = setup.description;
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id");
         description.boot_id = Some(boot_id.unwrap_or_default().trim().into());

@@ -58,6 +58,7 @@ impl Verdicts {
         // With no stack at all, only such code ends a walk as whole.
         let registers = &[address.to_le_bytes()];
         let snapshot = Snapshot {
+            is_voluntary: false,
             collected: None,
             arch: Arch::X86_64,
             register_mask: 1 << 8,

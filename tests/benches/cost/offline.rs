@@ -94,6 +94,7 @@ pub fn walker(loads: &Loads) {
             ..
         } = user;
         let snapshot = Snapshot {
+            is_voluntary: false,
             collected: None,
             arch: Arch::X86_64,
             register_mask,

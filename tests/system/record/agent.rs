@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use unspool_capture::Capture;
+use unspool_capture::{Body, Capture};
 use unspool_tests::{User, isolated, repository};
 
 use super::{FOR_EVER, Place, assert_chain};
@@ -30,7 +30,7 @@ fn it_runs_the_command_as_told_and_says_what_it_lacks() {
             User::Denied,
             "mkdir work; ln -s \"$(which unspool)\" sysprof-agent",
         );
-        let agent = "./sysprof-agent --perf --decode --cpu --memprof --power-profile=performance \
+        let agent = "./sysprof-agent --perf --decode --cpu --memprof --net --power-profile=performance \
             --capture=out --directory=work --clear-env --env=A=b=c --forward-fd=17 17>seen 18>/dev/null -- \
             /bin/bash -c 'echo $A ${HOME-none} ${PWD##*/} $(ls /proc/self/fd) >&17; ../known_chain 200; exit 5'";
         let (exit, printed) = drive(&place, "wait", agent);
@@ -39,13 +39,39 @@ fn it_runs_the_command_as_told_and_says_what_it_lacks() {
             fs::read_to_string(place.join("seen")).unwrap(),
             "b=c none work 0 1 17 2 3\n"
         );
-        for flag in ["cpu", "memprof", "power-profile"] {
+        for flag in ["net", "power-profile"] {
             assert!(printed.contains(&format!("Log: Unspool does not support --{flag},")));
         }
-        assert!(printed.contains("Log: Recorded ") && !printed.contains("--disk"));
+        assert!(
+            printed.contains("Log: Recorded ")
+                && !printed.contains("--disk")
+                && !printed.contains("--cpu")
+        );
         assert_chain(&place.join("out"), 100);
         let capture = Capture::open(place.join("out")).unwrap();
         assert!(capture.files().get(b"__symbols__").is_some());
+        assert!(place.report("--measure allocated -p bash out")["count"].as_u64() > Some(100));
+
+        // One CPU was busy for at least 200 ms, and so for half of some interval.
+        let (mut names, mut highest) = (Vec::new(), 0.0_f64);
+        for frame in capture.frames() {
+            match frame.body {
+                Body::CounterDefinitions(all) => {
+                    names.extend(all.iter().map(|it| (it.category, it.name)))
+                }
+                Body::CounterValues(all) => {
+                    highest = all
+                        .iter()
+                        .map(|it| f64::from_bits(it.1))
+                        .fold(highest, f64::max)
+                }
+                _ => {}
+            }
+        }
+        for name in [&b"Total CPU 0"[..], b"Combined"] {
+            assert!(names.contains(&(b"CPU Percent", name)));
+        }
+        assert!((25.0..=100.0).contains(&highest), "{highest}");
     });
 }
 
@@ -54,7 +80,7 @@ fn it_runs_the_command_as_told_and_says_what_it_lacks() {
 fn the_peer_can_signal_the_command_kill_it_or_leave() {
     isolated(|| {
         let place = Place::new();
-        let agent = format!("unspool agent --perf --cpu --capture=out -- ./known_chain {FOR_EVER}");
+        let agent = format!("unspool agent --perf --net --capture=out -- ./known_chain {FOR_EVER}");
         let cases = [
             ("15", 143, "-1 is not a signal\nSendSignal: done"),
             ("force-exit", 137, "ForceExit: done"),

@@ -9,11 +9,13 @@ mod examples;
 mod faults;
 mod languages;
 mod limits;
+mod memory;
 mod numbers;
 mod outputs;
 mod routes;
 mod targets;
 mod terminal;
+mod traces;
 mod trust;
 mod wall;
 
@@ -70,6 +72,21 @@ impl Place {
             .unwrap();
         let printed = String::from_utf8_lossy(&output.stdout).into_owned();
         (output.status.code().expect(&printed), printed)
+    }
+
+    /// Runs a script that must succeed, and returns all that it printed.
+    #[track_caller]
+    fn script(&self, script: &str) -> String {
+        let (code, printed) = self.try_script(User::Root, &format!("set -eo pipefail; {script}"));
+        assert_eq!(code, 0, "{script}: {printed}");
+        printed
+    }
+
+    /// What `report --json` says with these words.
+    #[track_caller]
+    fn report(&self, words: &str) -> Value {
+        serde_json::from_str(&self.script(&format!("unspool report --json {words} 2>/dev/null")))
+            .unwrap()
     }
 
     /// Starts `unspool record` with these shell words.
@@ -209,6 +226,14 @@ impl Recorded {
         self.assert_says(words);
         assert!(self.finished["error"].as_str().unwrap().contains(words));
     }
+}
+
+/// A function's own weight and count in a report.
+fn own(report: &Value, function: &str) -> (u64, u64) {
+    let rows = report["functions"].as_array().unwrap().iter();
+    let row = rows.into_iter().find(|it| it["name"] == function);
+    let number = |key| row.map_or(0, |it| it[key].as_u64().unwrap());
+    (number("self_weight"), number("self_count"))
 }
 
 /// The samples whose folded stack satisfies `wanted`.

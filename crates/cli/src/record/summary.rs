@@ -57,7 +57,8 @@ impl Summary<'_> {
             format!(" to {name} ({})", units::bytes(*size))
         });
         format!(
-            "{BOLD}Recorded {}{BOLD:#}{} in {:.2} s{}",
+            "{BOLD}Recorded {}{}{BOLD:#}{} in {:.2} s{}",
+            if account.is_estimate() { "about " } else { "" },
             counted(account.count(), account.subject()),
             weight.map(|it| format!(" ({it})")).unwrap_or_default(),
             statistics.elapsed().as_secs_f64(),

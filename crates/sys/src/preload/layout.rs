@@ -49,18 +49,18 @@ shared! {
     CONTROL_WAITING = 9;
 
     /// The first threads get large lanes.
-    LARGE_LANES = 32;
+    LARGE_LANES = 16;
     /// Their size.
-    LARGE_LANE = 1 << 18;
+    LARGE_LANE = 1 << 19;
     /// The next ones' lanes.
-    MEDIUM_LANES = 480;
+    MEDIUM_LANES = 496;
     /// Their size.
     MEDIUM_LANE = 1 << 14;
     /// The size of all others.
     SMALL_LANE = 1 << 11;
     /// The most threads at once.
     LANES = 8192;
-    /// The size of it all: 246 MiB, of which only what is used takes memory.
+    /// The size of it all: 248 MiB, of which only what is used takes memory.
     ARENA_WORDS = AT_LANES + LARGE_LANES * LARGE_LANE + MEDIUM_LANES * MEDIUM_LANE
         + (LANES - LARGE_LANES - MEDIUM_LANES) * SMALL_LANE;
 

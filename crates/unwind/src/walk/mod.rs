@@ -57,6 +57,8 @@ pub struct Snapshot<'a> {
     pub stack_room: usize,
     /// The frames that the kernel found through frame pointers, if any, starting with the sample's.
     pub chain: &'a [[u8; 8]],
+    /// Whether the thread took it itself, always at the same place, rather than being interrupted.
+    pub is_voluntary: bool,
     /// Set if the stacks came in pieces.
     pub collected: Option<Collected<'a>>,
 }
@@ -167,6 +169,7 @@ impl Walker {
     ) -> Result<Shape, S::Pending> {
         let (registers, chain) = (&[], &[]);
         let snapshot = Snapshot {
+            is_voluntary: true,
             arch,
             register_mask: 0,
             registers,
@@ -263,7 +266,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             sp: register(A::SP),
             fp: register(A::FP),
             link: A::LINK.map_or(0, register),
-            interrupted: true,
+            interrupted: !snapshot.is_voluntary,
         };
         Self {
             walker,
@@ -290,7 +293,9 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
 
     fn run(&mut self, frames: &mut [u64]) -> Result<(usize, End), S::Pending> {
         self.walker.cache.trails.begin(self.tag, self.first.sp);
-        self.prefetch();
+        if self.first.interrupted {
+            self.prefetch();
+        }
         let end = loop {
             let Err(halt) = self.follow(frames);
             match halt {

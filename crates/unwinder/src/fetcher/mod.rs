@@ -32,6 +32,17 @@ impl Fetcher {
     pub fn persist(
         &mut self,
         flow: &mut Flow,
+        handle: impl FnMut(&mut Tracker, bool) -> Result<(), Need>,
+    ) {
+        self.insist(flow, handle);
+        flow.pulse();
+    }
+
+    /// As [`Self::persist`], for a caller that shows by itself that we are alive.
+    #[inline]
+    pub fn insist(
+        &mut self,
+        flow: &mut Flow,
         mut handle: impl FnMut(&mut Tracker, bool) -> Result<(), Need>,
     ) {
         let mut attempts = 0;
@@ -39,7 +50,6 @@ impl Fetcher {
             attempts += 1;
             self.satisfy(flow, need);
         }
-        flow.pulse();
     }
 
     /// Forgets the answers that were fetched early, which the next batch's records may outdate.

@@ -87,6 +87,19 @@ impl Ring<'_> {
         self.words[position as usize & (self.words.len() - 1)].load(Relaxed)
     }
 
+    /// What another processor has written is far away.
+    #[inline]
+    pub fn prefetch(self, position: u64, end: u64) {
+        const AHEAD: u64 = 256;
+        if end.wrapping_sub(position) > AHEAD + 16 {
+            for word in [AHEAD, AHEAD + 8] {
+                unspool_sys::runtime::prefetch(
+                    &self.words[position.wrapping_add(word) as usize & (self.words.len() - 1)],
+                );
+            }
+        }
+    }
+
     pub fn size(self) -> u64 {
         self.words.len() as u64
     }

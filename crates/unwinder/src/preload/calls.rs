@@ -27,9 +27,8 @@ struct Site {
     from_fp: bool,
 }
 
-#[derive(Default)]
 struct Thread {
-    pid: i32,
+    task: Task,
     nesting: Nesting,
     /// A handler's calls may be read before the record that it interrupted.
     time: u64,
@@ -40,179 +39,174 @@ struct Thread {
 
 pub(super) struct Calls {
     threads: FxHashMap<i32, Thread>,
-    sites: Vec<Site>,
+    sites: Box<[Site]>,
+}
+
+/// One thread, while its messages come with nothing between them.
+pub(super) struct Turn<'a> {
+    thread: &'a mut Thread,
+    sites: &'a mut [Site],
+    /// What tells the addresses of its process from any other's.
+    layout: u64,
 }
 
 impl Thread {
-    #[inline(always)]
-    fn write(
-        &mut self,
-        output: &mut Output,
-        tid: i32,
-        entering: bool,
-        function: u64,
-        is_implied: bool,
-    ) {
-        let (stamp, mut remarks) = (clock::stamp(self.time, self.pid), Remarks::default());
-        (remarks.stalled, remarks.is_implied) = (std::mem::take(&mut self.stalled), is_implied);
-        output.write(|writer| writer.call(stamp, tid, entering, function, remarks));
+    fn new(task: Task) -> Self {
+        Self {
+            task,
+            nesting: Nesting::default(),
+            time: 0,
+            stalled: 0,
+            is_newborn: false,
+        }
     }
 
-    /// Leaves all but `depth` calls, of which the program has reported the outermost or none.
     #[inline(always)]
-    fn unwind(&mut self, output: &mut Output, tid: i32, depth: usize, is_reported: bool) {
+    fn write(&mut self, output: &mut Output, entering: bool, function: u64, is_implied: bool) {
+        let (stamp, mut remarks) = (clock::stamp(self.time, self.task.pid), Remarks::default());
+        (remarks.stalled, remarks.is_implied) = (std::mem::take(&mut self.stalled), is_implied);
+        output.write(|writer| writer.call(stamp, self.task.tid, entering, function, remarks));
+    }
+
+    /// Leaves all but `depth` calls, although the program has not said so.
+    #[inline(never)]
+    fn unwind(&mut self, output: &mut Output, depth: usize) {
         while self.nesting.calls.len() > depth
             && let Some(call) = self.nesting.calls.pop()
         {
-            let is_implied = !is_reported || self.nesting.calls.len() > depth;
-            self.write(output, tid, false, call.entry.function, is_implied);
+            self.write(output, false, call.entry.function, true);
         }
     }
 }
 
-#[inline(always)]
-fn site(
-    sites: &mut [Site],
-    flow: &mut Flow,
-    fetcher: &mut Fetcher,
-    task: Task,
-    time: u64,
-    entry: &Entry,
-) -> Site {
-    let layout = |flow: &Flow| flow.tracker.processes.get(&task.pid)?.layout;
-    let slot = |layout: u64| {
-        ((layout ^ entry.pc).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SITE_BITS)) as usize
-    };
-    if let Some(layout) = layout(flow)
-        && let known = sites[slot(layout)]
-        && (known.layout, known.pc, known.function) == (layout, entry.pc, entry.function)
-    {
-        return known;
+impl Turn<'_> {
+    #[inline(always)]
+    fn slot(&mut self, entry: &Entry) -> &mut Site {
+        let hash = (self.layout ^ entry.pc).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        &mut self.sites[(hash >> (64 - SITE_BITS)) as usize]
     }
-    let mut shape = Shape::Other;
-    fetcher.persist(flow, |tracker, give_up| {
-        if !give_up {
-            shape = tracker.note_function(task, time, entry.function, entry.pc)?;
-        }
-        Ok(())
-    });
-    let (from_fp, size) = match shape {
-        Shape::Slots { from_fp, size, .. } => (from_fp, size.saturating_mul(8) as u32),
-        _ => (false, SMALLEST_FRAME),
-    };
-    let layout = layout(flow).unwrap_or(0);
-    sites[slot(layout)] = Site {
-        layout,
-        pc: entry.pc,
-        function: entry.function,
-        size,
-        from_fp,
-    };
-    sites[slot(layout)]
-}
 
-#[inline(always)]
-fn thread<'a>(
-    threads: &'a mut FxHashMap<i32, Thread>,
-    sites: &mut [Site],
-    flow: &mut Flow,
-    fetcher: &mut Fetcher,
-    task: Task,
-    time: u64,
-) -> &'a mut Thread {
-    let thread = threads.entry(task.tid).or_default();
-    if std::mem::take(&mut thread.is_newborn) {
-        for Call { entry, .. } in thread.nesting.calls.clone() {
-            site(sites, flow, fetcher, task, time, &entry);
-            thread.write(
-                &mut flow.tracker.output,
-                task.tid,
-                true,
-                entry.function,
-                true,
-            );
+    fn find_layout(&mut self, flow: &Flow) {
+        let process = flow.tracker.processes.get(&self.thread.task.pid);
+        self.layout = process.and_then(|it| it.layout).unwrap_or(0);
+    }
+
+    #[inline(never)]
+    fn learn_site(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, entry: &Entry) -> Site {
+        let (task, time, mut shape) = (self.thread.task, self.thread.time, Shape::Other);
+        fetcher.insist(flow, |tracker, give_up| {
+            if !give_up {
+                shape = tracker.note_function(task, time, entry.function, entry.pc)?;
+            }
+            Ok(())
+        });
+        let (from_fp, size) = match shape {
+            Shape::Slots { from_fp, size, .. } => (from_fp, size.saturating_mul(8) as u32),
+            _ => (false, SMALLEST_FRAME),
+        };
+        self.find_layout(flow);
+        let site = Site {
+            layout: self.layout,
+            pc: entry.pc,
+            function: entry.function,
+            size,
+            from_fp,
+        };
+        if site.layout != 0 {
+            *self.slot(entry) = site;
+        }
+        site
+    }
+
+    #[inline(always)]
+    pub fn enter(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, time: u64, entry: Entry) {
+        self.thread.time = self.thread.time.max(time);
+        let mut site = *self.slot(&entry);
+        if (site.layout, site.pc, site.function) != (self.layout, entry.pc, entry.function) {
+            site = self.learn_site(flow, fetcher, &entry);
+        }
+        let base = if site.from_fp {
+            entry.fp
+        } else {
+            entry.sp & !7
+        };
+        let call = Call {
+            entry,
+            top: base.wrapping_add(site.size.into()),
+        };
+        let (thread, output) = (&mut *self.thread, &mut flow.tracker.output);
+        let depth = thread.nesting.depth_before(&call);
+        if depth < thread.nesting.calls.len() {
+            thread.unwind(output, depth);
+        }
+        thread.nesting.calls.push(call);
+        thread.write(output, true, entry.function, false);
+        flow.tracker.accounts.totals.reported += 1;
+    }
+
+    #[inline(always)]
+    pub fn exit(&mut self, output: &mut Output, time: u64, function: u64, sp: u64) {
+        let thread = &mut *self.thread;
+        thread.time = thread.time.max(time);
+        let (depth, is_known) = thread.nesting.depth_after(function, sp);
+        if depth + usize::from(is_known) < thread.nesting.calls.len() {
+            thread.unwind(output, depth + usize::from(is_known));
+        }
+        if is_known {
+            thread.nesting.calls.pop();
+            thread.write(output, false, function, false);
         }
     }
-    (thread.pid, thread.time) = (task.pid, thread.time.max(time));
-    thread
+
+    pub fn stall(&mut self, nanoseconds: u64) {
+        self.thread.stalled = self.thread.stalled.saturating_add(nanoseconds);
+    }
+
+    /// What it has left while its messages were lost is not known.
+    pub fn forget(&mut self, output: &mut Output) {
+        self.thread.unwind(output, 0);
+    }
 }
 
 impl Calls {
     pub fn new() -> Self {
         Self {
             threads: FxHashMap::default(),
-            sites: vec![Site::default(); 1 << SITE_BITS],
+            sites: vec![Site::default(); 1 << SITE_BITS].into(),
         }
     }
 
     #[inline]
-    pub fn enter(
-        &mut self,
-        flow: &mut Flow,
-        fetcher: &mut Fetcher,
-        task: Task,
-        time: u64,
-        entry: Entry,
-    ) {
-        let thread = thread(
-            &mut self.threads,
-            &mut self.sites,
-            flow,
-            fetcher,
-            task,
-            time,
-        );
-        let Site { size, from_fp, .. } = site(&mut self.sites, flow, fetcher, task, time, &entry);
-        let base = if from_fp { entry.fp } else { entry.sp & !7 };
-        let call = Call {
-            entry,
-            top: base.wrapping_add(size.into()),
+    pub fn turn(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, task: Task) -> Turn<'_> {
+        let thread = self
+            .threads
+            .entry(task.tid)
+            .or_insert_with(|| Thread::new(task));
+        let mut turn = Turn {
+            thread,
+            sites: &mut self.sites,
+            layout: 0,
         };
-        let output = &mut flow.tracker.output;
-        thread.unwind(output, task.tid, thread.nesting.depth_before(&call), false);
-        thread.nesting.calls.push(call);
-        thread.write(output, task.tid, true, entry.function, false);
-        flow.tracker.accounts.totals.reported += 1;
-    }
-
-    #[inline]
-    pub fn exit(
-        &mut self,
-        flow: &mut Flow,
-        fetcher: &mut Fetcher,
-        task: Task,
-        time: u64,
-        (function, sp): (u64, u64),
-    ) {
-        let thread = thread(
-            &mut self.threads,
-            &mut self.sites,
-            flow,
-            fetcher,
-            task,
-            time,
-        );
-        let (depth, is_reported) = thread.nesting.depth_after(function, sp);
-        thread.unwind(&mut flow.tracker.output, task.tid, depth, is_reported);
-    }
-
-    pub fn stall(&mut self, tid: i32, nanoseconds: u64) {
-        if let Some(thread) = self.threads.get_mut(&tid) {
-            thread.stalled = thread.stalled.saturating_add(nanoseconds);
+        if std::mem::take(&mut turn.thread.is_newborn) {
+            for Call { entry, .. } in turn.thread.nesting.calls.clone() {
+                turn.learn_site(flow, fetcher, &entry);
+                turn.thread
+                    .write(&mut flow.tracker.output, true, entry.function, true);
+            }
         }
+        turn.find_layout(flow);
+        turn
     }
 
     pub fn fork(&mut self, parent_tid: i32, child: Task, time: u64) {
-        if let Some(parent) = self.threads.get(&parent_tid) {
-            let nesting = parent.nesting.clone();
+        if let Some(nesting) = self.threads.get(&parent_tid).map(|it| it.nesting.clone()) {
             self.threads.insert(
                 child.tid,
                 Thread {
-                    pid: child.pid,
                     nesting,
                     time,
-                    stalled: 0,
                     is_newborn: true,
+                    ..Thread::new(child)
                 },
             );
         }
@@ -222,16 +216,18 @@ impl Calls {
     pub fn end(&mut self, output: &mut Output, tid: i32, time: u64) {
         if let Some(mut thread) = self.threads.remove(&tid).filter(|it| !it.is_newborn) {
             thread.time = thread.time.max(time);
-            thread.unwind(output, tid, 0, false);
+            thread.unwind(output, 0);
         }
     }
 
-    /// The threads of one process, or of all.
-    pub fn threads_of(&self, pid: Option<i32>) -> Vec<i32> {
+    /// Ends those of one process, or of all.
+    pub fn end_all(&mut self, output: &mut Output, pid: Option<i32>, time: u64) {
         let wanted = self
             .threads
-            .iter()
-            .filter(|it| pid.is_none_or(|pid| it.1.pid == pid));
-        wanted.map(|it| *it.0).collect()
+            .values()
+            .filter(|it| pid.is_none_or(|pid| it.task.pid == pid));
+        for tid in Vec::from_iter(wanted.map(|it| it.task.tid)) {
+            self.end(output, tid, time);
+        }
     }
 }

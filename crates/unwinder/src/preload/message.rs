@@ -42,6 +42,7 @@ pub(super) enum Message {
     },
     Stall(u64),
     Gap,
+    Malformed,
 }
 
 impl Message {

@@ -5,6 +5,7 @@
 
 mod arena;
 mod calls;
+mod cursor;
 mod message;
 mod nesting;
 mod roll;
@@ -25,20 +26,14 @@ use crate::track::Tracker;
 pub use arena::Arena;
 use arena::Ring;
 use calls::Calls;
+use cursor::Cursor;
 use message::Message;
 use roll::Roll;
 use stack_copy::StackCopy;
 
-/// With this much waiting for the capture's reader, the program is held up rather than frames dropped.
-const MAX_BACKLOG: usize = 1 << 20;
-
 #[derive(Default)]
 struct Lane {
-    /// The positions of the next message, and of the end of those that this batch has found.
-    next: u64,
-    end: u64,
-    /// That of the last message. Times never go back within a lane.
-    time: u64,
+    cursor: Cursor,
     task: Option<Task>,
     stack: StackCopy,
 }
@@ -47,18 +42,82 @@ pub(crate) struct Preload {
     arena: Rc<Arena>,
     lanes: Vec<Lane>,
     fronts: BinaryHeap<Reverse<(u64, usize)>>,
-    /// When the lanes were last looked at. No message that was found can be later.
-    looked: u64,
     copied_words: usize,
     /// None if allocations are recorded.
     calls: Option<Calls>,
     roll: Roll,
 }
 
+/// These take one thread's messages up to a time, and give back the first that is not for them.
 impl Lane {
-    #[inline]
-    fn front_time(&self, ring: Ring<'_>, looked: u64) -> u64 {
-        ring.word(self.next).min(looked).max(self.time)
+    #[inline(never)]
+    fn take_calls(
+        &mut self,
+        ring: Ring<'_>,
+        until: u64,
+        flow: &mut Flow,
+        fetcher: &mut Fetcher,
+        (task, calls): (Task, &mut Calls),
+    ) -> Option<Message> {
+        let (mut turn, mut cursor) = (calls.turn(flow, fetcher, task), self.cursor);
+        let rest = loop {
+            match cursor.take(ring, flow, until) {
+                Some(Message::Enter(entry)) => turn.enter(flow, fetcher, cursor.time, entry),
+                Some(Message::Exit { function, sp }) => {
+                    turn.exit(&mut flow.tracker.output, cursor.time, function, sp)
+                }
+                Some(Message::Stall(waited)) => turn.stall(waited),
+                Some(Message::Gap) => turn.forget(&mut flow.tracker.output),
+                rest => break rest,
+            }
+        };
+        self.cursor = cursor;
+        rest
+    }
+
+    #[inline(never)]
+    fn take_blocks(
+        &mut self,
+        ring: Ring<'_>,
+        until: u64,
+        flow: &mut Flow,
+        fetcher: &mut Fetcher,
+        (task, copied_words): (Task, &mut usize),
+    ) -> Option<Message> {
+        loop {
+            let message = self.cursor.take(ring, flow, until)?;
+            let (stamp, output) = (
+                clock::stamp(self.cursor.time, task.pid),
+                &mut flow.tracker.output,
+            );
+            match message {
+                Message::Patch { below_top, words } => self
+                    .cursor
+                    .copy_last(ring, self.stack.room(below_top, words, copied_words)),
+                Message::Allocate {
+                    block,
+                    stack_bytes,
+                    is_part,
+                } => {
+                    let mut registers = [[0; 8]; REGISTERS];
+                    self.cursor.copy_last(ring, &mut registers);
+                    let sample = self
+                        .stack
+                        .sample(task, block, &registers, stack_bytes, is_part);
+                    fetcher.insist(flow, |tracker, give_up| {
+                        tracker.offer(&sample, stamp, give_up)
+                    });
+                }
+                Message::Free(address) => {
+                    output.write(|writer| writer.allocation(stamp, task.tid, address, 0, &[]))
+                }
+                Message::Revive(address) => {
+                    output.write(|writer| writer.undone_free(stamp, task.tid, address))
+                }
+                Message::Stall(_) | Message::Gap => {}
+                rest => return Some(rest),
+            }
+        }
     }
 }
 
@@ -75,7 +134,6 @@ impl Preload {
             arena,
             lanes: Vec::new(),
             fronts: BinaryHeap::with_capacity(LANES),
-            looked: 0,
             copied_words: 0,
             calls: is_trace.then(Calls::new),
             roll: Roll::default(),
@@ -86,143 +144,56 @@ impl Preload {
     pub fn look(&mut self, tracker: &mut Tracker) {
         let used = self.arena.lanes_used().max(self.lanes.len());
         self.lanes.resize_with(used, Lane::default);
-        for (number, lane) in self.lanes.iter_mut().enumerate() {
+        for (number, Lane { cursor, .. }) in self.lanes.iter_mut().enumerate() {
             let ring = self.arena.ring(number);
-            lane.end = ring.head();
-            if lane.end.wrapping_sub(lane.next) > ring.size() {
+            cursor.end = ring.head();
+            if cursor.end.wrapping_sub(cursor.next) > ring.size() {
                 tracker.accounts.totals.dropped_malformed += 1;
-                lane.next = lane.end;
-                ring.release(lane.next);
+                cursor.next = cursor.end;
+                ring.release(cursor.next);
             }
         }
-        self.looked = clock::now();
+        let now = clock::now();
         self.fronts.clear();
-        let filled = self
-            .lanes
-            .iter()
-            .enumerate()
-            .filter(|it| it.1.next != it.1.end);
-        let front = |(number, lane): (usize, &Lane)| {
-            Reverse((
-                lane.front_time(self.arena.ring(number), self.looked),
-                number,
-            ))
-        };
-        self.fronts.extend(filled.map(front));
+        for (number, Lane { cursor, .. }) in self.lanes.iter_mut().enumerate() {
+            cursor.looked = now;
+            let front = cursor.front_time(self.arena.ring(number));
+            self.fronts
+                .extend(front.map(|time| Reverse((time, number))));
+        }
     }
 
     /// Handles the messages up to `limit`.
     pub fn drain(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, limit: u64) {
-        let arena = Rc::clone(&self.arena);
         while let Some(&Reverse((time, number))) = self.fronts.peek()
             && time <= limit
         {
             self.fronts.pop();
+            let (lane, ring) = (&mut self.lanes[number], self.arena.ring(number));
             let until = self.fronts.peek().map_or(limit, |next| limit.min(next.0.0));
-            let next = self.run(flow, fetcher, number, arena.ring(number), until);
-            self.fronts.extend(next.map(|time| Reverse((time, number))));
-        }
-    }
-
-    /// Handles one lane's messages up to `until`, and gives the time of its next one.
-    fn run(
-        &mut self,
-        flow: &mut Flow,
-        fetcher: &mut Fetcher,
-        number: usize,
-        ring: Ring<'_>,
-        until: u64,
-    ) -> Option<u64> {
-        loop {
-            let lane = &mut self.lanes[number];
-            let (start, time) = (lane.next, lane.front_time(ring, self.looked));
-            if start == lane.end {
-                ring.release(start);
-                return None;
-            } else if time > until {
-                return Some(time);
-            }
-            let decoded = Message::decode(|at| ring.word(start.wrapping_add(at)));
-            let Some((message, len)) = decoded.filter(|it| it.1 <= lane.end.wrapping_sub(start))
-            else {
-                // Nothing marks the start of the next message.
-                flow.tracker.accounts.totals.dropped_malformed += 1;
-                lane.next = lane.end;
-                continue;
+            let rest = match (lane.task, &mut self.calls) {
+                (Some(task), Some(calls)) => {
+                    lane.take_calls(ring, until, flow, fetcher, (task, calls))
+                }
+                (Some(task), None) => {
+                    lane.take_blocks(ring, until, flow, fetcher, (task, &mut self.copied_words))
+                }
+                (None, _) => lane.cursor.take(ring, flow, until),
             };
-            (lane.next, lane.time) = (start.wrapping_add(len), time);
-            let (end, task) = (lane.next, lane.task);
-            let last = |words: usize| {
-                (0..words as u64)
-                    .map(move |at| ring.word(end.wrapping_sub(words as u64 - at)).to_ne_bytes())
-            };
-            let stamp = clock::stamp(time, task.map_or(0, |it| it.pid));
-            let output = &mut flow.tracker.output;
-            match (message, task, &mut self.calls) {
-                (Message::Enter(entry), Some(task), Some(calls)) => {
-                    calls.enter(flow, fetcher, task, time, entry)
-                }
-                (Message::Exit { function, sp }, Some(task), Some(calls)) => {
-                    calls.exit(flow, fetcher, task, time, (function, sp))
-                }
-                (Message::Patch { below_top, words }, Some(_), None) => {
-                    let room = lane.stack.room(below_top, words, &mut self.copied_words);
-                    room.iter_mut()
-                        .zip(last(words))
-                        .for_each(|(old, new)| *old = new);
-                }
-                (
-                    Message::Allocate {
-                        block,
-                        stack_bytes,
-                        is_part,
-                    },
-                    Some(task),
-                    None,
-                ) => {
-                    let mut registers = [[0; 8]; REGISTERS];
-                    registers
-                        .iter_mut()
-                        .zip(last(REGISTERS))
-                        .for_each(|(old, new)| *old = new);
-                    let sample = lane
-                        .stack
-                        .sample(task, block, &registers, stack_bytes, is_part);
-                    fetcher.persist(flow, |tracker, give_up| {
-                        tracker.offer(&sample, stamp, give_up)
-                    });
-                }
-                (Message::Free(address), Some(task), None) => {
-                    output.write(|writer| writer.allocation(stamp, task.tid, address, 0, &[]))
-                }
-                (Message::Revive(address), Some(task), None) => {
-                    output.write(|writer| writer.undone_free(stamp, task.tid, address))
-                }
-                (
-                    Message::Hello {
-                        task,
-                        has_own_malloc,
-                    },
-                    ..,
-                ) => {
+            let front = lane.cursor.front_time(ring);
+            match rest {
+                Some(Message::Hello {
+                    task,
+                    has_own_malloc,
+                }) => {
                     lane.task = Some(task);
                     self.roll.hello(task.pid, has_own_malloc);
                 }
-                (Message::Stall(waited), Some(task), Some(calls)) => calls.stall(task.tid, waited),
-                // What it left meanwhile is not known.
-                (Message::Gap, Some(task), Some(calls)) => calls.end(output, task.tid, 0),
-                (Message::Stall(_) | Message::Gap, ..) => {}
-                _ => flow.tracker.accounts.totals.dropped_malformed += 1,
+                Some(_) => flow.tracker.accounts.totals.dropped_malformed += 1,
+                None => {}
             }
-            if (start ^ end) >= ring.size() / 8 {
-                ring.release(end);
-            }
-            if flow.tracker.output.has_batch() {
-                flow.pulse();
-                if flow.tracker.output.backlog() > MAX_BACKLOG {
-                    flow.flush();
-                }
-            }
+            self.fronts
+                .extend(front.map(|time| Reverse((time, number))));
         }
     }
 
@@ -230,7 +201,7 @@ impl Preload {
         for (number, lane) in self.lanes.iter_mut().enumerate() {
             if lane.task.take_if(|it| has_ended(*it)).is_some() {
                 self.copied_words -= std::mem::take(&mut lane.stack).size();
-                self.arena.ring(number).release(lane.next);
+                self.arena.ring(number).release(lane.cursor.next);
                 self.arena.set(AT_OWNERS + number, 0);
             }
         }
@@ -261,8 +232,7 @@ impl Preload {
                 calls,
             ) => {
                 match calls {
-                    Some(calls) => (calls.threads_of(Some(task.pid)).into_iter())
-                        .for_each(|tid| calls.end(&mut tracker.output, tid, time)),
+                    Some(calls) => calls.end_all(&mut tracker.output, Some(task.pid), time),
                     None => tracker.output.write(|writer| {
                         writer.metadata(clock::stamp(time, task.pid), metadata_id::EXEC, "")
                     }),
@@ -282,8 +252,7 @@ impl Preload {
     /// Ends the calls that still run, and enters in the totals what was not seen.
     pub fn close(&mut self, tracker: &mut Tracker, time: u64) {
         if let Some(calls) = &mut self.calls {
-            (calls.threads_of(None).into_iter())
-                .for_each(|tid| calls.end(&mut tracker.output, tid, time));
+            calls.end_all(&mut tracker.output, None, time);
         }
         let unseen = self.roll.close(tracker, self.arena.get(AT_STRAYS));
         let totals = &mut tracker.accounts.totals;

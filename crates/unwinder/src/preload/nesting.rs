@@ -30,7 +30,7 @@ fn is_other(sp: u64) -> bool {
 
 impl Call {
     /// Whether its frame is gone, now that `sp`'s stack is in use only from `bound` up.
-    #[inline]
+    #[inline(always)]
     fn is_below(&self, bound: u64, sp: u64) -> bool {
         match (is_other(self.entry.sp), is_other(sp)) {
             (false, false) => self.top <= bound,
@@ -42,16 +42,19 @@ impl Call {
 }
 
 impl Nesting {
-    #[inline]
+    #[inline(always)]
     fn live(&self, bound: u64, sp: u64) -> usize {
         let last = self.calls.iter().rposition(|it| !it.is_below(bound, sp));
         last.map_or(0, |at| at + 1)
     }
 
     /// How many calls are still running when this one begins.
-    #[inline]
+    #[inline(always)]
     pub fn depth_before(&self, Call { entry, top }: &Call) -> usize {
         let live = self.live(top.wrapping_sub(1), entry.sp).min(MAX_DEPTH);
+        if self.calls[..live].last().is_none_or(|it| it.top != *top) {
+            return live;
+        }
         // Those with the same frame are the hosts of an inlined function, or else ran there before.
         let other = self.calls[..live].iter().rposition(|it| it.top != *top);
         let first = other.map_or(0, |at| at + 1);
@@ -70,7 +73,7 @@ impl Nesting {
     }
 
     /// How many are when this function has been left, and whether it is the next one.
-    #[inline]
+    #[inline(always)]
     pub fn depth_after(&self, function: u64, sp: u64) -> (usize, bool) {
         let live = self.live(sp & !7, sp);
         if sp & IS_TAIL_CALL as u64 != 0 {

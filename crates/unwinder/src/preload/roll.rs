@@ -16,7 +16,6 @@ pub(super) struct Roll {
     /// The processes that have executed a program, and not yet said hello or that they have their own `malloc`.
     silent: FxHashSet<i32>,
     has_own_malloc: FxHashSet<i32>,
-    has_seen_exec: bool,
     absent: BTreeMap<(Lack, String), u64>,
 }
 
@@ -24,7 +23,6 @@ impl Roll {
     pub fn exec(&mut self, tracker: &Tracker, pid: i32) {
         self.leave(tracker, pid);
         self.silent.insert(pid);
-        self.has_seen_exec = true;
     }
 
     pub fn hello(&mut self, pid: i32, has_own_malloc: bool) {
@@ -46,15 +44,17 @@ impl Roll {
             return;
         };
         let has_loader = process.mappings.all().any(|it| it.origin == Origin::File);
-        let lack = match (has_own_malloc, has_loader) {
-            (true, _) => Lack::OwnAllocator,
-            (_, true) => Lack::NotPreloaded,
-            _ => Lack::StaticProgram,
-        };
         let program = process
             .mappings
             .all()
             .find(|it| it.origin == Origin::Program);
+        let lack = match (has_own_malloc, has_loader, program) {
+            (true, ..) => Lack::OwnAllocator,
+            (_, true, _) => Lack::NotPreloaded,
+            // The kernel takes its events from a program that gains privilege, before it maps it.
+            (.., None) => Lack::Privileged,
+            _ => Lack::StaticProgram,
+        };
         let path = program.map_or(&process.name, |it| &it.path);
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let mut key = (lack, String::from_utf8_lossy(name).into_owned());
@@ -69,15 +69,12 @@ impl Roll {
         for pid in Vec::from_iter(self.silent.union(&self.has_own_malloc).copied()) {
             self.leave(tracker, pid);
         }
-        // The kernel takes its events from a program that gains privilege, before it tells of the exec.
-        let privileged =
-            (!self.has_seen_exec).then(|| Shortfall::new(Lack::Privileged, 1, "the command"));
         let strays = (strays > 0)
             .then(|| Shortfall::new(Lack::NotPreloaded, strays, "a container's children"));
         let absent = self
             .absent
             .iter()
             .map(|((lack, name), &count)| Shortfall::new(*lack, count, name));
-        absent.chain(privileged).chain(strays).collect()
+        absent.chain(strays).collect()
     }
 }

@@ -61,6 +61,7 @@ pub(super) fn snapshot<'a>(
         stack: user.stack,
         stack_room: user.stack_room,
         chain: sample.user_chain,
+        is_voluntary: sample.block.is_some(),
         collected: None,
     })
 }
@@ -111,6 +112,7 @@ fn collected<'a>(
         stack: bytes,
         stack_room: 0,
         chain: &[],
+        is_voluntary: false,
         collected: Some(Collected {
             pieces,
             top: last.top(),

@@ -14,7 +14,7 @@ use super::{Tracker, Want};
 /// A stack that ends in no mapping has `/proc` asked again, this long after an unsure answer.
 const DOUBTED_FOR: u64 = 50_000_000;
 
-/// An allocator's function that the library has called may call it again, within so many frames.
+/// The most frames in a row that the preloaded library has, or an allocator within it.
 const MAX_OWN_FRAMES: usize = 8;
 
 /// What a sample stands for. A wait has two parts, of which either or both may weigh nothing.
@@ -101,15 +101,38 @@ impl Tracker {
     #[inline]
     fn drop_own_frames(&mut self, pid: i32, user: Range<usize>) -> usize {
         let frames = &mut self.frames[user];
-        let library = frames.first().zip(self.processes.get(&pid));
-        let Some(library) = library.and_then(|(&pc, process)| process.placement_at(pc)) else {
+        let file_at = |depth: usize| {
+            Some(
+                &self
+                    .processes
+                    .get(&pid)?
+                    .placement_at(*frames.get(depth)?)?
+                    .range,
+            )
+        };
+        let Some(library) = file_at(0) else {
             return frames.len();
         };
-        let last = frames
+        let run = |from: usize, file: &Range<u64>| {
+            frames[from..]
+                .iter()
+                .take(MAX_OWN_FRAMES)
+                .take_while(|it| file.contains(it))
+                .count()
+        };
+        let mut own = run(0, library);
+        // An allocator's function that the library has called may have called it in turn.
+        if frames
             .iter()
+            .skip(own)
             .take(MAX_OWN_FRAMES)
-            .rposition(|it| library.range.contains(it));
-        let own = last.map_or(0, |at| at + 1);
+            .any(|it| library.contains(it))
+        {
+            let inner = own + file_at(own).map_or(0, |allocator| run(own, allocator));
+            own = Some(run(inner, library))
+                .filter(|&outer| outer > 0)
+                .map_or(own, |outer| inner + outer);
+        }
         frames.copy_within(own.., 0);
         // A stack's first address is looked up as it is.
         frames[0] = frames[0].wrapping_sub(1);

@@ -1,0 +1,423 @@
+//! `record --memory`. The expected numbers are those of the fixtures' source.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use unspool_tests::{DEBIAN13, Running, User, debian13, isolated, repository, run};
+
+use super::{Place, on_both_routes, own, unwinder_of};
+
+const ALLOCATORS: [&str; 2] = ["libjemalloc.so.2", "libmimalloc.so.2"];
+
+fn place() -> Place {
+    let place = Place::new();
+    place.scratch.compile("preload/heap.c", &["-pthread", "-g"]);
+    place
+}
+
+/// The reports of every allocation, and of the leaks. No stack may be cut off, and nothing lost.
+#[track_caller]
+fn record(place: &Place, command: &str) -> [Value; 2] {
+    place.script(&format!(
+        "unspool record -q --memory=all -- {command} >printed || [ $? -gt 128 ]"
+    ));
+    let all = place.report("");
+    assert_eq!(
+        (&all["lost"], &all["concerns"]),
+        (&0.into(), &Value::Array(Vec::new())),
+        "{command}"
+    );
+    assert_eq!(all["stack_ends"]["whole"], all["samples"], "{command}");
+    [all, place.report("--measure leaked")]
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn every_allocation_has_its_stack_and_its_fate_on_both_routes() {
+    on_both_routes(|place, user, via| {
+        place.scratch.compile("preload/heap.c", &["-pthread"]);
+        let (code, said) = place.try_script(
+            user,
+            &format!("rm -f unspool.syscap; unspool record {via} --memory=all ./heap known"),
+        );
+        assert!(
+            code == 0 && said.contains("6.03 MB allocated, 5.03 MB live at the peak"),
+            "{said}"
+        );
+        let stacks = |measure: &str| {
+            let folded = place.script(&format!("unspool export --measure {measure}"));
+            folded.replace(
+                "heap;_start;__libc_start_main;__libc_start_call_main;main;",
+                "",
+            )
+        };
+        assert_eq!(
+            stacks("allocated"),
+            "churn 1000000\nempty 0\nfails_to_grow 77\nleak 30000\npeak 5000000\n"
+        );
+        assert_eq!(stacks("peak"), "leak 30000\npeak 5000000\n");
+        assert_eq!(stacks("leaked"), "fails_to_grow 77\nleak 30000\n");
+        assert_eq!(own(&place.report(""), "churn"), (1_000_000, 10_000));
+        place.script("rm unspool.syscap");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_relatives_of_malloc_and_new_count_once_with_any_allocator() {
+    isolated(|| {
+        let place = place();
+        place
+            .scratch
+            .compile_with("g++", "preload/new.cc", "new", &["-DABORTS_WITHOUT_MEMORY"]);
+        for allocator in ALLOCATORS.into_iter().chain([""]) {
+            let under = |command: &str| {
+                format!("bash -c 'LD_PRELOAD=$LD_PRELOAD:{allocator} exec {command}'")
+            };
+            let [all, leaked] = record(&place, &under("./heap relatives"));
+            assert_eq!(
+                [own(&all, "relatives"), own(&leaked, "relatives")],
+                [(6_543_282, 6), (543_272, 4)],
+                "{allocator}"
+            );
+            let [all, leaked] = record(&place, &under("./new"));
+            assert_eq!(
+                [own(&all, "news"), own(&leaked, "news")],
+                [(47_559, 4), (44_000, 1)],
+                "{allocator}"
+            );
+        }
+        for (allocator, flag) in ALLOCATORS.into_iter().zip(["-DJEMALLOC", "-Wl,-z,now"]) {
+            place
+                .scratch
+                .compile("preload/native.c", &[flag, &format!("-l:{allocator}")]);
+            let [all, leaked] = record(&place, "./native");
+            assert_eq!(
+                [own(&all, "native"), own(&leaked, "native")],
+                [(6300, 3), (700, 1)],
+                "{allocator}"
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn cpp_in_a_plugin_rust_and_musl_are_seen_and_still_work() {
+    isolated(|| {
+        let place = place();
+        place
+            .scratch
+            .compile_with("g++", "preload/new.cc", "new", &[]);
+        place
+            .scratch
+            .compile_with("g++", "preload/new.cc", "new.so", &["-shared", "-fPIC"]);
+        for command in ["./new", "./heap plugin ./new.so"] {
+            place.script(&format!("unspool record -q --memory=all {command}"));
+            assert_eq!(own(&place.report(""), "news"), (47_559, 4), "{command}");
+        }
+        let source = repository("tests/fixtures/preload/vectors.rs");
+        run(std::process::Command::new("rustc")
+            .args(["-O", "-g"])
+            .arg(source)
+            .current_dir(place.scratch.path()));
+        record(&place, "./vectors");
+        let folded = place.script("unspool export --no-inlines");
+        assert!(
+            folded.contains(";vectors::main;vectors::vectors 80000\n"),
+            "{folded}"
+        );
+        assert_eq!(
+            own(
+                &place.report("--no-inlines --measure leaked"),
+                "vectors::leaks"
+            ),
+            (4096, 1)
+        );
+
+        place
+            .scratch
+            .compile_with("musl-gcc", "preload/heap.c", "musl", &[]);
+        place.script("unspool record -q --memory=all ./musl known");
+        let all = place.report("");
+        assert_eq!(
+            [own(&all, "churn"), own(&all, "peak")],
+            [(1_000_000, 10_000), (5_000_000, 50)]
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn threads_children_deep_stacks_and_deaths_lose_nothing() {
+    isolated(|| {
+        let place = place();
+        let [all, leaked] = record(&place, "./heap threads");
+        assert_eq!(
+            [own(&all, "in_thread"), own(&leaked, "in_thread")],
+            [(5_120_000, 80_000), (0, 0)]
+        );
+        for (case, leaks) in [
+            ("together 1000", 1000),
+            ("in-turn", 10_000),
+            ("forks", 200),
+            ("killed 9", 9),
+            ("killed 11", 9),
+            ("family", 17),
+        ] {
+            let [_, leaked] = record(&place, &format!("./heap {case}"));
+            assert_eq!(own(&leaked, "leak"), (1000 * leaks, leaks), "{case}");
+        }
+        // The child's free is not the parent's, and what a program has left at its exec or exit is gone.
+        assert_eq!(own(&place.report("--measure leaked"), "main"), (333, 1));
+        assert_eq!(place.report("")["heap"]["peak"]["bytes"], 7333);
+        record(&place, "./heap deep");
+        assert!(
+            place
+                .script("unspool export")
+                .contains(&format!(";main{} 5\n", ";descend".repeat(5001)))
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_signal_handler_may_allocate_and_no_descriptor_is_left() {
+    isolated(|| {
+        let place = place();
+        let [all, leaked] = record(&place, "./heap signals");
+        let counts = format!(
+            "{} {}\n",
+            own(&all, "in_handler").1,
+            own(&all, "between_signals").1
+        );
+        assert_eq!(counts, place.script("cat printed"));
+        assert_eq!(
+            [own(&leaked, "in_handler"), own(&leaked, "between_signals")],
+            [(0, 0); 2]
+        );
+        let [all, _] = record(&place, "./heap descriptors");
+        assert_eq!(
+            place.script("cat printed"),
+            place.script("./heap descriptors")
+        );
+        assert_eq!(own(&all, "leak"), (4000, 4));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn samples_give_the_known_bytes_and_counts() {
+    isolated(|| {
+        let place = place();
+        // The rarest has over 2,500 samples, so 10% are five deviations.
+        for flag in ["--memory", "--memory=16k"] {
+            place.script(&format!("unspool record -q {flag} ./heap mixed 100000"));
+            let (all, leaked) = (place.report(""), place.report("--measure leaked"));
+            assert!(all["samples"].as_u64() < Some(100_000) && all["heap"]["is_estimate"] == true);
+            for (report, name, size, count) in [
+                (&all, "small", 16, 2e7),
+                (&all, "medium", 4080, 1e5),
+                (&all, "large", 100_000, 4e3),
+                (&leaked, "held", 2000, 1e5),
+            ] {
+                let (bytes, seen) = own(report, name);
+                let ratios = [bytes as f64 / f64::from(size) / count, seen as f64 / count];
+                assert!(
+                    ratios.iter().all(|it| (0.9..1.1).contains(it)),
+                    "{flag} {name}: {ratios:?}"
+                );
+            }
+            assert_eq!(leaked["weight"], own(&leaked, "held").0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_program_runs_on_when_the_recorder_dies_or_stalls() {
+    isolated(|| {
+        let place = place();
+        for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
+            let mut command = place.shell(
+                User::Root,
+                "exec unspool record -q --memory=all ./heap outlives 2>log",
+            );
+            let mut recorder = Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+            let mut lines = BufReader::new(recorder.0.stdout.take().unwrap()).lines();
+            assert_eq!(lines.next().unwrap().unwrap(), "started");
+            let unwinder = Pid::from_raw(unwinder_of(recorder.pid()));
+            kill(unwinder, signal).unwrap();
+            recorder.0.stdin.take().unwrap().write_all(b"\n").unwrap();
+            assert_eq!(lines.next().unwrap().unwrap(), "done");
+            let _ = kill(unwinder, Signal::SIGCONT);
+            assert_eq!(recorder.wait().success(), signal == Signal::SIGSTOP);
+        }
+        // Each round is an allocation and a free. The lane may have had room for half of one.
+        let all = place.report("");
+        let missing = 2 * (3_000_000 - own(&all, "churn").1);
+        assert!(
+            missing > 0 && all["lost"].as_u64().unwrap().abs_diff(missing) < 100,
+            "{all}"
+        );
+        assert!(all["warnings"][0].as_str().unwrap().contains("were lost"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_program_that_cannot_be_seen_is_told_of() {
+    isolated(|| {
+        let place = place();
+        place
+            .scratch
+            .compile_with("gcc", "preload/heap.c", "still", &["-static", "-w"]);
+        place
+            .scratch
+            .compile("preload/own_malloc.c", &["-fno-builtin"]);
+        place.script("install -m 4755 -o nobody heap suid");
+        for (command, words) in [
+            (
+                "./still leak",
+                "of still were not seen: it is linked statically",
+            ),
+            (
+                "sh -c './still leak; ./still leak'",
+                "of still (2 processes) were",
+            ),
+            ("./suid leak", "it is setuid"),
+            (
+                "./own_malloc",
+                "of own_malloc were not seen: it has its own malloc",
+            ),
+            (
+                "env -i ./heap leak",
+                "of heap were not seen: the library was not loaded",
+            ),
+            ("./heap maps", "it maps memory itself"),
+        ] {
+            let said = place.script(&format!("unspool record --memory {command}"));
+            assert!(
+                said.contains(words) && said.contains("page-faults"),
+                "{said}"
+            );
+        }
+        for (script, words) in [
+            ("unspool record --memory -p 1", "cannot be used with"),
+            ("unspool record --memory=0 true", "expected all, or a size"),
+            (
+                "TMPDIR='/tmp/a b' unspool record --memory -o /dev/null true",
+                "set TMPDIR",
+            ),
+            (
+                "unspool record -q true; unspool report --measure peak",
+                "record with --memory",
+            ),
+        ] {
+            let (code, said) = place.try_script(User::Root, script);
+            assert!(code != 0 && said.contains(words), "{said}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_page_the_exports_diff_and_sysprof_see_the_bytes() {
+    isolated(|| {
+        let place = place();
+        record(&place, "./heap known");
+        let top = |measure: &str, index: &str| {
+            let script = format!(
+                "unspool export --measure {measure} -o x.pprof; HOME=$PWD go tool pprof -top -unit=B -nodefraction=0 {index} x.pprof"
+            );
+            place
+                .script(&script)
+                .split(" total")
+                .next()
+                .unwrap()
+                .rsplit(' ')
+                .next()
+                .unwrap()
+                .replace('B', "")
+        };
+        assert_eq!(
+            [
+                "alloc_objects",
+                "alloc_space",
+                "inuse_objects",
+                "inuse_space"
+            ]
+            .map(|it| top("allocated", &format!("-sample_index={it}"))),
+            ["10082", "6030077", "31", "30077"]
+        );
+        assert_eq!(
+            [top("allocated", ""), top("peak", "")],
+            ["6030077", "5030000"]
+        );
+        let firefox: Value =
+            serde_json::from_str(&place.script("unspool export --format firefox --measure leaked"))
+                .unwrap();
+        let samples = &firefox["threads"][0]["samples"];
+        let bytes: f64 = samples["weight"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it.as_f64().unwrap())
+            .sum();
+        assert_eq!((bytes, &samples["weightType"]), (30_077.0, &"bytes".into()));
+        assert!(
+            place
+                .script("unspool export --format svg")
+                .contains("10000 allocations, 16.58%, 1.00 MB")
+        );
+
+        let node = run(std::process::Command::new("sh").args(["-c", "command -v node"]));
+        let driver = repository("tests/fixtures/page/count.js");
+        let script = format!(
+            "unspool export -o x.html; HOME=$PWD {} {} file://$PWD/x.html",
+            node.trim(),
+            driver.display()
+        );
+        let seen: Value = serde_json::from_str(&place.script(&script)).unwrap();
+        assert_eq!(
+            [&seen["bytes"], &seen["count"], &seen["errors"]],
+            [
+                &json!(["peak", "5.00 MB"]),
+                &json!(["churn", "10,000"]),
+                &json!([])
+            ]
+        );
+
+        let reader = place.scratch.compile("preload/by_sysprof.c", &[]);
+        let outside_root = format!(
+            "{}{}",
+            "/..".repeat(DEBIAN13.matches('/').count()),
+            reader.display()
+        );
+        let text = run(debian13(&outside_root).arg(place.join("unspool.syscap")));
+        let peaks = text
+            .lines()
+            .filter(|it| it.starts_with("100000 ") && it.contains(" peak main"));
+        assert_eq!(peaks.count(), 50, "{}", &text[..text.len().min(500)]);
+
+        place.script("mv unspool.syscap before");
+        record(&place, "./heap leak");
+        let diff: Value = serde_json::from_str(
+            &place.script("unspool diff --json --measure leaked before unspool.syscap"),
+        )
+        .unwrap();
+        let leak = &diff["functions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == "leak")
+            .unwrap()["self"];
+        assert_eq!(
+            (&leak["counts"], &leak["after"], &leak["verdict"]),
+            (&[30.0, 7.0].into(), &7000.0.into(), &"faster".into())
+        );
+    });
+}
