@@ -10,7 +10,8 @@
       write side to end it.
 
       One target: pidfds (ah) with from-exec (b), cgroup (h), or everything (b).
-      Settings: frequency (u), stack-size (u), kernel (b), bpf (b).
+      Settings: frequency (u), stack-size (u), kernel (b), bpf (b), and the others in
+      docs/dbus-api.md.
 
       The caller's own processes without kernel frames need the polkit action
       org.unspool.record-own; org.gnome.sysprof3.profile allows anything.

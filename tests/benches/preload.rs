@@ -174,7 +174,7 @@ fn memory(scratch: &Scratch) {
             [
                 under("unspool record -q --memory=all"),
                 format!("heaptrack -o out {command}"),
-                "heaptrack -o out true".into(),
+                "heaptrack -o out /bin/true".into(),
             ],
         );
         println!(

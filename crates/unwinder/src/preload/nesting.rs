@@ -5,7 +5,7 @@ use unspool_sys::preload::layout::{IS_TAIL_CALL, ON_OTHER_STACK};
 
 use super::message::Entry;
 
-/// Calls past this depth are counted, and end at once.
+/// A call past this depth ends at the next one.
 const MAX_DEPTH: usize = 1 << 20;
 /// A function's own entry hook is called within so many bytes of its start.
 const MAX_PROLOGUE: u64 = 1024;

@@ -3,7 +3,9 @@
 use std::num::NonZero;
 use std::ops::Range;
 
-use unspool_capture::{KERNEL_MARKER, Measure, StackEnd, Stamp, State, USER_MARKER, Waker};
+use unspool_capture::{
+    JitNames, KERNEL_MARKER, Measure, StackEnd, Stamp, State, USER_MARKER, Waker,
+};
 use unspool_perf::record::Sample;
 
 use super::evidence::{has_bytes, has_registers, kernel_frames};
@@ -135,7 +137,7 @@ impl Tracker {
         }
         frames.copy_within(own.., 0);
         // A stack's first address is looked up as it is.
-        frames[0] = frames[0].wrapping_sub(1);
+        frames[0] -= u64::from((1..JitNames::FIRST_ADDRESS).contains(&frames[0]));
         frames.len() - own
     }
 
