@@ -6,6 +6,7 @@
 //! Internal to Unspool: its interface may change in any release.
 
 mod budget;
+mod cgroups;
 mod files;
 mod inspectors;
 mod launch;

@@ -1,5 +1,6 @@
 //! From what is asked of a recording to its open events and its description, on any route.
 
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 
 use unspool_capture::{self as capture, Description, Event, Settings, Subject, Unit};
@@ -9,6 +10,9 @@ use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 use unspool_perf::source::{Nature, Source};
 
 use crate::scope::Scope;
+
+/// In milliseconds.
+const INTERVALS: RangeInclusive<u32> = 1000..=3_600_000;
 
 /// What the one who asks is allowed.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +42,8 @@ fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
         period: settings.period.map(u64::from),
         wall: settings.wall == Some(true),
         stack_size: settings.stack_size,
+        is_lasting: settings.interval.is_some(),
+        tells_cgroups: settings.interval.is_some(),
         ..Request::new(target, frequency)
     }
 }
@@ -71,6 +77,12 @@ impl Plan {
                     "the bytes between sampled allocations must be at least 1, and need a recording of memory",
                 )
             }
+            _ if settings.interval.is_some_and(|it| !INTERVALS.contains(&it)) => {
+                Some("an interval must last from 1 s to 1 h")
+            }
+            _ if settings.interval.is_some() && (request.wall || !is_clock) => {
+                Some("only CPU time is recorded in intervals")
+            }
             (_, Some(_), Some(_)) => Some("give a frequency or a period, not both"),
             (false, Some(_), _) => {
                 Some("only a clock has a frequency: give this event a period (-c)")
@@ -92,7 +104,7 @@ impl Plan {
             kernel: true,
             ..Default::default()
         };
-        let couriers = Couriers::open(&cpus, options).and_then(|mut couriers| {
+        let couriers = Couriers::open(&cpus, options, false).and_then(|mut couriers| {
             list.iter()
                 .try_for_each(|event| couriers.borrow(event.fd.as_fd()))?;
             Ok(couriers)
@@ -123,6 +135,11 @@ impl Plan {
                 "memory and traces are recorded only of a command, from its start",
             ));
         }
+        if request.is_lasting && !matches!(request.target, Target::Everything) {
+            return Err(OpenError::Conflict(
+                "only the whole machine is recorded in intervals",
+            ));
+        }
         let is_sampled = settings.subject() == Subject::Samples;
         request.kernel = is_sampled && settings.kernel.unwrap_or(rights.kernel_unasked);
         if let Some(name) = &settings.event {
@@ -151,6 +168,10 @@ impl Plan {
             match events::open(&request) {
                 Err(OpenError::Bpf(cause)) if settings.bpf.is_none() => {
                     (request.stacks, stacks) = (Stacks::Copied, fallback(&cause));
+                }
+                // A kernel may be built without the cgroups of perf events.
+                Err(OpenError::Kernel { .. }) if request.tells_cgroups => {
+                    request.tells_cgroups = false
                 }
                 Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
                     request.kernel = false;

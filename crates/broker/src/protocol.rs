@@ -19,6 +19,8 @@ pub const MAX_ANCESTORS: usize = 16;
 pub const MAX_LOOKS: usize = 64;
 /// The most of a stack that a look copies.
 pub const MAX_LOOK_SIZE: usize = 64 << 10;
+/// The most cgroups that are listed, the outer ones first.
+pub const MAX_CGROUPS: usize = 1 << 15;
 /// How often the unwinder says that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
@@ -123,6 +125,8 @@ pub enum Request {
     Source(Mapping),
     /// The socket of a new inspector for the runtime whose file is behind a mapping.
     Inspector(Mapping),
+    /// If everything is recorded: a file with the id and the path of each cgroup.
+    Cgroups,
 }
 
 /// What a thread was found doing.

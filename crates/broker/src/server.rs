@@ -16,7 +16,7 @@ use crate::protocol::{
 };
 use crate::roots::{RecentRoots, Root};
 use crate::scope::{Gate, Owner, Scope};
-use crate::{Program, files, look, runtime_files, vdso32};
+use crate::{Program, cgroups, files, look, runtime_files, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
 /// takes to hold up all of them.
@@ -60,6 +60,7 @@ pub struct Server {
     owner: Owner,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
+    is_of_everything: bool,
     inspectors: Mutex<Inspectors>,
     budget: Mutex<Budget>,
     recent_roots: Mutex<RecentRoots>,
@@ -70,6 +71,7 @@ pub struct Server {
 impl Server {
     /// A server for a recording that begins now.
     pub fn new(scope: Scope, owner: Owner, gives_looks: bool, inspector: Program) -> Arc<Self> {
+        let is_of_everything = matches!(scope, Scope::Everything);
         let gate = Gate::new(scope);
         let pids = gate
             .targets()
@@ -84,6 +86,7 @@ impl Server {
             gate,
             owner,
             gives_looks,
+            is_of_everything,
             inspectors: Mutex::new(Inspectors::new(inspector)),
             budget: Mutex::new(Budget::new(Instant::now())),
             recent_roots: Mutex::default(),
@@ -159,6 +162,8 @@ impl Server {
                 files::debug_file(root, mapping, build_id, link)
             }),
             Request::Vdso32 => vdso32::open(),
+            Request::Cgroups if !self.is_of_everything => None,
+            Request::Cgroups => cgroups::list().and_then(|all| look::as_file(&all)),
             Request::Threads | Request::Looks(_) if !self.gives_looks => None,
             Request::Threads => {
                 let of_process = |pid| tasks::threads(pid).map(move |tid| (pid, tid));
@@ -264,7 +269,7 @@ fn check_bounds(request: &Request) -> io::Result<()> {
         | Request::Source(mapping)
         | Request::Inspector(mapping) => mapping.ancestors.len() <= MAX_ANCESTORS,
         Request::Looks(threads) => threads.len() <= MAX_LOOKS,
-        Request::Vdso32 | Request::Threads | Request::PerfMap(_) => true,
+        Request::Vdso32 | Request::Threads | Request::PerfMap(_) | Request::Cgroups => true,
     };
     within.then_some(()).ok_or_else(|| {
         io::Error::new(

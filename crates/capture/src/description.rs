@@ -96,6 +96,8 @@ pub struct Description {
     pub boot_id: Option<String>,
     /// The machine's architecture, as Rust names it.
     pub arch: Option<String>,
+    /// The nanoseconds from 1970 to the stamp of its frame.
+    pub unix_time: Option<u64>,
     /// The options, with the frequency and the stack size that were used.
     pub settings: Settings,
     /// What was followed. It is not known of events that a client opened.
@@ -153,6 +155,7 @@ impl Description {
                 "version" => this.version = Some(string(value)),
                 "boot_id" => this.boot_id = Some(string(value)),
                 "arch" => this.arch = Some(string(value)),
+                "unix_time" => this.unix_time = value.parse().ok(),
                 "target" => {
                     let all = [Target::Processes, Target::Cgroup, Target::Everything];
                     this.target = all.into_iter().find(|target| target.name() == value);
@@ -201,6 +204,7 @@ impl Description {
         pairs::push(&mut text, "version", string(&self.version));
         pairs::push(&mut text, "boot_id", string(&self.boot_id));
         pairs::push(&mut text, "arch", string(&self.arch));
+        pairs::push(&mut text, "unix_time", self.unix_time);
         for (key, slot) in self.settings.clone().slots() {
             match slot {
                 Slot::Flag(flag) => pairs::push(&mut text, key, *flag),

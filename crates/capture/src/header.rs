@@ -60,12 +60,12 @@ impl Header {
     }
 }
 
-pub(crate) fn encode(start_time: i64) -> [u8; HEADER_LEN] {
+pub(crate) fn encode(start_time: i64, wall_time: SystemTime) -> [u8; HEADER_LEN] {
     let mut bytes = [0; HEADER_LEN];
     bytes[..4].copy_from_slice(&MAGIC);
     bytes[4] = VERSION;
     bytes[5] = u8::from(ByteOrder::NATIVE == ByteOrder::Little);
-    let now = humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH));
+    let now = humantime::format_rfc3339_seconds(wall_time.max(SystemTime::UNIX_EPOCH));
     // Twenty characters always fit.
     let _ = write!(&mut bytes[WALL_TIME_AT..START_TIME_AT], "{now}");
     bytes[START_TIME_AT..END_TIME_AT].copy_from_slice(&start_time.to_ne_bytes());

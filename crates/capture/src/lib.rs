@@ -101,6 +101,8 @@ pub mod metadata_id {
     pub const COMMAND: &str = "unspool.command";
     /// In a recording of memory: the stamp's process has executed a program, which ends its blocks.
     pub const EXEC: &str = "unspool.exec";
+    /// The path of the cgroup that the thread whose id is the stamp's pid is in.
+    pub const CGROUP: &str = "unspool.cgroup";
     /// The name of the thread whose id is the stamp's pid.
     pub const THREAD: &str = "unspool.thread";
 }

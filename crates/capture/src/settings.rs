@@ -59,6 +59,9 @@ pub struct Settings {
     pub trace: Option<bool>,
     /// Whether to record each CPU's load and frequency, as Sysprof's counters.
     pub cpu_counters: Option<bool>,
+    /// Milliseconds after which a recording of everything is closed, with its names and totals, and
+    /// the next begins in the same stream. Each tells only of the processes that it has samples of.
+    pub interval: Option<u32>,
 }
 
 /// The place of one option.
@@ -108,6 +111,7 @@ impl Settings {
             ("memory_interval", Slot::Number(&mut self.memory_interval)),
             ("trace", Slot::Flag(&mut self.trace)),
             ("cpu_counters", Slot::Flag(&mut self.cpu_counters)),
+            ("interval", Slot::Number(&mut self.interval)),
         ]
     }
 }

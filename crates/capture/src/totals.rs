@@ -97,6 +97,23 @@ impl Totals {
             .saturating_add(self.dropped_malformed)
     }
 
+    /// Sets each count to `combine` of itself and the other's, to add recordings up or take one apart.
+    #[doc(hidden)]
+    pub fn combine(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
+        for (own, other) in [
+            (&mut self.written, other.written),
+            (&mut self.lost_in_kernel, other.lost_in_kernel),
+            (&mut self.skipped_by_kernel, other.skipped_by_kernel),
+            (&mut self.dropped_slow_reader, other.dropped_slow_reader),
+            (&mut self.dropped_malformed, other.dropped_malformed),
+            (&mut self.throttled, other.throttled),
+            (&mut self.lost_records, other.lost_records),
+            (&mut self.lost_weight, other.lost_weight),
+        ] {
+            *own = combine(*own, other);
+        }
+    }
+
     /// The totals in `frame`, if it is the one that holds them.
     pub fn from_frame(frame: &Frame<'_>) -> Option<Self> {
         match frame.body {

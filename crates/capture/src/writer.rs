@@ -1,6 +1,7 @@
 //! Writing frames.
 
 use std::io::{self, Write};
+use std::time::SystemTime;
 
 use flate2::{Compression, write::GzEncoder};
 
@@ -35,8 +36,13 @@ pub struct Writer<W> {
 
 impl<W: Write> Writer<W> {
     /// Writes the header. See [`set_end_time`](crate::set_end_time) for finishing a file.
-    pub fn new(mut out: W, start_time: i64) -> io::Result<Self> {
-        out.write_all(&header::encode(start_time))?;
+    pub fn new(out: W, start_time: i64) -> io::Result<Self> {
+        Self::since(out, start_time, SystemTime::now())
+    }
+
+    /// As [`Writer::new`], for a recording that began at an earlier wall time.
+    pub fn since(mut out: W, start_time: i64, wall_time: SystemTime) -> io::Result<Self> {
+        out.write_all(&header::encode(start_time, wall_time))?;
         Ok(Self { out })
     }
 

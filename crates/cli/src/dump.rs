@@ -35,7 +35,7 @@ struct Line {
 
 impl Dump {
     pub fn run(self) -> anyhow::Result<()> {
-        self.input.start_reader(None)?.finish()
+        self.input.start_reader(&Default::default(), None)?.finish()
     }
 
     pub fn read(self) -> anyhow::Result<()> {

@@ -11,17 +11,20 @@ mod export;
 mod json;
 mod manual;
 mod mapped;
+mod moment;
 mod output;
 mod reader;
 mod receiver;
 mod record;
 mod report;
 mod sampling;
+mod series;
 mod signals;
 mod source;
 mod terminal;
 mod units;
 mod view;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -42,6 +45,7 @@ Examples:
   unspool annotate parse                       see a function's hot lines
   unspool diff old.syscap unspool.syscap       see what a change has done
   unspool export -o flame.svg                  draw its flame graph
+  unspool watch --dir profiles                 keep the machine's last hour
   unspool doctor                               see what this machine allows
 
 Exit codes:
@@ -65,6 +69,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Record(record::Record),
+    Watch(watch::Watch),
     Report(report::Report),
     View(view::View),
     Annotate(annotate::Annotate),
@@ -88,6 +93,7 @@ fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
         Command::View(arguments) => arguments.read(keeper),
         Command::Annotate(arguments) => arguments.read(keeper),
         Command::Diff(arguments) => arguments.read(keeper),
+        Command::Watch(arguments) => arguments.read(keeper),
         Command::Dump(arguments) => arguments.read(),
         _ => anyhow::bail!("that is no job for a reader"),
     }
@@ -98,6 +104,14 @@ fn main() -> ExitCode {
     Keeper::serve_if_reader(read);
     match Cli::parse_from(agent::expand_alias(std::env::args_os())).command {
         Command::Record(arguments) => arguments.run(),
+        Command::Watch(arguments)
+            if std::env::args_os()
+                .next()
+                .is_some_and(|it| it == watch::sender::NAME) =>
+        {
+            arguments.be_sender()
+        }
+        Command::Watch(arguments) => exit::after(arguments.run()),
         Command::Report(arguments) => exit::after(arguments.run()),
         Command::Export(arguments) => exit::after(arguments.run()),
         Command::View(arguments) => exit::after(arguments.run()),

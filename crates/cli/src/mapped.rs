@@ -34,6 +34,9 @@ pub fn open(file: &File) -> anyhow::Result<Capture> {
         start != PERF_MAGIC,
         "it is perf's own file, which `perf report` reads; `unspool record` makes a capture"
     );
+    if start == crate::series::MAGIC {
+        return crate::series::join(file);
+    }
     Ok(match MappedFile::new(file) {
         Ok(mapped) if !mapped.is_empty() => Capture::from_storage(Mapped(mapped)),
         _ if file.metadata()?.is_file() && !start.is_empty() => Capture::from_file(file),

@@ -48,7 +48,7 @@ pub struct Sampling {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Via {
+pub enum Via {
     Auto,
     Local,
     Daemon,
@@ -91,10 +91,16 @@ impl Sampling {
             recorder = recorder.kernel_frames(false);
         }
         recorder = recorder.runtime_flags(!self.no_runtime_flags);
-        recorder.wall(self.wall).route(match self.via {
-            Via::Auto => Route::Auto,
-            Via::Local => Route::Local,
-            Via::Daemon => Route::Daemon,
-        })
+        recorder.wall(self.wall).route(self.via.into())
+    }
+}
+
+impl From<Via> for Route {
+    fn from(via: Via) -> Self {
+        match via {
+            Via::Auto => Self::Auto,
+            Via::Local => Self::Local,
+            Via::Daemon => Self::Daemon,
+        }
     }
 }

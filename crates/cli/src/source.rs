@@ -10,19 +10,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use unspool_capture::{Capture, State};
+use unspool_capture::{Account, Capture, State};
 use unspool_profile::{Filter, Memory, Profile, View};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
+use crate::moment::Moment;
 use crate::reader::{Keeper, Reader};
-use crate::{DEFAULT_CAPTURE, download_bar, mapped, terminal, units};
+use crate::{DEFAULT_CAPTURE, download_bar, mapped, series, terminal};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
 const MAX_WARNINGS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// The capture, from Unspool or Sysprof; - is standard input
+    /// The capture, from Unspool or Sysprof, or a folder of `unspool watch`; - is standard input
     #[arg(default_value = DEFAULT_CAPTURE)]
     file: PathBuf,
 
@@ -62,13 +63,13 @@ pub struct Selection {
     )]
     thread: Vec<String>,
 
-    /// Skip what came before this time from the start, such as 1.5s
-    #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Filters")]
-    from: Option<Duration>,
+    /// Skip what came before this time: from the start, such as 1.5s, or by the clock, such as 14:05 or '10m ago'
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, help_heading = "Filters")]
+    from: Option<Moment>,
 
-    /// Skip what came after this time from the start, such as 2m
-    #[arg(long, value_name = "TIME", value_parser = offset, help_heading = "Filters")]
-    to: Option<Duration>,
+    /// Skip what came after this time
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, help_heading = "Filters")]
+    to: Option<Moment>,
 
     /// Of a recording with --wall, keep only the time in these states
     #[arg(
@@ -157,13 +158,61 @@ enum Frames {
     All,
 }
 
-/// A time from the start, which unlike a length of time may be zero.
-fn offset(text: &str) -> Result<Duration, String> {
-    let is_zero = text.trim_end_matches(['m', 's']).parse() == Ok(0.0);
-    if is_zero {
-        Ok(Duration::ZERO)
-    } else {
-        units::duration(text)
+/// The times of `--from` and `--to`.
+#[derive(Clone, Default)]
+pub struct Span(pub [Option<Moment>; 2]);
+
+impl Span {
+    /// Opens a capture, or the part of a folder that has this span.
+    pub fn open(&self, path: &Path) -> anyhow::Result<File> {
+        // Times from the start count from the first interval that is read.
+        let is_by_clock = self.0.iter().flatten().all(|it| it.by_clock().is_some());
+        let [from, to] = self
+            .0
+            .each_ref()
+            .map(|it| it.as_ref().filter(|_| is_by_clock)?.by_clock());
+        if path.is_dir() {
+            series::send(path, from, to)
+        } else {
+            Ok(File::open(path)?)
+        }
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        let is_empty = match &self.0 {
+            [Some(Moment::Offset(from)), Some(Moment::Offset(to))] => from >= to,
+            [Some(from), Some(to)] => from
+                .by_clock()
+                .zip(to.by_clock())
+                .is_some_and(|(from, to)| from >= to),
+            _ => false,
+        };
+        anyhow::ensure!(!is_empty, "--from must be earlier than --to");
+        Ok(())
+    }
+
+    /// From the start of a capture, in the reader.
+    fn offsets(&self, capture: &Capture, keeper: &Keeper) -> anyhow::Result<[Option<Duration>; 2]> {
+        let mut account = Account::default();
+        capture.frames().take(1).for_each(|it| account.add(&it));
+        let offset = |moment: &Moment| match moment {
+            Moment::Offset(offset) => Ok(*offset),
+            Moment::Clock(text) => {
+                let began = unspool_profile::began(&account, capture.header())
+                    .context("the capture does not say when it began")?;
+                anyhow::Ok(
+                    keeper
+                        .clock(text)?
+                        .duration_since(began)
+                        .unwrap_or_default(),
+                )
+            }
+        };
+        let [from, to] = self
+            .0
+            .each_ref()
+            .map(|it| it.as_ref().map(offset).transpose());
+        Ok([from?, to?])
     }
 }
 
@@ -190,7 +239,11 @@ impl Input {
     }
 
     /// Starts a reader for the same command line, with the capture as its standard input.
-    pub fn start_reader(&self, debuginfod: Option<Debuginfod>) -> anyhow::Result<Reader> {
+    pub fn start_reader(
+        &self,
+        span: &Span,
+        debuginfod: Option<Debuginfod>,
+    ) -> anyhow::Result<Reader> {
         let path = self.path();
         let input = match (path.to_str(), File::open(path)) {
             (Some("-"), _) if io::stdin().is_terminal() => {
@@ -213,6 +266,9 @@ impl Input {
                     path.display()
                 )
             }
+            (_, Ok(_)) if path.is_dir() => {
+                span.open(path).with_context(|| self.cannot_read())?.into()
+            }
             (_, file) => file.with_context(|| self.cannot_read())?.into(),
         };
         Reader::start(same_job(), (input, Stdio::inherit()), debuginfod)
@@ -228,34 +284,44 @@ impl Input {
 impl Source {
     /// Checks the arguments, and starts a reader for them.
     pub fn start_reader(&self) -> anyhow::Result<Reader> {
-        self.input.start_reader(self.selection.check()?)
+        self.input
+            .start_reader(&self.selection.span(), self.selection.check()?)
     }
 
     /// Loads the profile in the reader.
     pub fn load(&self, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
-        self.selection.load(&self.input.open()?, keeper)
+        self.selection
+            .load(&self.input.open()?, &self.selection.span(), keeper)
     }
 }
 
 impl Selection {
+    pub fn span(&self) -> Span {
+        Span([self.from.clone(), self.to.clone()])
+    }
+
     /// Checks the arguments, and gives the servers that may be asked.
     pub fn check(&self) -> anyhow::Result<Option<Debuginfod>> {
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
             bail!("--debug-dir {} is not a folder", folder.display());
         }
-        if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
-            bail!("--from must be earlier than --to");
-        }
+        self.span().check()?;
         Ok(debuginfod().filter(|_| !self.no_debuginfod))
     }
 
     /// Loads the profile in the reader, and tells of names and filters that found nothing.
-    pub fn load(&self, capture: &Capture, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
+    pub fn load(
+        &self,
+        capture: &Capture,
+        span: &Span,
+        keeper: &Arc<Keeper>,
+    ) -> anyhow::Result<Profile> {
+        let [from, to] = span.offsets(capture, keeper)?;
         let filter = Filter {
             processes: self.process.clone(),
             threads: self.thread.clone(),
-            from: self.from,
-            to: self.to,
+            from,
+            to,
             states: self
                 .state
                 .iter()

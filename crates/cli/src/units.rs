@@ -25,6 +25,26 @@ pub fn size(text: &str) -> Result<u32, String> {
     scaled(text, factor).ok_or_else(|| "expected a size such as 16384, 16k or 16KiB".into())
 }
 
+/// Bytes on a disk: `500M`, `2G`, `1.5GiB`.
+pub fn large_size(text: &str) -> Result<u64, String> {
+    let lower = text.to_ascii_lowercase();
+    let stem = lower.trim_end_matches('b').trim_end_matches('i');
+    let power = ["k", "m", "g", "t"]
+        .iter()
+        .position(|unit| stem.ends_with(unit))
+        .map_or(0, |at| at as i32 + 1);
+    let number = stem[..stem.len() - usize::from(power > 0)]
+        .trim()
+        .parse::<f64>()
+        .ok();
+    let bytes = number
+        .map(|it| it * 1024_f64.powi(power))
+        .filter(|it| (1.0..1e18).contains(it));
+    bytes
+        .map(|it| it as u64)
+        .ok_or_else(|| "expected a size such as 500M or 2G".into())
+}
+
 /// Hertz: `999`, `4k`, `4kHz`.
 pub fn frequency(text: &str) -> Result<u32, String> {
     let factor = |unit: &str| match unit {

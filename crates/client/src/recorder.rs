@@ -134,6 +134,13 @@ impl Recorder {
         self
     }
 
+    /// Has a recording of everything come in intervals, as `unspool watch` reads it.
+    #[doc(hidden)]
+    pub fn interval(mut self, length: Duration) -> Self {
+        self.settings.interval = Some(length.as_millis().try_into().unwrap_or(u32::MAX));
+        self
+    }
+
     /// Has the kernel copy this many bytes of stack for each sample, from 512 to 65,536, unless
     /// [`Self::bpf`] is required. The default is the most that can be carried without loss.
     pub fn stack_size(mut self, bytes: u32) -> Self {

@@ -91,7 +91,9 @@ pub struct Couriers {
 
 impl Couriers {
     /// Loads the program for these CPUs. It runs once it has been attached to events.
-    pub fn open(cpus: &[i32], options: Options<'_>) -> Result<Self, BpfError> {
+    ///
+    /// `tells_cgroups` must be as for those events, whose layout the couriers share.
+    pub fn open(cpus: &[i32], options: Options<'_>, tells_cgroups: bool) -> Result<Self, BpfError> {
         if Version::running().may_deadlock() {
             return Err(BpfError::OldKernel);
         }
@@ -101,7 +103,9 @@ impl Couriers {
             kind: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_BPF_OUTPUT.into(),
             sample_period: 1,
-            sample_type: lean_fields(options.kernel) | field::RAW,
+            sample_type: lean_fields(options.kernel)
+                | field::RAW
+                | if tells_cgroups { field::CGROUP } else { 0 },
             read_format: sys::PERF_FORMAT_LOST.into(),
             clockid: Some(libc::CLOCK_MONOTONIC),
             sample_id_all: true,

@@ -33,7 +33,11 @@ pub struct Delivery<'a> {
 fn raw_data(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (_, size) = kind_and_size(*bytes.first_chunk()?);
-        bytes.split_off(..size)?.get(RAW_OFFSET + 4..)
+        let (len, data) = bytes
+            .split_off(..size)?
+            .get(RAW_OFFSET..)?
+            .split_first_chunk()?;
+        data.get(..u32::from_ne_bytes(*len) as usize)
     })
 }
 

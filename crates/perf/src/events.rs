@@ -119,7 +119,7 @@ fn couriers(
         waits,
         take: take(request, family.is_some()),
     };
-    Couriers::open(cpus, options)
+    Couriers::open(cpus, options, request.tells_cgroups)
 }
 
 /// Has the waits of the target's tasks traced, and returns what keeps that going.
@@ -200,6 +200,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         None => sizing::default_stack_size(frequency, cpus.len(), lockable),
     };
     let ring_size = match is_copied {
+        _ if request.is_lasting => sizing::lasting_ring_size(frequency, cpus.len(), lockable),
         true => sizing::ring_size(frequency, stack_size, cpus.len(), lockable),
         false => sizing::ring_size_for_bpf(frequency, cpus.len(), lockable),
     };
@@ -264,6 +265,9 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         attributes = without_stacks(&attributes, couriers::lean_fields(request.kernel));
         let half_a_ring = u32::try_from(ring_size / 2).unwrap_or(u32::MAX);
         (attributes.watermark, attributes.wakeup_events) = (true, half_a_ring.min(WAKING_BYTES));
+    }
+    if request.tells_cgroups {
+        attributes.sample_type |= field::CGROUP;
     }
     let opener = Opener {
         request,

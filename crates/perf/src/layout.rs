@@ -28,6 +28,8 @@ pub(crate) mod field {
     pub const BRANCH_STACK: u64 = sys::PERF_SAMPLE_BRANCH_STACK as u64;
     pub const REGS_USER: u64 = sys::PERF_SAMPLE_REGS_USER as u64;
     pub const STACK_USER: u64 = sys::PERF_SAMPLE_STACK_USER as u64;
+    /// Of the fields that we ask for, it comes last.
+    pub const CGROUP: u64 = sys::PERF_SAMPLE_CGROUP as u64;
 
     /// What is left to the kernel when BPF collects the stacks.
     pub const LEAN: u64 = IDENTIFIER | IP | TID | TIME;

@@ -218,8 +218,11 @@ impl Merger {
         self.lanes.iter().any(|lane| lane.queue.loss_ahead())
     }
 
-    /// How often a ring held bytes that frame no record.
-    pub fn corruptions(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.queue.corruptions).sum()
+    /// How often a ring held bytes that frame no record, since this was last asked.
+    pub fn corruptions(&mut self) -> u64 {
+        self.lanes
+            .iter_mut()
+            .map(|lane| std::mem::take(&mut lane.queue.corruptions))
+            .sum()
     }
 }

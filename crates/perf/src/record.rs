@@ -45,6 +45,13 @@ pub enum Record<'a> {
         /// The new task.
         child: Task,
     },
+    /// A cgroup was made.
+    Cgroup {
+        /// Its id.
+        id: u64,
+        /// Its path from the root of the hierarchy.
+        path: &'a [u8],
+    },
     /// A thread ended.
     Exit(Task),
     /// A thread left its CPU.
@@ -88,6 +95,8 @@ pub struct Sample<'a> {
     pub wait: Option<Wait>,
     /// The allocation that it stands for instead.
     pub block: Option<Block>,
+    /// The id of the thread's cgroup, or 0.
+    pub cgroup: u64,
     /// The address at which it ran.
     pub ip: Option<u64>,
     /// Whether it ran in user mode.
@@ -246,12 +255,18 @@ impl<'a> Record<'a> {
         let kind = fields.u32()?;
         let misc = u32::from(u16::from_ne_bytes(fields.array()?));
         fields.bytes(2)?;
+        let last_word = bytes.last_chunk().filter(|_| layout.has(field::CGROUP));
+        let cgroup = last_word.map_or(0, |word| u64::from_ne_bytes(*word));
         Some(match kind {
             _ if layout.courier.is_some_and(is_parcel) => match Delivery::decode(bytes)? {
-                Some(delivery) => Self::Sample(delivered(layout, misc, fields, delivery)?),
+                Some(delivery) => Self::Sample(delivered(layout, misc, fields, delivery, cgroup)?),
                 None => Self::Other,
             },
-            sys::PERF_RECORD_SAMPLE => Self::Sample(sample(layout, misc, fields)?),
+            sys::PERF_RECORD_SAMPLE => Self::Sample(sample(layout, misc, fields, cgroup)?),
+            sys::PERF_RECORD_CGROUP => Self::Cgroup {
+                id: fields.u64()?,
+                path: fields.text()?,
+            },
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
                 if misc & sys::PERF_RECORD_MISC_MMAP_DATA != 0 {
                     return Some(Self::Other);
@@ -333,7 +348,12 @@ fn map(kind: u32, misc: u32, mut fields: Fields<'_>) -> Option<Map<'_>> {
 }
 
 #[inline]
-fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Sample<'a>> {
+fn sample<'a>(
+    layout: &Layout,
+    misc: u32,
+    mut fields: Fields<'a>,
+    cgroup: u64,
+) -> Option<Sample<'a>> {
     fields.bytes(layout.size_of(field::IDENTIFIER))?;
     let ip = if layout.has(field::IP) {
         Some(fields.u64()?)
@@ -384,6 +404,7 @@ fn sample<'a>(layout: &Layout, misc: u32, mut fields: Fields<'a>) -> Option<Samp
         period,
         wait: None,
         block: None,
+        cgroup,
         // A chain that leaves out the kernel's frames must not have one put back.
         ip: ip.filter(|_| in_user_mode || !layout.has(field::CALLCHAIN)),
         in_user_mode,
@@ -409,6 +430,7 @@ fn delivered<'a>(
     misc: u32,
     mut fields: Fields<'a>,
     delivery: Delivery<'a>,
+    cgroup: u64,
 ) -> Option<Sample<'a>> {
     fields.bytes(layout.size_of(field::IDENTIFIER | field::IP))?;
     Some(Sample {
@@ -417,6 +439,7 @@ fn delivered<'a>(
         period: Some(delivery.last.weight()),
         wait: delivery.last.wait(),
         block: None,
+        cgroup,
         ip: None,
         in_user_mode: is_in_user_mode(misc),
         kernel_chain: &[],
@@ -485,6 +508,7 @@ pub(crate) fn append_trimmed(layout: &Layout, record: &[u8], out: &mut Vec<u8>) 
     out.extend_from_slice(user.stack);
     out.resize(start + stack_offset + room, 0);
     out.extend_from_slice(&(user.stack.len() as u64).to_ne_bytes());
+    out.extend_from_slice(&record[record.len() - layout.size_of(field::CGROUP)..]);
     let size = (out.len() - start) as u16;
     out[start + 6..start + HEADER_SIZE].copy_from_slice(&size.to_ne_bytes());
 }

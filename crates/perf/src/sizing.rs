@@ -57,6 +57,16 @@ pub fn ring_size_for_bpf(frequency: u32, rings: usize, lockable: Option<usize>) 
     ring_size(frequency, MAX_STACK_SIZE, rings, lockable)
 }
 
+/// As [`ring_size`], for a recording that is always on. At its usual rate all rings share 32 MiB,
+/// within these bounds for each.
+pub fn lasting_ring_size(frequency: u32, rings: usize, lockable: Option<usize>) -> usize {
+    let share = power_of_two_below((32 << 20) / rings.max(1)).clamp(512 << 10, 4 << 20);
+    let by_rate = ring_size(frequency, MAX_STACK_SIZE, rings, lockable);
+    share
+        .min(ring_size_for_bpf(frequency, rings, lockable))
+        .max(by_rate)
+}
+
 /// The largest stack copy that the rings carry without loss.
 pub fn default_stack_size(frequency: u32, rings: usize, lockable: Option<usize>) -> u32 {
     let mut size = MAX_STACK_SIZE;

@@ -3,7 +3,7 @@
 mod firefox;
 mod folded;
 mod page;
-mod pprof;
+pub(crate) mod pprof;
 pub(crate) mod svg;
 
 use std::io::{self, Read, Write};

@@ -6,10 +6,10 @@ mod calls;
 use std::hash::BuildHasher;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unspool_capture::{Account, Addresses, Body, Capture, StackEnd, Stamp, State, Subject};
+use unspool_capture::{Account, Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject};
 use unspool_symbols::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
@@ -34,8 +34,8 @@ const RECENT_SITES: usize = 1 << 16;
 /// A process, its epoch, and an address there.
 type AddressKey = (ProcessId, u32, Address);
 
-/// A process, a thread id, and their names.
-type ThreadKey<'a> = (ProcessId, i32, Option<&'a str>, Option<&'a [u8]>);
+/// A process, a thread id, their names, and the cgroup.
+type ThreadKey<'a> = (ProcessId, i32, Option<&'a str>, [Option<&'a [u8]>; 2]);
 
 struct Loader<'a> {
     index: &'a Index<'a>,
@@ -53,6 +53,14 @@ struct Loader<'a> {
     addresses: Vec<Address>,
     /// By a hash of the address.
     recent_sites: Vec<Option<(AddressKey, u32)>>,
+}
+
+/// When a capture's times count from, by the wall clock.
+pub fn began(account: &Account, header: &Header) -> Option<SystemTime> {
+    let exact = account.description.as_ref().and_then(|it| it.unix_time);
+    exact
+        .map(|it| SystemTime::UNIX_EPOCH + Duration::from_nanos(it))
+        .or(header.system_time())
 }
 
 impl Profile {
@@ -122,7 +130,7 @@ impl Profile {
                 merged_from,
                 ending: index.ending,
             },
-            started: header.system_time(),
+            started: began(&index.account, header),
             samples: loader.samples,
             stacks,
         };
@@ -264,9 +272,10 @@ impl Loader<'_> {
         let (pid, tid) = (stamp.pid, if tid > 0 { tid } else { stamp.pid });
         let program = self.index.process_name(process_id, stamp.time);
         let name = self.index.thread_name(tid, stamp.time);
+        let cgroup = self.index.cgroup(tid, stamp.time);
         *self
             .known_threads
-            .entry((process_id, tid, program, name))
+            .entry((process_id, tid, program, [name, cgroup]))
             .or_insert_with(|| {
                 let process = program.map_or_else(|| format!("[pid {pid}]"), str::to_owned);
                 let name = name.map_or_else(
@@ -278,6 +287,7 @@ impl Loader<'_> {
                     tid,
                     process,
                     name,
+                    cgroup: String::from_utf8_lossy(cgroup.unwrap_or_default()).into(),
                     process_id,
                 };
                 let program = self.programs.insert_full(thread.process.clone()).0;

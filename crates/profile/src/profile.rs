@@ -8,7 +8,7 @@ use unspool_symbols::{Frame, Function, Kind, Names, Options, ProcessId};
 use crate::trie::{Node, ROOT};
 use crate::{Amount, Summary, Waker};
 
-/// A thread, for as long as it and its process kept their names.
+/// A thread, for as long as it and its process kept their names and their cgroup.
 #[derive(Clone, Debug)]
 pub struct Thread {
     /// The process's id.
@@ -19,6 +19,8 @@ pub struct Thread {
     pub process: String,
     /// The thread's name, or else the program's.
     pub name: String,
+    /// The path of its cgroup, or nothing.
+    pub cgroup: String,
     pub(crate) process_id: ProcessId,
 }
 
@@ -100,7 +102,8 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     /// Sums, their unit, and what is missing.
     pub summary: Summary,
-    pub(crate) started: Option<SystemTime>,
+    /// When its times count from.
+    pub started: Option<SystemTime>,
     pub(crate) samples: Vec<Sample>,
     /// The keys of the root's children index the code's roots; all others are sites.
     pub(crate) stacks: Vec<Node>,

@@ -1,11 +1,13 @@
 //! The functions of one recording's languages, and the addresses that are made up for their lines.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_capture::{Function, JitNames, Role, Stamp, Writer};
 
+const FIRST_LABEL: u64 = JitNames::FIRST_ADDRESS + 1;
 /// The most pairs of a function and a line, and the most bytes for functions and for tables of lines.
 const MAX_LABELS: usize = 2 << 20;
 const MAX_TEXT: usize = 128 << 20;
@@ -94,7 +96,7 @@ impl Catalog {
             self.is_full |= self.labels.len() == MAX_LABELS;
             (!self.is_full).then(|| self.labels.insert_full((function, line)).0)
         });
-        JitNames::FIRST_ADDRESS + 1 + number.unwrap_or(0) as u64
+        FIRST_LABEL + number.unwrap_or(0) as u64
     }
 
     #[inline]
@@ -117,16 +119,36 @@ impl Catalog {
         self.labels.len() > self.written.max(1)
     }
 
-    /// Writes what the new addresses stand for. Sysprof reads only the JITMAP.
-    pub fn write_news(&mut self, writer: &mut Writer<impl Write>, stamp: Stamp) -> io::Result<()> {
+    /// Gives the addresses that are new since the last time.
+    pub fn take_news(&mut self) -> Range<u64> {
         let first = std::mem::replace(&mut self.written, self.labels.len());
-        for (number, &(function, line)) in (first..).zip(&self.labels[first..]) {
-            let address = JitNames::FIRST_ADDRESS + 1 + number as u64;
+        FIRST_LABEL + first as u64..FIRST_LABEL + self.written as u64
+    }
+
+    /// Writes what addresses stand for. Sysprof reads only the JITMAP.
+    pub fn write(
+        &self,
+        writer: &mut Writer<impl Write>,
+        stamp: Stamp,
+        addresses: impl IntoIterator<Item = u64>,
+    ) -> io::Result<()> {
+        for address in addresses {
+            let Some(&(function, line)) = self
+                .labels
+                .get_index(address.wrapping_sub(FIRST_LABEL) as usize)
+            else {
+                continue;
+            };
             let it = &self.functions[function as usize];
             let function = Function::new(it.role, &it.name).defined_at(&it.file, it.first_line);
             writer.code(stamp, &function, &[(address, line)])?;
             writer.jit_map(stamp, &[(address, &crate::jit::plain_name(&function))])?;
         }
         Ok(())
+    }
+
+    /// About the bytes that it takes.
+    pub fn memory(&self) -> usize {
+        self.text + self.tables + 24 * self.labels.len()
     }
 }

@@ -153,11 +153,11 @@ impl Loom {
         (length, is_all.is_none())
     }
 
-    /// What the recording has lacked.
-    pub fn shortfalls(&self) -> Vec<Shortfall> {
-        let counted = self.counts.iter();
+    /// What the recording has lacked since the last time.
+    pub fn shortfalls(&mut self) -> Vec<Shortfall> {
+        let counted = std::mem::take(&mut self.counts).into_iter();
         let counted =
-            counted.map(|((lack, runtime), &count)| Shortfall::new(*lack, count, &**runtime));
+            counted.map(|((lack, runtime), count)| Shortfall::new(lack, count, &*runtime));
         let full =
             (self.catalog.is_full).then(|| Shortfall::new(Lack::TooManyNames, 0, "the program"));
         counted.chain(full).collect()

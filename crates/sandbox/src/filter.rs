@@ -155,6 +155,20 @@ impl Filter {
         self.allow(&[call]).forbidden.insert(call, vec![vec![test]]);
     }
 
+    /// For a process that talks to the network. The C library's resolver may load any module, so this
+    /// only forbids what reaches other processes or privilege.
+    pub fn install_for_network() -> io::Result<()> {
+        let hostile = HOSTILE
+            .iter()
+            .filter(|it| ![libc::SYS_socket, libc::SYS_connect].contains(it));
+        apply(
+            hostile.map(|&call| (call, Vec::new())).collect(),
+            SeccompAction::KillProcess,
+            SeccompAction::Allow,
+        )
+        .map_err(|cause| io::Error::other(format!("cannot load the seccomp filter: {cause}")))
+    }
+
     /// Applies it to every thread.
     pub fn install(self) -> io::Result<()> {
         let missing = SeccompAction::Errno(libc::ENOSYS as u32);

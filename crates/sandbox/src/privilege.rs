@@ -13,7 +13,8 @@ fn during<T>(step: &str, result: Result<T, impl Into<io::Error>>) -> io::Result<
     result.map_err(|cause| io::Error::other(format!("{step}: {}", cause.into())))
 }
 
-fn unprivileged_account() -> (Uid, Gid) {
+/// Whom root becomes.
+pub fn unprivileged_account() -> (Uid, Gid) {
     let accounts = ["unspool", "nobody"]
         .into_iter()
         .filter_map(|name| User::from_name(name).ok()?);

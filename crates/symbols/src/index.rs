@@ -63,6 +63,7 @@ pub struct Index<'a> {
     /// The lives of each pid, by time.
     lives: FxHashMap<i32, Vec<ProcessId>>,
     thread_names: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
+    cgroups: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
 }
 
 impl<'a> Index<'a> {
@@ -86,6 +87,7 @@ impl<'a> Index<'a> {
             processes: Vec::new(),
             lives: FxHashMap::default(),
             thread_names: FxHashMap::default(),
+            cgroups: FxHashMap::default(),
         };
         let (mut changes, mut frames) = (Vec::new(), capture.frames());
         for frame in &mut frames {
@@ -147,6 +149,12 @@ impl<'a> Index<'a> {
                 Body::Process(command) => commands.push((self.current(stamp.pid), stamp, command)),
                 Body::Metadata(it) if it.id == metadata_id::THREAD.as_bytes() => {
                     self.thread_names
+                        .entry(stamp.pid)
+                        .or_default()
+                        .push((stamp.time, it.text));
+                }
+                Body::Metadata(it) if it.id == metadata_id::CGROUP.as_bytes() => {
+                    self.cgroups
                         .entry(stamp.pid)
                         .or_default()
                         .push((stamp.time, it.text));
@@ -278,6 +286,11 @@ impl<'a> Index<'a> {
         latest(names, time)
             .or(names.first().map(|first| &first.1))
             .copied()
+    }
+
+    /// The path of the cgroup that a thread was in at `time`, if the capture says.
+    pub fn cgroup(&self, tid: i32, time: i64) -> Option<&'a [u8]> {
+        latest(self.cgroups.get(&tid)?, time).copied()
     }
 
     /// A number that is the same at two times only if a process's addresses mean the same.

@@ -37,7 +37,7 @@ mod root;
 mod sites;
 mod sources;
 
-pub use debuginfod::{Debuginfod, Download};
+pub use debuginfod::{Debuginfod, Download, proxy_for};
 pub use files::{Artifact, Files, Order, OwnFiles, Wish};
 pub use finder::NoLines;
 pub use index::{Index, Module};

@@ -33,6 +33,7 @@ pub struct Attributes {
     /// `Some` sets `use_clockid`.
     pub clockid: Option<i32>,
     pub build_id: bool,
+    pub cgroup: bool,
     pub comm: bool,
     pub context_switch: bool,
     pub disabled: bool,
@@ -64,6 +65,7 @@ impl Attributes {
         attr.clockid = self.clockid.unwrap_or(0);
         attr.set_use_clockid(self.clockid.is_some().into());
         attr.set_build_id(self.build_id.into());
+        attr.set_cgroup(self.cgroup.into());
         attr.set_comm(self.comm.into());
         attr.set_context_switch(self.context_switch.into());
         attr.set_disabled(self.disabled.into());

@@ -14,6 +14,8 @@ const MAX_FAULTS: usize = 1024;
 pub(crate) struct Accounts {
     pub totals: Totals,
     pub ring_loss: RingLoss,
+    /// The counts that earlier intervals have had.
+    closed: Totals,
     /// Samples dropped since the capture last said so.
     unreported_drops: u64,
     /// Samples that came while their file was overdue noted no function.
@@ -27,6 +29,7 @@ impl Accounts {
         Self {
             totals: Totals::default(),
             ring_loss,
+            closed: Totals::default(),
             unreported_drops: 0,
             has_missed_a_file: false,
             faults,
@@ -67,7 +70,8 @@ impl Accounts {
     }
 
     pub fn bundled_names(&mut self, of_all_files: bool) {
-        self.totals.has_all_names = Some(of_all_files && !self.has_missed_a_file);
+        self.totals.has_all_names =
+            Some(!std::mem::take(&mut self.has_missed_a_file) && of_all_files);
     }
 
     /// Makes room in a full table by forgetting its rarer half.
@@ -79,20 +83,27 @@ impl Accounts {
         }
     }
 
+    /// Ends the recording, or one of its intervals.
     pub fn close(&mut self, output: &mut Output, time: u64) {
         self.report_losses(output, time);
         self.totals.lost_records = self.ring_loss.other_records();
         self.totals.loss_is_estimate = self.ring_loss.is_estimate();
-        if let skipped @ 1.. = self.totals.skipped_by_kernel {
+        let mut totals = self.totals.clone();
+        totals.combine(
+            &std::mem::replace(&mut self.closed, self.totals.clone()),
+            u64::saturating_sub,
+        );
+        self.totals.shortfalls.clear();
+        if let skipped @ 1.. = totals.skipped_by_kernel {
             output.write(|writer| writer.loss(Stamp::at(time as i64), Loss::InKernel(skipped)));
         }
         let fault = |((code, path), samples): ((u16, Rc<[u8]>), u64)| {
             Fault::new(StackEnd::from_code(code), samples, path.to_vec())
         };
-        self.totals.faults = self.faults.drain().map(fault).collect();
-        self.totals
+        totals.faults = self.faults.drain().map(fault).collect();
+        totals
             .faults
             .sort_by(|a, b| (b.samples, &a.path).cmp(&(a.samples, &b.path)));
-        output.write(|writer| writer.totals(Stamp::at(time as i64), &self.totals));
+        output.write(|writer| writer.totals(Stamp::at(time as i64), &totals));
     }
 }

@@ -73,11 +73,12 @@ impl BusyTime {
         Some((clock::now(), idle.saturating_mul(TICK)))
     }
 
-    /// The nanoseconds since the start, and by how many they may be too high.
-    pub fn stop(&self) -> Option<(u64, u64)> {
+    /// The nanoseconds since the start or the last lap, and by how many they may be too high.
+    pub fn lap(&mut self) -> Option<(u64, u64)> {
         let ((now, idle), cpus) = (self.read()?, self.cpus.len() as u64);
         let capacity = (now - self.start.0) * cpus;
         let busy = capacity.saturating_sub(idle.saturating_sub(self.start.1));
+        self.start = (now, idle);
         Some((busy, capacity / WAKING_PART + 2 * TICK * cpus))
     }
 }

@@ -15,6 +15,11 @@ pub(crate) fn now() -> u64 {
     read(ClockId::CLOCK_MONOTONIC)
 }
 
+/// The nanoseconds from 1970 to a monotonic time that is not long ago.
+pub(crate) fn unix_time(time: u64) -> u64 {
+    read(ClockId::CLOCK_REALTIME).saturating_sub(now().saturating_sub(time))
+}
+
 /// The monotonic time of a file's timestamp. It is 0 before boot, and `None` in the future.
 pub(crate) fn from_wall_time(nanoseconds: i128) -> Option<u64> {
     let age = i128::from(read(ClockId::CLOCK_REALTIME)) - nanoseconds;

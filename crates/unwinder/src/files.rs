@@ -26,6 +26,9 @@ const MAX_TABLE_MEMORY: usize = 1 << 30;
 const KEPT_UNUSED: u64 = 10 * SECOND;
 /// ...unless more than this many are unused.
 const MAX_UNUSED_FILES: usize = 256;
+/// In a recording in intervals, few samples must do to keep a file, and memory must stay small.
+const KEPT_IN_INTERVALS: u64 = 60 * SECOND;
+const MAX_UNUSED_MEMORY_IN_INTERVALS: usize = 16 << 20;
 /// A file that was written this recently, and is no larger than this, is being worked on.
 const FRESH_FOR: u64 = 600 * SECOND;
 const MAX_FRESH_SIZE: i64 = 32 << 20;
@@ -305,7 +308,7 @@ impl Files {
     }
 
     /// The files to let go of, given that those in use have just had `last_used` set to `now`.
-    pub fn expired(&self, now: u64) -> Vec<FileId> {
+    pub fn expired(&self, now: u64, is_in_intervals: bool) -> Vec<FileId> {
         // Our own vDSO cannot be opened again.
         let own_vdso = self.find(&Key::Vdso { is_32_bit: false });
         let unused = self
@@ -316,9 +319,24 @@ impl Files {
             .map(|(&id, loaded)| (now - loaded.last_used, id))
             .collect();
         unused.sort_unstable();
+        let (oldest, mut room) = match is_in_intervals {
+            true => (KEPT_IN_INTERVALS, MAX_UNUSED_MEMORY_IN_INTERVALS),
+            false => (KEPT_UNUSED, usize::MAX),
+        };
+        // What the last interval has used will mostly be used again.
+        let fits = |&&(age, id): &&(u64, FileId)| {
+            let size = self.loaded[&id].memory() * usize::from(age >= KEPT_UNUSED);
+            age < oldest
+                && room
+                    .checked_sub(size)
+                    .inspect(|&left| room = left)
+                    .is_some()
+        };
         let kept = unused
-            .partition_point(|&(age, _)| age < KEPT_UNUSED)
-            .min(MAX_UNUSED_FILES);
+            .iter()
+            .take(MAX_UNUSED_FILES)
+            .take_while(fits)
+            .count();
         unused[kept..].iter().map(|&(_, id)| id).collect()
     }
 

@@ -42,6 +42,17 @@ impl HitMap {
         }
     }
 
+    /// Takes [`Self::spans`], and starts over.
+    pub fn take_spans(&self) -> Vec<Range<u64>> {
+        let spans = self.spans();
+        // Pages that were never touched should stay so.
+        self.bits
+            .iter()
+            .filter(|it| it.get() != 0)
+            .for_each(|it| it.set(0));
+        spans
+    }
+
     pub fn memory(&self) -> usize {
         size_of_val(&self.bits[..])
     }

@@ -1,7 +1,7 @@
 //! Bundling the names of what was sampled: file by file as each is let go of, and the rest at the end.
 
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use unspool_capture::bundle::{self, FileNames, NamedFunction, SymbolEncoder};
 use unspool_capture::{Severity, Stamp};
@@ -9,7 +9,7 @@ use unspool_capture::{Severity, Stamp};
 use crate::clock::{self, SECOND};
 use crate::files::{FileId, Loaded};
 use crate::flow::Flow;
-use crate::names::{KernelHits, KernelSymbols, ProcessSymbols, name_hits, read_names};
+use crate::names::{KernelHits, KernelSymbols, ProcessSymbols, Sought, name_hits, read_names};
 use crate::workers::{Subject, Ticket};
 
 /// The end of a recording waits this long for the names in one file.
@@ -30,15 +30,22 @@ struct Kallsyms {
     is_whole: bool,
 }
 
+/// A worker's job.
+fn with_functions(mut names: FileNames, sought: Option<Sought>) -> (FileNames, Vec<NamedFunction>) {
+    let named = sought.map(name_hits).unwrap_or_default();
+    names.functions = named.functions;
+    (names, named.origins)
+}
+
 pub(crate) struct Namer {
-    kallsyms: Option<KernelSymbols>,
+    kallsyms: Option<Arc<Mutex<KernelSymbols>>>,
     namings: Vec<Naming>,
 }
 
 impl Namer {
     pub fn new(kallsyms: Option<KernelSymbols>) -> Self {
         Self {
-            kallsyms,
+            kallsyms: kallsyms.map(|it| Arc::new(Mutex::new(it))),
             namings: Vec::new(),
         }
     }
@@ -65,35 +72,80 @@ impl Namer {
         let subject = flow.tracker.files.loaded.get(&id)?.opened.version.subject();
         flow.workers.can_take(subject).then_some(())?;
         flow.tracker.settle_hits();
+        let mut loaded = flow.tracker.files.remove(id)?;
+        let (names, paths) = (Self::about(&loaded), std::mem::take(&mut loaded.paths));
         let Loaded {
             opened,
-            symbols,
-            build_id,
-            paths,
+            mut symbols,
             hits,
             ..
-        } = flow.tracker.files.remove(id)?;
+        } = loaded;
         let ticket = flow.workers.submit(subject, move |_| {
-            let mut names = FileNames::default();
-            (names.inode, names.changed) = (opened.version.inode, opened.changed);
-            let named = name_hits(&hits, opened, symbols);
-            (names.functions, names.build_id) = (named.functions, build_id);
-            (names, named.origins)
+            with_functions(names, Sought::take(&hits, &opened, &mut symbols))
         })?;
-        let names = flow.wait_for(
-            &ticket,
-            if flow.ending.is_some() {
-                MAX_NAMING_WAIT
-            } else {
-                SECOND / 10
-            },
-        );
-        let naming = Naming { id, paths, ticket };
-        match names {
+        let limit = if flow.ending.is_some() {
+            MAX_NAMING_WAIT
+        } else {
+            SECOND / 10
+        };
+        self.await_names(flow, Naming { id, paths, ticket }, limit);
+        Some(())
+    }
+
+    fn about(loaded: &Loaded) -> FileNames {
+        let mut names = FileNames::default();
+        (names.inode, names.changed) = (loaded.opened.version.inode, loaded.opened.changed);
+        names.build_id.clone_from(&loaded.build_id);
+        names
+    }
+
+    fn await_names(&mut self, flow: &mut Flow, naming: Naming, limit: u64) {
+        match flow.wait_for(&naming.ticket, limit) {
             Some(names) => Self::write_names(flow, &naming, names),
             None => self.namings.push(naming),
         }
+    }
+
+    /// Names what has been hit in a file that stays. None means that its file system has stalled.
+    fn name_so_far(&mut self, flow: &mut Flow, id: FileId) -> Option<()> {
+        let loaded = flow.tracker.files.loaded.get_mut(&id)?;
+        let (subject, paths) = (
+            loaded.opened.version.subject(),
+            std::mem::take(&mut loaded.paths),
+        );
+        if let Some(sought) = Sought::take(&loaded.hits, &loaded.opened, &mut loaded.symbols) {
+            let names = Self::about(loaded);
+            let ticket = flow
+                .workers
+                .submit(subject, move |_| with_functions(names, Some(sought)))?;
+            self.await_names(flow, Naming { id, paths, ticket }, SECOND);
+        }
         Some(())
+    }
+
+    /// Writes all the names of an interval, and keeps the files.
+    pub fn end_interval(&mut self, flow: &mut Flow, stamp: Stamp) {
+        let kallsyms = self.start_on_kallsyms(flow);
+        flow.tracker.settle_hits();
+        let placed = flow
+            .tracker
+            .files
+            .loaded
+            .iter()
+            .filter(|it| !it.1.paths.is_empty());
+        let placed = Vec::from_iter(placed.map(|it| *it.0));
+        let unnamed = placed
+            .into_iter()
+            .filter(|&id| self.name_so_far(flow, id).is_none())
+            .count();
+        self.collect_namings(flow);
+        flow.tracker
+            .accounts
+            .bundled_names(unnamed + self.namings.len() == 0);
+        if let Some(kallsyms) = kallsyms {
+            Self::bundle_kallsyms(flow, stamp, kallsyms);
+            flow.tracker.kernel_hits = Some(KernelHits::new());
+        }
     }
 
     pub fn collect_namings(&mut self, flow: &mut Flow) {
@@ -122,7 +174,9 @@ impl Namer {
             .paths
             .first()
             .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
-        notes.functions(naming.id, file_name.unwrap_or_default(), &names.functions);
+        if flow.tracker.interval.is_none() {
+            notes.functions(naming.id, file_name.unwrap_or_default(), &names.functions);
+        }
         let inode = names.inode;
         let functions = std::mem::take(&mut names.functions);
         for (file, functions) in [
@@ -146,14 +200,19 @@ impl Namer {
 
     /// Has a worker list the kernel's symbols, if they are to be bundled.
     fn start_on_kallsyms(&mut self, flow: &mut Flow) -> Option<Kallsyms> {
-        let symbols = self.kallsyms.take()?;
+        let symbols = self.kallsyms.clone()?;
         let is_whole = flow.tracker.kernel_hits.is_none();
         let hits = flow
             .tracker
             .kernel_hits
             .take()
             .and_then(KernelHits::into_sorted);
-        let job = move |_: &_| symbols.read(hits.as_deref());
+        let job = move |_: &_| {
+            symbols
+                .lock()
+                .map(|mut it| it.read(hits.as_deref()))
+                .unwrap_or_default()
+        };
         Some(Kallsyms {
             ticket: flow.workers.submit(Subject::Process(0), job),
             is_whole,

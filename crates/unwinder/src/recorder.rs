@@ -20,12 +20,13 @@ use crate::fetcher::{Fetcher, MAX_ATTEMPTS};
 use crate::files::{Key, Opened};
 use crate::flow::{Ending, Flow, Pace};
 use crate::namer::Namer;
-use crate::names::{KernelHits, KernelSymbols, Notes, name_ended_jits};
+use crate::names::{KernelHits, KernelSymbols, Notes, name_ended_jits, name_running_jits};
 use crate::output::Output;
 use crate::preload::{Arena, Preload};
 use crate::ring_loss::RingLoss;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
+use crate::track::interval::Interval;
 use crate::track::watch::Watch;
 use crate::waiting::{self, Scan};
 use crate::workers::Workers;
@@ -88,6 +89,17 @@ pub struct Recorder {
     /// Whether the events only count page faults.
     counts_faults: bool,
     cpu_counters: Option<CpuCounters>,
+    intervals: Option<Intervals>,
+    /// What the events had counted when the last interval ended.
+    counted: u64,
+}
+
+/// How a recording that is always on is cut up.
+struct Intervals {
+    /// Each starts with it.
+    description: Description,
+    length: u64,
+    due: u64,
 }
 
 /// The vDSO has no file, so a copy of ours stands in for one.
@@ -109,9 +121,14 @@ impl Recorder {
         description.boot_id = Some(boot_id.unwrap_or_default().trim().into());
         description.version = Some(env!("CARGO_PKG_VERSION").into());
         description.arch = Some(std::env::consts::ARCH.into());
+        description.unix_time = Some(clock::unix_time(now));
         let stamp = Stamp::at(now as i64);
         output.write(|writer| writer.description(stamp, &description));
-        if let Ok(mounts) = fs::read("/proc/mounts") {
+        let interval = description
+            .settings
+            .interval
+            .map(|it| u64::from(it) * 1_000_000);
+        if let (None, Ok(mounts)) = (interval, fs::read("/proc/mounts")) {
             output.write(|writer| writer.file(stamp, "/proc/mounts", &mounts));
         }
         let bundles_names = setup.spool.is_some();
@@ -134,6 +151,7 @@ impl Recorder {
         tracker.hints.iter().for_each(|it| it.begin(now));
         tracker.loom.has_waits = description.waits.is_some();
         tracker.awaits_exec = setup.awaits_exec;
+        tracker.interval = interval.map(|_| Interval::new());
         let tick = period.filter(|_| description.waits == Some(Waits::Polled));
         let user_period = tick.filter(|_| description.samples_kernel == Some(false));
         tracker.watch = tick.map(|it| Watch::new(it.saturating_mul(PERIODS_PER_LOOK), user_period));
@@ -147,12 +165,15 @@ impl Recorder {
             .flatten();
         let flow = Flow {
             arena: setup.arena.map(Rc::new),
-            pace: Pace::new(
-                smallest_ring.unwrap_or(0),
-                known_rate,
-                description.settings.stack_size.unwrap_or(0),
-                is_packets,
-            ),
+            pace: match (interval, description.settings.stack_size.unwrap_or(0)) {
+                (Some(_), _) => Pace::leisurely(),
+                (_, stack_size) => Pace::new(
+                    smallest_ring.unwrap_or(0),
+                    known_rate,
+                    stack_size,
+                    is_packets,
+                ),
+            },
             merger,
             tracker,
             events: setup.events,
@@ -188,6 +209,12 @@ impl Recorder {
             began: now,
             last_sweep: now,
             scans: setup.scans,
+            intervals: interval.map(|length| Intervals {
+                description,
+                length,
+                due: now + length,
+            }),
+            counted: 0,
         })
     }
 
@@ -217,9 +244,49 @@ impl Recorder {
             }
             scan = scan.and_then(|it| it.advance(&mut self.flow, &mut self.fetcher));
             self.keep_house();
-            self.flow.sleep(if scan.is_some() { 0 } else { next_look });
+            let next_interval = self.keep_intervals();
+            self.flow.sleep(if scan.is_some() {
+                0
+            } else {
+                next_look.min(next_interval)
+            });
         }
         self.finish(last_scan)
+    }
+
+    /// Ends an interval with the last batch if that is due, and says when the next is. The events
+    /// run on, so what comes meanwhile is the next one's.
+    fn keep_intervals(&mut self) -> u64 {
+        let time = self.flow.tracker.now;
+        let Some(mut intervals) = self.intervals.take_if(|it| time >= it.due) else {
+            return self.intervals.as_ref().map_or(u64::MAX, |it| it.due);
+        };
+        self.end_interval(time);
+        self.flow.tracker.begin_interval();
+        intervals.description.unix_time = Some(clock::unix_time(time));
+        self.flow
+            .tracker
+            .output
+            .write(|writer| writer.description(Stamp::at(time as i64), &intervals.description));
+        self.flow.send();
+        intervals.due += ((time - intervals.due) / intervals.length + 1) * intervals.length;
+        self.intervals.insert(intervals).due
+    }
+
+    fn end_interval(&mut self, time: u64) {
+        let busy = self.busy_time.as_mut().and_then(BusyTime::lap);
+        self.count(busy);
+        let (flow, stamp) = (&mut self.flow, Stamp::at(time as i64));
+        // A gap that is still open is told by the ring itself, later.
+        if flow.ending.is_some() || !flow.merger.loss_ahead() {
+            flow.count_unreported_loss();
+        }
+        name_ended_jits(flow);
+        name_running_jits(flow);
+        flow.tracker.name_labels(stamp);
+        self.namer.end_interval(flow, stamp);
+        flow.tracker.accounts.totals.shortfalls = flow.tracker.loom.shortfalls();
+        flow.close_accounts(time);
     }
 
     fn read_batch(&mut self) {
@@ -273,7 +340,7 @@ impl Recorder {
             name_ended_jits(flow);
             flow.tracker.watch.iter_mut().for_each(|it| it.sweep(now));
             self.fetcher.forget_mounts(flow);
-            let expired = flow.tracker.files.expired(now);
+            let expired = flow.tracker.files.expired(now, self.intervals.is_some());
             for id in expired.into_iter().take(MAX_RETIRED_PER_SWEEP) {
                 self.namer.retire(flow, id);
             }
@@ -303,6 +370,8 @@ impl Recorder {
             true => events.count_of_side_band(),
             false => events.count(),
         };
+        let counted =
+            counted.map(|all| all.saturating_sub(std::mem::replace(&mut self.counted, all)));
         let has_own_events = self.target == Some(Target::Processes) && !self.picks_tasks;
         totals.tasks = u64::from(has_own_events) * (totals.tasks + events.threads() as u64);
         if self.counts_faults {
@@ -349,8 +418,12 @@ impl Recorder {
             .hints
             .iter()
             .for_each(|it| it.end(end_time));
-        if self.flow.is_writable() {
-            let busy = self.busy_time.as_ref().and_then(BusyTime::stop);
+        if self.flow.is_writable() && self.intervals.is_some() {
+            self.read_batch();
+            self.end_interval(end_time);
+            self.flow.flush();
+        } else if self.flow.is_writable() {
+            let busy = self.busy_time.as_mut().and_then(BusyTime::lap);
             self.read_batch();
             self.end_waits(scan, end_time);
             self.count(busy);
@@ -368,13 +441,7 @@ impl Recorder {
             let shortfalls = flow.tracker.loom.shortfalls();
             flow.tracker.accounts.totals.shortfalls.extend(shortfalls);
             self.namer.finish(flow, stamp);
-            let Tracker {
-                accounts, output, ..
-            } = &mut flow.tracker;
-            if let Some(Ending::Finish(failure)) = &flow.ending {
-                accounts.totals.failure.clone_from(failure);
-            }
-            accounts.close(output, end_time);
+            flow.close_accounts(end_time);
             flow.flush();
         }
         let output = &mut self.flow.tracker.output;

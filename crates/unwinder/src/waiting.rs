@@ -32,7 +32,11 @@ fn fetch<T: Send + 'static>(
     flow.wait_for(&ticket, MAX_STALL)
 }
 
-fn ask<T: DeserializeOwned + Send + 'static>(flow: &mut Flow, request: Request) -> Option<T> {
+/// Makes a request whose answer is a file of data.
+pub(crate) fn ask<T: DeserializeOwned + Send + 'static>(
+    flow: &mut Flow,
+    request: Request,
+) -> Option<T> {
     fetch(flow, move |lane| {
         let mut bytes = Vec::new();
         let file = File::from(lane.ask(&request).ok()?.ok()?.pop()?);

@@ -61,7 +61,10 @@ impl Annotate {
 
     pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
         let capture = self.source.input.open()?;
-        let profile = self.source.selection.load(&capture, keeper)?;
+        let profile =
+            self.source
+                .selection
+                .load(&capture, &self.source.selection.span(), keeper)?;
         let ranking = Ranking {
             profile: &profile,
             order: Order::Total,

@@ -2,20 +2,21 @@
 
 mod table;
 
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use unspool_profile::diff::{self, Change, Row, Verdict};
 use unspool_profile::{Format, Syntax};
 
 use crate::export::{self, buffered};
+use crate::moment::{self, Moment};
 use crate::output::cannot_write;
 use crate::reader::{Keeper, News, Reader};
-use crate::source::{Selection, same_job};
+use crate::source::{Selection, Span, same_job};
 use crate::{exit, mapped, terminal};
 use table::Table;
 
@@ -26,6 +27,7 @@ Examples:
   unspool diff old.syscap new.syscap
   unspool diff old.syscap new.syscap -o change.svg
   unspool diff --before old-*.syscap --after new-*.syscap --fail-above 10
+  unspool diff /var/lib/unspool-watch --from '5m ago'    against the five minutes before
 
 Record the same work on both sides. Three or more recordings on each show how much runs differ.";
 
@@ -34,10 +36,10 @@ Record the same work on both sides. Three or more recordings on each show how mu
 #[command(after_help = EXAMPLES)]
 pub struct Diff {
     /// The capture from before the change
-    #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"], requires = "second")]
+    #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"])]
     first: Option<PathBuf>,
 
-    /// The capture from after it
+    /// The capture from after it; without one, two parts of the first are compared
     #[arg(value_name = "AFTER")]
     second: Option<PathBuf>,
 
@@ -48,6 +50,15 @@ pub struct Diff {
     /// Several captures from after it
     #[arg(long, value_name = "FILE", num_args = 1.., requires = "before")]
     after: Vec<PathBuf>,
+
+    /// For the side before the change, in place of --from [default with one capture or folder: as long
+    /// before --from as --to is after it]
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, help_heading = "Filters")]
+    before_from: Option<Moment>,
+
+    /// For that side, in place of --to [default with one capture or folder: --from]
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, help_heading = "Filters")]
+    before_to: Option<Moment>,
 
     /// Write JSON, with every function
     #[arg(long)]
@@ -101,7 +112,61 @@ impl Diff {
     /// Each with whether it is from after the change.
     fn captures(&self) -> impl Iterator<Item = (&PathBuf, bool)> {
         let before = self.first.iter().chain(&self.before).map(|it| (it, false));
-        before.chain(self.second.iter().chain(&self.after).map(|it| (it, true)))
+        before.chain(
+            self.second
+                .iter()
+                .chain(self.only())
+                .chain(&self.after)
+                .map(|it| (it, true)),
+        )
+    }
+
+    /// The capture or the folder that is on both sides.
+    fn only(&self) -> Option<&PathBuf> {
+        self.first.as_ref().filter(|_| self.second.is_none())
+    }
+
+    /// The times of the two sides. `clock` reads one by the user's clock.
+    fn spans(
+        &self,
+        clock: impl Fn(&str) -> anyhow::Result<SystemTime>,
+    ) -> anyhow::Result<[Span; 2]> {
+        let after @ Span([from, to]) = &self.selection.span();
+        let usual = match (self.only(), from, to) {
+            (None, ..) => [from.clone(), to.clone()],
+            (_, None, _) => {
+                bail!("give a second capture, or with --from the time at which the change came")
+            }
+            (_, Some(Moment::Offset(from)), Some(Moment::Offset(to))) => {
+                [(*from * 2).saturating_sub(*to), *from].map(|it| Some(Moment::Offset(it)))
+            }
+            (_, Some(Moment::Clock(start)), None | Some(Moment::Clock(_))) => {
+                let (start, end) = (
+                    clock(start)?,
+                    clock(if let Some(Moment::Clock(end)) = to {
+                        end
+                    } else {
+                        "now"
+                    })?,
+                );
+                let earlier = start.checked_sub(end.duration_since(start).unwrap_or_default());
+                [
+                    earlier
+                        .and_then(|it| jiff::Timestamp::try_from(it).ok())
+                        .map(|it| Moment::Clock(it.to_string())),
+                    from.clone(),
+                ]
+            }
+            _ => [None, from.clone()],
+        };
+        let [from, to] = usual;
+        Ok([
+            Span([
+                self.before_from.clone().or(from),
+                self.before_to.clone().or(to),
+            ]),
+            after.clone(),
+        ])
     }
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
@@ -120,15 +185,16 @@ impl Diff {
             );
             export::check(output, self.force)?;
         }
+        let spans = self.spans(|text| moment::resolve(text).context("that is no time"))?;
+        spans.iter().try_for_each(Span::check)?;
         let reader = Reader::start(
             same_job(),
             (Stdio::null(), Stdio::inherit()),
             self.selection.check()?,
         )?;
-        for (path, _) in self.captures() {
-            reader.give(
-                File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
-            )?;
+        for (path, is_after) in self.captures() {
+            let file = spans[usize::from(is_after)].open(path);
+            reader.give(file.with_context(|| format!("cannot read {}", path.display()))?)?;
         }
         match &self.output {
             Some(output) => export::serve_until(&reader, output, self.force, verdict),
@@ -140,13 +206,14 @@ impl Diff {
         // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
         self.selection.no_inlines = !self.inlines;
         let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
+        let spans = self.spans(|text| Ok(keeper.clock(text)?))?;
         for (path, is_after) in self.captures() {
             let name = terminal::printable(&*path.to_string_lossy());
             let capture = mapped::open(&keeper.next_file()?)
                 .with_context(|| format!("cannot read {name}"))?;
             let profile = self
                 .selection
-                .load(&capture, keeper)
+                .load(&capture, &spans[usize::from(is_after)], keeper)
                 .with_context(|| name.clone())?;
             if self.inlines && !profile.names().warnings.is_empty() {
                 notes.push(format!("{name}: where a file is missing, so are its inlined functions, which then seem to have changed"));

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
 
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -101,6 +102,12 @@ impl Keeper {
     pub fn next_file(&self) -> io::Result<File> {
         let file = self.ask::<()>(News::WantsFiles)?.1.pop();
         Ok(file.ok_or(io::ErrorKind::NotFound)?.into())
+    }
+
+    /// The time that a [`Moment::Clock`](crate::moment::Moment::Clock) stands for.
+    pub fn clock(&self, text: &str) -> io::Result<SystemTime> {
+        let (time, _): (Option<_>, _) = exchange(&self.lock(), &Request::Clock(text.into()))?;
+        time.ok_or_else(|| io::Error::other(format!("{text} is no time on this machine's clock")))
     }
 
     pub fn tell(&self, news: News) -> io::Result<()> {

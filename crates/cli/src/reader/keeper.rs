@@ -25,7 +25,7 @@ const VARIABLES: [&str; 7] = [
     "RUST_BACKTRACE",
 ];
 /// It ends with its keeper and not before, and a file that is too large is an error of writing.
-const IGNORED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
+pub const IGNORED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
 
 /// A running reader. Dropping this kills it.
 pub struct Reader {
@@ -88,6 +88,7 @@ impl Reader {
                 });
                 self.answer(&Offer::End(warnings), &[])?;
             }
+            Some(Request::Clock(text)) => self.answer(&crate::moment::resolve(&text), &[])?,
             Some(Request::Tell(news)) => return Ok(Turn::Told(news)),
             Some(Request::Done(None)) => return Ok(Turn::Done),
             Some(Request::Done(Some(cause))) => bail!(cause),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use unspool_symbols::{Order, Wish};
 
 pub use confined::Keeper;
-pub use keeper::{Reader, Turn};
+pub use keeper::{IGNORED, Reader, Turn};
 
 /// The reader's `argv[0]`. The number of its socket comes next, and then its job.
 const NAME: &str = "unspool-reader";
@@ -24,6 +24,8 @@ enum Request {
     Open(Wish),
     /// Answered by [`Offer`]s, of which the reader takes or leaves each file.
     Download(Order),
+    /// Answered by the time that this text stands for on the user's clock.
+    Clock(String),
     Tell(News),
     /// Its job is over, with this error if it failed.
     Done(Option<String>),
@@ -64,6 +66,14 @@ pub enum News {
     WantsOutcome,
     /// Something has become slower than is allowed.
     TooSlow,
+    /// It wants a file for an interval of so many bytes.
+    WantsDraft(u64),
+    /// It has written that file, or has failed to.
+    Drafted {
+        is_whole: bool,
+    },
+    /// It wants the list of the kubelet's containers.
+    WantsContainers,
 }
 
 /// How far a recording has come.

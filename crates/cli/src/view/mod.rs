@@ -2,6 +2,8 @@
 
 mod server;
 
+pub use server::requested_path;
+
 use std::fs::File;
 use std::process::{Command, Stdio};
 use std::sync::Arc;

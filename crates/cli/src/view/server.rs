@@ -38,7 +38,7 @@ fn is_same(a: &str, b: &str) -> bool {
 }
 
 /// What a GET asks for.
-fn path_of(stream: &mut TcpStream) -> Option<String> {
+pub fn requested_path(stream: &mut TcpStream) -> Option<String> {
     let (mut bytes, mut len, deadline) = (vec![0; MAX_REQUEST], 0, Instant::now() + PATIENCE);
     loop {
         stream
@@ -81,7 +81,7 @@ impl Server {
     }
 
     fn answer(&self, mut stream: TcpStream, page: &[u8]) -> io::Result<()> {
-        let path = path_of(&mut stream).unwrap_or_default();
+        let path = requested_path(&mut stream).unwrap_or_default();
         let (status, body) = if is_same(&path, &self.token) {
             (
                 "200 OK\r\nContent-Type: text/html; charset=utf-8".into(),

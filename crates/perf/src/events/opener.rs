@@ -78,6 +78,7 @@ type Opened = Result<(Vec<Event>, Vec<Event>), OpenError>;
 impl Opener<'_> {
     fn telling_all(&self, base: &Attributes) -> Attributes {
         Attributes {
+            cgroup: self.request.tells_cgroups,
             comm: true,
             mmap: true,
             mmap2: true,

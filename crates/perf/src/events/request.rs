@@ -50,6 +50,10 @@ pub struct Request<'a> {
     pub kernel: bool,
     /// Who takes the stacks.
     pub stacks: Stacks,
+    /// Whether it is to run without end, and so gets small rings.
+    pub is_lasting: bool,
+    /// Whether each sample says which cgroup it is in.
+    pub tells_cgroups: bool,
 }
 
 /// Who takes a recording's stacks.
@@ -137,6 +141,8 @@ impl<'a> Request<'a> {
             stack_size: None,
             kernel: false,
             stacks: Stacks::Copied,
+            is_lasting: false,
+            tells_cgroups: false,
         }
     }
 

@@ -119,6 +119,8 @@ struct Function {
 
 struct Encoder<'a> {
     profile: &'a Profile,
+    /// Whether samples have only their weight. A label or a second value would be a series in a store.
+    is_bare: bool,
     out: &'a mut dyn Write,
     buffer: Vec<u8>,
     strings: Numbered<String>,
@@ -127,9 +129,14 @@ struct Encoder<'a> {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    write_with(profile, false, out)
+}
+
+pub fn write_with(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::Result<()> {
     let strings = [String::new()].into_iter().collect();
     let mut encoder = Encoder {
         profile,
+        is_bare,
         out,
         buffer: Vec::new(),
         strings,
@@ -206,6 +213,7 @@ impl Encoder<'_> {
         let types: &[_] = match summary.subject() {
             Subject::Allocations => &HEAP_TYPES,
             Subject::Calls => &[("calls", "count"), ("wall", "nanoseconds")],
+            _ if self.is_bare => &[],
             _ => &[("samples", "count")],
         };
         for (kind, unit) in types {
@@ -253,7 +261,12 @@ impl Encoder<'_> {
             field::DURATION,
             self.profile.summary.duration.as_nanos() as u64,
         )?;
-        summary.warnings().iter().try_for_each(|warning| {
+        let warnings = if self.is_bare {
+            Vec::new()
+        } else {
+            summary.warnings()
+        };
+        warnings.iter().try_for_each(|warning| {
             let comment = self.text(&warning.to_string());
             self.number(field::COMMENT, comment)
         })
@@ -269,7 +282,12 @@ impl Encoder<'_> {
 
     fn samples(&mut self) -> io::Result<()> {
         let profile = self.profile;
-        let labels = profile.threads.iter().map(|it| {
+        let labelled = if self.is_bare {
+            &[][..]
+        } else {
+            &profile.threads
+        };
+        let labels = labelled.iter().map(|it| {
             let (pid, tid) = (it.pid.to_string(), it.tid.to_string());
             [
                 ("process", &it.process),
@@ -294,7 +312,9 @@ impl Encoder<'_> {
             let waker = profile
                 .waker(&same[0])
                 .map(|it| ("waker", format!("{} ({})", it.name, it.tid)));
-            let mut labels = labels[thread as usize].to_vec();
+            let mut labels = labels
+                .get(thread as usize)
+                .map_or(Vec::new(), |it| it.to_vec());
             labels.extend(state.into_iter().chain(waker).map(|(key, text)| Label {
                 key: self.text(key),
                 text: self.text(&text),
@@ -318,6 +338,7 @@ impl Encoder<'_> {
                         vec![amount.count, amount.weight, live.count, live.weight]
                     }
                     Subject::Calls => vec![amount.count, amount.weight],
+                    _ if self.is_bare => vec![amount.weight],
                     _ => [amount.samples]
                         .into_iter()
                         .chain(amount.by_state().into_iter().filter(|_| is_wall))

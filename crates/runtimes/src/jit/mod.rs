@@ -119,6 +119,11 @@ impl Generated {
         !self.hits.is_empty()
     }
 
+    /// Forgets the hits, once they have been named.
+    pub fn forget_hits(&mut self) {
+        self.hits = FxHashMap::default();
+    }
+
     /// Names what was hit. A perf `map` has no times, and speaks only for what the dump lacks.
     pub fn names<'a>(&'a self, map: &'a [u8]) -> Vec<Named<'a>> {
         let hits = BTreeMap::from_iter(self.hits.iter().map(|(&address, &times)| (address, times)));

@@ -18,6 +18,11 @@ use request::Piece;
 use settings::Settings;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// The proxy that the environment names for a URL, by curl's rules.
+pub fn proxy_for(url: &ureq::http::Uri) -> Result<Option<ureq::Proxy>, String> {
+    proxy::for_url(url, settings::variable)
+}
+
 /// The most warnings about one file, and the most bytes of each.
 const MAX_WARNINGS: usize = 8;
 const MAX_WARNING_LEN: usize = 800;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use unspool_broker::protocol::Request;
 use unspool_capture::{Stamp, metadata_id};
 use unspool_perf::record::Record;
 
@@ -119,6 +120,9 @@ impl Fetcher {
             process.threads =
                 (snapshot.status.number("Threads") == Some(1) && task.tid == pid).then_some(1);
         }
+        if let Some(interval) = &mut flow.tracker.interval {
+            return interval.forget(pid);
+        }
         let stamp = clock::stamp(time, pid);
         flow.tracker.output.write(|writer| {
             if !command.is_empty() {
@@ -165,9 +169,24 @@ impl Fetcher {
                 self.ask(flow, Question::of_thread(task.tid), task.pid, loss_epoch)
             && let Some(name) = snapshot.status.field("Name")
         {
-            flow.tracker.output.write(|writer| {
-                writer.metadata(clock::stamp(time, task.tid), metadata_id::THREAD, name)
-            });
+            flow.tracker
+                .name_thread(task, name, clock::stamp(time, task.tid));
         }
+    }
+
+    /// A cgroup that is made during the recording comes with a record, so this is seldom needed.
+    pub(super) fn learn_cgroup(flow: &mut Flow, id: u64) -> Option<()> {
+        let now = flow.tracker.now;
+        let is_due = std::mem::replace(&mut flow.tracker.interval.as_mut()?.listed, now) != now;
+        let all: Option<Vec<(u64, Vec<u8>)>> = is_due
+            .then(|| crate::waiting::ask(flow, Request::Cgroups))
+            .flatten();
+        let interval = flow.tracker.interval.as_mut()?;
+        all.iter()
+            .flatten()
+            .for_each(|(id, path)| interval.add_cgroup(*id, path));
+        interval
+            .lacks_cgroup(id)
+            .then(|| interval.add_cgroup(id, &[]))
     }
 }

@@ -72,6 +72,7 @@ impl Fetcher {
                 Self::seek_debug_file(flow, need.task, id, address);
             }
             Want::Errand(guest) => drop(Self::run_errand(flow, need.task, guest)),
+            Want::Cgroup(id) => drop(Self::learn_cgroup(flow, id)),
             Want::JitFiles => drop(Self::refresh_jit(flow, need)),
             Want::Code(id, chunk) => {
                 let opened = flow

@@ -68,6 +68,17 @@ impl Flow {
         }
     }
 
+    /// Writes the totals of the recording, or of an interval.
+    pub fn close_accounts(&mut self, time: u64) {
+        let Tracker {
+            accounts, output, ..
+        } = &mut self.tracker;
+        if let Some(Ending::Finish(failure)) = &self.ending {
+            accounts.totals.failure.clone_from(failure);
+        }
+        accounts.close(output, time);
+    }
+
     pub fn is_writable(&self) -> bool {
         matches!(self.ending, None | Some(Ending::Finish(_)))
     }

@@ -7,6 +7,7 @@ use crate::clock::SECOND;
 
 /// The rings are read at least this often.
 const LONGEST_SLEEP_MS: u16 = 100;
+const LEISURELY_SLEEP_MS: u16 = 1000;
 /// Sysprof stops reading its pipe at once, and loses whatever has not been written by then.
 const LONGEST_SLEEP_FOR_PACKETS_MS: u16 = 10;
 const LONGEST_SLEEP_BEFORE_FIRST_SAMPLE_MS: u16 = 20;
@@ -53,8 +54,24 @@ impl Pace {
         }
     }
 
+    /// For a recording that is always on. Only a ring that fills ends a sleep early.
+    pub fn leisurely() -> Self {
+        Self {
+            next_ms: LEISURELY_SLEEP_MS,
+            longest_ms: LEISURELY_SLEEP_MS,
+            safe_ms: 0,
+            watched_until: 0,
+        }
+    }
+
+    fn is_leisurely(&self) -> bool {
+        self.longest_ms == LEISURELY_SLEEP_MS
+    }
+
     pub fn hurry(&mut self) {
-        self.next_ms = SHORTEST_SLEEP_MS;
+        if !self.is_leisurely() {
+            self.next_ms = SHORTEST_SLEEP_MS;
+        }
     }
 
     pub fn saw_flood(&mut self, now: u64) {
@@ -63,7 +80,7 @@ impl Pace {
 
     pub fn next_sleep(&mut self, now: u64, has_samples: bool) -> Sleep {
         let mut milliseconds = self.next_ms.min(self.longest_ms);
-        if !has_samples {
+        if !has_samples && !self.is_leisurely() {
             milliseconds = milliseconds.min(LONGEST_SLEEP_BEFORE_FIRST_SAMPLE_MS);
         }
         self.next_ms = milliseconds * 2;

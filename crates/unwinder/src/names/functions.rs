@@ -1,6 +1,8 @@
 //! The sampled functions of one file.
 
 use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::bundle::NamedFunction;
@@ -52,23 +54,45 @@ impl Named {
     }
 }
 
-/// A worker's job.
-pub(crate) fn name_hits(
-    hits: &HitMap,
-    opened: Opened,
+/// The code that was hit in one file, with all that it takes to name that.
+pub(crate) struct Sought {
+    spans: Vec<Range<u64>>,
+    unwind_ranges: Vec<Range<u64>>,
+    file: Arc<File>,
+    base: u64,
+    version: Version,
     early: Option<Ticket<Option<Names>>>,
-) -> Named {
-    let spans = hits.spans();
-    let table = || {
-        let (focus, unwind_ranges) = (Focus::new(&spans), opened.image?.functions_around(&spans));
-        let early = early.and_then(Ticket::wait).flatten();
-        let names = early
-            .or_else(|| read_names(&opened.file, opened.base, opened.version, Some(&focus)))?;
-        Some(names.into_table(&focus, &unwind_ranges))
-    };
-    let Some(table) = (!spans.is_empty()).then(table).flatten() else {
+}
+
+impl Sought {
+    /// Takes the hits so far, if there are any.
+    pub fn take(
+        hits: &HitMap,
+        opened: &Opened,
+        early: &mut Option<Ticket<Option<Names>>>,
+    ) -> Option<Self> {
+        let spans = Some(hits.take_spans()).filter(|it| !it.is_empty())?;
+        Some(Self {
+            unwind_ranges: opened.image.as_ref()?.functions_around(&spans),
+            spans,
+            file: Arc::clone(&opened.file),
+            base: opened.base,
+            version: opened.version,
+            early: early.take(),
+        })
+    }
+}
+
+/// A worker's job.
+pub(crate) fn name_hits(sought: Sought) -> Named {
+    let (spans, early) = (sought.spans, sought.early.and_then(Ticket::wait).flatten());
+    let focus = Focus::new(&spans);
+    let Some(names) =
+        early.or_else(|| read_names(&sought.file, sought.base, sought.version, Some(&focus)))
+    else {
         return Named::default();
     };
+    let table = names.into_table(&focus, &sought.unwind_ranges);
     let (mut named_until, mut hit) = (0, Vec::new());
     for span in spans {
         let unnamed = span.start.max(named_until)..span.end;

@@ -1,6 +1,6 @@
-//! Writing the names of generated code, once its process or the recording has ended.
+//! Writing the names of generated code, once its process, the interval or the recording has ended.
 
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::rc::Rc;
 
 use unspool_capture::Lack;
@@ -24,18 +24,27 @@ pub(crate) fn name_ended_jits(flow: &mut Flow) {
         .jits
         .extract_if(.., |it| Rc::strong_count(it) == 1);
     for jit in Vec::from_iter(ended.filter_map(Rc::into_inner)) {
-        name(flow, jit.into_inner());
+        name(flow, &mut jit.into_inner());
     }
 }
 
-fn name(flow: &mut Flow, mut jit: Jit) {
+/// Names what has been hit so far in the others.
+pub(crate) fn name_running_jits(flow: &mut Flow) {
+    for jit in flow.tracker.jits.clone() {
+        name(flow, &mut jit.borrow_mut());
+        jit.borrow_mut().code.forget_hits();
+    }
+}
+
+fn name(flow: &mut Flow, jit: &mut Jit) {
     if !jit.code.was_hit() {
         return;
     }
-    read_dump(flow, &mut jit);
-    let map = jit.map.take().and_then(|file| {
+    read_dump(flow, jit);
+    let map = jit.map.clone().and_then(|file| {
         let job = move |_: &_| {
             let mut text = Vec::new();
+            (&*file).rewind().ok()?;
             (&*file)
                 .take(MAX_MAP)
                 .read_to_end(&mut text)

@@ -9,8 +9,8 @@ mod kernel;
 mod notes;
 mod processes;
 
-pub(crate) use functions::{name_hits, read_names};
-pub(crate) use generated::name_ended_jits;
+pub(crate) use functions::{Sought, name_hits, read_names};
+pub(crate) use generated::{name_ended_jits, name_running_jits};
 pub(crate) use kernel::KernelHits;
 pub use kernel::KernelSymbols;
 pub(crate) use notes::{Hit, Notes};

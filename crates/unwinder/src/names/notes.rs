@@ -153,6 +153,16 @@ impl Notes {
         false
     }
 
+    /// Starts over, when no process has a placement.
+    pub fn rewind(&mut self) {
+        (
+            self.spooled,
+            self.buffered,
+            self.placements,
+            self.incomplete,
+        ) = (0, 0, 0, false);
+    }
+
     /// Returns the placement's number, or one that stands for none.
     pub fn place(&mut self, pid: i32, start: u64, offset: u64, file: Option<FileId>) -> u32 {
         if !self.append(

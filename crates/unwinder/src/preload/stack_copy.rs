@@ -62,6 +62,7 @@ impl StackCopy {
             period: None,
             wait: None,
             block: Some(block),
+            cgroup: 0,
             ip: None,
             in_user_mode: true,
             kernel_chain: &[],

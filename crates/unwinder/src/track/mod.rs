@@ -3,6 +3,7 @@
 mod evidence;
 mod function;
 pub(crate) mod guests;
+pub(crate) mod interval;
 pub(crate) mod mappings;
 pub(crate) mod mounts;
 pub(crate) mod process;
@@ -33,6 +34,7 @@ use crate::files::{FileId, Files};
 use crate::names::{KernelHits, Notes};
 use crate::output::Output;
 use guests::SharedJit;
+use interval::Interval;
 use mappings::{Mapping, Origin};
 use process::{Life, Process};
 use watch::Watch;
@@ -63,6 +65,8 @@ pub(crate) enum Want {
     Errand(usize),
     /// A look at the files in which JITs describe their code.
     JitFiles,
+    /// The path of the cgroup with this id.
+    Cgroup(u64),
 }
 
 /// A want, and the record that has it.
@@ -101,6 +105,8 @@ pub(crate) struct Tracker {
     pub watch: Option<Watch>,
     pub loom: Loom,
     pub jits: Vec<SharedJit>,
+    /// Set if the recording is in intervals.
+    pub interval: Option<Interval>,
     gap_edges: u32,
     frames: Vec<u64>,
     pieces: Vec<Piece>,
@@ -162,6 +168,7 @@ impl Tracker {
             watch: None,
             loom: Loom::default(),
             jits: Vec::new(),
+            interval: None,
             runtime_notes: Vec::with_capacity(MAX_PIECES),
             gap_edges: 0,
             pieces: Vec::with_capacity(MAX_PIECES),
@@ -251,6 +258,10 @@ impl Tracker {
                     .filter(|&span| span > 0);
                 self.accounts.ring_loss.add(count, span);
             }
+            &Record::Cgroup { id, path } => self
+                .interval
+                .iter_mut()
+                .for_each(|it| it.add_cgroup(id, path)),
             Record::Throttle => self.accounts.totals.throttled += 1,
             Record::Malformed => self.accounts.totals.dropped_malformed += 1,
             _ => {}
@@ -323,7 +334,7 @@ impl Tracker {
             ..
         } = map;
         let origin = Origin::of_path(path);
-        if is_dump_path(path) {
+        if self.interval.is_none() && is_dump_path(path) {
             // No sample will touch it, but whoever has had it written may want to remove it.
             let marker = unspool_capture::Map {
                 start,
@@ -355,19 +366,33 @@ impl Tracker {
         } else if task.pid == task.tid {
             (process.name, process.is_renamed) = (name.into(), true);
         } else {
+            return self.name_thread(task, name, stamp);
+        }
+        match &mut self.interval {
+            Some(interval) => interval.forget(task.pid),
+            None => self.output.write(|writer| writer.process(stamp, name)),
+        }
+    }
+
+    pub fn name_thread(&mut self, task: Task, name: &[u8], stamp: Stamp) {
+        if let Some(interval) = &mut self.interval {
+            interval.forget(task.tid);
+            self.process(task.pid)
+                .thread_names
+                .insert(task.tid, name.into());
+        } else {
             let stamp = Stamp {
                 pid: task.tid,
                 ..stamp
             };
-            return self
-                .output
+            self.output
                 .write(|writer| writer.metadata(stamp, metadata_id::THREAD, name));
         }
-        self.output.write(|writer| writer.process(stamp, name));
     }
 
     fn fork(&mut self, child: Task, stamp: Stamp) {
         self.accounts.totals.tasks += 1;
+        self.interval.iter_mut().for_each(|it| it.forget(child.tid));
         if child.pid != child.tid {
             let process = self.process(child.pid);
             process.threads = process.threads.map(|count| count.saturating_add(1));
@@ -382,12 +407,18 @@ impl Tracker {
             Process {
                 last_seen: self.now,
                 forked_at: Some(stamp.time as u64),
+                untold_fork: self
+                    .interval
+                    .as_ref()
+                    .map(|_| (stamp.time as u64, stamp.pid)),
                 ..inherited
             },
         ) {
             Self::write_late_exit(&mut self.output, child.pid, &old);
         }
-        self.output.write(|writer| writer.fork(stamp, child.pid));
+        if self.interval.is_none() {
+            self.output.write(|writer| writer.fork(stamp, child.pid));
+        }
     }
 
     fn exit(&mut self, task: Task, stamp: Stamp) {
@@ -399,12 +430,16 @@ impl Tracker {
                     .named_threads
                     .as_mut()
                     .map(|named| named.remove(&task.tid));
+                process.thread_names.remove(&task.tid);
                 (process.last_seen, process.last_exit) = (self.now, Some(stamp.time as u64));
                 if process.threads == Some(0) {
                     // What stays is for the samples that the kernel takes while it clears up.
                     *process = Process {
                         life: Life::Exited,
                         last_seen: self.now,
+                        name: std::mem::take(&mut process.name),
+                        is_renamed: process.is_renamed || !process.introduced,
+                        untold_fork: process.untold_fork,
                         ..Process::unknown(process.loss_epoch)
                     };
                 } else if is_leader {
@@ -414,7 +449,7 @@ impl Tracker {
             }
             _ => is_leader,
         };
-        if is_last {
+        if is_last && self.interval.is_none() {
             self.output.write(|writer| writer.exit(stamp));
         }
     }
@@ -459,13 +494,15 @@ impl Tracker {
             if process.doubted_since.is_some() {
                 process.ask_again();
             }
-            for placement in process.placements.iter().filter(|_| kept) {
-                if let process::Content::File(id) = placement.content {
-                    self.files
-                        .loaded
-                        .entry(id)
-                        .and_modify(|file| file.last_used = self.now);
-                }
+            let placed = process.placements.iter().filter_map(|it| it.content.file());
+            for id in placed
+                .chain(process.guests.iter().map(|it| it.file))
+                .filter(|_| kept)
+            {
+                self.files
+                    .loaded
+                    .entry(id)
+                    .and_modify(|file| file.last_used = self.now);
             }
             kept
         });

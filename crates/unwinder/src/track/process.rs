@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::rc::Rc;
 
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unspool_broker::protocol::{self, MAX_ANCESTORS};
 use unspool_perf::record::Task;
 use unspool_runtimes::jit::is_dump_path;
@@ -112,6 +112,10 @@ pub(crate) struct Process {
     pub last_exit: Option<u64>,
     /// When it was forked, unless it has executed a program since.
     pub forked_at: Option<u64>,
+    /// In a recording in intervals: its threads' names, and the time and the parent of a fork that no
+    /// interval has yet.
+    pub thread_names: FxHashMap<i32, Rc<[u8]>>,
+    pub untold_fork: Option<(u64, i32)>,
     pub guests: Vec<Guest>,
     /// Set once a stack has gone through generated code.
     pub jit: Option<SharedJit>,
@@ -143,6 +147,8 @@ impl Process {
             last_seen: 0,
             last_exit: None,
             forked_at: None,
+            thread_names: FxHashMap::default(),
+            untold_fork: None,
             guests: Vec::new(),
             jit: None,
         }
@@ -187,6 +193,7 @@ impl Process {
             named_threads: None,
             life: Life::Starting,
             awaits_program: true,
+            untold_fork: self.untold_fork,
             last_seen: self.last_seen,
             ..Self::unknown(loss_epoch)
         };

@@ -58,6 +58,14 @@ impl Tracker {
             }
             return Ok(());
         }
+        if !give_up
+            && self
+                .interval
+                .as_ref()
+                .is_some_and(|it| it.lacks_cgroup(sample.cgroup))
+        {
+            return Err(Want::Cgroup(sample.cgroup));
+        }
         let has_user_side =
             has_registers(sample) || sample.in_user_mode || !sample.user_chain.is_empty();
         let kernel_room = self.frames.len() / 2;
@@ -81,6 +89,14 @@ impl Tracker {
         };
         let is_unseen = sample.wait.is_some_and(|it| it.is_unseen);
         let frames = std::mem::take(&mut self.frames);
+        if self.interval.is_some() {
+            self.announce(
+                stamp,
+                sample.task.tid,
+                sample.cgroup,
+                &frames[count..count + user_count],
+            );
+        }
         for measure in measures(sample, stamp.time as u64).into_iter().flatten() {
             self.write_sample(&sink::Sample {
                 stamp,

@@ -146,8 +146,13 @@ impl Tracker {
             (count, is_cut) = self.loom.finish(&mut self.frames[native.start..], count);
             if self.loom.catalog.has_news() {
                 let stamp = crate::clock::stamp(time, sample.task.pid);
+                let news = self
+                    .loom
+                    .catalog
+                    .take_news()
+                    .filter(|_| self.interval.is_none());
                 self.output
-                    .write(|writer| self.loom.catalog.write_news(writer, stamp));
+                    .write(|writer| self.loom.catalog.write(writer, stamp, news));
                 // Until BPF hears that they are known, it sends their names with every sample.
                 self.saw_long_copy |= sample.delivery.is_some();
             }

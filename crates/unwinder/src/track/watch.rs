@@ -247,6 +247,7 @@ impl Tracker {
             event: 0,
             period: None,
             block: None,
+            cgroup: 0,
             wait: Some(Wait {
                 is_unseen: seen.is_none(),
                 ..wait

@@ -48,7 +48,7 @@ impl Neighbour {
 /// The lines of kallsyms on either side of each of the sorted `hits`, or all of them.
 ///
 /// It gives nothing if the kernel hides the addresses behind zeros.
-pub(super) fn read_kallsyms(file: File, hits: Option<&[u64]>) -> Vec<u8> {
+pub(super) fn read_kallsyms(file: impl Read, hits: Option<&[u64]>) -> Vec<u8> {
     let mut reader = BufReader::with_capacity(64 << 10, file.take(MAX_KALLSYMS_SIZE));
     let (mut text, mut line) = (Vec::new(), Vec::new());
     let Some(hits) = hits else {

@@ -49,7 +49,7 @@ fn parse(address: u64, text: &[u8]) -> Option<Answer> {
 }
 
 /// The lines for the sorted `hits`, unless the kernel gives an answer that is not understood.
-pub(super) fn lines(mut lookup: SymbolLookup, hits: &[u64]) -> Option<Vec<u8>> {
+pub(super) fn lines(lookup: &mut SymbolLookup, hits: &[u64]) -> Option<Vec<u8>> {
     let mut text = [0; MAX_TEXT];
     lines_by(hits, |address| {
         parse(address, lookup.describe(address, &mut text).ok()?)

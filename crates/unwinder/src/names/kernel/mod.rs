@@ -4,6 +4,7 @@ mod listing;
 mod lookup;
 
 use std::fs::File;
+use std::io::Seek;
 
 use rustc_hash::FxHashSet;
 use unspool_bpf::kernel_symbol::SymbolLookup;
@@ -71,10 +72,15 @@ impl KernelSymbols {
     }
 
     /// A worker's job: the lines that name the sorted `hits`, or all of them.
-    pub(crate) fn read(self, hits: Option<&[u64]>) -> Vec<u8> {
-        self.lookup
-            .zip(hits)
+    pub(crate) fn read(&mut self, hits: Option<&[u64]>) -> Vec<u8> {
+        let by_lookup = self.lookup.as_mut().zip(hits);
+        by_lookup
             .and_then(|(lookup, hits)| lookup::lines(lookup, hits))
-            .unwrap_or_else(|| listing::read_kallsyms(self.kallsyms, hits))
+            .unwrap_or_else(|| {
+                let text = listing::read_kallsyms(&self.kallsyms, hits);
+                // For the next interval.
+                let _ = self.kallsyms.rewind();
+                text
+            })
     }
 }

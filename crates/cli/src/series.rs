@@ -1,0 +1,287 @@
+//! The intervals in a folder of `unspool watch`, as one capture.
+//!
+//! The keeper sends the files through a pipe, unread, each after its length. The reader joins them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail};
+use unspool_capture::{
+    Body, ByteOrder, Capture, Description, Fault, JitNames, Shortfall, Stamp, Totals, Writer,
+    is_marker, metadata_id,
+};
+
+use crate::moment::on_clock;
+use crate::terminal;
+use crate::watch::folder;
+
+/// What such a pipe starts with.
+pub const MAGIC: &[u8; 8] = b"UNSPOOL*";
+/// A file is named a moment after its interval has ended.
+const NAMING_TIME: Duration = Duration::from_secs(2);
+const MAX_JOINED: usize = 8 << 30;
+const KALLSYMS: &str = "/proc/kallsyms";
+/// The kernel's addresses, and below them those that are made up for languages.
+const KERNEL: u64 = 0xf << 60;
+
+/// A pipe with the intervals that may have samples between two times.
+pub fn send(
+    folder: &Path,
+    from: Option<SystemTime>,
+    to: Option<SystemTime>,
+) -> anyhow::Result<File> {
+    let mut all = folder::list(folder)?;
+    let Some((first, last)) = all
+        .first()
+        .zip(all.last())
+        .map(|(first, last)| (first.ended, last.ended))
+    else {
+        bail!("it is a folder with no capture from `unspool watch`, whose first comes after 10 s");
+    };
+    let beyond = all
+        .iter()
+        .position(|it| to.is_some_and(|to| it.ended > to + NAMING_TIME));
+    all.truncate(beyond.map_or(usize::MAX, |at| at + 1));
+    all.retain(|it| from.is_none_or(|from| it.ended > from));
+    if all.is_empty() {
+        bail!(
+            "it has nothing that late: its intervals end from {} to {}",
+            on_clock(first),
+            on_clock(last)
+        );
+    }
+    let (output, mut input) = io::pipe()?;
+    std::thread::spawn(move || {
+        input.write_all(MAGIC)?;
+        for kept in all {
+            // The watch may have removed the oldest by now.
+            match std::fs::read(&kept.path) {
+                Ok(bytes) => {
+                    input.write_all(&[&(bytes.len() as u64).to_ne_bytes(), &bytes[..]].concat())?
+                }
+                Err(cause) => {
+                    terminal::warning(format_args!("cannot read {}: {cause}", kept.path.display()))
+                }
+            }
+        }
+        io::Result::Ok(())
+    });
+    Ok(OwnedFd::from(output).into())
+}
+
+/// The intervals so far.
+struct Joined {
+    writer: Writer<Vec<u8>>,
+    description: Description,
+    start: i64,
+    end: i64,
+    count: u64,
+    totals: Totals,
+    faults: BTreeMap<(unspool_capture::StackEnd, Vec<u8>), u64>,
+    shortfalls: BTreeMap<(unspool_capture::Lack, String), u64>,
+    boots: Vec<Option<String>>,
+    kallsyms: BTreeSet<String>,
+}
+
+fn describe(capture: &Capture) -> Option<Description> {
+    let description = Description::from_frame(&capture.frames().next()?)?;
+    (capture.header().byte_order == ByteOrder::NATIVE && description.unix_time.is_some())
+        .then_some(description)
+}
+
+impl Joined {
+    fn new(description: Description, start: i64) -> io::Result<Self> {
+        let began =
+            SystemTime::UNIX_EPOCH + Duration::from_nanos(description.unix_time.unwrap_or(0));
+        let mut writer = Writer::since(Vec::new(), start, began)?;
+        writer.description(Stamp::at(start), &description)?;
+        let mut totals = Totals::default();
+        (totals.cpu_time, totals.has_all_names) = (Some(0), Some(true));
+        let (faults, shortfalls, boots, kallsyms) = Default::default();
+        Ok(Self {
+            writer,
+            description,
+            start,
+            end: start,
+            count: 0,
+            totals,
+            faults,
+            shortfalls,
+            boots,
+            kallsyms,
+        })
+    }
+
+    fn add_totals(&mut self, more: Totals) {
+        let totals = &mut self.totals;
+        totals.combine(&more, u64::saturating_add);
+        totals.cpu_time = totals
+            .cpu_time
+            .zip(more.cpu_time)
+            .map(|(a, b)| a.saturating_add(b));
+        totals.cpu_time_margin = totals.cpu_time_margin.saturating_add(more.cpu_time_margin);
+        totals.has_all_names = totals.has_all_names.min(more.has_all_names);
+        totals.uncounted_loss |= more.uncounted_loss;
+        totals.loss_is_estimate |= more.loss_is_estimate;
+        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
+        more.faults.into_iter().for_each(|it| {
+            add(
+                self.faults.entry((it.end, it.path)).or_default(),
+                it.samples,
+            )
+        });
+        more.shortfalls.into_iter().for_each(|it| {
+            add(
+                self.shortfalls.entry((it.lack, it.runtime)).or_default(),
+                it.samples,
+            )
+        });
+    }
+
+    /// Times, the kernel's addresses and those of languages mean something only within a boot or an
+    /// interval, so each is moved to a place of its own.
+    fn add(&mut self, capture: &Capture, description: &Description) -> io::Result<()> {
+        let since_first = description
+            .unix_time
+            .unwrap_or(0)
+            .saturating_sub(self.description.unix_time.unwrap_or(0));
+        let (own_start, start) = (
+            capture.header().start_time,
+            self.start
+                .saturating_add_unsigned(since_first)
+                .max(self.end),
+        );
+        let time = |time: i64| start.saturating_add(time.saturating_sub(own_start).max(0));
+        if !self.boots.contains(&description.boot_id) {
+            self.boots.push(description.boot_id.clone());
+        }
+        let boot = self
+            .boots
+            .iter()
+            .position(|it| *it == description.boot_id)
+            .unwrap_or(0) as u64;
+        let interval = self.count;
+        let moved = |address: u64| match address {
+            _ if is_marker(address) => address,
+            KERNEL.. => address.wrapping_sub(boot << 32),
+            JitNames::FIRST_ADDRESS.. => address.wrapping_add(interval << 32),
+            _ => address,
+        };
+        let mut stack = Vec::new();
+        for frame in capture.frames().skip(1) {
+            let stamp = Stamp {
+                time: time(frame.stamp.time),
+                ..frame.stamp
+            };
+            match frame.body {
+                Body::Sample(mut it) => {
+                    stack.clear();
+                    stack.extend(it.addresses.iter().map(moved));
+                    let weight = description.weight(it.measure);
+                    it.measure.weight = weight
+                        .try_into()
+                        .ok()
+                        .filter(|_| weight != self.description.weight(Default::default()));
+                    self.writer
+                        .measured_sample(stamp, it.tid, it.end, &stack, it.measure)?;
+                }
+                Body::Code(it) => self.writer.code(
+                    stamp,
+                    &it.function,
+                    &Vec::from_iter(it.places().map(|(address, line)| (moved(address), line))),
+                )?,
+                Body::JitMap(_) => {}
+                Body::FileChunk(it) if it.path.starts_with(KALLSYMS.as_bytes()) => {}
+                Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
+                    self.add_totals(Totals::parse(it.text));
+                    self.end = stamp.time;
+                }
+                _ => self.writer.get_mut().extend(
+                    [&frame.raw[..8], &stamp.time.to_ne_bytes(), &frame.raw[16..]]
+                        .into_iter()
+                        .flatten(),
+                ),
+            }
+        }
+        let symbols = capture
+            .files()
+            .get(KALLSYMS)
+            .and_then(|it| it.read().ok())
+            .unwrap_or_default();
+        let line = |line: &str| {
+            line.split_once(' ').and_then(|(address, rest)| {
+                Some(format!(
+                    "{:x} {rest}\n",
+                    moved(u64::from_str_radix(address, 16).ok()?)
+                ))
+            })
+        };
+        self.kallsyms
+            .extend(String::from_utf8_lossy(&symbols).lines().filter_map(line));
+        self.count += 1;
+        Ok(())
+    }
+
+    fn finish(mut self) -> anyhow::Result<Capture> {
+        self.totals.faults = Vec::from_iter(
+            self.faults
+                .into_iter()
+                .map(|((end, path), samples)| Fault::new(end, samples, path)),
+        );
+        self.totals
+            .faults
+            .sort_by_key(|it| std::cmp::Reverse(it.samples));
+        self.totals.shortfalls = Vec::from_iter(
+            self.shortfalls
+                .into_iter()
+                .map(|((lack, runtime), samples)| Shortfall::new(lack, samples, runtime)),
+        );
+        self.writer.file(
+            Stamp::at(self.end),
+            KALLSYMS,
+            String::from_iter(self.kallsyms).as_bytes(),
+        )?;
+        self.writer.totals(Stamp::at(self.end), &self.totals)?;
+        Ok(Capture::from_bytes(self.writer.into_inner())?)
+    }
+}
+
+/// Reads what follows [`MAGIC`].
+pub fn join(mut pipe: impl Read) -> anyhow::Result<Capture> {
+    let (mut joined, mut len, mut skipped) = (None::<Joined>, [0; 8], 0);
+    while pipe.read_exact(&mut len).is_ok() {
+        let mut bytes = Vec::new();
+        (&mut pipe)
+            .take(u64::from_ne_bytes(len))
+            .read_to_end(&mut bytes)?;
+        let capture = Capture::from_bytes(bytes)
+            .ok()
+            .filter(|it| it.frames().any(|it| Totals::from_frame(&it).is_some()));
+        let Some((description, capture)) = capture.and_then(|it| Some((describe(&it)?, it))) else {
+            skipped += 1;
+            continue;
+        };
+        let all = match &mut joined {
+            Some(all) => all,
+            None => joined.insert(Joined::new(
+                description.clone(),
+                capture.header().start_time,
+            )?),
+        };
+        all.add(&capture, &description)?;
+        anyhow::ensure!(
+            all.writer.get_ref().len() < MAX_JOINED,
+            "its intervals have over 8 GiB: select some with --from and --to"
+        );
+    }
+    if skipped > 0 {
+        terminal::warning(format_args!(
+            "{skipped} of the folder's captures are damaged, and are left out"
+        ));
+    }
+    joined.context("none of its captures can be read")?.finish()
+}

@@ -1,0 +1,170 @@
+//! The flags and the variables of `watch`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use clap::{Args, ValueHint};
+use unspool_client::Recorder;
+use unspool_fleet::{Labels, Protocol, pairs, parse_url};
+use ureq::http::Uri;
+
+use crate::sampling::Via;
+use crate::units;
+
+/// Pyroscope takes 30 for a series, of which Unspool has ten.
+const MAX_LABELS: usize = 20;
+const MAX_LABEL_BYTES: usize = 4096;
+
+const AFTER_HELP: &str = "\
+Examples:
+  unspool watch --dir /var/tmp/profiles --keep 30m     the last half hour, on disk
+  unspool report /var/tmp/profiles --from '10m ago'    what has happened lately
+  unspool watch --otlp http://collector:4318 --label env=prod
+  unspool watch --pyroscope http://pyroscope:4040 --metrics 127.0.0.1:9464
+
+Variables, each after OTEL_EXPORTER_OTLP_, OTEL_EXPORTER_OTLP_PROFILES_ or PYROSCOPE_:
+  HEADERS             name=value,name=value, for authentication
+  CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY    files in PEM form
+  TIMEOUT             milliseconds [default: 10000]
+  COMPRESSION         gzip or none [default: gzip]
+In place of a flag: OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT,
+PYROSCOPE_SERVER_ADDRESS, OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME. Pyroscope also has
+PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENANT_ID.";
+
+/// Profile the machine without end, for a store or a folder of the last minutes
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Watch {
+    /// Send to this OpenTelemetry collector, by OTLP over HTTP
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
+    otlp: Option<String>,
+
+    /// Send to this Pyroscope server
+    #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
+    pyroscope: Option<String>,
+
+    /// Give every profile that is sent this label (repeatable)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+
+    /// Keep a capture of each interval here, for report, view and diff; and what a store has yet to take
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    pub(super) dir: Option<PathBuf>,
+
+    /// Remove captures when they are this old; 0 keeps none
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = units::duration, requires = "dir")]
+    pub(super) keep: Duration,
+
+    /// Remove the oldest captures when all would be larger than this
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = units::large_size, requires = "dir")]
+    pub(super) max_size: u64,
+
+    /// Serve Prometheus metrics at /metrics of this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "IP:PORT")]
+    pub(super) metrics: Option<SocketAddr>,
+
+    /// Samples a second on each CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value = "19", value_parser = units::frequency)]
+    pub(super) frequency: u32,
+
+    /// How much time each profile covers, from 1s to 1h
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = units::duration)]
+    pub(super) interval: Duration,
+
+    /// Leave out kernel frames, and the time spent in the kernel
+    #[arg(long)]
+    no_kernel: bool,
+
+    /// Who opens the perf events
+    #[arg(long, value_name = "ROUTE", default_value = "auto")]
+    via: Via,
+}
+
+fn is_key(key: &str) -> bool {
+    key.starts_with(|it: char| it.is_ascii_alphabetic())
+        && key
+            .bytes()
+            .all(|it| it.is_ascii_alphanumeric() || b"._-/".contains(&it))
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|it| is_key(it.0));
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("expected KEY=VALUE, with a key that starts with a letter and has only letters, digits and ._-/")
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|it| !it.is_empty())
+}
+
+impl Watch {
+    pub(super) fn recorder(&self) -> Recorder {
+        let recorder = Recorder::everything()
+            .frequency(self.frequency)
+            .interval(self.interval)
+            .route(self.via.into());
+        if self.no_kernel {
+            recorder.kernel_frames(false)
+        } else {
+            recorder
+        }
+    }
+
+    /// Each store with the address of its requests. One that a flag names leaves the variables' out.
+    pub(super) fn stores(&self) -> anyhow::Result<Vec<(Protocol, Uri)>> {
+        let has_flag = self.otlp.is_some() || self.pyroscope.is_some();
+        let is_disabled =
+            variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        let mut all = Vec::new();
+        for (protocol, flag) in [
+            (Protocol::Otlp, &self.otlp),
+            (Protocol::Pyroscope, &self.pyroscope),
+        ] {
+            // clap would quote a password.
+            let flag = flag
+                .as_deref()
+                .map(parse_url)
+                .transpose()
+                .map_err(|cause| anyhow!("--{}: {cause}", protocol.name()))?;
+            if flag.is_some() || !(has_flag || is_disabled && protocol == Protocol::Otlp) {
+                all.extend(
+                    protocol
+                        .url(flag.as_ref())
+                        .map_err(anyhow::Error::msg)?
+                        .map(|url| (protocol, url)),
+                );
+            }
+        }
+        Ok(all)
+    }
+
+    /// Those of every profile.
+    pub(super) fn labels(&self) -> anyhow::Result<Labels> {
+        const ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
+        let given = pairs(&variable(ATTRIBUTES).unwrap_or_default());
+        let given = given.and_then(|all| {
+            all.iter()
+                .position(|it| !is_key(&it.0))
+                .map_or(Ok(all), |at| Err(at + 1))
+        });
+        let mut all = Labels::from([(
+            "host.name".into(),
+            nix::sys::utsname::uname()?
+                .nodename()
+                .to_string_lossy()
+                .into(),
+        )]);
+        all.extend(given.map_err(|number| {
+            anyhow!("item {number} of {ATTRIBUTES} is not KEY=VALUE with a plain key")
+        })?);
+        all.extend(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name)));
+        all.extend(self.label.iter().cloned());
+        let bytes: usize = all.iter().map(|(key, value)| key.len() + value.len()).sum();
+        ensure!(
+            all.len() <= MAX_LABELS && bytes <= MAX_LABEL_BYTES,
+            "give at most {MAX_LABELS} labels, of {MAX_LABEL_BYTES} bytes in all"
+        );
+        Ok(all)
+    }
+}

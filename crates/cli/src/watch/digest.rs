@@ -1,0 +1,211 @@
+//! The reader's part: from the unwinder's stream to a capture and the requests of each interval.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use unspool_capture::{
+    Account, Capture, Concern, Description, StreamReader, Totals, Writer, set_end_time,
+};
+use unspool_fleet::{Labeller, Labels, Protocol};
+use unspool_profile::{Filter, Profile, View};
+use unspool_symbols::{Detail, Files, Options, Order, Wish};
+
+use super::Watch;
+use super::sender::Parcel;
+use crate::reader::{Keeper, News, brief};
+use crate::terminal;
+
+/// An hour of 256 busy CPUs at 19 Hz would take more, and ten seconds a fiftieth.
+const MAX_CAPTURE: usize = 1 << 30;
+/// What goes on from one interval to the next is told this often.
+const REMINDER: Duration = Duration::from_secs(3600);
+
+/// Names come only from the capture, since reading debug files each time would cost more than all else.
+struct NoFiles;
+
+impl Files for NoFiles {
+    fn open(&self, _: &Wish) -> io::Result<(File, Vec<u8>)> {
+        Err(ErrorKind::NotFound.into())
+    }
+
+    fn download(&self, _: &Order, _: &mut dyn FnMut(File) -> bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn users(&self) -> Vec<u32> {
+        Vec::new()
+    }
+}
+
+struct Digest<'a> {
+    keeper: &'a Keeper,
+    keeps: bool,
+    sender: Option<File>,
+    protocols: Vec<Protocol>,
+    labeller: Labeller,
+    told: Vec<(Concern, Instant)>,
+}
+
+impl Digest<'_> {
+    /// Gives the folder's size afterwards.
+    fn keep(&self, capture: &[u8]) -> anyhow::Result<u64> {
+        let (refusal, mut files): (Option<String>, _) =
+            self.keeper.ask(News::WantsDraft(capture.len() as u64))?;
+        let written =
+            File::from(files.pop().context(refusal.unwrap_or_default())?).write_all(capture);
+        let ((failure, size), _): ((Option<String>, u64), _) = self.keeper.ask(News::Drafted {
+            is_whole: written.is_ok(),
+        })?;
+        written?;
+        failure.map_or(Ok(size), |cause| Err(anyhow::Error::msg(cause)))
+    }
+
+    fn requests(&mut self, capture: Vec<u8>) -> anyhow::Result<Vec<Vec<u8>>> {
+        let options = Options {
+            detail: Detail::Quick,
+            debug_dirs: Vec::new(),
+            files: Arc::new(NoFiles),
+        };
+        let mut profile =
+            Profile::load(&Capture::from_bytes(capture)?, &Filter::default(), &options)?;
+        profile.show(View::Mixed)?;
+        if self.labeller.lacks_a_pod(&profile) {
+            let mut list = Vec::new();
+            File::from(
+                self.keeper
+                    .ask::<()>(News::WantsContainers)?
+                    .1
+                    .pop()
+                    .context("there is no list")?,
+            )
+            .read_to_end(&mut list)?;
+            self.labeller.container_logs = String::from_utf8_lossy(&list)
+                .split('\0')
+                .map(Into::into)
+                .collect();
+        }
+        let series = self.labeller.series(&profile);
+        Ok(self
+            .protocols
+            .iter()
+            .map(|it| it.encode(&profile, &series))
+            .collect::<io::Result<_>>()?)
+    }
+
+    /// Loss is told each time. A few samples are too few to be set against the kernel's account.
+    fn warn(&mut self, account: &Account) {
+        self.told.retain(|it| it.1.elapsed() < REMINDER);
+        let is_new = |concern| self.told.iter().all(|it| it.0 != concern);
+        let mut warnings = account.warnings();
+        warnings.retain(|it| {
+            it.concern != Concern::UnsampledTime
+                && it.concern != Concern::CutShort
+                && is_new(it.concern)
+        });
+        let lasting = warnings
+            .iter()
+            .map(|it| it.concern)
+            .filter(|it| !matches!(it, Concern::LostSamples | Concern::LostRecords));
+        self.told.extend(lasting.map(|it| (it, Instant::now())));
+        warnings.iter().for_each(terminal::warning);
+    }
+
+    fn interval(&mut self, capture: Vec<u8>, account: &Account) -> anyhow::Result<()> {
+        self.warn(account);
+        let kept = self.keeps.then(|| self.keep(&capture));
+        if let Some(Err(cause)) = &kept {
+            terminal::warning(format_args!("an interval is not kept on disk: {cause:#}"));
+        }
+        let is_wanted = !self.protocols.is_empty() && account.count() > 0;
+        let parcel = Parcel {
+            requests: if is_wanted {
+                self.requests(capture)?
+            } else {
+                Vec::new()
+            },
+            samples: account.count(),
+            cut_off: account
+                .ends
+                .iter()
+                .filter(|it| it.0.is_cut_off())
+                .map(|it| it.1)
+                .sum(),
+            lost: account.lost(),
+            sampled_time: account.weight(),
+            cpu_time: account
+                .totals
+                .as_ref()
+                .and_then(|it| it.cpu_time)
+                .unwrap_or(0),
+            is_unkept: matches!(kept, Some(Err(_))),
+            folder_size: kept.and_then(Result::ok),
+        };
+        let sent = self
+            .sender
+            .as_mut()
+            .map_or(Ok(()), |sender| parcel.write(sender));
+        // As an I/O error it would pass for the end of our own output.
+        sent.map_err(|cause| {
+            anyhow::anyhow!("the process that sends the profiles has ended ({cause})")
+        })
+    }
+
+    /// Gives the last interval's totals, if the stream ends with those.
+    fn run(&mut self, mut socket: File) -> anyhow::Result<Option<Totals>> {
+        let (mut stream, mut capture, mut account) =
+            (StreamReader::new(), Vec::new(), Account::default());
+        while stream.read_from(&mut socket)? > 0 {
+            while let Some(frame) = stream.next_frame()? {
+                if let Some(description) = Description::from_frame(&frame) {
+                    let began = SystemTime::UNIX_EPOCH
+                        + Duration::from_nanos(description.unix_time.unwrap_or(0));
+                    (capture, account) = (
+                        Writer::since(Vec::new(), frame.stamp.time, began)?.into_inner(),
+                        Account::default(),
+                    );
+                }
+                anyhow::ensure!(
+                    capture.len() < MAX_CAPTURE,
+                    "an interval is over 1 GiB: lower --interval or -F"
+                );
+                capture.extend_from_slice(frame.raw);
+                account.add(&frame);
+                if account.totals.is_some() && Totals::from_frame(&frame).is_some() {
+                    set_end_time(&mut io::Cursor::new(&mut capture[..]), frame.stamp.time)?;
+                    self.interval(std::mem::take(&mut capture), &account)?;
+                }
+            }
+        }
+        Ok(account.totals)
+    }
+}
+
+impl Watch {
+    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        let ((protocols, fixed), files): ((_, Labels), _) = keeper.ask(News::WantsFiles)?;
+        let mut files = files.into_iter().map(File::from);
+        let socket = files.next().context("there is no recording")?;
+        let mut digest = Digest {
+            keeper,
+            keeps: self.dir.is_some() && !self.keep.is_zero(),
+            sender: files.next(),
+            protocols,
+            labeller: Labeller {
+                fixed,
+                container_logs: Vec::new(),
+            },
+            told: Vec::new(),
+        };
+        let (has_verdict, failure) = match digest.run(socket) {
+            Ok(totals) => (totals.is_some(), totals.and_then(|it| it.failure)),
+            Err(cause) => (true, Some(brief(cause))),
+        };
+        Ok(keeper.tell(News::Ended {
+            failure,
+            has_verdict,
+        })?)
+    }
+}

@@ -1,0 +1,135 @@
+//! The folder of rolling captures. Each is named after the time at which its interval ended.
+
+use std::collections::VecDeque;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+/// In UTC. No file with another name is ever read or removed.
+const NAME: &str = "%Y-%m-%dT%H-%M-%S%.3fZ.syscap";
+/// A capture has this name until it is whole.
+const DRAFT: &str = ".draft";
+
+pub struct Kept {
+    pub ended: SystemTime,
+    pub path: PathBuf,
+    size: u64,
+}
+
+/// The captures in a folder, oldest first.
+pub fn list(folder: &Path) -> io::Result<Vec<Kept>> {
+    let kept = |entry: fs::DirEntry| {
+        let ended = DateTime::strptime(NAME, entry.file_name().as_encoded_bytes()).ok()?;
+        let size = entry.metadata().ok().filter(|it| it.is_file())?.len();
+        Some(Kept {
+            ended: TimeZone::UTC.to_timestamp(ended).ok()?.into(),
+            path: entry.path(),
+            size,
+        })
+    };
+    let mut all = Vec::from_iter(fs::read_dir(folder)?.flatten().filter_map(kept));
+    all.sort_by_key(|it| it.ended);
+    Ok(all)
+}
+
+/// The writer's side.
+pub struct Folder {
+    path: PathBuf,
+    _lock: File,
+    kept: VecDeque<Kept>,
+    size: u64,
+    max_age: Duration,
+    max_size: u64,
+}
+
+impl Folder {
+    pub fn open(path: &Path, max_age: Duration, max_size: u64) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        let lock = File::open(path)?;
+        lock.try_lock().map_err(|cause| match cause {
+            TryLockError::WouldBlock => io::Error::other("another `unspool watch` has it"),
+            TryLockError::Error(cause) => cause,
+        })?;
+        nix::unistd::access(path, nix::unistd::AccessFlags::W_OK)?;
+        let kept = VecDeque::from(list(path)?);
+        let size = kept.iter().map(|it| it.size).sum();
+        let mut this = Self {
+            path: path.into(),
+            _lock: lock,
+            kept,
+            size,
+            max_age,
+            max_size,
+        };
+        this.make_room(0);
+        Ok(this)
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn make_room(&mut self, wanted: u64) {
+        let is_old = |it: &Kept| it.ended.elapsed().is_ok_and(|age| age >= self.max_age);
+        while let Some(oldest) = self
+            .kept
+            .pop_front_if(|it| self.size + wanted > self.max_size || is_old(it))
+        {
+            let _ = fs::remove_file(oldest.path);
+            self.size -= oldest.size;
+        }
+    }
+
+    /// An empty file for a capture of this size. A disk that others have filled costs no older one.
+    pub fn draft(&mut self, size: u64) -> io::Result<File> {
+        if size > self.max_size {
+            return Err(io::Error::other(format!(
+                "it has {size} bytes: raise --max-size"
+            )));
+        }
+        self.make_room(size);
+        let _ = fs::remove_file(self.path.join(DRAFT));
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(self.path.join(DRAFT))
+    }
+
+    /// Gives the draft its name, or removes it.
+    pub fn keep(&mut self, is_whole: bool) -> io::Result<()> {
+        let (draft, now) = (self.path.join(DRAFT), Timestamp::now());
+        if !is_whole {
+            return fs::remove_file(draft);
+        }
+        // Intervals that have waited come in a rush.
+        let next = self
+            .kept
+            .back()
+            .map(|it| it.ended + Duration::from_millis(1));
+        let ended = next
+            .filter(|it| {
+                it.duration_since(now.into())
+                    .is_ok_and(|ahead| ahead.as_secs() == 0)
+            })
+            .unwrap_or(now.into());
+        let path = self.path.join(
+            Timestamp::try_from(ended)
+                .unwrap_or(now)
+                .strftime(NAME)
+                .to_string(),
+        );
+        let size = draft.metadata()?.len();
+        fs::rename(draft, &path)?;
+        self.kept.push_back(Kept { ended, path, size });
+        self.size += size;
+        self.make_room(0);
+        Ok(())
+    }
+}

@@ -1,0 +1,212 @@
+//! The sender: a copy of this program without privilege, which alone talks to the network.
+//!
+//! It gets finished requests from the reader. No capture and no stack's bytes come near it.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use nix::libc;
+use serde::{Deserialize, Serialize};
+use unspool_fleet::{Outbox, Store};
+use unspool_sandbox::{Filter, privilege};
+
+use super::Watch;
+use super::metrics::Metrics;
+use crate::reader::IGNORED;
+use crate::source::same_job;
+use crate::terminal;
+
+/// Its `argv[0]`. The arguments of `watch` follow.
+pub const NAME: &str = "unspool-sender";
+/// In the folder of captures.
+const OUTBOX: &str = "outbox";
+const MAX_PARCEL: u64 = 256 << 20;
+/// At the end, what is waiting gets this long to go out.
+const LAST_CALL: Duration = Duration::from_secs(5);
+const MAX_ERROR: u64 = 4096;
+
+/// One interval, from the reader.
+#[derive(Serialize, Deserialize)]
+pub struct Parcel {
+    /// One for each store, or none.
+    pub requests: Vec<Vec<u8>>,
+    pub samples: u64,
+    pub cut_off: u64,
+    pub lost: u64,
+    /// Nanoseconds by the samples, and by the kernel's account.
+    pub sampled_time: u64,
+    pub cpu_time: u64,
+    pub is_unkept: bool,
+    pub folder_size: Option<u64>,
+}
+
+impl Parcel {
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
+        out.write_all(&[&(bytes.len() as u64).to_ne_bytes(), &bytes[..]].concat())
+    }
+
+    /// None at the end.
+    fn read(from: &mut impl Read) -> Option<Self> {
+        let (mut len, mut bytes) = ([0; 8], Vec::new());
+        from.read_exact(&mut len).ok()?;
+        from.take(u64::from_ne_bytes(len).min(MAX_PARCEL))
+            .read_to_end(&mut bytes)
+            .ok()?;
+        postcard::from_bytes(&bytes).ok()
+    }
+}
+
+/// A running sender. Dropping this waits for it, and it ends once its socket is closed.
+pub struct Sender(Child);
+
+impl Sender {
+    /// Returns once it has read its settings and given up its privilege, with the way to it.
+    pub fn start() -> anyhow::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0(NAME)
+            .args(same_job())
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null());
+        unspool_sys::child::ignore_signals(&mut command, IGNORED.map(|it| it as i32).into());
+        let sender = Self(
+            command
+                .spawn()
+                .context("cannot start the process that sends the profiles")?,
+        );
+        drop(command);
+        let mut said = String::new();
+        (&ours).take(MAX_ERROR).read_to_string(&mut said)?;
+        match &said[..] {
+            "\n" => Ok((sender, ours.into())),
+            "" => bail!("the process that sends the profiles ended at its start"),
+            cause => bail!("{cause}"),
+        }
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+/// Makes the outbox the working folder, so that it can be used although the one above it is root's alone.
+fn enter_outbox(dir: &Path) -> anyhow::Result<File> {
+    let path = dir.join(OUTBOX);
+    let _ = DirBuilder::new().mode(0o700).create(&path);
+    let folder = File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
+        .open(&path)?;
+    // The last run's sender may still be at its last call.
+    folder.lock()?;
+    if nix::unistd::geteuid().is_root() {
+        fchown(
+            &folder,
+            Some(privilege::unprivileged_account().0.as_raw()),
+            None,
+        )?;
+    }
+    nix::unistd::fchdir(&folder)?;
+    Ok(folder)
+}
+
+impl Watch {
+    fn prepare(&self) -> anyhow::Result<(Arc<Metrics>, Option<File>)> {
+        let _ = nix::sys::prctl::set_name(c"unspool-sender");
+        unspool_sys::fd::close_untaken()?;
+        let stores = self
+            .stores()?
+            .into_iter()
+            .map(|(protocol, url)| Store::new(protocol, url));
+        let stores = stores
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(anyhow::Error::msg)?;
+        let listener = self.metrics.map(|address| {
+            TcpListener::bind(address).with_context(|| format!("cannot serve metrics at {address}"))
+        });
+        let listener = listener.transpose()?;
+        let dir = self.dir.as_ref().filter(|_| !stores.is_empty());
+        let lock = dir
+            .map(|it| {
+                enter_outbox(it)
+                    .with_context(|| format!("cannot use {}", it.join(OUTBOX).display()))
+            })
+            .transpose()?;
+        // As for the reader, root in a container with one user is left with no rights.
+        let _ = privilege::leave_root();
+        privilege::seal()
+            .and_then(|()| Filter::install_for_network())
+            .context("cannot confine the sender")?;
+        let open = |store: Store| {
+            let folder = lock
+                .as_ref()
+                .map(|_| Path::new(store.protocol.name()).to_owned());
+            let _ = folder
+                .as_ref()
+                .map(|it| DirBuilder::new().mode(0o700).create(it));
+            Outbox::new(store, folder, |line| terminal::warning(line))
+        };
+        let metrics = Arc::new(Metrics::new(stores.into_iter().map(open).collect()));
+        listener
+            .map(|it| Arc::clone(&metrics).serve(it))
+            .transpose()?;
+        Ok((metrics, lock))
+    }
+
+    fn send(&self) -> anyhow::Result<()> {
+        let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let prepared = self.prepare();
+        write!(
+            socket,
+            "{}",
+            prepared
+                .as_ref()
+                .map_or_else(|cause| format!("{cause:#}"), |_| "\n".into())
+        )?;
+        socket.shutdown(std::net::Shutdown::Write)?;
+        let Ok((metrics, _lock)) = prepared else {
+            return Ok(());
+        };
+        let (done, all_done) = mpsc::channel::<()>();
+        for number in 0..metrics.outboxes.len() {
+            let (metrics, done) = (Arc::clone(&metrics), done.clone());
+            thread::Builder::new()
+                .spawn(move || (metrics.outboxes[number].deliver(), drop(done)))?;
+        }
+        while let Some(parcel) = Parcel::read(&mut socket) {
+            metrics.count(&parcel);
+            (metrics.outboxes.iter().zip(parcel.requests))
+                .try_for_each(|(outbox, body)| outbox.push(body))?;
+        }
+        metrics.outboxes.iter().for_each(Outbox::close);
+        drop(done);
+        let deadline = Instant::now() + LAST_CALL;
+        let _ = all_done.recv_timeout(LAST_CALL);
+        metrics.outboxes.iter().for_each(Outbox::abandon);
+        ensure!(
+            Instant::now() < deadline,
+            "a store has not answered the last request, which may be lost"
+        );
+        Ok(())
+    }
+
+    /// The whole of the sender.
+    pub fn be_sender(&self) -> ExitCode {
+        crate::exit::after(self.send())
+    }
+}

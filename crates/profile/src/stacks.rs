@@ -1,0 +1,90 @@
+//! A profile's distinct stacks, for whoever writes them in a format of their own.
+
+use std::io;
+
+use unspool_symbols::{Frame, Kind};
+
+use crate::trie::{Node, ROOT, path};
+use crate::{Amount, Filter, Profile};
+
+/// The samples of one thread with one stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Stack {
+    /// An index into the threads.
+    pub thread: u32,
+    /// The same for all with these locations.
+    pub id: u32,
+    /// What they weigh.
+    pub amount: Amount,
+}
+
+/// A place in a stack.
+#[derive(Clone, Copy, Debug)]
+pub struct Location<'a> {
+    /// The same wherever it occurs.
+    pub id: u32,
+    /// The path and the build id of its file.
+    pub file: Option<(&'a str, &'a str)>,
+    /// Its offset there; else 0.
+    pub offset: u64,
+    /// Outermost first.
+    pub frames: &'a [Frame],
+}
+
+impl Profile {
+    /// Each thread's distinct stacks.
+    pub fn distinct_stacks(&self) -> Vec<Stack> {
+        let mut samples = Vec::from_iter(
+            self.samples
+                .iter()
+                .map(|it| ((it.thread, it.stack), it.amount())),
+        );
+        samples.sort_unstable_by_key(|it| it.0);
+        let stack = |same: &[((u32, u32), Amount)]| Stack {
+            thread: same[0].0.0,
+            id: same[0].0.1,
+            amount: same.iter().map(|it| it.1).sum(),
+        };
+        samples.chunk_by(|a, b| a.0 == b.0).map(stack).collect()
+    }
+
+    /// Innermost first. A stack that is cut off ends with a label that says why.
+    pub fn locations(&self, stack: Stack) -> impl Iterator<Item = Location<'_>> {
+        path(&self.stacks, stack.id).filter_map(|node| {
+            let (Node { parent, key }, frames) = (self.stacks[node as usize], self.frames(node));
+            if parent == ROOT {
+                let reason = frames
+                    .iter()
+                    .position(|it| self.function(it.function).kind == Kind::CutOff)?;
+                return Some(Location {
+                    id: !key,
+                    file: None,
+                    offset: 0,
+                    frames: &frames[reason..],
+                });
+            }
+            let site = self.code.sites[key as usize];
+            let file = site.library.map(|it| &self.code.libraries[it as usize]);
+            let file = file.map(|it| (&it.path[..], &it.build_id[..]));
+            Some(Location {
+                id: key,
+                file,
+                offset: file.map_or(0, |_| site.offset),
+                frames,
+            })
+        })
+    }
+
+    /// The samples of some threads in pprof's format, without labels or comments and not compressed.
+    pub fn bare_pprof(&self, is_wanted: impl Fn(u32) -> bool) -> io::Result<Vec<u8>> {
+        let samples = Vec::from_iter(
+            self.samples
+                .iter()
+                .copied()
+                .filter(|it| is_wanted(it.thread)),
+        );
+        let (part, mut bytes) = (self.select_among(&samples, &Filter::default()), Vec::new());
+        crate::export::pprof::write_with(&part.map_err(io::Error::other)?, true, &mut bytes)?;
+        Ok(bytes)
+    }
+}
