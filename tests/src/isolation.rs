@@ -1,7 +1,7 @@
 //! Running a test in mount and PID namespaces of its own.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
@@ -89,4 +89,25 @@ pub fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) {
 pub(crate) fn overlay(extra: &str, folder: &str) {
     let layers = format!("lowerdir={extra}:{folder}");
     run(mount().args(["-t", "overlay", "-o", &layers, "overlay", folder]));
+}
+
+/// A cgroup of a test's own. Dropping this removes it with all below it.
+pub struct Cgroup(pub PathBuf);
+
+impl Cgroup {
+    /// Mounts the unified hierarchy, and makes one there.
+    #[allow(clippy::new_without_default, reason = "it mounts")]
+    pub fn new() -> Self {
+        run(mount().args(["-t", "cgroup2", "cgroup2", "/sys/fs/cgroup"]));
+        Self(tempfile::tempdir_in("/sys/fs/cgroup").unwrap().keep())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = Command::new("find")
+            .arg(&self.0)
+            .args(["-type", "d", "-delete"])
+            .status();
+    }
 }

@@ -233,6 +233,8 @@ impl Recorder {
         if self.flow.tracker.watch.is_some() && !self.flow.tracker.awaits_exec {
             waiting::list_threads(&mut self.flow, self.began);
         }
+        // One of them may be gone by the time that its samples are read.
+        Fetcher::list_cgroups(&mut self.flow);
         let mut next_look = 0;
         while self.flow.ending.is_none() {
             self.read_batch();

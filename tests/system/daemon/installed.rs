@@ -10,10 +10,17 @@ fn packaging(script: &str) -> Command {
 
 #[test]
 #[ignore = "needs systemd-analyze; run tests/run"]
-fn the_units_exposure_is_at_most_3_5() {
-    let mut analyze = Command::new("systemd-analyze");
-    analyze.args(["security", "--offline=true", "--threshold=35"]);
-    run(analyze.arg(repository("systemd/unspoold.service")));
+fn the_units_exposure_is_low() {
+    // The watch has the network.
+    for (unit, tenths) in [("unspoold", 35), ("unspool-watch", 45)] {
+        let mut analyze = Command::new("systemd-analyze");
+        analyze.args([
+            "security",
+            "--offline=true",
+            &format!("--threshold={tenths}"),
+        ]);
+        run(analyze.arg(repository(&format!("systemd/{unit}.service"))));
+    }
 }
 
 #[test]
@@ -42,6 +49,12 @@ fn a_source_install_keeps_sysprofs_files_and_can_be_undone() {
             "{text}"
         );
     }
+    let watch =
+        fs::read_to_string(root.join("opt/u/lib/systemd/system/unspool-watch.service")).unwrap();
+    assert!(
+        watch.contains("\nExecStart=/opt/u/bin/unspool watch "),
+        "{watch}"
+    );
     for file in [
         "etc/dbus-1/system.d/org.unspool.conf",
         "opt/u/libexec/unspool/unspool-unwinder",
@@ -56,25 +69,6 @@ fn a_source_install_keeps_sysprofs_files_and_can_be_undone() {
     assert_eq!(fs::read_to_string(theirs).unwrap(), "Sysprof's");
 }
 
-/// A cgroup for systemd to manage. Dropping this removes it with all below it.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new() -> Self {
-        run(Command::new("mount").args(["-t", "cgroup2", "cgroup2", "/sys/fs/cgroup"]));
-        Self(tempfile::tempdir_in("/sys/fs/cgroup").unwrap().keep())
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = Command::new("find")
-            .arg(&self.0)
-            .args(["-type", "d", "-delete"])
-            .status();
-    }
-}
-
 /// Boots a throwaway copy of the Debian 13 root, in which `booted.sh` installs and uses the package.
 fn works_when_installed_on(bus: &str, with_bpf: bool) {
     let check = Scratch::new();
@@ -82,6 +76,7 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
         .arg(check.path())
         .env("DPKG_DEB_COMPRESSOR_TYPE", "none"));
     check.compile("known_chain.c", &[]);
+    check.compile("preload/heap.c", &["-pthread"]);
     check.compile("waits.c", &["-pthread", "-Wno-unused-result"]);
     #[cfg(target_arch = "x86_64")]
     check.compile("through_vdso32.c", &["-m32", "-nostdlib", "-static"]);
@@ -106,7 +101,7 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
     );
     fs::write(units.join("check.service"), unit).unwrap();
 
-    let cgroup = Cgroup::new();
+    let cgroup = unspool_tests::Cgroup::new();
     let mut boot = Command::new("sh");
     boot.args([
         "-c",
@@ -142,6 +137,8 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
             .sum()
     };
     assert_eq!(sum("writes.syscap", ";main;many;"), 75);
+    assert_eq!(sum("memory.syscap", ";medium"), 25 * 4080);
+    assert!(sum("watched", ";main;outer;middle;inner;in_kernel;") >= 200);
     // It naps twice for 40 ms.
     assert!(sum("wall.syscap", ";main;shares;take_nap;") >= 39_000);
     let symbols = bundled_kallsyms(&Capture::open(check.join("home.syscap")).unwrap());

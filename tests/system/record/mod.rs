@@ -18,6 +18,7 @@ mod terminal;
 mod traces;
 mod trust;
 mod wall;
+mod watch;
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;

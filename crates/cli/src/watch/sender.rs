@@ -104,24 +104,30 @@ impl Drop for Sender {
     }
 }
 
-/// Makes the outbox the working folder, so that it can be used although the one above it is root's alone.
-fn enter_outbox(dir: &Path) -> anyhow::Result<File> {
-    let path = dir.join(OUTBOX);
-    let _ = DirBuilder::new().mode(0o700).create(&path);
+/// Opens a folder, and gives it to the account that this process will have.
+fn adopt(path: &Path) -> io::Result<File> {
     let folder = File::options()
         .read(true)
         .custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW)
-        .open(&path)?;
+        .open(path)?;
+    let owner = nix::unistd::geteuid()
+        .is_root()
+        .then(|| privilege::unprivileged_account().0.as_raw());
+    fchown(&folder, owner, None).map(|()| folder)
+}
+
+/// Makes the outbox the working folder, so that it can be used although the one above it is root's alone.
+fn enter_outbox(dir: &Path, stores: &[Store]) -> anyhow::Result<File> {
+    let path = dir.join(OUTBOX);
+    let _ = DirBuilder::new().mode(0o700).create(&path);
+    let folder = adopt(&path)?;
     // The last run's sender may still be at its last call.
     folder.lock()?;
-    if nix::unistd::geteuid().is_root() {
-        fchown(
-            &folder,
-            Some(privilege::unprivileged_account().0.as_raw()),
-            None,
-        )?;
-    }
     nix::unistd::fchdir(&folder)?;
+    // It may have had another account.
+    stores
+        .iter()
+        .for_each(|it| drop(adopt(it.protocol.name().as_ref())));
     Ok(folder)
 }
 
@@ -140,10 +146,16 @@ impl Watch {
             TcpListener::bind(address).with_context(|| format!("cannot serve metrics at {address}"))
         });
         let listener = listener.transpose()?;
+        if let Some(listener) = &listener {
+            terminal::say(format_args!(
+                "Metrics are at http://{}/metrics",
+                listener.local_addr()?
+            ));
+        }
         let dir = self.dir.as_ref().filter(|_| !stores.is_empty());
         let lock = dir
             .map(|it| {
-                enter_outbox(it)
+                enter_outbox(it, &stores)
                     .with_context(|| format!("cannot use {}", it.join(OUTBOX).display()))
             })
             .transpose()?;

@@ -174,17 +174,23 @@ impl Fetcher {
         }
     }
 
-    /// A cgroup that is made during the recording comes with a record, so this is seldom needed.
-    pub(super) fn learn_cgroup(flow: &mut Flow, id: u64) -> Option<()> {
+    /// For a lasting recording, at most once in a batch.
+    pub fn list_cgroups(flow: &mut Flow) -> Option<()> {
         let now = flow.tracker.now;
-        let is_due = std::mem::replace(&mut flow.tracker.interval.as_mut()?.listed, now) != now;
-        let all: Option<Vec<(u64, Vec<u8>)>> = is_due
-            .then(|| crate::waiting::ask(flow, Request::Cgroups))
-            .flatten();
+        if flow.tracker.interval.as_mut()?.listed.replace(now) == Some(now) {
+            return None;
+        }
+        let all: Vec<(u64, Vec<u8>)> = crate::waiting::ask(flow, Request::Cgroups)?;
         let interval = flow.tracker.interval.as_mut()?;
         all.iter()
-            .flatten()
             .for_each(|(id, path)| interval.add_cgroup(*id, path));
+        Some(())
+    }
+
+    /// A cgroup that is made during the recording comes with a record, so this is seldom needed.
+    pub(super) fn learn_cgroup(flow: &mut Flow, id: u64) -> Option<()> {
+        Self::list_cgroups(flow);
+        let interval = flow.tracker.interval.as_mut()?;
         interval
             .lacks_cgroup(id)
             .then(|| interval.add_cgroup(id, &[]))

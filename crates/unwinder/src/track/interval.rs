@@ -27,7 +27,7 @@ pub(crate) struct Interval {
     /// Their paths by their ids. It is empty for one that was gone when it was sought.
     cgroups: FxHashMap<u64, Box<[u8]>>,
     /// When those were last listed.
-    pub listed: u64,
+    pub listed: Option<u64>,
 }
 
 impl Interval {
@@ -37,7 +37,7 @@ impl Interval {
             threads: FxHashMap::with_capacity_and_hasher(USUAL_THREADS, Default::default()),
             labels: FxHashSet::with_capacity_and_hasher(USUAL_THREADS, Default::default()),
             cgroups: FxHashMap::default(),
-            listed: 0,
+            listed: None,
         }
     }
 

@@ -1,0 +1,142 @@
+//! The rolling captures, and the commands that read them.
+
+use super::*;
+
+fn captures(place: &Place) -> Vec<PathBuf> {
+    let paths = fs::read_dir(place.join("kept"))
+        .unwrap()
+        .map(|it| it.unwrap().path());
+    let mut all = Vec::from_iter(paths.filter(|it| it.extension() == Some("syscap".as_ref())));
+    all.sort();
+    all
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_folder_is_read_by_the_clock() {
+    isolated(|| {
+        let place = Place::new();
+        let watch = Watch::start(&place, "", "--dir kept --keep 1h");
+        let said = place.script("./known_chain 1300; TZ=UTC-9 date +%T.%N; date -u +%FT%T.%NZ; ./known_chain 1200 syscall");
+        watch.stop();
+        let [local, exact] = Vec::from_iter(said.lines())[..] else {
+            panic!("{said}")
+        };
+        let times = |flags: &str| {
+            let script = format!(
+                "TZ=UTC-9 unspool report --json -n 0 --process known_chain kept {flags} 2>/dev/null"
+            );
+            let report: Value = serde_json::from_str(&place.script(&script)).unwrap();
+            let total = |name| {
+                report["functions"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .find(|it| it["name"] == name)
+                    .map_or(0, |it| it["total_weight"].as_u64().unwrap())
+            };
+            (total("spin"), total("in_kernel"), total("vfs_read"))
+        };
+        let (all, early, late) = (
+            times("--from '10m ago'"),
+            times(&format!("--to {local}")),
+            times(&format!("--from {exact}")),
+        );
+        assert_about(all.0, 1300);
+        assert_about(all.2, 1200);
+        assert_eq!(
+            [(early.0, early.1), (late.0, late.1)],
+            [(all.0, 0), (0, all.1)]
+        );
+
+        let diff = place.script(&format!("unspool diff kept --process known_chain --from {exact} --before-from '1h ago' 2>/dev/null"));
+        assert!(
+            diff.contains("spin") && diff.contains("in_kernel"),
+            "{diff}"
+        );
+        place.script("unspool export kept --from '10m ago' -o page.html");
+        let (code, said) = place.try_script(User::Root, "unspool report kept --from 2999-01-01");
+        assert!(code != 0 && said.contains("nothing that late"), "{said}");
+
+        // Each is a whole capture, and a damaged one costs only itself.
+        let files = captures(&place);
+        let each = files.iter().map(|it| {
+            samples_where(it, |stack| {
+                stack.starts_with("known_chain;") && stack.contains(CHAIN)
+            })
+        });
+        assert_eq!(
+            each.sum::<u64>(),
+            samples_where(&place.join("kept"), |stack| stack
+                .starts_with("known_chain;")
+                && stack.contains(CHAIN))
+        );
+        File::options()
+            .write(true)
+            .open(&files[1])
+            .unwrap()
+            .set_len(300)
+            .unwrap();
+        assert!(
+            place
+                .script("unspool report kept")
+                .contains("1 of the folder's captures")
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_oldest_go_by_age_and_by_size_and_nothing_else_does() {
+    isolated(|| {
+        let place = Place::new();
+        let name =
+            |ago: u32| format!("kept/$(date -ud '{ago} minutes ago' +%FT%H-%M-%S.000Z).syscap");
+        place.script(&format!(
+            "mkdir kept; touch kept/mine.syscap {}; truncate -s 4M {} {}",
+            name(90),
+            name(20),
+            name(10)
+        ));
+        let before = captures(&place);
+        let watch = Watch::start(&place, "", "--dir kept --keep 1h --max-size 8M");
+        assert!(!before[0].exists());
+        let (code, said) = place.try_script(User::Root, "timeout 20 unspool watch --dir kept");
+        assert!(
+            code != 0 && said.contains("another `unspool watch` has it"),
+            "{said}"
+        );
+        watch.stop();
+        assert_eq!(
+            Vec::from_iter(before.iter().map(|it| it.exists())),
+            [false, false, true, true]
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_full_disk_costs_only_its_intervals_and_not_the_stores() {
+    isolated(|| {
+        let (place, store) = (Place::new(), Store::start("200"));
+        place.script("mkdir kept; mount -t tmpfs -o size=16M tmpfs kept");
+        let mut watch = Watch::start(&place, "", &format!("--dir kept --otlp {}", store.url()));
+        wait_until("a capture", || !captures(&place).is_empty());
+        let first = captures(&place).remove(0);
+        let _filler = Running::start(&mut place.shell(User::Root, "while [ ! -e enough ]; do cat /dev/zero >>kept/filler 2>/dev/null; sleep 0.05; done; rm kept/filler"));
+        watch.await_words("not kept on disk: No space left");
+        place.script("./known_chain 1200; touch enough");
+        let count = captures(&place).len();
+        wait_until("more captures", || captures(&place).len() > count);
+        assert!(watch.metric("unkept_intervals_total") >= 1.0 && first.exists());
+        watch.stop();
+        assert_about(
+            store.cpu_time(|labels, stack| {
+                labels["service.name"] == "known_chain" && stack.contains(CHAIN)
+            }),
+            1200,
+        );
+        assert!(!place.script("unspool report kept").contains("damaged"));
+        place.script("umount kept");
+    });
+}
