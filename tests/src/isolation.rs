@@ -95,10 +95,12 @@ pub(crate) fn overlay(extra: &str, folder: &str) {
 pub struct Cgroup(pub PathBuf);
 
 impl Cgroup {
-    /// Mounts the unified hierarchy, and makes one there.
+    /// Makes one, in the unified hierarchy.
     #[allow(clippy::new_without_default, reason = "it mounts")]
     pub fn new() -> Self {
-        run(mount().args(["-t", "cgroup2", "cgroup2", "/sys/fs/cgroup"]));
+        if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+            run(mount().args(["-t", "cgroup2", "cgroup2", "/sys/fs/cgroup"]));
+        }
         Self(tempfile::tempdir_in("/sys/fs/cgroup").unwrap().keep())
     }
 }

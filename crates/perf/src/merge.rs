@@ -201,6 +201,13 @@ impl Merger {
         }
     }
 
+    /// Shows every sample that has been found and not yet taken.
+    pub fn for_each_sample(&mut self, mut visit: impl FnMut(Record<'_>)) {
+        for lane in &mut self.lanes {
+            lane.queue.for_each_sample(&mut visit);
+        }
+    }
+
     /// Shows the records that this batch has yet to take, ring by ring, with their times.
     pub fn for_each_due(&mut self, mut visit: impl FnMut(u64, Record<'_>)) {
         for lane in &mut self.lanes {

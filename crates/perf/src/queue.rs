@@ -332,6 +332,15 @@ impl Queue {
         self.peruse(self.pending_others, is_other, |_, record| visit(record));
     }
 
+    pub fn for_each_sample(&mut self, visit: &mut impl FnMut(Record<'_>)) {
+        let count = self.pending.saturating_sub(self.pending_others);
+        self.peruse(
+            count,
+            |kind| kind == PERF_RECORD_SAMPLE,
+            |_, record| visit(record),
+        );
+    }
+
     /// Shows the first `count` pending records of the kinds wanted, each with its time or 0.
     pub fn peruse(
         &mut self,

@@ -23,6 +23,11 @@ typedef uint64_t word;
 /* A signal handler that interrupts a record writes to a lane of its own, up to this depth. */
 enum { LEVELS = 4 };
 
+/* The processor's cycles and the clock's nanoseconds at one moment. */
+struct reading {
+    word cycles, time;
+};
+
 struct lane {
     word *records, *control;
     word mask, head, tail;
@@ -32,6 +37,9 @@ struct lane {
     word writer;
     /* The heartbeat, plus one, at which there was last no room. */
     word gave_up;
+    /* For a trace: an old reading and the last, the nanoseconds in 2^32 cycles, and the last time given. */
+    struct reading anchor, base;
+    word rate, latest;
     uint32_t number;
     int32_t pid, tid;
     /* Whether the unwinder lacks the stack that was last sent, and whether it is owed a GAP. */

@@ -11,6 +11,7 @@ use unspool_capture::{JitNames, Stamp, metadata_id};
 use unspool_runtimes::Catalog;
 
 use super::Tracker;
+use super::fleeting::Fleeting;
 use super::process::Process;
 use crate::clock;
 
@@ -28,6 +29,7 @@ pub(crate) struct Interval {
     cgroups: FxHashMap<u64, Box<[u8]>>,
     /// When those were last listed.
     pub listed: Option<u64>,
+    pub fleeting: Fleeting,
 }
 
 impl Interval {
@@ -38,6 +40,7 @@ impl Interval {
             labels: FxHashSet::with_capacity_and_hasher(USUAL_THREADS, Default::default()),
             cgroups: FxHashMap::default(),
             listed: None,
+            fleeting: Fleeting::default(),
         }
     }
 
