@@ -25,7 +25,7 @@ fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
         ),
         Lack::NotPreloaded => (
             "the library was not loaded or cannot reach the recorder, as in a 32-bit program, \
-             with LD_PRELOAD replaced, as another user, or in a container",
+             with LD_PRELOAD replaced, under a low `ulimit -v`, as another user, or in a container",
             "run `unspool record` just around it, or use -e page-faults",
             "run `unspool record` just around it, or sample it without --trace",
         ),

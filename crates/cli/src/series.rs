@@ -11,9 +11,10 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
 use unspool_capture::{
-    Body, ByteOrder, Capture, Description, Fault, JitNames, Shortfall, Stamp, Totals, Writer,
-    is_marker, metadata_id,
+    Body, ByteOrder, Capture, Description, Fault, Frame, JitNames, Shortfall, Stamp, Totals,
+    Writer, is_marker, metadata_id,
 };
+use unspool_profile::Summary;
 
 use crate::moment::on_clock;
 use crate::terminal;
@@ -24,6 +25,8 @@ pub const MAGIC: &[u8; 8] = b"UNSPOOL*";
 /// A file is named a moment after its interval has ended.
 const NAMING_TIME: Duration = Duration::from_secs(2);
 const MAX_JOINED: usize = 8 << 30;
+/// In a joined capture, the nanoseconds after the frame's time in which no watch ran.
+const GAP: &str = "unspool.gap";
 const KALLSYMS: &str = "/proc/kallsyms";
 /// The kernel's addresses, and below them those that are made up for languages.
 const KERNEL: u64 = 0xf << 60;
@@ -155,6 +158,11 @@ impl Joined {
                 .saturating_add_unsigned(since_first)
                 .max(self.end),
         );
+        self.writer.metadata(
+            Stamp::at(self.end),
+            GAP,
+            start.abs_diff(self.end).to_string(),
+        )?;
         let time = |time: i64| start.saturating_add(time.saturating_sub(own_start).max(0));
         if !self.boots.contains(&description.boot_id) {
             self.boots.push(description.boot_id.clone());
@@ -280,8 +288,46 @@ pub fn join(mut pipe: impl Read) -> anyhow::Result<Capture> {
     }
     if skipped > 0 {
         terminal::warning(format_args!(
-            "{skipped} of the folder's captures are damaged, and are left out"
+            "damaged captures in the folder are left out: {skipped}; `unspool dump FILE` says what is wrong with one"
         ));
     }
     joined.context("none of its captures can be read")?.finish()
+}
+
+/// How much of the selected time a watch has recorded.
+pub struct Coverage {
+    pub watched: Duration,
+    /// Between its intervals.
+    pub missed: Duration,
+}
+
+impl Coverage {
+    /// None unless the capture is from a watch.
+    pub fn of(capture: &Capture, summary: &Summary) -> Option<Self> {
+        summary.account.description.as_ref()?.settings.interval?;
+        let to = summary.to.unwrap_or(Duration::MAX).min(summary.duration);
+        let part = |start: Duration, end: Duration| {
+            end.min(to)
+                .saturating_sub(start.max(summary.from.unwrap_or_default()))
+        };
+        let gap = |frame: Frame<'_>| match frame.body {
+            Body::Metadata(it) if it.id == GAP.as_bytes() => {
+                let start =
+                    Duration::from_nanos(frame.stamp.time.abs_diff(capture.header().start_time));
+                Some(part(
+                    start,
+                    start + Duration::from_nanos(str::from_utf8(it.text).ok()?.parse().ok()?),
+                ))
+            }
+            _ => None,
+        };
+        let missed = capture
+            .frames()
+            .filter_map(gap)
+            .fold(Duration::ZERO, Duration::saturating_add);
+        Some(Self {
+            watched: part(Duration::ZERO, to).saturating_sub(missed),
+            missed,
+        })
+    }
 }

@@ -14,8 +14,9 @@ use unspool_capture::{Account, Capture, State};
 use unspool_profile::{Filter, Memory, Profile, View};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
-use crate::moment::Moment;
+use crate::moment::{Moment, on_clock};
 use crate::reader::{Keeper, Reader};
+use crate::series::Coverage;
 use crate::{DEFAULT_CAPTURE, download_bar, mapped, series, terminal};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
@@ -179,16 +180,20 @@ impl Span {
     }
 
     pub fn check(&self) -> anyhow::Result<()> {
-        let is_empty = match &self.0 {
-            [Some(Moment::Offset(from)), Some(Moment::Offset(to))] => from >= to,
-            [Some(from), Some(to)] => from
-                .by_clock()
-                .zip(to.by_clock())
-                .is_some_and(|(from, to)| from >= to),
-            _ => false,
-        };
-        anyhow::ensure!(!is_empty, "--from must be earlier than --to");
-        Ok(())
+        match &self.0 {
+            [Some(Moment::Offset(from)), Some(Moment::Offset(to))] if from >= to => {
+                bail!("--from must be earlier than --to")
+            }
+            [Some(from), Some(to)] => match from.by_clock().zip(to.by_clock()) {
+                Some((from, to)) if from >= to => bail!(
+                    "--from ({}) must be earlier than --to ({}); a time without a date is the latest that has passed",
+                    on_clock(from),
+                    on_clock(to)
+                ),
+                _ => Ok(()),
+            },
+            _ => Ok(()),
+        }
     }
 
     /// From the start of a capture, in the reader.
@@ -364,6 +369,22 @@ impl Selection {
             (account.description.as_ref()).is_some_and(|it| it.settings.memory == Some(true));
         if self.measure.is_some() && !is_of_memory && !account.has_allocations() {
             bail!("the capture has no allocations: record with --memory");
+        }
+        if let Some(Coverage { watched, missed }) = Coverage::of(capture, summary) {
+            if watched.is_zero() {
+                let read = profile
+                    .started
+                    .and_then(|it| jiff::Timestamp::try_from(it).ok());
+                bail!(
+                    "no watch ran at that time; the nearest intervals begin at {:.0}, and the last ten minutes are --from '10m ago'",
+                    read.unwrap_or_default()
+                );
+            } else if missed.as_secs() > 0 {
+                terminal::warning(format_args!(
+                    "no watch ran for {} s of this time",
+                    missed.as_secs()
+                ));
+            }
         }
         // To have no leak is an answer.
         let has_none = summary.heap.is_some_and(|it| {

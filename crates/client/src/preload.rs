@@ -97,16 +97,20 @@ pub(crate) fn prepare(command: &mut Command, subject: Subject) -> Result<OwnedFd
         );
         Error::new(ErrorKind::Unavailable, message)
     })?);
-    let given = command
-        .get_envs()
-        .find(|it| it.0 == "LD_PRELOAD")
-        .map(|it| it.1.map(OsStr::to_owned));
-    if let Some(own) = given.unwrap_or_else(|| std::env::var_os("LD_PRELOAD")) {
+    let inherited = |name| {
+        let given = command.get_envs().find(|it| it.0 == name);
+        given.map_or_else(|| std::env::var_os(name), |it| it.1.map(OsStr::to_owned))
+    };
+    if let Some(own) = inherited("LD_PRELOAD") {
         libraries.extend([":".into(), own]);
     }
     let (arena, setting) =
         make_arena().map_err(Error::cannot("make the memory for the preloaded library"))?;
+    // AddressSanitizer would refuse to start behind another library.
+    let mut for_sanitizer = OsString::from("verify_asan_link_order=0:");
+    for_sanitizer.push(inherited("ASAN_OPTIONS").unwrap_or_default());
     command
+        .env("ASAN_OPTIONS", for_sanitizer)
         .env("LD_PRELOAD", libraries)
         .env("UNSPOOL_ARENA", setting);
     Ok(arena)

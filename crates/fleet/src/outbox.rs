@@ -224,7 +224,7 @@ impl Outbox {
         let mut request = Request {
             came: since_1970(SystemTime::now()),
             body: self.store.pack(body)?,
-            is_on_disk: true,
+            is_on_disk: self.folder.is_some(),
         };
         let is_written = self
             .path(&request, PART)
@@ -301,7 +301,7 @@ impl Outbox {
             self.tell(
                 &mut state,
                 Fate::Expired,
-                "the watch has ended, and it is not on disk",
+                "the watch has ended, and it is not in the folder of --dir",
             )
         });
         if !kept.is_empty() {

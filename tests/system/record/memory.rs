@@ -421,3 +421,27 @@ fn the_page_the_exports_diff_and_sysprof_see_the_bytes() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_sanitized_program_runs_and_flags_that_would_hide_the_memory_are_refused() {
+    isolated(|| {
+        let place = Place::new();
+        place
+            .scratch
+            .compile("preload/heap.c", &["-pthread", "-fsanitize=address"]);
+        place.script("ASAN_OPTIONS=detect_leaks=0 unspool record -q --memory=all ./heap mixed 25");
+        assert_eq!(own(&place.report(""), "medium"), (25 * 4080, 25));
+        for (flags, words) in [
+            ("--memory -F 99", "cannot be used with"),
+            ("--trace --wall", "cannot be used with"),
+            ("--memory all", "write --memory=all"),
+        ] {
+            let (code, said) = place.try_script(
+                User::Root,
+                &format!("unspool record {flags} ./known_chain 1"),
+            );
+            assert!(code != 0 && said.contains(words), "{said}");
+        }
+    });
+}

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anstyle::Style;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use unspool_capture::Subject;
 use unspool_profile::{Amount, Counts, Listing, Profile, Source, abbreviate};
 use unspool_symbols::{Instruction, Scope, Sources};
 
@@ -68,10 +69,15 @@ impl Sheet<'_> {
         )
     }
 
-    fn heading(title: &str, out: &mut dyn Write) -> io::Result<()> {
+    fn heading(&self, title: &str, out: &mut dyn Write) -> io::Result<()> {
+        let count = if self.profile.summary.subject() == Subject::Samples {
+            "samples"
+        } else {
+            "count"
+        };
         writeln!(
             out,
-            "\n{BOLD}  self  samples  total  samples {}{BOLD:#}",
+            "\n{BOLD}  self {count:>8}  total {count:>8} {}{BOLD:#}",
             printable(title)
         )
     }
@@ -83,7 +89,7 @@ impl Sheet<'_> {
                 .map(|(it, counts)| ((it.file, it.line), *counts)),
         );
         if let Some(source) = &self.source {
-            Self::heading(self.profile.names().text(source.file), out)?;
+            self.heading(self.profile.names().text(source.file), out)?;
             for (at, (number, text)) in source.lines.iter().enumerate() {
                 if at > 0 && source.lines[at - 1].0 + 1 != *number {
                     self.row(Counts::default(), "    ⋮", out)?;
@@ -136,7 +142,7 @@ impl Sheet<'_> {
             .scopes
             .first()
             .map(|it| abbreviate(&it.0, NAME_WIDTH));
-        Self::heading(
+        self.heading(
             &format!("{} in {}", name.unwrap_or_default(), listing.library),
             out,
         )?;

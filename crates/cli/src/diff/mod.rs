@@ -16,6 +16,7 @@ use crate::export::{self, buffered};
 use crate::moment::{self, Moment};
 use crate::output::cannot_write;
 use crate::reader::{Keeper, News, Reader};
+use crate::series::Coverage;
 use crate::source::{Selection, Span, same_job};
 use crate::{exit, mapped, terminal};
 use table::Table;
@@ -206,7 +207,7 @@ impl Diff {
         // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
         self.selection.no_inlines = !self.inlines;
         let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
-        let spans = self.spans(|text| Ok(keeper.clock(text)?))?;
+        let (spans, mut watched) = (self.spans(|text| Ok(keeper.clock(text)?))?, Vec::new());
         for (path, is_after) in self.captures() {
             let name = terminal::printable(&*path.to_string_lossy());
             let capture = mapped::open(&keeper.next_file()?)
@@ -214,7 +215,14 @@ impl Diff {
             let profile = self
                 .selection
                 .load(&capture, &spans[usize::from(is_after)], keeper)
-                .with_context(|| name.clone())?;
+                .with_context(|| {
+                    format!(
+                        "{name}, {} the change",
+                        if is_after { "after" } else { "before" }
+                    )
+                })?;
+            watched
+                .push(Coverage::of(&capture, &profile.summary).map(|it| it.watched.as_secs_f64()));
             if self.inlines && !profile.names().warnings.is_empty() {
                 notes.push(format!("{name}: where a file is missing, so are its inlined functions, which then seem to have changed"));
             }
@@ -247,6 +255,11 @@ impl Diff {
                 .chain(crate::source::abridged(&profile.names().warnings).filter(|_| self.json));
             notes.extend(told.map(|it| format!("{name}: {it}")));
             all.add(&profile, is_after)?;
+        }
+        // A watch has no fixed piece of work, so what counts is the rate.
+        if let [Some(before), Some(after)] = watched[..] {
+            all.scale_before(after / before);
+            notes.push(format!("the watch has {before:.1} s before and {after:.1} s after; the first side is scaled to the second's length"));
         }
         let (comparison, unit) = (all.compare(), first.context("there is no capture")?.1.0);
         let is_over = |it: &Change| {

@@ -57,11 +57,11 @@ pub struct Record {
 
     /// Record the command's allocations instead of its time. They are sampled, unless it is
     /// --memory=all; --memory=SIZE takes one sample in each SIZE bytes
-    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["target", "trace"])]
+    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["target", "trace", "frequency", "count", "event", "wall"])]
     memory: Option<Option<u32>>,
 
     /// Record every call of a command built with -finstrument-functions, instead of samples
-    #[arg(long, conflicts_with = "target")]
+    #[arg(long, conflicts_with_all = ["target", "frequency", "count", "event", "wall"])]
     trace: bool,
 
     /// Stop after this long, such as 30s or 2m. A command still running then gets SIGTERM
@@ -135,6 +135,15 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
 }
 
 impl Record {
+    /// `--memory all` would run a command called `all`.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        let first = self.command.first().and_then(|it| it.to_str());
+        match first.filter(|it| self.memory == Some(None) && interval(it).is_ok()) {
+            Some(value) => anyhow::bail!("write --memory={value}"),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn has_command(&self) -> bool {
         !self.command.is_empty()
     }

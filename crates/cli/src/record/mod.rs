@@ -50,7 +50,10 @@ impl CommandEnd {
 impl Record {
     pub fn run(self) -> ExitCode {
         let mut json = Json::default();
-        let recorded = json.open(self.json).and_then(|()| self.record(&mut json));
+        let recorded = json
+            .open(self.json)
+            .and_then(|()| self.check())
+            .and_then(|()| self.record(&mut json));
         ExitCode::from(recorded.unwrap_or_else(|error| {
             let code = exit::code_of_failure(&error);
             let outcome = Outcome {

@@ -13,7 +13,7 @@ pub enum Order {
     Own,
     /// By the samples in it and in all that it calls
     Total,
-    /// By its own allocations or calls
+    /// By its own allocations or calls; `calls` is the same
     #[value(alias = "calls")]
     Count,
 }

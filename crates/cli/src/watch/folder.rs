@@ -50,6 +50,9 @@ pub struct Folder {
 
 impl Folder {
     pub fn open(path: &Path, max_age: Duration, max_size: u64) -> io::Result<Self> {
+        if path.is_file() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         let lock = File::open(path)?;
         lock.try_lock().map_err(|cause| match cause {

@@ -82,8 +82,8 @@ impl Watch {
     pub fn run(self) -> anyhow::Result<()> {
         let (stores, labels) = (self.stores()?, self.labels()?);
         ensure!(
-            !stores.is_empty() || self.dir.is_some(),
-            "say where the profiles are to go: --otlp URL, --pyroscope URL, or --dir FOLDER"
+            !stores.is_empty() || self.dir.is_some() && !self.keep.is_zero(),
+            "say where the profiles are to go: --otlp URL, --pyroscope URL, or --dir FOLDER with a --keep above 0; OTEL_SDK_DISABLED turns the OTLP endpoint's variables off"
         );
         let folder = self.dir.as_ref().map(|path| {
             Folder::open(path, self.keep, self.max_size)

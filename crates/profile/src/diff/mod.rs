@@ -137,6 +137,21 @@ impl Diff {
         Ok(())
     }
 
+    /// Multiplies the weights of the side before the change.
+    pub fn scale_before(&mut self, factor: f64) {
+        let scale = |weight: &mut u64| *weight = (*weight as f64 * factor) as u64;
+        self.amounts
+            .iter_mut()
+            .for_each(|it| scale(&mut it[0].weight));
+        for run in self.runs.iter_mut().filter(|it| !it.is_after) {
+            scale(&mut run.whole);
+            for reading in run.readings.as_flattened_mut() {
+                reading.weight *= factor;
+                reading.variance *= factor * factor;
+            }
+        }
+    }
+
     /// How many recordings each side has.
     pub fn counts(&self) -> [usize; 2] {
         [false, true].map(|side| self.runs.iter().filter(|it| it.is_after == side).count())

@@ -14,11 +14,18 @@ const BLOCKS: usize = 50;
 const LEAST_BLOCK: usize = 20;
 /// So few blocks may agree by chance.
 const MARGIN: f64 = 1.4;
+/// A trace's times are exact, but include interruptions, which are taken to come in lumps of so many nanoseconds.
+const INTERRUPTION: f64 = 250_000.0;
 
 /// Sets each function's variances, for itself and in total.
 pub fn add(profile: &Profile, tree: &CallTree, places: &[u32], readings: &mut [[Reading; 2]]) {
     match profile.summary.subject() {
-        Subject::Calls => return,
+        Subject::Calls => {
+            return readings
+                .as_flattened_mut()
+                .iter_mut()
+                .for_each(|it| it.variance = it.weight * INTERRUPTION);
+        }
         Subject::Allocations => return of_blocks(profile, tree, places, readings),
         _ => between_samples(profile, tree, places, readings),
     }

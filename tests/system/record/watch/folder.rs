@@ -80,7 +80,7 @@ fn a_folder_is_read_by_the_clock() {
         assert!(
             place
                 .script("unspool report kept")
-                .contains("1 of the folder's captures")
+                .contains("are left out: 1;")
         );
     });
 }
@@ -138,5 +138,49 @@ fn a_full_disk_costs_only_its_intervals_and_not_the_stores() {
         );
         assert!(!place.script("unspool report kept").contains("damaged"));
         place.script("umount kept");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn time_in_which_no_watch_ran_is_told_and_is_no_change() {
+    isolated(|| {
+        let place = Place::new();
+        let watch = |work| {
+            let watch = Watch::start(&place, "", "--dir kept");
+            place.script(work);
+            watch.stop();
+        };
+        let now = || place.script("date -u +%FT%T.%NZ").trim().to_owned();
+        watch("./known_chain 400");
+        let [start, _, change] = [now(), place.script("sleep 2"), now()];
+        watch("./known_chain 1200");
+        assert!(
+            place
+                .script("unspool report kept")
+                .contains("no watch ran for 2 s of")
+        );
+        let (code, said) = place.try_script(
+            User::Root,
+            &format!("unspool report kept --from {start} --to {change}"),
+        );
+        assert!(
+            code != 0 && said.contains("no watch ran at that time"),
+            "{said}"
+        );
+        // It spins all the time on both sides, on whatever part of a CPU it gets.
+        let script = format!(
+            "unspool diff kept --json --process known_chain --from {change} --before-from '1h ago' 2>/dev/null"
+        );
+        let diff: Value = serde_json::from_str(&place.script(&script)).unwrap();
+        let weight = |side: &str| {
+            diff[side]["weight"]
+                .as_f64()
+                .unwrap_or_else(|| panic!("{diff}"))
+        };
+        assert!(
+            weight("before") > 500e6 && diff["warnings"].to_string().contains("is scaled"),
+            "{diff}"
+        );
     });
 }

@@ -179,6 +179,7 @@ fn bad_settings_are_refused_without_showing_a_secret() {
                 to,
                 "no certificate in PEM form",
             ),
+            ("", "--dir d --keep 0", "--keep above 0"),
             ("", "--dir d --label 1=2", "starts with a letter"),
             ("", "--dir d --interval 10ms", "interval"),
             (

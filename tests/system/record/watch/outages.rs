@@ -89,3 +89,16 @@ fn what_waits_outlasts_a_kill_and_arrives_once() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn without_a_folder_what_waits_at_the_end_is_told_as_dropped() {
+    isolated(|| {
+        let (place, store) = (Place::new(), Store::start("503:600"));
+        let _busy = place.spinner(User::Root);
+        let mut watch = Watch::start(&place, "", &format!("--otlp {}", store.url()));
+        watch.await_words("profiles wait");
+        let log = watch.stop();
+        assert!(log.contains("dropped (expired, 1 so far)") && !log.contains("wait on disk"));
+    });
+}
