@@ -90,6 +90,13 @@ fn main() {
         if round == ROUNDS / 4 || round == ROUNDS {
             thread::sleep(REST);
             at_rest.push(read(watch.pid()));
+            for child in children(watch.pid()) {
+                println!(
+                    "at rest, {}: {:?}",
+                    status_field(child, "Name").unwrap(),
+                    read(child)
+                );
+            }
         }
     }
     watch.signal(Signal::SIGTERM);

@@ -45,6 +45,16 @@ pub fn keep_heap_small() {
     }
 }
 
+/// Gives the heap's free pages back to the kernel, so that a process that runs for months does
+/// not stay at its peak. Each then costs a fault when it is next used.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` takes a number, and locks the heap itself.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Hints that the cache line where `value` starts will be read soon.
 #[inline]
 pub fn prefetch<T>(value: &T) {

@@ -36,6 +36,7 @@ use crate::{Error, Step};
 const PERIODS_PER_LOOK: u64 = 10;
 /// Each takes a moment, during which records wait.
 const MAX_RETIRED_PER_SWEEP: usize = 512;
+const TRIM_EVERY: u64 = 60 * SECOND;
 /// The clock is read after this many records of a batch.
 const RECORDS_PER_PULSE: u32 = 256;
 
@@ -271,6 +272,9 @@ impl Recorder {
             .output
             .write(|writer| writer.description(Stamp::at(time as i64), &intervals.description));
         self.flow.send();
+        if time % TRIM_EVERY < intervals.length {
+            unspool_sys::runtime::trim_heap();
+        }
         intervals.due += ((time - intervals.due) / intervals.length + 1) * intervals.length;
         self.intervals.insert(intervals).due
     }

@@ -34,10 +34,10 @@ Record the same work on both sides. Three or more recordings on each show how mu
 
 /// Tell which functions have become slower or faster
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("other_side").args(["second", "from"]).multiple(true))]
 pub struct Diff {
     /// The capture from before the change
-    #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"])]
+    #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"], requires = "other_side")]
     first: Option<PathBuf>,
 
     /// The capture from after it; without one, two parts of the first are compared

@@ -22,6 +22,7 @@ use crate::terminal;
 const MAX_CAPTURE: usize = 1 << 30;
 /// What goes on from one interval to the next is told this often.
 const REMINDER: Duration = Duration::from_secs(3600);
+const TRIM_EVERY: Duration = Duration::from_secs(60);
 
 /// Names come only from the capture, since reading debug files each time would cost more than all else.
 struct NoFiles;
@@ -157,6 +158,7 @@ impl Digest<'_> {
     fn run(&mut self, mut socket: File) -> anyhow::Result<Option<Totals>> {
         let (mut stream, mut capture, mut account) =
             (StreamReader::new(), Vec::new(), Account::default());
+        let mut trimmed = Instant::now();
         while stream.read_from(&mut socket)? > 0 {
             while let Some(frame) = stream.next_frame()? {
                 if let Some(description) = Description::from_frame(&frame) {
@@ -176,6 +178,10 @@ impl Digest<'_> {
                 if account.totals.is_some() && Totals::from_frame(&frame).is_some() {
                     set_end_time(&mut io::Cursor::new(&mut capture[..]), frame.stamp.time)?;
                     self.interval(std::mem::take(&mut capture), &account)?;
+                    if trimmed.elapsed() > TRIM_EVERY {
+                        trimmed = Instant::now();
+                        unspool_sys::runtime::trim_heap();
+                    }
                 }
             }
         }

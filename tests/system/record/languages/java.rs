@@ -47,7 +47,8 @@ fn assert_every_case(java: &str) {
         "Chain.main;Chain.deep;{}Chain.spin",
         "Chain.descend;".repeat(2000)
     );
-    Stacks::of(&record("-F 100 -- JAVA Chain deep 1"), "language").assert_chain(&deep, 20);
+    // Of fewer than a hundred samples, 99% would be all.
+    Stacks::of(&record("-F 100 -- JAVA Chain deep 3"), "language").assert_chain(&deep, 60);
     let thread = record(&format!("-- {CONTAINED} JAVA Chain thread 0.4"));
     Stacks::of(&thread, "language").assert_mostly("Chain.spin", 100, |it| {
         it.starts_with(";java.lang.Thread.run;") && it.contains(";Chain.lambda$main$0;Chain.plain;")
