@@ -135,11 +135,5 @@ fn main() {
     let events = fs::read_to_string(scratch.join("events")).unwrap();
     println!("{}", events.lines().last().unwrap());
     assert!(status.success(), "the long recording failed");
-    let grew = (0..COLUMNS.len()).filter(|&column| {
-        let (before, after) = (at_rest[0][column], at_rest[1][column]);
-        println!("{:>14}: {before} early, {after} late", COLUMNS[column]);
-        after > before + SLACK[column]
-    });
-    assert_eq!(grew.count(), 0, "something grew");
-    println!("flat");
+    unspool_tests::assert_flat(&COLUMNS, &SLACK, [&at_rest[0], &at_rest[1]]);
 }

@@ -111,11 +111,5 @@ fn main() {
         "{} programs reached the store with their names",
         programs.len()
     );
-    let grew = (0..COLUMNS.len()).filter(|&column| {
-        let (before, after) = (at_rest[0][column], at_rest[1][column]);
-        println!("{:>14}: {before} early, {after} late", COLUMNS[column]);
-        after > before + SLACK[column]
-    });
-    assert_eq!(grew.count(), 0, "something grew");
-    println!("flat");
+    unspool_tests::assert_flat(&COLUMNS, &SLACK, [&at_rest[0], &at_rest[1]]);
 }

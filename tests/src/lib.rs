@@ -18,7 +18,9 @@ pub use bundled::bundled_kallsyms;
 pub use bus::{Bus, PARANOID};
 pub use client::Client;
 pub use isolation::{Cgroup, bind, isolate_this_program, isolated, mount_tmpfs};
-pub use process::{Running, children, open_descriptors, run, status_field, wait_for, wait_until};
+pub use process::{
+    Running, assert_flat, children, open_descriptors, run, status_field, wait_for, wait_until,
+};
 pub use programs::{DEBIAN13, debian13, program, repository};
 pub use scratch::Scratch;
 pub use store::{STORES_PYTHON, Store};

@@ -106,3 +106,14 @@ pub fn children(parent: i32) -> Vec<i32> {
 pub fn open_descriptors(pid: i32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
+
+/// Prints a soak's early and late readings, and fails if one has risen by more than its slack.
+pub fn assert_flat(names: &[&str], slack: &[usize], [early, late]: [&[usize]; 2]) {
+    let grew = (0..names.len()).filter(|&column| {
+        let (before, after) = (early[column], late[column]);
+        println!("{:>14}: {before} early, {after} late", names[column]);
+        after > before + slack[column]
+    });
+    assert_eq!(grew.count(), 0, "something grew");
+    println!("flat");
+}
