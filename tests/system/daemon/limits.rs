@@ -66,11 +66,22 @@ fn too_many_threads_are_refused_before_the_daemon_runs_out_of_descriptors() {
     });
 }
 
+/// glibc reads the list of CPUs once, when a ninth thread wants a heap of its own.
+fn let_malloc_count_the_cpus() {
+    let all_are_alive = std::sync::Barrier::new(16);
+    std::thread::scope(|scope| {
+        for _ in 0..16 {
+            scope.spawn(|| (std::hint::black_box(Box::new(0)), all_are_alive.wait()));
+        }
+    });
+}
+
 #[test]
 #[ignore = "needs root and polkit; run tests/run"]
 fn a_call_that_times_out_counts_until_its_thread_is_free() {
     isolated(|| {
         let rig = Rig::start();
+        let_malloc_count_the_cpus();
         // Reading the list of CPUs now waits for a writer.
         let (fifo, online) = (rig.scratch.join("fifo"), "/sys/devices/system/cpu/online");
         nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
