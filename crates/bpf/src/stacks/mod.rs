@@ -125,15 +125,13 @@ fn choose(code: &mut Code, take: Take) {
             record::begin(code);
         }
         Take::Affordable => {
-            let weight = || Value::from(1) << (thinning::level() + thinning::pressure());
             helper!(code, Time);
             code.set(PASSED, RESULT);
             EVENTS.relax(code, PASSED);
             thinning::vent(code);
-            helper!(code, Random);
-            code.finish_if((RESULT & (weight() - 1)).differs(0), 0);
+            thinning::choose_from_run(code);
             record::begin(code);
-            code.set(fact::WEIGHT, weight());
+            code.set(fact::WEIGHT, thinning::RUN);
             EVENTS.spend(code);
             thinning::press(code);
         }

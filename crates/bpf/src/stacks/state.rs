@@ -39,7 +39,7 @@ variables! { Var(0);
     pub OF_GATHER[8],
     pub OF_GO[6],
     pub OF_SWITCH[4],
-    pub OF_THINNING[5],
+    pub OF_THINNING[8],
     pub OF_WAITS[6],
     pub OF_PYTHON[16],
     pub OF_SCAN[7],

@@ -1,9 +1,10 @@
 //! Taking fewer and heavier samples while a CPU has too many.
 //!
 //! One in 2^[`LEVEL`] is taken. The level depends only on what came before, so no share is biased.
+//! Events are taken one from each run of that length, which also keeps their sum true.
 
 use super::state::{OF_THINNING, ROOM};
-use crate::asm::{Code, Compare, Value, Var, variables};
+use crate::asm::{Code, Compare, RESULT, Value, Var, helper, variables};
 
 variables! { OF_THINNING;
     pub LEVEL,
@@ -13,6 +14,10 @@ variables! { OF_THINNING;
     pub PASSED,
     /// The samples taken since the ring came to its last quarter.
     PRESSED,
+    /// The length of the run, how much of it is left, and how much is left after the chosen event.
+    pub RUN,
+    LEFT,
+    CHOSEN,
 }
 
 /// In that quarter, the rate is halved after each 2^6 samples.
@@ -33,8 +38,22 @@ pub fn level() -> Value {
 }
 
 /// The level that is added while the unwinder is behind, so that a burst does not overflow the ring.
-pub fn pressure() -> Value {
+fn pressure() -> Value {
     (PRESSED >> PRESSURE_BITS) & MAX_PRESSURE
+}
+
+/// Leaves the program unless this event is the one that stands for its [`RUN`].
+pub fn choose_from_run(code: &mut Code) {
+    let length = || Value::from(1) << (level() + pressure());
+    // The end of a flood cuts a run short. Each of its events has had the same chance.
+    code.when(LEFT.equals(0) | length().below(RUN), |code| {
+        code.set(RUN, length());
+        code.set(LEFT, RUN);
+        helper!(code, Random);
+        code.set(CHOSEN, RESULT & (RUN - 1));
+    });
+    code.set(LEFT, LEFT - 1);
+    code.finish_if(LEFT.differs(CHOSEN), 0);
 }
 
 /// Ends the pressure once the ring has room again.
