@@ -28,7 +28,7 @@ struct LastStack {
     addresses: Vec<Address>,
 }
 
-/// So many addresses are remembered with their sites. They fit a processor's cache, and all sites do not.
+/// At most so many addresses are remembered with their sites. They fit a processor's cache, and all sites do not.
 const RECENT_SITES: usize = 1 << 16;
 
 /// A process, its epoch, and an address there.
@@ -84,6 +84,12 @@ impl Profile {
             index = of_blocks();
         }
         let subject = index.account.subject();
+        let recent_sites = match subject {
+            Subject::Samples => (index.account.count() as usize * 4)
+                .next_power_of_two()
+                .min(RECENT_SITES),
+            _ => RECENT_SITES,
+        };
         let mut loader = Loader {
             index: &index,
             start_time: header.start_time,
@@ -96,7 +102,7 @@ impl Profile {
             wakers: Numbered::default(),
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
-            recent_sites: vec![None; RECENT_SITES],
+            recent_sites: vec![None; recent_sites],
         };
         let mut merged_from = None;
         let stacks = match subject {
@@ -246,8 +252,9 @@ impl Loader<'_> {
             .count();
         let site = |&address: &Address| {
             let key = (process, epoch as u32, address);
-            let recent = &mut self.recent_sites
-                [FxBuildHasher.hash_one(address.value) as usize % RECENT_SITES];
+            let slot =
+                FxBuildHasher.hash_one(address.value) as usize & (self.recent_sites.len() - 1);
+            let recent = &mut self.recent_sites[slot];
             match *recent {
                 Some((known, site)) if known == key => site,
                 _ => {

@@ -1,6 +1,6 @@
 //! Putting stacks into a tree on a thread of its own. That, and finding their sites, both mostly wait for memory.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::sync_channel;
 
 use rustc_hash::FxHashMap;
 
@@ -18,25 +18,37 @@ struct Batch {
     keys: Vec<u32>,
 }
 
-pub struct Planter {
+pub struct Planter<'a> {
     batch: Batch,
-    sender: SyncSender<Batch>,
+    take: &'a mut dyn FnMut(Batch),
 }
 
-impl Planter {
+impl Planter<'_> {
     /// Gives the tree of all stacks that `fill` adds, and the node of each.
-    pub fn with(fill: impl FnOnce(&mut Self)) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
-        let (sender, batches) = sync_channel(QUEUE);
+    pub fn with(fill: impl FnOnce(&mut Planter)) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
         std::thread::scope(|scope| {
-            let grower = scope.spawn(move || grow(batches.into_iter()));
-            let mut planter = Self {
+            let mut grower = None;
+            let mut take = |batch| {
+                let (sender, _) = grower.get_or_insert_with(|| {
+                    let (sender, batches) = sync_channel(QUEUE);
+                    (sender, scope.spawn(move || grow(batches.into_iter())))
+                });
+                // If the other side has gone, it has an error to give.
+                let _ = sender.send(batch);
+            };
+            let mut planter = Planter {
                 batch: Batch::default(),
-                sender,
+                take: &mut take,
             };
             fill(&mut planter);
-            planter.hand_over();
-            drop(planter);
-            grower
+            let last = planter.batch;
+            // A single batch is not worth a thread.
+            let Some((sender, thread)) = grower else {
+                return grow([last].into_iter());
+            };
+            let _ = sender.send(last);
+            drop(sender);
+            thread
                 .join()
                 .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
@@ -50,13 +62,8 @@ impl Planter {
             .stacks
             .push((cpu, kept, self.batch.keys.len() - before));
         if self.batch.stacks.len() == BATCH {
-            self.hand_over();
+            (self.take)(std::mem::take(&mut self.batch));
         }
-    }
-
-    fn hand_over(&mut self) {
-        // If the other side has gone, it has an error to give.
-        let _ = self.sender.send(std::mem::take(&mut self.batch));
     }
 }
 

@@ -59,6 +59,11 @@ pub trait Files: Sync {
 
     /// Whoever asked for the names: this process's user, and the one who ran `sudo`.
     fn users(&self) -> Vec<u32>;
+
+    /// Whether no file is ever to be had, so that there is no work to share among threads.
+    fn is_empty(&self) -> bool {
+        false
+    }
 }
 
 /// Opens files with this process's rights, whoever wishes for them.

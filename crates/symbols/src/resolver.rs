@@ -105,28 +105,30 @@ impl Resolver<'_> {
                 wanted,
             )
         };
-        thread::scope(|scope| {
-            let (sender, answers) = sync_channel(0);
-            for _ in 0..thread::available_parallelism()
-                .map_or(1, usize::from)
-                .min(MAX_THREADS)
+        let next_answer = || loop {
+            if let (Place::File(number), wanted) =
+                places.get(next.fetch_add(1, Ordering::Relaxed))?
             {
-                let (sender, next, answer) = (sender.clone(), &next, &answer);
-                scope.spawn(move || {
-                    while let Some((place, wanted)) =
-                        places.get(next.fetch_add(1, Ordering::Relaxed))
-                    {
-                        if let Place::File(number) = *place {
-                            let _ = sender.send((number, wanted, answer(number, wanted)));
-                        }
-                    }
-                });
+                break Some((*number, wanted, answer(*number, wanted)));
             }
-            drop(sender);
-            for (number, wanted, answers) in answers {
-                self.take(number, wanted, answers, bundled.contains_key(&number));
-            }
-        });
+        };
+        let take = |(number, wanted, answers): (u32, &Vec<Wanted>, _)| {
+            self.take(number, wanted, answers, bundled.contains_key(&number));
+        };
+        if options.files.is_empty() {
+            std::iter::from_fn(next_answer).for_each(take);
+        } else {
+            thread::scope(|scope| {
+                let (sender, answers) = sync_channel(0);
+                let threads = thread::available_parallelism().map_or(1, usize::from);
+                for sender in std::iter::repeat_n(sender, threads.min(MAX_THREADS)) {
+                    scope.spawn(move || {
+                        std::iter::from_fn(next_answer).try_for_each(|it| sender.send(it).ok())
+                    });
+                }
+                answers.into_iter().for_each(take);
+            });
+        }
         self.names.warnings.extend(
             warnings
                 .into_inner()

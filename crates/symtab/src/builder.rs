@@ -27,6 +27,8 @@ struct Candidate {
 pub struct Builder {
     pub segments: Segments,
     pub is_go: bool,
+    /// The bytes of the symbols and strings that were there to choose from.
+    pub offered: usize,
     names: Vec<u8>,
     candidates: Vec<Candidate>,
 }
@@ -36,6 +38,7 @@ impl Builder {
         Self {
             segments,
             is_go: false,
+            offered: 0,
             names: Vec::new(),
             candidates: Vec::new(),
         }
@@ -73,6 +76,10 @@ impl Builder {
     /// The names that have been kept, from an offset on.
     pub fn names_from(&self, offset: u32) -> &[u8] {
         self.names.get(offset as usize..).unwrap_or_default()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.names.len() + size_of_val(&self.candidates[..])
     }
 
     pub fn sift(&mut self, focus: &Focus<'_>) {

@@ -66,6 +66,11 @@ impl Names {
         })
     }
 
+    /// About how many bytes it would take to read and keep all the names.
+    pub fn whole_size(&self) -> usize {
+        self.0.offered + self.0.memory()
+    }
+
     /// A table that within the focus has the names that [`SymbolTable::parse`] gives.
     ///
     /// `unwind_ranges` are the addresses of the functions in the unwind information that touch

@@ -76,6 +76,7 @@ fn add_table<'d, H: Class, R: ReadRef<'d>>(
     out: &mut Builder,
 ) -> Option<()> {
     let endian = elf.endian;
+    out.offered += symbols.size() + strings.size();
     let Some(focus) = focus else {
         let base = out.add_strings(&mut strings)?;
         let mut unit = NO_NAME;

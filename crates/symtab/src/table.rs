@@ -71,6 +71,11 @@ impl SymbolTable {
         &self.segments
     }
 
+    /// The bytes that it takes.
+    pub fn memory(&self) -> usize {
+        size_of_val(&self.entries[..]) + size_of_val(&self.aliases[..]) + self.names.len()
+    }
+
     /// The function that holds the byte at a file offset.
     pub fn find(&self, offset: u64) -> Option<Function<'_>> {
         self.overlapping(offset..offset.saturating_add(1)).next()

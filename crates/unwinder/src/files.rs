@@ -17,6 +17,7 @@ use unspool_unwind::Image;
 
 use crate::clock::{self, SECOND};
 use crate::hit_map::HitMap;
+use crate::names::Listing;
 use crate::workers::{Subject, Ticket};
 
 /// The most files, and bytes of tables, held at once. A desktop runs about 1,500 files with 150 MiB.
@@ -211,6 +212,7 @@ pub(crate) struct Loaded {
     pub hits: HitMap,
     /// The symbols of a fresh file, which are read without waiting for the end of the recording.
     pub symbols: Option<Ticket<Option<Names>>>,
+    pub listing: Listing,
 }
 
 impl Loaded {
@@ -219,7 +221,8 @@ impl Loaded {
             .symbols
             .as_ref()
             .map_or(0, |_| self.opened.version.size as usize);
-        self.opened.image.as_ref().map_or(0, Image::memory) + self.hits.memory() + symbols
+        let tables = self.opened.image.as_ref().map_or(0, Image::memory);
+        tables + self.hits.memory() + self.listing.memory() + symbols
     }
 }
 
@@ -266,6 +269,7 @@ impl Files {
             build_id: hex(image.map_or(&[], Image::build_id)),
             paths: Vec::new(),
             symbols: None,
+            listing: Listing::Unread,
             hits: image
                 .filter(|_| notes_hits)
                 .map(HitMap::covering)

@@ -3,24 +3,46 @@
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-use unspool_capture::bundle::{self, FileNames, NamedFunction, SymbolEncoder};
+use unspool_capture::bundle::{self, FileNames, SymbolEncoder};
 use unspool_capture::{Severity, Stamp};
 
 use crate::clock::{self, SECOND};
 use crate::files::{FileId, Loaded};
 use crate::flow::Flow;
-use crate::names::{KernelHits, KernelSymbols, ProcessSymbols, Sought, name_hits, read_names};
+use crate::names::{
+    KernelHits, KernelSymbols, Listing, Named, ProcessSymbols, Sought, name_hits, read_names,
+};
 use crate::workers::{Subject, Ticket};
 
 /// The end of a recording waits this long for the names in one file.
 const MAX_NAMING_WAIT: u64 = 5 * SECOND;
 const SYMBOLS_PART_SIZE: usize = 128 << 10;
 
-/// A file whose names are being read.
-struct Naming {
+/// In a recording in intervals, the most bytes of whole lists of functions that are kept. The
+/// symbols of other files are sifted in each interval.
+const MAX_LISTED: usize = 24 << 20;
+
+/// A file as the capture knows it.
+struct Bearer {
     id: FileId,
     paths: Vec<Rc<[u8]>>,
-    ticket: Ticket<(FileNames, Vec<NamedFunction>)>,
+    about: FileNames,
+}
+
+impl Bearer {
+    fn take(id: FileId, loaded: &mut Loaded) -> Self {
+        let mut about = FileNames::default();
+        (about.inode, about.changed) = (loaded.opened.version.inode, loaded.opened.changed);
+        about.build_id.clone_from(&loaded.build_id);
+        let paths = std::mem::take(&mut loaded.paths);
+        Self { id, paths, about }
+    }
+}
+
+/// A file whose names are being read.
+struct Naming {
+    bearer: Bearer,
+    ticket: Ticket<(Named, Listing)>,
 }
 
 /// The kernel's symbols, while they are being read.
@@ -30,11 +52,12 @@ struct Kallsyms {
     is_whole: bool,
 }
 
-/// A worker's job.
-fn with_functions(mut names: FileNames, sought: Option<Sought>) -> (FileNames, Vec<NamedFunction>) {
-    let named = sought.map(name_hits).unwrap_or_default();
-    names.functions = named.functions;
-    (names, named.origins)
+/// The names of the hits so far, if the file need not be read for them.
+fn listed_names(loaded: &Loaded) -> Option<Named> {
+    match &loaded.listing {
+        Listing::Whole(table) => Some(Named::of(table, &loaded.hits.take_spans())),
+        _ => None,
+    }
 }
 
 pub(crate) struct Namer {
@@ -73,52 +96,39 @@ impl Namer {
         flow.workers.can_take(subject).then_some(())?;
         flow.tracker.settle_hits();
         let mut loaded = flow.tracker.files.remove(id)?;
-        let (names, paths) = (Self::about(&loaded), std::mem::take(&mut loaded.paths));
-        let Loaded {
-            opened,
-            mut symbols,
-            hits,
-            ..
-        } = loaded;
+        let (bearer, named) = (Bearer::take(id, &mut loaded), listed_names(&loaded));
+        let (sought, opened) = (Sought::take(&mut loaded, 0), loaded.opened);
         let ticket = flow.workers.submit(subject, move |_| {
-            with_functions(names, Sought::take(&hits, &opened, &mut symbols))
+            drop(opened);
+            let unread = || (named.unwrap_or_default(), Listing::Unread);
+            sought.map_or_else(unread, name_hits)
         })?;
         let limit = if flow.ending.is_some() {
             MAX_NAMING_WAIT
         } else {
             SECOND / 10
         };
-        self.await_names(flow, Naming { id, paths, ticket }, limit);
+        self.await_names(flow, Naming { bearer, ticket }, limit);
         Some(())
-    }
-
-    fn about(loaded: &Loaded) -> FileNames {
-        let mut names = FileNames::default();
-        (names.inode, names.changed) = (loaded.opened.version.inode, loaded.opened.changed);
-        names.build_id.clone_from(&loaded.build_id);
-        names
     }
 
     fn await_names(&mut self, flow: &mut Flow, naming: Naming, limit: u64) {
         match flow.wait_for(&naming.ticket, limit) {
-            Some(names) => Self::write_names(flow, &naming, names),
+            Some(read) => Self::take_names(flow, naming.bearer, read),
             None => self.namings.push(naming),
         }
     }
 
     /// Names what has been hit in a file that stays. None means that its file system has stalled.
-    fn name_so_far(&mut self, flow: &mut Flow, id: FileId) -> Option<()> {
+    fn name_so_far(&mut self, flow: &mut Flow, id: FileId, room: &mut usize) -> Option<()> {
         let loaded = flow.tracker.files.loaded.get_mut(&id)?;
-        let (subject, paths) = (
-            loaded.opened.version.subject(),
-            std::mem::take(&mut loaded.paths),
-        );
-        if let Some(sought) = Sought::take(&loaded.hits, &loaded.opened, &mut loaded.symbols) {
-            let names = Self::about(loaded);
-            let ticket = flow
-                .workers
-                .submit(subject, move |_| with_functions(names, Some(sought)))?;
-            self.await_names(flow, Naming { id, paths, ticket }, SECOND);
+        let (subject, bearer) = (loaded.opened.version.subject(), Bearer::take(id, loaded));
+        if let Some(named) = listed_names(loaded) {
+            Self::write_names(flow, bearer, named);
+        } else if let Some(sought) = Sought::take(loaded, *room) {
+            let ticket = flow.workers.submit(subject, move |_| name_hits(sought))?;
+            self.await_names(flow, Naming { bearer, ticket }, SECOND);
+            *room = room.saturating_sub(flow.tracker.files.loaded.get(&id)?.listing.memory());
         }
         Some(())
     }
@@ -134,9 +144,16 @@ impl Namer {
             .iter()
             .filter(|it| !it.1.paths.is_empty());
         let placed = Vec::from_iter(placed.map(|it| *it.0));
+        let listed = flow
+            .tracker
+            .files
+            .loaded
+            .values()
+            .map(|it| it.listing.memory());
+        let mut room = MAX_LISTED.saturating_sub(listed.sum());
         let unnamed = placed
             .into_iter()
-            .filter(|&id| self.name_so_far(flow, id).is_none())
+            .filter(|&id| self.name_so_far(flow, id, &mut room).is_none())
             .count();
         self.collect_namings(flow);
         flow.tracker
@@ -151,40 +168,46 @@ impl Namer {
     pub fn collect_namings(&mut self, flow: &mut Flow) {
         for naming in std::mem::take(&mut self.namings) {
             match naming.ticket.take() {
-                Some(names) => Self::write_names(flow, &naming, names),
+                Some(read) => Self::take_names(flow, naming.bearer, read),
                 None => self.namings.push(naming),
             }
         }
     }
 
-    fn write_names(
-        flow: &mut Flow,
-        naming: &Naming,
-        (mut names, origins): (FileNames, Vec<NamedFunction>),
-    ) {
+    fn take_names(flow: &mut Flow, bearer: Bearer, (named, listing): (Named, Listing)) {
+        if let Some(loaded) = flow.tracker.files.loaded.get_mut(&bearer.id) {
+            loaded.listing = listing;
+        }
+        Self::write_names(flow, bearer, named);
+    }
+
+    fn write_names(flow: &mut Flow, bearer: Bearer, Named { functions, origins }: Named) {
         let Some(notes) = flow
             .tracker
             .notes
             .as_mut()
-            .filter(|_| !names.functions.is_empty())
+            .filter(|_| !functions.is_empty())
         else {
             return;
         };
-        let file_name = naming
-            .paths
+        let Bearer {
+            id,
+            paths,
+            about: mut names,
+        } = bearer;
+        let file_name = paths
             .first()
             .and_then(|path| path.rsplit(|&byte| byte == b'/').next());
         if flow.tracker.interval.is_none() {
-            notes.functions(naming.id, file_name.unwrap_or_default(), &names.functions);
+            notes.functions(id, file_name.unwrap_or_default(), &functions);
         }
         let inode = names.inode;
-        let functions = std::mem::take(&mut names.functions);
         for (file, functions) in [
             (bundle::NAMES_PATH, functions),
             (bundle::ORIGINS_PATH, origins),
         ] {
             names.functions = functions;
-            for path in naming.paths.iter().filter(|_| !names.functions.is_empty()) {
+            for path in paths.iter().filter(|_| !names.functions.is_empty()) {
                 names.path = path.to_vec();
                 names.inode = if names.path == b"[vdso]" { 0 } else { inode };
                 let (stamp, encoded) = (

@@ -36,6 +36,10 @@ impl Files for NoFiles {
         Vec::new()
     }
 
+    fn is_empty(&self) -> bool {
+        true
+    }
+
     fn users(&self) -> Vec<u32> {
         Vec::new()
     }

@@ -10,7 +10,7 @@ use super::Fetcher;
 use crate::clock;
 use crate::flow::Flow;
 use crate::track::Need;
-use crate::track::mappings::Origin;
+use crate::track::mappings::{Mapping, Origin};
 use crate::track::process::{Life, View};
 use crate::track::snapshot::{Question, Since, Snapshot};
 
@@ -50,13 +50,20 @@ impl Fetcher {
             ..
         }: Need,
     ) {
-        let pid = task.pid;
+        let (pid, is_in_intervals) = (task.pid, flow.tracker.interval.is_some());
         let process = flow.tracker.process(pid);
         let (wants_maps, introduced, is_old) = (
             !process.has_mappings(loss_epoch),
             process.introduced,
             process.name.is_empty(),
         );
+        // An interval tells only of the kernel's name for a process, which records give.
+        let is_known = is_in_intervals && !is_old && !wants_maps;
+        let is_known = is_known && !process.mappings.all().any(Mapping::needs_view);
+        process.is_unasked = is_known || process.is_unasked && introduced;
+        if is_known {
+            return process.introduced = true;
+        }
         let is_alone = process.threads == Some(1);
         let is_leaving = flow.tracker.leaving.contains_key(&pid);
         // Once its only thread has exited or executed a program, `/proc` has nothing to tell.
@@ -95,18 +102,6 @@ impl Fetcher {
         if std::mem::replace(&mut process.introduced, true) {
             return;
         }
-        let command = snapshot
-            .name()
-            .map_or_else(|| process.best_name().into(), Rc::from);
-        let chosen = match process.is_renamed {
-            true => Some(Rc::clone(&process.name)),
-            false => snapshot
-                .chosen_name()
-                .filter(|_| is_old && !is_leaderless)
-                .map(Rc::from),
-        };
-        process.is_renamed = chosen.is_some();
-        process.name = chosen.unwrap_or_else(|| Rc::clone(&command));
         if process
             .view
             .as_ref()
@@ -121,8 +116,23 @@ impl Fetcher {
                 (snapshot.status.number("Threads") == Some(1) && task.tid == pid).then_some(1);
         }
         if let Some(interval) = &mut flow.tracker.interval {
+            if let Some(name) = snapshot.status.field("Name").filter(|_| is_old) {
+                process.name = name.into();
+            }
             return interval.forget(pid);
         }
+        let command = snapshot
+            .name()
+            .map_or_else(|| process.best_name().into(), Rc::from);
+        let chosen = match process.is_renamed {
+            true => Some(Rc::clone(&process.name)),
+            false => snapshot
+                .chosen_name()
+                .filter(|_| is_old && !is_leaderless)
+                .map(Rc::from),
+        };
+        process.is_renamed = chosen.is_some();
+        process.name = chosen.unwrap_or_else(|| Rc::clone(&command));
         let stamp = clock::stamp(time, pid);
         flow.tracker.output.write(|writer| {
             if !command.is_empty() {

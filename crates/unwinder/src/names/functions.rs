@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{Focus, Form, Function, Names};
+use unspool_symtab::{Focus, Form, Function, Names, SymbolTable};
 
-use crate::files::{Opened, Version};
-use crate::hit_map::HitMap;
+use crate::files::{Loaded, Version};
 use crate::workers::Ticket;
 
 /// A worker's job: reads a file's names, unless it has changed.
@@ -23,6 +22,25 @@ pub(crate) fn read_names(
     (Version::of(file)?.0 == version).then_some(names)
 }
 
+/// What is known of a file's functions from one interval to the next.
+#[derive(Default)]
+pub(crate) enum Listing {
+    #[default]
+    Unread,
+    /// Its symbols have been sifted for a few. All of them would take about this many bytes.
+    Sifted(usize),
+    Whole(Box<SymbolTable>),
+}
+
+impl Listing {
+    pub fn memory(&self) -> usize {
+        match self {
+            Self::Whole(table) => table.memory(),
+            _ => 0,
+        }
+    }
+}
+
 /// The functions that were hit, in order.
 #[derive(Default)]
 pub(crate) struct Named {
@@ -32,7 +50,18 @@ pub(crate) struct Named {
 }
 
 impl Named {
-    fn of(hit: &[Function<'_>]) -> Self {
+    pub fn of(table: &SymbolTable, spans: &[Range<u64>]) -> Self {
+        let (mut named_until, mut hit) = (0, Vec::new());
+        for span in spans {
+            let unnamed = span.start.max(named_until)..span.end;
+            if unnamed.is_empty() {
+                continue;
+            }
+            for function in table.overlapping(unnamed) {
+                named_until = function.offset + function.len;
+                hit.push(function);
+            }
+        }
         let named = |it: &Function<'_>, text: String| NamedFunction::new(it.offset, it.len, text);
         let functions: Vec<_> = hit
             .iter()
@@ -57,6 +86,8 @@ impl Named {
 /// The code that was hit in one file, with all that it takes to name that.
 pub(crate) struct Sought {
     spans: Vec<Range<u64>>,
+    /// Whether all the file's functions are to be listed.
+    is_whole: bool,
     unwind_ranges: Vec<Range<u64>>,
     file: Arc<File>,
     base: u64,
@@ -64,45 +95,43 @@ pub(crate) struct Sought {
     early: Option<Ticket<Option<Names>>>,
 }
 
+const EVERYWHERE: &[Range<u64>] = std::slice::from_ref(&(0..u64::MAX));
+
 impl Sought {
-    /// Takes the hits so far, if there are any.
-    pub fn take(
-        hits: &HitMap,
-        opened: &Opened,
-        early: &mut Option<Ticket<Option<Names>>>,
-    ) -> Option<Self> {
-        let spans = Some(hits.take_spans()).filter(|it| !it.is_empty())?;
+    /// Takes the hits so far, if there are any. A file that has been sifted before is listed whole
+    /// if that fits into `room`.
+    pub fn take(loaded: &mut Loaded, room: usize) -> Option<Self> {
+        let spans = Some(loaded.hits.take_spans()).filter(|it| !it.is_empty())?;
+        let (opened, image) = (&loaded.opened, loaded.opened.image.as_ref()?);
+        // A function without a name takes less here than in the unwind tables.
+        let is_whole =
+            matches!(loaded.listing, Listing::Sifted(size) if size + image.memory() / 2 <= room);
         Some(Self {
-            unwind_ranges: opened.image.as_ref()?.functions_around(&spans),
+            unwind_ranges: image.functions_around(if is_whole { EVERYWHERE } else { &spans }),
             spans,
+            is_whole,
             file: Arc::clone(&opened.file),
             base: opened.base,
             version: opened.version,
-            early: early.take(),
+            early: loaded.symbols.take(),
         })
     }
 }
 
 /// A worker's job.
-pub(crate) fn name_hits(sought: Sought) -> Named {
+pub(crate) fn name_hits(sought: Sought) -> (Named, Listing) {
     let (spans, early) = (sought.spans, sought.early.and_then(Ticket::wait).flatten());
-    let focus = Focus::new(&spans);
-    let Some(names) =
-        early.or_else(|| read_names(&sought.file, sought.base, sought.version, Some(&focus)))
+    let focus = Focus::new(if sought.is_whole { EVERYWHERE } else { &spans });
+    let near = Some(&focus).filter(|_| !sought.is_whole);
+    let Some(names) = early.or_else(|| read_names(&sought.file, sought.base, sought.version, near))
     else {
-        return Named::default();
+        return Default::default();
     };
+    let size = names.whole_size();
     let table = names.into_table(&focus, &sought.unwind_ranges);
-    let (mut named_until, mut hit) = (0, Vec::new());
-    for span in spans {
-        let unnamed = span.start.max(named_until)..span.end;
-        if unnamed.is_empty() {
-            continue;
-        }
-        for function in table.overlapping(unnamed) {
-            named_until = function.offset + function.len;
-            hit.push(function);
-        }
+    let named = Named::of(&table, &spans);
+    match sought.is_whole {
+        true => (named, Listing::Whole(table.into())),
+        false => (named, Listing::Sifted(size)),
     }
-    Named::of(&hit)
 }

@@ -9,7 +9,7 @@ mod kernel;
 mod notes;
 mod processes;
 
-pub(crate) use functions::{Sought, name_hits, read_names};
+pub(crate) use functions::{Listing, Named, Sought, name_hits, read_names};
 pub(crate) use generated::{name_ended_jits, name_running_jits};
 pub(crate) use kernel::KernelHits;
 pub use kernel::KernelSymbols;

@@ -89,8 +89,15 @@ impl Tracker {
                 output.write(|writer| writer.fork(clock::stamp(time, parent), stamp.pid));
             }
             // A CPU marks a name as the kernel's.
-            let cpu = if process.is_renamed { 0 } else { -1 };
-            output.write(|writer| writer.process(Stamp { cpu, ..of_process }, &process.name));
+            output.write(|writer| {
+                writer.process(
+                    Stamp {
+                        cpu: 0,
+                        ..of_process
+                    },
+                    &process.name,
+                )
+            });
         }
         if interval.threads.insert(tid, cgroup) != Some(cgroup) {
             let (name, path) = (

@@ -49,6 +49,13 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
+    /// Whether its inode's numbers may also be another file's, as on btrfs and overlayfs. Those of
+    /// a block device are not.
+    pub fn needs_view(&self) -> bool {
+        !matches!(self.origin, Origin::Generated | Origin::Vdso)
+            && self.inode.is_none_or(|it| it.major == 0)
+    }
+
     fn base(&self) -> u64 {
         self.start.wrapping_sub(self.offset)
     }

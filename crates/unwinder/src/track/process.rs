@@ -95,6 +95,8 @@ pub(crate) struct Process {
     pub view: Option<Rc<View>>,
     /// Whether the capture has its name and mounts.
     pub introduced: bool,
+    /// Whether that was done without `/proc`, so that its mounts are only presumed.
+    pub is_unasked: bool,
     /// Nearest first, then zeros.
     pub ancestors: [i32; MAX_ANCESTORS],
     /// Live threads, if the count is known.
@@ -138,6 +140,7 @@ impl Process {
             uid: None,
             view: None,
             introduced: false,
+            is_unasked: false,
             ancestors: [0; MAX_ANCESTORS],
             threads: None,
             named_threads: Some(FxHashSet::default()),
@@ -219,6 +222,7 @@ impl Process {
         } else if new.origin == Origin::File && std::mem::take(&mut self.awaits_program) {
             new.origin = Origin::Program;
         }
+        self.introduced &= !(self.is_unasked && new.needs_view());
         self.unplace(&new.range());
         self.mappings.insert(new);
     }
