@@ -2,6 +2,7 @@
 
 mod broker;
 mod daemon;
+mod fleeting;
 mod gdb;
 mod names;
 mod parsers;

@@ -16,9 +16,9 @@ use crate::stream::{Source, Stream};
 use crate::{Error, Handle, Intake, Route, Statistics};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-/// After the stop, an unwinder that sends nothing for this many intervals (a minute) is given up.
-/// Its broker kills a hung one much sooner, unless the broker is gone too.
-const MAX_SILENT_INTERVALS: u32 = 240;
+/// After the stop, an unwinder that sends nothing for this long is given up. Its broker kills a
+/// hung one much sooner, unless the broker is gone too.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 /// Something that happened during a recording.
 #[derive(Debug)]
@@ -45,6 +45,7 @@ pub struct Recording {
     handle: Handle,
     began: Instant,
     duration: Option<Duration>,
+    progress_interval: Duration,
 }
 
 impl Recording {
@@ -68,7 +69,14 @@ impl Recording {
             handle,
             began: Instant::now(),
             duration,
+            progress_interval: PROGRESS_INTERVAL,
         }
+    }
+
+    /// Spares a recording that is always on the wakings for [`Event::Progress`].
+    #[doc(hidden)]
+    pub fn slow_progress(&mut self) {
+        self.progress_interval = MAX_SILENCE / 6;
     }
 
     /// The route that was taken: [`Route::Local`] or [`Route::Daemon`].
@@ -135,21 +143,21 @@ impl Recording {
         on_event: &mut F,
         mut receive: impl FnMut(&mut Intake, &mut F) -> Result<bool, E>,
     ) -> Result<(), E> {
-        let mut next_progress = self.began + PROGRESS_INTERVAL;
-        let mut silent_intervals = 0;
+        let mut next_progress = self.began + self.progress_interval;
+        let mut silence = Duration::ZERO;
         let mut read_to_end = || {
-            while silent_intervals < MAX_SILENT_INTERVALS {
+            while silence < MAX_SILENCE {
                 let time_left = self.keep_time();
                 let until_progress = next_progress.saturating_duration_since(Instant::now());
                 if self.wait(source, until_progress.min(time_left), on_event)? {
-                    silent_intervals = 0;
+                    silence = Duration::ZERO;
                     if !receive(&mut self.intake, on_event)? {
                         return Ok(());
                     }
                 }
                 if Instant::now() >= next_progress {
-                    next_progress = Instant::now() + PROGRESS_INTERVAL;
-                    silent_intervals += u32::from(self.handle.is_stopped());
+                    next_progress = Instant::now() + self.progress_interval;
+                    silence += self.progress_interval * u32::from(self.handle.is_stopped());
                     self.keep_time();
                     on_event(Event::Progress(self.statistics()));
                 }

@@ -8,6 +8,7 @@
 pub mod couriers;
 mod delivery;
 pub mod events;
+mod fleeting;
 mod layout;
 mod merge;
 mod queue;

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use unspool_bpf::hints::Hints;
 
+use crate::fleeting::Fleeting;
 use crate::queue::{Queue, Source};
 use crate::record::Record;
 
@@ -56,6 +57,7 @@ pub struct Merger {
     due: usize,
     batch: u64,
     gap_edges: u32,
+    fleeting: Option<Fleeting>,
 }
 
 impl Merger {
@@ -73,7 +75,29 @@ impl Merger {
             due: 0,
             batch: 0,
             gap_edges: 0,
+            fleeting: None,
         }
+    }
+
+    /// From now on, leaves out the processes that begin and end within a batch with no sample and
+    /// no child.
+    pub fn pass_over_fleeting(&mut self) {
+        self.fleeting = Some(Fleeting::default());
+    }
+
+    fn survey(&mut self) {
+        let Some(fleeting) = &mut self.fleeting else {
+            return;
+        };
+        fleeting.clear();
+        self.lanes.iter_mut().for_each(|it| it.queue.begin_survey());
+        for Lane { queue, .. } in &mut self.lanes {
+            queue.survey(fleeting);
+            if queue.loss_ahead() {
+                queue.keep_last_run(fleeting);
+            }
+        }
+        (self.lanes.iter_mut()).for_each(|it| it.queue.end_survey(fleeting));
     }
 
     /// Keeps the program that fills the rings told of their room.
@@ -91,6 +115,7 @@ impl Merger {
     pub fn begin_batch(&mut self, mut preview: impl FnMut(Record<'_>)) {
         self.batch += 1;
         self.due = 0;
+        self.survey();
         for lane in &mut self.lanes {
             lane.queue.scan(&mut preview);
             lane.due = lane.queue.pending;
@@ -198,13 +223,6 @@ impl Merger {
     pub fn for_each_pending(&mut self, mut visit: impl FnMut(Record<'_>)) {
         for lane in &mut self.lanes {
             lane.queue.for_each_pending(&mut visit);
-        }
-    }
-
-    /// Shows every sample that has been found and not yet taken.
-    pub fn for_each_sample(&mut self, mut visit: impl FnMut(Record<'_>)) {
-        for lane in &mut self.lanes {
-            lane.queue.for_each_sample(&mut visit);
         }
     }
 

@@ -1,5 +1,9 @@
 //! The records of one ring, in order, and the gaps that overflow left among them.
 
+mod survey;
+
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -75,6 +79,10 @@ pub(crate) struct Queue {
     /// The ring's positions of the next record, and of the end of the whole records seen.
     next: u64,
     scanned: u64,
+    /// The positions between those that are passed over, in order, and what it takes to find them.
+    holes: VecDeque<Range<u64>>,
+    runs: Vec<survey::Run>,
+    settled: u64,
     /// Holds a record that wraps around the ring's end.
     scratch: Vec<u8>,
     largest_record: usize,
@@ -101,6 +109,9 @@ impl Queue {
             cpu,
             spilled: Vec::new(),
             spilled_next: 0,
+            holes: VecDeque::new(),
+            runs: Vec::new(),
+            settled: 0,
             scratch: Vec::with_capacity(largest),
             largest_record: 0,
             full_at: None,
@@ -155,6 +166,7 @@ impl Queue {
     pub fn scan(&mut self, preview: &mut impl FnMut(Record<'_>)) {
         let head = self.refresh();
         let largest_before = self.largest_record;
+        self.scanned = self.past_holes(self.scanned);
         while self.scanned < head {
             let whole = |header: &Header| header.size as u64 <= head - self.scanned;
             let header = self.ring_header(self.scanned).filter(whole);
@@ -187,9 +199,11 @@ impl Queue {
                 preview(Record::decode(&self.layout, bytes));
             }
             self.largest_record = self.largest_record.max(size.min(MAX_RECORD_SIZE));
-            self.scanned += size as u64;
+            self.scanned = self.past_holes(self.scanned + size as u64);
             self.pending += 1;
         }
+        self.full_at.take_if(|position| *position < self.scanned);
+        self.leave_holes();
         if self.largest_record != largest_before {
             self.refresh();
         }
@@ -248,6 +262,7 @@ impl Queue {
         }
         if self.spilled.is_empty() {
             self.next = (self.next + size as u64).min(self.scanned);
+            self.leave_holes();
             // Copies are all of one size, so the start of the one after the next can be asked for
             // now. Just before it is the next one's last word: how much of its stack was copied.
             self.prefetch((self.next + size as u64).wrapping_sub(8));
@@ -322,6 +337,7 @@ impl Queue {
             let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.next, size);
             record::append_trimmed(&self.layout, bytes, &mut self.spilled);
             self.next = (self.next + size as u64).min(self.scanned);
+            self.leave_holes();
         }
         self.release();
     }
@@ -330,15 +346,6 @@ impl Queue {
     pub fn for_each_pending(&mut self, visit: &mut impl FnMut(Record<'_>)) {
         let is_other = |kind| kind != PERF_RECORD_SAMPLE;
         self.peruse(self.pending_others, is_other, |_, record| visit(record));
-    }
-
-    pub fn for_each_sample(&mut self, visit: &mut impl FnMut(Record<'_>)) {
-        let count = self.pending.saturating_sub(self.pending_others);
-        self.peruse(
-            count,
-            |kind| kind == PERF_RECORD_SAMPLE,
-            |_, record| visit(record),
-        );
     }
 
     /// Shows the first `count` pending records of the kinds wanted, each with its time or 0.
@@ -376,7 +383,7 @@ impl Queue {
                 );
                 count -= 1;
             }
-            position += size as u64;
+            position = self.past_holes(position + size as u64);
         }
     }
 }

@@ -161,7 +161,6 @@ impl Namer {
             .bundled_names(unnamed + self.namings.len() == 0);
         if let Some(kallsyms) = kallsyms {
             Self::bundle_kallsyms(flow, stamp, kallsyms);
-            flow.tracker.kernel_hits = Some(KernelHits::new());
         }
     }
 
@@ -228,8 +227,8 @@ impl Namer {
         let hits = flow
             .tracker
             .kernel_hits
-            .take()
-            .and_then(KernelHits::into_sorted);
+            .as_mut()
+            .and_then(KernelHits::take_sorted);
         let job = move |_: &_| {
             symbols
                 .lock()

@@ -147,6 +147,7 @@ impl Recorder {
         let smallest_ring = setup.sources.iter().map(|source| source.ring.size()).min();
         let is_packets = tracker.output.is_packets();
         let mut merger = Merger::new(setup.sources);
+        interval.inspect(|_| merger.pass_over_fleeting());
         tracker.hints = setup.hints.map(Arc::new);
         tracker.hints.iter().for_each(|it| merger.share_room(it));
         tracker.hints.iter().for_each(|it| it.begin(now));

@@ -11,9 +11,9 @@ use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use unspool_perf::Layout;
 use unspool_perf::events::{self, Request, Target};
 use unspool_perf::record::Record;
+use unspool_perf::{Layout, Source};
 use unspool_sys::ring::Ring;
 
 pub use replay::Replay;
@@ -67,6 +67,19 @@ impl Tape {
             }
         }
         tape
+    }
+
+    /// Rings that hold it. Each wraps around after `before_wrap` bytes.
+    pub fn sources(&self, before_wrap: usize) -> Vec<Source> {
+        let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
+            ring: crate::ring::ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
+            layout: Layout {
+                courier: Some(crate::ring::COURIER),
+                ..Layout::sysprof()
+            },
+            cpu,
+        };
+        (0..).zip(&self.0).map(source).collect()
     }
 
     /// Every record, ring by ring.

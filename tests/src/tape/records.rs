@@ -62,6 +62,21 @@ impl At {
         )
     }
 
+    fn task_record(self, kind: u32, parent: u32) -> Vec<u8> {
+        let ids = u64::from(parent) << 32 | u64::from(self.pid);
+        self.side_record(kind, 0, &words(&[ids, ids, self.time]))
+    }
+
+    /// The process is forked.
+    pub fn fork(self, parent: u32) -> Vec<u8> {
+        self.task_record(7, parent)
+    }
+
+    /// It exits.
+    pub fn exit(self) -> Vec<u8> {
+        self.task_record(4, 1)
+    }
+
     /// The process executes a program.
     pub fn exec(self, name: &str) -> Vec<u8> {
         self.side_record(

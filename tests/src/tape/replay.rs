@@ -7,11 +7,10 @@ use nix::sys::eventfd::EventFd;
 use unspool_broker::protocol::Channel;
 use unspool_broker::{LANES, Owner, Scope, Server};
 use unspool_capture::{Capture, Description};
-use unspool_perf::{Layout, Source};
 use unspool_unwinder::{EventSet, KernelSymbols, Recorder, Setup};
 
 use super::Tape;
-use crate::ring::{memory_file, ring_holding};
+use crate::ring::memory_file;
 
 /// A recording that has been told to stop, with a whole tape still in its rings.
 pub struct Replay {
@@ -31,14 +30,6 @@ impl Replay {
     }
 
     fn with(tape: &Tape, before_wrap: usize, kallsyms: Option<File>) -> Self {
-        let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
-            ring: ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
-            layout: Layout {
-                courier: Some(crate::ring::COURIER),
-                ..Layout::sysprof()
-            },
-            cpu,
-        };
         // The tape's processes are gone, and their pids may be others' by now.
         let server = Server::new(
             Scope::Processes {
@@ -63,7 +54,7 @@ impl Replay {
             awaits_exec: false,
             scans: Vec::new(),
             broker_knows_runtimes: true,
-            sources: (0..).zip(&tape.0).map(source).collect(),
+            sources: tape.sources(before_wrap),
             events: EventSet::default(),
             output: output.try_clone().unwrap().into(),
             stop: Some(EventFd::from_value(1).unwrap().into()),

@@ -104,6 +104,7 @@ impl Watch {
             Reader::out_of_turn()
         );
         let mut recording = recorder.start()?;
+        recording.slow_progress();
         let files = [recording.for_intake().0.try_clone_to_owned()?]
             .into_iter()
             .chain(to_sender);

@@ -45,16 +45,8 @@ pub(crate) struct Flow {
 impl Flow {
     pub fn begin_batch(&mut self) {
         self.tracker.now = clock::now();
-        self.tracker
-            .interval
-            .iter_mut()
-            .for_each(|it| it.fleeting.clear());
         self.merger
             .begin_batch(|record| self.tracker.preview(record));
-        if let Some(interval) = &mut self.tracker.interval {
-            self.merger
-                .for_each_sample(|record| interval.fleeting.note(&record));
-        }
         if self.merger.is_half_full() {
             self.pace.saw_flood(self.tracker.now);
         }

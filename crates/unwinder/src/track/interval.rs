@@ -11,7 +11,6 @@ use unspool_capture::{JitNames, Stamp, metadata_id};
 use unspool_runtimes::Catalog;
 
 use super::Tracker;
-use super::fleeting::Fleeting;
 use super::process::Process;
 use crate::clock;
 
@@ -29,7 +28,6 @@ pub(crate) struct Interval {
     cgroups: FxHashMap<u64, Box<[u8]>>,
     /// When those were last listed.
     pub listed: Option<u64>,
-    pub fleeting: Fleeting,
 }
 
 impl Interval {
@@ -40,7 +38,6 @@ impl Interval {
             labels: FxHashSet::with_capacity_and_hasher(USUAL_THREADS, Default::default()),
             cgroups: FxHashMap::default(),
             listed: None,
-            fleeting: Fleeting::default(),
         }
     }
 

@@ -1,7 +1,6 @@
 //! Following processes through their records, and turning those into frames. Nothing here waits.
 
 mod evidence;
-mod fleeting;
 mod function;
 pub(crate) mod guests;
 pub(crate) mod interval;
@@ -179,9 +178,6 @@ impl Tracker {
 
     /// Sees a record before its turn, to spare the broker questions about processes that are gone.
     pub fn preview(&mut self, record: Record<'_>) {
-        if let Some(interval) = &mut self.interval {
-            interval.fleeting.note(&record);
-        }
         if let Some(pid) = leaver(&record) {
             *self.leaving.entry(pid).or_default() += 1;
         }
@@ -214,13 +210,7 @@ impl Tracker {
             time,
             loss_epoch,
         };
-        let fleeting = self
-            .interval
-            .as_ref()
-            .and_then(|it| it.fleeting.of(&entry.record));
         match &entry.record {
-            // A known one is older, and only shares the pid.
-            _ if fleeting.is_some_and(|pid| !self.processes.contains_key(&pid)) => {}
             Record::Sample(sample) => {
                 self.offer(sample, stamp(sample.task.pid), give_up)?;
                 self.watch

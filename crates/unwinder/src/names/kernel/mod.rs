@@ -38,9 +38,10 @@ impl KernelHits {
         }
     }
 
-    /// The addresses in order, or `None` if there were too many.
-    pub fn into_sorted(self) -> Option<Vec<u64>> {
-        let mut addresses: Vec<u64> = self.all.into_iter().collect();
+    /// Takes the addresses, in order, or `None` if there were too many.
+    pub fn take_sorted(&mut self) -> Option<Vec<u64>> {
+        self.recent.fill(u64::MAX);
+        let mut addresses: Vec<u64> = self.all.drain().collect();
         addresses.sort_unstable();
         (addresses.len() < MAX_ADDRESSES).then_some(addresses)
     }
