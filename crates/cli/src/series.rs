@@ -14,9 +14,10 @@ use unspool_capture::{
     Body, ByteOrder, Capture, Description, Fault, Frame, JitNames, Shortfall, Stamp, Totals,
     Writer, is_marker, metadata_id,
 };
-use unspool_profile::Summary;
+use unspool_profile::{Profile, Summary};
 
 use crate::moment::on_clock;
+use crate::reader::Keeper;
 use crate::terminal;
 use crate::watch::folder;
 
@@ -330,4 +331,31 @@ impl Coverage {
             missed,
         })
     }
+}
+
+/// Has a watch's profile give its span by the clock, and tells of time in which none ran.
+pub fn tell_time(capture: &Capture, profile: &mut Profile, keeper: &Keeper) -> anyhow::Result<()> {
+    let summary = &mut profile.summary;
+    let Some((Coverage { watched, missed }, began)) =
+        Coverage::of(capture, summary).zip(profile.started)
+    else {
+        return Ok(());
+    };
+    let on_clock = |offset| keeper.on_clock(began.checked_add(offset).unwrap_or(began));
+    if watched.is_zero() {
+        bail!(
+            "no watch ran at that time; the nearest intervals begin at {}, and the last ten minutes are --from '10m ago'",
+            on_clock(Duration::ZERO)?
+        );
+    } else if missed.as_secs() > 0 {
+        terminal::warning(format_args!(
+            "no watch ran for {} s of this time",
+            missed.as_secs()
+        ));
+    }
+    let to = summary.to.unwrap_or(Duration::MAX).min(summary.duration);
+    let (from, to) = (on_clock(summary.from.unwrap_or_default())?, on_clock(to)?);
+    let date = from.split_inclusive(' ').next().unwrap_or_default();
+    summary.on_clock = Some(format!("from {from} to {}", to.trim_start_matches(date)));
+    Ok(())
 }

@@ -16,7 +16,6 @@ use unspool_symbols::{Debuginfod, Detail, Options};
 
 use crate::moment::{Moment, on_clock};
 use crate::reader::{Keeper, Reader};
-use crate::series::Coverage;
 use crate::{DEFAULT_CAPTURE, download_bar, mapped, series, terminal};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
@@ -364,27 +363,12 @@ impl Selection {
         if wants_waits && !profile.summary.account.is_wall() {
             bail!("the capture has no waits: record with --wall");
         }
+        series::tell_time(capture, &mut profile, keeper)?;
         let (summary, account) = (&profile.summary, &profile.summary.account);
         let is_of_memory =
             (account.description.as_ref()).is_some_and(|it| it.settings.memory == Some(true));
         if self.measure.is_some() && !is_of_memory && !account.has_allocations() {
             bail!("the capture has no allocations: record with --memory");
-        }
-        if let Some(Coverage { watched, missed }) = Coverage::of(capture, summary) {
-            if watched.is_zero() {
-                let read = profile
-                    .started
-                    .and_then(|it| jiff::Timestamp::try_from(it).ok());
-                bail!(
-                    "no watch ran at that time; the nearest intervals begin at {:.0}, and the last ten minutes are --from '10m ago'",
-                    read.unwrap_or_default()
-                );
-            } else if missed.as_secs() > 0 {
-                terminal::warning(format_args!(
-                    "no watch ran for {} s of this time",
-                    missed.as_secs()
-                ));
-            }
         }
         // To have no leak is an answer.
         let has_none = summary.heap.is_some_and(|it| {

@@ -96,7 +96,12 @@ impl Profile {
 
     /// For each node, whether its stack goes through a function that one of the words means.
     fn passes_through(&self, words: &[String], unmatched: &mut Vec<String>) -> Option<Vec<bool>> {
-        let tell = |word: &str| unmatched.push(format!("no sampled function is called {word}"));
+        let which = match self.summary.heap.map(|it| it.measure) {
+            Some(Memory::Peak) => "function with a block at the peak",
+            Some(Memory::Leaked) => "function with a leak",
+            _ => "sampled function",
+        };
+        let tell = |word: &str| unmatched.push(format!("no {which} is called {word}"));
         let count = self.names().functions.len();
         let is_meant = pattern::select(words, count, |word| self.functions_called(word), tell)?;
         Some(self.stacks_through(|function| is_meant[function as usize]))

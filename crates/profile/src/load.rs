@@ -131,6 +131,7 @@ impl Profile {
                 total: Default::default(),
                 from: None,
                 to: None,
+                on_clock: None,
                 unmatched: Vec::new(),
                 heap: None,
                 merged_from,

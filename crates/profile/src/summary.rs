@@ -26,6 +26,8 @@ pub struct Summary {
     pub from: Option<Duration>,
     /// Its end.
     pub to: Option<Duration>,
+    /// The same span by the clock, in words, for a recording whose start means nothing.
+    pub on_clock: Option<String>,
     /// Whether only one state was selected.
     pub is_of_one_state: bool,
     /// A sentence for each word of a filter that selected nothing.
@@ -137,9 +139,10 @@ impl Summary {
             ""
         };
         let seconds = self.duration.as_secs_f64();
-        let span = match (self.from, self.to) {
-            (None, None) => format!("in {seconds:.1} s"),
-            (from, to) => {
+        let span = match (&self.on_clock, self.from, self.to) {
+            (Some(span), ..) => span.clone(),
+            (_, None, None) => format!("in {seconds:.1} s"),
+            (_, from, to) => {
                 let to = to.map_or(self.duration, |to| to.min(self.duration));
                 let [from, to] =
                     [from.unwrap_or_default(), to].map(|it| it.as_millis() as f64 / 1000.0);

@@ -22,6 +22,7 @@ static bool is_same(const char *one, const char *other) {
 }
 
 static int redirect_in(struct dl_phdr_info *object, size_t size, void *all) {
+    (void)size;
     word base = object->dlpi_addr, page = getauxval(AT_PAGESZ), tags[DT_JMPREL + 1] = {0}, sealed = 0, sealed_end = 0;
     for (const Elf64_Phdr *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum; part++) {
         if (part->p_type == PT_GNU_RELRO) {

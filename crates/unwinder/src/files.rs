@@ -213,6 +213,8 @@ pub(crate) struct Loaded {
     /// The symbols of a fresh file, which are read without waiting for the end of the recording.
     pub symbols: Option<Ticket<Option<Names>>>,
     pub listing: Listing,
+    /// When an interval last had samples in it.
+    pub last_named: u64,
 }
 
 impl Loaded {
@@ -270,6 +272,7 @@ impl Files {
             paths: Vec::new(),
             symbols: None,
             listing: Listing::Unread,
+            last_named: checked,
             hits: image
                 .filter(|_| notes_hits)
                 .map(HitMap::covering)
@@ -342,6 +345,17 @@ impl Files {
             .take_while(fits)
             .count();
         unused[kept..].iter().map(|&(_, id)| id).collect()
+    }
+
+    /// Drops the lists of functions that have had no use lately, and gives the bytes of the rest.
+    pub fn prune_listings(&mut self, now: u64) -> usize {
+        let kept = |loaded: &mut Loaded| {
+            if now.saturating_sub(loaded.last_named) >= KEPT_IN_INTERVALS {
+                loaded.listing = Listing::Unread;
+            }
+            loaded.listing.memory()
+        };
+        self.loaded.values_mut().map(kept).sum()
     }
 
     pub fn chunk(&self, id: FileId, chunk: u64) -> Option<&[u8]> {

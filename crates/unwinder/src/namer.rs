@@ -123,6 +123,7 @@ impl Namer {
     fn name_so_far(&mut self, flow: &mut Flow, id: FileId, room: &mut usize) -> Option<()> {
         let loaded = flow.tracker.files.loaded.get_mut(&id)?;
         let (subject, bearer) = (loaded.opened.version.subject(), Bearer::take(id, loaded));
+        loaded.last_named = flow.tracker.now;
         if let Some(named) = listed_names(loaded) {
             Self::write_names(flow, bearer, named);
         } else if let Some(sought) = Sought::take(loaded, *room) {
@@ -144,13 +145,8 @@ impl Namer {
             .iter()
             .filter(|it| !it.1.paths.is_empty());
         let placed = Vec::from_iter(placed.map(|it| *it.0));
-        let listed = flow
-            .tracker
-            .files
-            .loaded
-            .values()
-            .map(|it| it.listing.memory());
-        let mut room = MAX_LISTED.saturating_sub(listed.sum());
+        let mut room =
+            MAX_LISTED.saturating_sub(flow.tracker.files.prune_listings(flow.tracker.now));
         let unnamed = placed
             .into_iter()
             .filter(|&id| self.name_so_far(flow, id, &mut room).is_none())

@@ -218,3 +218,31 @@ fn times_are_those_of_the_programs_own_clock_in_reports_and_on_the_timeline() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_diff_finds_more_calls_and_takes_no_microsecond_for_a_change() {
+    isolated(|| {
+        let place = Place::new();
+        place
+            .scratch
+            .compile("preload/calls.c", &[TRACED, "-pthread"]);
+        place.script(
+            "for n in 10 27; do unspool record -q --trace -o $n -- ./calls counts $n; done",
+        );
+        let diff: Value = serde_json::from_str(&place.script("unspool diff --json 10 27")).unwrap();
+        let own = |name| {
+            let mut functions = diff["functions"].as_array().unwrap().iter();
+            &functions.find(|it| it["name"] == name).unwrap()["self"]
+        };
+        // It is called 2 F(n + 1) - 1 times.
+        assert_eq!(
+            own("fibonacci")["counts"],
+            serde_json::json!([177.0, 635_621.0])
+        );
+        assert_eq!(
+            ["fibonacci", "leaf", "compare"].map(|it| &own(it)["verdict"]),
+            ["slower", "same", "same"]
+        );
+    });
+}

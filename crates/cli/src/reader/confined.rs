@@ -110,6 +110,11 @@ impl Keeper {
         time.ok_or_else(|| io::Error::other(format!("{text} is no time on this machine's clock")))
     }
 
+    /// A time as the user's clock shows it.
+    pub fn on_clock(&self, time: SystemTime) -> io::Result<String> {
+        Ok(exchange(&self.lock(), &Request::OnClock(time))?.0)
+    }
+
     pub fn tell(&self, news: News) -> io::Result<()> {
         self.ask::<()>(news).map(drop)
     }

@@ -88,6 +88,7 @@ impl Reader {
                 });
                 self.answer(&Offer::End(warnings), &[])?;
             }
+            Some(Request::OnClock(time)) => self.answer(&crate::moment::on_clock(time), &[])?,
             Some(Request::Clock(text)) => self.answer(&crate::moment::resolve(&text), &[])?,
             Some(Request::Tell(news)) => return Ok(Turn::Told(news)),
             Some(Request::Done(None)) => return Ok(Turn::Done),

@@ -26,6 +26,8 @@ enum Request {
     Download(Order),
     /// Answered by the time that this text stands for on the user's clock.
     Clock(String),
+    /// Answered by what the user's clock showed then.
+    OnClock(std::time::SystemTime),
     Tell(News),
     /// Its job is over, with this error if it failed.
     Done(Option<String>),

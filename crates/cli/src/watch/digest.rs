@@ -195,6 +195,7 @@ impl Digest<'_> {
 
 impl Watch {
     pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+        unspool_sys::runtime::keep_heap_small();
         let ((protocols, fixed), files): ((_, Labels), _) = keeper.ask(News::WantsFiles)?;
         let mut files = files.into_iter().map(File::from);
         let socket = files.next().context("there is no recording")?;

@@ -49,6 +49,13 @@ fn a_folder_is_read_by_the_clock() {
             [(all.0, 0), (0, all.1)]
         );
 
+        let report = place.script(&format!("TZ=UTC-9 unspool report kept --to {local}"));
+        let headline = report.lines().find(|it| it.contains(" samples from 2"));
+        assert!(
+            headline.is_some_and(|it| it.contains(&format!("{},", &local[..8]))),
+            "{report}"
+        );
+
         let diff = place.script(&format!("unspool diff kept --process known_chain --from {exact} --before-from '1h ago' 2>/dev/null"));
         assert!(
             diff.contains("spin") && diff.contains("in_kernel"),
@@ -182,5 +189,32 @@ fn time_in_which_no_watch_ran_is_told_and_is_no_change() {
             weight("before") > 500e6 && diff["warnings"].to_string().contains("is scaled"),
             "{diff}"
         );
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_script_has_one_name_at_any_age_and_its_arguments_are_not_kept() {
+    isolated(|| {
+        let place = Place::new();
+        let job = "#!/bin/sh\nn=0; while [ $n != $1 ]; do n=$((n+1)); done\n";
+        place.scratch.write("job.sh", job);
+        place.script("chmod +x job.sh");
+        let old = Running::start(&mut place.shell(User::Root, "exec ./job.sh -1 hush-hush"));
+        let watch = Watch::start(&place, "", "--dir kept");
+        let script = "./job.sh -1 hush-hush & echo $!; ./job.sh 30000 & echo $!; wait $!; sleep 2.5; kill %1";
+        let pids = place.script(&format!("bash -c '{script}'"));
+        watch.stop();
+        for pid in pids.lines().chain([&old.pid().to_string()[..]]) {
+            let script = format!("unspool export --format folded -p {pid} kept 2>/dev/null");
+            let folded = place.script(&script);
+            // Before the exec it is the shell that has started it.
+            let own = Vec::from_iter(folded.lines().filter(|it| !it.starts_with("bash;")));
+            assert!(
+                !own.is_empty() && own.iter().all(|it| it.starts_with("job.sh;")),
+                "{folded}"
+            );
+        }
+        assert_eq!(place.try_script(User::Root, "grep -rq hush-hush kept").0, 1);
     });
 }
