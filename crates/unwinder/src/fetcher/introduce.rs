@@ -9,10 +9,10 @@ use unspool_perf::record::Record;
 use super::Fetcher;
 use crate::clock;
 use crate::flow::Flow;
-use crate::track::Need;
 use crate::track::mappings::{Mapping, Origin};
 use crate::track::process::{Life, View};
 use crate::track::snapshot::{Question, Since, Snapshot};
+use crate::track::{Need, Tracker};
 
 impl Fetcher {
     /// What the records after the present one say of a process.
@@ -60,9 +60,8 @@ impl Fetcher {
         // An interval tells only of the kernel's name for a process, which records give.
         let is_known = is_in_intervals && !is_old && !wants_maps;
         let is_known = is_known && !process.mappings.all().any(Mapping::needs_view);
-        process.is_unasked = is_known || process.is_unasked && introduced;
         if is_known {
-            return process.introduced = true;
+            return (process.introduced, process.presumes_view) = (true, true);
         }
         let is_alone = process.threads == Some(1);
         let is_leaving = flow.tracker.leaving.contains_key(&pid);
@@ -102,6 +101,8 @@ impl Fetcher {
         if std::mem::replace(&mut process.introduced, true) {
             return;
         }
+        let lacks_view =
+            std::mem::take(&mut process.presumes_view) && snapshot.mountinfo.is_empty();
         if process
             .view
             .as_ref()
@@ -119,7 +120,11 @@ impl Fetcher {
             if let Some(name) = snapshot.status.field("Name").filter(|_| is_old) {
                 process.name = name.into();
             }
-            return interval.forget(pid);
+            interval.forget(pid);
+            if lacks_view {
+                self.inherit_view(flow, pid, loss_epoch);
+            }
+            return;
         }
         let command = snapshot
             .name()
@@ -157,6 +162,28 @@ impl Fetcher {
                 writer.file(stamp, format!("/proc/{pid}/mountinfo"), &view.mountinfo)
             })
         });
+    }
+
+    /// Gives a process that has gone the mounts of its nearest ancestor that has not.
+    fn inherit_view(&mut self, flow: &mut Flow, pid: i32, loss_epoch: u32) -> Option<()> {
+        let Tracker {
+            processes, leaving, ..
+        } = &flow.tracker;
+        let is_there = |pid: &i32| {
+            let known = processes.get(pid).filter(|it| it.life != Life::Exited);
+            known.is_some_and(|it| !(it.presumes_view && leaving.contains_key(pid)))
+        };
+        let ancestor = processes.get(&pid)?.ancestors.into_iter().find(is_there)?;
+        if processes.get(&ancestor)?.presumes_view {
+            let question = Question::of_process(ancestor, false, true)?;
+            let mounts = self.ask(flow, question, ancestor, loss_epoch)?.mountinfo;
+            let view = (!mounts.is_empty()).then(|| Rc::new(View::new(mounts)))?;
+            let process = flow.tracker.processes.get_mut(&ancestor)?;
+            (process.view, process.presumes_view) = (Some(view), false);
+        }
+        let view = flow.tracker.processes.get(&ancestor)?.view.clone()?;
+        flow.tracker.processes.get_mut(&pid)?.view = Some(view);
+        Some(())
     }
 
     pub(super) fn learn_thread_name(

@@ -95,8 +95,8 @@ pub(crate) struct Process {
     pub view: Option<Rc<View>>,
     /// Whether the capture has its name and mounts.
     pub introduced: bool,
-    /// Whether that was done without `/proc`, so that its mounts are only presumed.
-    pub is_unasked: bool,
+    /// Whether `/proc` was spared the question for its mounts, or for those that it has inherited.
+    pub presumes_view: bool,
     /// Nearest first, then zeros.
     pub ancestors: [i32; MAX_ANCESTORS],
     /// Live threads, if the count is known.
@@ -140,7 +140,7 @@ impl Process {
             uid: None,
             view: None,
             introduced: false,
-            is_unasked: false,
+            presumes_view: false,
             ancestors: [0; MAX_ANCESTORS],
             threads: None,
             named_threads: Some(FxHashSet::default()),
@@ -170,6 +170,7 @@ impl Process {
             is_renamed: self.is_renamed,
             uid: self.uid,
             view: self.view.clone(),
+            presumes_view: self.presumes_view,
             program: self.program,
             ancestors,
             threads: Some(1),
@@ -191,6 +192,7 @@ impl Process {
             name: name.into(),
             uid: self.uid,
             view: self.view.take(),
+            presumes_view: self.presumes_view,
             ancestors: self.ancestors,
             threads: Some(1),
             named_threads: None,
@@ -222,7 +224,7 @@ impl Process {
         } else if new.origin == Origin::File && std::mem::take(&mut self.awaits_program) {
             new.origin = Origin::Program;
         }
-        self.introduced &= !(self.is_unasked && new.needs_view());
+        self.introduced &= !(self.presumes_view && new.needs_view());
         self.unplace(&new.range());
         self.mappings.insert(new);
     }

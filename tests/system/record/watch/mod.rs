@@ -199,3 +199,40 @@ fn bad_settings_are_refused_without_showing_a_secret() {
         }
     });
 }
+
+/// Records give both programs one device, inode and path, and each is gone when its samples are read.
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn short_programs_in_twin_subvolumes_are_told_apart_by_their_parents_mounts() {
+    isolated(|| {
+        let place = Place::new();
+        place.script(
+            "truncate -s 120M disk; /sbin/mkfs.btrfs -q disk; mkdir m here; mount -o loop disk m",
+        );
+        for (name, padding) in [("a", "-DPADDING=24"), ("b", "-DPADDING=88")] {
+            let flags = ["-no-pie", &format!("-Dspin=spin_{name}"), padding];
+            place
+                .scratch
+                .compile_with("gcc", "stacks/plain.c", name, &flags);
+            place.script(&format!(
+                "btrfs -q subvolume create m/{name}; cp {name} m/{name}/p"
+            ));
+        }
+        let watch = Watch::start(&place, "", "--dir kept");
+        for name in ["a", "b"] {
+            let runs = "for n in 1 2 3 4 5 6 7 8; do BURN_MS=5 here/p; done; sleep 2; true";
+            place.script(&format!(
+                "unshare -m sh -c 'mount --bind m/{name} here; {runs}'"
+            ));
+        }
+        watch.stop();
+        let folded =
+            place.script("umount -l m; unspool export --format folded -p p kept 2>/dev/null");
+        for name in ["a", "b"] {
+            assert!(
+                folded.contains(&format!(";run;outer;inner;spin_{name}")),
+                "{folded}"
+            );
+        }
+    });
+}
