@@ -1,6 +1,6 @@
 //! What `unspool watch` costs on a busy machine, and how true the CPU time in the store is.
 //!
-//! As root: `tests/bench watch [builds|short|both|idle]...`
+//! As root: `tests/bench watch [builds|short|both|container|idle]...`
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -18,6 +18,9 @@ const START: Duration = Duration::from_secs(20);
 const BUILD: &str = "for source in \"$0\"/*.c \"$0\"/stacks/*.c; do gcc -O2 -g -w -c \"$source\" -o $$.o 2>/dev/null; done
     echo '#include <regex>' | g++ -O2 -xc++ -c - -o $$.o; /usr/bin/python3 -c 'import json, asyncio, unittest'";
 const SHORT: &str = "ls -l /usr/bin | sort | gzip | wc >/dev/null; for n in 1 2 3 4 5 6 7 8; do /bin/true; date >/dev/null; done";
+
+/// Takes the programs from an overlay mount, as in a container.
+const CONTAINED: &str = "mkdir -p empty; for it in /usr /etc; do mount -t overlay -o lowerdir=$it:empty o $it; done; exec \"$@\"";
 
 /// A program in a cgroup of its own, whose CPU time the kernel so adds up.
 fn command_in(group: &Cgroup, name: &str, scratch: &Scratch) -> Command {
@@ -70,8 +73,12 @@ fn measure(name: &str, loads: &[&str]) {
     thread::sleep(Duration::from_secs(1));
     let start_load = |script: &&str| {
         let script = format!("while [ ! -e enough ]; do {script}; done");
+        let mut command = command_in(&group, "load.service", &scratch);
+        if name == "container" {
+            command.args(["unshare", "--mount", "sh", "-ec", CONTAINED, "sh"]);
+        }
         Running::start(
-            command_in(&group, "load.service", &scratch)
+            command
                 .args(["sh", "-c", &script])
                 .arg(repository("tests/fixtures")),
         )
@@ -133,6 +140,7 @@ fn main() {
         ("both", &[BUILD, SHORT][..]),
         ("builds", &[BUILD, BUILD]),
         ("short", &[SHORT, SHORT]),
+        ("container", &[BUILD, SHORT]),
         ("idle", &[]),
     ] {
         if parts.is_empty() || parts.iter().any(|it| it == name) {

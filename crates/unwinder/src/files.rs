@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use nix::sys::stat::makedev;
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
 use unspool_runtimes::Recognised;
@@ -33,6 +34,9 @@ const MAX_UNUSED_MEMORY_IN_INTERVALS: usize = 16 << 20;
 /// A file that was written this recently, and is no larger than this, is being worked on.
 const FRESH_FOR: u64 = 600 * SECOND;
 const MAX_FRESH_SIZE: i64 = 32 << 20;
+/// A file that a process has lately needed is checked along with others, which saves round trips.
+const CHECKED_TOGETHER_FOR: u64 = 5 * SECOND;
+const MAX_CHECKED_TOGETHER: usize = 32;
 /// Code is read in chunks, to check guesses against.
 pub(crate) const CHUNK_SIZE: u64 = 8 << 10;
 const MAX_CHUNKS: usize = 1024;
@@ -92,6 +96,7 @@ pub(crate) enum Key {
     /// On btrfs and overlayfs numbers can collide, so the path and the process's mounts count too.
     InView {
         inode: Option<Inode>,
+        generation: u64,
         build_id: Option<Rc<[u8]>>,
         path: Rc<[u8]>,
         view: u64,
@@ -204,6 +209,7 @@ pub(crate) struct Loaded {
     /// When the file was last seen to be unchanged.
     pub checked: u64,
     pub last_used: u64,
+    pub last_placed: u64,
     pub sought_debug_file: bool,
     /// The build id in hex.
     pub build_id: String,
@@ -235,6 +241,8 @@ pub(crate) struct Files {
     pub fresh: VecDeque<FileId>,
     by_key: FxHashMap<Key, FileId>,
     chunks: FxHashMap<(FileId, u64), Vec<u8>>,
+    /// How many files each device has, as `stat` numbers it.
+    devices: FxHashMap<u64, usize>,
     last_id: FileId,
 }
 
@@ -244,6 +252,31 @@ impl Files {
             .get(key)
             .copied()
             .filter(|id| self.loaded.contains_key(id))
+    }
+
+    /// Whether `stat` has given this inode's device for a file, which it never does where numbers
+    /// can collide.
+    pub fn has_device_of(&self, inode: Inode) -> bool {
+        self.devices
+            .contains_key(&makedev(inode.major.into(), inode.minor.into()))
+    }
+
+    /// A file, and some others of its device that are in use and were last checked before `time`.
+    pub fn due_for_check(&self, id: FileId, time: u64) -> Vec<(FileId, Arc<File>, Version)> {
+        let first = self.loaded.get_key_value(&id);
+        let device = first.map(|it| it.1.opened.version.device);
+        let others = self.loaded.iter().filter(|(other, loaded)| {
+            **other != id
+                && Some(loaded.opened.version.device) == device
+                && loaded.checked < time
+                && time.saturating_sub(loaded.last_placed) < CHECKED_TOGETHER_FOR
+        });
+        let about = |(&id, it): (_, &Loaded)| (id, Arc::clone(&it.opened.file), it.opened.version);
+        first
+            .into_iter()
+            .chain(others.take(MAX_CHECKED_TOGETHER))
+            .map(about)
+            .collect()
     }
 
     pub fn has_room(&self) -> bool {
@@ -263,10 +296,12 @@ impl Files {
     }
 
     pub fn add(&mut self, opened: Opened, notes_hits: bool, checked: u64) -> FileId {
+        *self.devices.entry(opened.version.device).or_default() += 1;
         let image = opened.image.as_ref();
         let loaded = Loaded {
             checked,
             last_used: checked,
+            last_placed: checked,
             sought_debug_file: false,
             build_id: hex(image.map_or(&[], Image::build_id)),
             paths: Vec::new(),
@@ -311,7 +346,12 @@ impl Files {
         self.outdate(id);
         self.fresh.retain(|&fresh| fresh != id);
         self.chunks.retain(|(file, _), _| *file != id);
-        self.loaded.remove(&id)
+        let loaded = self.loaded.remove(&id)?;
+        let device = loaded.opened.version.device;
+        if let Some(count @ 2..) = self.devices.remove(&device) {
+            self.devices.insert(device, count - 1);
+        }
+        Some(loaded)
     }
 
     /// The files to let go of, given that those in use have just had `last_used` set to `now`.

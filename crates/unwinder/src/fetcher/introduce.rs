@@ -9,7 +9,7 @@ use unspool_perf::record::Record;
 use super::Fetcher;
 use crate::clock;
 use crate::flow::Flow;
-use crate::track::mappings::{Mapping, Origin};
+use crate::track::mappings::Origin;
 use crate::track::process::{Life, View};
 use crate::track::snapshot::{Question, Since, Snapshot};
 use crate::track::{Need, Tracker};
@@ -58,11 +58,10 @@ impl Fetcher {
             process.name.is_empty(),
         );
         // An interval tells only of the kernel's name for a process, which records give.
-        let is_known = is_in_intervals && !is_old && !wants_maps;
-        let is_known = is_known && !process.mappings.all().any(Mapping::needs_view);
-        if is_known {
-            return (process.introduced, process.presumes_view) = (true, true);
+        if is_in_intervals && !is_old && !wants_maps && flow.tracker.presume_view(pid) {
+            return;
         }
+        let process = flow.tracker.process(pid);
         let is_alone = process.threads == Some(1);
         let is_leaving = flow.tracker.leaving.contains_key(&pid);
         // Once its only thread has exited or executed a program, `/proc` has nothing to tell.

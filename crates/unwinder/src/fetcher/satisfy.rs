@@ -1,5 +1,6 @@
 //! Fetching what a record needs. Each way through here, failure included, meets the need.
 
+use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -145,7 +146,7 @@ impl Fetcher {
             }
         }
         if let Some(file) = file {
-            file.last_used = flow.tracker.now;
+            (file.last_used, file.last_placed) = (flow.tracker.now, flow.tracker.now);
             if file.paths.len() < MAX_PATHS && !file.paths.contains(&mapping.path) {
                 file.paths.push(Rc::clone(&mapping.path));
             }
@@ -303,23 +304,33 @@ impl Fetcher {
         if mapping.inode.is_none() && mapping.build_id.is_none() {
             return Some(false);
         }
-        let (file, version, asked) = (
-            Arc::clone(&loaded.opened.file),
-            loaded.opened.version,
-            clock::now(),
-        );
-        let check = move || Version::of(&file).is_some_and(|(now, _)| now == version);
+        let (version, asked) = (loaded.opened.version, clock::now());
+        let is_same = |file: &File, version| Version::of(file).is_some_and(|it| it.0 == version);
         // On a disk the answer is in memory. Any other file system may have to ask a server.
         let unchanged = if major(version.device) == 0 {
-            flow.try_fetch(version.subject(), move |_| check()).ok()
+            let due = flow
+                .tracker
+                .files
+                .due_for_check(id, flow.tracker.now.max(mapping.time));
+            let check = move |_: &_| {
+                let same = due.into_iter().filter(|it| is_same(&it.1, it.2));
+                Vec::from_iter(same.map(|it| it.0))
+            };
+            flow.try_fetch(version.subject(), check).ok()
         } else {
-            Some(check())
+            Some(Vec::from_iter(
+                is_same(&loaded.opened.file, version).then_some(id),
+            ))
         };
         self.has_overdue_placements |= unchanged.is_none();
-        if unchanged? {
-            flow.tracker.files.loaded.get_mut(&id)?.checked = asked;
+        for &same in unchanged.iter().flatten() {
+            flow.tracker
+                .files
+                .loaded
+                .entry(same)
+                .and_modify(|it| it.checked = asked);
         }
-        unchanged
+        Some(unchanged?.contains(&id))
     }
 
     /// Takes in the files that were slow to come, and has their mappings tried again.

@@ -11,6 +11,7 @@ use unspool_capture::{JitNames, Stamp, metadata_id};
 use unspool_runtimes::Catalog;
 
 use super::Tracker;
+use super::mappings::Mapping;
 use super::process::Process;
 use crate::clock;
 
@@ -112,6 +113,21 @@ impl Tracker {
                 )
             });
         }
+    }
+
+    /// Does without a process's mounts if its files can be told apart by their inodes alone.
+    pub fn presume_view(&mut self, pid: i32) -> bool {
+        let is_sure = |it: &Mapping| {
+            !it.may_need_view()
+                || it
+                    .inode
+                    .is_some_and(|inode| self.files.has_device_of(inode))
+        };
+        let process = self.processes.get_mut(&pid);
+        let process = process.filter(|it| it.mappings.all().all(is_sure));
+        process
+            .map(|it| (it.introduced, it.presumes_view) = (true, true))
+            .is_some()
     }
 
     /// Writes the names of the languages' lines that the interval has.

@@ -43,6 +43,8 @@ pub(crate) struct Mapping {
     pub origin: Origin,
     pub path: Rc<[u8]>,
     pub inode: Option<Inode>,
+    /// Tells inodes with one number apart, if they were made at different times. `/proc` gives 0.
+    pub generation: u64,
     pub build_id: Option<Rc<[u8]>>,
     /// When it was made, or first seen.
     pub time: u64,
@@ -51,7 +53,7 @@ pub(crate) struct Mapping {
 impl Mapping {
     /// Whether its inode's numbers may also be another file's, as on btrfs and overlayfs. Those of
     /// a block device are not.
-    pub fn needs_view(&self) -> bool {
+    pub fn may_need_view(&self) -> bool {
         !matches!(self.origin, Origin::Generated | Origin::Vdso)
             && self.inode.is_none_or(|it| it.major == 0)
     }
@@ -140,6 +142,7 @@ mod tests {
             origin: Origin::File,
             path,
             inode: None,
+            generation: 0,
             build_id: None,
             time: 0,
         }

@@ -326,6 +326,10 @@ impl Tracker {
             Identity::BuildId(id) => (None, Some(id.into())),
             Identity::Unknown => (None, None),
         };
+        let generation = match map.identity {
+            Identity::Inode { generation, .. } => generation,
+            _ => 0,
+        };
         let &Map {
             start,
             end,
@@ -352,6 +356,7 @@ impl Tracker {
             origin,
             path: path.into(),
             inode,
+            generation,
             build_id,
             time,
         });

@@ -224,7 +224,7 @@ impl Process {
         } else if new.origin == Origin::File && std::mem::take(&mut self.awaits_program) {
             new.origin = Origin::Program;
         }
-        self.introduced &= !(self.presumes_view && new.needs_view());
+        self.introduced &= !(self.presumes_view && new.may_need_view());
         self.unplace(&new.range());
         self.mappings.insert(new);
     }
@@ -306,6 +306,7 @@ impl Process {
             },
             _ => Key::InView {
                 inode: mapping.inode,
+                generation: mapping.generation,
                 build_id: mapping.build_id.clone(),
                 path: Rc::clone(&mapping.path),
                 view: self.view.as_ref().map_or(0, |view| view.hash),

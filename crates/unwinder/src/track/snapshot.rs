@@ -197,6 +197,7 @@ fn parse(text: &[u8], time: u64) -> Mappings {
                 source.path().into()
             },
             inode: Some(source.inode),
+            generation: 0,
             build_id: None,
             time,
         });
