@@ -3,13 +3,12 @@
 
 use rustc_hash::FxHashMap;
 
-/// What one process has done. The rings are surveyed one by one, so that comes in no order.
-#[derive(Default)]
-struct Life {
-    born: Option<u64>,
-    gone: Option<u64>,
-    is_needed: bool,
-}
+/// When a process was born and when it went, each 0 until that is seen. The rings are surveyed one
+/// by one, so those come in no order.
+type Life = [u64; 2];
+
+/// No exit comes after it.
+const NEEDED: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(crate) struct Fleeting(FxHashMap<i32, Life>);
@@ -19,31 +18,30 @@ impl Fleeting {
         self.0.clear();
     }
 
-    fn life(&mut self, pid: i32) -> &mut Life {
-        self.0.entry(pid).or_default()
+    pub fn need(&mut self, pid: i32) {
+        self.0.insert(pid, [NEEDED, 0]);
     }
 
-    pub fn need(&mut self, pid: i32) {
-        self.life(pid).is_needed = true;
+    fn note(&mut self, pid: i32, end: usize, time: u64) {
+        let life = self.0.entry(pid).or_default();
+        // Twice means that the pid has been used again.
+        if std::mem::replace(&mut life[end], time) != 0 {
+            life[0] = NEEDED;
+        }
     }
 
     /// A new thread has its own process for a parent.
     pub fn fork(&mut self, parent: i32, pid: i32, time: u64) {
         self.need(parent);
-        // Twice means that the pid has been used again.
-        let life = self.life(pid);
-        life.is_needed |= life.born.replace(time).is_some();
+        self.note(pid, 0, time);
     }
 
     pub fn exit(&mut self, pid: i32, time: u64) {
-        let life = self.life(pid);
-        life.is_needed |= life.gone.replace(time).is_some();
+        self.note(pid, 1, time);
     }
 
     pub fn has(&self, pid: i32) -> bool {
-        let life = self.0.get(&pid).filter(|it| !it.is_needed);
-        let times = life.and_then(|it| it.born.zip(it.gone));
-        times.is_some_and(|(born, gone)| born < gone)
+        matches!(self.0.get(&pid), Some(&[born, gone]) if 0 < born && born < gone)
     }
 }
 

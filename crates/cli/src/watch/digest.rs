@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
+use serde_bytes::ByteBuf;
 use unspool_capture::{
     Account, Capture, Concern, Description, StreamReader, Totals, Writer, set_end_time,
 };
@@ -68,7 +69,7 @@ impl Digest<'_> {
         failure.map_or(Ok(size), |cause| Err(anyhow::Error::msg(cause)))
     }
 
-    fn requests(&mut self, capture: Vec<u8>) -> anyhow::Result<Vec<Vec<u8>>> {
+    fn requests(&mut self, capture: Vec<u8>) -> anyhow::Result<Vec<ByteBuf>> {
         let options = Options {
             detail: Detail::Quick,
             debug_dirs: Vec::new(),
@@ -96,7 +97,7 @@ impl Digest<'_> {
         Ok(self
             .protocols
             .iter()
-            .map(|it| it.encode(&profile, &series))
+            .map(|it| it.encode(&profile, &series).map(ByteBuf::from))
             .collect::<io::Result<_>>()?)
     }
 
@@ -162,14 +163,15 @@ impl Digest<'_> {
     fn run(&mut self, mut socket: File) -> anyhow::Result<Option<Totals>> {
         let (mut stream, mut capture, mut account) =
             (StreamReader::new(), Vec::new(), Account::default());
-        let mut trimmed = Instant::now();
+        let (mut trimmed, mut usual_size) = (Instant::now(), 0);
         while stream.read_from(&mut socket)? > 0 {
             while let Some(frame) = stream.next_frame()? {
                 if let Some(description) = Description::from_frame(&frame) {
                     let began = SystemTime::UNIX_EPOCH
                         + Duration::from_nanos(description.unix_time.unwrap_or(0));
                     (capture, account) = (
-                        Writer::since(Vec::new(), frame.stamp.time, began)?.into_inner(),
+                        Writer::since(Vec::with_capacity(usual_size), frame.stamp.time, began)?
+                            .into_inner(),
                         Account::default(),
                     );
                 }
@@ -181,6 +183,7 @@ impl Digest<'_> {
                 account.add(&frame);
                 if account.totals.is_some() && Totals::from_frame(&frame).is_some() {
                     set_end_time(&mut io::Cursor::new(&mut capture[..]), frame.stamp.time)?;
+                    usual_size = capture.len() / 4 * 5;
                     self.interval(std::mem::take(&mut capture), &account)?;
                     if trimmed.elapsed() > TRIM_EVERY {
                         trimmed = Instant::now();

@@ -40,7 +40,7 @@ const MAX_ERROR: u64 = 4096;
 #[derive(Serialize, Deserialize)]
 pub struct Parcel {
     /// One for each store, or none.
-    pub requests: Vec<Vec<u8>>,
+    pub requests: Vec<serde_bytes::ByteBuf>,
     pub samples: u64,
     pub cut_off: u64,
     pub lost: u64,
@@ -203,7 +203,7 @@ impl Watch {
         while let Some(parcel) = Parcel::read(&mut socket) {
             metrics.count(&parcel);
             (metrics.outboxes.iter().zip(parcel.requests))
-                .try_for_each(|(outbox, body)| outbox.push(body))?;
+                .try_for_each(|(outbox, body)| outbox.push(body.into_vec()))?;
         }
         metrics.outboxes.iter().for_each(Outbox::close);
         drop(done);

@@ -1,9 +1,13 @@
 //! The kernel's symbols, asked for one by one.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 
 use unspool_bpf::kernel_symbol::{MAX_TEXT, SymbolLookup};
+
+/// A busy machine is sampled in a few thousand.
+const MAX_KNOWN: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Answer {
@@ -48,12 +52,45 @@ fn parse(address: u64, text: &[u8]) -> Option<Answer> {
     })
 }
 
-/// The lines for the sorted `hits`, unless the kernel gives an answer that is not understood.
-pub(super) fn lines(lookup: &mut SymbolLookup, hits: &[u64]) -> Option<Vec<u8>> {
-    let mut text = [0; MAX_TEXT];
-    lines_by(hits, |address| {
-        parse(address, lookup.describe(address, &mut text).ok()?)
-    })
+/// Asks the kernel, and remembers its own functions, which unlike a module's never move.
+pub(super) struct Lookup {
+    kernel: SymbolLookup,
+    /// The start and the name of each, by its end.
+    known: BTreeMap<u64, (u64, String)>,
+}
+
+impl Lookup {
+    pub fn new(kernel: SymbolLookup) -> Self {
+        Self {
+            kernel,
+            known: BTreeMap::new(),
+        }
+    }
+
+    fn ask(&mut self, address: u64) -> Option<Answer> {
+        let next = self.known.range(address.checked_add(1)?..).next();
+        if let Some((&end, (start, name))) = next.filter(|(_, it)| it.0 <= address) {
+            let (addresses, name) = (*start..end, name.clone());
+            return Some(Answer::Symbol { addresses, name });
+        }
+        let answer = parse(
+            address,
+            self.kernel.describe(address, &mut [0; MAX_TEXT]).ok()?,
+        )?;
+        if let Answer::Symbol { addresses, name } = &answer
+            && !name.contains('\t')
+            && self.known.len() < MAX_KNOWN
+        {
+            self.known
+                .insert(addresses.end, (addresses.start, name.clone()));
+        }
+        Some(answer)
+    }
+
+    /// The lines for the sorted `hits`, unless the kernel gives an answer that is not understood.
+    pub fn lines(&mut self, hits: &[u64]) -> Option<Vec<u8>> {
+        lines_by(hits, |address| self.ask(address))
+    }
 }
 
 fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<Answer>) -> Option<Vec<u8>> {

@@ -50,7 +50,7 @@ impl KernelHits {
 /// Where the kernel's symbols come from.
 pub struct KernelSymbols {
     kallsyms: File,
-    lookup: Option<SymbolLookup>,
+    lookup: Option<lookup::Lookup>,
 }
 
 impl KernelSymbols {
@@ -67,7 +67,7 @@ impl KernelSymbols {
     pub(crate) fn of_this_kernel(kallsyms: File) -> Self {
         let lookup = listing::shows_addresses(&kallsyms).then(SymbolLookup::load);
         Self {
-            lookup: lookup.and_then(Result::ok),
+            lookup: lookup.and_then(Result::ok).map(lookup::Lookup::new),
             kallsyms,
         }
     }
@@ -76,7 +76,7 @@ impl KernelSymbols {
     pub(crate) fn read(&mut self, hits: Option<&[u64]>) -> Vec<u8> {
         let by_lookup = self.lookup.as_mut().zip(hits);
         by_lookup
-            .and_then(|(lookup, hits)| lookup::lines(lookup, hits))
+            .and_then(|(lookup, hits)| lookup.lines(hits))
             .unwrap_or_else(|| {
                 let text = listing::read_kallsyms(&self.kallsyms, hits);
                 // For the next interval.
