@@ -209,6 +209,7 @@ pub(crate) struct Loaded {
     /// When the file was last seen to be unchanged.
     pub checked: u64,
     pub last_used: u64,
+    /// When a process last needed it, in a recording in intervals.
     pub last_placed: u64,
     pub sought_debug_file: bool,
     /// The build id in hex.
@@ -269,7 +270,7 @@ impl Files {
             **other != id
                 && Some(loaded.opened.version.device) == device
                 && loaded.checked < time
-                && time.saturating_sub(loaded.last_placed) < CHECKED_TOGETHER_FOR
+                && loaded.last_placed > time.saturating_sub(CHECKED_TOGETHER_FOR)
         });
         let about = |(&id, it): (_, &Loaded)| (id, Arc::clone(&it.opened.file), it.opened.version);
         first
@@ -277,6 +278,11 @@ impl Files {
             .chain(others.take(MAX_CHECKED_TOGETHER))
             .map(about)
             .collect()
+    }
+
+    /// Has each file checked on its own for now, so that one that stalls holds up no other.
+    pub fn stop_checking_together(&mut self) {
+        self.loaded.values_mut().for_each(|it| it.last_placed = 0);
     }
 
     pub fn has_room(&self) -> bool {
@@ -301,7 +307,7 @@ impl Files {
         let loaded = Loaded {
             checked,
             last_used: checked,
-            last_placed: checked,
+            last_placed: 0,
             sought_debug_file: false,
             build_id: hex(image.map_or(&[], Image::build_id)),
             paths: Vec::new(),

@@ -97,7 +97,7 @@ impl Namer {
         flow.tracker.settle_hits();
         let mut loaded = flow.tracker.files.remove(id)?;
         let (bearer, named) = (Bearer::take(id, &mut loaded), listed_names(&loaded));
-        let (sought, opened) = (Sought::take(&mut loaded, 0), loaded.opened);
+        let (sought, opened) = (Sought::take(&mut loaded, &mut 0), loaded.opened);
         let ticket = flow.workers.submit(subject, move |_| {
             drop(opened);
             let unread = || (named.unwrap_or_default(), Listing::Unread);
@@ -126,10 +126,9 @@ impl Namer {
         loaded.last_named = flow.tracker.now;
         if let Some(named) = listed_names(loaded) {
             Self::write_names(flow, bearer, named);
-        } else if let Some(sought) = Sought::take(loaded, *room) {
+        } else if let Some(sought) = Sought::take(loaded, room) {
             let ticket = flow.workers.submit(subject, move |_| name_hits(sought))?;
             self.await_names(flow, Naming { bearer, ticket }, SECOND);
-            *room = room.saturating_sub(flow.tracker.files.loaded.get(&id)?.listing.memory());
         }
         Some(())
     }

@@ -10,7 +10,7 @@ use unspool_sys::perf::bindings::{
 
 use super::Queue;
 use crate::fleeting::Fleeting;
-use crate::record::{self, Record, Word};
+use crate::record::{self, Map, Record, Word};
 
 /// Records in a row that are all of one process.
 pub(super) struct Run {
@@ -34,8 +34,21 @@ impl Queue {
         self.runs.clear();
     }
 
-    /// Tells `fleeting` of the records that have not been scanned.
+    /// Tells `fleeting` of the records that have not been taken.
     pub fn survey(&mut self, fleeting: &mut Fleeting) -> Option<()> {
+        // Those that have been scanned already will be read, and need the rest of their process.
+        self.peruse(
+            self.pending,
+            |_| true,
+            |_, record| match record {
+                Record::Sample(sample) => fleeting.need(sample.task.pid),
+                Record::Fork { parent, .. } => fleeting.need(parent),
+                Record::Comm { task, .. } | Record::Map(Map { task, .. }) => {
+                    fleeting.need(task.pid)
+                }
+                _ => {}
+            },
+        );
         let (head, mut position) = (self.refresh(), self.scanned);
         while position < head {
             let (kind, mut size) = record::kind_and_size(self.ring_word(position)?);

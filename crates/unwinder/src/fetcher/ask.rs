@@ -96,15 +96,24 @@ impl Fetcher {
         }
         self.ask_with_the_next(flow, &question);
         let maps_of = question.is_for_maps().then_some(question.tid);
-        let answer = self.inquiry.take_answer(&question).or_else(|| {
-            let mounts = Arc::clone(&self.last_mounts);
-            let job = move |lane: &_| Snapshot::ask(lane, &mounts, &question);
-            flow.try_fetch(Subject::Process(pid), job).ok()
-        })?;
+        let answer = self.inquiry.take_answer(&question);
+        let answer = answer.or_else(|| self.ask_alone(flow, question, pid))?;
         if let Some(tid) = maps_of {
             self.inquiry.keep_maps(tid, answer.as_ref());
         }
         answer
+    }
+
+    /// Gives nothing if the question stalls, and no snapshot if the thread has gone.
+    pub(super) fn ask_alone(
+        &self,
+        flow: &mut Flow,
+        question: Question,
+        pid: i32,
+    ) -> Option<Option<Snapshot>> {
+        let mounts = Arc::clone(&self.last_mounts);
+        let job = move |lane: &_| Snapshot::ask(lane, &mounts, &question);
+        flow.try_fetch(Subject::Process(pid), job).ok()
     }
 
     /// If one of them stalls, they all go unanswered, and each is asked again on its own.

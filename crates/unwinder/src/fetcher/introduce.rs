@@ -77,6 +77,12 @@ impl Fetcher {
                 .and_then(|question| self.ask(flow, question, pid, loss_epoch));
             is_leaderless = snapshot.is_some();
         }
+        // A main thread that has ended has no mounts to open, but still has its status.
+        let of_main_thread = (is_in_intervals && is_leaderless).then(|| {
+            self.ask_alone(flow, Question::of_thread(pid), pid)
+                .flatten()
+                .unwrap_or_default()
+        });
         let went_unanswered = asks_maps && snapshot.is_none();
         let may_have_changed =
             snapshot.is_some() && (wants_maps || flow.tracker.leaving.contains_key(&pid));
@@ -116,7 +122,13 @@ impl Fetcher {
                 (snapshot.status.number("Threads") == Some(1) && task.tid == pid).then_some(1);
         }
         if let Some(interval) = &mut flow.tracker.interval {
-            if let Some(name) = snapshot.status.field("Name").filter(|_| is_old) {
+            // After a gap, the record of an exec may be missing.
+            let name = of_main_thread
+                .as_ref()
+                .unwrap_or(&snapshot)
+                .status
+                .field("Name");
+            if let Some(name) = name.filter(|_| (is_old || wants_maps) && !since.replaced) {
                 process.name = name.into();
             }
             interval.forget(pid);

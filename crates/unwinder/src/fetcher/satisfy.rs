@@ -146,7 +146,8 @@ impl Fetcher {
             }
         }
         if let Some(file) = file {
-            (file.last_used, file.last_placed) = (flow.tracker.now, flow.tracker.now);
+            file.last_used = flow.tracker.now;
+            file.last_placed = flow.tracker.interval.as_ref().map_or(0, |_| file.last_used);
             if file.paths.len() < MAX_PATHS && !file.paths.contains(&mapping.path) {
                 file.paths.push(Rc::clone(&mapping.path));
             }
@@ -322,7 +323,10 @@ impl Fetcher {
                 is_same(&loaded.opened.file, version).then_some(id),
             ))
         };
-        self.has_overdue_placements |= unchanged.is_none();
+        if unchanged.is_none() {
+            self.has_overdue_placements = true;
+            flow.tracker.files.stop_checking_together();
+        }
         for &same in unchanged.iter().flatten() {
             flow.tracker
                 .files

@@ -99,13 +99,16 @@ const EVERYWHERE: &[Range<u64>] = std::slice::from_ref(&(0..u64::MAX));
 
 impl Sought {
     /// Takes the hits so far, if there are any. A file that has been sifted before is listed whole
-    /// if that fits into `room`.
-    pub fn take(loaded: &mut Loaded, room: usize) -> Option<Self> {
+    /// if that can be taken out of `room`.
+    pub fn take(loaded: &mut Loaded, room: &mut usize) -> Option<Self> {
         let spans = Some(loaded.hits.take_spans()).filter(|it| !it.is_empty())?;
         let (opened, image) = (&loaded.opened, loaded.opened.image.as_ref()?);
         // A function without a name takes less here than in the unwind tables.
-        let is_whole =
-            matches!(loaded.listing, Listing::Sifted(size) if size + image.memory() / 2 <= room);
+        let left = match loaded.listing {
+            Listing::Sifted(size) => room.checked_sub(size + image.memory() / 2),
+            _ => None,
+        };
+        let is_whole = left.inspect(|&left| *room = left).is_some();
         Some(Self {
             unwind_ranges: image.functions_around(if is_whole { EVERYWHERE } else { &spans }),
             spans,

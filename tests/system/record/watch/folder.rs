@@ -218,3 +218,32 @@ fn a_script_has_one_name_at_any_age_and_its_arguments_are_not_kept() {
         assert_eq!(place.try_script(User::Root, "grep -rq hush-hush kept").0, 1);
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_process_whose_main_thread_has_gone_keeps_its_name() {
+    isolated(|| {
+        let place = Place::new();
+        let source = "#include <pthread.h>\n#include <sys/prctl.h>\n\
+            void *work(void *it) { prctl(PR_SET_NAME, \"worker\"); for (;;); }\n\
+            int main(void) { pthread_create(&(pthread_t){0}, 0, work, 0); pthread_exit(0); }\n";
+        place.scratch.write("headless.c", source);
+        place.script("gcc -pthread headless.c -o headless");
+        let old = Running::start(&mut Command::new(place.join("headless")));
+        let state = || unspool_tests::status_field(old.pid(), "State");
+        wait_until("the main thread to end", || {
+            state().is_some_and(|it| it.starts_with('Z'))
+        });
+        let watch = Watch::start(&place, "", "--dir kept");
+        place.script("sleep 1.5");
+        watch.stop();
+        let folded = place.script(&format!(
+            "unspool export --format folded -p {} kept 2>/dev/null",
+            old.pid()
+        ));
+        assert!(
+            folded.contains(";work") && folded.lines().all(|it| it.starts_with("headless;")),
+            "{folded}"
+        );
+    });
+}

@@ -52,7 +52,7 @@ fn parse(address: u64, text: &[u8]) -> Option<Answer> {
     })
 }
 
-/// Asks the kernel, and remembers its own functions, which unlike a module's never move.
+/// Asks the kernel, and remembers its own functions, which unlike a module's or BPF's never move.
 pub(super) struct Lookup {
     kernel: SymbolLookup,
     /// The start and the name of each, by its end.
@@ -79,6 +79,7 @@ impl Lookup {
         )?;
         if let Answer::Symbol { addresses, name } = &answer
             && !name.contains('\t')
+            && !name.starts_with("bpf_")
             && self.known.len() < MAX_KNOWN
         {
             self.known
