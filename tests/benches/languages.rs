@@ -39,7 +39,10 @@ impl Bench {
         let mut command = Command::new("sh");
         let line = line.replace(
             "RECORD",
-            &format!("{} record -q --force", program("unspool").display()),
+            &format!(
+                "{} record -q --force --runtime-flags",
+                program("unspool").display()
+            ),
         );
         command.args(["-c", &format!("exec {}", line.replace("CACHE", CACHE))]);
         command.current_dir(self.0.path()).stderr(Stdio::null());

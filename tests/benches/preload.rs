@@ -125,7 +125,7 @@ fn beside_valgrind(scratch: &Scratch) {
             before(" bytes in ")
         );
         for flag in ["--memory=all", "--memory"] {
-            let heap = &report(scratch, &format!("{flag} --no-runtime-flags {command}"))["heap"];
+            let heap = &report(scratch, &format!("{flag} {command}"))["heap"];
             let [count, bytes, leaked] = [
                 &heap["allocated"]["count"],
                 &heap["allocated"]["bytes"],

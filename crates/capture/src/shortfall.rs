@@ -129,7 +129,9 @@ impl Shortfall {
             ),
             Lack::NoInlineRecords => (
                 format!("in {runtime}, a running method that was inlined counts for its caller"),
-                Some("start it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"),
+                Some(
+                    "have Unspool start it with --runtime-flags, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
+                ),
             ),
             Lack::TooManyNames => (
                 format!(

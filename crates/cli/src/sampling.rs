@@ -37,9 +37,13 @@ pub struct Sampling {
     #[arg(long)]
     no_kernel: bool,
 
-    /// Do not give the command NODE_OPTIONS and JAVA_TOOL_OPTIONS, by which node names its functions
-    /// and a JVM notes what it inlines
-    #[arg(long)]
+    /// Give the command NODE_OPTIONS and JAVA_TOOL_OPTIONS, by which node names its functions and a
+    /// JVM notes what it inlines. The JVM then prints a line, and node writes files into its folder
+    #[arg(long, overrides_with = "no_runtime_flags")]
+    runtime_flags: bool,
+
+    /// Leave the command's environment as it is, which is the default
+    #[arg(long, hide_short_help = true)]
     no_runtime_flags: bool,
 
     /// Who opens the perf events; auto is local, unless only the daemon can record or use BPF
@@ -90,7 +94,7 @@ impl Sampling {
         if self.no_kernel {
             recorder = recorder.kernel_frames(false);
         }
-        recorder = recorder.runtime_flags(!self.no_runtime_flags);
+        recorder = recorder.runtime_flags(self.runtime_flags);
         recorder.wall(self.wall).route(self.via.into())
     }
 }

@@ -45,7 +45,7 @@ impl Recorder {
             output: None,
             route: Route::Auto,
             terminal_prompt: false,
-            runtime_flags: true,
+            runtime_flags: false,
             handle: Handle::new(),
         }
     }
@@ -164,9 +164,11 @@ impl Recorder {
         self
     }
 
-    /// Whether a command that is recorded gets `NODE_OPTIONS` and `JAVA_TOOL_OPTIONS`, which make node
-    /// name its functions and a JVM note what it inlines. By default it does, and [`Recording::run`]
-    /// removes the files that node then writes.
+    /// Gives a command that is recorded `NODE_OPTIONS` and `JAVA_TOOL_OPTIONS`, which make node name
+    /// its functions and a JVM note what it inlines.
+    ///
+    /// By default it gets neither, since the program notices: a JVM prints a line, and node writes
+    /// files into its folder, which [`Recording::run`] removes at the end.
     pub fn runtime_flags(mut self, wanted: bool) -> Self {
         self.runtime_flags = wanted;
         self

@@ -107,7 +107,7 @@ fn a_perf_map_counts_only_if_it_is_its_processs_own() {
                 "job",
                 format!("echo $$ >pid; rm -f /tmp/perf-$$.map; {} sh -c '{how}' /tmp/perf-$$.map; exec {} {node}", as_user(writer), as_user(User::Allowed)),
             );
-            let script = "unspool record -q --no-runtime-flags -- sh job; unspool export; rm /tmp/perf-$(cat pid).map";
+            let script = "unspool record -q -- sh job; unspool export; rm /tmp/perf-$(cat pid).map";
             let (_, printed) = place.try_script(User::Root, script);
             assert_eq!(printed.contains(";chosen"), is_believed, "{how}: {printed}");
             assert_eq!(

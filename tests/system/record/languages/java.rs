@@ -14,7 +14,10 @@ fn assert_every_case(java: &str) {
     let place = place();
     let record = |words: &str| {
         place
-            .start(User::Root, &words.replace("JAVA", java))
+            .start(
+                User::Root,
+                &format!("--runtime-flags {}", words.replace("JAVA", java)),
+            )
             .succeed()
     };
     for tier in ["", "-Xint", "-XX:TieredStopAtLevel=1", "-XX:-Inline"] {
@@ -75,7 +78,10 @@ fn a_running_jvm_is_read_by_a_confined_inspector_and_names_the_flag_for_the_rest
     isolated(|| {
         let (bus, place) = (Bus::start(), place());
         let alone = place
-            .start(User::Denied, &format!("-- {DEBIANS} Chain plain 0.4"))
+            .start(
+                User::Denied,
+                &format!("--runtime-flags -- {DEBIANS} Chain plain 0.4"),
+            )
             .succeed();
         Stacks::of(&alone, "language").assert_chain(PLAIN, 100);
 

@@ -25,11 +25,15 @@ fn files_of_v8(place: &Place) -> usize {
 
 #[test]
 #[ignore = "needs root, polkit and node; run tests/run"]
-fn node_needs_no_flag_in_any_tier_and_leaves_nothing() {
+fn runtime_flags_name_every_tier_of_node_and_leave_nothing() {
     on_both_routes(|place, user, via| {
         let script = repository("tests/fixtures/languages/chain.js");
         fs::copy(script, place.join("chain.js")).unwrap();
-        let record = |words: &str| place.start(user, &format!("{via} {words}")).succeed();
+        let record = |words: &str| {
+            place
+                .start(user, &format!("{via} --runtime-flags {words}"))
+                .succeed()
+        };
         for tier in ["--no-turbo-inlining", "--no-opt", "--no-opt --no-sparkplug"] {
             let recorded = record(&format!(
                 "-- sh -c 'node {tier} chain.js plain 0.4; node -e 0'"
@@ -57,19 +61,23 @@ fn the_users_own_flags_and_files_are_kept_and_a_plain_node_gets_advice() {
         let place = place_with("chain.js");
         let (_, printed) = place.try_script(
             User::Root,
-            "NODE_OPTIONS=--title=own unspool record -q -- node -p process.title",
+            "NODE_OPTIONS=--title=own unspool record -q --runtime-flags -- node -p process.title",
         );
         assert_eq!((&printed[..], files_of_v8(&place)), ("own\n", 0));
-        let plain = place.start(User::Root, "--no-runtime-flags -- node chain.js plain 0.3");
+        let plain = place.start(User::Root, "-- node chain.js plain 0.3");
         plain
             .succeed()
             .assert_says("generated code in node has no names: have Unspool start node");
         assert_eq!(files_of_v8(&place), 0);
 
-        let contained = format!("-- {CONTAINED} node --no-turbo-inlining chain.js plain 0.4");
+        let contained =
+            format!("--runtime-flags -- {CONTAINED} node --no-turbo-inlining chain.js plain 0.4");
         assert_plain(&place.start(User::Root, &contained).succeed());
         place
-            .start(User::Root, "-- node --perf-prof chain.js plain 0.1")
+            .start(
+                User::Root,
+                "--runtime-flags -- node --perf-prof chain.js plain 0.1",
+            )
             .succeed();
         assert!(files_of_v8(&place) > 0);
     });

@@ -154,7 +154,9 @@ fn sysprof_shows_the_names_of_every_language() {
             "sh -c 'python3 {0}/chain.py plain 0.2; java Chain plain 0.3; node {0}/chain.js plain 0.3'",
             fixtures.display()
         );
-        let recorded = place.start(User::Root, &format!("-- {script}")).succeed();
+        let recorded = place
+            .start(User::Root, &format!("--runtime-flags -- {script}"))
+            .succeed();
         let text = run(unspool_tests::debian13("/usr/bin/sysprof-cat").arg(&recorded.path));
         for name in [
             "Outer.__init__ (chain.py)",
