@@ -18,6 +18,7 @@ pub mod python;
 mod v8;
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use unspool_bpf::hints::Hints;
 use unspool_capture::Function;
@@ -54,7 +55,7 @@ pub trait Runtime: Sync {
         &self,
         _library: &Exports<'_>,
         _bias: u64,
-        _memory: &File,
+        _memory: &dyn FileExt,
     ) -> Option<Box<dyn Inspector>> {
         None
     }
@@ -95,10 +96,10 @@ impl Recognised {
 /// What reads the memory of one process.
 pub trait Inspector {
     /// Answers a session's question.
-    fn answer(&mut self, memory: &File, question: &[u8]) -> Option<Vec<u8>>;
+    fn answer(&mut self, memory: &dyn FileExt, question: &[u8]) -> Option<Vec<u8>>;
 
     /// Reads what may be asked for when the process is gone, and says whether to do so again later.
-    fn prepare(&mut self, memory: &File) -> bool;
+    fn prepare(&mut self, memory: &dyn FileExt) -> bool;
 }
 
 /// The longest answer of an [`Inspector`].

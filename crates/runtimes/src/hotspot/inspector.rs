@@ -1,6 +1,6 @@
 //! Answering questions from a JVM's memory.
 
-use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_unwind::Explorer;
@@ -31,7 +31,7 @@ pub struct Jvm {
 }
 
 impl Inspector for Jvm {
-    fn answer(&mut self, memory: &File, question: &[u8]) -> Option<Vec<u8>> {
+    fn answer(&mut self, memory: &dyn FileExt, question: &[u8]) -> Option<Vec<u8>> {
         let question = postcard::from_bytes(question).ok()?;
         match (
             self.work_out(Memory(memory), question),
@@ -42,7 +42,7 @@ impl Inspector for Jvm {
         }
     }
 
-    fn prepare(&mut self, memory: &File) -> bool {
+    fn prepare(&mut self, memory: &dyn FileExt) -> bool {
         let (memory, Some((waiting, layout))) =
             (Memory(memory), self.waiting.as_mut().zip(self.layout))
         else {

@@ -15,7 +15,7 @@ mod stubs;
 mod talk;
 mod waiting;
 
-use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use crate::{Exports, Inspector, Runtime, Starter};
 
@@ -43,7 +43,7 @@ impl Runtime for HotSpot {
         &self,
         library: &Exports<'_>,
         bias: u64,
-        memory: &File,
+        memory: &dyn FileExt,
     ) -> Option<Box<dyn Inspector>> {
         let memory = structs::Memory(memory);
         let tables = structs::Tables::read(library, bias, memory)?;

@@ -1,6 +1,5 @@
 //! The tables in which HotSpot describes its own structures for debuggers.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
@@ -14,7 +13,7 @@ const MAX_C_NAME: usize = 64;
 
 /// A process's `/proc/PID/mem`.
 #[derive(Clone, Copy)]
-pub struct Memory<'a>(pub &'a File);
+pub struct Memory<'a>(pub &'a dyn FileExt);
 
 impl Memory<'_> {
     pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
