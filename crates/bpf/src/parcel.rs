@@ -6,7 +6,7 @@
 //!
 //! A piece with a tag in place of an address is a note on an interpreter's frames.
 
-use crate::asm::{Var, variables};
+use crate::asm::{Block, Var, variables};
 
 /// A word in this machine's byte order.
 pub type Word = [u8; 8];
@@ -35,11 +35,11 @@ pub(crate) const IS_CONTINUED: u32 = 1;
 
 /// The facts are variables of the program's state, in which the record starts with them.
 pub(crate) mod fact {
-    use super::{REGISTER_COUNT, Var, variables};
+    use super::{Block, REGISTER_COUNT, variables};
 
     pub const SIZE: u64 = (END.0 - WORD.0) as u64;
 
-    variables! { Var(1024);
+    variables! { Block::between(1024, i16::MAX);
         /// The size of a user's word, or 0 for a kernel thread.
         pub WORD,
         pub PROGRAM,

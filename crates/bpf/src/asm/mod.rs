@@ -3,6 +3,7 @@
 //! A program's variables are words of one map value, its state. Its functions take no arguments:
 //! they share the state, and the few kernel pointers that `main` [keeps](Code::keep).
 
+mod block;
 mod emit;
 mod targets;
 #[cfg(test)]
@@ -15,6 +16,8 @@ use std::os::fd::OwnedFd;
 
 use unspool_sys::bpf;
 
+pub(crate) use block::variables;
+pub use block::{Block, Place, Taken};
 use emit::{ATOMIC, CALL, EXIT, Emitter, OF_OWN_FUNCTION, SPARE, STORE};
 pub use targets::Targets;
 pub use types::Types;
@@ -30,16 +33,6 @@ const KEPT: u8 = 8;
 const KEPT_WORDS: u64 = 7;
 /// Nothing may be subtracted from it, but a negative number may be added.
 const FRAME: Value = Value::Register(10);
-
-/// Declares variables that follow each other in the state, from a first one on.
-macro_rules! variables {
-    ($next:expr;) => {};
-    ($next:expr; $(#[$doc:meta])* $vis:vis $name:ident $([$words:expr])?, $($rest:tt)*) => {
-        $(#[$doc])* $vis const $name: $crate::asm::Var = $next;
-        $crate::asm::variables!($name.after(1 $(* $words)?); $($rest)*);
-    };
-}
-pub(crate) use variables;
 
 /// The kernel's functions, by their numbers in linux/bpf.h.
 #[derive(Clone, Copy)]

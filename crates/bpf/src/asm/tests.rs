@@ -10,7 +10,7 @@ use unspool_sys::bpf::{self, Array, Shared};
 
 use super::*;
 
-variables! { Var(0); A, B, OUT, }
+variables! { Block::between(0, 24); A, B, OUT, }
 
 /// Runs a program once, and returns [`OUT`].
 fn run(a: u64, b: u64, write: impl FnOnce(&mut Code)) -> u64 {

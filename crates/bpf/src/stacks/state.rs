@@ -1,6 +1,6 @@
 //! What the program keeps for each CPU. No program is entered again while it runs there.
 
-use crate::asm::{Kept, STATE, Value, Var, variables};
+use crate::asm::{Block, Kept, STATE, Value, Var, variables};
 use crate::parcel::fact;
 
 pub const TASK: Kept = Kept(2);
@@ -11,7 +11,9 @@ pub const ROOM: Kept = Kept(4);
 /// The array of the events that carry parcels, or the start of the depot.
 pub const COURIERS: Kept = Kept(5);
 
-variables! { Var(0);
+const PEEKED_WORDS: usize = 12;
+
+variables! { Block::between(0, (RECORD - HEADER) as i16);
     /// The bytes of the record so far, and whether the ring has refused a part of the parcel.
     pub USED,
     pub IS_LOST,
@@ -32,17 +34,17 @@ variables! { Var(0);
     pub ADDRESS_MASK,
     pub THREAD,
     /// Takes what is read of the process's own structures.
-    pub PEEKED[12],
-    /// Where each module's own variables start.
-    pub OF_RECORD[4],
-    pub OF_WALK[10],
-    pub OF_GATHER[8],
-    pub OF_GO[6],
-    pub OF_SWITCH[4],
-    pub OF_THINNING[8],
-    pub OF_WAITS[6],
-    pub OF_PYTHON[16],
-    pub OF_SCAN[7],
+    pub PEEKED[PEEKED_WORDS],
+    /// Each module's own variables.
+    pub OF_RECORD{4},
+    pub OF_WALK{10},
+    pub OF_GATHER{8},
+    pub OF_GO{6},
+    pub OF_SWITCH{4},
+    pub OF_THINNING{8},
+    pub OF_WAITS{6},
+    pub OF_PYTHON{16},
+    pub OF_SCAN{7},
 }
 
 /// What is remembered of a thread: its number, its stack's mapping, and its Go runtime.
@@ -67,8 +69,6 @@ pub const WINDOW_SIZE: u64 = 2 << 10;
 const FIRST_MEMO: u64 = WINDOW + 2 * WINDOW_SIZE;
 pub const SIZE: u64 = FIRST_MEMO + MEMOS * MEMO_SIZE;
 
-const _: () = assert!(OF_SCAN.after(7).0 as u64 <= RECORD - HEADER);
-
 pub fn window() -> Value {
     STATE + WINDOW
 }
@@ -89,5 +89,6 @@ pub fn record_end() -> Value {
 
 /// The `index`th word that was last peeked at.
 pub const fn peeked(index: usize) -> Var {
+    assert!(index < PEEKED_WORDS);
     PEEKED.after(index)
 }
