@@ -2,6 +2,7 @@
 
 mod agent;
 mod annotate;
+mod command_line;
 mod diff;
 mod doctor;
 mod download_bar;
@@ -23,6 +24,7 @@ mod signals;
 mod source;
 mod terminal;
 mod units;
+mod values;
 mod view;
 mod watch;
 
@@ -87,7 +89,7 @@ fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
     if job == [receiver::JOB] {
         return receiver::read(keeper, record::give_account);
     }
-    match Cli::try_parse_from(["unspool".into()].into_iter().chain(job))?.command {
+    match command_line::parse(["unspool".into()].into_iter().chain(job))?.command {
         Command::Report(arguments) => arguments.read(keeper),
         Command::Export(arguments) => arguments.read(keeper),
         Command::View(arguments) => arguments.read(keeper),
@@ -102,7 +104,8 @@ fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
 fn main() -> ExitCode {
     unspool_client::init();
     Keeper::serve_if_reader(read);
-    match Cli::parse_from(agent::expand_alias(std::env::args_os())).command {
+    let typed = command_line::parse(command_line::words());
+    match typed.unwrap_or_else(|error| error.exit()).command {
         Command::Record(arguments) => arguments.run(),
         Command::Watch(arguments)
             if std::env::args_os()

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::{Timestamp, Zoned, civil};
 
-use crate::units;
+use crate::values;
 
 /// One for the whole command, so that two times stay as far apart as they were given.
 static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
@@ -18,11 +18,12 @@ pub enum Moment {
 }
 
 fn resolve_at(text: &str, now: &Zoned) -> Option<SystemTime> {
-    if text == "now" {
+    let (text, lower) = (text.trim(), text.trim().to_lowercase());
+    if lower == "now" {
         return Some(now.timestamp().into());
     }
-    if let Some(span) = text.strip_suffix("ago") {
-        return SystemTime::from(now.timestamp()).checked_sub(units::duration(span.trim()).ok()?);
+    if let Some(span) = lower.strip_suffix("ago") {
+        return SystemTime::from(now.timestamp()).checked_sub(values::duration(span).ok()?);
     }
     let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
     let latest = || {
@@ -61,9 +62,7 @@ pub fn on_clock(time: SystemTime) -> String {
 
 impl Moment {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
-        // Unlike a length of time, it may be zero.
-        let zero = (text.trim_end_matches(['m', 's']).parse() == Ok(0.0)).then_some(Duration::ZERO);
-        let offset = zero.or(units::duration(text).ok()).map(Self::Offset);
+        let offset = values::duration(text).ok().map(Self::Offset);
         let clock = || {
             resolve_at(text, &Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC))
                 .map(|_| Self::Clock(text.into()))
@@ -89,6 +88,8 @@ mod tests {
         let now: Zoned = "2026-03-01T10:30:00+02:00[+02:00]".parse().unwrap();
         for (text, utc) in [
             ("10m ago", "2026-03-01T08:20:00Z"),
+            ("10M AGO", "2026-03-01T08:20:00Z"),
+            (" Now", "2026-03-01T08:30:00Z"),
             ("1h 30m ago", "2026-03-01T07:00:00Z"),
             ("9:05", "2026-03-01T07:05:00Z"),
             ("23:59:30", "2026-02-28T21:59:30Z"),

@@ -16,6 +16,7 @@ use unspool_symbols::{Detail, Options};
 
 use crate::reader::Keeper;
 use crate::source::Source;
+use crate::values;
 use ranking::{Order, Ranking};
 use wall::Overview;
 
@@ -84,7 +85,7 @@ pub struct Report {
     sort: Order,
 
     /// The most rows, or 0 for all [default: 25; all in a tree and with --json]
-    #[arg(short = 'n', long, value_name = "ROWS")]
+    #[arg(short = 'n', long, value_name = "ROWS", value_parser = values::limit)]
     limit: Option<usize>,
 
     /// Leave out a tree's branches with less than this share of the whole, or of --function
@@ -92,7 +93,7 @@ pub struct Report {
     min_percent: f64,
 
     /// The most levels of a tree, or 0 for all [default: 12 bottom-up, else all]
-    #[arg(long, value_name = "LEVELS")]
+    #[arg(long, value_name = "LEVELS", value_parser = values::limit)]
     depth: Option<usize>,
 
     /// Do not leave type arguments and scopes out of long names
@@ -103,11 +104,10 @@ pub struct Report {
     source: Source,
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number
-        .filter(|number| (0.0..=100.0).contains(number))
-        .ok_or("give a number from 0 to 100")
+fn percent(text: &str) -> Result<f64, String> {
+    Some(values::percent(text)?)
+        .filter(|&it| it <= 100.0)
+        .ok_or("give a number from 0 to 100".into())
 }
 
 /// What a report shows, ready to be written as text or as JSON.

@@ -3,13 +3,13 @@
 use clap::{Args, ValueEnum};
 use unspool_client::{Recorder, Route};
 
-use crate::units;
+use crate::values;
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct Sampling {
     /// Samples a second on each CPU, less about 2% if that is near a round rate [default: 971]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = units::frequency)]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = values::frequency)]
     frequency: Option<u32>,
 
     /// Account for all of each thread's time: running, waiting for a CPU, and blocked
@@ -22,7 +22,7 @@ pub struct Sampling {
     event: Option<String>,
 
     /// Take a sample after every N events, or nanoseconds of the clock
-    #[arg(short = 'c', long, value_name = "N")]
+    #[arg(short = 'c', long, value_name = "N", value_parser = values::count::<u32>)]
     count: Option<u32>,
 
     /// Who takes the stacks: BPF, at any depth, or the kernel, up to 64k; auto tries BPF first
@@ -30,7 +30,7 @@ pub struct Sampling {
     stacks: Stacks,
 
     /// Have the kernel copy this much of each stack, up to 64k [default: the most that is carried without loss]
-    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size::<u32>)]
     stack_size: Option<u32>,
 
     /// Leave out kernel frames, and the time spent in the kernel

@@ -1,6 +1,5 @@
 //! The arguments that the readers of captures share: which capture, which samples, and which names.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -14,6 +13,7 @@ use unspool_capture::{Account, Capture, State};
 use unspool_profile::{Filter, Memory, Profile, View};
 use unspool_symbols::{Debuginfod, Detail, Options};
 
+use crate::command_line::same_job;
 use crate::moment::{Moment, on_clock};
 use crate::reader::{Keeper, Reader};
 use crate::{DEFAULT_CAPTURE, download_bar, mapped, series, terminal};
@@ -218,11 +218,6 @@ impl Span {
             .map(|it| it.as_ref().map(offset).transpose());
         Ok([from?, to?])
     }
-}
-
-/// This program's own arguments, which its reader takes again.
-pub fn same_job() -> impl Iterator<Item = OsString> {
-    std::env::args_os().skip(1)
 }
 
 fn is_export(path: &Path) -> bool {

@@ -65,9 +65,9 @@ impl Variables {
         expected: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Option<T>, String> {
-        let given = self
-            .get(option)
-            .map(|(value, name)| parse(&value).ok_or(format!("{name} must be {expected}")));
+        let given = self.get(option).map(|(value, name)| {
+            parse(&value.trim().to_ascii_lowercase()).ok_or(format!("{name} must be {expected}"))
+        });
         given.transpose()
     }
 

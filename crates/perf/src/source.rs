@@ -256,7 +256,8 @@ impl Source {
 
     /// Whether a name is that of a clock. It asks nothing of the kernel.
     pub fn is_clock(name: &str) -> bool {
-        (KNOWN.iter()).any(|&(known, _, nature)| nature == Clock && known == name)
+        (KNOWN.iter())
+            .any(|&(known, _, nature)| nature == Clock && known.eq_ignore_ascii_case(name))
     }
 
     /// Finds an event. One who `is_confined` to their own processes gets no tracepoint but those of
@@ -280,7 +281,8 @@ impl Source {
                 config,
                 ..Self::software(name, 0, Hardware(100_003))
             });
-            let known = all_named().find(|it| it.0.split(' ').any(|alias| alias == name));
+            let is_its = |alias: &str| alias.eq_ignore_ascii_case(name);
+            let known = all_named().find(|it| it.0.split(' ').any(is_its));
             return known
                 .map(|it| it.1)
                 .or(raw)

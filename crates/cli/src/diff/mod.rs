@@ -12,13 +12,14 @@ use anyhow::{Context, bail, ensure};
 use unspool_profile::diff::{self, Change, Row, Verdict};
 use unspool_profile::{Format, Syntax};
 
+use crate::command_line::same_job;
 use crate::export::{self, buffered};
 use crate::moment::{self, Moment};
 use crate::output::cannot_write;
 use crate::reader::{Keeper, News, Reader};
 use crate::series::Coverage;
-use crate::source::{Selection, Span, same_job};
-use crate::{exit, mapped, terminal};
+use crate::source::{Selection, Span};
+use crate::{exit, mapped, terminal, values};
 use table::Table;
 
 const TOO_SLOW: u8 = 3;
@@ -66,7 +67,7 @@ pub struct Diff {
     json: bool,
 
     /// The most rows; 0 is all
-    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 25)]
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 25, value_parser = values::limit)]
     limit: usize,
 
     /// Also draw a differential flame graph
@@ -79,7 +80,7 @@ pub struct Diff {
 
     /// Exit with 3 if a function that takes at least 1% is slower, beyond noise, by more than this
     /// much of what it took
-    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     fail_above: Option<f64>,
 
     /// Tell inlined functions apart; every recorded build must still be at hand, with -g
@@ -88,13 +89,6 @@ pub struct Diff {
 
     #[command(flatten)]
     selection: Selection,
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number
-        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
-        .ok_or("give a percentage, such as 10")
 }
 
 /// Serves the reader to its end, and gives the exit code that it asks for.

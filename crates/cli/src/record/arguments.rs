@@ -11,7 +11,7 @@ use unspool_client::Recorder;
 
 use crate::sampling::Sampling;
 use crate::signals::Ignored;
-use crate::{DEFAULT_CAPTURE, units};
+use crate::{DEFAULT_CAPTURE, values};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -43,9 +43,9 @@ pub struct Record {
     #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 
-    /// Record this running process, with its threads and children (repeatable)
-    #[arg(short, long, value_delimiter = ',', value_parser = pid)]
-    pid: Vec<u32>,
+    /// Record these running processes, with their threads and children
+    #[arg(short, long, value_parser = values::pids)]
+    pid: Vec<Pids>,
 
     /// Record the whole machine
     #[arg(short, long)]
@@ -100,23 +100,24 @@ pub struct Record {
     pub(super) sampling: Sampling,
 }
 
-fn pid(text: &str) -> Result<u32, &'static str> {
-    text.parse()
-        .map_err(|_| "expected a process's number, which pgrep finds by name")
-}
+/// clap would take a `Vec` in a `Vec` for several values of one flag.
+type Pids = Vec<u32>;
 
 fn interval(text: &str) -> Result<u32, String> {
-    match text {
-        "all" => Ok(1),
-        _ => units::size(text)
-            .ok()
-            .filter(|&it| it > 0)
-            .ok_or("expected all, or a size such as 64k".into()),
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(1);
+    }
+    match values::size(text).map_err(|cause| format!("{cause}, or all"))? {
+        0 => Err("expected a size above zero, or all".into()),
+        bytes => Ok(bytes),
     }
 }
 
 fn call_graph(text: &str) -> Result<String, &'static str> {
-    let is_mode = matches!(text.split(',').next(), Some("fp" | "dwarf" | "lbr"));
+    let is_mode = matches!(
+        text.to_ascii_lowercase().split(',').next(),
+        Some("fp" | "dwarf" | "lbr")
+    );
     is_mode
         .then(|| text.into())
         .ok_or("expected fp, dwarf or lbr; the flag can be left out")
@@ -128,7 +129,7 @@ fn descriptor(text: &str) -> Result<RawFd, &'static str> {
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {
-    match units::duration(text)? {
+    match values::duration(text)? {
         Duration::ZERO => Err("expected a duration longer than zero".into()),
         duration => Ok(duration),
     }
@@ -157,7 +158,7 @@ impl Record {
         let running = match &self.cgroup {
             Some(path) => Some(Recorder::cgroup(path)),
             None if self.all => Some(Recorder::everything()),
-            None => (!self.pid.is_empty()).then(|| Recorder::processes(self.pid.clone())),
+            None => (!self.pid.is_empty()).then(|| Recorder::processes(self.pid.concat())),
         };
         let recorder = self.sampling.apply(match (running, command) {
             (Some(running), Some(command)) => running.while_running(command),
@@ -178,7 +179,7 @@ impl Record {
 
     /// Tells that sampling has begun, where no command's output would.
     pub(super) fn announcement(&self) -> String {
-        let subject = match (&self.pid[..], self.all) {
+        let subject = match (&self.pid.concat()[..], self.all) {
             (_, true) => "the whole machine".into(),
             ([], _) => "the cgroup".into(),
             ([pid], _) => format!("process {pid}"),

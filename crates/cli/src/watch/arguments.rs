@@ -11,7 +11,7 @@ use unspool_fleet::{Labels, Protocol, pairs, parse_url};
 use ureq::http::Uri;
 
 use crate::sampling::Via;
-use crate::units;
+use crate::values;
 
 /// Pyroscope takes 30 for a series, of which Unspool has ten.
 const MAX_LABELS: usize = 20;
@@ -29,9 +29,9 @@ Variables, each after OTEL_EXPORTER_OTLP_, OTEL_EXPORTER_OTLP_PROFILES_ or PYROS
   CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY    files in PEM form
   TIMEOUT             milliseconds [default: 10000]
   COMPRESSION         gzip or none [default: gzip]
-In place of a flag: OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT,
-PYROSCOPE_SERVER_ADDRESS, OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME. Pyroscope also has
-PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENANT_ID.";
+With --send, the address is in OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT or
+PYROSCOPE_SERVER_ADDRESS. OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME add labels. Pyroscope also
+has PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENANT_ID.";
 
 /// Profile the machine without end, for a store or a folder of the last minutes
 #[derive(Args)]
@@ -45,6 +45,10 @@ pub struct Watch {
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
     pyroscope: Option<String>,
 
+    /// Send to the stores that the variables below name, unless a flag names one
+    #[arg(long)]
+    send: bool,
+
     /// Give every profile that is sent this label (repeatable)
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
@@ -54,23 +58,23 @@ pub struct Watch {
     pub(super) dir: Option<PathBuf>,
 
     /// Remove captures when they are this old; 0 keeps none
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = units::duration, requires = "dir")]
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = age, requires = "dir")]
     pub(super) keep: Duration,
 
     /// Remove the oldest captures when all would be larger than this
-    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = units::large_size, requires = "dir")]
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = room, requires = "dir")]
     pub(super) max_size: u64,
 
     /// Serve Prometheus metrics at /metrics of this address, such as 127.0.0.1:9464
-    #[arg(long, value_name = "IP:PORT")]
+    #[arg(long, value_name = "IP:PORT", value_parser = values::address)]
     pub(super) metrics: Option<SocketAddr>,
 
     /// Samples a second on each CPU
-    #[arg(short = 'F', long, value_name = "HZ", default_value = "19", value_parser = units::frequency)]
+    #[arg(short = 'F', long, value_name = "HZ", default_value = "19", value_parser = values::frequency)]
     pub(super) frequency: u32,
 
     /// How much time each profile covers, from 1s to 1h
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = units::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
     pub(super) interval: Duration,
 
     /// Leave out kernel frames, and the time spent in the kernel
@@ -80,6 +84,21 @@ pub struct Watch {
     /// Who opens the perf events
     #[arg(long, value_name = "ROUTE", default_value = "auto")]
     via: Via,
+}
+
+/// Whoever means months by `6M` must not lose them to minutes.
+fn age(text: &str) -> Result<Duration, String> {
+    let mut units = text.split(|it: char| !it.is_alphabetic());
+    match units.any(|unit| unit == "M") {
+        true => Err("M could be minutes or months; write m or months".into()),
+        false => values::duration(text),
+    }
+}
+
+fn room(text: &str) -> Result<u64, String> {
+    Some(values::size(text)?)
+        .filter(|&bytes| bytes > 0)
+        .ok_or("expected a size above zero; --keep 0 keeps no captures".into())
 }
 
 fn is_key(key: &str) -> bool {
@@ -98,6 +117,11 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|it| !it.is_empty())
 }
 
+fn is_disabled(protocol: Protocol) -> bool {
+    let is_true = |it: String| it.trim().eq_ignore_ascii_case("true");
+    protocol == Protocol::Otlp && variable("OTEL_SDK_DISABLED").is_some_and(is_true)
+}
+
 impl Watch {
     pub(super) fn recorder(&self) -> Recorder {
         let recorder = Recorder::everything()
@@ -111,32 +135,35 @@ impl Watch {
         }
     }
 
-    /// Each store with the address of its requests. One that a flag names leaves the variables' out.
+    /// Each store with the address of its requests. Variables are inherited by chance, so theirs
+    /// count only with `--send`, and only if no flag names one.
     pub(super) fn stores(&self) -> anyhow::Result<Vec<(Protocol, Uri)>> {
-        let has_flag = self.otlp.is_some() || self.pyroscope.is_some();
-        let is_disabled =
-            variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"));
-        let mut all = Vec::new();
-        for (protocol, flag) in [
+        let flags = [
             (Protocol::Otlp, &self.otlp),
             (Protocol::Pyroscope, &self.pyroscope),
-        ] {
+        ];
+        let by_variables = self.send && self.otlp.is_none() && self.pyroscope.is_none();
+        let mut all = Vec::new();
+        for (protocol, flag) in flags {
             // clap would quote a password.
             let flag = flag
                 .as_deref()
                 .map(parse_url)
                 .transpose()
                 .map_err(|cause| anyhow!("--{}: {cause}", protocol.name()))?;
-            if flag.is_some() || !(has_flag || is_disabled && protocol == Protocol::Otlp) {
-                all.extend(
-                    protocol
-                        .url(flag.as_ref())
-                        .map_err(anyhow::Error::msg)?
-                        .map(|url| (protocol, url)),
-                );
+            if flag.is_some() || by_variables && !is_disabled(protocol) {
+                let url = protocol.url(flag.as_ref()).map_err(anyhow::Error::msg)?;
+                all.extend(url.map(|url| (protocol, url)));
             }
         }
         Ok(all)
+    }
+
+    /// Whether only `--send` is missing for a store to get the profiles.
+    pub(super) fn passes_over_a_store(&self) -> bool {
+        let is_named = |it: Protocol| !is_disabled(it) && it.url(None) != Ok(None);
+        let is_asked = self.send || self.otlp.is_some() || self.pyroscope.is_some();
+        !is_asked && (is_named(Protocol::Otlp) || is_named(Protocol::Pyroscope))
     }
 
     /// Those of every profile.

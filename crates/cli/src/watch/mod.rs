@@ -21,9 +21,9 @@ use unspool_client::{Event, Recording};
 pub use self::arguments::Watch;
 use self::folder::Folder;
 use self::sender::Sender;
+use crate::command_line::same_job;
 use crate::reader::{News, Reader, Turn, brief};
 use crate::signals::{Ignored, Relay};
-use crate::source::same_job;
 use crate::terminal;
 
 /// The kubelet names a link here after each container's pod.
@@ -81,9 +81,14 @@ fn serve(
 impl Watch {
     pub fn run(self) -> anyhow::Result<()> {
         let (stores, labels) = (self.stores()?, self.labels()?);
+        if self.passes_over_a_store() {
+            terminal::warning(
+                "a variable names a store, which gets nothing unless you give --send",
+            );
+        }
         ensure!(
             !stores.is_empty() || self.dir.is_some() && !self.keep.is_zero(),
-            "say where the profiles are to go: --otlp URL, --pyroscope URL, or --dir FOLDER with a --keep above 0; OTEL_SDK_DISABLED turns the OTLP endpoint's variables off"
+            "say where the profiles are to go: --otlp URL, --pyroscope URL, --send with a store's variable, or --dir FOLDER with a --keep above 0; OTEL_SDK_DISABLED turns the OTLP endpoint's variables off"
         );
         let folder = self.dir.as_ref().map(|path| {
             Folder::open(path, self.keep, self.max_size)

@@ -23,8 +23,8 @@ use unspool_sandbox::{Filter, privilege};
 
 use super::Watch;
 use super::metrics::Metrics;
+use crate::command_line::same_job;
 use crate::reader::IGNORED;
-use crate::source::same_job;
 use crate::terminal;
 
 /// Its `argv[0]`. The arguments of `watch` follow.

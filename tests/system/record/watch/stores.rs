@@ -30,7 +30,7 @@ fn a_known_programs_stack_and_time_reach_a_collector_with_no_gap() {
             user,
             place,
             &variables,
-            &format!("{route} --label env=prod"),
+            &format!("{route} --send --label env=prod"),
         );
         place.script("./known_chain 2200");
         watch.stop();
@@ -256,5 +256,27 @@ fn tls_is_checked_both_ways() {
         // The key is for root alone.
         let _watch = Watch::start(&place, &(trust + &own), &flags);
         wait_until("a request", || !store.requests().is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_store_in_an_inherited_variable_gets_nothing() {
+    isolated(|| {
+        let (place, store) = (Place::new(), Store::start("200"));
+        let names = [
+            "OTEL_EXPORTER_OTLP_ENDPOINT",
+            "OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT",
+            "PYROSCOPE_SERVER_ADDRESS",
+        ];
+        let variables = names.map(|it| format!("{it}={}", store.url())).join(" ");
+        let watch = Watch::start(&place, &variables, "--dir kept");
+        place.script("./known_chain 300");
+        assert!(watch.stop().contains("unless you give --send"));
+        assert!(place.script("unspool export kept").contains(CHAIN));
+
+        let (code, printed) = place.try_script(User::Root, &format!("{variables} unspool watch"));
+        assert!(code == 1 && printed.contains("--send"), "{printed}");
+        assert!(store.requests().is_empty() && !place.join("kept/outbox").exists());
     });
 }
