@@ -1,8 +1,8 @@
 //! What a capture holds, set against what it says of itself.
 
 use crate::{
-    Body, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State, Subject, Totals,
-    Unit, metadata_id,
+    Body, CommandEnd, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State,
+    Subject, Totals, Unit, metadata_id,
 };
 
 /// The sums over a capture's frames, as far as they have been added.
@@ -21,6 +21,8 @@ pub struct Account {
     pub stopped: Option<i64>,
     /// The pid of the command that the recorder ran.
     pub command: Option<i32>,
+    /// How that command ended, if the capture says.
+    pub command_end: Option<CommandEnd>,
     /// Frames whose contents do not fit their length.
     pub malformed: u64,
     /// By the code of each state that is known.
@@ -118,6 +120,9 @@ impl Account {
             }
             Body::Metadata(it) if it.id == metadata_id::COMMAND.as_bytes() => {
                 self.command = Some(frame.stamp.pid)
+            }
+            Body::Metadata(it) if it.id == metadata_id::COMMAND_END.as_bytes() => {
+                self.command_end = Some(CommandEnd::parse(it.text))
             }
             Body::Metadata(it) => {
                 self.is_saved_by_sysprof |= it.id.starts_with(b"org.gnome.sysprof.");

@@ -29,6 +29,7 @@ mod account;
 pub mod bundle;
 mod bytes;
 mod code;
+mod command_end;
 mod decode;
 mod description;
 mod error;
@@ -53,6 +54,7 @@ mod writer;
 pub use account::Account;
 pub use bytes::ByteOrder;
 pub use code::{Code, Function, Role};
+pub use command_end::{CommandEnd, Fate};
 pub use description::{Description, Stacks, Target, Waits};
 pub use error::Error;
 pub use event::{Event, Measure, State, Unit, Waker};
@@ -99,6 +101,8 @@ pub mod metadata_id {
     pub const UID: &str = "unspool.uid";
     /// Marks the stamp's process as the command that the recorder ran.
     pub const COMMAND: &str = "unspool.command";
+    /// How that command ended: see [`CommandEnd`](crate::CommandEnd).
+    pub const COMMAND_END: &str = "unspool.command_end";
     /// In a recording of memory: the stamp's process has executed a program, which ends its blocks.
     pub const EXEC: &str = "unspool.exec";
     /// The path of the cgroup that the thread whose id is the stamp's pid is in.

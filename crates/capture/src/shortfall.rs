@@ -95,7 +95,7 @@ impl Shortfall {
         let (message, advice) = match self.lack {
             Lack::UnknownVersion => (
                 format!(
-                    "{runtime} is not a version that Unspool knows, so it has only native frames"
+                    "{runtime} is not a version that Unspool knows, so its functions are named only where it writes a perf map"
                 ),
                 None,
             ),
@@ -111,12 +111,14 @@ impl Shortfall {
                 ),
             ),
             Lack::NeedsBpf => (
-                format!("{runtime} has only native frames, since its own are read by BPF"),
+                format!(
+                    "the frames of {runtime} are read by BPF, and without that are named only where it writes a perf map"
+                ),
                 Some("record as root or --via daemon, without --stacks copy or --stack-size"),
             ),
             Lack::NoAccess => (
                 format!(
-                    "the memory of a {runtime} could not be read, so its methods have no names"
+                    "the memory of a {runtime} could not be read, so its methods are named only where it writes a perf map"
                 ),
                 Some("record as root or --via daemon, or have Unspool start it"),
             ),

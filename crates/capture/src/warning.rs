@@ -50,6 +50,10 @@ pub enum Concern {
     LanguageFrames,
     /// A program's allocations or calls could not be seen.
     UnseenProgram,
+    /// A fault or a limit ended the command.
+    CommandCrashed,
+    /// The command left processes behind, which were recorded only until its end.
+    LeftRunning,
 }
 
 impl Concern {
@@ -73,6 +77,8 @@ impl Concern {
             Self::UnsampledEvents => "unsampled_events",
             Self::LanguageFrames => "language_frames",
             Self::UnseenProgram => "unseen_program",
+            Self::CommandCrashed => "command_crashed",
+            Self::LeftRunning => "left_running",
         }
     }
 }
@@ -136,6 +142,7 @@ impl Account {
         }
         let shortfalls = self.totals.iter().flat_map(|it| &it.shortfalls);
         all.extend(shortfalls.filter_map(|it| it.warning(self.ends.samples(), self.subject())));
+        all.extend(self.command_end.iter().flat_map(|it| it.warnings()));
         all.extend(self.flaws());
         all
     }

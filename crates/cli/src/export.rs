@@ -9,12 +9,15 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use unspool_profile::{Format, Syntax};
+use unspool_profile::{Format, Quoted, Syntax, grouped};
 
 use crate::output::{Draft, Kind, cannot_write, descriptor_named};
 use crate::reader::{Keeper, News, Reader};
 use crate::source::{self, Source};
 use crate::terminal;
+
+/// The source files that are named when a page is made.
+const FILES_SHOWN: usize = 8;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -54,6 +57,10 @@ pub struct Export {
     #[arg(long, hide = true)]
     after_recording: bool,
 
+    /// The recording was to say nothing
+    #[arg(long, hide = true, requires = "after_recording")]
+    quiet: bool,
+
     #[command(flatten)]
     source: Source,
 }
@@ -80,24 +87,29 @@ impl Export {
     }
 
     pub fn run(self) -> anyhow::Result<()> {
-        let is_binary = self.format()?.is_binary();
-        let Some(output) = self.output() else {
-            if is_binary && io::stdout().is_terminal() {
-                bail!("this format is not text; give -o OUT, or send it to a pipe");
-            }
-            return self.source.start_reader()?.finish();
-        };
-        if is_same_file(output, self.source.input.path()) {
+        let format = self.format()?;
+        if self.output().is_none() && format.is_binary() && io::stdout().is_terminal() {
+            bail!("this format is not text; give -o OUT, or send it to a pipe");
+        }
+        let output = self.output().unwrap_or(Path::new("/dev/stdout"));
+        if self.output().is_some() && is_same_file(output, self.source.input.path()) {
             bail!("the output is the capture itself; give -o another name");
         }
         check(output, self.force)?;
-        serve(&self.source.start_reader()?, output, self.force)
+        let target = Target::new(output, self.force);
+        target.serve(&self.source.start_reader()?, Reader::finish)
     }
 
     pub fn read(mut self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
         let format = self.format()?;
         self.source.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
-        let profile = self.source.load(keeper)?;
+        let mut profile = self.source.load(keeper)?;
+        let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
+        if spells_out_stacks && let Some(depth) = profile.fold_if_too_deep()? {
+            terminal::warning(format_args!(
+                "this format spells out every stack, so past {depth} frames each recursion is shown once; every function's calls and times stay exact"
+            ));
+        }
         if let Some(time) = profile
             .summary
             .merged_from
@@ -118,13 +130,22 @@ impl Export {
                 terminal::warning("the capture has no samples");
             }
         }
-        let write = |out: &mut dyn Write| format.write(&profile, out);
-        match self.output() {
-            None => buffered(io::stdout().lock(), write).context("cannot write the output"),
-            Some(output) => {
-                buffered(keeper.next_file()?, write).with_context(|| cannot_write(output))
-            }
+        let failed = || {
+            self.output()
+                .map_or("cannot write the output".into(), cannot_write)
+        };
+        if !matches!(format.syntax, Syntax::Html { .. }) {
+            let write = |out: &mut dyn Write| format.write(&profile, out).map(drop);
+            return buffered(keeper.next_file()?, write).with_context(failed);
         }
+        // The file gets its rights from the source that has been read by the time it is asked for.
+        let mut page = Vec::new();
+        let quoted = format.write(&profile, &mut page)?;
+        keeper.next_file()?.write_all(&page).with_context(failed)?;
+        if quoted.lines > 0 && !self.quiet {
+            terminal::say(in_words(&quoted));
+        }
+        Ok(())
     }
 
     fn format(&self) -> anyhow::Result<Format> {
@@ -156,6 +177,18 @@ impl Export {
     }
 }
 
+fn in_words(Quoted { lines, files }: &Quoted) -> String {
+    let mut names = Vec::from_iter(files.iter().take(FILES_SHOWN).map(terminal::printable));
+    let more = files.len() - names.len();
+    names.extend((more > 0).then(|| format!("{} more files", grouped(more as u64))));
+    format!(
+        "The page holds the source of sampled functions, {} {} from {}. --no-source leaves it out.",
+        grouped(*lines as u64),
+        if *lines == 1 { "line" } else { "lines" },
+        names.join(", ")
+    )
+}
+
 /// Writes through a buffer, to its end.
 pub fn buffered(
     out: impl Write,
@@ -175,47 +208,63 @@ pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
     }
 }
 
-/// Gives the reader its output once it has loaded the profile, so that an interruption until then
-/// leaves nothing behind.
-fn serve(reader: &Reader, output: &Path, is_forced: bool) -> anyhow::Result<()> {
-    serve_until(reader, output, is_forced, Reader::finish)
+/// Where an export goes.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub path: &'a Path,
+    pub is_forced: bool,
+    /// Whether the export that is there is kept as `FILE.old`.
+    pub keeps_older: bool,
 }
 
-/// The same, for a job whose `end` has a result.
-pub fn serve_until<T>(
-    reader: &Reader,
-    output: &Path,
-    is_forced: bool,
-    end: impl FnOnce(&Reader) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    let Some(News::WantsFiles) = reader.news()? else {
-        return Err(Reader::out_of_turn());
-    };
-    let mut draft = Draft::new(output, Kind::Export, is_forced)?;
-    draft.empty()?;
-    reader.answer(&(), &[draft.file.try_clone()?.into()])?;
-    let result = end(reader).inspect_err(|_| drop(draft.empty()))?;
-    draft.commit().map(|()| result)
+impl<'a> Target<'a> {
+    pub fn new(path: &'a Path, is_forced: bool) -> Self {
+        Self {
+            path,
+            is_forced,
+            keeps_older: false,
+        }
+    }
+
+    /// Serves the reader up to its `end`. It gets the file once it has loaded the profile, so that an
+    /// interruption until then leaves nothing behind.
+    pub fn serve<T>(
+        self,
+        reader: &Reader,
+        end: impl FnOnce(&Reader) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let Some(News::WantsFiles) = reader.news()? else {
+            return Err(Reader::out_of_turn());
+        };
+        let privacy = reader.privacy.borrow().clone();
+        let kind = privacy
+            .private
+            .as_ref()
+            .map_or(Kind::Export, |_| Kind::PrivateExport);
+        let mut draft = Draft::new(self.path, kind, self.is_forced)?;
+        draft.empty()?;
+        if draft.is_new() {
+            privacy.hand_over(&draft.file);
+        }
+        reader.answer(&(), &[draft.file.try_clone()?.into()])?;
+        let result = end(reader).inspect_err(|_| drop(draft.empty()))?;
+        draft.commit(self.keeps_older).map(|()| result)
+    }
 }
 
-/// Exports all of the capture at `capture` to `output`, for `record -o flame.svg`.
-pub fn to_path(
-    capture: &Path,
-    output: &Path,
-    is_forced: bool,
-    no_source: bool,
-) -> anyhow::Result<()> {
-    let mut flag = OsString::from("--output=");
-    flag.push(output);
-    let mut job = vec!["export".into(), "--after-recording".into(), flag];
-    job.extend(no_source.then(|| "--no-source".into()));
+/// Exports all of a capture with these flags, for `record -o flame.svg`.
+pub fn after_recording(capture: &Path, target: Target<'_>, flags: &[&str]) -> anyhow::Result<()> {
+    let mut output = OsString::from("--output=");
+    output.push(target.path);
+    let mut job = vec!["export".into(), "--after-recording".into(), output];
+    job.extend(flags.iter().map(OsString::from));
     job.extend(["--".into(), capture.into()]);
     let reader = Reader::start(
         job,
         (File::open(capture)?.into(), Stdio::null()),
         source::debuginfod(),
     )?;
-    serve(&reader, output, is_forced)
+    target.serve(&reader, Reader::finish)
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {

@@ -9,11 +9,13 @@ mod download_bar;
 mod dump;
 mod exit;
 mod export;
+mod job_control;
 mod json;
 mod manual;
 mod mapped;
 mod moment;
 mod output;
+mod privacy;
 mod reader;
 mod receiver;
 mod record;
@@ -104,6 +106,7 @@ fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
 fn main() -> ExitCode {
     unspool_client::init();
     Keeper::serve_if_reader(read);
+    job_control::serve_if_waker();
     let typed = command_line::parse(command_line::words());
     match typed.unwrap_or_else(|error| error.exit()).command {
         Command::Record(arguments) => arguments.run(),

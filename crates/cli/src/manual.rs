@@ -1,5 +1,6 @@
 //! `unspool man` and `unspool completions`, both made from the definitions of the flags.
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -39,8 +40,16 @@ pub struct Man {
 
 impl Man {
     pub fn run(self) -> anyhow::Result<()> {
-        std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
-            .with_context(|| format!("cannot write man pages into {}", self.folder.display()))
+        let write = || {
+            fs::create_dir_all(&self.folder)?;
+            // An earlier page stays until its successor is whole.
+            let drafts = tempfile::TempDir::with_prefix_in("unspool-", &self.folder)?;
+            clap_mangen::generate_to(Cli::command(), &drafts)?;
+            fs::read_dir(&drafts)?.try_for_each(|page| {
+                let page = page?;
+                fs::rename(page.path(), self.folder.join(page.file_name()))
+            })
+        };
+        write().with_context(|| format!("cannot write man pages into {}", self.folder.display()))
     }
 }

@@ -1,13 +1,13 @@
 //! A file to write, such that nothing which was there is lost.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::fs::{self, File};
+use std::io;
 use std::os::fd::RawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use tempfile::TempPath;
+use unspool_client::draft::{Successor, is_capture, is_unfinished};
 use unspool_profile::Format;
 
 /// What is written.
@@ -16,22 +16,25 @@ pub enum Kind {
     /// It is private, and the one before it is kept.
     Capture,
     Export,
+    /// One that quotes what not everyone may read.
+    PrivateExport,
 }
 
 impl Kind {
     /// Whether a file is empty, or one of this kind.
-    fn fits(self, mut file: &File) -> bool {
-        let mut magic = [0; 4];
+    fn fits(self, file: &File) -> bool {
         file.metadata().is_ok_and(|it| it.len() == 0)
             || match self {
-                Self::Capture => file.read_exact(&mut magic).is_ok() && magic == CAPTURE_MAGIC,
-                Self::Export => Format::is_export(file),
+                Self::Capture => is_capture(file),
+                _ => Format::is_export(file),
             }
     }
-}
 
-const CAPTURE_MAGIC: [u8; 4] = 0xfdca_975e_u32.to_le_bytes();
-const END_TIME_OFFSET: u64 = 80;
+    /// The most rights that its file has.
+    fn mode(self) -> u32 {
+        if self == Self::Export { 0o666 } else { 0o600 }
+    }
+}
 
 /// An output that has been checked. Until it is [committed](Self::commit), what was there stays.
 pub struct Draft {
@@ -39,8 +42,8 @@ pub struct Draft {
     pub path: PathBuf,
     pub file: File,
     kind: Kind,
-    /// The file's own name and the one that it is to get, unless it is written in place.
-    names: Option<(TempPath, PathBuf)>,
+    /// None if the file is in its place.
+    successor: Option<Successor>,
     /// Whether others write to the same descriptor, before and after.
     is_shared: bool,
 }
@@ -62,32 +65,6 @@ fn older(path: &Path) -> PathBuf {
     path.with_added_extension("old")
 }
 
-/// Whether the capture at `path` is to take the place of the one before it. The remains of a
-/// recording that failed, and is now tried again, do not if they are smaller.
-fn outranks_older(path: &Path) -> bool {
-    let size = |path: &Path| path.metadata().map_or(0, |it| it.len());
-    let mut end_time = [0; 8];
-    let read = File::open(path).and_then(|it| it.read_exact_at(&mut end_time, END_TIME_OFFSET));
-    let is_finished = read.is_ok() && end_time != [0; 8];
-    path.is_file() && (is_finished || size(path) >= size(&older(path)))
-}
-
-/// A new file beside `path`. Its name is not hidden, in case a kill leaves it behind.
-pub fn temporary(path: &Path, ending: &str, mode: u32) -> io::Result<(File, TempPath)> {
-    let mut builder = tempfile::Builder::new();
-    builder
-        .prefix("unspool-")
-        .suffix(ending)
-        .permissions(Permissions::from_mode(mode));
-    let made = builder.tempfile_in(path.parent().unwrap_or(path));
-    // Its name means nothing to the user.
-    made.map(tempfile::NamedTempFile::into_parts)
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
-            kind => kind.into(),
-        })
-}
-
 impl Draft {
     /// Unless it is forced, it refuses to replace a file of another kind.
     pub fn new(path: &Path, kind: Kind, is_forced: bool) -> anyhow::Result<Self> {
@@ -100,20 +77,20 @@ impl Draft {
             path: path.into(),
             file,
             kind,
-            names: None,
+            successor: None,
             is_shared: false,
         }
     }
 
     fn prepare(path: &Path, kind: Kind, is_forced: bool) -> anyhow::Result<Self> {
-        if let Some(number) = descriptor_named(path).filter(|_| kind == Kind::Export) {
+        if let Some(number) = descriptor_named(path).filter(|_| kind != Kind::Capture) {
             let file = unspool_sys::fd::take_inherited(number)?.into();
             return Ok(Self {
                 is_shared: true,
                 ..Self::in_place(path, file, kind)
             });
         }
-        let mut mode = if kind == Kind::Capture { 0o600 } else { 0o666 };
+        let mut mode = kind.mode();
         let mut options = File::options();
         options.write(true).create(true).mode(mode);
         let mut target = path.to_owned();
@@ -148,8 +125,8 @@ impl Draft {
                         "it would be kept as {backup:?}, which is not a capture; move that, or give --force"
                     );
                 }
-                if kind == Kind::Export {
-                    mode = found.permissions().mode();
+                if kind != Kind::Capture {
+                    mode &= found.permissions().mode();
                 }
                 target = real;
             }
@@ -162,20 +139,17 @@ impl Draft {
             }
             Err(_) => {}
         }
-        let (file, name) = temporary(&target, ".part", mode)?;
+        let (file, successor) = Successor::of(target, mode)?;
         Ok(Self {
-            path: path.into(),
-            file,
-            kind,
-            names: Some((name, target)),
-            is_shared: false,
+            successor: Some(successor),
+            ..Self::in_place(path, file, kind)
         })
     }
 
     /// Makes a file that is written in place ready for that.
     pub fn empty(&self) -> anyhow::Result<()> {
         let empty = || {
-            if self.kind == Kind::Capture {
+            if self.kind != Kind::Export {
                 unspool_client::keep_private(&self.file)?;
             }
             if !self.is_shared && self.file.metadata()?.is_file() {
@@ -187,21 +161,51 @@ impl Draft {
         empty().with_context(|| cannot_write(&self.path))
     }
 
-    /// Gives the file its name. If that fails, it keeps the one that it has.
-    pub fn commit(&mut self) -> anyhow::Result<()> {
-        let Some((mut name, target)) = self.names.take() else {
+    /// Whether this is a new file that has yet to get its name.
+    pub fn is_new(&self) -> bool {
+        self.successor.is_some()
+    }
+
+    /// Whether a commit would replace a file.
+    pub fn would_replace(&self) -> bool {
+        self.successor
+            .as_ref()
+            .is_some_and(|it| it.target().exists())
+    }
+
+    /// Gives the file its name. If that fails, it keeps the one that it has. What was there becomes
+    /// `FILE.old` if `keeps_older`, unless that would cost a whole capture or a file of another kind.
+    pub fn commit(&mut self, keeps_older: bool) -> anyhow::Result<()> {
+        let replaces = self.would_replace();
+        let Some(successor) = self.successor.take() else {
             return Ok(());
         };
-        name.disable_cleanup(true);
-        let keep_older = match self.kind == Kind::Capture && outranks_older(&target) {
-            true => fs::rename(&target, older(&target)),
-            false => Ok(()),
-        };
-        keep_older
-            .and_then(|()| fs::rename(&name, &target))
-            .with_context(|| {
-                self.path = name.to_path_buf();
-                format!("{}, so it is in {:?}", cannot_write(&target), self.path)
-            })
+        let backup = older(successor.target());
+        let is_free = backup.symlink_metadata().is_err()
+            || match self.kind {
+                Kind::Capture => !is_unfinished(successor.target()),
+                kind => backup.is_file() && File::open(&backup).is_ok_and(|it| kind.fits(&it)),
+            };
+        let backup = (replaces && keeps_older && is_free).then_some(&*backup);
+        // A network file system tells of a full disk only now, and a crash could leave neither file.
+        if replaces && backup.is_none() {
+            self.file
+                .sync_data()
+                .with_context(|| cannot_write(&self.path))?;
+        }
+        let own_name = successor.name().to_owned();
+        successor
+            .commit(backup)
+            .with_context(|| cannot_write(&std::mem::replace(&mut self.path, own_name)))
+    }
+
+    /// Keeps a capture that is not whole beside the file that it was to replace, and says so.
+    pub fn set_aside(&mut self) -> Option<String> {
+        let part = self.successor.take()?.set_aside();
+        let earlier = std::mem::replace(&mut self.path, part);
+        Some(format!(
+            "{earlier:?} is as it was, and what had arrived is in {:?}",
+            self.path
+        ))
     }
 }

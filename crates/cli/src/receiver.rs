@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
-use unspool_capture::{Capture, Subject, Writer};
+use nix::sys::signal::{SigSet, Signal};
+use unspool_capture::{Capture, CommandEnd, Subject, Writer};
 use unspool_client::{Event, Intake, Recording, Statistics};
 use unspool_symbols::Debuginfod;
 
@@ -37,6 +38,8 @@ pub struct Receiver {
     pub reader: Reader,
     /// How many it has saved.
     pub samples: u64,
+    /// See [`Intake::survivors`].
+    pub survivors: Vec<i32>,
     /// Whether the reader waits to hear that the command is over.
     has_ended: bool,
 }
@@ -50,25 +53,42 @@ impl Receiver {
             Some(News::WantsFiles) => Ok(Self {
                 reader,
                 samples: 0,
+                survivors: Vec::new(),
                 has_ended: false,
             }),
             _ => Err(Reader::out_of_turn()),
         }
     }
 
-    /// Has the capture saved, to its end.
+    /// Has the capture saved, to its end. Only a whole one replaces what was there.
     pub fn run(
         &mut self,
         recording: &mut Recording,
         draft: &mut Draft,
+        on_progress: impl FnMut(Counts),
+    ) -> anyhow::Result<()> {
+        draft.empty()?;
+        if !draft.would_replace() {
+            let named = draft.commit(false);
+            named.unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
+        }
+        match self.save(recording, draft, on_progress) {
+            Ok(()) => draft.commit(true),
+            Err(error) => Err(match draft.set_aside() {
+                Some(places) => anyhow!("{error:#}\n{places}"),
+                None => error,
+            }),
+        }
+    }
+
+    fn save(
+        &mut self,
+        recording: &mut Recording,
+        draft: &Draft,
         mut on_progress: impl FnMut(Counts),
     ) -> anyhow::Result<()> {
         let command = recording.child().map(|it| it.id());
         let (socket, was_refused_kernel) = recording.for_intake();
-        draft.empty()?;
-        draft
-            .commit()
-            .unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
         let start: Start = (
             draft.path.clone().into_os_string().into_vec(),
             was_refused_kernel,
@@ -78,7 +98,7 @@ impl Receiver {
             &start,
             &[socket.try_clone_to_owned()?, draft.file.try_clone()?.into()],
         )?;
-        let (latest, mut verdict) = (Cell::new(Counts::default()), None);
+        let latest = Cell::new(Counts::default());
         let mut on_event = |event: Event<'_>| {
             if let Event::Progress(so_far) = event {
                 on_progress(Counts {
@@ -94,18 +114,25 @@ impl Receiver {
                     self.samples = counts.samples;
                     self.reader.answer(&(), &[]).map(|()| true)
                 }
-                Turn::Told(News::Ended {
-                    failure,
-                    has_verdict,
-                }) => {
-                    self.has_ended = true;
-                    verdict = has_verdict.then_some(Ok(()));
-                    failure.map_or(Ok(false), |cause| Err(anyhow!(cause)))
+                Turn::Told(News::Survivors(pids)) => {
+                    self.survivors = pids;
+                    Ok(false)
                 }
                 _ => Err(Reader::out_of_turn()),
             }
         })?;
-        recording.conclude(verdict)
+        let end = recording.command_end(&self.survivors);
+        self.reader.answer(&end.map(|it| it.to_text()), &[])?;
+        let Some(News::Ended {
+            failure,
+            has_verdict,
+        }) = self.reader.news()?
+        else {
+            return Err(Reader::out_of_turn());
+        };
+        self.has_ended = true;
+        failure.map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
+        recording.conclude(has_verdict.then_some(Ok(())))
     }
 
     /// Has the names added that JITs left behind, which may come only as the command exits. Returns
@@ -152,6 +179,8 @@ pub fn read(
     keeper: &Arc<Keeper>,
     give_account: impl FnOnce(&Arc<Keeper>, Received<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
+    // A command that ignores Ctrl-Z is still being recorded.
+    SigSet::from(Signal::SIGTSTP).thread_block()?;
     let ((path, was_refused_kernel, command), files): (Start, _) = keeper.ask(News::WantsFiles)?;
     let [socket, file] = <[OwnedFd; 2]>::try_from(files)
         .ok()
@@ -173,7 +202,11 @@ pub fn read(
         }
     };
     keeper.tell(News::Progress(intake.statistics().into()))?;
-    let (saved, verdict) = (intake.finish(), intake.verdict());
+    let (end, _): (Option<String>, _) = keeper.ask(News::Survivors(intake.survivors()))?;
+    let noted = end.map_or(Ok(()), |it| {
+        intake.add_command_end(CommandEnd::parse(it.as_bytes()))
+    });
+    let (saved, verdict) = (intake.finish().and(noted), intake.verdict());
     let has_verdict = verdict.is_some();
     let failure = read
         .and(verdict.unwrap_or(Ok(())))
@@ -224,8 +257,11 @@ fn add_jit_names(
 ) -> std::io::Result<Vec<String>> {
     let mut frames = Writer::appending(Vec::new());
     let warnings = unspool_symbols::bundle_jit_maps(capture, keeper, &mut frames)?;
-    file.seek(SeekFrom::End(0))?;
-    file.write_all(&frames.into_inner()).map(|()| warnings)
+    let end = file.seek(SeekFrom::End(0))?;
+    let written = file.write_all(&frames.into_inner());
+    // Half a frame would make a whole capture a damaged one.
+    written.inspect_err(|_| drop(file.set_len(end)))?;
+    Ok(warnings)
 }
 
 fn describe(statistics: &Statistics) -> String {

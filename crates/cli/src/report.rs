@@ -157,12 +157,9 @@ impl Report {
             order: self.sort,
             limit: Some(limit).filter(|&rows| rows > 0),
         };
-        let (overview, most) = (
-            Overview::of(profile).map(Rc::new),
-            ranking.limit.unwrap_or(usize::MAX),
-        );
+        let most = ranking.limit.unwrap_or(usize::MAX);
         if self.threads {
-            let lives = overview.map(|it| Section::Lives(it, most));
+            let lives = Overview::of(profile).map(|it| Section::Lives(it.by_time().into(), most));
             return Ok(vec![
                 lives.unwrap_or_else(|| Section::Threads(ranking.threads())),
             ]);
@@ -173,6 +170,7 @@ impl Report {
         if self.libraries {
             return Ok(vec![Section::Libraries(ranking.libraries()?)]);
         }
+        let overview = Overview::of(profile).map(Rc::new);
         let tree = CallTree::by_function(profile)?;
         let or_all = |count: usize| if count == 0 { usize::MAX } else { count };
         let found = self

@@ -4,8 +4,9 @@
 //! program that handles Ctrl-C is recorded to its end. Without a command they end the recording.
 
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use nix::libc::SI_KERNEL;
@@ -16,9 +17,11 @@ use unspool_client::Handle;
 use unspool_perf::Status;
 use unspool_sys::child::{act_by_default, ignore_signals};
 
+use crate::job_control;
+
 const ENDING: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-/// Caught only so that they do no harm. An ignored SIGCHLD discards the command's exit status,
-/// and SIGXFSZ would kill where a write can just fail.
+/// Caught whatever their action was. An ignored SIGCHLD discards the command's exit status, and
+/// SIGXFSZ would kill where a write can just fail.
 const DISARMED: [Signal; 2] = [SIGCHLD, SIGXFSZ];
 
 /// The signals that this program was started with ignored, as under `nohup`.
@@ -47,10 +50,11 @@ impl Ignored {
 pub struct Relay {
     saw_ctrl_c: AtomicBool,
     capture_is_safe: AtomicBool,
+    deadline: OnceLock<Instant>,
 }
 
 impl Relay {
-    /// Starts it. On Ctrl-Z `around_suspend` gets the function that suspends the program.
+    /// Starts it. Whenever the program is to be suspended, `around_suspend` gets the function that does it.
     pub fn start(
         handle: Handle,
         ignored: Ignored,
@@ -68,11 +72,21 @@ impl Relay {
                 let from_terminal = info.si_code == SI_KERNEL;
                 // A script's background job has SIGINT ignored, yet `kill -INT` should stop it.
                 let is_ignored = ignored.0.contains(&signal) && (from_terminal || signal != SIGINT);
-                if is_ignored || DISARMED.contains(&signal) {
-                    continue;
-                }
-                match signal {
-                    SIGTSTP => around_suspend(&|| drop(act_by_default(SIGTSTP))),
+                match (signal, handle.command()) {
+                    // After the recording, it is we who stop the command.
+                    (SIGCHLD, Some(command)) if !handle.is_stopped() => {
+                        if let Some(stop) = job_control::Stop::of(&command) {
+                            around_suspend(&|| stop.follow(shared.deadline.get().copied()));
+                        }
+                    }
+                    _ if is_ignored || DISARMED.contains(&signal) => {}
+                    // A command may ignore it, or tidy the screen first. If it stops, we follow.
+                    (SIGTSTP, Some(_)) if !handle.is_stopped() && job_control::has_terminal() => {
+                        if !from_terminal {
+                            let _ = handle.signal_command(SIGTSTP as i32);
+                        }
+                    }
+                    (SIGTSTP, _) => around_suspend(&|| drop(act_by_default(SIGTSTP))),
                     _ => shared.deliver(signal, from_terminal, &handle),
                 }
             }
@@ -95,6 +109,13 @@ impl Relay {
         handle.stop();
         if self.capture_is_safe.load(Ordering::SeqCst) {
             let _ = act_by_default(signal);
+        }
+    }
+
+    /// Has the program go on when the time is up, also if its command is stopped then.
+    pub fn wake_after(&self, duration: Option<Duration>) {
+        if let Some(deadline) = duration.and_then(|it| Instant::now().checked_add(it)) {
+            let _ = self.deadline.set(deadline);
         }
     }
 

@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use crate::family::Origin;
 use crate::runtimes::{self, Broom};
 use crate::{Error, ErrorKind};
 
@@ -24,6 +25,7 @@ pub(crate) struct Held {
 #[derive(Debug)]
 pub(crate) struct Running {
     pub child: Child,
+    pub origin: Origin,
     pub broom: Option<Broom>,
     pub pidfd: Arc<OwnedFd>,
 }
@@ -69,10 +71,12 @@ impl Held {
 
     /// Lets the process exec, and waits until it has.
     pub fn release(mut self) -> Result<Running, Error> {
+        let origin = Origin::of(self.pid);
         // If the process was killed meanwhile, its exit status will say so.
         let _ = self.gate.socket.write_all(&[1]);
         Ok(Running {
             child: self.gate.spawned()?,
+            origin,
             broom: self.broom,
             pidfd: self.pidfd,
         })

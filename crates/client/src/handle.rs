@@ -57,7 +57,14 @@ impl Handle {
         unspool_sys::child::send_signal(pidfd.as_fd(), signal)
     }
 
-    pub(crate) fn is_stopped(&self) -> bool {
+    /// The command's pidfd, for as long as it can be signalled.
+    #[doc(hidden)]
+    pub fn command(&self) -> Option<Arc<OwnedFd>> {
+        self.state().command.upgrade()
+    }
+
+    #[doc(hidden)]
+    pub fn is_stopped(&self) -> bool {
         self.state().stopped
     }
 

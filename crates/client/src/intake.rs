@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use unspool_capture::{Frame, Stamp, StreamReader, Subject, Writer, metadata_id};
+use unspool_capture::{Body, CommandEnd, Frame, Stamp, StreamReader, Subject, Writer, metadata_id};
 
+use crate::family::Family;
 use crate::output::Output;
 use crate::runtimes::Dumps;
 use crate::{Error, Statistics};
@@ -17,6 +18,7 @@ pub struct Intake {
     reader: StreamReader,
     output: Option<Output>,
     statistics: Statistics,
+    family: Family,
     dumps: Dumps,
     /// The frames that are about to be saved.
     batch: Vec<u8>,
@@ -39,7 +41,8 @@ impl Intake {
             output,
             statistics,
             batch: Vec::new(),
-            dumps: Dumps::of(command),
+            family: Family::of(command),
+            dumps: Dumps::default(),
             command,
         }
     }
@@ -102,9 +105,15 @@ impl Intake {
                     ..frame.stamp
                 };
                 let _ = Writer::appending(&mut *batch).metadata(stamp, metadata_id::COMMAND, "");
+                counted.account.command = Some(stamp.pid);
             }
             counted.add(&frame);
-            self.dumps.add(&frame);
+            self.family.add(&frame);
+            if !matches!(frame.body, Body::Sample(_) | Body::Allocation(_))
+                && self.family.has(frame.stamp.pid)
+            {
+                self.dumps.add(&frame);
+            }
             on_frame.iter_mut().for_each(|it| it(frame));
         }
         if let Some(output) = &mut self.output {
@@ -119,9 +128,38 @@ impl Intake {
         self.dumps.paths()
     }
 
-    /// Finishes the file.
+    /// The command and its descendants, as far as the capture has not told of their end.
+    pub fn survivors(&self) -> Vec<i32> {
+        self.family.eldest()
+    }
+
+    /// Adds how the command has ended.
+    pub fn add_command_end(&mut self, end: CommandEnd) -> Result<(), Error> {
+        let account = &mut self.statistics.account;
+        let Some(pid) = account.command else {
+            return Ok(());
+        };
+        let stamp = Stamp::at(account.stopped.or(account.began).unwrap_or_default());
+        let mut frame = Writer::appending(Vec::new());
+        let _ = frame.metadata(
+            Stamp { pid, ..stamp },
+            metadata_id::COMMAND_END,
+            end.to_text(),
+        );
+        account.command_end = Some(end);
+        (self.output.as_mut()).map_or(Ok(()), |it| it.append(&frame.into_inner()))
+    }
+
+    /// Finishes the file. It replaces an earlier one only if the capture says that it is complete.
     pub fn finish(&mut self) -> Result<(), Error> {
-        (self.output.take()).map_or(Ok(()), |mut output| output.finish())
+        let Some(mut output) = self.output.take() else {
+            return Ok(());
+        };
+        output.finish()?;
+        match self.verdict() {
+            Some(Ok(())) => output.commit(),
+            _ => Ok(()),
+        }
     }
 
     /// Whether the capture says that it is complete, unless it has no closing account.

@@ -25,7 +25,10 @@
 
 mod command;
 mod daemon;
+#[doc(hidden)]
+pub mod draft;
 mod error;
+mod family;
 mod handle;
 mod intake;
 mod local;
@@ -51,4 +54,4 @@ pub use stream::Route;
 pub use unspool_capture as capture;
 pub use unwinder::init;
 #[doc(hidden)]
-pub use {intake::Intake, output::keep_private};
+pub use {family::Terminated, intake::Intake, output::keep_private};

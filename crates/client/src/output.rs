@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
+use crate::draft::Successor;
 use crate::{Error, ErrorKind};
 
 /// A capture can hold kernel addresses and other users' command lines.
@@ -26,13 +27,15 @@ pub fn keep_private(file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// A file that is known to be writable, but is left as it was until the first write.
+/// A file that is known to be writable. One that has contents keeps them until the capture is whole.
 #[derive(Debug)]
 pub(crate) struct Output {
     path: PathBuf,
     file: File,
     /// Not so for a pipe or a device, which can only be appended to.
     is_regular: bool,
+    /// The names of the file, if it is to replace another.
+    successor: Option<Successor>,
     is_new: bool,
     is_ready: bool,
     written: u64,
@@ -45,21 +48,23 @@ impl Output {
         let is_new = fs::symlink_metadata(&path).is_err();
         let mut options = File::options();
         options.read(is_regular).write(true).create(true).mode(MODE);
-        match options.open(&path) {
-            Ok(file) => Ok(Self {
-                path,
-                file,
-                is_regular,
-                is_new,
-                is_ready: false,
-                written: 0,
-                has_failed: false,
-            }),
-            Err(cause) => {
-                let message = format!("cannot write {path:?}: {cause}");
-                Err(Error::new(ErrorKind::Output, message))
+        let open = || {
+            let file = options.open(&path)?;
+            // Whoever names a descriptor holds that very file.
+            let is_held =
+                path.starts_with("/dev") && path.is_symlink() || path.starts_with("/proc");
+            if is_held || !is_regular || file.metadata()?.len() == 0 {
+                return Ok((file, None));
             }
-        }
+            let (file, successor) = Successor::of(path.canonicalize()?, MODE)?;
+            io::Result::Ok((file, Some(successor)))
+        };
+        let (file, successor) = open().map_err(|cause| {
+            Error::new(ErrorKind::Output, format!("cannot write {path:?}: {cause}"))
+        })?;
+        let mut output = Self::opened(path, file);
+        (output.successor, output.is_new, output.is_ready) = (successor, is_new, false);
+        Ok(output)
     }
 
     /// One that has been opened, emptied and [made private](keep_private) already.
@@ -69,6 +74,7 @@ impl Output {
             path,
             file,
             is_regular,
+            successor: None,
             is_new: false,
             is_ready: true,
             written: 0,
@@ -78,7 +84,7 @@ impl Output {
 
     /// Adds whole frames: all of them, or none.
     pub fn append(&mut self, frames: &[u8]) -> Result<(), Error> {
-        if frames.is_empty() {
+        if frames.is_empty() || self.has_failed {
             return Ok(());
         }
         if !std::mem::replace(&mut self.is_ready, true) {
@@ -113,6 +119,13 @@ impl Output {
         unspool_capture::set_end_time(&mut self.file, now).map_err(|cause| self.failed(cause))
     }
 
+    /// Has a whole capture replace the earlier file.
+    pub fn commit(&mut self) -> Result<(), Error> {
+        let whole = self.successor.take_if(|_| !self.has_failed);
+        let committed = whole.map_or(Ok(()), |it| it.commit(None));
+        committed.map_err(|cause| self.failed(cause))
+    }
+
     fn failed(&self, cause: impl std::fmt::Display) -> Error {
         let message = format!("cannot write {:?}: {cause}", self.path);
         Error::new(ErrorKind::Output, message)
@@ -124,6 +137,9 @@ impl Drop for Output {
         if self.is_new && self.written == 0 {
             let _ = fs::remove_file(&self.path);
         }
+        if let Some(successor) = self.successor.take().filter(|_| self.written > 0) {
+            successor.set_aside();
+        }
     }
 }
 
@@ -132,7 +148,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn nothing_changes_until_the_first_write() {
+    fn nothing_changes_until_the_capture_is_whole() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         drop(Output::open(path.clone()).unwrap());
@@ -142,7 +158,15 @@ mod tests {
         drop(Output::open(path.clone()).unwrap());
         assert_eq!(fs::read(&path).unwrap(), b"an earlier capture");
 
-        Output::open(path.clone()).unwrap().append(b"new").unwrap();
+        let begin = |bytes: &[u8]| {
+            let mut output = Output::open(path.clone()).unwrap();
+            output.append(bytes).map(|()| output).unwrap()
+        };
+        drop(begin(b"half"));
+        assert_eq!(fs::read(&path).unwrap(), b"an earlier capture");
+        assert_eq!(fs::read(folder.path().join("out.part")).unwrap(), b"half");
+
+        begin(b"new").commit().unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"new");
         assert_eq!(path.metadata().unwrap().mode() & 0o777, MODE);
     }

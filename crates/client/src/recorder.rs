@@ -180,8 +180,10 @@ impl Recorder {
         self
     }
 
-    /// Saves the capture in a file. One that exists is replaced, unless the start fails. Only its
-    /// owner can read it afterwards.
+    /// Saves the capture in a file. Only its owner can read it afterwards.
+    ///
+    /// One that exists is replaced once the new capture is whole. What a failed recording has got by
+    /// then is kept beside it, with `.part` added to the name.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
         self.output = Some(path.into());
         self

@@ -2,18 +2,19 @@
 
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use unspool_capture::Frame;
+use unspool_capture::{CommandEnd, Fate, Frame};
 
 use crate::command::Running;
 use crate::output::Output;
 use crate::stream::{Source, Stream};
-use crate::{Error, Handle, Intake, Route, Statistics};
+use crate::{Error, Handle, Intake, Route, Statistics, Terminated};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 /// After the stop, an unwinder that sends nothing for this long is given up. Its broker kills a
@@ -40,6 +41,8 @@ pub struct Recording {
     stream: Stream,
     intake: Intake,
     command: Option<Running>,
+    /// That of a command whose end was the recording's.
+    command_status: Option<ExitStatus>,
     /// The pidfds of the living processes whose end is the recording's.
     watched: Vec<Arc<OwnedFd>>,
     handle: Handle,
@@ -65,6 +68,7 @@ impl Recording {
             ),
             stream,
             command,
+            command_status: None,
             watched,
             handle,
             began: Instant::now(),
@@ -111,11 +115,34 @@ impl Recording {
         let read = self.watch(socket.as_fd(), &mut on_event, |intake, on_event| {
             intake.receive(&*socket, Some(&mut |frame| on_event(Event::Frame(frame))))
         });
-        let saved = self.intake.finish();
+        let end = self.command_end(&self.intake.survivors());
+        let noted = end.map_or(Ok(()), |it| self.intake.add_command_end(it));
+        let saved = self.intake.finish().and(noted);
         self.intake.dumps().for_each(|it| self.remove_litter(it));
         read?;
         let verdict = self.intake.verdict();
         self.conclude(verdict).and(saved)
+    }
+
+    /// What has become of the command, given [`Intake::survivors`].
+    #[doc(hidden)]
+    pub fn command_end(&mut self, survivors: &[i32]) -> Option<CommandEnd> {
+        let command = self.command.as_mut()?;
+        // The unwinder may have seen the end first.
+        let unseen = (!self.handle.is_stopped()).then(|| command.child.try_wait().ok()?);
+        let Some(status) = self.command_status.or(unseen.flatten()) else {
+            return Some(CommandEnd::new(Fate::Running, []));
+        };
+        let fate = status.signal().map(Fate::Killed);
+        let fate = fate.or(status.code().map(Fate::Exited))?;
+        let left = command.origin.running(survivors);
+        Some(CommandEnd::new(fate, left))
+    }
+
+    /// Sends SIGTERM to the command and all its descendants, given [`Intake::survivors`].
+    #[doc(hidden)]
+    pub fn terminate_command(&self, survivors: &[i32]) -> Option<Terminated> {
+        Some(self.command.as_ref()?.origin.terminate(survivors))
     }
 
     /// Removes a jitdump that [`Intake::dumps`] names, and what came with it, if our flags had it written.
@@ -207,9 +234,11 @@ impl Recording {
         let mut ended = ready[1..].iter();
         self.watched.retain(|_| ended.next() != Some(&true));
         if self.watched.is_empty() && ready.len() > 1 {
+            let was_recording = !self.handle.is_stopped();
             self.keep_time();
             self.handle.stop();
             if let Some(Ok(status)) = self.child().map(Child::wait) {
+                self.command_status = was_recording.then_some(status);
                 on_event(Event::CommandEnded(status));
             }
         }

@@ -13,8 +13,7 @@ use nix::libc;
 use unspool_capture::{Body, Frame};
 use unspool_runtimes::jit::is_dump_path;
 
-/// The most processes that are followed, and the most whose files are removed.
-const MAX_FAMILY: usize = 1 << 22;
+/// The most processes whose files are removed.
 const MAX_DUMPS: usize = 1 << 16;
 /// Whoever gives node one of these wants its files.
 const OWN_FLAGS: [&[u8]; 4] = [b"--perf-prof", b"--perf-basic-prof", b"--prof", b"--log"];
@@ -54,36 +53,19 @@ pub(crate) fn add_flags(command: &mut Command) -> Option<Broom> {
 /// The jitdumps of a command and its descendants, as the capture tells of them.
 #[derive(Debug, Default)]
 pub(crate) struct Dumps {
-    family: HashSet<i32>,
     paths: BTreeMap<i32, PathBuf>,
     wanted: HashSet<i32>,
 }
 
 impl Dumps {
-    pub fn of(command: Option<u32>) -> Self {
-        Self {
-            family: command.map(|it| it as i32).into_iter().collect(),
-            ..Self::default()
-        }
-    }
-
+    /// Takes a frame of the command or a descendant.
     pub fn add(&mut self, frame: &Frame<'_>) {
         let pid = frame.stamp.pid;
         match frame.body {
-            Body::Fork(child) if self.family.contains(&pid) && self.family.len() < MAX_FAMILY => {
-                self.family.insert(child);
-            }
-            Body::Fork(child) => {
-                self.family.remove(&child);
-            }
-            Body::Process(words) if self.family.contains(&pid) && wants_files(words) => {
+            Body::Process(words) if wants_files(words) => {
                 self.wanted.insert(pid);
             }
-            Body::Map(map)
-                if is_dump_path(map.path)
-                    && self.family.contains(&pid)
-                    && self.paths.len() < MAX_DUMPS =>
-            {
+            Body::Map(map) if is_dump_path(map.path) && self.paths.len() < MAX_DUMPS => {
                 self.paths.insert(pid, OsStr::from_bytes(map.path).into());
             }
             _ => {}

@@ -9,6 +9,9 @@ pub(crate) mod svg;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use unspool_capture::Target;
+use unspool_symbols::Numbered;
+
 use crate::{Amount, Profile};
 
 /// How much of a file's start tells whether it is an export.
@@ -33,6 +36,15 @@ pub enum Syntax {
     Firefox,
     /// pprof's protocol buffer, which is always compressed.
     Pprof,
+}
+
+/// The source code that an export holds.
+#[derive(Debug, Default)]
+pub struct Quoted {
+    /// How many lines.
+    pub lines: usize,
+    /// The paths of their files, that of the heaviest function first.
+    pub files: Numbered<String>,
 }
 
 /// A format to export to.
@@ -85,24 +97,28 @@ impl Format {
     }
 
     /// Writes `profile`. The output should be buffered.
-    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<Quoted> {
         // These have a state for each sample.
         let labelled = (!matches!(self.syntax, Syntax::Pprof | Syntax::Html { .. }))
             .then(|| profile.with_states_as_frames());
         let labelled = labelled.transpose().map_err(io::Error::other)?.flatten();
         let profile = labelled.as_ref().unwrap_or(profile);
-        let write = |out: &mut dyn Write| match self.syntax {
+        let mut quoted = Quoted::default();
+        let mut write = |out: &mut dyn Write| match self.syntax {
             Syntax::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
             Syntax::Svg => svg::write(profile, out),
-            Syntax::Html { with_source } => page::write(profile, with_source, out),
+            Syntax::Html { with_source } => {
+                page::write(profile, with_source.then_some(&mut quoted), out)
+            }
             Syntax::Firefox => firefox::write(profile, out),
             Syntax::Pprof => pprof::write(profile, out),
         };
         if self.is_binary() {
-            compressed(out, write)
+            compressed(out, write)?;
         } else {
-            write(out)
+            write(out)?;
         }
+        Ok(quoted)
     }
 
     /// Whether a file starts as those that this or an earlier release exports.
@@ -146,8 +162,22 @@ fn compressed(
     buffer.into_inner()?.finish().map(drop)
 }
 
-/// The program that ran most, to head a picture.
+/// What was recorded, to head a picture. Of a part that a filter has picked, it is the busiest program.
 fn title(profile: &Profile) -> &str {
+    let description = profile.summary.account.description.as_ref();
+    match (
+        description.and_then(|it| it.target),
+        &profile.summary.program,
+    ) {
+        _ if profile.summary.is_of_some_tasks => busiest_program(profile),
+        (Some(Target::Everything), _) => "the whole machine",
+        (Some(Target::Cgroup), _) => "a cgroup",
+        (_, Some(program)) => program,
+        _ => busiest_program(profile),
+    }
+}
+
+fn busiest_program(profile: &Profile) -> &str {
     let mut counts = std::collections::BTreeMap::<&str, Amount>::new();
     for (thread, samples) in profile.threads.iter().zip(profile.by_thread()) {
         *counts.entry(&thread.process).or_default() += samples;

@@ -135,6 +135,7 @@ impl Profile {
             summary.to.into_iter().chain(filter.to).min(),
         );
         summary.is_of_one_state |= filter.states.len() == 1;
+        summary.is_of_some_tasks |= !filter.processes.is_empty() || !filter.threads.is_empty();
         let is_kept = self.kept_threads(filter, &mut summary.unmatched);
         let [focused, ignored] = [&filter.focus, &filter.ignore]
             .map(|it| self.passes_through(it, &mut summary.unmatched));

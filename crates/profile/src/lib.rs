@@ -32,7 +32,7 @@ pub use abbreviate::{abbreviate, without_arguments};
 pub use amount::{Amount, Counts, in_states};
 pub use annotate::Listing;
 pub use call_tree::CallTree;
-pub use export::{Format, Syntax};
+pub use export::{Format, Quoted, Syntax};
 pub use filter::Filter;
 pub use heap::{Heap, Memory};
 pub use load::began;

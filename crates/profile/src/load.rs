@@ -119,6 +119,8 @@ impl Profile {
             .iter()
             .map(|it| it.time)
             .fold(stopped, u64::max);
+        let processes = loader.threads.iter().map(|it| it.process_id);
+        let program = index.common_program(processes).map(str::to_owned);
         let mut profile = Self {
             code: Arc::new(loader.unnamed_code()),
             threads: loader.threads,
@@ -128,6 +130,8 @@ impl Profile {
                 kept: Default::default(),
                 telling: Default::default(),
                 is_of_one_state: false,
+                is_of_some_tasks: false,
+                program,
                 total: Default::default(),
                 from: None,
                 to: None,

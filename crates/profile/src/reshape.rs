@@ -4,11 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use unspool_capture::Subject;
 use unspool_symbols::Frame;
 
 use crate::profile::Code;
 use crate::trie::{Node, ROOT, Trie, path};
 use crate::{Profile, TooManyStacks};
+
+/// A trace has a stack for every depth, so spelling them out takes the square of its depth. They are
+/// folded past `KEPT_DEPTH` if they have more than `MAX_DEEP_FRAMES` there.
+const KEPT_DEPTH: usize = 1000;
+const MAX_DEEP_FRAMES: usize = 10_000_000;
 
 /// A tree that is being built anew.
 pub(crate) struct Rebuilt<'a> {
@@ -122,27 +128,56 @@ impl Profile {
     /// Takes a stack back to the frame that a function already has, unless that would drop another
     /// function from it. So every call that is left was made, and no function's share changes.
     pub fn fold_recursion(&mut self) -> Result<(), TooManyStacks> {
-        // Whether a node's function is not among its ancestors'.
-        let mut is_first = Vec::new();
-        self.reshape(|new, mut caller, site| {
+        self.fold_past(0)
+    }
+
+    /// Makes a trace fit for a format that spells out each stack. Gives the depth past which its
+    /// recursions are folded, if that was needed.
+    pub fn fold_if_too_deep(&mut self) -> Result<Option<usize>, TooManyStacks> {
+        if self.summary.subject() != Subject::Calls {
+            return Ok(None);
+        }
+        let mut depths = vec![0_usize; self.stacks.len()];
+        for (at, node) in self.stacks.iter().enumerate().skip(1) {
+            depths[at] = depths[node.parent as usize] + 1;
+        }
+        let deep_frames: usize = depths.iter().map(|it| it.saturating_sub(KEPT_DEPTH)).sum();
+        (deep_frames > MAX_DEEP_FRAMES)
+            .then(|| self.fold_past(KEPT_DEPTH).map(|()| KEPT_DEPTH))
+            .transpose()
+    }
+
+    fn fold_past(&mut self, kept_depth: usize) -> Result<(), TooManyStacks> {
+        // Of each new node: its depth, and whether it must stay, as a function's outermost frame must.
+        let mut facts = Vec::<(usize, bool)>::new();
+        // Past a recursion, the same step comes again and again, and each searches the whole stack.
+        let mut steps = FxHashMap::default();
+        self.reshape(|new, from, site| {
+            if let Some(&known) = steps.get(&(from, site)) {
+                return Ok(known);
+            }
+            let mut caller = from;
             for index in 0..new.code.names.at(site).len() as u32 {
+                facts.resize(new.trie.nodes().len(), (0, false));
                 let function = new.code.names.at(site)[index as usize].function;
                 let (mut may_go_back, mut earlier) = (true, None);
-                for node in path(new.trie.nodes(), caller) {
+                let is_deep = facts[caller as usize].0 >= kept_depth;
+                for node in path(new.trie.nodes(), caller).take_while(|_| is_deep) {
                     if new.frames(node).iter().any(|it| it.function == function) {
                         earlier = Some(node);
                         break;
                     }
-                    may_go_back &= is_first.get(node as usize) != Some(&true);
+                    may_go_back &= !facts[node as usize].1;
                 }
                 let parent = earlier
                     .filter(|_| may_go_back)
                     .map_or(caller, |it| new.trie.nodes()[it as usize].parent);
                 caller = new.child(parent, site, index..index + 1)?;
-                let first = earlier.is_none_or(|it| may_go_back && is_first[it as usize]);
-                is_first.resize(new.trie.nodes().len(), false);
-                is_first[caller as usize] = first;
+                let stays = earlier.is_none_or(|it| may_go_back && facts[it as usize].1);
+                facts.resize(new.trie.nodes().len(), (0, false));
+                facts[caller as usize] = (facts[parent as usize].0 + 1, stays);
             }
+            steps.insert((from, site), caller);
             Ok(caller)
         })
     }

@@ -1,16 +1,16 @@
-//! A function's source, around the lines that were sampled.
+//! A function's source, around the lines that were sampled. No line from outside it is taken.
 
-use std::collections::BTreeMap;
+mod extent;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use unspool_symbols::{Kind, Sources};
 
-use crate::{Profile, printable, without_arguments};
+use crate::{Profile, printable};
 
 /// The lines that are shown on either side of a sampled one. A shorter gap is not worth leaving out.
 const CONTEXT: u32 = 4;
 const LONGEST_GAP: u32 = 60;
-/// How far above its first sampled line a function's name is sought.
-const MAX_HEAD: u32 = 120;
 const MAX_LINE_LENGTH: usize = 400;
 
 /// What can be shown of one function.
@@ -26,6 +26,31 @@ pub struct Source {
 fn fit_to_print(line: &[u8]) -> String {
     let text = String::from_utf8_lossy(line).replace('\t', "    ");
     printable(&text[..text.floor_char_boundary(MAX_LINE_LENGTH)])
+}
+
+/// The numbers of the lines to show, given the sampled ones in order.
+fn shown(text: &[Vec<u8>], function: &str, sampled: &[u32]) -> BTreeSet<u32> {
+    let mut all = BTreeSet::from_iter(sampled.iter().copied());
+    let mut rest = sampled;
+    while let Some(&first) = rest.first() {
+        let Some(extent) = extent::around(text, function, first) else {
+            rest = &rest[1..];
+            continue;
+        };
+        let inside;
+        (inside, rest) = rest.split_at(rest.partition_point(|it| it <= extent.end()));
+        let mut next = *extent.start();
+        for &number in inside {
+            if number.saturating_sub(next) > LONGEST_GAP {
+                all.extend(next..next + CONTEXT * u32::from(number == first));
+                next = number - CONTEXT;
+            }
+            let last = (number + CONTEXT).min(*extent.end());
+            all.extend(next..=last);
+            next = last + 1;
+        }
+    }
+    all
 }
 
 impl Profile {
@@ -62,36 +87,13 @@ impl Profile {
                 });
             }
         };
-        let line = |number: u32| text.lines.get((number as usize).checked_sub(1)?);
-        let plain = without_arguments(&function.name[..function.plain_len]);
-        let name = plain
-            .rsplit([':', '.'])
-            .next()
-            .unwrap_or_default()
-            .as_bytes();
-        let has_name = |&number: &u32| {
-            line(number).is_some_and(|it| {
-                it.windows(name.len() + 1)
-                    .any(|it| it.starts_with(name) && b"(<".contains(&it[name.len()]))
-            })
-        };
-        let head = (sampled[0].saturating_sub(MAX_HEAD)..=sampled[0])
-            .rev()
-            .find(has_name);
-        let (mut lines, mut next) = (
-            Vec::new(),
-            head.unwrap_or(sampled[0].saturating_sub(CONTEXT)),
-        );
-        for (at, &number) in sampled.iter().enumerate() {
-            let first = if at > 0 && number.saturating_sub(next) > LONGEST_GAP {
-                number - CONTEXT
-            } else {
-                next
-            };
-            next = number.saturating_add(CONTEXT + 1);
-            let shown = |number| Some((number, fit_to_print(line(number)?)));
-            lines.extend((first..next).filter_map(shown));
-        }
+        sampled.dedup();
+        let name = &function.name[..function.plain_len];
+        let line = |number: u32| Some((number, fit_to_print(text.lines.get(number as usize - 1)?)));
+        let lines = shown(&text.lines, name, &sampled)
+            .into_iter()
+            .filter_map(line)
+            .collect();
         let built = self
             .names()
             .built(function.library)

@@ -30,6 +30,10 @@ pub struct Summary {
     pub on_clock: Option<String>,
     /// Whether only one state was selected.
     pub is_of_one_state: bool,
+    /// Whether only some processes or threads were selected.
+    pub is_of_some_tasks: bool,
+    /// The program from which all the sampled processes descend, if there is one.
+    pub program: Option<String>,
     /// A sentence for each word of a filter that selected nothing.
     pub unmatched: Vec<String>,
     /// Of a profile of allocations.
@@ -131,6 +135,7 @@ impl Summary {
                     | Concern::KernelNotSampled
                     | Concern::MostlyWaited
                     | Concern::WaitsPolled
+                    | Concern::CommandCrashed
             )
         });
         let lost = if is_whole && self.account.totals.is_some() {

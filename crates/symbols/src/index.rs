@@ -280,6 +280,18 @@ impl<'a> Index<'a> {
         name.map(String::as_str).filter(|name| !name.is_empty())
     }
 
+    /// The last program of the eldest known ancestor of these processes, if they all have the same.
+    pub fn common_program(&self, processes: impl Iterator<Item = ProcessId>) -> Option<&str> {
+        let mut programs = processes.map(|id| {
+            let named = self
+                .lineage(id, i64::MAX)
+                .filter_map(|it| it.0.names.last());
+            named.last().map(|it| &it.1[..])
+        });
+        let first = programs.next()?;
+        first.filter(|it| !it.is_empty() && programs.all(|other| other == first))
+    }
+
     /// What a thread was called at `time`.
     pub fn thread_name(&self, tid: i32, time: i64) -> Option<&'a [u8]> {
         let names = self.thread_names.get(&tid)?;

@@ -11,7 +11,7 @@ fn nothing_that_was_there_is_lost_and_a_capture_is_private() {
             fails() { if \"$@\"; then exit 9; fi; }
             fails unspool record -q -- ./no-such-program; cmp good unspool.syscap
             fails unspool record -q -- false; cmp good unspool.syscap.old
-            cp good kept; for try in 1 2; do (ulimit -f 2; fails unspool record -q -o kept -- ./known_chain 50); done; cmp good kept.old
+            cp good kept; for try in 1 2; do (ulimit -f 2; fails unspool record -q -o kept -- ./known_chain 50); done; cmp good kept; rm kept.part
             for turn in 1 2; do unspool export good -f folded -o /dev/fd/4; echo turn; done >log 4>&1; [ $(grep -c ^turn log) = 2 ]
             echo 'int main;' | tee main.cpp >main.svg
             for name in main.cpp main.svg; do fails unspool record -o $name -- touch ran; grep -q main $name; done
@@ -49,5 +49,38 @@ fn a_full_disk_leaves_nothing_hidden_and_is_not_blamed_on_the_rate() {
                 "{printed}"
             );
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn nothing_whole_is_replaced_until_its_successor_is_whole() {
+    isolated(|| {
+        let script = "set -ex
+            fails() { if \"$@\"; then exit 9; fi; }
+            mkdir small; mount -t tmpfs -o size=400k tmpfs small; cd small
+            for name in x.syscap x.syscap x.html; do unspool record -q -o $name -- ../known_chain 20; done
+            unspool man man; md5sum x.* man/* >../sums
+            # A recording that fills the disk, one whose unwinder dies, and one that is killed.
+            for name in x.syscap x.html; do
+                for try in 1 2; do fails unspool record -q -F 20k -o $name -- ../known_chain 400; md5sum -c ../sums; done
+                fails unspool man man; md5sum -c ../sums
+                rm -f *.part unspool-*
+                fails unspool record -q -o $name -- sh -c '../known_chain 300; pkill -KILL -P $PPID -f ^unspool-unwinder' 2>../said
+                md5sum -c ../sums
+                unspool report $(grep -oE '(x.syscap.part|unspool-[[:alnum:]]+.syscap)' ../said) | grep ' samples in '
+                fails unspool record -q -o $name -- sh -c '../known_chain 50; kill -KILL $PPID'; md5sum -c ../sums
+                rm -f *.part unspool-*
+            done
+            # A command that fails gives a whole profile, but hardly the one that was wanted.
+            cp x.html ../good.html
+            fails unspool record -q -F 1 -o x.html -- false; cmp x.html ../good.html
+            fails unspool record -q -o x.html -- sh -c '../known_chain 50; false'; cmp x.html.old ../good.html
+            # The remains of a first recording do not push a whole capture out.
+            cp x.syscap.old ../good; rm x.syscap
+            (ulimit -f 2; fails unspool record -q -o x.syscap -- ../known_chain 50)
+            unspool record -q -o x.syscap -- true; cmp x.syscap.old ../good";
+        let (code, printed) = Place::new().try_script(User::Root, script);
+        assert_eq!(code, 0, "{printed}");
     });
 }

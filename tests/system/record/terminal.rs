@@ -129,6 +129,58 @@ fn the_command_gets_ctrl_c_once_and_ctrl_z_suspends_both() {
 
 #[test]
 #[ignore = "needs root; run tests/run"]
+fn a_command_that_stops_itself_gives_the_terminal_back() {
+    isolated(|| {
+        let place = Place::new();
+        let mut terminal = Terminal::run(&place, User::Denied, "bash --norc -i");
+        for (signal, way_back) in [
+            ("TSTP", "fg"),
+            ("STOP", "fg"),
+            ("TSTP", "kill -CONT $(cat pid)"),
+            ("STOP", "kill -CONT $(jobs -p)"),
+        ] {
+            let script =
+                format!("echo $$ >pid; kill -{signal} $$; ./known_chain 100; echo went on");
+            place.scratch.write("stopper", script);
+            terminal.press("unspool record sh stopper\n");
+            terminal.expect("Stopped");
+            terminal.press(&format!("{way_back}\n"));
+            terminal.expect("went on");
+            terminal.expect("unspool view");
+            assert_chain(&place.join("unspool.syscap"), 50);
+            terminal.press(
+                "while [ \"$(jobs)\" ]; do sleep 0.1; jobs >/dev/null; done; echo $((6 * 7))!\n",
+            );
+            terminal.expect("42!");
+        }
+        terminal.press("unspool record -d 1s sh stopper\n");
+        terminal.expect("Stopped");
+        terminal.expect("Recorded ");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_command_that_ignores_ctrl_z_keeps_the_terminal() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.write(
+            "reader",
+            "trap '' TSTP; echo ready; read -r word; ./known_chain 100; echo \"got $word\"",
+        );
+        let mut terminal = Terminal::run(&place, User::Denied, "bash --norc -i");
+        terminal.press("unspool record sh reader\n");
+        terminal.expect("ready");
+        terminal.press(CTRL_Z);
+        terminal.press("it\n");
+        assert!(!terminal.expect("got it").contains("Stopped"));
+        terminal.expect("Recorded ");
+        assert_chain(&place.join("unspool.syscap"), 50);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
 fn the_daemons_password_is_asked_for_on_the_terminal() {
     isolated(|| {
         let (bus, place) = (Bus::start(), Place::new());

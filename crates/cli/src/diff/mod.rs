@@ -1,5 +1,6 @@
 //! `unspool diff`.
 
+mod fitness;
 mod table;
 
 use std::io;
@@ -16,10 +17,11 @@ use crate::command_line::same_job;
 use crate::export::{self, buffered};
 use crate::moment::{self, Moment};
 use crate::output::cannot_write;
-use crate::reader::{Keeper, News, Reader};
+use crate::reader::{Keeper, News, Reader, brief};
 use crate::series::Coverage;
 use crate::source::{Selection, Span};
 use crate::{exit, mapped, terminal, values};
+use fitness::Run;
 use table::Table;
 
 const TOO_SLOW: u8 = 3;
@@ -79,7 +81,7 @@ pub struct Diff {
     force: bool,
 
     /// Exit with 3 if a function that takes at least 1% is slower, beyond noise, by more than this
-    /// much of what it took
+    /// much of what it took; and with 1 if a run has failed or its capture is not whole
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     fail_above: Option<f64>,
 
@@ -99,6 +101,11 @@ fn verdict(reader: &Reader) -> anyhow::Result<ExitCode> {
             .answer(&(), &[])
             .and_then(|()| reader.finish())
             .map(|()| TOO_SLOW.into()),
+        Some(News::NoVerdict(why)) => {
+            reader.answer(&(), &[]).and_then(|()| reader.finish())?;
+            terminal::error(format_args!("--fail-above has no verdict, since {why}"));
+            Ok(ExitCode::FAILURE)
+        }
         Some(_) => Err(Reader::out_of_turn()),
     }
 }
@@ -192,7 +199,7 @@ impl Diff {
             reader.give(file.with_context(|| format!("cannot read {}", path.display()))?)?;
         }
         match &self.output {
-            Some(output) => export::serve_until(&reader, output, self.force, verdict),
+            Some(output) => export::Target::new(output, self.force).serve(&reader, verdict),
             None => verdict(&reader),
         }
     }
@@ -201,6 +208,7 @@ impl Diff {
         // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
         self.selection.no_inlines = !self.inlines;
         let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
+        let mut runs = Vec::new();
         let (spans, mut watched) = (self.spans(|text| Ok(keeper.clock(text)?))?, Vec::new());
         for (path, is_after) in self.captures() {
             let name = terminal::printable(&*path.to_string_lossy());
@@ -248,8 +256,10 @@ impl Diff {
             let told = told
                 .chain(crate::source::abridged(&profile.names().warnings).filter(|_| self.json));
             notes.extend(told.map(|it| format!("{name}: {it}")));
+            runs.push(Run::of(name, summary));
             all.add(&profile, is_after)?;
         }
+        notes.extend(fitness::unlike_ends(&runs));
         // A watch has no fixed piece of work, so what counts is the rate.
         if let [Some(before), Some(after)] = watched[..] {
             all.scale_before(after / before);
@@ -292,6 +302,7 @@ impl Diff {
             })
             .with_context(|| cannot_write(output))?;
         }
+        let unfit = fitness::objection(&runs).filter(|_| self.fail_above.is_some());
         if let Some(most) = self.fail_above.filter(|_| !too_slow.is_empty()) {
             let names = too_slow
                 .iter()
@@ -312,6 +323,8 @@ impl Diff {
                 Vec::from_iter(names).join(", ")
             ));
             keeper.tell(News::TooSlow)?;
+        } else if let Some(why) = unfit {
+            keeper.tell(News::NoVerdict(brief(why)))?;
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! The keeper's side: starting a reader, and opening files for it.
 
-use std::ffi::OsString;
+use std::cell::RefCell;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -10,9 +12,10 @@ use anyhow::{Context, anyhow, bail};
 use nix::sys::signal::Signal::{self, *};
 use serde::Serialize;
 use unspool_broker::protocol::Channel;
-use unspool_symbols::{Debuginfod, Files, OwnFiles};
+use unspool_symbols::{Debuginfod, Files, OwnFiles, Wish};
 
 use super::{NAME, News, Offer, Refusal, Request, brief};
+use crate::privacy::Privacy;
 
 /// All that it gets of the environment.
 const VARIABLES: [&str; 7] = [
@@ -29,9 +32,11 @@ pub const IGNORED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIG
 
 /// A running reader. Dropping this kills it.
 pub struct Reader {
-    child: std::cell::RefCell<Child>,
+    child: RefCell<Child>,
     channel: Channel,
     files: OwnFiles,
+    /// Of the source that it has been given.
+    pub privacy: RefCell<Privacy>,
 }
 
 /// What came of one of the reader's requests.
@@ -71,6 +76,7 @@ impl Reader {
                 .into(),
             channel,
             files: OwnFiles(debuginfod),
+            privacy: RefCell::default(),
         })
     }
 
@@ -78,7 +84,14 @@ impl Reader {
     pub fn turn(&self) -> anyhow::Result<Turn> {
         match self.channel.receive()? {
             Some(Request::Open(wish)) => match self.files.open(&wish) {
-                Ok((file, path)) => self.answer(&Ok::<_, Refusal>(path), &[file.into()])?,
+                Ok((file, path)) => {
+                    if matches!(wish, Wish::Source(_)) {
+                        self.privacy
+                            .borrow_mut()
+                            .add(&file, OsStr::from_bytes(&path).as_ref());
+                    }
+                    self.answer(&Ok::<_, Refusal>(path), &[file.into()])?
+                }
                 Err(cause) => self.answer(&Err::<Vec<u8>, _>(refusal(&cause)), &[])?,
             },
             Some(Request::Download(order)) => {

@@ -53,6 +53,8 @@ pub enum News {
     /// It is ready for the descriptors that its job takes.
     WantsFiles,
     Progress(Counts),
+    /// The last frame has come. These of the command's processes have not been seen to end.
+    Survivors(Vec<i32>),
     /// The capture has ended: in vain, or with its own verdict if it has one.
     Ended {
         failure: Option<String>,
@@ -68,6 +70,8 @@ pub enum News {
     WantsOutcome,
     /// Something has become slower than is allowed.
     TooSlow,
+    /// Nothing has, but for this reason that proves nothing.
+    NoVerdict(String),
     /// It wants a file for an interval of so many bytes.
     WantsDraft(u64),
     /// It has written that file, or has failed to.

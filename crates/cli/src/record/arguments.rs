@@ -64,9 +64,9 @@ pub struct Record {
     #[arg(long, conflicts_with_all = ["target", "frequency", "count", "event", "wall"])]
     trace: bool,
 
-    /// Stop after this long, such as 30s or 2m. A command still running then gets SIGTERM
+    /// Stop after this long, such as 30s or 2m. A command that still runs then gets SIGTERM, with its descendants
     #[arg(short, long, value_parser = positive_duration)]
-    duration: Option<Duration>,
+    pub(super) duration: Option<Duration>,
 
     /// Where to write. A name that ends as one of export's formats, such as .svg, gets that format
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CAPTURE)]

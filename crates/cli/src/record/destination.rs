@@ -2,16 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use tempfile::TempPath;
+use unspool_client::draft::temporary;
 use unspool_profile::Format;
 
-use crate::export;
-use crate::output::{self, Draft, Kind, cannot_write};
+use crate::export::{self, Target};
+use crate::output::{Draft, Kind, cannot_write};
 
 /// Whoever gives one of these endings does not expect a capture.
 const OTHER_PICTURES: [&str; 4] = ["png", "jpg", "jpeg", "pdf"];
 const COMPRESSED: [&str; 5] = ["gz", "xz", "zst", "bz2", "zip"];
+
+/// How a recording went.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub has_samples: bool,
+    pub is_whole: bool,
+    pub has_command_failed: bool,
+}
 
 pub struct Destination<'a> {
     pub capture: Draft,
@@ -28,7 +37,7 @@ impl<'a> Destination<'a> {
         if Format::for_path(path).is_some() {
             export::check(path, is_forced)?;
             let (file, name) =
-                output::temporary(path, ".syscap", 0o600).with_context(|| cannot_write(path))?;
+                temporary(path, ".syscap", 0o600).with_context(|| cannot_write(path))?;
             let capture = Draft::in_place(&name, file, Kind::Capture);
             return Ok(Self {
                 capture,
@@ -54,19 +63,43 @@ impl<'a> Destination<'a> {
         })
     }
 
-    /// Makes the export, if one was asked for, and returns the output's name. If that fails, a
-    /// capture with samples is kept.
-    pub fn finish(self, has_samples: bool, no_source: bool) -> anyhow::Result<Option<PathBuf>> {
+    /// Makes the export, if one was asked for, with these `flags` of `export`, and returns the output's
+    /// name. If there is to be none, a capture with samples is kept.
+    pub fn finish(
+        self,
+        run: Run,
+        flags: &[&str],
+        warn: impl Fn(&str),
+    ) -> anyhow::Result<Option<PathBuf>> {
         let Some((path, mut capture)) = self.export else {
             return Ok(Some(self.capture.path));
         };
         if self.capture.file.metadata()?.len() == 0 {
             return Ok(None);
         }
-        match export::to_path(&capture, path, self.is_forced, no_source) {
-            Err(error) if has_samples => {
+        let replaces = path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+        if replaces && run.has_command_failed && !run.has_samples {
+            warn(&format!(
+                "the command failed before its first sample, so {path:?} is as it was"
+            ));
+            return Ok(None);
+        }
+        let target = Target {
+            path,
+            is_forced: self.is_forced,
+            keeps_older: run.has_command_failed,
+        };
+        let exported = match replaces && !run.is_whole {
+            true => Err(anyhow!("{path:?} is as it was")),
+            false => export::after_recording(&capture, target, flags),
+        };
+        match exported {
+            Err(error) if run.has_samples => {
                 capture.disable_cleanup(true);
-                Err(error.context(format!("the capture is kept as {}", capture.display())))
+                Err(anyhow!(
+                    "{error:#}; the capture is kept as {}",
+                    capture.display()
+                ))
             }
             result => result.map(|()| Some(path.into())),
         }

@@ -3,6 +3,7 @@
 mod account;
 mod arguments;
 mod destination;
+mod ending;
 mod json;
 mod status_line;
 mod summary;
@@ -13,39 +14,19 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Context;
-use nix::sys::signal::Signal;
-use unspool_client::{Handle, Recording, Statistics};
+use unspool_client::Statistics;
 
 use self::account::Outcome;
 pub use self::account::give_account;
 pub use self::arguments::Record;
-use self::destination::Destination;
+use self::destination::{Destination, Run};
+use self::ending::await_command;
 use self::json::Json;
 use self::status_line::StatusLine;
 use crate::reader::{News, Reader, brief};
 use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
 use crate::{exit, terminal};
-
-/// How the command ended.
-#[derive(Clone, Copy)]
-struct CommandEnd {
-    status: ExitStatus,
-    /// The time was up, so it was sent SIGTERM.
-    was_ended_by_us: bool,
-}
-
-impl CommandEnd {
-    fn crash(self) -> Option<Signal> {
-        use Signal::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-        let signal = Signal::try_from(self.status.signal()?).ok()?;
-        matches!(
-            signal,
-            SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP
-        )
-        .then_some(signal)
-    }
-}
 
 impl Record {
     pub fn run(self) -> ExitCode {
@@ -76,17 +57,17 @@ impl Record {
         let recorder = self
             .recorder(&ignored)
             .terminal_prompt(std::io::stdin().is_terminal() || std::io::stderr().is_terminal());
-        let handle = recorder.handle();
         let speaks = !self.quiet && !json.is_on_stderr();
         let status_line = StatusLine::new(speaks, self.has_command());
         let suspending = status_line.clone();
-        let relay = Relay::start(handle.clone(), ignored, move |suspend| {
+        let relay = Relay::start(recorder.handle(), ignored, move |suspend| {
             suspending.while_hidden(suspend);
         });
         let relay = relay.context("cannot handle signals")?;
 
         let mut receiver = Receiver::start()?;
         let mut recording = recorder.start()?;
+        relay.wake_after(self.duration);
         json.started(&mut recording, &self.output);
         if speaks && !self.has_command() {
             terminal::say(self.announcement());
@@ -97,13 +78,13 @@ impl Record {
         });
         status_line.while_hidden(&|| {});
         let mut failure = recorded.err();
-        let warn_of = failure.as_ref().filter(|_| !json.is_on_stderr());
-        let command_end = await_command(&mut recording, &handle, failure.is_none(), warn_of);
         let warn = |line: &str| {
             if !json.is_on_stderr() {
                 terminal::warning(line);
             }
         };
+        let command_end =
+            await_command(&mut recording, &receiver.survivors, failure.as_ref(), warn);
         let reader = receiver
             .complete(&recording, false, warn)
             .then_some(&receiver.reader);
@@ -114,8 +95,19 @@ impl Record {
                 && matches!(reader.news(), Ok(Some(News::WantsOutcome)))
         };
         let reader = reader.filter(is_ready);
+        let run = Run {
+            has_samples: receiver.samples > 0,
+            is_whole: failure.is_none(),
+            has_command_failed: command_end
+                .is_some_and(|it| !it.was_ended_by_us && !it.status.success()),
+        };
+        let flags = [(self.no_source, "--no-source"), (!speaks, "--quiet")];
         let saved = destination
-            .finish(receiver.samples > 0, self.no_source)
+            .finish(
+                run,
+                &Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1)),
+                warn,
+            )
             .unwrap_or_else(|error| {
                 failure = Some(match failure.take() {
                     Some(first) => anyhow::anyhow!("{first:#}\n{error:#}"),
@@ -149,9 +141,6 @@ impl Record {
         if !is_told {
             json.finished(&Statistics::default(), &outcome);
         }
-        if let Some(signal) = command_end.and_then(CommandEnd::crash).filter(|_| speaks) {
-            terminal::warning(format_args!("the command crashed with {signal}"));
-        }
         match failure {
             Some(_) if json.is_on_stderr() => {}
             Some(error) => terminal::error(format_args!("{error:#}")),
@@ -159,25 +148,4 @@ impl Record {
         }
         Ok(code)
     }
-}
-
-/// Waits for a command. One that outlives its `--duration` is ended; one that outlives a failed
-/// recording is left to finish its work.
-fn await_command(
-    recording: &mut Recording,
-    handle: &Handle,
-    recording_succeeded: bool,
-    failure_to_tell: Option<&anyhow::Error>,
-) -> Option<CommandEnd> {
-    let child = recording.child()?;
-    let is_running = matches!(child.try_wait(), Ok(None));
-    if let (true, Some(failure)) = (is_running, failure_to_tell) {
-        terminal::warning(format_args!("{failure:#}\nthe command runs on, unrecorded"));
-    }
-    let was_ended_by_us =
-        is_running && recording_succeeded && handle.signal_command(Signal::SIGTERM as i32).is_ok();
-    Some(CommandEnd {
-        status: child.wait().ok()?,
-        was_ended_by_us,
-    })
 }

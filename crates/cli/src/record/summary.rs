@@ -162,9 +162,7 @@ impl Summary<'_> {
             let is_page = matches!(format.syntax, Syntax::Html { .. });
             let in_browser = (is_page || format.syntax == Syntax::Svg) && !format.gzip;
             let open = in_browser.then(|| format!("\n{BOLD}Next:{BOLD:#} xdg-open {file}"));
-            let source =
-                is_page.then(|| "A page holds source code, unless you give --no-source.".into());
-            return open.into_iter().chain(source).collect();
+            return Vec::from_iter(open);
         }
         let file = match output == Path::new(DEFAULT_CAPTURE) {
             true => String::new(),
@@ -218,6 +216,7 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
                 | Concern::UnsampledEvents
                 | Concern::UnseenProgram
                 | Concern::CutShort
+                | Concern::LeftRunning
         )
     };
     let mut lines = Vec::new();

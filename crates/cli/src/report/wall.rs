@@ -56,6 +56,12 @@ impl<'a> Overview<'a> {
         })
     }
 
+    /// The same with the longest life first, and not the likeliest to be meant.
+    pub fn by_time(mut self) -> Self {
+        self.lives.sort_by_key(|it| std::cmp::Reverse(it.1.weight));
+        self
+    }
+
     pub fn threads(&self, most: usize) -> Lines {
         let rows = self.lives.iter().take(most).map(|&(number, amount)| {
             let it = &self.profile.threads[number as usize];

@@ -99,7 +99,9 @@ impl View {
             syntax: Syntax::Html { with_source: true },
             gzip: false,
         };
-        buffered(keeper.next_file()?, |out| format.write(&profile, out))
-            .context("cannot make the page")
+        buffered(keeper.next_file()?, |out| {
+            format.write(&profile, out).map(drop)
+        })
+        .context("cannot make the page")
     }
 }

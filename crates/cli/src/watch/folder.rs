@@ -80,9 +80,11 @@ impl Folder {
 
     fn make_room(&mut self, wanted: u64) {
         let is_old = |it: &Kept| it.ended.elapsed().is_ok_and(|age| age >= self.max_age);
-        while let Some(oldest) = self
-            .kept
-            .pop_front_if(|it| self.size + wanted > self.max_size || is_old(it))
+        // The newest stays until its successor is whole.
+        while self.kept.len() > usize::from(wanted > 0)
+            && let Some(oldest) = self
+                .kept
+                .pop_front_if(|it| self.size + wanted > self.max_size || is_old(it))
         {
             let _ = fs::remove_file(oldest.path);
             self.size -= oldest.size;

@@ -86,3 +86,29 @@ fn weights_that_overflow_fit_every_output() {
         assert!(output.status.success(), "{view}: {output:?}");
     }
 }
+
+#[test]
+fn threads_are_in_the_order_of_the_time_that_is_shown() {
+    let mut made = Made::new();
+    let text = "revision=2\nwall=true\nwaits=traced\ntarget=processes\nsource=nanoseconds 1000 cpu-clock\n";
+    made.0
+        .metadata(at(0, -1), metadata_id::RECORDING, text)
+        .unwrap();
+    for (tid, seconds, state) in [
+        (10, 1, State::Blocked),
+        (11, 2, State::Running),
+        (12, 3, State::Blocked),
+    ] {
+        let mut measure = Measure::default();
+        (measure.weight, measure.state) = (NonZero::new(seconds * SECOND as u64), state);
+        let sample = (made.0).measured_sample(at(3, 10), tid, StackEnd::Whole, &[MAIN], measure);
+        sample.unwrap();
+    }
+    let report: Value = serde_json::from_str(&made.save().text("report --threads --json")).unwrap();
+    let tids = report["threads"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| &it["tid"]);
+    assert_eq!(Vec::from_iter(tids), [12, 11, 10]);
+}

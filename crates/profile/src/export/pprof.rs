@@ -161,7 +161,7 @@ pub fn write_with(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::
 /// The file of the busiest process that has its name, or else is no shared library.
 fn main_program(profile: &Profile) -> Option<u32> {
     const SAMPLES_SEARCHED: usize = 1000;
-    let process = super::title(profile);
+    let process = super::busiest_program(profile);
     let samples = profile
         .samples
         .iter()
@@ -364,7 +364,13 @@ impl Encoder<'_> {
         // pprof takes the first for the program.
         match main_program(profile) {
             Some(number) => libraries.swap(0, number as usize),
-            None => libraries.insert(0, (libraries.len() as u64 + 1, (super::title(profile), ""))),
+            None => libraries.insert(
+                0,
+                (
+                    libraries.len() as u64 + 1,
+                    (super::busiest_program(profile), ""),
+                ),
+            ),
         }
         for (id, (path, build_id)) in libraries {
             let mapping = Mapping {

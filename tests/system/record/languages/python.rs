@@ -172,9 +172,9 @@ fn python_is_attached_to_contained_and_waiting_under_either_grant() {
             User::Root,
             &format!("--stacks copy -- {DEBIANS} chain.py plain 0.1"),
         );
-        copied
-            .succeed()
-            .assert_says("has only native frames, since its own are read by BPF");
+        copied.succeed().assert_says(
+            "are read by BPF, and without that are named only where it writes a perf map",
+        );
 
         let process = busy(
             &place,

@@ -9,7 +9,7 @@ use unspool_capture::Unit;
 use unspool_symbols::{Frame, Numbered, Sources};
 
 use crate::abbreviate::compact;
-use crate::{Amount, CallTree, Profile, printable};
+use crate::{Amount, CallTree, Profile, Quoted, printable};
 
 /// The most bytes of source in one page. The heaviest functions come first.
 const MAX_SOURCE: usize = 8 << 20;
@@ -104,7 +104,12 @@ fn notes(whole: &Profile, shown: &Profile) -> Vec<String> {
     notes.iter().map(printable).collect()
 }
 
-fn sources(profile: &Profile, lines: &Lines, texts: &mut Numbered<u32>) -> Value {
+fn sources(
+    profile: &Profile,
+    lines: &Lines,
+    texts: &mut Numbered<u32>,
+    quoted: &mut Quoted,
+) -> Value {
     let totals = CallTree::by_function(profile)
         .map(|it| it.flat())
         .unwrap_or_default();
@@ -125,6 +130,12 @@ fn sources(profile: &Profile, lines: &Lines, texts: &mut Numbered<u32>) -> Value
                 Some("the page has no room for more source: `unspool annotate` shows it".into()),
             );
         }
+        if !source.lines.is_empty() {
+            quoted.lines += source.lines.len();
+            quoted
+                .files
+                .insert(profile.names().text(source.file).into());
+        }
         let file = texts.insert_full(source.file).0;
         all.insert(
             number.to_string(),
@@ -134,17 +145,14 @@ fn sources(profile: &Profile, lines: &Lines, texts: &mut Numbered<u32>) -> Value
     all.into()
 }
 
-pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, with_source: bool) -> Value {
+pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, quoted: Option<&mut Quoted>) -> Value {
     let (summary, names) = (&whole.summary, profile.names());
     let functions = || lines.functions.iter().map(|&it| profile.function(it));
     let mut texts = Numbered::from_iter([0]);
     let libraries = Vec::from_iter(functions().map(|it| texts.insert_full(it.library).0));
     let line_files = Vec::from_iter(lines.lines.iter().map(|it| texts.insert_full(it.1).0));
-    let sources = if with_source {
-        sources(profile, lines, &mut texts)
-    } else {
-        json!({})
-    };
+    let with_source = quoted.is_some();
+    let sources = quoted.map_or(json!({}), |it| sources(profile, lines, &mut texts, it));
     let why = |(number, &library): (usize, &u32)| {
         Some((
             number,

@@ -13,7 +13,7 @@ use unspool_capture::Subject;
 use unspool_symbols::Frame;
 
 use crate::trie::ROOT;
-use crate::{CallTree, Profile};
+use crate::{CallTree, Profile, Quoted};
 use facts::Lines;
 
 const PAGE: &str = include_str!("page.html");
@@ -26,7 +26,8 @@ const SCRIPT: &str = concat!(
     include_str!("main.js"),
 );
 
-pub fn write(whole: &Profile, with_source: bool, out: &mut dyn Write) -> io::Result<()> {
+/// It holds source only if that can be noted in `quoted`.
+pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) -> io::Result<()> {
     let page = PAGE
         .replace("@STYLE@", include_str!("page.css"))
         .replace("@SCRIPT@", SCRIPT);
@@ -39,7 +40,7 @@ pub fn write(whole: &Profile, with_source: bool, out: &mut dyn Write) -> io::Res
     super::compressed(&mut encoder, |out| {
         column(
             out,
-            serde_json::to_vec(&facts::of(whole, profile, &lines, with_source))?
+            serde_json::to_vec(&facts::of(whole, profile, &lines, quoted))?
                 .iter()
                 .map(|&it| [it]),
         )?;

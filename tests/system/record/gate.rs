@@ -1,0 +1,60 @@
+//! `diff --fail-above` passes only runs that have done their work.
+
+use super::*;
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_run_that_failed_or_is_not_whole_does_not_pass() {
+    isolated(|| {
+        let place = Place::new();
+        place.script(
+            "record() { unspool record -q -o \"$1\" -- sh -c \"./known_chain $2; $3\" || true; }
+            record before 300 true; record faster 100 true; record failed 100 false; record fails_too 300 false
+            record crashed 100 'kill -SEGV $$'; record killed 100 'kill -KILL $$'; record ended 100 'kill $$'
+            record wrapped 100 'sh -c \"kill -ABRT \\$\\$\"; exit $?'
+            unspool record -q -o stopped -d 150ms -- ./known_chain 9000
+            head -c $(($(stat -c %s before) / 2)) before >cut
+            (ulimit -f 8; record full 300 true)",
+        );
+        for (before, after, code, words) in [
+            ("before", "faster", 0, ""),
+            ("fails_too", "failed", 0, ""),
+            (
+                "before",
+                "crashed",
+                1,
+                "in crashed the command crashed with SIGSEGV",
+            ),
+            ("crashed", "crashed", 1, "crashed with SIGSEGV"),
+            ("before", "killed", 1, "was killed by SIGKILL"),
+            ("before", "ended", 1, "was ended by signal 15"),
+            ("wrapped", "wrapped", 1, "exited with 134"),
+            (
+                "before",
+                "failed",
+                1,
+                "failed exited with 1, while the command of before exited with 0",
+            ),
+            ("before", "stopped", 1, "was still running"),
+            ("before", "cut", 1, "no verdict, since in cut"),
+            ("before", "full", 1, "no verdict, since in full"),
+        ] {
+            let script = format!("unspool diff --fail-above 50 --no-kernel {before} {after}");
+            let (exit, printed) = place.try_script(User::Root, &script);
+            assert!(
+                exit == code && printed.contains(words),
+                "{script}: {exit} {printed}"
+            );
+        }
+        assert!(
+            place
+                .script("unspool diff before failed")
+                .contains("exited with 1")
+        );
+        assert!(
+            place
+                .script("unspool report crashed")
+                .contains("crashed with SIGSEGV")
+        );
+    });
+}

@@ -1,0 +1,108 @@
+//! What a page takes of the source, and who can then read it.
+
+use super::*;
+
+const C: &str = "const char *above = \"secret-1\";
+volatile long sink;
+void spin(void) {
+    for (long i = 0; i < 60000000; i++) sink = i; /* quoted */
+}
+const char *between = \"secret-2\";
+int main(void) { spin(); return 0; }
+const char *below = \"secret-3\";
+";
+const PYTHON: &str = "ABOVE = 'secret-1'
+def spin():
+    for _ in range(3_000_000): pass  # quoted
+BETWEEN = 'secret-2'
+spin()
+def unsampled(): return 'secret-3'
+sum(range(3_000_000))
+";
+const TEXT: &str = "grep -oE 'H4sI[A-Za-z0-9+/=]+' x.html | base64 -d | gunzip | tr -cd ' -~'";
+
+#[test]
+#[ignore = "needs root and Python; run tests/run"]
+fn a_page_has_only_the_sampled_functions_and_says_so() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.write("app.c", C);
+        place.scratch.write("app.py", PYTHON);
+        place.script("gcc -O1 -g app.c -o app");
+        for (command, file) in [("./app", "/app.c"), ("python3 -S app.py", "/app.py")] {
+            let said = place.script(&format!("unspool record -o x.html -- {command}"));
+            let line = said.lines().find(|it| it.contains("The page holds"));
+            assert!(line.is_some_and(|it| it.contains(file)), "{said}");
+            let text = place.script(TEXT);
+            assert!(
+                text.contains("quoted") && !text.contains("secret-"),
+                "{text}"
+            );
+        }
+        let said = place.script("unspool record --no-source -o x.html -- ./app");
+        assert!(!said.contains("The page holds") && !place.script(TEXT).contains("quoted"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_page_is_no_more_readable_than_its_source() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.write("app.c", C);
+        place.script(
+            "mkdir src; mv app.c src; gcc -O1 -g src/app.c -o app; unspool record -q -- ./app",
+        );
+        let user = User::Denied.uid();
+        let by_sudo = format!("SUDO_UID={user} unspool export -o x.html");
+        let theirs = format!("chown -R {user} src; chmod 700 src");
+        for (preparation, export, rights) in [
+            ("", "unspool export -o x.html", "644 0".into()),
+            (
+                "chmod 600 src/app.c",
+                "unspool export -o x.html",
+                "600 0".into(),
+            ),
+            (
+                "chmod 640 src/app.c",
+                "unspool export -o x.html",
+                "600 0".into(),
+            ),
+            ("chmod 700 src", "unspool export -o x.html", "600 0".into()),
+            (
+                "chmod 600 src/app.c",
+                "unspool export -o x.html --no-source",
+                "644 0".into(),
+            ),
+            (
+                "chmod 600 src/app.c",
+                "unspool export -f html >x.html",
+                "600 0".into(),
+            ),
+            (
+                "chmod 600 src/app.c; touch x.html",
+                "unspool export -o x.html",
+                "600 0".into(),
+            ),
+            (
+                "unspool export -o x.html; chmod 600 src/app.c",
+                "unspool record -o x.html -- ./app",
+                "600 0".into(),
+            ),
+            ("chmod 600 src/app.c", &by_sudo, "600 0".into()),
+            (&theirs, &by_sudo, format!("600 {user}")),
+        ] {
+            let script = format!(
+                "umask 022; rm -f x.html; chmod 755 src; chmod 644 src/app.c
+                {{ {preparation}
+                {export}; }} 2>/dev/null; stat -c '%a %u' x.html"
+            );
+            let rights: String = rights;
+            assert_eq!(
+                place.script(&script).trim(),
+                rights,
+                "{preparation}: {export}"
+            );
+        }
+    });
+}
