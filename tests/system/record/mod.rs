@@ -4,6 +4,7 @@ mod agent;
 mod command;
 mod containers;
 mod descendants;
+mod differential;
 mod doctor;
 mod events;
 mod examples;
