@@ -12,6 +12,12 @@ pub(crate) fn memory_file() -> File {
     memfd_create("tape", MFdFlags::MFD_CLOEXEC).unwrap().into()
 }
 
+pub(crate) fn file_holding(bytes: &[u8]) -> File {
+    let file = memory_file();
+    file.write_all_at(bytes, 0).unwrap();
+    file
+}
+
 /// A ring with at least `spare` bytes free, in which `bytes` wrap around the end after `before_wrap` of them.
 pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> Ring {
     let size = (bytes.len() + spare).max(page_size()).next_power_of_two();

@@ -7,7 +7,7 @@ use std::{fs, io};
 const MAX_CPUS: u32 = 8192;
 
 /// Parses the kernel's notation for sets of CPUs, such as `0-3,8`.
-fn parse_list(text: &str) -> Option<Vec<i32>> {
+pub fn parse_list(text: &str) -> Option<Vec<i32>> {
     let mut cpus = Vec::new();
     for part in text.trim().split(',').filter(|part| !part.is_empty()) {
         let (first, last) = part.split_once('-').unwrap_or((part, part));

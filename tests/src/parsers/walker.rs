@@ -1,135 +1,8 @@
-//! What must hold of each of our parsers on any bytes. Property tests and `cargo fuzz` share these.
+//! Unwind tables, code and stacks.
 
-use std::os::unix::fs::FileExt;
-
-use unspool_broker::maps;
-use unspool_broker::protocol::{self, Request, Status};
-use unspool_capture::{Capture, StreamReader, Writer, bundle};
-use unspool_perf::record::{Record, Sample};
-use unspool_perf::{Layout, Merger, Source};
-use unspool_symtab::{Focus, Names, SymbolTable};
 use unspool_unwind::{Arch, Collected, GoThread, Piece, Snapshot, SpaceKey, Walker};
 
-use crate::ring::{memory_file, ring_holding};
 use crate::space::Space;
-
-/// The frames after a good header tile the input, and a stream gives the same ones as a file.
-pub fn capture(input: &[u8]) {
-    let bytes = [&Writer::new(Vec::new(), 0).unwrap().into_inner(), input].concat();
-    let mut stream = StreamReader::new();
-    stream.feed(&bytes);
-    let capture = Capture::from_bytes(bytes).unwrap();
-    let mut total = 0;
-    for frame in capture.frames() {
-        total += frame.raw.len();
-        assert_eq!(
-            stream.next_frame().unwrap().map(|streamed| streamed.raw),
-            Some(frame.raw)
-        );
-        drop((
-            format!("{frame:?}"),
-            unspool_capture::Totals::from_frame(&frame),
-        ));
-    }
-    assert!(total <= input.len());
-    unspool_symbols::Index::new(&capture).account.warnings();
-    let _ = (
-        bundle::decode_names(input),
-        bundle::decode_symbols(input, unspool_capture::ByteOrder::NATIVE),
-    );
-}
-
-/// The first bytes choose a layout, and the rest fill a ring. Reading it ends, in time order.
-pub fn records(input: &[u8]) {
-    let Some(([a, b, c, format, wrap, ..], bytes)) = input.split_first_chunk::<8>() else {
-        return;
-    };
-    let layout = Layout {
-        sample_type: Layout::sysprof().sample_type ^ u64::from(u32::from_le_bytes([*a, *b, *c, 0])),
-        read_format: (*format).into(),
-        sample_id_all: format & 0x80 == 0,
-        courier: Some(crate::ring::COURIER),
-        ..Layout::sysprof()
-    };
-    if let Record::Sample(sample) = Record::decode(&layout, bytes) {
-        assert!(
-            sample
-                .user
-                .is_none_or(|user| user.stack.len() <= user.stack_room)
-        );
-    }
-    let source = |cpu| Source {
-        ring: ring_holding(bytes, 0, usize::from(*wrap) * 8),
-        layout,
-        cpu,
-    };
-    let mut merger = Merger::new(vec![source(0), source(1)]);
-    let (mut taken, mut latest) = (0, 0);
-    for _ in 0..2 {
-        merger.begin_batch(|_| {});
-        merger.make_room();
-        merger.for_each_pending(|_| {});
-        while let Some(entry) = merger.peek() {
-            assert!(entry.time >= latest);
-            if let Record::Sample(Sample {
-                delivery: Some(it), ..
-            }) = entry.record
-            {
-                assert!(it.pieces().map(|it| 8 + it.1.len()).sum::<usize>() <= it.bytes.len());
-            }
-            (taken, latest) = (taken + 1, entry.time);
-            merger.advance();
-        }
-        merger.end_batch();
-    }
-    assert!(taken <= 2 * (bytes.len() / 8));
-}
-
-/// A line that parses is printed and parsed again to the same mapping.
-pub fn maps(input: &[u8]) {
-    for line in maps::parse(input) {
-        let maps::Line {
-            start,
-            end,
-            offset,
-            inode,
-            ..
-        } = line;
-        let mode = if line.executable { "r-xp" } else { "r--p" };
-        let head = format!(
-            "{start:x}-{end:x} {mode} {offset:08x} {:02x}:{:02x} {}   ",
-            inode.major, inode.minor, inode.number
-        );
-        assert_eq!(
-            maps::Line::parse(&[head.as_bytes(), line.printed_path].concat()),
-            Some(line)
-        );
-        assert!(start < end && line.path().len() <= line.printed_path.len());
-    }
-}
-
-/// No line gives more than one mount, and unescaping never makes a path longer.
-pub fn mountinfo(input: &[u8]) {
-    let mounts = unspool_symbols::parse_mountinfo(input);
-    assert!(mounts.len() <= input.split(|&byte| byte == b'\n').count());
-    for mount in mounts {
-        assert!(mount.layers().len() <= input.len());
-        assert!(mount.point.as_os_str().len() + mount.root.as_os_str().len() <= input.len());
-    }
-}
-
-/// A message that decodes holds no more than its bytes did, and survives being sent.
-pub fn messages(input: &[u8]) {
-    let input = &input[..input.len().min(protocol::MAX_MESSAGE_SIZE)];
-    if let Ok(Status::Failed(text)) = protocol::decode(input) {
-        assert!(text.len() < input.len());
-    }
-    if let Ok(request) = protocol::decode::<Request>(input) {
-        let (ours, theirs) = protocol::Channel::pair().unwrap();
-        ours.send(&request, &[]).unwrap();
-        assert_eq!(theirs.receive().unwrap(), Some(request));
-    }
-}
 
 const CODE: u64 = 0x1_0000;
 const STACK: u64 = 0x7000_0000;
@@ -220,7 +93,7 @@ fn elf_with_cfi(arch: Arch, is_signal_frame: bool, instructions: &[u8], code: &[
 }
 
 /// Walks a stack whose words mostly point at code or at the stack, since random ones lead nowhere.
-fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
+pub(super) fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
     let word = if arch == Arch::X86 { 4 } else { 8 };
     let code = space
         .0
@@ -307,7 +180,7 @@ fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
     }
 }
 
-const ARCHES: [Arch; 3] = [Arch::X86_64, Arch::X86, Arch::Aarch64];
+pub(super) const ARCHES: [Arch; 3] = [Arch::X86_64, Arch::X86, Arch::Aarch64];
 
 /// Any CFI, code and stack give a walk that ends, holds only code, and is the same from the cache.
 pub fn walker(input: &[u8]) {
@@ -336,27 +209,4 @@ pub fn walker(input: &[u8]) {
     );
     assert_eq!(space.0.len(), 1, "the made-up file is sound");
     walk(arch, &mut space, stack);
-}
-
-/// The same holds for any bytes as an ELF file, whose symbols can be sought too.
-pub fn elf(input: &[u8]) {
-    let _ = SymbolTable::parse(input);
-    if let Ok(image) = unspool_unwind::Image::read(std::io::Cursor::new(input)) {
-        let starts = (0..input.len() as u64).step_by(96);
-        let spans: &Vec<_> = &starts.map(|start| start..start + 32).collect();
-        let unwind_ranges = image.functions_around(spans);
-        let file = memory_file();
-        file.write_all_at(input, 0).unwrap();
-        let _ = unspool_symtab::find_embedded(&file, [0, 1].into_iter(), &(0..u64::MAX));
-        let _ = unspool_runtimes::Recognised::of(&file).map(|it| it.start(0, 0));
-        let focus = Focus::new(spans);
-        for names in [None, Some(&focus)].map(|known| Names::read(&file, 0, known)) {
-            let _ = names.map(|names| names.into_table(&focus, &unwind_ranges));
-        }
-    }
-    let mut space = Space::default();
-    space.load(0, input);
-    for arch in ARCHES {
-        walk(arch, &mut space, &input[input.len().saturating_sub(128)..]);
-    }
 }

@@ -1,0 +1,88 @@
+//! The lanes that the preloaded libraries write to.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use unspool_capture::Description;
+use unspool_sys::preload::layout::*;
+use unspool_unwinder::Arena;
+
+use super::records::unwind;
+use super::words;
+use crate::tape::Tape;
+use crate::tape::records::At;
+
+/// The first word chooses the library, and where the rest is divided between two lanes. The
+/// unwinder reads them to their ends, while their thread forks, executes a program and exits.
+pub fn arena(input: &[u8]) {
+    let Some((&[mode, split, excess, ..], bytes)) = input.split_first_chunk::<8>() else {
+        return;
+    };
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    let file = File::from(memfd_create("arena", flags).unwrap());
+    file.set_len(8 * ARENA_WORDS as u64).unwrap();
+    fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).unwrap();
+    let write = |at: usize, bytes: &[u8]| file.write_all_at(bytes, 8 * at as u64).unwrap();
+    write(AT_VERSION, &LAYOUT_VERSION.to_ne_bytes());
+    write(AT_LANES_USED, &2_u64.to_ne_bytes());
+    let lanes = bytes.split_at(bytes.len().min(8 * usize::from(split)));
+    for (lane, bytes) in <[_; 2]>::from(lanes).into_iter().enumerate() {
+        let head = (bytes.len() / 8) ^ (usize::from(excess >> 6) << (excess & 63));
+        write(AT_LANES + lane * LARGE_LANE, bytes);
+        write(
+            AT_CONTROLS + lane * CONTROL_WORDS + CONTROL_HEAD,
+            &head.to_ne_bytes(),
+        );
+    }
+    let mut description = Description::new();
+    match mode % 2 {
+        0 => description.settings.memory = Some(true),
+        _ => description.settings.trace = Some(true),
+    }
+    let at = |pid, time| At { pid, time };
+    let lives = [
+        at(7, 1).exec("first"),
+        at(7, 2).map(0x1000, "/".as_ref()),
+        at(8, 40).fork(7),
+        at(7, 80).exec("second"),
+        at(7, 120).exit(),
+    ];
+    let sources = Tape(vec![lives.concat()]).sources(0);
+    unwind(
+        description,
+        sources,
+        Some(Arena::map(file.as_fd()).unwrap()),
+    );
+}
+
+pub(super) fn seeds() -> Vec<Vec<u8>> {
+    let message = |kind: usize, value: u64, rest: &[u64]| {
+        words(&[&[10, (kind as u64) << KIND_SHIFT | value], rest].concat())
+    };
+    let hello = message(HELLO, 0, &[7 << 32 | 7]);
+    let heap = [
+        words(&[0]),
+        hello.clone(),
+        message(PATCH, 4 << 16 | 2, &[0x1010, 0x7000]),
+        message(
+            ALLOCATE,
+            64,
+            &[&[8, 1, 32, 0][..], &[0x1008; REGISTERS]].concat(),
+        ),
+        message(FREE, 64, &[]),
+        message(REVIVE, 64, &[]),
+    ];
+    let trace = [
+        words(&[1]),
+        hello,
+        message(ENTER, 0x1000, &[0x1008, 0x7100, 0x1200 << 32]),
+        message(ENTER, 0x1100, &[0x1108, 0x7000, 0x1020 << 32]),
+        message(STALL, 3, &[]),
+        message(EXIT, 0x1100, &[0x7000]),
+        message(GAP, 0, &[]),
+    ];
+    vec![heap.concat(), trace.concat()]
+}

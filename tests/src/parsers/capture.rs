@@ -1,0 +1,120 @@
+//! Captures, and all that is made from them.
+
+use std::io::sink;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use unspool_capture::*;
+use unspool_fleet::{Labeller, Protocol};
+use unspool_profile::diff::Diff;
+use unspool_profile::{CallTree, Filter, Format, Memory, Profile, View};
+use unspool_symbols::Options;
+
+use super::elf::OnlyFile;
+
+/// The frames after a good header tile the input, and a stream gives the same ones as a file. They
+/// give a profile, which can be shown, compared and exported.
+pub fn capture(input: &[u8]) {
+    let bytes = [&Writer::new(Vec::new(), 0).unwrap().into_inner(), input].concat();
+    let mut stream = StreamReader::new();
+    stream.feed(&bytes);
+    let capture = Capture::from_bytes(bytes).unwrap();
+    let mut total = 0;
+    for frame in capture.frames() {
+        total += frame.raw.len();
+        let streamed = stream.next_frame().unwrap();
+        assert_eq!(streamed.map(|it| it.raw), Some(frame.raw));
+    }
+    assert!(total <= input.len());
+    let _ = Capture::from_bytes(input.into()).map(|it| it.frames().count());
+    let _ = bundle::decode_names(input);
+    let _ = bundle::decode_symbols(input, ByteOrder::NATIVE);
+    // What lies past the last frame chooses what is done, since to do everything is slow.
+    read(&capture, input.last().copied().unwrap_or(0).into());
+}
+
+fn read(capture: &Capture, choice: usize) {
+    let options = Options {
+        files: Arc::new(OnlyFile(None)),
+        ..Options::default()
+    };
+    let filter = Filter {
+        memory: Memory::ALL.get((choice >> 6).wrapping_sub(1)).copied(),
+        no_kernel: choice & 32 != 0,
+        ..Filter::default()
+    };
+    let mut profile = Profile::load(capture, &filter, &options).unwrap();
+    let views = [View::Mixed, View::Language, View::Native, View::All];
+    profile.show(views[choice >> 3 & 3]).unwrap();
+    let summary = &profile.summary;
+    drop((summary.headline(), summary.heap_lines(), summary.cut_offs()));
+    summary
+        .warnings()
+        .iter()
+        .for_each(|it| drop(it.to_string()));
+    match choice & 7 {
+        0 => {
+            CallTree::by_function(&profile).unwrap().flat();
+            for (life, _) in profile.lives() {
+                profile.places(life);
+            }
+        }
+        1 => {
+            let mut diff = Diff::default();
+            for is_after in [false, true] {
+                diff.add(&profile, is_after).unwrap();
+            }
+            let comparison = diff.compare();
+            (diff.write_svg(&comparison, summary.unit(), Vec::new(), &mut sink())).unwrap();
+        }
+        2 => {
+            let series = Labeller::default().series(&profile);
+            for protocol in [Protocol::Otlp, Protocol::Pyroscope] {
+                protocol.encode(&profile, &series).unwrap();
+            }
+        }
+        other => {
+            let path = ["a.folded", "a.svg", "a.html", "a.json", "a.pprof"][other - 3];
+            let format = Format::for_path(path.as_ref()).unwrap();
+            format.write(&profile, &mut sink()).unwrap();
+        }
+    }
+}
+
+fn made_up() -> std::io::Result<Vec<u8>> {
+    let mut writer = Writer::appending(Vec::new());
+    let stamp = Stamp {
+        time: 1000,
+        cpu: 0,
+        pid: 2,
+    };
+    let mut description = Description::new();
+    description.events = vec![Event::new("cpu-clock", Unit::Nanoseconds, 100)];
+    description.waits = Some(Waits::Traced);
+    writer.description(stamp, &description)?;
+    writer.process(stamp, "name")?;
+    writer.fork(stamp, 3)?;
+    let map = Map {
+        start: 1,
+        end: 9,
+        path: b"/a",
+        build_id: "ab",
+        ..Map::default()
+    };
+    writer.map(stamp, &map)?;
+    writer.file(stamp, "/proc/kallsyms", b"ffffffff81000000 T read\n")?;
+    writer.file(stamp, "/tmp/perf-2.map", b"10 10 JS:*spin /a.js:1:2\n")?;
+    let stack = [KERNEL_MARKER, 0xffff_ffff_8100_0010, USER_MARKER, 2, 0x18];
+    writer.sample(stamp, 2, StackEnd::Whole, &stack)?;
+    let mut wait = Measure::default();
+    (wait.state, wait.weight) = (State::Blocked, NonZero::new(500));
+    writer.measured_sample(stamp, 2, StackEnd::Whole, &stack, wait)?;
+    writer.allocation(stamp, 2, 64, 8, &[2])?;
+    writer.totals(stamp, &Totals::default())?;
+    Ok(writer.into_inner())
+}
+
+pub(super) fn seeds() -> Vec<Vec<u8>> {
+    let frames = made_up().unwrap();
+    Vec::from_iter([0, 1, 2, 3, 4, 5, 6, 7, 128].map(|choice| [&frames[..], &[choice]].concat()))
+}
