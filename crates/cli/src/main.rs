@@ -54,7 +54,7 @@ Examples:
 
 Exit codes:
   0    success, or the reader of the output went away
-  1    failure
+  1    failure, or `diff --fail-above` can give no verdict
   2    bad arguments
   3    `diff --fail-above` has found a slower function
   `record` and `agent` exit as their command did, or with 125 if the recording failed,
