@@ -80,7 +80,7 @@ fn a_symbol_table_beyond_the_files_end_leaves_the_other_sources() {
     let scratch = Scratch::new();
     let (source, path) = (fixture_path("chain.go"), scratch.join("chain"));
     let build = format!(
-        "GOCACHE=$PWD/cache go build -o chain '{}'",
+        "GOCACHE=/var/cache/unspool-tests/go go build -o chain '{}'",
         source.display()
     );
     shell(&scratch, &build);

@@ -136,10 +136,10 @@ fn the_summary_and_pprof_name_the_program_as_a_report_does() {
         assert!(summary.contains("  spin  (known_chain)"), "{summary}");
         let pprof = shell(
             &scratch,
-            "unspool export -o x.pprof; HOME=$PWD go tool pprof -top x.pprof",
+            "unspool export -o x.pprof; /usr/bin/go tool pprof -top x.pprof",
         );
         assert!(pprof.starts_with("File: known_chain\n"), "{pprof}");
-        let raw = shell(&scratch, "HOME=$PWD go tool pprof -raw x.pprof");
+        let raw = shell(&scratch, "/usr/bin/go tool pprof -raw x.pprof");
         assert!(!raw.contains("0xffff"), "{raw}");
     });
 }

@@ -68,7 +68,7 @@ fn pprof_shows_counts_lines_and_inlined_functions() {
         let scratch = exported("cpu.pprof");
         let top = shell(
             &scratch,
-            "go tool pprof -top -lines -sample_index=samples -nodefraction=0 cpu.pprof",
+            "/usr/bin/go tool pprof -top -lines -sample_index=samples -nodefraction=0 cpu.pprof",
         );
         let total = |name: &str| -> u64 {
             let rows = top.lines().filter(|line| line.contains(name));
@@ -93,7 +93,7 @@ fn pprof_shows_counts_lines_and_inlined_functions() {
         );
         assert_eq!(total(SHOWN), samples_under(&scratch, ";<script>"), "{top}");
         assert!(total(&inlined) > 20 && total(SHOWN) > 10, "{top}");
-        assert!(shell(&scratch, "go tool pprof -tags cpu.pprof").contains(": inlined\n"));
+        assert!(shell(&scratch, "/usr/bin/go tool pprof -tags cpu.pprof").contains(": inlined\n"));
     });
 }
 
@@ -217,7 +217,9 @@ fn pprof_and_the_firefox_profiler_show_waits_in_real_time() {
         ] {
             let top = shell(
                 &scratch,
-                &format!("go tool pprof -top -unit=ms {flags} wall.pprof | grep ' take_lock'"),
+                &format!(
+                    "/usr/bin/go tool pprof -top -unit=ms {flags} wall.pprof | grep ' take_lock'"
+                ),
             );
             assert_true(
                 top.split_whitespace()

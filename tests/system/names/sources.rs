@@ -104,7 +104,10 @@ fn a_stripped_go_program() {
             let flags = format!("-buildmode={mode} -ldflags='-s -w' -o {mode}");
             shell(
                 &scratch,
-                &format!("GOCACHE=$PWD/cache go build {flags} '{}'", source.display()),
+                &format!(
+                    "GOCACHE=/var/cache/unspool-tests/go go build {flags} '{}'",
+                    source.display()
+                ),
             );
         }
         record(&scratch, "./exe; ./pie; rm exe pie");

@@ -30,7 +30,7 @@ fn the_duration_ends_every_descendant_and_nothing_else() {
             let job = place.start(user, &format!("{via} {mode} -d 700ms -- sh family"));
             wait_until("the family", || place.join("pids").exists());
             let mut stranger = Running::start(user.command("sleep").arg("200"));
-            job.succeed();
+            assert!(job.finish().status.success());
             assert!(place.script("cat pids").lines().count() > 5);
             assert_eq!(running(place), [""; 0], "{mode}");
             assert!(stranger.is_alive());
@@ -89,7 +89,7 @@ fn a_picture_is_titled_by_what_was_recorded() {
             let svg = place.script(&format!("unspool export -f svg {flags} 2>/dev/null"));
             let title = product.split([':', ';', ',']).next().unwrap().to_owned();
             assert!(
-                svg.contains(&format!("<title>{title}")),
+                svg.contains(&format!(">{title}</tspan>")),
                 "{product} is not in {svg}"
             );
             title

@@ -141,7 +141,7 @@ fn compilers() {
         ("cmake -P script.cmake", 0, "apple"),
         (
             "go tool compile -p main -o main.o broken.go",
-            2,
+            1,
             "undefined",
         ),
     ]);
@@ -156,7 +156,7 @@ fn interpreters() {
             5,
             "fig",
         ),
-        ("perl -ne 'print uc; END { die qq(done\\n) }'", 255, "FIG"),
+        ("perl -ne 'print uc; END { warn; $? = 6 }'", 6, "FIG"),
         (
             "ruby --disable-gems -e 'puts Thread.new { STDIN.read.upcase }.value; File.write(%q(out), 1)'",
             0,
@@ -203,7 +203,8 @@ fn servers() {
         ("python3 -B server.py", 0, "apple"),
         ("node server.js", 0, "apple"),
         (
-            "dbus-run-session -- dbus-send --session --print-reply=literal --dest=org.freedesktop.DBus / org.freedesktop.DBus.ListNames",
+            // Its warnings hold its pid.
+            "sh -c 'dbus-run-session -- dbus-send --session --print-reply=literal --dest=org.freedesktop.DBus / org.freedesktop.DBus.ListNames 2>&1 | sed /pid=/d'",
             0,
             ":1.0",
         ),

@@ -331,7 +331,7 @@ fn the_page_the_exports_diff_and_sysprof_see_the_bytes() {
         record(&place, "./heap known");
         let top = |measure: &str, index: &str| {
             let script = format!(
-                "unspool export --measure {measure} -o x.pprof; HOME=$PWD go tool pprof -top -unit=B -nodefraction=0 {index} x.pprof"
+                "unspool export --measure {measure} -o x.pprof; /usr/bin/go tool pprof -top -unit=B -nodefraction=0 {index} x.pprof"
             );
             place
                 .script(&script)

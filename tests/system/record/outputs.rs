@@ -64,8 +64,8 @@ fn nothing_whole_is_replaced_until_its_successor_is_whole() {
             # A recording that fills the disk, one whose unwinder dies, and one that is killed.
             for name in x.syscap x.html; do
                 for try in 1 2; do fails unspool record -q -F 20k -o $name -- ../known_chain 400; md5sum -c ../sums; done
-                fails unspool man man; md5sum -c ../sums
-                rm -f *.part unspool-*
+                fails cp /dev/zero filler; fails unspool man man; md5sum -c ../sums
+                rm -f *.part unspool-* filler
                 fails unspool record -q -o $name -- sh -c '../known_chain 300; pkill -KILL -P $PPID -f ^unspool-unwinder' 2>../said
                 md5sum -c ../sums
                 unspool report $(grep -oE '(x.syscap.part|unspool-[[:alnum:]]+.syscap)' ../said) | grep ' samples in '

@@ -103,8 +103,7 @@ fn assert_lines(place: &Place, recorded: &Recorded, fixture: &str, functions: &[
     let source = fs::read_to_string(place.join(fixture)).unwrap();
     let profile = place.join("lines.pb.gz");
     read(recorded, "export", &format!("-o {}", profile.display()));
-    let mut pprof = Command::new("go");
-    pprof.env("GOCACHE", format!("{CACHE}/go"));
+    let mut pprof = Command::new("/usr/bin/go");
     let table = run(pprof
         .args(["tool", "pprof", "-top", "-lines", "-cum", "-symbolize=none"])
         .arg(profile));

@@ -12,7 +12,7 @@ fn pprof(place: &Place, store: &Store, service: &str, flags: &str) -> String {
         .filter(|it| it["labels"]["service_name"] == service);
     let files = Vec::from_iter(own.map(|it| it["pprof"].as_str().unwrap()));
     place.script(&format!(
-        "HOME=$PWD go tool pprof -symbolize=none {flags} {}",
+        "/usr/bin/go tool pprof -symbolize=none {flags} {}",
         files.join(" ")
     ))
 }
