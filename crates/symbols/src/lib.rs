@@ -45,6 +45,7 @@ pub use jit::bundle_jit_maps;
 pub use listing::{Instruction, Scope, list};
 pub use mounts::{Mount, parse_mountinfo};
 pub use names::{Frame, Function, Kind, Names};
+pub use namesakes::tell_places_apart;
 pub use options::{Detail, Options};
 pub use process::{COMM_LEN, Process, ProcessId};
 pub use sites::{Address, Site, Sites, addresses};

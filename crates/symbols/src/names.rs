@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use unspool_symtab::Form;
 
 use crate::found::{Found, Identity};
-use crate::namesakes::tell_apart;
+use crate::namesakes::{tell_apart, tell_places_apart};
 use crate::sites::Wanted;
 use crate::{NoLines, Numbered};
 
@@ -66,6 +66,8 @@ pub struct Function {
     pub library: u32,
     /// What sort it is.
     pub kind: Kind,
+    /// For a language's function, the line of its definition if that is known. Else 0.
+    pub first_line: u32,
 }
 
 /// One function at a site.
@@ -116,22 +118,46 @@ impl Names {
             std::mem::take(&mut self.functions),
             std::mem::take(&mut self.variants),
         );
+        let function = |at: usize| &plain[variants[at].0 as usize];
+        let place = |at: usize| {
+            let defined = variants[at].1.as_ref().and_then(|it| it.defined.as_ref());
+            let defined = defined.filter(|_| function(at).kind == Kind::Language);
+            defined.map_or(("", 0), |(file, line)| (&file[..], *line as u32))
+        };
+        // Each group has the number of its first function.
+        let mut groups = FxHashMap::default();
+        let group = |(at, &(number, _)): (usize, &(u32, _))| match function(at).kind {
+            Kind::Language => {
+                let file = place(at).0.rsplit('/').next();
+                *groups.entry((&function(at).name, file)).or_insert(number)
+            }
+            _ => number,
+        };
+        let groups = Vec::from_iter(variants.iter().enumerate().map(group));
         let mut order: Vec<_> = (0..variants.len()).collect();
-        order.sort_by_key(|&at| variants[at].0);
+        order.sort_by_key(|&at| groups[at]);
         let mut numbers = vec![0; variants.len()];
         let unknown = Identity {
             is_inlined: true,
             ..Identity::default()
         };
-        for same in order.chunk_by(|&a, &b| variants[a].0 == variants[b].0) {
-            let function = &plain[variants[same[0]].0 as usize];
+        for same in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
+            let Function { name, kind, .. } = function(same[0]);
             let identity = |&at: &usize| variants[at].1.as_deref().unwrap_or(&unknown).clone();
-            let names = match same {
-                [_] => vec![function.name.clone()],
-                _ => tell_apart(&function.name, &Vec::from_iter(same.iter().map(identity))),
+            let names = match (same, kind) {
+                ([_], _) => vec![name.clone()],
+                (_, Kind::Language) => {
+                    tell_places_apart(name, &Vec::from_iter(same.iter().map(|&at| place(at))))
+                }
+                _ => tell_apart(name, &Vec::from_iter(same.iter().map(identity))),
             };
             for (&at, name) in same.iter().zip(names) {
-                numbers[at] = self.functions.insert_full(Function { name, ..*function }).0 as u32;
+                let settled = Function {
+                    name,
+                    first_line: place(at).1,
+                    ..*function(at)
+                };
+                numbers[at] = self.functions.insert_full(settled).0 as u32;
             }
         }
         self.frames
@@ -228,6 +254,7 @@ impl Names {
                 name,
                 library,
                 kind,
+                first_line: 0,
             })
             .0 as u32
     }

@@ -1,5 +1,8 @@
 //! Telling apart the functions of one file that have one name: overloads, static functions of
 //! different source files, and closures. Copies and parts of one function stay together.
+//! A language's functions are also told from those in other source files of the same name.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use unspool_symtab::{Form, with_parameters};
@@ -119,6 +122,45 @@ fn names_of(name: &str, functions: &[Known]) -> Vec<String> {
     names
 }
 
+/// A name for each of a language's functions of one name, which are given by their files and first
+/// lines. Each gets as much of the end of its path as tells its file from the others.
+pub fn tell_places_apart(name: &str, places: &[(&str, u32)]) -> Vec<String> {
+    let mut lines = BTreeMap::<Vec<&str>, BTreeSet<u32>>::new();
+    for &(path, line) in places {
+        lines
+            .entry(path.rsplit('/').collect())
+            .or_default()
+            .insert(line);
+    }
+    let label = |&(path, line): &(&str, u32)| {
+        let parts = Vec::from_iter(path.rsplit('/'));
+        // In this order, the paths that end most alike are next to each other.
+        let before = lines.range::<Vec<_>, _>(..&parts).next_back();
+        let rivals = before
+            .into_iter()
+            .chain(lines.range::<Vec<_>, _>(&parts..).nth(1));
+        let shared = |other: &[&str]| {
+            other
+                .iter()
+                .zip(&parts)
+                .take_while(|it| it.0 == it.1)
+                .count()
+        };
+        let depth = rivals.map(|it| shared(it.0)).max();
+        let start = path.rmatch_indices('/').nth(depth.unwrap_or(0));
+        let file = &path[start.map_or(0, |it| it.0 + 1)..];
+        match (lines[&parts].len() > 1 && line > 0, file) {
+            (true, "") => format!("{name} [line {line}]"),
+            (true, _) => format!("{name} [{file}:{line}]"),
+            (false, _) if file.is_empty() || (depth.is_none() && lines[&parts].len() == 1) => {
+                name.into()
+            }
+            (false, _) => format!("{name} [{file}]"),
+        }
+    };
+    places.iter().map(label).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use unspool_symtab::{Dots, Origin};
@@ -131,6 +173,27 @@ mod tests {
             ..Identity::default()
         };
         tell_apart("f", &Vec::from_iter(symbols.iter().map(identity)))
+    }
+
+    #[test]
+    fn a_place_has_no_more_of_its_path_than_is_needed() {
+        let cases = [
+            (("/app/shop/util.py", 1), "f [shop/util.py]"),
+            (("/app/mail/util.py", 1), "f [app/mail/util.py:1]"),
+            (("/app/mail/util.py", 9), "f [app/mail/util.py:9]"),
+            (("/lib/mail/util.py", 1), "f [lib/mail/util.py]"),
+            (("/util.py", 1), "f [/util.py]"),
+            (("util.py", 1), "f [util.py]"),
+        ];
+        assert_eq!(
+            tell_places_apart("f", &cases.map(|it| it.0)),
+            cases.map(|it| it.1)
+        );
+        assert_eq!(tell_places_apart("f", &[("/a/b.py", 1); 2]), ["f"; 2]);
+        assert_eq!(
+            tell_places_apart("f", &[("/a/b.js", 1), ("/a/b.js", 2)]),
+            ["f [b.js:1]", "f [b.js:2]"]
+        );
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Which functions take more or less in some recordings than in others.
 
+mod definitions;
+mod files;
 mod noise;
 mod picture;
 mod variance;
@@ -11,6 +13,7 @@ use unspool_symbols::{Kind, Numbered};
 
 use crate::trie::{ROOT, Trie};
 use crate::{Amount, CallTree, Profile, TooManyStacks};
+use definitions::Definitions;
 pub use noise::{Change, Verdict};
 use noise::{Reading, Series};
 
@@ -24,7 +27,7 @@ struct Run {
 /// A function, by what stays the same when its program is rebuilt or renamed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Name {
-    /// Without what tells it from its namesakes.
+    /// Only a language's function has what tells it from its namesakes.
     pub text: String,
     /// Its sort.
     pub kind: Kind,
@@ -32,10 +35,20 @@ pub struct Name {
     pub file: String,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Name(Name),
+    /// Its number among the [`Definitions`].
+    Defined(u32),
+}
+
 /// Recordings from before and after a change.
 pub struct Diff {
     /// All functions of all of them.
-    pub names: Numbered<Name>,
+    pub names: Vec<Name>,
+    /// What each is known by.
+    keys: Numbered<Key>,
+    definitions: Definitions,
     /// What they are made of.
     pub subject: Subject,
     runs: Vec<Run>,
@@ -67,7 +80,9 @@ pub struct Comparison {
 impl Default for Diff {
     fn default() -> Self {
         Self {
-            names: Numbered::default(),
+            names: Vec::new(),
+            keys: Numbered::default(),
+            definitions: Definitions::default(),
             subject: Subject::Samples,
             runs: Vec::new(),
             stacks: Trie::new(),
@@ -77,7 +92,7 @@ impl Default for Diff {
 }
 
 impl Diff {
-    fn name(&mut self, profile: &Profile, number: u32) -> Option<u32> {
+    fn name(&mut self, profile: &Profile, number: u32, defined: Option<u32>) -> Option<u32> {
         let (function, library) = (profile.function(number), profile.library_name(number));
         // An offset changes with every build.
         let text: Cow<'_, str> = match function
@@ -98,14 +113,25 @@ impl Diff {
             kind: function.kind,
             file: file.into(),
         };
-        (name.kind != Kind::Process).then(|| self.names.insert_full(name).0 as u32)
+        (name.kind != Kind::Process).then_some(())?;
+        let key = defined.map_or_else(|| Key::Name(name.clone()), Key::Defined);
+        let (at, is_new) = self.keys.insert_full(key);
+        self.names.extend(is_new.then_some(name));
+        Some(at as u32)
     }
 
     /// Takes in a recording. All must have the same unit.
     pub fn add(&mut self, profile: &Profile, is_after: bool) -> Result<(), TooManyStacks> {
-        let names = Vec::from_iter(
-            (0..profile.names().functions.len() as u32).map(|it| self.name(profile, it)),
-        );
+        let defined = self.definitions.number(profile);
+        let functions = 0..profile.names().functions.len() as u32;
+        let names =
+            Vec::from_iter(functions.map(|it| self.name(profile, it, defined.get(&it).copied())));
+        let labels = self.definitions.labels();
+        for (key, name) in self.keys.iter().zip(&mut self.names) {
+            if let &Key::Defined(number) = key {
+                name.text.clone_from(&labels[number as usize]);
+            }
+        }
         let (tree, places) =
             CallTree::with_places(profile, |frame| names[frame.function as usize])?;
         let mut readings = vec![[Reading::default(); 2]; self.names.len()];

@@ -3,22 +3,63 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::Unit;
 use unspool_symbols::{Kind, Numbered};
 
 use crate::trie::ROOT;
-use crate::{CallTree, Profile, printable};
+use crate::{CallTree, Profile, TooManyStacks, printable};
+
+/// The format has no place for a file. So these are the languages' functions that have a name and a
+/// caller in common with another, and would be added to it.
+fn needing_files(profile: &Profile) -> Result<FxHashSet<u32>, TooManyStacks> {
+    let mut uses = FxHashMap::<&str, u32>::default();
+    let functions = profile.names().functions.iter();
+    for function in functions.filter(|it| it.kind == Kind::Language) {
+        *uses.entry(&function.name).or_default() += 1;
+    }
+    let mut needing = FxHashSet::default();
+    if uses.values().all(|&count| count == 1) {
+        return Ok(needing);
+    }
+    let (tree, mut seen) = (CallTree::by_function(profile)?, FxHashMap::default());
+    let mut is_in_language = vec![false; tree.nodes.len()];
+    for (at, node) in tree.nodes.iter().enumerate().skip(1) {
+        let (function, is_inside) = (
+            profile.function(node.key),
+            is_in_language[node.parent as usize],
+        );
+        is_in_language[at] = match function.kind {
+            Kind::Gap => false,
+            kind => is_inside || kind == Kind::Language,
+        };
+        // A program's top level has the same name as those that its runtime runs as it starts.
+        let is_top = !is_inside && function.name.starts_with(['<', '(']);
+        if function.kind == Kind::Language
+            && uses[&function.name[..]] > 1
+            && !is_top
+            && let Some(other) = seen.insert((node.parent, &function.name), node.key)
+        {
+            needing.extend([other, node.key]);
+        }
+    }
+    needing.retain(|&it| !profile.library_name(it).is_empty());
+    Ok(needing)
+}
 
 pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io::Result<()> {
-    // Functions of one name in different files share a line. The format has no way to quote `;`.
+    let needs_file = needing_files(profile).map_err(io::Error::other)?;
+    // Native functions of one name in different files share a line. The format has no way to quote `;`.
     let mut names = Numbered::default();
-    let keys: Vec<_> = (profile.names().functions.iter())
-        .map(|function| {
-            (label_cut_off || function.kind != Kind::CutOff).then(|| {
-                names
-                    .insert_full(printable(&function.name).replace(';', ":"))
-                    .0 as u32
-            })
+    let keys: Vec<_> = (0..)
+        .zip(&profile.names().functions)
+        .map(|(number, function)| {
+            let name = match needs_file.contains(&number) {
+                true => &format!("{} [{}]", function.name, profile.library_name(number)),
+                false => &function.name,
+            };
+            (label_cut_off || function.kind != Kind::CutOff)
+                .then(|| names.insert_full(printable(name).replace(';', ":")).0 as u32)
         })
         .collect();
     let tree =
