@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use unspool_sys::bpf::Shared;
 
+use crate::stacks::python::Specifics;
+
 /// A set has two entries, each of a key and a hop.
 pub(crate) const SET_BITS: u64 = 15;
 pub(crate) const SET_WORDS: u64 = 4;
@@ -23,8 +25,12 @@ pub(crate) const LOST_WEIGHT: u64 = BEGAN + 2;
 /// Then each CPU has a cache line whose first word is the room in its ring.
 pub(crate) const ROOMS: u64 = BEGAN + 8;
 pub(crate) const ROOM_WORDS: u64 = 8;
+/// The word of that line which says that some program has [`Specifics`]. Every sample reads the line anyway.
+pub(crate) const HAS_SPECIFICS: usize = 2;
 /// The address at which a hop only says that a program has some.
 pub(crate) const ANY: u64 = 1;
+/// The address whose hop holds a program's [`Specifics`].
+pub(crate) const OF_SPECIFICS: u64 = 2;
 
 /// The stack is divided into stretches of this size, and each can have one known return slot.
 pub(crate) const STRETCH: u64 = 2 << 10;
@@ -144,6 +150,19 @@ impl Hints {
     #[inline]
     pub fn acknowledge(&self, program: u64, key: u64, is_known: bool) {
         self.teach(program, key, if is_known { Hop::ROOT } else { Hop::NONE });
+    }
+
+    /// Says where the program's C library keeps the values that an interpreter has for each thread.
+    #[inline]
+    pub fn locate(&self, program: u64, specifics: Specifics) {
+        self.teach(program, OF_SPECIFICS, Hop(specifics.hint()));
+        let lines = self.0.words()[ROOMS as usize..].chunks_exact(ROOM_WORDS as usize);
+        for flag in lines.map(|it| &it[HAS_SPECIFICS]) {
+            if flag.load(Relaxed) != 0 {
+                break;
+            }
+            flag.store(1, Relaxed);
+        }
     }
 
     /// Waits and tracepoints count from this time on.

@@ -4,20 +4,29 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use object::LittleEndian as LE;
-use object::elf::{self, Dyn64, FileHeader64, GnuHashHeader, ProgramHeader64, Sym64};
+use object::elf::{
+    self, Dyn64, FileHeader64, GnuHashHeader, ProgramHeader64, SectionHeader64, Sym64,
+};
 use object::pod::{self, Pod};
 use object::read::elf::FileHeader;
 
 const MAX_SEGMENTS: usize = 64;
 const MAX_DYNAMIC_ENTRIES: usize = 512;
+const MAX_SECTIONS: usize = 1024;
+const MAX_SECTION_NAMES: u64 = 64 << 10;
 /// Linkers put about four symbols into one bucket.
 const MAX_CHAIN: u32 = 256;
 
-/// The symbols that a file gives to others.
+/// The symbols that a file gives to others, and its sections.
 pub struct Exports<'a> {
     file: &'a File,
+    header: FileHeader64<LE>,
     segments: Vec<ProgramHeader64<LE>>,
-    /// The offsets of three tables.
+    tables: Option<Tables>,
+}
+
+/// The offsets of the dynamic symbols' tables.
+struct Tables {
     hashes: u64,
     symbols: u64,
     strings: u64,
@@ -45,12 +54,13 @@ fn offset_of(segments: &[ProgramHeader64<LE>], address: u64) -> Option<u64> {
     })
 }
 
-impl<'a> Exports<'a> {
+fn is_code(segment: &ProgramHeader64<LE>) -> bool {
+    segment.p_type.get(LE) == elf::PT_LOAD && segment.p_flags.get(LE).contains(elf::PF_X)
+}
+
+impl Tables {
     /// None unless the file has GNU's hash table.
-    pub fn of(file: &'a File) -> Option<Self> {
-        let header = read::<FileHeader64<LE>>(file, 0).filter(|it| it.is_supported())?;
-        let count = usize::from(header.e_phnum.get(LE)).min(MAX_SEGMENTS);
-        let segments: Vec<ProgramHeader64<LE>> = read_all(file, header.e_phoff.get(LE), count)?;
+    fn of(file: &File, segments: &[ProgramHeader64<LE>]) -> Option<Self> {
         let dynamic = segments
             .iter()
             .find(|it| it.p_type.get(LE) == elf::PT_DYNAMIC)?;
@@ -62,34 +72,81 @@ impl<'a> Exports<'a> {
         )?;
         let table = |tag| {
             let entry = entries.iter().find(|it| it.d_tag.get(LE) == tag)?;
-            offset_of(&segments, entry.d_val.get(LE))
+            offset_of(segments, entry.d_val.get(LE))
         };
         let hashes = table(elf::DT_GNU_HASH)?;
         Some(Self {
             symbols: table(elf::DT_SYMTAB)?,
             strings: table(elf::DT_STRTAB)?,
             header: read(file, hashes)?,
-            file,
-            segments,
             hashes,
         })
+    }
+}
+
+impl<'a> Exports<'a> {
+    /// None unless it is a 64-bit ELF file.
+    pub fn of(file: &'a File) -> Option<Self> {
+        let header = read::<FileHeader64<LE>>(file, 0).filter(|it| it.is_supported())?;
+        let count = usize::from(header.e_phnum.get(LE)).min(MAX_SEGMENTS);
+        let segments = read_all(file, header.e_phoff.get(LE), count)?;
+        Some(Self {
+            tables: Tables::of(file, &segments),
+            file,
+            header,
+            segments,
+        })
+    }
+
+    /// Whether its code is for aarch64.
+    pub fn is_for_arm(&self) -> bool {
+        self.header.e_machine.get(LE) == elf::EM_AARCH64
+    }
+
+    /// The address of a section. Stripping a file keeps those that are loaded.
+    pub fn section(&self, name: &str) -> Option<u64> {
+        let count = usize::from(self.header.e_shnum.get(LE)).min(MAX_SECTIONS);
+        let sections: Vec<SectionHeader64<LE>> =
+            read_all(self.file, self.header.e_shoff.get(LE), count)?;
+        let table = sections.get(usize::from(self.header.e_shstrndx.get(LE).index()?))?;
+        let size = table.sh_size.get(LE).min(MAX_SECTION_NAMES) as usize;
+        let names = read_all::<u8>(self.file, table.sh_offset.get(LE), size)?;
+        let is_it = |it: &&SectionHeader64<LE>| {
+            let rest = names.get(it.sh_name.get(LE) as usize..)?;
+            Some(rest.strip_prefix(name.as_bytes())?.first() == Some(&0))
+        };
+        let section = sections.iter().find(|it| is_it(it) == Some(true))?;
+        Some(section.sh_addr.get(LE))
+    }
+
+    /// The addresses from the start of its code to the end.
+    pub fn code(&self) -> Option<std::ops::Range<u64>> {
+        let parts = self.segments.iter().filter(|it| is_code(it));
+        let end = |it: &ProgramHeader64<LE>| it.p_vaddr.get(LE).saturating_add(it.p_filesz.get(LE));
+        Some(parts.clone().map(|it| it.p_vaddr.get(LE)).min()?..parts.map(end).max()?)
+    }
+
+    /// What the file has at an address.
+    pub fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        read(self.file, offset_of(&self.segments, address)?)
     }
 
     /// The addresses of a symbol that the file defines.
     pub fn find(&self, name: &str) -> Option<std::ops::Range<u64>> {
+        let tables = self.tables.as_ref()?;
         let word = |offset| read::<object::U32<LE>>(self.file, offset).map(|it| it.get(LE));
         let (hash, count) = (
             elf::gnu_hash(name.as_bytes()),
-            self.header.bucket_count.get(LE),
+            tables.header.bucket_count.get(LE),
         );
-        let buckets = self.hashes + 16 + 8 * u64::from(self.header.bloom_count.get(LE));
+        let buckets = tables.hashes + 16 + 8 * u64::from(tables.header.bloom_count.get(LE));
         let first = word(buckets + 4 * u64::from(hash.checked_rem(count)?))?;
         for index in first..first.saturating_add(MAX_CHAIN) {
-            let link = index.checked_sub(self.header.symbol_base.get(LE))?;
+            let link = index.checked_sub(tables.header.symbol_base.get(LE))?;
             let its_hash = word(buckets + 4 * (u64::from(count) + u64::from(link)))?;
             if its_hash | 1 == hash | 1 {
-                let symbol: Sym64<LE> = read(self.file, self.symbols + 24 * u64::from(index))?;
-                let at = self.strings + u64::from(symbol.st_name.get(LE));
+                let symbol: Sym64<LE> = read(self.file, tables.symbols + 24 * u64::from(index))?;
+                let at = tables.strings + u64::from(symbol.st_name.get(LE));
                 let text = read_all::<u8>(self.file, at, name.len() + 1)?;
                 if text.strip_suffix(&[0]) == Some(name.as_bytes()) {
                     let start = symbol.st_value.get(LE);
@@ -104,8 +161,7 @@ impl<'a> Exports<'a> {
 
     /// The value that the file gives to a variable of 64 bits.
     pub fn constant(&self, name: &str) -> Option<u64> {
-        let offset = offset_of(&self.segments, self.find(name)?.start)?;
-        read::<object::U64<LE>>(self.file, offset).map(|it| it.get(LE))
+        self.bytes(self.find(name)?.start).map(u64::from_le_bytes)
     }
 
     /// Where its parts are loaded.
@@ -122,9 +178,7 @@ impl Segments {
     pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
         let code = self.0.iter().find(|it| {
             let end = it.p_offset.get(LE).saturating_add(it.p_filesz.get(LE));
-            it.p_type.get(LE) == elf::PT_LOAD
-                && it.p_flags.get(LE).contains(elf::PF_X)
-                && offset < end
+            is_code(it) && offset < end
         })?;
         let shift = code.p_vaddr.get(LE).wrapping_sub(code.p_offset.get(LE));
         Some(start.wrapping_sub(offset).wrapping_sub(shift))

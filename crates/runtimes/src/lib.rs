@@ -30,7 +30,12 @@ pub use exports::{Exports, Segments};
 pub use loom::Loom;
 
 /// Every runtime.
-pub const ALL: &[&dyn Runtime] = &[&python::CPython, &hotspot::HotSpot, &v8::V8];
+pub const ALL: &[&dyn Runtime] = &[
+    &python::CPython,
+    &python::LinkedIn,
+    &hotspot::HotSpot,
+    &v8::V8,
+];
 
 /// One implementation of a language.
 pub trait Runtime: Sync {
@@ -129,6 +134,10 @@ pub struct Walked<'a> {
     pub is_whole: bool,
     /// What BPF has read of an interpreter, unless the stack was copied.
     pub notes: Option<Notes<'a>>,
+    /// Whether an address is in generated code, if the process has run any.
+    pub is_generated: Option<&'a dyn Fn(u64) -> bool>,
+    /// Where the process's C library keeps each thread's values, if its file tells.
+    pub specifics: Option<python::Specifics>,
 }
 
 /// The notes of one parcel.

@@ -27,6 +27,8 @@ pub struct Loom {
     pub time: u64,
     /// Whether waits are recorded.
     pub has_waits: bool,
+    /// What its language calls the sample's thread, or nothing.
+    pub thread_name: Vec<u8>,
     threads: Vec<Thread>,
     has_overflowed: bool,
     native: Vec<u64>,
@@ -41,6 +43,7 @@ impl Default for Loom {
             catalog: Catalog::default(),
             time: 0,
             has_waits: false,
+            thread_name: Vec::with_capacity(1024),
             threads: Vec::with_capacity(MAX_ADDRESSES),
             has_overflowed: false,
             native: Vec::with_capacity(MAX_ADDRESSES),
@@ -57,6 +60,7 @@ impl Loom {
         (self.time, self.has_overflowed) = (time, false);
         self.threads.clear();
         self.lacks.clear();
+        self.thread_name.clear();
     }
 
     /// Forgets what was added at this depth and further out, where a walk has started over.

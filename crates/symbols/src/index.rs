@@ -295,9 +295,17 @@ impl<'a> Index<'a> {
     /// What a thread was called at `time`.
     pub fn thread_name(&self, tid: i32, time: i64) -> Option<&'a [u8]> {
         let names = self.thread_names.get(&tid)?;
-        latest(names, time)
-            .or(names.first().map(|first| &first.1))
-            .copied()
+        let at = names.partition_point(|it| it.0 <= time).saturating_sub(1);
+        let name = names.get(at)?.1;
+        // A language may give in full what the kernel has cut short.
+        let completes = |next: &&[u8]| {
+            (name.len() + 1..=next.len()).contains(&(COMM_LEN + 1)) && next.starts_with(name)
+        };
+        names
+            .get(at + 1)
+            .map(|it| it.1)
+            .filter(completes)
+            .or(Some(name))
     }
 
     /// The path of the cgroup that a thread was in at `time`, if the capture says.

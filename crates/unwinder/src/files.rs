@@ -12,6 +12,7 @@ use nix::sys::stat::makedev;
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Channel, Inode, Refusal, Request};
 use unspool_runtimes::Recognised;
+use unspool_runtimes::python::{Specifics, specifics_of};
 use unspool_symtab::{Names, find_embedded, read_from};
 use unspool_sys::vma::embedded_starts;
 use unspool_unwind::Image;
@@ -123,6 +124,8 @@ pub(crate) struct Opened {
     /// `None` if it is corrupt or too large.
     pub image: Option<Image>,
     pub runtime: Option<Recognised>,
+    /// Set if it is a C library.
+    pub specifics: Option<Specifics>,
 }
 
 pub(crate) enum Fetched {
@@ -153,6 +156,7 @@ impl Opened {
         let image = image.map(|image| image.moved_by(base));
 
         let runtime = (base == 0).then(|| Recognised::of(&file)).flatten();
+        let specifics = (base == 0).then(|| specifics_of(&file)).flatten();
         let unchanged = Version::of(&file)?.0 == version;
         Some(Self {
             file,
@@ -161,6 +165,7 @@ impl Opened {
             since,
             changed,
             runtime,
+            specifics,
             image: image.filter(|_| unchanged),
         })
     }

@@ -50,7 +50,11 @@ pub fn python(input: &[u8]) {
         (runtime.start(0, *offset).unwrap(), *address)
     });
     let native = [1, interpreter, 3, interpreter, 5];
+    // Some choices make trampolines of the interpreter's callers.
+    let is_generated = |address| choice & 32 != 0 && address == 3;
     let sample = Walked {
+        is_generated: Some(&is_generated),
+        specifics: None,
         frames: &native,
         stack_pointers: &[0x100, 0x200, 0x300, 0x400, 0x500],
         is_whole: choice & 16 == 0,
@@ -67,9 +71,11 @@ pub fn python(input: &[u8]) {
         if session.weave(&sample, &mut loom).is_ok() {
             break;
         }
-        assert!(asked <= pieces.len(), "it asks without end");
-        let source = matches!(session.errand().unwrap(), Errand::Source(_)).then_some(last);
-        session.learn(source, 1, &mut loom.catalog);
+        assert!(asked <= pieces.len() + 2, "it asks without end");
+        if let Some(errand) = session.errand() {
+            let source = matches!(errand, Errand::Source(_)).then_some(last);
+            session.learn(source, 1, &mut loom.catalog);
+        }
     }
     let mut frames = [&native[..], &vec![0; 2 * pieces.len() + 16]].concat();
     let (count, is_cut) = loom.finish(&mut frames, native.len());

@@ -23,6 +23,8 @@ pub const TASK_SIGNAL_STACK: Field = of_task("sas_ss_sp", FieldKind::U64);
 pub const TASK_SIGNAL_STACK_SIZE: Field = of_task("sas_ss_size", FieldKind::U64);
 /// The word that the kernel clears at a thread's exit. glibc keeps it at the top of the stack.
 pub const TASK_EXIT_WORD: Field = of_task("clear_child_tid", FieldKind::Pointer);
+/// The head of its robust mutexes, which glibc keeps in its record of the thread.
+pub const TASK_ROBUST_LIST: Field = of_task("robust_list", FieldKind::Pointer);
 pub const TASK_THREAD_POINTER: Field = match IS_ARM {
     true => of_task("thread.uw.tp_value", FieldKind::U64),
     false => of_task("thread.fsbase", FieldKind::U64),

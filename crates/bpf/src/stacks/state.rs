@@ -43,7 +43,7 @@ variables! { Block::between(0, (RECORD - HEADER) as i16);
     pub OF_SWITCH{4},
     pub OF_THINNING{8},
     pub OF_WAITS{6},
-    pub OF_PYTHON{16},
+    pub OF_PYTHON{23},
     pub OF_SCAN{7},
 }
 

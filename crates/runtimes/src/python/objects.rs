@@ -16,6 +16,12 @@ pub fn word(bytes: &[u8], index: usize) -> Option<u64> {
 
 /// The text of a `str`, or as much of it as was copied.
 pub fn text(object: &[u8], layout: &Layout) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    add_text(object, layout, &mut text).map(|()| text)
+}
+
+/// As [`text`], at the end of a buffer.
+pub fn add_text(object: &[u8], layout: &Layout, text: &mut Vec<u8>) -> Option<()> {
     let (length, state) = (word(object, 2)?, word(object, 4)?);
     let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 1 << 5 != 0, state & 1 << 6 != 0);
     (is_compact && matches!(width, 1 | 2 | 4)).then_some(())?;
@@ -25,7 +31,6 @@ pub fn text(object: &[u8], layout: &Layout) -> Option<Vec<u8>> {
         layout.compact
     };
     let units = object.get(header as usize..)?.chunks_exact(width as usize);
-    let mut text = Vec::new();
     for unit in units.take(length as usize) {
         match unit
             .iter()
@@ -39,7 +44,7 @@ pub fn text(object: &[u8], layout: &Layout) -> Option<Vec<u8>> {
             }
         }
     }
-    Some(text)
+    Some(())
 }
 
 /// The lines by the offset in bytes of their instructions. What was not copied has none.

@@ -68,8 +68,29 @@ fn definition(statement: &[u8]) -> Option<(&[u8], bool)> {
     ))
 }
 
+/// The text in UTF-8, if its first two lines say that it is in Latin-1.
+fn from_latin_1(source: &[u8]) -> Option<Vec<u8>> {
+    let names_it = |line: &[u8]| {
+        let line = String::from_utf8_lossy(line)
+            .to_lowercase()
+            .replace(['-', '_'], "");
+        let (_, rest) = line.split_once('#')?.1.split_once("coding")?;
+        let mut words = rest.split([':', '=', ' ', '\t', '\r']);
+        let name = words.find(|it| !it.is_empty())?;
+        matches!(name, "latin1" | "iso88591" | "iso885915" | "cp1252").then_some(())
+    };
+    source
+        .split(|&byte| byte == b'\n')
+        .take(2)
+        .find_map(names_it)?;
+    Some(String::from_iter(source.iter().map(|&byte| char::from(byte))).into())
+}
+
 impl Scopes {
     pub fn parse(source: &[u8]) -> Self {
+        let decoded = from_latin_1(source);
+        let source = decoded.as_deref().unwrap_or(source);
+        let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
         let (mut scopes, mut open) = (Vec::<Scope>::new(), Vec::<(usize, usize)>::new());
         let (mut lexer, mut decorated) = (Lexer::default(), None);
         for (number, line) in (1..).zip(source.split(|&byte| byte == b'\n')) {
@@ -115,16 +136,19 @@ impl Scopes {
                 scope.header_line < line && line <= scope.last_line
             }),
             _ => {
+                // Python normalises a name outside ASCII, so the source may spell it otherwise.
+                let is_it = |it: &[u8]| it == name || !it.is_ascii();
                 Some(&self.0[latest])
-                    .filter(|it| it.first_line == line && it.name == name)?
+                    .filter(|it| it.first_line == line && is_it(&it.name))?
                     .outer
             }
         };
-        Some(outward(outer).fold(name.to_vec(), |inner, at| {
+        let qualified = outward(outer).fold(name.to_vec(), |inner, at| {
             let scope = &self.0[at];
             let link: &[u8] = if scope.is_class { b"." } else { b".<locals>." };
             [&scope.name[..], link, &inner].concat()
-        }))
+        });
+        str::from_utf8(&qualified).is_ok().then_some(qualified)
     }
 }
 
@@ -169,6 +193,28 @@ def free(): pass
                 qualified.map(Vec::from),
                 "{name}"
             );
+        }
+    }
+
+    #[test]
+    fn a_source_may_have_a_mark_another_encoding_or_another_spelling() {
+        let latin = b"class Gr\xf6\xdfe: # -*- coding: Latin-1 -*-\n def f(): 1";
+        for (source, name, qualified) in [
+            (
+                "\u{feff}class 類:\n def f(): 1".as_bytes(),
+                "f",
+                Some("類.f"),
+            ),
+            (latin, "f", Some("Größe.f")),
+            (b"class \x97\xde: # coding: sjis\n def f(): 1", "f", None),
+            (
+                "class A:\n def \u{b5}s(): 1".as_bytes(),
+                "\u{3bc}s",
+                Some("A.\u{3bc}s"),
+            ),
+        ] {
+            let found = Scopes::parse(source).qualify(name.as_bytes(), 2);
+            assert_eq!(found, qualified.map(Vec::from));
         }
     }
 

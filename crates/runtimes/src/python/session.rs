@@ -1,7 +1,4 @@
-//! From BPF's notes to Python frames in their places.
-//!
-//! Each call of the interpreter from native code runs one group of Python frames, and has a record
-//! on the native stack: its anchor. A group goes inside the native frame that holds its anchor.
+//! One process's CPython: from BPF's notes to its functions, its frames and its threads' names.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -9,135 +6,73 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use unspool_bpf::stacks::python::tag;
 use unspool_capture::{Function, Lack, Role};
+use unspool_unwind::{Departure, Generated};
 
 use super::Version;
+use super::frames::{Frame, frames, tagged};
+use super::interpreter::Interpreter;
 use super::objects::{self, word};
+use super::placing::Cursor;
 use super::scopes::Scopes;
+use super::trampolines::Trampolines;
 use crate::catalog::Body;
 use crate::{Catalog, Errand, Loom, Notes, Pending, Session, Walked};
 
 /// The most source files whose scopes are kept.
 const MAX_SOURCES: usize = 4096;
-/// From 3.12 on, the owners of a frame from this one up are no functions.
-const OWNED_BY_INTERPRETER: u8 = 3;
 
 pub struct Python {
     name: Rc<str>,
     version: Option<Version>,
-    /// The addresses of the function that runs bytecode.
-    interpreter: Range<u64>,
+    /// Whether its file does not tell the version, so that the layout of a thread's state must.
+    is_unstated: bool,
+    interpreter: Interpreter,
+    trampolines: Trampolines,
     sources: FxHashMap<Vec<u8>, Scopes>,
     wanted_source: Option<Vec<u8>>,
-    /// The functions that stand for frames of Python, and for native ones, that are not known.
-    gaps: Option<[u32; 2]>,
-}
-
-struct Frame {
-    key: u64,
-    address: u64,
-    /// Of its instruction, in bytes. A frame that has yet to start has none.
-    offset: Option<u32>,
-    first_line: u32,
-    ends_group: bool,
-    /// Whether it only marks a call from native code, and is that call's anchor.
-    is_anchor: bool,
-}
-
-impl Frame {
-    fn decode(bytes: &[u8], version: &Version) -> Option<Self> {
-        let (since, instruction) = (version.layout.since, word(bytes, 2)?);
-        let mark = *bytes.get(32 + version.entry_mark - 64)?;
-        let is_anchor = since >= 12 && mark >= OWNED_BY_INTERPRETER;
-        Some(Self {
-            key: word(bytes, 0)?,
-            address: word(bytes, 1)?,
-            offset: match since {
-                10 => (instruction as u32).checked_mul(2),
-                _ => instruction
-                    .wrapping_sub(version.instructions)
-                    .try_into()
-                    .ok(),
-            },
-            first_line: word(bytes, 3)? as u32,
-            ends_group: is_anchor || since == 10 || (since == 11 && mark != 0),
-            is_anchor,
-        })
-    }
-}
-
-fn tagged<'a>(notes: &Notes<'a>, wanted: u64) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
-    notes.iter().filter(move |it| it.0 == wanted).map(|it| it.1)
-}
-
-/// Goes outward through a native stack, and marks where Python frames are missing.
-struct Cursor<'a> {
-    sample: &'a Walked<'a>,
-    session: &'a Python,
-    gaps: [u32; 2],
-    /// The first native frame that has not been dealt with.
-    next: usize,
-    is_after_gap: bool,
-    is_past_end: bool,
-}
-
-impl Cursor<'_> {
-    fn mark(&mut self, depth: usize, loom: &mut Loom) {
-        if !std::mem::replace(&mut self.is_after_gap, true) {
-            let address = loom.catalog.address(self.gaps[0], 0);
-            loom.insert(depth, address);
-            loom.lacks(Lack::Inconsistent, &self.session.name);
-        }
-    }
-
-    /// Passes native frames that run no known group.
-    fn pass(&mut self, until: usize, loom: &mut Loom) {
-        // At its very start and end, a call of the interpreter has no frame yet, or none left.
-        for depth in self.next.max(1)..until {
-            if self.session.runs_bytecode(self.sample, depth) {
-                self.mark(depth, loom);
-            }
-        }
-        self.next = self.next.max(until);
-    }
-
-    /// The depth for a group, unless its anchor is nowhere in a whole stack.
-    fn seek(&mut self, anchor: u64, loom: &mut Loom) -> Option<usize> {
-        let (count, pointers) = (self.sample.frames.len(), self.sample.stack_pointers);
-        let holds = |&depth: &usize| {
-            pointers[depth] != 0 && (pointers[depth]..pointers[depth + 1]).contains(&anchor)
-        };
-        if let Some(depth) = (self.next..count.saturating_sub(1)).find(holds) {
-            self.pass(depth, loom);
-            self.next = depth + 1;
-            return Some(depth);
-        }
-        if self.sample.is_whole {
-            return None;
-        }
-        self.pass(count, loom);
-        if !std::mem::replace(&mut self.is_past_end, true) {
-            let address = loom.catalog.address(self.gaps[1], 0);
-            loom.insert(count, address);
-        }
-        Some(count)
-    }
+    /// The functions that stand for unknown frames of Python, unknown native ones, and trampolines.
+    marks: Option<[u32; 3]>,
 }
 
 impl Python {
+    /// `interpreter` has the addresses of the function that runs bytecode, or is empty.
     pub fn new(name: &str, version: Option<Version>, interpreter: Range<u64>) -> Self {
         Self {
             name: name.into(),
             version,
-            interpreter,
+            is_unstated: false,
+            interpreter: Interpreter::at(interpreter),
+            trampolines: Trampolines::default(),
             sources: FxHashMap::default(),
             wanted_source: None,
-            gaps: None,
+            marks: None,
         }
     }
 
-    fn runs_bytecode(&self, sample: &Walked<'_>, depth: usize) -> bool {
-        self.interpreter
-            .contains(&sample.frames[depth].wrapping_sub((depth > 0).into()))
+    /// One of 3.10, 3.11 and 3.12, each of which has a layout of its own.
+    pub fn before_3_13(interpreter: Range<u64>) -> Self {
+        Self {
+            is_unstated: true,
+            ..Self::new("CPython", None, interpreter)
+        }
+    }
+
+    /// Gives the addresses of all code of its file.
+    pub fn in_code(mut self, code: Range<u64>) -> Self {
+        self.trampolines.callers = code;
+        self
+    }
+
+    /// Notes that a sample has run Python code for which it has no name.
+    fn admit(&self, lack: Lack, sample: &Walked<'_>, loom: &mut Loom) {
+        let is_named = |depth: usize| {
+            let caller = sample.frames.get(depth + 1);
+            caller.is_some_and(|&it| self.trampolines.has(it))
+        };
+        let is_unnamed = |depth| self.interpreter.is_at(sample, depth) && !is_named(depth);
+        if !self.interpreter.has_symbol() || (0..sample.frames.len()).any(is_unnamed) {
+            loom.lacks(lack, &self.name);
+        }
     }
 
     fn describe(
@@ -203,102 +138,62 @@ impl Python {
     }
 }
 
-fn add_frame(
-    frame: &Frame,
-    depth: usize,
-    notes: &Notes<'_>,
-    cursor: &mut Cursor<'_>,
-    loom: &mut Loom,
-) {
-    let Some(body) = loom.catalog.body(notes.program ^ frame.key) else {
-        notes
-            .hints
-            .inspect(|it| it.acknowledge(notes.program, frame.key, false));
-        return cursor.mark(depth, loom);
-    };
-    if let Some(function) = body.function {
-        let line = frame
-            .offset
-            .map_or(frame.first_line, |it| body.lines.at(it));
-        let address = loom.catalog.address(function, line);
-        loom.insert(depth, address);
-        cursor.is_after_gap = false;
-    }
-}
-
-fn add_groups(notes: &Notes<'_>, version: &Version, cursor: &mut Cursor<'_>, loom: &mut Loom) {
-    let mut frames = tagged(notes, tag::FRAME).filter_map(|it| Frame::decode(it, version));
-    let mut anchors = tagged(notes, tag::ANCHOR).filter_map(|it| word(it, 0));
-    let is_complete = tagged(notes, tag::END).next().is_some();
-    if version.layout.since < 12 && is_complete {
-        // A frame and its anchor are not added or removed in one step.
-        let groups = frames.clone().filter(|it| it.ends_group).count();
-        match anchors.clone().count() as isize - groups as isize {
-            0 => {}
-            1 => drop(anchors.next()),
-            -1 => drop(frames.find(|it| it.ends_group)),
-            _ => return cursor.mark(0, loom),
-        }
-    }
-    while let Some(last) = frames.clone().find(|it| it.ends_group) {
-        let anchor = if last.is_anchor {
-            Some(last.address)
-        } else {
-            anchors.next()
-        };
-        let Some(depth) = anchor.and_then(|it| cursor.seek(it, loom)) else {
-            return cursor.mark(cursor.next, loom);
-        };
-        for frame in frames.by_ref() {
-            if !frame.is_anchor {
-                add_frame(&frame, depth, notes, cursor, loom);
-            }
-            if frame.ends_group {
-                break;
-            }
-        }
-    }
-    if !is_complete || frames.next().is_some() {
-        let count = cursor.sample.frames.len();
-        let depth =
-            (cursor.next..count).find(|&it| cursor.session.runs_bytecode(cursor.sample, it));
-        cursor.mark(depth.unwrap_or(cursor.next), loom);
-    }
-}
-
 impl Session for Python {
+    fn leave(&mut self, frame: &dyn Generated, _loom: &mut Loom) -> Result<Departure, Pending> {
+        Ok(self.trampolines.leave(frame))
+    }
+
     fn weave(&mut self, sample: &Walked<'_>, loom: &mut Loom) -> Result<(), Pending> {
-        let (Some(version), Some(notes)) = (self.version, sample.notes) else {
-            if (0..sample.frames.len()).any(|depth| self.runs_bytecode(sample, depth)) {
-                loom.lacks(
-                    self.version
-                        .map_or(Lack::UnknownVersion, |_| Lack::NeedsBpf),
-                    &self.name,
-                );
-            }
+        let layout = (sample.notes).and_then(|it| word(tagged(&it, tag::BEGIN).next()?, 0));
+        if let Some((notes, specifics)) = sample.notes.zip(sample.specifics) {
+            notes
+                .hints
+                .inspect(|it| it.locate(notes.program, specifics));
+        }
+        if self.is_unstated && layout.is_some() {
+            self.version = layout.filter(|&it| it < 13).and_then(Version::of);
+        }
+        let ours = (self.version.zip(sample.notes)).filter(|it| layout == Some(it.0.layout.since));
+        let all = ours
+            .iter()
+            .flat_map(|(version, notes)| frames(notes, *version));
+        let anchors = all.filter(|it| it.is_anchor).map(|it| it.address);
+        if self.trampolines.learn(sample, &self.interpreter, anchors) {
+            // There is no errand, but the next walk gets further.
+            return Err(Pending);
+        }
+        let is_readable = self.version.is_some() || self.is_unstated;
+        if !is_readable || sample.notes.is_none() {
+            let lack = if is_readable {
+                Lack::NeedsBpf
+            } else {
+                Lack::UnknownVersion
+            };
+            self.admit(lack, sample, loom);
             return Ok(());
-        };
-        let layout = tagged(&notes, tag::BEGIN).next().and_then(|it| word(it, 0));
-        let is_ours = layout == Some(version.layout.since);
-        if is_ours {
-            self.learn_functions(&notes, &version, &mut loom.catalog)?;
         }
-        let gaps = *self.gaps.get_or_insert_with(|| {
-            let names: [&[u8]; 2] = [b"[unknown Python frames]", b"[unknown native frames]"];
-            names.map(|name| loom.catalog.function(Function::new(Role::Gap, name)))
+        if let Some((version, notes)) = &ours {
+            self.learn_functions(notes, version, &mut loom.catalog)?;
+            if let Some(name) = tagged(notes, tag::THREAD_NAME).next() {
+                objects::add_text(name, &version.layout, &mut loom.thread_name);
+            }
+        }
+        let [python, native, trampoline] = *self.marks.get_or_insert_with(|| {
+            [
+                Function::new(Role::Gap, b"[unknown Python frames]"),
+                Function::new(Role::Gap, b"[unknown native frames]"),
+                Function::new(Role::Stub, b"[perf trampoline]"),
+            ]
+            .map(|it| loom.catalog.function(it))
         });
-        let mut cursor = Cursor {
-            sample,
-            session: self,
-            gaps,
-            next: 0,
-            is_after_gap: false,
-            is_past_end: false,
-        };
-        if is_ours {
-            add_groups(&notes, &version, &mut cursor, loom);
+        Cursor::new(sample, &self.name, &mut self.interpreter, [python, native]).place(ours, loom);
+        // Their own names would show each function a second time.
+        for (depth, &address) in sample.frames.iter().enumerate() {
+            if self.trampolines.has(address) {
+                let stub = loom.catalog.address(trampoline, 0);
+                loom.replace(depth, stub);
+            }
         }
-        cursor.pass(sample.frames.len(), loom);
         Ok(())
     }
 

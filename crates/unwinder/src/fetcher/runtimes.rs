@@ -19,7 +19,7 @@ use crate::files::FileId;
 use crate::flow::Flow;
 use crate::track::Need;
 use crate::track::guests::{Guest, Jit, MAX_GUESTS, OpenDump};
-use crate::track::mappings::Mapping;
+use crate::track::mappings::{Mapping, Origin};
 use crate::workers::Subject;
 
 const MAX_SOURCE: u64 = 8 << 20;
@@ -74,15 +74,14 @@ impl Fetcher {
         file: FileId,
         mapping: &Mapping,
     ) -> Option<()> {
-        let runtime = flow
-            .tracker
-            .files
-            .loaded
-            .get(&file)?
-            .opened
-            .runtime
-            .as_ref()?;
-        let guests = &mut flow.tracker.processes.get_mut(&pid)?.guests;
+        let opened = &flow.tracker.files.loaded.get(&file)?.opened;
+        let process = flow.tracker.processes.get_mut(&pid)?;
+        // A program's own functions come before those of its libraries.
+        process.specifics = match mapping.origin {
+            Origin::Program => opened.specifics.or(process.specifics),
+            _ => process.specifics.or(opened.specifics),
+        };
+        let (runtime, guests) = (opened.runtime.as_ref()?, &mut process.guests);
         (guests.len() < MAX_GUESTS && guests.iter().all(|it| it.file != file)).then_some(())?;
         guests.push(Guest {
             session: runtime.start(mapping.start, mapping.offset)?,

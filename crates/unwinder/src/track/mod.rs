@@ -13,6 +13,7 @@ pub(crate) mod snapshot;
 mod space;
 pub(crate) mod spans;
 mod stack;
+mod thread_names;
 pub(crate) mod watch;
 
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use rustc_hash::FxHashMap;
 use unspool_bpf::hints::Hints;
 use unspool_bpf::parcel::MAX_PIECES;
 use unspool_broker::protocol::Inode;
-use unspool_capture::{MAX_ADDRESSES, Stamp, metadata_id};
+use unspool_capture::{MAX_ADDRESSES, Stamp};
 use unspool_perf::Entry;
 use unspool_perf::record::{Identity, Map, Record, Sample, Task};
 use unspool_runtimes::Loom;
@@ -376,22 +377,6 @@ impl Tracker {
         match &mut self.interval {
             Some(interval) => interval.forget(task.pid),
             None => self.output.write(|writer| writer.process(stamp, name)),
-        }
-    }
-
-    pub fn name_thread(&mut self, task: Task, name: &[u8], stamp: Stamp) {
-        if let Some(interval) = &mut self.interval {
-            interval.forget(task.tid);
-            self.process(task.pid)
-                .thread_names
-                .insert(task.tid, name.into());
-        } else {
-            let stamp = Stamp {
-                pid: task.tid,
-                ..stamp
-            };
-            self.output
-                .write(|writer| writer.metadata(stamp, metadata_id::THREAD, name));
         }
     }
 

@@ -9,6 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use unspool_broker::protocol::{self, MAX_ANCESTORS};
 use unspool_perf::record::Task;
 use unspool_runtimes::jit::is_dump_path;
+use unspool_runtimes::python::Specifics;
 use unspool_unwind::SpaceKey;
 
 use super::guests::{Guest, SharedJit};
@@ -114,11 +115,12 @@ pub(crate) struct Process {
     pub last_exit: Option<u64>,
     /// When it was forked, unless it has executed a program since.
     pub forked_at: Option<u64>,
-    /// In a recording in intervals: its threads' names, and the time and the parent of a fork that no
-    /// interval has yet.
     pub thread_names: FxHashMap<i32, Rc<[u8]>>,
+    /// In a recording in intervals: the time and the parent of a fork that no interval has yet.
     pub untold_fork: Option<(u64, i32)>,
     pub guests: Vec<Guest>,
+    /// Where its C library has said that they are.
+    pub specifics: Option<Specifics>,
     /// Set once a stack has gone through generated code.
     pub jit: Option<SharedJit>,
 }
@@ -153,6 +155,7 @@ impl Process {
             thread_names: FxHashMap::default(),
             untold_fork: None,
             guests: Vec::new(),
+            specifics: None,
             jit: None,
         }
     }

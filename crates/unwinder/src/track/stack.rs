@@ -126,7 +126,14 @@ impl Tracker {
             .ok_or(Want::Process)?;
         let (mut count, mut is_cut) = (native.len(), false);
         if !process.guests.is_empty() && count > 0 {
+            let mut guests = std::mem::take(&mut process.guests);
+            let is_generated = |address| {
+                let placement = process.placement_at(address);
+                placement.is_some_and(|it| it.content == Content::Generated)
+            };
             let walked = Walked {
+                is_generated: process.jit.as_ref().map(|_| &is_generated as _),
+                specifics: process.specifics,
                 frames: &self.frames[native.clone()],
                 stack_pointers: self.walker.stack_pointers(),
                 is_whole: end == StackEnd::Whole,
@@ -137,12 +144,10 @@ impl Tracker {
                     hints: self.hints.as_deref(),
                 }),
             };
-            for (index, guest) in process.guests.iter_mut().enumerate() {
-                guest
-                    .session
-                    .weave(&walked, &mut self.loom)
-                    .map_err(|_| Want::Errand(index))?;
-            }
+            let pending = (guests.iter_mut())
+                .position(|guest| guest.session.weave(&walked, &mut self.loom).is_err());
+            process.guests = guests;
+            pending.map_or(Ok(()), |index| Err(Want::Errand(index)))?;
             (count, is_cut) = self.loom.finish(&mut self.frames[native.start..], count);
             if self.loom.catalog.has_news() {
                 let stamp = crate::clock::stamp(time, sample.task.pid);
@@ -168,6 +173,7 @@ impl Tracker {
                 }
             }
         }
+        self.adopt_thread_name(sample.task, time);
         Ok((count, if is_cut { StackEnd::TooDeep } else { end }))
     }
 }

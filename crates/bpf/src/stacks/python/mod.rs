@@ -1,14 +1,21 @@
 //! Reading CPython's frames at the moment of a sample.
 //!
 //! The way there starts at the thread's own pointer, and each step is checked. So the unwinder
-//! chooses no address: it can only say that it knows a function already.
+//! chooses no address: it can only say where near that pointer the C library has its [`Specifics`],
+//! and that it knows a function already.
 
-use super::bounds::of_task;
-use super::kernel::{IS_ARM, TASK_EXIT_WORD, TASK_THREAD_POINTER};
+mod layout;
+mod thread;
+mod thread_name;
+
+pub use layout::{LAYOUTS, Layout};
+use layout::{V3_10, V3_11, V3_12};
+pub use thread::Specifics;
+
 use super::record::{is_pointer, keep_piece, lacks_room, make_room, peek, read_user};
 use super::state::{OF_PYTHON, OFFSET_MASK, peeked, record_end, window};
 use super::walk::{HOP, look_up};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, RESULT, Size, Value, Var, variables};
+use crate::asm::{BREAK, Code, Compare, RESULT, Size, Value, Var, variables};
 use crate::hints::HASH;
 
 /// The tags of the notes, in the order in which they come.
@@ -22,90 +29,17 @@ pub mod tag {
     /// Likewise with its table of lines.
     pub const LINES: u64 = 32;
     /// A frame, innermost first: its function's key or 0, its address, its instruction from the
-    /// start of the code object, its function's first line, and its own bytes 64 to 80.
+    /// start of the code object, its function's first line, and its own bytes 64 to 80. In 3.10
+    /// those are the words with `f_stackdepth` and `f_state`.
     pub const FRAME: u64 = 40;
     /// One word. The last frame has no caller.
     pub const END: u64 = 48;
-    /// Up to 3.11: the address of a record that a call of the interpreter has on the native stack.
+    /// Up to 3.11: the address of a record that a call of the interpreter has on the native stack,
+    /// and that record's second word, which in 3.11 is the call's innermost frame.
     pub const ANCHOR: u64 = 56;
+    /// The start of the string that the module `threading` has for the thread's name.
+    pub const THREAD_NAME: u64 = 64;
 }
-
-/// Where a version of CPython keeps things, in bytes from the start of their structures.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "each is named after CPython's member")]
-pub struct Layout {
-    /// The first minor version that has it.
-    pub since: u64,
-    pub thread_id: u64,
-    /// Of the thread, or 0 if there are none.
-    pub cframe: u64,
-    /// 0 if the frames themselves lie on the native stack.
-    pub cframe_previous: u64,
-    /// Of the thread, or of its `cframe` if it is below 16.
-    pub current_frame: u64,
-    pub previous: u64,
-    pub code: u64,
-    pub instruction: u64,
-    pub first_line: u64,
-    pub filename: u64,
-    pub name: u64,
-    pub line_table: u64,
-    /// The sizes of the headers of the two kinds of string.
-    pub ascii: u64,
-    pub compact: u64,
-}
-
-const V3_10: Layout = Layout {
-    since: 10,
-    thread_id: 176,
-    cframe: 48,
-    cframe_previous: 8,
-    current_frame: 24,
-    previous: 24,
-    code: 32,
-    instruction: 96,
-    first_line: 40,
-    filename: 104,
-    name: 112,
-    line_table: 120,
-    ascii: 48,
-    compact: 72,
-};
-const V3_11: Layout = Layout {
-    since: 11,
-    thread_id: 152,
-    cframe: 56,
-    cframe_previous: 16,
-    current_frame: 8,
-    previous: 48,
-    instruction: 56,
-    first_line: 72,
-    filename: 112,
-    name: 128,
-    line_table: 136,
-    ..V3_10
-};
-const V3_12: Layout = Layout {
-    since: 12,
-    thread_id: 136,
-    cframe_previous: 0,
-    current_frame: 0,
-    previous: 8,
-    code: 0,
-    first_line: 68,
-    ascii: 40,
-    compact: 56,
-    ..V3_11
-};
-const V3_13: Layout = Layout {
-    since: 13,
-    thread_id: 152,
-    cframe: 0,
-    current_frame: 72,
-    ..V3_12
-};
-/// All of them, oldest first.
-pub const LAYOUTS: [Layout; 4] = [V3_10, V3_11, V3_12, V3_13];
 
 const MAX_FRAMES: u64 = super::MAX_FRAMES;
 const MAX_NAME: u64 = 4 << 10;
@@ -113,8 +47,6 @@ const MAX_NAME: u64 = 4 << 10;
 const MAX_LINE_TABLE: u64 = 24 << 10;
 const MAX_THREAD_STATE: u64 = 512;
 const FRAME_WORDS: u64 = 6;
-/// The keys of `pthread_setspecific` that are searched. CPython makes its own as it starts.
-const KEYS: u64 = 32;
 
 /// Where in the window each structure is read to.
 const SPECIFICS: u64 = 0;
@@ -123,17 +55,19 @@ const FRAME: u64 = 768;
 const CODE: u64 = 1024;
 
 variables! { OF_PYTHON;
-    /// `pthread_self`.
-    SELF,
+    OF_THREAD{3},
+    OF_THREAD_NAME{5},
+    /// The thread's state.
     THREAD,
-    SLOT,
-    STRIDE,
     VERSION,
     /// The thread's layout, a byte for each member that a frame needs.
     MEMBERS,
     HEADERS,
     CFRAME,
     AT_FRAME,
+    /// The frame that was passed last, and the one before it.
+    LAST_FRAME,
+    LAST_BUT_ONE,
     AT_CODE,
     CODE_TYPE,
     KEY,
@@ -196,39 +130,11 @@ fn note(code: &mut Code, tag: u64, words: &[Value]) {
 
 /// Adds the notes, if the thread has a Python state.
 pub(super) fn add(code: &mut Code) {
-    // glibc's record of a thread has its first keys just after its id.
-    let (own, specifics) = match IS_ARM {
-        true => (of_task(TASK_EXIT_WORD) - 0xd0, 0x110),
-        false => (of_task(TASK_THREAD_POINTER), 0x310),
-    };
-    code.set(SELF, own);
-    code.finish_if(!is_pointer(SELF), 0);
-    code.set(VERSION, 0);
-    code.set(STRIDE, 16);
-    code.set(OBJECT, SELF + specifics + 8);
-    if !IS_ARM {
-        // Where glibc has padding, musl points at an array of them.
-        peek(code, SELF + 0x80, 1);
-        code.when(is_pointer(peeked(0)), |code| {
-            code.set(STRIDE, 8);
-            code.set(OBJECT, peeked(0));
-        });
-    }
-    read_user(
-        code,
-        window() + SPECIFICS,
-        (16 * KEYS).into(),
-        OBJECT.into(),
-    );
-    let slots = (0..KEYS).map(|key| word_at(SPECIFICS + 16 * key));
-    code.set(SLOT, slots.fold(STRIDE & 8, |any, slot| any | slot));
-    code.finish_if(SLOT.equals(0), 0);
-    code.set(SLOT, 0);
-    code.repeat(KEYS, ("python_thread", &try_key));
+    thread::find(code);
     code.finish_if(VERSION.equals(0), 0);
 
     note(code, tag::BEGIN, &[VERSION.into()]);
-    for var in [AT_CODE, CODE_TYPE, STRANGERS] {
+    for var in [AT_CODE, CODE_TYPE, STRANGERS, LAST_FRAME] {
         code.set(var, 0);
     }
     code.repeat(MAX_FRAMES, ("python_frame", &add_frame));
@@ -236,35 +142,9 @@ pub(super) fn add(code: &mut Code) {
     code.when(offset(Member::CframePrevious, 8).differs(0), |code| {
         code.repeat(MAX_FRAMES, ("python_anchor", &add_anchor));
     });
-}
-
-fn try_key(code: &mut Code) {
-    code.set(OBJECT, (window() + (SLOT & (16 * KEYS - 8))).word(0));
-    code.set(SLOT, SLOT + STRIDE);
-    code.finish_if(!is_pointer(OBJECT), CONTINUE);
-    let size = V3_10.thread_id + 8;
-    read_user(code, window() + THREAD_STATE, size.into(), OBJECT.into());
-    for layout in LAYOUTS {
-        let of_thread = |offset| word_at(THREAD_STATE + offset);
-        let mut fits = of_thread(layout.thread_id).equals(SELF);
-        if layout.cframe != 0 {
-            code.set(CFRAME, of_thread(layout.cframe));
-            fits = fits & is_pointer(CFRAME);
-        }
-        code.when(fits, |code| {
-            code.set(THREAD, OBJECT);
-            code.set(VERSION, layout.since);
-            code.set(MEMBERS, layout.members());
-            code.set(HEADERS, layout.compact << 8 | layout.ascii);
-            if layout.current_frame < 16 {
-                peek(code, CFRAME + layout.current_frame, 1);
-                code.set(AT_FRAME, peeked(0));
-            } else {
-                code.set(AT_FRAME, of_thread(layout.current_frame));
-            }
-            code.finish(BREAK);
-        });
-    }
+    code.when(AT_FRAME.equals(0), |code| {
+        code.call(("python_thread_name", &thread_name::add));
+    });
 }
 
 fn add_frame(code: &mut Code) {
@@ -289,9 +169,21 @@ fn add_frame(code: &mut Code) {
     });
     let first_line = (window() + offset(Member::FirstLine, 4)).load(Size::U32, CODE as i16);
     code.set(LENGTH, first_line);
+    code.when(VERSION.equals(V3_10.since), |code| {
+        for (to, from) in [(64, 80), (72, 104)] {
+            code.store(
+                Size::U64,
+                window(),
+                (FRAME + to) as i16,
+                word_at(FRAME + from),
+            );
+        }
+    });
     let state = [word_at(FRAME + 64), word_at(FRAME + 72)];
     let words = [KEY, AT_FRAME, OBJECT, LENGTH].map(Value::from);
     note(code, tag::FRAME, &[&words[..], &state].concat());
+    code.set(LAST_BUT_ONE, LAST_FRAME);
+    code.set(LAST_FRAME, AT_FRAME);
     code.set(AT_FRAME, member(FRAME, Member::Previous));
 }
 
@@ -346,9 +238,27 @@ fn mix_string(code: &mut Code) {
     mix(code, peeked(1));
 }
 
+/// Sets [`LENGTH`] to the size of the string at [`OBJECT`], and peeks at its length.
+fn measure_string(code: &mut Code) {
+    const IS_ASCII: u64 = 1 << 6;
+    peek(code, OBJECT + 16, 3);
+    let (length, state): (Var, Var) = (peeked(0), peeked(2));
+    code.set(LENGTH, length * ((state >> 2) & 7) + (HEADERS >> 8));
+    code.when((state & IS_ASCII).differs(0), |code| {
+        code.set(LENGTH, length + (HEADERS & 0xff));
+    });
+}
+
+/// Sends the first [`LENGTH`] bytes of the object at [`OBJECT`].
+fn send_object(code: &mut Code, tag: Value) {
+    code.set(LENGTH, (LENGTH + 7) & !7);
+    make_room(code, LENGTH + 8);
+    read_user(code, record_end() + 8, LENGTH & OFFSET_MASK, OBJECT.into());
+    keep_piece(code, tag, LENGTH.into());
+}
+
 /// Sends the object that [`TAG`] stands for.
 fn add_text(code: &mut Code) {
-    const IS_ASCII: u64 = 1 << 6;
     const BYTES_HEADER: u64 = 32;
     code.set(OBJECT, member(CODE, Member::Name));
     for (tag, text) in [
@@ -357,32 +267,28 @@ fn add_text(code: &mut Code) {
     ] {
         code.when(TAG.equals(tag), |code| code.set(OBJECT, member(CODE, text)));
     }
-    peek(code, OBJECT + 16, 3);
-    let (length, state): (Var, Var) = (peeked(0), peeked(2));
-    code.set(LENGTH, length * ((state >> 2) & 7) + (HEADERS >> 8));
-    code.when((state & IS_ASCII).differs(0), |code| {
-        code.set(LENGTH, length + (HEADERS & 0xff));
-    });
+    measure_string(code);
     code.lower(LENGTH, MAX_NAME);
     code.when(TAG.equals(tag::LINES), |code| {
-        code.set(LENGTH, length + BYTES_HEADER);
+        code.set(LENGTH, peeked(0) + BYTES_HEADER);
         code.lower(LENGTH, MAX_LINE_TABLE);
     });
-    code.set(LENGTH, (LENGTH + 7) & !7);
     // Half a description would pass for a whole one.
     code.finish_if(TAG.equals(tag::NAME) & lacks_room(LENGTH), BREAK);
-    make_room(code, LENGTH + 8);
-    read_user(code, record_end() + 8, LENGTH & OFFSET_MASK, OBJECT.into());
-    keep_piece(code, TAG.into(), LENGTH.into());
+    send_object(code, TAG.into());
     code.set(TAG, TAG + 8);
 }
 
 fn add_anchor(code: &mut Code) {
     // The outermost is in the thread's state, and in 3.10 its link is not even cleared.
     let is_outermost = (CFRAME - THREAD).below(MAX_THREAD_STATE);
-    code.finish_if(!is_pointer(CFRAME) | is_outermost | lacks_room(16), BREAK);
-    note(code, tag::ANCHOR, &[CFRAME.into()]);
-    code.set(OBJECT, CFRAME + offset(Member::CframePrevious, 8));
-    peek(code, OBJECT, 1);
+    code.finish_if(!is_pointer(CFRAME) | is_outermost | lacks_room(24), BREAK);
+    peek(code, CFRAME + 8, 2);
+    code.set(OBJECT, CFRAME);
+    code.set(LENGTH, peeked(0));
     code.set(CFRAME, peeked(0));
+    code.when(offset(Member::CframePrevious, 8).equals(16), |code| {
+        code.set(CFRAME, peeked(1));
+    });
+    note(code, tag::ANCHOR, &[OBJECT.into(), LENGTH.into()]);
 }

@@ -1,9 +1,47 @@
+mod c_libraries;
+mod linked_in;
+mod names;
+mod threads;
+mod throws;
+mod trampolines;
+
 use unspool_runtimes::python::Version;
 
 use super::*;
 
 const DEBIANS: &str = "/usr/bin/python3";
 const PLAIN: &str = "<module>;plain;Outer.__init__;Outer.größe;Outer.größe.<locals>.inner;spin";
+
+/// conda's Pythons with these minor versions.
+fn condas(minors: std::ops::RangeInclusive<u64>) -> impl Iterator<Item = String> {
+    minors.map(|minor| format!("{CACHE}/python3.{minor}/bin/python"))
+}
+
+fn fixture(name: &str) -> String {
+    let path = repository("tests/fixtures/languages/python").join(name);
+    path.display().to_string()
+}
+
+/// Two tests that call a function with a place and each supported Python.
+macro_rules! on_every_python {
+    ($check:ident: $debians:ident, $condas:ident) => {
+        #[test]
+        #[ignore = "needs root and Python; run tests/run"]
+        fn $debians() {
+            isolated(|| $check(&Place::new(), DEBIANS));
+        }
+
+        #[test]
+        #[ignore = "needs root and micromamba; run tests/run"]
+        fn $condas() {
+            isolated(|| {
+                let place = Place::new();
+                condas(10..=14).for_each(|python| $check(&place, &python));
+            });
+        }
+    };
+}
+use on_every_python;
 
 fn place() -> Place {
     let place = place_with("chain.py");

@@ -1,0 +1,82 @@
+//! The structures of each version.
+
+/// Where a version of CPython keeps things, in bytes from the start of their structures.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "each is named after CPython's member")]
+pub struct Layout {
+    /// The first minor version that has it.
+    pub since: u64,
+    pub thread_id: u64,
+    /// Of the thread, or 0 if there are none.
+    pub cframe: u64,
+    /// 0 if the frames themselves lie on the native stack.
+    pub cframe_previous: u64,
+    /// Of the thread, or of its `cframe` if it is below 16.
+    pub current_frame: u64,
+    pub previous: u64,
+    pub code: u64,
+    pub instruction: u64,
+    pub first_line: u64,
+    pub filename: u64,
+    pub name: u64,
+    pub line_table: u64,
+    /// The sizes of the headers of the two kinds of string.
+    pub ascii: u64,
+    pub compact: u64,
+    /// Of a class: the names of the attributes that its instances share.
+    pub cached_keys: u64,
+}
+
+pub(super) const V3_10: Layout = Layout {
+    since: 10,
+    thread_id: 176,
+    cframe: 48,
+    cframe_previous: 8,
+    current_frame: 24,
+    previous: 24,
+    code: 32,
+    instruction: 96,
+    first_line: 40,
+    filename: 104,
+    name: 112,
+    line_table: 120,
+    ascii: 48,
+    compact: 72,
+    cached_keys: 872,
+};
+pub(super) const V3_11: Layout = Layout {
+    since: 11,
+    thread_id: 152,
+    cframe: 56,
+    cframe_previous: 16,
+    current_frame: 8,
+    previous: 48,
+    instruction: 56,
+    first_line: 72,
+    filename: 112,
+    name: 128,
+    line_table: 136,
+    ..V3_10
+};
+pub(super) const V3_12: Layout = Layout {
+    since: 12,
+    thread_id: 136,
+    cframe_previous: 0,
+    current_frame: 0,
+    previous: 8,
+    code: 0,
+    first_line: 68,
+    ascii: 40,
+    compact: 56,
+    cached_keys: 880,
+    ..V3_11
+};
+pub(super) const V3_13: Layout = Layout {
+    since: 13,
+    thread_id: 152,
+    cframe: 0,
+    current_frame: 72,
+    ..V3_12
+};
+/// All of them, oldest first.
+pub const LAYOUTS: [Layout; 4] = [V3_10, V3_11, V3_12, V3_13];
