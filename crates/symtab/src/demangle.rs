@@ -1,12 +1,9 @@
 use std::borrow::Cow;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
-use cpp_demangle::{DemangleOptions, Symbol};
-
+use crate::bounded::{Bounded, MAX_NAME};
+use crate::itanium::{self, Extent};
 use crate::suffix::{self, Dots};
-
-/// The most bytes of a name that is shown. A short mangled name can expand without bound.
-pub const MAX_NAME: usize = 4096;
 
 /// The name that a programmer would write: Rust's without its hash, C++'s without parameters,
 /// and none with a suffix such as `.constprop.0`. A name over [`MAX_NAME`] ends in `…`.
@@ -22,7 +19,8 @@ pub fn demangle(name: &[u8], dots: Dots) -> Cow<'_, str> {
     }
     // Go's linker marks assembly functions so in `.symtab`, but not in its own table.
     let (name, _) = suffix::split(name.strip_suffix(".abi0").unwrap_or(name), dots);
-    match rust(name).or_else(|| plain_cpp(name)).or_else(|| cpp(name)) {
+    let cpp = suffix::is_cpp(name).then(|| itanium::demangle(name, Extent::Name));
+    match cpp.flatten().or_else(|| rust(name)) {
         Some(demangled) => demangled.into(),
         None if name.len() <= MAX_NAME => name.into(),
         None => Bounded::of(|out| out.write_str(name)).into(),
@@ -31,7 +29,7 @@ pub fn demangle(name: &[u8], dots: Dots) -> Cow<'_, str> {
 
 /// A C++ function's name with its parameters, from a symbol without a suffix.
 pub fn with_parameters(symbol: &str) -> Option<String> {
-    cpp_with(symbol, DemangleOptions::new())
+    itanium::demangle(symbol, Extent::Parameters)
 }
 
 fn rust(name: &str) -> Option<String> {
@@ -42,78 +40,11 @@ fn rust(name: &str) -> Option<String> {
     Some(Bounded::of(|out| write!(out, "{demangled:#}")))
 }
 
-/// Most C++ names are only identifiers, and the demangler would spend its time on their parameters.
-fn plain_cpp(name: &str) -> Option<String> {
-    fn identifier<'a>(rest: &mut &'a str) -> Option<&'a str> {
-        let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-        let (length, after) = rest.split_at(digits);
-        let identifier;
-        (identifier, *rest) = after.split_at_checked(length.parse().ok()?)?;
-        (!length.starts_with('0') && !identifier.starts_with("_GLOBAL_")).then_some(identifier)
-    }
-    let is_simple = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
-    let mut rest = name.strip_prefix("_Z")?;
-    if name.len() > MAX_NAME / 2 || !name.bytes().all(is_simple) {
-        return None;
-    }
-    let Some(nested) = rest.strip_prefix("NK").or_else(|| rest.strip_prefix('N')) else {
-        rest = rest.strip_prefix('L').unwrap_or(rest);
-        let function = identifier(&mut rest)?;
-        // A template's arguments and an ABI tag are part of the name.
-        return (!rest.starts_with(['I', 'B'])).then(|| function.into());
-    };
-    rest = nested;
-    let mut path = String::from(identifier(&mut rest)?);
-    while !rest.starts_with('E') {
-        path.extend(["::", identifier(&mut rest)?]);
-    }
-    Some(path)
-}
-
-fn cpp(name: &str) -> Option<String> {
-    cpp_with(name, DemangleOptions::new().no_params())
-}
-
-fn cpp_with(name: &str, options: DemangleOptions) -> Option<String> {
-    // The demangler also takes a bare type, and would turn a C function `f` into `float`.
-    let symbol = Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
-    let mut out = Bounded::default();
-    let options = options.no_return_type();
-    (symbol.structured_demangle(&mut out, &options).is_ok() || out.is_full).then_some(out.text)
-}
-
-/// Takes text up to [`MAX_NAME`], and then fails so that the demangler stops.
-#[derive(Default)]
-struct Bounded {
-    text: String,
-    is_full: bool,
-}
-
-impl Bounded {
-    fn of(write: impl FnOnce(&mut Self) -> fmt::Result) -> String {
-        let mut out = Self::default();
-        let _ = write(&mut out);
-        out.text
-    }
-}
-
-impl Write for Bounded {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        if !self.is_full {
-            let kept = text.floor_char_boundary(MAX_NAME - self.text.len());
-            self.text.push_str(&text[..kept]);
-            if kept == text.len() {
-                return Ok(());
-            }
-            self.text.push('…');
-            self.is_full = true;
-        }
-        Err(fmt::Error)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
     use super::*;
 
     #[test]
@@ -140,6 +71,13 @@ mod tests {
             ("_ZN3Foo3barIiEEvv", "Foo::bar<int>"),
             ("_ZN3FooC2Ev", "Foo::Foo"),
             ("_Z4nameB5cxx11v", "name[abi:cxx11]"),
+            ("_Z7größev", "größe"),
+            ("_ZN6計算4𝒳Ev", "計算::𝒳"),
+            ("_Z3größev", "_Z3größev"),
+            ("_ZN1AIiJEE1fEv", "A<int>::f"),
+            ("_ZNW3geo5Shape4areaEv", "Shape@geo::area"),
+            ("_Z1fIiTnNSt9enable_ifILb1EiE4typeELi0EEvT_", "f<int, 0>"),
+            ("_Z1fITk5SmalliQ3BigIT_EEvS1_", "f<int>"),
             ("_Z9short", "_Z9short"),
             ("_ZN3Foo", "_ZN3Foo"),
             ("_Z", "_Z"),
@@ -150,19 +88,63 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "needs g++; run tests/run"]
-    fn the_shortcut_agrees_with_the_demangler_on_a_compilers_names() {
-        let script = "nm -D --defined-only --without-symbol-versions -j \
-                      $(gcc -print-prog-name=cc1) $(gcc -print-file-name=libstdc++.so)";
-        let listing = std::process::Command::new("sh")
-            .args(["-c", script])
-            .output();
-        let names = String::from_utf8(listing.unwrap().stdout).unwrap();
-        let compared = names.lines().filter_map(|name| {
-            assert_eq!(plain_cpp(name)?, cpp(name)?, "{name}");
-            Some(())
-        });
-        assert!(compared.count() > 100);
+    fn a_references_parameter_is_that_of_its_own_template() {
+        // `A::A<T>(T&)`, for a lambda in `f<T>(T&&)`.
+        assert_eq!(
+            with_parameters("_ZN1AC1IZ1fIiEvOT_EUlvE_EERS2_").unwrap(),
+            "A::A<f<int>(int&&)::{lambda()#1}>(f<int>(int&&)::{lambda()#1}&)"
+        );
+    }
+
+    #[test]
+    fn no_nesting_overflows_the_stack() {
+        for (start, level) in [
+            ("1fI", "P"),
+            ("1fI", "J"),
+            ("1fI", "1aI"),
+            ("1fI", "Tp"),
+            ("1fI", "F"),
+            ("1fIX", "ng"),
+            ("1fIX", "L_Z1fIX"),
+            ("1fIX", "sr1aIX"),
+            ("", "Z"),
+            ("", "Th_"),
+            ("", "cv"),
+            ("", "Ul"),
+            ("N", "1a"),
+        ] {
+            let symbol = format!("_Z{start}{}Ev", level.repeat(50_000));
+            assert_eq!(with_parameters(&symbol), None, "{level}");
+        }
+        assert_eq!(with_parameters("_Z1fIT_EvT_"), None);
+        assert_eq!(with_parameters("_ZN1AcvT_IS0_EEv"), None);
+    }
+
+    #[test]
+    fn a_name_that_doubles_at_each_step_ends() {
+        let digits = ('0'..='9').chain('A'..='X');
+        let doubled = String::from_iter(digits.map(|it| format!("FvS{it}_S{it}_E")));
+        let name = with_parameters(&format!("_Z1f1a1b{doubled}")).unwrap();
+        assert!(name.ends_with('…') && name.len() <= MAX_NAME + '…'.len_utf8());
+        // Here all of it is searched for a pack before anything is printed.
+        assert_eq!(with_parameters(&format!("_Z1f1a1bDpFv{doubled}E")), None);
+    }
+
+    proptest! {
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            cases: 1000,
+            ..Config::default()
+        })]
+        #[test]
+        fn any_symbol_gives_a_bounded_name(
+            symbol in "_Z(1fI|N1a|Z1fvE)(1a|2é|S_|S0_|T_|Dp|cv|sr|Ul|Li1E|C1|[EEEIJNPRKFXMA_iv]){0,16}",
+        ) {
+            let name = demangle(symbol.as_bytes(), Dots::AreSuffixes);
+            prop_assert!(!name.is_empty() && name.len() <= MAX_NAME + '…'.len_utf8());
+            prop_assert!(with_parameters(&symbol).is_none_or(|_| name != symbol));
+        }
     }
 
     #[test]

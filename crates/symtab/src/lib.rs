@@ -6,6 +6,7 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
+mod bounded;
 mod builder;
 mod cfi;
 mod demangle;
@@ -15,6 +16,7 @@ mod embedded;
 mod focus;
 mod go;
 mod go_lines;
+mod itanium;
 mod names;
 mod origin;
 mod plt;
@@ -25,7 +27,8 @@ mod symbols;
 mod table;
 mod window;
 
-pub use demangle::{MAX_NAME, demangle, with_parameters};
+pub use bounded::MAX_NAME;
+pub use demangle::{demangle, with_parameters};
 pub use embedded::{find_embedded, read_from};
 pub use focus::Focus;
 pub use go_lines::{GoFrame, GoLines};

@@ -9,6 +9,7 @@ mod focus;
 mod identity;
 mod kernel;
 mod lines;
+mod mangled;
 mod page;
 mod plt;
 mod readers;

@@ -1,0 +1,38 @@
+//! C++ names, as the Itanium ABI mangles them, in the words of `c++filt`.
+//!
+//! A symbol is parsed into a [tree](tree::Node), which is then printed. Substitutions share its
+//! branches, so a short symbol can stand for a vast text: both steps have limits.
+
+mod expressions;
+mod names;
+mod operators;
+mod parser;
+mod printer;
+mod tree;
+mod types;
+
+use parser::{Dialect, Parser};
+
+use crate::bounded::Bounded;
+
+/// How deep names, types and expressions may be nested.
+const MAX_DEPTH: usize = 512;
+
+/// How much of a function is wanted. Neither has its return type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Name,
+    Parameters,
+}
+
+pub fn demangle(symbol: &str, extent: Extent) -> Option<String> {
+    let mangled = symbol.strip_prefix("_Z")?;
+    [Dialect::Abi, Dialect::OldGcc]
+        .into_iter()
+        .find_map(|dialect| {
+            let (nodes, root) = Parser::new(mangled, dialect).symbol(extent)?;
+            let mut out = Bounded::default();
+            let is_whole = printer::print(&nodes, root, &mut out).is_some();
+            (is_whole || out.is_full).then_some(out.text)
+        })
+}
