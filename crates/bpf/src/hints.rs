@@ -63,6 +63,11 @@ impl Hop {
     /// How many words above its base the frame's top is.
     pub(crate) const SIZE: Bits = Bits(40, 24);
 
+    /// A hint of another kind, which the program takes for no hop since no frame has its address.
+    pub(crate) fn of_word(word: u64) -> Self {
+        Self(word)
+    }
+
     fn pack(fields: &[(Bits, i64)]) -> Self {
         let place = |&(Bits(shift, width), value): &(Bits, i64)| {
             (0..1 << width)

@@ -39,7 +39,7 @@ pub(crate) mod fact {
 
     pub const SIZE: u64 = (END.0 - WORD.0) as u64;
 
-    variables! { Block::between(1024, i16::MAX);
+    variables! { Block::between(1536, i16::MAX);
         /// The size of a user's word, or 0 for a kernel thread.
         pub WORD,
         pub PROGRAM,

@@ -165,6 +165,9 @@ impl<'a> Notes<'a> {
 
 /// A runtime in one process.
 pub trait Session {
+    /// Starts on a sample, or starts on it again.
+    fn begin(&mut self, _notes: Option<Notes<'_>>, _catalog: &mut Catalog) {}
+
     /// Finds the caller of a frame in generated code, and adds what that frame stands for.
     fn leave(&mut self, _frame: &dyn Generated, _loom: &mut Loom) -> Result<Departure, Pending> {
         Ok(Departure::NotMine)
@@ -177,6 +180,11 @@ pub trait Session {
 
     /// What it needs, after it has said [`Pending`].
     fn errand(&self) -> Option<Errand>;
+
+    /// Whether more errands are likely to follow, for things that may soon be gone.
+    fn is_pressing(&self) -> bool {
+        true
+    }
 
     /// Takes the result of that errand, as of `time`. It asks for the same thing only once.
     fn learn(&mut self, result: Option<&[u8]>, time: u64, catalog: &mut Catalog);

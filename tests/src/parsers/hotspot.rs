@@ -10,9 +10,10 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
+use unspool_bpf::stacks::java::tag;
 use unspool_broker::maps;
-use unspool_runtimes::{Errand, Exports, Loom, MAX_ANSWER, Recognised};
-use unspool_unwind::{Caller, Departure, Generated};
+use unspool_runtimes::{Errand, Exports, Loom, MAX_ANSWER, Notes, Recognised};
+use unspool_unwind::{Caller, Departure, Generated, Piece};
 
 use crate::{Running, repository};
 
@@ -181,6 +182,33 @@ impl Generated for Frame<'_> {
     }
 }
 
+/// Notes of each kind, as BPF might send them for a frame.
+fn notes(jvm: &Jvm, Caller { pc, sp, fp }: Caller) -> (Vec<Piece>, Vec<u8>) {
+    let [method, bytecode] = [24, 64].map(|it| jvm.word(fp.wrapping_sub(it)).unwrap_or(0));
+    let symbol = [u64::from_le_bytes(*b"\0\0\0\0\x02\0\xc3\xb6")];
+    let all: [(u64, &[u64]); 8] = [
+        (tag::CLASS, &symbol),
+        (tag::NAME, &symbol),
+        (tag::FILE, &symbol),
+        (tag::LINES, &[0x0909]),
+        (tag::METHOD, &[method, pc, bytecode, 9, 0]),
+        (tag::BLOB, &[pc, pc & !63, 1, 4, method]),
+        (tag::CHUNK, &[fp, sp, sp.wrapping_add(PAGE), pc]),
+        (tag::LAST_CHUNK, &[fp]),
+    ];
+    let mut bytes = Vec::new();
+    let pieces = all.map(|(address, words)| {
+        let (offset, len) = (bytes.len() as u32, size_of_val(words) as u32);
+        bytes.extend(words.iter().flat_map(|it| it.to_le_bytes()));
+        Piece {
+            address,
+            offset,
+            len,
+        }
+    });
+    (pieces.into(), bytes)
+}
+
 /// Returns how many frames were left by the inspector's word.
 fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) -> usize {
     let spares_tables = how & 15 != 15;
@@ -217,7 +245,16 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
         // Time passes, so that answers are checked.
         loom.begin(depth as u64 * 300_000_000);
         let frame = Frame(jvm, place, depth, how & 32 != 0);
+        let (pieces, mut bytes) = notes(jvm, place);
+        meddler.meddle(&mut bytes);
+        let notes = (how & 64 != 0).then_some(Notes {
+            pieces: &pieces,
+            bytes: &bytes,
+            program: 0,
+            hints: None,
+        });
         let departure = (0..MAX_QUESTIONS).find_map(|_| {
+            session.begin(notes, &mut loom.catalog);
             let departure = session.leave(&frame, &mut loom).ok();
             if let (None, Some(Errand::Inspect(question))) = (departure, session.errand()) {
                 let mut answer = inspector.answer(&meddler, &question);
@@ -249,7 +286,7 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     JVM.with(|jvm| {
         for frame in (0..=u8::MAX).take(jvm.frames.len()) {
             if walk(jvm, &[0, frame, 0, 0, 0, 0, 0, 0], &[]) > 1 {
-                let first = [frame % 4 * 16, frame, 0, 0, 0, 0, 0, 0];
+                let first = [frame % 8 * 16, frame, 0, 0, 0, 0, 0, 0];
                 seeds.push([first, [9, 0, 0, 4, 0, 0, 0, 0], [9, 0, 0, 4, 0, 0, 0, 0]].concat());
             }
         }

@@ -6,6 +6,7 @@
 mod bounds;
 mod gather;
 mod go;
+pub mod java;
 pub(crate) mod kernel;
 pub mod python;
 pub(crate) mod record;
@@ -289,6 +290,9 @@ pub(crate) fn add_user_side(code: &mut Code) {
         if !IS_ARM {
             record::add_next_instructions(code);
         }
-        code.call(("add_python", &python::add))
+        code.call(("add_python", &python::add));
+        if !IS_ARM {
+            java::add_if_likely(code);
+        }
     });
 }

@@ -33,6 +33,8 @@ variables! { Block::between(0, (RECORD - HEADER) as i16);
     /// Masks a return address's signature away.
     pub ADDRESS_MASK,
     pub THREAD,
+    /// The bits of all the thread's values of `pthread_setspecific`, as the search for Python saw them.
+    pub SPECIFIC_BITS,
     /// Takes what is read of the process's own structures.
     pub PEEKED[PEEKED_WORDS],
     /// Each module's own variables.
@@ -45,18 +47,20 @@ variables! { Block::between(0, (RECORD - HEADER) as i16);
     pub OF_WAITS{6},
     pub OF_PYTHON{23},
     pub OF_SCAN{7},
+    pub OF_JAVA{24},
 }
 
-/// What is remembered of a thread: its number, its stack's mapping, and its Go runtime.
+/// What is remembered of a thread: its number, its stack's mapping, its Go runtime, and that it is no JVM's.
 pub mod memo {
     pub const OWNER: i16 = 0;
     pub const MAPPING_START: i16 = 1;
     pub const MAPPING_END: i16 = 2;
     pub const GO_THREAD: i16 = 3;
+    pub const NOT_JAVA: i16 = 4;
 }
 
 const MEMOS: u64 = 1024;
-const MEMO_SIZE: u64 = 32;
+const MEMO_SIZE: u64 = 64;
 /// Every offset into the record, and every size, is masked to this for the verifier.
 pub const OFFSET_MASK: u64 = 0xffff;
 /// The record's facts start here, and its flags are just before.

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::structs::{Layout, Memory, number};
+use super::talk::{Method, Stamp};
 
 /// The interpreter takes 100 KiB, and the largest methods a few hundred.
 const MAX_BLOB: u64 = 8 << 20;
@@ -15,12 +16,16 @@ const MAX_WATCHED: usize = 1 << 18;
 const MAX_HEAPS: u64 = 8;
 /// In the map of segments.
 const FREE: u64 = 0xff;
+/// Compiled code in a later state than this has lost its methods. The state before the first is -1.
+const NOT_ENTRANT: i8 = 2;
 
 /// A copy of one.
 pub struct Blob {
     pub start: u64,
     pub name: String,
     pub bytes: Vec<u8>,
+    /// Those of its methods that have been read, which was while it kept them from being freed.
+    pub methods: FxHashMap<u64, Method>,
 }
 
 impl Blob {
@@ -42,6 +47,14 @@ impl Blob {
         self.name.ends_with("nmethod")
     }
 
+    pub fn stamp(&self, layout: &Layout) -> Stamp {
+        let compilation = self.int(layout.compile_id).filter(|_| self.is_method());
+        Stamp {
+            start: self.start,
+            compilation: compilation.unwrap_or(0) as u32,
+        }
+    }
+
     /// Whether the instruction before an offset can be a call.
     pub fn follows_call(&self, offset: usize) -> bool {
         let before = |distance| {
@@ -53,6 +66,17 @@ impl Blob {
             |distance| matches!(before(distance), [0xff, form, ..] if form >> 3 & 7 == 2);
         before(5).starts_with(&[0xe8]) || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
     }
+}
+
+/// Whether compiled code is still in its place, and keeps its methods from being freed.
+pub fn is_alive(memory: Memory<'_>, layout: &Layout, stamp: Stamp) -> bool {
+    let length = (layout.block_size + layout.nmethod_size).min(1024);
+    let block = memory.bytes(stamp.start.wrapping_sub(layout.block_size), length as usize);
+    let block = block.unwrap_or_default();
+    let member = |place, size| number(&block, layout.block_size + place, size);
+    number(&block, layout.block_used, 1).is_some_and(|it| it != 0)
+        && member(layout.state, 1).is_some_and(|it| it as i8 <= NOT_ENTRANT)
+        && member(layout.compile_id, 4) == Some(stamp.compilation.into())
 }
 
 /// The first place of some instructions.
@@ -69,10 +93,13 @@ struct Heap {
 #[derive(Default)]
 pub struct CodeCache {
     heaps: Vec<Heap>,
-    blobs: BTreeMap<u64, Blob>,
+    /// They are kept when the JVM has freed them, for the samples that are yet to be read.
+    blobs: FxHashMap<Stamp, Blob>,
+    /// The last that was met at each place.
+    latest: BTreeMap<u64, Stamp>,
     kept: usize,
-    /// The number of the compilation that each method's blob had.
-    watched: FxHashMap<u64, u64>,
+    /// The methods' blobs that were asked about without a note.
+    watched: FxHashSet<Stamp>,
 }
 
 impl CodeCache {
@@ -93,7 +120,8 @@ impl CodeCache {
         Some(())
     }
 
-    fn read(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<Blob> {
+    /// The start of the blob that holds an address now.
+    fn locate(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<u64> {
         let holds = |heap: &&Heap| heap.addresses.contains(&address);
         if !self.holds(address) {
             self.read_heaps(memory, layout)?;
@@ -112,13 +140,7 @@ impl CodeCache {
         memory
             .number(block, layout.block_used, 1)
             .filter(|&it| it != 0)?;
-        let start = block + layout.block_size;
-        let size = memory
-            .number(start, layout.blob_size, 4)
-            .filter(|&it| it <= MAX_BLOB)?;
-        let bytes = memory.bytes(start, size as usize)?;
-        let name = memory.name(number(&bytes, layout.blob_name, 8)?)?;
-        Some(Blob { start, name, bytes })
+        Some(block + layout.block_size)
     }
 
     /// Whether an address is in one of the heaps that have been met.
@@ -126,50 +148,70 @@ impl CodeCache {
         self.heaps.iter().any(|it| it.addresses.contains(&address))
     }
 
-    fn kept_at(&self, address: u64) -> Option<&Blob> {
-        let (start, blob) = self.blobs.range(..=address).next_back()?;
-        (address - start < blob.bytes.len() as u64).then_some(blob)
-    }
-
-    pub fn blob_at(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<&Blob> {
-        if self.kept_at(address).is_none() {
-            let blob = self.read(memory, layout, address)?;
-            if blob.is_method() {
-                (self.watched.len() < MAX_WATCHED).then_some(())?;
-                self.watched.entry(blob.start).or_insert(number(
-                    &blob.bytes,
-                    layout.compile_id,
-                    4,
-                )?);
-            }
+    /// Makes sure that the blob which holds an address now is kept.
+    fn fetch(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<Stamp> {
+        let start = self.locate(memory, layout, address)?;
+        let name = memory.name(memory.word(start, layout.blob_name)?)?;
+        let size = memory.number(start, layout.blob_size, 4)?;
+        (size <= MAX_BLOB).then_some(())?;
+        let copy = |length: u64| {
+            Some(Blob {
+                start,
+                name: name.clone(),
+                bytes: memory.bytes(start, length as usize)?,
+                methods: FxHashMap::default(),
+            })
+        };
+        let stamp = copy(size.min(layout.nmethod_size))?.stamp(layout);
+        let is_same = |it: &Blob| it.name == name && it.bytes.len() as u64 == size;
+        if !self.blobs.get(&stamp).is_some_and(is_same) {
+            let blob = copy(size).filter(|it| it.stamp(layout) == stamp)?;
             self.kept += blob.bytes.len();
             if self.kept > MAX_KEPT {
-                (self.blobs, self.kept) = (BTreeMap::new(), blob.bytes.len());
+                (self.blobs, self.latest) = Default::default();
+                self.kept = blob.bytes.len();
             }
-            self.blobs.insert(blob.start, blob);
+            self.blobs.insert(stamp, blob);
         }
-        self.kept_at(address)
+        self.latest.insert(start, stamp);
+        Some(stamp)
     }
 
-    /// Forgets the methods' blobs that are no longer in use, well before other code can take their
-    /// places, and returns up to `most` of them.
-    pub fn sweep(&mut self, memory: Memory<'_>, layout: &Layout, most: usize) -> Vec<u64> {
-        let is_gone = |&start: &u64, compilation: &mut u64| {
-            let header = memory
-                .bytes(start, layout.nmethod_size.min(1024) as usize)
-                .unwrap_or_default();
-            let is_in_use = number(&header, layout.state, 1) == Some(0);
-            !is_in_use || number(&header, layout.compile_id, 4) != Some(*compilation)
+    /// The blob that held an address when it had this stamp, or that holds it now. That of a process
+    /// which is gone is the last that was met.
+    pub fn blob_at(
+        &mut self,
+        memory: Memory<'_>,
+        layout: &Layout,
+        address: u64,
+        noted: Option<Stamp>,
+    ) -> Option<&mut Blob> {
+        let stamp = match noted.filter(|it| self.blobs.contains_key(it)) {
+            Some(stamp) => stamp,
+            None if is_gone(memory, layout) => *self.latest.range(..=address).next_back()?.1,
+            None => self.fetch(memory, layout, address)?,
         };
-        let gone: Vec<_> = self
-            .watched
-            .extract_if(is_gone)
-            .take(most)
-            .map(|it| it.0)
-            .collect();
-        for start in &gone {
-            self.kept -= self.blobs.remove(start).map_or(0, |it| it.bytes.len());
+        let blob = self.blobs.get_mut(&stamp)?;
+        (address.checked_sub(blob.start)? < blob.bytes.len() as u64).then_some(())?;
+        match noted {
+            // A stub has no compilation.
+            Some(noted) if blob.is_method() => (noted == stamp).then_some(())?,
+            Some(noted) => (noted.start == stamp.start).then_some(())?,
+            None if blob.is_method() => {
+                (self.watched.len() < MAX_WATCHED).then(|| self.watched.insert(stamp))?;
+            }
+            None => {}
         }
-        gone
+        Some(blob)
     }
+
+    /// Stops watching the blobs that are gone, and returns the starts of up to `most` of them.
+    pub fn sweep(&mut self, memory: Memory<'_>, layout: &Layout, most: usize) -> Vec<u64> {
+        let gone = self.watched.extract_if(|it| !is_alive(memory, layout, *it));
+        gone.take(most).map(|it| it.start).collect()
+    }
+}
+
+pub fn is_gone(memory: Memory<'_>, layout: &Layout) -> bool {
+    memory.word(layout.heaps, 0).is_none()
 }

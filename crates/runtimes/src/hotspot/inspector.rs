@@ -5,10 +5,11 @@ use std::os::unix::fs::FileExt;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_unwind::Explorer;
 
-use super::code_cache::{Blob, CodeCache};
-use super::methods::Methods;
+use super::code_cache::{Blob, CodeCache, is_alive, is_gone};
+use super::collections::{Collections, now};
+use super::methods::{self, Classes};
 use super::structs::{Layout, Memory, Tables};
-use super::talk::{Answer, Question, Scope, Spot};
+use super::talk::{Age, Answer, Duty, Question, Scope, Spot, Stamp};
 use super::waiting::Waiting;
 use super::{interpreter, nmethod, stubs};
 use crate::Inspector;
@@ -16,6 +17,13 @@ use crate::Inspector;
 /// As many addresses as fit into an answer.
 const MAX_CHANGES: usize = crate::MAX_ANSWER / 16;
 const MAX_PREPARED: usize = 1 << 16;
+/// The most methods that are kept with one blob.
+const MAX_BLOB_METHODS: usize = 1024;
+/// What a collection has found unused is freed within this many nanoseconds.
+const AFTERMATH: u64 = 1_000_000_000;
+/// JDK 17 also frees code without one, two passes over all of it after its last use.
+const SWEPT_EVERY: u64 = 500_000_000;
+const FREEZER: &str = "jdk.internal.vm.Continuation.doYield";
 
 pub struct Jvm {
     major: u64,
@@ -23,7 +31,11 @@ pub struct Jvm {
     layout: Option<Layout>,
     records_inlining: bool,
     code: CodeCache,
-    methods: Methods,
+    classes: Classes,
+    collections: Collections,
+    swept: u64,
+    /// Where Java returns to native code, once the JVM has made that.
+    call_stub_return: u64,
     explorer: Explorer,
     /// Set if waits are recorded.
     waiting: Option<Waiting>,
@@ -69,10 +81,6 @@ impl Inspector for Jvm {
     }
 }
 
-fn is_gone(memory: Memory<'_>, layout: &Layout) -> bool {
-    memory.word(layout.heaps, 0).is_none()
-}
-
 impl Jvm {
     pub fn new(tables: &Tables, memory: Memory<'_>) -> Self {
         let major = tables.major_version(memory).unwrap_or(0);
@@ -82,7 +90,10 @@ impl Jvm {
             layout: Layout::new(tables, major).filter(|_| is_known),
             records_inlining: tables.has_flag(memory, "DebugNonSafepoints") == Some(true),
             code: CodeCache::default(),
-            methods: Methods::default(),
+            classes: Classes::default(),
+            collections: Collections::default(),
+            swept: 0,
+            call_stub_return: 0,
             explorer: Explorer::new(),
             waiting: None,
             prepared: FxHashMap::default(),
@@ -94,55 +105,67 @@ impl Jvm {
             self.waiting = Some(Waiting::default());
         }
         match (question, &self.layout.clone()) {
-            (Question::Version(_), _) | (_, None) => Answer::Version {
-                major: self.major,
-                is_known: self.layout.is_some(),
-                records_inlining: self.records_inlining,
-            },
-            (Question::Spot(address, is_return), Some(layout)) => {
-                match self.spot(memory, layout, address, is_return) {
+            (Question::Version(_), layout) | (_, layout @ None) => {
+                let bound = |of: fn(&Layout) -> u64| memory.word(of(layout.as_ref()?), 0);
+                let code = [bound(|it| it.code_start), bound(|it| it.code_end)];
+                Answer::Version {
+                    major: self.major,
+                    is_known: layout.is_some(),
+                    records_inlining: self.records_inlining,
+                    build: layout.and_then(|it| it.build()),
+                    code: code[0].unwrap_or(0)..code[1].unwrap_or(0),
+                }
+            }
+            (Question::Spot(address, is_return, noted), Some(layout)) => {
+                match self.spot(memory, layout, (address, is_return), noted) {
                     None if is_gone(memory, layout) => Answer::Unreadable,
+                    None if self.code.holds(address) => Answer::Spot(Some(Spot::default())),
                     spot => Answer::Spot(spot),
                 }
             }
-            (Question::Method(_), Some(layout)) if is_gone(memory, layout) => Answer::Unreadable,
+            (_, Some(layout)) if is_gone(memory, layout) => Answer::Unreadable,
             (Question::Method(address), Some(layout)) => {
-                Answer::Method(self.methods.get_checked(memory, layout, address).cloned())
+                let method = self.classes.method(memory, layout, address);
+                let since = self.collections.poll(memory, layout);
+                Answer::Method(method.map(|(it, is_lasting)| (it, Age { since, is_lasting })))
             }
-            (Question::Changes, Some(layout)) if is_gone(memory, layout) => Answer::Unreadable,
-            (Question::Changes, Some(layout)) => {
-                let has_unloaded = self.methods.has_unloaded(memory, layout);
-                let blobs = self.code.sweep(memory, layout, MAX_CHANGES);
-                if !blobs.is_empty() {
-                    self.methods.forget_names();
-                }
-                Answer::Changes {
-                    blobs,
-                    has_unloaded,
-                }
+            (Question::Changes, Some(layout)) => self.changes(memory, layout),
+        }
+    }
+
+    fn changes(&mut self, memory: Memory<'_>, layout: &Layout) -> Answer {
+        let (mut quiet_since, mut blobs) = (self.collections.poll(memory, layout), Vec::new());
+        if self.swept < quiet_since + AFTERMATH || self.swept + SWEPT_EVERY < now() {
+            self.swept = now();
+            self.classes.forget();
+            blobs = self.code.sweep(memory, layout, MAX_CHANGES);
+            if layout.major < 20 && !blobs.is_empty() {
+                (quiet_since, self.collections.quiet_since) = (self.swept, self.swept);
             }
         }
+        Answer::Changes { blobs, quiet_since }
     }
 
     fn spot(
         &mut self,
         memory: Memory<'_>,
         layout: &Layout,
-        address: u64,
-        is_return: bool,
+        (address, is_return): (u64, bool),
+        noted: Option<Stamp>,
     ) -> Option<Spot<Scope>> {
-        let blob = self
-            .code
-            .blob_at(memory, layout, address.wrapping_sub(is_return.into()))?;
-        let offset = (address - blob.start) as usize;
+        if self.call_stub_return == 0 {
+            self.call_stub_return = memory.word(layout.call_stub_return, 0).unwrap_or(0);
+        }
+        let instruction = address.wrapping_sub(is_return.into());
+        let blob = self.code.blob_at(memory, layout, instruction, noted)?;
+        let offset = address.checked_sub(blob.start)? as usize;
         let mut spot = Spot {
-            blob: blob.start,
-            step: None,
+            blob: blob.start..blob.start + blob.bytes.len() as u64,
             follows_call: blob.follows_call(offset),
             scopes: vec![Scope::of_stub(&blob.name)],
-            interpreted: None,
-            is_compiled: false,
+            ..Spot::default()
         };
+        spot.age.is_lasting = !blob.is_method();
         if blob.name == "Interpreter" {
             // It pushes its own return addresses.
             spot.follows_call = true;
@@ -160,9 +183,22 @@ impl Jvm {
             let has_all =
                 self.records_inlining && spot.step == nmethod::step(blob, layout, offset, true);
             let found = nmethod::scopes(blob, layout, (offset, is_return), has_all);
-            spot.scopes = scopes(&mut self.methods, memory, layout, blob, found)?;
-        } else if is_return && memory.word(layout.call_stub_return, 0) == Some(address) {
+            spot.scopes = scopes(memory, layout, blob, found)?;
+            if spot.scopes.iter().any(|it| it.name == FREEZER) {
+                spot.duty = Duty::Freezes;
+            }
+            if noted.is_none() {
+                spot.age.since = self.collections.poll(memory, layout);
+            }
+        } else if is_return && self.call_stub_return == address {
             spot.step = Some(stubs::OF_CALL_STUB);
+        } else if stubs::thaws(blob, offset, is_return) {
+            // A frame that returns there has not called it.
+            if is_return && !spot.follows_call {
+                spot.scopes.clear();
+            }
+            (spot.duty, spot.step) = (Duty::Thaws, Some(stubs::OF_CALL_STUB));
+            spot.follows_call = true;
         } else {
             spot.step = stubs::step(&mut self.explorer, blob, layout, offset, is_return);
         }
@@ -172,22 +208,37 @@ impl Jvm {
 
 /// The inlined methods if they are known, and else only the one that was compiled.
 fn scopes(
-    methods: &mut Methods,
     memory: Memory<'_>,
     layout: &Layout,
-    blob: &Blob,
+    blob: &mut Blob,
     inlined: Option<Vec<(u64, u32)>>,
 ) -> Option<Vec<Scope>> {
-    let mut scope = |method, bytecode: Option<u32>| {
-        let method = methods.get(memory, layout, method)?;
-        let line = bytecode.map_or(0, |it| method.lines.at(it));
+    let wanted = match inlined {
+        Some(all) => all.into_iter().map(|it| (it.0, Some(it.1))).collect(),
+        None => vec![(blob.word(layout.method)?, None)],
+    };
+    let new = wanted.iter().filter(|it| !blob.methods.contains_key(&it.0));
+    let new =
+        Vec::from_iter(new.filter_map(|it| Some((it.0, methods::read(memory, layout, it.0)?))));
+    // Only if the code has outlived the reading were they its methods.
+    if !new.is_empty() && is_alive(memory, layout, blob.stamp(layout)) {
+        if blob.methods.len() >= MAX_BLOB_METHODS {
+            blob.methods
+                .retain(|at, _| wanted.iter().any(|it| it.0 == *at));
+        }
+        blob.methods.extend(new);
+    }
+    let scope = |&(method, bytecode): &(u64, Option<u32>)| {
+        let method = blob.methods.get(&method)?;
         Some(Scope {
-            line,
+            line: bytecode.map_or(0, |it| method.lines.at(it)),
             ..method.scope.clone()
         })
     };
-    match inlined {
-        Some(all) => all.into_iter().map(|it| scope(it.0, Some(it.1))).collect(),
-        None => Some(vec![scope(blob.word(layout.method)?, None)?]),
-    }
+    Some(
+        wanted
+            .iter()
+            .map(|it| scope(it).unwrap_or_default())
+            .collect(),
+    )
 }

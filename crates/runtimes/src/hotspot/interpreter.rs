@@ -14,6 +14,8 @@ const BUILT: Step = Step {
 };
 const METHOD: Where = AtFp(-24);
 pub const SAVED_BYTECODE: Where = AtFp(-64);
+/// A frame that has been built has its own address here, less the size of its monitors.
+pub const MARK: i64 = -72;
 
 /// `pop rax`, and the address of the locals.
 const TAKES_RETURN: &[u8] = b"\x58\x4c\x8d\x74\xcc\xf8";

@@ -2,12 +2,20 @@
 //!
 //! Its compiled code has no unwind tables, and its names are in its heap. So an inspector reads the
 //! JVM's memory in a process of its own, and answers only [questions](talk::Question) about code.
+//!
+//! An address on a stack may mean something else by the time that it is asked about. BPF's [notes]
+//! say what it meant. Without them, an answer counts only where [collections] show that it held.
 
+mod answers;
 mod code_cache;
+mod collections;
+mod frozen;
 mod inspector;
 mod interpreter;
 mod methods;
+mod naming;
 mod nmethod;
+mod notes;
 mod session;
 mod stream;
 mod structs;

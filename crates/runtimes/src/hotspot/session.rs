@@ -1,54 +1,35 @@
-//! The unwinder's side: walking a JVM's frames by what its inspector has said.
+//! The unwinder's side: walking a JVM's frames by what BPF has noted and its inspector has said.
 
-use std::ops::Range;
-use std::rc::Rc;
-
-use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_capture::{Function, Lack, Role};
+use unspool_bpf::stacks::java::Lessons;
+use unspool_capture::{Lack, MAX_ADDRESSES};
 use unspool_unwind::{Caller, Departure, Generated};
 
-use super::interpreter::SAVED_BYTECODE;
-use super::talk::{Answer, Question, Scope, Spot, Where};
-use crate::catalog::Lines;
-use crate::{Catalog, Errand, Loom, Pending, Session};
+use super::answers::{Answers, Named, State, function};
+use super::frozen::Frozen;
+use super::interpreter::{MARK, SAVED_BYTECODE};
+use super::notes::{Blob, Noted};
+use super::talk::{Duty, Question, Scope, Step, Where};
+use crate::{Catalog, Errand, Loom, Notes, Pending, Session};
 
-/// The JVM frees a method's code only some collections after it has gone out of use. Answers are
-/// checked this often, in nanoseconds.
-const TRUSTED_FOR: u64 = 500_000_000;
-/// Past this many addresses of either kind, all are asked for again.
-const MAX_KEPT: usize = 1 << 19;
-
-struct Method {
-    function: u32,
-    bytecode: Range<u64>,
-    lines: Lines,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum State {
-    #[default]
-    New,
-    /// The walker is left to guess.
-    Refused(Lack),
-    Known {
-        records_inlining: bool,
-    },
-}
+/// The frame through which a carrier thread enters a virtual one. What returns to the heap does not
+/// return to it.
+const ENTRY: (&str, &str) = (
+    "jdk.internal.vm.Continuation.enterSpecial",
+    "jdk/internal/vm/Continuation.java",
+);
+/// That frame, and the monitors of an interpreter's, take fewer bytes than these.
+const MAX_ENTRY: u64 = 128;
+const MAX_MONITORS: u64 = 4096;
 
 #[derive(Default)]
 pub struct Jvm {
-    state: State,
-    name: Rc<str>,
-    question: Option<Question>,
-    /// Whether the process is gone. What is known of it still holds.
-    is_gone: bool,
-    /// Whether its inspector is.
-    is_mute: bool,
-    checked: u64,
-    /// With the addresses that stand for its frames.
-    spots: FxHashMap<(u64, bool), Option<Spot<u64>>>,
-    methods: FxHashMap<u64, Option<Method>>,
+    answers: Answers,
+    noted: Noted,
+    /// The addresses that stand for frames that are not known, and for the entry.
     gap: u64,
+    entry: u64,
+    /// If the present sample is of a virtual thread that is being parked, its innermost Java frame.
+    parked_at: Option<u64>,
 }
 
 /// The value, or the departure that its lack amounts to.
@@ -68,204 +49,253 @@ fn value(frame: &dyn Generated, place: Where) -> Result<u64, Departure> {
     }
 }
 
-fn function(scope: &Scope, catalog: &mut Catalog) -> u32 {
-    let role = if scope.is_hidden {
-        Role::Stub
-    } else {
-        Role::Language
-    };
-    let function = Function::new(role, scope.name.as_bytes());
-    catalog.function(function.defined_at(scope.file.as_bytes(), scope.first_line))
+/// Whether the frame pointer is that of an interpreter's frame.
+fn is_built(frame: &dyn Generated) -> bool {
+    let place = frame.pointers().fp.wrapping_add_signed(MARK);
+    let below = |mark| place.wrapping_sub(mark);
+    (frame.word(place))
+        .is_some_and(|it| below(it) < MAX_MONITORS || it.wrapping_neg() < MAX_MONITORS)
 }
 
+/// The way out of a frame, and what its code does.
+type Way = (Result<Step, Departure>, Duty);
+
 impl Jvm {
-    fn ask(&mut self, question: Question) -> Result<(), Pending> {
-        self.question = Some(question).filter(|_| !self.is_mute);
-        self.question.map_or(Ok(()), |_| Err(Pending))
+    fn add_gap(&self, depth: usize, loom: &mut Loom) {
+        loom.replace(depth, self.gap);
+        loom.lacks(Lack::Inconsistent, &self.answers.name);
     }
 
-    fn spot(&mut self, address: u64, is_return: bool) -> Result<Option<&Spot<u64>>, Pending> {
-        if !self.spots.contains_key(&(address, is_return)) {
-            self.ask(Question::Spot(address, is_return))?;
-        }
-        Ok(self
-            .spots
-            .get(&(address, is_return))
-            .and_then(Option::as_ref))
-    }
-
-    /// The address that stands for an interpreted frame.
+    /// The address that stands for the method of an interpreted frame.
     fn interpreted(
         &mut self,
         frame: &dyn Generated,
-        (method, bytecode): (Where, Option<Where>),
-        catalog: &mut Catalog,
-    ) -> Result<Result<u64, Departure>, Pending> {
-        let address = match value(frame, method) {
-            Ok(address) => address,
-            Err(departure) => return Ok(Err(departure)),
+        (address, bytecode): (u64, Option<Where>),
+        loom: &mut Loom,
+    ) -> Result<Option<u64>, Pending> {
+        let at = |method: &Named| {
+            // Around a call the register holds something else.
+            let places = bytecode.into_iter().flat_map(|it| [it, SAVED_BYTECODE]);
+            (places.filter_map(|it| value(frame, it).ok())).find(|it| method.bytecode.contains(it))
         };
-        if !self.methods.contains_key(&address) {
-            self.ask(Question::Method(address))?;
-        }
-        let Some(Some(method)) = self.methods.get(&address) else {
-            return Ok(Err(Departure::Unknown));
+        let fits =
+            |method: &Named| bytecode.map(|_| method.bytecode.is_empty() || at(method).is_some());
+        let method = match self.noted.method(address) {
+            None => self.answers.method(address, loom.time, fits)?,
+            noted => noted,
         };
-        // Around a call the register holds something else.
-        let places = bytecode.into_iter().flat_map(|it| [it, SAVED_BYTECODE]);
-        let at = places
-            .filter_map(|it| value(frame, it).ok())
-            .find(|it| method.bytecode.contains(it));
-        let line = at.map_or(0, |it| method.lines.at((it - method.bytecode.start) as u32));
-        Ok(Ok(catalog.address(method.function, line)))
+        Ok(method.map(|it| it.at(at(it), &mut loom.catalog)))
     }
 
-    fn take_spot(&mut self, spot: Spot<Scope>, catalog: &mut Catalog) -> Spot<u64> {
-        let address = |scope: &Scope| {
-            let function = function(scope, catalog);
-            catalog.address(function, scope.line)
-        };
-        Spot {
-            scopes: spot.scopes.iter().map(address).collect(),
-            blob: spot.blob,
-            step: spot.step,
-            follows_call: spot.follows_call,
-            interpreted: spot.interpreted,
-            is_compiled: spot.is_compiled,
+    /// Adds a frame of compiled code that was freed before the inspector could read it.
+    fn add_freed(
+        &self,
+        frame: &dyn Generated,
+        blob: Option<Blob>,
+        loom: &mut Loom,
+    ) -> Option<Step> {
+        let method = blob.and_then(|it| self.noted.method(it.method));
+        // A call may have been made by a method that was inlined.
+        if method.is_none() || !frame.is_interrupted() {
+            self.add_gap(frame.depth(), loom);
         }
+        if let Some(method) = method {
+            let address = method.at(None, &mut loom.catalog);
+            loom.replace(frame.depth(), address);
+        }
+        // In a prologue or an epilogue, the return address is one of the first two words.
+        let is_code =
+            |at| value(frame, Where::AtSp(at)).is_ok_and(|it| self.answers.code.contains(&it));
+        let is_built = !frame.is_interrupted() || !is_code(0) && !is_code(8);
+        let size = blob?.frame_size;
+        (is_built && size >= 16).then(|| Step::at_depth(size - 8, true))
+    }
+
+    /// Adds what one frame stands for, unless its code is not the JVM's.
+    fn add(&mut self, frame: &dyn Generated, loom: &mut Loom) -> Result<Option<Way>, Pending> {
+        let (depth, pc, is_return) = (frame.depth(), frame.pointers().pc, !frame.is_interrupted());
+        if !self.answers.code.contains(&pc) {
+            return Ok(None);
+        }
+        let has_records = matches!(
+            self.answers.state,
+            State::Known {
+                records_inlining: true,
+                ..
+            }
+        );
+        let blob = self.noted.blob(pc);
+        let found = self
+            .answers
+            .spot((pc, is_return), blob.map(|it| it.stamp), loom.time)?;
+        let Some((spot, true)) = found.filter(|it| !it.0.blob.is_empty()) else {
+            let step = self.add_freed(frame, blob, loom);
+            return Ok(Some((step.ok_or(Departure::Unknown), Duty::None)));
+        };
+        let (mut step, duty) = (spot.step.ok_or(Departure::Unknown), spot.duty);
+        let Some((method, bytecode)) = spot.interpreted else {
+            let (mut has_gap, is_vague) = (false, spot.is_compiled && !is_return && !has_records);
+            for (index, &address) in (1..).zip(&spot.scopes) {
+                // The inspector may have come too late for the names.
+                let is_own = address == self.gap && index == spot.scopes.len();
+                let own = blob
+                    .filter(|_| is_own)
+                    .and_then(|it| self.noted.method(it.method));
+                let address = own.map_or(address, |it| it.at(None, &mut loom.catalog));
+                has_gap |= address == self.gap;
+                loom.replace(depth, address);
+            }
+            for (lacks, lack) in [
+                (has_gap, Lack::Inconsistent),
+                (is_vague, Lack::NoInlineRecords),
+            ] {
+                if lacks {
+                    loom.lacks(lack, &self.answers.name);
+                }
+            }
+            return Ok(Some((step, duty)));
+        };
+        let named = match value(frame, method) {
+            Ok(method) => self.interpreted(frame, (method, bytecode), loom)?,
+            Err(departure) => {
+                step = Err(departure);
+                None
+            }
+        };
+        match named {
+            Some(address) => loom.replace(depth, address),
+            None => self.add_gap(depth, loom),
+        }
+        if named.is_none() && !(bytecode.is_some() && is_built(frame)) {
+            step = step.and(Err(Departure::Unknown));
+        }
+        Ok(Some((step, duty)))
+    }
+
+    /// Adds the frames that a virtual thread has on the heap, and says whether that was all of them.
+    fn add_frozen(&mut self, stack: &dyn Generated, loom: &mut Loom) -> Result<bool, Pending> {
+        // Only the innermost continuation's are noted.
+        if stack.pointers().fp.wrapping_sub(self.noted.entry) >= MAX_ENTRY {
+            return Ok(false);
+        }
+        let mut room = 0..MAX_ADDRESSES;
+        for index in 0..self.noted.chunks.len() {
+            let first = Frozen::first(stack, &self.noted.chunks[index]);
+            // While a thread is being parked, its frames are in both places.
+            let is_copy = |it: &Frozen<'_>| index == 0 && Some(it.pointers().pc) == self.parked_at;
+            let mut next = first.filter(|it| !is_copy(it)).map(Some);
+            while let Some(Some(frame)) = next {
+                next = match self.add(&frame, loom)? {
+                    Some((Ok(step), _)) => room.next().and(frame.caller(step)),
+                    _ => None,
+                };
+            }
+            if next.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(self.noted.has_all_chunks)
+    }
+
+    /// Goes on to a caller, unless no frame can return to there.
+    fn depart(&mut self, caller: Caller, time: u64) -> Result<Departure, Pending> {
+        if !self.answers.code.contains(&caller.pc) {
+            return Ok(Departure::ToNative(caller));
+        }
+        let noted = self.noted.blob(caller.pc).map(|it| it.stamp);
+        Ok(match self.answers.spot((caller.pc, true), noted, time)? {
+            Some((spot, true)) if !spot.blob.is_empty() && !spot.follows_call => Departure::Unknown,
+            _ => Departure::To(caller),
+        })
     }
 }
 
 impl Session for Jvm {
-    fn leave(&mut self, frame: &dyn Generated, loom: &mut Loom) -> Result<Departure, Pending> {
-        let records_inlining = match self.state {
-            State::New => {
-                return self
-                    .ask(Question::Version(loom.has_waits))
-                    .map(|()| Departure::NotMine);
-            }
-            State::Refused(lack) => {
-                loom.lacks(lack, &self.name);
-                return Ok(Departure::NotMine);
-            }
-            State::Known { records_inlining } => records_inlining,
+    fn begin(&mut self, notes: Option<Notes<'_>>, catalog: &mut Catalog) {
+        self.noted.clear();
+        self.parked_at = None;
+        let Some(notes) = notes else {
+            return;
         };
-        if !self.is_gone && loom.time > self.checked.saturating_add(TRUSTED_FOR) {
-            self.ask(Question::Changes)?;
-        }
-        let (depth, is_return, is_gone) = (frame.depth(), !frame.is_interrupted(), self.is_gone);
-        let Some(spot) = self.spot(frame.pointers().pc, is_return)? else {
-            if !is_gone {
-                return Ok(Departure::NotMine);
-            }
-            loom.replace(depth, self.gap);
-            loom.lacks(Lack::Inconsistent, &self.name);
-            return Ok(Departure::Unknown);
-        };
-        let (step, is_vague) = (
-            spot.step,
-            spot.is_compiled && !is_return && !records_inlining,
-        );
-        match spot.interpreted {
-            None => spot
-                .scopes
-                .iter()
-                .for_each(|&address| loom.replace(depth, address)),
-            Some(places) => match self.interpreted(frame, places, &mut loom.catalog)? {
-                Ok(address) => loom.replace(depth, address),
-                Err(departure) => {
-                    loom.replace(depth, self.gap);
-                    return Ok(departure);
+        let (hints, program) = (notes.hints, notes.program);
+        let lessons = hints.map(|hints| Lessons { hints, program });
+        match self.answers.state {
+            State::New => {}
+            State::Known {
+                major,
+                build: build @ Some(_),
+                ..
+            } => {
+                self.noted.take(&notes, major, catalog);
+                let Some(lessons) = lessons else {
+                    return;
+                };
+                lessons.build(build);
+                lessons.code(&self.answers.code, &self.answers.interpreter);
+                for (address, stamp) in self.noted.blobs() {
+                    if self.answers.knows(address, stamp) {
+                        lessons.blob(address, stamp.start, stamp.compilation);
+                    }
                 }
-            },
+            }
+            _ => lessons.iter().for_each(|it| it.build(None)),
         }
-        if is_vague {
-            loom.lacks(Lack::NoInlineRecords, &self.name);
+    }
+
+    fn leave(&mut self, frame: &dyn Generated, loom: &mut Loom) -> Result<Departure, Pending> {
+        match self.answers.state {
+            State::New => self
+                .answers
+                .ask(Question::Version(loom.has_waits), loom.time)?,
+            State::Refused(lack) => loom.lacks(lack, &self.answers.name),
+            State::Known { .. } => {
+                let Some((step, duty)) = self.add(frame, loom)? else {
+                    return Ok(Departure::NotMine);
+                };
+                if duty == Duty::Thaws {
+                    if !self.add_frozen(frame, loom)? {
+                        self.add_gap(frame.depth(), loom);
+                    }
+                    loom.replace(frame.depth(), self.entry);
+                }
+                let caller = step.and_then(|step| {
+                    Ok(Caller {
+                        pc: value(frame, step.pc)?,
+                        sp: value(frame, step.sp)?,
+                        fp: value(frame, step.fp)?,
+                    })
+                });
+                if duty == Duty::Freezes {
+                    self.parked_at = caller.ok().map(|it| it.pc);
+                }
+                return caller.map_or_else(Ok, |it| self.depart(it, loom.time));
+            }
         }
-        let caller = step.ok_or(Departure::Unknown).and_then(|step| {
-            Ok(Caller {
-                pc: value(frame, step.pc)?,
-                sp: value(frame, step.sp)?,
-                fp: value(frame, step.fp)?,
-            })
-        });
-        Ok(match caller {
-            Ok(caller) => match self.spot(caller.pc, true)? {
-                Some(spot) if spot.follows_call => Departure::To(caller),
-                Some(_) => Departure::Unknown,
-                None => Departure::ToNative(caller),
-            },
-            Err(departure) => departure,
-        })
+        Ok(Departure::NotMine)
     }
 
     fn errand(&self) -> Option<Errand> {
-        postcard::to_stdvec(&self.question?)
-            .ok()
-            .map(Errand::Inspect)
+        let question = postcard::to_stdvec(&self.answers.question?.0);
+        question.ok().map(Errand::Inspect)
+    }
+
+    fn is_pressing(&self) -> bool {
+        self.answers.is_pressing()
     }
 
     fn learn(&mut self, result: Option<&[u8]>, time: u64, catalog: &mut Catalog) {
-        if self.spots.len().max(self.methods.len()) >= MAX_KEPT {
-            (self.spots, self.methods) = Default::default();
+        if self.answers.state == State::New {
+            let entry = Scope {
+                name: ENTRY.0.into(),
+                file: ENTRY.1.into(),
+                ..Scope::default()
+            };
+            [self.gap, self.entry] = [Scope::default(), entry].map(|scope| {
+                let function = function(&scope, catalog);
+                catalog.address(function, 0)
+            });
         }
         let answer = result.and_then(|it| postcard::from_bytes(it).ok());
-        match (self.question.take(), answer) {
-            (
-                Some(Question::Version(_)),
-                Some(Answer::Version {
-                    major,
-                    is_known,
-                    records_inlining,
-                }),
-            ) => {
-                (self.name, self.checked) = (format!("HotSpot {major}").into(), time);
-                self.state = match is_known {
-                    true => State::Known { records_inlining },
-                    false => State::Refused(Lack::UnknownVersion),
-                };
-                let gap = catalog.function(Function::new(Role::Gap, b"[unknown Java frames]"));
-                self.gap = catalog.address(gap, 0);
-            }
-            (Some(Question::Version(_)), _) => {
-                (self.name, self.state) = ("JVM".into(), State::Refused(Lack::NoAccess))
-            }
-            (Some(Question::Spot(address, is_return)), Some(Answer::Spot(spot))) => {
-                let spot = spot.map(|it| self.take_spot(it, catalog));
-                self.spots.insert((address, is_return), spot);
-            }
-            (Some(Question::Method(address)), Some(Answer::Method(method))) => {
-                let method = method.map(|it| Method {
-                    function: function(&it.scope, catalog),
-                    bytecode: it.bytecode,
-                    lines: it.lines,
-                });
-                self.methods.insert(address, method);
-            }
-            (
-                Some(Question::Changes),
-                Some(Answer::Changes {
-                    blobs,
-                    has_unloaded,
-                }),
-            ) => {
-                let gone = FxHashSet::from_iter(blobs);
-                self.spots
-                    .retain(|_, spot| spot.as_ref().is_some_and(|it| !gone.contains(&it.blob)));
-                self.methods
-                    .retain(|_, method| method.is_some() && !has_unloaded);
-                self.checked = time;
-            }
-            (question, answer) => {
-                (self.is_gone, self.is_mute) = (true, !matches!(answer, Some(Answer::Unreadable)));
-                match question {
-                    Some(Question::Spot(address, is_return)) => {
-                        drop(self.spots.insert((address, is_return), None))
-                    }
-                    Some(Question::Method(address)) => drop(self.methods.insert(address, None)),
-                    _ => {}
-                }
-            }
-        }
+        self.answers.learn(answer, time, catalog);
     }
 }

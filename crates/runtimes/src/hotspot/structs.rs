@@ -3,6 +3,7 @@
 use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
+use unspool_bpf::stacks::java::{self, place};
 
 use crate::Exports;
 
@@ -145,6 +146,8 @@ macro_rules! layout {
 
 layout! {
     heaps = "CodeCache::_heaps",
+    code_start = "CodeCache::_low_bound",
+    code_end = "CodeCache::_high_bound",
     list_length = "GrowableArrayBase::_len",
     list_data = "GrowableArray<int>::_data",
     heap_memory = "CodeHeap::_memory",
@@ -158,6 +161,7 @@ layout! {
     blob_size = "CodeBlob::_size",
     frame_size = "CodeBlob::_frame_size",
     code_begin = "CodeBlob::_code_begin",
+    data_end = "CodeBlob::_data_end",
     nmethod_size = "nmethod",
     method = "CompiledMethod::_method",
     scopes_data = "CompiledMethod::_scopes_data_begin",
@@ -188,6 +192,7 @@ layout! {
     code_size = "ConstMethod::_code_size",
     name_index = "ConstMethod::_name_index",
     pool_size = "ConstantPool",
+    pool_cache = "ConstantPool::_cache",
     pool_holder = "ConstantPool::_pool_holder",
     source_index = "ConstantPool::_source_file_name_index",
     class_name = "Klass::_name",
@@ -198,13 +203,60 @@ layout! {
     loaders = "ClassLoaderDataGraph::_head",
     loader_next = "ClassLoaderData::_next",
     loader_classes = "ClassLoaderData::_klasses",
+    loader_is_hidden = "ClassLoaderData::_has_class_mirror_holder",
+    can_redefine = "JvmtiExport::_can_hotswap_or_post_breakpoint",
+    heap = "Universe::_collectedHeap",
+    collections = "CollectedHeap::_total_collections",
+    counters = "PerfMemory::_prologue",
     threads = "ThreadsSMRSupport::_java_thread_list",
     threads_length = "ThreadsList::_length",
     threads_data = "ThreadsList::_threads",
     stack_base = "JavaThread::_stack_base",
+    thread_state = "JavaThread::_thread_state",
+    last_listed_member = "JavaThread::_is_method_handle_return",
     anchor = "JavaThread::_anchor",
     anchor_sp = "JavaFrameAnchor::_last_Java_sp",
     anchor_fp = "JavaFrameAnchor::_last_Java_fp",
     symbol_length = "Symbol::_length",
     symbol_body = "Symbol::_body",
+}
+
+impl Layout {
+    /// The packed build for BPF, if that can read this JVM.
+    pub fn build(&self) -> Option<u64> {
+        /// No table lists a thread's entry into a continuation, which lies this far after one that is.
+        const TO_CONT_ENTRY: u64 = 32;
+        let own = java::Layout {
+            code_begin: self.code_begin,
+            data_end: self.data_end,
+            frame_size: self.frame_size,
+            code_size: self.code_size,
+            name_index: self.name_index,
+            const_method_size: self.const_method_size,
+        };
+        let fixed = [
+            (self.method, place::BLOB_METHOD),
+            (self.const_method, place::CONST_METHOD),
+            (self.constants, place::CONSTANTS),
+            (self.method_words, place::METHOD_WORDS),
+            (self.method_flags, place::METHOD_FLAGS),
+            (self.pool_cache, place::POOL_CACHE),
+            (self.pool_holder, place::POOL_HOLDER),
+            (self.source_index, place::SOURCE_INDEX),
+            (self.pool_size, place::POOL_SIZE),
+            (self.class_name, place::CLASS_NAME),
+            (self.symbol_length, place::SYMBOL_LENGTH),
+            (self.symbol_body, place::SYMBOL_BODY),
+        ];
+        fixed.iter().all(|it| it.0 == it.1).then_some(())?;
+        let build = java::Build {
+            layout: java::LAYOUTS.iter().position(|it| *it == own)?,
+            stack_base: self.stack_base,
+            thread_state: self.thread_state,
+            last_java_sp: self.anchor + self.anchor_sp,
+            cont_entry: u64::from(self.major == 21) * (self.last_listed_member + TO_CONT_ENTRY),
+            compile_id: self.compile_id,
+        };
+        Some(build.pack())
+    }
 }

@@ -61,12 +61,26 @@ pub fn derive(explorer: &mut Explorer, blob: &Blob, offset: usize) -> Option<Ste
     })
 }
 
-/// The stub through which native code calls Java keeps a frame pointer.
+/// The stub through which native code calls Java keeps a frame pointer, as does a virtual thread's entry.
 pub const OF_CALL_STUB: Step = Step {
     pc: AtFp(8),
     sp: Where::AboveFp(16),
     fp: AtFp(0),
 };
+
+/// `mov rsp, [r15 + ...]`, with which a return to a frame on the heap starts.
+const RETURN_BARRIER: &[u8] = b"\x49\x8b\xa7";
+const RETURN: u8 = 0xc3;
+
+/// Whether the code at an offset is bringing back a virtual thread's frames, or is returned to for
+/// that. The frame pointer is then that of the thread's entry.
+pub fn thaws(blob: &Blob, offset: usize, is_return: bool) -> bool {
+    let code = blob.bytes.get(offset..).unwrap_or_default();
+    let is_barrier = is_return && code.starts_with(RETURN_BARRIER) && !blob.follows_call(offset);
+    let is_of_stubs = blob.name == "StubRoutines (continuation stubs)";
+    blob.name.starts_with("StubRoutines") && is_barrier
+        || is_of_stubs && !code.starts_with(&[RETURN])
+}
 
 pub fn step(
     explorer: &mut Explorer,

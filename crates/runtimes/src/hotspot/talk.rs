@@ -10,12 +10,19 @@ use crate::catalog::Lines;
 pub enum Question {
     /// The first, with whether waits are recorded.
     Version(bool),
-    /// An address of code, and whether it is a return address.
-    Spot(u64, bool),
+    /// An address of code, whether it is a return address, and its blob if BPF has noted that.
+    Spot(u64, bool, Option<Stamp>),
     /// The address of a method, as an interpreter's frame has it.
     Method(u64),
     /// Which of the earlier answers may no longer hold.
     Changes,
+}
+
+/// What tells a blob from any other that has had its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub start: u64,
+    pub compilation: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,17 +31,29 @@ pub enum Answer {
         major: u64,
         is_known: bool,
         records_inlining: bool,
+        /// For BPF, if that can read this JVM.
+        build: Option<u64>,
+        code: Range<u64>,
     },
     /// None unless the address is in the JVM's code cache.
     Spot(Option<Spot<Scope>>),
-    Method(Option<Method>),
+    Method(Option<(Method, Age)>),
     Changes {
+        /// The starts of those that are gone.
         blobs: Vec<u64>,
-        /// Whether any method has gone.
-        has_unloaded: bool,
+        quiet_since: u64,
     },
     /// The process is gone.
     Unreadable,
+}
+
+/// For which samples an answer holds, where no note says so.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Age {
+    /// Before this time, something else may have been in its place.
+    pub since: u64,
+    /// Whether it is never freed.
+    pub is_lasting: bool,
 }
 
 /// DWARF's numbers.
@@ -91,7 +110,8 @@ impl Step {
     }
 }
 
-/// A method at one of its lines, or code of the JVM's own if it has no file.
+/// A method at one of its lines, or code of the JVM's own if it has no file. A method that is gone
+/// has no name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Scope {
     pub name: String,
@@ -112,10 +132,23 @@ impl Scope {
     }
 }
 
-/// What is at one address of code.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What code does with a virtual thread's frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Duty {
+    #[default]
+    None,
+    /// It moves them to the heap.
+    Freezes,
+    /// It brings the next back, so all further out are on the heap.
+    Thaws,
+}
+
+/// What is at one address of code. The default is for a blob that is gone.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Spot<T> {
-    pub blob: u64,
+    pub blob: Range<u64>,
+    pub age: Age,
+    pub duty: Duty,
     /// None if the frame cannot be left from here.
     pub step: Option<Step>,
     /// Whether code can return to here.

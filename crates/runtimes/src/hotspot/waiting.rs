@@ -82,7 +82,7 @@ fn add_stack(
     ));
     // Every frame has its caller's frame pointer just below its return address.
     for pair in words.windows(2).filter(|pair| is_code(pair[1])) {
-        questions.push(Question::Spot(pair[1], true));
+        questions.push(Question::Spot(pair[1], true, None));
         questions.extend(method(pair[0]));
     }
     Some(())

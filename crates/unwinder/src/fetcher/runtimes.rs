@@ -128,7 +128,9 @@ impl Fetcher {
             .map(|it| process.describe(it, task));
         let (mut inspector, asked) = (guest.inspector.clone(), clock::now());
         // The process may not live much longer.
-        flow.pace.hurry();
+        if guest.session.is_pressing() {
+            flow.pace.hurry();
+        }
         let result = match guest.session.errand()? {
             Errand::Source(path) => mapping.filter(|_| path.len() < 4096).and_then(|mapping| {
                 let request = Request::Source(protocol::Mapping {

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use unspool_bpf::hints::Hints;
 use unspool_capture::StackEnd;
 use unspool_perf::record::Sample;
 use unspool_runtimes::{Notes, Walked};
-use unspool_unwind::{AddressSpace, End, Place, SpaceKey};
+use unspool_unwind::{AddressSpace, End, Piece, Place, SpaceKey};
 
 use super::evidence::{copy_words, snapshot};
 use super::process::Content;
@@ -27,6 +28,20 @@ fn reason(end: End) -> StackEnd {
         End::BadUnwindInfo => StackEnd::BadUnwindInfo,
         End::TooDeep => StackEnd::TooDeep,
     }
+}
+
+#[inline]
+fn notes<'a>(
+    sample: &Sample<'a>,
+    pieces: &'a [Piece],
+    hints: Option<&'a Hints>,
+) -> Option<Notes<'a>> {
+    sample.delivery.map(|it| Notes {
+        pieces,
+        bytes: it.bytes,
+        program: it.last.program(),
+        hints,
+    })
 }
 
 /// The kernel's own chain, as far as it stays in executable memory.
@@ -100,7 +115,12 @@ impl Tracker {
             hints.announce(program);
             self.saw_long_copy |= delivery.bytes.len() > LONG_COPY;
         }
-        let walked = match snapshot(sample, &mut self.pieces, &mut self.runtime_notes) {
+        let snapshot = snapshot(sample, &mut self.pieces, &mut self.runtime_notes);
+        for guest in &mut *space.guests {
+            let notes = notes(sample, &self.runtime_notes, self.hints.as_deref());
+            guest.session.begin(notes, &mut space.loom.catalog);
+        }
+        let walked = match snapshot {
             Some(snapshot) => (self.walker.walk(&snapshot, &mut key, &mut space, frames))
                 .map(|(count, end)| (count, reason(end))),
             None => by_kernel_chain(sample, &mut space, frames)
@@ -137,12 +157,7 @@ impl Tracker {
                 frames: &self.frames[native.clone()],
                 stack_pointers: self.walker.stack_pointers(),
                 is_whole: end == StackEnd::Whole,
-                notes: sample.delivery.map(|it| Notes {
-                    pieces: &self.runtime_notes,
-                    bytes: it.bytes,
-                    program: it.last.program(),
-                    hints: self.hints.as_deref(),
-                }),
+                notes: notes(sample, &self.runtime_notes, self.hints.as_deref()),
             };
             let pending = (guests.iter_mut())
                 .position(|guest| guest.session.weave(&walked, &mut self.loom).is_err());

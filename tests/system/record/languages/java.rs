@@ -1,7 +1,7 @@
 use super::*;
 
 const PLAIN: &str = "Chain.main;Chain.plain;Chain.outer;Chain$Inner.run;Chain.spin";
-const DEBIANS: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";
+pub(super) const DEBIANS: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";
 
 pub(super) fn place() -> Place {
     let place = place_with("Chain.java");

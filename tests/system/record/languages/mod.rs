@@ -2,6 +2,7 @@
 //! the sources of `tests/fixtures/languages`.
 
 mod java;
+mod java_changes;
 mod javascript;
 mod jits;
 mod python;

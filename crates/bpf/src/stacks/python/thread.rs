@@ -9,7 +9,7 @@ use crate::hints::{HAS_SPECIFICS, OF_SPECIFICS};
 use crate::stacks::bounds::of_task;
 use crate::stacks::kernel::{IS_ARM, TASK_ROBUST_LIST, TASK_THREAD_POINTER};
 use crate::stacks::record::{is_pointer, peek, read_user};
-use crate::stacks::state::{ROOM, peeked, window};
+use crate::stacks::state::{ROOM, SPECIFIC_BITS, peeked, window};
 use crate::stacks::walk::{HOP, look_up};
 
 /// The keys that are searched. CPython makes its own as it starts.
@@ -121,6 +121,7 @@ fn search(code: &mut Code) {
     );
     let slots = (0..KEYS).map(|key| word_at(SPECIFICS + 16 * key));
     code.set(SLOT, slots.fold(STRIDE & 8, |any, slot| any | slot));
+    code.set(SPECIFIC_BITS, SLOT);
     code.finish_if(SLOT.equals(0), 0);
     code.set(SLOT, 0);
     code.repeat(KEYS, ("python_thread", &try_key));

@@ -1,0 +1,140 @@
+//! Which blob of generated code an address is in.
+
+use super::{
+    CODE_SIZE, HEADER, HEADER_SIZE, INTERPRETER_HINT, METHOD, Member, NEAR, NOTES_LEFT, OF_BLOBS,
+    PC, SEGMENTS, SEGMENTS_SIZE, note, of_layout, offset, only_once, tag,
+};
+use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
+use crate::parcel::fact;
+use crate::stacks::kernel::register;
+use crate::stacks::record::{lacks_room, peek, read_user};
+use crate::stacks::state::{peeked, window};
+use crate::stacks::walk::{HOP, look_up};
+
+/// A block starts at a multiple of this, with its length and whether it is used. Its blob follows.
+const SEGMENT: u64 = 64;
+const BLOCK_HEADER: u64 = 16;
+const MAX_SEGMENTS: u64 = 1 << 16;
+/// How many segments are searched for one address, and for one sample.
+const SOUGHT: u64 = 4096;
+const ALL_SOUGHT: u64 = 4 * SOUGHT;
+const IS_BLOB: u64 = 1 << 62;
+
+variables! { OF_BLOBS;
+    BLOCK,
+    /// The code that the window has.
+    COPIED,
+    SEGMENTS_LEFT,
+    /// The hint with its start and its size.
+    INTERPRETER,
+}
+
+/// A segment's hint has the way back to its block, and the compilation that the unwinder knows.
+pub(super) fn hint(address: u64, start: u64, compilation: u32) -> (u64, u64) {
+    let distance = (address & !(SEGMENT - 1)).wrapping_sub(start.wrapping_sub(BLOCK_HEADER));
+    (
+        IS_BLOB | (address / SEGMENT),
+        u64::from(compilation) << 32 | u64::from(distance as u32) | 1,
+    )
+}
+
+pub(super) fn begin(code: &mut Code) {
+    look_up(code, INTERPRETER_HINT);
+    code.set(INTERPRETER, HOP);
+    code.set(SEGMENTS_LEFT, ALL_SOUGHT);
+}
+
+fn is_interpreter(address: Var) -> Condition {
+    (address - ((INTERPRETER << 16) >> 16)).below((INTERPRETER >> 48) << 4)
+}
+
+pub(super) fn may_be_interpreter(address: Var) -> Condition {
+    INTERPRETER.equals(0) | is_interpreter(address)
+}
+
+fn of_blob(size: Size, place: impl Into<Value>, alignment: u64) -> Value {
+    let place = (place.into() + BLOCK_HEADER) & (HEADER_SIZE - alignment);
+    (window() + HEADER + place).load(size, 0)
+}
+
+fn is_block(at: impl Fn() -> Value) -> Condition {
+    (at().word(0) - 1).below(MAX_SEGMENTS) & (at().word(1) & 0xff).equals(1)
+}
+
+/// Reads the header at [`BLOCK`], and gives whether it is one: its blob points into itself.
+fn read_header(code: &mut Code) -> Condition {
+    read_user(code, window() + HEADER, HEADER_SIZE.into(), BLOCK.into());
+    let code_begin = of_blob(Size::U64, of_layout(|it| it.code_begin), 8);
+    is_block(|| window() + HEADER) & (code_begin - BLOCK).below(SEGMENT * MAX_SEGMENTS)
+}
+
+fn holds_address() -> Condition {
+    let end = of_blob(Size::U64, of_layout(|it| it.data_end), 8);
+    PC.within(BLOCK, end)
+}
+
+/// Notes the blob that holds [`PC`]. If that is new, it leaves its [`METHOD`] to be noted.
+pub(super) fn add(code: &mut Code) {
+    code.set(METHOD, 0);
+    code.finish_if(is_interpreter(PC) | lacks_room(64), 0);
+    only_once(code, PC);
+    look_up(code, PC >> u64::from(SEGMENT.ilog2()) | IS_BLOB);
+    code.when(HOP.differs(0), |code| {
+        let distance = HOP & ((MAX_SEGMENTS - 1) * SEGMENT);
+        code.set(BLOCK, (PC & !(SEGMENT - 1)) - distance);
+        let is_header = read_header(code);
+        code.when(!(is_header & holds_address()), |code| code.set(HOP, 0));
+    });
+    code.when(HOP.equals(0), |code| {
+        let is_tip = PC.equals(fact::REGISTERS.after(register::PC));
+        code.when(CODE_SIZE.equals(2 * NEAR) & !is_tip, |code| {
+            // Most of what is that near is data. `call rel32` or `call r10` precedes a return address.
+            peek(code, PC - 8, 1);
+            let follows_call = ((peeked(0) >> 24) & 0xff).equals(0xe8);
+            code.finish_if(!(follows_call | (peeked(0) >> 48).equals(0xd2ff)), 0);
+        });
+        code.set(BLOCK, (PC & !(SEGMENT - 1)) + SEGMENT);
+        code.set(COPIED, BLOCK);
+        code.repeat(SOUGHT, ("java_segment", &try_segment));
+        code.finish_if(COPIED.differs(0) | !holds_address(), 0);
+    });
+    let compilation = || of_blob(Size::U32, offset(Member::CompileId), 4);
+    let method = || of_blob(Size::U64, super::place::BLOB_METHOD, 8);
+    code.when(HOP.equals(0) | (HOP >> 32).differs(compilation()), |code| {
+        code.set(METHOD, method())
+    });
+    let frame = of_blob(Size::U32, of_layout(|it| it.frame_size), 4);
+    let words = [
+        PC.into(),
+        BLOCK + BLOCK_HEADER,
+        compilation(),
+        frame,
+        method(),
+    ];
+    note(code, tag::BLOB, &words);
+    code.set(NOTES_LEFT, NOTES_LEFT - 1);
+}
+
+/// Goes one segment back. [`COPIED`] becomes 0 if a block starts there.
+fn try_segment(code: &mut Code) {
+    code.finish_if(SEGMENTS_LEFT.equals(0), BREAK);
+    code.set(SEGMENTS_LEFT, SEGMENTS_LEFT - 1);
+    code.set(BLOCK, BLOCK - SEGMENT);
+    code.when(BLOCK.below(COPIED), |code| {
+        code.set(COPIED, BLOCK & !(SEGMENTS_SIZE - 1));
+        read_user(
+            code,
+            window() + SEGMENTS,
+            SEGMENTS_SIZE.into(),
+            COPIED.into(),
+        );
+        code.finish_if(RESULT.differs(0), BREAK);
+    });
+    let segment = || window() + SEGMENTS + (BLOCK & (SEGMENTS_SIZE - SEGMENT));
+    code.finish_if(!is_block(segment), CONTINUE);
+    let is_header = read_header(code);
+    code.when(is_header, |code| {
+        code.set(COPIED, 0);
+        code.finish(BREAK);
+    });
+}

@@ -1,0 +1,335 @@
+//! What a JVM's inspector has said, and for which samples that holds.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_capture::{Function, Lack, Role};
+
+use super::talk::{Age, Answer, Method, Question, Scope, Spot, Stamp};
+use crate::catalog::Lines;
+use crate::{Catalog, Pending};
+
+/// Past this many addresses of one kind, all are asked for again.
+const MAX_KEPT: usize = 1 << 19;
+/// An old version of a method is freed if it is on no stack this long after a collection, in nanoseconds.
+const RESPITE: u64 = 50_000_000;
+/// A JVM that has collected, or put one thing in another's place, is expected to go on for this long.
+const RESTLESS_FOR: u64 = 1_000_000_000;
+
+/// A method with its number in the catalog.
+#[derive(PartialEq)]
+pub struct Named {
+    function: u32,
+    pub bytecode: Range<u64>,
+    lines: Lines,
+}
+
+pub fn function(scope: &Scope, catalog: &mut Catalog) -> u32 {
+    let (role, name) = match &scope.name[..] {
+        "" => (Role::Gap, "[unknown Java frames]"),
+        name if scope.is_hidden => (Role::Stub, name),
+        name => (Role::Language, name),
+    };
+    let function = Function::new(role, name.as_bytes());
+    catalog.function(function.defined_at(scope.file.as_bytes(), scope.first_line))
+}
+
+impl Named {
+    pub fn new(method: Method, catalog: &mut Catalog) -> Self {
+        Self {
+            function: function(&method.scope, catalog),
+            bytecode: method.bytecode,
+            lines: method.lines,
+        }
+    }
+
+    /// The address that stands for it at one of its bytecodes.
+    pub fn at(&self, bytecode: Option<u64>, catalog: &mut Catalog) -> u64 {
+        let line = bytecode.map_or(0, |it| self.lines.at((it - self.bytecode.start) as u32));
+        catalog.address(self.function, line)
+    }
+}
+
+/// The answer on one address of a method.
+struct Lease {
+    method: Option<(Named, Age)>,
+    /// When it was last given, and the time of the sample that it was asked for.
+    given: u64,
+    sampled: u64,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub enum State {
+    #[default]
+    New,
+    /// The walker is left to guess.
+    Refused(Lack),
+    Known {
+        major: u64,
+        records_inlining: bool,
+        build: Option<u64>,
+    },
+}
+
+#[derive(Default)]
+pub struct Answers {
+    pub state: State,
+    pub name: Rc<str>,
+    /// The addresses of all generated code, and of the interpreter once that has been met.
+    pub code: Range<u64>,
+    pub interpreter: Range<u64>,
+    /// With the time of the sample that has it.
+    pub question: Option<(Question, u64)>,
+    /// Whether the process is gone.
+    pub is_gone: bool,
+    /// Whether its inspector is.
+    is_mute: bool,
+    /// When that last gave an answer.
+    heard: u64,
+    /// When it was last asked for changes, and what it said.
+    checked: u64,
+    quiet_since: u64,
+    restless_until: u64,
+    /// With the addresses that stand for their frames.
+    noted: FxHashMap<(u64, bool, Stamp), Option<Spot<u64>>>,
+    unnoted: FxHashMap<(u64, bool), Option<Spot<u64>>>,
+    /// Whether any of those is of a place that had no blob.
+    has_voids: bool,
+    methods: FxHashMap<u64, Lease>,
+}
+
+/// A spot, and whether it is known to have been so at the sample.
+pub type Found<'a> = Option<(&'a Spot<u64>, bool)>;
+
+impl Answers {
+    pub fn ask(&mut self, question: Question, time: u64) -> Result<(), Pending> {
+        self.question = Some((question, time)).filter(|_| !self.is_mute);
+        self.question.map_or(Ok(()), |_| Err(Pending))
+    }
+
+    /// Whether what is asked may not be there much longer.
+    pub fn is_pressing(&self) -> bool {
+        !matches!(self.question, Some((Question::Changes, time)) if time > self.restless_until)
+    }
+
+    /// Whether nothing is likely to have changed up to a time, for want of a way to ask.
+    fn was_calm(&self, time: u64) -> bool {
+        let is_recent = !self.is_mute || time <= self.heard.saturating_add(RESTLESS_FOR);
+        self.heard > self.restless_until && is_recent
+    }
+
+    /// Whether the changes up to a time are known. Those of a JVM's last moment never are.
+    fn check(&mut self, time: u64) -> Result<bool, Pending> {
+        if time > self.checked && !self.is_gone {
+            self.ask(Question::Changes, time)?;
+        }
+        Ok(time <= self.checked || self.was_calm(time))
+    }
+
+    pub fn knows(&self, address: u64, stamp: Stamp) -> bool {
+        let has = |is_return| self.noted.contains_key(&(address, is_return, stamp));
+        has(true) || has(false)
+    }
+
+    pub fn spot(
+        &mut self,
+        (address, is_return): (u64, bool),
+        noted: Option<Stamp>,
+        time: u64,
+    ) -> Result<Found<'_>, Pending> {
+        let question = Question::Spot(address, is_return, noted);
+        if !self.code.contains(&address) {
+            return Ok(None);
+        }
+        if let Some(stamp) = noted {
+            let key = (address, is_return, stamp);
+            if !self.noted.contains_key(&key) {
+                self.ask(question, time)?;
+            }
+            return Ok(self
+                .noted
+                .get(&key)
+                .and_then(|it| Some((it.as_ref()?, true))));
+        }
+        let is_lasting = match self.unnoted.get(&(address, is_return)) {
+            Some(spot) => spot.as_ref().is_some_and(|it| it.age.is_lasting),
+            None => self.ask(question, time).map(|()| true)?,
+        };
+        let is_current = is_lasting || self.check(time)?;
+        let spot = self.unnoted.get(&(address, is_return));
+        Ok(spot
+            .and_then(Option::as_ref)
+            .map(|it| (it, is_current && it.age.since <= time)))
+    }
+
+    /// The method that was at an address at a time. `fits` says whether a frame bears one out, if
+    /// it can tell.
+    pub fn method(
+        &mut self,
+        address: u64,
+        time: u64,
+        fits: impl Fn(&Named) -> Option<bool>,
+    ) -> Result<Option<&Named>, Pending> {
+        let holds = match self.methods.get(&address) {
+            None => false,
+            Some(lease) if time <= lease.given => true,
+            Some(Lease { method: None, .. }) => false,
+            Some(Lease {
+                method: Some((_, age)),
+                ..
+            }) if age.is_lasting => true,
+            // What has been on a stack since the last collection is freed only after the next.
+            Some(&Lease { sampled, .. }) => {
+                self.check(time)? && sampled >= self.quiet_since.saturating_add(RESPITE)
+            }
+        };
+        let is_new = !self.methods.contains_key(&address);
+        if !holds && (is_new || !self.is_gone) {
+            self.ask(Question::Method(address), time)?;
+        }
+        let holds = holds || self.was_calm(time);
+        let method = self.methods.get(&address).and_then(|it| it.method.as_ref());
+        let was_there = |(named, age): &&(Named, Age)| {
+            let is_old_enough = age.since <= time;
+            holds && fits(named).map_or(is_old_enough, |it| it && (is_old_enough || age.is_lasting))
+        };
+        Ok(method.filter(was_there).map(|it| &it.0))
+    }
+
+    /// Takes the time of a collection or of a replacement, or 0.
+    fn note_change(&mut self, time: u64) {
+        if time != 0 {
+            self.restless_until = self.restless_until.max(time.saturating_add(RESTLESS_FOR));
+        }
+    }
+
+    fn take_spot(&mut self, spot: Spot<Scope>, catalog: &mut Catalog) -> Spot<u64> {
+        let address = |scope: &Scope| {
+            let function = function(scope, catalog);
+            catalog.address(function, scope.line)
+        };
+        self.note_change(spot.age.since);
+        if spot.interpreted.is_some() {
+            self.interpreter = spot.blob.clone();
+        }
+        Spot {
+            scopes: spot.scopes.iter().map(address).collect(),
+            blob: spot.blob,
+            age: spot.age,
+            duty: spot.duty,
+            step: spot.step,
+            follows_call: spot.follows_call,
+            interpreted: spot.interpreted,
+            is_compiled: spot.is_compiled,
+        }
+    }
+
+    fn keep_spot(
+        &mut self,
+        (address, is_return, noted): (u64, bool, Option<Stamp>),
+        spot: Option<Spot<u64>>,
+    ) {
+        self.has_voids |= noted.is_none() && spot.as_ref().is_none_or(|it| it.blob.is_empty());
+        match noted {
+            Some(stamp) => self.noted.insert((address, is_return, stamp), spot),
+            None => self.unnoted.insert((address, is_return), spot),
+        };
+    }
+
+    fn keep_method(&mut self, address: u64, mut lease: Lease) {
+        self.note_change(lease.method.as_ref().map_or(0, |it| it.1.since));
+        if let Some((old, age)) = self.methods.remove(&address).and_then(|it| it.method) {
+            match &mut lease.method {
+                // In a restless JVM, another may have had the place in between.
+                Some((new, _)) if *new == old && lease.sampled <= self.restless_until => {}
+                Some((new, its_age)) if *new == old => its_age.since = age.since,
+                _ => self.note_change(lease.given),
+            }
+        }
+        self.methods.insert(address, lease);
+    }
+
+    fn take_changes(&mut self, gone: Vec<u64>, quiet_since: u64, time: u64) {
+        self.note_change(if gone.is_empty() { quiet_since } else { time });
+        if std::mem::take(&mut self.has_voids) || !gone.is_empty() {
+            let gone = FxHashSet::from_iter(gone);
+            let stays = |it: &Spot<u64>| !it.blob.is_empty() && !gone.contains(&it.blob.start);
+            self.unnoted.retain(|_, it| it.as_ref().is_some_and(stays));
+        }
+        (self.checked, self.quiet_since) = (time, quiet_since);
+    }
+
+    /// Takes the answer to the question, which was asked at `time`.
+    pub fn learn(&mut self, answer: Option<Answer>, time: u64, catalog: &mut Catalog) {
+        if self
+            .noted
+            .len()
+            .max(self.unnoted.len())
+            .max(self.methods.len())
+            >= MAX_KEPT
+        {
+            (self.noted, self.unnoted, self.methods) = Default::default();
+        }
+        let Some((question, sampled)) = self.question.take() else {
+            return;
+        };
+        let given = time.max(sampled);
+        if !matches!(answer, None | Some(Answer::Unreadable)) {
+            self.heard = given;
+        }
+        let lease = |method| Lease {
+            method,
+            given,
+            sampled,
+        };
+        match (question, answer) {
+            (
+                Question::Version(_),
+                Some(Answer::Version {
+                    major,
+                    is_known,
+                    records_inlining,
+                    build,
+                    code,
+                }),
+            ) => {
+                (self.name, self.code) = (format!("HotSpot {major}").into(), code);
+                self.state = match is_known {
+                    true => State::Known {
+                        major,
+                        records_inlining,
+                        build,
+                    },
+                    false => State::Refused(Lack::UnknownVersion),
+                };
+            }
+            (Question::Version(_), _) => {
+                (self.name, self.state) = ("JVM".into(), State::Refused(Lack::NoAccess))
+            }
+            (Question::Spot(address, is_return, noted), Some(Answer::Spot(spot))) => {
+                let spot = spot.map(|it| self.take_spot(it, catalog));
+                self.keep_spot((address, is_return, noted), spot);
+            }
+            (Question::Method(address), Some(Answer::Method(method))) => {
+                let method = method.map(|(it, age)| (Named::new(it, catalog), age));
+                self.keep_method(address, lease(method));
+            }
+            (Question::Changes, Some(Answer::Changes { blobs, quiet_since })) => {
+                self.take_changes(blobs, quiet_since, given)
+            }
+            (question, answer) => {
+                (self.is_gone, self.is_mute) = (true, !matches!(answer, Some(Answer::Unreadable)));
+                match question {
+                    Question::Spot(address, is_return, noted) => {
+                        self.keep_spot((address, is_return, noted), None)
+                    }
+                    Question::Method(address) => {
+                        self.methods.entry(address).or_insert(lease(None));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}
