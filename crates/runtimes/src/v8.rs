@@ -35,11 +35,7 @@ fn split(text: &str) -> Option<(&str, &str, u32)> {
         .iter()
         .filter_map(|start| rest.find(start));
     let (name, file) = rest.split_at(starts.min().or(rest.rfind(' '))?);
-    Some((
-        name,
-        file[1..].strip_prefix("file://").unwrap_or(&file[1..]),
-        line,
-    ))
+    Some((name, &file[1..], line))
 }
 
 impl Runtime for V8 {
@@ -95,7 +91,12 @@ mod tests {
                 "node:internal/x",
                 3,
             ),
-            ("LazyCompile:^ file:///a.mjs:7", "(anonymous)", "/a.mjs", 7),
+            (
+                "LazyCompile:^ file:///a.mjs:7",
+                "(anonymous)",
+                "file:///a.mjs",
+                7,
+            ),
             ("Eval:~ [eval]:1:1", "(top level)", "[eval]", 1),
             ("JS:wasm-function[3]", "wasm-function[3]", "", 0),
         ] {

@@ -8,6 +8,7 @@ use std::thread;
 use unspool_capture::Function;
 use unspool_runtimes::function_of;
 use unspool_runtimes::jit::map::lines_for;
+use unspool_runtimes::jit::path_of;
 use unspool_symtab::{Dots, demangle};
 
 use crate::bundled::{self, ByProcess};
@@ -224,7 +225,8 @@ impl Resolver<'_> {
                 _ => lines.get(&site.seen.address).map(|line| line.name),
             };
             if let Some(function) = by_jit.filter(|name| !name.is_empty()).map(function_of) {
-                self.set_label(site, function, function.first_line);
+                let (path, line) = (path_of(&function), function.first_line);
+                self.set_label(site, function.defined_at(&path, line), line);
                 continue;
             }
             let name = self.by_process.find(index, site);

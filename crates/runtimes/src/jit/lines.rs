@@ -10,7 +10,6 @@ use crate::catalog::Lines;
 const ENTRY_HEAD: usize = 16;
 /// V8 moves its addresses by the size of an ELF header, to suit `perf inject`.
 const V8_SHIFT: u64 = 64;
-const URL_START: &str = "file://";
 
 struct Entry<'a> {
     address: u64,
@@ -70,7 +69,7 @@ pub fn read<'a>(
     let is_own = |entry: &Entry<'_>| match str::from_utf8(entry.file) {
         _ if !is_v8 => entry.file == file,
         Ok(text) if !text.contains(char::is_control) => entry.file.ends_with(function.file),
-        _ => [0, URL_START.len()].contains(&entry.file.len().wrapping_sub(function.file.len())),
+        _ => entry.file.len() == function.file.len(),
     };
     let line = |it: &Entry<'_>| {
         Some((

@@ -7,6 +7,7 @@ mod dump;
 mod lines;
 pub mod map;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,9 +22,17 @@ pub use dump::{Dump, Load, is_dump_path};
 const MAX_HITS: usize = 1 << 20;
 const MAX_MEMORY: usize = 128 << 20;
 
+/// The path of a function's file, which may be given as a URL, as that of a JavaScript module is.
+pub fn path_of<'a>(function: &Function<'a>) -> Cow<'a, [u8]> {
+    match function.file.strip_prefix(b"file://") {
+        Some(escaped) => percent_encoding::percent_decode(escaped).into(),
+        None => function.file.into(),
+    }
+}
+
 /// A function's name with that of its file, for a reader that has no other place for that.
 pub fn plain_name(function: &Function<'_>) -> Vec<u8> {
-    match function.file.rsplit(|&byte| byte == b'/').next() {
+    match path_of(function).rsplit(|&byte| byte == b'/').next() {
         Some(file @ [_, ..]) => [function.name, b" (", file, b")"].concat(),
         _ => function.name.to_vec(),
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use unspool_capture::Lack;
 use unspool_capture::bundle::NamedFunction;
-use unspool_runtimes::jit::{Named, plain_name};
+use unspool_runtimes::jit::{Named, path_of, plain_name};
 
 use super::Notes;
 use crate::clock;
@@ -57,9 +57,11 @@ fn name(flow: &mut Flow, jit: &mut Jit) {
     let named = jit.code.names(&map);
     for it in &named {
         let stamp = clock::stamp(it.time, jit.pid);
+        let path = path_of(&it.function);
+        let function = it.function.defined_at(&path, it.function.first_line);
         flow.tracker
             .output
-            .write(|writer| writer.code(stamp, &it.function, &it.places));
+            .write(|writer| writer.code(stamp, &function, &it.places));
         flow.pulse();
     }
     if jit.code.is_full && !named.is_empty() {

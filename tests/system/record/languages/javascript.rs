@@ -82,3 +82,20 @@ fn the_users_own_flags_and_files_are_kept_and_a_plain_node_gets_advice() {
         assert!(files_of_v8(&place) > 0);
     });
 }
+
+#[test]
+#[ignore = "needs root and node; run tests/run"]
+fn names_and_files_outside_ascii_are_kept() {
+    isolated(|| {
+        let place = place_with("letters.js");
+        // V8 has a module's file as a URL.
+        for file in ["maß 計.js", "maß 計.mjs"] {
+            fs::copy(place.join("letters.js"), place.join(file)).unwrap();
+            let words = format!("--runtime-flags -- node --no-turbo-inlining '{file}'");
+            let recorded = place.start(User::Root, &words).succeed();
+            Stacks::of(&recorded, "language")
+                .assert_mostly("𝒳", 30, |it| it.ends_with(";größe;計算;𝒳;"));
+            assert_file(&recorded, "𝒳", place.join(file).to_str().unwrap());
+        }
+    });
+}

@@ -1,5 +1,8 @@
 use super::*;
 
+/// The name of the second code, and of all in the map.
+const LETTERS: &str = "größe_計_𝒳";
+
 fn record(user: User, how: &str) -> (Place, Recorded) {
     let place = Place::new();
     place.scratch.compile("languages/jit.c", &[]);
@@ -19,8 +22,8 @@ fn a_jitdump_has_times_lines_and_unwind_tables() {
             let stacks = Stacks::of(&recorded, "mixed");
             for (caller, name) in [
                 ("run_first", "first"),
-                ("run_second", "second"),
-                ("run_moved", "second"),
+                ("run_second", LETTERS),
+                ("run_moved", LETTERS),
             ] {
                 stacks.assert_mostly(caller, 150, |it| {
                     it.contains(&format!(";main;{caller};{name};spin;"))
@@ -47,7 +50,10 @@ fn a_jitdump_has_times_lines_and_unwind_tables() {
 fn a_perf_map_outlives_its_container_and_code_without_one_gets_advice() {
     isolated(|| {
         let (_place, recorded) = record(User::Root, &format!("{CONTAINED} ./jit map"));
-        assert!(Stacks::of(&recorded, "mixed").weight(|it| it.contains(";mapped;spin;")) > 450);
+        assert!(
+            Stacks::of(&recorded, "mixed").weight(|it| it.contains(&format!(";{LETTERS};spin;")))
+                > 450
+        );
         let (_place, recorded) = record(User::Root, "./jit silent");
         recorded.assert_says("generated code in jit has no names: have its JIT write a jitdump");
     });

@@ -123,6 +123,21 @@ fn assert_lines(place: &Place, recorded: &Recorded, fixture: &str, functions: &[
     }
 }
 
+/// The capture has a function, and only with this file.
+#[track_caller]
+fn assert_file(recorded: &Recorded, function: &str, file: &str) {
+    let (capture, mut files) = (recorded.capture(), Vec::new());
+    for frame in capture.frames() {
+        if let Body::Code(code) = frame.body
+            && code.function.name == function.as_bytes()
+        {
+            files.push(String::from_utf8_lossy(code.function.file).into_owned());
+        }
+    }
+    files.dedup();
+    assert_eq!(files, [file]);
+}
+
 /// Starts a command that prints a line when it is ready.
 fn started(place: &Place, user: User, command: &str) -> Running {
     let _ = fs::remove_file(place.join("ready"));
