@@ -337,7 +337,7 @@ fn fallback(description: &Description) -> Option<Warning> {
         ),
         Stacks::KernelTooOld => (
             "the kernel is too old for BPF",
-            "for any depth, use Linux 6.1.40 or a later 6.1, or at least 6.4",
+            "for any depth, use Linux 6.4, a 6.1 from 6.1.40 on, or RHEL 9.4",
         ),
         Stacks::BpfUnsupported => (
             "the kernel cannot run the BPF program",

@@ -9,6 +9,7 @@ pub use unspool_bpf::stacks::Options;
 use unspool_bpf::waits::Scans;
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
+use crate::kernel;
 use crate::layout::field;
 use crate::status::Status;
 
@@ -18,7 +19,7 @@ use crate::status::Status;
 pub enum BpfError {
     #[error("BPF is refused: run as root or through the daemon, or in a container add CAP_BPF")]
     Denied,
-    #[error("BPF needs Linux 6.1.40 or a later 6.1, or at least 6.4: upgrade the kernel")]
+    #[error("BPF needs Linux 6.4, a 6.1 from 6.1.40 on, or RHEL 9.4: upgrade the kernel")]
     OldKernel,
     #[error("the kernel cannot run the BPF program ({0}): use one with BTF and the BPF JIT")]
     Unsupported(io::Error),
@@ -28,39 +29,8 @@ impl From<io::Error> for BpfError {
     fn from(cause: io::Error) -> Self {
         match cause.raw_os_error() {
             Some(libc::EPERM) => Self::Denied,
-            _ if Version::running() < Version(6, 1, 0) => Self::OldKernel,
             _ => Self::Unsupported(cause),
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Version(u32, u32, u32);
-
-impl Version {
-    fn running() -> Self {
-        let names = nix::sys::utsname::uname();
-        names.map_or(Self(0, 0, 0), |it| {
-            Self::of(
-                &it.release().to_string_lossy(),
-                &it.version().to_string_lossy(),
-            )
-        })
-    }
-
-    /// Debian's release always ends in `.0`, and the true one is in its version.
-    fn of(release: &str, version: &str) -> Self {
-        let text = version.split_once(" Debian ").map_or(release, |it| it.1);
-        let mut parts = text.split(|it: char| !it.is_ascii_digit());
-        let mut next = || parts.next().and_then(|it| it.parse().ok()).unwrap_or(0);
-        Self(next(), next(), next())
-    }
-
-    /// In these, reading a process's memory from an interrupt can take a lock that the interrupted
-    /// code holds, and hang the machine.
-    fn may_deadlock(self) -> bool {
-        (Self(5, 19, 0)..Self(6, 1, 40)).contains(&self)
-            || (Self(6, 2, 0)..Self(6, 4, 0)).contains(&self)
     }
 }
 
@@ -94,7 +64,7 @@ impl Couriers {
     ///
     /// `tells_cgroups` must be as for those events, whose layout the couriers share.
     pub fn open(cpus: &[i32], options: Options<'_>, tells_cgroups: bool) -> Result<Self, BpfError> {
-        if Version::running().may_deadlock() {
+        if !kernel::is_fit_for_bpf() {
             return Err(BpfError::OldKernel);
         }
         let count = cpus.iter().max().map_or(0, |&last| last as usize + 1);
@@ -139,29 +109,5 @@ impl Couriers {
     /// The memory through which the program takes hints.
     pub fn hints(&self) -> BorrowedFd<'_> {
         self.collector.hints()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn kernels_that_may_hang_are_known_by_their_true_version() {
-        for (release, version, may_deadlock) in [
-            ("5.14.0-503.el9.x86_64", "#1 SMP", false),
-            ("5.19.0-50-generic", "#50-Ubuntu SMP", true),
-            ("6.1.0-9-amd64", "#1 SMP Debian 6.1.27-1 (2023-05-08)", true),
-            (
-                "6.1.0-37-arm64",
-                "#1 SMP Debian 6.1.140-1 (2025-05-22)",
-                false,
-            ),
-            ("6.3.13", "#1", true),
-            ("6.4.0-rc1", "#1", false),
-        ] {
-            let found = Version::of(release, version);
-            assert_eq!(found.may_deadlock(), may_deadlock, "{found:?}");
-        }
     }
 }

@@ -9,6 +9,7 @@ pub mod couriers;
 mod delivery;
 pub mod events;
 mod fleeting;
+mod kernel;
 mod layout;
 mod merge;
 mod queue;
