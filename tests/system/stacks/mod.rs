@@ -1,5 +1,6 @@
 //! Programs whose call chains are known from their source, and what breaks other profilers on them.
 
+mod births;
 mod bounds;
 mod deep;
 mod faults;

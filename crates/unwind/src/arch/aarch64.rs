@@ -1,6 +1,6 @@
 //! aarch64.
 
-use super::{Arch, Backend, Call, Leaf, PEEK, SignalFrame};
+use super::{Arch, Backend, CLONE_ARGUMENTS, CLONE_CODE, Call, Leaf, PEEK, SignalFrame};
 
 pub(crate) struct Aarch64;
 
@@ -21,6 +21,10 @@ fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> + ExactSize
         .iter()
         .map(|bytes| u32::from_le_bytes(*bytes))
 }
+
+/// The numbers of two system calls.
+const CLONE: u64 = 220;
+const CLONE3: u64 = 435;
 
 /// `ret`, `retaa` or `retab`.
 fn is_return(instruction: u32) -> bool {
@@ -94,6 +98,28 @@ impl Backend for Aarch64 {
     /// `ldp x1, x0, [sp], #16; blr x1`
     fn starts_thread(before: &[u8]) -> bool {
         before.ends_with(b"\xe1\x03\xc1\xa8\x20\0\x3f\xd6")
+    }
+
+    /// The call's number is still in x8, and the stack that `clone` was given in x1.
+    #[inline]
+    fn may_be_newborn(register: impl Fn(u16) -> Option<u64>) -> Option<bool> {
+        Some(match register(8)? {
+            CLONE => register(Self::SP)?.wrapping_sub(register(1)?) <= CLONE_ARGUMENTS,
+            number => number == CLONE3,
+        })
+    }
+
+    /// `mov x8, #number`, and then `svc #0`.
+    fn follows_clone(before: &[u8; CLONE_CODE]) -> bool {
+        const SVC: u32 = 0xd400_0001;
+        let is_number = |it: u32| {
+            [CLONE, CLONE3]
+                .map(|it| 0xd280_0008 | it << 5)
+                .contains(&it.into())
+        };
+        let mut earlier = instructions(before).rev();
+        earlier.by_ref().take(5).any(|it| it == SVC)
+            && earlier.take_while(|&it| it != SVC).any(is_number)
     }
 
     /// `add x29, sp, #n`, which includes `mov x29, sp`; or Go's `sub x29, sp, #8`.

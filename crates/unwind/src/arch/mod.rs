@@ -59,6 +59,11 @@ pub(crate) struct SignalFrame {
 /// How many bytes of code are looked at before or after an address.
 pub(crate) const PEEK: usize = 16;
 
+/// A call of `clone` gets its number within so many bytes before the child's first own instruction.
+pub(crate) const CLONE_CODE: usize = 64;
+/// The most that a child takes off its new stack before it calls its function.
+const CLONE_ARGUMENTS: u64 = 16;
+
 pub(crate) trait Backend {
     const ARCH: Arch;
     const WORD: u64;
@@ -93,6 +98,11 @@ pub(crate) trait Backend {
     }
     /// Whether this ends with the call by which musl runs a new thread.
     fn starts_thread(before: &[u8]) -> bool;
+    /// Whether the registers, of which the first is 0, may be those that `clone` or `clone3` has left
+    /// to a task with a new stack.
+    fn may_be_newborn(register: impl Fn(u16) -> Option<u64>) -> Option<bool>;
+    /// Whether one of those calls is among the last few instructions.
+    fn follows_clone(before: &[u8; CLONE_CODE]) -> bool;
     fn sets_frame_pointer(code: &[u8]) -> bool;
     fn reserves_stack(code: &[u8]) -> bool;
     /// The end of `code` from its last return on, which is all of it that can be this function's.

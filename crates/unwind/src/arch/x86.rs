@@ -1,6 +1,6 @@
 //! x86-64 and 32-bit x86.
 
-use super::{Arch, Backend, Call, Leaf, PEEK, SignalFrame};
+use super::{Arch, Backend, CLONE_ARGUMENTS, CLONE_CODE, Call, Leaf, PEEK, SignalFrame};
 
 /// x86 with words of `WORD` bytes.
 pub(crate) struct X86Family<const WORD: u64>;
@@ -138,6 +138,35 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
             8 => before.ends_with(b"\x31\xed\x5f\x41\xff\xd1"),
             _ => before.ends_with(b"\x89\xe8\x31\xed\xff\xd0"),
         }
+    }
+
+    /// The second argument is the stack for `clone`, and the size of a structure for `clone3`.
+    #[inline]
+    fn may_be_newborn(register: impl Fn(u16) -> Option<u64>) -> Option<bool> {
+        let second = register(if WORD == 8 { 4 } else { 1 })?;
+        let fits = register(Self::SP)?.wrapping_sub(second) <= CLONE_ARGUMENTS
+            || matches!(second, 64..=128 if second.is_multiple_of(8));
+        // `syscall` leaves the address after itself in `rcx`.
+        Some(fits && (WORD == 4 || register(Self::PC)?.wrapping_sub(register(2)?) < PEEK as u64))
+    }
+
+    fn follows_clone(before: &[u8; CLONE_CODE]) -> bool {
+        let (call, clone) = match WORD {
+            8 => ([0x0f, 0x05], 56),
+            _ => ([0xcd, 0x80], 120),
+        };
+        let mut calls = (0..CLONE_CODE - 1)
+            .rev()
+            .filter(|&at| before[at..].starts_with(&call));
+        let Some(last) = calls.next().filter(|&at| at + PEEK >= CLONE_CODE) else {
+            return false;
+        };
+        (calls.next().unwrap_or(0)..last).any(|at| match before[at..last] {
+            // musl writes only the low byte.
+            [0xb8, number, 0, 0, 0, ..] | [0x31, 0xc0, 0xb0, number, ..] => number == clone,
+            [0xb8, 0xb3, 1, 0, 0, ..] => true,
+            _ => false,
+        })
     }
 
     fn signal_frame(code: &[u8]) -> Option<SignalFrame> {

@@ -1,5 +1,6 @@
 //! Walking one stack.
 
+mod birth;
 mod chain;
 mod derive;
 mod generated;

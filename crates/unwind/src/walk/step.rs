@@ -17,6 +17,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// Writes frames until something halts the walk.
     pub(super) fn follow(&mut self, frames: &mut [u64]) -> Step<Infallible, S> {
         let mut frame = self.first;
+        if frame.interrupted && self.is_newborn()? {
+            self.rule(&frame)?.ok_or(End::NoMapping)?;
+            self.push(frames, &frame)?;
+            return Err(End::Whole.into());
+        }
         loop {
             // Code that starts a thread or a coroutine often ends its stack with a null address.
             if frame.pc == 0 && !frame.interrupted {
