@@ -23,13 +23,17 @@ fn registers(line: &str) -> Option<[u64; 2]> {
     Some([sp, pc])
 }
 
-pub(crate) fn at(tid: i32, task: &TaskFolder) -> Look {
+/// None for a zombie.
+pub(crate) fn at(tid: i32, task: &TaskFolder) -> Option<Look> {
     let mut line = String::new();
     let _ = task
         .file("syscall")
         .map(|it| File::from(it).read_to_string(&mut line));
     let registers = registers(&line);
     let [sp, _] = registers.unwrap_or_default();
+    if sp == 0 && !line.starts_with("running") && task.has_exited() {
+        return None;
+    }
     let mut stack = vec![0; if sp == 0 { 0 } else { MAX_LOOK_SIZE }];
     let from = RemoteIoVec {
         base: sp as usize,
@@ -44,12 +48,12 @@ pub(crate) fn at(tid: i32, task: &TaskFolder) -> Look {
     // The folder is of this thread for good, so if it still answers, the number has not been reused.
     stack.truncate(read.ok().filter(|_| task.owner().is_some()).unwrap_or(0));
     let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
-    Look {
+    Some(Look {
         time: now.unwrap_or_default().as_nanos() as u64,
         is_running: line.starts_with("running"),
         registers,
         stack,
-    }
+    })
 }
 
 /// A file for an answer that is too long for a message.

@@ -67,6 +67,11 @@ impl TaskFolder {
         Stat::parse(&self.read("stat")?)
     }
 
+    pub fn has_exited(&self) -> bool {
+        let status = self.read("status").map(Status);
+        status.is_none_or(|it| matches!(it.field("State"), Some([b'Z' | b'X', ..])))
+    }
+
     /// The process that this task is a thread of.
     pub fn pid(&self) -> Option<i32> {
         Status(self.read("status")?).number("Tgid")

@@ -172,7 +172,7 @@ impl Server {
                 ))
             }
             Request::Looks(threads) => {
-                let at = |&tid: &i32| self.while_admitted(tid, |task| Some(look::at(tid, task)));
+                let at = |&tid: &i32| self.while_admitted(tid, |task| look::at(tid, task));
                 look::as_file(&Vec::from_iter(threads.iter().map(at)))
             }
         };

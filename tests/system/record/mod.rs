@@ -6,6 +6,7 @@ mod containers;
 mod descendants;
 mod differential;
 mod doctor;
+mod endings;
 mod events;
 mod examples;
 mod faults;

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use super::ledger::{ENTRY, Ledger, NEWBORN, entry, is_recorded, note, word};
+use super::ledger::{ENTRY, Ledger, NEWBORN, TASK_EXIT_STATE, entry, is_recorded, note, word};
 use crate::asm::{CONTEXT, Code, Compare, Hook, RESULT, Value, helper, variables};
 use crate::hints::{BEGAN, ENDED};
 use crate::parcel::fact;
@@ -92,6 +92,8 @@ pub fn load(ledger: &Ledger, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd>
     }
     helper!(code, CurrentTask);
     ledger.open(code, false);
+    // Its life is over, and its id is gone or another thread's.
+    code.finish_if(Value::from(TASK).field(TASK_EXIT_STATE).differs(0), 0);
     outlet.enter(code, &states);
     code.set(CALLED, entry(word::WOKEN));
     note(code, word::WOKEN, 0);

@@ -40,6 +40,8 @@ pub mod word {
 }
 
 pub const TASK_STATE: Field = of_task("__state", FieldKind::U32);
+/// 0 until the task is a zombie or dead. The kernel may run it a little longer.
+pub const TASK_EXIT_STATE: Field = of_task("exit_state", FieldKind::U32);
 const TASK_EXECS: Field = of_task("self_exec_id", FieldKind::U64);
 const TASK_KERNEL_STACK: Field = of_task("stack", FieldKind::Pointer);
 /// The word of x86's `pt_regs` with the system call's number, which is -1 in an interrupt.

@@ -18,7 +18,7 @@ pub(crate) mod watch;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_bpf::hints::Hints;
 use unspool_bpf::parcel::MAX_PIECES;
 use unspool_broker::protocol::Inode;
@@ -108,6 +108,8 @@ pub(crate) struct Tracker {
     pub jits: Vec<SharedJit>,
     /// Set if the recording is in intervals.
     pub interval: Option<Interval>,
+    /// The ids that the capture has a thread's name for. There are at most as many as pids.
+    named_ids: FxHashSet<i32>,
     gap_edges: u32,
     frames: Vec<u64>,
     pieces: Vec<Piece>,
@@ -171,6 +173,7 @@ impl Tracker {
             jits: Vec::new(),
             interval: None,
             runtime_notes: Vec::with_capacity(MAX_PIECES),
+            named_ids: FxHashSet::default(),
             gap_edges: 0,
             pieces: Vec::with_capacity(MAX_PIECES),
             frames: vec![0; most_frames],
@@ -248,6 +251,7 @@ impl Tracker {
                     ));
                 }
                 self.fork(child, stamp(parent));
+                self.unname(child, stamp(parent));
             }
             &Record::Exit(task) if task.pid > 0 => {
                 self.settle_run(task.tid, stamp(task.pid));
@@ -284,7 +288,8 @@ impl Tracker {
     /// As [`Self::handle`], for a sample from anywhere.
     #[inline]
     pub fn offer(&mut self, sample: &Sample<'_>, stamp: Stamp, give_up: bool) -> Result<(), Need> {
-        if self.awaits_exec {
+        // A thread that has given up its id has ended, so no more time is part of its life.
+        if self.awaits_exec || (sample.task.tid < 0 && self.loom.has_waits) {
             return Ok(());
         }
         let loss_epoch = self.loss_epoch;
@@ -377,6 +382,16 @@ impl Tracker {
         match &mut self.interval {
             Some(interval) => interval.forget(task.pid),
             None => self.output.write(|writer| writer.process(stamp, name)),
+        }
+        self.unname(task, stamp);
+    }
+
+    /// A reader finds a thread's name by its id alone, so one that gets a used id has the name of
+    /// its process written over the old one.
+    fn unname(&mut self, task: Task, stamp: Stamp) {
+        if self.named_ids.contains(&task.tid) {
+            let name = self.process(task.pid).name.clone();
+            self.name_thread(task, &name, stamp);
         }
     }
 

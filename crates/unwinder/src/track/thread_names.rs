@@ -19,6 +19,7 @@ impl Tracker {
         if let Some(interval) = &mut self.interval {
             interval.forget(task.tid);
         } else {
+            self.named_ids.insert(task.tid);
             let stamp = Stamp {
                 pid: task.tid,
                 ..stamp

@@ -11,7 +11,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZero;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_bpf::parcel::SP_AND_PC_MASK;
 use unspool_broker::protocol::{Look, MAX_LOOK_SIZE, MAX_LOOKS};
 use unspool_capture::{Measure, StackEnd, Stamp};
@@ -40,6 +40,8 @@ struct Thread {
     since: u64,
     look: Option<Look>,
     is_queued: bool,
+    /// Whether a look has found it dead, and no record has come since.
+    is_gone: bool,
     /// The nanoseconds that it has run, less what its samples weigh.
     unsampled: i64,
 }
@@ -83,6 +85,7 @@ impl Watch {
             since,
             look: None,
             is_queued: false,
+            is_gone: false,
             unsampled: 0,
         });
         if thread.doing == Doing::Running {
@@ -90,6 +93,7 @@ impl Watch {
             thread.unsampled = thread.unsampled.saturating_add_unsigned(run);
         }
         (thread.pid, thread.doing, thread.since) = (task.pid, doing, since);
+        thread.is_gone = false;
         self.held -= thread.look.take().map_or(0, |it| it.stack.len());
         if matches!(doing, Doing::Blocked | Doing::Unknown)
             && !std::mem::replace(&mut thread.is_queued, true)
@@ -114,8 +118,12 @@ impl Watch {
                 task,
                 is_preempted: false,
             } => (task, Doing::Blocked),
-            Record::Departure { task, .. } | Record::Fork { child: task, .. } => {
-                (task, Doing::Runnable)
+            Record::Departure { task, .. } => (task, Doing::Runnable),
+            Record::Fork { child, .. } => {
+                // An earlier thread may have had its id.
+                let earlier = self.threads.remove(&child.tid).and_then(|it| it.look);
+                self.held -= earlier.map_or(0, |it| it.stack.len());
+                (child, Doing::Runnable)
             }
             Record::Exit(task) => (task, Doing::Exiting),
             Record::Comm {
@@ -123,8 +131,12 @@ impl Watch {
             } => {
                 // Another thread has taken the place and the id of the main one.
                 if has_exited(task) {
-                    self.threads
-                        .retain(|_, it| it.pid != task.pid || it.doing != Doing::Running);
+                    let others = self
+                        .threads
+                        .iter_mut()
+                        .map(|it| it.1)
+                        .filter(|it| it.pid == task.pid);
+                    others.for_each(|it| (it.doing, it.since) = (Doing::Exiting, time));
                 }
                 (task, Doing::Running)
             }
@@ -154,8 +166,18 @@ impl Watch {
     }
 
     pub fn sweep(&mut self, now: u64) {
-        (self.threads)
-            .retain(|_, it| it.doing != Doing::Exiting || now.saturating_sub(it.since) < SECOND);
+        // A main thread that has exited stays until the others have, since one may take its id.
+        let living = self
+            .threads
+            .values()
+            .filter(|it| it.doing != Doing::Exiting && !it.is_gone);
+        let living = FxHashSet::from_iter(living.map(|it| it.pid));
+        self.threads.retain(|tid, it| {
+            let is_over = it.doing == Doing::Exiting && now.saturating_sub(it.since) >= SECOND;
+            let is_kept = !is_over || living.contains(tid);
+            self.held -= it.look.take_if(|_| !is_kept).map_or(0, |it| it.stack.len());
+            is_kept
+        });
     }
 
     /// The next threads to look at: those that fell asleep last, since they will wake first.
@@ -178,6 +200,7 @@ impl Watch {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
+        thread.is_gone = look.is_none();
         let is_running = look.as_ref().is_none_or(|it| it.is_running);
         if thread.doing == Doing::Unknown && is_running {
             thread.doing = Doing::Running;
@@ -191,12 +214,17 @@ impl Watch {
         }
     }
 
+    /// The threads that are alive.
     pub fn all(&self) -> Vec<Task> {
         let task = |(&tid, thread): (&i32, &Thread)| Task {
             pid: thread.pid,
             tid,
         };
-        self.threads.iter().map(task).collect()
+        self.threads
+            .iter()
+            .filter(|it| !it.1.is_gone)
+            .map(task)
+            .collect()
     }
 
     fn wait(&self, thread: &Thread, end: u64) -> Option<Wait> {
