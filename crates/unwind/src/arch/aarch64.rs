@@ -22,9 +22,16 @@ fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> + ExactSize
         .map(|bytes| u32::from_le_bytes(*bytes))
 }
 
-/// The numbers of two system calls.
+/// The numbers of some system calls.
+const EXIT: u64 = 93;
 const CLONE: u64 = 220;
 const CLONE3: u64 = 435;
+const SVC: u32 = 0xd400_0001;
+
+/// `mov x8, #number`.
+fn choice_of_call(number: u64) -> u32 {
+    0xd280_0008 | (number as u32) << 5
+}
 
 /// `ret`, `retaa` or `retab`.
 fn is_return(instruction: u32) -> bool {
@@ -111,15 +118,22 @@ impl Backend for Aarch64 {
 
     /// `mov x8, #number`, and then `svc #0`.
     fn follows_clone(before: &[u8; CLONE_CODE]) -> bool {
-        const SVC: u32 = 0xd400_0001;
-        let is_number = |it: u32| {
-            [CLONE, CLONE3]
-                .map(|it| 0xd280_0008 | it << 5)
-                .contains(&it.into())
-        };
+        let is_number = |it| [CLONE, CLONE3].map(choice_of_call).contains(&it);
         let mut earlier = instructions(before).rev();
         earlier.by_ref().take(5).any(|it| it == SVC)
             && earlier.take_while(|&it| it != SVC).any(is_number)
+    }
+
+    #[inline]
+    fn may_be_ending(register: impl Fn(u16) -> Option<u64>) -> Option<bool> {
+        Some(register(8)? == EXIT && register(Self::FP)? == 0)
+    }
+
+    /// `blr`, `mov x8, #93` and `svc #0`.
+    fn ends_task(before: &[u8; PEEK]) -> Option<u64> {
+        let mut earlier = instructions(before).rev();
+        let is_exit = earlier.next()? == SVC && earlier.next()? == choice_of_call(EXIT);
+        (is_exit && earlier.next()? & 0xffff_fc1f == 0xd63f_0000).then_some(4)
     }
 
     /// `add x29, sp, #n`, which includes `mov x29, sp`; or Go's `sub x29, sp, #8`.

@@ -103,6 +103,10 @@ pub(crate) trait Backend {
     fn may_be_newborn(register: impl Fn(u16) -> Option<u64>) -> Option<bool>;
     /// Whether one of those calls is among the last few instructions.
     fn follows_clone(before: &[u8; CLONE_CODE]) -> bool;
+    /// Whether the registers may be those of such a task in `exit`, with its function behind it.
+    fn may_be_ending(register: impl Fn(u16) -> Option<u64>) -> Option<bool>;
+    /// If this ends with the call of a task's function and then `exit`, the size of the last instruction.
+    fn ends_task(before: &[u8; PEEK]) -> Option<u64>;
     fn sets_frame_pointer(code: &[u8]) -> bool;
     fn reserves_stack(code: &[u8]) -> bool;
     /// The end of `code` from its last return on, which is all of it that can be this function's.

@@ -169,6 +169,22 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
         })
     }
 
+    /// 32-bit code calls the vDSO for that, and so is in no doubt.
+    #[inline]
+    fn may_be_ending(register: impl Fn(u16) -> Option<u64>) -> Option<bool> {
+        Some(WORD == 8 && register(Self::FP)? == 0 && register(2)? == register(Self::PC)?)
+    }
+
+    fn ends_task(before: &[u8; PEEK]) -> Option<u64> {
+        // In glibc and in musl, the function's result becomes the status.
+        let ends: [&[u8]; 2] = [
+            b"\x48\x89\xc7\xb8\x3c\0\0\0\x0f\x05",
+            b"\x89\xc7\x31\xc0\xb0\x3c\x0f\x05",
+        ];
+        let call = ends.iter().find_map(|it| before.strip_suffix(*it))?;
+        matches!(call, [.., 0xff, 0xd0..=0xd7]).then_some(2)
+    }
+
     fn signal_frame(code: &[u8]) -> Option<SignalFrame> {
         /// Stands for a saved register that has no DWARF number here.
         const OTHER: u16 = u16::MAX;

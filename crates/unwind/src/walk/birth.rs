@@ -1,21 +1,28 @@
-//! A task that has just come out of `clone` on a stack of its own.
+//! The first and last instructions of a task that `clone` has started on a stack of its own.
 //!
-//! It shares a few instructions with its parent. Their tables are the parent's or there are none, and
-//! only the call's result tells the two apart.
+//! It shares the first few with its parent. Their tables are the parent's or there are none, and only
+//! the call's result tells the two apart. In its last, `exit`, it stands just past its own tables.
 
 use super::{Step, Walk, registers};
-use crate::arch::{Backend, CLONE_CODE};
+use crate::arch::{Backend, CLONE_CODE, PEEK};
 use crate::space::AddressSpace;
 
 impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
-    /// Whether the sample is of such a task, which has no caller.
+    /// If the sample is in those, the address of its only frame.
     #[inline]
-    pub(super) fn is_newborn(&mut self) -> Step<bool, S> {
-        let register = |number| registers::sampled::<A>(self.snapshot, number);
-        if register(0) != Some(0) || A::may_be_newborn(register) != Some(true) {
-            return Ok(false);
+    pub(super) fn lone_frame(&mut self) -> Step<Option<u64>, S> {
+        let (snapshot, pc) = (self.snapshot, self.first.pc);
+        let register = |number| registers::sampled::<A>(snapshot, number);
+        if register(0) == Some(0) && A::may_be_newborn(register) == Some(true) {
+            let code = self.code::<CLONE_CODE>(pc.wrapping_sub(CLONE_CODE as u64))?;
+            if code.is_some_and(|it| A::follows_clone(&it)) {
+                return Ok(Some(pc));
+            }
         }
-        let code = self.code::<CLONE_CODE>(self.first.pc.wrapping_sub(CLONE_CODE as u64))?;
-        Ok(code.is_some_and(|it| A::follows_clone(&it)))
+        if A::may_be_ending(register) != Some(true) {
+            return Ok(None);
+        }
+        let code = self.code::<PEEK>(pc.wrapping_sub(PEEK as u64))?;
+        Ok(code.and_then(|it| Some(pc.wrapping_sub(A::ends_task(&it)?))))
     }
 }

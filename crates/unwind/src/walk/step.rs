@@ -17,7 +17,10 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// Writes frames until something halts the walk.
     pub(super) fn follow(&mut self, frames: &mut [u64]) -> Step<Infallible, S> {
         let mut frame = self.first;
-        if frame.interrupted && self.is_newborn()? {
+        if frame.interrupted
+            && let Some(pc) = self.lone_frame()?
+        {
+            frame.pc = pc;
             self.rule(&frame)?.ok_or(End::NoMapping)?;
             self.push(frames, &frame)?;
             return Err(End::Whole.into());
