@@ -5,7 +5,7 @@
 //! later 6.1. Earlier kernels cannot run the programs, unless they have been given later code, and
 //! then they may have the fault too. So only the kernels that are known to have the fix count.
 
-/// Red Hat's number for the kernel of RHEL 9.4, the first release with the fix (RHEL-18440).
+/// Red Hat's number for the kernel of RHEL 9.4, the first release with the fix.
 const RHEL_9_4: u32 = 427;
 
 /// The first four numbers of a version, each of which is 0 if it is not there.
