@@ -309,6 +309,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> 
                 list: Vec::new(),
                 side_band: Vec::new(),
                 couriers: None,
+                standby: None,
                 picks_tasks: false,
                 control: Control::Client,
                 stack_size: 0,

@@ -13,6 +13,7 @@ use unspool_capture::Waits;
 use unspool_perf::Layout;
 use unspool_perf::events::{Control, Events};
 
+use crate::hotplug::Hotplug;
 use crate::plan::Plan;
 use crate::program::Program;
 use crate::protocol::Channel;
@@ -120,7 +121,7 @@ fn open_spool() -> io::Result<OwnedFd> {
 pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     let Plan {
         description,
-        events,
+        mut events,
         scope,
         arena,
     } = launch.plan;
@@ -138,6 +139,11 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         .then(|| File::open("/proc/kallsyms").ok())
         .flatten();
     let spool = bundles_names.then(open_spool).transpose()?;
+    let is_lasting = description.settings.interval.is_some();
+    let news = events.standby.is_some().then(Channel::pair).transpose()?;
+    let (news, their_news) = news.unzip();
+    let hotplug = (events.standby.take().zip(news))
+        .map(|(standby, news)| Hotplug::new(standby, news, is_lasting));
 
     let mut arguments = Arguments::default();
     arguments.fd("control-fd", their_control.as_fd(), "");
@@ -147,6 +153,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     }
     let optional = [
         ("event-fd", launch.stop.as_ref().map(AsFd::as_fd)),
+        ("cpus-fd", their_news.as_ref().map(AsFd::as_fd)),
         ("kallsyms", kallsyms.as_ref().map(AsFd::as_fd)),
         ("arena-fd", arena.as_ref().map(AsFd::as_fd)),
         ("spool-fd", spool.as_ref().map(AsFd::as_fd)),
@@ -174,9 +181,9 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         path: launch.program.0.clone(),
         source,
     })?;
-    drop((their_control, their_lanes));
+    drop((their_control, their_lanes, their_news));
     let links = events.couriers.map_or(Vec::new(), |it| it.links);
-    let mut session = Session::new(child, control, lanes, server, links)?;
+    let mut session = Session::new(child, control, lanes, server, links, hotplug)?;
     match session.await_ready() {
         Ok(()) => Ok(session),
         Err(Outcome::Died(status)) if status.code() == Some(BAD_USAGE) => {

@@ -8,6 +8,7 @@
 mod budget;
 mod cgroups;
 mod files;
+mod hotplug;
 mod inspectors;
 mod launch;
 mod look;

@@ -44,6 +44,22 @@ pub struct Stop {
     pub failure: Option<String>,
 }
 
+/// From the broker, on a socket of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CpuNews {
+    /// A CPU has come online, and these events take the place of its old ones.
+    Renewed {
+        /// The CPU.
+        cpu: i32,
+        /// The last time at which it was known to be sampled or offline.
+        since: u64,
+        /// Whether a sampler, a side band and a courier are attached, in this order.
+        has: [bool; 3],
+    },
+    /// CPUs that could get no events were online for up to so many nanoseconds.
+    Missed(u64),
+}
+
 /// The files of `/proc/PID` that an unwinder may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is named after its file")]

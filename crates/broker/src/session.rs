@@ -12,6 +12,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{Shutdown, shutdown};
 
+use crate::hotplug::{Hotplug, LEISURELY_PERIOD};
 use crate::protocol::{Channel, Status, Stop};
 use crate::server::Server;
 
@@ -105,6 +106,7 @@ pub struct Session {
     server: Arc<Server>,
     /// These keep BPF programs attached.
     _links: Vec<OwnedFd>,
+    hotplug: Option<Hotplug>,
 }
 
 impl Session {
@@ -114,6 +116,7 @@ impl Session {
         lanes: Vec<Channel>,
         server: Arc<Server>,
         links: Vec<OwnedFd>,
+        hotplug: Option<Hotplug>,
     ) -> io::Result<Self> {
         let session = Self {
             child,
@@ -123,6 +126,7 @@ impl Session {
             }),
             server,
             _links: links,
+            hotplug,
         };
         for lane in lanes {
             let stopper = session.stopper();
@@ -163,15 +167,20 @@ impl Session {
 
     fn next_status(&mut self) -> Result<Status, Outcome> {
         let mut control = [PollFd::new(self.shared.control.as_fd(), PollFlags::POLLIN)];
-        // Seconds are counted one by one, so a pause of both processes counts as one.
-        let mut silent_seconds = 0;
+        let period = self
+            .hotplug
+            .as_ref()
+            .map_or(LEISURELY_PERIOD, |it| it.period);
+        // Periods are counted one by one, so a pause of both processes counts as one.
+        let mut silence = Duration::ZERO;
         loop {
-            match poll(&mut control, 1000_u16) {
+            self.hotplug.iter_mut().for_each(Hotplug::check);
+            match poll(&mut control, period.as_millis() as u16) {
                 Err(Errno::EINTR) => {}
-                Ok(0) => silent_seconds += 1,
+                Ok(0) => silence += period,
                 _ => break,
             }
-            if silent_seconds == HANG_TIMEOUT.as_secs() {
+            if silence >= HANG_TIMEOUT {
                 return Err(Outcome::Hung);
             }
         }

@@ -36,6 +36,8 @@ pub struct Totals {
     pub cpu_time: Option<u64>,
     /// By how many nanoseconds `cpu_time` may be too high.
     pub cpu_time_margin: u64,
+    /// The most nanoseconds for which CPUs that had come online were not yet sampled, in all.
+    pub missed_cpu_time: u64,
     /// How often the event occurred by the kernel's account, unless it is a clock.
     pub event_count: Option<u64>,
     /// The weight of the lost samples that did not just weigh one period, such as waits.
@@ -109,6 +111,7 @@ impl Totals {
             (&mut self.throttled, other.throttled),
             (&mut self.lost_records, other.lost_records),
             (&mut self.lost_weight, other.lost_weight),
+            (&mut self.missed_cpu_time, other.missed_cpu_time),
         ] {
             *own = combine(*own, other);
         }
@@ -142,6 +145,7 @@ impl Totals {
                 "loss_is_estimate" => totals.loss_is_estimate = value == "true",
                 "cpu_time" => totals.cpu_time = value.parse().ok(),
                 "cpu_time_margin" => totals.cpu_time_margin = number,
+                "missed_cpu_time" => totals.missed_cpu_time = number,
                 "event_count" => totals.event_count = value.parse().ok(),
                 "lost_weight" => totals.lost_weight = number,
                 "lacks_last_waits" => totals.lacks_last_waits = value == "true",
@@ -182,6 +186,7 @@ impl Totals {
             ("reported", self.reported),
             ("lost_in_program", self.lost_in_program),
             ("lost_bytes", self.lost_bytes),
+            ("missed_cpu_time", self.missed_cpu_time),
         ] {
             pairs::push(&mut text, key, Some(number).filter(|&it| it > 0));
         }

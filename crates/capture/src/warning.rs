@@ -207,6 +207,16 @@ impl Account {
                            time, so their last waits are missing";
             all.push(Warning::new(Concern::LostSamples, message));
         }
+        if totals.missed_cpu_time > 0 {
+            let mut message = format!(
+                "CPUs came online, as they do after a suspend, and went unsampled for up to {} in all",
+                time(totals.missed_cpu_time)
+            );
+            if self.is_wall() {
+                message += ", so waits that began or ended on them meanwhile are missing";
+            }
+            all.push(Warning::new(Concern::LostSamples, message));
+        }
         if totals.uncounted_loss {
             let message = "an unknown number of samples was lost at the end of the recording";
             all.push(Warning::new(Concern::LostSamples, message));
@@ -231,7 +241,8 @@ impl Account {
         let (gap, all, period) = (self.unsampled()?, totals.cpu_time?, self.event()?.period);
         let periods = period.saturating_mul(NOTABLE_PERIODS);
         let least = (all / NOTABLE_PART).max(periods.min((all / 2).max(NOTABLE_TIME)));
-        if gap <= least.max(totals.cpu_time_margin) {
+        // A task's own clock runs on where its CPU is not sampled, and that has its own warning.
+        if gap.saturating_sub(totals.missed_cpu_time) <= least.max(totals.cpu_time_margin) {
             return None;
         }
         // A task's clock starts from nothing, so up to a period at its end goes unsampled.

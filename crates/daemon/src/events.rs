@@ -278,6 +278,7 @@ impl KnownEvents {
                 side_band: Vec::new(),
                 couriers: None,
                 picks_tasks: false,
+                standby: None,
                 control: Control::Client,
                 stack_size,
             },

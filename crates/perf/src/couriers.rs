@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use nix::libc;
 use unspool_bpf::stacks::Collector;
@@ -12,6 +13,7 @@ use unspool_sys::perf::{self, Attributes, bindings as sys};
 use crate::kernel;
 use crate::layout::field;
 use crate::status::Status;
+use crate::topology;
 
 /// Why BPF cannot collect stacks.
 #[derive(Debug, thiserror::Error)]
@@ -47,11 +49,27 @@ pub(crate) fn lean_fields(kernel: bool) -> u64 {
     if kernel { field::LEAN } else { field::DISCREET }
 }
 
+/// The program, and how it is given a way to each CPU's ring.
+#[derive(Clone, Debug)]
+pub(crate) struct Dispatch {
+    pub collector: Arc<Collector>,
+    attributes: Attributes,
+}
+
+impl Dispatch {
+    /// It takes the place of the CPU's last one.
+    pub fn courier(&self, cpu: i32) -> io::Result<OwnedFd> {
+        let event = perf::open(&self.attributes, -1, cpu, None, 0)?;
+        self.collector.send_through(cpu, event.as_fd())?;
+        Ok(event)
+    }
+}
+
 /// The program of one recording.
 #[derive(Debug)]
 pub struct Couriers {
-    pub(crate) collector: Collector,
-    /// For each CPU, the event through whose samples the program sends its parcels.
+    pub(crate) dispatch: Dispatch,
+    /// For each online CPU, the event through whose samples the program sends its parcels.
     pub events: Vec<(OwnedFd, i32)>,
     /// What stays attached only while these are open.
     pub links: Vec<OwnedFd>,
@@ -81,14 +99,16 @@ impl Couriers {
             sample_id_all: true,
             ..Attributes::default()
         };
-        let open = |&cpu: &i32| {
-            let event = perf::open(&attributes, -1, cpu, None, 0)?;
-            collector.send_through(cpu, event.as_fd())?;
-            Ok((event, cpu))
+        let dispatch = Dispatch {
+            collector: Arc::new(collector),
+            attributes,
         };
+        let offline = topology::offline_cpus("/sys".as_ref());
+        let online = cpus.iter().filter(|it| offline.binary_search(it).is_err());
+        let open = |&cpu: &i32| Ok((dispatch.courier(cpu)?, cpu));
         Ok(Self {
-            events: cpus.iter().map(open).collect::<io::Result<_>>()?,
-            collector,
+            events: online.map(open).collect::<io::Result<_>>()?,
+            dispatch,
             links: Vec::new(),
             scans: None,
         })
@@ -96,18 +116,18 @@ impl Couriers {
 
     /// Attaches the program for good, also to the copies of the event that children inherit.
     pub fn attach(&self, event: BorrowedFd<'_>) -> io::Result<()> {
-        perf::set_program(event, self.collector.program())
+        perf::set_program(event, self.dispatch.collector.program())
     }
 
     /// Attaches the program to another's event, until [`Self::links`] are dropped.
     pub fn borrow(&mut self, event: BorrowedFd<'_>) -> io::Result<()> {
-        let link = unspool_sys::bpf::attach_to_event(self.collector.program(), event)?;
+        let link = unspool_sys::bpf::attach_to_event(self.dispatch.collector.program(), event)?;
         self.links.push(link);
         Ok(())
     }
 
     /// The memory through which the program takes hints.
     pub fn hints(&self) -> BorrowedFd<'_> {
-        self.collector.hints()
+        self.dispatch.collector.hints()
     }
 }

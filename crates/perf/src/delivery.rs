@@ -3,6 +3,7 @@
 use unspool_bpf::parcel::{self, Parcel};
 use unspool_sys::perf::bindings::PERF_RECORD_SAMPLE;
 
+use crate::layout::Layout;
 use crate::record::{HEADER_SIZE, Word, kind_and_size};
 
 /// Where a courier's sample has its id, and the size of its raw data. The flags follow that.
@@ -13,7 +14,9 @@ const RAW_OFFSET: usize = HEADER_SIZE + 32;
 #[inline]
 pub(crate) fn continues(courier: u64, word: impl Fn(usize) -> Option<Word>) -> Option<bool> {
     let (kind, size) = kind_and_size(word(0)?);
-    if kind != PERF_RECORD_SAMPLE || size <= RAW_OFFSET || word(ID_OFFSET)? != courier.to_ne_bytes()
+    if kind != PERF_RECORD_SAMPLE
+        || size <= RAW_OFFSET
+        || (courier != Layout::ANY_COURIER && word(ID_OFFSET)? != courier.to_ne_bytes())
     {
         return None;
     }

@@ -2,6 +2,7 @@
 
 mod opener;
 mod request;
+mod standby;
 
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,10 +18,13 @@ use crate::couriers::{self, BpfError, Couriers};
 use crate::layout::{Layout, USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
 use crate::source::Nature;
-use crate::{tasks, topology};
+use crate::tasks;
+use crate::topology::Cpus;
 pub use opener::most_descriptors;
-use opener::{Opener, without_stacks};
+use opener::{Opener, of_switches, reserve_descriptors, without_stacks};
 pub use request::{MIN_STACK_SIZE, OpenError, Request, Stacks, Target};
+use standby::{Recipe, Sentinel};
+pub use standby::{Renewal, Standby};
 
 /// The most events in one recording. Attaching takes one for each thread on each CPU.
 pub const MAX_EVENTS: usize = 32_768;
@@ -67,6 +71,8 @@ pub struct Events {
     /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
     /// then counts their share of the event.
     pub picks_tasks: bool,
+    /// What samples a CPU again that has come online.
+    pub standby: Option<Standby>,
     /// Who starts and stops them.
     pub control: Control,
     /// The size of their stack copies.
@@ -144,7 +150,7 @@ fn trace_waits(
 /// For a command that sends its own stacks.
 fn open_counters(
     request: &Request<'_>,
-    cpus: &[i32],
+    cpus: &Cpus,
     lockable: Option<usize>,
 ) -> Result<Events, OpenError> {
     let attributes = Attributes {
@@ -166,6 +172,7 @@ fn open_counters(
         picks_tasks: false,
     };
     let (list, side_band) = opener.samplers(&attributes, &request.threads())?;
+    let (list, side_band) = (list.events, side_band.events);
     if list.is_empty() {
         return Err(OpenError::NoSuchProcess);
     }
@@ -174,20 +181,29 @@ fn open_counters(
         side_band,
         couriers: None,
         picks_tasks: false,
+        standby: None,
         control: Control::Exec,
         stack_size: 0,
-        ring_size: sizing::ring_size(ASSUMED_EVENT_RATE, MIN_STACK_SIZE, cpus.len(), lockable),
+        ring_size: sizing::ring_size(
+            ASSUMED_EVENT_RATE,
+            MIN_STACK_SIZE,
+            cpus.present.len(),
+            lockable,
+        ),
     })
 }
 
-/// Opens the event, disabled, on every online CPU.
+/// Opens the event, disabled, for every CPU that is plugged in.
 ///
 /// The soft limit on descriptors is raised if they need it.
 pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     request.check()?;
     let (source, is_copied) = (&request.source, request.stacks == Stacks::Copied);
-    let cpus = topology::online_cpus(Path::new("/sys")).map_err(OpenError::Topology)?;
-    let lockable = sizing::lockable_bytes(cpus.len());
+    let cpus = Cpus::read(Path::new("/sys")).map_err(OpenError::Topology)?;
+    let (rings, lockable) = (
+        cpus.present.len(),
+        sizing::lockable_bytes(cpus.online().count()),
+    );
     if request.stacks == Stacks::Sent {
         return open_counters(request, &cpus, lockable);
     }
@@ -197,12 +213,12 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     };
     let stack_size = match request.stack_size {
         Some(size) => size.next_multiple_of(8).min(MAX_STACK_SIZE),
-        None => sizing::default_stack_size(frequency, cpus.len(), lockable),
+        None => sizing::default_stack_size(frequency, rings, lockable),
     };
     let ring_size = match is_copied {
-        _ if request.is_lasting => sizing::lasting_ring_size(frequency, cpus.len(), lockable),
-        true => sizing::ring_size(frequency, stack_size, cpus.len(), lockable),
-        false => sizing::ring_size_for_bpf(frequency, cpus.len(), lockable),
+        _ if request.is_lasting => sizing::lasting_ring_size(frequency, rings, lockable),
+        true => sizing::ring_size(frequency, stack_size, rings, lockable),
+        false => sizing::ring_size_for_bpf(frequency, rings, lockable),
     };
     let (pids, from_exec) = match &request.target {
         Target::Processes { pids, from_exec } => (Some(pids), *from_exec),
@@ -223,17 +239,23 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     };
     let ledger = (request.wall && !is_copied).then(|| Ledger::new(options));
     let ledger = ledger.transpose().map_err(BpfError::from)?;
+    let samples_cpus = pids.is_none() || family.is_some();
+    // If they are refused, so is an event below, whose error says more.
+    let sentinels = (samples_cpus || !is_copied).then(|| {
+        reserve_descriptors(rings * (1 + Sentinel::DESCRIPTORS))?;
+        Sentinel::of_each_online(&cpus)
+    });
     let couriers = (!is_copied).then(|| {
         couriers(
             request,
-            &cpus,
+            &cpus.present,
             family.as_ref().map(|it| &it.0),
             ledger.as_ref(),
         )
     });
     let mut couriers = couriers.transpose()?;
     let waits = couriers.as_ref().zip(ledger.as_ref());
-    let waits = waits.map(|(couriers, ledger)| Waits::load(&couriers.collector, ledger));
+    let waits = waits.map(|(couriers, ledger)| Waits::load(&couriers.dispatch.collector, ledger));
     let waits = waits.transpose().map_err(BpfError::from)?;
     let mut attributes = Attributes {
         kind: source.kind,
@@ -289,13 +311,27 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         }
         (threads, attempt) = (now, attempt + 1);
     };
-    if list.is_empty() || (family.is_some() && side_band.is_empty()) {
+    if list.events.is_empty() || (family.is_some() && side_band.events.is_empty()) {
         return Err(OpenError::NoSuchProcess);
     }
+    let on_departure = waits.as_ref().filter(|_| samples_cpus);
+    let on_departure = on_departure.map(|it| it.on_departure().try_clone_to_owned());
+    let recipe = Recipe {
+        sampler: list.of_cpus.clone(),
+        side_band: side_band.of_cpus,
+        switches: (on_departure.transpose().map_err(BpfError::from)?)
+            .map(|program| (of_switches(false), program)),
+        cgroup: match request.target {
+            Target::Cgroup(folder) => Some(folder.try_clone_to_owned().map_err(OpenError::Cgroup)?),
+            _ => None,
+        },
+        dispatch: couriers.as_ref().map(|it| it.dispatch.clone()),
+        attaches: !runs_for_all,
+    };
     if let Some(couriers) = &mut couriers {
         if runs_for_all {
             couriers
-                .attach(list[0].fd.as_fd())
+                .attach(list.events[0].fd.as_fd())
                 .map_err(BpfError::from)?;
         }
         if let Some(waits) = waits {
@@ -311,9 +347,12 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
                 .push(family.follow(pids).map_err(BpfError::from)?);
         }
     }
+    let list = list.with_placeholders(&cpus);
+    let has_ring = |cpu| list.binary_search_by_key(&cpu, |it| it.cpu).is_ok();
     Ok(Events {
+        standby: Standby::new(recipe, &cpus, sentinels.transpose()?, has_ring),
         list,
-        side_band,
+        side_band: side_band.events,
         couriers,
         picks_tasks: family.is_some(),
         control: if from_exec {

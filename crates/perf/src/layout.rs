@@ -59,6 +59,9 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Stands for the id of the courier in a ring that has no other samples. Ids count up from 1.
+    pub const ANY_COURIER: u64 = 1 << 63;
+
     /// The layout of an event opened with these attributes.
     pub fn of(attributes: &Attributes) -> Self {
         Self {

@@ -1,4 +1,4 @@
-//! Which CPUs are online.
+//! Which CPUs are online, and which may come to be.
 
 use std::path::Path;
 use std::{fs, io};
@@ -25,6 +25,47 @@ pub fn online_cpus(sysfs: &Path) -> io::Result<Vec<i32>> {
     let text = fs::read_to_string(sysfs.join("devices/system/cpu/online"))?;
     let cpus = parse_list(&text).filter(|cpus| !cpus.is_empty());
     cpus.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "not a list of CPUs"))
+}
+
+fn listed(sysfs: &Path, name: &str) -> Vec<i32> {
+    let text = fs::read_to_string(sysfs.join("devices/system/cpu").join(name));
+    text.ok().and_then(|it| parse_list(&it)).unwrap_or_default()
+}
+
+/// In order, with the empty sockets.
+pub(crate) fn offline_cpus(sysfs: &Path) -> Vec<i32> {
+    listed(sysfs, "offline")
+}
+
+/// A machine's CPUs at one moment. Each list is in order.
+#[derive(Debug)]
+pub struct Cpus {
+    /// Those that are plugged in, and so get a ring.
+    pub present: Vec<i32>,
+    /// Those that are not online, with the empty sockets.
+    pub offline: Vec<i32>,
+}
+
+impl Cpus {
+    /// According to the sysfs mounted at `sysfs`.
+    pub fn read(sysfs: &Path) -> io::Result<Self> {
+        // A container may be shown only some of those that are online. The others stay left out.
+        let mut present = online_cpus(sysfs)?;
+        let mut offline = offline_cpus(sysfs);
+        offline.retain(|cpu| present.binary_search(cpu).is_err());
+        let plugged = listed(sysfs, "present").into_iter();
+        present.extend(plugged.filter(|cpu| offline.binary_search(cpu).is_ok()));
+        present.sort_unstable();
+        Ok(Self { present, offline })
+    }
+
+    pub(crate) fn is_online(&self, cpu: i32) -> bool {
+        self.offline.binary_search(&cpu).is_err()
+    }
+
+    pub(crate) fn online(&self) -> impl Iterator<Item = i32> {
+        (self.present.iter().copied()).filter(|&cpu| self.is_online(cpu))
+    }
 }
 
 #[cfg(test)]

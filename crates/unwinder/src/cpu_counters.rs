@@ -15,7 +15,7 @@ const COMBINED: u32 = 1;
 
 struct Cpu {
     number: i32,
-    last: Ticks,
+    last: Option<Ticks>,
     /// The file with its present frequency, and its highest one.
     frequency: Option<(File, f64)>,
 }
@@ -110,8 +110,11 @@ impl CpuCounters {
             &Vec::from_iter(self.cpus.iter().map(|it| it.number)),
         )?;
         let (mut values, mut sum) = (Vec::new(), 0.0);
+        let online = ticks.iter().flatten().count().max(1);
         for (cpu, ticks) in self.cpus.iter_mut().zip(ticks) {
+            // One that is offline, or was at the last look, shows as idle.
             let last = std::mem::replace(&mut cpu.last, ticks);
+            let (last, ticks) = last.zip(ticks).unwrap_or_default();
             let busy = ticks.busy.saturating_sub(last.busy);
             let percent =
                 100.0 * busy as f64 / (busy + ticks.idle.saturating_sub(last.idle)).max(1) as f64;
@@ -122,7 +125,7 @@ impl CpuCounters {
             );
             sum += percent;
         }
-        values.push((COMBINED, CounterValue::Double(sum / self.cpus.len() as f64)));
+        values.push((COMBINED, CounterValue::Double(sum / online as f64)));
         output.write(|writer| writer.set_counters(Stamp::at(now as i64), &values));
         Some(())
     }

@@ -18,7 +18,7 @@ use crate::clock::{self, SECOND};
 use crate::cpu_counters::CpuCounters;
 use crate::fetcher::{Fetcher, MAX_ATTEMPTS};
 use crate::files::{Key, Opened};
-use crate::flow::{Ending, Flow, Pace};
+use crate::flow::{Ending, Flow, Hotplug, Pace};
 use crate::namer::Namer;
 use crate::names::{KernelHits, KernelSymbols, Notes, name_ended_jits, name_running_jits};
 use crate::output::Output;
@@ -93,6 +93,8 @@ pub struct Recorder {
     intervals: Option<Intervals>,
     /// What the events had counted when the last interval ended.
     counted: u64,
+    /// The time missed on CPUs that had come online by then.
+    missed: u64,
 }
 
 /// How a recording that is always on is cut up.
@@ -176,6 +178,7 @@ impl Recorder {
                     is_packets,
                 ),
             },
+            hotplug: Hotplug::default(),
             merger,
             tracker,
             events: setup.events,
@@ -217,6 +220,7 @@ impl Recorder {
                 due: now + length,
             }),
             counted: 0,
+            missed: 0,
         })
     }
 
@@ -280,8 +284,14 @@ impl Recorder {
         self.intervals.insert(intervals).due
     }
 
+    fn lap(&mut self) -> Option<(u64, u64)> {
+        let missed = self.flow.tracker.accounts.totals.missed_cpu_time;
+        let has_returns = std::mem::replace(&mut self.missed, missed) != missed;
+        self.busy_time.as_mut()?.lap(has_returns)
+    }
+
     fn end_interval(&mut self, time: u64) {
-        let busy = self.busy_time.as_mut().and_then(BusyTime::lap);
+        let busy = self.lap();
         self.count(busy);
         let (flow, stamp) = (&mut self.flow, Stamp::at(time as i64));
         // A gap that is still open is told by the ring itself, later.
@@ -418,6 +428,8 @@ impl Recorder {
             while waiting::look(&mut self.flow, &mut self.fetcher) {}
         }
         self.preload.iter().for_each(Preload::stop);
+        self.flow.attend_to_cpus();
+        self.flow.events.news = None;
         self.flow.events.stop();
         let end_time = clock::now();
         self.flow
@@ -430,7 +442,7 @@ impl Recorder {
             self.end_interval(end_time);
             self.flow.flush();
         } else if self.flow.is_writable() {
-            let busy = self.busy_time.as_mut().and_then(BusyTime::lap);
+            let busy = self.lap();
             self.read_batch();
             self.end_waits(scan, end_time);
             self.count(busy);

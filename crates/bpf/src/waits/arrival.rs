@@ -97,6 +97,8 @@ pub fn load(ledger: &Ledger, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd>
     outlet.enter(code, &states);
     code.set(CALLED, entry(word::WOKEN));
     note(code, word::WOKEN, 0);
+    // If it left a CPU that had no events yet, its wait must not pass for a run.
+    note(code, word::ARRIVED, 0);
     // A scan may be about to claim the same wait.
     code.take(Value::from(ENTRY) + 8 * word::SINCE as u64);
     code.finish_if(RESULT.equals(0) | shared(BEGAN).equals(0), 0);

@@ -139,6 +139,7 @@ fn details(statistics: &Statistics) -> Value {
             "loss_is_estimate": totals.loss_is_estimate,
             "uncounted_loss": totals.uncounted_loss,
             "lost_weight": totals.lost_weight,
+            "missed_cpu_time": totals.missed_cpu_time,
             "lost_in_program": totals.lost_in_program,
             "event_count": totals.event_count,
             "faults": Value::from_iter(faults),

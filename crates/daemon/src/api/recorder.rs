@@ -152,7 +152,9 @@ impl Order {
     }
 
     fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {
-        let cpus = unspool_perf::topology::online_cpus("/sys".as_ref()).map_err(failed)?;
+        let cpus = unspool_perf::topology::Cpus::read("/sys".as_ref())
+            .map_err(failed)?
+            .present;
         let claim = |threads: usize| {
             let descriptors =
                 events::most_descriptors(threads, cpus.len(), self.settings.wall == Some(true));

@@ -7,16 +7,18 @@ use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
+use super::standby::Sentinel;
 use super::{Event, MAX_EVENTS, OpenError, Request, Stacks, Target};
 use crate::couriers::{BpfError, Couriers};
 use crate::layout::{Layout, field};
 use crate::sizing;
+use crate::topology::Cpus;
 
 /// Up to this many events, each has a companion for the other records; see [`super::Events::side_band`].
 const MAX_WITH_SIDE_BAND: usize = 512;
 /// Every fork copies the events of all CPUs, so past this many that is not doubled.
 const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
-const ANY_TASK: i32 = -1;
+pub(super) const ANY_TASK: i32 = -1;
 
 /// The most descriptors that [`open`](super::open) returns for so many threads and CPUs.
 pub fn most_descriptors(threads: usize, cpus: usize, wall: bool) -> usize {
@@ -26,10 +28,10 @@ pub fn most_descriptors(threads: usize, cpus: usize, wall: bool) -> usize {
     } else {
         cpus
     };
-    pairs * (1 + usize::from(wall)) + companions + cpus
+    pairs * (1 + usize::from(wall)) + companions + cpus * (1 + Sentinel::DESCRIPTORS)
 }
 
-fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
+pub(super) fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
     /// For the sockets and files beside the events.
     const SPARE: usize = 96;
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((0, u64::MAX));
@@ -63,17 +65,75 @@ fn counting_loss(base: &Attributes) -> Attributes {
     }
 }
 
+pub(super) fn refusal(cpu: i32, source: io::Error) -> OpenError {
+    match source.raw_os_error() {
+        Some(libc::EACCES | libc::EPERM) => {
+            let paranoid = sizing::kernel_setting("perf_event_paranoid");
+            OpenError::Denied { source, paranoid }
+        }
+        _ => OpenError::Kernel { cpu, source },
+    }
+}
+
+/// What holds the ring of a CPU that is offline, and so can have no event of its own yet. It is an
+/// event of this process that never runs.
+fn placeholder(sampler: &Attributes, cpu: i32) -> Option<Event> {
+    let attributes = Attributes {
+        kind: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_DUMMY.into(),
+        read_format: sampler.read_format,
+        clockid: sampler.clockid,
+        watermark: sampler.watermark,
+        wakeup_events: sampler.wakeup_events,
+        disabled: true,
+        exclude_kernel: true,
+        ..Attributes::default()
+    };
+    let fd = perf::open(&attributes, std::process::id() as i32, cpu, None, 0).ok()?;
+    let layout = Layout::of(sampler);
+    Some(Event { fd, cpu, layout })
+}
+
+pub(super) fn of_switches(inherit: bool) -> Attributes {
+    Attributes {
+        kind: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
+        sample_period: 1,
+        inherit,
+        ..Attributes::default()
+    }
+}
+
 pub(super) struct Opener<'a> {
     pub request: &'a Request<'a>,
-    pub cpus: &'a [i32],
+    pub cpus: &'a Cpus,
     /// What is attached to each event that samples.
     pub couriers: Option<&'a Couriers>,
     /// Whether those are the CPUs' own events, although the target is processes.
     pub picks_tasks: bool,
 }
 
+/// Events of one kind.
+pub(super) struct Kind {
+    pub events: Vec<Event>,
+    /// Set if they are those of CPUs, and not of tasks.
+    pub of_cpus: Option<Attributes>,
+}
+
+impl Kind {
+    /// Has the list start each CPU's ring, in the order of the CPUs.
+    pub fn with_placeholders(mut self, cpus: &Cpus) -> Vec<Event> {
+        if let Some(sampler) = &self.of_cpus {
+            let offline = cpus.present.iter().filter(|&&cpu| !cpus.is_online(cpu));
+            (self.events).extend(offline.filter_map(|&cpu| placeholder(sampler, cpu)));
+            self.events.sort_by_key(|it| it.cpu);
+        }
+        self.events
+    }
+}
+
 /// The events that sample, and their side band.
-type Opened = Result<(Vec<Event>, Vec<Event>), OpenError>;
+type Opened = Result<(Kind, Kind), OpenError>;
 
 impl Opener<'_> {
     fn telling_all(&self, base: &Attributes) -> Attributes {
@@ -104,10 +164,11 @@ impl Opener<'_> {
 
     /// The target's own events, with a side band if they can have one.
     fn best(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
-        let pairs = threads.len() * self.cpus.len();
-        let mut others = 0;
+        let cpus = self.cpus.present.len();
+        let pairs = threads.len() * cpus;
+        let mut others = cpus * Sentinel::DESCRIPTORS;
         if self.request.stacks != Stacks::Copied {
-            others = self.cpus.len() + pairs * usize::from(self.request.wall);
+            others += cpus + pairs * usize::from(self.request.wall);
         }
         reserve_descriptors(pairs + others)?;
         let open = |attributes: &_| self.all(attributes, threads);
@@ -117,7 +178,7 @@ impl Opener<'_> {
             ..self.side_band_of(sampler)
         };
         if pairs <= MAX_WITH_SIDE_BAND
-            && (!sampler.inherit || self.cpus.len() <= MAX_CPUS_WITH_INHERITED_SIDE_BAND)
+            && (!sampler.inherit || self.cpus.online().count() <= MAX_CPUS_WITH_INHERITED_SIDE_BAND)
             && reserve_descriptors(2 * pairs + others).is_ok()
             // These come first, so that no child inherits samples without the rest.
             && let Ok(side_band) = open(&silent)
@@ -128,12 +189,16 @@ impl Opener<'_> {
         // Kernels before 6.0 keep no count of lost records.
         let single = self.telling_all(sampler);
         let list = open(&counting_loss(&single)).or_else(|_| open(&single))?;
-        Ok((list, Vec::new()))
+        let none = Kind {
+            events: Vec::new(),
+            of_cpus: None,
+        };
+        Ok((list, none))
     }
 
     /// The CPUs' events, and a side band that follows the threads and counts their share.
     fn on_cpus(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
-        reserve_descriptors((threads.len() + 3) * self.cpus.len())?;
+        reserve_descriptors((threads.len() + 3 + Sentinel::DESCRIPTORS) * self.cpus.present.len())?;
         let of_cpu = Attributes {
             inherit: false,
             enable_on_exec: false,
@@ -155,24 +220,24 @@ impl Opener<'_> {
         } else {
             threads
         };
-        let attributes = Attributes {
-            kind: sys::PERF_TYPE_SOFTWARE,
-            config: sys::PERF_COUNT_SW_CONTEXT_SWITCHES.into(),
-            sample_period: 1,
-            inherit: !self.picks_tasks && matches!(self.request.target, Target::Processes { .. }),
-            ..Attributes::default()
-        };
+        let attributes = of_switches(self.is_of_tasks(threads));
         let events = self.each(&attributes, threads, |event| {
             perf::set_program(event, program)
         })?;
         Ok(events.into_iter().map(|event| event.fd).collect())
     }
 
-    fn all(&self, attributes: &Attributes, threads: &[i32]) -> Result<Vec<Event>, OpenError> {
+    fn is_of_tasks(&self, threads: &[i32]) -> bool {
+        matches!(self.request.target, Target::Processes { .. }) && threads != [ANY_TASK]
+    }
+
+    fn all(&self, attributes: &Attributes, threads: &[i32]) -> Result<Kind, OpenError> {
         let couriers = self.couriers.filter(|_| attributes.sample_period != 0);
-        self.each(attributes, threads, |event| {
+        let events = self.each(attributes, threads, |event| {
             couriers.map_or(Ok(()), |it| it.attach(event))
-        })
+        })?;
+        let of_cpus = (!self.is_of_tasks(threads)).then(|| attributes.clone());
+        Ok(Kind { events, of_cpus })
     }
 
     fn each(
@@ -188,7 +253,12 @@ impl Opener<'_> {
             0
         };
         let mut list = Vec::new();
-        for &cpu in self.cpus {
+        for &cpu in &self.cpus.present {
+            // A task's event can wait for its CPU.
+            let is_online = self.cpus.is_online(cpu);
+            if !is_online && !self.is_of_tasks(threads) {
+                continue;
+            }
             for &tid in threads {
                 match perf::open(attributes, tid, cpu, None, flags) {
                     Ok(fd) => {
@@ -198,14 +268,12 @@ impl Opener<'_> {
                     }
                     Err(source) => match source.raw_os_error().unwrap_or(0) {
                         libc::ESRCH => {}
-                        libc::EACCES | libc::EPERM => {
-                            let paranoid = sizing::kernel_setting("perf_event_paranoid");
-                            return Err(OpenError::Denied { source, paranoid });
-                        }
+                        // Some hardware's cannot. That CPU then has no ring.
+                        libc::ENODEV | libc::ENOENT | libc::EINVAL if !is_online => {}
                         libc::EBADF | libc::ENOENT if is_cgroup => {
                             return Err(OpenError::NotACgroup);
                         }
-                        _ => return Err(OpenError::Kernel { cpu, source }),
+                        _ => return Err(refusal(cpu, source)),
                     },
                 }
             }

@@ -1,5 +1,6 @@
 //! Records coming in and frames going out, which must go on whatever else is waited for.
 
+mod hotplug;
 mod loss;
 mod pace;
 mod wait;
@@ -16,6 +17,7 @@ use crate::preload::Arena;
 use crate::start::events::EventSet;
 use crate::track::Tracker;
 use crate::workers::Workers;
+pub(crate) use hotplug::Hotplug;
 pub(crate) use pace::Pace;
 
 pub(crate) enum Ending {
@@ -31,6 +33,7 @@ pub(crate) struct Flow {
     pub events: EventSet,
     pub workers: Workers,
     pub pace: Pace,
+    pub hotplug: Hotplug,
     /// Where a preloaded library writes, which wakes us by other means than a descriptor.
     pub arena: Option<Rc<Arena>>,
     pub stop: Option<OwnedFd>,
@@ -51,6 +54,9 @@ impl Flow {
             self.pace.saw_flood(self.tracker.now);
         }
         self.judge_gaps();
+        if std::mem::take(&mut self.hotplug.lacks_records) {
+            self.tracker.loss_epoch = self.tracker.loss_epoch.wrapping_add(1);
+        }
         self.tracker.walker.warm_up();
     }
 

@@ -50,6 +50,7 @@ impl Flow {
         }
         self.arena.iter().for_each(|it| it.beat());
         let now = clock::now();
+        self.attend_to_cpus_if_due(now);
         if now - self.last_heartbeat >= HEARTBEAT.as_nanos() as u64 {
             self.last_heartbeat = now;
             // If the broker is gone, the next sleep finds out.
@@ -91,6 +92,7 @@ impl Flow {
         let signals = [
             self.stop.as_ref().map(AsFd::as_fd),
             self.control.as_deref().map(AsFd::as_fd),
+            self.events.news.as_ref().map(AsFd::as_fd),
         ];
         let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
         let mut fds = vec![PollFd::new(output.as_fd(), wanted)];
@@ -105,7 +107,7 @@ impl Flow {
         let ready = ppoll(&mut fds, Some(timeout.into()), None).unwrap_or(0);
 
         let (reader, mut rest) = (&fds[0], fds[1..].iter());
-        let [stopped, told] = signals.map(|fd| {
+        let [stopped, told, has_news] = signals.map(|fd| {
             fd.and_then(|_| rest.next())
                 .is_some_and(|fd| happened(fd, PollFlags::all()))
         });
@@ -114,6 +116,9 @@ impl Flow {
         // nix has no name for `POLLRDHUP`, and gives `None` when it is set.
         let (gone, asked) = (happened(reader, closed), reader.revents().is_none());
         self.events.unwatch(&ended);
+        if has_news {
+            self.attend_to_cpus();
+        }
         if gone {
             self.end(Ending::ReaderGone);
         } else if stopped || asked {

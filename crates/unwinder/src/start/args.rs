@@ -48,6 +48,9 @@ pub(crate) struct Args {
     /// An event that carries what BPF collects through the ring of its CPU
     #[arg(long, hide = true, value_parser = event, requires = "hints_fd")]
     pub courier_fd: Vec<(RawFd, i32)>,
+    /// The socket that brings new events for the CPUs that come online
+    #[arg(long, hide = true, requires = "start")]
+    pub cpus_fd: Option<RawFd>,
     #[arg(long, hide = true)]
     pub hints_fd: Option<RawFd>,
     #[arg(long, hide = true)]

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use unspool_perf::events::Event;
+use unspool_broker::protocol::Channel;
+use unspool_perf::events::{Event, Renewal};
 use unspool_perf::{Layout, Source};
 use unspool_sys::perf;
 use unspool_sys::ring::Ring;
@@ -28,6 +29,28 @@ pub struct EventSet {
     groups: Vec<Group>,
     /// Whether we stop them, rather than the client that opened them.
     owned: bool,
+    /// The last readings of the events that others have taken the place of.
+    retired: Retired,
+    /// What brings those others.
+    pub(crate) news: Option<Channel>,
+}
+
+/// An event's count, and how many of its records were lost.
+type Reading = [u64; 2];
+
+#[derive(Default)]
+struct Retired {
+    samplers: Reading,
+    side_band: Reading,
+    couriers: Reading,
+}
+
+fn retire(events: impl IntoIterator<Item = File>, total: &mut Reading) {
+    for event in events {
+        for (word, total) in total.iter_mut().enumerate() {
+            *total = total.saturating_add(sum([&event].into_iter(), word).unwrap_or(0));
+        }
+    }
 }
 
 impl EventSet {
@@ -46,7 +69,11 @@ impl EventSet {
                 }),
             }
         }
-        Self { groups, owned }
+        Self {
+            groups,
+            owned,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn add_side_band(&mut self, event: OwnedFd, cpu: i32) {
@@ -60,6 +87,44 @@ impl EventSet {
             group.layout.courier = Some(perf::id(event.as_fd())?);
             group.courier = Some(event.into());
         }
+        Ok(())
+    }
+
+    /// A CPU that comes online gets a courier with another id. Our own samplers write nothing
+    /// beside theirs.
+    pub(crate) fn expect_new_couriers(&mut self) {
+        for group in &mut self.groups {
+            group.layout.courier = Some(Layout::ANY_COURIER);
+        }
+    }
+
+    /// Whether events like these are what tells of mappings and tasks.
+    pub(crate) fn is_told_by(&self, renewal: &Renewal) -> bool {
+        let has_side_band = self.side_band().next().is_some();
+        renewal.side_band.is_some() || (renewal.sampler.is_some() && !has_side_band)
+    }
+
+    /// Puts a CPU's new events in the place of its old ones, and starts them.
+    pub(crate) fn renew(&mut self, cpu: i32, renewal: Renewal) -> io::Result<()> {
+        let group = self.groups.iter_mut().find(|group| group.cpu == cpu);
+        let group = group.ok_or(io::ErrorKind::NotFound)?;
+        let all = [&renewal.courier, &renewal.side_band, &renewal.sampler];
+        if renewal.sampler.is_some() {
+            // It stays for its ring. If the CPU came online as it was opened, it still runs.
+            perf::disable(group.events[0].as_fd())?;
+            retire(group.events.drain(1..), &mut self.retired.samplers);
+        }
+        if renewal.side_band.is_some() {
+            retire(group.side_band.drain(..), &mut self.retired.side_band);
+        }
+        retire(group.courier.take(), &mut self.retired.couriers);
+        for event in all.into_iter().flatten() {
+            perf::redirect(event.as_fd(), group.events[0].as_fd())?;
+            perf::enable(event.as_fd())?;
+        }
+        group.events.extend(renewal.sampler.map(File::from));
+        group.side_band.extend(renewal.side_band.map(File::from));
+        group.courier = renewal.courier.map(File::from);
         Ok(())
     }
 
@@ -175,24 +240,26 @@ impl EventSet {
 
     /// What the events that sample have counted: for a clock, nanoseconds.
     pub(crate) fn count(&self) -> Option<u64> {
-        sum(self.samplers(), 0)
+        sum(self.samplers(), 0)?.checked_add(self.retired.samplers[0])
     }
 
     /// The same of the side band, if that has clocks.
     pub(crate) fn count_of_side_band(&self) -> Option<u64> {
-        sum(self.side_band(), 0)
+        sum(self.side_band(), 0)?.checked_add(self.retired.side_band[0])
     }
 
     /// How many of their records the kernel has lost, if it keeps count.
     pub(crate) fn lost(&self) -> Option<u64> {
         let counts = self.groups.iter().all(|group| group.layout.counts_loss());
         let couriers = self.groups.iter().flat_map(|group| &group.courier);
-        sum(self.samplers().chain(couriers).filter(|_| counts), 1)
+        sum(self.samplers().chain(couriers).filter(|_| counts), 1)?
+            .checked_add(self.retired.samplers[1])?
+            .checked_add(self.retired.couriers[1])
     }
 
     /// How many records of mappings and tasks it has lost, if it counts those apart.
     pub(crate) fn lost_side_band(&self) -> Option<u64> {
-        sum(self.side_band(), 1)
+        sum(self.side_band(), 1)?.checked_add(self.retired.side_band[1])
     }
 }
 

@@ -25,8 +25,8 @@ pub(super) fn install(broker_sockets: &[RawFd]) -> io::Result<()> {
     filter.forbid(FORBIDDEN).allow(&[libc::SYS_shutdown]);
     // It maps only its heap.
     filter.allow_unless(libc::SYS_mmap, 3, libc::MAP_ANONYMOUS, 0);
-    // Starting and stopping our own events.
-    let switches = [bindings::ENABLE as i32, bindings::DISABLE as i32];
+    // Starting and stopping our own events, and giving a ring to those of a CPU that has come online.
+    let switches = [bindings::ENABLE, bindings::DISABLE, bindings::SET_OUTPUT].map(|it| it as i32);
     filter.allow_only_with(libc::SYS_ioctl, 1, &switches);
     // The capture. It names no address, so it can only go to the socket's peer.
     filter.allow_without(libc::SYS_sendto, 4);

@@ -112,6 +112,10 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         let added = events.add_courier(take("courier-fd", number)?, cpu);
         added.during("--courier-fd is not a perf event")?;
     }
+    events.news = take_optional("cpus-fd", args.cpus_fd)?.map(Channel::from);
+    if args.cpus_fd.is_some() && args.hints_fd.is_some() {
+        events.expect_new_couriers();
+    }
     let cpus = events.cpus().max().map_or(0, |last| (last + 1) as usize);
     // Only the mapping is kept.
     let hints = take_optional("hints-fd", args.hints_fd)?.map(|fd| Hints::map(fd.as_fd(), cpus));
