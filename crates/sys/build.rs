@@ -10,9 +10,10 @@ mod layout {
 const FLAGS: &str = "-std=gnu11 -O2 -g0 -Wall -shared -fPIC -fvisibility=hidden -fno-builtin \
                      -fno-stack-protector -fasynchronous-unwind-tables -U_FORTIFY_SOURCE -fno-plt \
                      -D_GNU_SOURCE -Wl,--build-id,--eh-frame-hdr,-z,now,-z,nodelete";
-const LIBRARIES: [(&str, &[&str]); 2] = [
-    ("heap.so", &["lane.c", "heap.c", "stack.c", "allocators.c"]),
-    ("trace.so", &["lane.c", "trace.c"]),
+const COMMON: &str = "arena lane limits objects";
+const LIBRARIES: [(&str, &str); 2] = [
+    ("heap.so", "allocators census heap ledger stack wrappers"),
+    ("trace.so", "trace"),
 ];
 
 fn main() {
@@ -37,7 +38,8 @@ fn main() {
                 .iter()
                 .map(|(name, value)| format!("-D{name}={value}UL")),
         );
-        command.args(sources.iter().map(|source| format!("preload/{source}")));
+        let sources = COMMON.split(' ').chain(sources.split(' '));
+        command.args(sources.map(|source| format!("preload/{source}.c")));
         let status = command.arg("-o").arg(out.join(library)).status();
         assert!(status.is_ok_and(|it| it.success()), "{command:?} failed");
     }

@@ -79,7 +79,28 @@ impl Account {
 
     /// Whether its weights and counts are estimates, as those of sampled allocations are.
     pub fn is_estimate(&self) -> bool {
+        let settings = self.description.as_ref().map(|it| &it.settings);
+        let is_sampled =
+            settings.is_some_and(|it| it.memory == Some(true) && it.memory_interval != Some(1));
         self.count() != self.ends.samples()
+            || (is_sampled && self.subject() == Subject::Allocations)
+    }
+
+    /// What goes before a weight or a count of this capture's: `~` if it is an estimate.
+    pub fn mark(&self) -> &'static str {
+        if self.is_estimate() { "~" } else { "" }
+    }
+
+    /// A weight of this capture's, briefly.
+    pub fn brief(&self, weight: u64) -> String {
+        self.unit.marked(weight, self.is_estimate())
+    }
+
+    /// Takes a better estimate of all its allocations, made with their [survivors](crate::Survivor).
+    pub fn restate_allocations(&mut self, count: u64, bytes: u64) {
+        if self.subject() == Subject::Allocations {
+            (self.allocations, self.weights[0]) = (count, bytes);
+        }
     }
 
     /// Adds the next frame.
@@ -165,7 +186,7 @@ impl Account {
 
     /// A weight of this capture's with what it counts: `1.25 s of CPU time`, or `480 M cycles`.
     pub fn spelled_out(&self, weight: u64) -> String {
-        let number = self.unit.brief(weight);
+        let number = self.brief(weight);
         match (self.unit, self.event()) {
             (Unit::Bytes, _) => number,
             _ if self.subject() == Subject::Calls => format!("{number} in traced functions"),
@@ -238,5 +259,16 @@ impl Account {
                 !self.has_own_log && ends.all(|end| end != StackEnd::FileNotAvailable);
             totals.has_all_names.unwrap_or(nothing_failed)
         })
+    }
+}
+
+impl Unit {
+    /// As [`Unit::brief`], with a `~` before an estimate. That nothing was sampled does not make it 0.
+    pub fn marked(self, weight: u64, is_estimate: bool) -> String {
+        match (is_estimate, weight) {
+            (false, _) => self.brief(weight),
+            (true, 0) => "none seen".into(),
+            (true, _) => format!("~{}", self.brief(weight)),
+        }
     }
 }

@@ -7,7 +7,7 @@ use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
 use crate::{
     Addresses, Allocation, Body, Code, CounterValues, Counters, DbusMessage, FileChunk, Frame,
     Function, JitNames, Log, Map, Mark, Measure, Metadata, Overlay, Remarks, Role, Sample,
-    Severity, StackEnd, Stamp, State, Trace, Waker, metadata_id,
+    Severity, StackEnd, Stamp, State, Survivor, Trace, Waker, metadata_id,
 };
 
 /// Why there is no frame at the start of some bytes.
@@ -32,8 +32,8 @@ impl Decoder {
                 (sample.end, sample.measure) = (StackEnd::NotStated, Measure::default())
             }
             Body::Allocation(it) if !self.states_ends => {
-                (it.end, it.count, it.undoes_free) =
-                    (StackEnd::NotStated, (it.size > 0).into(), false)
+                (it.end, it.count, it.undoes_free, it.survivor) =
+                    (StackEnd::NotStated, (it.size > 0).into(), false, None)
             }
             Body::Trace(it) if !self.states_ends => it.remarks = Remarks::default(),
             Body::Metadata(it) => self.states_ends |= it.id == metadata_id::RECORDING.as_bytes(),
@@ -115,16 +115,17 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
         }),
         kind::ALLOCATION => {
             let (size, addresses) = (frame.i64(32)?, list(44, 48, 8)?);
+            let extra = |number: usize| frame.u64(48 + addresses.bytes.len() + 8 * number);
+            let survivor = || Some(Survivor::new(extra(1)?, extra(2)?, extra(3)?));
             Body::Allocation(Allocation {
                 address: frame.u64(24)?,
                 size,
                 tid: frame.i32(40)?,
                 addresses: Addresses(addresses),
-                count: frame
-                    .u64(48 + addresses.bytes.len())
-                    .unwrap_or((size > 0).into()),
+                count: extra(0).unwrap_or((size > 0).into()),
                 end: StackEnd::from_code(frame.u16(46)?),
                 undoes_free: size == UNDONE_FREE,
+                survivor: survivor().filter(|_| size == 0 && extra(0) == Some(0)),
             })
         }
         kind::OVERLAY => {

@@ -245,6 +245,28 @@ pub struct Allocation<'a> {
     pub end: StackEnd,
     /// Whether it takes back the thread's last free, that of a `realloc` which then failed.
     pub undoes_free: bool,
+    /// If it is neither an allocation nor a free, but tells of a block that was never freed.
+    pub survivor: Option<Survivor>,
+}
+
+/// A block that was live at its program's end. It stands for itself alone, and takes the place of
+/// its sample's estimate, if it has one. Its stack has only the innermost frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Survivor {
+    /// Its address.
+    pub address: u64,
+    /// Its size.
+    pub size: u64,
+    /// The most nanoseconds by which its allocation may precede the frame.
+    pub age: u64,
+}
+
+impl Survivor {
+    /// A block with these fields.
+    pub fn new(address: u64, size: u64, age: u64) -> Self {
+        Self { address, size, age }
+    }
 }
 
 /// A folder of the host that the process sees at another path.

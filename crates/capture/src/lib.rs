@@ -61,7 +61,7 @@ pub use event::{Event, Measure, State, Unit, Waker};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
 pub use frame::{
     Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Remarks,
-    Sample, Severity, Stamp, Trace,
+    Sample, Severity, Stamp, Survivor, Trace,
 };
 pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};

@@ -8,30 +8,31 @@ const OTHER_BYTES: u64 = 16 << 20;
 /// A program has to touch this many times as much as it allocates before that is told.
 const NOTABLE_FACTOR: u64 = 4;
 
-const BY_FAULTS: &str =
-    "`unspool record -e page-faults` shows where any program first touches memory";
+/// Page faults are no help here: they blame whoever first touches a page, and know of no free.
+const FOR_MAPPED: &str = "`unspool record -e syscalls:sys_enter_mmap` shows who maps it, but not what is \
+                         given back; for leaks, use that runtime's own heap profiler";
 
 fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
     let (cause, for_memory, for_calls) = match shortfall.lack {
         Lack::StaticProgram => (
             "it is linked statically, so no library can be loaded into it",
-            "link it dynamically, or use `unspool record -e page-faults`",
+            "link it dynamically",
             "link it dynamically, or sample it with plain `unspool record`",
         ),
         Lack::Privileged => (
             "it is setuid or has capabilities, so the loader refuses the library",
-            "record a plain copy of it, or use `sudo unspool record -a -e page-faults`",
+            "record a plain copy of it",
             "record a plain copy of it, or sample it with `sudo unspool record -a`",
         ),
         Lack::NotPreloaded => (
             "the library was not loaded or cannot reach the recorder, as in a 32-bit program, \
-             with LD_PRELOAD replaced, under a low `ulimit -v`, as another user, or in a container",
-            "run `unspool record` just around it, or use -e page-faults",
+             with LD_PRELOAD replaced, as another user, or in a container",
+            "run `unspool record` just around it, unless it is a 32-bit program",
             "run `unspool record` just around it, or sample it without --trace",
         ),
         Lack::OwnAllocator => (
             "it has its own malloc",
-            "build it with the system's allocator or a shared one, or use `unspool record -e page-faults`",
+            "build it with the system's allocator or a shared one",
             "",
         ),
         _ => return None,
@@ -72,12 +73,13 @@ impl Account {
             let what = match subject {
                 Subject::Calls => "entries and exits were lost, so counts are too low".into(),
                 _ => format!(
-                    "allocations and frees were lost, with {}, so freed blocks may pass for leaks",
+                    "allocations and frees were lost, with {}{}, so freed blocks may pass for leaks",
+                    self.mark(),
                     Unit::Bytes.brief(totals.lost_bytes)
                 ),
             };
             let message = format!(
-                "{} {what}: the recorder did not answer for 2 s, or over 8,192 threads ran at once",
+                "{} {what}: the recorder did not answer for 2 s, or a thread found no ring, as when over 8,192 run at once",
                 totals.lost_in_program
             );
             all.push(Warning::new(Concern::LostSamples, message));
@@ -94,12 +96,15 @@ impl Account {
         let (touched, allocated) = (totals.touched_bytes?, self.weight());
         let other = (totals.tasks.saturating_mul(OTHER_BYTES_OF_TASK)).saturating_add(OTHER_BYTES);
         (touched.saturating_sub(other) / NOTABLE_FACTOR > allocated).then(|| {
-            let [touched, allocated] = [touched, allocated].map(|it| Unit::Bytes.brief(it));
+            let (touched, allocated) = (
+                Unit::Bytes.brief(touched),
+                self.mark().to_owned() + &Unit::Bytes.brief(allocated),
+            );
             let message = format!(
                 "the program touched {touched} of memory and got only {allocated} from malloc: it \
                  maps memory itself, as Go, a JVM or a built-in allocator do"
             );
-            warning(&message).advise(BY_FAULTS)
+            warning(&message).advise(FOR_MAPPED)
         })
     }
 }

@@ -107,7 +107,7 @@ impl Shortfall {
                     "the allocations of {runtime} have only native frames, and its small objects show as whole pools"
                 ),
                 Some(
-                    "PYTHONMALLOC=malloc shows each object, and -e page-faults has Python's frames",
+                    "PYTHONMALLOC=malloc shows each object, and Python's tracemalloc names the lines that allocate",
                 ),
             ),
             Lack::NeedsBpf => (

@@ -11,7 +11,7 @@ use crate::frame::{FRAME_HEAD, PLAIN_CALL_LEN, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
 use crate::{
     Counter, CounterValue, DbusMessage, Description, Function, Loss, Map, Mark, Measure, Overlay,
-    Remarks, Severity, StackEnd, Stamp, State, Totals, header, loss, metadata_id,
+    Remarks, Severity, StackEnd, Stamp, State, Survivor, Totals, header, loss, metadata_id,
 };
 
 /// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
@@ -381,6 +381,36 @@ impl<W: Write> Writer<W> {
         end: StackEnd,
         addresses: &[u64],
     ) -> io::Result<()> {
+        let is_plain = count == u64::from(size > 0);
+        let extra = &count.to_ne_bytes()[..if is_plain { 0 } else { 8 }];
+        self.block(stamp, tid, (address, size), end, addresses, extra)
+    }
+
+    /// Writes the ALLOCATION that tells of a block that was never freed. To a reader that does not
+    /// know of those, it is a free of nothing.
+    pub fn survivor(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        block: Survivor,
+        end: StackEnd,
+        addresses: &[u64],
+    ) -> io::Result<()> {
+        let extra = [0, block.address, block.size, block.age].map(u64::to_ne_bytes);
+        let addresses = &addresses[..addresses.len().min(MAX_ADDRESSES - extra.len())];
+        self.block(stamp, tid, (0, 0), end, addresses, extra.as_flattened())
+    }
+
+    #[inline]
+    fn block(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        (address, size): (u64, i64),
+        end: StackEnd,
+        addresses: &[u64],
+        extra: &[u8],
+    ) -> io::Result<()> {
         let end = if addresses.len() > MAX_ADDRESSES {
             StackEnd::TooDeep
         } else {
@@ -393,14 +423,7 @@ impl<W: Write> Writer<W> {
         fields[16..20].copy_from_slice(&tid.to_ne_bytes());
         fields[20..22].copy_from_slice(&depth);
         fields[22..].copy_from_slice(&end.code().to_ne_bytes());
-        match count == u64::from(size > 0) {
-            true => self.frame(stamp, kind::ALLOCATION, &[&fields, addresses]),
-            false => self.frame(
-                stamp,
-                kind::ALLOCATION,
-                &[&fields, addresses, &count.to_ne_bytes()],
-            ),
-        }
+        self.frame(stamp, kind::ALLOCATION, &[&fields, addresses, extra])
     }
 
     /// Writes the ALLOCATION that takes back a thread's last free.

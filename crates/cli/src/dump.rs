@@ -171,6 +171,7 @@ fn describe(
                 "address": address(it.address),
                 "size": it.size,
                 "count": it.count,
+                "survivor": it.survivor.map(|it| json!({"address": address(it.address), "size": it.size, "age": it.age})),
                 "stack_end": it.end.name(),
                 "addresses": stack(it.addresses),
             }),

@@ -126,6 +126,11 @@ impl Export {
                 .warnings()
                 .iter()
                 .for_each(terminal::warning);
+            profile
+                .summary
+                .caveat()
+                .into_iter()
+                .for_each(terminal::warning);
             if profile.summary.recorded() == 0 {
                 terminal::warning("the capture has no samples");
             }

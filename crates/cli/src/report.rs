@@ -299,7 +299,7 @@ pub fn highlights(
             library: profile.library_name(function).into(),
             own: counts.own.share_of(summary.total),
             total: counts.total.share_of(summary.total),
-            own_weight: summary.unit().brief(counts.own.weight),
+            own_weight: summary.account.brief(counts.own.weight),
         });
     Ok(Highlights {
         functions: rows.collect(),

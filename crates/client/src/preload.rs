@@ -12,12 +12,18 @@ use std::process::Command;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use unspool_capture::Subject;
-use unspool_sys::preload::layout::{ARENA_WORDS, AT_VERSION, LAYOUT_VERSION};
+use unspool_sys::preload::layout::{
+    ARENA_WORDS, AT_IS_SMALL, AT_VERSION, LAYOUT_VERSION, SMALL_ARENA_WORDS,
+};
 use unspool_sys::preload::{HEAP_LIBRARY, TRACE_LIBRARY};
 
 use crate::{Error, ErrorKind};
+
+/// Under a lower limit, the whole arena would leave the unwinder too little for its tables.
+const ROOMY_ADDRESS_SPACE: u64 = 2 << 30;
 
 /// Puts a library into a folder that only this user can change. It stays there, since a process
 /// may outlive the recording, and would load whatever another user then put in its place.
@@ -69,7 +75,18 @@ fn make_arena() -> io::Result<(OwnedFd, String)> {
         &*name,
         MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
     )?);
-    file.set_len(8 * ARENA_WORDS as u64)?;
+    // An unwinder that we start has our limits, and maps all of it.
+    let is_below = |resource, least| getrlimit(resource).is_ok_and(|(soft, _)| soft < least);
+    let is_small = is_below(Resource::RLIMIT_AS, ROOMY_ADDRESS_SPACE)
+        || is_below(Resource::RLIMIT_FSIZE, 8 * ARENA_WORDS as u64);
+    file.set_len(
+        8 * if is_small {
+            SMALL_ARENA_WORDS
+        } else {
+            ARENA_WORDS
+        } as u64,
+    )?;
+    file.write_all_at(&u64::from(is_small).to_ne_bytes(), 8 * AT_IS_SMALL as u64)?;
     file.write_all_at(&LAYOUT_VERSION.to_ne_bytes(), 8 * AT_VERSION as u64)?;
     fcntl(
         &file,

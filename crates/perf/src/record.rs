@@ -120,6 +120,8 @@ pub struct Block {
     pub bytes: u64,
     /// How many those are.
     pub count: u64,
+    /// If it is no sample, but was found to be live at its program's end: for how many nanoseconds.
+    pub survived_for: Option<u64>,
 }
 
 /// What a thread last had in user mode.

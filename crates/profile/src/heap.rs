@@ -64,8 +64,24 @@ fn peak_time(blocks: &[Sample]) -> u64 {
 }
 
 /// Whether a function only passes a request on to the allocator.
-fn is_allocator(function: &Function) -> bool {
-    const STARTS: [&str; 13] = [
+fn is_allocator(function: &Function, library: &str) -> bool {
+    // A sanitizer reports from within itself, and has no names there unless it is in the program.
+    const LIBRARIES: [&str; 4] = ["libasan.so", "liblsan.so", "libtsan.so", "libclang_rt."];
+    const WHOLE: [&str; 5] = [
+        "malloc",
+        "calloc",
+        "realloc",
+        "posix_memalign",
+        "aligned_alloc",
+    ];
+    const STARTS: [&str; 20] = [
+        "__asan::",
+        "__lsan::",
+        "__msan::",
+        "__tsan::",
+        "__sanitizer::",
+        "__interceptor_",
+        "___interceptor_",
         "operator new",
         "std::__new_allocator<",
         "__gnu_cxx::new_allocator<",
@@ -85,8 +101,11 @@ fn is_allocator(function: &Function) -> bool {
         .trim_start_matches('<')
         .trim_start_matches("__rustc::");
     // `__rust_begin_short_backtrace` and `__rust_try` have the program's own code below them.
-    STARTS.iter().any(|it| name.starts_with(it))
-        && (!name.starts_with("__rust_") || name.contains("alloc"))
+    let is_known = STARTS.iter().any(|it| name.starts_with(it))
+        && (!name.starts_with("__rust_") || name.contains("alloc"));
+    is_known
+        || WHOLE.contains(&name.trim_start_matches("__wrap_"))
+        || LIBRARIES.iter().any(|it| library.starts_with(it))
 }
 
 impl Profile {
@@ -113,7 +132,10 @@ impl Profile {
 
     /// Has a block count for the code that asked `new` or a collection for it.
     pub(crate) fn hide_allocators(&mut self) -> Result<(), TooManyStacks> {
-        let hidden = Vec::from_iter(self.names().functions.iter().map(is_allocator));
+        let functions = (0..).zip(&self.names().functions);
+        let hidden = Vec::from_iter(
+            functions.map(|(number, it)| is_allocator(it, self.library_name(number))),
+        );
         self.reshape(|new, caller, site| {
             let frames = new.code.names.at(site);
             let kept = frames.iter().rposition(|it| !hidden[it.function as usize]);

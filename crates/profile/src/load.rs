@@ -2,6 +2,7 @@
 
 mod blocks;
 mod calls;
+mod survivors;
 
 use std::hash::BuildHasher;
 use std::num::NonZero;
@@ -17,7 +18,7 @@ use unspool_symbols::{
 use crate::planter::Planter;
 use crate::profile::{Code, Library, Sample, Site};
 use crate::trie::Node;
-use crate::{Filter, Memory, Profile, Summary, Thread, TooManyStacks, Waker};
+use crate::{Amount, Filter, Memory, Profile, Summary, Thread, TooManyStacks, Waker};
 
 /// The last stack of one CPU. The next often has the same outer frames, which then need no lookup.
 #[derive(Default)]
@@ -108,7 +109,13 @@ impl Profile {
         let stacks = match subject {
             Subject::Calls => loader.add_calls(capture, filter, &mut merged_from)?,
             Subject::Allocations => {
-                loader.plant_all(|loader, planter| loader.add_blocks(capture, planter))?
+                let stacks =
+                    loader.plant_all(|loader, planter| loader.add_blocks(capture, planter))?;
+                // Survivors come last.
+                if index.account.is_estimate() {
+                    loader.samples.sort_by_key(|it| it.time);
+                }
+                stacks
             }
             _ => loader.plant_all(|loader, planter| loader.add_samples(capture, planter))?,
         };
@@ -145,6 +152,13 @@ impl Profile {
             samples: loader.samples,
             stacks,
         };
+        if subject == Subject::Allocations && index.account.is_estimate() {
+            let all: Amount = profile.samples.iter().map(Sample::amount).sum();
+            profile
+                .summary
+                .account
+                .restate_allocations(all.count, all.weight);
+        }
         let (early, by_function) = filter.split();
         match early == Filter::default() {
             true => profile.sum_up(),

@@ -190,7 +190,8 @@ impl Profile {
             self.summary.kept.add(sample.end);
             weighed.add_many(sample.end, sample.weight);
         }
-        self.summary.telling = if self.summary.account.is_wall() {
+        let account = &self.summary.account;
+        self.summary.telling = if account.is_wall() || account.is_estimate() {
             weighed
         } else {
             self.summary.kept

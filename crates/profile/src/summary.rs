@@ -67,13 +67,27 @@ impl Summary {
     /// The weight of the selected samples in words, if it has a unit.
     pub fn weight_in_words(&self) -> Option<String> {
         match self.heap {
-            Some(heap) => Some(format!(
-                "{} {}",
-                Unit::Bytes.brief(self.total.weight),
-                heap.measure.in_words()
-            )),
+            Some(heap) => Some(self.bytes_in_words(self.total.weight, heap.measure)),
             None => self.account.in_words(self.total.weight),
         }
+    }
+
+    fn bytes_in_words(&self, bytes: u64, measure: Memory) -> String {
+        match (bytes, measure) {
+            (0, Memory::Leaked) if self.account.is_estimate() => "no leak found".into(),
+            _ => format!("{} {}", self.account.brief(bytes), measure.in_words()),
+        }
+    }
+
+    /// A count of samples, allocations or calls. An estimate has a `~` before it.
+    pub fn number(&self, count: u64) -> String {
+        format!("{}{}", self.account.mark(), grouped(count))
+    }
+
+    /// For an export that has only bare numbers: that they are estimates, if they are.
+    pub fn caveat(&self) -> Option<&'static str> {
+        let words = "bytes and counts are estimated from samples, which may miss a leak; --memory=all records every allocation";
+        self.account.is_estimate().then_some(words)
     }
 
     /// What it is made of.
@@ -83,7 +97,7 @@ impl Summary {
 
     /// So many samples, allocations or calls.
     pub fn counted(&self, count: u64) -> String {
-        format!("{} {}", grouped(count), self.subject().noun(count))
+        format!("{} {}", self.number(count), self.subject().noun(count))
     }
 
     /// Of allocations: a line with all three measures, and one that says how exact they are.
@@ -91,20 +105,15 @@ impl Summary {
         let Some(heap) = self.heap else {
             return Vec::new();
         };
-        let [allocated, peak, leaked] = Memory::ALL.map(|it| {
-            format!(
-                "{} {}",
-                Unit::Bytes.brief(heap.amounts[it as usize].weight),
-                it.in_words()
-            )
-        });
+        let [allocated, peak, leaked] =
+            Memory::ALL.map(|it| self.bytes_in_words(heap.amounts[it as usize].weight, it));
         let sums = format!(
             "{allocated}, {peak} ({:.3} s), {leaked}",
             heap.peak_time.as_secs_f64()
         );
         let [all, at_peak, never_freed] = heap.amounts.map(|it| grouped(it.samples));
         let basis = self.account.is_estimate().then(|| {
-            format!("estimated from {all}, {at_peak} and {never_freed} samples; --memory=all records every allocation")
+            format!("estimated from {all}, {at_peak} and {never_freed} samples, which may miss a leak; --memory=all records every allocation")
         });
         [sums].into_iter().chain(basis).collect()
     }
@@ -115,7 +124,7 @@ impl Summary {
             true => self.counted(self.total.count),
             false => format!(
                 "{} of {}",
-                grouped(self.total.count),
+                self.number(self.total.count),
                 self.counted(self.account.count())
             ),
         };

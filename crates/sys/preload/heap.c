@@ -1,19 +1,24 @@
-/* Sampling by bytes, and remembering which blocks were sampled.
+/* Sampling allocations. Each block's expected weight is its size.
  *
  * A thread's bytes are cut into strata, each with one point at a random place. A block weighs a
- * stratum's length for each point that falls into it, so its expected weight is its size. A block
- * as large as a stratum is always taken, and weighs its size. */
+ * stratum's length for each point that falls into it. A block as large as a stratum is always
+ * taken, and weighs its size.
+ *
+ * That would pass over a place in the code that allocates little. So a place's first blocks are all
+ * taken, then one in two at twice the weight, and so on, until the strata would do as well. */
 #include "heap.h"
 
 /* Strata grow by this much with each sample of the recording, so that a short run has enough. */
 enum { GROWTH = 8, LONGEST_STRATUM = 256 << 10 };
-enum { SLOTS = 8, OVERFLOWED = 255 };
+/* A place's level counts its samples. After each so many, their chance is halved. */
+enum { PLACE_BITS = 15, LEVELS_PER_HALVING = 16, HIGHEST_LEVEL = 255 };
+/* Rare places may have this many samples, and half as many as the strata. Each level must leave
+ * RESERVE of them to those below it, so that a new place finds some. */
+enum { FIRST_RARE_SAMPLES = 2048, RESERVE = 8 };
 
 const word own_mode = MODE_HEAP;
 PER_THREAD struct sampler sampler;
-PER_THREAD bool is_starting;
-uint8_t census[BUCKETS];
-static word sampled[BUCKETS][SLOTS];
+static uint8_t levels[1 << PLACE_BITS];
 
 /* SplitMix64. */
 static word next_random(void) {
@@ -42,43 +47,33 @@ static word divide(word dividend, word divisor) {
     return (dividend + next_random() % divisor) / divisor;
 }
 
-/* A bucket that has overflowed stays so, and every free there is reported. */
-static void count_in(size_t bucket, int change) {
-    uint8_t old = LOAD(census[bucket]);
-    while (old != OVERFLOWED && !__atomic_compare_exchange_n(census + bucket, &old, change ? old + change : OVERFLOWED,
-                                                             true, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {}
+/* A place is a caller, the depth of its stack, and the first three bits of a size. */
+static uint8_t *level_of(word pc, word sp, word size) {
+    int length = 64 - __builtin_clzl(size | 4);
+    return levels + scatter(pc ^ sp << 20 ^ (word)(8 * length + (size >> (length - 3))) << 44, PLACE_BITS);
 }
 
-static bool swap_slot(size_t bucket, word old, word new) {
-    for (word *slot = sampled[bucket]; slot < sampled[bucket] + SLOTS; slot++)
-        if (LOAD(*slot) == old && __sync_bool_compare_and_swap(slot, old, new)) return true;
-    return false;
+static void ration_rare_samples(void) {
+    int64_t spare = FIRST_RARE_SAMPLES + LOAD(arena[AT_TAKEN]) / 2 - LOAD(arena[AT_TAKEN_AS_RARE]);
+    sampler.rare_level = spare < 0 ? 0 : spare / RESERVE < HIGHEST_LEVEL ? spare / RESERVE : HIGHEST_LEVEL;
+    sampler.rare_weight = wanted_interval() / 4;
 }
 
-static void remember(void *block) {
-    size_t bucket = bucket_of(block);
-    if (LOAD(census[bucket]) == OVERFLOWED) return;
-    count_in(bucket, LOAD(arena[AT_INTERVAL]) != 1 && swap_slot(bucket, 0, (word)block));
+static void take(void *block, word weight, word count, int counter) {
+    ADD(arena[counter], 1);
+    ration_rare_samples();
+    remember(block);
+    send_allocation(block, weight, count);
 }
 
-void look_at(void *block, size_t size) {
-    sampler.looks++;
-    if (is_starting || !block) return;
-    if (!attach() || !is_recording()) return;
-    if (LOAD(arena[AT_INTERVAL]) == 1) {
-        remember(block);
-        return send_allocation(block, size, 1);
-    }
-    if (!sampler.interval || sampler.pid != *own_pid) {
-        /* Siblings would draw the same points. */
-        sampler.random += now() + ((word)KERNEL(SYS_gettid, 0) << 40);
-        sampler.pid = *own_pid;
-    }
+/* Returns whether the block was sure to be taken. */
+static __attribute__((noinline)) bool sample_by_bytes(void *block, size_t size) {
     /* Large blocks use up no stratum, so a short one might never end. */
     if (size >= sampler.interval && wanted_interval() >= 2 * sampler.interval) sampler.interval = sampler.rest = 0;
     word distance = sampler.interval ? sampler.left + sampler.beyond : next_point();
     word weight = size, count = 1, points = 0;
-    if (size < sampler.interval) {
+    bool is_sure = size >= sampler.interval;
+    if (!is_sure) {
         for (; distance <= size; distance += next_point()) points += sampler.interval;
         distance -= size + 1;
         weight = points ? points - divide(points, size + 1) : 0;
@@ -86,31 +81,45 @@ void look_at(void *block, size_t size) {
     }
     sampler.left = distance < sampler.interval ? distance : sampler.interval;
     sampler.beyond = distance - sampler.left;
-    if (!count) return;
-    ADD(arena[AT_TAKEN], 1);
-    remember(block);
-    send_allocation(block, weight, count);
+    if (count) take(block, weight, count, AT_TAKEN);
+    return is_sure;
 }
 
-static void send_address(word kind, void *block) {
-    struct lane *lane = enter(marked((word)__builtin_frame_address(0)));
-    if (lane && reserve(lane, 2)) PUT(lane, now(), kind, (word)block);
-    else lose(lane, 0);
-    if (lane) leave(lane);
-}
-
-bool report_free(void *block) {
-    size_t bucket = bucket_of(block);
-    if (!block || !is_recording()) return false;
-    if (LOAD(census[bucket]) != OVERFLOWED) {
-        if (!swap_slot(bucket, (word)block, 0)) return false;
-        count_in(bucket, -1);
-    }
-    send_address(FREE, block);
+/* Returns whether this thread's blocks are sampled. If all are wanted, it sends this one. */
+static __attribute__((noinline)) bool begin_sampling(void *block, size_t size) {
+    if (!is_recording() || know_pid() < 0) return false;
+    if (LOAD(arena[AT_INTERVAL]) == 1) return remember(block), send_allocation(block, size, 1), false;
+    sampler.tid = KERNEL(SYS_gettid, 0), sampler.pid = process->pid;
+    sampler.time = now();
+    sampler.crowding = sampler.resting = sampler.has_waited = 0;
+    /* Siblings would draw the same points. */
+    sampler.random += sampler.time + ((word)sampler.tid << 40);
+    ration_rare_samples();
     return true;
 }
 
-void revive(void *block) {
-    remember(block);
-    send_address(REVIVE, block);
+void *observe(void *block, size_t size, word pc, word sp, word fp) {
+    sampler.seen++;
+    if (!LIKELY(block)) return block;
+    if (!LIKELY(sampler.pid && sampler.pid == process->pid) && !begin_sampling(block, size)) return block;
+    /* Nothing in the ledger may depend on whether the block is sampled. */
+    word time = sampler.time;
+    uint8_t *place = level_of(pc, sp, size), level = LOAD(*place);
+    int halvings = level / LEVELS_PER_HALVING;
+    if (level < sampler.rare_level && size < sampler.rare_weight >> halvings) {
+        word period = 1UL << halvings;
+        if (next_random() % period == 0 && is_recording()) {
+            STORE(*place, level + 1);
+            take(block, size * period, period, AT_TAKEN_AS_RARE);
+        }
+        if (period == 1) return block;
+    } else if (LIKELY(size < sampler.left)) {
+        /* One byte more than the size, so that an empty block can be sampled too. */
+        sampler.left -= size + 1;
+    } else if (!is_recording() || sample_by_bytes(block, size)) {
+        return block;
+    }
+    if (sampler.resting) sampler.resting--;
+    else note(block, size, pc, sp, fp, time);
+    return block;
 }

@@ -1,33 +1,45 @@
 /* Choosing the allocations to report, for the functions that stand before the allocator's. */
 #pragma once
 
-#include "lane.h"
+#include "ledger.h"
 
 enum { BUCKETS = 1 << 16 };
 
 struct sampler {
     /* An allocation of fewer bytes than this is not looked at. */
     word left;
-    /* How many have been. */
-    word looks;
+    /* Changes with every allocation, and so tells whether an allocator's function has called another. */
+    word seen;
+    /* A place is rare below this level, if a sample there would also weigh less than `rare_weight`. */
+    word rare_level, rare_weight;
     /* The bytes from the end of `left` to the next point, and from there to the end of its stratum. */
     word beyond, rest;
     /* That stratum's length. */
     word interval;
     word random;
-    int32_t pid;
+    /* Of the last sample. */
+    word time;
+    int32_t pid, tid;
+    /* How badly its blocks have fitted into the ledger of late, and how many are not to be noted for that. */
+    uint32_t crowding, resting;
+    bool has_waited;
 };
+
+/* The registers to which the function that this stands in returns. */
+#define CALLER (word)__builtin_return_address(0), (word)__builtin_dwarf_cfa(), *(word *)__builtin_frame_address(0)
 
 #pragma GCC visibility push(hidden)
 extern PER_THREAD struct sampler sampler;
 /* How many sampled blocks each bucket has. */
 extern uint8_t census[BUCKETS];
-/* Set while we look things up, which may allocate. */
-extern PER_THREAD bool is_starting;
 
-void look_at(void *block, size_t size);
+/* Call it with each new block and CALLER. It returns the block. */
+void *observe(void *block, size_t size, word pc, word sp, word fp);
+void remember(void *block);
 bool report_free(void *block);
-void revive(void *block);
+void report_revival(void *block);
+/* Sends a record that has only a value. */
+bool send_value(word kind, word value);
 /* Sends a sampled allocation with the stack. */
 void send_allocation(void *block, word weight, word count);
 #pragma GCC visibility pop
@@ -37,24 +49,20 @@ static inline size_t bucket_of(const void *block) {
     return ((word)block >> 10 ^ (word)block >> 26) % BUCKETS;
 }
 
-/* Counts one byte more than the size, so that an empty block can be sampled too. */
-static inline bool passes(size_t size) {
-    if (!LIKELY(size < sampler.left)) return false;
-    sampler.left -= size + 1;
-    return true;
-}
+/* What `revive` needs. */
+struct forgotten {
+    bool was_sampled;
+    word *key;
+};
 
 /* Call it before the block is freed, since another thread may get it at once. */
-static inline bool forget(void *block) {
-    return !LIKELY(!census[bucket_of(block)]) && report_free(block);
+static inline struct forgotten forget(void *block) {
+    word *key = strike_out(block);
+    return (struct forgotten){!LIKELY(!census[bucket_of(block)]) && report_free(block), key};
 }
 
-/* Changes with every allocation, and so tells whether an allocator's function has called `malloc`. */
-static inline word ticks(void) {
-    return (sampler.looks << 32) - sampler.left;
-}
-
-static inline void *observe(word ticks_before, void *block, size_t size) {
-    if (ticks() == ticks_before && !passes(size)) look_at(block, size);
-    return block;
+/* It was not freed after all. */
+static inline void revive(void *block, struct forgotten forgotten) {
+    if (forgotten.was_sampled) report_revival(block);
+    if (forgotten.key) restore(forgotten.key, block);
 }

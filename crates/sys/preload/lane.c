@@ -1,79 +1,22 @@
-/* Finding the arena, taking a lane of it, and waiting for room there. */
+/* Taking a lane of the arena, and waiting for room there. */
 #include "lane.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/auxv.h>
-#include <sys/mman.h>
 
-enum { FUTEX_WAIT = 0, FUTEX_WAKE = 1, WIPE_ON_FORK = 18, PAGE = 4096, LINE = 64 };
+enum { FUTEX_WAIT = 0, FUTEX_WAKE = 1, PAGE = 4096, LINE = 64 };
 /* The unwinder is given up after so many naps in which its heart has not beaten. */
 enum { NAP_NANOSECONDS = 100000000, NAPS = 20 };
-
-extern char **environ;
+/* A frugal process takes so many lanes of the middle size, and asks after so many threads for theirs. */
+enum { FRUGAL_MEDIUM_LANES = 2, MAX_ASKED = 64 };
 
 PER_THREAD struct thread thread;
-word *arena, hello_flags;
-int32_t *own_pid;
-static const struct thread *main_thread;
+word hello_flags;
+/* The newest first. None is ever taken out. */
+static struct view *views;
+static word mapped_lanes;
 
-/* The rest of `text`, if it starts with `start`. */
-static const char *after(const char *text, const char *start) {
-    while (*start)
-        if (*text++ != *start++) return NULL;
-    return text;
-}
-
-static bool read_link(const char *path, char *target, size_t size) {
-    long len = KERNEL(SYS_readlinkat, AT_FDCWD, path, target, size - 1);
-    target[len < 0 ? 0 : len] = 0;
-    return len > 0;
-}
-
-/* The unwinder knows processes by the numbers that the recorder's /proc has for them. */
-static bool shares_pids(void) {
-    char self[16];
-    long pid = 0;
-    read_link("/proc/self", self, sizeof self);
-    for (const char *digit = self; *digit; digit++) pid = 10 * pid + *digit - '0';
-    return pid == KERNEL(SYS_getpid, 0);
-}
-
-/* The setting is the recorder's descriptor and that memfd's name, which tells it from a later
- * process with the same id. */
-static word *map_arena(const char *setting) {
-    char path[64], target[128];
-    size_t len = 0;
-    for (; *setting && *setting != ':' && len < sizeof path - 1; len++) path[len] = *setting++;
-    path[len] = 0;
-    if (*setting != ':' || !read_link(path, target, sizeof target)) return NULL;
-    const char *name = after(target, "/memfd");
-    if (!name || !after(name, setting) || !shares_pids()) return NULL;
-    long file = KERNEL(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
-    if (file < 0) return NULL;
-    long address = KERNEL(SYS_mmap, 0, 8 * ARENA_WORDS, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    KERNEL(SYS_close, file);
-    if (address < 0) return NULL;
-    /* It holds other processes' stacks. */
-    KERNEL(SYS_madvise, address, 8 * ARENA_WORDS, MADV_DONTDUMP);
-    return (word *)address;
-}
-
-bool attach(void) {
-    /* The loader may allocate before the C library has an environment. */
-    if (main_thread || !environ) return arena;
-    main_thread = &thread;
-    const char *setting = NULL;
-    for (char **entry = environ; *entry && !setting; entry++) setting = after(*entry, "UNSPOOL_ARENA=");
-    word *mapped = setting ? map_arena(setting) : NULL;
-    if (!mapped) return false;
-    long page = KERNEL(SYS_mmap, 0, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page < 0 || KERNEL(SYS_madvise, page, PAGE, WIPE_ON_FORK) < 0) return false;
-    own_pid = (int32_t *)page;
-    *own_pid = KERNEL(SYS_getpid, 0);
-    STORE(arena, mapped);
-    return true;
-}
+static bool await_room(struct lane *lane, word words, word *since);
 
 void greet(void) {
     struct lane *lane = is_recording() ? enter(marked((word)__builtin_frame_address(0))) : NULL;
@@ -83,7 +26,7 @@ void greet(void) {
 }
 
 /* The kernel reads the mask before it finds the request invalid, and every sandbox allows the call. */
-static bool is_readable(word address) {
+bool is_readable(word address) {
     return KERNEL(SYS_rt_sigprocmask, -1, address, 0, 8) != -EFAULT;
 }
 
@@ -105,44 +48,114 @@ bool explore_stack(word sp) {
     return sp >= thread.readable && sp < thread.top;
 }
 
-static void place(struct lane *lane, word number) {
+/* The size of a lane's ring. `start` is set to where its positions are. */
+static word locate(word number, word *start) {
+    bool is_small = arena[AT_IS_SMALL];
     word large = number < LARGE_LANES ? number : LARGE_LANES;
     word medium = number - large < MEDIUM_LANES ? number - large : MEDIUM_LANES;
-    word small = number - large - medium;
-    lane->number = number;
-    lane->records = arena + AT_LANES + large * LARGE_LANE + medium * MEDIUM_LANE + small * SMALL_LANE;
-    lane->mask = (large < LARGE_LANES ? LARGE_LANE : medium < MEDIUM_LANES ? MEDIUM_LANE : SMALL_LANE) - 1;
-    lane->control = arena + AT_CONTROLS + number * CONTROL_WORDS;
-    lane->head = lane->tail = LOAD(lane->control[CONTROL_HEAD]);
+    word first = is_small ? MEDIUM_LANE : LARGE_LANE, second = is_small ? SMALL_LANE : MEDIUM_LANE;
+    *start = AT_LANES + number * CONTROL_WORDS + large * first + medium * second + (number - large - medium) * SMALL_LANE;
+    return large < LARGE_LANES ? first : medium < MEDIUM_LANES ? second : SMALL_LANE;
+}
+
+static bool seize(word number, word from, word tid) {
+    word *owner = arena + AT_OWNERS + number;
+    return LOAD(*owner) == from && __atomic_compare_exchange_n(owner, &from, tid, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED);
+}
+
+/* The unwinder frees a lane long after its thread has ended, and thousands may have come and gone by then. */
+static struct view *seize_mapped(word tid) {
+    int asked = 0;
+    for (struct view *view = LOAD(views); view; view = view->next) {
+        if (!LOAD(view->control)) continue;
+        word owner = LOAD(arena[AT_OWNERS + view->number]);
+        bool has_ended = owner && is_frugal && owner == (word)view->tid && asked++ < MAX_ASKED &&
+                         KERNEL(SYS_tgkill, view->pid, owner, 0) == -ESRCH;
+        if ((!owner || has_ended) && (!is_frugal || view->size < LARGE_LANE) && seize(view->number, owner, tid)) return view;
+    }
+    return NULL;
+}
+
+static struct view *map_lane(word number, word start, word size) {
+    struct view *view = map_private(sizeof *view);
+    if (!view) return NULL;
+    view->number = number, view->size = size;
+    view->control = map_part(start, CONTROL_WORDS + size);
+    if (!view->control) return KERNEL(SYS_munmap, view, sizeof *view), NULL;
+    view->next = LOAD(views);
+    while (!__atomic_compare_exchange_n(&views, &view->next, view, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) {}
+    ADD(mapped_lanes, 1);
+    return view;
+}
+
+static struct view *seize_new(word tid) {
+    word largest = !is_frugal ? LARGE_LANE : LOAD(mapped_lanes) < FRUGAL_MEDIUM_LANES ? MEDIUM_LANE : SMALL_LANE;
+    for (word number = 0, lanes = arena[AT_IS_SMALL] ? LANES_IF_SMALL : LANES; number < lanes; number++) {
+        if (LOAD(arena[AT_OWNERS + number])) continue;
+        word start, size = locate(number, &start);
+        if (size > largest || !seize(number, 0, tid)) continue;
+        struct view *view = map_lane(number, start, size);
+        if (view) return view;
+        STORE(arena[AT_OWNERS + number], 0);
+        if (size == SMALL_LANE) break;
+        /* Another process has set a limit. */
+        largest = SMALL_LANE;
+    }
+    return NULL;
+}
+
+int32_t know_pid(void) {
+    if (!process->pid) {
+        /* In another PID namespace a child has no parent. */
+        bool is_stray = !KERNEL(SYS_getppid, 0);
+        process->pid = is_stray ? -1 : KERNEL(SYS_getpid, 0);
+        ADD(arena[AT_STRAYS], is_stray);
+    }
+    return process->pid;
 }
 
 static bool claim(struct lane *lane) {
-    if (!*own_pid) {
-        /* In another PID namespace a child has no parent. */
-        bool is_stray = !KERNEL(SYS_getppid, 0);
-        *own_pid = is_stray ? -1 : KERNEL(SYS_getpid, 0);
-        ADD(arena[AT_STRAYS], is_stray);
-    }
     word beat = LOAD(arena[AT_HEARTBEAT]) + 1;
-    if (*own_pid < 0 || lane->gave_up == beat) return false;
+    if (know_pid() < 0 || lane->gave_up == beat) return false;
     word tid = KERNEL(SYS_gettid, 0);
-    for (word number = 0; number < LANES; number++) {
-        word nobody = 0, *owner = arena + AT_OWNERS + number;
-        if (LOAD(*owner) || !__atomic_compare_exchange_n(owner, &nobody, tid, false, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED))
-            continue;
-        word used = LOAD(arena[AT_LANES_USED]);
-        while (used <= number && !__atomic_compare_exchange_n(arena + AT_LANES_USED, &used, number + 1, true,
-                                                              __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) {}
-        place(lane, number);
-        lane->pid = *own_pid;
-        lane->tid = tid;
-        lane->is_fresh = true;
-        PUT(lane, now(), HELLO, hello_flags, (word)lane->pid << 32 | tid);
-        STORE(lane->control[CONTROL_HEAD], lane->head);
-        return true;
+    struct view *view = seize_mapped(tid) ?: seize_new(tid);
+    if (!view) return lane->gave_up = beat, false;
+    view->pid = KERNEL(SYS_getpid, 0), view->tid = tid;
+    word used = LOAD(arena[AT_LANES_USED]);
+    while (used <= view->number && !__atomic_compare_exchange_n(arena + AT_LANES_USED, &used, view->number + 1, true,
+                                                                __ATOMIC_ACQ_REL, __ATOMIC_RELAXED)) {}
+    lane->view = view, lane->number = view->number, lane->mask = view->size - 1;
+    lane->control = view->control, lane->records = view->control + CONTROL_WORDS;
+    lane->head = LOAD(lane->control[CONTROL_HEAD]), lane->tail = LOAD(lane->control[CONTROL_TAIL]);
+    lane->is_fresh = true;
+    /* The last thread's records may still be there. */
+    lane->pid = 0;
+    if (!await_room(lane, 3, &(word){0})) return false;
+    lane->pid = process->pid, lane->tid = tid;
+    PUT(lane, now(), HELLO, hello_flags, (word)lane->pid << 32 | tid);
+    STORE(lane->control[CONTROL_HEAD], lane->head);
+    return true;
+}
+
+static void shed(struct view *view) {
+    word *control = view->control;
+    if (!control || view->size < LARGE_LANE) return;
+    STORE(view->control, NULL);
+    unmap_part(control, CONTROL_WORDS + view->size);
+    ADD(mapped_lanes, -1);
+}
+
+void shed_lanes(void) {
+    for (struct lane *lane = thread.lanes; lane < thread.lanes + LEVELS; lane++)
+        if (lane->writer) return;
+    for (struct lane *lane = thread.lanes; lane < thread.lanes + LEVELS; lane++) {
+        if (!is_ours(lane) || lane->view->size < LARGE_LANE) continue;
+        lane->pid = 0;
+        __atomic_signal_fence(__ATOMIC_SEQ_CST);
+        shed(lane->view);
     }
-    lane->gave_up = beat;
-    return false;
+    /* A forked child has its ancestors' too. */
+    for (struct view *view = views; view && is_alone(); view = view->next) shed(view);
 }
 
 /* Whether a handler has jumped out of the record that was being written at `writer`. */
@@ -182,13 +195,12 @@ static bool has_room(struct lane *lane, word words) {
     return lane->head + words - lane->tail <= lane->mask;
 }
 
-bool wait_for_room(struct lane *lane, word words) {
-    /* For a GAP and a STALL. */
-    words += 4;
-    word since = 0, beat = LOAD(arena[AT_HEARTBEAT]) + 1;
+/* `since` is set to when it began to wait, if it had to. */
+static bool await_room(struct lane *lane, word words, word *since) {
+    word beat = LOAD(arena[AT_HEARTBEAT]) + 1;
     for (int naps = 0; !has_room(lane, words);) {
         if (lane->gave_up == beat || !is_recording()) return false;
-        since = since ? since : now();
+        *since = *since ? *since : now();
         STORE(lane->control[CONTROL_HEAD], lane->head);
         __atomic_store_n(lane->control + CONTROL_WAITING, 1, __ATOMIC_SEQ_CST);
         ring_bell(lane);
@@ -203,6 +215,13 @@ bool wait_for_room(struct lane *lane, word words) {
         naps = beat == last ? naps + (now() - start >= NAP_NANOSECONDS) : 0;
         if (naps == NAPS) lane->gave_up = beat;
     }
+    return true;
+}
+
+bool wait_for_room(struct lane *lane, word words) {
+    word since = 0;
+    /* There is room for a GAP and a STALL too. */
+    if (!await_room(lane, words + 4, &since)) return false;
     if (lane->has_gap) PUT(lane, now(), GAP, 0);
     else if (since) {
         word time = now();

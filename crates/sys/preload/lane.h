@@ -28,7 +28,31 @@ struct reading {
     word cycles, time;
 };
 
+/* A lane as this process has mapped it. It outlives its thread, for the next one. */
+struct view {
+    struct view *next;
+    /* The ring follows these. NULL once it has been unmapped. */
+    word *control;
+    word number, size;
+    /* Who last took it in this process or an ancestor. */
+    int32_t pid, tid;
+    /* The last stack that was sent: its last `known` words lie before `end`. */
+    struct copy {
+        word *end;
+        word size, known;
+    } copy;
+};
+
+/* It is on a page that reads as zeros after a fork. */
+struct process {
+    int32_t pid;
+    /* See ledger.h. */
+    word *ledger;
+    bool seeks_ledger;
+};
+
 struct lane {
+    struct view *view;
     word *records, *control;
     word mask, head, tail;
     /* The head when the tail was last read. */
@@ -54,9 +78,13 @@ struct thread {
 
 #pragma GCC visibility push(hidden)
 extern PER_THREAD struct thread thread;
+extern const struct thread *main_thread;
+/* Its words up to AT_LANES. */
 extern word *arena;
-/* The process's id, on a page that reads as zeros after a fork. */
-extern int32_t *own_pid;
+extern struct process *process;
+extern int (*get_time)(clockid_t, struct timespec *);
+/* Whether the process has a limit on its address space. */
+extern bool is_frugal;
 /* What this process's HELLOs say. */
 extern word hello_flags;
 /* Which of the libraries this is. */
@@ -64,6 +92,16 @@ extern const word own_mode;
 
 /* Maps the arena, the first time that it can. It must first be called on the main thread. */
 bool attach(void);
+word *map_part(word start, word words);
+void unmap_part(word *part, word words);
+void *map_private(word size);
+bool has_address_limit(void);
+/* These give back the address space that can be done without: the lanes', and what else this library has. */
+void shed_lanes(void);
+void shed_own(void);
+/* The process's id, or -1 if the unwinder knows it by another. */
+int32_t know_pid(void);
+bool is_readable(word address);
 /* Tells the unwinder that the library is there. */
 void greet(void);
 bool explore_stack(word sp);
@@ -96,12 +134,18 @@ static inline long kernel(long number, word a, word b, word c, word d, word e, w
 
 static inline word now(void) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    get_time(CLOCK_MONOTONIC, &time);
     return time.tv_sec * 1000000000UL + time.tv_nsec;
 }
 
+/* Whether the process is known to have one thread. glibc says so from 2.32 on. */
+static inline bool is_alone(void) {
+    extern __attribute__((weak)) char __libc_single_threaded;
+    return &__libc_single_threaded && __libc_single_threaded;
+}
+
 static inline bool is_recording(void) {
-    return arena && LOAD(arena[AT_MODE]) == own_mode && *own_pid >= 0;
+    return arena && LOAD(arena[AT_MODE]) == own_mode && process->pid >= 0;
 }
 
 /* The stack pointer, with ON_OTHER_STACK if it is on a signal stack or a coroutine's. */
@@ -112,7 +156,7 @@ static inline word marked(word sp) {
 
 /* After a fork the lane is the parent's, and after a vfork the unwinder may have taken it back. */
 static inline bool is_ours(const struct lane *lane) {
-    return lane->pid && lane->pid == *own_pid && LOAD(arena[AT_OWNERS + lane->number]) == (word)lane->tid;
+    return lane->pid && lane->pid == process->pid && LOAD(arena[AT_OWNERS + lane->number]) == (word)lane->tid;
 }
 
 /* A lane to write to, until `leave`. `sp` is marked. */

@@ -1,11 +1,10 @@
 /* Sending a thread's registers and stack. Both sides keep the last stack, so only the cache lines
  * that have changed are sent. */
-#include <sys/mman.h>
 #include <sys/uio.h>
 
 #include "heap.h"
 
-enum { LINE = 8, PAGE = 4096, SMALLEST_COPY = 128 << 10 };
+enum { LINE = 8, PAGE = 4096, SMALLEST_COPY = 16 << 10 };
 /* Where a signal stack or a coroutine's ends is not known, so this much of it is sent. */
 enum { OTHER_STACK_PAGES = 16 };
 
@@ -17,18 +16,12 @@ enum { SAVED = REGISTERS };
 
 typedef word vector __attribute__((vector_size(16), may_alias));
 
-/* A stack's last `known` words lie before `end`. It outlives its thread, for the lane's next one. */
-static struct copy {
-    word *end;
-    word size, known;
-} copies[LANES];
-
 static bool make_room(struct copy *copy, word words) {
     if (LIKELY(8 * words <= copy->size)) return true;
     word size = SMALLEST_COPY;
     while (size < 8 * words) size *= 2;
-    long start = KERNEL(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start < 0) return false;
+    word start = (word)map_private(size);
+    if (!start) return false;
     struct copy old = *copy;
     *copy = (struct copy){(word *)(start + size), size, 0};
     if (old.size) KERNEL(SYS_munmap, (word)old.end - old.size, old.size);
@@ -90,13 +83,13 @@ __attribute__((noinline)) void send_allocation(void *block, word weight, word co
                      : : "r"(into) : "x10", "x11", "memory");
     sp = registers[12];
 #endif
-    word place = marked(sp), start = sp & -(8UL * LINE), time = now();
+    word place = marked(sp), start = sp & -(8UL * LINE), time = sampler.time = now();
     bool is_other = place & ON_OTHER_STACK;
     struct lane *lane = enter(place);
     if (!lane) return lose(NULL, weight);
-    struct copy *copy = copies + lane->number;
+    struct copy *copy = &lane->view->copy;
     const word *top = (const word *)thread.top;
-    word depth = is_other ? SMALLEST_COPY / 8 : top - (const word *)start;
+    word depth = is_other ? 2 * OTHER_STACK_PAGES * PAGE / 8 : top - (const word *)start;
     if (lane->is_fresh) copy->known = lane->is_fresh = 0;
     if (!make_room(copy, depth)) {
         depth = 0;

@@ -3,6 +3,8 @@
 
 const word own_mode = MODE_TRACE;
 
+void shed_own(void) {}
+
 __attribute__((constructor)) static void start(void) {
     if (attach()) greet();
 }

@@ -323,6 +323,11 @@ impl Recorder {
                 break;
             };
             if let Some(preload) = self.preload.as_mut().filter(|_| attempts == 0) {
+                if let Some(pid) = preload.ended_by(&flow.tracker, &entry.record) {
+                    let time = entry.time;
+                    preload.read_ledger(flow, &mut self.fetcher, pid, time);
+                    continue;
+                }
                 preload.note(&mut flow.tracker, &entry.record, entry.time);
             }
             if let Err(need) = flow.tracker.handle(&entry, attempts >= MAX_ATTEMPTS) {
@@ -451,7 +456,7 @@ impl Recorder {
             flow.count_unreported_loss();
             self.preload
                 .iter_mut()
-                .for_each(|it| it.close(&mut flow.tracker, end_time));
+                .for_each(|it| it.close(flow, &mut self.fetcher, end_time));
             self.cpu_counters
                 .as_mut()
                 .and_then(|it| it.tick(&mut flow.tracker.output, end_time, true));

@@ -15,7 +15,7 @@ use super::words;
 use crate::tape::Tape;
 use crate::tape::records::At;
 
-/// The first word chooses the library, and where the rest is divided between two lanes. The
+/// The first word chooses the library, the size, and where the rest is divided between two lanes. The
 /// unwinder reads them to their ends, while their thread forks, executes a program and exits.
 pub fn arena(input: &[u8]) {
     let Some((&[mode, split, excess, ..], bytes)) = input.split_first_chunk::<8>() else {
@@ -23,7 +23,13 @@ pub fn arena(input: &[u8]) {
     };
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let file = File::from(memfd_create("arena", flags).unwrap());
-    file.set_len(8 * ARENA_WORDS as u64).unwrap();
+    let is_small = mode & 2 != 0;
+    let size = if is_small {
+        SMALL_ARENA_WORDS
+    } else {
+        ARENA_WORDS
+    };
+    file.set_len(8 * size as u64).unwrap();
     fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).unwrap();
     let write = |at: usize, bytes: &[u8]| file.write_all_at(bytes, 8 * at as u64).unwrap();
     write(AT_VERSION, &LAYOUT_VERSION.to_ne_bytes());
@@ -31,11 +37,15 @@ pub fn arena(input: &[u8]) {
     let lanes = bytes.split_at(bytes.len().min(8 * usize::from(split)));
     for (lane, bytes) in <[_; 2]>::from(lanes).into_iter().enumerate() {
         let head = (bytes.len() / 8) ^ (usize::from(excess >> 6) << (excess & 63));
-        write(AT_LANES + lane * LARGE_LANE, bytes);
-        write(
-            AT_CONTROLS + lane * CONTROL_WORDS + CONTROL_HEAD,
-            &head.to_ne_bytes(),
-        );
+        let start =
+            AT_LANES + lane * (CONTROL_WORDS + if is_small { MEDIUM_LANE } else { LARGE_LANE });
+        write(start + CONTROL_WORDS, bytes);
+        write(start + CONTROL_HEAD, &head.to_ne_bytes());
+    }
+    if !is_small {
+        // The second lane's words are the first ledger's entries too, and the first of those is live.
+        write(AT_LEDGERS, &lanes.1[..lanes.1.len().min(8)]);
+        write(AT_LEDGERS + LEDGER_ENTRIES, lanes.1);
     }
     let mut description = Description::new();
     match mode % 2 {
@@ -75,14 +85,31 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         message(FREE, 64, &[]),
         message(REVIVE, 64, &[]),
     ];
+    let ledger = [
+        words(&[5 << 8]),
+        hello.clone(),
+        message(LEDGER, 0, &[]),
+        words(&[
+            64,
+            8 << 32 | 7,
+            10,
+            0x1008,
+            0x7010,
+            2 << KIND_SHIFT | 0x7000,
+            0x1010,
+            0,
+        ]),
+    ];
     let trace = [
         words(&[1]),
         hello,
         message(ENTER, 0x1000, &[0x1008, 0x7100, 0x1200 << 32]),
         message(ENTER, 0x1100, &[0x1108, 0x7000, 0x1020 << 32]),
+        message(THROW, 0, &[]),
+        message(ENTER, 0x1200, &[0x1208, 0x6f00, 0x1120 << 32]),
         message(STALL, 3, &[]),
         message(EXIT, 0x1100, &[0x7000]),
         message(GAP, 0, &[]),
     ];
-    vec![heap.concat(), trace.concat()]
+    vec![heap.concat(), ledger.concat(), trace.concat()]
 }

@@ -10,7 +10,11 @@ use unspool_tests::{DEBIAN13, Running, User, debian13, isolated, repository, run
 
 use super::{Place, on_both_routes, own, unwinder_of};
 
-const ALLOCATORS: [&str; 2] = ["libjemalloc.so.2", "libmimalloc.so.2"];
+pub(super) const ALLOCATORS: [&str; 3] = [
+    "libjemalloc.so.2",
+    "libmimalloc.so.2",
+    "libtcmalloc_minimal.so.4",
+];
 
 fn place() -> Place {
     let place = Place::new();
@@ -25,9 +29,14 @@ fn record(place: &Place, command: &str) -> [Value; 2] {
         "unspool record -q --memory=all -- {command} >printed || [ $? -gt 128 ]"
     ));
     let all = place.report("");
+    let concerns = all["concerns"].as_array().unwrap().iter();
+    let crashed = command.contains("killed").then_some("command_crashed");
     assert_eq!(
-        (&all["lost"], &all["concerns"]),
-        (&0.into(), &Value::Array(Vec::new())),
+        (
+            &all["lost"],
+            Vec::from_iter(concerns.map(|it| it["name"].as_str().unwrap()))
+        ),
+        (&0.into(), Vec::from_iter(crashed)),
         "{command}"
     );
     assert_eq!(all["stack_ends"]["whole"], all["samples"], "{command}");
@@ -301,13 +310,16 @@ fn a_program_that_cannot_be_seen_is_told_of() {
         ] {
             let said = place.script(&format!("unspool record --memory {command}"));
             assert!(
-                said.contains(words) && said.contains("page-faults"),
+                said.contains(words) && !said.contains("page-faults"),
                 "{said}"
             );
         }
         for (script, words) in [
             ("unspool record --memory -p 1", "cannot be used with"),
-            ("unspool record --memory=0 true", "expected all, or a size"),
+            (
+                "unspool record --memory=0 true",
+                "expected a size above zero, or all",
+            ),
             (
                 "TMPDIR='/tmp/a b' unspool record --memory -o /dev/null true",
                 "set TMPDIR",
@@ -377,7 +389,7 @@ fn the_page_the_exports_diff_and_sysprof_see_the_bytes() {
         let node = run(std::process::Command::new("sh").args(["-c", "command -v node"]));
         let driver = repository("tests/fixtures/page/count.js");
         let script = format!(
-            "unspool export -o x.html; HOME=$PWD {} {} file://$PWD/x.html",
+            "unspool export -o x.html 2>/dev/null; HOME=$PWD {} {} file://$PWD/x.html",
             node.trim(),
             driver.display()
         );

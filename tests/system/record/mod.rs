@@ -1,6 +1,7 @@
 //! `unspool record`, and the other users of the client crate, as people run them.
 
 mod agent;
+mod allocators;
 mod command;
 mod containers;
 mod descendants;
@@ -12,6 +13,7 @@ mod examples;
 mod faults;
 mod gate;
 mod languages;
+mod leaks;
 mod limits;
 mod memory;
 mod numbers;

@@ -11,7 +11,7 @@ use unspool_symbols::{Instruction, Scope, Sources};
 
 use crate::report::ranking::Line;
 use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
-use crate::units::{grouped, share};
+use crate::units::share;
 
 const NAME_WIDTH: usize = 80;
 /// So many instructions are shown on either side of a sampled one.
@@ -52,7 +52,7 @@ impl Sheet<'_> {
             _ => format!(
                 "{:>6} {:>8}",
                 share(it.share_of(self.counts.total)),
-                grouped(it.count)
+                self.profile.summary.number(it.count)
             ),
         };
         let style = if counts.total.share_of(self.counts.total) >= HOT {
@@ -253,6 +253,7 @@ impl Sheet<'_> {
         let all = json!({
             "function": self.profile.function(self.function).name,
             "unit": self.profile.summary.unit().name(),
+            "is_estimate": self.profile.summary.account.is_estimate(),
             "warnings": self.notes,
             "lines": Value::from_iter(self.lines.iter().map(line)),
             "code": Value::from_iter(self.listings.iter().map(listing)),

@@ -25,6 +25,14 @@ impl Table<'_> {
         self.unit.brief(weight.abs().round() as u64)
     }
 
+    /// The weights before and after.
+    fn sides(&self, weights: [f64; 2]) -> [String; 2] {
+        [0, 1].map(|side| {
+            self.unit
+                .marked(weights[side].round() as u64, self.diff.is_estimate[side])
+        })
+    }
+
     /// The column of allocations or calls.
     fn counts(&self, cell: &str) -> String {
         match self.diff.subject {
@@ -66,26 +74,19 @@ impl Table<'_> {
                 _ => format!("{:+.0}%", change.percent()),
             };
             let style = [DIM, DOUBTFUL, GOOD][change.verdict as usize];
-            let [before, after, by, noise] = [
-                change.before,
-                change.after,
-                change.difference(),
-                change.noise,
-            ]
-            .map(|it| self.brief(it));
+            let [before, after] = self.sides([change.before, change.after]);
+            let [by, noise] = [change.difference(), change.noise].map(|it| self.brief(it));
+            let marks = self.diff.is_estimate.map(|it| if it { "~" } else { "" });
+            let counts = [0, 1]
+                .map(|side| marks[side].to_owned() + &grouped(change.counts[side].round() as u64));
             let label = printable(
                 format!("{}  {}", abbreviate(&name.text, NAME_WIDTH), name.file).trim_end(),
             );
             writeln!(
                 out,
                 "{before:>9} {after:>9} {style}{:>10} {percent:>7}{style:#} {noise:>9}{}  {label}",
-                format!("{sign}{by}"),
-                self.counts(
-                    &change
-                        .counts
-                        .map(|it| grouped(it.round() as u64))
-                        .join(" → ")
-                )
+                format!("{}{sign}{by}", marks[0].max(marks[1])),
+                self.counts(&counts.join(" → "))
             )?;
         }
         match rows.len() - shown {
@@ -105,11 +106,10 @@ impl Table<'_> {
             [before, after] => format!(", as means of {before} and {after} recordings"),
         };
         let percent = 100.0 * (after - before) / before.max(1.0);
+        let [before, after] = self.sides([*before, *after]);
         writeln!(
             out,
-            "{BOLD}{} before, {} after ({percent:+.1}%){runs}{BOLD:#}",
-            self.brief(*before),
-            self.brief(*after)
+            "{BOLD}{before} before, {after} after ({percent:+.1}%){runs}{BOLD:#}"
         )?;
         self.notes
             .iter()
@@ -151,7 +151,7 @@ impl Table<'_> {
             .rows
             .iter()
             .filter(|it| it.total.before + it.total.after > 0.0);
-        let side = |at: usize| json!({"recordings": self.diff.counts()[at], "weight": self.comparison.whole[at].round()});
+        let side = |at: usize| json!({"recordings": self.diff.counts()[at], "weight": self.comparison.whole[at].round(), "is_estimate": self.diff.is_estimate[at]});
         let all = json!({
             "unit": self.unit.name(),
             "before": side(0),

@@ -148,6 +148,7 @@ fn details(statistics: &Statistics) -> Value {
     let states = State::ALL.map(|it| (it.name().into(), account.weight_in(it).into()));
     let warnings = statistics.warnings();
     json!({
+        "is_estimate": account.is_estimate(),
         "stack_ends": Map::from_iter(stack_ends),
         "stacks": account.description.as_ref().and_then(|it| Some(it.stacks?.name())),
         "totals": totals,

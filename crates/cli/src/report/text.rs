@@ -171,7 +171,7 @@ impl Page<'_> {
             0 => self.cells("-", "-"),
             _ => self.cells(
                 &self.percent(amount),
-                &self.profile.summary.unit().brief(amount.weight),
+                &self.profile.summary.account.brief(amount.weight),
             ),
         }
     }
@@ -278,7 +278,7 @@ impl Page<'_> {
         };
         format!(
             "{}{} {}{}",
-            self.count(&grouped(count)),
+            self.count(&self.profile.summary.number(count)),
             self.amount(counts.own),
             self.amount(counts.total),
             self.states(&wall::state_cells(counts.total))
@@ -323,7 +323,8 @@ impl Page<'_> {
         for &(thread, counts) in &table.rows {
             let it = &self.profile.threads[thread as usize];
             let (share, process, name) = (
-                self.count(&grouped(counts.own.count)) + &self.amount(counts.own),
+                self.count(&self.profile.summary.number(counts.own.count))
+                    + &self.amount(counts.own),
                 printable(&it.process),
                 printable(&it.name),
             );

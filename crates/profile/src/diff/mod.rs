@@ -51,6 +51,8 @@ pub struct Diff {
     definitions: Definitions,
     /// What they are made of.
     pub subject: Subject,
+    /// Whether each side's weights and counts are estimates.
+    pub is_estimate: [bool; 2],
     runs: Vec<Run>,
     /// Their stacks as one tree, with each node's own amount on either side.
     pub(crate) stacks: Trie,
@@ -84,6 +86,7 @@ impl Default for Diff {
             keys: Numbered::default(),
             definitions: Definitions::default(),
             subject: Subject::Samples,
+            is_estimate: [false; 2],
             runs: Vec::new(),
             stacks: Trie::new(),
             amounts: Vec::new(),
@@ -143,6 +146,7 @@ impl Diff {
             });
         }
         self.subject = profile.summary.subject();
+        self.is_estimate[usize::from(is_after)] |= profile.summary.account.is_estimate();
         variance::add(profile, &tree, &places, &mut readings);
         self.runs.push(Run {
             is_after,

@@ -66,13 +66,14 @@ impl Diff {
                 kind,
                 details: format!(
                     ", {} before, {} after",
-                    unit.brief(before),
-                    unit.brief(after)
+                    unit.marked(before, self.is_estimate[0]),
+                    unit.marked(after, self.is_estimate[1])
                 ),
                 fill,
             }
         };
-        let [before, after] = comparison.whole.map(|it| unit.brief(it as u64));
+        let [before, after] =
+            [0, 1].map(|side| unit.marked(comparison.whole[side] as u64, self.is_estimate[side]));
         let picture = Picture {
             tree: &wider,
             noun: self.subject.name(),
@@ -86,7 +87,12 @@ impl Diff {
                 ("within noise", SAME.into()),
             ],
             notes,
-            in_words: &|weight| unit.brief(weight),
+            in_words: &|weight| unit.marked(weight, self.is_estimate.contains(&true)),
+            mark: if self.is_estimate.contains(&true) {
+                "~"
+            } else {
+                ""
+            },
             look: &look,
         };
         draw(&picture, out)

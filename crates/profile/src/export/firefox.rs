@@ -158,6 +158,7 @@ fn distinct(uses: &mut FxHashMap<i32, u32>, id: i32) -> String {
 fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
     let mut title = vec![super::title(profile).to_owned()];
     title.extend(profile.summary.weight_in_words());
+    title.extend(profile.summary.caveat().map(Into::into));
     title.extend(profile.summary.warnings().into_iter().map(|it| it.message));
     let started = profile.started.unwrap_or(SystemTime::UNIX_EPOCH);
     let started = started.duration_since(SystemTime::UNIX_EPOCH);

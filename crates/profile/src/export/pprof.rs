@@ -266,10 +266,15 @@ impl Encoder<'_> {
         } else {
             summary.warnings()
         };
-        warnings.iter().try_for_each(|warning| {
-            let comment = self.text(&warning.to_string());
-            self.number(field::COMMENT, comment)
-        })
+        let caveat = summary.caveat().map(String::from);
+        warnings
+            .iter()
+            .map(ToString::to_string)
+            .chain(caveat)
+            .try_for_each(|words| {
+                let comment = self.text(&words);
+                self.number(field::COMMENT, comment)
+            })
     }
 
     /// Locations are the sites, and after them one for each root of cut-off stacks.

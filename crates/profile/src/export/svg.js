@@ -59,7 +59,8 @@ function search() {
     }
   }
   const share = ((100 * weight) / Math.max(boxes[0].end, 1)).toFixed(1);
-  matched.textContent = term === "" ? "" : `Matched: ${samples} ${document.querySelector("[data-samples] title").textContent.match(/\n\d+ (\w+)/)?.[1] ?? "samples"}, ${share}%`;
+  const [, mark = "", noun = "samples"] = document.querySelector("[data-samples] title")?.textContent.match(/\n(~?)\d+ (\w+)/) ?? [];
+  matched.textContent = term === "" ? "" : `Matched: ${mark}${samples} ${noun}, ${share}%`;
 }
 
 for (const box of boxes) {

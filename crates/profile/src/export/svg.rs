@@ -45,6 +45,8 @@ pub struct Picture<'a> {
     pub title: &'a str,
     /// What its counts are of.
     pub noun: &'static str,
+    /// What goes before their number.
+    pub mark: &'static str,
     pub summary: String,
     /// Labels with their colours.
     pub legend: Vec<(&'static str, String)>,
@@ -110,12 +112,14 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let picture = Picture {
         tree: &tree,
         title: super::title(profile),
+        mark: summary.account.mark(),
         noun: match summary.subject() {
             Subject::Calls => "calls here and below",
             subject => subject.name(),
         },
         summary: format!(
-            "{} {} in {:.1} s{}{}",
+            "{}{} {} in {:.1} s{}{}",
+            summary.account.mark(),
             summary.total.count,
             summary.subject().name(),
             summary.duration.as_secs_f64(),
@@ -132,6 +136,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             .warnings()
             .into_iter()
             .map(|it| it.message)
+            .chain(summary.caveat().map(Into::into))
             .collect(),
         in_words: &|weight| summary.account.spelled_out(weight),
         look: &look,
@@ -277,7 +282,7 @@ fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Re
         count: samples,
         ..
     } = picture.tree.total(tile.node);
-    let noun = picture.noun;
+    let (noun, mark) = (picture.noun, picture.mark);
     let share = |weight| weight as f64 / picture.tree.total(ROOT).weight.max(1) as f64;
     let letters = (share(weight) * WIDTH as f64 / LETTER) as usize;
     let label = if letters < LEAST_LETTERS {
@@ -288,7 +293,7 @@ fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Re
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
-        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{samples} {noun}, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
+        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{mark}{samples} {noun}, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
         kind.name(),
         100.0 * share(tile.start),
         tile.depth * ROW,

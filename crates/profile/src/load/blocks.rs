@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, metadata_id};
 
 use super::Loader;
+use super::survivors::Found;
 use crate::planter::Planter;
 use crate::profile::Sample;
 
@@ -13,6 +14,7 @@ impl Loader<'_> {
         // The samples of the live blocks, by pid and address; and of each thread's last free.
         let mut heaps = FxHashMap::<i32, FxHashMap<u64, usize>>::default();
         let mut last_frees = FxHashMap::<i32, Option<usize>>::default();
+        let mut survivors = FxHashMap::<i32, Vec<Found<'_>>>::default();
         for frame in capture.frames() {
             let (pid, time) = (frame.stamp.pid, self.since_start(frame.stamp));
             let end = |sample: &mut Sample, is_live| {
@@ -21,7 +23,12 @@ impl Loader<'_> {
             let ended = match frame.body {
                 Body::Allocation(it) => {
                     let heap = heaps.entry(pid).or_default();
-                    if it.undoes_free {
+                    if let Some(block) = it.survivor {
+                        survivors
+                            .entry(pid)
+                            .or_default()
+                            .push((frame.stamp, it, block));
+                    } else if it.undoes_free {
                         if let Some(at) = last_frees.remove(&it.tid).flatten() {
                             (self.samples[at].until, self.samples[at].is_live) = (u64::MAX, true);
                             heap.insert(it.address, at);
@@ -56,9 +63,18 @@ impl Loader<'_> {
                 Body::Fork(child) if child != pid => child,
                 _ => continue,
             };
-            for (_, at) in heaps.remove(&ended).into_iter().flatten() {
+            let mut heap = heaps.remove(&ended).unwrap_or_default();
+            self.add_survivors(
+                &survivors.remove(&ended).unwrap_or_default(),
+                &mut heap,
+                planter,
+            );
+            for at in heap.into_values() {
                 end(&mut self.samples[at], true);
             }
+        }
+        for (pid, found) in survivors {
+            self.add_survivors(&found, heaps.entry(pid).or_default(), planter);
         }
     }
 }

@@ -11,19 +11,27 @@ macro_rules! shared {
 
 shared! {
     /// Rises with any change here. The unwinder may be of another release than the library.
-    LAYOUT_VERSION = 1;
+    LAYOUT_VERSION = 2;
     /// Holds [`LAYOUT_VERSION`].
     AT_VERSION = 0;
     /// Holds [`MODE_HEAP`] or [`MODE_TRACE`] while the unwinder reads, and else 0.
     AT_MODE = 1;
     /// The bytes between samples: 1 for every allocation, or 0 for a number that grows.
     AT_INTERVAL = 2;
+    /// 1 if the arena has only [`SMALL_ARENA_WORDS`].
+    AT_IS_SMALL = 3;
+    /// When the unwinder last looked, or 0 once the recording has ended.
+    AT_CLOCK = 4;
     /// Changes while the unwinder is alive.
     AT_HEARTBEAT = 8;
     /// A futex, which is 1 while the unwinder sleeps.
     AT_BELL = 16;
-    /// How many allocations have been sampled.
+    /// How many allocations have been sampled by their bytes.
     AT_TAKEN = 24;
+    /// How many have been for the rarity of their place.
+    AT_TAKEN_AS_RARE = 25;
+    /// How many processes have taken a ledger.
+    AT_LEDGERS_TAKEN = 26;
     /// How many records there was no room for.
     AT_LOST = 32;
     /// What the lost allocations weighed.
@@ -32,12 +40,12 @@ shared! {
     AT_STRAYS = 34;
     /// No lane from this one on has been used.
     AT_LANES_USED = 40;
+    /// For each ledger its process's id, or 0 if it is free.
+    AT_LEDGER_OWNERS = 64;
     /// For each lane its thread's id, or 0 if it is free.
     AT_OWNERS = 512;
-    /// For each lane, [`CONTROL_WORDS`].
-    AT_CONTROLS = 1 << 14;
-    /// The first lane's records.
-    AT_LANES = 1 << 18;
+    /// The first lane. Each has [`CONTROL_WORDS`], and then its ring.
+    AT_LANES = 9 << 10;
 
     /// A lane's positions, on a cache line each. They count words, and never wrap.
     CONTROL_WORDS = 16;
@@ -60,9 +68,41 @@ shared! {
     SMALL_LANE = 1 << 11;
     /// The most threads at once.
     LANES = 8192;
-    /// The size of it all: 248 MiB, of which only what is used takes memory.
-    ARENA_WORDS = AT_LANES + LARGE_LANES * LARGE_LANE + MEDIUM_LANES * MEDIUM_LANE
-        + (LANES - LARGE_LANES - MEDIUM_LANES) * SMALL_LANE;
+    /// The first ledger. Each has [`LEDGER_ENTRIES`] addresses, or zeros, and then an entry for each.
+    AT_LEDGERS = (AT_LANES + LANES * CONTROL_WORDS + LARGE_LANES * LARGE_LANE + MEDIUM_LANES * MEDIUM_LANE
+        + (LANES - LARGE_LANES - MEDIUM_LANES) * SMALL_LANE).next_multiple_of(512);
+    /// The most processes at once that note their live blocks.
+    LEDGERS = 16;
+    /// The most blocks in a ledger.
+    LEDGER_ENTRIES = 1 << 14;
+    /// A block has one of so many addresses in a row. The entries of each row's first come first, and so on.
+    WAYS = 4;
+    /// The size of a ledger.
+    LEDGER_WORDS = LEDGER_ENTRIES * (1 + ENTRY_WORDS);
+    /// The size of it all: 313 MiB, of which a process maps only what it uses.
+    ARENA_WORDS = AT_LEDGERS + LEDGERS * LEDGER_WORDS;
+    /// A recorder that has little address space itself makes an arena with so many lanes, and no ledger.
+    LANES_IF_SMALL = 1024;
+    /// Its size: 18 MiB. Its large lanes are medium ones, and the rest small.
+    SMALL_ARENA_WORDS = AT_LANES + LANES_IF_SMALL * CONTROL_WORDS + LARGE_LANES * MEDIUM_LANE
+        + (LANES_IF_SMALL - LARGE_LANES) * SMALL_LANE;
+
+    /// The size of a ledger's entry.
+    ENTRY_WORDS = 32;
+    /// The block's address, which is written last.
+    ENTRY_BLOCK = 0;
+    /// Its size, above 32 bits for its thread.
+    ENTRY_SIZE_AND_THREAD = 1;
+    /// A time shortly before it was allocated.
+    ENTRY_TIME = 2;
+    /// Where the allocator returned to.
+    ENTRY_PC = 3;
+    /// The frame pointer there.
+    ENTRY_FP = 4;
+    /// The stack pointer there. Above [`KIND_SHIFT`] is how many words of the stack follow.
+    ENTRY_SP = 5;
+    /// Those words.
+    ENTRY_STACK = 6;
 
     /// Allocations are recorded.
     MODE_HEAP = 1;
@@ -92,6 +132,10 @@ shared! {
     STALL = 8;
     /// Records were lost here.
     GAP = 9;
+    /// The process has taken the ledger with this number. With [`LEDGERS`] it has given up its own.
+    LEDGER = 10;
+    /// The thread has looked for unwind tables, as it does for an exception.
+    THROW = 11;
 
     /// In a `HELLO`: the program has a `malloc` of its own, which comes before ours.
     HAS_OWN_MALLOC = 1;

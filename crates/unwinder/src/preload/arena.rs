@@ -15,6 +15,13 @@ use crate::{Error, Step};
 /// The mapped arena.
 pub struct Arena(Shared);
 
+/// One process's live blocks.
+#[derive(Clone, Copy)]
+pub(super) struct Ledger<'a> {
+    keys: &'a [AtomicU64],
+    entries: &'a [AtomicU64],
+}
+
 /// One thread's ring.
 #[derive(Clone, Copy)]
 pub(super) struct Ring<'a> {
@@ -28,9 +35,11 @@ impl Arena {
         // If it could shrink, reading it might kill us.
         let seals = fcntl(file, FcntlArg::F_GET_SEALS).map(SealFlag::from_bits_retain);
         let size = unspool_sys::fd::status(file).map(|it| it.st_size);
-        let is_sound = seals.is_ok_and(|it| it.contains(SealFlag::F_SEAL_SHRINK))
-            && size.is_ok_and(|it| it == 8 * ARENA_WORDS as i64);
-        let shared = is_sound.then(|| Shared::map(file, ARENA_WORDS)).transpose();
+        let words = [ARENA_WORDS, SMALL_ARENA_WORDS]
+            .into_iter()
+            .find(|&words| size.as_ref().is_ok_and(|&it| it == 8 * words as i64))
+            .filter(|_| seals.is_ok_and(|it| it.contains(SealFlag::F_SEAL_SHRINK)));
+        let shared = words.map(|words| Shared::map(file, words)).transpose();
         let arena = shared.during("cannot map the program's arena")?.map(Self);
         arena.filter(|it| it.get(AT_VERSION) == LAYOUT_VERSION as u64).ok_or_else(|| {
             Error("the arena is not one that this release of Unspool makes: use the same release for the client and the daemon, or record --via local".into())
@@ -50,24 +59,55 @@ impl Arena {
         self.0.words()[AT_HEARTBEAT].fetch_add(1, Relaxed);
     }
 
+    /// Frees a lane, unless another thread has taken it over.
+    pub(super) fn disown(&self, lane: usize, tid: i32) {
+        let _ = self.0.words()[AT_OWNERS + lane].compare_exchange(tid as u64, 0, SeqCst, Relaxed);
+    }
+
+    fn is_small(&self) -> bool {
+        self.0.words().len() == SMALL_ARENA_WORDS
+    }
+
     pub(super) fn lanes_used(&self) -> usize {
-        (self.get(AT_LANES_USED) as usize).min(LANES)
+        let lanes = if self.is_small() {
+            LANES_IF_SMALL
+        } else {
+            LANES
+        };
+        (self.get(AT_LANES_USED) as usize).min(lanes)
     }
 
     #[inline]
     pub(super) fn ring(&self, lane: usize) -> Ring<'_> {
         let large = lane.min(LARGE_LANES);
         let medium = (lane - large).min(MEDIUM_LANES);
-        let before =
-            large * LARGE_LANE + medium * MEDIUM_LANE + (lane - large - medium) * SMALL_LANE;
+        let (first, second) = match self.is_small() {
+            true => (MEDIUM_LANE, SMALL_LANE),
+            false => (LARGE_LANE, MEDIUM_LANE),
+        };
+        let before = large * first + medium * second + (lane - large - medium) * SMALL_LANE;
         let size = match (large, medium) {
-            (..LARGE_LANES, _) => LARGE_LANE,
-            (_, ..MEDIUM_LANES) => MEDIUM_LANE,
+            (..LARGE_LANES, _) => first,
+            (_, ..MEDIUM_LANES) => second,
             _ => SMALL_LANE,
         };
-        Ring {
-            control: &self.0.words()[AT_CONTROLS + lane * CONTROL_WORDS..][..CONTROL_WORDS],
-            words: &self.0.words()[AT_LANES + before..][..size],
+        let start = AT_LANES + lane * CONTROL_WORDS + before;
+        let (control, words) =
+            self.0.words()[start..][..CONTROL_WORDS + size].split_at(CONTROL_WORDS);
+        Ring { control, words }
+    }
+
+    pub(super) fn ledger(&self, number: usize) -> Option<Ledger<'_>> {
+        let mut all = self.0.words().get(AT_LEDGERS..)?.chunks_exact(LEDGER_WORDS);
+        let (keys, entries) = all.nth(number)?.split_at(LEDGER_ENTRIES);
+        Some(Ledger { keys, entries })
+    }
+
+    /// Empties a ledger, and lets another process have it.
+    pub(super) fn clear_ledger(&self, number: usize) {
+        if let Some(ledger) = self.ledger(number) {
+            ledger.keys.iter().for_each(|it| it.store(0, Relaxed));
+            self.set(AT_LEDGER_OWNERS + number, 0);
         }
     }
 
@@ -78,6 +118,23 @@ impl Arena {
             wait(&self.0.words()[AT_BELL], timeout);
         }
         self.set(AT_BELL, 0);
+    }
+}
+
+impl Ledger<'_> {
+    pub fn len(self) -> usize {
+        self.keys.iter().filter(|it| it.load(Relaxed) != 0).count()
+    }
+
+    /// Those of the live blocks, but for one that is half written.
+    pub fn entries(self) -> impl Iterator<Item = [u64; ENTRY_WORDS]> {
+        self.keys.iter().enumerate().filter_map(move |(at, key)| {
+            let block = Some(key.load(Acquire)).filter(|&it| it != 0)?;
+            let number = at % WAYS * (LEDGER_ENTRIES / WAYS) + at / WAYS;
+            let entry = &self.entries[number * ENTRY_WORDS..];
+            Some(std::array::from_fn(|at| entry[at].load(Acquire)))
+                .filter(|it| it[ENTRY_BLOCK] == block)
+        })
     }
 }
 

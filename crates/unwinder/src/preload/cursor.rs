@@ -22,7 +22,7 @@ pub(super) struct Cursor {
 }
 
 #[inline(never)]
-fn send(flow: &mut Flow) {
+pub(super) fn send(flow: &mut Flow) {
     flow.pulse();
     if flow.tracker.output.backlog() > MAX_BACKLOG {
         flow.flush();

@@ -42,6 +42,7 @@ pub(super) enum Message {
     },
     Stall(u64),
     Gap,
+    Ledger(usize),
     Malformed,
 }
 
@@ -81,6 +82,7 @@ impl Message {
                     address: value,
                     bytes: word(2),
                     count: word(3),
+                    survived_for: None,
                 };
                 let (stack_bytes, is_part) = (word(4) as usize, word(5) != 0);
                 let fits = block.count > 0 && block.bytes <= i64::MAX as u64;
@@ -110,6 +112,7 @@ impl Message {
             }
             REVIVE => (Self::Revive(value), 2),
             STALL => (Self::Stall(value), 2),
+            LEDGER => (Self::Ledger(value as usize), 2),
             GAP => (Self::Gap, 2),
             _ => return None,
         })
@@ -127,7 +130,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4096, ..ProptestConfig::default() })]
 
         #[test]
-        fn any_message_moves_on_and_fits_the_smallest_lane(kind in 0..12_u64, shift in 8..64, mut words: [u64; 6]) {
+        fn any_message_moves_on_and_fits_the_smallest_lane(kind in 0..13_u64, shift in 8..64, mut words: [u64; 6]) {
             words[1] = kind << KIND_SHIFT | words[1] >> shift;
             if let Some((message, len)) = Message::decode(|at| words[at as usize]) {
                 prop_assert!((2..SMALL_LANE as u64 / 2).contains(&len));

@@ -6,6 +6,7 @@
 mod arena;
 mod calls;
 mod cursor;
+mod ledgers;
 mod message;
 mod nesting;
 mod roll;
@@ -27,6 +28,7 @@ pub use arena::Arena;
 use arena::Ring;
 use calls::Calls;
 use cursor::Cursor;
+use ledgers::Ledgers;
 use message::Message;
 use roll::Roll;
 use stack_copy::StackCopy;
@@ -46,6 +48,7 @@ pub(crate) struct Preload {
     /// None if allocations are recorded.
     calls: Option<Calls>,
     roll: Roll,
+    ledgers: Ledgers,
 }
 
 /// These take one thread's messages up to a time, and give back the first that is not for them.
@@ -126,6 +129,7 @@ impl Preload {
     pub fn new(arena: Rc<Arena>, settings: &Settings) -> Self {
         let is_trace = settings.preloaded() == Some(Subject::Calls);
         arena.set(AT_INTERVAL, settings.memory_interval.unwrap_or(0).into());
+        arena.set(AT_CLOCK, clock::now());
         arena.set(
             AT_MODE,
             if is_trace { MODE_TRACE } else { MODE_HEAP } as u64,
@@ -137,6 +141,7 @@ impl Preload {
             copied_words: 0,
             calls: is_trace.then(Calls::new),
             roll: Roll::default(),
+            ledgers: Ledgers::default(),
         }
     }
 
@@ -154,6 +159,9 @@ impl Preload {
             }
         }
         let now = clock::now();
+        if self.arena.get(AT_MODE) != 0 {
+            self.arena.set(AT_CLOCK, now);
+        }
         self.fronts.clear();
         for (number, Lane { cursor, .. }) in self.lanes.iter_mut().enumerate() {
             cursor.looked = now;
@@ -189,6 +197,11 @@ impl Preload {
                     lane.task = Some(task);
                     self.roll.hello(task.pid, has_own_malloc);
                 }
+                Some(Message::Ledger(number)) => {
+                    if let Some(task) = lane.task {
+                        self.ledgers.assign(&self.arena, task.pid, number);
+                    }
+                }
                 Some(_) => flow.tracker.accounts.totals.dropped_malformed += 1,
                 None => {}
             }
@@ -199,12 +212,30 @@ impl Preload {
 
     fn free_lanes(&mut self, has_ended: impl Fn(Task) -> bool) {
         for (number, lane) in self.lanes.iter_mut().enumerate() {
-            if lane.task.take_if(|it| has_ended(*it)).is_some() {
+            if let Some(task) = lane.task.take_if(|it| has_ended(*it)) {
                 self.copied_words -= std::mem::take(&mut lane.stack).size();
                 self.arena.ring(number).release(lane.cursor.next);
-                self.arena.set(AT_OWNERS + number, 0);
+                self.arena.disown(number, task.tid);
             }
         }
+    }
+
+    /// The program that one of the kernel's records ends, if it has a ledger to be [read](Self::read_ledger) first.
+    pub fn ended_by(&self, tracker: &Tracker, record: &Record<'_>) -> Option<i32> {
+        let pid = match *record {
+            Record::Comm {
+                task, exec: true, ..
+            } => task.pid,
+            Record::Exit(task) if tracker.processes.get(&task.pid)?.threads == Some(1) => task.pid,
+            _ => return None,
+        };
+        self.ledgers.has(pid).then_some(pid)
+    }
+
+    /// Writes the blocks that were live in a program just before it ended at `time`.
+    pub fn read_ledger(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, pid: i32, time: u64) {
+        self.ledgers
+            .close(&self.arena, flow, fetcher, (pid, time.saturating_sub(1)));
     }
 
     /// Sees one of the kernel's records just before the tracker does.
@@ -216,6 +247,10 @@ impl Preload {
                 },
                 Some(calls),
             ) if child.pid == child.tid => calls.fork(parent_tid, child, time),
+            // The end of the last process with this id was lost.
+            (&Record::Fork { child, .. }, None) if child.pid == child.tid => {
+                self.ledgers.discard(&self.arena, child.pid)
+            }
             (&Record::Exit(task), calls) => {
                 calls
                     .iter_mut()
@@ -247,10 +282,15 @@ impl Preload {
     /// Has the library stop, and lets go of the threads that wait for room.
     pub fn stop(&self) {
         self.arena.set(AT_MODE, 0);
+        self.arena.set(AT_CLOCK, 0);
     }
 
     /// Ends the calls that still run, and enters in the totals what was not seen.
-    pub fn close(&mut self, tracker: &mut Tracker, time: u64) {
+    pub fn close(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, time: u64) {
+        for pid in self.ledgers.pids() {
+            self.read_ledger(flow, fetcher, pid, time);
+        }
+        let tracker = &mut flow.tracker;
         if let Some(calls) = &mut self.calls {
             calls.end_all(&mut tracker.output, None, time);
         }

@@ -29,6 +29,9 @@ impl Roll {
         self.silent.remove(&pid);
         if has_own_malloc {
             self.has_own_malloc.insert(pid);
+        } else {
+            // It has turned out to pass its calls on.
+            self.has_own_malloc.remove(&pid);
         }
     }
 

@@ -56,29 +56,35 @@ impl StackCopy {
             .checked_sub(stack_bytes)
             .filter(|_| !self.is_spoilt);
         let stack = &all[start.unwrap_or(all.len())..];
-        Sample {
-            task,
-            event: 0,
-            period: None,
-            wait: None,
-            block: Some(block),
-            cgroup: 0,
-            ip: None,
-            in_user_mode: true,
-            kernel_chain: &[],
-            user_chain: &[],
-            user: Some(UserState {
-                is_32_bit: false,
-                register_mask: REGISTER_MASK,
-                registers,
-                stack,
-                stack_room: if is_part || start.is_none() {
-                    stack.len()
-                } else {
-                    usize::MAX
-                },
-            }),
-            delivery: None,
-        }
+        let user = UserState {
+            is_32_bit: false,
+            register_mask: REGISTER_MASK,
+            registers,
+            stack,
+            stack_room: if is_part || start.is_none() {
+                stack.len()
+            } else {
+                usize::MAX
+            },
+        };
+        sample_of(task, block, user)
+    }
+}
+
+#[inline]
+pub(super) fn sample_of(task: Task, block: Block, user: UserState<'_>) -> Sample<'_> {
+    Sample {
+        task,
+        event: 0,
+        period: None,
+        wait: None,
+        block: Some(block),
+        cgroup: 0,
+        ip: None,
+        in_user_mode: true,
+        kernel_chain: &[],
+        user_chain: &[],
+        user: Some(user),
+        delivery: None,
     }
 }

@@ -84,8 +84,10 @@ impl Tracker {
             _ => self.user_frames(sample, has_user_side, count, stamp.time as u64, loss_epoch)?,
         };
         let user_count = match sample.block {
-            Some(_) => self.drop_own_frames(sample.task.pid, count..count + user_count),
-            None => user_count,
+            Some(block) if block.survived_for.is_none() => {
+                self.drop_own_frames(sample.task.pid, count..count + user_count)
+            }
+            _ => user_count,
         };
         let is_unseen = sample.wait.is_some_and(|it| it.is_unseen);
         let frames = std::mem::take(&mut self.frames);

@@ -1,6 +1,6 @@
 //! The one way into the capture for a sample of any source.
 
-use unspool_capture::{Measure, StackEnd, Stamp};
+use unspool_capture::{Measure, StackEnd, Stamp, Survivor};
 
 use unspool_perf::record::Block;
 
@@ -44,8 +44,15 @@ impl Tracker {
             address,
             bytes,
             count,
+            survived_for,
         }) = sample.block
         {
+            if let Some(age) = survived_for {
+                let survivor = Survivor::new(address, bytes, age);
+                return self
+                    .output
+                    .write(|writer| writer.survivor(stamp, tid, survivor, end, stack));
+            }
             totals.reported += 1;
             let amount = (bytes as i64, count);
             return self.output.write(|writer| {

@@ -175,6 +175,7 @@ pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, quoted: Option<&mut
         "notes": notes(whole, profile),
         "duration": summary.duration.as_nanos().max(1) as f64,
         "isTime": summary.unit() == Unit::Nanoseconds,
+        "isEstimate": summary.account.is_estimate(),
         "isBytes": summary.unit() == Unit::Bytes,
         "subject": summary.subject().name(),
         "isWall": summary.account.is_wall(),

@@ -22,6 +22,12 @@ const isCounting = () => Boolean(state.count) && samples.count.length > 0;
 
 /** @param {number} weight */
 function weightText(weight) {
+  if (!facts.isEstimate) return bareText(weight);
+  return weight > 0 ? `~${bareText(weight)}` : "none seen";
+}
+
+/** @param {number} weight */
+function bareText(weight) {
   if (isCounting()) return weight < 1e6 ? weight.toLocaleString("en") : scaled(weight, ["", " k", " M", " G"]);
   return facts.isTime ? timeText(weight) : scaled(weight, facts.isBytes ? [" B", " kB", " MB", " GB", " TB"] : ["", " k", " M", " G"]);
 }

@@ -1,0 +1,102 @@
+//! Putting the blocks that are known to have leaked in the place of their estimate.
+//!
+//! A survivor has its exact size, but only its innermost frames. A sample has a whole stack. So the
+//! samples among the survivors with the same frames share out the bytes of the others, in
+//! proportion to how many each stood for. Where there is none, the short stack stays.
+
+use rustc_hash::FxHashMap;
+use unspool_capture::{Allocation, Stamp, Survivor};
+use unspool_symbols::{Numbered, addresses};
+
+use super::Loader;
+use crate::planter::Planter;
+use crate::profile::Sample;
+
+pub(super) type Found<'a> = (Stamp, Allocation<'a>, Survivor);
+
+/// Divides `whole` by `shares`, and loses nothing by rounding.
+fn apportion(mut whole: u64, shares: &[u64]) -> Vec<u64> {
+    let mut rest: u128 = shares.iter().copied().map(u128::from).sum();
+    let part = |&share: &u64| {
+        let part = (u128::from(whole) * u128::from(share) / rest.max(1)) as u64;
+        (whole, rest) = (whole - part, rest - u128::from(share));
+        part
+    };
+    shares.iter().map(part).collect()
+}
+
+impl Loader<'_> {
+    /// `heap` has the samples of one program's live blocks, by address, and gains those that are added.
+    pub(super) fn add_survivors(
+        &mut self,
+        survivors: &[Found<'_>],
+        heap: &mut FxHashMap<u64, usize>,
+        planter: &mut Planter,
+    ) {
+        let (mut stacks, mut groups) = (Numbered::default(), Vec::<Vec<&Found<'_>>>::new());
+        for found @ (_, frame, _) in survivors {
+            let stack = Vec::from_iter(addresses(frame.addresses).map(|it| it.value));
+            let number = stacks.insert_full((frame.tid, stack)).0;
+            groups.resize_with(stacks.len(), Vec::new);
+            groups[number].push(found);
+        }
+        for group in groups {
+            let (mut sampled, mut shares, mut others) = (Vec::new(), Vec::new(), Vec::new());
+            for found @ (.., block) in group {
+                let Some(&at) = heap.get(&block.address) else {
+                    others.push(found);
+                    continue;
+                };
+                let sample = &mut self.samples[at];
+                sampled.push(at);
+                shares.push(sample.weight.saturating_sub(block.size));
+                (sample.weight, sample.count) = (block.size, 1);
+            }
+            if shares.iter().all(|&it| it == 0) {
+                others
+                    .into_iter()
+                    .for_each(|it| self.add_survivor(it, heap, planter));
+                continue;
+            }
+            let bytes = others
+                .iter()
+                .map(|it| it.2.size)
+                .fold(0, u64::saturating_add);
+            let [bytes, counts] = [bytes, others.len() as u64].map(|it| apportion(it, &shares));
+            for ((at, bytes), count) in sampled.into_iter().zip(bytes).zip(counts) {
+                let sample = &mut self.samples[at];
+                sample.weight = sample.weight.saturating_add(bytes);
+                sample.count = (count + 1).try_into().unwrap_or(u32::MAX);
+            }
+        }
+    }
+
+    fn add_survivor(
+        &mut self,
+        &(stamp, frame, block): &Found<'_>,
+        heap: &mut FxHashMap<u64, usize>,
+        planter: &mut Planter,
+    ) {
+        if let Some(placed) = self.place(stamp, frame.tid, frame.end, frame.addresses, planter) {
+            heap.insert(block.address, self.samples.len());
+            self.samples.push(Sample {
+                time: placed.time.saturating_sub(block.age),
+                weight: block.size,
+                until: u64::MAX,
+                is_live: true,
+                ..placed
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_make_up_the_whole() {
+        assert_eq!(apportion(100, &[1, 0, 1, 1]), [33, 0, 33, 34]);
+        assert_eq!(apportion(u64::MAX, &[u64::MAX, 0]), [u64::MAX, 0]);
+    }
+}
