@@ -1,13 +1,9 @@
 /* The hooks that -finstrument-functions calls. The unwinder works out the nesting. */
-#include "lane.h"
+#include "objects.h"
 
 const word own_mode = MODE_TRACE;
 
 void shed_own(void) {}
-
-__attribute__((constructor)) static void start(void) {
-    if (attach()) greet();
-}
 
 #if defined(__x86_64__)
 /* In cycles. The clock is read again after SPAN, some microseconds, which so bounds what a counter
@@ -60,4 +56,49 @@ EXPORT void __cyg_profile_func_exit(void *function, void *call_site) {
     if (!lane) return;
     PUT(lane, quick_now(lane), EXIT, (word)function, sp | (call_site == __builtin_return_address(0) ? IS_TAIL_CALL : 0));
     leave(lane);
+}
+
+/* A program may have its own copy of the C++ runtime, but every one asks the loader for unwind tables. */
+static int (*real_find)(void *, void *), (*real_iterate)(void *, void *);
+/* The end of the last THROW. An exception asks once for each frame. */
+static PER_THREAD word last_throw;
+
+static __attribute__((noinline)) void tell_of_throw(void) {
+    if (!thread.lanes->pid || thread.lanes->head == last_throw) return;
+    word sp = (word)__builtin_frame_address(0);
+    struct lane *lane = begin(&sp, 2);
+    if (!lane) return;
+    PUT(lane, quick_now(lane), THROW, 0);
+    last_throw = lane->head;
+    leave(lane);
+}
+
+static int our_find(void *address, void *result) { return tell_of_throw(), real_find(address, result); }
+/* It goes by its caller, so it must be reached with a jump. */
+static int our_iterate(void *visit, void *data) { return tell_of_throw(), real_iterate(visit, data); }
+
+/* `real` is set before any call can come to `ours`. */
+static void stand_before(const char *name, void *ours, int (**real)(void *, void *)) {
+    for (const struct object *it = own_object(); it && (it = it->next);) {
+        Elf64_Sym *symbol = definition(it, name);
+        if (!symbol || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC) continue;
+        struct redirection change = {name, symbol, (word)address_of(it, symbol), (word)ours};
+        if (real) *real = (void *)change.real;
+        redefine(it, &change, 1);
+        if (real) rebind(&change, 1);
+        return;
+    }
+}
+
+static void own_enter(void *, void *) __attribute__((alias("__cyg_profile_func_enter")));
+static void own_exit(void *, void *) __attribute__((alias("__cyg_profile_func_exit")));
+
+__attribute__((constructor)) static void start(void) {
+    if (!attach()) return;
+    stand_before("_dl_find_object", our_find, &real_find);
+    stand_before("dl_iterate_phdr", our_iterate, &real_iterate);
+    /* A library that is opened with RTLD_DEEPBIND would find the C library's empty hooks. */
+    stand_before("__cyg_profile_func_enter", own_enter, NULL);
+    stand_before("__cyg_profile_func_exit", own_exit, NULL);
+    greet();
 }

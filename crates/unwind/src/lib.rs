@@ -9,6 +9,7 @@
 
 mod arch;
 mod cache;
+mod landings;
 mod long_entries;
 mod paths;
 mod rule;
@@ -19,6 +20,7 @@ mod walk;
 
 pub use arch::Arch;
 pub use cache::SpaceKey;
+pub use landings::{Catcher, calls_after_throw};
 pub use paths::{Explorer, WayOut};
 pub use rule::Shape;
 pub use space::{AddressSpace, Caller, Departure, Generated, Place};

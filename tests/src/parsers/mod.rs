@@ -5,6 +5,7 @@ mod capture;
 mod elf;
 mod hotspot;
 mod jit;
+mod landings;
 mod python;
 mod records;
 mod text;
@@ -46,6 +47,7 @@ targets! {
     text::messages, text::message_seeds;
     python::python, python::seeds;
     arena::arena, arena::seeds;
+    landings::landings, landings::seeds;
     text::names, text::name_seeds;
 }
 

@@ -73,6 +73,7 @@ properties! {
     #[ignore = "needs the Pythons of tests/setup"]
     python: 1000,
     arena: 300,
+    landings: 2000,
     names: 2000,
 }
 

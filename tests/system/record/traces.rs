@@ -246,3 +246,55 @@ fn a_diff_finds_more_calls_and_takes_no_microsecond_for_a_change() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn an_inlined_function_ends_when_an_exception_leaves_it_and_only_then() {
+    const EXPECTED: &str = "cleaned 2, cleaned;after 2, cleaned;cleans 2, cleaned;guarded 2, \
+        cleaned;guarded;cleans 2, cleaned;guarded;thrower 2, \
+        declined 2, declined;declines 2, declined;declines;thrower 2, declined;handler 1, \
+        handled 2, handled;handler 1, handled;raises 2, handled;small 2, \
+        plain 2, plain;after 2, plain;outer 2, plain;outer;middle 2, plain;outer;middle;inside 1, \
+        plain;outer;middle;thrower 2, \
+        rethrown 2, rethrown;handler 1, rethrown;rethrows 2, rethrown;rethrows;inside 1, \
+        rethrown;rethrows;thrower 2, \
+        survived 2, survived;after 2, survived;survives 2, survived;survives;handler 1, \
+        survived;survives;inside 2, survived;survives;middle 2, survived;survives;middle;inside 1, \
+        survived;survives;middle;thrower 2, \
+        switched 2, switched;after 2, switched;raises 2, twice 2, twice;raises 2, twice;thrower 2";
+    let ways = [
+        "-O0",
+        "-O1",
+        "-O2 -g",
+        "-O3",
+        "-Os",
+        "-Oz",
+        "-static-libstdc++ -static-libgcc",
+        "-no-pie -fno-pic",
+        "-fno-plt -Wl,-z,now -fuse-ld=mold",
+        "-flto",
+        "-shared -fPIC -Wl,-Bsymbolic -static-libstdc++ -static-libgcc",
+    ];
+    let of_clang = ["-stdlib=libc++ -fuse-ld=lld -rtlib=compiler-rt -unwindlib=libunwind"];
+    isolated(|| {
+        let place = Place::new();
+        let source = "preload/inlined_throws.cc";
+        place.scratch.compile_with("g++", source, "host", &[]);
+        for (compiler, more) in [("clang++", &of_clang[..]), ("g++", &[])] {
+            for way in ways.iter().chain(more) {
+                let flags = Vec::from_iter(way.split(' ').chain([TRACED]));
+                place.scratch.compile_with(compiler, source, "app", &flags);
+                let command = if way.contains("-shared") {
+                    "./host ./app"
+                } else {
+                    "./app"
+                };
+                assert_eq!(
+                    paths(&place, command).join(", "),
+                    EXPECTED,
+                    "{compiler} {way}"
+                );
+            }
+        }
+    });
+}

@@ -42,7 +42,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn holds(&self, address: u64) -> bool {
+    pub(crate) fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.address) < self.size
     }
 }

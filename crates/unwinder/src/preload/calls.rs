@@ -1,5 +1,7 @@
 //! From entries and exits to TRACE frames, each entry with its exit.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 use unspool_capture::Remarks;
 use unspool_perf::record::Task;
@@ -15,6 +17,12 @@ use crate::output::Output;
 const SITE_BITS: u32 = 15;
 /// No frame that makes a call is smaller.
 const SMALLEST_FRAME: u32 = 16;
+
+/// The signs of leaving are forgotten when so many inlined calls have them.
+const MAX_SIGNS: usize = 1 << 14;
+
+/// By layout and entry hook: the calls that a frame makes only once that function has been left.
+type Signs = FxHashMap<(u64, u64), BTreeSet<u32>>;
 
 /// An entry hook whose function has been noted for naming.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +41,8 @@ struct Thread {
     /// A handler's calls may be read before the record that it interrupted.
     time: u64,
     stalled: u64,
+    /// So many of its calls were running when an exception was last thrown.
+    doubted: usize,
     /// A forked child's calls are written with its first own record.
     is_newborn: bool,
 }
@@ -40,12 +50,14 @@ struct Thread {
 pub(super) struct Calls {
     threads: FxHashMap<i32, Thread>,
     sites: Box<[Site]>,
+    signs: Signs,
 }
 
 /// One thread, while its messages come with nothing between them.
 pub(super) struct Turn<'a> {
     thread: &'a mut Thread,
     sites: &'a mut [Site],
+    signs: &'a mut Signs,
     /// What tells the addresses of its process from any other's.
     layout: u64,
 }
@@ -57,6 +69,7 @@ impl Thread {
             nesting: Nesting::default(),
             time: 0,
             stalled: 0,
+            doubted: 0,
             is_newborn: false,
         }
     }
@@ -118,6 +131,50 @@ impl Turn<'_> {
         site
     }
 
+    /// Of the `depth` calls whose frames are still there, how many no exception has left.
+    #[inline(never)]
+    fn depth_after_throw(
+        &mut self,
+        flow: &mut Flow,
+        fetcher: &mut Fetcher,
+        call: &Call,
+        depth: usize,
+    ) -> usize {
+        let thread = &mut *self.thread;
+        thread.doubted = thread.doubted.min(depth);
+        let (task, time) = (thread.task, thread.time);
+        let first = thread.nesting.start_of_frame(depth);
+        let mut doubted = thread.nesting.calls.iter().take(thread.doubted).skip(first);
+        let left = doubted.position(|Call { entry, top }| {
+            if self.signs.len() >= MAX_SIGNS || self.layout == 0 {
+                self.signs.clear();
+            }
+            let signs = self.signs.entry((self.layout, entry.pc));
+            let signs = signs.or_insert_with(|| {
+                let mut found = BTreeSet::new();
+                fetcher.insist(flow, |tracker, give_up| {
+                    if !give_up {
+                        found = tracker.signs_of_leaving(task, time, entry.pc)?;
+                    }
+                    Ok(())
+                });
+                found
+            });
+            signs.contains(&match call.top == *top {
+                true => call.entry.pc as u32,
+                false => call.entry.call_site,
+            })
+        });
+        let depth = left.map_or(depth, |at| first + at);
+        thread.doubted = thread.doubted.min(depth);
+        depth
+    }
+
+    /// An exception may be on its way.
+    pub fn throw(&mut self) {
+        self.thread.doubted = self.thread.nesting.calls.len();
+    }
+
     #[inline(always)]
     pub fn enter(&mut self, flow: &mut Flow, fetcher: &mut Fetcher, time: u64, entry: Entry) {
         self.thread.time = self.thread.time.max(time);
@@ -134,8 +191,11 @@ impl Turn<'_> {
             entry,
             top: base.wrapping_add(site.size.into()),
         };
+        let mut depth = self.thread.nesting.depth_before(&call);
+        if self.thread.doubted > 0 {
+            depth = self.depth_after_throw(flow, fetcher, &call, depth);
+        }
         let (thread, output) = (&mut *self.thread, &mut flow.tracker.output);
-        let depth = thread.nesting.depth_before(&call);
         if depth < thread.nesting.calls.len() {
             thread.unwind(output, depth);
         }
@@ -173,6 +233,7 @@ impl Calls {
         Self {
             threads: FxHashMap::default(),
             sites: vec![Site::default(); 1 << SITE_BITS].into(),
+            signs: Signs::default(),
         }
     }
 
@@ -185,6 +246,7 @@ impl Calls {
         let mut turn = Turn {
             thread,
             sites: &mut self.sites,
+            signs: &mut self.signs,
             layout: 0,
         };
         if std::mem::take(&mut turn.thread.is_newborn) {

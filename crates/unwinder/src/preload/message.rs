@@ -42,6 +42,7 @@ pub(super) enum Message {
     },
     Stall(u64),
     Gap,
+    Throw,
     Ledger(usize),
     Malformed,
 }
@@ -113,6 +114,7 @@ impl Message {
             REVIVE => (Self::Revive(value), 2),
             STALL => (Self::Stall(value), 2),
             LEDGER => (Self::Ledger(value as usize), 2),
+            THROW => (Self::Throw, 2),
             GAP => (Self::Gap, 2),
             _ => return None,
         })

@@ -70,6 +70,7 @@ impl Lane {
                     turn.exit(&mut flow.tracker.output, cursor.time, function, sp)
                 }
                 Some(Message::Stall(waited)) => turn.stall(waited),
+                Some(Message::Throw) => turn.throw(),
                 Some(Message::Gap) => turn.forget(&mut flow.tracker.output),
                 rest => break rest,
             }

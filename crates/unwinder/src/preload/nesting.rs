@@ -48,6 +48,14 @@ impl Nesting {
         last.map_or(0, |at| at + 1)
     }
 
+    /// The first of `depth` calls that has the same frame as the last.
+    pub fn start_of_frame(&self, depth: usize) -> usize {
+        let calls = &self.calls[..depth];
+        let top = calls.last().map(|it| it.top);
+        let other = calls.iter().rposition(|it| Some(it.top) != top);
+        other.map_or(0, |at| at + 1)
+    }
+
     /// How many calls are still running when this one begins.
     #[inline(always)]
     pub fn depth_before(&self, Call { entry, top }: &Call) -> usize {
@@ -56,8 +64,7 @@ impl Nesting {
             return live;
         }
         // Those with the same frame are the hosts of an inlined function, or else ran there before.
-        let other = self.calls[..live].iter().rposition(|it| it.top != *top);
-        let first = other.map_or(0, |at| at + 1);
+        let first = self.start_of_frame(live);
         let Some(Call { entry: host, .. }) = self.calls[first..live].first() else {
             return live;
         };
