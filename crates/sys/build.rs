@@ -12,7 +12,10 @@ const FLAGS: &str = "-std=gnu11 -O2 -g0 -Wall -shared -fPIC -fvisibility=hidden 
                      -D_GNU_SOURCE -Wl,--build-id,--eh-frame-hdr,-z,now,-z,nodelete";
 const COMMON: &str = "arena lane limits objects";
 const LIBRARIES: [(&str, &str); 2] = [
-    ("heap.so", "allocators census heap ledger stack wrappers"),
+    (
+        "heap.so",
+        "allocators census heap live_table stack wrappers",
+    ),
     ("trace.so", "trace"),
 ];
 

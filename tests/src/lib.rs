@@ -26,5 +26,5 @@ pub use scratch::Scratch;
 pub use store::{STORES_PYTHON, Store};
 pub use users::User;
 pub mod parsers;
+pub mod ring_dump;
 pub mod space;
-pub mod tape;

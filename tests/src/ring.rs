@@ -9,7 +9,9 @@ use unspool_sys::ring::{HEAD_OFFSET, Ring};
 use unspool_sys::runtime::page_size;
 
 pub(crate) fn memory_file() -> File {
-    memfd_create("tape", MFdFlags::MFD_CLOEXEC).unwrap().into()
+    memfd_create("ring_dump", MFdFlags::MFD_CLOEXEC)
+        .unwrap()
+        .into()
 }
 
 pub(crate) fn file_holding(bytes: &[u8]) -> File {
@@ -42,5 +44,5 @@ pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> Ri
     ring
 }
 
-/// The id of the event whose samples carry parcels, in made-up rings.
-pub const COURIER: u64 = u64::MAX;
+/// The id of the event whose samples carry payloads, in made-up rings.
+pub const BPF_OUTPUT: u64 = u64::MAX;

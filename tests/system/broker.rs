@@ -19,12 +19,12 @@ use unspool_broker::{Launch, LaunchError, Outcome, Owner, Plan, Program, Scope, 
 use unspool_perf::events::{Control, Events};
 use unspool_tests::{Running, Scratch, User, isolated, status_field, wait_until};
 
-struct Lane {
+struct Served {
     channel: Channel,
     breaches: Receiver<String>,
 }
 
-impl Lane {
+impl Served {
     fn new(pids: &[i32], only_uid: Option<u32>, owner: Owner) -> Self {
         let ((channel, theirs), (report, breaches)) = (Channel::pair().unwrap(), mpsc::channel());
         let server = Server::new(
@@ -37,7 +37,7 @@ impl Lane {
             unspool_broker::Program(unspool_tests::program("unspool-unwinder")),
         );
         server
-            .spawn_lane(theirs, move |how| report.send(how.to_string()).unwrap())
+            .spawn_channel(theirs, move |how| report.send(how.to_string()).unwrap())
             .unwrap();
         Self { channel, breaches }
     }
@@ -103,9 +103,9 @@ fn waiting(command: &mut Command) -> Running {
 
 #[test]
 fn a_path_gives_only_the_regular_elf_file_that_was_mapped() {
-    let (scratch, lane) = (Scratch::new(), Lane::covering(&[]));
+    let (scratch, channel) = (Scratch::new(), Served::covering(&[]));
     let elf = copy_of(&scratch, "/bin/cat");
-    let given = lane.ask(Request::Mapped(mapping(GONE, &elf))).unwrap();
+    let given = channel.ask(Request::Mapped(mapping(GONE, &elf))).unwrap();
     assert_eq!(
         OFlag::from_bits_retain(fcntl(&given, FcntlArg::F_GETFL).unwrap()) & OFlag::O_ACCMODE,
         OFlag::O_RDONLY
@@ -138,30 +138,35 @@ fn a_path_gives_only_the_regular_elf_file_that_was_mapped() {
     .iter()
     .chain(&special)
     {
-        assert_eq!(lane.file(GONE, path), Err(Refusal::NoSuchFile), "{path:?}");
+        assert_eq!(
+            channel.file(GONE, path),
+            Err(Refusal::NoSuchFile),
+            "{path:?}"
+        );
     }
     let other_inode = Mapping {
         inode: mapping(GONE, &text).inode,
         ..mapping(GONE, &elf)
     };
     assert_eq!(
-        lane.ask(Request::Mapped(other_inode)).err(),
+        channel.ask(Request::Mapped(other_inode)).err(),
         Some(Refusal::NoSuchFile)
     );
 }
 
 #[test]
 fn a_debug_link_is_a_file_name_and_nothing_more() {
-    let (scratch, lane) = (Scratch::new(), Lane::covering(&[]));
+    let (scratch, channel) = (Scratch::new(), Served::covering(&[]));
     let elf = copy_of(&scratch, "/bin/cat");
     fs::copy(&elf, scratch.join("copy.debug")).unwrap();
     let ask = |link: &str| {
-        lane.ask(Request::Debug {
-            mapping: mapping(GONE, &elf),
-            build_id: Vec::new(),
-            link: link.into(),
-        })
-        .is_ok()
+        channel
+            .ask(Request::Debug {
+                mapping: mapping(GONE, &elf),
+                build_id: Vec::new(),
+                link: link.into(),
+            })
+            .is_ok()
     };
     assert_eq!(
         ["copy.debug", "../../bin/cat", "/bin/cat", ".."].map(ask),
@@ -180,17 +185,20 @@ fn only_processes_in_scope_are_answered_for() {
     // Start times are in hundredths of a second, and the outsider must be older than the recording.
     std::thread::sleep(Duration::from_millis(30));
 
-    let lane = Lane::covering(&[target.pid()]);
-    assert_eq!([target.pid(), child].map(|pid| lane.maps(pid)), [Ok(()); 2]);
+    let channel = Served::covering(&[target.pid()]);
+    assert_eq!(
+        [target.pid(), child].map(|pid| channel.maps(pid)),
+        [Ok(()); 2]
+    );
     for pid in [outsider.pid(), std::process::id() as i32, 1, 0, -1, GONE] {
-        assert_eq!(lane.maps(pid), Err(Refusal::NoSuchProcess), "{pid}");
+        assert_eq!(channel.maps(pid), Err(Refusal::NoSuchProcess), "{pid}");
     }
     assert_eq!(
-        lane.ask(Request::Mapped(deleted.clone())).err(),
+        channel.ask(Request::Mapped(deleted.clone())).err(),
         Some(Refusal::NoSuchFile)
     );
     assert!(
-        Lane::covering(&[outsider.pid()])
+        Served::covering(&[outsider.pid()])
             .ask(Request::Mapped(deleted))
             .is_ok()
     );
@@ -208,13 +216,13 @@ fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
             gid: user.uid(),
             groups: Vec::new(),
         };
-        let lanes =
-            [Some(user.uid()), None].map(|only_uid| Lane::new(&[pid], only_uid, owner.clone()));
+        let channels =
+            [Some(user.uid()), None].map(|only_uid| Served::new(&[pid], only_uid, owner.clone()));
         let elf = copy_of(&scratch, "/bin/cat");
         assert!(
-            lanes
+            channels
                 .iter()
-                .all(|lane| lane.maps(pid).is_ok() && lane.file(GONE, &elf).is_ok())
+                .all(|channel| channel.maps(pid).is_ok() && channel.file(GONE, &elf).is_ok())
         );
 
         drop(target);
@@ -223,9 +231,9 @@ fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
         fs::write("/proc/sys/kernel/ns_last_pid", (pid - 1).to_string()).unwrap();
         let roots = waiting(&mut Command::new(&elf));
         assert_eq!(roots.pid(), pid);
-        for lane in lanes {
-            assert_eq!(lane.maps(pid), Err(Refusal::NoSuchProcess));
-            assert_eq!(lane.file(pid, &elf), Err(Refusal::NoSuchFile));
+        for channel in channels {
+            assert_eq!(channel.maps(pid), Err(Refusal::NoSuchProcess));
+            assert_eq!(channel.file(pid, &elf), Err(Refusal::NoSuchFile));
         }
     });
 }
@@ -258,13 +266,13 @@ fn a_descriptor_is_not_reopened_for_an_inode_that_the_unwinder_chose() {
             gid: user.uid(),
             groups: Vec::new(),
         };
-        let lane = Lane::new(&[target.pid()], Some(user.uid()), owner);
+        let channel = Served::new(&[target.pid()], Some(user.uid()), owner);
         let claim = Mapping {
             path: format!("{} (deleted)", program.display()).into(),
             ..mapping(target.pid(), &secret)
         };
         let mut given = Vec::new();
-        File::from(lane.ask(Request::Mapped(claim)).unwrap())
+        File::from(channel.ask(Request::Mapped(claim)).unwrap())
             .read_to_end(&mut given)
             .unwrap();
         assert!(given == fs::read("/bin/cat").unwrap());
@@ -272,28 +280,29 @@ fn a_descriptor_is_not_reopened_for_an_inode_that_the_unwinder_chose() {
 }
 
 #[test]
-fn a_breach_of_the_protocol_closes_the_lane() {
+fn a_breach_of_the_protocol_closes_the_channel() {
     let raw = |bytes: &[u8], attached: &[OwnedFd]| {
-        let lane = Lane::covering(&[]);
-        unspool_sys::fd::send(lane.channel.as_fd(), bytes, attached, MsgFlags::empty()).unwrap();
-        assert_eq!(lane.channel.receive::<()>().unwrap(), None);
-        lane.breaches.recv().unwrap()
+        let channel = Served::covering(&[]);
+        unspool_sys::fd::send(channel.channel.as_fd(), bytes, attached, MsgFlags::empty()).unwrap();
+        assert_eq!(channel.channel.receive::<()>().unwrap(), None);
+        channel.breaches.recv().unwrap()
     };
     let vdso = [3];
     assert!(raw(&[0xff; 9], &[]).contains("malformed"));
     assert!(raw(&[3, 0], &[]).contains("malformed"));
     assert!(raw(&[0; 9000], &[]).contains("too long"));
     assert!(raw(&vdso, &[File::open("/dev/null").unwrap().into()]).contains("descriptors"));
-    let lane = Lane::covering(&[]);
+    let channel = Served::covering(&[]);
     assert!(
-        lane.channel
+        channel
+            .channel
             .ask(&Request::Proc {
                 tid: 1,
                 files: vec![ProcFile::Maps; 2]
             })
             .is_err()
     );
-    assert!(lane.breaches.recv().unwrap().contains("too long"));
+    assert!(channel.breaches.recv().unwrap().contains("too long"));
 }
 
 /// Launches a shell script as the unwinder.
@@ -308,7 +317,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> 
             events: Events {
                 list: Vec::new(),
                 side_band: Vec::new(),
-                couriers: None,
+                bpf_outputs: None,
                 standby: None,
                 picks_tasks: false,
                 control: Control::Client,
@@ -327,22 +336,12 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> 
 }
 
 #[test]
-fn an_unwinder_that_refuses_our_flags_is_named_as_the_one_to_upgrade() {
-    let refusal = launch_script(&Scratch::new(), "#!/bin/sh\nexit 2\n");
-    let message = refusal.err().unwrap().to_string();
-    assert!(
-        message.contains("/copy\" is from an older release"),
-        "{message}"
-    );
-}
-
-#[test]
 fn an_unwinder_that_breaches_is_killed_and_its_words_stay_text() {
     let scratch = Scratch::new();
     let outcome = |script: &str| {
-        // The first argument names the control socket, and the third a lane.
+        // The first argument names the control socket, and the third a channel.
         let text = format!(
-            "#!/bin/bash\ncontrol=${{1#*=}} lane=${{3#*=}}\nprintf '\\0' >&$control\nsleep 0.1\n{script}\nexec sleep 60\n"
+            "#!/bin/bash\ncontrol=${{1#*=}} channel=${{3#*=}}\nprintf '\\0' >&$control\nsleep 0.1\n{script}\nexec sleep 60\n"
         );
         let session = launch_script(&scratch, &text);
         let session = session.unwrap();
@@ -351,7 +350,7 @@ fn an_unwinder_that_breaches_is_killed_and_its_words_stay_text() {
         outcome
     };
     let malformed = Outcome::Breach("the message is malformed".into());
-    assert_eq!(outcome("printf junk >&$lane"), malformed);
+    assert_eq!(outcome("printf junk >&$channel"), malformed);
     assert_eq!(outcome("printf junk >&$control"), malformed);
     assert_eq!(
         outcome("printf '\\3\\4a\\033[m' >&$control"),

@@ -4,8 +4,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use unspool_perf::Merger;
-use unspool_tests::tape::Tape;
-use unspool_tests::tape::records::At;
+use unspool_tests::ring_dump::RingDump;
+use unspool_tests::ring_dump::records::At;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -46,18 +46,18 @@ proptest! {
 
     #[test]
     fn every_other_record_comes_in_its_turn(steps in steps(), before_wrap in 0..64usize) {
-        let (mut tape, mut expected) = (Tape(vec![Vec::new(); 3]), Vec::new());
+        let (mut ring_dump, mut expected) = (RingDump(vec![Vec::new(); 3]), Vec::new());
         for (time, &(pid, ring, step)) in (1..).zip(&steps) {
             let at = At { pid, time };
-            tape.0[ring].extend(match step {
+            ring_dump.0[ring].extend(match step {
                 Step::Fork { parent } => at.fork(parent),
                 Step::Exec => at.exec("program"),
-                Step::Sample => [at.parcel(1, &[], true), at.parcel(1, &[], false)].concat(),
+                Step::Sample => [at.payload(1, &[], true), at.payload(1, &[], false)].concat(),
                 Step::Exit => at.exit(),
             });
             expected.extend((!is_fleeting(&steps, pid)).then_some(time));
         }
-        let mut merger = Merger::new(tape.sources(8 * before_wrap));
+        let mut merger = Merger::new(ring_dump.sources(8 * before_wrap));
         merger.pass_over_fleeting();
         merger.begin_batch(|_| {});
         let (mut due, mut taken) = (Vec::new(), Vec::new());

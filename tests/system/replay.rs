@@ -1,4 +1,4 @@
-//! The real unwinder on made-up records, and on a tape of real ones. None of it needs root.
+//! The real unwinder on made-up records, and on a ring dump of real ones. None of it needs root.
 #![cfg(target_arch = "x86_64")]
 
 use std::path::PathBuf;
@@ -7,8 +7,8 @@ use std::process::Command;
 use unspool_capture::{
     Body, ByteOrder, Capture, KERNEL_MARKER, Loss, StackEnd, Totals, USER_MARKER, bundle,
 };
-use unspool_tests::tape::records::{At, User};
-use unspool_tests::tape::{Replay, Tape};
+use unspool_tests::ring_dump::records::{At, User};
+use unspool_tests::ring_dump::{Replay, RingDump};
 use unspool_tests::{Scratch, run};
 
 const BASE: u64 = 0x5555_0000_0000;
@@ -79,7 +79,7 @@ impl Program {
 }
 
 fn replay(rings: &[Vec<u8>], before_wrap: usize) -> Capture {
-    let mut replay = Replay::new(&Tape(rings.into()), before_wrap);
+    let mut replay = Replay::new(&RingDump(rings.into()), before_wrap);
     replay.run();
     replay.capture()
 }
@@ -119,10 +119,10 @@ fn a_precise_event_is_unwound_from_its_registers() {
 }
 
 #[test]
-fn a_parcel_is_one_sample_however_it_is_split_and_one_that_breaks_off_is_none() {
+fn a_payload_is_one_sample_however_it_is_split_and_one_that_breaks_off_is_none() {
     let program = Program::build();
     let part = |later, pieces: &[(u64, &[u64])], more| {
-        program.at(later).parcel(program.spin, pieces, more)
+        program.at(later).payload(program.spin, pieces, more)
     };
     let (needed, other) = ((0, &[program.in_start][..]), (64, &[1, 2][..]));
     let ring = [
@@ -266,13 +266,16 @@ fn more_samples_take_no_more_allocations() {
             let at = program.at(2 + number);
             let pieces = [(64, &[1][..]), (0, &[program.in_start])];
             match number % 5 {
-                0 => at.parcel(pc, &pieces, false),
-                1 => at.parcel_after(1, pc, &pieces, false),
+                0 => at.payload(pc, &pieces, false),
+                1 => at.payload_after(1, pc, &pieces, false),
                 _ => at.sample(KERNEL, &chain, Some(&user)),
             }
         };
         let ring = [program.start(), (0..count).flat_map(sample).collect()].concat();
-        let mut replay = Replay::naming(&Tape(vec![ring]), std::fs::File::open(&kallsyms).unwrap());
+        let mut replay = Replay::naming(
+            &RingDump(vec![ring]),
+            std::fs::File::open(&kallsyms).unwrap(),
+        );
         let allocations = allocation_counter::measure(|| replay.run()).count_total;
         let capture = replay.capture();
         assert_eq!(stacks(&capture).len() as u64, count);
@@ -298,10 +301,10 @@ fn more_samples_take_no_more_allocations() {
 
 #[test]
 #[ignore = "needs perf events; run tests/run"]
-fn a_tape_of_a_real_program_replays_to_the_same_whole_stacks_each_time() {
+fn a_ring_dump_of_a_real_program_replays_to_the_same_whole_stacks_each_time() {
     let program = Program::build();
-    let tape = Tape::record(&[program.path.as_os_str()], 2000, 16_384);
-    let [first, second] = [0, 40_000].map(|before_wrap| stacks(&replay(&tape.0, before_wrap)));
+    let ring_dump = RingDump::record(&[program.path.as_os_str()], 2000, 16_384);
+    let [first, second] = [0, 40_000].map(|before_wrap| stacks(&replay(&ring_dump.0, before_wrap)));
     // The marker, spin, inner, outer, run, main, two of glibc, and _start.
     let whole = first
         .iter()

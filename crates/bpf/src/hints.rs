@@ -117,7 +117,7 @@ impl Hints {
         Shared::map(array, Self::words(cpus)).map(Self)
     }
 
-    /// Has frames at `address` passed in this way, in the parcels that name this `program`.
+    /// Has frames at `address` passed in this way, in the payloads that name this `program`.
     #[inline]
     pub fn teach(&self, program: u64, address: u64, Hop(hop): Hop) {
         let key = program ^ address;
@@ -180,7 +180,7 @@ impl Hints {
         self.0.words()[ENDED as usize].store(time, Relaxed);
     }
 
-    /// The sum of the weights that were stated by parcels which a full ring refused.
+    /// The sum of the weights that were stated by payloads which a full ring refused.
     pub fn lost_weight(&self) -> u64 {
         self.0.words()[LOST_WEIGHT as usize].load(Relaxed)
     }

@@ -9,6 +9,6 @@ mod asm;
 pub mod family;
 pub mod hints;
 pub mod kernel_symbol;
-pub mod parcel;
+pub mod payload;
 pub mod stacks;
 pub mod waits;

@@ -53,9 +53,9 @@ impl Hotplug {
             let Renewal {
                 sampler,
                 side_band,
-                courier,
+                bpf_output,
             } = renewal;
-            let events = [sampler, side_band, courier];
+            let events = [sampler, side_band, bpf_output];
             let has = events.each_ref().map(Option::is_some);
             let attached = Vec::from_iter(events.into_iter().flatten());
             (self.channel).send(&CpuNews::Renewed { cpu, since, has }, &attached)

@@ -18,9 +18,14 @@ use crate::plan::Plan;
 use crate::program::Program;
 use crate::protocol::Channel;
 use crate::scope::Owner;
-use crate::server::{LANES, Server};
+use crate::server::{CHANNELS, Server};
 use crate::session::{Outcome, Session};
 
+/// The word by which an unwinder knows a broker of its own release.
+pub const RELEASE: &str = concat!("--release=", env!("UNSPOOL_RELEASE"));
+/// Why it refuses any other.
+pub const OTHER_RELEASE: &str = "it is of another release of Unspool than the program that has started it: \
+    after an upgrade, restart unspoold; a program that uses the client library must call unspool_client::init()";
 /// How an unwinder exits that meets a flag which it does not know.
 const BAD_USAGE: i32 = 2;
 
@@ -53,11 +58,6 @@ pub enum LaunchError {
     Spawn { path: PathBuf, source: io::Error },
     #[error("cannot set up the unwinder's sockets and threads: {0}")]
     Setup(#[from] io::Error),
-    #[error(
-        "the unwinder {0:?} is from an older release of Unspool than the program that starts it: \
-         upgrade the installed Unspool"
-    )]
-    OlderUnwinder(PathBuf),
     #[error("{0}")]
     Unwinder(Outcome),
 }
@@ -90,14 +90,14 @@ impl Arguments {
         for event in &events.side_band {
             self.fd("side-band-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
         }
-        if let Some(couriers) = &events.couriers {
-            self.fd("hints-fd", couriers.hints(), "");
-            if let Some(scans) = &couriers.scans {
-                self.fd("depot-fd", scans.depot(), "");
-                (scans.passes.iter()).for_each(|pass| self.fd("scan-fd", pass.as_fd(), ""));
+        if let Some(bpf_outputs) = &events.bpf_outputs {
+            self.fd("hints-fd", bpf_outputs.hints(), "");
+            if let Some(scans) = &bpf_outputs.scans {
+                self.fd("source-fd", scans.iter_buffer(), ":iter_buffer");
+                (scans.passes.iter()).for_each(|pass| self.fd("source-fd", pass.as_fd(), ":scan"));
             }
-            for (event, cpu) in &couriers.events {
-                self.fd("courier-fd", event.as_fd(), &format!(":{cpu}"));
+            for (event, cpu) in &bpf_outputs.events {
+                self.fd("bpf-output-fd", event.as_fd(), &format!(":{cpu}"));
             }
         }
         self.word(format!("--ring-size={}", events.ring_size));
@@ -131,8 +131,8 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         return Err(LaunchError::NotAnEvent(index));
     }
     let (control, their_control) = Channel::pair()?;
-    let lanes: io::Result<Vec<_>> = (0..LANES).map(|_| Channel::pair()).collect();
-    let (lanes, their_lanes): (Vec<_>, Vec<_>) = lanes?.into_iter().unzip();
+    let channels: io::Result<Vec<_>> = (0..CHANNELS).map(|_| Channel::pair()).collect();
+    let (channels, their_channels): (Vec<_>, Vec<_>) = channels?.into_iter().unzip();
     // A client with events of its own fetches kallsyms and appends names itself, as Sysprof does.
     let bundles_names = events.control != Control::Client;
     let kallsyms = (bundles_names && description.samples_kernel == Some(true))
@@ -147,15 +147,15 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
 
     let mut arguments = Arguments::default();
     arguments.fd("control-fd", their_control.as_fd(), "");
+    arguments.word(RELEASE.into());
     arguments.fd("capture-fd", launch.output.as_fd(), "");
-    for lane in &their_lanes {
-        arguments.fd("lane-fd", lane.as_fd(), "");
+    for channel in &their_channels {
+        arguments.fd("channel-fd", channel.as_fd(), "");
     }
     let optional = [
         ("event-fd", launch.stop.as_ref().map(AsFd::as_fd)),
         ("cpus-fd", their_news.as_ref().map(AsFd::as_fd)),
         ("kallsyms", kallsyms.as_ref().map(AsFd::as_fd)),
-        ("arena-fd", arena.as_ref().map(AsFd::as_fd)),
         ("spool-fd", spool.as_ref().map(AsFd::as_fd)),
     ];
     for (flag, fd) in optional
@@ -164,7 +164,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     {
         arguments.fd(flag, fd, "");
     }
-    arguments.word("--runtimes".into());
+    (arena.iter()).for_each(|it| arguments.fd("source-fd", it.as_fd(), ":arena"));
     arguments.events(&events);
     arguments.word(format!("--recording={}", description.to_text()));
 
@@ -181,13 +181,13 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         path: launch.program.0.clone(),
         source,
     })?;
-    drop((their_control, their_lanes, their_news));
-    let links = events.couriers.map_or(Vec::new(), |it| it.links);
-    let mut session = Session::new(child, control, lanes, server, links, hotplug)?;
+    drop((their_control, their_channels, their_news));
+    let links = events.bpf_outputs.map_or(Vec::new(), |it| it.links);
+    let mut session = Session::new(child, control, channels, server, links, hotplug)?;
     match session.await_ready() {
         Ok(()) => Ok(session),
         Err(Outcome::Died(status)) if status.code() == Some(BAD_USAGE) => {
-            Err(LaunchError::OlderUnwinder(launch.program.0))
+            Err(LaunchError::Unwinder(Outcome::Failed(OTHER_RELEASE.into())))
         }
         Err(outcome) => Err(LaunchError::Unwinder(outcome)),
     }

@@ -25,12 +25,12 @@ mod session;
 mod vdso32;
 
 pub use inspectors::INSPECT;
-pub use launch::{Launch, LaunchError, launch};
+pub use launch::{Launch, LaunchError, OTHER_RELEASE, RELEASE, launch};
 pub use plan::{Plan, Rights};
 pub use proc::container_owner;
 pub use program::Program;
 pub use scope::{Owner, Scope};
-pub use server::{LANES, Server};
+pub use server::{CHANNELS, Server};
 pub use session::{HANG_TIMEOUT, Outcome, Session, Stopper};
 
 /// How far the unwinder and its broker raise their priority, where they may. Rings do not wait for

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 
 use unspool_capture::{self as capture, Description, Event, Settings, Subject, Unit};
-use unspool_perf::couriers::{self, BpfError, Couriers};
+use unspool_perf::bpf_outputs::{self, BpfError, BpfOutputs};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 use unspool_perf::source::{Nature, Source};
@@ -100,19 +100,19 @@ impl Plan {
     pub fn with_bpf(mut self) -> Self {
         let list = &self.events.list;
         let cpus: Vec<_> = list.iter().map(|event| event.cpu).collect();
-        let options = couriers::Options {
+        let options = bpf_outputs::Options {
             kernel: true,
             ..Default::default()
         };
-        let couriers = Couriers::open(&cpus, options, false).and_then(|mut couriers| {
+        let bpf_outputs = BpfOutputs::open(&cpus, options, false).and_then(|mut bpf_outputs| {
             list.iter()
-                .try_for_each(|event| couriers.borrow(event.fd.as_fd()))?;
-            Ok(couriers)
+                .try_for_each(|event| bpf_outputs.borrow(event.fd.as_fd()))?;
+            Ok(bpf_outputs)
         });
-        let stacks = couriers
+        let stacks = bpf_outputs
             .as_ref()
             .map_or_else(fallback, |_| capture::Stacks::Bpf);
-        (self.description.stacks, self.events.couriers) = (Some(stacks), couriers.ok());
+        (self.description.stacks, self.events.bpf_outputs) = (Some(stacks), bpf_outputs.ok());
         self
     }
 

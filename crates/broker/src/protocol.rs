@@ -1,7 +1,7 @@
 //! What the broker and the unwinder say to each other, one message a packet.
 //!
-//! They share one control socket and several lanes. A lane's requests are answered in turn, so an
-//! open that blocks holds up only its own lane.
+//! They share one control socket and several channels. A channel's requests are answered in turn, so an
+//! open that blocks holds up only its own channel.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -53,7 +53,7 @@ pub enum CpuNews {
         cpu: i32,
         /// The last time at which it was known to be sampled or offline.
         since: u64,
-        /// Whether a sampler, a side band and a courier are attached, in this order.
+        /// Whether a sampler, a side band and an output event are attached, in this order.
         has: [bool; 3],
     },
     /// CPUs that could get no events were online for up to so many nanoseconds.
@@ -106,7 +106,7 @@ pub struct Mapping {
     pub path: Vec<u8>,
 }
 
-/// From the unwinder, on a lane.
+/// From the unwinder, on a channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Files of one thread's `/proc` folder, in this order.
@@ -171,7 +171,7 @@ pub enum Refusal {
     OverBudget,
 }
 
-/// From the broker, on a lane. Read-only descriptors come with `Ok`.
+/// From the broker, on a channel. Read-only descriptors come with `Ok`.
 pub type Reply = Result<(), Refusal>;
 
 /// Decodes one whole message.
@@ -185,7 +185,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     }
 }
 
-/// One end of a control socket or a lane.
+/// One end of a control socket or a channel.
 #[derive(Debug)]
 pub struct Channel(OwnedFd);
 
@@ -234,7 +234,7 @@ impl Channel {
         }
     }
 
-    /// Sends a request on a lane and waits for the answer.
+    /// Sends a request on a channel and waits for the answer.
     pub fn ask(&self, request: &Request) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
         self.send(request, &[])?;
         self.answer()

@@ -20,8 +20,8 @@ use crate::{Program, cgroups, files, look, runtime_files, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
 /// takes to hold up all of them.
-pub const LANES: usize = 6;
-/// The most lane threads in this process, counting those that a stalled file system still holds.
+pub const CHANNELS: usize = 6;
+/// The most channel threads in this process, counting those that a stalled file system still holds.
 const MAX_THREADS: usize = 1024;
 /// The most targets whose roots are kept for the whole recording.
 const MAX_TARGET_ROOTS: usize = 4;
@@ -54,7 +54,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What one recording's lanes share.
+/// What one recording's channels share.
 pub struct Server {
     gate: Gate,
     owner: Owner,
@@ -93,11 +93,11 @@ impl Server {
         })
     }
 
-    /// Serves a lane on a thread of its own, until it closes or `on_breach` has been told how
+    /// Serves a channel on a thread of its own, until it closes or `on_breach` has been told how
     /// the unwinder broke the protocol.
-    pub fn spawn_lane(
+    pub fn spawn_channel(
         self: &Arc<Self>,
-        lane: Channel,
+        channel: Channel,
         on_breach: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<()> {
         let (server, slot) = (Arc::clone(self), ThreadSlot::take()?);
@@ -105,7 +105,7 @@ impl Server {
             let _slot = slot;
             // The unwinder's rings fill while it waits for an answer.
             unspool_sys::runtime::try_raise_priority(crate::PRIORITY_STEPS);
-            match server.serve(&lane) {
+            match server.serve(&channel) {
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => on_breach(error),
                 _ => {}
             }
@@ -116,12 +116,12 @@ impl Server {
             .map(drop)
     }
 
-    fn serve(&self, lane: &Channel) -> io::Result<()> {
-        while let Some(request) = lane.receive::<Request>()? {
+    fn serve(&self, channel: &Channel) -> io::Result<()> {
+        while let Some(request) = channel.receive::<Request>()? {
             check_bounds(&request)?;
             match self.answer(&request) {
-                Ok(files) => lane.send(&Reply::Ok(()), &files)?,
-                Err(refusal) => lane.send(&Reply::Err(refusal), &[])?,
+                Ok(files) => channel.send(&Reply::Ok(()), &files)?,
+                Err(refusal) => channel.send(&Reply::Err(refusal), &[])?,
             }
         }
         Ok(())
@@ -138,7 +138,8 @@ impl Server {
         lock(&self.inspectors).reap();
     }
 
-    fn answer(&self, request: &Request) -> Result<Vec<OwnedFd>, Refusal> {
+    /// Opens what a request names, if the rules allow it.
+    pub fn answer(&self, request: &Request) -> Result<Vec<OwnedFd>, Refusal> {
         if !self.spend() {
             std::thread::sleep(OVER_BUDGET_PAUSE);
             return Err(Refusal::OverBudget);

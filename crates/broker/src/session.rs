@@ -113,7 +113,7 @@ impl Session {
     pub(crate) fn new(
         child: Child,
         control: Channel,
-        lanes: Vec<Channel>,
+        channels: Vec<Channel>,
         server: Arc<Server>,
         links: Vec<OwnedFd>,
         hotplug: Option<Hotplug>,
@@ -128,11 +128,11 @@ impl Session {
             _links: links,
             hotplug,
         };
-        for lane in lanes {
+        for channel in channels {
             let stopper = session.stopper();
             session
                 .server
-                .spawn_lane(lane, move |how| stopper.report_breach(&how))?;
+                .spawn_channel(channel, move |how| stopper.report_breach(&how))?;
         }
         Ok(session)
     }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use unspool_symbols::Download;
+use unspool_symbolize::Download;
 
 use crate::terminal::printable;
 

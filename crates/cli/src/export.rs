@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use unspool_profile::{Format, Quoted, Syntax, grouped};
 
 use crate::output::{Draft, Kind, cannot_write, descriptor_named};
-use crate::reader::{Keeper, News, Reader};
+use crate::reader::{FileBroker, News, Reader};
 use crate::source::{self, Source};
 use crate::terminal;
 
@@ -100,10 +100,10 @@ impl Export {
         target.serve(&self.source.start_reader()?, Reader::finish)
     }
 
-    pub fn read(mut self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+    pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         let format = self.format()?;
         self.source.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
-        let mut profile = self.source.load(keeper)?;
+        let mut profile = self.source.load(file_broker)?;
         let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
         if spells_out_stacks && let Some(depth) = profile.fold_if_too_deep()? {
             terminal::warning(format_args!(
@@ -141,12 +141,15 @@ impl Export {
         };
         if !matches!(format.syntax, Syntax::Html { .. }) {
             let write = |out: &mut dyn Write| format.write(&profile, out).map(drop);
-            return buffered(keeper.next_file()?, write).with_context(failed);
+            return buffered(file_broker.next_file()?, write).with_context(failed);
         }
         // The file gets its rights from the source that has been read by the time it is asked for.
         let mut page = Vec::new();
         let quoted = format.write(&profile, &mut page)?;
-        keeper.next_file()?.write_all(&page).with_context(failed)?;
+        file_broker
+            .next_file()?
+            .write_all(&page)
+            .with_context(failed)?;
         if quoted.lines > 0 && !self.quiet {
             terminal::say(in_words(&quoted));
         }

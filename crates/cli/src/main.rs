@@ -36,7 +36,7 @@ use std::sync::Arc;
 
 use clap::{Parser, Subcommand};
 
-use crate::reader::Keeper;
+use crate::reader::FileBroker;
 
 /// The capture that `record` writes, and the other subcommands read, unless told otherwise.
 const DEFAULT_CAPTURE: &str = "unspool.syscap";
@@ -87,17 +87,17 @@ enum Command {
 }
 
 /// The part of a subcommand that parses a capture.
-fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+fn read(job: Vec<OsString>, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
     if job == [receiver::JOB] {
-        return receiver::read(keeper, record::give_account);
+        return receiver::read(file_broker, record::give_account);
     }
     match command_line::parse(["unspool".into()].into_iter().chain(job))?.command {
-        Command::Report(arguments) => arguments.read(keeper),
-        Command::Export(arguments) => arguments.read(keeper),
-        Command::View(arguments) => arguments.read(keeper),
-        Command::Annotate(arguments) => arguments.read(keeper),
-        Command::Diff(arguments) => arguments.read(keeper),
-        Command::Watch(arguments) => arguments.read(keeper),
+        Command::Report(arguments) => arguments.read(file_broker),
+        Command::Export(arguments) => arguments.read(file_broker),
+        Command::View(arguments) => arguments.read(file_broker),
+        Command::Annotate(arguments) => arguments.read(file_broker),
+        Command::Diff(arguments) => arguments.read(file_broker),
+        Command::Watch(arguments) => arguments.read(file_broker),
         Command::Dump(arguments) => arguments.read(),
         _ => anyhow::bail!("that is no job for a reader"),
     }
@@ -105,7 +105,7 @@ fn read(job: Vec<OsString>, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     unspool_client::init();
-    Keeper::serve_if_reader(read);
+    FileBroker::serve_if_reader(read);
     job_control::serve_if_waker();
     let typed = command_line::parse(command_line::words());
     match typed.unwrap_or_else(|error| error.exit()).command {

@@ -13,7 +13,7 @@ static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
 #[derive(Clone, Debug)]
 pub enum Moment {
     Offset(Duration),
-    /// The reader has no time zone, so it keeps the text and asks its keeper.
+    /// The reader has no time zone, so it keeps the text and asks its file broker.
     Clock(String),
 }
 
@@ -70,7 +70,7 @@ impl Moment {
         offset.or_else(clock).ok_or("expected a time from the start, such as 1.5s or 2m; or by the clock, such as 14:05, '2026-01-31 14:05' or '10m ago'")
     }
 
-    /// In the keeper.
+    /// In the file broker.
     pub fn by_clock(&self) -> Option<SystemTime> {
         match self {
             Self::Offset(_) => None,

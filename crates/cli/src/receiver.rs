@@ -16,10 +16,10 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use unspool_capture::{Capture, CommandEnd, Subject, Writer};
 use unspool_client::{Event, Intake, Recording, Statistics};
-use unspool_symbols::Debuginfod;
+use unspool_symbolize::Debuginfod;
 
 use crate::output::Draft;
-use crate::reader::{Counts, Keeper, News, Reader, Turn, brief};
+use crate::reader::{Counts, FileBroker, News, Reader, Turn, brief};
 use crate::{mapped, source, terminal};
 
 /// The reader's one argument.
@@ -33,7 +33,7 @@ type Start = (Vec<u8>, bool, Option<u32>);
 /// How long the recording took, and whether to tell its sums as [`News::Line`]s.
 type AfterCommand = (Duration, bool);
 
-/// The keeper's side.
+/// The file broker's side.
 pub struct Receiver {
     pub reader: Reader,
     /// How many it has saved.
@@ -176,12 +176,13 @@ fn reopen(mut file: &File) -> Option<Capture> {
 
 /// The reader's side. `give_account` goes on by telling [`News::Saved`].
 pub fn read(
-    keeper: &Arc<Keeper>,
-    give_account: impl FnOnce(&Arc<Keeper>, Received<'_>) -> anyhow::Result<()>,
+    file_broker: &Arc<FileBroker>,
+    give_account: impl FnOnce(&Arc<FileBroker>, Received<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     // A command that ignores Ctrl-Z is still being recorded.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
-    let ((path, was_refused_kernel, command), files): (Start, _) = keeper.ask(News::WantsFiles)?;
+    let ((path, was_refused_kernel, command), files): (Start, _) =
+        file_broker.ask(News::WantsFiles)?;
     let [socket, file] = <[OwnedFd; 2]>::try_from(files)
         .ok()
         .context("there is no recording")?
@@ -195,14 +196,14 @@ pub fn read(
             // A trace comes in thousands of pieces a second.
             Ok(true) if told.elapsed() < QUIET && stays_busy(&socket) => {}
             Ok(true) => {
-                keeper.tell(News::Progress(intake.statistics().into()))?;
+                file_broker.tell(News::Progress(intake.statistics().into()))?;
                 told = Instant::now();
             }
             result => break result,
         }
     };
-    keeper.tell(News::Progress(intake.statistics().into()))?;
-    let (end, _): (Option<String>, _) = keeper.ask(News::Survivors(intake.survivors()))?;
+    file_broker.tell(News::Progress(intake.statistics().into()))?;
+    let (end, _): (Option<String>, _) = file_broker.ask(News::Survivors(intake.survivors()))?;
     let noted = end.map_or(Ok(()), |it| {
         intake.add_command_end(CommandEnd::parse(it.as_bytes()))
     });
@@ -213,7 +214,7 @@ pub fn read(
         .and(saved)
         .err()
         .map(brief);
-    let ((elapsed, wants_sums), _): (AfterCommand, _) = keeper.ask(News::Ended {
+    let ((elapsed, wants_sums), _): (AfterCommand, _) = file_broker.ask(News::Ended {
         failure,
         has_verdict,
     })?;
@@ -221,7 +222,7 @@ pub fn read(
     let may_have_jits = intake.statistics().account().subject() != Subject::Calls;
     let added = reopen(&file)
         .filter(|_| may_have_jits)
-        .map(|capture| add_jit_names(keeper, &capture, &file));
+        .map(|capture| add_jit_names(file_broker, &capture, &file));
     let mut lines = match added.transpose() {
         Ok(warnings) => source::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
@@ -231,7 +232,7 @@ pub fn read(
         .map(|it| it.as_os_str().as_encoded_bytes())
         .filter(|it| it.len() < 4096)
     {
-        keeper.tell(News::Litter(path.into()))?;
+        file_broker.tell(News::Litter(path.into()))?;
     }
     let statistics = intake.statistics();
     if wants_sums {
@@ -240,9 +241,9 @@ pub fn read(
     }
     lines
         .into_iter()
-        .try_for_each(|line| keeper.tell(News::Line(brief(line))))?;
+        .try_for_each(|line| file_broker.tell(News::Line(brief(line))))?;
     give_account(
-        keeper,
+        file_broker,
         Received {
             statistics,
             capture: reopen(&file),
@@ -251,12 +252,12 @@ pub fn read(
 }
 
 fn add_jit_names(
-    keeper: &Keeper,
+    file_broker: &FileBroker,
     capture: &Capture,
     mut file: &File,
 ) -> std::io::Result<Vec<String>> {
     let mut frames = Writer::appending(Vec::new());
-    let warnings = unspool_symbols::bundle_jit_maps(capture, keeper, &mut frames)?;
+    let warnings = unspool_symbolize::bundle_jit_maps(capture, file_broker, &mut frames)?;
     let end = file.seek(SeekFrom::End(0))?;
     let written = file.write_all(&frames.into_inner());
     // Half a frame would make a whole capture a damaged one.

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use anstream::AutoStream;
 use unspool_capture::Capture;
 use unspool_profile::{Amount, CallTree, Filter, Outline, Profile, Pruning, Waker};
-use unspool_symbols::{Detail, Options};
+use unspool_symbolize::{Detail, Options};
 
-use crate::reader::Keeper;
+use crate::reader::FileBroker;
 use crate::source::Source;
 use crate::values;
 use ranking::{Order, Ranking};
@@ -129,8 +129,8 @@ impl Report {
         self.source.start_reader()?.finish()
     }
 
-    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
-        let profile = self.source.load(keeper)?;
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        let profile = self.source.load(file_broker)?;
         let sections = self.sections(&profile)?;
         // The text is styled only where that is wanted, so it needs no filter on its way out.
         let is_styled = AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
@@ -265,13 +265,13 @@ pub struct Highlights {
 /// The `count` hottest functions or places of a capture. It is quick, since it reads no DWARF.
 pub fn highlights(
     capture: &Capture,
-    keeper: &Arc<Keeper>,
+    file_broker: &Arc<FileBroker>,
     count: usize,
 ) -> anyhow::Result<Highlights> {
     let options = Options {
         detail: Detail::Quick,
         debug_dirs: Vec::new(),
-        files: keeper.clone(),
+        files: file_broker.clone(),
     };
     let mut profile = Profile::load(capture, &Filter::default(), &options)?;
     profile.show(unspool_profile::View::Mixed)?;

@@ -1,6 +1,6 @@
 //! The intervals in a folder of `unspool watch`, as one capture.
 //!
-//! The keeper sends the files through a pipe, unread, each after its length. The reader joins them.
+//! The file broker sends the files through a pipe, unread, each after its length. The reader joins them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -17,7 +17,7 @@ use unspool_capture::{
 use unspool_profile::{Profile, Summary};
 
 use crate::moment::on_clock;
-use crate::reader::Keeper;
+use crate::reader::FileBroker;
 use crate::terminal;
 use crate::watch::folder;
 
@@ -334,14 +334,18 @@ impl Coverage {
 }
 
 /// Has a watch's profile give its span by the clock, and tells of time in which none ran.
-pub fn tell_time(capture: &Capture, profile: &mut Profile, keeper: &Keeper) -> anyhow::Result<()> {
+pub fn tell_time(
+    capture: &Capture,
+    profile: &mut Profile,
+    file_broker: &FileBroker,
+) -> anyhow::Result<()> {
     let summary = &mut profile.summary;
     let Some((Coverage { watched, missed }, began)) =
         Coverage::of(capture, summary).zip(profile.started)
     else {
         return Ok(());
     };
-    let on_clock = |offset| keeper.on_clock(began.checked_add(offset).unwrap_or(began));
+    let on_clock = |offset| file_broker.on_clock(began.checked_add(offset).unwrap_or(began));
     if watched.is_zero() {
         bail!(
             "no watch ran at that time; the nearest intervals begin at {}, and the last ten minutes are --from '10m ago'",

@@ -11,11 +11,11 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use unspool_capture::{Account, Capture, State};
 use unspool_profile::{Filter, Memory, Profile, View};
-use unspool_symbols::{Debuginfod, Detail, Options};
+use unspool_symbolize::{Debuginfod, Detail, Options};
 
 use crate::command_line::same_job;
 use crate::moment::{Moment, on_clock};
-use crate::reader::{Keeper, Reader};
+use crate::reader::{FileBroker, Reader};
 use crate::{DEFAULT_CAPTURE, download_bar, mapped, series, terminal};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
@@ -196,7 +196,11 @@ impl Span {
     }
 
     /// From the start of a capture, in the reader.
-    fn offsets(&self, capture: &Capture, keeper: &Keeper) -> anyhow::Result<[Option<Duration>; 2]> {
+    fn offsets(
+        &self,
+        capture: &Capture,
+        file_broker: &FileBroker,
+    ) -> anyhow::Result<[Option<Duration>; 2]> {
         let mut account = Account::default();
         capture.frames().take(1).for_each(|it| account.add(&it));
         let offset = |moment: &Moment| match moment {
@@ -205,7 +209,7 @@ impl Span {
                 let began = unspool_profile::began(&account, capture.header())
                     .context("the capture does not say when it began")?;
                 anyhow::Ok(
-                    keeper
+                    file_broker
                         .clock(text)?
                         .duration_since(began)
                         .unwrap_or_default(),
@@ -288,9 +292,9 @@ impl Source {
     }
 
     /// Loads the profile in the reader.
-    pub fn load(&self, keeper: &Arc<Keeper>) -> anyhow::Result<Profile> {
+    pub fn load(&self, file_broker: &Arc<FileBroker>) -> anyhow::Result<Profile> {
         self.selection
-            .load(&self.input.open()?, &self.selection.span(), keeper)
+            .load(&self.input.open()?, &self.selection.span(), file_broker)
     }
 }
 
@@ -313,9 +317,9 @@ impl Selection {
         &self,
         capture: &Capture,
         span: &Span,
-        keeper: &Arc<Keeper>,
+        file_broker: &Arc<FileBroker>,
     ) -> anyhow::Result<Profile> {
-        let [from, to] = span.offsets(capture, keeper)?;
+        let [from, to] = span.offsets(capture, file_broker)?;
         let filter = Filter {
             processes: self.process.clone(),
             threads: self.thread.clone(),
@@ -339,7 +343,7 @@ impl Selection {
                 Detail::Lines
             },
             debug_dirs: self.debug_dir.clone(),
-            files: keeper.clone(),
+            files: file_broker.clone(),
         };
         let mut profile =
             Profile::load(capture, &filter, &options).context("cannot read the capture")?;
@@ -358,7 +362,7 @@ impl Selection {
         if wants_waits && !profile.summary.account.is_wall() {
             bail!("the capture has no waits: record with --wall");
         }
-        series::tell_time(capture, &mut profile, keeper)?;
+        series::tell_time(capture, &mut profile, file_broker)?;
         let (summary, account) = (&profile.summary, &profile.summary.account);
         let is_of_memory =
             (account.description.as_ref()).is_some_and(|it| it.settings.memory == Some(true));

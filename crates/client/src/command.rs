@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use crate::family::Origin;
-use crate::runtimes::{self, Broom};
+use crate::runtimes::{self, Cleanup};
 use crate::{Error, ErrorKind};
 
 /// A process that has forked. Dropping this ends it, and the command never runs.
 pub(crate) struct Held {
     pub pid: u32,
     pub pidfd: Arc<OwnedFd>,
-    broom: Option<Broom>,
+    cleanup: Option<Cleanup>,
     gate: Gate,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Held {
 pub(crate) struct Running {
     pub child: Child,
     pub origin: Origin,
-    pub broom: Option<Broom>,
+    pub cleanup: Option<Cleanup>,
     pub pidfd: Arc<OwnedFd>,
 }
 
@@ -39,7 +39,7 @@ struct Gate {
 
 impl Held {
     pub fn new(mut command: Command, adds_flags: bool) -> Result<Self, Error> {
-        let broom = adds_flags
+        let cleanup = adds_flags
             .then(|| runtimes::add_flags(&mut command))
             .flatten();
         if let Some(folder) = command.get_current_dir().filter(|folder| !folder.is_dir()) {
@@ -64,7 +64,7 @@ impl Held {
         Ok(Self {
             pid: u32::from_ne_bytes(pid),
             pidfd: Arc::new(pidfd),
-            broom,
+            cleanup,
             gate,
         })
     }
@@ -77,7 +77,7 @@ impl Held {
         Ok(Running {
             child: self.gate.spawned()?,
             origin,
-            broom: self.broom,
+            cleanup: self.cleanup,
             pidfd: self.pidfd,
         })
     }

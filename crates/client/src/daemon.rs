@@ -8,7 +8,7 @@ use std::thread;
 use futures_lite::future;
 use unspool_capture::Slot;
 use unspool_perf::sizing::kernel_setting;
-use unspool_perf::{couriers, rate};
+use unspool_perf::{bpf_outputs, rate};
 use zbus::{Connection, DBusError, Fd, Variant};
 
 use crate::polkit::{self, Permission, TerminalAgent};
@@ -26,7 +26,7 @@ pub(crate) fn start(request: &Request, handle: &Handle, may_prompt: bool) -> Res
 /// Records through the daemon if only that gets stacks of any depth, and it takes no password and
 /// costs no kernel frames.
 pub(crate) fn start_if_better(request: &Request, handle: &Handle) -> Option<Stream> {
-    if !request.is_sampled() || !request.settings.wants_bpf() || !couriers::lacks_privilege() {
+    if !request.is_sampled() || !request.settings.wants_bpf() || !bpf_outputs::lacks_privilege() {
         return None;
     }
     let if_granted = async {

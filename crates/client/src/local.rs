@@ -4,7 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use unspool_broker::{Launch, Owner, Plan, Rights};
-use unspool_perf::couriers::BpfError;
+use unspool_perf::bpf_outputs::BpfError;
 use unspool_perf::events::OpenError;
 use unspool_perf::source::SourceError;
 

@@ -148,8 +148,8 @@ impl Recording {
     /// Removes a jitdump that [`Intake::dumps`] names, and what came with it, if our flags had it written.
     #[doc(hidden)]
     pub fn remove_litter(&self, dump: &std::path::Path) {
-        let broom = self.command.as_ref().and_then(|it| it.broom);
-        broom.and_then(|it| it.sweep(dump));
+        let cleanup = self.command.as_ref().and_then(|it| it.cleanup);
+        cleanup.and_then(|it| it.sweep(dump));
     }
 
     /// The capture's socket, and whether kernel frames were refused, for an [`Intake`] elsewhere.

@@ -28,7 +28,7 @@ fn wants_files(words: &[u8]) -> bool {
 
 /// Puts each runtime's flags before the user's own, which so have the last word. Returns what
 /// removes their files, unless the user has asked for those too.
-pub(crate) fn add_flags(command: &mut Command) -> Option<Broom> {
+pub(crate) fn add_flags(command: &mut Command) -> Option<Cleanup> {
     let mut is_wanted = command.get_args().any(|it| wants_files(it.as_bytes()));
     for (variable, flags) in unspool_runtimes::ALL
         .iter()
@@ -47,7 +47,7 @@ pub(crate) fn add_flags(command: &mut Command) -> Option<Broom> {
     }
     // A file's times come from a coarser clock.
     let since = SystemTime::now() - Duration::from_millis(50);
-    (!is_wanted).then_some(Broom { since })
+    (!is_wanted).then_some(Cleanup { since })
 }
 
 /// The jitdumps of a command and its descendants, as the capture tells of them.
@@ -81,11 +81,11 @@ impl Dumps {
 /// Removes what V8 has written since the command started. The paths come from the profiled program,
 /// so a file goes only if its name, its age and its kind all fit.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Broom {
+pub(crate) struct Cleanup {
     since: SystemTime,
 }
 
-impl Broom {
+impl Cleanup {
     fn is_new(self, path: &Path) -> bool {
         let found = path.symlink_metadata().ok().filter(|it| it.is_file());
         found.and_then(|it| it.created().or(it.modified()).ok()) >= Some(self.since)

@@ -18,13 +18,13 @@ static THIS_PROGRAM_UNWINDS: AtomicBool = AtomicBool::new(false);
 ///
 /// A local recording unwinds in a confined process of its own. After this call that process is
 /// a second copy of this program, in which the call does the work and never returns. Without it,
-/// `unspool-unwinder` or `unspool` must be installed, in this crate's version or a later one.
+/// `unspool-unwinder` or `unspool` must be installed, of the very same release as this crate.
 pub fn init() {
     if env::args_os()
         .next()
         .is_some_and(|name| name == Program::NAME)
     {
-        let succeeded = unspool_unwinder::main() == ExitCode::SUCCESS;
+        let succeeded = unspool_engine::main() == ExitCode::SUCCESS;
         std::process::exit(if succeeded { 0 } else { 1 });
     }
     THIS_PROGRAM_UNWINDS.store(true, Ordering::Relaxed);

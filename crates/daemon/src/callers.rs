@@ -13,7 +13,7 @@ use zbus::message::Header;
 use zbus::{Connection, MessageStream};
 
 use crate::errors::failed;
-use crate::limits::{Ledger, MAX_QUESTIONS, TURNS_PER_USER};
+use crate::limits::{LiveTable, MAX_QUESTIONS, TURNS_PER_USER};
 use crate::threads::lock;
 use crate::work::{blocking, on_behalf_of};
 
@@ -60,13 +60,13 @@ pub struct Callers {
     queues: Mutex<HashMap<u32, Weak<Queues>>>,
     /// Taken for each quick question to the bus or to polkit.
     pub questions: Semaphore,
-    ledger: Ledger,
+    live_table: LiveTable,
 }
 
 impl Callers {
-    pub fn new(ledger: Ledger) -> Self {
+    pub fn new(live_table: LiveTable) -> Self {
         Self {
-            ledger,
+            live_table,
             present: Arc::default(),
             queues: Mutex::default(),
             questions: Semaphore::new(MAX_QUESTIONS),
@@ -129,7 +129,7 @@ impl Callers {
         let gid = match groups[..] {
             [only] => only,
             // The bus does not say which is the primary one.
-            _ => on_behalf_of(&self.ledger, uid, account)
+            _ => on_behalf_of(&self.live_table, uid, account)
                 .await?
                 .map(|user| user.gid.as_raw())
                 .filter(|gid| groups.is_empty() || groups.contains(gid))

@@ -9,14 +9,14 @@ use unspool_broker::Program;
 use crate::activity::Activity;
 use crate::callers::Callers;
 use crate::events::KnownEvents;
-use crate::limits::Ledger;
+use crate::limits::LiveTable;
 use crate::settings::Setting;
 
 /// It outlives any one connection to the bus.
 pub struct Daemon {
     pub activity: Activity,
     pub callers: Callers,
-    pub ledger: Ledger,
+    pub live_table: LiveTable,
     pub known_events: KnownEvents,
     pub governor: Setting,
     pub paranoid: Setting,
@@ -27,11 +27,11 @@ impl Daemon {
     pub fn new() -> io::Result<Arc<Self>> {
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
-        let ledger = Ledger::new(descriptors.try_into().unwrap_or(usize::MAX));
+        let live_table = LiveTable::new(descriptors.try_into().unwrap_or(usize::MAX));
         Ok(Arc::new(Self {
             activity: Activity::default(),
-            callers: Callers::new(ledger.clone()),
-            ledger,
+            callers: Callers::new(live_table.clone()),
+            live_table,
             known_events: KnownEvents::default(),
             governor: Setting::new("governor"),
             paranoid: Setting::new("paranoid"),

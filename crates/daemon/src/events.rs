@@ -230,7 +230,7 @@ impl KnownEvents {
             }
             ids.push(id);
             let known = lock(&self.0).get(&id).cloned();
-            // The program has one courier, and so one ring, for each CPU.
+            // The program has one output event, and so one ring, for each CPU.
             let has_own_cpu = cpu >= 0 && list.iter().all(|other: &Event| other.cpu != cpu);
             suit_bpf &= has_own_cpu
                 && known
@@ -276,7 +276,7 @@ impl KnownEvents {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
                 list,
                 side_band: Vec::new(),
-                couriers: None,
+                bpf_outputs: None,
                 picks_tasks: false,
                 standby: None,
                 control: Control::Client,

@@ -1,4 +1,4 @@
-//! What callers may use, and the ledger of what they are using.
+//! What callers may use, and the live table of what they are using.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -54,7 +54,7 @@ type Usage = Arc<Mutex<Amounts>>;
 
 /// Who is using how much.
 #[derive(Clone)]
-pub struct Ledger {
+pub struct LiveTable {
     usage: Usage,
     descriptors: usize,
 }
@@ -67,8 +67,8 @@ pub struct Claim {
     amount: usize,
 }
 
-impl Ledger {
-    /// A ledger for a process that may open this many descriptors.
+impl LiveTable {
+    /// A live table for a process that may open this many descriptors.
     pub fn new(descriptors: usize) -> Self {
         Self {
             usage: Usage::default(),
@@ -150,21 +150,29 @@ mod tests {
 
     #[test]
     fn one_user_at_the_limit_leaves_room_for_others_up_to_the_total() {
-        let ledger = Ledger::new(1 << 19);
-        let claim = |uid, amount| ledger.claim(uid, Resource::LockedMebibytes, amount);
+        let live_table = LiveTable::new(1 << 19);
+        let claim = |uid, amount| live_table.claim(uid, Resource::LockedMebibytes, amount);
         let mut held = vec![claim(1, 512).unwrap()];
         assert!(claim(1, 1).unwrap_err().to_string().contains("each user"));
         held.extend((2..=4).map(|uid| claim(uid, 512).unwrap()));
         assert!(claim(5, 1).unwrap_err().to_string().contains("all users"));
         assert!(claim(5, usize::MAX).is_err());
         held.clear();
-        assert!(lock(&ledger.usage).is_empty());
+        assert!(lock(&live_table.usage).is_empty());
     }
 
     #[test]
     fn descriptors_are_a_share_of_what_the_process_may_open() {
-        let ledger = Ledger::new(4096);
-        assert!(ledger.claim(1, Resource::EventDescriptors, 1024).is_ok());
-        assert!(ledger.claim(1, Resource::EventDescriptors, 1025).is_err());
+        let live_table = LiveTable::new(4096);
+        assert!(
+            live_table
+                .claim(1, Resource::EventDescriptors, 1024)
+                .is_ok()
+        );
+        assert!(
+            live_table
+                .claim(1, Resource::EventDescriptors, 1025)
+                .is_err()
+        );
     }
 }

@@ -36,7 +36,7 @@ pub struct Slot<'a> {
 
 impl<'a> Slot<'a> {
     pub fn take(daemon: &'a Daemon, caller: Arc<Caller>) -> fdo::Result<Self> {
-        let claim = (daemon.ledger).claim(caller.owner.uid, Resource::Recordings, 1)?;
+        let claim = (daemon.live_table).claim(caller.owner.uid, Resource::Recordings, 1)?;
         Ok(Self {
             daemon,
             caller,
@@ -48,7 +48,7 @@ impl<'a> Slot<'a> {
     pub async fn start(self, launch: Launch) -> fdo::Result<()> {
         let uid = self.caller.owner.uid;
         let mebibytes = launch.plan.events.locked_bytes().div_ceil(1 << 20);
-        let memory = (self.daemon.ledger).claim(uid, Resource::LockedMebibytes, mebibytes)?;
+        let memory = (self.daemon.live_table).claim(uid, Resource::LockedMebibytes, mebibytes)?;
         let tied_to = (!has_reader(&launch.output)).then_some(self.caller);
         let (report_start, started) = oneshot::channel();
         let (report_end, ended) = oneshot::channel::<()>();

@@ -11,10 +11,10 @@ use std::path::Path;
 use nix::libc;
 use unspool_bpf::family::Family;
 use unspool_bpf::stacks::Take;
-use unspool_bpf::waits::{self, Ledger, Waits};
+use unspool_bpf::waits::{self, ThreadStates, Waits};
 use unspool_sys::perf::Attributes;
 
-use crate::couriers::{self, BpfError, Couriers};
+use crate::bpf_outputs::{self, BpfError, BpfOutputs};
 use crate::layout::{Layout, USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
 use crate::source::Nature;
@@ -67,7 +67,7 @@ pub struct Events {
     /// If there are none, those in `list` tell of everything.
     pub side_band: Vec<Event>,
     /// What collects the stacks, unless the kernel copies them.
-    pub couriers: Option<Couriers>,
+    pub bpf_outputs: Option<BpfOutputs>,
     /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
     /// then counts their share of the event.
     pub picks_tasks: bool,
@@ -107,14 +107,14 @@ fn take(request: &Request<'_>, picks_tasks: bool) -> Take {
     }
 }
 
-fn couriers(
+fn bpf_outputs(
     request: &Request<'_>,
     cpus: &[i32],
     family: Option<&Family>,
-    waits: Option<&Ledger>,
-) -> Result<Couriers, BpfError> {
+    waits: Option<&ThreadStates>,
+) -> Result<BpfOutputs, BpfError> {
     let is_for_tracepoint = request.source.nature == Nature::Tracepoint;
-    let options = couriers::Options {
+    let options = bpf_outputs::Options {
         kernel: request.kernel,
         only: family,
         cgroup: match request.target {
@@ -125,7 +125,7 @@ fn couriers(
         waits,
         take: take(request, family.is_some()),
     };
-    Couriers::open(cpus, options, request.tells_cgroups)
+    BpfOutputs::open(cpus, options, request.tells_cgroups)
 }
 
 /// Has the waits of the target's tasks traced, and returns what keeps that going.
@@ -168,7 +168,7 @@ fn open_counters(
     let opener = Opener {
         request,
         cpus,
-        couriers: None,
+        bpf_outputs: None,
         picks_tasks: false,
     };
     let (list, side_band) = opener.samplers(&attributes, &request.threads())?;
@@ -179,7 +179,7 @@ fn open_counters(
     Ok(Events {
         list,
         side_band,
-        couriers: None,
+        bpf_outputs: None,
         picks_tasks: false,
         standby: None,
         control: Control::Exec,
@@ -237,25 +237,27 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         kernel: request.kernel,
         is_confined: request.stacks == Stacks::ByTaskClocks,
     };
-    let ledger = (request.wall && !is_copied).then(|| Ledger::new(options));
-    let ledger = ledger.transpose().map_err(BpfError::from)?;
+    let thread_states = (request.wall && !is_copied).then(|| ThreadStates::new(options));
+    let thread_states = thread_states.transpose().map_err(BpfError::from)?;
     let samples_cpus = pids.is_none() || family.is_some();
     // If they are refused, so is an event below, whose error says more.
     let sentinels = (samples_cpus || !is_copied).then(|| {
         reserve_descriptors(rings * (1 + Sentinel::DESCRIPTORS))?;
         Sentinel::of_each_online(&cpus)
     });
-    let couriers = (!is_copied).then(|| {
-        couriers(
+    let bpf_outputs = (!is_copied).then(|| {
+        bpf_outputs(
             request,
             &cpus.present,
             family.as_ref().map(|it| &it.0),
-            ledger.as_ref(),
+            thread_states.as_ref(),
         )
     });
-    let mut couriers = couriers.transpose()?;
-    let waits = couriers.as_ref().zip(ledger.as_ref());
-    let waits = waits.map(|(couriers, ledger)| Waits::load(&couriers.dispatch.collector, ledger));
+    let mut bpf_outputs = bpf_outputs.transpose()?;
+    let waits = bpf_outputs.as_ref().zip(thread_states.as_ref());
+    let waits = waits.map(|(bpf_outputs, thread_states)| {
+        Waits::load(&bpf_outputs.dispatch.collector, thread_states)
+    });
     let waits = waits.transpose().map_err(BpfError::from)?;
     let mut attributes = Attributes {
         kind: source.kind,
@@ -284,7 +286,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     }
     if !is_copied {
         // The kernel would work out all the other fields before the program drops them.
-        attributes = without_stacks(&attributes, couriers::lean_fields(request.kernel));
+        attributes = without_stacks(&attributes, bpf_outputs::lean_fields(request.kernel));
         let half_a_ring = u32::try_from(ring_size / 2).unwrap_or(u32::MAX);
         (attributes.watermark, attributes.wakeup_events) = (true, half_a_ring.min(WAKING_BYTES));
     }
@@ -294,7 +296,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     let opener = Opener {
         request,
         cpus: &cpus,
-        couriers: couriers.as_ref().filter(|_| !runs_for_all),
+        bpf_outputs: bpf_outputs.as_ref().filter(|_| !runs_for_all),
         picks_tasks: family.is_some(),
     };
     // A thread made meanwhile may or may not have inherited events, and attaching to it as well
@@ -325,24 +327,24 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
             Target::Cgroup(folder) => Some(folder.try_clone_to_owned().map_err(OpenError::Cgroup)?),
             _ => None,
         },
-        dispatch: couriers.as_ref().map(|it| it.dispatch.clone()),
+        dispatch: bpf_outputs.as_ref().map(|it| it.dispatch.clone()),
         attaches: !runs_for_all,
     };
-    if let Some(couriers) = &mut couriers {
+    if let Some(bpf_outputs) = &mut bpf_outputs {
         if runs_for_all {
-            couriers
+            bpf_outputs
                 .attach(list.events[0].fd.as_fd())
                 .map_err(BpfError::from)?;
         }
         if let Some(waits) = waits {
-            couriers
+            bpf_outputs
                 .links
                 .extend(waits.links.into_iter().chain(switches.unwrap_or_default()));
-            couriers.scans = Some(waits.scans);
+            bpf_outputs.scans = Some(waits.scans);
         }
         if let Some((family, pids)) = &family {
             // This comes last, so that no child is sampled whose mappings go untold.
-            couriers
+            bpf_outputs
                 .links
                 .push(family.follow(pids).map_err(BpfError::from)?);
         }
@@ -353,7 +355,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         standby: Standby::new(recipe, &cpus, sentinels.transpose()?, has_ring),
         list,
         side_band: side_band.events,
-        couriers,
+        bpf_outputs,
         picks_tasks: family.is_some(),
         control: if from_exec {
             Control::Exec

@@ -7,7 +7,7 @@ use unspool_sys::perf::Attributes;
 use unspool_sys::perf::bindings as sys;
 
 /// The registers that unwinding needs: all general ones and the instruction pointer.
-pub const USER_REGISTERS: u64 = unspool_bpf::parcel::REGISTER_MASK;
+pub const USER_REGISTERS: u64 = unspool_bpf::payload::REGISTER_MASK;
 
 /// The bits of `sample_type`.
 pub(crate) mod field {
@@ -54,13 +54,13 @@ pub struct Layout {
     pub monotonic: bool,
     /// Which of a recording's kinds of event it is.
     pub event: u16,
-    /// The id of the event whose samples, in the same ring, carry parcels. It is not in the text.
-    pub courier: Option<u64>,
+    /// The id of the event whose samples, in the same ring, carry payloads. It is not in the text.
+    pub bpf_output: Option<u64>,
 }
 
 impl Layout {
-    /// Stands for the id of the courier in a ring that has no other samples. Ids count up from 1.
-    pub const ANY_COURIER: u64 = 1 << 63;
+    /// Stands for the id of the output event in a ring that has no other samples. Ids count up from 1.
+    pub const ANY_BPF_OUTPUT: u64 = 1 << 63;
 
     /// The layout of an event opened with these attributes.
     pub fn of(attributes: &Attributes) -> Self {
@@ -71,7 +71,7 @@ impl Layout {
             sample_id_all: attributes.sample_id_all,
             monotonic: attributes.clockid == Some(nix::libc::CLOCK_MONOTONIC),
             event: 0,
-            courier: None,
+            bpf_output: None,
         }
     }
 
@@ -86,15 +86,15 @@ impl Layout {
             sample_id_all: true,
             monotonic: true,
             event: 0,
-            courier: None,
+            bpf_output: None,
         }
     }
 
-    /// The layout of the records in a [depot](unspool_bpf::waits::Depot).
-    pub const fn of_depot() -> Self {
+    /// The layout of the records in a [iterator buffer](unspool_bpf::waits::IterBuffer).
+    pub const fn of_iter_buffer() -> Self {
         Self {
             sample_type: field::DISCREET,
-            courier: Some(0),
+            bpf_output: Some(0),
             ..Self::sysprof()
         }
     }
@@ -147,7 +147,7 @@ impl FromStr for Layout {
             sample_id_all: flags & 1 != 0,
             monotonic: flags & 2 != 0,
             event: (flags >> 8) as u16,
-            courier: None,
+            bpf_output: None,
         })
     }
 }

@@ -5,8 +5,8 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
-pub mod couriers;
-mod delivery;
+pub mod bpf_outputs;
+mod bpf_sample;
 pub mod events;
 mod fleeting;
 mod kernel;
@@ -21,7 +21,7 @@ mod status;
 pub mod tasks;
 pub mod topology;
 
-pub use delivery::Delivery;
+pub use bpf_sample::BpfSample;
 pub use layout::{Layout, USER_REGISTERS};
 pub use merge::{Entry, Merger};
 pub use queue::Source;

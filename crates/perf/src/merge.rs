@@ -29,11 +29,9 @@ pub struct Entry<'a> {
     pub previous_time: u64,
     /// The CPU of its ring.
     pub cpu: i32,
-    /// Changes when a span in which records were lost begins or ends.
-    pub gap_edges: u32,
 }
 
-struct Lane {
+struct Input {
     queue: Queue,
     /// How many records this batch must still take.
     due: usize,
@@ -43,7 +41,7 @@ struct Lane {
     gap_since: Option<u64>,
 }
 
-impl Lane {
+impl Input {
     #[inline]
     fn front_time(&self) -> u64 {
         self.queue.front_time().unwrap_or(0).max(self.time)
@@ -52,7 +50,7 @@ impl Lane {
 
 /// Reads records in place, in batches.
 pub struct Merger {
-    lanes: Vec<Lane>,
+    inputs: Vec<Input>,
     fronts: BinaryHeap<Reverse<(u64, usize)>>,
     due: usize,
     batch: u64,
@@ -63,7 +61,7 @@ pub struct Merger {
 impl Merger {
     /// Takes over the rings.
     pub fn new(sources: Vec<Source>) -> Self {
-        let lane = |source| Lane {
+        let input = |source| Input {
             queue: Queue::new(source),
             due: 0,
             time: 0,
@@ -71,7 +69,7 @@ impl Merger {
         };
         Self {
             fronts: BinaryHeap::with_capacity(sources.len()),
-            lanes: sources.into_iter().map(lane).collect(),
+            inputs: sources.into_iter().map(input).collect(),
             due: 0,
             batch: 0,
             gap_edges: 0,
@@ -90,19 +88,21 @@ impl Merger {
             return;
         };
         fleeting.clear();
-        self.lanes.iter_mut().for_each(|it| it.queue.begin_survey());
-        for Lane { queue, .. } in &mut self.lanes {
+        self.inputs
+            .iter_mut()
+            .for_each(|it| it.queue.begin_survey());
+        for Input { queue, .. } in &mut self.inputs {
             queue.survey(fleeting);
             if queue.loss_ahead() {
                 queue.keep_last_run(fleeting);
             }
         }
-        (self.lanes.iter_mut()).for_each(|it| it.queue.end_survey(fleeting));
+        (self.inputs.iter_mut()).for_each(|it| it.queue.end_survey(fleeting));
     }
 
     /// Keeps the program that fills the rings told of their room.
     pub fn share_room(&mut self, hints: &Arc<Hints>) {
-        for Lane { queue, .. } in &mut self.lanes {
+        for Input { queue, .. } in &mut self.inputs {
             queue.hints = Some(Arc::clone(hints));
             queue.release();
         }
@@ -116,22 +116,28 @@ impl Merger {
         self.batch += 1;
         self.due = 0;
         self.survey();
-        for lane in &mut self.lanes {
-            lane.queue.scan(&mut preview);
-            lane.due = lane.queue.pending;
-            self.due += lane.due;
+        for input in &mut self.inputs {
+            input.queue.scan(&mut preview);
+            input.due = input.queue.pending;
+            self.due += input.due;
         }
         self.fronts.clear();
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            lane.queue.scan(&mut preview);
-            if lane.queue.pending > 0 {
-                self.fronts.push(Reverse((lane.front_time(), index)));
-                if lane.gap_since.is_none() && lane.queue.at_gap() {
-                    lane.gap_since = Some(self.batch);
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            input.queue.scan(&mut preview);
+            if input.queue.pending > 0 {
+                self.fronts.push(Reverse((input.front_time(), index)));
+                if input.gap_since.is_none() && input.queue.at_gap() {
+                    input.gap_since = Some(self.batch);
                     self.gap_edges = self.gap_edges.wrapping_add(1);
                 }
             }
         }
+    }
+
+    /// Changes when a span in which records were lost begins or ends.
+    #[inline]
+    pub fn gap_edges(&self) -> u32 {
+        self.gap_edges
     }
 
     /// The time of the batch's next record.
@@ -144,16 +150,15 @@ impl Merger {
     #[inline]
     pub fn peek(&mut self) -> Option<Entry<'_>> {
         let &Reverse((time, index)) = self.fronts.peek().filter(|_| self.due > 0)?;
-        let Lane {
+        let Input {
             queue,
             time: previous_time,
             ..
-        } = &mut self.lanes[index];
+        } = &mut self.inputs[index];
         Some(Entry {
             time,
             previous_time: *previous_time,
             cpu: queue.cpu,
-            gap_edges: self.gap_edges,
             record: queue.front(),
         })
     }
@@ -165,20 +170,20 @@ impl Merger {
             return;
         };
         let Reverse((time, index)) = *front;
-        let lane = &mut self.lanes[index];
-        lane.time = time;
-        lane.queue.pop();
-        if lane.due > 0 {
-            lane.due -= 1;
+        let input = &mut self.inputs[index];
+        input.time = time;
+        input.queue.pop();
+        if input.due > 0 {
+            input.due -= 1;
             self.due -= 1;
         }
-        let gap_since = lane.queue.at_gap().then_some(self.batch);
-        if gap_since.is_some() || lane.gap_since.is_some() {
-            lane.gap_since = gap_since;
+        let gap_since = input.queue.at_gap().then_some(self.batch);
+        if gap_since.is_some() || input.gap_since.is_some() {
+            input.gap_since = gap_since;
             self.gap_edges = self.gap_edges.wrapping_add(1);
         }
-        if lane.queue.pending > 0 {
-            *front = Reverse((lane.front_time(), index));
+        if input.queue.pending > 0 {
+            *front = Reverse((input.front_time(), index));
         } else {
             PeekMut::pop(front);
         }
@@ -186,11 +191,11 @@ impl Merger {
 
     /// Gives the batch's room back to the kernel.
     pub fn end_batch(&mut self) {
-        for lane in &mut self.lanes {
-            lane.queue.release();
+        for input in &mut self.inputs {
+            input.queue.release();
             // A CPU that has gone idle does not report its loss, but has had room for a whole batch.
-            if lane.queue.pending == 0 && lane.gap_since.is_some_and(|batch| batch < self.batch) {
-                lane.gap_since = None;
+            if input.queue.pending == 0 && input.gap_since.is_some_and(|batch| batch < self.batch) {
+                input.gap_since = None;
                 self.gap_edges = self.gap_edges.wrapping_add(1);
             }
         }
@@ -198,20 +203,20 @@ impl Merger {
 
     /// Previews what has been written since the batch began.
     pub fn look_ahead(&mut self, mut preview: impl FnMut(Record<'_>)) {
-        self.lanes
+        self.inputs
             .iter_mut()
-            .for_each(|lane| lane.queue.scan(&mut preview));
+            .for_each(|input| input.queue.scan(&mut preview));
     }
 
     /// Keeps the rings from overflowing while the next record has to wait, by moving records to
     /// the heap. Returns whether there is room to go on waiting.
     pub fn make_room(&mut self) -> bool {
         let mut spilled: usize = self
-            .lanes
+            .inputs
             .iter()
-            .map(|lane| lane.queue.spilled_bytes())
+            .map(|input| input.queue.spilled_bytes())
             .sum();
-        for Lane { queue, .. } in &mut self.lanes {
+        for Input { queue, .. } in &mut self.inputs {
             let before = queue.spilled_bytes();
             queue.spill(MAX_SPILLED_BYTES.saturating_sub(spilled));
             spilled += queue.spilled_bytes() - before;
@@ -221,33 +226,33 @@ impl Merger {
 
     /// Shows every record that has been previewed and not yet taken.
     pub fn for_each_pending(&mut self, mut visit: impl FnMut(Record<'_>)) {
-        for lane in &mut self.lanes {
-            lane.queue.for_each_pending(&mut visit);
+        for input in &mut self.inputs {
+            input.queue.for_each_pending(&mut visit);
         }
     }
 
     /// Shows the records that this batch has yet to take, ring by ring, with their times.
     pub fn for_each_due(&mut self, mut visit: impl FnMut(u64, Record<'_>)) {
-        for lane in &mut self.lanes {
-            lane.queue.peruse(lane.due, |_| true, &mut visit);
+        for input in &mut self.inputs {
+            input.queue.peruse(input.due, |_| true, &mut visit);
         }
     }
 
     /// Whether the records that have been seen fill half of any ring.
     pub fn is_half_full(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.queue.fills(2))
+        self.inputs.iter().any(|input| input.queue.fills(2))
     }
 
     /// Whether records may be missing between the next one and the present.
     pub fn loss_ahead(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.queue.loss_ahead())
+        self.inputs.iter().any(|input| input.queue.loss_ahead())
     }
 
     /// How often a ring held bytes that frame no record, since this was last asked.
     pub fn corruptions(&mut self) -> u64 {
-        self.lanes
+        self.inputs
             .iter_mut()
-            .map(|lane| std::mem::take(&mut lane.queue.corruptions))
+            .map(|input| std::mem::take(&mut input.queue.corruptions))
             .sum()
     }
 }

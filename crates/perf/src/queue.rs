@@ -11,7 +11,7 @@ use unspool_bpf::hints::Hints;
 use unspool_sys::perf::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE};
 use unspool_sys::ring::Ring;
 
-use crate::delivery;
+use crate::bpf_sample;
 use crate::layout::Layout;
 use crate::record::{self, HEADER_SIZE, Record, Word};
 
@@ -31,12 +31,12 @@ pub struct Source {
     pub cpu: i32,
 }
 
-/// The records of one parcel count as one.
+/// The records of one payload count as one.
 #[derive(Clone, Copy)]
 struct Header {
     kind: u32,
     size: usize,
-    /// Whether it is a parcel whose last record may yet come.
+    /// Whether it is a payload whose last record may yet come.
     is_open: bool,
 }
 
@@ -49,7 +49,7 @@ impl Header {
             (size >= HEADER_SIZE && size.is_multiple_of(8)).then_some((kind, size))
         };
         let continues =
-            |start: usize| delivery::continues(layout.courier?, |offset| word(start + offset));
+            |start: usize| bpf_sample::continues(layout.bpf_output?, |offset| word(start + offset));
         let (kind, mut size) = single(0)?;
         let mut is_open = continues(0) == Some(true);
         while is_open && word(size).is_some() {
@@ -100,7 +100,7 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(Source { ring, layout, cpu }: Source) -> Self {
-        let largest = layout.courier.map_or(MAX_RECORD_SIZE, |_| ring.size());
+        let largest = layout.bpf_output.map_or(MAX_RECORD_SIZE, |_| ring.size());
         Self {
             next: ring.tail(),
             scanned: ring.tail(),

@@ -1,9 +1,9 @@
 //! Decoding one record, as `perf_event_open(2)` lays it out.
 
-pub use unspool_bpf::parcel::Wait;
+pub use unspool_bpf::payload::Wait;
 use unspool_sys::perf::bindings as sys;
 
-use crate::delivery::{self, Delivery};
+use crate::bpf_sample::{self, BpfSample};
 use crate::layout::{Layout, field};
 
 /// The size of the header that starts every record.
@@ -93,8 +93,6 @@ pub struct Sample<'a> {
     pub period: Option<u64>,
     /// The wait that it stands for instead.
     pub wait: Option<Wait>,
-    /// The allocation that it stands for instead.
-    pub block: Option<Block>,
     /// The id of the thread's cgroup, or 0.
     pub cgroup: u64,
     /// The address at which it ran.
@@ -108,20 +106,7 @@ pub struct Sample<'a> {
     /// The user's registers and stack. A kernel thread has none, nor has an event without stack copies.
     pub user: Option<UserState<'a>>,
     /// What BPF collected, in place of both chains and the user's state.
-    pub delivery: Option<Delivery<'a>>,
-}
-
-/// A sampled allocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block {
-    /// Its address.
-    pub address: u64,
-    /// The bytes of all the allocations that it stands for.
-    pub bytes: u64,
-    /// How many those are.
-    pub count: u64,
-    /// If it is no sample, but was found to be live at its program's end: for how many nanoseconds.
-    pub survived_for: Option<u64>,
+    pub bpf_sample: Option<BpfSample<'a>>,
 }
 
 /// What a thread last had in user mode.
@@ -243,7 +228,7 @@ pub(crate) fn time_offset(layout: &Layout, kind: u32, size: usize) -> Option<usi
 }
 
 impl<'a> Record<'a> {
-    /// Decodes a whole record, header included, or all those of a parcel.
+    /// Decodes a whole record, header included, or all those of a payload.
     #[inline]
     pub fn decode(layout: &Layout, bytes: &'a [u8]) -> Self {
         Self::try_decode(layout, Fields(bytes)).unwrap_or(Self::Malformed)
@@ -253,15 +238,17 @@ impl<'a> Record<'a> {
     fn try_decode(layout: &Layout, mut fields: Fields<'a>) -> Option<Self> {
         let bytes = fields.0;
         let word = |offset| bytes.get(offset..)?.first_chunk().copied();
-        let is_parcel = |courier| delivery::continues(courier, word).is_some();
+        let is_payload = |bpf_output| bpf_sample::continues(bpf_output, word).is_some();
         let kind = fields.u32()?;
         let misc = u32::from(u16::from_ne_bytes(fields.array()?));
         fields.bytes(2)?;
         let last_word = bytes.last_chunk().filter(|_| layout.has(field::CGROUP));
         let cgroup = last_word.map_or(0, |word| u64::from_ne_bytes(*word));
         Some(match kind {
-            _ if layout.courier.is_some_and(is_parcel) => match Delivery::decode(bytes)? {
-                Some(delivery) => Self::Sample(delivered(layout, misc, fields, delivery, cgroup)?),
+            _ if layout.bpf_output.is_some_and(is_payload) => match BpfSample::decode(bytes)? {
+                Some(bpf_sample) => {
+                    Self::Sample(delivered(layout, misc, fields, bpf_sample, cgroup)?)
+                }
                 None => Self::Other,
             },
             sys::PERF_RECORD_SAMPLE => Self::Sample(sample(layout, misc, fields, cgroup)?),
@@ -405,7 +392,6 @@ fn sample<'a>(
         event: layout.event,
         period,
         wait: None,
-        block: None,
         cgroup,
         // A chain that leaves out the kernel's frames must not have one put back.
         ip: ip.filter(|_| in_user_mode || !layout.has(field::CALLCHAIN)),
@@ -417,7 +403,7 @@ fn sample<'a>(
         } else {
             None
         },
-        delivery: None,
+        bpf_sample: None,
     })
 }
 
@@ -431,23 +417,22 @@ fn delivered<'a>(
     layout: &Layout,
     misc: u32,
     mut fields: Fields<'a>,
-    delivery: Delivery<'a>,
+    bpf_sample: BpfSample<'a>,
     cgroup: u64,
 ) -> Option<Sample<'a>> {
     fields.bytes(layout.size_of(field::IDENTIFIER | field::IP))?;
     Some(Sample {
         task: fields.task()?,
         event: layout.event,
-        period: Some(delivery.last.weight()),
-        wait: delivery.last.wait(),
-        block: None,
+        period: Some(bpf_sample.last.weight()),
+        wait: bpf_sample.last.wait(),
         cgroup,
         ip: None,
         in_user_mode: is_in_user_mode(misc),
         kernel_chain: &[],
         user_chain: &[],
         user: None,
-        delivery: Some(delivery),
+        bpf_sample: Some(bpf_sample),
     })
 }
 

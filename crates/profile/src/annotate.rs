@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use unspool_capture::Capture;
-use unspool_symbols::{Index, Instruction, Kind};
+use unspool_symbolize::{Index, Instruction, Kind};
 
 use crate::{Amount, CallTree, Counts, Profile, TooManyStacks};
 
@@ -27,7 +27,7 @@ impl Profile {
         function: u32,
     ) -> Result<(Vec<Listing>, Vec<String>), TooManyStacks> {
         // One instruction can be several sites.
-        let mut places = unspool_symbols::Numbered::default();
+        let mut places = unspool_symbolize::Numbered::default();
         let (tree, _) = CallTree::from_stacks(self, |node| {
             let site = self
                 .site_of(node)
@@ -66,7 +66,7 @@ impl Profile {
                     }),
                 )
             };
-            match unspool_symbols::list(&index, library.module, &offsets, &self.code.options) {
+            match unspool_symbolize::list(&index, library.module, &offsets, &self.code.options) {
                 Ok(all) => {
                     listings.extend(
                         all.into_iter()

@@ -1,7 +1,7 @@
 //! Stacks merged by function, by line, or by whatever else the caller tells frames apart by.
 
 use rustc_hash::FxHashMap;
-use unspool_symbols::Frame;
+use unspool_symbolize::Frame;
 
 use crate::trie::{Node, ROOT, Trie};
 use crate::{Amount, Counts, Profile, TooManyStacks};

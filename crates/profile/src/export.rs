@@ -10,7 +10,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use unspool_capture::Target;
-use unspool_symbols::Numbered;
+use unspool_symbolize::Numbered;
 
 use crate::{Amount, Profile};
 

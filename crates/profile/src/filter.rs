@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use unspool_capture::State;
-use unspool_symbols::Numbered;
+use unspool_symbolize::Numbered;
 
 use crate::Memory;
 use crate::pattern::{self, tasks_called};

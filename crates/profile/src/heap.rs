@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use unspool_symbols::Function;
+use unspool_symbolize::Function;
 
 use crate::profile::Sample;
 use crate::{Amount, Profile, TooManyStacks};

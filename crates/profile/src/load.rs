@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_capture::{Account, Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject};
-use unspool_symbols::{
+use unspool_symbolize::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
 

@@ -1,7 +1,7 @@
 //! What the words of a filter select.
 
 use glob::Pattern;
-use unspool_symbols::{COMM_LEN, Kind};
+use unspool_symbolize::{COMM_LEN, Kind};
 
 use crate::{Profile, without_arguments};
 

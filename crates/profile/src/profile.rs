@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use unspool_capture::{StackEnd, StackEnds, State};
-use unspool_symbols::{Frame, Function, Kind, Names, Options, ProcessId};
+use unspool_symbolize::{Frame, Function, Kind, Names, Options, ProcessId};
 
 use crate::trie::{Node, ROOT};
 use crate::{Amount, Summary, Waker};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::Subject;
-use unspool_symbols::Frame;
+use unspool_symbolize::Frame;
 
 use crate::profile::Code;
 use crate::trie::{Node, ROOT, Trie, path};

@@ -4,7 +4,7 @@ mod extent;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use unspool_symbols::{Kind, Sources};
+use unspool_symbolize::{Kind, Sources};
 
 use crate::{Profile, printable};
 
@@ -15,7 +15,7 @@ const MAX_LINE_LENGTH: usize = 400;
 
 /// What can be shown of one function.
 pub struct Source {
-    /// The file that most of its lines are in; see [`Names::text`](unspool_symbols::Names::text).
+    /// The file that most of its lines are in; see [`Names::text`](unspool_symbolize::Names::text).
     pub file: u32,
     /// Each with its number, and fit to print.
     pub lines: Vec<(u32, String)>,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use unspool_symbols::{Frame, Kind};
+use unspool_symbolize::{Frame, Kind};
 
 use crate::trie::{Node, ROOT, path};
 use crate::{Amount, Filter, Profile};

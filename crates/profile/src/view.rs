@@ -1,7 +1,7 @@
 //! Showing a language's frames, the native ones, or both.
 
 use unspool_runtimes::Runtime;
-use unspool_symbols::{Function, Kind};
+use unspool_symbolize::{Function, Kind};
 
 use crate::trie::{Node, ROOT};
 use crate::{Profile, TooManyStacks};
@@ -72,7 +72,7 @@ impl Profile {
         }
         let (mut is_in_language, mut between) = (Vec::<bool>::new(), Vec::new());
         self.reshape(|new, mut caller, site| {
-            let sort_of = |frames: &[unspool_symbols::Frame]| {
+            let sort_of = |frames: &[unspool_symbolize::Frame]| {
                 frames
                     .first()
                     .map_or(Sort::default(), |it| sorts[it.function as usize])

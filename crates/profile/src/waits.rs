@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{State, Target};
-use unspool_symbols::{Kind, Numbered};
+use unspool_symbolize::{Kind, Numbered};
 
 use crate::profile::{Sample, Site};
 use crate::trie::{Node, ROOT, path};

@@ -1,8 +1,8 @@
 //! What is particular to each language's runtime, behind one interface.
 //!
 //! A [`Runtime`] recognises its file, and then has a [`Session`] with each process that runs it. A
-//! session adds frames to the [`Loom`], which weaves them into the native stack. It does no I/O: it
-//! leaves an [`Errand`], and the sample is tried again. [`jit`] serves any runtime that writes perf's files.
+//! session adds frames to the [`Interleaver`], which interleaves them into the native stack. It does no I/O: it
+//! leaves an [`Query`], and the sample is tried again. [`jit`] serves any runtime that writes perf's files.
 //!
 //! All input is controlled by the profiled program.
 //!
@@ -12,8 +12,8 @@ mod advice;
 mod catalog;
 mod exports;
 mod hotspot;
+mod interleaver;
 pub mod jit;
-mod loom;
 pub mod python;
 mod v8;
 
@@ -27,7 +27,7 @@ use unspool_unwind::{Departure, Generated, Piece};
 pub use advice::advice_for_unnamed;
 pub use catalog::Catalog;
 pub use exports::{Exports, Segments};
-pub use loom::Loom;
+pub use interleaver::Interleaver;
 
 /// Every runtime.
 pub const ALL: &[&dyn Runtime] = &[
@@ -54,7 +54,7 @@ pub trait Runtime: Sync {
         None
     }
 
-    /// In a process of its own: what answers [`Errand::Inspect`], if `library` is the runtime's.
+    /// In a process of its own: what answers [`Query::Inspect`], if `library` is the runtime's.
     /// `bias` is what the process adds to that file's addresses.
     fn inspect(
         &self,
@@ -110,13 +110,13 @@ pub trait Inspector {
 /// The longest answer of an [`Inspector`].
 pub const MAX_ANSWER: usize = 128 << 10;
 
-/// The session has an [errand](Session::errand) to be run first.
+/// The session has an [query](Session::query) to be run first.
 #[derive(Clone, Copy, Debug)]
 pub struct Pending;
 
 /// Something that a session needs from outside.
 #[derive(Clone, Debug)]
-pub enum Errand {
+pub enum Query {
     /// The answer of the process's [`Inspector`] to this.
     Inspect(Vec<u8>),
     /// The text of the source file at this path.
@@ -140,7 +140,7 @@ pub struct Walked<'a> {
     pub specifics: Option<python::Specifics>,
 }
 
-/// The notes of one parcel.
+/// The notes of one payload.
 #[derive(Clone, Copy)]
 pub struct Notes<'a> {
     /// In order, each with its tag for an address.
@@ -169,24 +169,32 @@ pub trait Session {
     fn begin(&mut self, _notes: Option<Notes<'_>>, _catalog: &mut Catalog) {}
 
     /// Finds the caller of a frame in generated code, and adds what that frame stands for.
-    fn leave(&mut self, _frame: &dyn Generated, _loom: &mut Loom) -> Result<Departure, Pending> {
+    fn leave(
+        &mut self,
+        _frame: &dyn Generated,
+        _interleaver: &mut Interleaver,
+    ) -> Result<Departure, Pending> {
         Ok(Departure::NotMine)
     }
 
     /// Adds the frames that lie between the native ones.
-    fn weave(&mut self, _sample: &Walked<'_>, _loom: &mut Loom) -> Result<(), Pending> {
+    fn interleave(
+        &mut self,
+        _sample: &Walked<'_>,
+        _interleaver: &mut Interleaver,
+    ) -> Result<(), Pending> {
         Ok(())
     }
 
     /// What it needs, after it has said [`Pending`].
-    fn errand(&self) -> Option<Errand>;
+    fn query(&self) -> Option<Query>;
 
-    /// Whether more errands are likely to follow, for things that may soon be gone.
+    /// Whether more queries are likely to follow, for things that may soon be gone.
     fn is_pressing(&self) -> bool {
         true
     }
 
-    /// Takes the result of that errand, as of `time`. It asks for the same thing only once.
+    /// Takes the result of that query, as of `time`. It asks for the same thing only once.
     fn learn(&mut self, result: Option<&[u8]>, time: u64, catalog: &mut Catalog);
 }
 

@@ -102,7 +102,7 @@ void *observe(void *block, size_t size, word pc, word sp, word fp) {
     sampler.seen++;
     if (!LIKELY(block)) return block;
     if (!LIKELY(sampler.pid && sampler.pid == process->pid) && !begin_sampling(block, size)) return block;
-    /* Nothing in the ledger may depend on whether the block is sampled. */
+    /* Nothing in the live table may depend on whether the block is sampled. */
     word time = sampler.time;
     uint8_t *place = level_of(pc, sp, size), level = LOAD(*place);
     int halvings = level / LEVELS_PER_HALVING;

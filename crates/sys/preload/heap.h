@@ -1,7 +1,7 @@
 /* Choosing the allocations to report, for the functions that stand before the allocator's. */
 #pragma once
 
-#include "ledger.h"
+#include "live_table.h"
 
 enum { BUCKETS = 1 << 16 };
 
@@ -20,7 +20,7 @@ struct sampler {
     /* Of the last sample. */
     word time;
     int32_t pid, tid;
-    /* How badly its blocks have fitted into the ledger of late, and how many are not to be noted for that. */
+    /* How badly its blocks have fitted into the live table of late, and how many are not to be noted for that. */
     uint32_t crowding, resting;
     bool has_waited;
 };

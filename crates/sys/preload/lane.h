@@ -46,9 +46,9 @@ struct view {
 /* It is on a page that reads as zeros after a fork. */
 struct process {
     int32_t pid;
-    /* See ledger.h. */
-    word *ledger;
-    bool seeks_ledger;
+    /* See live_table.h. */
+    word *live_table;
+    bool seeks_live_table;
 };
 
 struct lane {

@@ -11,8 +11,8 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use object::{Object, ObjectSection};
 use unspool_capture::{Body, StackEnd};
 use unspool_perf::record::{Map, Record, UserState};
+use unspool_tests::ring_dump::{Replay, RingDump};
 use unspool_tests::space::Space;
-use unspool_tests::tape::{Replay, Tape};
 use unspool_unwind::{AddressSpace, Arch, Place, Snapshot, SpaceKey, Walker};
 
 use crate::figures::Series;
@@ -20,12 +20,12 @@ use crate::load::Loads;
 
 const PASSES: usize = 11;
 
-fn compiler_tape(loads: &Loads, builds: usize) -> Tape {
+fn compiler_ring_dump(loads: &Loads, builds: usize) -> RingDump {
     let script = format!(
         "for round in $(seq {builds}); do {}; done",
         loads.gcc_build()
     );
-    Tape::record(&["sh", "-c", &script].map(OsStr::new), 5000, 16_384)
+    RingDump::record(&["sh", "-c", &script].map(OsStr::new), 5000, 16_384)
 }
 
 fn framehop_module(map: &Map<'_>, bias: u64, bytes: &[u8]) -> framehop::Module<Vec<u8>> {
@@ -50,9 +50,9 @@ fn framehop_module(map: &Map<'_>, bias: u64, bytes: &[u8]) -> framehop::Module<V
 }
 
 pub fn walker(loads: &Loads) {
-    let tape = compiler_tape(loads, 4);
+    let ring_dump = compiler_ring_dump(loads, 4);
     let mut by_process = HashMap::<i32, Vec<UserState<'_>>>::new();
-    for record in tape.records() {
+    for record in ring_dump.records() {
         if let Record::Sample(sample) = record {
             by_process
                 .entry(sample.task.pid)
@@ -65,7 +65,7 @@ pub fn walker(loads: &Loads) {
         .max_by_key(|(_, samples)| samples.len())
         .unwrap();
     let (mut space, mut peer) = (Space::default(), UnwinderX86_64::<Vec<u8>>::new());
-    for record in tape.records() {
+    for record in ring_dump.records() {
         if let Record::Map(map) = record
             && map.task.pid == pid
             && let Ok(bytes) = std::fs::read(OsStr::from_bytes(map.path))
@@ -154,9 +154,9 @@ pub fn replay(loads: &Loads) {
 }
 
 fn replay_builds(loads: &Loads, builds: usize) {
-    let tape = compiler_tape(loads, builds);
+    let ring_dump = compiler_ring_dump(loads, builds);
     let once = |_| {
-        let (mut replay, began) = (Replay::new(&tape, 0), Instant::now());
+        let (mut replay, began) = (Replay::new(&ring_dump, 0), Instant::now());
         replay.run();
         let (seconds, capture) = (began.elapsed().as_secs_f64(), replay.capture());
         let ends = capture.frames().filter_map(|frame| {

@@ -10,7 +10,7 @@ use std::thread;
 
 use nix::sys::socket::MsgFlags;
 use nix::unistd::Pid;
-use unspool_unwinder::{Confinement, confine};
+use unspool_engine::{Confinement, confine};
 
 fn attempt(action: &str, broker: &UnixStream, other: &UnixStream) {
     let send = |socket: &UnixStream| {

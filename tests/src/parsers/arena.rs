@@ -1,19 +1,17 @@
 //! The lanes that the preloaded libraries write to.
 
 use std::fs::File;
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_capture::Description;
 use unspool_sys::preload::layout::*;
-use unspool_unwinder::Arena;
 
 use super::records::unwind;
 use super::words;
-use crate::tape::Tape;
-use crate::tape::records::At;
+use crate::ring_dump::RingDump;
+use crate::ring_dump::records::At;
 
 /// The first word chooses the library, the size, and where the rest is divided between two lanes. The
 /// unwinder reads them to their ends, while their thread forks, executes a program and exits.
@@ -43,9 +41,9 @@ pub fn arena(input: &[u8]) {
         write(start + CONTROL_HEAD, &head.to_ne_bytes());
     }
     if !is_small {
-        // The second lane's words are the first ledger's entries too, and the first of those is live.
-        write(AT_LEDGERS, &lanes.1[..lanes.1.len().min(8)]);
-        write(AT_LEDGERS + LEDGER_ENTRIES, lanes.1);
+        // The second lane's words are the first live table's entries too, and the first of those is live.
+        write(AT_LIVE_TABLES, &lanes.1[..lanes.1.len().min(8)]);
+        write(AT_LIVE_TABLES + LIVE_TABLE_ENTRIES, lanes.1);
     }
     let mut description = Description::new();
     match mode % 2 {
@@ -60,12 +58,8 @@ pub fn arena(input: &[u8]) {
         at(7, 80).exec("second"),
         at(7, 120).exit(),
     ];
-    let sources = Tape(vec![lives.concat()]).sources(0);
-    unwind(
-        description,
-        sources,
-        Some(Arena::map(file.as_fd()).unwrap()),
-    );
+    let sources = RingDump(vec![lives.concat()]).sources(0);
+    unwind(description, sources, Some(file.into()));
 }
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
@@ -85,10 +79,10 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         message(FREE, 64, &[]),
         message(REVIVE, 64, &[]),
     ];
-    let ledger = [
+    let live_table = [
         words(&[5 << 8]),
         hello.clone(),
-        message(LEDGER, 0, &[]),
+        message(LIVE_TABLE, 0, &[]),
         words(&[
             64,
             8 << 32 | 7,
@@ -111,5 +105,5 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         message(EXIT, 0x1100, &[0x7000]),
         message(GAP, 0, &[]),
     ];
-    vec![heap.concat(), ledger.concat(), trace.concat()]
+    vec![heap.concat(), live_table.concat(), trace.concat()]
 }

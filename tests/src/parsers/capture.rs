@@ -5,10 +5,10 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use unspool_capture::*;
-use unspool_fleet::{Labeller, Protocol};
 use unspool_profile::diff::Diff;
 use unspool_profile::{CallTree, Filter, Format, Memory, Profile, View};
-use unspool_symbols::Options;
+use unspool_symbolize::Options;
+use unspool_watch::{Labeller, Protocol};
 
 use super::elf::OnlyFile;
 

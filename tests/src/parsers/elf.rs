@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use unspool_capture::{Capture, Map, StackEnd, Stamp, Writer};
 use unspool_profile::{Filter, Profile};
-use unspool_symbols::{Files, Options, Order, Wish};
+use unspool_symbolize::{Files, Options, Order, Wish};
 use unspool_symtab::{Focus, GoLines, Names, SymbolTable};
 use unspool_unwind::Image;
 
@@ -111,12 +111,12 @@ pub fn dwarf(input: &[u8]) {
     };
     let profile = Profile::load(&capture, &Filter::default(), &options).unwrap();
     assert_eq!(profile.summary.total.samples, PLACES);
-    let index = unspool_symbols::Index::new(&capture);
+    let index = unspool_symbolize::Index::new(&capture);
     let offsets = [
         offset.saturating_add(size / 2),
         offset.saturating_add(size - size / 16),
     ];
-    let _ = unspool_symbols::list(&index, 0, &offsets, &options);
+    let _ = unspool_symbolize::list(&index, 0, &offsets, &options);
 }
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {

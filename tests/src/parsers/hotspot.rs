@@ -12,7 +12,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use unspool_bpf::stacks::java::tag;
 use unspool_broker::maps;
-use unspool_runtimes::{Errand, Exports, Loom, MAX_ANSWER, Notes, Recognised};
+use unspool_runtimes::{Exports, Interleaver, MAX_ANSWER, Notes, Query, Recognised};
 use unspool_unwind::{Caller, Departure, Generated, Piece};
 
 use crate::{Running, repository};
@@ -234,8 +234,8 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
         .unwrap()
         .start(start, offset)
         .unwrap();
-    let mut loom = Loom::default();
-    loom.has_waits = how & 16 != 0;
+    let mut interleaver = Interleaver::default();
+    interleaver.has_waits = how & 16 != 0;
     let mut place = jvm.frames[usize::from(frame) % jvm.frames.len()];
     place.pc = place
         .pc
@@ -243,7 +243,7 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
     let mut depth = 0;
     while depth < MAX_FRAMES {
         // Time passes, so that answers are checked.
-        loom.begin(depth as u64 * 300_000_000);
+        interleaver.begin(depth as u64 * 300_000_000);
         let frame = Frame(jvm, place, depth, how & 32 != 0);
         let (pieces, mut bytes) = notes(jvm, place);
         meddler.meddle(&mut bytes);
@@ -254,13 +254,17 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
             hints: None,
         });
         let departure = (0..MAX_QUESTIONS).find_map(|_| {
-            session.begin(notes, &mut loom.catalog);
-            let departure = session.leave(&frame, &mut loom).ok();
-            if let (None, Some(Errand::Inspect(question))) = (departure, session.errand()) {
+            session.begin(notes, &mut interleaver.catalog);
+            let departure = session.leave(&frame, &mut interleaver).ok();
+            if let (None, Some(Query::Inspect(question))) = (departure, session.query()) {
                 let mut answer = inspector.answer(&meddler, &question);
                 assert!(answer.as_ref().is_none_or(|it| it.len() <= MAX_ANSWER));
                 answer.iter_mut().for_each(|it| meddler.meddle(it));
-                session.learn(answer.as_deref(), loom.time, &mut loom.catalog);
+                session.learn(
+                    answer.as_deref(),
+                    interleaver.time,
+                    &mut interleaver.catalog,
+                );
             }
             departure
         });

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use unspool_runtimes::{Errand, Exports, Loom, Notes, Recognised, Walked};
+use unspool_runtimes::{Exports, Interleaver, Notes, Query, Recognised, Walked};
 use unspool_unwind::Piece;
 
 use crate::{repository, run};
@@ -65,20 +65,20 @@ pub fn python(input: &[u8]) {
             hints: None,
         }),
     };
-    let mut loom = Loom::default();
+    let mut interleaver = Interleaver::default();
     for asked in 0.. {
-        loom.begin(1);
-        if session.weave(&sample, &mut loom).is_ok() {
+        interleaver.begin(1);
+        if session.interleave(&sample, &mut interleaver).is_ok() {
             break;
         }
         assert!(asked <= pieces.len() + 2, "it asks without end");
-        if let Some(errand) = session.errand() {
-            let source = matches!(errand, Errand::Source(_)).then_some(last);
-            session.learn(source, 1, &mut loom.catalog);
+        if let Some(query) = session.query() {
+            let source = matches!(query, Query::Source(_)).then_some(last);
+            session.learn(source, 1, &mut interleaver.catalog);
         }
     }
     let mut frames = [&native[..], &vec![0; 2 * pieces.len() + 16]].concat();
-    let (count, is_cut) = loom.finish(&mut frames, native.len());
+    let (count, is_cut) = interleaver.finish(&mut frames, native.len());
     frames.truncate(count);
     frames.retain(|&it| it < unspool_capture::JitNames::FIRST_ADDRESS);
     assert!(!is_cut && frames[1..] == native[1..]);

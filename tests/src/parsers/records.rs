@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::os::fd::OwnedFd;
 
-use nix::sys::eventfd::EventFd;
+use unspool_broker::protocol::{Refusal, Request};
 use unspool_capture::{Account, Body, Capture, Description, Event, Unit, Waits};
+use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 use unspool_perf::record::{Record, Sample};
 use unspool_perf::{Layout, Merger, Source};
-use unspool_unwinder::{Arena, EventSet, KernelSymbols, Recorder, Setup};
 
-use crate::ring::{COURIER, file_holding, memory_file, ring_holding};
-use crate::tape::Tape;
-use crate::tape::records::{At, User};
+use crate::ring::{BPF_OUTPUT, file_holding, memory_file, ring_holding};
+use crate::ring_dump::RingDump;
+use crate::ring_dump::records::{At, User};
 
 /// The first bytes choose a layout, and the rest fill a ring. Reading it ends, in time order.
 pub fn records(input: &[u8]) {
@@ -22,7 +23,7 @@ pub fn records(input: &[u8]) {
         sample_type: Layout::sysprof().sample_type ^ u64::from(u32::from_le_bytes([*a, *b, *c, 0])),
         read_format: (*format).into(),
         sample_id_all: format & 0x80 == 0,
-        courier: Some(COURIER),
+        bpf_output: Some(BPF_OUTPUT),
         ..Layout::sysprof()
     };
     if let Record::Sample(sample) = Record::decode(&layout, bytes) {
@@ -46,7 +47,8 @@ pub fn records(input: &[u8]) {
         while let Some(entry) = merger.peek() {
             assert!(entry.time >= latest);
             if let Record::Sample(Sample {
-                delivery: Some(it), ..
+                bpf_sample: Some(it),
+                ..
             }) = entry.record
             {
                 assert!(it.pieces().map(|it| 8 + it.1.len()).sum::<usize>() <= it.bytes.len());
@@ -76,7 +78,7 @@ pub fn recording(input: &[u8]) {
     let source = Source {
         ring: ring_holding(bytes, 0, 0),
         layout: Layout {
-            courier: Some(COURIER),
+            bpf_output: Some(BPF_OUTPUT),
             ..Layout::sysprof()
         },
         cpu: 0,
@@ -84,27 +86,32 @@ pub fn recording(input: &[u8]) {
     unwind(description, vec![source], None);
 }
 
-/// Runs an unwinder that has no broker. Its capture is whole, and its totals count its samples.
-pub(super) fn unwind(description: Description, sources: Vec<Source>, arena: Option<Arena>) {
+/// Runs an engine that is given no files. Its capture is whole, and its totals count its samples.
+pub(super) fn unwind(description: Description, rings: Vec<Source>, arena: Option<OwnedFd>) {
+    struct Nothing;
+    impl Opener for Nothing {
+        fn open(&self, _: &Request) -> Result<Vec<File>, Refusal> {
+            Err(Refusal::NoSuchFile)
+        }
+    }
     let mut output: File = memory_file();
     let kallsyms = file_holding(b"ffffffff81000000 T _stext\nffffffff81000100 T read\n");
     let setup = Setup {
-        sources,
-        events: EventSet::default(),
-        output: output.try_clone().unwrap().into(),
-        stop: Some(EventFd::from_value(1).unwrap().into()),
-        control: None,
-        lanes: Vec::new(),
+        description,
+        rings,
+        descriptors: Vec::from_iter(arena.map(|it| ("arena".into(), it))),
         kallsyms: Some(KernelSymbols::listed(kallsyms)),
         spool: Some(memory_file()),
-        description,
-        hints: None,
-        awaits_exec: false,
-        scans: Vec::new(),
-        broker_knows_runtimes: true,
-        arena,
+        ..Setup::default()
     };
-    Recorder::new(setup).unwrap().run().unwrap();
+    let host = Offline {
+        opener: Nothing,
+        output: output.try_clone().unwrap(),
+    };
+    Recording::new(setup, Box::new(host))
+        .unwrap()
+        .run()
+        .unwrap();
     let mut bytes = Vec::new();
     output.rewind().unwrap();
     output.read_to_end(&mut bytes).unwrap();
@@ -127,11 +134,11 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let made_up = [
         at.fork(2),
         at.sample(1, &[1, 2], Some(&user)),
-        at.parcel(1, &[(0, &[1, 2])], true),
-        at.parcel(1, &[(64, &[3]), (8, &[4])], false),
+        at.payload(1, &[(0, &[1, 2])], true),
+        at.payload(1, &[(64, &[3]), (8, &[4])], false),
         at.exec("name"),
         at.map(0, "/".as_ref()),
-        at.parcel_after(3, 1, &[(0, &[1])], false),
+        at.payload_after(3, 1, &[(0, &[1])], false),
         at.lost(3),
         at.exit(),
     ];
@@ -143,6 +150,6 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
 /// What the kernel writes for a shell and its children.
 pub fn real_seeds() -> Vec<Vec<u8>> {
     let command = ["sh", "-c", "ls / | sort; sleep 0.01"].map(AsRef::as_ref);
-    let rings = Tape::record(&command, 1000, 512).0;
+    let rings = RingDump::record(&command, 1000, 512).0;
     Vec::from_iter(rings.iter().map(|ring| [&[0; 8], &ring[..]].concat()))
 }

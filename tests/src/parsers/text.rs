@@ -68,7 +68,7 @@ fn maps(input: &[u8]) {
 
 /// No line gives more than one mount, and unescaping never makes a path longer.
 fn mountinfo(input: &[u8]) {
-    let mounts = unspool_symbols::parse_mountinfo(input);
+    let mounts = unspool_symbolize::parse_mountinfo(input);
     assert!(mounts.len() <= input.split(|&byte| byte == b'\n').count());
     for mount in mounts {
         assert!(mount.layers().len() <= input.len());

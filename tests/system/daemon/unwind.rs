@@ -56,6 +56,27 @@ fn the_pipe_form_gives_true_chains_without_privilege() {
 
 #[test]
 #[ignore = "needs root and polkit; run tests/run"]
+fn events_without_stack_copies_give_the_kernels_chains() {
+    isolated(|| {
+        let rig = Rig::start();
+        let (client, mut job) = (
+            Client::connect(User::Allowed),
+            rig.job(User::Denied, &["200"]),
+        );
+        let events = client.open_on_every_cpu(&cpu_clock(1000, 0)).unwrap();
+        let stream = client.unwind(Form::Socket, 0, events).unwrap().reading();
+        run(&mut job);
+        let capture = unspool_capture::Capture::from_bytes(stream.finish()).unwrap();
+        let by_chain = capture.frames().filter(|it| {
+            use unspool_capture::{Body::Sample, StackEnd::FramePointersOnly};
+            matches!(it.body, Sample(it) if it.end == FramePointersOnly && !it.addresses.is_empty())
+        });
+        assert!(by_chain.count() > 100);
+    });
+}
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
 fn an_event_is_decoded_by_the_attributes_that_it_was_opened_with() {
     isolated(|| {
         let rig = Rig::start();

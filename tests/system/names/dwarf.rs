@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use unspool_capture::{Capture, Map, Stamp, Writer};
-use unspool_symbols::{Address, Index, Names, Options, Sites};
+use unspool_symbolize::{Address, Index, Names, Options, Sites};
 use unspool_tests::{Scratch, isolated, run};
 
 use super::{Folded, fixture_path, line_with, record, shell};

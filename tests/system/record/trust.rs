@@ -8,13 +8,13 @@ use unspool_tests::status_field;
 
 use super::*;
 
-fn assert_has_confined_reader(keeper: i32) {
+fn assert_has_confined_reader(file_broker: i32) {
     let is_confined = |pid: &i32| {
         status_field(*pid, "Name").as_deref() == Some("unspool-reader")
             && status_field(*pid, "Seccomp").as_deref() == Some("2")
     };
     let reader = wait_for("a reader", || {
-        children(keeper).into_iter().find(is_confined)
+        children(file_broker).into_iter().find(is_confined)
     });
     let fields =
         ["Uid", "Groups", "CapPrm", "NoNewPrivs"].map(|name| status_field(reader, name).unwrap());
@@ -68,9 +68,9 @@ fn root_opens_private_files_and_reads_none() {
         let traces = traces
             .filter(|it| it.file_stem().unwrap() == "trace")
             .map(|it| fs::read_to_string(it).unwrap());
-        let keepers: Vec<_> = traces.filter(|it| it.contains("[\"unspool\", ")).collect();
-        assert_eq!(keepers.len(), 3);
-        for line in keepers
+        let file_brokers: Vec<_> = traces.filter(|it| it.contains("[\"unspool\", ")).collect();
+        assert_eq!(file_brokers.len(), 3);
+        for line in file_brokers
             .iter()
             .flat_map(|it| it.lines())
             .filter(|it| it.contains("/private/"))
@@ -126,8 +126,8 @@ fn a_recording_that_is_paused_as_a_whole_goes_on() {
         let place = Place::new();
         let mut job = place.start(User::Root, "-- ./known_chain 1500");
         job.await_samples(50);
-        let keeper = job.process.pid();
-        let all = [children(keeper), vec![keeper]].concat();
+        let file_broker = job.process.pid();
+        let all = [children(file_broker), vec![file_broker]].concat();
         let send = |signal| {
             all.iter()
                 .rev()

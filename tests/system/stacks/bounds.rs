@@ -33,13 +33,13 @@ fn false_hints_reach_nothing_but_the_threads_stack() {
         ..Request::new(target, 1000)
     })
     .unwrap();
-    let couriers = events.couriers.as_ref().unwrap();
-    let source = |(clock, (courier, cpu)): (&Event, &(OwnedFd, i32))| {
+    let bpf_outputs = events.bpf_outputs.as_ref().unwrap();
+    let source = |(clock, (bpf_output, cpu)): (&Event, &(OwnedFd, i32))| {
         let ring = Ring::map(clock.fd.as_fd(), events.ring_size).unwrap();
-        perf::redirect(courier.as_fd(), clock.fd.as_fd()).unwrap();
+        perf::redirect(bpf_output.as_fd(), clock.fd.as_fd()).unwrap();
         perf::enable(clock.fd.as_fd()).unwrap();
         let layout = Layout {
-            courier: perf::id(courier.as_fd()).ok(),
+            bpf_output: perf::id(bpf_output.as_fd()).ok(),
             ..clock.layout
         };
         let cpu = *cpu;
@@ -49,12 +49,12 @@ fn false_hints_reach_nothing_but_the_threads_stack() {
         events
             .list
             .iter()
-            .zip(&couriers.events)
+            .zip(&bpf_outputs.events)
             .map(source)
             .collect(),
     );
-    let cpus = couriers.events.last().unwrap().1 as usize + 1;
-    let hints = Arc::new(Hints::map(couriers.hints(), cpus).unwrap());
+    let cpus = bpf_outputs.events.last().unwrap().1 as usize + 1;
+    let hints = Arc::new(Hints::map(bpf_outputs.hints(), cpus).unwrap());
     merger.share_room(&hints);
 
     let (mut turn, mut obeyed) = (0, 0);
@@ -63,13 +63,14 @@ fn false_hints_reach_nothing_but_the_threads_stack() {
         turn += usize::from(merger.peek().is_some());
         while let Some(entry) = merger.peek() {
             if let Record::Sample(sample) = entry.record {
-                let delivery = sample.delivery.unwrap();
-                let register = |index: usize| u64::from_ne_bytes(delivery.last.registers()[index]);
-                let (sp, pc, program) = (register(7), register(8), delivery.last.program());
+                let bpf_sample = sample.bpf_sample.unwrap();
+                let register =
+                    |index: usize| u64::from_ne_bytes(bpf_sample.last.registers()[index]);
+                let (sp, pc, program) = (register(7), register(8), bpf_sample.last.program());
                 let stack = mappings.iter().find(|it| it.contains(&sp)).unwrap();
-                for (address, bytes) in delivery
+                for (address, bytes) in bpf_sample
                     .pieces()
-                    .filter(|it| it.0 != unspool_bpf::parcel::CODE_TAG)
+                    .filter(|it| it.0 != unspool_bpf::payload::CODE_TAG)
                 {
                     let end = address + bytes.len() as u64;
                     assert!(
@@ -80,7 +81,7 @@ fn false_hints_reach_nothing_but_the_threads_stack() {
                 }
                 // Each lie aims at another mapping, below the red zone, or at the stack's far end.
                 let others = mappings.iter().map(|it| it.start);
-                let own = [sp - 512, (delivery.last.top() - 64) & !7];
+                let own = [sp - 512, (bpf_sample.last.top() - 64) & !7];
                 let aims = others.filter(|it| it.abs_diff(sp) < 64 << 20).chain(own);
                 let aim = aims.cycle().nth(turn).unwrap();
                 let words = (aim as i64 - sp as i64) / 8;

@@ -8,7 +8,7 @@ use super::kernel::{
 use super::state::{ALLOWANCE, BOTTOM, SP, TASK, TOP, memo};
 use super::{MAX_COPY, RED_ZONE};
 use crate::asm::{Code, Compare, Condition, Field, RESULT, Size, Value, Var};
-use crate::parcel::fact::{GOROUTINE_HIGH, GOROUTINE_LOW};
+use crate::payload::fact::{GOROUTINE_HIGH, GOROUTINE_LOW};
 
 /// The kernel maps nothing within twice this distance of the main stack's start.
 pub const MAIN_STACK_GAP: u64 = 64 << 20;

@@ -11,7 +11,7 @@ use super::walk::{HAS_ARRIVED, HOP, PASSED, follow, look_up, suppose_return_at};
 use super::{MAX_COPY, NEAR_TOP, SMALL_STACK, bounds};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, variables};
 use crate::hints::{ANY, IS_STRETCH, STRETCH};
-use crate::parcel::fact::{FIRST_TOP, IS_PARTIAL, WANTS_HINTS};
+use crate::payload::fact::{FIRST_TOP, IS_PARTIAL, WANTS_HINTS};
 
 /// This much is always copied, for rules that read more of the innermost frames than hints say.
 const HEAD: u64 = 512;

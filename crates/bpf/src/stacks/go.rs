@@ -8,7 +8,7 @@ use super::kernel::{IS_ARM, TASK_THREAD_POINTER, register};
 use super::record::{is_pointer, peek};
 use super::state::{OF_GO, SP, memo, peeked};
 use crate::asm::{Code, Compare, Condition, Size, Value, variables};
-use crate::parcel::fact;
+use crate::payload::fact;
 
 /// The words of a goroutine's record.
 mod g {

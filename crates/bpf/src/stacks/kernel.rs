@@ -34,7 +34,7 @@ pub const MEMORY_CODE_END: Field = field("mm_struct", "end_code", FieldKind::U64
 pub const MAPPING_START: Field = field("vm_area_struct", "vm_start", FieldKind::U64);
 pub const MAPPING_END: Field = field("vm_area_struct", "vm_end", FieldKind::U64);
 
-/// The word of `pt_regs` for each register of a parcel, in perf's order.
+/// The word of `pt_regs` for each register of a payload, in perf's order.
 pub fn register_places() -> Vec<i16> {
     match IS_ARM {
         true => (0..33).collect(),
@@ -45,7 +45,7 @@ pub fn register_places() -> Vec<i16> {
 /// The word of `pt_regs` that tells the mode: `pstate`, or `cs`.
 pub const MODE_PLACE: i16 = if IS_ARM { 33 } else { 17 };
 
-/// Places among a parcel's registers.
+/// Places among a payload's registers.
 pub mod register {
     use super::IS_ARM;
 

@@ -1,4 +1,4 @@
-//! The program that runs at each sample, and sends a [parcel](crate::parcel) in place of the
+//! The program that runs at each sample, and sends a [payload](crate::payload) in place of the
 //! kernel's copy of the stack.
 //!
 //! It decides no frame. It only chooses which of the thread's stack memory the unwinder gets.
@@ -23,13 +23,15 @@ use unspool_sys::bpf::Array;
 use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, RESULT, Size, Value, helper};
 use crate::family::Family;
 use crate::hints::{BEGAN, ENDED, HASH, Hints, ROOM_WORDS, ROOMS, STRETCH};
-use crate::parcel::{MAX_PIECES, fact};
-use crate::waits::Ledger;
+use crate::payload::{MAX_PIECES, fact};
+use crate::waits::ThreadStates;
 use bounds::of_task;
 use kernel::{
     IS_ARM, MEMORY_CODE_END, MEMORY_STACK_START, MODE_PLACE, TASK_MEMORY, TASK_THREAD, register,
 };
-use state::{ADDRESS_MASK, AT, COURIERS, FP, HINTS, HOPS_LEFT, LINK, ROOM, SP, TASK, THREAD, memo};
+use state::{
+    ADDRESS_MASK, AT, BPF_OUTPUTS, FP, HINTS, HOPS_LEFT, LINK, ROOM, SP, TASK, THREAD, memo,
+};
 use thinning::{Budget, PASSED};
 
 /// The most bytes that are copied of one stack at one sample.
@@ -78,7 +80,7 @@ pub struct Options<'a> {
     /// Whether it is for a tracepoint. There it runs for every task, whatever the event's target.
     pub is_for_tracepoint: bool,
     /// If set, it weighs its samples by the times that are kept there.
-    pub waits: Option<&'a Ledger>,
+    pub waits: Option<&'a ThreadStates>,
     /// Which samples it takes.
     pub take: Take,
 }
@@ -88,7 +90,7 @@ pub struct Options<'a> {
 pub(crate) struct Outlet {
     pub cpus: usize,
     pub hints: Array,
-    couriers: Array,
+    bpf_outputs: Array,
 }
 
 impl Outlet {
@@ -96,7 +98,7 @@ impl Outlet {
         Array::new(state::SIZE as usize, self.cpus, 0)
     }
 
-    /// Prepares a program to send parcels through the ring of its CPU.
+    /// Prepares a program to send payloads through the ring of its CPU.
     pub fn enter(&self, code: &mut Code, states: &Array) {
         helper!(code, Cpu);
         let cpu = RESULT & (self.cpus.next_power_of_two() as u64 - 1);
@@ -105,7 +107,7 @@ impl Outlet {
             ROOM,
             Value::contents(&self.hints) + 8 * ROOMS + cpu * (8 * ROOM_WORDS),
         );
-        code.keep(COURIERS, Value::map(&self.couriers));
+        code.keep(BPF_OUTPUTS, Value::map(&self.bpf_outputs));
         code.use_state(states, RESULT);
     }
 }
@@ -154,7 +156,7 @@ impl Collector {
         let outlet = Outlet {
             cpus,
             hints: Array::new(8 * Hints::words(cpus), 1, Array::MAPPABLE)?,
-            couriers: Array::of_events(cpus)?,
+            bpf_outputs: Array::of_events(cpus)?,
         };
         let states = outlet.states()?;
         let cgroup = options.cgroup.map(Array::of_cgroup).transpose()?;
@@ -180,8 +182,8 @@ impl Collector {
         choose(code, options.take);
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
-        if let Some(ledger) = options.waits {
-            ledger.weigh_tick(code);
+        if let Some(thread_states) = options.waits {
+            thread_states.weigh_tick(code);
         }
         match (options.kernel, options.is_for_tracepoint) {
             (true, true) => record::add_kernel_frames(code),
@@ -195,9 +197,9 @@ impl Collector {
         Ok(Self { program, outlet })
     }
 
-    /// Has a CPU's parcels sent as the samples of an event of the kind `BPF_OUTPUT`.
-    pub fn send_through(&self, cpu: i32, courier: BorrowedFd<'_>) -> io::Result<()> {
-        (self.outlet.couriers).set(cpu as u32, &courier.as_raw_fd().to_ne_bytes())
+    /// Has a CPU's payloads sent as the samples of an event of the kind `BPF_OUTPUT`.
+    pub fn send_through(&self, cpu: i32, bpf_output: BorrowedFd<'_>) -> io::Result<()> {
+        (self.outlet.bpf_outputs).set(cpu as u32, &bpf_output.as_raw_fd().to_ne_bytes())
     }
 
     /// What is attached to events.

@@ -1,7 +1,7 @@
 //! Filling a record with memory, and sending it.
 
 use super::state::{
-    COURIERS, HINTS, IS_LOST, OF_RECORD, OFFSET_MASK, PEEKED, ROOM, SENT, TASK, USED, record,
+    BPF_OUTPUTS, HINTS, IS_LOST, OF_RECORD, OFFSET_MASK, PEEKED, ROOM, SENT, TASK, USED, record,
     record_end,
 };
 use crate::asm::{
@@ -9,7 +9,7 @@ use crate::asm::{
     variables,
 };
 use crate::hints::LOST_WEIGHT;
-use crate::parcel::{ADDRESS_BITS, CODE_TAG, IS_CONTINUED, fact};
+use crate::payload::{ADDRESS_BITS, CODE_TAG, IS_CONTINUED, fact};
 
 /// A perf record's size has 16 bits, and the kernel puts fields of its own in front.
 const MAX_RECORD: u64 = 0xff00;
@@ -72,7 +72,7 @@ pub fn add_kernel_frames(code: &mut Code) {
     });
 }
 
-/// The kernel counts a record that finds no room as lost. Nothing more of that parcel is sent, so
+/// The kernel counts a record that finds no room as lost. Nothing more of that payload is sent, so
 /// it counts one for each sample.
 fn send(code: &mut Code, flags: u32) {
     const THIS_CPU: u64 = u32::MAX as u64;
@@ -88,7 +88,7 @@ fn send(code: &mut Code, flags: u32) {
             code,
             PerfEventOutput,
             CONTEXT,
-            COURIERS,
+            BPF_OUTPUTS,
             THIS_CPU,
             data,
             size
@@ -101,7 +101,7 @@ fn send(code: &mut Code, flags: u32) {
     code.set(USED, fact::KERNEL_BYTES + fact::SIZE);
 }
 
-/// Whether this CPU is between two parts of a wait's parcel, where no other may come.
+/// Whether this CPU is between two parts of a wait's payload, where no other may come.
 pub fn is_in_parts() -> Condition {
     Value::from(ROOM).word(IS_IN_PARTS).differs(0)
 }

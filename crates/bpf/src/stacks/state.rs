@@ -1,20 +1,20 @@
 //! What the program keeps for each CPU. No program is entered again while it runs there.
 
 use crate::asm::{Block, Kept, STATE, Value, Var, variables};
-use crate::parcel::fact;
+use crate::payload::fact;
 
 pub const TASK: Kept = Kept(2);
 /// The start of the memory with the hints.
 pub const HINTS: Kept = Kept(3);
 /// The word of it with the room in this CPU's ring.
 pub const ROOM: Kept = Kept(4);
-/// The array of the events that carry parcels, or the start of the depot.
-pub const COURIERS: Kept = Kept(5);
+/// The array of the events that carry payloads, or the start of the iterator buffer.
+pub const BPF_OUTPUTS: Kept = Kept(5);
 
 const PEEKED_WORDS: usize = 12;
 
 variables! { Block::between(0, (RECORD - HEADER) as i16);
-    /// The bytes of the record so far, and whether the ring has refused a part of the parcel.
+    /// The bytes of the record so far, and whether the ring has refused a part of the payload.
     pub USED,
     pub IS_LOST,
     /// The frame at hand. `AT` is its instruction, or the last byte of its call.

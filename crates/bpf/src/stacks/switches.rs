@@ -6,7 +6,7 @@ use super::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, register}
 use super::record::peek;
 use super::state::{OF_SWITCH, PEEKED, SP, TOP, peeked};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Size, Value, variables};
-use crate::parcel::fact::{
+use crate::payload::fact::{
     GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, REGISTERS, SYSTEM_SP, WORD,
 };
 

@@ -9,7 +9,7 @@ use super::state::{
 use super::{MAX_FRAMES, NEAR_TOP};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
 use crate::hints::{Bits, HASH, Hop, SET_BITS, SET_WORDS, kind};
-use crate::parcel::fact::{PROGRAM, WORD};
+use crate::payload::fact::{PROGRAM, WORD};
 
 /// A read costs as much as copying 1 KiB, so after a frame as small as this a whole window is read.
 const DENSE: u64 = 512;

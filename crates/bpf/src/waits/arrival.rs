@@ -3,10 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use super::ledger::{ENTRY, Ledger, NEWBORN, TASK_EXIT_STATE, entry, is_recorded, note, word};
+use super::thread_states::{
+    ENTRY, NEWBORN, TASK_EXIT_STATE, ThreadStates, entry, is_recorded, note, word,
+};
 use crate::asm::{CONTEXT, Code, Compare, Hook, RESULT, Value, helper, variables};
 use crate::hints::{BEGAN, ENDED};
-use crate::parcel::fact;
+use crate::payload::fact;
 use crate::stacks::kernel::{IS_EXITING, TASK_FLAGS};
 use crate::stacks::state::{OF_WAITS, TASK};
 use crate::stacks::thinning::{Budget, level};
@@ -82,8 +84,8 @@ fn weigh(code: &mut Code, period: u64) {
     }
 }
 
-pub fn load(ledger: &Ledger, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd> {
-    let (options, states) = (ledger.options, outlet.states()?);
+pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd> {
+    let (options, states) = (thread_states.options, outlet.states()?);
     let mut main = Code::new(hook);
     let code = &mut main;
     if hook == Hook::RawTracepoint {
@@ -91,7 +93,7 @@ pub fn load(ledger: &Ledger, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd>
         code.finish_if(has_switched.equals(0), 0);
     }
     helper!(code, CurrentTask);
-    ledger.open(code, false);
+    thread_states.open(code, false);
     // Its life is over, and its id is gone or another thread's.
     code.finish_if(Value::from(TASK).field(TASK_EXIT_STATE).differs(0), 0);
     outlet.enter(code, &states);

@@ -5,8 +5,8 @@
 
 mod arrival;
 mod ids;
-mod ledger;
 mod scan;
+mod thread_states;
 
 use std::fs::File;
 use std::io;
@@ -16,9 +16,9 @@ use unspool_sys::{bpf, perf};
 
 use crate::asm::{Hook, Targets};
 use crate::stacks::Collector;
-pub use ledger::Ledger;
 pub(crate) use scan::deposit;
-pub use scan::{Depot, Scans};
+pub use scan::{IterBuffer, Scans};
+pub use thread_states::ThreadStates;
 
 /// Kernels before 6.16 have no tracepoint in the thread that has got a CPU. Compilers rename this.
 const SWITCH_FUNCTIONS: [&std::ffi::CStr; 2] =
@@ -68,21 +68,21 @@ fn attach_to_arrivals(
 }
 
 impl Waits {
-    /// Loads programs that send their parcels as `collector` does. They follow no task yet.
-    pub fn load(collector: &Collector, ledger: &Ledger) -> io::Result<Self> {
+    /// Loads programs that send their payloads as `collector` does. They follow no task yet.
+    pub fn load(collector: &Collector, thread_states: &ThreadStates) -> io::Result<Self> {
         let targets = Targets::read()?;
         let (outlet, iterator) = (&collector.outlet, targets.iterator_of_tasks()?);
         let attach = |program: OwnedFd| bpf::attach_to_tracepoint(program.as_fd(), None);
-        let scans = Scans::load(ledger, outlet, iterator)?;
+        let scans = Scans::load(thread_states, outlet, iterator)?;
         let links = vec![
-            attach_to_arrivals(&targets, |hook| arrival::load(ledger, outlet, hook))?,
-            attach(ledger.on_waking(targets.tracepoint("sched_waking")?)?)?,
-            attach(ledger.on_birth(targets.tracepoint("task_newtask")?)?)?,
+            attach_to_arrivals(&targets, |hook| arrival::load(thread_states, outlet, hook))?,
+            attach(thread_states.on_waking(targets.tracepoint("sched_waking")?)?)?,
+            attach(thread_states.on_birth(targets.tracepoint("task_newtask")?)?)?,
         ];
         Ok(Self {
-            on_departure: ledger.on_departure()?,
-            marker: ledger.marker(iterator, true)?,
-            enroller: ledger.marker(iterator, false)?,
+            on_departure: thread_states.on_departure()?,
+            marker: thread_states.marker(iterator, true)?,
+            enroller: thread_states.marker(iterator, false)?,
             links,
             scans,
         })

@@ -1,7 +1,7 @@
 //! Reading the stacks of the threads that are waiting now.
 //!
 //! A program that reads another task's memory cannot write to a ring. It leaves the same records in
-//! a depot, one thread's for each read of its iterator.
+//! an iterator buffer, one thread's for each read of its iterator.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,19 +11,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use unspool_sys::bpf::{self, Array, Shared};
 
 use super::arrival::{self, BLOCKED, CALLED, NOW, RUNNABLE, SINCE, WOKEN};
-use super::ledger::{ENTRY, Ledger, TASK_STATE, entry, is_recorded, word};
+use super::thread_states::{ENTRY, TASK_STATE, ThreadStates, entry, is_recorded, word};
 use crate::asm::{
     CONTEXT, Code, Compare, Field, FieldKind, Hook, RESULT, Size, Value, Var, helper, variables,
 };
 use crate::hints::ENDED;
 use crate::stacks::kernel::{IS_EXITING, TASK_FLAGS, of_task};
 use crate::stacks::state::{
-    self, COURIERS, HEADER, HINTS, IS_LOST, OF_SCAN, OFFSET_MASK, ROOM, TASK, USED, record,
+    self, BPF_OUTPUTS, HEADER, HINTS, IS_LOST, OF_SCAN, OFFSET_MASK, ROOM, TASK, USED, record,
 };
 use crate::stacks::{MAX_COPY, Outlet, shared};
 
 const TASK_IS_ON_CPU: Field = of_task("on_cpu", FieldKind::U32);
-const DEPOT_SIZE: u64 = MAX_COPY + 2 * (OFFSET_MASK + 1);
+const ITER_BUFFER_SIZE: u64 = MAX_COPY + 2 * (OFFSET_MASK + 1);
 /// For the records' own fields, and what is sent even without room.
 const RESERVE: u64 = 128 << 10;
 
@@ -39,12 +39,12 @@ variables! { OF_SCAN;
 /// a pass gives waits that weigh nothing; after it, it closes them.
 #[derive(Debug)]
 pub struct Scans {
-    depot: Array,
+    iter_buffer: Array,
     /// Each is read once, to its end.
     pub passes: [OwnedFd; 2],
 }
 
-/// Appends the record to the depot, as the kernel would write it to a ring with an id of 0.
+/// Appends the record to the iterator buffer, as the kernel would write it to a ring with an id of 0.
 pub fn deposit(code: &mut Code) {
     const SAMPLE_IN_KERNEL: u64 = 9 | 1 << 32;
     // A thread that has woken may since have run a program that is not to be read.
@@ -61,7 +61,7 @@ pub fn deposit(code: &mut Code) {
         code.store(Size::U64, start(), offset, value);
     }
     code.store(Size::U32, record(), -8, USED + 4);
-    let to = Value::from(COURIERS) + (DEPOSITED & (MAX_COPY - 1));
+    let to = Value::from(BPF_OUTPUTS) + (DEPOSITED & (MAX_COPY - 1));
     helper!(code, ReadKernel, to, size() & OFFSET_MASK, start());
     code.set(DEPOSITED, DEPOSITED + size());
 }
@@ -75,16 +75,20 @@ fn clear(code: &mut Code, variables: &[Var]) {
 }
 
 impl Scans {
-    pub(super) fn load(ledger: &Ledger, outlet: &Outlet, iterator: u32) -> io::Result<Self> {
-        let depot = Array::new(DEPOT_SIZE as usize, 1, Array::MAPPABLE)?;
+    pub(super) fn load(
+        thread_states: &ThreadStates,
+        outlet: &Outlet,
+        iterator: u32,
+    ) -> io::Result<Self> {
+        let iter_buffer = Array::new(ITER_BUFFER_SIZE as usize, 1, Array::MAPPABLE)?;
         let states = Array::new(state::SIZE as usize, 1, 0)?;
         let mut main = Code::new(Hook::SleepingIterator(iterator));
         let code = &mut main;
         code.set_result(Value::from(CONTEXT).word(1));
         code.finish_if(RESULT.equals(0), 0);
-        ledger.open(code, false);
+        thread_states.open(code, false);
         code.keep(HINTS, Value::contents(&outlet.hints));
-        code.keep(COURIERS, Value::contents(&depot));
+        code.keep(BPF_OUTPUTS, Value::contents(&iter_buffer));
         code.use_state(&states, 0.into());
         code.keep(ROOM, ROOM_LEFT.address());
         code.set(ROOM_LEFT, MAX_COPY - RESERVE);
@@ -107,8 +111,10 @@ impl Scans {
             clear(code, &[BLOCKED, RUNNABLE])
         });
         code.set(DEPOSITED, 0);
-        ledger.namespace.store_ids(code, IDS.address(), TASK.into());
-        arrival::send(code, ledger.options.kernel);
+        thread_states
+            .namespace
+            .store_ids(code, IDS.address(), TASK.into());
+        arrival::send(code, thread_states.options.kernel);
         code.finish_if(IS_LOST.differs(0), 0);
         code.when((BLOCKED | RUNNABLE).differs(0), |code| {
             code.take(Value::from(ENTRY) + 8 * word::SINCE as u64);
@@ -120,12 +126,15 @@ impl Scans {
         let program = main.load("unspool_scan")?;
         let pass = || bpf::iterate_tasks(program.as_fd(), None);
         let passes = [pass()?, pass()?];
-        Ok(Self { depot, passes })
+        Ok(Self {
+            iter_buffer,
+            passes,
+        })
     }
 
-    /// What [`Depot::map`] takes.
-    pub fn depot(&self) -> BorrowedFd<'_> {
-        self.depot.as_fd()
+    /// What [`IterBuffer::map`] takes.
+    pub fn iter_buffer(&self) -> BorrowedFd<'_> {
+        self.iter_buffer.as_fd()
     }
 }
 
@@ -141,14 +150,14 @@ pub(super) fn step(pass: &mut File) -> io::Result<Option<usize>> {
     }
 }
 
-/// The unwinder's side of the depot.
+/// The unwinder's side of the iterator buffer.
 #[derive(Debug)]
-pub struct Depot(Shared);
+pub struct IterBuffer(Shared);
 
-impl Depot {
+impl IterBuffer {
     /// Maps it.
     pub fn map(array: BorrowedFd<'_>) -> io::Result<Self> {
-        Shared::map(array, DEPOT_SIZE as usize / 8).map(Self)
+        Shared::map(array, ITER_BUFFER_SIZE as usize / 8).map(Self)
     }
 
     /// The records of the next waiting thread of a pass. Only one pass may be read at a time.

@@ -6,10 +6,10 @@ use std::io;
 use std::sync::Arc;
 
 use unspool_profile::CallTree;
-use unspool_symbols::Sources;
+use unspool_symbolize::Sources;
 
 use crate::export::buffered;
-use crate::reader::Keeper;
+use crate::reader::FileBroker;
 use crate::report::ranking::{Order, Ranking};
 use crate::source::Source;
 use crate::terminal::{self, printable};
@@ -59,12 +59,12 @@ impl Annotate {
         self.source.start_reader()?.finish()
     }
 
-    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         let capture = self.source.input.open()?;
         let profile =
             self.source
                 .selection
-                .load(&capture, &self.source.selection.span(), keeper)?;
+                .load(&capture, &self.source.selection.span(), file_broker)?;
         let ranking = Ranking {
             profile: &profile,
             order: Order::Total,

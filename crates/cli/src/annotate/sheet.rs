@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::Subject;
 use unspool_profile::{Amount, Counts, Listing, Profile, Source, abbreviate};
-use unspool_symbols::{Instruction, Scope, Sources};
+use unspool_symbolize::{Instruction, Scope, Sources};
 
 use crate::report::ranking::Line;
 use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};

@@ -17,7 +17,7 @@ use crate::command_line::same_job;
 use crate::export::{self, buffered};
 use crate::moment::{self, Moment};
 use crate::output::cannot_write;
-use crate::reader::{Keeper, News, Reader, brief};
+use crate::reader::{FileBroker, News, Reader, brief};
 use crate::series::Coverage;
 use crate::source::{Selection, Span};
 use crate::{exit, mapped, terminal, values};
@@ -204,19 +204,19 @@ impl Diff {
         }
     }
 
-    pub fn read(mut self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+    pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
         self.selection.no_inlines = !self.inlines;
         let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
         let mut runs = Vec::new();
-        let (spans, mut watched) = (self.spans(|text| Ok(keeper.clock(text)?))?, Vec::new());
+        let (spans, mut watched) = (self.spans(|text| Ok(file_broker.clock(text)?))?, Vec::new());
         for (path, is_after) in self.captures() {
             let name = terminal::printable(&*path.to_string_lossy());
-            let capture = mapped::open(&keeper.next_file()?)
+            let capture = mapped::open(&file_broker.next_file()?)
                 .with_context(|| format!("cannot read {name}"))?;
             let profile = self
                 .selection
-                .load(&capture, &spans[usize::from(is_after)], keeper)
+                .load(&capture, &spans[usize::from(is_after)], file_broker)
                 .with_context(|| {
                     format!(
                         "{name}, {} the change",
@@ -297,7 +297,7 @@ impl Diff {
             }
         })?;
         if let Some(output) = &self.output {
-            buffered(keeper.next_file()?, |out| {
+            buffered(file_broker.next_file()?, |out| {
                 all.write_svg(&comparison, unit, notes, out)
             })
             .with_context(|| cannot_write(output))?;
@@ -322,9 +322,9 @@ impl Diff {
                 "new, or over {most}% {worse}: {}{more}",
                 Vec::from_iter(names).join(", ")
             ));
-            keeper.tell(News::TooSlow)?;
+            file_broker.tell(News::TooSlow)?;
         } else if let Some(why) = unfit {
-            keeper.tell(News::NoVerdict(brief(why)))?;
+            file_broker.tell(News::NoVerdict(brief(why)))?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use unspool_perf::couriers::Couriers;
+use unspool_perf::bpf_outputs::BpfOutputs;
 use unspool_perf::events::{self, OpenError, Request, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 use unspool_perf::sizing::{self, MAX_STACK_SIZE, kernel_setting};
@@ -73,7 +73,7 @@ fn access() -> Finding {
 fn stacks() -> Finding {
     const TOPIC: &str = "stacks";
     let cpus = topology::online_cpus("/sys".as_ref()).unwrap_or_default();
-    match Couriers::open(&cpus, Default::default(), false) {
+    match BpfOutputs::open(&cpus, Default::default(), false) {
         Ok(_) => Finding::fine(TOPIC, "BPF collects them, at any depth"),
         Err(cause) => Finding::limited(
             TOPIC,

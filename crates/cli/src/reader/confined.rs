@@ -1,4 +1,4 @@
-//! The reader's side: giving up privilege, and asking the keeper.
+//! The reader's side: giving up privilege, and asking the file broker.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use unspool_broker::protocol::Channel;
 use unspool_sandbox::{Filter, privilege};
-use unspool_symbols::{Files, Order, OwnFiles, Wish};
+use unspool_symbolize::{Files, Order, OwnFiles, Wish};
 
 use super::{NAME, News, Offer, Refusal, Request, brief};
 use crate::exit;
@@ -35,8 +35,8 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_getcwd,
 ];
 
-/// The way to the keeper.
-pub struct Keeper {
+/// The way to the file broker.
+pub struct FileBroker {
     channel: Mutex<Channel>,
     users: Vec<u32>,
 }
@@ -62,7 +62,7 @@ fn confine(socket: RawFd) -> io::Result<()> {
     filter.install()
 }
 
-impl Keeper {
+impl FileBroker {
     /// If this process is a reader, confines it, does `job` with its arguments, and exits.
     pub fn serve_if_reader(job: impl FnOnce(Vec<OsString>, &Arc<Self>) -> anyhow::Result<()>) {
         let mut arguments = std::env::args_os();
@@ -74,18 +74,18 @@ impl Keeper {
             socket.and_then(|it| unspool_sys::fd::take_inherited(it.to_str()?.parse().ok()?).ok());
         let Some(socket) = socket else { return };
         let number = socket.as_fd().as_raw_fd();
-        let keeper = Arc::new(Self {
+        let file_broker = Arc::new(Self {
             channel: Mutex::new(socket.into()),
             users: OwnFiles::default().users(),
         });
         let confined =
             confine(number).map_err(|cause| anyhow::anyhow!("cannot confine the reader: {cause}"));
-        let result = confined.and_then(|()| job(arguments.collect(), &keeper));
+        let result = confined.and_then(|()| job(arguments.collect(), &file_broker));
         let failure = result
             .err()
             .filter(|it| !exit::is_closed_pipe(it))
             .map(brief);
-        let _ = keeper.lock().send(&Request::Done(failure), &[]);
+        let _ = file_broker.lock().send(&Request::Done(failure), &[]);
         std::process::exit(0);
     }
 
@@ -131,7 +131,7 @@ fn exchange<T: DeserializeOwned>(
         .ok_or_else(|| io::Error::other("unspool has gone"))
 }
 
-impl Files for Keeper {
+impl Files for FileBroker {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
         let (answer, mut files) =
             exchange::<Result<Vec<u8>, Refusal>>(&self.lock(), &Request::Open(wish.clone()))?;

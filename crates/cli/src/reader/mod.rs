@@ -1,18 +1,18 @@
 //! The reader: a confined copy of this program, which parses all that a profiled program controls.
 //!
-//! The process that the user started is its keeper. That one has the user's rights, perhaps root's.
+//! The process that the user started is its file broker. That one has the user's rights, perhaps root's.
 //! It opens files for the reader, and takes only the few messages below from it.
 
 mod confined;
-mod keeper;
+mod file_broker;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use unspool_symbols::{Order, Wish};
+use unspool_symbolize::{Order, Wish};
 
-pub use confined::Keeper;
-pub use keeper::{IGNORED, Reader, Turn};
+pub use confined::FileBroker;
+pub use file_broker::{IGNORED, Reader, Turn};
 
 /// The reader's `argv[0]`. The number of its socket comes next, and then its job.
 const NAME: &str = "unspool-reader";
@@ -47,7 +47,7 @@ enum Offer {
     End(Vec<String>),
 }
 
-/// What a job has to say to the keeper's side of it.
+/// What a job has to say to the file broker's side of it.
 #[derive(Serialize, Deserialize)]
 pub enum News {
     /// It is ready for the descriptors that its job takes.

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::json::Json;
 use super::summary::Summary;
-use crate::reader::{Keeper, News};
+use crate::reader::{FileBroker, News};
 use crate::receiver::Received;
 use crate::report;
 
 const HOTTEST_SHOWN: usize = 8;
 
-/// How the recording ended, as only the keeper knows. The descriptor for JSON comes with it.
+/// How the recording ended, as only the file broker knows. The descriptor for JSON comes with it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Outcome {
     /// The output's name, and its size if it was saved as a file.
@@ -27,18 +27,18 @@ pub struct Outcome {
 }
 
 pub fn give_account(
-    keeper: &Arc<Keeper>,
+    file_broker: &Arc<FileBroker>,
     Received {
         statistics,
         capture,
     }: Received<'_>,
 ) -> anyhow::Result<()> {
-    let (speaks, _): (bool, _) = keeper.ask(News::Saved)?;
+    let (speaks, _): (bool, _) = file_broker.ask(News::Saved)?;
     // The summary can do without them, and `report` would name the cause.
     let hottest = capture
         .filter(|_| speaks)
-        .and_then(|it| report::highlights(&it, keeper, HOTTEST_SHOWN).ok());
-    let (outcome, mut files): (Outcome, _) = keeper.ask(News::WantsOutcome)?;
+        .and_then(|it| report::highlights(&it, file_broker, HOTTEST_SHOWN).ok());
+    let (outcome, mut files): (Outcome, _) = file_broker.ask(News::WantsOutcome)?;
     if speaks {
         let saved = (outcome.saved.clone())
             .map(|(path, size)| (PathBuf::from(OsString::from_vec(path)), size));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::bail;
 use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
-use unspool_symbols::{Kind, Numbered};
+use unspool_symbolize::{Kind, Numbered};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Order {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Subject, Unit};
 use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate};
-use unspool_symbols::Kind;
+use unspool_symbolize::Kind;
 
 use super::ranking::{Line, Table};
 use super::{Section, wall};

@@ -13,7 +13,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_profile::{Format, Syntax};
 
 use crate::export::buffered;
-use crate::reader::Keeper;
+use crate::reader::FileBroker;
 use crate::source::Source;
 use crate::terminal;
 use server::Server;
@@ -93,13 +93,13 @@ impl View {
         Ok(server.serve(&page)?)
     }
 
-    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
-        let profile = self.source.load(keeper)?;
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        let profile = self.source.load(file_broker)?;
         let format = Format {
             syntax: Syntax::Html { with_source: true },
             gzip: false,
         };
-        buffered(keeper.next_file()?, |out| {
+        buffered(file_broker.next_file()?, |out| {
             format.write(&profile, out).map(drop)
         })
         .context("cannot make the page")

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use clap::{Args, ValueHint};
 use unspool_client::Recorder;
-use unspool_fleet::{Labels, Protocol, pairs, parse_url};
+use unspool_watch::{Labels, Protocol, pairs, parse_url};
 use ureq::http::Uri;
 
 use crate::sampling::Via;

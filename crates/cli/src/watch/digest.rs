@@ -10,13 +10,13 @@ use serde_bytes::ByteBuf;
 use unspool_capture::{
     Account, Capture, Concern, Description, StreamReader, Totals, Writer, set_end_time,
 };
-use unspool_fleet::{Labeller, Labels, Protocol};
 use unspool_profile::{Filter, Profile, View};
-use unspool_symbols::{Detail, Files, Options, Order, Wish};
+use unspool_symbolize::{Detail, Files, Options, Order, Wish};
+use unspool_watch::{Labeller, Labels, Protocol};
 
 use super::Watch;
-use super::sender::Parcel;
-use crate::reader::{Keeper, News, brief};
+use super::sender::Upload;
+use crate::reader::{FileBroker, News, brief};
 use crate::terminal;
 
 /// An hour of 256 busy CPUs at 19 Hz would take more, and ten seconds a fiftieth.
@@ -47,7 +47,7 @@ impl Files for NoFiles {
 }
 
 struct Digest<'a> {
-    keeper: &'a Keeper,
+    file_broker: &'a FileBroker,
     keeps: bool,
     sender: Option<File>,
     protocols: Vec<Protocol>,
@@ -58,13 +58,15 @@ struct Digest<'a> {
 impl Digest<'_> {
     /// Gives the folder's size afterwards.
     fn keep(&self, capture: &[u8]) -> anyhow::Result<u64> {
-        let (refusal, mut files): (Option<String>, _) =
-            self.keeper.ask(News::WantsDraft(capture.len() as u64))?;
+        let (refusal, mut files): (Option<String>, _) = self
+            .file_broker
+            .ask(News::WantsDraft(capture.len() as u64))?;
         let written =
             File::from(files.pop().context(refusal.unwrap_or_default())?).write_all(capture);
-        let ((failure, size), _): ((Option<String>, u64), _) = self.keeper.ask(News::Drafted {
-            is_whole: written.is_ok(),
-        })?;
+        let ((failure, size), _): ((Option<String>, u64), _) =
+            self.file_broker.ask(News::Drafted {
+                is_whole: written.is_ok(),
+            })?;
         written?;
         failure.map_or(Ok(size), |cause| Err(anyhow::Error::msg(cause)))
     }
@@ -81,7 +83,7 @@ impl Digest<'_> {
         if self.labeller.lacks_a_pod(&profile) {
             let mut list = Vec::new();
             File::from(
-                self.keeper
+                self.file_broker
                     .ask::<()>(News::WantsContainers)?
                     .1
                     .pop()
@@ -126,7 +128,7 @@ impl Digest<'_> {
             terminal::warning(format_args!("an interval is not kept on disk: {cause:#}"));
         }
         let is_wanted = !self.protocols.is_empty() && account.count() > 0;
-        let parcel = Parcel {
+        let upload = Upload {
             requests: if is_wanted {
                 self.requests(capture)?
             } else {
@@ -152,7 +154,7 @@ impl Digest<'_> {
         let sent = self
             .sender
             .as_mut()
-            .map_or(Ok(()), |sender| parcel.write(sender));
+            .map_or(Ok(()), |sender| upload.write(sender));
         // As an I/O error it would pass for the end of our own output.
         sent.map_err(|cause| {
             anyhow::anyhow!("the process that sends the profiles has ended ({cause})")
@@ -197,13 +199,13 @@ impl Digest<'_> {
 }
 
 impl Watch {
-    pub fn read(self, keeper: &Arc<Keeper>) -> anyhow::Result<()> {
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         unspool_sys::runtime::keep_heap_small();
-        let ((protocols, fixed), files): ((_, Labels), _) = keeper.ask(News::WantsFiles)?;
+        let ((protocols, fixed), files): ((_, Labels), _) = file_broker.ask(News::WantsFiles)?;
         let mut files = files.into_iter().map(File::from);
         let socket = files.next().context("there is no recording")?;
         let mut digest = Digest {
-            keeper,
+            file_broker,
             keeps: self.dir.is_some() && !self.keep.is_zero(),
             sender: files.next(),
             protocols,
@@ -217,7 +219,7 @@ impl Watch {
             Ok(totals) => (totals.is_some(), totals.and_then(|it| it.failure)),
             Err(cause) => (true, Some(brief(cause))),
         };
-        Ok(keeper.tell(News::Ended {
+        Ok(file_broker.tell(News::Ended {
             failure,
             has_verdict,
         })?)

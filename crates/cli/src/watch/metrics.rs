@@ -6,9 +6,9 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use unspool_fleet::{Counts, Fate, Outbox};
+use unspool_watch::{Counts, Fate, Outbox};
 
-use super::sender::Parcel;
+use super::sender::Upload;
 use crate::view::requested_path;
 
 const MAX_CONNECTIONS: usize = 4;
@@ -70,7 +70,7 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, it: &Parcel) {
+    pub fn count(&self, it: &Upload) {
         let [counters @ .., kept_bytes, last] = &mut *self
             .of_recording
             .lock()

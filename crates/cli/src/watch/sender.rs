@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use nix::libc;
 use serde::{Deserialize, Serialize};
-use unspool_fleet::{Outbox, Store};
 use unspool_sandbox::{Filter, privilege};
+use unspool_watch::{Outbox, Store};
 
 use super::Watch;
 use super::metrics::Metrics;
@@ -31,14 +31,14 @@ use crate::terminal;
 pub const NAME: &str = "unspool-sender";
 /// In the folder of captures.
 const OUTBOX: &str = "outbox";
-const MAX_PARCEL: u64 = 256 << 20;
+const MAX_UPLOAD: u64 = 256 << 20;
 /// At the end, what is waiting gets this long to go out.
 const LAST_CALL: Duration = Duration::from_secs(5);
 const MAX_ERROR: u64 = 4096;
 
 /// One interval, from the reader.
 #[derive(Serialize, Deserialize)]
-pub struct Parcel {
+pub struct Upload {
     /// One for each store, or none.
     pub requests: Vec<serde_bytes::ByteBuf>,
     pub samples: u64,
@@ -51,7 +51,7 @@ pub struct Parcel {
     pub folder_size: Option<u64>,
 }
 
-impl Parcel {
+impl Upload {
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
         out.write_all(&[&(bytes.len() as u64).to_ne_bytes(), &bytes[..]].concat())
@@ -61,7 +61,7 @@ impl Parcel {
     fn read(from: &mut impl Read) -> Option<Self> {
         let (mut len, mut bytes) = ([0; 8], Vec::new());
         from.read_exact(&mut len).ok()?;
-        from.take(u64::from_ne_bytes(len).min(MAX_PARCEL))
+        from.take(u64::from_ne_bytes(len).min(MAX_UPLOAD))
             .read_to_end(&mut bytes)
             .ok()?;
         postcard::from_bytes(&bytes).ok()
@@ -200,9 +200,9 @@ impl Watch {
             thread::Builder::new()
                 .spawn(move || (metrics.outboxes[number].deliver(), drop(done)))?;
         }
-        while let Some(parcel) = Parcel::read(&mut socket) {
-            metrics.count(&parcel);
-            (metrics.outboxes.iter().zip(parcel.requests))
+        while let Some(upload) = Upload::read(&mut socket) {
+            metrics.count(&upload);
+            (metrics.outboxes.iter().zip(upload.requests))
                 .try_for_each(|(outbox, body)| outbox.push(body.into_vec()))?;
         }
         metrics.outboxes.iter().for_each(Outbox::close);

@@ -70,10 +70,11 @@ impl<T: Interface> Gate<T> {
         let uid = caller.owner.uid;
         let method = header.member().map(|name| name.as_str());
         tracing::debug!(uid, caller = caller.name, method, "call");
-        let _call = daemon.ledger.claim(uid, Resource::Calls, 1)?;
+        let _call = daemon.live_table.claim(uid, Resource::Calls, 1)?;
         let attached = call.data().fds().len();
-        let _descriptors = (daemon.ledger).claim(uid, Resource::ReceivedDescriptors, attached)?;
-        let handle = on_behalf_of(&daemon.ledger, uid, handle);
+        let _descriptors =
+            (daemon.live_table).claim(uid, Resource::ReceivedDescriptors, attached)?;
+        let handle = on_behalf_of(&daemon.live_table, uid, handle);
         let Some(action) = self.action else {
             return handle.await;
         };

@@ -84,7 +84,7 @@ impl<'a> Authority<'a> {
         if last_refusal.is_some_and(|time| time > arrived) {
             return Ok(Answer::No);
         }
-        let _claim = (self.daemon.ledger).claim(caller.owner.uid, Resource::Prompts, 1)?;
+        let _claim = (self.daemon.live_table).claim(caller.owner.uid, Resource::Prompts, 1)?;
         let stopping = self.daemon.activity.stopping();
         // A connection has one prompt at a time, so its name tells that prompt from all others.
         let (flags, id) = (

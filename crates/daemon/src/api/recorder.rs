@@ -158,7 +158,7 @@ impl Order {
         let claim = |threads: usize| {
             let descriptors =
                 events::most_descriptors(threads, cpus.len(), self.settings.wall == Some(true));
-            (daemon.ledger).claim(owner.uid, Resource::EventDescriptors, descriptors)
+            (daemon.live_table).claim(owner.uid, Resource::EventDescriptors, descriptors)
         };
         let rights = Rights {
             kernel_unasked: false,

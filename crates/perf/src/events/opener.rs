@@ -9,7 +9,7 @@ use unspool_sys::perf::{self, Attributes, bindings as sys};
 
 use super::standby::Sentinel;
 use super::{Event, MAX_EVENTS, OpenError, Request, Stacks, Target};
-use crate::couriers::{BpfError, Couriers};
+use crate::bpf_outputs::{BpfError, BpfOutputs};
 use crate::layout::{Layout, field};
 use crate::sizing;
 use crate::topology::Cpus;
@@ -108,7 +108,7 @@ pub(super) struct Opener<'a> {
     pub request: &'a Request<'a>,
     pub cpus: &'a Cpus,
     /// What is attached to each event that samples.
-    pub couriers: Option<&'a Couriers>,
+    pub bpf_outputs: Option<&'a BpfOutputs>,
     /// Whether those are the CPUs' own events, although the target is processes.
     pub picks_tasks: bool,
 }
@@ -232,9 +232,9 @@ impl Opener<'_> {
     }
 
     fn all(&self, attributes: &Attributes, threads: &[i32]) -> Result<Kind, OpenError> {
-        let couriers = self.couriers.filter(|_| attributes.sample_period != 0);
+        let bpf_outputs = self.bpf_outputs.filter(|_| attributes.sample_period != 0);
         let events = self.each(attributes, threads, |event| {
-            couriers.map_or(Ok(()), |it| it.attach(event))
+            bpf_outputs.map_or(Ok(()), |it| it.attach(event))
         })?;
         let of_cpus = (!self.is_of_tasks(threads)).then(|| attributes.clone());
         Ok(Kind { events, of_cpus })

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::MAX_EVENTS;
-use crate::couriers::BpfError;
+use crate::bpf_outputs::BpfError;
 use crate::source::{Nature, Source, SourceError};
 use crate::{rate, tasks};
 

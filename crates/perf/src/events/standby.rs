@@ -11,7 +11,7 @@ use unspool_sys::perf::{self, Attributes, bindings as sys};
 
 use super::OpenError;
 use super::opener::{ANY_TASK, refusal};
-use crate::couriers::Dispatch;
+use crate::bpf_outputs::Dispatch;
 use crate::topology::{self, Cpus};
 
 /// A group of two events that never run. The kernel breaks it up when it ends a CPU's events.
@@ -67,13 +67,13 @@ pub(super) struct Recipe {
     pub attaches: bool,
 }
 
-/// New events for one CPU's ring. Only the courier is enabled.
+/// New events for one CPU's ring. Only the output event is enabled.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "they are as in `Events`")]
 pub struct Renewal {
     pub sampler: Option<OwnedFd>,
     pub side_band: Option<OwnedFd>,
-    pub courier: Option<OwnedFd>,
+    pub bpf_output: Option<OwnedFd>,
 }
 
 impl Recipe {
@@ -98,7 +98,7 @@ impl Recipe {
         let renewal = Renewal {
             sampler: self.sampler.as_ref().map(disabled).transpose()?,
             side_band: self.side_band.as_ref().map(disabled).transpose()?,
-            courier: dispatch.map(|it| it.courier(cpu)).transpose()?,
+            bpf_output: dispatch.map(|it| it.bpf_output(cpu)).transpose()?,
         };
         if let (Some(sampler), Some(dispatch), true) = (&renewal.sampler, dispatch, self.attaches) {
             perf::set_program(sampler.as_fd(), dispatch.collector.program())?;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use unspool_symbols::{Kind, tell_places_apart};
+use unspool_symbolize::{Kind, tell_places_apart};
 
 use super::files::{Files, base_name};
 use crate::Profile;

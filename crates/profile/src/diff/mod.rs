@@ -9,7 +9,7 @@ mod variance;
 use std::borrow::Cow;
 
 use unspool_capture::Subject;
-use unspool_symbols::{Kind, Numbered};
+use unspool_symbolize::{Kind, Numbered};
 
 use crate::trie::{ROOT, Trie};
 use crate::{Amount, CallTree, Profile, TooManyStacks};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use unspool_capture::Unit;
-use unspool_symbols::Kind;
+use unspool_symbolize::Kind;
 
 use super::{Comparison, Diff, Verdict};
 use crate::export::svg::{Look, Picture, draw};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::Unit;
-use unspool_symbols::{Kind, Numbered};
+use unspool_symbolize::{Kind, Numbered};
 
 use crate::trie::ROOT;
 use crate::{CallTree, Profile, TooManyStacks, printable};

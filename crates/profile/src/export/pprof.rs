@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use prost::{Message, encoding};
 use unspool_capture::{State, Subject, Unit};
-use unspool_symbols::{Frame, Kind, Numbered};
+use unspool_symbolize::{Frame, Kind, Numbered};
 
 use crate::profile::Site;
 use crate::trie::{ROOT, path};

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use unspool_capture::{Subject, Unit};
-use unspool_symbols::Kind;
+use unspool_symbolize::Kind;
 
 use crate::abbreviate::{abbreviate, compact};
 use crate::trie::ROOT;
@@ -56,7 +56,8 @@ pub struct Picture<'a> {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let key = |frame: &unspool_symbols::Frame| Some(frame.function << 1 | u32::from(frame.inlined));
+    let key =
+        |frame: &unspool_symbolize::Frame| Some(frame.function << 1 | u32::from(frame.inlined));
     let (tree, summary) = (
         CallTree::new(profile, key).map_err(io::Error::other)?,
         &profile.summary,

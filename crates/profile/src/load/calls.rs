@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, StackEnd, Stamp};
-use unspool_symbols::addresses;
+use unspool_symbolize::addresses;
 
 use super::Loader;
 use crate::profile::Sample;

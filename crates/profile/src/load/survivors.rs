@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{Allocation, Stamp, Survivor};
-use unspool_symbols::{Numbered, addresses};
+use unspool_symbolize::{Numbered, addresses};
 
 use super::Loader;
 use crate::planter::Planter;

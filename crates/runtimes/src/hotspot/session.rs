@@ -9,7 +9,7 @@ use super::frozen::Frozen;
 use super::interpreter::{MARK, SAVED_BYTECODE};
 use super::notes::{Blob, Noted};
 use super::talk::{Duty, Question, Scope, Step, Where};
-use crate::{Catalog, Errand, Loom, Notes, Pending, Session};
+use crate::{Catalog, Interleaver, Notes, Pending, Query, Session};
 
 /// The frame through which a carrier thread enters a virtual one. What returns to the heap does not
 /// return to it.
@@ -61,9 +61,9 @@ fn is_built(frame: &dyn Generated) -> bool {
 type Way = (Result<Step, Departure>, Duty);
 
 impl Jvm {
-    fn add_gap(&self, depth: usize, loom: &mut Loom) {
-        loom.replace(depth, self.gap);
-        loom.lacks(Lack::Inconsistent, &self.answers.name);
+    fn add_gap(&self, depth: usize, interleaver: &mut Interleaver) {
+        interleaver.replace(depth, self.gap);
+        interleaver.lacks(Lack::Inconsistent, &self.answers.name);
     }
 
     /// The address that stands for the method of an interpreted frame.
@@ -71,7 +71,7 @@ impl Jvm {
         &mut self,
         frame: &dyn Generated,
         (address, bytecode): (u64, Option<Where>),
-        loom: &mut Loom,
+        interleaver: &mut Interleaver,
     ) -> Result<Option<u64>, Pending> {
         let at = |method: &Named| {
             // Around a call the register holds something else.
@@ -81,10 +81,10 @@ impl Jvm {
         let fits =
             |method: &Named| bytecode.map(|_| method.bytecode.is_empty() || at(method).is_some());
         let method = match self.noted.method(address) {
-            None => self.answers.method(address, loom.time, fits)?,
+            None => self.answers.method(address, interleaver.time, fits)?,
             noted => noted,
         };
-        Ok(method.map(|it| it.at(at(it), &mut loom.catalog)))
+        Ok(method.map(|it| it.at(at(it), &mut interleaver.catalog)))
     }
 
     /// Adds a frame of compiled code that was freed before the inspector could read it.
@@ -92,16 +92,16 @@ impl Jvm {
         &self,
         frame: &dyn Generated,
         blob: Option<Blob>,
-        loom: &mut Loom,
+        interleaver: &mut Interleaver,
     ) -> Option<Step> {
         let method = blob.and_then(|it| self.noted.method(it.method));
         // A call may have been made by a method that was inlined.
         if method.is_none() || !frame.is_interrupted() {
-            self.add_gap(frame.depth(), loom);
+            self.add_gap(frame.depth(), interleaver);
         }
         if let Some(method) = method {
-            let address = method.at(None, &mut loom.catalog);
-            loom.replace(frame.depth(), address);
+            let address = method.at(None, &mut interleaver.catalog);
+            interleaver.replace(frame.depth(), address);
         }
         // In a prologue or an epilogue, the return address is one of the first two words.
         let is_code =
@@ -112,7 +112,11 @@ impl Jvm {
     }
 
     /// Adds what one frame stands for, unless its code is not the JVM's.
-    fn add(&mut self, frame: &dyn Generated, loom: &mut Loom) -> Result<Option<Way>, Pending> {
+    fn add(
+        &mut self,
+        frame: &dyn Generated,
+        interleaver: &mut Interleaver,
+    ) -> Result<Option<Way>, Pending> {
         let (depth, pc, is_return) = (frame.depth(), frame.pointers().pc, !frame.is_interrupted());
         if !self.answers.code.contains(&pc) {
             return Ok(None);
@@ -125,11 +129,11 @@ impl Jvm {
             }
         );
         let blob = self.noted.blob(pc);
-        let found = self
-            .answers
-            .spot((pc, is_return), blob.map(|it| it.stamp), loom.time)?;
+        let found =
+            self.answers
+                .spot((pc, is_return), blob.map(|it| it.stamp), interleaver.time)?;
         let Some((spot, true)) = found.filter(|it| !it.0.blob.is_empty()) else {
-            let step = self.add_freed(frame, blob, loom);
+            let step = self.add_freed(frame, blob, interleaver);
             return Ok(Some((step.ok_or(Departure::Unknown), Duty::None)));
         };
         let (mut step, duty) = (spot.step.ok_or(Departure::Unknown), spot.duty);
@@ -141,30 +145,30 @@ impl Jvm {
                 let own = blob
                     .filter(|_| is_own)
                     .and_then(|it| self.noted.method(it.method));
-                let address = own.map_or(address, |it| it.at(None, &mut loom.catalog));
+                let address = own.map_or(address, |it| it.at(None, &mut interleaver.catalog));
                 has_gap |= address == self.gap;
-                loom.replace(depth, address);
+                interleaver.replace(depth, address);
             }
             for (lacks, lack) in [
                 (has_gap, Lack::Inconsistent),
                 (is_vague, Lack::NoInlineRecords),
             ] {
                 if lacks {
-                    loom.lacks(lack, &self.answers.name);
+                    interleaver.lacks(lack, &self.answers.name);
                 }
             }
             return Ok(Some((step, duty)));
         };
         let named = match value(frame, method) {
-            Ok(method) => self.interpreted(frame, (method, bytecode), loom)?,
+            Ok(method) => self.interpreted(frame, (method, bytecode), interleaver)?,
             Err(departure) => {
                 step = Err(departure);
                 None
             }
         };
         match named {
-            Some(address) => loom.replace(depth, address),
-            None => self.add_gap(depth, loom),
+            Some(address) => interleaver.replace(depth, address),
+            None => self.add_gap(depth, interleaver),
         }
         if named.is_none() && !(bytecode.is_some() && is_built(frame)) {
             step = step.and(Err(Departure::Unknown));
@@ -173,7 +177,11 @@ impl Jvm {
     }
 
     /// Adds the frames that a virtual thread has on the heap, and says whether that was all of them.
-    fn add_frozen(&mut self, stack: &dyn Generated, loom: &mut Loom) -> Result<bool, Pending> {
+    fn add_frozen(
+        &mut self,
+        stack: &dyn Generated,
+        interleaver: &mut Interleaver,
+    ) -> Result<bool, Pending> {
         // Only the innermost continuation's are noted.
         if stack.pointers().fp.wrapping_sub(self.noted.entry) >= MAX_ENTRY {
             return Ok(false);
@@ -185,7 +193,7 @@ impl Jvm {
             let is_copy = |it: &Frozen<'_>| index == 0 && Some(it.pointers().pc) == self.parked_at;
             let mut next = first.filter(|it| !is_copy(it)).map(Some);
             while let Some(Some(frame)) = next {
-                next = match self.add(&frame, loom)? {
+                next = match self.add(&frame, interleaver)? {
                     Some((Ok(step), _)) => room.next().and(frame.caller(step)),
                     _ => None,
                 };
@@ -242,21 +250,25 @@ impl Session for Jvm {
         }
     }
 
-    fn leave(&mut self, frame: &dyn Generated, loom: &mut Loom) -> Result<Departure, Pending> {
+    fn leave(
+        &mut self,
+        frame: &dyn Generated,
+        interleaver: &mut Interleaver,
+    ) -> Result<Departure, Pending> {
         match self.answers.state {
             State::New => self
                 .answers
-                .ask(Question::Version(loom.has_waits), loom.time)?,
-            State::Refused(lack) => loom.lacks(lack, &self.answers.name),
+                .ask(Question::Version(interleaver.has_waits), interleaver.time)?,
+            State::Refused(lack) => interleaver.lacks(lack, &self.answers.name),
             State::Known { .. } => {
-                let Some((step, duty)) = self.add(frame, loom)? else {
+                let Some((step, duty)) = self.add(frame, interleaver)? else {
                     return Ok(Departure::NotMine);
                 };
                 if duty == Duty::Thaws {
-                    if !self.add_frozen(frame, loom)? {
-                        self.add_gap(frame.depth(), loom);
+                    if !self.add_frozen(frame, interleaver)? {
+                        self.add_gap(frame.depth(), interleaver);
                     }
-                    loom.replace(frame.depth(), self.entry);
+                    interleaver.replace(frame.depth(), self.entry);
                 }
                 let caller = step.and_then(|step| {
                     Ok(Caller {
@@ -268,15 +280,15 @@ impl Session for Jvm {
                 if duty == Duty::Freezes {
                     self.parked_at = caller.ok().map(|it| it.pc);
                 }
-                return caller.map_or_else(Ok, |it| self.depart(it, loom.time));
+                return caller.map_or_else(Ok, |it| self.depart(it, interleaver.time));
             }
         }
         Ok(Departure::NotMine)
     }
 
-    fn errand(&self) -> Option<Errand> {
+    fn query(&self) -> Option<Query> {
         let question = postcard::to_stdvec(&self.answers.question?.0);
-        question.ok().map(Errand::Inspect)
+        question.ok().map(Query::Inspect)
     }
 
     fn is_pressing(&self) -> bool {

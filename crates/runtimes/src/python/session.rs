@@ -16,7 +16,7 @@ use super::placing::Cursor;
 use super::scopes::Scopes;
 use super::trampolines::Trampolines;
 use crate::catalog::Body;
-use crate::{Catalog, Errand, Loom, Notes, Pending, Session, Walked};
+use crate::{Catalog, Interleaver, Notes, Pending, Query, Session, Walked};
 
 /// The most source files whose scopes are kept.
 const MAX_SOURCES: usize = 4096;
@@ -64,14 +64,14 @@ impl Python {
     }
 
     /// Notes that a sample has run Python code for which it has no name.
-    fn admit(&self, lack: Lack, sample: &Walked<'_>, loom: &mut Loom) {
+    fn admit(&self, lack: Lack, sample: &Walked<'_>, interleaver: &mut Interleaver) {
         let is_named = |depth: usize| {
             let caller = sample.frames.get(depth + 1);
             caller.is_some_and(|&it| self.trampolines.has(it))
         };
         let is_unnamed = |depth| self.interpreter.is_at(sample, depth) && !is_named(depth);
         if !self.interpreter.has_symbol() || (0..sample.frames.len()).any(is_unnamed) {
-            loom.lacks(lack, &self.name);
+            interleaver.lacks(lack, &self.name);
         }
     }
 
@@ -139,11 +139,19 @@ impl Python {
 }
 
 impl Session for Python {
-    fn leave(&mut self, frame: &dyn Generated, _loom: &mut Loom) -> Result<Departure, Pending> {
+    fn leave(
+        &mut self,
+        frame: &dyn Generated,
+        _interleaver: &mut Interleaver,
+    ) -> Result<Departure, Pending> {
         Ok(self.trampolines.leave(frame))
     }
 
-    fn weave(&mut self, sample: &Walked<'_>, loom: &mut Loom) -> Result<(), Pending> {
+    fn interleave(
+        &mut self,
+        sample: &Walked<'_>,
+        interleaver: &mut Interleaver,
+    ) -> Result<(), Pending> {
         let layout = (sample.notes).and_then(|it| word(tagged(&it, tag::BEGIN).next()?, 0));
         if let Some((notes, specifics)) = sample.notes.zip(sample.specifics) {
             notes
@@ -159,7 +167,7 @@ impl Session for Python {
             .flat_map(|(version, notes)| frames(notes, *version));
         let anchors = all.filter(|it| it.is_anchor).map(|it| it.address);
         if self.trampolines.learn(sample, &self.interpreter, anchors) {
-            // There is no errand, but the next walk gets further.
+            // There is no query, but the next walk gets further.
             return Err(Pending);
         }
         let is_readable = self.version.is_some() || self.is_unstated;
@@ -169,13 +177,13 @@ impl Session for Python {
             } else {
                 Lack::UnknownVersion
             };
-            self.admit(lack, sample, loom);
+            self.admit(lack, sample, interleaver);
             return Ok(());
         }
         if let Some((version, notes)) = &ours {
-            self.learn_functions(notes, version, &mut loom.catalog)?;
+            self.learn_functions(notes, version, &mut interleaver.catalog)?;
             if let Some(name) = tagged(notes, tag::THREAD_NAME).next() {
-                objects::add_text(name, &version.layout, &mut loom.thread_name);
+                objects::add_text(name, &version.layout, &mut interleaver.thread_name);
             }
         }
         let [python, native, trampoline] = *self.marks.get_or_insert_with(|| {
@@ -184,21 +192,22 @@ impl Session for Python {
                 Function::new(Role::Gap, b"[unknown native frames]"),
                 Function::new(Role::Stub, b"[perf trampoline]"),
             ]
-            .map(|it| loom.catalog.function(it))
+            .map(|it| interleaver.catalog.function(it))
         });
-        Cursor::new(sample, &self.name, &mut self.interpreter, [python, native]).place(ours, loom);
+        Cursor::new(sample, &self.name, &mut self.interpreter, [python, native])
+            .place(ours, interleaver);
         // Their own names would show each function a second time.
         for (depth, &address) in sample.frames.iter().enumerate() {
             if self.trampolines.has(address) {
-                let stub = loom.catalog.address(trampoline, 0);
-                loom.replace(depth, stub);
+                let stub = interleaver.catalog.address(trampoline, 0);
+                interleaver.replace(depth, stub);
             }
         }
         Ok(())
     }
 
-    fn errand(&self) -> Option<Errand> {
-        self.wanted_source.clone().map(Errand::Source)
+    fn query(&self) -> Option<Query> {
+        self.wanted_source.clone().map(Query::Source)
     }
 
     fn learn(&mut self, result: Option<&[u8]>, _time: u64, _catalog: &mut Catalog) {

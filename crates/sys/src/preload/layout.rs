@@ -30,8 +30,8 @@ shared! {
     AT_TAKEN = 24;
     /// How many have been for the rarity of their place.
     AT_TAKEN_AS_RARE = 25;
-    /// How many processes have taken a ledger.
-    AT_LEDGERS_TAKEN = 26;
+    /// How many processes have taken a live table.
+    AT_LIVE_TABLES_TAKEN = 26;
     /// How many records there was no room for.
     AT_LOST = 32;
     /// What the lost allocations weighed.
@@ -40,8 +40,8 @@ shared! {
     AT_STRAYS = 34;
     /// No lane from this one on has been used.
     AT_LANES_USED = 40;
-    /// For each ledger its process's id, or 0 if it is free.
-    AT_LEDGER_OWNERS = 64;
+    /// For each live table its process's id, or 0 if it is free.
+    AT_LIVE_TABLE_OWNERS = 64;
     /// For each lane its thread's id, or 0 if it is free.
     AT_OWNERS = 512;
     /// The first lane. Each has [`CONTROL_WORDS`], and then its ring.
@@ -68,26 +68,26 @@ shared! {
     SMALL_LANE = 1 << 11;
     /// The most threads at once.
     LANES = 8192;
-    /// The first ledger. Each has [`LEDGER_ENTRIES`] addresses, or zeros, and then an entry for each.
-    AT_LEDGERS = (AT_LANES + LANES * CONTROL_WORDS + LARGE_LANES * LARGE_LANE + MEDIUM_LANES * MEDIUM_LANE
+    /// The first live table. Each has [`LIVE_TABLE_ENTRIES`] addresses, or zeros, and then an entry for each.
+    AT_LIVE_TABLES = (AT_LANES + LANES * CONTROL_WORDS + LARGE_LANES * LARGE_LANE + MEDIUM_LANES * MEDIUM_LANE
         + (LANES - LARGE_LANES - MEDIUM_LANES) * SMALL_LANE).next_multiple_of(512);
     /// The most processes at once that note their live blocks.
-    LEDGERS = 16;
-    /// The most blocks in a ledger.
-    LEDGER_ENTRIES = 1 << 14;
+    LIVE_TABLES = 16;
+    /// The most blocks in a live table.
+    LIVE_TABLE_ENTRIES = 1 << 14;
     /// A block has one of so many addresses in a row. The entries of each row's first come first, and so on.
     WAYS = 4;
-    /// The size of a ledger.
-    LEDGER_WORDS = LEDGER_ENTRIES * (1 + ENTRY_WORDS);
+    /// The size of a live table.
+    LIVE_TABLE_WORDS = LIVE_TABLE_ENTRIES * (1 + ENTRY_WORDS);
     /// The size of it all: 313 MiB, of which a process maps only what it uses.
-    ARENA_WORDS = AT_LEDGERS + LEDGERS * LEDGER_WORDS;
-    /// A recorder that has little address space itself makes an arena with so many lanes, and no ledger.
+    ARENA_WORDS = AT_LIVE_TABLES + LIVE_TABLES * LIVE_TABLE_WORDS;
+    /// A recorder that has little address space itself makes an arena with so many lanes, and no live table.
     LANES_IF_SMALL = 1024;
     /// Its size: 18 MiB. Its large lanes are medium ones, and the rest small.
     SMALL_ARENA_WORDS = AT_LANES + LANES_IF_SMALL * CONTROL_WORDS + LARGE_LANES * MEDIUM_LANE
         + (LANES_IF_SMALL - LARGE_LANES) * SMALL_LANE;
 
-    /// The size of a ledger's entry.
+    /// The size of a live table's entry.
     ENTRY_WORDS = 32;
     /// The block's address, which is written last.
     ENTRY_BLOCK = 0;
@@ -132,8 +132,8 @@ shared! {
     STALL = 8;
     /// Records were lost here.
     GAP = 9;
-    /// The process has taken the ledger with this number. With [`LEDGERS`] it has given up its own.
-    LEDGER = 10;
+    /// The process has taken the live table with this number. With [`LIVE_TABLES`] it has given up its own.
+    LIVE_TABLE = 10;
     /// The thread has looked for unwind tables, as it does for an exception.
     THROW = 11;
 

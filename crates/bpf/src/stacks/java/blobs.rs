@@ -5,7 +5,7 @@ use super::{
     PC, SEGMENTS, SEGMENTS_SIZE, note, of_layout, offset, only_once, tag,
 };
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
-use crate::parcel::fact;
+use crate::payload::fact;
 use crate::stacks::kernel::register;
 use crate::stacks::record::{lacks_room, peek, read_user};
 use crate::stacks::state::{peeked, window};

@@ -5,7 +5,7 @@
 
 use super::{AT, END, MAX_SEARCHED, Member, OF_CHUNKS, THREAD, is_code, note, offset, tag};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, Size, Value, Var, variables};
-use crate::parcel::fact;
+use crate::payload::fact;
 use crate::stacks::kernel::register;
 use crate::stacks::record::{copy_until, is_pointer, peek};
 use crate::stacks::state::{PEEKED, SENT, peeked};

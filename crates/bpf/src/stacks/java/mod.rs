@@ -19,7 +19,7 @@ use super::state::{OF_JAVA, SPECIFIC_BITS, memo, peeked, record_end, window};
 use super::walk::{HOP, look_up};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
 use crate::hints::{HASH, Hints, Hop};
-use crate::parcel::fact;
+use crate::payload::fact;
 
 /// The tags of the notes.
 pub mod tag {

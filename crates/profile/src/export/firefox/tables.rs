@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 use unspool_capture::{State, Subject, Unit};
-use unspool_symbols::{Frame, Kind, Numbered};
+use unspool_symbolize::{Frame, Kind, Numbered};
 
 use crate::profile::Sample;
 use crate::trie::path;

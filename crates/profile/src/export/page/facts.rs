@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::Unit;
-use unspool_symbols::{Frame, Numbered, Sources};
+use unspool_symbolize::{Frame, Numbered, Sources};
 
 use crate::abbreviate::compact;
 use crate::{Amount, CallTree, Profile, Quoted, printable};

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use unspool_capture::Subject;
-use unspool_symbols::Frame;
+use unspool_symbolize::Frame;
 
 use crate::trie::ROOT;
 use crate::{CallTree, Profile, Quoted};

@@ -1,0 +1,217 @@
+//! What the stack program sends for one sample.
+//!
+//! A payload is one or more perf records in a row. The raw data of each is four bytes of flags, the
+//! facts, the kernel's frames, and pieces of memory. A piece is a word with its address in the low
+//! 48 bits and its size above, and then its bytes. Only the last record's facts count.
+//!
+//! A piece with a tag in place of an address is a note on an interpreter's frames.
+
+use crate::asm::{Block, Var, variables};
+
+/// A word in this machine's byte order.
+pub type Word = [u8; 8];
+
+/// The registers of [`Payload::registers`], as perf numbers them: all general ones and the
+/// instruction pointer.
+pub const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    0xff_01ff
+};
+/// The stack pointer and the instruction pointer alone.
+pub const SP_AND_PC_MASK: u64 = 3 << crate::stacks::kernel::register::SP;
+const REGISTER_COUNT: usize = REGISTER_MASK.count_ones() as usize;
+/// The most pieces in a payload.
+pub const MAX_PIECES: usize = 1 << 16;
+
+/// No memory is at an address below this, so such a number is a tag.
+pub const TAGS: u64 = 4096;
+/// That of the thread's next instructions. Generated code is in no file.
+pub const CODE_TAG: u64 = 1;
+
+pub(crate) const ADDRESS_BITS: u64 = 48;
+/// The flag of every record but the last.
+pub(crate) const IS_CONTINUED: u32 = 1;
+
+/// The facts are variables of the program's state, in which the record starts with them.
+pub(crate) mod fact {
+    use super::{Block, REGISTER_COUNT, variables};
+
+    pub const SIZE: u64 = (END.0 - WORD.0) as u64;
+
+    variables! { Block::between(1536, i16::MAX);
+        /// The size of a user's word, or 0 for a kernel thread.
+        pub WORD,
+        pub PROGRAM,
+        pub KERNEL_BYTES,
+        pub FIRST_TOP,
+        pub IS_PARTIAL,
+        pub WANTS_HINTS,
+        pub GOROUTINE_LOW,
+        pub GOROUTINE_HIGH,
+        pub GOROUTINE_SP,
+        pub GOROUTINE_PC,
+        pub GOROUTINE_LINK,
+        pub GOROUTINE_FP,
+        pub SYSTEM_SP,
+        /// How many events it stands for, unless that is the period.
+        pub WEIGHT,
+        /// Of a wait: its two parts' weights and ends, and who ended the first.
+        pub BLOCKED,
+        pub RUNNABLE,
+        pub WOKEN,
+        pub ARRIVED,
+        pub IS_FIRST_WAIT,
+        pub WAKER,
+        pub WAKER_NAME[2],
+        pub REGISTERS[REGISTER_COUNT],
+        pub END,
+    }
+}
+
+const fn place(var: Var) -> usize {
+    (var.0 - fact::WORD.0) as usize / 8
+}
+
+/// A time off the CPU. A part that is not sampled weighs nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wait {
+    /// The nanoseconds that its sleep stands for.
+    pub blocked: u64,
+    /// Those that the wait for a CPU after it stands for.
+    pub runnable: u64,
+    /// When the first part ended.
+    pub woken: u64,
+    /// When the second did.
+    pub arrived: u64,
+    /// Whether the task had never run.
+    pub is_first: bool,
+    /// Whether its stack could not be taken.
+    pub is_unseen: bool,
+    /// The process, the id and the name of the thread that ended the first.
+    pub waker: Option<(i32, i32, [u8; 16])>,
+}
+
+/// The last record of a payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Payload<'a> {
+    facts: &'a [Word; fact::SIZE as usize / 8],
+    /// The kernel's frames, innermost first.
+    pub kernel: &'a [Word],
+    /// This record's pieces.
+    pub pieces: Pieces<'a>,
+}
+
+/// Whether the raw data that starts with these bytes is not a payload's last.
+#[inline]
+pub fn is_continued(flags: [u8; 4]) -> bool {
+    u32::from_ne_bytes(flags) == IS_CONTINUED
+}
+
+impl<'a> Payload<'a> {
+    /// Reads the raw data of one record.
+    #[inline]
+    pub fn decode(raw: &'a [u8]) -> Option<Self> {
+        let (facts, rest) = raw.get(4..)?.as_chunks().0.split_first_chunk()?;
+        let mut payload = Self {
+            facts,
+            kernel: &[],
+            pieces: Pieces(&[]),
+        };
+        let frames = usize::try_from(payload.fact(fact::KERNEL_BYTES) / 8).ok()?;
+        (payload.kernel, payload.pieces.0) = rest.split_at_checked(frames)?;
+        Some(payload)
+    }
+
+    #[inline]
+    fn fact(&self, fact: Var) -> u64 {
+        u64::from_ne_bytes(self.facts[place(fact)])
+    }
+
+    /// How many events it stands for, or 0 for one period.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        self.fact(fact::WEIGHT)
+    }
+
+    /// The wait that it is of, if any.
+    #[inline]
+    pub fn wait(&self) -> Option<Wait> {
+        let arrived = Some(self.fact(fact::ARRIVED)).filter(|&time| time != 0)?;
+        let ids = self.fact(fact::WAKER);
+        let name = self.facts[place(fact::WAKER_NAME)..].as_flattened();
+        let name = name.first_chunk().filter(|_| ids != 0);
+        Some(Wait {
+            blocked: self.fact(fact::BLOCKED),
+            runnable: self.fact(fact::RUNNABLE),
+            woken: self.fact(fact::WOKEN),
+            arrived,
+            is_unseen: false,
+            is_first: self.fact(fact::IS_FIRST_WAIT) != 0,
+            waker: name.map(|&name| ((ids >> 32) as i32, ids as i32, name)),
+        })
+    }
+
+    /// The size of the process's words. A kernel thread has none.
+    #[inline]
+    pub fn word_size(&self) -> Option<u64> {
+        Some(self.fact(fact::WORD)).filter(|&size| size != 0)
+    }
+
+    /// The user's registers.
+    #[inline]
+    pub fn registers(&self) -> &'a [Word] {
+        &self.facts[place(fact::REGISTERS)..]
+    }
+
+    /// A number that a process inherits from its parent, and that changes at an exec.
+    #[inline]
+    pub fn program(&self) -> u64 {
+        self.fact(fact::PROGRAM)
+    }
+
+    /// Where the stack that was sampled ends.
+    #[inline]
+    pub fn top(&self) -> u64 {
+        self.fact(fact::FIRST_TOP)
+    }
+
+    /// Whether readable parts of a stack were left out.
+    #[inline]
+    pub fn is_partial(&self) -> bool {
+        self.fact(fact::IS_PARTIAL) != 0
+    }
+
+    /// Whether a stack was so large that hints would spare copying it.
+    #[inline]
+    pub fn wants_hints(&self) -> bool {
+        self.fact(fact::WANTS_HINTS) != 0
+    }
+
+    /// Where one of Go's threads left its system stack.
+    #[inline]
+    pub fn go_system_sp(&self) -> Option<u64> {
+        Some(self.fact(fact::SYSTEM_SP)).filter(|&sp| sp != 0)
+    }
+
+    /// The bounds of its goroutine's stack, and that one's saved `sp`, `pc`, `lr` and `bp`.
+    #[inline]
+    pub fn goroutine(&self) -> [u64; 6] {
+        std::array::from_fn(|index| self.fact(fact::GOROUTINE_LOW.after(index)))
+    }
+}
+
+/// Each piece's address and bytes. They may come in any order, and overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pieces<'a>(&'a [Word]);
+
+impl<'a> Iterator for Pieces<'a> {
+    type Item = (u64, &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let head = u64::from_ne_bytes(*self.0.split_off_first()?);
+        let words = self.0.split_off(..(head >> ADDRESS_BITS) as usize / 8)?;
+        Some((head & ((1 << ADDRESS_BITS) - 1), words.as_flattened()))
+    }
+}

@@ -1,0 +1,241 @@
+//! What is kept for each thread, and the small programs that keep it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use unspool_sys::bpf::Array;
+
+use super::Options;
+use super::ids::Namespace;
+use crate::asm::{
+    CONTEXT, Code, Compare, Condition, Field, FieldKind, Hook, Kept, RESULT, Size, Types, Value,
+    helper,
+};
+use crate::payload::fact;
+use crate::stacks::kernel::{IS_ARM, of_task};
+use crate::stacks::state::TASK;
+
+/// The entry of [`TASK`].
+pub const ENTRY: Kept = Kept(6);
+const OTHER: Kept = Kept(3);
+
+/// The words of an entry.
+pub mod word {
+    /// When the thread left its CPU, or 0 if no wait is open.
+    pub const SINCE: i16 = 0;
+    pub const WOKEN: i16 = 1;
+    /// The task's state as it left, which is 0 unless it sleeps, or else [`super::NEWBORN`].
+    pub const STATE: i16 = 2;
+    /// Tells the program that the thread ran when it was last known to be recorded, or is 0.
+    pub const STAMP: i16 = 3;
+    /// For each part of a wait, how much of a period has passed without a sample.
+    pub const CREDITS: [i16; 2] = [4, 5];
+    /// Since when it has run without that being in its debt, or 0.
+    pub const ARRIVED: i16 = 6;
+    /// Its time on a CPU, less what its ticks have weighed.
+    pub const DEBT: i16 = 7;
+    /// The waker's numbers, and then its name.
+    pub const WAKER: i16 = 8;
+    pub const COUNT: u32 = 11;
+}
+
+pub const TASK_STATE: Field = of_task("__state", FieldKind::U32);
+/// 0 until the task is a zombie or dead. The kernel may run it a little longer.
+pub const TASK_EXIT_STATE: Field = of_task("exit_state", FieldKind::U32);
+const TASK_EXECS: Field = of_task("self_exec_id", FieldKind::U64);
+const TASK_KERNEL_STACK: Field = of_task("stack", FieldKind::Pointer);
+/// The word of x86's `pt_regs` with the system call's number, which is -1 in an interrupt.
+const CALL_PLACE: i16 = 15;
+const LONG_AGO: u64 = 1;
+/// A debt within this many periods is chance, which gives a short thread its share.
+const SLACK_PERIODS: u64 = 3;
+pub const NEWBORN: u64 = 1 << 32;
+
+pub fn entry(word: i16) -> Value {
+    Value::from(ENTRY).word(word)
+}
+
+pub fn note(code: &mut Code, word: i16, value: impl Into<Value>) {
+    code.store(Size::U64, ENTRY.into(), 8 * word, value);
+}
+
+fn stamp_of(task: impl Into<Value>) -> Value {
+    task.into().field(TASK_EXECS) + 1
+}
+
+/// The kernel stops recording a task only at an exec.
+pub fn is_recorded() -> Condition {
+    entry(word::STAMP).equals(stamp_of(TASK))
+}
+
+/// The entries of all threads.
+#[derive(Debug)]
+pub struct ThreadStates {
+    entries: Array,
+    pub(super) namespace: Namespace,
+    pub(super) options: Options,
+}
+
+impl ThreadStates {
+    /// One with no entry yet.
+    pub fn new(options: Options) -> io::Result<Self> {
+        let types = Types::of_key_and_words(word::COUNT);
+        Ok(Self {
+            entries: Array::of_tasks(&types, 8 * word::COUNT as usize)?,
+            namespace: Namespace::own()?,
+            options,
+        })
+    }
+
+    /// Keeps the weights of the [`TASK`]'s ticks near its true time on a CPU, or leaves the program.
+    ///
+    /// A clock misses the scheduler's own time, and short runs that its interrupt has itself started.
+    /// It would also count the part of a switch that is in a wait.
+    pub(crate) fn weigh_tick(&self, code: &mut Code) {
+        let period = self.options.period;
+        let slack = SLACK_PERIODS * period;
+        self.look_up(code, TASK, false);
+        code.when(RESULT.differs(0), |code| {
+            code.keep(ENTRY, RESULT);
+            let is_timed = entry(word::ARRIVED).differs(0);
+            code.when(is_timed.clone(), |code| {
+                helper!(code, Time);
+                Self::end_run(code, RESULT);
+                note(code, word::ARRIVED, RESULT);
+            });
+            code.when(is_timed | entry(word::SINCE).above(LONG_AGO), |code| {
+                // This is never negative, unlike the debt.
+                code.set_result(entry(word::DEBT) + slack + period);
+                code.finish_if(RESULT.below(2 * period), 0);
+                code.set(fact::WEIGHT, period);
+                code.when(RESULT.above(2 * slack), |code| {
+                    code.set(fact::WEIGHT, ((RESULT - 2 * slack) >> 2) + period);
+                });
+                note(code, word::DEBT, entry(word::DEBT) - fact::WEIGHT);
+            });
+        });
+    }
+
+    fn end_run(code: &mut Code, now: Value) {
+        note(
+            code,
+            word::DEBT,
+            entry(word::DEBT) + now - entry(word::ARRIVED),
+        );
+    }
+
+    fn look_up(&self, code: &mut Code, task: impl Into<Value>, creates: bool) {
+        let (entries, task) = (Value::map(&self.entries), task.into());
+        helper!(code, TaskStorage, entries, task, 0, u64::from(creates));
+    }
+
+    /// Makes the [`RESULT`] the [`TASK`] and finds its entry, or leaves the program.
+    pub(super) fn open(&self, code: &mut Code, creates: bool) {
+        code.keep(TASK, RESULT);
+        self.look_up(code, RESULT, creates);
+        code.finish_if(RESULT.equals(0), 0);
+        code.keep(ENTRY, RESULT);
+    }
+
+    fn begin_wait(code: &mut Code, time: impl Into<Value>) {
+        note(code, word::STATE, Value::from(TASK).field(TASK_STATE));
+        note(code, word::STAMP, stamp_of(TASK));
+        note(code, word::SINCE, time);
+    }
+
+    /// Entries are made only where no lock of the scheduler is held. Random credits give a short
+    /// thread its share.
+    fn create(&self, code: &mut Code) {
+        self.open(code, true);
+        code.finish_if(entry(word::STAMP).differs(0), 0);
+        for credit in word::CREDITS {
+            helper!(code, Random);
+            note(
+                code,
+                credit,
+                ((RESULT & u64::from(u32::MAX)) * self.options.period) >> 32,
+            );
+        }
+    }
+
+    pub(super) fn on_departure(&self) -> io::Result<OwnedFd> {
+        let mut code = Code::new(Hook::PerfEvent);
+        helper!(code, CurrentTask);
+        self.open(&mut code, false);
+        helper!(code, Time);
+        Self::begin_wait(&mut code, RESULT);
+        code.when(entry(word::ARRIVED).differs(0), |code| {
+            Self::end_run(code, RESULT);
+            note(code, word::ARRIVED, 0);
+        });
+        code.load("unspool_depart")
+    }
+
+    /// A new task waits for its first turn.
+    pub(super) fn on_birth(&self, tracepoint: u32) -> io::Result<OwnedFd> {
+        let mut code = Code::new(Hook::TypedTracepoint(tracepoint));
+        helper!(code, CurrentTask);
+        self.open(&mut code, false);
+        code.keep(OTHER, entry(word::STAMP));
+        code.set_result(Value::from(CONTEXT).word(0));
+        self.create(&mut code);
+        let parent = Value::from(OTHER);
+        match self.options.is_confined {
+            true => code.finish_if(parent.differs(stamp_of(TASK)), 0),
+            false => code.finish_if(parent.equals(0), 0),
+        }
+        helper!(code, Time);
+        Self::begin_wait(&mut code, RESULT);
+        note(&mut code, word::STATE, NEWBORN);
+        code.load("unspool_birth")
+    }
+
+    /// Gives each task an entry, and perhaps a wait that began before the recording.
+    pub(super) fn marker(&self, iterator: u32, begins_waits: bool) -> io::Result<OwnedFd> {
+        let mut code = Code::new(Hook::Iterator(iterator));
+        self.namespace.learn(&mut code, OTHER.address());
+        code.set_result(Value::from(CONTEXT).word(1));
+        code.finish_if(RESULT.equals(0), 0);
+        self.create(&mut code);
+        if begins_waits {
+            Self::begin_wait(&mut code, LONG_AGO);
+        }
+        code.load("unspool_mark")
+    }
+
+    pub(super) fn on_waking(&self, tracepoint: u32) -> io::Result<OwnedFd> {
+        let mut main = Code::new(Hook::TypedTracepoint(tracepoint));
+        let code = &mut main;
+        code.set_result(Value::from(CONTEXT).word(0));
+        self.open(code, false);
+        helper!(code, Time);
+        note(code, word::WOKEN, RESULT);
+
+        // An interrupt is not the doing of the task that it happens to meet. It has a stack of its
+        // own, except on x86 when it meets a user's code.
+        note(code, word::WAKER, CONTEXT);
+        helper!(code, CurrentTask);
+        code.keep(TASK, RESULT);
+        note(code, word::WAKER + 1, RESULT.field(TASK_KERNEL_STACK));
+        code.set_result(entry(word::WAKER) - entry(word::WAKER + 1));
+        note(code, word::WAKER, 0);
+        code.finish_if(RESULT.at_least(kernel_stack_size()), 0);
+        if !IS_ARM {
+            helper!(code, TaskRegisters, TASK);
+            code.finish_if(RESULT.word(CALL_PLACE).equals(u64::MAX), 0);
+        }
+        if self.options.is_confined {
+            self.look_up(code, TASK, false);
+            code.finish_if(RESULT.equals(0), 0);
+            code.finish_if(RESULT.word(word::STAMP).differs(stamp_of(TASK)), 0);
+        }
+        let waker = || Value::from(ENTRY) + 8 * word::WAKER as u64;
+        self.namespace.store_ids(code, waker(), TASK.into());
+        helper!(code, CurrentName, waker() + 8, 16);
+        main.load("unspool_waking")
+    }
+}
+
+fn kernel_stack_size() -> u64 {
+    (16 << 10).max(unspool_sys::runtime::page_size() as u64)
+}

@@ -1,0 +1,226 @@
+//! Fetching what a language's frames need: answers, sources, and the files of JITs.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use unspool_broker::protocol::{self, Request};
+use unspool_perf::record::Task;
+use unspool_runtimes::jit::{Dump, is_dump_path};
+use unspool_runtimes::{MAX_ANSWER, Query};
+
+use crate::context::Context;
+use crate::files::FileId;
+use crate::host::{Opener, Resource, open_one};
+use crate::need::Need;
+use crate::processes::{Instance, Jit, MAX_INSTANCES, Mapping, OpenDump, Origin};
+use crate::time::{self, SECOND};
+
+const MAX_SOURCE: u64 = 8 << 20;
+/// An inspector that is silent for this long is given up.
+const ANSWER_MILLISECONDS: u16 = 900;
+
+fn inquire(mut socket: &File, question: &[u8]) -> Option<Vec<u8>> {
+    socket.write_all(question).ok()?;
+    let mut ready = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
+    (poll(&mut ready, ANSWER_MILLISECONDS) == Ok(1)).then_some(())?;
+    let mut answer = [0; MAX_ANSWER];
+    let length = socket.read(&mut answer).ok()?;
+    Some(answer[..length].into())
+}
+
+fn fetch<T: Send + 'static>(
+    cx: &mut Context,
+    pid: i32,
+    job: impl FnOnce(&dyn Opener) -> Option<T> + Send + 'static,
+) -> Option<T> {
+    cx.try_fetch(Resource::Process(pid), job).ok()?
+}
+
+/// Takes in what a process's dump has gained.
+pub(crate) fn read_dump(cx: &mut Context, jit: &mut Jit) -> Option<()> {
+    let OpenDump { reader, until } = jit.dump.clone()?;
+    let job = move |_: &dyn Opener| {
+        let (file, dump) = &mut *reader.lock().ok()?;
+        Some(dump.read(file))
+    };
+    let Some(mut loads) = fetch(cx, jit.pid, job) else {
+        // What a stalled job still reads would be missed, and with it some replacements.
+        (jit.dump, jit.code.is_full) = (None, true);
+        return None;
+    };
+    loads.retain(|it| it.time <= until);
+    jit.code.add(loads);
+    Some(())
+}
+
+/// Starts a session if a mapping's file is a runtime's.
+pub(super) fn greet_runtime(
+    cx: &mut Context,
+    pid: i32,
+    file: FileId,
+    mapping: &Mapping,
+) -> Option<()> {
+    let opened = &cx.pipeline.files.loaded.get(&file)?.opened;
+    let process = cx.pipeline.table.get_mut(pid)?;
+    let known = &mut process.runtimes;
+    // A program's own functions come before those of its libraries.
+    known.specifics = match mapping.origin {
+        Origin::Program => opened.specifics.or(known.specifics),
+        _ => known.specifics.or(opened.specifics),
+    };
+    let (runtime, instances) = (opened.runtime.as_ref()?, &mut known.instances);
+    (instances.len() < MAX_INSTANCES && instances.iter().all(|it| it.file != file)).then_some(())?;
+    instances.push(Instance {
+        session: runtime.start(mapping.start, mapping.offset)?,
+        file,
+        address: mapping.start,
+        inspector: None,
+    });
+    Some(())
+}
+
+/// The generated code of every process that has run any, until it has been named.
+#[derive(Default)]
+pub(crate) struct Jits(pub Vec<Rc<RefCell<Jit>>>);
+
+impl Jits {
+    /// Prepares for a process's generated code. Gives an address in each file that must be placed
+    /// before that can be walked.
+    pub(super) fn greet(&mut self, cx: &mut Context, pid: i32) -> Option<Vec<u64>> {
+        let process = cx
+            .pipeline
+            .table
+            .get_mut(pid)
+            .filter(|it| it.runtimes.jit.is_none())?;
+        let jit = Rc::new(RefCell::new(Jit {
+            pid,
+            ..Jit::default()
+        }));
+        process.runtimes.jit = Some(Rc::clone(&jit));
+        self.0.push(jit);
+        let libraries = unspool_runtimes::ALL.iter().filter_map(|it| it.library());
+        let hosts = libraries.filter_map(|name| {
+            let is_named =
+                |it: &&Mapping| it.path.windows(name.len()).any(|it| it == name.as_bytes());
+            let start = process.memory.mappings().all().find(is_named)?.start;
+            process
+                .memory
+                .placement_at(start)
+                .is_none()
+                .then_some(start)
+        });
+        Some(hosts.collect())
+    }
+}
+
+pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()> {
+    let process = cx.pipeline.table.get(task.pid)?;
+    let instance = process.runtimes.instances.get(index)?;
+    let mapping = process
+        .memory
+        .mappings()
+        .at(instance.address)
+        .map(|it| process.describe(it, task));
+    let (mut inspector, asked) = (instance.inspector.clone(), time::now());
+    // The process may not live much longer.
+    if instance.session.is_pressing() {
+        cx.pace.hurry();
+    }
+    let result = match instance.session.query()? {
+        Query::Source(path) => mapping.filter(|_| path.len() < 4096).and_then(|mapping| {
+            let request = Request::Source(protocol::Mapping {
+                path,
+                inode: None,
+                ..mapping
+            });
+            fetch(cx, task.pid, move |opener| {
+                let mut text = Vec::new();
+                open_one(opener, &request)
+                    .ok()?
+                    .take(MAX_SOURCE)
+                    .read_to_end(&mut text)
+                    .ok()?;
+                Some(text)
+            })
+        }),
+        Query::Inspect(question) => {
+            let socket = inspector.get_or_insert_with(|| {
+                let request = Request::Inspector(mapping?);
+                fetch(cx, task.pid, move |opener| {
+                    open_one(opener, &request).ok().map(Arc::new)
+                })
+            });
+            let answer = socket
+                .clone()
+                .and_then(|it| fetch(cx, task.pid, move |_| inquire(&it, &question)));
+            // A late answer would be taken for that to the next question.
+            socket.take_if(|_| answer.is_none());
+            answer
+        }
+    };
+    let instance = cx
+        .pipeline
+        .table
+        .get_mut(task.pid)?
+        .runtimes
+        .instances
+        .get_mut(index)?;
+    instance.inspector = inspector;
+    instance.session.learn(
+        result.as_deref(),
+        asked,
+        &mut cx.pipeline.unwinder.interleaver.catalog,
+    );
+    Some(())
+}
+
+/// Opens a JIT's files while its process and its container are there, and reads on in its dump.
+pub(super) fn refresh_jit(cx: &mut Context, Need { task, time, .. }: Need) -> Option<()> {
+    let process = cx.pipeline.table.get(task.pid)?;
+    let (shared, now) = (
+        Rc::clone(process.runtimes.jit.as_ref()?),
+        time::now().max(time),
+    );
+    let jit = &mut *shared.borrow_mut();
+    if !std::mem::replace(&mut jit.has_sought_dump, true)
+        && let Some(marker) = (process
+            .memory
+            .mappings()
+            .all()
+            .filter(|it| is_dump_path(&it.path)))
+        .max_by_key(|it| it.time)
+    {
+        let until = process
+            .birth
+            .filter(|it| !it.has_executed)
+            .map(|it| it.time)
+            .filter(|&it| it > marker.time)
+            .unwrap_or(u64::MAX);
+        let request = Request::JitDump(process.describe(marker, task));
+        let file = fetch(cx, task.pid, move |opener| open_one(opener, &request).ok());
+        let reader = file.map(|file| Arc::new(Mutex::new((file, Dump::default()))));
+        jit.dump = reader
+            .map(|reader| OpenDump { reader, until })
+            .or(jit.dump.take());
+    }
+    if jit.map.is_none() && now >= jit.sought_map + SECOND / 4 {
+        jit.sought_map = now;
+        jit.map = fetch(cx, task.pid, move |opener| {
+            open_one(opener, &Request::PerfMap(task.tid))
+                .ok()
+                .map(Arc::new)
+        });
+    }
+    read_dump(cx, jit);
+    jit.fresh_until = match (&jit.dump, &jit.map) {
+        (Some(_), _) => now,
+        (None, Some(_)) => u64::MAX,
+        (None, None) => now + SECOND / 4,
+    };
+    Some(())
+}

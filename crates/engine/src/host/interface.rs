@@ -1,0 +1,140 @@
+//! What a host does for the engine.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use nix::poll::PollFlags;
+use unspool_broker::protocol::{Refusal, Request};
+
+/// The files that a request has brought.
+pub type Answer = Result<Vec<File>, Refusal>;
+
+/// What gives a job its files.
+pub trait Opener {
+    /// Blocks until it has the answer.
+    fn open(&self, request: &Request) -> Answer;
+
+    /// Answers several in order. It may leave the last ones out.
+    fn open_all(&self, requests: &[Request], take: &mut dyn FnMut(Answer)) {
+        requests.iter().for_each(|it| take(self.open(it)));
+    }
+}
+
+/// Work that may block.
+pub type Job = Box<dyn FnOnce(&dyn Opener) + Send>;
+
+/// What a job reads, as far as that tells which other jobs would stall with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Process(i32),
+    /// Many processes at once.
+    Crowd,
+    File {
+        device: u64,
+        inode: u64,
+    },
+    /// Symbols that no sample waits for.
+    EarlySymbols,
+    /// The `mountinfo` that is held open.
+    Mounts,
+    /// Lists of threads or cgroups, and the stacks of threads that are waiting.
+    Listing,
+}
+
+/// What a short wait for a job has seen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Finished,
+    /// Another job has finished, so no time may have passed.
+    OfAnother,
+    None,
+}
+
+/// Why a recording ends.
+pub enum Ending {
+    /// The capture is to be finished. It says why if that is earlier than its owner wanted.
+    Finish(Option<String>),
+    ReaderGone,
+    Unwritable(io::Error),
+}
+
+/// What has ended a sleep.
+#[derive(Default)]
+pub struct Waking {
+    pub ending: Option<Ending>,
+    /// The state of each descriptor that was watched.
+    pub watched: Vec<PollFlags>,
+    /// Whether all that has happened is that the reader takes frames again.
+    pub is_only_room: bool,
+}
+
+/// What runs the engine's jobs, takes its capture and tells it when to end.
+pub trait Host {
+    /// Whether a job on `resource` would start at once, and is not known to stall.
+    fn can_start(&mut self, resource: Resource) -> bool;
+
+    /// Starts a job if it can, and gives a number for [`Self::await_job`].
+    fn start(&mut self, resource: Resource, job: Job) -> Option<usize>;
+
+    /// Waits for a few milliseconds at most.
+    fn await_job(&mut self, number: usize) -> Progress;
+
+    /// Takes as many bytes of the capture as it can without waiting, and says how many.
+    fn send(&mut self, frames: &[u8]) -> io::Result<usize>;
+
+    /// Marks the capture as finished.
+    fn close(&mut self, end_time: u64) -> io::Result<()>;
+
+    /// Sleeps until the time is up, a descriptor is readable, or there is a reason to end. If
+    /// `has_backlog`, room for more frames ends it too.
+    fn sleep(&mut self, time: Duration, watched: &[BorrowedFd<'_>], has_backlog: bool) -> Waking;
+
+    /// Waits a while for room for more frames, and heeds nothing else.
+    fn await_room(&mut self) {}
+
+    /// Hears that the engine is alive.
+    fn beat(&mut self) {}
+
+    /// Whether the reader takes one frame at a time, and forgets the rest when it stops.
+    fn takes_packets(&self) -> bool {
+        false
+    }
+}
+
+/// A job that has been started.
+pub struct Ticket<T> {
+    pub number: usize,
+    result: Receiver<T>,
+}
+
+impl<T> Ticket<T> {
+    /// The job's result, once, if it is there.
+    pub fn take(&self) -> Option<T> {
+        self.result.try_recv().ok()
+    }
+
+    /// The job's result, however long it takes. Only another job may wait like this.
+    pub fn wait(self) -> Option<T> {
+        self.result.recv().ok()
+    }
+}
+
+/// Starts a job that has a result.
+pub fn submit<T: Send + 'static>(
+    host: &mut dyn Host,
+    resource: Resource,
+    job: impl FnOnce(&dyn Opener) -> T + Send + 'static,
+) -> Option<Ticket<T>> {
+    let (deliver, result) = mpsc::sync_channel(1);
+    let job = Box::new(move |opener: &dyn Opener| drop(deliver.send(job(opener))));
+    let number = host.start(resource, job)?;
+    Some(Ticket { number, result })
+}
+
+/// The answer to a request for one file.
+pub fn open_one(opener: &dyn Opener, request: &Request) -> Result<File, Refusal> {
+    opener.open(request)?.pop().ok_or(Refusal::NoSuchFile)
+}

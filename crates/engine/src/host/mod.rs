@@ -1,0 +1,9 @@
+//! The engine's way to the world: it opens no file, starts no thread and sends nothing by itself.
+
+mod interface;
+mod live;
+mod offline;
+
+pub use interface::{Ending, Host, Opener, Progress, Resource, Ticket, open_one, submit};
+pub(crate) use live::Live;
+pub use offline::Offline;

@@ -1,0 +1,145 @@
+//! The way of one event: through the process table and the unwinder to the sinks. Nothing here waits.
+
+use unspool_capture::Stamp;
+use unspool_perf::record::Task;
+use unspool_unwind::Shape;
+
+use crate::event::{Event, Kind, RawStack, Value};
+use crate::files::Files;
+use crate::need::Want;
+use crate::processes::{Life, ProcessTable};
+use crate::sinks::{Sampled, Sinks};
+use crate::unwinder::Unwinder;
+
+pub(crate) struct Pipeline {
+    pub table: ProcessTable,
+    pub files: Files,
+    pub unwinder: Unwinder,
+    pub sinks: Sinks,
+    /// Whether samples are still those of the program that is to start the target.
+    pub awaits_exec: bool,
+}
+
+/// Whether Python has made the name up: `Thread-1`, or `Thread-1 (work)`.
+fn is_made_up(name: &[u8]) -> bool {
+    let number = name.strip_prefix(b"Thread-");
+    number.is_some_and(|it| it.first().is_some_and(u8::is_ascii_digit))
+}
+
+impl Pipeline {
+    /// Handles an event, or changes nothing that a second try would repeat. With `gives_up` it
+    /// wants nothing.
+    #[inline(always)]
+    pub fn handle(&mut self, event: &Event<'_>, gives_up: bool) -> Result<(), Want> {
+        match &event.kind {
+            Kind::Plain(plain) => self.sinks.plain(event.stamp, event.tid, *plain),
+            Kind::Sample(..) if self.awaits_exec => {}
+            Kind::Sample(value, raw) => {
+                self.sample(event.stamp, event.tid, value, raw, gives_up)?
+            }
+            _ => self.follow(event, gives_up)?,
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, event: &Event<'_>, gives_up: bool) -> Result<(), Want> {
+        let (table, stamp, tell) = (&mut self.table, event.stamp, self.sinks.listener());
+        match event.kind {
+            Kind::Fork(child) => {
+                if !gives_up {
+                    table.check_parent(stamp.pid, child)?;
+                }
+                table.fork(stamp, child, tell);
+            }
+            Kind::Exec(name) => {
+                table.exec(stamp, name, tell);
+                self.awaits_exec = false;
+            }
+            Kind::Rename(name) => table.rename(stamp, event.tid, name, tell),
+            Kind::Map(map) => table.map(stamp, map, tell),
+            Kind::Exit => table.exit(stamp, event.task(), tell),
+            Kind::Cgroup(id, path) => table.add_cgroup(id, path),
+            Kind::Sample(..) | Kind::Plain(_) => {}
+        }
+        Ok(())
+    }
+
+    fn sample(
+        &mut self,
+        stamp: Stamp,
+        tid: i32,
+        value: &Value,
+        raw: &RawStack<'_>,
+        gives_up: bool,
+    ) -> Result<(), Want> {
+        if self.sinks.out.is_congested() {
+            self.sinks.accounts.drop_for_slow_reader(value);
+            return Ok(());
+        }
+        if raw.cgroup != 0 && !gives_up && self.table.cgroup(raw.cgroup).is_none() {
+            return Err(Want::Cgroup(raw.cgroup));
+        }
+        let (known, thread) = (
+            (&mut self.table, &self.files),
+            Task {
+                pid: stamp.pid,
+                tid,
+            },
+        );
+        let stack = (self.unwinder).unwind(known, (thread, stamp.time as u64), raw, gives_up)?;
+        if !self.unwinder.interleaver.thread_name.is_empty() {
+            self.adopt_thread_name(stamp, tid);
+        }
+        let (frames, catalog) = self.unwinder.results(&stack);
+        let sample = Sampled {
+            stamp,
+            tid,
+            cgroup: raw.cgroup,
+            value,
+            stack: frames,
+            user_start: stack.user_start,
+            end: stack.end,
+            last_native: stack.last_native,
+        };
+        (self.sinks).sample(&sample, (&mut self.table, &self.files), catalog);
+        Ok(())
+    }
+
+    /// Takes the name that the last sample's language has given, unless the kernel has a better one.
+    fn adopt_thread_name(&mut self, stamp: Stamp, tid: i32) {
+        let (given, Some(process)) = (
+            &self.unwinder.interleaver.thread_name[..],
+            self.table.get(stamp.pid),
+        ) else {
+            return;
+        };
+        let is_chosen = |known: &[u8]| {
+            let is_inherited = || {
+                process
+                    .identity
+                    .name
+                    .windows(known.len())
+                    .any(|it| it == known)
+            };
+            // Every name starts with an empty one, for which there are no windows.
+            !given.starts_with(known) && !is_made_up(known) && !is_inherited()
+        };
+        let stays = |known: &[u8]| known == given || (is_made_up(given) && is_chosen(known));
+        if !(process.threads.names.get(&tid)).is_some_and(|it| stays(it)) {
+            let stamp = Stamp { cpu: -1, ..stamp };
+            (self.table).name_thread(stamp, tid, given, self.sinks.listener());
+        }
+    }
+
+    /// Has a function named, and gives the shape of the frame that a call returns to at `pc`.
+    pub fn note_function(&mut self, pid: i32, function: u64, pc: u64) -> Result<Shape, Want> {
+        let (now, loss_epoch) = (self.table.now, self.table.loss_epoch());
+        let process = self.table.get_mut(pid);
+        let process = process.filter(|it| it.life != Life::Exited && it.is_ready(true, loss_epoch));
+        let process = process.ok_or(Want::Process)?;
+        process.last_seen = now;
+        let shape = self.unwinder.shape(process, &self.files, function, pc)?;
+        (self.sinks.hits).note_user(&mut process.memory, &self.files, &[function]);
+        Ok(shape)
+    }
+}

@@ -1,0 +1,56 @@
+//! The runtimes in one process, and the code that its JITs have made.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use unspool_runtimes::Session;
+use unspool_runtimes::jit::{Dump, Generated};
+use unspool_runtimes::python::Specifics;
+
+use crate::files::FileId;
+
+/// The most runtimes that are followed in one process.
+pub(crate) const MAX_INSTANCES: usize = 4;
+
+#[derive(Default)]
+pub(crate) struct Runtimes {
+    pub instances: Vec<Instance>,
+    /// Where the C library has said that it keeps each thread's values.
+    pub specifics: Option<Specifics>,
+    /// Set once a stack has gone through generated code.
+    pub jit: Option<SharedJit>,
+}
+
+pub(crate) struct Instance {
+    pub session: Box<dyn Session>,
+    /// Its file, and an address of that file's code.
+    pub file: FileId,
+    pub address: u64,
+    /// The socket of its inspector, once that has been asked for.
+    pub inspector: Option<Option<Arc<File>>>,
+}
+
+/// It outlives its process until the names have been written.
+pub(crate) type SharedJit = Rc<RefCell<Jit>>;
+
+#[derive(Default)]
+pub(crate) struct Jit {
+    pub pid: i32,
+    pub code: Generated,
+    pub dump: Option<OpenDump>,
+    pub map: Option<Arc<File>>,
+    /// A sample that is later than this has the files looked at again.
+    pub fresh_until: u64,
+    /// When the map was last sought, and whether the mappings have been searched for a dump.
+    pub sought_map: u64,
+    pub has_sought_dump: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct OpenDump {
+    pub reader: Arc<Mutex<(File, Dump)>>,
+    /// If it is a parent's dump, what came after the fork is not this process's.
+    pub until: u64,
+}

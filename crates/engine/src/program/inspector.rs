@@ -1,0 +1,77 @@
+//! The same program as an inspector: it alone can read the memory of one process, and it answers
+//! the unwinder's questions on that process's code.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, setrlimit};
+use unspool_broker::INSPECT;
+use unspool_runtimes::Exports;
+use unspool_sys::fd;
+
+use super::{confine, filter};
+use crate::error::{Error, Step};
+
+const MAX_MEMORY: u64 = 1 << 30;
+const MAX_QUESTION: usize = 256;
+/// How often answers are prepared, unless that would take more than a fiftieth of a CPU.
+const ROUND: Duration = Duration::from_millis(40);
+const REST_PER_WORK: u32 = 50;
+const LONGEST_ROUND: Duration = Duration::from_secs(5);
+
+pub(super) fn serve() -> Result<(), Error> {
+    let _ = nix::sys::prctl::set_name(c"unspool-inspect");
+    let numbers: Result<Vec<u64>, _> = std::env::args().skip(2).map(|it| it.parse()).collect();
+    let numbers = <[u64; 5]>::try_from(numbers.during(INSPECT)?);
+    let [socket, memory, library, start, offset] =
+        numbers.or(Err("expected five numbers")).during(INSPECT)?;
+    let take = |number| {
+        fd::take_inherited(number as i32)
+            .map(File::from)
+            .during(INSPECT)
+    };
+    let (mut socket, memory, library) = (take(socket)?, take(memory)?, take(library)?);
+    fd::close_untaken().during("cannot close descriptors")?;
+    // The unwinder waits for each answer.
+    unspool_sys::runtime::try_raise_priority(unspool_broker::PRIORITY_STEPS);
+    setrlimit(Resource::RLIMIT_AS, MAX_MEMORY, MAX_MEMORY).ok();
+    setrlimit(Resource::RLIMIT_CORE, 0, 0).during("cannot forbid core dumps")?;
+    (confine::drop_privilege().and_then(|()| filter::install(&[])))
+        .during("cannot confine the inspector")?;
+
+    let inspector = Exports::of(&library).and_then(|library| {
+        let bias = library.segments().bias(start, offset)?;
+        unspool_runtimes::ALL
+            .iter()
+            .find_map(|it| it.inspect(&library, bias, &memory))
+    });
+    let mut inspector = inspector.ok_or("no runtime was found").during(INSPECT)?;
+    let (mut question, mut next_round) = ([0; MAX_QUESTION], Some(Instant::now() + ROUND));
+    loop {
+        let pause = next_round.map(|it| it.saturating_duration_since(Instant::now()).into());
+        if ppoll(
+            &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)],
+            pause,
+            None,
+        ) == Ok(1)
+        {
+            let length = socket.read(&mut question).unwrap_or(0);
+            let answer = (length > 0).then(|| inspector.answer(&memory, &question[..length]));
+            if answer
+                .flatten()
+                .is_none_or(|it| socket.write_all(&it).is_err())
+            {
+                return Ok(());
+            }
+        }
+        let now = Instant::now();
+        if next_round.is_some_and(|it| it <= now) {
+            let goes_on = inspector.prepare(&memory);
+            next_round =
+                goes_on.then(|| now + (now.elapsed() * REST_PER_WORK).clamp(ROUND, LONGEST_ROUND));
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The program `unspool-unwinder`: from its command line to a confined recording.
+
+mod args;
+mod confine;
+mod filter;
+mod inspector;
+mod start;
+
+pub use confine::{Confinement, confine};
+pub use start::main;

@@ -1,0 +1,87 @@
+//! The list of sinks, and the order in which they see an event.
+
+use unspool_capture::{StackEnd, Stamp};
+use unspool_runtimes::Catalog;
+
+use super::accounts::Accounts;
+use super::buffer::Buffer;
+use super::frames;
+use super::names::Hits;
+use super::tasks::TaskSink;
+use crate::event::{Plain, Value};
+use crate::files::Files;
+use crate::processes::{Change, ProcessTable};
+
+/// A sample whose stack has been unwound.
+pub(crate) struct Sampled<'a> {
+    pub stamp: Stamp,
+    pub tid: i32,
+    pub cgroup: u64,
+    pub value: &'a Value,
+    /// Innermost first, with context markers: the kernel's frames, and then the user's.
+    pub stack: &'a [u64],
+    /// Where the user's frames start, after their marker.
+    pub user_start: usize,
+    pub end: StackEnd,
+    /// An address in the outermost native frame.
+    pub last_native: Option<u64>,
+}
+
+pub(crate) struct Sinks {
+    pub out: Buffer,
+    pub tasks: Box<dyn TaskSink>,
+    pub hits: Hits,
+    pub accounts: Accounts,
+}
+
+impl Sinks {
+    pub fn new(start_time: u64, tasks: Box<dyn TaskSink>, hits: Hits) -> std::io::Result<Self> {
+        Ok(Self {
+            out: Buffer::new(start_time)?,
+            tasks,
+            hits,
+            accounts: Accounts::new(),
+        })
+    }
+
+    /// What takes the process table's news.
+    pub fn listener(&mut self) -> impl FnMut(Stamp, Change<'_>) {
+        |stamp, change| {
+            self.accounts.change(&change);
+            self.tasks.change(&mut self.out, stamp, change);
+        }
+    }
+
+    #[inline]
+    pub fn sample(
+        &mut self,
+        sample: &Sampled<'_>,
+        (table, files): (&mut ProcessTable, &Files),
+        catalog: &mut Catalog,
+    ) {
+        let (task, (kernel, user)) = (
+            (sample.stamp, sample.tid),
+            sample.stack.split_at(sample.user_start),
+        );
+        (self.tasks).sample(&mut self.out, task, sample.cgroup, user, table, catalog);
+        if matches!(sample.value, Value::Measures([None, None])) {
+            return;
+        }
+        self.hits.note_kernel(kernel);
+        self.accounts.sample(sample.value);
+        if let Some(memory) = table.get_mut(sample.stamp.pid).map(|it| &mut it.memory) {
+            self.hits.note_user(memory, files, user);
+            (self.accounts).blame(sample.end, || memory.mappings().at(sample.last_native?));
+        }
+        self.out.write(|writer| {
+            frames::write_sample(writer, task, sample.value, sample.end, sample.stack)
+        });
+    }
+
+    #[inline(always)]
+    pub fn plain(&mut self, stamp: Stamp, tid: i32, plain: Plain<'_>) {
+        self.accounts.plain(plain);
+        self.out
+            .write(|writer| frames::write_plain(writer, (stamp, tid), plain));
+    }
+}

@@ -1,0 +1,70 @@
+//! Frames on their way to the host.
+
+use std::io;
+
+use unspool_capture::Writer;
+
+/// Samples are dropped while this much is waiting for the reader.
+const MAX_BACKLOG: usize = 16 << 20;
+/// Other frames are never dropped, so the recording ends if this much is waiting.
+const MAX_BACKLOG_OF_ALL: usize = 64 << 20;
+/// The buffer is sent when it holds this much, and so need not grow for a reader that keeps up.
+const BATCH_SIZE: usize = 128 << 10;
+
+pub(crate) struct Buffer {
+    writer: Writer<Vec<u8>>,
+    sent: usize,
+    send_at: usize,
+    /// Whether a backlog is the rule, so that its room is worth keeping.
+    pub is_flooded: bool,
+}
+
+impl Buffer {
+    pub fn new(start_time: u64) -> io::Result<Self> {
+        Ok(Self {
+            writer: Writer::new(Vec::with_capacity(2 * BATCH_SIZE), start_time as i64)?,
+            sent: 0,
+            send_at: BATCH_SIZE,
+            is_flooded: false,
+        })
+    }
+
+    /// Queues frames. Writing to memory cannot fail.
+    #[inline]
+    pub fn write(&mut self, frames: impl FnOnce(&mut Writer<Vec<u8>>) -> io::Result<()>) {
+        let _ = frames(&mut self.writer);
+    }
+
+    #[inline]
+    pub fn backlog(&self) -> usize {
+        self.writer.get_ref().len() - self.sent
+    }
+
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.backlog() >= MAX_BACKLOG
+    }
+
+    pub fn is_overrun(&self) -> bool {
+        self.backlog() >= MAX_BACKLOG_OF_ALL
+    }
+
+    #[inline]
+    pub fn has_batch(&self) -> bool {
+        self.writer.get_ref().len() >= self.send_at
+    }
+
+    /// Offers what is queued to `take`, which says how many bytes it has taken.
+    pub fn send(&mut self, take: impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<()> {
+        let buffer = self.writer.get_mut();
+        self.sent += take(&buffer[self.sent..])?;
+        if self.sent >= buffer.len() / 2 {
+            buffer.drain(..std::mem::take(&mut self.sent));
+        }
+        if !self.is_flooded && buffer.is_empty() && buffer.capacity() > 8 * BATCH_SIZE {
+            buffer.shrink_to(2 * BATCH_SIZE);
+        }
+        self.send_at = buffer.len() + BATCH_SIZE;
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! What becomes of events: frames of the capture, the code to be named, and the totals.
+
+mod accounts;
+mod all;
+mod buffer;
+mod frames;
+mod names;
+mod tasks;
+
+pub(crate) use all::{Sampled, Sinks};
+pub use names::KernelSymbols;
+pub(crate) use names::{Hits, KernelHits, ProcessSymbols, Spool};
+pub(crate) use tasks::{EveryTask, SampledTasks, TaskSink};

@@ -1,0 +1,109 @@
+//! Every task, as it comes and goes. Sysprof shows them all, and the client finds a command's
+//! descendants by them.
+
+use std::io;
+
+use rustc_hash::FxHashSet;
+use unspool_capture::{Map, Stamp, Writer, metadata_id};
+use unspool_runtimes::Catalog;
+use unspool_runtimes::jit::is_dump_path;
+
+use super::sink::TaskSink;
+use crate::processes::{Change, Details, ProcessTable};
+use crate::sinks::buffer::Buffer;
+
+#[derive(Default)]
+pub(crate) struct EveryTask {
+    /// The ids that the capture has a thread's name for. There are at most as many as pids.
+    named: FxHashSet<i32>,
+}
+
+fn describe(writer: &mut Writer<Vec<u8>>, stamp: Stamp, details: Details<'_>) -> io::Result<()> {
+    if !details.command.is_empty() {
+        writer.process(stamp, details.command)?;
+    }
+    if let Some(name) = details.chosen_name {
+        // A CPU marks the name as the kernel's.
+        writer.process(Stamp { cpu: 0, ..stamp }, name)?;
+    }
+    if let Some(uid) = details.uid {
+        writer.metadata(stamp, metadata_id::UID, uid.to_string())?;
+    }
+    if let Some(pid) = details.inner_pid {
+        writer.metadata(stamp, metadata_id::NSPID, pid.to_string())?;
+    }
+    let path = format!("/proc/{}/mountinfo", stamp.pid);
+    (details.mountinfo).map_or(Ok(()), |text| writer.file(stamp, path, text))
+}
+
+impl EveryTask {
+    /// A reader finds a thread's name by its id alone, so one that gets a used id has the name of
+    /// its process written over the old one.
+    fn unname(&self, writer: &mut Writer<Vec<u8>>, thread: Stamp, name: &[u8]) -> io::Result<()> {
+        match self.named.contains(&thread.pid) {
+            true => writer.metadata(thread, metadata_id::THREAD, name),
+            false => Ok(()),
+        }
+    }
+}
+
+impl TaskSink for EveryTask {
+    fn wants_details(&self) -> bool {
+        true
+    }
+
+    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: Change<'_>) {
+        out.write(|writer| match change {
+            Change::Forked(child, name) => {
+                if child.pid == child.tid {
+                    writer.fork(stamp, child.pid)?;
+                }
+                self.unname(
+                    writer,
+                    Stamp {
+                        pid: child.tid,
+                        ..stamp
+                    },
+                    name,
+                )
+            }
+            Change::Renamed(name) => {
+                writer.process(stamp, name)?;
+                self.unname(writer, stamp, name)
+            }
+            Change::ThreadNamed(name) => {
+                self.named.insert(stamp.pid);
+                writer.metadata(stamp, metadata_id::THREAD, name)
+            }
+            Change::Described(details) => describe(writer, stamp, details),
+            // No sample will touch it, but whoever has had it written may want to remove it.
+            Change::Mapped(it) if is_dump_path(&it.path) => {
+                let marker = Map {
+                    start: it.start,
+                    end: it.end,
+                    path: &it.path,
+                    ..Map::default()
+                };
+                writer.map(Stamp { cpu: -1, ..stamp }, &marker)
+            }
+            Change::Mapped(_) => Ok(()),
+            Change::Placed(map) => writer.map(stamp, map),
+            Change::Exited => writer.exit(stamp),
+        });
+    }
+
+    fn sample(
+        &mut self,
+        out: &mut Buffer,
+        (stamp, _): (Stamp, i32),
+        _: u64,
+        _: &[u64],
+        _: &mut ProcessTable,
+        catalog: &mut Catalog,
+    ) {
+        if catalog.has_news() {
+            let news = catalog.take_news();
+            out.write(|writer| catalog.write(writer, Stamp { cpu: -1, ..stamp }, news));
+        }
+    }
+}

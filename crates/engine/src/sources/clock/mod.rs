@@ -1,0 +1,70 @@
+//! CPU time, sampled by a clock.
+
+mod busy_time;
+
+use unspool_capture::{Stamp, Target, Unit};
+use unspool_perf::record::Sample;
+
+use super::source::{Again, Inputs, Opened, Source};
+use crate::engine::Engine;
+use crate::event::Event;
+use busy_time::BusyTime;
+pub(super) use busy_time::{Ticks, read_ticks};
+
+struct Clock {
+    is_of_processes: bool,
+    /// The clocks of the whole machine, and of the root cgroup, also run in the idle task.
+    busy_time: Option<BusyTime>,
+    /// The last lap, which ends with the events and not with their reading.
+    last_lap: Option<(u64, u64)>,
+    /// The time missed on CPUs that had come online by the lap before.
+    missed: u64,
+}
+
+pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> Opened {
+    let (event, target) = (inputs.description.event(), inputs.description.target);
+    let is_of_cpus = matches!(target, Some(Target::Cgroup | Target::Everything));
+    Ok(event.filter(|it| it.unit == Unit::Nanoseconds).map(|_| {
+        Box::new(Clock {
+            is_of_processes: target == Some(Target::Processes),
+            busy_time: is_of_cpus
+                .then(|| BusyTime::start(inputs.cpus.clone()))
+                .flatten(),
+            last_lap: None,
+            missed: 0,
+        }) as _
+    }))
+}
+
+impl Clock {
+    fn lap(&mut self, engine: &mut Engine) -> Option<(u64, u64)> {
+        let missed = engine.totals().missed_cpu_time;
+        let has_returns = std::mem::replace(&mut self.missed, missed) != missed;
+        self.busy_time.as_mut()?.lap(has_returns)
+    }
+}
+
+impl Source for Clock {
+    #[inline]
+    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+        Some(Event::of_period(sample, stamp))
+    }
+
+    fn stop(&mut self, engine: &mut Engine) -> Again {
+        self.last_lap = self.lap(engine);
+        false
+    }
+
+    fn account(&mut self, engine: &mut Engine) {
+        let (busy, counted) = (
+            self.last_lap.or_else(|| self.lap(engine)),
+            engine.cx.rings.count(),
+        );
+        let totals = engine.totals();
+        (totals.cpu_time, totals.cpu_time_margin) = match busy.zip(counted) {
+            _ if self.is_of_processes => (counted, 0),
+            Some(((busy, margin), counted)) if busy < counted => (Some(busy), margin),
+            known => (known.map(|(_, counted)| counted), 0),
+        };
+    }
+}

@@ -1,0 +1,179 @@
+//! Waits without BPF. The kernel's records say when each begins and ends, and a look at a thread
+//! that is asleep gives its stack.
+//!
+//! A wait that is shorter than a tick counts only if it holds one, and then for a whole tick. Each
+//! tick is at a random place in its interval, to be out of step with any program. The places are
+//! fixed in advance, so no share depends on when the looks really come.
+//!
+//! The records also say how long each thread has run. What its clock's samples lack of that was spent
+//! in the kernel.
+
+use unspool_bpf::payload::SP_AND_PC_MASK;
+use unspool_broker::protocol::{Look, MAX_LOOK_SIZE, Request};
+use unspool_capture::{Measure, StackEnd, Stamp};
+use unspool_perf::record::{Sample, Task, UserState, Wait};
+
+use super::threads::Threads;
+use super::wait;
+use crate::engine::Engine;
+use crate::event::{Event, Kind, Moment, RawStack, UserStack, Value};
+use crate::sources::source::{Again, Inputs, Opened, Source, Transition};
+use crate::time::{self, SECOND};
+
+/// Sleeping threads are looked at once in this many periods of the clock.
+const PERIODS_PER_LOOK: u64 = 10;
+
+struct Polled {
+    threads: Threads,
+    next_look: u64,
+    next_sweep: u64,
+    has_read_last_switches: bool,
+}
+
+pub(super) fn open(inputs: &mut Inputs<'_>) -> Opened {
+    let description = inputs.description;
+    Ok(description.event().map(|clock| {
+        let user_period = (description.samples_kernel == Some(false)).then_some(clock.period);
+        Box::new(Polled {
+            threads: Threads::new(clock.period.saturating_mul(PERIODS_PER_LOOK), user_period),
+            next_look: 0,
+            next_sweep: 0,
+            has_read_last_switches: false,
+        }) as _
+    }))
+}
+
+impl Polled {
+    fn emit_wait(&self, engine: &mut Engine, tid: i32, stamp: Stamp, wait: Wait) -> Option<()> {
+        let (pid, look) = self.threads.look(tid, stamp.time as u64)?;
+        let seen = look.and_then(|it| it.registers);
+        let registers = seen.unwrap_or_default();
+        let words = registers.map(u64::to_ne_bytes);
+        let state = look.filter(|_| registers[1] != 0).map(|look| UserState {
+            is_32_bit: registers.iter().all(|it| it >> 32 == 0),
+            register_mask: SP_AND_PC_MASK,
+            registers: &words,
+            stack: &look.stack,
+            stack_room: MAX_LOOK_SIZE,
+        });
+        let user = (state.as_ref()).map_or(
+            UserStack::Missing(StackEnd::NoUserStack),
+            UserStack::Glimpse,
+        );
+        let (stack, is_unseen) = (RawStack::of_user(user, Moment::Parked), seen.is_none());
+        engine.emit(&wait::event(
+            Stamp { pid, ..stamp },
+            tid,
+            &Wait { is_unseen, ..wait },
+            stack,
+        ));
+        Some(())
+    }
+
+    /// Ends the thread's wait at the stamp's time.
+    fn end_wait(&mut self, engine: &mut Engine, tid: i32, stamp: Stamp) -> Option<()> {
+        self.emit_wait(
+            engine,
+            tid,
+            stamp,
+            self.threads.wait(tid, stamp.time as u64)?,
+        )
+    }
+
+    /// Emits the time that a thread has run in the kernel until the stamp's.
+    fn settle_run(&mut self, engine: &mut Engine, tid: i32, stamp: Stamp) -> Option<()> {
+        let (pid, weight) = self.threads.take_unsampled(tid, stamp.time as u64)?;
+        let mut measure = Measure::default();
+        measure.weight = Some(weight);
+        let stack = RawStack::of_user(
+            UserStack::Missing(StackEnd::KernelNotSampled),
+            Moment::InKernel,
+        );
+        engine.emit(&Event {
+            stamp: Stamp { pid, ..stamp },
+            tid,
+            kind: Kind::Sample(Value::of(measure), stack),
+        });
+        Some(())
+    }
+
+    /// Looks at some of the threads that have fallen asleep, and returns whether there were any.
+    fn look(&mut self, engine: &mut Engine) -> bool {
+        let unseen = self.threads.take_unseen();
+        if unseen.is_empty() {
+            return false;
+        }
+        let looks: Option<Vec<Option<Look>>> =
+            engine.cx.request_list(Request::Looks(unseen.clone()));
+        let stamp = time::stamp(time::now(), -1);
+        for (tid, look) in unseen.into_iter().zip(looks.into_iter().flatten()) {
+            self.threads.saw(tid, look);
+            // A wait that weighs nothing has its files fetched while the process lives.
+            if matches!(self.threads.look(tid, u64::MAX), Some((_, Some(_)))) {
+                self.emit_wait(engine, tid, stamp, Wait::default());
+            }
+            engine.cx.pulse();
+        }
+        true
+    }
+}
+
+impl Source for Polled {
+    /// Follows the threads that are older than the recording.
+    fn start(&mut self, engine: &mut Engine) {
+        if !engine.awaits_exec() {
+            let all: Option<Vec<(i32, i32)>> = engine.cx.request_list(Request::Threads);
+            engine.totals().lacks_last_waits |= all.is_none();
+            for (pid, tid) in all.into_iter().flatten() {
+                self.threads.add_old(Task { pid, tid }, engine.now());
+            }
+        }
+    }
+
+    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+        self.threads.note_sample(sample.task.tid, stamp.time as u64);
+        wait::of_ended_thread(sample, stamp)
+    }
+
+    fn observe(&mut self, engine: &mut Engine, task: Task, stamp: Stamp, step: Transition) {
+        match step {
+            Transition::SwitchIn => self.end_wait(engine, task.tid, stamp),
+            Transition::SwitchOut { .. } | Transition::Exit => {
+                self.settle_run(engine, task.tid, stamp)
+            }
+            _ => None,
+        };
+        self.threads.note(task, step, stamp.time as u64);
+    }
+
+    fn end_batch(&mut self, engine: &mut Engine) -> u64 {
+        let now = engine.now();
+        if now >= self.next_look {
+            self.look(engine);
+            self.next_look = self.threads.tick_after(now);
+        }
+        if now >= self.next_sweep {
+            self.threads.sweep(now);
+            self.next_sweep = now + SECOND;
+        }
+        self.next_look
+    }
+
+    fn stop(&mut self, engine: &mut Engine) -> Again {
+        if !std::mem::replace(&mut self.has_read_last_switches, true) {
+            return true;
+        }
+        while self.look(engine) {}
+        false
+    }
+
+    fn drain(&mut self, engine: &mut Engine, time: u64) -> Again {
+        for task in self.threads.all() {
+            let stamp = time::stamp(time, task.pid);
+            self.settle_run(engine, task.tid, stamp);
+            self.end_wait(engine, task.tid, stamp);
+            engine.cx.pulse();
+        }
+        false
+    }
+}

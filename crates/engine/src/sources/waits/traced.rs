@@ -1,0 +1,115 @@
+//! Waits as BPF traces them. Each comes through the rings as it ends. Threads that are still waiting
+//! at the start or the end send nothing, so a pass over all tasks fetches theirs.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use unspool_bpf::waits::IterBuffer;
+use unspool_capture::Stamp;
+use unspool_perf::Layout;
+use unspool_perf::record::{Record, Sample};
+
+use super::wait;
+use crate::engine::Engine;
+use crate::error::Step;
+use crate::event::{Event, RawStack};
+use crate::sources::source::{Again, Inputs, Opened, Source};
+use crate::time;
+
+/// One job reads so many threads, or so many bytes of stacks.
+const THREADS_PER_JOB: usize = 256;
+const BYTES_PER_JOB: usize = 4 << 20;
+
+struct Traced {
+    /// It only has the files fetched. A process may exit as soon as it wakes.
+    first: Option<Scan>,
+    last: Option<Scan>,
+}
+
+/// One of BPF's passes.
+struct Scan {
+    /// Where it leaves each thread's records.
+    iter_buffer: Arc<IterBuffer>,
+    iterator: File,
+}
+
+pub(super) fn open(inputs: &mut Inputs<'_>) -> Opened {
+    let iter_buffer = inputs
+        .take("iter_buffer")
+        .map(|it| IterBuffer::map(it.as_fd()))
+        .transpose();
+    let iter_buffer = iter_buffer.during("cannot map BPF's buffer")?.map(Arc::new);
+    let [first, last] = [(); 2].map(|()| {
+        let (iter_buffer, iterator) = (iter_buffer.clone()?, inputs.take("scan")?.into());
+        Some(Scan {
+            iter_buffer,
+            iterator,
+        })
+    });
+    Ok(Some(Box::new(Traced { first, last })))
+}
+
+fn event<'a>(sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+    let of_wait = |it| wait::event(stamp, sample.task.tid, it, RawStack::of_record(sample));
+    wait::of_ended_thread(sample, stamp).or_else(|| sample.wait.as_ref().map(of_wait))
+}
+
+impl Scan {
+    /// The next threads' records, and itself if there are more.
+    fn read(mut self) -> io::Result<(Vec<Vec<u8>>, Option<Self>)> {
+        let (mut records, mut size) = (Vec::new(), 0);
+        while records.len() < THREADS_PER_JOB && size < BYTES_PER_JOB {
+            let Some(bytes) = self.iter_buffer.next(&mut self.iterator)? else {
+                return Ok((records, None));
+            };
+            size += bytes.len();
+            records.push(bytes);
+        }
+        Ok((records, Some(self)))
+    }
+
+    /// Handles the next threads, and gives itself back if there are more.
+    fn advance(self, engine: &mut Engine) -> Option<Self> {
+        let Some(Ok((records, rest))) = engine.cx.list(move |_| self.read()) else {
+            engine.totals().lacks_last_waits = true;
+            return None;
+        };
+        for bytes in records {
+            let Record::Sample(sample) = Record::decode(&Layout::of_iter_buffer(), &bytes) else {
+                engine.totals().dropped_malformed += 1;
+                continue;
+            };
+            let stamp = time::stamp(sample.wait.map_or(0, |it| it.arrived), sample.task.pid);
+            event(&sample, stamp).inspect(|it| engine.emit(it));
+            engine.cx.pulse();
+        }
+        engine.fetcher.tasks.end_batch();
+        rest
+    }
+}
+
+impl Source for Traced {
+    fn start(&mut self, engine: &mut Engine) {
+        self.first.take_if(|_| engine.awaits_exec());
+    }
+
+    #[inline]
+    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+        event(sample, stamp)
+    }
+
+    fn end_batch(&mut self, engine: &mut Engine) -> u64 {
+        self.first = self.first.take().and_then(|it| it.advance(engine));
+        self.first.as_ref().map_or(u64::MAX, |_| 0)
+    }
+
+    /// A thread that wakes meanwhile sends its own wait, for the next batch.
+    fn drain(&mut self, engine: &mut Engine, _: u64) -> Again {
+        self.last
+            .take()
+            .map(|it| self.last = it.advance(engine))
+            .is_some()
+    }
+}

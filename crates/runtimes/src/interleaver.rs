@@ -1,0 +1,199 @@
+//! Putting a language's frames between the native ones.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use unspool_capture::{Lack, MAX_ADDRESSES, Shortfall};
+
+use crate::Catalog;
+
+/// The most runtimes and reasons that are counted apart.
+const MAX_SHORTFALLS: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Thread {
+    /// It lies just inside the native frame with this number.
+    depth: u32,
+    order: u32,
+    address: u64,
+    replaces: bool,
+}
+
+/// The frames that sessions have added to the present sample.
+pub struct Interleaver {
+    /// What their addresses stand for.
+    pub catalog: Catalog,
+    /// The sample's time.
+    pub time: u64,
+    /// Whether waits are recorded.
+    pub has_waits: bool,
+    /// What its language calls the sample's thread, or nothing.
+    pub thread_name: Vec<u8>,
+    threads: Vec<Thread>,
+    has_overflowed: bool,
+    native: Vec<u64>,
+    /// What the present sample lacks, and how many samples have lacked each thing.
+    lacks: Vec<(Lack, Rc<str>)>,
+    counts: BTreeMap<(Lack, Rc<str>), u64>,
+}
+
+impl Default for Interleaver {
+    fn default() -> Self {
+        Self {
+            catalog: Catalog::default(),
+            time: 0,
+            has_waits: false,
+            thread_name: Vec::with_capacity(1024),
+            threads: Vec::with_capacity(MAX_ADDRESSES),
+            has_overflowed: false,
+            native: Vec::with_capacity(MAX_ADDRESSES),
+            lacks: Vec::new(),
+            counts: BTreeMap::new(),
+        }
+    }
+}
+
+impl Interleaver {
+    /// Starts on a sample, or starts on it again.
+    #[inline]
+    pub fn begin(&mut self, time: u64) {
+        (self.time, self.has_overflowed) = (time, false);
+        self.threads.clear();
+        self.lacks.clear();
+        self.thread_name.clear();
+    }
+
+    /// Forgets what was added at this depth and further out, where a walk has started over.
+    #[inline]
+    pub fn rewind(&mut self, depth: usize) {
+        while self
+            .threads
+            .pop_if(|it| it.depth as usize >= depth)
+            .is_some()
+        {}
+    }
+
+    fn push(&mut self, depth: usize, address: u64, replaces: bool) {
+        self.has_overflowed |= self.threads.len() == MAX_ADDRESSES;
+        if !self.has_overflowed {
+            self.threads.push(Thread {
+                depth: depth as u32,
+                order: self.threads.len() as u32,
+                address,
+                replaces,
+            });
+        }
+    }
+
+    /// Adds a frame that the native one at `depth` has called. Those of one depth come innermost first.
+    #[inline]
+    pub(crate) fn insert(&mut self, depth: usize, address: u64) {
+        self.push(depth, address, false);
+    }
+
+    /// As [`Self::insert`], and leaves the native frame out.
+    #[inline]
+    pub(crate) fn replace(&mut self, depth: usize, address: u64) {
+        self.push(depth, address, true);
+    }
+
+    /// Notes why the sample lacks some frames of a runtime.
+    pub(crate) fn lacks(&mut self, lack: Lack, runtime: &Rc<str>) {
+        if !self.lacks.iter().any(|it| it.0 == lack && it.1 == *runtime) {
+            self.lacks.push((lack, Rc::clone(runtime)));
+        }
+    }
+
+    /// Counts a shortfall that is of no one sample.
+    pub fn count(&mut self, lack: Lack, runtime: Rc<str>) {
+        let key = (lack, runtime);
+        if self.counts.len() < MAX_SHORTFALLS || self.counts.contains_key(&key) {
+            *self.counts.entry(key).or_default() += 1;
+        }
+    }
+
+    /// Interleaves into the `count` native frames at the start of `frames`. Returns how many there are
+    /// then, and whether any had no room.
+    pub fn finish(&mut self, frames: &mut [u64], count: usize) -> (usize, bool) {
+        while let Some((lack, runtime)) = self.lacks.pop() {
+            self.count(lack, runtime);
+        }
+        // A walk may take back its last frames.
+        self.threads
+            .retain(|it| !it.replaces || (it.depth as usize) < count);
+        self.threads.sort_unstable_by_key(|it| (it.depth, it.order));
+        if self.has_overflowed {
+            // Frames are missing from there on.
+            let last = self.threads.last().map_or(0, |it| it.depth as usize);
+            return (self.merge(frames, count.min(last)).0, true);
+        }
+        self.merge(frames, count)
+    }
+
+    fn merge(&mut self, frames: &mut [u64], count: usize) -> (usize, bool) {
+        let Some(first) = self.threads.first() else {
+            return (count, false);
+        };
+        self.native.clear();
+        self.native.extend_from_slice(&frames[..count]);
+        // Every frame but the first is looked up one byte back.
+        if let (0, Some(innermost)) = (first.depth, self.native.first_mut()) {
+            *innermost = innermost.wrapping_add(1);
+        }
+        let (mut length, mut threads) = (0, self.threads.iter().peekable());
+        let mut put = |address| {
+            *frames.get_mut(length)? = address;
+            length += 1;
+            Some(())
+        };
+        let is_all = (0..=count).try_for_each(|depth| {
+            let mut native = self.native.get(depth).copied();
+            while let Some(thread) = threads.next_if(|it| it.depth as usize == depth) {
+                put(thread.address)?;
+                native.take_if(|_| thread.replaces);
+            }
+            native.map_or(Some(()), &mut put)
+        });
+        (length, is_all.is_none())
+    }
+
+    /// What the recording has lacked since the last time.
+    pub fn shortfalls(&mut self) -> Vec<Shortfall> {
+        let counted = std::mem::take(&mut self.counts).into_iter();
+        let counted =
+            counted.map(|((lack, runtime), count)| Shortfall::new(lack, count, &*runtime));
+        let full =
+            (self.catalog.is_full).then(|| Shortfall::new(Lack::TooManyNames, 0, "the program"));
+        counted.chain(full).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn interleaved(room: usize, add: impl Fn(&mut Interleaver)) -> (Vec<u64>, bool) {
+        let (mut interleaver, mut frames) = (Interleaver::default(), vec![0; room]);
+        frames[..3].copy_from_slice(&[10, 20, 30]);
+        add(&mut interleaver);
+        let (count, is_cut) = interleaver.finish(&mut frames, 3);
+        (frames[..count].to_vec(), is_cut)
+    }
+
+    #[test]
+    fn frames_go_inside_their_callers_and_a_displaced_tip_becomes_a_return_address() {
+        let add = |interleaver: &mut Interleaver| {
+            interleaver.replace(1, 5);
+            interleaver.replace(3, 9);
+            for (depth, address) in [(3, 4), (0, 1), (0, 2)] {
+                interleaver.insert(depth, address);
+            }
+        };
+        assert_eq!(interleaved(8, add), (vec![1, 2, 11, 5, 30, 4], false));
+        assert_eq!(interleaved(4, add), (vec![1, 2, 11, 5], true));
+        assert_eq!(
+            interleaved(4, |it| it.insert(1, 7)),
+            (vec![10, 7, 20, 30], false)
+        );
+    }
+}

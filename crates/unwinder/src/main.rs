@@ -1,5 +1,0 @@
-//! The program `unspool-unwinder`.
-
-fn main() -> std::process::ExitCode {
-    unspool_unwinder::main()
-}

@@ -1,0 +1,253 @@
+//! A request of OTLP's profiles, as of its version 1.10.
+
+use std::io;
+
+use opentelemetry_proto::tonic::collector::profiles::v1development::{
+    ExportProfilesServiceRequest, ExportProfilesServiceResponse,
+};
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue};
+use opentelemetry_proto::tonic::profiles::v1development as wire;
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use unspool_profile::{Location, Profile, Stack, printable};
+use unspool_symbolize::{Kind, Numbered};
+
+use crate::{Series, random_id, since_1970};
+
+/// The tables that all the profiles of a request share. Each starts with an empty entry.
+struct Dictionary<'a> {
+    profile: &'a Profile,
+    tables: wire::ProfilesDictionary,
+    strings: Numbered<String>,
+    attributes: FxHashMap<(&'static str, Result<&'a str, i64>), i32>,
+    mappings: FxHashMap<(&'a str, &'a str), i32>,
+    functions: FxHashMap<(u32, u32), i32>,
+    locations: FxHashMap<u32, i32>,
+    stacks: Numbered<Vec<i32>>,
+}
+
+fn add<T>(table: &mut Vec<T>, entry: T) -> i32 {
+    table.push(entry);
+    table.len() as i32 - 1
+}
+
+fn any(value: Value) -> Option<AnyValue> {
+    Some(AnyValue { value: Some(value) })
+}
+
+impl<'a> Dictionary<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        Self {
+            profile,
+            tables: wire::ProfilesDictionary {
+                mapping_table: vec![Default::default()],
+                location_table: vec![Default::default()],
+                function_table: vec![Default::default()],
+                link_table: vec![Default::default()],
+                attribute_table: vec![Default::default()],
+                ..Default::default()
+            },
+            strings: Numbered::from_iter([String::new()]),
+            attributes: FxHashMap::default(),
+            mappings: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            stacks: Numbered::from_iter([Vec::new()]),
+        }
+    }
+
+    fn text(&mut self, text: &str) -> i32 {
+        self.strings.insert_full(printable(text)).0 as i32
+    }
+
+    fn value_type(&mut self, kind: &str, unit: &str) -> Option<wire::ValueType> {
+        Some(wire::ValueType {
+            type_strindex: self.text(kind),
+            unit_strindex: self.text(unit),
+        })
+    }
+
+    /// The value is a text or a number.
+    fn attribute(&mut self, key: &'static str, value: Result<&'a str, i64>) -> i32 {
+        if let Some(&known) = self.attributes.get(&(key, value)) {
+            return known;
+        }
+        let attribute = wire::KeyValueAndUnit {
+            key_strindex: self.text(key),
+            value: any(value.map_or_else(Value::IntValue, |it| Value::StringValue(printable(it)))),
+            unit_strindex: 0,
+        };
+        *self
+            .attributes
+            .entry((key, value))
+            .or_insert(add(&mut self.tables.attribute_table, attribute))
+    }
+
+    /// Each file counts as mapped at 0, so that addresses are file offsets.
+    fn mapping(&mut self, (path, build_id): (&'a str, &'a str)) -> i32 {
+        if let Some(&known) = self.mappings.get(&(path, build_id)) {
+            return known;
+        }
+        let build = (!build_id.is_empty())
+            .then(|| self.attribute("process.executable.build_id.gnu", Ok(build_id)));
+        let mapping = wire::Mapping {
+            memory_limit: i64::MAX as u64,
+            filename_strindex: self.text(path),
+            attribute_indices: Vec::from_iter(build),
+            ..Default::default()
+        };
+        *self
+            .mappings
+            .entry((path, build_id))
+            .or_insert(add(&mut self.tables.mapping_table, mapping))
+    }
+
+    fn function(&mut self, function: u32, file: u32) -> i32 {
+        if let Some(&known) = self.functions.get(&(function, file)) {
+            return known;
+        }
+        let entry = wire::Function {
+            name_strindex: self.text(&self.profile.function(function).name),
+            filename_strindex: self.text(self.profile.names().text(file)),
+            ..Default::default()
+        };
+        *self
+            .functions
+            .entry((function, file))
+            .or_insert(add(&mut self.tables.function_table, entry))
+    }
+
+    fn location(&mut self, location: Location<'a>) -> i32 {
+        if let Some(&known) = self.locations.get(&location.id) {
+            return known;
+        }
+        let outermost = location.frames.first().map(|it| {
+            (
+                self.profile.function(it.function).kind,
+                self.profile.names().text(it.file),
+            )
+        });
+        let frame_type = match outermost {
+            Some((Kind::Kernel, _)) => Some("kernel"),
+            Some((Kind::User, _)) => Some("native"),
+            Some((Kind::Language, file)) if file.ends_with(".py") => Some("cpython"),
+            Some((Kind::Language, file)) if file.ends_with(".java") => Some("jvm"),
+            Some((Kind::Language, file)) if file.ends_with("js") => Some("v8js"),
+            _ => None,
+        };
+        let lines = location.frames.iter().rev().map(|it| wire::Line {
+            function_index: self.function(it.function, it.file),
+            line: it.line.into(),
+            column: 0,
+        });
+        let entry = wire::Location {
+            lines: lines.collect(),
+            mapping_index: location.file.map_or(0, |it| self.mapping(it)),
+            address: location.offset,
+            attribute_indices: Vec::from_iter(
+                frame_type.map(|it| self.attribute("profile.frame.type", Ok(it))),
+            ),
+        };
+        *self
+            .locations
+            .entry(location.id)
+            .or_insert(add(&mut self.tables.location_table, entry))
+    }
+
+    fn sample(&mut self, stack: Stack) -> wire::Sample {
+        let (profile, thread) = (self.profile, &self.profile.threads[stack.thread as usize]);
+        let locations = Vec::from_iter(profile.locations(stack).map(|it| self.location(it)));
+        let attributes = [
+            ("thread.name", Ok(&thread.name[..])),
+            ("thread.id", Err(thread.tid.into())),
+            ("process.pid", Err(thread.pid.into())),
+        ];
+        wire::Sample {
+            stack_index: self.stacks.insert_full(locations).0 as i32,
+            attribute_indices: attributes
+                .map(|(key, value)| self.attribute(key, value))
+                .into(),
+            values: vec![stack.amount.samples as i64],
+            ..Default::default()
+        }
+    }
+}
+
+/// Samples are counted, with a period in nanoseconds: that is what stores know as a CPU profile.
+pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
+    let (mut dictionary, stacks) = (Dictionary::new(profile), profile.distinct_stacks());
+    let scope = InstrumentationScope {
+        name: "unspool".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..Default::default()
+    };
+    let mut resource_profiles = Vec::new();
+    for Series { labels, threads } in all {
+        let own = stacks
+            .iter()
+            .filter(|it| threads.binary_search(&it.thread).is_ok());
+        let one = wire::Profile {
+            samples: own.map(|&it| dictionary.sample(it)).collect(),
+            sample_type: dictionary.value_type("samples", "count"),
+            period_type: dictionary.value_type("cpu", "nanoseconds"),
+            period: profile.summary.period().unwrap_or(0) as i64,
+            time_unix_nano: profile
+                .started
+                .map_or(0, |it| since_1970(it).as_nanos() as u64),
+            duration_nano: profile.summary.account.elapsed().unwrap_or(0),
+            profile_id: random_id()?.into(),
+            ..Default::default()
+        };
+        let attributes = labels.iter().map(|(key, value)| KeyValue {
+            key: key.clone(),
+            value: any(Value::StringValue(value.clone())),
+            ..Default::default()
+        });
+        resource_profiles.push(wire::ResourceProfiles {
+            resource: Some(Resource {
+                attributes: attributes.collect(),
+                ..Default::default()
+            }),
+            scope_profiles: vec![wire::ScopeProfiles {
+                scope: Some(scope.clone()),
+                profiles: vec![one],
+                ..Default::default()
+            }],
+            ..Default::default()
+        });
+    }
+    let dictionary = wire::ProfilesDictionary {
+        string_table: dictionary.strings.into_iter().collect(),
+        stack_table: (dictionary.stacks.into_iter())
+            .map(|location_indices| wire::Stack { location_indices })
+            .collect(),
+        ..dictionary.tables
+    };
+    Ok(ExportProfilesServiceRequest {
+        resource_profiles,
+        dictionary: Some(dictionary),
+    }
+    .encode_to_vec())
+}
+
+/// How many profiles an answer of success has rejected, and why.
+pub(crate) fn rejected(answer: &[u8]) -> Option<(i64, String)> {
+    let partly = ExportProfilesServiceResponse::decode(answer)
+        .ok()?
+        .partial_success?;
+    (partly.rejected_profiles > 0).then_some((partly.rejected_profiles, partly.error_message))
+}
+
+/// What is read of a `google.rpc.Status`.
+#[derive(Message)]
+struct Status {
+    #[prost(string, tag = "2")]
+    message: String,
+}
+
+/// The reason in an answer of failure.
+pub(crate) fn reason(answer: &[u8]) -> Option<String> {
+    Some(Status::decode(answer).ok()?.message)
+}

@@ -1,0 +1,243 @@
+//! Where a store is and how it is spoken to, as the flags and the environment say.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ureq::Agent;
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, TlsConfig, parse_pem};
+
+use crate::{Protocol, pairs};
+
+const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+const OTLP_PATH: &str = "/v1development/profiles";
+const PUSH_PATH: &str = "/push.v1.PusherService/Push";
+
+/// A server that takes profiles.
+pub struct Store {
+    /// What it speaks.
+    pub protocol: Protocol,
+    pub(crate) url: Uri,
+    pub(crate) headers: HeaderMap,
+    pub(crate) compresses: bool,
+    pub(crate) agent: Agent,
+    /// What must not get into a log, even if the server sends it back.
+    pub(crate) secrets: Vec<String>,
+}
+
+/// Checks a store's address. The error does not quote it.
+pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
+    let url = text
+        .parse::<Uri>()
+        .ok()
+        .filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+    let url = url.filter(|it| it.host().is_some_and(|it| !it.is_empty()));
+    let url = url.ok_or(
+        "expected an address such as http://localhost:4318 or https://profiles.example.com",
+    )?;
+    match url.authority().is_some_and(|it| it.as_str().contains('@')) || url.query().is_some() {
+        true => Err(
+            "an address is no place for a password or a query, since others can read a command line: put those into the variable for headers",
+        ),
+        false => Ok(url),
+    }
+}
+
+/// The variables of one protocol.
+struct Variables(Protocol);
+
+impl Variables {
+    /// The most specific one that is set, with its name.
+    fn get(&self, option: &str) -> Option<(String, String)> {
+        let prefixes: &[_] = match self.0 {
+            Protocol::Otlp => &["OTEL_EXPORTER_OTLP_PROFILES_", "OTEL_EXPORTER_OTLP_"],
+            Protocol::Pyroscope => &["PYROSCOPE_"],
+        };
+        let mut names = prefixes.iter().map(|prefix| format!("{prefix}{option}"));
+        names.find_map(|name| Some((std::env::var(&name).ok().filter(|it| !it.is_empty())?, name)))
+    }
+
+    fn parsed<T>(
+        &self,
+        option: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, String> {
+        let given = self.get(option).map(|(value, name)| {
+            parse(&value.trim().to_ascii_lowercase()).ok_or(format!("{name} must be {expected}"))
+        });
+        given.transpose()
+    }
+
+    /// What the PEM file that a variable names holds.
+    fn pem<T>(
+        &self,
+        option: &str,
+        what: &str,
+        pick: fn(PemItem<'static>) -> Option<T>,
+    ) -> Result<Option<Vec<T>>, String> {
+        let read = |(path, name): (String, String)| {
+            let text = std::fs::read(&path)
+                .map_err(|cause| format!("cannot read {path}, which {name} names: {cause}"))?;
+            let all = Vec::from_iter(parse_pem(&text).flatten().filter_map(pick));
+            (!all.is_empty()).then_some(all).ok_or(format!(
+                "{path}, which {name} names, has no {what} in PEM form"
+            ))
+        };
+        self.get(option).map(read).transpose()
+    }
+
+    #[allow(
+        deprecated,
+        reason = "`ring` is the provider that we build; see Cargo.toml"
+    )]
+    fn tls(&self, is_secure: bool) -> Result<TlsConfig, String> {
+        fn certificate(item: PemItem<'static>) -> Option<Certificate<'static>> {
+            if let PemItem::Certificate(it) = item {
+                Some(it)
+            } else {
+                None
+            }
+        }
+        fn key(item: PemItem<'static>) -> Option<PrivateKey<'static>> {
+            if let PemItem::PrivateKey(it) = item {
+                Some(it)
+            } else {
+                None
+            }
+        }
+        let of_system = || {
+            let all = is_secure.then(rustls_native_certs::load_native_certs);
+            let all = all.map_or_else(Vec::new, |it| it.certs);
+            Vec::from_iter(all.iter().map(|it| Certificate::from_der(it).to_owned()))
+        };
+        let roots = self
+            .pem("CERTIFICATE", "certificate", certificate)?
+            .unwrap_or_else(of_system);
+        let own = match (
+            self.pem("CLIENT_CERTIFICATE", "certificate", certificate)?,
+            self.pem("CLIENT_KEY", "private key", key)?,
+        ) {
+            (Some(chain), Some(mut keys)) => {
+                Some(ClientCert::new_with_certs(&chain, keys.remove(0)))
+            }
+            (None, None) => None,
+            _ => {
+                return Err(
+                    "give the variables for both CLIENT_CERTIFICATE and CLIENT_KEY, or neither"
+                        .into(),
+                );
+            }
+        };
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        Ok(TlsConfig::builder()
+            .root_certs(roots.into())
+            .client_cert(own)
+            .unversioned_rustls_crypto_provider(provider)
+            .build())
+    }
+
+    /// The headers, and the secrets among them.
+    fn headers(&self) -> Result<(HeaderMap, Vec<String>), String> {
+        let (list, name) = self.get("HEADERS").unwrap_or_default();
+        let mut all =
+            pairs(&list).map_err(|number| format!("item {number} of {name} is not NAME=VALUE"))?;
+        let value = |option| {
+            self.get(option)
+                .filter(|_| self.0 == Protocol::Pyroscope)
+                .map(|it| it.0)
+        };
+        let (user, password) = (
+            value("BASIC_AUTH_USER"),
+            value("BASIC_AUTH_PASSWORD").unwrap_or_default(),
+        );
+        all.extend(user.map(|user| {
+            (
+                "authorization".into(),
+                format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
+            )
+        }));
+        let mut secrets = Vec::from_iter(
+            all.iter()
+                .filter_map(|it| Some(it.1.split_whitespace().last()?.to_owned())),
+        );
+        secrets.extend(Some(password).filter(|it| !it.is_empty()));
+        all.extend(value("TENANT_ID").map(|id| ("x-scope-orgid".into(), id)));
+        let header = |(key, value): (String, String)| {
+            HeaderName::try_from(key)
+                .ok()
+                .zip(HeaderValue::try_from(value).ok())
+        };
+        let headers: Option<HeaderMap> = all.into_iter().map(header).collect();
+        Ok((
+            headers.ok_or(format!(
+                "a header for {} has a character that HTTP does not allow",
+                self.0.name()
+            ))?,
+            secrets,
+        ))
+    }
+}
+
+impl Protocol {
+    /// Where its requests go, given the flag's address. A path is added as the protocol has it.
+    pub fn url(self, flag: Option<&Uri>) -> Result<Option<Uri>, String> {
+        let (option, path) =
+            [("ENDPOINT", OTLP_PATH), ("SERVER_ADDRESS", PUSH_PATH)][self as usize];
+        let given = flag
+            .map(|it| (it.to_string(), String::new()))
+            .or_else(|| Variables(self).get(option));
+        let whole = |(base, name): (String, String)| {
+            parse_url(&base).map_err(|cause| format!("{name}: {cause}"))?;
+            let is_whole = name.contains("_PROFILES_") || base.ends_with(path);
+            let url = if is_whole {
+                base
+            } else {
+                format!("{}{path}", base.trim_end_matches('/'))
+            };
+            Ok(parse_url(&url)?)
+        };
+        given.map(whole).transpose()
+    }
+}
+
+impl Store {
+    /// Reads the protocol's variables, and the files that they name.
+    pub fn new(protocol: Protocol, url: Uri) -> Result<Self, String> {
+        let variables = Variables(protocol);
+        let only_http =
+            "http/protobuf, the only one that Unspool speaks; a collector takes it on port 4318";
+        variables.parsed("PROTOCOL", only_http, |it| {
+            (it == "http/protobuf").then_some(())
+        })?;
+        let compresses = variables.parsed("COMPRESSION", "gzip or none", |it| {
+            ["none", "gzip"].iter().position(|&name| name == it)
+        })?;
+        let timeout = variables.parsed("TIMEOUT", "a number of milliseconds", |it| {
+            it.parse::<u32>().ok()
+        })?;
+        let timeout = timeout.map_or(USUAL_TIMEOUT, |it| Duration::from_millis(it.into()));
+        let (mut headers, secrets) = variables.headers()?;
+        let content_type = ["application/x-protobuf", "application/proto"][protocol as usize];
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        let settings = Agent::config_builder()
+            .tls_config(variables.tls(url.scheme_str() == Some("https"))?)
+            .user_agent(concat!("unspool/", env!("CARGO_PKG_VERSION")))
+            .proxy(unspool_symbolize::proxy_for(&url)?)
+            .timeout_global(Some(timeout).filter(|it| !it.is_zero()))
+            // A connection that the server has closed meanwhile would swallow a request.
+            .max_idle_connections(0)
+            .max_redirects(0)
+            .http_status_as_error(false);
+        Ok(Self {
+            protocol,
+            url,
+            headers,
+            compresses: compresses != Some(0),
+            agent: settings.build().into(),
+            secrets,
+        })
+    }
+}
