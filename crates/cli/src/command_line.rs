@@ -13,7 +13,8 @@ const TASK_FLAGS: [&str; 6] = ["-p", "--pid", "--process", "-t", "--tid", "--thr
 fn in_any_case(command: Command) -> Command {
     command
         .mut_args(|it| {
-            let takes_values = it.get_action().takes_values();
+            let takes_values = it.get_action().takes_values()
+                && it.get_num_args().is_none_or(|it| it.takes_values());
             it.ignore_case(takes_values)
         })
         .mut_subcommands(in_any_case)

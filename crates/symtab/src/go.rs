@@ -113,28 +113,32 @@ pub fn find<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Option<Table<'
         .find(|it| it.version().is_some())
 }
 
-/// The address of `runtime.text`: in the header, in a relocation of it, or the start of `.text`
-/// where Go's `span` bytes of code fill that section.
+/// The address of `runtime.text`: in the header or, since Go 1.26, in the runtime's `moduledata`; in a
+/// relocation of either; or the start of `.text` where Go's `span` bytes of code fill that section.
 pub fn text_start<'d, H: Class, R: ReadRef<'d>>(
     elf: &Elf<'d, H, R>,
     table: &Table<'_>,
     span: u64,
 ) -> Option<u64> {
     const PADDING: u64 = 64;
-    let field = table.loaded.address.wrapping_add(table.field_at(2));
-    let relocated = || {
+    const MODULE_WORD: u64 = 22;
+    let in_module = elf.loaded(".go.module").map(|loaded| {
+        (
+            Table { loaded, ..*table },
+            MODULE_WORD * u64::from(table.pointer),
+        )
+    });
+    let mut fields = [(*table, table.field_at(2))].into_iter().chain(in_module);
+    let stated = fields.find_map(|(holder, at)| {
         let mut all = relocations(elf, ".rela.dyn").chain(relocations(elf, ".rela"));
-        all.find(|&(address, ..)| address == field)
-            .map(|(.., addend)| addend)
-    };
+        let field = holder.loaded.address.wrapping_add(at);
+        let relocated = || all.find(|it| it.0 == field).map(|(.., addend)| addend);
+        (holder.number(at, table.pointer).filter(|&start| start != 0)).or_else(relocated)
+    });
     let whole_section = || {
         let text = elf.section_named(".text")?;
         let len: u64 = text.sh_size(elf.endian).into();
         (len.abs_diff(span) <= PADDING).then(|| text.sh_addr(elf.endian).into())
     };
-    table
-        .field(2)
-        .filter(|&start| start != 0)
-        .or_else(relocated)
-        .or_else(whole_section)
+    stated.or_else(whole_section)
 }

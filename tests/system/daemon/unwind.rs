@@ -64,7 +64,7 @@ fn events_without_stack_copies_give_the_kernels_chains() {
             rig.job(User::Denied, &["200"]),
         );
         let events = client.open_on_every_cpu(&cpu_clock(1000, 0)).unwrap();
-        let stream = client.unwind(Form::Socket, 0, events).unwrap().reading();
+        let stream = client.unwind(Form::Socket, 4096, events).unwrap().reading();
         run(&mut job);
         let capture = unspool_capture::Capture::from_bytes(stream.finish()).unwrap();
         let by_chain = capture.frames().filter(|it| {

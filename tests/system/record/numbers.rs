@@ -236,7 +236,7 @@ fn after_loss_a_live_process_has_its_mappings_back_at_once() {
         let place = Place::new();
         place.scratch.compile("shares.c", &["-pthread"]);
         // With so few descriptors there is no side band, and any loss casts doubt on every process.
-        let scarce = "ulimit -n $((96 + $(getconf _NPROCESSORS_ONLN)))";
+        let scarce = "ulimit -n $((96 + 3 * $(getconf _NPROCESSORS_CONF)))";
         for (preparation, is_estimate) in [("", false), (scarce, true)] {
             let words = "--stacks copy -F 2000 -- ./shares churn 20 4000 >truth";
             let mut job = place.start_after(preparation, User::Root, words);
