@@ -5,7 +5,7 @@ export BUILD_DIR ?= $(or $(CARGO_TARGET_DIR),target)/release
 .PHONY: all deb install uninstall
 
 all:
-	cargo build --release --locked -p unspool -p unspool-unwinder -p unspoold
+	cargo build --release --locked --config packaging/lto.toml -p unspool -p unspool-engine -p unspoold
 	packaging/licences.py --notices >"$$BUILD_DIR/third-party-notices"
 
 deb: all

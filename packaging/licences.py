@@ -22,7 +22,7 @@ ACCEPTED = {
     "Unlicense",
     "Zlib",
 }
-PROGRAMS = ["unspool", "unspool-unwinder", "unspoold"]
+PROGRAMS = ["unspool", "unspool-engine", "unspoold"]
 
 
 def is_accepted(expression: str) -> bool:
