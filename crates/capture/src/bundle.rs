@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::Error;
 use crate::bytes::{ByteOrder, Fields, until_nul};
 
-/// The path of the file that [`encode_symbols`] makes.
+/// The path of the file that a [`SymbolEncoder`] makes.
 pub const SYMBOLS_PATH: &str = "__symbols__";
 /// The path of the files that [`encode_names`] makes. A capture may hold several.
 pub const NAMES_PATH: &str = "__unspool_names__";
@@ -35,24 +35,7 @@ pub struct Symbol<'a> {
     pub tag: &'a [u8],
 }
 
-/// Encodes [`SYMBOLS_PATH`] in this machine's byte order. The symbols may come in any order.
-///
-/// Readers search the table by bisection, so of symbols that overlap only the first is kept.
-pub fn encode_symbols<'a>(symbols: impl IntoIterator<Item = Symbol<'a>>) -> Vec<u8> {
-    let mut symbols: Vec<_> = symbols.into_iter().filter(|it| it.begin < it.end).collect();
-    symbols.sort_by_key(|symbol| (symbol.pid as u32, symbol.begin));
-    symbols.dedup_by(|next, kept| next.pid == kept.pid && next.begin < kept.end);
-
-    let (mut encoder, mut bytes) = (SymbolEncoder::new(symbols.len()), Vec::new());
-    for symbol in symbols {
-        encoder.push(symbol, &mut bytes);
-    }
-    encoder.finish(&mut bytes);
-    bytes
-}
-
-/// Encodes [`SYMBOLS_PATH`] piece by piece, for a table that should not be held whole.
-#[doc(hidden)]
+/// Encodes [`SYMBOLS_PATH`] in this machine's byte order, piece by piece.
 #[derive(Debug)]
 pub struct SymbolEncoder<'a> {
     table_len: usize,

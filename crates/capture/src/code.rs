@@ -4,39 +4,20 @@ use crate::bytes::Fields;
 
 pub(crate) const PLACE_LEN: usize = 12;
 
-/// What sort of frame a [`Function`] is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Role {
-    /// Code that a JIT has named, and of which no more is known.
-    #[default]
-    Generated,
-    /// A function of Python, Java or the like.
-    Language,
-    /// Code that a runtime has made for its own purposes.
-    Stub,
-    /// No function: it stands where frames could not be read.
-    Gap,
-}
-
-impl Role {
-    pub(crate) const fn code(self) -> u16 {
-        self as u16
-    }
-
-    pub(crate) fn from_code(code: u16) -> Self {
-        let all = [Self::Generated, Self::Language, Self::Stub, Self::Gap];
-        all.get(usize::from(code)).copied().unwrap_or_default()
-    }
-
-    /// A name in `snake_case` that will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Generated => "generated",
-            Self::Language => "language",
-            Self::Stub => "stub",
-            Self::Gap => "gap",
-        }
+crate::named_enum! {
+    /// What sort of frame a [`Function`] is.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Role {
+        /// Code that a JIT has named, and of which no more is known.
+        #[default]
+        Generated = "generated",
+        /// A function of Python, Java or the like.
+        Language = "language",
+        /// Code that a runtime has made for its own purposes.
+        Stub = "stub",
+        /// No function: it stands where frames could not be read.
+        Gap = "gap",
     }
 }
 

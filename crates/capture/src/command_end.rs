@@ -1,24 +1,8 @@
 //! How the command of a recording ended.
 
-use std::fmt;
+use crate::pairs;
 
-use crate::{Concern, Warning, pairs};
-
-/// The signals by which a fault or a limit ends a program. Their numbers are the same on x86 and Arm.
-const FATAL: [(i32, &str); 9] = [
-    (4, "SIGILL"),
-    (5, "SIGTRAP"),
-    (6, "SIGABRT"),
-    (7, "SIGBUS"),
-    (8, "SIGFPE"),
-    (9, "SIGKILL"),
-    (11, "SIGSEGV"),
-    (24, "SIGXCPU"),
-    (31, "SIGSYS"),
-];
-const PIDS_SHOWN: usize = 5;
-
-/// What had become of a command when its recording ended. It is displayed as what the command did.
+/// What had become of a command when its recording ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fate {
@@ -28,26 +12,6 @@ pub enum Fate {
     Killed(i32),
     /// It was still running, as when the time was up.
     Running,
-}
-
-impl Fate {
-    /// Whether a fault or a limit has ended it.
-    pub fn is_crash(self) -> bool {
-        FATAL.iter().any(|it| self == Self::Killed(it.0))
-    }
-}
-
-impl fmt::Display for Fate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = FATAL.iter().find(|it| *self == Self::Killed(it.0));
-        match (self, name) {
-            (Self::Exited(code), _) => write!(f, "exited with {code}"),
-            (Self::Killed(9), _) => f.write_str("was killed by SIGKILL"),
-            (_, Some((_, name))) => write!(f, "crashed with {name}"),
-            (Self::Killed(signal), _) => write!(f, "was ended by signal {signal}"),
-            (Self::Running, _) => f.write_str("was still running at the end"),
-        }
-    }
 }
 
 /// The text of `unspool.command_end`.
@@ -94,28 +58,6 @@ impl CommandEnd {
             pairs::push(&mut text, "left", Some(pid));
         }
         text
-    }
-
-    pub(crate) fn warnings(&self) -> impl Iterator<Item = Warning> {
-        let crash = self.fate.is_crash().then(|| {
-            Warning::new(
-                Concern::CommandCrashed,
-                format_args!("the command {}", self.fate),
-            )
-        });
-        let left = (!self.left_running.is_empty()).then(|| {
-            let pids = self.left_running.iter().take(PIDS_SHOWN).map(i32::to_string);
-            let mut pids = Vec::from_iter(pids).join(" ");
-            if self.left_running.len() > PIDS_SHOWN {
-                pids += " and more";
-            }
-            let message = format!(
-                "the recording ended with the command, which left processes running in the background (pid {pids})"
-            );
-            Warning::new(Concern::LeftRunning, message)
-                .advise("for what those do next, record them with -p, or keep them in the foreground")
-        });
-        crash.into_iter().chain(left)
     }
 }
 

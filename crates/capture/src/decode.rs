@@ -158,7 +158,8 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             let places = list(24, 32, PLACE_LEN)?;
             let name = frame.text(32 + places.bytes.len())?;
             let file = frame.text(32 + places.bytes.len() + name.len() + 1)?;
-            let function = Function::new(Role::from_code(frame.u16(26)?), name);
+            let role = Role::ALL.get(usize::from(frame.u16(26)?));
+            let function = Function::new(role.copied().unwrap_or_default(), name);
             Body::Code(Code {
                 function: function.defined_at(file, frame.u32(28)?),
                 places,

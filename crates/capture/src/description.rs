@@ -1,85 +1,48 @@
 //! How a recording was made.
 
+use std::time::{Duration, SystemTime};
+
 use crate::pairs::{self, escape, unescape};
-use crate::{Body, Event, Frame, Measure, Settings, Slot, Unit, metadata_id};
+use crate::{Event, Frame, Measure, Settings, Slot, Unit, metadata_id, revision1};
 
-/// What a recording follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Target {
-    /// Some processes, and all that they start.
-    Processes,
-    /// A cgroup.
-    Cgroup,
-    /// The whole machine.
-    Everything,
-}
-
-impl Target {
-    /// A name that will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Processes => "processes",
-            Self::Cgroup => "cgroup",
-            Self::Everything => "everything",
-        }
+crate::named_enum! {
+    /// What a recording follows.
+    #[non_exhaustive]
+    pub enum Target {
+        /// Some processes, and all that they start.
+        Processes = "processes",
+        /// A cgroup.
+        Cgroup = "cgroup",
+        /// The whole machine.
+        Everything = "everything",
     }
 }
 
-/// How a recording's stacks were taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stacks {
-    /// BPF collected them, at any depth.
-    Bpf,
-    /// The kernel copied their tops, as was asked.
-    Copy,
-    /// The kernel copied their tops, because the recorder may not use BPF.
-    BpfDenied,
-    /// The kernel copied their tops, because it is too old for the BPF program.
-    KernelTooOld,
-    /// The kernel copied their tops, because it lacks something that the BPF program needs.
-    BpfUnsupported,
-}
-
-impl Stacks {
-    const ALL: [Self; 5] = [
-        Self::Bpf,
-        Self::Copy,
-        Self::BpfDenied,
-        Self::KernelTooOld,
-        Self::BpfUnsupported,
-    ];
-
-    /// A name that will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Bpf => "bpf",
-            Self::Copy => "copy",
-            Self::BpfDenied => "copy_bpf_denied",
-            Self::KernelTooOld => "copy_kernel_too_old",
-            Self::BpfUnsupported => "copy_bpf_unsupported",
-        }
+crate::named_enum! {
+    /// How a recording's stacks were taken.
+    #[non_exhaustive]
+    pub enum Stacks {
+        /// BPF collected them, at any depth.
+        Bpf = "bpf",
+        /// The kernel copied their tops, as was asked.
+        Copy = "copy",
+        /// The kernel copied their tops, because the recorder may not use BPF.
+        BpfDenied = "copy_bpf_denied",
+        /// The kernel copied their tops, because it is too old for the BPF program.
+        KernelTooOld = "copy_kernel_too_old",
+        /// The kernel copied their tops, because it lacks something that the BPF program needs.
+        BpfUnsupported = "copy_bpf_unsupported",
     }
 }
 
-/// How a wall-clock recording found its waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Waits {
-    /// BPF took their stacks as they ended.
-    Traced,
-    /// The threads that were asleep were looked at now and then.
-    Polled,
-}
-
-impl Waits {
-    /// A name that will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Traced => "traced",
-            Self::Polled => "polled",
-        }
+crate::named_enum! {
+    /// How a wall-clock recording found its waits.
+    #[non_exhaustive]
+    pub enum Waits {
+        /// BPF took their stacks as they ended.
+        Traced = "traced",
+        /// The threads that were asleep were looked at now and then.
+        Polled = "polled",
     }
 }
 
@@ -133,18 +96,13 @@ impl Description {
 
     /// The description in `frame`, if it is the one that holds it.
     pub fn from_frame(frame: &Frame<'_>) -> Option<Self> {
-        match frame.body {
-            Body::Metadata(found) if found.id == metadata_id::RECORDING.as_bytes() => {
-                Some(Self::parse(found.text))
-            }
-            _ => None,
-        }
+        frame.metadata(metadata_id::RECORDING).map(Self::parse)
     }
 
     /// Reads `key=value` lines. Those that it does not know are skipped.
     pub fn parse(text: &[u8]) -> Self {
         let mut this = Self {
-            revision: 1,
+            revision: revision1::NUMBER,
             ..Self::default()
         };
         let string = |value| String::from_utf8_lossy(&unescape(value)).into_owned();
@@ -156,16 +114,10 @@ impl Description {
                 "boot_id" => this.boot_id = Some(string(value)),
                 "arch" => this.arch = Some(string(value)),
                 "unix_time" => this.unix_time = value.parse().ok(),
-                "target" => {
-                    let all = [Target::Processes, Target::Cgroup, Target::Everything];
-                    this.target = all.into_iter().find(|target| target.name() == value);
-                }
+                "target" => this.target = Target::from_name(value),
                 "samples_kernel" => this.samples_kernel = value.parse().ok(),
-                "stacks" => this.stacks = Stacks::ALL.into_iter().find(|it| it.name() == value),
-                "waits" => {
-                    let all = [Waits::Traced, Waits::Polled];
-                    this.waits = all.into_iter().find(|waits| waits.name() == value);
-                }
+                "stacks" => this.stacks = Stacks::from_name(value),
+                "waits" => this.waits = Waits::from_name(value),
                 "picks_tasks" => this.picks_tasks = value == "true",
                 "rate_limited" => this.is_rate_limited = value == "true",
                 "source" if this.events.len() < Self::MAX_EVENTS => {
@@ -185,15 +137,10 @@ impl Description {
             }
         }
         if this.events.is_empty() {
-            this.events.extend(this.event_by_frequency());
+            this.events
+                .extend(revision1::event(this.settings.frequency));
         }
         this
-    }
-
-    /// All that the first revision says of its event is how often it fires.
-    fn event_by_frequency(&self) -> Option<Event> {
-        let period = 1_000_000_000_u64.checked_div(self.settings.frequency?.into())?;
-        Some(Event::new(Event::UNNAMED, Unit::Nanoseconds, period))
     }
 
     /// The lines that [`Description::parse`] reads.
@@ -227,6 +174,11 @@ impl Description {
             pairs::push(&mut text, "source", Some(value));
         }
         text
+    }
+
+    /// The wall time at the stamp of its frame.
+    pub fn began(&self) -> Option<SystemTime> {
+        Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(self.unix_time?))
     }
 
     /// The event of all samples, unless it is unknown or there are several kinds.

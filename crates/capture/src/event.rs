@@ -1,64 +1,21 @@
 //! What makes a sample, and what a sample stands for.
 
-/// What a weight counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Unit {
-    /// Nothing is known but that there was a sample.
-    #[default]
-    Samples,
-    /// Time.
-    Nanoseconds,
-    /// Cycles of a CPU, whose length varies.
-    Cycles,
-    /// Occurrences of the event.
-    Events,
-    /// Memory.
-    Bytes,
-}
-
-impl Unit {
-    /// A name that will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Samples => "samples",
-            Self::Nanoseconds => "nanoseconds",
-            Self::Cycles => "cycles",
-            Self::Events => "events",
-            Self::Bytes => "bytes",
-        }
-    }
-
-    /// The unit with this [name](Unit::name).
-    pub fn from_name(name: &str) -> Option<Self> {
-        let all = [
-            Self::Samples,
-            Self::Nanoseconds,
-            Self::Cycles,
-            Self::Events,
-            Self::Bytes,
-        ];
-        all.into_iter().find(|unit| unit.name() == name)
-    }
-
-    /// A weight to three digits, such as `1.25 s` or `480 M`. Only time and memory get their unit.
-    pub fn brief(self, weight: u64) -> String {
-        let steps: &[&str] = match self {
-            Self::Nanoseconds => &[" ns", " µs", " ms", " s"],
-            Self::Bytes => &[" B", " kB", " MB", " GB", " TB"],
-            _ => &["", " k", " M", " G", " T"],
-        };
-        let (mut value, mut step) = (weight as f64, 0);
-        while value >= 999.5 && step + 1 < steps.len() {
-            (value, step) = (value / 1000.0, step + 1);
-        }
-        let decimals = match value {
-            _ if step == 0 => 0,
-            ..9.995 => 2,
-            ..99.95 => 1,
-            _ => 0,
-        };
-        format!("{value:.decimals$}{}", steps[step])
+crate::named_enum! {
+    /// What a weight counts.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Unit {
+        /// Nothing is known but that there was a sample.
+        #[default]
+        Samples = "samples",
+        /// Time.
+        Nanoseconds = "nanoseconds",
+        /// Cycles of a CPU, whose length varies.
+        Cycles = "cycles",
+        /// Occurrences of the event.
+        Events = "events",
+        /// Memory.
+        Bytes = "bytes",
     }
 }
 
@@ -158,19 +115,4 @@ pub struct Measure {
     pub ended_ago: u64,
     /// If it was not running: who ended that state, where that is known.
     pub waker: Option<Waker>,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn weights_keep_three_digits() {
-        let times = [0, 999, 1_032_748, 999_600_000, 12_340_000_000, 7 << 40];
-        assert_eq!(
-            times.map(|time| Unit::Nanoseconds.brief(time)),
-            ["0 ns", "999 ns", "1.03 ms", "1.00 s", "12.3 s", "7697 s"]
-        );
-        assert_eq!(Unit::Cycles.brief(480_000_000), "480 M");
-    }
 }

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
 
-use crate::{Error, FileChunk, Stamp};
+use crate::{Error, FileChunk};
 
 /// The most bytes that one bundled file may unpack to. A kernel's symbols take about 15 MiB.
 pub const MAX_BUNDLED_FILE: u64 = 256 << 20;
@@ -13,28 +13,17 @@ pub const MAX_BUNDLED_FILE: u64 = 256 << 20;
 /// One bundled file.
 #[derive(Clone, Debug)]
 pub struct BundledFile<'a> {
-    stamp: Stamp,
     compressed: bool,
     complete: bool,
     chunks: Vec<&'a [u8]>,
 }
 
 impl BundledFile<'_> {
-    /// The stamp of its first chunk.
-    pub fn stamp(&self) -> Stamp {
-        self.stamp
-    }
-
     /// Its contents, unpacked, up to [`MAX_BUNDLED_FILE`].
     pub fn read(&self) -> Result<Vec<u8>, Error> {
         let too_large = Err(Error::TooLarge(MAX_BUNDLED_FILE));
-        if self
-            .chunks
-            .iter()
-            .map(|chunk| chunk.len() as u64)
-            .sum::<u64>()
-            > MAX_BUNDLED_FILE
-        {
+        let len: usize = self.chunks.iter().map(|chunk| chunk.len()).sum();
+        if len as u64 > MAX_BUNDLED_FILE {
             return too_large;
         }
         let stored = self.chunks.concat();
@@ -60,7 +49,7 @@ pub struct BundledFiles<'a> {
 
 impl<'a> BundledFiles<'a> {
     /// Adds the next chunk of a capture.
-    pub fn add(&mut self, stamp: Stamp, chunk: &FileChunk<'a>) {
+    pub fn add(&mut self, chunk: &FileChunk<'a>) {
         let stem = chunk.path.strip_suffix(b".gz");
         let compressed = stem.is_some();
         let versions = self.by_path.entry(stem.unwrap_or(chunk.path)).or_default();
@@ -70,7 +59,6 @@ impl<'a> BundledFiles<'a> {
                 file.complete = chunk.is_last;
             }
             _ => versions.push(BundledFile {
-                stamp,
                 compressed,
                 complete: chunk.is_last,
                 chunks: vec![chunk.data],
@@ -87,10 +75,5 @@ impl<'a> BundledFiles<'a> {
     /// The last complete file at `path`.
     pub fn get(&self, path: impl AsRef<[u8]>) -> Option<&BundledFile<'a>> {
         self.all(path).next_back()
-    }
-
-    /// The paths, in order.
-    pub fn paths(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.by_path.keys().copied()
     }
 }

@@ -68,6 +68,16 @@ pub struct Frame<'a> {
     pub raw: &'a [u8],
 }
 
+impl<'a> Frame<'a> {
+    /// Its text, if it is the METADATA with this id.
+    pub fn metadata(&self, id: &str) -> Option<&'a [u8]> {
+        match self.body {
+            Body::Metadata(it) if it.id == id.as_bytes() => Some(it.text),
+            _ => None,
+        }
+    }
+}
+
 /// What a frame says.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -191,14 +201,8 @@ pub struct Metadata<'a> {
 pub struct Severity(pub u16);
 
 impl Severity {
-    /// A fatal error.
-    pub const ERROR: Self = Self(4);
-    /// A serious error.
-    pub const CRITICAL: Self = Self(8);
     /// A warning.
     pub const WARNING: Self = Self(16);
-    /// An ordinary message.
-    pub const MESSAGE: Self = Self(32);
     /// Information.
     pub const INFO: Self = Self(64);
 }

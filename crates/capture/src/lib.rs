@@ -3,7 +3,6 @@
 //! - [`Writer`] writes frames to any [`std::io::Write`].
 //! - [`Capture`] reads a finished or cut-off file, and borrows every frame from it.
 //! - [`StreamReader`] reads frames as they arrive on a socket or pipe.
-//! - [`Account`] sums up the frames, and says in [`Warning`]s what the capture lacks.
 //! - [`BundledFiles`] puts together the files that a capture carries, and [`bundle`] has the
 //!   formats of those that hold function names.
 //!
@@ -14,7 +13,7 @@
 //!
 //! let mut writer = Writer::new(Vec::new(), 0)?;
 //! let stamp = Stamp { time: 10, cpu: 0, pid: 42 };
-//! writer.sample(stamp, 42, StackEnd::Whole, &[0x1234, 0x5678])?;
+//! writer.measured_sample(stamp, 42, StackEnd::Whole, &[0x1234, 0x5678], Default::default())?;
 //!
 //! let capture = Capture::from_bytes(writer.into_inner())?;
 //! for frame in capture.frames() {
@@ -25,7 +24,6 @@
 //! # Ok::<(), unspool_capture::Error>(())
 //! ```
 
-mod account;
 pub mod bundle;
 mod bytes;
 mod code;
@@ -39,19 +37,18 @@ mod frame;
 mod header;
 mod lists;
 mod loss;
+mod named;
 mod pairs;
-mod preload_warning;
 mod reader;
+pub mod revision1;
 mod settings;
 mod shortfall;
 mod stack_end;
 mod storage;
 mod stream;
 mod totals;
-mod warning;
 mod writer;
 
-pub use account::Account;
 pub use bytes::ByteOrder;
 pub use code::{Code, Function, Role};
 pub use command_end::{CommandEnd, Fate};
@@ -76,7 +73,6 @@ pub use stack_end::{StackEnd, StackEnds};
 pub use storage::Storage;
 pub use stream::StreamReader;
 pub use totals::{Fault, Totals};
-pub use warning::{Concern, Warning};
 pub use writer::{MAX_ADDRESSES, MAX_TEXT, Writer};
 
 /// Among a sample's addresses: kernel frames follow.

@@ -1,6 +1,6 @@
 //! Loss as it happens.
 
-use crate::{Body, Frame};
+use crate::{Body, Frame, revision1};
 
 /// The domain of Sysprof's own messages about loss.
 pub(crate) const DOMAIN: &str = "Sampler";
@@ -27,17 +27,13 @@ impl Loss {
         };
         let after_message = frame.raw.get(MESSAGE_AT + log.message.len() + 1..);
         let typed = crate::bytes::until_nul(after_message.unwrap_or_default());
-        let (kind, samples) = match str::from_utf8(typed).ok()?.split_once('=') {
-            Some(pair) => pair,
-            // Sysprof, and the first revision, have only the message.
-            None => {
-                let mut words = str::from_utf8(log.message).ok()?.split(' ');
-                (words.next()?, words.next()?)
-            }
+        let Some((kind, samples)) = str::from_utf8(typed).ok()?.split_once('=') else {
+            let (was_dropped, samples) = revision1::loss(log.message)?;
+            return Some([Self::InKernel, Self::SlowReader][usize::from(was_dropped)](samples));
         };
-        match (kind, samples.parse().ok()?) {
-            ("lost_in_kernel" | "Lost", samples) => Some(Self::InKernel(samples)),
-            ("dropped_slow_reader" | "Dropped", samples) => Some(Self::SlowReader(samples)),
+        match kind {
+            "lost_in_kernel" => samples.parse().ok().map(Self::InKernel),
+            "dropped_slow_reader" => samples.parse().ok().map(Self::SlowReader),
             _ => None,
         }
     }

@@ -89,7 +89,7 @@ impl Capture {
         let mut files = BundledFiles::default();
         for frame in self.frames() {
             if let Body::FileChunk(chunk) = frame.body {
-                files.add(frame.stamp, &chunk);
+                files.add(&chunk);
             }
         }
         files
@@ -105,10 +105,11 @@ impl fmt::Debug for Capture {
 }
 
 /// How a capture's frames ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ending {
     /// At the end of a frame.
+    #[default]
     Complete,
     /// Inside the frame that starts at this offset.
     CutOff(u64),

@@ -1,31 +1,16 @@
 //! What can be asked of a recording.
 
-/// The kind of frame that a profile is made of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Subject {
-    /// Samples of a clock or another event, and waits.
-    #[default]
-    Samples,
-    /// Blocks of memory.
-    Allocations,
-    /// Entries of functions.
-    Calls,
-}
-
-impl Subject {
-    /// What it counts, in the plural. It will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Samples => "samples",
-            Self::Allocations => "allocations",
-            Self::Calls => "calls",
-        }
-    }
-
-    /// What so many are called.
-    pub fn noun(self, count: u64) -> &'static str {
-        &self.name()[..self.name().len() - usize::from(count == 1)]
+crate::named_enum! {
+    /// The kind of frame that a profile is made of.
+    #[derive(Default)]
+    pub enum Subject {
+        /// Samples of a clock or another event, and waits.
+        #[default]
+        Samples = "samples",
+        /// Blocks of memory.
+        Allocations = "allocations",
+        /// Entries of functions.
+        Calls = "calls",
     }
 }
 

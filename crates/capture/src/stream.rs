@@ -2,10 +2,10 @@
 
 use std::io::{self, Read};
 
+use crate::ByteOrder;
 use crate::bytes::Fields;
 use crate::decode::{Decoder, NoFrame};
 use crate::frame::{PLAIN_CALL_LEN, kind};
-use crate::{Account, ByteOrder};
 use crate::{Error, Frame, HEADER_LEN, Header};
 
 /// The least room that a read is offered: more than any frame, or any packet of a pipe.
@@ -98,10 +98,10 @@ impl StreamReader {
         }
     }
 
-    /// Counts the plain TRACE frames that come next, and gives their bytes, at a tenth of the cost of
+    /// The plain TRACE frames that come next, with how many are entries, at a tenth of the cost of
     /// decoding them. A trace has tens of millions a second.
     #[doc(hidden)]
-    pub fn take_calls(&mut self, account: &mut Account) -> &[u8] {
+    pub fn take_calls(&mut self) -> (&[u8], u64) {
         let order = self.header.as_ref().map(|it| it.0.byte_order);
         let arrived = &self.buffer[self.start..self.end];
         let plain = Fields {
@@ -121,9 +121,8 @@ impl StreamReader {
                 entries + u64::from(call.flag(26) == Some(true)),
             );
         }
-        account.add_calls(entries);
         (self.start, self.position) = (self.start + len, self.position + len as u64);
-        &arrived[..len]
+        (&arrived[..len], entries)
     }
 
     /// How many bytes are waiting. Any that are left after the last frame of a stream that has

@@ -2,12 +2,21 @@
 
 use std::fmt::Write;
 
+use self::Field::{Count, Flag, Known, Rare};
 use crate::pairs::{self, escape, unescape};
-use crate::{Body, Frame, Shortfall, StackEnd, metadata_id};
+use crate::{Frame, Shortfall, StackEnd, metadata_id};
 
 /// The most bytes kept of a path or a failure. Escaped, all of them still fit in one frame.
 const MAX_VALUE: usize = 300;
 const MAX_SHORTFALLS: usize = 16;
+
+enum Field<'a> {
+    Count(&'a mut u64),
+    /// It is written only if it is not 0.
+    Rare(&'a mut u64),
+    Known(&'a mut Option<u64>),
+    Flag(&'a mut bool),
+}
 
 /// The counts with which Unspool ends a recording. One that lacks them was cut short.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -119,12 +128,32 @@ impl Totals {
 
     /// The totals in `frame`, if it is the one that holds them.
     pub fn from_frame(frame: &Frame<'_>) -> Option<Self> {
-        match frame.body {
-            Body::Metadata(found) if found.id == metadata_id::TOTALS.as_bytes() => {
-                Some(Self::parse(found.text))
-            }
-            _ => None,
-        }
+        frame.metadata(metadata_id::TOTALS).map(Self::parse)
+    }
+
+    fn fields(&mut self) -> [(&'static str, Field<'_>); 20] {
+        [
+            ("written", Count(&mut self.written)),
+            ("lost_in_kernel", Count(&mut self.lost_in_kernel)),
+            ("skipped_by_kernel", Count(&mut self.skipped_by_kernel)),
+            ("dropped_slow_reader", Count(&mut self.dropped_slow_reader)),
+            ("dropped_malformed", Count(&mut self.dropped_malformed)),
+            ("throttled", Count(&mut self.throttled)),
+            ("lost_records", Count(&mut self.lost_records)),
+            ("cpu_time_margin", Count(&mut self.cpu_time_margin)),
+            ("lost_weight", Count(&mut self.lost_weight)),
+            ("tasks", Count(&mut self.tasks)),
+            ("reported", Rare(&mut self.reported)),
+            ("lost_in_program", Rare(&mut self.lost_in_program)),
+            ("lost_bytes", Rare(&mut self.lost_bytes)),
+            ("missed_cpu_time", Rare(&mut self.missed_cpu_time)),
+            ("touched_bytes", Known(&mut self.touched_bytes)),
+            ("cpu_time", Known(&mut self.cpu_time)),
+            ("event_count", Known(&mut self.event_count)),
+            ("lacks_last_waits", Flag(&mut self.lacks_last_waits)),
+            ("uncounted_loss", Flag(&mut self.uncounted_loss)),
+            ("loss_is_estimate", Flag(&mut self.loss_is_estimate)),
+        ]
     }
 
     /// Reads `key=value` lines. Those that it does not know are skipped.
@@ -132,28 +161,13 @@ impl Totals {
         let mut totals = Self::default();
         let text = String::from_utf8_lossy(text);
         for (key, value) in pairs::parse(&text) {
-            let number = value.parse().unwrap_or(0);
+            match totals.fields().into_iter().find(|it| it.0 == key) {
+                Some((_, Count(count) | Rare(count))) => *count = value.parse().unwrap_or(0),
+                Some((_, Known(count))) => *count = value.parse().ok(),
+                Some((_, Flag(flag))) => *flag = value == "true",
+                None => {}
+            }
             match key {
-                "written" => totals.written = number,
-                "lost_in_kernel" => totals.lost_in_kernel = number,
-                "skipped_by_kernel" => totals.skipped_by_kernel = number,
-                "dropped_slow_reader" => totals.dropped_slow_reader = number,
-                "dropped_malformed" => totals.dropped_malformed = number,
-                "throttled" => totals.throttled = number,
-                "uncounted_loss" => totals.uncounted_loss = value == "true",
-                "lost_records" => totals.lost_records = number,
-                "loss_is_estimate" => totals.loss_is_estimate = value == "true",
-                "cpu_time" => totals.cpu_time = value.parse().ok(),
-                "cpu_time_margin" => totals.cpu_time_margin = number,
-                "missed_cpu_time" => totals.missed_cpu_time = number,
-                "event_count" => totals.event_count = value.parse().ok(),
-                "lost_weight" => totals.lost_weight = number,
-                "lacks_last_waits" => totals.lacks_last_waits = value == "true",
-                "reported" => totals.reported = number,
-                "lost_in_program" => totals.lost_in_program = number,
-                "lost_bytes" => totals.lost_bytes = number,
-                "touched_bytes" => totals.touched_bytes = value.parse().ok(),
-                "tasks" => totals.tasks = number,
                 "has_all_names" => totals.has_all_names = value.parse().ok(),
                 "failure" => {
                     totals.failure = Some(String::from_utf8_lossy(&unescape(value)).into_owned());
@@ -168,34 +182,14 @@ impl Totals {
 
     pub(crate) fn to_text(&self) -> String {
         let mut text = String::new();
-        for (key, number) in [
-            ("written", self.written),
-            ("lost_in_kernel", self.lost_in_kernel),
-            ("skipped_by_kernel", self.skipped_by_kernel),
-            ("dropped_slow_reader", self.dropped_slow_reader),
-            ("dropped_malformed", self.dropped_malformed),
-            ("throttled", self.throttled),
-            ("lost_records", self.lost_records),
-            ("cpu_time_margin", self.cpu_time_margin),
-            ("lost_weight", self.lost_weight),
-            ("tasks", self.tasks),
-        ] {
-            pairs::push(&mut text, key, Some(number));
+        for (key, field) in self.clone().fields() {
+            match field {
+                Rare(0) => {}
+                Count(count) | Rare(count) => pairs::push(&mut text, key, Some(count)),
+                Known(count) => pairs::push(&mut text, key, *count),
+                Flag(flag) => pairs::push(&mut text, key, Some(flag)),
+            }
         }
-        for (key, number) in [
-            ("reported", self.reported),
-            ("lost_in_program", self.lost_in_program),
-            ("lost_bytes", self.lost_bytes),
-            ("missed_cpu_time", self.missed_cpu_time),
-        ] {
-            pairs::push(&mut text, key, Some(number).filter(|&it| it > 0));
-        }
-        pairs::push(&mut text, "touched_bytes", self.touched_bytes);
-        pairs::push(&mut text, "cpu_time", self.cpu_time);
-        pairs::push(&mut text, "event_count", self.event_count);
-        pairs::push(&mut text, "lacks_last_waits", Some(self.lacks_last_waits));
-        pairs::push(&mut text, "uncounted_loss", Some(self.uncounted_loss));
-        pairs::push(&mut text, "loss_is_estimate", Some(self.loss_is_estimate));
         pairs::push(&mut text, "has_all_names", self.has_all_names);
         for shortfall in self.shortfalls.iter().take(MAX_SHORTFALLS) {
             pairs::push(&mut text, "shortfall", Some(shortfall.to_text()));

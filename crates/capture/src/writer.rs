@@ -97,20 +97,8 @@ impl<W: Write> Writer<W> {
     }
 
     /// Writes a SAMPLE, innermost address first. Past [`MAX_ADDRESSES`] it ends as
-    /// [`StackEnd::TooDeep`]. Readers see `end` only after [`metadata_id::RECORDING`].
-    #[inline]
-    pub fn sample(
-        &mut self,
-        stamp: Stamp,
-        tid: i32,
-        end: StackEnd,
-        addresses: &[u64],
-    ) -> io::Result<()> {
-        self.measured_sample(stamp, tid, end, addresses, Measure::default())
-    }
-
-    /// As [`Writer::sample`], with what the sample stands for. Any measure but the default takes
-    /// 16 bytes after the addresses, which other readers ignore.
+    /// [`StackEnd::TooDeep`]. Readers see `end` only after [`metadata_id::RECORDING`]. Any measure but
+    /// the default takes 16 bytes after the addresses, which other readers ignore.
     #[inline]
     pub fn measured_sample(
         &mut self,
@@ -120,11 +108,7 @@ impl<W: Write> Writer<W> {
         addresses: &[u64],
         measure: Measure,
     ) -> io::Result<()> {
-        let end = if addresses.len() > MAX_ADDRESSES {
-            StackEnd::TooDeep
-        } else {
-            end
-        };
+        let end = end_of(addresses, end);
         if measure == Measure::default() {
             return self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses, &[]);
         }
@@ -207,7 +191,7 @@ impl<W: Write> Writer<W> {
     ) -> io::Result<()> {
         let (name, file) = (cut(function.name, CHUNK / 2), cut(function.file, CHUNK / 2));
         places.chunks(CHUNK / PLACE_LEN).try_for_each(|places| {
-            let fields = [places.len() as u16, function.role.code()];
+            let fields = [places.len() as u16, function.role as u16];
             let mut head = [
                 bytemuck::cast_slice(&fields),
                 &function.first_line.to_ne_bytes()[..],
@@ -411,11 +395,7 @@ impl<W: Write> Writer<W> {
         addresses: &[u64],
         extra: &[u8],
     ) -> io::Result<()> {
-        let end = if addresses.len() > MAX_ADDRESSES {
-            StackEnd::TooDeep
-        } else {
-            end
-        };
+        let end = end_of(addresses, end);
         let (depth, addresses) = counted(addresses);
         let mut fields = [0; 24];
         fields[..8].copy_from_slice(&address.to_ne_bytes());
@@ -429,6 +409,22 @@ impl<W: Write> Writer<W> {
     /// Writes the ALLOCATION that takes back a thread's last free.
     pub fn undone_free(&mut self, stamp: Stamp, tid: i32, address: u64) -> io::Result<()> {
         self.allocation(stamp, tid, address, UNDONE_FREE, &[])
+    }
+
+    /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.
+    pub fn dbus_message(&mut self, stamp: Stamp, message: &DbusMessage<'_>) -> io::Result<()> {
+        let too_large = message.message.len() > MAX_TEXT;
+        let data = if too_large { &[] } else { message.message };
+        let flags = message.flags | u16::from(too_large);
+        let fields = [
+            u16::from(message.bus_type & 3) | flags << 2,
+            data.len() as u16,
+        ];
+        self.frame(
+            stamp,
+            kind::DBUS_MESSAGE,
+            &[bytemuck::cast_slice(&fields), data],
+        )
     }
 
     /// Writes an OVERLAY.
@@ -445,17 +441,6 @@ impl<W: Write> Writer<W> {
             NUL,
         ];
         self.frame(stamp, kind::OVERLAY, &parts)
-    }
-
-    /// Writes a TRACE.
-    pub fn trace(
-        &mut self,
-        stamp: Stamp,
-        tid: i32,
-        entering: bool,
-        addresses: &[u64],
-    ) -> io::Result<()> {
-        self.stack(stamp, kind::TRACE, tid, u16::from(entering), addresses, &[])
     }
 
     /// Writes the TRACE of one function. Readers see the remarks only after [`metadata_id::RECORDING`].
@@ -485,22 +470,6 @@ impl<W: Write> Writer<W> {
         frame[32..].copy_from_slice(&function.to_ne_bytes());
         self.out.write_all(&frame)
     }
-
-    /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.
-    pub fn dbus_message(&mut self, stamp: Stamp, message: &DbusMessage<'_>) -> io::Result<()> {
-        let too_large = message.message.len() > MAX_TEXT;
-        let data = if too_large { &[] } else { message.message };
-        let flags = message.flags | u16::from(too_large);
-        let fields = [
-            u16::from(message.bus_type & 3) | flags << 2,
-            data.len() as u16,
-        ];
-        self.frame(
-            stamp,
-            kind::DBUS_MESSAGE,
-            &[bytemuck::cast_slice(&fields), data],
-        )
-    }
 }
 
 #[inline(always)]
@@ -521,6 +490,14 @@ fn stack_fields(count: [u8; 2], spare: u16, tid: i32) -> [u8; 8] {
     fields[2..4].copy_from_slice(&spare.to_ne_bytes());
     fields[4..].copy_from_slice(&tid.to_ne_bytes());
     fields
+}
+
+#[inline]
+fn end_of(addresses: &[u64], end: StackEnd) -> StackEnd {
+    match addresses.len() {
+        ..=MAX_ADDRESSES => end,
+        _ => StackEnd::TooDeep,
+    }
 }
 
 /// The count and the bytes of as many addresses as fit.

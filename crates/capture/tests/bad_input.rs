@@ -11,7 +11,13 @@ fn samples(count: u64) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new(), 0).unwrap();
     for n in 0..count {
         writer
-            .sample(Stamp::at(n as i64), 1, StackEnd::Whole, &[n])
+            .measured_sample(
+                Stamp::at(n as i64),
+                1,
+                StackEnd::Whole,
+                &[n],
+                Measure::default(),
+            )
             .unwrap();
     }
     writer.into_inner()

@@ -41,7 +41,7 @@ macro_rules! frame {
 fn stacks() {
     let stack = [KERNEL_MARKER, 1, USER_MARKER, 2];
     let read = |addresses: Addresses| addresses.iter().collect::<Vec<_>>();
-    frame!(2, sample(9, StackEnd::CopyRanOut, &stack), [24: 4_u16.to_ne_bytes(), 26: 2_u16.to_ne_bytes(), 40: 1_u64.to_ne_bytes()], Body::Sample(it));
+    frame!(2, measured_sample(9, StackEnd::CopyRanOut, &stack, Measure::default()), [24: 4_u16.to_ne_bytes(), 26: 2_u16.to_ne_bytes(), 40: 1_u64.to_ne_bytes()], Body::Sample(it));
     assert_eq!(
         (it.tid, it.end, read(it.addresses)),
         (9, StackEnd::NotStated, stack.to_vec())
@@ -51,7 +51,20 @@ fn stacks() {
         (it.tid, it.address, it.size, read(it.addresses)),
         (9, 64, -1, stack.to_vec())
     );
-    frame!(16, trace(9, true, &stack), [28: 9_i32.to_ne_bytes()], Body::Trace(it));
+    frame!(16, call(9, true, 7, Remarks::default()), [28: 9_i32.to_ne_bytes()], Body::Trace(it));
+    assert_eq!(
+        (it.tid, it.entering, read(it.addresses)),
+        (9, true, vec![7])
+    );
+    // Sysprof's TRACE has a whole stack, in a sample's layout.
+    let traced = capture(|writer| {
+        writer.measured_sample(STAMP, 9, StackEnd::Whole, &stack, Measure::default())?;
+        writer.get_mut()[HEADER_LEN + 16] = 16;
+        Ok(())
+    });
+    let Some(Body::Trace(it)) = traced.frames().next().map(|it| it.body) else {
+        panic!("no trace")
+    };
     assert_eq!(
         (it.tid, it.entering, read(it.addresses)),
         (9, true, stack.to_vec())
@@ -170,7 +183,7 @@ fn what_is_too_long_is_cut_and_not_lost() {
     assert_eq!(str::from_utf8(text).unwrap().len(), MAX_TEXT);
     frame!(
         2,
-        sample(1, StackEnd::Whole, &[7; 9000]), [26: StackEnd::TooDeep.code().to_ne_bytes()], Body::Sample(it) );
+        measured_sample(1, StackEnd::Whole, &[7; 9000], Measure::default()), [26: StackEnd::TooDeep.code().to_ne_bytes()], Body::Sample(it) );
     assert_eq!(it.addresses.len(), MAX_ADDRESSES);
 }
 
@@ -178,7 +191,9 @@ fn what_is_too_long_is_cut_and_not_lost() {
 fn a_stacks_end_counts_only_once_unspool_has_begun_a_recording() {
     let mut writer = Writer::new(Vec::new(), 0).unwrap();
     for _ in 0..2 {
-        writer.sample(STAMP, 1, StackEnd::CopyRanOut, &[]).unwrap();
+        writer
+            .measured_sample(STAMP, 1, StackEnd::CopyRanOut, &[], Measure::default())
+            .unwrap();
         writer.metadata(STAMP, metadata_id::RECORDING, "").unwrap();
     }
     let end = |frame: Frame<'_>| match frame.body {
@@ -272,7 +287,11 @@ fn symbols_are_sorted_and_never_overlap() {
         symbol(1, 16, 32, b"b"),
         symbol(1, 8, 16, b"a"),
     );
-    let bytes = bundle::encode_symbols([a, b, c, symbol(1, 20, 40, b"inside b")]);
+    let (mut encoder, mut bytes) = (bundle::SymbolEncoder::new(3), Vec::new());
+    for symbol in [c, b, a] {
+        encoder.push(symbol, &mut bytes);
+    }
+    encoder.finish(&mut bytes);
     assert_eq!(
         bundle::decode_symbols(&bytes, ByteOrder::NATIVE).unwrap(),
         [c, b, a]

@@ -2,13 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::OnceLock;
 
-use clap::{Command, CommandFactory, FromArgMatches};
+use clap::{Command, Parser};
 
-use crate::{Cli, agent, values};
+use crate::values;
 
 /// The flags that take the numbers of processes or threads.
 const TASK_FLAGS: [&str; 6] = ["-p", "--pid", "--process", "-t", "--tid", "--thread"];
+
+static WORDS: OnceLock<Vec<OsString>> = OnceLock::new();
 
 fn in_any_case(command: Command) -> Command {
     command
@@ -20,16 +23,14 @@ fn in_any_case(command: Command) -> Command {
         .mut_subcommands(in_any_case)
 }
 
-pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
+pub fn parse<Cli: Parser>(words: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
     let mut matches = in_any_case(Cli::command()).try_get_matches_from(words)?;
     Cli::from_arg_matches_mut(&mut matches)
 }
 
 /// Whether these words have reached the command that is to be run, whose flags are its own.
-fn has_command(words: &[OsString]) -> bool {
-    let matches = Cli::command()
-        .ignore_errors(true)
-        .try_get_matches_from(words);
+fn has_command(flags: Command, words: &[OsString]) -> bool {
+    let matches = flags.ignore_errors(true).try_get_matches_from(words);
     let arguments = matches.as_ref().ok().and_then(|it| it.subcommand());
     arguments.is_some_and(|it| it.1.ids().any(|id| id == "command"))
 }
@@ -40,7 +41,11 @@ fn ids(word: &OsString) -> Option<Vec<u32>> {
 
 /// Makes one list of `-p 11 22`, as `-p $(pgrep app)` gives it. clap would take 22 for a command or
 /// a capture, and it is that only after `--` or if `is_capture` says so.
-fn join_ids(words: Vec<OsString>, is_capture: impl Fn(&Path) -> bool) -> Vec<OsString> {
+fn join_ids(
+    flags: fn() -> Command,
+    words: Vec<OsString>,
+    is_capture: impl Fn(&Path) -> bool,
+) -> Vec<OsString> {
     let records = words.get(1).is_some_and(|it| it == "record");
     let (mut joined, mut rest) = (Vec::new(), words.into_iter().peekable());
     while let Some(word) = rest.next() {
@@ -52,7 +57,7 @@ fn join_ids(words: Vec<OsString>, is_capture: impl Fn(&Path) -> bool) -> Vec<OsS
                 .or(value.is_empty().then(Vec::new))
                 .map(|it| (flag, it))
         });
-        if word == "--" || flag.is_some() && has_command(&joined) {
+        if word == "--" || flag.is_some() && has_command(flags(), &joined) {
             joined.push(word);
             break;
         }
@@ -72,19 +77,35 @@ fn join_ids(words: Vec<OsString>, is_capture: impl Fn(&Path) -> bool) -> Vec<OsS
     joined.into_iter().chain(rest).collect()
 }
 
-/// This program's name and arguments.
-pub fn words() -> Vec<OsString> {
-    join_ids(agent::expand_alias(std::env::args_os()), Path::exists)
+/// Makes a link named `sysprof-agent` mean `unspool agent`.
+fn expand_alias(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.collect();
+    if arguments
+        .first()
+        .is_some_and(|name| Path::new(name).ends_with("sysprof-agent"))
+    {
+        arguments.splice(..1, ["unspool".into(), "agent".into()]);
+    }
+    arguments
 }
 
-/// This program's own arguments, which its children take again.
+/// This program's name and arguments.
+pub fn words(flags: fn() -> Command) -> Vec<OsString> {
+    let typed = || join_ids(flags, expand_alias(std::env::args_os()), Path::exists);
+    WORDS.get_or_init(typed).clone()
+}
+
+/// The arguments among those [`words`], which this program's children take again.
 pub fn same_job() -> impl Iterator<Item = OsString> {
-    words().into_iter().skip(1)
+    WORDS.get().into_iter().flatten().skip(1).cloned()
 }
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
+    use crate::Cli;
 
     fn split(line: &str) -> Vec<OsString> {
         let words = line.split(' ').map(|it| it.replace('~', " ").into());
@@ -107,7 +128,7 @@ mod tests {
             ),
             ("report -p 2026 11 2026", "report -p 2026,11 2026"),
         ] {
-            let joined = join_ids(split(typed), |it| it == Path::new("2026"));
+            let joined = join_ids(Cli::command, split(typed), |it| it == Path::new("2026"));
             assert_eq!(joined, split(meant));
         }
     }
@@ -122,7 +143,10 @@ mod tests {
             "agent ./app -t 1 2",
             "report -p app 22",
         ] {
-            assert_eq!(join_ids(split(typed), |_| false), split(typed));
+            assert_eq!(
+                join_ids(Cli::command, split(typed), |_| false),
+                split(typed)
+            );
         }
     }
 
@@ -134,7 +158,7 @@ mod tests {
             "report --sort Total",
             "completions Bash",
         ] {
-            assert!(parse(split(typed)).is_ok(), "{typed}");
+            assert!(parse::<Cli>(split(typed)).is_ok(), "{typed}");
         }
     }
 }

@@ -4,9 +4,9 @@ use std::io::{self, BufWriter, Write};
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use unspool_capture::{Addresses, Body, CounterValue, Ending, Frame};
+use unspool_capture::{Addresses, Body, CounterValue, Ending, Frame, Stamp};
 
-use crate::source::Input;
+use crate::selection::Input;
 use crate::{json, terminal};
 
 const EXAMPLES: &str = "\
@@ -17,13 +17,13 @@ Examples:
 /// Print every frame of a capture as JSON Lines
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Dump {
+pub struct DumpArgs {
     #[command(flatten)]
     input: Input,
 }
 
 #[derive(serde::Serialize)]
-struct Line {
+struct JsonLine {
     #[serde(rename = "type")]
     kind: &'static str,
     time: i64,
@@ -33,7 +33,7 @@ struct Line {
     fields: Value,
 }
 
-impl Dump {
+impl DumpArgs {
     pub fn run(self) -> anyhow::Result<()> {
         self.input.start_reader(&Default::default(), None)?.finish()
     }
@@ -47,30 +47,22 @@ impl Dump {
             "end_time": header.end_time,
             "byte_order": format!("{:?}", header.byte_order).to_lowercase(),
         });
-        json::write_line(
-            &mut out,
-            &Line {
-                kind: "header",
-                time: header.start_time,
-                cpu: -1,
-                pid: -1,
-                fields,
-            },
-        )?;
-        let mut counters = FxHashMap::default();
-        let mut frames = capture.frames();
-        for frame in &mut frames {
-            let ((kind, fields), stamp) = (describe(&frame, &mut counters), frame.stamp);
+        let mut write = |(kind, fields), Stamp { time, cpu, pid }| {
             json::write_line(
                 &mut out,
-                &Line {
+                &JsonLine {
                     kind,
-                    time: stamp.time,
-                    cpu: stamp.cpu,
-                    pid: stamp.pid,
+                    time,
+                    cpu,
+                    pid,
                     fields,
                 },
-            )?;
+            )
+        };
+        write(("header", fields), Stamp::at(header.start_time))?;
+        let (mut counters, mut frames) = (FxHashMap::default(), capture.frames());
+        for frame in &mut frames {
+            write(describe(&frame, &mut counters), frame.stamp)?;
         }
         out.flush()?;
         if frames.ending() != Ending::Complete {

@@ -1,11 +1,11 @@
 //! How the program ends: the error message and the exit code.
 
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 use std::process::ExitStatus;
 
 use unspool_client::ErrorKind;
+use unspool_reader::is_closed_pipe;
 
 use crate::terminal;
 
@@ -42,11 +42,4 @@ pub fn after(result: anyhow::Result<()>) -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
-}
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let mut causes = error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use unspool_profile::{Format, Quoted, Syntax, grouped};
+use unspool_reader::{FileBroker, News, Reader};
 
 use crate::output::{Draft, Kind, cannot_write, descriptor_named};
-use crate::reader::{FileBroker, News, Reader};
-use crate::source::{self, Source};
+use crate::selection::{self, CaptureArgs};
 use crate::terminal;
 
 /// The source files that are named when a page is made.
@@ -31,7 +31,7 @@ Examples:
 /// Write a capture as a page, as a flame graph, or for another tool
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Export {
+pub struct ExportArgs {
     /// What to write [default: what the output's name ends in, or folded without -o]
     #[arg(short, long)]
     format: Option<FormatName>,
@@ -62,7 +62,7 @@ pub struct Export {
     quiet: bool,
 
     #[command(flatten)]
-    source: Source,
+    capture: CaptureArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -79,7 +79,7 @@ enum FormatName {
     Pprof,
 }
 
-impl Export {
+impl ExportArgs {
     fn output(&self) -> Option<&Path> {
         self.output
             .as_deref()
@@ -92,18 +92,18 @@ impl Export {
             bail!("this format is not text; give -o OUT, or send it to a pipe");
         }
         let output = self.output().unwrap_or(Path::new("/dev/stdout"));
-        if self.output().is_some() && is_same_file(output, self.source.input.path()) {
+        if self.output().is_some() && is_same_file(output, self.capture.input.path()) {
             bail!("the output is the capture itself; give -o another name");
         }
         check(output, self.force)?;
-        let target = Target::new(output, self.force);
-        target.serve(&self.source.start_reader()?, Reader::finish)
+        let target = ExportFile::new(output, self.force);
+        target.serve(&self.capture.start_reader()?, Reader::finish)
     }
 
     pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         let format = self.format()?;
-        self.source.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
-        let mut profile = self.source.load(file_broker)?;
+        self.capture.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
+        let mut profile = self.capture.load(file_broker)?;
         let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
         if spells_out_stacks && let Some(depth) = profile.fold_if_too_deep()? {
             terminal::warning(format_args!(
@@ -218,14 +218,14 @@ pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
 
 /// Where an export goes.
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
+pub struct ExportFile<'a> {
     pub path: &'a Path,
     pub is_forced: bool,
     /// Whether the export that is there is kept as `FILE.old`.
     pub keeps_older: bool,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ExportFile<'a> {
     pub fn new(path: &'a Path, is_forced: bool) -> Self {
         Self {
             path,
@@ -261,7 +261,11 @@ impl<'a> Target<'a> {
 }
 
 /// Exports all of a capture with these flags, for `record -o flame.svg`.
-pub fn after_recording(capture: &Path, target: Target<'_>, flags: &[&str]) -> anyhow::Result<()> {
+pub fn after_recording(
+    capture: &Path,
+    target: ExportFile<'_>,
+    flags: &[&str],
+) -> anyhow::Result<()> {
     let mut output = OsString::from("--output=");
     output.push(target.path);
     let mut job = vec!["export".into(), "--after-recording".into(), output];
@@ -270,7 +274,7 @@ pub fn after_recording(capture: &Path, target: Target<'_>, flags: &[&str]) -> an
     let reader = Reader::start(
         job,
         (File::open(capture)?.into(), Stdio::null()),
-        source::debuginfod(),
+        selection::debuginfod(),
     )?;
     target.serve(&reader, Reader::finish)
 }

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 use serde_json::{Value, json};
-use unspool_capture::{Account, Warning};
+use unspool_account::{Account, Warning};
+use unspool_capture::StackEnds;
 
 struct ForTerminals;
 
@@ -32,13 +33,25 @@ pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()
     out.write_all(b"\n")
 }
 
-/// The CPU time of a recording's target, by the kernel's account.
-pub fn cpu_seconds(account: &Account) -> Option<f64> {
-    Some(account.totals.as_ref()?.cpu_time? as f64 / 1e9)
+/// Adds one object's fields to another's.
+pub fn merged(mut first: Value, second: Value) -> Value {
+    if let (Some(all), Value::Object(more)) = (first.as_object_mut(), second) {
+        all.extend(more);
+    }
+    first
 }
 
-/// Warnings, each with the lasting name of what it is about.
-pub fn concerns(warnings: &[Warning]) -> Value {
+/// What `record` and `report` both say of a capture.
+pub fn of_capture(account: &Account, ends: &StackEnds, warnings: &[Warning]) -> Value {
     let concern = |it: &Warning| json!({"name": it.concern.name(), "message": it.message, "advice": it.advice});
-    warnings.iter().map(concern).collect()
+    let description = account.description.as_ref().filter(|_| account.is_wall());
+    json!({
+        "subject": account.subject().name(),
+        "also": Value::from_iter(account.others().map(|(subject, count)| (subject.name(), count))),
+        "unit": account.unit().name(),
+        "waits": description.and_then(|it| Some(it.waits?.name())),
+        "cpu_seconds": account.totals.as_ref().and_then(|it| Some(it.cpu_time? as f64 / 1e9)),
+        "stack_ends": Value::from_iter(ends.iter().map(|(end, count)| (end.name(), count))),
+        "concerns": Value::from_iter(warnings.iter().map(concern)),
+    })
 }

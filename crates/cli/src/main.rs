@@ -12,18 +12,14 @@ mod export;
 mod job_control;
 mod json;
 mod manual;
-mod mapped;
 mod moment;
 mod output;
-mod privacy;
-mod reader;
 mod receiver;
 mod record;
 mod report;
 mod sampling;
-mod series;
+mod selection;
 mod signals;
-mod source;
 mod terminal;
 mod units;
 mod values;
@@ -34,12 +30,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
-
-use crate::reader::FileBroker;
-
-/// The capture that `record` writes, and the other subcommands read, unless told otherwise.
-const DEFAULT_CAPTURE: &str = "unspool.syscap";
+use clap::{CommandFactory, Parser, Subcommand};
+use unspool_reader::FileBroker;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -72,18 +64,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Record(record::Record),
-    Watch(watch::Watch),
-    Report(report::Report),
-    View(view::View),
-    Annotate(annotate::Annotate),
-    Diff(diff::Diff),
-    Export(export::Export),
-    Dump(dump::Dump),
-    Doctor(doctor::Doctor),
-    Agent(agent::Agent),
-    Completions(manual::Completions),
-    Man(manual::Man),
+    Record(record::RecordArgs),
+    Watch(watch::WatchArgs),
+    Report(report::ReportArgs),
+    View(view::ViewArgs),
+    Annotate(annotate::AnnotateArgs),
+    Diff(diff::DiffArgs),
+    Export(export::ExportArgs),
+    Dump(dump::DumpArgs),
+    Doctor(doctor::DoctorArgs),
+    Agent(agent::AgentArgs),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// The part of a subcommand that parses a capture.
@@ -91,7 +83,7 @@ fn read(job: Vec<OsString>, file_broker: &Arc<FileBroker>) -> anyhow::Result<()>
     if job == [receiver::JOB] {
         return receiver::read(file_broker, record::give_account);
     }
-    match command_line::parse(["unspool".into()].into_iter().chain(job))?.command {
+    match command_line::parse::<Cli>(["unspool".into()].into_iter().chain(job))?.command {
         Command::Report(arguments) => arguments.read(file_broker),
         Command::Export(arguments) => arguments.read(file_broker),
         Command::View(arguments) => arguments.read(file_broker),
@@ -107,16 +99,9 @@ fn main() -> ExitCode {
     unspool_client::init();
     FileBroker::serve_if_reader(read);
     job_control::serve_if_waker();
-    let typed = command_line::parse(command_line::words());
+    let typed = command_line::parse::<Cli>(command_line::words(Cli::command));
     match typed.unwrap_or_else(|error| error.exit()).command {
         Command::Record(arguments) => arguments.run(),
-        Command::Watch(arguments)
-            if std::env::args_os()
-                .next()
-                .is_some_and(|it| it == watch::sender::NAME) =>
-        {
-            arguments.be_sender()
-        }
         Command::Watch(arguments) => exit::after(arguments.run()),
         Command::Report(arguments) => exit::after(arguments.run()),
         Command::Export(arguments) => exit::after(arguments.run()),
@@ -128,7 +113,7 @@ fn main() -> ExitCode {
         Command::Dump(arguments) => exit::after(arguments.run()),
         Command::Doctor(arguments) => exit::after(arguments.run()),
         Command::Agent(arguments) => arguments.run(),
-        Command::Completions(arguments) => exit::after(arguments.run()),
-        Command::Man(arguments) => exit::after(arguments.run()),
+        Command::Completions(arguments) => exit::after(arguments.run(Cli::command())),
+        Command::Man(arguments) => exit::after(arguments.run(Cli::command())),
     }
 }

@@ -5,25 +5,23 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::{Args, CommandFactory, ValueHint};
+use clap::{Args, Command, ValueHint};
 use clap_complete::Shell;
-
-use crate::Cli;
 
 /// Print a shell's completion script
 #[derive(Args)]
 #[command(after_help = "Example:
   unspool completions bash > ~/.local/share/bash-completion/completions/unspool")]
-pub struct Completions {
+pub struct CompletionsArgs {
     /// The shell
     shell: Shell,
 }
 
-impl Completions {
-    pub fn run(self) -> anyhow::Result<()> {
+impl CompletionsArgs {
+    pub fn run(self, mut unspool: Command) -> anyhow::Result<()> {
         // The generator panics if a write fails.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "unspool", &mut script);
+        clap_complete::generate(self.shell, &mut unspool, "unspool", &mut script);
         Ok(io::stdout().write_all(&script)?)
     }
 }
@@ -32,19 +30,19 @@ impl Completions {
 #[derive(Args)]
 #[command(after_help = "Example:
   unspool man ~/.local/share/man/man1")]
-pub struct Man {
+pub struct ManArgs {
     /// The folder, which is made if it is missing
     #[arg(value_hint = ValueHint::DirPath)]
     folder: PathBuf,
 }
 
-impl Man {
-    pub fn run(self) -> anyhow::Result<()> {
+impl ManArgs {
+    pub fn run(self, unspool: Command) -> anyhow::Result<()> {
         let write = || {
             fs::create_dir_all(&self.folder)?;
             // An earlier page stays until its successor is whole.
             let drafts = tempfile::TempDir::with_prefix_in("unspool-", &self.folder)?;
-            clap_mangen::generate_to(Cli::command(), &drafts)?;
+            clap_mangen::generate_to(unspool, &drafts)?;
             fs::read_dir(&drafts)?.try_for_each(|page| {
                 let page = page?;
                 fs::rename(page.path(), self.folder.join(page.file_name()))

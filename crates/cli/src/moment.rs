@@ -1,14 +1,10 @@
 //! A time in `--from` and `--to`: from the start of the recording, or by the clock.
 
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use jiff::{Timestamp, Zoned, civil};
 
 use crate::values;
-
-/// One for the whole command, so that two times stay as far apart as they were given.
-static NOW: LazyLock<Zoned> = LazyLock::new(Zoned::now);
 
 #[derive(Clone, Debug)]
 pub enum Moment {
@@ -49,15 +45,7 @@ fn resolve_at(text: &str, now: &Zoned) -> Option<SystemTime> {
 
 /// The time that a [`Moment::Clock`] stands for. One without a date is the latest that has passed.
 pub fn resolve(text: &str) -> Option<SystemTime> {
-    resolve_at(text, &NOW)
-}
-
-/// A time as the user's clock shows it.
-pub fn on_clock(time: SystemTime) -> String {
-    let local = Timestamp::try_from(time)
-        .unwrap_or_default()
-        .to_zoned(NOW.time_zone().clone());
-    local.strftime("%F %T").to_string()
+    resolve_at(text, unspool_reader::now())
 }
 
 impl Moment {

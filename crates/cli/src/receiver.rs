@@ -1,4 +1,4 @@
-//! Taking in a recording through a [reader](crate::reader), for `record` and `agent`.
+//! Taking in a recording through a [reader](unspool_reader), for `record` and `agent`.
 
 use std::cell::Cell;
 use std::ffi::OsString;
@@ -16,11 +16,11 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use unspool_capture::{Capture, CommandEnd, Subject, Writer};
 use unspool_client::{Event, Intake, Recording, Statistics};
+use unspool_reader::{FileBroker, News, Progress, Reader, Turn, brief, mapped};
 use unspool_symbolize::Debuginfod;
 
 use crate::output::Draft;
-use crate::reader::{Counts, FileBroker, News, Reader, Turn, brief};
-use crate::{mapped, source, terminal};
+use crate::{selection, terminal};
 
 /// The reader's one argument.
 pub const JOB: &str = "receive";
@@ -28,8 +28,8 @@ pub const JOB: &str = "receive";
 /// While frames keep coming, progress is told no more often.
 const QUIET: Duration = Duration::from_millis(50);
 
-/// The capture's name, whether kernel frames were refused, and the command's pid.
-type Start = (Vec<u8>, bool, Option<u32>);
+/// The capture's name, and the command's pid.
+type Start = (Vec<u8>, Option<u32>);
 /// How long the recording took, and whether to tell its sums as [`News::Line`]s.
 type AfterCommand = (Duration, bool);
 
@@ -47,7 +47,7 @@ pub struct Receiver {
 impl Receiver {
     /// Returns once the reader is confined and ready.
     pub fn start() -> anyhow::Result<Self> {
-        let cache = source::debuginfod().map(Debuginfod::offline);
+        let cache = selection::debuginfod().map(Debuginfod::offline);
         let reader = Reader::start([JOB.into()], (Stdio::null(), Stdio::null()), cache)?;
         match reader.news()? {
             Some(News::WantsFiles) => Ok(Self {
@@ -65,7 +65,7 @@ impl Receiver {
         &mut self,
         recording: &mut Recording,
         draft: &mut Draft,
-        on_progress: impl FnMut(Counts),
+        on_progress: impl FnMut(Progress),
     ) -> anyhow::Result<()> {
         draft.empty()?;
         if !draft.would_replace() {
@@ -85,23 +85,21 @@ impl Receiver {
         &mut self,
         recording: &mut Recording,
         draft: &Draft,
-        mut on_progress: impl FnMut(Counts),
+        mut on_progress: impl FnMut(Progress),
     ) -> anyhow::Result<()> {
         let command = recording.child().map(|it| it.id());
-        let (socket, was_refused_kernel) = recording.for_intake();
-        let start: Start = (
-            draft.path.clone().into_os_string().into_vec(),
-            was_refused_kernel,
-            command,
-        );
+        let start: Start = (draft.path.clone().into_os_string().into_vec(), command);
         self.reader.answer(
             &start,
-            &[socket.try_clone_to_owned()?, draft.file.try_clone()?.into()],
+            &[
+                recording.socket().try_clone_to_owned()?,
+                draft.file.try_clone()?.into(),
+            ],
         )?;
-        let latest = Cell::new(Counts::default());
+        let latest = Cell::new(Progress::default());
         let mut on_event = |event: Event<'_>| {
             if let Event::Progress(so_far) = event {
-                on_progress(Counts {
+                on_progress(Progress {
                     elapsed: so_far.elapsed(),
                     ..latest.get()
                 });
@@ -164,6 +162,15 @@ pub struct Received<'a> {
     pub capture: Option<Capture>,
 }
 
+pub fn progress_of(statistics: &Statistics) -> Progress {
+    Progress {
+        elapsed: statistics.elapsed(),
+        samples: statistics.samples(),
+        whole_share: statistics.whole_share(),
+        lost: statistics.lost(),
+    }
+}
+
 fn stays_busy(socket: &File) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], 2_u8) == Ok(1)
 }
@@ -171,7 +178,7 @@ fn stays_busy(socket: &File) -> bool {
 fn reopen(mut file: &File) -> Option<Capture> {
     file.metadata().ok().filter(|it| it.is_file())?;
     file.rewind().ok()?;
-    mapped::open(file).ok()
+    mapped::open(file, terminal::warn).ok()
 }
 
 /// The reader's side. `give_account` goes on by telling [`News::Saved`].
@@ -181,28 +188,26 @@ pub fn read(
 ) -> anyhow::Result<()> {
     // A command that ignores Ctrl-Z is still being recorded.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
-    let ((path, was_refused_kernel, command), files): (Start, _) =
-        file_broker.ask(News::WantsFiles)?;
+    let ((path, command), files): (Start, _) = file_broker.ask(News::WantsFiles)?;
     let [socket, file] = <[OwnedFd; 2]>::try_from(files)
         .ok()
         .context("there is no recording")?
         .map(File::from);
     let path = PathBuf::from(OsString::from_vec(path));
-    let mut intake =
-        Intake::into_file(path.clone(), file.try_clone()?, was_refused_kernel, command);
+    let mut intake = Intake::into_file(path.clone(), file.try_clone()?, command);
     let mut told = Instant::now();
     let read = loop {
         match intake.receive(&socket, None) {
             // A trace comes in thousands of pieces a second.
             Ok(true) if told.elapsed() < QUIET && stays_busy(&socket) => {}
             Ok(true) => {
-                file_broker.tell(News::Progress(intake.statistics().into()))?;
+                file_broker.tell(News::Progress(progress_of(intake.statistics())))?;
                 told = Instant::now();
             }
             result => break result,
         }
     };
-    file_broker.tell(News::Progress(intake.statistics().into()))?;
+    file_broker.tell(News::Progress(progress_of(intake.statistics())))?;
     let (end, _): (Option<String>, _) = file_broker.ask(News::Survivors(intake.survivors()))?;
     let noted = end.map_or(Ok(()), |it| {
         intake.add_command_end(CommandEnd::parse(it.as_bytes()))
@@ -224,7 +229,7 @@ pub fn read(
         .filter(|_| may_have_jits)
         .map(|capture| add_jit_names(file_broker, &capture, &file));
     let mut lines = match added.transpose() {
-        Ok(warnings) => source::abridged(&warnings.unwrap_or_default()).collect(),
+        Ok(warnings) => selection::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
     };
     for path in intake

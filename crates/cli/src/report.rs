@@ -2,6 +2,7 @@
 
 mod json;
 pub mod ranking;
+mod section;
 mod text;
 pub mod wall;
 
@@ -11,13 +12,14 @@ use std::sync::Arc;
 
 use anstream::AutoStream;
 use unspool_capture::Capture;
-use unspool_profile::{Amount, CallTree, Filter, Outline, Profile, Pruning, Waker};
+use unspool_profile::{CallTree, Filter, Profile, Pruning};
+use unspool_reader::FileBroker;
 use unspool_symbolize::{Detail, Options};
 
-use crate::reader::FileBroker;
-use crate::source::Source;
+use crate::selection::CaptureArgs;
 use crate::values;
-use ranking::{Order, Ranking};
+use ranking::{Ranking, SortBy};
+use section::Section;
 use wall::Overview;
 
 /// The rows of a table, unless told otherwise.
@@ -46,7 +48,7 @@ Examples:
 /// Show where a capture's time or memory went
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Report {
+pub struct ReportArgs {
     /// Show the call tree, callers first
     #[arg(long, short_alias = 'g', alias = "call-graph", group = "view")]
     top_down: bool,
@@ -82,7 +84,7 @@ pub struct Report {
 
     /// The order of a table's rows
     #[arg(short, long, default_value = "self")]
-    sort: Order,
+    sort: SortBy,
 
     /// The most rows, or 0 for all [default: 25; all in a tree and with --json]
     #[arg(short = 'n', long, value_name = "ROWS", value_parser = values::limit)]
@@ -101,7 +103,7 @@ pub struct Report {
     full_names: bool,
 
     #[command(flatten)]
-    source: Source,
+    capture: CaptureArgs,
 }
 
 fn percent(text: &str) -> Result<f64, String> {
@@ -110,27 +112,13 @@ fn percent(text: &str) -> Result<f64, String> {
         .ok_or("give a number from 0 to 100".into())
 }
 
-/// What a report shows, ready to be written as text or as JSON.
-enum Section<'a> {
-    Functions(&'static str, ranking::Table<u32>),
-    Lines(ranking::Table<ranking::Line>),
-    Threads(ranking::Table<u32>),
-    Libraries(ranking::Table<u32>),
-    Tree(&'static str, Outline),
-    /// So many of a wall-clock profile's threads.
-    Lives(Rc<Overview<'a>>, usize),
-    /// So many of the places of the first of them.
-    Places(Rc<Overview<'a>>, usize),
-    Wakers(Vec<(&'a Waker, Amount)>),
-}
-
-impl Report {
+impl ReportArgs {
     pub fn run(self) -> anyhow::Result<()> {
-        self.source.start_reader()?.finish()
+        self.capture.start_reader()?.finish()
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let profile = self.source.load(file_broker)?;
+        let profile = self.capture.load(file_broker)?;
         let sections = self.sections(&profile)?;
         // The text is styled only where that is wanted, so it needs no filter on its way out.
         let is_styled = AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
@@ -196,7 +184,7 @@ impl Report {
             )]
         } else if let Some((function, counts)) = chosen {
             let by_total = Ranking {
-                order: Order::Total,
+                order: SortBy::Total,
                 ..ranking
             };
             let wakers = overview.map(|_| {
@@ -253,7 +241,7 @@ pub struct HotFunction {
 pub struct Highlights {
     pub functions: Vec<HotFunction>,
     /// Of a wall-clock capture, in place of those.
-    pub tables: Vec<wall::Lines>,
+    pub tables: Vec<wall::TextTable>,
     /// What would give the names that generated code lacks.
     pub advice: Vec<String>,
     /// Of allocations: the three measures.
@@ -284,7 +272,7 @@ pub fn highlights(
     }
     let ranking = Ranking {
         profile: &profile,
-        order: Order::Own,
+        order: SortBy::Own,
         limit: Some(count),
     };
     let rows = ranking

@@ -27,7 +27,7 @@ pub struct Sampling {
 
     /// Who takes the stacks: BPF, at any depth, or the kernel, up to 64k; auto tries BPF first
     #[arg(long, value_name = "HOW", default_value = "auto")]
-    stacks: Stacks,
+    stacks: StacksName,
 
     /// Have the kernel copy this much of each stack, up to 64k [default: the most that is carried without loss]
     #[arg(long, value_name = "SIZE", value_parser = values::size::<u32>)]
@@ -59,7 +59,7 @@ pub enum Via {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Stacks {
+enum StacksName {
     Auto,
     Bpf,
     Copy,
@@ -88,8 +88,8 @@ impl Sampling {
         if let Some(bytes) = self.stack_size {
             recorder = recorder.stack_size(bytes);
         }
-        if self.stacks != Stacks::Auto {
-            recorder = recorder.bpf(self.stacks == Stacks::Bpf);
+        if self.stacks != StacksName::Auto {
+            recorder = recorder.bpf(self.stacks == StacksName::Bpf);
         }
         if self.no_kernel {
             recorder = recorder.kernel_frames(false);

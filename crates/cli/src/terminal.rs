@@ -25,6 +25,11 @@ pub fn warning(message: impl Display) {
     labelled(DOUBTFUL, "warning", message);
 }
 
+/// [`warning`], for the libraries, which print nothing themselves.
+pub fn warn(line: &str) {
+    warning(line);
+}
+
 /// Tells of a failure.
 pub fn error(message: impl Display) {
     labelled(BAD, "error", message);

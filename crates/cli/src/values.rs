@@ -5,6 +5,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+/// The capture that `record` writes, and the other subcommands read, unless told otherwise.
+pub const DEFAULT_CAPTURE: &str = "unspool.syscap";
+
 const POWERS: [&str; 5] = ["", "k", "m", "g", "t"];
 
 /// Whether the digits are in threes after the first `mark`, as in `1,000,000`.

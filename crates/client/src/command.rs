@@ -9,7 +9,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use crate::family::Origin;
+use crate::family::Lineage;
 use crate::runtimes::{self, Cleanup};
 use crate::{Error, ErrorKind};
 
@@ -18,19 +18,19 @@ pub(crate) struct Held {
     pub pid: u32,
     pub pidfd: Arc<OwnedFd>,
     cleanup: Option<Cleanup>,
-    gate: Gate,
+    gate: ExecBarrier,
 }
 
 /// A command that has been run.
 #[derive(Debug)]
-pub(crate) struct Running {
+pub(crate) struct RunningCommand {
     pub child: Child,
-    pub origin: Origin,
+    pub origin: Lineage,
     pub cleanup: Option<Cleanup>,
     pub pidfd: Arc<OwnedFd>,
 }
 
-struct Gate {
+struct ExecBarrier {
     socket: UnixStream,
     program: PathBuf,
     /// `spawn` returns only after the exec, so it has a thread of its own.
@@ -47,7 +47,7 @@ impl Held {
             return Err(Error::new(ErrorKind::CommandNotRunnable, message));
         }
         let failed = Error::cannot("prepare the command");
-        let mut gate = Gate {
+        let mut gate = ExecBarrier {
             socket: unspool_sys::child::hold_before_exec(&mut command).map_err(&failed)?,
             program: command.get_program().into(),
             spawning: None,
@@ -70,11 +70,11 @@ impl Held {
     }
 
     /// Lets the process exec, and waits until it has.
-    pub fn release(mut self) -> Result<Running, Error> {
-        let origin = Origin::of(self.pid);
+    pub fn release(mut self) -> Result<RunningCommand, Error> {
+        let origin = Lineage::of(self.pid);
         // If the process was killed meanwhile, its exit status will say so.
         let _ = self.gate.socket.write_all(&[1]);
-        Ok(Running {
+        Ok(RunningCommand {
             child: self.gate.spawned()?,
             origin,
             cleanup: self.cleanup,
@@ -83,7 +83,7 @@ impl Held {
     }
 }
 
-impl Gate {
+impl ExecBarrier {
     fn spawned(&mut self) -> Result<Child, Error> {
         let spawned = self.spawning.take().and_then(|thread| thread.join().ok());
         let spawned = spawned.unwrap_or_else(|| Err(io::Error::other("spawning it failed")));
@@ -110,7 +110,7 @@ impl Gate {
     }
 }
 
-impl Drop for Gate {
+impl Drop for ExecBarrier {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
         if let Ok(mut child) = self.spawned() {

@@ -7,13 +7,13 @@ use std::thread;
 
 use futures_lite::future;
 use unspool_capture::Slot;
+use unspool_perf::bpf_outputs;
 use unspool_perf::sizing::kernel_setting;
-use unspool_perf::{bpf_outputs, rate};
 use zbus::{Connection, DBusError, Fd, Variant};
 
 use crate::polkit::{self, Permission, TerminalAgent};
-use crate::request::{Request, Target};
-use crate::stream::{Source, Stream};
+use crate::request::{OpenTarget, Request};
+use crate::stream::{Backend, Stream};
 use crate::{Error, ErrorKind, Handle};
 
 /// A stock dbus-daemon disconnects, without a word, whoever sends more descriptors at once.
@@ -89,9 +89,8 @@ async fn record(request: &Request, may_prompt: bool) -> Result<Stream, Error> {
     Ok(Stream {
         socket: UnixStream::from(OwnedFd::from(socket)).into(),
         kernel_frames,
-        is_kernel_declined: request.declines_kernel(),
         arena: None,
-        source: Source::Daemon { _bus: bus },
+        backend: Backend::Daemon { _bus: bus },
     })
 }
 
@@ -117,10 +116,6 @@ async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Opt
 
 fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_>> {
     let mut settings = request.settings.clone();
-    // The first release's daemon would choose a round rate.
-    if settings.event.is_none() && settings.period.is_none() && request.is_sampled() {
-        (settings.frequency).get_or_insert_with(rate::default_frequency);
-    }
     // Unless it is asked to, the daemon does not sample the kernel, and the capture then says so.
     settings.kernel = settings.kernel.or(kernel_frames.then_some(true));
     let given = settings.slots().into_iter().filter_map(|(name, slot)| {
@@ -134,7 +129,7 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_
     let mut options: HashMap<_, _> = given.collect();
     options.extend((request.arena.iter()).map(|it| ("arena".into(), Fd::from(it.as_fd()).into())));
     match &request.target {
-        Target::Processes {
+        OpenTarget::Processes {
             processes,
             from_exec,
         } => {
@@ -144,8 +139,10 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_
             options.insert("from-exec".into(), (*from_exec).into());
             options.insert("pidfds".into(), pidfds.collect::<Vec<_>>().into())
         }
-        Target::Cgroup(folder) => options.insert("cgroup".into(), Fd::from(folder.as_fd()).into()),
-        Target::Everything => options.insert("everything".into(), true.into()),
+        OpenTarget::Cgroup(folder) => {
+            options.insert("cgroup".into(), Fd::from(folder.as_fd()).into())
+        }
+        OpenTarget::Everything => options.insert("everything".into(), true.into()),
     };
     options
 }

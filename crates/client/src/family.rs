@@ -65,7 +65,7 @@ impl Family {
 
 /// What a command passes on to its descendants.
 #[derive(Clone, Debug)]
-pub(crate) struct Origin {
+pub(crate) struct Lineage {
     pid: i32,
     started: u64,
     cgroups: Vec<u8>,
@@ -81,7 +81,7 @@ fn is_in_state(pid: i32, states: &[u8]) -> bool {
     state.is_none_or(|it| states.contains(it))
 }
 
-impl Origin {
+impl Lineage {
     /// That of a command which has yet to run.
     pub fn of(pid: u32) -> Self {
         let pid = pid as i32;
@@ -208,7 +208,7 @@ mod tests {
         let sleep = || Command::new("sleep").arg("60").spawn().unwrap();
         let (mut command, mut helper) = (sleep(), sleep());
         let claimed = [std::process::id(), helper.id()].map(|it| it as i32);
-        let mut terminated = Origin::of(command.id()).terminate(&claimed);
+        let mut terminated = Lineage::of(command.id()).terminate(&claimed);
         assert_eq!(
             Vec::from_iter(terminated.0.iter().map(|it| it.pid)),
             [command.id() as i32]

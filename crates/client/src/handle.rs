@@ -11,10 +11,10 @@ use crate::Error;
 
 /// Stops a recording, or signals its command, from any thread.
 #[derive(Clone, Debug)]
-pub struct Handle(Arc<Mutex<State>>);
+pub struct Handle(Arc<Mutex<HandleState>>);
 
 #[derive(Debug, Default)]
-struct State {
+struct HandleState {
     stopped: bool,
     /// A start that is waiting for the daemon.
     waiting: Option<Waker>,
@@ -28,7 +28,7 @@ impl Handle {
         Self(Arc::default())
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, HandleState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

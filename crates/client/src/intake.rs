@@ -27,19 +27,11 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub(crate) fn new(
-        output: Option<Output>,
-        was_refused_kernel: bool,
-        command: Option<u32>,
-    ) -> Self {
-        let statistics = Statistics {
-            was_refused_kernel,
-            ..Statistics::default()
-        };
+    pub(crate) fn new(output: Option<Output>, command: Option<u32>) -> Self {
         Self {
             reader: StreamReader::new(),
             output,
-            statistics,
+            statistics: Statistics::default(),
             batch: Vec::new(),
             family: Family::of(command),
             dumps: Dumps::default(),
@@ -48,17 +40,8 @@ impl Intake {
     }
 
     /// For a process to which a recording's socket and an empty file have been handed.
-    pub fn into_file(
-        path: PathBuf,
-        file: File,
-        was_refused_kernel: bool,
-        command: Option<u32>,
-    ) -> Self {
-        Self::new(
-            Some(Output::opened(path, file)),
-            was_refused_kernel,
-            command,
-        )
+    pub fn into_file(path: PathBuf, file: File, command: Option<u32>) -> Self {
+        Self::new(Some(Output::opened(path, file)), command)
     }
 
     /// What has arrived so far.
@@ -92,8 +75,10 @@ impl Intake {
         batch.clear();
         let mut counted = self.statistics.clone();
         loop {
-            if on_frame.is_none() && counted.account.subject() == Subject::Calls {
-                batch.extend_from_slice(self.reader.take_calls(&mut counted.account));
+            if on_frame.is_none() && counted.account.preloaded() == Some(Subject::Calls) {
+                let (frames, entries) = self.reader.take_calls();
+                batch.extend_from_slice(frames);
+                counted.account.add_calls(entries);
             }
             let Some(frame) = self.reader.next_frame().map_err(Error::cut_short)? else {
                 break;
@@ -107,7 +92,7 @@ impl Intake {
                 let _ = Writer::appending(&mut *batch).metadata(stamp, metadata_id::COMMAND, "");
                 counted.account.command = Some(stamp.pid);
             }
-            counted.add(&frame);
+            counted.account.add(&frame);
             self.family.add(&frame);
             if !matches!(frame.body, Body::Sample(_) | Body::Allocation(_))
                 && self.family.has(frame.stamp.pid)

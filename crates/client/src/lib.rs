@@ -50,6 +50,7 @@ pub use recorder::Recorder;
 pub use recording::{Event, Recording};
 pub use statistics::Statistics;
 pub use stream::Route;
+pub use unspool_account::{Account, Concern, Warning};
 /// The capture format, in the version that [`Event::Frame`] uses.
 pub use unspool_capture as capture;
 pub use unwinder::init;

@@ -8,8 +8,8 @@ use unspool_perf::bpf_outputs::BpfError;
 use unspool_perf::events::OpenError;
 use unspool_perf::source::SourceError;
 
-use crate::request::{Request, Target};
-use crate::stream::{Broker, Source, Stream};
+use crate::request::{OpenTarget, Request};
+use crate::stream::{Backend, Broker, Stream};
 use crate::{Error, ErrorKind, unwinder};
 
 pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
@@ -37,9 +37,8 @@ pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
     Ok(Stream {
         socket: socket.into(),
         kernel_frames,
-        is_kernel_declined: request.declines_kernel(),
         arena: None,
-        source: Source::Local(Broker {
+        backend: Backend::Local(Broker {
             stopper,
             serving: Some(serving.map_err(Error::cannot("start a thread"))?),
         }),
@@ -61,7 +60,7 @@ fn explain(cause: &OpenError, request: &Request) -> Error {
 }
 
 fn remedy(request: &Request, paranoid: Option<i64>, is_root: bool) -> String {
-    let of_processes = matches!(request.target, Target::Processes { .. });
+    let of_processes = matches!(request.target, OpenTarget::Processes { .. });
     let needed = match (of_processes, request.settings.kernel) {
         (false, _) => 0,
         (true, Some(true)) => 1,

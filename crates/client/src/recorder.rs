@@ -8,12 +8,12 @@ use unspool_capture::Settings;
 
 use crate::command::Held;
 use crate::output::Output;
-use crate::request::{Process, Request, Target};
+use crate::request::{OpenTarget, Process, Request};
 use crate::stream::{Route, Stream};
 use crate::{Error, ErrorKind, Handle, Recording, daemon, local, preload};
 
 #[derive(Debug)]
-enum Subject {
+enum NamedTarget {
     Command,
     Processes(Vec<u32>),
     Cgroup(PathBuf),
@@ -24,7 +24,7 @@ enum Subject {
 #[derive(Debug)]
 #[must_use = "nothing is recorded until `start` is called"]
 pub struct Recorder {
-    subject: Subject,
+    subject: NamedTarget,
     command: Option<Command>,
     settings: Settings,
     duration: Option<Duration>,
@@ -36,7 +36,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    fn new(subject: Subject) -> Self {
+    fn new(subject: NamedTarget) -> Self {
         Self {
             subject,
             command: None,
@@ -52,22 +52,22 @@ impl Recorder {
 
     /// Runs a command, and records it with its threads and children from its exec to its exit.
     pub fn command(command: Command) -> Self {
-        Self::new(Subject::Command).while_running(command)
+        Self::new(NamedTarget::Command).while_running(command)
     }
 
     /// Records running processes with their threads and children, until all those named have ended.
     pub fn processes(pids: impl IntoIterator<Item = u32>) -> Self {
-        Self::new(Subject::Processes(pids.into_iter().collect()))
+        Self::new(NamedTarget::Processes(pids.into_iter().collect()))
     }
 
     /// Records a cgroup and those below it. The path is its folder, or is below `/sys/fs/cgroup`.
     pub fn cgroup(path: impl Into<PathBuf>) -> Self {
-        Self::new(Subject::Cgroup(path.into()))
+        Self::new(NamedTarget::Cgroup(path.into()))
     }
 
     /// Records the whole machine.
     pub fn everything() -> Self {
-        Self::new(Subject::Everything)
+        Self::new(NamedTarget::Everything)
     }
 
     /// Runs a command once sampling has begun, and ends the recording when that ends.
@@ -108,7 +108,8 @@ impl Recorder {
 
     /// Records a command's allocations, in place of samples. They are sampled by their bytes.
     ///
-    /// The CPU is sampled as well if a [frequency](Self::frequency) or an [event](Self::event) is set.
+    /// The CPU is sampled as well if a [frequency](Self::frequency), a [period](Self::period), an
+    /// [event](Self::event) or [`wall`](Self::wall) is set.
     /// The command gets `LD_PRELOAD`, with a library that is kept in `unspool-UID` in the temporary folder.
     pub fn memory(mut self, wanted: bool) -> Self {
         self.settings.memory = wanted.then_some(true);
@@ -211,11 +212,11 @@ impl Recorder {
     /// It may wait for a password. If it fails, the command has not run.
     pub fn start(mut self) -> Result<Recording, Error> {
         // Forking first keeps the recording's descriptors and raised limits from the command.
-        let adds_flags =
-            self.runtime_flags && matches!(self.subject, Subject::Command | Subject::Everything);
+        let adds_flags = self.runtime_flags
+            && matches!(self.subject, NamedTarget::Command | NamedTarget::Everything);
         let arena = match (self.settings.preloaded(), &self.subject, &mut self.command) {
             (None, ..) => None,
-            (Some(subject), Subject::Command, Some(command)) => {
+            (Some(subject), NamedTarget::Command, Some(command)) => {
                 Some(preload::prepare(command, subject)?)
             }
             _ => {
@@ -252,18 +253,18 @@ impl Recorder {
         ))
     }
 
-    fn open_target(&self, held: Option<&Held>) -> Result<Target, Error> {
+    fn open_target(&self, held: Option<&Held>) -> Result<OpenTarget, Error> {
         match &self.subject {
-            Subject::Command => Ok(Target::Processes {
+            NamedTarget::Command => Ok(OpenTarget::Processes {
                 processes: Vec::from_iter(held.map(|held| Process {
                     pid: held.pid,
                     pidfd: held.pidfd.clone(),
                 })),
                 from_exec: true,
             }),
-            Subject::Processes(pids) => Target::processes(pids.clone()),
-            Subject::Cgroup(path) => Target::cgroup(path),
-            Subject::Everything => Ok(Target::Everything),
+            NamedTarget::Processes(pids) => OpenTarget::processes(pids.clone()),
+            NamedTarget::Cgroup(path) => OpenTarget::cgroup(path),
+            NamedTarget::Everything => Ok(OpenTarget::Everything),
         }
     }
 

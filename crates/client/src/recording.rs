@@ -11,9 +11,9 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use unspool_capture::{CommandEnd, Fate, Frame};
 
-use crate::command::Running;
+use crate::command::RunningCommand;
 use crate::output::Output;
-use crate::stream::{Source, Stream};
+use crate::stream::{Backend, Stream};
 use crate::{Error, Handle, Intake, Route, Statistics, Terminated};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -40,7 +40,7 @@ pub enum Event<'a> {
 pub struct Recording {
     stream: Stream,
     intake: Intake,
-    command: Option<Running>,
+    command: Option<RunningCommand>,
     /// That of a command whose end was the recording's.
     command_status: Option<ExitStatus>,
     /// The pidfds of the living processes whose end is the recording's.
@@ -55,17 +55,13 @@ impl Recording {
     pub(crate) fn new(
         stream: Stream,
         output: Option<Output>,
-        command: Option<Running>,
+        command: Option<RunningCommand>,
         watched: Vec<Arc<OwnedFd>>,
         handle: Handle,
         duration: Option<Duration>,
     ) -> Self {
         Self {
-            intake: Intake::new(
-                output,
-                !stream.kernel_frames && !stream.is_kernel_declined,
-                command.as_ref().map(|it| it.child.id()),
-            ),
+            intake: Intake::new(output, command.as_ref().map(|it| it.child.id())),
             stream,
             command,
             command_status: None,
@@ -85,9 +81,9 @@ impl Recording {
 
     /// The route that was taken: [`Route::Local`] or [`Route::Daemon`].
     pub fn route(&self) -> Route {
-        match self.stream.source {
-            Source::Local(_) => Route::Local,
-            Source::Daemon { .. } => Route::Daemon,
+        match self.stream.backend {
+            Backend::Local(_) => Route::Local,
+            Backend::Daemon { .. } => Route::Daemon,
         }
     }
 
@@ -152,13 +148,10 @@ impl Recording {
         cleanup.and_then(|it| it.sweep(dump));
     }
 
-    /// The capture's socket, and whether kernel frames were refused, for an [`Intake`] elsewhere.
+    /// The capture's socket, for an [`Intake`] elsewhere.
     #[doc(hidden)]
-    pub fn for_intake(&self) -> (BorrowedFd<'_>, bool) {
-        (
-            self.stream.socket.as_fd(),
-            self.statistics().was_refused_kernel,
-        )
+    pub fn socket(&self) -> BorrowedFd<'_> {
+        self.stream.socket.as_fd()
     }
 
     /// Keeps the time and watches the processes, and calls `receive` whenever `source` is readable,
@@ -249,9 +242,9 @@ impl Recording {
     /// why it has none.
     #[doc(hidden)]
     pub fn conclude<E: From<Error>>(&mut self, verdict: Option<Result<(), E>>) -> Result<(), E> {
-        let from_broker = match &mut self.stream.source {
-            Source::Local(broker) => broker.failure(),
-            Source::Daemon { .. } => None,
+        let from_broker = match &mut self.stream.backend {
+            Backend::Local(broker) => broker.failure(),
+            Backend::Daemon { .. } => None,
         };
         let unknown =
             "the unwinder was killed, or hung; the daemon's log has more (journalctl -u unspoold)";

@@ -17,13 +17,13 @@ use crate::{Error, ErrorKind};
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
 pub(crate) struct Request {
-    pub target: Target,
+    pub target: OpenTarget,
     pub settings: Settings,
     /// The memory for a preloaded library.
     pub arena: Option<OwnedFd>,
 }
 
-pub(crate) enum Target {
+pub(crate) enum OpenTarget {
     Processes {
         processes: Vec<Process>,
         from_exec: bool,
@@ -62,7 +62,7 @@ fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidRequest, message)
 }
 
-impl Target {
+impl OpenTarget {
     pub fn processes(mut pids: Vec<u32>) -> Result<Self, Error> {
         pids.sort_unstable();
         pids.dedup();
@@ -136,10 +136,6 @@ impl Request {
     /// Whether the kernel takes samples.
     pub fn is_sampled(&self) -> bool {
         self.settings.subject() == Subject::Samples
-    }
-
-    pub fn declines_kernel(&self) -> bool {
-        self.settings.kernel == Some(false) || !self.is_sampled()
     }
 
     /// Refuses numbers that are out of range, before anyone is asked for a password.

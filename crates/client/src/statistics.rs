@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use unspool_capture::{Account, Frame, StackEnd, Totals, Warning};
+use unspool_account::{Account, Warning};
+use unspool_capture::{StackEnd, Totals};
 
 /// What a recording has yielded so far.
 #[derive(Clone, Debug, Default)]
@@ -8,19 +9,9 @@ pub struct Statistics {
     /// By our own clock, which starts late and stops early on a busy machine.
     pub(crate) elapsed: Duration,
     pub(crate) account: Account,
-    /// The first release's daemon does not say so in the capture.
-    pub(crate) was_refused_kernel: bool,
 }
 
 impl Statistics {
-    pub(crate) fn add(&mut self, frame: &Frame<'_>) {
-        self.account.add(frame);
-        if let (true, Some(description)) = (self.was_refused_kernel, &mut self.account.description)
-        {
-            description.samples_kernel = Some(false);
-        }
-    }
-
     /// How long it has been sampling.
     pub fn elapsed(&self) -> Duration {
         (self.account.elapsed()).map_or(self.elapsed, Duration::from_nanos)
@@ -77,7 +68,9 @@ mod tests {
             .metadata(Stamp::at(1), metadata_id::RECORDING, "")
             .unwrap();
         for end in [Whole, Whole, Whole, CopyRanOut, NoUserStack] {
-            writer.sample(Stamp::at(1), 1, end, &[1]).unwrap();
+            writer
+                .measured_sample(Stamp::at(1), 1, end, &[1], Default::default())
+                .unwrap();
         }
         writer.loss(Stamp::at(2), Loss::InKernel(7)).unwrap();
         let mut totals = Totals::default();
@@ -86,7 +79,9 @@ mod tests {
         let capture = Capture::from_bytes(writer.into_inner()).unwrap();
         let mut counted = Statistics::default();
         assert_eq!(counted.whole_share(), None);
-        capture.frames().for_each(|frame| counted.add(&frame));
+        capture
+            .frames()
+            .for_each(|frame| counted.account.add(&frame));
         assert_eq!((counted.samples(), counted.lost()), (5, 7));
         assert_eq!(counted.whole_share(), Some(0.75));
         assert_eq!(counted.elapsed(), Duration::from_micros(5));

@@ -25,15 +25,13 @@ pub enum Route {
 pub(crate) struct Stream {
     pub socket: Arc<UnixStream>,
     pub kernel_frames: bool,
-    /// Whether they were left out on request.
-    pub is_kernel_declined: bool,
-    pub source: Source,
+    pub backend: Backend,
     /// Programs open it through this descriptor as they start.
     pub arena: Option<OwnedFd>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Source {
+pub(crate) enum Backend {
     Local(Broker),
     Daemon { _bus: zbus::Connection },
 }

@@ -31,7 +31,7 @@ const ALLOWED_FLAGS: u32 =
     sys::PERF_FLAG_FD_CLOEXEC | sys::PERF_FLAG_FD_NO_GROUP | sys::PERF_FLAG_FD_OUTPUT;
 
 /// The arguments of `PerfEventOpen`.
-pub struct Request {
+pub struct EventRequest {
     pub attributes: Attributes,
     pub pid: i32,
     pub cpu: i32,
@@ -39,7 +39,7 @@ pub struct Request {
     pub flags: u64,
 }
 
-impl Request {
+impl EventRequest {
     pub fn open(mut self, known: &KnownEvents) -> fdo::Result<OwnedFd> {
         self.check()?;
         let attributes = &mut self.attributes;

@@ -15,7 +15,7 @@ const ATTRIBUTES: [&str; 6] = ["cmdline", "comm", "maps", "statm", "mountinfo", 
 const ENTRY_OVERHEAD: usize = 32;
 
 /// A pid, and the text of each attribute by its name.
-pub type Description = (i32, Vec<(&'static str, String)>);
+pub type ProcessInfo = (i32, Vec<(&'static str, String)>);
 
 pub fn list() -> fdo::Result<Vec<i32>> {
     let entries = fs::read_dir("/proc").map_err(failed)?.flatten();
@@ -24,7 +24,7 @@ pub fn list() -> fdo::Result<Vec<i32>> {
 }
 
 /// Describes every process by the attributes in a list with commas. Unknown ones are ignored.
-pub fn describe_all(attributes: &str) -> fdo::Result<Vec<Description>> {
+pub fn describe_all(attributes: &str) -> fdo::Result<Vec<ProcessInfo>> {
     let is_wanted = |name: &&str| attributes.split(',').any(|word| word.trim() == *name);
     let wanted: Vec<_> = ATTRIBUTES.into_iter().filter(is_wanted).collect();
     let (mut all, mut size) = (Vec::new(), 0);

@@ -16,22 +16,22 @@ use crate::threads::lock;
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
 /// A value for one or more files.
-pub struct Change {
+pub struct SettingChange {
     files: Vec<PathBuf>,
     asked: String,
     /// What is written, unless `asked` is the value from before any change.
     allowed: String,
 }
 
-pub fn paranoid(level: i32) -> Change {
-    Change {
+pub fn paranoid(level: i32) -> SettingChange {
+    SettingChange {
         files: vec![PARANOID.into()],
         asked: level.to_string(),
         allowed: level.clamp(-1, 2).to_string(),
     }
 }
 
-pub fn governor(sysfs: &Path, name: &str) -> fdo::Result<Change> {
+pub fn governor(sysfs: &Path, name: &str) -> fdo::Result<SettingChange> {
     let mut files = Vec::new();
     for cpu in unspool_perf::topology::online_cpus(sysfs).map_err(failed)? {
         let folder = sysfs.join(format!("devices/system/cpu/cpu{cpu}/cpufreq"));
@@ -48,7 +48,7 @@ pub fn governor(sysfs: &Path, name: &str) -> fdo::Result<Change> {
         let message = "this machine has no CPU frequency governors";
         return Err(fdo::Error::NotSupported(message.into()));
     }
-    Ok(Change {
+    Ok(SettingChange {
         files,
         asked: name.into(),
         allowed: name.into(),
@@ -108,7 +108,7 @@ impl State {
         self.journal.insert(journal).note(originals, value)
     }
 
-    fn change(&mut self, change: Change, caller: &str) -> fdo::Result<String> {
+    fn change(&mut self, change: SettingChange, caller: &str) -> fdo::Result<String> {
         let current = change
             .files
             .iter()
@@ -164,7 +164,7 @@ impl Setting {
     /// Makes a change that lasts until the caller leaves or the daemon stops. Returns the old value.
     pub fn change(
         &self,
-        change: Change,
+        change: SettingChange,
         caller: Arc<Caller>,
         activity: &Activity,
     ) -> fdo::Result<String> {

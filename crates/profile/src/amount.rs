@@ -50,8 +50,13 @@ impl Amount {
 /// Times [by state](Amount::by_state) in words: `1.20 s running, 300 ms blocked`.
 pub fn in_states(times: [u64; 3]) -> String {
     let parts = State::ALL.into_iter().zip(times).filter(|it| it.1 > 0);
-    let words =
-        parts.map(|(state, time)| format!("{} {}", Unit::Nanoseconds.brief(time), state.name()));
+    let words = parts.map(|(state, time)| {
+        format!(
+            "{} {}",
+            unspool_account::brief(Unit::Nanoseconds, time),
+            state.name()
+        )
+    });
     Vec::from_iter(words).join(", ")
 }
 

@@ -37,7 +37,7 @@ impl CallTree {
         profile: &Profile,
         mut keys: impl FnMut(u32) -> K,
     ) -> Result<(Self, Vec<u32>), TooManyStacks> {
-        let mut trie = Trie::new();
+        let mut trie = Trie::default();
         let mut merged = vec![ROOT; profile.stacks.len()];
         for (at, stack) in profile.stacks.iter().enumerate().skip(1) {
             merged[at] = keys(at as u32)

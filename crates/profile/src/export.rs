@@ -2,17 +2,18 @@
 
 mod firefox;
 mod folded;
+mod gzip;
 mod page;
 pub(crate) mod pprof;
 pub(crate) mod svg;
+mod title;
 
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use unspool_capture::Target;
-use unspool_symbolize::Numbered;
-
-use crate::{Amount, Profile};
+use crate::Profile;
+use gzip::compressed;
+pub use page::Quoted;
 
 /// How much of a file's start tells whether it is an export.
 const RECOGNISED_BY: u64 = 64 << 10;
@@ -36,15 +37,6 @@ pub enum Syntax {
     Firefox,
     /// pprof's protocol buffer, which is always compressed.
     Pprof,
-}
-
-/// The source code that an export holds.
-#[derive(Debug, Default)]
-pub struct Quoted {
-    /// How many lines.
-    pub lines: usize,
-    /// The paths of their files, that of the heaviest function first.
-    pub files: Numbered<String>,
 }
 
 /// A format to export to.
@@ -148,42 +140,4 @@ impl Format {
         let is_page = text.contains(r#"<meta name="generator" content="Unspool">"#);
         is_page || is_svg || is_firefox || is_pprof || is_folded
     }
-}
-
-fn compressed(
-    out: &mut dyn Write,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut buffer = io::BufWriter::new(flate2::write::GzEncoder::new(
-        out,
-        flate2::Compression::fast(),
-    ));
-    write(&mut buffer)?;
-    buffer.into_inner()?.finish().map(drop)
-}
-
-/// What was recorded, to head a picture. Of a part that a filter has picked, it is the busiest program.
-fn title(profile: &Profile) -> &str {
-    let description = profile.summary.account.description.as_ref();
-    match (
-        description.and_then(|it| it.target),
-        &profile.summary.program,
-    ) {
-        _ if profile.summary.is_of_some_tasks => busiest_program(profile),
-        (Some(Target::Everything), _) => "the whole machine",
-        (Some(Target::Cgroup), _) => "a cgroup",
-        (_, Some(program)) => program,
-        _ => busiest_program(profile),
-    }
-}
-
-fn busiest_program(profile: &Profile) -> &str {
-    let mut counts = std::collections::BTreeMap::<&str, Amount>::new();
-    for (thread, samples) in profile.threads.iter().zip(profile.by_thread()) {
-        *counts.entry(&thread.process).or_default() += samples;
-    }
-    counts
-        .into_iter()
-        .max_by_key(|&(_, count)| (count.by_state()[0], count))
-        .map_or("no samples", |(name, _)| name)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use unspool_capture::State;
+use unspool_capture::{State, Subject};
 use unspool_symbolize::Numbered;
 
 use crate::Memory;
@@ -30,7 +30,9 @@ pub struct Filter {
     pub focus: Vec<String>,
     /// Drop the samples that go through one of these functions.
     pub ignore: Vec<String>,
-    /// Load the capture's allocations, and keep these. It is not for a profile that is loaded.
+    /// The kind to load, unless it is the recording's main one. This and the rest are only for loading.
+    pub subject: Option<Subject>,
+    /// Of allocations, keep these.
     pub memory: Option<Memory>,
     /// Keep the other allocations too, for a format that has several measures.
     pub keeps_all_blocks: bool,
@@ -67,6 +69,7 @@ impl Filter {
             Self {
                 focus: Vec::new(),
                 ignore: Vec::new(),
+                subject: None,
                 memory: None,
                 keeps_all_blocks: false,
                 ..self.clone()
@@ -145,7 +148,8 @@ impl Profile {
                 && focused.as_ref().is_none_or(|it| it[sample.stack as usize])
                 && ignored.as_ref().is_none_or(|it| !it[sample.stack as usize])
         };
-        let (mut trie, mut threads, mut samples) = (Trie::new(), Numbered::default(), Vec::new());
+        let (mut trie, mut threads, mut samples) =
+            (Trie::default(), Numbered::default(), Vec::new());
         // Each node's place in the new tree, and whether any frame is left of its stack.
         let mut moved = vec![None; self.stacks.len()];
         moved[ROOT as usize] = Some((ROOT, false));

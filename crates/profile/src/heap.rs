@@ -5,45 +5,7 @@ use std::time::Duration;
 use unspool_symbolize::Function;
 
 use crate::profile::Sample;
-use crate::{Amount, Profile, TooManyStacks};
-
-/// Which of the allocations a profile is of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Memory {
-    /// All.
-    #[default]
-    Allocated,
-    /// Those that were live when the most bytes were.
-    Peak,
-    /// Those that were never freed.
-    Leaked,
-}
-
-impl Memory {
-    /// In the order of [`Heap::amounts`].
-    pub const ALL: [Self; 3] = [Self::Allocated, Self::Peak, Self::Leaked];
-
-    /// A name that will not change.
-    pub fn name(self) -> &'static str {
-        ["allocated", "peak", "leaked"][self as usize]
-    }
-
-    /// What follows a number of bytes.
-    pub fn in_words(self) -> &'static str {
-        ["allocated", "live at the peak", "never freed"][self as usize]
-    }
-}
-
-/// The sums over the allocations of the selected threads and times.
-#[derive(Clone, Copy, Debug)]
-pub struct Heap {
-    /// The one that the profile is of.
-    pub measure: Memory,
-    /// For each measure.
-    pub amounts: [Amount; 3],
-    /// When the peak was, from the start of the recording.
-    pub peak_time: Duration,
-}
+use crate::{Amount, Heap, Memory, Profile, TooManyStacks};
 
 /// The first time at which the most bytes were live.
 fn peak_time(blocks: &[Sample]) -> u64 {

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unspool_capture::{Account, Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject};
+use unspool_account::Account;
+use unspool_capture::{Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject};
 use unspool_symbolize::{
     Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
 };
@@ -58,10 +59,8 @@ struct Loader<'a> {
 
 /// When a capture's times count from, by the wall clock.
 pub fn began(account: &Account, header: &Header) -> Option<SystemTime> {
-    let exact = account.description.as_ref().and_then(|it| it.unix_time);
-    exact
-        .map(|it| SystemTime::UNIX_EPOCH + Duration::from_nanos(it))
-        .or(header.system_time())
+    let exact = account.description.as_ref().and_then(|it| it.began());
+    exact.or(header.system_time())
 }
 
 impl Profile {
@@ -73,16 +72,14 @@ impl Profile {
         options: &Options,
     ) -> Result<Self, TooManyStacks> {
         let header = capture.header();
-        let of_blocks = || Index::with_account(capture, Account::about(Subject::Allocations));
-        let mut index = filter
-            .memory
-            .map_or_else(|| Index::new(capture), |_| of_blocks());
+        let about = |subject| Index::with_account(capture, Account::about(subject));
+        let mut index = filter.subject.map_or_else(|| Index::new(capture), about);
         // Sysprof's own captures do not say what they are about.
-        if index.account.description.is_none()
+        if (filter.subject.is_none() && index.account.description.is_none())
             && index.account.count() == 0
-            && index.account.has_allocations()
+            && index.account.held(Subject::Allocations) > 0
         {
-            index = of_blocks();
+            index = about(Subject::Allocations);
         }
         let subject = index.account.subject();
         let recent_sites = match subject {
@@ -134,19 +131,10 @@ impl Profile {
             summary: Summary {
                 account: index.account.clone(),
                 duration: Duration::from_nanos(end),
-                kept: Default::default(),
-                telling: Default::default(),
-                is_of_one_state: false,
-                is_of_some_tasks: false,
                 program,
-                total: Default::default(),
-                from: None,
-                to: None,
-                on_clock: None,
-                unmatched: Vec::new(),
-                heap: None,
                 merged_from,
                 ending: index.ending,
+                ..Summary::default()
             },
             started: began(&index.account, header),
             samples: loader.samples,

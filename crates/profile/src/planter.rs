@@ -69,7 +69,7 @@ impl Planter<'_> {
 
 fn grow(batches: impl Iterator<Item = Batch>) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
     let (mut trie, mut tips, mut last) = (
-        Trie::new(),
+        Trie::default(),
         Vec::new(),
         FxHashMap::<i16, Vec<u32>>::default(),
     );

@@ -6,7 +6,7 @@ use unspool_capture::{StackEnd, StackEnds, State};
 use unspool_symbolize::{Frame, Function, Kind, Names, Options, ProcessId};
 
 use crate::trie::{Node, ROOT};
-use crate::{Amount, Summary, Waker};
+use crate::{Amount, Summary};
 
 /// A thread, for as long as it and its process kept their names and their cgroup.
 #[derive(Clone, Debug)]
@@ -22,6 +22,28 @@ pub struct Thread {
     /// The path of its cgroup, or nothing.
     pub cgroup: String,
     pub(crate) process_id: ProcessId,
+}
+
+/// A thread that ended waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waker {
+    /// Its process.
+    pub pid: i32,
+    /// Its id.
+    pub tid: i32,
+    /// Its name, which may hold any character.
+    pub name: String,
+}
+
+impl From<&unspool_capture::Waker> for Waker {
+    fn from(waker: &unspool_capture::Waker) -> Self {
+        let name = waker.name.split(|&byte| byte == 0).next();
+        Self {
+            pid: waker.pid,
+            tid: waker.tid,
+            name: String::from_utf8_lossy(name.unwrap_or_default()).into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -125,6 +147,12 @@ impl Profile {
     pub fn library_name(&self, function: u32) -> &str {
         let path = self.names().text(self.function(function).library);
         path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// A sentence on why a library has no source lines, if they were sought.
+    pub fn why_no_lines(&self, library: u32) -> Option<String> {
+        let why = self.names().why_no_lines(library)?;
+        Some(format!("{} {why}", self.names().text(library)))
     }
 
     /// The samples in user code whose line is not known, by library, the most first.

@@ -83,7 +83,7 @@ impl Profile {
         mut place: impl FnMut(&mut Rebuilt<'_>, u32, u32) -> Result<u32, TooManyStacks>,
     ) -> Result<(), TooManyStacks> {
         let mut new = Rebuilt {
-            trie: Trie::new(),
+            trie: Trie::default(),
             code: Arc::make_mut(&mut self.code),
             parts: FxHashMap::default(),
         };

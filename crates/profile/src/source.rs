@@ -14,7 +14,7 @@ const LONGEST_GAP: u32 = 60;
 const MAX_LINE_LENGTH: usize = 400;
 
 /// What can be shown of one function.
-pub struct Source {
+pub struct Excerpt {
     /// The file that most of its lines are in; see [`Names::text`](unspool_symbolize::Names::text).
     pub file: u32,
     /// Each with its number, and fit to print.
@@ -68,7 +68,7 @@ impl Profile {
         function: u32,
         places: impl Iterator<Item = (u32, u32)>,
         files: &mut Sources,
-    ) -> Option<Source> {
+    ) -> Option<Excerpt> {
         let mut by_file = BTreeMap::<u32, Vec<u32>>::new();
         places
             .filter(|it| it.0 != 0 && it.1 != 0)
@@ -80,7 +80,7 @@ impl Profile {
         let text = match files.get(path, &self.code.options) {
             Ok(text) => text,
             Err(why) => {
-                return Some(Source {
+                return Some(Excerpt {
                     file,
                     lines: Vec::new(),
                     note: noted(why),
@@ -110,6 +110,6 @@ impl Profile {
             }
             _ => None,
         };
-        Some(Source { file, lines, note })
+        Some(Excerpt { file, lines, note })
     }
 }

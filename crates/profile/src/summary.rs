@@ -2,15 +2,32 @@
 
 use std::time::Duration;
 
-use unspool_capture::{Account, Concern, Ending, StackEnds, Subject, Unit, Warning};
+use unspool_account::{Account, Concern, Warning};
+use unspool_capture::{Ending, StackEnds, Subject, Unit};
 
 use crate::{Amount, Heap, Memory, grouped, printable, share};
 
 /// The most files that are blamed for one kind of cut-off stack.
 const MAX_FAULTS: usize = 3;
 
+/// A sentence for each other kind that a capture holds, with the way to it.
+pub fn also_held(account: &Account) -> impl Iterator<Item = String> {
+    account.others().map(|(subject, count)| {
+        let is_estimate = subject == Subject::Allocations && account.samples_allocations();
+        let (mark, noun) = (
+            if is_estimate { "~" } else { "" },
+            unspool_account::noun(subject, count),
+        );
+        format!(
+            "The capture also holds {mark}{} {noun}: --subject {} shows them.",
+            grouped(count),
+            subject.name()
+        )
+    })
+}
+
 /// The facts about a recording that a reader of its stacks should know.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Summary {
     /// The sums over the whole capture.
     pub account: Account,
@@ -97,7 +114,11 @@ impl Summary {
 
     /// So many samples, allocations or calls.
     pub fn counted(&self, count: u64) -> String {
-        format!("{} {}", self.number(count), self.subject().noun(count))
+        format!(
+            "{} {}",
+            self.number(count),
+            unspool_account::noun(self.subject(), count)
+        )
     }
 
     /// Of allocations: a line with all three measures, and one that says how exact they are.

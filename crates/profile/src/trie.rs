@@ -28,14 +28,16 @@ pub struct Trie {
     index: HashTable<u32>,
 }
 
-impl Trie {
-    pub fn new() -> Self {
+impl Default for Trie {
+    fn default() -> Self {
         Self {
             nodes: vec![Node::default()],
             index: HashTable::new(),
         }
     }
+}
 
+impl Trie {
     pub fn child(&mut self, parent: u32, key: u32) -> Result<u32, TooManyStacks> {
         let (node, nodes) = (Node { parent, key }, &mut self.nodes);
         let (next, new) = (parent + 1, nodes.len() as u32);

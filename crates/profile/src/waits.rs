@@ -9,7 +9,7 @@ use unspool_symbolize::{Kind, Numbered};
 
 use crate::profile::{Sample, Site};
 use crate::trie::{Node, ROOT, path};
-use crate::{Amount, Filter, Profile, TooManyStacks};
+use crate::{Amount, Filter, Profile, TooManyStacks, Waker};
 
 /// A place has the function that the program called to wait, and this many of its callers.
 const CALLERS: usize = 3;
@@ -32,28 +32,6 @@ const SCHEDULER: [&str; 5] = [
     "finish_task_switch",
     "__bpf_trace_sched_exit_tp",
 ];
-
-/// A thread that ended waits.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Waker {
-    /// Its process.
-    pub pid: i32,
-    /// Its id.
-    pub tid: i32,
-    /// Its name, which may hold any character.
-    pub name: String,
-}
-
-impl From<&unspool_capture::Waker> for Waker {
-    fn from(waker: &unspool_capture::Waker) -> Self {
-        let name = waker.name.split(|&byte| byte == 0).next();
-        Self {
-            pid: waker.pid,
-            tid: waker.tid,
-            name: String::from_utf8_lossy(name.unwrap_or_default()).into(),
-        }
-    }
-}
 
 /// Where a thread spent time in one state.
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ pub struct Mapping {
 }
 
 /// The mappings that have had one and the same range.
-struct Span {
+struct AddressRange {
     addresses: Range<u64>,
     /// The highest end of this span and those before it.
     reach: u64,
@@ -26,7 +26,7 @@ struct Span {
 pub struct AddressSpace {
     /// By range, then by time.
     mappings: Vec<Mapping>,
-    spans: Vec<Span>,
+    spans: Vec<AddressRange>,
     times: Vec<i64>,
 }
 
@@ -37,7 +37,7 @@ impl AddressSpace {
         for same in mappings.chunk_by(|a, b| a.addresses == b.addresses) {
             let addresses = same[0].addresses.clone();
             reach = addresses.end.max(reach);
-            spans.push(Span {
+            spans.push(AddressRange {
                 addresses,
                 reach,
                 mappings: first..first + same.len(),

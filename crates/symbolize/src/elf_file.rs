@@ -1,6 +1,5 @@
 //! An ELF file that has been opened to give names.
 
-use std::fmt::Write;
 use std::fs::{File, Metadata};
 use std::io;
 use std::ops::{Deref, Range};
@@ -13,15 +12,7 @@ use unspool_symtab::find_embedded;
 use unspool_sys::mapped_file::MappedFile;
 use unspool_sys::vma::embedded_starts;
 
-use crate::root::as_path;
-use crate::{Files, Wish};
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
-}
+use crate::{Files, Wish, as_path, hex};
 
 pub struct ElfFile {
     /// With no link in it.

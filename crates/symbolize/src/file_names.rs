@@ -8,7 +8,7 @@ use unspool_capture::bundle::NamedFunction;
 use unspool_symtab::{Dots, Function, GoFrame, GoLines, Origin, Segments, SymbolTable, demangle};
 
 use crate::bundled::{self, Bundled};
-use crate::dwarf::{Lines, Storage};
+use crate::dwarf::{Lines, SectionBytes};
 use crate::elf_file::ElfFile;
 use crate::finder::{Finder, NoLines, Trouble};
 use crate::found::{Found, Identity};
@@ -171,16 +171,15 @@ impl Tables<'_> {
     }
 }
 
-/// Whether a file has the functions that the recording found. The first release kept some suffixes.
+/// Whether a file has the functions that the recording found.
 fn agree(table: &SymbolTable, bundled: &[NamedFunction]) -> bool {
     bundled
         .iter()
         .filter(|function| !function.name.is_empty())
         .all(|function| {
             table.find(function.offset).is_some_and(|it| {
-                let rest = function.name.strip_prefix(&*it.plain_name());
                 (it.offset, it.len) == (function.offset, function.len)
-                    && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
+                    && unspool_capture::revision1::is_name_of(&function.name, &it.plain_name())
             })
         })
 }
@@ -256,7 +255,7 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Wanted]) -> Answer
         }
     }
 
-    let storage = Storage::default();
+    let storage = SectionBytes::default();
     let with_dwarf = debug
         .iter()
         .chain(file)

@@ -5,10 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
+use crate::as_path;
 use crate::clock::WALL_TIME_ERROR;
 use crate::elf_file::ElfFile;
 use crate::index::FirstUse;
-use crate::root::{Host, Root, as_path, rebase};
+use crate::root::{Host, Root, rebase};
 use crate::{Artifact, Index, Module, Options, Order};
 
 /// Where distributions and Flatpak put debug files.

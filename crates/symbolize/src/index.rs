@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
+use unspool_account::Account;
 use unspool_capture::{
-    Account, Body, BundledFiles, Capture, Ending, Frame, Header, Map, Overlay, Stamp, metadata_id,
+    Body, BundledFiles, Capture, Ending, Frame, Header, Map, Overlay, Stamp, metadata_id,
 };
 
 use crate::address_space::{AddressSpace, Mapping};
-use crate::labels::Labels;
+use crate::labels::CodeLabels;
 use crate::lossy;
 use crate::process::{COMM_LEN, Fork, Process, ProcessId, complete_comm, latest, short_name};
 
@@ -53,7 +54,7 @@ pub struct Index<'a> {
     pub(crate) modules: IndexMap<Module<'a>, FirstUse, rustc_hash::FxBuildHasher>,
     pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
     pub(crate) jit_names: FxHashMap<u64, &'a [u8]>,
-    pub(crate) labels: Labels<'a>,
+    pub(crate) labels: CodeLabels<'a>,
     pub(crate) last_time: i64,
     /// The sums over all frames.
     pub account: Account,
@@ -80,7 +81,7 @@ impl<'a> Index<'a> {
             modules: IndexMap::default(),
             overlays: FxHashMap::default(),
             jit_names: FxHashMap::default(),
-            labels: Labels::default(),
+            labels: CodeLabels::default(),
             last_time: capture.header().end_time,
             account,
             ending: Ending::Complete,
@@ -98,7 +99,7 @@ impl<'a> Index<'a> {
                     index.last_time = index.last_time.max(stamp.time);
                     index.lives.entry(stamp.pid).or_default();
                 }
-                Body::FileChunk(chunk) => index.files.add(stamp, &chunk),
+                Body::FileChunk(chunk) => index.files.add(&chunk),
                 Body::Overlay(overlay) => {
                     index.overlays.entry(stamp.pid).or_default().push(overlay)
                 }
@@ -236,7 +237,11 @@ impl<'a> Index<'a> {
 
     fn begin(&mut self, pid: i32, forked: Option<Fork>) -> ProcessId {
         let id = ProcessId(self.processes.len() as u32);
-        self.processes.push(Process::new(pid, forked));
+        self.processes.push(Process {
+            pid,
+            forked,
+            ..Process::default()
+        });
         self.lives.entry(pid).or_default().push(id);
         id
     }

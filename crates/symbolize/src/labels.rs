@@ -10,7 +10,7 @@ use crate::{Kind, Numbered, ProcessId, lossy};
 
 /// Functions with a line each, by their numbers.
 #[derive(Default)]
-pub(crate) struct Labels<'a> {
+pub(crate) struct CodeLabels<'a> {
     all: Numbered<(Function<'a>, u32)>,
     made_up: FxHashMap<u64, u32>,
     /// By time.
@@ -19,7 +19,7 @@ pub(crate) struct Labels<'a> {
     changes: FxHashMap<ProcessId, Vec<i64>>,
 }
 
-impl<'a> Labels<'a> {
+impl<'a> CodeLabels<'a> {
     /// Takes the frames in order of time.
     pub fn add(&mut self, process: ProcessId, time: i64, code: &Code<'a>) {
         for (address, line) in code.places() {

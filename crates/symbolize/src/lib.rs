@@ -14,6 +14,7 @@
 
 mod address_space;
 mod bundled;
+mod bytes;
 mod clock;
 mod debuginfod;
 mod dwarf;
@@ -25,40 +26,36 @@ mod found;
 mod index;
 mod jit;
 mod kernel;
+mod kind;
 mod labels;
 mod listing;
 mod mounts;
 mod names;
 mod namesakes;
 mod options;
+mod own_files;
 mod process;
 mod resolver;
 mod root;
 mod sites;
 mod sources;
 
+use bytes::{as_path, base_name, hex, lossy};
 pub use debuginfod::{Debuginfod, Download, proxy_for};
-pub use files::{Artifact, Files, Order, OwnFiles, Wish};
+pub use files::{Artifact, Files, Order, Wish};
 pub use finder::NoLines;
 pub use index::{Index, Module};
 pub use jit::bundle_jit_maps;
+pub use kind::Kind;
 pub use listing::{Instruction, Scope, list};
 pub use mounts::{Mount, parse_mountinfo};
-pub use names::{Frame, Function, Kind, Names};
+pub use names::{Frame, Function, Names};
 pub use namesakes::tell_places_apart;
 pub use options::{Detail, Options};
+pub use own_files::OwnFiles;
 pub use process::{COMM_LEN, Process, ProcessId};
 pub use sites::{Address, Site, Sites, addresses};
 pub use sources::{Sources, Text};
 
 /// A set that numbers its members in the order in which they came.
 pub type Numbered<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
-
-fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
-}
-
-/// What follows the last slash.
-fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
-}

@@ -10,50 +10,7 @@ use unspool_symtab::Form;
 use crate::found::{Found, Identity};
 use crate::namesakes::{tell_apart, tell_places_apart};
 use crate::sites::Wanted;
-use crate::{NoLines, Numbered};
-
-/// What sort of thing a [`Function`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    /// Code of a program or library.
-    User,
-    /// Code of the kernel.
-    Kernel,
-    /// Code that a JIT made.
-    Jit,
-    /// A function of Python, Java or the like. Its library is its source file.
-    Language,
-    /// Code that a runtime made for its own purposes.
-    Stub,
-    /// No code, but where frames could not be read.
-    Gap,
-    /// No code, but the root of a program's stacks.
-    Process,
-    /// No code, but the root of stacks whose outer frames are missing.
-    CutOff,
-    /// No code, but the tip of the stacks that waited for a CPU.
-    Runnable,
-    /// No code, but the tip of the stacks that were blocked.
-    Blocked,
-}
-
-impl Kind {
-    /// A name that will not change.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::User => "user",
-            Self::Kernel => "kernel",
-            Self::Jit => "jit",
-            Self::Language => "language",
-            Self::Stub => "stub",
-            Self::Gap => "gap",
-            Self::Process => "process",
-            Self::CutOff => "cut_off",
-            Self::Runnable => "runnable",
-            Self::Blocked => "blocked",
-        }
-    }
-}
+use crate::{Kind, NoLines, Numbered};
 
 /// A function. Its text comes from the profiled program, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -11,6 +11,7 @@ pub const COMM_LEN: usize = 15;
 pub struct ProcessId(pub(crate) u32);
 
 /// A process in a capture.
+#[derive(Default)]
 pub struct Process {
     /// Its pid, as the recorder saw it.
     pub pid: i32,
@@ -29,17 +30,6 @@ pub(crate) struct Fork {
 }
 
 impl Process {
-    pub(crate) fn new(pid: i32, forked: Option<Fork>) -> Self {
-        Self {
-            pid,
-            forked,
-            pid_in_namespace: None,
-            uids: Vec::new(),
-            space: AddressSpace::default(),
-            names: Vec::new(),
-        }
-    }
-
     pub(crate) fn start(&self) -> i64 {
         self.forked.map_or(i64::MIN, |fork| fork.time)
     }

@@ -2,19 +2,13 @@
 //!
 //! The guesses are generous, because whoever uses one checks the file that it leads to.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::mounts::{Mount, parse_mountinfo, parse_mounts};
-use crate::{Files, Index, Numbered, ProcessId, Wish, files};
+use crate::{Files, Index, Numbered, ProcessId, Wish, as_path, files};
 
 /// The most paths that are tried for one file. Docker allows 128 layers.
 const MAX_GUESSES: usize = 512;
-
-pub fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
 
 /// This machine's mounts: those of today, and those in the capture.
 pub struct Host {

@@ -15,20 +15,6 @@ const MAX_FILE: u64 = 64 << 20;
 /// Past this many bytes, the files that have been read are let go of.
 const MAX_KEPT: usize = 128 << 20;
 
-const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cu cuh cxx d def erl ex f f03 f90 f95 go groovy h h++ hh hpp hs hxx \
-                       inc inl ipp java jl js jsx kt l lua m mjs ml mm nim odin pas php pl pxd pxi py pyx rb rs s scala swift tcc tpp ts tsx v y zig";
-
-/// A profiled program chooses these paths, so only what is named like source may be read. The C++
-/// library's headers have no ending.
-pub(crate) fn is_source(real_path: &Path) -> bool {
-    match real_path.extension() {
-        Some(ending) => ENDINGS
-            .split_whitespace()
-            .any(|it| ending.eq_ignore_ascii_case(it)),
-        None => real_path.starts_with("/usr/include"),
-    }
-}
-
 /// A source file.
 pub struct Text {
     /// Its lines.

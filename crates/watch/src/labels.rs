@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 use unspool_profile::{Profile, printable};
 
-use crate::Series;
 use crate::cgroup::Owner;
 
 /// Pyroscope refuses a whole request for a value over 2 KiB.
@@ -133,6 +132,14 @@ impl Labeller {
                 .map(|(labels, threads)| Series { labels, threads }),
         )
     }
+}
+
+/// The threads that share one set of labels.
+#[derive(Debug)]
+pub struct Series {
+    pub(crate) labels: Labels,
+    /// Indices into the profile's threads, in order.
+    pub(crate) threads: Vec<u32>,
 }
 
 #[cfg(test)]

@@ -1,67 +1,33 @@
-//! What a machine that is always profiled sends to a store, and how.
+//! A machine that is always profiled: its folder of intervals, and what it sends to stores.
 //!
-//! One process gives a named profile its [`Labeller`]'s labels and [encodes](Protocol::encode) it. Another, which
-//! alone has the network, keeps the requests in an [`Outbox`] until a [`Store`] has taken them.
+//! The process that the user started [keeps](serve()) the recording and the [`Folder`]. The unwinder's stream
+//! goes to a reader, which [cuts](digest()) it into intervals and encodes those, and from there to
+//! the [`Sender`], which alone has the network.
 //!
 //! Internal to Unspool: its interface may change in any release.
 
 mod cgroup;
+mod digest;
+mod folder;
+pub mod http;
 mod labels;
+mod metrics;
 mod otlp;
 mod outbox;
 mod post;
+mod protocol;
 mod pyroscope;
+mod sender;
+mod serve;
+mod stamps;
 mod store;
+mod upload;
 
-use std::io;
-use std::time::{Duration, SystemTime};
-
+pub use digest::digest;
+pub use folder::Folder;
 pub use labels::{Labeller, Labels, pairs};
-pub use outbox::{Counts, Fate, Outbox};
-use serde::{Deserialize, Serialize};
-pub use store::{Store, parse_url};
-use unspool_profile::Profile;
-
-/// What a store speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Protocol {
-    /// OpenTelemetry's profiles, as protobuf over HTTP.
-    Otlp,
-    /// Pyroscope's push API.
-    Pyroscope,
-}
-
-/// The threads that share one set of labels.
-#[derive(Debug)]
-pub struct Series {
-    labels: Labels,
-    /// Indices into the profile's threads, in order.
-    threads: Vec<u32>,
-}
-
-impl Protocol {
-    /// A name that will not change.
-    pub fn name(self) -> &'static str {
-        ["otlp", "pyroscope"][self as usize]
-    }
-
-    /// The body of a request, not compressed.
-    pub fn encode(self, profile: &Profile, series: &[Series]) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Otlp => otlp::encode(profile, series),
-            Self::Pyroscope => pyroscope::encode(profile, series),
-        }
-    }
-}
-
-/// What tells one profile from all others.
-fn random_id() -> io::Result<[u8; 16]> {
-    let mut id = [0; 16];
-    getrandom::fill(&mut id).map_err(|cause| io::Error::other(cause.to_string()))?;
-    Ok(id)
-}
-
-fn since_1970(time: SystemTime) -> Duration {
-    time.duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default()
-}
+pub use protocol::Protocol;
+pub use sender::{Destinations, SENDER_NAME, Sender};
+pub use serve::serve;
+pub use store::parse_url;
+pub use ureq::http::Uri;

@@ -14,7 +14,8 @@ use rustc_hash::FxHashMap;
 use unspool_profile::{Location, Profile, Stack, printable};
 use unspool_symbolize::{Kind, Numbered};
 
-use crate::{Series, random_id, since_1970};
+use crate::labels::Series;
+use crate::stamps::{random_id, since_1970};
 
 /// The tables that all the profiles of a request share. Each starts with an empty entry.
 struct Dictionary<'a> {

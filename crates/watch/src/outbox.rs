@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::post::Outcome;
-use crate::{Store, random_id, since_1970};
+use crate::post::{Attempt, Delivery};
+use crate::stamps::{random_id, since_1970};
+use crate::store::Store;
 
 /// What waits for one store, in memory and on disk alike. Pyroscope refuses what is older.
 const MAX_BYTES: usize = 16 << 20;
@@ -21,50 +22,9 @@ const PART: &str = "part";
 const READY: &str = "ready";
 const SENDING: &str = "sending";
 
-/// What became of a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
-    /// The store has it.
-    Sent,
-    /// The store has some of its profiles.
-    PartlyRejected,
-    /// The store will not have it.
-    Refused,
-    /// It went out whole, and no answer came.
-    Unconfirmed,
-    /// It had waited longest when there was no more room.
-    Overflow,
-    /// It had waited too long, or the process ended with no folder to keep it in.
-    Expired,
-}
-
-impl Fate {
-    /// In the order of [`Counts::fates`].
-    pub const ALL: [Self; 6] = [
-        Self::Sent,
-        Self::PartlyRejected,
-        Self::Refused,
-        Self::Unconfirmed,
-        Self::Overflow,
-        Self::Expired,
-    ];
-
-    /// A name that will not change.
-    pub fn name(self) -> &'static str {
-        [
-            "sent",
-            "partly_rejected",
-            "refused",
-            "unconfirmed",
-            "overflow",
-            "expired",
-        ][self as usize]
-    }
-}
-
 /// How an outbox has fared.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct OutboxStatus {
     /// The requests that are over.
     pub fates: [u64; 6],
     /// The tries that failed and left their request waiting.
@@ -75,7 +35,7 @@ pub struct Counts {
     pub waiting_bytes: usize,
 }
 
-struct Request {
+struct Queued {
     /// When it came, since 1970.
     came: Duration,
     body: Vec<u8>,
@@ -83,9 +43,9 @@ struct Request {
 }
 
 #[derive(Default)]
-struct State {
-    queue: VecDeque<Request>,
-    counts: Counts,
+struct Queue {
+    queue: VecDeque<Queued>,
+    counts: OutboxStatus,
     is_closing: bool,
 }
 
@@ -96,7 +56,7 @@ pub struct Outbox {
     /// Where requests outlast the process.
     folder: Option<PathBuf>,
     log: fn(&str),
-    state: Mutex<State>,
+    state: Mutex<Queue>,
     changed: Condvar,
 }
 
@@ -126,7 +86,7 @@ impl Outbox {
                 continue;
             };
             match (ending, fs::read(&path)) {
-                (READY, Ok(body)) if !body.is_empty() => this.enqueue(Request {
+                (READY, Ok(body)) if !body.is_empty() => this.enqueue(Queued {
                     came,
                     body,
                     is_on_disk: true,
@@ -135,7 +95,7 @@ impl Outbox {
                     let _ = fs::remove_file(&path);
                     this.tell(
                         &mut this.lock(),
-                        Fate::Unconfirmed,
+                        Delivery::Unconfirmed,
                         "the last run ended in the middle of it",
                     );
                 }
@@ -144,20 +104,20 @@ impl Outbox {
         this
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// How it has fared so far.
-    pub fn counts(&self) -> Counts {
+    pub fn counts(&self) -> OutboxStatus {
         let state = self.lock();
-        Counts {
+        OutboxStatus {
             waiting: state.queue.len(),
             ..state.counts
         }
     }
 
-    fn path(&self, request: &Request, ending: &str) -> Option<PathBuf> {
+    fn path(&self, request: &Queued, ending: &str) -> Option<PathBuf> {
         Some(
             self.folder
                 .as_ref()?
@@ -166,7 +126,7 @@ impl Outbox {
     }
 
     /// Renames its file. If that fails the file goes, so that a later run cannot send it again.
-    fn mark(&self, request: &mut Request, from: &str, to: Option<&str>) {
+    fn mark(&self, request: &mut Queued, from: &str, to: Option<&str>) {
         if let Some(old) = self.path(request, from).filter(|_| request.is_on_disk) {
             let new = to.and_then(|to| self.path(request, to));
             request.is_on_disk = new.is_some_and(|new| fs::rename(&old, new).is_ok());
@@ -176,9 +136,9 @@ impl Outbox {
         }
     }
 
-    fn tell(&self, state: &mut State, fate: Fate, why: &str) {
+    fn tell(&self, state: &mut Queue, fate: Delivery, why: &str) {
         state.counts.fates[fate as usize] += 1;
-        if fate != Fate::Sent {
+        if fate != Delivery::Sent {
             let (store, count) = (
                 self.store.protocol.name(),
                 state.counts.fates[fate as usize],
@@ -190,13 +150,13 @@ impl Outbox {
         }
     }
 
-    fn take(state: &mut State) -> Option<Request> {
+    fn take(state: &mut Queue) -> Option<Queued> {
         let request = state.queue.pop_front()?;
         state.counts.waiting_bytes -= request.body.len();
         Some(request)
     }
 
-    fn enqueue(&self, request: Request) {
+    fn enqueue(&self, request: Queued) {
         let mut state = self.lock();
         state.counts.waiting_bytes += request.body.len();
         let place = state.queue.partition_point(|it| it.came < request.came);
@@ -204,10 +164,10 @@ impl Outbox {
         while let Some(oldest) = state.queue.front() {
             let (fate, why) = match () {
                 () if state.counts.waiting_bytes > MAX_BYTES => {
-                    (Fate::Overflow, "16 MiB are waiting for the store")
+                    (Delivery::Overflow, "16 MiB are waiting for the store")
                 }
                 () if since_1970(SystemTime::now()).saturating_sub(oldest.came) > MAX_AGE => {
-                    (Fate::Expired, "it has waited for an hour")
+                    (Delivery::Expired, "it has waited for an hour")
                 }
                 () => break,
             };
@@ -221,7 +181,7 @@ impl Outbox {
 
     /// Adds a request's body. It never waits for the store.
     pub fn push(&self, body: Vec<u8>) -> std::io::Result<()> {
-        let mut request = Request {
+        let mut request = Queued {
             came: since_1970(SystemTime::now()),
             body: self.store.pack(body)?,
             is_on_disk: self.folder.is_some(),
@@ -257,14 +217,14 @@ impl Outbox {
             self.mark(&mut request, READY, Some(SENDING));
             let name = self.store.protocol.name();
             match self.store.post(&request.body) {
-                Outcome::Over(fate, why) => {
+                Attempt::Over(fate, why) => {
                     self.mark(&mut request, SENDING, None);
                     self.tell(&mut self.lock(), fate, &why);
-                    if fate == Fate::Sent && !std::mem::take(&mut pause).is_zero() {
+                    if fate == Delivery::Sent && !std::mem::take(&mut pause).is_zero() {
                         (self.log)(&format!("{name}: the store takes profiles again"));
                     }
                 }
-                Outcome::Again(asked, why) => {
+                Attempt::Again(asked, why) => {
                     if pause.is_zero() {
                         (self.log)(&format!(
                             "{name}: cannot send to {}, so profiles wait for up to an hour: {why}",
@@ -300,7 +260,7 @@ impl Outbox {
         lost.iter().for_each(|_| {
             self.tell(
                 &mut state,
-                Fate::Expired,
+                Delivery::Expired,
                 "the watch has ended, and it is not in the folder of --dir",
             )
         });
@@ -333,7 +293,7 @@ mod tests {
         (0..20).for_each(|number| outbox.push(vec![number; 1 << 20]).unwrap());
         assert_eq!(
             (
-                outbox.counts().fates[Fate::Overflow as usize],
+                outbox.counts().fates[Delivery::Overflow as usize],
                 outbox.lock().queue[0].body[0],
                 files().len()
             ),
@@ -346,7 +306,7 @@ mod tests {
             "from 1970",
         )
         .unwrap();
-        let Counts { fates, waiting, .. } = open().counts();
+        let OutboxStatus { fates, waiting, .. } = open().counts();
         assert_eq!(
             (fates, waiting, files().len()),
             ([0, 0, 0, 1, 0, 1], 15, 15)

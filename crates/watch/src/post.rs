@@ -9,14 +9,33 @@ use jiff::Timestamp;
 use ureq::SendBody;
 use ureq::http::header;
 
-use crate::{Fate, Protocol, Store, otlp};
+use crate::store::Store;
+use crate::{Protocol, otlp};
 
 const MAX_ANSWER: u64 = 64 << 10;
 const MAX_REASON: usize = 300;
 
-pub(crate) enum Outcome {
+unspool_capture::named_enum! {
+    /// What became of a request.
+    pub enum Delivery {
+        /// The store has it.
+        Sent = "sent",
+        /// The store has some of its profiles.
+        PartlyRejected = "partly_rejected",
+        /// The store will not have it.
+        Refused = "refused",
+        /// It went out whole, and no answer came.
+        Unconfirmed = "unconfirmed",
+        /// It had waited longest when there was no more room.
+        Overflow = "overflow",
+        /// It had waited too long, or the process ended with no folder to keep it in.
+        Expired = "expired",
+    }
+}
+
+pub(crate) enum Attempt {
     /// With the reason, unless it was taken.
-    Over(Fate, String),
+    Over(Delivery, String),
     /// The store does not have it. It may have said when to come back.
     Again(Option<Duration>, String),
 }
@@ -56,7 +75,7 @@ impl Store {
         unspool_profile::printable(words.trim())
     }
 
-    pub(crate) fn post(&self, body: &[u8]) -> Outcome {
+    pub(crate) fn post(&self, body: &[u8]) -> Attempt {
         let mut request = self
             .agent
             .post(&self.url)
@@ -72,9 +91,9 @@ impl Store {
         let response = match request.send(SendBody::from_reader(&mut unsent)) {
             Ok(response) => response,
             Err(cause) if unsent.is_empty() => {
-                return Outcome::Over(Fate::Unconfirmed, self.quote(&cause.to_string()));
+                return Attempt::Over(Delivery::Unconfirmed, self.quote(&cause.to_string()));
             }
-            Err(cause) => return Outcome::Again(None, self.quote(&cause.to_string())),
+            Err(cause) => return Attempt::Again(None, self.quote(&cause.to_string())),
         };
         let (status, mut answer) = (response.status(), Vec::new());
         let pause = response
@@ -89,11 +108,11 @@ impl Store {
         let is_otlp = self.protocol == Protocol::Otlp;
         if status.is_success() {
             return match otlp::rejected(&answer).filter(|_| is_otlp) {
-                Some((count, why)) => Outcome::Over(
-                    Fate::PartlyRejected,
+                Some((count, why)) => Attempt::Over(
+                    Delivery::PartlyRejected,
                     format!("{count} of its profiles: {}", self.quote(&why)),
                 ),
-                None => Outcome::Over(Fate::Sent, String::new()),
+                None => Attempt::Over(Delivery::Sent, String::new()),
             };
         }
         let words = otlp::reason(&answer)
@@ -112,8 +131,8 @@ impl Store {
             format!("{status} {}", self.quote(&words)).trim_end()
         );
         match status.as_u16() {
-            429 | 502 | 503 | 504 => Outcome::Again(pause, reason),
-            _ => Outcome::Over(Fate::Refused, reason),
+            429 | 502 | 503 | 504 => Attempt::Again(pause, reason),
+            _ => Attempt::Over(Delivery::Refused, reason),
         }
     }
 }

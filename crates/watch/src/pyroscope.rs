@@ -5,7 +5,8 @@ use std::io;
 use prost::Message;
 use unspool_profile::Profile;
 
-use crate::{Labels, Series, random_id};
+use crate::labels::{Labels, Series};
+use crate::stamps::random_id;
 
 #[derive(Message)]
 struct Push {

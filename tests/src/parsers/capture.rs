@@ -105,7 +105,7 @@ fn made_up() -> std::io::Result<Vec<u8>> {
     writer.file(stamp, "/proc/kallsyms", b"ffffffff81000000 T read\n")?;
     writer.file(stamp, "/tmp/perf-2.map", b"10 10 JS:*spin /a.js:1:2\n")?;
     let stack = [KERNEL_MARKER, 0xffff_ffff_8100_0010, USER_MARKER, 2, 0x18];
-    writer.sample(stamp, 2, StackEnd::Whole, &stack)?;
+    writer.measured_sample(stamp, 2, StackEnd::Whole, &stack, Measure::default())?;
     let mut wait = Measure::default();
     (wait.state, wait.weight) = (State::Blocked, NonZero::new(500));
     writer.measured_sample(stamp, 2, StackEnd::Whole, &stack, wait)?;

@@ -101,7 +101,7 @@ pub fn dwarf(input: &[u8]) {
     writer.map(stamp, &map).unwrap();
     for address in (0..PLACES).map(|it| START + size * it / PLACES) {
         writer
-            .sample(stamp, 2, StackEnd::Whole, &[address])
+            .measured_sample(stamp, 2, StackEnd::Whole, &[address], Default::default())
             .unwrap();
     }
     let capture = Capture::from_bytes(writer.into_inner()).unwrap();

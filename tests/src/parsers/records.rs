@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::OwnedFd;
 
+use unspool_account::Account;
 use unspool_broker::protocol::{Refusal, Request};
-use unspool_capture::{Account, Body, Capture, Description, Event, Unit, Waits};
+use unspool_capture::{Body, Capture, Description, Event, Unit, Waits};
 use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 use unspool_perf::record::{Record, Sample};
 use unspool_perf::{Layout, Merger, Source};

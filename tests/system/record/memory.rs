@@ -445,8 +445,7 @@ fn a_sanitized_program_runs_and_flags_that_would_hide_the_memory_are_refused() {
         place.script("ASAN_OPTIONS=detect_leaks=0 unspool record -q --memory=all ./heap mixed 25");
         assert_eq!(own(&place.report(""), "medium"), (25 * 4080, 25));
         for (flags, words) in [
-            ("--memory -F 99", "cannot be used with"),
-            ("--trace --wall", "cannot be used with"),
+            ("--memory --trace", "cannot be used with"),
             ("--memory all", "write --memory=all"),
         ] {
             let (code, said) = place.try_script(

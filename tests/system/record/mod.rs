@@ -20,6 +20,7 @@ mod numbers;
 mod outputs;
 mod quoting;
 mod routes;
+mod subjects;
 mod targets;
 mod terminal;
 mod traces;

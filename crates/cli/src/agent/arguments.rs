@@ -12,9 +12,9 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueHint};
 use unspool_client::Recorder;
 
-use crate::DEFAULT_CAPTURE;
 use crate::sampling::Sampling;
 use crate::signals::Ignored;
+use crate::values::DEFAULT_CAPTURE;
 
 const AFTER_HELP: &str = "\
 With --read-fd and --write-fd it serves org.gnome.Sysprof.Agent at / over peer-to-peer D-Bus.
@@ -30,7 +30,7 @@ Example:
 /// Record a command for an IDE, with the flags and the protocol of sysprof-agent
 #[derive(Args)]
 #[command(after_help = AFTER_HELP, args_override_self = true)]
-pub struct Agent {
+pub struct AgentArgs {
     /// The command to run and record
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -101,7 +101,7 @@ fn assignment(text: OsString) -> Result<(OsString, OsString), &'static str> {
     }
 }
 
-impl Agent {
+impl AgentArgs {
     /// Takes the forwarded descriptors, and closes all others that were inherited.
     pub(super) fn take_forwarded(&self) -> anyhow::Result<Vec<OwnedFd>> {
         let numbers = BTreeSet::from_iter(self.forward_fd.iter().copied());

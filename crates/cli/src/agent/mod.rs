@@ -4,13 +4,11 @@ mod arguments;
 mod peer;
 mod transport;
 
-use std::ffi::OsString;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
 
-pub use self::arguments::Agent;
+pub use self::arguments::AgentArgs;
 use self::peer::Peer;
 use self::transport::Transport;
 use crate::output::{Draft, Kind};
@@ -18,19 +16,7 @@ use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
 use crate::{exit, terminal};
 
-/// Makes a link named `sysprof-agent` mean `unspool agent`.
-pub fn expand_alias(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut arguments: Vec<_> = arguments.collect();
-    if arguments
-        .first()
-        .is_some_and(|name| Path::new(name).ends_with("sysprof-agent"))
-    {
-        arguments.splice(..1, ["unspool".into(), "agent".into()]);
-    }
-    arguments
-}
-
-impl Agent {
+impl AgentArgs {
     pub fn run(self) -> ExitCode {
         let mut peer = None;
         let code = self.record(&mut peer).unwrap_or_else(|error| {

@@ -6,12 +6,12 @@ use std::io;
 use std::sync::Arc;
 
 use unspool_profile::CallTree;
+use unspool_reader::FileBroker;
 use unspool_symbolize::Sources;
 
 use crate::export::buffered;
-use crate::reader::FileBroker;
-use crate::report::ranking::{Order, Ranking};
-use crate::source::Source;
+use crate::report::ranking::{Ranking, SortBy};
+use crate::selection::CaptureArgs;
 use crate::terminal::{self, printable};
 use sheet::Sheet;
 
@@ -29,9 +29,9 @@ Examples:
 /// Show a function's source and disassembly, with its samples by line and instruction
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, allow_missing_positional = true)]
-pub struct Annotate {
+pub struct AnnotateArgs {
     #[command(flatten)]
-    source: Source,
+    capture: CaptureArgs,
 
     /// A name, a part of one, or a pattern; of several functions, the heaviest is shown
     function: String,
@@ -49,25 +49,23 @@ pub struct Annotate {
     json: bool,
 }
 
-impl Annotate {
+impl AnnotateArgs {
     pub fn run(self) -> anyhow::Result<()> {
         anyhow::ensure!(
             !self.function.ends_with(".syscap"),
             "the function comes last: unspool annotate {} FUNCTION",
             printable(&self.function)
         );
-        self.source.start_reader()?.finish()
+        self.capture.start_reader()?.finish()
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let capture = self.source.input.open()?;
-        let profile =
-            self.source
-                .selection
-                .load(&capture, &self.source.selection.span(), file_broker)?;
+        let capture = self.capture.input.open()?;
+        let selection = &self.capture.selection;
+        let profile = selection.load(&capture, &selection.span(), file_broker)?;
         let ranking = Ranking {
             profile: &profile,
-            order: Order::Total,
+            order: SortBy::Total,
             limit: None,
         };
         let ((function, counts), others) =
@@ -105,10 +103,7 @@ impl Annotate {
         };
         let library = profile.function(function).library;
         let no_lines = || {
-            let why = profile
-                .names()
-                .why_no_lines(library)
-                .map(|why| format!(": {} {why}", profile.names().text(library)));
+            let why = profile.why_no_lines(library).map(|why| format!(": {why}"));
             Some(format!("it has no source lines{}", why.unwrap_or_default()))
         };
         notes.splice(

@@ -6,7 +6,7 @@ use anstyle::Style;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::Subject;
-use unspool_profile::{Amount, Counts, Listing, Profile, Source, abbreviate};
+use unspool_profile::{Amount, Counts, Excerpt, Listing, Profile, abbreviate};
 use unspool_symbolize::{Instruction, Scope, Sources};
 
 use crate::report::ranking::Line;
@@ -27,7 +27,7 @@ pub struct Sheet<'a> {
     pub counts: Counts,
     /// The heaviest first.
     pub lines: Vec<(Line, Counts)>,
-    pub source: Option<Source>,
+    pub source: Option<Excerpt>,
     pub listings: Vec<Listing>,
     pub notes: Vec<String>,
     pub files: Sources,

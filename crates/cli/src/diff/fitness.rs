@@ -1,24 +1,25 @@
 //! Whether recordings can show that nothing has become slower. A run that has done less than its
 //! work, or whose capture lacks a part of it, looks fast.
 
-use unspool_capture::{Concern, Fate};
+use unspool_account::{Concern, fate_in_words, is_crash};
+use unspool_capture::Fate;
 use unspool_profile::{Summary, share};
 
 /// The share of samples that may be lost. A virtual machine's late timer is not counted.
 const MOST_LOST: f64 = 0.05;
 
-pub struct Run {
+pub struct Fitness {
     name: String,
     /// None without a command, and in a capture of an earlier release.
     fate: Option<Fate>,
     flaw: Option<String>,
 }
 
-impl Run {
+impl Fitness {
     pub fn of(name: String, summary: &Summary) -> Self {
         use Concern::{CommandCrashed, CutShort, Damaged};
         let account = &summary.account;
-        let skipped = account.totals.as_ref().map_or(0, |it| it.skipped_by_kernel);
+        let skipped = (account.totals.as_ref()).map_or(0, |it| account.lost_in_kernel(it)[1]);
         let lost = account.lost().saturating_sub(skipped) as f64;
         let lost = lost / (lost + summary.recorded() as f64);
         let mut warnings = summary.warnings().into_iter();
@@ -34,19 +35,19 @@ impl Run {
 
     /// A shell reports a command that a signal has killed as 128 and the signal.
     fn has_crashed_in_a_shell(&self) -> bool {
-        matches!(self.fate, Some(Fate::Exited(code @ 129..)) if Fate::Killed(code - 128).is_crash())
+        matches!(self.fate, Some(Fate::Exited(code @ 129..)) if is_crash(Fate::Killed(code - 128)))
     }
 
     fn in_words(&self) -> String {
         match self.fate {
-            Some(fate) => format!("the command of {} {fate}", self.name),
+            Some(fate) => format!("the command of {} {}", self.name, fate_in_words(fate)),
             None => format!("{} does not say how a command ended", self.name),
         }
     }
 }
 
 /// Tells of two runs that ended in different ways. Some programs always exit with 1, which is fine.
-pub fn unlike_ends(runs: &[Run]) -> Option<String> {
+pub fn unlike_ends(runs: &[Fitness]) -> Option<String> {
     let known = runs.iter().filter(|it| it.fate.is_some());
     let odd = known.clone().find(|it| it.fate != Some(Fate::Exited(0)))?;
     let unknown = || {
@@ -61,7 +62,7 @@ pub fn unlike_ends(runs: &[Run]) -> Option<String> {
 }
 
 /// Why these runs cannot pass a gate, with the remedy.
-pub fn objection(runs: &[Run]) -> Option<String> {
+pub fn objection(runs: &[Fitness]) -> Option<String> {
     let flawed = runs
         .iter()
         .find_map(|it| Some(format!("in {} {}", it.name, it.flaw.as_ref()?)));

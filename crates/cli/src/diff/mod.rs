@@ -12,16 +12,16 @@ use std::time::SystemTime;
 use anyhow::{Context, bail, ensure};
 use unspool_profile::diff::{self, Change, Row, Verdict};
 use unspool_profile::{Format, Syntax};
+use unspool_reader::series::Coverage;
+use unspool_reader::{FileBroker, News, Reader, brief, is_closed_pipe, mapped};
 
 use crate::command_line::same_job;
 use crate::export::{self, buffered};
 use crate::moment::{self, Moment};
 use crate::output::cannot_write;
-use crate::reader::{FileBroker, News, Reader, brief};
-use crate::series::Coverage;
-use crate::source::{Selection, Span};
-use crate::{exit, mapped, terminal, values};
-use fitness::Run;
+use crate::selection::{Selection, Span};
+use crate::{terminal, values};
+use fitness::Fitness;
 use table::Table;
 
 const TOO_SLOW: u8 = 3;
@@ -38,7 +38,7 @@ Record the same work on both sides. Three or more recordings on each show how mu
 /// Tell which functions have become slower or faster
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("other_side").args(["second", "from"]).multiple(true))]
-pub struct Diff {
+pub struct DiffArgs {
     /// The capture from before the change
     #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"], requires = "other_side")]
     first: Option<PathBuf>,
@@ -110,7 +110,7 @@ fn verdict(reader: &Reader) -> anyhow::Result<ExitCode> {
     }
 }
 
-impl Diff {
+impl DiffArgs {
     /// Each with whether it is from after the change.
     fn captures(&self) -> impl Iterator<Item = (&PathBuf, bool)> {
         let before = self.first.iter().chain(&self.before).map(|it| (it, false));
@@ -143,14 +143,11 @@ impl Diff {
                 [(*from * 2).saturating_sub(*to), *from].map(|it| Some(Moment::Offset(it)))
             }
             (_, Some(Moment::Clock(start)), None | Some(Moment::Clock(_))) => {
-                let (start, end) = (
-                    clock(start)?,
-                    clock(if let Some(Moment::Clock(end)) = to {
-                        end
-                    } else {
-                        "now"
-                    })?,
-                );
+                let end = match to {
+                    Some(Moment::Clock(end)) => end,
+                    _ => "now",
+                };
+                let (start, end) = (clock(start)?, clock(end)?);
                 let earlier = start.checked_sub(end.duration_since(start).unwrap_or_default());
                 [
                     earlier
@@ -189,17 +186,18 @@ impl Diff {
         }
         let spans = self.spans(|text| moment::resolve(text).context("that is no time"))?;
         spans.iter().try_for_each(Span::check)?;
-        let reader = Reader::start(
+        let mut reader = Reader::start(
             same_job(),
             (Stdio::null(), Stdio::inherit()),
             self.selection.check()?,
         )?;
+        reader.clock = moment::resolve;
         for (path, is_after) in self.captures() {
             let file = spans[usize::from(is_after)].open(path);
             reader.give(file.with_context(|| format!("cannot read {}", path.display()))?)?;
         }
         match &self.output {
-            Some(output) => export::Target::new(output, self.force).serve(&reader, verdict),
+            Some(output) => export::ExportFile::new(output, self.force).serve(&reader, verdict),
             None => verdict(&reader),
         }
     }
@@ -212,7 +210,7 @@ impl Diff {
         let (spans, mut watched) = (self.spans(|text| Ok(file_broker.clock(text)?))?, Vec::new());
         for (path, is_after) in self.captures() {
             let name = terminal::printable(&*path.to_string_lossy());
-            let capture = mapped::open(&file_broker.next_file()?)
+            let capture = mapped::open(&file_broker.next_file()?, terminal::warn)
                 .with_context(|| format!("cannot read {name}"))?;
             let profile = self
                 .selection
@@ -254,9 +252,9 @@ impl Diff {
                 .into_iter()
                 .chain(summary.warnings().into_iter().map(|it| it.message));
             let told = told
-                .chain(crate::source::abridged(&profile.names().warnings).filter(|_| self.json));
+                .chain(crate::selection::abridged(&profile.names().warnings).filter(|_| self.json));
             notes.extend(told.map(|it| format!("{name}: {it}")));
-            runs.push(Run::of(name, summary));
+            runs.push(Fitness::of(name, summary));
             all.add(&profile, is_after)?;
         }
         notes.extend(fitness::unlike_ends(&runs));
@@ -289,13 +287,10 @@ impl Diff {
             }),
         };
         // The verdict stands, also after `| head`.
-        written.map_err(anyhow::Error::from).or_else(|it| {
-            if exit::is_closed_pipe(&it) {
-                Ok(())
-            } else {
-                Err(it)
-            }
-        })?;
+        let failure = written.err().map(anyhow::Error::from);
+        failure
+            .filter(|it| !is_closed_pipe(it))
+            .map_or(Ok(()), Err)?;
         if let Some(output) = &self.output {
             buffered(file_broker.next_file()?, |out| {
                 all.write_svg(&comparison, unit, notes, out)

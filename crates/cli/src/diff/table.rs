@@ -22,14 +22,17 @@ pub struct Table<'a> {
 
 impl Table<'_> {
     fn brief(&self, weight: f64) -> String {
-        self.unit.brief(weight.abs().round() as u64)
+        unspool_account::brief(self.unit, weight.abs().round() as u64)
     }
 
     /// The weights before and after.
     fn sides(&self, weights: [f64; 2]) -> [String; 2] {
         [0, 1].map(|side| {
-            self.unit
-                .marked(weights[side].round() as u64, self.diff.is_estimate[side])
+            unspool_account::marked(
+                self.unit,
+                weights[side].round() as u64,
+                self.diff.is_estimate[side],
+            )
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use unspool_client::polkit::{self, PROFILE, Permission, RECORD_OWN};
 use zbus::{Connection, Fd, connection};
 
-use super::Finding;
+use super::finding::Finding;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// What `Unwind` takes besides an event for each CPU: the eventfd and the output.

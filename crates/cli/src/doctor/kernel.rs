@@ -9,7 +9,7 @@ use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 use unspool_perf::sizing::{self, MAX_STACK_SIZE, kernel_setting};
 use unspool_perf::topology;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::units;
 
 /// `/proc/kallsyms` may begin with per-CPU symbols, whose address really is zero.

@@ -1,6 +1,7 @@
 //! `unspool doctor`: what this machine allows, found by trying where that is possible.
 
 mod bus;
+mod finding;
 mod kernel;
 
 use std::io::Write;
@@ -9,6 +10,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use clap::Args;
 
+use self::finding::{Finding, Health};
 use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, printable};
 
 /// Check what this machine lets you record, and how to allow more
@@ -16,56 +18,16 @@ use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, printable};
 #[command(
     after_help = "It exits with 1 if you cannot record at all.\n\nExample:\n  unspool doctor"
 )]
-pub struct Doctor {}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Verdict {
-    Fine,
-    Limited,
-    Missing,
-}
-
-struct Finding {
-    topic: &'static str,
-    verdict: Verdict,
-    fact: String,
-    remedy: Option<String>,
-}
-
-impl Finding {
-    fn fine(topic: &'static str, fact: impl Into<String>) -> Self {
-        Self {
-            topic,
-            verdict: Verdict::Fine,
-            fact: fact.into(),
-            remedy: None,
-        }
-    }
-
-    fn limited(topic: &'static str, fact: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self {
-            verdict: Verdict::Limited,
-            remedy: Some(remedy.into()),
-            ..Self::fine(topic, fact)
-        }
-    }
-
-    fn missing(topic: &'static str, fact: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self {
-            verdict: Verdict::Missing,
-            ..Self::limited(topic, fact, remedy)
-        }
-    }
-}
+pub struct DoctorArgs {}
 
 /// Prints the findings on one route, and says whether that route can record.
 fn report(out: &mut impl Write, route: &str, findings: &[Finding]) -> std::io::Result<bool> {
     writeln!(out, "{BOLD}{route}{BOLD:#}")?;
     for finding in findings {
         let (style, mark) = match finding.verdict {
-            Verdict::Fine => (GOOD, "ok"),
-            Verdict::Limited => (DOUBTFUL, "limited"),
-            Verdict::Missing => (BAD, "no"),
+            Health::Fine => (GOOD, "ok"),
+            Health::Limited => (DOUBTFUL, "limited"),
+            Health::Missing => (BAD, "no"),
         };
         let (topic, fact) = (finding.topic, printable(&finding.fact));
         writeln!(out, "  {style}{mark:<8}{style:#}{topic:<16}{fact}")?;
@@ -76,10 +38,10 @@ fn report(out: &mut impl Write, route: &str, findings: &[Finding]) -> std::io::R
     writeln!(out)?;
     Ok(findings
         .iter()
-        .all(|finding| finding.verdict != Verdict::Missing))
+        .all(|finding| finding.verdict != Health::Missing))
 }
 
-impl Doctor {
+impl DoctorArgs {
     pub fn run(self) -> anyhow::Result<()> {
         let cpus = unspool_perf::topology::online_cpus(Path::new("/sys"));
         let cpus = cpus

@@ -5,26 +5,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use unspool_reader::{FileBroker, News};
 
-use super::json::Json;
-use super::summary::Summary;
-use crate::reader::{FileBroker, News};
+use super::json::{Conclusion, Json};
+use super::summary::ClosingWords;
 use crate::receiver::Received;
 use crate::report;
 
 const HOTTEST_SHOWN: usize = 8;
-
-/// How the recording ended, as only the file broker knows. The descriptor for JSON comes with it.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Outcome {
-    /// The output's name, and its size if it was saved as a file.
-    pub saved: Option<(Vec<u8>, u64)>,
-    /// The command's raw status.
-    pub command: Option<i32>,
-    pub failure: Option<String>,
-    pub exit_code: u8,
-}
 
 pub fn give_account(
     file_broker: &Arc<FileBroker>,
@@ -38,11 +26,11 @@ pub fn give_account(
     let hottest = capture
         .filter(|_| speaks)
         .and_then(|it| report::highlights(&it, file_broker, HOTTEST_SHOWN).ok());
-    let (outcome, mut files): (Outcome, _) = file_broker.ask(News::WantsOutcome)?;
+    let (outcome, mut files): (Conclusion, _) = file_broker.ask(News::WantsOutcome)?;
     if speaks {
         let saved = (outcome.saved.clone())
             .map(|(path, size)| (PathBuf::from(OsString::from_vec(path)), size));
-        let summary = Summary {
+        let summary = ClosingWords {
             saved,
             has_failed: outcome.failure.is_some(),
             statistics,

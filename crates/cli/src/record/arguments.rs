@@ -11,7 +11,7 @@ use unspool_client::Recorder;
 
 use crate::sampling::Sampling;
 use crate::signals::Ignored;
-use crate::{DEFAULT_CAPTURE, values};
+use crate::values::{self, DEFAULT_CAPTURE};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -36,9 +36,9 @@ recording failed, 126 if the command could not be run, and 127 if it was not fou
     override_usage = "unspool record [OPTIONS] [--] <COMMAND>...\n       \
                       unspool record [OPTIONS] <-p PID|-a|--cgroup PATH> [-- COMMAND...]",
     group = ArgGroup::new("target").args(["pid", "all", "cgroup"]),
-    group = ArgGroup::new("subject").args(["pid", "all", "cgroup", "command"]).multiple(true).required(true),
+    group = ArgGroup::new("what").args(["pid", "all", "cgroup", "command"]).multiple(true).required(true),
 )]
-pub struct Record {
+pub struct RecordArgs {
     /// The command to run. With -p, -a or --cgroup it only sets how long to record
     #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -55,13 +55,13 @@ pub struct Record {
     #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
     cgroup: Option<PathBuf>,
 
-    /// Record the command's allocations instead of its time. They are sampled, unless it is
-    /// --memory=all; --memory=SIZE takes one sample in each SIZE bytes
-    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["target", "trace", "frequency", "count", "event", "wall"])]
+    /// Record the command's allocations, and samples only with -F, -c, -e or --wall. They are
+    /// sampled, unless it is --memory=all; --memory=SIZE takes one sample in each SIZE bytes
+    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["target", "trace"])]
     memory: Option<Option<u32>>,
 
-    /// Record every call of a command built with -finstrument-functions, instead of samples
-    #[arg(long, conflicts_with_all = ["target", "frequency", "count", "event", "wall"])]
+    /// Record every call of a command built with -finstrument-functions, and samples only with -F, -c, -e or --wall
+    #[arg(long, conflicts_with = "target")]
     trace: bool,
 
     /// Stop after this long, such as 30s or 2m. A command that still runs then gets SIGTERM, with its descendants
@@ -135,7 +135,7 @@ fn positive_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-impl Record {
+impl RecordArgs {
     /// `--memory all` would run a command called `all`.
     pub(super) fn check(&self) -> anyhow::Result<()> {
         let first = self.command.first().and_then(|it| it.to_str());
@@ -164,7 +164,7 @@ impl Record {
             (Some(running), Some(command)) => running.while_running(command),
             (Some(running), None) => running,
             (None, Some(command)) => Recorder::command(command),
-            (None, None) => unreachable!("clap requires the group `subject`"),
+            (None, None) => unreachable!("clap requires the group `what`"),
         });
         let recorder = match self.memory {
             Some(Some(bytes)) => recorder.memory_interval(bytes),

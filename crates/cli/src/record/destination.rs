@@ -7,7 +7,7 @@ use tempfile::TempPath;
 use unspool_client::draft::temporary;
 use unspool_profile::Format;
 
-use crate::export::{self, Target};
+use crate::export::{self, ExportFile};
 use crate::output::{Draft, Kind, cannot_write};
 
 /// Whoever gives one of these endings does not expect a capture.
@@ -16,7 +16,7 @@ const COMPRESSED: [&str; 5] = ["gz", "xz", "zst", "bz2", "zip"];
 
 /// How a recording went.
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct RunResult {
     pub has_samples: bool,
     pub is_whole: bool,
     pub has_command_failed: bool,
@@ -67,7 +67,7 @@ impl<'a> Destination<'a> {
     /// name. If there is to be none, a capture with samples is kept.
     pub fn finish(
         self,
-        run: Run,
+        run: RunResult,
         flags: &[&str],
         warn: impl Fn(&str),
     ) -> anyhow::Result<Option<PathBuf>> {
@@ -84,7 +84,7 @@ impl<'a> Destination<'a> {
             ));
             return Ok(None);
         }
-        let target = Target {
+        let target = ExportFile {
             path,
             is_forced: self.is_forced,
             keeps_older: run.has_command_failed,

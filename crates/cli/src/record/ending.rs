@@ -10,7 +10,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// How the command ended.
 #[derive(Clone, Copy)]
-pub struct Ending {
+pub struct CommandExit {
     pub status: ExitStatus,
     /// The time was up, so it was sent SIGTERM.
     pub was_ended_by_us: bool,
@@ -25,7 +25,7 @@ pub fn await_command(
     survivors: &[i32],
     failure: Option<&anyhow::Error>,
     warn: impl Fn(&str),
-) -> Option<Ending> {
+) -> Option<CommandExit> {
     let is_running = matches!(recording.child()?.try_wait(), Ok(None));
     match failure {
         Some(failure) if is_running => {
@@ -42,7 +42,7 @@ pub fn await_command(
         }
         _ => {}
     }
-    Some(Ending {
+    Some(CommandExit {
         status: recording.child()?.wait().ok()?,
         was_ended_by_us: is_running && failure.is_none(),
     })

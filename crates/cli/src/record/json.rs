@@ -10,12 +10,24 @@ use std::process::ExitStatus;
 use anyhow::{Context, ensure};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use unspool_capture::State;
 use unspool_client::{Recording, Route, Statistics};
+use unspool_reader::Progress;
 
-use super::account::Outcome;
-use crate::reader::Counts;
+use crate::json::{merged, of_capture};
+
+/// How the recording ended, as only the file broker knows. The descriptor for JSON comes with it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Conclusion {
+    /// The output's name, and its size if it was saved as a file.
+    pub saved: Option<(Vec<u8>, u64)>,
+    /// The command's raw status.
+    pub command: Option<i32>,
+    pub failure: Option<String>,
+    pub exit_code: u8,
+}
 
 /// Where the lines go. By default, nowhere.
 #[derive(Default)]
@@ -58,17 +70,11 @@ impl Json {
         matches!(self.out, Some((nix::libc::STDERR_FILENO, _)))
     }
 
-    fn write(&mut self, event: &str, parts: &[Value]) {
+    fn write(&mut self, event: &str, fields: Value) {
         let Some((_, out)) = &mut self.out else {
             return;
         };
-        let mut fields = Map::from_iter([("event".into(), event.into())]);
-        fields.extend(
-            parts
-                .iter()
-                .filter_map(Value::as_object)
-                .flat_map(Map::clone),
-        );
+        let fields = merged(json!({"event": event}), fields);
         // One write keeps the line whole among the command's output. A reader that has gone is
         // no reason to lose the recording.
         let mut line = Vec::new();
@@ -82,19 +88,19 @@ impl Json {
             "kernel_frames": recording.has_kernel_frames(),
             "output": output.to_string_lossy(),
         });
-        self.write("started", &[fields]);
+        self.write("started", fields);
     }
 
     /// Skipped while the reader is behind, since waiting for it would lose samples.
-    pub fn progress(&mut self, so_far: Counts) {
+    pub fn progress(&mut self, so_far: Progress) {
         let Some((_, out)) = &self.out else { return };
         let mut room = [PollFd::new(out.as_fd(), PollFlags::POLLOUT)];
         if poll(&mut room, PollTimeout::ZERO) == Ok(1) {
-            self.write("progress", &[counts(so_far)]);
+            self.write("progress", counts(so_far));
         }
     }
 
-    pub fn finished(&mut self, statistics: &Statistics, outcome: &Outcome) {
+    pub fn finished(&mut self, statistics: &Statistics, outcome: &Conclusion) {
         let command = outcome.command.map(ExitStatus::from_raw);
         let ending = json!({
             "command": command.map(|status| json!({"code": status.code(), "signal": status.signal()})),
@@ -103,12 +109,18 @@ impl Json {
         });
         self.write(
             "finished",
-            &[counts(statistics.into()), details(statistics), ending],
+            merged(
+                merged(
+                    counts(crate::receiver::progress_of(statistics)),
+                    details(statistics),
+                ),
+                ending,
+            ),
         );
     }
 }
 
-fn counts(counts: Counts) -> Value {
+fn counts(counts: Progress) -> Value {
     json!({
         "seconds": counts.elapsed.as_millis() as f64 / 1000.0,
         "samples": counts.samples,
@@ -119,10 +131,6 @@ fn counts(counts: Counts) -> Value {
 
 fn details(statistics: &Statistics) -> Value {
     let account = statistics.account();
-    let stack_ends = account
-        .ends
-        .iter()
-        .map(|(end, count)| (end.name().into(), count.into()));
     let totals = statistics.totals().map(|totals| {
         let faults = totals.faults.iter().map(|fault| {
             let path = String::from_utf8_lossy(&fault.path);
@@ -147,20 +155,15 @@ fn details(statistics: &Statistics) -> Value {
     });
     let states = State::ALL.map(|it| (it.name().into(), account.weight_in(it).into()));
     let warnings = statistics.warnings();
-    json!({
+    let own = json!({
         "is_estimate": account.is_estimate(),
-        "stack_ends": Map::from_iter(stack_ends),
         "stacks": account.description.as_ref().and_then(|it| Some(it.stacks?.name())),
         "totals": totals,
-        "subject": account.subject().name(),
         "count": account.count(),
-        "unit": account.unit().name(),
         "weight": account.weight(),
         "source": account.event().map(|it| &it.name),
-        "waits": account.description.as_ref().and_then(|it| Some(it.waits?.name())),
         "states": account.is_wall().then(|| Map::from_iter(states)),
-        "cpu_seconds": crate::json::cpu_seconds(account),
         "warnings": Vec::from_iter(warnings.iter().map(ToString::to_string)),
-        "concerns": crate::json::concerns(&warnings),
-    })
+    });
+    merged(own, of_capture(account, &account.ends, &warnings))
 }

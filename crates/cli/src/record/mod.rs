@@ -15,20 +15,19 @@ use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Context;
 use unspool_client::Statistics;
+use unspool_reader::{News, Reader, brief};
 
-use self::account::Outcome;
 pub use self::account::give_account;
-pub use self::arguments::Record;
-use self::destination::{Destination, Run};
+pub use self::arguments::RecordArgs;
+use self::destination::{Destination, RunResult};
 use self::ending::await_command;
-use self::json::Json;
+use self::json::{Conclusion, Json};
 use self::status_line::StatusLine;
-use crate::reader::{News, Reader, brief};
 use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
 use crate::{exit, terminal};
 
-impl Record {
+impl RecordArgs {
     pub fn run(self) -> ExitCode {
         let mut json = Json::default();
         let recorded = json
@@ -37,10 +36,10 @@ impl Record {
             .and_then(|()| self.record(&mut json));
         ExitCode::from(recorded.unwrap_or_else(|error| {
             let code = exit::code_of_failure(&error);
-            let outcome = Outcome {
+            let outcome = Conclusion {
                 failure: Some(brief(&error)),
                 exit_code: code,
-                ..Outcome::default()
+                ..Conclusion::default()
             };
             json.finished(&Statistics::default(), &outcome);
             if !json.is_on_stderr() {
@@ -95,7 +94,7 @@ impl Record {
                 && matches!(reader.news(), Ok(Some(News::WantsOutcome)))
         };
         let reader = reader.filter(is_ready);
-        let run = Run {
+        let run = RunResult {
             has_samples: receiver.samples > 0,
             is_whole: failure.is_none(),
             has_command_failed: command_end
@@ -125,7 +124,7 @@ impl Record {
             .as_ref()
             .and_then(|it| it.metadata().ok())
             .filter(|it| it.is_file());
-        let outcome = Outcome {
+        let outcome = Conclusion {
             saved: saved
                 .zip(size)
                 .map(|(path, file)| (path.into_os_string().into_vec(), file.len())),

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use terminal_size::{Height, Width, terminal_size_of};
+use unspool_reader::Progress;
 
-use crate::reader::Counts;
 use crate::units;
 
 const SAVE_CURSOR: &str = "\x1b7";
@@ -22,7 +22,7 @@ const SCROLL_ALL_ROWS: &str = "\x1b[r";
 const FREE_BOTTOM_ROW: &str = "\x1bD\x1b[A";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum StatusPlace {
     AtCursor,
     BottomRow(u16),
 }
@@ -31,7 +31,7 @@ enum Place {
 pub struct StatusLine {
     is_wanted: bool,
     shares_terminal: bool,
-    shown: Arc<Mutex<Option<Place>>>,
+    shown: Arc<Mutex<Option<StatusPlace>>>,
 }
 
 impl StatusLine {
@@ -44,15 +44,15 @@ impl StatusLine {
         }
     }
 
-    pub fn show(&self, so_far: Counts) {
+    pub fn show(&self, so_far: Progress) {
         if !self.is_wanted {
             return;
         }
         let mut shown = self.shown.lock().unwrap_or_else(PoisonError::into_inner);
         let size = terminal_size_of(io::stderr());
         let place = self.terminal_is_free().then_some(match size {
-            Some((_, Height(rows @ 3..))) if self.shares_terminal => Place::BottomRow(rows),
-            _ => Place::AtCursor,
+            Some((_, Height(rows @ 3..))) if self.shares_terminal => StatusPlace::BottomRow(rows),
+            _ => StatusPlace::AtCursor,
         });
         let mut text = describe(so_far);
         text.truncate(size.map_or(usize::MAX, |(Width(columns), _)| usize::from(columns) - 1));
@@ -83,10 +83,10 @@ impl StatusLine {
     }
 }
 
-fn reserve(place: Place) -> String {
+fn reserve(place: StatusPlace) -> String {
     match place {
-        Place::AtCursor => String::new(),
-        Place::BottomRow(row) => {
+        StatusPlace::AtCursor => String::new(),
+        StatusPlace::BottomRow(row) => {
             format!(
                 "{FREE_BOTTOM_ROW}{SAVE_CURSOR}\x1b[1;{}r{RESTORE_CURSOR}",
                 row - 1
@@ -95,25 +95,25 @@ fn reserve(place: Place) -> String {
     }
 }
 
-fn draw(place: Place, text: &str) -> String {
+fn draw(place: StatusPlace, text: &str) -> String {
     match place {
-        Place::AtCursor => format!("\r{ERASE_ROW}{text}"),
-        Place::BottomRow(row) => {
+        StatusPlace::AtCursor => format!("\r{ERASE_ROW}{text}"),
+        StatusPlace::BottomRow(row) => {
             format!("{SAVE_CURSOR}\x1b[{row};1H{ERASE_ROW}{text}{RESTORE_CURSOR}")
         }
     }
 }
 
-fn erase(place: Place) -> String {
+fn erase(place: StatusPlace) -> String {
     match place {
-        Place::AtCursor => draw(place, ""),
-        Place::BottomRow(row) => {
+        StatusPlace::AtCursor => draw(place, ""),
+        StatusPlace::BottomRow(row) => {
             format!("{SAVE_CURSOR}{SCROLL_ALL_ROWS}\x1b[{row};1H{ERASE_BELOW}{RESTORE_CURSOR}")
         }
     }
 }
 
-fn describe(so_far: Counts) -> String {
+fn describe(so_far: Progress) -> String {
     let whole = so_far.whole_share.map_or("-".into(), units::share);
     format!(
         "unspool: {:.1} s, {} samples, {whole} whole stacks, {} lost",

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use unspool_account::{Concern, Warning};
 use unspool_client::Statistics;
-use unspool_client::capture::{Concern, Map, StackEnd, Stacks, Subject, Totals, Unit, Warning};
-use unspool_profile::{Format, Syntax};
+use unspool_client::capture::{Map, StackEnd, Stacks, Subject, Totals, Unit};
+use unspool_profile::{Format, Syntax, also_held};
 
-use crate::DEFAULT_CAPTURE;
 use crate::report::Highlights;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
+use crate::values::DEFAULT_CAPTURE;
 
 /// The files named for each reason why stacks were cut off.
 const FILES_SHOWN: usize = 3;
@@ -21,21 +22,22 @@ const SHARES_WIDTH: usize = 26;
 /// No larger copy can be asked for.
 const LARGEST_STACK_SIZE: u64 = 65_528;
 
-pub struct Summary<'a> {
+pub struct ClosingWords<'a> {
     /// The output and its size, if it was saved as a file.
     pub saved: Option<(PathBuf, u64)>,
     pub has_failed: bool,
     pub statistics: &'a Statistics,
 }
 
-impl Summary<'_> {
+impl ClosingWords<'_> {
     pub fn print(&self, highlights: &Highlights) {
         let statistics = self.statistics;
         let mut lines = vec![String::new(), self.headline()];
         lines.extend(highlights.heap_lines.iter().map(|it| format!("  {it}")));
+        lines.extend(also_held(statistics.account()).map(|it| format!("  {it}")));
         lines.extend(self.stacks());
         lines.extend(shortfalls(statistics));
-        let advice = crate::source::abridged(&highlights.advice);
+        let advice = crate::selection::abridged(&highlights.advice);
         lines.extend(advice.map(|it| format!("  {DOUBTFUL} note:{DOUBTFUL:#} {it}")));
         lines.extend(functions(highlights));
         for (title, rows) in &highlights.tables {
@@ -182,7 +184,11 @@ impl Summary<'_> {
 }
 
 fn counted(count: u64, subject: Subject) -> String {
-    format!("{} {}", grouped(count), subject.noun(count))
+    format!(
+        "{} {}",
+        grouped(count),
+        unspool_account::noun(subject, count)
+    )
 }
 
 fn samples(count: u64) -> String {

@@ -2,10 +2,12 @@
 
 use std::io::{self, Write};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use unspool_profile::{Counts, Heap, Memory, Profile};
 
-use super::{Section, wall};
+use super::section::Section;
+use super::wall;
+use crate::json::{merged, of_capture};
 
 fn heap(heap: Heap, is_estimate: bool) -> Value {
     let mut all = json!({"measure": heap.measure.name(), "is_estimate": is_estimate, "peak_seconds": heap.peak_time.as_secs_f64()});
@@ -19,16 +21,10 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
     let (summary, account) = (&profile.summary, &profile.summary.account);
     let warnings = summary.warnings();
     let sentences = warnings.iter().map(ToString::to_string);
-    let ends: Map<_, _> = summary
-        .kept
-        .iter()
-        .map(|(end, count)| (end.name().into(), count.into()))
-        .collect();
     let states = |amount| account.is_wall().then(|| wall::states_as_json(amount));
-    let mut report = json!({
+    let report = json!({
         "version": 1,
         "samples": summary.total.samples,
-        "subject": summary.subject().name(),
         "count": summary.total.count,
         "heap": summary.heap.map(|it| heap(it, account.is_estimate())),
         "recorded": summary.recorded(),
@@ -36,28 +32,16 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
         "seconds": summary.duration.as_secs_f64(),
         "frequency": account.description.as_ref().and_then(|it| it.settings.frequency),
         "event": account.event().map(|it| &it.name),
-        "unit": summary.unit().name(),
         "period": summary.period(),
         "weight": summary.total.weight,
-        "waits": account.description.as_ref().and_then(|it| Some(it.waits?.name())),
         "states": states(summary.total),
-        "cpu_seconds": crate::json::cpu_seconds(account),
-        "stack_ends": ends,
         "warnings": Vec::from_iter(sentences.chain(profile.names().warnings.clone()).chain(summary.unmatched.clone())),
         "from": summary.from.map(|it| it.as_secs_f64()),
         "to": summary.to.map(|it| it.as_secs_f64()),
-        "concerns": crate::json::concerns(&warnings),
     });
-    let sources = profile.names().sources();
-    let text = |number| Some(profile.names().text(number)).filter(|text| !text.is_empty());
-    let function = |number: u32, counts: Counts| {
-        let (function, source) = (profile.function(number), sources[number as usize]);
-        json!({
-            "name": function.name,
-            "kind": function.kind.name(),
-            "library": text(function.library),
-            "file": source.and_then(|(file, _)| text(file)),
-            "line": source.map(|(_, line)| line),
+    let mut report = merged(report, of_capture(account, &summary.kept, &warnings));
+    let with_counts = |row, counts: Counts| {
+        let counts = json!({
             "self": counts.own.samples,
             "total": counts.total.samples,
             "self_count": counts.own.count,
@@ -65,7 +49,21 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
             "self_weight": counts.own.weight,
             "total_weight": counts.total.weight,
             "states": states(counts.total),
-        })
+        });
+        merged(row, counts)
+    };
+    let sources = profile.names().sources();
+    let text = |number| Some(profile.names().text(number)).filter(|text| !text.is_empty());
+    let function = |number: u32, counts: Counts| {
+        let (function, source) = (profile.function(number), sources[number as usize]);
+        let row = json!({
+            "name": function.name,
+            "kind": function.kind.name(),
+            "library": text(function.library),
+            "file": source.and_then(|(file, _)| text(file)),
+            "line": source.map(|(_, line)| line),
+        });
+        with_counts(row, counts)
     };
     let without_line = profile
         .without_line()
@@ -86,19 +84,13 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
                     .collect(),
             ),
             Section::Lines(table) => {
-                let rows = table.rows.iter().map(|(it, counts)| {
-                    json!({
+                let rows = table.rows.iter().map(|&(ref it, counts)| {
+                    let row = json!({
                         "file": text(it.file),
                         "line": it.line,
                         "function": profile.function(it.function).name,
-                        "self": counts.own.samples,
-                        "total": counts.total.samples,
-                        "self_count": counts.own.count,
-                        "total_count": counts.total.count,
-                        "self_weight": counts.own.weight,
-                        "total_weight": counts.total.weight,
-                        "states": states(counts.total),
-                    })
+                    });
+                    with_counts(row, counts)
                 });
                 ("lines", rows.collect())
             }
@@ -111,16 +103,8 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
             }
             Section::Libraries(table) => {
                 let rows = table.rows.iter().map(|&(library, counts)| {
-                    json!({
-                        "library": text(library),
-                        "self": counts.own.samples,
-                        "total": counts.total.samples,
-                        "self_count": counts.own.count,
-                        "total_count": counts.total.count,
-                        "self_weight": counts.own.weight,
-                        "total_weight": counts.total.weight,
-                        "states": states(counts.total),
-                    })
+                    let row = json!({"library": text(library)});
+                    with_counts(row, counts)
                 });
                 ("libraries", rows.collect())
             }

@@ -7,7 +7,7 @@ use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
 use unspool_symbolize::{Kind, Numbered};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Order {
+pub enum SortBy {
     /// By the samples in the function itself
     #[value(name = "self")]
     Own,
@@ -35,7 +35,7 @@ pub struct Line {
 #[derive(Clone, Copy)]
 pub struct Ranking<'a> {
     pub profile: &'a Profile,
-    pub order: Order,
+    pub order: SortBy,
     pub limit: Option<usize>,
 }
 
@@ -48,9 +48,9 @@ impl Ranking<'_> {
     ) -> Table<T> {
         let mut rows: Vec<_> = rows.into_iter().collect();
         rows.sort_by_key(|(row, Counts { own, total })| match self.order {
-            Order::Own => (Reverse((0, *own, *total)), tie(row)),
-            Order::Total => (Reverse((0, *total, *own)), tie(row)),
-            Order::Count => (Reverse((own.count, *own, *total)), tie(row)),
+            SortBy::Own => (Reverse((0, *own, *total)), tie(row)),
+            SortBy::Total => (Reverse((0, *total, *own)), tie(row)),
+            SortBy::Count => (Reverse((own.count, *own, *total)), tie(row)),
         });
         let left_out = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
         rows.truncate(rows.len() - left_out);
@@ -135,7 +135,7 @@ impl Ranking<'_> {
             .into_iter()
             .filter_map(|it| Some((it, *counts.get(&it)?)));
         let by_total = Ranking {
-            order: Order::Total,
+            order: SortBy::Total,
             limit: self.limit.map(|rows| rows.saturating_add(1)),
             ..*self
         };

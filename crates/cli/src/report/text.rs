@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Subject, Unit};
-use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate};
+use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate, also_held};
 use unspool_symbolize::Kind;
 
 use super::ranking::{Line, Table};
-use super::{Section, wall};
+use super::section::Section;
+use super::wall;
 use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
 use crate::units::{grouped, share};
 
@@ -106,7 +107,7 @@ impl Page<'_> {
         }
     }
 
-    fn lines(&mut self, (title, rows): wall::Lines) -> io::Result<()> {
+    fn lines(&mut self, (title, rows): wall::TextTable) -> io::Result<()> {
         if !rows.is_empty() {
             self.columns(&title)?;
         }
@@ -114,12 +115,7 @@ impl Page<'_> {
     }
 
     fn why_no_lines(&self, library: u32) -> Option<String> {
-        let names = self.profile.names();
-        Some(printable(format!(
-            "{} {}",
-            names.text(library),
-            names.why_no_lines(library)?
-        )))
+        self.profile.why_no_lines(library).map(printable)
     }
 
     /// The C library's lines alone can make a table look complete.
@@ -211,6 +207,7 @@ impl Page<'_> {
         let summary = &self.profile.summary;
         writeln!(self.out, "{}", self.styled(BOLD, &summary.headline()))?;
         (summary.heap_lines().iter()).try_for_each(|line| writeln!(self.out, "{line}"))?;
+        also_held(&summary.account).try_for_each(|line| writeln!(self.out, "{line}"))?;
         for line in summary.cut_offs() {
             let (share, rest) = line.split_once(' ').unwrap_or_default();
             writeln!(self.out, "{share:>7} {rest}")?;

@@ -10,7 +10,7 @@ use crate::units::{grouped, share};
 const NAME_WIDTH: usize = 32;
 
 /// A table's title, and its rows.
-pub type Lines = (String, Vec<String>);
+pub type TextTable = (String, Vec<String>);
 
 pub struct Overview<'a> {
     profile: &'a Profile,
@@ -34,7 +34,7 @@ pub fn waker_in_words(waker: &Waker) -> String {
 pub fn time(nanoseconds: u64) -> String {
     match nanoseconds {
         0 => "-".into(),
-        _ => unspool_capture::Unit::Nanoseconds.brief(nanoseconds),
+        _ => unspool_account::brief(unspool_capture::Unit::Nanoseconds, nanoseconds),
     }
 }
 
@@ -62,7 +62,7 @@ impl<'a> Overview<'a> {
         self
     }
 
-    pub fn threads(&self, most: usize) -> Lines {
+    pub fn threads(&self, most: usize) -> TextTable {
         let rows = self.lives.iter().take(most).map(|&(number, amount)| {
             let it = &self.profile.threads[number as usize];
             let (all, states) = (time(amount.weight), state_cells(amount));
@@ -110,7 +110,7 @@ impl<'a> Overview<'a> {
     }
 
     /// Where the first thread spent its time.
-    pub fn places(&self, most: usize) -> Lines {
+    pub fn places(&self, most: usize) -> TextTable {
         let (number, whole) = self.lives[0];
         let thread = &self.profile.threads[number as usize];
         let which = if thread.pid == thread.tid {

@@ -2,8 +2,6 @@
 
 mod server;
 
-pub use server::requested_path;
-
 use std::fs::File;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -11,10 +9,10 @@ use std::sync::Arc;
 use anyhow::Context;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_profile::{Format, Syntax};
+use unspool_reader::FileBroker;
 
 use crate::export::buffered;
-use crate::reader::FileBroker;
-use crate::source::Source;
+use crate::selection::CaptureArgs;
 use crate::terminal;
 use server::Server;
 
@@ -30,7 +28,7 @@ The browser is $BROWSER, or else that of xdg-open.";
 /// Explore a capture in a browser
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct View {
+pub struct ViewArgs {
     /// The port on 127.0.0.1 [default: any free one]
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
@@ -40,7 +38,7 @@ pub struct View {
     no_browser: bool,
 
     #[command(flatten)]
-    source: Source,
+    capture: CaptureArgs,
 }
 
 fn is_set(variable: &str) -> bool {
@@ -66,12 +64,12 @@ fn open_in_browser(address: String) {
     });
 }
 
-impl View {
+impl ViewArgs {
     pub fn run(self) -> anyhow::Result<()> {
         let server = Server::bind(self.port)
             .with_context(|| format!("cannot listen at port {}; give another --port", self.port))?;
         let page = File::from(memfd_create("page", MFdFlags::MFD_CLOEXEC)?);
-        let reader = self.source.start_reader()?;
+        let reader = self.capture.start_reader()?;
         reader.give(page.try_clone()?)?;
         reader.finish()?;
         drop(reader);
@@ -94,7 +92,7 @@ impl View {
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let profile = self.source.load(file_broker)?;
+        let profile = self.capture.load(file_broker)?;
         let format = Format {
             syntax: Syntax::Html { with_source: true },
             gzip: false,

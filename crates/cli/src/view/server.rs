@@ -1,17 +1,16 @@
 //! Serves one finished page on the loopback address, to whoever knows its token.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+
+use unspool_watch::http::{requested_path, respond};
 
 /// Browsers open spare connections and leave them idle.
 const MAX_CONNECTIONS: usize = 16;
-const MAX_REQUEST: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
-const HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nReferrer-Policy: no-referrer\r\nX-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\n";
+const HEADERS: &str = "Cache-Control: no-store\r\nReferrer-Policy: no-referrer\r\nX-Content-Type-Options: nosniff\r\nX-Frame-Options: DENY\r\n";
 
 pub struct Server {
     listener: TcpListener,
@@ -35,25 +34,6 @@ fn is_same(a: &str, b: &str) -> bool {
             .zip(b.bytes())
             .fold(0, |sum, (a, b)| sum | (a ^ b))
             == 0
-}
-
-/// What a GET asks for.
-pub fn requested_path(stream: &mut TcpStream) -> Option<String> {
-    let (mut bytes, mut len, deadline) = (vec![0; MAX_REQUEST], 0, Instant::now() + PATIENCE);
-    loop {
-        stream
-            .set_read_timeout(Some(deadline.checked_duration_since(Instant::now())?))
-            .ok()?;
-        len += stream.read(&mut bytes[len..]).ok().filter(|&it| it > 0)?;
-        let mut headers = [httparse::EMPTY_HEADER; 100];
-        let mut request = httparse::Request::new(&mut headers);
-        if request.parse(&bytes[..len]).ok()?.is_complete() {
-            return request
-                .path
-                .filter(|_| request.method == Some("GET"))
-                .map(str::to_owned);
-        }
-    }
 }
 
 impl Server {
@@ -82,7 +62,7 @@ impl Server {
 
     fn answer(&self, mut stream: TcpStream, page: &[u8]) -> io::Result<()> {
         let path = requested_path(&mut stream).unwrap_or_default();
-        let (status, body) = if is_same(&path, &self.token) {
+        let (status, body): (String, _) = if is_same(&path, &self.token) {
             (
                 "200 OK\r\nContent-Type: text/html; charset=utf-8".into(),
                 page,
@@ -98,15 +78,7 @@ impl Server {
                 &b"Open the whole address that `unspool view` has printed.\n"[..],
             )
         };
-        stream.set_write_timeout(Some(PATIENCE))?;
-        stream.write_all(
-            format!(
-                "HTTP/1.1 {status}\r\n{HEADERS}Content-Length: {}\r\n\r\n",
-                body.len()
-            )
-            .as_bytes(),
-        )?;
-        stream.write_all(body)
+        respond(stream, &status, HEADERS, body)
     }
 
     /// Goes on until the process is ended.

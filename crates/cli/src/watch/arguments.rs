@@ -7,8 +7,7 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use clap::{Args, ValueHint};
 use unspool_client::Recorder;
-use unspool_watch::{Labels, Protocol, pairs, parse_url};
-use ureq::http::Uri;
+use unspool_watch::{Labels, Protocol, Uri, pairs, parse_url};
 
 use crate::sampling::Via;
 use crate::values;
@@ -36,7 +35,7 @@ has PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENAN
 /// Profile the machine without end, for a store or a folder of the last minutes
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
-pub struct Watch {
+pub struct WatchArgs {
     /// Send to this OpenTelemetry collector, by OTLP over HTTP
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
     otlp: Option<String>,
@@ -122,7 +121,7 @@ fn is_disabled(protocol: Protocol) -> bool {
     protocol == Protocol::Otlp && variable("OTEL_SDK_DISABLED").is_some_and(is_true)
 }
 
-impl Watch {
+impl WatchArgs {
     pub(super) fn recorder(&self) -> Recorder {
         let recorder = Recorder::everything()
             .frequency(self.frequency)

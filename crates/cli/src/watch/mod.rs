@@ -1,93 +1,48 @@
 //! `unspool watch`.
-//!
-//! This process keeps the recording and the folder. The unwinder's stream goes to a [reader](digest),
-//! which cuts it into intervals and encodes those, and from there to the [sender], which alone has the network.
 
 mod arguments;
-mod digest;
-pub mod folder;
-mod metrics;
-pub mod sender;
 
-use std::fs::{self, File};
-use std::io::{Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
 use std::process::Stdio;
 
-use anyhow::{Context, anyhow, ensure};
-use nix::sys::memfd::{MFdFlags, memfd_create};
-use unspool_client::{Event, Recording};
+use anyhow::{Context, ensure};
+use unspool_reader::{FileBroker, News, Reader};
+use unspool_watch::{Destinations, Folder, SENDER_NAME, Sender, digest, serve};
 
-pub use self::arguments::Watch;
-use self::folder::Folder;
-use self::sender::Sender;
+pub use self::arguments::WatchArgs;
 use crate::command_line::same_job;
-use crate::reader::{News, Reader, Turn, brief};
 use crate::signals::{Ignored, Relay};
 use crate::terminal;
 
-/// The kubelet names a link here after each container's pod.
-const CONTAINER_LOGS: &str = "/var/log/containers";
-const MAX_CONTAINERS: usize = 8192;
+impl WatchArgs {
+    fn keeps(&self) -> bool {
+        self.dir.is_some() && !self.keep.is_zero()
+    }
 
-fn container_logs() -> std::io::Result<OwnedFd> {
-    let mut list = File::from(memfd_create("containers", MFdFlags::MFD_CLOEXEC)?);
-    let entries = fs::read_dir(CONTAINER_LOGS)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take(MAX_CONTAINERS);
-    list.write_all(
-        &Vec::from_iter(entries.map(|it| it.file_name().into_encoded_bytes())).join(&0),
-    )?;
-    list.rewind().map(|()| list.into())
-}
+    pub fn read(self, file_broker: &FileBroker) -> anyhow::Result<()> {
+        digest(file_broker, self.keeps(), terminal::warn)
+    }
 
-/// Answers the reader until the stream has ended.
-fn serve(
-    recording: &mut Recording,
-    reader: &Reader,
-    mut folder: Option<Folder>,
-) -> anyhow::Result<()> {
-    let mut verdict = None;
-    recording.watch(reader.as_fd(), &mut |_: Event<'_>| {}, |_, _| {
-        match (reader.turn()?, &mut folder) {
-            (Turn::Told(News::WantsDraft(size)), Some(folder)) => match folder.draft(size) {
-                Ok(file) => reader.answer(&None::<String>, &[file.into()])?,
-                Err(cause) => reader.answer(&Some(brief(cause)), &[])?,
-            },
-            (Turn::Told(News::Drafted { is_whole }), Some(folder)) => {
-                let failure = folder.keep(is_whole).err().map(brief);
-                reader.answer(&(failure, folder.size()), &[])?;
-            }
-            (Turn::Told(News::WantsContainers), _) => reader.answer(&(), &[container_logs()?])?,
-            (
-                Turn::Told(News::Ended {
-                    failure,
-                    has_verdict,
-                }),
-                _,
-            ) => {
-                verdict = has_verdict.then_some(Ok(()));
-                return failure.map_or(Ok(false), |cause| Err(anyhow!(cause)));
-            }
-            _ => return Err(Reader::out_of_turn()),
-        }
-        Ok(true)
-    })?;
-    recording.conclude(verdict)
-}
-
-impl Watch {
     pub fn run(self) -> anyhow::Result<()> {
         let (stores, labels) = (self.stores()?, self.labels()?);
+        if std::env::args_os()
+            .next()
+            .is_some_and(|it| it == SENDER_NAME)
+        {
+            let (metrics, dir) = (self.metrics, self.dir);
+            let destinations = Destinations {
+                stores,
+                metrics,
+                dir,
+            };
+            return destinations.send(|line| terminal::say(line), terminal::warn);
+        }
         if self.passes_over_a_store() {
             terminal::warning(
                 "a variable names a store, which gets nothing unless you give --send",
             );
         }
         ensure!(
-            !stores.is_empty() || self.dir.is_some() && !self.keep.is_zero(),
+            !stores.is_empty() || self.keeps(),
             "say where the profiles are to go: --otlp URL, --pyroscope URL, --send with a store's variable, or --dir FOLDER with a --keep above 0; OTEL_SDK_DISABLED turns the OTLP endpoint's variables off"
         );
         let folder = self.dir.as_ref().map(|path| {
@@ -99,7 +54,7 @@ impl Watch {
         Relay::start(recorder.handle(), Ignored::at_start(), |suspend| suspend())
             .context("cannot handle signals")?;
         let (_sender, to_sender) = (!stores.is_empty() || self.metrics.is_some())
-            .then(Sender::start)
+            .then(|| Sender::start(same_job()))
             .transpose()?
             .unzip();
         // It is dropped first, and the sender then has all that there will be.
@@ -110,7 +65,7 @@ impl Watch {
         );
         let mut recording = recorder.start()?;
         recording.slow_progress();
-        let files = [recording.for_intake().0.try_clone_to_owned()?]
+        let files = [recording.socket().try_clone_to_owned()?]
             .into_iter()
             .chain(to_sender);
         let protocols = Vec::from_iter(stores.iter().map(|it| it.0));

@@ -63,7 +63,7 @@ impl Made {
     pub fn whole(&mut self, stamp: Stamp, count: usize, stack: &[u64]) {
         (0..count).for_each(|_| {
             self.0
-                .sample(stamp, stamp.pid, StackEnd::Whole, stack)
+                .measured_sample(stamp, stamp.pid, StackEnd::Whole, stack, Measure::default())
                 .unwrap()
         });
     }
@@ -81,7 +81,13 @@ impl Made {
             .metadata(at(0, 11), metadata_id::THREAD, "worker")
             .unwrap();
         made.0
-            .sample(at(4, 10), 11, StackEnd::CopyRanOut, &[HASH])
+            .measured_sample(
+                at(4, 10),
+                11,
+                StackEnd::CopyRanOut,
+                &[HASH],
+                Measure::default(),
+            )
             .unwrap();
         made
     }

@@ -155,8 +155,10 @@ fn jit_maps_and_sysprofs_symbols_give_names() {
         name,
         tag: b"",
     };
-    let symbols =
-        bundle::encode_symbols([symbol(0x1800, b"by_address"), symbol(0x1000, b"outranked")]);
+    let (mut encoder, mut symbols) = (bundle::SymbolEncoder::new(2), Vec::new());
+    encoder.push(symbol(0x1000, b"outranked"), &mut symbols);
+    encoder.push(symbol(0x1800, b"by_address"), &mut symbols);
+    encoder.finish(&mut symbols);
     made.0
         .file(at(0, -1), bundle::SYMBOLS_PATH, &symbols)
         .unwrap();
@@ -334,7 +336,13 @@ fn a_recording_without_totals_was_cut_short_unless_sysprof_saved_it() {
 fn junk_in_a_sample_of_sysprofs_is_no_reason() {
     let mut made = Made::new();
     made.0
-        .sample(at(1, 10), 10, StackEnd::CopyRanOut, &[HASH])
+        .measured_sample(
+            at(1, 10),
+            10,
+            StackEnd::CopyRanOut,
+            &[HASH],
+            Measure::default(),
+        )
         .unwrap();
     let saved = made.save();
     assert!(!saved.text("report --top-down").contains("cut off"));
@@ -351,14 +359,21 @@ fn junk_in_a_sample_of_sysprofs_is_no_reason() {
 fn leaving_out_the_kernel_keeps_a_user_stack_that_has_no_frame() {
     let mut made = Made::usual();
     made.0
-        .sample(at(4, 10), 10, StackEnd::MappingsLost, &[USER_MARKER])
+        .measured_sample(
+            at(4, 10),
+            10,
+            StackEnd::MappingsLost,
+            &[USER_MARKER],
+            Measure::default(),
+        )
         .unwrap();
     made.0
-        .sample(
+        .measured_sample(
             at(4, 10),
             10,
             StackEnd::NoUserStack,
             &[KERNEL_MARKER, SYS_READ],
+            Measure::default(),
         )
         .unwrap();
     let saved = made.save();

@@ -109,7 +109,13 @@ fn filters_take_patterns_and_lists_and_tell_what_is_not_there() {
             .metadata(at(0, tid), metadata_id::THREAD, name)
             .unwrap();
         made.0
-            .sample(at(2, 10), tid, StackEnd::Whole, &[stack])
+            .measured_sample(
+                at(2, 10),
+                tid,
+                StackEnd::Whole,
+                &[stack],
+                Measure::default(),
+            )
             .unwrap();
     }
     made.whole(at(4, 10), 1, &[MAIN]);

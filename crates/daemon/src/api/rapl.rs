@@ -19,17 +19,17 @@ use crate::threads::lock;
 
 pub struct Rapl {
     daemon: Arc<Daemon>,
-    run: Mutex<Option<Run>>,
+    run: Mutex<Option<Monitoring>>,
 }
 
 #[derive(Clone)]
-struct Run {
+struct Monitoring {
     stop: mpsc::Sender<()>,
     /// Closes when the capture is complete.
     running: watch::Receiver<()>,
 }
 
-impl Run {
+impl Monitoring {
     async fn ended(&self) {
         let _ = self.running.clone().changed().await;
     }
@@ -79,7 +79,7 @@ impl Rapl {
             drop(alive);
         };
         std::thread::Builder::new().spawn(record).map_err(failed)?;
-        let run = current.insert(Run { stop, running }).clone();
+        let run = current.insert(Monitoring { stop, running }).clone();
         let activity = &self.daemon.activity;
         let (busy, stopping) = (activity.begin(), activity.stopping());
         tokio::spawn(async move {

@@ -31,7 +31,7 @@ impl Recorder {
     ) -> fdo::Result<zbus::OwnedFd> {
         let daemon = &self.0;
         let caller = daemon.callers.identify(bus, &call).await?;
-        let (order, arena) = Order::parse(options)?;
+        let (order, arena) = RecordCall::parse(options)?;
         let order = Arc::new(order);
         let is_own = async {
             let _turn = caller.queues.for_work.acquire().await;
@@ -87,20 +87,20 @@ async fn authorize(
     Ok(Grant::Anything)
 }
 
-enum Target {
+enum OpenTarget {
     Processes(Vec<Process>),
     Cgroup(OwnedFd),
     Everything,
 }
 
 /// The options of `Record`.
-struct Order {
-    target: Target,
+struct RecordCall {
+    target: OpenTarget,
     from_exec: bool,
     settings: Settings,
 }
 
-impl Order {
+impl RecordCall {
     /// Also gives the memory for a preloaded library.
     fn parse(mut options: Options) -> fdo::Result<(Self, Option<OwnedFd>)> {
         let pidfds = options.take::<Vec<Fd>>("pidfds")?;
@@ -121,11 +121,11 @@ impl Order {
         let target = match (pidfds, cgroup, everything) {
             (Some(pidfds), None, false) if !pidfds.is_empty() => {
                 let processes = pidfds.iter().map(|pidfd| Process::new(owned(pidfd)?));
-                Target::Processes(processes.collect::<Result<_, _>>()?)
+                OpenTarget::Processes(processes.collect::<Result<_, _>>()?)
             }
             (None, ..) if from_exec => return Err(invalid("from-exec needs pidfds")),
-            (None, Some(folder), false) => Target::Cgroup(owned(&folder)?),
-            (None, None, true) => Target::Everything,
+            (None, Some(folder), false) => OpenTarget::Cgroup(owned(&folder)?),
+            (None, None, true) => OpenTarget::Everything,
             _ => return Err(invalid("give one target: pidfds, cgroup or everything")),
         };
         Plan::check(&settings).map_err(explain)?;
@@ -140,11 +140,11 @@ impl Order {
     }
 
     fn may_be_own(&self) -> bool {
-        matches!(self.target, Target::Processes(_)) && self.settings.kernel != Some(true)
+        matches!(self.target, OpenTarget::Processes(_)) && self.settings.kernel != Some(true)
     }
 
     fn is_own(&self, owner: &Owner) -> bool {
-        let Target::Processes(processes) = &self.target else {
+        let OpenTarget::Processes(processes) = &self.target else {
             return false;
         };
         let owns = |process: &Process| ownership::owns(owner, process.pid);
@@ -166,12 +166,12 @@ impl Order {
         };
         let open = |target| Plan::open(&self.settings, target, rights).map_err(explain);
         let named = match &self.target {
-            Target::Processes(named) => named,
-            Target::Cgroup(folder) => {
+            OpenTarget::Processes(named) => named,
+            OpenTarget::Cgroup(folder) => {
                 let claim = claim(1)?;
                 return Ok((open(events::Target::Cgroup(folder.as_fd()))?, claim));
             }
-            Target::Everything => {
+            OpenTarget::Everything => {
                 let claim = claim(1)?;
                 return Ok((open(events::Target::Everything)?, claim));
             }

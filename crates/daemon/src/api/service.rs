@@ -37,7 +37,7 @@ impl Service {
         group: OptionalFd,
         flags: u64,
     ) -> fdo::Result<zbus::OwnedFd> {
-        let request = events::Request {
+        let request = events::EventRequest {
             attributes: options.into_attributes()?,
             pid,
             cpu,
@@ -70,7 +70,7 @@ impl Service {
         attributes: String,
     ) -> fdo::Result<Vec<HashMap<&'static str, Variant<'static>>>> {
         let all = blocking(move || processes::describe_all(&attributes)).await?;
-        let to_dictionary = |(pid, texts): processes::Description| {
+        let to_dictionary = |(pid, texts): processes::ProcessInfo| {
             let texts = texts.into_iter().map(|(name, text)| (name, text.into()));
             texts.chain([("pid", pid.into())]).collect()
         };

@@ -25,7 +25,7 @@ impl Sysprof2 {
         cpu: i32,
         flags: u64,
     ) -> fdo::Result<zbus::OwnedFd> {
-        let request = events::Request {
+        let request = events::EventRequest {
             attributes: options.into_attributes()?,
             pid,
             cpu,

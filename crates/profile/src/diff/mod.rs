@@ -15,7 +15,7 @@ use crate::trie::{ROOT, Trie};
 use crate::{Amount, CallTree, Profile, TooManyStacks};
 use definitions::Definitions;
 pub use noise::{Change, Verdict};
-use noise::{Reading, Series};
+use noise::{Reading, Readings};
 
 /// What one recording says of each function, itself and in total.
 struct Run {
@@ -43,6 +43,7 @@ enum Key {
 }
 
 /// Recordings from before and after a change.
+#[derive(Default)]
 pub struct Diff {
     /// All functions of all of them.
     pub names: Vec<Name>,
@@ -77,21 +78,6 @@ pub struct Comparison {
     pub drift: f64,
     /// Those that have changed first, and then by how far they are apart.
     pub rows: Vec<Row>,
-}
-
-impl Default for Diff {
-    fn default() -> Self {
-        Self {
-            names: Vec::new(),
-            keys: Numbered::default(),
-            definitions: Definitions::default(),
-            subject: Subject::Samples,
-            is_estimate: [false; 2],
-            runs: Vec::new(),
-            stacks: Trie::new(),
-            amounts: Vec::new(),
-        }
-    }
 }
 
 impl Diff {
@@ -193,7 +179,7 @@ impl Diff {
         let whole = [false, true].map(|it| {
             side(it).map(|run| run.whole as f64).sum::<f64>() / side(it).count().max(1) as f64
         });
-        let series = |at: usize| -> Series {
+        let series = |at: usize| -> Readings {
             [false, true].map(|it| {
                 side(it)
                     .map(|run| {

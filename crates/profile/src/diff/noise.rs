@@ -26,21 +26,15 @@ pub struct Reading {
 }
 
 /// Those of each recording, before and after.
-pub type Series = [Vec<Reading>; 2];
+pub type Readings = [Vec<Reading>; 2];
 
-/// Whether a difference is more than noise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Verdict {
-    Same,
-    Slower,
-    Faster,
-}
-
-impl Verdict {
-    /// A name that will not change.
-    pub fn name(self) -> &'static str {
-        ["same", "slower", "faster"][self as usize]
+unspool_capture::named_enum! {
+    /// Whether a difference is more than noise.
+    #[allow(missing_docs)]
+    pub enum Verdict {
+        Same = "same",
+        Slower = "slower",
+        Faster = "faster",
     }
 }
 
@@ -121,8 +115,8 @@ fn deviations(chance: f64) -> f64 {
 }
 
 /// Judges each function's two series, its own and its total, and gives the drift.
-pub fn judge(all: &[Series], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, f64) {
-    let means = |series: &Series| {
+pub fn judge(all: &[Readings], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, f64) {
+    let means = |series: &Readings| {
         series
             .each_ref()
             .map(|side| mean(side.iter().map(|it| it.weight)))
@@ -170,7 +164,7 @@ pub fn judge(all: &[Series], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, 
             .min(MAX_DRIFT - 1.0);
     }
     let for_notable = deviations(FALSE_ALARMS / tests.len().max(1) as f64);
-    let change = |series: &Series| {
+    let change = |series: &Readings| {
         let [before, after] = means(series);
         let is_notable = is_notable(&[before, after]);
         let deviation = series

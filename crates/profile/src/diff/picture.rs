@@ -66,14 +66,15 @@ impl Diff {
                 kind,
                 details: format!(
                     ", {} before, {} after",
-                    unit.marked(before, self.is_estimate[0]),
-                    unit.marked(after, self.is_estimate[1])
+                    unspool_account::marked(unit, before, self.is_estimate[0]),
+                    unspool_account::marked(unit, after, self.is_estimate[1])
                 ),
                 fill,
             }
         };
-        let [before, after] =
-            [0, 1].map(|side| unit.marked(comparison.whole[side] as u64, self.is_estimate[side]));
+        let [before, after] = [0, 1].map(|side| {
+            unspool_account::marked(unit, comparison.whole[side] as u64, self.is_estimate[side])
+        });
         let picture = Picture {
             tree: &wider,
             noun: self.subject.name(),
@@ -87,7 +88,9 @@ impl Diff {
                 ("within noise", SAME.into()),
             ],
             notes,
-            in_words: &|weight| unit.marked(weight, self.is_estimate.contains(&true)),
+            in_words: &|weight| {
+                unspool_account::marked(unit, weight, self.is_estimate.contains(&true))
+            },
             mark: if self.is_estimate.contains(&true) {
                 "~"
             } else {

@@ -16,19 +16,14 @@ use unspool_capture::{Subject, Unit};
 
 use crate::profile::Sample;
 use crate::{Profile, Thread, Waker, printable};
-use tables::{CATEGORIES, Tables, milliseconds};
-
-/// For a capture that does not measure time. Sysprof samples at about 1 kHz.
-const USUAL_INTERVAL: u64 = 1_000_000;
+use calls::SPAN;
+use tables::{CATEGORIES, Tables, USUAL_INTERVAL, milliseconds};
 
 /// The Profiler draws a thread's last stretch of a trace this long.
 const TRACE_INTERVAL: u64 = 1000;
 
 /// Waits are spread over about this many samples at most.
 const MAX_MOMENTS: u64 = 500_000;
-
-/// The phase of a marker that has a start and an end.
-const SPAN: u8 = 1;
 
 /// The samples of one thread, under its last name.
 struct Track<'a> {
@@ -156,7 +151,7 @@ fn distinct(uses: &mut FxHashMap<i32, u32>, id: i32) -> String {
 }
 
 fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
-    let mut title = vec![super::title(profile).to_owned()];
+    let mut title = vec![super::title::title(profile).to_owned()];
     title.extend(profile.summary.weight_in_words());
     title.extend(profile.summary.caveat().map(Into::into));
     title.extend(profile.summary.warnings().into_iter().map(|it| it.message));

@@ -8,7 +8,7 @@ use prost::{Message, encoding};
 use unspool_capture::{State, Subject, Unit};
 use unspool_symbolize::{Frame, Kind, Numbered};
 
-use crate::profile::Site;
+use super::title::busiest_program;
 use crate::trie::{ROOT, path};
 use crate::{Amount, Memory, Profile, printable};
 
@@ -161,7 +161,7 @@ pub fn write_with(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::
 /// The file of the busiest process that has its name, or else is no shared library.
 fn main_program(profile: &Profile) -> Option<u32> {
     const SAMPLES_SEARCHED: usize = 1000;
-    let process = super::busiest_program(profile);
+    let process = busiest_program(profile);
     let samples = profile
         .samples
         .iter()
@@ -208,6 +208,11 @@ impl Encoder<'_> {
         self.emit(|buffer| encoding::uint64::encode(field, &number, buffer))
     }
 
+    fn value_type(&mut self, field: u32, kind: &str, unit: &str) -> io::Result<()> {
+        let (kind, unit) = (self.text(kind), self.text(unit));
+        self.message(field, &ValueType { kind, unit })
+    }
+
     fn heading(&mut self) -> io::Result<()> {
         let summary = &self.profile.summary;
         let types: &[_] = match summary.subject() {
@@ -217,21 +222,13 @@ impl Encoder<'_> {
             _ => &[("samples", "count")],
         };
         for (kind, unit) in types {
-            let (kind, unit) = (self.text(kind), self.text(unit));
-            self.message(field::SAMPLE_TYPE, &ValueType { kind, unit })?;
+            self.value_type(field::SAMPLE_TYPE, kind, unit)?;
         }
         if let Some(heap) = summary.heap {
-            let shown = self.text(
-                HEAP_TYPES[if heap.measure == Memory::Allocated {
-                    1
-                } else {
-                    3
-                }]
-                .0,
-            );
+            let is_in_use = heap.measure != Memory::Allocated;
+            let shown = self.text(HEAP_TYPES[if is_in_use { 3 } else { 1 }].0);
             self.number(field::DEFAULT_SAMPLE_TYPE, shown)?;
-            let (kind, unit) = (self.text("space"), self.text("bytes"));
-            self.message(field::PERIOD_TYPE, &ValueType { kind, unit })?;
+            self.value_type(field::PERIOD_TYPE, "space", "bytes")?;
         }
         if let Some((event, period)) = summary.account.event().zip(summary.period()) {
             let (kind, unit) = match event.unit {
@@ -241,15 +238,10 @@ impl Encoder<'_> {
             };
             // The last type is the one that pprof shows.
             for state in State::ALL.into_iter().filter(|_| summary.account.is_wall()) {
-                let (kind, unit) = (self.text(state.name()), self.text(unit));
-                self.message(field::SAMPLE_TYPE, &ValueType { kind, unit })?;
+                self.value_type(field::SAMPLE_TYPE, state.name(), unit)?;
             }
-            let weight = ValueType {
-                kind: self.text(kind),
-                unit: self.text(unit),
-            };
-            self.message(field::SAMPLE_TYPE, &weight)?;
-            self.message(field::PERIOD_TYPE, &weight)?;
+            self.value_type(field::SAMPLE_TYPE, kind, unit)?;
+            self.value_type(field::PERIOD_TYPE, kind, unit)?;
             self.number(field::PERIOD, period)?;
         }
         let started = self
@@ -371,10 +363,7 @@ impl Encoder<'_> {
             Some(number) => libraries.swap(0, number as usize),
             None => libraries.insert(
                 0,
-                (
-                    libraries.len() as u64 + 1,
-                    (super::busiest_program(profile), ""),
-                ),
+                (libraries.len() as u64 + 1, (busiest_program(profile), "")),
             ),
         }
         for (id, (path, build_id)) in libraries {
@@ -396,55 +385,39 @@ impl Encoder<'_> {
     fn locations(&mut self) -> io::Result<()> {
         let profile = self.profile;
         let sites = (0..).zip(&profile.code.sites).zip(profile.used_sites());
-        for (
-            (
-                site,
-                &Site {
-                    library,
-                    offset,
-                    in_kernel,
-                    ..
-                },
-            ),
-            _,
-        ) in sites.filter(|it| it.1)
-        {
-            let mapping = library.map_or(0, |library| u64::from(library) + 1);
+        for ((number, site), _) in sites.filter(|it| it.1) {
+            let mapping = site.library.map_or(0, |library| u64::from(library) + 1);
             // An export is for sharing, and these would give the kernel's place in memory away.
-            let address = if in_kernel { 0 } else { offset };
-            let lines = self.lines(profile.names().at(site));
-            self.message(
-                field::LOCATION,
-                &Location {
-                    id: u64::from(site) + 1,
-                    mapping,
-                    address,
-                    lines,
-                },
-            )?;
+            let address = if site.in_kernel { 0 } else { site.offset };
+            let frames = profile.names().at(number);
+            self.location(u64::from(number) + 1, mapping, address, frames)?;
         }
         for root in 0..profile.code.roots.len() {
             if let Some((id, frame)) = self.root_location(root) {
-                let lines = self.lines(&[frame]);
-                self.message(
-                    field::LOCATION,
-                    &Location {
-                        id,
-                        mapping: 0,
-                        address: 0,
-                        lines,
-                    },
-                )?;
+                self.location(id, 0, 0, &[frame])?;
             }
         }
         Ok(())
     }
 
-    fn lines(&mut self, frames: &[Frame]) -> Vec<Line> {
+    fn location(
+        &mut self,
+        id: u64,
+        mapping: u64,
+        address: u64,
+        frames: &[Frame],
+    ) -> io::Result<()> {
         let line = |frame: &Frame| Line {
             function: self.functions.insert_full((frame.function, frame.file)).0 as u64 + 1,
             line: frame.line.into(),
         };
-        frames.iter().rev().map(line).collect()
+        let lines = frames.iter().rev().map(line).collect();
+        let location = Location {
+            id,
+            mapping,
+            address,
+            lines,
+        };
+        self.message(field::LOCATION, &location)
     }
 }

@@ -112,7 +112,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
     let picture = Picture {
         tree: &tree,
-        title: super::title(profile),
+        title: super::title::title(profile),
         mark: summary.account.mark(),
         noun: match summary.subject() {
             Subject::Calls => "calls here and below",

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, metadata_id};
 
 use super::Loader;
-use super::survivors::Found;
+use super::survivors::Survivors;
 use crate::planter::Planter;
 use crate::profile::Sample;
 
@@ -14,7 +14,7 @@ impl Loader<'_> {
         // The samples of the live blocks, by pid and address; and of each thread's last free.
         let mut heaps = FxHashMap::<i32, FxHashMap<u64, usize>>::default();
         let mut last_frees = FxHashMap::<i32, Option<usize>>::default();
-        let mut survivors = FxHashMap::<i32, Vec<Found<'_>>>::default();
+        let mut survivors = FxHashMap::<i32, Vec<Survivors<'_>>>::default();
         for frame in capture.frames() {
             let (pid, time) = (frame.stamp.pid, self.since_start(frame.stamp));
             let end = |sample: &mut Sample, is_live| {

@@ -39,7 +39,8 @@ impl Loader<'_> {
         );
         let length = self.since_start(Stamp::at(self.index.account.stopped.unwrap_or(i64::MAX)));
         let slice = (length.min(to).saturating_sub(from) / SLICES).max(1);
-        let (mut trie, mut threads) = (Trie::new(), FxHashMap::<(i32, i32), Running>::default());
+        let (mut trie, mut threads) =
+            (Trie::default(), FxHashMap::<(i32, i32), Running>::default());
         let mut latest = FxHashMap::<(u32, u32), usize>::default();
         for frame in capture.frames() {
             let (Body::Trace(call), stamp) = (frame.body, frame.stamp) else {

@@ -12,7 +12,7 @@ use super::Loader;
 use crate::planter::Planter;
 use crate::profile::Sample;
 
-pub(super) type Found<'a> = (Stamp, Allocation<'a>, Survivor);
+pub(super) type Survivors<'a> = (Stamp, Allocation<'a>, Survivor);
 
 /// Divides `whole` by `shares`, and loses nothing by rounding.
 fn apportion(mut whole: u64, shares: &[u64]) -> Vec<u64> {
@@ -29,11 +29,11 @@ impl Loader<'_> {
     /// `heap` has the samples of one program's live blocks, by address, and gains those that are added.
     pub(super) fn add_survivors(
         &mut self,
-        survivors: &[Found<'_>],
+        survivors: &[Survivors<'_>],
         heap: &mut FxHashMap<u64, usize>,
         planter: &mut Planter,
     ) {
-        let (mut stacks, mut groups) = (Numbered::default(), Vec::<Vec<&Found<'_>>>::new());
+        let (mut stacks, mut groups) = (Numbered::default(), Vec::<Vec<&Survivors<'_>>>::new());
         for found @ (_, frame, _) in survivors {
             let stack = Vec::from_iter(addresses(frame.addresses).map(|it| it.value));
             let number = stacks.insert_full((frame.tid, stack)).0;
@@ -73,7 +73,7 @@ impl Loader<'_> {
 
     fn add_survivor(
         &mut self,
-        &(stamp, frame, block): &Found<'_>,
+        &(stamp, frame, block): &Survivors<'_>,
         heap: &mut FxHashMap<u64, usize>,
         planter: &mut Planter,
     ) {

@@ -12,10 +12,10 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::elf_file::hex;
+use crate::hex;
 use crate::{Artifact, Order};
 use request::Piece;
-use settings::Settings;
+use settings::ServerSettings;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// The proxy that the environment names for a URL, by curl's rules.
@@ -40,7 +40,7 @@ pub enum Download<'a> {
 
 /// Fetches debug files by build id.
 pub struct Debuginfod {
-    settings: Settings,
+    settings: ServerSettings,
     /// A server that cannot be reached is taken off the list, so that it costs one time-out at
     /// most. The lock also keeps downloads one at a time.
     working: Mutex<Vec<String>>,
@@ -68,7 +68,7 @@ impl Debuginfod {
     pub fn from_environment(
         progress: impl Fn(Download<'_>) + Send + Sync + 'static,
     ) -> Option<Self> {
-        let settings = Settings::from_environment()?;
+        let settings = ServerSettings::from_environment()?;
         Some(Self {
             working: Mutex::new(settings.servers.clone()),
             settings,
@@ -173,7 +173,7 @@ impl Debuginfod {
     }
 
     fn download(&self, url: &str, path: &Path, accepts: Accepts<'_>) -> Result<(), Failure> {
-        let Settings {
+        let ServerSettings {
             timeout,
             max_time,
             max_size,

@@ -15,7 +15,7 @@ const MAX_HEADERS: usize = 1000;
 /// How long an empty file in the cache stands for "no server has it", in seconds.
 const DEFAULT_MISS_LIFETIME: u64 = 600;
 
-pub struct Settings {
+pub struct ServerSettings {
     pub servers: Vec<String>,
     pub cache: PathBuf,
     /// For silence, and for a whole download.
@@ -42,7 +42,7 @@ fn limit(seconds: i64) -> Duration {
     }
 }
 
-impl Settings {
+impl ServerSettings {
     /// None unless `DEBUGINFOD_URLS` names a server.
     pub fn from_environment() -> Option<Self> {
         let urls = variable("DEBUGINFOD_URLS")?;

@@ -7,7 +7,7 @@ use gimli::{AttributeValue, DebugInfoOffset, Dwarf, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
 use super::sections::{Reader, Unit};
-use crate::root::as_path;
+use crate::as_path;
 
 /// The most references from an entry to its declaration.
 const MAX_REFERENCES: usize = 16;

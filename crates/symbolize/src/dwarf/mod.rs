@@ -16,7 +16,7 @@ use crate::elf_file::ElfFile;
 use crate::finder::Finder;
 use crate::found::{Found, Identity};
 use definitions::Definitions;
-pub use sections::Storage;
+pub use sections::SectionBytes;
 use sections::{Reader, Unit};
 use split::SplitFiles;
 
@@ -38,7 +38,11 @@ struct Functions<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(storage: &'a Storage, finder: &'a Finder<'a>, file: &'a ElfFile) -> Option<Self> {
+    pub fn new(
+        storage: &'a SectionBytes,
+        finder: &'a Finder<'a>,
+        file: &'a ElfFile,
+    ) -> Option<Self> {
         let own = storage.sections(file)?;
         own.set_floor();
         let mut dwarf = own.dwarf(|id| Some(id.name()))?;

@@ -49,7 +49,7 @@ impl gimli::Relocate for Floor<'_> {
 
 /// What readers point into.
 #[derive(Default)]
-pub struct Storage {
+pub struct SectionBytes {
     unpacked: Arena<Vec<u8>>,
     files: Arena<ElfFile>,
     lowest_code: Cell<u64>,
@@ -60,11 +60,11 @@ pub struct Storage {
 
 /// The sections of one file.
 pub struct Sections<'a> {
-    storage: &'a Storage,
+    storage: &'a SectionBytes,
     elf: object::File<'a>,
 }
 
-impl Storage {
+impl SectionBytes {
     pub fn keep(&self, file: ElfFile) -> &ElfFile {
         self.files.alloc(file)
     }

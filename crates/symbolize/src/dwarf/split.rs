@@ -6,13 +6,13 @@ use std::sync::Arc;
 use addr2line::SplitDwarfLoad;
 use gimli::{Dwarf, DwarfPackage, SectionId};
 
-use super::sections::{Reader, Storage};
+use super::sections::{Reader, SectionBytes};
+use crate::as_path;
 use crate::elf_file::ElfFile;
 use crate::finder::Finder;
-use crate::root::as_path;
 
 pub struct SplitFiles<'a> {
-    pub storage: &'a Storage,
+    pub storage: &'a SectionBytes,
     pub finder: &'a Finder<'a>,
     /// The file with the skeletons.
     pub file: &'a ElfFile,

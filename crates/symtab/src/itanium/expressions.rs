@@ -1,9 +1,8 @@
 //! The expressions in template arguments and in `decltype`.
 
-use super::Extent;
 use super::operators::{BINARY, CASTS, POSTFIX, UNARY};
 use super::parser::{Dialect, Parser};
-use super::tree::{Id, Node, Part, parts};
+use super::tree::{Extent, Id, Node, Part, parts};
 
 /// The types whose literals need no cast.
 const SUFFIXES: [(&str, &str); 6] = [

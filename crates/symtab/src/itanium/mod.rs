@@ -12,18 +12,9 @@ mod tree;
 mod types;
 
 use parser::{Dialect, Parser};
+pub use tree::Extent;
 
 use crate::bounded::Bounded;
-
-/// How deep names, types and expressions may be nested.
-const MAX_DEPTH: usize = 512;
-
-/// How much of a function is wanted. Neither has its return type.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
-    Name,
-    Parameters,
-}
 
 pub fn demangle(symbol: &str, extent: Extent) -> Option<String> {
     let mangled = symbol.strip_prefix("_Z")?;

@@ -1,9 +1,8 @@
 //! The names of functions, variables and classes.
 
-use super::Extent;
 use super::operators::{BINARY, OTHERS, POSTFIX, UNARY};
 use super::parser::Parser;
-use super::tree::{Id, Node, Part, parts};
+use super::tree::{Extent, Id, Node, Part, parts};
 
 /// What the compiler makes for a type, for a variable and for a function.
 const OF_TYPES: &[(&str, &str)] = &[

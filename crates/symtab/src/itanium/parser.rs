@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::MAX_DEPTH;
-use super::tree::{Id, Node, Part};
+use super::tree::{Id, MAX_DEPTH, Node, Part};
 
 const MAX_NODES: usize = 1 << 17;
 

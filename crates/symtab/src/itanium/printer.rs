@@ -4,8 +4,7 @@
 
 use std::fmt::Write;
 
-use super::MAX_DEPTH;
-use super::tree::{Id, Node, Part};
+use super::tree::{Id, MAX_DEPTH, Node, Part};
 use crate::bounded::Bounded;
 
 /// The most nodes that are visited. The limit on the text is not enough: empty packs print nothing.

@@ -110,3 +110,13 @@ impl Node<'_> {
         }
     }
 }
+
+/// How deep names, types and expressions may be nested.
+pub const MAX_DEPTH: usize = 512;
+
+/// How much of a function is wanted. Neither has its return type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    Name,
+    Parameters,
+}

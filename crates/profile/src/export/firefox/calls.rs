@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::SPAN;
 use super::tables::{Tables, milliseconds};
 use crate::Profile;
 use crate::profile::Sample;
 use crate::trie::path;
+
+/// The phase of a marker that has a start and an end.
+pub const SPAN: u8 = 1;
 
 /// So many of a thread's calls get a span, the longest first. The stack chart has the others too.
 const MAX_SPANS: usize = 50_000;

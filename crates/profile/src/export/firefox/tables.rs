@@ -12,6 +12,9 @@ use crate::profile::Sample;
 use crate::trie::path;
 use crate::{Profile, printable};
 
+/// For a capture that does not measure time. Sysprof samples at about 1 kHz.
+pub const USUAL_INTERVAL: u64 = 1_000_000;
+
 /// Names and colours. The Profiler needs a grey one.
 pub const CATEGORIES: [(&str, &str); 8] = [
     ("Other", "grey"),
@@ -204,7 +207,7 @@ impl Serialize for Tables<'_> {
                 _ if samples[row].is_wait() => json!(0),
                 Unit::Nanoseconds => json!(samples[row].weight / 1000),
                 Unit::Events | Unit::Bytes => json!(null),
-                _ => json!(super::USUAL_INTERVAL / 1000),
+                _ => json!(USUAL_INTERVAL / 1000),
             }),
         ];
         let table = Weighed {

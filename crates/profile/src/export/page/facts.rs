@@ -9,19 +9,28 @@ use unspool_capture::Unit;
 use unspool_symbolize::{Frame, Numbered, Sources};
 
 use crate::abbreviate::compact;
-use crate::{Amount, CallTree, Profile, Quoted, printable};
+use crate::{Amount, CallTree, Profile, printable};
 
 /// The most bytes of source in one page. The heaviest functions come first.
 const MAX_SOURCE: usize = 8 << 20;
 
+/// The source code that an export holds.
+#[derive(Debug, Default)]
+pub struct Quoted {
+    /// How many lines.
+    pub lines: usize,
+    /// The paths of their files, that of the heaviest function first.
+    pub files: Numbered<String>,
+}
+
 /// The functions that the stacks have, in order of name, and their lines in that order too.
-pub struct Lines {
+pub struct LineNumbering {
     functions: Numbered<u32>,
     /// A function's new number, a file and a line.
     lines: Numbered<(u32, u32, u32)>,
 }
 
-impl Lines {
+impl LineNumbering {
     pub fn of(profile: &Profile) -> Self {
         let frames = profile.distinct_frames();
         let mut functions = Numbered::from_iter(frames.iter().map(|it| it.function));
@@ -106,7 +115,7 @@ fn notes(whole: &Profile, shown: &Profile) -> Vec<String> {
 
 fn sources(
     profile: &Profile,
-    lines: &Lines,
+    lines: &LineNumbering,
     texts: &mut Numbered<u32>,
     quoted: &mut Quoted,
 ) -> Value {
@@ -145,7 +154,12 @@ fn sources(
     all.into()
 }
 
-pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, quoted: Option<&mut Quoted>) -> Value {
+pub fn of(
+    whole: &Profile,
+    profile: &Profile,
+    lines: &LineNumbering,
+    quoted: Option<&mut Quoted>,
+) -> Value {
     let (summary, names) = (&whole.summary, profile.names());
     let functions = || lines.functions.iter().map(|&it| profile.function(it));
     let mut texts = Numbered::from_iter([0]);
@@ -153,16 +167,7 @@ pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, quoted: Option<&mut
     let line_files = Vec::from_iter(lines.lines.iter().map(|it| texts.insert_full(it.1).0));
     let with_source = quoted.is_some();
     let sources = quoted.map_or(json!({}), |it| sources(profile, lines, &mut texts, it));
-    let why = |(number, &library): (usize, &u32)| {
-        Some((
-            number,
-            printable(format!(
-                "{} {}",
-                names.text(library),
-                names.why_no_lines(library)?
-            )),
-        ))
-    };
+    let why = |(number, &library)| Some((number, printable(profile.why_no_lines(library)?)));
     let short = |name: &String| {
         Some(compact(name))
             .filter(|it| it != name)
@@ -170,7 +175,7 @@ pub fn of(whole: &Profile, profile: &Profile, lines: &Lines, quoted: Option<&mut
             .unwrap_or_default()
     };
     json!({
-        "title": printable(crate::export::title(whole)),
+        "title": printable(crate::export::title::title(whole)),
         "summary": summary.headline(),
         "notes": notes(whole, profile),
         "duration": summary.duration.as_nanos().max(1) as f64,

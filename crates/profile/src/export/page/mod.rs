@@ -13,8 +13,9 @@ use unspool_capture::Subject;
 use unspool_symbolize::Frame;
 
 use crate::trie::ROOT;
-use crate::{CallTree, Profile, Quoted};
-use facts::Lines;
+use crate::{CallTree, Profile};
+use facts::LineNumbering;
+pub use facts::Quoted;
 
 const PAGE: &str = include_str!("page.html");
 const SCRIPT: &str = concat!(
@@ -34,10 +35,10 @@ pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) 
     let (before, after) = page.split_once("@DATA@").unwrap_or_default();
     let thinned = thin::to_fit(whole).map_err(io::Error::other)?;
     let profile = thinned.as_ref().unwrap_or(whole);
-    let lines = Lines::of(profile);
+    let lines = LineNumbering::of(profile);
     out.write_all(before.as_bytes())?;
     let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
-    super::compressed(&mut encoder, |out| {
+    super::gzip::compressed(&mut encoder, |out| {
         column(
             out,
             serde_json::to_vec(&facts::of(whole, profile, &lines, quoted))?

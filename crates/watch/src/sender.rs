@@ -2,83 +2,51 @@
 //!
 //! It gets finished requests from the reader. No capture and no stack's bytes come near it.
 
+use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use nix::libc;
-use serde::{Deserialize, Serialize};
+use unspool_reader::IGNORED;
 use unspool_sandbox::{Filter, privilege};
-use unspool_watch::{Outbox, Store};
+use ureq::http::Uri;
 
-use super::Watch;
-use super::metrics::Metrics;
-use crate::command_line::same_job;
-use crate::reader::IGNORED;
-use crate::terminal;
+use crate::metrics::Metrics;
+use crate::outbox::Outbox;
+use crate::protocol::Protocol;
+use crate::store::Store;
+use crate::upload::Upload;
 
 /// Its `argv[0]`. The arguments of `watch` follow.
-pub const NAME: &str = "unspool-sender";
+pub const SENDER_NAME: &str = "unspool-sender";
 /// In the folder of captures.
 const OUTBOX: &str = "outbox";
-const MAX_UPLOAD: u64 = 256 << 20;
 /// At the end, what is waiting gets this long to go out.
 const LAST_CALL: Duration = Duration::from_secs(5);
 const MAX_ERROR: u64 = 4096;
-
-/// One interval, from the reader.
-#[derive(Serialize, Deserialize)]
-pub struct Upload {
-    /// One for each store, or none.
-    pub requests: Vec<serde_bytes::ByteBuf>,
-    pub samples: u64,
-    pub cut_off: u64,
-    pub lost: u64,
-    /// Nanoseconds by the samples, and by the kernel's account.
-    pub sampled_time: u64,
-    pub cpu_time: u64,
-    pub is_unkept: bool,
-    pub folder_size: Option<u64>,
-}
-
-impl Upload {
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let bytes = postcard::to_stdvec(self).map_err(io::Error::other)?;
-        out.write_all(&[&(bytes.len() as u64).to_ne_bytes(), &bytes[..]].concat())
-    }
-
-    /// None at the end.
-    fn read(from: &mut impl Read) -> Option<Self> {
-        let (mut len, mut bytes) = ([0; 8], Vec::new());
-        from.read_exact(&mut len).ok()?;
-        from.take(u64::from_ne_bytes(len).min(MAX_UPLOAD))
-            .read_to_end(&mut bytes)
-            .ok()?;
-        postcard::from_bytes(&bytes).ok()
-    }
-}
 
 /// A running sender. Dropping this waits for it, and it ends once its socket is closed.
 pub struct Sender(Child);
 
 impl Sender {
     /// Returns once it has read its settings and given up its privilege, with the way to it.
-    pub fn start() -> anyhow::Result<(Self, OwnedFd)> {
+    pub fn start(job: impl Iterator<Item = OsString>) -> anyhow::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command
-            .arg0(NAME)
-            .args(same_job())
+            .arg0(SENDER_NAME)
+            .args(job)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null());
         unspool_sys::child::ignore_signals(&mut command, IGNORED.map(|it| it as i32).into());
@@ -131,12 +99,26 @@ fn enter_outbox(dir: &Path, stores: &[Store]) -> anyhow::Result<File> {
     Ok(folder)
 }
 
-impl Watch {
-    fn prepare(&self) -> anyhow::Result<(Arc<Metrics>, Option<File>)> {
+/// What the sender is to do.
+pub struct Destinations {
+    /// Each with the address of its requests.
+    pub stores: Vec<(Protocol, Uri)>,
+    /// Where to serve metrics.
+    pub metrics: Option<SocketAddr>,
+    /// The folder of captures.
+    pub dir: Option<PathBuf>,
+}
+
+impl Destinations {
+    fn prepare(
+        self,
+        say: fn(&str),
+        warn: fn(&str),
+    ) -> anyhow::Result<(Arc<Metrics>, Option<File>)> {
         let _ = nix::sys::prctl::set_name(c"unspool-sender");
         unspool_sys::fd::close_untaken()?;
         let stores = self
-            .stores()?
+            .stores
             .into_iter()
             .map(|(protocol, url)| Store::new(protocol, url));
         let stores = stores
@@ -147,7 +129,7 @@ impl Watch {
         });
         let listener = listener.transpose()?;
         if let Some(listener) = &listener {
-            terminal::say(format_args!(
+            say(&format!(
                 "Metrics are at http://{}/metrics",
                 listener.local_addr()?
             ));
@@ -171,7 +153,7 @@ impl Watch {
             let _ = folder
                 .as_ref()
                 .map(|it| DirBuilder::new().mode(0o700).create(it));
-            Outbox::new(store, folder, |line| terminal::warning(line))
+            Outbox::new(store, folder, warn)
         };
         let metrics = Arc::new(Metrics::new(stores.into_iter().map(open).collect()));
         listener
@@ -180,9 +162,10 @@ impl Watch {
         Ok((metrics, lock))
     }
 
-    fn send(&self) -> anyhow::Result<()> {
+    /// The whole of the sender.
+    pub fn send(self, say: fn(&str), warn: fn(&str)) -> anyhow::Result<()> {
         let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let prepared = self.prepare();
+        let prepared = self.prepare(say, warn);
         write!(
             socket,
             "{}",
@@ -215,10 +198,5 @@ impl Watch {
             "a store has not answered the last request, which may be lost"
         );
         Ok(())
-    }
-
-    /// The whole of the sender.
-    pub fn be_sender(&self) -> ExitCode {
-        crate::exit::after(self.send())
     }
 }

@@ -1,25 +1,16 @@
-//! The reader: a confined copy of this program, which parses all that a profiled program controls.
-//!
-//! The process that the user started is its file broker. That one has the user's rights, perhaps root's.
-//! It opens files for the reader, and takes only the few messages below from it.
-
-mod confined;
-mod file_broker;
+//! The messages between a reader and its file broker.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use unspool_symbolize::{Order, Wish};
 
-pub use confined::FileBroker;
-pub use file_broker::{IGNORED, Reader, Turn};
-
 /// The reader's `argv[0]`. The number of its socket comes next, and then its job.
-const NAME: &str = "unspool-reader";
+pub const NAME: &str = "unspool-reader";
 
 /// From the reader. Each has one answer, but for a download.
 #[derive(Serialize, Deserialize)]
-enum Request {
+pub enum FromReader {
     /// Answered by the real path with a descriptor, or by a [`Refusal`].
     Open(Wish),
     /// Answered by [`Offer`]s, of which the reader takes or leaves each file.
@@ -34,14 +25,14 @@ enum Request {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Refusal {
+pub enum Refusal {
     System(i32),
     Unfit(String),
     Other(String),
 }
 
 #[derive(Serialize, Deserialize)]
-enum Offer {
+pub enum Offer {
     File,
     /// There are no more, and these are the warnings.
     End(Vec<String>),
@@ -49,10 +40,12 @@ enum Offer {
 
 /// What a job has to say to the file broker's side of it.
 #[derive(Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum News {
     /// It is ready for the descriptors that its job takes.
     WantsFiles,
-    Progress(Counts),
+    /// More frames have come.
+    Progress(Progress),
     /// The last frame has come. These of the command's processes have not been seen to end.
     Survivors(Vec<i32>),
     /// The capture has ended: in vain, or with its own verdict if it has one.
@@ -75,31 +68,22 @@ pub enum News {
     /// It wants a file for an interval of so many bytes.
     WantsDraft(u64),
     /// It has written that file, or has failed to.
-    Drafted {
-        is_whole: bool,
-    },
+    Drafted { is_whole: bool },
     /// It wants the list of the kubelet's containers.
     WantsContainers,
 }
 
 /// How far a recording has come.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Counts {
+#[allow(
+    missing_docs,
+    reason = "they are the fields of `progress` in docs/ide.md"
+)]
+pub struct Progress {
     pub elapsed: Duration,
     pub samples: u64,
     pub whole_share: Option<f64>,
     pub lost: u64,
-}
-
-impl From<&unspool_client::Statistics> for Counts {
-    fn from(statistics: &unspool_client::Statistics) -> Self {
-        Self {
-            elapsed: statistics.elapsed(),
-            samples: statistics.samples(),
-            whole_share: statistics.whole_share(),
-            lost: statistics.lost(),
-        }
-    }
 }
 
 /// Text that fits into a message.

@@ -14,8 +14,8 @@ use serde::Serialize;
 use unspool_broker::protocol::Channel;
 use unspool_symbolize::{Debuginfod, Files, OwnFiles, Wish};
 
-use super::{NAME, News, Offer, Refusal, Request, brief};
 use crate::privacy::Privacy;
+use crate::protocol::{FromReader, NAME, News, Offer, Refusal, brief};
 
 /// All that it gets of the environment.
 const VARIABLES: [&str; 7] = [
@@ -35,15 +35,19 @@ pub struct Reader {
     child: RefCell<Child>,
     channel: Channel,
     files: OwnFiles,
+    /// What a time in the user's words stands for. By default, nothing.
+    pub clock: fn(&str) -> Option<std::time::SystemTime>,
     /// Of the source that it has been given.
     pub privacy: RefCell<Privacy>,
 }
 
 /// What came of one of the reader's requests.
 pub enum Turn {
+    /// It has had its answer.
     Served,
     /// It waits for the [answer](Reader::answer).
     Told(News),
+    /// Its job is over.
     Done,
 }
 
@@ -76,6 +80,7 @@ impl Reader {
                 .into(),
             channel,
             files: OwnFiles(debuginfod),
+            clock: |_| None,
             privacy: RefCell::default(),
         })
     }
@@ -83,7 +88,7 @@ impl Reader {
     /// Takes one request.
     pub fn turn(&self) -> anyhow::Result<Turn> {
         match self.channel.receive()? {
-            Some(Request::Open(wish)) => match self.files.open(&wish) {
+            Some(FromReader::Open(wish)) => match self.files.open(&wish) {
                 Ok((file, path)) => {
                     if matches!(wish, Wish::Source(_)) {
                         self.privacy
@@ -94,18 +99,18 @@ impl Reader {
                 }
                 Err(cause) => self.answer(&Err::<Vec<u8>, _>(refusal(&cause)), &[])?,
             },
-            Some(Request::Download(order)) => {
+            Some(FromReader::Download(order)) => {
                 let warnings = self.files.download(&order, &mut |file| {
                     self.answer(&Offer::File, &[file.into()]).is_ok()
                         && matches!(self.channel.receive(), Ok(Some(true)))
                 });
                 self.answer(&Offer::End(warnings), &[])?;
             }
-            Some(Request::OnClock(time)) => self.answer(&crate::moment::on_clock(time), &[])?,
-            Some(Request::Clock(text)) => self.answer(&crate::moment::resolve(&text), &[])?,
-            Some(Request::Tell(news)) => return Ok(Turn::Told(news)),
-            Some(Request::Done(None)) => return Ok(Turn::Done),
-            Some(Request::Done(Some(cause))) => bail!(cause),
+            Some(FromReader::OnClock(time)) => self.answer(&crate::on_clock(time), &[])?,
+            Some(FromReader::Clock(text)) => self.answer(&(self.clock)(&text), &[])?,
+            Some(FromReader::Tell(news)) => return Ok(Turn::Told(news)),
+            Some(FromReader::Done(None)) => return Ok(Turn::Done),
+            Some(FromReader::Done(Some(cause))) => bail!(cause),
             None => {
                 let mut child = self.child.borrow_mut();
                 let _ = child.kill();
@@ -140,6 +145,7 @@ impl Reader {
         }
     }
 
+    /// The error for a message that was not due.
     pub fn out_of_turn() -> anyhow::Error {
         anyhow!("the process that reads the capture broke its protocol")
     }

@@ -7,17 +7,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use serde_bytes::ByteBuf;
-use unspool_capture::{
-    Account, Capture, Concern, Description, StreamReader, Totals, Writer, set_end_time,
-};
+use unspool_account::{Account, Concern};
+use unspool_capture::{Capture, Description, StreamReader, Totals, Writer, set_end_time};
 use unspool_profile::{Filter, Profile, View};
+use unspool_reader::{FileBroker, News, brief};
 use unspool_symbolize::{Detail, Files, Options, Order, Wish};
-use unspool_watch::{Labeller, Labels, Protocol};
 
-use super::Watch;
-use super::sender::Upload;
-use crate::reader::{FileBroker, News, brief};
-use crate::terminal;
+use crate::labels::{Labeller, Labels};
+use crate::protocol::Protocol;
+use crate::upload::Upload;
 
 /// An hour of 256 busy CPUs at 19 Hz would take more, and ten seconds a fiftieth.
 const MAX_CAPTURE: usize = 1 << 30;
@@ -48,6 +46,7 @@ impl Files for NoFiles {
 
 struct Digest<'a> {
     file_broker: &'a FileBroker,
+    warn: fn(&str),
     keeps: bool,
     sender: Option<File>,
     protocols: Vec<Protocol>,
@@ -81,30 +80,21 @@ impl Digest<'_> {
             Profile::load(&Capture::from_bytes(capture)?, &Filter::default(), &options)?;
         profile.show(View::Mixed)?;
         if self.labeller.lacks_a_pod(&profile) {
-            let mut list = Vec::new();
-            File::from(
-                self.file_broker
-                    .ask::<()>(News::WantsContainers)?
-                    .1
-                    .pop()
-                    .context("there is no list")?,
-            )
-            .read_to_end(&mut list)?;
-            self.labeller.container_logs = String::from_utf8_lossy(&list)
-                .split('\0')
-                .map(Into::into)
-                .collect();
+            let (mut list, mut text) = (
+                self.file_broker.ask::<()>(News::WantsContainers)?.1,
+                Vec::new(),
+            );
+            File::from(list.pop().context("there is no list")?).read_to_end(&mut text)?;
+            let text = String::from_utf8_lossy(&text);
+            self.labeller.container_logs = text.split('\0').map(Into::into).collect();
         }
         let series = self.labeller.series(&profile);
-        Ok(self
-            .protocols
-            .iter()
-            .map(|it| it.encode(&profile, &series).map(ByteBuf::from))
-            .collect::<io::Result<_>>()?)
+        let encode = |it: &Protocol| Ok(ByteBuf::from(it.encode(&profile, &series)?));
+        self.protocols.iter().map(encode).collect()
     }
 
     /// Loss is told each time. A few samples are too few to be set against the kernel's account.
-    fn warn(&mut self, account: &Account) {
+    fn tell_warnings(&mut self, account: &Account) {
         self.told.retain(|it| it.1.elapsed() < REMINDER);
         let is_new = |concern| self.told.iter().all(|it| it.0 != concern);
         let mut warnings = account.warnings();
@@ -118,16 +108,18 @@ impl Digest<'_> {
             .map(|it| it.concern)
             .filter(|it| !matches!(it, Concern::LostSamples | Concern::LostRecords));
         self.told.extend(lasting.map(|it| (it, Instant::now())));
-        warnings.iter().for_each(terminal::warning);
+        warnings.iter().for_each(|it| (self.warn)(&it.to_string()));
     }
 
     fn interval(&mut self, capture: Vec<u8>, account: &Account) -> anyhow::Result<()> {
-        self.warn(account);
+        self.tell_warnings(account);
         let kept = self.keeps.then(|| self.keep(&capture));
         if let Some(Err(cause)) = &kept {
-            terminal::warning(format_args!("an interval is not kept on disk: {cause:#}"));
+            (self.warn)(&format!("an interval is not kept on disk: {cause:#}"));
         }
         let is_wanted = !self.protocols.is_empty() && account.count() > 0;
+        let cut_off = account.ends.iter().filter(|it| it.0.is_cut_off());
+        let cpu_time = account.totals.as_ref().and_then(|it| it.cpu_time);
         let upload = Upload {
             requests: if is_wanted {
                 self.requests(capture)?
@@ -135,19 +127,10 @@ impl Digest<'_> {
                 Vec::new()
             },
             samples: account.count(),
-            cut_off: account
-                .ends
-                .iter()
-                .filter(|it| it.0.is_cut_off())
-                .map(|it| it.1)
-                .sum(),
+            cut_off: cut_off.map(|it| it.1).sum(),
             lost: account.lost(),
             sampled_time: account.weight(),
-            cpu_time: account
-                .totals
-                .as_ref()
-                .and_then(|it| it.cpu_time)
-                .unwrap_or(0),
+            cpu_time: cpu_time.unwrap_or(0),
             is_unkept: matches!(kept, Some(Err(_))),
             folder_size: kept.and_then(Result::ok),
         };
@@ -169,8 +152,7 @@ impl Digest<'_> {
         while stream.read_from(&mut socket)? > 0 {
             while let Some(frame) = stream.next_frame()? {
                 if let Some(description) = Description::from_frame(&frame) {
-                    let began = SystemTime::UNIX_EPOCH
-                        + Duration::from_nanos(description.unix_time.unwrap_or(0));
+                    let began = description.began().unwrap_or(SystemTime::UNIX_EPOCH);
                     (capture, account) = (
                         Writer::since(Vec::with_capacity(usual_size), frame.stamp.time, began)?
                             .into_inner(),
@@ -198,30 +180,30 @@ impl Digest<'_> {
     }
 }
 
-impl Watch {
-    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        unspool_sys::runtime::keep_heap_small();
-        let ((protocols, fixed), files): ((_, Labels), _) = file_broker.ask(News::WantsFiles)?;
-        let mut files = files.into_iter().map(File::from);
-        let socket = files.next().context("there is no recording")?;
-        let mut digest = Digest {
-            file_broker,
-            keeps: self.dir.is_some() && !self.keep.is_zero(),
-            sender: files.next(),
-            protocols,
-            labeller: Labeller {
-                fixed,
-                container_logs: Vec::new(),
-            },
-            told: Vec::new(),
-        };
-        let (has_verdict, failure) = match digest.run(socket) {
-            Ok(totals) => (totals.is_some(), totals.and_then(|it| it.failure)),
-            Err(cause) => (true, Some(brief(cause))),
-        };
-        Ok(file_broker.tell(News::Ended {
-            failure,
-            has_verdict,
-        })?)
-    }
+/// The whole of the reader's job. It `keeps` each interval in the folder, or none.
+pub fn digest(file_broker: &FileBroker, keeps: bool, warn: fn(&str)) -> anyhow::Result<()> {
+    unspool_sys::runtime::keep_heap_small();
+    let ((protocols, fixed), files): ((_, Labels), _) = file_broker.ask(News::WantsFiles)?;
+    let mut files = files.into_iter().map(File::from);
+    let socket = files.next().context("there is no recording")?;
+    let mut digest = Digest {
+        file_broker,
+        warn,
+        keeps,
+        sender: files.next(),
+        protocols,
+        labeller: Labeller {
+            fixed,
+            container_logs: Vec::new(),
+        },
+        told: Vec::new(),
+    };
+    let (has_verdict, failure) = match digest.run(socket) {
+        Ok(totals) => (totals.is_some(), totals.and_then(|it| it.failure)),
+        Err(cause) => (true, Some(brief(cause))),
+    };
+    Ok(file_broker.tell(News::Ended {
+        failure,
+        has_verdict,
+    })?)
 }

@@ -27,7 +27,7 @@ impl Storage for Mapped {
 }
 
 /// Maps a capture, or reads it if it is a pipe.
-pub fn open(file: &File) -> anyhow::Result<Capture> {
+pub fn open(file: &File, warn: fn(&str)) -> anyhow::Result<Capture> {
     let mut start = Vec::new();
     file.take(PERF_MAGIC.len() as u64).read_to_end(&mut start)?;
     ensure!(
@@ -35,7 +35,7 @@ pub fn open(file: &File) -> anyhow::Result<Capture> {
         "it is perf's own file, which `perf report` reads; `unspool record` makes a capture"
     );
     if start == crate::series::MAGIC {
-        return crate::series::join(file);
+        return crate::series::join(file, warn);
     }
     Ok(match MappedFile::new(file) {
         Ok(mapped) if !mapped.is_empty() => Capture::from_storage(Mapped(mapped)),
@@ -57,7 +57,7 @@ mod tests {
         // After the header's 256 bytes, frames of 32 bytes end on a page's edge.
         (0..10_000).for_each(|child| writer.fork(Stamp::at(1), child).unwrap());
         std::fs::write(&file, writer.into_inner()).unwrap();
-        let capture = open(file.as_file()).unwrap();
+        let capture = open(file.as_file(), |_| {}).unwrap();
         file.as_file().set_len(1 << 16).unwrap();
         assert_eq!(capture.frames().ending(), Ending::CutOff(1 << 16));
     }

@@ -4,6 +4,7 @@ use std::io;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use unspool_account::*;
 use unspool_capture::*;
 
 const MS: u64 = 1_000_000;
@@ -26,7 +27,9 @@ fn warnings(samples: u64, change: impl FnOnce(&mut Description, &mut Totals)) ->
     change(&mut description, &mut totals);
     let account = account(|writer| {
         writer.description(STAMP, &description)?;
-        (0..samples).try_for_each(|_| writer.sample(STAMP, 1, StackEnd::Whole, &[1]))?;
+        (0..samples).try_for_each(|_| {
+            writer.measured_sample(STAMP, 1, StackEnd::Whole, &[1], Measure::default())
+        })?;
         writer.totals(Stamp::at(1000 * MS as i64), &totals)
     });
     account.warnings()
@@ -77,7 +80,7 @@ fn the_first_revision_is_still_understood() {
     let released = |own_log: bool| {
         account(|writer| {
             writer.metadata(STAMP, metadata_id::RECORDING, opening)?;
-            writer.sample(STAMP, 1, StackEnd::Whole, &[1])?;
+            writer.measured_sample(STAMP, 1, StackEnd::Whole, &[1], Measure::default())?;
             writer.log(STAMP, Severity::WARNING, "Sampler", "Lost 7 samples")?;
             if own_log {
                 writer.log(STAMP, Severity::WARNING, "Unspool", "any words")?;

@@ -1,6 +1,8 @@
 //! What a recording of allocations or calls lacks.
 
-use crate::{Account, Concern, Lack, Shortfall, Subject, Totals, Unit, Warning};
+use unspool_capture::{Lack, Shortfall, Subject, Totals, Unit};
+
+use crate::{Account, Concern, Warning, brief};
 
 /// Code, stacks and buffers that a task touches without having allocated them.
 const OTHER_BYTES_OF_TASK: u64 = 2 << 20;
@@ -53,11 +55,7 @@ fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
 
 impl Account {
     pub(crate) fn preload_warnings(&self) -> Vec<Warning> {
-        let subject = self
-            .description
-            .as_ref()
-            .and_then(|it| it.settings.preloaded());
-        let Some((subject, totals)) = subject.zip(self.totals.as_ref()) else {
+        let Some((subject, totals)) = self.preloaded().zip(self.totals.as_ref()) else {
             return Vec::new();
         };
         let mut all = Vec::from_iter(
@@ -74,8 +72,8 @@ impl Account {
                 Subject::Calls => "entries and exits were lost, so counts are too low".into(),
                 _ => format!(
                     "allocations and frees were lost, with {}{}, so freed blocks may pass for leaks",
-                    self.mark(),
-                    Unit::Bytes.brief(totals.lost_bytes)
+                    self.bytes_mark(),
+                    brief(Unit::Bytes, totals.lost_bytes)
                 ),
             };
             let message = format!(
@@ -87,18 +85,22 @@ impl Account {
         all
     }
 
+    fn bytes_mark(&self) -> &'static str {
+        if self.samples_allocations() { "~" } else { "" }
+    }
+
     fn too_little(&self, subject: Subject, totals: &Totals) -> Option<Warning> {
         let warning = |message: &str| Warning::new(Concern::UnseenProgram, message);
         if subject == Subject::Calls {
             let advice = "build the program with -finstrument-functions";
             return (totals.reported == 0).then(|| warning("no call was reported").advise(advice));
         }
-        let (touched, allocated) = (totals.touched_bytes?, self.weight());
+        let (touched, allocated) = (totals.touched_bytes?, self.allocated_bytes);
         let other = (totals.tasks.saturating_mul(OTHER_BYTES_OF_TASK)).saturating_add(OTHER_BYTES);
         (touched.saturating_sub(other) / NOTABLE_FACTOR > allocated).then(|| {
             let (touched, allocated) = (
-                Unit::Bytes.brief(touched),
-                self.mark().to_owned() + &Unit::Bytes.brief(allocated),
+                brief(Unit::Bytes, touched),
+                self.bytes_mark().to_owned() + &brief(Unit::Bytes, allocated),
             );
             let message = format!(
                 "the program touched {touched} of memory and got only {allocated} from malloc: it \

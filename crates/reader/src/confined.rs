@@ -15,8 +15,7 @@ use unspool_broker::protocol::Channel;
 use unspool_sandbox::{Filter, privilege};
 use unspool_symbolize::{Files, Order, OwnFiles, Wish};
 
-use super::{NAME, News, Offer, Refusal, Request, brief};
-use crate::exit;
+use crate::protocol::{FromReader, NAME, News, Offer, Refusal, brief};
 
 const ALLOWED: &[libc::c_long] = &[
     // Threads, and how many to start. Without `clone3` the C library takes `clone`.
@@ -81,11 +80,8 @@ impl FileBroker {
         let confined =
             confine(number).map_err(|cause| anyhow::anyhow!("cannot confine the reader: {cause}"));
         let result = confined.and_then(|()| job(arguments.collect(), &file_broker));
-        let failure = result
-            .err()
-            .filter(|it| !exit::is_closed_pipe(it))
-            .map(brief);
-        let _ = file_broker.lock().send(&Request::Done(failure), &[]);
+        let failure = result.err().filter(|it| !is_closed_pipe(it)).map(brief);
+        let _ = file_broker.lock().send(&FromReader::Done(failure), &[]);
         std::process::exit(0);
     }
 
@@ -95,7 +91,7 @@ impl FileBroker {
 
     /// Says something, and waits for the answer with its descriptors.
     pub fn ask<T: DeserializeOwned>(&self, news: News) -> io::Result<(T, Vec<OwnedFd>)> {
-        exchange(&self.lock(), &Request::Tell(news))
+        exchange(&self.lock(), &FromReader::Tell(news))
     }
 
     /// The next of the files that the job takes.
@@ -104,17 +100,18 @@ impl FileBroker {
         Ok(file.ok_or(io::ErrorKind::NotFound)?.into())
     }
 
-    /// The time that a [`Moment::Clock`](crate::moment::Moment::Clock) stands for.
+    /// The time that a text such as `14:05` stands for.
     pub fn clock(&self, text: &str) -> io::Result<SystemTime> {
-        let (time, _): (Option<_>, _) = exchange(&self.lock(), &Request::Clock(text.into()))?;
+        let (time, _): (Option<_>, _) = exchange(&self.lock(), &FromReader::Clock(text.into()))?;
         time.ok_or_else(|| io::Error::other(format!("{text} is no time on this machine's clock")))
     }
 
     /// A time as the user's clock shows it.
     pub fn on_clock(&self, time: SystemTime) -> io::Result<String> {
-        Ok(exchange(&self.lock(), &Request::OnClock(time))?.0)
+        Ok(exchange(&self.lock(), &FromReader::OnClock(time))?.0)
     }
 
+    /// Says something, and waits until it has been heard.
     pub fn tell(&self, news: News) -> io::Result<()> {
         self.ask::<()>(news).map(drop)
     }
@@ -134,7 +131,7 @@ fn exchange<T: DeserializeOwned>(
 impl Files for FileBroker {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
         let (answer, mut files) =
-            exchange::<Result<Vec<u8>, Refusal>>(&self.lock(), &Request::Open(wish.clone()))?;
+            exchange::<Result<Vec<u8>, Refusal>>(&self.lock(), &FromReader::Open(wish.clone()))?;
         let path = answer.map_err(|refusal| match refusal {
             Refusal::System(code) => io::Error::from_raw_os_error(code),
             Refusal::Unfit(cause) => io::Error::new(io::ErrorKind::InvalidData, cause),
@@ -145,7 +142,7 @@ impl Files for FileBroker {
 
     fn download(&self, order: &Order, accepts: &mut dyn FnMut(File) -> bool) -> Vec<String> {
         let channel = self.lock();
-        let mut offer = exchange(&channel, &Request::Download(order.clone()));
+        let mut offer = exchange(&channel, &FromReader::Download(order.clone()));
         loop {
             match offer {
                 Ok((Offer::File, mut files)) => {
@@ -160,4 +157,12 @@ impl Files for FileBroker {
     fn users(&self) -> Vec<u32> {
         self.users.clone()
     }
+}
+
+/// Whether the reader of our output has gone, as after `| head`.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,8 +1,10 @@
-//! The ways in which a capture is less than what happened.
+//! What a recording's samples lack, and the list of all warnings.
 
-use std::fmt;
+use unspool_capture::{
+    Description, Stacks, State, Subject, Target, Totals, Unit, Waits, revision1,
+};
 
-use crate::{Account, Description, Stacks, State, Subject, Target, Totals, Unit, Waits};
+use crate::{Account, Concern, Warning, brief, command, languages};
 
 /// Unsampled time is told once it is this part of the CPU time, and this many periods. At a low
 /// rate, half of the CPU time will do if that is at least `NOTABLE_TIME`.
@@ -12,114 +14,8 @@ const NOTABLE_TIME: u64 = 10_000_000;
 /// In a shorter recording, starting and stopping are much of the time.
 const SHORTEST_WITH_WAITING: u64 = 100_000_000;
 
-/// What a [`Warning`] is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Concern {
-    /// Samples were taken or due, and are not in the capture.
-    LostSamples,
-    /// Records of mappings and tasks were lost.
-    LostRecords,
-    /// The kernel paused sampling.
-    Throttled,
-    /// The samples stand for less CPU time than the kernel counted.
-    UnsampledTime,
-    /// Time in the kernel was not sampled, although nobody asked to leave it out.
-    KernelNotSampled,
-    /// The program was off the CPU for most of the time.
-    MostlyWaited,
-    /// The kernel's limit kept the frequency below the default.
-    RateLimited,
-    /// The samples are of events that cannot be added up.
-    MixedEvents,
-    /// An earlier release sampled at a rate that may be in step with the program.
-    RoundRate,
-    /// A later release wrote the capture, and may mean other things by its metadata.
-    LaterRevision,
-    /// The recording ended before it was meant to.
-    CutShort,
-    /// Frames are missing from the file, or cannot be read.
-    Damaged,
-    /// BPF could not be used, so deep stacks are cut off.
-    StacksCopied,
-    /// BPF could not be used, so waits lack some stacks, their wakers and their kernel frames.
-    WaitsPolled,
-    /// The samples stand for fewer events than the kernel counted.
-    UnsampledEvents,
-    /// Frames of Python, Java or another language are missing.
-    LanguageFrames,
-    /// A program's allocations or calls could not be seen.
-    UnseenProgram,
-    /// A fault or a limit ended the command.
-    CommandCrashed,
-    /// The command left processes behind, which were recorded only until its end.
-    LeftRunning,
-}
-
-impl Concern {
-    /// A name in `snake_case` that will not change.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::LostSamples => "lost_samples",
-            Self::LostRecords => "lost_records",
-            Self::Throttled => "throttled",
-            Self::UnsampledTime => "unsampled_time",
-            Self::KernelNotSampled => "kernel_not_sampled",
-            Self::MostlyWaited => "mostly_waited",
-            Self::RateLimited => "rate_limited",
-            Self::MixedEvents => "mixed_events",
-            Self::RoundRate => "round_rate",
-            Self::LaterRevision => "later_revision",
-            Self::CutShort => "cut_short",
-            Self::Damaged => "damaged",
-            Self::StacksCopied => "stacks_copied",
-            Self::WaitsPolled => "waits_polled",
-            Self::UnsampledEvents => "unsampled_events",
-            Self::LanguageFrames => "language_frames",
-            Self::UnseenProgram => "unseen_program",
-            Self::CommandCrashed => "command_crashed",
-            Self::LeftRunning => "left_running",
-        }
-    }
-}
-
-/// Something that a reader of the profile should know. It is displayed with its advice.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Warning {
-    /// What it is about.
-    pub concern: Concern,
-    /// What happened. The wording may change, and may quote the capture.
-    pub message: String,
-    /// What to do about it, in the terms of `unspool record`.
-    pub advice: Option<&'static str>,
-}
-
-impl Warning {
-    /// A warning with no advice.
-    pub fn new(concern: Concern, message: impl fmt::Display) -> Self {
-        Self {
-            concern,
-            message: message.to_string(),
-            advice: None,
-        }
-    }
-
-    pub(crate) fn advise(self, advice: &'static str) -> Self {
-        let advice = Some(advice);
-        Self { advice, ..self }
-    }
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.advice.iter().try_for_each(|it| write!(f, "; {it}"))
-    }
-}
-
 fn time(nanoseconds: u64) -> String {
-    Unit::Nanoseconds.brief(nanoseconds)
+    brief(Unit::Nanoseconds, nanoseconds)
 }
 
 impl Account {
@@ -141,8 +37,8 @@ impl Account {
             all.extend(limits(description));
         }
         let shortfalls = self.totals.iter().flat_map(|it| &it.shortfalls);
-        all.extend(shortfalls.filter_map(|it| it.warning(self.ends.samples(), self.subject())));
-        all.extend(self.command_end.iter().flat_map(|it| it.warnings()));
+        all.extend(shortfalls.filter_map(|it| languages::warning(it, self)));
+        all.extend(self.command_end.iter().flat_map(command::warnings));
         all.extend(self.flaws());
         all
     }
@@ -169,7 +65,8 @@ impl Account {
             false if is_collected => "lower -F",
             false => "lower -F or --stack-size",
         };
-        let in_ring = lost(totals.lost_in_kernel, "in the kernel, whose ring was full");
+        let [in_ring, skipped] = self.lost_in_kernel(totals);
+        let in_ring = lost(in_ring, "in the kernel, whose ring was full");
         all.extend(in_ring.map(|mut warning| {
             if totals.loss_is_estimate {
                 warning.message.insert_str(0, "up to ");
@@ -189,20 +86,16 @@ impl Account {
             );
             all.push(Warning::new(Concern::LostRecords, message).advise(for_full_ring));
         }
-        let skipped = lost(
-            totals.skipped_by_kernel,
-            "because the kernel's timer was late",
-        );
-        all.extend(skipped);
+        all.extend(lost(skipped, "because the kernel's timer was late"));
         let dropped = lost(totals.dropped_slow_reader, "because writing was too slow");
         all.extend(dropped.map(|it| it.advise("use a faster disk, or lower -F")));
         all.extend(lost(totals.dropped_malformed, "as malformed records"));
-        if totals.lost_weight > 0 {
+        if totals.lost_weight > 0 && self.subject() == Subject::Samples {
             let weight = self.spelled_out(totals.lost_weight);
             let message = format!("the lost samples stood for at least {weight}");
             all.push(Warning::new(Concern::LostSamples, message));
         }
-        if totals.lacks_last_waits {
+        if totals.lacks_last_waits && self.is_wall() {
             let message = "some threads that were still waiting at the end could not be read in \
                            time, so their last waits are missing";
             all.push(Warning::new(Concern::LostSamples, message));
@@ -228,7 +121,7 @@ impl Account {
     }
 
     /// The CPU time for which a sample was neither written nor counted as lost.
-    pub fn unsampled(&self) -> Option<u64> {
+    fn unsampled(&self) -> Option<u64> {
         let event = self.event().filter(|it| it.unit == Unit::Nanoseconds)?;
         let totals = self.totals.as_ref()?;
         let cut_from_file = totals.written.saturating_sub(self.ends.samples());
@@ -285,7 +178,7 @@ impl Account {
         let lost = (totals.lost().saturating_mul(period)).max(totals.lost_weight);
         let gap = all.saturating_sub(self.weight().saturating_add(lost));
         (gap > (all / NOTABLE_PART).max(period.saturating_mul(NOTABLE_PERIODS))).then(|| {
-            let (gap, all) = (self.unit().brief(gap), self.spelled_out(all));
+            let (gap, all) = (brief(self.unit(), gap), self.spelled_out(all));
             let message = format!("{gap} of the {all} that the kernel counted have no samples");
             Warning::new(Concern::UnsampledEvents, message)
                 .advise("for short-lived tasks, lower -c")
@@ -341,7 +234,6 @@ impl Account {
 
 fn fallback(description: &Description) -> Option<Warning> {
     let (cause, remedy) = match description.stacks? {
-        Stacks::Bpf | Stacks::Copy => return None,
         Stacks::BpfDenied => (
             "BPF was refused",
             "for any depth, run as root or --via daemon",
@@ -354,6 +246,7 @@ fn fallback(description: &Description) -> Option<Warning> {
             "the kernel cannot run the BPF program",
             "for any depth, use one with BTF and the BPF JIT",
         ),
+        _ => return None,
     };
     let kibibytes = description.settings.stack_size?.div_ceil(1024);
     let message = format!("{cause}, so only {kibibytes} KiB of each stack was copied");
@@ -390,11 +283,8 @@ fn limits(description: &Description) -> Vec<Warning> {
         let warning = Warning::new(Concern::RateLimited, message);
         all.push(warning.advise("for more, raise the sysctl kernel.perf_event_max_sample_rate"));
     }
-    let round_rate = description
-        .settings
-        .frequency
-        .filter(|hertz| hertz.is_multiple_of(50));
-    if let (1, Some(hertz)) = (description.revision, round_rate) {
+    if let Some(hertz) = revision1::round_rate(description.revision, description.settings.frequency)
+    {
         let message = format!(
             "an earlier release sampled this at exactly {hertz} Hz, so the shares of a program \
              that follows a clock may be far off"

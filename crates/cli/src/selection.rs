@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use unspool_capture::{Account, Capture, State};
+use unspool_account::Account;
+use unspool_capture::{Capture, State, Subject};
 use unspool_profile::{Filter, Memory, Profile, View};
+use unspool_reader::{FileBroker, Reader, mapped, on_clock, series};
 use unspool_symbolize::{Debuginfod, Detail, Options};
 
 use crate::command_line::same_job;
-use crate::moment::{Moment, on_clock};
-use crate::reader::{FileBroker, Reader};
-use crate::{DEFAULT_CAPTURE, download_bar, mapped, series, terminal};
+use crate::moment::{self, Moment};
+use crate::values::DEFAULT_CAPTURE;
+use crate::{download_bar, terminal};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
 const MAX_WARNINGS: usize = 8;
@@ -33,7 +35,7 @@ pub struct Input {
 }
 
 #[derive(clap::Args)]
-pub struct Source {
+pub struct CaptureArgs {
     #[command(flatten)]
     pub input: Input,
 
@@ -80,9 +82,13 @@ pub struct Selection {
     )]
     state: Vec<StateName>,
 
+    /// Which kind to show, of a capture that holds several [default: samples, if any were asked for]
+    #[arg(long, value_name = "KIND", help_heading = "Filters")]
+    subject: Option<SubjectName>,
+
     /// Of a recording with --memory, which allocations to show [default: allocated]
     #[arg(long, value_name = "WHICH", help_heading = "Filters")]
-    measure: Option<Measure>,
+    measure: Option<MeasureName>,
 
     /// Set for a format that has several measures.
     #[arg(skip)]
@@ -107,7 +113,7 @@ pub struct Selection {
         default_value = "mixed",
         help_heading = "Filters"
     )]
-    frames: Frames,
+    frames: FramesName,
 
     /// Show a recursion once, however deep it goes
     #[arg(long, help_heading = "Filters")]
@@ -137,7 +143,17 @@ enum StateName {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Measure {
+enum SubjectName {
+    /// Those of the clock or another event, and waits
+    Samples,
+    /// What --memory has recorded
+    Allocations,
+    /// What --trace has recorded
+    Calls,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum MeasureName {
     /// All of them
     Allocated,
     /// Those that were live when the most bytes were
@@ -147,7 +163,7 @@ enum Measure {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Frames {
+enum FramesName {
     /// The language's and the native ones, without the plumbing of an interpreter, or of new and Vec
     Mixed,
     /// Only the language's
@@ -172,7 +188,7 @@ impl Span {
             .each_ref()
             .map(|it| it.as_ref().filter(|_| is_by_clock)?.by_clock());
         if path.is_dir() {
-            series::send(path, from, to)
+            series::send(path, from, to, terminal::warn)
         } else {
             Ok(File::open(path)?)
         }
@@ -274,17 +290,19 @@ impl Input {
             }
             (_, file) => file.with_context(|| self.cannot_read())?.into(),
         };
-        Reader::start(same_job(), (input, Stdio::inherit()), debuginfod)
+        let mut reader = Reader::start(same_job(), (input, Stdio::inherit()), debuginfod)?;
+        reader.clock = moment::resolve;
+        Ok(reader)
     }
 
     /// The capture, in the reader.
     pub fn open(&self) -> anyhow::Result<Capture> {
         let file = io::stdin().as_fd().try_clone_to_owned()?;
-        mapped::open(&file.into()).with_context(|| self.cannot_read())
+        mapped::open(&file.into(), terminal::warn).with_context(|| self.cannot_read())
     }
 }
 
-impl Source {
+impl CaptureArgs {
     /// Checks the arguments, and starts a reader for them.
     pub fn start_reader(&self) -> anyhow::Result<Reader> {
         self.input
@@ -303,10 +321,18 @@ impl Selection {
         Span([self.from.clone(), self.to.clone()])
     }
 
+    fn subject(&self) -> Option<Subject> {
+        let named = self.subject.map(|it| Subject::ALL[it as usize]);
+        named.or(self.measure.map(|_| Subject::Allocations))
+    }
+
     /// Checks the arguments, and gives the servers that may be asked.
     pub fn check(&self) -> anyhow::Result<Option<Debuginfod>> {
         if let Some(folder) = self.debug_dir.iter().find(|folder| !folder.is_dir()) {
             bail!("--debug-dir {} is not a folder", folder.display());
+        }
+        if self.measure.is_some() && self.subject() != Some(Subject::Allocations) {
+            bail!("--measure is for allocations, so it goes with no other --subject");
         }
         self.span().check()?;
         Ok(debuginfod().filter(|_| !self.no_debuginfod))
@@ -333,6 +359,7 @@ impl Selection {
             no_kernel: self.no_kernel,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
+            subject: self.subject(),
             memory: self.measure.map(|it| Memory::ALL[it as usize]),
             keeps_all_blocks: self.keeps_all_blocks,
         };
@@ -348,10 +375,10 @@ impl Selection {
         let mut profile =
             Profile::load(capture, &filter, &options).context("cannot read the capture")?;
         profile.show(match self.frames {
-            Frames::Mixed => View::Mixed,
-            Frames::Language => View::Language,
-            Frames::Native => View::Native,
-            Frames::All => View::All,
+            FramesName::Mixed => View::Mixed,
+            FramesName::Language => View::Language,
+            FramesName::Native => View::Native,
+            FramesName::All => View::All,
         })?;
         if self.fold_recursion {
             profile.fold_recursion()?;
@@ -360,14 +387,25 @@ impl Selection {
         profile.summary.unmatched.iter().for_each(terminal::warning);
         let wants_waits = filter.states.iter().any(|&it| it != State::Running);
         if wants_waits && !profile.summary.account.is_wall() {
+            if profile
+                .summary
+                .account
+                .description
+                .as_ref()
+                .is_some_and(|it| it.waits.is_some())
+            {
+                bail!("--state is for samples, so it goes with no other --subject or --measure");
+            }
             bail!("the capture has no waits: record with --wall");
         }
-        series::tell_time(capture, &mut profile, file_broker)?;
+        series::tell_time(capture, &mut profile, file_broker, terminal::warn)?;
         let (summary, account) = (&profile.summary, &profile.summary.account);
-        let is_of_memory =
-            (account.description.as_ref()).is_some_and(|it| it.settings.memory == Some(true));
-        if self.measure.is_some() && !is_of_memory && !account.has_allocations() {
-            bail!("the capture has no allocations: record with --memory");
+        let usual = account.description.as_ref().map(|it| it.settings.subject());
+        let was_recorded =
+            |it| [usual, account.preloaded()].contains(&Some(it)) || account.held(it) > 0;
+        if let Some(subject) = filter.subject.filter(|&it| !was_recorded(it)) {
+            let flag = ["-F, -c, -e or --wall", "--memory", "--trace"][subject as usize];
+            bail!("the capture has no {}: record with {flag}", subject.name());
         }
         // To have no leak is an answer.
         let has_none = summary.heap.is_some_and(|it| {

@@ -2,6 +2,7 @@
 //!
 //! The file broker sends the files through a pipe, unread, each after its length. The reader joins them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -15,11 +16,9 @@ use unspool_capture::{
     Writer, is_marker, metadata_id,
 };
 use unspool_profile::{Profile, Summary};
+use unspool_symbolize::Numbered;
 
-use crate::moment::on_clock;
-use crate::reader::FileBroker;
-use crate::terminal;
-use crate::watch::folder;
+use crate::{FileBroker, intervals, on_clock};
 
 /// What such a pipe starts with.
 pub const MAGIC: &[u8; 8] = b"UNSPOOL*";
@@ -37,15 +36,13 @@ pub fn send(
     folder: &Path,
     from: Option<SystemTime>,
     to: Option<SystemTime>,
+    warn: fn(&str),
 ) -> anyhow::Result<File> {
-    let mut all = folder::list(folder)?;
-    let Some((first, last)) = all
-        .first()
-        .zip(all.last())
-        .map(|(first, last)| (first.ended, last.ended))
-    else {
+    let mut all = intervals::list(folder)?;
+    let Some((first, last)) = all.first().zip(all.last()) else {
         bail!("it is a folder with no capture from `unspool watch`, whose first comes after 10 s");
     };
+    let (first, last) = (first.ended, last.ended);
     let beyond = all
         .iter()
         .position(|it| to.is_some_and(|to| it.ended > to + NAMING_TIME));
@@ -67,9 +64,7 @@ pub fn send(
                 Ok(bytes) => {
                     input.write_all(&[&(bytes.len() as u64).to_ne_bytes(), &bytes[..]].concat())?
                 }
-                Err(cause) => {
-                    terminal::warning(format_args!("cannot read {}: {cause}", kept.path.display()))
-                }
+                Err(cause) => warn(&format!("cannot read {}: {cause}", kept.path.display())),
             }
         }
         io::Result::Ok(())
@@ -87,7 +82,7 @@ struct Joined {
     totals: Totals,
     faults: BTreeMap<(unspool_capture::StackEnd, Vec<u8>), u64>,
     shortfalls: BTreeMap<(unspool_capture::Lack, String), u64>,
-    boots: Vec<Option<String>>,
+    boots: Numbered<Option<String>>,
     kallsyms: BTreeSet<String>,
 }
 
@@ -99,8 +94,7 @@ fn describe(capture: &Capture) -> Option<Description> {
 
 impl Joined {
     fn new(description: Description, start: i64) -> io::Result<Self> {
-        let began =
-            SystemTime::UNIX_EPOCH + Duration::from_nanos(description.unix_time.unwrap_or(0));
+        let began = description.began().unwrap_or(SystemTime::UNIX_EPOCH);
         let mut writer = Writer::since(Vec::new(), start, began)?;
         writer.description(Stamp::at(start), &description)?;
         let mut totals = Totals::default();
@@ -131,48 +125,26 @@ impl Joined {
         totals.has_all_names = totals.has_all_names.min(more.has_all_names);
         totals.uncounted_loss |= more.uncounted_loss;
         totals.loss_is_estimate |= more.loss_is_estimate;
-        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
-        more.faults.into_iter().for_each(|it| {
-            add(
-                self.faults.entry((it.end, it.path)).or_default(),
-                it.samples,
-            )
-        });
-        more.shortfalls.into_iter().for_each(|it| {
-            add(
-                self.shortfalls.entry((it.lack, it.runtime)).or_default(),
-                it.samples,
-            )
-        });
+        for it in more.faults {
+            let sum = self.faults.entry((it.end, it.path)).or_default();
+            *sum = sum.saturating_add(it.samples);
+        }
+        for it in more.shortfalls {
+            let sum = self.shortfalls.entry((it.lack, it.runtime)).or_default();
+            *sum = sum.saturating_add(it.samples);
+        }
     }
 
     /// Times, the kernel's addresses and those of languages mean something only within a boot or an
     /// interval, so each is moved to a place of its own.
     fn add(&mut self, capture: &Capture, description: &Description) -> io::Result<()> {
-        let since_first = description
-            .unix_time
-            .unwrap_or(0)
-            .saturating_sub(self.description.unix_time.unwrap_or(0));
-        let (own_start, start) = (
-            capture.header().start_time,
-            self.start
-                .saturating_add_unsigned(since_first)
-                .max(self.end),
-        );
-        self.writer.metadata(
-            Stamp::at(self.end),
-            GAP,
-            start.abs_diff(self.end).to_string(),
-        )?;
+        let [own, first] = [description, &self.description].map(|it| it.unix_time.unwrap_or(0));
+        let start = (self.start).saturating_add_unsigned(own.saturating_sub(first));
+        let (start, own_start) = (start.max(self.end), capture.header().start_time);
+        let gap = start.abs_diff(self.end).to_string();
+        self.writer.metadata(Stamp::at(self.end), GAP, gap)?;
         let time = |time: i64| start.saturating_add(time.saturating_sub(own_start).max(0));
-        if !self.boots.contains(&description.boot_id) {
-            self.boots.push(description.boot_id.clone());
-        }
-        let boot = self
-            .boots
-            .iter()
-            .position(|it| *it == description.boot_id)
-            .unwrap_or(0) as u64;
+        let boot = self.boots.insert_full(description.boot_id.clone()).0 as u64;
         let interval = self.count;
         let moved = |address: u64| match address {
             _ if is_marker(address) => address,
@@ -216,18 +188,12 @@ impl Joined {
                 ),
             }
         }
-        let symbols = capture
-            .files()
-            .get(KALLSYMS)
-            .and_then(|it| it.read().ok())
-            .unwrap_or_default();
+        let symbols = capture.files().get(KALLSYMS).and_then(|it| it.read().ok());
+        let symbols = symbols.unwrap_or_default();
         let line = |line: &str| {
-            line.split_once(' ').and_then(|(address, rest)| {
-                Some(format!(
-                    "{:x} {rest}\n",
-                    moved(u64::from_str_radix(address, 16).ok()?)
-                ))
-            })
+            let (address, rest) = line.split_once(' ')?;
+            let address = moved(u64::from_str_radix(address, 16).ok()?);
+            Some(format!("{address:x} {rest}\n"))
         };
         self.kallsyms
             .extend(String::from_utf8_lossy(&symbols).lines().filter_map(line));
@@ -236,31 +202,23 @@ impl Joined {
     }
 
     fn finish(mut self) -> anyhow::Result<Capture> {
-        self.totals.faults = Vec::from_iter(
-            self.faults
-                .into_iter()
-                .map(|((end, path), samples)| Fault::new(end, samples, path)),
-        );
-        self.totals
-            .faults
-            .sort_by_key(|it| std::cmp::Reverse(it.samples));
-        self.totals.shortfalls = Vec::from_iter(
-            self.shortfalls
-                .into_iter()
-                .map(|((lack, runtime), samples)| Shortfall::new(lack, samples, runtime)),
-        );
-        self.writer.file(
-            Stamp::at(self.end),
-            KALLSYMS,
-            String::from_iter(self.kallsyms).as_bytes(),
-        )?;
-        self.writer.totals(Stamp::at(self.end), &self.totals)?;
+        let (totals, end) = (&mut self.totals, Stamp::at(self.end));
+        for ((end, path), samples) in self.faults {
+            totals.faults.push(Fault::new(end, samples, path));
+        }
+        totals.faults.sort_by_key(|it| Reverse(it.samples));
+        for ((lack, name), samples) in self.shortfalls {
+            totals.shortfalls.push(Shortfall::new(lack, samples, name));
+        }
+        let kallsyms = String::from_iter(self.kallsyms);
+        self.writer.file(end, KALLSYMS, kallsyms.as_bytes())?;
+        self.writer.totals(end, totals)?;
         Ok(Capture::from_bytes(self.writer.into_inner())?)
     }
 }
 
 /// Reads what follows [`MAGIC`].
-pub fn join(mut pipe: impl Read) -> anyhow::Result<Capture> {
+pub fn join(mut pipe: impl Read, warn: fn(&str)) -> anyhow::Result<Capture> {
     let (mut joined, mut len, mut skipped) = (None::<Joined>, [0; 8], 0);
     while pipe.read_exact(&mut len).is_ok() {
         let mut bytes = Vec::new();
@@ -288,7 +246,7 @@ pub fn join(mut pipe: impl Read) -> anyhow::Result<Capture> {
         );
     }
     if skipped > 0 {
-        terminal::warning(format_args!(
+        warn(&format!(
             "damaged captures in the folder are left out: {skipped}; `unspool dump FILE` says what is wrong with one"
         ));
     }
@@ -297,6 +255,7 @@ pub fn join(mut pipe: impl Read) -> anyhow::Result<Capture> {
 
 /// How much of the selected time a watch has recorded.
 pub struct Coverage {
+    /// In its intervals.
     pub watched: Duration,
     /// Between its intervals.
     pub missed: Duration,
@@ -311,21 +270,14 @@ impl Coverage {
             end.min(to)
                 .saturating_sub(start.max(summary.from.unwrap_or_default()))
         };
-        let gap = |frame: Frame<'_>| match frame.body {
-            Body::Metadata(it) if it.id == GAP.as_bytes() => {
-                let start =
-                    Duration::from_nanos(frame.stamp.time.abs_diff(capture.header().start_time));
-                Some(part(
-                    start,
-                    start + Duration::from_nanos(str::from_utf8(it.text).ok()?.parse().ok()?),
-                ))
-            }
-            _ => None,
+        let gap = |frame: Frame<'_>| {
+            let len = str::from_utf8(frame.metadata(GAP)?).ok()?.parse().ok()?;
+            let start = frame.stamp.time.abs_diff(capture.header().start_time);
+            let [start, len] = [start, len].map(Duration::from_nanos);
+            Some(part(start, start + len))
         };
-        let missed = capture
-            .frames()
-            .filter_map(gap)
-            .fold(Duration::ZERO, Duration::saturating_add);
+        let gaps = capture.frames().filter_map(gap);
+        let missed = gaps.fold(Duration::ZERO, Duration::saturating_add);
         Some(Self {
             watched: part(Duration::ZERO, to).saturating_sub(missed),
             missed,
@@ -338,6 +290,7 @@ pub fn tell_time(
     capture: &Capture,
     profile: &mut Profile,
     file_broker: &FileBroker,
+    warn: fn(&str),
 ) -> anyhow::Result<()> {
     let summary = &mut profile.summary;
     let Some((Coverage { watched, missed }, began)) =
@@ -352,7 +305,7 @@ pub fn tell_time(
             on_clock(Duration::ZERO)?
         );
     } else if missed.as_secs() > 0 {
-        terminal::warning(format_args!(
+        warn(&format!(
             "no watch ran for {} s of this time",
             missed.as_secs()
         ));

@@ -1,19 +1,17 @@
 //! The watch's own health, in Prometheus's text format.
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io;
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
-use unspool_watch::{Counts, Fate, Outbox};
-
-use super::sender::Upload;
-use crate::view::requested_path;
+use crate::http::{requested_path, respond};
+use crate::outbox::Outbox;
+use crate::post::Delivery;
+use crate::upload::Upload;
 
 const MAX_CONNECTIONS: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(10);
-
 /// Each with its help. A name that ends in `_total` is a counter's.
 const OF_RECORDING: [(&str, &str); 9] = [
     ("intervals_total", "Intervals that have ended."),
@@ -45,6 +43,12 @@ const OF_RECORDING: [(&str, &str); 9] = [
     ),
 ];
 
+const OF_STORES: [(&str, &str); 3] = [
+    ("retries_total", "Tries that failed and will be repeated."),
+    ("waiting_requests", "Intervals that wait for the store."),
+    ("waiting_bytes", "Their size."),
+];
+
 pub struct Metrics {
     pub outboxes: Vec<Outbox>,
     of_recording: Mutex<[f64; OF_RECORDING.len()]>,
@@ -71,10 +75,7 @@ impl Metrics {
     }
 
     pub fn count(&self, it: &Upload) {
-        let [counters @ .., kept_bytes, last] = &mut *self
-            .of_recording
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let [counters @ .., kept_bytes, last] = &mut *self.sums();
         let [sampled, all] = [it.sampled_time, it.cpu_time].map(|it| it as f64 / 1e9);
         let more = [
             1.0,
@@ -96,78 +97,44 @@ impl Metrics {
             .as_secs() as f64;
     }
 
+    fn sums(&self) -> MutexGuard<'_, [f64; OF_RECORDING.len()]> {
+        (self.of_recording.lock()).unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn text(&self) -> String {
         let mut text = String::new();
-        for ((name, help), value) in OF_RECORDING.into_iter().zip(
-            *self
-                .of_recording
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner),
-        ) {
+        for ((name, help), value) in OF_RECORDING.into_iter().zip(*self.sums()) {
             heading(&mut text, name, help);
             let _ = writeln!(text, "unspool_{name} {value}");
         }
-        let stores = Vec::from_iter(
-            self.outboxes
-                .iter()
-                .map(|it| (it.store.protocol.name(), it.counts())),
-        );
-        heading(
-            &mut text,
-            "requests_total",
-            "Intervals by what became of them. All but `sent` are losses.",
-        );
+        let status = |it: &Outbox| (it.store.protocol.name(), it.counts());
+        let stores = Vec::from_iter(self.outboxes.iter().map(status));
+        let help = "Intervals by what became of them. All but `sent` are losses.";
+        heading(&mut text, "requests_total", help);
         for (store, counts) in &stores {
-            for (fate, count) in Fate::ALL.into_iter().zip(counts.fates) {
-                let _ = writeln!(
-                    text,
-                    r#"unspool_requests_total{{store="{store}",fate="{}"}} {count}"#,
-                    fate.name()
-                );
+            for (fate, count) in Delivery::ALL.into_iter().zip(counts.fates) {
+                let labels = format!(r#"store="{store}",fate="{}""#, fate.name());
+                let _ = writeln!(text, "unspool_requests_total{{{labels}}} {count}");
             }
         }
-        let mut of_stores = |name, help, value: fn(&Counts) -> u64| {
+        for (at, (name, help)) in OF_STORES.into_iter().enumerate() {
             heading(&mut text, name, help);
-            for (store, counts) in &stores {
-                let _ = writeln!(
-                    text,
-                    r#"unspool_{name}{{store="{store}"}} {}"#,
-                    value(counts)
-                );
+            for (store, it) in &stores {
+                let value = [it.retries, it.waiting as u64, it.waiting_bytes as u64][at];
+                let _ = writeln!(text, r#"unspool_{name}{{store="{store}"}} {value}"#);
             }
-        };
-        of_stores(
-            "retries_total",
-            "Tries that failed and will be repeated.",
-            |it| it.retries,
-        );
-        of_stores(
-            "waiting_requests",
-            "Intervals that wait for the store.",
-            |it| it.waiting as u64,
-        );
-        of_stores("waiting_bytes", "Their size.", |it| it.waiting_bytes as u64);
+        }
         text
     }
 
     fn answer(&self, mut stream: TcpStream) -> io::Result<()> {
-        let (status, body) = match requested_path(&mut stream)
-            .unwrap_or_default()
-            .split('?')
-            .next()
-        {
+        let path = requested_path(&mut stream).unwrap_or_default();
+        let (status, body) = match path.split('?').next() {
             Some("/metrics") => ("200 OK", self.text()),
             _ => ("404 Not Found", "See /metrics.\n".into()),
         };
-        stream.set_write_timeout(Some(PATIENCE))?;
-        let headers = "Connection: close\r\nContent-Type: text/plain; version=0.0.4";
-        stream.write_all(
-            format!(
-                "HTTP/1.1 {status}\r\n{headers}\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            )
-            .as_bytes(),
-        )
+        let headers = "Content-Type: text/plain; version=0.0.4\r\n";
+        respond(stream, status, headers, body.as_bytes())
     }
 
     /// Serves them on threads of their own.

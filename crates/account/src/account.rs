@@ -1,9 +1,11 @@
 //! What a capture holds, set against what it says of itself.
 
-use crate::{
+use unspool_capture::{
     Body, CommandEnd, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State,
-    Subject, Totals, Unit, metadata_id,
+    Subject, Totals, Unit, metadata_id, revision1,
 };
+
+use crate::marked;
 
 /// The sums over a capture's frames, as far as they have been added.
 #[derive(Clone, Debug, Default)]
@@ -32,12 +34,13 @@ pub struct Account {
     lost_so_far: u64,
     /// Sysprof stops reading our stream before the totals come.
     pub(crate) is_saved_by_sysprof: bool,
-    has_own_log: bool,
+    has_complaint: bool,
     subject: Option<Subject>,
     /// What stands in for the event, unless the subject is samples.
     reported_event: Option<Event>,
-    allocations: u64,
-    has_allocations: bool,
+    /// How many there are of each of [`Subject::ALL`].
+    held: [u64; 3],
+    pub(crate) allocated_bytes: u64,
 }
 
 impl Account {
@@ -64,26 +67,37 @@ impl Account {
         self.subject.unwrap_or_default()
     }
 
-    /// Whether the capture has any allocations, whatever the subject.
-    pub fn has_allocations(&self) -> bool {
-        self.has_allocations
+    /// What a library in the program was to report, if anything.
+    pub fn preloaded(&self) -> Option<Subject> {
+        self.description.as_ref()?.settings.preloaded()
     }
 
     /// How many samples, allocations or calls there were. A sampled allocation stands for many.
     pub fn count(&self) -> u64 {
-        match self.subject() {
-            Subject::Allocations => self.allocations,
-            _ => self.ends.samples(),
-        }
+        self.held(self.subject())
+    }
+
+    /// The same for any kind, whatever the subject.
+    pub fn held(&self, subject: Subject) -> u64 {
+        self.held[subject as usize]
+    }
+
+    /// The other kinds that the capture has, with their counts.
+    pub fn others(&self) -> impl Iterator<Item = (Subject, u64)> {
+        let all = Subject::ALL.into_iter().zip(self.held);
+        all.filter(|&(subject, count)| subject != self.subject() && count > 0)
+    }
+
+    /// Whether allocations were recorded, and not every one of them.
+    pub fn samples_allocations(&self) -> bool {
+        let settings = self.description.as_ref().map(|it| &it.settings);
+        settings.is_some_and(|it| it.memory == Some(true) && it.memory_interval != Some(1))
     }
 
     /// Whether its weights and counts are estimates, as those of sampled allocations are.
     pub fn is_estimate(&self) -> bool {
-        let settings = self.description.as_ref().map(|it| &it.settings);
-        let is_sampled =
-            settings.is_some_and(|it| it.memory == Some(true) && it.memory_interval != Some(1));
-        self.count() != self.ends.samples()
-            || (is_sampled && self.subject() == Subject::Allocations)
+        self.subject() == Subject::Allocations
+            && (self.samples_allocations() || self.count() != self.ends.samples())
     }
 
     /// What goes before a weight or a count of this capture's: `~` if it is an estimate.
@@ -93,13 +107,14 @@ impl Account {
 
     /// A weight of this capture's, briefly.
     pub fn brief(&self, weight: u64) -> String {
-        self.unit.marked(weight, self.is_estimate())
+        marked(self.unit, weight, self.is_estimate())
     }
 
-    /// Takes a better estimate of all its allocations, made with their [survivors](crate::Survivor).
+    /// Takes a better estimate of all its allocations, made with their [survivors](unspool_capture::Survivor).
     pub fn restate_allocations(&mut self, count: u64, bytes: u64) {
         if self.subject() == Subject::Allocations {
-            (self.allocations, self.weights[0]) = (count, bytes);
+            self.held[Subject::Allocations as usize] = count;
+            (self.weights[0], self.allocated_bytes) = (bytes, bytes);
         }
     }
 
@@ -108,15 +123,19 @@ impl Account {
     pub fn add(&mut self, frame: &Frame<'_>) {
         match frame.body {
             Body::Allocation(block) if block.count > 0 => {
-                self.has_allocations = true;
-                if self.subject() == Subject::Allocations {
+                self.allocated_bytes = self
+                    .allocated_bytes
+                    .saturating_add(block.size.max(0) as u64);
+                if self.tally(Subject::Allocations, block.count) {
                     self.ends.add(block.end);
-                    self.allocations = self.allocations.saturating_add(block.count);
-                    self.weights[0] = self.weights[0].saturating_add(block.size.max(0) as u64);
+                    self.weights[0] = self.allocated_bytes;
                 }
             }
             Body::Trace(call) => self.add_calls((call.entering && !call.remarks.is_implied).into()),
-            Body::Sample(sample) if self.subject() == Subject::Samples => {
+            Body::Sample(sample) => {
+                if !self.tally(Subject::Samples, 1) {
+                    return;
+                }
                 self.ends.add(sample.end);
                 let weight = self.weigh(sample.measure);
                 let sum = &mut self.weights[usize::from(sample.measure.state.code()).min(2)];
@@ -127,7 +146,7 @@ impl Account {
             Body::Log(log) => {
                 let lost = Loss::from_frame(frame).map_or(0, Loss::samples);
                 self.lost_so_far = self.lost_so_far.saturating_add(lost);
-                self.has_own_log |= log.domain == b"Unspool";
+                self.has_complaint |= revision1::is_complaint(&log);
             }
             Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
                 let description = self.description.insert(Description::parse(it.text));
@@ -152,9 +171,17 @@ impl Account {
         }
     }
 
+    /// Counts so many of a kind, and says whether that is the subject.
     #[inline]
-    pub(crate) fn add_calls(&mut self, count: u64) {
-        if self.subject() == Subject::Calls {
+    fn tally(&mut self, subject: Subject, count: u64) -> bool {
+        self.held[subject as usize] = self.held(subject).saturating_add(count);
+        subject == self.subject()
+    }
+
+    /// Adds entries of functions whose frames were not decoded.
+    #[inline]
+    pub fn add_calls(&mut self, count: u64) {
+        if self.tally(Subject::Calls, count) {
             self.ends.add_many(StackEnd::Whole, count);
         }
     }
@@ -207,7 +234,7 @@ impl Account {
             Subject::Allocations => return Some(format!("{} allocated", self.spelled_out(weight))),
             Subject::Calls => return Some(self.spelled_out(weight)).filter(|_| weight > 0),
         }
-        // The first revision's samples may be of cycles, and each is only assumed to last a period.
+        // Each sample of an event that is not described is only assumed to last a period.
         let doubt = if event.name == Event::UNNAMED {
             "about "
         } else {
@@ -236,11 +263,27 @@ impl Account {
         }
     }
 
+    /// The samples that the kernel lost in a full ring, and those that it skipped. They are no loss
+    /// to the allocations or calls beside them.
+    pub fn lost_in_kernel(&self, totals: &Totals) -> [u64; 2] {
+        match self.subject() != Subject::Samples && totals.written > 0 {
+            true => [0; 2],
+            false => [totals.lost_in_kernel, totals.skipped_by_kernel],
+        }
+    }
+
     /// The samples that are known to have been lost while recording.
     pub fn lost(&self) -> u64 {
         let lost = |totals: &Totals| match self.subject() {
             Subject::Samples => totals.lost(),
-            _ => totals.lost().saturating_add(totals.lost_in_program),
+            _ => [
+                totals.lost_in_program,
+                totals.dropped_slow_reader,
+                totals.dropped_malformed,
+            ]
+            .into_iter()
+            .chain(self.lost_in_kernel(totals))
+            .fold(0, u64::saturating_add),
         };
         self.totals.as_ref().map_or(self.lost_so_far, lost)
     }
@@ -253,22 +296,7 @@ impl Account {
     /// Whether every function that was sampled has its name in the capture.
     pub fn has_all_names(&self) -> bool {
         self.totals.as_ref().is_some_and(|totals| {
-            // The first revision does not say, but logs whatever it could not bundle.
-            let mut ends = totals.faults.iter().map(|fault| fault.end);
-            let nothing_failed =
-                !self.has_own_log && ends.all(|end| end != StackEnd::FileNotAvailable);
-            totals.has_all_names.unwrap_or(nothing_failed)
+            (totals.has_all_names).unwrap_or(revision1::has_all_names(totals, self.has_complaint))
         })
-    }
-}
-
-impl Unit {
-    /// As [`Unit::brief`], with a `~` before an estimate. That nothing was sampled does not make it 0.
-    pub fn marked(self, weight: u64, is_estimate: bool) -> String {
-        match (is_estimate, weight) {
-            (false, _) => self.brief(weight),
-            (true, 0) => "none seen".into(),
-            (true, _) => format!("~{}", self.brief(weight)),
-        }
     }
 }

@@ -1,42 +1,17 @@
-//! The folder of rolling captures. Each is named after the time at which its interval ended.
+//! The folder of rolling captures.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
+use unspool_reader::intervals::{Kept, NAME, list};
 
-/// In UTC. No file with another name is ever read or removed.
-const NAME: &str = "%Y-%m-%dT%H-%M-%S%.3fZ.syscap";
 /// A capture has this name until it is whole.
 const DRAFT: &str = ".draft";
-
-pub struct Kept {
-    pub ended: SystemTime,
-    pub path: PathBuf,
-    size: u64,
-}
-
-/// The captures in a folder, oldest first.
-pub fn list(folder: &Path) -> io::Result<Vec<Kept>> {
-    let kept = |entry: fs::DirEntry| {
-        let ended = DateTime::strptime(NAME, entry.file_name().as_encoded_bytes()).ok()?;
-        let size = entry.metadata().ok().filter(|it| it.is_file())?.len();
-        Some(Kept {
-            ended: TimeZone::UTC.to_timestamp(ended).ok()?.into(),
-            path: entry.path(),
-            size,
-        })
-    };
-    let mut all = Vec::from_iter(fs::read_dir(folder)?.flatten().filter_map(kept));
-    all.sort_by_key(|it| it.ended);
-    Ok(all)
-}
 
 /// The writer's side.
 pub struct Folder {
@@ -49,6 +24,7 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// Makes it if need be, and locks it.
     pub fn open(path: &Path, max_age: Duration, max_size: u64) -> io::Result<Self> {
         if path.is_file() {
             return Err(io::ErrorKind::NotADirectory.into());
@@ -74,7 +50,7 @@ impl Folder {
         Ok(this)
     }
 
-    pub fn size(&self) -> u64 {
+    pub(crate) fn size(&self) -> u64 {
         self.size
     }
 

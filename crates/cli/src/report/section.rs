@@ -1,0 +1,22 @@
+//! The parts of a report.
+
+use std::rc::Rc;
+
+use unspool_profile::{Amount, Outline, Waker};
+
+use super::ranking;
+use super::wall::Overview;
+
+/// What a report shows, ready to be written as text or as JSON.
+pub enum Section<'a> {
+    Functions(&'static str, ranking::Table<u32>),
+    Lines(ranking::Table<ranking::Line>),
+    Threads(ranking::Table<u32>),
+    Libraries(ranking::Table<u32>),
+    Tree(&'static str, Outline),
+    /// So many of a wall-clock profile's threads.
+    Lives(Rc<Overview<'a>>, usize),
+    /// So many of the places of the first of them.
+    Places(Rc<Overview<'a>>, usize),
+    Wakers(Vec<(&'a Waker, Amount)>),
+}

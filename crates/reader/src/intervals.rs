@@ -1,0 +1,37 @@
+//! The captures in a watch's folder. Each is named after the time at which its interval ended.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+/// In UTC. No file with another name is ever read or removed.
+pub const NAME: &str = "%Y-%m-%dT%H-%M-%S%.3fZ.syscap";
+
+/// One interval.
+pub struct Kept {
+    /// When it ended.
+    pub ended: SystemTime,
+    /// Its file.
+    pub path: PathBuf,
+    /// The bytes of that.
+    pub size: u64,
+}
+
+/// The captures in a folder, oldest first.
+pub fn list(folder: &Path) -> io::Result<Vec<Kept>> {
+    let kept = |entry: fs::DirEntry| {
+        let ended = DateTime::strptime(NAME, entry.file_name().as_encoded_bytes()).ok()?;
+        let size = entry.metadata().ok().filter(|it| it.is_file())?.len();
+        Some(Kept {
+            ended: TimeZone::UTC.to_timestamp(ended).ok()?.into(),
+            path: entry.path(),
+            size,
+        })
+    };
+    let mut all = Vec::from_iter(fs::read_dir(folder)?.flatten().filter_map(kept));
+    all.sort_by_key(|it| it.ended);
+    Ok(all)
+}

@@ -1,0 +1,101 @@
+//! The side of [`Files`] that opens them. It parses none.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use nix::fcntl::OFlag;
+use unspool_sandbox::open;
+
+use crate::{Debuginfod, Files, Order, Wish, as_path};
+
+const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cu cuh cxx d def erl ex f f03 f90 f95 go groovy h h++ hh hpp hs hxx \
+                       inc inl ipp java jl js jsx kt l lua m mjs ml mm nim odin pas php pl pxd pxi py pyx rb rs s scala swift tcc tpp ts tsx v y zig";
+
+/// A profiled program chooses these paths, so only what is named like source may be read. The C++
+/// library's headers have no ending.
+fn is_source(real_path: &Path) -> bool {
+    match real_path.extension() {
+        Some(ending) => ENDINGS
+            .split_whitespace()
+            .any(|it| ending.eq_ignore_ascii_case(it)),
+        None => real_path.starts_with("/usr/include"),
+    }
+}
+
+/// Opens files with this process's rights, whoever wishes for them.
+#[derive(Default)]
+pub struct OwnFiles(pub Option<Debuginfod>);
+
+fn locate(path: &Path, flags: OFlag) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .custom_flags((OFlag::O_PATH | flags).bits())
+        .open(path)
+}
+
+/// Anyone can put a link into `/tmp`, of either kind.
+fn open_jit_map(path: &Path) -> io::Result<File> {
+    let name = path
+        .file_name()
+        .and_then(|it| it.to_str())
+        .unwrap_or_default();
+    let pid = name
+        .strip_prefix("perf-")
+        .and_then(|it| it.strip_suffix(".map"));
+    let located = locate(path, OFlag::O_NOFOLLOW)?;
+    let metadata = located.metadata()?;
+    if metadata.is_symlink() || metadata.nlink() > 1 {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is a link"));
+    }
+    match pid.map(str::parse::<u32>) {
+        Some(Ok(_)) => open::regular(located),
+        _ => Err(io::ErrorKind::NotFound.into()),
+    }
+}
+
+fn open_source(path: &Path) -> io::Result<File> {
+    let located = locate(path, OFlag::empty())?;
+    match is_source(&fs::read_link(open::link_to(&located))?) {
+        true => open::regular(located),
+        false => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it is not named like source code",
+        )),
+    }
+}
+
+impl Files for OwnFiles {
+    fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
+        let file = match wish {
+            Wish::Elf(path, offset) => {
+                open::holder_of_elf(locate(as_path(path), OFlag::empty())?, *offset)
+            }
+            Wish::JitMap(path) => open_jit_map(as_path(path)),
+            Wish::Source(path) => open_source(as_path(path)),
+            Wish::KernelSymbols => File::open("/proc/kallsyms"),
+            Wish::Mounts => File::open("/proc/self/mountinfo"),
+            Wish::BootId => File::open("/proc/sys/kernel/random/boot_id"),
+        }?;
+        let path = fs::read_link(open::link_to(&file))?;
+        Ok((file, path.into_os_string().into_vec()))
+    }
+
+    fn download(&self, order: &Order, accepts: &mut dyn FnMut(File) -> bool) -> Vec<String> {
+        self.0
+            .as_ref()
+            .map_or(Vec::new(), |client| client.find(order, accepts))
+    }
+
+    fn users(&self) -> Vec<u32> {
+        let by_sudo = std::env::var("SUDO_UID")
+            .ok()
+            .and_then(|it| it.parse().ok());
+        by_sudo
+            .into_iter()
+            .chain([nix::unistd::geteuid().as_raw()])
+            .collect()
+    }
+}

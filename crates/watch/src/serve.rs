@@ -1,0 +1,64 @@
+//! The file broker's part, which has the folder and the list of containers.
+
+use std::fs::{self, File};
+use std::io::{Seek, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::anyhow;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use unspool_client::{Event, Recording};
+use unspool_reader::{News, Reader, Turn, brief};
+
+use crate::folder::Folder;
+
+/// The kubelet names a link here after each container's pod.
+const CONTAINER_LOGS: &str = "/var/log/containers";
+const MAX_CONTAINERS: usize = 8192;
+
+fn container_logs() -> std::io::Result<OwnedFd> {
+    let mut list = File::from(memfd_create("containers", MFdFlags::MFD_CLOEXEC)?);
+    let entries = fs::read_dir(CONTAINER_LOGS)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_CONTAINERS);
+    list.write_all(
+        &Vec::from_iter(entries.map(|it| it.file_name().into_encoded_bytes())).join(&0),
+    )?;
+    list.rewind().map(|()| list.into())
+}
+
+/// Answers the reader until the stream has ended.
+pub fn serve(
+    recording: &mut Recording,
+    reader: &Reader,
+    mut folder: Option<Folder>,
+) -> anyhow::Result<()> {
+    let mut verdict = None;
+    recording.watch(reader.as_fd(), &mut |_: Event<'_>| {}, |_, _| {
+        match (reader.turn()?, &mut folder) {
+            (Turn::Told(News::WantsDraft(size)), Some(folder)) => match folder.draft(size) {
+                Ok(file) => reader.answer(&None::<String>, &[file.into()])?,
+                Err(cause) => reader.answer(&Some(brief(cause)), &[])?,
+            },
+            (Turn::Told(News::Drafted { is_whole }), Some(folder)) => {
+                let failure = folder.keep(is_whole).err().map(brief);
+                reader.answer(&(failure, folder.size()), &[])?;
+            }
+            (Turn::Told(News::WantsContainers), _) => reader.answer(&(), &[container_logs()?])?,
+            (
+                Turn::Told(News::Ended {
+                    failure,
+                    has_verdict,
+                }),
+                _,
+            ) => {
+                verdict = has_verdict.then_some(Ok(()));
+                return failure.map_or(Ok(false), |cause| Err(anyhow!(cause)));
+            }
+            _ => return Err(Reader::out_of_turn()),
+        }
+        Ok(true)
+    })?;
+    recording.conclude(verdict)
+}
