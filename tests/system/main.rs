@@ -11,3 +11,4 @@ mod replay;
 mod rig;
 mod sandbox;
 mod stacks;
+mod stored;
