@@ -18,10 +18,6 @@ use crate::protocol::{Inode, Mapping, Refusal};
 const MAX_SEARCHED_DESCRIPTORS: usize = 1024;
 const MAX_BUILD_ID_SIZE: usize = 64;
 
-fn open_elf(located: &OwnedFd) -> Result<OwnedFd, Refusal> {
-    open_holder_of_elf(located, 0)
-}
-
 /// Opens a located file of some kind, of which the part at an offset is mapped.
 pub(crate) type Opener = fn(&OwnedFd, u64) -> Result<OwnedFd, Refusal>;
 
@@ -153,7 +149,7 @@ pub(crate) fn debug_file(
         candidates.extend(DEBUG_FOLDERS.map(|debug| Path::new(debug).join(relative).join(name)));
         candidates.retain(|candidate| candidate != path_of(mapping));
     }
-    let open =
-        |path: &PathBuf| open_elf(&locate_in(root, path, ResolveFlag::RESOLVE_NO_MAGICLINKS)?).ok();
-    candidates.iter().find_map(open)
+    let locate = |path: &PathBuf| locate_in(root, path, ResolveFlag::RESOLVE_NO_MAGICLINKS);
+    let mut located = candidates.iter().filter_map(locate);
+    located.find_map(|it| open_holder_of_elf(&it, 0).ok())
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
-use unspool_perf::events::{Renewal, Standby};
+use unspool_perf::events::Standby;
 
 use crate::protocol::{Channel, CpuNews};
 
@@ -50,12 +50,7 @@ impl Hotplug {
         }
         let since = std::mem::replace(&mut self.checked, time).as_nanos() as u64;
         let failures = self.standby.renew(|cpu, renewal| {
-            let Renewal {
-                sampler,
-                side_band,
-                bpf_output,
-            } = renewal;
-            let events = [sampler, side_band, bpf_output];
+            let events = [renewal.sampler, renewal.side_band, renewal.bpf_output];
             let has = events.each_ref().map(Option::is_some);
             let attached = Vec::from_iter(events.into_iter().flatten());
             (self.channel).send(&CpuNews::Renewed { cpu, since, has }, &attached)

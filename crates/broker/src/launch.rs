@@ -158,11 +158,8 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         ("kallsyms", kallsyms.as_ref().map(AsFd::as_fd)),
         ("spool-fd", spool.as_ref().map(AsFd::as_fd)),
     ];
-    for (flag, fd) in optional
-        .into_iter()
-        .filter_map(|(flag, fd)| Some((flag, fd?)))
-    {
-        arguments.fd(flag, fd, "");
+    for (flag, fd) in optional {
+        fd.into_iter().for_each(|it| arguments.fd(flag, it, ""));
     }
     (arena.iter()).for_each(|it| arguments.fd("source-fd", it.as_fd(), ":arena"));
     arguments.events(&events);

@@ -8,6 +8,7 @@ use nix::fcntl::{self, AtFlags, OFlag};
 use nix::sys::stat::{Mode, fstat, fstatat, stat};
 use unspool_perf::Status;
 use unspool_perf::tasks::Stat;
+use unspool_sandbox::open::link_to;
 use unspool_sys::namespace;
 
 use crate::maps::Line;
@@ -138,11 +139,7 @@ impl TaskFolder {
 
     /// The numbers of the task's descriptors.
     pub fn descriptors(&self) -> impl Iterator<Item = std::ffi::OsString> {
-        let folder = format!(
-            "/proc/self/fd/{}/fd",
-            std::os::fd::AsRawFd::as_raw_fd(&self.0)
-        );
-        std::fs::read_dir(folder)
+        std::fs::read_dir(link_to(&self.0).join("fd"))
             .into_iter()
             .flatten()
             .flatten()

@@ -75,12 +75,8 @@ impl Stopper {
     pub fn stop(&self, failure: Option<&str>) {
         if let Some(shared) = self.0.upgrade() {
             // An unwinder that does not take the message is ending already, or will be found hung.
-            let _ = shared.control.send(
-                &Stop {
-                    failure: failure.map(str::to_owned),
-                },
-                &[],
-            );
+            let failure = failure.map(str::to_owned);
+            let _ = shared.control.send(&Stop { failure }, &[]);
         }
     }
 

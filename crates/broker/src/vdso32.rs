@@ -5,15 +5,17 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::process::{Command, Stdio};
+use std::os::unix::process::CommandExt;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use unspool_sandbox::open::link_to;
 
 use crate::proc::{Executable, TaskFolder};
+use crate::program::Program;
 
 /// How many milliseconds the process may take to be set up.
 const START_MILLISECONDS: usize = 500;
@@ -23,7 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 fn memory_file(bytes: &[u8]) -> Option<File> {
     let mut file = File::from(memfd_create("unspool-vdso32", MFdFlags::MFD_CLOEXEC).ok()?);
     file.write_all(bytes).ok()?;
-    File::open(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+    File::open(link_to(&file)).ok()
 }
 
 /// An ELF program that counts down for a few seconds and then faults, so it never outlives us
@@ -78,13 +80,8 @@ fn read_from(pid: i32) -> Option<Vec<u8>> {
 
 fn read_image() -> Option<Vec<u8>> {
     let program = memory_file(&idle_program())?;
-    let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
-    command
-        .env_clear()
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
+    let mut command = Program(link_to(&program)).command();
+    let mut child = command.arg0("unspool-vdso32").spawn().ok()?;
     let image = read_from(child.id() as i32);
     let _ = child.kill();
     let _ = child.wait();

@@ -32,7 +32,6 @@ static SLOTS: [Slot; MAX_MAPPED_FILES] = [const {
         truncated: AtomicBool::new(false),
     }
 }; MAX_MAPPED_FILES];
-static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 static PREVIOUS: OnceLock<nix::Result<SigAction>> = OnceLock::new();
 
 /// A whole file, mapped for reading. Bytes that are cut off the file later read as zeros.
@@ -92,14 +91,12 @@ impl Drop for MappedFile {
 }
 
 fn install_handler() -> nix::Result<SigAction> {
-    let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?;
-    PAGE_SIZE.store(page_size.unwrap_or(4096) as usize, SeqCst);
     let action = SigAction::new(
         SigHandler::SigAction(on_bus_error),
         SaFlags::SA_ONSTACK,
         SigSet::empty(),
     );
-    // SAFETY: the handler uses only atomics and async-signal-safe system calls.
+    // SAFETY: the handler uses only atomics, `getauxval` and async-signal-safe system calls.
     unsafe { sigaction(Signal::SIGBUS, &action) }
 }
 
@@ -110,7 +107,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
         .iter()
         .find(|slot| (slot.start.load(SeqCst)..slot.end.load(SeqCst)).contains(&address));
     if let Some(slot) = ours.filter(|_| code == libc::BUS_ADRERR) {
-        let size = PAGE_SIZE.load(SeqCst);
+        let size = crate::runtime::page_size();
         let page = (address & !(size - 1)) as *mut c_void;
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: the page belongs to a live `MappedFile`, which unmaps it with the rest.

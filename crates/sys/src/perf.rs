@@ -3,15 +3,12 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use nix::errno::Errno;
 pub use perf_event_open_sys::bindings;
 use perf_event_open_sys::ioctls;
 
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
+    Ok(Errno::result(result)?)
 }
 
 /// The attributes of an event, limited to fields that never hold a pointer.

@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use nix::errno::Errno;
+
 /// The kernel's `struct procmap_query`. Its answer has the same fields as a line of `maps`.
 #[derive(Debug, Default)]
 #[repr(C)]
@@ -36,10 +38,8 @@ pub fn executable_at(maps: BorrowedFd<'_>, address: u64) -> io::Result<Vma> {
         ..Vma::default()
     };
     // SAFETY: the request's number holds the size of `query`, which names no other buffer.
-    match unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, &raw mut query) } {
-        0 => Ok(query),
-        _ => Err(io::Error::last_os_error()),
-    }
+    Errno::result(unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, &raw mut query) })?;
+    Ok(query)
 }
 
 /// Where in a larger file a library may begin whose code is mapped from `offset`, nearest first.

@@ -9,7 +9,7 @@ use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache, R
 
 use super::cfi::{Cfi, Format};
 use super::go::{self, GoTable};
-use super::{Image, ImageError, MAX_TABLE_SIZE, Segment, next_serial};
+use super::{Image, ImageError, MAX_TABLE_SIZE, Segment};
 use crate::arch::Arch;
 
 /// Linkers write about five loadable segments.
@@ -95,26 +95,6 @@ struct Tables {
     text: Option<Extent>,
 }
 
-pub(super) fn read<F: Read + Seek>(file: F) -> Result<Image, ImageError> {
-    let cache = ReadCache::new(file);
-    let (mut image, tables) = match cache.read_bytes_at(0, 5) {
-        Ok(b"\x7fELF\x01") => headers::<FileHeader32<LE>, _>(&cache)?,
-        Ok(b"\x7fELF\x02") => headers::<FileHeader64<LE>, _>(&cache)?,
-        _ => return Err(ImageError::Unsupported),
-    };
-    // The tables are read past the cache, which would keep a second copy of them.
-    let mut file = cache.into_inner();
-    image.go = go_table(&mut file, &tables, image.arch)?;
-    let eh_frame = eh_frame(&mut file, &tables, &image)?;
-    image.cfi.extend(eh_frame);
-    if let Some(extent) = tables.debug_frame {
-        let mut cfi = Cfi::new(Format::DebugFrame, image.arch, extent.read(&mut file)?, 0);
-        index_by_scan(&mut cfi, &tables, &image);
-        image.cfi.push(cfi);
-    }
-    Ok(image)
-}
-
 fn headers<'a, Elf, R>(data: R) -> Result<(Image, Tables), ImageError>
 where
     Elf: FileHeader<Endian = LE>,
@@ -128,16 +108,7 @@ where
         (elf::EM_AARCH64, true) => Arch::Aarch64,
         _ => return Err(ImageError::Unsupported),
     };
-    let mut image = Image {
-        arch,
-        serial: next_serial(),
-        segments: Vec::new(),
-        entry: None,
-        build_id: Vec::new(),
-        debug_link: Vec::new(),
-        cfi: Vec::new(),
-        go: None,
-    };
+    let mut image = Image::empty(arch);
     let mut tables = Tables::default();
     let (mut has_interpreter, mut needs_libraries) = (false, false);
     for segment in header
@@ -186,6 +157,27 @@ where
 }
 
 impl Image {
+    /// Reads the headers and the tables of an ELF file.
+    pub fn read(file: impl Read + Seek) -> Result<Self, ImageError> {
+        let cache = ReadCache::new(file);
+        let (mut image, tables) = match cache.read_bytes_at(0, 5) {
+            Ok(b"\x7fELF\x01") => headers::<FileHeader32<LE>, _>(&cache)?,
+            Ok(b"\x7fELF\x02") => headers::<FileHeader64<LE>, _>(&cache)?,
+            _ => return Err(ImageError::Unsupported),
+        };
+        // The tables are read past the cache, which would keep a second copy of them.
+        let mut file = cache.into_inner();
+        image.go = go_table(&mut file, &tables, image.arch)?;
+        let eh_frame = eh_frame(&mut file, &tables, &image)?;
+        image.cfi.extend(eh_frame);
+        if let Some(extent) = tables.debug_frame {
+            let mut cfi = Cfi::new(Format::DebugFrame, image.arch, extent.read(&mut file)?, 0);
+            index_by_scan(&mut cfi, &tables, &image);
+            image.cfi.push(cfi);
+        }
+        Ok(image)
+    }
+
     fn take_build_id<Elf: FileHeader<Endian = LE>>(
         &mut self,
         notes: Option<object::read::elf::NoteIterator<'_, Elf>>,

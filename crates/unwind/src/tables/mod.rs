@@ -5,7 +5,6 @@ mod elf;
 pub(crate) mod go;
 mod index;
 
-use std::io::{Read, Seek};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -78,16 +77,7 @@ fn next_serial() -> u32 {
 }
 
 impl Image {
-    /// Reads the headers and the tables of an ELF file.
-    pub fn read(file: impl Read + Seek) -> Result<Self, ImageError> {
-        elf::read(file)
-    }
-
-    /// The tables of `size` bytes of generated code at address 0. As perf has it, the `.eh_frame`
-    /// is at the next multiple of eight.
-    pub fn of_generated(arch: Arch, size: u64, eh_frame: Vec<u8>) -> Self {
-        let mut cfi = Cfi::new(Format::EhFrame, arch, eh_frame, size.wrapping_add(7) & !7);
-        cfi.index_by_scan(0, |_| true);
+    fn empty(arch: Arch) -> Self {
         Self {
             arch,
             serial: next_serial(),
@@ -95,9 +85,19 @@ impl Image {
             entry: None,
             build_id: Vec::new(),
             debug_link: Vec::new(),
-            cfi: vec![cfi],
+            cfi: Vec::new(),
             go: None,
         }
+    }
+
+    /// The tables of `size` bytes of generated code at address 0. As perf has it, the `.eh_frame`
+    /// is at the next multiple of eight.
+    pub fn of_generated(arch: Arch, size: u64, eh_frame: Vec<u8>) -> Self {
+        let mut cfi = Cfi::new(Format::EhFrame, arch, eh_frame, size.wrapping_add(7) & !7);
+        cfi.index_by_scan(0, |_| true);
+        let mut image = Self::empty(arch);
+        image.cfi.push(cfi);
+        image
     }
 
     /// Whether CFI has an entry for an address.

@@ -3,33 +3,11 @@
 //! The records are those of the thread's latest switch. Each is used once, and only where the
 //! frame shows that it is the one which made that switch.
 
-use super::{End, Frame, Step, Walk};
+use super::{End, Frame, GoThread, Step, Walk};
 use crate::arch::Backend;
 use crate::rule::{Kind, Rule};
 use crate::space::AddressSpace;
 use crate::tables::go::Role;
-
-/// Where a thread of a Go program left its stacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct GoThread {
-    /// The bounds of its goroutine's stack, or zeros.
-    pub low: u64,
-    pub high: u64,
-    /// The goroutine's registers when it last left that stack.
-    pub sp: u64,
-    pub pc: u64,
-    pub link: u64,
-    pub fp: u64,
-    /// Where the system stack was left.
-    pub system_sp: u64,
-}
-
-impl GoThread {
-    pub(super) fn holds(&self, address: u64) -> bool {
-        (self.low..self.high).contains(&address)
-    }
-}
 
 /// The words that `asmcgocall` reserves on the system stack, in any version.
 const CALL_OUT_WORDS: u64 = 10;

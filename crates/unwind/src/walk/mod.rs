@@ -10,6 +10,7 @@ mod interpret;
 mod lookup;
 mod memory;
 mod registers;
+mod snapshot;
 mod step;
 
 use std::marker::PhantomData;
@@ -26,10 +27,10 @@ use crate::rule::Shape;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::Context;
 use crate::trail::Mark;
-pub use go_switch::GoThread;
 use memory::Memory;
 pub use memory::Piece;
-use registers::Registers;
+use registers::{Frame, Registers};
+pub use snapshot::{Collected, GoThread, Snapshot};
 
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
 const MAX_WORK: usize = 1 << 20;
@@ -42,44 +43,6 @@ const PREFETCHED_BYTES: usize = 2048;
 
 /// As many frames as a capture holds for one sample.
 const MAX_PLACED: usize = 8192;
-
-/// A thread's state at a sample.
-#[derive(Clone, Copy, Debug)]
-pub struct Snapshot<'a> {
-    /// The process's architecture.
-    pub arch: Arch,
-    /// Which registers `registers` holds, by perf's numbers.
-    pub register_mask: u64,
-    /// One little-endian value for each set bit of the mask, lowest first.
-    pub registers: &'a [[u8; 8]],
-    /// The bytes from the stack pointer up, or those among which the pieces lie.
-    pub stack: &'a [u8],
-    /// How many bytes were asked for. Fewer mean that the kernel met a page that it could not read.
-    pub stack_room: usize,
-    /// The frames that the kernel found through frame pointers, if any, starting with the sample's.
-    pub chain: &'a [[u8; 8]],
-    /// Whether the thread took it itself, always at the same place, rather than being interrupted.
-    pub is_voluntary: bool,
-    /// Set if the stacks came in pieces.
-    pub collected: Option<Collected<'a>>,
-}
-
-/// What is known of stacks that came in pieces.
-#[derive(Clone, Copy, Debug)]
-pub struct Collected<'a> {
-    /// The pieces, [arranged](Piece::arrange).
-    pub pieces: &'a [Piece],
-    /// Where the stack that was sampled ends.
-    pub top: u64,
-    /// Whether readable parts were left out.
-    pub is_partial: bool,
-    /// Whether the address space is to [learn](AddressSpace::learn) of the frames.
-    pub wants_shapes: bool,
-    /// The runtime's records, if the thread is one of Go's.
-    pub go: Option<GoThread>,
-    /// The next few instructions of a 64-bit x86 thread, or nothing.
-    pub code: &'a [u8],
-}
 
 /// Why a stack ends where it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,36 +148,6 @@ impl Walker {
             Arch::X86 => Walk::<X86, S>::new(self, &snapshot, tag, space).shape(pc),
             Arch::Aarch64 => Walk::<Aarch64, S>::new(self, &snapshot, tag, space).shape(pc),
         }
-    }
-}
-
-/// The registers that nearly every frame gets by with. One that is not known is 0.
-#[derive(Clone, Copy, Debug, Default)]
-struct Frame {
-    pc: u64,
-    sp: u64,
-    fp: u64,
-    /// The link register, which is known only in an interrupted frame.
-    link: u64,
-    /// Whether `pc` is an instruction that has yet to run, rather than a return address.
-    interrupted: bool,
-}
-
-impl Frame {
-    fn returning_to(pc: u64, sp: u64, fp: u64) -> Self {
-        Self {
-            pc,
-            sp,
-            fp,
-            link: 0,
-            interrupted: false,
-        }
-    }
-
-    /// A call can be a function's last instruction, so a return address is looked up one byte back.
-    #[inline(always)]
-    fn instruction(&self) -> u64 {
-        self.pc.wrapping_sub(u64::from(!self.interrupted))
     }
 }
 

@@ -1,9 +1,39 @@
 //! All the registers of one frame, by their DWARF numbers.
 
-use super::{Frame, Snapshot};
+use super::snapshot::Snapshot;
 use crate::arch::Backend;
 
 const COUNT: usize = 33;
+
+/// The registers that nearly every frame gets by with. One that is not known is 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Frame {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// The link register, which is known only in an interrupted frame.
+    pub link: u64,
+    /// Whether `pc` is an instruction that has yet to run, rather than a return address.
+    pub interrupted: bool,
+}
+
+impl Frame {
+    pub fn returning_to(pc: u64, sp: u64, fp: u64) -> Self {
+        Self {
+            pc,
+            sp,
+            fp,
+            link: 0,
+            interrupted: false,
+        }
+    }
+
+    /// A call can be a function's last instruction, so a return address is looked up one byte back.
+    #[inline(always)]
+    pub fn instruction(&self) -> u64 {
+        self.pc.wrapping_sub(u64::from(!self.interrupted))
+    }
+}
 
 /// A register's value at the sample. A 32-bit process is sampled with 64-bit registers.
 #[inline(always)]

@@ -164,18 +164,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         if top <= frame.sp && !self.switched_stacks {
             return Err(End::BadUnwindInfo.into());
         }
-        let Some(caller) = self.word(return_slot) else {
-            let end = self.why_missing(return_slot);
-            let has_record = rule.fp_slot == -1 && fp_slot == frame.fp;
-            return Err(if has_record {
-                self.continue_by_chain(frames, frame, end)
-            } else {
-                end.into()
-            });
-        };
-        if self.teaches {
-            self.space.learn_slot(return_slot);
-        }
+        let has_record = rule.fp_slot == -1 && fp_slot == frame.fp;
+        let caller = self.caller_in(return_slot, has_record, frames, frame)?;
         let fp = match rule.fp_slot {
             0 => frame.fp,
             // Compilers leave the rule standing after an epilogue has popped the register.
@@ -183,6 +173,27 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             _ => self.word(fp_slot).unwrap_or(0),
         };
         Ok(Frame::returning_to(self.unsigned(caller), top, fp))
+    }
+
+    /// Where the copy lacks the slot, a frame with a record goes on by the kernel's chain.
+    #[inline(always)]
+    fn caller_in(
+        &mut self,
+        slot: u64,
+        has_record: bool,
+        frames: &mut [u64],
+        frame: &Frame,
+    ) -> Step<u64, S> {
+        let caller = self
+            .word(slot)
+            .ok_or_else(|| match self.why_missing(slot) {
+                end if has_record => self.continue_by_chain(frames, frame, end),
+                end => end.into(),
+            })?;
+        if self.teaches {
+            self.space.learn_slot(slot);
+        }
+        Ok(caller)
     }
 
     fn by_link(&self, frame: &Frame, rule: Rule) -> Step<Frame, S> {
@@ -219,17 +230,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             None => (sp.wrapping_add(size), sp.wrapping_add(size + A::WORD)),
         };
         let has_record = frame.fp == return_slot.wrapping_sub(A::WORD);
-        let Some(caller) = self.word(return_slot) else {
-            let end = self.why_missing(return_slot);
-            return Err(if has_record {
-                self.continue_by_chain(frames, frame, end)
-            } else {
-                end.into()
-            });
-        };
-        if self.teaches {
-            self.space.learn_slot(return_slot);
-        }
+        let caller = self.caller_in(return_slot, has_record, frames, frame)?;
         let fp = if has_record {
             self.word(frame.fp).unwrap_or(top.wrapping_sub(A::WORD))
         } else {
