@@ -6,12 +6,10 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::client::{DAEMON_NAME, POLKIT_NAME};
+use crate::client::{DAEMON_NAME, POLKIT_NAME, SOCKET};
 use crate::isolation::overlay;
 use crate::{Client, Running, User, debian13, mount_tmpfs, program, repository, wait_until};
 
-/// The usual place, so programs find the bus without being told.
-pub(crate) const SOCKET: &str = "/run/dbus/system_bus_socket";
 /// On a [`Bus`], a plain file covers this.
 pub const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 const ACTIONS: &str = "/usr/share/polkit-1/actions";

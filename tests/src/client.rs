@@ -20,6 +20,8 @@ use crate::User;
 
 /// The daemon's main name on the bus.
 pub const DAEMON_NAME: &str = "org.gnome.Sysprof3";
+/// The usual place, so programs find the bus without being told.
+pub(crate) const SOCKET: &str = "/run/dbus/system_bus_socket";
 /// polkitd's name on the bus.
 pub const POLKIT_NAME: &str = "org.freedesktop.PolicyKit1";
 
@@ -109,8 +111,8 @@ pub struct Client(pub Connection);
 impl Client {
     /// Connects as a user.
     pub fn connect(user: User) -> Self {
-        assert!(crate::isolation::is_isolated(), "this is the machine's bus");
-        let socket = user.does(|| UnixStream::connect(crate::bus::SOCKET).unwrap());
+        assert!(crate::extent::is_isolated(), "this is the machine's bus");
+        let socket = user.does(|| UnixStream::connect(SOCKET).unwrap());
         let builder = zbus::connection::Builder::unix_stream(socket).user_id(user.uid());
         Self(block_on(builder.build()).unwrap())
     }

@@ -5,15 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
+use crate::extent::{MARKER, is_full_run, is_isolated};
 use crate::{programs, run, users};
 
-const MARKER: &str = "UNSPOOL_TESTS_ISOLATED";
 /// After this many seconds a test is taken to hang.
 const TEST_TIMEOUT: &str = "240";
-
-pub(crate) fn is_isolated() -> bool {
-    env::var_os(MARKER).is_some()
-}
 
 /// Runs the calling test again in new namespaces, and there runs `body`.
 ///
@@ -36,6 +32,14 @@ pub fn isolated(body: impl FnOnce()) {
         "the isolated test failed ({}); it needs root",
         output.status
     );
+}
+
+/// As [`isolated`] in a [full run](is_full_run). Any other just runs `body`.
+pub fn isolated_in_full_run(body: impl FnOnce()) {
+    match is_full_run() {
+        true => isolated(body),
+        false => body(),
+    }
 }
 
 /// As [`isolated`], for a benchmark: call it first in `main`. It returns in the new namespaces.
@@ -61,9 +65,22 @@ fn in_namespaces(wrapper: &[&str]) -> Command {
 
 fn prepare() {
     mount_tmpfs("/run");
-    users::create();
+    create_users();
     fs::create_dir_all(programs::SHARED_FOLDER).unwrap();
     bind(programs::build_folder(), programs::SHARED_FOLDER);
+}
+
+fn create_users() {
+    for (file, rest) in [("passwd", "ID::/nonexistent:/bin/sh"), ("group", "")] {
+        let mut text = String::new();
+        for (user, name) in users::NAMES {
+            let id = user.uid().to_string();
+            text += &format!("{name}:x:{id}:{}\n", rest.replace("ID", &id));
+        }
+        let (original, copy) = (format!("/etc/{file}"), format!("/run/{file}"));
+        fs::write(&copy, text + &fs::read_to_string(&original).unwrap()).unwrap();
+        bind(copy, original);
+    }
 }
 
 fn mount() -> Command {

@@ -6,6 +6,7 @@
 mod bundled;
 mod bus;
 pub mod client;
+mod extent;
 mod isolation;
 mod process;
 mod programs;
@@ -17,7 +18,10 @@ mod users;
 pub use bundled::bundled_kallsyms;
 pub use bus::{Bus, PARANOID};
 pub use client::Client;
-pub use isolation::{Cgroup, bind, isolate_this_program, isolated, mount_tmpfs};
+pub use extent::{cases, is_full_run};
+pub use isolation::{
+    Cgroup, bind, isolate_this_program, isolated, isolated_in_full_run, mount_tmpfs,
+};
 pub use process::{
     Running, assert_flat, children, open_descriptors, run, status_field, wait_for, wait_until,
 };

@@ -25,7 +25,7 @@ pub(crate) fn build_folder() -> PathBuf {
 
 /// One of our programs, from the same build as the caller. In an isolated test anyone can run it.
 pub fn program(name: &str) -> PathBuf {
-    let path = match crate::isolation::is_isolated() {
+    let path = match crate::extent::is_isolated() {
         true => Path::new(SHARED_FOLDER).join(name),
         false => build_folder().join(name),
     };

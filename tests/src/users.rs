@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::{fs, thread};
+use std::thread;
 
 use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -26,7 +26,7 @@ pub enum User {
     Denied,
 }
 
-const NAMES: [(User, &str); 6] = [
+pub(crate) const NAMES: [(User, &str); 6] = [
     (User::Unspool, "unspool"),
     (User::Allowed, "allowed"),
     (User::AlsoAllowed, "also-allowed"),
@@ -63,18 +63,5 @@ impl User {
             action()
         };
         thread::scope(|scope| scope.spawn(as_user).join().unwrap())
-    }
-}
-
-pub(crate) fn create() {
-    for (file, rest) in [("passwd", "ID::/nonexistent:/bin/sh"), ("group", "")] {
-        let mut text = String::new();
-        for (user, name) in NAMES {
-            let id = user.uid().to_string();
-            text += &format!("{name}:x:{id}:{}\n", rest.replace("ID", &id));
-        }
-        let (original, copy) = (format!("/etc/{file}"), format!("/run/{file}"));
-        fs::write(&copy, text + &fs::read_to_string(&original).unwrap()).unwrap();
-        crate::bind(copy, original);
     }
 }

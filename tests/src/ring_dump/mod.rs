@@ -2,6 +2,7 @@
 //!
 //! A ring dump holds stack bytes, so it lives only in memory, and only tests and benchmarks make one.
 
+mod ptrace;
 pub mod records;
 mod replay;
 
@@ -16,6 +17,7 @@ use unspool_perf::record::Record;
 use unspool_perf::{Layout, Source};
 use unspool_sys::ring::Ring;
 
+pub use ptrace::record_by_ptrace;
 pub use replay::Replay;
 
 /// The bytes that went through each CPU's ring, in the layout of [`Layout::sysprof`].

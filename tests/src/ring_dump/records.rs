@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::sys::stat::{major, minor};
+use unspool_broker::maps::Line;
+use unspool_capture::Map;
 
 fn words(values: &[u64]) -> Vec<u8> {
     values
@@ -78,11 +80,11 @@ impl At {
     }
 
     /// The process executes a program.
-    pub fn exec(self, name: &str) -> Vec<u8> {
+    pub fn exec(self, name: impl AsRef<[u8]>) -> Vec<u8> {
         self.side_record(
             3,
             1 << 13,
-            &[words(&[self.task()]), text(name.as_bytes())].concat(),
+            &[words(&[self.task()]), text(name.as_ref())].concat(),
         )
     }
 
@@ -100,11 +102,37 @@ impl At {
             0,
             5,
         ];
-        self.side_record(
-            10,
-            2,
-            &[words(&numbers), text(path.as_os_str().as_bytes())].concat(),
-        )
+        self.map_record(numbers, path.as_os_str().as_bytes())
+    }
+
+    /// It maps what a line of `/proc/PID/maps` lists.
+    pub fn map_as_listed(self, line: &Line<'_>) -> Vec<u8> {
+        let Line {
+            start,
+            end,
+            offset,
+            inode,
+            ..
+        } = *line;
+        let device = u64::from(inode.major) | u64::from(inode.minor) << 32;
+        let numbers = [
+            self.task(),
+            start,
+            end - start,
+            offset,
+            device,
+            inode.number,
+            0,
+            5,
+        ];
+        match line.printed_path {
+            [] => self.map_record(numbers, Map::ANONYMOUS),
+            _ => self.map_record(numbers, &line.path()),
+        }
+    }
+
+    fn map_record(self, numbers: [u64; 8], path: &[u8]) -> Vec<u8> {
+        self.side_record(10, 2, &[words(&numbers), text(path)].concat())
     }
 
     /// The kernel has lost records.
@@ -171,5 +199,56 @@ impl At {
             size_and_flags,
         ];
         record(9, 2, &words(&[&head[..], &raw].concat()))
+    }
+}
+
+/// The registers of a sample, in the order of perf's numbers.
+pub(super) struct Registers(pub [u64; 17]);
+
+impl Registers {
+    pub fn fp(&self) -> u64 {
+        self.0[6]
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.0[7]
+    }
+
+    pub fn pc(&self) -> u64 {
+        self.0[8]
+    }
+}
+
+/// The thread with this id, of a process that may have several.
+#[derive(Clone, Copy)]
+pub(super) struct Thread(pub At, pub u32);
+
+impl Thread {
+    fn task(self) -> u64 {
+        u64::from(self.1) << 32 | u64::from(self.0.pid)
+    }
+
+    pub fn rename(self, name: &[u8]) -> Vec<u8> {
+        self.0
+            .side_record(3, 0, &[words(&[self.task()]), text(name)].concat())
+    }
+
+    /// A sample in user mode, with `used` bytes of `stack` filled.
+    pub fn sample(
+        self,
+        registers: &Registers,
+        chain: &[u64],
+        stack: &[u8],
+        used: usize,
+    ) -> Vec<u8> {
+        let head = [
+            0,
+            registers.pc(),
+            self.task(),
+            self.0.time,
+            chain.len() as u64,
+        ];
+        let before = words(&[&head[..], chain, &[2], &registers.0, &[stack.len() as u64]].concat());
+        record(9, 2, &[&before, stack, &words(&[used as u64])].concat())
     }
 }

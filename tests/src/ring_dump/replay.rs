@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::sync::Arc;
 
 use unspool_broker::{Owner, Program, Scope, Server};
 use unspool_capture::{Capture, Description};
-use unspool_engine::{KernelSymbols, Offline, Recording, Setup};
+use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 
 use super::RingDump;
 use crate::ring::memory_file;
@@ -38,14 +39,14 @@ impl Replay {
     }
 
     /// Files are opened by their paths. The processes are gone, and their pids may be others' by now.
-    pub fn of(mut setup: Setup) -> Self {
-        let nobody = Scope::Processes {
-            pids: Vec::new(),
-            only_uid: None,
-        };
+    pub fn of(setup: Setup) -> Self {
+        Self::through(by_path(), setup)
+    }
+
+    pub(super) fn through(opener: impl Opener + 'static, mut setup: Setup) -> Self {
         let output = memory_file();
         let host = Offline {
-            opener: Server::new(nobody, Owner::current(), false, Program::this()),
+            opener,
             output: output.try_clone().unwrap(),
         };
         setup.vdso = unspool_sys::runtime::vdso().map(crate::ring::file_holding);
@@ -61,10 +62,23 @@ impl Replay {
     }
 
     /// What [`Self::run`] wrote.
-    pub fn capture(mut self) -> Capture {
+    pub fn capture(self) -> Capture {
+        Capture::from_bytes(self.bytes()).unwrap()
+    }
+
+    pub(super) fn bytes(mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.output.rewind().unwrap();
         self.output.read_to_end(&mut bytes).unwrap();
-        Capture::from_bytes(bytes).unwrap()
+        bytes
     }
+}
+
+/// A broker that answers for no process.
+pub(super) fn by_path() -> Arc<Server> {
+    let nobody = Scope::Processes {
+        pids: Vec::new(),
+        only_uid: None,
+    };
+    Server::new(nobody, Owner::current(), false, Program::this())
 }

@@ -3,15 +3,13 @@
 use serde_json::Value;
 use unspool_tests::{Scratch, isolated};
 
-use super::{fixture_path, line_with, shell};
+use super::{fixture_path, line_with, record_into, shell};
 
 fn recorded(flags: &str) -> Scratch {
     let scratch = Scratch::new();
     std::fs::copy(fixture_path("phases.c"), scratch.join("phases.c")).unwrap();
-    shell(
-        &scratch,
-        &format!("gcc -O2 -g {flags} phases.c -o phases; unspool record -q -- ./phases"),
-    );
+    shell(&scratch, &format!("gcc -O2 -g {flags} phases.c -o phases"));
+    record_into(&scratch, "unspool.syscap", &["./phases"]);
     scratch
 }
 
@@ -66,42 +64,39 @@ fn samples_fall_on_the_hot_line_and_on_the_instructions_that_gdb_lists() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn source_that_is_newer_or_missing_or_no_source_is_said_to_be() {
-    isolated(|| {
-        let scratch = recorded("");
-        for (change, flags, words, has_source) in [
-            ("true", "", "first", true),
-            (
-                "touch -d '+1 minute' phases.c",
-                "",
-                "phases.c is newer than the program",
-                true,
-            ),
-            (
-                "mkdir copy; mv phases.c copy",
-                "",
-                "phases.c is missing",
-                false,
-            ),
-            ("true", "--debug-dir copy", "first", true),
-            (
-                "mv copy/phases.c secret; ln -s secret phases.c",
-                "",
-                "not named like source code",
-                false,
-            ),
-        ] {
-            let text = shell(
-                &scratch,
-                &format!("{change}; unspool annotate {flags} first"),
-            );
-            assert!(
-                text.contains(words)
-                    && text.contains("call ")
-                    && text.contains("The call in first") == has_source,
-                "{change}: {text}"
-            );
-        }
-    });
+    let scratch = recorded("");
+    for (change, flags, words, has_source) in [
+        ("true", "", "first", true),
+        (
+            "touch -d '+1 minute' phases.c",
+            "",
+            "phases.c is newer than the program",
+            true,
+        ),
+        (
+            "mkdir copy; mv phases.c copy",
+            "",
+            "phases.c is missing",
+            false,
+        ),
+        ("true", "--debug-dir copy", "first", true),
+        (
+            "mv copy/phases.c secret; ln -s secret phases.c",
+            "",
+            "not named like source code",
+            false,
+        ),
+    ] {
+        let text = shell(
+            &scratch,
+            &format!("{change}; unspool annotate {flags} first"),
+        );
+        assert!(
+            text.contains(words)
+                && text.contains("call ")
+                && text.contains("The call in first") == has_source,
+            "{change}: {text}"
+        );
+    }
 }

@@ -4,18 +4,23 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use nix::sched::{CloneFlags, unshare};
-use unspool_tests::{Running, Scratch, isolated, wait_until};
+use unspool_tests::{Running, Scratch, isolated, run, wait_until};
 
 use super::{CHAIN, Folded, fixture_path, record, shell, shell_command};
 
-/// A stripped program's capture, and a network that has only loopback.
+/// Gives this thread a network that has only loopback, where every port is free.
+fn leave_network() {
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    run(Command::new("ip").args(["link", "set", "lo", "up"]));
+}
+
+/// A stripped program's capture.
 fn stripped_recording() -> Scratch {
     let scratch = Scratch::new();
-    unshare(CloneFlags::CLONE_NEWNET).unwrap();
     scratch.compile("known_chain.c", &["-g"]);
     shell(
         &scratch,
-        "ip link set lo up; mkdir served
+        "mkdir served
          objcopy --only-keep-debug known_chain served/debug; strip known_chain",
     );
     record(&scratch, "./known_chain 300");
@@ -39,6 +44,7 @@ fn export(scratch: &Scratch, urls: &str, flags: &str) -> Folded {
 #[ignore = "needs root and debuginfod; run tests/run"]
 fn elfutils_server_names_a_stripped_program() {
     isolated(|| {
+        leave_network();
         let scratch = stripped_recording();
         let mut server = Command::new("debuginfod");
         server
@@ -71,27 +77,25 @@ fn elfutils_server_names_a_stripped_program() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_silent_server_costs_one_time_out() {
-    isolated(|| {
-        let scratch = stripped_recording();
-        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-        let folded = export(
-            &scratch,
-            &format!("http://{}", silent.local_addr().unwrap()),
-            "",
-        );
-        folded.assert_nameless("known_chain");
-        assert!(folded.warnings.contains("no answer in 3 s"), "{folded:?}");
-        silent.set_nonblocking(true).unwrap();
-        assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
-    });
+    let scratch = stripped_recording();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let folded = export(
+        &scratch,
+        &format!("http://{}", silent.local_addr().unwrap()),
+        "",
+    );
+    folded.assert_nameless("known_chain");
+    assert!(folded.warnings.contains("no answer in 3 s"), "{folded:?}");
+    silent.set_nonblocking(true).unwrap();
+    assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
 }
 
 #[test]
 #[ignore = "needs root and openssl; run tests/run"]
 fn proxies_headers_retries_and_misses_follow_elfutils_and_curl() {
     isolated(|| {
+        leave_network();
         let scratch = stripped_recording();
         let id = shell(
             &scratch,

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use unspool_capture::{Capture, Map, Stamp, Writer};
 use unspool_symbolize::{Address, Index, Names, Options, Sites};
-use unspool_tests::{Scratch, isolated, run};
+use unspool_tests::{Scratch, is_full_run, run};
 
 use super::{Folded, fixture_path, line_with, record, shell};
 
@@ -155,46 +155,40 @@ fn our_chains(map: &Map<'_>, addresses: &[u64]) -> Vec<Chain> {
 }
 
 #[test]
-#[ignore = "needs root, g++ and dwz; run tests/run"]
 fn a_cpp_programs_inlined_function_and_hot_lines() {
-    isolated(|| {
-        let scratch = Scratch::new();
-        scratch.compile_with("g++", "names/inlined.cpp", "inlined", &["-g"]);
-        // As distributions do, move the DWARF that two programs share into a third file.
+    let scratch = Scratch::new();
+    scratch.compile_with("g++", "names/inlined.cpp", "inlined", &["-g"]);
+    // As distributions do, move the DWARF that two programs share into a third file.
+    if is_full_run() {
         shell(
             &scratch,
             "cp inlined twin; dwz -m shared.debug inlined twin; test -e shared.debug",
         );
-        record(&scratch, "./inlined");
-        let count =
-            |flags, chain| Folded::of(&scratch, flags).samples(|stack| stack.ends_with(chain));
-        assert!(count("", ";main;work::Mixer<int>::run;work::mix") > 20);
-        assert!(count("--no-inlines", ";main;work::Mixer<int>::run") > 20);
+    }
+    record(&scratch, "./inlined");
+    let count = |flags, chain| Folded::of(&scratch, flags).samples(|stack| stack.ends_with(chain));
+    assert!(count("", ";main;work::Mixer<int>::run;work::mix") > 20);
+    assert!(count("--no-inlines", ";main;work::Mixer<int>::run") > 20);
 
-        let report: Value =
-            serde_json::from_str(&shell(&scratch, "unspool report --json --no-kernel")).unwrap();
-        let row = |text| {
-            let mut rows = report["lines"].as_array().unwrap().iter();
-            let file = fixture_path("inlined.cpp");
-            rows.find(|row| {
-                row["line"] == line_with("inlined.cpp", text)
-                    && row["file"].as_str() == file.to_str()
-            })
-            .unwrap()
-        };
-        let (hot, call) = (row("The hot line"), row("The inlined call"));
-        assert_eq!(
-            (&hot["function"], &call["function"]),
-            (&"work::mix".into(), &"work::Mixer<int>::run".into())
-        );
-        assert!(
-            hot["self"].as_u64() > Some(20) && call["self"] == 0 && call["total"] == hot["total"]
-        );
-    });
+    let report: Value =
+        serde_json::from_str(&shell(&scratch, "unspool report --json --no-kernel")).unwrap();
+    let row = |text| {
+        let mut rows = report["lines"].as_array().unwrap().iter();
+        let file = fixture_path("inlined.cpp");
+        rows.find(|row| {
+            row["line"] == line_with("inlined.cpp", text) && row["file"].as_str() == file.to_str()
+        })
+        .unwrap()
+    };
+    let (hot, call) = (row("The hot line"), row("The inlined call"));
+    assert_eq!(
+        (&hot["function"], &call["function"]),
+        (&"work::mix".into(), &"work::Mixer<int>::run".into())
+    );
+    assert!(hot["self"].as_u64() > Some(20) && call["self"] == 0 && call["total"] == hot["total"]);
 }
 
 #[test]
-#[ignore = "needs root and g++; run tests/run"]
 fn inlined_lambdas_and_local_members_are_told_apart() {
     let with = |flag| {
         let scratch = Scratch::new();
@@ -218,5 +212,5 @@ fn inlined_lambdas_and_local_members_are_told_apart() {
             assert!(count > 20, "{name}: {folded:?}");
         }
     };
-    isolated(|| ["-O2", "-flto", "-gsplit-dwarf"].into_iter().for_each(with));
+    ["-O2", "-flto", "-gsplit-dwarf"].into_iter().for_each(with);
 }

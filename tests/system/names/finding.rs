@@ -70,63 +70,57 @@ fn a_program_that_was_deleted_before_it_ran() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_rebuilt_program_gives_no_wrong_name() {
-    isolated(|| {
-        for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
-            let scratch = Scratch::new();
-            scratch.compile("known_chain.c", &["-g", build_id]);
-            scratch.compile_with(
-                "gcc",
-                "known_chain.c",
-                "other",
-                &["-g", build_id, "-Dspin=wrong"],
-            );
-            record(&scratch, "./known_chain 300");
-            // The same inode and, at first, the same age.
-            shell(
-                &scratch,
-                "touch -r known_chain age; cat other >known_chain; touch -r age known_chain",
-            );
-            let folded = Folded::of(&scratch, "");
-            folded.assert_hot("known_chain", CHAIN);
-            assert!(
-                folded.warnings.contains("known_chain does not match"),
-                "{folded:?}"
-            );
-
-            remove_bundled_names(&scratch);
-            shell(&scratch, "touch -d '2 seconds' known_chain");
-            let folded = Folded::of(&scratch, "");
-            folded.assert_nameless("known_chain");
-            assert!(
-                folded.warnings.contains("known_chain does not match"),
-                "{folded:?}"
-            );
-        }
-    });
-}
-
-#[test]
-#[ignore = "needs root; run tests/run"]
-fn two_programs_at_one_address_keep_their_own_names() {
-    isolated(|| {
+    for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
         let scratch = Scratch::new();
-        scratch.compile("known_chain.c", &["-no-pie"]);
+        scratch.compile("known_chain.c", &["-g", build_id]);
         scratch.compile_with(
             "gcc",
             "known_chain.c",
             "other",
-            &["-no-pie", "-Dspin=twirl"],
+            &["-g", build_id, "-Dspin=wrong"],
         );
-        record(
+        record(&scratch, "./known_chain 300");
+        // The same inode and, at first, the same age.
+        shell(
             &scratch,
-            "./known_chain 200; ./other 200; rm known_chain other",
+            "touch -r known_chain age; cat other >known_chain; touch -r age known_chain",
         );
         let folded = Folded::of(&scratch, "");
         folded.assert_hot("known_chain", CHAIN);
-        folded.assert_hot("other", ";inner;twirl");
-    });
+        assert!(
+            folded.warnings.contains("known_chain does not match"),
+            "{folded:?}"
+        );
+
+        remove_bundled_names(&scratch);
+        shell(&scratch, "touch -d '2 seconds' known_chain");
+        let folded = Folded::of(&scratch, "");
+        folded.assert_nameless("known_chain");
+        assert!(
+            folded.warnings.contains("known_chain does not match"),
+            "{folded:?}"
+        );
+    }
+}
+
+#[test]
+fn two_programs_at_one_address_keep_their_own_names() {
+    let scratch = Scratch::new();
+    scratch.compile("known_chain.c", &["-no-pie"]);
+    scratch.compile_with(
+        "gcc",
+        "known_chain.c",
+        "other",
+        &["-no-pie", "-Dspin=twirl"],
+    );
+    record(
+        &scratch,
+        "./known_chain 200; ./other 200; rm known_chain other",
+    );
+    let folded = Folded::of(&scratch, "");
+    folded.assert_hot("known_chain", CHAIN);
+    folded.assert_hot("other", ";inner;twirl");
 }
 
 #[test]

@@ -30,7 +30,6 @@ const LABELS: &str = "
 ";
 
 #[test]
-#[ignore = "needs gcc; run tests/run"]
 fn the_same_functions_are_found_however_few_are_wanted() {
     let scratch = Scratch::new();
     scratch.write("labels.s", LABELS);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use unspool_tests::{Running, Scratch, isolated};
+use unspool_tests::{Running, Scratch, cases, is_full_run, isolated, isolated_in_full_run};
 
 use super::{Folded, fixture_path, record, shell, shell_command};
 
@@ -16,32 +16,31 @@ fn built(fixture: &str, build: &str) -> Scratch {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn the_dwarf_of_discarded_code_is_not_applied_to_live_code() {
-    isolated(|| {
-        for compiler in [
-            "gcc -g",
+    for compiler in cases(
+        ["gcc -g"],
+        [
             "gcc -gdwarf-4 -fuse-ld=gold",
             "clang -g",
             "clang -gdwarf-4 -fuse-ld=lld",
-        ] {
-            let build =
-                format!("{compiler} -O2 -ffunction-sections -Wl,--gc-sections discarded.c -o app");
-            let scratch = built("discarded.c", &build);
-            let folded = Folded::of(&scratch, "");
-            folded.assert_hot("app", ";main;hot;count");
-            assert!(!folded.stacks.contains("ghost"), "{compiler}: {folded:?}");
-            let lines = shell(&scratch, "unspool report --lines --no-kernel -n 0");
-            assert!(
-                lines.contains("discarded.c:8 ") && !lines.contains("discarded.c:5 "),
-                "{lines}"
-            );
-        }
-    });
+        ],
+    ) {
+        let build =
+            format!("{compiler} -O2 -ffunction-sections -Wl,--gc-sections discarded.c -o app");
+        let scratch = built("discarded.c", &build);
+        let folded = Folded::of(&scratch, "");
+        folded.assert_hot("app", ";main;hot;count");
+        assert!(!folded.stacks.contains("ghost"), "{compiler}: {folded:?}");
+        let lines = shell(&scratch, "unspool report --lines --no-kernel -n 0");
+        assert!(
+            lines.contains("discarded.c:8 ") && !lines.contains("discarded.c:5 "),
+            "{lines}"
+        );
+    }
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs clang, lld and mold; run tests/run"]
 fn folded_functions_keep_their_own_inlined_calls() {
     isolated(|| {
         for linker in ["lld", "gold", "mold"] {
@@ -63,56 +62,52 @@ fn folded_functions_keep_their_own_inlined_calls() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn overloads_and_static_functions_have_rows_of_their_own() {
-    isolated(|| {
-        for compiler in ["g++", "g++ -g", "clang++ -g"] {
-            let build = format!(
-                "cp namesakes.cpp a.cpp; mv namesakes.cpp b.cpp
+    for compiler in cases(["g++", "g++ -g"], ["clang++ -g"]) {
+        let build = format!(
+            "cp namesakes.cpp a.cpp; mv namesakes.cpp b.cpp
                  {compiler} -O2 -DFIRST -c a.cpp; {compiler} -O2 b.cpp a.o -o app"
-            );
-            let scratch = built("namesakes.cpp", &build);
-            for _with_and_without_the_file in 0..2 {
-                let folded = Folded::of(&scratch, "");
-                for chain in [
-                    ";main;work(int)",
-                    ";main;work(double)",
-                    ";main;helper [a.cpp]",
-                    ";second;helper [b.cpp]",
-                ] {
-                    assert!(
-                        folded.samples(|it| it.ends_with(chain)) >= 5,
-                        "{compiler}: {folded:?}"
-                    );
-                }
-                let _ = fs::remove_file(scratch.join("app"));
+        );
+        let scratch = built("namesakes.cpp", &build);
+        for _with_and_without_the_file in 0..2 {
+            let folded = Folded::of(&scratch, "");
+            for chain in [
+                ";main;work(int)",
+                ";main;work(double)",
+                ";main;helper [a.cpp]",
+                ";second;helper [b.cpp]",
+            ] {
+                assert!(
+                    folded.samples(|it| it.ends_with(chain)) >= 5,
+                    "{compiler}: {folded:?}"
+                );
             }
+            let _ = fs::remove_file(scratch.join("app"));
         }
-    });
+    }
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn parts_of_a_function_are_that_function() {
-    isolated(|| {
-        for debug in ["", "-g"] {
-            let build = format!(
-                "gcc -O2 {debug} -fno-optimize-sibling-calls parts.c -o app; nm app | grep -c -e work.part -e rare.cold | grep 2"
-            );
-            let folded = Folded::of(&built("parts.c", &build), "");
-            for chain in [";main;work", ";main;rare"] {
-                assert!(folded.samples(|it| it.ends_with(chain)) >= 5, "{folded:?}");
-            }
+    for debug in ["", "-g"] {
+        let build = format!(
+            "gcc -O2 {debug} -fno-optimize-sibling-calls parts.c -o app; nm app | grep -c -e work.part -e rare.cold | grep 2"
+        );
+        let folded = Folded::of(&built("parts.c", &build), "");
+        for chain in [";main;work", ";main;rare"] {
+            assert!(folded.samples(|it| it.ends_with(chain)) >= 5, "{folded:?}");
         }
-    });
+    }
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_child_that_renames_itself_has_its_new_name() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let scratch = built("renames.c", "gcc -O2 renames.c -o app");
         Folded::of(&scratch, "").assert_hot("pool/worker 1", ";job");
+        if !is_full_run() {
+            return;
+        }
         let parent = Running::start(&mut shell_command(&scratch, "exec ./app endless"));
         shell(
             &scratch,

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use unspool_tests::{DEBIAN13, Scratch, isolated};
+use unspool_tests::{DEBIAN13, Scratch, cases, isolated};
 
 use super::{Folded, fixture_path, record, shell};
 
@@ -16,40 +16,38 @@ fn with(fixture: &str) -> Scratch {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn shared_and_split_dwarf_are_read_and_missed() {
-    isolated(|| {
-        for (build, needed) in [
-            (
-                "gcc -O2 -g discarded.c -o app; cp app twin; dwz --dwarf-5 -m common app twin",
-                "common",
-            ),
-            (
-                "gcc -O2 -g -gsplit-dwarf -c discarded.c; gcc discarded.o -o app",
-                "discarded.dwo",
-            ),
-            (
-                "gcc -O2 -gdwarf-4 -gsplit-dwarf -c discarded.c; gcc discarded.o -o app; dwp -e app; rm *.dwo",
-                "app.dwp",
-            ),
-            (
-                "clang -O2 -g -gsplit-dwarf -c discarded.c; clang discarded.o -o app; llvm-dwp *.dwo -o app.dwp; rm *.dwo",
-                "app.dwp",
-            ),
-        ] {
-            let scratch = with("discarded.c");
-            shell(&scratch, build);
-            record(&scratch, "./app");
-            Folded::of(&scratch, "").assert_hot("app", INLINED);
-            shell(&scratch, &format!("mkdir away; mv {needed} away"));
-            let without = Folded::of(&scratch, "");
-            assert!(
-                without.warnings.contains("lacks inlined functions"),
-                "{build}: {without:?}"
-            );
-            Folded::of(&scratch, "--debug-dir away").assert_hot("app", INLINED);
-        }
-    });
+    let of_gcc = [(
+        "gcc -O2 -g -gsplit-dwarf -c discarded.c; gcc discarded.o -o app",
+        "discarded.dwo",
+    )];
+    let of_other_tools = [
+        (
+            "gcc -O2 -g discarded.c -o app; cp app twin; dwz --dwarf-5 -m common app twin",
+            "common",
+        ),
+        (
+            "gcc -O2 -gdwarf-4 -gsplit-dwarf -c discarded.c; gcc discarded.o -o app; dwp -e app; rm *.dwo",
+            "app.dwp",
+        ),
+        (
+            "clang -O2 -g -gsplit-dwarf -c discarded.c; clang discarded.o -o app; llvm-dwp *.dwo -o app.dwp; rm *.dwo",
+            "app.dwp",
+        ),
+    ];
+    for (build, needed) in cases(of_gcc, of_other_tools) {
+        let scratch = with("discarded.c");
+        shell(&scratch, build);
+        record(&scratch, "./app");
+        Folded::of(&scratch, "").assert_hot("app", INLINED);
+        shell(&scratch, &format!("mkdir away; mv {needed} away"));
+        let without = Folded::of(&scratch, "");
+        assert!(
+            without.warnings.contains("lacks inlined functions"),
+            "{build}: {without:?}"
+        );
+        Folded::of(&scratch, "--debug-dir away").assert_hot("app", INLINED);
+    }
 }
 
 #[test]
@@ -99,40 +97,37 @@ fn stripped_go_has_lines_and_inlined_functions() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn missing_lines_have_their_true_cause() {
-    isolated(|| {
-        for (before, after, cause) in [
-            ("gcc -O2 discarded.c -o app", "true", "build with -g"),
-            ("gcc -O2 -g -s discarded.c -o app", "true", "is stripped"),
-            (
-                "gcc -O2 -g discarded.c -o app",
-                "rm app",
-                "has been deleted",
-            ),
-            (
-                "gcc -O2 -g discarded.c -o app",
-                "gcc -O1 -g discarded.c -o app",
-                "has been rebuilt",
-            ),
-            (
-                "echo 'timeout 0.3 sha256sum /dev/zero; true' >app; chmod +x app",
-                "true",
-                "no debug package",
-            ),
-        ] {
-            let scratch = with("discarded.c");
-            shell(&scratch, before);
-            record(&scratch, "./app");
-            let report = shell(&scratch, &format!("{after}; unspool report --lines"));
-            let first = report
-                .split("have no line.\n")
-                .nth(1)
-                .and_then(|it| it.lines().next());
-            assert!(
-                first.is_some_and(|it| it.contains(cause)),
-                "{cause}: {report}"
-            );
-        }
-    });
+    for (before, after, cause) in [
+        ("gcc -O2 discarded.c -o app", "true", "build with -g"),
+        ("gcc -O2 -g -s discarded.c -o app", "true", "is stripped"),
+        (
+            "gcc -O2 -g discarded.c -o app",
+            "rm app",
+            "has been deleted",
+        ),
+        (
+            "gcc -O2 -g discarded.c -o app",
+            "gcc -O1 -g discarded.c -o app",
+            "has been rebuilt",
+        ),
+        (
+            "echo 'timeout 0.3 sha256sum /dev/zero; true' >app; chmod +x app",
+            "true",
+            "no debug package",
+        ),
+    ] {
+        let scratch = with("discarded.c");
+        shell(&scratch, before);
+        record(&scratch, "./app");
+        let report = shell(&scratch, &format!("{after}; unspool report --lines"));
+        let first = report
+            .split("have no line.\n")
+            .nth(1)
+            .and_then(|it| it.lines().next());
+        assert!(
+            first.is_some_and(|it| it.contains(cause)),
+            "{cause}: {report}"
+        );
+    }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use unspool_symtab::{Dots, demangle, with_parameters};
-use unspool_tests::{repository, run};
+use unspool_tests::{cases, is_full_run, repository, run};
 
 /// `c++filt` leaves a comma for some empty packs, and after others no space between two `>`.
 fn tidy(name: &str) -> String {
@@ -59,19 +59,19 @@ fn assert_read(script: &str, least: usize) {
 }
 
 #[test]
-#[ignore = "needs g++, LLVM and Qt; run tests/run"]
 fn every_symbol_of_libstdcxx_llvm_and_qt_is_read() {
     let exported = "nm -Dj --without-symbol-versions";
     assert_read("nm -j $(g++ -print-file-name=libstdc++.a)", 5000);
-    assert_read(&format!("{exported} /usr/lib/*/libLLVM-*.so.1"), 30_000);
-    assert_read(&format!("{exported} /usr/lib/*/libQt6*.so.6"), 15_000);
+    if is_full_run() {
+        assert_read(&format!("{exported} /usr/lib/*/libLLVM-*.so.1"), 30_000);
+        assert_read(&format!("{exported} /usr/lib/*/libQt6*.so.6"), 15_000);
+    }
 }
 
 #[test]
-#[ignore = "needs g++ and clang; run tests/run"]
 fn what_both_compilers_make_of_templates_is_read() {
     let source = repository("tests/fixtures/names/templates.cc");
-    for compiler in ["g++", "clang++"] {
+    for compiler in cases(["g++"], ["clang++"]) {
         assert_read(
             &format!(
                 "{compiler} -std=c++20 -c {} -o a.o && nm -j a.o",

@@ -21,7 +21,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use unspool_capture::{Body, Capture, HEADER_LEN, bundle};
-use unspool_tests::{Scratch, program, run};
+use unspool_tests::ring_dump::record_by_ptrace;
+use unspool_tests::{Scratch, is_full_run, program, run};
 
 /// The end of the hot stack of `known_chain.c`.
 const CHAIN: &str = ";main;outer;middle;inner;spin";
@@ -48,9 +49,20 @@ fn shell_command(scratch: &Scratch, script: &str) -> Command {
 /// Records a shell script into `unspool.syscap`.
 #[track_caller]
 fn record(scratch: &Scratch, script: &str) {
-    run(
-        shell_command(scratch, r#"unspool record -q -- bash -euc "$SCRIPT""#).env("SCRIPT", script),
-    );
+    record_into(scratch, "unspool.syscap", &["bash", "-euc", script]);
+}
+
+/// Records a command: in a full run with the kernel's events, and otherwise by ptrace.
+#[track_caller]
+fn record_into(scratch: &Scratch, capture: &str, words: &[&str]) {
+    if is_full_run() {
+        let script = r#"unspool record -q --via=local -o "$0" -- "$@""#;
+        run(shell_command(scratch, script).arg(capture).args(words));
+    } else {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).current_dir(scratch.path());
+        record_by_ptrace(&command, 971, None, &scratch.join(capture));
+    }
 }
 
 /// Takes the names out of `unspool.syscap`, so that they must come from the files.

@@ -1,12 +1,11 @@
 //! PLT stubs of each linker and architecture, against a disassembler.
 
 use unspool_symtab::SymbolTable;
-use unspool_tests::Scratch;
+use unspool_tests::{Scratch, cases};
 
 use super::shell;
 
 #[test]
-#[ignore = "needs clang, lld and llvm; run tests/run"]
 fn each_stub_has_the_name_that_objdump_gives_it() {
     let scratch = Scratch::new();
     // Taking `two`'s address makes GNU ld put its stub in `.plt.got`.
@@ -14,17 +13,20 @@ fn each_stub_has_the_name_that_objdump_gives_it() {
         "calls.c",
         "void one(), two(), three(); void *all() { one(); two(); three(); return two; }",
     );
-    for (compiler, objdump) in [
+    let of_gcc = [
         ("gcc", "objdump"),
-        ("gcc -fuse-ld=gold", "objdump"),
         ("gcc -fcf-protection -Wl,-z,ibtplt", "objdump"),
         ("gcc -m32", "objdump"),
+    ];
+    let of_others = [
+        ("gcc -fuse-ld=gold", "objdump"),
         ("clang -fuse-ld=lld", "llvm-objdump"),
         (
             "clang -fuse-ld=lld --target=aarch64-linux-gnu",
             "llvm-objdump",
         ),
-    ] {
+    ];
+    for (compiler, objdump) in cases(of_gcc, of_others) {
         shell(
             &scratch,
             &format!("{compiler} -fPIC -shared -nostdlib -s calls.c -o calls.so"),

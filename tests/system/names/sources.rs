@@ -1,13 +1,12 @@
 //! Each source of names.
 
-use unspool_tests::{Scratch, isolated};
+use unspool_tests::{Scratch, cases, is_full_run, isolated, isolated_in_full_run, mount_tmpfs};
 
 use super::{CHAIN, Folded, fixture_path, record, remove_bundled_names, shell};
 
 #[test]
-#[ignore = "needs root and binutils; run tests/run"]
 fn a_stripped_program_and_the_places_for_its_debug_file() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let scratch = Scratch::new();
         scratch.compile("known_chain.c", &["-g", "-gz"]);
         shell(
@@ -35,15 +34,20 @@ fn a_stripped_program_and_the_places_for_its_debug_file() {
         );
         let by_id = format!(".build-id/{}/{}.debug", &id[..2], id[2..].trim());
         let here = scratch.path().display();
-        shell(&scratch, "mkdir given; mount -t tmpfs tmpfs /usr/lib/debug");
-        for (place, flags) in [
-            ("symbols".into(), ""),
-            (".debug/symbols".into(), ""),
+        if is_full_run() {
+            mount_tmpfs("/usr/lib/debug");
+        }
+        let of_the_system = [
             (format!("/usr/lib/debug{here}/symbols"), ""),
             (format!("/usr/lib/debug/{by_id}"), ""),
+        ];
+        let own = [
+            ("symbols".into(), ""),
+            (".debug/symbols".into(), ""),
             ("given/symbols".into(), "--debug-dir given"),
             (format!("given/{by_id}"), "--debug-dir given --no-inlines"),
-        ] {
+        ];
+        for (place, flags) in cases(own, of_the_system) {
             shell(&scratch, &format!("install -D hidden {place}"));
             Folded::of(&scratch, flags).assert_hot("known_chain", CHAIN);
             shell(&scratch, &format!("rm {place}"));
@@ -79,19 +83,16 @@ fn a_debug_file_inside_the_processs_root() {
 }
 
 #[test]
-#[ignore = "needs root, binutils and xz; run tests/run"]
 fn mini_debug_info() {
-    isolated(|| {
-        let scratch = Scratch::new();
-        scratch.compile("known_chain.c", &[]);
-        shell(
-            &scratch,
-            "objcopy --only-keep-debug known_chain mini && xz mini
+    let scratch = Scratch::new();
+    scratch.compile("known_chain.c", &[]);
+    shell(
+        &scratch,
+        "objcopy --only-keep-debug known_chain mini && xz mini
              objcopy --strip-all --add-section .gnu_debugdata=mini.xz known_chain",
-        );
-        record(&scratch, "./known_chain 300; rm known_chain");
-        Folded::of(&scratch, "").assert_hot("known_chain", CHAIN);
-    });
+    );
+    record(&scratch, "./known_chain 300; rm known_chain");
+    Folded::of(&scratch, "").assert_hot("known_chain", CHAIN);
 }
 
 #[test]

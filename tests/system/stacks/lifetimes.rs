@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use unspool_capture::{Body, Capture, StackEnd, USER_MARKER, metadata_id};
-use unspool_tests::{Running, Scratch, isolated, run};
+use unspool_tests::{Running, Scratch, is_full_run, isolated, run};
 
 use super::{
     Profile, attach, await_line, build, build_plugin, cue, record, record_shell, recorder, start,
@@ -48,7 +48,6 @@ fn assert_twins(profile: &Profile) {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn programs_that_are_gone_before_their_samples_are_read() {
     let profile = record_shell(
         &with_lifetimes(),
@@ -59,7 +58,6 @@ fn programs_that_are_gone_before_their_samples_are_read() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_compiler_driver() {
     let source = unspool_tests::repository("tests/fixtures/stacks/rules.c");
     record_shell(
@@ -70,13 +68,11 @@ fn a_compiler_driver() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_forked_child_whose_parent_has_exited() {
     record_shell(&with_lifetimes(), "./lifetimes orphan | cat").assert_whole(WORK);
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn libraries_that_take_turns_at_one_address_across_cpus() {
     let scratch = with_lifetimes();
     build_plugin(&scratch, "first", 24);
@@ -90,16 +86,17 @@ fn libraries_that_take_turns_at_one_address_across_cpus() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_main_thread_that_exits_first() {
     let scratch = with_lifetimes();
     let chain = format!("*;*;thread;{WORK}");
     record(&scratch, "./lifetimes", &["leaderless"]).assert_ends(StackEnd::Whole, &chain);
-    attach(
-        &scratch,
-        Command::new(scratch.join("lifetimes")).arg("leaderless"),
-    )
-    .assert_ends(StackEnd::Whole, &chain);
+    if is_full_run() {
+        attach(
+            &scratch,
+            Command::new(scratch.join("lifetimes")).arg("leaderless"),
+        )
+        .assert_ends(StackEnd::Whole, &chain);
+    }
 }
 
 #[test]
@@ -233,13 +230,14 @@ fn tasks_outside_our_pid_namespace_get_no_user_frames() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn odd_text_in_a_path_and_a_name() {
     let scratch = with_twins();
     let odd = scratch.join(OsStr::from_bytes(b" a) b\n\xff\x1b[0m (deleted) c"));
     std::fs::rename(scratch.join("a"), &odd).unwrap();
     record(&scratch, &odd, &[]).assert_whole("run;outer;inner;spin_a");
-    attach(&scratch, &mut Command::new(&odd)).assert_whole("run;outer;inner;spin_a");
+    if is_full_run() {
+        attach(&scratch, &mut Command::new(&odd)).assert_whole("run;outer;inner;spin_a");
+    }
 }
 
 #[test]

@@ -16,12 +16,15 @@ use std::process::{Command, Stdio};
 
 use nix::unistd::Pid;
 use unspool_capture::{Body, Capture, StackEnd, Totals};
-use unspool_tests::{Running, Scratch, children, program, run, status_field};
+use unspool_tests::ring_dump::record_by_ptrace;
+use unspool_tests::{Running, Scratch, children, is_full_run, program, run, status_field};
 
 /// The frames of glibc below `main`. `*` stands for any one frame, since only debug files name them.
 const MAIN: &str = "_start;*;*;main";
 /// Fewer samples than this in a hot function would prove little.
 const MIN_SAMPLES: u64 = 30;
+const COPY: &str = "--stacks=copy";
+const SMALL_COPY: &str = "--stack-size=16k";
 
 struct Stack {
     end: StackEnd,
@@ -199,16 +202,30 @@ fn recorded(scratch: &Scratch) -> Profile {
     Profile::read(&scratch.join("out.syscap"))
 }
 
+/// Only a full run uses the kernel. Any other gets copies of the stacks, by ptrace.
 fn record_with(
     scratch: &Scratch,
     flags: &[&str],
     program: impl AsRef<OsStr>,
     arguments: &[&str],
 ) -> Profile {
-    run(recorder(scratch, flags)
-        .arg("--")
-        .arg(program)
-        .args(arguments));
+    if is_full_run() {
+        run(recorder(scratch, flags)
+            .arg("--")
+            .arg(program)
+            .args(arguments));
+    } else {
+        let copy = match flags {
+            [] | [COPY] => None,
+            [SMALL_COPY] => Some(16 << 10),
+            _ => panic!("{flags:?} takes a full run"),
+        };
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(scratch.path());
+        // On a busy machine few of the stops are of use.
+        command.env("BURN_MS", "240");
+        record_by_ptrace(&command, 2000, copy, &scratch.join("out.syscap"));
+    }
     recorded(scratch)
 }
 

@@ -1,17 +1,16 @@
 //! Applying the rules.
 
 use unspool_capture::StackEnd;
-use unspool_tests::{Scratch, repository};
+use unspool_tests::{Scratch, cases, is_full_run, repository};
 
-use super::{M32, MAIN, Profile, Stack, build, record, record_with};
+use super::{COPY, M32, MAIN, Profile, SMALL_COPY, Stack, build, record, record_with};
 
-const COPY: &str = "--stacks=copy";
 const FRAME_POINTERS: &str = "-fno-omit-frame-pointer";
 
-/// Records a case of `rules.c` as a 64-bit and as a 32-bit program.
+/// Records a case of `rules.c` as a 64-bit and, in a full run, as a 32-bit program.
 fn both_sizes(case: &str, compiler_flags: &[&str], flags: &[&str], check: impl Fn(&Profile)) {
     let scratch = Scratch::new();
-    for size in [&[][..], &M32] {
+    for size in cases([&[][..]], [&M32[..]]) {
         let program = build(
             &scratch,
             "rules.c",
@@ -51,7 +50,6 @@ fn assert_all_under(profile: &Profile, chain: &str) {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_realigned_stack_in_its_body_and_its_prologue() {
     both_sizes("realign", &[], &[], |profile| {
         profile.assert_whole("run;realign;realigned;spin")
@@ -62,7 +60,6 @@ fn a_realigned_stack_in_its_body_and_its_prologue() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn signal_frames_with_no_step_back() {
     for case in ["signal", "siginfo"] {
         both_sizes(case, &[], &[], |profile| {
@@ -73,7 +70,7 @@ fn signal_frames_with_no_step_back() {
 
 /// musl's trampoline has no CFI.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs musl; run tests/run"]
 fn a_signal_frame_is_known_by_its_code() {
     let scratch = Scratch::new();
     let program = scratch.compile_with("musl-gcc", "stacks/rules.c", "rules", &["-static"]);
@@ -100,18 +97,18 @@ fn a_signal_frame_is_known_by_its_code() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn an_alternate_stack_leads_to_the_interrupted_one_unless_it_is_copied() {
-    both_sizes("altstack", &[], &[], |profile| {
-        profile.assert_whole("interrupted;stuck;*;handler;run;spin")
-    });
+    if is_full_run() {
+        both_sizes("altstack", &[], &[], |profile| {
+            profile.assert_whole("interrupted;stuck;*;handler;run;spin")
+        });
+    }
     both_sizes("altstack", &[], &[COPY], |profile| {
         profile.assert_ends(StackEnd::OtherStack, "stuck;*;handler;run;spin")
     });
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_call_as_the_last_instruction() {
     both_sizes("doomed", &[], &[], |profile| {
         profile.assert_whole("doomed;last_words;run;spin")
@@ -119,18 +116,16 @@ fn a_call_as_the_last_instruction() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn plt_stubs_and_the_lazy_resolver() {
     let scratch = Scratch::new();
     let library = build(&scratch, "plugin.c", "libplugin.so", &["-shared", "-fPIC"]);
-    let variants: [&[&str]; 5] = [
-        &[],
-        &["-fcf-protection", "-Wl,-z,ibtplt"],
+    let of_binutils: [&[&str]; 2] = [&[], &["-fcf-protection", "-Wl,-z,ibtplt"]];
+    let of_others: [&[&str]; 3] = [
         &["-fuse-ld=lld"],
         &["-fuse-ld=mold"],
         &["-fuse-ld=lld", FRAME_POINTERS],
     ];
-    for flags in variants {
+    for flags in cases(of_binutils, of_others) {
         let program = build(
             &scratch,
             "plt.c",
@@ -151,18 +146,16 @@ fn plt_stubs_and_the_lazy_resolver() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_return_address_in_a_register() {
-    // A task's own sampling clock passes to its child and dies with it, so the CPUs' are used.
-    unspool_tests::isolated(|| {
-        both_sizes("vfork_often", &[], &["-a"], |profile| {
-            assert_all_under(profile, "run;vfork_often")
-        })
-    });
+    let check = |profile: &Profile| assert_all_under(profile, "run;vfork_often");
+    match is_full_run() {
+        // A task's own sampling clock passes to its child and dies with it, so the CPUs' are used.
+        true => unspool_tests::isolated(|| both_sizes("vfork_often", &[], &["-a"], check)),
+        false => both_sizes("vfork_often", &[], &[], check),
+    }
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn assembly_with_no_cfi() {
     let scratch = Scratch::new();
     for flags in [&[][..], &[FRAME_POINTERS]] {
@@ -186,7 +179,7 @@ fn assembly_with_no_cfi() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs node; run tests/run"]
 fn javascript_between_native_frames() {
     let scratch = Scratch::new();
     let script = repository("tests/fixtures/stacks/hot.js");
@@ -215,7 +208,6 @@ fn javascript_between_native_frames() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn more_than_256_frames() {
     both_sizes("deep", &[], &[], |profile| {
         profile.assert_whole(&format!("run;deep;{}spin", "recurse;".repeat(300)))
@@ -223,14 +215,13 @@ fn more_than_256_frames() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_stack_deeper_than_the_copy() {
     let whole = format!("run;many_wide;{}spin", "wide;".repeat(20));
     both_sizes("many_wide", &[], &[COPY], |profile| {
         profile.assert_whole(&whole)
     });
     // The eighth frame of 2 KiB starts within 16 KiB, and its return address is beyond.
-    let small = ["--stack-size=16k"];
+    let small = [SMALL_COPY];
     both_sizes("many_wide", &[], &small, |profile| {
         profile.assert_ends(StackEnd::CopyRanOut, &format!("{}spin", "wide;".repeat(8)))
     });
@@ -242,14 +233,13 @@ fn a_stack_deeper_than_the_copy() {
 /// The chain is followed until a function that keeps no frame pointer: glibc's, or a 32-bit
 /// `main`, which realigns its stack.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn frame_pointers_carry_a_stack_past_the_copy() {
     let wide = format!("main;run;many_wide;{}spin", "wide;".repeat(20));
     for (case, chain) in [
         ("many_wide", wide.as_str()),
         ("one_huge", "main;run;one_huge;huge;spin"),
     ] {
-        both_sizes(case, &[FRAME_POINTERS], &["--stack-size=16k"], |profile| {
+        both_sizes(case, &[FRAME_POINTERS], &[SMALL_COPY], |profile| {
             let is_true = |stack: &Stack| stack.is(chain) || stack.is(&format!("*;{chain}"));
             profile.assert_share(
                 chain,
@@ -262,9 +252,8 @@ fn frame_pointers_carry_a_stack_past_the_copy() {
 
 /// `makecontext` fakes a return to the first byte of its trampoline.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_coroutine_is_whole_at_its_own_entry() {
-    for flags in [&[][..], &[COPY]] {
+    for flags in cases([&[COPY][..]], [&[][..]]) {
         both_sizes("coroutine", &[], flags, |profile| {
             profile.assert_ends(StackEnd::Whole, "*;coroutine;run;spin")
         });
@@ -273,7 +262,6 @@ fn a_coroutine_is_whole_at_its_own_entry() {
 
 /// Each function may only ever be seen with the caller that the source gives it.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_jump_to_another_frame_or_stack_invents_no_caller() {
     let scratch = Scratch::new();
     build(&scratch, "jumps.c", "jumps", &[]);
@@ -310,7 +298,6 @@ fn a_jump_to_another_frame_or_stack_invents_no_caller() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_rust_panic_invents_no_caller() {
     let scratch = Scratch::new();
     unspool_tests::run(
@@ -335,16 +322,17 @@ fn a_rust_panic_invents_no_caller() {
 
 /// The kernel's copy starts at the stack pointer, and so lacks it.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn cfi_that_reads_the_red_zone() {
     let scratch = Scratch::new();
     let program = build(&scratch, "red_zone.c", "red_zone", &[]);
-    record(&scratch, &program, &[]).assert_whole("run;to_hider;hider");
+    if is_full_run() {
+        record(&scratch, &program, &[]).assert_whole("run;to_hider;hider");
+    }
     record_with(&scratch, &[COPY], &program, &[]).assert_ends(StackEnd::StackNotReadable, "hider");
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs GMP; run tests/run"]
 fn a_real_library_of_assembly_with_no_cfi() {
     let scratch = Scratch::new();
     build(&scratch, "bignum.c", "bignum", &["-lgmp"]);
@@ -363,7 +351,6 @@ fn a_real_library_of_assembly_with_no_cfi() {
 
 /// To enter a handler, libgcc writes its registers and its address over the frames in between.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn an_exception_on_its_way_invents_no_caller() {
     let scratch = Scratch::new();
     for flags in [&[][..], &[FRAME_POINTERS]] {

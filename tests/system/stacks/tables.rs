@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use unspool_capture::StackEnd;
-use unspool_tests::{Scratch, repository, run};
+use unspool_tests::{Scratch, cases, is_full_run, repository, run};
 
 use super::{M32, MAIN, NO_WAY_TO_UNWIND, Profile, attach, build, record, record_with};
 
@@ -15,9 +15,9 @@ fn plain(flags: &[&str]) -> Profile {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn every_linker_with_programs_and_libraries() {
-    for linker in ["bfd", "gold", "lld", "mold"].map(|name| format!("-fuse-ld={name}")) {
+    for linker in cases(["bfd"], ["gold", "lld", "mold"]) {
+        let linker = format!("-fuse-ld={linker}");
         let scratch = Scratch::new();
         let library = build(
             &scratch,
@@ -39,7 +39,6 @@ fn every_linker_with_programs_and_libraries() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn libraries_inside_a_larger_file() {
     let scratch = Scratch::new();
     let program = build(&scratch, "embedded.c", "embedded", &[]);
@@ -48,8 +47,9 @@ fn libraries_inside_a_larger_file() {
         (b"PK\x03\x04".repeat(3000), "-Wl,--build-id=none"),
         (std::fs::read(&program).unwrap(), "-Wl,--build-id"),
     ];
+    let other = if is_full_run() { "lld" } else { "bfd" };
     for (mut archive, build_id) in archives {
-        let offsets = [("first", "lld", 24), ("second", "bfd", 200)].map(|(name, linker, pad)| {
+        let offsets = [("first", other, 24), ("second", "bfd", 200)].map(|(name, linker, pad)| {
             let flags = format!(
                 "-shared -fPIC -g -Wl,-e,plugin_outer -fuse-ld={linker} -DNAME={name} -DPADDING={pad}"
             );
@@ -72,7 +72,6 @@ fn libraries_inside_a_larger_file() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn static_glibc() {
     plain(&["-static"]).assert_whole(PLAIN);
     plain(&["-static-pie"]).assert_whole(PLAIN);
@@ -80,7 +79,7 @@ fn static_glibc() {
 
 /// musl is built with no unwind tables and no frame pointers.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs root and musl; run tests/run"]
 fn musl_is_followed_through_its_start_up_code_and_into_threads() {
     let scratch = Scratch::new();
     for linking in ["-pthread", "-static"] {
@@ -95,7 +94,7 @@ fn musl_is_followed_through_its_start_up_code_and_into_threads() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs llvm-objcopy; run tests/run"]
 fn no_section_headers() {
     let scratch = Scratch::new();
     let program = build(&scratch, "plain.c", "plain", &["-rdynamic"]);
@@ -106,29 +105,25 @@ fn no_section_headers() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn no_eh_frame_hdr() {
     plain(&["-Wl,--no-eh-frame-hdr"]).assert_whole(PLAIN);
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn no_tables_at_all() {
     plain(&["-fno-asynchronous-unwind-tables"]).assert_whole(PLAIN);
 }
 
 /// The C library's start-up code in the same file keeps its `.eh_frame`.
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn debug_frame_plain_and_compressed() {
-    for compression in ["none", "zlib", "zlib-gnu", "zstd"] {
+    for compression in cases(["none", "zlib", "zlib-gnu"], ["zstd"]) {
         let compress = format!("-Wl,--compress-debug-sections={compression}");
         plain(&[&NO_WAY_TO_UNWIND[..], &["-g", &compress]].concat()).assert_whole(PLAIN);
     }
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn debug_frame_in_a_separate_file_of_the_same_build_only() {
     let scratch = Scratch::new();
     let flags = [&NO_WAY_TO_UNWIND[..], &["-g"]].concat();
@@ -158,10 +153,9 @@ fn debug_frame_in_a_separate_file_of_the_same_build_only() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn the_vdso_of_both_word_sizes() {
     let scratch = Scratch::new();
-    for flags in [&[][..], &M32] {
+    for flags in cases([&[][..]], [&M32[..]]) {
         let profile = record(
             &scratch,
             build(&scratch, "rules.c", "rules", flags),
@@ -183,7 +177,7 @@ fn the_vdso_of_both_word_sizes() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs root and a 32-bit compiler; run tests/run"]
 fn a_32_bit_program() {
     for extra in ["-pie", "-no-pie", "-static"] {
         plain(&[&M32[..], &[extra]].concat()).assert_whole(PLAIN);
@@ -209,7 +203,7 @@ fn go(scratch: &Scratch, source: &str, flags: &[&str]) -> Profile {
 const GO_MAIN: &str = "runtime.goexit;runtime.main;main.main;main.outer";
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs Go; run tests/run"]
 fn go_also_stripped() {
     let scratch = Scratch::new();
     for flags in [&[][..], &["-ldflags=-s -w"]] {
@@ -219,7 +213,7 @@ fn go_also_stripped() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
+#[ignore = "needs Go and lld; run tests/run"]
 fn go_whose_table_is_completed_by_relocations() {
     let flags = ["-buildmode=pie", "-ldflags=-s -w -extldflags=-fuse-ld=lld"];
     go(&Scratch::new(), "through_c.go", &flags)
@@ -227,13 +221,14 @@ fn go_whose_table_is_completed_by_relocations() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn code_moved_onto_anonymous_pages() {
     let scratch = Scratch::new();
-    for linker in ["-fuse-ld=bfd", "-fuse-ld=gold", "-fuse-ld=lld"] {
+    for linker in cases(["-fuse-ld=bfd"], ["-fuse-ld=gold", "-fuse-ld=lld"]) {
         let program = build(&scratch, "lifetimes.c", "lifetimes", &[linker]);
         record(&scratch, &program, &["moved"]).assert_whole("run;work;spin");
         record(&scratch, &program, &["moved_and_reported"]).assert_whole("run;work;spin");
-        attach(&scratch, Command::new(&program).arg("moved")).assert_whole("run;work;spin");
+        if is_full_run() {
+            attach(&scratch, Command::new(&program).arg("moved")).assert_whole("run;work;spin");
+        }
     }
 }
