@@ -146,6 +146,6 @@ static void *our_posix_memalign(ARGUMENTS) {
     is_inside = true;
     void *error = next.posix_memalign(a, b, c, 0);
     is_inside = false;
-    if (!(int)(word)error && seen == sampler.seen) observe(*(void **)a, c, CALLER);
+    if (seen == sampler.seen && !(int)(word)error) observe(*(void **)a, c, CALLER);
     return error;
 }

@@ -60,7 +60,7 @@ function show(next, isFirst) {
   } else {
     root ??= state.invert ? bottomUp() : topDown();
     if (view === "tree" && (isStale || differs("search"))) showTree(root);
-    if (view === "flame") isStale || hasResized || differs("zoom") ? showFlame() : drawFlame();
+    if (view === "flame") (isStale || hasResized || differs("zoom") ? showFlame : drawFlame)();
   }
   if (state.fn && (isReselected || differs("fn"))) showDetails();
 }

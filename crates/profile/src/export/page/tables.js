@@ -88,7 +88,8 @@ function listKey(list, key) {
   if (key === "ArrowDown" || key === "ArrowUp") next = rows[key === "ArrowDown" ? at + 1 : at - 1];
   else if (!row?.branch) return false;
   else if (key === "Enter") setOpen(row, row.ariaExpanded !== "true");
-  else if (key === "ArrowRight") row.ariaExpanded === "true" ? (next = rows[at + 1]) : setOpen(row, true);
+  else if (key === "ArrowRight" && row.ariaExpanded === "true") next = rows[at + 1];
+  else if (key === "ArrowRight") setOpen(row, true);
   else if (key !== "ArrowLeft") return false;
   else if (row.ariaExpanded === "true") setOpen(row, false);
   else next = rows.slice(0, at).findLast((it) => Number(it.ariaLevel) < Number(row.ariaLevel));
