@@ -6,19 +6,20 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 
 use unspool_sys::bpf::{self, Array};
 use unspool_sys::fd::pidfd_open;
 
 use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, Kept, RESULT, Types, Value, helper};
-use crate::stacks::kernel::{TASK_LEADER, TASK_PROCESS};
+use crate::kernel::{TASK_LEADER, TASK_PROCESS};
 
 /// The highest `kernel.pid_max`.
 const PIDS: u64 = 1 << 22;
 const CHILD: Kept = Kept(2);
 
 #[derive(Debug)]
-struct Members {
+pub(crate) struct Members {
     targets: Array,
     bits: Array,
 }
@@ -28,11 +29,19 @@ fn bit_of(pid: Value) -> Value {
 }
 
 impl Members {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            bits: Array::new(PIDS as usize / 8, 1, 0)?,
+            targets: Array::of_tasks(&Types::of_key_and_words(1), 8)?,
+        })
+    }
+
     fn word_of(&self, pid: Value) -> Value {
         Value::contents(&self.bits) + ((pid >> 3) & (PIDS / 8 - 8))
     }
 
-    fn have_current(&self, code: &mut Code) -> Condition {
+    /// Whether the process that runs is one.
+    pub fn have_current(&self, code: &mut Code) -> Condition {
         helper!(code, PidAndTid);
         code.set_result(self.word_of(RESULT >> 32).word(0) & bit_of(RESULT >> 32));
         code.when(RESULT.equals(0), |code| {
@@ -47,17 +56,12 @@ impl Members {
 /// Some processes, and all that they start once it is [followed](Self::follow).
 #[derive(Debug)]
 pub struct Family {
-    members: Members,
+    members: Arc<Members>,
     program: OwnedFd,
 }
 
 impl Family {
-    /// An empty one.
-    pub fn new() -> io::Result<Self> {
-        let members = Members {
-            bits: Array::new(PIDS as usize / 8, 1, 0)?,
-            targets: Array::of_tasks(&Types::of_key_and_words(1), 8)?,
-        };
+    pub(crate) fn load(members: Arc<Members>) -> io::Result<Self> {
         let mut code = Code::new(Hook::RawTracepoint);
         // The tracepoint gives the child without a type, so only its pid's offset can be asked for.
         let pid = Value::from(CONTEXT).word(0) + Value::OffsetOf(TASK_PROCESS);
@@ -85,10 +89,5 @@ impl Family {
             }
         }
         Ok(link)
-    }
-
-    /// Whether the process that runs is of the family.
-    pub(crate) fn has_current(&self, code: &mut Code) -> Condition {
-        self.members.have_current(code)
     }
 }

@@ -11,19 +11,22 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use unspool_sys::bpf::Shared;
 
-use crate::stacks::python::Specifics;
-
 /// A set has two entries, each of a key and a hop.
 pub(crate) const SET_BITS: u64 = 15;
 pub(crate) const SET_WORDS: u64 = 4;
-pub(crate) const HASH: u64 = 0x9e37_79b9_7f4a_7c15;
+/// Mixes a word's bits when that is multiplied by it.
+pub const HASH: u64 = 0x9e37_79b9_7f4a_7c15;
 /// After the sets come the times at which the recording began and ended, each 0 until then, and the
 /// weight of the samples that found no room.
 pub(crate) const BEGAN: u64 = SET_WORDS << SET_BITS;
 pub(crate) const ENDED: u64 = BEGAN + 1;
 pub(crate) const LOST_WEIGHT: u64 = BEGAN + 2;
+/// Then comes the table of processes. An entry is a [stamp](crate::payload::Payload::code_stamp),
+/// whose low bits give way to the set of runtimes that its process does not have.
+pub(crate) const PROCESSES: u64 = BEGAN + 8;
+pub(crate) const PROCESS_BITS: u64 = 10;
 /// Then each CPU has a cache line whose first word is the room in its ring.
-pub(crate) const ROOMS: u64 = BEGAN + 8;
+pub(crate) const ROOMS: u64 = PROCESSES + (1 << PROCESS_BITS);
 pub(crate) const ROOM_WORDS: u64 = 8;
 /// The word of that line which says that some program has [`Specifics`]. Every sample reads the line anyway.
 pub(crate) const HAS_SPECIFICS: usize = 2;
@@ -31,6 +34,11 @@ pub(crate) const HAS_SPECIFICS: usize = 2;
 pub(crate) const ANY: u64 = 1;
 /// The address whose hop holds a program's [`Specifics`].
 pub(crate) const OF_SPECIFICS: u64 = 2;
+/// A C library's record of a thread lies within this distance of the thread pointer.
+pub const REACH: u64 = 4096;
+
+/// A bit for each [probe](crate::probe::Probe), in the order in which the program was given them.
+pub type RuntimeSet = u16;
 
 /// The stack is divided into stretches of this size, and each can have one known return slot.
 pub(crate) const STRETCH: u64 = 2 << 10;
@@ -64,7 +72,7 @@ impl Hop {
     pub(crate) const SIZE: Bits = Bits(40, 24);
 
     /// A hint of another kind, which the program takes for no hop since no frame has its address.
-    pub(crate) fn of_word(word: u64) -> Self {
+    pub fn of_word(word: u64) -> Self {
         Self(word)
     }
 
@@ -102,6 +110,35 @@ impl Hop {
 /// A field's lowest bit and its width.
 #[derive(Clone, Copy)]
 pub(crate) struct Bits(pub u64, pub u64);
+
+/// Where a C library keeps a thread's values of the first keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Specifics {
+    /// Of the word that points at their array, from the thread pointer.
+    offset: i64,
+    /// Whether a sequence number precedes each value.
+    is_numbered: bool,
+}
+
+impl Specifics {
+    /// None unless the offset is that of a word near the thread pointer.
+    pub fn new(offset: i64, is_numbered: bool) -> Option<Self> {
+        (offset.unsigned_abs() < REACH && offset % 8 == 0).then_some(Self {
+            offset,
+            is_numbered,
+        })
+    }
+
+    /// The offset, and how many words the array has for each key. The value is the last.
+    pub fn shape(self) -> (i64, u64) {
+        (self.offset, 1 + u64::from(self.is_numbered))
+    }
+
+    /// It is never 0.
+    fn hint(self) -> u64 {
+        REACH.wrapping_add_signed(self.offset) | u64::from(self.is_numbered)
+    }
+}
 
 /// The unwinder's side of the memory.
 #[derive(Debug)]
@@ -167,6 +204,18 @@ impl Hints {
                 break;
             }
             flag.store(1, Relaxed);
+        }
+    }
+
+    /// Says which runtimes need not be sought in the process whose samples have this stamp.
+    #[inline]
+    pub fn rule_out(&self, stamp: u64, absent: RuntimeSet) {
+        let entry = &self.0.words()[(PROCESSES + (stamp >> (64 - PROCESS_BITS))) as usize];
+        let (key, old) = (stamp & !u64::from(RuntimeSet::MAX), entry.load(Relaxed));
+        // An empty set is not worth another process's entry.
+        let is_worth_it = absent != 0 || old ^ key <= RuntimeSet::MAX.into();
+        if is_worth_it && old != key | u64::from(absent) {
+            entry.store(key | u64::from(absent), Relaxed);
         }
     }
 

@@ -5,10 +5,16 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
-mod asm;
+pub mod asm;
+pub mod collector;
 pub mod family;
 pub mod hints;
+mod ids;
+mod kernel;
 pub mod kernel_symbol;
+pub mod options;
 pub mod payload;
-pub mod stacks;
+pub mod probe;
+mod stacks;
+mod thread_states;
 pub mod waits;

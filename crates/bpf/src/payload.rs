@@ -6,7 +6,8 @@
 //!
 //! A piece with a tag in place of an address is a note on an interpreter's frames.
 
-use crate::asm::{Block, Var, variables};
+use crate::asm::{VARIABLE_WORDS, Var};
+use crate::kernel::register;
 
 /// A word in this machine's byte order.
 pub type Word = [u8; 8];
@@ -19,7 +20,7 @@ pub const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") {
     0xff_01ff
 };
 /// The stack pointer and the instruction pointer alone.
-pub const SP_AND_PC_MASK: u64 = 3 << crate::stacks::kernel::register::SP;
+pub const SP_AND_PC_MASK: u64 = 3 << register::SP;
 const REGISTER_COUNT: usize = REGISTER_MASK.count_ones() as usize;
 /// The most pieces in a payload.
 pub const MAX_PIECES: usize = 1 << 16;
@@ -33,44 +34,45 @@ pub(crate) const ADDRESS_BITS: u64 = 48;
 /// The flag of every record but the last.
 pub(crate) const IS_CONTINUED: u32 = 1;
 
-/// The facts are variables of the program's state, in which the record starts with them.
+/// What the kernel puts before a record's facts.
+pub(crate) const HEADER: u64 = 48;
+
+/// The facts are words of the program's state, in which the record starts with them.
 pub(crate) mod fact {
-    use super::{Block, REGISTER_COUNT, variables};
+    use super::{HEADER, REGISTER_COUNT, VARIABLE_WORDS, Var, place};
 
-    pub const SIZE: u64 = (END.0 - WORD.0) as u64;
+    pub const SIZE: u64 = 8 * (place(REGISTERS) + REGISTER_COUNT) as u64;
 
-    variables! { Block::between(1536, i16::MAX);
-        /// The size of a user's word, or 0 for a kernel thread.
-        pub WORD,
-        pub PROGRAM,
-        pub KERNEL_BYTES,
-        pub FIRST_TOP,
-        pub IS_PARTIAL,
-        pub WANTS_HINTS,
-        pub GOROUTINE_LOW,
-        pub GOROUTINE_HIGH,
-        pub GOROUTINE_SP,
-        pub GOROUTINE_PC,
-        pub GOROUTINE_LINK,
-        pub GOROUTINE_FP,
-        pub SYSTEM_SP,
-        /// How many events it stands for, unless that is the period.
-        pub WEIGHT,
-        /// Of a wait: its two parts' weights and ends, and who ended the first.
-        pub BLOCKED,
-        pub RUNNABLE,
-        pub WOKEN,
-        pub ARRIVED,
-        pub IS_FIRST_WAIT,
-        pub WAKER,
-        pub WAKER_NAME[2],
-        pub REGISTERS[REGISTER_COUNT],
-        pub END,
-    }
+    /// The size of a user's word, or 0 for a kernel thread.
+    pub const WORD: Var = Var::pinned(VARIABLE_WORDS + HEADER as usize / 8);
+    pub const PROGRAM: Var = WORD.after(1);
+    pub const KERNEL_BYTES: Var = WORD.after(2);
+    pub const FIRST_TOP: Var = WORD.after(3);
+    pub const IS_PARTIAL: Var = WORD.after(4);
+    pub const WANTS_HINTS: Var = WORD.after(5);
+    pub const GOROUTINE_LOW: Var = WORD.after(6);
+    pub const GOROUTINE_HIGH: Var = WORD.after(7);
+    pub const GOROUTINE_SP: Var = WORD.after(8);
+    pub const GOROUTINE_PC: Var = WORD.after(9);
+    pub const GOROUTINE_LINK: Var = WORD.after(10);
+    pub const GOROUTINE_FP: Var = WORD.after(11);
+    pub const SYSTEM_SP: Var = WORD.after(12);
+    /// How many events it stands for, unless that is the period.
+    pub const WEIGHT: Var = WORD.after(13);
+    /// Of a wait: its two parts' weights and ends, and who ended the first.
+    pub const BLOCKED: Var = WORD.after(14);
+    pub const RUNNABLE: Var = WORD.after(15);
+    pub const WOKEN: Var = WORD.after(16);
+    pub const ARRIVED: Var = WORD.after(17);
+    pub const IS_FIRST_WAIT: Var = WORD.after(18);
+    pub const WAKER: Var = WORD.after(19);
+    pub const WAKER_NAME: Var = WORD.after(20);
+    pub const CODE_STAMP: Var = WORD.after(22);
+    pub const REGISTERS: Var = WORD.after(23);
 }
 
-const fn place(var: Var) -> usize {
-    (var.0 - fact::WORD.0) as usize / 8
+pub(crate) const fn place(var: Var) -> usize {
+    var.index - fact::WORD.index
 }
 
 /// A time off the CPU. A part that is not sampled weighs nothing.
@@ -168,6 +170,12 @@ impl<'a> Payload<'a> {
     #[inline]
     pub fn program(&self) -> u64 {
         self.fact(fact::PROGRAM)
+    }
+
+    /// A number for the process with the code that it has mapped. Loading a library changes it.
+    #[inline]
+    pub fn code_stamp(&self) -> u64 {
+        self.fact(fact::CODE_STAMP)
     }
 
     /// Where the stack that was sampled ends.

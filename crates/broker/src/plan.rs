@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use unspool_capture::{self as capture, Description, Event, Settings, Subject, Unit};
 use unspool_perf::bpf_outputs::{self, BpfError, BpfOutputs};
+use unspool_perf::event_type::{EventType, Nature};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
-use unspool_perf::source::{Nature, Source};
 
 use crate::scope::Scope;
 
@@ -61,7 +61,7 @@ impl Plan {
     /// Refuses numbers that are out of range and options that do not go together, and opens nothing.
     pub fn check(settings: &Settings) -> Result<(), OpenError> {
         let mut request = request(settings, Target::Everything);
-        let is_clock = settings.event.as_deref().is_none_or(Source::is_clock);
+        let is_clock = settings.event.as_deref().is_none_or(EventType::is_clock);
         let conflict = match (is_clock, settings.frequency, settings.period) {
             (false, ..) if request.wall => {
                 Some("wall-clock time cannot be sampled by another event")
@@ -90,7 +90,7 @@ impl Plan {
             _ => None,
         };
         if !is_clock {
-            request.source.nature = Nature::Fault;
+            request.event_type.nature = Nature::Fault;
         }
         conflict.map_or_else(|| request.check(), |why| Err(OpenError::Conflict(why)))
     }
@@ -143,16 +143,17 @@ impl Plan {
         let is_sampled = settings.subject() == Subject::Samples;
         request.kernel = is_sampled && settings.kernel.unwrap_or(rights.kernel_unasked);
         if let Some(name) = &settings.event {
-            request.source = Source::named(name, rights.only_uid.is_some())?;
+            request.event_type = EventType::named(name, rights.only_uid.is_some())?;
             // All that is above a system call's entry is the same for every sample.
             request.kernel &= !name.starts_with("syscalls:");
         }
         // A tracepoint's program would run for every task, and only the kernel knows whose it may see.
         let needs_kernels_scope =
-            rights.only_uid.is_some() && request.source.nature == Nature::Tracepoint;
+            rights.only_uid.is_some() && request.event_type.nature == Nature::Tracepoint;
         let mut stacks = capture::Stacks::Copy;
         if !is_sampled {
-            (request.stacks, request.source) = (Stacks::Sent, Source::named("page-faults", true)?);
+            (request.stacks, request.event_type) =
+                (Stacks::Sent, EventType::named("page-faults", true)?);
         } else if settings
             .bpf
             .unwrap_or(settings.wants_bpf() && !needs_kernels_scope)
@@ -176,20 +177,20 @@ impl Plan {
                 Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
                     request.kernel = false;
                 }
-                Err(OpenError::Denied { .. }) if request.source.is_in_kernel() => {
+                Err(OpenError::Denied { .. }) if request.event_type.is_in_kernel() => {
                     let why =
                         "it takes root, the daemon, or kernel.perf_event_paranoid of 1 or less";
-                    return Err(request.source.refused(why).into());
+                    return Err(request.event_type.refused(why).into());
                 }
                 opened => break opened?,
             }
         };
-        let unit = match (request.source.nature, &request.source.name[..]) {
+        let unit = match (request.event_type.nature, &request.event_type.name[..]) {
             (Nature::Clock, _) => Unit::Nanoseconds,
             (_, "cycles") => Unit::Cycles,
             _ => Unit::Events,
         };
-        let event = Event::new(&request.source.name, unit, request.settled_period());
+        let event = Event::new(&request.event_type.name, unit, request.settled_period());
         let (target, scope) = match request.target {
             Target::Processes { pids, .. } => {
                 let only_uid = rights.only_uid;

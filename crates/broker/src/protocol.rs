@@ -137,7 +137,7 @@ pub enum Request {
     JitDump(Mapping),
     /// The perf map of a thread's process.
     PerfMap(i32),
-    /// The Python source file at this path, for the process of this mapping.
+    /// The source file at this path, for the process of this mapping.
     Source(Mapping),
     /// The socket of a new inspector for the runtime whose file is behind a mapping.
     Inspector(Mapping),

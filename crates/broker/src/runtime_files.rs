@@ -48,9 +48,13 @@ pub(crate) fn perf_map(task: &TaskFolder) -> Option<OwnedFd> {
     (is_recent && is_its_own).then(|| file.into())
 }
 
-/// A Python source file below `root`, whatever links lead to it.
+/// A source file of a kind that some runtime reads, below `root`, whatever links lead to it.
 pub(crate) fn source(root: &OwnedFd, wanted: &Mapping) -> Option<OwnedFd> {
     let located = locate_in(root, path_of(wanted), ResolveFlag::RESOLVE_NO_MAGICLINKS)?;
     let real_path = std::fs::read_link(link_to(&located)).ok()?;
-    (real_path.extension()? == "py").then(|| regular(located).ok().map(OwnedFd::from))?
+    let extension = real_path.extension()?.to_str()?;
+    let is_read = unspool_runtimes::ALL
+        .iter()
+        .any(|it| it.sources == Some(extension));
+    is_read.then(|| regular(located).ok().map(OwnedFd::from))?
 }

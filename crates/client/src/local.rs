@@ -5,8 +5,8 @@ use std::thread;
 
 use unspool_broker::{Launch, Owner, Plan, Rights};
 use unspool_perf::bpf_outputs::BpfError;
+use unspool_perf::event_type::EventTypeError;
 use unspool_perf::events::OpenError;
-use unspool_perf::source::SourceError;
 
 use crate::request::{OpenTarget, Request};
 use crate::stream::{Backend, Broker, Stream};
@@ -51,7 +51,7 @@ fn explain(cause: &OpenError, request: &Request) -> Error {
             let remedy = remedy(request, paranoid, nix::unistd::geteuid().is_root());
             Error::new(ErrorKind::Denied, format!("{cause}: {remedy}"))
         }
-        OpenError::Bpf(BpfError::Denied) | OpenError::Source(SourceError::Refused { .. }) => {
+        OpenError::Bpf(BpfError::Denied) | OpenError::EventType(EventTypeError::Refused { .. }) => {
             Error::new(ErrorKind::Denied, cause)
         }
         _ if cause.is_of_request() => Error::new(ErrorKind::InvalidRequest, cause),

@@ -30,7 +30,7 @@ fn wants_files(words: &[u8]) -> bool {
 /// removes their files, unless the user has asked for those too.
 pub(crate) fn add_flags(command: &mut Command) -> Option<Cleanup> {
     let mut is_wanted = command.get_args().any(|it| wants_files(it.as_bytes()));
-    for (variable, flags) in unspool_runtimes::ALL
+    for (variable, flags) in unspool_languages::ALL
         .iter()
         .filter_map(|it| it.environment())
     {

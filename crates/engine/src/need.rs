@@ -17,6 +17,8 @@ pub(crate) enum Want {
     Code(FileId, u64),
     /// What the process's runtime with this number needs.
     Query(usize),
+    /// Which runtimes the process has no file of.
+    Census,
     /// A look at the files in which JITs describe their code.
     JitFiles,
     /// The path of the cgroup with this id.

@@ -20,12 +20,6 @@ pub(crate) struct Pipeline {
     pub awaits_exec: bool,
 }
 
-/// Whether Python has made the name up: `Thread-1`, or `Thread-1 (work)`.
-fn is_made_up(name: &[u8]) -> bool {
-    let number = name.strip_prefix(b"Thread-");
-    number.is_some_and(|it| it.first().is_some_and(u8::is_ascii_digit))
-}
-
 impl Pipeline {
     /// Handles an event, or changes nothing that a second try would repeat. With `gives_up` it
     /// wants nothing.
@@ -113,6 +107,7 @@ impl Pipeline {
         ) else {
             return;
         };
+        let is_made_up = self.unwinder.interleaver.is_made_up;
         let is_chosen = |known: &[u8]| {
             let is_inherited = || {
                 process

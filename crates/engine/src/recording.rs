@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use unspool_bpf::hints::Hints;
 use unspool_capture::{Description, Stamp};
-use unspool_perf::{Merger, Source as Ring};
+use unspool_perf::{MappedRing, Merger};
 use unspool_runtimes::Catalog;
 
 use crate::batch;
@@ -41,7 +41,7 @@ pub struct Setup {
     /// How it is made. Each interval starts with this.
     pub description: Description,
     /// The kernel's records.
-    pub rings: Vec<Ring>,
+    pub rings: Vec<MappedRing>,
     /// The events behind those. Made-up rings have none.
     pub events: EventSet,
     /// Where to tell BPF what to collect, if that takes the stacks.

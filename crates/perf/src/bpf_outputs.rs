@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use nix::libc;
-use unspool_bpf::stacks::Collector;
-pub use unspool_bpf::stacks::Options;
+use unspool_bpf::collector::Collector;
+pub use unspool_bpf::options::Options;
 use unspool_bpf::waits::Scans;
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
@@ -82,11 +82,21 @@ impl BpfOutputs {
     ///
     /// `tells_cgroups` must be as for those events, whose layout the output events share.
     pub fn open(cpus: &[i32], options: Options<'_>, tells_cgroups: bool) -> Result<Self, BpfError> {
+        Self::open_for(false, cpus, options, tells_cgroups)
+    }
+
+    pub(crate) fn open_for(
+        is_for_tracepoint: bool,
+        cpus: &[i32],
+        options: Options<'_>,
+        tells_cgroups: bool,
+    ) -> Result<Self, BpfError> {
         if !kernel::is_fit_for_bpf() {
             return Err(BpfError::OldKernel);
         }
         let count = cpus.iter().max().map_or(0, |&last| last as usize + 1);
-        let collector = Collector::load(count, options)?;
+        let collector = Collector::load(count, is_for_tracepoint, unspool_runtimes::probes())?;
+        collector.configure(options)?;
         let attributes = Attributes {
             kind: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_BPF_OUTPUT.into(),

@@ -3,8 +3,7 @@
 use unspool_bpf::payload::{self, Payload};
 use unspool_sys::perf::bindings::PERF_RECORD_SAMPLE;
 
-use crate::layout::Layout;
-use crate::record::{HEADER_SIZE, Word, kind_and_size};
+use crate::layout::{HEADER_SIZE, Layout, Word, kind_and_size};
 
 /// Where an output event's sample has its id, and the size of its raw data. The flags follow that.
 const ID_OFFSET: usize = HEADER_SIZE;

@@ -9,42 +9,28 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use nix::libc;
-use unspool_bpf::family::Family;
-use unspool_bpf::stacks::Take;
-use unspool_bpf::waits::{self, ThreadStates, Waits};
+use unspool_bpf::options::{Options, Take};
+use unspool_bpf::waits::Waits;
 use unspool_sys::perf::Attributes;
 
 use crate::bpf_outputs::{self, BpfError, BpfOutputs};
-use crate::layout::{Layout, USER_REGISTERS, field};
+use crate::event_type::Nature;
+use crate::layout::{USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
-use crate::source::Nature;
 use crate::tasks;
 use crate::topology::Cpus;
-pub use opener::most_descriptors;
-use opener::{Opener, of_switches, reserve_descriptors, without_stacks};
-pub use request::{MIN_STACK_SIZE, OpenError, Request, Stacks, Target};
+pub use opener::{Event, most_descriptors};
+use opener::{Opener, SENTINEL_DESCRIPTORS, of_switches, reserve_descriptors, without_stacks};
+pub use request::{MAX_EVENTS, MIN_STACK_SIZE, OpenError, Request, Stacks, Target};
 use standby::{Recipe, Sentinel};
 pub use standby::{Renewal, Standby};
 
-/// The most events in one recording. Attaching takes one for each thread on each CPU.
-pub const MAX_EVENTS: usize = 32_768;
 /// BPF copies whole stacks until it has hints, so the reader is woken whenever this much has come.
 const WAKING_BYTES: u32 = 2 << 20;
 /// Rings are sized for this many samples a second of an event that is no clock.
 const ASSUMED_EVENT_RATE: u32 = 4000;
 /// How often attaching starts over because the target made a thread meanwhile.
 const ATTACH_ATTEMPTS: usize = 3;
-
-/// One open event.
-#[derive(Debug)]
-pub struct Event {
-    /// Its descriptor.
-    pub fd: OwnedFd,
-    /// Its CPU, or -1.
-    pub cpu: i32,
-    /// The layout of its records.
-    pub layout: Layout,
-}
 
 /// Who starts and stops a set of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +81,7 @@ impl Events {
 }
 
 fn take(request: &Request<'_>, picks_tasks: bool) -> Take {
-    match (request.source.nature, request.period) {
+    match (request.event_type.nature, request.period) {
         _ if request.stacks == Stacks::Copied => Take::All,
         (Nature::Clock | Nature::Hardware(_), _) => Take::All,
         (_, None) => Take::Affordable,
@@ -107,25 +93,20 @@ fn take(request: &Request<'_>, picks_tasks: bool) -> Take {
     }
 }
 
-fn bpf_outputs(
-    request: &Request<'_>,
-    cpus: &[i32],
-    family: Option<&Family>,
-    waits: Option<&ThreadStates>,
-) -> Result<BpfOutputs, BpfError> {
-    let is_for_tracepoint = request.source.nature == Nature::Tracepoint;
-    let options = bpf_outputs::Options {
+fn bpf_options<'a>(request: &Request<'a>, picks_tasks: bool) -> Options<'a> {
+    Options {
         kernel: request.kernel,
-        only: family,
+        only_family: picks_tasks,
         cgroup: match request.target {
-            Target::Cgroup(folder) if is_for_tracepoint => Some(folder),
+            Target::Cgroup(folder) if request.event_type.nature == Nature::Tracepoint => {
+                Some(folder)
+            }
             _ => None,
         },
-        is_for_tracepoint,
-        waits,
-        take: take(request, family.is_some()),
-    };
-    BpfOutputs::open(cpus, options, request.tells_cgroups)
+        take: take(request, picks_tasks),
+        wait_period: request.wall.then(|| request.settled_period()),
+        is_confined: request.stacks == Stacks::ByTaskClocks,
+    }
 }
 
 /// Has the waits of the target's tasks traced, and returns what keeps that going.
@@ -154,8 +135,8 @@ fn open_counters(
     lockable: Option<usize>,
 ) -> Result<Events, OpenError> {
     let attributes = Attributes {
-        kind: request.source.kind,
-        config: request.source.config,
+        kind: request.event_type.kind,
+        config: request.event_type.config,
         sample_type: field::IDENTIFIER | field::TID | field::TIME,
         clockid: Some(libc::CLOCK_MONOTONIC),
         disabled: true,
@@ -198,7 +179,7 @@ fn open_counters(
 /// The soft limit on descriptors is raised if they need it.
 pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     request.check()?;
-    let (source, is_copied) = (&request.source, request.stacks == Stacks::Copied);
+    let (event_type, is_copied) = (&request.event_type, request.stacks == Stacks::Copied);
     let cpus = Cpus::read(Path::new("/sys")).map_err(OpenError::Topology)?;
     let (rings, lockable) = (
         cpus.present.len(),
@@ -207,7 +188,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     if request.stacks == Stacks::Sent {
         return open_counters(request, &cpus, lockable);
     }
-    let frequency = match source.nature {
+    let frequency = match event_type.nature {
         Nature::Clock => (1_000_000_000 / request.settled_period()).max(1) as u32,
         _ => ASSUMED_EVENT_RATE,
     };
@@ -227,47 +208,42 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     // The unwinder waits for one exec only.
     let picked =
         pids.filter(|it| request.stacks == Stacks::ByCpuClocks && (it.len() == 1 || !from_exec));
-    let family = picked.and_then(|pids| Some((Family::new().ok()?, pids)));
-    let runs_for_all = !is_copied && source.nature == Nature::Tracepoint;
-    if runs_for_all && pids.is_some() && family.is_none() {
-        return Err(BpfError::Denied.into());
-    }
-    let options = waits::Options {
-        period: request.settled_period(),
-        kernel: request.kernel,
-        is_confined: request.stacks == Stacks::ByTaskClocks,
-    };
-    let thread_states = (request.wall && !is_copied).then(|| ThreadStates::new(options));
-    let thread_states = thread_states.transpose().map_err(BpfError::from)?;
-    let samples_cpus = pids.is_none() || family.is_some();
+    let runs_for_all = !is_copied && event_type.nature == Nature::Tracepoint;
     // If they are refused, so is an event below, whose error says more.
-    let sentinels = (samples_cpus || !is_copied).then(|| {
-        reserve_descriptors(rings * (1 + Sentinel::DESCRIPTORS))?;
+    let sentinels = (pids.is_none() || !is_copied).then(|| {
+        reserve_descriptors(rings * (1 + SENTINEL_DESCRIPTORS))?;
         Sentinel::of_each_online(&cpus)
     });
     let bpf_outputs = (!is_copied).then(|| {
-        bpf_outputs(
-            request,
+        BpfOutputs::open_for(
+            runs_for_all,
             &cpus.present,
-            family.as_ref().map(|it| &it.0),
-            thread_states.as_ref(),
+            bpf_options(request, false),
+            request.tells_cgroups,
         )
     });
     let mut bpf_outputs = bpf_outputs.transpose()?;
-    let waits = bpf_outputs.as_ref().zip(thread_states.as_ref());
-    let waits = waits.map(|(bpf_outputs, thread_states)| {
-        Waits::load(&bpf_outputs.dispatch.collector, thread_states)
+    let collector = bpf_outputs.as_ref().map(|it| &it.dispatch.collector);
+    let family = picked.and_then(|pids| {
+        let family = collector?.family().ok()?;
+        collector?.configure(bpf_options(request, true)).ok()?;
+        Some((family, pids))
     });
+    if runs_for_all && pids.is_some() && family.is_none() {
+        return Err(BpfError::Denied.into());
+    }
+    let samples_cpus = pids.is_none() || family.is_some();
+    let waits = collector.filter(|_| request.wall).map(|it| Waits::load(it));
     let waits = waits.transpose().map_err(BpfError::from)?;
     let mut attributes = Attributes {
-        kind: source.kind,
-        config: source.config,
+        kind: event_type.kind,
+        config: event_type.config,
         sample_period: match take(request, family.is_some()) {
             _ if runs_for_all => 0,
             Take::All => request.settled_period(),
             _ => 1,
         },
-        exclude_idle: source.nature == Nature::Clock,
+        exclude_idle: event_type.nature == Nature::Clock,
         sample_type: field::USUAL,
         sample_regs_user: USER_REGISTERS,
         sample_stack_user: stack_size,
@@ -276,12 +252,12 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         enable_on_exec: from_exec,
         inherit: pids.is_some(),
         // A thread's time must add up, so there only the kernel's frames are left out.
-        exclude_kernel: !(request.kernel || source.is_in_kernel() || waits.is_some()),
+        exclude_kernel: !(request.kernel || event_type.is_in_kernel() || waits.is_some()),
         exclude_callchain_kernel: !request.kernel,
         sample_id_all: true,
         ..Attributes::default()
     };
-    if source.is_in_kernel() && !request.kernel {
+    if event_type.is_in_kernel() && !request.kernel {
         attributes.sample_type &= !field::IP;
     }
     if !is_copied {

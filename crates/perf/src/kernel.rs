@@ -1,4 +1,4 @@
-//! Which kernels BPF may be tried on.
+//! The kernel's settings, and which kernels BPF may be tried on.
 //!
 //! From Linux 5.19 on, reading a process's memory took `vmap_area_lock`. In an interrupt that hangs
 //! the machine if the interrupted code holds it. Commit d319f344561d ended that, in 6.4 and in the
@@ -36,6 +36,15 @@ pub(crate) fn is_fit_for_bpf() -> bool {
             &it.version().to_string_lossy(),
         )
     })
+}
+
+/// Reads a number from `/proc/sys/kernel`.
+pub fn kernel_setting(name: &str) -> Option<i64> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]

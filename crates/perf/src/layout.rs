@@ -90,7 +90,7 @@ impl Layout {
         }
     }
 
-    /// The layout of the records in a [iterator buffer](unspool_bpf::waits::IterBuffer).
+    /// The layout of the records in an [iterator buffer](unspool_bpf::waits::IterBuffer).
     pub const fn of_iter_buffer() -> Self {
         Self {
             sample_type: field::DISCREET,
@@ -150,4 +150,20 @@ impl FromStr for Layout {
             bpf_output: None,
         })
     }
+}
+
+/// The size of the header that starts every record.
+pub const HEADER_SIZE: usize = 8;
+
+/// A word of a record, in this machine's byte order.
+pub type Word = [u8; 8];
+
+/// The type and whole size of the record that starts with `header`.
+#[inline]
+pub(crate) fn kind_and_size(header: Word) -> (u32, usize) {
+    let [a, b, c, d, _, _, low, high] = header;
+    (
+        u32::from_ne_bytes([a, b, c, d]),
+        u16::from_ne_bytes([low, high]).into(),
+    )
 }

@@ -7,6 +7,7 @@
 
 pub mod bpf_outputs;
 mod bpf_sample;
+pub mod event_type;
 pub mod events;
 mod fleeting;
 mod kernel;
@@ -16,7 +17,6 @@ mod queue;
 pub mod rate;
 pub mod record;
 pub mod sizing;
-pub mod source;
 mod status;
 pub mod tasks;
 pub mod topology;
@@ -24,5 +24,5 @@ pub mod topology;
 pub use bpf_sample::BpfSample;
 pub use layout::{Layout, USER_REGISTERS};
 pub use merge::{Entry, Merger};
-pub use queue::Source;
+pub use queue::MappedRing;
 pub use status::Status;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use unspool_bpf::hints::Hints;
 
 use crate::fleeting::Fleeting;
-use crate::queue::{Queue, Source};
+use crate::queue::{MappedRing, Queue};
 use crate::record::Record;
 
 /// The most bytes of records that wait on the heap while the reader is held up.
@@ -60,16 +60,16 @@ pub struct Merger {
 
 impl Merger {
     /// Takes over the rings.
-    pub fn new(sources: Vec<Source>) -> Self {
-        let input = |source| Input {
-            queue: Queue::new(source),
+    pub fn new(rings: Vec<MappedRing>) -> Self {
+        let input = |ring| Input {
+            queue: Queue::new(ring),
             due: 0,
             time: 0,
             gap_since: None,
         };
         Self {
-            fronts: BinaryHeap::with_capacity(sources.len()),
-            inputs: sources.into_iter().map(input).collect(),
+            fronts: BinaryHeap::with_capacity(rings.len()),
+            inputs: rings.into_iter().map(input).collect(),
             due: 0,
             batch: 0,
             gap_edges: 0,

@@ -22,7 +22,7 @@ const LOSS_RECORD_ROOM: usize = 128;
 
 /// A ring to read.
 #[derive(Debug)]
-pub struct Source {
+pub struct MappedRing {
     /// The mapped ring.
     pub ring: Ring,
     /// The layout of its records.
@@ -69,6 +69,12 @@ impl Header {
     }
 }
 
+/// Records in a row that are all of one process.
+struct Run {
+    pid: i32,
+    positions: Range<u64>,
+}
+
 pub(crate) struct Queue {
     ring: Ring,
     pub layout: Layout,
@@ -81,7 +87,7 @@ pub(crate) struct Queue {
     scanned: u64,
     /// The positions between those that are passed over, in order, and what it takes to find them.
     holes: VecDeque<Range<u64>>,
-    runs: Vec<survey::Run>,
+    runs: Vec<Run>,
     settled: u64,
     /// Holds a record that wraps around the ring's end.
     scratch: Vec<u8>,
@@ -99,7 +105,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub fn new(Source { ring, layout, cpu }: Source) -> Self {
+    pub fn new(MappedRing { ring, layout, cpu }: MappedRing) -> Self {
         let largest = layout.bpf_output.map_or(MAX_RECORD_SIZE, |_| ring.size());
         Self {
             next: ring.tail(),
@@ -120,6 +126,27 @@ impl Queue {
             pending_losses: 0,
             corruptions: 0,
             hints: None,
+        }
+    }
+
+    /// The position of the first record from `position` on that is to be read.
+    #[inline]
+    fn past_holes(&self, mut position: u64) -> u64 {
+        let first = self.holes.partition_point(|it| it.start < position);
+        for hole in self.holes.range(first..) {
+            if hole.start != position {
+                break;
+            }
+            position = hole.end;
+        }
+        position
+    }
+
+    /// Moves the front past the holes that it has reached.
+    #[inline]
+    fn leave_holes(&mut self) {
+        while let Some(hole) = self.holes.pop_front_if(|it| it.start <= self.next) {
+            self.next = self.next.max(hole.end.min(self.scanned));
         }
     }
 

@@ -3,7 +3,7 @@
 //! A program that works to a clock is in the same place at every tick of it. A period that divides
 //! its cycle would see only that place, so every period is moved a little off the round numbers.
 
-use crate::sizing::kernel_setting;
+use crate::kernel::kernel_setting;
 
 /// Samples a second unless another rate is asked for. It is far enough from 1,000 to pass through
 /// every part of a 1 ms cycle in 30 samples.

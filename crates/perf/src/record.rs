@@ -4,17 +4,14 @@ pub use unspool_bpf::payload::Wait;
 use unspool_sys::perf::bindings as sys;
 
 use crate::bpf_sample::{self, BpfSample};
+pub(crate) use crate::layout::kind_and_size;
+pub use crate::layout::{HEADER_SIZE, Word};
 use crate::layout::{Layout, field};
 
-/// The size of the header that starts every record.
-pub const HEADER_SIZE: usize = 8;
 /// Stands before the kernel's frames in a call chain.
 pub const KERNEL_MARKER: u64 = -128i64 as u64;
 /// Stands before the user's frames in a call chain.
 pub const USER_MARKER: u64 = -512i64 as u64;
-
-/// A word of a record, in this machine's byte order.
-pub type Word = [u8; 8];
 
 /// One record, borrowing from its bytes.
 #[allow(
@@ -199,16 +196,6 @@ impl<'a> Fields<'a> {
     fn text(&mut self) -> Option<&'a [u8]> {
         self.bytes(self.0.iter().position(|&byte| byte == 0)?)
     }
-}
-
-/// The type and whole size of the record that starts with `header`.
-#[inline]
-pub(crate) fn kind_and_size(header: Word) -> (u32, usize) {
-    let [a, b, c, d, _, _, low, high] = header;
-    (
-        u32::from_ne_bytes([a, b, c, d]),
-        u16::from_ne_bytes([low, high]).into(),
-    )
 }
 
 /// Where a record of this type and size keeps its time, if it has one.

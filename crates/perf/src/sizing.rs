@@ -3,6 +3,7 @@
 use nix::sys::resource::{Resource, getrlimit};
 use unspool_sys::runtime::page_size;
 
+pub use crate::kernel::kernel_setting;
 use crate::status::Status;
 
 /// The largest stack copy that the kernel accepts.
@@ -77,15 +78,6 @@ pub fn default_stack_size(frequency: u32, rings: usize, lockable: Option<usize>)
         size = size.next_power_of_two() / 2;
     }
     size
-}
-
-/// Reads a number from `/proc/sys/kernel`.
-pub fn kernel_setting(name: &str) -> Option<i64> {
-    std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
 }
 
 /// The bytes of rings that this process may lock on `cpus` CPUs, or `None` without a limit.

@@ -1,6 +1,6 @@
 //! Showing a language's frames, the native ones, or both.
 
-use unspool_runtimes::Runtime;
+use unspool_languages::Language;
 use unspool_symbolize::{Function, Kind};
 
 use crate::trie::{Node, ROOT};
@@ -34,11 +34,11 @@ const ROOTS: [&str; 2] = ["_start", "main"];
 impl Profile {
     fn sorts(&self) -> Vec<Sort> {
         let functions = &self.names().functions;
-        let mut owners = rustc_hash::FxHashMap::<u32, &dyn Runtime>::default();
+        let mut owners = rustc_hash::FxHashMap::<u32, &dyn Language>::default();
         for (number, function) in (0..).zip(functions).filter(|it| it.1.kind == Kind::User) {
-            let is_own = |it: &&&dyn Runtime| it.is_own(self.library_name(number), &function.name);
+            let is_own = |it: &&&dyn Language| it.is_own(self.library_name(number), &function.name);
             owners.extend(
-                unspool_runtimes::ALL
+                unspool_languages::ALL
                     .iter()
                     .find(is_own)
                     .map(|&it| (function.library, it)),

@@ -6,6 +6,7 @@ use std::ops::Range;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_capture::{Function, JitNames, Role, Stamp, Writer};
+use unspool_languages::plain_name;
 
 const FIRST_LABEL: u64 = JitNames::FIRST_ADDRESS + 1;
 /// The most pairs of a function and a line, and the most bytes for functions and for tables of lines.
@@ -142,7 +143,7 @@ impl Catalog {
             let it = &self.functions[function as usize];
             let function = Function::new(it.role, &it.name).defined_at(&it.file, it.first_line);
             writer.code(stamp, &function, &[(address, line)])?;
-            writer.jit_map(stamp, &[(address, &crate::jit::plain_name(&function))])?;
+            writer.jit_map(stamp, &[(address, &plain_name(&function))])?;
         }
         Ok(())
     }

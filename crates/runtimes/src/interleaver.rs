@@ -11,7 +11,7 @@ use crate::Catalog;
 const MAX_SHORTFALLS: usize = 64;
 
 #[derive(Clone, Copy)]
-struct Thread {
+struct Added {
     /// It lies just inside the native frame with this number.
     depth: u32,
     order: u32,
@@ -29,7 +29,9 @@ pub struct Interleaver {
     pub has_waits: bool,
     /// What its language calls the sample's thread, or nothing.
     pub thread_name: Vec<u8>,
-    threads: Vec<Thread>,
+    /// Whether a name is one that this language gives to a thread that was given none.
+    pub is_made_up: fn(&[u8]) -> bool,
+    added: Vec<Added>,
     has_overflowed: bool,
     native: Vec<u64>,
     /// What the present sample lacks, and how many samples have lacked each thing.
@@ -44,7 +46,8 @@ impl Default for Interleaver {
             time: 0,
             has_waits: false,
             thread_name: Vec::with_capacity(1024),
-            threads: Vec::with_capacity(MAX_ADDRESSES),
+            is_made_up: |_| false,
+            added: Vec::with_capacity(MAX_ADDRESSES),
             has_overflowed: false,
             native: Vec::with_capacity(MAX_ADDRESSES),
             lacks: Vec::new(),
@@ -58,7 +61,7 @@ impl Interleaver {
     #[inline]
     pub fn begin(&mut self, time: u64) {
         (self.time, self.has_overflowed) = (time, false);
-        self.threads.clear();
+        self.added.clear();
         self.lacks.clear();
         self.thread_name.clear();
     }
@@ -66,19 +69,15 @@ impl Interleaver {
     /// Forgets what was added at this depth and further out, where a walk has started over.
     #[inline]
     pub fn rewind(&mut self, depth: usize) {
-        while self
-            .threads
-            .pop_if(|it| it.depth as usize >= depth)
-            .is_some()
-        {}
+        while self.added.pop_if(|it| it.depth as usize >= depth).is_some() {}
     }
 
     fn push(&mut self, depth: usize, address: u64, replaces: bool) {
-        self.has_overflowed |= self.threads.len() == MAX_ADDRESSES;
+        self.has_overflowed |= self.added.len() == MAX_ADDRESSES;
         if !self.has_overflowed {
-            self.threads.push(Thread {
+            self.added.push(Added {
                 depth: depth as u32,
-                order: self.threads.len() as u32,
+                order: self.added.len() as u32,
                 address,
                 replaces,
             });
@@ -119,19 +118,19 @@ impl Interleaver {
             self.count(lack, runtime);
         }
         // A walk may take back its last frames.
-        self.threads
+        self.added
             .retain(|it| !it.replaces || (it.depth as usize) < count);
-        self.threads.sort_unstable_by_key(|it| (it.depth, it.order));
+        self.added.sort_unstable_by_key(|it| (it.depth, it.order));
         if self.has_overflowed {
             // Frames are missing from there on.
-            let last = self.threads.last().map_or(0, |it| it.depth as usize);
+            let last = self.added.last().map_or(0, |it| it.depth as usize);
             return (self.merge(frames, count.min(last)).0, true);
         }
         self.merge(frames, count)
     }
 
     fn merge(&mut self, frames: &mut [u64], count: usize) -> (usize, bool) {
-        let Some(first) = self.threads.first() else {
+        let Some(first) = self.added.first() else {
             return (count, false);
         };
         self.native.clear();
@@ -140,7 +139,7 @@ impl Interleaver {
         if let (0, Some(innermost)) = (first.depth, self.native.first_mut()) {
             *innermost = innermost.wrapping_add(1);
         }
-        let (mut length, mut threads) = (0, self.threads.iter().peekable());
+        let (mut length, mut added) = (0, self.added.iter().peekable());
         let mut put = |address| {
             *frames.get_mut(length)? = address;
             length += 1;
@@ -148,9 +147,9 @@ impl Interleaver {
         };
         let is_all = (0..=count).try_for_each(|depth| {
             let mut native = self.native.get(depth).copied();
-            while let Some(thread) = threads.next_if(|it| it.depth as usize == depth) {
-                put(thread.address)?;
-                native.take_if(|_| thread.replaces);
+            while let Some(frame) = added.next_if(|it| it.depth as usize == depth) {
+                put(frame.address)?;
+                native.take_if(|_| frame.replaces);
             }
             native.map_or(Some(()), &mut put)
         });

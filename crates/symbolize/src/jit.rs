@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Stamp, Writer};
-use unspool_runtimes::jit::map::lines_for;
+use unspool_languages::perf_map::lines_for;
 
 use crate::clock::WALL_TIME_ERROR;
 use crate::root::{Host, Root};

@@ -6,9 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use unspool_capture::Function;
-use unspool_runtimes::function_of;
-use unspool_runtimes::jit::map::lines_for;
-use unspool_runtimes::jit::path_of;
+use unspool_languages::perf_map::lines_for;
+use unspool_languages::{advice_for_unnamed, function_of, path_of};
 use unspool_symtab::{Dots, demangle};
 
 use crate::bundled::{self, ByProcess};
@@ -187,7 +186,7 @@ impl Resolver<'_> {
             .iter()
             .filter_map(|it| it.module);
         let files = modules.map(|it| base_name(index.module(it).path));
-        let advice = unspool_runtimes::advice_for_unnamed(files.chain([name.as_bytes()]));
+        let advice = advice_for_unnamed(files.chain([name.as_bytes()]));
         self.names
             .advice
             .push(format!("generated code in {name} has no names: {advice}"));

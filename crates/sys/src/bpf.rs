@@ -91,11 +91,9 @@ impl Array {
         Self::of_type(4, size_of::<RawFd>(), count, PRESERVE_ELEMENTS)
     }
 
-    /// An array of one cgroup.
-    pub fn of_cgroup(folder: BorrowedFd<'_>) -> io::Result<Self> {
-        let array = Self::of_type(8, size_of::<RawFd>(), 1, 0)?;
-        array.set(0, &folder.as_raw_fd().to_ne_bytes())?;
-        Ok(array)
+    /// An array with room for one cgroup, by its folder.
+    pub fn of_cgroup() -> io::Result<Self> {
+        Self::of_type(8, size_of::<RawFd>(), 1, 0)
     }
 
     /// A value for each task that has been given one, by its pidfd. The first two of `types` must

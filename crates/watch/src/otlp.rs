@@ -133,9 +133,9 @@ impl<'a> Dictionary<'a> {
         let frame_type = match outermost {
             Some((Kind::Kernel, _)) => Some("kernel"),
             Some((Kind::User, _)) => Some("native"),
-            Some((Kind::Language, file)) if file.ends_with(".py") => Some("cpython"),
-            Some((Kind::Language, file)) if file.ends_with(".java") => Some("jvm"),
-            Some((Kind::Language, file)) if file.ends_with("js") => Some("v8js"),
+            Some((Kind::Language, file)) => (unspool_languages::ALL.iter())
+                .filter_map(|it| it.frame_type())
+                .find_map(|(end, name)| file.ends_with(end).then_some(name)),
             _ => None,
         };
         let lines = location.frames.iter().rev().map(|it| wire::Line {

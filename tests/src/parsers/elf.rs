@@ -38,7 +38,7 @@ pub fn elf(input: &[u8]) {
         }
         let _ = unspool_symtab::find_embedded(&file, [0, 1].into_iter(), &(0..u64::MAX));
         let _ = unspool_runtimes::Recognised::of(&file).map(|it| it.start(0, 0));
-        let _ = unspool_runtimes::python::specifics_of(&file);
+        let _ = unspool_runtimes::specifics_of(&file);
         let focus = Focus::new(spans);
         for names in [None, Some(&focus)].map(|known| Names::read(&file, 0, known)) {
             let _ = names.map(|names| names.into_table(&focus, &unwind_ranges));

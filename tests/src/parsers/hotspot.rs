@@ -10,8 +10,8 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
-use unspool_bpf::stacks::java::tag;
 use unspool_broker::maps;
+use unspool_runtimes::hotspot::tag;
 use unspool_runtimes::{Exports, Interleaver, MAX_ANSWER, Notes, Query, Recognised};
 use unspool_unwind::{Caller, Departure, Generated, Piece};
 
@@ -221,7 +221,8 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
     let (exports, (start, offset)) = (Exports::of(&jvm.library).unwrap(), jvm.code);
     let bias = exports.segments().bias(start, offset).unwrap();
     let mut inspectors = unspool_runtimes::ALL.iter();
-    let Some(mut inspector) = inspectors.find_map(|it| it.inspect(&exports, bias, &meddler)) else {
+    let Some(mut inspector) = inspectors.find_map(|it| it.inspect?(&exports, bias, &meddler))
+    else {
         return 0;
     };
     meddler
@@ -256,7 +257,7 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
         let departure = (0..MAX_QUESTIONS).find_map(|_| {
             session.begin(notes, &mut interleaver.catalog);
             let departure = session.leave(&frame, &mut interleaver).ok();
-            if let (None, Some(Query::Inspect(question))) = (departure, session.query()) {
+            if let (None, Some(Query::Inspect { question, .. })) = (departure, session.query()) {
                 let mut answer = inspector.answer(&meddler, &question);
                 assert!(answer.as_ref().is_none_or(|it| it.len() <= MAX_ANSWER));
                 answer.iter_mut().for_each(|it| meddler.meddle(it));

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
-use unspool_runtimes::jit::{Dump, Generated};
+use unspool_runtimes::jit::{Dump, JitCode};
 
 use super::words;
 use crate::ring::file_holding;
@@ -25,7 +25,7 @@ pub fn jit(input: &[u8]) {
     let hits = Vec::from_iter(in_map.take(HITS).chain(in_dump.take(8 * HITS)));
     let [whole, paused] = [0, input.len() / 2].map(|pause| {
         let (file, mut dump) = (file_holding(&input[..pause]), Dump::default());
-        let mut code = Generated::default();
+        let mut code = JitCode::default();
         code.add(dump.read(&file));
         file.write_all_at(input, 0).unwrap();
         code.add(dump.read(&file));

@@ -9,7 +9,7 @@ use unspool_broker::protocol::{Refusal, Request};
 use unspool_capture::{Body, Capture, Description, Event, Unit, Waits};
 use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 use unspool_perf::record::{Record, Sample};
-use unspool_perf::{Layout, Merger, Source};
+use unspool_perf::{Layout, MappedRing, Merger};
 
 use crate::ring::{BPF_OUTPUT, file_holding, memory_file, ring_holding};
 use crate::ring_dump::RingDump;
@@ -34,7 +34,7 @@ pub fn records(input: &[u8]) {
                 .is_none_or(|user| user.stack.len() <= user.stack_room)
         );
     }
-    let source = |cpu| Source {
+    let source = |cpu| MappedRing {
         ring: ring_holding(bytes, 0, usize::from(*wrap) * 8),
         layout,
         cpu,
@@ -76,7 +76,7 @@ pub fn recording(input: &[u8]) {
         3 => description.settings.interval = Some(1000),
         _ => {}
     }
-    let source = Source {
+    let source = MappedRing {
         ring: ring_holding(bytes, 0, 0),
         layout: Layout {
             bpf_output: Some(BPF_OUTPUT),
@@ -88,7 +88,7 @@ pub fn recording(input: &[u8]) {
 }
 
 /// Runs an engine that is given no files. Its capture is whole, and its totals count its samples.
-pub(super) fn unwind(description: Description, rings: Vec<Source>, arena: Option<OwnedFd>) {
+pub(super) fn unwind(description: Description, rings: Vec<MappedRing>, arena: Option<OwnedFd>) {
     struct Nothing;
     impl Opener for Nothing {
         fn open(&self, _: &Request) -> Result<Vec<File>, Refusal> {

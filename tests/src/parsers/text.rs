@@ -40,7 +40,7 @@ pub fn names(input: &[u8]) {
         }
     }
     with_parameters(&String::from_utf8_lossy(input));
-    unspool_runtimes::jit::plain_name(&unspool_runtimes::function_of(input));
+    unspool_languages::plain_name(&unspool_languages::function_of(input));
 }
 
 /// A line that parses is printed and parsed again to the same mapping.

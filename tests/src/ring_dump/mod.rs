@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use unspool_perf::events::{self, Request, Target};
 use unspool_perf::record::Record;
-use unspool_perf::{Layout, Source};
+use unspool_perf::{Layout, MappedRing};
 use unspool_sys::ring::Ring;
 
 pub use ptrace::record_by_ptrace;
@@ -72,8 +72,8 @@ impl RingDump {
     }
 
     /// Rings that hold it. Each wraps around after `before_wrap` bytes.
-    pub fn sources(&self, before_wrap: usize) -> Vec<Source> {
-        let source = |(cpu, bytes): (i32, &Vec<u8>)| Source {
+    pub fn sources(&self, before_wrap: usize) -> Vec<MappedRing> {
+        let source = |(cpu, bytes): (i32, &Vec<u8>)| MappedRing {
             ring: crate::ring::ring_holding(bytes, 4 * bytes.len() + (128 << 10), before_wrap),
             layout: Layout {
                 bpf_output: Some(crate::ring::BPF_OUTPUT),

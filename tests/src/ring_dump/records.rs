@@ -180,8 +180,8 @@ impl At {
         is_continued: bool,
     ) -> Vec<u8> {
         const SP: u64 = 0x7ffd_0000_0000;
-        let mut facts = [0; 22 + 17];
-        (facts[0], facts[3], facts[22 + 7], facts[22 + 8]) = (8, SP + (1 << 20), SP, pc);
+        let mut facts = [0; 23 + 17];
+        (facts[0], facts[3], facts[23 + 7], facts[23 + 8]) = (8, SP + (1 << 20), SP, pc);
         if sleep > 0 {
             (facts[14], facts[16], facts[17]) = (sleep, self.time, self.time);
         }

@@ -1,6 +1,7 @@
 //! From expressions and conditions to instructions, as RFC 9669 encodes them.
 
-use super::value::{Condition, Field, FieldKind, Size, Value};
+use super::value::{Condition, Field, FieldKind, STATE_REGISTER, Size, Value};
+use super::variables::Var;
 
 pub const EXIT: u8 = 0x95;
 pub const CALL: u8 = 0x85;
@@ -31,6 +32,14 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// Gives it a variable's offset in the state.
+    pub fn place(&mut self, offset: i16) {
+        match self.opcode & ARITHMETIC == ARITHMETIC {
+            true => self.number = offset.into(),
+            false => self.offset = offset,
+        }
+    }
+
     pub fn encode(self) -> [u8; 8] {
         let ([a, b], [c, d, e, f]) = (self.offset.to_le_bytes(), self.number.to_le_bytes());
         [self.opcode, self.registers, a, b, c, d, e, f]
@@ -44,12 +53,15 @@ pub struct Emitter {
     /// The instructions whose number is that of a function, until they are linked.
     pub references: Vec<usize>,
     pub fields: Vec<(usize, Field)>,
+    /// The instructions that wait for the place of a variable.
+    pub variables: Vec<(usize, Var)>,
 }
 
 /// The value as an instruction's own number, which is sign-extended.
 fn immediate(value: &Value) -> Option<i32> {
     match *value {
         Value::Number(number) => (number as i64).try_into().ok(),
+        Value::PlaceOf(_) => Some(0),
         _ => None,
     }
 }
@@ -87,7 +99,13 @@ impl Emitter {
         let to = spare[0];
         match value {
             Value::Number(number) if immediate(value).is_none() => self.load_wide(to, 0, *number),
-            Value::Number(_) | Value::Register(_) => drop(self.apply(MOVE, to, value, spare)),
+            Value::Number(_) | Value::Register(_) | Value::PlaceOf(_) => {
+                self.apply(MOVE, to, value, spare);
+            }
+            Value::Variable(var) => {
+                let at = self.push(LOAD | Size::U64 as u8, to, STATE_REGISTER, 0, 0);
+                self.variables.push((at, *var));
+            }
             Value::Map(fd) => self.load_wide(to, OF_MAP, *fd as u64),
             Value::Contents(fd) => self.load_wide(to, OF_MAP_VALUE, *fd as u64),
             Value::Function(index) => {
@@ -119,6 +137,9 @@ impl Emitter {
 
     /// An instruction whose second operand is a number or a register, whichever fits.
     fn apply(&mut self, opcode: u8, first: u8, second: &Value, spare: &[u8]) -> usize {
+        if let Value::PlaceOf(var) = *second {
+            self.variables.push((self.code.len(), var));
+        }
         match immediate(second) {
             Some(number) => self.push(opcode, first, 0, 0, number),
             None => {

@@ -3,25 +3,32 @@
 //! A program's variables are words of one map value, its state. Its functions take no arguments:
 //! they share the state, and the few kernel pointers that `main` [keeps](Code::keep).
 
-mod block;
+#![allow(
+    missing_docs,
+    reason = "most are named after an instruction or a helper"
+)]
+
 mod emit;
 mod targets;
 #[cfg(test)]
 mod tests;
 mod types;
 mod value;
+mod variables;
 
 use std::io;
 use std::os::fd::OwnedFd;
 
 use unspool_sys::bpf;
 
-pub(crate) use block::variables;
-pub use block::{Block, Place, Taken};
+pub use crate::variables;
 use emit::{ATOMIC, CALL, EXIT, Emitter, OF_OWN_FUNCTION, SPARE, STORE};
-pub use targets::Targets;
-pub use types::Types;
-pub use value::{Compare, Condition, Field, FieldKind, STATE, Size, Value, Var};
+pub(crate) use targets::Targets;
+pub(crate) use types::Types;
+use value::STATE_REGISTER;
+pub use value::{Compare, Condition, Field, FieldKind, STATE, Size, Value};
+use variables::Layout;
+pub use variables::{VARIABLE_WORDS, Var};
 
 /// The result of a helper or a function, until the next call.
 pub const RESULT: Value = Value::Register(7);
@@ -59,7 +66,7 @@ pub enum Helper {
     ReadTask = 191,
 }
 
-/// Where a program runs. The numbers come from [`Targets`].
+/// Where a program runs. The numbers come from `Targets`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hook {
     SocketFilter,
@@ -119,12 +126,13 @@ pub struct Code {
 }
 
 /// Calls a helper with arguments of any type that makes a [`Value`].
+#[macro_export]
 macro_rules! helper {
     ($code:expr, $helper:ident $(, $argument:expr)* $(,)?) => {
         $code.call_helper($crate::asm::Helper::$helper, &[$($crate::asm::Value::from($argument)),*])
     };
 }
-pub(crate) use helper;
+pub use helper;
 
 impl Code {
     /// Starts `main`.
@@ -163,7 +171,7 @@ impl Code {
             FRAME + 64u64.wrapping_neg()
         );
         self.finish_if(RESULT.equals(0), 0);
-        self.out.evaluate(&RESULT, &[6]);
+        self.out.evaluate(&RESULT, &[STATE_REGISTER]);
         self.keep(Kept(0), STATE);
     }
 
@@ -201,7 +209,8 @@ impl Code {
     }
 
     pub fn set(&mut self, var: Var, value: impl Into<Value>) {
-        self.store(Size::U64, STATE, var.0, value);
+        self.store(Size::U64, STATE, 0, value);
+        self.out.variables.push((self.out.code.len() - 1, var));
     }
 
     /// Makes a variable the smaller of itself and `limit`.
@@ -260,7 +269,7 @@ impl Code {
         let caller = std::mem::take(&mut self.out);
         self.out.evaluate(&Value::Register(2), &[7]);
         self.out.evaluate(&Value::Register(kept_in), &[KEPT]);
-        self.out.evaluate(&Kept(0).into(), &[6]);
+        self.out.evaluate(&Kept(0).into(), &[STATE_REGISTER]);
         let was_in_main = std::mem::take(&mut self.is_in_main);
         body(self);
         self.finish(0);
@@ -307,12 +316,15 @@ impl Code {
         for (_, function) in &self.functions {
             starts.push(starts[starts.len() - 1] + function.code.len());
         }
-        let mut types = Types::new();
+        let (mut types, mut layout) = (Types::new(), Layout::default());
         let (mut code, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
         for ((name, mut function), &start) in self.functions.into_iter().zip(&starts) {
             for at in function.references {
                 let number = &mut function.code[at].number;
                 *number = starts[*number as usize] as i32 - (start + at + 1) as i32;
+            }
+            for (at, var) in function.variables {
+                function.code[at].place(layout.offset(var));
             }
             for (at, field) in function.fields {
                 let (kind, access) = types.field(field);

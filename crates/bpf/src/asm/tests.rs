@@ -10,14 +10,16 @@ use unspool_sys::bpf::{self, Array, Shared};
 
 use super::*;
 
-variables! { Block::between(0, 24); A, B, OUT, }
+const A: Var = Var::pinned(VARIABLE_WORDS);
+const B: Var = A.after(1);
+const OUT: Var = A.after(2);
 
 /// Runs a program once, and returns [`OUT`].
 fn run(a: u64, b: u64, write: impl FnOnce(&mut Code)) -> u64 {
-    let state = Array::new(24, 1, Array::MAPPABLE).unwrap();
-    let shared = Shared::map(state.as_fd(), 3).unwrap();
-    shared.words()[0].store(a, Relaxed);
-    shared.words()[1].store(b, Relaxed);
+    let state = Array::new(8 * (OUT.index + 1), 1, Array::MAPPABLE).unwrap();
+    let shared = Shared::map(state.as_fd(), OUT.index + 1).unwrap();
+    shared.words()[A.index].store(a, Relaxed);
+    shared.words()[B.index].store(b, Relaxed);
     let mut code = Code::new(Hook::SocketFilter);
     code.use_state(&state, 0.into());
     write(&mut code);
@@ -25,7 +27,7 @@ fn run(a: u64, b: u64, write: impl FnOnce(&mut Code)) -> u64 {
     let (sender, filtered) = UnixDatagram::pair().unwrap();
     bpf::attach_to_socket(program.as_fd(), filtered.as_fd()).unwrap();
     sender.send(&[0]).unwrap();
-    shared.words()[2].load(Relaxed)
+    shared.words()[OUT.index].load(Relaxed)
 }
 
 /// Those around the limits of an instruction's own number come often.
@@ -80,11 +82,13 @@ proptest! {
 #[test]
 #[ignore = "needs root; run tests/run"]
 fn loops_and_functions_share_the_state() {
+    variables! { TERM[2], }
     let sum_down_from = |a, most: u64| {
         run(a, 0, |code| {
             let turn = |code: &mut Code| {
                 code.finish_if(A.equals(0), BREAK);
-                code.call(("add", &|code| code.set(OUT, OUT + A)));
+                code.set(TERM.after(1), A);
+                code.call(("add", &|code| code.set(OUT, OUT + TERM.address().word(1))));
                 code.set(A, A - 1);
             };
             code.repeat(most, ("turn", &turn));

@@ -4,6 +4,8 @@ use std::ops;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::rc::Rc;
 
+use super::variables::Var;
+
 /// The width of a load or a store, by its bits in an opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
@@ -52,21 +54,18 @@ pub enum Value {
     Contents(RawFd),
     /// A function, for a helper to call back.
     Function(usize),
+    Variable(Var),
+    /// Its offset in the state.
+    PlaceOf(Var),
     Load(Size, Rc<Value>, i16),
     Field(Rc<Value>, Field),
     OffsetOf(Field),
     Binary(Operator, Rc<Value>, Rc<Value>),
 }
 
-/// A word of the program's state, by its offset.
-///
-/// The verifier knows nothing of what such a word holds, so it has few paths to tell apart. What
-/// serves as an index or a size must be masked where it is used.
-#[derive(Clone, Copy, Debug)]
-pub struct Var(pub i16);
-
+pub const STATE_REGISTER: u8 = 6;
 /// The address of the state.
-pub const STATE: Value = Value::Register(6);
+pub const STATE: Value = Value::Register(STATE_REGISTER);
 
 impl Value {
     pub fn map(map: &impl AsFd) -> Self {
@@ -92,13 +91,8 @@ impl Value {
 }
 
 impl Var {
-    /// The word that lies so many after this one.
-    pub const fn after(self, words: usize) -> Self {
-        Self(self.0 + 8 * words as i16)
-    }
-
     pub fn address(self) -> Value {
-        STATE + self.0 as u64
+        STATE + Value::PlaceOf(self)
     }
 }
 
@@ -110,7 +104,7 @@ impl From<u64> for Value {
 
 impl From<Var> for Value {
     fn from(var: Var) -> Self {
-        STATE.load(Size::U64, var.0)
+        Self::Variable(var)
     }
 }
 

@@ -1,13 +1,14 @@
 //! Where a stack ends. These bounds come from the kernel and the process, never from the unwinder.
 
+use super::frame::SP;
 use super::go::{SYSTEM_HIGH, SYSTEM_LOW};
-use super::kernel::{
-    MAPPING_END, MAPPING_START, MEMORY_STACK_START, TASK_EXIT_WORD, TASK_MEMORY, TASK_SIGNAL_STACK,
-    TASK_SIGNAL_STACK_SIZE, TASK_THREAD_POINTER,
+use super::limits::{MAX_COPY, RED_ZONE};
+use super::state::memo;
+use crate::asm::{Code, Compare, Condition, RESULT, Size, Value, Var, variables};
+use crate::kernel::{
+    MAPPING_END, MAPPING_START, MEMORY_STACK_START, TASK, TASK_EXIT_WORD, TASK_MEMORY,
+    TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, TASK_THREAD_POINTER, of_task,
 };
-use super::state::{ALLOWANCE, BOTTOM, SP, TASK, TOP, memo};
-use super::{MAX_COPY, RED_ZONE};
-use crate::asm::{Code, Compare, Condition, Field, RESULT, Size, Value, Var};
 use crate::payload::fact::{GOROUTINE_HIGH, GOROUTINE_LOW};
 
 /// The kernel maps nothing within twice this distance of the main stack's start.
@@ -17,8 +18,12 @@ const LONE_STACK: u64 = 1 << 20;
 /// A stack of unknown size, such as a coroutine's in the heap, is copied as far as the kernel would.
 const BLIND_COPY: u64 = 64 << 10;
 
-pub fn of_task(field: Field) -> Value {
-    Value::from(TASK).field(field)
+variables! {
+    /// The bounds of the stack at hand. Nothing else is read by a hint.
+    pub(super) BOTTOM,
+    pub(super) TOP,
+    /// How much of it may be copied without a hint.
+    pub(super) ALLOWANCE,
 }
 
 pub fn is_on_signal_stack(address: Var) -> Condition {

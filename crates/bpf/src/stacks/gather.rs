@@ -5,10 +5,12 @@
 //! end. That chain may start at a stale word, but nearly always joins the true one while the copy
 //! lasts. If it does not, the unwinder misses a word and says so.
 
-use super::record::copy_until;
-use super::state::{ALLOWANCE, BOTTOM, OF_GATHER, SENT, SP, TOP};
-use super::walk::{HAS_ARRIVED, HOP, PASSED, follow, look_up, suppose_return_at};
-use super::{MAX_COPY, NEAR_TOP, SMALL_STACK, bounds};
+use super::bounds::{self, ALLOWANCE, BOTTOM, TOP};
+use super::frame::SP;
+use super::limits::{MAX_COPY, NEAR_TOP, SMALL_STACK};
+use super::memory::look_up;
+use super::record::{SENT, copy_until};
+use super::walk::{HAS_ARRIVED, PASSED, follow, suppose_return_at};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, variables};
 use crate::hints::{ANY, IS_STRETCH, STRETCH};
 use crate::payload::fact::{FIRST_TOP, IS_PARTIAL, WANTS_HINTS};
@@ -25,7 +27,7 @@ const WORTH_A_RISK: u64 = 64 << 10;
 /// Enough for the registers that a frame's callee saved.
 const SAVED: u64 = 256;
 
-variables! { OF_GATHER;
+variables! {
     /// Whether the frame at hand is the sample's own, rather than just a stack pointer.
     pub IS_SAMPLED,
     END,
@@ -53,8 +55,8 @@ pub fn gather(code: &mut Code) {
 
 /// Leaves [`SENT`] and [`END`] around what has still to be copied.
 fn skip_by_hints(code: &mut Code) {
-    look_up(code, ANY);
-    code.finish_if(HOP.equals(0), 0);
+    look_up(code, SLOT, ANY);
+    code.finish_if(SLOT.equals(0), 0);
     code.set(HAS_ARRIVED, 0);
     code.when(IS_SAMPLED.differs(0), |code| {
         copy_until(code, SP + HEAD);
@@ -81,8 +83,11 @@ fn skip_by_hints(code: &mut Code) {
 
 fn try_stretch(code: &mut Code) {
     code.finish_if((POSITION + WORTH_A_RISK).above(END), BREAK);
-    look_up(code, POSITION >> u64::from(STRETCH.ilog2()) | IS_STRETCH);
-    code.set(SLOT, HOP);
+    look_up(
+        code,
+        SLOT,
+        POSITION >> u64::from(STRETCH.ilog2()) | IS_STRETCH,
+    );
     code.set(POSITION, POSITION + STRETCH);
     code.finish_if(!SLOT.within(BROKEN_AT, POSITION), CONTINUE);
     copy_until(code, SLOT + MARGIN);

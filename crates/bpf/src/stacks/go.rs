@@ -3,11 +3,11 @@
 //! The records are recognised by how they point at each other. They are those of 64-bit Go 1.18
 //! and later.
 
-use super::bounds::of_task;
-use super::kernel::{IS_ARM, TASK_THREAD_POINTER, register};
-use super::record::{is_pointer, peek};
-use super::state::{OF_GO, SP, memo, peeked};
+use super::frame::SP;
+use super::memory::{is_pointer, peek, peeked};
+use super::state::memo;
 use crate::asm::{Code, Compare, Condition, Size, Value, variables};
+use crate::kernel::{IS_ARM, TASK_THREAD_POINTER, of_task, register};
 use crate::payload::fact;
 
 /// The words of a goroutine's record.
@@ -25,7 +25,7 @@ const SMALLEST_STACK: u64 = 2 << 10;
 /// Where the first thread-local variable is, from the thread pointer.
 const FIRST_LOCAL: u64 = if IS_ARM { 16 } else { -8i64 as u64 };
 
-variables! { OF_GO;
+variables! {
     pub SYSTEM_LOW,
     pub SYSTEM_HIGH,
     THREAD,

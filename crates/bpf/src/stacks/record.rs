@@ -1,15 +1,16 @@
 //! Filling a record with memory, and sending it.
 
-use super::state::{
-    BPF_OUTPUTS, HINTS, IS_LOST, OF_RECORD, OFFSET_MASK, PEEKED, ROOM, SENT, TASK, USED, record,
-    record_end,
-};
+use super::deposit::deposit;
+use super::limits::MAX_COPY;
+use super::memory::read_user;
+use super::state::{HINTS, OFFSET_MASK, OUTPUTS, ROOM, USED, record, record_end};
 use crate::asm::{
     BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, Hook, RESULT, Size, Value, Var, helper,
     variables,
 };
 use crate::hints::LOST_WEIGHT;
-use crate::payload::{ADDRESS_BITS, CODE_TAG, IS_CONTINUED, fact};
+use crate::kernel::{TASK, register};
+use crate::payload::{ADDRESS_BITS, CODE_TAG, IS_CONTINUED, fact, place};
 
 /// A perf record's size has 16 bits, and the kernel puts fields of its own in front.
 const MAX_RECORD: u64 = 0xff00;
@@ -28,32 +29,18 @@ const NEXT_CODE: u64 = 64;
 /// The word after the room.
 const IS_IN_PARTS: i16 = 1;
 
-variables! { OF_RECORD;
+variables! {
+    /// The stack has been copied up to here.
+    pub(super) SENT,
+    /// Whether the ring has refused a part of the payload.
+    IS_LOST,
     UNTIL,
     LENGTH,
     IS_PAGE_BY_PAGE,
 }
 
-pub fn read_user(code: &mut Code, to: Value, length: Value, from: Value) {
-    match code.may_sleep() {
-        true => helper!(code, ReadTask, to, length, from, TASK, 0),
-        false => helper!(code, ReadUser, to, length, from),
-    }
-}
-
-/// A bad address costs a page fault, so most are turned down unread.
-pub fn is_pointer(var: Var) -> Condition {
-    var.within(1 << 16, 1 << 48) & (var & 7).equals(0)
-}
-
-/// Reads words of the process into [`PEEKED`], and gives whether that failed.
-pub fn peek(code: &mut Code, address: impl Into<Value>, words: u64) -> Condition {
-    read_user(code, PEEKED.address(), (8 * words).into(), address.into());
-    RESULT.differs(0)
-}
-
 pub fn begin(code: &mut Code) {
-    for index in 0..(fact::REGISTERS.0 - fact::WORD.0) as usize / 8 {
+    for index in 0..place(fact::REGISTERS) {
         code.set(fact::WORD.after(index), 0);
     }
     code.set(USED, fact::SIZE);
@@ -83,12 +70,12 @@ fn send(code: &mut Code, flags: u32) {
     }
     let (data, size) = (record() - 4, (USED & OFFSET_MASK) + 4);
     match code.may_sleep() {
-        true => code.call(("deposit", &crate::waits::deposit)),
+        true => code.call(("deposit", &deposit)),
         false => helper!(
             code,
             PerfEventOutput,
             CONTEXT,
-            BPF_OUTPUTS,
+            OUTPUTS,
             THIS_CPU,
             data,
             size
@@ -135,13 +122,39 @@ pub fn keep_piece(code: &mut Code, address: Value, length: Value) {
     code.set(USED, USED + length + 8);
 }
 
+/// Adds a note of these words.
+pub fn note(code: &mut Code, tag: u64, words: &[Value]) {
+    let length = 8 * words.len() as u64;
+    make_room(code, length + 8);
+    code.set_result(record_end());
+    for (index, word) in (1..).zip(words) {
+        code.store(Size::U64, RESULT, 8 * index, word.clone());
+    }
+    keep_piece(code, tag.into(), length.into());
+}
+
+/// Adds a note of so many bytes of the process, a multiple of 8, with zeros if they cannot be read.
+/// With `is_exact` it then leaves the function instead.
+pub fn note_memory(code: &mut Code, tag: Value, from: Value, length: Var, is_exact: bool) {
+    make_room(code, length + 8);
+    read_user(code, record_end() + 8, length & OFFSET_MASK, from);
+    if is_exact {
+        code.finish_if(RESULT.differs(0), 0);
+    }
+    keep_piece(code, tag, length.into());
+}
+
 pub fn add_next_instructions(code: &mut Code) {
     make_room(code, NEXT_CODE + 8);
-    let pc = fact::REGISTERS.after(super::kernel::register::PC);
+    let pc = fact::REGISTERS.after(register::PC);
     read_user(code, record_end() + 8, NEXT_CODE.into(), pc.into());
     code.when(RESULT.equals(0), |code| {
         keep_piece(code, CODE_TAG.into(), NEXT_CODE.into())
     });
+}
+
+pub fn is_lost() -> Condition {
+    IS_LOST.differs(0)
 }
 
 /// Whether the ring is too full for more of this sample.
@@ -150,11 +163,17 @@ pub fn lacks_room(length: impl Into<Value>) -> Condition {
     IS_LOST.differs(0) | (USED + length).above(room)
 }
 
+/// Sends memory that holds frames, as if it were of a stack.
+pub fn copy(code: &mut Code, from: Var, until: Var) {
+    code.set(SENT, from);
+    copy_until(code, until);
+}
+
 /// Copies the stack from [`SENT`] on, and passes over the pages that are not in memory.
 pub fn copy_until(code: &mut Code, until: impl Into<Value>) {
     code.set(UNTIL, until);
     code.set(IS_PAGE_BY_PAGE, 0);
-    code.repeat(super::MAX_COPY / PAGE + 4, ("copy", &copy_piece));
+    code.repeat(MAX_COPY / PAGE + 4, ("copy", &copy_piece));
 }
 
 fn copy_piece(code: &mut Code) {

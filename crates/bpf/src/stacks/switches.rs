@@ -1,11 +1,11 @@
 //! Going on to the stacks that the sampled one was entered from.
 
-use super::bounds::{is_on_signal_stack, of_task};
+use super::bounds::{TOP, is_on_signal_stack};
+use super::frame::SP;
 use super::gather::{IS_SAMPLED, gather};
-use super::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, register};
-use super::record::peek;
-use super::state::{OF_SWITCH, PEEKED, SP, TOP, peeked};
+use super::memory::{peek, peeked};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Size, Value, variables};
+use crate::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, of_task, register};
 use crate::payload::fact::{
     GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, REGISTERS, SYSTEM_SP, WORD,
 };
@@ -17,7 +17,7 @@ const MAX_SIGNAL_FRAME: u64 = 16 << 10;
 
 const SEARCHED_WORDS: usize = 12;
 
-variables! { OF_SWITCH;
+variables! {
     /// The stack pointer with which the stack at hand was entered.
     ENTERED,
     HAS_CROSSED,
@@ -87,7 +87,7 @@ fn seek_context(code: &mut Code) {
 
 /// Both kinds of 32-bit frame end their registers with `cs`, the flags, `esp` and `ss`.
 fn seek_32_bit_context(code: &mut Code) {
-    let half = |index: i16, size| -> Value { PEEKED.address().load(size, 4 * index) };
+    let half = |index: i16, size| -> Value { peeked(0).address().load(size, 4 * index) };
     code.set(PLACE, PLACE - 4);
     peek(code, PLACE, 2);
     let is_context = half(0, Size::U16).equals(0x23) & half(3, Size::U16).equals(0x2b);

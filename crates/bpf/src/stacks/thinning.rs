@@ -3,15 +3,13 @@
 //! One in 2^[`LEVEL`] is taken. The level depends only on what came before, so no share is biased.
 //! Events are taken one from each run of that length, which also keeps their sum true.
 
-use super::state::{OF_THINNING, ROOM};
+use super::state::ROOM;
 use crate::asm::{Code, Compare, RESULT, Value, Var, helper, variables};
 
-variables! { OF_THINNING;
-    pub LEVEL,
+variables! {
+    LEVEL,
     WINDOW_START,
     TAKEN,
-    /// The events since the last one that a fixed period took.
-    pub PASSED,
     /// The samples taken since the ring came to its last quarter.
     PRESSED,
     /// The length of the run, how much of it is left, and how much is left after the chosen event.
@@ -25,10 +23,9 @@ const PRESSURE_BITS: u64 = 6;
 const MAX_PRESSURE: u64 = 15;
 
 /// How many samples a CPU takes.
-#[derive(Clone, Copy)]
 pub struct Budget {
     /// In nanoseconds.
-    pub window: u64,
+    pub window: Value,
     pub samples: u64,
     pub highest_level: u64,
 }
@@ -71,12 +68,12 @@ pub fn press(code: &mut Code) {
 
 impl Budget {
     /// Lowers the level after a calm window.
-    pub fn relax(self, code: &mut Code, now: Var) {
-        code.when((now - WINDOW_START).at_least(self.window), |code| {
+    pub fn relax(&self, code: &mut Code, now: Var) {
+        code.when((now - WINDOW_START).at_least(self.window.clone()), |code| {
             code.when(TAKEN.below(self.samples / 2) & LEVEL.differs(0), |code| {
                 code.set(LEVEL, LEVEL - 1);
             });
-            let was_idle = (now - WINDOW_START).at_least(2 * self.window);
+            let was_idle = (now - WINDOW_START).at_least(self.window.clone() * 2);
             code.when(was_idle | TAKEN.below(self.samples / 16), |code| {
                 code.set(LEVEL, 0)
             });
@@ -86,7 +83,7 @@ impl Budget {
     }
 
     /// Counts a sample that has been weighed already.
-    pub fn spend(self, code: &mut Code) {
+    pub fn spend(&self, code: &mut Code) {
         code.set(TAKEN, TAKEN + 1);
         code.when(
             TAKEN.at_least(self.samples) & LEVEL.below(self.highest_level),

@@ -1,31 +1,44 @@
 //! Passing frames by the unwinder's hints, and sending only the words that it will need of each.
 
-use super::kernel::IS_ARM;
-use super::record::{PAGE, keep_piece, lacks_room, make_room, peek};
-use super::state::{
-    ADDRESS_MASK, AT, BOTTOM, FP, HINTS, HOPS_LEFT, LINK, OF_WALK, PEEKED, SENT, SP, TOP,
-    WINDOW_SIZE, record_end, window,
-};
-use super::{MAX_FRAMES, NEAR_TOP};
+use super::bounds::{BOTTOM, TOP};
+use super::frame::{AT, FP, LINK, SP};
+use super::limits::{MAX_FRAMES, MAX_HOPS, NEAR_TOP};
+use super::memory::{look_up, peek, peeked, read_user};
+use super::record::{PAGE, SENT, keep_piece, lacks_room, make_room};
+use super::state::{WINDOW_SIZE, record_end, window};
 use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
-use crate::hints::{Bits, HASH, Hop, SET_BITS, SET_WORDS, kind};
-use crate::payload::fact::{PROGRAM, WORD};
+use crate::hints::{Bits, Hop, kind};
+use crate::kernel::IS_ARM;
+use crate::payload::fact::WORD;
 
 /// A read costs as much as copying 1 KiB, so after a frame as small as this a whole window is read.
 const DENSE: u64 = 512;
 
-variables! { OF_WALK;
-    /// The hint that [`look_up`] found, or 0.
-    pub HOP,
+variables! {
     /// How many frames [`follow`] passed, and whether that took it to the stack's end.
     pub PASSED,
     pub HAS_ARRIVED,
-    KEY,
+    HOP,
+    HOPS_LEFT,
     FRAME_TOP,
     RETURN_SLOT,
     FP_SLOT,
     WINDOW_START,
     WINDOW_END,
+}
+
+pub fn begin(code: &mut Code) {
+    code.set(HOPS_LEFT, MAX_HOPS);
+}
+
+/// Masks a return address's signature away.
+fn address_mask() -> u64 {
+    u64::MAX
+        >> if IS_ARM {
+            64 - u64::from(unspool_sys::runtime::address_bits())
+        } else {
+            0
+        }
 }
 
 fn of_hop(Bits(shift, width): Bits) -> Value {
@@ -34,18 +47,6 @@ fn of_hop(Bits(shift, width): Bits) -> Value {
 
 fn is_of_kind(kind: u64) -> Condition {
     of_hop(Hop::KIND).equals(kind)
-}
-
-pub fn look_up(code: &mut Code, address: impl Into<Value>) {
-    code.set(KEY, PROGRAM ^ address);
-    let set = ((KEY * HASH) >> (64 - SET_BITS)) * (8 * SET_WORDS);
-    code.set_result(Value::from(HINTS) + set);
-    code.set(HOP, 0);
-    for entry in [2, 0] {
-        code.when(RESULT.word(entry).equals(KEY), |code| {
-            code.set(HOP, RESULT.word(entry + 1));
-        });
-    }
 }
 
 /// Sets a variable to the process's word at one of our addresses.
@@ -64,7 +65,7 @@ pub fn follow(code: &mut Code) {
 }
 
 fn hop(code: &mut Code) {
-    look_up(code, AT);
+    look_up(code, HOP, AT);
     code.finish_if(HOP.equals(0) | HOPS_LEFT.equals(0), BREAK);
     let is_end = is_of_kind(kind::ROOT) | (TOP - SP).at_most(NEAR_TOP);
     code.when(is_end | PASSED.at_least(MAX_FRAMES), |code| {
@@ -78,7 +79,7 @@ fn hop(code: &mut Code) {
     code.finish_if(FRAME_TOP.below(SP) | FRAME_TOP.above(TOP), BREAK);
     if IS_ARM {
         code.when(is_of_kind(kind::LINK), |code| {
-            code.set(AT, (LINK & ADDRESS_MASK) - 1);
+            code.set(AT, (LINK & address_mask()) - 1);
             code.set(LINK, 0);
             code.set(SP, FRAME_TOP);
             code.finish(CONTINUE);
@@ -101,7 +102,7 @@ fn hop(code: &mut Code) {
     });
     read(code, AT, RETURN_SLOT);
     send(code, RETURN_SLOT);
-    code.set(AT, (AT & ADDRESS_MASK) - 1);
+    code.set(AT, (AT & address_mask()) - 1);
     code.set(SP, FRAME_TOP);
     code.set(PASSED, PASSED + 1);
 }
@@ -115,7 +116,7 @@ fn move_window(code: &mut Code) {
     });
     code.lower(WINDOW_END, WINDOW_START + WINDOW_SIZE);
     let length = (WINDOW_END - WINDOW_START) & (2 * WINDOW_SIZE - 1);
-    super::record::read_user(code, window(), length, WINDOW_START.into());
+    read_user(code, window(), length, WINDOW_START.into());
     code.finish_if(RESULT.differs(0), BREAK);
 }
 
@@ -139,15 +140,15 @@ fn send(code: &mut Code, slot: Var) {
 /// with the loop that it is in if that cannot be done.
 pub fn suppose_return_at(code: &mut Code, slot: Var) {
     peek(code, slot - WORD, 2);
-    set_to_word(code, AT, PEEKED.address() + (WORD & 0xc));
-    code.set(AT, (AT & ADDRESS_MASK) - 1);
+    set_to_word(code, AT, peeked(0).address() + (WORD & 0xc));
+    code.set(AT, (AT & address_mask()) - 1);
     // If the callee has a frame record, the frame pointer is just below.
-    set_to_word(code, FP, PEEKED.address());
+    set_to_word(code, FP, peeked(0).address());
     code.set(SP, slot + WORD);
     if IS_ARM {
         // There a return address is not at its frame's top, but the caller's own record has a
         // known place in the caller's frame.
-        look_up(code, AT);
+        look_up(code, HOP, AT);
         let record = (of_hop(Hop::SIZE) - of_hop(Hop::DEPTH) - of_hop(Hop::FP_BELOW)) * WORD;
         code.finish_if(!(FP - record.clone()).within(slot, TOP), CONTINUE);
         code.set(SP, FP - record);

@@ -3,18 +3,21 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use super::thread_states::{
-    ENTRY, NEWBORN, TASK_EXIT_STATE, ThreadStates, entry, is_recorded, note, word,
-};
 use crate::asm::{CONTEXT, Code, Compare, Hook, RESULT, Value, helper, variables};
 use crate::hints::{BEGAN, ENDED};
+use crate::kernel::{IS_EXITING, TASK_FLAGS, of_task};
+use crate::options::Setting;
 use crate::payload::fact;
-use crate::stacks::kernel::{IS_EXITING, TASK_FLAGS};
-use crate::stacks::state::{OF_WAITS, TASK};
+use crate::stacks::outlet::Outlet;
+use crate::stacks::record;
+use crate::stacks::state::shared;
 use crate::stacks::thinning::{Budget, level};
-use crate::stacks::{Outlet, add_user_side, record, shared};
+use crate::stacks::user::add_user_side;
+use crate::thread_states::{
+    ENTRY, NEWBORN, TASK_EXIT_STATE, ThreadStates, entry, is_recorded, note, word,
+};
 
-variables! { OF_WAITS;
+variables! {
     pub SINCE,
     pub WOKEN,
     pub NOW,
@@ -25,9 +28,9 @@ variables! { OF_WAITS;
 }
 
 /// Four samples a period, and a wait of 128 periods is always one.
-fn budget(period: u64) -> Budget {
+fn budget(period: Value) -> Budget {
     Budget {
-        window: 256 * period,
+        window: period * 256,
         samples: 1024,
         highest_level: 7,
     }
@@ -47,7 +50,7 @@ pub fn measure(code: &mut Code) {
 }
 
 /// Sends the wait as it has been weighed, with its stacks.
-pub fn send(code: &mut Code, has_kernel_frames: bool) {
+pub fn send(code: &mut Code, thread_states: &ThreadStates, outlet: &Outlet) {
     record::begin(code);
     code.set(fact::BLOCKED, BLOCKED);
     code.set(fact::RUNNABLE, RUNNABLE);
@@ -59,33 +62,32 @@ pub fn send(code: &mut Code, has_kernel_frames: bool) {
             code.set(fact::WAKER.after(index), entry(word::WAKER + index as i16));
         }
     });
-    if has_kernel_frames {
-        record::add_kernel_frames(code);
-    }
-    let is_exiting = (Value::from(TASK).field(TASK_FLAGS) & IS_EXITING).differs(0);
-    code.when(!is_exiting, |code| {
-        code.call(("add_user_side", &add_user_side))
-    });
+    code.when(
+        thread_states.settings.has(Setting::Kernel),
+        record::add_kernel_frames,
+    );
+    let is_exiting = (of_task(TASK_FLAGS) & IS_EXITING).differs(0);
+    code.when(!is_exiting, |code| add_user_side(code, &outlet.probes));
     record::send_last(code);
 }
 
 /// A part that is shorter than the period is sampled each time that such parts add up to one, and
 /// then weighs a period.
-fn weigh(code: &mut Code, period: u64) {
+fn weigh(code: &mut Code, period: impl Fn() -> Value) {
     for (part, credit) in [BLOCKED, RUNNABLE].into_iter().zip(word::CREDITS) {
-        code.when((part >> level()).below(period), |code| {
+        code.when((part >> level()).below(period()), |code| {
             note(code, credit, (part >> level()) + entry(credit));
             code.set(part, 0);
-            code.when(entry(credit).at_least(period), |code| {
-                note(code, credit, entry(credit) - period);
-                code.set(part, Value::from(period) << level());
+            code.when(entry(credit).at_least(period()), |code| {
+                note(code, credit, entry(credit) - period());
+                code.set(part, period() << level());
             });
         });
     }
 }
 
 pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd> {
-    let (options, states) = (thread_states.options, outlet.states()?);
+    let (budget, states) = (budget(thread_states.period()), outlet.states(outlet.cpus)?);
     let mut main = Code::new(hook);
     let code = &mut main;
     if hook == Hook::RawTracepoint {
@@ -95,7 +97,7 @@ pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Re
     helper!(code, CurrentTask);
     thread_states.open(code, false);
     // Its life is over, and its id is gone or another thread's.
-    code.finish_if(Value::from(TASK).field(TASK_EXIT_STATE).differs(0), 0);
+    code.finish_if(of_task(TASK_EXIT_STATE).differs(0), 0);
     outlet.enter(code, &states);
     code.set(CALLED, entry(word::WOKEN));
     note(code, word::WOKEN, 0);
@@ -112,11 +114,11 @@ pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Re
     let is_unexplained = CALLED.equals(0) & entry(word::STATE).within(1, NEWBORN);
     code.when(is_unexplained, |code| code.set(WOKEN, NOW));
 
-    budget(options.period).relax(code, NOW);
+    budget.relax(code, NOW);
     measure(code);
-    weigh(code, options.period);
+    weigh(code, || thread_states.period());
     code.finish_if((BLOCKED | RUNNABLE).equals(0) | !is_recorded(), 0);
-    budget(options.period).spend(code);
-    send(code, options.kernel);
+    budget.spend(code);
+    send(code, thread_states, outlet);
     main.load("unspool_arrive")
 }

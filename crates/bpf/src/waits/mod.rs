@@ -4,9 +4,7 @@
 //! length is known: it has not changed since, and most short waits then need none.
 
 mod arrival;
-mod ids;
 mod scan;
-mod thread_states;
 
 use std::fs::File;
 use std::io;
@@ -15,25 +13,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use unspool_sys::{bpf, perf};
 
 use crate::asm::{Hook, Targets};
-use crate::stacks::Collector;
-pub(crate) use scan::deposit;
+use crate::collector::Collector;
 pub use scan::{IterBuffer, Scans};
-pub use thread_states::ThreadStates;
 
 /// Kernels before 6.16 have no tracepoint in the thread that has got a CPU. Compilers rename this.
 const SWITCH_FUNCTIONS: [&std::ffi::CStr; 2] =
     [c"finish_task_switch.isra.0", c"finish_task_switch"];
-
-/// What the programs are made for.
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// A wait of at least so many nanoseconds is always sampled, unless there are too many.
-    pub period: u64,
-    /// Whether they send the kernel's frames.
-    pub kernel: bool,
-    /// Whether they may tell nothing of a task that is not recorded.
-    pub is_confined: bool,
-}
 
 /// The loaded programs.
 #[derive(Debug)]
@@ -69,7 +54,8 @@ fn attach_to_arrivals(
 
 impl Waits {
     /// Loads programs that send their payloads as `collector` does. They follow no task yet.
-    pub fn load(collector: &Collector, thread_states: &ThreadStates) -> io::Result<Self> {
+    pub fn load(collector: &Collector) -> io::Result<Self> {
+        let thread_states = &collector.thread_states;
         let targets = Targets::read()?;
         let (outlet, iterator) = (&collector.outlet, targets.iterator_of_tasks()?);
         let attach = |program: OwnedFd| bpf::attach_to_tracepoint(program.as_fd(), None);

@@ -11,29 +11,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use unspool_sys::bpf::{self, Array, Shared};
 
 use super::arrival::{self, BLOCKED, CALLED, NOW, RUNNABLE, SINCE, WOKEN};
-use super::thread_states::{ENTRY, TASK_STATE, ThreadStates, entry, is_recorded, word};
 use crate::asm::{
-    CONTEXT, Code, Compare, Field, FieldKind, Hook, RESULT, Size, Value, Var, helper, variables,
+    CONTEXT, Code, Compare, Field, FieldKind, Hook, RESULT, Value, helper, variables,
 };
 use crate::hints::ENDED;
-use crate::stacks::kernel::{IS_EXITING, TASK_FLAGS, of_task};
-use crate::stacks::state::{
-    self, BPF_OUTPUTS, HEADER, HINTS, IS_LOST, OF_SCAN, OFFSET_MASK, ROOM, TASK, USED, record,
-};
-use crate::stacks::{MAX_COPY, Outlet, shared};
+use crate::kernel::{IS_EXITING, TASK, TASK_FLAGS, of_task, task_field};
+use crate::stacks::deposit::{DEPOSITED, IDS, OPENED};
+use crate::stacks::limits::MAX_COPY;
+use crate::stacks::outlet::Outlet;
+use crate::stacks::record;
+use crate::stacks::state::{HINTS, OFFSET_MASK, OUTPUTS, ROOM, shared};
+use crate::thread_states::{ENTRY, TASK_STATE, ThreadStates, entry, is_recorded, word};
 
-const TASK_IS_ON_CPU: Field = of_task("on_cpu", FieldKind::U32);
+const TASK_IS_ON_CPU: Field = task_field("on_cpu", FieldKind::U32);
 const ITER_BUFFER_SIZE: u64 = MAX_COPY + 2 * (OFFSET_MASK + 1);
 /// For the records' own fields, and what is sent even without room.
 const RESERVE: u64 = 128 << 10;
-
-variables! { OF_SCAN;
-    DEPOSITED,
-    /// The wait's start as its entry has it.
-    OPENED,
-    ROOM_LEFT[2],
-    IDS[3],
-}
 
 /// Two passes over the waiting threads. Before the recording has [ended](crate::hints::Hints::end),
 /// a pass gives waits that weigh nothing; after it, it closes them.
@@ -44,78 +37,50 @@ pub struct Scans {
     pub passes: [OwnedFd; 2],
 }
 
-/// Appends the record to the iterator buffer, as the kernel would write it to a ring with an id of 0.
-pub fn deposit(code: &mut Code) {
-    const SAMPLE_IN_KERNEL: u64 = 9 | 1 << 32;
-    // A thread that has woken may since have run a program that is not to be read.
-    code.finish_if(entry(word::SINCE).differs(OPENED), 1);
-    let (start, size) = (|| record() - HEADER, || USED + HEADER);
-    let fields: [Value; 5] = [
-        size() << 48 | SAMPLE_IN_KERNEL,
-        0.into(),
-        IDS << 32 | IDS >> 32,
-        NOW.into(),
-        0.into(),
-    ];
-    for (offset, value) in (0..).step_by(8).zip(fields) {
-        code.store(Size::U64, start(), offset, value);
-    }
-    code.store(Size::U32, record(), -8, USED + 4);
-    let to = Value::from(BPF_OUTPUTS) + (DEPOSITED & (MAX_COPY - 1));
-    helper!(code, ReadKernel, to, size() & OFFSET_MASK, start());
-    code.set(DEPOSITED, DEPOSITED + size());
-}
-
-fn of_thread(field: Field) -> Value {
-    Value::from(TASK).field(field)
-}
-
-fn clear(code: &mut Code, variables: &[Var]) {
-    variables.iter().for_each(|&it| code.set(it, 0));
-}
-
 impl Scans {
     pub(super) fn load(
         thread_states: &ThreadStates,
         outlet: &Outlet,
         iterator: u32,
     ) -> io::Result<Self> {
+        variables! { ROOM_LEFT[2], }
         let iter_buffer = Array::new(ITER_BUFFER_SIZE as usize, 1, Array::MAPPABLE)?;
-        let states = Array::new(state::SIZE as usize, 1, 0)?;
+        let states = outlet.states(1)?;
         let mut main = Code::new(Hook::SleepingIterator(iterator));
         let code = &mut main;
         code.set_result(Value::from(CONTEXT).word(1));
         code.finish_if(RESULT.equals(0), 0);
         thread_states.open(code, false);
         code.keep(HINTS, Value::contents(&outlet.hints));
-        code.keep(BPF_OUTPUTS, Value::contents(&iter_buffer));
+        code.keep(OUTPUTS, Value::contents(&iter_buffer));
         code.use_state(&states, 0.into());
         code.keep(ROOM, ROOM_LEFT.address());
         code.set(ROOM_LEFT, MAX_COPY - RESERVE);
 
         code.set(OPENED, entry(word::SINCE));
         let is_over =
-            of_thread(TASK_IS_ON_CPU).differs(0) | (of_thread(TASK_FLAGS) & IS_EXITING).differs(0);
+            of_task(TASK_IS_ON_CPU).differs(0) | (of_task(TASK_FLAGS) & IS_EXITING).differs(0);
         code.finish_if(OPENED.equals(0) | is_over | !is_recorded(), 0);
         helper!(code, Time);
         code.set(NOW, RESULT);
         code.set(SINCE, OPENED);
         code.set(CALLED, entry(word::WOKEN));
         code.set(WOKEN, CALLED);
-        code.when(of_thread(TASK_STATE).differs(0), |code| {
+        code.when(of_task(TASK_STATE).differs(0), |code| {
             code.set(WOKEN, NOW);
             code.set(CALLED, 0);
         });
         arrival::measure(code);
         code.when(shared(ENDED).equals(0), |code| {
-            clear(code, &[BLOCKED, RUNNABLE])
+            code.set(BLOCKED, 0);
+            code.set(RUNNABLE, 0);
         });
         code.set(DEPOSITED, 0);
         thread_states
             .namespace
             .store_ids(code, IDS.address(), TASK.into());
-        arrival::send(code, thread_states.options.kernel);
-        code.finish_if(IS_LOST.differs(0), 0);
+        arrival::send(code, thread_states, outlet);
+        code.finish_if(record::is_lost(), 0);
         code.when((BLOCKED | RUNNABLE).differs(0), |code| {
             code.take(Value::from(ENTRY) + 8 * word::SINCE as u64);
             code.finish_if(RESULT.differs(OPENED), 0);

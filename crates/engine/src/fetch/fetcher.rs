@@ -27,6 +27,7 @@ impl Fetcher {
             }
             Want::Code(id, chunk) => files::read_code(cx, id, chunk),
             Want::Query(instance) => drop(runtimes::run_query(cx, need.task, instance)),
+            Want::Census => drop(runtimes::take_census(cx, need.task)),
             Want::JitFiles => drop(runtimes::refresh_jit(cx, need)),
         }
     }

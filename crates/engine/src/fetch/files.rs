@@ -23,7 +23,7 @@ const MAX_PATHS: usize = 64;
 /// Put in a MAP frame for a file that has changed since, so that no file is ever taken for it.
 const NO_SUCH_INODE: u64 = u64::MAX;
 
-fn resource_of(mapping: &Mapping) -> Resource {
+pub(super) fn resource_of(mapping: &Mapping) -> Resource {
     let (device, inode) = mapping.inode.map_or((0, 0), |inode| {
         (
             makedev(inode.major.into(), inode.minor.into()),

@@ -8,11 +8,12 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use nix::poll::{PollFd, PollFlags, poll};
-use unspool_broker::protocol::{self, Request};
+use unspool_broker::protocol::{self, Refusal, Request};
 use unspool_perf::record::Task;
 use unspool_runtimes::jit::{Dump, is_dump_path};
-use unspool_runtimes::{MAX_ANSWER, Query};
+use unspool_runtimes::{MAX_ANSWER, Query, Recognised};
 
+use super::files::resource_of;
 use crate::context::Context;
 use crate::files::FileId;
 use crate::host::{Opener, Resource, open_one};
@@ -74,6 +75,7 @@ pub(super) fn greet_runtime(
         _ => known.specifics.or(opened.specifics),
     };
     let (runtime, instances) = (opened.runtime.as_ref()?, &mut known.instances);
+    known.met |= runtime.runtime;
     (instances.len() < MAX_INSTANCES && instances.iter().all(|it| it.file != file)).then_some(())?;
     instances.push(Instance {
         session: runtime.start(mapping.start, mapping.offset)?,
@@ -81,6 +83,25 @@ pub(super) fn greet_runtime(
         address: mapping.start,
         inspector: None,
     });
+    Some(())
+}
+
+/// Looks at the files that no stack has gone through. If one cannot be had, nothing is ruled out.
+pub(super) fn take_census(cx: &mut Context, task: Task) -> Option<()> {
+    let process = cx.pipeline.table.get_mut(task.pid)?;
+    process.runtimes.census.absent = Some(0);
+    // Without mappings, they are not known.
+    process.memory.mappings().all().next()?;
+    let ask = |it| (resource_of(it), Request::Mapped(process.describe(it, task)));
+    let mut found = 0;
+    for (resource, request) in Vec::from_iter(process.memory.unopened().map(ask)) {
+        let job = move |opener: &dyn Opener| match open_one(opener, &request) {
+            Ok(file) => Some(Recognised::of(&file).map_or(0, |it| it.runtime)),
+            Err(refusal) => matches!(refusal, Refusal::NotElf).then_some(0),
+        };
+        found |= cx.try_fetch(resource, job).ok()??;
+    }
+    cx.pipeline.table.get_mut(task.pid)?.runtimes.census.absent = Some(!found);
     Some(())
 }
 
@@ -103,7 +124,7 @@ impl Jits {
         }));
         process.runtimes.jit = Some(Rc::clone(&jit));
         self.0.push(jit);
-        let libraries = unspool_runtimes::ALL.iter().filter_map(|it| it.library());
+        let libraries = unspool_runtimes::ALL.iter().filter_map(|it| it.library);
         let hosts = libraries.filter_map(|name| {
             let is_named =
                 |it: &&Mapping| it.path.windows(name.len()).any(|it| it == name.as_bytes());
@@ -127,11 +148,18 @@ pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()
         .at(instance.address)
         .map(|it| process.describe(it, task));
     let (mut inspector, asked) = (instance.inspector.clone(), time::now());
+    let query = instance.session.query()?;
     // The process may not live much longer.
-    if instance.session.is_pressing() {
+    if !matches!(
+        query,
+        Query::Inspect {
+            is_pressing: false,
+            ..
+        }
+    ) {
         cx.pace.hurry();
     }
-    let result = match instance.session.query()? {
+    let result = match query {
         Query::Source(path) => mapping.filter(|_| path.len() < 4096).and_then(|mapping| {
             let request = Request::Source(protocol::Mapping {
                 path,
@@ -148,7 +176,7 @@ pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()
                 Some(text)
             })
         }),
-        Query::Inspect(question) => {
+        Query::Inspect { question, .. } => {
             let socket = inspector.get_or_insert_with(|| {
                 let request = Request::Inspector(mapping?);
                 fetch(cx, task.pid, move |opener| {

@@ -6,9 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use unspool_bpf::hints::Specifics;
 use unspool_broker::protocol::{Refusal, Request};
-use unspool_runtimes::Recognised;
-use unspool_runtimes::python::{Specifics, specifics_of};
+use unspool_runtimes::{Recognised, specifics_of};
 use unspool_symtab::{find_embedded, read_from};
 use unspool_sys::vma::embedded_starts;
 use unspool_unwind::Image;

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use unspool_capture::Lack;
 use unspool_capture::bundle::NamedFunction;
-use unspool_runtimes::jit::{Named, path_of, plain_name};
+use unspool_languages::{path_of, plain_name};
+use unspool_runtimes::jit::Named;
 
 use crate::context::Context;
 use crate::fetch::{Jits, read_dump};

@@ -200,6 +200,20 @@ impl Memory {
         (self.placement_at(address)).is_some_and(|it| it.content == Content::Generated)
     }
 
+    /// The mappings of files that no stack has gone through, or that could not be had then.
+    pub fn unopened(&self) -> impl Iterator<Item = &Mapping> {
+        let is_opened = |it: &Mapping| {
+            self.placement_at(it.start)
+                .and_then(|it| it.content.file())
+                .is_some()
+        };
+        let is_file = |it: &&Mapping| matches!(it.origin, Origin::File | Origin::Program);
+        self.mappings
+            .all()
+            .filter(is_file)
+            .filter(move |it| !is_opened(it))
+    }
+
     pub fn files(&self) -> impl Iterator<Item = FileId> {
         self.placements.iter().filter_map(|it| it.content.file())
     }

@@ -147,6 +147,7 @@ impl Process {
     }
 
     pub fn map(&mut self, new: Mapping) {
+        (self.runtimes.census.absent).take_if(|_| new.origin != Origin::Generated);
         if let Some(jit) = (self.runtimes.jit.as_ref()).filter(|_| is_dump_path(&new.path)) {
             let mut jit = jit.borrow_mut();
             (jit.has_sought_dump, jit.fresh_until) = (false, 0);

@@ -5,14 +5,16 @@ use std::fs::File;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
+use unspool_bpf::hints::{RuntimeSet, Specifics};
 use unspool_runtimes::Session;
-use unspool_runtimes::jit::{Dump, Generated};
-use unspool_runtimes::python::Specifics;
+use unspool_runtimes::jit::{Dump, JitCode};
 
 use crate::files::FileId;
 
 /// The most runtimes that are followed in one process.
 pub(crate) const MAX_INSTANCES: usize = 4;
+/// A file is opened, only to see whether it is a runtime's, for so many samples that were probed.
+const SAMPLES_PER_FILE: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Runtimes {
@@ -21,6 +23,35 @@ pub(crate) struct Runtimes {
     pub specifics: Option<Specifics>,
     /// Set once a stack has gone through generated code.
     pub jit: Option<SharedJit>,
+    /// Those that have an instance.
+    pub met: RuntimeSet,
+    pub census: Census,
+}
+
+/// Which runtimes a process has no file of, for as long as its samples have one stamp.
+#[derive(Default)]
+pub(crate) struct Census {
+    stamp: u64,
+    samples: usize,
+    /// None until all its files have been looked at.
+    pub absent: Option<RuntimeSet>,
+}
+
+impl Census {
+    /// Counts a sample, and says whether it now pays to open the files that no stack has gone through.
+    #[inline]
+    pub fn is_due(&mut self, stamp: u64, unopened: impl FnOnce() -> usize) -> bool {
+        if stamp != self.stamp {
+            *self = Self {
+                stamp,
+                ..Self::default()
+            };
+        }
+        self.samples += 1;
+        self.absent.is_none()
+            && self.samples.is_multiple_of(SAMPLES_PER_FILE)
+            && unopened() <= self.samples / SAMPLES_PER_FILE
+    }
 }
 
 pub(crate) struct Instance {
@@ -38,7 +69,7 @@ pub(crate) type SharedJit = Rc<RefCell<Jit>>;
 #[derive(Default)]
 pub(crate) struct Jit {
     pub pid: i32,
-    pub code: Generated,
+    pub code: JitCode,
     pub dump: Option<OpenDump>,
     pub map: Option<Arc<File>>,
     /// A sample that is later than this has the files looked at again.

@@ -46,7 +46,7 @@ pub(super) fn serve() -> Result<(), Error> {
         let bias = library.segments().bias(start, offset)?;
         unspool_runtimes::ALL
             .iter()
-            .find_map(|it| it.inspect(&library, bias, &memory))
+            .find_map(|it| it.inspect?(&library, bias, &memory))
     });
     let mut inspector = inspector.ok_or("no runtime was found").during(INSPECT)?;
     let (mut question, mut next_round) = ([0; MAX_QUESTION], Some(Instant::now() + ROUND));

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use unspool_broker::protocol::Channel;
 use unspool_perf::events::{Event, Renewal};
-use unspool_perf::{Layout, Source};
+use unspool_perf::{Layout, MappedRing};
 use unspool_sys::perf;
 use unspool_sys::ring::Ring;
 
@@ -138,17 +138,17 @@ impl EventSet {
     }
 
     /// Maps rings of `size` bytes, or as much less as the limit on locked memory demands.
-    pub(crate) fn map(&self, mut size: usize, stack_size: u32) -> Result<Vec<Source>, Error> {
+    pub(crate) fn map(&self, mut size: usize, stack_size: u32) -> Result<Vec<MappedRing>, Error> {
         let smallest = (2 * stack_size as usize).max(unspool_sys::runtime::page_size());
         let sources = loop {
             let map = |group: &Group| {
-                Ok(Source {
+                Ok(MappedRing {
                     ring: Ring::map(group.events[0].as_fd(), size)?,
                     layout: group.layout,
                     cpu: group.cpu,
                 })
             };
-            let mapped: io::Result<Vec<Source>> = self.groups.iter().map(map).collect();
+            let mapped: io::Result<Vec<MappedRing>> = self.groups.iter().map(map).collect();
             match mapped.as_ref().map_err(io::Error::kind) {
                 Err(io::ErrorKind::PermissionDenied | io::ErrorKind::OutOfMemory)
                     if size / 2 >= smallest =>

@@ -14,7 +14,7 @@ pub(super) struct Space<'a> {
     /// Where BPF takes hints, and its number for the process's program.
     pub hints: Option<(&'a Hints, u64)>,
     pub instances: &'a mut [Instance],
-    pub generated: Option<&'a jit::Generated>,
+    pub generated: Option<&'a jit::JitCode>,
     pub interleaver: &'a mut Interleaver,
 }
 

@@ -284,6 +284,13 @@ impl Unwinder {
             hints.announce(bpf_sample.last.program());
             self.lacks_hints |= bpf_sample.bytes.len() > LONG_COPY;
         }
+        if let Some((hints, bpf_sample)) = hints.zip(bpf_sample) {
+            let (stamp, census) = (bpf_sample.last.code_stamp(), &mut runtimes.census);
+            if census.is_due(stamp, || memory.unopened().count()) {
+                return Err(Want::Census);
+            }
+            hints.rule_out(stamp, census.absent.unwrap_or(0) & !runtimes.met);
+        }
         let snapshot = snapshot(raw, &mut self.pieces, &mut self.runtime_notes);
         for instance in &mut runtimes.instances {
             let notes = notes(raw, &self.runtime_notes, hints);

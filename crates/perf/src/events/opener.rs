@@ -7,8 +7,7 @@ use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
-use super::standby::Sentinel;
-use super::{Event, MAX_EVENTS, OpenError, Request, Stacks, Target};
+use super::request::{MAX_EVENTS, OpenError, Request, Stacks, Target};
 use crate::bpf_outputs::{BpfError, BpfOutputs};
 use crate::layout::{Layout, field};
 use crate::sizing;
@@ -19,6 +18,19 @@ const MAX_WITH_SIDE_BAND: usize = 512;
 /// Every fork copies the events of all CPUs, so past this many that is not doubled.
 const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
 pub(super) const ANY_TASK: i32 = -1;
+/// What it takes to notice that a CPU has gone offline.
+pub(super) const SENTINEL_DESCRIPTORS: usize = 2;
+
+/// One open event.
+#[derive(Debug)]
+pub struct Event {
+    /// Its descriptor.
+    pub fd: OwnedFd,
+    /// Its CPU, or -1.
+    pub cpu: i32,
+    /// The layout of its records.
+    pub layout: Layout,
+}
 
 /// The most descriptors that [`open`](super::open) returns for so many threads and CPUs.
 pub fn most_descriptors(threads: usize, cpus: usize, wall: bool) -> usize {
@@ -28,7 +40,7 @@ pub fn most_descriptors(threads: usize, cpus: usize, wall: bool) -> usize {
     } else {
         cpus
     };
-    pairs * (1 + usize::from(wall)) + companions + cpus * (1 + Sentinel::DESCRIPTORS)
+    pairs * (1 + usize::from(wall)) + companions + cpus * (1 + SENTINEL_DESCRIPTORS)
 }
 
 pub(super) fn reserve_descriptors(needed: usize) -> Result<(), OpenError> {
@@ -166,7 +178,7 @@ impl Opener<'_> {
     fn best(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
         let cpus = self.cpus.present.len();
         let pairs = threads.len() * cpus;
-        let mut others = cpus * Sentinel::DESCRIPTORS;
+        let mut others = cpus * SENTINEL_DESCRIPTORS;
         if self.request.stacks != Stacks::Copied {
             others += cpus + pairs * usize::from(self.request.wall);
         }
@@ -198,7 +210,7 @@ impl Opener<'_> {
 
     /// The CPUs' events, and a side band that follows the threads and counts their share.
     fn on_cpus(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
-        reserve_descriptors((threads.len() + 3 + Sentinel::DESCRIPTORS) * self.cpus.present.len())?;
+        reserve_descriptors((threads.len() + 3 + SENTINEL_DESCRIPTORS) * self.cpus.present.len())?;
         let of_cpu = Attributes {
             inherit: false,
             enable_on_exec: false,

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::MAX_EVENTS;
 use crate::bpf_outputs::BpfError;
-use crate::source::{Nature, Source, SourceError};
+use crate::event_type::{EventType, EventTypeError, Nature};
 use crate::{rate, tasks};
 
+/// The most events in one recording. Attaching takes one for each thread on each CPU.
+pub const MAX_EVENTS: usize = 32_768;
 /// The smallest stack copy that may be asked for.
 pub const MIN_STACK_SIZE: u32 = 512;
 
@@ -36,7 +37,7 @@ pub struct Request<'a> {
     /// What to record.
     pub target: Target<'a>,
     /// What to sample by.
-    pub source: Source,
+    pub event_type: EventType,
     /// Samples a second on each CPU, if that is a clock.
     pub frequency: u32,
     /// How much of the event lies between two samples, in place of the usual or the frequency's.
@@ -84,7 +85,7 @@ pub enum OpenError {
     #[error("{0}")]
     Conflict(&'static str),
     #[error("{0}")]
-    Source(#[from] SourceError),
+    EventType(#[from] EventTypeError),
     #[error("a stack size of {0} bytes is out of range: choose from {MIN_STACK_SIZE} to 65536")]
     StackSize(u32),
     #[error("the kernel refused perf_event_open ({source}); kernel.perf_event_paranoid is {}", .paranoid.map_or("unknown".into(), |level| level.to_string()))]
@@ -121,7 +122,7 @@ impl OpenError {
             Self::Frequency { .. }
                 | Self::Period { .. }
                 | Self::Conflict(_)
-                | Self::Source(SourceError::Unknown { .. })
+                | Self::EventType(EventTypeError::Unknown { .. })
                 | Self::StackSize(_)
                 | Self::NoSuchProcess
                 | Self::NotACgroup
@@ -134,7 +135,7 @@ impl<'a> Request<'a> {
     pub fn new(target: Target<'a>, frequency: u32) -> Self {
         Self {
             target,
-            source: Source::default(),
+            event_type: EventType::default(),
             frequency,
             period: None,
             wall: false,
@@ -148,9 +149,9 @@ impl<'a> Request<'a> {
 
     /// The period that the samples will have.
     pub fn settled_period(&self) -> u64 {
-        self.period.unwrap_or_else(|| match self.source.nature {
+        self.period.unwrap_or_else(|| match self.event_type.nature {
             Nature::Clock => rate::period(self.frequency),
-            _ => self.source.usual_period(self.stacks == Stacks::Copied),
+            _ => self.event_type.usual_period(self.stacks == Stacks::Copied),
         })
     }
 
@@ -163,7 +164,7 @@ impl<'a> Request<'a> {
                 max,
             });
         }
-        let least = match self.source.nature {
+        let least = match self.event_type.nature {
             Nature::Clock => 1_000_000_000_u64.div_ceil(max.into()),
             _ => 1,
         };

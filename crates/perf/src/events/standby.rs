@@ -9,8 +9,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 
-use super::OpenError;
 use super::opener::{ANY_TASK, refusal};
+use super::request::OpenError;
 use crate::bpf_outputs::Dispatch;
 use crate::topology::{self, Cpus};
 
@@ -23,8 +23,6 @@ pub(super) struct Sentinel {
 }
 
 impl Sentinel {
-    pub const DESCRIPTORS: usize = 2;
-
     /// It must be opened before the events that it stands for.
     fn open(cpu: i32) -> io::Result<Self> {
         let attributes = Attributes {

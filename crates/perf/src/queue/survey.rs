@@ -8,15 +8,9 @@ use unspool_sys::perf::bindings::{
     PERF_RECORD_SAMPLE,
 };
 
-use super::Queue;
+use super::{Queue, Run};
 use crate::fleeting::Fleeting;
 use crate::record::{self, Map, Record, Word};
-
-/// Records in a row that are all of one process.
-pub(super) struct Run {
-    pid: i32,
-    positions: Range<u64>,
-}
 
 /// The header, two pairs of ids, and a time.
 const TASK_RECORD_SIZE: usize = 32;
@@ -120,27 +114,6 @@ impl Queue {
                 }
                 _ => self.holes.push_back(run.positions),
             }
-        }
-    }
-
-    /// The position of the first record from `position` on that is to be read.
-    #[inline]
-    pub(super) fn past_holes(&self, mut position: u64) -> u64 {
-        let first = self.holes.partition_point(|it| it.start < position);
-        for hole in self.holes.range(first..) {
-            if hole.start != position {
-                break;
-            }
-            position = hole.end;
-        }
-        position
-    }
-
-    /// Moves the front past the holes that it has reached.
-    #[inline]
-    pub(super) fn leave_holes(&mut self) {
-        while let Some(hole) = self.holes.pop_front_if(|it| it.start <= self.next) {
-            self.next = self.next.max(hole.end.min(self.scanned));
         }
     }
 }

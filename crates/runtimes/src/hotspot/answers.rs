@@ -19,7 +19,7 @@ const RESTLESS_FOR: u64 = 1_000_000_000;
 
 /// A method with its number in the catalog.
 #[derive(PartialEq)]
-pub struct Named {
+pub struct NamedMethod {
     function: u32,
     pub bytecode: Range<u64>,
     lines: Lines,
@@ -35,7 +35,7 @@ pub fn function(scope: &Scope, catalog: &mut Catalog) -> u32 {
     catalog.function(function.defined_at(scope.file.as_bytes(), scope.first_line))
 }
 
-impl Named {
+impl NamedMethod {
     pub fn new(method: Method, catalog: &mut Catalog) -> Self {
         Self {
             function: function(&method.scope, catalog),
@@ -53,7 +53,7 @@ impl Named {
 
 /// The answer on one address of a method.
 struct Lease {
-    method: Option<(Named, Age)>,
+    method: Option<(NamedMethod, Age)>,
     /// When it was last given, and the time of the sample that it was asked for.
     given: u64,
     sampled: u64,
@@ -169,8 +169,8 @@ impl Answers {
         &mut self,
         address: u64,
         time: u64,
-        fits: impl Fn(&Named) -> Option<bool>,
-    ) -> Result<Option<&Named>, Pending> {
+        fits: impl Fn(&NamedMethod) -> Option<bool>,
+    ) -> Result<Option<&NamedMethod>, Pending> {
         let holds = match self.methods.get(&address) {
             None => false,
             Some(lease) if time <= lease.given => true,
@@ -190,7 +190,7 @@ impl Answers {
         }
         let holds = holds || self.was_calm(time);
         let method = self.methods.get(&address).and_then(|it| it.method.as_ref());
-        let was_there = |(named, age): &&(Named, Age)| {
+        let was_there = |(named, age): &&(NamedMethod, Age)| {
             let is_old_enough = age.since <= time;
             holds && fits(named).map_or(is_old_enough, |it| it && (is_old_enough || age.is_lasting))
         };
@@ -312,7 +312,7 @@ impl Answers {
                 self.keep_spot((address, is_return, noted), spot);
             }
             (Question::Method(address), Some(Answer::Method(method))) => {
-                let method = method.map(|(it, age)| (Named::new(it, catalog), age));
+                let method = method.map(|(it, age)| (NamedMethod::new(it, catalog), age));
                 self.keep_method(address, lease(method));
             }
             (Question::Changes, Some(Answer::Changes { blobs, quiet_since })) => {

@@ -95,7 +95,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn any_list_of_counters_ends(words in prop::collection::vec(0..48_u32, 0..64)) {
             let bytes = Vec::from_iter(words.into_iter().flat_map(u32::to_le_bytes));

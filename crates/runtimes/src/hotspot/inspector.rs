@@ -25,7 +25,7 @@ const AFTERMATH: u64 = 1_000_000_000;
 const SWEPT_EVERY: u64 = 500_000_000;
 const FREEZER: &str = "jdk.internal.vm.Continuation.doYield";
 
-pub struct Jvm {
+pub struct JvmInspector {
     major: u64,
     /// None for a version that is not known.
     layout: Option<Layout>,
@@ -42,7 +42,7 @@ pub struct Jvm {
     prepared: FxHashMap<Question, Vec<u8>>,
 }
 
-impl Inspector for Jvm {
+impl Inspector for JvmInspector {
     fn answer(&mut self, memory: &dyn FileExt, question: &[u8]) -> Option<Vec<u8>> {
         let question = postcard::from_bytes(question).ok()?;
         match (
@@ -81,7 +81,7 @@ impl Inspector for Jvm {
     }
 }
 
-impl Jvm {
+impl JvmInspector {
     pub fn new(tables: &Tables, memory: Memory<'_>) -> Self {
         let major = tables.major_version(memory).unwrap_or(0);
         let is_known = (17..=21).contains(&major) && cfg!(target_arch = "x86_64");

@@ -1,9 +1,9 @@
 //! Reading a method from the JVM's memory.
 
 use rustc_hash::FxHashSet;
-use unspool_bpf::stacks::java::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL};
 
 use super::naming::Parts;
+use super::probe::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL};
 use super::structs::{Layout, Memory, number};
 use super::talk::Method;
 

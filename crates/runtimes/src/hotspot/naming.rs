@@ -81,7 +81,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn the_first_plane_is_as_in_utf_8(text in "[\u{1}-\u{ffff}]*", tail: Vec<u8>) {
             prop_assert!(decode(&[text.as_bytes(), &tail].concat()).starts_with(&text));

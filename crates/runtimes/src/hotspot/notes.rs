@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use unspool_bpf::stacks::java::{place, tag};
 
-use super::answers::Named;
+use super::answers::NamedMethod;
 use super::naming::Parts;
+use super::probe::{place, tag};
 use super::structs::number;
 use super::talk::Stamp;
 use crate::{Catalog, Notes};
@@ -17,7 +17,7 @@ const MAX_DESCRIBED: usize = 1 << 19;
 const ROOM: usize = 2048;
 
 #[derive(Clone, Copy)]
-pub struct Blob {
+pub struct NotedBlob {
     pub stamp: Stamp,
     pub frame_size: i64,
     pub method: u64,
@@ -31,10 +31,10 @@ pub struct Chunk {
 }
 
 pub struct Noted {
-    described: FxHashMap<u64, Named>,
+    described: FxHashMap<u64, NamedMethod>,
     /// By their addresses, in order: the keys of methods, and blobs.
     methods: Vec<(u64, u64)>,
-    blobs: Vec<(u64, Blob)>,
+    blobs: Vec<(u64, NotedBlob)>,
     /// Where on the stack the virtual thread was entered, or 0.
     pub entry: u64,
     pub chunks: Vec<Chunk>,
@@ -97,7 +97,7 @@ impl Noted {
                     let is_described = is_bare == 0 && !parts.class.is_empty();
                     if is_described {
                         parts.bytecode = start..start.saturating_add(length);
-                        let named = || Named::new(parts.method(major_version), catalog);
+                        let named = || NamedMethod::new(parts.method(major_version), catalog);
                         self.described.entry(key).or_insert_with(named);
                     }
                     let is_known = self.described.contains_key(&key);
@@ -108,7 +108,7 @@ impl Noted {
                 }
                 (tag::BLOB, Some([address, start, compilation, words, method]), ..) => {
                     let compilation = compilation as u32;
-                    let blob = Blob {
+                    let blob = NotedBlob {
                         stamp: Stamp { start, compilation },
                         frame_size: 8 * i64::from(words as i32),
                         method,
@@ -131,12 +131,12 @@ impl Noted {
     }
 
     /// The method that was at an address.
-    pub fn method(&self, address: u64) -> Option<&Named> {
+    pub fn method(&self, address: u64) -> Option<&NamedMethod> {
         self.described.get(find(&self.methods, address)?)
     }
 
     /// The blob that held an address.
-    pub fn blob(&self, address: u64) -> Option<Blob> {
+    pub fn blob(&self, address: u64) -> Option<NotedBlob> {
         find(&self.blobs, address).copied()
     }
 
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn a_method_is_known_only_if_it_was_described(
             words in prop::collection::vec(prop_oneof![0..3_u64, any::<u64>()], 64),

@@ -1,13 +1,13 @@
 //! The unwinder's side: walking a JVM's frames by what BPF has noted and its inspector has said.
 
-use unspool_bpf::stacks::java::Lessons;
 use unspool_capture::{Lack, MAX_ADDRESSES};
 use unspool_unwind::{Caller, Departure, Generated};
 
-use super::answers::{Answers, Named, State, function};
+use super::answers::{Answers, NamedMethod, State, function};
 use super::frozen::Frozen;
 use super::interpreter::{MARK, SAVED_BYTECODE};
-use super::notes::{Blob, Noted};
+use super::notes::{Noted, NotedBlob};
+use super::probe::Lessons;
 use super::talk::{Duty, Question, Scope, Step, Where};
 use crate::{Catalog, Interleaver, Notes, Pending, Query, Session};
 
@@ -73,13 +73,14 @@ impl Jvm {
         (address, bytecode): (u64, Option<Where>),
         interleaver: &mut Interleaver,
     ) -> Result<Option<u64>, Pending> {
-        let at = |method: &Named| {
+        let at = |method: &NamedMethod| {
             // Around a call the register holds something else.
             let places = bytecode.into_iter().flat_map(|it| [it, SAVED_BYTECODE]);
             (places.filter_map(|it| value(frame, it).ok())).find(|it| method.bytecode.contains(it))
         };
-        let fits =
-            |method: &Named| bytecode.map(|_| method.bytecode.is_empty() || at(method).is_some());
+        let fits = |method: &NamedMethod| {
+            bytecode.map(|_| method.bytecode.is_empty() || at(method).is_some())
+        };
         let method = match self.noted.method(address) {
             None => self.answers.method(address, interleaver.time, fits)?,
             noted => noted,
@@ -91,7 +92,7 @@ impl Jvm {
     fn add_freed(
         &self,
         frame: &dyn Generated,
-        blob: Option<Blob>,
+        blob: Option<NotedBlob>,
         interleaver: &mut Interleaver,
     ) -> Option<Step> {
         let method = blob.and_then(|it| self.noted.method(it.method));
@@ -287,12 +288,12 @@ impl Session for Jvm {
     }
 
     fn query(&self) -> Option<Query> {
-        let question = postcard::to_stdvec(&self.answers.question?.0);
-        question.ok().map(Query::Inspect)
-    }
-
-    fn is_pressing(&self) -> bool {
-        self.answers.is_pressing()
+        let question = postcard::to_stdvec(&self.answers.question?.0).ok()?;
+        let is_pressing = self.answers.is_pressing();
+        Some(Query::Inspect {
+            question,
+            is_pressing,
+        })
     }
 
     fn learn(&mut self, result: Option<&[u8]>, time: u64, catalog: &mut Catalog) {

@@ -63,7 +63,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn any_bytes_give_ordered_lines(bytes: Vec<u8>, major in 17..22_u64) {
             let lines = Stream::new(&bytes, major).lines().0;

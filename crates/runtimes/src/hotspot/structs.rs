@@ -3,8 +3,8 @@
 use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
-use unspool_bpf::stacks::java::{self, place};
 
+use super::probe::{self, place};
 use crate::Exports;
 
 pub const FIELDS: &str = "gHotSpotVMStructs";
@@ -226,7 +226,7 @@ impl Layout {
     pub fn build(&self) -> Option<u64> {
         /// No table lists a thread's entry into a continuation, which lies this far after one that is.
         const TO_CONT_ENTRY: u64 = 32;
-        let own = java::Layout {
+        let own = probe::Offsets {
             code_begin: self.code_begin,
             data_end: self.data_end,
             frame_size: self.frame_size,
@@ -249,8 +249,8 @@ impl Layout {
             (self.symbol_body, place::SYMBOL_BODY),
         ];
         fixed.iter().all(|it| it.0 == it.1).then_some(())?;
-        let build = java::Build {
-            layout: java::LAYOUTS.iter().position(|it| *it == own)?,
+        let build = probe::Build {
+            layout: probe::LAYOUTS.iter().position(|it| *it == own)?,
             stack_base: self.stack_base,
             thread_state: self.thread_state,
             last_java_sp: self.anchor + self.anchor_sp,

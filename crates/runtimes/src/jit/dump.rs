@@ -45,7 +45,7 @@ pub(super) struct Body {
 
 impl Body {
     pub fn function(&self) -> Function<'_> {
-        let function = crate::function_of(&self.name);
+        let function = unspool_languages::function_of(&self.name);
         match function.role {
             Role::Generated => {
                 function.defined_at(&self.file, self.lines.0.first().map_or(0, |it| it.1))
@@ -174,7 +174,12 @@ impl Dump {
             std::mem::take(&mut self.lines),
             std::mem::take(&mut self.eh_frame),
         );
-        let (file, lines) = super::lines::read(&lines, addresses, name, &crate::function_of(name));
+        let (file, lines) = super::lines::read(
+            &lines,
+            addresses,
+            name,
+            &unspool_languages::function_of(name),
+        );
         let size = addresses.end - addresses.start;
         let arch = Arch::of_process(false).filter(|_| !eh_frame.is_empty());
         Body {
@@ -207,7 +212,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn a_dump_gives_the_same_wherever_its_writer_has_paused(
             records in prop::collection::vec(record(), 0..30),

@@ -105,9 +105,14 @@ mod tests {
         ];
         let record = [&0x1000_u128.to_le_bytes()[..], &entries.concat(), &[0; 5]].concat();
         let lines = |name: &[u8]| {
-            read(&record, &(0x1000..0x1100), name, &crate::function_of(name))
-                .1
-                .0
+            read(
+                &record,
+                &(0x1000..0x1100),
+                name,
+                &unspool_languages::function_of(name),
+            )
+            .1
+            .0
         };
         assert_eq!(lines(b"JS:*f /a.js:3:1"), [(0, 3), (8, 0), (16, 4)]);
         assert_eq!(lines(b"JS:^f /a.js:3:1"), []);

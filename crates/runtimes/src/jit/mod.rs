@@ -5,15 +5,14 @@
 
 mod dump;
 mod lines;
-pub mod map;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::Function;
+use unspool_languages::{function_of, perf_map};
 use unspool_unwind::Image;
 
 pub use dump::{Dump, Load, is_dump_path};
@@ -21,22 +20,6 @@ pub use dump::{Dump, Load, is_dump_path};
 /// For one process: the most addresses that are named, and the most bytes of what its dump says.
 const MAX_HITS: usize = 1 << 20;
 const MAX_MEMORY: usize = 128 << 20;
-
-/// The path of a function's file, which may be given as a URL, as that of a JavaScript module is.
-pub fn path_of<'a>(function: &Function<'a>) -> Cow<'a, [u8]> {
-    match function.file.strip_prefix(b"file://") {
-        Some(escaped) => percent_encoding::percent_decode(escaped).into(),
-        None => function.file.into(),
-    }
-}
-
-/// A function's name with that of its file, for a reader that has no other place for that.
-pub fn plain_name(function: &Function<'_>) -> Vec<u8> {
-    match path_of(function).rsplit(|&byte| byte == b'/').next() {
-        Some(file @ [_, ..]) => [function.name, b" (", file, b")"].concat(),
-        _ => function.name.to_vec(),
-    }
-}
 
 /// Code that samples have hit.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,7 +36,7 @@ pub struct Named<'a> {
 
 /// What is known of one process's generated code.
 #[derive(Default)]
-pub struct Generated {
+pub struct JitCode {
     /// In order of time.
     loads: Vec<Load>,
     memory: usize,
@@ -67,7 +50,7 @@ pub struct Generated {
     pub is_full: bool,
 }
 
-impl Generated {
+impl JitCode {
     /// Takes in what a dump has said since the last time.
     pub fn add(&mut self, loads: Vec<Load>) {
         for load in loads {
@@ -160,11 +143,11 @@ impl Generated {
         }
         named.reverse();
         let time = self.loads.last().map_or(0, |it| it.time).max(first_hit);
-        for (address, line) in map::lines_for(map, hits.keys().copied()) {
+        for (address, line) in perf_map::lines_for(map, hits.keys().copied()) {
             let is_in_dump = last_names
                 .get(&address)
                 .is_some_and(|it| it.name == line.name);
-            let (function, (first, last)) = (crate::function_of(line.name), hits[&address]);
+            let (function, (first, last)) = (function_of(line.name), hits[&address]);
             match last_names.contains_key(&address) {
                 true if is_in_dump || last < time => {}
                 is_replacement => named.push(Named {

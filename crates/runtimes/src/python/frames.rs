@@ -4,10 +4,9 @@
 //! on the native stack: its anchor. While `throw()` passes through generators, their frames are
 //! linked in though no call runs them. They belong to the group of the frame that throws.
 
-use unspool_bpf::stacks::python::tag;
-
-use super::Version;
 use super::objects::word;
+use super::probe::tag;
+use super::version::Version;
 use crate::Notes;
 
 /// From 3.11 on, what owns a frame.

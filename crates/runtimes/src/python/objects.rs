@@ -1,6 +1,6 @@
 //! The strings and the tables of lines that BPF has copied.
 
-use super::Layout;
+use super::probe::Layout;
 use crate::catalog::Lines;
 
 const BYTES_HEADER: usize = 32;
@@ -104,12 +104,12 @@ fn next_location(bytes: &mut Bytes<'_>) -> Option<(u32, Option<i32>)> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use unspool_bpf::stacks::python::LAYOUTS;
 
     use super::*;
+    use crate::python::probe::LAYOUTS;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn any_object_gives_ordered_lines_and_bounded_text(
             mut object in prop::collection::vec(any::<u8>(), 40..300),

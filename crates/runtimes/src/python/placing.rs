@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
-use unspool_bpf::stacks::python::tag;
 use unspool_capture::Lack;
 
-use super::Version;
 use super::frames::{Frame, frames, tagged};
 use super::interpreter::Interpreter;
 use super::objects::word;
+use super::probe::tag;
+use super::version::Version;
 use crate::{Interleaver, Notes, Walked};
 
 /// Goes outward through a native stack, and marks where Python frames are missing.

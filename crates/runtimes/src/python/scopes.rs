@@ -219,7 +219,7 @@ def free(): pass
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn a_name_only_gains_a_prefix(
             parts in prop::collection::vec(prop::sample::select(&["def f", "class f", "\n", " ", "@", "'", "(", ")", "\\"][..]), 0..80),

@@ -4,17 +4,17 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use unspool_bpf::stacks::python::tag;
 use unspool_capture::{Function, Lack, Role};
 use unspool_unwind::{Departure, Generated};
 
-use super::Version;
 use super::frames::{Frame, frames, tagged};
 use super::interpreter::Interpreter;
 use super::objects::{self, word};
 use super::placing::Cursor;
+use super::probe::tag;
 use super::scopes::Scopes;
 use super::trampolines::Trampolines;
+use super::version::Version;
 use crate::catalog::Body;
 use crate::{Catalog, Interleaver, Notes, Pending, Query, Session, Walked};
 
@@ -32,6 +32,12 @@ pub struct Python {
     wanted_source: Option<Vec<u8>>,
     /// The functions that stand for unknown frames of Python, unknown native ones, and trampolines.
     marks: Option<[u32; 3]>,
+}
+
+/// Whether Python has made the name up: `Thread-1`, or `Thread-1 (work)`.
+fn is_made_up(name: &[u8]) -> bool {
+    let number = name.strip_prefix(b"Thread-");
+    number.is_some_and(|it| it.first().is_some_and(u8::is_ascii_digit))
 }
 
 impl Python {
@@ -184,6 +190,7 @@ impl Session for Python {
             self.learn_functions(notes, version, &mut interleaver.catalog)?;
             if let Some(name) = tagged(notes, tag::THREAD_NAME).next() {
                 objects::add_text(name, &version.layout, &mut interleaver.thread_name);
+                interleaver.is_made_up = is_made_up;
             }
         }
         let [python, native, trampoline] = *self.marks.get_or_insert_with(|| {

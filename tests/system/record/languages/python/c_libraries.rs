@@ -1,6 +1,6 @@
 //! Where C libraries keep the values among which a thread's state is found.
 
-use unspool_runtimes::python::specifics_of;
+use unspool_runtimes::specifics_of;
 
 use super::*;
 

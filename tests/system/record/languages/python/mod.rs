@@ -139,6 +139,20 @@ fn debians_stripped_python() {
     isolated(|| assert_every_case(&place(), DEBIANS));
 }
 
+#[test]
+#[ignore = "needs root and Python's library; run tests/run"]
+fn a_native_program_that_loads_python_has_its_frames_from_the_first_sample() {
+    isolated(|| {
+        let place = place();
+        (place.scratch).compile_with("gcc", "languages/python/late.c", "late", &[]);
+        let recorded = record(&place, "./late libpython3.11.so.1.0", "plain 0.2");
+        let stacks = Stacks::of(&recorded, "language");
+        stacks.assert_chain(PLAIN, 100);
+        // The interpreter's own entry and exit may be hit before it has a frame.
+        assert!(stacks.weight(|it| it.contains("[unknown Python frames]")) <= 2);
+    });
+}
+
 /// The offsets are those that the version's own headers give.
 fn assert_layout(place: &Place, prefix: &str, minor: u64) {
     let include = format!("-I{prefix}/include/python3.{minor}");

@@ -2,7 +2,7 @@
 
 use unspool_capture::{Function, Role};
 
-use crate::Runtime;
+use crate::Language;
 
 pub struct V8;
 
@@ -38,7 +38,11 @@ fn split(text: &str) -> Option<(&str, &str, u32)> {
     Some((name, &file[1..], line))
 }
 
-impl Runtime for V8 {
+impl Language for V8 {
+    fn frame_type(&self) -> Option<(&'static str, &'static str)> {
+        Some(("js", "v8js"))
+    }
+
     /// The jitdump has times and lines, but is written 2 MiB at a time. The map is up to date.
     fn environment(&self) -> Option<(&'static str, &'static str)> {
         let flags = "--perf-prof --perf-basic-prof --interpreted-frames-native-stack";

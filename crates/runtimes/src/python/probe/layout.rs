@@ -1,4 +1,4 @@
-//! The structures of each version.
+//! The structures of each version, and the notes that are made of them.
 
 /// Where a version of CPython keeps things, in bytes from the start of their structures.
 #[derive(Clone, Copy, Debug)]
@@ -80,3 +80,26 @@ pub(super) const V3_13: Layout = Layout {
 };
 /// All of them, oldest first.
 pub const LAYOUTS: [Layout; 4] = [V3_10, V3_11, V3_12, V3_13];
+
+/// The tags of the notes, in the order in which they come.
+pub mod tag {
+    /// One word: the [version](super::Layout::since) whose layout the thread has.
+    pub const BEGIN: u64 = 8;
+    /// The start of the object with a function's name, unless that function is known.
+    pub const NAME: u64 = 16;
+    /// Likewise with its file.
+    pub const FILE: u64 = 24;
+    /// Likewise with its table of lines.
+    pub const LINES: u64 = 32;
+    /// A frame, innermost first: its function's key or 0, its address, its instruction from the
+    /// start of the code object, its function's first line, and its own bytes 64 to 80. In 3.10
+    /// those are the words with `f_stackdepth` and `f_state`.
+    pub const FRAME: u64 = 40;
+    /// One word. The last frame has no caller.
+    pub const END: u64 = 48;
+    /// Up to 3.11: the address of a record that a call of the interpreter has on the native stack,
+    /// and that record's second word, which in 3.11 is the call's innermost frame.
+    pub const ANCHOR: u64 = 56;
+    /// The start of the string that the module `threading` has for the thread's name.
+    pub const THREAD_NAME: u64 = 64;
+}

@@ -5,15 +5,14 @@ use std::os::fd::OwnedFd;
 
 use unspool_sys::bpf::Array;
 
-use super::Options;
-use super::ids::Namespace;
 use crate::asm::{
     CONTEXT, Code, Compare, Condition, Field, FieldKind, Hook, Kept, RESULT, Size, Types, Value,
     helper,
 };
+use crate::ids::Namespace;
+use crate::kernel::{IS_ARM, TASK, task_field};
+use crate::options::{Setting, Settings};
 use crate::payload::fact;
-use crate::stacks::kernel::{IS_ARM, of_task};
-use crate::stacks::state::TASK;
 
 /// The entry of [`TASK`].
 pub const ENTRY: Kept = Kept(6);
@@ -39,11 +38,11 @@ pub mod word {
     pub const COUNT: u32 = 11;
 }
 
-pub const TASK_STATE: Field = of_task("__state", FieldKind::U32);
+pub const TASK_STATE: Field = task_field("__state", FieldKind::U32);
 /// 0 until the task is a zombie or dead. The kernel may run it a little longer.
-pub const TASK_EXIT_STATE: Field = of_task("exit_state", FieldKind::U32);
-const TASK_EXECS: Field = of_task("self_exec_id", FieldKind::U64);
-const TASK_KERNEL_STACK: Field = of_task("stack", FieldKind::Pointer);
+pub const TASK_EXIT_STATE: Field = task_field("exit_state", FieldKind::U32);
+const TASK_EXECS: Field = task_field("self_exec_id", FieldKind::U64);
+const TASK_KERNEL_STACK: Field = task_field("stack", FieldKind::Pointer);
 /// The word of x86's `pt_regs` with the system call's number, which is -1 in an interrupt.
 const CALL_PLACE: i16 = 15;
 const LONG_AGO: u64 = 1;
@@ -72,28 +71,31 @@ pub fn is_recorded() -> Condition {
 #[derive(Debug)]
 pub struct ThreadStates {
     entries: Array,
-    pub(super) namespace: Namespace,
-    pub(super) options: Options,
+    pub namespace: Namespace,
+    pub settings: Settings,
 }
 
 impl ThreadStates {
     /// One with no entry yet.
-    pub fn new(options: Options) -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let types = Types::of_key_and_words(word::COUNT);
         Ok(Self {
             entries: Array::of_tasks(&types, 8 * word::COUNT as usize)?,
             namespace: Namespace::own()?,
-            options,
+            settings: Settings::new()?,
         })
+    }
+
+    pub fn period(&self) -> Value {
+        self.settings.get(Setting::WaitPeriod)
     }
 
     /// Keeps the weights of the [`TASK`]'s ticks near its true time on a CPU, or leaves the program.
     ///
     /// A clock misses the scheduler's own time, and short runs that its interrupt has itself started.
     /// It would also count the part of a switch that is in a wait.
-    pub(crate) fn weigh_tick(&self, code: &mut Code) {
-        let period = self.options.period;
-        let slack = SLACK_PERIODS * period;
+    pub fn weigh_tick(&self, code: &mut Code) {
+        let periods = |count: u64| self.period() * count;
         self.look_up(code, TASK, false);
         code.when(RESULT.differs(0), |code| {
             code.keep(ENTRY, RESULT);
@@ -105,11 +107,14 @@ impl ThreadStates {
             });
             code.when(is_timed | entry(word::SINCE).above(LONG_AGO), |code| {
                 // This is never negative, unlike the debt.
-                code.set_result(entry(word::DEBT) + slack + period);
-                code.finish_if(RESULT.below(2 * period), 0);
-                code.set(fact::WEIGHT, period);
-                code.when(RESULT.above(2 * slack), |code| {
-                    code.set(fact::WEIGHT, ((RESULT - 2 * slack) >> 2) + period);
+                code.set_result(entry(word::DEBT) + periods(SLACK_PERIODS + 1));
+                code.finish_if(RESULT.below(periods(2)), 0);
+                code.set(fact::WEIGHT, self.period());
+                code.when(RESULT.above(periods(2 * SLACK_PERIODS)), |code| {
+                    code.set(
+                        fact::WEIGHT,
+                        ((RESULT - periods(2 * SLACK_PERIODS)) >> 2) + self.period(),
+                    );
                 });
                 note(code, word::DEBT, entry(word::DEBT) - fact::WEIGHT);
             });
@@ -130,7 +135,7 @@ impl ThreadStates {
     }
 
     /// Makes the [`RESULT`] the [`TASK`] and finds its entry, or leaves the program.
-    pub(super) fn open(&self, code: &mut Code, creates: bool) {
+    pub fn open(&self, code: &mut Code, creates: bool) {
         code.keep(TASK, RESULT);
         self.look_up(code, RESULT, creates);
         code.finish_if(RESULT.equals(0), 0);
@@ -153,12 +158,12 @@ impl ThreadStates {
             note(
                 code,
                 credit,
-                ((RESULT & u64::from(u32::MAX)) * self.options.period) >> 32,
+                ((RESULT & u64::from(u32::MAX)) * self.period()) >> 32,
             );
         }
     }
 
-    pub(super) fn on_departure(&self) -> io::Result<OwnedFd> {
+    pub fn on_departure(&self) -> io::Result<OwnedFd> {
         let mut code = Code::new(Hook::PerfEvent);
         helper!(code, CurrentTask);
         self.open(&mut code, false);
@@ -172,7 +177,7 @@ impl ThreadStates {
     }
 
     /// A new task waits for its first turn.
-    pub(super) fn on_birth(&self, tracepoint: u32) -> io::Result<OwnedFd> {
+    pub fn on_birth(&self, tracepoint: u32) -> io::Result<OwnedFd> {
         let mut code = Code::new(Hook::TypedTracepoint(tracepoint));
         helper!(code, CurrentTask);
         self.open(&mut code, false);
@@ -180,10 +185,9 @@ impl ThreadStates {
         code.set_result(Value::from(CONTEXT).word(0));
         self.create(&mut code);
         let parent = Value::from(OTHER);
-        match self.options.is_confined {
-            true => code.finish_if(parent.differs(stamp_of(TASK)), 0),
-            false => code.finish_if(parent.equals(0), 0),
-        }
+        code.finish_if(parent.clone().equals(0), 0);
+        let is_confined = self.settings.has(Setting::Confined);
+        code.finish_if(is_confined & parent.differs(stamp_of(TASK)), 0);
         helper!(code, Time);
         Self::begin_wait(&mut code, RESULT);
         note(&mut code, word::STATE, NEWBORN);
@@ -191,7 +195,7 @@ impl ThreadStates {
     }
 
     /// Gives each task an entry, and perhaps a wait that began before the recording.
-    pub(super) fn marker(&self, iterator: u32, begins_waits: bool) -> io::Result<OwnedFd> {
+    pub fn marker(&self, iterator: u32, begins_waits: bool) -> io::Result<OwnedFd> {
         let mut code = Code::new(Hook::Iterator(iterator));
         self.namespace.learn(&mut code, OTHER.address());
         code.set_result(Value::from(CONTEXT).word(1));
@@ -203,7 +207,7 @@ impl ThreadStates {
         code.load("unspool_mark")
     }
 
-    pub(super) fn on_waking(&self, tracepoint: u32) -> io::Result<OwnedFd> {
+    pub fn on_waking(&self, tracepoint: u32) -> io::Result<OwnedFd> {
         let mut main = Code::new(Hook::TypedTracepoint(tracepoint));
         let code = &mut main;
         code.set_result(Value::from(CONTEXT).word(0));
@@ -224,11 +228,11 @@ impl ThreadStates {
             helper!(code, TaskRegisters, TASK);
             code.finish_if(RESULT.word(CALL_PLACE).equals(u64::MAX), 0);
         }
-        if self.options.is_confined {
+        code.when(self.settings.has(Setting::Confined), |code| {
             self.look_up(code, TASK, false);
             code.finish_if(RESULT.equals(0), 0);
             code.finish_if(RESULT.word(word::STAMP).differs(stamp_of(TASK)), 0);
-        }
+        });
         let waker = || Value::from(ENTRY) + 8 * word::WAKER as u64;
         self.namespace.store_ids(code, waker(), TASK.into());
         helper!(code, CurrentName, waker() + 8, 16);

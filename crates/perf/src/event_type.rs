@@ -90,9 +90,9 @@ const ACCESSES: [[&str; 2]; 3] = [
     ["prefetches", "prefetch-misses"],
 ];
 
-/// An event.
+/// What can be sampled by: a line of `perf list`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct EventType {
     /// perf's first name for it.
     pub name: String,
     /// How it comes about.
@@ -104,7 +104,7 @@ pub struct Source {
 /// Why an event cannot be sampled by.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
-pub enum SourceError {
+pub enum EventTypeError {
     #[error("there is no event {name:?} here; this machine has:\n{offered}")]
     Unknown { name: String, offered: String },
     #[error("{name} is refused: {why}. Without that, this machine has:\n{offered}")]
@@ -115,7 +115,7 @@ pub enum SourceError {
     },
 }
 
-fn all_named() -> impl Iterator<Item = (String, Source)> {
+fn all_named() -> impl Iterator<Item = (String, EventType)> {
     let known = KNOWN.into_iter().map(|(names, config, nature)| {
         let kind = match nature {
             Hardware(_) => sys::PERF_TYPE_HARDWARE,
@@ -138,7 +138,7 @@ fn all_named() -> impl Iterator<Item = (String, Source)> {
         let name = names.split(' ').next().unwrap_or_default().into();
         (
             names,
-            Source {
+            EventType {
                 name,
                 nature,
                 kind,
@@ -202,10 +202,9 @@ fn line(kind: &str, names: &[String]) -> String {
 
 /// The events that this process can open, with the tracepoints that are nearest to `name`.
 fn offered(name: &str, lists_tracepoints: bool) -> String {
-    let sources = all_named().map(|it| it.1).filter(Source::can_be_opened);
-    let (hardware, software): (Vec<_>, _) =
-        sources.partition(|it| matches!(it.nature, Hardware(_)));
-    let names = |all: Vec<Source>| Vec::from_iter(all.into_iter().map(|it| it.name));
+    let types = all_named().map(|it| it.1).filter(EventType::can_be_opened);
+    let (hardware, software): (Vec<_>, _) = types.partition(|it| matches!(it.nature, Hardware(_)));
+    let names = |all: Vec<EventType>| Vec::from_iter(all.into_iter().map(|it| it.name));
     let mut lines = vec![
         line("software", &names(software)),
         line("hardware", &names(hardware)),
@@ -232,19 +231,19 @@ fn offered(name: &str, lists_tracepoints: bool) -> String {
             },
         },
     );
-    if name.contains(',') || Source::named_plainly(group) && !event.is_empty() {
+    if name.contains(',') || EventType::named_plainly(group) && !event.is_empty() {
         lines.push("A recording has one event, and :u is the only modifier.".into());
     }
     lines.join("\n")
 }
 
-impl Default for Source {
+impl Default for EventType {
     fn default() -> Self {
         Self::software("cpu-clock", sys::PERF_COUNT_SW_CPU_CLOCK, Clock)
     }
 }
 
-impl Source {
+impl EventType {
     fn software(name: &str, config: u32, nature: Nature) -> Self {
         Self {
             name: name.into(),
@@ -262,9 +261,9 @@ impl Source {
 
     /// Finds an event. One who `is_confined` to their own processes gets no tracepoint but those of
     /// their system calls.
-    pub fn named(name: &str, is_confined: bool) -> Result<Self, SourceError> {
+    pub fn named(name: &str, is_confined: bool) -> Result<Self, EventTypeError> {
         let name = &name[..name.floor_char_boundary(MAX_NAME)];
-        let unknown = || SourceError::Unknown {
+        let unknown = || EventTypeError::Unknown {
             name: name.into(),
             offered: offered(name, !is_confined || name.starts_with("syscalls:")),
         };
@@ -292,21 +291,21 @@ impl Source {
         if !is_word(group) || !is_word(event) || Self::named_plainly(group) {
             return Err(unknown());
         }
-        let mut source = Self::software(name, 0, Nature::Tracepoint);
+        let mut found = Self::software(name, 0, Nature::Tracepoint);
         if is_confined && group != "syscalls" {
-            return Err(source.refused("it takes the polkit action org.gnome.sysprof3.profile"));
+            return Err(found.refused("it takes the polkit action org.gnome.sysprof3.profile"));
         }
         let read = |it: Tracepoints| fs::read_to_string(it.0.join(group).join(event).join("id"));
-        source.kind = sys::PERF_TYPE_TRACEPOINT;
-        source.config = match Tracepoints::open().and_then(read) {
+        found.kind = sys::PERF_TYPE_TRACEPOINT;
+        found.config = match Tracepoints::open().and_then(read) {
             Ok(id) => id.trim().parse().map_err(|_| unknown())?,
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                 let why = "tracepoints take root, or the daemon and a mounted /sys/kernel/tracing";
-                return Err(source.refused(why));
+                return Err(found.refused(why));
             }
             Err(_) => return Err(unknown()),
         };
-        Ok(source)
+        Ok(found)
     }
 
     fn named_plainly(name: &str) -> bool {
@@ -314,8 +313,8 @@ impl Source {
     }
 
     /// The error that says why it may not be sampled by.
-    pub fn refused(&self, why: &'static str) -> SourceError {
-        SourceError::Refused {
+    pub fn refused(&self, why: &'static str) -> EventTypeError {
+        EventTypeError::Refused {
             name: self.name.clone(),
             why,
             offered: offered("", false),
@@ -385,8 +384,11 @@ mod tests {
             "r",
             "cycles:pp",
         ] {
-            let found = Source::named(name, false);
-            assert!(matches!(found, Err(SourceError::Unknown { .. })), "{name}");
+            let found = EventType::named(name, false);
+            assert!(
+                matches!(found, Err(EventTypeError::Unknown { .. })),
+                "{name}"
+            );
         }
     }
 }

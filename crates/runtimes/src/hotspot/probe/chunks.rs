@@ -3,12 +3,10 @@
 //! After it has been parked, only its innermost frames return to the stack. The others stay in the
 //! chunks of its continuation until they are returned to.
 
-use super::{AT, END, MAX_SEARCHED, Member, OF_CHUNKS, THREAD, is_code, note, offset, tag};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, Size, Value, Var, variables};
-use crate::payload::fact;
-use crate::stacks::kernel::register;
-use crate::stacks::record::{copy_until, is_pointer, peek};
-use crate::stacks::state::{PEEKED, SENT, peeked};
+use unspool_bpf::probe::*;
+
+use super::layout::{Member, tag};
+use super::state::{AT, END, MAX_SEARCHED, THREAD, is_code, offset};
 
 pub(super) const MAX_CHUNKS: u64 = 64;
 
@@ -29,7 +27,7 @@ const WHOLE: u64 = 32;
 /// The generational ZGC has one of these bits set below a pointer.
 const COLOURS: std::ops::Range<u64> = 12..16;
 
-variables! { OF_CHUNKS;
+variables! {
     /// The thread's entry into its continuation, which is on the stack. 0 until the stack is done.
     ENTRY,
     OBJECT,
@@ -46,7 +44,7 @@ pub(super) fn has_begun() -> Condition {
 }
 
 fn of_chunk(place: i16) -> Value {
-    PEEKED.address().load(Size::U32, place)
+    peeked(0).address().load(Size::U32, place)
 }
 
 /// The heap's base is taken to be a multiple of all that a reference can reach.
@@ -80,11 +78,11 @@ fn read_chunk(code: &mut Code) -> Condition {
 
 /// Finds the first chunk, by trying each kind of reference.
 fn find_tail(code: &mut Code) {
-    let sp = fact::REGISTERS.after(register::SP);
+    let sp = sampled(register::SP);
     code.finish_if(offset(Member::ContEntry).equals(0), BREAK);
     peek(code, THREAD + offset(Member::ContEntry), 1);
     code.set(ENTRY, peeked(0));
-    code.finish_if(!ENTRY.within(sp, fact::FIRST_TOP), BREAK);
+    code.finish_if(!ENTRY.within(sp, stack_top()), BREAK);
     peek(code, ENTRY + CONTINUATION, 1);
     code.set(OBJECT, peeked(0));
     code.finish_if(!is_pointer(OBJECT), BREAK);
@@ -132,7 +130,6 @@ pub(super) fn next(code: &mut Code) {
     note(code, tag::CHUNK, &words);
     // The innermost frame's address of code and frame pointer are just below.
     code.set(AT, AT - 16);
-    code.set(SENT, AT);
     code.lower(END, AT + MAX_SEARCHED);
-    copy_until(code, END);
+    copy(code, AT, END);
 }

@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use unspool_sys::bpf::Array;
 
 use crate::asm::{Code, Compare, Field, FieldKind, RESULT, Size, Value, helper};
-use crate::stacks::kernel::{TASK_LEADER, TASK_PROCESS, TASK_THREAD, field, of_task};
+use crate::kernel::{TASK_LEADER, TASK_PROCESS, TASK_THREAD, field, task_field};
 
-const TASK_IDS: Field = of_task("thread_pid", FieldKind::Pointer);
+const TASK_IDS: Field = task_field("thread_pid", FieldKind::Pointer);
 const IDS_LEVEL: Field = field("pid", "level", FieldKind::U32);
 /// For each level, a number and then its namespace.
 const IDS_NUMBERS: Field = field("pid", "numbers", FieldKind::Structures);

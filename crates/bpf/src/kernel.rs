@@ -1,36 +1,47 @@
 //! What the program reads of the kernel's structures.
 
-use crate::asm::{Field, FieldKind};
+#![allow(missing_docs, reason = "each is named after the kernel's member")]
+
+use crate::asm::{Field, FieldKind, Kept, Value};
+
+/// The task that a program is about.
+pub(crate) const TASK: Kept = Kept(2);
+
+pub fn of_task(field: Field) -> Value {
+    Value::from(TASK).field(field)
+}
 
 pub const fn field(of: &'static str, path: &'static str, kind: FieldKind) -> Field {
     Field { of, path, kind }
 }
 
-pub const fn of_task(path: &'static str, kind: FieldKind) -> Field {
+pub const fn task_field(path: &'static str, kind: FieldKind) -> Field {
     field("task_struct", path, kind)
 }
 
 pub const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
-pub const TASK_PROCESS: Field = of_task("tgid", FieldKind::U32);
-pub const TASK_THREAD: Field = of_task("pid", FieldKind::U32);
-pub const TASK_FLAGS: Field = of_task("flags", FieldKind::U32);
+pub const TASK_PROCESS: Field = task_field("tgid", FieldKind::U32);
+pub const TASK_THREAD: Field = task_field("pid", FieldKind::U32);
+pub const TASK_FLAGS: Field = task_field("flags", FieldKind::U32);
 /// The flag of a task that has begun to exit.
 pub const IS_EXITING: u64 = 4;
-pub const TASK_LEADER: Field = of_task("group_leader", FieldKind::Pointer);
-pub const TASK_MEMORY: Field = of_task("mm", FieldKind::Pointer);
-pub const TASK_SIGNAL_STACK: Field = of_task("sas_ss_sp", FieldKind::U64);
-pub const TASK_SIGNAL_STACK_SIZE: Field = of_task("sas_ss_size", FieldKind::U64);
+pub const TASK_LEADER: Field = task_field("group_leader", FieldKind::Pointer);
+pub const TASK_MEMORY: Field = task_field("mm", FieldKind::Pointer);
+pub const TASK_SIGNAL_STACK: Field = task_field("sas_ss_sp", FieldKind::U64);
+pub const TASK_SIGNAL_STACK_SIZE: Field = task_field("sas_ss_size", FieldKind::U64);
 /// The word that the kernel clears at a thread's exit. glibc keeps it at the top of the stack.
-pub const TASK_EXIT_WORD: Field = of_task("clear_child_tid", FieldKind::Pointer);
+pub const TASK_EXIT_WORD: Field = task_field("clear_child_tid", FieldKind::Pointer);
 /// The head of its robust mutexes, which glibc keeps in its record of the thread.
-pub const TASK_ROBUST_LIST: Field = of_task("robust_list", FieldKind::Pointer);
+pub const TASK_ROBUST_LIST: Field = task_field("robust_list", FieldKind::Pointer);
 pub const TASK_THREAD_POINTER: Field = match IS_ARM {
-    true => of_task("thread.uw.tp_value", FieldKind::U64),
-    false => of_task("thread.fsbase", FieldKind::U64),
+    true => task_field("thread.uw.tp_value", FieldKind::U64),
+    false => task_field("thread.fsbase", FieldKind::U64),
 };
 pub const MEMORY_STACK_START: Field = field("mm_struct", "start_stack", FieldKind::U64);
 pub const MEMORY_CODE_END: Field = field("mm_struct", "end_code", FieldKind::U64);
+/// How many pages of code are mapped.
+pub const MEMORY_CODE_PAGES: Field = field("mm_struct", "exec_vm", FieldKind::U64);
 pub const MAPPING_START: Field = field("vm_area_struct", "vm_start", FieldKind::U64);
 pub const MAPPING_END: Field = field("vm_area_struct", "vm_end", FieldKind::U64);
 

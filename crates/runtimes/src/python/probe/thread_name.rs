@@ -3,16 +3,13 @@
 //!
 //! Such a thread's outermost frame is `Thread._bootstrap`, and its name is that frame's `self._name`.
 
-use super::layout::{LAYOUTS, V3_10, V3_12, V3_13};
-use super::{
-    FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, Member, OBJECT, OF_THREAD_NAME, VERSION,
-    measure_string, member, offset, send_object, tag, word_at,
+use unspool_bpf::probe::*;
+
+use super::layout::{LAYOUTS, V3_10, V3_12, V3_13, tag};
+use super::state::{
+    FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, Member, OBJECT, VERSION, measure_string,
+    member, offset, send_object, word_at,
 };
-use crate::asm::{BREAK, CONTINUE, Code, Compare, variables};
-use crate::stacks::bounds::of_task;
-use crate::stacks::kernel::{TASK_PROCESS, TASK_THREAD};
-use crate::stacks::record::{is_pointer, lacks_room, peek, read_user};
-use crate::stacks::state::{peeked, window};
 
 /// Of the string, with its header.
 const MAX_SIZE: u64 = 512;
@@ -21,7 +18,7 @@ const MAX_ATTRIBUTES: u64 = 256;
 const BASIC_SIZE: u64 = 32;
 const DICT_OFFSET: u64 = 288;
 
-variables! { OF_THREAD_NAME;
+variables! {
     CLASS,
     /// The object's dictionary if it has one, and then its keys.
     KEYS,

@@ -1,135 +1,35 @@
-//! Reading CPython's frames at the moment of a sample.
-//!
-//! The way there starts at the thread's own pointer, and each step is checked. So the unwinder
-//! chooses no address: it can only say where near that pointer the C library has its [`Specifics`],
-//! and that it knows a function already.
+//! Noting each frame, and describing its function.
 
-mod layout;
-mod thread;
-mod thread_name;
+use unspool_bpf::probe::*;
 
-pub use layout::{LAYOUTS, Layout};
-use layout::{V3_10, V3_11, V3_12};
-pub use thread::Specifics;
+use super::layout::{V3_10, V3_11, V3_12, tag};
+use super::state::{
+    AT_FRAME, CFRAME, CODE, FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, Member, OBJECT,
+    THREAD, VERSION, measure_string, member, offset, send_object, word_at,
+};
+use super::{thread, thread_name};
 
-use super::record::{is_pointer, keep_piece, lacks_room, make_room, peek, read_user};
-use super::state::{OF_PYTHON, OFFSET_MASK, peeked, record_end, window};
-use super::walk::{HOP, look_up};
-use crate::asm::{BREAK, Code, Compare, RESULT, Size, Value, Var, variables};
-use crate::hints::HASH;
-
-/// The tags of the notes, in the order in which they come.
-pub mod tag {
-    /// One word: the [version](super::Layout::since) whose layout the thread has.
-    pub const BEGIN: u64 = 8;
-    /// The start of the object with a function's name, unless that function is known.
-    pub const NAME: u64 = 16;
-    /// Likewise with its file.
-    pub const FILE: u64 = 24;
-    /// Likewise with its table of lines.
-    pub const LINES: u64 = 32;
-    /// A frame, innermost first: its function's key or 0, its address, its instruction from the
-    /// start of the code object, its function's first line, and its own bytes 64 to 80. In 3.10
-    /// those are the words with `f_stackdepth` and `f_state`.
-    pub const FRAME: u64 = 40;
-    /// One word. The last frame has no caller.
-    pub const END: u64 = 48;
-    /// Up to 3.11: the address of a record that a call of the interpreter has on the native stack,
-    /// and that record's second word, which in 3.11 is the call's innermost frame.
-    pub const ANCHOR: u64 = 56;
-    /// The start of the string that the module `threading` has for the thread's name.
-    pub const THREAD_NAME: u64 = 64;
-}
-
-const MAX_FRAMES: u64 = super::MAX_FRAMES;
 const MAX_NAME: u64 = 4 << 10;
 /// Enough for a function, or the top level of a module, of some 2,000 lines.
 const MAX_LINE_TABLE: u64 = 24 << 10;
 const MAX_THREAD_STATE: u64 = 512;
 const FRAME_WORDS: u64 = 6;
 
-/// Where in the window each structure is read to.
-const SPECIFICS: u64 = 0;
-const THREAD_STATE: u64 = 512;
-const FRAME: u64 = 768;
-const CODE: u64 = 1024;
-
-variables! { OF_PYTHON;
-    OF_THREAD{3},
-    OF_THREAD_NAME{5},
-    /// The thread's state.
-    THREAD,
-    VERSION,
-    /// The thread's layout, a byte for each member that a frame needs.
-    MEMBERS,
-    HEADERS,
-    CFRAME,
-    AT_FRAME,
-    /// The frame that was passed last, and the one before it.
-    LAST_FRAME,
-    LAST_BUT_ONE,
+variables! {
     AT_CODE,
     CODE_TYPE,
     KEY,
     /// How many frames in a row have had no code object.
     STRANGERS,
-    OBJECT,
-    LENGTH,
     TAG,
 }
 
-#[derive(Clone, Copy)]
-enum Member {
-    Previous,
-    Code,
-    Instruction,
-    FirstLine,
-    Filename,
-    Name,
-    LineTable,
-    CframePrevious,
-}
-
-impl Layout {
-    fn members(&self) -> u64 {
-        let all = [
-            self.previous,
-            self.code,
-            self.instruction,
-            self.first_line,
-            self.filename,
-            self.name,
-            self.line_table,
-            self.cframe_previous,
-        ];
-        u64::from_le_bytes(all.map(|it| it as u8))
-    }
-}
-
-fn offset(member: Member, alignment: u64) -> Value {
-    (MEMBERS >> (8 * member as u64)) & (256 - alignment)
-}
-
-fn member(structure: u64, member: Member) -> Value {
-    (window() + offset(member, 8)).load(Size::U64, structure as i16)
-}
-
-fn word_at(place: u64) -> Value {
-    window().word(place as i16 / 8)
-}
-
-fn note(code: &mut Code, tag: u64, words: &[Value]) {
-    let length = 8 * words.len() as u64;
-    make_room(code, length + 8);
-    code.set_result(record_end());
-    for (index, word) in (1..).zip(words) {
-        code.store(Size::U64, RESULT, 8 * index, word.clone());
-    }
-    keep_piece(code, tag.into(), length.into());
-}
-
 /// Adds the notes, if the thread has a Python state.
-pub(super) fn add(code: &mut Code) {
+pub fn probe(code: &mut Code, _memo: Value) {
+    code.call(("add_python", &add));
+}
+
+fn add(code: &mut Code) {
     thread::find(code);
     code.finish_if(VERSION.equals(0), 0);
 
@@ -187,13 +87,9 @@ fn add_frame(code: &mut Code) {
     code.set(AT_FRAME, member(FRAME, Member::Previous));
 }
 
-fn mix(code: &mut Code, value: impl Into<Value>) {
-    code.set(KEY, (KEY ^ value) * HASH);
-    code.set(KEY, KEY ^ (KEY >> 32));
-}
-
 /// Sets [`KEY`] if [`AT_CODE`] is a code object, and describes that unless it is known.
 fn add_code(code: &mut Code) {
+    variables! { HINT, }
     code.finish_if(!is_pointer(AT_CODE), 0);
     let size = V3_11.line_table + 8;
     read_user(code, window() + CODE, size.into(), AT_CODE.into());
@@ -207,11 +103,11 @@ fn add_code(code: &mut Code) {
         code.set(CODE_TYPE, OBJECT);
     });
     // Another function may come to have the same address, and so may its strings.
-    mix(code, AT_CODE);
+    mix(code, KEY, AT_CODE);
     for constant in [16, 40, 64, 72, 88] {
-        mix(code, word_at(CODE + constant));
+        mix(code, KEY, word_at(CODE + constant));
     }
-    mix(code, member(CODE, Member::LineTable));
+    mix(code, KEY, member(CODE, Member::LineTable));
     // From 3.12 on, one of those words is a serial number.
     code.when(VERSION.below(V3_12.since), |code| {
         for string in [Member::Name, Member::Filename] {
@@ -220,8 +116,8 @@ fn add_code(code: &mut Code) {
         }
     });
     code.set(KEY, KEY | 1);
-    look_up(code, KEY);
-    code.finish_if(HOP.differs(0), 0);
+    look_up(code, HINT, KEY);
+    code.finish_if(HINT.differs(0), 0);
     code.set(TAG, tag::NAME);
     code.repeat(3, ("python_text", &add_text));
 }
@@ -229,32 +125,13 @@ fn add_code(code: &mut Code) {
 fn mix_string(code: &mut Code) {
     peek(code, OBJECT + 16, 2);
     let (length, hash) = (peeked(0), peeked(1));
-    mix(code, OBJECT + length);
+    mix(code, KEY, OBJECT + length);
     code.when(hash.equals(u64::MAX), |code| {
         code.set(OBJECT, OBJECT + (HEADERS & 0xff) + (length & 0xffff) - 16);
         peek(code, OBJECT, 2);
-        mix(code, peeked(0));
+        mix(code, KEY, peeked(0));
     });
-    mix(code, peeked(1));
-}
-
-/// Sets [`LENGTH`] to the size of the string at [`OBJECT`], and peeks at its length.
-fn measure_string(code: &mut Code) {
-    const IS_ASCII: u64 = 1 << 6;
-    peek(code, OBJECT + 16, 3);
-    let (length, state): (Var, Var) = (peeked(0), peeked(2));
-    code.set(LENGTH, length * ((state >> 2) & 7) + (HEADERS >> 8));
-    code.when((state & IS_ASCII).differs(0), |code| {
-        code.set(LENGTH, length + (HEADERS & 0xff));
-    });
-}
-
-/// Sends the first [`LENGTH`] bytes of the object at [`OBJECT`].
-fn send_object(code: &mut Code, tag: Value) {
-    code.set(LENGTH, (LENGTH + 7) & !7);
-    make_room(code, LENGTH + 8);
-    read_user(code, record_end() + 8, LENGTH & OFFSET_MASK, OBJECT.into());
-    keep_piece(code, tag, LENGTH.into());
+    mix(code, KEY, peeked(1));
 }
 
 /// Sends the object that [`TAG`] stands for.

@@ -1,36 +1,10 @@
 //! Which method an address is of.
 
-use super::{HEADER, METHOD, NOTES_LEFT, OF_METHODS, note, of_layout, only_once, tag};
-use crate::asm::{Code, Compare, RESULT, Size, Value, Var, variables};
-use crate::hints::HASH;
-use crate::stacks::record::{is_pointer, keep_piece, lacks_room, make_room, peek, read_user};
-use crate::stacks::state::{OFFSET_MASK, PEEKED, peeked, record_end, window};
-use crate::stacks::walk::{HOP, look_up};
+use unspool_bpf::probe::*;
 
-/// The places of members that JDK 17 to 21 agree on, in bytes.
-pub mod place {
-    #![allow(missing_docs, reason = "each is named after HotSpot's member")]
-    pub const BLOB_METHOD: u64 = 112;
-    pub const CONST_METHOD: u64 = 8;
-    pub const CONSTANTS: u64 = 8;
-    pub const METHOD_WORDS: u64 = 24;
-    pub const METHOD_FLAGS: u64 = 28;
-    pub const POOL_CACHE: u64 = 16;
-    pub const POOL_HOLDER: u64 = 24;
-    pub const SOURCE_INDEX: u64 = 54;
-    pub const POOL_SIZE: u64 = 72;
-    pub const CACHE_POOL: u64 = 8;
-    pub const CLASS_NAME: u64 = 24;
-    pub const SYMBOL_LENGTH: u64 = 4;
-    pub const SYMBOL_BODY: u64 = 6;
-}
+use super::layout::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL, place, tag};
+use super::state::{HEADER, METHOD, NOTES_LEFT, of_layout, only_once};
 
-/// The most bytes that are sent of a symbol, and of a table of lines.
-pub const MAX_SYMBOL: u64 = 1024;
-/// A method has at most 64 KiB of bytecode, and one of 5,000 lines fills this.
-pub const MAX_LINE_TABLE: u64 = 16 << 10;
-/// The flag of a method that has one.
-pub const HAS_LINES: u64 = 1;
 /// A key has so many words from the end of each name.
 const KEYED_WORDS: u64 = 8;
 
@@ -38,10 +12,11 @@ const KEYED_WORDS: u64 = 8;
 const OF_CONSTANT: u64 = HEADER;
 const OF_POOL: u64 = HEADER + 64;
 
-variables! { OF_METHODS;
+variables! {
     CONSTANT,
     POOL,
     KEY,
+    HINT,
     /// Symbols.
     CLASS,
     NAME,
@@ -77,15 +52,10 @@ fn pool_entry(index: Value) -> Value {
     index * 8 + POOL + place::POOL_SIZE
 }
 
-fn mix(code: &mut Code, value: impl Into<Value>) {
-    code.set(KEY, (KEY ^ value) * HASH);
-    code.set(KEY, KEY ^ (KEY >> 32));
-}
-
 /// Sets [`LENGTH`] to the bytes of a symbol, in whole words. Leaves its first word peeked.
 fn measure(code: &mut Code, symbol: Var) {
     peek(code, symbol, 1);
-    let length = PEEKED
+    let length = peeked(0)
         .address()
         .load(Size::U16, place::SYMBOL_LENGTH as i16);
     code.set(LENGTH, (length + (place::SYMBOL_BODY + 7)) & !7);
@@ -96,20 +66,21 @@ fn mix_symbol(code: &mut Code, symbol: Var) {
     measure(code, symbol);
     code.finish_if(RESULT.differs(0), 0);
     // Its count of references changes.
-    mix(code, (peeked(0) >> 16) + symbol);
-    code.set(PEEKED, symbol + LENGTH);
+    mix(code, KEY, (peeked(0) >> 16) + symbol);
+    code.set(peeked(0), symbol + LENGTH);
     code.set(LENGTH, LENGTH - 8);
     code.lower(LENGTH, 8 * KEYED_WORDS);
-    code.set_result(PEEKED - LENGTH);
+    code.set_result(peeked(0) - LENGTH);
     for index in 0..KEYED_WORDS as usize {
         code.set(peeked(index), 0);
     }
     let length = LENGTH & (16 * KEYED_WORDS - 1);
-    read_user(code, PEEKED.address(), length, RESULT);
+    read_user(code, peeked(0).address(), length, RESULT);
     code.finish_if(RESULT.differs(0), 0);
     let words = (0..KEYED_WORDS as usize).map(peeked);
     mix(
         code,
+        KEY,
         words.fold(0.into(), |sum: Value, it| (sum + it) * HASH),
     );
 }
@@ -130,23 +101,24 @@ pub(super) fn add(code: &mut Code) {
     follow(code, NAME, pool_entry(name_index));
 
     code.set(KEY, METHOD);
-    mix(code, CONSTANT);
-    mix(code, POOL);
+    mix(code, KEY, CONSTANT);
+    mix(code, KEY, POOL);
     mix(
         code,
+        KEY,
         member(OF_CONSTANT, Size::U32, place::METHOD_WORDS) << 16 | code_size(),
     );
     mix_symbol(code, CLASS);
     mix_symbol(code, NAME);
     code.set(KEY, KEY | 1);
-    look_up(code, KEY);
-    code.when(HOP.equals(0), describe);
+    look_up(code, HINT, KEY);
+    code.when(HINT.equals(0), describe);
     let words = [
         METHOD.into(),
         KEY.into(),
         bytecode(),
         code_size(),
-        HOP.into(),
+        HINT.into(),
     ];
     note(code, tag::METHOD, &words);
     code.set(NOTES_LEFT, NOTES_LEFT - 1);
@@ -155,10 +127,7 @@ pub(super) fn add(code: &mut Code) {
 /// Sends [`LENGTH`] bytes, or leaves the function.
 fn send(code: &mut Code, tag: u64, from: Value) {
     code.finish_if(lacks_room(LENGTH), 0);
-    make_room(code, LENGTH + 8);
-    read_user(code, record_end() + 8, LENGTH & OFFSET_MASK, from);
-    code.finish_if(RESULT.differs(0), 0);
-    keep_piece(code, tag.into(), LENGTH.into());
+    note_memory(code, tag.into(), from, LENGTH, true);
 }
 
 fn send_symbol(code: &mut Code, tag: u64, symbol: Var) {

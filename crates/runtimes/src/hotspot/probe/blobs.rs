@@ -1,27 +1,22 @@
 //! Which blob of generated code an address is in.
 
-use super::{
-    CODE_SIZE, HEADER, HEADER_SIZE, INTERPRETER_HINT, METHOD, Member, NEAR, NOTES_LEFT, OF_BLOBS,
-    PC, SEGMENTS, SEGMENTS_SIZE, note, of_layout, offset, only_once, tag,
-};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
-use crate::payload::fact;
-use crate::stacks::kernel::register;
-use crate::stacks::record::{lacks_room, peek, read_user};
-use crate::stacks::state::{peeked, window};
-use crate::stacks::walk::{HOP, look_up};
+use unspool_bpf::probe::*;
 
-/// A block starts at a multiple of this, with its length and whether it is used. Its blob follows.
-const SEGMENT: u64 = 64;
-const BLOCK_HEADER: u64 = 16;
+use super::layout::{Member, place, tag};
+use super::lessons::{BLOCK_HEADER, INTERPRETER_HINT, IS_BLOB, SEGMENT};
+use super::state::{
+    CODE_SIZE, HEADER, HEADER_SIZE, METHOD, NEAR, NOTES_LEFT, PC, SEGMENTS, SEGMENTS_SIZE,
+    of_layout, offset, only_once,
+};
+
 const MAX_SEGMENTS: u64 = 1 << 16;
 /// How many segments are searched for one address, and for one sample.
 const SOUGHT: u64 = 4096;
 const ALL_SOUGHT: u64 = 4 * SOUGHT;
-const IS_BLOB: u64 = 1 << 62;
 
-variables! { OF_BLOBS;
+variables! {
     BLOCK,
+    HINT,
     /// The code that the window has.
     COPIED,
     SEGMENTS_LEFT,
@@ -29,26 +24,16 @@ variables! { OF_BLOBS;
     INTERPRETER,
 }
 
-/// A segment's hint has the way back to its block, and the compilation that the unwinder knows.
-pub(super) fn hint(address: u64, start: u64, compilation: u32) -> (u64, u64) {
-    let distance = (address & !(SEGMENT - 1)).wrapping_sub(start.wrapping_sub(BLOCK_HEADER));
-    (
-        IS_BLOB | (address / SEGMENT),
-        u64::from(compilation) << 32 | u64::from(distance as u32) | 1,
-    )
-}
-
 pub(super) fn begin(code: &mut Code) {
-    look_up(code, INTERPRETER_HINT);
-    code.set(INTERPRETER, HOP);
+    look_up(code, INTERPRETER, INTERPRETER_HINT);
     code.set(SEGMENTS_LEFT, ALL_SOUGHT);
 }
 
-fn is_interpreter(address: Var) -> Condition {
+fn is_interpreter(address: Value) -> Condition {
     (address - ((INTERPRETER << 16) >> 16)).below((INTERPRETER >> 48) << 4)
 }
 
-pub(super) fn may_be_interpreter(address: Var) -> Condition {
+pub(super) fn may_be_interpreter(address: Value) -> Condition {
     INTERPRETER.equals(0) | is_interpreter(address)
 }
 
@@ -76,17 +61,17 @@ fn holds_address() -> Condition {
 /// Notes the blob that holds [`PC`]. If that is new, it leaves its [`METHOD`] to be noted.
 pub(super) fn add(code: &mut Code) {
     code.set(METHOD, 0);
-    code.finish_if(is_interpreter(PC) | lacks_room(64), 0);
+    code.finish_if(is_interpreter(PC.into()) | lacks_room(64), 0);
     only_once(code, PC);
-    look_up(code, PC >> u64::from(SEGMENT.ilog2()) | IS_BLOB);
-    code.when(HOP.differs(0), |code| {
-        let distance = HOP & ((MAX_SEGMENTS - 1) * SEGMENT);
+    look_up(code, HINT, PC >> u64::from(SEGMENT.ilog2()) | IS_BLOB);
+    code.when(HINT.differs(0), |code| {
+        let distance = HINT & ((MAX_SEGMENTS - 1) * SEGMENT);
         code.set(BLOCK, (PC & !(SEGMENT - 1)) - distance);
         let is_header = read_header(code);
-        code.when(!(is_header & holds_address()), |code| code.set(HOP, 0));
+        code.when(!(is_header & holds_address()), |code| code.set(HINT, 0));
     });
-    code.when(HOP.equals(0), |code| {
-        let is_tip = PC.equals(fact::REGISTERS.after(register::PC));
+    code.when(HINT.equals(0), |code| {
+        let is_tip = PC.equals(sampled(register::PC));
         code.when(CODE_SIZE.equals(2 * NEAR) & !is_tip, |code| {
             // Most of what is that near is data. `call rel32` or `call r10` precedes a return address.
             peek(code, PC - 8, 1);
@@ -99,10 +84,11 @@ pub(super) fn add(code: &mut Code) {
         code.finish_if(COPIED.differs(0) | !holds_address(), 0);
     });
     let compilation = || of_blob(Size::U32, offset(Member::CompileId), 4);
-    let method = || of_blob(Size::U64, super::place::BLOB_METHOD, 8);
-    code.when(HOP.equals(0) | (HOP >> 32).differs(compilation()), |code| {
-        code.set(METHOD, method())
-    });
+    let method = || of_blob(Size::U64, place::BLOB_METHOD, 8);
+    code.when(
+        HINT.equals(0) | (HINT >> 32).differs(compilation()),
+        |code| code.set(METHOD, method()),
+    );
     let frame = of_blob(Size::U32, of_layout(|it| it.frame_size), 4);
     let words = [
         PC.into(),

@@ -1,9 +1,10 @@
-//! Where a C library keeps the values of `pthread_setspecific`, of which CPython's state of a
+//! Where a C library keeps the values of `pthread_setspecific`, of which a runtime's record of a
 //! thread is one. No interface fixes the place, so it is taken from the library's own file.
 
 use std::fs::File;
 
-use super::Specifics;
+use unspool_bpf::hints::Specifics;
+
 use crate::Exports;
 
 /// musl's `pthread_getspecific` is four or five instructions.
@@ -111,7 +112,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded::config())]
         #[test]
         fn an_offset_is_read_back_and_other_code_gives_none(
             offset in -256..256_i32,

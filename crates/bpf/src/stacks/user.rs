@@ -1,0 +1,78 @@
+//! All that a payload has of a task's own side: its registers, its stacks, and its runtimes' notes.
+
+use super::frame::{SP, take_registers};
+use super::state::{self, HINTS};
+use super::{bounds, go, record, specifics, switches, walk};
+use crate::asm::{Code, Compare, Value, variables};
+use crate::hints::{HASH, PROCESS_BITS, PROCESSES, RuntimeSet};
+use crate::kernel::{
+    IS_ARM, MEMORY_CODE_END, MEMORY_CODE_PAGES, MEMORY_STACK_START, TASK_MEMORY, TASK_PROCESS,
+    of_task,
+};
+use crate::payload::fact;
+
+/// Writes the statements that add a runtime's notes, if the sampled thread is one of its own.
+///
+/// It gets the address of a word that is kept for it from one sample of the thread to the next,
+/// and that another thread may have used meanwhile.
+pub type Probe = fn(&mut Code, Value);
+
+pub fn add_user_side(code: &mut Code, probes: &[Probe]) {
+    code.call(("add_user_side", &|code| add(code, probes)));
+}
+
+fn add(code: &mut Code, probes: &[Probe]) {
+    let of_memory = |field| of_task(TASK_MEMORY).field(field);
+    let main_top = || of_memory(MEMORY_STACK_START);
+    // A kernel thread has no stack, nor has any task in the middle of an exit or an exec.
+    code.finish_if(main_top().equals(0), 0);
+    take_registers(code);
+    code.set(
+        fact::PROGRAM,
+        (main_top() * HASH + of_memory(MEMORY_CODE_END)) * HASH,
+    );
+    let process = (fact::PROGRAM ^ of_task(TASK_PROCESS)) * HASH;
+    code.set(
+        fact::CODE_STAMP,
+        (process + of_memory(MEMORY_CODE_PAGES)) * HASH,
+    );
+    walk::begin(code);
+    state::open_memo(code);
+    code.set(go::SYSTEM_HIGH, 0);
+    code.when(fact::WORD.equals(8), |code| {
+        go::find_by_thread_local(code);
+        // A goroutine's stack is neither the main one nor one whose mapping was worth keeping.
+        let is_main = (main_top() - SP).below(bounds::MAIN_STACK_GAP);
+        code.when(
+            !go::is_found() & !is_main & !bounds::is_mapping_known(),
+            go::find_by_register,
+        );
+        code.when(go::is_found(), |code| {
+            code.call(("describe_go", &go::describe))
+        });
+    });
+    switches::gather_all(code);
+    code.when(fact::WORD.equals(8), |code| {
+        if !IS_ARM {
+            record::add_next_instructions(code);
+        }
+        add_notes(code, probes);
+    });
+}
+
+/// Runs each probe that the table of processes does not rule out. A new process has no entry there,
+/// nor has one that has just executed a program or loaded a library.
+fn add_notes(code: &mut Code, probes: &[Probe]) {
+    variables! { ABSENT, }
+    assert!(probes.len() <= RuntimeSet::BITS as usize);
+    let (stamp, all) = (fact::CODE_STAMP, u64::from(RuntimeSet::MAX));
+    let entry = Value::from(HINTS) + 8 * PROCESSES + (stamp >> (64 - PROCESS_BITS)) * 8;
+    code.set(ABSENT, entry.word(0) ^ (stamp & !all));
+    code.when(ABSENT.above(all), |code| code.set(ABSENT, 0));
+    specifics::begin(code);
+    for (index, probe) in (0..).zip(probes) {
+        code.when((ABSENT & (1 << index)).equals(0), |code| {
+            probe(code, state::probe_word(index))
+        });
+    }
+}

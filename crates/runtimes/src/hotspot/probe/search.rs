@@ -1,0 +1,192 @@
+//! Finding the thread, and the words of its stack that may be frames.
+
+use unspool_bpf::probe::*;
+
+use super::layout::{Member, NO_BUILD, USUAL_BUILDS};
+use super::lessons::{BUILD_HINT, CODE_HINT};
+use super::state::{
+    AT, BUILD, CODE_SIZE, CODE_START, COPIED, END, MAX_SEARCHED, METHOD, NEAR, NOTED, NOTED_BITS,
+    NOTES_LEFT, PC, THREAD, WORDS, WORDS_SIZE, is_code, offset,
+};
+use super::{blobs, chunks, methods};
+
+/// The JVM makes its key of `pthread_setspecific` as it starts.
+const KEYS: u64 = 16;
+/// Where glibc's record of a thread has its first keys, and where musl's points at them.
+const GLIBC_KEYS: u64 = 0x318;
+const MUSL_KEYS: u64 = 0x80;
+/// A thread whose values led to no JVM is searched again after so many samples, or when they change.
+const SEARCHED_EVERY: u64 = 64;
+const IN_JAVA: u64 = 8;
+/// The return address of a call out of Java is no further below the stack pointer that it notes.
+const BELOW_LAST_SP: u64 = 64;
+/// The most notes for one sample.
+const MAX_NOTES: u64 = 2048;
+
+/// The words that are tested in one turn.
+const STRIDE: u64 = 8;
+/// An interpreter's frame has a word that points at itself, or below its monitors. In a chunk it is
+/// the distance in words from the frame pointer. Its bytecode and its method follow.
+const MAX_MONITORS: u64 = 4096;
+const FROZEN_MARK: u64 = 9u64.wrapping_neg();
+const BYTECODE_WORD: i16 = 1;
+const METHOD_WORD: i16 = 6;
+
+variables! { HINT, }
+
+/// Reads no more for a thread without values, and seldom for one that was no JVM's with the same.
+pub fn probe(code: &mut Code, memo: Value) {
+    if IS_ARM {
+        return;
+    }
+    let bits = specifics::bits(code);
+    code.when(bits.clone().differs(0), |code| {
+        let (count, first) = (|| memo.clone().word(0), || bits.clone() * SEARCHED_EVERY);
+        code.store(Size::U64, memo.clone(), 0, count() + 1);
+        code.when((count() - first()).at_least(SEARCHED_EVERY), |code| {
+            code.store(Size::U64, memo.clone(), 0, first());
+            code.call(("add_java", &|code| add(code, memo.clone())));
+        });
+    });
+}
+
+/// Adds the notes, if the thread is a JVM's and has Java frames.
+fn add(code: &mut Code, memo: Value) {
+    find_thread(code);
+    code.finish_if(THREAD.equals(0), 0);
+    code.store(Size::U64, memo, 0, 0);
+    code.set(AT, sampled(register::SP) & !7);
+    code.set(END, stack_top());
+    peek(code, THREAD + offset(Member::ThreadState), 1);
+    code.when((peeked(0) << 32).differs(IN_JAVA << 32), |code| {
+        peek(code, THREAD + offset(Member::LastJavaSp), 1);
+        code.finish_if(!peeked(0).within(AT, END), 0);
+        code.raise(AT, (peeked(0) - BELOW_LAST_SP) & !7);
+    });
+
+    code.set(PC, sampled(register::PC));
+    code.set(CODE_START, PC - NEAR);
+    code.set(CODE_SIZE, 2 * NEAR);
+    look_up(code, HINT, CODE_HINT);
+    code.when(HINT.differs(0), |code| {
+        code.set(CODE_START, (HINT << 16) >> 16);
+        code.set(CODE_SIZE, ((HINT >> 48) + 1) << 16);
+    });
+    code.set(NOTES_LEFT, MAX_NOTES);
+    code.set_result(window() + NOTED);
+    for index in 0..1 << NOTED_BITS {
+        code.store(Size::U64, RESULT, 8 * index, 0);
+    }
+    blobs::begin(code);
+    code.when(is_code(PC), add_tip);
+    chunks::begin(code);
+    code.repeat(1 + chunks::MAX_CHUNKS, ("java_frames", &search_and_go_on));
+}
+
+/// Sets [`THREAD`] and [`BUILD`], if one of the thread's values is a record of this very stack.
+fn find_thread(code: &mut Code) {
+    code.set(THREAD, of_task(TASK_THREAD_POINTER));
+    peek(code, THREAD + MUSL_KEYS, 1);
+    code.set(AT, THREAD + GLIBC_KEYS);
+    code.set(COPIED, 16);
+    code.when(is_pointer(peeked(0)), |code| {
+        code.set(AT, peeked(0));
+        code.set(COPIED, 8);
+    });
+    read_user(code, window() + WORDS, (16 * KEYS).into(), AT.into());
+    code.set(AT, 0);
+    code.set(THREAD, 0);
+    look_up(code, HINT, BUILD_HINT);
+    code.finish_if(HINT.equals(NO_BUILD), 0);
+    code.repeat(KEYS, ("java_thread", &try_key));
+}
+
+fn try_key(code: &mut Code) {
+    code.set(END, (window() + WORDS + (AT & (16 * KEYS - 8))).word(0));
+    code.set(AT, AT + COPIED);
+    code.finish_if(!is_pointer(END), CONTINUE);
+    for build in USUAL_BUILDS {
+        code.set(BUILD, build.pack());
+        code.when(HINT.differs(0), |code| code.set(BUILD, HINT));
+        peek(code, END + offset(Member::StackBase), 2);
+        let (base, size) = (peeked(0), peeked(1));
+        code.when(
+            (base - sampled(register::SP)).below(size) & size.below(1 << 32),
+            |code| {
+                code.set(THREAD, END);
+                code.finish(BREAK);
+            },
+        );
+    }
+}
+
+/// The interpreter may have half built the sample's own frame. Its method is then in `rbx`, or has
+/// just been pushed.
+fn add_tip(code: &mut Code) {
+    const RBX: usize = 1;
+    let (second, third) = (PC, COPIED);
+    code.call(("java_blob", &blobs::add));
+    code.set(second, 0);
+    code.set(third, 0);
+    code.when(blobs::may_be_interpreter(sampled(register::PC)), |code| {
+        code.set(second, sampled(RBX));
+        peek(code, sampled(register::FP) - 24, 1);
+        code.set(third, peeked(0));
+    });
+    let add_next = |code: &mut Code| {
+        code.call(("java_method", &methods::add));
+        code.set(METHOD, second);
+        code.set(second, third);
+    };
+    code.repeat(3, ("java_tip", &add_next));
+}
+
+fn search_and_go_on(code: &mut Code) {
+    code.lower(END, AT + MAX_SEARCHED);
+    code.set(COPIED, 0);
+    code.repeat(MAX_SEARCHED / 8, ("java_word", &search));
+    chunks::next(code);
+}
+
+/// Goes on to the next word that may be a return address or an interpreter's mark, and notes that.
+fn search(code: &mut Code) {
+    const AHEAD: u64 = 8 * (STRIDE + METHOD_WORD as u64);
+    let distance = PC;
+    code.finish_if(AT.at_least(END) | NOTES_LEFT.equals(0), BREAK);
+    code.when((AT - COPIED).above(WORDS_SIZE - AHEAD), |code| {
+        code.set(COPIED, AT);
+        code.set(distance, END - AT);
+        code.lower(distance, WORDS_SIZE);
+        let length = distance & (2 * WORDS_SIZE - 1);
+        read_user(code, window() + WORDS, length, AT.into());
+    });
+    let words = || window() + WORDS + ((AT - COPIED) & (WORDS_SIZE - 8));
+    let mark = METHOD;
+    code.set(mark, AT + 8 * STRIDE);
+    code.when(chunks::has_begun(), |code| code.set(mark, FROZEN_MARK));
+    code.set(distance, 8 * STRIDE);
+    code.set_result(words());
+    for index in (0..STRIDE).rev() {
+        let word = || RESULT.word(index as i16);
+        let is_mark = (mark - word()).below(MAX_MONITORS);
+        code.when(is_code(word()) | is_mark, |code| {
+            code.set(distance, 8 * index)
+        });
+    }
+    code.set(AT, AT + distance);
+    code.finish_if(distance.equals(8 * STRIDE) | AT.at_least(END), CONTINUE);
+    code.set_result(words());
+    code.set(PC, RESULT.word(0));
+    let is_mark = (mark - PC).below(MAX_MONITORS);
+    code.set(AT, AT + 8);
+    code.when(is_mark, |code| {
+        // A frame's last stack pointer looks like a mark, but its caller's follows.
+        let bytecode = || RESULT.word(BYTECODE_WORD);
+        let is_pointer = (bytecode() - 1).at_least(1 << 16) & !bytecode().within(AT, END);
+        code.finish_if(!is_pointer, CONTINUE);
+        code.set(METHOD, RESULT.word(METHOD_WORD));
+        code.set(PC, 0);
+    });
+    code.when(is_code(PC), |code| code.call(("java_blob", &blobs::add)));
+    code.call(("java_method", &methods::add));
+}
