@@ -42,7 +42,9 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
         ),
         Lack::Inconsistent if *samples <= account.ends.samples() / 100 => return None,
         Lack::Inconsistent => (
-            format!("{samples} samples have a mark where frames of {runtime} could not be read"),
+            format!(
+                "frames of {runtime} could not be read in {samples} of the samples, and show as [unknown ... frames]"
+            ),
             None,
         ),
         Lack::NoInlineRecords => (

@@ -256,7 +256,14 @@ impl<'a> ExportFile<'a> {
         }
         reader.answer(&(), &[draft.file.try_clone()?.into()])?;
         let result = end(reader).inspect_err(|_| drop(draft.empty()))?;
-        draft.commit(self.keeps_older).map(|()| result)
+        draft.commit(self.keeps_older)?;
+        if let Some(source) = privacy.private.filter(|_| std::io::stderr().is_terminal()) {
+            let source = terminal::printable(source.as_os_str().as_encoded_bytes());
+            terminal::say(format_args!(
+                "Not everyone may read {source}, so only the page's owner may read the page."
+            ));
+        }
+        Ok(result)
     }
 }
 

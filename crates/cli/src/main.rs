@@ -17,6 +17,7 @@ mod output;
 mod receiver;
 mod record;
 mod report;
+mod rescuer;
 mod sampling;
 mod selection;
 mod signals;
@@ -99,6 +100,7 @@ fn main() -> ExitCode {
     unspool_client::init();
     FileBroker::serve_if_reader(read);
     job_control::serve_if_waker();
+    rescuer::serve_if_rescuer();
     let typed = command_line::parse::<Cli>(command_line::words(Cli::command));
     match typed.unwrap_or_else(|error| error.exit()).command {
         Command::Record(arguments) => arguments.run(),

@@ -10,6 +10,8 @@ use anyhow::{Context, bail};
 use unspool_client::draft::{Successor, is_capture, is_unfinished};
 use unspool_profile::Format;
 
+use crate::rescuer::Rescuer;
+
 /// What is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -72,7 +74,7 @@ impl Draft {
     }
 
     /// One that is in its place already.
-    pub fn in_place(path: &Path, file: File, kind: Kind) -> Self {
+    fn in_place(path: &Path, file: File, kind: Kind) -> Self {
         Self {
             path: path.into(),
             file,
@@ -139,7 +141,7 @@ impl Draft {
             }
             Err(_) => {}
         }
-        let (file, successor) = Successor::of(target, mode)?;
+        let (file, successor) = Successor::of(&target, mode)?;
         Ok(Self {
             successor: Some(successor),
             ..Self::in_place(path, file, kind)
@@ -173,11 +175,13 @@ impl Draft {
             .is_some_and(|it| it.target().exists())
     }
 
-    /// Gives the file its name. If that fails, it keeps the one that it has. What was there becomes
+    /// Gives the file its name. What was there becomes
     /// `FILE.old` if `keeps_older`, unless that would cost a whole capture or a file of another kind.
     pub fn commit(&mut self, keeps_older: bool) -> anyhow::Result<()> {
         let replaces = self.would_replace();
-        let Some(successor) = self.successor.take() else {
+        let is_held = descriptor_named(&self.path).is_some() || self.path.starts_with("/proc");
+        let removed = || Successor::of_nameless(&self.file, &self.path).filter(|_| !is_held);
+        let Some(successor) = self.successor.take().or_else(removed) else {
             return Ok(());
         };
         let backup = older(successor.target());
@@ -193,19 +197,25 @@ impl Draft {
                 .sync_data()
                 .with_context(|| cannot_write(&self.path))?;
         }
-        let own_name = successor.name().to_owned();
         successor
             .commit(backup)
-            .with_context(|| cannot_write(&std::mem::replace(&mut self.path, own_name)))
+            .with_context(|| cannot_write(&self.path))
     }
 
-    /// Keeps a capture that is not whole beside the file that it was to replace, and says so.
+    /// Has the file kept if this process is killed before it has its name.
+    pub fn rescuer(&self) -> Option<Rescuer> {
+        Rescuer::start(&self.file, self.successor.as_ref()?.target())
+    }
+
+    /// Keeps a capture that is not whole. If that is beside a file that it was to replace, it says so.
     pub fn set_aside(&mut self) -> Option<String> {
+        let replaces = self.would_replace();
         let part = self.successor.take()?.set_aside();
-        let earlier = std::mem::replace(&mut self.path, part);
-        Some(format!(
-            "{earlier:?} is as it was, and what had arrived is in {:?}",
-            self.path
-        ))
+        let kept = replaces.then(|| format!("{:?} is as it was", self.path))?;
+        self.path = part.unwrap_or_default();
+        Some(match self.path.as_os_str().is_empty() {
+            true => kept,
+            false => format!("{kept}, and what had arrived is in {:?}", self.path),
+        })
     }
 }

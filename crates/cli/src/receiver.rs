@@ -68,10 +68,12 @@ impl Receiver {
         on_progress: impl FnMut(Progress),
     ) -> anyhow::Result<()> {
         draft.empty()?;
-        if !draft.would_replace() {
+        // A command would find the file in its folder, and might pack or remove it.
+        if !draft.would_replace() && recording.child().is_none() {
             let named = draft.commit(false);
             named.unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
         }
+        let _rescuer = draft.rescuer();
         match self.save(recording, draft, on_progress) {
             Ok(()) => draft.commit(true),
             Err(error) => Err(match draft.set_aside() {

@@ -1,11 +1,13 @@
 //! A file that takes another's place only once it is whole.
 
 use std::fs::{self, File, Permissions};
-use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::io::{self, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{AT_FDCWD, AtFlags};
 use tempfile::TempPath;
+use unspool_sandbox::open::link_to;
 
 const CAPTURE_MAGIC: [u8; 4] = 0xfdca_975e_u32.to_le_bytes();
 const END_TIME_OFFSET: u64 = 80;
@@ -41,23 +43,50 @@ pub fn temporary(path: &Path, ending: &str, mode: u32) -> io::Result<(File, Temp
         })
 }
 
-/// The name of a file that is being written, and the one that it is to get. Dropping this removes the file.
+/// Copies all of a file, and leaves the position at which others append to it.
+fn copy(from: &File, mut to: &File) -> io::Result<()> {
+    to.rewind()?;
+    io::copy(&mut File::open(link_to(from))?, &mut to).and_then(|size| to.set_len(size))
+}
+
+/// A file that is being written, and the name that it is to get. Dropping this removes the file.
+///
+/// Until then it has no name, where its file system allows that, so a recorded program can neither
+/// see it nor remove it.
 #[derive(Debug)]
 pub struct Successor {
-    name: TempPath,
+    file: File,
+    name: Option<TempPath>,
     target: PathBuf,
 }
 
 impl Successor {
     /// Makes the file.
-    pub fn of(target: PathBuf, mode: u32) -> io::Result<(File, Self)> {
-        let (file, name) = temporary(&target, ".part", mode)?;
-        Ok((file, Self { name, target }))
+    pub fn of(target: &Path, mode: u32) -> io::Result<(File, Self)> {
+        let target = std::path::absolute(target)?;
+        let mut options = File::options();
+        options
+            .read(true)
+            .write(true)
+            .mode(mode)
+            .custom_flags(nix::libc::O_TMPFILE);
+        let (file, name) = match options.open(target.parent().unwrap_or(&target)) {
+            Ok(file) => (file, None),
+            Err(_) => temporary(&target, ".part", mode).map(|(file, name)| (file, Some(name)))?,
+        };
+        Ok((file.try_clone()?, Self { file, name, target }))
     }
 
-    /// The name that it has.
-    pub fn name(&self) -> &Path {
-        &self.name
+    /// Takes over a regular file that has no name, or has lost it.
+    pub fn of_nameless(file: &File, target: &Path) -> Option<Self> {
+        file.metadata()
+            .ok()
+            .filter(|it| it.is_file() && it.nlink() == 0)?;
+        Some(Self {
+            file: file.try_clone().ok()?,
+            name: None,
+            target: std::path::absolute(target).ok()?,
+        })
     }
 
     /// The name that it is to get.
@@ -65,29 +94,78 @@ impl Successor {
         &self.target
     }
 
-    /// Gives it that name, and first moves what is there to `backup`. If that fails, nothing is lost,
-    /// and the error says where the file is.
-    pub fn commit(mut self, backup: Option<&Path>) -> io::Result<()> {
-        self.name.disable_cleanup(true);
-        backup
-            .map_or(Ok(()), |it| fs::rename(&self.target, it))
-            .and_then(|()| fs::rename(&self.name, &self.target))
-            .map_err(|cause| {
-                io::Error::new(
-                    cause.kind(),
-                    format!("{cause}, so it is in {:?}", self.name()),
-                )
-            })
+    /// Gives it a name beside that one, which it keeps. The program may have removed their folder.
+    fn settle(&mut self) -> io::Result<PathBuf> {
+        let found = self.file.metadata()?;
+        if let Some(name) = self.name.take().filter(|_| found.nlink() > 0) {
+            return Ok(name.keep()?);
+        }
+        let folder = self.target.parent().unwrap_or(&self.target);
+        fs::create_dir_all(folder)?;
+        let link = |name: &Path| {
+            let flags = AtFlags::AT_SYMLINK_FOLLOW;
+            Ok(nix::unistd::linkat(
+                AT_FDCWD,
+                Path::new(&link_to(&self.file)),
+                AT_FDCWD,
+                name,
+                flags,
+            )?)
+        };
+        let mut builder = tempfile::Builder::new();
+        let name = match builder
+            .prefix("unspool-")
+            .suffix(".part")
+            .make_in(folder, link)
+        {
+            Ok(linked) => linked.into_temp_path(),
+            // A file that has had a name cannot get another.
+            Err(_) => {
+                let (new, name) = temporary(&self.target, ".part", found.mode() & 0o777)?;
+                copy(&self.file, &new).map(|()| name)?
+            }
+        };
+        Ok(name.keep()?)
     }
 
-    /// Keeps an unfinished capture as `TARGET.part`, in place of the last one, and gives its name.
-    pub fn set_aside(mut self) -> PathBuf {
-        self.name.disable_cleanup(true);
-        let part = self.target.with_added_extension("part");
-        let is_free = part.symlink_metadata().is_err() || is_unfinished(&part);
-        match is_free && fs::rename(&self.name, &part).is_ok() {
-            true => part,
-            false => self.name.to_path_buf(),
-        }
+    /// Gives it its name, and first moves what is there to `backup`. If that fails, nothing is lost,
+    /// and the error says where the file is.
+    pub fn commit(mut self, backup: Option<&Path>) -> io::Result<()> {
+        let name = self.settle()?;
+        let moved = backup.map_or(Ok(()), |it| fs::rename(&self.target, it));
+        let named = match moved.and_then(|()| fs::rename(&name, &self.target)) {
+            // The target is a mount point, as a container's file may be. Its successor is whole by now.
+            Err(cause) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                (File::options().write(true).open(&self.target))
+                    .and_then(|old| {
+                        backup
+                            .map_or(Ok(0), |it| fs::copy(&self.target, it))
+                            .map(|_| old)
+                    })
+                    .and_then(|old| copy(&self.file, &old))
+                    .and_then(|()| fs::remove_file(&name))
+            }
+            named => named,
+        };
+        named
+            .map_err(|cause| io::Error::new(cause.kind(), format!("{cause}, so it is in {name:?}")))
+    }
+
+    /// Keeps an unfinished capture that is not empty, and gives its name: the target's if that is
+    /// free, or else `TARGET.part`, in place of the last one.
+    pub fn set_aside(mut self) -> Option<PathBuf> {
+        self.file.metadata().ok().filter(|it| it.len() > 0)?;
+        let (name, part) = (
+            self.settle().ok()?,
+            self.target.with_added_extension("part"),
+        );
+        let free = match self.target.symlink_metadata() {
+            Err(_) => Some(self.target),
+            Ok(_) => Some(part).filter(|it| it.symlink_metadata().is_err() || is_unfinished(it)),
+        };
+        Some(
+            free.filter(|it| fs::rename(&name, it).is_ok())
+                .unwrap_or(name),
+        )
     }
 }

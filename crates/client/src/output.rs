@@ -56,7 +56,7 @@ impl Output {
             if is_held || !is_regular || file.metadata()?.len() == 0 {
                 return Ok((file, None));
             }
-            let (file, successor) = Successor::of(path.canonicalize()?, MODE)?;
+            let (file, successor) = Successor::of(&path.canonicalize()?, MODE)?;
             io::Result::Ok((file, Some(successor)))
         };
         let (file, successor) = open().map_err(|cause| {
@@ -122,7 +122,8 @@ impl Output {
     /// Has a whole capture replace the earlier file.
     pub fn commit(&mut self) -> Result<(), Error> {
         let whole = self.successor.take_if(|_| !self.has_failed);
-        let committed = whole.map_or(Ok(()), |it| it.commit(None));
+        let removed = || Successor::of_nameless(&self.file, &self.path).filter(|_| self.is_new);
+        let committed = whole.or_else(removed).map_or(Ok(()), |it| it.commit(None));
         committed.map_err(|cause| self.failed(cause))
     }
 

@@ -12,7 +12,8 @@ pub fn parse_list(text: &str) -> Option<Vec<i32>> {
     for part in text.trim().split(',').filter(|part| !part.is_empty()) {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
-        if last >= MAX_CPUS {
+        // Callers search the list, and it must not grow past that of all CPUs.
+        if last >= MAX_CPUS || cpus.last().is_some_and(|&it| it as u32 >= first) {
             return None;
         }
         cpus.extend(first as i32..=last as i32);

@@ -28,12 +28,18 @@ fn fit_to_print(line: &[u8]) -> String {
     printable(&text[..text.floor_char_boundary(MAX_LINE_LENGTH)])
 }
 
-/// The numbers of the lines to show, given the sampled ones in order.
-fn shown(text: &[Vec<u8>], function: &str, sampled: &[u32]) -> BTreeSet<u32> {
-    let mut all = BTreeSet::from_iter(sampled.iter().copied());
-    let mut rest = sampled;
+/// The numbers of the lines to show, given the sampled ones in order. One that lies in no definition
+/// of the function is shown only if `is_trusted`, and then alone.
+fn shown(
+    text: &[Vec<u8>],
+    function: &str,
+    sampled: &[u32],
+    is_trusted: impl Fn(u32) -> bool,
+) -> BTreeSet<u32> {
+    let (mut all, mut rest) = (BTreeSet::new(), sampled);
     while let Some(&first) = rest.first() {
         let Some(extent) = extent::around(text, function, first) else {
+            all.extend(is_trusted(first).then_some(first));
             rest = &rest[1..];
             continue;
         };
@@ -63,11 +69,13 @@ impl Profile {
     }
 
     /// The source of a function that was seen at these pairs of a file and a line, if any is known.
+    /// If it `is_for_others`, a line that may not be the function's is left out.
     pub fn source(
         &self,
         function: u32,
         places: impl Iterator<Item = (u32, u32)>,
         files: &mut Sources,
+        is_for_others: bool,
     ) -> Option<Excerpt> {
         let mut by_file = BTreeMap::<u32, Vec<u32>>::new();
         places
@@ -88,12 +96,6 @@ impl Profile {
             }
         };
         sampled.dedup();
-        let name = &function.name[..function.plain_len];
-        let line = |number: u32| Some((number, fit_to_print(text.lines.get(number as usize - 1)?)));
-        let lines = shown(&text.lines, name, &sampled)
-            .into_iter()
-            .filter_map(line)
-            .collect();
         let built = self
             .names()
             .built(function.library)
@@ -110,6 +112,16 @@ impl Profile {
             }
             _ => None,
         };
+        // Code that has no line of its own is put on a file's first or last one.
+        let is_trusted = |line| note.is_none() && (2..text.lines.len()).contains(&(line as usize));
+        let line = |number: u32| Some((number, fit_to_print(text.lines.get(number as usize - 1)?)));
+        let numbers = shown(
+            &text.lines,
+            &function.name[..function.plain_len],
+            &sampled,
+            |it| !is_for_others || is_trusted(it),
+        );
+        let lines = numbers.into_iter().filter_map(line).collect();
         Some(Excerpt { file, lines, note })
     }
 }

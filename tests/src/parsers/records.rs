@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::OwnedFd;
 
-use unspool_account::Account;
 use unspool_broker::protocol::{Refusal, Request};
 use unspool_capture::{Body, Capture, Description, Event, Unit, Waits};
 use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
@@ -117,12 +116,15 @@ pub(super) fn unwind(description: Description, rings: Vec<MappedRing>, arena: Op
     output.rewind().unwrap();
     output.read_to_end(&mut bytes).unwrap();
     let capture = Capture::from_bytes(bytes).unwrap();
-    let (mut account, mut samples) = (Account::default(), 0);
+    let (mut written, mut samples) = (None, 0);
     for frame in capture.frames() {
-        account.add(&frame);
         samples += u64::from(matches!(frame.body, Body::Sample(_)));
+        // On a busy machine an interval may end meanwhile.
+        if let Some(totals) = unspool_capture::Totals::from_frame(&frame) {
+            *written.get_or_insert(0) += totals.written;
+        }
     }
-    assert_eq!(account.totals.unwrap().written, samples);
+    assert_eq!(written, Some(samples));
 }
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {

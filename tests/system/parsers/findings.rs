@@ -25,3 +25,10 @@ fn a_segment_that_wraps_around_makes_a_file_corrupt() {
         Err(unspool_unwind::ImageError::Corrupt)
     );
 }
+
+#[test]
+fn a_list_of_cpus_is_in_order_and_names_each_once() {
+    use unspool_perf::topology::parse_list;
+    assert_eq!(parse_list("0-1,3,77\n"), Some(vec![0, 1, 3, 77]));
+    assert_eq!(parse_list("0-1,3,0-1,3,77\n"), None);
+}

@@ -13,8 +13,9 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             record crashed 100 'kill -SEGV $$'; record killed 100 'kill -KILL $$'; record ended 100 'kill $$'
             record wrapped 100 'sh -c \"kill -ABRT \\$\\$\"; exit $?'
             unspool record -q -o stopped -d 150ms -- ./known_chain 9000
+            unspool record -q -o user --no-kernel -- sh -c './known_chain 100'
             head -c $(($(stat -c %s before) / 2)) before >cut
-            (ulimit -f 8; record full 300 true)",
+            (ulimit -f $(($(stat -c %s before) / 2048)); record full 300 true)",
         );
         for (before, after, code, words) in [
             ("before", "faster", 0, ""),
@@ -36,6 +37,7 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
                 "failed exited with 1, while the command of before exited with 0",
             ),
             ("before", "stopped", 1, "was still running"),
+            ("before", "user", 1, "and user lacks it"),
             ("before", "cut", 1, "no verdict, since in cut"),
             ("before", "full", 1, "no verdict, since in full"),
         ] {

@@ -69,7 +69,10 @@ fn nothing_whole_is_replaced_until_its_successor_is_whole() {
                 fails unspool record -q -o $name -- sh -c '../known_chain 300; pkill -KILL -P $PPID -f ^unspool-unwinder' 2>../said
                 md5sum -c ../sums
                 unspool report $(grep -oE '(x.syscap.part|unspool-[[:alnum:]]+.syscap)' ../said) | grep ' samples in '
-                fails unspool record -q -o $name -- sh -c '../known_chain 50; kill -KILL $PPID'; md5sum -c ../sums
+                rm -f *.part unspool-*
+                fails unspool record -q -o $name -- sh -c '../known_chain 400; kill -KILL $PPID'; md5sum -c ../sums
+                for try in $(seq 100); do kept=$(ls x.syscap.part unspool-*.syscap 2>&- || true); [ $kept ] && break; sleep 0.1; done
+                unspool report $kept | grep ' samples in '
                 rm -f *.part unspool-*
             done
             # A command that fails gives a whole profile, but hardly the one that was wanted.
@@ -80,6 +83,28 @@ fn nothing_whole_is_replaced_until_its_successor_is_whole() {
             cp x.syscap.old ../good; rm x.syscap
             (ulimit -f 2; fails unspool record -q -o x.syscap -- ../known_chain 50)
             unspool record -q -o x.syscap -- true; cmp x.syscap.old ../good";
+        let (code, printed) = Place::new().try_script(User::Root, script);
+        assert_eq!(code, 0, "{printed}");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_command_can_neither_see_the_capture_nor_remove_it() {
+    isolated(|| {
+        let script = "set -ex
+            has_samples() { unspool report $1 | grep ' spin '; }
+            mkdir work; cd work; git init -q
+            for name in x.syscap x.syscap x.svg; do
+                before=$(ls -A); [ \"$(unspool record -q -o $name -- ls -A)\" = \"$before\" ]
+            done
+            unspool record -q -o x.syscap -- sh -c '../known_chain 100; git clean -fdq'; has_samples x.syscap
+            unspool record -q -o x.svg -- sh -c '../known_chain 100; git clean -fdq'; grep -q spin x.svg
+            mkdir build; unspool record -q -o build/x -- sh -c '../known_chain 100; rm -r build'; has_samples build/x
+            touch empty; unspool record -q -o empty -- sh -c '../known_chain 100; rm empty'; has_samples empty
+            # A file that is mounted into a container cannot be replaced.
+            unspool record -q -o outer -- true; touch inner; mount --bind outer inner
+            unspool record -q -o inner -- ../known_chain 100; umount inner; has_samples outer";
         let (code, printed) = Place::new().try_script(User::Root, script);
         assert_eq!(code, 0, "{printed}");
     });

@@ -19,6 +19,23 @@ spin()
 def unsampled(): return 'secret-3'
 sum(range(3_000_000))
 ";
+/// The compiler puts the code that initializes `total` on the file's last line.
+const CPP: &str = "volatile long sink;
+long spin() {
+    for (long i = 0; i < 60000000; i++) sink = i; /* quoted */
+    return 0;
+}
+long total = spin();
+int main() {}
+const char *last = \"secret-1\";
+";
+const JAVASCRIPT: &str = "const first = 'secret-1';
+function spin() {
+    let sum = 0; for (let i = 0; i < 1e8; i++) sum += i; return sum; // quoted
+}
+spin();
+const last = 'secret-2';
+";
 const TEXT: &str = "grep -oE 'H4sI[A-Za-z0-9+/=]+' x.html | base64 -d | gunzip | tr -cd ' -~'";
 
 #[test]
@@ -28,9 +45,16 @@ fn a_page_has_only_the_sampled_functions_and_says_so() {
         let place = Place::new();
         place.scratch.write("app.c", C);
         place.scratch.write("app.py", PYTHON);
-        place.script("gcc -O1 -g app.c -o app");
-        for (command, file) in [("./app", "/app.c"), ("python3 -S app.py", "/app.py")] {
-            let said = place.script(&format!("unspool record -o x.html -- {command}"));
+        place.scratch.write("global.cc", CPP);
+        place.scratch.write("app.js", JAVASCRIPT);
+        place.script("gcc -O1 -g app.c -o app; g++ -g global.cc -o global");
+        for (command, file) in [
+            ("./app", "/app.c"),
+            ("python3 -S app.py", "/app.py"),
+            ("./global", "/global.cc"),
+            ("--runtime-flags node app.js", "/app.js"),
+        ] {
+            let said = place.script(&format!("unspool record -o x.html {command}"));
             let line = said.lines().find(|it| it.contains("The page holds"));
             assert!(line.is_some_and(|it| it.contains(file)), "{said}");
             let text = place.script(TEXT);
@@ -39,6 +63,10 @@ fn a_page_has_only_the_sampled_functions_and_says_so() {
                 "{text}"
             );
         }
+        // The lines have moved since the program was built.
+        place.script("unspool record -q ./app; { seq -f '// secret-%g' 20; cat app.c; } >new; touch -d '+1 min' new; mv new app.c");
+        place.script("unspool export -o x.html");
+        assert!(!place.script(TEXT).contains("secret-"));
         let said = place.script("unspool record --no-source -o x.html -- ./app");
         assert!(!said.contains("The page holds") && !place.script(TEXT).contains("quoted"));
     });

@@ -96,6 +96,7 @@ impl AnnotateArgs {
             function,
             lines.iter().map(|it| (it.0.file, it.0.line)),
             &mut files,
+            false,
         );
         let (listings, mut notes) = match self.no_disassembly {
             true => Default::default(),

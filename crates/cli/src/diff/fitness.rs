@@ -13,6 +13,7 @@ pub struct Fitness {
     /// None without a command, and in a capture of an earlier release.
     fate: Option<Fate>,
     flaw: Option<String>,
+    samples_kernel: Option<bool>,
 }
 
 impl Fitness {
@@ -30,6 +31,10 @@ impl Fitness {
             name,
             fate: account.command_end.as_ref().map(|it| it.fate),
             flaw: flaw.map(|it| it.message).or_else(loss),
+            samples_kernel: account
+                .description
+                .as_ref()
+                .and_then(|it| it.samples_kernel),
         }
     }
 
@@ -70,7 +75,17 @@ pub fn objection(runs: &[Fitness]) -> Option<String> {
         let run = runs.iter().find(|it| it.has_crashed_in_a_shell())?;
         Some(format!("{}, as a shell does after a crash", run.in_words()))
     };
-    let why = flawed.or_else(crashed).or_else(|| unlike_ends(runs))?;
+    let unlike_scopes = || {
+        let find = |wanted| runs.iter().find(|it| it.samples_kernel == Some(wanted));
+        let (with, without) = (&find(true)?.name, &find(false)?.name);
+        Some(format!(
+            "{with} has the time in the kernel, and {without} lacks it"
+        ))
+    };
+    let why = flawed
+        .or_else(crashed)
+        .or_else(unlike_scopes)
+        .or_else(|| unlike_ends(runs))?;
     Some(format!(
         "{why}; record the same work on both sides, to its end"
     ))

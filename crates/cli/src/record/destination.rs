@@ -36,9 +36,11 @@ impl<'a> Destination<'a> {
         );
         if Format::for_path(path).is_some() {
             export::check(path, is_forced)?;
-            let (file, name) =
+            // It is made again, with no name until the recording is over.
+            let (_, name) =
                 temporary(path, ".syscap", 0o600).with_context(|| cannot_write(path))?;
-            let capture = Draft::in_place(&name, file, Kind::Capture);
+            std::fs::remove_file(&name)?;
+            let capture = Draft::new(&name, Kind::Capture, false)?;
             return Ok(Self {
                 capture,
                 export: Some((path, name)),

@@ -89,7 +89,9 @@ pub struct WatchArgs {
 fn age(text: &str) -> Result<Duration, String> {
     let mut units = text.split(|it: char| !it.is_alphabetic());
     match units.any(|unit| unit == "M") {
-        true => Err("M could be minutes or months; write m or months".into()),
+        true => {
+            Err("M could be minutes or months; write m for minutes, or days such as 180d".into())
+        }
         false => values::duration(text),
     }
 }

@@ -146,7 +146,8 @@ fn owner<'a>(
     // While exec swaps its memory, and while it exits, a process has registers but no stack.
     let lacks_copy = !has_stack && !matches!(raw.user, UserStack::Chain(..));
     let is_in_transit = || process.life == Life::Starting || upcoming.is_leaving(task.pid);
-    Ok((!is_missing && !(lacks_copy && is_in_transit())).then_some(process))
+    let has_none = is_missing || (lacks_copy && is_in_transit());
+    Ok((!has_none).then_some(process))
 }
 
 impl Unwinder {

@@ -127,9 +127,12 @@ fn sources(
     let (mut files, mut size, mut all) = (Sources::default(), 0, serde_json::Map::new());
     for (number, function) in order {
         let places = &lines.lines[lines.first_of(number)..lines.first_of(number + 1)];
-        let Some(mut source) =
-            profile.source(function, places.iter().map(|it| (it.1, it.2)), &mut files)
-        else {
+        let Some(mut source) = profile.source(
+            function,
+            places.iter().map(|it| (it.1, it.2)),
+            &mut files,
+            true,
+        ) else {
             continue;
         };
         size += source.lines.iter().map(|it| it.1.len() + 8).sum::<usize>();
