@@ -33,7 +33,7 @@ pub struct Collected<'a> {
     pub top: u64,
     /// Whether readable parts were left out.
     pub is_partial: bool,
-    /// Whether the address space is to [learn](AddressSpace::learn) of the frames.
+    /// Whether the address space is to [learn](crate::AddressSpace::learn) of the frames.
     pub wants_shapes: bool,
     /// The runtime's records, if the thread is one of Go's.
     pub go: Option<GoThread>,
