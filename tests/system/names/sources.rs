@@ -157,7 +157,7 @@ fn nodes_perf_map_is_bundled() {
             &scratch,
             "mount -t tmpfs tmpfs /tmp
              cp chain.js /tmp; (cd /tmp
-             unspool record -q -- unshare --pid --fork node --perf-basic-prof chain.js)
+             unspool record -q -- unshare --pid --fork node --perf-basic-prof --interpreted-frames-native-stack chain.js)
              cp /tmp/unspool.syscap .
              umount /tmp",
         );

@@ -236,7 +236,7 @@ pub(super) fn refresh_jit(cx: &mut Context, Need { task, time, .. }: Need) -> Op
             .map(|reader| OpenDump { reader, until })
             .or(jit.dump.take());
     }
-    if jit.map.is_none() && now >= jit.sought_map + SECOND / 4 {
+    if jit.map.is_none() && now >= jit.sought_map.saturating_add(SECOND / 4) {
         jit.sought_map = now;
         jit.map = fetch(cx, task.pid, move |opener| {
             open_one(opener, &Request::PerfMap(task.tid))
@@ -248,7 +248,7 @@ pub(super) fn refresh_jit(cx: &mut Context, Need { task, time, .. }: Need) -> Op
     jit.fresh_until = match (&jit.dump, &jit.map) {
         (Some(_), _) => now,
         (None, Some(_)) => u64::MAX,
-        (None, None) => now + SECOND / 4,
+        (None, None) => now.saturating_add(SECOND / 4),
     };
     Some(())
 }
