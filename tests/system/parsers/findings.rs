@@ -32,3 +32,24 @@ fn a_list_of_cpus_is_in_order_and_names_each_once() {
     assert_eq!(parse_list("0-1,3,77\n"), Some(vec![0, 1, 3, 77]));
     assert_eq!(parse_list("0-1,3,0-1,3,77\n"), None);
 }
+
+#[test]
+fn a_sample_in_generated_code_may_have_any_time() {
+    use unspool_tests::ring_dump::records::{At, User};
+    let at = |time| At { pid: 7, time };
+    let mut anonymous = at(2).map(0x1000, "/////".as_ref());
+    // The kernel's name for memory without a file.
+    let path = anonymous
+        .windows(6)
+        .position(|it| it == b"/////\0")
+        .unwrap();
+    anonymous[path..path + 6].copy_from_slice(b"//anon");
+    let user = User {
+        pc: 0x1010,
+        stack: vec![0; 4],
+        used: 32,
+    };
+    let sample = at(u64::MAX).sample(0x1010, &[], Some(&user));
+    let input = [vec![0; 8], at(1).exec("jit"), anonymous, sample].concat();
+    (unspool_tests::parsers::target("recording").check)(&input);
+}

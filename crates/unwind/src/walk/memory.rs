@@ -78,18 +78,21 @@ impl<'a> Memory<'a> {
     #[inline(always)]
     pub fn read(&self, address: u64, size: usize) -> Option<&'a [u8]> {
         self.in_window(address, size).or_else(|| {
-            self.move_window(address)
+            self.move_window(address, size)
                 .and_then(|()| self.in_window(address, size))
         })
     }
 
     /// A walk mostly wants the next piece.
     #[inline(never)]
-    fn move_window(&self, address: u64) -> Option<()> {
+    fn move_window(&self, address: u64, size: usize) -> Option<()> {
         let holds = |piece: &&Piece| (piece.address..piece.end()).contains(&address);
         let mut index = self.next.get();
         let (start, _) = self.window.get();
-        if !(self.pieces.get(index)).is_some_and(|next| (start..next.end()).contains(&address)) {
+        // Where pieces overlap, the next may have only the first bytes, and a later one all.
+        let reaches =
+            |next: &Piece| address >= start && address.saturating_add(size as u64) <= next.end();
+        if !self.pieces.get(index).is_some_and(reaches) {
             let after = self.pieces.partition_point(|it| it.address <= address);
             index = after.checked_sub(1)?;
         }
@@ -110,6 +113,20 @@ impl<'a> Memory<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Fuzzing found that this word was there only at the second try.
+    #[test]
+    fn a_word_that_the_next_piece_has_in_part_comes_from_a_later_one() {
+        let bytes: Vec<u8> = (0..64).collect();
+        let pieces = [(0, 8), (16, 12), (24, 16)].map(|(offset, len)| Piece {
+            address: offset.into(),
+            offset,
+            len,
+        });
+        let memory = Memory::in_pieces(&bytes, &pieces);
+        assert_eq!(memory.read(0, 8), Some(&bytes[..8]));
+        assert_eq!(memory.read(24, 8), Some(&bytes[24..32]));
+    }
 
     #[test]
     fn every_word_of_overlapping_pieces_is_found_in_any_order_and_no_other() {
