@@ -10,7 +10,9 @@ use super::*;
 fn assert_true_stacks(profile: &Profile, has_tables: bool) {
     let is_root = |frame: &String| frame.contains("clone") || frame.starts_with("libc.so");
     let is_newborn = |stack: &Stack| {
-        stack.end == StackEnd::Whole && stack.frames.len() == 1 && is_root(&stack.frames[0])
+        // The export adds a wait's state as a frame.
+        let code = stack.frames.iter().filter(|it| *it != "[runnable]");
+        stack.end == StackEnd::Whole && code.count() == 1 && is_root(&stack.frames[0])
     };
     for stack in profile
         .stacks
