@@ -1,8 +1,8 @@
 //! What a capture holds, set against what it says of itself.
 
 use unspool_capture::{
-    Body, CommandEnd, Description, Event, Frame, Loss, Measure, StackEnd, StackEnds, State,
-    Subject, Totals, Unit, metadata_id, revision1,
+    Body, CommandEnd, Description, Frame, Loss, Measure, SampleEvent, StackEnd, StackEnds, Stacks,
+    State, Subject, Target, Totals, Unit, metadata_id, revision1,
 };
 
 use crate::marked;
@@ -37,7 +37,7 @@ pub struct Account {
     has_complaint: bool,
     subject: Option<Subject>,
     /// What stands in for the event, unless the subject is samples.
-    reported_event: Option<Event>,
+    reported_event: Option<SampleEvent>,
     /// How many there are of each of [`Subject::ALL`].
     held: [u64; 3],
     pub(crate) allocated_bytes: u64,
@@ -55,8 +55,8 @@ impl Account {
         let subject = *self.subject.get_or_insert(usual);
         self.reported_event = match subject {
             Subject::Samples => None,
-            Subject::Allocations => Some(Event::new(subject.name(), Unit::Bytes, 1)),
-            Subject::Calls => Some(Event::new(subject.name(), Unit::Nanoseconds, 1)),
+            Subject::Allocations => Some(SampleEvent::new(subject.name(), Unit::Bytes, 1)),
+            Subject::Calls => Some(SampleEvent::new(subject.name(), Unit::Nanoseconds, 1)),
         };
         self.unit = self.event().map_or(Unit::Samples, |event| event.unit);
     }
@@ -70,6 +70,15 @@ impl Account {
     /// What a library in the program was to report, if anything.
     pub fn preloaded(&self) -> Option<Subject> {
         self.description.as_ref()?.settings.preloaded()
+    }
+
+    /// What was followed, if the capture says.
+    pub fn target(&self) -> Option<Target> {
+        self.description.as_ref()?.target
+    }
+
+    pub(crate) fn has_bpf(&self) -> bool {
+        self.description.as_ref().and_then(|it| it.stacks) == Some(Stacks::Bpf)
     }
 
     /// How many samples, allocations or calls there were. A sampled allocation stands for many.
@@ -123,19 +132,15 @@ impl Account {
     pub fn add(&mut self, frame: &Frame<'_>) {
         match frame.body {
             Body::Allocation(block) if block.count > 0 => {
-                self.allocated_bytes = self
-                    .allocated_bytes
-                    .saturating_add(block.size.max(0) as u64);
+                let size = block.size.max(0) as u64;
+                self.allocated_bytes = self.allocated_bytes.saturating_add(size);
                 if self.tally(Subject::Allocations, block.count) {
                     self.ends.add(block.end);
                     self.weights[0] = self.allocated_bytes;
                 }
             }
             Body::Trace(call) => self.add_calls((call.entering && !call.remarks.is_implied).into()),
-            Body::Sample(sample) => {
-                if !self.tally(Subject::Samples, 1) {
-                    return;
-                }
+            Body::Sample(sample) if self.tally(Subject::Samples, 1) => {
                 self.ends.add(sample.end);
                 let weight = self.weigh(sample.measure);
                 let sum = &mut self.weights[usize::from(sample.measure.state.code()).min(2)];
@@ -148,25 +153,21 @@ impl Account {
                 self.lost_so_far = self.lost_so_far.saturating_add(lost);
                 self.has_complaint |= revision1::is_complaint(&log);
             }
-            Body::Metadata(it) if it.id == metadata_id::RECORDING.as_bytes() => {
-                let description = self.description.insert(Description::parse(it.text));
-                let usual = description.settings.subject();
-                self.settle(usual);
-                self.began = Some(frame.stamp.time);
-            }
-            Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
-                self.totals = Some(Totals::parse(it.text));
-                self.stopped = Some(frame.stamp.time);
-            }
-            Body::Metadata(it) if it.id == metadata_id::COMMAND.as_bytes() => {
-                self.command = Some(frame.stamp.pid)
-            }
-            Body::Metadata(it) if it.id == metadata_id::COMMAND_END.as_bytes() => {
-                self.command_end = Some(CommandEnd::parse(it.text))
-            }
-            Body::Metadata(it) => {
-                self.is_saved_by_sysprof |= it.id.starts_with(b"org.gnome.sysprof.");
-            }
+            Body::Metadata(it) => match str::from_utf8(it.id).unwrap_or_default() {
+                metadata_id::RECORDING => {
+                    let description = self.description.insert(Description::parse(it.text));
+                    let usual = description.settings.subject();
+                    self.settle(usual);
+                    self.began = Some(frame.stamp.time);
+                }
+                metadata_id::TOTALS => {
+                    self.totals = Some(Totals::parse(it.text));
+                    self.stopped = Some(frame.stamp.time);
+                }
+                metadata_id::COMMAND => self.command = Some(frame.stamp.pid),
+                metadata_id::COMMAND_END => self.command_end = Some(CommandEnd::parse(it.text)),
+                id => self.is_saved_by_sysprof |= id.starts_with("org.gnome.sysprof."),
+            },
             _ => {}
         }
     }
@@ -187,7 +188,7 @@ impl Account {
     }
 
     /// The event of all samples, if there is one and the capture names it.
-    pub fn event(&self) -> Option<&Event> {
+    pub fn event(&self) -> Option<&SampleEvent> {
         (self.reported_event.as_ref()).or_else(|| self.description.as_ref()?.event())
     }
 
@@ -219,7 +220,7 @@ impl Account {
             _ if self.subject() == Subject::Calls => format!("{number} in traced functions"),
             (Unit::Nanoseconds, _) if self.is_wall() => format!("{number} of wall-clock time"),
             (Unit::Nanoseconds, _) => format!("{number} of CPU time"),
-            (Unit::Events, Some(event)) if event.name != Event::UNNAMED => {
+            (Unit::Events, Some(event)) if event.name != SampleEvent::UNNAMED => {
                 format!("{number} {}", event.name)
             }
             (unit, _) => format!("{number} {}", unit.name()),
@@ -235,11 +236,8 @@ impl Account {
             Subject::Calls => return Some(self.spelled_out(weight)).filter(|_| weight > 0),
         }
         // Each sample of an event that is not described is only assumed to last a period.
-        let doubt = if event.name == Event::UNNAMED {
-            "about "
-        } else {
-            ""
-        };
+        let is_assumed = event.name == SampleEvent::UNNAMED;
+        let doubt = if is_assumed { "about " } else { "" };
         Some(format!("{doubt}{} sampled", self.spelled_out(weight)))
     }
 
@@ -256,10 +254,9 @@ impl Account {
     /// What shares of whole and cut-off stacks go by: the samples or, in a wall-clock capture,
     /// their time. One wait may outweigh thousands of samples.
     pub fn telling_ends(&self) -> &StackEnds {
-        if self.is_wall() {
-            &self.weighed_ends
-        } else {
-            &self.ends
+        match self.is_wall() {
+            true => &self.weighed_ends,
+            false => &self.ends,
         }
     }
 

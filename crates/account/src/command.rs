@@ -35,12 +35,8 @@ pub fn fate_in_words(fate: Fate) -> String {
 }
 
 pub(crate) fn warnings(end: &CommandEnd) -> impl Iterator<Item = Warning> {
-    let crash = is_crash(end.fate).then(|| {
-        Warning::new(
-            Concern::CommandCrashed,
-            format_args!("the command {}", fate_in_words(end.fate)),
-        )
-    });
+    let crash = is_crash(end.fate).then(|| format!("the command {}", fate_in_words(end.fate)));
+    let crash = crash.map(|message| Warning::new(Concern::CommandCrashed, message));
     let left = (!end.left_running.is_empty()).then(|| {
         let pids = end.left_running.iter().take(PIDS_SHOWN).map(i32::to_string);
         let mut pids = Vec::from_iter(pids).join(" ");

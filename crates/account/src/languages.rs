@@ -1,46 +1,36 @@
 //! Why some of a language's frames are missing.
 
-use unspool_capture::{Lack, Shortfall, Stacks, Subject};
+use unspool_capture::{Lack, Shortfall, Subject};
 
 use crate::{Account, Concern, Warning};
 
 /// A few stacks that say themselves what they lack are not worth a warning.
 pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warning> {
-    let Shortfall {
-        samples, runtime, ..
-    } = shortfall;
+    const BY_MAP: &str = "are named only where it writes a perf map";
+    let (samples, runtime) = (shortfall.samples, &shortfall.runtime);
     // With BPF the samples have these frames, so it is the allocations beside them that lack them.
-    let has_bpf = account.description.as_ref().and_then(|it| it.stacks) == Some(Stacks::Bpf);
     let is_of_blocks = account.subject() == Subject::Allocations
-        || has_bpf && account.preloaded() == Some(Subject::Allocations);
+        || account.has_bpf() && account.preloaded() == Some(Subject::Allocations);
     let (message, advice) = match shortfall.lack {
         Lack::UnknownVersion => (
-            format!(
-                "{runtime} is not a version that Unspool knows, so its functions are named only where it writes a perf map"
-            ),
+            format!("{runtime} is not a version that Unspool knows, so its functions {BY_MAP}"),
             None,
         ),
-        Lack::NeedsBpf if is_of_blocks => (
-            format!(
-                "the allocations of {runtime} have only native frames, and its small objects show as whole pools"
-            ),
-            Some(
-                "PYTHONMALLOC=malloc shows each object, and Python's tracemalloc names the lines that allocate",
-            ),
-        ),
+        Lack::NeedsBpf if is_of_blocks => {
+            let (more, advice) = unspool_languages::own_heap(runtime).unzip();
+            let more = more.map(|it| format!(", and {it}")).unwrap_or_default();
+            let message = format!("the allocations of {runtime} have only native frames{more}");
+            (message, advice)
+        }
         Lack::NeedsBpf => (
-            format!(
-                "the frames of {runtime} are read by BPF, and without that are named only where it writes a perf map"
-            ),
+            format!("the frames of {runtime} are read by BPF, and without that {BY_MAP}"),
             Some("record as root or --via daemon, without --stacks copy or --stack-size"),
         ),
         Lack::NoAccess => (
-            format!(
-                "the memory of a {runtime} could not be read, so its methods are named only where it writes a perf map"
-            ),
+            format!("the memory of a {runtime} could not be read, so its methods {BY_MAP}"),
             Some("record as root or --via daemon, or have Unspool start it"),
         ),
-        Lack::Inconsistent if *samples <= account.ends.samples() / 100 => return None,
+        Lack::Inconsistent if samples <= account.ends.samples() / 100 => return None,
         Lack::Inconsistent => (
             format!(
                 "frames of {runtime} could not be read in {samples} of the samples, and show as [unknown ... frames]"
@@ -61,6 +51,5 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
         ),
         _ => return None,
     };
-    let warning = Warning::new(Concern::LanguageFrames, message);
-    Some(Warning { advice, ..warning })
+    Some(Warning::new(Concern::LanguageFrames, message).advise(advice))
 }

@@ -45,11 +45,8 @@ fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
         count => format!(" ({count} processes)"),
     };
     let message = format!("the {what} of {program}{times} were not seen: {cause}");
-    let advice = if subject == Subject::Calls {
-        for_calls
-    } else {
-        for_memory
-    };
+    let is_trace = subject == Subject::Calls;
+    let advice = if is_trace { for_calls } else { for_memory };
     Some(Warning::new(Concern::UnseenProgram, message).advise(advice))
 }
 
@@ -58,12 +55,8 @@ impl Account {
         let Some((subject, totals)) = self.preloaded().zip(self.totals.as_ref()) else {
             return Vec::new();
         };
-        let mut all = Vec::from_iter(
-            totals
-                .shortfalls
-                .iter()
-                .filter_map(|it| unseen(it, subject)),
-        );
+        let shortfalls = totals.shortfalls.iter();
+        let mut all = Vec::from_iter(shortfalls.filter_map(|it| unseen(it, subject)));
         if all.is_empty() && totals.lost_in_program == 0 {
             all.extend(self.too_little(subject, totals));
         }
@@ -71,9 +64,8 @@ impl Account {
             let what = match subject {
                 Subject::Calls => "entries and exits were lost, so counts are too low".into(),
                 _ => format!(
-                    "allocations and frees were lost, with {}{}, so freed blocks may pass for leaks",
-                    self.bytes_mark(),
-                    brief(Unit::Bytes, totals.lost_bytes)
+                    "allocations and frees were lost, with {}, so freed blocks may pass for leaks",
+                    self.bytes(totals.lost_bytes)
                 ),
             };
             let message = format!(
@@ -85,8 +77,9 @@ impl Account {
         all
     }
 
-    fn bytes_mark(&self) -> &'static str {
-        if self.samples_allocations() { "~" } else { "" }
+    fn bytes(&self, bytes: u64) -> String {
+        let mark = if self.samples_allocations() { "~" } else { "" };
+        format!("{mark}{}", brief(Unit::Bytes, bytes))
     }
 
     fn too_little(&self, subject: Subject, totals: &Totals) -> Option<Warning> {
@@ -98,10 +91,7 @@ impl Account {
         let (touched, allocated) = (totals.touched_bytes?, self.allocated_bytes);
         let other = (totals.tasks.saturating_mul(OTHER_BYTES_OF_TASK)).saturating_add(OTHER_BYTES);
         (touched.saturating_sub(other) / NOTABLE_FACTOR > allocated).then(|| {
-            let (touched, allocated) = (
-                brief(Unit::Bytes, touched),
-                self.bytes_mark().to_owned() + &brief(Unit::Bytes, allocated),
-            );
+            let (touched, allocated) = (brief(Unit::Bytes, touched), self.bytes(allocated));
             let message = format!(
                 "the program touched {touched} of memory and got only {allocated} from malloc: it \
                  maps memory itself, as Go, a JVM or a built-in allocator do"

@@ -54,7 +54,6 @@ impl Account {
 
     fn losses(&self, totals: &Totals, all: &mut Vec<Warning>) {
         let lost = |count, how| (count > 0).then(|| self.lost_samples(count, how));
-        let is_collected = self.description.as_ref().and_then(|it| it.stacks) == Some(Stacks::Bpf);
         // Smaller or fewer samples do not help when other records are what fills the ring.
         let for_full_ring = match totals.lost_records > totals.lost_in_kernel {
             true => {
@@ -62,7 +61,7 @@ impl Account {
                  daemon, whose rings are larger and read first, or on a less busy machine"
             }
             false if self.unit() != Unit::Nanoseconds => "raise -c",
-            false if is_collected => "lower -F",
+            false if self.has_bpf() => "lower -F",
             false => "lower -F or --stack-size",
         };
         let [in_ring, skipped] = self.lost_in_kernel(totals);
@@ -74,14 +73,11 @@ impl Account {
             warning.advise(for_full_ring)
         }));
         if totals.lost_records > 0 {
+            let is_bound = totals.loss_is_estimate;
             let message = format!(
                 "{}{} records of mappings and tasks were lost in the kernel, so stacks of \
                  short-lived processes may be cut off",
-                if totals.loss_is_estimate {
-                    "at least "
-                } else {
-                    ""
-                },
+                if is_bound { "at least " } else { "" },
                 totals.lost_records
             );
             all.push(Warning::new(Concern::LostRecords, message).advise(for_full_ring));
@@ -90,29 +86,26 @@ impl Account {
         let dropped = lost(totals.dropped_slow_reader, "because writing was too slow");
         all.extend(dropped.map(|it| it.advise("use a faster disk, or lower -F")));
         all.extend(lost(totals.dropped_malformed, "as malformed records"));
+        let mut tell = |message: &str| all.push(Warning::new(Concern::LostSamples, message));
         if totals.lost_weight > 0 && self.subject() == Subject::Samples {
             let weight = self.spelled_out(totals.lost_weight);
-            let message = format!("the lost samples stood for at least {weight}");
-            all.push(Warning::new(Concern::LostSamples, message));
+            tell(&format!("the lost samples stood for at least {weight}"));
         }
         if totals.lacks_last_waits && self.is_wall() {
             let message = "some threads that were still waiting at the end could not be read in \
                            time, so their last waits are missing";
-            all.push(Warning::new(Concern::LostSamples, message));
+            tell(message);
         }
         if totals.missed_cpu_time > 0 {
-            let mut message = format!(
-                "CPUs came online, as they do after a suspend, and went unsampled for up to {} in all",
-                time(totals.missed_cpu_time)
-            );
-            if self.is_wall() {
-                message += ", so waits that began or ended on them meanwhile are missing";
-            }
-            all.push(Warning::new(Concern::LostSamples, message));
+            let waits = ", so waits that began or ended on them meanwhile are missing";
+            tell(&format!(
+                "CPUs came online, as they do after a suspend, and went unsampled for up to {} in all{}",
+                time(totals.missed_cpu_time),
+                if self.is_wall() { waits } else { "" }
+            ));
         }
         if totals.uncounted_loss {
-            let message = "an unknown number of samples was lost at the end of the recording";
-            all.push(Warning::new(Concern::LostSamples, message));
+            tell("an unknown number of samples was lost at the end of the recording");
         }
         if totals.throttled > 0 {
             let message = format!("the kernel throttled sampling {} times", totals.throttled);
@@ -148,20 +141,15 @@ impl Account {
         );
         let lacks_kernel =
             description.samples_kernel == Some(false) && description.waits != Some(Waits::Traced);
-        let for_tasks = "raise -F, or record as root, with -a or with --cgroup";
-        let (cause, advice) = match (lacks_kernel, by_tasks) {
-            (true, true) => (format!("in the kernel, or {tasks}"), Some(for_tasks)),
-            (true, false) => ("in the kernel".into(), None),
-            (false, true) => (tasks, Some(for_tasks)),
-            _ if description.waits == Some(Waits::Traced) && totals.throttled == 0 => (
-                "in switching between threads, which counts as waiting".into(),
-                None,
-            ),
-            _ if totals.throttled > 0 => ("while sampling was throttled".into(), None),
-            _ => (
-                "with interrupts off, or taken from a virtual machine by its host".into(),
-                None,
-            ),
+        let cause = match (lacks_kernel, by_tasks) {
+            (true, true) => &format!("in the kernel, or {tasks}"),
+            (true, false) => "in the kernel",
+            (false, true) => &tasks,
+            _ if totals.throttled > 0 => "while sampling was throttled",
+            _ if description.waits == Some(Waits::Traced) => {
+                "in switching between threads, which counts as waiting"
+            }
+            _ => "with interrupts off, or taken from a virtual machine by its host",
         };
         let message = format!(
             "{} of {} of CPU time ({:.1}%) has no samples: it was probably spent {cause}",
@@ -169,8 +157,8 @@ impl Account {
             time(all),
             (1000.0 * gap as f64 / all as f64).floor() / 10.0,
         );
-        let warning = Warning::new(Concern::UnsampledTime, message);
-        Some(Warning { advice, ..warning })
+        let advice = by_tasks.then_some("raise -F, or record as root, with -a or with --cgroup");
+        Some(Warning::new(Concern::UnsampledTime, message).advise(advice))
     }
 
     fn unsampled_events(&self, totals: &Totals) -> Option<Warning> {
@@ -221,11 +209,8 @@ impl Account {
                 "the recording was cut short, so its last samples and its names may be missing";
             all.push(Warning::new(Concern::CutShort, message));
         }
-        if self.malformed > 0 {
-            let message = format!(
-                "{} damaged frames of the capture were skipped",
-                self.malformed
-            );
+        if let count @ 1.. = self.malformed {
+            let message = format!("{count} damaged frames of the capture were skipped");
             all.push(Warning::new(Concern::Damaged, message));
         }
         all

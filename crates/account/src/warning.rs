@@ -69,8 +69,8 @@ impl Warning {
         }
     }
 
-    pub(crate) fn advise(self, advice: &'static str) -> Self {
-        let advice = Some(advice);
+    pub(crate) fn advise(self, advice: impl Into<Option<&'static str>>) -> Self {
+        let advice = advice.into();
         Self { advice, ..self }
     }
 }

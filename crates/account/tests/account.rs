@@ -21,7 +21,7 @@ fn account(write: impl FnOnce(&mut Writer<Vec<u8>>) -> io::Result<()>) -> Accoun
 /// A second of one process, with a sample for each millisecond of its `cpu_time`.
 fn warnings(samples: u64, change: impl FnOnce(&mut Description, &mut Totals)) -> Vec<Warning> {
     let (mut description, mut totals) = (Description::new(), Totals::default());
-    description.events = vec![Event::new("cpu-clock", Unit::Nanoseconds, MS)];
+    description.events = vec![SampleEvent::new("cpu-clock", Unit::Nanoseconds, MS)];
     (description.target, description.samples_kernel) = (Some(Target::Processes), Some(true));
     (totals.written, totals.cpu_time, totals.tasks) = (samples, Some(1000 * MS), 1);
     change(&mut description, &mut totals);
@@ -104,9 +104,9 @@ fn the_first_revision_is_still_understood() {
 
 #[test]
 fn a_sample_weighs_its_own_weight_or_its_events_period_and_kinds_are_never_added() {
-    let total = |second: Event| {
+    let total = |second: SampleEvent| {
         let mut description = Description::new();
-        description.events = vec![Event::new("cycles", Unit::Cycles, 100), second];
+        description.events = vec![SampleEvent::new("cycles", Unit::Cycles, 100), second];
         let account = account(|writer| {
             writer.description(STAMP, &description)?;
             for (event, weight) in [(0, 0), (1, 0), (0, 1 << 40)] {
@@ -119,9 +119,9 @@ fn a_sample_weighs_its_own_weight_or_its_events_period_and_kinds_are_never_added
         let is_mixed = (account.warnings().iter()).any(|it| it.concern == Concern::MixedEvents);
         (account.unit(), account.weight(), is_mixed)
     };
-    let alike = total(Event::new("cycles", Unit::Cycles, 20));
+    let alike = total(SampleEvent::new("cycles", Unit::Cycles, 20));
     assert_eq!(alike, (Unit::Cycles, 120 + (1 << 40), false));
-    let mixed = total(Event::new("cpu-clock", Unit::Nanoseconds, MS));
+    let mixed = total(SampleEvent::new("cpu-clock", Unit::Nanoseconds, MS));
     assert_eq!(mixed, (Unit::Samples, 3, true));
 }
 
@@ -142,7 +142,7 @@ proptest! {
         (it.settings.frequency, it.settings.stack_size) = (numbers.0, numbers.1);
         (it.settings.kernel, it.samples_kernel, it.is_rate_limited) = flags;
         it.boot_id = names.0;
-        it.events = vec![Event::new(names.1, Unit::Events, numbers.2)];
+        it.events = vec![SampleEvent::new(names.1, Unit::Events, numbers.2)];
         prop_assert_eq!(Description::parse(it.to_text().as_bytes()), it);
     }
 

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 
-use unspool_capture::{self as capture, Description, Event, Settings, Subject, Unit};
+use unspool_capture::{self as capture, Description, SampleEvent, Settings, Subject, Unit};
 use unspool_perf::bpf_outputs::{self, BpfError, BpfOutputs};
 use unspool_perf::event_type::{EventType, Nature};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
@@ -190,7 +190,7 @@ impl Plan {
             (_, "cycles") => Unit::Cycles,
             _ => Unit::Events,
         };
-        let event = Event::new(&request.event_type.name, unit, request.settled_period());
+        let event = SampleEvent::new(&request.event_type.name, unit, request.settled_period());
         let (target, scope) = match request.target {
             Target::Processes { pids, .. } => {
                 let only_uid = rights.only_uid;

@@ -83,15 +83,8 @@ impl<'a> SymbolEncoder<'a> {
 /// Decodes [`SYMBOLS_PATH`], which has the byte order of its capture.
 pub fn decode_symbols(bytes: &[u8], order: ByteOrder) -> Result<Vec<Symbol<'_>>, Error> {
     let file = Fields { bytes, order };
-    let text = |offset: u32| {
-        if offset == 0 {
-            Some(&b""[..])
-        } else {
-            limited_text(file, offset)
-        }
-    };
-    let entries = file.records(SYMBOL_LEN);
-    entries
+    let text = |offset| limited_text(file, offset);
+    file.records(SYMBOL_LEN)
         .take_while(|entry| entry.bytes != [0; SYMBOL_LEN])
         .map(|entry| {
             Some(Symbol {
@@ -109,7 +102,8 @@ pub fn decode_symbols(bytes: &[u8], order: ByteOrder) -> Result<Vec<Symbol<'_>>,
 /// Entries may share a text, so one without an end must not cost the whole file each time.
 fn limited_text(file: Fields<'_>, offset: u32) -> Option<&[u8]> {
     let rest = file.bytes.get(offset as usize..)?;
-    Some(until_nul(&rest[..rest.len().min(crate::MAX_TEXT)]))
+    let limit = if offset == 0 { 0 } else { crate::MAX_TEXT };
+    Some(until_nul(&rest[..rest.len().min(limit)]))
 }
 
 /// The functions that samples hit in one mapped file. The first three fields are as in the
@@ -173,7 +167,7 @@ pub fn encode_names<'a>(files: impl IntoIterator<Item = &'a FileNames>) -> Vec<u
 /// Decodes a [`NAMES_PATH`].
 pub fn decode_names(bytes: &[u8]) -> Result<Vec<FileNames>, Error> {
     let bytes = bytes.strip_prefix(NAMES_MAGIC).ok_or(Error::BadNames)?;
-    let mut rest = Cursor(bytes);
+    let mut rest = NamesReader(bytes);
     let mut files = Vec::new();
     while !rest.0.is_empty() {
         files.push(rest.file().ok_or(Error::BadNames)?);
@@ -186,9 +180,9 @@ fn push_text(bytes: &mut Vec<u8>, text: &[u8]) {
     bytes.push(0);
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct NamesReader<'a>(&'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> NamesReader<'a> {
     fn file(&mut self) -> Option<FileNames> {
         let (inode, changed, count) = (self.number()?, self.number()?, self.number()?);
         let (path, build_id) = (self.bytes()?.to_vec(), self.string()?);
@@ -210,15 +204,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn number(&mut self) -> Option<u64> {
-        let number;
-        (number, self.0) = self.0.split_first_chunk()?;
-        Some(u64::from_le_bytes(*number))
+        Some(u64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?))
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
-        let text = until_nul(self.0);
-        self.0 = self.0.get(text.len() + 1..)?;
-        Some(text)
+        self.0.split_off(..=until_nul(self.0).len()).map(until_nul)
     }
 
     fn string(&mut self) -> Option<String> {

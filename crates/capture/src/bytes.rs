@@ -1,9 +1,10 @@
 //! Checked reads of integers and text.
 
 /// The byte order of a capture's integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ByteOrder {
     /// Lowest byte first.
+    #[default]
     Little,
     /// Highest byte first.
     Big,
@@ -11,11 +12,7 @@ pub enum ByteOrder {
 
 impl ByteOrder {
     /// This machine's order, in which [`Writer`](crate::Writer) writes.
-    pub const NATIVE: Self = if cfg!(target_endian = "big") {
-        Self::Big
-    } else {
-        Self::Little
-    };
+    pub const NATIVE: Self = [Self::Little, Self::Big][cfg!(target_endian = "big") as usize];
 }
 
 /// Bytes with their order. A read past the end gives `None`.
@@ -65,19 +62,14 @@ impl<'a> Fields<'a> {
     /// A one-bit field. Big-endian C compilers put the first bit field in the highest bit.
     #[inline]
     pub fn flag(self, at: usize) -> Option<bool> {
-        let mask = if self.order == ByteOrder::Big {
-            0x8001
-        } else {
-            1
-        };
-        Some(self.u16(at)? & mask != 0)
+        let is_highest = self.order == ByteOrder::Big && self.u16(at)? >= 0x8000;
+        Some(is_highest || self.u16(at)? & 1 != 0)
     }
 
     /// Consecutive records of `len` bytes.
     pub fn records(self, len: usize) -> impl Iterator<Item = Self> {
-        self.bytes
-            .chunks_exact(len)
-            .map(move |bytes| Self { bytes, ..self })
+        let all = self.bytes.chunks_exact(len);
+        all.map(move |bytes| Self { bytes, ..self })
     }
 }
 

@@ -5,7 +5,7 @@ use crate::bytes::Fields;
 pub(crate) const PLACE_LEN: usize = 12;
 
 crate::named_enum! {
-    /// What sort of frame a [`Function`] is.
+    /// What sort of frame a [`RuntimeFunction`] is.
     #[derive(Default)]
     #[non_exhaustive]
     pub enum Role {
@@ -24,7 +24,7 @@ crate::named_enum! {
 /// A function that is in no ELF file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct Function<'a> {
+pub struct RuntimeFunction<'a> {
     /// What sort it is.
     pub role: Role,
     /// Its name, with that of its class.
@@ -35,7 +35,7 @@ pub struct Function<'a> {
     pub first_line: u32,
 }
 
-impl<'a> Function<'a> {
+impl<'a> RuntimeFunction<'a> {
     /// One whose source is not known.
     pub fn new(role: Role, name: &'a [u8]) -> Self {
         Self {
@@ -61,7 +61,7 @@ impl<'a> Function<'a> {
 #[non_exhaustive]
 pub struct Code<'a> {
     /// The function.
-    pub function: Function<'a>,
+    pub function: RuntimeFunction<'a>,
     pub(crate) places: Fields<'a>,
 }
 

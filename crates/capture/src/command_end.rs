@@ -67,12 +67,8 @@ mod tests {
 
     #[test]
     fn each_end_is_read_as_it_was_written() {
-        for fate in [
-            Fate::Exited(0),
-            Fate::Exited(3),
-            Fate::Killed(11),
-            Fate::Running,
-        ] {
+        use Fate::*;
+        for fate in [Exited(0), Exited(3), Killed(11), Running] {
             let end = CommandEnd::new(fate, [7, 8]);
             assert_eq!(CommandEnd::parse(end.to_text().as_bytes()), end);
         }

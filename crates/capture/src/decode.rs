@@ -4,11 +4,7 @@ use crate::bytes::{ByteOrder, Fields};
 use crate::code::PLACE_LEN;
 use crate::frame::{FRAME_HEAD, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
-use crate::{
-    Addresses, Allocation, Body, Code, CounterValues, Counters, DbusMessage, FileChunk, Frame,
-    Function, JitNames, Log, Map, Mark, Measure, Metadata, Overlay, Remarks, Role, Sample,
-    Severity, StackEnd, Stamp, State, Survivor, Trace, Waker, metadata_id,
-};
+use crate::*;
 
 /// Why there is no frame at the start of some bytes.
 pub(crate) enum NoFrame {
@@ -159,7 +155,7 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             let name = frame.text(32 + places.bytes.len())?;
             let file = frame.text(32 + places.bytes.len() + name.len() + 1)?;
             let role = Role::ALL.get(usize::from(frame.u16(26)?));
-            let function = Function::new(role.copied().unwrap_or_default(), name);
+            let function = RuntimeFunction::new(role.copied().unwrap_or_default(), name);
             Body::Code(Code {
                 function: function.defined_at(file, frame.u32(28)?),
                 places,

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::pairs::{self, escape, unescape};
-use crate::{Event, Frame, Measure, Settings, Slot, Unit, metadata_id, revision1};
+use crate::pairs::{self, escape};
+use crate::{Frame, Measure, SampleEvent, Settings, Slot, Unit, metadata_id, revision1};
 
 crate::named_enum! {
     /// What a recording follows.
@@ -77,7 +77,7 @@ pub struct Description {
     /// Whether the kernel's limit kept the frequency below the default.
     pub is_rate_limited: bool,
     /// The sources of the samples.
-    pub events: Vec<Event>,
+    pub events: Vec<SampleEvent>,
 }
 
 impl Description {
@@ -105,7 +105,7 @@ impl Description {
             revision: revision1::NUMBER,
             ..Self::default()
         };
-        let string = |value| String::from_utf8_lossy(&unescape(value)).into_owned();
+        let string = pairs::unescape_text;
         let text = String::from_utf8_lossy(text);
         for (key, value) in pairs::parse(&text) {
             match key {
@@ -125,8 +125,8 @@ impl Description {
                     let unit = words.next().and_then(Unit::from_name);
                     let period = words.next().and_then(|word| word.parse().ok());
                     let (unit, period) = unit.zip(period).unwrap_or((Unit::Samples, 1));
-                    let name = string(words.next().unwrap_or(Event::UNNAMED));
-                    this.events.push(Event::new(name, unit, period));
+                    let name = string(words.next().unwrap_or(SampleEvent::UNNAMED));
+                    this.events.push(SampleEvent::new(name, unit, period));
                 }
                 _ => match this.settings.slots().into_iter().find(|it| it.0 == key) {
                     Some((_, Slot::Flag(flag))) => *flag = value.parse().ok(),
@@ -136,10 +136,8 @@ impl Description {
                 },
             }
         }
-        if this.events.is_empty() {
-            this.events
-                .extend(revision1::event(this.settings.frequency));
-        }
+        let assumed = revision1::event(this.settings.frequency).filter(|_| this.events.is_empty());
+        this.events.extend(assumed);
         this
     }
 
@@ -163,13 +161,10 @@ impl Description {
         pairs::push(&mut text, "samples_kernel", self.samples_kernel);
         pairs::push(&mut text, "stacks", self.stacks.map(Stacks::name));
         pairs::push(&mut text, "waits", self.waits.map(Waits::name));
+        let is_limited = self.is_rate_limited.then_some(true);
         pairs::push(&mut text, "picks_tasks", self.picks_tasks.then_some(true));
-        pairs::push(
-            &mut text,
-            "rate_limited",
-            self.is_rate_limited.then_some(true),
-        );
-        for Event { name, unit, period } in &self.events {
+        pairs::push(&mut text, "rate_limited", is_limited);
+        for SampleEvent { name, unit, period } in &self.events {
             let value = format!("{} {period} {}", unit.name(), escape(name.as_bytes()));
             pairs::push(&mut text, "source", Some(value));
         }
@@ -182,9 +177,9 @@ impl Description {
     }
 
     /// The event of all samples, unless it is unknown or there are several kinds.
-    pub fn event(&self) -> Option<&Event> {
+    pub fn event(&self) -> Option<&SampleEvent> {
         let (first, rest) = self.events.split_first()?;
-        let is_alike = |other: &Event| (&other.name, other.unit) == (&first.name, first.unit);
+        let is_alike = |other: &SampleEvent| (&other.name, other.unit) == (&first.name, first.unit);
         rest.iter().all(is_alike).then_some(first)
     }
 

@@ -22,8 +22,8 @@ crate::named_enum! {
 /// A source of samples.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Event {
-    /// Its name, as perf has it: `cpu-clock`, `cycles`. Or [`Event::UNNAMED`].
+pub struct SampleEvent {
+    /// Its name, as perf has it: `cpu-clock`, `cycles`. Or [`SampleEvent::UNNAMED`].
     pub name: String,
     /// What its samples' weights count.
     pub unit: Unit,
@@ -31,17 +31,14 @@ pub struct Event {
     pub period: u64,
 }
 
-impl Event {
+impl SampleEvent {
     /// The name of an event that whoever opened it did not describe.
     pub const UNNAMED: &'static str = "unnamed";
 
     /// The event `name`, which gives a sample after each `period` of `unit`.
     pub fn new(name: impl Into<String>, unit: Unit, period: u64) -> Self {
-        Self {
-            name: name.into(),
-            unit,
-            period,
-        }
+        let name = name.into();
+        Self { name, unit, period }
     }
 }
 
@@ -99,6 +96,13 @@ pub struct Waker {
     pub tid: i32,
     /// Its name at that time, filled up with NULs.
     pub name: [u8; 16],
+}
+
+impl Waker {
+    /// Its name as text, which may hold any character.
+    pub fn name(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(crate::bytes::until_nul(&self.name))
+    }
 }
 
 /// What a sample stands for. The default is one period of the first event, spent running.

@@ -21,23 +21,18 @@ pub struct BundledFile<'a> {
 impl BundledFile<'_> {
     /// Its contents, unpacked, up to [`MAX_BUNDLED_FILE`].
     pub fn read(&self) -> Result<Vec<u8>, Error> {
-        let too_large = Err(Error::TooLarge(MAX_BUNDLED_FILE));
         let len: usize = self.chunks.iter().map(|chunk| chunk.len()).sum();
-        if len as u64 > MAX_BUNDLED_FILE {
-            return too_large;
-        }
-        let stored = self.chunks.concat();
+        let fits = |len: usize| match len as u64 {
+            ..=MAX_BUNDLED_FILE => Ok(()),
+            _ => Err(Error::TooLarge(MAX_BUNDLED_FILE)),
+        };
+        let stored = fits(len).map(|()| self.chunks.concat())?;
         if !self.compressed {
             return Ok(stored);
         }
         let mut unpacked = Vec::new();
         let mut decoder = MultiGzDecoder::new(&stored[..]).take(MAX_BUNDLED_FILE + 1);
-        decoder.read_to_end(&mut unpacked)?;
-        if decoder.limit() == 0 {
-            too_large
-        } else {
-            Ok(unpacked)
-        }
+        fits(decoder.read_to_end(&mut unpacked)?).map(|()| unpacked)
     }
 }
 

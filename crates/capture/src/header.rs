@@ -1,4 +1,4 @@
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::time::SystemTime;
 
 use crate::Error;
@@ -14,7 +14,7 @@ const START_TIME_AT: usize = 72;
 const END_TIME_AT: usize = 80;
 
 /// The start of a capture.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Header {
     /// The order of every integer in the capture.
@@ -39,11 +39,7 @@ impl Header {
         if bytes[4] != VERSION {
             return Err(Error::Version(bytes[4]));
         }
-        let order = if bytes[5] & 1 == 1 {
-            ByteOrder::Little
-        } else {
-            ByteOrder::Big
-        };
+        let order = [ByteOrder::Big, ByteOrder::Little][usize::from(bytes[5] & 1)];
         let fields = Fields { bytes, order };
         let wall_time = fields.fixed_text(WALL_TIME_AT, 64).unwrap_or_default();
         Ok(Self {
@@ -78,19 +74,16 @@ pub fn set_end_time(file: &mut (impl Read + Write + Seek), end_time: i64) -> Res
     let position = file.stream_position()?;
     file.rewind()?;
     let mut header = Vec::new();
-    Read::by_ref(file)
+    (&mut *file)
         .take(HEADER_LEN as u64)
         .read_to_end(&mut header)?;
-    let result = Header::parse(&header)
-        .and_then(|header| Ok(write_end_time(file, header.byte_order, end_time)?));
+    let result = Header::parse(&header).and_then(|header| {
+        file.seek(SeekFrom::Start(END_TIME_AT as u64))?;
+        Ok(file.write_all(&match header.byte_order {
+            ByteOrder::Little => end_time.to_le_bytes(),
+            ByteOrder::Big => end_time.to_be_bytes(),
+        })?)
+    });
     file.seek(SeekFrom::Start(position))?;
     result
-}
-
-fn write_end_time(file: &mut (impl Write + Seek), order: ByteOrder, time: i64) -> io::Result<()> {
-    file.seek(SeekFrom::Start(END_TIME_AT as u64))?;
-    file.write_all(&match order {
-        ByteOrder::Little => time.to_le_bytes(),
-        ByteOrder::Big => time.to_be_bytes(),
-    })
 }

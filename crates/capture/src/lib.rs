@@ -50,16 +50,13 @@ mod totals;
 mod writer;
 
 pub use bytes::ByteOrder;
-pub use code::{Code, Function, Role};
+pub use code::{Code, Role, RuntimeFunction};
 pub use command_end::{CommandEnd, Fate};
 pub use description::{Description, Stacks, Target, Waits};
 pub use error::Error;
-pub use event::{Event, Measure, State, Unit, Waker};
+pub use event::{Measure, SampleEvent, State, Unit, Waker};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
-pub use frame::{
-    Allocation, Body, DbusMessage, FileChunk, Frame, Log, Map, Mark, Metadata, Overlay, Remarks,
-    Sample, Severity, Stamp, Survivor, Trace,
-};
+pub use frame::*;
 pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
 pub use loss::Loss;

@@ -24,16 +24,11 @@ impl<'a> Addresses<'a> {
     /// Each address, context markers included.
     #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + use<'a> {
-        let order = self.0.order;
-        self.0
-            .bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(move |&bytes| match order {
-                ByteOrder::Little => u64::from_le_bytes(bytes),
-                ByteOrder::Big => u64::from_be_bytes(bytes),
-            })
+        let (order, words) = (self.0.order, self.0.bytes.as_chunks().0);
+        words.iter().map(move |&bytes| match order {
+            ByteOrder::Little => u64::from_le_bytes(bytes),
+            ByteOrder::Big => u64::from_be_bytes(bytes),
+        })
     }
 }
 

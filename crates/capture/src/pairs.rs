@@ -2,6 +2,8 @@
 
 use std::fmt::{Display, Write};
 
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
 /// Each line's key and value.
 pub(crate) fn parse(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines().filter_map(|line| line.split_once('='))
@@ -14,26 +16,12 @@ pub(crate) fn push(text: &mut String, key: &str, value: Option<impl Display>) {
     }
 }
 
-/// Percent-encodes all but printable ASCII.
+/// All but printable ASCII is percent-encoded.
 pub(crate) fn escape(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for &byte in bytes {
-        if byte != b'%' && (b' '..=b'~').contains(&byte) {
-            text.push(char::from(byte));
-        } else {
-            let _ = write!(text, "%{byte:02X}");
-        }
-    }
-    text
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    percent_encode(bytes, ESCAPED).to_string()
 }
 
-pub(crate) fn unescape(text: &str) -> Vec<u8> {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        let (hex, rest) = part.split_at_checked(2).unwrap_or(("", part));
-        bytes.extend(u8::from_str_radix(hex, 16).ok());
-        bytes.extend(rest.as_bytes());
-    }
-    bytes
+pub(crate) fn unescape_text(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into()
 }

@@ -98,9 +98,7 @@ impl Capture {
 
 impl fmt::Debug for Capture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Capture")
-            .field("header", &self.header)
-            .finish_non_exhaustive()
+        self.header.fmt(f)
     }
 }
 
@@ -141,14 +139,6 @@ pub struct Frames<'a> {
     next_window: usize,
     decoder: Decoder,
     ending: Option<Ending>,
-}
-
-impl fmt::Debug for Frames<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Frames")
-            .field("at", &self.at)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Frames<'_> {

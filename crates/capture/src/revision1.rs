@@ -1,15 +1,19 @@
 //! All that it takes to open the captures of the first release, which say less of themselves.
 
-use crate::{Event, Log, StackEnd, Totals, Unit};
+use crate::{Log, SampleEvent, StackEnd, Totals, Unit};
 
 /// The revision of a description that states none.
 pub(crate) const NUMBER: u32 = 1;
 
 /// All that it says of its event is how often that fires. The samples may be of cycles, so each is
 /// only assumed to last a period.
-pub(crate) fn event(frequency: Option<u32>) -> Option<Event> {
+pub(crate) fn event(frequency: Option<u32>) -> Option<SampleEvent> {
     let period = 1_000_000_000_u64.checked_div(frequency?.into())?;
-    Some(Event::new(Event::UNNAMED, Unit::Nanoseconds, period))
+    Some(SampleEvent::new(
+        SampleEvent::UNNAMED,
+        Unit::Nanoseconds,
+        period,
+    ))
 }
 
 /// It tells of loss only in words, as Sysprof does. Gives whether a slow reader was the cause, and the count.

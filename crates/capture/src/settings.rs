@@ -18,7 +18,7 @@ crate::named_enum! {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settings {
-    /// Samples a second on each CPU. The exact interval is in [`Event`](crate::Event).
+    /// Samples a second on each CPU. The exact interval is in [`SampleEvent`](crate::SampleEvent).
     pub frequency: Option<u32>,
     /// Bytes of stack that each sample copies. Asking for a size asks for copies, unless `bpf` is set.
     pub stack_size: Option<u32>,

@@ -1,6 +1,6 @@
 //! Why some of a language's frames, or all that a program did, are missing from a capture.
 
-use crate::pairs::{escape, unescape};
+use crate::pairs::{escape, unescape_text};
 
 crate::named_enum! {
     /// What kept a runtime's frames out of some samples, or a program from reporting.
@@ -56,7 +56,7 @@ impl Shortfall {
         Some(Self {
             lack: Lack::from_name(fields.next()?)?,
             samples: fields.next()?.parse().ok()?,
-            runtime: String::from_utf8_lossy(&unescape(fields.next()?)).into(),
+            runtime: unescape_text(fields.next()?),
         })
     }
 

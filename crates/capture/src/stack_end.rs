@@ -1,73 +1,44 @@
-use std::fmt;
-
-macro_rules! stack_ends {
-    ($($(#[$doc:meta])* $variant:ident = $code:literal, $name:literal, $text:literal;)*) => {
-        /// Why a sample's stack ends where it does. It is kept in two bytes of the frame that
-        /// other readers ignore.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
-        #[repr(u16)]
-        pub enum StackEnd {
-            $($(#[$doc])* $variant = $code,)*
-        }
-
-        impl StackEnd {
-            /// Every reason, in the order of their codes.
-            pub const ALL: &'static [Self] = &[$(Self::$variant,)*];
-
-            /// A name in `snake_case` that will not change.
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-
-        impl fmt::Display for StackEnd {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $text,)*
-                })
-            }
-        }
-    };
-}
-
-stack_ends! {
-    /// The writer did not say, or gave a reason that this version does not know.
-    #[default]
-    NotStated = 0, "not_stated", "not stated";
-    /// The stack reaches the thread's outermost frame.
-    Whole = 1, "whole", "whole";
-    /// The stack is deeper than the copy that the kernel took.
-    CopyRanOut = 2, "copy_ran_out", "stack deeper than the copy";
-    /// The last frame has no unwind information and no usable frame pointer.
-    NoUnwindInfo = 3, "no_unwind_info", "no unwind information";
-    /// The file that holds the last frame's code could not be read.
-    FileNotAvailable = 4, "file_not_available", "file not available";
-    /// The last address is in no known mapping.
-    NoMapping = 5, "no_mapping", "address in no mapping";
-    /// The unwind information is corrupt, or led nowhere.
-    BadUnwindInfo = 6, "bad_unwind_info", "bad unwind information";
-    /// A kernel thread, or a process in the middle of exec or exit. It does not count towards
-    /// the share of whole stacks.
-    NoUserStack = 7, "no_user_stack", "no user stack";
-    /// It continues on another stack: `sigaltstack`, a coroutine, cgo.
-    OtherStack = 8, "other_stack", "continues on another stack";
-    /// The frame holds no more addresses.
-    TooDeep = 9, "too_deep", "too many frames";
-    /// The ring overflowed, and the process was gone before its mappings could be read again.
-    MappingsLost = 10, "mappings_lost", "mappings lost";
-    /// There was no stack copy, so this is the kernel's frame-pointer chain, unverified.
-    FramePointersOnly = 11, "frame_pointers_only", "frame pointers only";
-    /// The task is outside the recorder's PID namespace.
-    OtherNamespace = 12, "other_namespace", "in another PID namespace";
-    /// The kernel could not copy a page of the stack.
-    StackNotReadable = 13, "stack_not_readable", "stack not readable";
-    /// Without BPF: the wait was over before its stack was read, or the thread's registers could not be.
-    WaitNotSeen = 14, "wait_not_seen", "wait not seen in full";
-    /// Without BPF or the right to sample the kernel: the thread ran, but in the kernel.
-    KernelNotSampled = 15, "kernel_not_sampled", "in the kernel, which was not sampled";
+crate::named_enum! {
+    /// Why a sample's stack ends where it does. Its place in this list is kept in two bytes of the
+    /// frame that other readers ignore.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum StackEnd {
+        /// The writer did not say, or gave a reason that this version does not know.
+        #[default]
+        NotStated = "not_stated": "not stated",
+        /// The stack reaches the thread's outermost frame.
+        Whole = "whole",
+        /// The stack is deeper than the copy that the kernel took.
+        CopyRanOut = "copy_ran_out": "stack deeper than the copy",
+        /// The last frame has no unwind information and no usable frame pointer.
+        NoUnwindInfo = "no_unwind_info": "no unwind information",
+        /// The file that holds the last frame's code could not be read.
+        FileNotAvailable = "file_not_available": "file not available",
+        /// The last address is in no known mapping.
+        NoMapping = "no_mapping": "address in no mapping",
+        /// The unwind information is corrupt, or led nowhere.
+        BadUnwindInfo = "bad_unwind_info": "bad unwind information",
+        /// A kernel thread, or a process in the middle of exec or exit. It does not count towards
+        /// the share of whole stacks.
+        NoUserStack = "no_user_stack": "no user stack",
+        /// It continues on another stack: `sigaltstack`, a coroutine, cgo.
+        OtherStack = "other_stack": "continues on another stack",
+        /// The frame holds no more addresses.
+        TooDeep = "too_deep": "too many frames",
+        /// The ring overflowed, and the process was gone before its mappings could be read again.
+        MappingsLost = "mappings_lost": "mappings lost",
+        /// There was no stack copy, so this is the kernel's frame-pointer chain, unverified.
+        FramePointersOnly = "frame_pointers_only": "frame pointers only",
+        /// The task is outside the recorder's PID namespace.
+        OtherNamespace = "other_namespace": "in another PID namespace",
+        /// The kernel could not copy a page of the stack.
+        StackNotReadable = "stack_not_readable": "stack not readable",
+        /// Without BPF: the wait was over before its stack was read, or the thread's registers could not be.
+        WaitNotSeen = "wait_not_seen": "wait not seen in full",
+        /// Without BPF or the right to sample the kernel: the thread ran, but in the kernel.
+        KernelNotSampled = "kernel_not_sampled": "in the kernel, which was not sampled",
+    }
 }
 
 impl StackEnd {
@@ -79,23 +50,13 @@ impl StackEnd {
     /// The reason with this number; [`StackEnd::NotStated`] for an unknown one.
     #[inline]
     pub fn from_code(code: u16) -> Self {
-        Self::ALL
-            .get(usize::from(code))
-            .copied()
-            .unwrap_or(Self::NotStated)
-    }
-
-    /// The reason with this [name](StackEnd::name).
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|end| end.name() == name)
+        Self::ALL.get(code as usize).copied().unwrap_or_default()
     }
 
     /// Whether outer frames are known to be missing.
     pub const fn is_cut_off(self) -> bool {
-        !matches!(
-            self,
-            Self::NotStated | Self::Whole | Self::NoUserStack | Self::FramePointersOnly
-        )
+        use StackEnd::*;
+        !matches!(self, NotStated | Whole | NoUserStack | FramePointersOnly)
     }
 }
 
@@ -135,10 +96,8 @@ impl StackEnds {
 
     /// Those that have a user stack and say how it ended.
     pub fn judged(&self) -> u64 {
-        let unjudged = [StackEnd::NotStated, StackEnd::NoUserStack].map(|it| self.count(it));
-        unjudged
-            .into_iter()
-            .fold(self.samples(), u64::saturating_sub)
+        let has_user_stack = self.samples() - self.count(StackEnd::NoUserStack);
+        has_user_stack.saturating_sub(self.count(StackEnd::NotStated))
     }
 
     /// The share of whole stacks among the [judged](Self::judged), from 0 to 1. There is none if

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read};
 
-use crate::ByteOrder;
 use crate::bytes::Fields;
 use crate::decode::{Decoder, NoFrame};
 use crate::frame::{PLAIN_CALL_LEN, kind};
@@ -84,10 +83,8 @@ impl StreamReader {
         let Some(order) = self.header()?.map(|(header, _)| header.byte_order) else {
             return Ok(None);
         };
-        match self
-            .decoder
-            .frame(&self.buffer[self.start..self.end], order)
-        {
+        let arrived = &self.buffer[self.start..self.end];
+        match self.decoder.frame(arrived, order) {
             Ok(frame) => {
                 self.start += frame.raw.len();
                 self.position += frame.raw.len() as u64;
@@ -102,27 +99,20 @@ impl StreamReader {
     /// decoding them. A trace has tens of millions a second.
     #[doc(hidden)]
     pub fn take_calls(&mut self) -> (&[u8], u64) {
-        let order = self.header.as_ref().map(|it| it.0.byte_order);
-        let arrived = &self.buffer[self.start..self.end];
-        let plain = Fields {
-            bytes: arrived,
-            order: order.unwrap_or(ByteOrder::NATIVE),
-        }
-        .records(PLAIN_CALL_LEN);
-        let is_call = |it: &Fields<'_>| {
-            order.is_some()
-                && (it.u16(0), it.u8(16), it.u16(24))
-                    == (Some(PLAIN_CALL_LEN as u16), Some(kind::TRACE), Some(1))
+        let Some(order) = self.header.as_ref().map(|it| it.0.byte_order) else {
+            return (&[], 0);
         };
+        let bytes = &self.buffer[self.start..self.end];
+        let plain = (Some(PLAIN_CALL_LEN as u16), Some(kind::TRACE), Some(1));
+        let is_call = |it: &Fields<'_>| (it.u16(0), it.u8(16), it.u16(24)) == plain;
         let (mut len, mut entries) = (0, 0);
-        for call in plain.take_while(is_call) {
-            (len, entries) = (
-                len + PLAIN_CALL_LEN,
-                entries + u64::from(call.flag(26) == Some(true)),
-            );
+        let records = Fields { bytes, order }.records(PLAIN_CALL_LEN);
+        for call in records.take_while(is_call) {
+            len += PLAIN_CALL_LEN;
+            entries += u64::from(call.flag(26) == Some(true));
         }
         (self.start, self.position) = (self.start + len, self.position + len as u64);
-        (&arrived[..len], entries)
+        (&bytes[..len], entries)
     }
 
     /// How many bytes are waiting. Any that are left after the last frame of a stream that has

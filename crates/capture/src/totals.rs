@@ -2,15 +2,15 @@
 
 use std::fmt::Write;
 
-use self::Field::{Count, Flag, Known, Rare};
-use crate::pairs::{self, escape, unescape};
+use self::Total::{Count, Flag, Known, Rare};
+use crate::pairs::{self, escape, unescape_text};
 use crate::{Frame, Shortfall, StackEnd, metadata_id};
 
 /// The most bytes kept of a path or a failure. Escaped, all of them still fit in one frame.
 const MAX_VALUE: usize = 300;
 const MAX_SHORTFALLS: usize = 16;
 
-enum Field<'a> {
+enum Total<'a> {
     Count(&'a mut u64),
     /// It is written only if it is not 0.
     Rare(&'a mut u64),
@@ -88,11 +88,8 @@ pub struct Fault {
 impl Fault {
     /// So many samples ended in that way in the file at `path`.
     pub fn new(end: StackEnd, samples: u64, path: impl Into<Vec<u8>>) -> Self {
-        Self {
-            end,
-            samples,
-            path: path.into(),
-        }
+        let path = path.into();
+        Self { end, samples, path }
     }
 }
 
@@ -131,7 +128,7 @@ impl Totals {
         frame.metadata(metadata_id::TOTALS).map(Self::parse)
     }
 
-    fn fields(&mut self) -> [(&'static str, Field<'_>); 20] {
+    fn fields(&mut self) -> [(&'static str, Total<'_>); 20] {
         [
             ("written", Count(&mut self.written)),
             ("lost_in_kernel", Count(&mut self.lost_in_kernel)),
@@ -169,9 +166,7 @@ impl Totals {
             }
             match key {
                 "has_all_names" => totals.has_all_names = value.parse().ok(),
-                "failure" => {
-                    totals.failure = Some(String::from_utf8_lossy(&unescape(value)).into_owned());
-                }
+                "failure" => totals.failure = Some(unescape_text(value)),
                 "fault" => totals.faults.extend(parse_fault(value)),
                 "shortfall" => totals.shortfalls.extend(Shortfall::parse(value)),
                 _ => {}
@@ -211,6 +206,6 @@ fn parse_fault(value: &str) -> Option<Fault> {
     Some(Fault {
         end: StackEnd::from_name(fields.next()?).unwrap_or(StackEnd::NotStated),
         samples: fields.next()?.parse().ok()?,
-        path: unescape(fields.next()?),
+        path: percent_encoding::percent_decode_str(fields.next()?).collect(),
     })
 }

@@ -9,10 +9,7 @@ use crate::bytes::{ByteOrder, cut};
 use crate::code::PLACE_LEN;
 use crate::frame::{FRAME_HEAD, PLAIN_CALL_LEN, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN, VALUES_IN_GROUP};
-use crate::{
-    Counter, CounterValue, DbusMessage, Description, Function, Loss, Map, Mark, Measure, Overlay,
-    Remarks, Severity, StackEnd, Stamp, State, Survivor, Totals, header, loss, metadata_id,
-};
+use crate::*;
 
 /// The most addresses in one frame, whose length has 16 bits. Outer ones beyond it are dropped.
 pub const MAX_ADDRESSES: usize = 8000;
@@ -66,9 +63,10 @@ impl<W: Write> Writer<W> {
         self.out
     }
 
-    /// The limits above keep every frame's length within 16 bits.
+    /// Writes a frame of any type. The limits above keep the length of ours within 16 bits.
+    #[doc(hidden)]
     #[inline(always)]
-    fn frame(&mut self, stamp: Stamp, kind: u8, parts: &[&[u8]]) -> io::Result<()> {
+    pub fn frame(&mut self, stamp: Stamp, kind: u8, parts: &[&[u8]]) -> io::Result<()> {
         let len = FRAME_HEAD + parts.iter().map(|part| part.len()).sum::<usize>();
         let padded = len.next_multiple_of(8);
         self.out.write_all(&head(stamp, kind, padded))?;
@@ -89,11 +87,6 @@ impl<W: Write> Writer<W> {
         let (count, addresses) = counted(all);
         let fields = stack_fields(count, spare, tid);
         self.frame(stamp, kind, &[&fields, addresses, trailer])
-    }
-
-    /// Writes a TIMESTAMP.
-    pub fn timestamp(&mut self, stamp: Stamp) -> io::Result<()> {
-        self.frame(stamp, kind::TIMESTAMP, &[])
     }
 
     /// Writes a SAMPLE, innermost address first. Past [`MAX_ADDRESSES`] it ends as
@@ -133,29 +126,17 @@ impl<W: Write> Writer<W> {
     /// Writes a MAP.
     pub fn map(&mut self, stamp: Stamp, map: &Map<'_>) -> io::Result<()> {
         let numbers = [map.start, map.end, map.offset, map.inode];
-        let build_id = cut(map.build_id.as_bytes(), MAX_BUILD_ID);
-        let parts = [
-            bytemuck::cast_slice(&numbers),
-            cut(map.path, MAX_TEXT),
-            NUL,
-            b"@",
-            build_id,
-            NUL,
-        ];
-        self.frame(
-            stamp,
-            kind::MAP,
-            &parts[..if build_id.is_empty() { 3 } else { 6 }],
-        )
+        let (numbers, path) = (bytemuck::cast_slice(&numbers), cut(map.path, MAX_TEXT));
+        match cut(map.build_id.as_bytes(), MAX_BUILD_ID) {
+            [] => self.frame(stamp, kind::MAP, &[numbers, path, NUL]),
+            id => self.frame(stamp, kind::MAP, &[numbers, path, b"\0@", id, NUL]),
+        }
     }
 
     /// Writes a PROCESS.
     pub fn process(&mut self, stamp: Stamp, command_line: impl AsRef<[u8]>) -> io::Result<()> {
-        self.frame(
-            stamp,
-            kind::PROCESS,
-            &[cut(command_line.as_ref(), MAX_TEXT), NUL],
-        )
+        let text = cut(command_line.as_ref(), MAX_TEXT);
+        self.frame(stamp, kind::PROCESS, &[text, NUL])
     }
 
     /// Writes a FORK. The stamp names the parent.
@@ -186,17 +167,14 @@ impl<W: Write> Writer<W> {
     pub fn code(
         &mut self,
         stamp: Stamp,
-        function: &Function<'_>,
+        function: &RuntimeFunction<'_>,
         places: &[(u64, u32)],
     ) -> io::Result<()> {
         let (name, file) = (cut(function.name, CHUNK / 2), cut(function.file, CHUNK / 2));
         places.chunks(CHUNK / PLACE_LEN).try_for_each(|places| {
             let fields = [places.len() as u16, function.role as u16];
-            let mut head = [
-                bytemuck::cast_slice(&fields),
-                &function.first_line.to_ne_bytes()[..],
-            ]
-            .concat();
+            let mut head = bytemuck::cast_slice(&fields).to_vec();
+            head.extend(function.first_line.to_ne_bytes());
             for (address, line) in places {
                 head.extend(address.to_ne_bytes().into_iter().chain(line.to_ne_bytes()));
             }
@@ -206,10 +184,7 @@ impl<W: Write> Writer<W> {
 
     /// Writes definitions of counters, in as many CTRDEF frames as they need.
     pub fn define_counters(&mut self, stamp: Stamp, counters: &[Counter<'_>]) -> io::Result<()> {
-        let entries = counters
-            .iter()
-            .flat_map(encode_counter)
-            .collect::<Vec<u8>>();
+        let entries = Vec::from_iter(counters.iter().flat_map(encode_counter));
         self.records(stamp, kind::CTRDEF, &entries, COUNTER_LEN)
     }
 
@@ -232,17 +207,6 @@ impl<W: Write> Writer<W> {
             let count = (records.len() / len) as u16;
             self.frame(stamp, kind, &[&count.to_ne_bytes(), &[0; 6], records])
         })
-    }
-
-    /// Writes a MARK.
-    pub fn mark(&mut self, stamp: Stamp, mark: &Mark<'_>) -> io::Result<()> {
-        let (group, name) = (fixed::<24>(mark.group), fixed::<40>(mark.name));
-        let message = cut(mark.message, MAX_TEXT);
-        self.frame(
-            stamp,
-            kind::MARK,
-            &[&mark.duration.to_ne_bytes(), &group, &name, message, NUL],
-        )
     }
 
     /// Writes METADATA, with an id of up to 39 bytes.
@@ -313,11 +277,8 @@ impl<W: Write> Writer<W> {
             let chunk;
             (chunk, data) = data.split_at(data.len().min(CHUNK));
             let fields = [u16::from(is_last && data.is_empty()), chunk.len() as u16];
-            self.frame(
-                stamp,
-                kind::FILE_CHUNK,
-                &[bytemuck::cast_slice(&fields), &path, chunk],
-            )?;
+            let parts = [bytemuck::cast_slice(&fields), &path, chunk];
+            self.frame(stamp, kind::FILE_CHUNK, &parts)?;
             if data.is_empty() {
                 return Ok(());
             }
@@ -333,11 +294,8 @@ impl<W: Write> Writer<W> {
     ) -> io::Result<()> {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
         encoder.write_all(data)?;
-        self.file(
-            stamp,
-            [cut(path.as_ref(), 252), b".gz"].concat(),
-            &encoder.finish()?,
-        )
+        let path = [cut(path.as_ref(), 252), b".gz"].concat();
+        self.file(stamp, path, &encoder.finish()?)
     }
 
     /// Writes an ALLOCATION of `size` bytes at `address`, with its call stack.
@@ -411,38 +369,6 @@ impl<W: Write> Writer<W> {
         self.allocation(stamp, tid, address, UNDONE_FREE, &[])
     }
 
-    /// Writes a DBUS_MESSAGE. A message over [`MAX_TEXT`] is left out and flagged as too large.
-    pub fn dbus_message(&mut self, stamp: Stamp, message: &DbusMessage<'_>) -> io::Result<()> {
-        let too_large = message.message.len() > MAX_TEXT;
-        let data = if too_large { &[] } else { message.message };
-        let flags = message.flags | u16::from(too_large);
-        let fields = [
-            u16::from(message.bus_type & 3) | flags << 2,
-            data.len() as u16,
-        ];
-        self.frame(
-            stamp,
-            kind::DBUS_MESSAGE,
-            &[bytemuck::cast_slice(&fields), data],
-        )
-    }
-
-    /// Writes an OVERLAY.
-    pub fn overlay(&mut self, stamp: Stamp, overlay: &Overlay<'_>) -> io::Result<()> {
-        let (source, destination) = (cut(overlay.source, CHUNK), cut(overlay.destination, CHUNK));
-        let lengths = [source.len() as u16, destination.len() as u16];
-        let layer = [overlay.layer, 0, 0, 0];
-        let parts = [
-            &layer,
-            bytemuck::cast_slice(&lengths),
-            source,
-            NUL,
-            destination,
-            NUL,
-        ];
-        self.frame(stamp, kind::OVERLAY, &parts)
-    }
-
     /// Writes the TRACE of one function. Readers see the remarks only after [`metadata_id::RECORDING`].
     #[inline(always)]
     pub fn call(
@@ -455,14 +381,8 @@ impl<W: Write> Writer<W> {
     ) -> io::Result<()> {
         let more = remarks.stalled << 1 | u64::from(remarks.is_implied);
         if more != 0 {
-            return self.stack(
-                stamp,
-                kind::TRACE,
-                tid,
-                entering.into(),
-                &[function],
-                &more.to_ne_bytes(),
-            );
+            let more = &more.to_ne_bytes();
+            return self.stack(stamp, kind::TRACE, tid, entering.into(), &[function], more);
         }
         let mut frame = [0; PLAIN_CALL_LEN];
         frame[..FRAME_HEAD].copy_from_slice(&head(stamp, kind::TRACE, PLAIN_CALL_LEN));
@@ -504,10 +424,8 @@ fn end_of(addresses: &[u64], end: StackEnd) -> StackEnd {
 #[inline]
 fn counted(addresses: &[u64]) -> ([u8; 2], &[u8]) {
     let kept = &addresses[..addresses.len().min(MAX_ADDRESSES)];
-    (
-        (kept.len() as u16).to_ne_bytes(),
-        bytemuck::cast_slice(kept),
-    )
+    let count = kept.len() as u16;
+    (count.to_ne_bytes(), bytemuck::cast_slice(kept))
 }
 
 /// A text field of `N` bytes, which always ends in a NUL.

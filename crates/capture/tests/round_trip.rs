@@ -92,8 +92,8 @@ fn a_wait_has_a_type_that_sysprof_does_not_count_as_cpu_time() {
 
 #[test]
 fn code_has_a_function_with_its_source_and_a_line_for_each_address() {
-    use unspool_capture::{Function, Role};
-    let function = Function::new(Role::Language, b"f").defined_at(b"a.py", 3);
+    use unspool_capture::{Role, RuntimeFunction};
+    let function = RuntimeFunction::new(Role::Language, b"f").defined_at(b"a.py", 3);
     frame!(130, code(&function, &[(7, 4), (9, 5)]), [26: 1_u16.to_ne_bytes(), 44: 9_u64.to_ne_bytes(), 56: b"f\0a.py\0"], Body::Code(it));
     assert_eq!(
         (it.function, Vec::from_iter(it.places())),
@@ -103,7 +103,7 @@ fn code_has_a_function_with_its_source_and_a_line_for_each_address() {
 
 #[test]
 fn processes() {
-    frame!(1, timestamp(), [], Body::Timestamp);
+    frame!(1, frame(1, &[]), [], Body::Timestamp);
     let map = Map {
         start: 1,
         end: 2,
@@ -122,7 +122,13 @@ fn processes() {
         source: b"/host",
         destination: b"/app",
     };
-    frame!(15, overlay(&overlay), [24: [2], 32: b"/host\0/app\0"], Body::Overlay(it));
+    let lengths = [5, 4].map(u16::to_ne_bytes).concat();
+    frame!(
+        15,
+        frame(15, &[&[2, 0, 0, 0], &lengths, b"/host\0/app\0"]),
+        [],
+        Body::Overlay(it)
+    );
     assert_eq!(it, overlay);
 }
 
@@ -163,7 +169,14 @@ fn texts() {
         name: b"n",
         message: b"m",
     };
-    frame!(10, mark(&mark), [32: b"g\0", 56: b"n\0", 96: b"m\0"], Body::Mark(it));
+    let mut texts = [0; 66];
+    (texts[0], texts[24], texts[64]) = (b'g', b'n', b'm');
+    frame!(
+        10,
+        frame(10, &[&8_i64.to_ne_bytes(), &texts]),
+        [],
+        Body::Mark(it)
+    );
     assert_eq!(it, mark);
     frame!(11, metadata("id", "text"), [24: b"id\0", 64: b"text\0"], Body::Metadata(Metadata { id: b"id", text: b"text", .. }));
     frame!(12, log(Severity::INFO, "d", "m"), [32: b"d\0", 64: b"m\0"], Body::Log(Log { severity: Severity(64), domain: b"d", message: b"m", .. }));
@@ -173,7 +186,12 @@ fn texts() {
         flags: 0,
         message: b"l\x01",
     };
-    frame!(17, dbus_message(&message), [28: b"l\x01"], Body::DbusMessage(it));
+    frame!(
+        17,
+        frame(17, &[&2_u16.to_ne_bytes(), &2_u16.to_ne_bytes(), b"l\x01"]),
+        [],
+        Body::DbusMessage(it)
+    );
     assert_eq!(it, message);
 }
 
@@ -242,7 +260,7 @@ fn the_largest_totals_fit_and_odd_paths_survive() {
 
 #[test]
 fn stack_ends_keep_their_codes_and_names() {
-    for (code, &end) in (0..).zip(StackEnd::ALL) {
+    for (code, end) in (0..).zip(StackEnd::ALL) {
         assert_eq!(
             (end.code(), StackEnd::from_name(end.name())),
             (code, Some(end))

@@ -14,7 +14,7 @@ use anstream::AutoStream;
 use unspool_capture::Capture;
 use unspool_profile::{CallTree, Filter, Profile, Pruning};
 use unspool_reader::FileBroker;
-use unspool_symbolize::{Detail, Options};
+use unspool_symbolize::{Detail, NameOptions};
 
 use crate::selection::CaptureArgs;
 use crate::values;
@@ -256,7 +256,7 @@ pub fn highlights(
     file_broker: &Arc<FileBroker>,
     count: usize,
 ) -> anyhow::Result<Highlights> {
-    let options = Options {
+    let options = NameOptions {
         detail: Detail::Quick,
         debug_dirs: Vec::new(),
         files: file_broker.clone(),

@@ -11,9 +11,9 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use unspool_account::Account;
 use unspool_capture::{Capture, State, Subject};
-use unspool_profile::{Filter, Memory, Profile, View};
+use unspool_profile::{Filter, HeapMeasure, Profile, View};
 use unspool_reader::{FileBroker, Reader, mapped, on_clock, series};
-use unspool_symbolize::{Debuginfod, Detail, Options};
+use unspool_symbolize::{Debuginfod, Detail, NameOptions};
 
 use crate::command_line::same_job;
 use crate::moment::{self, Moment};
@@ -360,10 +360,10 @@ impl Selection {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             subject: self.subject(),
-            memory: self.measure.map(|it| Memory::ALL[it as usize]),
+            memory: self.measure.map(|it| HeapMeasure::ALL[it as usize]),
             keeps_all_blocks: self.keeps_all_blocks,
         };
-        let options = Options {
+        let options = NameOptions {
             detail: if self.no_inlines {
                 Detail::Functions
             } else {

@@ -124,14 +124,14 @@ fn as_clock(cycles: &Attributes) -> Attributes {
 }
 
 /// The event as a capture names it.
-fn describe(attributes: &Attributes) -> capture::Event {
+fn describe(attributes: &Attributes) -> capture::SampleEvent {
     let (name, unit) = match attributes.config {
         0 if is_clock(attributes) => ("cpu-clock".into(), Unit::Nanoseconds),
         _ if is_clock(attributes) => ("task-clock".into(), Unit::Nanoseconds),
         _ if is_cycles(attributes) => ("cycles".into(), Unit::Cycles),
         config => (format!("{}:{config:#x}", attributes.kind), Unit::Events),
     };
-    capture::Event::new(name, unit, attributes.sample_period)
+    capture::SampleEvent::new(name, unit, attributes.sample_period)
 }
 
 /// What to try next when the kernel has refused cycles with stack copies.
@@ -168,7 +168,7 @@ fn explain(error: &io::Error) -> fdo::Error {
 #[derive(Clone)]
 struct Known {
     layout: Layout,
-    event: capture::Event,
+    event: capture::SampleEvent,
     /// Whether it is a clock with stack copies, laid out as Sysprof's, whose place BPF can take.
     suits_bpf: bool,
     cpu: i32,
@@ -240,7 +240,7 @@ impl KnownEvents {
                 || {
                     (
                         Layout::sysprof(),
-                        capture::Event::new(capture::Event::UNNAMED, Unit::Samples, 1),
+                        capture::SampleEvent::new(capture::SampleEvent::UNNAMED, Unit::Samples, 1),
                     )
                 },
                 |it| (it.layout, it.event),
@@ -254,7 +254,7 @@ impl KnownEvents {
             layout.event = kinds.iter().take_while(|kind| **kind != event).count() as u16;
             list.push(Event { fd, cpu, layout });
         }
-        let frequency = |event: &capture::Event| {
+        let frequency = |event: &capture::SampleEvent| {
             (event.unit == Unit::Nanoseconds).then(|| (NANOSECONDS / event.period).max(1) as u32)
         };
         let rates = kinds

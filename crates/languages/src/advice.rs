@@ -50,7 +50,14 @@ pub fn advice_for_unnamed<'a>(mut file_names: impl Iterator<Item = &'a [u8]>) ->
         let is_its = |starts: &[&str]| starts.iter().any(|it| name.starts_with(it.as_bytes()));
         ADVICE.iter().find(|it| is_its(it.0))
     });
-    advice.map_or("have its JIT write a jitdump, or /tmp/perf-PID.map", |it| {
-        it.1
-    })
+    let usual = "have its JIT write a jitdump, or /tmp/perf-PID.map";
+    advice.map_or(usual, |it| it.1)
+}
+
+/// How a runtime of this name keeps objects from the sight of `malloc`, and what shows them.
+pub fn own_heap(runtime: &str) -> Option<(&'static str, &'static str)> {
+    runtime.contains("Python").then_some((
+        "its small objects show as whole pools",
+        "PYTHONMALLOC=malloc shows each object, and Python's tracemalloc names the lines that allocate",
+    ))
 }

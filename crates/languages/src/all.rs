@@ -1,17 +1,13 @@
-use unspool_capture::{Function, Role};
+use unspool_capture::{Role, RuntimeFunction};
 
-use crate::{Language, hotspot, python, v8};
+use crate::python::{CPython, LinkedIn};
+use crate::{Language, hotspot::HotSpot, v8::V8};
 
 /// Every language.
-pub const ALL: &[&dyn Language] = &[
-    &python::CPython,
-    &python::LinkedIn,
-    &hotspot::HotSpot,
-    &v8::V8,
-];
+pub const ALL: &[&dyn Language] = &[&CPython, &LinkedIn, &HotSpot, &V8];
 
 /// The function that a name in a perf map or a jitdump stands for.
-pub fn function_of(name: &[u8]) -> Function<'_> {
+pub fn function_of(name: &[u8]) -> RuntimeFunction<'_> {
     let known = ALL.iter().find_map(|language| language.function_of(name));
-    known.unwrap_or(Function::new(Role::Generated, name))
+    known.unwrap_or(RuntimeFunction::new(Role::Generated, name))
 }

@@ -1,4 +1,4 @@
-use unspool_capture::Function;
+use unspool_capture::RuntimeFunction;
 
 /// The names of one implementation of a language.
 pub trait Language: Sync {
@@ -13,7 +13,7 @@ pub trait Language: Sync {
     }
 
     /// The function that a name in a perf map or a jitdump stands for, if it has the runtime's form.
-    fn function_of<'a>(&self, _name: &'a [u8]) -> Option<Function<'a>> {
+    fn function_of<'a>(&self, _name: &'a [u8]) -> Option<RuntimeFunction<'a>> {
         None
     }
 

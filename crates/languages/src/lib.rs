@@ -12,7 +12,12 @@ pub mod perf_map;
 mod python;
 mod v8;
 
-pub use advice::advice_for_unnamed;
+pub use advice::{advice_for_unnamed, own_heap};
 pub use all::{ALL, function_of};
 pub use language::Language;
 pub use paths::{path_of, plain_name};
+
+/// Whether a name starts with one of some words, which have spaces between them.
+pub fn starts_with_any(name: &str, starts: &str) -> bool {
+    starts.split(' ').any(|it| name.starts_with(it))
+}

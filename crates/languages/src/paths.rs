@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use unspool_capture::Function;
+use unspool_capture::RuntimeFunction;
 
 /// The path of a function's file, which may be given as a URL, as that of a JavaScript module is.
-pub fn path_of<'a>(function: &Function<'a>) -> Cow<'a, [u8]> {
+pub fn path_of<'a>(function: &RuntimeFunction<'a>) -> Cow<'a, [u8]> {
     match function.file.strip_prefix(b"file://") {
         Some(escaped) => percent_encoding::percent_decode(escaped).into(),
         None => function.file.into(),
@@ -13,7 +13,7 @@ pub fn path_of<'a>(function: &Function<'a>) -> Cow<'a, [u8]> {
 }
 
 /// A function's name with that of its file, for a reader that has no other place for that.
-pub fn plain_name(function: &Function<'_>) -> Vec<u8> {
+pub fn plain_name(function: &RuntimeFunction<'_>) -> Vec<u8> {
     match path_of(function).rsplit(|&byte| byte == b'/').next() {
         Some(file @ [_, ..]) => [function.name, b" (", file, b")"].concat(),
         _ => function.name.to_vec(),

@@ -1,8 +1,8 @@
 //! CPython.
 
-use unspool_capture::{Function, Role};
+use unspool_capture::{Role, RuntimeFunction};
 
-use crate::Language;
+use crate::{Language, starts_with_any};
 
 pub(crate) struct CPython;
 /// CPython in a file that is mostly another program's.
@@ -16,11 +16,12 @@ impl Language for CPython {
     }
 
     /// A trampoline of `-X perf` is `py::NAME:FILE`. It keeps that name where BPF has read no frames.
-    fn function_of<'a>(&self, name: &'a [u8]) -> Option<Function<'a>> {
+    fn function_of<'a>(&self, name: &'a [u8]) -> Option<RuntimeFunction<'a>> {
         let mut parts = name.strip_prefix(b"py::")?.splitn(2, |&byte| byte == b':');
         let (name, file) = (parts.next()?, parts.next()?);
         // A namespace of C++ may be called `py` too.
-        (!file.starts_with(b":")).then(|| Function::new(Role::Language, name).defined_at(file, 0))
+        (!file.starts_with(b":"))
+            .then(|| RuntimeFunction::new(Role::Language, name).defined_at(file, 0))
     }
 
     fn is_own(&self, file_name: &str, function: &str) -> bool {
@@ -30,17 +31,8 @@ impl Language for CPython {
 
     /// Built-in functions, the collector and the wait for the GIL are the program's own business.
     fn is_plumbing(&self, function: &str, _leads_to_language: bool) -> bool {
-        let starts = [
-            "builtin_",
-            "gc_collect",
-            "take_gil",
-            "time_sleep",
-            "list_sort",
-            "sre_",
-            "_sre_",
-        ];
-        let is_built_in =
-            starts.iter().any(|it| function.starts_with(it)) || function.ends_with("_impl");
+        const STARTS: &str = "builtin_ gc_collect take_gil time_sleep list_sort sre_ _sre_";
+        let is_built_in = starts_with_any(function, STARTS) || function.ends_with("_impl");
         // Every import goes through these.
         !is_built_in || function.starts_with("builtin_exec") || function.starts_with("builtin___")
     }
@@ -53,21 +45,8 @@ impl Language for LinkedIn {
     }
 
     fn is_plumbing(&self, function: &str, _leads_to_language: bool) -> bool {
-        let starts = [
-            "_Py",
-            "_gen_throw",
-            "cfunction_",
-            "gen_close",
-            "gen_iternext",
-            "gen_send_ex",
-            "gen_throw",
-            "method_vectorcall",
-            "py_trampoline_",
-            "pymain_",
-            "pyrun_",
-            "run_eval_code_obj",
-            "slot_tp_",
-        ];
+        const STARTS: &str = "_Py _gen_throw cfunction_ gen_close gen_iternext gen_send_ex gen_throw \
+            method_vectorcall py_trampoline_ pymain_ pyrun_ run_eval_code_obj slot_tp_";
         // The interface's names are like `PyList_New`. A module's own start with `PyInit_`.
         let is_interface = function.starts_with("Py")
             && function.contains('_')
@@ -75,6 +54,6 @@ impl Language for LinkedIn {
             && !function.contains("::");
         is_interface
             || matches!(function, "run_mod" | "type_call")
-            || starts.iter().any(|it| function.starts_with(it))
+            || starts_with_any(function, STARTS)
     }
 }

@@ -1,39 +1,25 @@
 //! V8, as node has it. It names its code in perf's files when it is told to.
 
-use unspool_capture::{Function, Role};
+use unspool_capture::{Role, RuntimeFunction};
 
-use crate::Language;
+use crate::{Language, starts_with_any};
 
 pub struct V8;
 
 const FUNCTIONS: [&str; 4] = ["JS", "LazyCompile", "Function", "InterpretedFunction"];
 const SCRIPTS: [&str; 2] = ["Eval", "Script"];
 /// The built-in functions that a program calls by name start with one of these.
-const GLOBALS: [&str; 12] = [
-    "Array",
-    "BigInt",
-    "Date",
-    "Json",
-    "Map",
-    "Math",
-    "Number",
-    "Object",
-    "RegExp",
-    "SetProto",
-    "String",
-    "TypedArray",
-];
+const GLOBALS: &str =
+    "Array BigInt Date Json Map Math Number Object RegExp SetProto String TypedArray";
 
 /// Splits `name file:line:column`. Both the name and the file may have spaces.
 fn split(text: &str) -> Option<(&str, &str, u32)> {
     let (rest, last) = text.rsplit_once(':')?;
-    let with_column = rest
-        .rsplit_once(':')
-        .and_then(|(rest, line)| Some((rest, line.parse().ok()?)));
-    let (rest, line) = with_column.or(last.parse().ok().map(|line| (rest, line)))?;
-    let starts = [" /", " file:", " node:"]
-        .iter()
-        .filter_map(|start| rest.find(start));
+    let numbered = |(rest, line): (_, &str)| Some((rest, line.parse().ok()?));
+    let with_column = rest.rsplit_once(':').and_then(numbered);
+    let (rest, line) = with_column.or(numbered((rest, last)))?;
+    let starts = [" /", " file:", " node:"].map(|start| rest.find(start));
+    let starts = starts.into_iter().flatten();
     let (name, file) = rest.split_at(starts.min().or(rest.rfind(' '))?);
     Some((name, &file[1..], line))
 }
@@ -49,7 +35,7 @@ impl Language for V8 {
         Some(("NODE_OPTIONS", flags))
     }
 
-    fn function_of<'a>(&self, name: &'a [u8]) -> Option<Function<'a>> {
+    fn function_of<'a>(&self, name: &'a [u8]) -> Option<RuntimeFunction<'a>> {
         let (kind, rest) = str::from_utf8(name).ok()?.split_once(':')?;
         let is_script = SCRIPTS.contains(&kind);
         (is_script || FUNCTIONS.contains(&kind)).then_some(())?;
@@ -61,7 +47,9 @@ impl Language for V8 {
             "" => "(anonymous)",
             name => name,
         };
-        Some(Function::new(Role::Language, name.as_bytes()).defined_at(file.as_bytes(), line))
+        Some(
+            RuntimeFunction::new(Role::Language, name.as_bytes()).defined_at(file.as_bytes(), line),
+        )
     }
 
     fn is_own(&self, _file_name: &str, function: &str) -> bool {
@@ -70,7 +58,7 @@ impl Language for V8 {
 
     fn is_plumbing(&self, function: &str, leads_to_language: bool) -> bool {
         match function.strip_prefix("Builtins_") {
-            Some(name) => !GLOBALS.iter().any(|global| name.starts_with(global)),
+            Some(name) => !starts_with_any(name, GLOBALS),
             None => leads_to_language,
         }
     }
@@ -104,7 +92,7 @@ mod tests {
             ("Eval:~ [eval]:1:1", "(top level)", "[eval]", 1),
             ("JS:wasm-function[3]", "wasm-function[3]", "", 0),
         ] {
-            let expected = Function::new(Role::Language, name.as_bytes());
+            let expected = RuntimeFunction::new(Role::Language, name.as_bytes());
             assert_eq!(
                 V8.function_of(text.as_bytes()),
                 Some(expected.defined_at(file.as_bytes(), line))

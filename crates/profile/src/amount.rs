@@ -3,6 +3,7 @@
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub};
 
+use unspool_account::brief;
 use unspool_capture::{State, Unit};
 
 /// Some samples and what they weigh, in the profile's unit. Shares and order go by weight.
@@ -25,13 +26,12 @@ pub struct Amount {
 impl Amount {
     /// The weight in each of [`State::ALL`].
     pub fn by_state(self) -> [u64; 3] {
-        let running = self
-            .weight
-            .saturating_sub(self.runnable.saturating_add(self.blocked));
+        let waiting = self.runnable.saturating_add(self.blocked);
+        let running = self.weight.saturating_sub(waiting);
         [running, self.runnable, self.blocked]
     }
 
-    fn combine(self, other: Self, each: fn(u64, u64) -> u64) -> Self {
+    fn combine(self, other: Self, each: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             weight: each(self.weight, other.weight),
             samples: each(self.samples, other.samples),
@@ -50,13 +50,7 @@ impl Amount {
 /// Times [by state](Amount::by_state) in words: `1.20 s running, 300 ms blocked`.
 pub fn in_states(times: [u64; 3]) -> String {
     let parts = State::ALL.into_iter().zip(times).filter(|it| it.1 > 0);
-    let words = parts.map(|(state, time)| {
-        format!(
-            "{} {}",
-            unspool_account::brief(Unit::Nanoseconds, time),
-            state.name()
-        )
-    });
+    let words = parts.map(|(state, time)| brief(Unit::Nanoseconds, time) + " " + state.name());
     Vec::from_iter(words).join(", ")
 }
 
@@ -95,4 +89,13 @@ pub struct Counts {
     pub own: Amount,
     /// Those in which it is on the stack, once each however often it recurs.
     pub total: Amount,
+}
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |a, b| Self {
+            own: a.own + b.own,
+            total: a.total + b.total,
+        })
+    }
 }

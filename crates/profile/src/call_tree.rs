@@ -1,14 +1,14 @@
 //! Stacks merged by function, by line, or by whatever else the caller tells frames apart by.
 
 use rustc_hash::FxHashMap;
-use unspool_symbolize::Frame;
+use unspool_symbolize::SourceFrame;
 
-use crate::trie::{Node, ROOT, Trie};
+use crate::trie::{ROOT, Trie, TrieNode};
 use crate::{Amount, Counts, Profile, TooManyStacks};
 
 /// A top-down tree of keys, with counts.
 pub struct CallTree {
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<TrieNode>,
     totals: Vec<Amount>,
     /// Each node's first child and next sibling, or the root for none.
     links: Vec<(u32, u32)>,
@@ -18,33 +18,31 @@ impl CallTree {
     /// Merges the frames that have the same key, and leaves out those that have none.
     pub fn new(
         profile: &Profile,
-        key: impl FnMut(&Frame) -> Option<u32>,
+        key: impl FnMut(&SourceFrame) -> Option<u32>,
     ) -> Result<Self, TooManyStacks> {
-        let key = std::cell::RefCell::new(key);
-        Ok(Self::with_places(profile, |frame| key.borrow_mut()(frame))?.0)
+        Ok(Self::with_places(profile, key)?.0)
     }
 
     /// The same, with the node that each of the profile's has become.
     pub(crate) fn with_places(
         profile: &Profile,
-        key: impl Fn(&Frame) -> Option<u32>,
+        mut key: impl FnMut(&SourceFrame) -> Option<u32>,
     ) -> Result<(Self, Vec<u32>), TooManyStacks> {
-        Self::from_stacks(profile, |node| profile.frames(node).iter().filter_map(&key))
+        Self::from_stacks(profile, |trie, parent, node| {
+            let mut keys = profile.frames(node).iter().filter_map(&mut key);
+            keys.try_fold(parent, |parent, key| trie.child(parent, key))
+        })
     }
 
-    /// Puts some keys in the place of each of the profile's nodes.
-    pub(crate) fn from_stacks<K: IntoIterator<Item = u32>>(
+    /// `place` gives the new node for each of the profile's, which follows a new node.
+    pub(crate) fn from_stacks(
         profile: &Profile,
-        mut keys: impl FnMut(u32) -> K,
+        mut place: impl FnMut(&mut Trie, u32, u32) -> Result<u32, TooManyStacks>,
     ) -> Result<(Self, Vec<u32>), TooManyStacks> {
         let mut trie = Trie::default();
         let mut merged = vec![ROOT; profile.stacks.len()];
         for (at, stack) in profile.stacks.iter().enumerate().skip(1) {
-            merged[at] = keys(at as u32)
-                .into_iter()
-                .try_fold(merged[stack.parent as usize], |node, key| {
-                    trie.child(node, key)
-                })?;
+            merged[at] = place(&mut trie, merged[stack.parent as usize], at as u32)?;
         }
         let nodes = trie.into_nodes();
         let mut own = vec![Amount::default(); nodes.len()];
@@ -55,7 +53,7 @@ impl CallTree {
     }
 
     /// From what each node has itself.
-    pub(crate) fn summing(nodes: Vec<Node>, mut totals: Vec<Amount>) -> Self {
+    pub(crate) fn summing(nodes: Vec<TrieNode>, mut totals: Vec<Amount>) -> Self {
         let mut links = vec![(ROOT, ROOT); nodes.len()];
         for (at, node) in nodes.iter().enumerate().skip(1).rev() {
             let parent = node.parent as usize;
@@ -113,17 +111,17 @@ impl CallTree {
 
     /// Adds each node's counts to the group that its parent's key and its own put it in.
     fn tally(&self, group: impl Fn(Option<u32>, u32) -> Option<u32>) -> FxHashMap<u32, Counts> {
-        enum Step {
+        enum Visit {
             Enter(u32),
             Leave(u32),
         }
         let mut groups: FxHashMap<u32, (Counts, u32)> = FxHashMap::default();
-        let mut steps: Vec<_> = self.children(ROOT).map(Step::Enter).collect();
+        let mut steps: Vec<_> = self.children(ROOT).map(Visit::Enter).collect();
         while let Some(step) = steps.pop() {
             match step {
-                Step::Leave(group) => groups.entry(group).or_default().1 -= 1,
-                Step::Enter(node) => {
-                    let Node { parent, key } = self.nodes[node as usize];
+                Visit::Leave(group) => groups.entry(group).or_default().1 -= 1,
+                Visit::Enter(node) => {
+                    let TrieNode { parent, key } = self.nodes[node as usize];
                     if let Some(group) = group((parent != ROOT).then(|| self.key(parent)), key) {
                         let (counts, (sum, open)) =
                             (self.counts(node), groups.entry(group).or_default());
@@ -132,15 +130,12 @@ impl CallTree {
                             sum.total += counts.total;
                         }
                         *open += 1;
-                        steps.push(Step::Leave(group));
+                        steps.push(Visit::Leave(group));
                     }
-                    steps.extend(self.children(node).map(Step::Enter));
+                    steps.extend(self.children(node).map(Visit::Enter));
                 }
             }
         }
-        groups
-            .into_iter()
-            .map(|(group, (counts, _))| (group, counts))
-            .collect()
+        FxHashMap::from_iter(groups.into_iter().map(|(group, it)| (group, it.0)))
     }
 }

@@ -2,7 +2,6 @@
 
 mod firefox;
 mod folded;
-mod gzip;
 mod page;
 pub(crate) mod pprof;
 pub(crate) mod svg;
@@ -11,8 +10,9 @@ mod title;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use flate2::{Compression, write::GzEncoder};
+
 use crate::Profile;
-use gzip::compressed;
 pub use page::Quoted;
 
 /// How much of a file's start tells whether it is an export.
@@ -62,12 +62,8 @@ impl Format {
     /// The format that a file's name asks for.
     pub fn for_path(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
-        let syntax = match name
-            .strip_suffix(".gz")
-            .unwrap_or(&name)
-            .rsplit_once('.')?
-            .1
-        {
+        let plain = name.strip_suffix(".gz").unwrap_or(&name);
+        let syntax = match plain.rsplit_once('.')?.1 {
             "folded" | "collapsed" | "txt" => Syntax::Folded {
                 label_cut_off: false,
             },
@@ -77,10 +73,8 @@ impl Format {
             "pprof" | "pb" => Syntax::Pprof,
             _ => return None,
         };
-        Some(Self {
-            syntax,
-            gzip: Self::is_gzip(path),
-        })
+        let gzip = Self::is_gzip(path);
+        Some(Self { syntax, gzip })
     }
 
     /// Whether the output is compressed, and so unfit for a terminal.
@@ -91,9 +85,9 @@ impl Format {
     /// Writes `profile`. The output should be buffered.
     pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<Quoted> {
         // These have a state for each sample.
-        let labelled = (!matches!(self.syntax, Syntax::Pprof | Syntax::Html { .. }))
-            .then(|| profile.with_states_as_frames());
-        let labelled = labelled.transpose().map_err(io::Error::other)?.flatten();
+        let has_states = matches!(self.syntax, Syntax::Pprof | Syntax::Html { .. });
+        let labelled = (!has_states).then(|| profile.with_states_as_frames());
+        let labelled = labelled.transpose()?.flatten();
         let profile = labelled.as_ref().unwrap_or(profile);
         let mut quoted = Quoted::default();
         let mut write = |out: &mut dyn Write| match self.syntax {
@@ -103,12 +97,11 @@ impl Format {
                 page::write(profile, with_source.then_some(&mut quoted), out)
             }
             Syntax::Firefox => firefox::write(profile, out),
-            Syntax::Pprof => pprof::write(profile, out),
+            Syntax::Pprof => pprof::write(profile, false, out),
         };
-        if self.is_binary() {
-            compressed(out, write)?;
-        } else {
-            write(out)?;
+        match self.is_binary() {
+            true => compressed(out, write)?,
+            false => write(out)?,
         }
         Ok(quoted)
     }
@@ -117,9 +110,8 @@ impl Format {
     pub fn is_export(file: impl Read) -> bool {
         let (mut start, mut unpacked) = (Vec::new(), Vec::new());
         let _ = file.take(RECOGNISED_BY).read_to_end(&mut start);
-        let _ = flate2::read::GzDecoder::new(&start[..])
-            .take(RECOGNISED_BY)
-            .read_to_end(&mut unpacked);
+        let gzip = flate2::read::GzDecoder::new(&start[..]);
+        let _ = gzip.take(RECOGNISED_BY).read_to_end(&mut unpacked);
         let is_gzip = start.starts_with(b"\x1f\x8b");
         let text = String::from_utf8_lossy(if is_gzip { &unpacked } else { &start });
         let is_svg = text.starts_with("<?xml") && text.contains(r#"<svg id="frames""#);
@@ -128,16 +120,23 @@ impl Format {
         // The type of its first value is always the same.
         let is_pprof = is_gzip && unpacked.starts_with(&[0x0a, 4, 0x08, 1, 0x10, 2]);
         let has_count = |line: &str| {
-            line.trim_end()
-                .rsplit_once(' ')
-                .is_some_and(|it| it.1.parse::<u64>().is_ok())
+            let last = line.trim_end().rsplit_once(' ');
+            last.is_some_and(|it| it.1.parse::<u64>().is_ok())
         };
         let is_cut = text.len() as u64 >= RECOGNISED_BY;
-        let mut lines = text
-            .split_inclusive('\n')
-            .filter(|line| line.ends_with('\n') || !is_cut);
+        let lines = text.split_inclusive('\n');
+        let mut lines = lines.filter(|line| line.ends_with('\n') || !is_cut);
         let is_folded = (text.contains(';') || is_gzip && text.is_empty()) && lines.all(has_count);
         let is_page = text.contains(r#"<meta name="generator" content="Unspool">"#);
         is_page || is_svg || is_firefox || is_pprof || is_folded
     }
+}
+
+fn compressed(
+    out: &mut dyn Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut buffer = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
+    write(&mut buffer)?;
+    buffer.into_inner()?.finish().map(drop)
 }

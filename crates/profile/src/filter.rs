@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use unspool_capture::{State, Subject};
-use unspool_symbolize::Numbered;
+use unspool_symbolize::{Numbered, Numbering};
 
-use crate::Memory;
 use crate::pattern::{self, tasks_called};
-use crate::profile::{Profile, Sample, Thread};
-use crate::trie::{Node, ROOT, TooManyStacks, Trie, path};
+use crate::profile::{Profile, StackSample, Thread};
+use crate::trie::{ROOT, TooManyStacks, Trie, TrieNode, path};
+use crate::{HeapMeasure, nanoseconds};
 
 /// Which samples and frames to keep. The default keeps all. A word is a name, an id or a pattern,
 /// or a list of them with commas.
@@ -33,49 +33,36 @@ pub struct Filter {
     /// The kind to load, unless it is the recording's main one. This and the rest are only for loading.
     pub subject: Option<Subject>,
     /// Of allocations, keep these.
-    pub memory: Option<Memory>,
+    pub memory: Option<HeapMeasure>,
     /// Keep the other allocations too, for a format that has several measures.
     pub keeps_all_blocks: bool,
 }
 
 impl Filter {
+    /// The range of time, in nanoseconds.
+    pub(crate) fn span(&self) -> (u64, u64) {
+        (nanoseconds(self.from, 0), nanoseconds(self.to, u64::MAX))
+    }
+
     /// The sample, or of a wait the part, that lies in the range of time.
-    fn clip(&self, sample: &Sample) -> Option<Sample> {
-        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
-        let (from, to) = (
-            self.from.map_or(0, nanoseconds),
-            self.to.map_or(u64::MAX, nanoseconds),
-        );
+    fn clip(&self, sample: &StackSample) -> Option<StackSample> {
+        let (from, to) = self.span();
         if !sample.is_wait() || (from <= sample.start() && sample.time < to) {
             return (from..to).contains(&sample.time).then_some(*sample);
         }
-        let time = sample.time.min(to);
-        let weight = time.saturating_sub(sample.start().max(from));
-        (weight > 0).then_some(Sample {
-            time,
-            weight,
-            ..*sample
-        })
+        let mut part = *sample;
+        part.time = sample.time.min(to);
+        part.weight = part.time.saturating_sub(sample.start().max(from));
+        (part.weight > 0).then_some(part)
     }
 
     /// The part that needs no names, and the rest.
     pub(crate) fn split(&self) -> (Self, Self) {
-        let by_function = Self {
-            focus: self.focus.clone(),
-            ignore: self.ignore.clone(),
-            ..Self::default()
-        };
-        (
-            Self {
-                focus: Vec::new(),
-                ignore: Vec::new(),
-                subject: None,
-                memory: None,
-                keeps_all_blocks: false,
-                ..self.clone()
-            },
-            by_function,
-        )
+        let (mut early, mut late) = (self.clone(), Self::default());
+        std::mem::swap(&mut early.focus, &mut late.focus);
+        std::mem::swap(&mut early.ignore, &mut late.ignore);
+        (early.subject, early.memory, early.keeps_all_blocks) = (None, None, false);
+        (early, late)
     }
 }
 
@@ -90,18 +77,14 @@ impl Profile {
         };
         let processes = by("process", &filter.processes, |it| (it.pid, &it.process));
         let threads = by("thread", &filter.threads, |it| (it.tid, &it.name));
-        processes
-            .into_iter()
-            .zip(threads)
-            .map(|(a, b)| a && b)
-            .collect()
+        Vec::from_iter(processes.into_iter().zip(threads).map(|(a, b)| a && b))
     }
 
     /// For each node, whether its stack goes through a function that one of the words means.
     fn passes_through(&self, words: &[String], unmatched: &mut Vec<String>) -> Option<Vec<bool>> {
         let which = match self.summary.heap.map(|it| it.measure) {
-            Some(Memory::Peak) => "function with a block at the peak",
-            Some(Memory::Leaked) => "function with a leak",
+            Some(HeapMeasure::Peak) => "function with a block at the peak",
+            Some(HeapMeasure::Leaked) => "function with a leak",
             _ => "sampled function",
         };
         let tell = |word: &str| unmatched.push(format!("no {which} is called {word}"));
@@ -113,11 +96,8 @@ impl Profile {
     pub(crate) fn stacks_through(&self, is_meant: impl Fn(u32) -> bool) -> Vec<bool> {
         let mut passes = vec![false; self.stacks.len()];
         for (at, node) in self.stacks.iter().enumerate().skip(1) {
-            passes[at] = passes[node.parent as usize]
-                || self
-                    .frames(at as u32)
-                    .iter()
-                    .any(|it| is_meant(it.function));
+            let mut own = self.frames(at as u32).iter();
+            passes[at] = passes[node.parent as usize] || own.any(|it| is_meant(it.function));
         }
         passes
     }
@@ -129,20 +109,18 @@ impl Profile {
 
     pub(crate) fn select_among(
         &self,
-        among: &[Sample],
+        among: &[StackSample],
         filter: &Filter,
     ) -> Result<Self, TooManyStacks> {
         let mut summary = self.summary.clone();
-        (summary.from, summary.to) = (
-            summary.from.max(filter.from),
-            summary.to.into_iter().chain(filter.to).min(),
-        );
+        summary.from = summary.from.max(filter.from);
+        summary.to = summary.to.into_iter().chain(filter.to).min();
         summary.is_of_one_state |= filter.states.len() == 1;
         summary.is_of_some_tasks |= !filter.processes.is_empty() || !filter.threads.is_empty();
         let is_kept = self.kept_threads(filter, &mut summary.unmatched);
         let [focused, ignored] = [&filter.focus, &filter.ignore]
             .map(|it| self.passes_through(it, &mut summary.unmatched));
-        let keeps = |sample: &&Sample| {
+        let keeps = |sample: &&StackSample| {
             is_kept[sample.thread as usize]
                 && (filter.states.is_empty() || filter.states.contains(&sample.state))
                 && focused.as_ref().is_none_or(|it| it[sample.stack as usize])
@@ -154,11 +132,11 @@ impl Profile {
         let mut moved = vec![None; self.stacks.len()];
         moved[ROOT as usize] = Some((ROOT, false));
         let mut unmoved = Vec::new();
-        for sample in among.iter().filter(keeps).filter_map(|it| filter.clip(it)) {
+        for mut sample in among.iter().filter(keeps).filter_map(|it| filter.clip(it)) {
             let ancestors = path(&self.stacks, sample.stack);
             unmoved.extend(ancestors.take_while(|&node| moved[node as usize].is_none()));
             while let Some(node) = unmoved.pop() {
-                let Node { parent, key } = self.stacks[node as usize];
+                let TrieNode { parent, key } = self.stacks[node as usize];
                 let above = moved[parent as usize].unwrap_or_default();
                 let is_frame = parent != ROOT;
                 let is_dropped =
@@ -171,19 +149,12 @@ impl Profile {
             let (stack, has_frames) = moved[sample.stack as usize].unwrap_or_default();
             // A user stack that is cut off before its first frame is still the program's time.
             if has_frames || !filter.no_kernel || sample.end.is_cut_off() {
-                let thread = threads.insert_full(sample.thread).0 as u32;
-                samples.push(Sample {
-                    thread,
-                    stack,
-                    ..sample
-                });
+                (sample.thread, sample.stack) = (threads.number(sample.thread), stack);
+                samples.push(sample);
             }
         }
         let mut part = Self {
-            threads: threads
-                .iter()
-                .map(|&it| self.threads[it as usize].clone())
-                .collect(),
+            threads: Vec::from_iter(threads.iter().map(|&it| self.threads[it as usize].clone())),
             summary,
             started: self.started,
             samples,

@@ -2,14 +2,40 @@
 
 use std::time::Duration;
 
+use unspool_languages::starts_with_any;
 use unspool_symbolize::Function;
 
-use crate::profile::Sample;
-use crate::{Amount, Heap, Memory, Profile, TooManyStacks};
+use crate::profile::StackSample;
+use crate::{Amount, Profile, TooManyStacks};
+
+unspool_capture::named_enum! {
+    /// Which of the allocations a profile is of.
+    #[derive(Default)]
+    pub enum HeapMeasure {
+        /// All.
+        #[default]
+        Allocated = "allocated",
+        /// Those that were live when the most bytes were.
+        Peak = "peak": "live at the peak",
+        /// Those that were never freed.
+        Leaked = "leaked": "never freed",
+    }
+}
+
+/// The sums over the allocations of the selected threads and times.
+#[derive(Clone, Copy, Debug)]
+pub struct HeapSums {
+    /// The one that the profile is of.
+    pub measure: HeapMeasure,
+    /// For each measure.
+    pub amounts: [Amount; 3],
+    /// When the peak was, from the start of the recording.
+    pub peak_time: Duration,
+}
 
 /// The first time at which the most bytes were live.
-fn peak_time(blocks: &[Sample]) -> u64 {
-    let sorted = |time: fn(&Sample) -> u64| {
+fn peak_time(blocks: &[StackSample]) -> u64 {
+    let sorted = |time: fn(&StackSample) -> u64| {
         let mut all = Vec::from_iter(blocks.iter().map(|it| (time(it), it.weight)));
         all.sort_unstable();
         all
@@ -28,64 +54,40 @@ fn peak_time(blocks: &[Sample]) -> u64 {
 /// Whether a function only passes a request on to the allocator.
 fn is_allocator(function: &Function, library: &str) -> bool {
     // A sanitizer reports from within itself, and has no names there unless it is in the program.
-    const LIBRARIES: [&str; 4] = ["libasan.so", "liblsan.so", "libtsan.so", "libclang_rt."];
-    const WHOLE: [&str; 5] = [
-        "malloc",
-        "calloc",
-        "realloc",
-        "posix_memalign",
-        "aligned_alloc",
-    ];
-    const STARTS: [&str; 20] = [
-        "__asan::",
-        "__lsan::",
-        "__msan::",
-        "__tsan::",
-        "__sanitizer::",
-        "__interceptor_",
-        "___interceptor_",
-        "operator new",
-        "std::__new_allocator<",
-        "__gnu_cxx::new_allocator<",
-        "std::allocator<",
-        "std::allocator_traits<",
-        "std::__1::__libcpp_",
-        "__rust_",
-        "__rdl_",
-        "alloc::alloc::",
-        "alloc::raw_vec::",
-        "std::sys::alloc::",
-        "std::alloc::System",
-        "std::alloc::__default_lib_allocator",
-    ];
-    let name = function
-        .name
-        .trim_start_matches('<')
-        .trim_start_matches("__rustc::");
+    const LIBRARIES: &str = "libasan.so liblsan.so libtsan.so libclang_rt.";
+    const SANITIZERS: &str =
+        "__asan:: __lsan:: __msan:: __tsan:: __sanitizer:: __interceptor_ ___interceptor_";
+    const C: &str = "malloc calloc realloc posix_memalign aligned_alloc";
+    const CPP: &str = "std::__new_allocator< __gnu_cxx::new_allocator< std::allocator< \
+        std::allocator_traits< std::__1::__libcpp_";
+    const RUST: &str = "__rdl_ alloc::alloc:: alloc::raw_vec:: std::sys::alloc:: \
+        std::alloc::System std::alloc::__default_lib_allocator";
+    let name = function.name.trim_start_matches('<');
+    let name = name.trim_start_matches("__rustc::");
     // `__rust_begin_short_backtrace` and `__rust_try` have the program's own code below them.
-    let is_known = STARTS.iter().any(|it| name.starts_with(it))
-        && (!name.starts_with("__rust_") || name.contains("alloc"));
-    is_known
-        || WHOLE.contains(&name.trim_start_matches("__wrap_"))
-        || LIBRARIES.iter().any(|it| library.starts_with(it))
+    name.starts_with("__rust_") && name.contains("alloc")
+        || name.starts_with("operator new")
+        || [SANITIZERS, CPP, RUST]
+            .iter()
+            .any(|it| starts_with_any(name, it))
+        || C.split(' ')
+            .any(|it| it == name.trim_start_matches("__wrap_"))
+        || starts_with_any(library, LIBRARIES)
 }
 
 impl Profile {
     /// Sums up the heap, and marks the blocks of one measure. With `Allocated` it marks the leaks.
-    pub(crate) fn mark_blocks(&mut self, measure: Memory) {
+    pub(crate) fn mark_blocks(&mut self, measure: HeapMeasure) {
         let peak = peak_time(&self.samples);
         let mut amounts = [Amount::default(); 3];
         for block in &mut self.samples {
-            let is_in = [
-                true,
-                (block.time..block.until).contains(&peak),
-                block.is_live,
-            ];
+            let is_at_peak = (block.time..block.until).contains(&peak);
+            let is_in = [true, is_at_peak, block.is_live];
             (amounts.iter_mut().zip(is_in).filter(|it| it.1))
                 .for_each(|(sum, _)| *sum += block.amount());
-            block.is_live = is_in[if measure == Memory::Peak { 1 } else { 2 }];
+            block.is_live = is_in[if measure == HeapMeasure::Peak { 1 } else { 2 }];
         }
-        self.summary.heap = Some(Heap {
+        self.summary.heap = Some(HeapSums {
             measure,
             amounts,
             peak_time: Duration::from_nanos(peak),
@@ -94,10 +96,8 @@ impl Profile {
 
     /// Has a block count for the code that asked `new` or a collection for it.
     pub(crate) fn hide_allocators(&mut self) -> Result<(), TooManyStacks> {
-        let functions = (0..).zip(&self.names().functions);
-        let hidden = Vec::from_iter(
-            functions.map(|(number, it)| is_allocator(it, self.library_name(number))),
-        );
+        let is_hidden = |(number, it)| is_allocator(it, self.library_name(number));
+        let hidden = Vec::from_iter((0..).zip(&self.names().functions).map(is_hidden));
         self.reshape(|new, caller, site| {
             let frames = new.code.names.at(site);
             let kept = frames.iter().rposition(|it| !hidden[it.function as usize]);
@@ -112,11 +112,11 @@ mod tests {
 
     #[test]
     fn a_block_that_is_freed_as_another_comes_is_not_live_with_it() {
-        let block = |(time, until, weight)| Sample {
+        let block = |(time, until, weight)| StackSample {
             time,
             until,
             weight,
-            ..Sample::default()
+            ..StackSample::default()
         };
         let blocks = [(1, 5, 100), (5, 9, 90), (7, 8, 20), (9, 12, 110)];
         assert_eq!(peak_time(&blocks.map(block)), 7);

@@ -15,7 +15,6 @@ mod export;
 mod filter;
 mod heap;
 mod load;
-mod memory;
 mod outline;
 mod pattern;
 mod planter;
@@ -35,14 +34,20 @@ pub use annotate::Listing;
 pub use call_tree::CallTree;
 pub use export::{Format, Quoted, Syntax};
 pub use filter::Filter;
+pub use heap::{HeapMeasure, HeapSums};
 pub use load::began;
-pub use memory::{Heap, Memory};
-pub use outline::{Outline, Pruning, Row};
-pub use profile::{Profile, Thread, Waker};
+pub use outline::{Outline, OutlineRow, Pruning};
+pub use profile::{Profile, Thread};
 pub use source::Excerpt;
-pub use stacks::{Location, Stack};
+pub use stacks::{DistinctStack, Location};
 pub use summary::{Summary, also_held};
+use text::base_name;
 pub use text::{grouped, is_unprintable, printable, share};
 pub use trie::TooManyStacks;
+pub use unspool_capture::Waker;
 pub use view::View;
-pub use waits::Place;
+pub use waits::WaitPlace;
+
+fn nanoseconds(time: Option<std::time::Duration>, otherwise: u64) -> u64 {
+    time.map_or(otherwise, |it| it.as_nanos().try_into().unwrap_or(u64::MAX))
+}

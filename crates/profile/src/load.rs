@@ -13,17 +13,18 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_account::Account;
 use unspool_capture::{Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject};
 use unspool_symbolize::{
-    Address, Index, Kind, Names, Numbered, Options, ProcessId, Sites, addresses,
+    Address, CaptureIndex, FunctionKind, NameOptions, Names, Numbered, Numbering, ProcessId, Sites,
+    addresses,
 };
 
 use crate::planter::Planter;
-use crate::profile::{Code, Library, Sample, Site};
-use crate::trie::Node;
-use crate::{Amount, Filter, Memory, Profile, Summary, Thread, TooManyStacks, Waker};
+use crate::profile::{CodeSite, CodeTable, Library, StackSample};
+use crate::trie::TrieNode;
+use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks, Waker};
 
 /// The last stack of one CPU. The next often has the same outer frames, which then need no lookup.
 #[derive(Default)]
-struct LastStack {
+struct CpuStack {
     /// The process, its epoch and the root: what the addresses' meaning depends on.
     context: Option<(ProcessId, usize, u32)>,
     /// Innermost first.
@@ -40,9 +41,9 @@ type AddressKey = (ProcessId, u32, Address);
 type ThreadKey<'a> = (ProcessId, i32, Option<&'a str>, [Option<&'a [u8]>; 2]);
 
 struct Loader<'a> {
-    index: &'a Index<'a>,
+    index: &'a CaptureIndex<'a>,
     start_time: i64,
-    samples: Vec<Sample>,
+    samples: Vec<StackSample>,
     sites: Sites,
     programs: Numbered<String>,
     /// A program, and the reason if the stack is cut off.
@@ -50,8 +51,8 @@ struct Loader<'a> {
     threads: Vec<Thread>,
     /// The numbers of a thread and its program.
     known_threads: FxHashMap<ThreadKey<'a>, (u32, usize)>,
-    wakers: Numbered<unspool_capture::Waker>,
-    last_stacks: FxHashMap<i16, LastStack>,
+    wakers: Numbered<Waker>,
+    last_stacks: FxHashMap<i16, CpuStack>,
     addresses: Vec<Address>,
     /// By a hash of the address.
     recent_sites: Vec<Option<(AddressKey, u32)>>,
@@ -69,11 +70,13 @@ impl Profile {
     pub fn load(
         capture: &Capture,
         filter: &Filter,
-        options: &Options,
+        options: &NameOptions,
     ) -> Result<Self, TooManyStacks> {
         let header = capture.header();
-        let about = |subject| Index::with_account(capture, Account::about(subject));
-        let mut index = filter.subject.map_or_else(|| Index::new(capture), about);
+        let about = |subject| CaptureIndex::with_account(capture, Account::about(subject));
+        let mut index = filter
+            .subject
+            .map_or_else(|| CaptureIndex::new(capture), about);
         // Sysprof's own captures do not say what they are about.
         if (filter.subject.is_none() && index.account.description.is_none())
             && index.account.count() == 0
@@ -118,11 +121,8 @@ impl Profile {
         };
         let stopped = index.account.stopped.unwrap_or(header.end_time);
         let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
-        let end = loader
-            .samples
-            .iter()
-            .map(|it| it.time)
-            .fold(stopped, u64::max);
+        let times = loader.samples.iter().map(|it| it.time);
+        let end = times.fold(stopped, u64::max);
         let processes = loader.threads.iter().map(|it| it.process_id);
         let program = index.common_program(processes).map(str::to_owned);
         let mut profile = Self {
@@ -141,11 +141,9 @@ impl Profile {
             stacks,
         };
         if subject == Subject::Allocations && index.account.is_estimate() {
-            let all: Amount = profile.samples.iter().map(Sample::amount).sum();
-            profile
-                .summary
-                .account
-                .restate_allocations(all.count, all.weight);
+            let all: Amount = profile.samples.iter().map(StackSample::amount).sum();
+            let account = &mut profile.summary.account;
+            account.restate_allocations(all.count, all.weight);
         }
         let (early, by_function) = filter.split();
         match early == Filter::default() {
@@ -156,7 +154,7 @@ impl Profile {
         if subject == Subject::Allocations {
             let measure = filter.memory.unwrap_or_default();
             profile.mark_blocks(measure);
-            if measure != Memory::Allocated && !filter.keeps_all_blocks {
+            if measure != HeapMeasure::Allocated && !filter.keeps_all_blocks {
                 profile.samples.retain(|it| it.is_live);
                 profile = profile.select(&Filter::default())?;
             }
@@ -165,13 +163,14 @@ impl Profile {
         let used = profile.used_sites();
         let mut names = Names::resolve(&index, &loader.sites, |site| used[site], options);
         let roots = loader.roots.iter().map(|&(program, cut_off)| {
-            let program = names.label(loader.programs[program].clone(), Kind::Process);
-            let reason = cut_off.map(|end| names.label(format!("[cut off: {end}]"), Kind::CutOff));
+            let program = names.label(loader.programs[program].clone(), FunctionKind::Process);
+            let reason =
+                cut_off.map(|end| names.label(format!("[cut off: {end}]"), FunctionKind::CutOff));
             [program].into_iter().chain(reason).collect()
         });
         let roots = roots.collect();
         let unnamed = Arc::into_inner(profile.code).unwrap_or_default();
-        profile.code = Arc::new(Code {
+        profile.code = Arc::new(CodeTable {
             names,
             roots,
             options: options.clone(),
@@ -190,7 +189,7 @@ impl Loader<'_> {
     fn plant_all(
         &mut self,
         fill: impl FnOnce(&mut Self, &mut Planter),
-    ) -> Result<Vec<Node>, TooManyStacks> {
+    ) -> Result<Vec<TrieNode>, TooManyStacks> {
         let (stacks, tips) = Planter::with(|planter| fill(self, planter))?;
         (self.samples.iter_mut().zip(tips)).for_each(|(sample, tip)| sample.stack = tip);
         Ok(stacks)
@@ -206,15 +205,14 @@ impl Loader<'_> {
                 && let Some(placed) = self.place(frame.stamp, it.tid, it.end, it.addresses, planter)
             {
                 let measure = it.measure;
-                self.samples.push(Sample {
+                self.samples.push(StackSample {
                     time: placed.time.saturating_sub(measure.ended_ago),
                     weight: self.index.account.weigh(measure),
                     state: match measure.state {
                         State::Running | State::Runnable => measure.state,
                         _ => State::Blocked,
                     },
-                    waker: (measure.waker)
-                        .and_then(|it| NonZero::new(self.wakers.insert_full(it).0 as u32 + 1)),
+                    waker: (measure.waker).and_then(|it| NonZero::new(self.wakers.number(it) + 1)),
                     ..placed
                 });
             }
@@ -230,20 +228,20 @@ impl Loader<'_> {
         end: StackEnd,
         stack: Addresses<'_>,
         planter: &mut Planter,
-    ) -> Option<Sample> {
+    ) -> Option<StackSample> {
         let process = self.index.process_at(stamp.pid, stamp.time)?;
         self.addresses.clear();
         self.addresses.extend(addresses(stack));
         let (thread, program) = self.thread(process, stamp, tid);
         let cut_off = Some(end).filter(|end| end.is_cut_off());
-        let root = self.roots.insert_full((program, cut_off)).0 as u32;
+        let root = self.roots.number((program, cut_off));
         self.plant(process, stamp, root, planter);
-        Some(Sample {
+        Some(StackSample {
             time: self.since_start(stamp),
             thread,
             end,
             count: 1,
-            ..Sample::default()
+            ..StackSample::default()
         })
     }
 
@@ -265,19 +263,13 @@ impl Loader<'_> {
             match *recent {
                 Some((known, site)) if known == key => site,
                 _ => {
-                    recent
-                        .insert((
-                            key,
-                            self.sites.add(self.index, process, stamp.time, address),
-                        ))
-                        .1
+                    let site = self.sites.add(self.index, process, stamp.time, address);
+                    recent.insert((key, site)).1
                 }
             }
         };
-        let keys = (!has_same_root)
-            .then_some(root)
-            .into_iter()
-            .chain(outermost_first.skip(same).map(site));
+        let new_root = (!has_same_root).then_some(root).into_iter();
+        let keys = new_root.chain(outermost_first.skip(same).map(site));
         planter.add(stamp.cpu, usize::from(has_same_root) + same, keys);
         std::mem::swap(&mut last.addresses, &mut self.addresses);
     }
@@ -287,53 +279,41 @@ impl Loader<'_> {
         let program = self.index.process_name(process_id, stamp.time);
         let name = self.index.thread_name(tid, stamp.time);
         let cgroup = self.index.cgroup(tid, stamp.time);
-        *self
-            .known_threads
-            .entry((process_id, tid, program, [name, cgroup]))
-            .or_insert_with(|| {
-                let process = program.map_or_else(|| format!("[pid {pid}]"), str::to_owned);
-                let name = name.map_or_else(
-                    || process.clone(),
-                    |name| String::from_utf8_lossy(name).into(),
-                );
-                let thread = Thread {
-                    pid,
-                    tid,
-                    process,
-                    name,
-                    cgroup: String::from_utf8_lossy(cgroup.unwrap_or_default()).into(),
-                    process_id,
-                };
-                let program = self.programs.insert_full(thread.process.clone()).0;
-                self.threads.push(thread);
-                (self.threads.len() as u32 - 1, program)
-            })
+        let key = (process_id, tid, program, [name, cgroup]);
+        *self.known_threads.entry(key).or_insert_with(|| {
+            let process = program.map_or_else(|| format!("[pid {pid}]"), str::to_owned);
+            let program = self.programs.insert_full(process.clone()).0;
+            self.threads.push(Thread {
+                pid,
+                tid,
+                name: String::from_utf8_lossy(name.unwrap_or(process.as_bytes())).into(),
+                process,
+                cgroup: String::from_utf8_lossy(cgroup.unwrap_or_default()).into(),
+                process_id,
+            });
+            (self.threads.len() as u32 - 1, program)
+        })
     }
 
-    fn unnamed_code(&self) -> Code {
+    fn unnamed_code(&self) -> CodeTable {
         let mut modules = Numbered::default();
-        let sites = self.sites.iter().map(|site| Site {
-            library: site
-                .module()
-                .map(|module| modules.insert_full(module).0 as u32),
+        let sites = self.sites.iter().map(|site| CodeSite {
+            library: site.module().map(|module| modules.number(module)),
             offset: site.offset,
             in_kernel: site.in_kernel(),
             is_return: site.is_return,
         });
         let sites = sites.collect();
-        let libraries = modules
-            .iter()
-            .map(|&number| (number, self.index.module(number)))
-            .map(|(number, module)| Library {
-                module: number,
-                path: String::from_utf8_lossy(module.path).into(),
-                build_id: module.build_id.into(),
-            });
-        Code {
+        let libraries = modules.into_iter().map(|module| Library {
+            module,
+            path: String::from_utf8_lossy(self.index.module(module).path).into(),
+            build_id: self.index.module(module).build_id.into(),
+        });
+        CodeTable {
             sites,
             libraries: libraries.collect(),
-            wakers: self.wakers.iter().map(Waker::from).collect(),
-            ..Code::default()
+            wakers: self.wakers.iter().copied().collect(),
+            ..CodeTable::default()
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::{Amount, CallTree, Counts};
 
 /// One row of an outline. Its children follow it, the heaviest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Row {
+pub struct OutlineRow {
     /// The key in the tree.
     pub key: u32,
     /// From 0.
@@ -37,17 +37,17 @@ pub struct Pruning {
 #[derive(Clone, Debug, Default)]
 pub struct Outline {
     /// Those that are kept.
-    pub rows: Vec<Row>,
+    pub rows: Vec<OutlineRow>,
     /// How many are past the limit on rows.
     pub left_out: usize,
 }
 
 /// A row stands for some nodes, each with the samples that it brings.
-type Group = Vec<(u32, Counts)>;
+type RowNodes = Vec<(u32, Counts)>;
 
 impl CallTree {
     /// The outermost calls of a function, so that a recursive one counts once.
-    fn calls_of(&self, key: u32) -> Group {
+    fn calls_of(&self, key: u32) -> RowNodes {
         let (mut is_inside, mut calls) = (vec![false; self.nodes.len()], Vec::new());
         for (at, node) in (0..).zip(&self.nodes).skip(1) {
             let was_inside = is_inside[node.parent as usize];
@@ -89,35 +89,31 @@ impl CallTree {
     }
 
     /// The nodes by key, the heaviest last.
-    fn heavy_groups(&self, mut nodes: Group, least: u64) -> Vec<(Counts, Group)> {
+    fn heavy_groups(&self, mut nodes: RowNodes, least: u64) -> Vec<(Counts, RowNodes)> {
         nodes.sort_unstable_by_key(|&(node, _)| Reverse(self.key(node)));
-        let groups = nodes
-            .chunk_by(|a, b| self.key(a.0) == self.key(b.0))
-            .filter_map(|same| {
-                let (own, total): (Amount, Amount) = (
-                    same.iter().map(|it| it.1.own).sum(),
-                    same.iter().map(|it| it.1.total).sum(),
-                );
-                (total.samples > 0 && total.weight >= least)
-                    .then(|| (Counts { own, total }, same.to_vec()))
-            });
-        let mut groups: Vec<_> = groups.collect();
+        let groups = nodes.chunk_by(|a, b| self.key(a.0) == self.key(b.0));
+        let mut groups = Vec::from_iter(groups.filter_map(|same| {
+            let counts @ Counts { total, .. } = same.iter().map(|it| it.1).sum();
+            (total.samples > 0 && total.weight >= least).then(|| (counts, same.to_vec()))
+        }));
         groups.sort_by_key(|(counts, _)| counts.total);
         groups
     }
 
     /// Walks depth first, without recursion: stacks can be thousands of frames deep.
-    fn outline(&self, first: Group, pruning: Pruning, next: impl Fn(&Group) -> Group) -> Outline {
-        let mut pending: Vec<_> = self
-            .heavy_groups(first, pruning.least)
-            .into_iter()
-            .map(|it| (0, it))
-            .collect();
+    fn outline(
+        &self,
+        first: RowNodes,
+        pruning: Pruning,
+        next: impl Fn(&RowNodes) -> RowNodes,
+    ) -> Outline {
+        let first = self.heavy_groups(first, pruning.least).into_iter();
+        let mut pending = Vec::from_iter(first.map(|it| (0, it)));
         let mut rows = Vec::new();
         while let Some((depth, (counts, group))) = pending.pop() {
             let children = self.heavy_groups(next(&group), pruning.least);
             let is_cut = depth + 1 >= pruning.levels && !children.is_empty();
-            rows.push(Row {
+            rows.push(OutlineRow {
                 key: self.key(group[0].0),
                 depth,
                 counts,
@@ -125,12 +121,9 @@ impl CallTree {
                 is_last: false,
                 is_cut,
             });
-            pending.extend(
-                children
-                    .into_iter()
-                    .filter(|_| !is_cut)
-                    .map(|it| (depth + 1, it)),
-            );
+            if !is_cut {
+                pending.extend(children.into_iter().map(|it| (depth + 1, it)));
+            }
         }
         let left_out = rows.len().saturating_sub(pruning.rows);
         let mut rows = keep_heaviest(rows, pruning.rows);
@@ -140,14 +133,11 @@ impl CallTree {
 }
 
 /// No row outweighs its parent, so those that are kept still make a tree.
-fn keep_heaviest(mut rows: Vec<Row>, count: usize) -> Vec<Row> {
+fn keep_heaviest(mut rows: Vec<OutlineRow>, count: usize) -> Vec<OutlineRow> {
     let mut order: Vec<_> = (0..rows.len()).collect();
     order.sort_by_key(|&at| Reverse(rows[at].counts.total));
     let mut is_kept = vec![false; rows.len()];
-    order
-        .into_iter()
-        .take(count)
-        .for_each(|at| is_kept[at] = true);
+    order.iter().take(count).for_each(|&at| is_kept[at] = true);
     let mut ancestors: Vec<usize> = Vec::new();
     for at in 0..rows.len() {
         ancestors.truncate(rows[at].depth);
@@ -156,13 +146,11 @@ fn keep_heaviest(mut rows: Vec<Row>, count: usize) -> Vec<Row> {
         }
         ancestors.push(at);
     }
-    rows.into_iter()
-        .zip(is_kept)
-        .filter_map(|(row, is_kept)| is_kept.then_some(row))
-        .collect()
+    let kept = rows.into_iter().zip(is_kept).filter(|it| it.1);
+    kept.map(|it| it.0).collect()
 }
 
-fn mark_ends(rows: &mut [Row]) {
+fn mark_ends(rows: &mut [OutlineRow]) {
     // The latest row at each depth, under the present ancestors.
     let mut latest: Vec<usize> = Vec::new();
     for at in 0..rows.len() {

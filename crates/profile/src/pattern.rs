@@ -1,7 +1,7 @@
 //! What the words of a filter select.
 
 use glob::Pattern;
-use unspool_symbolize::{COMM_LEN, Kind};
+use unspool_symbolize::{COMM_LEN, FunctionKind};
 
 use crate::{Profile, without_arguments};
 
@@ -21,11 +21,8 @@ pub(crate) fn tasks_called(word: &str, tasks: &[(i32, &str)]) -> Vec<u32> {
             || name.len() == COMM_LEN && word.starts_with(name)
             || pattern.as_ref().is_some_and(|it| it.matches(name))
     };
-    (0..)
-        .zip(tasks)
-        .filter(|(_, task)| is_it(task))
-        .map(|(number, _)| number)
-        .collect()
+    let numbered = (0..).zip(tasks);
+    numbered.filter(|it| is_it(it.1)).map(|it| it.0).collect()
 }
 
 /// Which of `count` things any of the words selects, unless there are no words. A word that selects
@@ -38,11 +35,9 @@ pub(crate) fn select(
 ) -> Option<Vec<bool>> {
     let mut selected = (!words.is_empty()).then(|| vec![false; count])?;
     let mut take = |word: &str| {
-        find(word)
-            .into_iter()
-            .map(|it| selected[it as usize] = true)
-            .count()
-            > 0
+        let found = find(word);
+        found.iter().for_each(|&it| selected[it as usize] = true);
+        !found.is_empty()
     };
     for word in words {
         if !take(word) {
@@ -51,10 +46,8 @@ pub(crate) fn select(
                 depth += i32::from("(<".contains(letter)) - i32::from(")>".contains(letter));
                 letter == ',' && depth <= 0
             };
-            let items = word
-                .split(is_between_items)
-                .map(str::trim)
-                .filter(|it| !it.is_empty() || word.is_empty());
+            let items = word.split(is_between_items).map(str::trim);
+            let items = items.filter(|it| !it.is_empty() || word.is_empty());
             items.filter(|item| !take(item)).for_each(&mut unmatched);
         }
     }
@@ -65,43 +58,30 @@ impl Profile {
     /// The functions that are called `word`; or else those whose last part is, that fit it as a
     /// pattern, or whose names hold it.
     pub fn functions_called(&self, word: &str) -> Vec<u32> {
-        let all = (0..)
-            .zip(&self.names().functions)
-            .filter(|(_, it)| !matches!(it.kind, Kind::Process | Kind::CutOff));
-        let all: Vec<_> = all
-            .map(|(number, it)| (number, it, without_arguments(&it.name[..it.plain_len])))
-            .collect();
+        let all = (0..).zip(&self.names().functions);
+        let all =
+            all.filter(|(_, it)| !matches!(it.kind, FunctionKind::Process | FunctionKind::CutOff));
+        let all = Vec::from_iter(all.map(|(at, it)| (at, it, without_arguments(it.plain_name()))));
         let (plain, pattern) = (without_arguments(word), pattern(word));
+        let matches = |name: &str| pattern.as_ref().is_some_and(|it| it.matches(name));
         let last_part = format!("::{plain}");
+        let call = word.strip_suffix(')').and_then(|it| it.split_once('('));
         type Fits<'a> = &'a dyn Fn(&str, &str, &str) -> bool;
         let tests: [Fits<'_>; 7] = [
             &|full, stem, _| full == word || stem == word,
             &|_, _, short| short == plain,
             &|_, _, short| short.ends_with(&last_part),
-            &|full, _, short| {
-                pattern
-                    .as_ref()
-                    .is_some_and(|it| it.matches(full) || it.matches(short))
-            },
+            &|full, _, short| matches(full) || matches(short),
             &|_, _, short| short.contains(&plain),
             &|full, _, _| full.contains(word),
             // Only a function with namesakes has its parameters in its name.
-            &|full, _, _| {
-                word.strip_suffix(')')
-                    .and_then(|it| it.split_once('('))
-                    .is_some_and(|it| it.0 == full)
-            },
+            &|full, _, _| call.is_some_and(|it| it.0 == full),
         ];
-        let fitting = |test: Fits<'_>| -> Vec<u32> {
-            all.iter()
-                .filter(|(_, it, short)| test(&it.name, &it.name[..it.plain_len], short))
-                .map(|it| it.0)
-                .collect()
-        };
-        tests
-            .into_iter()
-            .map(fitting)
-            .find(|it| !it.is_empty())
-            .unwrap_or_default()
+        let mut found = tests.into_iter().map(|test| {
+            let fitting =
+                (all.iter()).filter(|(_, it, short)| test(&it.name, it.plain_name(), short));
+            Vec::from_iter(fitting.map(|it| it.0))
+        });
+        found.find(|it| !it.is_empty()).unwrap_or_default()
     }
 }

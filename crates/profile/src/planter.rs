@@ -5,7 +5,7 @@ use std::sync::mpsc::sync_channel;
 use rustc_hash::FxHashMap;
 
 use crate::TooManyStacks;
-use crate::trie::{Node, ROOT, Trie};
+use crate::trie::{ROOT, Trie, TrieNode};
 
 /// The stacks that are handed over at once, and the most such batches that wait.
 const BATCH: usize = 2048;
@@ -25,7 +25,9 @@ pub struct Planter<'a> {
 
 impl Planter<'_> {
     /// Gives the tree of all stacks that `fill` adds, and the node of each.
-    pub fn with(fill: impl FnOnce(&mut Planter)) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
+    pub fn with(
+        fill: impl FnOnce(&mut Planter),
+    ) -> Result<(Vec<TrieNode>, Vec<u32>), TooManyStacks> {
         std::thread::scope(|scope| {
             let mut grower = None;
             let mut take = |batch| {
@@ -67,7 +69,7 @@ impl Planter<'_> {
     }
 }
 
-fn grow(batches: impl Iterator<Item = Batch>) -> Result<(Vec<Node>, Vec<u32>), TooManyStacks> {
+fn grow(batches: impl Iterator<Item = Batch>) -> Result<(Vec<TrieNode>, Vec<u32>), TooManyStacks> {
     let (mut trie, mut tips, mut last) = (
         Trie::default(),
         Vec::new(),

@@ -1,12 +1,13 @@
 use std::num::NonZero;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use unspool_capture::{StackEnd, StackEnds, State};
-use unspool_symbolize::{Frame, Function, Kind, Names, Options, ProcessId};
+use rustc_hash::FxHashMap;
+use unspool_capture::{StackEnd, StackEnds, State, Waker};
+use unspool_symbolize::{Function, FunctionKind, NameOptions, Names, ProcessId, SourceFrame};
 
-use crate::trie::{Node, ROOT};
-use crate::{Amount, Summary};
+use crate::trie::{ROOT, TrieNode};
+use crate::{Amount, CallTree, Counts, Summary, base_name};
 
 /// A thread, for as long as it and its process kept their names and their cgroup.
 #[derive(Clone, Debug)]
@@ -24,30 +25,8 @@ pub struct Thread {
     pub(crate) process_id: ProcessId,
 }
 
-/// A thread that ended waits.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Waker {
-    /// Its process.
-    pub pid: i32,
-    /// Its id.
-    pub tid: i32,
-    /// Its name, which may hold any character.
-    pub name: String,
-}
-
-impl From<&unspool_capture::Waker> for Waker {
-    fn from(waker: &unspool_capture::Waker) -> Self {
-        let name = waker.name.split(|&byte| byte == 0).next();
-        Self {
-            pid: waker.pid,
-            tid: waker.tid,
-            name: String::from_utf8_lossy(name.unwrap_or_default()).into(),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Sample {
+pub(crate) struct StackSample {
     /// Nanoseconds from the start of the recording; of a wait, to its end.
     pub time: u64,
     pub weight: u64,
@@ -65,7 +44,7 @@ pub(crate) struct Sample {
     pub is_live: bool,
 }
 
-impl Sample {
+impl StackSample {
     pub fn amount(&self) -> Amount {
         Amount {
             weight: self.weight,
@@ -80,9 +59,16 @@ impl Sample {
         self.state != State::Running
     }
 
+    pub fn kind_of_wait(&self) -> FunctionKind {
+        match self.state {
+            State::Runnable => FunctionKind::Runnable,
+            _ => FunctionKind::Blocked,
+        }
+    }
+
     pub fn start(&self) -> u64 {
-        self.time
-            .saturating_sub(self.weight * u64::from(self.is_wait()))
+        let length = self.weight * u64::from(self.is_wait());
+        self.time.saturating_sub(length)
     }
 }
 
@@ -96,8 +82,8 @@ pub(crate) struct Library {
 }
 
 /// A place in the code.
-#[derive(Clone, Copy)]
-pub(crate) struct Site {
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CodeSite {
     pub library: Option<u32>,
     /// In its library, or else its address.
     pub offset: u64,
@@ -107,15 +93,15 @@ pub(crate) struct Site {
 
 /// What the keys of stacks stand for. All selections from one profile share it.
 #[derive(Clone, Default)]
-pub(crate) struct Code {
+pub(crate) struct CodeTable {
     pub names: Names,
     /// A program's label and, for cut-off stacks, the reason's.
-    pub roots: Vec<Vec<Frame>>,
-    pub sites: Vec<Site>,
+    pub roots: Vec<Vec<SourceFrame>>,
+    pub sites: Vec<CodeSite>,
     pub libraries: Vec<Library>,
     pub wakers: Vec<Waker>,
     /// The way to source and machine code.
-    pub options: Options,
+    pub options: NameOptions,
 }
 
 /// Weighted samples with named stacks.
@@ -126,10 +112,10 @@ pub struct Profile {
     pub summary: Summary,
     /// When its times count from.
     pub started: Option<SystemTime>,
-    pub(crate) samples: Vec<Sample>,
+    pub(crate) samples: Vec<StackSample>,
     /// The keys of the root's children index the code's roots; all others are sites.
-    pub(crate) stacks: Vec<Node>,
-    pub(crate) code: Arc<Code>,
+    pub(crate) stacks: Vec<TrieNode>,
+    pub(crate) code: Arc<CodeTable>,
 }
 
 impl Profile {
@@ -145,13 +131,27 @@ impl Profile {
 
     /// The last part of the path of a function's file.
     pub fn library_name(&self, function: u32) -> &str {
-        let path = self.names().text(self.function(function).library);
-        path.rsplit('/').next().unwrap_or_default()
+        base_name(self.names().text(self.function(function).library))
+    }
+
+    /// The counts of each function.
+    pub fn by_function(&self) -> FxHashMap<u32, Counts> {
+        CallTree::by_function(self).map_or(Default::default(), |it| it.flat())
+    }
+
+    pub(crate) fn since_1970(&self) -> Duration {
+        let since = |it: SystemTime| it.duration_since(SystemTime::UNIX_EPOCH).ok();
+        self.started.and_then(since).unwrap_or_default()
+    }
+
+    /// The label that says why the stacks of a root are cut off, if they are.
+    pub(crate) fn cut_off_reason(&self, root: u32) -> Option<&SourceFrame> {
+        self.code.roots[root as usize].get(1)
     }
 
     /// A sentence on why a library has no source lines, if they were sought.
     pub fn why_no_lines(&self, library: u32) -> Option<String> {
-        let why = self.names().why_no_lines(library)?;
+        let why = self.names().no_lines.get(&library)?;
         Some(format!("{} {why}", self.names().text(library)))
     }
 
@@ -160,10 +160,8 @@ impl Profile {
         let mut amounts = std::collections::BTreeMap::<u32, Amount>::new();
         for sample in &self.samples {
             let frame = self.frames(sample.stack).last().filter(|it| it.line == 0);
-            if let Some(function) = frame
-                .map(|it| self.function(it.function))
-                .filter(|it| it.kind == Kind::User)
-            {
+            let function = frame.map(|it| self.function(it.function));
+            if let Some(function) = function.filter(|it| it.kind == FunctionKind::User) {
                 *amounts.entry(function.library).or_default() += sample.amount();
             }
         }
@@ -194,43 +192,36 @@ impl Profile {
         used
     }
 
-    pub(crate) fn site_of(&self, node: u32) -> Option<&Site> {
-        let Node { parent, key } = self.stacks[node as usize];
+    pub(crate) fn site_of(&self, node: u32) -> Option<&CodeSite> {
+        let TrieNode { parent, key } = self.stacks[node as usize];
         (parent != ROOT).then(|| &self.code.sites[key as usize])
     }
 
     /// Every frame that some stack has.
-    pub(crate) fn distinct_frames(&self) -> Vec<Frame> {
+    pub(crate) fn distinct_frames(&self) -> Vec<SourceFrame> {
         let sites = (0..).zip(self.used_sites()).filter(|it| it.1);
         let frames = sites.flat_map(|(site, _)| self.names().at(site));
-        frames
-            .chain(self.code.roots.iter().flatten())
-            .copied()
-            .collect()
+        Vec::from_iter(frames.chain(self.code.roots.iter().flatten()).copied())
     }
 
     /// Brings the summary's sums in line with the samples.
     pub(crate) fn sum_up(&mut self) {
-        self.summary.total = self.samples.iter().map(Sample::amount).sum();
-        self.summary.kept = StackEnds::default();
-        let mut weighed = StackEnds::default();
+        self.summary.total = self.samples.iter().map(StackSample::amount).sum();
+        let (mut kept, mut weighed) = (StackEnds::default(), StackEnds::default());
         for sample in &self.samples {
-            self.summary.kept.add(sample.end);
+            kept.add(sample.end);
             weighed.add_many(sample.end, sample.weight);
         }
-        let account = &self.summary.account;
-        self.summary.telling = if account.is_wall() || account.is_estimate() {
-            weighed
-        } else {
-            self.summary.kept
-        };
+        let by_weight = self.summary.account.is_wall() || self.summary.account.is_estimate();
+        self.summary.kept = kept;
+        self.summary.telling = if by_weight { weighed } else { kept };
     }
 
     /// The frames that a node of `stacks` stands for, outermost first.
-    pub(crate) fn frames(&self, node: u32) -> &[Frame] {
+    pub(crate) fn frames(&self, node: u32) -> &[SourceFrame] {
         match self.stacks[node as usize] {
-            Node { parent: ROOT, key } => &self.code.roots[key as usize],
-            Node { key, .. } => self.names().at(key),
+            TrieNode { parent: ROOT, key } => &self.code.roots[key as usize],
+            TrieNode { key, .. } => self.names().at(key),
         }
     }
 }

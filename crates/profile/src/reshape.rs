@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::Subject;
-use unspool_symbolize::Frame;
+use unspool_symbolize::SourceFrame;
 
-use crate::profile::Code;
-use crate::trie::{Node, ROOT, Trie, path};
+use crate::profile::CodeTable;
+use crate::trie::{ROOT, Trie, TrieNode, path};
 use crate::{Profile, TooManyStacks};
 
 /// A trace has a stack for every depth, so spelling them out takes the square of its depth. They are
@@ -19,17 +19,17 @@ const MAX_DEEP_FRAMES: usize = 10_000_000;
 /// A tree that is being built anew.
 pub(crate) struct Rebuilt<'a> {
     pub trie: Trie,
-    pub code: &'a mut Code,
+    pub code: &'a mut CodeTable,
     /// The sites that have only some of another's frames.
     parts: FxHashMap<(u32, Range<u32>), u32>,
 }
 
 impl Rebuilt<'_> {
     /// Nothing for a program's label.
-    pub fn frames(&self, node: u32) -> &[Frame] {
+    pub fn frames(&self, node: u32) -> &[SourceFrame] {
         match self.trie.nodes()[node as usize] {
-            Node { parent: ROOT, .. } => &[],
-            Node { key, .. } => self.code.names.at(key),
+            TrieNode { parent: ROOT, .. } => &[],
+            TrieNode { key, .. } => self.code.names.at(key),
         }
     }
 
@@ -53,28 +53,27 @@ impl Rebuilt<'_> {
 }
 
 impl Profile {
+    /// Gives each sample the node that its own has become.
+    fn move_samples(&mut self, moved: &[u32]) {
+        (self.samples.iter_mut()).for_each(|it| it.stack = moved[it.stack as usize]);
+    }
+
     fn drop_unsampled(&mut self) {
         let mut is_sampled = vec![false; self.stacks.len()];
-        self.samples
-            .iter()
-            .for_each(|it| is_sampled[it.stack as usize] = true);
+        (self.samples.iter()).for_each(|it| is_sampled[it.stack as usize] = true);
         for (at, node) in self.stacks.iter().enumerate().rev() {
             is_sampled[node.parent as usize] |= is_sampled[at];
         }
         let (mut moved, mut kept) = (vec![ROOT; self.stacks.len()], 1);
         for at in (1..self.stacks.len()).filter(|&at| is_sampled[at]) {
-            let Node { parent, key } = self.stacks[at];
-            self.stacks[kept] = Node {
-                parent: moved[parent as usize],
-                key,
-            };
+            let TrieNode { parent, key } = self.stacks[at];
+            let parent = moved[parent as usize];
+            self.stacks[kept] = TrieNode { parent, key };
             moved[at] = kept as u32;
             kept += 1;
         }
         self.stacks.truncate(kept);
-        self.samples
-            .iter_mut()
-            .for_each(|it| it.stack = moved[it.stack as usize]);
+        self.move_samples(&moved);
     }
 
     /// `place` gives the new node for a site that follows a new node.
@@ -88,37 +87,33 @@ impl Profile {
             parts: FxHashMap::default(),
         };
         let mut moved = vec![ROOT; self.stacks.len()];
-        for (at, &Node { parent, key }) in self.stacks.iter().enumerate().skip(1) {
+        for (at, &TrieNode { parent, key }) in self.stacks.iter().enumerate().skip(1) {
             moved[at] = match parent {
                 ROOT => new.trie.child(ROOT, key)?,
                 _ => place(&mut new, moved[parent as usize], key)?,
             };
         }
         self.stacks = new.trie.into_nodes();
-        self.samples
-            .iter_mut()
-            .for_each(|it| it.stack = moved[it.stack as usize]);
+        self.move_samples(&moved);
         self.drop_unsampled();
         Ok(())
     }
 
     /// A function's call of a part of itself, such as `f.part.0`, is no call of the source.
     pub(crate) fn join_parts(&mut self) -> Result<(), TooManyStacks> {
-        let is_own_part = |caller: &[Frame], callee: &[Frame]| {
+        let is_own_part = |caller: &[SourceFrame], callee: &[SourceFrame]| {
             let pair = callee.first().filter(|it| it.is_part).zip(caller.last());
             pair.is_some_and(|(callee, caller)| {
                 callee.function == caller.function && !caller.is_part
             })
         };
-        let mut nodes = (0..)
-            .zip(&self.stacks)
-            .filter(|(_, node)| node.parent != ROOT);
+        let mut nodes = (0..).zip(&self.stacks).filter(|it| it.1.parent != ROOT);
         if !nodes.any(|(at, node)| is_own_part(self.frames(node.parent), self.frames(at))) {
             return Ok(());
         }
         self.reshape(|new, mut caller, site| {
             if is_own_part(new.frames(caller), new.code.names.at(site)) {
-                let Node { parent, key } = new.trie.nodes()[caller as usize];
+                let TrieNode { parent, key } = new.trie.nodes()[caller as usize];
                 caller = new.child(parent, key, 0..new.frames(caller).len() as u32 - 1)?;
             }
             new.trie.child(caller, site)

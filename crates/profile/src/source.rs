@@ -4,7 +4,7 @@ mod extent;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use unspool_symbolize::{Kind, Sources};
+use unspool_symbolize::{FunctionKind, Sources};
 
 use crate::{Profile, printable};
 
@@ -63,9 +63,8 @@ impl Profile {
     /// One line of a source file.
     pub fn source_line(&self, path: &str, line: u32, files: &mut Sources) -> Option<String> {
         let text = files.get(path, &self.code.options).ok()?;
-        Some(fit_to_print(
-            text.lines.get((line as usize).checked_sub(1)?)?,
-        ))
+        let line = text.lines.get((line as usize).checked_sub(1)?)?;
+        Some(fit_to_print(line))
     }
 
     /// The source of a function that was seen at these pairs of a file and a line, if any is known.
@@ -78,9 +77,9 @@ impl Profile {
         is_for_others: bool,
     ) -> Option<Excerpt> {
         let mut by_file = BTreeMap::<u32, Vec<u32>>::new();
-        places
-            .filter(|it| it.0 != 0 && it.1 != 0)
-            .for_each(|(file, line)| by_file.entry(file).or_default().push(line));
+        for (file, line) in places.filter(|it| it.0 != 0 && it.1 != 0) {
+            by_file.entry(file).or_default().push(line);
+        }
         let (file, mut sampled) = by_file.into_iter().max_by_key(|it| it.1.len())?;
         sampled.sort_unstable();
         let (path, function) = (self.names().text(file), self.function(function));
@@ -88,39 +87,24 @@ impl Profile {
         let text = match files.get(path, &self.code.options) {
             Ok(text) => text,
             Err(why) => {
-                return Some(Excerpt {
-                    file,
-                    lines: Vec::new(),
-                    note: noted(why),
-                });
+                let (lines, note) = (Vec::new(), noted(why));
+                return Some(Excerpt { file, lines, note });
             }
         };
         sampled.dedup();
-        let built = self
-            .names()
-            .built(function.library)
-            .filter(|_| function.kind == Kind::User);
-        let note = match built {
-            Some(time) if text.is_newer_than(time, false) => {
-                noted("is newer than the program, so its lines may have moved")
-            }
-            None if self
-                .started
-                .is_some_and(|time| text.is_newer_than(time, true)) =>
-            {
-                noted("is newer than the recording, so its lines may have moved")
-            }
-            _ => None,
+        let built = self.names().built.get(&function.library);
+        let (time, what) = match built.filter(|_| function.kind == FunctionKind::User) {
+            Some(&time) => (Some((time, false)), "program"),
+            None => (self.started.zip(Some(true)), "recording"),
         };
+        let words = format!("is newer than the {what}, so its lines may have moved");
+        let is_newer = time.is_some_and(|(time, is_rounded)| text.is_newer_than(time, is_rounded));
+        let note = noted(&words).filter(|_| is_newer);
         // Code that has no line of its own is put on a file's first or last one.
         let is_trusted = |line| note.is_none() && (2..text.lines.len()).contains(&(line as usize));
         let line = |number: u32| Some((number, fit_to_print(text.lines.get(number as usize - 1)?)));
-        let numbers = shown(
-            &text.lines,
-            &function.name[..function.plain_len],
-            &sampled,
-            |it| !is_for_others || is_trusted(it),
-        );
+        let may_show = |line| !is_for_others || is_trusted(line);
+        let numbers = shown(&text.lines, function.plain_name(), &sampled, may_show);
         let lines = numbers.into_iter().filter_map(line).collect();
         Some(Excerpt { file, lines, note })
     }

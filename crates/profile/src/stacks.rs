@@ -2,14 +2,14 @@
 
 use std::io;
 
-use unspool_symbolize::{Frame, Kind};
+use unspool_symbolize::SourceFrame;
 
-use crate::trie::{Node, ROOT, path};
+use crate::trie::{ROOT, TrieNode, path};
 use crate::{Amount, Filter, Profile};
 
 /// The samples of one thread with one stack.
 #[derive(Clone, Copy, Debug)]
-pub struct Stack {
+pub struct DistinctStack {
     /// An index into the threads.
     pub thread: u32,
     /// The same for all with these locations.
@@ -28,19 +28,16 @@ pub struct Location<'a> {
     /// Its offset there; else 0.
     pub offset: u64,
     /// Outermost first.
-    pub frames: &'a [Frame],
+    pub frames: &'a [SourceFrame],
 }
 
 impl Profile {
     /// Each thread's distinct stacks.
-    pub fn distinct_stacks(&self) -> Vec<Stack> {
-        let mut samples = Vec::from_iter(
-            self.samples
-                .iter()
-                .map(|it| ((it.thread, it.stack), it.amount())),
-        );
+    pub fn distinct_stacks(&self) -> Vec<DistinctStack> {
+        let all = self.samples.iter();
+        let mut samples = Vec::from_iter(all.map(|it| ((it.thread, it.stack), it.amount())));
         samples.sort_unstable_by_key(|it| it.0);
-        let stack = |same: &[((u32, u32), Amount)]| Stack {
+        let stack = |same: &[((u32, u32), Amount)]| DistinctStack {
             thread: same[0].0.0,
             id: same[0].0.1,
             amount: same.iter().map(|it| it.1).sum(),
@@ -49,18 +46,16 @@ impl Profile {
     }
 
     /// Innermost first. A stack that is cut off ends with a label that says why.
-    pub fn locations(&self, stack: Stack) -> impl Iterator<Item = Location<'_>> {
+    pub fn locations(&self, stack: DistinctStack) -> impl Iterator<Item = Location<'_>> {
         path(&self.stacks, stack.id).filter_map(|node| {
-            let (Node { parent, key }, frames) = (self.stacks[node as usize], self.frames(node));
+            let (TrieNode { parent, key }, frames) =
+                (self.stacks[node as usize], self.frames(node));
             if parent == ROOT {
-                let reason = frames
-                    .iter()
-                    .position(|it| self.function(it.function).kind == Kind::CutOff)?;
                 return Some(Location {
                     id: !key,
                     file: None,
                     offset: 0,
-                    frames: &frames[reason..],
+                    frames: std::slice::from_ref(self.cut_off_reason(key)?),
                 });
             }
             let site = self.code.sites[key as usize];
@@ -77,14 +72,10 @@ impl Profile {
 
     /// The samples of some threads in pprof's format, without labels or comments and not compressed.
     pub fn bare_pprof(&self, is_wanted: impl Fn(u32) -> bool) -> io::Result<Vec<u8>> {
-        let samples = Vec::from_iter(
-            self.samples
-                .iter()
-                .copied()
-                .filter(|it| is_wanted(it.thread)),
-        );
-        let (part, mut bytes) = (self.select_among(&samples, &Filter::default()), Vec::new());
-        crate::export::pprof::write_with(&part.map_err(io::Error::other)?, true, &mut bytes)?;
+        let wanted = self.samples.iter().filter(|it| is_wanted(it.thread));
+        let (samples, mut bytes) = (Vec::from_iter(wanted.copied()), Vec::new());
+        let part = self.select_among(&samples, &Filter::default())?;
+        crate::export::pprof::write(&part, true, &mut bytes)?;
         Ok(bytes)
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use unspool_account::{Account, Concern, Warning};
+use unspool_account::{Account, Concern, Warning, noun};
 use unspool_capture::{Ending, StackEnds, Subject, Unit};
 
-use crate::{Amount, Heap, Memory, grouped, printable, share};
+use crate::{Amount, HeapMeasure, HeapSums, grouped, printable, share};
 
 /// The most files that are blamed for one kind of cut-off stack.
 const MAX_FAULTS: usize = 3;
@@ -14,15 +14,9 @@ const MAX_FAULTS: usize = 3;
 pub fn also_held(account: &Account) -> impl Iterator<Item = String> {
     account.others().map(|(subject, count)| {
         let is_estimate = subject == Subject::Allocations && account.samples_allocations();
-        let (mark, noun) = (
-            if is_estimate { "~" } else { "" },
-            unspool_account::noun(subject, count),
-        );
-        format!(
-            "The capture also holds {mark}{} {noun}: --subject {} shows them.",
-            grouped(count),
-            subject.name()
-        )
+        let mark = if is_estimate { "~" } else { "" };
+        let (count, noun) = (grouped(count), noun(subject, count));
+        format!("The capture also holds {mark}{count} {noun}: --subject {subject} shows them.")
     })
 }
 
@@ -54,7 +48,7 @@ pub struct Summary {
     /// A sentence for each word of a filter that selected nothing.
     pub unmatched: Vec<String>,
     /// Of a profile of allocations.
-    pub heap: Option<Heap>,
+    pub heap: Option<HeapSums>,
     /// Of a long trace: the time from which its calls are added up, and no longer single.
     pub merged_from: Option<Duration>,
     pub(crate) ending: Ending,
@@ -73,12 +67,13 @@ impl Summary {
 
     /// The usual weight of a sample, if the capture says.
     pub fn period(&self) -> Option<u64> {
-        let is_regular = self.subject() == Subject::Samples;
-        let event = self
-            .account
-            .event()
-            .filter(|it| is_regular && it.unit != Unit::Samples);
-        event.map(|event| event.period)
+        let is_regular = self.subject() == Subject::Samples && self.unit() != Unit::Samples;
+        Some(self.account.event().filter(|_| is_regular)?.period)
+    }
+
+    /// The same, if it is a time.
+    pub(crate) fn interval(&self) -> Option<u64> {
+        self.period().filter(|_| self.unit() == Unit::Nanoseconds)
     }
 
     /// The weight of the selected samples in words, if it has a unit.
@@ -89,10 +84,10 @@ impl Summary {
         }
     }
 
-    fn bytes_in_words(&self, bytes: u64, measure: Memory) -> String {
+    fn bytes_in_words(&self, bytes: u64, measure: HeapMeasure) -> String {
         match (bytes, measure) {
-            (0, Memory::Leaked) if self.account.is_estimate() => "no leak found".into(),
-            _ => format!("{} {}", self.account.brief(bytes), measure.in_words()),
+            (0, HeapMeasure::Leaked) if self.account.is_estimate() => "no leak found".into(),
+            _ => format!("{} {measure}", self.account.brief(bytes)),
         }
     }
 
@@ -114,11 +109,7 @@ impl Summary {
 
     /// So many samples, allocations or calls.
     pub fn counted(&self, count: u64) -> String {
-        format!(
-            "{} {}",
-            self.number(count),
-            unspool_account::noun(self.subject(), count)
-        )
+        format!("{} {}", self.number(count), noun(self.subject(), count))
     }
 
     /// Of allocations: a line with all three measures, and one that says how exact they are.
@@ -127,11 +118,9 @@ impl Summary {
             return Vec::new();
         };
         let [allocated, peak, leaked] =
-            Memory::ALL.map(|it| self.bytes_in_words(heap.amounts[it as usize].weight, it));
-        let sums = format!(
-            "{allocated}, {peak} ({:.3} s), {leaked}",
-            heap.peak_time.as_secs_f64()
-        );
+            HeapMeasure::ALL.map(|it| self.bytes_in_words(heap.amounts[it as usize].weight, it));
+        let time = heap.peak_time.as_secs_f64();
+        let sums = format!("{allocated}, {peak} ({time:.3} s), {leaked}");
         let [all, at_peak, never_freed] = heap.amounts.map(|it| grouped(it.samples));
         let basis = self.account.is_estimate().then(|| {
             format!("estimated from {all}, {at_peak} and {never_freed} samples, which may miss a leak; --memory=all records every allocation")
@@ -141,38 +130,27 @@ impl Summary {
 
     /// One line on how much there is.
     pub fn headline(&self) -> String {
-        let count = match self.total.count == self.account.count() {
-            true => self.counted(self.total.count),
-            false => format!(
-                "{} of {}",
-                self.number(self.total.count),
-                self.counted(self.account.count())
-            ),
+        use Concern::*;
+        const NO_LOSS: [Concern; 6] = [
+            RateLimited,
+            RoundRate,
+            KernelNotSampled,
+            MostlyWaited,
+            WaitsPolled,
+            CommandCrashed,
+        ];
+        let (kept, all) = (self.total.count, self.account.count());
+        let count = match kept == all {
+            true => self.counted(all),
+            false => format!("{} of {}", self.number(kept), self.counted(all)),
         };
-        let whole = self
-            .telling
-            .whole_share()
-            .filter(|_| self.subject() != Subject::Calls)
-            .map(|whole| format!(", {} whole stacks", share(whole)));
-        let weight = self.weight_in_words().map(|it| format!(", {it}"));
-        let warnings = self.warnings();
-        let mut concerns = warnings.iter().map(|it| it.concern);
-        let is_whole = concerns.all(|it| {
-            matches!(
-                it,
-                Concern::RateLimited
-                    | Concern::RoundRate
-                    | Concern::KernelNotSampled
-                    | Concern::MostlyWaited
-                    | Concern::WaitsPolled
-                    | Concern::CommandCrashed
-            )
-        });
-        let lost = if is_whole && self.account.totals.is_some() {
-            ", none lost"
-        } else {
-            ""
-        };
+        let has_ends = self.subject() != Subject::Calls;
+        let whole = self.telling.whole_share().filter(|_| has_ends);
+        let whole = whole.map_or(String::new(), |it| format!(", {} whole stacks", share(it)));
+        let weight = (self.weight_in_words()).map_or(String::new(), |it| format!(", {it}"));
+        let is_whole = self.account.totals.is_some()
+            && (self.warnings().iter()).all(|it| NO_LOSS.contains(&it.concern));
+        let lost = if is_whole { ", none lost" } else { "" };
         let seconds = self.duration.as_secs_f64();
         let span = match (&self.on_clock, self.from, self.to) {
             (Some(span), ..) => span.clone(),
@@ -184,38 +162,22 @@ impl Summary {
                 format!("from {from:?} s to {to:?} s of {seconds:.1} s")
             }
         };
-        format!(
-            "{count} {span}{}{}{lost}",
-            weight.unwrap_or_default(),
-            whole.unwrap_or_default()
-        )
+        format!("{count} {span}{weight}{whole}{lost}")
     }
 
     /// A line for each reason why stacks are cut off, which starts with their share.
     pub fn cut_offs(&self) -> Vec<String> {
         let line = |(end, samples)| {
-            let faults = self
-                .account
-                .totals
-                .iter()
-                .flat_map(|it| &it.faults)
-                .filter(|it| it.end == end);
-            let files = Vec::from_iter(faults.take(MAX_FAULTS).map(|it| printable(&it.path)));
-            let files = if files.is_empty() {
-                String::new()
-            } else {
-                format!(" ({})", files.join(", "))
-            };
-            format!(
-                "{} cut off: {end}{files}",
-                share(samples as f64 / self.telling.judged() as f64)
-            )
+            let faults = self.account.totals.iter().flat_map(|it| &it.faults);
+            let faults = faults.filter(|it| it.end == end).take(MAX_FAULTS);
+            let share = share(samples as f64 / self.telling.judged() as f64);
+            match &Vec::from_iter(faults.map(|it| printable(&it.path)))[..] {
+                [] => format!("{share} cut off: {end}"),
+                files => format!("{share} cut off: {end} ({})", files.join(", ")),
+            }
         };
-        self.telling
-            .iter()
-            .filter(|(end, _)| end.is_cut_off())
-            .map(line)
-            .collect()
+        let cut_off = self.telling.iter().filter(|(end, _)| end.is_cut_off());
+        cut_off.map(line).collect()
     }
 
     /// Each way in which the capture is less than what happened.

@@ -17,6 +17,11 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
     shown
 }
 
+/// What follows the last slash.
+pub(crate) fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// A count with its thousands set apart: `12,345`.
 pub fn grouped(count: u64) -> String {
     match count {

@@ -16,14 +16,20 @@ const MAX_NODES: usize = 1 << 28;
 #[error("it has over {MAX_NODES} distinct frames; record for less time, or with a lower -F")]
 pub struct TooManyStacks;
 
+impl From<TooManyStacks> for std::io::Error {
+    fn from(error: TooManyStacks) -> Self {
+        Self::other(error)
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Node {
+pub struct TrieNode {
     pub parent: u32,
     pub key: u32,
 }
 
 pub struct Trie {
-    nodes: Vec<Node>,
+    nodes: Vec<TrieNode>,
     /// Most nodes come right after their parent. Only the others are in here.
     index: HashTable<u32>,
 }
@@ -31,7 +37,7 @@ pub struct Trie {
 impl Default for Trie {
     fn default() -> Self {
         Self {
-            nodes: vec![Node::default()],
+            nodes: vec![TrieNode::default()],
             index: HashTable::new(),
         }
     }
@@ -39,7 +45,7 @@ impl Default for Trie {
 
 impl Trie {
     pub fn child(&mut self, parent: u32, key: u32) -> Result<u32, TooManyStacks> {
-        let (node, nodes) = (Node { parent, key }, &mut self.nodes);
+        let (node, nodes) = (TrieNode { parent, key }, &mut self.nodes);
         let (next, new) = (parent + 1, nodes.len() as u32);
         if nodes.get(next as usize) == Some(&node) {
             return Ok(next);
@@ -48,7 +54,7 @@ impl Trie {
             return Err(TooManyStacks);
         }
         if next != new {
-            let hash = |node: Node| FxBuildHasher.hash_one(node);
+            let hash = |node: TrieNode| FxBuildHasher.hash_one(node);
             let entry = self.index.entry(
                 hash(node),
                 |&at| nodes[at as usize] == node,
@@ -63,17 +69,17 @@ impl Trie {
         Ok(new)
     }
 
-    pub fn nodes(&self) -> &[Node] {
+    pub fn nodes(&self) -> &[TrieNode] {
         &self.nodes
     }
 
-    pub fn into_nodes(self) -> Vec<Node> {
+    pub fn into_nodes(self) -> Vec<TrieNode> {
         self.nodes
     }
 }
 
 /// A node and its ancestors, without the root.
-pub fn path(nodes: &[Node], node: u32) -> impl Iterator<Item = u32> {
+pub fn path(nodes: &[TrieNode], node: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(node), |&node| Some(nodes[node as usize].parent))
         .take_while(|&node| node != ROOT)
 }

@@ -1,9 +1,9 @@
 //! Showing a language's frames, the native ones, or both.
 
 use unspool_languages::Language;
-use unspool_symbolize::{Function, Kind};
+use unspool_symbolize::{Function, FunctionKind};
 
-use crate::trie::{Node, ROOT};
+use crate::trie::{ROOT, TrieNode};
 use crate::{Profile, TooManyStacks};
 
 /// Which frames the stacks keep.
@@ -35,24 +35,24 @@ impl Profile {
     fn sorts(&self) -> Vec<Sort> {
         let functions = &self.names().functions;
         let mut owners = rustc_hash::FxHashMap::<u32, &dyn Language>::default();
-        for (number, function) in (0..).zip(functions).filter(|it| it.1.kind == Kind::User) {
+        for (number, function) in (0..)
+            .zip(functions)
+            .filter(|it| it.1.kind == FunctionKind::User)
+        {
             let is_own = |it: &&&dyn Language| it.is_own(self.library_name(number), &function.name);
-            owners.extend(
-                unspool_languages::ALL
-                    .iter()
-                    .find(is_own)
-                    .map(|&it| (function.library, it)),
-            );
+            let owner = unspool_languages::ALL.iter().find(is_own);
+            owners.extend(owner.map(|&it| (function.library, it)));
         }
         let sort = |function: &Function| {
-            let name = &function.name[..function.plain_len];
-            let owner = owners
-                .get(&function.library)
-                .filter(|_| !ROOTS.contains(&name));
+            let (name, owner) = (function.plain_name(), owners.get(&function.library));
+            let owner = owner.filter(|_| !ROOTS.contains(&name));
             Sort {
-                is_language: matches!(function.kind, Kind::Language | Kind::Jit | Kind::Gap),
+                is_language: matches!(
+                    function.kind,
+                    FunctionKind::Language | FunctionKind::Jit | FunctionKind::Gap
+                ),
                 is_plumbing: [false, true].map(|leads_to_language| {
-                    function.kind == Kind::Stub
+                    function.kind == FunctionKind::Stub
                         || owner.is_some_and(|it| it.is_plumbing(name, leads_to_language))
                 }),
             }
@@ -72,23 +72,21 @@ impl Profile {
         }
         let (mut is_in_language, mut between) = (Vec::<bool>::new(), Vec::new());
         self.reshape(|new, mut caller, site| {
-            let sort_of = |frames: &[unspool_symbolize::Frame]| {
-                frames
-                    .first()
-                    .map_or(Sort::default(), |it| sorts[it.function as usize])
+            let sort_of = |frames: &[unspool_symbolize::SourceFrame]| {
+                let function = frames.first().map(|it| it.function as usize);
+                function.map_or(Sort::default(), |it| sorts[it])
             };
             let sort = sort_of(new.code.names.at(site));
             is_in_language.resize(new.trie.nodes().len(), false);
             let is_inside = is_in_language[caller as usize];
             match view {
                 View::Mixed if sort.is_language => {
-                    while let Node { parent, key } = new.trie.nodes()[caller as usize]
+                    while let TrieNode { parent, key } = new.trie.nodes()[caller as usize]
                         && parent != ROOT
                         && !sort_of(new.frames(caller)).is_language
                     {
-                        between.extend(
-                            Some(key).filter(|_| !sort_of(new.frames(caller)).is_plumbing[1]),
-                        );
+                        let is_plumbing = sort_of(new.frames(caller)).is_plumbing[1];
+                        between.extend((!is_plumbing).then_some(key));
                         caller = parent;
                     }
                     while let Some(key) = between.pop() {

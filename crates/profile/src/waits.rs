@@ -5,25 +5,17 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{State, Target};
-use unspool_symbolize::{Kind, Numbered};
+use unspool_languages::starts_with_any;
+use unspool_symbolize::{FunctionKind, Numbered};
 
-use crate::profile::{Sample, Site};
-use crate::trie::{Node, ROOT, path};
+use crate::profile::{CodeSite, StackSample};
+use crate::trie::{ROOT, TrieNode, path};
 use crate::{Amount, Filter, Profile, TooManyStacks, Waker};
 
 /// A place has the function that the program called to wait, and this many of its callers.
 const CALLERS: usize = 3;
 /// The libraries whose insides say little about why a program waits.
-const RUNTIMES: [&str; 8] = [
-    "libc.",
-    "libc-",
-    "libpthread",
-    "libstdc++",
-    "libc++",
-    "ld-",
-    "libgomp",
-    "[vdso]",
-];
+const RUNTIMES: &str = "libc. libc- libpthread libstdc++ libc++ ld- libgomp [vdso]";
 /// What is inside these is the switch itself, and our own program.
 const SCHEDULER: [&str; 5] = [
     "schedule",
@@ -35,7 +27,7 @@ const SCHEDULER: [&str; 5] = [
 
 /// Where a thread spent time in one state.
 #[derive(Clone, Debug)]
-pub struct Place<'a> {
+pub struct WaitPlace<'a> {
     /// The state.
     pub state: State,
     /// The last few functions, innermost first.
@@ -47,13 +39,13 @@ pub struct Place<'a> {
 }
 
 impl Profile {
-    pub(crate) fn waker(&self, sample: &Sample) -> Option<&Waker> {
+    pub(crate) fn waker(&self, sample: &StackSample) -> Option<&Waker> {
         self.code.wakers.get(sample.waker?.get() as usize - 1)
     }
 
     fn wakers_of<'a>(
         &'a self,
-        samples: impl Iterator<Item = &'a Sample>,
+        samples: impl Iterator<Item = &'a StackSample>,
     ) -> Vec<(&'a Waker, Amount)> {
         let mut amounts = FxHashMap::<i32, (&Waker, Amount)>::default();
         for (waker, sample) in samples.filter_map(|it| Some((self.waker(it)?, it))) {
@@ -86,34 +78,22 @@ impl Profile {
         }
         let thread = |number: u32| &self.threads[number as usize];
         let mut lives = Vec::from_iter(lives.into_values());
-        lives.sort_by_key(|&(number, it)| {
-            (
-                Reverse(it.weight - it.blocked.min(it.weight)),
-                thread(number).tid,
-            )
-        });
+        let awake = |it: Amount| it.weight.saturating_sub(it.blocked);
+        lives.sort_by_key(|&(number, it)| (Reverse(awake(it)), thread(number).tid));
         let mut starts = vec![u64::MAX; self.threads.len()];
         for sample in &self.samples {
             starts[sample.thread as usize] = sample.start().min(starts[sample.thread as usize]);
         }
         // Among processes that began together, the parent mostly has the lowest number.
-        let target = self
-            .summary
-            .account
-            .description
-            .as_ref()
-            .and_then(|it| it.target);
-        let rank = |&(number, _): &(u32, Amount)| match target {
+        let rank = |&(number, _): &(u32, Amount)| match self.summary.account.target() {
             Some(Target::Processes) => (starts[number as usize] / 50_000_000, thread(number).pid),
             _ if Some(thread(number).pid) == self.summary.account.command => (0, 0),
             _ if thread(number).process.starts_with("unspool") => (u64::MAX, 1),
             _ => (u64::MAX - busy[&thread(number).process_id], 0),
         };
         let is_main = |at: &usize| thread(lives[*at].0).pid == thread(lives[*at].0).tid;
-        if let Some(lead) = (0..lives.len())
-            .filter(is_main)
-            .min_by_key(|&at| rank(&lives[at]))
-        {
+        let mains = (0..lives.len()).filter(is_main);
+        if let Some(lead) = mains.min_by_key(|&at| rank(&lives[at])) {
             lives[..=lead].rotate_right(1);
         }
         lives
@@ -123,21 +103,17 @@ impl Profile {
     fn whereabouts(&self, stack: u32) -> Vec<u32> {
         let frames = path(&self.stacks, stack).flat_map(|node| self.frames(node).iter().rev());
         let kind = |function: &u32| self.function(*function).kind;
-        let all: Vec<_> = frames
-            .map(|it| it.function)
-            .filter(|it| kind(it) != Kind::Process)
-            .collect();
-        let is_inside = |it: &u32| {
-            kind(it) == Kind::Kernel
-                || RUNTIMES
-                    .iter()
-                    .any(|name| self.library_name(*it).starts_with(name))
+        let all = frames.map(|it| it.function);
+        let all = Vec::from_iter(all.filter(|it| kind(it) != FunctionKind::Process));
+        let is_own = |it: &u32| {
+            !matches!(kind(it), FunctionKind::Kernel | FunctionKind::CutOff)
+                && !starts_with_any(self.library_name(*it), RUNTIMES)
         };
-        let in_kernel = all.iter().take_while(|it| kind(it) == Kind::Kernel).count();
-        let first = match all
+        let in_kernel = all
             .iter()
-            .position(|it| !is_inside(it) && kind(it) != Kind::CutOff)
-        {
+            .take_while(|it| kind(it) == FunctionKind::Kernel)
+            .count();
+        let first = match all.iter().position(is_own) {
             Some(own) => own.saturating_sub(1).max(in_kernel),
             None => in_kernel % all.len().max(1),
         };
@@ -145,35 +121,25 @@ impl Profile {
     }
 
     /// Where one of the [lives](Self::lives) was spent, the most first.
-    pub fn places(&self, life: u32) -> Vec<Place<'_>> {
-        let identity = |number: u32| {
-            (
-                self.threads[number as usize].process_id,
-                self.threads[number as usize].tid,
-            )
-        };
+    pub fn places(&self, life: u32) -> Vec<WaitPlace<'_>> {
+        let thread = |number: u32| &self.threads[number as usize];
+        let identity = |number| (thread(number).process_id, thread(number).tid);
         let (mut chains, mut known) = (Numbered::default(), FxHashMap::default());
-        let mut groups = FxHashMap::<_, Vec<&Sample>>::default();
-        for sample in self
-            .samples
-            .iter()
-            .filter(|it| identity(it.thread) == identity(life))
-        {
-            let chain = known.entry(sample.stack);
-            let chain =
-                *chain.or_insert_with(|| chains.insert_full(self.whereabouts(sample.stack)).0);
-            groups
-                .entry((sample.state, chain))
-                .or_default()
-                .push(sample);
+        let mut groups = FxHashMap::<_, Vec<&StackSample>>::default();
+        for it in (self.samples.iter()).filter(|it| identity(it.thread) == identity(life)) {
+            let chain = known.entry(it.stack);
+            let chain = *chain.or_insert_with(|| chains.insert_full(self.whereabouts(it.stack)).0);
+            groups.entry((it.state, chain)).or_default().push(it);
         }
-        let mut places =
-            Vec::from_iter(groups.into_iter().map(|((state, chain), samples)| Place {
+        let places = groups
+            .into_iter()
+            .map(|((state, chain), samples)| WaitPlace {
                 state,
                 functions: chains[chain].clone(),
                 amount: samples.iter().map(|it| it.amount()).sum(),
                 wakers: self.wakers_of(samples.into_iter()),
-            }));
+            });
+        let mut places = Vec::from_iter(places);
         places.sort_by(|a, b| (b.amount, &a.functions).cmp(&(a.amount, &b.functions)));
         places
     }
@@ -181,32 +147,23 @@ impl Profile {
     /// Ends the stack of each wait or context switch at the function that called the scheduler.
     pub(crate) fn trim_scheduler(&mut self) -> Result<(), TooManyStacks> {
         let account = &self.summary.account;
-        let is_of_switches = account
-            .event()
-            .is_some_and(|it| it.name == "context-switches");
+        let is_of_switches = account.event().map(|it| &*it.name) == Some("context-switches");
         if !account.is_wall() && !is_of_switches {
             return Ok(());
         }
         let is_scheduler = |node| {
-            let mut functions = self
-                .frames(node)
-                .iter()
-                .map(|it| self.function(it.function));
-            functions.any(|it| {
-                it.kind == Kind::Kernel
+            self.frames(node).iter().any(|frame| {
+                let it = self.function(frame.function);
+                it.kind == FunctionKind::Kernel
                     && SCHEDULER.contains(&it.name.split('.').next().unwrap_or_default())
             })
         };
         let mut tips = vec![None; self.stacks.len()];
-        for (node, &Node { parent, .. }) in (0..).zip(&self.stacks).skip(1) {
+        for (node, &TrieNode { parent, .. }) in (0..).zip(&self.stacks).skip(1) {
             tips[node as usize] =
                 tips[parent as usize].or_else(|| is_scheduler(node).then_some(parent));
         }
-        for sample in self
-            .samples
-            .iter_mut()
-            .filter(|it| it.is_wait() || is_of_switches)
-        {
+        for sample in (self.samples.iter_mut()).filter(|it| it.is_wait() || is_of_switches) {
             sample.stack = tips[sample.stack as usize].unwrap_or(sample.stack);
         }
         // This drops the nodes that no sample has any more.
@@ -222,32 +179,16 @@ impl Profile {
         }
         let mut labelled = self.select(&Filter::default())?;
         let code = Arc::make_mut(&mut labelled.code);
-        let [runnable, blocked] = [Kind::Runnable, Kind::Blocked].map(|kind| {
-            code.sites.push(Site {
-                library: None,
-                offset: 0,
-                in_kernel: false,
-                is_return: false,
-            });
-            code.names
-                .add_labelled_site(format!("[{}]", kind.name()), kind)
+        let [runnable, blocked] = [FunctionKind::Runnable, FunctionKind::Blocked].map(|kind| {
+            code.sites.push(CodeSite::default());
+            code.names.add_labelled_site(format!("[{kind}]"), kind)
         });
         let mut tips = FxHashMap::default();
-        for sample in labelled
-            .samples
-            .iter_mut()
-            .filter(|it| it.is_wait() && it.stack != ROOT)
-        {
-            let key = if sample.state == State::Runnable {
-                runnable
-            } else {
-                blocked
-            };
-            sample.stack = *tips.entry((sample.stack, key)).or_insert_with(|| {
-                labelled.stacks.push(Node {
-                    parent: sample.stack,
-                    key,
-                });
+        for it in (labelled.samples.iter_mut()).filter(|it| it.is_wait() && it.stack != ROOT) {
+            let (parent, is_runnable) = (it.stack, it.state == State::Runnable);
+            let key = if is_runnable { runnable } else { blocked };
+            it.stack = *tips.entry((parent, key)).or_insert_with(|| {
+                labelled.stacks.push(TrieNode { parent, key });
                 labelled.stacks.len() as u32 - 1
             });
         }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use unspool_broker::protocol::Channel;
 use unspool_sandbox::{Filter, privilege};
-use unspool_symbolize::{Files, Order, OwnFiles, Wish};
+use unspool_symbolize::{FileSource, Order, OwnFiles, Wish};
 
 use crate::protocol::{FromReader, NAME, News, Offer, Refusal, brief};
 
@@ -128,7 +128,7 @@ fn exchange<T: DeserializeOwned>(
         .ok_or_else(|| io::Error::other("unspool has gone"))
 }
 
-impl Files for FileBroker {
+impl FileSource for FileBroker {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
         let (answer, mut files) =
             exchange::<Result<Vec<u8>, Refusal>>(&self.lock(), &FromReader::Open(wish.clone()))?;

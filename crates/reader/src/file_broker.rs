@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail};
 use nix::sys::signal::Signal::{self, *};
 use serde::Serialize;
 use unspool_broker::protocol::Channel;
-use unspool_symbolize::{Debuginfod, Files, OwnFiles, Wish};
+use unspool_symbolize::{Debuginfod, FileSource, OwnFiles, Wish};
 
 use crate::privacy::Privacy;
 use crate::protocol::{FromReader, NAME, News, Offer, Refusal, brief};

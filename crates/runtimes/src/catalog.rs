@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unspool_capture::{Function, JitNames, Role, Stamp, Writer};
+use unspool_capture::{JitNames, Role, RuntimeFunction, Stamp, Writer};
 use unspool_languages::plain_name;
 
 const FIRST_LABEL: u64 = JitNames::FIRST_ADDRESS + 1;
@@ -65,14 +65,14 @@ impl Default for Catalog {
             tables: 0,
             is_full: false,
         };
-        catalog.function(Function::new(Role::Gap, b"[too many names]"));
+        catalog.function(RuntimeFunction::new(Role::Gap, b"[too many names]"));
         catalog
     }
 }
 
 impl Catalog {
     /// The number of a function.
-    pub(crate) fn function(&mut self, function: Function<'_>) -> u32 {
+    pub(crate) fn function(&mut self, function: RuntimeFunction<'_>) -> u32 {
         let owned = Owned {
             role: function.role,
             name: function.name.into(),
@@ -141,7 +141,8 @@ impl Catalog {
                 continue;
             };
             let it = &self.functions[function as usize];
-            let function = Function::new(it.role, &it.name).defined_at(&it.file, it.first_line);
+            let function =
+                RuntimeFunction::new(it.role, &it.name).defined_at(&it.file, it.first_line);
             writer.code(stamp, &function, &[(address, line)])?;
             writer.jit_map(stamp, &[(address, &plain_name(&function))])?;
         }

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use crate::last_of;
+
 /// The most ranges that are tried for one address. Only ranges that overlap come near it.
 const MAX_OVERLAPS: usize = 4096;
 
 #[derive(Clone, Debug)]
-pub struct Mapping {
+pub struct TimedMapping {
     pub time: i64,
     pub addresses: Range<u64>,
     pub offset: u64,
@@ -23,15 +25,15 @@ struct AddressRange {
 }
 
 #[derive(Default)]
-pub struct AddressSpace {
+pub struct MappingHistory {
     /// By range, then by time.
-    mappings: Vec<Mapping>,
+    mappings: Vec<TimedMapping>,
     spans: Vec<AddressRange>,
     times: Vec<i64>,
 }
 
-impl AddressSpace {
-    pub fn new(mut mappings: Vec<Mapping>) -> Self {
+impl MappingHistory {
+    pub fn new(mut mappings: Vec<TimedMapping>) -> Self {
         mappings.sort_by_key(|it| (it.addresses.start, it.addresses.end, it.time));
         let (mut spans, mut first, mut reach) = (Vec::new(), 0, 0);
         for same in mappings.chunk_by(|a, b| a.addresses == b.addresses) {
@@ -53,8 +55,9 @@ impl AddressSpace {
         }
     }
 
-    pub fn mappings(&self) -> &[Mapping] {
-        &self.mappings
+    /// The file of each mapping, if it has one.
+    pub fn modules(&self) -> impl Iterator<Item = Option<u32>> {
+        self.mappings.iter().map(|it| it.module)
     }
 
     /// A number that is the same at two times only if nothing was mapped between them.
@@ -63,10 +66,9 @@ impl AddressSpace {
     }
 
     /// For each range that holds `address`, its mappings by time.
-    fn covering(&self, address: u64) -> impl Iterator<Item = &[Mapping]> {
-        let below = &self.spans[..self
-            .spans
-            .partition_point(|it| it.addresses.start <= address)];
+    fn covering(&self, address: u64) -> impl Iterator<Item = &[TimedMapping]> {
+        let spans = &self.spans;
+        let below = &spans[..spans.partition_point(|it| it.addresses.start <= address)];
         (below.iter().rev().take(MAX_OVERLAPS))
             .take_while(move |span| span.reach > address)
             .filter(move |span| span.addresses.end > address)
@@ -74,28 +76,23 @@ impl AddressSpace {
     }
 
     /// The latest mapping of `address` that was made by `time`.
-    pub fn at(&self, address: u64, time: i64) -> Option<&Mapping> {
+    pub fn at(&self, address: u64, time: i64) -> Option<&TimedMapping> {
         self.covering(address)
-            .filter_map(|same| same[..same.partition_point(|it| it.time <= time)].last())
+            .filter_map(|same| last_of(same, |it| it.time <= time))
             .max_by_key(|mapping| mapping.time)
     }
 
     /// The first mapping of `address` at any time.
-    pub fn first(&self, address: u64) -> Option<&Mapping> {
-        self.covering(address)
-            .map(|same| &same[0])
-            .min_by_key(|mapping| mapping.time)
+    pub fn first(&self, address: u64) -> Option<&TimedMapping> {
+        let firsts = self.covering(address).map(|same| &same[0]);
+        firsts.min_by_key(|mapping| mapping.time)
     }
 
     /// Whether `address` has been in more than one file.
     pub fn was_reused(&self, address: u64) -> bool {
-        let mut files = self
-            .covering(address)
-            .flatten()
-            .take(MAX_OVERLAPS)
-            .filter_map(|it| it.module);
-        files
-            .next()
-            .is_some_and(|first| files.any(|other| other != first))
+        let mappings = self.covering(address).flatten().take(MAX_OVERLAPS);
+        let mut files = mappings.filter_map(|it| it.module);
+        let first = files.next();
+        files.any(|other| Some(other) != first)
     }
 }

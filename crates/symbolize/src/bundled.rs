@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::Error;
-use unspool_capture::bundle::{self, FileNames, NamedFunction};
+use unspool_capture::bundle::{self, NamedFunction};
 
 use crate::sites::Wanted;
-use crate::{Index, Module, lossy};
+use crate::{CaptureIndex, Module, last_of, lossy};
 
 /// What Unspool bundled of one file.
 #[derive(Default)]
@@ -30,33 +30,20 @@ impl Bundled {
 }
 
 /// Unspool's names, by the number of their module.
-pub fn by_module(index: &Index<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32, Bundled> {
+pub fn by_module(index: &CaptureIndex<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32, Bundled> {
     let mut modules: FxHashMap<u32, Bundled> = FxHashMap::default();
     let of = |path| index.files.all(path).map(move |file| (path, file));
     for (kind, file) in of(bundle::NAMES_PATH).chain(of(bundle::ORIGINS_PATH)) {
-        let files = or_warn(
-            file.read().and_then(|bytes| bundle::decode_names(&bytes)),
-            warnings,
-        );
-        for FileNames {
-            path,
-            inode,
-            build_id,
-            changed,
-            functions,
-            ..
-        } in files
-        {
-            if let Some(number) = index
-                .modules
-                .get_index_of(&Module::new(&path, inode, &build_id))
-            {
+        let files = file.read().and_then(|bytes| bundle::decode_names(&bytes));
+        for it in or_warn(files, warnings) {
+            let module = Module::new(&it.path, it.inode, &it.build_id);
+            if let Some(number) = index.modules.get_index_of(&module) {
                 let module = modules.entry(number as u32).or_default();
                 match kind {
-                    bundle::NAMES_PATH => module.functions.extend(functions),
-                    _ => module.origins.extend(functions),
+                    bundle::NAMES_PATH => module.functions.extend(it.functions),
+                    _ => module.origins.extend(it.functions),
                 }
-                module.changed.push(changed);
+                module.changed.push(it.changed);
             }
         }
     }
@@ -68,10 +55,7 @@ pub fn by_module(index: &Index<'_>, warnings: &mut Vec<String>) -> FxHashMap<u32
 }
 
 pub fn find(functions: &[NamedFunction], offset: u64) -> Option<&NamedFunction> {
-    let below = &functions[..functions.partition_point(|function| function.offset <= offset)];
-    below
-        .last()
-        .filter(|function| offset - function.offset < function.len)
+    last_of(functions, |it| it.offset <= offset).filter(|it| offset - it.offset < it.len)
 }
 
 fn or_warn<T: Default>(result: Result<T, Error>, warnings: &mut Vec<String>) -> T {
@@ -82,14 +66,9 @@ fn or_warn<T: Default>(result: Result<T, Error>, warnings: &mut Vec<String>) -> 
 }
 
 /// The bytes of Sysprof's `__symbols__`.
-pub fn symbols_file(index: &Index<'_>, warnings: &mut Vec<String>) -> Vec<u8> {
-    or_warn(
-        index
-            .files
-            .get(bundle::SYMBOLS_PATH)
-            .map_or(Ok(Vec::new()), |file| file.read()),
-        warnings,
-    )
+pub fn symbols_file(index: &CaptureIndex<'_>, warnings: &mut Vec<String>) -> Vec<u8> {
+    let file = index.files.get(bundle::SYMBOLS_PATH);
+    or_warn(file.map_or(Ok(Vec::new()), |it| it.read()), warnings)
 }
 
 /// Sysprof's names, by process and address.
@@ -100,17 +79,12 @@ pub struct ByProcess<'a> {
 }
 
 impl<'a> ByProcess<'a> {
-    pub fn new(index: &Index<'_>, bytes: &'a [u8], warnings: &mut Vec<String>) -> Self {
-        let mut symbols = or_warn(
-            bundle::decode_symbols(bytes, index.header.byte_order),
-            warnings,
-        );
+    pub fn new(index: &CaptureIndex<'_>, bytes: &'a [u8], warnings: &mut Vec<String>) -> Self {
+        let symbols = bundle::decode_symbols(bytes, index.header.byte_order);
+        let mut symbols = or_warn(symbols, warnings);
         // These are Sysprof's words for an address that it could not name.
-        symbols.retain(|it| {
-            !it.name.is_empty()
-                && !it.name.starts_with(b"In File ")
-                && !it.name.starts_with(b"In file ")
-        });
+        let is_unnamed = |it: &[u8]| it.starts_with(b"In File ") || it.starts_with(b"In file ");
+        symbols.retain(|it| !it.name.is_empty() && !is_unnamed(it.name));
         symbols.sort_by_key(|symbol| (symbol.pid, symbol.begin));
         let spans_samples = symbols.iter().any(|symbol| symbol.begin == symbol.end);
         Self {
@@ -120,15 +94,13 @@ impl<'a> ByProcess<'a> {
     }
 
     /// The table knows nothing of time, so an address that two files have had gets no name.
-    pub fn find(&self, index: &Index<'_>, wanted: &Wanted) -> Option<String> {
+    pub fn find(&self, index: &CaptureIndex<'_>, wanted: &Wanted) -> Option<String> {
         let process = index.process(wanted.seen.process);
         let address = wanted.seen.address + u64::from(self.spans_samples && wanted.site.is_return);
-        let below = self
-            .symbols
-            .partition_point(|it| (it.pid, it.begin) <= (process.pid, address));
-        let symbol = self.symbols[..below]
-            .last()
-            .filter(|it| it.pid == process.pid)?;
+        let symbol = last_of(&self.symbols, |it| {
+            (it.pid, it.begin) <= (process.pid, address)
+        });
+        let symbol = symbol.filter(|it| it.pid == process.pid)?;
         let is_inside = address < symbol.end || self.spans_samples && address == symbol.end;
         (is_inside && process.pid != 0 && !process.space.was_reused(address))
             .then(|| lossy(symbol.name))
@@ -143,12 +115,10 @@ mod tests {
     fn names_are_from_a_file_only_if_every_reading_saw_its_present_ctime() {
         let file = std::fs::metadata(env!("CARGO_MANIFEST_DIR")).unwrap();
         let now = file.ctime() as u64 * 1_000_000_000 + file.ctime_nsec() as u64;
-        let are_from = |changed: &[u64]| {
-            Bundled {
-                changed: changed.into(),
-                ..Bundled::default()
-            }
-            .are_from(&file)
+        let mut bundled = Bundled::default();
+        let mut are_from = |changed: &[u64]| {
+            bundled.changed = changed.into();
+            bundled.are_from(&file)
         };
         assert!(are_from(&[now, now]));
         assert!(!are_from(&[]) && !are_from(&[0]) && !are_from(&[now - 1, now]));

@@ -4,43 +4,33 @@ use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::{Files, Index, Wish, files};
+use crate::{CaptureIndex, FileSource, Wish, files};
 
 /// A header gives the wall time in whole seconds, rounded down.
 pub const WALL_TIME_ERROR: Duration = Duration::from_millis(1100);
 
-impl Index<'_> {
+impl CaptureIndex<'_> {
     /// The wall time at a time of the capture. It is up to [`WALL_TIME_ERROR`] early.
     pub(crate) fn wall_time(&self, time: i64) -> Option<SystemTime> {
-        let (start, since) = (
-            self.header.system_time()?,
-            time.checked_sub(self.header.start_time)?,
-        );
+        let start = self.header.system_time()?;
+        let since = time.checked_sub(self.header.start_time)?;
         let distance = Duration::from_nanos(since.unsigned_abs());
-        if since < 0 {
-            start.checked_sub(distance)
-        } else {
-            start.checked_add(distance)
+        match since {
+            ..0 => start.checked_sub(distance),
+            _ => start.checked_add(distance),
         }
     }
 
     /// Whether the kernel that runs now made the capture, so that its addresses and pids hold.
-    pub(crate) fn is_from_this_boot(&self, files: &dyn Files) -> bool {
-        if let Some(id) = self
-            .account
-            .description
-            .as_ref()
-            .and_then(|it| it.boot_id.as_ref())
-        {
+    pub(crate) fn is_from_this_boot(&self, files: &dyn FileSource) -> bool {
+        let description = self.account.description.as_ref();
+        if let Some(id) = description.and_then(|it| it.boot_id.as_ref()) {
             return files::read(files, &Wish::BootId).trim_ascii() == id.as_bytes();
         }
         // Failing that, the two monotonic clocks must have started at the same moment.
-        let now = clock_gettime(ClockId::CLOCK_MONOTONIC)
-            .map(Duration::from)
-            .unwrap_or_default();
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from);
         let by_capture = self.wall_time(now.as_nanos() as i64);
-        by_capture
-            .and_then(|it| it.elapsed().ok())
-            .is_some_and(|error| error < 2 * WALL_TIME_ERROR)
+        let error = by_capture.and_then(|it| it.elapsed().ok());
+        error.is_some_and(|it| it < 2 * WALL_TIME_ERROR)
     }
 }

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use gimli::{EndianSlice, LittleEndian, Reader};
 use object::{Object, ObjectSection};
-use unspool_symtab::find_embedded;
+use unspool_symtab::{Segments, find_embedded};
 use unspool_sys::mapped_file::MappedFile;
 use unspool_sys::vma::embedded_starts;
 
-use crate::{Files, Wish, as_path, hex};
+use crate::{FileSource, Wish, as_path, hex};
 
 pub struct ElfFile {
     /// With no link in it.
@@ -35,10 +35,8 @@ pub struct ElfFile {
 
 /// The path and the checksum in a `.debug_sup`. The shared file's own has no path.
 fn supplement(elf: &object::File<'_>) -> Option<(Vec<u8>, String)> {
-    let bytes = elf
-        .section_by_name(".debug_sup")?
-        .uncompressed_data()
-        .ok()?;
+    let section = elf.section_by_name(".debug_sup")?;
+    let bytes = section.uncompressed_data().ok()?;
     let mut rest = EndianSlice::new(bytes.get(3..)?, LittleEndian);
     let path = rest.read_null_terminated_slice().ok()?;
     let len = rest.read_uleb128_u32().ok()?;
@@ -46,12 +44,16 @@ fn supplement(elf: &object::File<'_>) -> Option<(Vec<u8>, String)> {
 }
 
 impl ElfFile {
-    pub fn open(files: &dyn Files, path: &Path) -> io::Result<Self> {
+    pub fn open(files: &dyn FileSource, path: &Path) -> io::Result<Self> {
         Self::open_mapped(files, path, &(0..0))
     }
 
     /// The ELF file with code at the `mapped` offsets: as a rule all of `path`, but it may lie inside.
-    pub fn open_mapped(files: &dyn Files, path: &Path, mapped: &Range<u64>) -> io::Result<Self> {
+    pub fn open_mapped(
+        files: &dyn FileSource,
+        path: &Path,
+        mapped: &Range<u64>,
+    ) -> io::Result<Self> {
         let (file, path) =
             files.open(&Wish::Elf(path.as_os_str().as_bytes().into(), mapped.start))?;
         let starts = std::iter::once(0).chain(embedded_starts(mapped.start));
@@ -60,23 +62,14 @@ impl ElfFile {
     }
 
     pub fn of(file: &File, path: &Path, base: u64) -> io::Result<Self> {
-        Self::new(
-            path,
-            Some(file.metadata()?),
-            Box::new(MappedFile::new(file)?),
-            base,
-        )
+        let data = Box::new(MappedFile::new(file)?);
+        Self::new(path, Some(file.metadata()?), data, base)
     }
 
     /// The vDSO that the kernel gave this process.
     pub fn own_vdso() -> Option<Self> {
-        Self::new(
-            Path::new("[vdso]"),
-            None,
-            Box::new(unspool_sys::runtime::vdso()?),
-            0,
-        )
-        .ok()
+        let data = Box::new(unspool_sys::runtime::vdso()?);
+        Self::new(Path::new("[vdso]"), None, data, 0).ok()
     }
 
     fn new(
@@ -87,31 +80,22 @@ impl ElfFile {
     ) -> io::Result<Self> {
         let bytes = data.get(base as usize..).unwrap_or_default();
         let elf = object::File::parse(bytes).map_err(|_| io::Error::other("not an ELF file"))?;
-        let units = elf.section_by_name(".debug_info");
-        let supplement = supplement(&elf);
+        let units = (elf.section_by_name(".debug_info")).and_then(|it| it.file_range());
+        let (checksum, supplement) = match supplement(&elf) {
+            Some((path, checksum)) if path.is_empty() => (Some(checksum), None),
+            other => (None, other),
+        };
+        let link = elf.gnu_debuglink().unwrap_or_default();
+        let shared = elf.gnu_debugaltlink().unwrap_or_default();
         Ok(Self {
             has_symbols: elf.symbol_table().is_some(),
-            checksum: supplement
-                .clone()
-                .filter(|it| it.0.is_empty())
-                .map(|it| it.1),
+            checksum,
             path: path.into(),
             metadata,
             build_id: elf.build_id().ok().flatten().map(hex).unwrap_or_default(),
-            has_dwarf: units
-                .and_then(|it| it.file_range())
-                .is_some_and(|(_, len)| len > 0),
-            debug_link: elf
-                .gnu_debuglink()
-                .ok()
-                .flatten()
-                .map(|(name, crc)| (name.to_vec(), crc)),
-            shared_dwarf: elf
-                .gnu_debugaltlink()
-                .ok()
-                .flatten()
-                .map(|(path, id)| (path.to_vec(), hex(id)))
-                .or(supplement.filter(|it| !it.0.is_empty())),
+            has_dwarf: units.is_some_and(|(_, len)| len > 0),
+            debug_link: link.map(|(name, crc)| (name.to_vec(), crc)),
+            shared_dwarf: shared.map(|it| (it.0.to_vec(), hex(it.1))).or(supplement),
             base,
             data,
         })
@@ -121,12 +105,15 @@ impl ElfFile {
         &self.data[self.base as usize..]
     }
 
+    pub fn segments(&self) -> Result<Segments, unspool_symtab::Error> {
+        Ok(Segments::parse(self.bytes())?.moved_by(self.base))
+    }
+
     /// Whether it has this build id. The kernel reports at most 20 bytes of one.
     pub fn has_build_id(&self, id: &str) -> bool {
-        let ours = if id.len() == 40 {
-            self.build_id.get(..40)
-        } else {
-            Some(&self.build_id[..])
+        let ours = match id.len() {
+            40 => self.build_id.get(..40),
+            _ => Some(&self.build_id[..]),
         };
         !id.is_empty() && ours.is_some_and(|ours| ours.eq_ignore_ascii_case(id))
     }

@@ -5,50 +5,48 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{Dots, Function, GoFrame, GoLines, Origin, Segments, SymbolTable, demangle};
+use unspool_symtab::{
+    Dots, ElfFunction, GoFrame, GoLines, Origin, Segments, SymbolTable, demangle,
+};
 
 use crate::bundled::{self, Bundled};
-use crate::dwarf::{Lines, SectionBytes};
+use crate::dwarf::{DwarfLines, SectionBytes};
 use crate::elf_file::ElfFile;
 use crate::finder::{Finder, NoLines, Trouble};
-use crate::found::{Found, Identity};
-use crate::sites::{Site, Wanted};
+use crate::found::{Distinction, FoundFrame};
+use crate::sites::Site;
 use crate::{Artifact, Detail, lossy};
 
 /// What a signal handler returns to, at its first byte and with no call before it.
-const SIGNAL_RETURNS: [&str; 4] = [
-    "__restore_rt",
-    "__restore",
-    "__kernel_rt_sigreturn",
-    "__kernel_sigreturn",
-];
+const SIGNAL_RETURNS: &str = "__restore_rt __restore __kernel_rt_sigreturn __kernel_sigreturn";
 
 /// How many names of one address are compared with DWARF's.
 const MAX_ALIASES: usize = 4096;
 
 /// What is known of a site.
-pub struct Answer {
+pub struct SiteAnswer {
     /// Outermost first. The first has no name if only its start is known, or nothing.
-    pub frames: Vec<Found>,
+    pub frames: Vec<FoundFrame>,
     /// The file offset of the function's start, or else of the site.
     pub start: u64,
     /// The function's length, or 0.
     pub len: u64,
 }
 
-pub struct Answers {
-    pub sites: Vec<Answer>,
+#[derive(Default)]
+pub struct FileAnswers {
+    pub sites: Vec<SiteAnswer>,
     /// Why the file could not be used.
     pub trouble: Option<Trouble>,
     /// Why a site may have no line, if lines were sought.
     pub no_lines: Option<NoLines>,
     /// When the file was written.
     pub built: Option<SystemTime>,
+    pub warnings: Vec<String>,
 }
 
 /// A function of the machine code. Its name may be empty.
-#[derive(Default)]
-struct Symbol {
+struct NamedRange {
     start: u64,
     len: u64,
     name: String,
@@ -56,8 +54,8 @@ struct Symbol {
     origin: Option<Origin>,
 }
 
-impl From<Function<'_>> for Symbol {
-    fn from(function: Function<'_>) -> Self {
+impl From<ElfFunction<'_>> for NamedRange {
+    fn from(function: ElfFunction<'_>) -> Self {
         Self {
             start: function.offset,
             len: function.len,
@@ -68,48 +66,47 @@ impl From<Function<'_>> for Symbol {
 }
 
 /// The sources of function names, the best first.
-struct Tables<'a> {
+struct NameSources<'a> {
     files: Vec<SymbolTable>,
     bundled: &'a Bundled,
     /// The mapped file, if its table has not been read since the capture has the same names.
     unread: Option<(&'a ElfFile, Segments, OnceCell<SymbolTable>)>,
 }
 
-impl Tables<'_> {
-    fn find(&self, offset: u64) -> Option<Symbol> {
+impl NameSources<'_> {
+    fn find(&self, offset: u64) -> Option<NamedRange> {
         let in_files = || self.files.iter().filter_map(|table| table.find(offset));
         let bundled = || {
             let function = bundled::find(&self.bundled.functions, offset)?;
             let origin =
                 bundled::find(&self.bundled.origins, offset).map(|it| Origin::parse(&it.name));
-            Some(Symbol {
+            Some(NamedRange {
                 start: function.offset,
                 len: function.len,
                 name: function.name.clone(),
                 origin,
             })
         };
-        let named = in_files().find(|it| it.name.is_some()).map(Symbol::from);
-        named
-            .or_else(bundled)
-            .or_else(|| in_files().next().map(Symbol::from))
+        let named = in_files()
+            .find(|it| it.name.is_some())
+            .map(NamedRange::from);
+        let nameless = || in_files().next().map(NamedRange::from);
+        named.or_else(bundled).or_else(nameless)
     }
 
-    fn names_all(&self, wanted: &[Wanted]) -> bool {
-        wanted.iter().all(|it| {
-            self.find(it.site.probe())
-                .is_some_and(|it| !it.name.is_empty())
-        })
+    fn names_all(&self, sites: &[Site]) -> bool {
+        let mut symbols = sites.iter().map(|it| self.find(it.probe()));
+        symbols.all(|it| it.is_some_and(|it| !it.name.is_empty()))
     }
 
     /// The byte that stands for a site, with its function. Two kinds of outer address follow no
     /// call: a signal's trampoline and, from other recorders, the instruction that it interrupted.
-    fn locate(&self, site: Site) -> (u64, Option<Symbol>) {
+    fn locate(&self, site: Site) -> (u64, Option<NamedRange>) {
         let before = self.find(site.probe());
         if site.is_return
             && before.as_ref().is_none_or(|it| it.name.is_empty())
             && let Some(symbol) = self.find(site.offset).filter(|it| it.start == site.offset)
-            && (before.is_none() || SIGNAL_RETURNS.contains(&symbol.name.as_str()))
+            && (before.is_none() || SIGNAL_RETURNS.split(' ').any(|it| it == symbol.name))
         {
             return (symbol.start, Some(symbol));
         }
@@ -118,47 +115,41 @@ impl Tables<'_> {
 
     /// Where the linker has folded equal functions into one, the lines and the inlined calls are
     /// those of the function that DWARF names. A C library's own reserved names are mere aliases.
-    fn as_in_dwarf(&self, symbol: Symbol, in_dwarf: &str) -> Symbol {
+    fn as_in_dwarf(&self, symbol: NamedRange, in_dwarf: &str) -> NamedRange {
         let is_it = |name: &str| {
-            name.strip_suffix(in_dwarf)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with("::"))
+            let scopes = name.strip_suffix(in_dwarf);
+            scopes.is_some_and(|it| it.is_empty() || it.ends_with("::"))
         };
         let is_reserved = matches!(in_dwarf.as_bytes(), [b'_', b'_' | b'A'..=b'Z', ..]);
         if in_dwarf.is_empty() || is_reserved || is_it(&symbol.name) {
             return symbol;
         }
         let late = self.unread.as_ref().map(|(file, segments, table)| {
-            table.get_or_init(|| {
-                SymbolTable::parse_with(file.bytes(), segments.clone()).unwrap_or_default()
-            })
+            let parse = || SymbolTable::parse_with(file.bytes(), segments.clone());
+            table.get_or_init(|| parse().unwrap_or_default())
         });
-        let start = symbol.start;
-        let mut aliases = self
-            .files
-            .iter()
-            .chain(late)
-            .flat_map(|table| table.aliases(start).take(MAX_ALIASES));
-        aliases
-            .find(|it| is_it(&it.plain_name()))
-            .map_or(symbol, Symbol::from)
+        let (tables, start) = (self.files.iter().chain(late), symbol.start);
+        let mut aliases = tables.flat_map(|table| table.aliases(start).take(MAX_ALIASES));
+        let alias = aliases.find(|it| is_it(&it.plain_name()));
+        alias.map_or(symbol, NamedRange::from)
     }
 
-    fn answer(&self, site: Site, frames_at: impl FnOnce(u64) -> Option<Vec<Found>>) -> Answer {
+    fn answer(
+        &self,
+        site: Site,
+        frames_at: impl FnOnce(u64) -> Option<Vec<FoundFrame>>,
+    ) -> SiteAnswer {
         let (offset, symbol) = self.locate(site);
-        let symbol = symbol.unwrap_or(Symbol {
-            start: site.offset,
-            ..Symbol::default()
-        });
-        let mut frames = frames_at(offset)
-            .filter(|it| !it.is_empty())
-            .unwrap_or_else(|| vec![Found::default()]);
-        let (start, len, outermost) = (symbol.start, symbol.len, &mut frames[0]);
+        let mut frames = frames_at(offset).unwrap_or_default();
+        frames.extend(frames.is_empty().then(FoundFrame::default));
+        let (start, len) = (symbol.as_ref()).map_or((site.offset, 0), |it| (it.start, it.len));
+        let outermost = &mut frames[0];
         // The symbol has the scopes that DWARF's name may lack, and is the same without DWARF.
-        if !symbol.name.is_empty() {
-            let Symbol { name, origin, .. } = self.as_in_dwarf(symbol, &outermost.name);
+        if let Some(symbol) = symbol.filter(|it| !it.name.is_empty()) {
+            let NamedRange { name, origin, .. } = self.as_in_dwarf(symbol, &outermost.name);
             let known = outermost.identity.take().map(Arc::unwrap_or_clone);
             let identity = match origin {
-                Some(origin) => Some(Identity {
+                Some(origin) => Some(Distinction {
                     is_inlined: false,
                     origin,
                     defined: known.and_then(|it| it.defined),
@@ -167,21 +158,19 @@ impl Tables<'_> {
             };
             (outermost.name, outermost.identity) = (name, identity.map(Arc::new));
         }
-        Answer { frames, start, len }
+        SiteAnswer { frames, start, len }
     }
 }
 
 /// Whether a file has the functions that the recording found.
 fn agree(table: &SymbolTable, bundled: &[NamedFunction]) -> bool {
-    bundled
-        .iter()
-        .filter(|function| !function.name.is_empty())
-        .all(|function| {
-            table.find(function.offset).is_some_and(|it| {
-                (it.offset, it.len) == (function.offset, function.len)
-                    && unspool_capture::revision1::is_name_of(&function.name, &it.plain_name())
-            })
+    let mut named = bundled.iter().filter(|function| !function.name.is_empty());
+    named.all(|function| {
+        table.find(function.offset).is_some_and(|it| {
+            (it.offset, it.len) == (function.offset, function.len)
+                && unspool_capture::revision1::is_name_of(&function.name, &it.plain_name())
         })
+    })
 }
 
 /// The mapped file, with its table unless the capture has all that it would give.
@@ -190,18 +179,13 @@ fn open_mapped(
     bundled: &Bundled,
 ) -> Result<(ElfFile, Segments, Option<SymbolTable>), Trouble> {
     let file = finder.mapped_file()?;
-    let is_same = !finder.module.build_id.is_empty()
-        || file
-            .metadata
-            .as_ref()
-            .is_some_and(|it| bundled.are_from(it));
+    let is_unchanged = file.metadata.iter().any(|it| bundled.are_from(it));
+    let is_same = !finder.module.build_id.is_empty() || is_unchanged;
     // The bundled names came from this very table, which is slow to read in a compiler.
     let needs_table =
         !is_same || bundled.functions.is_empty() || !finder.index.account.has_all_names();
     let unreadable = |error: unspool_symtab::Error| Trouble::Unreadable(error.to_string());
-    let segments = Segments::parse(file.bytes())
-        .map_err(unreadable)?
-        .moved_by(file.base);
+    let segments = file.segments().map_err(unreadable)?;
     let table = needs_table.then(|| SymbolTable::parse_with(file.bytes(), segments.clone()));
     let table = table.transpose().map_err(unreadable)?;
     if !is_same && !table.iter().all(|table| agree(table, &bundled.functions)) {
@@ -211,21 +195,19 @@ fn open_mapped(
 }
 
 /// Names sites from the file and its debug file, and from the capture where they fail.
-pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Wanted]) -> Answers {
+pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnswers {
     let detail = finder.options.detail;
-    let mut tables = Tables {
+    let mut tables = NameSources {
         files: Vec::new(),
         bundled,
         unread: None,
     };
     // A file from which the recording got nothing may be on a file system that hangs.
     if detail == Detail::Quick && (bundled.functions.is_empty() || tables.names_all(wanted)) {
-        let sites = wanted.iter().map(|it| tables.answer(it.site, |_| None));
-        return Answers {
+        let sites = wanted.iter().map(|&it| tables.answer(it, |_| None));
+        return FileAnswers {
             sites: sites.collect(),
-            trouble: None,
-            no_lines: None,
-            built: None,
+            ..FileAnswers::default()
         };
     }
     let (mut segments, mut table) = (None, None);
@@ -246,57 +228,42 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Wanted]) -> Answer
     let debug = (!is_enough).then(|| finder.debug_file(file)).flatten();
     if let Some(debug) = &debug {
         segments = segments.or_else(|| segments_without_file(finder, debug));
-        if let Some(table) = segments
-            .clone()
-            .and_then(|it| SymbolTable::parse_with(debug.bytes(), it).ok())
-        {
+        let parse = |segments| SymbolTable::parse_with(debug.bytes(), segments).ok();
+        if let Some(table) = segments.clone().and_then(parse) {
             tables.files.insert(0, table);
             (tables.unread, trouble) = (None, None);
         }
     }
 
     let storage = SectionBytes::default();
-    let with_dwarf = debug
-        .iter()
-        .chain(file)
-        .find(|file| wants_lines && file.has_dwarf);
-    let mut lines = with_dwarf.and_then(|file| Lines::new(&storage, finder, file));
-    let go = file
-        .filter(|_| wants_lines)
-        .and_then(|file| GoLines::parse(file.bytes()));
+    let with_dwarf = (debug.iter().chain(file)).find(|file| wants_lines && file.has_dwarf);
+    let mut lines = with_dwarf.and_then(|file| DwarfLines::new(&storage, finder, file));
+    let go = (file.filter(|_| wants_lines)).and_then(|file| GoLines::parse(file.bytes()));
     let mut frames_at = |offset| {
         let address = segments.as_ref()?.address_of(offset)?;
-        let by_dwarf = lines
-            .as_mut()
-            .and_then(|it| it.at(address))
-            .filter(|it| !it.is_empty());
-        by_dwarf.or_else(|| Some(go.as_ref()?.at(address)?.into_iter().map(from_go).collect()))
+        let by_dwarf = lines.as_mut().and_then(|it| it.at(address));
+        let by_go = || Some(go.as_ref()?.at(address)?.into_iter().map(from_go).collect());
+        by_dwarf.filter(|it| !it.is_empty()).or_else(by_go)
     };
-    Answers {
-        sites: wanted
-            .iter()
-            .map(|it| tables.answer(it.site, &mut frames_at))
-            .collect(),
+    FileAnswers {
+        sites: Vec::from_iter(wanted.iter().map(|&it| tables.answer(it, &mut frames_at))),
         trouble,
         built: file.and_then(|it| it.metadata.as_ref()?.modified().ok()),
         no_lines: wants_lines.then(|| finder.why_no_lines(mapped.as_ref(), with_dwarf.is_some())),
+        warnings: finder.warnings.take(),
     }
 }
 
-fn from_go(frame: GoFrame<'_>) -> Found {
-    Found {
+fn from_go(frame: GoFrame<'_>) -> FoundFrame {
+    FoundFrame {
         source: Some((lossy(frame.file), frame.line)),
-        ..Found::named(demangle(frame.name, Dots::AreScopes).into())
+        ..FoundFrame::named(demangle(frame.name, Dots::AreScopes).into())
     }
 }
 
 fn segments_without_file(finder: &Finder<'_>, debug: &ElfFile) -> Option<Segments> {
     Segments::infer(debug.bytes(), finder.first_use.offsets.clone()).or_else(|| {
-        Segments::parse(
-            finder
-                .download(&debug.build_id, Artifact::Executable)?
-                .bytes(),
-        )
-        .ok()
+        let file = finder.download(&debug.build_id, Artifact::Executable)?;
+        Segments::parse(file.bytes()).ok()
     })
 }

@@ -42,7 +42,7 @@ pub struct Order {
 }
 
 /// Where files come from.
-pub trait Files: Sync {
+pub trait FileSource: Sync {
     /// Opens a file, and gives its real path.
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)>;
 
@@ -59,10 +59,10 @@ pub trait Files: Sync {
 }
 
 /// All of one of the kernel's files, or nothing.
-pub(crate) fn read(files: &dyn Files, wish: &Wish) -> Vec<u8> {
+pub(crate) fn read(files: &dyn FileSource, wish: &Wish) -> Vec<u8> {
     let mut text = Vec::new();
-    let _ = files
-        .open(wish)
-        .and_then(|(mut file, _)| io::Read::read_to_end(&mut file, &mut text));
+    if let Ok((mut file, _)) = files.open(wish) {
+        let _ = io::Read::read_to_end(&mut file, &mut text);
+    }
     text
 }

@@ -1,16 +1,15 @@
 //! Finds the file behind a mapping, and its debug file, and checks that they are the right ones.
 
+use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
-use crate::as_path;
 use crate::clock::WALL_TIME_ERROR;
 use crate::elf_file::ElfFile;
 use crate::index::FirstUse;
-use crate::root::{Host, Root, rebase};
-use crate::{Artifact, Index, Module, Options, Order};
+use crate::root::{ProcessRoot, rebase};
+use crate::{Artifact, CaptureIndex, Module, NameOptions, Order, as_path};
 
 /// Where distributions and Flatpak put debug files.
 const DEBUG_FOLDERS: [&str; 2] = ["/usr/lib/debug", "/app/lib/debug"];
@@ -55,16 +54,32 @@ pub enum NoLines {
 }
 
 pub struct Finder<'a> {
-    pub index: &'a Index<'a>,
-    pub options: &'a Options,
-    pub host: &'a Host,
-    pub root: Root<'a>,
+    pub index: &'a CaptureIndex<'a>,
+    pub options: &'a NameOptions,
+    root: ProcessRoot<'a>,
     pub module: Module<'a>,
     pub first_use: &'a FirstUse,
-    pub warnings: &'a Mutex<Vec<String>>,
+    pub warnings: RefCell<Vec<String>>,
 }
 
 impl<'a> Finder<'a> {
+    /// `root` is that of a process which has mapped the module.
+    pub fn new(
+        index: &'a CaptureIndex<'a>,
+        options: &'a NameOptions,
+        root: ProcessRoot<'a>,
+        module: u32,
+    ) -> Self {
+        Self {
+            index,
+            options,
+            root,
+            module: index.module(module),
+            first_use: &index.modules[module as usize],
+            warnings: RefCell::default(),
+        }
+    }
+
     pub fn path(&self) -> &Path {
         as_path(self.module.path)
     }
@@ -74,19 +89,14 @@ impl<'a> Finder<'a> {
     }
 
     pub fn warn(&self, warnings: impl IntoIterator<Item = String>) {
-        self.warnings
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(warnings);
+        self.warnings.borrow_mut().extend(warnings);
     }
 
     /// Why the module may lack lines, given its file and whether any DWARF was found.
     pub fn why_no_lines(&self, file: Result<&ElfFile, &Trouble>, has_dwarf: bool) -> NoLines {
         let is_below = |folder| self.path().starts_with(folder);
-        let is_packaged = ["/usr", "/lib", "/lib64", "/bin", "/sbin", "[vdso]"]
-            .into_iter()
-            .any(is_below)
-            && !is_below("/usr/local");
+        let folders = ["/usr", "/lib", "/lib64", "/bin", "/sbin", "[vdso]"];
+        let is_packaged = folders.into_iter().any(is_below) && !is_below("/usr/local");
         match file {
             _ if has_dwarf => NoLines::NotBuiltIn,
             Err(Trouble::NotFound | Trouble::OtherKernel) => NoLines::Deleted,
@@ -106,9 +116,8 @@ impl<'a> Finder<'a> {
         }
         let name = self.path().file_name().unwrap_or_default();
         let given = self.options.debug_dirs.iter().flat_map(|folder| {
-            rebase(self.path(), Path::new("/"), folder)
-                .into_iter()
-                .chain([folder.join(name)])
+            let mirrored = rebase(self.path(), Path::new("/"), folder);
+            mirrored.into_iter().chain([folder.join(name)])
         });
         for path in self.root.guesses(self.path()).into_iter().chain(given) {
             match ElfFile::open_mapped(&*self.options.files, &path, &self.first_use.offsets) {
@@ -132,9 +141,8 @@ impl<'a> Finder<'a> {
             return Some("it has another inode");
         }
         // A rebuilt file often gets the inode of the one that it replaces.
-        let mapped = self
-            .index
-            .wall_time(self.first_use.time.max(self.index.header.start_time))?;
+        let time = self.first_use.time.max(self.index.header.start_time);
+        let mapped = self.index.wall_time(time)?;
         let newer_by = metadata.modified().ok()?.duration_since(mapped).ok()?;
         (newer_by > WALL_TIME_ERROR).then_some("it has been changed since")
     }
@@ -142,7 +150,7 @@ impl<'a> Finder<'a> {
     /// Ours is the process's if the build ids agree, or else the boot and the word size.
     fn vdso(&self) -> Option<ElfFile> {
         ElfFile::own_vdso().filter(|own| match self.module.build_id {
-            "" => self.host.is_same_boot() && self.first_use.address > u64::from(u32::MAX),
+            "" => self.root.host.is_same_boot && self.first_use.address > u64::from(u32::MAX),
             id => own.has_build_id(id),
         })
     }
@@ -153,9 +161,8 @@ impl<'a> Finder<'a> {
         let link = mapped.and_then(|file| file.debug_link.as_ref());
         let mut own_name = self.path().file_name().unwrap_or_default().to_owned();
         own_name.push(".debug");
-        let name = link
-            .and_then(|(name, _)| as_path(name).file_name())
-            .unwrap_or(&own_name);
+        let linked = link.and_then(|(name, _)| as_path(name).file_name());
+        let name = linked.unwrap_or(&own_name);
 
         let beside = self.path().with_file_name(name);
         let hidden = self.path().with_file_name(".debug").join(name);
@@ -166,31 +173,22 @@ impl<'a> Finder<'a> {
         let in_process = [beside.clone(), hidden]
             .into_iter()
             .chain(mirrored.flatten());
+        let in_process = in_process.flat_map(|path| self.root.guesses(&path));
         let given = self.options.debug_dirs.iter().flat_map(|folder| {
+            let mirrored = rebase(&beside, Path::new("/"), folder);
             let unstripped = self.path().file_name().map(|name| folder.join(name));
-            [
-                Some(folder.join(name)),
-                rebase(&beside, Path::new("/"), folder),
-                unstripped,
-            ]
+            [Some(folder.join(name)), mirrored, unstripped]
         });
-        let paths = given
-            .flatten()
-            .chain(in_process.flat_map(|path| self.root.guesses(&path)));
+        let paths = (self.by_build_id(id).chain(given.flatten())).chain(in_process);
         let matches = |file: &ElfFile| match link {
             Some((_, crc)) if id.is_empty() => file.crc() == *crc,
             _ => file.has_build_id(id),
         };
         let is_other =
             |file: &ElfFile| mapped.is_none_or(|mapped| mapped.bytes().len() != file.bytes().len());
-        let local = self
-            .by_build_id(id)
-            .chain(paths)
-            .filter_map(|path| self.open(&path));
-        local
-            .filter(is_other)
-            .find(matches)
-            .or_else(|| self.download(id, Artifact::DebugInfo))
+        let mut local = paths.filter_map(|path| self.open(&path)).filter(is_other);
+        let found = local.find(matches);
+        found.or_else(|| self.download(id, Artifact::DebugInfo))
     }
 
     /// The file that holds the DWARF which `file` shares with others.
@@ -212,28 +210,21 @@ impl<'a> Finder<'a> {
         let name = path.file_name().unwrap_or_default();
         let mut paths = self.root.guesses(path);
         paths.insert(file.path.with_file_name(name));
-        paths.extend(
-            self.options
-                .debug_dirs
-                .iter()
-                .map(|folder| folder.join(name)),
-        );
+        paths.extend(self.given(name.as_ref()));
         paths.into_iter().filter_map(|path| self.open(&path))
+    }
+
+    /// A name in each folder that the user has given.
+    fn given(&self, name: &Path) -> impl Iterator<Item = PathBuf> {
+        self.options.debug_dirs.iter().map(move |it| it.join(name))
     }
 
     fn by_build_id(&self, id: &str) -> impl Iterator<Item = PathBuf> {
         let parts = id.split_at_checked(2).filter(|_| id.len() <= MAX_BUILD_ID);
         let name = parts.map(|(first, rest)| format!(".build-id/{first}/{rest}.debug"));
         name.into_iter().flat_map(|name| {
-            let given = self
-                .options
-                .debug_dirs
-                .iter()
-                .map(|folder| folder.join(&name));
-            let usual = DEBUG_FOLDERS
-                .iter()
-                .flat_map(|it| self.root.guesses(&Path::new(it).join(&name)));
-            given.chain(usual).collect::<Vec<_>>()
+            let usual = DEBUG_FOLDERS.map(|it| self.root.guesses(&Path::new(it).join(&name)));
+            Vec::from_iter(self.given(name.as_ref()).chain(usual.into_iter().flatten()))
         })
     }
 
@@ -241,19 +232,19 @@ impl<'a> Finder<'a> {
     pub fn download(&self, id: &str, artifact: Artifact) -> Option<ElfFile> {
         let digits = id.as_bytes().chunks(2).filter(|_| id.len() <= MAX_BUILD_ID);
         let bytes = digits.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
-        let label = self.path().to_string_lossy();
+        let (bytes, label) = (
+            Option::<Vec<_>>::from_iter(bytes),
+            self.path().to_string_lossy(),
+        );
         let order = Order {
-            id: bytes
-                .collect::<Option<Vec<_>>>()
-                .filter(|it| !it.is_empty())?,
+            id: bytes.filter(|it| !it.is_empty())?,
             artifact,
             label: label[..label.floor_char_boundary(MAX_LABEL)].into(),
         };
         let mut found = None;
         let warnings = self.options.files.download(&order, &mut |file| {
-            found = ElfFile::of(&file, Path::new(""), 0)
-                .ok()
-                .filter(|it| it.has_build_id(id));
+            let file = ElfFile::of(&file, Path::new(""), 0).ok();
+            found = file.filter(|it| it.has_build_id(id));
             found.is_some()
         });
         self.warn(warnings);

@@ -6,7 +6,7 @@ use unspool_symtab::Origin;
 
 /// What tells a function from others of its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Identity {
+pub(crate) struct Distinction {
     /// Whether it is known only from a call that was inlined, and so has no symbol.
     pub is_inlined: bool,
     pub origin: Origin,
@@ -16,13 +16,13 @@ pub(crate) struct Identity {
 
 /// A frame as a source gives it.
 #[derive(Default)]
-pub(crate) struct Found {
+pub(crate) struct FoundFrame {
     pub name: String,
     pub source: Option<(String, u32)>,
-    pub identity: Option<Arc<Identity>>,
+    pub identity: Option<Arc<Distinction>>,
 }
 
-impl Found {
+impl FoundFrame {
     pub fn named(name: String) -> Self {
         Self {
             name,

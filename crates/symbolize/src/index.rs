@@ -9,10 +9,10 @@ use unspool_capture::{
     Body, BundledFiles, Capture, Ending, Frame, Header, Map, Overlay, Stamp, metadata_id,
 };
 
-use crate::address_space::{AddressSpace, Mapping};
+use crate::address_space::{MappingHistory, TimedMapping};
 use crate::labels::CodeLabels;
 use crate::lossy;
-use crate::process::{COMM_LEN, Fork, Process, ProcessId, complete_comm, latest, short_name};
+use crate::process::{COMM_LEN, Fork, ProcessId, ProcessLife, complete_comm, latest, short_name};
 
 /// The most ancestors that are asked for what a forked process inherited.
 const MAX_ANCESTORS: usize = 64;
@@ -48,8 +48,9 @@ pub(crate) struct FirstUse {
 }
 
 /// The processes of a capture, with their names and mappings over time, and its bundled files.
-pub struct Index<'a> {
-    pub(crate) header: &'a Header,
+#[derive(Default)]
+pub struct CaptureIndex<'a> {
+    pub(crate) header: Header,
     pub(crate) files: BundledFiles<'a>,
     pub(crate) modules: IndexMap<Module<'a>, FirstUse, rustc_hash::FxBuildHasher>,
     pub(crate) overlays: FxHashMap<i32, Vec<Overlay<'a>>>,
@@ -60,14 +61,14 @@ pub struct Index<'a> {
     pub account: Account,
     /// How the frames end.
     pub ending: Ending,
-    processes: Vec<Process>,
+    processes: Vec<ProcessLife>,
     /// The lives of each pid, by time.
     lives: FxHashMap<i32, Vec<ProcessId>>,
     thread_names: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
     cgroups: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
 }
 
-impl<'a> Index<'a> {
+impl<'a> CaptureIndex<'a> {
     /// Walks the capture once.
     pub fn new(capture: &'a Capture) -> Self {
         Self::with_account(capture, Account::default())
@@ -76,19 +77,10 @@ impl<'a> Index<'a> {
     /// As [`Self::new`], with an account that is [about](Account::about) something else.
     pub fn with_account(capture: &'a Capture, account: Account) -> Self {
         let mut index = Self {
-            header: capture.header(),
-            files: BundledFiles::default(),
-            modules: IndexMap::default(),
-            overlays: FxHashMap::default(),
-            jit_names: FxHashMap::default(),
-            labels: CodeLabels::default(),
+            header: capture.header().clone(),
             last_time: capture.header().end_time,
             account,
-            ending: Ending::Complete,
-            processes: Vec::new(),
-            lives: FxHashMap::default(),
-            thread_names: FxHashMap::default(),
-            cgroups: FxHashMap::default(),
+            ..Self::default()
         };
         let (mut changes, mut frames) = (Vec::new(), capture.frames());
         for frame in &mut frames {
@@ -122,55 +114,25 @@ impl<'a> Index<'a> {
     }
 
     fn apply(&mut self, changes: &[Frame<'a>]) {
-        let mut mappings: FxHashMap<ProcessId, Vec<Mapping>> = FxHashMap::default();
+        let mut mappings: FxHashMap<ProcessId, Vec<TimedMapping>> = FxHashMap::default();
         let mut commands = Vec::new();
         for &Frame { stamp, body, .. } in changes {
+            let Stamp { time, pid, .. } = stamp;
             match body {
-                Body::Fork(child) if child != stamp.pid => {
-                    let parent = Some(self.current(stamp.pid));
-                    self.begin(
-                        child,
-                        Some(Fork {
-                            time: stamp.time,
-                            parent,
-                        }),
-                    );
+                Body::Fork(child) if child != pid => {
+                    let parent = self.current(pid);
+                    self.begin(child, Some(Fork { time, parent }));
                 }
                 Body::Map(map) => {
-                    let mapping = self.mapping(stamp.time, &map);
-                    mappings
-                        .entry(self.current(stamp.pid))
-                        .or_default()
-                        .push(mapping);
+                    let mapping = self.mapping(time, &map);
+                    mappings.entry(self.current(pid)).or_default().push(mapping);
                 }
                 Body::Code(code) => {
-                    let id = self.current(stamp.pid);
-                    self.labels.add(id, stamp.time, &code);
+                    let id = self.current(pid);
+                    self.labels.add(id, time, &code);
                 }
-                Body::Process(command) => commands.push((self.current(stamp.pid), stamp, command)),
-                Body::Metadata(it) if it.id == metadata_id::THREAD.as_bytes() => {
-                    self.thread_names
-                        .entry(stamp.pid)
-                        .or_default()
-                        .push((stamp.time, it.text));
-                }
-                Body::Metadata(it) if it.id == metadata_id::CGROUP.as_bytes() => {
-                    self.cgroups
-                        .entry(stamp.pid)
-                        .or_default()
-                        .push((stamp.time, it.text));
-                }
-                Body::Metadata(it) if it.id == metadata_id::NSPID.as_bytes() => {
-                    let id = self.current(stamp.pid);
-                    self.processes[id.0 as usize].pid_in_namespace =
-                        lossy(it.text).trim().parse().ok();
-                }
-                Body::Metadata(it) if it.id == metadata_id::UID.as_bytes() => {
-                    let id = self.current(stamp.pid);
-                    self.processes[id.0 as usize]
-                        .uids
-                        .extend(lossy(it.text).parse::<u32>());
-                }
+                Body::Process(command) => commands.push((self.current(pid), stamp, command)),
+                Body::Metadata(it) => self.note(stamp, it.id, it.text),
                 _ => {}
             }
         }
@@ -178,23 +140,30 @@ impl<'a> Index<'a> {
             self.current(pid);
         }
         for (id, mappings) in mappings {
-            self.processes[id.0 as usize].space = AddressSpace::new(mappings);
+            self.processes[id.0 as usize].space = MappingHistory::new(mappings);
         }
         self.name_processes(commands);
+    }
+
+    fn note(&mut self, Stamp { time, pid, .. }: Stamp, id: &[u8], text: &'a [u8]) {
+        match str::from_utf8(id).unwrap_or_default() {
+            metadata_id::THREAD => self.thread_names.entry(pid).or_default().push((time, text)),
+            metadata_id::CGROUP => self.cgroups.entry(pid).or_default().push((time, text)),
+            metadata_id::NSPID => self.life(pid).pid_in_namespace = lossy(text).trim().parse().ok(),
+            metadata_id::UID => self.life(pid).uids.extend(lossy(text).parse::<u32>()),
+            _ => {}
+        }
+    }
+
+    fn life(&mut self, pid: i32) -> &mut ProcessLife {
+        let id = self.current(pid);
+        &mut self.processes[id.0 as usize]
     }
 
     fn name_processes(&mut self, commands: Vec<(ProcessId, Stamp, &'a [u8])>) {
         let mut comms = FxHashMap::default();
         for (id, stamp, command) in commands {
-            let files = self
-                .process(id)
-                .space
-                .mappings()
-                .iter()
-                .filter_map(|mapping| mapping.module);
-            let paths = files
-                .take(MAX_PROGRAM_CANDIDATES)
-                .map(|module| self.module(module).path);
+            let paths = self.mapped_paths(id).take(MAX_PROGRAM_CANDIDATES);
             // The kernel's records have a CPU, and what was read from /proc has none.
             let may_be_comm = self.is_from_unspool() || !command.contains(&b'/');
             let name = if stamp.cpu >= 0 && command.len() <= COMM_LEN && may_be_comm {
@@ -208,7 +177,7 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn mapping(&mut self, time: i64, map: &Map<'a>) -> Mapping {
+    fn mapping(&mut self, time: i64, map: &Map<'a>) -> TimedMapping {
         let module = Module::new(map.path, map.inode, map.build_id);
         let module = (!Map::is_anonymous(map.path)).then(|| {
             let entry = self.modules.entry(module);
@@ -221,7 +190,7 @@ impl<'a> Index<'a> {
             });
             number
         });
-        Mapping {
+        TimedMapping {
             time,
             addresses: map.start..map.end,
             offset: map.offset,
@@ -237,10 +206,10 @@ impl<'a> Index<'a> {
 
     fn begin(&mut self, pid: i32, forked: Option<Fork>) -> ProcessId {
         let id = ProcessId(self.processes.len() as u32);
-        self.processes.push(Process {
+        self.processes.push(ProcessLife {
             pid,
             forked,
-            ..Process::default()
+            ..ProcessLife::default()
         });
         self.lives.entry(pid).or_default().push(id);
         id
@@ -249,12 +218,12 @@ impl<'a> Index<'a> {
     /// The process that had `pid` at `time`. Every sample has one.
     pub fn process_at(&self, pid: i32, time: i64) -> Option<ProcessId> {
         let lives = self.lives.get(&pid)?;
-        let begun = lives.partition_point(|&id| self.process(id).start() <= time);
+        let has_begun = |&id: &ProcessId| self.process(id).forked.is_none_or(|it| it.time <= time);
+        let begun = lives.partition_point(has_begun);
         lives.get(begun.saturating_sub(1)).copied()
     }
 
-    /// A process by its number.
-    pub fn process(&self, id: ProcessId) -> &Process {
+    pub(crate) fn process(&self, id: ProcessId) -> &ProcessLife {
         &self.processes[id.0 as usize]
     }
 
@@ -263,24 +232,25 @@ impl<'a> Index<'a> {
         self.modules.keys()[number as usize]
     }
 
+    pub(crate) fn mapped_paths(&self, id: ProcessId) -> impl Iterator<Item = &'a [u8]> {
+        let modules = self.process(id).space.modules().flatten();
+        modules.map(|it| self.module(it).path)
+    }
+
     /// A process at `time`, then its ancestors, each at the time at which it forked.
     pub(crate) fn lineage(
         &self,
         id: ProcessId,
         time: i64,
-    ) -> impl Iterator<Item = (&Process, i64)> {
-        let parent = |(process, _): &(&Process, i64)| {
-            let fork = process.forked?;
-            Some((self.process(fork.parent?), fork.time))
-        };
+    ) -> impl Iterator<Item = (&ProcessLife, i64)> {
+        let parent =
+            |it: &(&ProcessLife, _)| it.0.forked.map(|it| (self.process(it.parent), it.time));
         std::iter::successors(Some((self.process(id), time)), parent).take(MAX_ANCESTORS)
     }
 
     /// The short name of the program that a process ran at `time`.
     pub fn process_name(&self, id: ProcessId, time: i64) -> Option<&str> {
-        let known = self
-            .lineage(id, time)
-            .find_map(|(process, time)| latest(&process.names, time));
+        let known = (self.lineage(id, time)).find_map(|(it, time)| latest(&it.names, time));
         let name = known.or_else(|| self.process(id).names.first().map(|first| &first.1));
         name.map(String::as_str).filter(|name| !name.is_empty())
     }
@@ -288,9 +258,8 @@ impl<'a> Index<'a> {
     /// The last program of the eldest known ancestor of these processes, if they all have the same.
     pub fn common_program(&self, processes: impl Iterator<Item = ProcessId>) -> Option<&str> {
         let mut programs = processes.map(|id| {
-            let named = self
-                .lineage(id, i64::MAX)
-                .filter_map(|it| it.0.names.last());
+            let ancestors = self.lineage(id, i64::MAX);
+            let named = ancestors.filter_map(|it| it.0.names.last());
             named.last().map(|it| &it.1[..])
         });
         let first = programs.next()?;
@@ -306,11 +275,8 @@ impl<'a> Index<'a> {
         let completes = |next: &&[u8]| {
             (name.len() + 1..=next.len()).contains(&(COMM_LEN + 1)) && next.starts_with(name)
         };
-        names
-            .get(at + 1)
-            .map(|it| it.1)
-            .filter(completes)
-            .or(Some(name))
+        let next = names.get(at + 1).map(|it| it.1);
+        next.filter(completes).or(Some(name))
     }
 
     /// The path of the cgroup that a thread was in at `time`, if the capture says.
@@ -325,35 +291,32 @@ impl<'a> Index<'a> {
 
     /// A process that has mapped a module.
     pub(crate) fn user_of(&self, module: u32) -> Option<ProcessId> {
-        let has_it = |it: &Process| {
-            it.space
-                .mappings()
-                .iter()
-                .any(|it| it.module == Some(module))
-        };
-        self.processes
-            .iter()
-            .position(has_it)
-            .map(|it| ProcessId(it as _))
+        let has_it = |it: &ProcessLife| it.space.modules().any(|it| it == Some(module));
+        Some(ProcessId(self.processes.iter().position(has_it)? as u32))
     }
 
-    pub(crate) fn mapping_at(&self, id: ProcessId, address: u64, time: i64) -> Option<&Mapping> {
+    pub(crate) fn mapping_at(
+        &self,
+        id: ProcessId,
+        address: u64,
+        time: i64,
+    ) -> Option<&TimedMapping> {
         let own = &self.process(id).space;
         if self.is_from_unspool() {
             return own.at(address, time);
         }
         // Sysprof writes nothing for a forked child, and stamps what it reads from /proc late.
-        let known = self
-            .lineage(id, time)
-            .find_map(|(process, time)| process.space.at(address, time));
-        known.or_else(|| {
-            self.lineage(id, time)
-                .find_map(|(process, _)| process.space.first(address))
-        })
+        let spaces = || self.lineage(id, time).map(|(it, time)| (&it.space, time));
+        let known = spaces().find_map(|(space, time)| space.at(address, time));
+        known.or_else(|| spaces().find_map(|(space, _)| space.first(address)))
     }
 
-    /// Whether Unspool's unwinder wrote the capture.
-    pub fn is_from_unspool(&self) -> bool {
+    /// The last file that the capture carries under a path, if it can be read.
+    pub(crate) fn bundled(&self, path: impl AsRef<[u8]>) -> Option<Vec<u8>> {
+        self.files.get(path)?.read().ok()
+    }
+
+    fn is_from_unspool(&self) -> bool {
         self.account.description.is_some()
     }
 }

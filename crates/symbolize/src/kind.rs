@@ -1,6 +1,6 @@
 unspool_capture::named_enum! {
     /// What sort of thing a [`Function`](crate::Function) is.
-    pub enum Kind {
+    pub enum FunctionKind {
         /// Code of a program or library.
         User = "user",
         /// Code of the kernel.

@@ -1,17 +1,17 @@
 //! What CODE frames say of addresses that are in no file.
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{Code, Function, JitNames, Role};
+use unspool_capture::{Code, JitNames, Role, RuntimeFunction};
 use unspool_symtab::{Dots, demangle};
 
-use crate::found::{Found, Identity};
+use crate::found::{Distinction, FoundFrame};
 use crate::process::latest;
-use crate::{Kind, Numbered, ProcessId, lossy};
+use crate::{FunctionKind, Numbered, Numbering, ProcessId, lossy};
 
 /// Functions with a line each, by their numbers.
 #[derive(Default)]
 pub(crate) struct CodeLabels<'a> {
-    all: Numbered<(Function<'a>, u32)>,
+    all: Numbered<(RuntimeFunction<'a>, u32)>,
     made_up: FxHashMap<u64, u32>,
     /// By time.
     generated: FxHashMap<(ProcessId, u64), Vec<(i64, u32)>>,
@@ -23,15 +23,13 @@ impl<'a> CodeLabels<'a> {
     /// Takes the frames in order of time.
     pub fn add(&mut self, process: ProcessId, time: i64, code: &Code<'a>) {
         for (address, line) in code.places() {
-            let number = self.all.insert_full((code.function, line)).0 as u32;
+            let number = self.all.number((code.function, line));
             if address >= JitNames::FIRST_ADDRESS {
                 self.made_up.insert(address, number);
                 continue;
             }
-            self.generated
-                .entry((process, address))
-                .or_default()
-                .push((time, number));
+            let meanings = self.generated.entry((process, address)).or_default();
+            meanings.push((time, number));
             let changes = self.changes.entry(process).or_default();
             changes.extend(Some(time).filter(|time| changes.last() != Some(time)));
         }
@@ -55,35 +53,35 @@ impl<'a> CodeLabels<'a> {
         self.changes.contains_key(&process)
     }
 
-    pub fn get(&self, number: u64) -> (Function<'a>, u32) {
+    pub fn get(&self, number: u64) -> (RuntimeFunction<'a>, u32) {
         self.all[number as usize]
     }
 }
 
 /// The frame for a line of a function, with its sort and what stands for its library.
-pub(crate) fn frame(function: Function<'_>, line: u32) -> (Found, Kind, String) {
-    let (kind, name) = match function.role {
-        Role::Language => (Kind::Language, lossy(function.name)),
-        Role::Stub => (Kind::Stub, lossy(function.name)),
-        Role::Gap => (Kind::Gap, lossy(function.name)),
-        _ => (
-            Kind::Jit,
-            demangle(function.name, Dots::AreScopes).into_owned(),
-        ),
+pub(crate) fn frame(
+    function: RuntimeFunction<'_>,
+    line: u32,
+) -> (FoundFrame, FunctionKind, String) {
+    let kind = match function.role {
+        Role::Language => FunctionKind::Language,
+        Role::Stub => FunctionKind::Stub,
+        Role::Gap => FunctionKind::Gap,
+        _ => FunctionKind::Jit,
+    };
+    let name = match kind {
+        FunctionKind::Jit => demangle(function.name, Dots::AreScopes),
+        _ => String::from_utf8_lossy(function.name),
     };
     let file = lossy(function.file);
-    let identity = Identity {
+    let identity = Distinction {
         defined: Some((file.clone(), function.first_line.into())),
-        ..Identity::default()
+        ..Distinction::default()
     };
-    let found = Found {
-        name: if name.is_empty() {
-            "[unknown]".into()
-        } else {
-            name
-        },
+    let found = FoundFrame {
+        name: if name.is_empty() { "[unknown]" } else { &name }.into(),
         source: (!file.is_empty()).then(|| (file.clone(), line)),
-        identity: (kind == Kind::Language).then(|| identity.into()),
+        identity: (kind == FunctionKind::Language).then(|| identity.into()),
     };
     (found, kind, file)
 }

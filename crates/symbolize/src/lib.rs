@@ -1,6 +1,6 @@
 //! Names the addresses in a capture, on the machine that made it or on another.
 //!
-//! [`Index`] learns from a capture which process had what mapped, and when. [`Sites`] turns each
+//! [`CaptureIndex`] learns from a capture which process had what mapped, and when. [`Sites`] turns each
 //! sample's addresses into places in files, so that each place is looked up once however many
 //! processes and samples share it. [`Names::resolve`] then finds the files and names the places.
 //!
@@ -8,7 +8,7 @@
 //! file that Unspool bundles, a JIT's map, Sysprof's `__symbols__`. With none of them it is
 //! `file+0xoffset`. A file that does not match gives a warning and no name.
 //!
-//! Every file comes through [`Files`], so all the parsing can be done by a process that cannot open one.
+//! Every file comes through [`FileSource`], so all the parsing can be done by a process that cannot open one.
 //!
 //! Internal to Unspool: its interface may change in any release.
 
@@ -42,20 +42,37 @@ mod sources;
 
 use bytes::{as_path, base_name, hex, lossy};
 pub use debuginfod::{Debuginfod, Download, proxy_for};
-pub use files::{Artifact, Files, Order, Wish};
+pub use files::{Artifact, FileSource, Order, Wish};
 pub use finder::NoLines;
-pub use index::{Index, Module};
+pub use index::{CaptureIndex, Module};
 pub use jit::bundle_jit_maps;
-pub use kind::Kind;
-pub use listing::{Instruction, Scope, list};
+pub use kind::FunctionKind;
+pub use listing::{InlineScope, Instruction, list};
 pub use mounts::{Mount, parse_mountinfo};
-pub use names::{Frame, Function, Names};
+pub use names::{Function, Names, SourceFrame};
 pub use namesakes::tell_places_apart;
-pub use options::{Detail, Options};
+pub use options::{Detail, NameOptions};
 pub use own_files::OwnFiles;
-pub use process::{COMM_LEN, Process, ProcessId};
+pub use process::{COMM_LEN, ProcessId};
 pub use sites::{Address, Site, Sites, addresses};
 pub use sources::{Sources, Text};
 
 /// A set that numbers its members in the order in which they came.
 pub type Numbered<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+
+/// For a [`Numbered`].
+pub trait Numbering<T> {
+    /// The number of a member, which is added if it is new.
+    fn number(&mut self, member: T) -> u32;
+}
+
+impl<T: std::hash::Hash + Eq> Numbering<T> for Numbered<T> {
+    fn number(&mut self, member: T) -> u32 {
+        self.insert_full(member).0 as u32
+    }
+}
+
+/// The last of those at the start of a sorted list that pass a test.
+fn last_of<T>(sorted: &[T], passes: impl FnMut(&T) -> bool) -> Option<&T> {
+    sorted[..sorted.partition_point(passes)].last()
+}

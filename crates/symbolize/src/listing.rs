@@ -1,31 +1,30 @@
 //! The instructions of some functions of a mapped file, each with its source.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
-use object::{Architecture, Object};
-use unspool_symtab::Segments;
+use object::Architecture::{self, Aarch64, I386, X86_64};
+use object::Object;
 use yaxpeax_arch::{Decoder as _, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
 use crate::bundled::Bundled;
-use crate::file_names::{self, Answer};
 use crate::finder::Finder;
-use crate::root::{Host, Root};
-use crate::sites::{Place, Sighting, Site, Wanted};
-use crate::{Index, Options, bundled, lossy};
+use crate::root::{Machine, ProcessRoot};
+use crate::sites::{Region, Site};
+use crate::{CaptureIndex, NameOptions, bundled, file_names, lossy};
 
 /// Of a longer function, only the start is listed.
 const MAX_FUNCTION: u64 = 4 << 20;
 
 /// A function at an instruction, with the file and the line that it is at.
-pub type Scope = (String, Option<(String, u32)>);
+pub type InlineScope = (String, Option<(String, u32)>);
 
 /// One instruction.
 pub struct Instruction {
     /// Where it is in the file, and how many bytes it has.
-    pub offsets: std::ops::Range<u64>,
+    pub offsets: Range<u64>,
     /// In the file's own numbering.
     pub address: u64,
     /// In the syntax of the GNU assembler.
@@ -33,36 +32,27 @@ pub struct Instruction {
     /// The function that it calls or jumps to, if that is another.
     pub target: Option<String>,
     /// The function of the machine code, and then those that are inlined here.
-    pub scopes: Vec<Scope>,
+    pub scopes: Vec<InlineScope>,
 }
 
 /// The length and the text of the first instruction, and the address that it branches to.
 fn decode(arch: Architecture, code: &[u8], address: u64) -> (usize, String, Option<u64>) {
-    if arch == Architecture::Aarch64 {
+    if arch == Aarch64 {
         let Ok(it) = InstDecoder::default().decode(&mut U8Reader::new(code)) else {
             return (4, "(unknown)".into(), None);
         };
-        let relative = it.operands.iter().find_map(|it| {
-            if let Operand::PCOffset(distance) = *it {
-                Some(distance)
-            } else {
-                None
-            }
+        let target = it.operands.iter().find_map(|operand| match *operand {
+            Operand::PCOffset(distance) if it.opcode != Opcode::ADRP => Some(distance),
+            _ => None,
         });
-        let target = relative
-            .filter(|_| it.opcode != Opcode::ADRP)
-            .map(|it| address.wrapping_add_signed(it));
-        let text = it.to_string();
+        let target = target.map(|it| address.wrapping_add_signed(it));
+        let (text, is_branch) = (it.to_string(), matches!(it.opcode, Opcode::B | Opcode::BL));
         return match text.split_once('$').zip(target) {
-            Some(((start, _), target)) => (
-                4,
-                format!("{start}{target:#x}"),
-                Some(target).filter(|_| matches!(it.opcode, Opcode::B | Opcode::BL)),
-            ),
+            Some(((start, _), to)) => (4, format!("{start}{to:#x}"), is_branch.then_some(to)),
             None => (4, text, None),
         };
     }
-    let bits = if arch == Architecture::I386 { 32 } else { 64 };
+    let bits = if arch == I386 { 32 } else { 64 };
     let it = Decoder::with_ip(bits, code, address, DecoderOptions::NONE).decode();
     let (mut formatter, mut text) = (GasFormatter::new(), String::new());
     let style = formatter.options_mut();
@@ -71,133 +61,81 @@ fn decode(arch: Architecture, code: &[u8], address: u64) -> (usize, String, Opti
     style.set_rip_relative_addresses(true);
     style.set_first_operand_char_index(7);
     formatter.format(&it, &mut text);
-    (
-        it.len().max(1),
-        text,
-        Some(it.near_branch_target()).filter(|&it| it != 0),
-    )
+    let target = Some(it.near_branch_target()).filter(|&it| it != 0);
+    (it.len().max(1), text, target)
 }
 
 /// The functions of a module that hold these offsets, in order. The error reads on from the file's name.
 pub fn list(
-    index: &Index<'_>,
+    index: &CaptureIndex<'_>,
     module: u32,
     offsets: &[u64],
-    options: &Options,
+    options: &NameOptions,
 ) -> Result<Vec<Vec<Instruction>>, String> {
     let process = index.user_of(module).ok_or("is not mapped")?;
-    let (host, warnings) = (Host::new(index, &*options.files), Mutex::default());
-    let finder = Finder {
+    let host = Machine::new(index, &*options.files);
+    let finder = Finder::new(
         index,
         options,
-        host: &host,
-        root: Root::new(index, &host, process),
-        module: index.module(module),
-        first_use: &index.modules[module as usize],
-        warnings: &warnings,
-    };
+        ProcessRoot::new(index, &host, process),
+        module,
+    );
     let file = finder.mapped_file().map_err(|it| it.to_string())?;
-    let arch = object::File::parse(file.bytes())
-        .map_err(|it| format!("cannot be read ({it})"))?
-        .architecture();
-    let segments = Segments::parse(file.bytes())
-        .map_err(|it| format!("cannot be read ({it})"))?
-        .moved_by(file.base);
-    if ![
-        Architecture::X86_64,
-        Architecture::I386,
-        Architecture::Aarch64,
-    ]
-    .contains(&arch)
-    {
+    let elf = object::File::parse(file.bytes()).map_err(|it| format!("cannot be read ({it})"))?;
+    let segments = (file.segments()).map_err(|it| format!("cannot be read ({it})"))?;
+    let arch = elf.architecture();
+    if ![X86_64, I386, Aarch64].contains(&arch) {
         return Err(format!("is for {arch:?}, which cannot be disassembled"));
     }
-    let bundled = bundled::by_module(index, &mut Vec::new())
-        .remove(&module)
-        .unwrap_or_default();
-    let find = |bundled: &Bundled,
-                offsets: &mut dyn Iterator<Item = u64>|
-     -> Result<BTreeMap<u64, Answer>, String> {
-        let wanted = |offset| Wanted {
-            number: 0,
-            site: Site {
-                place: Place::File(module),
-                offset,
-                is_return: false,
-            },
-            seen: Sighting {
-                process,
-                address: 0,
-            },
-        };
-        let all = Vec::from_iter(offsets.map(wanted));
-        let answers = file_names::find(&finder, bundled, &all);
-        answers.trouble.map_or(Ok(()), |it| Err(it.to_string()))?;
-        Ok(all
-            .iter()
-            .map(|it| it.site.offset)
-            .zip(answers.sites)
-            .collect())
+    let site = |&offset: &u64| Site {
+        place: Region::File(module),
+        offset,
+        is_return: false,
     };
-    let bounds = BTreeMap::from_iter(
-        find(&bundled, &mut offsets.iter().copied())?
-            .values()
-            .map(|it| (it.start, it.len.clamp(1, MAX_FUNCTION))),
-    );
+    let find = |bundled: &Bundled, offsets: &[u64]| {
+        let sites = Vec::from_iter(offsets.iter().map(site));
+        let answers = file_names::find(&finder, bundled, &sites);
+        let found = BTreeMap::from_iter(offsets.iter().copied().zip(answers.sites));
+        answers.trouble.map_or(Ok(found), |it| Err(it.to_string()))
+    };
+    let bundled = bundled::by_module(index, &mut Vec::new()).remove(&module);
+    let sampled = find(&bundled.unwrap_or_default(), offsets)?.into_values();
+    let bounds = BTreeMap::from_iter(sampled.map(|it| (it.start, it.len.clamp(1, MAX_FUNCTION))));
+    // Each instruction, with the offset that it leaves its function for.
     let disassemble = |(start, len): (u64, u64)| {
-        let mut offset = start;
+        let mut next = start;
         Vec::from_iter(std::iter::from_fn(|| {
-            let code = file
-                .bytes()
-                .get(offset.checked_sub(file.base)? as usize..)
-                .filter(|it| !it.is_empty() && offset - start < len)?;
-            let address = segments.address_of(offset)?;
+            let offset = Some(next).filter(|it| it - start < len)?;
+            let code = (file.bytes()).get(offset.checked_sub(file.base)? as usize..)?;
+            let address = segments.address_of(offset).filter(|_| !code.is_empty())?;
             let (length, text, target) = decode(arch, code, address);
-            let target = target
-                .map(|it| offset.wrapping_add(it.wrapping_sub(address)))
-                .filter(|it| it.wrapping_sub(start) >= len);
-            offset += length as u64;
-            Some((offset - length as u64..offset, address, text, target))
+            let target = target.map(|it| offset.wrapping_add(it.wrapping_sub(address)));
+            next += length as u64;
+            let target = target.filter(|it| it.wrapping_sub(start) >= len);
+            Some((offset..next, address, text, target))
         }))
     };
     let functions = Vec::from_iter(bounds.into_iter().map(disassemble));
     // The capture names only what was sampled, and not all that is called.
-    let answers = find(
-        &Bundled::default(),
-        &mut functions
-            .iter()
-            .flatten()
-            .flat_map(|it| [Some(it.0.start), it.3])
-            .flatten(),
-    )?;
+    let places = (functions.iter().flatten()).flat_map(|it| [Some(it.0.start), it.3]);
+    let answers = find(&Bundled::default(), &Vec::from_iter(places.flatten()))?;
     let unnamed = lossy(crate::base_name(finder.module.path));
+    let scope = |it: &crate::found::FoundFrame| match &it.name[..] {
+        "" => (unnamed.clone(), it.source.clone()),
+        name => (name.into(), it.source.clone()),
+    };
+    let name_at =
+        |offset| Some(answers[&offset].frames[0].name.clone()).filter(|it| !it.is_empty());
     let instruction =
-        |(offsets, address, text, target): (std::ops::Range<u64>, u64, String, Option<u64>)| {
-            let scope = |it: &crate::found::Found| {
-                (
-                    if it.name.is_empty() {
-                        &unnamed
-                    } else {
-                        &it.name
-                    }
-                    .clone(),
-                    it.source.clone(),
-                )
-            };
-            Instruction {
-                scopes: answers[&offsets.start].frames.iter().map(scope).collect(),
-                target: target
-                    .map(|it| answers[&it].frames[0].name.clone())
-                    .filter(|it| !it.is_empty()),
-                offsets,
-                address,
-                text,
-            }
+        |(offsets, address, text, target): (Range<u64>, _, _, Option<u64>)| Instruction {
+            scopes: answers[&offsets.start].frames.iter().map(scope).collect(),
+            target: target.and_then(name_at),
+            offsets,
+            address,
+            text,
         };
-    Ok(functions
-        .into_iter()
-        .map(|it| it.into_iter().map(instruction).collect())
-        .collect())
+    let listing = |all: Vec<_>| all.into_iter().map(instruction).collect();
+    Ok(functions.into_iter().map(listing).collect())
 }
 
 #[cfg(test)]
@@ -207,18 +145,11 @@ mod tests {
     #[test]
     fn a_branch_shows_its_target_on_each_architecture() {
         let of = |arch, code: &[u8]| decode(arch, code, 0x1000);
-        assert_eq!(
-            of(Architecture::X86_64, b"\xe8\x0b\0\0\0"),
-            (5, "call   0x1010".into(), Some(0x1010))
-        );
-        assert_eq!(
-            of(Architecture::I386, b"\x40"),
-            (1, "inc    %eax".into(), None)
-        );
-        assert_eq!(
-            of(Architecture::Aarch64, &0x9400_0004_u32.to_le_bytes()),
-            (4, "bl 0x1010".into(), Some(0x1010))
-        );
-        assert_eq!(of(Architecture::Aarch64, b"\0").0, 4);
+        let call = of(X86_64, b"\xe8\x0b\0\0\0");
+        assert_eq!(call, (5, "call   0x1010".into(), Some(0x1010)));
+        assert_eq!(of(I386, b"\x40"), (1, "inc    %eax".into(), None));
+        let call = of(Aarch64, &0x9400_0004_u32.to_le_bytes());
+        assert_eq!(call, (4, "bl 0x1010".into(), Some(0x1010)));
+        assert_eq!(of(Aarch64, b"\0").0, 4);
     }
 }

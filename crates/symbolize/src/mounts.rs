@@ -33,17 +33,12 @@ impl Mount {
     /// The folders of an overlayfs mount, topmost first.
     pub fn layers(&self) -> Vec<PathBuf> {
         let upper = self.options("upperdir=").next().map(path);
-        let lower = self
-            .options("lowerdir=")
-            .flat_map(|list| list.split(|&byte| byte == b':'));
+        let lists = self.options("lowerdir=");
+        let lower = lists.flat_map(|list| list.split(|&byte| byte == b':'));
         // Podman shortens long lists to paths from its store, which holds `LAYER/diff`.
-        let store = upper
-            .as_deref()
-            .and_then(|upper| upper.ancestors().nth(2))
-            .unwrap_or(Path::new("/"));
-        let lower = lower
-            .chain(self.options("lowerdir+="))
-            .map(|layer| store.join(path(layer)));
+        let store = upper.as_deref().and_then(|upper| upper.ancestors().nth(2));
+        let lower = lower.chain(self.options("lowerdir+="));
+        let lower = lower.map(|layer| store.unwrap_or(Path::new("/")).join(path(layer)));
         upper.iter().cloned().chain(lower).collect()
     }
 }
@@ -98,19 +93,11 @@ fn mount(source: &[u8], point: &[u8], kind: &[u8], options: &[u8]) -> Mount {
 /// Undoes the kernel's octal escapes, such as `\040` for a space.
 fn path(mut escaped: &[u8]) -> PathBuf {
     let mut bytes = Vec::new();
-    loop {
-        let byte;
-        (byte, escaped) = match escaped {
-            [
-                b'\\',
-                a @ b'0'..=b'3',
-                b @ b'0'..=b'7',
-                c @ b'0'..=b'7',
-                rest @ ..,
-            ] => ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest),
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return OsString::from_vec(bytes).into(),
-        };
-        bytes.push(byte);
+    while let Some(&byte) = escaped.split_off_first() {
+        let digits = escaped.get(..3).filter(|it| byte == b'\\' && it[0] != b'+');
+        let octal = digits.and_then(|it| u8::from_str_radix(str::from_utf8(it).ok()?, 8).ok());
+        escaped = &escaped[octal.map_or(0, |_| 3)..];
+        bytes.push(octal.unwrap_or(byte));
     }
+    OsString::from_vec(bytes).into()
 }

@@ -7,10 +7,10 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 use unspool_symtab::Form;
 
-use crate::found::{Found, Identity};
+use crate::found::{Distinction, FoundFrame};
 use crate::namesakes::{tell_apart, tell_places_apart};
 use crate::sites::Wanted;
-use crate::{Kind, NoLines, Numbered};
+use crate::{FunctionKind, NoLines, Numbered, Numbering};
 
 /// A function. Its text comes from the profiled program, and may hold any character.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,14 +22,21 @@ pub struct Function {
     /// Its file's path, `[kernel]` or a kernel module's name, or empty; see [`Names::text`].
     pub library: u32,
     /// What sort it is.
-    pub kind: Kind,
+    pub kind: FunctionKind,
     /// For a language's function, the line of its definition if that is known. Else 0.
     pub first_line: u32,
 }
 
+impl Function {
+    /// Its name without what tells it from its namesakes.
+    pub fn plain_name(&self) -> &str {
+        &self.name[..self.plain_len]
+    }
+}
+
 /// One function at a site.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SourceFrame {
     /// An index into [`Names::functions`].
     pub function: u32,
     /// The source file's path, or empty; see [`Names::text`].
@@ -52,11 +59,13 @@ pub struct Names {
     /// Those of the warnings that tell how to record again.
     pub advice: Vec<String>,
     /// Until namesakes are settled, frames have the numbers of these.
-    variants: Numbered<(u32, Option<Arc<Identity>>)>,
-    no_lines: FxHashMap<u32, NoLines>,
-    built: FxHashMap<u32, SystemTime>,
+    variants: Numbered<(u32, Option<Arc<Distinction>>)>,
+    /// Why code in a library may have no lines.
+    pub no_lines: FxHashMap<u32, NoLines>,
+    /// When each library that is at hand was written.
+    pub built: FxHashMap<u32, SystemTime>,
     texts: Numbered<String>,
-    frames: Vec<Frame>,
+    frames: Vec<SourceFrame>,
     by_site: Vec<Range<u32>>,
 }
 
@@ -71,20 +80,18 @@ impl Names {
 
     /// Gives each function of the source a name of its own.
     pub(crate) fn settle_namesakes(&mut self) {
-        let (plain, variants) = (
-            std::mem::take(&mut self.functions),
-            std::mem::take(&mut self.variants),
-        );
+        let plain = std::mem::take(&mut self.functions);
+        let variants = std::mem::take(&mut self.variants);
         let function = |at: usize| &plain[variants[at].0 as usize];
         let place = |at: usize| {
             let defined = variants[at].1.as_ref().and_then(|it| it.defined.as_ref());
-            let defined = defined.filter(|_| function(at).kind == Kind::Language);
+            let defined = defined.filter(|_| function(at).kind == FunctionKind::Language);
             defined.map_or(("", 0), |(file, line)| (&file[..], *line as u32))
         };
         // Each group has the number of its first function.
         let mut groups = FxHashMap::default();
         let group = |(at, &(number, _)): (usize, &(u32, _))| match function(at).kind {
-            Kind::Language => {
+            FunctionKind::Language => {
                 let file = place(at).0.rsplit('/').next();
                 *groups.entry((&function(at).name, file)).or_insert(number)
             }
@@ -94,16 +101,16 @@ impl Names {
         let mut order: Vec<_> = (0..variants.len()).collect();
         order.sort_by_key(|&at| groups[at]);
         let mut numbers = vec![0; variants.len()];
-        let unknown = Identity {
+        let unknown = Distinction {
             is_inlined: true,
-            ..Identity::default()
+            ..Distinction::default()
         };
         for same in order.chunk_by(|&a, &b| groups[a] == groups[b]) {
             let Function { name, kind, .. } = function(same[0]);
             let identity = |&at: &usize| variants[at].1.as_deref().unwrap_or(&unknown).clone();
             let names = match (same, kind) {
                 ([_], _) => vec![name.clone()],
-                (_, Kind::Language) => {
+                (_, FunctionKind::Language) => {
                     tell_places_apart(name, &Vec::from_iter(same.iter().map(|&at| place(at))))
                 }
                 _ => tell_apart(name, &Vec::from_iter(same.iter().map(identity))),
@@ -114,12 +121,10 @@ impl Names {
                     first_line: place(at).1,
                     ..*function(at)
                 };
-                numbers[at] = self.functions.insert_full(settled).0 as u32;
+                numbers[at] = self.functions.number(settled);
             }
         }
-        self.frames
-            .iter_mut()
-            .for_each(|it| it.function = numbers[it.function as usize]);
+        (self.frames.iter_mut()).for_each(|it| it.function = numbers[it.function as usize]);
     }
 
     /// Adds a site that has some of another's frames, and returns its number.
@@ -130,35 +135,15 @@ impl Names {
     }
 
     /// Adds a site with one frame that stands for no code, and returns its number.
-    pub fn add_labelled_site(&mut self, name: String, kind: Kind) -> u32 {
+    pub fn add_labelled_site(&mut self, name: String, kind: FunctionKind) -> u32 {
         let (frame, at) = (self.label(name, kind), self.frames.len() as u32);
         self.frames.push(frame);
         self.by_site.push(at..at + 1);
         self.by_site.len() as u32 - 1
     }
 
-    /// Why code in a library may have no lines.
-    pub fn why_no_lines(&self, library: u32) -> Option<&NoLines> {
-        self.no_lines.get(&library)
-    }
-
-    pub(crate) fn explain_no_lines(&mut self, library: &str, cause: NoLines) {
-        let library = self.number(library);
-        self.no_lines.insert(library, cause);
-    }
-
-    /// When a library was written, if it is at hand.
-    pub fn built(&self, library: u32) -> Option<SystemTime> {
-        self.built.get(&library).copied()
-    }
-
-    pub(crate) fn set_built(&mut self, library: &str, time: SystemTime) {
-        let library = self.number(library);
-        self.built.insert(library, time);
-    }
-
     /// The functions at a site, outermost first. One that was wanted has at least one.
-    pub fn at(&self, site: u32) -> &[Frame] {
+    pub fn at(&self, site: u32) -> &[SourceFrame] {
         let range = &self.by_site[site as usize];
         &self.frames[range.start as usize..range.end as usize]
     }
@@ -186,37 +171,28 @@ impl Names {
         for frame in &self.frames {
             *inlined[frame.function as usize].get_or_insert(true) &= frame.inlined;
         }
-        inlined
-            .into_iter()
-            .map(|inlined| inlined == Some(true))
-            .collect()
+        inlined.into_iter().map(|it| it == Some(true)).collect()
     }
 
     /// A frame that stands for no code, such as a process's name.
-    pub fn label(&mut self, name: String, kind: Kind) -> Frame {
-        let function = self.add(name, 0, kind);
-        Frame {
-            function,
-            file: 0,
-            line: 0,
-            inlined: false,
-            is_part: false,
+    pub fn label(&mut self, name: String, kind: FunctionKind) -> SourceFrame {
+        SourceFrame {
+            function: self.add(name, 0, kind),
+            ..SourceFrame::default()
         }
     }
 
-    fn add(&mut self, name: String, library: u32, kind: Kind) -> u32 {
-        self.functions
-            .insert_full(Function {
-                plain_len: name.len(),
-                name,
-                library,
-                kind,
-                first_line: 0,
-            })
-            .0 as u32
+    fn add(&mut self, name: String, library: u32, kind: FunctionKind) -> u32 {
+        self.functions.number(Function {
+            plain_len: name.len(),
+            name,
+            library,
+            kind,
+            first_line: 0,
+        })
     }
 
-    fn number(&mut self, text: &str) -> u32 {
+    pub(crate) fn number(&mut self, text: &str) -> u32 {
         let known = self.texts.get_index_of(text);
         known.unwrap_or_else(|| self.texts.insert_full(text.to_owned()).0) as u32
     }
@@ -225,25 +201,17 @@ impl Names {
         &mut self,
         site: &Wanted,
         library: &str,
-        kind: Kind,
-        found: impl IntoIterator<Item = Found>,
+        kind: FunctionKind,
+        found: impl IntoIterator<Item = FoundFrame>,
     ) {
         let (first, library) = (self.frames.len(), self.number(library));
         // An inlined function has no name when the file with its shared DWARF is missing.
-        for Found {
-            name,
-            source,
-            identity,
-        } in found.into_iter().filter(|found| !found.name.is_empty())
-        {
-            let is_part = identity
-                .as_ref()
-                .is_some_and(|it| it.origin.form == Form::Part);
-            let variant = (self.add(name, library, kind), identity);
-            let function = self.variants.insert_full(variant).0 as u32;
-            let (file, line) = source.map_or((0, 0), |(file, line)| (self.number(&file), line));
-            self.frames.push(Frame {
-                function,
+        for it in found.into_iter().filter(|found| !found.name.is_empty()) {
+            let is_part = it.identity.iter().any(|it| it.origin.form == Form::Part);
+            let variant = (self.add(it.name, library, kind), it.identity);
+            let (file, line) = it.source.map_or((0, 0), |it| (self.number(&it.0), it.1));
+            self.frames.push(SourceFrame {
+                function: self.variants.number(variant),
                 file,
                 line,
                 inlined: self.frames.len() > first,

@@ -3,27 +3,28 @@
 //! A language's functions are also told from those in other source files of the same name.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::zip;
 
 use rustc_hash::FxHashMap;
 use unspool_symtab::{Form, with_parameters};
 
-use crate::found::Identity;
+use crate::found::Distinction;
 
 /// Past this many of one name, the rest count as the last.
 const MAX_NAMESAKES: usize = 1000;
 
 /// What is known of one function of the source.
-struct Known {
-    identity: Identity,
+struct Namesake {
+    identity: Distinction,
     signature: Option<String>,
 }
 
-impl Known {
+impl Namesake {
     /// Whether it is certain that the two are one function, or that they are two.
     fn is(&self, other: &Self) -> Option<bool> {
         let (a, b) = (&self.identity, &other.identity);
         if let Some((one, another)) = self.signature.as_ref().zip(other.signature.as_ref()) {
-            let is_shared = |it: &Identity| it.origin.unit.is_empty() && !it.is_inlined;
+            let is_shared = |it: &Distinction| it.origin.unit.is_empty() && !it.is_inlined;
             if one != another || is_shared(a) && is_shared(b) {
                 return Some(one == another);
             }
@@ -46,16 +47,13 @@ impl Known {
 
     /// Ever more exact words for where it is.
     fn place(&self, detail: usize) -> String {
-        let unit = (self.identity.origin.unit.clone(), 0);
-        let defined = self.identity.defined.clone();
-        let (path, line) = defined.map_or(unit.clone(), |it| {
-            if it.0.is_empty() { (unit.0, it.1) } else { it }
-        });
-        let file = if detail < 2 {
-            path.rsplit('/').next().unwrap_or_default()
-        } else {
-            &path
+        let unit = &self.identity.origin.unit;
+        let (path, line) = match &self.identity.defined {
+            Some((path, line)) => (if path.is_empty() { unit } else { path }, *line),
+            None => (unit, 0),
         };
+        let name = path.rsplit('/').next().filter(|_| detail < 2);
+        let file = name.unwrap_or(path);
         match line {
             1.. if file.is_empty() => format!("line {line}"),
             1.. if detail > 0 => format!("{file}:{line}"),
@@ -65,53 +63,42 @@ impl Known {
 }
 
 /// A name for each identity. Those that are of one function get the same, which starts as `name`.
-pub(crate) fn tell_apart(name: &str, identities: &[Identity]) -> Vec<String> {
+pub(crate) fn tell_apart(name: &str, identities: &[Distinction]) -> Vec<String> {
     let mut order: Vec<_> = (0..identities.len()).collect();
     order.sort_by_key(|&at| &identities[at]);
-    let (mut functions, mut numbers) = (Vec::<Known>::new(), vec![0; identities.len()]);
+    let (mut functions, mut numbers) = (Vec::<Namesake>::new(), vec![0; identities.len()]);
     for at in order {
         let identity = identities[at].clone();
         let signature =
             with_parameters(&identity.origin.cpp_symbol).filter(|it| it.starts_with(name));
-        let new = Known {
+        let new = Namesake {
             identity,
             signature,
         };
         let first = |verdict| functions.iter().position(|known| known.is(&new) == verdict);
         let last = (functions.len() == MAX_NAMESAKES).then_some(MAX_NAMESAKES - 1);
-        numbers[at] = first(Some(true))
-            .or_else(|| first(None))
-            .or(last)
-            .unwrap_or(functions.len());
+        let known = first(Some(true)).or_else(|| first(None)).or(last);
+        numbers[at] = known.unwrap_or(functions.len());
         if numbers[at] == functions.len() {
             functions.push(new);
         }
     }
     let names = names_of(name, &functions);
-    numbers
-        .into_iter()
-        .map(|number| names[number].clone())
-        .collect()
+    numbers.into_iter().map(|it| names[it].clone()).collect()
 }
 
-fn names_of(name: &str, functions: &[Known]) -> Vec<String> {
+fn names_of(name: &str, functions: &[Namesake]) -> Vec<String> {
     let mut signatures = functions.iter().filter_map(|it| it.signature.as_ref());
     let first = signatures.next();
     let are_overloads = signatures.any(|it| Some(it) != first);
-    let stems: Vec<_> = (functions.iter())
-        .map(|it| {
-            it.signature
-                .as_deref()
-                .filter(|_| are_overloads)
-                .unwrap_or(name)
-        })
-        .collect();
+    let own = (functions.iter()).map(|it| it.signature.as_deref().filter(|_| are_overloads));
+    let stems = Vec::from_iter(own.map(|it| it.unwrap_or(name)));
     let mut names: Vec<_> = stems.iter().map(|&it| it.to_owned()).collect();
     for detail in 0..3 {
         let mut uses = FxHashMap::<String, u32>::default();
-        names
-            .iter()
-            .for_each(|it| *uses.entry(it.clone()).or_default() += 1);
+        for name in &names {
+            *uses.entry(name.clone()).or_default() += 1;
+        }
         for (at, name) in names.iter_mut().enumerate() {
             let place = functions[at].place(detail);
             if uses[name] > 1 && !place.is_empty() {
@@ -127,26 +114,16 @@ fn names_of(name: &str, functions: &[Known]) -> Vec<String> {
 pub fn tell_places_apart(name: &str, places: &[(&str, u32)]) -> Vec<String> {
     let mut lines = BTreeMap::<Vec<&str>, BTreeSet<u32>>::new();
     for &(path, line) in places {
-        lines
-            .entry(path.rsplit('/').collect())
-            .or_default()
-            .insert(line);
+        let parts = path.rsplit('/').collect();
+        lines.entry(parts).or_default().insert(line);
     }
     let label = |&(path, line): &(&str, u32)| {
         let parts = Vec::from_iter(path.rsplit('/'));
         // In this order, the paths that end most alike are next to each other.
         let before = lines.range::<Vec<_>, _>(..&parts).next_back();
-        let rivals = before
-            .into_iter()
-            .chain(lines.range::<Vec<_>, _>(&parts..).nth(1));
-        let shared = |other: &[&str]| {
-            other
-                .iter()
-                .zip(&parts)
-                .take_while(|it| it.0 == it.1)
-                .count()
-        };
-        let depth = rivals.map(|it| shared(it.0)).max();
+        let after = lines.range::<Vec<_>, _>(&parts..).nth(1);
+        let shared = |other: &[&str]| zip(other, &parts).take_while(|it| it.0 == it.1).count();
+        let depth = before.into_iter().chain(after).map(|it| shared(it.0)).max();
         let start = path.rmatch_indices('/').nth(depth.unwrap_or(0));
         let file = &path[start.map_or(0, |it| it.0 + 1)..];
         match (lines[&parts].len() > 1 && line > 0, file) {
@@ -168,9 +145,9 @@ mod tests {
     use super::*;
 
     fn names(symbols: &[(&str, &str)]) -> Vec<String> {
-        let identity = |(symbol, unit): &(&str, &str)| Identity {
+        let identity = |(symbol, unit): &(&str, &str)| Distinction {
             origin: Origin::of(symbol.as_bytes(), unit.as_bytes(), Dots::AreSuffixes),
-            ..Identity::default()
+            ..Distinction::default()
         };
         tell_apart("f", &Vec::from_iter(symbols.iter().map(identity)))
     }

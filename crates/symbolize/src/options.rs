@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Files, OwnFiles};
+use crate::{FileSource, OwnFiles};
 
 /// How much to find out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,16 +19,16 @@ pub enum Detail {
 
 /// Where to look for names.
 #[derive(Clone)]
-pub struct Options {
+pub struct NameOptions {
     /// How much to find out.
     pub detail: Detail,
     /// More folders with programs or debug files.
     pub debug_dirs: Vec<PathBuf>,
     /// What opens and downloads them.
-    pub files: Arc<dyn Files + Send>,
+    pub files: Arc<dyn FileSource + Send>,
 }
 
-impl Default for Options {
+impl Default for NameOptions {
     fn default() -> Self {
         Self {
             detail: Detail::default(),

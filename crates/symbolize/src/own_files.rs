@@ -1,5 +1,6 @@
-//! The side of [`Files`] that opens them. It parses none.
+//! The side of [`FileSource`] that opens them. It parses none.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
@@ -9,7 +10,7 @@ use std::path::Path;
 use nix::fcntl::OFlag;
 use unspool_sandbox::open;
 
-use crate::{Debuginfod, Files, Order, Wish, as_path};
+use crate::{Debuginfod, FileSource, Order, Wish, as_path};
 
 const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cu cuh cxx d def erl ex f f03 f90 f95 go groovy h h++ hh hpp hs hxx \
                        inc inl ipp java jl js jsx kt l lua m mjs ml mm nim odin pas php pl pxd pxi py pyx rb rs s scala swift tcc tpp ts tsx v y zig";
@@ -17,12 +18,12 @@ const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cu cuh c
 /// A profiled program chooses these paths, so only what is named like source may be read. The C++
 /// library's headers have no ending.
 fn is_source(real_path: &Path) -> bool {
-    match real_path.extension() {
-        Some(ending) => ENDINGS
-            .split_whitespace()
-            .any(|it| ending.eq_ignore_ascii_case(it)),
-        None => real_path.starts_with("/usr/include"),
-    }
+    let is_it = |ending| {
+        ENDINGS
+            .split(' ')
+            .any(|it| OsStr::eq_ignore_ascii_case(ending, it))
+    };
+    (real_path.extension()).map_or(real_path.starts_with("/usr/include"), is_it)
 }
 
 /// Opens files with this process's rights, whoever wishes for them.
@@ -30,27 +31,22 @@ fn is_source(real_path: &Path) -> bool {
 pub struct OwnFiles(pub Option<Debuginfod>);
 
 fn locate(path: &Path, flags: OFlag) -> io::Result<File> {
-    File::options()
-        .read(true)
-        .custom_flags((OFlag::O_PATH | flags).bits())
-        .open(path)
+    let flags = (OFlag::O_PATH | flags).bits();
+    File::options().read(true).custom_flags(flags).open(path)
+}
+
+fn refusal(why: &str) -> io::Result<File> {
+    Err(io::Error::new(io::ErrorKind::InvalidData, why))
 }
 
 /// Anyone can put a link into `/tmp`, of either kind.
 fn open_jit_map(path: &Path) -> io::Result<File> {
-    let name = path
-        .file_name()
-        .and_then(|it| it.to_str())
-        .unwrap_or_default();
-    let pid = name
-        .strip_prefix("perf-")
-        .and_then(|it| it.strip_suffix(".map"));
+    let name = path.file_name().and_then(|it| it.to_str());
+    let pid = name.and_then(|it| it.strip_prefix("perf-")?.strip_suffix(".map"));
     let located = locate(path, OFlag::O_NOFOLLOW)?;
     let metadata = located.metadata()?;
-    if metadata.is_symlink() || metadata.nlink() > 1 {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is a link"));
-    }
     match pid.map(str::parse::<u32>) {
+        _ if metadata.is_symlink() || metadata.nlink() > 1 => refusal("it is a link"),
         Some(Ok(_)) => open::regular(located),
         _ => Err(io::ErrorKind::NotFound.into()),
     }
@@ -60,14 +56,11 @@ fn open_source(path: &Path) -> io::Result<File> {
     let located = locate(path, OFlag::empty())?;
     match is_source(&fs::read_link(open::link_to(&located))?) {
         true => open::regular(located),
-        false => Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            "it is not named like source code",
-        )),
+        false => refusal("it is not named like source code"),
     }
 }
 
-impl Files for OwnFiles {
+impl FileSource for OwnFiles {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
         let file = match wish {
             Wish::Elf(path, offset) => {
@@ -84,18 +77,11 @@ impl Files for OwnFiles {
     }
 
     fn download(&self, order: &Order, accepts: &mut dyn FnMut(File) -> bool) -> Vec<String> {
-        self.0
-            .as_ref()
-            .map_or(Vec::new(), |client| client.find(order, accepts))
+        (self.0.as_ref()).map_or(Vec::new(), |client| client.find(order, accepts))
     }
 
     fn users(&self) -> Vec<u32> {
-        let by_sudo = std::env::var("SUDO_UID")
-            .ok()
-            .and_then(|it| it.parse().ok());
-        by_sudo
-            .into_iter()
-            .chain([nix::unistd::geteuid().as_raw()])
-            .collect()
+        let by_sudo = std::env::var("SUDO_UID").unwrap_or_default().parse();
+        Vec::from_iter(by_sudo.into_iter().chain([nix::unistd::geteuid().as_raw()]))
     }
 }

@@ -1,7 +1,7 @@
 //! One life of a pid, and what it was called.
 
-use crate::address_space::AddressSpace;
-use crate::base_name;
+use crate::address_space::MappingHistory;
+use crate::{base_name, last_of};
 
 /// The kernel cuts a task's name to this many bytes.
 pub const COMM_LEN: usize = 15;
@@ -10,36 +10,28 @@ pub const COMM_LEN: usize = 15;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ProcessId(pub(crate) u32);
 
-/// A process in a capture.
+/// One life of a pid.
 #[derive(Default)]
-pub struct Process {
-    /// Its pid, as the recorder saw it.
+pub(crate) struct ProcessLife {
+    /// As the recorder saw it.
     pub pid: i32,
-    pub(crate) forked: Option<Fork>,
-    pub(crate) pid_in_namespace: Option<i32>,
-    pub(crate) uids: Vec<u32>,
-    pub(crate) space: AddressSpace,
+    pub forked: Option<Fork>,
+    pub pid_in_namespace: Option<i32>,
+    pub uids: Vec<u32>,
+    pub space: MappingHistory,
     /// Short names, by time.
-    pub(crate) names: Vec<(i64, String)>,
+    pub names: Vec<(i64, String)>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Fork {
     pub time: i64,
-    pub parent: Option<ProcessId>,
-}
-
-impl Process {
-    pub(crate) fn start(&self) -> i64 {
-        self.forked.map_or(i64::MIN, |fork| fork.time)
-    }
+    pub parent: ProcessId,
 }
 
 /// The last of `changes` that was made by `time`.
 pub(crate) fn latest<T>(changes: &[(i64, T)], time: i64) -> Option<&T> {
-    changes[..changes.partition_point(|change| change.0 <= time)]
-        .last()
-        .map(|change| &change.1)
+    last_of(changes, |change| change.0 <= time).map(|change| &change.1)
 }
 
 /// The program's name from the kernel's name for its task, which may have spaces and be cut short.
@@ -47,10 +39,8 @@ pub(crate) fn complete_comm<'a>(
     comm: &'a [u8],
     mapped: impl Iterator<Item = &'a [u8]>,
 ) -> &'a [u8] {
-    let mut names = mapped.map(base_name);
-    names
-        .find(|name| comm.len() == COMM_LEN && name.starts_with(comm))
-        .unwrap_or(comm)
+    let completes = |name: &&[u8]| comm.len() == COMM_LEN && name.starts_with(comm);
+    mapped.map(base_name).find(completes).unwrap_or(comm)
 }
 
 /// The program's short name. A command line is arguments joined by spaces, so a path with spaces
@@ -61,17 +51,13 @@ pub(crate) fn short_name<'a, 'm>(
     mapped: impl Iterator<Item = &'m [u8]>,
 ) -> &'a [u8] {
     let word_end = |from: usize| {
-        command[from..]
-            .iter()
-            .position(|&byte| byte == b' ')
-            .map_or(command.len(), |at| from + at)
+        let space = command[from..].iter().position(|&byte| byte == b' ');
+        space.map_or(command.len(), |at| from + at)
     };
     let by_comm = comm.filter(|comm| !comm.is_empty()).and_then(|comm| {
         let mut starts = (0..command.len()).filter(|&at| at == 0 || command[at - 1] == b'/');
         starts.find_map(|at| {
-            let end = command[at..]
-                .starts_with(comm)
-                .then(|| word_end(at + comm.len()))?;
+            let end = (command[at..].starts_with(comm)).then(|| word_end(at + comm.len()))?;
             let rest = &command[at + comm.len()..end];
             (rest.is_empty() || comm.len() == COMM_LEN && !rest.contains(&b'/'))
                 .then(|| &command[at..end])
@@ -115,10 +101,8 @@ mod tests {
             ("kworker/0:1", None, None, "kworker/0:1"),
         ] {
             let mapped = mapped.map(str::as_bytes).into_iter();
-            assert_eq!(
-                short_name(command.as_bytes(), comm.map(str::as_bytes), mapped),
-                name.as_bytes()
-            );
+            let found = short_name(command.as_bytes(), comm.map(str::as_bytes), mapped);
+            assert_eq!(found, name.as_bytes());
         }
     }
 }

@@ -2,22 +2,23 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::sync_channel;
-use std::sync::{Mutex, PoisonError};
 use std::thread;
 
-use unspool_capture::Function;
+use unspool_capture::RuntimeFunction;
 use unspool_languages::perf_map::lines_for;
 use unspool_languages::{advice_for_unnamed, function_of, path_of};
 use unspool_symtab::{Dots, demangle};
 
 use crate::bundled::{self, ByProcess};
-use crate::file_names::{self, Answers};
+use crate::file_names::{self, FileAnswers};
 use crate::finder::{Finder, Trouble};
-use crate::found::Found;
-use crate::kernel::{self, Kallsyms};
-use crate::root::{Host, Root};
-use crate::sites::{Place, Wanted};
-use crate::{Index, Kind, Names, Options, ProcessId, Sites, base_name, jit, labels, lossy};
+use crate::found::FoundFrame;
+use crate::kernel::{self, KernelSymbolTable};
+use crate::root::{Machine, ProcessRoot};
+use crate::sites::{Region, Wanted};
+use crate::{
+    CaptureIndex, FunctionKind, NameOptions, Names, ProcessId, Sites, base_name, jit, labels, lossy,
+};
 
 /// The most files that are read at once. Each holds its symbols and its DWARF in memory.
 const MAX_THREADS: usize = 4;
@@ -25,17 +26,17 @@ const MAX_THREADS: usize = 4;
 impl Names {
     /// Names the sites that are wanted. What cannot be named gets a stand-in, so this cannot fail.
     pub fn resolve(
-        index: &Index<'_>,
+        index: &CaptureIndex<'_>,
         sites: &Sites,
         is_wanted: impl Fn(usize) -> bool,
-        options: &Options,
+        options: &NameOptions,
     ) -> Self {
         let mut names = Self::new(sites.iter().len());
         let symbols = bundled::symbols_file(index, &mut names.warnings);
         let mut resolver = Resolver {
             index,
             options,
-            host: &Host::new(index, &*options.files),
+            host: &Machine::new(index, &*options.files),
             by_process: ByProcess::new(index, &symbols, &mut names.warnings),
             names,
         };
@@ -43,21 +44,21 @@ impl Names {
         resolver.name_files(&places);
         for (place, wanted) in &places {
             match place {
-                Place::File(_) => {}
-                Place::Kernel => resolver.name_kernel(wanted),
-                Place::Labelled => {
+                Region::File(_) => {}
+                Region::Kernel => resolver.name_kernel(wanted),
+                Region::Labelled => {
                     for site in wanted {
                         let (function, line) = index.labels.get(site.site.offset);
                         resolver.set_label(site, function, line);
                     }
                 }
-                &Place::Anonymous(process) => {
+                &Region::Anonymous(process) => {
                     let unnamed = resolver.name_rest(wanted, "", |_| "[anonymous code]".into());
                     if unnamed > wanted.len() / 2 && !index.labels.has_any(process) {
                         resolver.advise_on_unnamed(process);
                     }
                 }
-                Place::Unmapped(_) | Place::MadeUp => {
+                Region::Unmapped(_) | Region::MadeUp => {
                     resolver.name_rest(wanted, "", |_| "[unknown]".into());
                 }
             }
@@ -74,82 +75,62 @@ impl Names {
 }
 
 struct Resolver<'a> {
-    index: &'a Index<'a>,
-    options: &'a Options,
-    host: &'a Host,
+    index: &'a CaptureIndex<'a>,
+    options: &'a NameOptions,
+    host: &'a Machine,
     by_process: ByProcess<'a>,
     names: Names,
 }
 
 impl Resolver<'_> {
-    fn name_files(&mut self, places: &[(Place, Vec<Wanted>)]) {
+    fn name_files(&mut self, places: &[(Region, Vec<Wanted>)]) {
         let (index, host, options) = (self.index, self.host, self.options);
-        let warnings = Mutex::default();
         let bundled = bundled::by_module(index, &mut self.names.warnings);
         let (next, nothing) = (AtomicUsize::new(0), bundled::Bundled::default());
         let answer = |number: u32, wanted: &[Wanted]| {
             let bundled = bundled.get(&number).unwrap_or(&nothing);
-            let root = Root::new(index, host, wanted[0].seen.process);
-            let (module, first_use) = (index.module(number), &index.modules[number as usize]);
-            file_names::find(
-                &Finder {
-                    index,
-                    options,
-                    host,
-                    root,
-                    module,
-                    first_use,
-                    warnings: &warnings,
-                },
-                bundled,
-                wanted,
-            )
+            let root = ProcessRoot::new(index, host, wanted[0].seen.process);
+            let sites = Vec::from_iter(wanted.iter().map(|it| it.site));
+            file_names::find(&Finder::new(index, options, root, number), bundled, &sites)
         };
         let next_answer = || loop {
-            if let (Place::File(number), wanted) =
-                places.get(next.fetch_add(1, Ordering::Relaxed))?
-            {
-                break Some((*number, wanted, answer(*number, wanted)));
+            let (place, wanted) = places.get(next.fetch_add(1, Ordering::Relaxed))?;
+            if let &Region::File(number) = place {
+                break Some((number, wanted, answer(number, wanted)));
             }
         };
         let take = |(number, wanted, answers): (u32, &Vec<Wanted>, _)| {
             self.take(number, wanted, answers, bundled.contains_key(&number));
         };
         if options.files.is_empty() {
-            std::iter::from_fn(next_answer).for_each(take);
-        } else {
-            thread::scope(|scope| {
-                let (sender, answers) = sync_channel(0);
-                let threads = thread::available_parallelism().map_or(1, usize::from);
-                for sender in std::iter::repeat_n(sender, threads.min(MAX_THREADS)) {
-                    scope.spawn(move || {
-                        std::iter::from_fn(next_answer).try_for_each(|it| sender.send(it).ok())
-                    });
-                }
-                answers.into_iter().for_each(take);
-            });
+            return std::iter::from_fn(next_answer).for_each(take);
         }
-        self.names.warnings.extend(
-            warnings
-                .into_inner()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
+        thread::scope(|scope| {
+            let (sender, answers) = sync_channel(0);
+            let threads = thread::available_parallelism().map_or(1, usize::from);
+            for sender in std::iter::repeat_n(sender, threads.min(MAX_THREADS)) {
+                let mut answers = std::iter::from_fn(next_answer);
+                scope.spawn(move || answers.try_for_each(|it| sender.send(it).ok()));
+            }
+            answers.into_iter().for_each(take);
+        });
     }
 
-    fn take(&mut self, module: u32, wanted: &[Wanted], answers: Answers, is_bundled: bool) {
+    fn take(&mut self, module: u32, wanted: &[Wanted], answers: FileAnswers, is_bundled: bool) {
         let path = self.index.module(module).path;
         let (library, short) = (lossy(path), lossy(base_name(path)));
-        if let Some(cause) = answers.no_lines {
-            self.names.explain_no_lines(&library, cause);
-        }
-        if let Some(time) = answers.built {
-            self.names.set_built(&library, time);
-        }
+        let number = self.names.number(&library);
+        self.names
+            .no_lines
+            .extend(Some(number).zip(answers.no_lines));
+        self.names.built.extend(Some(number).zip(answers.built));
+        self.names.warnings.extend(answers.warnings);
         let mut starts = Vec::new();
         for (site, answer) in wanted.iter().zip(answers.sites) {
             starts.push(answer.start);
             if !answer.frames[0].name.is_empty() {
-                self.names.set(site, &library, Kind::User, answer.frames);
+                self.names
+                    .set(site, &library, FunctionKind::User, answer.frames);
             }
         }
         self.name_rest(wanted, &library, |at| format!("{short}+{:#x}", starts[at]));
@@ -159,11 +140,8 @@ impl Resolver<'_> {
         let is_news = |trouble: &Trouble| {
             !is_bundled || needs_file && matches!(trouble, Trouble::Mismatch(_))
         };
-        let is_jit = jit::may_hold_code(self.index, Place::File(module));
-        if let Some(trouble) = answers
-            .trouble
-            .filter(|trouble| is_news(trouble) && !is_jit)
-        {
+        let is_jit = jit::may_hold_code(self.index, Region::File(module));
+        if let Some(trouble) = answers.trouble.filter(|it| is_news(it) && !is_jit) {
             self.names.warnings.push(format!(
                 "{library} {trouble}, so it has only the names that the capture holds; \
                  --debug-dir can point to the recorded build"
@@ -171,7 +149,7 @@ impl Resolver<'_> {
         }
     }
 
-    fn set_label(&mut self, site: &Wanted, function: Function<'_>, line: u32) {
+    fn set_label(&mut self, site: &Wanted, function: RuntimeFunction<'_>, line: u32) {
         let (found, kind, library) = labels::frame(function, line);
         self.names.set(site, &library, kind, [found]);
     }
@@ -179,17 +157,10 @@ impl Resolver<'_> {
     fn advise_on_unnamed(&mut self, process: ProcessId) {
         let index = self.index;
         let name = index.process_name(process, i64::MAX).unwrap_or("a process");
-        let modules = index
-            .process(process)
-            .space
-            .mappings()
-            .iter()
-            .filter_map(|it| it.module);
-        let files = modules.map(|it| base_name(index.module(it).path));
+        let files = index.mapped_paths(process).map(base_name);
         let advice = advice_for_unnamed(files.chain([name.as_bytes()]));
-        self.names
-            .advice
-            .push(format!("generated code in {name} has no names: {advice}"));
+        let advice = format!("generated code in {name} has no names: {advice}");
+        self.names.advice.push(advice);
     }
 
     /// Names what is still unnamed from the sources that go by address, or else by `stand_in`.
@@ -200,18 +171,11 @@ impl Resolver<'_> {
         library: &str,
         stand_in: impl Fn(usize) -> String,
     ) -> usize {
-        let (index, first) = (self.index, wanted[0]);
-        let map = jit::may_hold_code(index, first.site.place).then(|| {
-            let process = first.seen.process;
-            jit::bundled_map(index, process).or_else(|| {
-                jit::map_on_host(
-                    index,
-                    (self.host, &*self.options.files),
-                    process,
-                    &mut self.names.warnings,
-                )
-            })
-        });
+        let (index, process) = (self.index, wanted[0].seen.process);
+        let host = (self.host, &*self.options.files as _);
+        let on_host = || jit::map_on_host(index, host, process, &mut self.names.warnings);
+        let map = jit::may_hold_code(index, wanted[0].site.place)
+            .then(|| jit::bundled_map(index, process).or_else(on_host));
         let map = map.flatten().unwrap_or_default();
         let lines = lines_for(&map, wanted.iter().map(|it| it.seen.address));
         let mut unnamed = 0;
@@ -220,7 +184,7 @@ impl Resolver<'_> {
                 continue;
             }
             let by_jit = match site.site.place {
-                Place::MadeUp => index.jit_names.get(&site.site.offset).copied(),
+                Region::MadeUp => index.jit_names.get(&site.site.offset).copied(),
                 _ => lines.get(&site.seen.address).map(|line| line.name),
             };
             if let Some(function) = by_jit.filter(|name| !name.is_empty()).map(function_of) {
@@ -230,43 +194,31 @@ impl Resolver<'_> {
             }
             let name = self.by_process.find(index, site);
             unnamed += usize::from(name.is_none());
-            let name = name.unwrap_or_else(|| stand_in(at));
-            self.names
-                .set(site, library, Kind::User, [Found::named(name)]);
+            let found = FoundFrame::named(name.unwrap_or_else(|| stand_in(at)));
+            self.names.set(site, library, FunctionKind::User, [found]);
         }
         unnamed
     }
 
     fn name_kernel(&mut self, wanted: &[Wanted]) {
-        let text = kernel::read(
-            self.index,
-            self.host
-                .is_same_boot()
-                .then_some(&*self.options.files as _),
-        );
-        let symbols = Kallsyms::parse(&text);
+        let files = self.host.is_same_boot.then_some(&*self.options.files as _);
+        let text = kernel::read(self.index, files);
+        let symbols = KernelSymbolTable::parse(&text);
         let mut any_named = false;
         for site in wanted {
             let symbol = symbols.find(site.site.probe());
             let name = symbol.map(|symbol| demangle(symbol.name, Dots::AreSuffixes).into_owned());
             let name = name.or_else(|| self.by_process.find(self.index, site));
             any_named |= name.is_some();
-            let library = symbol
-                .and_then(|symbol| symbol.module)
-                .map_or("[kernel]".into(), lossy);
-            self.names.set(
-                site,
-                &library,
-                Kind::Kernel,
-                [Found::named(name.unwrap_or("[kernel]".into()))],
-            );
+            let library = lossy(symbol.and_then(|it| it.module).unwrap_or(b"[kernel]"));
+            let found = FoundFrame::named(name.unwrap_or("[kernel]".into()));
+            self.names
+                .set(site, &library, FunctionKind::Kernel, [found]);
         }
         if !any_named {
-            self.names.warnings.push(
-                "kernel frames have no names, since the capture has no usable kallsyms; \
-                 record as root or through the daemon"
-                    .into(),
-            );
+            let warning = "kernel frames have no names, since the capture has no usable kallsyms; \
+                           record as root or through the daemon";
+            self.names.warnings.push(warning.into());
         }
     }
 }

@@ -5,39 +5,32 @@
 use std::path::{Path, PathBuf};
 
 use crate::mounts::{Mount, parse_mountinfo, parse_mounts};
-use crate::{Files, Index, Numbered, ProcessId, Wish, as_path, files};
+use crate::{CaptureIndex, FileSource, Numbered, ProcessId, Wish, as_path, files};
 
 /// The most paths that are tried for one file. Docker allows 128 layers.
 const MAX_GUESSES: usize = 512;
 
 /// This machine's mounts: those of today, and those in the capture.
-pub struct Host {
+pub struct Machine {
     mounts: Vec<Mount>,
-    is_same_boot: bool,
+    pub is_same_boot: bool,
 }
 
-impl Host {
-    pub fn new(index: &Index<'_>, files: &dyn Files) -> Self {
+impl Machine {
+    pub fn new(index: &CaptureIndex<'_>, files: &dyn FileSource) -> Self {
         let mut mounts = parse_mountinfo(&files::read(files, &Wish::Mounts));
-        let recorded = index
-            .files
-            .get("/proc/mounts")
-            .and_then(|file| file.read().ok());
+        let recorded = index.bundled("/proc/mounts");
         mounts.extend(parse_mounts(&recorded.unwrap_or_default()));
         Self {
             mounts,
             is_same_boot: index.is_from_this_boot(files),
         }
     }
-
-    pub fn is_same_boot(&self) -> bool {
-        self.is_same_boot
-    }
 }
 
 /// One process's view of the file system.
-pub struct Root<'a> {
-    host: &'a Host,
+pub struct ProcessRoot<'a> {
+    pub host: &'a Machine,
     mounts: Vec<Mount>,
     /// A path in the process with its folder on the host, topmost first.
     overlays: Vec<(PathBuf, PathBuf)>,
@@ -45,61 +38,42 @@ pub struct Root<'a> {
     live: Option<PathBuf>,
 }
 
-impl<'a> Root<'a> {
+impl<'a> ProcessRoot<'a> {
     /// What the capture does not say of a process is taken from its nearest ancestor.
-    pub fn new(index: &Index<'_>, host: &'a Host, id: ProcessId) -> Self {
+    pub fn new(index: &CaptureIndex<'_>, host: &'a Machine, id: ProcessId) -> Self {
         let pids = || index.lineage(id, i64::MAX).map(|(process, _)| process.pid);
         let file = |name: &str| {
             let found = pids().find_map(|pid| index.files.get(format!("/proc/{pid}/{name}")));
             found.and_then(|file| file.read().ok()).unwrap_or_default()
         };
-        let mut frames = pids()
-            .find_map(|pid| index.overlays.get(&pid))
-            .cloned()
-            .unwrap_or_default();
+        let frames = pids().find_map(|pid| index.overlays.get(&pid));
+        let mut frames = frames.cloned().unwrap_or_default();
         frames.sort_by_key(|overlay| overlay.layer);
-        let overlays = frames
-            .iter()
-            .map(|it| (as_path(it.destination).into(), as_path(it.source).into()));
+        let folders = frames.iter().map(|it| (it.destination, it.source));
+        let mut overlays =
+            Vec::from_iter(folders.map(|it| (as_path(it.0).into(), as_path(it.1).into())));
+        overlays.extend(flatpak_folders(&file("root/.flatpak-info")));
+        let live = format!("/proc/{}/root", index.process(id).pid);
         Self {
             host,
             mounts: parse_mountinfo(&file("mountinfo")),
-            overlays: overlays
-                .chain(flatpak_folders(&file("root/.flatpak-info")))
-                .collect(),
-            live: host
-                .is_same_boot
-                .then(|| format!("/proc/{}/root", index.process(id).pid).into()),
+            overlays,
+            live: host.is_same_boot.then(|| live.into()),
         }
     }
 
     /// Where the process's `path` may be, going by its mounts, the likeliest first.
     pub fn translate(&self, path: &Path) -> Numbered<PathBuf> {
-        let overlaid = self
-            .overlays
-            .iter()
-            .filter_map(|(inside, outside)| rebase(path, inside, outside));
+        let overlaid = (self.overlays.iter()).filter_map(|(from, to)| rebase(path, from, to));
         // Of mounts at one point the last is on top, and `max_by_key` takes the last.
-        let above = self
-            .mounts
-            .iter()
-            .filter(|mount| path.starts_with(&mount.point));
+        let above = self.mounts.iter().filter(|it| path.starts_with(&it.point));
         let mount = above.max_by_key(|mount| mount.point.as_os_str().len());
-        let mounted = mount
-            .into_iter()
-            .flat_map(|mount| self.through(mount, path));
-        let live = self
-            .live
-            .iter()
-            .filter_map(|live| rebase(path, Path::new("/"), live));
-        overlaid
-            .chain(mounted)
-            .take(MAX_GUESSES)
-            .chain(live)
-            .collect()
+        let mounted = mount.map_or(Vec::new(), |mount| self.through(mount, path));
+        let live = (self.live.iter()).filter_map(|live| rebase(path, Path::new("/"), live));
+        Numbered::from_iter(overlaid.chain(mounted).take(MAX_GUESSES).chain(live))
     }
 
-    /// As [`Root::translate`], and then the path as it stands.
+    /// As [`ProcessRoot::translate`], and then the path as it stands.
     pub fn guesses(&self, path: &Path) -> Numbered<PathBuf> {
         let mut guesses = self.translate(path);
         guesses.insert(path.into());
@@ -120,10 +94,8 @@ impl<'a> Root<'a> {
         };
         let on_host = self.host.mounts.iter().filter(same_file_system);
         let on_host = on_host.filter_map(|other| rebase(&inner, &other.root, &other.point));
-        let layers = mount.layers();
-        let in_layers = layers
-            .iter()
-            .filter_map(|layer| rebase(&inner, Path::new("/"), layer));
+        let layers = mount.layers().into_iter();
+        let in_layers = layers.filter_map(|layer| rebase(&inner, Path::new("/"), &layer));
         in_layers.chain(on_host).take(MAX_GUESSES).collect()
     }
 }
@@ -132,24 +104,17 @@ impl<'a> Root<'a> {
 pub fn rebase(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
     let rest = path.strip_prefix(from).ok()?;
     // Joining nothing would add a slash, which a bind-mounted file must not have.
-    Some(if rest.as_os_str().is_empty() {
-        to.into()
-    } else {
-        to.join(rest)
-    })
+    let is_all = rest.as_os_str().is_empty();
+    Some(if is_all { to.into() } else { to.join(rest) })
 }
 
 /// The folders behind `/app` and `/usr`, from a Flatpak's `.flatpak-info`.
 fn flatpak_folders(info: &[u8]) -> impl Iterator<Item = (PathBuf, PathBuf)> {
     info.split(|&byte| byte == b'\n').filter_map(|line| {
-        [("app-path=", "/app"), ("runtime-path=", "/usr")]
-            .iter()
-            .find_map(|(key, inside)| {
-                Some((
-                    inside.into(),
-                    as_path(line.strip_prefix(key.as_bytes())?).into(),
-                ))
-            })
+        let under = |key: &[u8], inside: &str| {
+            Some((inside.into(), as_path(line.strip_prefix(key)?).into()))
+        };
+        under(b"app-path=", "/app").or_else(|| under(b"runtime-path=", "/usr"))
     })
 }
 
@@ -161,20 +126,18 @@ mod tests {
     use super::*;
 
     fn guesses(mounts: &str, mountinfo: &str, path: &str) -> Vec<String> {
-        let host = Host {
+        let host = Machine {
             mounts: parse_mounts(mounts.as_bytes()),
             is_same_boot: false,
         };
-        let root = Root {
+        let root = ProcessRoot {
             host: &host,
             mounts: parse_mountinfo(mountinfo.as_bytes()),
             overlays: flatpak_folders(b"[Instance]\nruntime-path=/flatpak/files\n").collect(),
             live: None,
         };
-        root.guesses(Path::new(path))
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect()
+        let paths = root.guesses(Path::new(path)).into_iter();
+        paths.map(|path| path.display().to_string()).collect()
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use unspool_capture::{Addresses, JitNames, KERNEL_MARKER, is_marker};
 
-use crate::{Index, ProcessId};
+use crate::{CaptureIndex, ProcessId};
 
 /// On 64-bit machines the kernel lives at and above this.
 const KERNEL_HALF: u64 = 0xff00 << 48;
@@ -41,7 +41,7 @@ pub fn addresses(all: Addresses<'_>) -> impl Iterator<Item = Address> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Place {
+pub(crate) enum Region {
     Kernel,
     /// A module, by its number.
     File(u32),
@@ -56,7 +56,7 @@ pub(crate) enum Place {
 /// A place in the code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Site {
-    pub(crate) place: Place,
+    pub(crate) place: Region,
     /// The offset in its file, or else its address.
     pub offset: u64,
     /// Whether it follows a call.
@@ -66,16 +66,15 @@ pub struct Site {
 impl Site {
     /// The number of its module, if it is in a file.
     pub fn module(&self) -> Option<u32> {
-        if let Place::File(module) = self.place {
-            Some(module)
-        } else {
-            None
+        match self.place {
+            Region::File(module) => Some(module),
+            _ => None,
         }
     }
 
     /// Whether it is in the kernel.
     pub fn in_kernel(&self) -> bool {
-        self.place == Place::Kernel
+        self.place == Region::Kernel
     }
 
     /// The byte to look up. A return address may be on the next line or in the next function,
@@ -100,44 +99,34 @@ impl Sites {
     /// The number of the site that `address` meant in a process at `time`.
     pub fn add(
         &mut self,
-        index: &Index<'_>,
+        index: &CaptureIndex<'_>,
         process: ProcessId,
         time: i64,
         address: Address,
     ) -> u32 {
-        let Address {
-            value,
-            in_kernel,
-            is_return,
-        } = address;
+        let (value, is_return) = (address.value, address.is_return);
         let probe = value.saturating_sub(is_return.into());
         let label = match value >= JitNames::FIRST_ADDRESS {
             true => index.labels.of_made_up(value),
             false => index.labels.of_generated(process, probe, time),
         };
-        let (place, offset) = if in_kernel {
-            (Place::Kernel, value)
+        let (place, offset) = if address.in_kernel {
+            (Region::Kernel, value)
         } else if let Some(label) = label {
-            (Place::Labelled, label.into())
+            (Region::Labelled, label.into())
         } else if value >= JitNames::FIRST_ADDRESS {
-            (Place::MadeUp, value)
+            (Region::MadeUp, value)
+        } else if let Some(mapping) = index.mapping_at(process, probe, time) {
+            let offset = mapping.offset.wrapping_add(value - mapping.addresses.start);
+            let anonymous = (Region::Anonymous(process), value);
+            (mapping.module).map_or(anonymous, |module| (Region::File(module), offset))
         } else {
-            match index
-                .mapping_at(process, probe, time)
-                .map(|it| (it, it.module))
-            {
-                Some((mapping, Some(module))) => (
-                    Place::File(module),
-                    mapping.offset.wrapping_add(value - mapping.addresses.start),
-                ),
-                Some(_) => (Place::Anonymous(process), value),
-                None => (Place::Unmapped(process), value),
-            }
+            (Region::Unmapped(process), value)
         };
         let entry = self.0.entry(Site {
             place,
             offset,
-            is_return: is_return && place != Place::Labelled,
+            is_return: is_return && place != Region::Labelled,
         });
         let number = entry.index() as u32;
         entry.or_insert(Sighting {
@@ -153,16 +142,14 @@ impl Sites {
     }
 
     /// The sites of each place.
-    pub(crate) fn by_place(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<(Place, Vec<Wanted>)> {
+    pub(crate) fn by_place(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<(Region, Vec<Wanted>)> {
         let mut all: Vec<_> = (self.0.iter().enumerate())
             .filter(|&(number, _)| is_wanted(number))
             .map(|(number, (&site, &seen))| Wanted { number, site, seen })
             .collect();
         all.sort_unstable_by_key(|it| (it.site.place, it.site.offset, it.number));
         let places = all.chunk_by(|a, b| a.site.place == b.site.place);
-        places
-            .map(|same| (same[0].site.place, same.to_vec()))
-            .collect()
+        Vec::from_iter(places.map(|same| (same[0].site.place, same.to_vec())))
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use rustc_hash::FxHashMap;
 
 use crate::clock::WALL_TIME_ERROR;
-use crate::{Options, Wish};
+use crate::{NameOptions, Wish};
 
 /// SQLite's one file has 9 MiB.
 const MAX_FILE: u64 = 64 << 20;
@@ -26,9 +26,7 @@ impl Text {
     /// Whether it has been written after a time, which a capture may have rounded down.
     pub fn is_newer_than(&self, time: SystemTime, is_rounded: bool) -> bool {
         let latest = time.checked_add(WALL_TIME_ERROR * u32::from(is_rounded));
-        self.modified
-            .zip(latest)
-            .is_some_and(|(modified, latest)| modified > latest)
+        (self.modified.zip(latest)).is_some_and(|(modified, latest)| modified > latest)
     }
 }
 
@@ -39,47 +37,33 @@ pub struct Sources {
     size: usize,
 }
 
-fn read(path: &Path, options: &Options) -> io::Result<Text> {
-    let (file, _) = options
-        .files
-        .open(&Wish::Source(path.as_os_str().as_bytes().into()))?;
+fn read(path: &Path, options: &NameOptions) -> io::Result<Text> {
+    let wish = Wish::Source(path.as_os_str().as_bytes().into());
+    let (file, _) = options.files.open(&wish)?;
     let (modified, mut bytes) = (file.metadata()?.modified().ok(), Vec::new());
     file.take(MAX_FILE).read_to_end(&mut bytes)?;
-    let lines = bytes
-        .split_inclusive(|&it| it == b'\n')
-        .map(|it| it.trim_ascii_end().into());
-    Ok(Text {
-        lines: lines.collect(),
-        modified,
-    })
+    let lines = bytes.split_inclusive(|&it| it == b'\n');
+    let lines = lines.map(|it| it.trim_ascii_end().into()).collect();
+    Ok(Text { lines, modified })
 }
 
 impl Sources {
     /// The file, or words on why there is none that read on from its name. It is sought where it is
     /// named, and by ever shorter ends of its path in each folder of the options.
-    pub fn get(&mut self, path: &str, options: &Options) -> Result<&Text, &str> {
+    pub fn get(&mut self, path: &str, options: &NameOptions) -> Result<&Text, &str> {
         if !self.known.contains_key(path) {
             if self.size > MAX_KEPT {
                 *self = Self::default();
             }
-            let named = Path::new(path);
+            let (named, folders) = (Path::new(path), &options.debug_dirs);
             let ends = (0..named.iter().count())
                 .map(|skipped| PathBuf::from_iter(named.iter().skip(skipped)))
                 .filter(|it| it.is_relative());
-            let mut elsewhere = ends.flat_map(|end| {
-                options
-                    .debug_dirs
-                    .iter()
-                    .map(move |folder| folder.join(&end))
-            });
-            let found = read(named, options).or_else(|cause| {
-                elsewhere
-                    .find_map(|it| read(&it, options).ok())
-                    .ok_or(cause)
-            });
-            self.size += found
-                .as_ref()
-                .map_or(0, |it| it.lines.iter().map(|it| it.len() + 24).sum());
+            let others = ends.flat_map(|end| folders.iter().map(move |folder| folder.join(&end)));
+            let mut elsewhere = others.flat_map(|it| read(&it, options));
+            let found = read(named, options).or_else(|cause| elsewhere.next().ok_or(cause));
+            let lines = found.iter().flat_map(|it| &it.lines);
+            self.size += lines.map(|it| it.len() + 24).sum::<usize>();
             let found = found.map_err(|cause| match cause.kind() {
                 io::ErrorKind::NotFound => {
                     "is missing; --debug-dir can point to a copy of the source".into()

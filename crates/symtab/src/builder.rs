@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::strings::name_at;
-use crate::table::{Entry, NO_NAME};
+use crate::table::{NO_NAME, TableEntry};
 use crate::window::Window;
 use crate::{Focus, MAX_FUNCTIONS, MAX_SECTION, Segments, SymbolTable};
 
@@ -20,10 +20,11 @@ pub enum Rank {
 
 #[derive(Clone, Copy)]
 struct Candidate {
-    entry: Entry,
+    entry: TableEntry,
     rank: Rank,
 }
 
+#[derive(Default)]
 pub struct Builder {
     pub segments: Segments,
     pub is_go: bool,
@@ -37,10 +38,7 @@ impl Builder {
     pub fn new(segments: Segments) -> Self {
         Self {
             segments,
-            is_go: false,
-            offered: 0,
-            names: Vec::new(),
-            candidates: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -52,9 +50,7 @@ impl Builder {
             return None;
         }
         self.names.reserve(len + 1);
-        parts
-            .iter()
-            .for_each(|part| self.names.extend_from_slice(part));
+        parts.iter().for_each(|&part| self.names.extend(part));
         self.names.push(0);
         Some(base as u32)
     }
@@ -83,14 +79,10 @@ impl Builder {
     }
 
     pub fn sift(&mut self, focus: &Focus<'_>) {
-        let ranges = self
-            .candidates
-            .iter()
-            .map(|it| it.entry.offset..it.entry.end());
+        let all = &self.candidates;
+        let ranges = all.iter().map(|it| it.entry.offset..it.entry.end());
         let near = focus.sift((0..).zip(ranges)).into_iter();
-        self.candidates = near
-            .map(|number| self.candidates[number as usize])
-            .collect();
+        self.candidates = near.map(|number| all[number as usize]).collect();
     }
 
     /// Adds a function, if `addresses` are those of code.
@@ -105,7 +97,7 @@ impl Builder {
         };
         if !offsets.is_empty() && self.candidates.len() < MAX_FUNCTIONS {
             let len = u32::try_from(offsets.end - offsets.start).unwrap_or(u32::MAX);
-            let entry = Entry {
+            let entry = TableEntry {
                 offset: offsets.start,
                 len,
                 name,
@@ -116,17 +108,13 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> SymbolTable {
-        self.candidates
-            .sort_unstable_by_key(|it| (it.entry.offset, it.rank));
-        let (mut entries, mut aliases) = (Vec::<Entry>::new(), Vec::new());
+        (self.candidates).sort_unstable_by_key(|it| (it.entry.offset, it.rank));
+        let (mut entries, mut aliases) = (Vec::<TableEntry>::new(), Vec::new());
         // Whether the last entry's end is a guess, which gives way to the next function.
         let mut open_ended = false;
         // The end of the unwind range that is being passed through.
         let mut unwind_end = 0;
-        for group in self
-            .candidates
-            .chunk_by(|a, b| a.entry.offset == b.entry.offset)
-        {
+        for group in (self.candidates).chunk_by(|a, b| a.entry.offset == b.entry.offset) {
             let Candidate { mut entry, rank } = self.best_of(group);
             let unwind = group.last().filter(|it| it.rank == Rank::Nameless);
             unwind_end = unwind.map_or(unwind_end, |it| it.entry.end());
@@ -162,19 +150,11 @@ impl Builder {
         let plainness = |candidate: &&Candidate| {
             let name = name_at(&self.names, candidate.entry.name).unwrap_or_default();
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            (
-                name.is_empty(),
-                OBSOLETE_ALIASES.contains(&name),
-                underscores,
-                name.len(),
-                name,
-            )
+            let is_obsolete = OBSOLETE_ALIASES.contains(&name);
+            (name.is_empty(), is_obsolete, underscores, name.len(), name)
         };
-        *rivals
-            .iter()
-            .take(MAX_ALIASES)
-            .min_by_key(plainness)
-            .unwrap_or(&group[0])
+        let best = rivals.iter().take(MAX_ALIASES).min_by_key(plainness);
+        *best.unwrap_or(&group[0])
     }
 }
 

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use crate::bounded::{Bounded, MAX_NAME};
-use crate::itanium::{self, Extent};
+use crate::itanium::{self, Spelling};
 use crate::suffix::{self, Dots};
 
 /// The name that a programmer would write: Rust's without its hash, C++'s without parameters,
@@ -11,15 +11,13 @@ pub fn demangle(name: &[u8], dots: Dots) -> Cow<'_, str> {
     let Ok(name) = str::from_utf8(name) else {
         return Bounded::of(|out| out.write_str(&String::from_utf8_lossy(name))).into();
     };
-    if let Some(target) = name
-        .strip_suffix("@plt")
-        .filter(|target| !target.ends_with("@plt"))
-    {
+    let target = name.strip_suffix("@plt");
+    if let Some(target) = target.filter(|target| !target.ends_with("@plt")) {
         return format!("{}@plt", demangle(target.as_bytes(), dots)).into();
     }
     // Go's linker marks assembly functions so in `.symtab`, but not in its own table.
     let (name, _) = suffix::split(name.strip_suffix(".abi0").unwrap_or(name), dots);
-    let cpp = suffix::is_cpp(name).then(|| itanium::demangle(name, Extent::Name));
+    let cpp = suffix::is_cpp(name).then(|| itanium::demangle(name, Spelling::Name));
     match cpp.flatten().or_else(|| rust(name)) {
         Some(demangled) => demangled.into(),
         None if name.len() <= MAX_NAME => name.into(),
@@ -29,14 +27,13 @@ pub fn demangle(name: &[u8], dots: Dots) -> Cow<'_, str> {
 
 /// A C++ function's name with its parameters, from a symbol without a suffix.
 pub fn with_parameters(symbol: &str) -> Option<String> {
-    itanium::demangle(symbol, Extent::Parameters)
+    itanium::demangle(symbol, Spelling::Parameters)
 }
 
 fn rust(name: &str) -> Option<String> {
     // The demangler also takes names without the underscore, as on Windows.
-    let demangled = rustc_demangle::try_demangle(name)
-        .ok()
-        .filter(|_| name.starts_with('_'))?;
+    name.strip_prefix('_')?;
+    let demangled = rustc_demangle::try_demangle(name).ok()?;
     Some(Bounded::of(|out| write!(out, "{demangled:#}")))
 }
 

@@ -1,11 +1,10 @@
 //! Go's own table of functions (`pclntab`), which its runtime needs and stripping leaves in place.
 
 use gimli::{EndianSlice, Reader, RunTimeEndian};
-use object::ReadRef;
 use object::read::elf::SectionHeader;
 
 use crate::builder::{Builder, Rank};
-use crate::elf::{Class, Elf, Loaded};
+use crate::elf::{Class, Elf, LoadedBytes};
 use crate::plt::relocations;
 
 const GO_1_16: u32 = 0xffff_fffa;
@@ -13,13 +12,13 @@ pub const GO_1_18: u32 = 0xffff_fff0;
 pub const GO_1_20: u32 = 0xffff_fff1;
 
 #[derive(Clone, Copy)]
-pub struct Table<'d> {
-    pub loaded: Loaded<'d>,
+pub struct GoTable<'d> {
+    pub loaded: LoadedBytes<'d>,
     pub endian: RunTimeEndian,
     pub pointer: u8,
 }
 
-impl Table<'_> {
+impl GoTable<'_> {
     pub fn number(&self, at: u64, size: u8) -> Option<u64> {
         let rest = self.loaded.bytes.get(usize::try_from(at).ok()?..)?;
         EndianSlice::new(rest, self.endian).read_address(size).ok()
@@ -43,13 +42,12 @@ impl Table<'_> {
     }
 }
 
-pub fn is_go<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> bool {
-    [".go.buildinfo", ".gopclntab"]
-        .iter()
-        .any(|name| elf.section_named(name).is_some())
+pub fn is_go<H: Class>(elf: &Elf<'_, H>) -> bool {
+    let has = |name| elf.section_named(name).is_some();
+    has(".go.buildinfo") || has(".gopclntab")
 }
 
-pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder) -> Option<()> {
+pub fn add<H: Class>(elf: &Elf<'_, H>, out: &mut Builder) -> Option<()> {
     let table = find(elf)?;
     let count = table.field(0)?;
     // Go 1.18 added a field for the start of the code, and made the entries relative to it.
@@ -58,22 +56,17 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder)
     let (names, names_end) = (table.field(2 + shift)?, table.field(3 + shift)?);
     let functions = table.field(6 + shift)?;
     let word = |index: u64| {
-        table.number(
-            functions.checked_add(index.checked_mul(size.into())?)?,
-            size,
-        )
+        let offset = index.checked_mul(size.into())?;
+        table.number(functions.checked_add(offset)?, size)
     };
     let span = word(count.checked_mul(2)?)?;
-    let text = if relative {
-        text_start(elf, &table, span)?
-    } else {
-        0
+    let text = match relative {
+        true => text_start(elf, &table, span)?,
+        false => 0,
     };
 
-    let names = table
-        .loaded
-        .bytes
-        .get(usize::try_from(names).ok()?..usize::try_from(names_end).ok()?)?;
+    let names = usize::try_from(names).ok()?..usize::try_from(names_end).ok()?;
+    let names = table.loaded.bytes.get(names)?;
     let base = out.add_names(&[names])?;
     for index in 0..count {
         let addresses =
@@ -87,47 +80,34 @@ pub fn add<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>, out: &mut Builder)
     Some(())
 }
 
-pub fn find<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Option<Table<'d>> {
-    let table = |loaded| Table {
+pub fn find<'d, H: Class>(elf: &Elf<'d, H>) -> Option<GoTable<'d>> {
+    let table = |loaded| GoTable {
         loaded,
         endian: elf.gimli_endian(),
         pointer: size_of::<H::Word>() as u8,
     };
-    if let Some(own) = elf
-        .loaded(".gopclntab")
-        .or_else(|| elf.loaded(".data.rel.ro.gopclntab"))
-    {
+    let own = elf.loaded(".gopclntab");
+    if let Some(own) = own.or_else(|| elf.loaded(".data.rel.ro.gopclntab")) {
         return Some(table(own));
     }
     // An external linker merges the table of a position-independent program into other data.
     elf.section_named(".go.buildinfo")?;
     let data = elf.loaded(".data.rel.ro")?;
-    let rest = |at: usize| Loaded {
+    let rest = |at: usize| LoadedBytes {
         address: data.address.wrapping_add(at as u64),
         bytes: &data.bytes[at..],
     };
-    (0..data.bytes.len())
-        .step_by(4)
-        .map(rest)
-        .map(table)
-        .find(|it| it.version().is_some())
+    let mut tables = (0..data.bytes.len()).step_by(4).map(rest).map(table);
+    tables.find(|it| it.version().is_some())
 }
 
 /// The address of `runtime.text`: in the header or, since Go 1.26, in the runtime's `moduledata`; in a
 /// relocation of either; or the start of `.text` where Go's `span` bytes of code fill that section.
-pub fn text_start<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    table: &Table<'_>,
-    span: u64,
-) -> Option<u64> {
+pub fn text_start<H: Class>(elf: &Elf<'_, H>, table: &GoTable<'_>, span: u64) -> Option<u64> {
     const PADDING: u64 = 64;
     const MODULE_WORD: u64 = 22;
-    let in_module = elf.loaded(".go.module").map(|loaded| {
-        (
-            Table { loaded, ..*table },
-            MODULE_WORD * u64::from(table.pointer),
-        )
-    });
+    let module = (elf.loaded(".go.module")).map(|loaded| GoTable { loaded, ..*table });
+    let in_module = module.zip(Some(MODULE_WORD * u64::from(table.pointer)));
     let mut fields = [(*table, table.field_at(2))].into_iter().chain(in_module);
     let stated = fields.find_map(|(holder, at)| {
         let mut all = relocations(elf, ".rela.dyn").chain(relocations(elf, ".rela"));

@@ -1,11 +1,10 @@
 //! Lines and inlined functions from Go's own tables, which stripping leaves in place.
 
 use gimli::{EndianSlice, Reader};
-use object::ReadRef;
 use object::elf::PT_LOAD;
 
 use crate::elf::{Class, Elf, with_elf};
-use crate::go::{self, GO_1_18, GO_1_20, Table};
+use crate::go::{self, GO_1_18, GO_1_20, GoTable};
 use crate::plt::relocations;
 use crate::strings::name_at;
 
@@ -37,7 +36,7 @@ mod record {
 }
 
 /// What differs between versions of Go.
-struct Layout {
+struct GoLayout {
     record_size: u64,
     call_size: u64,
     call_name: u64,
@@ -46,14 +45,14 @@ struct Layout {
     base_words: std::ops::Range<u64>,
 }
 
-const UNTIL_1_19: Layout = Layout {
+const UNTIL_1_19: GoLayout = GoLayout {
     record_size: 40,
     call_size: 20,
     call_name: 12,
     call_parent: 16,
     base_words: 38..39,
 };
-const SINCE_1_20: Layout = Layout {
+const SINCE_1_20: GoLayout = GoLayout {
     record_size: 44,
     call_size: 16,
     call_name: 4,
@@ -72,11 +71,11 @@ pub struct GoFrame<'d> {
 
 /// The tables of a program built with Go 1.18 or later.
 pub struct GoLines<'d> {
-    table: Table<'d>,
-    layout: &'static Layout,
+    table: GoTable<'d>,
+    layout: &'static GoLayout,
     text: u64,
     /// Functions' data, if it was found.
-    data: Option<Table<'d>>,
+    data: Option<GoTable<'d>>,
 }
 
 impl<'d> GoLines<'d> {
@@ -85,7 +84,7 @@ impl<'d> GoLines<'d> {
         with_elf!(bytes, |elf| Self::of(&elf)).ok()?
     }
 
-    fn of<H: Class>(elf: &Elf<'d, H, &'d [u8]>) -> Option<Self> {
+    fn of<H: Class>(elf: &Elf<'d, H>) -> Option<Self> {
         let table = go::find(elf)?;
         let layout = match table.version()? {
             GO_1_18 => &UNTIL_1_19,
@@ -100,50 +99,39 @@ impl<'d> GoLines<'d> {
         };
         lines.text = go::text_start(elf, &table, lines.entry(table.field(header::COUNT)?)?.0)?;
         for base in lines.bases(elf) {
-            lines.data = elf
-                .rest_of_segment(PT_LOAD, base)
-                .map(|loaded| Table { loaded, ..table });
+            let loaded = elf.rest_of_segment(PT_LOAD, base);
+            lines.data = loaded.map(|loaded| GoTable { loaded, ..table });
             if lines.has_sane_trees() {
-                return Some(lines);
+                break;
             }
+            lines.data = None;
         }
-        Some(Self {
-            data: None,
-            ..lines
-        })
+        Some(lines)
     }
 
     /// Where the runtime's `moduledata`, which starts with pointers into the table, may say that
     /// the data is.
-    fn bases<H: Class>(&self, elf: &Elf<'d, H, &'d [u8]>) -> Vec<u64> {
+    fn bases<H: Class>(&self, elf: &Elf<'d, H>) -> Vec<u64> {
         let (table, word) = (self.table, u64::from(self.table.pointer));
         let all = relocations(elf, ".rela.dyn").chain(relocations(elf, ".rela"));
         let relocated: std::collections::HashMap<_, _> =
             all.map(|(at, _, value)| (at, value)).collect();
-        let names = table
-            .field(header::NAMES)
-            .map(|it| table.loaded.address.wrapping_add(it));
-        let within = |loaded: crate::elf::Loaded<'d>| {
+        let names = (table.field(header::NAMES)).map(|it| table.loaded.address.wrapping_add(it));
+        let within = |loaded: crate::elf::LoadedBytes<'d>| {
             let pointer = |index: u64| {
                 let address = loaded.address.wrapping_add(index * word);
                 (relocated.get(&address).copied())
-                    .or_else(|| Table { loaded, ..table }.number(index * word, table.pointer))
+                    .or_else(|| GoTable { loaded, ..table }.number(index * word, table.pointer))
             };
             let is_start =
                 |&at: &u64| pointer(at) == Some(table.loaded.address) && pointer(at + 1) == names;
             let start = (0..loaded.bytes.len() as u64 / word).find(is_start)?;
-            Some(
-                self.layout
-                    .base_words
-                    .clone()
-                    .filter_map(|at| pointer(start + at))
-                    .collect(),
-            )
+            let words = self.layout.base_words.clone();
+            Some(words.filter_map(|at| pointer(start + at)).collect())
         };
         let mut sections = [".go.module", ".noptrdata"].into_iter();
-        sections
-            .find_map(|name| within(elf.loaded(name)?))
-            .unwrap_or_default()
+        let bases = sections.find_map(|name| within(elf.loaded(name)?));
+        bases.unwrap_or_default()
     }
 
     fn has_sane_trees(&self) -> bool {
@@ -155,26 +143,21 @@ impl<'d> GoLines<'d> {
         });
         trees.take(TREES_CHECKED).all(|(tree, size)| {
             self.call(tree, 0).is_some_and(|(name, parent)| {
-                let starts_name = name
-                    .checked_sub(1)
-                    .and_then(|end| self.text_at(header::NAMES, end));
-                parent < size
-                    && starts_name.is_none_or(<[u8]>::is_empty)
-                    && self.text_at(header::NAMES, name).is_some()
+                let text_at = |offset| self.text_at(header::NAMES, offset);
+                let before = name.checked_sub(1).and_then(text_at);
+                parent < size && before.is_none_or(<[u8]>::is_empty) && text_at(name).is_some()
             })
         })
     }
 
     fn u32_in(&self, part: u64, offset: u64) -> Option<u64> {
-        self.table
-            .number(self.table.field(part)?.checked_add(offset)?, 4)
+        let at = self.table.field(part)?.checked_add(offset)?;
+        self.table.number(at, 4)
     }
 
     fn bytes_in(&self, part: u64, offset: u64) -> Option<&'d [u8]> {
-        self.table
-            .loaded
-            .bytes
-            .get(self.table.field(part)?.checked_add(offset)? as usize..)
+        let at = self.table.field(part)?.checked_add(offset)?;
+        self.table.loaded.bytes.get(at as usize..)
     }
 
     fn text_at(&self, part: u64, offset: u64) -> Option<&'d [u8]> {
@@ -195,9 +178,7 @@ impl<'d> GoLines<'d> {
     /// The offset of a function's tree of inlined calls.
     fn tree(&self, record: u64) -> Option<u64> {
         let size = self.layout.record_size;
-        let count = *self
-            .bytes_in(header::FUNCTIONS, record + size - 1)?
-            .first()?;
+        let count = *(self.bytes_in(header::FUNCTIONS, record + size - 1)?).first()?;
         let index = self.field(record, record::TABLE_COUNT)? + record::INLINING_DATA;
         let tree = self.field(record, size + 4 * index)?;
         (u64::from(count) > record::INLINING_DATA && tree != u32::MAX.into()).then_some(tree)
@@ -205,10 +186,8 @@ impl<'d> GoLines<'d> {
 
     /// An inlined function's name, and an offset in the real one that stands for its call.
     fn call(&self, tree: u64, index: u64) -> Option<(u64, u64)> {
-        let field = |offset| {
-            self.data?
-                .number(tree + index * self.layout.call_size + offset, 4)
-        };
+        let start = tree + index * self.layout.call_size;
+        let field = |offset| self.data?.number(start + offset, 4);
         field(self.layout.call_name).zip(field(self.layout.call_parent))
     }
 
@@ -233,15 +212,10 @@ impl<'d> GoLines<'d> {
     pub fn at(&self, address: u64) -> Option<Vec<GoFrame<'d>>> {
         let wanted = address.checked_sub(self.text)?;
         let count = self.table.field(header::COUNT)? as usize;
-        let pairs = self
-            .bytes_in(header::FUNCTIONS, 0)?
-            .as_chunks::<8>()
-            .0
-            .get(..=count)?;
-        let after = pairs.partition_point(|pair| {
-            EndianSlice::new(pair, self.table.endian)
-                .read_u32()
-                .is_ok_and(|start| u64::from(start) <= wanted)
+        let pairs = self.bytes_in(header::FUNCTIONS, 0)?.as_chunks::<8>().0;
+        let after = pairs.get(..=count)?.partition_point(|pair| {
+            let start = EndianSlice::new(pair, self.table.endian).read_u32();
+            start.is_ok_and(|start| u64::from(start) <= wanted)
         });
         let (start, record) = self.entry(after.checked_sub(1).filter(|&at| at < count)? as u64)?;
         let has_inlined = self.field(record, record::TABLE_COUNT)? > record::INLINING_TABLE;
@@ -250,11 +224,9 @@ impl<'d> GoLines<'d> {
         while frames.len() < MAX_INLINED {
             let file =
                 self.field(record, record::UNIT)? + self.value(record, record::FILES, offset)?;
-            let (name, parent) = match self.value(record, inlining, offset).filter(|_| has_inlined)
-            {
-                Some(index) => self
-                    .call(self.tree(record)?, index)
-                    .map(|it| (it.0, Some(it.1)))?,
+            let inlined = self.value(record, inlining, offset).filter(|_| has_inlined);
+            let (name, parent) = match inlined {
+                Some(at) => (self.call(self.tree(record)?, at)).map(|it| (it.0, Some(it.1)))?,
                 None => (self.field(record, record::NAME)?, None),
             };
             frames.push(GoFrame {

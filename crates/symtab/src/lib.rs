@@ -32,11 +32,11 @@ pub use demangle::{demangle, with_parameters};
 pub use embedded::{find_embedded, read_from};
 pub use focus::Focus;
 pub use go_lines::{GoFrame, GoLines};
-pub use names::Names;
+pub use names::SymbolList;
 pub use origin::{Form, Origin};
 pub use segments::Segments;
 pub use suffix::Dots;
-pub use table::{Function, SymbolTable};
+pub use table::{ElfFunction, SymbolTable};
 
 /// The most bytes read or unpacked for one section. Chromium's names take about 150 MiB.
 pub const MAX_SECTION: u64 = 512 << 20;

@@ -3,46 +3,37 @@
 use std::fs::File;
 use std::ops::Range;
 
-use object::{ReadCache, ReadRef};
+use object::ReadCache;
 
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf, with_elf};
 use crate::table::NO_NAME;
 use crate::{Error, Focus, Segments, SymbolTable, cfi, go, plt, read_from, symbols};
 
-#[derive(PartialEq, Eq)]
-enum Stripped {
-    No,
-    Yes,
-}
-
-fn add_names<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    focus: Option<&Focus<'_>>,
-    out: &mut Builder,
-) -> Stripped {
+/// Returns whether the file is stripped.
+fn add_names<H: Class>(elf: &Elf<'_, H>, out: &mut Builder) -> bool {
     out.is_go = go::is_go(elf);
-    symbols::add_dynamic(elf, focus, out);
-    let stripped = symbols::add_static(elf, focus, out).map_or(Stripped::Yes, |()| Stripped::No);
-    if stripped == Stripped::Yes {
-        symbols::add_mini_debug_info(elf, focus, out);
+    symbols::add_dynamic(elf, out);
+    let is_stripped = symbols::add_static(elf, out).is_none();
+    if is_stripped {
+        symbols::add_mini_debug_info(elf, out);
         go::add(elf, out);
     }
-    plt::add(elf, focus, out);
-    stripped
+    plt::add(elf, out);
+    is_stripped
 }
 
 impl SymbolTable {
     /// Reads a program or a library, of either class and byte order.
-    pub fn parse<'d, R: ReadRef<'d>>(data: R) -> Result<Self, Error> {
+    pub fn parse(data: &[u8]) -> Result<Self, Error> {
         Self::parse_with(data, Segments::parse(data)?)
     }
 
     /// Reads a separate debug file, with the segments of the file that it describes.
-    pub fn parse_with<'d, R: ReadRef<'d>>(data: R, segments: Segments) -> Result<Self, Error> {
+    pub fn parse_with(data: &[u8], segments: Segments) -> Result<Self, Error> {
         with_elf!(data, |elf| {
             let mut builder = Builder::new(segments);
-            if add_names(&elf, None, &mut builder) == Stripped::Yes {
+            if add_names(&elf, &mut builder) {
                 cfi::add_debug_frame(&elf, &mut builder);
             }
             cfi::add_eh_frame(&elf, &mut builder);
@@ -52,16 +43,18 @@ impl SymbolTable {
 }
 
 /// A file's named functions, in no order yet. It is the quick way to a table for a few places.
-pub struct Names(Builder);
+pub struct SymbolList(Builder);
 
-impl Names {
+impl SymbolList {
     /// Reads those near a focus, or all of them if it is not known yet. The ELF file begins at
     /// `base`.
     pub fn read(file: &File, base: u64, focus: Option<&Focus<'_>>) -> Result<Self, Error> {
         let data = &ReadCache::new(read_from(file, base));
         with_elf!(data, |elf| {
             let mut builder = Builder::new(Segments::of(&elf).moved_by(base));
-            add_names(&elf.streamed_from(file, base), focus, &mut builder);
+            let mut elf = elf;
+            (elf.file, elf.focus) = (Some((file, base)), focus);
+            add_names(&elf, &mut builder);
             Self(builder)
         })
     }

@@ -27,12 +27,8 @@ pub struct Origin {
     pub unit: String,
 }
 
-const FORMS: [(Form, &str); 4] = [
-    (Form::Whole, ""),
-    (Form::Copy, "copy"),
-    (Form::Cold, "cold"),
-    (Form::Part, "part"),
-];
+const FORMS: [Form; 4] = [Form::Whole, Form::Copy, Form::Cold, Form::Part];
+const FORM_NAMES: [&str; 4] = ["", "copy", "cold", "part"];
 
 impl Origin {
     /// `unit` is the source file under which a local symbol is listed.
@@ -66,10 +62,7 @@ impl Origin {
 
     /// Three lines: the form, the symbol and the unit.
     pub fn to_text(&self) -> String {
-        format!(
-            "{}\n{}\n{}",
-            FORMS[self.form as usize].1, self.cpp_symbol, self.unit
-        )
+        [FORM_NAMES[self.form as usize], &self.cpp_symbol, &self.unit].join("\n")
     }
 
     /// Reads [`Self::to_text`].
@@ -77,11 +70,9 @@ impl Origin {
         let mut lines = text.splitn(3, '\n');
         let mut next = || lines.next().unwrap_or_default();
         let form = next();
+        let form = FORM_NAMES.iter().position(|&it| it == form);
         Self {
-            form: FORMS
-                .iter()
-                .find(|it| it.1 == form)
-                .map_or(Form::Copy, |it| it.0),
+            form: form.map_or(Form::Copy, |it| FORMS[it]),
             cpp_symbol: next().into(),
             unit: next().into(),
         }

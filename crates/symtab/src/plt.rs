@@ -4,11 +4,11 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use object::elf;
 use object::read::elf::{Rel, Rela, SectionHeader, Sym};
-use object::{ReadRef, elf};
 
 use crate::builder::{Builder, Rank};
-use crate::elf::{Class, Elf, Loaded};
+use crate::elf::{Class, Elf, LoadedBytes};
 use crate::window::Window;
 use crate::{Focus, Segments, symbols};
 
@@ -31,14 +31,10 @@ impl Stub {
 /// Stubs, each with the address of its GOT slot.
 type Stubs = Vec<(u64, Stub)>;
 
-pub fn add<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    focus: Option<&Focus<'_>>,
-    out: &mut Builder,
-) -> Option<()> {
+pub fn add<H: Class>(elf: &Elf<'_, H>, out: &mut Builder) -> Option<()> {
     let endian = elf.endian;
     let mut stubs = stubs(elf);
-    if let Some(focus) = focus {
+    if let Some(focus) = elf.focus {
         stubs = sift(&stubs, focus, &out.segments);
     }
     let mut stubs: HashMap<u64, Stub> = stubs.into_iter().collect();
@@ -82,10 +78,7 @@ fn sift(all: &Stubs, focus: &Focus<'_>, segments: &Segments) -> Stubs {
     near.map(|number| all[number as usize]).collect()
 }
 
-fn resolvers_in<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    symbols: &mut Window<'_>,
-) -> HashMap<u64, H::Sym> {
+fn resolvers_in<H: Class>(elf: &Elf<'_, H>, symbols: &mut Window<'_>) -> HashMap<u64, H::Sym> {
     let all = symbols.items::<H::Sym>().map(|(_, symbol)| symbol);
     all.filter(|symbol| symbol.st_type() == elf::STT_GNU_IFUNC)
         .map(|symbol| (symbol.st_value(elf.endian).into(), symbol))
@@ -93,40 +86,26 @@ fn resolvers_in<'d, H: Class, R: ReadRef<'d>>(
 }
 
 /// The address, symbol and addend of each relocation in a section.
-pub fn relocations<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
+pub fn relocations<H: Class>(
+    elf: &Elf<'_, H>,
     name: &str,
 ) -> impl Iterator<Item = (u64, u32, u64)> {
     let endian = elf.endian;
-    let of_type = |kind| {
-        elf.section_named(name)
-            .filter(|it| it.sh_type(endian) == kind)
-    };
-    let rela = of_type(elf::SHT_RELA)
-        .and_then(|it| elf.array::<H::Rela>(it))
-        .unwrap_or_default();
-    let rel = of_type(elf::SHT_REL)
-        .and_then(|it| elf.array::<H::Rel>(it))
-        .unwrap_or_default();
-    let rela = rela.iter().map(move |it| {
-        let addend: i64 = it.r_addend(endian).into();
-        (
-            it.r_offset(endian).into(),
-            it.r_sym(endian, false),
-            addend as u64,
-        )
+    let of_type = |kind| (elf.section_named(name)).filter(|it| it.sh_type(endian) == kind);
+    let rela = of_type(elf::SHT_RELA).and_then(|it| elf.array::<H::Rela>(it));
+    let rela = rela.unwrap_or_default().iter().map(move |it| {
+        let (address, addend): (u64, i64) =
+            (it.r_offset(endian).into(), it.r_addend(endian).into());
+        (address, it.r_sym(endian, false), addend as u64)
     });
-    rela.chain(
-        rel.iter()
-            .map(move |it| (it.r_offset(endian).into(), it.r_sym(endian), 0)),
-    )
+    let rel = of_type(elf::SHT_REL).and_then(|it| elf.array::<H::Rel>(it));
+    let rel = rel.unwrap_or_default().iter();
+    rela.chain(rel.map(move |it| (it.r_offset(endian).into(), it.r_sym(endian), 0)))
 }
 
-fn stubs<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Stubs {
+fn stubs<H: Class>(elf: &Elf<'_, H>) -> Stubs {
     let endian = elf.endian;
-    let got = elf
-        .section_named(".got.plt")
-        .or_else(|| elf.section_named(".got"));
+    let got = elf.section_named(".got.plt").or(elf.section_named(".got"));
     let got = got.map_or(0, |got| got.sh_addr(endian).into());
     let mut stubs = Stubs::new();
     for name in [".plt", ".plt.sec", ".plt.got"] {
@@ -135,11 +114,8 @@ fn stubs<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Stubs {
         };
         code.bytes = &code.bytes[..code.bytes.len().min(MAX_STUBS * STUB_LEN)];
         // Without `endbr`, the stubs that need no lazy binding are a jump and a `nop`.
-        let len = if name == ".plt.got" && code.bytes.starts_with(&[0xff]) {
-            8
-        } else {
-            STUB_LEN
-        };
+        let is_short = name == ".plt.got" && code.bytes.starts_with(&[0xff]);
+        let len = if is_short { 8 } else { STUB_LEN };
         match elf.header.e_machine(endian) {
             elf::EM_X86_64 => x86(code, len, &mut stubs, |mode, operand, next| {
                 (mode == 0x25).then(|| next.wrapping_add_signed(operand.into()))
@@ -158,7 +134,7 @@ fn stubs<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Stubs {
 
 /// Finds each stub's indirect `jmp`. `slot` gets its ModRM byte, its operand and its end.
 fn x86(
-    code: Loaded<'_>,
+    code: LoadedBytes<'_>,
     len: usize,
     stubs: &mut Stubs,
     slot: impl Fn(u8, i32, u64) -> Option<u64>,
@@ -169,18 +145,15 @@ fn x86(
             let &[0xff, mode, a, b, c, d] = jump else {
                 return None;
             };
-            slot(
-                mode,
-                i32::from_le_bytes([a, b, c, d]),
-                address.wrapping_add(end),
-            )
+            let operand = i32::from_le_bytes([a, b, c, d]);
+            slot(mode, operand, address.wrapping_add(end))
         });
         stubs.extend(slot.map(|slot| (slot, Stub { address, len })));
     }
 }
 
 /// Finds each `adrp x16, page` that is followed by `ldr x17, [x16, offset]`.
-fn aarch64(code: Loaded<'_>, stubs: &mut Stubs) {
+fn aarch64(code: LoadedBytes<'_>, stubs: &mut Stubs) {
     for (index, pair) in code.bytes.as_chunks().0.windows(2).enumerate() {
         let (adrp, ldr) = (u32::from_le_bytes(pair[0]), u32::from_le_bytes(pair[1]));
         if adrp & 0x9f00_001f == 0x9000_0010 && ldr & 0xffc0_03ff == 0xf940_0211 {

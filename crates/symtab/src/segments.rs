@@ -13,7 +13,7 @@ const MAX_SEGMENTS: usize = 64;
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Segment {
+pub(crate) struct CodeSegment {
     pub offset: u64,
     pub address: u64,
     pub len: u64,
@@ -21,44 +21,41 @@ pub(crate) struct Segment {
 
 /// Where a file's code is loaded.
 #[derive(Clone, Debug, Default)]
-pub struct Segments(pub(crate) Vec<Segment>);
+pub struct Segments(pub(crate) Vec<CodeSegment>);
 
 impl Segments {
     /// Reads a program's or a library's headers.
-    pub fn parse<'d, R: ReadRef<'d>>(data: R) -> Result<Self, Error> {
+    pub fn parse<'d>(data: impl ReadRef<'d> + 'd) -> Result<Self, Error> {
         with_elf!(data, |elf| Self::of(&elf))
     }
 
-    pub(crate) fn of<'d, H: Class, R: ReadRef<'d>>(elf: &Elf<'d, H, R>) -> Self {
+    pub(crate) fn of<H: Class>(elf: &Elf<'_, H>) -> Self {
         let endian = elf.endian;
         let code = elf.segments.iter().filter(|segment| {
             segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian).contains(elf::PF_X)
         });
-        let code = code.map(|segment| Segment {
+        let code = code.map(|segment| CodeSegment {
             offset: segment.p_offset(endian).into(),
             address: segment.p_vaddr(endian).into(),
             len: segment.p_memsz(endian).into(),
         });
-        let fits = |it: &Segment| it.offset.max(it.address).checked_add(it.len).is_some();
+        let fits = |it: &CodeSegment| it.offset.max(it.address).checked_add(it.len).is_some();
         Self(code.filter(fits).take(MAX_SEGMENTS).collect())
     }
 
     /// Works the layout out from a debug file alone, whose own file offsets mean nothing, and
     /// from the offsets that a process mapped. That is certain only if there is one executable
     /// segment and the mapping has exactly its size.
-    pub fn infer<'d, R: ReadRef<'d>>(debug_file: R, mapped: Range<u64>) -> Option<Self> {
+    pub fn infer(debug_file: &[u8], mapped: Range<u64>) -> Option<Self> {
         let [code] = Self::parse(debug_file).ok()?.0[..] else {
             return None;
         };
         PAGE_SIZES.iter().find_map(|&page| {
             let lead = code.address % page;
             let span = (lead + code.len).checked_next_multiple_of(page)?;
-            (mapped.start.checked_add(span)? == mapped.end).then(|| {
-                Self(vec![Segment {
-                    offset: mapped.start + lead,
-                    ..code
-                }])
-            })
+            let offset = mapped.start.checked_add(lead)?;
+            let fits = mapped.start.checked_add(span)? == mapped.end;
+            fits.then(|| Self(vec![CodeSegment { offset, ..code }]))
         })
     }
 
@@ -80,22 +77,17 @@ impl Segments {
     /// The address of the code at a file offset.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         self.0.iter().find_map(|segment| {
-            let inside = offset
-                .checked_sub(segment.offset)
-                .filter(|&at| at < segment.len)?;
-            Some(segment.address + inside)
+            let inside = offset.checked_sub(segment.offset)?;
+            (inside < segment.len).then(|| segment.address + inside)
         })
     }
 
     /// The file offsets of the code at `addresses`, cut at the end of its segment.
     pub(crate) fn offsets_of(&self, addresses: Range<u64>) -> Option<Range<u64>> {
         self.0.iter().find_map(|segment| {
-            let start = addresses
-                .start
-                .checked_sub(segment.address)
-                .filter(|&at| at < segment.len)?;
+            let start = addresses.start.checked_sub(segment.address)?;
             let end = addresses.end.checked_sub(segment.address)?.min(segment.len);
-            Some(segment.offset + start..segment.offset + end)
+            (start < segment.len).then(|| segment.offset + start..segment.offset + end)
         })
     }
 }

@@ -11,9 +11,6 @@ pub(crate) fn name_at(names: &[u8], offset: u32) -> Option<&[u8]> {
     let rest = &rest[..rest.len().min(MAX_MANGLED)];
     let name = CStr::from_bytes_until_nul(rest).map_or(rest, CStr::to_bytes);
     let is_version = |pair: &[u8]| matches!(pair, [b'@', b'@' | b'A'..=b'Z']);
-    let version = name
-        .contains(&b'@')
-        .then(|| name.windows(2).position(is_version))
-        .flatten();
-    Some(&name[..version.unwrap_or(name.len())]).filter(|name| !name.is_empty())
+    let version = (name.contains(&b'@')).then(|| name.windows(2).position(is_version));
+    Some(&name[..version.flatten().unwrap_or(name.len())]).filter(|name| !name.is_empty())
 }

@@ -12,35 +12,9 @@ pub enum Dots {
 }
 
 /// The words of GCC, LLVM and BOLT.
-const WORDS: [&str; 27] = [
-    "__part",
-    "__uniq",
-    "_omp_cpyfn",
-    "_omp_fn",
-    "argelim",
-    "argprom",
-    "avx",
-    "avx2",
-    "avx512f",
-    "cfi",
-    "clone",
-    "cold",
-    "constprop",
-    "eh",
-    "isra",
-    "llvm",
-    "localalias",
-    "lto_priv",
-    "memprof",
-    "omp_outlined",
-    "org",
-    "part",
-    "retelim",
-    "simdclone",
-    "specialized",
-    "sse4_2",
-    "warm",
-];
+const WORDS: &str = "__part __uniq _omp_cpyfn _omp_fn argelim argprom avx avx2 avx512f cfi clone \
+    cold constprop eh isra llvm localalias lto_priv memprof omp_outlined org part retelim \
+    simdclone specialized sse4_2 warm";
 /// The length of `17h`, a hash and `E`, which end a Rust name of the older kind.
 const RUST_HASH_LEN: usize = 20;
 
@@ -70,18 +44,14 @@ pub fn split(name: &str, dots: Dots) -> (&str, &str) {
     let Some(first) = name.find('.').filter(|&at| at > 0) else {
         return (name, "");
     };
-    let is_known = |word| is_number(word) || WORDS.contains(&word);
+    let is_known = |word| is_number(word) || WORDS.split(' ').any(|it| it == word);
     let is_suffix = match dots {
         _ if name.starts_with("_Z") || name.starts_with("_R") => true,
         Dots::AreSuffixes => true,
         Dots::MayBeSuffixes => name[first + 1..].split('.').all(is_known),
         Dots::AreScopes => false,
     };
-    if is_suffix {
-        name.split_at(first)
-    } else {
-        (name, "")
-    }
+    name.split_at(if is_suffix { first } else { name.len() })
 }
 
 #[cfg(test)]

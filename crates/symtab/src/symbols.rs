@@ -5,8 +5,8 @@ use std::io::Read;
 use std::ops::Range;
 
 use lzma_rust2::XzReader;
+use object::elf;
 use object::read::elf::{SectionHeader, Sym};
-use object::{ReadRef, elf};
 
 use crate::builder::{Builder, Rank};
 use crate::elf::{Class, Elf};
@@ -18,66 +18,50 @@ use crate::{Focus, MAX_FUNCTIONS, Segments, dynamic};
 const MAX_MINI_DEBUG_INFO: u32 = 128 << 20;
 
 /// The symbols and the strings of the first table of type `kind`.
-pub fn table<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
+pub fn table<'d, H: Class>(
+    elf: &Elf<'d, H>,
     kind: elf::SectionType,
 ) -> Option<(Window<'d>, Window<'d>)> {
-    let section = elf.section_of_type(kind)?;
-    Some((
-        elf.window(section)?,
-        elf.window(elf.section(section.sh_link(elf.endian))?)?,
-    ))
+    let section = (elf.sections.iter()).find(|it| it.sh_type(elf.endian) == kind)?;
+    let strings = elf.section(section.sh_link(elf.endian))?;
+    elf.window(section).zip(elf.window(strings))
 }
 
-pub fn add_dynamic<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    focus: Option<&Focus<'_>>,
-    out: &mut Builder,
-) {
+pub fn add_dynamic<H: Class>(elf: &Elf<'_, H>, out: &mut Builder) {
     let without_sections = || {
         let (symbols, strings) = elf.sections.is_empty().then(|| dynamic::table(elf))??;
         let symbols = object::pod::bytes_of_slice(symbols);
         Some((Window::Whole(symbols), Window::Whole(strings)))
     };
     if let Some(table) = table(elf, elf::SHT_DYNSYM).or_else(without_sections) {
-        add_table(elf, table, focus, out);
+        add_table(elf, table, out);
     }
 }
 
 /// Returns `None` for a stripped file.
-pub fn add_static<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    focus: Option<&Focus<'_>>,
-    out: &mut Builder,
-) -> Option<()> {
-    add_table(elf, table(elf, elf::SHT_SYMTAB)?, focus, out)
+pub fn add_static<H: Class>(elf: &Elf<'_, H>, out: &mut Builder) -> Option<()> {
+    add_table(elf, table(elf, elf::SHT_SYMTAB)?, out)
 }
 
 /// `.gnu_debugdata` is an xz-compressed ELF file with the symbols that `.dynsym` lacks.
-pub fn add_mini_debug_info<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    focus: Option<&Focus<'_>>,
-    out: &mut Builder,
-) -> Option<()> {
+pub fn add_mini_debug_info<H: Class>(elf: &Elf<'_, H>, out: &mut Builder) -> Option<()> {
     let packed = elf.loaded(".gnu_debugdata")?.bytes;
     let reader = XzReader::new_mem_limit(packed, false, MAX_MINI_DEBUG_INFO >> 10);
-    let mut inner = Vec::new();
-    reader
-        .take(MAX_MINI_DEBUG_INFO.into())
-        .read_to_end(&mut inner)
-        .ok()?;
-    add_static(&Elf::<H, _>::parse(&inner[..]).ok()?, focus, out)
+    let (mut reader, mut inner) = (reader.take(MAX_MINI_DEBUG_INFO.into()), Vec::new());
+    reader.read_to_end(&mut inner).ok()?;
+    let mut inner = Elf::<H>::parse(&inner[..]).ok()?;
+    inner.focus = elf.focus;
+    add_static(&inner, out)
 }
 
-fn add_table<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
+fn add_table<H: Class>(
+    elf: &Elf<'_, H>,
     (mut symbols, mut strings): (Window<'_>, Window<'_>),
-    focus: Option<&Focus<'_>>,
     out: &mut Builder,
 ) -> Option<()> {
     let endian = elf.endian;
     out.offered += symbols.size() + strings.size();
-    let Some(focus) = focus else {
+    let Some(focus) = elf.focus else {
         let base = out.add_strings(&mut strings)?;
         let mut unit = NO_NAME;
         for (_, symbol) in symbols.items::<H::Sym>() {
@@ -113,8 +97,8 @@ fn add_table<'d, H: Class, R: ReadRef<'d>>(
 }
 
 /// The symbols near the focus, each with the offset of its source file's name.
-fn sift<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
+fn sift<H: Class>(
+    elf: &Elf<'_, H>,
     symbols: &mut Window<'_>,
     focus: &Focus<'_>,
     segments: &Segments,
@@ -129,12 +113,11 @@ fn sift<'d, H: Class, R: ReadRef<'d>>(
         let offsets = segments.offsets_of(code_of(elf, &symbol)?.0)?;
         Some((number, symbol.st_type(), offsets))
     });
-    let typed = code
-        .take(MAX_FUNCTIONS)
-        .filter_map(|(number, kind, offsets)| {
-            untyped.extend((kind == elf::STT_NOTYPE).then_some(number));
-            (kind != elf::STT_NOTYPE).then_some((number, offsets))
-        });
+    let code = code.take(MAX_FUNCTIONS);
+    let typed = code.filter_map(|(number, kind, offsets)| {
+        untyped.extend((kind == elf::STT_NOTYPE).then_some(number));
+        (kind != elf::STT_NOTYPE).then_some((number, offsets))
+    });
     let mut numbers = focus.sift(typed);
     numbers.append(&mut untyped);
     numbers.sort_unstable();
@@ -160,10 +143,7 @@ fn names_code(symbol: &impl Sym, name: &[u8]) -> bool {
 }
 
 /// The addresses of a symbol, if they may be code.
-fn code_of<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    symbol: &H::Sym,
-) -> Option<(Range<u64>, Rank)> {
+fn code_of<H: Class>(elf: &Elf<'_, H>, symbol: &H::Sym) -> Option<(Range<u64>, Rank)> {
     let endian = elf.endian;
     let kinds = [elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE];
     if !kinds.contains(&symbol.st_type()) || symbol.is_undefined(endian) {
@@ -178,10 +158,7 @@ fn code_of<'d, H: Class, R: ReadRef<'d>>(
     Some((start..end, rank))
 }
 
-fn end_of_code_section<'d, H: Class, R: ReadRef<'d>>(
-    elf: &Elf<'d, H, R>,
-    symbol: &H::Sym,
-) -> Option<u64> {
+fn end_of_code_section<H: Class>(elf: &Elf<'_, H>, symbol: &H::Sym) -> Option<u64> {
     let endian = elf.endian;
     let section = elf.section(symbol.st_shndx(endian).0.into())?;
     let start: u64 = section.sh_addr(endian).into();

@@ -10,7 +10,7 @@ use crate::{Dots, Origin, demangle};
 pub(crate) const NO_NAME: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct TableEntry {
     pub offset: u64,
     pub len: u32,
     pub name: u32,
@@ -18,7 +18,7 @@ pub(crate) struct Entry {
     pub unit: u32,
 }
 
-impl Entry {
+impl TableEntry {
     pub fn end(&self) -> u64 {
         self.offset + u64::from(self.len)
     }
@@ -31,7 +31,7 @@ impl Entry {
 
 /// A function in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Function<'a> {
+pub struct ElfFunction<'a> {
     /// The file offset of its first byte.
     pub offset: u64,
     /// Its length in bytes.
@@ -42,7 +42,7 @@ pub struct Function<'a> {
     dots: Dots,
 }
 
-impl<'a> Function<'a> {
+impl<'a> ElfFunction<'a> {
     /// The name that is shown, or nothing.
     pub fn plain_name(&self) -> Cow<'a, str> {
         demangle(self.name.unwrap_or_default(), self.dots)
@@ -57,9 +57,9 @@ impl<'a> Function<'a> {
 /// The functions of one file. They do not overlap.
 #[derive(Debug, Default)]
 pub struct SymbolTable {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<TableEntry>,
     /// The other names of entries, in order.
-    pub(crate) aliases: Vec<Entry>,
+    pub(crate) aliases: Vec<TableEntry>,
     pub(crate) is_go: bool,
     pub(crate) names: Vec<u8>,
     pub(crate) segments: Segments,
@@ -77,31 +77,27 @@ impl SymbolTable {
     }
 
     /// The function that holds the byte at a file offset.
-    pub fn find(&self, offset: u64) -> Option<Function<'_>> {
+    pub fn find(&self, offset: u64) -> Option<ElfFunction<'_>> {
         self.overlapping(offset..offset.saturating_add(1)).next()
     }
 
     /// The functions that have a byte in a range of file offsets, in order.
-    pub fn overlapping(&self, offsets: Range<u64>) -> impl Iterator<Item = Function<'_>> {
-        let first = self
-            .entries
-            .partition_point(|entry| entry.end() <= offsets.start);
-        let inside = self.entries[first..]
-            .iter()
-            .take_while(move |it| it.offset < offsets.end);
+    pub fn overlapping(&self, offsets: Range<u64>) -> impl Iterator<Item = ElfFunction<'_>> {
+        let first = self.entries.partition_point(|it| it.end() <= offsets.start);
+        let inside = (self.entries[first..].iter()).take_while(move |it| it.offset < offsets.end);
         inside.map(|entry| self.function(entry))
     }
 
     /// The function that starts at a file offset, under its other names.
-    pub fn aliases(&self, offset: u64) -> impl Iterator<Item = Function<'_>> {
+    pub fn aliases(&self, offset: u64) -> impl Iterator<Item = ElfFunction<'_>> {
         let rest = &self.aliases[self.aliases.partition_point(|it| it.offset < offset)..];
         let same = rest.iter().take_while(move |it| it.offset == offset);
         same.map(|entry| self.function(entry))
     }
 
-    fn function(&self, entry: &Entry) -> Function<'_> {
+    fn function(&self, entry: &TableEntry) -> ElfFunction<'_> {
         let unit = name_at(&self.names, entry.unit).unwrap_or_default();
-        Function {
+        ElfFunction {
             offset: entry.offset,
             len: entry.len.into(),
             name: name_at(&self.names, entry.name),

@@ -11,7 +11,7 @@ use unspool_account::{Account, Concern};
 use unspool_capture::{Capture, Description, StreamReader, Totals, Writer, set_end_time};
 use unspool_profile::{Filter, Profile, View};
 use unspool_reader::{FileBroker, News, brief};
-use unspool_symbolize::{Detail, Files, Options, Order, Wish};
+use unspool_symbolize::{Detail, FileSource, NameOptions, Order, Wish};
 
 use crate::labels::{Labeller, Labels};
 use crate::protocol::Protocol;
@@ -26,7 +26,7 @@ const TRIM_EVERY: Duration = Duration::from_secs(60);
 /// Names come only from the capture, since reading debug files each time would cost more than all else.
 struct NoFiles;
 
-impl Files for NoFiles {
+impl FileSource for NoFiles {
     fn open(&self, _: &Wish) -> io::Result<(File, Vec<u8>)> {
         Err(ErrorKind::NotFound.into())
     }
@@ -71,7 +71,7 @@ impl Digest<'_> {
     }
 
     fn requests(&mut self, capture: Vec<u8>) -> anyhow::Result<Vec<ByteBuf>> {
-        let options = Options {
+        let options = NameOptions {
             detail: Detail::Quick,
             debug_dirs: Vec::new(),
             files: Arc::new(NoFiles),

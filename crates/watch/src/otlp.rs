@@ -11,8 +11,8 @@ use opentelemetry_proto::tonic::profiles::v1development as wire;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
 use rustc_hash::FxHashMap;
-use unspool_profile::{Location, Profile, Stack, printable};
-use unspool_symbolize::{Kind, Numbered};
+use unspool_profile::{DistinctStack, Location, Profile, printable};
+use unspool_symbolize::{FunctionKind, Numbered};
 
 use crate::labels::Series;
 use crate::stamps::{random_id, since_1970};
@@ -131,9 +131,9 @@ impl<'a> Dictionary<'a> {
             )
         });
         let frame_type = match outermost {
-            Some((Kind::Kernel, _)) => Some("kernel"),
-            Some((Kind::User, _)) => Some("native"),
-            Some((Kind::Language, file)) => (unspool_languages::ALL.iter())
+            Some((FunctionKind::Kernel, _)) => Some("kernel"),
+            Some((FunctionKind::User, _)) => Some("native"),
+            Some((FunctionKind::Language, file)) => (unspool_languages::ALL.iter())
                 .filter_map(|it| it.frame_type())
                 .find_map(|(end, name)| file.ends_with(end).then_some(name)),
             _ => None,
@@ -157,7 +157,7 @@ impl<'a> Dictionary<'a> {
             .or_insert(add(&mut self.tables.location_table, entry))
     }
 
-    fn sample(&mut self, stack: Stack) -> wire::Sample {
+    fn sample(&mut self, stack: DistinctStack) -> wire::Sample {
         let (profile, thread) = (self.profile, &self.profile.threads[stack.thread as usize]);
         let locations = Vec::from_iter(profile.locations(stack).map(|it| self.location(it)));
         let attributes = [

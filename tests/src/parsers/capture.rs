@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use unspool_capture::*;
 use unspool_profile::diff::Diff;
-use unspool_profile::{CallTree, Filter, Format, Memory, Profile, View};
-use unspool_symbolize::Options;
+use unspool_profile::{CallTree, Filter, Format, HeapMeasure, Profile, View};
+use unspool_symbolize::NameOptions;
 use unspool_watch::{Labeller, Protocol};
 
 use super::elf::OnlyFile;
@@ -34,12 +34,12 @@ pub fn capture(input: &[u8]) {
 }
 
 fn read(capture: &Capture, choice: usize) {
-    let options = Options {
+    let options = NameOptions {
         files: Arc::new(OnlyFile(None)),
-        ..Options::default()
+        ..NameOptions::default()
     };
     let filter = Filter {
-        memory: Memory::ALL.get((choice >> 6).wrapping_sub(1)).copied(),
+        memory: HeapMeasure::ALL.get((choice >> 6).wrapping_sub(1)).copied(),
         no_kernel: choice & 32 != 0,
         ..Filter::default()
     };
@@ -89,7 +89,7 @@ fn made_up() -> std::io::Result<Vec<u8>> {
         pid: 2,
     };
     let mut description = Description::new();
-    description.events = vec![Event::new("cpu-clock", Unit::Nanoseconds, 100)];
+    description.events = vec![SampleEvent::new("cpu-clock", Unit::Nanoseconds, 100)];
     description.waits = Some(Waits::Traced);
     writer.description(stamp, &description)?;
     writer.process(stamp, "name")?;

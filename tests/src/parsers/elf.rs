@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use unspool_capture::{Capture, Map, StackEnd, Stamp, Writer};
 use unspool_profile::{Filter, Profile};
-use unspool_symbolize::{Files, Options, Order, Wish};
-use unspool_symtab::{Focus, GoLines, Names, SymbolTable};
+use unspool_symbolize::{FileSource, NameOptions, Order, Wish};
+use unspool_symtab::{Focus, GoLines, SymbolList, SymbolTable};
 use unspool_unwind::Image;
 
 use super::walker::{ARCHES, walk};
@@ -40,7 +40,7 @@ pub fn elf(input: &[u8]) {
         let _ = unspool_runtimes::Recognised::of(&file).map(|it| it.start(0, 0));
         let _ = unspool_runtimes::specifics_of(&file);
         let focus = Focus::new(spans);
-        for names in [None, Some(&focus)].map(|known| Names::read(&file, 0, known)) {
+        for names in [None, Some(&focus)].map(|known| SymbolList::read(&file, 0, known)) {
             let _ = names.map(|names| names.into_table(&focus, &unwind_ranges));
         }
     }
@@ -54,7 +54,7 @@ pub fn elf(input: &[u8]) {
 /// A machine on which every program is this one, if there is one.
 pub(super) struct OnlyFile(pub Option<Vec<u8>>);
 
-impl Files for OnlyFile {
+impl FileSource for OnlyFile {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
         match (wish, &self.0) {
             (Wish::Elf(path, _), Some(bytes)) => Ok((file_holding(bytes), path.clone())),
@@ -105,13 +105,13 @@ pub fn dwarf(input: &[u8]) {
             .unwrap();
     }
     let capture = Capture::from_bytes(writer.into_inner()).unwrap();
-    let options = Options {
+    let options = NameOptions {
         files: Arc::new(OnlyFile(Some(input.into()))),
-        ..Options::default()
+        ..NameOptions::default()
     };
     let profile = Profile::load(&capture, &Filter::default(), &options).unwrap();
     assert_eq!(profile.summary.total.samples, PLACES);
-    let index = unspool_symbolize::Index::new(&capture);
+    let index = unspool_symbolize::CaptureIndex::new(&capture);
     let offsets = [
         offset.saturating_add(size / 2),
         offset.saturating_add(size - size / 16),

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::os::fd::OwnedFd;
 
 use unspool_broker::protocol::{Refusal, Request};
-use unspool_capture::{Body, Capture, Description, Event, Unit, Waits};
+use unspool_capture::{Body, Capture, Description, SampleEvent, Unit, Waits};
 use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 use unspool_perf::record::{Record, Sample};
 use unspool_perf::{Layout, MappedRing, Merger};
@@ -67,7 +67,7 @@ pub fn recording(input: &[u8]) {
         return;
     };
     let mut description = Description::new();
-    description.events = vec![Event::new("cpu-clock", Unit::Nanoseconds, 1000)];
+    description.events = vec![SampleEvent::new("cpu-clock", Unit::Nanoseconds, 1000)];
     description.samples_kernel = Some(mode & 4 == 0);
     match mode % 4 {
         1 => description.waits = Some(Waits::Polled),

@@ -21,7 +21,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 use unspool_broker::protocol::{Inode, Refusal, Request};
 use unspool_broker::{Server, maps};
-use unspool_capture::{Description, Event, Stacks, Target, USER_MARKER, Unit};
+use unspool_capture::{Description, SampleEvent, Stacks, Target, USER_MARKER, Unit};
 use unspool_engine::{Opener, Setup};
 
 use super::records::{At, Registers, Thread};
@@ -51,7 +51,11 @@ pub fn record_by_ptrace(command: &Command, frequency: u32, copy: Option<usize>, 
     description.settings.stack_size = Some(sampler.copy as u32);
     description.target = Some(Target::Processes);
     description.stacks = Some(Stacks::Copy);
-    description.events = vec![Event::new("cpu-clock", Unit::Nanoseconds, sampler.period)];
+    description.events = vec![SampleEvent::new(
+        "cpu-clock",
+        Unit::Nanoseconds,
+        sampler.period,
+    )];
     let setup = Setup {
         rings: RingDump(vec![sampler.records]).sources(0),
         description,

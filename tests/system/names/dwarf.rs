@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use unspool_capture::{Capture, Map, Stamp, Writer};
-use unspool_symbolize::{Address, Index, Names, Options, Sites};
+use unspool_symbolize::{Address, CaptureIndex, NameOptions, Names, Sites};
 use unspool_tests::{Scratch, is_full_run, run};
 
 use super::{Folded, fixture_path, line_with, record, shell};
@@ -122,7 +122,7 @@ fn our_chains(map: &Map<'_>, addresses: &[u64]) -> Vec<Chain> {
         )
         .unwrap();
     let capture = Capture::from_bytes(writer.into_inner()).unwrap();
-    let index = Index::new(&capture);
+    let index = CaptureIndex::new(&capture);
     let (process, mut sites) = (index.process_at(1, 0).unwrap(), Sites::default());
     let add = |&value| {
         sites.add(
@@ -137,7 +137,7 @@ fn our_chains(map: &Map<'_>, addresses: &[u64]) -> Vec<Chain> {
         )
     };
     let numbers: Vec<_> = addresses.iter().map(add).collect();
-    let names = Names::resolve(&index, &sites, |_| true, &Options::default());
+    let names = Names::resolve(&index, &sites, |_| true, &NameOptions::default());
     let chain = |site| {
         let frames = names.at(site).iter().rev();
         frames.map(|it| {

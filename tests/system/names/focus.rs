@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 
 use object::{Object, ObjectSection};
-use unspool_symtab::{Focus, Names, SymbolTable};
+use unspool_symtab::{Focus, SymbolList, SymbolTable};
 use unspool_tests::Scratch;
 use unspool_unwind::Image;
 
@@ -57,7 +57,7 @@ fn the_same_functions_are_found_however_few_are_wanted() {
         for spans in &choices {
             let (focus, unwind_ranges) = (Focus::new(spans), image.functions_around(spans));
             let tables = [None, Some(&focus)].map(|known| {
-                let names = Names::read(&file, 0, known).unwrap();
+                let names = SymbolList::read(&file, 0, known).unwrap();
                 names.into_table(&focus, &unwind_ranges)
             });
             for (span, near) in spans
@@ -92,7 +92,7 @@ fn a_symbol_table_beyond_the_files_end_leaves_the_other_sources() {
     std::fs::write(&path, &bytes).unwrap();
 
     let focus = Focus::new(std::slice::from_ref(&(0..u64::MAX)));
-    let names = Names::read(&File::open(path).unwrap(), 0, Some(&focus)).unwrap();
+    let names = SymbolList::read(&File::open(path).unwrap(), 0, Some(&focus)).unwrap();
     let table = names.into_table(&focus, &[]);
     let mut functions = table.overlapping(0..u64::MAX);
     assert!(functions.any(|function| function.name == Some(b"main.main")));

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::Subject;
 use unspool_profile::{Amount, Counts, Excerpt, Listing, Profile, abbreviate};
-use unspool_symbolize::{Instruction, Scope, Sources};
+use unspool_symbolize::{InlineScope, Instruction, Sources};
 
 use crate::report::ranking::Line;
 use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
@@ -33,7 +33,7 @@ pub struct Sheet<'a> {
     pub files: Sources,
 }
 
-fn place(scope: &Scope) -> String {
+fn place(scope: &InlineScope) -> String {
     let at = scope
         .1
         .as_ref()
@@ -115,7 +115,7 @@ impl Sheet<'_> {
     }
 
     /// Where an instruction is in this function, and in the innermost that is inlined, with that line.
-    fn origin(&mut self, scopes: &[Scope]) -> String {
+    fn origin(&mut self, scopes: &[InlineScope]) -> String {
         let line = scopes.last().and_then(|it| it.1.as_ref());
         let text =
             line.and_then(|(file, line)| self.profile.source_line(file, *line, &mut self.files));
@@ -242,7 +242,7 @@ impl Sheet<'_> {
                 json!({"file": self.profile.names().text(it.file), "line": it.line, "text": text}),
             )
         };
-        let scope = |(name, at): &Scope| json!({"function": name, "file": at.as_ref().map(|it| &it.0), "line": at.as_ref().map(|it| it.1)});
+        let scope = |(name, at): &InlineScope| json!({"function": name, "file": at.as_ref().map(|it| &it.0), "line": at.as_ref().map(|it| it.1)});
         let instruction = |(it, counts): &(Instruction, Counts)| {
             with(
                 counts,

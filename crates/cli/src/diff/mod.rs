@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use unspool_profile::diff::{self, Change, Row, Verdict};
+use unspool_profile::diff::{self, Change, FunctionChange, Verdict};
 use unspool_profile::{Format, Syntax};
 use unspool_reader::series::Coverage;
 use unspool_reader::{FileBroker, News, Reader, brief, is_closed_pipe, mapped};
@@ -269,7 +269,7 @@ impl DiffArgs {
                 && it.verdict == Verdict::Slower
                 && self.fail_above.is_some_and(|most| it.percent() > most)
         };
-        let too_slow: Vec<&Row> = comparison
+        let too_slow: Vec<&FunctionChange> = comparison
             .rows
             .iter()
             .filter(|it| is_over(&it.own) || is_over(&it.total))

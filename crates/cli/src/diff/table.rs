@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use unspool_capture::{Subject, Unit};
-use unspool_profile::diff::{Change, Comparison, Diff, Row, Verdict};
+use unspool_profile::diff::{Change, Comparison, Diff, FunctionChange, Verdict};
 use unspool_profile::{abbreviate, grouped};
 
 use crate::terminal::{BOLD, DIM, DOUBTFUL, GOOD, printable};
@@ -47,7 +47,7 @@ impl Table<'_> {
     fn part(
         &self,
         title: &str,
-        rows: &[(&Row, Change)],
+        rows: &[(&FunctionChange, Change)],
         limit: usize,
         out: &mut dyn Write,
     ) -> io::Result<()> {
@@ -124,7 +124,7 @@ impl Table<'_> {
                 100.0 * (drift - 1.0)
             )?;
         }
-        let has_changed = |it: &(&Row, Change)| it.1.verdict != Verdict::Same;
+        let has_changed = |it: &(&FunctionChange, Change)| it.1.verdict != Verdict::Same;
         let (own, rest): (Vec<_>, Vec<_>) =
             rows.iter().map(|it| (it, it.own)).partition(has_changed);
         let total = Vec::from_iter(rest.iter().map(|it| (it.0, it.0.total)).filter(has_changed));
@@ -142,10 +142,14 @@ impl Table<'_> {
         Ok(())
     }
 
-    pub fn write_json(&self, too_slow: &[&Row], mut out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_json(
+        &self,
+        too_slow: &[&FunctionChange],
+        mut out: &mut dyn Write,
+    ) -> io::Result<()> {
         let change = |it: &Change| json!({"before": it.before.round(), "after": it.after.round(), "counts": it.counts.map(f64::round), "noise": it.noise.round(), "verdict": it.verdict.name()});
-        let name = |row: &Row| &self.diff.names[row.function as usize];
-        let function = |row: &Row| {
+        let name = |row: &FunctionChange| &self.diff.names[row.function as usize];
+        let function = |row: &FunctionChange| {
             let name = name(row);
             json!({"name": name.text, "kind": name.kind.name(), "file": name.file, "self": change(&row.own), "total": change(&row.total)})
         };

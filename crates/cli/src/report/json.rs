@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use unspool_profile::{Counts, Heap, Memory, Profile};
+use unspool_profile::{Counts, HeapMeasure, HeapSums, Profile};
 
 use super::section::Section;
 use super::wall;
 use crate::json::{merged, of_capture};
 
-fn heap(heap: Heap, is_estimate: bool) -> Value {
+fn heap(heap: HeapSums, is_estimate: bool) -> Value {
     let mut all = json!({"measure": heap.measure.name(), "is_estimate": is_estimate, "peak_seconds": heap.peak_time.as_secs_f64()});
-    for (measure, it) in Memory::ALL.into_iter().zip(heap.amounts) {
+    for (measure, it) in HeapMeasure::ALL.into_iter().zip(heap.amounts) {
         all[measure.name()] = json!({"bytes": it.weight, "count": it.count, "samples": it.samples});
     }
     all
@@ -69,7 +69,7 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
         .without_line()
         .into_iter()
         .filter_map(|(library, amount)| {
-            let cause = profile.names().why_no_lines(library)?.to_string();
+            let cause = profile.names().no_lines.get(&library)?.to_string();
             Some(json!({"library": text(library), "samples": amount.samples, "cause": cause}))
         });
     report["missing_lines"] = without_line.collect();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use anyhow::bail;
 use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
-use unspool_symbolize::{Kind, Numbered};
+use unspool_symbolize::{FunctionKind, Numbered};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum SortBy {
@@ -70,7 +70,7 @@ impl Ranking<'_> {
         let is_label = |function| {
             matches!(
                 self.profile.function(function).kind,
-                Kind::Process | Kind::CutOff
+                FunctionKind::Process | FunctionKind::CutOff
             )
         };
         tree.flat()
@@ -121,7 +121,8 @@ impl Ranking<'_> {
     pub fn libraries(&self) -> Result<Table<u32>, TooManyStacks> {
         let tree = CallTree::new(self.profile, |frame| {
             let function = self.profile.function(frame.function);
-            (!matches!(function.kind, Kind::Process | Kind::CutOff)).then_some(function.library)
+            (!matches!(function.kind, FunctionKind::Process | FunctionKind::CutOff))
+                .then_some(function.library)
         })?;
         Ok(self.table(tree.flat(), |&library| self.profile.names().text(library)))
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Subject, Unit};
 use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate, also_held};
-use unspool_symbolize::Kind;
+use unspool_symbolize::FunctionKind;
 
 use super::ranking::{Line, Table};
 use super::section::Section;
@@ -221,9 +221,9 @@ impl Page<'_> {
     fn function(&self, number: u32) -> String {
         let function = self.profile.function(number);
         let style = match function.kind {
-            Kind::Kernel => KERNEL,
-            Kind::Process => BOLD,
-            Kind::CutOff => DOUBTFUL,
+            FunctionKind::Kernel => KERNEL,
+            FunctionKind::Process => BOLD,
+            FunctionKind::CutOff => DOUBTFUL,
             _ => Style::new(),
         };
         let library = self.profile.library_name(number);

@@ -1,7 +1,7 @@
 //! How a wall-clock report starts: the threads, and where the first of them spent its time.
 
 use serde_json::{Value, json};
-use unspool_profile::{Amount, Place, Profile, Waker, abbreviate};
+use unspool_profile::{Amount, Profile, WaitPlace, Waker, abbreviate};
 
 use crate::terminal::printable;
 use crate::units::{grouped, share};
@@ -23,12 +23,12 @@ pub fn states_as_json(amount: Amount) -> Value {
 }
 
 pub fn wakers_as_json(wakers: &[(&Waker, Amount)]) -> Value {
-    let row = |(it, amount): &(&Waker, Amount)| json!({"pid": it.pid, "tid": it.tid, "name": it.name, "weight": amount.weight});
+    let row = |(it, amount): &(&Waker, Amount)| json!({"pid": it.pid, "tid": it.tid, "name": it.name(), "weight": amount.weight});
     wakers.iter().map(row).collect()
 }
 
 pub fn waker_in_words(waker: &Waker) -> String {
-    format!("{} ({})", printable(&waker.name), waker.tid)
+    format!("{} ({})", printable(&*waker.name()), waker.tid)
 }
 
 pub fn time(nanoseconds: u64) -> String {
@@ -85,7 +85,7 @@ impl<'a> Overview<'a> {
         (title, rows.chain(more).collect())
     }
 
-    fn place(&self, place: &Place<'_>, whole: Amount) -> String {
+    fn place(&self, place: &WaitPlace<'_>, whole: Amount) -> String {
         let name = |&it: &u32| abbreviate(&printable(&self.profile.function(it).name), NAME_WIDTH);
         let chain = match Vec::from_iter(place.functions.iter().map(name)).join(" ← ") {
             chain if chain.is_empty() => "[no stack]".into(),
@@ -143,7 +143,7 @@ impl<'a> Overview<'a> {
     }
 
     pub fn places_as_json(&self, most: usize) -> Value {
-        let row = |place: &Place<'_>| {
+        let row = |place: &WaitPlace<'_>| {
             json!({
                 "state": place.state.name(),
                 "functions": Value::from_iter(place.functions.iter().map(|&it| &self.profile.function(it).name[..])),

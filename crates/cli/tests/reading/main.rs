@@ -283,16 +283,14 @@ fn overlay_frames_lead_to_the_file_and_a_fifo_is_not_opened() {
     for (layer, folder) in (0..).zip([&upper, &lower]) {
         fs::create_dir(folder).unwrap();
         let source = folder.as_os_str().as_encoded_bytes();
-        made.0
-            .overlay(
-                at(0, 10),
-                &Overlay {
-                    layer,
-                    source,
-                    destination: b"/app",
-                },
-            )
-            .unwrap();
+        let lengths = [source.len() as u16, 4].map(u16::to_ne_bytes);
+        let parts = [
+            &[layer, 0, 0, 0],
+            lengths.as_flattened(),
+            source,
+            b"\0/app\0",
+        ];
+        made.0.frame(at(0, 10), 15, &parts).unwrap();
     }
     nix::unistd::mkfifo(&upper.join("test"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     std::os::unix::fs::symlink(std::env::current_exe().unwrap(), lower.join("test")).unwrap();

@@ -10,7 +10,7 @@ use crate::made::*;
 /// Three light samples in `hash`, and one in `parse` that weighs three times as much as all of them.
 fn weighted(event: &str, unit: Unit, period: u64) -> Saved {
     let (mut made, mut description) = (Made::new(), Description::new());
-    description.events = vec![Event::new(event, unit, period)];
+    description.events = vec![SampleEvent::new(event, unit, period)];
     made.0.description(at(0, -1), &description).unwrap();
     made.whole(at(1, 10), 3, &[HASH, MAIN]);
     let mut heavy = Measure::default();

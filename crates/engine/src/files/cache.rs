@@ -8,7 +8,7 @@ use std::sync::Arc;
 use nix::sys::stat::makedev;
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::Inode;
-use unspool_symtab::{Names, SymbolTable};
+use unspool_symtab::{SymbolList, SymbolTable};
 use unspool_unwind::Image;
 
 use super::hit_map::HitMap;
@@ -109,7 +109,7 @@ pub(crate) struct Loaded {
     pub paths: Vec<Rc<[u8]>>,
     pub hits: HitMap,
     /// The symbols of a fresh file, which are read without waiting for the end of the recording.
-    pub symbols: Option<Ticket<Option<Names>>>,
+    pub symbols: Option<Ticket<Option<SymbolList>>>,
     pub listing: Listing,
     /// When an interval last had samples in it.
     pub last_named: u64,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::bundle::NamedFunction;
-use unspool_symtab::{Focus, Form, Function, Names, SymbolTable};
+use unspool_symtab::{ElfFunction, Focus, Form, SymbolList, SymbolTable};
 
 use crate::files::{Listing, Loaded, Version};
 use crate::host::Ticket;
@@ -17,8 +17,8 @@ pub(crate) fn read_names(
     base: u64,
     version: Version,
     focus: Option<&Focus<'_>>,
-) -> Option<Names> {
-    let names = Names::read(file, base, focus).ok()?;
+) -> Option<SymbolList> {
+    let names = SymbolList::read(file, base, focus).ok()?;
     (Version::of(file)?.0 == version).then_some(names)
 }
 
@@ -43,7 +43,8 @@ impl Named {
                 hit.push(function);
             }
         }
-        let named = |it: &Function<'_>, text: String| NamedFunction::new(it.offset, it.len, text);
+        let named =
+            |it: &ElfFunction<'_>, text: String| NamedFunction::new(it.offset, it.len, text);
         let functions: Vec<_> = hit
             .iter()
             .map(|it| named(it, it.plain_name().into()))
@@ -73,7 +74,7 @@ pub(crate) struct Sought {
     file: Arc<File>,
     base: u64,
     version: Version,
-    early: Option<Ticket<Option<Names>>>,
+    early: Option<Ticket<Option<SymbolList>>>,
 }
 
 const EVERYWHERE: &[Range<u64>] = std::slice::from_ref(&(0..u64::MAX));

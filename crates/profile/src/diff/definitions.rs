@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use unspool_symbolize::{Kind, tell_places_apart};
+use unspool_symbolize::{FunctionKind, tell_places_apart};
 
-use super::files::{Files, base_name};
-use crate::Profile;
+use super::files::MovedFiles;
+use crate::{Profile, base_name};
 
 struct Definition {
     name: String,
@@ -21,7 +21,7 @@ struct Definition {
 /// Numbers the functions of all recordings.
 #[derive(Default)]
 pub(super) struct Definitions {
-    files: Files,
+    files: MovedFiles,
     all: Vec<Definition>,
     by_name: FxHashMap<(u32, String), Vec<u32>>,
 }
@@ -31,21 +31,18 @@ pub(super) struct Definitions {
 fn pair(old: &[u32], new: &[u32], shifts: &BTreeMap<u32, i64>) -> Vec<Option<usize>> {
     let after = |line: u32| shifts.range(line..).next().map(|it| *it.1);
     let before = |line: u32| shifts.range(..line).next_back().map_or(0, |it| *it.1);
-    let is_unmoved = new
-        .last()
-        .is_some_and(|&it| after(it) == Some(0) && before(it) == 0);
+    let is_unmoved = |&line: &u32| after(line) == Some(0) && before(line) == 0;
+    let is_unmoved = new.last().is_some_and(is_unmoved);
     if old.len() == new.len() && (new.len() == 1 || !is_unmoved) {
         return (0..new.len()).map(Some).collect();
     }
     let mut next = 0;
     let find = |&line: &u32| {
-        let index = [after(line), Some(before(line))]
-            .into_iter()
-            .flatten()
-            .find_map(|shift| {
-                let earlier = u32::try_from(i64::from(line) - shift).ok()?;
-                Some(next + old[next..].binary_search(&earlier).ok()?)
-            })?;
+        let mut shifts = after(line).into_iter().chain([before(line)]);
+        let index = shifts.find_map(|shift| {
+            let earlier = u32::try_from(i64::from(line) - shift).ok()?;
+            Some(next + old[next..].binary_search(&earlier).ok()?)
+        })?;
         next = index + 1;
         Some(index)
     };
@@ -56,13 +53,13 @@ impl Definitions {
     /// The number for each of a profile's functions that is a language's.
     pub fn number(&mut self, profile: &Profile) -> FxHashMap<u32, u32> {
         let functions = (0..).zip(&profile.names().functions);
-        let functions = functions.filter(|it| it.1.kind == Kind::Language);
+        let functions = functions.filter(|it| it.1.kind == FunctionKind::Language);
         let path = |library| profile.names().text(library);
         let paths = BTreeSet::from_iter(functions.clone().map(|it| path(it.1.library)));
         let files = self.files.number(&paths);
         let mut groups = BTreeMap::<(u32, String), Vec<(u32, u32)>>::new();
         for (number, it) in functions {
-            let key = (files[path(it.library)], it.name[..it.plain_len].into());
+            let key = (files[path(it.library)], it.plain_name().into());
             groups.entry(key).or_default().push((it.first_line, number));
         }
         let mut shifts = FxHashMap::<u32, BTreeMap<u32, i64>>::default();
@@ -101,10 +98,8 @@ impl Definitions {
         let place = |it: &Definition| (&self.files.paths[it.file as usize][..], it.line);
         let mut groups = FxHashMap::<_, Vec<usize>>::default();
         for (at, it) in self.all.iter().enumerate() {
-            groups
-                .entry((&it.name, base_name(place(it).0)))
-                .or_default()
-                .push(at);
+            let key = (&it.name, base_name(place(it).0));
+            groups.entry(key).or_default().push(at);
         }
         let mut labels = vec![String::new(); self.all.len()];
         for ((name, _), members) in groups {

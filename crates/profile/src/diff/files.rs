@@ -4,28 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::base_name;
+
 /// The most moves of a folder that are tried, and the most files of one name that are compared.
 const MAX_MOVES: usize = 64;
 const MAX_RIVALS: usize = 1000;
 
 /// Numbers the files of all recordings.
 #[derive(Default)]
-pub(super) struct Files {
+pub(super) struct MovedFiles {
     /// The path that each had first.
     pub paths: Vec<String>,
     numbers: FxHashMap<String, u32>,
 }
 
-pub(super) fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 /// How many parts two paths have in common at their ends, and what is left of each.
 fn parting<'a, 'b>(one: &'a str, other: &'b str) -> (usize, &'a str, &'b str) {
-    let shared = one
-        .rsplit('/')
-        .zip(other.rsplit('/'))
-        .take_while(|it| it.0 == it.1);
+    let pairs = one.rsplit('/').zip(other.rsplit('/'));
+    let shared = pairs.take_while(|it| it.0 == it.1);
     let (count, bytes) = shared.fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it.0.len() + 1));
     let rest = |path: &str| (path.len() + 1 - bytes).min(path.len());
     (count, &one[..rest(one)], &other[..rest(other)])
@@ -33,10 +29,8 @@ fn parting<'a, 'b>(one: &'a str, other: &'b str) -> (usize, &'a str, &'b str) {
 
 /// The only one of some files whose path ends most like `path`, and in how many parts.
 fn closest<'a>(path: &str, others: &[&'a str]) -> Option<(&'a str, usize)> {
-    let scored = others
-        .iter()
-        .take(MAX_RIVALS)
-        .map(|&it| (it, parting(path, it).0));
+    let rivals = others.iter().take(MAX_RIVALS);
+    let scored = rivals.map(|&it| (it, parting(path, it).0));
     let best = scored.clone().max_by_key(|it| it.1)?;
     (scored.filter(|it| it.1 == best.1).count() == 1).then_some(best)
 }
@@ -51,7 +45,7 @@ fn are_neighbours(one: &str, other: &str, unmoved: &FxHashSet<&str>) -> bool {
         && folders.any(|it| other.starts_with(it) && unmoved.contains(it))
 }
 
-impl Files {
+impl MovedFiles {
     /// The numbers of one recording's files.
     pub fn number<'a>(&mut self, paths: &BTreeSet<&'a str>) -> FxHashMap<&'a str, u32> {
         let known = |&path: &&'a str| Some((path, *self.numbers.get(path)?));
@@ -86,15 +80,12 @@ impl Files {
         }
         for &path in paths {
             let earlier = |(to, from): &(&str, String)| {
-                self.numbers
-                    .get(&format!("{from}{}", path.strip_prefix(to)?))
-                    .copied()
+                let before = format!("{from}{}", path.strip_prefix(to)?);
+                self.numbers.get(&before).copied()
             };
             let number = *found.entry(path).or_insert_with(|| {
-                let moved = moves
-                    .iter()
-                    .filter_map(earlier)
-                    .find(|&it| taken.insert(it));
+                let mut moved = moves.iter().filter_map(earlier);
+                let moved = moved.find(|&it| taken.insert(it));
                 moved.unwrap_or(self.paths.len() as u32)
             });
             if number as usize == self.paths.len() {
@@ -115,15 +106,11 @@ mod tests {
 
     /// For each path of the second recording, the first's that is the same file, or itself.
     fn paired(before: &str, after: &str) -> String {
-        let mut files = Files::default();
+        let mut files = MovedFiles::default();
         files.number(&before.split(' ').collect());
         let numbers = files.number(&after.split(' ').collect());
-        Vec::from_iter(
-            after
-                .split(' ')
-                .map(|it| &files.paths[numbers[it] as usize][..]),
-        )
-        .join(" ")
+        let first_path = |it| &files.paths[numbers[it] as usize][..];
+        Vec::from_iter(after.split(' ').map(first_path)).join(" ")
     }
 
     #[test]
@@ -158,7 +145,7 @@ mod tests {
         fn files_of_a_second_recording_stay_apart(
             runs in prop::collection::vec(prop::collection::btree_set("[aä/]{0,6}", 0..8), 2),
         ) {
-            let mut files = Files::default();
+            let mut files = MovedFiles::default();
             for paths in &runs {
                 let numbers = files.number(&paths.iter().map(|it| &it[..]).collect());
                 prop_assert_eq!(BTreeSet::from_iter(numbers.values()).len(), paths.len());

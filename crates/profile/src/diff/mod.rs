@@ -6,38 +6,36 @@ mod noise;
 mod picture;
 mod variance;
 
-use std::borrow::Cow;
-
 use unspool_capture::Subject;
-use unspool_symbolize::{Kind, Numbered};
+use unspool_symbolize::{FunctionKind, Numbered};
 
 use crate::trie::{ROOT, Trie};
 use crate::{Amount, CallTree, Profile, TooManyStacks};
 use definitions::Definitions;
 pub use noise::{Change, Verdict};
-use noise::{Reading, Readings};
+use noise::{RunWeight, RunWeights};
 
 /// What one recording says of each function, itself and in total.
-struct Run {
+struct RunSums {
     is_after: bool,
     whole: u64,
-    readings: Vec<[Reading; 2]>,
+    readings: Vec<[RunWeight; 2]>,
 }
 
 /// A function, by what stays the same when its program is rebuilt or renamed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Name {
+pub struct CommonName {
     /// Only a language's function has what tells it from its namesakes.
     pub text: String,
     /// Its sort.
-    pub kind: Kind,
+    pub kind: FunctionKind,
     /// For a language's function, the name of its source file.
     pub file: String,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Key {
-    Name(Name),
+enum FunctionKey {
+    Name(CommonName),
     /// Its number among the [`Definitions`].
     Defined(u32),
 }
@@ -46,22 +44,22 @@ enum Key {
 #[derive(Default)]
 pub struct Diff {
     /// All functions of all of them.
-    pub names: Vec<Name>,
+    pub names: Vec<CommonName>,
     /// What each is known by.
-    keys: Numbered<Key>,
+    keys: Numbered<FunctionKey>,
     definitions: Definitions,
     /// What they are made of.
     pub subject: Subject,
     /// Whether each side's weights and counts are estimates.
     pub is_estimate: [bool; 2],
-    runs: Vec<Run>,
+    runs: Vec<RunSums>,
     /// Their stacks as one tree, with each node's own amount on either side.
     pub(crate) stacks: Trie,
     pub(crate) amounts: Vec<[Amount; 2]>,
 }
 
 /// One function on both sides.
-pub struct Row {
+pub struct FunctionChange {
     /// Its number among the names.
     pub function: u32,
     /// What it takes itself.
@@ -77,33 +75,27 @@ pub struct Comparison {
     /// The factor by which all functions have changed alike, as far as that is put down to the machine.
     pub drift: f64,
     /// Those that have changed first, and then by how far they are apart.
-    pub rows: Vec<Row>,
+    pub rows: Vec<FunctionChange>,
 }
 
 impl Diff {
     fn name(&mut self, profile: &Profile, number: u32, defined: Option<u32>) -> Option<u32> {
         let (function, library) = (profile.function(number), profile.library_name(number));
         // An offset changes with every build.
-        let text: Cow<'_, str> = match function
-            .name
-            .strip_prefix(library)
-            .is_some_and(|it| it.starts_with("+0x"))
-        {
-            true => format!("[unnamed in {library}]").into(),
-            false => function.name[..function.plain_len].into(),
+        let rest = function.name.strip_prefix(library);
+        let text = match rest.is_some_and(|it| it.starts_with("+0x")) {
+            true => format!("[unnamed in {library}]"),
+            false => function.plain_name().into(),
         };
-        let file = if function.kind == Kind::Language {
+        let kind = Some(function.kind).filter(|&it| it != FunctionKind::Process)?;
+        let file = if kind == FunctionKind::Language {
             library
         } else {
             ""
-        };
-        let name = Name {
-            text: text.into(),
-            kind: function.kind,
-            file: file.into(),
-        };
-        (name.kind != Kind::Process).then_some(())?;
-        let key = defined.map_or_else(|| Key::Name(name.clone()), Key::Defined);
+        }
+        .into();
+        let name = CommonName { text, kind, file };
+        let key = defined.map_or_else(|| FunctionKey::Name(name.clone()), FunctionKey::Defined);
         let (at, is_new) = self.keys.insert_full(key);
         self.names.extend(is_new.then_some(name));
         Some(at as u32)
@@ -117,15 +109,15 @@ impl Diff {
             Vec::from_iter(functions.map(|it| self.name(profile, it, defined.get(&it).copied())));
         let labels = self.definitions.labels();
         for (key, name) in self.keys.iter().zip(&mut self.names) {
-            if let &Key::Defined(number) = key {
+            if let &FunctionKey::Defined(number) = key {
                 name.text.clone_from(&labels[number as usize]);
             }
         }
         let (tree, places) =
             CallTree::with_places(profile, |frame| names[frame.function as usize])?;
-        let mut readings = vec![[Reading::default(); 2]; self.names.len()];
+        let mut readings = vec![[RunWeight::default(); 2]; self.names.len()];
         for (name, counts) in tree.flat() {
-            readings[name as usize] = [counts.own, counts.total].map(|it| Reading {
+            readings[name as usize] = [counts.own, counts.total].map(|it| RunWeight {
                 weight: it.weight as f64,
                 variance: 0.0,
                 count: it.count as f64,
@@ -133,8 +125,13 @@ impl Diff {
         }
         self.subject = profile.summary.subject();
         self.is_estimate[usize::from(is_after)] |= profile.summary.account.is_estimate();
-        variance::add(profile, &tree, &places, &mut readings);
-        self.runs.push(Run {
+        let stacks = variance::SampledStacks {
+            profile,
+            tree: &tree,
+            places: &places,
+        };
+        stacks.add_variances(&mut readings);
+        self.runs.push(RunSums {
             is_after,
             whole: profile.summary.total.weight,
             readings,
@@ -144,11 +141,11 @@ impl Diff {
         for (at, node) in tree.nodes.iter().enumerate().skip(1) {
             moved[at] = self.stacks.child(moved[node.parent as usize], node.key)?;
         }
-        self.amounts
-            .resize(self.stacks.nodes().len(), Default::default());
+        let nodes = self.stacks.nodes().len();
+        self.amounts.resize(nodes, Default::default());
         for sample in &profile.samples {
-            self.amounts[moved[places[sample.stack as usize] as usize] as usize]
-                [usize::from(is_after)] += sample.amount();
+            let node = moved[places[sample.stack as usize] as usize];
+            self.amounts[node as usize][usize::from(is_after)] += sample.amount();
         }
         Ok(())
     }
@@ -156,9 +153,9 @@ impl Diff {
     /// Multiplies the weights of the side before the change.
     pub fn scale_before(&mut self, factor: f64) {
         let scale = |weight: &mut u64| *weight = (*weight as f64 * factor) as u64;
-        self.amounts
-            .iter_mut()
-            .for_each(|it| scale(&mut it[0].weight));
+        for [before, _] in &mut self.amounts {
+            scale(&mut before.weight);
+        }
         for run in self.runs.iter_mut().filter(|it| !it.is_after) {
             scale(&mut run.whole);
             for reading in run.readings.as_flattened_mut() {
@@ -179,40 +176,25 @@ impl Diff {
         let whole = [false, true].map(|it| {
             side(it).map(|run| run.whole as f64).sum::<f64>() / side(it).count().max(1) as f64
         });
-        let series = |at: usize| -> Readings {
-            [false, true].map(|it| {
-                side(it)
-                    .map(|run| {
-                        run.readings
-                            .get(at / 2)
-                            .map_or(Reading::default(), |it| it[at % 2])
-                    })
-                    .collect()
-            })
+        let series = |at: usize| -> RunWeights {
+            let reading = |run: &RunSums| run.readings.as_flattened().get(at).copied();
+            [false, true].map(|it| side(it).map(|it| reading(it).unwrap_or_default()).collect())
         };
-        let (changes, drift) = noise::judge(
-            &Vec::from_iter((0..2 * self.names.len()).map(series)),
-            whole,
-            self.subject == Subject::Allocations,
-        );
-        let mut rows = Vec::from_iter((0..).zip(changes.as_chunks().0).map(
-            |(function, &[own, total])| Row {
-                function,
-                own,
-                total,
-            },
-        ));
-        let rank = |it: &Row| match (it.own.verdict, it.total.verdict) {
-            (Verdict::Same, Verdict::Same) => (2, it.own.difference()),
-            (Verdict::Same, _) => (1, it.total.difference()),
-            _ => (0, it.own.difference()),
+        let all = Vec::from_iter((0..2 * self.names.len()).map(series));
+        let (changes, drift) = noise::judge(&all, whole, self.subject == Subject::Allocations);
+        let row = |(function, &[own, total]): (u32, &[Change; 2])| FunctionChange {
+            function,
+            own,
+            total,
         };
-        rows.sort_by(|a, b| {
-            rank(a)
-                .0
-                .cmp(&rank(b).0)
-                .then(rank(b).1.abs().total_cmp(&rank(a).1.abs()))
-        });
+        let mut rows = Vec::from_iter((0..).zip(changes.as_chunks().0).map(row));
+        let rank = |it: &FunctionChange| match (it.own.verdict, it.total.verdict) {
+            (Verdict::Same, Verdict::Same) => (2, it.own.difference().abs()),
+            (Verdict::Same, _) => (1, it.total.difference().abs()),
+            _ => (0, it.own.difference().abs()),
+        };
+        // The bits of numbers that are not negative are in their order.
+        rows.sort_by_key(|it| (rank(it).0, std::cmp::Reverse(rank(it).1.to_bits())));
         Comparison { whole, drift, rows }
     }
 }

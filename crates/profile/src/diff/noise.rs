@@ -18,7 +18,7 @@ const ENOUGH_FUNCTIONS: usize = 6;
 
 /// A function's weight in one recording, and the variance that sampling gives it.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct RunWeight {
     pub weight: f64,
     pub variance: f64,
     /// Its allocations or calls.
@@ -26,7 +26,7 @@ pub struct Reading {
 }
 
 /// Those of each recording, before and after.
-pub type Readings = [Vec<Reading>; 2];
+pub type RunWeights = [Vec<RunWeight>; 2];
 
 unspool_capture::named_enum! {
     /// Whether a difference is more than noise.
@@ -63,36 +63,25 @@ impl Change {
 
     /// That, in percent of what it was. For a new function it is infinite.
     pub fn percent(&self) -> f64 {
-        if self.after == self.before {
-            0.0
-        } else {
-            100.0 * self.difference() / self.before
+        match self.difference() {
+            0.0 => 0.0,
+            difference => 100.0 * difference / self.before,
         }
     }
 }
 
-fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = values.len().max(1) as f64;
-    values.sum::<f64>() / count
+fn mean(readings: &[RunWeight], of: fn(&RunWeight) -> f64) -> f64 {
+    readings.iter().map(of).sum::<f64>() / readings.len().max(1) as f64
 }
 
 /// The variance of the mean of one side, whose runs differ by at least `spread` of themselves.
-fn variance(readings: &[Reading], spread: f64) -> f64 {
-    let (count, average) = (
-        readings.len() as f64,
-        mean(readings.iter().map(|it| it.weight)),
-    );
-    let squares: f64 = readings
-        .iter()
-        .map(|it| (it.weight - average).powi(2))
-        .sum();
+fn variance(readings: &[RunWeight], spread: f64) -> f64 {
+    let (count, average) = (readings.len() as f64, mean(readings, |it| it.weight));
+    let squares = readings.iter().map(|it| (it.weight - average).powi(2));
     // So few runs may well agree by chance.
-    let between_runs = squares / (count - 1.0).max(1.0) * (1.0 + 3.0 / count);
-    let by_sampling = mean(readings.iter().map(|it| it.variance));
-    between_runs
-        .max(by_sampling)
-        .max((spread * average).powi(2))
-        / count
+    let between_runs = squares.sum::<f64>() / (count - 1.0).max(1.0) * (1.0 + 3.0 / count);
+    let least = mean(readings, |it| it.variance).max((spread * average).powi(2));
+    between_runs.max(least) / count
 }
 
 /// The value below which `part` of the weight lies.
@@ -107,20 +96,14 @@ fn quantile(mut weighed: Vec<(f64, f64)>, part: f64) -> Option<f64> {
 
 /// How many deviations a normal variable exceeds, in either direction, with this chance.
 fn deviations(chance: f64) -> f64 {
-    let steps = (0..1000).map(|it| f64::from(it) / 100.0);
-    steps
-        .into_iter()
-        .find(|it| libm::erfc(it / std::f64::consts::SQRT_2) <= chance)
-        .unwrap_or(10.0)
+    let mut steps = (0..1000).map(|it| f64::from(it) / 100.0);
+    let is_rare = |it: &f64| libm::erfc(it / std::f64::consts::SQRT_2) <= chance;
+    steps.find(is_rare).unwrap_or(10.0)
 }
 
 /// Judges each function's two series, its own and its total, and gives the drift.
-pub fn judge(all: &[Readings], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, f64) {
-    let means = |series: &Readings| {
-        series
-            .each_ref()
-            .map(|side| mean(side.iter().map(|it| it.weight)))
-    };
+pub fn judge(all: &[RunWeights], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, f64) {
+    let means = |series: &RunWeights| [0, 1].map(|side| mean(&series[side], |it| it.weight));
     let is_notable = |means: &[f64; 2]| {
         (0..2).any(|side| means[side] >= NOTABLE_PART * whole[side] && means[side] > 0.0)
     };
@@ -130,48 +113,31 @@ pub fn judge(all: &[Readings], whole: [f64; 2], is_memory: bool) -> (Vec<Change>
     tests.dedup_by(|a, b| (0..2).all(|side| (a[side] - b[side]).abs() <= 0.005 * b[side]));
     // A caller changes with its callee, so only what functions take themselves can show the machine.
     let own = all.iter().step_by(2).map(means).filter(is_notable);
-    let ratios = Vec::from_iter(
-        own.filter(|it| it[0] * it[1] > 0.0)
-            .map(|it| ((it[1] / it[0]).ln(), it[0])),
-    );
-    let (mut drift, mut spread) = (
-        1.0,
-        if is_memory {
-            LEAST_SPREAD_OF_MEMORY
-        } else {
-            LEAST_SPREAD
-        },
-    );
-    if !is_memory
-        && all
-            .first()
-            .is_some_and(|it| it.iter().any(|side| side.len() < ENOUGH_RUNS))
-    {
+    let own = own.filter(|it| it[0] * it[1] > 0.0);
+    let ratios = Vec::from_iter(own.map(|it| ((it[1] / it[0]).ln(), it[0])));
+    let has_few_runs = all
+        .iter()
+        .take(1)
+        .flatten()
+        .any(|it| it.len() < ENOUGH_RUNS);
+    let (mut drift, mut spread) = (1.0, LEAST_SPREAD);
+    if is_memory {
+        spread = LEAST_SPREAD_OF_MEMORY;
+    } else if has_few_runs {
         let [low, middle, high] =
             [0.25, 0.5, 0.75].map(|part| quantile(ratios.clone(), part).unwrap_or(0.0));
-        drift = 0.0_f64
-            .clamp(low, high)
-            .exp()
-            .clamp(1.0 / MAX_DRIFT, MAX_DRIFT);
+        let shared = 0.0_f64.clamp(low, high).exp();
+        drift = shared.clamp(1.0 / MAX_DRIFT, MAX_DRIFT);
         let distances = Vec::from_iter(ratios.iter().map(|it| ((it.0 - middle).abs(), it.1)));
         // For two normal variables, the median distance is about the deviation of one.
-        spread = spread
-            .max(
-                quantile(distances, 0.5)
-                    .filter(|_| ratios.len() >= ENOUGH_FUNCTIONS)
-                    .unwrap_or(0.0),
-            )
-            .min(MAX_DRIFT - 1.0);
+        let median = quantile(distances, 0.5).filter(|_| ratios.len() >= ENOUGH_FUNCTIONS);
+        spread = spread.max(median.unwrap_or(0.0)).min(MAX_DRIFT - 1.0);
     }
     let for_notable = deviations(FALSE_ALARMS / tests.len().max(1) as f64);
-    let change = |series: &Readings| {
+    let change = |series: &RunWeights| {
         let [before, after] = means(series);
         let is_notable = is_notable(&[before, after]);
-        let deviation = series
-            .iter()
-            .map(|side| variance(side, spread))
-            .sum::<f64>()
-            .sqrt();
+        let deviation = (variance(&series[0], spread) + variance(&series[1], spread)).sqrt();
         let noise = deviation * if is_notable { for_notable } else { FOR_SMALL };
         let verdict = match () {
             // A machine that has drifted one way hides part of a change the other way.
@@ -182,9 +148,7 @@ pub fn judge(all: &[Readings], whole: [f64; 2], is_memory: bool) -> (Vec<Change>
         Change {
             before,
             after,
-            counts: series
-                .each_ref()
-                .map(|side| mean(side.iter().map(|it| it.count))),
+            counts: [0, 1].map(|side| mean(&series[side], |it| it.count)),
             noise,
             verdict,
             is_notable,
@@ -200,44 +164,25 @@ mod tests {
 
     /// Each function runs in long stretches, so sampling adds next to nothing.
     fn verdicts(functions: &[[&[f64]; 2]]) -> Vec<Verdict> {
-        let readings = |weights: &[f64]| {
-            weights
-                .iter()
-                .map(|&weight| Reading {
-                    weight,
-                    variance: 1.0,
-                    count: 0.0,
-                })
-                .collect()
+        let reading = |&weight: &f64| RunWeight {
+            weight,
+            variance: 1.0,
+            count: 0.0,
         };
-        let all = Vec::from_iter(
-            functions
-                .iter()
-                .flat_map(|it| [it.map(readings), it.map(readings)]),
-        );
+        let readings = |weights: &[f64]| weights.iter().map(reading).collect();
+        let twice = |it: &[&[f64]; 2]| [it.map(readings), it.map(readings)];
+        let all = Vec::from_iter(functions.iter().flat_map(twice));
         let whole = [0, 1].map(|side| functions.iter().map(|it| it[side][0]).sum());
-        judge(&all, whole, false)
-            .0
-            .iter()
-            .step_by(2)
-            .map(|it| it.verdict)
-            .collect()
+        let (changes, _) = judge(&all, whole, false);
+        changes.iter().step_by(2).map(|it| it.verdict).collect()
     }
 
     #[test]
     fn a_slower_machine_is_no_change_but_one_slower_function_is() {
-        assert_eq!(
-            verdicts(&[[&[500.0], &[560.0]], [&[4500.0], &[5000.0]]]),
-            [Same, Same]
-        );
-        assert_eq!(
-            verdicts(&[[&[500.0], &[600.0]], [&[4500.0], &[4500.0]]]),
-            [Slower, Same]
-        );
-        assert_eq!(
-            verdicts(&[[&[500.0], &[0.0]], [&[4500.0], &[9000.0]]]),
-            [Faster, Slower]
-        );
+        let after = |a, b| verdicts(&[[&[500.0], &[a]], [&[4500.0], &[b]]]);
+        assert_eq!(after(560.0, 5000.0), [Same, Same]);
+        assert_eq!(after(600.0, 4500.0), [Slower, Same]);
+        assert_eq!(after(0.0, 9000.0), [Faster, Slower]);
     }
 
     #[test]

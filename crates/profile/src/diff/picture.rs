@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use unspool_account::marked;
 use unspool_capture::Unit;
-use unspool_symbolize::Kind;
+use unspool_symbolize::FunctionKind;
 
 use super::{Comparison, Diff, Verdict};
-use crate::export::svg::{Look, Picture, draw};
+use crate::export::svg::{Picture, TileLook, draw};
 use crate::trie::ROOT;
 use crate::{Amount, CallTree};
 
@@ -38,64 +39,52 @@ impl Diff {
             ..Amount::default()
         };
         let tree = |of: &dyn Fn(&[Amount; 2]) -> Amount| {
-            CallTree::summing(
-                self.stacks.nodes().into(),
-                self.amounts.iter().map(of).collect(),
-            )
+            let own = self.amounts.iter().map(of).collect();
+            CallTree::summing(self.stacks.nodes().into(), own)
         };
         let sides = [0, 1].map(|side| tree(&|it| mean(it, side)));
         let wider = tree(&|it| mean(it, 0).max(mean(it, 1)));
         let mut has_changed = vec![false; self.names.len()];
         for row in &comparison.rows {
-            has_changed[row.function as usize] = [row.own, row.total]
-                .iter()
-                .any(|it| it.verdict != Verdict::Same);
+            let verdicts = [row.own.verdict, row.total.verdict];
+            has_changed[row.function as usize] = verdicts != [Verdict::Same; 2];
         }
+        let in_words = |weights: [u64; 2]| {
+            let [before, after] = [0, 1].map(|it| marked(unit, weights[it], self.is_estimate[it]));
+            format!("{before} before, {after} after")
+        };
         let look = |node| {
             let [before, after] = sides.each_ref().map(|it| it.total(node).weight);
             let function = (node != ROOT).then(|| wider.key(node) as usize);
-            let (name, kind) = function.map_or(("all", Kind::Process), |it| {
+            let (name, kind) = function.map_or(("all", FunctionKind::Process), |it| {
                 (&self.names[it].text, self.names[it].kind)
             });
             let fill = match before != after && function.is_some_and(|it| has_changed[it]) {
                 true => colour((after as f64 - before as f64) / before.max(after) as f64),
                 false => SAME.into(),
             };
-            Look {
+            TileLook {
                 name,
                 kind,
-                details: format!(
-                    ", {} before, {} after",
-                    unspool_account::marked(unit, before, self.is_estimate[0]),
-                    unspool_account::marked(unit, after, self.is_estimate[1])
-                ),
+                details: format!(", {}", in_words([before, after])),
                 fill,
             }
         };
-        let [before, after] = [0, 1].map(|side| {
-            unspool_account::marked(unit, comparison.whole[side] as u64, self.is_estimate[side])
-        });
+        let whole = in_words(comparison.whole.map(|it| it as u64));
+        let is_estimate = self.is_estimate.contains(&true);
         let picture = Picture {
             tree: &wider,
             noun: self.subject.name(),
             title: "Difference",
-            summary: format!(
-                "{before} before, {after} after; each stack is as wide as on its heavier side"
-            ),
+            summary: format!("{whole}; each stack is as wide as on its heavier side"),
             legend: vec![
                 ("slower", colour(0.5)),
                 ("faster", colour(-0.5)),
                 ("within noise", SAME.into()),
             ],
             notes,
-            in_words: &|weight| {
-                unspool_account::marked(unit, weight, self.is_estimate.contains(&true))
-            },
-            mark: if self.is_estimate.contains(&true) {
-                "~"
-            } else {
-                ""
-            },
+            in_words: &|weight| marked(unit, weight, is_estimate),
+            mark: if is_estimate { "~" } else { "" },
             look: &look,
         };
         draw(&picture, out)

@@ -8,16 +8,15 @@ mod calls;
 mod tables;
 
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
-use unspool_capture::{Subject, Unit};
+use unspool_capture::Subject;
 
-use crate::profile::Sample;
+use crate::profile::StackSample;
 use crate::{Profile, Thread, Waker, printable};
 use calls::SPAN;
-use tables::{CATEGORIES, Tables, USUAL_INTERVAL, milliseconds};
+use tables::{CATEGORIES, TrackTables, USUAL_INTERVAL, milliseconds};
 
 /// The Profiler draws a thread's last stretch of a trace this long.
 const TRACE_INTERVAL: u64 = 1000;
@@ -32,7 +31,7 @@ struct Track<'a> {
     pid: String,
     tid: String,
     process_start: u64,
-    samples: &'a [Sample],
+    samples: &'a [StackSample],
 }
 
 #[derive(serde::Serialize)]
@@ -40,15 +39,12 @@ struct Written<'a> {
     #[serde(flatten)]
     description: Value,
     #[serde(flatten)]
-    tables: Tables<'a>,
+    tables: TrackTables<'a>,
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let summary = &profile.summary;
-    let interval = summary
-        .period()
-        .filter(|_| summary.unit() == Unit::Nanoseconds);
-    let interval = interval.unwrap_or(match summary.subject() {
+    let interval = summary.interval().unwrap_or(match summary.subject() {
         Subject::Calls => TRACE_INTERVAL,
         _ => USUAL_INTERVAL,
     });
@@ -63,7 +59,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             out.write_all(b",")?;
         }
         let moments = spread(track.samples, step);
-        let tables = Tables::new(profile, &sources, &moments);
+        let tables = TrackTables::new(profile, &sources, &moments);
         let mut description = track.description(interval);
         description["markers"] = match summary.subject() {
             Subject::Calls => calls::markers(profile, track.samples, &tables),
@@ -79,16 +75,13 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// The Profiler takes a sample for a moment, so a long wait becomes one for each `step`.
-fn spread(samples: &[Sample], step: u64) -> Vec<Sample> {
-    let pieces = |sample: &Sample| {
+fn spread(samples: &[StackSample], step: u64) -> Vec<StackSample> {
+    let pieces = |sample: &StackSample| {
         let sample = *sample;
-        let count = if sample.is_wait() {
-            (sample.weight / step).clamp(1, MAX_MOMENTS)
-        } else {
-            1
-        };
+        let steps = (sample.weight / step).clamp(1, MAX_MOMENTS);
+        let count = if sample.is_wait() { steps } else { 1 };
         let (weight, rest) = (sample.weight / count, sample.weight % count);
-        (0..count).map(move |at| Sample {
+        (0..count).map(move |at| StackSample {
             time: sample.start() + at * weight,
             weight: weight + u64::from(at < rest),
             ..sample
@@ -100,16 +93,21 @@ fn spread(samples: &[Sample], step: u64) -> Vec<Sample> {
 }
 
 /// A span for each wait whose length is known, rather than sampled.
-fn markers(profile: &Profile, samples: &[Sample], period: u64, tables: &Tables<'_>) -> Value {
+fn markers(
+    profile: &Profile,
+    samples: &[StackSample],
+    period: u64,
+    tables: &TrackTables<'_>,
+) -> Value {
     let is_exact =
-        |it: &&Sample| it.is_wait() && it.weight > period && !it.weight.is_multiple_of(period);
+        |it: &&StackSample| it.is_wait() && it.weight > period && !it.weight.is_multiple_of(period);
     let waits = Vec::from_iter(samples.iter().filter(is_exact));
     let column =
-        |cell: &dyn Fn(&Sample) -> Value| Value::from_iter(waits.iter().map(|it| cell(it)));
-    let woken_by = |it: &Waker| format!("woken by {} ({})", printable(&it.name), it.tid);
+        |cell: &dyn Fn(&StackSample) -> Value| Value::from_iter(waits.iter().map(|it| cell(it)));
+    let woken_by = |it: &Waker| format!("woken by {} ({})", printable(&*it.name()), it.tid);
     json!({
         "length": waits.len(),
-        "category": column(&|it| tables::category_of(it.state).into()),
+        "category": column(&|it| tables::category(it.kind_of_wait()).into()),
         "data": column(&|it| json!({"type": "Wait", "waker": profile.waker(it).map(woken_by).unwrap_or_default()})),
         "name": column(&|it| tables.name_of(it.state).into()),
         "phase": column(&|_| SPAN.into()),
@@ -119,15 +117,15 @@ fn markers(profile: &Profile, samples: &[Sample], period: u64, tables: &Tables<'
 }
 
 /// Sorts `samples` into tracks. A thread keeps its track when it is renamed, but not at an exec.
-fn tracks<'a>(profile: &'a Profile, samples: &'a mut [Sample]) -> Vec<Track<'a>> {
-    let thread = |sample: &Sample| &profile.threads[sample.thread as usize];
-    let process = |sample: &Sample| (thread(sample).process_id, &thread(sample).process);
+fn tracks<'a>(profile: &'a Profile, samples: &'a mut [StackSample]) -> Vec<Track<'a>> {
+    let thread = |sample: &StackSample| &profile.threads[sample.thread as usize];
+    let process = |sample: &StackSample| (thread(sample).process_id, &thread(sample).process);
     samples.sort_by_key(|sample| (process(sample), thread(sample).tid, sample.time));
     let (mut pids, mut tids) = (FxHashMap::default(), FxHashMap::default());
     let mut tracks = Vec::new();
     for of_process in samples.chunk_by(|a, b| process(a) == process(b)) {
         let pid = distinct(&mut pids, thread(&of_process[0]).pid);
-        let start = of_process.iter().map(Sample::start).min();
+        let start = of_process.iter().map(StackSample::start).min();
         for samples in of_process.chunk_by(|a, b| thread(a).tid == thread(b).tid) {
             let thread = thread(&samples[samples.len() - 1]);
             tracks.push(Track {
@@ -155,13 +153,7 @@ fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
     title.extend(profile.summary.weight_in_words());
     title.extend(profile.summary.caveat().map(Into::into));
     title.extend(profile.summary.warnings().into_iter().map(|it| it.message));
-    let started = profile.started.unwrap_or(SystemTime::UNIX_EPOCH);
-    let started = started.duration_since(SystemTime::UNIX_EPOCH);
-    let lead = profile
-        .summary
-        .account
-        .is_wall()
-        .then(|| profile.lives().first().copied());
+    let lead = (profile.summary.account.is_wall()).then(|| profile.lives().first().copied());
     let lead = lead.flatten().map(|it| profile.threads[it.0 as usize].tid);
     let rank = |track: &Track<'_>| (Some(track.thread.tid) == lead, track.samples.len());
     let busiest = (0..tracks.len()).max_by_key(|&number| rank(&tracks[number]));
@@ -172,7 +164,7 @@ fn meta(profile: &Profile, tracks: &[Track<'_>], interval: u64) -> Value {
         "preprocessedProfileVersion": 55,
         "product": printable(title.join("; ")),
         "processType": 0,
-        "startTime": started.unwrap_or_default().as_millis() as u64,
+        "startTime": profile.since_1970().as_millis() as u64,
         "interval": milliseconds(interval),
         "sampleUnits": {"time": "ms", "eventDelay": "ms", "threadCPUDelta": "µs"},
         "categories": categories,

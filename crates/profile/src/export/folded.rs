@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_capture::Unit;
-use unspool_symbolize::{Kind, Numbered};
+use unspool_symbolize::{FunctionKind, Numbered, Numbering};
 
 use crate::trie::ROOT;
 use crate::{CallTree, Profile, TooManyStacks, printable};
@@ -15,7 +14,7 @@ use crate::{CallTree, Profile, TooManyStacks, printable};
 fn needing_files(profile: &Profile) -> Result<FxHashSet<u32>, TooManyStacks> {
     let mut uses = FxHashMap::<&str, u32>::default();
     let functions = profile.names().functions.iter();
-    for function in functions.filter(|it| it.kind == Kind::Language) {
+    for function in functions.filter(|it| it.kind == FunctionKind::Language) {
         *uses.entry(&function.name).or_default() += 1;
     }
     let mut needing = FxHashSet::default();
@@ -25,17 +24,15 @@ fn needing_files(profile: &Profile) -> Result<FxHashSet<u32>, TooManyStacks> {
     let (tree, mut seen) = (CallTree::by_function(profile)?, FxHashMap::default());
     let mut is_in_language = vec![false; tree.nodes.len()];
     for (at, node) in tree.nodes.iter().enumerate().skip(1) {
-        let (function, is_inside) = (
-            profile.function(node.key),
-            is_in_language[node.parent as usize],
-        );
+        let function = profile.function(node.key);
+        let is_inside = is_in_language[node.parent as usize];
         is_in_language[at] = match function.kind {
-            Kind::Gap => false,
-            kind => is_inside || kind == Kind::Language,
+            FunctionKind::Gap => false,
+            kind => is_inside || kind == FunctionKind::Language,
         };
         // A program's top level has the same name as those that its runtime runs as it starts.
         let is_top = !is_inside && function.name.starts_with(['<', '(']);
-        if function.kind == Kind::Language
+        if function.kind == FunctionKind::Language
             && uses[&function.name[..]] > 1
             && !is_top
             && let Some(other) = seen.insert((node.parent, &function.name), node.key)
@@ -48,28 +45,23 @@ fn needing_files(profile: &Profile) -> Result<FxHashSet<u32>, TooManyStacks> {
 }
 
 pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io::Result<()> {
-    let needs_file = needing_files(profile).map_err(io::Error::other)?;
+    let needs_file = needing_files(profile)?;
     // Native functions of one name in different files share a line. The format has no way to quote `;`.
     let mut names = Numbered::default();
-    let keys: Vec<_> = (0..)
-        .zip(&profile.names().functions)
-        .map(|(number, function)| {
-            let name = match needs_file.contains(&number) {
-                true => &format!("{} [{}]", function.name, profile.library_name(number)),
-                false => &function.name,
-            };
-            (label_cut_off || function.kind != Kind::CutOff)
-                .then(|| names.insert_full(printable(name).replace(';', ":")).0 as u32)
-        })
-        .collect();
-    let tree =
-        CallTree::new(profile, |frame| keys[frame.function as usize]).map_err(io::Error::other)?;
+    let key = |(number, function): (u32, &unspool_symbolize::Function)| {
+        let name = match needs_file.contains(&number) {
+            true => &format!("{} [{}]", function.name, profile.library_name(number)),
+            false => &function.name,
+        };
+        (label_cut_off || function.kind != FunctionKind::CutOff)
+            .then(|| names.number(printable(name).replace(';', ":")))
+    };
+    let keys = Vec::from_iter((0..).zip(&profile.names().functions).map(key));
+    let tree = CallTree::new(profile, |frame| keys[frame.function as usize])?;
     let name = |node| &names[tree.key(node) as usize];
 
     // The format has no unit, and its readers say "samples".
-    let counts_samples = profile.summary.unit() == Unit::Nanoseconds
-        && profile.summary.period().is_some()
-        && profile.is_uniform();
+    let counts_samples = profile.summary.interval().is_some() && profile.is_uniform();
     let mut line = String::new();
     // Each node to come, with the length of the line up to its parent.
     let mut pending = vec![(ROOT, 0)];

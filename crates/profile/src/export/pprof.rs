@@ -2,15 +2,14 @@
 //! that the samples are never all in memory.
 
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use prost::{Message, encoding};
 use unspool_capture::{State, Subject, Unit};
-use unspool_symbolize::{Frame, Kind, Numbered};
+use unspool_symbolize::{Numbered, SourceFrame};
 
 use super::title::busiest_program;
-use crate::trie::{ROOT, path};
-use crate::{Amount, Memory, Profile, printable};
+use crate::trie::path;
+use crate::{Amount, HeapMeasure, Profile, base_name, printable};
 
 /// The numbers of the outermost message's fields.
 mod field {
@@ -47,17 +46,17 @@ struct ValueType {
 }
 
 #[derive(Message)]
-struct Sample {
+struct PprofSample {
     #[prost(uint64, repeated, tag = "1")]
     locations: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
     values: Vec<u64>,
     #[prost(message, repeated, tag = "3")]
-    labels: Vec<Label>,
+    labels: Vec<PprofLabel>,
 }
 
 #[derive(Message, Clone)]
-struct Label {
+struct PprofLabel {
     #[prost(uint64, tag = "1")]
     key: u64,
     #[prost(uint64, tag = "2")]
@@ -65,7 +64,7 @@ struct Label {
 }
 
 #[derive(Message)]
-struct Mapping {
+struct PprofMapping {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(uint64, tag = "3")]
@@ -86,7 +85,7 @@ struct Mapping {
 }
 
 #[derive(Message)]
-struct Location {
+struct PprofLocation {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(uint64, tag = "2")]
@@ -95,11 +94,11 @@ struct Location {
     address: u64,
     /// Innermost first.
     #[prost(message, repeated, tag = "4")]
-    lines: Vec<Line>,
+    lines: Vec<PprofLine>,
 }
 
 #[derive(Message)]
-struct Line {
+struct PprofLine {
     #[prost(uint64, tag = "1")]
     function: u64,
     #[prost(uint64, tag = "2")]
@@ -108,7 +107,7 @@ struct Line {
 
 /// It has no system name: given one that equals the name, pprof strips all that is in `<>`.
 #[derive(Message)]
-struct Function {
+struct PprofFunction {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(uint64, tag = "2")]
@@ -128,11 +127,7 @@ struct Encoder<'a> {
     functions: Numbered<(u32, u32)>,
 }
 
-pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    write_with(profile, false, out)
-}
-
-pub fn write_with(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::Result<()> {
     let strings = [String::new()].into_iter().collect();
     let mut encoder = Encoder {
         profile,
@@ -147,11 +142,9 @@ pub fn write_with(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::
     encoder.mappings()?;
     encoder.locations()?;
     for (id, (function, file)) in (1..).zip(std::mem::take(&mut encoder.functions)) {
-        let (name, file) = (
-            encoder.text(&profile.function(function).name),
-            encoder.text(profile.names().text(file)),
-        );
-        encoder.message(field::FUNCTION, &Function { id, name, file })?;
+        let name = encoder.text(&profile.function(function).name);
+        let file = encoder.text(profile.names().text(file));
+        encoder.message(field::FUNCTION, &PprofFunction { id, name, file })?;
     }
     (std::mem::take(&mut encoder.strings).iter()).try_for_each(|text| {
         encoder.emit(|buffer| encoding::string::encode(field::STRING, text, buffer))
@@ -162,27 +155,12 @@ pub fn write_with(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::
 fn main_program(profile: &Profile) -> Option<u32> {
     const SAMPLES_SEARCHED: usize = 1000;
     let process = busiest_program(profile);
-    let samples = profile
-        .samples
-        .iter()
-        .filter(|it| profile.threads[it.thread as usize].process == process);
-    let nodes = samples
-        .rev()
-        .take(SAMPLES_SEARCHED)
-        .flat_map(|it| path(&profile.stacks, it.stack));
-    let sites = nodes
-        .map(|node| profile.stacks[node as usize])
-        .filter(|node| node.parent != ROOT);
-    let libraries: Numbered<_> = sites
-        .filter_map(|node| profile.code.sites[node.key as usize].library)
-        .collect();
-    let name = |number: &u32| {
-        profile.code.libraries[*number as usize]
-            .path
-            .rsplit('/')
-            .next()
-            .unwrap_or_default()
-    };
+    let is_its = |thread: u32| profile.threads[thread as usize].process == process;
+    let samples = profile.samples.iter().rev().filter(|it| is_its(it.thread));
+    let stacks = samples.take(SAMPLES_SEARCHED).map(|it| it.stack);
+    let nodes = stacks.flat_map(|stack| path(&profile.stacks, stack));
+    let libraries = Numbered::from_iter(nodes.filter_map(|it| profile.site_of(it)?.library));
+    let name = |number: &u32| base_name(&profile.code.libraries[*number as usize].path);
     let programs = libraries.into_iter().filter(|it| {
         name(it) == process || !name(it).contains(".so") && !name(it).starts_with('[')
     });
@@ -225,7 +203,7 @@ impl Encoder<'_> {
             self.value_type(field::SAMPLE_TYPE, kind, unit)?;
         }
         if let Some(heap) = summary.heap {
-            let is_in_use = heap.measure != Memory::Allocated;
+            let is_in_use = heap.measure != HeapMeasure::Allocated;
             let shown = self.text(HEAP_TYPES[if is_in_use { 3 } else { 1 }].0);
             self.number(field::DEFAULT_SAMPLE_TYPE, shown)?;
             self.value_type(field::PERIOD_TYPE, "space", "bytes")?;
@@ -244,104 +222,74 @@ impl Encoder<'_> {
             self.value_type(field::PERIOD_TYPE, kind, unit)?;
             self.number(field::PERIOD, period)?;
         }
-        let started = self
-            .profile
-            .started
-            .and_then(|it| it.duration_since(SystemTime::UNIX_EPOCH).ok());
-        self.number(field::TIME, started.unwrap_or_default().as_nanos() as u64)?;
-        self.number(
-            field::DURATION,
-            self.profile.summary.duration.as_nanos() as u64,
-        )?;
-        let warnings = if self.is_bare {
-            Vec::new()
-        } else {
-            summary.warnings()
-        };
+        self.number(field::TIME, self.profile.since_1970().as_nanos() as u64)?;
+        self.number(field::DURATION, summary.duration.as_nanos() as u64)?;
+        let warnings = summary.warnings().into_iter().filter(|_| !self.is_bare);
         let caveat = summary.caveat().map(String::from);
-        warnings
-            .iter()
-            .map(ToString::to_string)
-            .chain(caveat)
-            .try_for_each(|words| {
-                let comment = self.text(&words);
-                self.number(field::COMMENT, comment)
-            })
+        for words in Vec::from_iter(warnings.map(|it| it.to_string()).chain(caveat)) {
+            let comment = self.text(&words);
+            self.number(field::COMMENT, comment)?;
+        }
+        Ok(())
     }
 
     /// Locations are the sites, and after them one for each root of cut-off stacks.
-    fn root_location(&self, root: usize) -> Option<(u64, Frame)> {
-        let frame = self.profile.code.roots[root]
-            .iter()
-            .find(|it| self.profile.function(it.function).kind == Kind::CutOff);
-        frame.map(|&frame| ((self.profile.code.sites.len() + root) as u64 + 1, frame))
+    fn root_location(&self, root: u32) -> Option<(u64, SourceFrame)> {
+        let id = self.profile.code.sites.len() as u64 + u64::from(root) + 1;
+        Some((id, *self.profile.cut_off_reason(root)?))
+    }
+
+    fn label(&mut self, key: &str, text: &str) -> PprofLabel {
+        let (key, text) = (self.text(key), self.text(text));
+        PprofLabel { key, text }
     }
 
     fn samples(&mut self) -> io::Result<()> {
         let profile = self.profile;
-        let labelled = if self.is_bare {
-            &[][..]
-        } else {
-            &profile.threads
-        };
-        let labels = labelled.iter().map(|it| {
-            let (pid, tid) = (it.pid.to_string(), it.tid.to_string());
-            [
-                ("process", &it.process),
-                ("thread", &it.name),
-                ("pid", &pid),
-                ("tid", &tid),
-            ]
-            .map(|(key, text)| Label {
-                key: self.text(key),
-                text: self.text(text),
-            })
-        });
-        let labels: Vec<_> = labels.collect();
+        let mut of_threads = vec![Vec::new(); profile.threads.len()];
+        for (labels, it) in of_threads.iter_mut().zip(&profile.threads) {
+            if !self.is_bare {
+                labels.push(self.label("process", &it.process));
+                labels.push(self.label("thread", &it.name));
+                labels.push(self.label("pid", &it.pid.to_string()));
+                labels.push(self.label("tid", &it.tid.to_string()));
+            }
+        }
         let is_wall = profile.summary.account.is_wall();
-        let key = |it: &crate::profile::Sample| (it.thread, it.stack, it.state.code(), it.waker);
+        let key =
+            |it: &crate::profile::StackSample| (it.thread, it.stack, it.state.code(), it.waker);
         let mut samples = profile.samples.clone();
         samples.sort_unstable_by_key(key);
         for same in samples.chunk_by(|a, b| key(a) == key(b)) {
-            let (thread, stack, ..) = key(&same[0]);
             let amount: Amount = same.iter().map(|it| it.amount()).sum();
-            let state = is_wall.then(|| ("state", same[0].state.name().to_owned()));
-            let waker = profile
-                .waker(&same[0])
-                .map(|it| ("waker", format!("{} ({})", it.name, it.tid)));
-            let mut labels = labels
-                .get(thread as usize)
-                .map_or(Vec::new(), |it| it.to_vec());
-            labels.extend(state.into_iter().chain(waker).map(|(key, text)| Label {
-                key: self.text(key),
-                text: self.text(&text),
-            }));
-            let locations = path(&profile.stacks, stack).filter_map(|node| {
-                let node = profile.stacks[node as usize];
-                match node.parent {
-                    ROOT => self.root_location(node.key as usize).map(|(id, _)| id),
-                    _ => Some(u64::from(node.key) + 1),
+            let mut labels = of_threads[same[0].thread as usize].clone();
+            labels.extend(is_wall.then(|| self.label("state", same[0].state.name())));
+            if let Some(it) = profile.waker(&same[0]) {
+                labels.push(self.label("waker", &format!("{} ({})", it.name(), it.tid)));
+            }
+            let locations = path(&profile.stacks, same[0].stack).filter_map(|node| {
+                let key = profile.stacks[node as usize].key;
+                match profile.site_of(node) {
+                    None => self.root_location(key).map(|(id, _)| id),
+                    Some(_) => Some(u64::from(key) + 1),
                 }
             });
-            let sample = Sample {
+            let values = match profile.summary.subject() {
+                Subject::Allocations => {
+                    let live = same.iter().filter(|it| it.is_live);
+                    let live: Amount = live.map(|it| it.amount()).sum();
+                    vec![amount.count, amount.weight, live.count, live.weight]
+                }
+                Subject::Calls => vec![amount.count, amount.weight],
+                _ if self.is_bare => vec![amount.weight],
+                _ => std::iter::once(amount.samples)
+                    .chain(amount.by_state().into_iter().filter(|_| is_wall))
+                    .chain(profile.summary.period().map(|_| amount.weight))
+                    .collect(),
+            };
+            let sample = PprofSample {
                 locations: locations.collect(),
-                values: match profile.summary.subject() {
-                    Subject::Allocations => {
-                        let live: Amount = same
-                            .iter()
-                            .filter(|it| it.is_live)
-                            .map(|it| it.amount())
-                            .sum();
-                        vec![amount.count, amount.weight, live.count, live.weight]
-                    }
-                    Subject::Calls => vec![amount.count, amount.weight],
-                    _ if self.is_bare => vec![amount.weight],
-                    _ => [amount.samples]
-                        .into_iter()
-                        .chain(amount.by_state().into_iter().filter(|_| is_wall))
-                        .chain(profile.summary.period().map(|_| amount.weight))
-                        .collect(),
-                },
+                values,
                 labels,
             };
             self.message(field::SAMPLE, &sample)?;
@@ -352,22 +300,16 @@ impl Encoder<'_> {
     /// Each file counts as mapped at 0, so that addresses are file offsets.
     fn mappings(&mut self) -> io::Result<()> {
         let profile = self.profile;
-        let libraries = profile
-            .code
-            .libraries
-            .iter()
-            .map(|it| (&it.path[..], &it.build_id[..]));
-        let mut libraries: Vec<_> = (1..).zip(libraries).collect();
+        let all = profile.code.libraries.iter();
+        let mut libraries = Vec::from_iter((1..).zip(all.map(|it| (&*it.path, &*it.build_id))));
         // pprof takes the first for the program.
+        let next_id = libraries.len() as u64 + 1;
         match main_program(profile) {
             Some(number) => libraries.swap(0, number as usize),
-            None => libraries.insert(
-                0,
-                (libraries.len() as u64 + 1, (busiest_program(profile), "")),
-            ),
+            None => libraries.insert(0, (next_id, (busiest_program(profile), ""))),
         }
         for (id, (path, build_id)) in libraries {
-            let mapping = Mapping {
+            let mapping = PprofMapping {
                 id,
                 limit: i64::MAX as u64,
                 path: self.text(path),
@@ -392,7 +334,7 @@ impl Encoder<'_> {
             let frames = profile.names().at(number);
             self.location(u64::from(number) + 1, mapping, address, frames)?;
         }
-        for root in 0..profile.code.roots.len() {
+        for root in 0..profile.code.roots.len() as u32 {
             if let Some((id, frame)) = self.root_location(root) {
                 self.location(id, 0, 0, &[frame])?;
             }
@@ -405,14 +347,14 @@ impl Encoder<'_> {
         id: u64,
         mapping: u64,
         address: u64,
-        frames: &[Frame],
+        frames: &[SourceFrame],
     ) -> io::Result<()> {
-        let line = |frame: &Frame| Line {
+        let line = |frame: &SourceFrame| PprofLine {
             function: self.functions.insert_full((frame.function, frame.file)).0 as u64 + 1,
             line: frame.line.into(),
         };
         let lines = frames.iter().rev().map(line).collect();
-        let location = Location {
+        let location = PprofLocation {
             id,
             mapping,
             address,

@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use unspool_capture::{Subject, Unit};
-use unspool_symbolize::Kind;
+use unspool_symbolize::{FunctionKind, SourceFrame};
 
 use crate::abbreviate::{abbreviate, compact};
 use crate::trie::ROOT;
@@ -23,6 +23,7 @@ const ROW: usize = 17;
 const LETTER: f64 = 6.8;
 const LEAST_LETTERS: usize = 3;
 
+#[derive(Default)]
 struct Tile {
     node: u32,
     /// The weight to its left.
@@ -31,9 +32,9 @@ struct Tile {
 }
 
 /// One box. Its texts are not yet escaped.
-pub struct Look<'a> {
+pub struct TileLook<'a> {
     pub name: &'a str,
-    pub kind: Kind,
+    pub kind: FunctionKind,
     /// What follows its samples and its share.
     pub details: String,
     pub fill: String,
@@ -52,41 +53,31 @@ pub struct Picture<'a> {
     pub legend: Vec<(&'static str, String)>,
     pub notes: Vec<String>,
     pub in_words: &'a dyn Fn(u64) -> String,
-    pub look: &'a dyn Fn(u32) -> Look<'a>,
+    pub look: &'a dyn Fn(u32) -> TileLook<'a>,
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let key =
-        |frame: &unspool_symbolize::Frame| Some(frame.function << 1 | u32::from(frame.inlined));
-    let (tree, summary) = (
-        CallTree::new(profile, key).map_err(io::Error::other)?,
-        &profile.summary,
-    );
+    let key = |frame: &SourceFrame| Some(frame.function << 1 | u32::from(frame.inlined));
+    let (tree, summary) = (CallTree::new(profile, key)?, &profile.summary);
     let look = |node| {
         let (key, amount) = (tree.key(node), tree.total(node));
-        let (name, kind, library) = match node {
-            ROOT => ("all", Kind::Process, ""),
-            _ => (
-                &*profile.function(key >> 1).name,
-                profile.function(key >> 1).kind,
-                profile.library_name(key >> 1),
-            ),
+        let (name, kind, library) = match (node != ROOT).then(|| profile.function(key >> 1)) {
+            None => ("all", FunctionKind::Process, ""),
+            Some(it) => (&*it.name, it.kind, profile.library_name(key >> 1)),
         };
         let weight = match summary.unit() {
             Unit::Samples => String::new(),
             _ if summary.account.is_wall() => format!(", {}", in_states(amount.by_state())),
             _ => format!(", {}", summary.account.spelled_out(amount.weight)),
         };
-        let (inlined, shade) = (
-            key & 1 == 1,
-            (rustc_hash::FxBuildHasher.hash_one(name) >> 8) as u8,
-        );
+        let inlined = key & 1 == 1;
+        let shade = (rustc_hash::FxBuildHasher.hash_one(name) >> 8) as u8;
         let details = format!(
             "{weight}{}{}{library}",
             if inlined { ", inlined" } else { "" },
             if library.is_empty() { "" } else { ", in " }
         );
-        Look {
+        TileLook {
             name,
             kind,
             details,
@@ -94,22 +85,20 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         }
     };
     let legend = [
-        ("user", Kind::User, false),
-        ("inlined", Kind::User, true),
-        ("kernel", Kind::Kernel, false),
-        ("language", Kind::Language, false),
-        ("JIT", Kind::Jit, false),
-        ("cut off", Kind::CutOff, false),
-        ("runnable", Kind::Runnable, false),
-        ("blocked", Kind::Blocked, false),
+        ("user", FunctionKind::User, false),
+        ("inlined", FunctionKind::User, true),
+        ("kernel", FunctionKind::Kernel, false),
+        ("language", FunctionKind::Language, false),
+        ("JIT", FunctionKind::Jit, false),
+        ("cut off", FunctionKind::CutOff, false),
+        ("runnable", FunctionKind::Runnable, false),
+        ("blocked", FunctionKind::Blocked, false),
     ];
-    let legend = legend
-        .into_iter()
-        .take(if summary.account.is_wall() { 8 } else { 6 });
-    let whole = summary
-        .telling
-        .whole_share()
-        .map(|share| format!(", {:.1}% whole stacks", (1000.0 * share).floor() / 10.0));
+    let legend = legend.map(|(label, kind, inlined)| (label, colour(kind, inlined, 128)));
+    let whole = summary.telling.whole_share();
+    let whole = whole.map(|it| format!(", {:.1}% whole stacks", (1000.0 * it).floor() / 10.0));
+    let weight = summary.weight_in_words().map(|it| format!(", {it}"));
+    let notes = summary.warnings().into_iter().map(|it| it.message);
     let picture = Picture {
         tree: &tree,
         title: super::title::title(profile),
@@ -124,21 +113,11 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             summary.total.count,
             summary.subject().name(),
             summary.duration.as_secs_f64(),
-            summary
-                .weight_in_words()
-                .map(|it| format!(", {it}"))
-                .unwrap_or_default(),
+            weight.unwrap_or_default(),
             whole.unwrap_or_default(),
         ),
-        legend: legend
-            .map(|(label, kind, inlined)| (label, colour(kind, inlined, 128)))
-            .collect(),
-        notes: summary
-            .warnings()
-            .into_iter()
-            .map(|it| it.message)
-            .chain(summary.caveat().map(Into::into))
-            .collect(),
+        legend: legend[..if summary.account.is_wall() { 8 } else { 6 }].into(),
+        notes: notes.chain(summary.caveat().map(Into::into)).collect(),
         in_words: &|weight| summary.account.spelled_out(weight),
         look: &look,
     };
@@ -150,35 +129,34 @@ pub fn draw(picture: &Picture<'_>, out: &mut dyn Write) -> io::Result<()> {
     let tiles = lay_out(picture, least);
     let mut notes = picture.notes.clone();
     if least > 1 {
-        notes.push(format!(
-            "boxes of less than {} are not drawn",
-            (picture.in_words)(least)
-        ));
+        let least = (picture.in_words)(least);
+        notes.push(format!("boxes of less than {least} are not drawn"));
     }
     let wrapped = |note: &String| wrap(&format!("Note: {note}"));
     let notes: Vec<_> = notes.iter().flat_map(wrapped).collect();
     let top = 66 + ROW * notes.len();
     let height = top + ROW * tiles.iter().map(|tile| tile.depth + 2).max().unwrap_or(0);
-    writeln!(out, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    let (style, script) = (include_str!("svg.css"), include_str!("svg.js"));
     writeln!(
         out,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}">"#
+        r#"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}">
+<style>
+{style}</style>
+<rect width="100%" height="100%" fill="white"/>"#
     )?;
-    writeln!(out, "<style>\n{}</style>", include_str!("svg.css"))?;
-    writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
     write_heading(picture, &notes, out)?;
-    writeln!(
-        out,
-        r#"<svg id="frames" x="0.5%" y="{top}" width="99%" height="{}">"#,
+    let place = format!(
+        r#"x="0.5%" y="{top}" width="99%" height="{}""#,
         height - top
-    )?;
+    );
+    writeln!(out, r#"<svg id="frames" {place}>"#)?;
     for tile in &tiles {
         write_tile(picture, tile, out)?;
     }
     writeln!(
         out,
-        "</svg>\n<script><![CDATA[\n{}]]></script>\n</svg>",
-        include_str!("svg.js")
+        "</svg>\n<script><![CDATA[\n{script}]]></script>\n</svg>"
     )
 }
 
@@ -197,14 +175,9 @@ fn wrap(text: &str) -> Vec<String> {
 
 /// The least weight of a box that is drawn.
 fn least_drawn(tree: &CallTree) -> u64 {
-    let count = |least| {
-        (0..tree.nodes.len() as u32)
-            .filter(|&node| tree.total(node).weight >= least)
-            .count()
-    };
-    let weights = (0..tree.nodes.len() as u32).map(|node| tree.total(node).weight);
-    let (mut least, lightest) = (1, weights.min().unwrap_or(0));
-    while least < u64::MAX && count(least) > MAX_BOXES {
+    let weights = || (0..tree.nodes.len() as u32).map(|node| tree.total(node).weight);
+    let (mut least, lightest) = (1, weights().min().unwrap_or(0));
+    while least < u64::MAX && weights().filter(|&it| it >= least).count() > MAX_BOXES {
         // No step is wasted below the weight of a sample.
         least = least.saturating_add(least.div_ceil(2)).max(lightest);
     }
@@ -214,29 +187,16 @@ fn least_drawn(tree: &CallTree) -> u64 {
 /// Parents come before their children, and siblings in order of name.
 fn lay_out(picture: &Picture<'_>, least: u64) -> Vec<Tile> {
     let tree = picture.tree;
-    let (mut tiles, mut pending) = (
-        Vec::new(),
-        vec![Tile {
-            node: ROOT,
-            start: 0,
-            depth: 0,
-        }],
-    );
+    let (mut tiles, mut pending) = (Vec::new(), vec![Tile::default()]);
     while let Some(tile) = pending.pop() {
-        let mut children: Vec<_> = tree
-            .children(tile.node)
-            .filter(|&it| tree.total(it).weight >= least)
-            .collect();
+        let is_drawn = |&node: &u32| tree.total(node).weight >= least;
+        let mut children = Vec::from_iter(tree.children(tile.node).filter(is_drawn));
         children.sort_by_cached_key(|&child| Reverse((picture.look)(child).name));
         let below: Amount = children.iter().map(|&child| tree.total(child)).sum();
-        let mut start = tile.start.saturating_add(below.weight);
+        let (mut start, depth) = (tile.start.saturating_add(below.weight), tile.depth + 1);
         pending.extend(children.into_iter().map(|node| {
             start = start.saturating_sub(tree.total(node).weight);
-            Tile {
-                node,
-                start,
-                depth: tile.depth + 1,
-            }
+            Tile { node, start, depth }
         }));
         tiles.push(tile);
     }
@@ -257,45 +217,30 @@ fn write_heading(picture: &Picture<'_>, notes: &[String], out: &mut dyn Write) -
             x + 16
         )?;
     }
-    for (y, note) in (40 + ROW..).step_by(ROW).zip(notes) {
-        writeln!(
-            out,
-            r#"<text class="note" x="0.5%" y="{y}">{}</text>"#,
-            escape(note)
-        )?;
+    for (y, note) in (40 + ROW..)
+        .step_by(ROW)
+        .zip(notes.iter().map(|it| escape(it)))
+    {
+        writeln!(out, r#"<text class="note" x="0.5%" y="{y}">{note}</text>"#)?;
     }
-    writeln!(
-        out,
-        r#"<text id="details" x="0.5%" y="{}"/>"#,
-        59 + ROW * notes.len()
-    )
+    let y = 59 + ROW * notes.len();
+    writeln!(out, r#"<text id="details" x="0.5%" y="{y}"/>"#)
 }
 
 fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Result<()> {
-    let Look {
-        name,
-        kind,
-        details,
-        fill,
-    } = (picture.look)(tile.node);
-    let Amount {
-        weight,
-        count: samples,
-        ..
-    } = picture.tree.total(tile.node);
+    let (look, total) = ((picture.look)(tile.node), picture.tree.total(tile.node));
+    let (name, fill, weight, samples) = (look.name, look.fill, total.weight, total.count);
     let (noun, mark) = (picture.noun, picture.mark);
     let share = |weight| weight as f64 / picture.tree.total(ROOT).weight.max(1) as f64;
-    let letters = (share(weight) * WIDTH as f64 / LETTER) as usize;
-    let label = if letters < LEAST_LETTERS {
-        String::new()
-    } else {
-        abbreviate(name, letters)
+    let label = match (share(weight) * WIDTH as f64 / LETTER) as usize {
+        ..LEAST_LETTERS => String::new(),
+        letters => abbreviate(name, letters),
     };
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
         r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{mark}{samples} {noun}, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
-        kind.name(),
+        look.kind.name(),
         100.0 * share(tile.start),
         tile.depth * ROW,
         100.0 * share(weight),
@@ -303,34 +248,30 @@ fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Re
         tile.start,
         escape(name),
         100.0 * share(weight),
-        escape(&details),
+        escape(&look.details),
         escape(&compact(name)),
         escape(&label),
     )
 }
 
 /// `shade` sets neighbours apart, and is the same for one name in every picture.
-fn colour(kind: Kind, inlined: bool, shade: u8) -> String {
+fn colour(kind: FunctionKind, inlined: bool, shade: u8) -> String {
     let (dark, light): ([u8; 3], [u8; 3]) = match kind {
-        Kind::User if inlined => ([0xfb, 0xd9, 0xa8], [0xfd, 0xec, 0xbc]),
-        Kind::User => ([0xf4, 0x8c, 0x56], [0xf8, 0xbe, 0x4e]),
-        Kind::Kernel => ([0x78, 0xac, 0xe8], [0xa6, 0xce, 0xf2]),
-        Kind::Language => ([0x78, 0xc8, 0x78], [0xac, 0xde, 0x90]),
-        Kind::Jit | Kind::Stub => ([0xc4, 0xc8, 0x6c], [0xdc, 0xde, 0x90]),
-        Kind::Process => ([0xd6; 3], [0xd6; 3]),
-        Kind::CutOff | Kind::Gap => ([0xf0, 0x9c, 0xb0], [0xf0, 0x9c, 0xb0]),
-        Kind::Runnable => ([0xc4, 0xa8, 0xec], [0xc4, 0xa8, 0xec]),
-        Kind::Blocked => ([0x8c, 0xd8, 0xd0], [0x8c, 0xd8, 0xd0]),
+        FunctionKind::User if inlined => ([0xfb, 0xd9, 0xa8], [0xfd, 0xec, 0xbc]),
+        FunctionKind::User => ([0xf4, 0x8c, 0x56], [0xf8, 0xbe, 0x4e]),
+        FunctionKind::Kernel => ([0x78, 0xac, 0xe8], [0xa6, 0xce, 0xf2]),
+        FunctionKind::Language => ([0x78, 0xc8, 0x78], [0xac, 0xde, 0x90]),
+        FunctionKind::Jit | FunctionKind::Stub => ([0xc4, 0xc8, 0x6c], [0xdc, 0xde, 0x90]),
+        FunctionKind::Process => ([0xd6; 3], [0xd6; 3]),
+        FunctionKind::CutOff | FunctionKind::Gap => ([0xf0, 0x9c, 0xb0], [0xf0, 0x9c, 0xb0]),
+        FunctionKind::Runnable => ([0xc4, 0xa8, 0xec], [0xc4, 0xa8, 0xec]),
+        FunctionKind::Blocked => ([0x8c, 0xd8, 0xd0], [0x8c, 0xd8, 0xd0]),
     };
     let mix = |at: usize| {
         u32::from(dark[at]) * u32::from(255 - shade) + u32::from(light[at]) * u32::from(shade)
     };
-    format!(
-        "#{:02x}{:02x}{:02x}",
-        mix(0) / 255,
-        mix(1) / 255,
-        mix(2) / 255
-    )
+    let [red, green, blue] = [0, 1, 2].map(|it| mix(it) / 255);
+    format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
 /// For an element's text. No outside text goes into an attribute.

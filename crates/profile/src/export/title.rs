@@ -6,11 +6,7 @@ use crate::{Amount, Profile};
 
 /// What was recorded, to head a picture. Of a part that a filter has picked, it is the busiest program.
 pub fn title(profile: &Profile) -> &str {
-    let description = profile.summary.account.description.as_ref();
-    match (
-        description.and_then(|it| it.target),
-        &profile.summary.program,
-    ) {
+    match (profile.summary.account.target(), &profile.summary.program) {
         _ if profile.summary.is_of_some_tasks => busiest_program(profile),
         (Some(Target::Everything), _) => "the whole machine",
         (Some(Target::Cgroup), _) => "a cgroup",
@@ -24,8 +20,8 @@ pub fn busiest_program(profile: &Profile) -> &str {
     for (thread, samples) in profile.threads.iter().zip(profile.by_thread()) {
         *counts.entry(&thread.process).or_default() += samples;
     }
-    counts
+    let busiest = counts
         .into_iter()
-        .max_by_key(|&(_, count)| (count.by_state()[0], count))
-        .map_or("no samples", |(name, _)| name)
+        .max_by_key(|it| (it.1.by_state()[0], it.1));
+    busiest.map_or("no samples", |(name, _)| name)
 }

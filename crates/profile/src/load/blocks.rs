@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, metadata_id};
 
 use super::Loader;
-use super::survivors::Survivors;
+use super::survivors::SeenSurvivor;
 use crate::planter::Planter;
-use crate::profile::Sample;
+use crate::profile::StackSample;
 
 impl Loader<'_> {
     /// What a child inherits stays its parent's, so the child's free of it means nothing.
@@ -14,20 +14,18 @@ impl Loader<'_> {
         // The samples of the live blocks, by pid and address; and of each thread's last free.
         let mut heaps = FxHashMap::<i32, FxHashMap<u64, usize>>::default();
         let mut last_frees = FxHashMap::<i32, Option<usize>>::default();
-        let mut survivors = FxHashMap::<i32, Vec<Survivors<'_>>>::default();
+        let mut survivors = FxHashMap::<i32, Vec<SeenSurvivor<'_>>>::default();
         for frame in capture.frames() {
             let (pid, time) = (frame.stamp.pid, self.since_start(frame.stamp));
-            let end = |sample: &mut Sample, is_live| {
+            let end = |sample: &mut StackSample, is_live| {
                 (sample.until, sample.is_live) = (time.max(sample.time.saturating_add(1)), is_live);
             };
             let ended = match frame.body {
                 Body::Allocation(it) => {
                     let heap = heaps.entry(pid).or_default();
                     if let Some(block) = it.survivor {
-                        survivors
-                            .entry(pid)
-                            .or_default()
-                            .push((frame.stamp, it, block));
+                        let of_process = survivors.entry(pid).or_default();
+                        of_process.push((frame.stamp, it, block));
                     } else if it.undoes_free {
                         if let Some(at) = last_frees.remove(&it.tid).flatten() {
                             (self.samples[at].until, self.samples[at].is_live) = (u64::MAX, true);
@@ -35,19 +33,15 @@ impl Loader<'_> {
                         }
                     } else if it.count == 0 {
                         let freed = heap.remove(&it.address);
-                        freed
-                            .into_iter()
-                            .for_each(|at| end(&mut self.samples[at], false));
+                        freed.inspect(|&at| end(&mut self.samples[at], false));
                         last_frees.insert(it.tid, freed);
                     } else if let Some(placed) =
                         self.place(frame.stamp, it.tid, it.end, it.addresses, planter)
                     {
                         // A block that is still at this address was freed unseen.
                         let before = heap.insert(it.address, self.samples.len());
-                        before
-                            .into_iter()
-                            .for_each(|at| end(&mut self.samples[at], false));
-                        self.samples.push(Sample {
+                        before.inspect(|&at| end(&mut self.samples[at], false));
+                        self.samples.push(StackSample {
                             weight: it.size.max(0) as u64,
                             count: it.count.try_into().unwrap_or(u32::MAX),
                             until: u64::MAX,
@@ -64,11 +58,8 @@ impl Loader<'_> {
                 _ => continue,
             };
             let mut heap = heaps.remove(&ended).unwrap_or_default();
-            self.add_survivors(
-                &survivors.remove(&ended).unwrap_or_default(),
-                &mut heap,
-                planter,
-            );
+            let found = survivors.remove(&ended).unwrap_or_default();
+            self.add_survivors(&found, &mut heap, planter);
             for at in heap.into_values() {
                 end(&mut self.samples[at], true);
             }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{Body, Capture, StackEnd, Stamp};
-use unspool_symbolize::addresses;
+use unspool_symbolize::{Numbering, addresses};
 
 use super::Loader;
-use crate::profile::Sample;
-use crate::trie::{Node, ROOT, Trie};
+use crate::profile::StackSample;
+use crate::trie::{ROOT, Trie, TrieNode};
 use crate::{Filter, TooManyStacks};
 
 /// Past so many stretches, those of one stack are added up within each of `SLICES` spans of time.
@@ -17,9 +17,9 @@ const SLICES: u64 = 500;
 
 /// A thread that is in a traced function.
 #[derive(Default)]
-struct Running {
+struct TracedThread {
     /// The stretch that has begun.
-    stretch: Sample,
+    stretch: StackSample,
     /// The nodes of its callers, after that of its program.
     callers: Vec<u32>,
 }
@@ -31,59 +31,45 @@ impl Loader<'_> {
         capture: &Capture,
         filter: &Filter,
         merged_from: &mut Option<Duration>,
-    ) -> Result<Vec<Node>, TooManyStacks> {
-        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
-        let (from, to) = (
-            filter.from.map_or(0, nanoseconds),
-            filter.to.map_or(u64::MAX, nanoseconds),
-        );
+    ) -> Result<Vec<TrieNode>, TooManyStacks> {
+        let (from, to) = filter.span();
         let length = self.since_start(Stamp::at(self.index.account.stopped.unwrap_or(i64::MAX)));
         let slice = (length.min(to).saturating_sub(from) / SLICES).max(1);
-        let (mut trie, mut threads) =
-            (Trie::default(), FxHashMap::<(i32, i32), Running>::default());
+        let (mut trie, mut threads) = (
+            Trie::default(),
+            FxHashMap::<(i32, i32), TracedThread>::default(),
+        );
         let mut latest = FxHashMap::<(u32, u32), usize>::default();
         for frame in capture.frames() {
             let (Body::Trace(call), stamp) = (frame.body, frame.stamp) else {
                 continue;
             };
-            let Running { stretch, callers } = threads.entry((stamp.pid, call.tid)).or_default();
+            let TracedThread { stretch, callers } =
+                threads.entry((stamp.pid, call.tid)).or_default();
             let time = self.since_start(stamp);
-            let (start, end) = (
-                stretch.time.max(from),
-                time.saturating_sub(call.remarks.stalled).min(to),
-            );
-            let count = if (from..to).contains(&stretch.time) {
-                stretch.count
-            } else {
-                0
-            };
+            let start = stretch.time.max(from);
+            let end = time.saturating_sub(call.remarks.stalled).min(to);
+            let count = stretch.count * u32::from((from..to).contains(&stretch.time));
             if !callers.is_empty() && (start < end || count > 0) {
-                let done = Sample {
-                    time: start,
-                    weight: end.saturating_sub(start),
-                    count,
-                    ..*stretch
-                };
                 let mut at = self.samples.len();
                 if at >= MAX_STRETCHES {
                     merged_from.get_or_insert(Duration::from_nanos(start));
-                    let last = latest.entry((done.thread, done.stack)).or_insert(at);
-                    let goes_on =
-                        |it: &Sample| start.saturating_sub(it.time) < slice && it.count < u32::MAX;
-                    at = if self.samples.get(*last).is_some_and(goes_on) {
-                        *last
-                    } else {
-                        at
+                    let last = latest.entry((stretch.thread, stretch.stack)).or_insert(at);
+                    let goes_on = |it: &StackSample| {
+                        start.saturating_sub(it.time) < slice && it.count < u32::MAX
                     };
-                    *last = at;
-                }
-                match self.samples.get_mut(at) {
-                    Some(sum) => {
-                        (sum.weight, sum.count) =
-                            (sum.weight.saturating_add(done.weight), sum.count + count)
+                    if !self.samples.get(*last).is_some_and(goes_on) {
+                        *last = at;
                     }
-                    None => self.samples.push(done),
+                    at = *last;
                 }
+                if at == self.samples.len() {
+                    (stretch.time, stretch.count) = (start, 0);
+                    self.samples.push(*stretch);
+                }
+                let sum = &mut self.samples[at];
+                sum.weight = sum.weight.saturating_add(end.saturating_sub(start));
+                sum.count += count;
             }
             (stretch.time, stretch.count) =
                 (time, (call.entering && !call.remarks.is_implied).into());
@@ -94,8 +80,7 @@ impl Loader<'_> {
             {
                 let (thread, program) = self.thread(process, stamp, call.tid);
                 if callers.is_empty() {
-                    stretch.stack =
-                        trie.child(ROOT, self.roots.insert_full((program, None)).0 as u32)?;
+                    stretch.stack = trie.child(ROOT, self.roots.number((program, None)))?;
                 }
                 callers.push(stretch.stack);
                 let site = self.sites.add(self.index, process, stamp.time, function);

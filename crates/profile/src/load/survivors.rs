@@ -10,9 +10,9 @@ use unspool_symbolize::{Numbered, addresses};
 
 use super::Loader;
 use crate::planter::Planter;
-use crate::profile::Sample;
+use crate::profile::StackSample;
 
-pub(super) type Survivors<'a> = (Stamp, Allocation<'a>, Survivor);
+pub(super) type SeenSurvivor<'a> = (Stamp, Allocation<'a>, Survivor);
 
 /// Divides `whole` by `shares`, and loses nothing by rounding.
 fn apportion(mut whole: u64, shares: &[u64]) -> Vec<u64> {
@@ -29,11 +29,11 @@ impl Loader<'_> {
     /// `heap` has the samples of one program's live blocks, by address, and gains those that are added.
     pub(super) fn add_survivors(
         &mut self,
-        survivors: &[Survivors<'_>],
+        survivors: &[SeenSurvivor<'_>],
         heap: &mut FxHashMap<u64, usize>,
         planter: &mut Planter,
     ) {
-        let (mut stacks, mut groups) = (Numbered::default(), Vec::<Vec<&Survivors<'_>>>::new());
+        let (mut stacks, mut groups) = (Numbered::default(), Vec::<Vec<&SeenSurvivor<'_>>>::new());
         for found @ (_, frame, _) in survivors {
             let stack = Vec::from_iter(addresses(frame.addresses).map(|it| it.value));
             let number = stacks.insert_full((frame.tid, stack)).0;
@@ -53,15 +53,10 @@ impl Loader<'_> {
                 (sample.weight, sample.count) = (block.size, 1);
             }
             if shares.iter().all(|&it| it == 0) {
-                others
-                    .into_iter()
-                    .for_each(|it| self.add_survivor(it, heap, planter));
+                (others.iter()).for_each(|it| self.add_survivor(it, heap, planter));
                 continue;
             }
-            let bytes = others
-                .iter()
-                .map(|it| it.2.size)
-                .fold(0, u64::saturating_add);
+            let bytes = (others.iter()).fold(0, |sum, it| it.2.size.saturating_add(sum));
             let [bytes, counts] = [bytes, others.len() as u64].map(|it| apportion(it, &shares));
             for ((at, bytes), count) in sampled.into_iter().zip(bytes).zip(counts) {
                 let sample = &mut self.samples[at];
@@ -73,13 +68,13 @@ impl Loader<'_> {
 
     fn add_survivor(
         &mut self,
-        &(stamp, frame, block): &Survivors<'_>,
+        &(stamp, frame, block): &SeenSurvivor<'_>,
         heap: &mut FxHashMap<u64, usize>,
         planter: &mut Planter,
     ) {
         if let Some(placed) = self.place(stamp, frame.tid, frame.end, frame.addresses, planter) {
             heap.insert(block.address, self.samples.len());
-            self.samples.push(Sample {
+            self.samples.push(StackSample {
                 time: placed.time.saturating_sub(block.age),
                 weight: block.size,
                 until: u64::MAX,

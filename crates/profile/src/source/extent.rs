@@ -10,17 +10,9 @@ use crate::without_arguments;
 /// How far above a sampled line its function's name is sought, and how far below it the end.
 const MAX_REACH: usize = 2000;
 /// What a line of a type's or a module's definition starts with.
-const SCOPES: [&str; 9] = [
-    "class",
-    "struct",
-    "impl",
-    "namespace",
-    "trait",
-    "interface",
-    "enum",
-    "record",
-    "mod",
-];
+const SCOPES: &str = "class struct impl namespace trait interface enum record mod";
+/// What looks like a label, and starts a block.
+const KEYWORDS: &str = "try else finally except public private protected";
 /// What starts a function without a name.
 const LAMBDAS: [&str; 8] = ["|", "=>", "->", "function", "func(", "lambda", "](", "] {"];
 /// What the name of such a function holds.
@@ -32,10 +24,8 @@ fn is_in_word(letter: char) -> bool {
 
 fn indent(line: &[u8]) -> usize {
     let width = |&byte: &u8| if byte == b'\t' { 8 } else { 1 };
-    line.iter()
-        .take_while(|it| it.is_ascii_whitespace())
-        .map(width)
-        .sum()
+    let spaces = line.iter().take_while(|it| it.is_ascii_whitespace());
+    spaces.map(width).sum()
 }
 
 /// Whether a line may start the definition of a function with this name, or with none.
@@ -48,11 +38,11 @@ fn is_head(line: &[u8], name: Option<&str>) -> bool {
         let (before, after) = (&line[..at], line[at + name.len()..].trim_start());
         let is_assigned =
             after.starts_with('=') && ["=>", "function"].iter().any(|it| after.contains(it));
+        let mut words = before.split(|it| !is_in_word(it));
+        let is_scope = words.any(|word| SCOPES.split(' ').any(|it| it == word));
         !before.ends_with(is_in_word)
             && (after.starts_with(['(', '<', '[']) || is_assigned)
-            && !before
-                .split(|it| !is_in_word(it))
-                .any(|it| SCOPES.contains(&it) && !before.contains('*'))
+            && (!is_scope || before.contains('*'))
     })
 }
 
@@ -64,27 +54,16 @@ fn end_of(text: &[Vec<u8>], head: usize, limit: usize) -> usize {
     }
     for (at, line) in text.iter().enumerate().take(limit).skip(head + 1) {
         let words = line.trim_ascii();
-        let starts = |all: &[&str]| all.iter().any(|it| words.starts_with(it.as_bytes()));
-        let is_label = words
-            .strip_suffix(b":")
-            .is_some_and(|it| it.iter().all(|&it| is_in_word(it.into())));
+        let starts = |all: &str| all.split(' ').any(|it| words.starts_with(it.as_bytes()));
+        let label = words.strip_suffix(b":").filter(|_| !starts(KEYWORDS));
+        let is_label = label.is_some_and(|it| it.iter().all(|&it| is_in_word(it.into())));
         match indent(line).cmp(&margin) {
             _ if words.is_empty() => {}
             std::cmp::Ordering::Greater => last = at,
             // These stand at the margin, inside a body or not.
-            _ if is_label
-                && !starts(&[
-                    "try",
-                    "else",
-                    "finally",
-                    "except",
-                    "public",
-                    "private",
-                    "protected",
-                ])
-                || starts(&["#"]) => {}
-            std::cmp::Ordering::Equal if starts(&["}"]) || words == b"end" => return at,
-            std::cmp::Ordering::Equal if starts(&["{", ")", "where"]) => {
+            _ if is_label || starts("#") => {}
+            std::cmp::Ordering::Equal if starts("}") || words == b"end" => return at,
+            std::cmp::Ordering::Equal if starts("{ ) where") => {
                 last = at;
                 if matches!(words.last(), Some(b'}' | b';')) {
                     break;
@@ -98,23 +77,20 @@ fn end_of(text: &[Vec<u8>], head: usize, limit: usize) -> usize {
 
 /// The numbers of the lines of `function`, which has the line `number`.
 pub fn around(text: &[Vec<u8>], function: &str, number: u32) -> Option<RangeInclusive<u32>> {
-    let at = (number as usize)
-        .checked_sub(1)
-        .filter(|&it| it < text.len())?;
+    let at = (number as usize).checked_sub(1)?;
+    text.get(at)?;
     let plain = without_arguments(function);
     let name = plain.rsplit([':', '.']).next().filter(|it| !it.is_empty());
     let is_nameless = NAMELESS.iter().any(|it| function.contains(it));
     let name = if is_nameless { None } else { Some(name?) };
     let heads = (at.saturating_sub(MAX_REACH)..=at).filter(|&it| is_head(&text[it], name));
-    let mut blocks = heads
-        .map(|head| (head, end_of(text, head, at + MAX_REACH)))
-        .filter(|it| it.1 >= at);
+    let blocks = heads.map(|head| (head, end_of(text, head, at + MAX_REACH)));
+    let mut blocks = blocks.filter(|it| it.1 >= at);
     // A function may call itself, so its name's outermost block is the one. Closures lie in others.
-    let (head, end) = if is_nameless {
-        blocks.next_back()
-    } else {
-        blocks.next()
-    }?;
+    let (head, end) = match is_nameless {
+        true => blocks.next_back()?,
+        false => blocks.next()?,
+    };
     Some(head as u32 + 1..=end as u32 + 1)
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_capture::{Function, Lack, Role};
+use unspool_capture::{Lack, Role, RuntimeFunction};
 
 use super::talk::{Age, Answer, Method, Question, Scope, Spot, Stamp};
 use crate::catalog::Lines;
@@ -31,7 +31,7 @@ pub fn function(scope: &Scope, catalog: &mut Catalog) -> u32 {
         name if scope.is_hidden => (Role::Stub, name),
         name => (Role::Language, name),
     };
-    let function = Function::new(role, name.as_bytes());
+    let function = RuntimeFunction::new(role, name.as_bytes());
     catalog.function(function.defined_at(scope.file.as_bytes(), scope.first_line))
 }
 

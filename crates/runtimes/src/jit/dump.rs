@@ -11,7 +11,7 @@ use linux_perf_data::jitdump::{
 };
 use linux_perf_data::linux_perf_event_reader::{Endianness, RawData};
 use rustc_hash::FxHashMap;
-use unspool_capture::{Function, Role};
+use unspool_capture::{Role, RuntimeFunction};
 use unspool_unwind::{Arch, Image};
 
 use crate::catalog::Lines;
@@ -44,7 +44,7 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub fn function(&self) -> Function<'_> {
+    pub fn function(&self) -> RuntimeFunction<'_> {
         let function = unspool_languages::function_of(&self.name);
         match function.role {
             Role::Generated => {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use unspool_capture::{Function, Role};
+use unspool_capture::{Role, RuntimeFunction};
 
 use crate::catalog::Lines;
 
@@ -45,7 +45,7 @@ pub fn read<'a>(
     record: &'a [u8],
     code: &Range<u64>,
     name: &[u8],
-    function: &Function<'_>,
+    function: &RuntimeFunction<'_>,
 ) -> (&'a [u8], Lines) {
     let is_v8 = function.role == Role::Language;
     // For its baseline code, V8 gives offsets in the bytecode.

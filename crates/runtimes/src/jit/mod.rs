@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_capture::Function;
+use unspool_capture::RuntimeFunction;
 use unspool_languages::{function_of, perf_map};
 use unspool_unwind::Image;
 
@@ -29,7 +29,7 @@ pub struct Named<'a> {
     /// Where it was.
     pub addresses: Range<u64>,
     /// What it is.
-    pub function: Function<'a>,
+    pub function: RuntimeFunction<'a>,
     /// The addresses that were hit, with their lines.
     pub places: Vec<(u64, u32)>,
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{Function, Lack, Role};
+use unspool_capture::{Lack, Role, RuntimeFunction};
 use unspool_unwind::{Departure, Generated};
 
 use super::frames::{Frame, frames, tagged};
@@ -101,7 +101,8 @@ impl Python {
         }
         // From 3.13 on, this stands between a constructor and its caller. No traceback shows it.
         let is_shim = name == b"__init__" && file == name;
-        let function = Function::new(Role::Language, &name).defined_at(&file, frame.first_line);
+        let function =
+            RuntimeFunction::new(Role::Language, &name).defined_at(&file, frame.first_line);
         Ok(Some(Body {
             function: (!is_shim).then(|| catalog.function(function)),
             lines: objects::lines(lines, layout, frame.first_line),
@@ -195,9 +196,9 @@ impl Session for Python {
         }
         let [python, native, trampoline] = *self.marks.get_or_insert_with(|| {
             [
-                Function::new(Role::Gap, b"[unknown Python frames]"),
-                Function::new(Role::Gap, b"[unknown native frames]"),
-                Function::new(Role::Stub, b"[perf trampoline]"),
+                RuntimeFunction::new(Role::Gap, b"[unknown Python frames]"),
+                RuntimeFunction::new(Role::Gap, b"[unknown native frames]"),
+                RuntimeFunction::new(Role::Stub, b"[perf trampoline]"),
             ]
             .map(|it| interleaver.catalog.function(it))
         });

@@ -12,9 +12,8 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::hex;
-use crate::{Artifact, Order};
-use request::Piece;
+use crate::{Artifact, Order, hex};
+use request::Received;
 use settings::ServerSettings;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -77,11 +76,9 @@ impl Debuginfod {
     }
 
     /// One that asks no server, and has only what is in the cache.
-    pub fn offline(self) -> Self {
-        Self {
-            working: Mutex::default(),
-            ..self
-        }
+    pub fn offline(mut self) -> Self {
+        self.working = Mutex::default();
+        self
     }
 
     pub(crate) fn find(&self, order: &Order, accepts: Accepts<'_>) -> Vec<String> {
@@ -99,9 +96,9 @@ impl Debuginfod {
         }
         let mut warnings = self.fetch(&name, &order.label, &path, accepts);
         warnings.truncate(MAX_WARNINGS);
-        warnings
-            .iter_mut()
-            .for_each(|it| it.truncate(it.floor_char_boundary(MAX_WARNING_LEN)));
+        for warning in &mut warnings {
+            warning.truncate(warning.floor_char_boundary(MAX_WARNING_LEN));
+        }
         warnings
     }
 
@@ -126,11 +123,8 @@ impl Debuginfod {
         (self.progress)(Download::Asking(label));
         let (mut warnings, mut misses) = (Vec::new(), 0);
         for server in working.clone() {
-            let cause = match self.download_with_retries(
-                &format!("{server}/buildid/{name}"),
-                path,
-                accepts,
-            ) {
+            let url = format!("{server}/buildid/{name}");
+            let cause = match self.retry(|| self.download(&url, path, accepts)) {
                 Ok(()) => break,
                 Err(Failure::Status(404)) => {
                     misses += 1;
@@ -157,60 +151,47 @@ impl Debuginfod {
         warnings
     }
 
-    fn download_with_retries(
-        &self,
-        url: &str,
-        path: &Path,
-        accepts: Accepts<'_>,
-    ) -> Result<(), Failure> {
+    fn retry(&self, mut download: impl FnMut() -> Result<(), Failure>) -> Result<(), Failure> {
         for _ in 0..self.settings.retries {
-            match self.download(url, path, accepts) {
+            match download() {
                 Err(Failure::Status(500..)) => std::thread::sleep(RETRY_PAUSE),
                 result => return result,
             }
         }
-        self.download(url, path, accepts)
+        download()
     }
 
     fn download(&self, url: &str, path: &Path, accepts: Accepts<'_>) -> Result<(), Failure> {
-        let ServerSettings {
-            timeout,
-            max_time,
-            max_size,
-            ..
-        } = self.settings;
+        let settings = &self.settings;
+        let (timeout, max_time, max_size) =
+            (settings.timeout, settings.max_time, settings.max_size);
+        let refuse = |why: &str| Err(Failure::OfFile(why.into()));
+        let silence = |_| io::Error::other(format!("no answer in {} s", timeout.as_secs()));
         let (pieces, began) = (request::start(url.into())?, Instant::now());
         let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         let (mut received, mut length) = (0, None);
         loop {
             let piece = pieces.recv_timeout(timeout.min(max_time.saturating_sub(began.elapsed())));
             if began.elapsed() >= max_time {
-                return Err(Failure::OfFile(
-                    "it took longer than DEBUGINFOD_MAXTIME".into(),
-                ));
+                return refuse("it took longer than DEBUGINFOD_MAXTIME");
             }
-            match piece
-                .map_err(|_| io::Error::other(format!("no answer in {} s", timeout.as_secs())))??
-            {
-                Piece::Status(status) => return Err(Failure::Status(status)),
-                Piece::End => break,
-                Piece::Length(stated) => length = stated,
-                Piece::Bytes(bytes) => {
+            match piece.map_err(silence)?? {
+                Received::Status(status) => return Err(Failure::Status(status)),
+                Received::End => break,
+                Received::Length(stated) => length = stated,
+                Received::Bytes(bytes) => {
                     received += bytes.len() as u64;
                     file.write_all(&bytes)?;
                 }
             }
             if received.max(length.unwrap_or(0)) > max_size {
-                return Err(Failure::OfFile(format!(
-                    "the file is over DEBUGINFOD_MAXSIZE, {max_size} bytes"
-                )));
+                let why = format!("the file is over DEBUGINFOD_MAXSIZE, {max_size} bytes");
+                return refuse(&why);
             }
             (self.progress)(Download::Received(received, length));
         }
         if !accepts(File::open(file.path())?) {
-            return Err(Failure::OfFile(
-                "it sent a file without the build id".into(),
-            ));
+            return refuse("it sent a file without the build id");
         }
         file.persist(path)?;
         Ok(())

@@ -68,9 +68,8 @@ mod tests {
             ("http://a.test", "http_proxy=h no_proxy=*", None),
         ] {
             let variable = |name: &str| {
-                variables
-                    .split(' ')
-                    .find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
+                let mut all = variables.split(' ');
+                all.find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()))
             };
             let found = for_url(&url.parse().unwrap(), variable).unwrap();
             assert_eq!(found.as_ref().map(Proxy::host), proxy, "{url} {variables}");

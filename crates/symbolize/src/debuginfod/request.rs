@@ -13,7 +13,7 @@ use super::{proxy, settings};
 const MAX_REDIRECTIONS: usize = 10;
 
 /// What comes of a request.
-pub enum Piece {
+pub enum Received {
     /// Any answer but the file.
     Status(u16),
     Length(Option<u64>),
@@ -28,9 +28,7 @@ pub enum Piece {
 )]
 static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
     let roots = rustls_native_certs::load_native_certs().certs;
-    let roots = roots
-        .iter()
-        .map(|root| Certificate::from_der(root).to_owned());
+    let roots = roots.iter().map(|it| Certificate::from_der(it).to_owned());
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     TlsConfig::builder()
         .root_certs(roots.into())
@@ -40,7 +38,7 @@ static TLS: LazyLock<TlsConfig> = LazyLock::new(|| {
 
 /// It runs on a thread of its own, which gives every step one time-out, from the name lookup to
 /// each piece of the body.
-pub fn start(url: String) -> io::Result<Receiver<io::Result<Piece>>> {
+pub fn start(url: String) -> io::Result<Receiver<io::Result<Received>>> {
     let (sender, pieces) = sync_channel(4);
     std::thread::Builder::new().spawn(move || {
         if let Err(error) = relay(&url, &sender) {
@@ -83,22 +81,19 @@ fn get(url: &str) -> Result<Response<ureq::Body>, Box<dyn std::error::Error + Se
     Err("too many redirections".into())
 }
 
-fn relay(url: &str, out: &SyncSender<io::Result<Piece>>) -> io::Result<()> {
-    let send = |piece| {
-        out.send(Ok(piece))
-            .map_err(|_| io::Error::other("given up"))
-    };
+fn relay(url: &str, out: &SyncSender<io::Result<Received>>) -> io::Result<()> {
+    let send = |piece| out.send(Ok(piece)).or(Err(io::Error::other("given up")));
     let response = get(url).map_err(io::Error::other)?;
     if response.status() != 200 {
-        return send(Piece::Status(response.status().as_u16()));
+        return send(Received::Status(response.status().as_u16()));
     }
-    send(Piece::Length(response.body().content_length()))?;
+    send(Received::Length(response.body().content_length()))?;
     let mut body = response.into_body().into_reader();
     let mut buffer = vec![0; 128 << 10];
     loop {
         match body.read(&mut buffer)? {
-            0 => return send(Piece::End),
-            len => send(Piece::Bytes(buffer[..len].to_vec()))?,
+            0 => return send(Received::End),
+            len => send(Received::Bytes(buffer[..len].to_vec()))?,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
-use ureq::http::{HeaderMap, HeaderName, HeaderValue};
+use ureq::http::{HeaderMap, HeaderName};
 
 /// How long a server may stay silent, in seconds.
 const DEFAULT_TIMEOUT: i64 = 30;
@@ -47,25 +47,20 @@ impl ServerSettings {
     pub fn from_environment() -> Option<Self> {
         let urls = variable("DEBUGINFOD_URLS")?;
         // Words such as `ima:enforcing` are policies, not servers.
-        let servers = urls
-            .split_whitespace()
-            .filter(|word| !word.starts_with("ima:"));
-        let servers: Vec<_> = servers.map(with_scheme).collect();
+        let words = urls.split_whitespace().filter(|it| !it.starts_with("ima:"));
+        let servers = Vec::from_iter(words.map(with_scheme));
         let cache = cache_folder().filter(|_| !servers.is_empty())?;
-        let miss_lifetime = fs::read_to_string(cache.join("cache_miss_s"))
-            .ok()
-            .and_then(|it| it.trim().parse().ok());
+        let miss_lifetime = fs::read_to_string(cache.join("cache_miss_s")).unwrap_or_default();
+        let miss_lifetime = miss_lifetime.trim().parse();
+        let max_size = number("DEBUGINFOD_MAXSIZE").filter(|&it| it > 0);
+        let retries = number("DEBUGINFOD_RETRY_LIMIT").unwrap_or(DEFAULT_RETRIES);
         Some(Self {
             servers,
             cache,
             timeout: limit(number("DEBUGINFOD_TIMEOUT").unwrap_or(DEFAULT_TIMEOUT)),
             max_time: limit(number("DEBUGINFOD_MAXTIME").unwrap_or(0)),
-            max_size: number("DEBUGINFOD_MAXSIZE")
-                .filter(|&it| it > 0)
-                .map_or(DEFAULT_MAX_SIZE, i64::unsigned_abs),
-            retries: number("DEBUGINFOD_RETRY_LIMIT")
-                .unwrap_or(DEFAULT_RETRIES)
-                .clamp(0, MAX_RETRIES) as u32,
+            max_size: max_size.map_or(DEFAULT_MAX_SIZE, i64::unsigned_abs),
+            retries: retries.clamp(0, MAX_RETRIES) as u32,
             miss_lifetime: Duration::from_secs(miss_lifetime.unwrap_or(DEFAULT_MISS_LIFETIME)),
         })
     }
@@ -78,30 +73,25 @@ fn with_scheme(url: &str) -> String {
 
 /// The `Name: value` lines of `DEBUGINFOD_HEADERS_FILE`. As in elfutils, other lines are skipped.
 pub fn headers() -> Result<HeaderMap, String> {
-    let Some(path) = env::var_os("DEBUGINFOD_HEADERS_FILE").filter(|it| !it.is_empty()) else {
+    let Some(path) = path_in("DEBUGINFOD_HEADERS_FILE") else {
         return Ok(HeaderMap::new());
     };
     let text = fs::read_to_string(&path)
         .map_err(|cause| format!("DEBUGINFOD_HEADERS_FILE {path:?}: {cause}"))?;
     let header = |line: &str| {
         let (name, value) = line.split_once(':')?;
-        Some((
-            name.parse::<HeaderName>().ok()?,
-            value.trim().parse::<HeaderValue>().ok()?,
-        ))
+        Some((name.parse::<HeaderName>().ok()?, value.trim().parse().ok()?))
     };
     Ok(text.lines().filter_map(header).take(MAX_HEADERS).collect())
 }
 
+fn path_in(variable: &str) -> Option<PathBuf> {
+    Some(env::var_os(variable).filter(|it| !it.is_empty())?.into())
+}
+
 fn cache_folder() -> Option<PathBuf> {
-    let set = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
     let old = || Some(env::home_dir()?.join(".debuginfod_client_cache")).filter(|it| it.is_dir());
-    let caches = || set("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-    set("DEBUGINFOD_CACHE_PATH")
-        .or_else(old)
-        .or_else(|| Some(caches()?.join("debuginfod_client")))
+    let caches = || path_in("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+    let usual = || Some(caches()?.join("debuginfod_client"));
+    path_in("DEBUGINFOD_CACHE_PATH").or_else(old).or_else(usual)
 }

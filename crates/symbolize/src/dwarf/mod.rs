@@ -8,36 +8,36 @@ mod split;
 use std::sync::Arc;
 
 use addr2line::{FunctionName, LookupContinuation, LookupResult};
-use gimli::{Reader as _, ReaderOffsetId, Section, UnitOffset};
+use gimli::{AttributeValue, Reader as _, ReaderOffsetId, Section, UnitOffset};
 use rustc_hash::FxHashMap;
 use unspool_symtab::{Dots, Origin, demangle};
 
 use crate::elf_file::ElfFile;
 use crate::finder::Finder;
-use crate::found::{Found, Identity};
-use definitions::Definitions;
+use crate::found::{Distinction, FoundFrame};
+use definitions::DeclarationFinder;
 pub use sections::SectionBytes;
-use sections::{Reader, Unit};
+use sections::{DwarfReader, DwarfUnit};
 use split::SplitFiles;
 
 /// The most inlined functions at one address. Iterator chains in Rust reach about fifty.
 const MAX_INLINED: usize = 512;
 
-pub struct Lines<'a> {
-    context: addr2line::Context<Reader<'a>>,
+pub struct DwarfLines<'a> {
+    context: addr2line::Context<DwarfReader<'a>>,
     split_files: SplitFiles<'a>,
-    functions: Functions<'a>,
+    functions: KnownEntries<'a>,
 }
 
 /// The names and identities of entries, which are slow to find.
 #[derive(Default)]
-struct Functions<'a> {
+struct KnownEntries<'a> {
     /// By the file's section, the unit, and the entry that an inlined call refers to.
-    known: FxHashMap<(u64, usize, UnitOffset), (String, Arc<Identity>)>,
-    definitions: Definitions<'a>,
+    known: FxHashMap<(u64, usize, UnitOffset), (String, Arc<Distinction>)>,
+    definitions: DeclarationFinder<'a>,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> DwarfLines<'a> {
     pub fn new(
         storage: &'a SectionBytes,
         finder: &'a Finder<'a>,
@@ -47,7 +47,7 @@ impl<'a> Lines<'a> {
         own.set_floor();
         let mut dwarf = own.dwarf(|id| Some(id.name()))?;
         match (finder.shared_dwarf(file), &file.shared_dwarf) {
-            (Some(shared), _) => dwarf.set_sup(storage.sections(storage.keep(shared))?.dwarf(|id| Some(id.name()))?),
+            (Some(shared), _) => dwarf.set_sup(storage.keep(shared)?.dwarf(|id| Some(id.name()))?),
             (None, Some((path, _))) => finder.warn([format!(
                 "{} lacks inlined functions, since {} is missing or rebuilt; --debug-dir can point to it",
                 finder.path().display(),
@@ -65,12 +65,12 @@ impl<'a> Lines<'a> {
                 file,
                 packages: Default::default(),
             },
-            functions: Functions::default(),
+            functions: KnownEntries::default(),
         })
     }
 
     /// The functions at an address, outermost first. A name that DWARF lacks is empty.
-    pub fn at(&mut self, address: u64) -> Option<Vec<Found>> {
+    pub fn at(&mut self, address: u64) -> Option<Vec<FoundFrame>> {
         let mut lookup = self.context.find_frames(address);
         let mut frames = loop {
             match lookup {
@@ -84,18 +84,15 @@ impl<'a> Lines<'a> {
         let mut found = Vec::new();
         while let Some(frame) = frames.next().ok()? {
             let entry = unit.zip(frame.dw_die_offset);
-            let function = frame
-                .function
-                .zip(entry)
-                .and_then(|(name, entry)| self.functions.of(&name, entry));
+            let function = frame.function.zip(entry);
+            let function = function.and_then(|(name, entry)| self.functions.of(&name, entry));
             let (name, identity) = function.unzip();
             // Line 0 is the compiler's way to say that code belongs to no line.
-            let source = frame
-                .location
-                .and_then(|it| Some((it.file?.to_owned(), it.line.unwrap_or(0))));
-            found.push(Found {
+            let source =
+                |it: addr2line::Location<'_>| Some((it.file?.into(), it.line.unwrap_or(0)));
+            found.push(FoundFrame {
                 name: name.unwrap_or_default(),
-                source,
+                source: frame.location.and_then(source),
                 identity,
             });
             if found.len() > MAX_INLINED {
@@ -107,18 +104,15 @@ impl<'a> Lines<'a> {
     }
 }
 
-impl<'a> Functions<'a> {
+impl<'a> KnownEntries<'a> {
     fn of(
         &mut self,
-        function: &FunctionName<Reader<'a>>,
-        (unit, entry): (Unit<'a, '_>, UnitOffset),
-    ) -> Option<(String, Arc<Identity>)> {
-        let origin = match unit
-            .entry(entry)
-            .ok()?
-            .attr_value(gimli::DW_AT_abstract_origin)
-        {
-            Some(gimli::AttributeValue::UnitRef(origin)) => origin,
+        function: &FunctionName<DwarfReader<'a>>,
+        (unit, entry): (DwarfUnit<'a, '_>, UnitOffset),
+    ) -> Option<(String, Arc<Distinction>)> {
+        let attribute = |entry, name| unit.entry(entry).ok().map(|it| it.attr_value(name));
+        let origin = match attribute(entry, gimli::DW_AT_abstract_origin)? {
+            Some(AttributeValue::UnitRef(origin)) => origin,
             _ => entry,
         };
         let ReaderOffsetId(section) = unit.dwarf.debug_info.reader().offset_id();
@@ -126,40 +120,29 @@ impl<'a> Functions<'a> {
         let describe = || {
             let symbol = function.name.inner().slice();
             // The skeleton of a split unit does not say.
-            let of_split_unit = || {
-                let root = unit.entry(unit.header.root_offset()).ok()?;
-                match root.attr_value(gimli::DW_AT_language)? {
-                    gimli::AttributeValue::Language(language) => Some(language),
-                    _ => None,
-                }
+            let of_root = || match attribute(unit.header.root_offset(), gimli::DW_AT_language)?? {
+                AttributeValue::Language(language) => Some(language),
+                _ => None,
             };
-            let language = function
-                .language
-                .or_else(of_split_unit)
-                .and_then(|it| it.static_string())
-                .unwrap_or_default();
-            let is_go = language == "DW_LANG_Go";
-            let dots = if is_go {
-                Dots::AreScopes
-            } else {
-                Dots::MayBeSuffixes
+            let language = function.language.or_else(of_root);
+            let (dots, defined) = match language {
+                // Go has one function of each name.
+                Some(gimli::DW_LANG_Go) => (Dots::AreScopes, None),
+                _ => (Dots::MayBeSuffixes, self.definitions.find(unit, origin)),
             };
-            let lacks_scopes = language.contains("C_plus_plus") && !symbol.starts_with(b"_Z");
-            let whole = lacks_scopes
-                .then(|| self.definitions.at_home(unit, entry, scopes::whole_name))
-                .flatten();
-            let identity = Identity {
+            let language = language.and_then(|it| it.static_string());
+            let is_cpp = language.is_some_and(|it| it.contains("C_plus_plus"));
+            let whole = match is_cpp && !symbol.starts_with(b"_Z") {
+                true => self.definitions.at_home(unit, entry, scopes::whole_name),
+                false => None,
+            };
+            let identity = Distinction {
                 is_inlined: true,
                 origin: Origin::of(symbol, b"", dots),
-                // Go has one function of each name.
-                defined: (!is_go)
-                    .then(|| self.definitions.find(unit, origin))
-                    .flatten(),
+                defined,
             };
-            (
-                whole.unwrap_or_else(|| demangle(symbol, dots).into_owned()),
-                Arc::new(identity),
-            )
+            let name = whole.unwrap_or_else(|| demangle(symbol, dots).into_owned());
+            (name, Arc::new(identity))
         };
         Some(known.or_insert_with(describe).clone())
     }

@@ -4,7 +4,7 @@
 use gimli::{AttributeValue, DwTag, UnitOffset};
 use unspool_symtab::{Dots, demangle};
 
-use super::sections::Unit;
+use super::sections::DwarfUnit;
 
 /// The most scopes around a function, and the most references from an entry to its declaration.
 const MAX_DEPTH: usize = 32;
@@ -19,7 +19,7 @@ struct Declaration {
     line: Option<u64>,
 }
 
-fn declaration(unit: Unit<'_, '_>, mut offset: UnitOffset) -> Option<Declaration> {
+fn declaration(unit: DwarfUnit<'_, '_>, mut offset: UnitOffset) -> Option<Declaration> {
     let (mut name, mut line) = (None, None);
     for _ in 0..MAX_DEPTH {
         let entry = unit.entry(offset).ok()?;
@@ -36,12 +36,11 @@ fn declaration(unit: Unit<'_, '_>, mut offset: UnitOffset) -> Option<Declaration
             Some(AttributeValue::UnitRef(next)) if linkage.is_none() => offset = next,
             Some(_) if linkage.is_none() => return None,
             _ => {
-                let (tag, is_whole) = (entry.tag(), linkage.is_some());
                 return Some(Declaration {
                     offset,
-                    tag,
+                    tag: entry.tag(),
                     name,
-                    is_whole,
+                    is_whole: linkage.is_some(),
                     line,
                 });
             }
@@ -51,15 +50,13 @@ fn declaration(unit: Unit<'_, '_>, mut offset: UnitOffset) -> Option<Declaration
 }
 
 /// The entries around the one at `target`, outermost first, without the unit's own.
-fn ancestors(unit: Unit<'_, '_>, target: UnitOffset) -> Option<Vec<UnitOffset>> {
+fn ancestors(unit: DwarfUnit<'_, '_>, target: UnitOffset) -> Option<Vec<UnitOffset>> {
     let mut around = Vec::new();
     while around.len() < MAX_DEPTH {
         let mut tree = unit.entries_tree(around.last().copied()).ok()?;
         let (mut children, mut holder) = (tree.root().ok()?.children(), None);
-        while let Some(child) = children
-            .next()
-            .ok()?
-            .filter(|it| it.entry().offset() <= target)
+        while let Some(child) = children.next().ok()?
+            && child.entry().offset() <= target
         {
             holder = Some(child.entry().offset());
         }
@@ -72,7 +69,7 @@ fn ancestors(unit: Unit<'_, '_>, target: UnitOffset) -> Option<Vec<UnitOffset>> 
 }
 
 /// The function's name with its namespaces, classes and enclosing functions.
-pub fn whole_name(unit: Unit<'_, '_>, offset: UnitOffset) -> Option<String> {
+pub fn whole_name(unit: DwarfUnit<'_, '_>, offset: UnitOffset) -> Option<String> {
     let mut function = declaration(unit, offset)?;
     let mut parts = vec![function.name.take()?];
     let mut around = ancestors(unit, function.offset)?;

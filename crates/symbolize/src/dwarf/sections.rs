@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use gimli::{EndianSlice, RelocateReader, RunTimeEndian, SectionId};
+use gimli::SectionId::{self, DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
+use gimli::{EndianSlice, RelocateReader, RunTimeEndian};
 use object::{Object, ObjectSection, SectionFlags};
 use typed_arena::Arena;
 
@@ -12,19 +13,16 @@ use crate::elf_file::ElfFile;
 /// The most that one compressed section may unpack to.
 const MAX_UNPACKED_SECTION: u64 = 4 << 30;
 /// Big sections that say nothing about functions or lines.
-const UNUSED: [SectionId; 5] = {
-    use SectionId::*;
-    [
-        DebugLoc,
-        DebugLocLists,
-        DebugMacinfo,
-        DebugMacro,
-        DebugTypes,
-    ]
-};
+const UNUSED: [SectionId; 5] = [
+    DebugLoc,
+    DebugLocLists,
+    DebugMacinfo,
+    DebugMacro,
+    DebugTypes,
+];
 
-pub type Reader<'a> = RelocateReader<EndianSlice<'a, RunTimeEndian>, Floor<'a>>;
-pub type Unit<'a, 'b> = gimli::UnitRef<'b, Reader<'a>>;
+pub type DwarfReader<'a> = RelocateReader<EndianSlice<'a, RunTimeEndian>, Floor<'a>>;
+pub type DwarfUnit<'a, 'b> = gimli::UnitRef<'b, DwarfReader<'a>>;
 
 /// Linkers leave the DWARF of discarded code at or near address 0, from where a large function
 /// reaches into live code. An address below the floor is read as DWARF's mark for "no address".
@@ -34,11 +32,8 @@ pub struct Floor<'a>(&'a Cell<u64>);
 impl gimli::Relocate for Floor<'_> {
     #[inline]
     fn relocate_address(&self, _: usize, address: u64) -> gimli::Result<u64> {
-        Ok(if address < self.0.get() {
-            u64::MAX
-        } else {
-            address
-        })
+        let is_discarded = address < self.0.get();
+        Ok(if is_discarded { u64::MAX } else { address })
     }
 
     #[inline]
@@ -65,15 +60,14 @@ pub struct Sections<'a> {
 }
 
 impl SectionBytes {
-    pub fn keep(&self, file: ElfFile) -> &ElfFile {
-        self.files.alloc(file)
+    pub fn sections<'a>(&'a self, file: &'a ElfFile) -> Option<Sections<'a>> {
+        let elf = object::File::parse(file.bytes()).ok()?;
+        Some(Sections { storage: self, elf })
     }
 
-    pub fn sections<'a>(&'a self, file: &'a ElfFile) -> Option<Sections<'a>> {
-        Some(Sections {
-            storage: self,
-            elf: object::File::parse(file.bytes()).ok()?,
-        })
+    /// Keeps a further file, and gives its sections.
+    pub fn keep(&self, file: ElfFile) -> Option<Sections<'_>> {
+        self.sections(self.files.alloc(file))
     }
 
     pub fn has_read_units(&self) {
@@ -90,7 +84,7 @@ impl<'a> Sections<'a> {
     }
 
     /// The section with this name, or an empty one.
-    pub fn reader(&self, id: SectionId, name: Option<&str>) -> Reader<'a> {
+    pub fn reader(&self, id: SectionId, name: Option<&str>) -> DwarfReader<'a> {
         let unpack = || {
             // A package's index points into all of its sections.
             let name = name.filter(|name| !UNUSED.contains(&id) || name.ends_with(".dwo"))?;
@@ -110,10 +104,9 @@ impl<'a> Sections<'a> {
             // The others have offsets and lengths in the form of addresses.
             _ => &self.storage.no_floor,
         };
-        let endian = if self.elf.is_little_endian() {
-            RunTimeEndian::Little
-        } else {
-            RunTimeEndian::Big
+        let endian = match self.elf.is_little_endian() {
+            true => RunTimeEndian::Little,
+            false => RunTimeEndian::Big,
         };
         RelocateReader::new(EndianSlice::new(bytes, endian), Floor(floor))
     }
@@ -121,7 +114,7 @@ impl<'a> Sections<'a> {
     pub fn dwarf(
         &self,
         name: fn(SectionId) -> Option<&'static str>,
-    ) -> Option<gimli::Dwarf<Reader<'a>>> {
+    ) -> Option<gimli::Dwarf<DwarfReader<'a>>> {
         gimli::Dwarf::load(|id| Ok::<_, ()>(self.reader(id, name(id)))).ok()
     }
 }

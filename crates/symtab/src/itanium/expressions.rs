@@ -2,7 +2,7 @@
 
 use super::operators::{BINARY, CASTS, POSTFIX, UNARY};
 use super::parser::{Dialect, Parser};
-use super::tree::{Extent, Id, Node, Part, parts};
+use super::tree::{Id, Node, Part, Spelling, parts};
 
 /// The types whose literals need no cast.
 const SUFFIXES: [(&str, &str); 6] = [
@@ -40,7 +40,7 @@ impl<'a> Parser<'a> {
 
     fn literal(&mut self) -> Option<Id> {
         if self.eat("L_Z") || self.eat("LZ") {
-            let entity = self.encoding(Extent::Parameters, true)?;
+            let entity = self.encoding(Spelling::Parameters, true)?;
             return self.expect("E").map(|()| entity);
         }
         self.expect("L")?;

@@ -12,11 +12,11 @@ mod tree;
 mod types;
 
 use parser::{Dialect, Parser};
-pub use tree::Extent;
+pub use tree::Spelling;
 
 use crate::bounded::Bounded;
 
-pub fn demangle(symbol: &str, extent: Extent) -> Option<String> {
+pub fn demangle(symbol: &str, extent: Spelling) -> Option<String> {
     let mangled = symbol.strip_prefix("_Z")?;
     [Dialect::Abi, Dialect::OldGcc]
         .into_iter()

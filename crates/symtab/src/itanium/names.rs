@@ -2,7 +2,7 @@
 
 use super::operators::{BINARY, OTHERS, POSTFIX, UNARY};
 use super::parser::Parser;
-use super::tree::{Extent, Id, Node, Part, parts};
+use super::tree::{Id, Node, Part, Spelling, parts};
 
 /// What the compiler makes for a type, for a variable and for a function.
 const OF_TYPES: &[(&str, &str)] = &[
@@ -27,22 +27,16 @@ const OF_FUNCTIONS: &[(&str, &str)] = &[
 const ABBREVIATIONS: &[(&str, [&str; 3])] = &[
     ("Sa", ["allocator", "allocator", ""]),
     ("Sb", ["basic_string", "basic_string", ""]),
-    (
-        "Ss",
-        [
-            "string",
-            "basic_string",
-            "<char, std::char_traits<char>, std::allocator<char> >",
-        ],
-    ),
+    ("Ss", ["string", "basic_string", OF_STRING]),
     ("Si", ["istream", "basic_istream", OF_STREAM]),
     ("So", ["ostream", "basic_ostream", OF_STREAM]),
     ("Sd", ["iostream", "basic_iostream", OF_STREAM]),
 ];
+const OF_STRING: &str = "<char, std::char_traits<char>, std::allocator<char> >";
 const OF_STREAM: &str = "<char, std::char_traits<char> >";
 
 /// A name, with what it says of the function's type.
-pub struct Name<'a> {
+pub struct ParsedName<'a> {
     pub id: Id,
     arguments: Option<Id>,
     /// Constructors, destructors and conversions have no return type.
@@ -52,17 +46,17 @@ pub struct Name<'a> {
 
 impl<'a> Parser<'a> {
     /// All that follows `_Z`. What is not wanted is not read.
-    pub fn symbol(mut self, extent: Extent) -> Option<(Vec<Node<'a>>, Id)> {
+    pub fn symbol(mut self, extent: Spelling) -> Option<(Vec<Node<'a>>, Id)> {
         let root = self.encoding(extent, false)?;
-        (extent == Extent::Name || self.rest.is_empty()).then_some((self.nodes, root))
+        (extent == Spelling::Name || self.rest.is_empty()).then_some((self.nodes, root))
     }
 
-    pub fn encoding(&mut self, extent: Extent, shows_result: bool) -> Option<Id> {
+    pub fn encoding(&mut self, extent: Spelling, shows_result: bool) -> Option<Id> {
         if let [b'T' | b'G', _] = self.peek() {
             return self.nest(|it| it.special_name(extent));
         }
         let name = self.name()?;
-        if extent == Extent::Name || matches!(self.peek(), [0 | b'E', _]) {
+        if extent == Spelling::Name || matches!(self.peek(), [0 | b'E', _]) {
             return Some(name.id);
         }
         // Clang's attribute `enable_if`.
@@ -99,7 +93,7 @@ impl<'a> Parser<'a> {
         Some(words)
     }
 
-    fn special_name(&mut self, extent: Extent) -> Option<Id> {
+    fn special_name(&mut self, extent: Spelling) -> Option<Id> {
         let parts = if let Some(words) = self.choose(OF_TYPES) {
             parts![words, self.ty()?]
         } else if let Some(words) = self.choose(OF_VARIABLES) {
@@ -114,12 +108,8 @@ impl<'a> Parser<'a> {
             parts!["construction vtable for ", self.ty()?, "-in-", derived]
         } else if self.eat("GR") {
             let name = self.name()?.id;
-            parts![
-                "reference temporary #",
-                self.index(36).unwrap_or(0),
-                " for ",
-                name
-            ]
+            let number = self.index(36).unwrap_or(0);
+            parts!["reference temporary #", number, " for ", name]
         } else if self.eat("GI") {
             parts!["initializer for module ", self.module(None)??]
         } else if self.eat("Tc") {
@@ -132,7 +122,7 @@ impl<'a> Parser<'a> {
         self.phrase(parts)
     }
 
-    pub fn name(&mut self) -> Option<Name<'a>> {
+    pub fn name(&mut self) -> Option<ParsedName<'a>> {
         if self.eat("Z") {
             return self.nest(Self::local_name);
         }
@@ -143,14 +133,14 @@ impl<'a> Parser<'a> {
         self.eat("H");
         let mut suffix = Vec::from_iter(self.qualifiers().map(Part::Text));
         suffix.extend(self.choose(&[("R", " &"), ("O", " &&")]).map(Part::Text));
-        Some(Name {
+        Some(ParsedName {
             suffix,
             ..self.path(true, true)?
         })
     }
 
     /// Names within each other up to an `E`, or else just one, which may be in `std`.
-    pub fn path(&mut self, is_nested: bool, is_remembered: bool) -> Option<Name<'a>> {
+    pub fn path(&mut self, is_nested: bool, is_remembered: bool) -> Option<ParsedName<'a>> {
         let (mut path, mut module, mut arguments, mut may_return) = (None, None, None, true);
         if self.eat("St") {
             path = Some(self.add(Node::Identifier("std"))?);
@@ -184,7 +174,7 @@ impl<'a> Parser<'a> {
                 false => arguments.is_some() || self.peek()[0] != b'I',
             };
             if is_last {
-                return Some(Name {
+                return Some(ParsedName {
                     id,
                     arguments,
                     may_return,
@@ -200,12 +190,12 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn local_name(&mut self) -> Option<Name<'a>> {
-        let mut parts = parts![self.encoding(Extent::Parameters, false)?, "::"];
+    fn local_name(&mut self) -> Option<ParsedName<'a>> {
+        let mut parts = parts![self.encoding(Spelling::Parameters, false)?, "::"];
         self.expect("E")?;
         let name = if self.eat("s") {
             let id = self.add(Node::Identifier("string literal"))?;
-            Name {
+            ParsedName {
                 id,
                 arguments: None,
                 may_return: false,
@@ -219,7 +209,7 @@ impl<'a> Parser<'a> {
         };
         self.skip_discriminator();
         parts.push(name.id.into());
-        Some(Name {
+        Some(ParsedName {
             id: self.phrase(parts)?,
             ..name
         })
@@ -323,10 +313,8 @@ impl<'a> Parser<'a> {
             let tables = [OTHERS, BINARY, POSTFIX, UNARY];
             let sign = tables.into_iter().find_map(|it| self.choose(it))?;
             let is_word = sign.starts_with(char::is_alphabetic);
-            parts![
-                if is_word { "operator " } else { "operator" },
-                sign.trim_end()
-            ]
+            let space = if is_word { " " } else { "" };
+            parts!["operator", space, sign.trim_end()]
         };
         self.phrase(parts)
     }

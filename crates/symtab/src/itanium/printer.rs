@@ -12,9 +12,9 @@ const MAX_STEPS: usize = 1 << 17;
 
 /// What the parameters of a template stand for at some place. A substitution takes that of its use.
 #[derive(Clone, Copy, Default)]
-struct Context<'c> {
+struct Bindings<'c> {
     /// The arguments of the innermost function's template, and the context that they are in.
-    function: Option<(Id, &'c Context<'c>)>,
+    function: Option<(Id, &'c Bindings<'c>)>,
     /// Those of the template whose name is being printed.
     template: Option<Id>,
     /// Which item of its packs an expansion is at.
@@ -24,11 +24,11 @@ struct Context<'c> {
 }
 
 /// A node at one of its uses.
-type Use<'c> = (Id, Context<'c>);
+type Use<'c> = (Id, Bindings<'c>);
 
 /// Whether a pointer to a type needs parentheses.
 #[derive(Clone, Copy, PartialEq)]
-enum Shape {
+enum TypeShape {
     Plain,
     Array,
     Function,
@@ -49,7 +49,7 @@ pub fn print<'a>(nodes: &'a [Node<'a>], root: Id, out: &'a mut Bounded) -> Optio
         steps: 0,
         owes_comma: false,
     };
-    printer.whole((root, Context::default()))
+    printer.whole((root, Bindings::default()))
 }
 
 impl<'a> Printer<'a> {
@@ -64,12 +64,12 @@ impl<'a> Printer<'a> {
         self.text(if is_needed { " " } else { "" })
     }
 
-    fn step(&mut self, context: &mut Context<'_>) -> Option<()> {
+    fn step(&mut self, context: &mut Bindings<'_>) -> Option<()> {
         (self.steps, context.depth) = (self.steps + 1, context.depth + 1);
         (self.steps < MAX_STEPS && context.depth < MAX_DEPTH).then_some(())
     }
 
-    fn argument(&self, index: usize, context: Context<'_>) -> Option<Id> {
+    fn argument(&self, index: usize, context: Bindings<'_>) -> Option<Id> {
         match &self.nodes[context.function?.0.0] {
             Node::List(arguments) => arguments.get(index).copied(),
             _ => None,
@@ -80,7 +80,7 @@ impl<'a> Printer<'a> {
     fn resolve<'c>(
         &mut self,
         (mut id, mut context): Use<'c>,
-    ) -> Option<(&'a Node<'a>, Context<'c>)> {
+    ) -> Option<(&'a Node<'a>, Bindings<'c>)> {
         loop {
             self.step(&mut context)?;
             match self.nodes[id.0] {
@@ -89,22 +89,21 @@ impl<'a> Printer<'a> {
                     if let (Node::Pack(items), Some(item)) = (&self.nodes[id.0], context.item) {
                         id = *items.get(item)?;
                     }
-                    context = Context {
-                        depth: context.depth,
-                        ..*context.function?.1
-                    };
+                    let depth = context.depth;
+                    context = *context.function?.1;
+                    context.depth = depth;
                 }
                 ref node => return Some((node, context)),
             }
         }
     }
 
-    fn shape(&mut self, of: Use<'_>) -> Option<Shape> {
+    fn shape(&mut self, of: Use<'_>) -> Option<TypeShape> {
         Some(match self.resolve(of)? {
-            (Node::Array(..), _) => Shape::Array,
-            (Node::Function { .. }, _) => Shape::Function,
+            (Node::Array(..), _) => TypeShape::Array,
+            (Node::Function { .. }, _) => TypeShape::Function,
             (&Node::Qualified(plain, _), context) => self.shape((plain, context))?,
-            _ => Shape::Plain,
+            _ => TypeShape::Plain,
         })
     }
 
@@ -112,7 +111,7 @@ impl<'a> Printer<'a> {
     fn target<'c>(
         &mut self,
         node: &Node<'_>,
-        context: Context<'c>,
+        context: Bindings<'c>,
     ) -> Option<(Use<'c>, &'static str)> {
         Some(match *node {
             Node::Pointer(target) => ((target, context), "*"),
@@ -132,10 +131,9 @@ impl<'a> Printer<'a> {
     fn pack_length(&mut self, (id, mut context): Use<'_>) -> Option<Option<usize>> {
         self.step(&mut context)?;
         if let Node::Parameter(index) = self.nodes[id.0] {
-            let argument = self
-                .argument(index, context)
-                .filter(|_| !context.is_in_lambda);
+            let argument = self.argument(index, context);
             return Some(match argument.map(|it| &self.nodes[it.0]) {
+                _ if context.is_in_lambda => None,
                 Some(Node::Pack(items)) => Some(items.len()),
                 _ => None,
             });
@@ -155,7 +153,7 @@ impl<'a> Printer<'a> {
         self.right(it)
     }
 
-    fn parts(&mut self, parts: &[Part<'_>], context: Context<'_>) -> Option<()> {
+    fn parts(&mut self, parts: &[Part<'_>], context: Bindings<'_>) -> Option<()> {
         parts.iter().try_for_each(|part| match *part {
             Part::Text(text) => self.text(text),
             Part::Number(number) => self.text(&number.to_string()),
@@ -185,21 +183,21 @@ impl<'a> Printer<'a> {
                 let (target, sign) = self.target(node, context)?;
                 let (is_open, shape) = (self.left(target)?, self.shape(target)?);
                 match shape {
-                    Shape::Array => self.text(" (")?,
-                    Shape::Function => self.text("(")?,
-                    Shape::Plain => self.space_if(sign == "::*")?,
+                    TypeShape::Array => self.text(" (")?,
+                    TypeShape::Function => self.text("(")?,
+                    TypeShape::Plain => self.space_if(sign == "::*")?,
                 }
                 if let Node::MemberPointer(class, _) = *node {
                     self.whole((class, context))?;
                 }
                 self.text(sign)?;
-                Some(is_open || shape != Shape::Plain)
+                Some(is_open || shape != TypeShape::Plain)
             }
             Node::Qualified(plain, word) => {
                 let is_open = self.left((plain, context))?;
                 // An argument may have it already, and it means nothing for a function.
                 if !self.out.text.ends_with(word)
-                    && self.shape((plain, context))? != Shape::Function
+                    && self.shape((plain, context))? != TypeShape::Function
                 {
                     self.text(word)?;
                 }
@@ -222,7 +220,7 @@ impl<'a> Printer<'a> {
         match *node {
             Node::Pointer(_) | Node::Reference(..) | Node::MemberPointer(..) => {
                 let (target, _) = self.target(node, context)?;
-                if self.shape(target)? != Shape::Plain {
+                if self.shape(target)? != TypeShape::Plain {
                     self.text(")")?;
                 }
                 self.right(target)
@@ -246,11 +244,12 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn undivided(&mut self, node: &Node<'_>, context: Context<'_>) -> Option<()> {
-        let within = |arguments: Option<Id>| Context {
+    fn undivided(&mut self, node: &Node<'_>, context: Bindings<'_>) -> Option<()> {
+        let within = |arguments: Option<Id>| Bindings {
             function: arguments.map(|it| (it, &context)).or(context.function),
             ..context
         };
+        let mut inner = context;
         match *node {
             Node::Identifier(text) | Node::Builtin(text) => self.text(text),
             Node::Phrase(ref parts) | Node::Atom(ref parts) => self.parts(parts, context),
@@ -261,33 +260,24 @@ impl<'a> Printer<'a> {
                 self.parts(&[scope.into(), "::".into(), name.into()], context)
             }
             Node::Template(name, arguments) => {
-                let template = Some(arguments);
-                self.whole((
-                    name,
-                    Context {
-                        template,
-                        ..context
-                    },
-                ))?;
+                inner.template = Some(arguments);
+                self.whole((name, inner))?;
                 self.space_if(self.out.text.ends_with('<'))?;
                 self.parts(&["<".into(), arguments.into()], context)?;
                 self.space_if(self.out.text.ends_with('>'))?;
                 self.text(">")
             }
-            Node::Conversion(target) => self.parts(
-                &["operator ".into(), target.into()],
-                within(context.template),
-            ),
-            Node::Lambda(parameters) => self.whole((
-                parameters,
-                Context {
-                    is_in_lambda: true,
-                    ..context
-                },
-            )),
+            Node::Conversion(target) => {
+                let parts = ["operator ".into(), target.into()];
+                self.parts(&parts, within(context.template))
+            }
+            Node::Lambda(parameters) => {
+                inner.is_in_lambda = true;
+                self.whole((parameters, inner))
+            }
             Node::Parameter(index) => self.parts(&["auto:".into(), (index + 1).into()], context),
             Node::Signature(name, arguments, function) => {
-                let mut inner = within(arguments);
+                inner = within(arguments);
                 if arguments.is_some() {
                     (inner.item, inner.is_in_lambda) = (None, false);
                 }
@@ -296,15 +286,10 @@ impl<'a> Printer<'a> {
                 self.right((function, inner))
             }
             Node::Expansion(pattern) => match self.pack_length((pattern, context))? {
-                Some(length) => self.list((0..length).map(|it| {
-                    (
-                        pattern,
-                        Context {
-                            item: Some(it),
-                            ..context
-                        },
-                    )
-                })),
+                Some(length) => {
+                    let items = (0..length).map(Some);
+                    self.list(items.map(|item| (pattern, Bindings { item, ..context })))
+                }
                 None => self.parts(&[Part::Operand(pattern), "...".into()], context),
             },
             Node::PackLength(pack) => match self.pack_length((pack, context))? {

@@ -116,7 +116,7 @@ pub const MAX_DEPTH: usize = 512;
 
 /// How much of a function is wanted. Neither has its return type.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
+pub enum Spelling {
     Name,
     Parameters,
 }

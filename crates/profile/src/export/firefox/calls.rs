@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::tables::{Tables, milliseconds};
-use crate::Profile;
-use crate::profile::Sample;
+use super::tables::{TrackTables, milliseconds};
+use crate::profile::StackSample;
 use crate::trie::path;
+use crate::{Profile, nanoseconds};
 
 /// The phase of a marker that has a start and an end.
 pub const SPAN: u8 = 1;
@@ -17,19 +17,15 @@ const MAX_SPANS: usize = 50_000;
 const USER_CATEGORY: u8 = 1;
 
 /// Each call's start, end and node, from one thread's stretches.
-fn spans(profile: &Profile, stretches: &[Sample]) -> Vec<(u64, u64, u32)> {
-    let merged_from = profile
-        .summary
-        .merged_from
-        .map_or(u64::MAX, |it| it.as_nanos() as u64);
+fn spans(profile: &Profile, stretches: &[StackSample]) -> Vec<(u64, u64, u32)> {
+    let merged_from = nanoseconds(profile.summary.merged_from, u64::MAX);
     let (single, merged) =
         stretches.split_at(stretches.partition_point(|it| it.time < merged_from));
     let (mut done, mut open, mut last) = (Vec::new(), Vec::<(u64, u32)>::new(), 0);
     for stretch in single {
         // A node comes after all its callers.
-        let mut running = path(&profile.stacks, stretch.stack)
-            .skip(stretch.count as usize)
-            .peekable();
+        let nodes = path(&profile.stacks, stretch.stack);
+        let mut running = nodes.skip(stretch.count as usize).peekable();
         while let Some(&(start, node)) = open.last() {
             while running.next_if(|&it| it > node).is_some() {}
             if running.peek() == Some(&node) {
@@ -42,15 +38,13 @@ fn spans(profile: &Profile, stretches: &[Sample]) -> Vec<(u64, u64, u32)> {
         last = stretch.time.saturating_add(stretch.weight);
     }
     // The ends of those that run on into the sums are not known.
-    done.extend(
-        open.into_iter()
-            .filter(|_| merged.is_empty())
-            .map(|(start, node)| (start, last, node)),
-    );
+    if merged.is_empty() {
+        done.extend(open.into_iter().map(|(start, node)| (start, last, node)));
+    }
     done
 }
 
-pub fn markers(profile: &Profile, stretches: &[Sample], tables: &Tables<'_>) -> Value {
+pub fn markers(profile: &Profile, stretches: &[StackSample], tables: &TrackTables<'_>) -> Value {
     let mut spans = spans(profile, stretches);
     spans.retain(|it| tables.name_at(it.2).is_some());
     spans.sort_by_key(|it| Reverse(it.1.saturating_sub(it.0)));

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::{Value, json};
 use unspool_capture::{State, Subject, Unit};
-use unspool_symbolize::{Frame, Kind, Numbered};
+use unspool_symbolize::{FunctionKind, Numbered, Numbering, SourceFrame};
 
-use crate::profile::Sample;
+use crate::profile::StackSample;
 use crate::trie::path;
 use crate::{Profile, printable};
 
@@ -27,25 +27,17 @@ pub const CATEGORIES: [(&str, &str); 8] = [
     ("Language", "blue"),
 ];
 
-fn category(kind: Kind) -> usize {
+pub fn category(kind: FunctionKind) -> usize {
     match kind {
-        Kind::Process => 0,
-        Kind::User => 1,
-        Kind::Kernel => 2,
-        Kind::Jit | Kind::Stub => 3,
-        Kind::CutOff | Kind::Gap => 4,
-        Kind::Language => 7,
-        Kind::Runnable => 5,
-        Kind::Blocked => 6,
+        FunctionKind::Process => 0,
+        FunctionKind::User => 1,
+        FunctionKind::Kernel => 2,
+        FunctionKind::Jit | FunctionKind::Stub => 3,
+        FunctionKind::CutOff | FunctionKind::Gap => 4,
+        FunctionKind::Language => 7,
+        FunctionKind::Runnable => 5,
+        FunctionKind::Blocked => 6,
     }
-}
-
-pub fn category_of(wait: State) -> usize {
-    category(if wait == State::Runnable {
-        Kind::Runnable
-    } else {
-        Kind::Blocked
-    })
 }
 
 const STATES: usize = State::ALL.len();
@@ -54,11 +46,11 @@ pub fn milliseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e6
 }
 
-pub struct Tables<'a> {
+pub struct TrackTables<'a> {
     profile: &'a Profile,
     /// Each of the profile's functions' file and first line.
     sources: &'a [Option<(u32, u32)>],
-    samples: &'a [Sample],
+    samples: &'a [StackSample],
     /// The row of `stacks` for a node of the profile's. A program's label has none.
     rows: FxHashMap<u32, Option<u32>>,
     /// The caller's row, and a frame.
@@ -68,11 +60,11 @@ pub struct Tables<'a> {
     functions: Numbered<u32>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> TrackTables<'a> {
     pub fn new(
         profile: &'a Profile,
         sources: &'a [Option<(u32, u32)>],
-        samples: &'a [Sample],
+        samples: &'a [StackSample],
     ) -> Self {
         let mut tables = Self {
             profile,
@@ -94,21 +86,20 @@ impl<'a> Tables<'a> {
 
     /// That of the name of a node's innermost function, if a sample goes through it.
     pub fn name_at(&self, node: u32) -> Option<usize> {
-        self.functions
-            .get_index_of(&self.profile.frames(node).last()?.function)
+        let innermost = self.profile.frames(node).last()?;
+        self.functions.get_index_of(&innermost.function)
     }
 
     fn add_stack(&mut self, node: u32) {
         let profile = self.profile;
-        let new: Vec<_> = path(&profile.stacks, node)
-            .take_while(|node| !self.rows.contains_key(node))
-            .collect();
+        let new = path(&profile.stacks, node).take_while(|it| !self.rows.contains_key(it));
+        let new = Vec::from_iter(new);
         for &node in new.iter().rev() {
             let parent = profile.stacks[node as usize].parent;
             let mut row = self.rows.get(&parent).copied().flatten();
             for frame in profile.frames(node) {
                 // The track already tells the program.
-                if profile.function(frame.function).kind != Kind::Process {
+                if profile.function(frame.function).kind != FunctionKind::Process {
                     let frame = self.add_frame(frame);
                     self.stacks.push((row, frame));
                     row = Some(self.stacks.len() as u32 - 1);
@@ -118,13 +109,13 @@ impl<'a> Tables<'a> {
         }
     }
 
-    fn add_frame(&mut self, frame: &Frame) -> u32 {
+    fn add_frame(&mut self, frame: &SourceFrame) -> u32 {
         // The format has one file for a function, so a line in any other would mislead.
         let source = self.sources[frame.function as usize];
         let line = source.filter(|&(file, _)| file == frame.file);
         let function = self.functions.insert_full(frame.function).0;
-        let key = (function, line.map_or(0, |_| frame.line));
-        self.frames.insert_full(key).0 as u32
+        self.frames
+            .number((function, line.map_or(0, |_| frame.line)))
     }
 }
 
@@ -141,9 +132,9 @@ impl Serialize for Column<'_> {
 }
 
 /// So many rows of named columns.
-struct Table<'a>(usize, &'a [(&'a str, Cell<'a>)]);
+struct Columns<'a>(usize, &'a [(&'a str, Cell<'a>)]);
 
-impl Serialize for Table<'_> {
+impl Serialize for Columns<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("length", &self.0)?;
@@ -158,18 +149,13 @@ impl Serialize for Table<'_> {
 #[serde(rename_all = "camelCase")]
 struct Weighed<'a> {
     #[serde(flatten)]
-    table: Table<'a>,
+    table: Columns<'a>,
     weight_type: &'static str,
 }
 
-impl Serialize for Tables<'_> {
+impl Serialize for TrackTables<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self {
-            samples,
-            stacks,
-            frames,
-            ..
-        } = self;
+        let (samples, stacks, frames) = (self.samples, &self.stacks, &self.frames);
         let function = |row: usize| self.profile.function(self.functions[row]);
         let source = |row: usize| self.sources[self.functions[row] as usize];
         // The strings are the functions' names, the states', and then the files.
@@ -185,16 +171,11 @@ impl Serialize for Tables<'_> {
         let summary = &self.profile.summary;
         let is_wall = summary.account.is_wall() || summary.subject() == Subject::Calls;
         // Events are shown as so many samples.
-        let period = summary
-            .period()
-            .filter(|_| summary.unit() == Unit::Nanoseconds);
-        let period = period.unwrap_or(1).max(1);
+        let period = summary.interval().unwrap_or(1).max(1);
 
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry(
-            "stringArray",
-            &Column(count + STATES + files.len(), &string),
-        )?;
+        let strings = Column(count + STATES + files.len(), &string);
+        map.serialize_entry("stringArray", &strings)?;
         let columns: &[(_, Cell<'_>)] = &[
             ("stack", &|row| json!(self.rows.get(&samples[row].stack))),
             ("time", &|row| json!(milliseconds(samples[row].time))),
@@ -211,7 +192,7 @@ impl Serialize for Tables<'_> {
             }),
         ];
         let table = Weighed {
-            table: Table(samples.len(), columns),
+            table: Columns(samples.len(), columns),
             weight_type: match summary.unit() {
                 _ if is_wall => "tracing-ms",
                 Unit::Bytes => "bytes",
@@ -223,7 +204,7 @@ impl Serialize for Tables<'_> {
             ("prefix", &|row| json!(stacks[row].0)),
             ("frame", &|row| json!(stacks[row].1)),
         ];
-        map.serialize_entry("stackTable", &Table(stacks.len(), columns))?;
+        map.serialize_entry("stackTable", &Columns(stacks.len(), columns))?;
         let columns: &[(_, Cell<'_>)] = &[
             ("func", &|row| json!(frames[row].0)),
             ("line", &|row| json!(NonZero::new(frames[row].1))),
@@ -237,7 +218,7 @@ impl Serialize for Tables<'_> {
             ("nativeSymbol", &|_| Value::Null),
             ("column", &|_| Value::Null),
         ];
-        map.serialize_entry("frameTable", &Table(frames.len(), columns))?;
+        map.serialize_entry("frameTable", &Columns(frames.len(), columns))?;
         let columns: &[(_, Cell<'_>)] = &[
             ("name", &|row| json!(row)),
             ("fileName", &|row| json!(file_name(row))),
@@ -247,7 +228,7 @@ impl Serialize for Tables<'_> {
             ("isJS", &|_| json!(false)),
             ("relevantForJS", &|_| json!(false)),
         ];
-        map.serialize_entry("funcTable", &Table(count, columns))?;
+        map.serialize_entry("funcTable", &Columns(count, columns))?;
         map.end()
     }
 }

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::Unit;
-use unspool_symbolize::{Frame, Numbered, Sources};
+use unspool_symbolize::{Numbered, SourceFrame, Sources};
 
 use crate::abbreviate::compact;
-use crate::{Amount, CallTree, Profile, printable};
+use crate::{Amount, Profile, printable};
 
 /// The most bytes of source in one page. The heaviest functions come first.
 const MAX_SOURCE: usize = 8 << 20;
@@ -34,24 +34,18 @@ impl LineNumbering {
     pub fn of(profile: &Profile) -> Self {
         let frames = profile.distinct_frames();
         let mut functions = Numbered::from_iter(frames.iter().map(|it| it.function));
-        functions.sort_by(|&a, &b| profile.function(a).name.cmp(&profile.function(b).name));
-        let mut all = Self {
-            functions,
-            lines: Numbered::default(),
-        };
-        all.lines = frames
-            .iter()
-            .map(|it| (all.function(it.function), it.file, it.line))
-            .collect();
-        all.lines.sort_unstable();
-        all
+        functions.sort_by_key(|&it| &profile.function(it).name);
+        let number = |it: &SourceFrame| functions.get_index_of(&it.function).unwrap_or(0) as u32;
+        let mut lines = Numbered::from_iter(frames.iter().map(|it| (number(it), it.file, it.line)));
+        lines.sort_unstable();
+        Self { functions, lines }
     }
 
     pub fn function(&self, function: u32) -> u32 {
         self.functions.get_index_of(&function).unwrap_or(0) as u32
     }
 
-    pub fn line(&self, frame: &Frame) -> u32 {
+    pub fn line(&self, frame: &SourceFrame) -> u32 {
         let line = (self.function(frame.function), frame.file, frame.line);
         self.lines.get_index_of(&line).unwrap_or(0) as u32
     }
@@ -63,24 +57,14 @@ impl LineNumbering {
 
 /// The busiest first, each with its threads. A thread has a number for each name that it has had.
 fn processes(profile: &Profile) -> Value {
-    let (mut all, amounts) = (
-        BTreeMap::<_, BTreeMap<i32, Vec<usize>>>::new(),
-        profile.by_thread(),
-    );
+    let mut all = BTreeMap::<_, BTreeMap<i32, Vec<usize>>>::new();
     for (number, thread) in profile.threads.iter().enumerate() {
-        all.entry(thread.process_id)
-            .or_default()
-            .entry(thread.tid)
-            .or_default()
-            .push(number);
+        let threads = all.entry(thread.process_id).or_default();
+        threads.entry(thread.tid).or_default().push(number);
     }
-    let busy = |numbers: &Vec<usize>| {
-        numbers
-            .iter()
-            .map(|&it| amounts[it])
-            .sum::<Amount>()
-            .by_state()[0]
-    };
+    let amounts = profile.by_thread();
+    let sum = |numbers: &Vec<usize>| numbers.iter().map(|&it| amounts[it]).sum::<Amount>();
+    let busy = |numbers: &Vec<usize>| sum(numbers).by_state()[0];
     let mut all = Vec::from_iter(all.into_values());
     all.sort_by_cached_key(|threads| {
         Reverse(threads.values().map(busy).fold(0, u64::saturating_add))
@@ -119,40 +103,29 @@ fn sources(
     texts: &mut Numbered<u32>,
     quoted: &mut Quoted,
 ) -> Value {
-    let totals = CallTree::by_function(profile)
-        .map(|it| it.flat())
-        .unwrap_or_default();
+    let totals = profile.by_function();
     let mut order = Vec::from_iter(lines.functions.iter().copied().enumerate());
     order.sort_by_key(|it| Reverse(totals.get(&it.1).map(|it| (it.own.weight, it.total.weight))));
     let (mut files, mut size, mut all) = (Sources::default(), 0, serde_json::Map::new());
     for (number, function) in order {
         let places = &lines.lines[lines.first_of(number)..lines.first_of(number + 1)];
-        let Some(mut source) = profile.source(
-            function,
-            places.iter().map(|it| (it.1, it.2)),
-            &mut files,
-            true,
-        ) else {
+        let places = places.iter().map(|it| (it.1, it.2));
+        let Some(mut source) = profile.source(function, places, &mut files, true) else {
             continue;
         };
         size += source.lines.iter().map(|it| it.1.len() + 8).sum::<usize>();
         if size > MAX_SOURCE && !source.lines.is_empty() {
-            (source.lines, source.note) = (
-                Vec::new(),
-                Some("the page has no room for more source: `unspool annotate` shows it".into()),
-            );
+            let note = "the page has no room for more source: `unspool annotate` shows it";
+            (source.lines, source.note) = (Vec::new(), Some(note.into()));
         }
+        let path = profile.names().text(source.file);
         if !source.lines.is_empty() {
             quoted.lines += source.lines.len();
-            quoted
-                .files
-                .insert(profile.names().text(source.file).into());
+            quoted.files.insert(path.into());
         }
         let file = texts.insert_full(source.file).0;
-        all.insert(
-            number.to_string(),
-            json!({"file": file, "lines": source.lines, "note": source.note}),
-        );
+        let source = json!({"file": file, "lines": source.lines, "note": source.note});
+        all.insert(number.to_string(), source);
     }
     all.into()
 }
@@ -171,11 +144,9 @@ pub fn of(
     let with_source = quoted.is_some();
     let sources = quoted.map_or(json!({}), |it| sources(profile, lines, &mut texts, it));
     let why = |(number, &library)| Some((number, printable(profile.why_no_lines(library)?)));
-    let short = |name: &String| {
-        Some(compact(name))
-            .filter(|it| it != name)
-            .map(printable)
-            .unwrap_or_default()
+    let short = |name: &str| match compact(name) {
+        short if short == name => String::new(),
+        short => printable(short),
     };
     json!({
         "title": printable(crate::export::title::title(whole)),

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use base64::engine::general_purpose::STANDARD;
 use base64::write::EncoderWriter;
 use unspool_capture::Subject;
-use unspool_symbolize::Frame;
+use unspool_symbolize::SourceFrame;
 
 use crate::trie::ROOT;
 use crate::{CallTree, Profile};
@@ -33,30 +33,19 @@ pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) 
         .replace("@STYLE@", include_str!("page.css"))
         .replace("@SCRIPT@", SCRIPT);
     let (before, after) = page.split_once("@DATA@").unwrap_or_default();
-    let thinned = thin::to_fit(whole).map_err(io::Error::other)?;
+    let thinned = thin::to_fit(whole)?;
     let profile = thinned.as_ref().unwrap_or(whole);
     let lines = LineNumbering::of(profile);
     out.write_all(before.as_bytes())?;
     let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
-    super::gzip::compressed(&mut encoder, |out| {
-        column(
-            out,
-            serde_json::to_vec(&facts::of(whole, profile, &lines, quoted))?
-                .iter()
-                .map(|&it| [it]),
-        )?;
-        let samples = profile.samples.iter();
-        column(
-            out,
-            samples.clone().map(|it| (it.time as f64).to_le_bytes()),
-        )?;
-        column(
-            out,
-            samples.clone().map(|it| (it.weight as f64).to_le_bytes()),
-        )?;
-        let counts = samples
-            .clone()
-            .filter(|_| whole.summary.subject() != Subject::Samples);
+    super::compressed(&mut encoder, |out| {
+        let facts = serde_json::to_vec(&facts::of(whole, profile, &lines, quoted))?;
+        column(out, facts.into_iter().map(|it| [it]))?;
+        let (samples, float) = (profile.samples.iter(), |it| f64::to_le_bytes(it as f64));
+        column(out, samples.clone().map(|it| float(it.time)))?;
+        column(out, samples.clone().map(|it| float(it.weight)))?;
+        let has_counts = whole.summary.subject() != Subject::Samples;
+        let counts = samples.clone().filter(|_| has_counts);
         column(out, counts.map(|it| it.count.to_le_bytes()))?;
         column(out, samples.clone().map(|it| it.thread.to_le_bytes()))?;
         column(out, samples.map(|it| [it.state.code() as u8]))?;
@@ -79,9 +68,12 @@ fn column<const N: usize>(
 
 /// In preorder, with siblings in the order of their keys: each node's key, how far back its parent is,
 /// and each sample's node.
-fn tree(out: &mut dyn Write, profile: &Profile, key: impl Fn(&Frame) -> u32) -> io::Result<()> {
-    let (tree, merged) =
-        CallTree::with_places(profile, |frame| Some(key(frame))).map_err(io::Error::other)?;
+fn tree(
+    out: &mut dyn Write,
+    profile: &Profile,
+    key: impl Fn(&SourceFrame) -> u32,
+) -> io::Result<()> {
+    let (tree, merged) = CallTree::with_places(profile, |frame| Some(key(frame)))?;
     let (mut order, mut pending) = (Vec::with_capacity(tree.nodes.len()), vec![ROOT]);
     let mut numbers = vec![0_u32; tree.nodes.len()];
     while let Some(node) = pending.pop() {
@@ -93,17 +85,8 @@ fn tree(out: &mut dyn Write, profile: &Profile, key: impl Fn(&Frame) -> u32) -> 
     }
     let number = |node: u32| numbers[node as usize];
     column(out, order.iter().map(|&it| tree.key(it).to_le_bytes()))?;
-    column(
-        out,
-        order
-            .iter()
-            .map(|&it| (number(it) - number(tree.nodes[it as usize].parent)).to_le_bytes()),
-    )?;
-    column(
-        out,
-        profile
-            .samples
-            .iter()
-            .map(|it| number(merged[it.stack as usize]).to_le_bytes()),
-    )
+    let distance = |it: u32| number(it) - number(tree.nodes[it as usize].parent);
+    column(out, order.iter().map(|&it| distance(it).to_le_bytes()))?;
+    let tips = profile.samples.iter().map(|it| merged[it.stack as usize]);
+    column(out, tips.map(|it| number(it).to_le_bytes()))
 }

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::profile::Sample;
+use crate::profile::StackSample;
 use crate::trie::path;
 use crate::{Filter, Profile, TooManyStacks};
 
@@ -12,7 +12,7 @@ use crate::{Filter, Profile, TooManyStacks};
 const MAX_FRAMES: usize = 4_000_000;
 const MAX_SAMPLES: usize = 1_200_000;
 
-fn frames_in(profile: &Profile, samples: &[Sample]) -> usize {
+fn frames_in(profile: &Profile, samples: &[StackSample]) -> usize {
     let (mut is_counted, mut count) = (vec![false; profile.stacks.len()], 0);
     for sample in samples {
         let nodes = path(&profile.stacks, sample.stack);
@@ -24,8 +24,8 @@ fn frames_in(profile: &Profile, samples: &[Sample]) -> usize {
 
 /// Each stretch of a thread's samples that weighs `least` is stood for by one of them, which is
 /// chosen at random by weight. So the totals of threads and states stay exact.
-fn one_in_each(samples: &[Sample], least: u64) -> Vec<Sample> {
-    let (mut kept, mut open) = (Vec::new(), FxHashMap::<_, Sample>::default());
+fn one_in_each(samples: &[StackSample], least: u64) -> Vec<StackSample> {
+    let (mut kept, mut open) = (Vec::new(), FxHashMap::<_, StackSample>::default());
     for (at, sample) in samples.iter().enumerate() {
         let key = (sample.thread, sample.state.code());
         let chosen = match sample.weight >= least {
@@ -33,20 +33,16 @@ fn one_in_each(samples: &[Sample], least: u64) -> Vec<Sample> {
             false => open.remove(&key).map_or(*sample, |before| {
                 let weight = before.weight.saturating_add(sample.weight);
                 let dice = FxBuildHasher.hash_one(FxBuildHasher.hash_one(at)) % weight.max(1);
-                let chosen = if dice < sample.weight {
+                let mut chosen = if dice < sample.weight {
                     *sample
                 } else {
                     before
                 };
                 let count = f64::from(chosen.count) * weight as f64 / chosen.weight.max(1) as f64;
                 // Rounded up or down by chance.
-                let count =
-                    (count + (FxBuildHasher.hash_one(at) >> 20 & 1023) as f64 / 1024.0) as u32;
-                Sample {
-                    weight,
-                    count,
-                    ..chosen
-                }
+                let fraction = (FxBuildHasher.hash_one(at) >> 20 & 1023) as f64 / 1024.0;
+                (chosen.weight, chosen.count) = (weight, (count + fraction) as u32);
+                chosen
             }),
         };
         match chosen.weight >= least {
@@ -60,17 +56,14 @@ fn one_in_each(samples: &[Sample], least: u64) -> Vec<Sample> {
 
 /// None if the profile fits as it is.
 pub fn to_fit(profile: &Profile) -> Result<Option<Profile>, TooManyStacks> {
-    let fits = |samples: &[Sample]| {
+    let fits = |samples: &[StackSample]| {
         samples.len() <= MAX_SAMPLES && frames_in(profile, samples) <= MAX_FRAMES
     };
     if fits(&profile.samples) {
         return Ok(None);
     }
-    let usual = profile
-        .summary
-        .period()
-        .unwrap_or(profile.summary.total.weight / (16 * MAX_SAMPLES as u64))
-        .max(1);
+    let even = profile.summary.total.weight / (16 * MAX_SAMPLES as u64);
+    let usual = profile.summary.period().unwrap_or(even).max(1);
     let mut least = usual;
     let samples = loop {
         least = least.saturating_add((least / usual / 3).max(1).saturating_mul(usual));
@@ -84,36 +77,22 @@ pub fn to_fit(profile: &Profile) -> Result<Option<Profile>, TooManyStacks> {
 
 #[cfg(test)]
 mod tests {
-    use unspool_capture::{StackEnd, State};
-
     use super::*;
 
     #[test]
     fn a_program_that_is_in_step_with_the_thinning_keeps_its_shares_and_its_total() {
-        let sample = |time: u64| Sample {
+        let sample = |time: u64| StackSample {
             time,
             weight: if time == 7 { 9000 } else { 10 },
-            thread: 0,
             stack: if time == 7 { 9 } else { time as u32 % 4 },
-            end: StackEnd::Whole,
-            state: State::Running,
-            ..Sample::default()
+            ..StackSample::default()
         };
         let kept = one_in_each(&Vec::from_iter((0..40_003).map(sample)), 40);
-        let weight = |stack| {
-            kept.iter()
-                .filter(|it| it.stack == stack)
-                .map(|it| it.weight)
-                .sum::<u64>()
-        };
-        assert_eq!(
-            (kept.len(), weight(9), (0..4).map(weight).sum::<u64>()),
-            (10_002, 9000, 400_020)
-        );
-        assert!(
-            (0..4).all(|stack| weight(stack).abs_diff(100_000) < 5000),
-            "{:?}",
-            [0, 1, 2, 3].map(weight)
-        );
+        let of = |stack| kept.iter().filter(move |it| it.stack == stack);
+        let [usual @ .., long] = [0, 1, 2, 3, 9].map(|it| of(it).map(|it| it.weight).sum::<u64>());
+        let sum: u64 = usual.iter().sum();
+        assert_eq!((kept.len(), long, sum), (10_002, 9000, 400_020));
+        let is_fair = usual.iter().all(|it| it.abs_diff(100_000) < 5000);
+        assert!(is_fair, "{usual:?}");
     }
 }
