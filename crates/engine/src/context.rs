@@ -114,7 +114,7 @@ impl Context {
         while self.ending.is_none() {
             let timeout = Duration::from_nanos(wake_at.saturating_sub(time::now()));
             let watched = self.rings.watched(sleep.watches_events);
-            let has_backlog = self.pipeline.sinks.out.backlog() > 0;
+            let has_backlog = self.pipeline.sinks.out.is_behind;
             let waking = self.host.sleep(timeout, &watched, has_backlog);
             if self.rings.heed(&waking.watched) {
                 self.attend_to_cpus();

@@ -263,7 +263,9 @@ impl Recording {
                 "the capture was not being read".into(),
             )));
         }
-        cx.send();
+        if (cx.pace).sends(now, cx.pipeline.sinks.accounts.totals.written > 0) {
+            cx.send();
+        }
         cx.pulse();
     }
 

@@ -13,6 +13,8 @@ const LONGEST_SLEEP_FOR_PACKETS_MS: u16 = 10;
 const LONGEST_SLEEP_BEFORE_FIRST_SAMPLE_MS: u16 = 20;
 /// The sleep while new files are turning up, whose processes may not live long, or while BPF lacks hints.
 const SHORTEST_SLEEP_MS: u16 = 5;
+/// Frames are held for up to this long, since sending them wakes the client and its reader too.
+const SEND_EVERY: u64 = SECOND / 4;
 /// Half of a smaller ring is too little for a burst of mappings; this holds ten thousand.
 const SMALLEST_UNWATCHED_RING: usize = 2 << 20;
 /// How long the events are watched after a ring was found half full.
@@ -30,6 +32,7 @@ pub(crate) struct Pace {
     /// How long samples take to fill half a ring, or 0 if that cannot be relied on.
     safe_ms: u16,
     watched_until: u64,
+    held_until: u64,
 }
 
 impl Pace {
@@ -51,6 +54,7 @@ impl Pace {
                 sizing::milliseconds_in(ring_size / 2, it, stack_size)
             }),
             watched_until: 0,
+            held_until: 0,
         }
     }
 
@@ -61,6 +65,7 @@ impl Pace {
             longest_ms: LEISURELY_SLEEP_MS,
             safe_ms: 0,
             watched_until: 0,
+            held_until: 0,
         }
     }
 
@@ -76,6 +81,15 @@ impl Pace {
 
     pub fn saw_flood(&mut self, now: u64) {
         self.watched_until = now + WATCHED_AFTER_FLOOD;
+    }
+
+    /// Whether a batch's frames are to be sent. Nothing is held until samples have been.
+    pub fn sends(&mut self, now: u64, has_samples: bool) -> bool {
+        let is_due = now >= self.held_until;
+        if is_due && has_samples && self.longest_ms == LONGEST_SLEEP_MS {
+            self.held_until = now + SEND_EVERY;
+        }
+        is_due
     }
 
     pub fn next_sleep(&mut self, now: u64, has_samples: bool) -> Sleep {

@@ -15,6 +15,8 @@ pub(crate) struct Buffer {
     writer: Writer<Vec<u8>>,
     sent: usize,
     send_at: usize,
+    /// Whether the reader did not take all that it was last offered.
+    pub is_behind: bool,
     /// Whether a backlog is the rule, so that its room is worth keeping.
     pub is_flooded: bool,
 }
@@ -25,6 +27,7 @@ impl Buffer {
             writer: Writer::new(Vec::with_capacity(2 * BATCH_SIZE), start_time as i64)?,
             sent: 0,
             send_at: BATCH_SIZE,
+            is_behind: false,
             is_flooded: false,
         })
     }
@@ -58,6 +61,7 @@ impl Buffer {
     pub fn send(&mut self, take: impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<()> {
         let buffer = self.writer.get_mut();
         self.sent += take(&buffer[self.sent..])?;
+        self.is_behind = self.sent < buffer.len();
         if self.sent >= buffer.len() / 2 {
             buffer.drain(..std::mem::take(&mut self.sent));
         }
