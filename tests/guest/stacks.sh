@@ -8,7 +8,7 @@ guest_stacks() {
         "${cc[@]}" -w -O2 -fomit-frame-pointer -fno-optimize-sibling-calls -Dnoipa=noinline \
             "tests/fixtures/stacks/$1" -o "$root/$2" "${@:3}"
     }
-    guest_unpack "$arch" "$root" libc6 libgcc-s1 xz-utils
+    guest_unpack "$arch" "$root" libc6 libgcc-s1 libpython3-stdlib python3-minimal xz-utils
     llvm-strip -o "$root/usr/bin/unspool" "$unspool"
     build plain.c plain
     build rules.c rules
@@ -21,5 +21,6 @@ guest_stacks() {
     go build -ldflags='-s -w' -o "$root/go" tests/fixtures/stacks/chain.go
     CC="${cc[*]} -Wno-unused-command-line-argument" CGO_ENABLED=1 CGO_CFLAGS='-O2 -fomit-frame-pointer -fno-optimize-sibling-calls' \
         env -C tests/fixtures/stacks/switches go build -buildvcs=false -o "$root/switches"
+    cp tests/fixtures/languages/chain.py "$root"
     install tests/guest/stacks.check "$root/check"
 }
