@@ -4,12 +4,13 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use unspool_sys::bpf::Array;
 
 use crate::asm::{CONTEXT, Code, Compare, Hook, RESULT, Value, helper, variables};
 use crate::family::{Family, Members};
-use crate::hints::{BEGAN, ENDED, Hints};
+use crate::hints::{BEGAN, ENDED, Hints, RuntimeSet};
 use crate::kernel::TASK;
 use crate::options::{Options, Setting, Settings};
 use crate::payload::fact;
@@ -50,46 +51,32 @@ fn choose(code: &mut Code, settings: &Settings) {
     );
 }
 
-/// The loaded program. Events that it is attached to keep it alive.
+/// The maps of one recording.
 #[derive(Debug)]
-pub struct Collector {
-    program: OwnedFd,
+pub(crate) struct Maps {
     members: Arc<Members>,
     cgroup: Array,
-    pub(crate) outlet: Outlet,
-    pub(crate) thread_states: ThreadStates,
+    states: Array,
+    pub outlet: Outlet,
+    pub thread_states: ThreadStates,
 }
 
-impl Collector {
-    /// Loads it for the CPUs numbered below `cpus`. At a tracepoint it runs for every task, whatever
-    /// the event's target, and the kernel wants a program of another type.
-    ///
-    /// It takes a kernel with BTF, and `CAP_SYS_ADMIN` or both `CAP_BPF` and `CAP_PERFMON`.
-    pub fn load(cpus: usize, is_for_tracepoint: bool, probes: Vec<Probe>) -> io::Result<Self> {
-        let outlet = Outlet {
-            cpus,
-            hints: Array::new(8 * Hints::words(cpus), 1, Array::MAPPABLE)?,
-            outputs: Array::of_events(cpus)?,
-            probes,
-        };
-        let (states, cgroup) = (outlet.states(cpus)?, Array::of_cgroup()?);
-        let (members, thread_states) = (Arc::new(Members::new()?), ThreadStates::new()?);
-        let settings = &thread_states.settings;
-
-        let mut main = Code::new(match is_for_tracepoint {
-            true => Hook::Tracepoint,
-            false => Hook::PerfEvent,
-        });
+impl Maps {
+    fn load(&self, mut main: Code, probes: &[Probe]) -> io::Result<OwnedFd> {
+        let (settings, is_for_tracepoint) = (
+            &self.thread_states.settings,
+            main.hook() == Hook::Tracepoint,
+        );
         let code = &mut main;
         code.when(settings.has(Setting::OnlyFamily), |code| {
-            let is_wanted = members.have_current(code);
+            let is_wanted = self.members.have_current(code);
             code.finish_if(!is_wanted, 0);
         });
         code.when(settings.has(Setting::OnlyCgroup), |code| {
-            helper!(code, IsInCgroup, Value::map(&cgroup), 0);
+            helper!(code, IsInCgroup, Value::map(&self.cgroup), 0);
             code.finish_if(RESULT.differs(1), 0);
         });
-        outlet.enter(code, &states);
+        self.outlet.enter(code, &self.states);
         code.finish_if(record::is_in_parts(), 0);
         if is_for_tracepoint {
             code.finish_if(shared(BEGAN).equals(0) | shared(ENDED).differs(0), 0);
@@ -98,42 +85,109 @@ impl Collector {
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
         code.when(settings.has(Setting::WaitPeriod), |code| {
-            thread_states.weigh_tick(code)
+            self.thread_states.weigh_tick(code)
         });
         let mut has_kernel_frames = settings.has(Setting::Kernel);
         if !is_for_tracepoint {
             has_kernel_frames = has_kernel_frames & !is_user_mode(CONTEXT.into());
         }
         code.when(has_kernel_frames, record::add_kernel_frames);
-        add_user_side(code, &outlet.probes);
+        add_user_side(code, probes);
         record::send_last(code);
         // Its result of 0 keeps the kernel from writing a sample of its own.
-        let program = main.load("unspool_stacks")?;
-        Ok(Self {
-            program,
-            members,
-            cgroup,
+        main.load("unspool_stacks")
+    }
+}
+
+/// The loaded program. Events that it is attached to keep it alive.
+#[derive(Debug)]
+pub struct Collector {
+    program: OwnedFd,
+    hook: Hook,
+    /// If the program lacks some probes: where it looks for one that has all, to run in its place.
+    successor: Option<Array>,
+    is_claimed: AtomicBool,
+    pub(crate) maps: Maps,
+}
+
+impl Collector {
+    /// Loads it for the CPUs numbered below `cpus`. At a tracepoint it runs for every task, whatever
+    /// the event's target, and the kernel wants a program of another type.
+    ///
+    /// The kernel takes as long to verify a probe as all the rest, so those in `deferred` wait
+    /// for [`Self::complete`].
+    ///
+    /// It takes a kernel with BTF, and `CAP_SYS_ADMIN` or both `CAP_BPF` and `CAP_PERFMON`.
+    pub fn load(
+        cpus: usize,
+        is_for_tracepoint: bool,
+        probes: Vec<Probe>,
+        deferred: RuntimeSet,
+    ) -> io::Result<Self> {
+        let first = probes
+            .iter()
+            .zip(0..)
+            .map(|(&probe, index)| match deferred >> index & 1 {
+                0 => probe,
+                _ => |_: &mut Code, _| {},
+            });
+        let first = Vec::from_iter(first);
+        let outlet = Outlet {
+            cpus,
+            hints: Array::new(8 * Hints::words(cpus), 1, Array::MAPPABLE)?,
+            outputs: Array::of_events(cpus)?,
+            probes,
+        };
+        let maps = Maps {
+            members: Arc::new(Members::new()?),
+            cgroup: Array::of_cgroup()?,
+            states: outlet.states(cpus)?,
+            thread_states: ThreadStates::new()?,
             outlet,
-            thread_states,
+        };
+        let hook = match is_for_tracepoint {
+            true => Hook::Tracepoint,
+            false => Hook::PerfEvent,
+        };
+        let (mut main, successor) = (Code::new(hook), (deferred != 0).then(Array::of_program));
+        let successor = successor.transpose()?;
+        successor.iter().for_each(|it| main.tail_call(it));
+        Ok(Self {
+            program: maps.load(main, &first)?,
+            hook,
+            successor,
+            is_claimed: false.into(),
+            maps,
         })
+    }
+
+    /// Whether the caller is the one to [complete](Self::complete) it.
+    pub fn claim_completion(&self) -> bool {
+        self.successor.is_some() && !self.is_claimed.swap(true, Ordering::Relaxed)
+    }
+
+    /// Has every probe run from now on, for as long as this exists.
+    pub fn complete(&self) -> io::Result<()> {
+        let program = (self.maps).load(Code::new(self.hook), &self.maps.outlet.probes)?;
+        (self.successor.iter()).try_for_each(|it| it.set(0, &program.as_raw_fd().to_ne_bytes()))
     }
 
     /// Sets the options of this program, and of those for [waits](crate::waits).
     pub fn configure(&self, options: Options<'_>) -> io::Result<()> {
         if let Some(folder) = options.cgroup {
-            self.cgroup.set(0, &folder.as_raw_fd().to_ne_bytes())?;
+            self.maps.cgroup.set(0, &folder.as_raw_fd().to_ne_bytes())?;
         }
-        self.thread_states.settings.set(options)
+        self.maps.thread_states.settings.set(options)
     }
 
     /// Loads what keeps track of the processes for [`Options::only_family`].
     pub fn family(&self) -> io::Result<Family> {
-        Family::load(Arc::clone(&self.members))
+        Family::load(Arc::clone(&self.maps.members), &self.maps.outlet.hints)
     }
 
     /// Has a CPU's payloads sent as the samples of an event of the kind `BPF_OUTPUT`.
     pub fn send_through(&self, cpu: i32, event: BorrowedFd<'_>) -> io::Result<()> {
-        (self.outlet.outputs).set(cpu as u32, &event.as_raw_fd().to_ne_bytes())
+        (self.maps.outlet.outputs).set(cpu as u32, &event.as_raw_fd().to_ne_bytes())
     }
 
     /// What is attached to events.
@@ -143,6 +197,6 @@ impl Collector {
 
     /// What [`Hints::map`] takes.
     pub fn hints(&self) -> BorrowedFd<'_> {
-        self.outlet.hints.as_fd()
+        self.maps.outlet.hints.as_fd()
     }
 }

@@ -12,11 +12,14 @@ use unspool_sys::bpf::{self, Array};
 use unspool_sys::fd::pidfd_open;
 
 use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, Kept, RESULT, Types, Value, helper};
-use crate::kernel::{TASK_LEADER, TASK_PROCESS};
+use crate::hints::CRASHES;
+use crate::kernel::{TASK_EXIT_CODE, TASK_LEADER, TASK_PROCESS, TASK_THREAD};
 
 /// The highest `kernel.pid_max`.
 const PIDS: u64 = 1 << 22;
 const CHILD: Kept = Kept(2);
+/// The signals by which a fault or a limit ends a program: SIGILL to SIGKILL, SIGSEGV, SIGXCPU and SIGSYS.
+const FATAL_SIGNALS: u64 = 0x3f << 4 | 1 << 11 | 1 << 24 | 1 << 31;
 
 #[derive(Debug)]
 pub(crate) struct Members {
@@ -57,11 +60,25 @@ impl Members {
 #[derive(Debug)]
 pub struct Family {
     members: Arc<Members>,
-    program: OwnedFd,
+    on_birth: OwnedFd,
+    on_exit: OwnedFd,
+}
+
+/// perf's record of an exit does not say how it came about.
+fn count_crashes(members: &Members, hints: &Array) -> io::Result<OwnedFd> {
+    let mut code = Code::new(Hook::RawTracepoint);
+    helper!(code, CurrentTask);
+    let is_leader = RESULT.field(TASK_THREAD).equals(RESULT.field(TASK_PROCESS));
+    let signal = Value::from(1) << (RESULT.field(TASK_EXIT_CODE) & 0x3f);
+    code.finish_if(!is_leader | (signal & FATAL_SIGNALS).equals(0), 0);
+    let is_member = members.have_current(&mut code);
+    code.finish_if(!is_member, 0);
+    code.add_to(Value::contents(hints) + 8 * CRASHES, 1.into());
+    code.load("unspool_crashes")
 }
 
 impl Family {
-    pub(crate) fn load(members: Arc<Members>) -> io::Result<Self> {
+    pub(crate) fn load(members: Arc<Members>, hints: &Array) -> io::Result<Self> {
         let mut code = Code::new(Hook::RawTracepoint);
         // The tracepoint gives the child without a type, so only its pid's offset can be asked for.
         let pid = Value::from(CONTEXT).word(0) + Value::OffsetOf(TASK_PROCESS);
@@ -74,20 +91,26 @@ impl Family {
             code.finish(0);
         });
         code.switch_bits(word, bit, false);
-        let program = code.load("unspool_family")?;
-        Ok(Self { members, program })
+        Ok(Self {
+            on_birth: code.load("unspool_family")?,
+            on_exit: count_crashes(&members, hints)?,
+            members,
+        })
     }
 
     /// Takes in those of these processes that are alive, and their new children until the
-    /// descriptor is closed.
-    pub fn follow(&self, pids: &[i32]) -> io::Result<OwnedFd> {
-        let link = bpf::attach_to_tracepoint(self.program.as_fd(), Some(c"task_newtask"))?;
+    /// descriptors are closed.
+    pub fn follow(&self, pids: &[i32]) -> io::Result<[OwnedFd; 2]> {
+        let links = [
+            bpf::attach_to_tracepoint(self.on_birth.as_fd(), Some(c"task_newtask"))?,
+            bpf::attach_to_tracepoint(self.on_exit.as_fd(), Some(c"sched_process_exit"))?,
+        ];
         for pidfd in pids.iter().filter_map(|&pid| pidfd_open(pid).ok()) {
             match self.members.targets.set(pidfd.as_raw_fd() as u32, &[0; 8]) {
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
                 _ => {}
             }
         }
-        Ok(link)
+        Ok(links)
     }
 }

@@ -16,11 +16,12 @@ pub(crate) const SET_BITS: u64 = 15;
 pub(crate) const SET_WORDS: u64 = 4;
 /// Mixes a word's bits when that is multiplied by it.
 pub const HASH: u64 = 0x9e37_79b9_7f4a_7c15;
-/// After the sets come the times at which the recording began and ended, each 0 until then, and the
-/// weight of the samples that found no room.
+/// After the sets come the times at which the recording began and ended, each 0 until then, the
+/// weight of the samples that found no room, and how many processes of the family have crashed.
 pub(crate) const BEGAN: u64 = SET_WORDS << SET_BITS;
 pub(crate) const ENDED: u64 = BEGAN + 1;
 pub(crate) const LOST_WEIGHT: u64 = BEGAN + 2;
+pub(crate) const CRASHES: u64 = BEGAN + 3;
 /// Then comes the table of processes. An entry is a [stamp](crate::payload::Payload::code_stamp),
 /// whose low bits give way to the set of runtimes that its process does not have.
 pub(crate) const PROCESSES: u64 = BEGAN + 8;
@@ -232,6 +233,11 @@ impl Hints {
     /// The sum of the weights that were stated by payloads which a full ring refused.
     pub fn lost_weight(&self) -> u64 {
         self.0.words()[LOST_WEIGHT as usize].load(Relaxed)
+    }
+
+    /// How many processes of the [family](crate::family) a fault or a limit has ended.
+    pub fn crashes(&self) -> u64 {
+        self.0.words()[CRASHES as usize].load(Relaxed)
     }
 
     /// How many more bytes of stack may go into a CPU's ring. The program counts it down.

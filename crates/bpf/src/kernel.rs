@@ -26,6 +26,7 @@ pub const TASK_THREAD: Field = task_field("pid", FieldKind::U32);
 pub const TASK_FLAGS: Field = task_field("flags", FieldKind::U32);
 /// The flag of a task that has begun to exit.
 pub const IS_EXITING: u64 = 4;
+pub const TASK_EXIT_CODE: Field = task_field("exit_code", FieldKind::U32);
 pub const TASK_LEADER: Field = task_field("group_leader", FieldKind::Pointer);
 pub const TASK_MEMORY: Field = task_field("mm", FieldKind::Pointer);
 pub const TASK_SIGNAL_STACK: Field = task_field("sas_ss_sp", FieldKind::U64);

@@ -171,6 +171,9 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
         description.waits == Some(Waits::Polled),
         launch.program.clone(),
     );
+    if let Some(bpf_outputs) = &events.bpf_outputs {
+        server.collector.get_or_init(|| bpf_outputs.collector());
+    }
     let mut command = launch.program.command();
     command.args(arguments.words);
     unspool_sys::fd::pass_to_child(&mut command, arguments.fds);

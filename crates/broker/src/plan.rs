@@ -104,7 +104,7 @@ impl Plan {
             kernel: true,
             ..Default::default()
         };
-        let bpf_outputs = BpfOutputs::open(&cpus, options, false).and_then(|mut bpf_outputs| {
+        let bpf_outputs = BpfOutputs::open(&cpus, options).and_then(|mut bpf_outputs| {
             list.iter()
                 .try_for_each(|event| bpf_outputs.borrow(event.fd.as_fd()))?;
             Ok(bpf_outputs)

@@ -3,9 +3,10 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use unspool_perf::bpf_outputs::Collector;
 use unspool_perf::tasks;
 
 use crate::budget::Budget;
@@ -62,6 +63,8 @@ pub struct Server {
     gives_looks: bool,
     is_of_everything: bool,
     inspectors: Mutex<Inspectors>,
+    /// The BPF program, which gets the probes of the inspectors' runtimes when the first one starts.
+    pub(crate) collector: OnceLock<Arc<Collector>>,
     budget: Mutex<Budget>,
     recent_roots: Mutex<RecentRoots>,
     /// The targets' roots, then the machine's, then ours, which a unit's hardening may have changed.
@@ -88,6 +91,7 @@ impl Server {
             gives_looks,
             is_of_everything,
             inspectors: Mutex::new(Inspectors::new(inspector)),
+            collector: OnceLock::new(),
             budget: Mutex::new(Budget::new(Instant::now())),
             recent_roots: Mutex::default(),
         })
@@ -197,6 +201,15 @@ impl Server {
                 task.find_executable(|line| (line.start..line.end).contains(&mapping.start))?;
             Some((task.file("mem")?, code))
         })?;
+        if let Some(collector) = self
+            .collector
+            .get()
+            .filter(|it| it.claim_completion())
+            .cloned()
+        {
+            // Without the probes, the frames that only they can vouch for are marked as unknown.
+            let _ = std::thread::Builder::new().spawn(move || collector.complete());
+        }
         let exact = Mapping {
             start: code.start,
             end: code.end,

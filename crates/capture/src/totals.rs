@@ -63,6 +63,8 @@ pub struct Totals {
     pub lost_bytes: u64,
     /// The bytes of the pages that the program first touched, by the kernel's count of faults.
     pub touched_bytes: Option<u64>,
+    /// How many of the target's processes a fault or a limit has ended, if BPF has followed them.
+    pub crashes: Option<u64>,
     /// Whether every function that was sampled has its name in the capture.
     pub has_all_names: Option<bool>,
     /// Why the recording ended early.
@@ -128,7 +130,7 @@ impl Totals {
         frame.metadata(metadata_id::TOTALS).map(Self::parse)
     }
 
-    fn fields(&mut self) -> [(&'static str, Total<'_>); 20] {
+    fn fields(&mut self) -> [(&'static str, Total<'_>); 21] {
         [
             ("written", Count(&mut self.written)),
             ("lost_in_kernel", Count(&mut self.lost_in_kernel)),
@@ -147,6 +149,7 @@ impl Totals {
             ("touched_bytes", Known(&mut self.touched_bytes)),
             ("cpu_time", Known(&mut self.cpu_time)),
             ("event_count", Known(&mut self.event_count)),
+            ("crashes", Known(&mut self.crashes)),
             ("lacks_last_waits", Flag(&mut self.lacks_last_waits)),
             ("uncounted_loss", Flag(&mut self.uncounted_loss)),
             ("loss_is_estimate", Flag(&mut self.loss_is_estimate)),

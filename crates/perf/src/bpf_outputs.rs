@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use nix::libc;
-use unspool_bpf::collector::Collector;
+pub use unspool_bpf::collector::Collector;
 pub use unspool_bpf::options::Options;
 use unspool_bpf::waits::Scans;
 use unspool_sys::perf::{self, Attributes, bindings as sys};
@@ -65,6 +65,16 @@ impl Dispatch {
     }
 }
 
+/// What the program and its events must be fit for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Purpose {
+    pub is_for_tracepoint: bool,
+    /// As for the events that sample, whose layout the output events share.
+    pub tells_cgroups: bool,
+    /// Whether a runtime is likely to be running already.
+    pub needs_all_probes: bool,
+}
+
 /// The program of one recording.
 #[derive(Debug)]
 pub struct BpfOutputs {
@@ -78,24 +88,26 @@ pub struct BpfOutputs {
 }
 
 impl BpfOutputs {
-    /// Loads the program for these CPUs. It runs once it has been attached to events.
-    ///
-    /// `tells_cgroups` must be as for those events, whose layout the output events share.
-    pub fn open(cpus: &[i32], options: Options<'_>, tells_cgroups: bool) -> Result<Self, BpfError> {
-        Self::open_for(false, cpus, options, tells_cgroups)
+    /// Loads the program for all tasks on these CPUs. It runs once it has been attached to events.
+    pub fn open(cpus: &[i32], options: Options<'_>) -> Result<Self, BpfError> {
+        Self::open_for(Purpose::default(), cpus, options)
     }
 
     pub(crate) fn open_for(
-        is_for_tracepoint: bool,
+        purpose: Purpose,
         cpus: &[i32],
         options: Options<'_>,
-        tells_cgroups: bool,
     ) -> Result<Self, BpfError> {
         if !kernel::is_fit_for_bpf() {
             return Err(BpfError::OldKernel);
         }
         let count = cpus.iter().max().map_or(0, |&last| last as usize + 1);
-        let collector = Collector::load(count, is_for_tracepoint, unspool_runtimes::probes())?;
+        let deferred = match purpose.needs_all_probes {
+            true => 0,
+            false => unspool_runtimes::with_inspectors(),
+        };
+        let probes = unspool_runtimes::probes();
+        let collector = Collector::load(count, purpose.is_for_tracepoint, probes, deferred)?;
         collector.configure(options)?;
         let attributes = Attributes {
             kind: sys::PERF_TYPE_SOFTWARE,
@@ -103,7 +115,11 @@ impl BpfOutputs {
             sample_period: 1,
             sample_type: lean_fields(options.kernel)
                 | field::RAW
-                | if tells_cgroups { field::CGROUP } else { 0 },
+                | if purpose.tells_cgroups {
+                    field::CGROUP
+                } else {
+                    0
+                },
             read_format: sys::PERF_FORMAT_LOST.into(),
             clockid: Some(libc::CLOCK_MONOTONIC),
             sample_id_all: true,
@@ -134,6 +150,11 @@ impl BpfOutputs {
         let link = unspool_sys::bpf::attach_to_event(self.dispatch.collector.program(), event)?;
         self.links.push(link);
         Ok(())
+    }
+
+    /// The program, which may have to be [completed](Collector::complete).
+    pub fn collector(&self) -> Arc<Collector> {
+        Arc::clone(&self.dispatch.collector)
     }
 
     /// The memory through which the program takes hints.

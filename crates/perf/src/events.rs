@@ -13,7 +13,7 @@ use unspool_bpf::options::{Options, Take};
 use unspool_bpf::waits::Waits;
 use unspool_sys::perf::Attributes;
 
-use crate::bpf_outputs::{self, BpfError, BpfOutputs};
+use crate::bpf_outputs::{self, BpfError, BpfOutputs, Purpose};
 use crate::event_type::Nature;
 use crate::layout::{USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
@@ -214,14 +214,13 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         reserve_descriptors(rings * (1 + SENTINEL_DESCRIPTORS))?;
         Sentinel::of_each_online(&cpus)
     });
-    let bpf_outputs = (!is_copied).then(|| {
-        BpfOutputs::open_for(
-            runs_for_all,
-            &cpus.present,
-            bpf_options(request, false),
-            request.tells_cgroups,
-        )
-    });
+    let purpose = Purpose {
+        is_for_tracepoint: runs_for_all,
+        tells_cgroups: request.tells_cgroups,
+        needs_all_probes: pids.is_some() && !from_exec,
+    };
+    let bpf_outputs = (!is_copied)
+        .then(|| BpfOutputs::open_for(purpose, &cpus.present, bpf_options(request, false)));
     let mut bpf_outputs = bpf_outputs.transpose()?;
     let collector = bpf_outputs.as_ref().map(|it| &it.dispatch.collector);
     let family = picked.and_then(|pids| {
@@ -322,7 +321,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
             // This comes last, so that no child is sampled whose mappings go untold.
             bpf_outputs
                 .links
-                .push(family.follow(pids).map_err(BpfError::from)?);
+                .extend(family.follow(pids).map_err(BpfError::from)?);
         }
     }
     let list = list.with_placeholders(&cpus);

@@ -17,6 +17,12 @@ pub fn probes() -> Vec<Probe> {
     ALL.iter().map(|it| it.probe).collect()
 }
 
+/// Those whose frames an inspector finds without the probe too, though fewer.
+pub fn with_inspectors() -> RuntimeSet {
+    let bit = |(it, index): (&Runtime, _)| RuntimeSet::from(it.inspect.is_some()) << index;
+    ALL.iter().zip(0..).map(bit).sum()
+}
+
 /// An ELF file that is a runtime's.
 pub struct Recognised {
     /// The set of that runtime alone.

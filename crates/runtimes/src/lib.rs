@@ -22,7 +22,7 @@ mod runtime;
 mod seeded;
 mod session;
 
-pub use all::{ALL, Recognised, probes};
+pub use all::{ALL, Recognised, probes, with_inspectors};
 pub use c_library::specifics_of;
 pub use catalog::Catalog;
 pub use exports::{Exports, Segments};

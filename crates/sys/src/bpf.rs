@@ -91,6 +91,11 @@ impl Array {
         Self::of_type(4, size_of::<RawFd>(), count, PRESERVE_ELEMENTS)
     }
 
+    /// An array with room for one program, which it keeps only while it is open.
+    pub fn of_program() -> io::Result<Self> {
+        Self::of_type(3, size_of::<RawFd>(), 1, 0)
+    }
+
     /// An array with room for one cgroup, by its folder.
     pub fn of_cgroup() -> io::Result<Self> {
         Self::of_type(8, size_of::<RawFd>(), 1, 0)

@@ -12,6 +12,7 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             record before 300 true; record faster 100 true; record failed 100 false; record fails_too 300 false
             record crashed 100 'kill -SEGV $$'; record killed 100 'kill -KILL $$'; record ended 100 'kill $$'
             record wrapped 100 'sh -c \"kill -ABRT \\$\\$\"; exit $?'
+            record hidden 100 'sh -c \"kill -SEGV \\$\\$\" | cat; true'; record piped 100 'yes | head -1'
             unspool record -q -o stopped -d 150ms -- ./known_chain 9000
             unspool record -q -o user --no-kernel -- sh -c './known_chain 100'
             head -c $(($(stat -c %s before) / 2)) before >cut
@@ -29,6 +30,14 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             ("crashed", "crashed", 1, "crashed with SIGSEGV"),
             ("before", "killed", 1, "was killed by SIGKILL"),
             ("before", "ended", 1, "was ended by signal 15"),
+            (
+                "before",
+                "hidden",
+                1,
+                "1 of the processes of hidden crashed, and 0 of before",
+            ),
+            ("hidden", "hidden", 0, ""),
+            ("before", "piped", 0, ""),
             ("wrapped", "wrapped", 1, "exited with 134"),
             (
                 "before",

@@ -48,6 +48,7 @@ pub enum Helper {
     Time = 5,
     Random = 7,
     Cpu = 8,
+    TailCall = 12,
     PidAndTid = 14,
     CurrentName = 16,
     PerfEventOutput = 25,
@@ -67,7 +68,7 @@ pub enum Helper {
 }
 
 /// Where a program runs. The numbers come from `Targets`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
     SocketFilter,
     Kprobe,
@@ -251,12 +252,22 @@ impl Code {
         self.out.evaluate(&Value::Register(from), &[7]);
     }
 
-    pub fn call_helper(&mut self, helper: Helper, arguments: &[Value]) {
+    fn call_for_effect(&mut self, helper: Helper, arguments: &[Value]) {
         for (index, argument) in arguments.iter().enumerate() {
             self.out.evaluate(argument, &SPARE[index..]);
         }
         self.out.push(CALL, 0, 0, 0, helper as i32);
+    }
+
+    pub fn call_helper(&mut self, helper: Helper, arguments: &[Value]) {
+        self.call_for_effect(helper, arguments);
         self.set_result(Value::Register(0));
+    }
+
+    /// Has the program in an array run in place of the rest of this one, if there is one.
+    pub fn tail_call(&mut self, programs: &bpf::Array) {
+        let arguments = [CONTEXT.into(), Value::map(programs), 0.into()];
+        self.call_for_effect(Helper::TailCall, &arguments);
     }
 
     /// Writes a function on its first use. It returns 0 if it runs to its end.

@@ -12,6 +12,8 @@ pub struct Fitness {
     name: String,
     /// None without a command, and in a capture of an earlier release.
     fate: Option<Fate>,
+    /// Of all its processes, where that is known.
+    crashes: Option<u64>,
     flaw: Option<String>,
     samples_kernel: Option<bool>,
 }
@@ -30,6 +32,7 @@ impl Fitness {
         Self {
             name,
             fate: account.command_end.as_ref().map(|it| it.fate),
+            crashes: account.totals.as_ref().and_then(|it| it.crashes),
             flaw: flaw.map(|it| it.message).or_else(loss),
             samples_kernel: account
                 .description
@@ -75,6 +78,13 @@ pub fn objection(runs: &[Fitness]) -> Option<String> {
         let run = runs.iter().find(|it| it.has_crashed_in_a_shell())?;
         Some(format!("{}, as a shell does after a crash", run.in_words()))
     };
+    // Some programs crash a child on purpose, as `configure` does.
+    let unlike_crashes = || {
+        let known = runs.iter().filter_map(|it| Some((it.crashes?, &it.name)));
+        let ((least, other), (most, name)) = (known.clone().min()?, known.max()?);
+        (least < most)
+            .then(|| format!("{most} of the processes of {name} crashed, and {least} of {other}"))
+    };
     let unlike_scopes = || {
         let find = |wanted| runs.iter().find(|it| it.samples_kernel == Some(wanted));
         let (with, without) = (&find(true)?.name, &find(false)?.name);
@@ -85,7 +95,8 @@ pub fn objection(runs: &[Fitness]) -> Option<String> {
     let why = flawed
         .or_else(crashed)
         .or_else(unlike_scopes)
-        .or_else(|| unlike_ends(runs))?;
+        .or_else(|| unlike_ends(runs))
+        .or_else(unlike_crashes)?;
     Some(format!(
         "{why}; record the same work on both sides, to its end"
     ))

@@ -73,7 +73,7 @@ fn access() -> Finding {
 fn stacks() -> Finding {
     const TOPIC: &str = "stacks";
     let cpus = topology::online_cpus("/sys".as_ref()).unwrap_or_default();
-    match BpfOutputs::open(&cpus, Default::default(), false) {
+    match BpfOutputs::open(&cpus, Default::default()) {
         Ok(_) => Finding::fine(TOPIC, "BPF collects them, at any depth"),
         Err(cause) => Finding::limited(
             TOPIC,

@@ -20,6 +20,7 @@ use crate::time;
 const BATCHES_OF_A_GAP: u8 = 4;
 /// The rings are read again after so many messages about CPUs.
 const MAX_NEWS_AT_ONCE: usize = 1024;
+/// Within a long batch. A sleep hears of them by itself.
 const LOOK_AT_CPUS_EVERY: u64 = 20_000_000;
 
 pub(crate) struct Rings {
@@ -157,6 +158,7 @@ impl Rings {
 
     /// Starts a batch of all that has been written so far.
     pub fn begin_batch(&mut self, table: &mut ProcessTable) {
+        self.next_look_at_cpus = table.now + LOOK_AT_CPUS_EVERY;
         self.merger.begin_batch(|record| table.upcoming.add(record));
         if std::mem::take(&mut self.has_missed_records) {
             table.doubt_all();
@@ -210,6 +212,8 @@ impl Rings {
         let lost = self.hints.as_ref().map_or(0, |it| it.lost_weight());
         let new = lost.saturating_sub(std::mem::replace(&mut self.lost_weight, lost));
         totals.lost_weight = totals.lost_weight.saturating_add(new);
+        totals.crashes =
+            (self.hints.as_ref()).and_then(|it| self.picks_tasks.then(|| it.crashes()));
         // A gap that is still open is told by the ring itself, later.
         if is_last || !self.merger.loss_ahead() {
             self.count_unreported_loss(totals);
