@@ -77,22 +77,14 @@ fn join_ids(
     joined.into_iter().chain(rest).collect()
 }
 
-/// Makes a link named `sysprof-agent` mean `unspool agent`.
-fn expand_alias(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut arguments: Vec<_> = arguments.collect();
-    if arguments
-        .first()
-        .is_some_and(|name| Path::new(name).ends_with("sysprof-agent"))
-    {
-        arguments.splice(..1, ["unspool".into(), "agent".into()]);
-    }
-    arguments
-}
-
-/// This program's name and arguments.
+/// This program's name and arguments. A link named `sysprof-agent` means `unspool agent`.
 pub fn words(flags: fn() -> Command) -> Vec<OsString> {
-    let typed = || join_ids(flags, expand_alias(std::env::args_os()), Path::exists);
-    WORDS.get_or_init(typed).clone()
+    let mut typed = Vec::from_iter(std::env::args_os());
+    if (typed.first()).is_some_and(|name| Path::new(name).ends_with("sysprof-agent")) {
+        typed.splice(..1, ["unspool".into(), "agent".into()]);
+    }
+    let joined = WORDS.get_or_init(|| join_ids(flags, typed, Path::exists));
+    joined.clone()
 }
 
 /// The arguments among those [`words`], which this program's children take again.

@@ -1,12 +1,14 @@
 //! `unspool dump`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
+use std::str::Utf8Chunk;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::{Addresses, Body, CounterValue, Ending, Frame, Stamp};
+use unspool_reader::FileBroker;
 
-use crate::selection::Input;
+use crate::selection::CapturePath;
 use crate::{json, terminal};
 
 const EXAMPLES: &str = "\
@@ -19,13 +21,13 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct DumpArgs {
     #[command(flatten)]
-    input: Input,
+    input: CapturePath,
 }
 
+/// The fields that every line starts with.
 #[derive(serde::Serialize)]
 struct JsonLine {
-    #[serde(rename = "type")]
-    kind: &'static str,
+    r#type: Option<Value>,
     time: i64,
     cpu: i16,
     pid: i32,
@@ -33,38 +35,36 @@ struct JsonLine {
     fields: Value,
 }
 
+fn write(mut out: &mut dyn Write, mut fields: Value, stamp: Stamp) -> io::Result<()> {
+    let line = JsonLine {
+        r#type: fields.as_object_mut().and_then(|it| it.remove("type")),
+        time: stamp.time,
+        cpu: stamp.cpu,
+        pid: stamp.pid,
+        fields,
+    };
+    json::write_line(&mut out, &line)
+}
+
 impl DumpArgs {
     pub fn run(self) -> anyhow::Result<()> {
-        self.input.start_reader(&Default::default(), None)?.finish()
+        self.input.start_reader(Default::default(), None)?.finish()
     }
 
-    pub fn read(self) -> anyhow::Result<()> {
-        let capture = self.input.open()?;
-        let mut out = BufWriter::new(io::stdout().lock());
+    pub fn read(self, file_broker: &FileBroker) -> anyhow::Result<()> {
+        let (capture, _) = self.input.open(file_broker)?;
         let header = capture.header();
         let fields = json!({
+            "type": "header",
             "wall_time": header.wall_time,
             "end_time": header.end_time,
             "byte_order": format!("{:?}", header.byte_order).to_lowercase(),
         });
-        let mut write = |(kind, fields), Stamp { time, cpu, pid }| {
-            json::write_line(
-                &mut out,
-                &JsonLine {
-                    kind,
-                    time,
-                    cpu,
-                    pid,
-                    fields,
-                },
-            )
-        };
-        write(("header", fields), Stamp::at(header.start_time))?;
         let (mut counters, mut frames) = (FxHashMap::default(), capture.frames());
-        for frame in &mut frames {
-            write(describe(&frame, &mut counters), frame.stamp)?;
-        }
-        out.flush()?;
+        terminal::buffered(io::stdout().lock(), |out| {
+            write(out, fields, Stamp::at(header.start_time))?;
+            frames.try_for_each(|it| write(out, describe(&it, &mut counters), it.stamp))
+        })?;
         if frames.ending() != Ending::Complete {
             terminal::warning(frames.ending());
         }
@@ -73,47 +73,38 @@ impl DumpArgs {
 }
 
 /// `counters` remembers the definitions, which alone tell a value's type.
-fn describe(
-    frame: &Frame<'_>,
-    counters: &mut FxHashMap<u32, CounterValue>,
-) -> (&'static str, Value) {
+fn describe(frame: &Frame<'_>, counters: &mut FxHashMap<u32, CounterValue>) -> Value {
     match frame.body {
-        Body::Timestamp => ("timestamp", json!({})),
-        Body::Sample(it) => (
-            "sample",
-            json!({
-                "tid": it.tid,
-                "end": it.end.name(),
-                "event": it.measure.event,
-                "weight": it.measure.weight,
-                "state": it.measure.state.name(),
-                "ended_ago": it.measure.ended_ago,
-                "waker": it.measure.waker.map(|it| {
-                    let name = it.name.split(|&byte| byte == 0).next().map(text);
-                    json!({"pid": it.pid, "tid": it.tid, "name": name})
-                }),
-                "addresses": stack(it.addresses),
+        Body::Timestamp => json!({"type": "timestamp"}),
+        Body::Sample(it) => json!({
+            "type": "sample",
+            "tid": it.tid,
+            "end": it.end.name(),
+            "event": it.measure.event,
+            "weight": it.measure.weight,
+            "state": it.measure.state.name(),
+            "ended_ago": it.measure.ended_ago,
+            "waker": it.measure.waker.map(|it| {
+                let name = it.name.split(|&byte| byte == 0).next().map(text);
+                json!({"pid": it.pid, "tid": it.tid, "name": name})
             }),
-        ),
-        Body::Map(it) => (
-            "map",
-            json!({
-                "start": address(it.start),
-                "end": address(it.end),
-                "offset": it.offset,
-                "inode": it.inode,
-                "path": text(it.path),
-                "build_id": Some(it.build_id).filter(|id| !id.is_empty()),
-            }),
-        ),
-        Body::Process(command) => ("process", json!({"command": text(command)})),
-        Body::Fork(child) => ("fork", json!({"child": child})),
-        Body::Exit => ("exit", json!({})),
+            "addresses": stack(it.addresses),
+        }),
+        Body::Map(it) => json!({
+            "type": "map",
+            "start": address(it.start),
+            "end": address(it.end),
+            "offset": it.offset,
+            "inode": it.inode,
+            "path": text(it.path),
+            "build_id": Some(it.build_id).filter(|id| !id.is_empty()),
+        }),
+        Body::Process(command) => json!({"type": "process", "command": text(command)}),
+        Body::Fork(child) => json!({"type": "fork", "child": child}),
+        Body::Exit => json!({"type": "exit"}),
         Body::JitMap(names) => {
-            let names = names
-                .iter()
-                .map(|(at, name)| json!({"address": address(at), "name": text(name)}));
-            ("jitmap", json!({"names": Value::from_iter(names)}))
+            let entry = |(at, name)| json!({"address": address(at), "name": text(name)});
+            json!({"type": "jitmap", "names": Value::from_iter(names.iter().map(entry))})
         }
         Body::CounterDefinitions(all) => {
             counters.extend(all.iter().map(|it| (it.id, it.value)));
@@ -126,78 +117,61 @@ fn describe(
                     "value": number(it.value),
                 })
             });
-            ("ctrdef", json!({"counters": Value::from_iter(all)}))
+            json!({"type": "ctrdef", "counters": Value::from_iter(all)})
         }
         Body::CounterValues(values) => {
             let values = values.iter().map(|(id, bits)| {
                 let kind = counters.get(&id).unwrap_or(&CounterValue::Integer(0));
                 json!({"id": id, "value": number(kind.with_bits(bits))})
             });
-            ("ctrset", json!({"values": Value::from_iter(values)}))
+            json!({"type": "ctrset", "values": Value::from_iter(values)})
         }
-        Body::Mark(it) => (
-            "mark",
-            json!({
-                "duration": it.duration,
-                "group": text(it.group),
-                "name": text(it.name),
-                "message": text(it.message),
-            }),
-        ),
-        Body::Metadata(it) => (
-            "metadata",
-            json!({"id": text(it.id), "text": text(it.text)}),
-        ),
-        Body::Log(it) => (
-            "log",
-            json!({"severity": it.severity.0, "domain": text(it.domain), "message": text(it.message)}),
-        ),
-        Body::FileChunk(it) => (
-            "file_chunk",
-            json!({"path": text(it.path), "is_last": it.is_last, "data": hex(it.data)}),
-        ),
-        Body::Allocation(it) => (
-            "allocation",
-            json!({
-                "tid": it.tid,
-                "address": address(it.address),
-                "size": it.size,
-                "count": it.count,
-                "survivor": it.survivor.map(|it| json!({"address": address(it.address), "size": it.size, "age": it.age})),
-                "stack_end": it.end.name(),
-                "addresses": stack(it.addresses),
-            }),
-        ),
-        Body::Overlay(it) => (
-            "overlay",
-            json!({"layer": it.layer, "source": text(it.source), "destination": text(it.destination)}),
-        ),
-        Body::Trace(it) => (
-            "trace",
-            json!({"tid": it.tid, "entering": it.entering, "implied": it.remarks.is_implied, "stalled": it.remarks.stalled, "addresses": stack(it.addresses)}),
-        ),
-        Body::DbusMessage(it) => (
-            "dbus_message",
-            json!({"bus_type": it.bus_type, "flags": it.flags, "data": hex(it.message)}),
-        ),
+        Body::Mark(it) => json!({
+            "type": "mark",
+            "duration": it.duration,
+            "group": text(it.group),
+            "name": text(it.name),
+            "message": text(it.message),
+        }),
+        Body::Metadata(it) => json!({"type": "metadata", "id": text(it.id), "text": text(it.text)}),
+        Body::Log(it) => {
+            json!({"type": "log", "severity": it.severity.0, "domain": text(it.domain), "message": text(it.message)})
+        }
+        Body::FileChunk(it) => {
+            json!({"type": "file_chunk", "path": text(it.path), "is_last": it.is_last, "data": hex(it.data)})
+        }
+        Body::Allocation(it) => json!({
+            "type": "allocation",
+            "tid": it.tid,
+            "address": address(it.address),
+            "size": it.size,
+            "count": it.count,
+            "survivor": it.survivor.map(|it| json!({"address": address(it.address), "size": it.size, "age": it.age})),
+            "stack_end": it.end.name(),
+            "addresses": stack(it.addresses),
+        }),
+        Body::Overlay(it) => {
+            json!({"type": "overlay", "layer": it.layer, "source": text(it.source), "destination": text(it.destination)})
+        }
+        Body::Trace(it) => {
+            json!({"type": "trace", "tid": it.tid, "entering": it.entering, "implied": it.remarks.is_implied, "stalled": it.remarks.stalled, "addresses": stack(it.addresses)})
+        }
+        Body::DbusMessage(it) => {
+            json!({"type": "dbus_message", "bus_type": it.bus_type, "flags": it.flags, "data": hex(it.message)})
+        }
         Body::Code(it) => {
-            let places = it
-                .places()
-                .map(|(at, line)| json!({"address": address(at), "line": line}));
-            let fields = json!({
+            let place = |(at, line)| json!({"address": address(at), "line": line});
+            json!({
+                "type": "code",
                 "role": it.function.role.name(),
                 "name": text(it.function.name),
                 "file": text(it.function.file),
                 "first_line": it.function.first_line,
-                "places": Value::from_iter(places),
-            });
-            ("code", fields)
+                "places": Value::from_iter(it.places().map(place)),
+            })
         }
-        Body::Malformed(code) => ("malformed", json!({"code": code, "data": hex(frame.raw)})),
-        _ => (
-            "unknown",
-            json!({"code": frame.raw.get(16), "data": hex(frame.raw)}),
-        ),
+        Body::Malformed(code) => json!({"type": "malformed", "code": code, "data": hex(frame.raw)}),
+        _ => json!({"type": "unknown", "code": frame.raw.get(16), "data": hex(frame.raw)}),
     }
 }
 
@@ -212,17 +186,13 @@ fn stack(addresses: Addresses<'_>) -> Value {
 
 /// Bytes that are not UTF-8 become `\xNN`.
 fn text(bytes: &[u8]) -> String {
-    bytes
-        .utf8_chunks()
-        .map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()))
-        .collect()
+    let spelled = |it: Utf8Chunk<'_>| format!("{}{}", it.valid(), it.invalid().escape_ascii());
+    bytes.utf8_chunks().map(spelled).collect()
 }
 
 fn hex(bytes: &[u8]) -> String {
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    String::from_iter(digits.filter_map(|it| char::from_digit(it.into(), 16)))
 }
 
 fn number(value: CounterValue) -> Value {

@@ -1,8 +1,7 @@
 //! How the program ends: the error message and the exit code.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitCode;
-use std::process::ExitStatus;
+use std::process::{ExitCode, ExitStatus};
 
 use unspool_client::ErrorKind;
 use unspool_reader::is_closed_pipe;

@@ -2,19 +2,19 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use unspool_client::draft::{Contents, Draft, PRIVATE, descriptor_named};
 use unspool_profile::{Format, Quoted, Syntax, grouped};
-use unspool_reader::{FileBroker, News, Reader};
+use unspool_reader::{FileBroker, Period, Reader};
 
-use crate::output::{Draft, Kind, cannot_write, descriptor_named};
 use crate::selection::{self, CaptureArgs};
-use crate::terminal;
+use crate::terminal::{self, buffered, printable};
 
 /// The source files that are named when a page is made.
 const FILES_SHOWN: usize = 8;
@@ -81,9 +81,7 @@ enum FormatName {
 
 impl ExportArgs {
     fn output(&self) -> Option<&Path> {
-        self.output
-            .as_deref()
-            .filter(|path| *path != Path::new("-"))
+        self.output.as_deref().filter(|it| it.as_os_str() != "-")
     }
 
     pub fn run(self) -> anyhow::Result<()> {
@@ -95,8 +93,7 @@ impl ExportArgs {
         if self.output().is_some() && is_same_file(output, self.capture.input.path()) {
             bail!("the output is the capture itself; give -o another name");
         }
-        check(output, self.force)?;
-        let target = ExportFile::new(output, self.force);
+        let target = ExportFile::new(output, self.force).check()?;
         target.serve(&self.capture.start_reader()?, Reader::finish)
     }
 
@@ -110,35 +107,21 @@ impl ExportArgs {
                 "this format spells out every stack, so past {depth} frames each recursion is shown once; every function's calls and times stay exact"
             ));
         }
-        if let Some(time) = profile
-            .summary
-            .merged_from
-            .filter(|_| format.syntax == Syntax::Firefox)
-        {
+        let summary = &profile.summary;
+        if let (Some(time), Syntax::Firefox) = (summary.merged_from, format.syntax) {
             terminal::warning(format_args!(
                 "from {:.3} s on the calls are too many to draw, and are added up; --from and --to show any part call by call",
                 time.as_secs_f64()
             ));
         }
         if !self.after_recording {
-            profile
-                .summary
-                .warnings()
-                .iter()
-                .for_each(terminal::warning);
-            profile
-                .summary
-                .caveat()
-                .into_iter()
-                .for_each(terminal::warning);
-            if profile.summary.recorded() == 0 {
+            summary.warnings().iter().for_each(terminal::warning);
+            summary.caveat().into_iter().for_each(terminal::warning);
+            if summary.recorded() == 0 {
                 terminal::warning("the capture has no samples");
             }
         }
-        let failed = || {
-            self.output()
-                .map_or("cannot write the output".into(), cannot_write)
-        };
+        let failed = || (self.output()).map_or("cannot write the output".into(), cannot_write);
         if !matches!(format.syntax, Syntax::Html { .. }) {
             let write = |out: &mut dyn Write| format.write(&profile, out).map(drop);
             return buffered(file_broker.next_file()?, write).with_context(failed);
@@ -146,10 +129,7 @@ impl ExportArgs {
         // The file gets its rights from the source that has been read by the time it is asked for.
         let mut page = Vec::new();
         let quoted = format.write(&profile, &mut page)?;
-        file_broker
-            .next_file()?
-            .write_all(&page)
-            .with_context(failed)?;
+        (file_broker.next_file()?.write_all(&page)).with_context(failed)?;
         if quoted.lines > 0 && !self.quiet {
             terminal::say(in_words(&quoted));
         }
@@ -157,19 +137,17 @@ impl ExportArgs {
     }
 
     fn format(&self) -> anyhow::Result<Format> {
-        let folded = Syntax::Folded {
-            label_cut_off: self.label_cut_off,
-        };
+        let (label_cut_off, with_source) = (self.label_cut_off, !self.no_source);
         let by_name = self.output().and_then(Format::for_path).map(|it| it.syntax);
         let syntax = match (self.format, by_name, self.output()) {
-            (Some(FormatName::Html), ..) | (None, Some(Syntax::Html { .. }), _) => Syntax::Html {
-                with_source: !self.no_source,
-            },
+            (Some(FormatName::Html), ..) | (None, Some(Syntax::Html { .. }), _) => {
+                Syntax::Html { with_source }
+            }
             (Some(FormatName::Svg), ..) => Syntax::Svg,
             (Some(FormatName::Firefox), ..) => Syntax::Firefox,
             (Some(FormatName::Pprof), ..) => Syntax::Pprof,
             (Some(FormatName::Folded), ..) | (_, Some(Syntax::Folded { .. }), _) | (.., None) => {
-                folded
+                Syntax::Folded { label_cut_off }
             }
             (None, Some(syntax), _) => syntax,
             (None, None, Some(path)) => bail!(
@@ -178,15 +156,13 @@ impl ExportArgs {
                 Format::ENDINGS
             ),
         };
-        Ok(Format {
-            syntax,
-            gzip: self.output().is_some_and(Format::is_gzip),
-        })
+        let gzip = self.output().is_some_and(Format::is_gzip);
+        Ok(Format { syntax, gzip })
     }
 }
 
 fn in_words(Quoted { lines, files }: &Quoted) -> String {
-    let mut names = Vec::from_iter(files.iter().take(FILES_SHOWN).map(terminal::printable));
+    let mut names = Vec::from_iter(files.iter().take(FILES_SHOWN).map(printable));
     let more = files.len() - names.len();
     names.extend((more > 0).then(|| format!("{} more files", grouped(more as u64))));
     format!(
@@ -197,23 +173,8 @@ fn in_words(Quoted { lines, files }: &Quoted) -> String {
     )
 }
 
-/// Writes through a buffer, to its end.
-pub fn buffered(
-    out: impl Write,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(256 << 10, out);
-    write(&mut out).and_then(|()| out.flush())
-}
-
-/// Refuses, before any work is done, an output that cannot be written. A pipe is not opened yet,
-/// since closing it would end its reader.
-pub fn check(output: &Path, is_forced: bool) -> anyhow::Result<()> {
-    match output.metadata() {
-        Ok(_) if descriptor_named(output).is_some() => Ok(()),
-        Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
-        _ => Draft::new(output, Kind::Export, is_forced).map(drop),
-    }
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {path:?}")
 }
 
 /// Where an export goes.
@@ -234,6 +195,23 @@ impl<'a> ExportFile<'a> {
         }
     }
 
+    /// One that quotes what not everyone may read `is_private`.
+    fn draft(self, is_private: bool) -> anyhow::Result<Draft> {
+        let mode = if is_private { PRIVATE } else { 0o666 };
+        let contents = Contents::Export(mode, |it| Format::is_export(it));
+        Ok(Draft::new(self.path, contents, self.is_forced)?)
+    }
+
+    /// Refuses, before any work is done, an output that cannot be written. A pipe is not opened yet,
+    /// since closing it would end its reader.
+    pub fn check(self) -> anyhow::Result<Self> {
+        match self.path.metadata() {
+            Ok(_) if descriptor_named(self.path).is_some() => Ok(self),
+            Ok(found) if !found.is_file() && !found.is_dir() => Ok(self),
+            _ => self.draft(false).map(|_| self),
+        }
+    }
+
     /// Serves the reader up to its `end`. It gets the file once it has loaded the profile, so that an
     /// interruption until then leaves nothing behind.
     pub fn serve<T>(
@@ -241,24 +219,18 @@ impl<'a> ExportFile<'a> {
         reader: &Reader,
         end: impl FnOnce(&Reader) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let Some(News::WantsFiles) = reader.news()? else {
-            return Err(Reader::out_of_turn());
-        };
+        reader.await_wish()?;
         let privacy = reader.privacy.borrow().clone();
-        let kind = privacy
-            .private
-            .as_ref()
-            .map_or(Kind::Export, |_| Kind::PrivateExport);
-        let mut draft = Draft::new(self.path, kind, self.is_forced)?;
+        let mut draft = self.draft(privacy.private.is_some())?;
         draft.empty()?;
-        if draft.is_new() {
+        if draft.successor.is_some() {
             privacy.hand_over(&draft.file);
         }
         reader.answer(&(), &[draft.file.try_clone()?.into()])?;
         let result = end(reader).inspect_err(|_| drop(draft.empty()))?;
         draft.commit(self.keeps_older)?;
         if let Some(source) = privacy.private.filter(|_| std::io::stderr().is_terminal()) {
-            let source = terminal::printable(source.as_os_str().as_encoded_bytes());
+            let source = printable(source.as_os_str().as_encoded_bytes());
             terminal::say(format_args!(
                 "Not everyone may read {source}, so only the page's owner may read the page."
             ));
@@ -278,20 +250,12 @@ pub fn after_recording(
     let mut job = vec!["export".into(), "--after-recording".into(), output];
     job.extend(flags.iter().map(OsString::from));
     job.extend(["--".into(), capture.into()]);
-    let reader = Reader::start(
-        job,
-        (File::open(capture)?.into(), Stdio::null()),
-        selection::debuginfod(),
-    )?;
+    let reader = Reader::start(job, Stdio::null(), selection::debuginfod())?;
+    reader.give_capture(File::open(capture)?, Period::default())?;
     target.serve(&reader, Reader::finish)
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path: &Path| {
-        path.metadata()
-            .ok()
-            .filter(|it| it.is_file())
-            .map(|it| (it.dev(), it.ino()))
-    };
-    identity(a).is_some_and(|a| Some(a) == identity(b))
+    let both = a.metadata().ok().zip(b.metadata().ok());
+    both.is_some_and(|(a, b)| a.is_file() && (a.dev(), a.ino()) == (b.dev(), b.ino()))
 }

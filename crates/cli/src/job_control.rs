@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use nix::sys::signal::{Signal, kill, raise};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getppid};
 use unspool_perf::Status;
+use unspool_reader::{own_copy, started_as};
 use unspool_sys::child::{act_by_default, send_signal};
 
 /// Its `argv[0]`. The pids of this program and of the command follow, and the milliseconds that are left.
@@ -26,19 +27,17 @@ pub fn has_terminal() -> bool {
 }
 
 /// A command that has just stopped.
-pub struct Stop<'a> {
+pub struct Suspension<'a> {
     pidfd: &'a OwnedFd,
     pid: Pid,
     signal: Signal,
 }
 
-impl<'a> Stop<'a> {
+impl<'a> Suspension<'a> {
     /// Each stop is told once.
     pub fn of(pidfd: &'a OwnedFd) -> Option<Self> {
-        match waitid(
-            Id::PIDFd(pidfd.as_fd()),
-            WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG,
-        ) {
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG;
+        match waitid(Id::PIDFd(pidfd.as_fd()), flags) {
             Ok(WaitStatus::Stopped(pid, signal)) if has_terminal() => {
                 Some(Self { pidfd, pid, signal })
             }
@@ -58,13 +57,10 @@ impl<'a> Stop<'a> {
     /// Then both run.
     pub fn follow(&self, deadline: Option<Instant>) {
         let left = deadline.map(|it| it.saturating_duration_since(Instant::now()).as_millis());
-        let waker = Command::new("/proc/self/exe")
-            .arg0(WAKER)
+        let waker = own_copy(WAKER)
             .args([Pid::this(), self.pid].map(|it| it.to_string()))
             .args(left.map(|it| it.to_string()))
             .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn();
         match self.signal {
@@ -83,10 +79,9 @@ impl<'a> Stop<'a> {
 
 /// If this process is the second copy, does its work and exits.
 pub fn serve_if_waker() {
-    let mut words = std::env::args_os();
-    if words.next().is_none_or(|it| it != WAKER) {
+    let Some(words) = started_as(WAKER) else {
         return;
-    }
+    };
     let mut numbers = words.filter_map(|it| it.to_str()?.parse::<u64>().ok());
     let [parent, command] = [(); 2].map(|()| numbers.next().unwrap_or_default() as i32);
     let (left, began) = (numbers.next().map(Duration::from_millis), Instant::now());

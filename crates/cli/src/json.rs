@@ -1,26 +1,23 @@
 //! JSON that is safe to print: besides what JSON demands, it escapes all that a terminal acts on.
 
-use std::io::{self, Write};
+use std::io::{self, Result, Write};
 
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 use serde_json::{Value, json};
 use unspool_account::{Account, Warning};
 use unspool_capture::StackEnds;
+use unspool_profile::is_unprintable;
 
 struct ForTerminals;
 
 impl Formatter for ForTerminals {
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        if !text.contains(unspool_profile::is_unprintable) {
+    fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> Result<()> {
+        if !text.contains(is_unprintable) {
             return out.write_all(text.as_bytes());
         }
         text.chars()
-            .try_for_each(|letter| match unspool_profile::is_unprintable(letter) {
+            .try_for_each(|letter| match is_unprintable(letter) {
                 true => write!(out, "\\u{:04x}", u32::from(letter)),
                 false => write!(out, "{letter}"),
             })
@@ -28,9 +25,14 @@ impl Formatter for ForTerminals {
 }
 
 /// Writes `value` and a newline.
-pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> Result<()> {
     value.serialize(&mut Serializer::with_formatter(&mut *out, ForTerminals))?;
     out.write_all(b"\n")
+}
+
+/// Writes `value` to standard output.
+pub fn print(value: &Value) -> Result<()> {
+    crate::terminal::buffered(io::stdout().lock(), |mut out| write_line(&mut out, value))
 }
 
 /// Adds one object's fields to another's.

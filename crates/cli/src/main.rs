@@ -13,7 +13,6 @@ mod job_control;
 mod json;
 mod manual;
 mod moment;
-mod output;
 mod receiver;
 mod record;
 mod report;
@@ -91,7 +90,7 @@ fn read(job: Vec<OsString>, file_broker: &Arc<FileBroker>) -> anyhow::Result<()>
         Command::Annotate(arguments) => arguments.read(file_broker),
         Command::Diff(arguments) => arguments.read(file_broker),
         Command::Watch(arguments) => arguments.read(file_broker),
-        Command::Dump(arguments) => arguments.read(),
+        Command::Dump(arguments) => arguments.read(file_broker),
         _ => anyhow::bail!("that is no job for a reader"),
     }
 }
@@ -102,20 +101,20 @@ fn main() -> ExitCode {
     job_control::serve_if_waker();
     rescuer::serve_if_rescuer();
     let typed = command_line::parse::<Cli>(command_line::words(Cli::command));
-    match typed.unwrap_or_else(|error| error.exit()).command {
-        Command::Record(arguments) => arguments.run(),
-        Command::Watch(arguments) => exit::after(arguments.run()),
-        Command::Report(arguments) => exit::after(arguments.run()),
-        Command::Export(arguments) => exit::after(arguments.run()),
-        Command::View(arguments) => exit::after(arguments.run()),
-        Command::Annotate(arguments) => exit::after(arguments.run()),
-        Command::Diff(arguments) => arguments
-            .run()
-            .unwrap_or_else(|error| exit::after(Err(error))),
-        Command::Dump(arguments) => exit::after(arguments.run()),
-        Command::Doctor(arguments) => exit::after(arguments.run()),
-        Command::Agent(arguments) => arguments.run(),
-        Command::Completions(arguments) => exit::after(arguments.run(Cli::command())),
-        Command::Man(arguments) => exit::after(arguments.run(Cli::command())),
-    }
+    exit::after(match typed.unwrap_or_else(|error| error.exit()).command {
+        Command::Record(arguments) => return arguments.run(),
+        Command::Agent(arguments) => return arguments.run(),
+        Command::Diff(arguments) => {
+            return arguments.run().unwrap_or_else(|it| exit::after(Err(it)));
+        }
+        Command::Watch(arguments) => arguments.run(),
+        Command::Report(arguments) => arguments.run(),
+        Command::Export(arguments) => arguments.run(),
+        Command::View(arguments) => arguments.run(),
+        Command::Annotate(arguments) => arguments.run(),
+        Command::Dump(arguments) => arguments.run(),
+        Command::Doctor(arguments) => arguments.run(),
+        Command::Completions(arguments) => arguments.run(Cli::command()),
+        Command::Man(arguments) => arguments.run(Cli::command()),
+    })
 }

@@ -1,18 +1,18 @@
 //! A time in `--from` and `--to`: from the start of the recording, or by the clock.
 
-use std::time::{Duration, SystemTime};
+use std::str::FromStr;
+use std::time::SystemTime;
 
 use jiff::{Timestamp, Zoned, civil};
+use unspool_reader::Bound;
 
 use crate::values;
 
-#[derive(Clone, Debug)]
-pub enum Moment {
-    Offset(Duration),
-    /// The reader has no time zone, so it keeps the text and asks its file broker.
-    Clock(String),
-}
+/// It stays text, since the reader parses the same flags and has no time zone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimeFlag(String);
 
+/// A time without a date is the latest that has passed.
 fn resolve_at(text: &str, now: &Zoned) -> Option<SystemTime> {
     let (text, lower) = (text.trim(), text.trim().to_lowercase());
     if lower == "now" {
@@ -23,47 +23,34 @@ fn resolve_at(text: &str, now: &Zoned) -> Option<SystemTime> {
     }
     let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
     let latest = || {
-        let time = text
-            .contains(':')
-            .then(|| format!("{}{text}", &"0"[usize::from(text.find(':') != Some(1))..]));
-        let today = now.date().to_datetime(time?.parse().ok()?);
-        local(today)
-            .filter(|&it| it <= now.timestamp())
-            .or_else(|| local(today.yesterday().ok()?))
+        let padding = if text.find(':')? == 1 { "0" } else { "" };
+        let today = (now.date()).to_datetime(format!("{padding}{text}").parse().ok()?);
+        let passed = local(today).filter(|&it| it <= now.timestamp());
+        passed.or_else(|| local(today.yesterday().ok()?))
     };
-    let dated = || {
-        text.contains('-')
-            .then(|| local(text.parse().ok()?))
-            .flatten()
-    };
-    text.parse::<Timestamp>()
-        .ok()
-        .or_else(dated)
-        .or_else(latest)
-        .map(Into::into)
+    let dated = || local(text.parse().ok().filter(|_| text.contains('-'))?);
+    let exact = text.parse::<Timestamp>().ok();
+    exact.or_else(dated).or_else(latest).map(Into::into)
 }
 
-/// The time that a [`Moment::Clock`] stands for. One without a date is the latest that has passed.
-pub fn resolve(text: &str) -> Option<SystemTime> {
-    resolve_at(text, unspool_reader::now())
+fn bound_at(text: &str, now: &Zoned) -> Option<Bound> {
+    let offset = values::duration(text).ok().map(Bound::Offset);
+    offset.or_else(|| resolve_at(text, now).map(Bound::Clock))
 }
 
-impl Moment {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let offset = values::duration(text).ok().map(Self::Offset);
-        let clock = || {
-            resolve_at(text, &Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC))
-                .map(|_| Self::Clock(text.into()))
-        };
-        offset.or_else(clock).ok_or("expected a time from the start, such as 1.5s or 2m; or by the clock, such as 14:05, '2026-01-31 14:05' or '10m ago'")
+impl TimeFlag {
+    /// What it stands for, which only the file broker can tell.
+    pub fn bound(flag: &Option<Self>) -> Option<Bound> {
+        bound_at(&flag.as_ref()?.0, unspool_reader::now())
     }
+}
 
-    /// In the file broker.
-    pub fn by_clock(&self) -> Option<SystemTime> {
-        match self {
-            Self::Offset(_) => None,
-            Self::Clock(text) => resolve(text),
-        }
+impl FromStr for TimeFlag {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bound = bound_at(text, &Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC));
+        bound.map(|_| Self(text.into())).ok_or("expected a time from the start, such as 1.5s or 2m; or by the clock, such as 14:05, '2026-01-31 14:05' or '10m ago'")
     }
 }
 
@@ -85,16 +72,11 @@ mod tests {
             ("2026-01-31", "2026-01-30T22:00:00Z"),
             ("2026-01-31T14:05:00Z", "2026-01-31T14:05:00Z"),
         ] {
-            assert_eq!(
-                resolve_at(text, &now),
-                Some(utc.parse::<Timestamp>().unwrap().into()),
-                "{text}"
-            );
+            let expected = utc.parse::<Timestamp>().unwrap().into();
+            assert_eq!(resolve_at(text, &now), Some(expected), "{text}");
         }
-        assert!(
-            ["soon", "25:00", "ago", "1405x"]
-                .iter()
-                .all(|it| Moment::parse(it).is_err())
-        );
+        for text in ["soon", "25:00", "ago", "1405x"] {
+            assert!(text.parse::<TimeFlag>().is_err());
+        }
     }
 }

@@ -15,11 +15,13 @@ use anyhow::{Context, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use unspool_capture::{Capture, CommandEnd, Subject, Writer};
+use unspool_client::draft::Draft;
 use unspool_client::{Event, Intake, Recording, Statistics};
-use unspool_reader::{FileBroker, News, Progress, Reader, Turn, brief, mapped};
+use unspool_reader::{FileBroker, News, Reader, SoFar, brief, mapped};
 use unspool_symbolize::Debuginfod;
 
-use crate::output::Draft;
+use crate::rescuer::Rescuer;
+use crate::units::share;
 use crate::{selection, terminal};
 
 /// The reader's one argument.
@@ -29,7 +31,7 @@ pub const JOB: &str = "receive";
 const QUIET: Duration = Duration::from_millis(50);
 
 /// The capture's name, and the command's pid.
-type Start = (Vec<u8>, Option<u32>);
+type Assignment = (Vec<u8>, Option<u32>);
 /// How long the recording took, and whether to tell its sums as [`News::Line`]s.
 type AfterCommand = (Duration, bool);
 
@@ -48,16 +50,14 @@ impl Receiver {
     /// Returns once the reader is confined and ready.
     pub fn start() -> anyhow::Result<Self> {
         let cache = selection::debuginfod().map(Debuginfod::offline);
-        let reader = Reader::start([JOB.into()], (Stdio::null(), Stdio::null()), cache)?;
-        match reader.news()? {
-            Some(News::WantsFiles) => Ok(Self {
-                reader,
-                samples: 0,
-                survivors: Vec::new(),
-                has_ended: false,
-            }),
-            _ => Err(Reader::out_of_turn()),
-        }
+        let reader = Reader::start([JOB.into()], Stdio::null(), cache)?;
+        reader.await_wish()?;
+        Ok(Self {
+            reader,
+            samples: 0,
+            survivors: Vec::new(),
+            has_ended: false,
+        })
     }
 
     /// Has the capture saved, to its end. Only a whole one replaces what was there.
@@ -65,17 +65,16 @@ impl Receiver {
         &mut self,
         recording: &mut Recording,
         draft: &mut Draft,
-        on_progress: impl FnMut(Progress),
+        on_progress: impl FnMut(SoFar),
     ) -> anyhow::Result<()> {
         draft.empty()?;
         // A command would find the file in its folder, and might pack or remove it.
         if !draft.would_replace() && recording.child().is_none() {
-            let named = draft.commit(false);
-            named.unwrap_or_else(|error| terminal::warning(format_args!("{error:#}")));
+            draft.commit(false).unwrap_or_else(terminal::warning);
         }
-        let _rescuer = draft.rescuer();
+        let _rescuer = Rescuer::start(draft);
         match self.save(recording, draft, on_progress) {
-            Ok(()) => draft.commit(true),
+            Ok(()) => Ok(draft.commit(true)?),
             Err(error) => Err(match draft.set_aside() {
                 Some(places) => anyhow!("{error:#}\n{places}"),
                 None => error,
@@ -87,34 +86,29 @@ impl Receiver {
         &mut self,
         recording: &mut Recording,
         draft: &Draft,
-        mut on_progress: impl FnMut(Progress),
+        mut on_progress: impl FnMut(SoFar),
     ) -> anyhow::Result<()> {
         let command = recording.child().map(|it| it.id());
-        let start: Start = (draft.path.clone().into_os_string().into_vec(), command);
-        self.reader.answer(
-            &start,
-            &[
-                recording.socket().try_clone_to_owned()?,
-                draft.file.try_clone()?.into(),
-            ],
-        )?;
-        let latest = Cell::new(Progress::default());
+        let start: Assignment = (draft.path.clone().into_os_string().into_vec(), command);
+        let socket = recording.socket().try_clone_to_owned()?;
+        let file = draft.file.try_clone()?.into();
+        self.reader.answer(&start, &[socket, file])?;
+        let latest = Cell::new(SoFar::default());
         let mut on_event = |event: Event<'_>| {
             if let Event::Progress(so_far) = event {
-                on_progress(Progress {
-                    elapsed: so_far.elapsed(),
-                    ..latest.get()
-                });
+                let mut counts = latest.get();
+                counts.elapsed = so_far.elapsed();
+                on_progress(counts);
             }
         };
         recording.watch(self.reader.as_fd(), &mut on_event, |_, _| {
-            match self.reader.turn()? {
-                Turn::Told(News::Progress(counts)) => {
+            match self.reader.news()? {
+                Some(News::Progress(counts)) => {
                     latest.set(counts);
                     self.samples = counts.samples;
                     self.reader.answer(&(), &[]).map(|()| true)
                 }
-                Turn::Told(News::Survivors(pids)) => {
+                Some(News::Survivors(pids)) => {
                     self.survivors = pids;
                     Ok(false)
                 }
@@ -123,16 +117,12 @@ impl Receiver {
         })?;
         let end = recording.command_end(&self.survivors);
         self.reader.answer(&end.map(|it| it.to_text()), &[])?;
-        let Some(News::Ended {
-            failure,
-            has_verdict,
-        }) = self.reader.news()?
-        else {
+        let Some(News::Ended(verdict)) = self.reader.news()? else {
             return Err(Reader::out_of_turn());
         };
         self.has_ended = true;
-        failure.map_or(Ok(()), |cause| Err(anyhow!(cause)))?;
-        recording.conclude(has_verdict.then_some(Ok(())))
+        let whole = verdict.transpose().map_err(anyhow::Error::msg)?;
+        recording.conclude(whole.map(Ok))
     }
 
     /// Has the names added that JITs left behind, which may come only as the command exits. Returns
@@ -157,15 +147,8 @@ impl Receiver {
     }
 }
 
-/// What the reader has of a finished recording.
-pub struct Received<'a> {
-    pub statistics: &'a Statistics,
-    /// A pipe cannot be read again, and a failure may have left nothing.
-    pub capture: Option<Capture>,
-}
-
-pub fn progress_of(statistics: &Statistics) -> Progress {
-    Progress {
+pub fn progress_of(statistics: &Statistics) -> SoFar {
+    SoFar {
         elapsed: statistics.elapsed(),
         samples: statistics.samples(),
         whole_share: statistics.whole_share(),
@@ -183,20 +166,19 @@ fn reopen(mut file: &File) -> Option<Capture> {
     mapped::open(file, terminal::warn).ok()
 }
 
-/// The reader's side. `give_account` goes on by telling [`News::Saved`].
+/// The reader's side. `give_account` goes on by telling [`News::Saved`]. It gets the capture, unless
+/// that went to a pipe or a failure has left nothing.
 pub fn read(
     file_broker: &Arc<FileBroker>,
-    give_account: impl FnOnce(&Arc<FileBroker>, Received<'_>) -> anyhow::Result<()>,
+    give_account: fn(&Arc<FileBroker>, &Statistics, Option<Capture>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     // A command that ignores Ctrl-Z is still being recorded.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
-    let ((path, command), files): (Start, _) = file_broker.ask(News::WantsFiles)?;
-    let [socket, file] = <[OwnedFd; 2]>::try_from(files)
-        .ok()
-        .context("there is no recording")?
-        .map(File::from);
+    let ((path, command), files): (Assignment, _) = file_broker.ask(News::WantsFiles)?;
+    let files = <[OwnedFd; 2]>::try_from(files).ok();
+    let [socket, file] = files.context("there is no recording")?.map(File::from);
     let path = PathBuf::from(OsString::from_vec(path));
-    let mut intake = Intake::into_file(path.clone(), file.try_clone()?, command);
+    let mut intake = Intake::new(Some((path.clone(), file.try_clone()?)), command);
     let mut told = Instant::now();
     let read = loop {
         match intake.receive(&socket, None) {
@@ -211,34 +193,21 @@ pub fn read(
     };
     file_broker.tell(News::Progress(progress_of(intake.statistics())))?;
     let (end, _): (Option<String>, _) = file_broker.ask(News::Survivors(intake.survivors()))?;
-    let noted = end.map_or(Ok(()), |it| {
-        intake.add_command_end(CommandEnd::parse(it.as_bytes()))
-    });
-    let (saved, verdict) = (intake.finish().and(noted), intake.verdict());
-    let has_verdict = verdict.is_some();
-    let failure = read
-        .and(verdict.unwrap_or(Ok(())))
-        .and(saved)
-        .err()
-        .map(brief);
-    let ((elapsed, wants_sums), _): (AfterCommand, _) = file_broker.ask(News::Ended {
-        failure,
-        has_verdict,
-    })?;
+    let saved = intake.finish(end.map(|it| CommandEnd::parse(it.as_bytes())));
+    let whole = read.and(intake.verdict().transpose());
+    let verdict = whole.and_then(|it| saved.map(|()| it)).map_err(brief);
+    let ((elapsed, wants_sums), _): (AfterCommand, _) =
+        file_broker.ask(News::Ended(verdict.transpose()))?;
     intake.set_elapsed(elapsed);
     let may_have_jits = intake.statistics().account().subject() != Subject::Calls;
-    let added = reopen(&file)
-        .filter(|_| may_have_jits)
-        .map(|capture| add_jit_names(file_broker, &capture, &file));
+    let capture = reopen(&file).filter(|_| may_have_jits);
+    let added = capture.map(|it| add_jit_names(file_broker, &it, &file));
     let mut lines = match added.transpose() {
         Ok(warnings) => selection::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
     };
-    for path in intake
-        .dumps()
-        .map(|it| it.as_os_str().as_encoded_bytes())
-        .filter(|it| it.len() < 4096)
-    {
+    let dumps = intake.dumps().map(|it| it.as_os_str().as_encoded_bytes());
+    for path in dumps.filter(|it| it.len() < 4096) {
         file_broker.tell(News::Litter(path.into()))?;
     }
     let statistics = intake.statistics();
@@ -246,16 +215,8 @@ pub fn read(
         lines.push(describe(statistics));
         lines.extend(statistics.warnings().iter().map(ToString::to_string));
     }
-    lines
-        .into_iter()
-        .try_for_each(|line| file_broker.tell(News::Line(brief(line))))?;
-    give_account(
-        file_broker,
-        Received {
-            statistics,
-            capture: reopen(&file),
-        },
-    )
+    (lines.iter()).try_for_each(|line| file_broker.tell(News::Line(brief(line))))?;
+    give_account(file_broker, statistics, reopen(&file))
 }
 
 fn add_jit_names(
@@ -273,13 +234,8 @@ fn add_jit_names(
 }
 
 fn describe(statistics: &Statistics) -> String {
-    format!(
-        "Recorded {} {}: {} whole stacks, {} lost",
-        statistics.account().count(),
-        statistics.account().subject().name(),
-        statistics
-            .whole_share()
-            .map_or("no".into(), crate::units::share),
-        statistics.lost(),
-    )
+    let (account, lost) = (statistics.account(), statistics.lost());
+    let (count, subject) = (account.count(), account.subject().name());
+    let whole = statistics.whole_share().map_or("no".into(), share);
+    format!("Recorded {count} {subject}: {whole} whole stacks, {lost} lost")
 }

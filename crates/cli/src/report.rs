@@ -3,18 +3,14 @@
 mod json;
 pub mod ranking;
 mod section;
-mod text;
+pub mod text;
 pub mod wall;
 
-use std::io::{self, BufWriter, Write};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anstream::AutoStream;
-use unspool_capture::Capture;
-use unspool_profile::{CallTree, Filter, Profile, Pruning};
+use unspool_profile::{CallTree, Profile, Pruning};
 use unspool_reader::FileBroker;
-use unspool_symbolize::{Detail, NameOptions};
 
 use crate::selection::CaptureArgs;
 use crate::values;
@@ -29,8 +25,6 @@ const LEADING_THREADS: usize = 6;
 const LEADING_PLACES: usize = 10;
 /// The levels of a bottom-up tree, unless told otherwise. Far callers are the same everywhere.
 const DEFAULT_CALLERS: usize = 12;
-/// The characters of a name past which it is abbreviated.
-const NAME_WIDTH: usize = 80;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -120,30 +114,18 @@ impl ReportArgs {
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         let profile = self.capture.load(file_broker)?;
         let sections = self.sections(&profile)?;
-        // The text is styled only where that is wanted, so it needs no filter on its way out.
-        let is_styled = AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-        let mut out = BufWriter::new(io::stdout().lock());
-        if self.json {
-            json::write(&profile, &sections, &mut out)?;
-        } else {
-            let width = if self.full_names {
-                usize::MAX
-            } else {
-                NAME_WIDTH
-            };
-            text::write(&profile, &sections, is_styled, width, &mut out)?;
-        }
-        Ok(out.flush()?)
+        Ok(match self.json {
+            true => crate::json::print(&json::report(&profile, &sections)),
+            false => text::print(&profile, &sections, self.full_names),
+        }?)
     }
 
     fn sections<'a>(&self, profile: &'a Profile) -> anyhow::Result<Vec<Section<'a>>> {
-        let limit = self
-            .limit
-            .unwrap_or(if self.json { 0 } else { DEFAULT_LIMIT });
+        let usual = if self.json { 0 } else { DEFAULT_LIMIT };
         let ranking = Ranking {
             profile,
             order: self.sort,
-            limit: Some(limit).filter(|&rows| rows > 0),
+            limit: Some(self.limit.unwrap_or(usual)).filter(|&rows| rows > 0),
         };
         let most = ranking.limit.unwrap_or(usize::MAX);
         if self.threads {
@@ -161,12 +143,8 @@ impl ReportArgs {
         let overview = Overview::of(profile).map(Rc::new);
         let tree = CallTree::by_function(profile)?;
         let or_all = |count: usize| if count == 0 { usize::MAX } else { count };
-        let found = self
-            .function
-            .as_ref()
-            .map(|name| ranking.find(&tree, name))
-            .transpose()?;
-        let (chosen, others) = found.unzip();
+        let found = self.function.as_ref().map(|name| ranking.find(&tree, name));
+        let (chosen, others) = found.transpose()?.unzip();
         let from = chosen.map(|(function, _)| function);
         // The branches of a function that takes little are smaller still.
         let whole = chosen.map_or(profile.summary.total, |(_, counts)| counts.total);
@@ -178,122 +156,32 @@ impl ReportArgs {
         let mut sections = if self.top_down {
             vec![Section::Tree("top_down", tree.top_down(from, pruning(0)))]
         } else if self.bottom_up {
-            vec![Section::Tree(
-                "bottom_up",
-                tree.bottom_up(from, pruning(DEFAULT_CALLERS)),
-            )]
+            let outline = tree.bottom_up(from, pruning(DEFAULT_CALLERS));
+            vec![Section::Tree("bottom_up", outline)]
         } else if let Some((function, counts)) = chosen {
-            let by_total = Ranking {
-                order: SortBy::Total,
-                ..ranking
-            };
-            let wakers = overview.map(|_| {
-                Section::Wakers(profile.wakers(function).into_iter().take(most).collect())
-            });
-            [
+            let mut by_total = ranking;
+            by_total.order = SortBy::Total;
+            let mut sections = vec![
                 Section::Functions("functions", ranking.functions([(function, counts)])),
                 Section::Functions("callers", by_total.functions(tree.callers(function))),
                 Section::Functions("callees", by_total.functions(tree.callees(function))),
                 Section::Lines(by_total.lines(Some(function))?),
-            ]
-            .into_iter()
-            .chain(wakers)
-            .collect()
+            ];
+            let wakers = || profile.wakers(function).into_iter().take(most).collect();
+            sections.extend(overview.map(|_| Section::Wakers(wakers())));
+            sections
         } else {
             let functions = Section::Functions("functions", ranking.hottest(&tree));
             drop(tree);
             let lines = self.json.then(|| ranking.lines(None)).transpose()?;
-            let rows = |usual| {
-                if self.json || self.limit.is_some() {
-                    most
-                } else {
-                    usual
-                }
-            };
-            let lead = overview.into_iter().flat_map(|it| {
-                [
-                    Section::Lives(it.clone(), rows(LEADING_THREADS)),
-                    Section::Places(it, rows(LEADING_PLACES)),
-                ]
-            });
-            lead.chain([functions])
-                .chain(lines.map(Section::Lines))
-                .collect()
+            let is_brief = !self.json && self.limit.is_none();
+            let rows = |usual| if is_brief { usual } else { most };
+            let lives = (overview.clone()).map(|it| Section::Lives(it, rows(LEADING_THREADS)));
+            let places = overview.map(|it| Section::Places(it, rows(LEADING_PLACES)));
+            let all = [lives, places, Some(functions), lines.map(Section::Lines)];
+            all.into_iter().flatten().collect()
         };
         sections.extend(others.map(|table| Section::Functions("also_matching", table)));
         Ok(sections)
     }
-}
-
-/// A function, with its own and total shares from 0 to 1.
-pub struct HotFunction {
-    pub name: String,
-    /// The last part of its file's path.
-    pub library: String,
-    pub own: f64,
-    pub total: f64,
-    /// The weight of its own samples, with the unit.
-    pub own_weight: String,
-}
-
-/// What `record` shows of its capture.
-#[derive(Default)]
-pub struct Highlights {
-    pub functions: Vec<HotFunction>,
-    /// Of a wall-clock capture, in place of those.
-    pub tables: Vec<wall::TextTable>,
-    /// What would give the names that generated code lacks.
-    pub advice: Vec<String>,
-    /// Of allocations: the three measures.
-    pub heap_lines: Vec<String>,
-    /// The heading of the weights.
-    pub weight_title: &'static str,
-}
-
-/// The `count` hottest functions or places of a capture. It is quick, since it reads no DWARF.
-pub fn highlights(
-    capture: &Capture,
-    file_broker: &Arc<FileBroker>,
-    count: usize,
-) -> anyhow::Result<Highlights> {
-    let options = NameOptions {
-        detail: Detail::Quick,
-        debug_dirs: Vec::new(),
-        files: file_broker.clone(),
-    };
-    let mut profile = Profile::load(capture, &Filter::default(), &options)?;
-    profile.show(unspool_profile::View::Mixed)?;
-    if let Some(overview) = Overview::of(&profile) {
-        return Ok(Highlights {
-            tables: vec![overview.threads(count / 2), overview.places(count)],
-            advice: profile.names().advice.clone(),
-            ..Highlights::default()
-        });
-    }
-    let ranking = Ranking {
-        profile: &profile,
-        order: SortBy::Own,
-        limit: Some(count),
-    };
-    let rows = ranking
-        .hottest(&CallTree::by_function(&profile)?)
-        .rows
-        .into_iter();
-    let summary = &profile.summary;
-    let rows = rows
-        .filter(|(_, counts)| counts.own.samples > 0)
-        .map(|(function, counts)| HotFunction {
-            name: profile.function(function).name.clone(),
-            library: profile.library_name(function).into(),
-            own: counts.own.share_of(summary.total),
-            total: counts.total.share_of(summary.total),
-            own_weight: summary.account.brief(counts.own.weight),
-        });
-    Ok(Highlights {
-        functions: rows.collect(),
-        tables: Vec::new(),
-        advice: profile.names().advice.clone(),
-        heap_lines: summary.heap_lines(),
-        weight_title: text::weight_title(summary.unit()),
-    })
 }

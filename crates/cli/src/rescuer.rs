@@ -2,14 +2,13 @@
 //!
 //! A second copy of this program holds the file, and names it when the first has gone.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
-use unspool_client::draft::Successor;
+use unspool_client::draft::{Draft, Successor};
+use unspool_reader::{own_copy, started_as};
 
 /// Its `argv[0]`. The file is its output, and the name that it is to get follows.
 const NAME: &str = "unspool-rescuer";
@@ -18,19 +17,13 @@ const NAME: &str = "unspool-rescuer";
 pub struct Rescuer(Child);
 
 impl Rescuer {
-    pub fn start(file: &File, target: &Path) -> Option<Self> {
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0(NAME)
-            .arg(target)
-            .env_clear()
-            .current_dir("/")
-            .process_group(0);
-        command
-            .stdin(Stdio::piped())
-            .stdout(file.try_clone().ok()?)
-            .stderr(Stdio::null());
-        command.spawn().ok().map(Self)
+    /// None unless the draft has yet to get its name.
+    pub fn start(draft: &Draft) -> Option<Self> {
+        let (mut command, target) = (own_copy(NAME), &draft.successor.as_ref()?.target);
+        command.arg(target).env_clear().current_dir("/");
+        command.stdout(draft.file.try_clone().ok()?);
+        command.stdin(Stdio::piped()).stderr(Stdio::null());
+        command.process_group(0).spawn().ok().map(Self)
     }
 }
 
@@ -42,15 +35,12 @@ impl Drop for Rescuer {
 
 /// If this process is the second copy, does its work and exits.
 pub fn serve_if_rescuer() {
-    let mut words = std::env::args_os();
-    let (Some(true), Some(target)) = (words.next().map(|it| it == NAME), words.next()) else {
+    let Some(target) = started_as(NAME).and_then(|mut it| it.next()) else {
         return;
     };
     let _ = io::stdin().read_to_end(&mut Vec::new());
-    let file = io::stdout().as_fd().try_clone_to_owned().map(File::from);
-    let capture = file
-        .ok()
-        .and_then(|it| Successor::of_nameless(&it, target.as_ref()));
+    let file = io::stdout().as_fd().try_clone_to_owned().ok();
+    let capture = file.and_then(|it| Successor::of_nameless(&it.into(), target.as_ref()));
     capture.and_then(Successor::set_aside);
     std::process::exit(0);
 }

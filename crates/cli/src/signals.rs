@@ -6,9 +6,10 @@
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
+use anyhow::Context;
 use nix::libc::SI_KERNEL;
 use nix::sys::signal::Signal::{self, *};
 use signal_hook::iterator::SignalsInfo;
@@ -38,10 +39,7 @@ impl Ignored {
 
     /// Has the command ignore them too, although this program catches them.
     pub fn pass_to(&self, command: &mut Command) {
-        ignore_signals(
-            command,
-            self.0.iter().map(|&signal| signal as i32).collect(),
-        );
+        ignore_signals(command, self.0.iter().map(|&it| it as i32).collect());
     }
 }
 
@@ -59,9 +57,10 @@ impl Relay {
         handle: Handle,
         ignored: Ignored,
         around_suspend: impl Fn(&dyn Fn()) + Send + 'static,
-    ) -> io::Result<Arc<Self>> {
+    ) -> anyhow::Result<Arc<Self>> {
         let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
-        let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.map(|signal| signal as i32))?;
+        let signals = SignalsInfo::<WithRawSiginfo>::new(caught.map(|signal| signal as i32));
+        let mut signals = signals.context("cannot handle signals")?;
         let relay = Arc::new(Self::default());
         let shared = relay.clone();
         thread::Builder::new().spawn(move || {
@@ -75,7 +74,7 @@ impl Relay {
                 match (signal, handle.command()) {
                     // After the recording, it is we who stop the command.
                     (SIGCHLD, Some(command)) if !handle.is_stopped() => {
-                        if let Some(stop) = job_control::Stop::of(&command) {
+                        if let Some(stop) = job_control::Suspension::of(&command) {
                             around_suspend(&|| stop.follow(shared.deadline.get().copied()));
                         }
                     }

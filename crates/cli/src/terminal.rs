@@ -4,7 +4,7 @@
 //! the stream is no terminal.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 
 use anstyle::{AnsiColor, Style};
 pub use unspool_profile::printable;
@@ -14,6 +14,24 @@ pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Writes through a buffer, to its end.
+pub fn buffered(
+    out: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(256 << 10, out);
+    write(&mut out).and_then(|()| out.flush())
+}
+
+/// Writes styled text to standard output.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    buffered(anstream::stdout().lock(), write)
+}
+
+pub fn write_notes(notes: &[String], out: &mut dyn Write) -> io::Result<()> {
+    (notes.iter()).try_for_each(|it| writeln!(out, "{DOUBTFUL}{}{DOUBTFUL:#}", printable(it)))
+}
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn say(line: impl Display) {
@@ -37,8 +55,5 @@ pub fn error(message: impl Display) {
 
 fn labelled(style: Style, label: &str, message: impl Display) {
     let lines: Vec<_> = message.to_string().lines().map(printable).collect();
-    say(format_args!(
-        "{style}{label}:{style:#} {}",
-        lines.join("\n  ")
-    ));
+    say(format!("{style}{label}:{style:#} {}", lines.join("\n  ")));
 }

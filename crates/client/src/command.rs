@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use crate::family::Lineage;
+use crate::request::NamedProcess;
 use crate::runtimes::{self, Cleanup};
 use crate::{Error, ErrorKind};
 
 /// A process that has forked. Dropping this ends it, and the command never runs.
 pub(crate) struct Held {
-    pub pid: u32,
-    pub pidfd: Arc<OwnedFd>,
+    pub process: NamedProcess,
     cleanup: Option<Cleanup>,
     gate: ExecBarrier,
 }
@@ -60,10 +60,8 @@ impl Held {
             gate.spawned()?.wait().map_err(&failed)?;
             return Err(failed(cause));
         }
-        let pidfd = unspool_sys::fd::pidfd_open(i32::from_ne_bytes(pid)).map_err(&failed)?;
         Ok(Self {
-            pid: u32::from_ne_bytes(pid),
-            pidfd: Arc::new(pidfd),
+            process: NamedProcess::open(u32::from_ne_bytes(pid))?,
             cleanup,
             gate,
         })
@@ -71,14 +69,14 @@ impl Held {
 
     /// Lets the process exec, and waits until it has.
     pub fn release(mut self) -> Result<RunningCommand, Error> {
-        let origin = Lineage::of(self.pid);
+        let origin = Lineage::of(self.process.pid);
         // If the process was killed meanwhile, its exit status will say so.
         let _ = self.gate.socket.write_all(&[1]);
         Ok(RunningCommand {
             child: self.gate.spawned()?,
             origin,
             cleanup: self.cleanup,
-            pidfd: self.pidfd,
+            pidfd: self.process.pidfd,
         })
     }
 }
@@ -95,7 +93,7 @@ impl ExecBarrier {
             }
             let is_for_shell = program
                 .to_string_lossy()
-                .contains([' ', '|', ';', '&', '>', '<', '=']);
+                .contains(|it| " |;&><=".contains(it));
             let cause = match (program.is_file(), program.components().count()) {
                 (true, 1) => "it is not in PATH; put ./ before a program in this folder",
                 (true, _) => "its interpreter was not found",
@@ -137,13 +135,13 @@ mod tests {
         let mark = folder.path().join("ran");
 
         let held = touch(&mark);
-        let process = format!("/proc/{}", held.pid);
+        let process = format!("/proc/{}", held.process.pid);
         assert!(Path::new(&process).exists());
         drop(held);
         assert!(!Path::new(&process).exists() && !mark.exists());
 
         let held = touch(&mark);
-        let pid = held.pid;
+        let pid = held.process.pid;
         let mut child = held.release().unwrap().child;
         assert_eq!(child.id(), pid);
         assert!(child.wait().unwrap().success() && mark.exists());

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::panic::resume_unwind;
 use std::thread;
 
 use futures_lite::future;
@@ -12,26 +13,29 @@ use unspool_perf::sizing::kernel_setting;
 use zbus::{Connection, DBusError, Fd, Variant};
 
 use crate::polkit::{self, Permission, TerminalAgent};
-use crate::request::{OpenTarget, Request};
-use crate::stream::{Backend, Stream};
+use crate::request::{Commission, OpenTarget};
+use crate::stream::{Inflow, Provider};
 use crate::{Error, ErrorKind, Handle};
 
 /// A stock dbus-daemon disconnects, without a word, whoever sends more descriptors at once.
 const USUAL_DESCRIPTOR_LIMIT: usize = 16;
 
-pub(crate) fn start(request: &Request, handle: &Handle, may_prompt: bool) -> Result<Stream, Error> {
+pub(crate) fn start(
+    request: &Commission,
+    handle: &Handle,
+    may_prompt: bool,
+) -> Result<Inflow, Error> {
     call(handle, record(request, may_prompt))
 }
 
 /// Records through the daemon if only that gets stacks of any depth, and it takes no password and
 /// costs no kernel frames.
-pub(crate) fn start_if_better(request: &Request, handle: &Handle) -> Option<Stream> {
+pub(crate) fn start_if_better(request: &Commission, handle: &Handle) -> Option<Inflow> {
     if !request.is_sampled() || !request.settings.wants_bpf() || !bpf_outputs::lacks_privilege() {
         return None;
     }
     let if_granted = async {
-        let bus = Connection::system().await;
-        let bus = bus.map_err(Error::cannot("reach the system bus"))?;
+        let bus = connect().await?;
         let (kernel_frames, permission) = choose_kernel_frames(&bus, request).await;
         let has_kernel_here = kernel_setting("perf_event_paranoid").is_some_and(|level| level < 2);
         let loses_kernel = has_kernel_here && !kernel_frames && request.settings.kernel.is_none();
@@ -45,8 +49,8 @@ pub(crate) fn start_if_better(request: &Request, handle: &Handle) -> Option<Stre
 
 fn call(
     handle: &Handle,
-    recording: impl Future<Output = Result<Stream, Error>> + Send,
-) -> Result<Stream, Error> {
+    recording: impl Future<Output = Result<Inflow, Error>> + Send,
+) -> Result<Inflow, Error> {
     let cancelled = async {
         handle.stopped().await;
         Err(Error::cancelled())
@@ -57,47 +61,44 @@ fn call(
     thread::scope(|scope| {
         let calling = thread::Builder::new().spawn_scoped(scope, || future::block_on(call));
         let calling = calling.map_err(Error::cannot("start a thread"))?;
-        calling
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        calling.join().unwrap_or_else(|it| resume_unwind(it))
     })
 }
 
-async fn record(request: &Request, may_prompt: bool) -> Result<Stream, Error> {
-    let bus = Connection::system().await;
-    let bus = bus.map_err(Error::cannot(
-        "reach the system bus, where the daemon would be",
-    ))?;
+async fn connect() -> Result<Connection, Error> {
+    let failed = Error::cannot("reach the system bus, where the daemon would be");
+    Connection::system().await.map_err(failed)
+}
+
+async fn record(request: &Commission, may_prompt: bool) -> Result<Inflow, Error> {
+    let bus = connect().await?;
     let (kernel_frames, permission) = choose_kernel_frames(&bus, request).await;
     let needs_password = permission == Some(Permission::AfterPassword);
     // Without the agent a desktop's may still ask, and a refusal says what is missing.
     let agent = (may_prompt && needs_password)
         .then(TerminalAgent::start)
         .and_then(Result::ok);
-    let reply = bus
-        .call_method(
-            Some("org.gnome.Sysprof3"),
-            "/org/unspool/Recorder1",
-            Some("org.unspool.Recorder1"),
-            "Record",
-            &(options(request, kernel_frames),),
-        )
-        .await;
-    let socket: zbus::OwnedFd = reply
+    let (name, path) = (Some("org.gnome.Sysprof3"), "/org/unspool/Recorder1");
+    let (interface, arguments) = ("org.unspool.Recorder1", (options(request, kernel_frames),));
+    let reply = bus.call_method(name, path, Some(interface), "Record", &arguments);
+    let socket: zbus::OwnedFd = (reply.await)
         .and_then(|reply| reply.body().deserialize())
         .map_err(|cause| explain(&cause, request, needs_password && agent.is_none()))?;
-    Ok(Stream {
+    Ok(Inflow {
         socket: UnixStream::from(OwnedFd::from(socket)).into(),
         kernel_frames,
         arena: None,
-        backend: Backend::Daemon { _bus: bus },
+        backend: Provider::Daemon { _bus: bus },
     })
 }
 
 /// Does without kernel frames if that spares the user a prompt or a refusal.
 ///
 /// Also returns what polkit says to the choice, if it answers. The daemon decides either way.
-async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Option<Permission>) {
+async fn choose_kernel_frames(
+    bus: &Connection,
+    request: &Commission,
+) -> (bool, Option<Permission>) {
     let for_all = polkit::permission(bus, polkit::PROFILE).await.ok();
     if for_all != Some(Permission::Granted)
         && request.settings.kernel != Some(true)
@@ -108,13 +109,11 @@ async fn choose_kernel_frames(bus: &Connection, request: &Request) -> (bool, Opt
             return (false, for_own);
         }
     }
-    (
-        request.settings.kernel.unwrap_or(request.is_sampled()),
-        for_all,
-    )
+    let kernel_frames = request.settings.kernel.unwrap_or(request.is_sampled());
+    (kernel_frames, for_all)
 }
 
-fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_>> {
+fn options(request: &Commission, kernel_frames: bool) -> HashMap<String, Variant<'_>> {
     let mut settings = request.settings.clone();
     // Unless it is asked to, the daemon does not sample the kernel, and the capture then says so.
     settings.kernel = settings.kernel.or(kernel_frames.then_some(true));
@@ -133,9 +132,7 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_
             processes,
             from_exec,
         } => {
-            let pidfds = processes
-                .iter()
-                .map(|process| Fd::from(process.pidfd.as_fd()));
+            let pidfds = processes.iter().map(|it| Fd::from(it.pidfd.as_fd()));
             options.insert("from-exec".into(), (*from_exec).into());
             options.insert("pidfds".into(), pidfds.collect::<Vec<_>>().into())
         }
@@ -147,9 +144,9 @@ fn options(request: &Request, kernel_frames: bool) -> HashMap<String, Variant<'_
     options
 }
 
-fn explain(cause: &zbus::Error, request: &Request, nobody_could_ask: bool) -> Error {
+fn explain(cause: &zbus::Error, request: &Commission, nobody_could_ask: bool) -> Error {
     use zbus::fdo::Error::*;
-    let unavailable = |message: &str| Error::new(ErrorKind::Unavailable, message);
+    let unavailable = |message: &str| Error::unavailable(message);
     let zbus::Error::FDO(refusal) = cause else {
         let count = request.target.named().len();
         return unavailable(&match count > USUAL_DESCRIPTOR_LIMIT {

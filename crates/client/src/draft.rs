@@ -1,171 +1,215 @@
-//! A file that takes another's place only once it is whole.
+//! A file to write, such that nothing which was there is lost.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Seek};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::io::{self, ErrorKind::NotFound};
+use std::os::fd::RawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{AT_FDCWD, AtFlags};
-use tempfile::TempPath;
-use unspool_sandbox::open::link_to;
+use crate::Error;
+pub use crate::successor::{Successor, temporary};
+use crate::successor::{is_capture, is_unfinished};
 
-const CAPTURE_MAGIC: [u8; 4] = 0xfdca_975e_u32.to_le_bytes();
-const END_TIME_OFFSET: u64 = 80;
+/// A capture can hold kernel addresses and other users' command lines.
+pub const PRIVATE: u32 = 0o600;
 
-/// Whether a file starts as a capture does.
-pub fn is_capture(file: &File) -> bool {
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0).is_ok() && magic == CAPTURE_MAGIC
+/// What is written.
+#[derive(Clone, Copy, Debug)]
+pub enum Contents {
+    Capture,
+    /// With the most rights that its file has, and what tells an earlier one.
+    Export(u32, fn(&File) -> bool),
 }
 
-/// Whether a file is what a failed recording has left: a capture without an end time.
-pub fn is_unfinished(path: &Path) -> bool {
-    let mut end_time = [0; 8];
-    let file = path.is_file().then(|| File::open(path).ok()).flatten();
-    file.filter(is_capture).is_some_and(|it| {
-        it.read_exact_at(&mut end_time, END_TIME_OFFSET).is_err() || end_time == [0; 8]
-    })
-}
-
-/// A new file beside `path`. Its name is not hidden, in case a kill leaves it behind.
-pub fn temporary(path: &Path, ending: &str, mode: u32) -> io::Result<(File, TempPath)> {
-    let mut builder = tempfile::Builder::new();
-    builder
-        .prefix("unspool-")
-        .suffix(ending)
-        .permissions(Permissions::from_mode(mode));
-    let made = builder.tempfile_in(path.parent().unwrap_or(path));
-    // Its name means nothing to the user.
-    made.map(tempfile::NamedTempFile::into_parts)
-        .map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => io::Error::new(error.kind(), "its folder does not exist"),
-            kind => kind.into(),
-        })
-}
-
-/// Copies all of a file, and leaves the position at which others append to it.
-fn copy(from: &File, mut to: &File) -> io::Result<()> {
-    to.rewind()?;
-    io::copy(&mut File::open(link_to(from))?, &mut to).and_then(|size| to.set_len(size))
-}
-
-/// A file that is being written, and the name that it is to get. Dropping this removes the file.
-///
-/// Until then it has no name, where its file system allows that, so a recorded program can neither
-/// see it nor remove it.
-#[derive(Debug)]
-pub struct Successor {
-    file: File,
-    name: Option<TempPath>,
-    target: PathBuf,
-}
-
-impl Successor {
-    /// Makes the file.
-    pub fn of(target: &Path, mode: u32) -> io::Result<(File, Self)> {
-        let target = std::path::absolute(target)?;
-        let mut options = File::options();
-        options
-            .read(true)
-            .write(true)
-            .mode(mode)
-            .custom_flags(nix::libc::O_TMPFILE);
-        let (file, name) = match options.open(target.parent().unwrap_or(&target)) {
-            Ok(file) => (file, None),
-            Err(_) => temporary(&target, ".part", mode).map(|(file, name)| (file, Some(name)))?,
-        };
-        Ok((file.try_clone()?, Self { file, name, target }))
-    }
-
-    /// Takes over a regular file that has no name, or has lost it.
-    pub fn of_nameless(file: &File, target: &Path) -> Option<Self> {
-        file.metadata()
-            .ok()
-            .filter(|it| it.is_file() && it.nlink() == 0)?;
-        Some(Self {
-            file: file.try_clone().ok()?,
-            name: None,
-            target: std::path::absolute(target).ok()?,
-        })
-    }
-
-    /// The name that it is to get.
-    pub fn target(&self) -> &Path {
-        &self.target
-    }
-
-    /// Gives it a name beside that one, which it keeps. The program may have removed their folder.
-    fn settle(&mut self) -> io::Result<PathBuf> {
-        let found = self.file.metadata()?;
-        if let Some(name) = self.name.take().filter(|_| found.nlink() > 0) {
-            return Ok(name.keep()?);
+impl Contents {
+    /// Whether a file is empty, or one of this kind.
+    fn fits(self, file: &File) -> bool {
+        match self {
+            _ if file.metadata().is_ok_and(|it| it.len() == 0) => true,
+            Self::Capture => is_capture(file),
+            Self::Export(_, is_export) => is_export(file),
         }
-        let folder = self.target.parent().unwrap_or(&self.target);
-        fs::create_dir_all(folder)?;
-        let link = |name: &Path| {
-            let flags = AtFlags::AT_SYMLINK_FOLLOW;
-            Ok(nix::unistd::linkat(
-                AT_FDCWD,
-                Path::new(&link_to(&self.file)),
-                AT_FDCWD,
-                name,
-                flags,
-            )?)
-        };
-        let mut builder = tempfile::Builder::new();
-        let name = match builder
-            .prefix("unspool-")
-            .suffix(".part")
-            .make_in(folder, link)
-        {
-            Ok(linked) => linked.into_temp_path(),
-            // A file that has had a name cannot get another.
-            Err(_) => {
-                let (new, name) = temporary(&self.target, ".part", found.mode() & 0o777)?;
-                copy(&self.file, &new).map(|()| name)?
+    }
+}
+
+/// An output that has been checked. Until it is [committed](Self::commit), what was there stays.
+/// A capture that is dropped before that is [set aside](Self::set_aside).
+#[derive(Debug)]
+pub struct Draft {
+    /// As the user gave it.
+    pub path: PathBuf,
+    pub file: File,
+    contents: Contents,
+    /// None if the file is in its place.
+    pub successor: Option<Successor>,
+}
+
+/// The descriptor that a name such as `/dev/stdout` stands for.
+pub fn descriptor_named(path: &Path) -> Option<RawFd> {
+    let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr"];
+    let stream = (0..).zip(streams).find(|it| path == Path::new(it.1));
+    let folders = ["/dev/fd", "/proc/self/fd"];
+    let number = folders.iter().find_map(|it| path.strip_prefix(it).ok());
+    (stream.map(|it| it.0)).or_else(|| number?.to_str()?.parse().ok())
+}
+
+/// Whoever names a descriptor holds that very file.
+fn is_held(path: &Path) -> bool {
+    descriptor_named(path).is_some() || path.starts_with("/proc")
+}
+
+/// Opens the file to write to, which is a successor unless it has to be written in place.
+fn open(path: &Path, contents: Contents, is_forced: bool) -> io::Result<(File, Option<Successor>)> {
+    let refuse = |why: &str| Err(io::Error::other(why));
+    let (mut mode, what) = match (contents, descriptor_named(path)) {
+        (Contents::Capture, _) => (PRIVATE, "a capture"),
+        (_, Some(number)) => return Ok((unspool_sys::fd::take_inherited(number)?.into(), None)),
+        (Contents::Export(mode, _), _) => (mode, "one of Unspool's exports"),
+    };
+    let mut options = File::options();
+    options.write(true).create(true).mode(mode);
+    let mut in_place = |reads| Ok((options.read(reads).open(path)?, None));
+    let target = match path.metadata() {
+        Ok(found) if found.is_dir() => return refuse("it is a folder"),
+        Ok(found) if !found.is_file() => return in_place(false),
+        Ok(found) => {
+            let old = File::options().read(true).write(true).open(path)?;
+            let real = fs::read_link(unspool_sandbox::open::link_to(&old))?;
+            let is_foreign = |file: &File| !is_forced && !contents.fits(file);
+            if is_foreign(&old) {
+                let remedy = "choose another name, or give --force";
+                return refuse(&format!("it exists, and is not {what}; {remedy}"));
             }
-        };
-        Ok(name.keep()?)
+            // Whoever made an empty file may hold it open too.
+            if found.len() == 0 || is_held(path) {
+                return in_place(true);
+            }
+            let backup = real.with_added_extension("old");
+            if let Contents::Export(..) = contents {
+                mode &= found.mode();
+            } else if backup.exists() && (!backup.is_file() || is_foreign(&File::open(&backup)?)) {
+                return refuse(&format!(
+                    "it would be kept as {backup:?}, which is not a capture; move that, or give --force"
+                ));
+            }
+            real
+        }
+        Err(cause) if cause.kind() != NotFound => return Err(cause),
+        Err(_) if path.is_symlink() => return in_place(true),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+            return refuse("its folder does not exist");
+        }
+        Err(_) => path.into(),
+    };
+    Successor::of(&target, mode).map(|(file, successor)| (file, Some(successor)))
+}
+
+impl Draft {
+    /// Unless it is forced, it refuses to replace a file of another kind.
+    pub fn new(path: &Path, contents: Contents, is_forced: bool) -> Result<Self, Error> {
+        let (file, successor) = open(path, contents, is_forced).map_err(Error::writing(path))?;
+        Ok(Self {
+            path: path.into(),
+            file,
+            contents,
+            successor,
+        })
     }
 
-    /// Gives it its name, and first moves what is there to `backup`. If that fails, nothing is lost,
-    /// and the error says where the file is.
-    pub fn commit(mut self, backup: Option<&Path>) -> io::Result<()> {
-        let name = self.settle()?;
-        let moved = backup.map_or(Ok(()), |it| fs::rename(&self.target, it));
-        let named = match moved.and_then(|()| fs::rename(&name, &self.target)) {
-            // The target is a mount point, as a container's file may be. Its successor is whole by now.
-            Err(cause) if cause.kind() == io::ErrorKind::ResourceBusy => {
-                (File::options().write(true).open(&self.target))
-                    .and_then(|old| {
-                        backup
-                            .map_or(Ok(0), |it| fs::copy(&self.target, it))
-                            .map(|_| old)
-                    })
-                    .and_then(|old| copy(&self.file, &old))
-                    .and_then(|()| fs::remove_file(&name))
-            }
-            named => named,
+    /// Makes a file that is written in place ready for that. What is to be private becomes so, as
+    /// far as its file system has such rights.
+    pub fn empty(&self) -> Result<(), Error> {
+        let (file, failed) = (&self.file, Error::writing(&self.path));
+        let found = file.metadata().map_err(&failed)?;
+        let (is_private, is_shared) = match self.contents {
+            Contents::Capture => (true, false),
+            // Others write to the same descriptor, before and after.
+            Contents::Export(mode, _) => (mode == PRIVATE, descriptor_named(&self.path).is_some()),
         };
-        named
-            .map_err(|cause| io::Error::new(cause.kind(), format!("{cause}, so it is in {name:?}")))
+        let must_close = is_private && found.is_file() && found.mode() & 0o077 != 0;
+        let close = || file.set_permissions(Permissions::from_mode(PRIVATE));
+        if must_close && close().is_err() && found.uid() != nix::unistd::geteuid().as_raw() {
+            let cause = io::Error::other("it is another user's, and others can read it");
+            return Err(failed(cause));
+        }
+        match found.is_file() && !is_shared {
+            true => file.set_len(0).map_err(failed),
+            false => Ok(()),
+        }
     }
 
-    /// Keeps an unfinished capture that is not empty, and gives its name: the target's if that is
-    /// free, or else `TARGET.part`, in place of the last one.
-    pub fn set_aside(mut self) -> Option<PathBuf> {
-        self.file.metadata().ok().filter(|it| it.len() > 0)?;
-        let (name, part) = (
-            self.settle().ok()?,
-            self.target.with_added_extension("part"),
-        );
-        let free = match self.target.symlink_metadata() {
-            Err(_) => Some(self.target),
-            Ok(_) => Some(part).filter(|it| it.symlink_metadata().is_err() || is_unfinished(it)),
+    /// Whether a commit would replace a file.
+    pub fn would_replace(&self) -> bool {
+        self.successor.iter().any(|it| it.target.exists())
+    }
+
+    /// Gives the file its name. What was there becomes
+    /// `FILE.old` if `keeps_older`, unless that would cost a whole capture or a file of another kind.
+    pub fn commit(&mut self, keeps_older: bool) -> Result<(), Error> {
+        let (replaces, path) = (self.would_replace(), &self.path);
+        let removed = || Successor::of_nameless(&self.file, path).filter(|_| !is_held(path));
+        let Some(successor) = self.successor.take().or_else(removed) else {
+            return Ok(());
         };
-        Some(
-            free.filter(|it| fs::rename(&name, it).is_ok())
-                .unwrap_or(name),
-        )
+        let backup = successor.target.with_added_extension("old");
+        let is_free = match self.contents {
+            _ if backup.symlink_metadata().is_err() => true,
+            Contents::Capture => !is_unfinished(&successor.target),
+            export => backup.is_file() && File::open(&backup).is_ok_and(|it| export.fits(&it)),
+        };
+        let backup = (replaces && keeps_older && is_free).then_some(&*backup);
+        // A network file system tells of a full disk only now, and a crash could leave neither file.
+        if replaces && backup.is_none() {
+            self.file.sync_data().map_err(Error::writing(path))?;
+        }
+        successor.commit(backup).map_err(Error::writing(path))
+    }
+
+    /// Keeps a capture that is not whole. If that is beside a file that it was to replace, it says so.
+    pub fn set_aside(&mut self) -> Option<String> {
+        let replaces = self.would_replace();
+        let part = self.successor.take()?.set_aside();
+        let kept = replaces.then(|| format!("{:?} is as it was", self.path))?;
+        self.path = part.clone().unwrap_or_default();
+        let rest = part.map(|it| format!(", and what had arrived is in {it:?}"));
+        Some(kept + &rest.unwrap_or_default())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Contents::Capture = self.contents {
+            self.set_aside();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn nothing_changes_until_the_capture_is_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        let begin = |bytes: &[u8]| {
+            let mut draft = Draft::new(&path, Contents::Capture, true).unwrap();
+            draft.file.write_all(bytes).map(|()| draft).unwrap()
+        };
+        drop(begin(b""));
+        assert!(!path.exists());
+
+        fs::write(&path, "an earlier capture").unwrap();
+        for bytes in ["", "half"] {
+            drop(begin(bytes.as_bytes()));
+            assert_eq!(fs::read(&path).unwrap(), b"an earlier capture");
+        }
+        assert_eq!(fs::read(folder.path().join("out.part")).unwrap(), b"half");
+
+        begin(b"new").commit(false).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(path.metadata().unwrap().mode() & 0o777, PRIVATE);
     }
 }

@@ -1,7 +1,9 @@
 use std::fmt;
+use std::path::Path;
 
 /// Why a recording did not start, or ended early. Its message names the cause and the remedy.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
@@ -31,17 +33,26 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self {
-            kind,
-            message: message.to_string(),
-        }
+        let message = message.to_string();
+        Self { kind, message }
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    #[doc(hidden)]
+    pub fn writing<E: fmt::Display>(path: &Path) -> impl Fn(E) -> Self {
+        move |cause| Self::new(ErrorKind::Output, format!("cannot write {path:?}: {cause}"))
     }
 
     pub(crate) fn cut_short(cause: impl fmt::Display) -> Self {
-        Self::new(
-            ErrorKind::CutShort,
-            format!("the recording was cut short: {cause}"),
-        )
+        let message = format!("the recording was cut short: {cause}");
+        Self::new(ErrorKind::CutShort, message)
     }
 
     pub(crate) fn cancelled() -> Self {
@@ -58,11 +69,3 @@ impl Error {
         self.kind
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}

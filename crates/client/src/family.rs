@@ -25,13 +25,13 @@ const STOPPING_TIME: Duration = Duration::from_millis(2);
 
 /// The command and its living descendants, as the capture tells of them.
 #[derive(Debug, Default)]
-pub(crate) struct Family {
+pub(crate) struct Descendants {
     /// Each with the number of its birth.
     living: BTreeMap<i32, u64>,
     births: u64,
 }
 
-impl Family {
+impl Descendants {
     pub fn of(command: Option<u32>) -> Self {
         let living = command.map(|it| (it as i32, 0)).into_iter().collect();
         Self { living, births: 0 }
@@ -107,13 +107,8 @@ impl Lineage {
                     }
                 })
         };
-        let roots = Vec::from_iter(
-            claimed
-                .iter()
-                .copied()
-                .chain([self.pid])
-                .filter(is_plausible),
-        );
+        let candidates = claimed.iter().copied().chain([self.pid]);
+        let roots = Vec::from_iter(candidates.filter(is_plausible));
         match roots[..] {
             [] => roots,
             _ => tasks::with_descendants(&roots),
@@ -123,7 +118,7 @@ impl Lineage {
     /// Those of the descendants that have not ended.
     pub fn running(&self, claimed: &[i32]) -> Vec<i32> {
         let mut all = self.descendants(claimed);
-        all.retain(|&pid| Member::open(pid).is_some_and(|it| !it.ends_within(Duration::ZERO)));
+        all.retain(|&pid| Descendant::open(pid).is_some_and(|it| !it.ends_within(Duration::ZERO)));
         all
     }
 
@@ -133,7 +128,7 @@ impl Lineage {
         // Each takes a descriptor.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-        let (mut seen, mut members) = (HashSet::new(), Vec::<Member>::new());
+        let (mut seen, mut members) = (HashSet::new(), Vec::<Descendant>::new());
         for _ in 0..MAX_ROUNDS {
             let is_still = members.iter().all(|it| is_in_state(it.pid, b"TtZXD"));
             let known = Vec::from_iter(claimed.iter().chain(&seen).copied());
@@ -144,7 +139,7 @@ impl Lineage {
             }
             // A parent that is stopped already does not see its child stop.
             new.sort_by_cached_key(|&pid| Stat::of(pid).map(|it| it.started));
-            let new = new.into_iter().filter_map(Member::open);
+            let new = new.into_iter().filter_map(Descendant::open);
             members.extend(new.inspect(|it| it.send(Signal::SIGSTOP)));
             thread::sleep(STOPPING_TIME);
         }
@@ -155,12 +150,12 @@ impl Lineage {
 }
 
 #[derive(Debug)]
-struct Member {
+struct Descendant {
     pid: i32,
     pidfd: OwnedFd,
 }
 
-impl Member {
+impl Descendant {
     fn open(pid: i32) -> Option<Self> {
         let pidfd = pidfd_open(pid).ok()?;
         Some(Self { pid, pidfd })
@@ -173,16 +168,14 @@ impl Member {
 
     fn ends_within(&self, time: Duration) -> bool {
         let timeout = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
-        poll(
-            &mut [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)],
-            timeout,
-        ) == Ok(1)
+        let mut ended = [PollFd::new(self.pidfd.as_fd(), PollFlags::POLLIN)];
+        poll(&mut ended, timeout) == Ok(1)
     }
 }
 
 /// Processes that have been sent SIGTERM.
 #[derive(Debug)]
-pub struct Terminated(Vec<Member>);
+pub struct Terminated(Vec<Descendant>);
 
 impl Terminated {
     /// Waits for up to `time`, and gives the pids of those that still run.
@@ -209,10 +202,8 @@ mod tests {
         let (mut command, mut helper) = (sleep(), sleep());
         let claimed = [std::process::id(), helper.id()].map(|it| it as i32);
         let mut terminated = Lineage::of(command.id()).terminate(&claimed);
-        assert_eq!(
-            Vec::from_iter(terminated.0.iter().map(|it| it.pid)),
-            [command.id() as i32]
-        );
+        let reached = Vec::from_iter(terminated.0.iter().map(|it| it.pid));
+        assert_eq!(reached, [command.id() as i32]);
         assert_eq!(terminated.await_end(Duration::from_secs(60)), [0; 0]);
         assert!(!command.wait().unwrap().success() && helper.try_wait().unwrap().is_none());
         helper.kill().and_then(|()| helper.wait()).unwrap();

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use unspool_capture::{Body, CommandEnd, Frame, Stamp, StreamReader, Subject, Writer, metadata_id};
 
-use crate::family::Family;
-use crate::output::Output;
+use crate::family::Descendants;
+use crate::output::CaptureFile;
 use crate::runtimes::Dumps;
 use crate::{Error, Statistics};
 
 /// The side of a recording that parses.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Intake {
     reader: StreamReader,
-    output: Option<Output>,
+    output: Option<CaptureFile>,
     statistics: Statistics,
-    family: Family,
+    family: Descendants,
     dumps: Dumps,
     /// The frames that are about to be saved.
     batch: Vec<u8>,
@@ -27,21 +27,14 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub(crate) fn new(output: Option<Output>, command: Option<u32>) -> Self {
+    /// The `output` is an empty file, with its name.
+    pub fn new(output: Option<(PathBuf, File)>, command: Option<u32>) -> Self {
         Self {
-            reader: StreamReader::new(),
-            output,
-            statistics: Statistics::default(),
-            batch: Vec::new(),
-            family: Family::of(command),
-            dumps: Dumps::default(),
+            output: output.map(CaptureFile::new),
+            family: Descendants::of(command),
             command,
+            ..Self::default()
         }
-    }
-
-    /// For a process to which a recording's socket and an empty file have been handed.
-    pub fn into_file(path: PathBuf, file: File, command: Option<u32>) -> Self {
-        Self::new(Some(Output::opened(path, file)), command)
     }
 
     /// What has arrived so far.
@@ -85,10 +78,8 @@ impl Intake {
             };
             batch.extend_from_slice(frame.raw);
             if let Some(pid) = self.command.take() {
-                let stamp = Stamp {
-                    pid: pid as i32,
-                    ..frame.stamp
-                };
+                let mut stamp = frame.stamp;
+                stamp.pid = pid as i32;
                 let _ = Writer::appending(&mut *batch).metadata(stamp, metadata_id::COMMAND, "");
                 counted.account.command = Some(stamp.pid);
             }
@@ -118,33 +109,19 @@ impl Intake {
         self.family.eldest()
     }
 
-    /// Adds how the command has ended.
-    pub fn add_command_end(&mut self, end: CommandEnd) -> Result<(), Error> {
-        let account = &mut self.statistics.account;
-        let Some(pid) = account.command else {
-            return Ok(());
-        };
-        let stamp = Stamp::at(account.stopped.or(account.began).unwrap_or_default());
-        let mut frame = Writer::appending(Vec::new());
-        let _ = frame.metadata(
-            Stamp { pid, ..stamp },
-            metadata_id::COMMAND_END,
-            end.to_text(),
-        );
-        account.command_end = Some(end);
-        (self.output.as_mut()).map_or(Ok(()), |it| it.append(&frame.into_inner()))
-    }
-
-    /// Finishes the file. It replaces an earlier one only if the capture says that it is complete.
-    pub fn finish(&mut self) -> Result<(), Error> {
-        let Some(mut output) = self.output.take() else {
-            return Ok(());
-        };
-        output.finish()?;
-        match self.verdict() {
-            Some(Ok(())) => output.commit(),
-            _ => Ok(()),
+    /// Adds how the command has ended, if there is one, and finishes the file.
+    pub fn finish(&mut self, end: Option<CommandEnd>) -> Result<(), Error> {
+        let (account, mut frame) = (&mut self.statistics.account, Writer::appending(Vec::new()));
+        if let Some((pid, end)) = account.command.zip(end) {
+            let mut stamp = Stamp::at(account.stopped.or(account.began).unwrap_or_default());
+            stamp.pid = pid;
+            let _ = frame.metadata(stamp, metadata_id::COMMAND_END, end.to_text());
+            account.command_end = Some(end);
         }
+        self.output.take().map_or(Ok(()), |mut output| {
+            output.append(&frame.into_inner())?;
+            output.finish()
+        })
     }
 
     /// Whether the capture says that it is complete, unless it has no closing account.

@@ -42,6 +42,7 @@ mod request;
 mod runtimes;
 mod statistics;
 mod stream;
+mod successor;
 mod unwinder;
 
 pub use error::{Error, ErrorKind};
@@ -55,4 +56,4 @@ pub use unspool_account::{Account, Concern, Warning};
 pub use unspool_capture as capture;
 pub use unwinder::init;
 #[doc(hidden)]
-pub use {family::Terminated, intake::Intake, output::keep_private};
+pub use {family::Terminated, intake::Intake};

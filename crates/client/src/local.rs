@@ -8,11 +8,11 @@ use unspool_perf::bpf_outputs::BpfError;
 use unspool_perf::event_type::EventTypeError;
 use unspool_perf::events::OpenError;
 
-use crate::request::{OpenTarget, Request};
-use crate::stream::{Backend, Broker, Stream};
+use crate::request::{Commission, OpenTarget};
+use crate::stream::{Broker, Inflow, Provider};
 use crate::{Error, ErrorKind, unwinder};
 
-pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
+pub(crate) fn start(request: &Commission) -> Result<Inflow, Error> {
     let program = unwinder::find()?;
     let rights = Rights {
         kernel_unasked: true,
@@ -31,21 +31,21 @@ pub(crate) fn start(request: &Request) -> Result<Stream, Error> {
         stop: None,
         owner: Owner::current(),
     });
-    let session = session.map_err(|cause| Error::new(ErrorKind::Unavailable, cause))?;
+    let session = session.map_err(Error::unavailable)?;
     let stopper = session.stopper();
     let serving = thread::Builder::new().spawn(move || session.serve());
-    Ok(Stream {
+    Ok(Inflow {
         socket: socket.into(),
         kernel_frames,
         arena: None,
-        backend: Backend::Local(Broker {
+        backend: Provider::Local(Broker {
             stopper,
             serving: Some(serving.map_err(Error::cannot("start a thread"))?),
         }),
     })
 }
 
-fn explain(cause: &OpenError, request: &Request) -> Error {
+fn explain(cause: &OpenError, request: &Commission) -> Error {
     match *cause {
         OpenError::Denied { paranoid, .. } => {
             let remedy = remedy(request, paranoid, nix::unistd::geteuid().is_root());
@@ -59,7 +59,7 @@ fn explain(cause: &OpenError, request: &Request) -> Error {
     }
 }
 
-fn remedy(request: &Request, paranoid: Option<i64>, is_root: bool) -> String {
+fn remedy(request: &Commission, paranoid: Option<i64>, is_root: bool) -> String {
     let of_processes = matches!(request.target, OpenTarget::Processes { .. });
     let needed = match (of_processes, request.settings.kernel) {
         (false, _) => 0,

@@ -10,14 +10,16 @@ use std::process::{Child, Command, Stdio};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use zbus::Connection;
-use zbus::Variant;
+use zbus::{Connection, Variant};
 
 /// The action for every recording.
 pub const PROFILE: &str = "org.gnome.sysprof3.profile";
 /// The action for one's own processes, without kernel frames.
 pub const RECORD_OWN: &str = "org.unspool.record-own";
 
+const NAME: Option<&str> = Some("org.freedesktop.PolicyKit1");
+const PATH: &str = "/org/freedesktop/PolicyKit1/Authority";
+const INTERFACE: Option<&str> = Some("org.freedesktop.PolicyKit1.Authority");
 /// How long `pkttyagent` may take to register.
 const REGISTER_MILLISECONDS: u16 = 5000;
 
@@ -32,20 +34,12 @@ pub enum Permission {
 /// Asks about this connection's own right to an action, without a prompt.
 pub async fn permission(bus: &Connection, action: &str) -> zbus::Result<Permission> {
     let name = bus.unique_name().map_or("", |name| name.as_str());
-    let subject = (
-        "system-bus-name",
-        HashMap::from([("name", Variant::from(name))]),
-    );
+    let subject = HashMap::from([("name", Variant::from(name))]);
+    let subject = ("system-bus-name", subject);
     let (details, flags, cancellation_id) = (HashMap::<&str, &str>::new(), 0_u32, "");
-    let reply = bus
-        .call_method(
-            Some("org.freedesktop.PolicyKit1"),
-            "/org/freedesktop/PolicyKit1/Authority",
-            Some("org.freedesktop.PolicyKit1.Authority"),
-            "CheckAuthorization",
-            &(subject, action, details, flags, cancellation_id),
-        )
-        .await?;
+    let question = (subject, action, details, flags, cancellation_id);
+    let reply = bus.call_method(NAME, PATH, INTERFACE, "CheckAuthorization", &question);
+    let reply = reply.await?;
     let answer: (bool, bool, HashMap<String, String>) = reply.body().deserialize()?;
     Ok(match answer {
         (true, ..) => Permission::Granted,

@@ -1,15 +1,16 @@
 //! A recording's settings, and the order in which it is set up.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use unspool_capture::Settings;
 
 use crate::command::Held;
-use crate::output::Output;
-use crate::request::{OpenTarget, Process, Request};
-use crate::stream::{Route, Stream};
+use crate::draft::{Contents, Draft};
+use crate::request::{Commission, OpenTarget};
+use crate::stream::{Inflow, Route};
 use crate::{Error, ErrorKind, Handle, Recording, daemon, local, preload};
 
 #[derive(Debug)]
@@ -33,6 +34,12 @@ pub struct Recorder {
     terminal_prompt: bool,
     runtime_flags: bool,
     handle: Handle,
+}
+
+fn open_output(path: &Path) -> Result<(Draft, File), Error> {
+    let draft = Draft::new(path, Contents::Capture, true)?;
+    let file = draft.file.try_clone().map_err(Error::writing(path))?;
+    Ok((draft, file))
 }
 
 impl Recorder {
@@ -221,30 +228,27 @@ impl Recorder {
             }
             _ => {
                 let message = "memory and traces take a library in the program from its start: name a command, with no other target";
-                return Err(Error::new(ErrorKind::InvalidRequest, message));
+                return Err(Error::invalid(message));
             }
         };
-        let held = self
-            .command
-            .take()
-            .map(|it| Held::new(it, adds_flags))
-            .transpose()?;
-        let request = Request {
+        let held = self.command.take().map(|it| Held::new(it, adds_flags));
+        let held = held.transpose()?;
+        let request = Commission {
             target: self.open_target(held.as_ref())?,
             settings: self.settings.clone(),
             arena,
         };
-        request.check()?;
-        let output = self.output.take().map(Output::open).transpose()?;
+        // Numbers that are out of range are refused before anyone is asked for a password.
+        unspool_broker::Plan::check(&request.settings).map_err(Error::invalid)?;
+        let output = self.output.as_deref().map(open_output).transpose()?;
         let mut stream = self.connect(&request)?;
-        let pidfd = held.as_ref().map(|held| &held.pidfd);
+        output.iter().try_for_each(|it| it.0.empty())?;
+        let pidfd = held.as_ref().map(|held| &held.process.pidfd);
         self.handle.attach(&stream.socket, pidfd)?;
         let command = held.map(Held::release).transpose()?;
         let watched = match &command {
             Some(command) => vec![command.pidfd.clone()],
-            None => (request.target.named().iter())
-                .map(|process| process.pidfd.clone())
-                .collect(),
+            None => Vec::from_iter(request.target.named().iter().map(|it| it.pidfd.clone())),
         };
         stream.arena = request.arena;
         let (handle, duration) = (self.handle, self.duration);
@@ -256,10 +260,7 @@ impl Recorder {
     fn open_target(&self, held: Option<&Held>) -> Result<OpenTarget, Error> {
         match &self.subject {
             NamedTarget::Command => Ok(OpenTarget::Processes {
-                processes: Vec::from_iter(held.map(|held| Process {
-                    pid: held.pid,
-                    pidfd: held.pidfd.clone(),
-                })),
+                processes: Vec::from_iter(held.map(|it| it.process.clone())),
                 from_exec: true,
             }),
             NamedTarget::Processes(pids) => OpenTarget::processes(pids.clone()),
@@ -268,7 +269,7 @@ impl Recorder {
         }
     }
 
-    fn connect(&self, request: &Request) -> Result<Stream, Error> {
+    fn connect(&self, request: &Commission) -> Result<Inflow, Error> {
         let through_daemon = || daemon::start(request, &self.handle, self.terminal_prompt);
         let locally = match self.route {
             Route::Local => return local::start(request),

@@ -1,5 +1,6 @@
 //! A running recording: the loop from the unwinder's socket to the file and the caller.
 
+use std::fs::File;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -12,8 +13,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use unspool_capture::{CommandEnd, Fate, Frame};
 
 use crate::command::RunningCommand;
-use crate::output::Output;
-use crate::stream::{Backend, Stream};
+use crate::draft::Draft;
+use crate::stream::{Inflow, Provider};
 use crate::{Error, Handle, Intake, Route, Statistics, Terminated};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -38,8 +39,9 @@ pub enum Event<'a> {
 /// Dropping it abandons the recording. As with [`Child`], the command runs on.
 #[derive(Debug)]
 pub struct Recording {
-    stream: Stream,
+    stream: Inflow,
     intake: Intake,
+    draft: Option<Draft>,
     command: Option<RunningCommand>,
     /// That of a command whose end was the recording's.
     command_status: Option<ExitStatus>,
@@ -53,15 +55,18 @@ pub struct Recording {
 
 impl Recording {
     pub(crate) fn new(
-        stream: Stream,
-        output: Option<Output>,
+        stream: Inflow,
+        output: Option<(Draft, File)>,
         command: Option<RunningCommand>,
         watched: Vec<Arc<OwnedFd>>,
         handle: Handle,
         duration: Option<Duration>,
     ) -> Self {
+        let (draft, file) = output.unzip();
+        let output = draft.as_ref().map(|it| it.path.clone()).zip(file);
         Self {
             intake: Intake::new(output, command.as_ref().map(|it| it.child.id())),
+            draft,
             stream,
             command,
             command_status: None,
@@ -82,8 +87,8 @@ impl Recording {
     /// The route that was taken: [`Route::Local`] or [`Route::Daemon`].
     pub fn route(&self) -> Route {
         match self.stream.backend {
-            Backend::Local(_) => Route::Local,
-            Backend::Daemon { .. } => Route::Daemon,
+            Provider::Local(_) => Route::Local,
+            Provider::Daemon { .. } => Route::Daemon,
         }
     }
 
@@ -107,17 +112,19 @@ impl Recording {
     /// After an error the file and the [`statistics`](Self::statistics) hold what came before it.
     /// The command may outlive the recording: wait for it through [`child`](Self::child).
     pub fn run(&mut self, mut on_event: impl FnMut(Event<'_>)) -> Result<(), Error> {
-        let socket = Arc::clone(&self.stream.socket);
+        let (socket, mut draft) = (Arc::clone(&self.stream.socket), self.draft.take());
+        // With its name, a new file outlasts a kill of this program.
+        let new = draft.as_mut().filter(|it| !it.would_replace());
+        new.map_or(Ok(()), |it| it.commit(false))?;
         let read = self.watch(socket.as_fd(), &mut on_event, |intake, on_event| {
             intake.receive(&*socket, Some(&mut |frame| on_event(Event::Frame(frame))))
         });
         let end = self.command_end(&self.intake.survivors());
-        let noted = end.map_or(Ok(()), |it| self.intake.add_command_end(it));
-        let saved = self.intake.finish().and(noted);
+        let saved = self.intake.finish(end);
         self.intake.dumps().for_each(|it| self.remove_litter(it));
         read?;
-        let verdict = self.intake.verdict();
-        self.conclude(verdict).and(saved)
+        self.conclude(self.intake.verdict()).and(saved)?;
+        draft.map_or(Ok(()), |mut it| it.commit(false))
     }
 
     /// What has become of the command, given [`Intake::survivors`].
@@ -243,8 +250,8 @@ impl Recording {
     #[doc(hidden)]
     pub fn conclude<E: From<Error>>(&mut self, verdict: Option<Result<(), E>>) -> Result<(), E> {
         let from_broker = match &mut self.stream.backend {
-            Backend::Local(broker) => broker.failure(),
-            Backend::Daemon { .. } => None,
+            Provider::Local(broker) => broker.failure(),
+            Provider::Daemon { .. } => None,
         };
         let unknown =
             "the unwinder was killed, or hung; the daemon's log has more (journalctl -u unspoold)";

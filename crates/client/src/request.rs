@@ -1,22 +1,21 @@
 //! A recording's settings with its target opened, as both routes take them.
 
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::libc;
-use unspool_broker::Plan;
+use nix::sys::stat::Mode;
 use unspool_capture::{Settings, Subject};
 use unspool_perf::{Status, events, tasks};
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 
-pub(crate) struct Request {
+pub(crate) struct Commission {
     pub target: OpenTarget,
     pub settings: Settings,
     /// The memory for a preloaded library.
@@ -25,32 +24,31 @@ pub(crate) struct Request {
 
 pub(crate) enum OpenTarget {
     Processes {
-        processes: Vec<Process>,
+        processes: Vec<NamedProcess>,
         from_exec: bool,
     },
     Cgroup(OwnedFd),
     Everything,
 }
 
-pub(crate) struct Process {
+#[derive(Clone)]
+pub(crate) struct NamedProcess {
     pub pid: u32,
     pub pidfd: Arc<OwnedFd>,
 }
 
-impl Process {
-    fn open(pid: u32) -> Result<Self, Error> {
+impl NamedProcess {
+    pub fn open(pid: u32) -> Result<Self, Error> {
         let opened = unspool_sys::fd::pidfd_open(pid.try_into().unwrap_or(-1));
-        let pidfd = opened.map_err(|cause| match cause.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::ESRCH | Errno::EINVAL | Errno::ENOENT) => invalid(match process_of(pid) {
+        let errno = opened.as_ref().err().and_then(|it| it.raw_os_error());
+        if let Some(libc::ESRCH | libc::EINVAL | libc::ENOENT) = errno {
+            return Err(Error::invalid(match process_of(pid) {
                 Some(process) => format!("{pid} is a thread: name its process, {process}"),
                 None => format!("there is no process {pid}"),
-            }),
-            _ => Error::cannot(&format!("open process {pid}"))(cause),
-        })?;
-        Ok(Self {
-            pid,
-            pidfd: Arc::new(pidfd),
-        })
+            }));
+        }
+        let pidfd = Arc::new(opened.map_err(Error::cannot(&format!("open process {pid}")))?);
+        Ok(Self { pid, pidfd })
     }
 }
 
@@ -58,22 +56,16 @@ fn process_of(thread: u32) -> Option<u32> {
     Status::of(thread.try_into().ok()?)?.number("Tgid")
 }
 
-fn invalid(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::InvalidRequest, message)
-}
-
 impl OpenTarget {
     pub fn processes(mut pids: Vec<u32>) -> Result<Self, Error> {
         pids.sort_unstable();
         pids.dedup();
         if pids.is_empty() {
-            return Err(invalid("the list of processes to record is empty"));
+            return Err(Error::invalid("the list of processes to record is empty"));
         }
+        let processes: Result<_, _> = pids.into_iter().map(NamedProcess::open).collect();
         Ok(Self::Processes {
-            processes: pids
-                .into_iter()
-                .map(Process::open)
-                .collect::<Result<_, _>>()?,
+            processes: processes?,
             from_exec: false,
         })
     }
@@ -83,21 +75,20 @@ impl OpenTarget {
         let below_root = Path::new(CGROUP_ROOT).join(path.strip_prefix("/").unwrap_or(path));
         let is_cgroup = |folder: &&Path| folder.join("cgroup.procs").exists();
         let Some(folder) = [path, &below_root].into_iter().find(is_cgroup) else {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "{path:?} is not a cgroup: name a folder under {CGROUP_ROOT}"
             )));
         };
-        let mut options = File::options();
-        let opened = options
-            .read(true)
-            .custom_flags(libc::O_DIRECTORY)
-            .open(folder);
-        let opened = opened.map_err(|cause| invalid(format!("cannot open {folder:?}: {cause}")))?;
-        Ok(Self::Cgroup(opened.into()))
+        let opened = nix::fcntl::open(folder, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty());
+        let failed = |cause| format!("cannot open {folder:?}: {}", std::io::Error::from(cause));
+        opened
+            .map(Self::Cgroup)
+            .map_err(failed)
+            .map_err(Error::invalid)
     }
 
     /// The processes that were named; none for a cgroup or the machine.
-    pub fn named(&self) -> &[Process] {
+    pub fn named(&self) -> &[NamedProcess] {
         match self {
             Self::Processes { processes, .. } => processes,
             _ => &[],
@@ -106,7 +97,7 @@ impl OpenTarget {
 
     /// Whether it is only processes of this user's.
     pub fn is_own(&self) -> bool {
-        let is_own = |process: &Process| {
+        let is_own = |process: &NamedProcess| {
             let folder = std::fs::metadata(format!("/proc/{}", process.pid));
             let uid = nix::unistd::geteuid().as_raw();
             folder.is_ok_and(|folder| folder.uid() == uid)
@@ -132,14 +123,9 @@ impl OpenTarget {
     }
 }
 
-impl Request {
+impl Commission {
     /// Whether the kernel takes samples.
     pub fn is_sampled(&self) -> bool {
         self.settings.subject() == Subject::Samples
-    }
-
-    /// Refuses numbers that are out of range, before anyone is asked for a password.
-    pub fn check(&self) -> Result<(), Error> {
-        Plan::check(&self.settings).map_err(invalid)
     }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use nix::libc;
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 use unspool_capture::{Body, Frame};
 use unspool_runtimes::jit::is_dump_path;
 
@@ -21,25 +22,26 @@ const OWN_FLAGS: [&[u8]; 4] = [b"--perf-prof", b"--perf-basic-prof", b"--prof", 
 const V8_MARK: (u64, [u8; 4]) = (16, 0xdead_beef_u32.to_le_bytes());
 
 fn wants_files(words: &[u8]) -> bool {
-    words
-        .split(u8::is_ascii_whitespace)
-        .any(|word| OWN_FLAGS.contains(&word))
+    let mut words = words.split(u8::is_ascii_whitespace);
+    words.any(|word| OWN_FLAGS.contains(&word))
+}
+
+/// The value that the command would get.
+pub(crate) fn inherited(command: &Command, variable: &str) -> Option<OsString> {
+    match command.get_envs().find(|it| it.0 == variable) {
+        Some((_, given)) => given.map(OsStr::to_owned),
+        None => std::env::var_os(variable),
+    }
 }
 
 /// Puts each runtime's flags before the user's own, which so have the last word. Returns what
 /// removes their files, unless the user has asked for those too.
 pub(crate) fn add_flags(command: &mut Command) -> Option<Cleanup> {
     let mut is_wanted = command.get_args().any(|it| wants_files(it.as_bytes()));
-    for (variable, flags) in unspool_languages::ALL
-        .iter()
-        .filter_map(|it| it.environment())
-    {
-        let given = command
-            .get_envs()
-            .find(|it| it.0 == variable)
-            .map(|it| it.1.map(OsStr::to_owned));
+    let languages = unspool_languages::ALL.iter();
+    for (variable, flags) in languages.filter_map(|it| it.environment()) {
         let mut value = OsString::from(flags);
-        if let Some(own) = given.unwrap_or_else(|| std::env::var_os(variable)) {
+        if let Some(own) = inherited(command, variable) {
             is_wanted |= wants_files(own.as_bytes());
             value.extend([" ".into(), own]);
         }
@@ -92,47 +94,30 @@ impl Cleanup {
     }
 
     fn has_mark_of_v8(dump: &Path) -> Option<bool> {
-        let flags = libc::O_PATH | libc::O_NOFOLLOW;
-        let located = File::options()
-            .read(true)
-            .custom_flags(flags)
-            .open(dump)
-            .ok()?;
-        let mut mark = [0; 4];
-        unspool_sandbox::open::regular(located)
-            .ok()?
-            .read_exact_at(&mut mark, V8_MARK.0)
-            .ok()?;
+        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let located = nix::fcntl::open(dump, flags, Mode::empty()).ok()?;
+        let (file, mut mark) = (unspool_sandbox::open::regular(located).ok()?, [0; 4]);
+        file.read_exact_at(&mut mark, V8_MARK.0).ok()?;
         Some(mark == V8_MARK.1)
     }
 
     pub fn sweep(self, dump: &Path) -> Option<()> {
-        let name = dump.file_name()?.to_str()?;
-        let pid: u32 = name
-            .strip_prefix("jit-")?
-            .strip_suffix(".dump")?
-            .parse()
-            .ok()?;
+        let name = dump.file_name()?.to_str()?.strip_prefix("jit-")?;
+        let pid: u32 = name.strip_suffix(".dump")?.parse().ok()?;
         let log_ending = format!("-{pid}-v8.log");
         let is_log = |name: &OsString| {
             name.as_bytes().starts_with(b"isolate-0x")
                 && name.as_bytes().ends_with(log_ending.as_bytes())
         };
-        let names = fs::read_dir(dump.parent()?)
-            .ok()?
-            .flatten()
-            .map(|it| it.file_name());
-        let logs = Vec::from_iter(names.filter(is_log).map(|it| dump.with_file_name(it)));
+        let entries = fs::read_dir(dump.parent()?).ok()?.flatten();
+        let logs = entries.map(|it| it.file_name()).filter(is_log);
+        let mut files = Vec::from_iter(logs.map(|it| dump.with_file_name(it)));
         // A node that was killed early has written nothing yet.
-        Self::has_mark_of_v8(dump)
-            .unwrap_or(!logs.is_empty())
-            .then_some(())?;
-        let files = logs
-            .into_iter()
-            .chain([dump.into(), format!("/tmp/perf-{pid}.map").into()]);
-        files
-            .filter(|it| self.is_new(it))
-            .for_each(|it| drop(fs::remove_file(it)));
+        if Self::has_mark_of_v8(dump).unwrap_or(!files.is_empty()) {
+            files.extend([dump.into(), format!("/tmp/perf-{pid}.map").into()]);
+            files.retain(|it| self.is_new(it));
+            files.iter().for_each(|it| drop(fs::remove_file(it)));
+        }
         Some(())
     }
 }

@@ -22,16 +22,16 @@ pub enum Route {
 
 /// What a route hands over.
 #[derive(Debug)]
-pub(crate) struct Stream {
+pub(crate) struct Inflow {
     pub socket: Arc<UnixStream>,
     pub kernel_frames: bool,
-    pub backend: Backend,
+    pub backend: Provider,
     /// Programs open it through this descriptor as they start.
     pub arena: Option<OwnedFd>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Backend {
+pub(crate) enum Provider {
     Local(Broker),
     Daemon { _bus: zbus::Connection },
 }

@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use unspool_broker::Program;
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// Where packages put the unwinder.
 const INSTALL_FOLDERS: [&str; 2] = ["/usr/local/libexec/unspool", "/usr/libexec/unspool"];
+const MISSING: &str = "neither unspool-unwinder nor unspool is installed: install Unspool, or call \
+    unspool_client::init() first in main";
 
 static THIS_PROGRAM_UNWINDS: AtomicBool = AtomicBool::new(false);
 
@@ -20,10 +22,7 @@ static THIS_PROGRAM_UNWINDS: AtomicBool = AtomicBool::new(false);
 /// a second copy of this program, in which the call does the work and never returns. Without it,
 /// `unspool-unwinder` or `unspool` must be installed, of the very same release as this crate.
 pub fn init() {
-    if env::args_os()
-        .next()
-        .is_some_and(|name| name == Program::NAME)
-    {
+    if env::args_os().next().is_some_and(|it| it == Program::NAME) {
         let succeeded = unspool_engine::main() == ExitCode::SUCCESS;
         std::process::exit(if succeeded { 0 } else { 1 });
     }
@@ -44,11 +43,5 @@ pub(crate) fn find() -> Result<Program, Error> {
         .flat_map(|folder| [folder.join(Program::NAME), folder.join("unspool")])
         .find(|path| path.is_file() && *path != this)
         .map(Program)
-        .ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unavailable,
-                "neither unspool-unwinder nor unspool is installed: install Unspool, or call \
-                 unspool_client::init() first in main",
-            )
-        })
+        .ok_or_else(|| Error::unavailable(MISSING))
 }

@@ -13,7 +13,7 @@ use zbus::message::Header;
 use zbus::{Connection, MessageStream};
 
 use crate::errors::failed;
-use crate::limits::{LiveTable, MAX_QUESTIONS, TURNS_PER_USER};
+use crate::limits::{MAX_QUESTIONS, Quotas, TURNS_PER_USER};
 use crate::threads::lock;
 use crate::work::{blocking, on_behalf_of};
 
@@ -24,7 +24,7 @@ const DEPARTURES: &str = "type='signal',sender='org.freedesktop.DBus',\
 const NO_GROUP: u32 = 65_534;
 
 /// One connection to the bus.
-pub struct Caller {
+pub struct BusCaller {
     /// Its unique name.
     pub name: String,
     pub owner: Owner,
@@ -40,7 +40,16 @@ pub struct Queues {
     pub for_work: Semaphore,
 }
 
-impl Caller {
+tokio::task_local! {
+    /// Whose call this is. The gate sets it for each handler.
+    pub static CALLER: Arc<BusCaller>;
+}
+
+impl BusCaller {
+    pub fn current() -> fdo::Result<Arc<Self>> {
+        CALLER.try_with(Arc::clone).map_err(failed)
+    }
+
     /// Returns when the caller has left the bus, or the bus is gone.
     pub async fn left(&self) {
         let _ = self.presence.clone().changed().await;
@@ -48,25 +57,25 @@ impl Caller {
 }
 
 #[derive(Default)]
-struct Entry {
-    caller: Arc<OnceCell<Arc<Caller>>>,
+struct Presence {
+    caller: Arc<OnceCell<Arc<BusCaller>>>,
     /// Dropping this tells that the caller has left.
     presence: watch::Sender<()>,
 }
 
-/// Every [`Caller`].
+/// Every [`BusCaller`].
 pub struct Callers {
-    present: Arc<Mutex<HashMap<String, Entry>>>,
+    present: Arc<Mutex<HashMap<String, Presence>>>,
     queues: Mutex<HashMap<u32, Weak<Queues>>>,
     /// Taken for each quick question to the bus or to polkit.
     pub questions: Semaphore,
-    live_table: LiveTable,
+    quotas: Quotas,
 }
 
 impl Callers {
-    pub fn new(live_table: LiveTable) -> Self {
+    pub fn new(quotas: Quotas) -> Self {
         Self {
-            live_table,
+            quotas,
             present: Arc::default(),
             queues: Mutex::default(),
             questions: Semaphore::new(MAX_QUESTIONS),
@@ -92,10 +101,12 @@ impl Callers {
     }
 
     /// The sender of a call. The bus is asked once for each connection.
-    pub async fn identify(&self, bus: &Connection, call: &Header<'_>) -> fdo::Result<Arc<Caller>> {
-        let name = call
-            .sender()
-            .ok_or_else(|| failed("the call has no sender"))?;
+    pub async fn identify(
+        &self,
+        bus: &Connection,
+        call: &Header<'_>,
+    ) -> fdo::Result<Arc<BusCaller>> {
+        let name = call.sender().ok_or(failed("the call has no sender"))?;
         // The entry comes first: a caller who left before it was made has no credentials.
         let (cell, presence) = {
             let mut present = lock(&self.present);
@@ -104,7 +115,7 @@ impl Callers {
         };
         let ask = || async {
             let owner = self.ask_owner(bus, name).await?;
-            Ok(Arc::new(Caller {
+            Ok(Arc::new(BusCaller {
                 name: name.to_string(),
                 queues: self.queues_of(owner.uid),
                 owner,
@@ -129,7 +140,7 @@ impl Callers {
         let gid = match groups[..] {
             [only] => only,
             // The bus does not say which is the primary one.
-            _ => on_behalf_of(&self.live_table, uid, account)
+            _ => on_behalf_of(&self.quotas, uid, account)
                 .await?
                 .map(|user| user.gid.as_raw())
                 .filter(|gid| groups.is_empty() || groups.contains(gid))

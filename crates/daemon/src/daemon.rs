@@ -9,17 +9,17 @@ use unspool_broker::Program;
 use crate::activity::Activity;
 use crate::callers::Callers;
 use crate::events::KnownEvents;
-use crate::limits::LiveTable;
-use crate::settings::Setting;
+use crate::limits::Quotas;
+use crate::settings::MachineSetting;
 
 /// It outlives any one connection to the bus.
 pub struct Daemon {
     pub activity: Activity,
     pub callers: Callers,
-    pub live_table: LiveTable,
+    pub quotas: Quotas,
     pub known_events: KnownEvents,
-    pub governor: Setting,
-    pub paranoid: Setting,
+    pub governor: MachineSetting,
+    pub paranoid: MachineSetting,
     pub unwinder: Program,
 }
 
@@ -27,14 +27,14 @@ impl Daemon {
     pub fn new() -> io::Result<Arc<Self>> {
         let (_, descriptors) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, descriptors, descriptors)?;
-        let live_table = LiveTable::new(descriptors.try_into().unwrap_or(usize::MAX));
+        let quotas = Quotas::new(descriptors.try_into().unwrap_or(usize::MAX));
         Ok(Arc::new(Self {
             activity: Activity::default(),
-            callers: Callers::new(live_table.clone()),
-            live_table,
+            callers: Callers::new(quotas.clone()),
+            quotas,
             known_events: KnownEvents::default(),
-            governor: Setting::new("governor"),
-            paranoid: Setting::new("paranoid"),
+            governor: MachineSetting::new("governor"),
+            paranoid: MachineSetting::new("paranoid"),
             unwinder: Program::beside_this()?,
         }))
     }

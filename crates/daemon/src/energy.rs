@@ -66,11 +66,7 @@ impl Meters {
     pub fn find(powercap: &Path) -> fdo::Result<Self> {
         let entries = fs::read_dir(powercap).into_iter().flatten().flatten();
         let folders: Vec<_> = entries.map(|entry| entry.path()).collect();
-        let zones = |kind| {
-            folders
-                .iter()
-                .filter_map(move |path| Zone::open(path, kind))
-        };
+        let zones = |kind| folders.iter().filter_map(move |it| Zone::open(it, kind));
         let mut meters =
             Vec::from(COUNTERS.map(|(kind, name)| (name, Vec::from_iter(zones(kind)))));
         meters.retain(|(_, zones)| !zones.is_empty());
@@ -124,11 +120,8 @@ impl Meters {
 /// The frames are smaller than a pipe's page, so a write that follows the poll does not block.
 fn send(frames: &mut Vec<u8>, output: &mut File) -> io::Result<()> {
     let timeout = PollTimeout::try_from(STOP_TIMEOUT).unwrap_or(PollTimeout::MAX);
-    if poll(
-        &mut [PollFd::new(output.as_fd(), PollFlags::POLLOUT)],
-        timeout,
-    )? == 0
-    {
+    let mut room = [PollFd::new(output.as_fd(), PollFlags::POLLOUT)];
+    if poll(&mut room, timeout)? == 0 {
         return Err(io::Error::other("nothing reads the capture"));
     }
     output.write_all(&std::mem::take(frames))

@@ -30,76 +30,49 @@ const SYSPROF_CYCLES: u64 = 1_200_000;
 const ALLOWED_FLAGS: u32 =
     sys::PERF_FLAG_FD_CLOEXEC | sys::PERF_FLAG_FD_NO_GROUP | sys::PERF_FLAG_FD_OUTPUT;
 
-/// The arguments of `PerfEventOpen`.
-pub struct EventRequest {
-    pub attributes: Attributes,
-    pub pid: i32,
-    pub cpu: i32,
-    pub group: Option<OwnedFd>,
-    pub flags: u64,
+/// Checks the arguments of `PerfEventOpen`.
+fn check(
+    attributes: &Attributes,
+    pid: i32,
+    group: Option<&OwnedFd>,
+    flags: u64,
+) -> Result<(), String> {
+    let period = attributes.sample_period;
+    if period < MIN_SAMPLE_PERIOD && attributes.kind != sys::PERF_TYPE_TRACEPOINT {
+        Err(format!(
+            "a sample_period of {period} is too short: the least is {MIN_SAMPLE_PERIOD}"
+        ))
+    } else if flags & !u64::from(ALLOWED_FLAGS) != 0 {
+        Err(
+            "only the flags FD_CLOEXEC, FD_NO_GROUP and FD_OUTPUT are allowed: \
+             for a cgroup, call org.unspool.Recorder1.Record"
+                .into(),
+        )
+    } else if pid == 0 {
+        Err("pid 0 would be the daemon: give a pid, or -1".into())
+    } else if group.is_some_and(|it| !perf::is_event(it.as_fd())) {
+        Err("the group's descriptor is not a perf event".into())
+    } else {
+        Ok(())
+    }
 }
 
-impl EventRequest {
-    pub fn open(mut self, known: &KnownEvents) -> fdo::Result<OwnedFd> {
-        self.check()?;
-        let attributes = &mut self.attributes;
-        if attributes.sample_stack_user == 1 << 16 {
-            attributes.sample_stack_user = MAX_STACK_SIZE;
-        }
-        // Sysprof's mask for this architecture lacks what unwinding needs.
-        if cfg!(target_arch = "aarch64") && attributes.sample_stack_user != 0 {
-            attributes.sample_regs_user = USER_REGISTERS;
-        }
-        if is_cycles(attributes)
-            && attributes.sample_stack_user != 0
-            && attributes.sample_period == SYSPROF_CYCLES
-        {
-            *attributes = as_clock(attributes);
-        } else if is_cycles(attributes) || is_clock(attributes) {
-            attributes.sample_period = rate::off_beat(attributes.sample_period);
-        }
-        let group = self.group.as_ref().map(AsFd::as_fd);
-        loop {
-            match perf::open(attributes, self.pid, self.cpu, group, self.flags) {
-                Ok(event) => {
-                    known.remember(
-                        perf::id(event.as_fd()).map_err(failed)?,
-                        attributes,
-                        self.cpu,
-                    );
-                    return Ok(event);
-                }
-                Err(error) => {
-                    *attributes = substitute(attributes, &error).ok_or(explain(&error))?
-                }
-            }
-        }
+/// What is opened in place of what the client has asked for.
+fn adjusted(mut attributes: Attributes) -> Attributes {
+    let copies_stacks = attributes.sample_stack_user != 0;
+    if attributes.sample_stack_user == 1 << 16 {
+        attributes.sample_stack_user = MAX_STACK_SIZE;
     }
-
-    fn check(&self) -> fdo::Result<()> {
-        let period = self.attributes.sample_period;
-        if period < MIN_SAMPLE_PERIOD && self.attributes.kind != sys::PERF_TYPE_TRACEPOINT {
-            let least = MIN_SAMPLE_PERIOD;
-            return Err(invalid(format!(
-                "a sample_period of {period} is too short: the least is {least}"
-            )));
-        }
-        if self.flags & !u64::from(ALLOWED_FLAGS) != 0 {
-            return Err(invalid(
-                "only the flags FD_CLOEXEC, FD_NO_GROUP and FD_OUTPUT are allowed: \
-                 for a cgroup, call org.unspool.Recorder1.Record",
-            ));
-        }
-        if self.pid == 0 {
-            return Err(invalid("pid 0 would be the daemon: give a pid, or -1"));
-        }
-        match &self.group {
-            Some(group) if !perf::is_event(group.as_fd()) => {
-                Err(invalid("the group's descriptor is not a perf event"))
-            }
-            _ => Ok(()),
-        }
+    // Sysprof's mask for this architecture lacks what unwinding needs.
+    if cfg!(target_arch = "aarch64") && copies_stacks {
+        attributes.sample_regs_user = USER_REGISTERS;
     }
+    if is_cycles(&attributes) && copies_stacks && attributes.sample_period == SYSPROF_CYCLES {
+        return as_clock(&attributes);
+    } else if is_cycles(&attributes) || is_clock(&attributes) {
+        attributes.sample_period = rate::off_beat(attributes.sample_period);
+    }
+    attributes
 }
 
 fn is_cycles(attributes: &Attributes) -> bool {
@@ -166,38 +139,50 @@ fn explain(error: &io::Error) -> fdo::Error {
 }
 
 #[derive(Clone)]
-struct Known {
+struct OpenedEvent {
     layout: Layout,
     event: capture::SampleEvent,
-    /// Whether it is a clock with stack copies, laid out as Sysprof's, whose place BPF can take.
-    suits_bpf: bool,
-    cpu: i32,
+    /// Its CPU, if it is a clock with stack copies, laid out as Sysprof's, whose place BPF can take.
+    bpf_cpu: Option<i32>,
 }
 
 /// The events that the daemon has opened, by id, since a descriptor does not tell its attributes.
 #[derive(Default)]
-pub struct KnownEvents(Mutex<BTreeMap<u64, Known>>);
+pub struct KnownEvents(Mutex<BTreeMap<u64, OpenedEvent>>);
 
 impl KnownEvents {
-    fn remember(&self, id: u64, attributes: &Attributes, cpu: i32) {
-        let event = describe(attributes);
-        let layout = Layout::of(attributes);
+    /// `PerfEventOpen`.
+    pub fn open(
+        &self,
+        asked: Attributes,
+        pid: i32,
+        cpu: i32,
+        group: Option<OwnedFd>,
+        flags: u64,
+    ) -> fdo::Result<OwnedFd> {
+        check(&asked, pid, group.as_ref(), flags).map_err(invalid)?;
+        let (mut attributes, group) = (adjusted(asked), group.as_ref().map(AsFd::as_fd));
+        let fd = loop {
+            match perf::open(&attributes, pid, cpu, group, flags) {
+                Ok(fd) => break fd,
+                Err(error) => {
+                    attributes = substitute(&attributes, &error).ok_or(explain(&error))?
+                }
+            }
+        };
+        let layout = Layout::of(&attributes);
+        let is_as_sysprofs = attributes.sample_stack_user != 0 && layout == Layout::sysprof();
+        let opened = OpenedEvent {
+            layout,
+            event: describe(&attributes),
+            bpf_cpu: (is_clock(&attributes) && is_as_sysprofs).then_some(cpu),
+        };
         let mut known = lock(&self.0);
-        let suits_bpf = is_clock(attributes)
-            && attributes.sample_stack_user != 0
-            && layout == Layout::sysprof();
-        known.insert(
-            id,
-            Known {
-                layout,
-                event,
-                suits_bpf,
-                cpu,
-            },
-        );
+        known.insert(perf::id(fd.as_fd()).map_err(failed)?, opened);
         if known.len() > MAX_KNOWN_EVENTS {
             known.pop_first();
         }
+        Ok(fd)
     }
 
     /// Checks the arguments of `Unwind`. An event from elsewhere is taken to be like Sysprof's.
@@ -232,19 +217,11 @@ impl KnownEvents {
             let known = lock(&self.0).get(&id).cloned();
             // The program has one output event, and so one ring, for each CPU.
             let has_own_cpu = cpu >= 0 && list.iter().all(|other: &Event| other.cpu != cpu);
-            suit_bpf &= has_own_cpu
-                && known
-                    .as_ref()
-                    .is_some_and(|it| it.suits_bpf && it.cpu == cpu);
-            let (mut layout, event) = known.map_or_else(
-                || {
-                    (
-                        Layout::sysprof(),
-                        capture::SampleEvent::new(capture::SampleEvent::UNNAMED, Unit::Samples, 1),
-                    )
-                },
-                |it| (it.layout, it.event),
-            );
+            suit_bpf &= has_own_cpu && known.as_ref().is_some_and(|it| it.bpf_cpu == Some(cpu));
+            let unnamed =
+                capture::SampleEvent::new(capture::SampleEvent::UNNAMED, Unit::Samples, 1);
+            let (mut layout, event) =
+                known.map_or((Layout::sysprof(), unnamed), |it| (it.layout, it.event));
             if !kinds.contains(&event) {
                 if kinds.len() == Description::MAX_EVENTS {
                     return Err(wrong("is of a 65th kind or period: use fewer"));
@@ -257,12 +234,8 @@ impl KnownEvents {
         let frequency = |event: &capture::SampleEvent| {
             (event.unit == Unit::Nanoseconds).then(|| (NANOSECONDS / event.period).max(1) as u32)
         };
-        let rates = kinds
-            .iter()
-            .map(|it| frequency(it).unwrap_or(ASSUMED_FREQUENCY));
-        let fastest = rates
-            .max()
-            .ok_or_else(|| invalid("the list of events is empty"))?;
+        let rates = (kinds.iter()).map(|it| frequency(it).unwrap_or(ASSUMED_FREQUENCY));
+        let fastest = rates.max().ok_or(invalid("the list of events is empty"))?;
         let lockable = sizing::lockable_bytes(list.len());
         let mut description = Description::new();
         description.settings.stack_size = Some(stack_size);

@@ -23,18 +23,13 @@ pub struct Journal {
 
 impl Journal {
     pub fn begin(name: &str) -> io::Result<Self> {
-        fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(FOLDER)?;
+        let mut builder = fs::DirBuilder::new();
+        builder.recursive(true).mode(0o700).create(FOLDER)?;
         let path = Path::new(FOLDER).join(name);
         let file = File::options().append(true).create(true).open(&path)?;
         file.try_lock()?;
-        Ok(Self {
-            path,
-            file,
-            values: Vec::new(),
-        })
+        let values = Vec::new();
+        Ok(Self { path, file, values })
     }
 
     /// Notes a value that is about to be written.
@@ -63,10 +58,8 @@ pub fn undo_abandoned() {
         let Ok(journal) = Journal::begin(&entry.file_name().to_string_lossy()) else {
             continue;
         };
-        for line in fs::read_to_string(&journal.path)
-            .unwrap_or_default()
-            .lines()
-        {
+        let text = fs::read_to_string(&journal.path).unwrap_or_default();
+        for line in text.lines() {
             if let [original, value, path] = line.splitn(3, ' ').collect::<Vec<_>>()[..]
                 && fs::read_to_string(path).is_ok_and(|now| now.trim() == value)
             {

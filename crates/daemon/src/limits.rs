@@ -1,4 +1,4 @@
-//! What callers may use, and the live table of what they are using.
+//! What callers may use, and what they are using.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -22,7 +22,7 @@ pub const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Something that is limited for each user, and for all together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Resource {
+pub enum Quota {
     Calls,
     Prompts,
     Recordings,
@@ -35,7 +35,7 @@ pub enum Resource {
     StuckThreads,
 }
 
-impl Resource {
+impl Quota {
     fn description(self) -> &'static str {
         match self {
             Self::Calls => "unanswered calls",
@@ -49,12 +49,12 @@ impl Resource {
     }
 }
 
-type Amounts = HashMap<(Resource, u32), usize>;
+type Amounts = HashMap<(Quota, u32), usize>;
 type Usage = Arc<Mutex<Amounts>>;
 
 /// Who is using how much.
 #[derive(Clone)]
-pub struct LiveTable {
+pub struct Quotas {
     usage: Usage,
     descriptors: usize,
 }
@@ -63,38 +63,36 @@ pub struct LiveTable {
 #[derive(Debug)]
 pub struct Claim {
     usage: Usage,
-    key: (Resource, u32),
+    key: (Quota, u32),
     amount: usize,
 }
 
-impl LiveTable {
-    /// A live table for a process that may open this many descriptors.
+impl Quotas {
+    /// Those of a process that may open this many descriptors.
     pub fn new(descriptors: usize) -> Self {
-        Self {
-            usage: Usage::default(),
-            descriptors,
-        }
+        let usage = Usage::default();
+        Self { usage, descriptors }
     }
 
     /// The limits for one user and for all.
     ///
     /// Running out of descriptors would cost the connection to the bus, so callers get only a share.
-    fn limits(&self, resource: Resource) -> (usize, usize) {
+    fn limits(&self, resource: Quota) -> (usize, usize) {
         let share = |most: usize, divisor: usize| most.min(self.descriptors / divisor);
         match resource {
-            Resource::Calls => (1024, 16_384),
-            Resource::Prompts => (3, 64),
-            Resource::Recordings => (8, 64),
-            Resource::LockedMebibytes => (512, 2048),
-            Resource::ReceivedDescriptors => (share(1024, 32), share(16_384, 8)),
-            Resource::EventDescriptors => (share(32_768, 4), share(131_072, 2)),
+            Quota::Calls => (1024, 16_384),
+            Quota::Prompts => (3, 64),
+            Quota::Recordings => (8, 64),
+            Quota::LockedMebibytes => (512, 2048),
+            Quota::ReceivedDescriptors => (share(1024, 32), share(16_384, 8)),
+            Quota::EventDescriptors => (share(32_768, 4), share(131_072, 2)),
             // Tokio has 512 threads for work that can block.
-            Resource::StuckThreads => (4, 128),
+            Quota::StuckThreads => (4, 128),
         }
     }
 
     /// Takes an amount for a user, or says which limit is in the way.
-    pub fn claim(&self, uid: u32, resource: Resource, amount: usize) -> fdo::Result<Claim> {
+    pub fn claim(&self, uid: u32, resource: Quota, amount: usize) -> fdo::Result<Claim> {
         let mut usage = lock(&self.usage);
         let key = (resource, uid);
         let own = usage.get(&key).copied().unwrap_or(0);
@@ -114,17 +112,14 @@ impl LiveTable {
     }
 
     /// Counts what is in use already, whatever the limits.
-    pub fn charge(&self, uid: u32, resource: Resource) -> Claim {
+    pub fn charge(&self, uid: u32, resource: Quota) -> Claim {
         self.enter(&mut lock(&self.usage), (resource, uid), 1)
     }
 
-    fn enter(&self, usage: &mut Amounts, key: (Resource, u32), amount: usize) -> Claim {
+    fn enter(&self, usage: &mut Amounts, key: (Quota, u32), amount: usize) -> Claim {
         *usage.entry(key).or_default() += amount;
-        Claim {
-            usage: self.usage.clone(),
-            key,
-            amount,
-        }
+        let usage = self.usage.clone();
+        Claim { usage, key, amount }
     }
 }
 
@@ -150,29 +145,21 @@ mod tests {
 
     #[test]
     fn one_user_at_the_limit_leaves_room_for_others_up_to_the_total() {
-        let live_table = LiveTable::new(1 << 19);
-        let claim = |uid, amount| live_table.claim(uid, Resource::LockedMebibytes, amount);
+        let quotas = Quotas::new(1 << 19);
+        let claim = |uid, amount| quotas.claim(uid, Quota::LockedMebibytes, amount);
         let mut held = vec![claim(1, 512).unwrap()];
         assert!(claim(1, 1).unwrap_err().to_string().contains("each user"));
         held.extend((2..=4).map(|uid| claim(uid, 512).unwrap()));
         assert!(claim(5, 1).unwrap_err().to_string().contains("all users"));
         assert!(claim(5, usize::MAX).is_err());
         held.clear();
-        assert!(lock(&live_table.usage).is_empty());
+        assert!(lock(&quotas.usage).is_empty());
     }
 
     #[test]
     fn descriptors_are_a_share_of_what_the_process_may_open() {
-        let live_table = LiveTable::new(4096);
-        assert!(
-            live_table
-                .claim(1, Resource::EventDescriptors, 1024)
-                .is_ok()
-        );
-        assert!(
-            live_table
-                .claim(1, Resource::EventDescriptors, 1025)
-                .is_err()
-        );
+        let quotas = Quotas::new(4096);
+        let claim = |amount| quotas.claim(1, Quota::EventDescriptors, amount).is_ok();
+        assert_eq!([1024, 1025].map(claim), [true, false]);
     }
 }

@@ -1,6 +1,6 @@
 //! `unspoold` opens perf events and starts unwinders for users whom polkit allows.
 //!
-//! It runs as root and anyone can call it. So every call passes [`access::Gate`] first, and no
+//! It runs as root and anyone can call it. So every call passes [`access::CallGate`] first, and no
 //! sample or capture passes through this process. It has one thread, and more only for work that
 //! can block.
 

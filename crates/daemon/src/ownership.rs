@@ -19,12 +19,12 @@ const SESSION_CAPABILITIES: u64 = 1 << 35;
 const ATTEMPTS: usize = 10;
 
 /// A process that a caller named by its pidfd.
-pub struct Process {
+pub struct PinnedProcess {
     pidfd: OwnedFd,
     pub pid: i32,
 }
 
-impl Process {
+impl PinnedProcess {
     pub fn new(pidfd: OwnedFd) -> fdo::Result<Self> {
         let pid = Self::pid_of(&pidfd)?;
         Ok(Self { pidfd, pid })

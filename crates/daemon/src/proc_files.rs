@@ -6,13 +6,14 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::libc;
 use unspool_perf::Status;
+use unspool_sandbox::open::link_to;
 use zbus::fdo;
 
 use crate::limits::{MAX_REPLY_SIZE, reply_too_large};
@@ -49,10 +50,6 @@ fn explain(path: &Path, error: &io::Error) -> fdo::Error {
 
 fn refuse<T>(reason: &str) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::PermissionDenied, reason))
-}
-
-fn link_to(fd: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 fn locate(path: &Path) -> io::Result<OwnedFd> {
@@ -120,22 +117,15 @@ fn container_file(path: &Path) -> Option<(PathBuf, &Path)> {
     let mut parts = path.strip_prefix("/proc").ok()?.components();
     let pid: u32 = parts.next()?.as_os_str().to_str()?.parse().ok()?;
     let rest = parts.as_path();
-    CONTAINER_FILES
-        .iter()
-        .find(|file| rest == Path::new(file))?;
-    Some((
-        format!("/proc/{pid}").into(),
-        rest.strip_prefix("root").ok()?,
-    ))
+    let is_served = CONTAINER_FILES.iter().any(|file| rest == Path::new(file));
+    let file = rest.strip_prefix("root").ok().filter(|_| is_served)?;
+    Some((format!("/proc/{pid}").into(), file))
 }
 
 /// Anyone can set up a root, and mount there a file that they cannot read.
 fn locate_in_container(process: &Path, file: &Path) -> io::Result<OwnedFd> {
-    let found = find_file_below(
-        &process.join("root"),
-        file,
-        ResolveFlag::RESOLVE_NO_SYMLINKS,
-    )?;
+    let root = process.join("root");
+    let found = find_file_below(&root, file, ResolveFlag::RESOLVE_NO_SYMLINKS)?;
     let metadata = fs::metadata(link_to(&found))?;
     let real_uid = Status(fs::read(process.join("status"))?).number("Uid");
     match metadata.mode() & libc::S_IROTH != 0 || real_uid == Some(metadata.uid()) {

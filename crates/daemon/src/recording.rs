@@ -7,14 +7,15 @@ use std::sync::Arc;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::socket::{getsockopt, sockopt};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 use tracing::{info, warn};
-use unspool_broker::{Launch, Outcome, Stopper};
+use unspool_broker::{Launch, Outcome, Plan, Stopper};
 use zbus::fdo;
 
-use crate::callers::Caller;
+use crate::callers::BusCaller;
 use crate::daemon::Daemon;
 use crate::errors::failed;
-use crate::limits::{Claim, Resource, STOP_TIMEOUT};
+use crate::limits::{Claim, Quota, STOP_TIMEOUT};
 
 /// The two ends of a capture's socket.
 pub fn socket_pair() -> fdo::Result<(OwnedFd, OwnedFd)> {
@@ -28,15 +29,18 @@ fn has_reader(output: &OwnedFd) -> bool {
 }
 
 /// Room for one recording within the limits.
-pub struct Slot<'a> {
+pub struct Admission<'a> {
     daemon: &'a Daemon,
-    caller: Arc<Caller>,
+    caller: Arc<BusCaller>,
     claim: Claim,
 }
 
-impl<'a> Slot<'a> {
-    pub fn take(daemon: &'a Daemon, caller: Arc<Caller>) -> fdo::Result<Self> {
-        let claim = (daemon.live_table).claim(caller.owner.uid, Resource::Recordings, 1)?;
+impl<'a> Admission<'a> {
+    pub fn take(daemon: &'a Daemon) -> fdo::Result<Self> {
+        let caller = BusCaller::current()?;
+        let claim = daemon
+            .quotas
+            .claim(caller.owner.uid, Quota::Recordings, 1)?;
         Ok(Self {
             daemon,
             caller,
@@ -45,10 +49,25 @@ impl<'a> Slot<'a> {
     }
 
     /// Returns once the unwinder is ready. The recording then goes on by itself.
-    pub async fn start(self, launch: Launch) -> fdo::Result<()> {
+    pub async fn start(
+        self,
+        plan: Plan,
+        output: OwnedFd,
+        stop: Option<OwnedFd>,
+    ) -> fdo::Result<()> {
+        let launch = Launch {
+            program: self.daemon.unwinder.clone(),
+            plan,
+            output,
+            stop,
+            owner: self.caller.owner.clone(),
+        };
         let uid = self.caller.owner.uid;
         let mebibytes = launch.plan.events.locked_bytes().div_ceil(1 << 20);
-        let memory = (self.daemon.live_table).claim(uid, Resource::LockedMebibytes, mebibytes)?;
+        let memory = self
+            .daemon
+            .quotas
+            .claim(uid, Quota::LockedMebibytes, mebibytes)?;
         let tied_to = (!has_reader(&launch.output)).then_some(self.caller);
         let (report_start, started) = oneshot::channel();
         let (report_end, ended) = oneshot::channel::<()>();
@@ -83,7 +102,7 @@ impl<'a> Slot<'a> {
 async fn supervise(
     stopper: Stopper,
     mut ended: oneshot::Receiver<()>,
-    tied_to: Option<Arc<Caller>>,
+    tied_to: Option<Arc<BusCaller>>,
     stopping: impl Future<Output = ()>,
 ) {
     let abandoned = async {
@@ -98,10 +117,7 @@ async fn supervise(
         () = abandoned => "the client left the bus",
     };
     stopper.stop(Some(reason));
-    if tokio::time::timeout(STOP_TIMEOUT, &mut ended)
-        .await
-        .is_err()
-    {
+    if timeout(STOP_TIMEOUT, &mut ended).await.is_err() {
         stopper.kill();
     }
 }

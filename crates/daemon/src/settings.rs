@@ -8,9 +8,9 @@ use tracing::{info, warn};
 use zbus::fdo;
 
 use crate::activity::{Activity, Busy};
-use crate::callers::Caller;
+use crate::callers::BusCaller;
 use crate::errors::{failed, invalid};
-use crate::journal::{self, Journal};
+use crate::journal::{FOLDER, Journal};
 use crate::threads::lock;
 
 const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
@@ -61,19 +61,8 @@ fn read(file: &Path) -> fdo::Result<String> {
     Ok(text.trim().into())
 }
 
-/// Writes them all, even if one fails.
-fn write_all<'a>(values: impl Iterator<Item = (&'a PathBuf, &'a String)>) -> fdo::Result<()> {
-    let mut result = Ok(());
-    for (file, value) in values {
-        if let Err(error) = fs::write(file, format!("{value}\n")) {
-            result = Err(failed(format!("cannot write {}: {error}", file.display())));
-        }
-    }
-    result
-}
-
 #[derive(Default)]
-struct State {
+struct Changes {
     name: &'static str,
     journal: Option<Journal>,
     /// Each file's value from before the first change.
@@ -86,12 +75,17 @@ struct State {
     busy: Option<Busy>,
 }
 
-impl State {
+impl Changes {
     /// Writes the latest holder's value, or the original ones when there is no holder.
     fn apply(&mut self) -> fdo::Result<()> {
         let held = self.holders.last().map(|(_, value)| value);
-        let values = self.original.iter();
-        let result = write_all(values.map(|(file, original)| (file, held.unwrap_or(original))));
+        let mut result = Ok(());
+        // All are written, even if one fails.
+        for (file, original) in &self.original {
+            if let Err(error) = fs::write(file, format!("{}\n", held.unwrap_or(original))) {
+                result = Err(failed(format!("cannot write {}: {error}", file.display())));
+            }
+        }
         if held.is_none() {
             self.original.clear();
             self.busy = None;
@@ -109,27 +103,17 @@ impl State {
     }
 
     fn change(&mut self, change: SettingChange, caller: &str) -> fdo::Result<String> {
-        let current = change
-            .files
-            .iter()
-            .map(|file| Ok((file.clone(), read(file)?)));
+        let current = change.files.iter().map(|it| Ok((it.clone(), read(it)?)));
         let current: Vec<_> = current.collect::<fdo::Result<_>>()?;
         let old = current.first().map(|(_, value)| value.clone());
         // A client restores by asking for the old value, which may be one that it could not set.
         if (self.original.first()).is_some_and(|(_, value)| *value == change.asked) {
             self.holders.clear();
         } else {
-            let originals = if self.original.is_empty() {
-                current
-            } else {
-                self.original.clone()
-            };
-            self.note(&originals, &change.allowed).map_err(|error| {
-                failed(format!(
-                    "cannot note the old value in {}: {error}",
-                    journal::FOLDER
-                ))
-            })?;
+            let earlier = Some(self.original.clone()).filter(|it| !it.is_empty());
+            let originals = earlier.unwrap_or(current);
+            let noted = self.note(&originals, &change.allowed);
+            noted.map_err(|it| failed(format!("cannot note the old value in {FOLDER}: {it}")))?;
             self.original = originals;
             self.holders.retain(|(name, _)| name != caller);
             self.holders.push((caller.into(), change.allowed));
@@ -151,23 +135,19 @@ impl State {
 }
 
 /// One setting, and who has changed it.
-pub struct Setting(Arc<Mutex<State>>);
+pub struct MachineSetting(Arc<Mutex<Changes>>);
 
-impl Setting {
+impl MachineSetting {
     pub fn new(name: &'static str) -> Self {
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(Changes {
             name,
-            ..State::default()
+            ..Changes::default()
         })))
     }
 
     /// Makes a change that lasts until the caller leaves or the daemon stops. Returns the old value.
-    pub fn change(
-        &self,
-        change: SettingChange,
-        caller: Arc<Caller>,
-        activity: &Activity,
-    ) -> fdo::Result<String> {
+    pub fn change(&self, change: SettingChange, activity: &Activity) -> fdo::Result<String> {
+        let caller = BusCaller::current()?;
         let mut state = lock(&self.0);
         let value = change.asked.clone();
         let old = state.change(change, &caller.name)?;

@@ -7,15 +7,18 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+use anyhow::Context;
 use nix::libc;
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use unspool_broker::protocol::Channel;
+use unspool_capture::Capture;
 use unspool_sandbox::{Filter, privilege};
 use unspool_symbolize::{FileSource, Order, OwnFiles, Wish};
 
-use crate::protocol::{FromReader, NAME, News, Offer, Refusal, brief};
+use crate::protocol::{FromReader, NAME, News, Offer, OpenFailure, brief};
+use crate::{Period, mapped, started_as};
 
 const ALLOWED: &[libc::c_long] = &[
     // Threads, and how many to start. Without `clone3` the C library takes `clone`.
@@ -52,11 +55,8 @@ fn confine(socket: RawFd) -> io::Result<()> {
     filter.allow_unless(libc::SYS_clone, 0, libc::CLONE_THREAD, 0);
     filter.allow_with(libc::SYS_fcntl, 1, &[libc::F_DUPFD_CLOEXEC]);
     // Whether its output is a terminal, and how wide.
-    filter.allow_with(
-        libc::SYS_ioctl,
-        1,
-        &[libc::TCGETS, libc::TCGETS2, libc::TIOCGWINSZ].map(|it| it as i32),
-    );
+    let of_terminal = [libc::TCGETS, libc::TCGETS2, libc::TIOCGWINSZ];
+    filter.allow_with(libc::SYS_ioctl, 1, &of_terminal.map(|it| it as i32));
     filter.allow_only_with(libc::SYS_sendmsg, 0, &[socket]);
     filter.install()
 }
@@ -64,21 +64,18 @@ fn confine(socket: RawFd) -> io::Result<()> {
 impl FileBroker {
     /// If this process is a reader, confines it, does `job` with its arguments, and exits.
     pub fn serve_if_reader(job: impl FnOnce(Vec<OsString>, &Arc<Self>) -> anyhow::Result<()>) {
-        let mut arguments = std::env::args_os();
-        let socket = arguments
-            .next()
-            .filter(|it| it == NAME)
-            .and_then(|_| arguments.next());
-        let socket =
-            socket.and_then(|it| unspool_sys::fd::take_inherited(it.to_str()?.parse().ok()?).ok());
+        let Some(mut arguments) = started_as(NAME) else {
+            return;
+        };
+        let number = arguments.next().and_then(|it| it.to_str()?.parse().ok());
+        let socket = number.and_then(|it| unspool_sys::fd::take_inherited(it).ok());
         let Some(socket) = socket else { return };
         let number = socket.as_fd().as_raw_fd();
         let file_broker = Arc::new(Self {
             channel: Mutex::new(socket.into()),
             users: OwnFiles::default().users(),
         });
-        let confined =
-            confine(number).map_err(|cause| anyhow::anyhow!("cannot confine the reader: {cause}"));
+        let confined = confine(number).context("cannot confine the reader");
         let result = confined.and_then(|()| job(arguments.collect(), &file_broker));
         let failure = result.err().filter(|it| !is_closed_pipe(it)).map(brief);
         let _ = file_broker.lock().send(&FromReader::Done(failure), &[]);
@@ -100,10 +97,11 @@ impl FileBroker {
         Ok(file.ok_or(io::ErrorKind::NotFound)?.into())
     }
 
-    /// The time that a text such as `14:05` stands for.
-    pub fn clock(&self, text: &str) -> io::Result<SystemTime> {
-        let (time, _): (Option<_>, _) = exchange(&self.lock(), &FromReader::Clock(text.into()))?;
-        time.ok_or_else(|| io::Error::other(format!("{text} is no time on this machine's clock")))
+    /// The next capture, with the period that is wanted of it.
+    pub fn next_capture(&self, warn: fn(&str)) -> anyhow::Result<(Capture, Period)> {
+        let (period, mut files) = self.ask(News::WantsFiles)?;
+        let file = files.pop().context("there is no capture")?;
+        Ok((mapped::open(&file.into(), warn)?, period))
     }
 
     /// A time as the user's clock shows it.
@@ -130,12 +128,14 @@ fn exchange<T: DeserializeOwned>(
 
 impl FileSource for FileBroker {
     fn open(&self, wish: &Wish) -> io::Result<(File, Vec<u8>)> {
-        let (answer, mut files) =
-            exchange::<Result<Vec<u8>, Refusal>>(&self.lock(), &FromReader::Open(wish.clone()))?;
+        let (answer, mut files) = exchange::<Result<Vec<u8>, OpenFailure>>(
+            &self.lock(),
+            &FromReader::Open(wish.clone()),
+        )?;
         let path = answer.map_err(|refusal| match refusal {
-            Refusal::System(code) => io::Error::from_raw_os_error(code),
-            Refusal::Unfit(cause) => io::Error::new(io::ErrorKind::InvalidData, cause),
-            Refusal::Other(cause) => io::Error::other(cause),
+            OpenFailure::System(code) => io::Error::from_raw_os_error(code),
+            OpenFailure::Unfit(cause) => io::Error::new(io::ErrorKind::InvalidData, cause),
+            OpenFailure::Other(cause) => io::Error::other(cause),
         })?;
         Ok((files.pop().ok_or(io::ErrorKind::NotFound)?.into(), path))
     }
@@ -161,8 +161,6 @@ impl FileSource for FileBroker {
 
 /// Whether the reader of our output has gone, as after `| head`.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    let mut causes = error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+    let is_broken = |it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe;
+    (error.chain()).any(|cause| cause.downcast_ref().is_some_and(is_broken))
 }

@@ -2,134 +2,90 @@
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use anyhow::{Context, anyhow, bail};
-use nix::sys::signal::Signal::{self, *};
 use serde::Serialize;
 use unspool_broker::protocol::Channel;
 use unspool_symbolize::{Debuginfod, FileSource, OwnFiles, Wish};
 
 use crate::privacy::Privacy;
-use crate::protocol::{FromReader, NAME, News, Offer, Refusal, brief};
+use crate::protocol::{FromReader, NAME, News, Offer, OpenFailure};
+use crate::{Period, own_copy};
 
 /// All that it gets of the environment.
-const VARIABLES: [&str; 7] = [
-    "NO_COLOR",
-    "CLICOLOR",
-    "CLICOLOR_FORCE",
-    "TERM",
-    "CI",
-    "SUDO_UID",
-    "RUST_BACKTRACE",
-];
-/// It ends with its file broker and not before, and a file that is too large is an error of writing.
-pub const IGNORED: [Signal; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ];
+const VARIABLES: &str = "NO_COLOR CLICOLOR CLICOLOR_FORCE TERM CI SUDO_UID RUST_BACKTRACE";
 
 /// A running reader. Dropping this kills it.
 pub struct Reader {
     child: RefCell<Child>,
     channel: Channel,
     files: OwnFiles,
-    /// What a time in the user's words stands for. By default, nothing.
-    pub clock: fn(&str) -> Option<std::time::SystemTime>,
     /// Of the source that it has been given.
     pub privacy: RefCell<Privacy>,
-}
-
-/// What came of one of the reader's requests.
-pub enum Turn {
-    /// It has had its answer.
-    Served,
-    /// It waits for the [answer](Reader::answer).
-    Told(News),
-    /// Its job is over.
-    Done,
 }
 
 impl Reader {
     /// Starts one, which shares our standard error.
     pub fn start(
         job: impl IntoIterator<Item = OsString>,
-        (input, output): (Stdio, Stdio),
+        output: Stdio,
         debuginfod: Option<Debuginfod>,
     ) -> anyhow::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
         let number = theirs.as_fd().as_raw_fd();
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0(NAME)
-            .arg(number.to_string())
-            .args(job)
-            .stdin(input)
-            .stdout(output);
-        let variables = VARIABLES
-            .into_iter()
-            .filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut command = own_copy(NAME);
+        command.arg(number.to_string()).args(job).stdout(output);
+        let variable = |name| Some((name, std::env::var_os(name)?));
+        let variables = VARIABLES.split(' ').filter_map(variable);
         command.env_clear().envs(variables);
         unspool_sys::fd::pass_to_child(&mut command, vec![number]);
-        unspool_sys::child::ignore_signals(&mut command, IGNORED.map(|it| it as i32).into());
+        let child = command.spawn().map(RefCell::new);
         Ok(Self {
-            child: command
-                .spawn()
-                .context("cannot start the process that reads captures")?
-                .into(),
+            child: child.context("cannot start the process that reads captures")?,
             channel,
             files: OwnFiles(debuginfod),
-            clock: |_| None,
             privacy: RefCell::default(),
         })
     }
 
-    /// Takes one request.
-    pub fn turn(&self) -> anyhow::Result<Turn> {
-        match self.channel.receive()? {
-            Some(FromReader::Open(wish)) => match self.files.open(&wish) {
-                Ok((file, path)) => {
-                    if matches!(wish, Wish::Source(_)) {
-                        self.privacy
-                            .borrow_mut()
-                            .add(&file, OsStr::from_bytes(&path).as_ref());
-                    }
-                    self.answer(&Ok::<_, Refusal>(path), &[file.into()])?
-                }
-                Err(cause) => self.answer(&Err::<Vec<u8>, _>(refusal(&cause)), &[])?,
-            },
-            Some(FromReader::Download(order)) => {
-                let warnings = self.files.download(&order, &mut |file| {
-                    self.answer(&Offer::File, &[file.into()]).is_ok()
-                        && matches!(self.channel.receive(), Ok(Some(true)))
-                });
-                self.answer(&Offer::End(warnings), &[])?;
-            }
-            Some(FromReader::OnClock(time)) => self.answer(&crate::on_clock(time), &[])?,
-            Some(FromReader::Clock(text)) => self.answer(&(self.clock)(&text), &[])?,
-            Some(FromReader::Tell(news)) => return Ok(Turn::Told(news)),
-            Some(FromReader::Done(None)) => return Ok(Turn::Done),
-            Some(FromReader::Done(Some(cause))) => bail!(cause),
-            None => {
-                let mut child = self.child.borrow_mut();
-                let _ = child.kill();
-                let status = child.wait().map_or("no status".into(), |it| it.to_string());
-                bail!("the process that reads the capture ended early ({status})");
-            }
+    fn open(&self, wish: &Wish) -> anyhow::Result<()> {
+        let (file, path) = match self.files.open(wish) {
+            Ok(opened) => opened,
+            Err(cause) => return self.answer(&Err::<Vec<u8>, OpenFailure>(cause.into()), &[]),
+        };
+        if matches!(wish, Wish::Source(_)) {
+            let path = OsStr::from_bytes(&path).as_ref();
+            self.privacy.borrow_mut().add(&file, path);
         }
-        Ok(Turn::Served)
+        self.answer(&Ok::<_, OpenFailure>(path), &[file.into()])
     }
 
-    /// Serves it until it has something to tell, or is done.
+    /// Serves it until it has something to tell and waits for the [answer](Self::answer), or is done.
     pub fn news(&self) -> anyhow::Result<Option<News>> {
-        loop {
-            match self.turn()? {
-                Turn::Served => {}
-                Turn::Told(news) => return Ok(Some(news)),
-                Turn::Done => return Ok(None),
+        while let Some(message) = self.channel.receive()? {
+            match message {
+                FromReader::Open(wish) => self.open(&wish)?,
+                FromReader::Download(order) => {
+                    let warnings = self.files.download(&order, &mut |file| {
+                        self.answer(&Offer::File, &[file.into()]).is_ok()
+                            && matches!(self.channel.receive(), Ok(Some(true)))
+                    });
+                    self.answer(&Offer::End(warnings), &[])?;
+                }
+                FromReader::OnClock(time) => self.answer(&crate::on_clock(time), &[])?,
+                FromReader::Tell(news) => return Ok(Some(news)),
+                FromReader::Done(None) => return Ok(None),
+                FromReader::Done(Some(cause)) => bail!(cause),
             }
         }
+        let mut child = self.child.borrow_mut();
+        let _ = child.kill();
+        let status = child.wait().map_or("no status".into(), |it| it.to_string());
+        bail!("the process that reads the capture ended early ({status})")
     }
 
     /// Serves it to the end of its job.
@@ -137,12 +93,16 @@ impl Reader {
         self.news()?.map_or(Ok(()), |_| Err(Self::out_of_turn()))
     }
 
-    /// Serves it until it asks for its next file, and gives it this one.
-    pub fn give(&self, file: std::fs::File) -> anyhow::Result<()> {
-        match self.news()? {
-            Some(News::WantsFiles) => self.answer(&(), &[file.into()]),
-            _ => Err(Self::out_of_turn()),
-        }
+    /// Serves it until it asks for its next files.
+    pub fn await_wish(&self) -> anyhow::Result<()> {
+        let wants_files = matches!(self.news()?, Some(News::WantsFiles));
+        wants_files.then_some(()).ok_or_else(Self::out_of_turn)
+    }
+
+    /// Gives it its next capture, of which it is to show this period.
+    pub fn give_capture(&self, file: File, period: Period) -> anyhow::Result<()> {
+        self.await_wish()?;
+        self.answer(&period, &[file.into()])
     }
 
     /// The error for a message that was not due.
@@ -155,14 +115,6 @@ impl Reader {
         // An empty message would mean the end.
         let sent = self.channel.send(&Some(message), attached);
         sent.map_err(|cause| anyhow!("the process that reads the capture ended early ({cause})"))
-    }
-}
-
-fn refusal(cause: &io::Error) -> Refusal {
-    match (cause.raw_os_error(), cause.kind()) {
-        (Some(code), _) => Refusal::System(code),
-        (_, io::ErrorKind::InvalidData) => Refusal::Unfit(brief(cause)),
-        _ => Refusal::Other(brief(cause)),
     }
 }
 

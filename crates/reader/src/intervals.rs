@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 pub const NAME: &str = "%Y-%m-%dT%H-%M-%S%.3fZ.syscap";
 
 /// One interval.
-pub struct Kept {
+pub struct Interval {
     /// When it ended.
     pub ended: SystemTime,
     /// Its file.
@@ -21,11 +21,11 @@ pub struct Kept {
 }
 
 /// The captures in a folder, oldest first.
-pub fn list(folder: &Path) -> io::Result<Vec<Kept>> {
+pub fn list(folder: &Path) -> io::Result<Vec<Interval>> {
     let kept = |entry: fs::DirEntry| {
         let ended = DateTime::strptime(NAME, entry.file_name().as_encoded_bytes()).ok()?;
         let size = entry.metadata().ok().filter(|it| it.is_file())?.len();
-        Some(Kept {
+        Some(Interval {
             ended: TimeZone::UTC.to_timestamp(ended).ok()?.into(),
             path: entry.path(),
             size,

@@ -5,6 +5,7 @@
 
 mod clock;
 mod confined;
+mod copies;
 mod file_broker;
 pub mod intervals;
 pub mod mapped;
@@ -12,7 +13,8 @@ mod privacy;
 mod protocol;
 pub mod series;
 
-pub use clock::{now, on_clock};
+pub use clock::{Bound, Period, now, on_clock};
 pub use confined::{FileBroker, is_closed_pipe};
-pub use file_broker::{IGNORED, Reader, Turn};
-pub use protocol::{News, Progress, brief};
+pub use copies::{own_copy, started_as};
+pub use file_broker::Reader;
+pub use protocol::{News, SoFar, brief};

@@ -1,5 +1,6 @@
 //! The messages between a reader and its file broker.
 
+use std::io;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,12 +12,10 @@ pub const NAME: &str = "unspool-reader";
 /// From the reader. Each has one answer, but for a download.
 #[derive(Serialize, Deserialize)]
 pub enum FromReader {
-    /// Answered by the real path with a descriptor, or by a [`Refusal`].
+    /// Answered by the real path with a descriptor, or by a [`OpenFailure`].
     Open(Wish),
     /// Answered by [`Offer`]s, of which the reader takes or leaves each file.
     Download(Order),
-    /// Answered by the time that this text stands for on the user's clock.
-    Clock(String),
     /// Answered by what the user's clock showed then.
     OnClock(std::time::SystemTime),
     Tell(News),
@@ -25,10 +24,20 @@ pub enum FromReader {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Refusal {
+pub enum OpenFailure {
     System(i32),
     Unfit(String),
     Other(String),
+}
+
+impl From<io::Error> for OpenFailure {
+    fn from(cause: io::Error) -> Self {
+        match (cause.raw_os_error(), cause.kind()) {
+            (Some(code), _) => Self::System(code),
+            (_, io::ErrorKind::InvalidData) => Self::Unfit(brief(cause)),
+            _ => Self::Other(brief(cause)),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,27 +49,21 @@ pub enum Offer {
 
 /// What a job has to say to the file broker's side of it.
 #[derive(Serialize, Deserialize)]
-#[allow(missing_docs, reason = "the variants say what their fields are")]
 pub enum News {
     /// It is ready for the descriptors that its job takes.
     WantsFiles,
     /// More frames have come.
-    Progress(Progress),
+    Progress(SoFar),
     /// The last frame has come. These of the command's processes have not been seen to end.
     Survivors(Vec<i32>),
-    /// The capture has ended: in vain, or with its own verdict if it has one.
-    Ended {
-        failure: Option<String>,
-        has_verdict: bool,
-    },
+    /// The capture has ended. Unless it breaks off without a word, this says how.
+    Ended(Option<Result<(), String>>),
     /// A line for the user.
     Line(String),
     /// The path of a jitdump that is no longer needed.
     Litter(Vec<u8>),
     /// The capture is whole on disk.
     Saved,
-    /// It is ready to give its account.
-    WantsOutcome,
     /// Something has become slower than is allowed.
     TooSlow,
     /// Nothing has, but for this reason that proves nothing.
@@ -68,18 +71,15 @@ pub enum News {
     /// It wants a file for an interval of so many bytes.
     WantsDraft(u64),
     /// It has written that file, or has failed to.
-    Drafted { is_whole: bool },
+    Drafted(bool),
     /// It wants the list of the kubelet's containers.
     WantsContainers,
 }
 
 /// How far a recording has come.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[allow(
-    missing_docs,
-    reason = "they are the fields of `progress` in docs/ide.md"
-)]
-pub struct Progress {
+#[allow(missing_docs, reason = "see `progress` in docs/ide.md")]
+pub struct SoFar {
     pub elapsed: Duration,
     pub samples: u64,
     pub whole_share: Option<f64>,

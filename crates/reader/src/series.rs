@@ -18,7 +18,7 @@ use unspool_capture::{
 use unspool_profile::{Profile, Summary};
 use unspool_symbolize::Numbered;
 
-use crate::{FileBroker, intervals, on_clock};
+use crate::{Period, intervals, on_clock};
 
 /// What such a pipe starts with.
 pub const MAGIC: &[u8; 8] = b"UNSPOOL*";
@@ -31,29 +31,22 @@ const KALLSYMS: &str = "/proc/kallsyms";
 /// The kernel's addresses, and below them those that are made up for languages.
 const KERNEL: u64 = 0xf << 60;
 
-/// A pipe with the intervals that may have samples between two times.
-pub fn send(
-    folder: &Path,
-    from: Option<SystemTime>,
-    to: Option<SystemTime>,
-    warn: fn(&str),
-) -> anyhow::Result<File> {
+/// Opens a capture. For a folder, that is a pipe with the intervals that may have samples in the period.
+pub fn open(folder: &Path, period: Period, warn: fn(&str)) -> anyhow::Result<File> {
+    if !folder.is_dir() {
+        return Ok(File::open(folder)?);
+    }
+    let [from, to] = period.by_clock();
     let mut all = intervals::list(folder)?;
     let Some((first, last)) = all.first().zip(all.last()) else {
         bail!("it is a folder with no capture from `unspool watch`, whose first comes after 10 s");
     };
-    let (first, last) = (first.ended, last.ended);
-    let beyond = all
-        .iter()
-        .position(|it| to.is_some_and(|to| it.ended > to + NAMING_TIME));
+    let (first, last) = (on_clock(first.ended), on_clock(last.ended));
+    let beyond = to.and_then(|to| all.iter().position(|it| it.ended > to + NAMING_TIME));
     all.truncate(beyond.map_or(usize::MAX, |at| at + 1));
     all.retain(|it| from.is_none_or(|from| it.ended > from));
     if all.is_empty() {
-        bail!(
-            "it has nothing that late: its intervals end from {} to {}",
-            on_clock(first),
-            on_clock(last)
-        );
+        bail!("it has nothing that late: its intervals end from {first} to {last}");
     }
     let (output, mut input) = io::pipe()?;
     std::thread::spawn(move || {
@@ -117,10 +110,8 @@ impl Joined {
     fn add_totals(&mut self, more: Totals) {
         let totals = &mut self.totals;
         totals.combine(&more, u64::saturating_add);
-        totals.cpu_time = totals
-            .cpu_time
-            .zip(more.cpu_time)
-            .map(|(a, b)| a.saturating_add(b));
+        let cpu_times = totals.cpu_time.zip(more.cpu_time);
+        totals.cpu_time = cpu_times.map(|(a, b)| a.saturating_add(b));
         totals.cpu_time_margin = totals.cpu_time_margin.saturating_add(more.cpu_time_margin);
         totals.has_all_names = totals.has_all_names.min(more.has_all_names);
         totals.uncounted_loss |= more.uncounted_loss;
@@ -154,38 +145,32 @@ impl Joined {
         };
         let mut stack = Vec::new();
         for frame in capture.frames().skip(1) {
-            let stamp = Stamp {
-                time: time(frame.stamp.time),
-                ..frame.stamp
-            };
+            let mut stamp = frame.stamp;
+            stamp.time = time(stamp.time);
             match frame.body {
                 Body::Sample(mut it) => {
                     stack.clear();
                     stack.extend(it.addresses.iter().map(moved));
                     let weight = description.weight(it.measure);
-                    it.measure.weight = weight
-                        .try_into()
-                        .ok()
-                        .filter(|_| weight != self.description.weight(Default::default()));
+                    let is_usual = weight == self.description.weight(Default::default());
+                    it.measure.weight = weight.try_into().ok().filter(|_| !is_usual);
                     self.writer
                         .measured_sample(stamp, it.tid, it.end, &stack, it.measure)?;
                 }
-                Body::Code(it) => self.writer.code(
-                    stamp,
-                    &it.function,
-                    &Vec::from_iter(it.places().map(|(address, line)| (moved(address), line))),
-                )?,
+                Body::Code(it) => {
+                    let places = Vec::from_iter(it.places().map(|(at, line)| (moved(at), line)));
+                    self.writer.code(stamp, &it.function, &places)?
+                }
                 Body::JitMap(_) => {}
                 Body::FileChunk(it) if it.path.starts_with(KALLSYMS.as_bytes()) => {}
                 Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
                     self.add_totals(Totals::parse(it.text));
                     self.end = stamp.time;
                 }
-                _ => self.writer.get_mut().extend(
-                    [&frame.raw[..8], &stamp.time.to_ne_bytes(), &frame.raw[16..]]
-                        .into_iter()
-                        .flatten(),
-                ),
+                _ => {
+                    let parts = [&frame.raw[..8], &stamp.time.to_ne_bytes(), &frame.raw[16..]];
+                    self.writer.get_mut().extend(parts.concat());
+                }
             }
         }
         let symbols = capture.files().get(KALLSYMS).and_then(|it| it.read().ok());
@@ -254,14 +239,14 @@ pub fn join(mut pipe: impl Read, warn: fn(&str)) -> anyhow::Result<Capture> {
 }
 
 /// How much of the selected time a watch has recorded.
-pub struct Coverage {
+pub struct WatchedTime {
     /// In its intervals.
     pub watched: Duration,
     /// Between its intervals.
     pub missed: Duration,
 }
 
-impl Coverage {
+impl WatchedTime {
     /// None unless the capture is from a watch.
     pub fn of(capture: &Capture, summary: &Summary) -> Option<Self> {
         summary.account.description.as_ref()?.settings.interval?;
@@ -289,26 +274,23 @@ impl Coverage {
 pub fn tell_time(
     capture: &Capture,
     profile: &mut Profile,
-    file_broker: &FileBroker,
+    on_clock: impl Fn(SystemTime) -> io::Result<String>,
     warn: fn(&str),
 ) -> anyhow::Result<()> {
     let summary = &mut profile.summary;
-    let Some((Coverage { watched, missed }, began)) =
-        Coverage::of(capture, summary).zip(profile.started)
+    let Some((WatchedTime { watched, missed }, began)) =
+        WatchedTime::of(capture, summary).zip(profile.started)
     else {
         return Ok(());
     };
-    let on_clock = |offset| file_broker.on_clock(began.checked_add(offset).unwrap_or(began));
+    let on_clock = |offset| on_clock(began.checked_add(offset).unwrap_or(began));
     if watched.is_zero() {
         bail!(
             "no watch ran at that time; the nearest intervals begin at {}, and the last ten minutes are --from '10m ago'",
             on_clock(Duration::ZERO)?
         );
-    } else if missed.as_secs() > 0 {
-        warn(&format!(
-            "no watch ran for {} s of this time",
-            missed.as_secs()
-        ));
+    } else if let seconds @ 1.. = missed.as_secs() {
+        warn(&format!("no watch ran for {seconds} s of this time"));
     }
     let to = summary.to.unwrap_or(Duration::MAX).min(summary.duration);
     let (from, to) = (on_clock(summary.from.unwrap_or_default())?, on_clock(to)?);

@@ -2,7 +2,7 @@
 
 /// Whose a cgroup is.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Owner<'a> {
+pub(crate) struct Tenant<'a> {
     pub unit: Option<&'a str>,
     pub container: Option<&'a str>,
     pub pod: Option<String>,
@@ -25,7 +25,7 @@ fn pod(part: &str) -> Option<String> {
     is_uid.then(|| uid.replace('_', "-"))
 }
 
-impl<'a> Owner<'a> {
+impl<'a> Tenant<'a> {
     /// A container may name the cgroups below its own as it likes, so nothing there counts.
     pub fn of(path: &'a str) -> Self {
         let mut owner = Self::default();
@@ -95,12 +95,12 @@ mod tests {
             ),
         ] {
             let (path, unit) = (fill(path), fill(unit));
-            let expected = Owner {
+            let expected = Tenant {
                 unit: Some(&*unit).filter(|it| !it.is_empty()),
                 container: has_container.then_some(&id),
                 pod: has_pod.then(|| uid.into()),
             };
-            assert_eq!(Owner::of(&path), expected, "{path}");
+            assert_eq!(Tenant::of(&path), expected, "{path}");
         }
     }
 
@@ -111,8 +111,8 @@ mod tests {
         fn a_container_cannot_pass_for_anything_else(below in "(/(pod|docker-)?([0-9a-f]{32}){0,2}[é.:-]?(.service|.scope|.slice)?){0,6}") {
             let own = format!("/system.slice/docker-{}.scope", "a".repeat(64));
             let inner = format!("{own}{below}");
-            prop_assert_eq!(Owner::of(&inner), Owner::of(&own));
-            prop_assert!(Owner::of(&below).container.is_none_or(|it| it.len() == 64));
+            prop_assert_eq!(Tenant::of(&inner), Tenant::of(&own));
+            prop_assert!(Tenant::of(&below).container.is_none_or(|it| it.len() == 64));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use serde_bytes::ByteBuf;
 use unspool_account::{Account, Concern};
 use unspool_capture::{Capture, Description, StreamReader, Totals, Writer, set_end_time};
@@ -57,15 +57,12 @@ struct Digest<'a> {
 impl Digest<'_> {
     /// Gives the folder's size afterwards.
     fn keep(&self, capture: &[u8]) -> anyhow::Result<u64> {
-        let (refusal, mut files): (Option<String>, _) = self
-            .file_broker
-            .ask(News::WantsDraft(capture.len() as u64))?;
-        let written =
-            File::from(files.pop().context(refusal.unwrap_or_default())?).write_all(capture);
-        let ((failure, size), _): ((Option<String>, u64), _) =
-            self.file_broker.ask(News::Drafted {
-                is_whole: written.is_ok(),
-            })?;
+        let (file_broker, size) = (self.file_broker, capture.len() as u64);
+        let (refusal, mut files) = file_broker.ask::<Option<String>>(News::WantsDraft(size))?;
+        let draft = files.pop().context(refusal.unwrap_or_default())?;
+        let written = File::from(draft).write_all(capture);
+        let drafted = News::Drafted(written.is_ok());
+        let (failure, size): (Option<String>, u64) = file_broker.ask(drafted)?.0;
         written?;
         failure.map_or(Ok(size), |cause| Err(anyhow::Error::msg(cause)))
     }
@@ -80,10 +77,8 @@ impl Digest<'_> {
             Profile::load(&Capture::from_bytes(capture)?, &Filter::default(), &options)?;
         profile.show(View::Mixed)?;
         if self.labeller.lacks_a_pod(&profile) {
-            let (mut list, mut text) = (
-                self.file_broker.ask::<()>(News::WantsContainers)?.1,
-                Vec::new(),
-            );
+            let (((), mut list), mut text) =
+                (self.file_broker.ask(News::WantsContainers)?, Vec::new());
             File::from(list.pop().context("there is no list")?).read_to_end(&mut text)?;
             let text = String::from_utf8_lossy(&text);
             self.labeller.container_logs = text.split('\0').map(Into::into).collect();
@@ -95,18 +90,13 @@ impl Digest<'_> {
 
     /// Loss is told each time. A few samples are too few to be set against the kernel's account.
     fn tell_warnings(&mut self, account: &Account) {
+        use Concern::{CutShort, LostRecords, LostSamples, UnsampledTime};
         self.told.retain(|it| it.1.elapsed() < REMINDER);
         let is_new = |concern| self.told.iter().all(|it| it.0 != concern);
         let mut warnings = account.warnings();
-        warnings.retain(|it| {
-            it.concern != Concern::UnsampledTime
-                && it.concern != Concern::CutShort
-                && is_new(it.concern)
-        });
-        let lasting = warnings
-            .iter()
-            .map(|it| it.concern)
-            .filter(|it| !matches!(it, Concern::LostSamples | Concern::LostRecords));
+        warnings.retain(|it| !matches!(it.concern, UnsampledTime | CutShort) && is_new(it.concern));
+        let concerns = warnings.iter().map(|it| it.concern);
+        let lasting = concerns.filter(|it| !matches!(it, LostSamples | LostRecords));
         self.told.extend(lasting.map(|it| (it, Instant::now())));
         warnings.iter().for_each(|it| (self.warn)(&it.to_string()));
     }
@@ -120,12 +110,9 @@ impl Digest<'_> {
         let is_wanted = !self.protocols.is_empty() && account.count() > 0;
         let cut_off = account.ends.iter().filter(|it| it.0.is_cut_off());
         let cpu_time = account.totals.as_ref().and_then(|it| it.cpu_time);
+        let requests = is_wanted.then(|| self.requests(capture)).transpose()?;
         let upload = Upload {
-            requests: if is_wanted {
-                self.requests(capture)?
-            } else {
-                Vec::new()
-            },
+            requests: requests.unwrap_or_default(),
             samples: account.count(),
             cut_off: cut_off.map(|it| it.1).sum(),
             lost: account.lost(),
@@ -134,14 +121,9 @@ impl Digest<'_> {
             is_unkept: matches!(kept, Some(Err(_))),
             folder_size: kept.and_then(Result::ok),
         };
-        let sent = self
-            .sender
-            .as_mut()
-            .map_or(Ok(()), |sender| upload.write(sender));
+        let sent = self.sender.iter_mut().try_for_each(|it| upload.write(it));
         // As an I/O error it would pass for the end of our own output.
-        sent.map_err(|cause| {
-            anyhow::anyhow!("the process that sends the profiles has ended ({cause})")
-        })
+        sent.map_err(|cause| anyhow!("the process that sends the profiles has ended ({cause})"))
     }
 
     /// Gives the last interval's totals, if the stream ends with those.
@@ -153,11 +135,9 @@ impl Digest<'_> {
             while let Some(frame) = stream.next_frame()? {
                 if let Some(description) = Description::from_frame(&frame) {
                     let began = description.began().unwrap_or(SystemTime::UNIX_EPOCH);
-                    (capture, account) = (
-                        Writer::since(Vec::with_capacity(usual_size), frame.stamp.time, began)?
-                            .into_inner(),
-                        Account::default(),
-                    );
+                    capture = Vec::with_capacity(usual_size);
+                    Writer::since(&mut capture, frame.stamp.time, began)?;
+                    account = Account::default();
                 }
                 anyhow::ensure!(
                     capture.len() < MAX_CAPTURE,
@@ -198,12 +178,9 @@ pub fn digest(file_broker: &FileBroker, keeps: bool, warn: fn(&str)) -> anyhow::
         },
         told: Vec::new(),
     };
-    let (has_verdict, failure) = match digest.run(socket) {
-        Ok(totals) => (totals.is_some(), totals.and_then(|it| it.failure)),
-        Err(cause) => (true, Some(brief(cause))),
+    let verdict = match digest.run(socket) {
+        Ok(totals) => totals.map(|it| it.failure.map_or(Ok(()), Err)),
+        Err(cause) => Some(Err(brief(cause))),
     };
-    Ok(file_broker.tell(News::Ended {
-        failure,
-        has_verdict,
-    })?)
+    Ok(file_broker.tell(News::Ended(verdict))?)
 }

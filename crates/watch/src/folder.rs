@@ -5,10 +5,10 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use unspool_reader::intervals::{Kept, NAME, list};
+use unspool_reader::intervals::{Interval, NAME, list};
 
 /// A capture has this name until it is whole.
 const DRAFT: &str = ".draft";
@@ -17,7 +17,7 @@ const DRAFT: &str = ".draft";
 pub struct Folder {
     path: PathBuf,
     _lock: File,
-    kept: VecDeque<Kept>,
+    kept: VecDeque<Interval>,
     size: u64,
     max_age: Duration,
     max_size: u64,
@@ -55,7 +55,7 @@ impl Folder {
     }
 
     fn make_room(&mut self, wanted: u64) {
-        let is_old = |it: &Kept| it.ended.elapsed().is_ok_and(|age| age >= self.max_age);
+        let is_old = |it: &Interval| it.ended.elapsed().is_ok_and(|age| age >= self.max_age);
         // The newest stays until its successor is whole.
         while self.kept.len() > usize::from(wanted > 0)
             && let Some(oldest) = self
@@ -70,9 +70,8 @@ impl Folder {
     /// An empty file for a capture of this size. A disk that others have filled costs no older one.
     pub fn draft(&mut self, size: u64) -> io::Result<File> {
         if size > self.max_size {
-            return Err(io::Error::other(format!(
-                "it has {size} bytes: raise --max-size"
-            )));
+            let message = format!("it has {size} bytes: raise --max-size");
+            return Err(io::Error::other(message));
         }
         self.make_room(size);
         let _ = fs::remove_file(self.path.join(DRAFT));
@@ -85,7 +84,7 @@ impl Folder {
 
     /// Gives the draft its name, or removes it.
     pub fn keep(&mut self, is_whole: bool) -> io::Result<()> {
-        let (draft, now) = (self.path.join(DRAFT), Timestamp::now());
+        let (draft, now) = (self.path.join(DRAFT), SystemTime::now());
         if !is_whole {
             return fs::remove_file(draft);
         }
@@ -94,21 +93,18 @@ impl Folder {
             .kept
             .back()
             .map(|it| it.ended + Duration::from_millis(1));
-        let ended = next
-            .filter(|it| {
-                it.duration_since(now.into())
-                    .is_ok_and(|ahead| ahead.as_secs() == 0)
-            })
-            .unwrap_or(now.into());
-        let path = self.path.join(
-            Timestamp::try_from(ended)
-                .unwrap_or(now)
-                .strftime(NAME)
-                .to_string(),
-        );
+        let ended = next.filter(|it| {
+            it.duration_since(now)
+                .is_ok_and(|ahead| ahead.as_secs() == 0)
+        });
+        let ended = ended.unwrap_or(now);
+        let name = Timestamp::try_from(ended)
+            .map_err(io::Error::other)?
+            .strftime(NAME);
+        let path = self.path.join(name.to_string());
         let size = draft.metadata()?.len();
         fs::rename(draft, &path)?;
-        self.kept.push_back(Kept { ended, path, size });
+        self.kept.push_back(Interval { ended, path, size });
         self.size += size;
         self.make_room(0);
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 use unspool_profile::{Profile, printable};
 
-use crate::cgroup::Owner;
+use crate::cgroup::Tenant;
 
 /// Pyroscope refuses a whole request for a value over 2 KiB.
 const MAX_VALUE: usize = 1024;
@@ -16,21 +16,13 @@ pub type Labels = BTreeMap<String, String>;
 /// Reads `key=value,key=value`, percent-encoded as in the `OTEL_` variables. The error is the
 /// number of the first that is no pair, since its text may be a secret.
 pub fn pairs(list: &str) -> Result<Vec<(String, String)>, usize> {
-    let decode = |text: &str| {
-        percent_decode_str(text.trim())
-            .decode_utf8_lossy()
-            .into_owned()
-    };
-    let items = list
-        .split(',')
-        .enumerate()
+    let decode = |it: &str| percent_decode_str(it.trim()).decode_utf8_lossy().into();
+    let items = (1..)
+        .zip(list.split(','))
         .filter(|it| !it.1.trim().is_empty());
-    let pair = |(at, item): (usize, &str)| {
-        let (key, value) = item
-            .split_once('=')
-            .filter(|it| !it.0.trim().is_empty())
-            .ok_or(at + 1)?;
-        Ok((decode(key), decode(value)))
+    let pair = |(number, item): (usize, &str)| match item.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((decode(key), decode(value))),
+        _ => Err(number),
     };
     items.map(pair).collect()
 }
@@ -47,37 +39,25 @@ pub struct Labeller {
 impl Labeller {
     /// A container's pod, namespace and name.
     fn in_kubernetes(&self, container: &str) -> Option<[&str; 3]> {
-        let stem = |name| {
-            str::strip_suffix(name, ".log")?
-                .strip_suffix(container)?
-                .strip_suffix('-')
-        };
-        let stem = self.container_logs.iter().find_map(|it| stem(it))?;
+        let (end, mut logs) = (format!("-{container}.log"), self.container_logs.iter());
+        let stem = logs.find_map(|it| it.strip_suffix(&end))?;
         Vec::from_iter(stem.splitn(3, '_')).try_into().ok()
     }
 
     /// Whether a profile has a pod that the logs do not tell of.
     pub fn lacks_a_pod(&self, profile: &Profile) -> bool {
-        let mut owners = profile.threads.iter().map(|it| Owner::of(&it.cgroup));
-        owners.any(|it| {
-            it.pod.is_some()
-                && it
-                    .container
-                    .is_some_and(|id| self.in_kubernetes(id).is_none())
-        })
+        let owners = profile.threads.iter().map(|it| Tenant::of(&it.cgroup));
+        let mut in_pods = owners.filter_map(|it| it.pod.and(it.container));
+        in_pods.any(|id| self.in_kubernetes(id).is_none())
     }
 
     fn labels(&self, process: &str, cgroup: &str) -> Labels {
-        let owner = Owner::of(cgroup);
+        let owner = Tenant::of(cgroup);
         let names = owner.container.and_then(|id| self.in_kubernetes(id));
         let of_pod = names.map(|[_, namespace, container]| format!("{namespace}/{container}"));
         // A user's manager, and the engine's own unit, hold many programs.
-        let service = owner
-            .unit
-            .filter(|it| owner.container.is_none() && !it.starts_with("user@"));
-        let service = of_pod
-            .as_deref()
-            .or(service.and_then(|it| it.strip_suffix(".service")));
+        let unit = (owner.unit).filter(|it| owner.container.is_none() && !it.starts_with("user@"));
+        let service = of_pod.as_deref().or_else(|| unit?.strip_suffix(".service"));
         let found = [
             ("service.name", service.or(Some(process))),
             ("process.executable.name", Some(process)),
@@ -88,9 +68,7 @@ impl Labeller {
             ("k8s.namespace.name", names.map(|it| it[1])),
             ("k8s.container.name", names.map(|it| it[2])),
         ];
-        let found = found
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)));
+        let found = found.into_iter().filter_map(|it| Some((it.0, it.1?)));
         let all = found.chain(self.fixed.iter().map(|(key, value)| (&key[..], &value[..])));
         let fit = |(key, value): (&str, &str)| {
             let mut value = printable(value);
@@ -115,22 +93,17 @@ impl Labeller {
                 name if name.starts_with("kworker/") => "kworker",
                 name => name,
             };
-            alike
-                .entry((process, &thread.cgroup))
-                .or_default()
-                .push(number);
+            let threads = alike.entry((process, &thread.cgroup)).or_default();
+            threads.push(number);
         }
         let mut all = BTreeMap::<Labels, Vec<u32>>::new();
         for ((process, cgroup), threads) in alike {
-            all.entry(self.labels(process, cgroup))
-                .or_default()
-                .extend(threads);
+            let labels = self.labels(process, cgroup);
+            all.entry(labels).or_default().extend(threads);
         }
         all.values_mut().for_each(|it| it.sort_unstable());
-        Vec::from_iter(
-            all.into_iter()
-                .map(|(labels, threads)| Series { labels, threads }),
-        )
+        let series = |(labels, threads)| Series { labels, threads };
+        all.into_iter().map(series).collect()
     }
 }
 

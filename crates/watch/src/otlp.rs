@@ -1,5 +1,6 @@
 //! A request of OTLP's profiles, as of its version 1.10.
 
+use std::hash::Hash;
 use std::io;
 
 use opentelemetry_proto::tonic::collector::profiles::v1development::{
@@ -20,18 +21,22 @@ use crate::stamps::{random_id, since_1970};
 /// The tables that all the profiles of a request share. Each starts with an empty entry.
 struct Dictionary<'a> {
     profile: &'a Profile,
-    tables: wire::ProfilesDictionary,
     strings: Numbered<String>,
-    attributes: FxHashMap<(&'static str, Result<&'a str, i64>), i32>,
-    mappings: FxHashMap<(&'a str, &'a str), i32>,
-    functions: FxHashMap<(u32, u32), i32>,
-    locations: FxHashMap<u32, i32>,
-    stacks: Numbered<Vec<i32>>,
+    /// The key's number, and a text or a number.
+    attributes: Numbered<(i32, Option<Result<&'a str, i64>>)>,
+    mappings: Numbered<wire::Mapping>,
+    functions: Numbered<wire::Function>,
+    location_numbers: FxHashMap<u32, i32>,
+    locations: Vec<wire::Location>,
+    stacks: Numbered<wire::Stack>,
 }
 
-fn add<T>(table: &mut Vec<T>, entry: T) -> i32 {
-    table.push(entry);
-    table.len() as i32 - 1
+fn empty<T: Default + Eq + Hash>() -> Numbered<T> {
+    Numbered::from_iter([T::default()])
+}
+
+fn number<T: Eq + Hash>(table: &mut Numbered<T>, entry: T) -> i32 {
+    table.insert_full(entry).0 as i32
 }
 
 fn any(value: Value) -> Option<AnyValue> {
@@ -42,25 +47,18 @@ impl<'a> Dictionary<'a> {
     fn new(profile: &'a Profile) -> Self {
         Self {
             profile,
-            tables: wire::ProfilesDictionary {
-                mapping_table: vec![Default::default()],
-                location_table: vec![Default::default()],
-                function_table: vec![Default::default()],
-                link_table: vec![Default::default()],
-                attribute_table: vec![Default::default()],
-                ..Default::default()
-            },
-            strings: Numbered::from_iter([String::new()]),
-            attributes: FxHashMap::default(),
-            mappings: FxHashMap::default(),
-            functions: FxHashMap::default(),
-            locations: FxHashMap::default(),
-            stacks: Numbered::from_iter([Vec::new()]),
+            strings: empty(),
+            attributes: empty(),
+            mappings: empty(),
+            functions: empty(),
+            location_numbers: FxHashMap::default(),
+            locations: vec![Default::default()],
+            stacks: empty(),
         }
     }
 
     fn text(&mut self, text: &str) -> i32 {
-        self.strings.insert_full(printable(text)).0 as i32
+        number(&mut self.strings, printable(text))
     }
 
     fn value_type(&mut self, kind: &str, unit: &str) -> Option<wire::ValueType> {
@@ -70,27 +68,13 @@ impl<'a> Dictionary<'a> {
         })
     }
 
-    /// The value is a text or a number.
-    fn attribute(&mut self, key: &'static str, value: Result<&'a str, i64>) -> i32 {
-        if let Some(&known) = self.attributes.get(&(key, value)) {
-            return known;
-        }
-        let attribute = wire::KeyValueAndUnit {
-            key_strindex: self.text(key),
-            value: any(value.map_or_else(Value::IntValue, |it| Value::StringValue(printable(it)))),
-            unit_strindex: 0,
-        };
-        *self
-            .attributes
-            .entry((key, value))
-            .or_insert(add(&mut self.tables.attribute_table, attribute))
+    fn attribute(&mut self, key: &str, value: Result<&'a str, i64>) -> i32 {
+        let attribute = (self.text(key), Some(value));
+        number(&mut self.attributes, attribute)
     }
 
     /// Each file counts as mapped at 0, so that addresses are file offsets.
     fn mapping(&mut self, (path, build_id): (&'a str, &'a str)) -> i32 {
-        if let Some(&known) = self.mappings.get(&(path, build_id)) {
-            return known;
-        }
         let build = (!build_id.is_empty())
             .then(|| self.attribute("process.executable.build_id.gnu", Ok(build_id)));
         let mapping = wire::Mapping {
@@ -99,35 +83,28 @@ impl<'a> Dictionary<'a> {
             attribute_indices: Vec::from_iter(build),
             ..Default::default()
         };
-        *self
-            .mappings
-            .entry((path, build_id))
-            .or_insert(add(&mut self.tables.mapping_table, mapping))
+        number(&mut self.mappings, mapping)
     }
 
     fn function(&mut self, function: u32, file: u32) -> i32 {
-        if let Some(&known) = self.functions.get(&(function, file)) {
-            return known;
-        }
         let entry = wire::Function {
             name_strindex: self.text(&self.profile.function(function).name),
             filename_strindex: self.text(self.profile.names().text(file)),
             ..Default::default()
         };
-        *self
-            .functions
-            .entry((function, file))
-            .or_insert(add(&mut self.tables.function_table, entry))
+        number(&mut self.functions, entry)
     }
 
     fn location(&mut self, location: Location<'a>) -> i32 {
-        if let Some(&known) = self.locations.get(&location.id) {
-            return known;
+        let (profile, next) = (self.profile, self.locations.len() as i32);
+        let number = *self.location_numbers.entry(location.id).or_insert(next);
+        if number < next {
+            return number;
         }
-        let outermost = location.frames.first().map(|it| {
+        let outermost = (location.frames.first()).map(|it| {
             (
-                self.profile.function(it.function).kind,
-                self.profile.names().text(it.file),
+                profile.function(it.function).kind,
+                profile.names().text(it.file),
             )
         });
         let frame_type = match outermost {
@@ -151,25 +128,22 @@ impl<'a> Dictionary<'a> {
                 frame_type.map(|it| self.attribute("profile.frame.type", Ok(it))),
             ),
         };
-        *self
-            .locations
-            .entry(location.id)
-            .or_insert(add(&mut self.tables.location_table, entry))
+        self.locations.push(entry);
+        number
     }
 
     fn sample(&mut self, stack: DistinctStack) -> wire::Sample {
         let (profile, thread) = (self.profile, &self.profile.threads[stack.thread as usize]);
-        let locations = Vec::from_iter(profile.locations(stack).map(|it| self.location(it)));
+        let location_indices = Vec::from_iter(profile.locations(stack).map(|it| self.location(it)));
         let attributes = [
             ("thread.name", Ok(&thread.name[..])),
             ("thread.id", Err(thread.tid.into())),
             ("process.pid", Err(thread.pid.into())),
         ];
+        let attributes = attributes.map(|(key, value)| self.attribute(key, value));
         wire::Sample {
-            stack_index: self.stacks.insert_full(locations).0 as i32,
-            attribute_indices: attributes
-                .map(|(key, value)| self.attribute(key, value))
-                .into(),
+            stack_index: number(&mut self.stacks, wire::Stack { location_indices }),
+            attribute_indices: attributes.into(),
             values: vec![stack.amount.samples as i64],
             ..Default::default()
         }
@@ -186,9 +160,7 @@ pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
     };
     let mut resource_profiles = Vec::new();
     for Series { labels, threads } in all {
-        let own = stacks
-            .iter()
-            .filter(|it| threads.binary_search(&it.thread).is_ok());
+        let own = (stacks.iter()).filter(|it| threads.binary_search(&it.thread).is_ok());
         let one = wire::Profile {
             samples: own.map(|&it| dictionary.sample(it)).collect(),
             sample_type: dictionary.value_type("samples", "count"),
@@ -219,12 +191,22 @@ pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
             ..Default::default()
         });
     }
+    let value = |it: Result<&str, _>| {
+        it.map_or_else(Value::IntValue, |it| Value::StringValue(printable(it)))
+    };
+    let attribute = |(key_strindex, it): (_, Option<_>)| wire::KeyValueAndUnit {
+        key_strindex,
+        value: it.map(value).and_then(any),
+        unit_strindex: 0,
+    };
     let dictionary = wire::ProfilesDictionary {
+        mapping_table: dictionary.mappings.into_iter().collect(),
+        location_table: dictionary.locations,
+        function_table: dictionary.functions.into_iter().collect(),
+        link_table: vec![Default::default()],
         string_table: dictionary.strings.into_iter().collect(),
-        stack_table: (dictionary.stacks.into_iter())
-            .map(|location_indices| wire::Stack { location_indices })
-            .collect(),
-        ..dictionary.tables
+        attribute_table: dictionary.attributes.into_iter().map(attribute).collect(),
+        stack_table: dictionary.stacks.into_iter().collect(),
     };
     Ok(ExportProfilesServiceRequest {
         resource_profiles,
@@ -235,20 +217,19 @@ pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
 
 /// How many profiles an answer of success has rejected, and why.
 pub(crate) fn rejected(answer: &[u8]) -> Option<(i64, String)> {
-    let partly = ExportProfilesServiceResponse::decode(answer)
-        .ok()?
-        .partial_success?;
+    let answer = ExportProfilesServiceResponse::decode(answer).ok()?;
+    let partly = answer.partial_success?;
     (partly.rejected_profiles > 0).then_some((partly.rejected_profiles, partly.error_message))
 }
 
 /// What is read of a `google.rpc.Status`.
 #[derive(Message)]
-struct Status {
+struct RpcStatus {
     #[prost(string, tag = "2")]
     message: String,
 }
 
 /// The reason in an answer of failure.
 pub(crate) fn reason(answer: &[u8]) -> Option<String> {
-    Some(Status::decode(answer).ok()?.message)
+    Some(RpcStatus::decode(answer).ok()?.message)
 }

@@ -43,7 +43,7 @@ struct Queued {
 }
 
 #[derive(Default)]
-struct Queue {
+struct Backlog {
     queue: VecDeque<Queued>,
     counts: OutboxStatus,
     is_closing: bool,
@@ -56,7 +56,7 @@ pub struct Outbox {
     /// Where requests outlast the process.
     folder: Option<PathBuf>,
     log: fn(&str),
-    state: Mutex<Queue>,
+    state: Mutex<Backlog>,
     changed: Condvar,
 }
 
@@ -73,38 +73,33 @@ impl Outbox {
         let entries = this
             .folder
             .iter()
-            .filter_map(|it| fs::read_dir(it).ok())
+            .flat_map(fs::read_dir)
             .flatten()
             .flatten();
         let mut paths = Vec::from_iter(entries.map(|it| it.path()));
         paths.sort();
         for path in paths {
             let name = path.file_name().and_then(|it| it.to_str()?.split_once('.'));
-            let Some((came, ending)) = name.and_then(|(time, ending)| {
-                Some((Duration::from_nanos(time.parse().ok()?), ending))
-            }) else {
+            let Some((Ok(came), ending)) = name.map(|it| (it.0.parse(), it.1)) else {
                 continue;
             };
             match (ending, fs::read(&path)) {
                 (READY, Ok(body)) if !body.is_empty() => this.enqueue(Queued {
-                    came,
+                    came: Duration::from_nanos(came),
                     body,
                     is_on_disk: true,
                 }),
                 _ => {
                     let _ = fs::remove_file(&path);
-                    this.tell(
-                        &mut this.lock(),
-                        Delivery::Unconfirmed,
-                        "the last run ended in the middle of it",
-                    );
+                    let why = "the last run ended in the middle of it";
+                    this.tell(&mut this.lock(), Delivery::Unconfirmed, why);
                 }
             }
         }
         this
     }
 
-    fn lock(&self) -> MutexGuard<'_, Queue> {
+    fn lock(&self) -> MutexGuard<'_, Backlog> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -118,11 +113,8 @@ impl Outbox {
     }
 
     fn path(&self, request: &Queued, ending: &str) -> Option<PathBuf> {
-        Some(
-            self.folder
-                .as_ref()?
-                .join(format!("{:020}.{ending}", request.came.as_nanos())),
-        )
+        let name = format!("{:020}.{ending}", request.came.as_nanos());
+        Some(self.folder.as_ref()?.join(name))
     }
 
     /// Renames its file. If that fails the file goes, so that a later run cannot send it again.
@@ -136,21 +128,21 @@ impl Outbox {
         }
     }
 
-    fn tell(&self, state: &mut Queue, fate: Delivery, why: &str) {
+    fn say(&self, line: &str) {
+        (self.log)(&format!("{}: {line}", self.store.protocol.name()));
+    }
+
+    fn tell(&self, state: &mut Backlog, fate: Delivery, why: &str) {
         state.counts.fates[fate as usize] += 1;
         if fate != Delivery::Sent {
-            let (store, count) = (
-                self.store.protocol.name(),
-                state.counts.fates[fate as usize],
-            );
-            (self.log)(&format!(
-                "{store}: an interval is dropped ({}, {count} so far): {why}",
-                fate.name()
+            let (count, fate) = (state.counts.fates[fate as usize], fate.name());
+            self.say(&format!(
+                "an interval is dropped ({fate}, {count} so far): {why}"
             ));
         }
     }
 
-    fn take(state: &mut Queue) -> Option<Queued> {
+    fn take(state: &mut Backlog) -> Option<Queued> {
         let request = state.queue.pop_front()?;
         state.counts.waiting_bytes -= request.body.len();
         Some(request)
@@ -162,18 +154,14 @@ impl Outbox {
         let place = state.queue.partition_point(|it| it.came < request.came);
         state.queue.insert(place, request);
         while let Some(oldest) = state.queue.front() {
-            let (fate, why) = match () {
-                () if state.counts.waiting_bytes > MAX_BYTES => {
-                    (Delivery::Overflow, "16 MiB are waiting for the store")
-                }
-                () if since_1970(SystemTime::now()).saturating_sub(oldest.came) > MAX_AGE => {
-                    (Delivery::Expired, "it has waited for an hour")
-                }
-                () => break,
+            let (fate, why) = if state.counts.waiting_bytes > MAX_BYTES {
+                (Delivery::Overflow, "16 MiB are waiting for the store")
+            } else if since_1970(SystemTime::now()).saturating_sub(oldest.came) > MAX_AGE {
+                (Delivery::Expired, "it has waited for an hour")
+            } else {
+                break;
             };
-            Self::take(&mut state)
-                .iter_mut()
-                .for_each(|it| self.mark(it, READY, None));
+            (Self::take(&mut state).iter_mut()).for_each(|it| self.mark(it, READY, None));
             self.tell(&mut state, fate, why);
         }
         self.changed.notify_all();
@@ -186,9 +174,8 @@ impl Outbox {
             body: self.store.pack(body)?,
             is_on_disk: self.folder.is_some(),
         };
-        let is_written = self
-            .path(&request, PART)
-            .is_some_and(|it| fs::write(it, &request.body).is_ok());
+        let path = self.path(&request, PART);
+        let is_written = path.is_some_and(|it| fs::write(it, &request.body).is_ok());
         self.mark(&mut request, PART, is_written.then_some(READY));
         self.enqueue(request);
         Ok(())
@@ -198,15 +185,12 @@ impl Outbox {
     pub fn deliver(&self) {
         let (mut pause, mut resume) = (Duration::ZERO, Instant::now());
         loop {
-            let state = self
-                .changed
-                .wait_while(self.lock(), |it| it.queue.is_empty() && !it.is_closing);
+            let is_idle = |it: &mut Backlog| it.queue.is_empty() && !it.is_closing;
+            let state = self.changed.wait_while(self.lock(), is_idle);
             let state = state.unwrap_or_else(PoisonError::into_inner);
             let rest = resume.saturating_duration_since(Instant::now());
-            let (mut state, _) = (self
-                .changed
-                .wait_timeout_while(state, rest, |it| !it.is_closing))
-            .unwrap_or_else(PoisonError::into_inner);
+            let waited = (self.changed).wait_timeout_while(state, rest, |it| !it.is_closing);
+            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
             if state.is_closing && (state.queue.is_empty() || Instant::now() < resume) {
                 return;
             }
@@ -215,29 +199,26 @@ impl Outbox {
             };
             drop(state);
             self.mark(&mut request, READY, Some(SENDING));
-            let name = self.store.protocol.name();
             match self.store.post(&request.body) {
                 Attempt::Over(fate, why) => {
                     self.mark(&mut request, SENDING, None);
                     self.tell(&mut self.lock(), fate, &why);
                     if fate == Delivery::Sent && !std::mem::take(&mut pause).is_zero() {
-                        (self.log)(&format!("{name}: the store takes profiles again"));
+                        self.say("the store takes profiles again");
                     }
                 }
                 Attempt::Again(asked, why) => {
                     if pause.is_zero() {
-                        (self.log)(&format!(
-                            "{name}: cannot send to {}, so profiles wait for up to an hour: {why}",
+                        self.say(&format!(
+                            "cannot send to {}, so profiles wait for up to an hour: {why}",
                             self.store.url
                         ));
                     }
                     pause = (2 * pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
                     // A fleet should not come back all at once.
                     let share = 0.5 + f64::from(random_id().map_or(0, |it| it[0])) / 512.0;
-                    resume = Instant::now()
-                        + pause
-                            .mul_f64(share)
-                            .max(asked.unwrap_or_default().min(MAX_AGE));
+                    let asked = asked.unwrap_or_default().min(MAX_AGE);
+                    resume = Instant::now() + pause.mul_f64(share).max(asked);
                     self.mark(&mut request, SENDING, Some(READY));
                     self.lock().counts.retries += 1;
                     self.enqueue(request);
@@ -257,19 +238,10 @@ impl Outbox {
         let mut state = self.lock();
         let (kept, lost): (Vec<_>, Vec<_>) =
             std::iter::from_fn(|| Self::take(&mut state)).partition(|it| it.is_on_disk);
-        lost.iter().for_each(|_| {
-            self.tell(
-                &mut state,
-                Delivery::Expired,
-                "the watch has ended, and it is not in the folder of --dir",
-            )
-        });
-        if !kept.is_empty() {
-            (self.log)(&format!(
-                "{}: {} intervals wait on disk for the next run",
-                self.store.protocol.name(),
-                kept.len()
-            ));
+        let why = "the watch has ended, and it is not in the folder of --dir";
+        (lost.iter()).for_each(|_| self.tell(&mut state, Delivery::Expired, why));
+        if let count @ 1.. = kept.len() {
+            self.say(&format!("{count} intervals wait on disk for the next run"));
         }
     }
 }

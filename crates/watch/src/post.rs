@@ -6,6 +6,7 @@ use std::time::Duration;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use ureq::SendBody;
 use ureq::http::header;
 
@@ -42,17 +43,10 @@ pub(crate) enum Attempt {
 
 /// Seconds, or a date.
 fn retry_after(text: &str) -> Option<Duration> {
-    let date = || {
-        jiff::fmt::rfc2822::DateTimeParser::new()
-            .parse_timestamp(text)
-            .ok()
-    };
+    let date = || DateTimeParser::new().parse_timestamp(text).ok();
     let until = || date()?.duration_since(Timestamp::now()).try_into().ok();
-    text.trim()
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-        .or_else(until)
+    let seconds = text.trim().parse().ok();
+    seconds.map(Duration::from_secs).or_else(until)
 }
 
 impl Store {
@@ -76,10 +70,7 @@ impl Store {
     }
 
     pub(crate) fn post(&self, body: &[u8]) -> Attempt {
-        let mut request = self
-            .agent
-            .post(&self.url)
-            .header(header::CONTENT_LENGTH, body.len());
+        let mut request = (self.agent.post(&self.url)).header(header::CONTENT_LENGTH, body.len());
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
@@ -96,15 +87,10 @@ impl Store {
             Err(cause) => return Attempt::Again(None, self.quote(&cause.to_string())),
         };
         let (status, mut answer) = (response.status(), Vec::new());
-        let pause = response
-            .headers()
-            .get(header::RETRY_AFTER)
-            .and_then(|it| retry_after(it.to_str().ok()?));
-        let _ = response
-            .into_body()
-            .into_reader()
-            .take(MAX_ANSWER)
-            .read_to_end(&mut answer);
+        let pause = response.headers().get(header::RETRY_AFTER);
+        let pause = pause.and_then(|it| retry_after(it.to_str().ok()?));
+        let body = response.into_body().into_reader();
+        let _ = body.take(MAX_ANSWER).read_to_end(&mut answer);
         let is_otlp = self.protocol == Protocol::Otlp;
         if status.is_success() {
             return match otlp::rejected(&answer).filter(|_| is_otlp) {
@@ -126,10 +112,8 @@ impl Store {
             300..=399 => "; give the address that it leads to",
             _ => "",
         };
-        let reason = format!(
-            "{}{hint}",
-            format!("{status} {}", self.quote(&words)).trim_end()
-        );
+        let reason = format!("{status} {}", self.quote(&words));
+        let reason = reason.trim_end().to_owned() + hint;
         match status.as_u16() {
             429 | 502 | 503 | 504 => Attempt::Again(pause, reason),
             _ => Attempt::Over(Delivery::Refused, reason),

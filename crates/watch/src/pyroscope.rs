@@ -17,13 +17,13 @@ struct Push {
 #[derive(Message)]
 struct RawSeries {
     #[prost(message, repeated, tag = "1")]
-    labels: Vec<Label>,
+    labels: Vec<LabelPair>,
     #[prost(message, repeated, tag = "2")]
     profiles: Vec<RawProfile>,
 }
 
 #[derive(Message)]
-struct Label {
+struct LabelPair {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(string, tag = "2")]
@@ -39,24 +39,22 @@ struct RawProfile {
 }
 
 /// Older servers take only Prometheus's names, so `service.name` becomes `service_name`.
-fn labels(labels: &Labels) -> Vec<Label> {
+fn labels(labels: &Labels) -> Vec<LabelPair> {
     let plain = |key: &str| key.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-    let all = labels
-        .iter()
-        .map(|(key, value)| (plain(key), value.clone()));
+    let all = labels.iter().map(|it| (plain(it.0), it.1.clone()));
     let all = Labels::from_iter(all.chain([("__name__".into(), "process_cpu".into())]));
-    Vec::from_iter(all.into_iter().map(|(name, value)| Label { name, value }))
+    Vec::from_iter(
+        all.into_iter()
+            .map(|(name, value)| LabelPair { name, value }),
+    )
 }
 
 fn uuid() -> io::Result<String> {
     const VERSION_AND_VARIANT: (u128, u128) = (0xf000_c000 << 48, 0x4000_8000 << 48);
-    let digits = format!(
-        "{:032x}",
-        u128::from_ne_bytes(random_id()?) & !VERSION_AND_VARIANT.0 | VERSION_AND_VARIANT.1
-    );
-    Ok([0..8, 8..12, 12..16, 16..20, 20..32]
-        .map(|it| &digits[it])
-        .join("-"))
+    let bits = u128::from_ne_bytes(random_id()?) & !VERSION_AND_VARIANT.0;
+    let digits = format!("{:032x}", bits | VERSION_AND_VARIANT.1);
+    let groups = [0..8, 8..12, 12..16, 16..20, 20..32];
+    Ok(groups.map(|it| &digits[it]).join("-"))
 }
 
 pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
@@ -67,8 +65,6 @@ pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
             profiles: vec![RawProfile { pprof, id: uuid()? }],
         })
     };
-    Ok(Push {
-        series: all.iter().map(raw).collect::<io::Result<_>>()?,
-    }
-    .encode_to_vec())
+    let series = all.iter().map(raw).collect::<io::Result<_>>()?;
+    Ok(Push { series }.encode_to_vec())
 }

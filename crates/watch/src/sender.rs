@@ -9,16 +9,15 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::Path;
+use std::process::Child;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use nix::libc;
-use unspool_reader::IGNORED;
+use unspool_reader::own_copy;
 use unspool_sandbox::{Filter, privilege};
 use ureq::http::Uri;
 
@@ -43,18 +42,9 @@ impl Sender {
     /// Returns once it has read its settings and given up its privilege, with the way to it.
     pub fn start(job: impl Iterator<Item = OsString>) -> anyhow::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0(SENDER_NAME)
-            .args(job)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null());
-        unspool_sys::child::ignore_signals(&mut command, IGNORED.map(|it| it as i32).into());
-        let sender = Self(
-            command
-                .spawn()
-                .context("cannot start the process that sends the profiles")?,
-        );
+        let mut command = own_copy(SENDER_NAME);
+        let child = command.args(job).stdin(OwnedFd::from(theirs)).spawn();
+        let sender = Self(child.context("cannot start the process that sends the profiles")?);
         drop(command);
         let mut said = String::new();
         (&ours).take(MAX_ERROR).read_to_string(&mut said)?;
@@ -85,118 +75,87 @@ fn adopt(path: &Path) -> io::Result<File> {
 }
 
 /// Makes the outbox the working folder, so that it can be used although the one above it is root's alone.
-fn enter_outbox(dir: &Path, stores: &[Store]) -> anyhow::Result<File> {
-    let path = dir.join(OUTBOX);
-    let _ = DirBuilder::new().mode(0o700).create(&path);
-    let folder = adopt(&path)?;
+fn enter_outbox(path: &Path, stores: &[Store]) -> anyhow::Result<File> {
+    let _ = DirBuilder::new().mode(0o700).create(path);
+    let folder = adopt(path)?;
     // The last run's sender may still be at its last call.
     folder.lock()?;
     nix::unistd::fchdir(&folder)?;
     // It may have had another account.
-    stores
-        .iter()
-        .for_each(|it| drop(adopt(it.protocol.name().as_ref())));
+    (stores.iter()).for_each(|it| drop(adopt(it.protocol.name().as_ref())));
     Ok(folder)
 }
 
-/// What the sender is to do.
-pub struct Destinations {
-    /// Each with the address of its requests.
-    pub stores: Vec<(Protocol, Uri)>,
-    /// Where to serve metrics.
-    pub metrics: Option<SocketAddr>,
-    /// The folder of captures.
-    pub dir: Option<PathBuf>,
+/// Does what takes privilege, and gives that up. The file holds the lock on the outbox.
+fn prepare(
+    stores: Vec<(Protocol, Uri)>,
+    address: Option<SocketAddr>,
+    dir: Option<&Path>,
+    [say, warn]: [fn(&str); 2],
+) -> anyhow::Result<(Arc<Metrics>, Option<File>)> {
+    let _ = nix::sys::prctl::set_name(c"unspool-sender");
+    unspool_sys::fd::close_untaken()?;
+    let stores = stores.into_iter().map(|it| Store::new(it.0, it.1));
+    let stores = Result::<Vec<_>, _>::from_iter(stores).map_err(anyhow::Error::msg)?;
+    let bind = |at| TcpListener::bind(at).with_context(|| format!("cannot serve metrics at {at}"));
+    let listener = address.map(bind).transpose()?;
+    if let Some(address) = listener.as_ref().map(TcpListener::local_addr) {
+        say(&format!("Metrics are at http://{}/metrics", address?));
+    }
+    let outbox = dir.filter(|_| !stores.is_empty()).map(|it| it.join(OUTBOX));
+    let enter =
+        |it: &Path| enter_outbox(it, &stores).context(format!("cannot use {}", it.display()));
+    let lock = outbox.as_deref().map(enter).transpose()?;
+    // As for the reader, root in a container with one user is left with no rights.
+    let _ = privilege::leave_root();
+    let confined = privilege::seal().and_then(|()| Filter::install_for_network());
+    confined.context("cannot confine the sender")?;
+    let mut metrics = Metrics::default();
+    for store in stores {
+        let folder = lock.is_some().then(|| store.protocol.name().into());
+        let _ = (folder.as_ref()).map(|it| DirBuilder::new().mode(0o700).create(it));
+        metrics.outboxes.push(Outbox::new(store, folder, warn));
+    }
+    let metrics = Arc::new(metrics);
+    if let Some((listener, metrics)) = listener.zip(Some(metrics.clone())) {
+        thread::Builder::new().spawn(move || metrics.serve(&listener))?;
+    }
+    Ok((metrics, lock))
 }
 
-impl Destinations {
-    fn prepare(
-        self,
-        say: fn(&str),
-        warn: fn(&str),
-    ) -> anyhow::Result<(Arc<Metrics>, Option<File>)> {
-        let _ = nix::sys::prctl::set_name(c"unspool-sender");
-        unspool_sys::fd::close_untaken()?;
-        let stores = self
-            .stores
-            .into_iter()
-            .map(|(protocol, url)| Store::new(protocol, url));
-        let stores = stores
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(anyhow::Error::msg)?;
-        let listener = self.metrics.map(|address| {
-            TcpListener::bind(address).with_context(|| format!("cannot serve metrics at {address}"))
-        });
-        let listener = listener.transpose()?;
-        if let Some(listener) = &listener {
-            say(&format!(
-                "Metrics are at http://{}/metrics",
-                listener.local_addr()?
-            ));
-        }
-        let dir = self.dir.as_ref().filter(|_| !stores.is_empty());
-        let lock = dir
-            .map(|it| {
-                enter_outbox(it, &stores)
-                    .with_context(|| format!("cannot use {}", it.join(OUTBOX).display()))
-            })
-            .transpose()?;
-        // As for the reader, root in a container with one user is left with no rights.
-        let _ = privilege::leave_root();
-        privilege::seal()
-            .and_then(|()| Filter::install_for_network())
-            .context("cannot confine the sender")?;
-        let open = |store: Store| {
-            let folder = lock
-                .as_ref()
-                .map(|_| Path::new(store.protocol.name()).to_owned());
-            let _ = folder
-                .as_ref()
-                .map(|it| DirBuilder::new().mode(0o700).create(it));
-            Outbox::new(store, folder, warn)
-        };
-        let metrics = Arc::new(Metrics::new(stores.into_iter().map(open).collect()));
-        listener
-            .map(|it| Arc::clone(&metrics).serve(it))
-            .transpose()?;
-        Ok((metrics, lock))
+/// The whole of the sender, for stores with the addresses of their requests, the address at which to
+/// serve metrics, and the folder of captures.
+pub fn send(
+    stores: Vec<(Protocol, Uri)>,
+    metrics: Option<SocketAddr>,
+    dir: Option<&Path>,
+    say_and_warn: [fn(&str); 2],
+) -> anyhow::Result<()> {
+    let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (metrics, _lock) = match prepare(stores, metrics, dir, say_and_warn) {
+        Ok(prepared) => prepared,
+        Err(cause) => return Ok(write!(socket, "{cause:#}")?),
+    };
+    writeln!(socket)?;
+    socket.shutdown(std::net::Shutdown::Write)?;
+    let (done, all_done) = mpsc::channel::<()>();
+    for number in 0..metrics.outboxes.len() {
+        let (metrics, done) = (Arc::clone(&metrics), done.clone());
+        thread::Builder::new().spawn(move || (metrics.outboxes[number].deliver(), drop(done)))?;
     }
-
-    /// The whole of the sender.
-    pub fn send(self, say: fn(&str), warn: fn(&str)) -> anyhow::Result<()> {
-        let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let prepared = self.prepare(say, warn);
-        write!(
-            socket,
-            "{}",
-            prepared
-                .as_ref()
-                .map_or_else(|cause| format!("{cause:#}"), |_| "\n".into())
-        )?;
-        socket.shutdown(std::net::Shutdown::Write)?;
-        let Ok((metrics, _lock)) = prepared else {
-            return Ok(());
-        };
-        let (done, all_done) = mpsc::channel::<()>();
-        for number in 0..metrics.outboxes.len() {
-            let (metrics, done) = (Arc::clone(&metrics), done.clone());
-            thread::Builder::new()
-                .spawn(move || (metrics.outboxes[number].deliver(), drop(done)))?;
-        }
-        while let Some(upload) = Upload::read(&mut socket) {
-            metrics.count(&upload);
-            (metrics.outboxes.iter().zip(upload.requests))
-                .try_for_each(|(outbox, body)| outbox.push(body.into_vec()))?;
-        }
-        metrics.outboxes.iter().for_each(Outbox::close);
-        drop(done);
-        let deadline = Instant::now() + LAST_CALL;
-        let _ = all_done.recv_timeout(LAST_CALL);
-        metrics.outboxes.iter().for_each(Outbox::abandon);
-        ensure!(
-            Instant::now() < deadline,
-            "a store has not answered the last request, which may be lost"
-        );
-        Ok(())
+    while let Some(upload) = Upload::read(&mut socket) {
+        metrics.count(&upload);
+        (metrics.outboxes.iter().zip(upload.requests))
+            .try_for_each(|(outbox, body)| outbox.push(body.into_vec()))?;
     }
+    metrics.outboxes.iter().for_each(Outbox::close);
+    drop(done);
+    let deadline = Instant::now() + LAST_CALL;
+    let _ = all_done.recv_timeout(LAST_CALL);
+    metrics.outboxes.iter().for_each(Outbox::abandon);
+    ensure!(
+        Instant::now() < deadline,
+        "a store has not answered the last request, which may be lost"
+    );
+    Ok(())
 }

@@ -4,10 +4,9 @@ use std::fs::{self, File};
 use std::io::{Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::anyhow;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_client::{Event, Recording};
-use unspool_reader::{News, Reader, Turn, brief};
+use unspool_reader::{News, Reader, brief};
 
 use crate::folder::Folder;
 
@@ -17,14 +16,9 @@ const MAX_CONTAINERS: usize = 8192;
 
 fn container_logs() -> std::io::Result<OwnedFd> {
     let mut list = File::from(memfd_create("containers", MFdFlags::MFD_CLOEXEC)?);
-    let entries = fs::read_dir(CONTAINER_LOGS)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take(MAX_CONTAINERS);
-    list.write_all(
-        &Vec::from_iter(entries.map(|it| it.file_name().into_encoded_bytes())).join(&0),
-    )?;
+    let entries = fs::read_dir(CONTAINER_LOGS).into_iter().flatten().flatten();
+    let names = entries.map(|it| it.file_name().into_encoded_bytes());
+    list.write_all(&Vec::from_iter(names.take(MAX_CONTAINERS)).join(&0))?;
     list.rewind().map(|()| list.into())
 }
 
@@ -36,25 +30,19 @@ pub fn serve(
 ) -> anyhow::Result<()> {
     let mut verdict = None;
     recording.watch(reader.as_fd(), &mut |_: Event<'_>| {}, |_, _| {
-        match (reader.turn()?, &mut folder) {
-            (Turn::Told(News::WantsDraft(size)), Some(folder)) => match folder.draft(size) {
+        match (reader.news()?, &mut folder) {
+            (Some(News::WantsDraft(size)), Some(folder)) => match folder.draft(size) {
                 Ok(file) => reader.answer(&None::<String>, &[file.into()])?,
                 Err(cause) => reader.answer(&Some(brief(cause)), &[])?,
             },
-            (Turn::Told(News::Drafted { is_whole }), Some(folder)) => {
+            (Some(News::Drafted(is_whole)), Some(folder)) => {
                 let failure = folder.keep(is_whole).err().map(brief);
                 reader.answer(&(failure, folder.size()), &[])?;
             }
-            (Turn::Told(News::WantsContainers), _) => reader.answer(&(), &[container_logs()?])?,
-            (
-                Turn::Told(News::Ended {
-                    failure,
-                    has_verdict,
-                }),
-                _,
-            ) => {
-                verdict = has_verdict.then_some(Ok(()));
-                return failure.map_or(Ok(false), |cause| Err(anyhow!(cause)));
+            (Some(News::WantsContainers), _) => reader.answer(&(), &[container_logs()?])?,
+            (Some(News::Ended(how)), _) => {
+                verdict = how.transpose().map_err(anyhow::Error::msg)?.map(Ok);
+                return Ok(false);
             }
             _ => return Err(Reader::out_of_turn()),
         }

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ureq::Agent;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, TlsConfig, parse_pem};
+use ureq::tls::{Certificate, ClientCert, PemItem, TlsConfig, parse_pem};
 
 use crate::{Protocol, pairs};
 
@@ -29,10 +29,8 @@ pub struct Store {
 
 /// Checks a store's address. The error does not quote it.
 pub fn parse_url(text: &str) -> Result<Uri, &'static str> {
-    let url = text
-        .parse::<Uri>()
-        .ok()
-        .filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
+    let url = text.parse::<Uri>().ok();
+    let url = url.filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
     let url = url.filter(|it| it.host().is_some_and(|it| !it.is_empty()));
     let url = url.ok_or(
         "expected an address such as http://localhost:4318 or https://profiles.example.com",
@@ -94,46 +92,32 @@ impl Variables {
         reason = "`ring` is the provider that we build; see Cargo.toml"
     )]
     fn tls(&self, is_secure: bool) -> Result<TlsConfig, String> {
-        fn certificate(item: PemItem<'static>) -> Option<Certificate<'static>> {
-            if let PemItem::Certificate(it) = item {
-                Some(it)
-            } else {
-                None
-            }
-        }
-        fn key(item: PemItem<'static>) -> Option<PrivateKey<'static>> {
-            if let PemItem::PrivateKey(it) = item {
-                Some(it)
-            } else {
-                None
-            }
-        }
+        let certificate = |item| match item {
+            PemItem::Certificate(it) => Some(it),
+            _ => None,
+        };
+        let key = |item| match item {
+            PemItem::PrivateKey(it) => Some(it),
+            _ => None,
+        };
         let of_system = || {
             let all = is_secure.then(rustls_native_certs::load_native_certs);
             let all = all.map_or_else(Vec::new, |it| it.certs);
             Vec::from_iter(all.iter().map(|it| Certificate::from_der(it).to_owned()))
         };
-        let roots = self
-            .pem("CERTIFICATE", "certificate", certificate)?
-            .unwrap_or_else(of_system);
-        let own = match (
-            self.pem("CLIENT_CERTIFICATE", "certificate", certificate)?,
-            self.pem("CLIENT_KEY", "private key", key)?,
-        ) {
-            (Some(chain), Some(mut keys)) => {
-                Some(ClientCert::new_with_certs(&chain, keys.remove(0)))
-            }
-            (None, None) => None,
-            _ => {
-                return Err(
-                    "give the variables for both CLIENT_CERTIFICATE and CLIENT_KEY, or neither"
-                        .into(),
-                );
-            }
-        };
+        let roots = self.pem("CERTIFICATE", "certificate", certificate)?;
+        let chain = self.pem("CLIENT_CERTIFICATE", "certificate", certificate)?;
+        let keys = self.pem("CLIENT_KEY", "private key", key)?;
+        if chain.is_some() != keys.is_some() {
+            let remedy =
+                "give the variables for both CLIENT_CERTIFICATE and CLIENT_KEY, or neither";
+            return Err(remedy.into());
+        }
+        let own = (chain.zip(keys))
+            .map(|(chain, mut keys)| ClientCert::new_with_certs(&chain, keys.remove(0)));
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         Ok(TlsConfig::builder()
-            .root_certs(roots.into())
+            .root_certs(roots.unwrap_or_else(of_system).into())
             .client_cert(own)
             .unversioned_rustls_crypto_provider(provider)
             .build())
@@ -145,39 +129,26 @@ impl Variables {
         let mut all =
             pairs(&list).map_err(|number| format!("item {number} of {name} is not NAME=VALUE"))?;
         let value = |option| {
-            self.get(option)
-                .filter(|_| self.0 == Protocol::Pyroscope)
-                .map(|it| it.0)
-        };
-        let (user, password) = (
-            value("BASIC_AUTH_USER"),
-            value("BASIC_AUTH_PASSWORD").unwrap_or_default(),
-        );
-        all.extend(user.map(|user| {
-            (
-                "authorization".into(),
-                format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
+            Some(
+                self.get(option)
+                    .filter(|_| self.0 == Protocol::Pyroscope)?
+                    .0,
             )
-        }));
-        let mut secrets = Vec::from_iter(
-            all.iter()
-                .filter_map(|it| Some(it.1.split_whitespace().last()?.to_owned())),
-        );
+        };
+        let password = value("BASIC_AUTH_PASSWORD").unwrap_or_default();
+        let login = value("BASIC_AUTH_USER").map(|it| STANDARD.encode(format!("{it}:{password}")));
+        all.extend(login.map(|it| ("authorization".into(), format!("Basic {it}"))));
+        let last_words = all.iter().filter_map(|it| it.1.split_whitespace().last());
+        let mut secrets = Vec::from_iter(last_words.map(str::to_owned));
         secrets.extend(Some(password).filter(|it| !it.is_empty()));
         all.extend(value("TENANT_ID").map(|id| ("x-scope-orgid".into(), id)));
         let header = |(key, value): (String, String)| {
-            HeaderName::try_from(key)
-                .ok()
-                .zip(HeaderValue::try_from(value).ok())
+            (HeaderName::try_from(key).ok()).zip(HeaderValue::try_from(value).ok())
         };
         let headers: Option<HeaderMap> = all.into_iter().map(header).collect();
-        Ok((
-            headers.ok_or(format!(
-                "a header for {} has a character that HTTP does not allow",
-                self.0.name()
-            ))?,
-            secrets,
-        ))
+        let store = self.0.name();
+        let fault = format!("a header for {store} has a character that HTTP does not allow");
+        Ok((headers.ok_or(fault)?, secrets))
     }
 }
 
@@ -192,12 +163,8 @@ impl Protocol {
         let whole = |(base, name): (String, String)| {
             parse_url(&base).map_err(|cause| format!("{name}: {cause}"))?;
             let is_whole = name.contains("_PROFILES_") || base.ends_with(path);
-            let url = if is_whole {
-                base
-            } else {
-                format!("{}{path}", base.trim_end_matches('/'))
-            };
-            Ok(parse_url(&url)?)
+            let with_path = format!("{}{path}", base.trim_end_matches('/'));
+            Ok(parse_url(if is_whole { &base } else { &with_path })?)
         };
         given.map(whole).transpose()
     }

@@ -9,9 +9,10 @@ use std::process::Command;
 
 use anyhow::Context;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueHint};
+use clap::{Arg, Args, ValueHint};
 use unspool_client::Recorder;
 
+use crate::command_line::same_job;
 use crate::sampling::Sampling;
 use crate::signals::Ignored;
 use crate::values::DEFAULT_CAPTURE;
@@ -26,10 +27,17 @@ Sysprof's other instruments are accepted, reported as missing through Log, and s
 
 Example:
   unspool agent --perf --decode --capture=app.syscap -- ./app";
+/// Those flags.
+const MISSING: &str = "memory disk net energy battery compositor gjs tracefd scheduler session-bus system-bus no-throttle power-profile";
+
+fn missing_instruments() -> impl Iterator<Item = Arg> {
+    let flag = |name| Arg::new(name).long(name).hide(true);
+    (MISSING.split(' ')).map(move |it| flag(it).num_args(usize::from(it == "power-profile")))
+}
 
 /// Record a command for an IDE, with the flags and the protocol of sysprof-agent
 #[derive(Args)]
-#[command(after_help = AFTER_HELP, args_override_self = true)]
+#[command(after_help = AFTER_HELP, args_override_self = true, args = missing_instruments())]
 pub struct AgentArgs {
     /// The command to run and record
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
@@ -84,19 +92,13 @@ pub struct AgentArgs {
     decode: bool,
 
     #[command(flatten)]
-    missing: MissingInstruments,
-
-    #[command(flatten)]
     sampling: Sampling,
 }
 
 fn assignment(text: OsString) -> Result<(OsString, OsString), &'static str> {
-    let mut parts = text
-        .as_bytes()
-        .splitn(2, |&byte| byte == b'=')
-        .map(OsStr::from_bytes);
-    match (parts.next(), parts.next()) {
-        (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
+    let parts = text.as_bytes().splitn(2, |&byte| byte == b'=');
+    match Vec::from_iter(parts.map(OsStr::from_bytes))[..] {
+        [name, value] if !name.is_empty() => Ok((name.into(), value.into())),
         _ => Err("expected NAME=VALUE"),
     }
 }
@@ -121,9 +123,7 @@ impl AgentArgs {
         if self.clear_env {
             command.env_clear();
         }
-        command
-            .args(&self.command[1..])
-            .envs(self.env.iter().cloned());
+        command.args(&self.command[1..]).envs(self.env.clone());
         if let Some(folder) = &self.directory {
             command.current_dir(folder);
         }
@@ -141,61 +141,13 @@ impl AgentArgs {
 
     /// How the recording differs from the one that was asked for.
     pub(super) fn notices(&self) -> impl Iterator<Item = String> {
-        let missing = self.missing.0.iter();
+        let mut words = Vec::from_iter(same_job().map(|it| format!("{}=", it.display())));
+        words.truncate(words.len().saturating_sub(self.command.len()));
+        let is_given =
+            move |flag: &&str| words.iter().any(|it| it.starts_with(&format!("--{flag}=")));
         let unasked = "Unspool takes samples without --perf too, unless it records memory";
-        missing
+        (MISSING.split(' ').filter(is_given))
             .map(|flag| format!("Unspool does not support --{flag}, and goes on without it"))
             .chain((!self.perf && !self.memprof).then(|| unasked.into()))
-    }
-}
-
-/// Those of Sysprof's other instruments that were asked for.
-struct MissingInstruments(Vec<&'static str>);
-
-impl MissingInstruments {
-    const WITH_VALUE: &str = "power-profile";
-    const ALL: [&str; 13] = [
-        "memory",
-        "disk",
-        "net",
-        "energy",
-        "battery",
-        "compositor",
-        "gjs",
-        "tracefd",
-        "scheduler",
-        "session-bus",
-        "system-bus",
-        "no-throttle",
-        Self::WITH_VALUE,
-    ];
-}
-
-impl Args for MissingInstruments {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(Self::ALL.map(|name| {
-            let flag = Arg::new(name).long(name).hide(true).action(ArgAction::Set);
-            match name {
-                Self::WITH_VALUE => flag,
-                _ => flag.num_args(0).default_missing_value(""),
-            }
-        }))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for MissingInstruments {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = Self::ALL
-            .into_iter()
-            .filter(|name| matches.contains_id(name));
-        Ok(Self(given.collect()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|given| *self = given)
     }
 }

@@ -7,11 +7,10 @@ mod transport;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use unspool_client::draft::{Contents, Draft};
 
 pub use self::arguments::AgentArgs;
 use self::peer::Peer;
-use self::transport::Transport;
-use crate::output::{Draft, Kind};
 use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
 use crate::{exit, terminal};
@@ -30,12 +29,11 @@ impl AgentArgs {
 
     fn record(&self, peer: &mut Option<Peer>) -> anyhow::Result<u8> {
         let descriptors = self.read_fd.zip(self.write_fd);
-        let transport = descriptors.map(Transport::take).transpose()?;
+        let transport = descriptors.map(transport::take).transpose()?;
         let forwarded = self.take_forwarded()?;
         let ignored = Ignored::at_start();
         let recorder = self.recorder(&forwarded, &ignored);
-        let relay = Relay::start(recorder.handle(), ignored, |suspend| suspend());
-        let relay = relay.context("cannot handle signals")?;
+        let relay = Relay::start(recorder.handle(), ignored, |suspend| suspend())?;
         if let Some(transport) = transport {
             *peer = Some(Peer::serve(transport, recorder.handle())?);
         }
@@ -44,7 +42,7 @@ impl AgentArgs {
             None => terminal::say(terminal::printable(message)),
         };
 
-        let mut capture = Draft::new(&self.capture, Kind::Capture, self.force)?;
+        let mut capture = Draft::new(&self.capture, Contents::Capture, self.force)?;
         let mut receiver = Receiver::start()?;
         let started = recorder.start();
         // The reader of a forwarded pipe should see its end when the command closes it.

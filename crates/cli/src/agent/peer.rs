@@ -9,27 +9,25 @@ use unspool_client::Handle;
 use zbus::object_server::SignalEmitter;
 use zbus::{Connection, Guid, connection, fdo};
 
-use super::transport::Transport;
-
 const PATH: &str = "/";
 /// The most signals that wait for the command to start.
 const MAX_EARLY_SIGNALS: usize = 64;
 
 #[derive(Clone)]
-struct Service {
+struct SysprofAgent {
     handle: Handle,
     /// Signals for a command that has yet to start; `None` once it has.
     early: Arc<Mutex<Option<Vec<i32>>>>,
 }
 
-impl Service {
+impl SysprofAgent {
     fn early(&self) -> MutexGuard<'_, Option<Vec<i32>>> {
         self.early.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[zbus::interface(name = "org.gnome.Sysprof.Agent")]
-impl Service {
+impl SysprofAgent {
     /// Kills the command, or keeps it from starting.
     fn force_exit(&self) {
         self.handle.stop();
@@ -57,13 +55,16 @@ impl Service {
 
 pub struct Peer {
     connection: Connection,
-    service: Service,
+    service: SysprofAgent,
 }
 
 impl Peer {
     /// Serves in the background. When the connection closes, the command is killed.
-    pub fn serve(transport: Transport, handle: Handle) -> anyhow::Result<Self> {
-        let service = Service {
+    pub fn serve(
+        transport: connection::socket::BoxedSplit,
+        handle: Handle,
+    ) -> anyhow::Result<Self> {
+        let service = SysprofAgent {
             handle,
             early: Arc::new(Mutex::new(Some(Vec::new()))),
         };
@@ -90,7 +91,7 @@ impl Peer {
     /// Emits `Log`, if the peer is still there.
     pub fn log(&self, message: &str) {
         if let Ok(emitter) = SignalEmitter::new(&self.connection, PATH) {
-            let _ = block_on(Service::log(&emitter, &message.replace('\0', " ")));
+            let _ = block_on(SysprofAgent::log(&emitter, &message.replace('\0', " ")));
         }
     }
 

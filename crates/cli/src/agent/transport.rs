@@ -8,40 +8,24 @@ use anyhow::Context;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use unspool_sys::fd::take_inherited;
-use zbus::connection::socket::{ReadHalf, Socket, Split, WriteHalf};
+use zbus::connection::socket::{BoxedSplit, ReadHalf, WriteHalf};
 use zbus::export::async_trait::async_trait;
 
-pub struct Transport {
-    read: Half,
-    write: Half,
-}
-
 #[derive(Clone, Debug)]
-pub struct Half(Arc<OwnedFd>);
+struct Half(Arc<OwnedFd>);
 
-impl Transport {
-    /// Takes the descriptors, which are the same if they are a socket.
-    pub fn take((read_fd, write_fd): (RawFd, RawFd)) -> anyhow::Result<Self> {
-        let take = |flag, number| {
-            let taken = take_inherited(number).with_context(|| format!("--{flag}={number}"));
-            taken.map(|fd| Half(Arc::new(fd)))
-        };
-        let read = take("read-fd", read_fd)?;
-        let write = match write_fd == read_fd {
-            true => read.clone(),
-            false => take("write-fd", write_fd)?,
-        };
-        Ok(Self { read, write })
-    }
-}
-
-impl Socket for Transport {
-    type ReadHalf = Half;
-    type WriteHalf = Half;
-
-    fn split(self) -> Split<Half, Half> {
-        Split::new(self.read, self.write)
-    }
+/// Takes the descriptors, which are the same if they are a socket.
+pub fn take((read_fd, write_fd): (RawFd, RawFd)) -> anyhow::Result<BoxedSplit> {
+    let take = |flag, number| {
+        let taken = take_inherited(number).with_context(|| format!("--{flag}={number}"));
+        taken.map(|fd| Box::new(Half(Arc::new(fd))))
+    };
+    let read = take("read-fd", read_fd)?;
+    let write = match write_fd == read_fd {
+        true => read.clone(),
+        false => take("write-fd", write_fd)?,
+    };
+    Ok(BoxedSplit::new(read, write))
 }
 
 impl Half {
@@ -55,10 +39,8 @@ impl Half {
                 Err(Errno::EAGAIN | Errno::EINTR) => {}
                 result => return Ok(result?),
             }
-            let _ = poll(
-                &mut [PollFd::new(self.0.as_fd(), readiness)],
-                PollTimeout::NONE,
-            );
+            let mut waiting = [PollFd::new(self.0.as_fd(), readiness)];
+            let _ = poll(&mut waiting, PollTimeout::NONE);
         }
     }
 }

@@ -2,14 +2,12 @@
 
 mod sheet;
 
-use std::io;
 use std::sync::Arc;
 
 use unspool_profile::CallTree;
 use unspool_reader::FileBroker;
 use unspool_symbolize::Sources;
 
-use crate::export::buffered;
 use crate::report::ranking::{Ranking, SortBy};
 use crate::selection::CaptureArgs;
 use crate::terminal::{self, printable};
@@ -60,9 +58,8 @@ impl AnnotateArgs {
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let capture = self.capture.input.open()?;
-        let selection = &self.capture.selection;
-        let profile = selection.load(&capture, &selection.span(), file_broker)?;
+        let (capture, period) = self.capture.input.open(file_broker)?;
+        let profile = self.capture.selection.load(&capture, period, file_broker)?;
         let ranking = Ranking {
             profile: &profile,
             order: SortBy::Total,
@@ -70,34 +67,20 @@ impl AnnotateArgs {
         };
         let ((function, counts), others) =
             ranking.find(&CallTree::by_function(&profile)?, &self.function)?;
-        let name = &profile.function(function).name;
-        if !name
-            .split([':', '.', '(', '<', ' '])
-            .any(|it| it == self.function)
-            && *name != self.function
-        {
-            terminal::say(format_args!(
-                "No sampled function is called just {}; this is the heaviest that fits.",
-                printable(&self.function)
-            ));
+        let (name, asked) = (&profile.function(function).name, &self.function);
+        if name != asked && !name.split([':', '.', '(', '<', ' ']).any(|it| it == asked) {
+            terminal::say(printable(format!(
+                "No sampled function is called just {asked}; this is the heaviest that fits."
+            )));
         }
-        let rivals = others
-            .rows
-            .iter()
-            .filter(|it| it.1.total.share_of(counts.total) >= RIVAL);
-        for (other, _) in rivals.take(MAX_OTHERS) {
-            terminal::say(format_args!(
-                "{} also fits the name.",
-                printable(&profile.function(*other).name)
-            ));
+        let rivals = (others.rows.iter()).filter(|it| it.1.total.share_of(counts.total) >= RIVAL);
+        for &(other, _) in rivals.take(MAX_OTHERS) {
+            let other = printable(&profile.function(other).name);
+            terminal::say(format_args!("{other} also fits the name."));
         }
         let (lines, mut files) = (ranking.lines(Some(function))?.rows, Sources::default());
-        let source = profile.source(
-            function,
-            lines.iter().map(|it| (it.0.file, it.0.line)),
-            &mut files,
-            false,
-        );
+        let places = lines.iter().map(|it| (it.0.file, it.0.line));
+        let source = profile.source(function, places, &mut files, false);
         let (listings, mut notes) = match self.no_disassembly {
             true => Default::default(),
             false => profile.listings(&capture, function)?,
@@ -107,10 +90,8 @@ impl AnnotateArgs {
             let why = profile.why_no_lines(library).map(|why| format!(": {why}"));
             Some(format!("it has no source lines{}", why.unwrap_or_default()))
         };
-        notes.splice(
-            ..0,
-            source.as_ref().map_or_else(no_lines, |it| it.note.clone()),
-        );
+        let of_source = source.as_ref().map_or_else(no_lines, |it| it.note.clone());
+        notes.splice(..0, of_source);
         notes.extend(profile.summary.warnings().iter().map(ToString::to_string));
         let mut sheet = Sheet {
             profile: &profile,
@@ -123,10 +104,8 @@ impl AnnotateArgs {
             files,
         };
         Ok(match self.json {
-            true => buffered(io::stdout().lock(), |out| sheet.write_json(out)),
-            false => buffered(anstream::stdout().lock(), |out| {
-                sheet.write_text(self.all, out)
-            }),
+            true => crate::json::print(&sheet.json()),
+            false => terminal::print(|out| sheet.write_text(self.all, out)),
         }?)
     }
 }

@@ -34,10 +34,7 @@ impl Fitness {
             fate: account.command_end.as_ref().map(|it| it.fate),
             crashes: account.totals.as_ref().and_then(|it| it.crashes),
             flaw: flaw.map(|it| it.message).or_else(loss),
-            samples_kernel: account
-                .description
-                .as_ref()
-                .and_then(|it| it.samples_kernel),
+            samples_kernel: (account.description.as_ref()).and_then(|it| it.samples_kernel),
         }
     }
 
@@ -62,18 +59,14 @@ pub fn unlike_ends(runs: &[Fitness]) -> Option<String> {
         let has_failed = matches!(odd.fate, Some(Fate::Exited(_)));
         runs.iter().find(|it| it.fate.is_none() && has_failed)
     };
-    let other = known
-        .clone()
-        .find(|it| it.fate != odd.fate)
-        .or_else(unknown)?;
+    let other = known.clone().find(|it| it.fate != odd.fate);
+    let other = other.or_else(unknown)?;
     Some(format!("{}, while {}", odd.in_words(), other.in_words()))
 }
 
 /// Why these runs cannot pass a gate, with the remedy.
 pub fn objection(runs: &[Fitness]) -> Option<String> {
-    let flawed = runs
-        .iter()
-        .find_map(|it| Some(format!("in {} {}", it.name, it.flaw.as_ref()?)));
+    let flawed = |it: &Fitness| Some(format!("in {} {}", it.name, it.flaw.as_ref()?));
     let crashed = || {
         let run = runs.iter().find(|it| it.has_crashed_in_a_shell())?;
         Some(format!("{}, as a shell does after a crash", run.in_words()))
@@ -92,12 +85,7 @@ pub fn objection(runs: &[Fitness]) -> Option<String> {
             "{with} has the time in the kernel, and {without} lacks it"
         ))
     };
-    let why = flawed
-        .or_else(crashed)
-        .or_else(unlike_scopes)
-        .or_else(|| unlike_ends(runs))
-        .or_else(unlike_crashes)?;
-    Some(format!(
-        "{why}; record the same work on both sides, to its end"
-    ))
+    let why = runs.iter().find_map(flawed).or_else(crashed);
+    let why = why.or_else(unlike_scopes).or_else(|| unlike_ends(runs));
+    Some(why.or_else(unlike_crashes)? + "; record the same work on both sides, to its end")
 }

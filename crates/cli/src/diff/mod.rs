@@ -3,26 +3,26 @@
 mod fitness;
 mod table;
 
-use std::io;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
+use unspool_capture::Unit;
 use unspool_profile::diff::{self, Change, FunctionChange, Verdict};
 use unspool_profile::{Format, Syntax};
-use unspool_reader::series::Coverage;
-use unspool_reader::{FileBroker, News, Reader, brief, is_closed_pipe, mapped};
+use unspool_reader::series::{self, WatchedTime};
+use unspool_reader::{Bound, FileBroker, News, Period, Reader, brief, is_closed_pipe, now};
 
 use crate::command_line::same_job;
-use crate::export::{self, buffered};
-use crate::moment::{self, Moment};
-use crate::output::cannot_write;
-use crate::selection::{Selection, Span};
-use crate::{terminal, values};
+use crate::export::{self, ExportFile};
+use crate::moment::TimeFlag;
+use crate::selection::{Selection, abridged};
+use crate::terminal::{self, buffered, printable};
+use crate::values;
 use fitness::Fitness;
-use table::Table;
+use table::DiffTable;
 
 const TOO_SLOW: u8 = 3;
 const MAX_BLAMED: usize = 3;
@@ -57,12 +57,12 @@ pub struct DiffArgs {
 
     /// For the side before the change, in place of --from [default with one capture or folder: as long
     /// before --from as --to is after it]
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse, help_heading = "Filters")]
-    before_from: Option<Moment>,
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    before_from: Option<TimeFlag>,
 
     /// For that side, in place of --to [default with one capture or folder: --from]
-    #[arg(long, value_name = "TIME", value_parser = Moment::parse, help_heading = "Filters")]
-    before_to: Option<Moment>,
+    #[arg(long, value_name = "TIME", help_heading = "Filters")]
+    before_to: Option<TimeFlag>,
 
     /// Write JSON, with every function
     #[arg(long)]
@@ -95,109 +95,70 @@ pub struct DiffArgs {
 
 /// Serves the reader to its end, and gives the exit code that it asks for.
 fn verdict(reader: &Reader) -> anyhow::Result<ExitCode> {
-    match reader.news()? {
-        None => Ok(ExitCode::SUCCESS),
-        Some(News::TooSlow) => reader
-            .answer(&(), &[])
-            .and_then(|()| reader.finish())
-            .map(|()| TOO_SLOW.into()),
-        Some(News::NoVerdict(why)) => {
-            reader.answer(&(), &[]).and_then(|()| reader.finish())?;
-            terminal::error(format_args!("--fail-above has no verdict, since {why}"));
-            Ok(ExitCode::FAILURE)
-        }
-        Some(_) => Err(Reader::out_of_turn()),
-    }
+    let (code, objection) = match reader.news()? {
+        None => return Ok(ExitCode::SUCCESS),
+        Some(News::TooSlow) => (TOO_SLOW.into(), None),
+        Some(News::NoVerdict(why)) => (ExitCode::FAILURE, Some(why)),
+        Some(_) => return Err(Reader::out_of_turn()),
+    };
+    reader.answer(&(), &[]).and_then(|()| reader.finish())?;
+    objection.inspect(|why| terminal::error(format!("--fail-above has no verdict, since {why}")));
+    Ok(code)
 }
 
 impl DiffArgs {
-    /// Each with whether it is from after the change.
+    /// Each with whether it is from after the change. A single one is on both sides.
     fn captures(&self) -> impl Iterator<Item = (&PathBuf, bool)> {
         let before = self.first.iter().chain(&self.before).map(|it| (it, false));
-        before.chain(
-            self.second
-                .iter()
-                .chain(self.only())
-                .chain(&self.after)
-                .map(|it| (it, true)),
-        )
+        let second = self.second.as_ref().or(self.first.as_ref());
+        before.chain(second.into_iter().chain(&self.after).map(|it| (it, true)))
     }
 
-    /// The capture or the folder that is on both sides.
-    fn only(&self) -> Option<&PathBuf> {
-        self.first.as_ref().filter(|_| self.second.is_none())
-    }
-
-    /// The times of the two sides. `clock` reads one by the user's clock.
-    fn spans(
-        &self,
-        clock: impl Fn(&str) -> anyhow::Result<SystemTime>,
-    ) -> anyhow::Result<[Span; 2]> {
-        let after @ Span([from, to]) = &self.selection.span();
-        let usual = match (self.only(), from, to) {
-            (None, ..) => [from.clone(), to.clone()],
-            (_, None, _) => {
+    /// The times of the two sides.
+    fn periods(&self) -> anyhow::Result<[Period; 2]> {
+        use Bound::{Clock, Offset};
+        let after @ Period([from, to]) = self.selection.period();
+        let usual = match (from, to.unwrap_or(Clock(now().timestamp().into()))) {
+            _ if self.first.is_none() || self.second.is_some() => [from, to],
+            (None, _) => {
                 bail!("give a second capture, or with --from the time at which the change came")
             }
-            (_, Some(Moment::Offset(from)), Some(Moment::Offset(to))) => {
-                [(*from * 2).saturating_sub(*to), *from].map(|it| Some(Moment::Offset(it)))
+            (Some(Offset(start)), Offset(end)) => {
+                [Some(Offset((start * 2).saturating_sub(end))), from]
             }
-            (_, Some(Moment::Clock(start)), None | Some(Moment::Clock(_))) => {
-                let end = match to {
-                    Some(Moment::Clock(end)) => end,
-                    _ => "now",
-                };
-                let (start, end) = (clock(start)?, clock(end)?);
-                let earlier = start.checked_sub(end.duration_since(start).unwrap_or_default());
-                [
-                    earlier
-                        .and_then(|it| jiff::Timestamp::try_from(it).ok())
-                        .map(|it| Moment::Clock(it.to_string())),
-                    from.clone(),
-                ]
+            (Some(Clock(start)), Clock(end)) => {
+                let length = end.duration_since(start).unwrap_or_default();
+                [start.checked_sub(length).map(Clock), from]
             }
-            _ => [None, from.clone()],
+            _ => [None, from],
         };
-        let [from, to] = usual;
-        Ok([
-            Span([
-                self.before_from.clone().or(from),
-                self.before_to.clone().or(to),
-            ]),
-            after.clone(),
-        ])
+        let given = [&self.before_from, &self.before_to];
+        let before = Period([0, 1].map(|end| TimeFlag::bound(given[end]).or(usual[end])));
+        Ok([before.check()?, after.check()?])
     }
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         if let Some(output) = &self.output {
-            let svg = Format {
-                syntax: Syntax::Svg,
-                gzip: false,
-            };
             ensure!(
-                Format::for_path(output) == Some(svg),
+                Format::for_path(output).is_some_and(|it| it.syntax == Syntax::Svg && !it.gzip),
                 "-o draws a flame graph, so end its name in .svg; text and --json go to standard output"
             );
             ensure!(
                 !self.captures().any(|it| export::is_same_file(output, it.0)),
                 "the output is one of the captures; give -o another name"
             );
-            export::check(output, self.force)?;
+            ExportFile::new(output, self.force).check()?;
         }
-        let spans = self.spans(|text| moment::resolve(text).context("that is no time"))?;
-        spans.iter().try_for_each(Span::check)?;
-        let mut reader = Reader::start(
-            same_job(),
-            (Stdio::null(), Stdio::inherit()),
-            self.selection.check()?,
-        )?;
-        reader.clock = moment::resolve;
+        let periods = self.periods()?;
+        let reader = Reader::start(same_job(), Stdio::inherit(), self.selection.check()?)?;
         for (path, is_after) in self.captures() {
-            let file = spans[usize::from(is_after)].open(path);
-            reader.give(file.with_context(|| format!("cannot read {}", path.display()))?)?;
+            let period = periods[usize::from(is_after)];
+            let file = series::open(path, period, terminal::warn);
+            let file = file.with_context(|| format!("cannot read {}", path.display()))?;
+            reader.give_capture(file, period)?;
         }
         match &self.output {
-            Some(output) => export::ExportFile::new(output, self.force).serve(&reader, verdict),
+            Some(output) => ExportFile::new(output, self.force).serve(&reader, verdict),
             None => verdict(&reader),
         }
     }
@@ -206,54 +167,37 @@ impl DiffArgs {
         // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
         self.selection.no_inlines = !self.inlines;
         let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
-        let mut runs = Vec::new();
-        let (spans, mut watched) = (self.spans(|text| Ok(file_broker.clock(text)?))?, Vec::new());
+        let (mut runs, mut watched) = (Vec::new(), Vec::new());
         for (path, is_after) in self.captures() {
-            let name = terminal::printable(&*path.to_string_lossy());
-            let capture = mapped::open(&file_broker.next_file()?, terminal::warn)
-                .with_context(|| format!("cannot read {name}"))?;
-            let profile = self
-                .selection
-                .load(&capture, &spans[usize::from(is_after)], file_broker)
-                .with_context(|| {
-                    format!(
-                        "{name}, {} the change",
-                        if is_after { "after" } else { "before" }
-                    )
-                })?;
-            watched
-                .push(Coverage::of(&capture, &profile.summary).map(|it| it.watched.as_secs_f64()));
+            let name = printable(&*path.to_string_lossy());
+            let opened = file_broker.next_capture(terminal::warn);
+            let (capture, period) = opened.with_context(|| format!("cannot read {name}"))?;
+            let side = if is_after { "after" } else { "before" };
+            let profile = self.selection.load(&capture, period, file_broker);
+            let profile = profile.with_context(|| format!("{name}, {side} the change"))?;
             if self.inlines && !profile.names().warnings.is_empty() {
                 notes.push(format!("{name}: where a file is missing, so are its inlined functions, which then seem to have changed"));
             }
-            let summary = &profile.summary;
+            let (summary, account) = (&profile.summary, &profile.summary.account);
+            watched.push(WatchedTime::of(&capture, summary).map(|it| it.watched.as_secs_f64()));
             ensure!(
                 summary.recorded() > 0,
                 "{name} has no samples; record for longer, or with a higher -F"
             );
-            let measure = (
-                summary.unit(),
-                (summary.account.is_wall(), summary.subject()),
-                summary
-                    .account
-                    .event()
-                    .map(|it| it.name.clone())
-                    .filter(|_| summary.unit() != unspool_capture::Unit::Nanoseconds),
-            );
+            let (unit, subject) = (summary.unit(), summary.subject());
+            let event = account.event().filter(|_| unit != Unit::Nanoseconds);
+            let event = event.map(|it| it.name.clone());
+            let measure = (unit, subject, account.is_wall(), event);
             let (other, usual) = first.get_or_insert_with(|| (name.clone(), measure.clone()));
-            if *usual != measure {
-                bail!(
-                    "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall, --memory, --trace and --event",
-                    summary.account.spelled_out(summary.total.weight)
-                );
-            }
-            let told = summary
-                .cut_offs()
-                .into_iter()
-                .chain(summary.warnings().into_iter().map(|it| it.message));
-            let told = told
-                .chain(crate::selection::abridged(&profile.names().warnings).filter(|_| self.json));
-            notes.extend(told.map(|it| format!("{name}: {it}")));
+            ensure!(
+                *usual == measure,
+                "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall, --memory, --trace and --event",
+                account.spelled_out(summary.total.weight)
+            );
+            let mut told = summary.cut_offs();
+            told.extend(summary.warnings().into_iter().map(|it| it.message));
+            told.extend(abridged(&profile.names().warnings).filter(|_| self.json));
+            notes.extend(told.iter().map(|it| format!("{name}: {it}")));
             runs.push(Fitness::of(name, summary));
             all.add(&profile, is_after)?;
         }
@@ -269,54 +213,39 @@ impl DiffArgs {
                 && it.verdict == Verdict::Slower
                 && self.fail_above.is_some_and(|most| it.percent() > most)
         };
-        let too_slow: Vec<&FunctionChange> = comparison
-            .rows
-            .iter()
-            .filter(|it| is_over(&it.own) || is_over(&it.total))
-            .collect();
-        let table = Table {
+        let mut too_slow: Vec<&FunctionChange> = comparison.rows.iter().collect();
+        too_slow.retain(|it| is_over(&it.own) || is_over(&it.total));
+        let table = DiffTable {
             diff: &all,
             comparison: &comparison,
             unit,
             notes: &notes,
         };
         let written = match self.json {
-            true => buffered(io::stdout().lock(), |out| table.write_json(&too_slow, out)),
-            false => buffered(anstream::stdout().lock(), |out| {
-                table.write_text(self.limit, out)
-            }),
+            true => crate::json::print(&table.json(&too_slow)),
+            false => terminal::print(|out| table.write_text(self.limit, out)),
         };
         // The verdict stands, also after `| head`.
-        let failure = written.err().map(anyhow::Error::from);
-        failure
+        if let Some(failure) = written
+            .err()
+            .map(Into::into)
             .filter(|it| !is_closed_pipe(it))
-            .map_or(Ok(()), Err)?;
+        {
+            return Err(failure);
+        }
         if let Some(output) = &self.output {
-            buffered(file_broker.next_file()?, |out| {
-                all.write_svg(&comparison, unit, notes, out)
-            })
-            .with_context(|| cannot_write(output))?;
+            let draw = |out: &mut dyn Write| all.write_svg(&comparison, unit, notes, out);
+            buffered(file_broker.next_file()?, draw)
+                .with_context(|| export::cannot_write(output))?;
         }
         let unfit = fitness::objection(&runs).filter(|_| self.fail_above.is_some());
         if let Some(most) = self.fail_above.filter(|_| !too_slow.is_empty()) {
-            let names = too_slow
-                .iter()
-                .take(MAX_BLAMED)
-                .map(|it| terminal::printable(&all.names[it.function as usize].text));
-            let more = if too_slow.len() > MAX_BLAMED {
-                ", and more"
-            } else {
-                ""
-            };
-            let worse = if unit == unspool_capture::Unit::Bytes {
-                "more"
-            } else {
-                "slower"
-            };
-            terminal::error(format_args!(
-                "new, or over {most}% {worse}: {}{more}",
-                Vec::from_iter(names).join(", ")
-            ));
+            let name = |it: &&FunctionChange| printable(&all.names[it.function as usize].text);
+            let mut names = Vec::from_iter(too_slow.iter().take(MAX_BLAMED).map(name));
+            names.extend((too_slow.len() > MAX_BLAMED).then(|| "and more".into()));
+            let worse = ["slower", "more"][usize::from(unit == Unit::Bytes)];
+            let names = names.join(", ");
+            terminal::error(format!("new, or over {most}% {worse}: {names}"));
             file_broker.tell(News::TooSlow)?;
         } else if let Some(why) = unfit {
             file_broker.tell(News::NoVerdict(brief(why)))?;

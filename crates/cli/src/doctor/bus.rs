@@ -4,10 +4,12 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use futures_lite::future::block_on;
 use unspool_client::polkit::{self, PROFILE, Permission, RECORD_OWN};
 use zbus::{Connection, Fd, connection};
 
-use super::finding::Finding;
+use super::finding::Finding::{self, Fine, Limited, Missing};
+use super::finding::Findings;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// What `Unwind` takes besides an event for each CPU: the eventfd and the output.
@@ -15,59 +17,42 @@ const OTHER_DESCRIPTORS: usize = 2;
 /// The most descriptors in one message, on any bus.
 const KERNEL_DESCRIPTOR_LIMIT: usize = 253;
 
-pub fn examine(cpus: usize) -> Vec<Finding> {
-    futures_lite::future::block_on(async {
-        match connect().await {
-            Ok(bus) => vec![
-                daemon(&bus).await,
-                rights(&bus).await,
-                descriptors(&bus, cpus).await,
-            ],
-            Err(cause) => vec![Finding::missing(
-                "daemon",
-                format!("no system bus, so no daemon, polkit or descriptor limit: {cause}"),
-                "start dbus, and install unspoold",
-            )],
+pub fn examine(cpus: usize) -> Findings {
+    let connecting = connection::Builder::system().method_timeout(PATIENCE);
+    match block_on(connecting.build()) {
+        Ok(bus) => vec![
+            ("daemon", block_on(daemon(&bus))),
+            ("polkit", block_on(rights(&bus))),
+            ("bus descriptors", block_on(descriptors(&bus, cpus))),
+        ],
+        Err(cause) => {
+            let fact = format!("no system bus, so no daemon, polkit or descriptor limit: {cause}");
+            let remedy = "start dbus, and install unspoold";
+            vec![("daemon", Missing(fact, remedy.into()))]
         }
-    })
-}
-
-async fn connect() -> zbus::Result<Connection> {
-    connection::Builder::system()
-        .method_timeout(PATIENCE)
-        .build()
-        .await
+    }
 }
 
 async fn daemon(bus: &Connection) -> Finding {
-    const TOPIC: &str = "daemon";
-    let (name, interface) = (
-        Some("org.gnome.Sysprof3"),
-        Some("org.freedesktop.DBus.Introspectable"),
-    );
+    let name = Some("org.gnome.Sysprof3");
+    let interface = Some("org.freedesktop.DBus.Introspectable");
     let reply = bus.call_method(name, "/org/unspool/Recorder1", interface, "Introspect", &());
-    match reply
-        .await
-        .and_then(|reply| reply.body().deserialize::<String>())
-    {
+    match reply.await.and_then(|it| it.body().deserialize::<String>()) {
         Ok(xml) if xml.contains("org.unspool.Recorder1") => {
-            Finding::fine(TOPIC, "unspoold answers as org.gnome.Sysprof3")
+            Fine("unspoold answers as org.gnome.Sysprof3".into())
         }
-        Ok(_) => Finding::missing(
-            TOPIC,
-            "Sysprof's own daemon answers as org.gnome.Sysprof3",
-            "install unspoold, which stands in for it",
+        Ok(_) => Missing(
+            "Sysprof's own daemon answers as org.gnome.Sysprof3".into(),
+            "install unspoold, which stands in for it".into(),
         ),
-        Err(cause) => Finding::missing(
-            TOPIC,
+        Err(cause) => Missing(
             format!("unspoold does not answer: {cause}"),
-            "install it; if it is installed, see `journalctl -u unspoold`",
+            "install it; if it is installed, see `journalctl -u unspoold`".into(),
         ),
     }
 }
 
 async fn rights(bus: &Connection) -> Finding {
-    const TOPIC: &str = "polkit";
     let answers = (
         polkit::permission(bus, PROFILE).await,
         polkit::permission(bus, RECORD_OWN).await,
@@ -76,7 +61,7 @@ async fn rights(bus: &Connection) -> Finding {
         (Ok(for_all), Ok(for_own)) => (for_all, for_own),
         (Err(cause), _) | (_, Err(cause)) => {
             let remedy = "install polkitd, and the actions that come with unspoold";
-            return Finding::missing(TOPIC, format!("gives no answer: {cause}"), remedy);
+            return Missing(format!("gives no answer: {cause}"), remedy.into());
         }
     };
     let word = |permission| match permission {
@@ -85,39 +70,34 @@ async fn rights(bus: &Connection) -> Finding {
         Permission::Denied => "denied",
     };
     let for_own = for_own.max(for_all);
-    let fact = format!(
-        "the whole machine: {}; your own processes: {}",
-        word(for_all),
-        word(for_own)
-    );
+    let [all, own] = [for_all, for_own].map(word);
+    let fact = format!("the whole machine: {all}; your own processes: {own}");
     let grant_either = format!("have a polkit rule grant you {RECORD_OWN} or {PROFILE}");
     match (for_all, for_own) {
-        (Permission::Granted, _) => Finding::fine(TOPIC, fact),
+        (Permission::Granted, _) => Fine(fact),
         (_, Permission::Granted) => {
             let remedy =
                 format!("for the machine and kernel frames, have a rule grant you {PROFILE}");
-            Finding::limited(TOPIC, fact, remedy)
+            Limited(fact, remedy)
         }
-        (_, Permission::AfterPassword) => Finding::limited(TOPIC, fact, grant_either),
-        (_, Permission::Denied) => Finding::missing(TOPIC, fact, grant_either),
+        (_, Permission::AfterPassword) => Limited(fact, grant_either),
+        (_, Permission::Denied) => Missing(fact, grant_either),
     }
 }
 
 /// No bus tells its limit, so this sends it as many descriptors as Sysprof would. Over the limit
 /// the bus closes the connection, which is why this check comes last.
 async fn descriptors(bus: &Connection, cpus: usize) -> Finding {
-    const TOPIC: &str = "bus descriptors";
     let needed = cpus + OTHER_DESCRIPTORS;
     let fact = |verb| format!("a message {verb} the {needed} that Sysprof sends for {cpus} CPUs");
     if needed <= KERNEL_DESCRIPTOR_LIMIT && carries(bus, needed).await {
-        return Finding::fine(TOPIC, fact("carries"));
+        return Fine(fact("carries"));
     }
     let remedy = match needed <= KERNEL_DESCRIPTOR_LIMIT {
         true => "for Sysprof, raise max_message_unix_fds or use dbus-broker",
         false => "no bus allows that many",
     };
-    Finding::limited(
-        TOPIC,
+    Limited(
         fact("cannot carry"),
         format!("{remedy}; `unspool record` is not affected"),
     )
@@ -126,10 +106,8 @@ async fn descriptors(bus: &Connection, cpus: usize) -> Finding {
 async fn carries(bus: &Connection, count: usize) -> bool {
     let files: Vec<_> = (0..count).flat_map(|_| File::open("/dev/null")).collect();
     let fds: Vec<_> = files.iter().map(|file| Fd::from(file.as_fd())).collect();
-    let (name, peer) = (
-        Some("org.freedesktop.DBus"),
-        Some("org.freedesktop.DBus.Peer"),
-    );
+    let name = Some("org.freedesktop.DBus");
+    let peer = Some("org.freedesktop.DBus.Peer");
     // An error reply for the needless argument shows just as well that the message arrived.
     let reply = bus.call_method(name, "/", peer, "Ping", &(fds,)).await;
     files.len() == count && matches!(reply, Ok(_) | Err(zbus::Error::FDO(_)))

@@ -5,12 +5,11 @@ mod finding;
 mod kernel;
 
 use std::io::Write;
-use std::path::Path;
 
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use self::finding::{Finding, Health};
+use self::finding::{Finding, Findings};
 use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, printable};
 
 /// Check what this machine lets you record, and how to allow more
@@ -21,43 +20,29 @@ use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, printable};
 pub struct DoctorArgs {}
 
 /// Prints the findings on one route, and says whether that route can record.
-fn report(out: &mut impl Write, route: &str, findings: &[Finding]) -> std::io::Result<bool> {
+fn report(route: &str, findings: Findings) -> std::io::Result<bool> {
+    let mut out = anstream::stdout();
     writeln!(out, "{BOLD}{route}{BOLD:#}")?;
-    for finding in findings {
-        let (style, mark) = match finding.verdict {
-            Health::Fine => (GOOD, "ok"),
-            Health::Limited => (DOUBTFUL, "limited"),
-            Health::Missing => (BAD, "no"),
+    for (topic, finding) in &findings {
+        let (style, mark, fact, remedy) = match finding {
+            Finding::Fine(fact) => (GOOD, "ok", fact, None),
+            Finding::Limited(fact, remedy) => (DOUBTFUL, "limited", fact, Some(remedy)),
+            Finding::Missing(fact, remedy) => (BAD, "no", fact, Some(remedy)),
         };
-        let (topic, fact) = (finding.topic, printable(&finding.fact));
+        let fact = printable(fact);
         writeln!(out, "  {style}{mark:<8}{style:#}{topic:<16}{fact}")?;
-        if let Some(remedy) = &finding.remedy {
-            writeln!(out, "{:26}-> {remedy}", "")?;
-        }
+        remedy.map_or(Ok(()), |it| writeln!(out, "{:26}-> {it}", ""))?;
     }
     writeln!(out)?;
-    Ok(findings
-        .iter()
-        .all(|finding| finding.verdict != Health::Missing))
+    Ok(!(findings.iter()).any(|it| matches!(it.1, Finding::Missing(..))))
 }
 
 impl DoctorArgs {
     pub fn run(self) -> anyhow::Result<()> {
-        let cpus = unspool_perf::topology::online_cpus(Path::new("/sys"));
-        let cpus = cpus
-            .context("cannot list the CPUs: is /sys mounted?")?
-            .len();
-        let mut out = anstream::stdout();
-        let local = report(
-            &mut out,
-            "Without the daemon (--via local)",
-            &kernel::examine(cpus),
-        )?;
-        let daemon = report(
-            &mut out,
-            "Through the daemon (--via daemon)",
-            &bus::examine(cpus),
-        )?;
+        let cpus = unspool_perf::topology::online_cpus("/sys".as_ref());
+        let cpus = (cpus.context("cannot list the CPUs: is /sys mounted?")?).len();
+        let local = report("Without the daemon (--via local)", kernel::examine(cpus))?;
+        let daemon = report("Through the daemon (--via daemon)", bus::examine(cpus))?;
         ensure!(
             local || daemon,
             "you cannot record here yet: apply a remedy above"
@@ -67,6 +52,6 @@ impl DoctorArgs {
             (true, false) => "without the daemon",
             _ => "through the daemon",
         };
-        Ok(writeln!(out, "You can record {routes}.")?)
+        Ok(writeln!(anstream::stdout(), "You can record {routes}.")?)
     }
 }

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use tempfile::TempPath;
-use unspool_client::draft::temporary;
+use unspool_client::draft::{Contents, Draft, PRIVATE, temporary};
 use unspool_profile::Format;
 
-use crate::export::{self, ExportFile};
-use crate::output::{Draft, Kind, cannot_write};
+use crate::export::{self, ExportFile, cannot_write};
 
 /// Whoever gives one of these endings does not expect a capture.
 const OTHER_PICTURES: [&str; 4] = ["png", "jpg", "jpeg", "pdf"];
@@ -24,8 +23,7 @@ pub struct RunResult {
 
 pub struct Destination<'a> {
     pub capture: Draft,
-    export: Option<(&'a Path, TempPath)>,
-    is_forced: bool,
+    export: Option<(ExportFile<'a>, TempPath)>,
 }
 
 impl<'a> Destination<'a> {
@@ -35,17 +33,14 @@ impl<'a> Destination<'a> {
             "-o takes a file: for a pipe, name a descriptor that the command does not write to, such as /dev/fd/3"
         );
         if Format::for_path(path).is_some() {
-            export::check(path, is_forced)?;
+            let target = ExportFile::new(path, is_forced).check()?;
             // It is made again, with no name until the recording is over.
             let (_, name) =
-                temporary(path, ".syscap", 0o600).with_context(|| cannot_write(path))?;
+                temporary(path, ".syscap", PRIVATE).with_context(|| cannot_write(path))?;
             std::fs::remove_file(&name)?;
-            let capture = Draft::new(&name, Kind::Capture, false)?;
-            return Ok(Self {
-                capture,
-                export: Some((path, name)),
-                is_forced,
-            });
+            let capture = Draft::new(&name, Contents::Capture, false)?;
+            let export = Some((target, name));
+            return Ok(Self { capture, export });
         }
         let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
         let is_among = |endings: &[&str]| endings.iter().any(|other| ending == *other);
@@ -59,9 +54,8 @@ impl<'a> Destination<'a> {
             Format::ENDINGS
         );
         Ok(Self {
-            capture: Draft::new(path, Kind::Capture, is_forced)?,
+            capture: Draft::new(path, Contents::Capture, is_forced)?,
             export: None,
-            is_forced,
         })
     }
 
@@ -73,9 +67,10 @@ impl<'a> Destination<'a> {
         flags: &[&str],
         warn: impl Fn(&str),
     ) -> anyhow::Result<Option<PathBuf>> {
-        let Some((path, mut capture)) = self.export else {
-            return Ok(Some(self.capture.path));
+        let Some((mut target, mut capture)) = self.export else {
+            return Ok(Some(self.capture.path.clone()));
         };
+        let path = target.path;
         if self.capture.file.metadata()?.len() == 0 {
             return Ok(None);
         }
@@ -86,11 +81,7 @@ impl<'a> Destination<'a> {
             ));
             return Ok(None);
         }
-        let target = ExportFile {
-            path,
-            is_forced: self.is_forced,
-            keeps_older: run.has_command_failed,
-        };
+        target.keeps_older = run.has_command_failed;
         let exported = match replaces && !run.is_whole {
             true => Err(anyhow!("{path:?} is as it was")),
             false => export::after_recording(&capture, target, flags),
@@ -98,10 +89,8 @@ impl<'a> Destination<'a> {
         match exported {
             Err(error) if run.has_samples => {
                 capture.disable_cleanup(true);
-                Err(anyhow!(
-                    "{error:#}; the capture is kept as {}",
-                    capture.display()
-                ))
+                let name = capture.display();
+                Err(anyhow!("{error:#}; the capture is kept as {name}"))
             }
             result => result.map(|()| Some(path.into())),
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use unspool_capture::State;
 use unspool_client::{Recording, Route, Statistics};
-use unspool_reader::Progress;
+use unspool_reader::SoFar;
 
 use crate::json::{merged, of_capture};
 
@@ -27,6 +27,8 @@ pub struct Conclusion {
     pub command: Option<i32>,
     pub failure: Option<String>,
     pub exit_code: u8,
+    /// Whether there is to be a summary.
+    pub speaks: bool,
 }
 
 /// Where the lines go. By default, nowhere.
@@ -53,16 +55,13 @@ impl Json {
 
     /// For the reader, which is handed the descriptor.
     pub fn to(fd: Option<OwnedFd>) -> Self {
-        Self {
-            out: fd.map(|fd| (fd.as_raw_fd(), fd.into())),
-        }
+        let out = fd.map(|fd| (fd.as_raw_fd(), fd.into()));
+        Self { out }
     }
 
     pub fn share(&self) -> Vec<OwnedFd> {
-        self.out
-            .iter()
-            .filter_map(|(_, file)| Some(file.try_clone().ok()?.into()))
-            .collect()
+        let copies = self.out.iter().flat_map(|it| it.1.try_clone());
+        copies.map(Into::into).collect()
     }
 
     /// If so, nothing else may be written there.
@@ -92,7 +91,7 @@ impl Json {
     }
 
     /// Skipped while the reader is behind, since waiting for it would lose samples.
-    pub fn progress(&mut self, so_far: Progress) {
+    pub fn progress(&mut self, so_far: SoFar) {
         let Some((_, out)) = &self.out else { return };
         let mut room = [PollFd::new(out.as_fd(), PollFlags::POLLOUT)];
         if poll(&mut room, PollTimeout::ZERO) == Ok(1) {
@@ -107,20 +106,15 @@ impl Json {
             "error": outcome.failure,
             "exit_code": outcome.exit_code,
         });
+        let counts = counts(crate::receiver::progress_of(statistics));
         self.write(
             "finished",
-            merged(
-                merged(
-                    counts(crate::receiver::progress_of(statistics)),
-                    details(statistics),
-                ),
-                ending,
-            ),
+            merged(merged(counts, details(statistics)), ending),
         );
     }
 }
 
-fn counts(counts: Progress) -> Value {
+fn counts(counts: SoFar) -> Value {
     json!({
         "seconds": counts.elapsed.as_millis() as f64 / 1000.0,
         "samples": counts.samples,

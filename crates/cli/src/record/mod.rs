@@ -1,6 +1,5 @@
 //! `unspool record`.
 
-mod account;
 mod arguments;
 mod destination;
 mod ending;
@@ -11,18 +10,18 @@ mod summary;
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
-use anyhow::Context;
 use unspool_client::Statistics;
-use unspool_reader::{News, Reader, brief};
+use unspool_reader::brief;
 
-pub use self::account::give_account;
 pub use self::arguments::RecordArgs;
 use self::destination::{Destination, RunResult};
 use self::ending::await_command;
 use self::json::{Conclusion, Json};
 use self::status_line::StatusLine;
+pub use self::summary::give_account;
 use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
 use crate::{exit, terminal};
@@ -61,8 +60,7 @@ impl RecordArgs {
         let suspending = status_line.clone();
         let relay = Relay::start(recorder.handle(), ignored, move |suspend| {
             suspending.while_hidden(suspend);
-        });
-        let relay = relay.context("cannot handle signals")?;
+        })?;
 
         let mut receiver = Receiver::start()?;
         let mut recording = recorder.start()?;
@@ -76,24 +74,16 @@ impl RecordArgs {
             json.progress(so_far);
         });
         status_line.while_hidden(&|| {});
-        let mut failure = recorded.err();
+        let failure = recorded.as_ref().err();
         let warn = |line: &str| {
             if !json.is_on_stderr() {
                 terminal::warning(line);
             }
         };
-        let command_end =
-            await_command(&mut recording, &receiver.survivors, failure.as_ref(), warn);
-        let reader = receiver
-            .complete(&recording, false, warn)
-            .then_some(&receiver.reader);
+        let command_end = await_command(&mut recording, &receiver.survivors, failure, warn);
+        let has_account = receiver.complete(&recording, false, warn);
         relay.capture_is_safe();
 
-        let is_ready = |reader: &&Reader| {
-            reader.answer(&speaks, &[]).is_ok()
-                && matches!(reader.news(), Ok(Some(News::WantsOutcome)))
-        };
-        let reader = reader.filter(is_ready);
         let run = RunResult {
             has_samples: receiver.samples > 0,
             is_whole: failure.is_none(),
@@ -101,43 +91,35 @@ impl RecordArgs {
                 .is_some_and(|it| !it.was_ended_by_us && !it.status.success()),
         };
         let flags = [(self.no_source, "--no-source"), (!speaks, "--quiet")];
-        let saved = destination
-            .finish(
-                run,
-                &Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1)),
-                warn,
-            )
-            .unwrap_or_else(|error| {
-                failure = Some(match failure.take() {
-                    Some(first) => anyhow::anyhow!("{first:#}\n{error:#}"),
-                    None => error,
-                });
-                None
-            });
+        let flags = Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1));
+        let saved = destination.finish(run, &flags, warn);
+        let (saved, failure) = match (saved, recorded.err()) {
+            (Ok(saved), failure) => (saved, failure),
+            (Err(error), None) => (None, Some(error)),
+            (Err(error), Some(first)) => (None, Some(anyhow::anyhow!("{first:#}\n{error:#}"))),
+        };
         let code = match (&failure, command_end) {
             (Some(error), _) => exit::code_of_failure(error),
             (_, Some(end)) if !end.was_ended_by_us => exit::code_of_command(end.status),
             _ => 0,
         };
         let status = command_end.map(|end| end.status);
-        let size = saved
-            .as_ref()
-            .and_then(|it| it.metadata().ok())
-            .filter(|it| it.is_file());
+        let with_size = |path: PathBuf| {
+            let size = path.metadata().ok().filter(|it| it.is_file())?.len();
+            Some((path.into_os_string().into_vec(), size))
+        };
         let outcome = Conclusion {
-            saved: saved
-                .zip(size)
-                .map(|(path, file)| (path.into_os_string().into_vec(), file.len())),
+            speaks,
+            saved: saved.and_then(with_size),
             command: status.map(ExitStatus::into_raw),
             failure: failure.as_ref().map(brief),
             exit_code: code,
         };
-        let is_told = reader.is_some_and(|it| {
-            it.answer(&outcome, &json.share())
-                .and_then(|()| it.finish())
-                .is_ok()
-        });
-        if !is_told {
+        let reader = &receiver.reader;
+        if !has_account
+            || reader.answer(&outcome, &json.share()).is_err()
+            || reader.finish().is_err()
+        {
             json.finished(&Statistics::default(), &outcome);
         }
         match failure {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::unistd::{getpgrp, tcgetpgrp};
 use terminal_size::{Height, Width, terminal_size_of};
-use unspool_reader::Progress;
+use unspool_reader::SoFar;
 
 use crate::units;
 
@@ -44,7 +44,7 @@ impl StatusLine {
         }
     }
 
-    pub fn show(&self, so_far: Progress) {
+    pub fn show(&self, so_far: SoFar) {
         if !self.is_wanted {
             return;
         }
@@ -87,10 +87,8 @@ fn reserve(place: StatusPlace) -> String {
     match place {
         StatusPlace::AtCursor => String::new(),
         StatusPlace::BottomRow(row) => {
-            format!(
-                "{FREE_BOTTOM_ROW}{SAVE_CURSOR}\x1b[1;{}r{RESTORE_CURSOR}",
-                row - 1
-            )
+            let above = row - 1;
+            format!("{FREE_BOTTOM_ROW}{SAVE_CURSOR}\x1b[1;{above}r{RESTORE_CURSOR}")
         }
     }
 }
@@ -113,7 +111,7 @@ fn erase(place: StatusPlace) -> String {
     }
 }
 
-fn describe(so_far: Progress) -> String {
+fn describe(so_far: SoFar) -> String {
     let whole = so_far.whole_share.map_or("-".into(), units::share);
     format!(
         "unspool: {:.1} s, {} samples, {whole} whole stacks, {} lost",

@@ -2,50 +2,95 @@
 
 use std::cmp::Reverse;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use unspool_account::{Concern, Warning};
+use unspool_capture::{Capture, Fault, Map, StackEnd, Stacks, Subject, Totals, Unit};
 use unspool_client::Statistics;
-use unspool_client::capture::{Map, StackEnd, Stacks, Subject, Totals, Unit};
-use unspool_profile::{Format, Syntax, also_held};
+use unspool_profile::{
+    CallTree, Counts, Filter, Format, Profile, Syntax, View, abbreviate, also_held,
+};
+use unspool_reader::{FileBroker, News};
+use unspool_symbolize::{Detail, NameOptions};
 
-use crate::report::Highlights;
+use super::json::{Conclusion, Json};
+use crate::report::ranking::{Ranking, SortBy};
+use crate::report::text::weight_title;
+use crate::report::wall::Overview;
+use crate::selection::abridged;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, printable};
 use crate::units::{self, grouped};
 use crate::values::DEFAULT_CAPTURE;
 
+const HOTTEST_SHOWN: usize = 8;
 /// The files named for each reason why stacks were cut off.
 const FILES_SHOWN: usize = 3;
 /// The columns of a line where no terminal tells, and those that the shares and the time take.
 const LINE_WIDTH: usize = 120;
 const SHARES_WIDTH: usize = 26;
+const GENERATED: &str = "generated code, where only frame pointers help";
 /// No larger copy can be asked for.
 const LARGEST_STACK_SIZE: u64 = 65_528;
 
-pub struct ClosingWords<'a> {
-    /// The output and its size, if it was saved as a file.
-    pub saved: Option<(PathBuf, u64)>,
-    pub has_failed: bool,
-    pub statistics: &'a Statistics,
+/// Writes the summary and the last JSON line, which quote the capture and so are the reader's.
+pub fn give_account(
+    file_broker: &Arc<FileBroker>,
+    statistics: &Statistics,
+    capture: Option<Capture>,
+) -> anyhow::Result<()> {
+    let (outcome, mut files): (Conclusion, _) = file_broker.ask(News::Saved)?;
+    if outcome.speaks {
+        // The summary can do without it, and `report` would name the cause.
+        let profile = capture.and_then(|it| quick_profile(&it, file_broker));
+        let outcome = &outcome;
+        ClosingWords {
+            outcome,
+            statistics,
+        }
+        .print(profile.as_ref());
+    }
+    Json::to(files.pop()).finished(statistics, &outcome);
+    Ok(())
+}
+
+/// It reads no DWARF.
+fn quick_profile(capture: &Capture, file_broker: &Arc<FileBroker>) -> Option<Profile> {
+    let options = NameOptions {
+        detail: Detail::Quick,
+        debug_dirs: Vec::new(),
+        files: file_broker.clone(),
+    };
+    let mut profile = Profile::load(capture, &Filter::default(), &options).ok()?;
+    profile.show(View::Mixed).ok().map(|()| profile)
+}
+
+struct ClosingWords<'a> {
+    outcome: &'a Conclusion,
+    statistics: &'a Statistics,
 }
 
 impl ClosingWords<'_> {
-    pub fn print(&self, highlights: &Highlights) {
-        let statistics = self.statistics;
+    fn print(&self, profile: Option<&Profile>) {
+        let (statistics, saved) = (self.statistics, self.outcome.saved.as_ref());
         let mut lines = vec![String::new(), self.headline()];
-        lines.extend(highlights.heap_lines.iter().map(|it| format!("  {it}")));
-        lines.extend(also_held(statistics.account()).map(|it| format!("  {it}")));
+        let held = profile.iter().flat_map(|it| it.summary.heap_lines());
+        let held = held.chain(also_held(statistics.account()));
+        lines.extend(held.map(|it| format!("  {it}")));
         lines.extend(self.stacks());
         lines.extend(shortfalls(statistics));
-        let advice = crate::selection::abridged(&highlights.advice);
+        let advice = profile.iter().flat_map(|it| abridged(&it.names().advice));
         lines.extend(advice.map(|it| format!("  {DOUBTFUL} note:{DOUBTFUL:#} {it}")));
-        lines.extend(functions(highlights));
-        for (title, rows) in &highlights.tables {
-            lines.push(format!("\n {BOLD}{title}{BOLD:#}"));
-            lines.extend(rows.iter().map(|row| format!(" {row}")));
+        if let Some(it) = profile.and_then(Overview::of) {
+            for (title, rows) in [it.threads(HOTTEST_SHOWN / 2), it.places(HOTTEST_SHOWN)] {
+                lines.push(format!("\n {BOLD}{title}{BOLD:#}"));
+                lines.extend(rows.iter().map(|row| format!(" {row}")));
+            }
+        } else {
+            lines.extend(profile.and_then(functions).unwrap_or_default());
         }
-        if let Some((output, _)) = self.saved.as_ref().filter(|_| statistics.samples() > 0) {
-            lines.extend(self.next_steps(output));
+        if let Some((output, _)) = saved.filter(|_| statistics.samples() > 0) {
+            lines.extend(self.next_steps(std::ffi::OsStr::from_bytes(output).as_ref()));
         }
         terminal::say(lines.join("\n"));
     }
@@ -54,10 +99,8 @@ impl ClosingWords<'_> {
         let (statistics, account) = (self.statistics, self.statistics.account());
         let weight =
             (account.in_words(account.weight())).filter(|_| account.subject() == Subject::Samples);
-        let place = self.saved.as_ref().map(|(output, size)| {
-            let name = printable(output.as_os_str().as_bytes());
-            format!(" to {name} ({})", units::bytes(*size))
-        });
+        let place = (self.outcome.saved.as_ref())
+            .map(|(name, size)| format!(" to {} ({})", printable(name), units::bytes(*size)));
         format!(
             "{BOLD}Recorded {}{}{BOLD:#}{} in {:.2} s{}",
             if account.is_estimate() { "about " } else { "" },
@@ -80,7 +123,9 @@ impl ClosingWords<'_> {
             let explains =
                 |it: &Warning| matches!(it.concern, Concern::UnsampledTime | Concern::MostlyWaited);
             let why = match statistics.samples() {
-                0 if self.has_failed || statistics.warnings().iter().any(explains) => {
+                0 if self.outcome.failure.is_some()
+                    || statistics.warnings().iter().any(explains) =>
+                {
                     return Vec::new();
                 }
                 0 if statistics.account().unit() != Unit::Nanoseconds => {
@@ -184,11 +229,8 @@ impl ClosingWords<'_> {
 }
 
 fn counted(count: u64, subject: Subject) -> String {
-    format!(
-        "{} {}",
-        grouped(count),
-        unspool_account::noun(subject, count)
-    )
+    let noun = unspool_account::noun(subject, count);
+    format!("{} {noun}", grouped(count))
 }
 
 fn samples(count: u64) -> String {
@@ -199,42 +241,26 @@ fn files_at_fault(totals: Option<&Totals>, end: StackEnd) -> Vec<String> {
     let faults = totals.iter().flat_map(|totals| &totals.faults);
     let mut faults: Vec<_> = faults.filter(|fault| fault.end == end).collect();
     faults.sort_by_key(|fault| Reverse(fault.samples));
-    let worst = faults.iter().take(FILES_SHOWN);
-    worst
-        .map(|fault| match &fault.path[..] {
-            path if Map::is_anonymous(path) => format!(
-                "{} in generated code, where only frame pointers help",
-                grouped(fault.samples)
-            ),
-            path => format!("{} in {}", grouped(fault.samples), printable(path)),
-        })
-        .collect()
+    let describe = |&fault: &&Fault| match Map::is_anonymous(&fault.path) {
+        true => format!("{} in {GENERATED}", grouped(fault.samples)),
+        false => format!("{} in {}", grouped(fault.samples), printable(&fault.path)),
+    };
+    faults.iter().take(FILES_SHOWN).map(describe).collect()
 }
 
 fn shortfalls(statistics: &Statistics) -> Vec<String> {
     let warnings = statistics.warnings();
     let is_loss = |concern| {
-        matches!(
-            concern,
-            Concern::LostSamples
-                | Concern::LostRecords
-                | Concern::UnsampledTime
-                | Concern::UnsampledEvents
-                | Concern::UnseenProgram
-                | Concern::CutShort
-                | Concern::LeftRunning
-        )
+        use Concern::*;
+        matches!(concern, LostSamples | LostRecords | CutShort | LeftRunning)
+            || matches!(concern, UnsampledTime | UnsampledEvents | UnseenProgram)
     };
     let mut lines = Vec::new();
     if !warnings.iter().any(|it| is_loss(it.concern)) {
         lines.push(format!("  {:>6} lost", 0));
     }
     for warning in warnings {
-        let style = if is_loss(warning.concern) {
-            BAD
-        } else {
-            DOUBTFUL
-        };
+        let style = [DOUBTFUL, BAD][usize::from(is_loss(warning.concern))];
         // Whoever lacks BPF reads this after every recording, so it gets one line.
         let (text, advice) = match warning.concern {
             Concern::StacksCopied | Concern::MostlyWaited | Concern::LanguageFrames => {
@@ -248,43 +274,44 @@ fn shortfalls(statistics: &Statistics) -> Vec<String> {
     lines
 }
 
-fn functions(highlights: &Highlights) -> Vec<String> {
-    let (hottest, weight) = (&highlights.functions, highlights.weight_title);
+fn functions(profile: &Profile) -> Option<Vec<String>> {
+    let ranking = Ranking {
+        profile,
+        order: SortBy::Own,
+        limit: Some(HOTTEST_SHOWN),
+    };
+    let mut hottest = ranking.hottest(&CallTree::by_function(profile).ok()?).rows;
+    hottest.retain(|it| it.1.own.samples > 0);
     let columns = terminal_size::terminal_size_of(std::io::stderr());
     let columns = columns.map_or(LINE_WIDTH, |(columns, _)| columns.0.into());
-    let width = columns.saturating_sub(SHARES_WIDTH);
-    let heading = format!("\n  {BOLD}  self {weight:>8}  total  hottest functions{BOLD:#}");
-    let rows = hottest.iter().map(|function| {
-        let library = Some(printable(&function.library)).filter(|name| !name.is_empty());
-        let library = library
-            .map(|name| format!("  ({name})"))
-            .unwrap_or_default();
-        let width = width.saturating_sub(library.chars().count());
-        let name = unspool_profile::abbreviate(&printable(&function.name), width);
-        let (own, total) = (units::share(function.own), units::share(function.total));
-        let time = &function.own_weight;
+    let (summary, name) = (&profile.summary, |it: u32| &profile.function(it).name);
+    let row = |&(function, Counts { own, total }): &(u32, Counts)| {
+        let library = match profile.library_name(function) {
+            "" => String::new(),
+            name => format!("  ({})", printable(name)),
+        };
+        let width = columns.saturating_sub(SHARES_WIDTH + library.chars().count());
+        let name = abbreviate(&printable(name(function)), width);
+        let time = summary.account.brief(own.weight);
+        let [own, total] = [own, total].map(|it| units::share(it.share_of(summary.total)));
         format!("  {own:>6} {time:>8} {total:>6}  {name}{DIM}{library}{DIM:#}")
-    });
-    let has_offsets = hottest.iter().any(|function| function.name.contains("+0x"));
-    let note = format!(
-        "{:SHARES_WIDTH$}{DIM}A debug package, or DEBUGINFOD_URLS with a report, may give the missing names.{DIM:#}",
-        ""
-    );
-    let heading = (!hottest.is_empty()).then_some(heading).into_iter();
-    heading
-        .chain(rows)
-        .chain(has_offsets.then_some(note))
-        .collect()
+    };
+    let weight = weight_title(summary.unit());
+    let heading = format!("\n  {BOLD}  self {weight:>8}  total  hottest functions{BOLD:#}");
+    let mut lines = Vec::from_iter([heading].into_iter().chain(hottest.iter().map(row)));
+    if hottest.iter().any(|it| name(it.0).contains("+0x")) {
+        let note = "A debug package, or DEBUGINFOD_URLS with a report, may give the missing names.";
+        lines.push(format!("{:SHARES_WIDTH$}{DIM}{note}{DIM:#}", ""));
+    }
+    (!hottest.is_empty()).then_some(lines)
 }
 
 /// A path as it would be typed in a shell.
 fn shell_word(path: &Path) -> String {
-    let name = printable(path.as_os_str().as_bytes());
-    let name = if name.starts_with('-') {
-        format!("./{name}")
-    } else {
-        name
-    };
+    let mut name = printable(path.as_os_str().as_bytes());
+    if name.starts_with('-') {
+        name.insert_str(0, "./");
+    }
     let is_plain = |letter: char| letter.is_alphanumeric() || "/._-+,:@".contains(letter);
     match name.chars().all(is_plain) {
         true => name,

@@ -1,10 +1,9 @@
 //! A report for programs. docs/reports.md describes its keys.
 
-use std::io::{self, Write};
-
 use serde_json::{Value, json};
-use unspool_profile::{Counts, HeapMeasure, HeapSums, Profile};
+use unspool_profile::{Amount, Counts, HeapMeasure, HeapSums, Profile};
 
+use super::ranking::{FunctionLine, Ranked};
 use super::section::Section;
 use super::wall;
 use crate::json::{merged, of_capture};
@@ -17,7 +16,11 @@ fn heap(heap: HeapSums, is_estimate: bool) -> Value {
     all
 }
 
-pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) -> io::Result<()> {
+fn rows<T: Copy>(table: &Ranked<T>, row: impl Fn(T, Counts) -> Value) -> Value {
+    table.rows.iter().map(|it| row(it.0, it.1)).collect()
+}
+
+pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
     let (summary, account) = (&profile.summary, &profile.summary.account);
     let warnings = summary.warnings();
     let sentences = warnings.iter().map(ToString::to_string);
@@ -65,49 +68,28 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
         });
         with_counts(row, counts)
     };
-    let without_line = profile
-        .without_line()
-        .into_iter()
-        .filter_map(|(library, amount)| {
-            let cause = profile.names().no_lines.get(&library)?.to_string();
-            Some(json!({"library": text(library), "samples": amount.samples, "cause": cause}))
-        });
-    report["missing_lines"] = without_line.collect();
+    let line = |it: FunctionLine, counts| {
+        let function = &profile.function(it.function).name;
+        let row = json!({"file": text(it.file), "line": it.line, "function": function});
+        with_counts(row, counts)
+    };
+    let thread = |number: u32, Counts { own, .. }| {
+        let it = &profile.threads[number as usize];
+        json!({"pid": it.pid, "tid": it.tid, "process": it.process, "name": it.name, "samples": own.samples, "count": own.count, "weight": own.weight})
+    };
+    let library = |path, counts| with_counts(json!({"library": text(path)}), counts);
+    let without_line = |(library, amount): (u32, Amount)| {
+        let cause = profile.names().no_lines.get(&library)?.to_string();
+        Some(json!({"library": text(library), "samples": amount.samples, "cause": cause}))
+    };
+    report["missing_lines"] =
+        (profile.without_line().into_iter().filter_map(without_line)).collect();
     for section in sections {
         let (key, rows): (_, Value) = match section {
-            Section::Functions(key, table) => (
-                *key,
-                table
-                    .rows
-                    .iter()
-                    .map(|&(it, counts)| function(it, counts))
-                    .collect(),
-            ),
-            Section::Lines(table) => {
-                let rows = table.rows.iter().map(|&(ref it, counts)| {
-                    let row = json!({
-                        "file": text(it.file),
-                        "line": it.line,
-                        "function": profile.function(it.function).name,
-                    });
-                    with_counts(row, counts)
-                });
-                ("lines", rows.collect())
-            }
-            Section::Threads(table) => {
-                let rows = table.rows.iter().map(|&(thread, counts)| {
-                    let it = &profile.threads[thread as usize];
-                    json!({"pid": it.pid, "tid": it.tid, "process": it.process, "name": it.name, "samples": counts.own.samples, "count": counts.own.count, "weight": counts.own.weight})
-                });
-                ("threads", rows.collect())
-            }
-            Section::Libraries(table) => {
-                let rows = table.rows.iter().map(|&(library, counts)| {
-                    let row = json!({"library": text(library)});
-                    with_counts(row, counts)
-                });
-                ("libraries", rows.collect())
-            }
+            Section::Functions(key, table) => (*key, rows(table, function)),
+            Section::Lines(table) => ("lines", rows(table, line)),
+            Section::Threads(table) => ("threads", rows(table, thread)),
+            Section::Libraries(table) => ("libraries", rows(table, library)),
             Section::Lives(overview, most) => ("threads", overview.threads_as_json(*most)),
             Section::Places(overview, most) => ("places", overview.places_as_json(*most)),
             Section::Wakers(wakers) => ("wakers", wall::wakers_as_json(wakers)),
@@ -123,5 +105,5 @@ pub fn write(profile: &Profile, sections: &[Section<'_>], out: &mut impl Write) 
         };
         report[key] = rows;
     }
-    crate::json::write_line(out, &report)
+    report
 }

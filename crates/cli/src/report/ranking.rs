@@ -18,7 +18,7 @@ pub enum SortBy {
     Count,
 }
 
-pub struct Table<T> {
+pub struct Ranked<T> {
     pub rows: Vec<(T, Counts)>,
     /// The rows past the limit.
     pub left_out: usize,
@@ -26,7 +26,7 @@ pub struct Table<T> {
 
 /// A source line, in one function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Line {
+pub struct FunctionLine {
     pub file: u32,
     pub line: u32,
     pub function: u32,
@@ -45,7 +45,7 @@ impl Ranking<'_> {
         &self,
         rows: impl IntoIterator<Item = (T, Counts)>,
         tie: impl Fn(&T) -> K,
-    ) -> Table<T> {
+    ) -> Ranked<T> {
         let mut rows: Vec<_> = rows.into_iter().collect();
         rows.sort_by_key(|(row, Counts { own, total })| match self.order {
             SortBy::Own => (Reverse((0, *own, *total)), tie(row)),
@@ -54,7 +54,7 @@ impl Ranking<'_> {
         });
         let left_out = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
         rows.truncate(rows.len() - left_out);
-        Table { rows, left_out }
+        Ranked { rows, left_out }
     }
 
     fn name_and_library(&self, function: u32) -> (&str, &str) {
@@ -62,79 +62,60 @@ impl Ranking<'_> {
         (&function.name, self.profile.names().text(function.library))
     }
 
-    pub fn functions(&self, rows: impl IntoIterator<Item = (u32, Counts)>) -> Table<u32> {
+    pub fn functions(&self, rows: impl IntoIterator<Item = (u32, Counts)>) -> Ranked<u32> {
         self.table(rows, |&function| self.name_and_library(function))
     }
 
-    fn code(&self, tree: &CallTree) -> impl Iterator<Item = (u32, Counts)> {
-        let is_label = |function| {
-            matches!(
-                self.profile.function(function).kind,
-                FunctionKind::Process | FunctionKind::CutOff
-            )
-        };
-        tree.flat()
-            .into_iter()
-            .filter(move |&(function, _)| !is_label(function))
+    fn is_code(&self, function: u32) -> bool {
+        ![FunctionKind::Process, FunctionKind::CutOff]
+            .contains(&self.profile.function(function).kind)
     }
 
-    pub fn hottest(&self, tree: &CallTree) -> Table<u32> {
-        self.functions(self.code(tree))
+    pub fn hottest(&self, tree: &CallTree) -> Ranked<u32> {
+        self.functions(tree.flat().into_iter().filter(|it| self.is_code(it.0)))
     }
 
     /// The lines of one function, or of all.
-    pub fn lines(&self, only: Option<u32>) -> Result<Table<Line>, TooManyStacks> {
+    pub fn lines(&self, only: Option<u32>) -> Result<Ranked<FunctionLine>, TooManyStacks> {
         let mut lines = Numbered::default();
         let tree = CallTree::new(self.profile, |frame| {
-            let line = Line {
+            let line = FunctionLine {
                 file: frame.file,
                 line: frame.line,
                 function: frame.function,
             };
             Some(lines.insert_full(line).0 as u32)
         })?;
-        let rows = tree
-            .flat()
-            .into_iter()
-            .map(|(key, counts)| (lines[key as usize], counts));
+        let rows = (tree.flat().into_iter()).map(|(key, counts)| (lines[key as usize], counts));
         let rows =
             rows.filter(|(it, _)| it.line != 0 && only.is_none_or(|only| it.function == only));
+        let file = |it: &FunctionLine| self.profile.names().text(it.file);
         Ok(self.table(rows, |it| {
-            (
-                self.profile.names().text(it.file),
-                it.line,
-                self.name_and_library(it.function),
-            )
+            (file(it), it.line, self.name_and_library(it.function))
         }))
     }
 
-    pub fn threads(&self) -> Table<u32> {
-        let counts = self
-            .profile
-            .by_thread()
-            .into_iter()
-            .map(|own| Counts { own, total: own });
+    pub fn threads(&self) -> Ranked<u32> {
+        let counts = (self.profile.by_thread().into_iter()).map(|own| Counts { own, total: own });
         self.table((0..).zip(counts), |&thread| thread)
     }
 
     /// By the number of each library's path.
-    pub fn libraries(&self) -> Result<Table<u32>, TooManyStacks> {
+    pub fn libraries(&self) -> Result<Ranked<u32>, TooManyStacks> {
         let tree = CallTree::new(self.profile, |frame| {
-            let function = self.profile.function(frame.function);
-            (!matches!(function.kind, FunctionKind::Process | FunctionKind::CutOff))
-                .then_some(function.library)
+            (self.is_code(frame.function)).then(|| self.profile.function(frame.function).library)
         })?;
         Ok(self.table(tree.flat(), |&library| self.profile.names().text(library)))
     }
 
     /// The hottest of the functions that `name` means, and the others.
-    pub fn find(&self, tree: &CallTree, name: &str) -> anyhow::Result<((u32, Counts), Table<u32>)> {
-        let counts = tree.flat();
-        let fitting = self
-            .profile
-            .functions_called(name)
-            .into_iter()
-            .filter_map(|it| Some((it, *counts.get(&it)?)));
+    pub fn find(
+        &self,
+        tree: &CallTree,
+        name: &str,
+    ) -> anyhow::Result<((u32, Counts), Ranked<u32>)> {
+        let (counts, called) = (tree.flat(), self.profile.functions_called(name));
+        let fitting = (called.into_iter()).filter_map(|it| Some((it, *counts.get(&it)?)));
         let by_total = Ranking {
             order: SortBy::Total,
             limit: self.limit.map(|rows| rows.saturating_add(1)),

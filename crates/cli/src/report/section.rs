@@ -9,10 +9,10 @@ use super::wall::Overview;
 
 /// What a report shows, ready to be written as text or as JSON.
 pub enum Section<'a> {
-    Functions(&'static str, ranking::Table<u32>),
-    Lines(ranking::Table<ranking::Line>),
-    Threads(ranking::Table<u32>),
-    Libraries(ranking::Table<u32>),
+    Functions(&'static str, ranking::Ranked<u32>),
+    Lines(ranking::Ranked<ranking::FunctionLine>),
+    Threads(ranking::Ranked<u32>),
+    Libraries(ranking::Ranked<u32>),
     Tree(&'static str, Outline),
     /// So many of a wall-clock profile's threads.
     Lives(Rc<Overview<'a>>, usize),

@@ -3,18 +3,21 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Subject, Unit};
 use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate, also_held};
 use unspool_symbolize::FunctionKind;
 
-use super::ranking::{Line, Table};
+use super::ranking::{FunctionLine, Ranked};
 use super::section::Section;
 use super::wall;
-use crate::terminal::{BOLD, DIM, DOUBTFUL, printable};
+use crate::terminal::{BOLD, DIM, DOUBTFUL, buffered, printable};
 use crate::units::{grouped, share};
 
 const KERNEL: Style = AnsiColor::Blue.on_default();
+/// The characters of a name past which it is abbreviated.
+const NAME_WIDTH: usize = 80;
 /// The most files that are blamed for missing lines.
 const MAX_FAULTS: usize = 3;
 
@@ -33,46 +36,37 @@ struct Page<'a> {
     out: &'a mut dyn Write,
 }
 
-pub fn write(
-    profile: &Profile,
-    sections: &[Section<'_>],
-    is_styled: bool,
-    name_width: usize,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let always_inlined = profile.names().always_inlined();
-    let mut page = Page {
-        profile,
-        is_styled,
-        name_width,
-        always_inlined,
-        out,
-    };
-    page.heading()?;
-    sections
-        .iter()
-        .filter(|_| profile.summary.total.samples > 0)
-        .try_for_each(|section| page.section(section))?;
-    match sections {
-        _ if profile.summary.total.samples == 0 => Ok(()),
-        [Section::Lines(table)] => page.missing_lines(table.rows.is_empty()),
-        [
-            Section::Functions(_, chosen),
-            _,
-            _,
-            Section::Lines(lines),
-            ..,
-        ] if lines.rows.is_empty() => {
-            let library = profile.function(chosen.rows[0].0).library;
-            page.why_no_lines(library).map_or(Ok(()), |why| {
-                writeln!(page.out, "\nIt has no lines: {why}.")
-            })
-        }
-        _ => Ok(()),
-    }
+pub fn print(profile: &Profile, sections: &[Section<'_>], full_names: bool) -> io::Result<()> {
+    buffered(io::stdout().lock(), |out| {
+        let mut page = Page {
+            profile,
+            // The text is styled only where that is wanted, so it needs no filter on its way out.
+            is_styled: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+            name_width: if full_names { usize::MAX } else { NAME_WIDTH },
+            always_inlined: profile.names().always_inlined(),
+            out,
+        };
+        page.heading().and_then(|()| page.body(sections))
+    })
 }
 
 impl Page<'_> {
+    fn body(&mut self, sections: &[Section<'_>]) -> io::Result<()> {
+        use Section::{Functions, Lines};
+        if self.profile.summary.total.samples == 0 {
+            return Ok(());
+        }
+        sections.iter().try_for_each(|it| self.section(it))?;
+        match sections {
+            [Lines(table)] => self.missing_lines(table.rows.is_empty()),
+            [Functions(_, chosen), _, _, Lines(lines), ..] if lines.rows.is_empty() => {
+                let why = self.why_no_lines(self.profile.function(chosen.rows[0].0).library);
+                why.map_or(Ok(()), |it| writeln!(self.out, "\nIt has no lines: {it}."))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn section(&mut self, section: &Section<'_>) -> io::Result<()> {
         let function = |page: &Self, &function: &u32| page.function(function);
         match section {
@@ -82,14 +76,7 @@ impl Page<'_> {
                 self.table("also fits the name", table, function)
             }
             Section::Functions(_, table) => self.table("function", table, function),
-            Section::Libraries(table) => {
-                self.table("library", table, |page, &library| {
-                    match page.profile.names().text(library) {
-                        "" => "[no file]".into(),
-                        path => printable(path),
-                    }
-                })
-            }
+            Section::Libraries(table) => self.table("library", table, Self::library),
             Section::Lines(table) => self.table("line", table, Self::line),
             Section::Threads(table) => self.threads(table),
             Section::Tree(title, rows) => self.tree(title, rows),
@@ -99,10 +86,8 @@ impl Page<'_> {
                 let row = |(waker, amount): &(&Waker, Amount)| {
                     format!("{}  {}", self.amount(*amount), wall::waker_in_words(waker))
                 };
-                self.lines((
-                    format!("{}  woken by", self.title("share")),
-                    wakers.iter().map(row).collect(),
-                ))
+                let title = format!("{}  woken by", self.title("share"));
+                self.lines((title, wakers.iter().map(row).collect()))
             }
         }
     }
@@ -125,14 +110,11 @@ impl Page<'_> {
         if missing.share_of(self.profile.summary.total) < 0.1 && !has_none {
             return Ok(());
         }
-        match missing.samples {
-            0 => return writeln!(self.out, "\nNo sample is in code that has source lines."),
-            _ => writeln!(
-                self.out,
-                "\n{} of the samples have no line.",
-                self.percent(missing)
-            )?,
+        if missing.samples == 0 {
+            return writeln!(self.out, "\nNo sample is in code that has source lines.");
         }
+        let percent = self.percent(missing);
+        writeln!(self.out, "\n{percent} of the samples have no line.")?;
         for &(library, amount) in by_library.iter().take(MAX_FAULTS) {
             if let Some(why) = self.why_no_lines(library) {
                 writeln!(self.out, "{:>7}: {why}", self.percent(amount))?;
@@ -163,12 +145,10 @@ impl Page<'_> {
     }
 
     fn amount(&self, amount: Amount) -> String {
+        let account = &self.profile.summary.account;
         match amount.samples {
             0 => self.cells("-", "-"),
-            _ => self.cells(
-                &self.percent(amount),
-                &self.profile.summary.account.brief(amount.weight),
-            ),
+            _ => self.cells(&self.percent(amount), &account.brief(amount.weight)),
         }
     }
 
@@ -194,13 +174,9 @@ impl Page<'_> {
     }
 
     fn both_titles(&self) -> String {
-        format!(
-            "{}{} {}{}",
-            self.count(self.profile.summary.subject().name()),
-            self.title("self"),
-            self.title("total"),
-            self.states(wall::STATE_TITLES)
-        )
+        let count = self.count(self.profile.summary.subject().name());
+        let [own, total] = ["self", "total"].map(|it| self.title(it));
+        format!("{count}{own} {total}{}", self.states(wall::STATE_TITLES))
     }
 
     fn heading(&mut self) -> io::Result<()> {
@@ -212,10 +188,8 @@ impl Page<'_> {
             let (share, rest) = line.split_once(' ').unwrap_or_default();
             writeln!(self.out, "{share:>7} {rest}")?;
         }
-        summary
-            .warnings()
-            .iter()
-            .try_for_each(|it| writeln!(self.out, "{}", self.styled(DOUBTFUL, &it.to_string())))
+        let mut warnings = summary.warnings().into_iter().map(|it| it.to_string());
+        warnings.try_for_each(|it| writeln!(self.out, "{}", self.styled(DOUBTFUL, &it)))
     }
 
     fn function(&self, number: u32) -> String {
@@ -226,41 +200,34 @@ impl Page<'_> {
             FunctionKind::CutOff => DOUBTFUL,
             _ => Style::new(),
         };
-        let library = self.profile.library_name(number);
-        let inlined = if self.always_inlined[number as usize] {
-            ", inlined"
-        } else {
-            ""
+        let name = self.styled(style, &self.name(number));
+        let is_inlined = self.always_inlined[number as usize];
+        let aside = match self.profile.library_name(number) {
+            "" => return name,
+            library if is_inlined => format!("({library}, inlined)"),
+            library => format!("({library})"),
         };
-        match library {
-            "" => self.styled(style, &self.name(number)),
-            _ => format!(
-                "{}  {}",
-                self.styled(style, &self.name(number)),
-                self.styled(DIM, &format!("({library}{inlined})"))
-            ),
+        format!("{name}  {}", self.styled(DIM, &aside))
+    }
+
+    fn library(&self, &library: &u32) -> String {
+        match self.profile.names().text(library) {
+            "" => "[no file]".into(),
+            path => printable(path),
         }
     }
 
-    fn line(&self, line: &Line) -> String {
+    fn line(&self, line: &FunctionLine) -> String {
         let path = Path::new(self.profile.names().text(line.file));
         // Rust's own sources are under /rustc/ and the compiler's commit.
-        let in_rust = path
-            .strip_prefix("/rustc")
-            .map(|rest| rest.iter().skip(1).collect::<PathBuf>());
+        let in_rust = path.strip_prefix("/rustc").ok();
+        let in_rust = in_rust.map(|rest| PathBuf::from_iter(rest.iter().skip(1)));
         let path = in_rust.as_deref().unwrap_or(path);
-        let here = std::env::current_dir()
-            .ok()
-            .filter(|here| here.parent().is_some());
-        let path = here
-            .and_then(|here| path.strip_prefix(here).ok())
-            .unwrap_or(path);
+        let here = (std::env::current_dir().ok()).filter(|here| here.parent().is_some());
+        let relative = here.and_then(|here| path.strip_prefix(here).ok());
+        let path = printable(&*relative.unwrap_or(path).to_string_lossy());
         let function = self.styled(DIM, &self.name(line.function));
-        format!(
-            "{}:{}  {function}",
-            printable(&*path.to_string_lossy()),
-            line.line
-        )
+        format!("{path}:{}  {function}", line.line)
     }
 
     fn columns(&mut self, titles: &str) -> io::Result<()> {
@@ -273,19 +240,16 @@ impl Page<'_> {
             Subject::Calls => counts.own.count,
             _ => counts.total.count,
         };
-        format!(
-            "{}{} {}{}",
-            self.count(&self.profile.summary.number(count)),
-            self.amount(counts.own),
-            self.amount(counts.total),
-            self.states(&wall::state_cells(counts.total))
-        )
+        let count = self.count(&self.profile.summary.number(count));
+        let [own, total] = [counts.own, counts.total].map(|it| self.amount(it));
+        let states = self.states(&wall::state_cells(counts.total));
+        format!("{count}{own} {total}{states}")
     }
 
     fn table<T>(
         &mut self,
         title: &str,
-        table: &Table<T>,
+        table: &Ranked<T>,
         label: impl Fn(&Self, &T) -> String,
     ) -> io::Result<()> {
         if !table.rows.is_empty() {
@@ -297,54 +261,36 @@ impl Page<'_> {
         self.more(table.left_out)
     }
 
+    /// A remark below the names of a table.
+    fn footnote(&mut self, text: &str) -> io::Result<()> {
+        let note = " ".repeat(self.both_titles().len() + 2) + text;
+        writeln!(self.out, "{}", self.styled(DIM, &note))
+    }
+
     fn more(&mut self, rows: usize) -> io::Result<()> {
-        let margin = self.both_titles().len() + 2;
-        let note = format!(
-            "{:margin$}and {} more; -n 0 shows all",
-            "",
-            grouped(rows as u64)
-        );
-        if rows > 0 {
-            writeln!(self.out, "{}", self.styled(DIM, &note))
-        } else {
-            Ok(())
+        match rows as u64 {
+            0 => Ok(()),
+            rows => self.footnote(&format!("and {} more; -n 0 shows all", grouped(rows))),
         }
     }
 
-    fn threads(&mut self, table: &Table<u32>) -> io::Result<()> {
-        self.columns(&format!(
-            "{}{}      pid      tid  process          thread",
-            self.count(self.profile.summary.subject().name()),
-            self.title("share")
-        ))?;
-        for &(thread, counts) in &table.rows {
-            let it = &self.profile.threads[thread as usize];
-            let (share, process, name) = (
-                self.count(&self.profile.summary.number(counts.own.count))
-                    + &self.amount(counts.own),
-                printable(&it.process),
-                printable(&it.name),
-            );
-            writeln!(
-                self.out,
-                "{share} {:>8} {:>8}  {process:16} {name}",
-                it.pid, it.tid
-            )?;
+    fn threads(&mut self, table: &Ranked<u32>) -> io::Result<()> {
+        let summary = &self.profile.summary;
+        let title = self.count(summary.subject().name()) + &self.title("share");
+        self.columns(&(title + wall::THREAD_TITLES))?;
+        for &(thread, Counts { own, .. }) in &table.rows {
+            let share = self.count(&summary.number(own.count)) + &self.amount(own);
+            let thread = wall::thread_cells(self.profile, thread);
+            writeln!(self.out, "{share} {thread}")?;
         }
         self.more(table.left_out)
     }
 
     /// Indents only where the tree forks, so that deep stacks stay on the screen.
     fn tree(&mut self, title: &str, outline: &Outline) -> io::Result<()> {
-        let what = if title == "top_down" {
-            "callees"
-        } else {
-            "callers"
-        };
-        self.columns(&format!(
-            "{}  function, then its {what}",
-            self.both_titles()
-        ))?;
+        let is_top_down = title == "top_down";
+        let what = if is_top_down { "callees" } else { "callers" };
+        self.columns(&(self.both_titles() + "  function, then its " + what))?;
         // The margin for the children of the latest row at each depth.
         let mut margins: Vec<String> = Vec::new();
         for row in &outline.rows {
@@ -357,19 +303,13 @@ impl Page<'_> {
             };
             let margin = margins.last().cloned().unwrap_or_default();
             let lines = self.styled(DIM, &format!("{margin}{branch}"));
-            writeln!(
-                self.out,
-                "{}  {lines}{}{}",
-                self.shares(row.counts),
-                self.function(row.key),
-                if row.is_cut { " …" } else { "" }
-            )?;
+            let (shares, function) = (self.shares(row.counts), self.function(row.key));
+            let more = if row.is_cut { " …" } else { "" };
+            writeln!(self.out, "{shares}  {lines}{function}{more}")?;
             margins.push(margin + below);
         }
         if outline.left_out == 0 && outline.rows.iter().any(|row| row.is_cut) {
-            let margin = self.both_titles().len() + 2;
-            let note = format!("{:margin$}… has more {what}; --depth 0 shows all", "");
-            writeln!(self.out, "{}", self.styled(DIM, &note))?;
+            self.footnote(&format!("… has more {what}; --depth 0 shows all"))?;
         }
         self.more(outline.left_out)
     }

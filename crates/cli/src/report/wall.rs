@@ -41,10 +41,16 @@ pub fn time(nanoseconds: u64) -> String {
 pub const STATE_TITLES: &str = " running runnable  blocked";
 
 pub fn state_cells(amount: Amount) -> String {
-    amount
-        .by_state()
-        .map(|it| format!("{:>8}", time(it)))
-        .join(" ")
+    let cell = |weight| format!("{:>8}", time(weight));
+    amount.by_state().map(cell).join(" ")
+}
+
+pub const THREAD_TITLES: &str = "      pid      tid  process          thread";
+
+pub fn thread_cells(profile: &Profile, thread: u32) -> String {
+    let it = &profile.threads[thread as usize];
+    let (process, name) = (printable(&it.process), printable(&it.name));
+    format!("{:>8} {:>8}  {process:16} {name}", it.pid, it.tid)
 }
 
 impl<'a> Overview<'a> {
@@ -63,71 +69,45 @@ impl<'a> Overview<'a> {
     }
 
     pub fn threads(&self, most: usize) -> TextTable {
-        let rows = self.lives.iter().take(most).map(|&(number, amount)| {
-            let it = &self.profile.threads[number as usize];
-            let (all, states) = (time(amount.weight), state_cells(amount));
-            let (process, name) = (printable(&it.process), printable(&it.name));
-            format!(
-                "{all:>8} {states} {:>8} {:>8}  {process:16} {name}",
-                it.pid, it.tid
-            )
-        });
-        let rest = &self.lives[most.min(self.lives.len())..];
+        let times = |it: Amount| format!("{:>8} {}", time(it.weight), state_cells(it));
+        let (shown, rest) = self.lives.split_at(most.min(self.lives.len()));
+        let row =
+            |it: &(u32, Amount)| format!("{} {}", times(it.1), thread_cells(self.profile, it.0));
         let more = (!rest.is_empty()).then(|| {
-            let amount: Amount = rest.iter().map(|it| it.1).sum();
-            let (all, states) = (time(amount.weight), state_cells(amount));
-            format!(
-                "{all:>8} {states}  in {} more; --threads -n 0 shows all",
-                grouped(rest.len() as u64)
-            )
+            let times = times(rest.iter().map(|it| it.1).sum());
+            let count = grouped(rest.len() as u64);
+            format!("{times}  in {count} more; --threads -n 0 shows all")
         });
-        let title = format!("    time {STATE_TITLES}      pid      tid  process          thread");
-        (title, rows.chain(more).collect())
+        let title = format!("    time {STATE_TITLES}{THREAD_TITLES}");
+        (title, shown.iter().map(row).chain(more).collect())
     }
 
     fn place(&self, place: &WaitPlace<'_>, whole: Amount) -> String {
         let name = |&it: &u32| abbreviate(&printable(&self.profile.function(it).name), NAME_WIDTH);
-        let chain = match Vec::from_iter(place.functions.iter().map(name)).join(" ← ") {
-            chain if chain.is_empty() => "[no stack]".into(),
-            chain => chain,
-        };
-        let waker = place.wakers.first().map(|&(waker, amount)| {
-            let part = Some(amount.share_of(place.amount)).filter(|&it| it < 0.995);
-            let part = part
-                .map(|it| format!(" for {}", share(it)))
-                .unwrap_or_default();
-            format!(", woken by {}{part}", waker_in_words(waker))
-        });
-        let (part, weight) = (
-            share(place.amount.share_of(whole)),
-            time(place.amount.weight),
-        );
-        format!(
-            "{part:>7} {weight:>8}  {:8}  {chain}{}",
-            place.state.name(),
-            waker.unwrap_or_default()
-        )
+        let mut chain = Vec::from_iter(place.functions.iter().map(name)).join(" ← ");
+        if chain.is_empty() {
+            chain += "[no stack]";
+        }
+        if let Some(&(waker, amount)) = place.wakers.first() {
+            chain += &format!(", woken by {}", waker_in_words(waker));
+            let part = amount.share_of(place.amount);
+            chain.extend((part < 0.995).then(|| format!(" for {}", share(part))));
+        }
+        let part = share(place.amount.share_of(whole));
+        let (weight, state) = (time(place.amount.weight), place.state.name());
+        format!("{part:>7} {weight:>8}  {state:8}  {chain}")
     }
 
     /// Where the first thread spent its time.
     pub fn places(&self, most: usize) -> TextTable {
         let (number, whole) = self.lives[0];
         let thread = &self.profile.threads[number as usize];
-        let which = if thread.pid == thread.tid {
-            "the main thread of"
-        } else {
-            "the thread"
-        };
-        let title = format!(
-            "  share     time  state     where, in {which} {} ({})",
-            printable(&thread.name),
-            thread.tid
-        );
+        let which = ["thread", "main thread of"][usize::from(thread.pid == thread.tid)];
+        let (name, tid) = (printable(&thread.name), thread.tid);
+        let title = format!("  share     time  state     where, in the {which} {name} ({tid})");
         let places = self.profile.places(number);
-        let notable = places
-            .iter()
-            .take(most)
-            .take_while(|it| it.amount.share_of(whole) >= 0.001);
+        let notable =
+            (places.iter().take(most)).take_while(|it| it.amount.share_of(whole) >= 0.001);
         (title, notable.map(|it| self.place(it, whole)).collect())
     }
 
@@ -151,11 +131,7 @@ impl<'a> Overview<'a> {
                 "wakers": wakers_as_json(&place.wakers),
             })
         };
-        self.profile
-            .places(self.lives[0].0)
-            .iter()
-            .take(most)
-            .map(row)
-            .collect()
+        let places = self.profile.places(self.lives[0].0);
+        places.iter().take(most).map(row).collect()
     }
 }

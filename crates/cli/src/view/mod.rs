@@ -3,6 +3,7 @@
 mod server;
 
 use std::fs::File;
+use std::io::{Read, Seek, Write};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -11,10 +12,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_profile::{Format, Syntax};
 use unspool_reader::FileBroker;
 
-use crate::export::buffered;
 use crate::selection::CaptureArgs;
-use crate::terminal;
-use server::Server;
+use crate::terminal::{self, buffered};
+use server::PageServer;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,9 +46,8 @@ fn is_set(variable: &str) -> bool {
 }
 
 fn open_in_browser(address: String) {
-    let browser = std::env::var_os("BROWSER")
-        .filter(|it| !it.is_empty())
-        .unwrap_or("xdg-open".into());
+    let browser = std::env::var_os("BROWSER").filter(|it| !it.is_empty());
+    let browser = browser.unwrap_or("xdg-open".into());
     std::thread::spawn(move || {
         let status = Command::new(&browser)
             .arg(address)
@@ -66,17 +65,19 @@ fn open_in_browser(address: String) {
 
 impl ViewArgs {
     pub fn run(self) -> anyhow::Result<()> {
-        let server = Server::bind(self.port)
+        let server = PageServer::bind(self.port)
             .with_context(|| format!("cannot listen at port {}; give another --port", self.port))?;
-        let page = File::from(memfd_create("page", MFdFlags::MFD_CLOEXEC)?);
-        let reader = self.capture.start_reader()?;
-        reader.give(page.try_clone()?)?;
+        let mut file = File::from(memfd_create("page", MFdFlags::MFD_CLOEXEC)?);
+        let (reader, port) = (self.capture.start_reader()?, server.port);
+        reader.await_wish()?;
+        reader.answer(&(), &[file.try_clone()?.into()])?;
         reader.finish()?;
         drop(reader);
-        anstream::println!("{}", server.address());
+        let mut page = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut page))?;
+        anstream::println!("http://127.0.0.1:{port}{}", server.token);
         let is_remote = is_set("SSH_CONNECTION");
         if is_remote {
-            let port = server.port();
             terminal::say(format_args!(
                 "To reach it from your own machine, run there: ssh -N -L {port}:127.0.0.1:{port} THIS-HOST"
             ));
@@ -85,21 +86,17 @@ impl ViewArgs {
         let has_screen =
             !is_remote && !is_set("SUDO_UID") && (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY"));
         if !self.no_browser && (has_screen || is_set("BROWSER")) {
-            open_in_browser(server.single_use_address());
+            open_in_browser(format!("http://127.0.0.1:{port}{}", server.single_use));
         }
         terminal::say(format_args!("Serving the page until Ctrl-C."));
-        Ok(server.serve(&page)?)
+        server.serve(&page);
+        Ok(())
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         let profile = self.capture.load(file_broker)?;
-        let format = Format {
-            syntax: Syntax::Html { with_source: true },
-            gzip: false,
-        };
-        buffered(file_broker.next_file()?, |out| {
-            format.write(&profile, out).map(drop)
-        })
-        .context("cannot make the page")
+        let (syntax, gzip) = (Syntax::Html { with_source: true }, false);
+        let write = |out: &mut dyn Write| Format { syntax, gzip }.write(&profile, out).map(drop);
+        buffered(file_broker.next_file()?, write).context("cannot make the page")
     }
 }

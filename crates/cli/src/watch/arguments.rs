@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::{Args, ValueHint};
+use nix::sys::utsname::uname;
 use unspool_client::Recorder;
 use unspool_watch::{Labels, Protocol, Uri, pairs, parse_url};
 
@@ -103,10 +104,8 @@ fn room(text: &str) -> Result<u64, String> {
 }
 
 fn is_key(key: &str) -> bool {
-    key.starts_with(|it: char| it.is_ascii_alphabetic())
-        && key
-            .bytes()
-            .all(|it| it.is_ascii_alphanumeric() || b"._-/".contains(&it))
+    let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"._-/".contains(&it);
+    key.starts_with(|it: char| it.is_ascii_alphabetic()) && key.bytes().all(is_plain)
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -147,11 +146,8 @@ impl WatchArgs {
         let mut all = Vec::new();
         for (protocol, flag) in flags {
             // clap would quote a password.
-            let flag = flag
-                .as_deref()
-                .map(parse_url)
-                .transpose()
-                .map_err(|cause| anyhow!("--{}: {cause}", protocol.name()))?;
+            let flag = flag.as_deref().map(parse_url).transpose();
+            let flag = flag.map_err(|cause| anyhow!("--{}: {cause}", protocol.name()))?;
             if flag.is_some() || by_variables && !is_disabled(protocol) {
                 let url = protocol.url(flag.as_ref()).map_err(anyhow::Error::msg)?;
                 all.extend(url.map(|url| (protocol, url)));
@@ -171,18 +167,12 @@ impl WatchArgs {
     pub(super) fn labels(&self) -> anyhow::Result<Labels> {
         const ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
         let given = pairs(&variable(ATTRIBUTES).unwrap_or_default());
-        let given = given.and_then(|all| {
-            all.iter()
-                .position(|it| !is_key(&it.0))
-                .map_or(Ok(all), |at| Err(at + 1))
+        let given = given.and_then(|all| match all.iter().position(|it| !is_key(&it.0)) {
+            Some(at) => Err(at + 1),
+            None => Ok(all),
         });
-        let mut all = Labels::from([(
-            "host.name".into(),
-            nix::sys::utsname::uname()?
-                .nodename()
-                .to_string_lossy()
-                .into(),
-        )]);
+        let host = uname()?.nodename().to_string_lossy().into();
+        let mut all = Labels::from([("host.name".into(), host)]);
         all.extend(given.map_err(|number| {
             anyhow!("item {number} of {ATTRIBUTES} is not KEY=VALUE with a plain key")
         })?);

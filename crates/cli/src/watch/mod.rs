@@ -5,8 +5,8 @@ mod arguments;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
-use unspool_reader::{FileBroker, News, Reader};
-use unspool_watch::{Destinations, Folder, SENDER_NAME, Sender, digest, serve};
+use unspool_reader::{FileBroker, Reader, started_as};
+use unspool_watch::{Folder, SENDER_NAME, Sender, digest, send, serve};
 
 pub use self::arguments::WatchArgs;
 use crate::command_line::same_job;
@@ -24,17 +24,9 @@ impl WatchArgs {
 
     pub fn run(self) -> anyhow::Result<()> {
         let (stores, labels) = (self.stores()?, self.labels()?);
-        if std::env::args_os()
-            .next()
-            .is_some_and(|it| it == SENDER_NAME)
-        {
-            let (metrics, dir) = (self.metrics, self.dir);
-            let destinations = Destinations {
-                stores,
-                metrics,
-                dir,
-            };
-            return destinations.send(|line| terminal::say(line), terminal::warn);
+        if started_as(SENDER_NAME).is_some() {
+            let (dir, say) = (self.dir.as_deref(), |line: &str| terminal::say(line));
+            return send(stores, self.metrics, dir, [say, terminal::warn]);
         }
         if self.passes_over_a_store() {
             terminal::warning(
@@ -51,35 +43,28 @@ impl WatchArgs {
         });
         let folder = folder.transpose()?;
         let recorder = self.recorder();
-        Relay::start(recorder.handle(), Ignored::at_start(), |suspend| suspend())
-            .context("cannot handle signals")?;
+        Relay::start(recorder.handle(), Ignored::at_start(), |suspend| suspend())?;
         let (_sender, to_sender) = (!stores.is_empty() || self.metrics.is_some())
             .then(|| Sender::start(same_job()))
             .transpose()?
             .unzip();
         // It is dropped first, and the sender then has all that there will be.
-        let reader = Reader::start(same_job(), (Stdio::null(), Stdio::null()), None)?;
-        ensure!(
-            matches!(reader.news()?, Some(News::WantsFiles)),
-            Reader::out_of_turn()
-        );
+        let reader = Reader::start(same_job(), Stdio::null(), None)?;
+        reader.await_wish()?;
         let mut recording = recorder.start()?;
         recording.slow_progress();
-        let files = [recording.socket().try_clone_to_owned()?]
-            .into_iter()
-            .chain(to_sender);
+        let mut files = vec![recording.socket().try_clone_to_owned()?];
+        files.extend(to_sender);
         let protocols = Vec::from_iter(stores.iter().map(|it| it.0));
-        reader.answer(&(protocols, labels), &Vec::from_iter(files))?;
-        let places = stores
-            .iter()
-            .map(|it| it.1.to_string())
-            .chain(self.dir.iter().map(|it| it.display().to_string()));
-        terminal::say(terminal::printable(format!(
-            "Watching the machine at {} Hz. Every {} goes to {}.",
-            self.frequency,
-            humantime::format_duration(self.interval),
-            Vec::from_iter(places).join(" and ")
-        )));
+        reader.answer(&(protocols, labels), &files)?;
+        drop(files);
+        let mut places = Vec::from_iter(stores.iter().map(|it| it.1.to_string()));
+        places.extend(self.dir.iter().map(|it| it.display().to_string()));
+        let (rate, places) = (self.frequency, terminal::printable(places.join(" and ")));
+        let interval = humantime::format_duration(self.interval);
+        terminal::say(format!(
+            "Watching the machine at {rate} Hz. Every {interval} goes to {places}."
+        ));
         serve(&mut recording, &reader, folder)
     }
 }

@@ -14,32 +14,26 @@ use zbus::object_server::{DispatchResult, Interface, SignalEmitter};
 use zbus::{BoxDBusError, Connection, Message, ObjectServer, OwnedVariant, Variant, fdo};
 
 use super::polkit::Authority;
+use crate::callers::CALLER;
 use crate::daemon::Daemon;
-use crate::limits::Resource;
+use crate::limits::Quota;
 use crate::work::on_behalf_of;
 
 /// Counts each call against its user's limits, and has polkit authorize it.
-pub struct Gate<T> {
+pub struct CallGate<T> {
     daemon: Arc<Daemon>,
     action: Option<&'static str>,
     inner: T,
     overload: Option<(&'static str, Box<dyn Interface>)>,
 }
 
-impl<T: Interface> Gate<T> {
-    /// Lets through only callers who have `action`.
-    pub fn requiring(action: &'static str, daemon: &Arc<Daemon>, inner: T) -> Self {
-        Self {
-            action: Some(action),
-            ..Self::for_self_authorizing(daemon, inner)
-        }
-    }
-
-    /// For an interface that asks polkit itself, because the action depends on the arguments.
-    pub fn for_self_authorizing(daemon: &Arc<Daemon>, inner: T) -> Self {
+impl<T: Interface> CallGate<T> {
+    /// Lets through only callers who have `action`. Without one, the interface asks polkit itself,
+    /// because the action depends on the arguments.
+    pub fn new(action: Option<&'static str>, daemon: &Arc<Daemon>, inner: T) -> Self {
         Self {
             daemon: daemon.clone(),
-            action: None,
+            action,
             inner,
             overload: None,
         }
@@ -70,11 +64,13 @@ impl<T: Interface> Gate<T> {
         let uid = caller.owner.uid;
         let method = header.member().map(|name| name.as_str());
         tracing::debug!(uid, caller = caller.name, method, "call");
-        let _call = daemon.live_table.claim(uid, Resource::Calls, 1)?;
+        let _call = daemon.quotas.claim(uid, Quota::Calls, 1)?;
         let attached = call.data().fds().len();
-        let _descriptors =
-            (daemon.live_table).claim(uid, Resource::ReceivedDescriptors, attached)?;
-        let handle = on_behalf_of(&daemon.live_table, uid, handle);
+        let _descriptors = daemon
+            .quotas
+            .claim(uid, Quota::ReceivedDescriptors, attached)?;
+        let handle = on_behalf_of(&daemon.quotas, uid, handle);
+        let handle = CALLER.scope(caller.clone(), handle);
         let Some(action) = self.action else {
             return handle.await;
         };
@@ -86,7 +82,7 @@ impl<T: Interface> Gate<T> {
 }
 
 #[async_trait]
-impl<T: Interface> Interface for Gate<T> {
+impl<T: Interface> Interface for CallGate<T> {
     fn name() -> InterfaceName<'static> {
         T::name()
     }

@@ -3,4 +3,4 @@
 mod gate;
 pub mod polkit;
 
-pub use gate::Gate;
+pub use gate::CallGate;

@@ -9,10 +9,10 @@ use zbus::proxy::CacheProperties;
 use zbus::{Connection, fdo};
 use zbus_polkit::policykit1::{AuthorityProxy, CheckAuthorizationFlags, Subject};
 
-use crate::callers::Caller;
+use crate::callers::BusCaller;
 use crate::daemon::Daemon;
 use crate::errors::failed;
-use crate::limits::Resource;
+use crate::limits::Quota;
 
 /// Everything that the daemon offers under `org.gnome.Sysprof3`.
 pub const PROFILE: &str = "org.gnome.sysprof3.profile";
@@ -22,7 +22,7 @@ pub const PERF_EVENT_OPEN: &str = "org.gnome.sysprof2.perf-event-open";
 pub const RECORD_OWN: &str = "org.unspool.record-own";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum Authorization {
     Yes,
     AfterPassword,
     No,
@@ -31,7 +31,7 @@ pub enum Answer {
 /// polkit, as it concerns one caller.
 pub struct Authority<'a> {
     daemon: &'a Daemon,
-    caller: &'a Caller,
+    caller: &'a BusCaller,
     proxy: AuthorityProxy<'a>,
     subject: Subject,
 }
@@ -41,7 +41,7 @@ impl<'a> Authority<'a> {
         daemon: &'a Daemon,
         bus: &Connection,
         call: &Header<'_>,
-        caller: &'a Caller,
+        caller: &'a BusCaller,
     ) -> fdo::Result<Self> {
         let proxy = AuthorityProxy::builder(bus).cache_properties(CacheProperties::No);
         Ok(Self {
@@ -53,7 +53,7 @@ impl<'a> Authority<'a> {
     }
 
     /// Asks without a prompt.
-    pub async fn ask(&self, action: &str) -> fdo::Result<Answer> {
+    pub async fn ask(&self, action: &str) -> fdo::Result<Authorization> {
         let _turn = self.caller.queues.for_polkit.acquire().await;
         let _question = self.daemon.callers.questions.acquire().await;
         self.check(action, CheckAuthorizationFlags::empty(), "")
@@ -65,40 +65,41 @@ impl<'a> Authority<'a> {
     /// The call's own flag for interaction is ignored, since Sysprof's clients do not set it.
     pub async fn require(&self, action: &str) -> fdo::Result<()> {
         let answer = match self.ask(action).await? {
-            Answer::AfterPassword => self.prompt(action).await?,
+            Authorization::AfterPassword => self.prompt(action).await?,
             answer => answer,
         };
         let reason = match answer {
-            Answer::Yes => return Ok(()),
-            Answer::AfterPassword => " without a password, and no agent could ask for one",
-            Answer::No => "",
+            Authorization::Yes => return Ok(()),
+            Authorization::AfterPassword => " without a password, and no agent could ask for one",
+            Authorization::No => "",
         };
         info!(uid = self.caller.owner.uid, "refused {action}");
         let message = format!("polkit does not grant {action}{reason}");
         Err(fdo::Error::AccessDenied(message))
     }
 
-    async fn prompt(&self, action: &str) -> fdo::Result<Answer> {
+    async fn prompt(&self, action: &str) -> fdo::Result<Authorization> {
         let (caller, arrived) = (self.caller, Instant::now());
         let mut last_refusal = caller.prompt.lock().await;
         if last_refusal.is_some_and(|time| time > arrived) {
-            return Ok(Answer::No);
+            return Ok(Authorization::No);
         }
-        let _claim = (self.daemon.live_table).claim(caller.owner.uid, Resource::Prompts, 1)?;
+        let _claim = self
+            .daemon
+            .quotas
+            .claim(caller.owner.uid, Quota::Prompts, 1)?;
         let stopping = self.daemon.activity.stopping();
         // A connection has one prompt at a time, so its name tells that prompt from all others.
-        let (flags, id) = (
-            CheckAuthorizationFlags::ALLOW_USER_INTERACTION,
-            &caller.name,
-        );
+        let id = &caller.name;
+        let flags = CheckAuthorizationFlags::ALLOW_USER_INTERACTION;
         let abandoned = async {
             futures_lite::future::or(caller.left(), stopping).await;
             let _question = self.daemon.callers.questions.acquire().await;
             let _ = self.proxy.cancel_check_authorization(id).await;
-            Ok(Answer::No)
+            Ok(Authorization::No)
         };
         let answer = futures_lite::future::or(self.check(action, flags, id), abandoned).await;
-        if !matches!(answer, Ok(Answer::Yes)) {
+        if !matches!(answer, Ok(Authorization::Yes)) {
             *last_refusal = Some(Instant::now());
         }
         answer
@@ -109,19 +110,14 @@ impl<'a> Authority<'a> {
         action: &str,
         flags: CheckAuthorizationFlags,
         cancellation_id: &str,
-    ) -> fdo::Result<Answer> {
-        let details = HashMap::new();
-        let check = (self.proxy).check_authorization(
-            &self.subject,
-            action,
-            &details,
-            flags,
-            cancellation_id,
-        );
+    ) -> fdo::Result<Authorization> {
+        let (proxy, details) = (&self.proxy, HashMap::new());
+        let check =
+            proxy.check_authorization(&self.subject, action, &details, flags, cancellation_id);
         match check.await {
-            Ok(result) if result.is_authorized => Ok(Answer::Yes),
-            Ok(result) if result.is_challenge => Ok(Answer::AfterPassword),
-            Ok(_) => Ok(Answer::No),
+            Ok(result) if result.is_authorized => Ok(Authorization::Yes),
+            Ok(result) if result.is_challenge => Ok(Authorization::AfterPassword),
+            Ok(_) => Ok(Authorization::No),
             Err(error) => {
                 let message = format!("polkit could not answer for {action}: {error}");
                 info!(uid = self.caller.owner.uid, "{message}");

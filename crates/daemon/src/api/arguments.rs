@@ -1,16 +1,16 @@
 //! Arguments that need more than zbus's own decoding.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use nix::libc;
 use serde::{Deserialize, Deserializer};
 use unspool_capture::{Settings, Slot};
 use unspool_sys::perf::Attributes;
-use zbus::{Fd, OwnedVariant, Signature, Type, Variant, fdo};
+use zbus::{Fd, OwnedVariant, Type, Variant, fdo};
 
 use crate::errors::{failed, invalid};
 
@@ -20,9 +20,9 @@ const DEFAULT_WAKEUP_EVENTS: u32 = 149;
 #[derive(Deserialize, Type)]
 #[serde(transparent)]
 #[zbus(signature = "a{sv}")]
-pub struct Options(HashMap<String, OwnedVariant>);
+pub struct Vardict(HashMap<String, OwnedVariant>);
 
-impl Options {
+impl Vardict {
     /// Takes an option, which must have exactly the type `T`.
     pub fn take<T>(&mut self, key: &str) -> fdo::Result<Option<T>>
     where
@@ -116,24 +116,10 @@ impl<'de> Deserialize<'de> for OptionalFd {
 }
 
 /// A path as GLib sends it: bytes that end in a NUL.
-pub struct PathBytes(Vec<u8>);
-
-impl Type for PathBytes {
-    const SIGNATURE: &'static Signature = <Vec<u8>>::SIGNATURE;
-}
-
-impl<'de> Deserialize<'de> for PathBytes {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(|bytes| Self(bytes.into()))
+pub fn path(bytes: &[u8]) -> fdo::Result<PathBuf> {
+    let bytes = bytes.strip_suffix(&[0]).unwrap_or(bytes);
+    if bytes.contains(&0) || bytes.len() >= libc::PATH_MAX as usize {
+        return Err(invalid("the path is too long, or has a NUL before its end"));
     }
-}
-
-impl PathBytes {
-    pub fn into_path(mut self) -> fdo::Result<PathBuf> {
-        self.0.pop_if(|last| *last == 0);
-        if self.0.contains(&0) || self.0.len() >= libc::PATH_MAX as usize {
-            return Err(invalid("the path is too long, or has a NUL before its end"));
-        }
-        Ok(OsString::from_vec(self.0).into())
-    }
+    Ok(OsStr::from_bytes(bytes).into())
 }

@@ -11,18 +11,26 @@ use std::sync::Arc;
 
 use zbus::connection::Builder;
 
-use crate::access::Gate;
+use crate::access::CallGate;
 use crate::access::polkit::{PERF_EVENT_OPEN, PROFILE};
 use crate::daemon::Daemon;
 
 /// Adds every object to a connection.
 pub fn serve<'a>(builder: Builder<'a>, daemon: &Arc<Daemon>) -> Builder<'a> {
-    let service = Gate::requiring(PROFILE, daemon, service::Service(daemon.clone()));
-    let unwinder = Gate::requiring(PROFILE, daemon, unwinder::SocketForm(daemon.clone()))
+    let service = CallGate::new(Some(PROFILE), daemon, service::Sysprof3(daemon.clone()));
+    let unwinder = CallGate::new(Some(PROFILE), daemon, unwinder::SocketForm(daemon.clone()))
         .with_overload("(ua(hi)hh)", unwinder::PipeForm(daemon.clone()));
-    let rapl = Gate::requiring(PROFILE, daemon, rapl::Rapl::new(daemon.clone()));
-    let sysprof2 = Gate::requiring(PERF_EVENT_OPEN, daemon, sysprof2::Sysprof2(daemon.clone()));
-    let recorder = Gate::for_self_authorizing(daemon, recorder::Recorder(daemon.clone()));
+    let rapl = CallGate::new(
+        Some(PROFILE),
+        daemon,
+        rapl::Rapl(daemon.clone(), <_>::default()),
+    );
+    let sysprof2 = CallGate::new(
+        Some(PERF_EVENT_OPEN),
+        daemon,
+        sysprof2::Sysprof2(daemon.clone()),
+    );
+    let recorder = CallGate::new(None, daemon, recorder::Recorder1(daemon.clone()));
     builder
         .serve_at("/org/gnome/Sysprof3", service)
         .serve_at("/org/gnome/Sysprof3/Unwinder", unwinder)

@@ -6,24 +6,21 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use tokio::sync::watch;
 use tracing::warn;
-use zbus::message::Header;
-use zbus::{Connection, OwnedVariant, fdo, interface};
+use zbus::{OwnedVariant, fdo, interface};
 
-use super::arguments::Options;
+use super::arguments::Vardict;
 use super::unwinder::writable;
+use crate::callers::BusCaller;
 use crate::daemon::Daemon;
 use crate::energy::Meters;
 use crate::errors::failed;
 use crate::limits::STOP_TIMEOUT;
 use crate::threads::lock;
 
-pub struct Rapl {
-    daemon: Arc<Daemon>,
-    run: Mutex<Option<Monitoring>>,
-}
+pub struct Rapl(pub Arc<Daemon>, pub Mutex<Option<Monitoring>>);
 
 #[derive(Clone)]
-struct Monitoring {
+pub struct Monitoring {
     stop: mpsc::Sender<()>,
     /// Closes when the capture is complete.
     running: watch::Receiver<()>,
@@ -41,13 +38,6 @@ impl Monitoring {
     }
 }
 
-impl Rapl {
-    pub fn new(daemon: Arc<Daemon>) -> Self {
-        let run = Mutex::default();
-        Self { daemon, run }
-    }
-}
-
 #[interface(name = "org.gnome.Sysprof3.Profiler")]
 impl Rapl {
     #[zbus(property(emits_changed_signal = "const"))]
@@ -55,18 +45,12 @@ impl Rapl {
         HashMap::new()
     }
 
-    async fn start(
-        &self,
-        #[zbus(connection)] bus: &Connection,
-        #[zbus(header)] call: Header<'_>,
-        options: Options,
-        fd: zbus::OwnedFd,
-    ) -> fdo::Result<()> {
+    async fn start(&self, options: Vardict, fd: zbus::OwnedFd) -> fdo::Result<()> {
         // None is defined.
         drop(options);
-        let caller = self.daemon.callers.identify(bus, &call).await?;
+        let caller = BusCaller::current()?;
         let output = writable(fd)?;
-        let mut current = lock(&self.run);
+        let mut current = lock(&self.1);
         if current.iter().any(|run| run.running.has_changed().is_ok()) {
             return Err(failed("power is being recorded already: call Stop first"));
         }
@@ -80,7 +64,7 @@ impl Rapl {
         };
         std::thread::Builder::new().spawn(record).map_err(failed)?;
         let run = current.insert(Monitoring { stop, running }).clone();
-        let activity = &self.daemon.activity;
+        let activity = &self.0.activity;
         let (busy, stopping) = (activity.begin(), activity.stopping());
         tokio::spawn(async move {
             tokio::select! {
@@ -95,7 +79,7 @@ impl Rapl {
     }
 
     async fn stop(&self) -> fdo::Result<()> {
-        let run = lock(&self.run).clone();
+        let run = lock(&self.1).clone();
         match run {
             Some(run) => run.stop().await,
             None => Ok(()),

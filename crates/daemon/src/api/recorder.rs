@@ -3,34 +3,36 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use unspool_broker::{Launch, Owner, Plan, Rights};
+use unspool_broker::{Owner, Plan, Rights};
 use unspool_capture::Settings;
 use unspool_perf::events::{self, OpenError};
 use unspool_perf::tasks;
+use unspool_perf::topology::Cpus;
 use zbus::message::Header;
 use zbus::{Connection, Fd, fdo, interface};
 
-use super::arguments::{Options, owned};
-use crate::access::polkit::{Answer, Authority, PROFILE, RECORD_OWN};
+use super::arguments::{Vardict, owned};
+use crate::access::polkit::{Authority, Authorization, PROFILE, RECORD_OWN};
+use crate::callers::BusCaller;
 use crate::daemon::Daemon;
 use crate::errors::{failed, invalid};
-use crate::limits::{Claim, Resource};
-use crate::ownership::{self, Process};
-use crate::recording::{self, Slot};
+use crate::limits::{Claim, Quota};
+use crate::ownership::{self, PinnedProcess};
+use crate::recording::{self, Admission};
 use crate::work::blocking;
 
-pub struct Recorder(pub Arc<Daemon>);
+pub struct Recorder1(pub Arc<Daemon>);
 
 #[interface(name = "org.unspool.Recorder1")]
-impl Recorder {
+impl Recorder1 {
     async fn record(
         &self,
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] call: Header<'_>,
-        options: Options,
+        options: Vardict,
     ) -> fdo::Result<zbus::OwnedFd> {
         let daemon = &self.0;
-        let caller = daemon.callers.identify(bus, &call).await?;
+        let caller = BusCaller::current()?;
         let (order, arena) = RecordCall::parse(options)?;
         let order = Arc::new(order);
         let is_own = async {
@@ -41,18 +43,11 @@ impl Recorder {
         let authority = Authority::new(daemon, bus, &call, &caller).await?;
         let grant = authorize(&authority, order.may_be_own().then_some(is_own)).await?;
 
-        let slot = Slot::take(daemon, caller.clone())?;
+        let slot = Admission::take(daemon)?;
         let (shared, owner) = (daemon.clone(), caller.owner.clone());
         let (plan, _descriptors) = blocking(move || order.open(&shared, &owner, grant)).await?;
         let (output, theirs) = recording::socket_pair()?;
-        let launch = Launch {
-            program: daemon.unwinder.clone(),
-            plan: Plan { arena, ..plan },
-            output,
-            stop: None,
-            owner: caller.owner.clone(),
-        };
-        slot.start(launch).await?;
+        slot.start(Plan { arena, ..plan }, output, None).await?;
         Ok(theirs.into())
     }
 }
@@ -71,11 +66,11 @@ async fn authorize(
 ) -> fdo::Result<Grant> {
     if let Some(is_own) = is_own {
         let wider = authority.ask(PROFILE).await?;
-        if wider == Answer::Yes {
+        if wider == Authorization::Yes {
             return Ok(Grant::Anything);
         }
         let is_narrow = match authority.ask(RECORD_OWN).await? {
-            Answer::No => wider == Answer::No,
+            Authorization::No => wider == Authorization::No,
             _ => is_own.await?,
         };
         if is_narrow {
@@ -87,31 +82,29 @@ async fn authorize(
     Ok(Grant::Anything)
 }
 
-enum OpenTarget {
-    Processes(Vec<Process>),
+enum CallTarget {
+    Processes(Vec<PinnedProcess>),
     Cgroup(OwnedFd),
     Everything,
 }
 
 /// The options of `Record`.
 struct RecordCall {
-    target: OpenTarget,
+    target: CallTarget,
     from_exec: bool,
     settings: Settings,
 }
 
 impl RecordCall {
     /// Also gives the memory for a preloaded library.
-    fn parse(mut options: Options) -> fdo::Result<(Self, Option<OwnedFd>)> {
+    fn parse(mut options: Vardict) -> fdo::Result<(Self, Option<OwnedFd>)> {
         let pidfds = options.take::<Vec<Fd>>("pidfds")?;
         let cgroup = options.take::<Fd>("cgroup")?;
         let everything = options.flag("everything")?;
         let from_exec = options.flag("from-exec")?;
         let settings = options.settings()?;
-        let arena = options
-            .take::<Fd>("arena")?
-            .map(|it| owned(&it))
-            .transpose()?;
+        let arena = options.take::<Fd>("arena")?;
+        let arena = arena.as_ref().map(owned).transpose()?;
         options.finish()?;
         if arena.is_some() != settings.preloaded().is_some() {
             return Err(invalid(
@@ -120,61 +113,54 @@ impl RecordCall {
         }
         let target = match (pidfds, cgroup, everything) {
             (Some(pidfds), None, false) if !pidfds.is_empty() => {
-                let processes = pidfds.iter().map(|pidfd| Process::new(owned(pidfd)?));
-                OpenTarget::Processes(processes.collect::<Result<_, _>>()?)
+                let processes = pidfds.iter().map(|pidfd| PinnedProcess::new(owned(pidfd)?));
+                CallTarget::Processes(processes.collect::<Result<_, _>>()?)
             }
             (None, ..) if from_exec => return Err(invalid("from-exec needs pidfds")),
-            (None, Some(folder), false) => OpenTarget::Cgroup(owned(&folder)?),
-            (None, None, true) => OpenTarget::Everything,
+            (None, Some(folder), false) => CallTarget::Cgroup(owned(&folder)?),
+            (None, None, true) => CallTarget::Everything,
             _ => return Err(invalid("give one target: pidfds, cgroup or everything")),
         };
         Plan::check(&settings).map_err(explain)?;
-        Ok((
-            Self {
-                target,
-                from_exec,
-                settings,
-            },
-            arena,
-        ))
+        let call = Self {
+            target,
+            from_exec,
+            settings,
+        };
+        Ok((call, arena))
     }
 
     fn may_be_own(&self) -> bool {
-        matches!(self.target, OpenTarget::Processes(_)) && self.settings.kernel != Some(true)
+        matches!(self.target, CallTarget::Processes(_)) && self.settings.kernel != Some(true)
     }
 
     fn is_own(&self, owner: &Owner) -> bool {
-        let OpenTarget::Processes(processes) = &self.target else {
+        let CallTarget::Processes(processes) = &self.target else {
             return false;
         };
-        let owns = |process: &Process| ownership::owns(owner, process.pid);
+        let owns = |process: &PinnedProcess| ownership::owns(owner, process.pid);
         ownership::kernel_stops_at_setuid() && processes.iter().all(owns)
     }
 
     fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {
-        let cpus = unspool_perf::topology::Cpus::read("/sys".as_ref())
-            .map_err(failed)?
-            .present;
+        let cpus = Cpus::read("/sys".as_ref()).map_err(failed)?.present.len();
+        let is_wall = self.settings.wall == Some(true);
         let claim = |threads: usize| {
-            let descriptors =
-                events::most_descriptors(threads, cpus.len(), self.settings.wall == Some(true));
-            (daemon.live_table).claim(owner.uid, Resource::EventDescriptors, descriptors)
+            let descriptors = events::most_descriptors(threads, cpus, is_wall);
+            daemon
+                .quotas
+                .claim(owner.uid, Quota::EventDescriptors, descriptors)
         };
         let rights = Rights {
             kernel_unasked: false,
             only_uid: (grant == Grant::OwnProcesses).then_some(owner.uid),
         };
         let open = |target| Plan::open(&self.settings, target, rights).map_err(explain);
+        let alone = |target| claim(1).and_then(|claim| Ok((open(target)?, claim)));
         let named = match &self.target {
-            OpenTarget::Processes(named) => named,
-            OpenTarget::Cgroup(folder) => {
-                let claim = claim(1)?;
-                return Ok((open(events::Target::Cgroup(folder.as_fd()))?, claim));
-            }
-            OpenTarget::Everything => {
-                let claim = claim(1)?;
-                return Ok((open(events::Target::Everything)?, claim));
-            }
+            CallTarget::Processes(named) => named,
+            CallTarget::Cgroup(folder) => return alone(events::Target::Cgroup(folder.as_fd())),
+            CallTarget::Everything => return alone(events::Target::Everything),
         };
         let pids: Vec<_> = named.iter().map(|process| process.pid).collect();
         let from_exec = self.from_exec;
@@ -192,7 +178,7 @@ impl RecordCall {
             Grant::OwnProcesses => ownership::attach_own(owner, &pids, &mut family, attach)?,
         };
         // A pid means the process that the caller named only for as long as that one lives.
-        named.iter().try_for_each(Process::check_alive)?;
+        named.iter().try_for_each(PinnedProcess::check_alive)?;
         Ok((plan, claim))
     }
 }

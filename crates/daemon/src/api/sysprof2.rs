@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use zbus::{fdo, interface};
 
-use super::arguments::Options;
+use super::arguments::Vardict;
 use crate::daemon::Daemon;
 use crate::limits::{MAX_REPLY_SIZE, reply_too_large};
+use crate::proc_files;
 use crate::work::blocking;
-use crate::{events, proc_files};
 
 /// The most bytes that a `(tys)` takes on the wire beside its name.
 const SYMBOL_OVERHEAD: usize = 24;
@@ -20,20 +20,14 @@ pub struct Sysprof2(pub Arc<Daemon>);
 impl Sysprof2 {
     async fn perf_event_open(
         &self,
-        options: Options,
+        options: Vardict,
         pid: i32,
         cpu: i32,
         flags: u64,
     ) -> fdo::Result<zbus::OwnedFd> {
-        let request = events::EventRequest {
-            attributes: options.into_attributes()?,
-            pid,
-            cpu,
-            group: None,
-            flags,
-        };
-        let daemon = self.0.clone();
-        blocking(move || Ok(request.open(&daemon.known_events)?.into())).await
+        let (daemon, attributes) = (self.0.clone(), options.into_attributes()?);
+        let open = move || (daemon.known_events).open(attributes, pid, cpu, None, flags);
+        Ok(blocking(open).await?.into())
     }
 
     async fn get_kernel_symbols(&self) -> fdo::Result<Vec<(u64, u8, String)>> {
@@ -41,9 +35,7 @@ impl Sysprof2 {
             let text = proc_files::read(Path::new("/proc/kallsyms"))?;
             let text = String::from_utf8_lossy(&text);
             let symbols: Vec<_> = text.lines().filter_map(parse_symbol).collect();
-            let sizes = symbols
-                .iter()
-                .map(|(.., name)| name.len() + SYMBOL_OVERHEAD);
+            let sizes = symbols.iter().map(|it| it.2.len() + SYMBOL_OVERHEAD);
             if sizes.sum::<usize>() > MAX_REPLY_SIZE {
                 return Err(reply_too_large("open /proc/kallsyms with GetProcFd"));
             }

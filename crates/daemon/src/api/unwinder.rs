@@ -5,13 +5,11 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use unspool_broker::Launch;
-use zbus::message::Header;
-use zbus::{Connection, fdo, interface};
+use zbus::{fdo, interface};
 
 use crate::daemon::Daemon;
 use crate::errors::{failed, invalid};
-use crate::recording::{self, Slot};
+use crate::recording::{self, Admission};
 use crate::work::blocking;
 
 type PerfFds = Vec<(zbus::OwnedFd, i32)>;
@@ -23,14 +21,12 @@ pub struct SocketForm(pub Arc<Daemon>);
 impl SocketForm {
     async fn unwind(
         &self,
-        #[zbus(connection)] bus: &Connection,
-        #[zbus(header)] call: Header<'_>,
         stack_size: u32,
         perf_fds: PerfFds,
         event_fd: zbus::OwnedFd,
     ) -> fdo::Result<zbus::OwnedFd> {
         let (ours, theirs) = recording::socket_pair()?;
-        unwind(&self.0, bus, &call, stack_size, perf_fds, event_fd, ours).await?;
+        unwind(&self.0, stack_size, perf_fds, event_fd, ours).await?;
         Ok(theirs.into())
     }
 }
@@ -42,15 +38,13 @@ pub struct PipeForm(pub Arc<Daemon>);
 impl PipeForm {
     async fn unwind(
         &self,
-        #[zbus(connection)] bus: &Connection,
-        #[zbus(header)] call: Header<'_>,
         stack_size: u32,
         perf_fds: PerfFds,
         event_fd: zbus::OwnedFd,
         capture_fd: zbus::OwnedFd,
     ) -> fdo::Result<()> {
         let output = writable(capture_fd)?.into();
-        unwind(&self.0, bus, &call, stack_size, perf_fds, event_fd, output).await
+        unwind(&self.0, stack_size, perf_fds, event_fd, output).await
     }
 }
 
@@ -65,26 +59,16 @@ pub fn writable(fd: zbus::OwnedFd) -> fdo::Result<File> {
 
 async fn unwind(
     daemon: &Daemon,
-    bus: &Connection,
-    call: &Header<'_>,
     stack_size: u32,
     perf_fds: PerfFds,
     event_fd: zbus::OwnedFd,
     output: OwnedFd,
 ) -> fdo::Result<()> {
-    let caller = daemon.callers.identify(bus, call).await?;
     let perf_fds = perf_fds.into_iter().map(|(fd, cpu)| (fd.into(), cpu));
     let (mut plan, suits_bpf) = daemon.known_events.adopt(perf_fds, stack_size)?;
-    let slot = Slot::take(daemon, caller.clone())?;
+    let slot = Admission::take(daemon)?;
     if suits_bpf {
         plan = blocking(move || Ok(plan.with_bpf())).await?;
     }
-    let launch = Launch {
-        program: daemon.unwinder.clone(),
-        plan,
-        output,
-        stop: Some(event_fd.into()),
-        owner: caller.owner.clone(),
-    };
-    slot.start(launch).await
+    slot.start(plan, output, Some(event_fd.into())).await
 }
