@@ -240,6 +240,34 @@ fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
 
 #[test]
 #[ignore = "needs root; run tests/run"]
+fn a_new_process_with_the_owners_uid_and_more_rights_is_out_of_scope() {
+    isolated(|| {
+        let uid = User::OwnOnly.uid();
+        let target = waiting(&mut User::OwnOnly.command("cat"));
+        let owner = Owner {
+            uid,
+            gid: uid,
+            groups: Vec::new(),
+        };
+        let channel = Served::new(&[target.pid()], Some(uid), owner);
+        let is_served = |gid: u32, capabilities: &str| {
+            let line = format!(
+                "--reuid={uid} --regid={gid} --clear-groups --inh-caps={capabilities} --ambient-caps={capabilities} cat"
+            );
+            let other = waiting(Command::new("setpriv").args(line.split(' ')));
+            wait_until("cat", || {
+                status_field(other.pid(), "Name").unwrap() == "cat"
+            });
+            channel.maps(other.pid()).is_ok()
+        };
+        assert!(is_served(uid, "-all"));
+        assert!(!is_served(uid, "+net_raw"));
+        assert!(!is_served(uid + 1, "-all"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
 fn a_descriptor_is_not_reopened_for_an_inode_that_the_unwinder_chose() {
     isolated(|| {
         let (scratch, user) = (Scratch::new(), User::OwnOnly);

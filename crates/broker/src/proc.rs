@@ -39,10 +39,12 @@ pub(crate) struct TaskFolder(OwnedFd);
 
 impl TaskFolder {
     pub fn open(tid: i32) -> Option<Self> {
+        Self::at(&format!("/proc/{tid}"))
+    }
+
+    pub fn at(path: &str) -> Option<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        fcntl::open(format!("/proc/{tid}").as_str(), flags, Mode::empty())
-            .ok()
-            .map(Self)
+        fcntl::open(path, flags, Mode::empty()).ok().map(Self)
     }
 
     fn open_with(&self, name: &str, flags: OFlag) -> Option<OwnedFd> {
@@ -68,19 +70,23 @@ impl TaskFolder {
         Stat::parse(&self.read("stat")?)
     }
 
+    pub fn status(&self) -> Option<Status> {
+        self.read("status").map(Status)
+    }
+
     pub fn has_exited(&self) -> bool {
-        let status = self.read("status").map(Status);
+        let status = self.status();
         status.is_none_or(|it| matches!(it.field("State"), Some([b'Z' | b'X', ..])))
     }
 
     /// The process that this task is a thread of.
     pub fn pid(&self) -> Option<i32> {
-        Status(self.read("status")?).number("Tgid")
+        self.status()?.number("Tgid")
     }
 
     /// That process's number in its own PID namespace.
     pub fn pid_in_namespace(&self) -> Option<i32> {
-        Status(self.read("status")?).numbers("NStgid")?.pop()
+        self.status()?.numbers("NStgid")?.pop()
     }
 
     /// The task's effective uid, or root if it has gained privilege or is not dumpable.

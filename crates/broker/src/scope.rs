@@ -1,15 +1,18 @@
 //! Which processes a recording may ask about, and whose files it may read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::time::{ClockId, clock_gettime};
+use unspool_perf::Status;
 use unspool_perf::tasks::{self, Stat};
 
 use crate::proc::TaskFolder;
 
 /// The longest line of ancestors that is followed.
 const MAX_GENERATIONS: usize = 256;
+/// `CAP_WAKE_ALARM`, which systemd gives to every process of a local session.
+const SESSION_CAPABILITIES: u64 = 1 << 35;
 /// `USER_HZ`, the unit of the times in `/proc/PID/stat`.
 pub(crate) const TICKS_PER_SECOND: u64 = 100;
 
@@ -49,6 +52,30 @@ impl Owner {
         }
     }
 
+    /// Whether the kernel would let the owner trace a thread. `None` for one that has ended or is
+    /// about to, and for a kernel thread.
+    pub fn has_thread(&self, pid: i32, tid: i32) -> Option<bool> {
+        self.has_task(&TaskFolder::at(&format!("/proc/{pid}/task/{tid}"))?)
+    }
+
+    fn has_task(&self, task: &TaskFolder) -> Option<bool> {
+        let (file_uid, status) = (task.owner()?, task.status()?);
+        status.field("VmSize")?;
+        let is_root = status.numbers::<u32>("Uid")?.contains(&0);
+        let is_in_container = || !is_root && task.container_owner() == Some(self.uid);
+        Some(self.is_plainly(&status, file_uid) == Some(true) || is_in_container())
+    }
+
+    /// `file_uid` owns the thread's files: root, unless the thread is dumpable.
+    fn is_plainly(&self, status: &Status, file_uid: u32) -> Option<bool> {
+        let ids = |name| status.numbers(name).map(BTreeSet::<u32>::from_iter);
+        let (uids, gids) = (ids("Uid")?, ids("Gid")?);
+        let own_group = |gid: &u32| *gid == self.gid || self.groups.contains(gid);
+        let has_uid = uids == [self.uid].into() && file_uid == self.uid;
+        let has_gid = gids.len() == 1 && gids.iter().all(own_group);
+        Some(has_uid && has_gid && status.mask("CapPrm")? & !SESSION_CAPABILITIES == 0)
+    }
+
     /// Runs `action` on this thread with the owner's rights to files, or not at all.
     pub(crate) fn with_rights<T>(&self, action: impl FnOnce() -> Option<T>) -> Option<T> {
         let own = Self::current();
@@ -66,6 +93,7 @@ impl Owner {
 /// A scope, with what was true of it when the recording began.
 pub(crate) struct Gate {
     scope: Scope,
+    pub owner: Owner,
     /// Each target's pid and start time, which together name it for good.
     targets: HashSet<(i32, u64)>,
     target_uids: HashSet<u32>,
@@ -73,13 +101,14 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub fn new(scope: Scope) -> Self {
+    pub fn new(scope: Scope, owner: Owner) -> Self {
         let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from);
         let began = now.map_or(u64::MAX, |now| {
             now.as_millis() as u64 * TICKS_PER_SECOND / 1000
         });
         let mut gate = Self {
             scope,
+            owner,
             targets: HashSet::new(),
             target_uids: HashSet::new(),
             began,
@@ -131,13 +160,9 @@ impl Gate {
     ///
     /// Ask again after opening anything: the task may have run a setuid program meanwhile.
     pub fn still_admits(&self, folder: &TaskFolder) -> bool {
-        match self.scope {
-            Scope::Processes {
-                only_uid: Some(uid),
-                ..
-            } => folder.belongs_to(|user| user == uid),
-            _ => true,
-        }
+        let is_limited =
+            matches!(self.scope, Scope::Processes { only_uid, .. } if only_uid.is_some());
+        !is_limited || self.owner.has_task(folder) == Some(true)
     }
 
     fn descends(&self, folder: &TaskFolder) -> Option<()> {
@@ -158,5 +183,31 @@ impl Gate {
             stat = Stat::of(pid).filter(|parent| parent.started <= stat.started)?;
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_trace_of_privilege_makes_a_thread_someone_elses() {
+        let owner = Owner {
+            uid: 7,
+            gid: 8,
+            groups: vec![9],
+        };
+        let judge = |uids: &str, gids: &str, capabilities: &str, file_uid| {
+            let status =
+                format!("Name:\tUid: 7\nUid:\t{uids}\nGid:\t{gids}\nCapPrm:\t{capabilities}\n");
+            owner.is_plainly(&Status(status.into()), file_uid).unwrap()
+        };
+        assert!(judge("7 7 7 7", "8 8 8 8", "0", 7));
+        assert!(judge("7 7 7 7", "9 9 9 9", "800000000", 7));
+        assert!(!judge("7 7 0 7", "8 8 8 8", "0", 7));
+        assert!(!judge("7 7 7 7", "8 9 9 9", "0", 7));
+        assert!(!judge("7 7 7 7", "5 5 5 5", "0", 7));
+        assert!(!judge("7 7 7 7", "8 8 8 8", "2000", 7));
+        assert!(!judge("7 7 7 7", "8 8 8 8", "0", 0));
     }
 }

@@ -58,7 +58,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// What one recording's channels share.
 pub struct Server {
     gate: Gate,
-    owner: Owner,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
     is_of_everything: bool,
@@ -75,7 +74,7 @@ impl Server {
     /// A server for a recording that begins now.
     pub fn new(scope: Scope, owner: Owner, gives_looks: bool, inspector: Program) -> Arc<Self> {
         let is_of_everything = matches!(scope, Scope::Everything);
-        let gate = Gate::new(scope);
+        let gate = Gate::new(scope, owner);
         let pids = gate
             .targets()
             .iter()
@@ -87,7 +86,6 @@ impl Server {
                 .filter_map(|pid| Root::of(&TaskFolder::open(pid)?))
                 .collect(),
             gate,
-            owner,
             gives_looks,
             is_of_everything,
             inspectors: Mutex::new(Inspectors::new(inspector)),
@@ -266,8 +264,8 @@ impl Server {
             .chain(&recent)
             .chain(&self.lasting_roots)
             .take(tried);
-        self.owner
-            .with_rights(|| roots.find_map(|root| open(&root.folder)))
+        let search = || roots.find_map(|root| open(&root.folder));
+        self.gate.owner.with_rights(search)
     }
 }
 

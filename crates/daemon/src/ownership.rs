@@ -1,10 +1,8 @@
 //! Which processes count as a caller's own: those that the kernel would let them trace.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 
 use unspool_broker::Owner;
 use unspool_perf::Status;
@@ -13,8 +11,6 @@ use zbus::fdo;
 
 use crate::errors::{failed, invalid};
 
-/// `CAP_WAKE_ALARM`, which systemd gives to every process of a local session.
-const SESSION_CAPABILITIES: u64 = 1 << 35;
 /// How often attaching starts over because a thread ended meanwhile.
 const ATTEMPTS: usize = 10;
 
@@ -59,42 +55,11 @@ pub fn kernel_stops_at_setuid() -> bool {
     fs::read_to_string("/proc/sys/fs/suid_dumpable").is_ok_and(|mode| mode.trim() != "1")
 }
 
-/// `file_uid` owns the thread's `status`: root, unless the thread is dumpable.
-fn is_plainly(owner: &Owner, status: &Status, file_uid: u32) -> Option<bool> {
-    let ids = |name| status.numbers(name).map(BTreeSet::<u32>::from_iter);
-    let (uids, gids) = (ids("Uid")?, ids("Gid")?);
-    let own_group = |gid: &u32| *gid == owner.gid || owner.groups.contains(gid);
-    let capabilities = status.mask("CapPrm")?;
-    Some(
-        uids == [owner.uid].into()
-            && gids.len() == 1
-            && gids.iter().all(own_group)
-            && capabilities & !SESSION_CAPABILITIES == 0
-            && file_uid == owner.uid,
-    )
-}
-
-/// `None` for a thread that has ended or is about to, and for a kernel thread.
-fn thread_is_own(owner: &Owner, pid: i32, tid: i32) -> Option<bool> {
-    let mut file = File::open(format!("/proc/{pid}/task/{tid}/status")).ok()?;
-    let file_uid = file.metadata().ok()?.uid();
-    let mut status = Status::default();
-    file.read_to_end(&mut status.0).ok()?;
-    status.field("VmSize")?;
-    let is_in_own_container = || {
-        status
-            .numbers::<u32>("Uid")
-            .is_some_and(|uids| !uids.contains(&0))
-            && unspool_broker::container_owner(tid) == Some(owner.uid)
-    };
-    Some(is_plainly(owner, &status, file_uid) == Some(true) || is_in_own_container())
-}
-
 /// A process's live threads with their start times, if there are any and all are the owner's.
 fn own_threads(owner: &Owner, pid: i32) -> Option<BTreeSet<(i32, u64)>> {
     let mut threads = BTreeSet::new();
     for tid in tasks::threads(pid) {
-        match thread_is_own(owner, pid, tid) {
+        match owner.has_thread(pid, tid) {
             Some(true) => threads.extend(Stat::of(tid).map(|stat| (tid, stat.started))),
             Some(false) => return None,
             None => {}
@@ -107,7 +72,7 @@ fn own_threads(owner: &Owner, pid: i32) -> Option<BTreeSet<(i32, u64)>> {
 /// the caller can stall.
 pub fn owns(owner: &Owner, pid: i32) -> bool {
     let mut verdicts = tasks::threads(pid)
-        .filter_map(|tid| thread_is_own(owner, pid, tid))
+        .filter_map(|tid| owner.has_thread(pid, tid))
         .peekable();
     verdicts.peek().is_some() && verdicts.all(|is_own| is_own)
 }
@@ -142,30 +107,4 @@ pub fn attach_own<T>(
     Err(failed(
         "threads kept ending while the daemon attached: try again, or record from the start",
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_trace_of_privilege_makes_a_thread_someone_elses() {
-        let owner = Owner {
-            uid: 7,
-            gid: 8,
-            groups: vec![9],
-        };
-        let judge = |uids: &str, gids: &str, capabilities: &str, file_uid| {
-            let status =
-                format!("Name:\tUid: 7\nUid:\t{uids}\nGid:\t{gids}\nCapPrm:\t{capabilities}\n");
-            is_plainly(&owner, &Status(status.into()), file_uid).unwrap()
-        };
-        assert!(judge("7 7 7 7", "8 8 8 8", "0", 7));
-        assert!(judge("7 7 7 7", "9 9 9 9", "800000000", 7));
-        assert!(!judge("7 7 0 7", "8 8 8 8", "0", 7));
-        assert!(!judge("7 7 7 7", "8 9 9 9", "0", 7));
-        assert!(!judge("7 7 7 7", "5 5 5 5", "0", 7));
-        assert!(!judge("7 7 7 7", "8 8 8 8", "2000", 7));
-        assert!(!judge("7 7 7 7", "8 8 8 8", "0", 0));
-    }
 }
