@@ -32,6 +32,7 @@ fn the_filter_kills_the_process_from_any_thread() {
         "clone",
         "ptrace",
         "kill",
+        "signal",
         "setuid",
         "ioctl",
         "map-file",
@@ -46,6 +47,15 @@ fn the_filter_kills_the_process_from_any_thread() {
             );
         }
     }
+}
+
+#[test]
+fn the_sender_may_use_the_network_but_sends_no_signal() {
+    let killed = ("confined\n".into(), Some(nix::libc::SIGSYS));
+    for action in ["exec", "ptrace", "kill", "signal"] {
+        assert_eq!(confined(&[action, "sender"]), killed, "{action}");
+    }
+    assert_eq!(confined(&["socket", "sender"]).0, "confined\nsurvived\n");
 }
 
 #[test]

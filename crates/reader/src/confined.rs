@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use unspool_broker::protocol::Channel;
 use unspool_capture::Capture;
-use unspool_sandbox::{Filter, privilege};
+use unspool_sandbox::{SyscallFilter, privilege};
 use unspool_symbolize::{FileSource, Order, OwnFiles, Wish};
 
 use crate::protocol::{FromReader, NAME, News, Offer, OpenFailure, brief};
@@ -50,7 +50,7 @@ fn confine(socket: RawFd) -> io::Result<()> {
     let _ = privilege::leave_root();
     privilege::seal()?;
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-    let mut filter = Filter::new();
+    let mut filter = SyscallFilter::for_computing();
     filter.allow(ALLOWED);
     filter.allow_unless(libc::SYS_clone, 0, libc::CLONE_THREAD, 0);
     filter.allow_with(libc::SYS_fcntl, 1, &[libc::F_DUPFD_CLOEXEC]);

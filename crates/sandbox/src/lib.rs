@@ -7,4 +7,4 @@ mod filter;
 pub mod open;
 pub mod privilege;
 
-pub use filter::Filter;
+pub use filter::SyscallFilter;

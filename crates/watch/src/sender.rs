@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use nix::libc;
 use unspool_reader::own_copy;
-use unspool_sandbox::{Filter, privilege};
+use unspool_sandbox::{SyscallFilter, privilege};
 use ureq::http::Uri;
 
 use crate::metrics::Metrics;
@@ -108,7 +108,7 @@ fn prepare(
     let lock = outbox.as_deref().map(enter).transpose()?;
     // As for the reader, root in a container with one user is left with no rights.
     let _ = privilege::leave_root();
-    let confined = privilege::seal().and_then(|()| Filter::install_for_network());
+    let confined = privilege::seal().and_then(|()| SyscallFilter::install_for_network());
     confined.context("cannot confine the sender")?;
     let mut metrics = Metrics::default();
     for store in stores {

@@ -1,4 +1,4 @@
-//! `confined ACTION [thread]`: confines itself as the unwinder does, and then tries one thing.
+//! `confined ACTION [thread|sender]`: confines itself as the unwinder or the sender does, and then tries one thing.
 //!
 //! It prints `confined` first, and `survived` if the filter lets it live.
 
@@ -41,6 +41,7 @@ fn attempt(action: &str, broker: &UnixStream, other: &UnixStream) {
         "clone" => drop(thread::spawn(|| ())),
         "ptrace" => drop(nix::sys::ptrace::traceme()),
         "kill" => drop(nix::sys::signal::kill(Pid::this(), None)),
+        "signal" => drop(unspool_sys::child::send_signal(other.as_fd(), 0)),
         "setuid" => drop(nix::unistd::setuid(nix::unistd::getuid())),
         "ioctl" => drop(unspool_sys::perf::id(other.as_fd())),
         "map-file" => drop(unspool_sys::ring::Ring::map(other.as_fd(), 1 << 16)),
@@ -52,6 +53,12 @@ fn attempt(action: &str, broker: &UnixStream, other: &UnixStream) {
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let (broker, other) = UnixStream::pair().unwrap();
+    if arguments.get(1).is_some_and(|it| it == "sender") {
+        unspool_sandbox::SyscallFilter::install_for_network().unwrap();
+        println!("confined");
+        attempt(&arguments[0], &broker, &other);
+        return println!("survived");
+    }
     let confinement = Confinement {
         broker_sockets: vec![broker.as_raw_fd()],
         ..Confinement::default()

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::RawFd;
 
 use nix::libc;
-use unspool_sandbox::Filter;
+use unspool_sandbox::SyscallFilter;
 use unspool_sys::perf::bindings;
 
 /// It has its threads already, and gets every file from the broker.
@@ -20,9 +20,10 @@ const FORBIDDEN: &[libc::c_long] = &[
 ];
 
 pub(super) fn install(broker_sockets: &[RawFd]) -> io::Result<()> {
-    let mut filter = Filter::new();
+    let mut filter = SyscallFilter::for_computing();
+    filter.forbid(FORBIDDEN);
     // The end of a capture on a socket.
-    filter.forbid(FORBIDDEN).allow(&[libc::SYS_shutdown]);
+    filter.allow(&[libc::SYS_shutdown]);
     // It maps only its heap.
     filter.allow_unless(libc::SYS_mmap, 3, libc::MAP_ANONYMOUS, 0);
     // Starting and stopping our own events, and giving a ring to those of a CPU that has come online.
