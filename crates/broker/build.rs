@@ -4,11 +4,12 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
-const SHARED: [&str; 6] = [
+const SHARED: [&str; 7] = [
     "src",
     "../bpf/src",
     "../capture/src",
     "../perf/src",
+    "../runtimes/src",
     "../sys/preload",
     "../sys/src",
 ];
