@@ -23,7 +23,8 @@ const BLOCK: usize = 256 << 10;
 /// One call reads no more than this.
 const MAX_READ: u64 = 64 << 20;
 const MAX_NAME: usize = 4096;
-const MAX_MOVABLE: usize = 1 << 20;
+/// The most bytes that are kept of what one dump says. Reading ends once it is passed.
+pub(super) const MAX_MEMORY: usize = 128 << 20;
 /// Its times are those of the processor's own counter.
 const HAS_OTHER_CLOCK: u64 = 1;
 
@@ -86,6 +87,8 @@ pub struct Dump {
     lines: Vec<u8>,
     eh_frame: Vec<u8>,
     by_index: FxHashMap<u64, Arc<Body>>,
+    /// What all loads so far take. Their bodies stay here, in case they move.
+    memory: usize,
 }
 
 fn word(bytes: &[u8], index: usize) -> Option<usize> {
@@ -97,7 +100,7 @@ impl Dump {
     /// Reads the records that are new and whole.
     pub fn read(&mut self, file: &File) -> Vec<Load> {
         let (mut loads, mut block, until) = (Vec::new(), vec![0; BLOCK], self.offset + MAX_READ);
-        while self.offset < until {
+        while self.offset < until && self.memory <= MAX_MEMORY {
             let length = file.read_at(&mut block, self.offset).unwrap_or(0);
             match self.take(&block[..length], &mut loads) {
                 0 if length == block.len() && length < MAX_RECORD => block.resize(4 * length, 0),
@@ -122,19 +125,16 @@ impl Dump {
         while let Ok(header) = JitDumpRecordHeader::parse(ORDER, RawData::Single(rest))
             && let Some(body) = rest.get(JitDumpRecordHeader::SIZE..header.total_size as usize)
         {
-            let time = if self.has_other_clock {
-                0
-            } else {
-                header.timestamp
-            };
-            let placed = self
-                .record(header.record_type, body)
-                .filter(|it| !it.0.is_empty());
-            loads.extend(placed.map(|(addresses, body)| Load {
-                time,
-                addresses,
-                body,
-            }));
+            let time = header.timestamp * u64::from(!self.has_other_clock);
+            if let Some((addresses, body)) = self.record(header.record_type, body) {
+                let load = Load {
+                    time,
+                    addresses,
+                    body,
+                };
+                self.memory += load.memory();
+                loads.push(load);
+            }
             rest = &rest[header.total_size as usize..];
         }
         bytes.len() - rest.len()
@@ -147,9 +147,7 @@ impl Dump {
                 let addresses =
                     load.code_addr..load.code_addr.checked_add(load.code_bytes.len() as u64)?;
                 let body = Arc::new(self.body(&load.function_name.as_slice(), &addresses));
-                if self.by_index.len() < MAX_MOVABLE {
-                    self.by_index.insert(load.code_index, Arc::clone(&body));
-                }
+                self.by_index.insert(load.code_index, Arc::clone(&body));
                 return Some((addresses, body));
             }
             Type::JIT_CODE_MOVE => {
@@ -193,6 +191,7 @@ impl Dump {
 
 #[cfg(test)]
 mod tests {
+    use nix::sys::memfd::{MFdFlags, memfd_create};
     use proptest::prelude::*;
 
     use super::*;
@@ -209,6 +208,28 @@ mod tests {
                     .collect()
             },
         )
+    }
+
+    #[test]
+    fn a_sparse_dump_with_huge_tables_is_not_kept_past_the_limit() {
+        const TABLE: u64 = 15 << 20;
+        let file = File::from(memfd_create("dump", MFdFlags::MFD_CLOEXEC).unwrap());
+        for index in 0..20 {
+            let tables = [(40 + TABLE) << 32 | 4, 5, TABLE, 0, 0];
+            let load = [64 << 32, 5, 0, 0x1000, 0x1000, 1, index, b'f'.into()];
+            let start = 40 + index * (104 + TABLE);
+            for (words, at) in [(&tables[..], start), (&load, start + 40 + TABLE)] {
+                let bytes = Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
+                file.write_all_at(&bytes, at).unwrap();
+            }
+        }
+        let mut dump = Dump {
+            offset: 40,
+            ..Dump::default()
+        };
+        let mut code = crate::jit::JitCode::default();
+        (0..20).for_each(|_| code.add(dump.read(&file)));
+        assert!(code.is_full && (9..=13).contains(&dump.by_index.len()));
     }
 
     proptest! {

@@ -15,11 +15,11 @@ use unspool_capture::RuntimeFunction;
 use unspool_languages::{function_of, perf_map};
 use unspool_unwind::Image;
 
+use dump::MAX_MEMORY;
 pub use dump::{Dump, Load, is_dump_path};
 
-/// For one process: the most addresses that are named, and the most bytes of what its dump says.
+/// For one process: the most addresses that are named.
 const MAX_HITS: usize = 1 << 20;
-const MAX_MEMORY: usize = 128 << 20;
 
 /// Code that samples have hit.
 #[derive(Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl JitCode {
         for load in loads {
             self.memory += load.memory();
             self.is_full |= self.memory > MAX_MEMORY;
-            if self.memory <= MAX_MEMORY {
+            if self.memory <= MAX_MEMORY && !load.addresses.is_empty() {
                 self.due.push_back(self.loads.len());
                 self.loads.push(load);
             }
