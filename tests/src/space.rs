@@ -24,7 +24,7 @@ pub struct Space(pub Vec<Mapped>);
 impl Space {
     /// Maps a file. One that is not ELF stands for generated code.
     pub fn map(&mut self, range: Range<u64>, offset: u64, bytes: Vec<u8>) {
-        let image = Image::read(Cursor::new(&bytes)).ok();
+        let image = Image::read(Cursor::new(&bytes));
         self.0.push(Mapped {
             range,
             offset,
@@ -35,7 +35,7 @@ impl Space {
 
     /// Maps the code of a file where its headers say, plus `bias`.
     pub fn load(&mut self, bias: u64, bytes: &[u8]) {
-        let segments = Image::read(Cursor::new(bytes)).map(|image| image.segments().to_vec());
+        let segments = Image::read(Cursor::new(bytes)).map(|image| image.segments.to_vec());
         for segment in segments
             .unwrap_or_default()
             .iter()

@@ -15,7 +15,9 @@ use nix::sys::socket::MsgFlags;
 use nix::sys::stat::{Mode, major, minor};
 use rustix::thread::CapabilitySet;
 use unspool_broker::protocol::{Channel, Inode, Mapping, ProcFile, Refusal, Request};
-use unspool_broker::{Launch, LaunchError, Outcome, Owner, Plan, Program, Scope, Server, Session};
+use unspool_broker::{
+    Launch, LaunchError, Outcome, Owner, Plan, Program, Scope, Server, Supervisor,
+};
 use unspool_perf::events::{Control, Events};
 use unspool_tests::{Running, Scratch, User, isolated, status_field, wait_until};
 
@@ -47,10 +49,9 @@ impl Served {
     }
 
     fn ask(&self, request: Request) -> Result<OwnedFd, Refusal> {
-        self.channel
-            .ask(&request)
-            .unwrap()
-            .map(|mut files| files.remove(0))
+        self.channel.send(&request, &[]).unwrap();
+        let answer = self.channel.answer().unwrap();
+        answer.map(|mut files| files.remove(0))
     }
 
     fn maps(&self, tid: i32) -> Result<(), Refusal> {
@@ -321,20 +322,17 @@ fn a_breach_of_the_protocol_closes_the_channel() {
     assert!(raw(&[0; 9000], &[]).contains("too long"));
     assert!(raw(&vdso, &[File::open("/dev/null").unwrap().into()]).contains("descriptors"));
     let channel = Served::covering(&[]);
-    assert!(
-        channel
-            .channel
-            .ask(&Request::Proc {
-                tid: 1,
-                files: vec![ProcFile::Maps; 2]
-            })
-            .is_err()
-    );
+    let files = vec![ProcFile::Maps; 2];
+    channel
+        .channel
+        .send(&Request::Proc { tid: 1, files }, &[])
+        .unwrap();
+    assert!(channel.channel.answer().is_err());
     assert!(channel.breaches.recv().unwrap().contains("too long"));
 }
 
 /// Launches a shell script as the unwinder.
-fn launch_script(scratch: &Scratch, text: &str) -> Result<Session, LaunchError> {
+fn launch_script(scratch: &Scratch, text: &str) -> Result<Supervisor, LaunchError> {
     let program = copy_of(scratch, scratch.write("script", text).to_str().unwrap());
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
     unspool_broker::launch(Launch {

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::process::Command;
 
 use serde::Deserialize;
+use unspool_capture::StackEnd;
 use unspool_tests::space::Space;
 use unspool_tests::{Running, Scratch, repository, run, wait_until};
-use unspool_unwind::{Arch, End, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
 
 #[derive(Deserialize)]
 struct Mapping {
@@ -159,9 +160,9 @@ fn count_cut_off(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) -> us
             chain: &[],
         };
         let Ok((count, end)) = walker.walk(&snapshot, &mut key, &mut space, &mut frames);
-        if end == End::NoUnwindInfo && stop.frames.starts_with(&frames[..count]) {
+        if end == StackEnd::NoUnwindInfo && stop.frames.starts_with(&frames[..count]) {
             cut_off += 1;
-        } else if (&frames[..count], end) != (&stop.frames[..], End::Whole) {
+        } else if (&frames[..count], end) != (&stop.frames[..], StackEnd::Whole) {
             differing.push(format!(
                 "ours {:x?} ({end:?})\n gdb {:x?}",
                 &frames[..count],

@@ -7,12 +7,12 @@ const BURST: f64 = 50_000.0;
 /// More than a large machine starts long-lived processes in a second.
 const PER_SECOND: f64 = 5_000.0;
 
-pub(crate) struct Budget {
+pub(crate) struct RequestBudget {
     left: f64,
     refilled: Instant,
 }
 
-impl Budget {
+impl RequestBudget {
     pub fn new(now: Instant) -> Self {
         Self {
             left: BURST,
@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn a_burst_runs_out_and_time_refills_it() {
         let start = Instant::now();
-        let mut budget = Budget::new(start);
+        let mut budget = RequestBudget::new(start);
         let mut spend_all = |now| (0..1_000_000).filter(|_| budget.spend(now)).count();
         assert_eq!(spend_all(start), 50_000);
         assert_eq!(spend_all(start + Duration::from_secs(2)), 10_000);

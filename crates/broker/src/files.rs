@@ -1,16 +1,19 @@
 //! Finding the ELF files that an unwinder may have.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::fstat;
 use nix::sys::statfs::{self, fstatfs};
+use unspool_sandbox::open;
 
-use crate::maps::Line;
+use crate::maps::MapsLine;
 use crate::proc::TaskFolder;
 use crate::protocol::{Inode, Mapping, Refusal};
 
@@ -19,26 +22,27 @@ const MAX_SEARCHED_DESCRIPTORS: usize = 1024;
 const MAX_BUILD_ID_SIZE: usize = 64;
 
 /// Opens a located file of some kind, of which the part at an offset is mapped.
-pub(crate) type Opener = fn(&OwnedFd, u64) -> Result<OwnedFd, Refusal>;
+pub(crate) type OpenLocated = fn(&OwnedFd, u64) -> Result<OwnedFd, Refusal>;
 
 pub(crate) fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal> {
-    let opened = unspool_sandbox::open::holder_of_elf(located, offset);
-    opened
-        .map(OwnedFd::from)
-        .map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidData => Refusal::NotElf,
-            _ => Refusal::NoSuchFile,
-        })
+    match open::holder_of_elf(located, offset) {
+        Ok(file) => Ok(file.into()),
+        Err(cause) if cause.kind() == ErrorKind::InvalidData => Err(Refusal::NotElf),
+        Err(_) => Err(Refusal::NoSuchFile),
+    }
+}
+
+/// A read-only file that holds these bytes.
+pub(crate) fn in_memory(name: &str, bytes: &[u8]) -> Option<OwnedFd> {
+    let mut file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC).ok()?);
+    file.write_all(bytes).ok()?;
+    Some(File::open(open::link_to(&file)).ok()?.into())
 }
 
 pub(crate) fn locate_in(root: &OwnedFd, path: &Path, links: ResolveFlag) -> Option<OwnedFd> {
     let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
-    fcntl::openat2(
-        root,
-        path,
-        how.resolve(ResolveFlag::RESOLVE_IN_ROOT | links),
-    )
-    .ok()
+    let how = how.resolve(ResolveFlag::RESOLVE_IN_ROOT | links);
+    fcntl::openat2(root, path, how).ok()
 }
 
 fn is_exactly(located: &OwnedFd, inode: Inode) -> bool {
@@ -62,10 +66,10 @@ pub(crate) fn path_of(mapping: &Mapping) -> &Path {
 pub(crate) fn through_process(
     task: &TaskFolder,
     mapping: &Mapping,
-    open: Opener,
+    open: OpenLocated,
 ) -> Option<Result<OwnedFd, Refusal>> {
     // Older kernels name an overlay's file by one inode in records and by another in `maps`.
-    let same = |line: &Line<'_>| {
+    let same = |line: &MapsLine<'_>| {
         mapping.inode == Some(line.inode)
             || (line.start < mapping.end && mapping.start < line.end && line.path() == mapping.path)
     };
@@ -97,12 +101,8 @@ pub(crate) fn through_process(
         locate_in(&root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS).filter(is_it)
     };
     // Once the mapping has gone, its inode's number may be another file's.
-    let is_still_mapped = |_: &OwnedFd| {
-        has_our_rights
-            || task
-                .find_executable(|line| line.inode == mapped.inode)
-                .is_some()
-    };
+    let is_of_it = |line: &MapsLine| line.inode == mapped.inode;
+    let is_still_mapped = |_: &_| has_our_rights || task.find_executable(is_of_it).is_some();
     let elsewhere = || match mapping.path.ends_with(b" (deleted)") {
         true => among_descriptors(),
         false => (mapped.offset > 0).then(at_path)?,
@@ -113,13 +113,11 @@ pub(crate) fn through_process(
 }
 
 /// The file at a mapping's path below `root`, if it is the one that was mapped.
-pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping, open: Opener) -> Option<OwnedFd> {
+pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping, open: OpenLocated) -> Option<OwnedFd> {
     // The kernel reports paths with their links resolved, so a link in one was put there later.
     let located = locate_in(root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS)?;
-    mapping
-        .inode
-        .is_none_or(|inode| has_inode(&located, inode))
-        .then(|| open(&located, 0).ok())?
+    let is_it = mapping.inode.is_none_or(|it| has_inode(&located, it));
+    is_it.then(|| open(&located, 0).ok())?
 }
 
 /// The first debug file for a mapping in the folders below `root` where gdb would look.
@@ -135,10 +133,8 @@ pub(crate) fn debug_file(
         && build_id.len() <= MAX_BUILD_ID_SIZE
     {
         let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        candidates.extend(
-            DEBUG_FOLDERS
-                .map(|folder| format!("{folder}/.build-id/{first:02x}/{rest}.debug").into()),
-        );
+        let name = format!(".build-id/{first:02x}/{rest}.debug");
+        candidates.extend(DEBUG_FOLDERS.map(|folder| Path::new(folder).join(&name)));
     }
     let link = Path::new(OsStr::from_bytes(link));
     if let [Component::Normal(name)] = link.components().collect::<Vec<_>>()[..]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
 use unspool_perf::events::Standby;
+use unspool_sys::runtime::now;
 
 use crate::protocol::{Channel, CpuNews};
 
@@ -13,17 +13,12 @@ const PERIOD: Duration = Duration::from_millis(500);
 /// For a recording that is always on. Its session wakes this often anyway.
 pub(crate) const LEISURELY_PERIOD: Duration = Duration::from_secs(1);
 
-/// The clock of the records, which stands still in a suspend.
-fn now() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from)
-}
-
 pub(crate) struct Hotplug {
     standby: Standby,
     channel: Channel,
     pub period: Duration,
     /// Up to then, each CPU was sampled, offline, or counted as missed.
-    checked: Duration,
+    checked: u64,
     /// The nanoseconds missed that the unwinder has yet to hear of.
     untold: u64,
 }
@@ -46,17 +41,17 @@ impl Hotplug {
     pub fn check(&mut self) {
         let time = now();
         let elapsed = time.saturating_sub(self.checked);
-        if elapsed < PERIOD / 2 {
+        if Duration::from_nanos(elapsed) < PERIOD / 2 {
             return;
         }
-        let since = std::mem::replace(&mut self.checked, time).as_nanos() as u64;
+        let since = std::mem::replace(&mut self.checked, time);
         let failures = self.standby.renew(|cpu, renewal| {
             let events = [renewal.sampler, renewal.side_band, renewal.bpf_output];
             let has = events.each_ref().map(Option::is_some);
             let attached = Vec::from_iter(events.into_iter().flatten());
             (self.channel).send(&CpuNews::Renewed { cpu, since, has }, &attached)
         });
-        let missed = failures.saturating_mul(elapsed.as_nanos() as u64);
+        let missed = failures.saturating_mul(elapsed);
         self.untold = self.untold.saturating_add(missed);
         if self.untold > 0 && (self.channel.send(&CpuNews::Missed(self.untold), &[])).is_ok() {
             self.untold = 0;

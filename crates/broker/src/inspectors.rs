@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::Child;
 
-use crate::proc::Executable;
+use crate::maps::MapsLine;
 use crate::program::Program;
 use crate::protocol::Channel;
 
@@ -37,7 +37,7 @@ impl Inspectors {
         &mut self,
         memory: &OwnedFd,
         library: &OwnedFd,
-        code: Executable,
+        code: MapsLine,
     ) -> Option<OwnedFd> {
         self.reap();
         (self.children.len() < MAX_INSPECTORS).then_some(())?;

@@ -19,7 +19,7 @@ use crate::program::Program;
 use crate::protocol::Channel;
 use crate::scope::Owner;
 use crate::server::{CHANNELS, Server};
-use crate::session::{Outcome, Session};
+use crate::supervisor::{Outcome, Supervisor};
 
 /// The word by which an unwinder knows a broker of its own release.
 pub const RELEASE: &str = concat!("--release=", env!("UNSPOOL_RELEASE"));
@@ -63,12 +63,12 @@ pub enum LaunchError {
 }
 
 #[derive(Default)]
-struct Arguments {
+struct CommandLine {
     words: Vec<OsString>,
     fds: Vec<RawFd>,
 }
 
-impl Arguments {
+impl CommandLine {
     fn word(&mut self, word: String) {
         self.words.push(word.into());
     }
@@ -118,7 +118,7 @@ fn open_spool() -> io::Result<OwnedFd> {
 }
 
 /// Starts an unwinder, and waits until it has mapped the rings and confined itself.
-pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
+pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
     let Plan {
         description,
         mut events,
@@ -145,7 +145,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     let hotplug = (events.standby.take().zip(news))
         .map(|(standby, news)| Hotplug::new(standby, news, is_lasting));
 
-    let mut arguments = Arguments::default();
+    let mut arguments = CommandLine::default();
     arguments.fd("control-fd", their_control.as_fd(), "");
     arguments.word(RELEASE.into());
     arguments.fd("capture-fd", launch.output.as_fd(), "");
@@ -183,7 +183,7 @@ pub fn launch(launch: Launch) -> Result<Session, LaunchError> {
     })?;
     drop((their_control, their_channels, their_news));
     let links = events.bpf_outputs.map_or(Vec::new(), |it| it.links);
-    let mut session = Session::new(child, control, channels, server, links, hotplug)?;
+    let mut session = Supervisor::new(child, control, channels, server, links, hotplug)?;
     match session.await_ready() {
         Ok(()) => Ok(session),
         Err(Outcome::Died(status)) if status.code() == Some(BAD_USAGE) => {

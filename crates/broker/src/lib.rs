@@ -21,7 +21,7 @@ mod roots;
 mod runtime_files;
 mod scope;
 mod server;
-mod session;
+mod supervisor;
 mod vdso32;
 
 pub use inspectors::INSPECT;
@@ -31,7 +31,7 @@ pub use proc::container_owner;
 pub use program::Program;
 pub use scope::{Owner, Scope};
 pub use server::{CHANNELS, Server};
-pub use session::{HANG_TIMEOUT, Outcome, Session, Stopper};
+pub use supervisor::{HANG_TIMEOUT, Outcome, Stopper, Supervisor};
 
 /// How far the unwinder and its broker raise their priority, where they may. Rings do not wait for
 /// a reader that shares its CPU with hundreds of busy processes.

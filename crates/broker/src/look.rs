@@ -1,16 +1,11 @@
 //! The stack of a sleeping thread, where there is no BPF. The thread is not disturbed, and its bytes
 //! are passed on unread.
 
-use std::fs::File;
-use std::io::{IoSliceMut, Read, Seek, Write};
-use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::io::IoSliceMut;
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::time::{ClockId, clock_gettime};
+
 use nix::unistd::Pid;
-use serde::Serialize;
 
 use crate::proc::TaskFolder;
 use crate::protocol::{Look, MAX_LOOK_SIZE};
@@ -25,10 +20,7 @@ fn registers(line: &str) -> Option<[u64; 2]> {
 
 /// None for a zombie.
 pub(crate) fn at(tid: i32, task: &TaskFolder) -> Option<Look> {
-    let mut line = String::new();
-    let _ = task
-        .file("syscall")
-        .map(|it| File::from(it).read_to_string(&mut line));
+    let line = String::from_utf8(task.read("syscall").unwrap_or_default()).ok()?;
     let registers = registers(&line);
     let [sp, _] = registers.unwrap_or_default();
     if sp == 0 && !line.starts_with("running") && task.has_exited() {
@@ -40,28 +32,17 @@ pub(crate) fn at(tid: i32, task: &TaskFolder) -> Option<Look> {
         len: stack.len(),
     };
     // Unlike `/proc/PID/mem`, this stops at a guard page.
-    let read = process_vm_readv(
-        Pid::from_raw(tid),
-        &mut [IoSliceMut::new(&mut stack)],
-        &[from],
-    );
+    let into = &mut [IoSliceMut::new(&mut stack)];
+    let read = process_vm_readv(Pid::from_raw(tid), into, &[from]);
     // The folder is of this thread for good, so if it still answers, the number has not been reused.
     stack.truncate(read.ok().filter(|_| task.owner().is_some()).unwrap_or(0));
-    let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
+
     Some(Look {
-        time: now.unwrap_or_default().as_nanos() as u64,
+        time: unspool_sys::runtime::now(),
         is_running: line.starts_with("running"),
         registers,
         stack,
     })
-}
-
-/// A file for an answer that is too long for a message.
-pub(crate) fn as_file(answer: &impl Serialize) -> Option<OwnedFd> {
-    let mut file = File::from(memfd_create("answer", MFdFlags::MFD_CLOEXEC).ok()?);
-    file.write_all(&postcard::to_extend(answer, Vec::new()).ok()?)
-        .ok()?;
-    file.rewind().ok().map(|()| file.into())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::protocol::Inode;
 /// One mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are those of proc_pid_maps(5)")]
-pub struct Line<'a> {
+pub struct MapsLine<'a> {
     pub start: u64,
     pub end: u64,
     pub executable: bool,
@@ -15,7 +15,7 @@ pub struct Line<'a> {
     pub printed_path: &'a [u8],
 }
 
-impl<'a> Line<'a> {
+impl<'a> MapsLine<'a> {
     /// Parses a line without its newline.
     pub fn parse(line: &'a [u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
@@ -56,6 +56,7 @@ impl<'a> Line<'a> {
 }
 
 /// The well-formed lines of a whole file.
-pub fn parse(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
-    text.split(|&byte| byte == b'\n').filter_map(Line::parse)
+pub fn parse(text: &[u8]) -> impl Iterator<Item = MapsLine<'_>> {
+    text.split(|&byte| byte == b'\n')
+        .filter_map(MapsLine::parse)
 }

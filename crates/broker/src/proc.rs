@@ -11,7 +11,7 @@ use unspool_perf::tasks::Stat;
 use unspool_sandbox::open::link_to;
 use unspool_sys::namespace;
 
-use crate::maps::Line;
+use crate::maps::MapsLine;
 use crate::protocol::Inode;
 
 /// The most of a `maps` file that is searched: about a million mappings.
@@ -22,15 +22,6 @@ const MAX_NESTED_NAMESPACES: usize = 33;
 /// The user who made the rootless container that a task is in.
 pub fn container_owner(tid: i32) -> Option<u32> {
     TaskFolder::open(tid)?.container_owner()
-}
-
-/// The kernel's own account of an executable mapping.
-#[derive(Clone, Copy)]
-pub(crate) struct Executable {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    pub inode: Inode,
 }
 
 /// An open folder keeps naming the same task when its number is reused, so what was checked
@@ -60,7 +51,7 @@ impl TaskFolder {
         self.open_with(link, OFlag::O_PATH)
     }
 
-    fn read(&self, name: &str) -> Option<Vec<u8>> {
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         let mut text = Vec::with_capacity(2048);
         File::from(self.file(name)?).read_to_end(&mut text).ok()?;
         Some(text)
@@ -117,38 +108,42 @@ impl TaskFolder {
     }
 
     /// The executable mapping of `inode` at `address`, if the kernel can be asked.
-    pub fn executable_at(&self, address: u64, inode: Inode) -> Option<Executable> {
+    pub fn executable_at(&self, address: u64, inode: Inode) -> Option<MapsLine<'static>> {
         let vma = unspool_sys::vma::executable_at(self.file("maps")?.as_fd(), address).ok()?;
         let is_of_inode =
             (vma.major, vma.minor, vma.inode) == (inode.major, inode.minor, inode.number);
-        is_of_inode.then_some(Executable {
+        is_of_inode.then_some(MapsLine {
             start: vma.start,
             end: vma.end,
+            executable: true,
             offset: vma.offset,
             inode,
+            printed_path: &[],
         })
     }
 
-    /// The first executable mapping that `wanted` accepts.
-    pub fn find_executable(&self, wanted: impl Fn(&Line<'_>) -> bool) -> Option<Executable> {
+    /// The first executable mapping that `wanted` accepts, without its path.
+    pub fn find_executable(
+        &self,
+        wanted: impl Fn(&MapsLine<'_>) -> bool,
+    ) -> Option<MapsLine<'static>> {
         let maps = BufReader::new(File::from(self.file("maps")?).take(MAX_MAPS_SIZE));
         maps.split(b'\n').map_while(Result::ok).find_map(|text| {
-            let line = Line::parse(&text).filter(|line| line.executable && wanted(line))?;
-            Some(Executable {
-                start: line.start,
-                end: line.end,
-                offset: line.offset,
-                inode: line.inode,
+            let line = MapsLine::parse(&text).filter(|line| line.executable && wanted(line))?;
+            Some(MapsLine {
+                printed_path: &[],
+                ..line
             })
         })
     }
 
     /// The numbers of the task's descriptors.
     pub fn descriptors(&self) -> impl Iterator<Item = std::ffi::OsString> {
-        std::fs::read_dir(link_to(&self.0).join("fd"))
+        let entries = std::fs::read_dir(link_to(&self.0).join("fd"));
+        entries
             .into_iter()
             .flatten()
             .flatten()
-            .map(|entry| entry.file_name())
+            .map(|it| it.file_name())
     }
 }

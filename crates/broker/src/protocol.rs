@@ -82,10 +82,8 @@ pub struct Inode {
 impl Inode {
     /// Whether `stat` gave this device and inode number.
     pub fn is(&self, device: u64, number: u64) -> bool {
-        (
-            nix::sys::stat::makedev(self.major.into(), self.minor.into()),
-            self.number,
-        ) == (device, number)
+        let own_device = nix::sys::stat::makedev(self.major.into(), self.minor.into());
+        (own_device, self.number) == (device, number)
     }
 }
 
@@ -192,12 +190,8 @@ pub struct Channel(OwnedFd);
 impl Channel {
     /// Two connected ends.
     pub fn pair() -> io::Result<(Self, Self)> {
-        let (ours, theirs) = socket::socketpair(
-            AddressFamily::Unix,
-            SockType::SeqPacket,
-            None,
-            SockFlag::SOCK_CLOEXEC,
-        )?;
+        let (kind, flags) = (SockType::SeqPacket, SockFlag::SOCK_CLOEXEC);
+        let (ours, theirs) = socket::socketpair(AddressFamily::Unix, kind, None, flags)?;
         Ok((Self(ours), Self(theirs)))
     }
 
@@ -234,17 +228,10 @@ impl Channel {
         }
     }
 
-    /// Sends a request on a channel and waits for the answer.
-    pub fn ask(&self, request: &Request) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
-        self.send(request, &[])?;
-        self.answer()
-    }
-
     /// Waits for the answer to the oldest request that has none yet.
     pub fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
-        let (reply, attached) = self
-            .receive_attached::<Reply>()?
-            .ok_or(io::ErrorKind::BrokenPipe)?;
+        let received = self.receive_attached::<Reply>()?;
+        let (reply, attached) = received.ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(reply.map(|()| attached))
     }
 }

@@ -14,14 +14,14 @@ const MAX_ROOTS: usize = 16;
 /// A kept namespace keeps its file systems mounted, so it is soon let go.
 const KEPT_FOR: Duration = Duration::from_secs(5);
 
-pub(crate) struct Root {
+pub(crate) struct MountRoot {
     pub folder: OwnedFd,
     /// Without this the mounts below the folder are detached when the last process exits.
     _namespace: OwnedFd,
     namespace_id: u64,
 }
 
-impl Root {
+impl MountRoot {
     pub fn of(task: &TaskFolder) -> Option<Arc<Self>> {
         let namespace = task.file("ns/mnt")?;
         let namespace_id = fstat(&namespace).ok()?.st_ino;
@@ -35,10 +35,10 @@ impl Root {
 
 /// The roots last seen, newest first.
 #[derive(Default)]
-pub(crate) struct RecentRoots(VecDeque<(Arc<Root>, Instant)>);
+pub(crate) struct RecentRoots(VecDeque<(Arc<MountRoot>, Instant)>);
 
 impl RecentRoots {
-    pub fn add(&mut self, root: Arc<Root>) {
+    pub fn add(&mut self, root: Arc<MountRoot>) {
         self.0
             .retain(|(kept, _)| kept.namespace_id != root.namespace_id);
         self.0.truncate(MAX_ROOTS - 1);
@@ -49,7 +49,7 @@ impl RecentRoots {
         self.0.retain(|(_, seen)| seen.elapsed() < KEPT_FOR);
     }
 
-    pub fn all(&self) -> Vec<Arc<Root>> {
+    pub fn all(&self) -> Vec<Arc<MountRoot>> {
         self.0.iter().map(|(root, _)| Arc::clone(root)).collect()
     }
 }

@@ -18,29 +18,24 @@ use crate::scope::TICKS_PER_SECOND;
 /// Opens a located file if it begins as a jitdump does.
 pub(crate) fn open_dump(located: &OwnedFd, _offset: u64) -> Result<OwnedFd, Refusal> {
     let mut magic = [0; 4];
-    let file = regular(located)
-        .ok()
-        .filter(|it| it.read_exact_at(&mut magic, 0).is_ok());
-    file.filter(|_| magic == *b"DTiJ")
-        .map(OwnedFd::from)
-        .ok_or(Refusal::NoSuchFile)
+    match regular(located) {
+        Ok(file) if file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"DTiJ" => {
+            Ok(file.into())
+        }
+        _ => Err(Refusal::NoSuchFile),
+    }
 }
 
 /// A process's perf map, from the `/tmp` that it sees. Anyone can write there, and an earlier process
 /// may have had the same pid.
 pub(crate) fn perf_map(task: &TaskFolder) -> Option<OwnedFd> {
-    let folder = locate_in(
-        &task.locate("root")?,
-        Path::new("tmp"),
-        ResolveFlag::RESOLVE_NO_MAGICLINKS,
-    )?;
+    let root = task.locate("root")?;
+    let folder = locate_in(&root, Path::new("tmp"), ResolveFlag::RESOLVE_NO_MAGICLINKS)?;
     let name = format!("perf-{}.map", task.pid_in_namespace()?);
     let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     let file = regular(fcntl::openat(folder, name.as_str(), flags, Mode::empty()).ok()?).ok()?;
-    let (found, uptime) = (
-        file.metadata().ok()?,
-        clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?,
-    );
+    let found = file.metadata().ok()?;
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?;
     let started = Duration::from_millis(task.stat()?.started * 1000 / TICKS_PER_SECOND);
     let age = Duration::from(uptime).saturating_sub(started) + Duration::from_secs(1);
     let is_recent = found.modified().ok()? >= SystemTime::now().checked_sub(age)?;

@@ -91,8 +91,8 @@ impl Owner {
 }
 
 /// A scope, with what was true of it when the recording began.
-pub(crate) struct Gate {
-    scope: Scope,
+pub(crate) struct ScopeGate {
+    pub scope: Scope,
     pub owner: Owner,
     /// Each target's pid and start time, which together name it for good.
     targets: HashSet<(i32, u64)>,
@@ -100,30 +100,29 @@ pub(crate) struct Gate {
     began: u64,
 }
 
-impl Gate {
+impl ScopeGate {
     pub fn new(scope: Scope, owner: Owner) -> Self {
         let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from);
         let began = now.map_or(u64::MAX, |now| {
             now.as_millis() as u64 * TICKS_PER_SECOND / 1000
         });
+        let (targets, target_uids) = Default::default();
         let mut gate = Self {
             scope,
             owner,
-            targets: HashSet::new(),
-            target_uids: HashSet::new(),
+            targets,
+            target_uids,
             began,
         };
-        if let Scope::Processes { pids, .. } = &gate.scope {
-            for (pid, folder) in pids
-                .iter()
-                .filter_map(|&pid| Some((pid, TaskFolder::open(pid)?)))
-            {
-                gate.targets
-                    .extend(folder.stat().map(|stat| (pid, stat.started)));
-                gate.target_uids.extend(folder.owner());
-                gate.target_uids
-                    .extend(folder.container_owner().filter(|&uid| uid != 0));
-            }
+        for pid in gate.targets().to_vec() {
+            let Some(folder) = TaskFolder::open(pid) else {
+                continue;
+            };
+            gate.targets
+                .extend(folder.stat().map(|it| (pid, it.started)));
+            let maker = folder.container_owner().filter(|&uid| uid != 0);
+            gate.target_uids
+                .extend(folder.owner().into_iter().chain(maker));
         }
         gate
     }

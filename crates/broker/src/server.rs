@@ -2,21 +2,21 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use unspool_perf::bpf_outputs::Collector;
 use unspool_perf::tasks;
 
-use crate::budget::Budget;
+use crate::budget::RequestBudget;
 use crate::inspectors::Inspectors;
 use crate::proc::TaskFolder;
 use crate::protocol::{
     Channel, MAX_ANCESTORS, MAX_LOOKS, Mapping, ProcFile, Refusal, Reply, Request,
 };
-use crate::roots::{RecentRoots, Root};
-use crate::scope::{Gate, Owner, Scope};
+use crate::roots::{MountRoot, RecentRoots};
+use crate::scope::{Owner, Scope, ScopeGate};
 use crate::{Program, cgroups, files, look, runtime_files, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
@@ -29,68 +29,48 @@ const MAX_TARGET_ROOTS: usize = 4;
 /// The pause before a refusal for want of budget, so that a flood costs little.
 const OVER_BUDGET_PAUSE: Duration = Duration::from_millis(10);
 
-static THREADS: AtomicUsize = AtomicUsize::new(0);
-
-struct ThreadSlot;
-
-impl ThreadSlot {
-    fn take() -> io::Result<Self> {
-        let slot = Self;
-        if THREADS.fetch_add(1, Ordering::Relaxed) >= MAX_THREADS {
-            return Err(io::Error::other(
-                "too many opens are stuck: unmount the stalled file system",
-            ));
-        }
-        Ok(slot)
-    }
-}
-
-impl Drop for ThreadSlot {
-    fn drop(&mut self) {
-        THREADS.fetch_sub(1, Ordering::Relaxed);
-    }
-}
+/// Each channel's thread holds a clone.
+static THREADS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A file for an answer that is too long for a message.
+fn as_file(answer: &impl serde::Serialize) -> Option<OwnedFd> {
+    files::in_memory("answer", &postcard::to_stdvec(answer).ok()?)
+}
+
 /// What one recording's channels share.
 pub struct Server {
-    gate: Gate,
+    gate: ScopeGate,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
-    is_of_everything: bool,
+
     inspectors: Mutex<Inspectors>,
     /// The BPF program, which gets the probes of the inspectors' runtimes when the first one starts.
     pub(crate) collector: OnceLock<Arc<Collector>>,
-    budget: Mutex<Budget>,
+    budget: Mutex<RequestBudget>,
     recent_roots: Mutex<RecentRoots>,
     /// The targets' roots, then the machine's, then ours, which a unit's hardening may have changed.
-    lasting_roots: Vec<Arc<Root>>,
+    lasting_roots: Vec<Arc<MountRoot>>,
 }
 
 impl Server {
     /// A server for a recording that begins now.
     pub fn new(scope: Scope, owner: Owner, gives_looks: bool, inspector: Program) -> Arc<Self> {
-        let is_of_everything = matches!(scope, Scope::Everything);
-        let gate = Gate::new(scope, owner);
-        let pids = gate
-            .targets()
-            .iter()
-            .copied()
-            .take(MAX_TARGET_ROOTS)
-            .chain([1, std::process::id() as i32]);
+        let gate = ScopeGate::new(scope, owner);
+        let targets = gate.targets().iter().copied().take(MAX_TARGET_ROOTS);
+        let pids = targets.chain([1, std::process::id() as i32]);
+        let roots = pids.filter_map(|pid| MountRoot::of(&TaskFolder::open(pid)?));
         Arc::new(Self {
-            lasting_roots: pids
-                .filter_map(|pid| Root::of(&TaskFolder::open(pid)?))
-                .collect(),
+            lasting_roots: roots.collect(),
             gate,
             gives_looks,
-            is_of_everything,
+
             inspectors: Mutex::new(Inspectors::new(inspector)),
             collector: OnceLock::new(),
-            budget: Mutex::new(Budget::new(Instant::now())),
+            budget: Mutex::new(RequestBudget::new(Instant::now())),
             recent_roots: Mutex::default(),
         })
     }
@@ -102,7 +82,11 @@ impl Server {
         channel: Channel,
         on_breach: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<()> {
-        let (server, slot) = (Arc::clone(self), ThreadSlot::take()?);
+        let (server, slot) = (Arc::clone(self), Arc::clone(&THREADS));
+        if Arc::strong_count(&slot) - 1 > MAX_THREADS {
+            let remedy = "too many opens are stuck: unmount the stalled file system";
+            return Err(io::Error::other(remedy));
+        }
         let serve = move || {
             let _slot = slot;
             // The unwinder's rings fill while it waits for an answer.
@@ -112,10 +96,8 @@ impl Server {
                 _ => {}
             }
         };
-        std::thread::Builder::new()
-            .name("broker".into())
-            .spawn(serve)
-            .map(drop)
+        let thread = std::thread::Builder::new().name("broker".into());
+        thread.spawn(serve).map(drop)
     }
 
     fn serve(&self, channel: &Channel) -> io::Result<()> {
@@ -135,7 +117,7 @@ impl Server {
 
     /// Lets go of the roots of processes that have not been seen lately, and of inspectors that
     /// have exited. Call it now and then.
-    pub fn expire_roots(&self) {
+    pub fn tidy(&self) {
         lock(&self.recent_roots).expire();
         lock(&self.inspectors).reap();
     }
@@ -165,24 +147,23 @@ impl Server {
                 files::debug_file(root, mapping, build_id, link)
             }),
             Request::Vdso32 => vdso32::open(),
-            Request::Cgroups if !self.is_of_everything => None,
-            Request::Cgroups => cgroups::list().and_then(|all| look::as_file(&all)),
+            Request::Cgroups if !matches!(self.gate.scope, Scope::Everything) => None,
+            Request::Cgroups => cgroups::list().and_then(|all| as_file(&all)),
             Request::Threads | Request::Looks(_) if !self.gives_looks => None,
             Request::Threads => {
                 let of_process = |pid| tasks::threads(pid).map(move |tid| (pid, tid));
-                look::as_file(&Vec::from_iter(
-                    self.gate.processes().into_iter().flat_map(of_process),
-                ))
+                let processes = self.gate.processes().into_iter();
+                as_file(&Vec::from_iter(processes.flat_map(of_process)))
             }
             Request::Looks(threads) => {
                 let at = |&tid: &i32| self.while_admitted(tid, |task| look::at(tid, task));
-                look::as_file(&Vec::from_iter(threads.iter().map(at)))
+                as_file(&Vec::from_iter(threads.iter().map(at)))
             }
         };
         file.map(|file| vec![file]).ok_or(Refusal::NoSuchFile)
     }
 
-    fn mapped(&self, mapping: &Mapping, open: files::Opener) -> Result<OwnedFd, Refusal> {
+    fn mapped(&self, mapping: &Mapping, open: files::OpenLocated) -> Result<OwnedFd, Refusal> {
         let held = self.while_admitted(mapping.tid, |task| {
             files::through_process(task, mapping, open)
         });
@@ -236,7 +217,7 @@ impl Server {
         };
         let (opened, root) = self.while_admitted(tid, |task| {
             let opened: Option<Vec<_>> = files.iter().map(|file| task.file(name(file))).collect();
-            Some((opened?, Root::of(task)))
+            Some((opened?, MountRoot::of(task)))
         })?;
         if let Some(root) = root {
             lock(&self.recent_roots).add(root);
@@ -251,19 +232,12 @@ impl Server {
         open: impl Fn(&OwnedFd) -> Option<OwnedFd>,
     ) -> Option<OwnedFd> {
         let mut lineage = std::iter::once(&mapping.tid).chain(&mapping.ancestors);
-        let nearest = lineage.find_map(|&tid| self.while_admitted(tid, Root::of));
+        let nearest = lineage.find_map(|&tid| self.while_admitted(tid, MountRoot::of));
         let recent = lock(&self.recent_roots).all();
         // With no inode to check a file by, only the likeliest root will do.
-        let tried = if mapping.inode.is_some() {
-            usize::MAX
-        } else {
-            1
-        };
-        let mut roots = nearest
-            .iter()
-            .chain(&recent)
-            .chain(&self.lasting_roots)
-            .take(tried);
+        let tried = mapping.inode.map_or(1, |_| usize::MAX);
+        let all = nearest.iter().chain(&recent).chain(&self.lasting_roots);
+        let mut roots = all.take(tried);
         let search = || roots.find_map(|root| open(&root.folder));
         self.gate.owner.with_rights(search)
     }
@@ -271,10 +245,7 @@ impl Server {
 
 fn check_bounds(request: &Request) -> io::Result<()> {
     let within = match request {
-        Request::Proc { files, .. } => files
-            .iter()
-            .enumerate()
-            .all(|(at, file)| !files[..at].contains(file)),
+        Request::Proc { files, .. } => (0..files.len()).all(|at| !files[..at].contains(&files[at])),
         Request::Mapped(mapping)
         | Request::Debug { mapping, .. }
         | Request::JitDump(mapping)
@@ -283,10 +254,6 @@ fn check_bounds(request: &Request) -> io::Result<()> {
         Request::Looks(threads) => threads.len() <= MAX_LOOKS,
         Request::Vdso32 | Request::Threads | Request::PerfMap(_) | Request::Cgroups => true,
     };
-    within.then_some(()).ok_or_else(|| {
-        io::Error::new(
-            io::ErrorKind::InvalidData,
-            "a list in the request is too long",
-        )
-    })
+    let breach = || io::Error::other("a list in the request is too long");
+    within.then_some(()).ok_or_else(breach)
 }

@@ -4,29 +4,25 @@
 //! is read from a 32-bit process of our own, which does nothing until it is killed.
 
 use std::fs::File;
-use std::io::Write;
+
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_sandbox::open::link_to;
 
-use crate::proc::{Executable, TaskFolder};
+use crate::files::in_memory;
+use crate::maps::MapsLine;
+use crate::proc::TaskFolder;
 use crate::program::Program;
 
+const NAME: &str = "unspool-vdso32";
 /// How many milliseconds the process may take to be set up.
 const START_MILLISECONDS: usize = 500;
-/// A probe can fail on a busy machine. An unwinder must not have us start one after another.
+/// Reading it can fail on a busy machine. An unwinder must not have us start one after another.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
-
-fn memory_file(bytes: &[u8]) -> Option<File> {
-    let mut file = File::from(memfd_create("unspool-vdso32", MFdFlags::MFD_CLOEXEC).ok()?);
-    file.write_all(bytes).ok()?;
-    File::open(link_to(&file)).ok()
-}
 
 /// An ELF program that counts down for a few seconds and then faults, so it never outlives us
 /// for long. It makes no system call, which a unit's filter on architectures would forbid.
@@ -51,19 +47,15 @@ fn idle_program() -> Vec<u8> {
     ];
     let loaded_segment = [1, 0, BASE, BASE, size, size, 5, 4096];
     let mut program = b"\x7fELF\x01\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
-    program.extend(
-        file_header
-            .iter()
-            .chain(&loaded_segment)
-            .flat_map(|word| word.to_le_bytes()),
-    );
+    let words = file_header.iter().chain(&loaded_segment);
+    program.extend(words.flat_map(|word| word.to_le_bytes()));
     program.extend(CODE);
     program
 }
 
 fn read_from(pid: i32) -> Option<Vec<u8>> {
     let task = TaskFolder::open(pid)?;
-    let Executable { start, end, .. } = (0..START_MILLISECONDS).find_map(|_| {
+    let MapsLine { start, end, .. } = (0..START_MILLISECONDS).find_map(|_| {
         let found =
             task.find_executable(|line| line.printed_path == b"[vdso]" && line.end <= 1 << 32);
         found.or_else(|| {
@@ -72,16 +64,14 @@ fn read_from(pid: i32) -> Option<Vec<u8>> {
         })
     })?;
     let mut image = vec![0; (end - start) as usize];
-    File::from(task.file("mem")?)
-        .read_exact_at(&mut image, start)
-        .ok()?;
-    Some(image)
+    let memory = File::from(task.file("mem")?);
+    memory.read_exact_at(&mut image, start).ok().map(|()| image)
 }
 
 fn read_image() -> Option<Vec<u8>> {
-    let program = memory_file(&idle_program())?;
+    let program = in_memory(NAME, &idle_program())?;
     let mut command = Program(link_to(&program)).command();
-    let mut child = command.arg0("unspool-vdso32").spawn().ok()?;
+    let mut child = command.arg0(NAME).spawn().ok()?;
     let image = read_from(child.id() as i32);
     let _ = child.kill();
     let _ = child.wait();
@@ -90,12 +80,12 @@ fn read_image() -> Option<Vec<u8>> {
 
 /// The image, once there is one.
 #[derive(Default)]
-struct Probe {
+struct KeptImage {
     image: Option<Vec<u8>>,
     failed_at: Option<Instant>,
 }
 
-impl Probe {
+impl KeptImage {
     fn image(&mut self, now: Instant, read: impl Fn() -> Option<Vec<u8>>) -> Option<&[u8]> {
         if self.image.is_none() && self.failed_at.is_none_or(|at| now - at >= RETRY_AFTER) {
             self.image = read();
@@ -106,9 +96,9 @@ impl Probe {
 }
 
 pub(crate) fn open() -> Option<OwnedFd> {
-    static PROBE: LazyLock<Mutex<Probe>> = LazyLock::new(Mutex::default);
-    let mut probe = PROBE.lock().ok().filter(|_| cfg!(target_arch = "x86_64"))?;
-    memory_file(probe.image(Instant::now(), read_image)?).map(OwnedFd::from)
+    static KEPT: LazyLock<Mutex<KeptImage>> = LazyLock::new(Mutex::default);
+    let mut kept = KEPT.lock().ok().filter(|_| cfg!(target_arch = "x86_64"))?;
+    in_memory(NAME, kept.image(Instant::now(), read_image)?)
 }
 
 #[cfg(test)]
@@ -117,16 +107,13 @@ mod tests {
 
     #[test]
     fn a_failure_is_tried_again_after_a_while_and_a_success_is_kept() {
-        let (mut probe, start) = (Probe::default(), Instant::now());
-        assert_eq!(probe.image(start, || None), None);
-        assert_eq!(probe.image(start, || Some(vec![1])), None);
+        let (mut kept, start) = (KeptImage::default(), Instant::now());
+        assert_eq!(kept.image(start, || None), None);
+        assert_eq!(kept.image(start, || Some(vec![1])), None);
         assert_eq!(
-            probe.image(start + RETRY_AFTER, || Some(vec![2])),
+            kept.image(start + RETRY_AFTER, || Some(vec![2])),
             Some(&[2][..])
         );
-        assert_eq!(
-            probe.image(start + 9 * RETRY_AFTER, || None),
-            Some(&[2][..])
-        );
+        assert_eq!(kept.image(start + 9 * RETRY_AFTER, || None), Some(&[2][..]));
     }
 }

@@ -1,13 +1,14 @@
 //! The list of runtimes.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use unspool_bpf::hints::RuntimeSet;
 use unspool_bpf::probe::Probe;
+use unspool_unwind::Segment;
 
-use crate::exports::{Exports, Segments};
-use crate::runtime::{Runtime, Starter};
-use crate::session::Session;
+use crate::exports::{Exports, bias};
+use crate::runtime::{BoxedInspector, Runtime, Session, Starter};
 
 /// Every runtime.
 pub const ALL: &[Runtime] = &[crate::python::CPYTHON, crate::hotspot::HOTSPOT];
@@ -27,7 +28,7 @@ pub fn with_inspectors() -> RuntimeSet {
 pub struct Recognised {
     /// The set of that runtime alone.
     pub runtime: RuntimeSet,
-    segments: Segments,
+    segments: Vec<Segment>,
     starter: Starter,
 }
 
@@ -39,13 +40,24 @@ impl Recognised {
             Some(Self {
                 starter: (it.recognise)(&exports)?,
                 runtime: 1 << index,
-                segments: exports.segments(),
+                segments: exports.segments.clone(),
             })
         })
     }
 
     /// Starts a session with a process that has the file's code at `offset` mapped at `start`.
     pub fn start(&self, start: u64, offset: u64) -> Option<Box<dyn Session>> {
-        self.segments.bias(start, offset).map(&self.starter)
+        bias(&self.segments, start, offset).map(&self.starter)
     }
+}
+
+/// Starts an inspector on the memory of a process that has `file` mapped as for [`Recognised::start`].
+pub fn inspect<'a>(
+    file: &File,
+    (start, offset): (u64, u64),
+    memory: &'a dyn FileExt,
+) -> Option<BoxedInspector<'a>> {
+    let file = Exports::of(file)?;
+    let bias = bias(&file.segments, start, offset)?;
+    ALL.iter().find_map(|it| it.inspect?(&file, bias, memory))
 }

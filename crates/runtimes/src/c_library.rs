@@ -30,10 +30,8 @@ fn by_descriptors(library: &Exports<'_>) -> Option<Specifics> {
         let address = library.find(name)?.start.checked_add(4 * index)?;
         Some(i64::from(u32::from_le_bytes(library.bytes(address)?)))
     };
-    let entry = (
-        number("_thread_db_sizeof_pthread_key_data", 0)?,
-        number("_thread_db_pthread_key_data_data", 2)?,
-    );
+    let entry_size = number("_thread_db_sizeof_pthread_key_data", 0)?;
+    let entry = (entry_size, number("_thread_db_pthread_key_data_data", 2)?);
     // The thread pointer is at the record's start on x86, and at its end on aarch64.
     let pointer = match library.is_for_arm() {
         true => number("_thread_db_sizeof_pthread", 0)?,

@@ -24,9 +24,9 @@ struct Owned {
 
 /// Which line each stretch of a function's instructions is from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Lines(pub Vec<(u32, u32)>);
+pub(crate) struct LineMap(pub Vec<(u32, u32)>);
 
-impl Lines {
+impl LineMap {
     /// The line of the last stretch that starts at or before `offset`, or 0.
     pub fn at(&self, offset: u32) -> u32 {
         let before = &self.0[..self.0.partition_point(|it| it.0 <= offset)];
@@ -35,10 +35,10 @@ impl Lines {
 }
 
 /// A function's instructions.
-pub(crate) struct Body {
+pub(crate) struct Bytecode {
     /// None for code of the runtime's own that is no frame of the program.
     pub function: Option<u32>,
-    pub lines: Lines,
+    pub lines: LineMap,
 }
 
 /// All functions that have been met.
@@ -49,7 +49,7 @@ pub struct Catalog {
     labels: IndexSet<(u32, u32), FxBuildHasher>,
     written: usize,
     /// What BPF has described, by its key. Forked processes share them.
-    bodies: FxHashMap<u64, Body>,
+    bodies: FxHashMap<u64, Bytecode>,
     tables: usize,
     pub(crate) is_full: bool,
 }
@@ -100,14 +100,20 @@ impl Catalog {
         FIRST_LABEL + number.unwrap_or(0) as u64
     }
 
+    /// The address that stands for a line of a function that may be new.
+    pub(crate) fn label(&mut self, function: RuntimeFunction<'_>, line: u32) -> u64 {
+        let function = self.function(function);
+        self.address(function, line)
+    }
+
     #[inline]
-    pub(crate) fn body(&self, key: u64) -> Option<&Body> {
+    pub(crate) fn body(&self, key: u64) -> Option<&Bytecode> {
         self.bodies.get(&key)
     }
 
     /// When there are too many, all are forgotten, and BPF is asked for them again.
-    pub(crate) fn add_body(&mut self, key: u64, body: Body) {
-        self.tables += size_of::<Body>() + size_of_val(&body.lines.0[..]);
+    pub(crate) fn add_body(&mut self, key: u64, body: Bytecode) {
+        self.tables += size_of::<Bytecode>() + size_of_val(&body.lines.0[..]);
         if self.tables > MAX_TABLES {
             (self.bodies, self.tables) = Default::default();
         }
@@ -134,10 +140,8 @@ impl Catalog {
         addresses: impl IntoIterator<Item = u64>,
     ) -> io::Result<()> {
         for address in addresses {
-            let Some(&(function, line)) = self
-                .labels
-                .get_index(address.wrapping_sub(FIRST_LABEL) as usize)
-            else {
+            let number = address.wrapping_sub(FIRST_LABEL) as usize;
+            let Some(&(function, line)) = self.labels.get_index(number) else {
                 continue;
             };
             let it = &self.functions[function as usize];

@@ -1,6 +1,7 @@
 //! Looking up a few dynamic symbols of a 64-bit ELF file, without reading all of them.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use object::LittleEndian as LE;
@@ -8,7 +9,8 @@ use object::elf::{
     self, Dyn64, FileHeader64, GnuHashHeader, ProgramHeader64, SectionHeader64, Sym64,
 };
 use object::pod::{self, Pod};
-use object::read::elf::FileHeader;
+use object::read::elf::{FileHeader, ProgramHeader};
+use unspool_unwind::Segment;
 
 const MAX_SEGMENTS: usize = 64;
 const MAX_DYNAMIC_ENTRIES: usize = 512;
@@ -21,12 +23,13 @@ const MAX_CHAIN: u32 = 256;
 pub struct Exports<'a> {
     file: &'a File,
     header: FileHeader64<LE>,
-    segments: Vec<ProgramHeader64<LE>>,
-    tables: Option<Tables>,
+    /// The loadable ones.
+    pub(crate) segments: Vec<Segment>,
+    tables: Option<DynamicSymbols>,
 }
 
 /// The offsets of the dynamic symbols' tables.
-struct Tables {
+struct DynamicSymbols {
     hashes: u64,
     symbols: u64,
     strings: u64,
@@ -43,33 +46,17 @@ fn read<T: Pod>(file: &File, offset: u64) -> Option<T> {
     read_all(file, offset, 1)?.pop()
 }
 
-fn offset_of(segments: &[ProgramHeader64<LE>], address: u64) -> Option<u64> {
-    let mut loaded = segments
-        .iter()
-        .filter(|it| it.p_type.get(LE) == elf::PT_LOAD);
-    loaded.find_map(|it| {
-        let into = address.checked_sub(it.p_vaddr.get(LE))?;
-        let offset = it.p_offset.get(LE).checked_add(into)?;
-        (into < it.p_filesz.get(LE) && offset < 1 << 62).then_some(offset)
-    })
+fn offset_of(segments: &[Segment], address: u64) -> Option<u64> {
+    let offset = segments.iter().find_map(|it| it.offset_of(address));
+    offset.filter(|&it| it < 1 << 62)
 }
 
-fn is_code(segment: &ProgramHeader64<LE>) -> bool {
-    segment.p_type.get(LE) == elf::PT_LOAD && segment.p_flags.get(LE).contains(elf::PF_X)
-}
-
-impl Tables {
+impl DynamicSymbols {
     /// None unless the file has GNU's hash table.
-    fn of(file: &File, segments: &[ProgramHeader64<LE>]) -> Option<Self> {
-        let dynamic = segments
-            .iter()
-            .find(|it| it.p_type.get(LE) == elf::PT_DYNAMIC)?;
-        let count = dynamic.p_filesz.get(LE) as usize / size_of::<Dyn64<LE>>();
-        let entries: Vec<Dyn64<LE>> = read_all(
-            file,
-            dynamic.p_offset.get(LE),
-            count.min(MAX_DYNAMIC_ENTRIES),
-        )?;
+    fn of(file: &File, dynamic: &ProgramHeader64<LE>, segments: &[Segment]) -> Option<Self> {
+        let (offset, size) = dynamic.file_range(LE);
+        let count = (size as usize / size_of::<Dyn64<LE>>()).min(MAX_DYNAMIC_ENTRIES);
+        let entries: Vec<Dyn64<LE>> = read_all(file, offset, count)?;
         let table = |tag| {
             let entry = entries.iter().find(|it| it.d_tag.get(LE) == tag)?;
             offset_of(segments, entry.d_val.get(LE))
@@ -89,9 +76,11 @@ impl<'a> Exports<'a> {
     pub fn of(file: &'a File) -> Option<Self> {
         let header = read::<FileHeader64<LE>>(file, 0).filter(|it| it.is_supported())?;
         let count = usize::from(header.e_phnum.get(LE)).min(MAX_SEGMENTS);
-        let segments = read_all(file, header.e_phoff.get(LE), count)?;
+        let all: Vec<ProgramHeader64<LE>> = read_all(file, header.e_phoff.get(LE), count)?;
+        let segments = Vec::from_iter(all.iter().filter_map(Segment::of));
+        let dynamic = all.iter().find(|it| it.p_type(LE) == elf::PT_DYNAMIC);
         Some(Self {
-            tables: Tables::of(file, &segments),
+            tables: dynamic.and_then(|it| DynamicSymbols::of(file, it, &segments)),
             file,
             header,
             segments,
@@ -120,10 +109,10 @@ impl<'a> Exports<'a> {
     }
 
     /// The addresses from the start of its code to the end.
-    pub fn code(&self) -> Option<std::ops::Range<u64>> {
-        let parts = self.segments.iter().filter(|it| is_code(it));
-        let end = |it: &ProgramHeader64<LE>| it.p_vaddr.get(LE).saturating_add(it.p_filesz.get(LE));
-        Some(parts.clone().map(|it| it.p_vaddr.get(LE)).min()?..parts.map(end).max()?)
+    pub fn code(&self) -> Option<Range<u64>> {
+        let parts = || self.segments.iter().filter(|it| it.executable);
+        let end = parts().map(|it| it.address.saturating_add(it.size)).max()?;
+        Some(parts().map(|it| it.address).min()?..end)
     }
 
     /// What the file has at an address.
@@ -132,13 +121,11 @@ impl<'a> Exports<'a> {
     }
 
     /// The addresses of a symbol that the file defines.
-    pub fn find(&self, name: &str) -> Option<std::ops::Range<u64>> {
+    pub fn find(&self, name: &str) -> Option<Range<u64>> {
         let tables = self.tables.as_ref()?;
         let word = |offset| read::<object::U32<LE>>(self.file, offset).map(|it| it.get(LE));
-        let (hash, count) = (
-            elf::gnu_hash(name.as_bytes()),
-            tables.header.bucket_count.get(LE),
-        );
+        let hash = elf::gnu_hash(name.as_bytes());
+        let count = tables.header.bucket_count.get(LE);
         let buckets = tables.hashes + 16 + 8 * u64::from(tables.header.bloom_count.get(LE));
         let first = word(buckets + 4 * u64::from(hash.checked_rem(count)?))?;
         for index in first..first.saturating_add(MAX_CHAIN) {
@@ -163,24 +150,12 @@ impl<'a> Exports<'a> {
     pub fn constant(&self, name: &str) -> Option<u64> {
         self.bytes(self.find(name)?.start).map(u64::from_le_bytes)
     }
-
-    /// Where its parts are loaded.
-    pub fn segments(&self) -> Segments {
-        Segments(self.segments.clone())
-    }
 }
 
-/// A file's program headers.
-pub struct Segments(Vec<ProgramHeader64<LE>>);
-
-impl Segments {
-    /// What a process adds to the file's addresses, if it has the code at `offset` mapped at `start`.
-    pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
-        let code = self.0.iter().find(|it| {
-            let end = it.p_offset.get(LE).saturating_add(it.p_filesz.get(LE));
-            is_code(it) && offset < end
-        })?;
-        let shift = code.p_vaddr.get(LE).wrapping_sub(code.p_offset.get(LE));
-        Some(start.wrapping_sub(offset).wrapping_sub(shift))
-    }
+/// What a process adds to a file's addresses, if it has the code at `offset` mapped at `start`.
+pub fn bias(segments: &[Segment], start: u64, offset: u64) -> Option<u64> {
+    let is_it = |it: &&Segment| it.executable && offset < it.offset.saturating_add(it.size);
+    let code = segments.iter().find(is_it)?;
+    let shift = code.address.wrapping_sub(code.offset);
+    Some(start.wrapping_sub(offset).wrapping_sub(shift))
 }

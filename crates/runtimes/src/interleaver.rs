@@ -1,14 +1,11 @@
 //! Putting a language's frames between the native ones.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
-
 use unspool_capture::{Lack, MAX_ADDRESSES, Shortfall};
 
 use crate::Catalog;
 
 /// The most runtimes and reasons that are counted apart.
-const MAX_SHORTFALLS: usize = 64;
+const MAX_SHORTFALLS: usize = u64::BITS as usize;
 
 #[derive(Clone, Copy)]
 struct Added {
@@ -34,9 +31,9 @@ pub struct Interleaver {
     added: Vec<Added>,
     has_overflowed: bool,
     native: Vec<u64>,
-    /// What the present sample lacks, and how many samples have lacked each thing.
-    lacks: Vec<(Lack, Rc<str>)>,
-    counts: BTreeMap<(Lack, Rc<str>), u64>,
+    /// How many samples have lacked each thing of a runtime, and a bit for each that the present one lacks.
+    counts: Vec<(Lack, String, u64)>,
+    lacks: u64,
 }
 
 impl Default for Interleaver {
@@ -50,8 +47,8 @@ impl Default for Interleaver {
             added: Vec::with_capacity(MAX_ADDRESSES),
             has_overflowed: false,
             native: Vec::with_capacity(MAX_ADDRESSES),
-            lacks: Vec::new(),
-            counts: BTreeMap::new(),
+            counts: Vec::new(),
+            lacks: 0,
         }
     }
 }
@@ -60,9 +57,9 @@ impl Interleaver {
     /// Starts on a sample, or starts on it again.
     #[inline]
     pub fn begin(&mut self, time: u64) {
-        (self.time, self.has_overflowed) = (time, false);
+        (self.time, self.has_overflowed, self.lacks) = (time, false, 0);
         self.added.clear();
-        self.lacks.clear();
+
         self.thread_name.clear();
     }
 
@@ -96,26 +93,32 @@ impl Interleaver {
         self.push(depth, address, true);
     }
 
+    fn counter(&mut self, lack: Lack, runtime: &str) -> Option<usize> {
+        let is_it = |it: &(Lack, String, u64)| it.0 == lack && it.1 == runtime;
+        self.counts.iter().position(is_it).or_else(|| {
+            (self.counts.len() < MAX_SHORTFALLS)
+                .then(|| self.counts.push((lack, runtime.into(), 0)))?;
+            Some(self.counts.len() - 1)
+        })
+    }
+
     /// Notes why the sample lacks some frames of a runtime.
-    pub(crate) fn lacks(&mut self, lack: Lack, runtime: &Rc<str>) {
-        if !self.lacks.iter().any(|it| it.0 == lack && it.1 == *runtime) {
-            self.lacks.push((lack, Rc::clone(runtime)));
-        }
+    pub(crate) fn lacks(&mut self, lack: Lack, runtime: &str) {
+        self.lacks |= self.counter(lack, runtime).map_or(0, |index| 1 << index);
     }
 
     /// Counts a shortfall that is of no one sample.
-    pub fn count(&mut self, lack: Lack, runtime: Rc<str>) {
-        let key = (lack, runtime);
-        if self.counts.len() < MAX_SHORTFALLS || self.counts.contains_key(&key) {
-            *self.counts.entry(key).or_default() += 1;
+    pub fn count(&mut self, lack: Lack, runtime: &str) {
+        if let Some(index) = self.counter(lack, runtime) {
+            self.counts[index].2 += 1;
         }
     }
 
     /// Interleaves into the `count` native frames at the start of `frames`. Returns how many there are
     /// then, and whether any had no room.
     pub fn finish(&mut self, frames: &mut [u64], count: usize) -> (usize, bool) {
-        while let Some((lack, runtime)) = self.lacks.pop() {
-            self.count(lack, runtime);
+        for (index, counter) in self.counts.iter_mut().enumerate() {
+            counter.2 += self.lacks >> index & 1;
         }
         // A walk may take back its last frames.
         self.added
@@ -158,9 +161,10 @@ impl Interleaver {
 
     /// What the recording has lacked since the last time.
     pub fn shortfalls(&mut self) -> Vec<Shortfall> {
-        let counted = std::mem::take(&mut self.counts).into_iter();
-        let counted =
-            counted.map(|((lack, runtime), count)| Shortfall::new(lack, count, &*runtime));
+        self.counts.sort();
+        self.lacks = 0;
+        let counted = self.counts.drain(..).filter(|it| it.2 > 0);
+        let counted = counted.map(|(lack, runtime, count)| Shortfall::new(lack, count, runtime));
         let full =
             (self.catalog.is_full).then(|| Shortfall::new(Lack::TooManyNames, 0, "the program"));
         counted.chain(full).collect()

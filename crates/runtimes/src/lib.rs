@@ -2,7 +2,7 @@
 //!
 //! A [`Runtime`] has a probe, which runs in the kernel at each sample and notes its frames. It
 //! recognises its file, and then has a [`Session`] with each process that runs it. A session gives
-//! frames to the [`Interleaver`], which puts them among the native ones. It does no I/O: it leaves a
+//! frames to the [`Interleaver`], which puts them among the native ones. It does no I/O: it returns a
 //! [`Query`], and the sample is tried again. [`jit`] serves any runtime that writes perf's files.
 //!
 //! All input is controlled by the profiled program.
@@ -10,6 +10,7 @@
 //! Internal to Unspool: its interface may change in any release.
 
 mod all;
+mod bytes;
 mod c_library;
 mod catalog;
 mod exports;
@@ -20,12 +21,10 @@ pub mod python;
 mod runtime;
 #[cfg(test)]
 mod seeded;
-mod session;
 
-pub use all::{ALL, Recognised, probes, with_inspectors};
+pub use all::{ALL, Recognised, inspect, probes, with_inspectors};
 pub use c_library::specifics_of;
 pub use catalog::Catalog;
-pub use exports::{Exports, Segments};
+pub use exports::Exports;
 pub use interleaver::Interleaver;
-pub use runtime::{Inspector, MAX_ANSWER, Runtime};
-pub use session::{Notes, Pending, Query, Session, Walked};
+pub use runtime::{Inspector, MAX_ANSWER, Notes, Query, Runtime, Session, Walked};

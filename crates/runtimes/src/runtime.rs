@@ -1,13 +1,16 @@
-//! What a runtime's module provides.
+//! What a runtime's module provides, and what the unwinder gives it.
 
 use std::os::unix::fs::FileExt;
 
+use unspool_bpf::hints::{Hints, Specifics};
 use unspool_bpf::probe::Probe;
+use unspool_unwind::{Departure, GeneratedFrame, Piece};
 
+use crate::catalog::Catalog;
 use crate::exports::Exports;
-use crate::session::Session;
+use crate::interleaver::Interleaver;
 
-/// One implementation of a language.
+/// One implementation of a language: what is known of it before any process is.
 pub struct Runtime {
     /// Its part of the BPF programs.
     pub probe: Probe,
@@ -24,16 +27,103 @@ pub struct Runtime {
 /// Starts a session with a process, given what that adds to the addresses of the runtime's file.
 pub type Starter = Box<dyn Fn(u64) -> Box<dyn Session> + Send>;
 
-/// Starts an inspector if the file is the runtime's. The number is as for a [`Starter`].
-pub type Inspect = fn(&Exports<'_>, u64, &dyn FileExt) -> Option<Box<dyn Inspector>>;
+/// A runtime in one process. A JIT needs [`Self::leave`], and an interpreter [`Self::interleave`].
+///
+/// Either may return a [`Query`]. The sample is then tried again, after [`Self::learn`].
+#[allow(unused_variables)]
+pub trait Session {
+    /// Before the walk of a sample's stack.
+    fn begin(&mut self, notes: Option<Notes<'_>>, catalog: &mut Catalog) {}
 
-/// What reads the memory of one process, in a process of its own.
+    /// During it: finds the caller of a frame in generated code, and adds what that frame stands for.
+    fn leave(&mut self, frame: &GeneratedFrame, out: &mut Interleaver) -> Result<Departure, Query> {
+        Ok(Departure::NotMine)
+    }
+
+    /// After it: adds the frames that lie between the native ones.
+    fn interleave(&mut self, sample: &Walked<'_>, out: &mut Interleaver) -> Result<(), Query> {
+        Ok(())
+    }
+
+    /// Takes the result of a query, as of `time`. It asks for the same thing only once.
+    fn learn(&mut self, query: Query, result: Option<&[u8]>, time: u64, catalog: &mut Catalog) {}
+}
+
+/// Something that a session needs from outside.
+#[derive(Clone, Debug)]
+pub enum Query {
+    /// The answer of the process's [inspector](Inspector).
+    Inspect {
+        /// What is sent to it.
+        question: Vec<u8>,
+        /// Whether more are likely to follow, for things that may soon be gone.
+        is_pressing: bool,
+    },
+    /// The text of the source file at this path.
+    Source(Vec<u8>),
+    /// Nothing, but the next walk gets further.
+    WalkAgain,
+}
+
+/// A sample whose native stack has been walked.
+#[derive(Clone, Copy)]
+pub struct Walked<'a> {
+    /// Innermost first.
+    pub frames: &'a [u64],
+    /// For each of them, or 0.
+    pub stack_pointers: &'a [u64],
+    /// Whether the last has no caller.
+    pub is_whole: bool,
+    /// What BPF has read of an interpreter, unless the stack was copied.
+    pub notes: Option<Notes<'a>>,
+    /// Whether an address is in generated code, if the process has run any.
+    pub is_generated: Option<&'a dyn Fn(u64) -> bool>,
+    /// Where the process's C library keeps each thread's values, if its file tells.
+    pub specifics: Option<Specifics>,
+}
+
+/// The notes of one payload.
+#[derive(Clone, Copy)]
+pub struct Notes<'a> {
+    /// In order, each with its tag for an address.
+    pub pieces: &'a [Piece],
+    /// What they lie in.
+    pub bytes: &'a [u8],
+    /// BPF's number for the process's program.
+    pub program: u64,
+    /// Where BPF learns what need not be sent again.
+    pub hints: Option<&'a Hints>,
+}
+
+impl<'a> Notes<'a> {
+    /// Tells BPF whether the function with this key need be described again.
+    pub(crate) fn acknowledge(&self, key: u64, is_known: bool) {
+        if let Some(hints) = self.hints {
+            hints.acknowledge(self.program, key, is_known);
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &'a [u8])> + Clone + use<'a> {
+        let bytes = self.bytes;
+        self.pieces.iter().filter_map(move |piece| {
+            let rest = bytes.get(piece.offset as usize..)?;
+            Some((piece.address, rest.get(..piece.len as usize)?))
+        })
+    }
+}
+
+/// Starts an inspector on a process's memory, if the file is the runtime's. The number is as for a [`Starter`].
+pub type Inspect = for<'a> fn(&Exports<'_>, u64, &'a dyn FileExt) -> Option<BoxedInspector<'a>>;
+pub type BoxedInspector<'a> = Box<dyn Inspector + 'a>;
+
+/// For a runtime whose probe cannot send all that names a frame. It reads the memory of one process.
+/// No unwinder may do that, so it runs in a process of its own.
 pub trait Inspector {
     /// Answers a session's question.
-    fn answer(&mut self, memory: &dyn FileExt, question: &[u8]) -> Option<Vec<u8>>;
+    fn answer(&mut self, question: &[u8]) -> Option<Vec<u8>>;
 
     /// Reads what may be asked for when the process is gone, and says whether to do so again later.
-    fn prepare(&mut self, memory: &dyn FileExt) -> bool;
+    fn prepare(&mut self) -> bool;
 }
 
 /// The longest answer of an [`Inspector`].

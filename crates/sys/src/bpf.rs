@@ -246,9 +246,9 @@ pub fn load(program: &Program<'_>, log: &mut [u8]) -> io::Result<OwnedFd> {
 /// loaded for a target takes no name.
 pub fn attach_to_tracepoint(program: BorrowedFd<'_>, name: Option<&CStr>) -> io::Result<OwnedFd> {
     #[repr(C)]
-    struct Open(u64, [u32; 2]);
+    struct TracepointOpen(u64, [u32; 2]);
     let name = name.map_or(&[][..], CStr::to_bytes_with_nul);
-    let open = Open(address(name), [number(program), 0]);
+    let open = TracepointOpen(address(name), [number(program), 0]);
     // SAFETY: any name ends in a NUL, and outlives the call.
     unsafe { create(RAW_TRACEPOINT_OPEN, open) }
 }

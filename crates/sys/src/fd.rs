@@ -36,10 +36,7 @@ pub fn take_inherited(fd: RawFd) -> io::Result<OwnedFd> {
 /// Closes every inherited descriptor above the standard streams that has not been taken.
 pub fn close_untaken() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc/self/fd")? {
-        let number = entry?
-            .file_name()
-            .to_str()
-            .and_then(|name| name.parse().ok());
+        let number = entry?.file_name().to_string_lossy().parse().ok();
         if let Some(fd) = number.filter(|fd| *fd > libc::STDERR_FILENO) {
             drop(take_inherited(fd));
         }
@@ -71,20 +68,10 @@ pub fn send(
 ) -> io::Result<()> {
     let numbers: Vec<RawFd> = attached.iter().map(AsRawFd::as_raw_fd).collect();
     let rights = [ControlMessage::ScmRights(&numbers)];
-    let control = if numbers.is_empty() {
-        &[][..]
-    } else {
-        &rights[..]
-    };
-    let flags = flags | MsgFlags::MSG_NOSIGNAL;
+    let control = &rights[..usize::from(!numbers.is_empty())];
+    let (parts, flags) = ([IoSlice::new(bytes)], flags | MsgFlags::MSG_NOSIGNAL);
     loop {
-        match socket::sendmsg::<()>(
-            socket.as_raw_fd(),
-            &[IoSlice::new(bytes)],
-            control,
-            flags,
-            None,
-        ) {
+        match socket::sendmsg::<()>(socket.as_raw_fd(), &parts, control, flags, None) {
             Err(Errno::EINTR) => {}
             result => return Ok(result.map(drop)?),
         }
@@ -101,15 +88,10 @@ pub fn receive(
     accept_fds: bool,
 ) -> io::Result<(usize, Vec<OwnedFd>)> {
     let mut space = accept_fds.then(|| nix::cmsg_space!([RawFd; MAX_ATTACHED]));
-    let mut parts = [IoSliceMut::new(buffer)];
+    let (mut parts, flags) = ([IoSliceMut::new(buffer)], MsgFlags::MSG_CMSG_CLOEXEC);
     loop {
-        let flags = MsgFlags::MSG_CMSG_CLOEXEC;
-        let message = match socket::recvmsg::<()>(
-            socket.as_raw_fd(),
-            &mut parts,
-            space.as_deref_mut(),
-            flags,
-        ) {
+        let space = space.as_deref_mut();
+        let message = match socket::recvmsg::<()>(socket.as_raw_fd(), &mut parts, space, flags) {
             Err(Errno::EINTR) => continue,
             result => result?,
         };
@@ -117,17 +99,12 @@ pub fn receive(
         for control in message.cmsgs().into_iter().flatten() {
             if let ControlMessageOwned::ScmRights(numbers) = control {
                 // SAFETY: the kernel has just installed these descriptors for us alone.
-                attached.extend(
-                    numbers
-                        .into_iter()
-                        .map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }),
-                );
+                let take = |fd| unsafe { OwnedFd::from_raw_fd(fd) };
+                attached.extend(numbers.into_iter().map(take));
             }
         }
-        if message
-            .flags
-            .intersects(MsgFlags::MSG_TRUNC | MsgFlags::MSG_CTRUNC)
-        {
+        let is_cut = MsgFlags::MSG_TRUNC | MsgFlags::MSG_CTRUNC;
+        if message.flags.intersects(is_cut) {
             let cause = "the message is too long or carries descriptors that were not expected";
             return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         }

@@ -17,15 +17,15 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction
 /// The most files that can be mapped at once. The handler cannot allocate, so its table is fixed.
 pub const MAX_MAPPED_FILES: usize = 8192;
 
-struct Slot {
+struct GuardedRange {
     taken: AtomicBool,
     start: AtomicUsize,
     end: AtomicUsize,
     truncated: AtomicBool,
 }
 
-static SLOTS: [Slot; MAX_MAPPED_FILES] = [const {
-    Slot {
+static SLOTS: [GuardedRange; MAX_MAPPED_FILES] = [const {
+    GuardedRange {
         taken: AtomicBool::new(false),
         start: AtomicUsize::new(0),
         end: AtomicUsize::new(0),
@@ -37,7 +37,7 @@ static PREVIOUS: OnceLock<nix::Result<SigAction>> = OnceLock::new();
 /// A whole file, mapped for reading. Bytes that are cut off the file later read as zeros.
 pub struct MappedFile {
     map: Mmap,
-    slot: &'static Slot,
+    slot: &'static GuardedRange,
 }
 
 impl MappedFile {
@@ -116,12 +116,8 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
             return;
         }
     }
-    match PREVIOUS
-        .get()
-        .copied()
-        .and_then(Result::ok)
-        .map(|old| old.handler())
-    {
+    let previous = PREVIOUS.get().copied().and_then(Result::ok);
+    match previous.map(|old| old.handler()) {
         Some(SigHandler::SigAction(handler)) => handler(signal, info, context),
         Some(SigHandler::Handler(handler)) => handler(signal),
         // SAFETY: both calls are async-signal-safe, and end the process as if we were not here.

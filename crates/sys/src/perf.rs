@@ -102,11 +102,8 @@ pub fn open(
 
 /// Opens a probe on the entry of a kernel's function. `kind` is the number of the source `kprobe`.
 pub fn open_kprobe(kind: u32, function: &std::ffi::CStr) -> io::Result<OwnedFd> {
-    let mut attr = Attributes {
-        kind,
-        ..Attributes::default()
-    }
-    .to_kernel();
+    let mut attr = Attributes::default().to_kernel();
+    attr.type_ = kind;
     attr.__bindgen_anon_3.kprobe_func = function.as_ptr().expose_provenance() as u64;
     let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
     // SAFETY: `attr` states its own size, and its one pointer is to text that outlives the call.

@@ -1,5 +1,14 @@
 //! Facts about this process, and settings of its C library.
 
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+/// The nanoseconds of the clock that records have, which stands still in a suspend.
+pub fn now() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |it| Duration::from(it).as_nanos() as u64)
+}
+
 /// The size of a page in bytes.
 pub fn page_size() -> usize {
     // SAFETY: `getauxval` only reads the vector that the kernel left at start-up.

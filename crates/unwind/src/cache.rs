@@ -214,11 +214,11 @@ impl Cache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rule::Kind;
+    use crate::rule::RuleKind;
 
     #[test]
     fn a_rule_is_found_only_where_it_holds() {
-        let rule = Rule::new(Kind::FromSp, 24);
+        let rule = Rule::new(RuleKind::FromSp, 24);
         let top = 1 << 32;
         for holds in [
             1000..1001,

@@ -12,7 +12,7 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use crate::arch::Arch;
 use crate::tables::cfi::Bytes;
-use crate::tables::{Coverage, Image};
+use crate::tables::{CfiCoverage, Image};
 
 /// A longer function is not looked into.
 const MAX_FUNCTION: u64 = 1 << 20;
@@ -43,15 +43,14 @@ enum Flow {
 impl Image {
     /// The function at an address, if it has landing pads.
     pub fn catcher_at(&self, address: u64) -> Option<Catcher> {
-        let Coverage::Covered(_, fde) = self.coverage(address) else {
+        let CfiCoverage::Covered(_, fde) = self.coverage(address) else {
             return None;
         };
         let Pointer::Direct(table) = fde.lsda()? else {
             return None;
         };
         let offsets = |address: u64, len: u64| {
-            let segment = self.segments().iter().find(|it| it.holds(address))?;
-            let start = segment.offset.checked_add(address - segment.address)?;
+            let start = self.segments.iter().find_map(|it| it.offset_of(address))?;
             Some(start..start.checked_add(len)?)
         };
         let (start, len) = (fde.initial_address(), fde.len());

@@ -19,10 +19,11 @@ mod trail;
 mod walk;
 
 pub use arch::Arch;
+pub use arch::effect::Base;
 pub use cache::SpaceKey;
 pub use landings::{Catcher, calls_after_throw};
-pub use paths::{Explorer, WayOut};
+pub use paths::{Explorer, FpValue};
 pub use rule::Shape;
-pub use space::{AddressSpace, Caller, Departure, Generated, Place};
-pub use tables::{Image, ImageError, MAX_TABLE_SIZE, Segment};
-pub use walk::{Collected, End, GoThread, Piece, Snapshot, Walker};
+pub use space::{AddressSpace, CallerFrame, Departure, GeneratedFrame, Place};
+pub use tables::{Image, Segment};
+pub use walk::{Collected, GoThread, Piece, Snapshot, Walker};

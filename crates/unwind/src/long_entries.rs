@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use crate::arch::Backend;
-use crate::rule::{Kind, Rule};
-use crate::tables::cfi::{Cfi, Context, Fde, Row};
+use crate::arch::Isa;
+use crate::rule::{Rule, RuleKind};
+use crate::tables::cfi::{Cfi, CfiContext, CfiRow, Fde};
 
 /// An entry of fewer bytes is quicker to run again.
 const SHORTEST: usize = 1024;
@@ -15,22 +15,22 @@ const SHORTEST: usize = 1024;
 const MAX_ENTRIES: usize = 128;
 const MAX_ROWS: usize = 1 << 15;
 
-struct Entry {
+struct LongEntry {
     serial: u32,
     start: u64,
     rows: Range<usize>,
 }
 
 pub(crate) struct LongEntries {
-    entries: Vec<Entry>,
+    entries: Vec<LongEntry>,
     /// The address at which each row ends, and its rule.
     rows: Vec<(u64, Rule)>,
 }
 
-fn compile<A: Backend>(fde: &Fde<'_>, row: &Row) -> (u64, Rule) {
+fn compile<A: Isa>(fde: &Fde<'_>, row: &CfiRow) -> (u64, Rule) {
     let rule = Rule::compile::<A>(row, fde.cie().return_address_register());
     let end = row.end_address().min(fde.end_address());
-    (end, rule.unwrap_or(Rule::of(Kind::Complex)))
+    (end, rule.unwrap_or(Rule::of(RuleKind::Complex)))
 }
 
 impl LongEntries {
@@ -42,10 +42,10 @@ impl LongEntries {
     }
 
     /// The rule for an address in an entry of any length, and the addresses for which it holds.
-    pub fn rule<A: Backend>(
+    pub fn rule<A: Isa>(
         &mut self,
         (serial, cfi, fde): (u32, &Cfi, &Fde<'_>),
-        context: &mut Context,
+        context: &mut CfiContext,
         address: u64,
     ) -> Option<(Rule, Range<u64>)> {
         if fde.entry_len() >= SHORTEST {
@@ -62,15 +62,15 @@ impl LongEntries {
     }
 
     /// As many as are sound, and fit.
-    fn rows_of<A: Backend>(
+    fn rows_of<A: Isa>(
         &mut self,
         serial: u32,
         cfi: &Cfi,
         fde: &Fde<'_>,
-        context: &mut Context,
+        context: &mut CfiContext,
     ) -> &[(u64, Rule)] {
         let start = fde.initial_address();
-        let is_it = |entry: &&Entry| (entry.serial, entry.start) == (serial, start);
+        let is_it = |entry: &&LongEntry| (entry.serial, entry.start) == (serial, start);
         if let Some(entry) = self.entries.iter().find(is_it) {
             return &self.rows[entry.rows.clone()];
         }
@@ -85,7 +85,7 @@ impl LongEntries {
             self.rows.len() < MAX_ROWS
         });
         let rows = first..self.rows.len();
-        self.entries.push(Entry {
+        self.entries.push(LongEntry {
             serial,
             start,
             rows,
@@ -99,7 +99,7 @@ mod tests {
     use super::*;
     use crate::Arch;
     use crate::arch::x86::X86_64;
-    use crate::tables::cfi::{Format, Search};
+    use crate::tables::cfi::{CfiFormat, Search};
 
     const START: u64 = 0x1000;
 
@@ -117,14 +117,14 @@ mod tests {
         own.extend((0..rows).flat_map(|row| [0x0e, frame_size(row, salt), 0x42]));
         own.push(0x3f);
         let entries = [&common[..], &own].map(|it| [&(it.len() as u32).to_le_bytes(), it].concat());
-        let mut cfi = Cfi::new(Format::DebugFrame, Arch::X86_64, entries.concat(), 0);
+        let mut cfi = Cfi::new(CfiFormat::DebugFrame, Arch::X86_64, entries.concat(), 0);
         cfi.index_by_scan(START, |_| true);
         cfi
     }
 
     #[test]
     fn every_row_is_right_past_both_limits() {
-        let (mut long, mut context) = (LongEntries::new(), Context::new_in());
+        let (mut long, mut context) = (LongEntries::new(), CfiContext::new_in());
         let sizes = [400; MAX_ENTRIES + 1].into_iter();
         let sizes = sizes.chain([5, 20_000, MAX_ROWS as u64 + 3, 400]);
         for (serial, rows) in (1..).zip(sizes) {

@@ -4,7 +4,7 @@
 //! A path that reaches `ret` without a call proves where the return address is. One that passes a
 //! call does not, since the call may never return, and other code may follow it.
 
-use crate::arch::effect::{Base, Effect, Spot, X86Decoder};
+use crate::arch::effect::{Base, Effect, Relative, X86Decoder};
 
 /// The most instructions on all paths from one address. An unrolled hash has a few thousand.
 const MAX_INSTRUCTIONS: u32 = 8192;
@@ -15,31 +15,33 @@ const CACHE_BITS: u32 = 12;
 
 /// What the frame pointer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fp {
-    Address(Spot),
+pub enum FpValue {
+    /// This place itself.
+    Address(Relative),
     /// The word that is at this place now.
-    Word(Spot),
+    Word(Relative),
+    /// Something that is not followed.
     Unknown,
 }
 
 /// How a function returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Exit {
-    pub return_slot: Spot,
-    pub fp: Fp,
+pub struct Exit {
+    pub return_slot: Relative,
+    pub fp: FpValue,
     /// Whether the way there passes no call.
     pub is_proved: bool,
 }
 
 /// What the paths from an address lead to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Outlook {
+pub struct Outlook {
     /// None if no path returns, or if they disagree.
     pub exit: Option<Exit>,
     /// The fewest calls on a path that replaces the stack pointer or jumps through a register.
     pub calls_before_leaving: Option<u8>,
     /// The frame pointer at a return whose stack pointer came from somewhere else.
-    pub fp_at_lost_exit: Option<Fp>,
+    pub fp_at_lost_exit: Option<FpValue>,
     /// Set if a path builds a frame record before any call, which shows what is just above that.
     pub before_record: Option<Exit>,
     /// How it would return if a jump through a register, before any call, is to another function.
@@ -50,40 +52,40 @@ pub(crate) struct Outlook {
 struct Path {
     pc: u64,
     /// None after a realignment, until it is restored from the frame pointer.
-    sp: Option<Spot>,
-    fp: Fp,
+    sp: Option<Relative>,
+    fp: FpValue,
     calls: u8,
     has_written_bx: bool,
     /// Where the frame pointer has been stored along the way, with its value.
-    spills: [Option<(Spot, Fp)>; MAX_SPILLS],
+    spills: [Option<(Relative, FpValue)>; MAX_SPILLS],
     /// The highest word that was pushed, since the stack pointer last changed its base.
-    highest_push: Option<Spot>,
+    highest_push: Option<Relative>,
 }
 
 impl Path {
-    fn resolve(&self, (base, offset): Spot) -> Option<Spot> {
+    fn resolve(&self, (base, offset): Relative) -> Option<Relative> {
         match (base, self.fp) {
             (Base::Sp, _) => self.sp.map(|(base, start)| (base, start + offset)),
             (Base::Bx, _) => Some((base, offset)).filter(|_| !self.has_written_bx),
-            (Base::Fp, Fp::Address((base, start))) => Some((base, start + offset)),
+            (Base::Fp, FpValue::Address((base, start))) => Some((base, start + offset)),
             _ => None,
         }
     }
 
-    fn spill(&mut self, place: Spot) -> Option<()> {
-        let is_free = |spill: &&mut Option<(Spot, _)>| spill.is_none_or(|it| it.0 == place);
+    fn spill(&mut self, place: Relative) -> Option<()> {
+        let is_free = |spill: &&mut Option<(Relative, _)>| spill.is_none_or(|it| it.0 == place);
         *self.spills.iter_mut().find(is_free)? = Some((place, self.fp));
         Some(())
     }
 
-    fn load(&self, place: Spot) -> Fp {
+    fn load(&self, place: Relative) -> FpValue {
         let spilled = self.spills.iter().flatten().find(|it| it.0 == place);
-        spilled.map_or(Fp::Word(place), |it| it.1)
+        spilled.map_or(FpValue::Word(place), |it| it.1)
     }
 
     fn pop(&mut self, is_fp: bool, word: i64) {
         if is_fp {
-            self.fp = self.sp.map_or(Fp::Unknown, |sp| self.load(sp));
+            self.fp = self.sp.map_or(FpValue::Unknown, |sp| self.load(sp));
         }
         self.sp = self.resolve((Base::Sp, word));
     }
@@ -94,11 +96,13 @@ impl Path {
             Effect::Call => self.calls = self.calls.saturating_add(1),
             Effect::Set(Base::Sp, from) => self.sp = self.resolve(from),
             Effect::Set(Base::Fp, from) => {
-                self.fp = self.resolve(from).map_or(Fp::Unknown, Fp::Address)
+                self.fp = self
+                    .resolve(from)
+                    .map_or(FpValue::Unknown, FpValue::Address)
             }
             Effect::Clobber(Base::Sp) => self.sp = None,
-            Effect::Clobber(Base::Fp) => self.fp = Fp::Unknown,
-            Effect::Push { is_fp } => {
+            Effect::Clobber(Base::Fp) => self.fp = FpValue::Unknown,
+            Effect::Push(is_fp) => {
                 self.sp = self.resolve((Base::Sp, -word));
                 let Some(sp) = self.sp else { return Some(()) };
                 let higher = self.highest_push.filter(|it| it.0 == sp.0 && it.1 > sp.1);
@@ -107,7 +111,7 @@ impl Path {
                     self.spill(sp)?;
                 }
             }
-            Effect::Pop { is_fp } => self.pop(is_fp, word),
+            Effect::Pop(is_fp) => self.pop(is_fp, word),
             Effect::Leave => {
                 self.sp = self.resolve((Base::Fp, 0));
                 self.pop(true, word);
@@ -118,7 +122,9 @@ impl Path {
                 }
             }
             Effect::LoadFp(place) => {
-                self.fp = self.resolve(place).map_or(Fp::Unknown, |it| self.load(it));
+                self.fp = self
+                    .resolve(place)
+                    .map_or(FpValue::Unknown, |it| self.load(it));
             }
             _ => {}
         }
@@ -127,86 +133,40 @@ impl Path {
 
     /// For a path that is about to point the frame pointer at the one that it has pushed.
     fn before_record(&self, word: i64) -> Option<Exit> {
-        let is_unchanged = self.calls == 0 && self.fp == Fp::Address((Base::Fp, 0));
+        let is_unchanged = self.calls == 0 && self.fp == FpValue::Address((Base::Fp, 0));
         let (base, offset) = self.sp.filter(|it| is_unchanged && it.1 >= -word)?;
-        Some(Exit {
-            return_slot: (base, offset + word),
+        Some(self.exit_at((base, offset + word)))
+    }
+
+    fn exit_at(&self, return_slot: Relative) -> Exit {
+        Exit {
+            return_slot,
             fp: self.fp,
-            is_proved: true,
-        })
+            is_proved: self.calls == 0,
+        }
     }
 
     /// None if the path itself wrote the address that it returns to.
     fn exit(&self) -> Option<Exit> {
         let sp = self.sp?;
         let is_own = (self.highest_push).is_some_and(|it| it.0 == sp.0 && it.1 >= sp.1);
-        (!is_own).then_some(Exit {
-            return_slot: sp,
-            fp: self.fp,
-            is_proved: self.calls == 0,
-        })
+        (!is_own).then_some(self.exit_at(sp))
     }
 }
 
 /// A file's serial, and an address in it.
-pub(crate) type Key = (u32, u64);
+pub(crate) type CodeKey = (u32, u64);
 
 /// Follows paths, and remembers what it found.
 pub struct Explorer {
     decoder: X86Decoder,
-    known: Vec<(Key, Outlook)>,
+    known: Vec<(CodeKey, Outlook)>,
     targets: Vec<u64>,
     waiting: Vec<Path>,
 }
 
-/// Where a function has its return address, and its caller's frame pointer unless that is still in
-/// its register. Each is an offset from the frame pointer, if the flag is set, or the stack pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct WayOut {
-    pub return_slot: (bool, i64),
-    pub fp_slot: Option<(bool, i64)>,
-}
-
 impl Default for Explorer {
     fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl Explorer {
-    /// The outlook from an offset in a stretch of 64-bit code.
-    pub(crate) fn outlook_within(&mut self, code: &[u8], offset: usize) -> Outlook {
-        // An instruction that is cut off gets traps for its last bytes, and no path goes on from there.
-        let read = |pc: u64| {
-            let rest = code.get(pc as usize..).filter(|it| !it.is_empty());
-            Ok::<_, ()>(
-                rest.map(|it| std::array::from_fn(|at| it.get(at).copied().unwrap_or(0xcc))),
-            )
-        };
-        self.explore(offset as u64, 8, read).unwrap_or_default()
-    }
-
-    /// How 64-bit code returns from the instruction at `offset`, if it does so within `code`.
-    pub fn way_out(&mut self, code: &[u8], offset: usize) -> Option<WayOut> {
-        let outlook = self.outlook_within(code, offset);
-        let exit = outlook
-            .exit
-            .or(outlook.before_record)
-            .filter(|it| it.return_slot.0 != Base::Bx)?;
-        let slot = |(base, offset): Spot| (base == Base::Fp, offset);
-        Some(WayOut {
-            return_slot: slot(exit.return_slot),
-            fp_slot: match exit.fp {
-                Fp::Word(spot) => Some(slot(spot)),
-                Fp::Address((Base::Fp, 0)) => None,
-                _ => return None,
-            },
-        })
-    }
-
-    /// One that has seen nothing yet.
-    pub fn new() -> Self {
         Self {
             decoder: X86Decoder::new(),
             known: vec![Default::default(); 1 << CACHE_BITS],
@@ -214,11 +174,24 @@ impl Explorer {
             waiting: Vec::with_capacity(MAX_WAITING),
         }
     }
+}
+
+impl Explorer {
+    /// The outlook from an offset in a stretch of 64-bit code.
+    pub fn outlook_within(&mut self, code: &[u8], offset: usize) -> Outlook {
+        // An instruction that is cut off gets traps for its last bytes, and no path goes on from there.
+        let read = |pc: u64| {
+            let rest = code.get(pc as usize..).filter(|it| !it.is_empty());
+            let padded = |it: &[u8]| std::array::from_fn(|at| it.get(at).copied().unwrap_or(0xcc));
+            Ok::<_, ()>(rest.map(padded))
+        };
+        self.explore(offset as u64, 8, read).unwrap_or_default()
+    }
 
     /// The outlook from `pc`, whose code `read` gives.
     pub(crate) fn outlook<E>(
         &mut self,
-        key: Key,
+        key: CodeKey,
         pc: u64,
         word: u64,
         read: impl FnMut(u64) -> Result<Option<[u8; 16]>, E>,
@@ -257,7 +230,7 @@ impl Explorer {
         let mut current = Some(Path {
             pc,
             sp: Some((Base::Sp, 0)),
-            fp: Fp::Address((Base::Fp, 0)),
+            fp: FpValue::Address((Base::Fp, 0)),
             calls: 0,
             has_written_bx: false,
             spills: [None; MAX_SPILLS],
@@ -287,14 +260,7 @@ impl Explorer {
                     outlook.fp_at_lost_exit.get_or_insert(path.fp);
                 }
                 Effect::Return => match (outlook.exit, path.exit()) {
-                    (
-                        _,
-                        exit @ Some(Exit {
-                            is_proved: true, ..
-                        }),
-                    ) => {
-                        return Ok(Outlook { exit, ..outlook });
-                    }
+                    (_, exit @ Some(it)) if it.is_proved => return Ok(Outlook { exit, ..outlook }),
                     (Some(first), Some(other)) => {
                         let (first, other) = (first.return_slot, other.return_slot);
                         is_disputed |= first.0 == other.0 && first != other;
@@ -310,18 +276,10 @@ impl Explorer {
                     // A switch jumps from within a frame, which another path may then leave.
                     let from_fp = |it: &Exit| it.return_slot.0 == Base::Fp;
                     // An interpreter's call moves its return address down, to put arguments above it.
-                    let moved =
-                        path.highest_push
-                            .filter(|it| it.0 == Base::Sp)
-                            .map(|(base, offset)| Exit {
-                                return_slot: (base, offset.max(0)),
-                                fp: path.fp,
-                                is_proved: path.calls == 0,
-                            });
-                    let exit = path
-                        .exit()
-                        .or(moved)
-                        .filter(|it| it.is_proved || from_fp(it));
+                    let pushed = path.highest_push.filter(|it| it.0 == Base::Sp);
+                    let moved = pushed.map(|(base, offset)| path.exit_at((base, offset.max(0))));
+                    let exit = path.exit().or(moved);
+                    let exit = exit.filter(|it| it.is_proved || from_fp(it));
                     outlook.by_jump = exit.filter(from_fp).or(outlook.by_jump).or(exit);
                 }
                 Effect::Stop => {}
@@ -340,26 +298,25 @@ impl Explorer {
 mod tests {
     use super::{Base::Sp, *};
 
-    fn exit(code: &[u8]) -> Option<(Spot, Fp, bool)> {
-        let read = |pc: u64| {
-            let padded = [code.get(pc as usize..).unwrap_or_default(), &[0xcc; 16]].concat();
-            Ok::<_, ()>(padded.first_chunk().copied())
-        };
-        let exit = Explorer::new().outlook((1, 0), 0, 8, read).unwrap().exit?;
+    fn exit(code: &[u8]) -> Option<(Relative, FpValue, bool)> {
+        let exit = Explorer::default().outlook_within(code, 0).exit?;
         Some((exit.return_slot, exit.fp, exit.is_proved))
     }
 
-    const SAME: Fp = Fp::Address((Base::Fp, 0));
+    const SAME: FpValue = FpValue::Address((Base::Fp, 0));
 
     #[test]
     fn a_way_out_of_a_loop_tells_where_the_return_address_is() {
         // 1: dec ecx; jz 2f; jmp 1b; 2: pop rbx; pop rbp; ret
         let popping = b"\xff\xc9\x74\x02\xeb\xfa\x5b\x5d\xc3";
-        assert_eq!(exit(popping), Some(((Sp, 16), Fp::Word((Sp, 8)), true)));
+        assert_eq!(
+            exit(popping),
+            Some(((Sp, 16), FpValue::Word((Sp, 8)), true))
+        );
         // push rbp; mov rbp, rsp; sub rsp, 32; leave; ret
         let whole = b"\x55\x48\x89\xe5\x48\x83\xec\x20\xc9\xc3";
         assert_eq!(exit(whole), Some(((Sp, 0), SAME, true)));
-        let framed = Some(((Base::Fp, 8), Fp::Word((Base::Fp, 0)), true));
+        let framed = Some(((Base::Fp, 8), FpValue::Word((Base::Fp, 0)), true));
         assert_eq!(exit(&whole[4..]), framed);
         // and rsp, -32; push rbx; leave; ret
         assert_eq!(exit(b"\x48\x83\xe4\xe0\x53\xc9\xc3"), framed);
@@ -371,7 +328,7 @@ mod tests {
         let code = b"\xff\xc3\x31\xed\x48\x89\xdc\x5b\x5d\xc3";
         assert_eq!(
             exit(&code[2..]),
-            Some(((Base::Bx, 16), Fp::Word((Base::Bx, 8)), true))
+            Some(((Base::Bx, 16), FpValue::Word((Base::Bx, 8)), true))
         );
         assert_eq!(exit(code), None);
     }

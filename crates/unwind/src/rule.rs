@@ -2,12 +2,12 @@
 
 use gimli::{CfaRule, Register, RegisterRule};
 
-use crate::arch::Backend;
-use crate::tables::cfi::Row;
+use crate::arch::Isa;
+use crate::tables::cfi::CfiRow;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Kind {
+pub(crate) enum RuleKind {
     /// The frame's top is `offset` above the stack pointer.
     #[default]
     FromSp,
@@ -46,7 +46,7 @@ pub(crate) enum Kind {
     Corrupt,
 }
 
-impl Kind {
+impl RuleKind {
     pub fn has_tables(self) -> bool {
         !matches!(self, Self::Uncovered | Self::Frameless | Self::Generated)
     }
@@ -59,9 +59,9 @@ pub(crate) struct Rule {
     /// Where the return address is saved, in words from the frame's top.
     pub return_slot: i16,
     /// Where the frame pointer is saved, in words from the return address; 0 if it is not.
-    /// For Go, the function's [role](crate::tables::go::Role).
+    /// For Go, the function's [role](crate::tables::go::GoRole).
     pub fp_slot: i8,
-    pub kind: Kind,
+    pub kind: RuleKind,
 }
 
 /// Where a frame keeps what leads to its caller. Sizes and slots are in words.
@@ -85,29 +85,29 @@ pub enum Shape {
 
 impl Rule {
     #[inline]
-    pub fn shape<A: Backend>(self) -> Shape {
+    pub fn shape<A: Isa>(self) -> Shape {
         let size = i64::from(self.offset) / A::WORD as i64;
         let slots = |size, return_slot, fp_distance| Shape::Slots {
-            from_fp: self.kind == Kind::FromFp,
+            from_fp: self.kind == RuleKind::FromFp,
             size,
             return_slot,
             fp_slot: (fp_distance != 0).then_some(return_slot + fp_distance),
         };
         match (self.kind, A::LINK) {
-            (Kind::Outermost | Kind::Entry, _) => Shape::Outermost,
+            (RuleKind::Outermost | RuleKind::Entry, _) => Shape::Outermost,
             _ if size * A::WORD as i64 != self.offset.into() => Shape::Other,
-            (Kind::FromSp | Kind::FromFp, _) => {
+            (RuleKind::FromSp | RuleKind::FromFp, _) => {
                 slots(size, self.return_slot.into(), self.fp_slot.into())
             }
-            (Kind::Link, _) => Shape::Link { size },
-            (Kind::Go, Some(_)) if size == 0 => Shape::Link { size },
-            (Kind::Go, Some(_)) => slots(size, -size, -1),
-            (Kind::Go, None) => slots(size + 1, -1, -size.min(1)),
+            (RuleKind::Link, _) => Shape::Link { size },
+            (RuleKind::Go, Some(_)) if size == 0 => Shape::Link { size },
+            (RuleKind::Go, Some(_)) => slots(size, -size, -1),
+            (RuleKind::Go, None) => slots(size + 1, -1, -size.min(1)),
             _ => Shape::Other,
         }
     }
 
-    pub fn new(kind: Kind, offset: u64) -> Self {
+    pub fn new(kind: RuleKind, offset: u64) -> Self {
         Self {
             kind,
             offset: offset.try_into().unwrap_or(i32::MAX),
@@ -115,36 +115,32 @@ impl Rule {
         }
     }
 
-    pub fn of(kind: Kind) -> Self {
+    pub fn of(kind: RuleKind) -> Self {
         Self::new(kind, 0)
     }
 
     /// A function that enters handlers has a frame pointer, but at its very start and end.
     pub fn may_be_throwing(self) -> bool {
-        self.kind != Kind::FromSp || self.offset <= 8
+        self.kind != RuleKind::FromSp || self.offset <= 8
     }
 
     /// The compact form of a row of CFI, or `None` if it has none.
-    pub fn compile<A: Backend>(row: &Row, return_column: Register) -> Option<Self> {
+    pub fn compile<A: Isa>(row: &CfiRow, return_column: Register) -> Option<Self> {
         let returns = row.register(return_column);
         if returns == Some(RegisterRule::Undefined) {
-            return Some(Self::of(Kind::Outermost));
+            return Some(Self::of(RuleKind::Outermost));
         }
         let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else {
             return None;
         };
         let offset = offset.try_into().ok()?;
         let kind = match register.0 {
-            number if number == A::SP => Kind::FromSp,
-            number if number == A::FP => Kind::FromFp,
+            number if number == A::SP => RuleKind::FromSp,
+            number if number == A::FP => RuleKind::FromFp,
             _ => return None,
         };
-        if !matches!(
-            row.register(Register(A::SP)),
-            None | Some(RegisterRule::ValOffset(0))
-        ) {
-            return None;
-        }
+        let saved_sp = row.register(Register(A::SP));
+        matches!(saved_sp, None | Some(RegisterRule::ValOffset(0))).then_some(())?;
         let words = |bytes: i64| (bytes % A::WORD as i64 == 0).then_some(bytes / A::WORD as i64);
         let saved_fp = match row.register(Register(A::FP)) {
             None | Some(RegisterRule::SameValue) => None,
@@ -154,12 +150,9 @@ impl Rule {
         match returns {
             Some(RegisterRule::Offset(bytes)) => {
                 let slot = words(bytes)?;
-                let fp_slot = match saved_fp {
-                    Some(fp) => i8::try_from(fp - slot)
-                        .ok()
-                        .filter(|&distance| distance != 0)?,
-                    None => 0,
-                };
+                let fp_slot = saved_fp.map_or(Some(0), |fp| {
+                    i8::try_from(fp - slot).ok().filter(|&it| it != 0)
+                })?;
                 Some(Self {
                     offset,
                     return_slot: slot.try_into().ok()?,
@@ -169,12 +162,12 @@ impl Rule {
             }
             None | Some(RegisterRule::SameValue)
                 if A::LINK == Some(return_column.0)
-                    && kind == Kind::FromSp
+                    && kind == RuleKind::FromSp
                     && saved_fp.is_none() =>
             {
                 Some(Self {
                     offset,
-                    ..Self::of(Kind::Link)
+                    ..Self::of(RuleKind::Link)
                 })
             }
             _ => None,

@@ -22,23 +22,32 @@ pub enum Place<'a> {
 }
 
 /// A frame in generated code.
-pub trait Generated {
+#[derive(Clone, Copy)]
+pub struct GeneratedFrame<'a> {
     /// How many frames lie further in.
-    fn depth(&self) -> usize;
+    pub depth: usize,
     /// Its instruction or return address, its stack pointer and its frame pointer.
-    fn pointers(&self) -> Caller;
+    pub at: CallerFrame,
     /// Whether its instruction has yet to run, rather than being a return address.
-    fn is_interrupted(&self) -> bool;
-    /// A register by its DWARF number. Only the sample's own frame has them.
-    fn register(&self, number: u16) -> Option<u64>;
+    pub is_interrupted: bool,
+    /// Gives a register by its DWARF number. Only the sample's own frame has them.
+    pub register: &'a dyn Fn(u16) -> Option<u64>,
+    /// What [`Self::word`] reads.
+    pub stack: &'a dyn Fn(u64) -> Option<u64>,
+}
+
+impl GeneratedFrame<'_> {
     /// A word of the stack, if the sample has it.
-    fn word(&self, address: u64) -> Option<u64>;
+    #[inline]
+    pub fn word(&self, address: u64) -> Option<u64> {
+        (self.stack)(address)
+    }
 }
 
 /// The registers of a frame that has made a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Caller {
+pub struct CallerFrame {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
@@ -50,9 +59,9 @@ pub enum Departure {
     /// It knows nothing of this code.
     NotMine,
     /// It leads here.
-    To(Caller),
+    To(CallerFrame),
     /// It leads here, out of the runtime's code, if a call precedes that address.
-    ToNative(Caller),
+    ToNative(CallerFrame),
     /// It is through the word at this address, which the sample lacks.
     Missing(u64),
     /// It cannot be told at this instant, and a guess would be wrong.
@@ -81,7 +90,7 @@ pub trait AddressSpace {
     fn learn_slot(&mut self, _slot: u64) {}
 
     /// Asked for each frame in generated code, before the walker guesses.
-    fn leave_generated(&mut self, _frame: &dyn Generated) -> Result<Departure, Self::Pending> {
+    fn leave_generated(&mut self, _frame: &GeneratedFrame) -> Result<Departure, Self::Pending> {
         Ok(Departure::NotMine)
     }
 

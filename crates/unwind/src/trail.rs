@@ -14,7 +14,7 @@ const STACK_BITS: u32 = 20;
 
 /// A frame that was passed by a plain rule.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Mark {
+pub(crate) struct TrailMark {
     pub sp: u64,
     pub pc: u64,
     pub rule: Rule,
@@ -26,7 +26,7 @@ pub(crate) struct Trail {
     len: usize,
     /// The serial and the load bias of the file in which a return address was last looked up.
     pub likely_file: (u32, u64),
-    marks: [Mark; MAX_MARKS + 1],
+    marks: [TrailMark; MAX_MARKS + 1],
 }
 
 impl Default for Trail {
@@ -35,19 +35,19 @@ impl Default for Trail {
             tag: 0,
             len: 0,
             likely_file: (0, 0),
-            marks: [Mark::default(); _],
+            marks: [TrailMark::default(); _],
         }
     }
 }
 
 impl Trail {
     #[inline(always)]
-    pub fn marks(&self) -> &[Mark] {
+    pub fn marks(&self) -> &[TrailMark] {
         &self.marks[..self.len.min(MAX_MARKS)]
     }
 
     #[inline(always)]
-    pub fn push(&mut self, mark: Mark) {
+    pub fn push(&mut self, mark: TrailMark) {
         self.marks[self.len.min(MAX_MARKS)] = mark;
         self.len += 1;
     }
@@ -101,9 +101,9 @@ mod tests {
     /// Walks `frames` frames, and returns the addresses of the trail that it had.
     fn walk(trails: &mut Trails, tag: u64, frames: u64) -> Vec<u64> {
         trails.begin(tag << 48, STACK);
-        let mark = |pc| Mark {
+        let mark = |pc| TrailMark {
             pc: tag * 1000 + pc,
-            ..Mark::default()
+            ..TrailMark::default()
         };
         (0..frames).for_each(|pc| trails.next.push(mark(pc)));
         trails.last.marks().iter().map(|mark| mark.pc).collect()

@@ -5,7 +5,7 @@ use std::fmt;
 
 use unspool_capture::StackEnd;
 use unspool_tests::space::Space;
-use unspool_unwind::{Arch, End, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
 
 /// How a profiler numbers the addresses of a file.
 #[derive(Clone, Copy)]
@@ -39,12 +39,12 @@ impl Verdicts {
         let (space, key, base) = self.files.entry(path.into()).or_insert_with(|| {
             let (mut space, bytes) = (Space::default(), std::fs::read(path).unwrap_or_default());
             space.load(0, &bytes);
-            let image = unspool_unwind::Image::read(std::io::Cursor::new(bytes)).ok();
+            let image = unspool_unwind::Image::read(std::io::Cursor::new(bytes));
             (
                 space,
                 SpaceKey::default(),
                 image
-                    .and_then(|image| Some(image.segments().first()?.address))
+                    .and_then(|image| Some(image.segments.first()?.address))
                     .unwrap_or(0),
             )
         });
@@ -68,7 +68,7 @@ impl Verdicts {
             chain: &[],
         };
         let Ok((_, end)) = self.walker.walk(&snapshot, key, space, &mut [0; 2]);
-        Some(end == End::Whole)
+        Some(end == unspool_capture::StackEnd::Whole)
     }
 
     /// Counts a sample by its outermost frame, which may be a return address or the byte before.

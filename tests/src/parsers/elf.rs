@@ -20,7 +20,7 @@ const PLACES: u64 = 48;
 
 /// Addresses all over the file's code.
 fn places(image: &Image) -> Vec<u64> {
-    let code = image.segments().iter().find(|it| it.executable);
+    let code = image.segments.iter().find(|it| it.executable);
     let (start, size) = code.map_or((0, 0), |it| (it.address, it.size));
     Vec::from_iter((0..PLACES).map(|it| start.wrapping_add(size / PLACES * it)))
 }
@@ -28,7 +28,7 @@ fn places(image: &Image) -> Vec<u64> {
 /// What holds of the walker holds for any bytes as an ELF file, whose symbols can be sought too.
 pub fn elf(input: &[u8]) {
     let _ = SymbolTable::parse(input);
-    if let Ok(image) = Image::read(io::Cursor::new(input)) {
+    if let Some(image) = Image::read(io::Cursor::new(input)) {
         let starts = (0..input.len() as u64).step_by(96);
         let spans: &Vec<_> = &starts.map(|start| start..start + 32).collect();
         let unwind_ranges = image.functions_around(spans);
@@ -79,10 +79,10 @@ impl FileSource for OnlyFile {
 /// Every sample in any file gets a function, with its lines and its instructions or without.
 pub fn dwarf(input: &[u8]) {
     const START: u64 = 0x1000_0000;
-    let Ok(image) = Image::read(io::Cursor::new(input)) else {
+    let Some(image) = Image::read(io::Cursor::new(input)) else {
         return;
     };
-    let code = image.segments().iter().find(|it| it.executable);
+    let code = image.segments.iter().find(|it| it.executable);
     let (offset, size) = code.map_or((0, 0), |it| (it.offset, it.size.min(1 << 24)));
     let mut writer = Writer::new(Vec::new(), 0).unwrap();
     let stamp = Stamp {
@@ -95,7 +95,7 @@ pub fn dwarf(input: &[u8]) {
         end: START + size + 1,
         offset,
         path: b"/program",
-        build_id: &String::from_iter(image.build_id().iter().map(|it| format!("{it:02x}"))),
+        build_id: &String::from_iter(image.build_id.iter().map(|it| format!("{it:02x}"))),
         ..Map::default()
     };
     writer.map(stamp, &map).unwrap();

@@ -12,8 +12,8 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use unspool_broker::maps;
 use unspool_runtimes::hotspot::tag;
-use unspool_runtimes::{Exports, Interleaver, MAX_ANSWER, Notes, Query, Recognised};
-use unspool_unwind::{Caller, Departure, Generated, Piece};
+use unspool_runtimes::{Interleaver, MAX_ANSWER, Notes, Query, Recognised};
+use unspool_unwind::{CallerFrame, Departure, GeneratedFrame, Piece};
 
 use crate::{Running, repository};
 
@@ -32,7 +32,7 @@ struct Jvm {
     /// Where the library's code is mapped, and its offset.
     code: (u64, u64),
     /// The return addresses into generated code that its stacks hold.
-    frames: Vec<Caller>,
+    frames: Vec<CallerFrame>,
 }
 
 thread_local!(static JVM: Jvm = Jvm::start());
@@ -82,7 +82,7 @@ impl Jvm {
             let sp = sp.map_or(0, |it| u64::from_str_radix(it, 16).unwrap());
             for at in (sp..sp + 2 * PAGE).step_by(8) {
                 if let Some((fp, pc)) = jvm.word(at).zip(jvm.word(at + 8).filter(is_generated)) {
-                    jvm.frames.push(Caller {
+                    jvm.frames.push(CallerFrame {
                         pc,
                         sp: at + 16,
                         fp,
@@ -158,32 +158,8 @@ impl FileExt for Meddler<'_> {
     }
 }
 
-struct Frame<'a>(&'a Jvm, Caller, usize, bool);
-
-impl Generated for Frame<'_> {
-    fn depth(&self) -> usize {
-        self.2
-    }
-
-    fn pointers(&self) -> Caller {
-        self.1
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.3 && self.2 == 0
-    }
-
-    fn register(&self, _: u16) -> Option<u64> {
-        self.0.word(self.1.fp.wrapping_sub(24))
-    }
-
-    fn word(&self, address: u64) -> Option<u64> {
-        self.0.word(address)
-    }
-}
-
 /// Notes of each kind, as BPF might send them for a frame.
-fn notes(jvm: &Jvm, Caller { pc, sp, fp }: Caller) -> (Vec<Piece>, Vec<u8>) {
+fn notes(jvm: &Jvm, CallerFrame { pc, sp, fp }: CallerFrame) -> (Vec<Piece>, Vec<u8>) {
     let [method, bytecode] = [24, 64].map(|it| jvm.word(fp.wrapping_sub(it)).unwrap_or(0));
     let symbol = [u64::from_le_bytes(*b"\0\0\0\0\x02\0\xc3\xb6")];
     let all: [(u64, &[u64]); 8] = [
@@ -218,11 +194,8 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
         waited: Cell::new(0),
         stride: Cell::new(32),
     };
-    let (exports, (start, offset)) = (Exports::of(&jvm.library).unwrap(), jvm.code);
-    let bias = exports.segments().bias(start, offset).unwrap();
-    let mut inspectors = unspool_runtimes::ALL.iter();
-    let Some(mut inspector) = inspectors.find_map(|it| it.inspect?(&exports, bias, &meddler))
-    else {
+    let (start, offset) = jvm.code;
+    let Some(mut inspector) = unspool_runtimes::inspect(&jvm.library, jvm.code, &meddler) else {
         return 0;
     };
     meddler
@@ -245,7 +218,14 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
     while depth < MAX_FRAMES {
         // Time passes, so that answers are checked.
         interleaver.begin(depth as u64 * 300_000_000);
-        let frame = Frame(jvm, place, depth, how & 32 != 0);
+        let at = place;
+        let frame = GeneratedFrame {
+            depth,
+            at,
+            is_interrupted: how & 32 != 0 && depth == 0,
+            register: &|_| jvm.word(at.fp.wrapping_sub(24)),
+            stack: &|address| jvm.word(address),
+        };
         let (pieces, mut bytes) = notes(jvm, place);
         meddler.meddle(&mut bytes);
         let notes = (how & 64 != 0).then_some(Notes {
@@ -256,25 +236,30 @@ fn walk(jvm: &Jvm, &[how, frame, low, high, ..]: &[u8; 8], changes: &[[u8; 8]]) 
         });
         let departure = (0..MAX_QUESTIONS).find_map(|_| {
             session.begin(notes, &mut interleaver.catalog);
-            let departure = session.leave(&frame, &mut interleaver).ok();
-            if let (None, Some(Query::Inspect { question, .. })) = (departure, session.query()) {
-                let mut answer = inspector.answer(&meddler, &question);
-                assert!(answer.as_ref().is_none_or(|it| it.len() <= MAX_ANSWER));
-                answer.iter_mut().for_each(|it| meddler.meddle(it));
-                session.learn(
-                    answer.as_deref(),
-                    interleaver.time,
-                    &mut interleaver.catalog,
-                );
-            }
-            departure
+            let query = match session.leave(&frame, &mut interleaver) {
+                Ok(departure) => return Some(departure),
+                Err(query) => query,
+            };
+            let Query::Inspect { question, .. } = &query else {
+                panic!("only its inspector is asked")
+            };
+            let mut answer = inspector.answer(question);
+            assert!(answer.as_ref().is_none_or(|it| it.len() <= MAX_ANSWER));
+            answer.iter_mut().for_each(|it| meddler.meddle(it));
+            session.learn(
+                query,
+                answer.as_deref(),
+                interleaver.time,
+                &mut interleaver.catalog,
+            );
+            None
         });
         let Departure::To(caller) = departure.expect("it asks without end") else {
             break;
         };
         (place, depth) = (caller, depth + 1);
     }
-    inspector.prepare(&meddler);
+    inspector.prepare();
     depth
 }
 

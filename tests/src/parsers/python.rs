@@ -24,7 +24,7 @@ thread_local! {
 fn recognise(path: &str) -> (Recognised, u64, u64) {
     let file = File::open(path).unwrap();
     let image = unspool_unwind::Image::read(&file).unwrap();
-    let code = image.segments().iter().find(|it| it.executable).unwrap();
+    let code = image.segments.iter().find(|it| it.executable).unwrap();
     let interpreter = Exports::of(&file).unwrap().find("_PyEval_EvalFrameDefault");
     let address = interpreter.unwrap().start + 8 - code.address;
     (Recognised::of(&file).unwrap(), code.offset, address)
@@ -68,14 +68,12 @@ pub fn python(input: &[u8]) {
     let mut interleaver = Interleaver::default();
     for asked in 0.. {
         interleaver.begin(1);
-        if session.interleave(&sample, &mut interleaver).is_ok() {
+        let Err(query) = session.interleave(&sample, &mut interleaver) else {
             break;
-        }
+        };
         assert!(asked <= pieces.len() + 2, "it asks without end");
-        if let Some(query) = session.query() {
-            let source = matches!(query, Query::Source(_)).then_some(last);
-            session.learn(source, 1, &mut interleaver.catalog);
-        }
+        let source = matches!(query, Query::Source(_)).then_some(last);
+        session.learn(query, source, 1, &mut interleaver.catalog);
     }
     let mut frames = [&native[..], &vec![0; 2 * pieces.len() + 16]].concat();
     let (count, is_cut) = interleaver.finish(&mut frames, native.len());

@@ -46,7 +46,7 @@ pub fn names(input: &[u8]) {
 /// A line that parses is printed and parsed again to the same mapping.
 fn maps(input: &[u8]) {
     for line in maps::parse(input) {
-        let maps::Line {
+        let maps::MapsLine {
             start,
             end,
             offset,
@@ -59,7 +59,7 @@ fn maps(input: &[u8]) {
             inode.major, inode.minor, inode.number
         );
         assert_eq!(
-            maps::Line::parse(&[head.as_bytes(), line.printed_path].concat()),
+            maps::MapsLine::parse(&[head.as_bytes(), line.printed_path].concat()),
             Some(line)
         );
         assert!(start < end && line.path().len() <= line.printed_path.len());

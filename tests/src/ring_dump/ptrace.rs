@@ -211,7 +211,7 @@ impl Sampler {
         }
         let before = std::mem::take(known);
         for text in listing.split(|&byte| byte == b'\n') {
-            let Some(line) = maps::Line::parse(text).filter(|it| it.executable) else {
+            let Some(line) = maps::MapsLine::parse(text).filter(|it| it.executable) else {
                 continue;
             };
             known.push(text.to_vec());

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::sys::stat::{major, minor};
-use unspool_broker::maps::Line;
+use unspool_broker::maps::MapsLine;
 use unspool_capture::Map;
 
 fn words(values: &[u64]) -> Vec<u8> {
@@ -106,8 +106,8 @@ impl At {
     }
 
     /// It maps what a line of `/proc/PID/maps` lists.
-    pub fn map_as_listed(self, line: &Line<'_>) -> Vec<u8> {
-        let Line {
+    pub fn map_as_listed(self, line: &MapsLine<'_>) -> Vec<u8> {
+        let MapsLine {
             start,
             end,
             offset,

@@ -44,7 +44,7 @@ fn the_same_functions_are_found_however_few_are_wanted() {
         let file = File::open(path).unwrap();
         let all = SymbolTable::parse(&bytes[..]).unwrap();
         let image = Image::read(&file).unwrap();
-        let code = image.segments().iter().find(|it| it.executable).unwrap();
+        let code = image.segments.iter().find(|it| it.executable).unwrap();
         let every = |step: usize, skipped: usize| -> Vec<Range<u64>> {
             let starts = (code.offset..code.offset + code.size).step_by(SPAN as usize);
             let starts = starts.skip(skipped).step_by(step);

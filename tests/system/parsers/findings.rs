@@ -19,11 +19,8 @@ fn a_segment_that_wraps_around_makes_a_file_corrupt() {
         let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).collect();
         unspool_unwind::Image::read(std::io::Cursor::new(bytes)).map(|image| image.address_of(0x10))
     };
-    assert_eq!(read(0), Ok(Some(0x10)));
-    assert_eq!(
-        read(u64::MAX - 0x100),
-        Err(unspool_unwind::ImageError::Corrupt)
-    );
+    assert_eq!(read(0), Some(Some(0x10)));
+    assert_eq!(read(u64::MAX - 0x100), None);
 }
 
 #[test]

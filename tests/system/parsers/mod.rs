@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use unspool_broker::maps::Line;
+use unspool_broker::maps::MapsLine;
 use unspool_broker::protocol::Inode;
 use unspool_tests::parsers;
 
@@ -81,7 +81,7 @@ const MAPS: &[u8] = b"55d0-56d0 r-xp 00001000 103:2ff 77                  /a b\\
 
 #[test]
 fn a_line_of_maps_gives_its_numbers_and_its_path() {
-    let [file, anonymous]: [Line; 2] = unspool_broker::maps::parse(MAPS)
+    let [file, anonymous]: [MapsLine; 2] = unspool_broker::maps::parse(MAPS)
         .collect::<Vec<_>>()
         .try_into()
         .unwrap();

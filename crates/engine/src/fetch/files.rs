@@ -40,7 +40,7 @@ fn offset_of_moved_code(image: &Image, mapping: &Mapping, neighbour: u64) -> Opt
         start & !(page - 1)..start.saturating_add(size).saturating_add(page - 1) & !(page - 1)
     };
     let anchors = image
-        .segments()
+        .segments
         .iter()
         .filter(|segment| pages(segment.offset, segment.size).contains(&mapping.offset));
     anchors.into_iter().find_map(|anchor| {
@@ -52,7 +52,7 @@ fn offset_of_moved_code(image: &Image, mapping: &Mapping, neighbour: u64) -> Opt
             mapping.start.wrapping_sub(bias),
             (mapping.end - 1).wrapping_sub(bias),
         );
-        let code = image.segments().iter().find(|segment| {
+        let code = image.segments.iter().find(|segment| {
             let span = pages(segment.address, segment.size);
             segment.executable && span.contains(&first) && span.contains(&last)
         })?;
@@ -332,12 +332,12 @@ pub(super) fn seek_debug_file(
         .opened
         .image
         .as_ref()
-        .filter(|image| !(image.build_id().is_empty() && image.debug_link().is_empty()))?;
+        .filter(|image| !(image.build_id.is_empty() && image.debug_link.is_empty()))?;
     let process = cx.pipeline.table.get(task.pid)?;
     let request = Request::Debug {
         mapping: process.describe(process.memory.mappings().at(address)?, task),
-        build_id: image.build_id().to_vec(),
-        link: image.debug_link().to_vec(),
+        build_id: image.build_id.to_vec(),
+        link: image.debug_link.to_vec(),
     };
     let resource = loaded.opened.version.resource();
     let job = move |opener: &dyn Opener| match files::fetch(opener, &request, &[]) {

@@ -79,6 +79,7 @@ pub(super) fn greet_runtime(
     (instances.len() < MAX_INSTANCES && instances.iter().all(|it| it.file != file)).then_some(())?;
     instances.push(Instance {
         session: runtime.start(mapping.start, mapping.offset)?,
+        query: None,
         file,
         address: mapping.start,
         inspector: None,
@@ -140,26 +141,29 @@ impl Jits {
 }
 
 pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()> {
-    let process = cx.pipeline.table.get(task.pid)?;
-    let instance = process.runtimes.instances.get(index)?;
+    let process = cx.pipeline.table.get_mut(task.pid)?;
+    let query = process.runtimes.instances.get_mut(index)?.query.take()?;
+    let instance = &process.runtimes.instances[index];
     let mapping = process
         .memory
         .mappings()
         .at(instance.address)
         .map(|it| process.describe(it, task));
     let (mut inspector, asked) = (instance.inspector.clone(), time::now());
-    let query = instance.session.query()?;
+
     // The process may not live much longer.
-    if !matches!(
+    if matches!(
         query,
-        Query::Inspect {
-            is_pressing: false,
-            ..
-        }
+        Query::Source(_)
+            | Query::Inspect {
+                is_pressing: true,
+                ..
+            }
     ) {
         cx.pace.hurry();
     }
-    let result = match query {
+    let result = match query.clone() {
+        Query::WalkAgain => return None,
         Query::Source(path) => mapping.filter(|_| path.len() < 4096).and_then(|mapping| {
             let request = Request::Source(protocol::Mapping {
                 path,
@@ -200,6 +204,7 @@ pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()
         .get_mut(index)?;
     instance.inspector = inspector;
     instance.session.learn(
+        query,
         result.as_deref(),
         asked,
         &mut cx.pipeline.unwinder.interleaver.catalog,

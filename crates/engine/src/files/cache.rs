@@ -216,7 +216,7 @@ impl Files {
             last_used: checked,
             last_placed: 0,
             sought_debug_file: false,
-            build_id: hex(image.map_or(&[], Image::build_id)),
+            build_id: hex(image.map_or(&[], |it| &it.build_id[..])),
             paths: Vec::new(),
             symbols: None,
             listing: Listing::Unread,

@@ -19,7 +19,7 @@ pub(crate) struct HitMap {
 
 impl HitMap {
     pub fn covering(image: &Image) -> Self {
-        let code = || image.segments().iter().filter(|segment| segment.executable);
+        let code = || image.segments.iter().filter(|segment| segment.executable);
         let first_offset = code().map(|segment| segment.offset).min().unwrap_or(0);
         let end = code()
             .map(|segment| segment.offset.saturating_add(segment.size))

@@ -107,7 +107,7 @@ impl Opened {
             .try_into()
             .unwrap_or(0);
         let (version, since) = Version::of(&file)?;
-        let image = Image::read(read_from(&file, base)).ok();
+        let image = Image::read(read_from(&file, base));
         let image = image.map(|image| image.moved_by(base));
 
         let runtime = (base == 0).then(|| Recognised::of(&file)).flatten();

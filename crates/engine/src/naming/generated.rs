@@ -6,7 +6,7 @@ use std::rc::Rc;
 use unspool_capture::Lack;
 use unspool_capture::bundle::NamedFunction;
 use unspool_languages::{path_of, plain_name};
-use unspool_runtimes::jit::Named;
+use unspool_runtimes::jit::NamedCode;
 
 use crate::context::Context;
 use crate::fetch::{Jits, read_dump};
@@ -67,7 +67,7 @@ fn name(cx: &mut Context, jit: &mut Jit) {
         cx.pipeline
             .unwinder
             .interleaver
-            .count(Lack::TooManyNames, "a JIT".into());
+            .count(Lack::TooManyNames, "a JIT");
     }
     if let Some(spool) = &mut cx.pipeline.sinks.hits.spool {
         note(spool, jit.pid, &named);
@@ -75,7 +75,7 @@ fn name(cx: &mut Context, jit: &mut Jit) {
 }
 
 /// `__symbols__` has no times, so it gets only the code that has had its place to itself.
-fn note(spool: &mut Spool, pid: i32, named: &[Named<'_>]) {
+fn note(spool: &mut Spool, pid: i32, named: &[NamedCode<'_>]) {
     let mut all = Vec::from_iter(named.iter().map(|it| {
         (
             it.addresses.start,

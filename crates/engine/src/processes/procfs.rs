@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use unspool_broker::maps::{self, Line};
+use unspool_broker::maps::{self, MapsLine};
 use unspool_broker::protocol::{ProcFile, Request};
 use unspool_capture::Map;
 use unspool_perf::Status;
@@ -146,8 +146,8 @@ impl Snapshot {
 
 /// The executable mappings in a `maps` file.
 pub(super) fn parse_maps(text: &[u8], time: u64) -> Mappings {
-    let lines: Vec<Line<'_>> = maps::parse(text).collect();
-    let origin = |line: &Line<'_>| Origin::of_path(line.printed_path);
+    let lines: Vec<MapsLine<'_>> = maps::parse(text).collect();
+    let origin = |line: &MapsLine<'_>| Origin::of_path(line.printed_path);
     let mut mappings = Mappings::default();
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.executable) {
         let before = index
@@ -158,7 +158,7 @@ pub(super) fn parse_maps(text: &[u8], time: u64) -> Mappings {
         let after = lines
             .get(index + 1)
             .filter(|other| other.start.wrapping_sub(line.end) <= 2 << 20);
-        let is_file = |other: &&Line<'_>| origin(other) == Origin::File;
+        let is_file = |other: &&MapsLine<'_>| origin(other) == Origin::File;
         // The file before is another one if the file after has lost its own start.
         let headless = after.filter(is_file).filter(|other| other.offset > 0);
         let (source, origin) = match headless.or(before.filter(is_file)) {

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use unspool_bpf::hints::{RuntimeSet, Specifics};
-use unspool_runtimes::Session;
 use unspool_runtimes::jit::{Dump, JitCode};
+use unspool_runtimes::{Query, Session};
 
 use crate::files::FileId;
+use crate::need::Want;
 
 /// The most runtimes that are followed in one process.
 pub(crate) const MAX_INSTANCES: usize = 4;
@@ -56,11 +57,22 @@ impl Census {
 
 pub(crate) struct Instance {
     pub session: Box<dyn Session>,
+    /// What it has just asked for.
+    pub query: Option<Query>,
     /// Its file, and an address of that file's code.
     pub file: FileId,
     pub address: u64,
     /// The socket of its inspector, once that has been asked for.
     pub inspector: Option<Option<Arc<File>>>,
+}
+
+impl Instance {
+    /// Keeps a query for the fetcher. `index` is this instance's.
+    #[cold]
+    pub fn wants(&mut self, query: Query, index: usize) -> Want {
+        self.query = Some(query);
+        Want::Query(index)
+    }
 }
 
 /// It outlives its process until the names have been written.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, setrlimit};
 use unspool_broker::INSPECT;
-use unspool_runtimes::Exports;
+
 use unspool_sys::fd;
 
 use super::{confine, filter};
@@ -42,12 +42,7 @@ pub(super) fn serve() -> Result<(), Error> {
     (confine::drop_privilege().and_then(|()| filter::install(&[])))
         .during("cannot confine the inspector")?;
 
-    let inspector = Exports::of(&library).and_then(|library| {
-        let bias = library.segments().bias(start, offset)?;
-        unspool_runtimes::ALL
-            .iter()
-            .find_map(|it| it.inspect?(&library, bias, &memory))
-    });
+    let inspector = unspool_runtimes::inspect(&library, (start, offset), &memory);
     let mut inspector = inspector.ok_or("no runtime was found").during(INSPECT)?;
     let (mut question, mut next_round) = ([0; MAX_QUESTION], Some(Instant::now() + ROUND));
     loop {
@@ -59,7 +54,7 @@ pub(super) fn serve() -> Result<(), Error> {
         ) == Ok(1)
         {
             let length = socket.read(&mut question).unwrap_or(0);
-            let answer = (length > 0).then(|| inspector.answer(&memory, &question[..length]));
+            let answer = (length > 0).then(|| inspector.answer(&question[..length]));
             if answer
                 .flatten()
                 .is_none_or(|it| socket.write_all(&it).is_err())
@@ -69,7 +64,7 @@ pub(super) fn serve() -> Result<(), Error> {
         }
         let now = Instant::now();
         if next_round.is_some_and(|it| it <= now) {
-            let goes_on = inspector.prepare(&memory);
+            let goes_on = inspector.prepare();
             next_round =
                 goes_on.then(|| now + (now.elapsed() * REST_PER_WORK).clamp(ROUND, LONGEST_ROUND));
         }

@@ -3,27 +3,12 @@
 use std::ops::Range;
 
 use unspool_capture::{JitNames, StackEnd};
-use unspool_unwind::End;
 
 use crate::event::{Moment, RawStack, UserStack};
 use crate::processes::{Life, Memory, Process};
 
 /// The most frames in a row that the preloaded library has, or an allocator within it.
 const MAX_OWN_FRAMES: usize = 8;
-
-pub(super) fn reason(end: End) -> StackEnd {
-    match end {
-        End::Whole => StackEnd::Whole,
-        End::CopyRanOut => StackEnd::CopyRanOut,
-        End::StackNotReadable => StackEnd::StackNotReadable,
-        End::OtherStack => StackEnd::OtherStack,
-        End::NoUnwindInfo => StackEnd::NoUnwindInfo,
-        End::FileNotAvailable => StackEnd::FileNotAvailable,
-        End::NoMapping => StackEnd::NoMapping,
-        End::BadUnwindInfo => StackEnd::BadUnwindInfo,
-        End::TooDeep => StackEnd::TooDeep,
-    }
-}
 
 /// The true reason, where the walker cannot know it. `is_lone` says that it found one frame.
 #[inline]

@@ -2,7 +2,7 @@
 
 use unspool_bpf::hints::{Hints, Hop};
 use unspool_runtimes::{Interleaver, jit};
-use unspool_unwind::{AddressSpace, Departure, Generated, Place, Shape};
+use unspool_unwind::{AddressSpace, Departure, GeneratedFrame, Place, Shape};
 
 use crate::files::{CHUNK_SIZE, Files};
 use crate::need::Want;
@@ -55,12 +55,12 @@ impl AddressSpace for Space<'_> {
         })
     }
 
-    fn leave_generated(&mut self, frame: &dyn Generated) -> Result<Departure, Want> {
-        self.interleaver.rewind(frame.depth());
+    fn leave_generated(&mut self, frame: &GeneratedFrame) -> Result<Departure, Want> {
+        self.interleaver.rewind(frame.depth);
         for (index, instance) in self.instances.iter_mut().enumerate() {
             match instance.session.leave(frame, self.interleaver) {
                 Ok(Departure::NotMine) => {}
-                result => return result.map_err(|_| Want::Query(index)),
+                result => return result.map_err(|it| instance.wants(it, index)),
             }
         }
         Ok(Departure::NotMine)

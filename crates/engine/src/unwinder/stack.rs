@@ -9,7 +9,7 @@ use unspool_perf::record::{Task, Word};
 use unspool_runtimes::{Catalog, Interleaver, Notes, Walked};
 use unspool_unwind::{AddressSpace, Arch, Piece, Place, Shape, SpaceKey, Walker};
 
-use super::ending::{drop_own_frames, judge, reason};
+use super::ending::{drop_own_frames, judge};
 use super::snapshot::snapshot;
 use super::space::Space;
 use crate::event::{Moment, RawStack, UserStack};
@@ -308,8 +308,7 @@ impl Unwinder {
             interleaver: &mut self.interleaver,
         };
         let walked = match snapshot {
-            Some(snapshot) => (self.walker.walk(&snapshot, &mut key, &mut space, frames))
-                .map(|(count, end)| (count, reason(end))),
+            Some(snapshot) => self.walker.walk(&snapshot, &mut key, &mut space, frames),
             None => {
                 by_chain(raw.user, &mut space, frames).map(|it| (it, StackEnd::FramePointersOnly))
             }
@@ -339,7 +338,7 @@ impl Unwinder {
         };
         for (index, instance) in runtimes.instances.iter_mut().enumerate() {
             let interleaved = instance.session.interleave(&walked, &mut self.interleaver);
-            interleaved.map_err(|_| Want::Query(index))?;
+            interleaved.map_err(|it| instance.wants(it, index))?;
         }
         let is_cut;
         (stack.user_len, is_cut) = self.interleaver.finish(frames, stack.user_len);

@@ -1,14 +1,13 @@
 //! What a JVM's inspector has said, and for which samples that holds.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::{Lack, Role, RuntimeFunction};
 
-use super::talk::{Age, Answer, Method, Question, Scope, Spot, Stamp};
-use crate::catalog::Lines;
-use crate::{Catalog, Pending};
+use super::talk::{Age, BlobId, Inquiry, JavaScope, JvmAnswer, JvmVersion, Method, Spot, SpotKey};
+use crate::catalog::LineMap;
+use crate::{Catalog, Query};
 
 /// Past this many addresses of one kind, all are asked for again.
 const MAX_KEPT: usize = 1 << 19;
@@ -22,23 +21,25 @@ const RESTLESS_FOR: u64 = 1_000_000_000;
 pub struct NamedMethod {
     function: u32,
     pub bytecode: Range<u64>,
-    lines: Lines,
+    lines: LineMap,
 }
 
-pub fn function(scope: &Scope, catalog: &mut Catalog) -> u32 {
-    let (role, name) = match &scope.name[..] {
-        "" => (Role::Gap, "[unknown Java frames]"),
-        name if scope.is_hidden => (Role::Stub, name),
-        name => (Role::Language, name),
-    };
-    let function = RuntimeFunction::new(role, name.as_bytes());
-    catalog.function(function.defined_at(scope.file.as_bytes(), scope.first_line))
+impl JavaScope {
+    pub fn function(&self) -> RuntimeFunction<'_> {
+        let (role, name) = match &self.name[..] {
+            "" => (Role::Gap, "[unknown Java frames]"),
+            name if self.is_hidden => (Role::Stub, name),
+            name => (Role::Language, name),
+        };
+        RuntimeFunction::new(role, name.as_bytes())
+            .defined_at(self.file.as_bytes(), self.first_line)
+    }
 }
 
 impl NamedMethod {
     pub fn new(method: Method, catalog: &mut Catalog) -> Self {
         Self {
-            function: function(&method.scope, catalog),
+            function: catalog.function(method.scope.function()),
             bytecode: method.bytecode,
             lines: method.lines,
         }
@@ -59,30 +60,19 @@ struct Lease {
     sampled: u64,
 }
 
-#[derive(Clone, Default, PartialEq)]
-pub enum State {
-    #[default]
-    New,
-    /// The walker is left to guess.
-    Refused(Lack),
-    Known {
-        major: u64,
-        records_inlining: bool,
-        build: Option<u64>,
-    },
-}
-
 #[derive(Default)]
-pub struct Answers {
-    pub state: State,
-    pub name: Rc<str>,
-    /// The addresses of all generated code, and of the interpreter once that has been met.
-    pub code: Range<u64>,
+pub struct JvmAnswers {
+    /// Empty until the version has been asked for.
+    pub name: String,
+    pub version: JvmVersion,
+    /// Why the walker is left to guess, if it is.
+    pub refusal: Option<Lack>,
+    /// The addresses of the interpreter, once that has been met.
     pub interpreter: Range<u64>,
     /// With the time of the sample that has it.
-    pub question: Option<(Question, u64)>,
+    question: Option<(Inquiry, u64)>,
     /// Whether the process is gone.
-    pub is_gone: bool,
+    is_gone: bool,
     /// Whether its inspector is.
     is_mute: bool,
     /// When that last gave an answer.
@@ -91,26 +81,27 @@ pub struct Answers {
     checked: u64,
     quiet_since: u64,
     restless_until: u64,
-    /// With the addresses that stand for their frames.
-    noted: FxHashMap<(u64, bool, Stamp), Option<Spot<u64>>>,
-    unnoted: FxHashMap<(u64, bool), Option<Spot<u64>>>,
+
+    noted: FxHashMap<(u64, bool, BlobId), Option<Spot>>,
+    unnoted: FxHashMap<(u64, bool), Option<Spot>>,
     /// Whether any of those is of a place that had no blob.
     has_voids: bool,
     methods: FxHashMap<u64, Lease>,
 }
 
 /// A spot, and whether it is known to have been so at the sample.
-pub type Found<'a> = Option<(&'a Spot<u64>, bool)>;
+pub type DatedSpot<'a> = Option<(&'a Spot, bool)>;
 
-impl Answers {
-    pub fn ask(&mut self, question: Question, time: u64) -> Result<(), Pending> {
-        self.question = Some((question, time)).filter(|_| !self.is_mute);
-        self.question.map_or(Ok(()), |_| Err(Pending))
-    }
-
-    /// Whether what is asked may not be there much longer.
-    pub fn is_pressing(&self) -> bool {
-        !matches!(self.question, Some((Question::Changes, time)) if time > self.restless_until)
+impl JvmAnswers {
+    pub fn ask(&mut self, question: Inquiry, time: u64) -> Result<(), Query> {
+        if self.is_mute {
+            return Ok(());
+        }
+        self.question = Some((question, time));
+        Err(Query::Inspect {
+            is_pressing: question != Inquiry::Changes || time <= self.restless_until,
+            question: postcard::to_stdvec(&question).unwrap_or_default(),
+        })
     }
 
     /// Whether nothing is likely to have changed up to a time, for want of a way to ask.
@@ -120,26 +111,21 @@ impl Answers {
     }
 
     /// Whether the changes up to a time are known. Those of a JVM's last moment never are.
-    fn check(&mut self, time: u64) -> Result<bool, Pending> {
+    fn check(&mut self, time: u64) -> Result<bool, Query> {
         if time > self.checked && !self.is_gone {
-            self.ask(Question::Changes, time)?;
+            self.ask(Inquiry::Changes, time)?;
         }
         Ok(time <= self.checked || self.was_calm(time))
     }
 
-    pub fn knows(&self, address: u64, stamp: Stamp) -> bool {
+    pub fn knows(&self, address: u64, stamp: BlobId) -> bool {
         let has = |is_return| self.noted.contains_key(&(address, is_return, stamp));
         has(true) || has(false)
     }
 
-    pub fn spot(
-        &mut self,
-        (address, is_return): (u64, bool),
-        noted: Option<Stamp>,
-        time: u64,
-    ) -> Result<Found<'_>, Pending> {
-        let question = Question::Spot(address, is_return, noted);
-        if !self.code.contains(&address) {
+    pub fn spot(&mut self, key: SpotKey, time: u64) -> Result<DatedSpot<'_>, Query> {
+        let ((address, is_return, noted), question) = (key, Inquiry::Spot(key));
+        if !self.version.code.contains(&address) {
             return Ok(None);
         }
         if let Some(stamp) = noted {
@@ -147,20 +133,19 @@ impl Answers {
             if !self.noted.contains_key(&key) {
                 self.ask(question, time)?;
             }
-            return Ok(self
-                .noted
-                .get(&key)
-                .and_then(|it| Some((it.as_ref()?, true))));
+            let spot = self.noted.get(&key).and_then(Option::as_ref);
+            return Ok(spot.map(|it| (it, true)));
         }
         let is_lasting = match self.unnoted.get(&(address, is_return)) {
             Some(spot) => spot.as_ref().is_some_and(|it| it.age.is_lasting),
             None => self.ask(question, time).map(|()| true)?,
         };
         let is_current = is_lasting || self.check(time)?;
-        let spot = self.unnoted.get(&(address, is_return));
-        Ok(spot
-            .and_then(Option::as_ref)
-            .map(|it| (it, is_current && it.age.since <= time)))
+        let spot = self
+            .unnoted
+            .get(&(address, is_return))
+            .and_then(Option::as_ref);
+        Ok(spot.map(|it| (it, is_current && it.age.since <= time)))
     }
 
     /// The method that was at an address at a time. `fits` says whether a frame bears one out, if
@@ -170,15 +155,12 @@ impl Answers {
         address: u64,
         time: u64,
         fits: impl Fn(&NamedMethod) -> Option<bool>,
-    ) -> Result<Option<&NamedMethod>, Pending> {
+    ) -> Result<Option<&NamedMethod>, Query> {
         let holds = match self.methods.get(&address) {
             None => false,
             Some(lease) if time <= lease.given => true,
             Some(Lease { method: None, .. }) => false,
-            Some(Lease {
-                method: Some((_, age)),
-                ..
-            }) if age.is_lasting => true,
+            Some(lease) if lease.method.as_ref().is_some_and(|it| it.1.is_lasting) => true,
             // What has been on a stack since the last collection is freed only after the next.
             Some(&Lease { sampled, .. }) => {
                 self.check(time)? && sampled >= self.quiet_since.saturating_add(RESPITE)
@@ -186,7 +168,7 @@ impl Answers {
         };
         let is_new = !self.methods.contains_key(&address);
         if !holds && (is_new || !self.is_gone) {
-            self.ask(Question::Method(address), time)?;
+            self.ask(Inquiry::Method(address), time)?;
         }
         let holds = holds || self.was_calm(time);
         let method = self.methods.get(&address).and_then(|it| it.method.as_ref());
@@ -204,32 +186,21 @@ impl Answers {
         }
     }
 
-    fn take_spot(&mut self, spot: Spot<Scope>, catalog: &mut Catalog) -> Spot<u64> {
-        let address = |scope: &Scope| {
-            let function = function(scope, catalog);
-            catalog.address(function, scope.line)
-        };
+    fn take_spot(
+        &mut self,
+        (mut spot, scopes): (Spot, Vec<JavaScope>),
+        catalog: &mut Catalog,
+    ) -> Spot {
+        let address = |scope: &JavaScope| catalog.label(scope.function(), scope.line);
+        spot.frames = scopes.iter().map(address).collect();
         self.note_change(spot.age.since);
         if spot.interpreted.is_some() {
             self.interpreter = spot.blob.clone();
         }
-        Spot {
-            scopes: spot.scopes.iter().map(address).collect(),
-            blob: spot.blob,
-            age: spot.age,
-            duty: spot.duty,
-            step: spot.step,
-            follows_call: spot.follows_call,
-            interpreted: spot.interpreted,
-            is_compiled: spot.is_compiled,
-        }
+        spot
     }
 
-    fn keep_spot(
-        &mut self,
-        (address, is_return, noted): (u64, bool, Option<Stamp>),
-        spot: Option<Spot<u64>>,
-    ) {
+    fn keep_spot(&mut self, (address, is_return, noted): SpotKey, spot: Option<Spot>) {
         self.has_voids |= noted.is_none() && spot.as_ref().is_none_or(|it| it.blob.is_empty());
         match noted {
             Some(stamp) => self.noted.insert((address, is_return, stamp), spot),
@@ -254,28 +225,23 @@ impl Answers {
         self.note_change(if gone.is_empty() { quiet_since } else { time });
         if std::mem::take(&mut self.has_voids) || !gone.is_empty() {
             let gone = FxHashSet::from_iter(gone);
-            let stays = |it: &Spot<u64>| !it.blob.is_empty() && !gone.contains(&it.blob.start);
+            let stays = |it: &Spot| !it.blob.is_empty() && !gone.contains(&it.blob.start);
             self.unnoted.retain(|_, it| it.as_ref().is_some_and(stays));
         }
         (self.checked, self.quiet_since) = (time, quiet_since);
     }
 
     /// Takes the answer to the question, which was asked at `time`.
-    pub fn learn(&mut self, answer: Option<Answer>, time: u64, catalog: &mut Catalog) {
-        if self
-            .noted
-            .len()
-            .max(self.unnoted.len())
-            .max(self.methods.len())
-            >= MAX_KEPT
-        {
+    pub fn learn(&mut self, answer: Option<JvmAnswer>, time: u64, catalog: &mut Catalog) {
+        let sizes = [self.noted.len(), self.unnoted.len(), self.methods.len()];
+        if sizes.iter().any(|&it| it >= MAX_KEPT) {
             (self.noted, self.unnoted, self.methods) = Default::default();
         }
         let Some((question, sampled)) = self.question.take() else {
             return;
         };
         let given = time.max(sampled);
-        if !matches!(answer, None | Some(Answer::Unreadable)) {
+        if !matches!(answer, None | Some(JvmAnswer::Unreadable)) {
             self.heard = given;
         }
         let lease = |method| Lease {
@@ -284,47 +250,31 @@ impl Answers {
             sampled,
         };
         match (question, answer) {
-            (
-                Question::Version(_),
-                Some(Answer::Version {
-                    major,
-                    is_known,
-                    records_inlining,
-                    build,
-                    code,
-                }),
-            ) => {
-                (self.name, self.code) = (format!("HotSpot {major}").into(), code);
-                self.state = match is_known {
-                    true => State::Known {
-                        major,
-                        records_inlining,
-                        build,
-                    },
-                    false => State::Refused(Lack::UnknownVersion),
-                };
+            (Inquiry::Version(_), Some(JvmAnswer::Version(version))) => {
+                self.name = format!("HotSpot {}", version.major);
+                self.refusal = (!version.is_known).then_some(Lack::UnknownVersion);
+                self.version = version;
             }
-            (Question::Version(_), _) => {
-                (self.name, self.state) = ("JVM".into(), State::Refused(Lack::NoAccess))
+            (Inquiry::Version(_), _) => {
+                (self.name, self.refusal) = ("JVM".into(), Some(Lack::NoAccess))
             }
-            (Question::Spot(address, is_return, noted), Some(Answer::Spot(spot))) => {
+            (Inquiry::Spot(key), Some(JvmAnswer::Spot(spot))) => {
                 let spot = spot.map(|it| self.take_spot(it, catalog));
-                self.keep_spot((address, is_return, noted), spot);
+                self.keep_spot(key, spot);
             }
-            (Question::Method(address), Some(Answer::Method(method))) => {
+            (Inquiry::Method(address), Some(JvmAnswer::Method(method))) => {
                 let method = method.map(|(it, age)| (NamedMethod::new(it, catalog), age));
                 self.keep_method(address, lease(method));
             }
-            (Question::Changes, Some(Answer::Changes { blobs, quiet_since })) => {
+            (Inquiry::Changes, Some(JvmAnswer::Changes { blobs, quiet_since })) => {
                 self.take_changes(blobs, quiet_since, given)
             }
             (question, answer) => {
-                (self.is_gone, self.is_mute) = (true, !matches!(answer, Some(Answer::Unreadable)));
+                (self.is_gone, self.is_mute) =
+                    (true, !matches!(answer, Some(JvmAnswer::Unreadable)));
                 match question {
-                    Question::Spot(address, is_return, noted) => {
-                        self.keep_spot((address, is_return, noted), None)
-                    }
-                    Question::Method(address) => {
+                    Inquiry::Spot(key) => self.keep_spot(key, None),
+                    Inquiry::Method(address) => {
                         self.methods.entry(address).or_insert(lease(None));
                     }
                     _ => {}

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::structs::{Layout, Memory, number};
-use super::talk::{Method, Stamp};
+use super::structs::Vm;
+use super::talk::{BlobId, Method};
+use crate::bytes::number;
 
 /// The interpreter takes 100 KiB, and the largest methods a few hundred.
 const MAX_BLOB: u64 = 8 << 20;
@@ -47,9 +48,9 @@ impl Blob {
         self.name.ends_with("nmethod")
     }
 
-    pub fn stamp(&self, layout: &Layout) -> Stamp {
-        let compilation = self.int(layout.compile_id).filter(|_| self.is_method());
-        Stamp {
+    pub fn stamp(&self, vm: Vm<'_>) -> BlobId {
+        let compilation = self.int(vm.compile_id).filter(|_| self.is_method());
+        BlobId {
             start: self.start,
             compilation: compilation.unwrap_or(0) as u32,
         }
@@ -58,9 +59,8 @@ impl Blob {
     /// Whether the instruction before an offset can be a call.
     pub fn follows_call(&self, offset: usize) -> bool {
         let before = |distance| {
-            self.bytes
-                .get(offset.wrapping_sub(distance)..)
-                .unwrap_or_default()
+            let from = offset.wrapping_sub(distance);
+            self.bytes.get(from..).unwrap_or_default()
         };
         let is_indirect =
             |distance| matches!(before(distance), [0xff, form, ..] if form >> 3 & 7 == 2);
@@ -69,14 +69,14 @@ impl Blob {
 }
 
 /// Whether compiled code is still in its place, and keeps its methods from being freed.
-pub fn is_alive(memory: Memory<'_>, layout: &Layout, stamp: Stamp) -> bool {
-    let length = (layout.block_size + layout.nmethod_size).min(1024);
-    let block = memory.bytes(stamp.start.wrapping_sub(layout.block_size), length as usize);
+pub fn is_alive(vm: Vm<'_>, stamp: BlobId) -> bool {
+    let length = (vm.block_size + vm.nmethod_size).min(1024);
+    let block = vm.bytes(stamp.start.wrapping_sub(vm.block_size), length as usize);
     let block = block.unwrap_or_default();
-    let member = |place, size| number(&block, layout.block_size + place, size);
-    number(&block, layout.block_used, 1).is_some_and(|it| it != 0)
-        && member(layout.state, 1).is_some_and(|it| it as i8 <= NOT_ENTRANT)
-        && member(layout.compile_id, 4) == Some(stamp.compilation.into())
+    let member = |place, size| number(&block, vm.block_size + place, size);
+    number(&block, vm.block_used, 1).is_some_and(|it| it != 0)
+        && member(vm.state, 1).is_some_and(|it| it as i8 <= NOT_ENTRANT)
+        && member(vm.compile_id, 4) == Some(stamp.compilation.into())
 }
 
 /// The first place of some instructions.
@@ -84,7 +84,7 @@ pub fn find(code: &[u8], wanted: &[u8]) -> Option<usize> {
     code.windows(wanted.len()).position(|it| it == wanted)
 }
 
-struct Heap {
+struct CodeHeap {
     addresses: Range<u64>,
     segments: u64,
     shift: u32,
@@ -92,55 +92,50 @@ struct Heap {
 
 #[derive(Default)]
 pub struct CodeCache {
-    heaps: Vec<Heap>,
+    heaps: Vec<CodeHeap>,
     /// They are kept when the JVM has freed them, for the samples that are yet to be read.
-    blobs: FxHashMap<Stamp, Blob>,
+    blobs: FxHashMap<BlobId, Blob>,
     /// The last that was met at each place.
-    latest: BTreeMap<u64, Stamp>,
+    latest: BTreeMap<u64, BlobId>,
     kept: usize,
     /// The methods' blobs that were asked about without a note.
-    watched: FxHashSet<Stamp>,
+    watched: FxHashSet<BlobId>,
 }
 
 impl CodeCache {
-    fn read_heaps(&mut self, memory: Memory<'_>, layout: &Layout) -> Option<()> {
-        let list = memory.word(layout.heaps, 0)?;
-        let data = memory.word(list, layout.list_data)?;
+    fn read_heaps(&mut self, vm: Vm<'_>) -> Option<()> {
+        let list = vm.word(vm.heaps, 0)?;
+        let data = vm.word(list, vm.list_data)?;
         let heap = |index| {
-            let heap = memory.word(data, 8 * index)?;
-            let bound = |member| memory.word(heap, layout.heap_memory + member);
-            Some(Heap {
-                addresses: bound(layout.space_low)?..bound(layout.space_high)?.min(1 << 48),
-                segments: memory.word(heap, layout.heap_segments + layout.space_low)?,
-                shift: memory.number(heap, layout.heap_shift, 4)?.min(16) as u32,
+            let heap = vm.word(data, 8 * index)?;
+            let bound = |member| vm.word(heap, vm.heap_memory + member);
+            Some(CodeHeap {
+                addresses: bound(vm.space_low)?..bound(vm.space_high)?.min(1 << 48),
+                segments: vm.word(heap, vm.heap_segments + vm.space_low)?,
+                shift: vm.number(heap, vm.heap_shift, 4)?.min(16) as u32,
             })
         };
-        let count = memory.number(list, layout.list_length, 4)?.min(MAX_HEAPS);
+        let count = vm.number(list, vm.list_length, 4)?.min(MAX_HEAPS);
         self.heaps = (0..count).map(heap).collect::<Option<_>>()?;
         Some(())
     }
 
     /// The start of the blob that holds an address now.
-    fn locate(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<u64> {
-        let holds = |heap: &&Heap| heap.addresses.contains(&address);
+    fn locate(&mut self, vm: Vm<'_>, address: u64) -> Option<u64> {
+        let holds = |heap: &&CodeHeap| heap.addresses.contains(&address);
         if !self.holds(address) {
-            self.read_heaps(memory, layout)?;
+            self.read_heaps(vm)?;
         }
         let heap = self.heaps.iter().find(holds)?;
         // Each segment's byte leads back towards the first of its block.
         let mut segment = (address - heap.addresses.start) >> heap.shift;
         let lowest = segment.saturating_sub(MAX_BLOB >> heap.shift);
-        while let step @ 1.. = memory
-            .number(heap.segments, segment, 1)
-            .filter(|&it| it != FREE)?
-        {
+        let step_at = |at| vm.number(heap.segments, at, 1).filter(|&it| it != FREE);
+        while let step @ 1.. = step_at(segment)? {
             segment = segment.checked_sub(step).filter(|&it| it >= lowest)?;
         }
         let block = heap.addresses.start + (segment << heap.shift);
-        memory
-            .number(block, layout.block_used, 1)
-            .filter(|&it| it != 0)?;
-        Some(block + layout.block_size)
+        (vm.number(block, vm.block_used, 1)? != 0).then_some(block + vm.block_size)
     }
 
     /// Whether an address is in one of the heaps that have been met.
@@ -149,23 +144,23 @@ impl CodeCache {
     }
 
     /// Makes sure that the blob which holds an address now is kept.
-    fn fetch(&mut self, memory: Memory<'_>, layout: &Layout, address: u64) -> Option<Stamp> {
-        let start = self.locate(memory, layout, address)?;
-        let name = memory.name(memory.word(start, layout.blob_name)?)?;
-        let size = memory.number(start, layout.blob_size, 4)?;
+    fn fetch(&mut self, vm: Vm<'_>, address: u64) -> Option<BlobId> {
+        let start = self.locate(vm, address)?;
+        let name = vm.name(vm.word(start, vm.blob_name)?)?;
+        let size = vm.number(start, vm.blob_size, 4)?;
         (size <= MAX_BLOB).then_some(())?;
         let copy = |length: u64| {
             Some(Blob {
                 start,
                 name: name.clone(),
-                bytes: memory.bytes(start, length as usize)?,
+                bytes: vm.bytes(start, length as usize)?,
                 methods: FxHashMap::default(),
             })
         };
-        let stamp = copy(size.min(layout.nmethod_size))?.stamp(layout);
+        let stamp = copy(size.min(vm.nmethod_size))?.stamp(vm);
         let is_same = |it: &Blob| it.name == name && it.bytes.len() as u64 == size;
         if !self.blobs.get(&stamp).is_some_and(is_same) {
-            let blob = copy(size).filter(|it| it.stamp(layout) == stamp)?;
+            let blob = copy(size).filter(|it| it.stamp(vm) == stamp)?;
             self.kept += blob.bytes.len();
             if self.kept > MAX_KEPT {
                 (self.blobs, self.latest) = Default::default();
@@ -181,15 +176,14 @@ impl CodeCache {
     /// which is gone is the last that was met.
     pub fn blob_at(
         &mut self,
-        memory: Memory<'_>,
-        layout: &Layout,
+        vm: Vm<'_>,
         address: u64,
-        noted: Option<Stamp>,
+        noted: Option<BlobId>,
     ) -> Option<&mut Blob> {
         let stamp = match noted.filter(|it| self.blobs.contains_key(it)) {
             Some(stamp) => stamp,
-            None if is_gone(memory, layout) => *self.latest.range(..=address).next_back()?.1,
-            None => self.fetch(memory, layout, address)?,
+            None if vm.is_gone() => *self.latest.range(..=address).next_back()?.1,
+            None => self.fetch(vm, address)?,
         };
         let blob = self.blobs.get_mut(&stamp)?;
         (address.checked_sub(blob.start)? < blob.bytes.len() as u64).then_some(())?;
@@ -206,12 +200,8 @@ impl CodeCache {
     }
 
     /// Stops watching the blobs that are gone, and returns the starts of up to `most` of them.
-    pub fn sweep(&mut self, memory: Memory<'_>, layout: &Layout, most: usize) -> Vec<u64> {
-        let gone = self.watched.extract_if(|it| !is_alive(memory, layout, *it));
+    pub fn sweep(&mut self, vm: Vm<'_>, most: usize) -> Vec<u64> {
+        let gone = self.watched.extract_if(|it| !is_alive(vm, *it));
         gone.take(most).map(|it| it.start).collect()
     }
-}
-
-pub fn is_gone(memory: Memory<'_>, layout: &Layout) -> bool {
-    memory.word(layout.heaps, 0).is_none()
 }

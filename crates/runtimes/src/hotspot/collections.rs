@@ -4,11 +4,10 @@
 //! marking of it, has found it unused. So if none has begun since the sample, what is at an address
 //! now was there then.
 
-use std::time::Duration;
+use unspool_sys::runtime::now;
 
-use nix::time::{ClockId, clock_gettime};
-
-use super::structs::{Layout, Memory, number};
+use super::structs::Vm;
+use crate::bytes::number;
 
 /// The JVM's counters take 64 KiB unless it is told otherwise.
 const MAX_COUNTERS: u64 = 1 << 20;
@@ -19,11 +18,6 @@ const PAUSES: [&[u8]; 2] = [
 ];
 /// Their clock, which the JVM copies there every 50 ms.
 const CLOCK: &[u8] = b"sun.os.hrt.ticks";
-
-/// Nanoseconds, as samples have them.
-pub fn now() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |it| Duration::from(it).as_nanos() as u64)
-}
 
 /// The name and the value's offset of each counter in the file that `jstat` reads.
 fn counters(bytes: &[u8]) -> impl Iterator<Item = (&[u8], u64)> {
@@ -47,12 +41,12 @@ pub struct Collections {
 }
 
 impl Collections {
-    fn find_counters(memory: Memory<'_>, layout: &Layout) -> Option<(u64, Vec<u64>)> {
+    fn find_counters(vm: Vm<'_>) -> Option<(u64, Vec<u64>)> {
         let (is_ready, used) = (7, 8);
-        let start = memory.word(layout.counters, 0).filter(|&it| it < 1 << 48)?;
-        memory.number(start, is_ready, 1).filter(|&it| it != 0)?;
-        let length = memory.number(start, used, 4)?.min(MAX_COUNTERS);
-        let bytes = memory.bytes(start, length as usize)?;
+        let start = vm.word(vm.counters, 0).filter(|&it| it < 1 << 48)?;
+        vm.number(start, is_ready, 1).filter(|&it| it != 0)?;
+        let length = vm.number(start, used, 4)?.min(MAX_COUNTERS);
+        let bytes = vm.bytes(start, length as usize)?;
         let find = |name: &[u8]| Some(start + counters(&bytes).find(|it| it.0 == name)?.1);
         let pauses = Vec::from_iter(PAUSES.into_iter().filter_map(find));
         // The JVM adds it some time after it has called the counters ready.
@@ -60,27 +54,27 @@ impl Collections {
     }
 
     /// The mark, and how long ago at least it changed.
-    fn read(&mut self, memory: Memory<'_>, layout: &Layout) -> Option<(u64, u64)> {
+    fn read(&mut self, vm: Vm<'_>) -> Option<(u64, u64)> {
         if self.counters.is_none() {
-            self.counters = Self::find_counters(memory, layout);
+            self.counters = Self::find_counters(vm);
         }
         match self.counters.as_ref().filter(|it| !it.1.is_empty()) {
             Some((clock, pauses)) => {
-                let later = |last: u64, &at| Some(last.max(memory.word(at, 0)?));
+                let later = |last: u64, &at| Some(last.max(vm.word(at, 0)?));
                 let last = pauses.iter().try_fold(0, later)?;
-                Some((last, memory.word(*clock, 0)?.saturating_sub(last)))
+                Some((last, vm.word(*clock, 0)?.saturating_sub(last)))
             }
             // Without counters, the young generation's collections count too.
-            None => match memory.word(layout.heap, 0)? {
+            None => match vm.word(vm.heap, 0)? {
                 0 => Some((0, 0)),
-                heap => Some((memory.number(heap, layout.collections, 4)?, 0)),
+                heap => Some((vm.number(heap, vm.collections, 4)?, 0)),
             },
         }
     }
 
     /// Looks again, and gives the time from which all has been quiet.
-    pub fn poll(&mut self, memory: Memory<'_>, layout: &Layout) -> u64 {
-        if let Some((mark, age)) = self.read(memory, layout).filter(|it| it.0 != self.mark) {
+    pub fn poll(&mut self, vm: Vm<'_>) -> u64 {
+        if let Some((mark, age)) = self.read(vm).filter(|it| it.0 != self.mark) {
             self.mark = mark;
             self.quiet_since = self.quiet_since.max(now().saturating_sub(age));
         }

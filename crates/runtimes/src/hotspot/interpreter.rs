@@ -1,13 +1,13 @@
 //! The interpreter's frames, also while they are being built and taken down.
 
 use super::code_cache::{Blob, find};
-use super::structs::{Layout, Memory};
+use super::structs::Vm;
 use super::talk::Where::{AtFp, AtSp, Register};
 use super::talk::register::{R11, R13, RAX, RBX, RDI};
-use super::talk::{Step, Where};
+use super::talk::{WayOut, Where};
 
 /// A frame keeps its caller's stack pointer, since it grows into the caller's frame.
-const BUILT: Step = Step {
+const BUILT: WayOut = WayOut {
     pc: AtFp(8),
     sp: AtFp(-8),
     fp: AtFp(0),
@@ -34,37 +34,28 @@ const RETURNS: [(&[u8], usize, u16, u16); 2] = [
 const MAX_AFTER_LEAVE: usize = 32;
 
 /// The step, and where the method and its bytecode are.
-type State = (Step, Option<(Where, Option<Where>)>);
+type FrameState = (WayOut, Option<(Where, Option<Where>)>);
 
 /// The piece of the interpreter that holds an offset: its code, the offset in it, and whether
 /// methods are entered there.
-fn codelet<'a>(
-    blob: &'a Blob,
-    memory: Memory<'_>,
-    layout: &Layout,
-    offset: usize,
-) -> Option<(&'a [u8], usize, bool)> {
-    let first = memory.word(memory.word(layout.interpreter, 0)?, layout.queue_start)?;
-    let mut start = first
-        .checked_sub(blob.start)
-        .filter(|&it| it <= offset as u64)?;
+fn codelet<'a>(blob: &'a Blob, vm: Vm<'_>, offset: usize) -> Option<(&'a [u8], usize, bool)> {
+    let first = vm.word(vm.word(vm.interpreter, 0)?, vm.queue_start)?;
+    let mut start = first.checked_sub(blob.start)?;
+    (start <= offset as u64).then_some(())?;
     loop {
-        let end = start + blob.int(start + layout.codelet_size).filter(|&it| it > 0)? as u64;
+        let end = start + blob.int(start + vm.codelet_size).filter(|&it| it > 0)? as u64;
         if (offset as u64) < end {
-            let description = memory.name(blob.word(start + layout.codelet_description)?)?;
+            let description = vm.name(blob.word(start + vm.codelet_description)?)?;
             let code = blob.bytes.get(start as usize..end as usize)?;
-            return Some((
-                code,
-                offset - start as usize,
-                description.starts_with("method entry"),
-            ));
+            let is_entry = description.starts_with("method entry");
+            return Some((code, offset - start as usize, is_entry));
         }
         start = end;
     }
 }
 
-fn entering(code: &[u8], at: usize) -> Option<State> {
-    let with_caller_at = |pc| Step::bare(pc, Register(R13));
+fn entering(code: &[u8], at: usize) -> Option<FrameState> {
+    let with_caller_at = |pc| WayOut::bare(pc, Register(R13));
     // Some intrinsics build no frame.
     let Some(builds) = find(code, BUILDS) else {
         return Some((with_caller_at(AtSp(0)), None));
@@ -76,49 +67,35 @@ fn entering(code: &[u8], at: usize) -> Option<State> {
         None | Some(0) => with_caller_at(Register(RAX)),
         Some(1) => with_caller_at(AtSp(0)),
         Some(2) => with_caller_at(AtSp(8)),
-        Some(5) => Step {
+        Some(5) => WayOut {
             sp: Register(R13),
             ..BUILT
         },
         Some(into) if into <= find(&code[builds..], COMPLETES)? => BUILT,
         Some(_) => return None,
     };
-    let method = if at.saturating_sub(builds) <= 32 {
-        Register(RBX)
-    } else {
-        METHOD
-    };
+    let is_pushed = at.saturating_sub(builds) > 32;
+    let method = if is_pushed { METHOD } else { Register(RBX) };
     Some((step, Some((method, None))))
 }
 
-fn leaving(code: &[u8], at: usize) -> Option<Step> {
-    RETURNS
-        .into_iter()
-        .find_map(|(ending, pop_length, pc, sp)| {
-            let from = at.saturating_sub(ending.len() - 1);
-            let pops = from + find(code.get(from..)?, ending)?;
-            let before = pops.saturating_sub(MAX_AFTER_LEAVE);
-            let leaves = before + code[before..pops].iter().rposition(|&it| it == LEAVE)?;
-            let pc = if at < pops + pop_length {
-                AtSp(0)
-            } else {
-                Register(pc)
-            };
-            (at > leaves).then_some(Step::bare(pc, Register(sp)))
-        })
+fn leaving(code: &[u8], at: usize) -> Option<WayOut> {
+    RETURNS.iter().find_map(|&(ending, pop_length, pc, sp)| {
+        let from = at.saturating_sub(ending.len() - 1);
+        let pops = from + find(code.get(from..)?, ending)?;
+        let before = pops.saturating_sub(MAX_AFTER_LEAVE);
+        let leaves = before + code[before..pops].iter().rposition(|&it| it == LEAVE)?;
+        let is_popped = at >= pops + pop_length;
+        let pc = if is_popped { Register(pc) } else { AtSp(0) };
+        (at > leaves).then_some(WayOut::bare(pc, Register(sp)))
+    })
 }
 
-pub fn state(
-    blob: &Blob,
-    memory: Memory<'_>,
-    layout: &Layout,
-    offset: usize,
-    is_return: bool,
-) -> Option<State> {
+pub fn state(blob: &Blob, vm: Vm<'_>, offset: usize, is_return: bool) -> Option<FrameState> {
     if is_return {
         return Some((BUILT, Some((METHOD, Some(SAVED_BYTECODE)))));
     }
-    let (code, at, is_entry) = codelet(blob, memory, layout, offset)?;
+    let (code, at, is_entry) = codelet(blob, vm, offset)?;
     let unusual = leaving(code, at).map(|step| (step, None));
     let unusual = unusual.or_else(|| entering(code, at).filter(|_| is_entry));
     Some(unusual.unwrap_or((BUILT, Some((METHOD, Some(Register(R13)))))))

@@ -4,50 +4,48 @@ use rustc_hash::FxHashSet;
 
 use super::naming::Parts;
 use super::probe::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL};
-use super::structs::{Layout, Memory, number};
+use super::structs::Vm;
 use super::talk::Method;
+use crate::bytes::number;
 
 /// The most classes or class loaders in one list.
 const MAX_LISTED: usize = 1 << 20;
 /// Those of the JVM itself, of the platform and of the class path are the first, and are never unloaded.
 const LASTING_LOADERS: usize = 3;
 
-fn symbol(memory: Memory<'_>, layout: &Layout, address: u64) -> Option<Vec<u8>> {
-    let length = memory.number(address, layout.symbol_length, 2)?;
+fn symbol(vm: Vm<'_>, address: u64) -> Option<Vec<u8>> {
+    let length = vm.number(address, vm.symbol_length, 2)?;
     // As much as BPF sends.
-    let length = length.min(MAX_SYMBOL.saturating_sub(layout.symbol_body));
-    memory.bytes(address.checked_add(layout.symbol_body)?, length as usize)
+    let length = length.min(MAX_SYMBOL.saturating_sub(vm.symbol_body));
+    vm.bytes(address.checked_add(vm.symbol_body)?, length as usize)
 }
 
 /// The method at an address that the JVM's own code names.
-pub fn read(memory: Memory<'_>, layout: &Layout, address: u64) -> Option<Method> {
-    let constant = memory
-        .word(address, layout.const_method)
+pub fn read(vm: Vm<'_>, address: u64) -> Option<Method> {
+    let constant = vm
+        .word(address, vm.const_method)
         .filter(|&it| it < 1 << 48)?;
-    let header = memory.bytes(constant, layout.const_method_size.min(256) as usize)?;
-    let pool = number(&header, layout.constants, 8)?;
+    let header = vm.bytes(constant, vm.const_method_size.min(256) as usize)?;
+    let pool = number(&header, vm.constants, 8)?;
     let text = |index: u64| {
-        let entry = memory.word(pool, layout.pool_size + 8 * index)?;
-        symbol(memory, layout, entry & !1)
+        let entry = vm.word(pool, vm.pool_size + 8 * index)?;
+        symbol(vm, entry & !1)
     };
-    let class = memory.word(memory.word(pool, layout.pool_holder)?, layout.class_name)?;
-    let source = memory
-        .number(pool, layout.source_index, 2)
-        .filter(|&it| it != 0)
-        .and_then(text);
-    let start = constant + layout.const_method_size;
-    let bytecode = start..start + number(&header, layout.code_size, 2)?;
-    let end = constant + 8 * number(&header, layout.method_words, 4)?;
-    let has_lines = number(&header, layout.method_flags, 1)? & HAS_LINES != 0;
+    let class = vm.word(vm.word(pool, vm.pool_holder)?, vm.class_name)?;
+    let source = vm.number(pool, vm.source_index, 2).filter(|&it| it != 0);
+    let start = constant + vm.const_method_size;
+    let bytecode = start..start + number(&header, vm.code_size, 2)?;
+    let end = constant + 8 * number(&header, vm.method_words, 4)?;
+    let has_lines = number(&header, vm.method_flags, 1)? & HAS_LINES != 0;
     let length = u64::from(has_lines) * end.saturating_sub(bytecode.end).min(MAX_LINE_TABLE);
     let parts = Parts {
-        class: &symbol(memory, layout, class)?,
-        name: &text(number(&header, layout.name_index, 2)?)?,
-        source: &source.unwrap_or_default(),
-        lines: &memory.bytes(bytecode.end, length as usize)?,
+        class: &symbol(vm, class)?,
+        name: &text(number(&header, vm.name_index, 2)?)?,
+        source: &source.and_then(text).unwrap_or_default(),
+        lines: &vm.bytes(bytecode.end, length as usize)?,
         bytecode,
     };
-    Some(parts.method(layout.major))
+    Some(parts.method(vm.major))
 }
 
 /// The items of a list, from its head on.
@@ -76,24 +74,14 @@ pub struct Classes {
 impl Classes {
     /// A method that a stack names, and whether it is never freed. It must be one of a loaded class,
     /// so neither a stale word nor a forged structure has other memory read.
-    pub fn method(
-        &mut self,
-        memory: Memory<'_>,
-        layout: &Layout,
-        address: u64,
-    ) -> Option<(Method, bool)> {
-        let constant = memory.word(address, layout.const_method)?;
-        let pool = memory.word(constant, layout.constants)?;
-        let class = memory.word(pool, layout.pool_holder)?;
-        let loader = memory.word(class, layout.class_loader)?;
-        let list = |head, next| items(head, move |item| memory.word(item, next));
-        let loaders = || list(memory.word(layout.loaders, 0), layout.loader_next);
-        let classes = || {
-            list(
-                memory.word(loader, layout.loader_classes),
-                layout.class_next,
-            )
-        };
+    pub fn method(&mut self, vm: Vm<'_>, address: u64) -> Option<(Method, bool)> {
+        let constant = vm.word(address, vm.const_method)?;
+        let pool = vm.word(constant, vm.constants)?;
+        let class = vm.word(pool, vm.pool_holder)?;
+        let loader = vm.word(class, vm.class_loader)?;
+        let list = |head, next| items(head, move |item| vm.word(item, next));
+        let loaders = || list(vm.word(vm.loaders, 0), vm.loader_next);
+        let classes = || list(vm.word(loader, vm.loader_classes), vm.class_next);
         let mut is_loaded = || {
             is_listed(&mut self.loaders, loader, loaders())
                 && is_listed(&mut self.classes, class, classes())
@@ -105,18 +93,18 @@ impl Classes {
         }
         // A class that has been redefined no longer lists the methods that still run. All that is
         // a method starts with the same word.
-        let array = memory.word(class, layout.class_methods)?;
-        let listed = memory.word(array, layout.methods_data)?;
-        (memory.word(listed, 0)? == memory.word(address, 0)?).then_some(())?;
+        let array = vm.word(class, vm.class_methods)?;
+        let listed = vm.word(array, vm.methods_data)?;
+        (vm.word(listed, 0)? == vm.word(address, 0)?).then_some(())?;
 
         if self.lasting_loaders.len() < LASTING_LOADERS && !self.lasting_loaders.contains(&loader) {
-            let is_named = |&it: &u64| memory.number(it, layout.loader_is_hidden, 1) == Some(0);
+            let is_named = |&it: &u64| vm.number(it, vm.loader_is_hidden, 1) == Some(0);
             let named = Vec::from_iter(loaders().filter(is_named));
             self.lasting_loaders = named.into_iter().rev().take(LASTING_LOADERS).collect();
         }
-        let is_lasting = self.lasting_loaders.contains(&loader)
-            && memory.number(layout.can_redefine, 0, 1) == Some(0);
-        Some((read(memory, layout, address)?, is_lasting))
+        let is_lasting =
+            self.lasting_loaders.contains(&loader) && vm.number(vm.can_redefine, 0, 1) == Some(0);
+        Some((read(vm, address)?, is_lasting))
     }
 
     /// Some may have been unloaded.

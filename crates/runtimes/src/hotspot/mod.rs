@@ -24,28 +24,20 @@ mod stubs;
 mod talk;
 mod waiting;
 
-use std::os::unix::fs::FileExt;
-
 pub use probe::tag;
 
 use crate::exports::Exports;
-use crate::runtime::{Inspector, Runtime, Starter};
+use crate::runtime::{Runtime, Starter};
 
 pub(crate) const HOTSPOT: Runtime = Runtime {
     probe: probe::probe,
     recognise,
     library: Some("libjvm.so"),
     sources: None,
-    inspect: Some(inspect),
+    inspect: Some(inspector::start),
 };
 
 fn recognise(file: &Exports<'_>) -> Option<Starter> {
     file.find(structs::FIELDS)?;
     Some(Box::new(|_| Box::new(session::Jvm::default())))
-}
-
-fn inspect(library: &Exports<'_>, bias: u64, memory: &dyn FileExt) -> Option<Box<dyn Inspector>> {
-    let memory = structs::Memory(memory);
-    let tables = structs::Tables::read(library, bias, memory)?;
-    Some(Box::new(inspector::JvmInspector::new(&tables, memory)))
 }

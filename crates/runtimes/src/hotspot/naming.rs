@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::stream::Stream;
-use super::talk::{Method, Scope};
+use super::stream::Varints;
+use super::talk::{JavaScope, Method};
 
 /// What the JVM has of a method. Its names are in modified UTF-8.
 #[derive(Clone, Default)]
@@ -47,8 +47,8 @@ impl Parts<'_> {
             .split_once("+0x")
             .map_or((&class[..], false), |it| (it.0, true));
         let package = &class[..class.rfind('/').map_or(0, |at| at + 1)];
-        let lines = Stream::new(self.lines, major_version).lines();
-        let scope = Scope {
+        let lines = Varints::new(self.lines, major_version).lines();
+        let scope = JavaScope {
             name: format!("{}.{}", class.replace('/', "."), decode(self.name)),
             file: match self.source {
                 [] => String::new(),

@@ -1,9 +1,10 @@
 //! A compiled method: how far its frame is built at an instruction, and what was inlined there.
 
 use super::code_cache::{Blob, find};
-use super::stream::Stream;
-use super::structs::{Layout, number};
-use super::talk::Step;
+use super::stream::Varints;
+use super::structs::Vm;
+use super::talk::WayOut;
+use crate::bytes::number;
 
 /// The JVM inlines to a depth of 15, and further only where it is forced to.
 const MAX_INLINED: usize = 64;
@@ -20,7 +21,7 @@ fn adjustments(operation: u8, amount: i64) -> impl Iterator<Item = Vec<u8>> {
 }
 
 /// The step at `at` in the code from a method's entry on, for a frame of `size` bytes.
-fn in_prologue(code: &[u8], at: usize, size: i64) -> Option<Step> {
+fn in_prologue(code: &[u8], at: usize, size: i64) -> Option<WayOut> {
     let code = &code[..code.len().min(MAX_PROLOGUE)];
     let reservation = |amount| adjustments(0xec, amount).find_map(|it| find(code, &it));
     let pushing = reservation(size - 16).and_then(|reserves| {
@@ -31,15 +32,17 @@ fn in_prologue(code: &[u8], at: usize, size: i64) -> Option<Step> {
     // A small leaf reserves all at once, and the JVM may have written a jump over that.
     const LONG_FORM: usize = 7;
     match (pushing, reservation(size - 8).unwrap_or(0)) {
-        (Some((pushes, _)), _) if at <= pushes => Some(Step::at_depth(0, false)),
-        (Some((_, reserves)), _) => (at <= reserves).then_some(Step::at_depth(8, true)),
-        (None, reserves) if at <= reserves => Some(Step::at_depth(0, false)),
-        (None, reserves) => (at == reserves + LONG_FORM).then_some(Step::at_depth(size - 8, false)),
+        (Some((pushes, _)), _) if at <= pushes => Some(WayOut::at_depth(0, false)),
+        (Some((_, reserves)), _) => (at <= reserves).then_some(WayOut::at_depth(8, true)),
+        (None, reserves) if at <= reserves => Some(WayOut::at_depth(0, false)),
+        (None, reserves) => {
+            (at == reserves + LONG_FORM).then_some(WayOut::at_depth(size - 8, false))
+        }
     }
 }
 
 /// An epilogue releases the frame, pops the frame pointer, polls for a safepoint and returns.
-fn in_epilogue(code: &[u8], at: usize, size: i64) -> Option<Step> {
+fn in_epilogue(code: &[u8], at: usize, size: i64) -> Option<WayOut> {
     let pops_at = |at: usize| {
         code.get(at) == Some(&POP_FP)
             && adjustments(0xc4, size - 16).any(|it| code[..at].ends_with(&it))
@@ -48,36 +51,34 @@ fn in_epilogue(code: &[u8], at: usize, size: i64) -> Option<Step> {
         let pop = at.wrapping_sub(distance + 1);
         pops_at(pop) && (distance == 0 || code[pop + 1..].starts_with(&[0x49, 0x3b]))
     };
-    match pops_at(at) {
-        true => Some(Step::at_depth(8, true)),
-        false => [0, 7, 13]
-            .into_iter()
-            .any(has_popped)
-            .then_some(Step::at_depth(0, false)),
+    if pops_at(at) {
+        return Some(WayOut::at_depth(8, true));
     }
+    let is_bare = [0, 7, 13].into_iter().any(has_popped);
+    is_bare.then_some(WayOut::at_depth(0, false))
 }
 
 /// Whether the JVM has made a frame return to here, to have it interpreted from then on.
-pub fn is_deoptimized(blob: &Blob, layout: &Layout, offset: usize) -> bool {
-    [layout.deopt_handler, layout.deopt_mh_handler]
-        .iter()
-        .any(|&it| blob.place(it) == Some(offset))
+pub fn is_deoptimized(blob: &Blob, vm: Vm<'_>, offset: usize) -> bool {
+    let handlers = [vm.deopt_handler, vm.deopt_mh_handler];
+    handlers.iter().any(|&it| blob.place(it) == Some(offset))
 }
 
-pub fn step(blob: &Blob, layout: &Layout, offset: usize, is_return: bool) -> Option<Step> {
-    let size = 8 * blob.int(layout.frame_size)?;
-    let is_osr = blob.int(layout.entry_bci)? >= 0;
-    let entry = blob.place(if is_osr {
-        layout.osr_entry
+pub fn step(blob: &Blob, vm: Vm<'_>, offset: usize, is_return: bool) -> Option<WayOut> {
+    let size = 8 * blob.int(vm.frame_size)?;
+    let is_osr = blob.int(vm.entry_bci)? >= 0;
+    let entry = if is_osr {
+        vm.osr_entry
     } else {
-        layout.verified_entry
-    })?;
-    let is_outside = offset < entry || offset as i64 >= blob.int(layout.stub_offset)?;
-    let built = Step::at_depth(size - 8, true);
+        vm.verified_entry
+    };
+    let entry = blob.place(entry)?;
+    let is_outside = offset < entry || offset as i64 >= blob.int(vm.stub_offset)?;
+    let built = WayOut::at_depth(size - 8, true);
     Some(match (size, is_return) {
-        (..16, _) => Step::at_depth(0, false),
+        (..16, _) => WayOut::at_depth(0, false),
         (_, true) => built,
-        _ if is_outside && (!is_osr || offset > entry) => Step::at_depth(0, false),
+        _ if is_outside && (!is_osr || offset > entry) => WayOut::at_depth(0, false),
         _ => (offset.checked_sub(entry))
             .and_then(|at| in_prologue(&blob.bytes[entry..], at, size))
             .or_else(|| in_epilogue(&blob.bytes, offset, size))
@@ -91,31 +92,30 @@ pub fn step(blob: &Blob, layout: &Layout, offset: usize, is_return: bool) -> Opt
 /// only calls and safepoints have one, so the next record says nothing of another instruction.
 pub fn scopes(
     blob: &Blob,
-    layout: &Layout,
+    vm: Vm<'_>,
     (offset, is_return): (usize, bool),
     has_all_records: bool,
 ) -> Option<Vec<(u64, u32)>> {
-    let bounds = blob.int(layout.pcs_offset)? as usize..blob.int(layout.pcs_end)? as usize;
-    let wanted = offset.checked_sub(blob.place(layout.code_begin)?)? as i32 + i32::from(!is_return);
-    let mut records = (blob
+    let bounds = blob.int(vm.pcs_offset)? as usize..blob.int(vm.pcs_end)? as usize;
+    let wanted = offset.checked_sub(blob.place(vm.code_begin)?)? as i32 + i32::from(!is_return);
+    let record = |it| {
+        Some((
+            number(it, vm.pc_offset, 4)? as i32,
+            number(it, vm.pc_scope, 4)?,
+        ))
+    };
+    let size = vm.pc_size.max(1) as usize;
+    let mut records = blob
         .bytes
         .get(bounds)?
-        .chunks_exact(layout.pc_size.max(1) as usize))
-    .filter_map(|it| {
-        Some((
-            number(it, layout.pc_offset, 4)? as i32,
-            number(it, layout.pc_scope, 4)?,
-        ))
-    });
+        .chunks_exact(size)
+        .filter_map(record);
     let (end, mut next) = records.find(|it| it.0 >= wanted)?;
     (has_all_records || (is_return && end == wanted)).then_some(())?;
-    let (data, metadata) = (
-        blob.place(layout.scopes_data)?,
-        blob.int(layout.metadata_offset)?,
-    );
+    let (data, metadata) = (blob.place(vm.scopes_data)?, blob.int(vm.metadata_offset)?);
     let mut scopes = Vec::new();
     while next != 0 && scopes.len() < MAX_INLINED {
-        let mut stream = Stream::new(blob.bytes.get(data + next as usize..)?, layout.major);
+        let mut stream = Varints::new(blob.bytes.get(data + next as usize..)?, vm.major);
         next = stream.unsigned()?.into();
         let method = blob.word((metadata + 8 * (i64::from(stream.unsigned()?) - 1)) as u64)?;
         // The method's entry comes before its first bytecode.
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn each_instruction_of_a_prologue_and_an_epilogue_has_its_depth() {
-        let [bare, pushed] = [(0, false), (8, true)].map(|it| Some(Step::at_depth(it.0, it.1)));
+        let [bare, pushed] = [(0, false), (8, true)].map(|it| Some(WayOut::at_depth(it.0, it.1)));
         // Touch the stack; push rbp; sub rsp, 32; add rsp, 32; pop rbp; cmp; ja; ret
         let code = b"\x89\x84\x24\0\xc0\xfe\xff\x55\x48\x83\xec\x20\x48\x83\xc4\x20\x5d\x49\x3b\xa7\x40\x03\0\0\x0f\x87\x01\0\0\0\xc3";
         assert_eq!(
@@ -145,7 +145,7 @@ mod tests {
         let code = b"\x48\x81\xec\x18\0\0\0\x48\x89\x6c\x24\x10";
         assert_eq!(
             [0, 7, 12].map(|at| in_prologue(code, at, 32)),
-            [bare, Some(Step::at_depth(24, false)), None]
+            [bare, Some(WayOut::at_depth(24, false)), None]
         );
     }
 }

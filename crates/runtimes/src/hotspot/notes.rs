@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 use super::answers::NamedMethod;
 use super::naming::Parts;
 use super::probe::{place, tag};
-use super::structs::number;
-use super::talk::Stamp;
+
+use super::talk::BlobId;
+use crate::bytes::number;
 use crate::{Catalog, Notes};
 
 /// Past this many methods, all are described again.
@@ -18,7 +19,7 @@ const ROOM: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub struct NotedBlob {
-    pub stamp: Stamp,
+    pub stamp: BlobId,
     pub frame_size: i64,
     pub method: u64,
 }
@@ -101,15 +102,15 @@ impl Noted {
                         self.described.entry(key).or_insert_with(named);
                     }
                     let is_known = self.described.contains_key(&key);
-                    if let Some(hints) = notes.hints.filter(|_| is_described || !is_known) {
-                        hints.acknowledge(notes.program, key, is_known);
+                    if is_described || !is_known {
+                        notes.acknowledge(key, is_known);
                     }
                     self.methods.push((address, key));
                 }
                 (tag::BLOB, Some([address, start, compilation, words, method]), ..) => {
                     let compilation = compilation as u32;
                     let blob = NotedBlob {
-                        stamp: Stamp { start, compilation },
+                        stamp: BlobId { start, compilation },
                         frame_size: 8 * i64::from(words as i32),
                         method,
                     };
@@ -140,7 +141,7 @@ impl Noted {
         find(&self.blobs, address).copied()
     }
 
-    pub fn blobs(&self) -> impl Iterator<Item = (u64, Stamp)> {
+    pub fn blobs(&self) -> impl Iterator<Item = (u64, BlobId)> {
         self.blobs.iter().map(|it| (it.0, it.1.stamp))
     }
 }

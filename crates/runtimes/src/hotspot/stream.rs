@@ -1,14 +1,14 @@
 //! HotSpot's compressed numbers.
 
-use crate::catalog::Lines;
+use crate::catalog::LineMap;
 
-pub struct Stream<'a> {
+pub struct Varints<'a> {
     bytes: &'a [u8],
     /// From JDK 20 on, no byte of a number is 0.
     excess: u32,
 }
 
-impl<'a> Stream<'a> {
+impl<'a> Varints<'a> {
     pub fn new(bytes: &'a [u8], major_version: u64) -> Self {
         let excess = (major_version >= 20).into();
         Self { bytes, excess }
@@ -32,7 +32,7 @@ impl<'a> Stream<'a> {
     }
 
     /// Reads a method's table of lines.
-    pub fn lines(mut self) -> Lines {
+    pub fn lines(mut self) -> LineMap {
         let (mut offset, mut line) = (0_u32, 0_u32);
         let mut lines = Vec::from_iter(std::iter::from_fn(|| {
             let (further, later) = match *self.bytes.split_off_first()? {
@@ -44,7 +44,7 @@ impl<'a> Stream<'a> {
             Some((offset, line))
         }));
         lines.sort_by_key(|it| it.0);
-        Lines(lines)
+        LineMap(lines)
     }
 }
 
@@ -56,9 +56,9 @@ mod tests {
 
     #[test]
     fn numbers_and_lines_are_read_in_both_forms() {
-        assert_eq!(Stream::new(&[192, 3], 17).unsigned(), Some(384));
-        assert_eq!(Stream::new(&[192, 3], 21).unsigned(), Some(319));
-        let lines = Stream::new(&[0xff, 0, 40, 0x29, 0xff, 6, 3, 0, 9], 17).lines();
+        assert_eq!(Varints::new(&[192, 3], 17).unsigned(), Some(384));
+        assert_eq!(Varints::new(&[192, 3], 21).unsigned(), Some(319));
+        let lines = Varints::new(&[0xff, 0, 40, 0x29, 0xff, 6, 3, 0, 9], 17).lines();
         assert_eq!(lines.0, [(0, 20), (5, 21), (8, 19)]);
     }
 
@@ -66,7 +66,7 @@ mod tests {
         #![proptest_config(crate::seeded::config())]
         #[test]
         fn any_bytes_give_ordered_lines(bytes: Vec<u8>, major in 17..22_u64) {
-            let lines = Stream::new(&bytes, major).lines().0;
+            let lines = Varints::new(&bytes, major).lines().0;
             prop_assert!(lines.is_sorted_by_key(|it| it.0) && lines.len() <= bytes.len());
         }
     }

@@ -1,37 +1,47 @@
 //! The tables in which HotSpot describes its own structures for debuggers.
 
+use std::ops::Deref;
 use std::os::unix::fs::FileExt;
 
 use rustc_hash::FxHashMap;
 
 use super::probe::{self, place};
 use crate::Exports;
+use crate::bytes::number;
 
 pub const FIELDS: &str = "gHotSpotVMStructs";
 /// HotSpot 21 lists about 900 fields, 800 types and 1,300 flags.
 const MAX_ENTRIES: u64 = 8192;
 const MAX_C_NAME: usize = 64;
 
-/// A process's `/proc/PID/mem`.
+/// A JVM's `/proc/PID/mem`, and where its structures keep their members.
 #[derive(Clone, Copy)]
-pub struct Memory<'a>(pub &'a dyn FileExt);
+pub struct Vm<'a>(pub &'a dyn FileExt, pub &'a JvmLayout);
 
-impl Memory<'_> {
+impl Deref for Vm<'_> {
+    type Target = JvmLayout;
+
+    fn deref(&self) -> &JvmLayout {
+        self.1
+    }
+}
+
+impl Vm<'_> {
     pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.0
-            .read_exact_at(&mut bytes, address)
-            .ok()
-            .map(|()| bytes)
+        self.0.read_exact_at(&mut bytes, address).ok()?;
+        Some(bytes)
     }
 
     /// A number of `size` bytes that is so far from an address.
     pub fn number(self, address: u64, offset: u64, size: usize) -> Option<u64> {
-        let mut bytes = [0; 8];
-        let read = self
-            .0
-            .read_exact_at(&mut bytes[..size], address.checked_add(offset)?);
-        read.ok().map(|()| u64::from_le_bytes(bytes))
+        let (mut bytes, address) = ([0; 8], address.checked_add(offset)?);
+        self.0.read_exact_at(&mut bytes[..size], address).ok()?;
+        Some(u64::from_le_bytes(bytes))
+    }
+
+    pub fn is_gone(self) -> bool {
+        self.word(self.heaps, 0).is_none()
     }
 
     pub fn word(self, address: u64, offset: u64) -> Option<u64> {
@@ -47,35 +57,19 @@ impl Memory<'_> {
     }
 }
 
-/// A number of `size` bytes among some that have been read.
-pub fn number(bytes: &[u8], offset: u64, size: usize) -> Option<u64> {
-    let bytes = bytes.get(usize::try_from(offset).ok()?..)?.get(..size)?;
-    Some(
-        bytes
-            .iter()
-            .rfold(0, |sum, &byte| sum << 8 | u64::from(byte)),
-    )
-}
-
 /// By `Type::member`, its offset or the address of a static one; and by `Type`, its size.
-pub struct Tables(FxHashMap<String, u64>);
+pub struct VmStructs(FxHashMap<String, u64>);
 
-impl Tables {
-    pub fn read(library: &Exports<'_>, bias: u64, memory: Memory<'_>) -> Option<Self> {
-        let variable = |name: &str| memory.word(library.find(name)?.start.wrapping_add(bias), 0);
+impl VmStructs {
+    pub fn read(library: &Exports<'_>, bias: u64, vm: Vm<'_>) -> Option<Self> {
+        let variable = |name: &str| vm.word(library.find(name)?.start.wrapping_add(bias), 0);
         let entries = |table: &str, kind: &str, members: &[&str]| {
             let of_entry = |what: &str| variable(&format!("gHotSpotVM{kind}Entry{what}"));
-            let offsets: Option<Vec<_>> = members
-                .iter()
-                .map(|it| of_entry(&format!("{it}Offset")))
-                .collect();
-            let (start, stride, offsets) = (
-                variable(table)?,
-                of_entry("ArrayStride")?.min(256),
-                offsets?,
-            );
+            let offset_of = |member| of_entry(&format!("{member}Offset"));
+            let offsets: Vec<_> = members.iter().map(offset_of).collect::<Option<_>>()?;
+            let (start, stride) = (variable(table)?, of_entry("ArrayStride")?.min(256));
             let entry = |index| {
-                let bytes = memory.bytes(start.checked_add(index * stride)?, stride as usize)?;
+                let bytes = vm.bytes(start.checked_add(index * stride)?, stride as usize)?;
                 let words: Option<Vec<_>> =
                     offsets.iter().map(|&at| number(&bytes, at, 8)).collect();
                 words.filter(|words| words[0] != 0)
@@ -83,45 +77,33 @@ impl Tables {
             Some(Vec::from_iter((0..MAX_ENTRIES).map_while(entry)))
         };
         let mut all = FxHashMap::default();
-        for field in entries(
-            FIELDS,
-            "Struct",
-            &["TypeName", "FieldName", "IsStatic", "Offset", "Address"],
-        )? {
-            let name = format!("{}::{}", memory.name(field[0])?, memory.name(field[1])?);
-            all.insert(
-                name,
-                if field[2] as u32 == 0 {
-                    field[3]
-                } else {
-                    field[4]
-                },
-            );
+        let members = ["TypeName", "FieldName", "IsStatic", "Offset", "Address"];
+        for field in entries(FIELDS, "Struct", &members)? {
+            let name = format!("{}::{}", vm.name(field[0])?, vm.name(field[1])?);
+            let is_static = field[2] as u32 != 0;
+            all.insert(name, if is_static { field[4] } else { field[3] });
         }
         for kind in entries("gHotSpotVMTypes", "Type", &["TypeName", "Size"])? {
-            all.insert(memory.name(kind[0])?, kind[1]);
+            all.insert(vm.name(kind[0])?, kind[1]);
         }
         Some(Self(all))
     }
 
     /// Whether a boolean flag of the JVM's is set.
-    pub fn has_flag(&self, memory: Memory<'_>, name: &str) -> Option<bool> {
+    pub fn has_flag(&self, vm: Vm<'_>, name: &str) -> Option<bool> {
         let of = |name: &str| self.0.get(name).copied();
-        let (flags, size) = (
-            memory.word(of("JVMFlag::flags")?, 0)?,
-            of("JVMFlag")?.min(256),
-        );
-        let count = memory.word(of("JVMFlag::numFlags")?, 0)?.min(MAX_ENTRIES);
-        let all = memory.bytes(flags, (count * size) as usize)?;
+        let (flags, size) = (vm.word(of("JVMFlag::flags")?, 0)?, of("JVMFlag")?.min(256));
+        let count = vm.word(of("JVMFlag::numFlags")?, 0)?.min(MAX_ENTRIES);
+        let all = vm.bytes(flags, (count * size) as usize)?;
         let flag = all.chunks(size.max(1) as usize).find(|flag| {
-            let text = of("JVMFlag::_name").and_then(|at| memory.name(number(flag, at, 8)?));
+            let text = of("JVMFlag::_name").and_then(|at| vm.name(number(flag, at, 8)?));
             text.is_some_and(|it| it == name)
         })?;
-        Some(memory.number(number(flag, of("JVMFlag::_addr")?, 8)?, 0, 1)? != 0)
+        Some(vm.number(number(flag, of("JVMFlag::_addr")?, 8)?, 0, 1)? != 0)
     }
 
-    pub fn major_version(&self, memory: Memory<'_>) -> Option<u64> {
-        memory.number(*self.0.get("Abstract_VM_Version::_vm_major_version")?, 0, 4)
+    pub fn major_version(&self, vm: Vm<'_>) -> Option<u64> {
+        vm.number(*self.0.get("Abstract_VM_Version::_vm_major_version")?, 0, 4)
     }
 }
 
@@ -129,13 +111,13 @@ macro_rules! layout {
     ($($member:ident = $($name:literal)|+,)*) => {
         /// The entries that are needed.
         #[derive(Clone, Copy, Default)]
-        pub struct Layout {
+        pub struct JvmLayout {
             pub major: u64,
             $(pub $member: u64,)*
         }
 
-        impl Layout {
-            pub fn new(tables: &Tables, major: u64) -> Option<Self> {
+        impl JvmLayout {
+            pub fn new(tables: &VmStructs, major: u64) -> Option<Self> {
                 // No sum of these can overflow.
                 let of = |name: &str| tables.0.get(name).copied().filter(|&it| it < 1 << 48);
                 Some(Self { major, $($member: None$(.or(of($name)))+?,)* })
@@ -221,7 +203,7 @@ layout! {
     symbol_body = "Symbol::_body",
 }
 
-impl Layout {
+impl JvmLayout {
     /// The packed build for BPF, if that can read this JVM.
     pub fn build(&self) -> Option<u64> {
         /// No table lists a thread's entry into a continuation, which lies this far after one that is.

@@ -1,12 +1,12 @@
 //! The code that the JVM makes for itself.
 
-use unspool_unwind::Explorer;
+use unspool_unwind::{Base, Explorer, FpValue};
 
 use super::code_cache::Blob;
-use super::structs::Layout;
+use super::structs::Vm;
 use super::talk::Where::{AtFp, AtSp, Fp, Register, Sp};
 use super::talk::register::{R13, RAX};
-use super::talk::{Step, Where};
+use super::talk::{WayOut, Where};
 
 /// These only choose where to jump.
 const FRAMELESS: [&str; 3] = [
@@ -23,7 +23,7 @@ const NOTES_SP: [(&[u8], std::ops::Range<usize>); 2] =
 const JUMPS_TO_INTERPRETER: &[u8] = b"\xff\xe1";
 
 /// An adapter moves arguments between registers and the stack, and the return address with them.
-fn in_adapter(code: &[u8], at: usize) -> Step {
+fn in_adapter(code: &[u8], at: usize) -> WayOut {
     let before = &code[..at];
     let end_of_last = |wanted: &[u8]| {
         let start = before.windows(wanted.len()).rposition(|it| it == wanted);
@@ -33,36 +33,37 @@ fn in_adapter(code: &[u8], at: usize) -> Step {
         if let Some(end) =
             end_of_last(instruction).filter(|&end| Some(end) > end_of_last(JUMPS_TO_INTERPRETER))
         {
-            let pc = if is_in_rax.contains(&(at - end)) {
-                Register(RAX)
-            } else {
-                AtSp(0)
-            };
-            return Step::bare(pc, Register(R13));
+            let is_popped = is_in_rax.contains(&(at - end));
+            let pc = if is_popped { Register(RAX) } else { AtSp(0) };
+            return WayOut::bare(pc, Register(R13));
         }
     }
     match before.last() == Some(&POP_RETURN) || code.get(at) == Some(&PUSH_RETURN) {
-        true => Step::bare(Register(RAX), Sp(0)),
-        false => Step::at_depth(0, false),
+        true => WayOut::bare(Register(RAX), Sp(0)),
+        false => WayOut::at_depth(0, false),
     }
 }
 
 /// By following the instructions to their return.
-pub fn derive(explorer: &mut Explorer, blob: &Blob, offset: usize) -> Option<Step> {
-    let way = explorer.way_out(&blob.bytes, offset)?;
-    let slot = |(from_fp, offset)| if from_fp { AtFp(offset) } else { AtSp(offset) };
-    Some(Step {
-        pc: slot(way.return_slot),
-        sp: match way.return_slot {
-            (true, offset) => Where::AboveFp(offset + 8),
-            (false, offset) => Sp(offset + 8),
-        },
-        fp: way.fp_slot.map_or(Fp, slot),
-    })
+pub fn derive(explorer: &mut Explorer, blob: &Blob, offset: usize) -> Option<WayOut> {
+    let outlook = explorer.outlook_within(&blob.bytes, offset);
+    let exit = outlook.exit.or(outlook.before_record)?;
+    let (pc, sp) = match exit.return_slot {
+        (Base::Sp, offset) => (AtSp(offset), Sp(offset + 8)),
+        (Base::Fp, offset) => (AtFp(offset), Where::AboveFp(offset + 8)),
+        (Base::Bx, _) => return None,
+    };
+    let fp = match exit.fp {
+        FpValue::Word((Base::Sp, offset)) => AtSp(offset),
+        FpValue::Word((Base::Fp, offset)) => AtFp(offset),
+        FpValue::Address((Base::Fp, 0)) => Fp,
+        _ => return None,
+    };
+    Some(WayOut { pc, sp, fp })
 }
 
 /// The stub through which native code calls Java keeps a frame pointer, as does a virtual thread's entry.
-pub const OF_CALL_STUB: Step = Step {
+pub const OF_CALL_STUB: WayOut = WayOut {
     pc: AtFp(8),
     sp: Where::AboveFp(16),
     fp: AtFp(0),
@@ -85,14 +86,16 @@ pub fn thaws(blob: &Blob, offset: usize, is_return: bool) -> bool {
 pub fn step(
     explorer: &mut Explorer,
     blob: &Blob,
-    layout: &Layout,
+    vm: Vm<'_>,
     offset: usize,
     is_return: bool,
-) -> Option<Step> {
-    let size = 8 * blob.int(layout.frame_size)?;
-    let built = (size >= 16).then_some(Step::at_depth(size - 8, true));
+) -> Option<WayOut> {
+    let size = 8 * blob.int(vm.frame_size)?;
+    let built = (size >= 16).then_some(WayOut::at_depth(size - 8, true));
     match &blob.name[..] {
-        name if FRAMELESS.contains(&name) => Some(Step::at_depth(0, false)).filter(|_| !is_return),
+        name if FRAMELESS.contains(&name) => {
+            Some(WayOut::at_depth(0, false)).filter(|_| !is_return)
+        }
         "I2C/C2I adapters" => Some(in_adapter(&blob.bytes, offset)).filter(|_| !is_return),
         _ if is_return => built.or_else(|| derive(explorer, blob, offset)),
         _ => derive(explorer, blob, offset),

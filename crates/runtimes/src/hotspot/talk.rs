@@ -4,39 +4,45 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Lines;
+use crate::catalog::LineMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Question {
+pub enum Inquiry {
     /// The first, with whether waits are recorded.
     Version(bool),
-    /// An address of code, whether it is a return address, and its blob if BPF has noted that.
-    Spot(u64, bool, Option<Stamp>),
+    Spot(SpotKey),
     /// The address of a method, as an interpreter's frame has it.
     Method(u64),
     /// Which of the earlier answers may no longer hold.
     Changes,
 }
 
+/// An address of code, whether it is a return address, and its blob if BPF has noted that.
+pub type SpotKey = (u64, bool, Option<BlobId>);
+
 /// What tells a blob from any other that has had its place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct BlobId {
     pub start: u64,
     pub compilation: u32,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct JvmVersion {
+    pub major: u64,
+    pub is_known: bool,
+    pub records_inlining: bool,
+    /// For BPF, if that can read this JVM.
+    pub build: Option<u64>,
+    /// The addresses of all generated code.
+    pub code: Range<u64>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Answer {
-    Version {
-        major: u64,
-        is_known: bool,
-        records_inlining: bool,
-        /// For BPF, if that can read this JVM.
-        build: Option<u64>,
-        code: Range<u64>,
-    },
-    /// None unless the address is in the JVM's code cache.
-    Spot(Option<Spot<Scope>>),
+pub enum JvmAnswer {
+    Version(JvmVersion),
+    /// None unless the address is in the JVM's code cache. The scopes become the spot's `frames`.
+    Spot(Option<(Spot, Vec<JavaScope>)>),
     Method(Option<(Method, Age)>),
     Changes {
         /// The starts of those that are gone.
@@ -80,40 +86,32 @@ pub enum Where {
 
 /// Where the caller's registers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
+pub struct WayOut {
     pub pc: Where,
     pub sp: Where,
     pub fp: Where,
 }
 
-impl Step {
+impl WayOut {
     /// With the return address so many bytes up the stack, and the frame pointer perhaps just below.
     pub const fn at_depth(depth: i64, has_saved_fp: bool) -> Self {
-        Self {
-            pc: Where::AtSp(depth),
-            sp: Where::Sp(depth + 8),
-            fp: if has_saved_fp {
-                Where::AtSp(depth - 8)
-            } else {
-                Where::Fp
-            },
-        }
+        let (pc, sp) = (Where::AtSp(depth), Where::Sp(depth + 8));
+        let saved = Where::AtSp(depth - 8);
+        let fp = if has_saved_fp { saved } else { Where::Fp };
+        Self { pc, sp, fp }
     }
 
     /// Before a frame is built or after it is gone.
     pub const fn bare(pc: Where, sp: Where) -> Self {
-        Self {
-            pc,
-            sp,
-            fp: Where::Fp,
-        }
+        let fp = Where::Fp;
+        Self { pc, sp, fp }
     }
 }
 
 /// A method at one of its lines, or code of the JVM's own if it has no file. A method that is gone
 /// has no name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Scope {
+pub struct JavaScope {
     pub name: String,
     pub file: String,
     pub first_line: u32,
@@ -122,7 +120,7 @@ pub struct Scope {
     pub is_hidden: bool,
 }
 
-impl Scope {
+impl JavaScope {
     pub fn of_stub(name: &str) -> Self {
         Self {
             name: format!("[{name}]"),
@@ -145,16 +143,17 @@ pub enum Duty {
 
 /// What is at one address of code. The default is for a blob that is gone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Spot<T> {
+pub struct Spot {
     pub blob: Range<u64>,
     pub age: Age,
     pub duty: Duty,
     /// None if the frame cannot be left from here.
-    pub step: Option<Step>,
+    pub step: Option<WayOut>,
     /// Whether code can return to here.
     pub follows_call: bool,
     /// Innermost first. For the interpreter they count only if the method is not known.
-    pub scopes: Vec<T>,
+    #[serde(skip)]
+    pub frames: Vec<u64>,
     /// In the interpreter: the method, and its present bytecode if the frame has been built.
     pub interpreted: Option<(Where, Option<Where>)>,
     /// Whether inlined methods may be missing for want of the flag.
@@ -163,7 +162,7 @@ pub struct Spot<T> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Method {
-    pub scope: Scope,
+    pub scope: JavaScope,
     pub bytecode: Range<u64>,
-    pub lines: Lines,
+    pub lines: LineMap,
 }

@@ -5,8 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::structs::{Layout, Memory};
-use super::talk::Question;
+use super::structs::Vm;
+use super::talk::Inquiry;
+use crate::bytes::words;
 
 const MAX_THREADS: u64 = 1 << 16;
 const MAX_STACK: u64 = 256 << 10;
@@ -22,37 +23,16 @@ pub struct Waiting(FxHashMap<u64, u64>);
 impl Waiting {
     /// The likely questions on the threads that have come to another place since the last time.
     /// `is_code` tells an address in the code cache.
-    pub fn news(
-        &mut self,
-        memory: Memory<'_>,
-        layout: &Layout,
-        is_code: impl Fn(u64) -> bool,
-    ) -> Option<Vec<Question>> {
-        let list = memory.word(layout.threads, 0)?;
-        let count = memory
-            .number(list, layout.threads_length, 4)?
-            .min(MAX_THREADS);
-        let threads = memory.bytes(memory.word(list, layout.threads_data)?, 8 * count as usize)?;
+    pub fn news(&mut self, vm: Vm<'_>, is_code: impl Fn(u64) -> bool) -> Option<Vec<Inquiry>> {
+        let list = vm.word(vm.threads, 0)?;
+        let count = vm.number(list, vm.threads_length, 4)?.min(MAX_THREADS);
+        let threads = vm.bytes(vm.word(list, vm.threads_data)?, 8 * count as usize)?;
         let (before, mut questions) = (std::mem::take(&mut self.0), Vec::new());
-        for thread in threads
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(u64::from_le_bytes)
-        {
-            let sp = memory
-                .word(thread, layout.anchor + layout.anchor_sp)
-                .unwrap_or(0);
+        for thread in words(&threads) {
+            let sp = vm.word(thread, vm.anchor + vm.anchor_sp).unwrap_or(0);
             self.0.insert(thread, sp);
             if sp > BELOW && before.get(&thread) != Some(&sp) {
-                add_stack(
-                    memory,
-                    layout,
-                    (thread, sp - BELOW),
-                    &is_code,
-                    &mut questions,
-                );
+                add_stack(vm, (thread, sp - BELOW), &is_code, &mut questions);
             }
         }
         Some(questions)
@@ -60,29 +40,22 @@ impl Waiting {
 }
 
 fn add_stack(
-    memory: Memory<'_>,
-    layout: &Layout,
+    vm: Vm<'_>,
     (thread, start): (u64, u64),
     is_code: impl Fn(u64) -> bool,
-    questions: &mut Vec<Question>,
+    questions: &mut Vec<Inquiry>,
 ) -> Option<()> {
-    let length = memory
-        .word(thread, layout.stack_base)?
-        .checked_sub(start)?
-        .min(MAX_STACK);
-    let stack = memory.bytes(start, length as usize)?;
-    let words = Vec::from_iter(stack.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+    let length = vm.word(thread, vm.stack_base)?.checked_sub(start)?;
+    let stack = vm.bytes(start, length.min(MAX_STACK) as usize)?;
+    let words = Vec::from_iter(words(&stack));
     let method = |fp: u64| {
-        Some(Question::Method(*words.get(
-            (fp.checked_sub(start)?.checked_sub(METHOD)? / 8) as usize,
-        )?))
+        let offset = fp.checked_sub(start)?.checked_sub(METHOD)?;
+        Some(Inquiry::Method(*words.get(offset as usize / 8)?))
     };
-    questions.extend(method(
-        memory.word(thread, layout.anchor + layout.anchor_fp)?,
-    ));
+    questions.extend(method(vm.word(thread, vm.anchor + vm.anchor_fp)?));
     // Every frame has its caller's frame pointer just below its return address.
     for pair in words.windows(2).filter(|pair| is_code(pair[1])) {
-        questions.push(Question::Spot(pair[1], true, None));
+        questions.push(Inquiry::Spot((pair[1], true, None)));
         questions.extend(method(pair[0]));
     }
     Some(())

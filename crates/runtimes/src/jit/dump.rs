@@ -1,6 +1,7 @@
 //! Reading a jitdump while it grows.
 
 use std::fs::File;
+use std::mem::take;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Role, RuntimeFunction};
 use unspool_unwind::{Arch, Image};
 
-use crate::catalog::Lines;
+use crate::bytes::word;
+use crate::catalog::LineMap;
 
 const ORDER: Endianness = Endianness::LittleEndian;
 /// A longer record ends the reading.
@@ -36,15 +38,15 @@ pub fn is_dump_path(path: &[u8]) -> bool {
 }
 
 /// What stays the same when code moves.
-pub(super) struct Body {
+pub(super) struct JitFunction {
     pub name: Vec<u8>,
     /// That of the first line, unless the name has one.
     file: Vec<u8>,
-    pub lines: Lines,
+    pub lines: LineMap,
     pub tables: Option<Image>,
 }
 
-impl Body {
+impl JitFunction {
     pub fn function(&self) -> RuntimeFunction<'_> {
         let function = unspool_languages::function_of(&self.name);
         match function.role {
@@ -61,19 +63,14 @@ pub struct Load {
     /// When it did.
     pub time: u64,
     pub(super) addresses: Range<u64>,
-    pub(super) body: Arc<Body>,
+    pub(super) body: Arc<JitFunction>,
 }
 
 impl Load {
     pub(super) fn memory(&self) -> usize {
-        let Body {
-            name,
-            file,
-            lines,
-            tables,
-        } = &*self.body;
-        let tables = tables.as_ref().map_or(0, Image::memory);
-        size_of::<(Self, Body)>() + name.len() + file.len() + size_of_val(&lines.0[..]) + tables
+        let it = &*self.body;
+        let text = it.name.len() + it.file.len() + size_of_val(&it.lines.0[..]);
+        size_of::<(Self, JitFunction)>() + text + it.tables.as_ref().map_or(0, Image::memory)
     }
 }
 
@@ -86,14 +83,9 @@ pub struct Dump {
     /// Both come before the code that they are for.
     lines: Vec<u8>,
     eh_frame: Vec<u8>,
-    by_index: FxHashMap<u64, Arc<Body>>,
+    by_index: FxHashMap<u64, Arc<JitFunction>>,
     /// What all loads so far take. Their bodies stay here, in case they move.
     memory: usize,
-}
-
-fn word(bytes: &[u8], index: usize) -> Option<usize> {
-    let word = *bytes.as_chunks().0.get(index)?;
-    usize::try_from(u64::from_le_bytes(word)).ok()
 }
 
 impl Dump {
@@ -115,11 +107,11 @@ impl Dump {
     fn take(&mut self, bytes: &[u8], loads: &mut Vec<Load>) -> usize {
         if self.offset == 0 {
             let header = JitDumpHeader::parse(RawData::Single(bytes)).ok();
-            let header = header.filter(|it| &it.magic == b"DTiJ");
-            self.has_other_clock = header
-                .as_ref()
-                .is_some_and(|it| it.flags & HAS_OTHER_CLOCK != 0);
-            return header.map_or(0, |it| it.total_size as usize);
+            let Some(header) = header.filter(|it| &it.magic == b"DTiJ") else {
+                return 0;
+            };
+            self.has_other_clock = header.flags & HAS_OTHER_CLOCK != 0;
+            return header.total_size as usize;
         }
         let mut rest = bytes;
         while let Ok(header) = JitDumpRecordHeader::parse(ORDER, RawData::Single(rest))
@@ -140,7 +132,7 @@ impl Dump {
         bytes.len() - rest.len()
     }
 
-    fn record(&mut self, kind: Type, bytes: &[u8]) -> Option<(Range<u64>, Arc<Body>)> {
+    fn record(&mut self, kind: Type, bytes: &[u8]) -> Option<(Range<u64>, Arc<JitFunction>)> {
         match kind {
             Type::JIT_CODE_LOAD => {
                 let load = JitCodeLoadRecord::parse(ORDER, RawData::Single(bytes)).ok()?;
@@ -160,27 +152,19 @@ impl Dump {
             // Writers and perf have the table first and its index last, whatever the specification says.
             Type::JIT_CODE_UNWINDING_INFO => {
                 let length = word(bytes, 0)?.checked_sub(word(bytes, 1)?)?;
-                self.eh_frame = bytes.get(24..)?.get(..length)?.into();
+                self.eh_frame = bytes.get(24..)?.get(..length as usize)?.into();
             }
             _ => {}
         }
         None
     }
 
-    fn body(&mut self, name: &[u8], addresses: &Range<u64>) -> Body {
-        let (lines, eh_frame) = (
-            std::mem::take(&mut self.lines),
-            std::mem::take(&mut self.eh_frame),
-        );
-        let (file, lines) = super::lines::read(
-            &lines,
-            addresses,
-            name,
-            &unspool_languages::function_of(name),
-        );
+    fn body(&mut self, name: &[u8], addresses: &Range<u64>) -> JitFunction {
+        let (lines, eh_frame) = (take(&mut self.lines), take(&mut self.eh_frame));
+        let (file, lines) = super::lines::read(&lines, addresses, name);
         let size = addresses.end - addresses.start;
         let arch = Arch::of_process(false).filter(|_| !eh_frame.is_empty());
-        Body {
+        JitFunction {
             name: name[..name.len().min(MAX_NAME)].into(),
             file: file[..file.len().min(MAX_NAME)].into(),
             lines,

@@ -23,7 +23,7 @@ const MAX_HITS: usize = 1 << 20;
 
 /// Code that samples have hit.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Named<'a> {
+pub struct NamedCode<'a> {
     /// From when it was there.
     pub time: u64,
     /// Where it was.
@@ -75,12 +75,9 @@ impl JitCode {
                 self.tables.remove(&start);
             }
             has_changed |= self.tables.len() < before || new.body.tables.is_some();
-            self.tables.extend(
-                new.body
-                    .tables
-                    .as_ref()
-                    .map(|_| (new.addresses.start, index)),
-            );
+            if new.body.tables.is_some() {
+                self.tables.insert(new.addresses.start, index);
+            }
         }
         has_changed
     }
@@ -117,12 +114,12 @@ impl JitCode {
     }
 
     /// Names what was hit. A perf `map` has no times, and speaks only for what the dump lacks.
-    pub fn names<'a>(&'a self, map: &'a [u8]) -> Vec<Named<'a>> {
+    pub fn names<'a>(&'a self, map: &'a [u8]) -> Vec<NamedCode<'a>> {
         let hits = BTreeMap::from_iter(self.hits.iter().map(|(&address, &times)| (address, times)));
         let first_hit = hits.values().map(|it| it.0).min().unwrap_or(0);
         // For each address, the latest load that has been seen, going back in time.
         let mut later = FxHashMap::<u64, u64>::default();
-        let mut last_names = FxHashMap::<u64, &Arc<dump::Body>>::default();
+        let mut last_names = FxHashMap::<u64, &Arc<dump::JitFunction>>::default();
         let mut named = Vec::new();
         for load in self.loads.iter().rev() {
             let (function, mut places) = (load.body.function(), Vec::new());
@@ -134,7 +131,7 @@ impl JitCode {
                     places.push((address, if line == 0 { function.first_line } else { line }));
                 }
             }
-            named.extend((!places.is_empty()).then(|| Named {
+            named.extend((!places.is_empty()).then(|| NamedCode {
                 time: load.time.max(first_hit),
                 addresses: load.addresses.clone(),
                 function,
@@ -144,13 +141,11 @@ impl JitCode {
         named.reverse();
         let time = self.loads.last().map_or(0, |it| it.time).max(first_hit);
         for (address, line) in perf_map::lines_for(map, hits.keys().copied()) {
-            let is_in_dump = last_names
-                .get(&address)
-                .is_some_and(|it| it.name == line.name);
+            let in_dump = last_names.get(&address);
             let (function, (first, last)) = (function_of(line.name), hits[&address]);
-            match last_names.contains_key(&address) {
-                true if is_in_dump || last < time => {}
-                is_replacement => named.push(Named {
+            match in_dump.is_some() {
+                true if in_dump.is_some_and(|it| it.name == line.name) || last < time => {}
+                is_replacement => named.push(NamedCode {
                     time: if is_replacement { time } else { first },
                     addresses: line.addresses,
                     function,

@@ -4,17 +4,17 @@
 //! on the native stack: its anchor. While `throw()` passes through generators, their frames are
 //! linked in though no call runs them. They belong to the group of the frame that throws.
 
-use super::objects::word;
 use super::probe::tag;
-use super::version::Version;
+use super::version::PyVersion;
 use crate::Notes;
+use crate::bytes::word;
 
 /// From 3.11 on, what owns a frame.
 const OWNED_BY_GENERATOR: u8 = 1;
 /// From 3.12 on, the owners from this one up are no functions.
 const OWNED_BY_INTERPRETER: u8 = 3;
 
-pub struct Frame {
+pub struct PyFrame {
     pub key: u64,
     pub address: u64,
     /// Of its instruction, in bytes. A frame that has yet to start has none.
@@ -27,8 +27,8 @@ pub struct Frame {
     pub may_be_passed: bool,
 }
 
-impl Frame {
-    pub fn decode(bytes: &[u8], version: &Version) -> Option<Self> {
+impl PyFrame {
+    pub fn decode(bytes: &[u8], version: &PyVersion) -> Option<Self> {
         let (since, instruction) = (version.layout.since, word(bytes, 2)?);
         let &[mark, next] = bytes.get(32 + version.entry_mark - 64..)?.first_chunk()?;
         let is_anchor = since >= 12 && mark >= OWNED_BY_INTERPRETER;
@@ -47,10 +47,7 @@ impl Frame {
             address: word(bytes, 1)?,
             offset: match since {
                 10 => (instruction as u32).checked_mul(2),
-                _ => instruction
-                    .wrapping_sub(version.instructions)
-                    .try_into()
-                    .ok(),
+                _ => u32::try_from(instruction.wrapping_sub(version.instructions)).ok(),
             },
             first_line: word(bytes, 3)? as u32,
             ends_group: match since {
@@ -64,23 +61,17 @@ impl Frame {
     }
 }
 
-pub fn tagged<'a>(
-    notes: &Notes<'a>,
-    wanted: u64,
-) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
+pub fn tagged(notes: Notes<'_>, wanted: u64) -> impl Iterator<Item = &[u8]> + Clone {
     notes.iter().filter(move |it| it.0 == wanted).map(|it| it.1)
 }
 
 /// Innermost first.
-pub fn frames<'a>(
-    notes: &Notes<'a>,
-    version: Version,
-) -> impl Iterator<Item = Frame> + Clone + use<'a> {
+pub fn frames(notes: Notes<'_>, version: PyVersion) -> impl Iterator<Item = PyFrame> + Clone {
     let mut notes_left = tagged(notes, tag::FRAME);
     // In 3.11 a generator keeps its mark of an entry, so only the next group's start shows an end.
     let (mut starts, mut start) = (tagged(notes, tag::ANCHOR).skip(1), None);
     std::iter::from_fn(move || {
-        let mut frame = Frame::decode(notes_left.next()?, &version)?;
+        let mut frame = PyFrame::decode(notes_left.next()?, &version)?;
         if version.layout.since == 11 && frame.ends_group {
             let mut next_start = || starts.next().and_then(|it| word(it, 1));
             start = start.or_else(&mut next_start);

@@ -30,11 +30,9 @@ impl Interpreter {
     }
 
     pub fn is_at(&self, sample: &Walked<'_>, depth: usize) -> bool {
-        let address = sample.frames[depth];
+        let (address, back) = (sample.frames[depth], u64::from(depth > 0));
         match self.has_symbol() {
-            true => self
-                .code
-                .contains(&address.wrapping_sub((depth > 0).into())),
+            true => self.code.contains(&address.wrapping_sub(back)),
             false => depth > 0 && self.calls.contains(&address),
         }
     }

@@ -13,8 +13,10 @@ mod version;
 
 use std::ops::Range;
 
-pub use version::Version;
+use session::{PyRelease, Python};
+pub use version::PyVersion;
 
+use crate::bytes::word;
 use crate::exports::Exports;
 use crate::runtime::{Runtime, Starter};
 
@@ -48,20 +50,17 @@ impl Release {
     fn by_state(file: &Exports<'_>, address: u64) -> Option<Self> {
         let start = file.bytes::<24>(address)?;
         start.starts_with(b"xdebugpy").then_some(Self {
-            number: objects::word(&start, 1)?,
-            is_free_threaded: objects::word(&start, 2)? != 0,
+            number: word(&start, 1)?,
+            is_free_threaded: word(&start, 2)? != 0,
         })
     }
 
-    /// Its name, and its version if that can be read.
-    fn describe(self) -> (String, Option<Version>) {
+    fn describe(self) -> PyRelease {
         let (major, minor) = (self.number >> 24 & 0xff, self.number >> 16 & 0xff);
+        let name = format!("CPython {major}.{minor}");
         match self.is_free_threaded {
-            true => (format!("free-threaded CPython {major}.{minor}"), None),
-            false => (
-                format!("CPython {major}.{minor}"),
-                Version::of(minor).filter(|_| major == 3),
-            ),
+            true => (format!("free-threaded {name}"), None),
+            false => (name, PyVersion::of(minor).filter(|_| major == 3)),
         }
     }
 }
@@ -77,17 +76,13 @@ fn recognise(file: &Exports<'_>) -> Option<Starter> {
     let described = match release {
         Some(release) => Some(release.describe()),
         None if state.is_some() => None,
-        None if has_new_ref => Some(("CPython 3.10".into(), Version::of(10))),
+        None if has_new_ref => Some(("CPython 3.10".into(), PyVersion::of(10))),
         None => Some(("CPython before 3.10".into(), None)),
     };
     let code = file.code()?;
     Some(Box::new(move |bias| {
         let moved = |it: &Range<u64>| it.start.wrapping_add(bias)..it.end.wrapping_add(bias);
         let interpreter = interpreter.as_ref().map_or(0..0, moved);
-        let session = match &described {
-            Some((name, version)) => session::Python::new(name, *version, interpreter),
-            None => session::Python::before_3_13(interpreter),
-        };
-        Box::new(session.in_code(moved(&code)))
+        Box::new(Python::new(described.clone(), interpreter, moved(&code)))
     }))
 }

@@ -1,41 +1,29 @@
 //! The strings and the tables of lines that BPF has copied.
 
-use super::probe::Layout;
-use crate::catalog::Lines;
+use super::probe::PyLayout;
+use crate::bytes::{number, word};
+use crate::catalog::LineMap;
 
 const BYTES_HEADER: usize = 32;
 
-pub fn word(bytes: &[u8], index: usize) -> Option<u64> {
-    bytes
-        .as_chunks()
-        .0
-        .get(index)
-        .copied()
-        .map(u64::from_le_bytes)
-}
-
 /// The text of a `str`, or as much of it as was copied.
-pub fn text(object: &[u8], layout: &Layout) -> Option<Vec<u8>> {
+pub fn text(object: &[u8], layout: &PyLayout) -> Option<Vec<u8>> {
     let mut text = Vec::new();
     add_text(object, layout, &mut text).map(|()| text)
 }
 
 /// As [`text`], at the end of a buffer.
-pub fn add_text(object: &[u8], layout: &Layout, text: &mut Vec<u8>) -> Option<()> {
+pub fn add_text(object: &[u8], layout: &PyLayout, text: &mut Vec<u8>) -> Option<()> {
     let (length, state) = (word(object, 2)?, word(object, 4)?);
     let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 1 << 5 != 0, state & 1 << 6 != 0);
     (is_compact && matches!(width, 1 | 2 | 4)).then_some(())?;
-    let header = if is_ascii {
-        layout.ascii
-    } else {
-        layout.compact
+    let header = match is_ascii {
+        true => layout.ascii,
+        false => layout.compact,
     };
     let units = object.get(header as usize..)?.chunks_exact(width as usize);
     for unit in units.take(length as usize) {
-        match unit
-            .iter()
-            .rfold(0, |sum, &byte| sum << 8 | u32::from(byte))
-        {
+        match number(unit, 0, unit.len())? as u32 {
             // A byte of a path that was not UTF-8.
             escaped @ 0xdc80..=0xdcff => text.push(escaped as u8),
             number => {
@@ -48,16 +36,13 @@ pub fn add_text(object: &[u8], layout: &Layout, text: &mut Vec<u8>) -> Option<()
 }
 
 /// The lines by the offset in bytes of their instructions. What was not copied has none.
-pub fn lines(object: &[u8], layout: &Layout, first_line: u32) -> Lines {
+pub fn lines(object: &[u8], layout: &PyLayout, first_line: u32) -> LineMap {
     let table = object.get(BYTES_HEADER..).unwrap_or_default();
     let length = word(object, 2).unwrap_or(0) as usize;
-    let mut bytes = table.iter().copied().take(length).peekable();
+    let mut bytes = &table[..length.min(table.len())];
     let (mut lines, mut offset, mut line) = (Vec::<(u32, u32)>::new(), 0_u32, first_line);
-    let next = if layout.since == 10 {
-        next_pair
-    } else {
-        next_location
-    };
+    let is_old = layout.since == 10;
+    let next = if is_old { next_pair } else { next_location };
     while let Some((size, change)) = next(&mut bytes) {
         line = line.wrapping_add_signed(change.unwrap_or(0));
         let its_line = change.map_or(0, |_| line);
@@ -67,26 +52,24 @@ pub fn lines(object: &[u8], layout: &Layout, first_line: u32) -> Lines {
         offset = offset.saturating_add(size);
     }
     lines.push((offset, 0));
-    Lines(lines)
+    LineMap(lines)
 }
 
-type Bytes<'a> = std::iter::Peekable<std::iter::Take<std::iter::Copied<std::slice::Iter<'a, u8>>>>;
-
 /// The size of the next stretch, and how the line changes, unless it has none.
-fn next_pair(bytes: &mut Bytes<'_>) -> Option<(u32, Option<i32>)> {
-    let (size, change) = (bytes.next()?, bytes.next()? as i8);
+fn next_pair(bytes: &mut &[u8]) -> Option<(u32, Option<i32>)> {
+    let (size, change) = (*bytes.split_off_first()?, *bytes.split_off_first()? as i8);
     Some((size.into(), (change != i8::MIN).then_some(change.into())))
 }
 
 /// As [`next_pair`], from 3.11 on. Only an entry's first byte has its top bit set.
-fn next_location(bytes: &mut Bytes<'_>) -> Option<(u32, Option<i32>)> {
-    let first = bytes.next()?;
+fn next_location(bytes: &mut &[u8]) -> Option<(u32, Option<i32>)> {
+    let first = *bytes.split_off_first()?;
     let change = match first >> 3 & 15 {
         form @ 10..=12 => Some(i32::from(form) - 10),
         13 | 14 => {
             let mut number = 0_u32;
             for shift in (0..32).step_by(6) {
-                let byte = bytes.next()?;
+                let byte = *bytes.split_off_first()?;
                 number |= u32::from(byte & 63) << shift;
                 if byte & 64 == 0 {
                     break;
@@ -97,7 +80,9 @@ fn next_location(bytes: &mut Bytes<'_>) -> Option<(u32, Option<i32>)> {
         15 => None,
         _ => Some(0),
     };
-    while bytes.next_if(|byte| byte & 128 == 0).is_some() {}
+    while let [0..128, rest @ ..] = *bytes {
+        *bytes = rest;
+    }
     Some((2 * (u32::from(first & 7) + 1), change))
 }
 

@@ -1,6 +1,6 @@
 //! Qualified names from a source file. The code objects of 3.10 have only the last part.
 
-struct Scope {
+struct Definition {
     /// The line of its first decorator, or else that of its `def` or `class`.
     first_line: u32,
     header_line: u32,
@@ -12,7 +12,7 @@ struct Scope {
 
 /// The functions and classes of a file, in order.
 #[derive(Default)]
-pub struct Scopes(Vec<Scope>);
+pub struct Scopes(Vec<Definition>);
 
 /// Python itself allows 100 levels of indentation.
 const MAX_DEPTH: usize = 100;
@@ -57,32 +57,26 @@ impl Lexer {
 /// The name that a statement defines, and whether it is a class's.
 fn definition(statement: &[u8]) -> Option<(&[u8], bool)> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
-    let first = statement
-        .split(u8::is_ascii_whitespace)
-        .filter(|it| !it.is_empty());
-    let mut words = first.skip_while(|word| *word == b"async");
+    let all = statement.split(u8::is_ascii_whitespace);
+    let mut words = all
+        .filter(|it| !it.is_empty())
+        .skip_while(|it| *it == b"async");
     let keyword = words.next().filter(|it| matches!(*it, b"def" | b"class"))?;
-    Some((
-        words.next()?.split(|it| !is_in_name(it)).next()?,
-        keyword == b"class",
-    ))
+    let name = words.next()?.split(|it| !is_in_name(it)).next()?;
+    Some((name, keyword == b"class"))
 }
 
 /// The text in UTF-8, if its first two lines say that it is in Latin-1.
 fn from_latin_1(source: &[u8]) -> Option<Vec<u8>> {
     let names_it = |line: &[u8]| {
-        let line = String::from_utf8_lossy(line)
-            .to_lowercase()
-            .replace(['-', '_'], "");
+        let line = String::from_utf8_lossy(line).to_lowercase();
+        let line = line.replace(['-', '_'], "");
         let (_, rest) = line.split_once('#')?.1.split_once("coding")?;
         let mut words = rest.split([':', '=', ' ', '\t', '\r']);
         let name = words.find(|it| !it.is_empty())?;
         matches!(name, "latin1" | "iso88591" | "iso885915" | "cp1252").then_some(())
     };
-    source
-        .split(|&byte| byte == b'\n')
-        .take(2)
-        .find_map(names_it)?;
+    source.split(|&it| it == b'\n').take(2).find_map(names_it)?;
     Some(String::from_iter(source.iter().map(|&byte| char::from(byte))).into())
 }
 
@@ -91,7 +85,7 @@ impl Scopes {
         let decoded = from_latin_1(source);
         let source = decoded.as_deref().unwrap_or(source);
         let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
-        let (mut scopes, mut open) = (Vec::<Scope>::new(), Vec::<(usize, usize)>::new());
+        let (mut scopes, mut open) = (Vec::<Definition>::new(), Vec::<(usize, usize)>::new());
         let (mut lexer, mut decorated) = (Lexer::default(), None);
         for (number, line) in (1..).zip(source.split(|&byte| byte == b'\n')) {
             let statement = line.trim_ascii_start();
@@ -106,7 +100,7 @@ impl Scopes {
                 } else if let Some((name, is_class)) =
                     definition(statement).filter(|_| open.len() < MAX_DEPTH)
                 {
-                    scopes.push(Scope {
+                    scopes.push(Definition {
                         first_line,
                         header_line: number,
                         last_line: u32::MAX,
@@ -124,10 +118,8 @@ impl Scopes {
 
     /// The qualified name of the code that starts on a line, unless the file has other code there.
     pub fn qualify(&self, name: &[u8], line: u32) -> Option<Vec<u8>> {
-        let latest = self
-            .0
-            .partition_point(|it| it.first_line <= line)
-            .checked_sub(1)?;
+        let begun = self.0.partition_point(|it| it.first_line <= line);
+        let latest = begun.checked_sub(1)?;
         let outward = |from| std::iter::successors(from, |&at: &usize| self.0[at].outer);
         let outer = match name {
             b"<module>" => return None,
@@ -138,9 +130,8 @@ impl Scopes {
             _ => {
                 // Python normalises a name outside ASCII, so the source may spell it otherwise.
                 let is_it = |it: &[u8]| it == name || !it.is_ascii();
-                Some(&self.0[latest])
-                    .filter(|it| it.first_line == line && is_it(&it.name))?
-                    .outer
+                let scope = &self.0[latest];
+                (scope.first_line == line && is_it(&scope.name)).then_some(scope.outer)?
             }
         };
         let qualified = outward(outer).fold(name.to_vec(), |inner, at| {
@@ -188,11 +179,8 @@ def free(): pass
             (10, "moved", None),
             (1, "<module>", None),
         ] {
-            assert_eq!(
-                scopes.qualify(name.as_bytes(), line),
-                qualified.map(Vec::from),
-                "{name}"
-            );
+            let found = scopes.qualify(name.as_bytes(), line);
+            assert_eq!(found, qualified.map(Vec::from), "{name}");
         }
     }
 

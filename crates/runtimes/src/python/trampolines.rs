@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
-use unspool_unwind::{Caller, Departure, Generated};
+use unspool_unwind::{CallerFrame, Departure, GeneratedFrame};
 
 use super::interpreter::Interpreter;
 use crate::Walked;
@@ -23,12 +23,19 @@ const ADDRESS_MASK: u64 = (1 << 48) - 1;
 #[derive(Default)]
 pub struct Trampolines {
     /// CPython's own code.
-    pub callers: Range<u64>,
+    callers: Range<u64>,
     pages: FxHashSet<u64>,
     are_proven: bool,
 }
 
 impl Trampolines {
+    pub fn called_by(callers: Range<u64>) -> Self {
+        Self {
+            callers,
+            ..Self::default()
+        }
+    }
+
     pub fn has(&self, address: u64) -> bool {
         self.are_proven && self.may_have(address)
     }
@@ -68,8 +75,8 @@ impl Trampolines {
         before != (self.pages.len(), self.are_proven)
     }
 
-    pub fn leave(&self, frame: &dyn Generated) -> Departure {
-        let Caller { pc, sp, fp } = frame.pointers();
+    pub fn leave(&self, frame: &GeneratedFrame) -> Departure {
+        let CallerFrame { pc, sp, fp } = frame.at;
         let has_record = fp == sp;
         // On aarch64 the return address is in its register until the record is made.
         if !self.may_have(pc) || sp == 0 || (cfg!(target_arch = "aarch64") && !has_record) {
@@ -79,15 +86,12 @@ impl Trampolines {
         let slot = sp | 8;
         match frame.word(slot).map(|it| it & ADDRESS_MASK) {
             Some(pc) if self.are_proven || self.callers.contains(&pc) => {
-                Departure::ToNative(Caller {
-                    pc,
-                    sp: slot.wrapping_add(8),
-                    fp: if has_record {
-                        frame.word(sp).unwrap_or(0)
-                    } else {
-                        fp
-                    },
-                })
+                let fp = match has_record {
+                    true => frame.word(sp).unwrap_or(0),
+                    false => fp,
+                };
+                let sp = slot.wrapping_add(8);
+                Departure::ToNative(CallerFrame { pc, sp, fp })
             }
             None if self.are_proven => Departure::Missing(slot),
             _ => Departure::NotMine,

@@ -1,25 +1,17 @@
 //! aarch64.
 
-use super::{Arch, Backend, CLONE_ARGUMENTS, CLONE_CODE, Call, Leaf, PEEK, SignalFrame};
+use super::{Arch, CLONE_ARGUMENTS, CLONE_CODE, CallForm, Isa, Leaf, PEEK, SignalFrame};
 
 pub(crate) struct Aarch64;
 
 /// x0 to x30, sp and pc, which DWARF, perf and signal frames all number alike.
-const IN_ORDER: [u16; 33] = {
-    let mut numbers = [0; 33];
-    let mut index = 0;
-    while index < numbers.len() {
-        numbers[index] = index as u16;
-        index += 1;
-    }
-    numbers
-};
+const IN_ORDER: &[u16] = &[
+    0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+    26, 27, 28, 29, 30, 31, 32,
+];
 
 fn instructions(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> + ExactSizeIterator {
-    code.as_chunks()
-        .0
-        .iter()
-        .map(|bytes| u32::from_le_bytes(*bytes))
+    code.as_chunks().0.iter().copied().map(u32::from_le_bytes)
 }
 
 /// The numbers of some system calls.
@@ -42,7 +34,7 @@ fn is_adrp_x16(instruction: u32) -> bool {
     instruction & 0x9f00_001f == 0x9000_0010
 }
 
-impl Backend for Aarch64 {
+impl Isa for Aarch64 {
     const ARCH: Arch = Arch::Aarch64;
     const WORD: u64 = 8;
     const SP: u16 = 31;
@@ -50,19 +42,15 @@ impl Backend for Aarch64 {
     const PC: u16 = 32;
     const LINK: Option<u16> = Some(30);
 
-    const PERF_NUMBERS: &'static [u8] = &[
-        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24,
-        25, 26, 27, 28, 29, 30, 31, 32,
-    ];
-
+    const PERF_NUMBERS: &'static [u16] = IN_ORDER;
     const JUMP_BUFFER: Option<u16> = Some(0);
 
-    fn call_before(code: &[u8; PEEK]) -> Call {
+    fn call_before(code: &[u8; PEEK]) -> CallForm {
         let instruction = instructions(code).next_back().unwrap_or(0);
         let is_bl = instruction >> 26 == 0b10_0101;
         let distance = i64::from((instruction << 6) as i32 >> 4) - 4;
         // `blr`, and its forms that authenticate the pointer.
-        Call {
+        CallForm {
             direct: is_bl.then_some(distance),
             indirect: instruction & 0xfeff_f000 == 0xd63f_0000,
         }
@@ -93,12 +81,10 @@ impl Backend for Aarch64 {
         const SEQUENCE: &[u8] = b"\x68\x11\x80\xd2\x01\0\0\xd4";
         /// After a `siginfo_t`, the head of a `ucontext_t`, and the fault address.
         const FIRST: u64 = 128 + 176 + 8;
-        let found = [0, 4, 8]
-            .iter()
-            .any(|done| code[PEEK - done..].starts_with(SEQUENCE));
-        found.then_some(SignalFrame {
+        let is_after = |done| code[PEEK - done..].starts_with(SEQUENCE);
+        (is_after(0) || is_after(4) || is_after(8)).then_some(SignalFrame {
             first: FIRST,
-            registers: &IN_ORDER,
+            registers: IN_ORDER,
         })
     }
 

@@ -5,16 +5,19 @@ use iced_x86::{
     InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
 };
 
+/// A register by which a frame is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Base {
+pub enum Base {
+    /// The stack pointer.
     Sp,
+    /// The frame pointer.
     Fp,
     /// `rbx`, in which OpenBLAS and others keep the stack pointer while they have realigned it.
     Bx,
 }
 
 /// So many bytes from a register.
-pub(crate) type Spot = (Base, i64);
+pub(crate) type Relative = (Base, i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effect {
@@ -27,18 +30,15 @@ pub(crate) enum Effect {
     JumpAway,
     /// A trap, or no instruction.
     Stop,
-    Set(Base, Spot),
+    Set(Base, Relative),
     /// The register gets a value that is not followed.
     Clobber(Base),
-    Push {
-        is_fp: bool,
-    },
-    Pop {
-        is_fp: bool,
-    },
+    /// With whether it is of the frame pointer.
+    Push(bool),
+    Pop(bool),
     Leave,
-    StoreFp(Spot),
-    LoadFp(Spot),
+    StoreFp(Relative),
+    LoadFp(Relative),
 }
 
 pub(crate) struct X86Decoder(InstructionInfoFactory, Instruction);
@@ -54,9 +54,7 @@ impl X86Decoder {
         self.1 = it;
         let effect = match it.flow_control() {
             // A call to the next instruction only pushes its own address.
-            FlowControl::Call if it.near_branch_target() == it.next_ip() => {
-                Effect::Push { is_fp: false }
-            }
+            FlowControl::Call if it.near_branch_target() == it.next_ip() => Effect::Push(false),
             FlowControl::Call | FlowControl::IndirectCall if it.mnemonic() == Mnemonic::Call => {
                 Effect::Call
             }
@@ -119,12 +117,12 @@ fn followed(word: u64, it: &Instruction) -> Option<Effect> {
     Some(match it.mnemonic() {
         Mnemonic::Leave => Effect::Leave,
         Mnemonic::Push | Mnemonic::Pushfd | Mnemonic::Pushfq if -moves == word as i64 => {
-            Effect::Push { is_fp }
+            Effect::Push(is_fp)
         }
         Mnemonic::Pop | Mnemonic::Popfd | Mnemonic::Popfq
             if moves == word as i64 && first != Some(Base::Sp) =>
         {
-            Effect::Pop { is_fp }
+            Effect::Pop(is_fp)
         }
         Mnemonic::Add => Effect::Set(first?, (first?, immediate()?)),
         Mnemonic::Sub => Effect::Set(first?, (first?, -immediate()?)),
@@ -162,7 +160,7 @@ mod tests {
             // xchg rax, rbp; mulx rax, rbp, rcx
             (8, b"\x48\x95", Effect::Clobber(Fp)),
             (8, b"\xc4\xe2\xd3\xf6\xc1", Effect::Clobber(Fp)),
-            (4, b"\xe8\0\0\0\0", Effect::Push { is_fp: false }),
+            (4, b"\xe8\0\0\0\0", Effect::Push(false)),
             (8, b"\x0f\x05", Effect::None),
             (8, b"\x0f\x0b", Effect::Stop),
         ];

@@ -32,7 +32,7 @@ impl Arch {
 
 /// The instruction before a return address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Call {
+pub(crate) struct CallForm {
     /// It can be read as a call to this distance from the return address.
     pub direct: Option<i64>,
     /// It can be read as a call through a register or memory.
@@ -64,7 +64,7 @@ pub(crate) const CLONE_CODE: usize = 64;
 /// The most that a child takes off its new stack before it calls its function.
 const CLONE_ARGUMENTS: u64 = 16;
 
-pub(crate) trait Backend {
+pub(crate) trait Isa {
     const ARCH: Arch;
     const WORD: u64;
     /// DWARF register numbers.
@@ -74,7 +74,7 @@ pub(crate) trait Backend {
     const LINK: Option<u16>;
 
     /// Perf's number for each DWARF register.
-    const PERF_NUMBERS: &'static [u8];
+    const PERF_NUMBERS: &'static [u16];
 
     /// The sizes that glibc's `swapcontext` can have, where its CFI is one row that stays silent
     /// about the switch.
@@ -87,7 +87,7 @@ pub(crate) trait Backend {
     fn safe_part_of_swap(_code: &[u8]) -> Option<usize> {
         None
     }
-    fn call_before(code: &[u8; PEEK]) -> Call;
+    fn call_before(code: &[u8; PEEK]) -> CallForm;
     fn leaf(before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf;
     fn is_plt_stub(at: &[u8; PEEK]) -> bool;
     /// `code` holds [`PEEK`] bytes on each side of the instruction.

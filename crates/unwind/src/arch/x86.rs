@@ -1,6 +1,6 @@
 //! x86-64 and 32-bit x86.
 
-use super::{Arch, Backend, CLONE_ARGUMENTS, CLONE_CODE, Call, Leaf, PEEK, SignalFrame};
+use super::{Arch, CLONE_ARGUMENTS, CLONE_CODE, CallForm, Isa, Leaf, PEEK, SignalFrame};
 
 /// x86 with words of `WORD` bytes.
 pub(crate) struct X86Family<const WORD: u64>;
@@ -37,11 +37,8 @@ fn indirect_call_length(code: &[u8]) -> Option<usize> {
 impl<const WORD: u64> X86Family<WORD> {
     /// The rest of an instruction that starts by saying that its operands are whole words.
     fn word_sized(code: &[u8]) -> &[u8] {
-        if WORD == 8 {
-            code.strip_prefix(&[0x48]).unwrap_or_default()
-        } else {
-            code
-        }
+        let prefix: &[u8] = if WORD == 8 { &[0x48] } else { &[] };
+        code.strip_prefix(prefix).unwrap_or_default()
     }
 
     fn copies_sp_to_fp(code: &[u8]) -> bool {
@@ -49,7 +46,7 @@ impl<const WORD: u64> X86Family<WORD> {
     }
 }
 
-impl<const WORD: u64> Backend for X86Family<WORD> {
+impl<const WORD: u64> Isa for X86Family<WORD> {
     const ARCH: Arch = if WORD == 8 { Arch::X86_64 } else { Arch::X86 };
     const WORD: u64 = WORD;
     const SP: u16 = if WORD == 8 { 7 } else { 4 };
@@ -57,7 +54,7 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
     const PC: u16 = if WORD == 8 { 16 } else { 8 };
     const LINK: Option<u16> = None;
 
-    const PERF_NUMBERS: &'static [u8] = if WORD == 8 {
+    const PERF_NUMBERS: &'static [u16] = if WORD == 8 {
         &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8]
     } else {
         &[0, 2, 3, 1, 7, 6, 4, 5, 8]
@@ -77,40 +74,34 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
         }
     }
 
-    fn call_before(code: &[u8; PEEK]) -> Call {
+    fn call_before(code: &[u8; PEEK]) -> CallForm {
         let direct = match *code {
             [.., 0xe8, a, b, c, d] => Some(i32::from_le_bytes([a, b, c, d]).into()),
             _ => None,
         };
         let ends_here = |length| indirect_call_length(&code[PEEK - length..]) == Some(length);
-        Call {
+        CallForm {
             direct,
             indirect: (2..=7).any(ends_here),
         }
     }
 
     fn leaf(before: &[u8; PEEK], at: &[u8; PEEK]) -> Leaf {
-        let certain = |pushed| Leaf {
-            pushed,
-            certain: true,
-        };
-        match (before, without_endbr(at)) {
-            ([.., PUSH_FP], at) if Self::copies_sp_to_fp(at) => certain(1),
-            (_, [PUSH_FP, next @ ..]) if Self::copies_sp_to_fp(next) => certain(0),
-            (_, [RET | 0xc2, ..]) => certain(0),
+        let (pushed, certain) = match (before, without_endbr(at)) {
+            ([.., PUSH_FP], at) if Self::copies_sp_to_fp(at) => (1, true),
+            (_, [PUSH_FP, next @ ..]) if Self::copies_sp_to_fp(next) => (0, true),
+            (_, [RET | 0xc2, ..]) => (0, true),
             // lld and mold give the PLT no CFI. On its way to the lazy resolver it pushes the
             // symbol's number, and then the library's.
             (
                 [.., 0xff, 0x35 | 0xb3, _, _, _, _],
                 [0xff, 0x25 | 0xa3, ..] | [0xf2, 0xff, 0x25, ..],
-            ) => certain(2),
-            ([.., 0x68, _, _, _, _], [0xe9, ..] | [0xf2, 0xe9, ..]) => certain(1),
-            (_, [0xff, 0x35 | 0xb3, _, _, _, _, 0xff | 0xf2, ..]) => certain(1),
-            _ => Leaf {
-                pushed: 0,
-                certain: Self::is_plt_stub(at),
-            },
-        }
+            ) => (2, true),
+            ([.., 0x68, _, _, _, _], [0xe9, ..] | [0xf2, 0xe9, ..]) => (1, true),
+            (_, [0xff, 0x35 | 0xb3, _, _, _, _, 0xff | 0xf2, ..]) => (1, true),
+            _ => (0, Self::is_plt_stub(at)),
+        };
+        Leaf { pushed, certain }
     }
 
     fn is_plt_stub(at: &[u8; PEEK]) -> bool {
@@ -192,9 +183,8 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
         const ORDER_32: &[u16] = &[7, 6, 5, 4, 3, 2, 1, 0, OTHER, OTHER, 8];
         // The sample may be at the move, at the system call, or inside that call.
         let is = |sequence: &[u8]| {
-            [0, sequence.len() - 2, sequence.len()]
-                .iter()
-                .any(|done| code[PEEK - done..].starts_with(sequence))
+            let is_after = |done: usize| code[PEEK - done..].starts_with(sequence);
+            is_after(0) || is_after(sequence.len() - 2) || is_after(sequence.len())
         };
         let frame = |first, registers| Some(SignalFrame { first, registers });
         match WORD {
@@ -223,9 +213,8 @@ impl<const WORD: u64> Backend for X86Family<WORD> {
 
     /// `pop rbp` or `leave`, then `ret`. The byte of `ret` alone turns up in other instructions.
     fn since_last_epilogue(code: &[u8]) -> &[u8] {
-        let last = code
-            .windows(2)
-            .rposition(|pair| matches!(pair, [0x5d | 0xc9, RET]));
+        let is_end = |pair: &[u8]| matches!(pair, [0x5d | 0xc9, RET]);
+        let last = code.windows(2).rposition(is_end);
         last.map_or(code, |at| &code[at + 2..])
     }
 

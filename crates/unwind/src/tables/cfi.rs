@@ -8,7 +8,7 @@ use gimli::{
     UnwindContextStorage, UnwindExpression, UnwindOffset, UnwindSection, UnwindTableRow, Vendor,
 };
 
-use super::index::Index;
+use super::index::FdeIndex;
 use crate::arch::Arch;
 
 /// The most registers with a rule in one row. A signal frame of aarch64 has about 40.
@@ -20,18 +20,22 @@ const MAX_CIE_SIZE: usize = 1024;
 
 pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) type Fde<'a> = FrameDescriptionEntry<Bytes<'a>>;
-pub(crate) type Context = UnwindContext<usize, Storage>;
-pub(crate) type Row = UnwindTableRow<usize, Storage>;
+pub(crate) type CfiContext = UnwindContext<usize, RowStorage>;
+pub(crate) type CfiRow = UnwindTableRow<usize, RowStorage>;
 
-pub(crate) struct Storage;
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |sum, &it| sum << 8 | u64::from(it))
+}
 
-impl UnwindContextStorage<usize> for Storage {
+pub(crate) struct RowStorage;
+
+impl UnwindContextStorage<usize> for RowStorage {
     type Rules = [(Register, RegisterRule<usize>); MAX_RULES];
-    type Stack = Box<[Row; MAX_REMEMBERED_ROWS]>;
+    type Stack = Box<[CfiRow; MAX_REMEMBERED_ROWS]>;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
+pub(crate) enum CfiFormat {
     EhFrame,
     DebugFrame,
 }
@@ -44,11 +48,11 @@ pub(crate) enum Search<'a> {
 }
 
 pub(crate) struct Cfi {
-    format: Format,
+    format: CfiFormat,
     arch: Arch,
     bytes: Vec<u8>,
     bases: BaseAddresses,
-    index: Index,
+    index: FdeIndex,
     /// The address from which the index counts.
     origin: u64,
 }
@@ -69,22 +73,22 @@ macro_rules! with_section {
             }};
         }
         match $cfi.format {
-            Format::EhFrame => view!(EhFrame),
-            Format::DebugFrame => view!(DebugFrame),
+            CfiFormat::EhFrame => view!(EhFrame),
+            CfiFormat::DebugFrame => view!(DebugFrame),
         }
     }};
 }
 
 impl Cfi {
     /// A table with an empty index. `address` is where its bytes are loaded.
-    pub fn new(format: Format, arch: Arch, bytes: Vec<u8>, address: u64) -> Self {
+    pub fn new(format: CfiFormat, arch: Arch, bytes: Vec<u8>, address: u64) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
         Self {
             format,
             arch,
             bytes,
             bases,
-            index: Index::default(),
+            index: FdeIndex::default(),
             origin: 0,
         }
     }
@@ -95,10 +99,8 @@ impl Cfi {
         let [1, 0x1b, 0x03, 0x3b, _, _, _, _, a, b, c, d, table @ ..] = header else {
             return None;
         };
-        let pairs = table
-            .as_chunks::<8>()
-            .0
-            .get(..u32::from_le_bytes([*a, *b, *c, *d]) as usize)?;
+        let count = u32::from_le_bytes([*a, *b, *c, *d]) as usize;
+        let pairs = table.as_chunks::<8>().0.get(..count)?;
         let to_offset = address.wrapping_sub(self.bases.eh_frame.section?) as u32;
         let mut entries = Vec::new();
         entries.try_reserve_exact(pairs.len()).ok()?;
@@ -106,7 +108,7 @@ impl Cfi {
             let pair = u64::from_le_bytes(*pair);
             (pair as i32, ((pair >> 32) as u32).wrapping_add(to_offset))
         }));
-        (self.index, self.origin) = (Index::new(entries), address);
+        (self.index, self.origin) = (FdeIndex::new(entries), address);
         (!pairs.is_empty()).then_some(())
     }
 
@@ -130,7 +132,7 @@ impl Cfi {
         });
         index.sort_unstable();
         index.shrink_to_fit();
-        (self.index, self.origin) = (Index::new(index), origin);
+        (self.index, self.origin) = (FdeIndex::new(index), origin);
     }
 
     pub fn memory(&self) -> usize {
@@ -200,9 +202,9 @@ impl Cfi {
     pub fn row<'c>(
         &self,
         fde: &Fde<'_>,
-        context: &'c mut Context,
+        context: &'c mut CfiContext,
         address: u64,
-    ) -> Option<&'c Row> {
+    ) -> Option<&'c CfiRow> {
         with_section!(self, |section| fde
             .unwind_info_for_address(&section, &self.bases, context, address)
             .ok())
@@ -212,42 +214,34 @@ impl Cfi {
     pub fn rows_while(
         &self,
         fde: &Fde<'_>,
-        context: &mut Context,
-        mut visit: impl FnMut(&Row) -> bool,
+        context: &mut CfiContext,
+        mut visit: impl FnMut(&CfiRow) -> bool,
     ) {
         with_section!(self, |section| {
             if let Ok(mut table) = fde.rows(&section, &self.bases, context) {
-                while table
-                    .next_row()
-                    .is_ok_and(|row| row.is_some_and(&mut visit))
-                {}
+                while table.next_row().ok().flatten().is_some_and(&mut visit) {}
             }
         })
     }
 
     /// A function keeps register 0 in its frame only to pass an exception to a handler in it.
-    pub fn saves_result_register(&self, fde: &Fde<'_>, context: &mut Context) -> bool {
+    pub fn saves_result_register(&self, fde: &Fde<'_>, context: &mut CfiContext) -> bool {
         /// `DW_CFA_offset` of that register. Few entries have this byte, so few are interpreted.
         const SAVE: u8 = 0x80;
         /// The length, the CIE and the addresses, in the shortest form.
         const HEAD: usize = 16;
-        let bytes = self
-            .bytes
-            .get(fde.offset() + HEAD..fde.offset() + 4 + fde.entry_len());
+        let program = fde.offset() + HEAD..fde.offset() + 4 + fde.entry_len();
         let mut is_saved = false;
-        if bytes.is_some_and(|bytes| bytes.contains(&SAVE)) {
+        if self.bytes.get(program).is_some_and(|it| it.contains(&SAVE)) {
             self.rows_while(fde, context, |row| {
-                is_saved = matches!(
-                    row.register(gimli::Register(0)),
-                    Some(RegisterRule::Offset(_))
-                );
+                is_saved = matches!(row.register(Register(0)), Some(RegisterRule::Offset(_)));
                 !is_saved
             });
         }
         is_saved
     }
 
-    pub fn ends_with_no_caller(&self, fde: &Fde<'_>, context: &mut Context) -> bool {
+    pub fn ends_with_no_caller(&self, fde: &Fde<'_>, context: &mut CfiContext) -> bool {
         let last = self.row(fde, context, fde.end_address().wrapping_sub(1));
         last.is_some_and(|row| {
             row.register(fde.cie().return_address_register()) == Some(RegisterRule::Undefined)
@@ -274,8 +268,8 @@ mod tests {
             let own = [&[0; 4], [0x1000, 16].map(u64::to_le_bytes).as_flattened()].concat();
             let entries =
                 [common, own].map(|it| [(it.len() as u32).to_le_bytes().into(), it].concat());
-            let mut cfi = Cfi::new(Format::DebugFrame, Arch::X86_64, entries.concat(), 0);
-            cfi.index = Index::new(vec![(0x1000, 4 + size as u32)]);
+            let mut cfi = Cfi::new(CfiFormat::DebugFrame, Arch::X86_64, entries.concat(), 0);
+            cfi.index = FdeIndex::new(vec![(0x1000, 4 + size as u32)]);
             assert_eq!(matches!(cfi.search(0x1000), Search::Found(_)), is_found);
         }
     }

@@ -1,15 +1,14 @@
 //! Finding the tables in an ELF file, with or without its section headers.
 
 use std::io::{Read, Seek, SeekFrom};
-use std::ops::Range;
 
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader};
+use object::read::elf::{Dyn, FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache, ReadRef};
 
-use super::cfi::{Cfi, Format};
+use super::cfi::{Cfi, CfiFormat};
 use super::go::{self, GoTable};
-use super::{Image, ImageError, MAX_TABLE_SIZE, Segment};
+use super::{Image, MAX_TABLE_SIZE, Segment};
 use crate::arch::Arch;
 
 /// Linkers write about five loadable segments.
@@ -21,7 +20,7 @@ const MAX_FILE_NAME: usize = 255;
 
 /// Bytes of the file, and where they are loaded.
 #[derive(Clone, Copy)]
-struct Extent {
+struct FilePart {
     address: u64,
     offset: u64,
     size: u64,
@@ -29,7 +28,7 @@ struct Extent {
     compression: Option<(CompressionFormat, u64)>,
 }
 
-impl Extent {
+impl FilePart {
     fn plain(address: u64, (offset, size): (u64, u64)) -> Self {
         Self {
             address,
@@ -39,109 +38,68 @@ impl Extent {
         }
     }
 
-    fn wraps(&self) -> bool {
-        self.offset
-            .max(self.address)
-            .checked_add(self.size)
-            .is_none()
-    }
-
-    fn read(&self, file: &mut (impl Read + Seek)) -> Result<Vec<u8>, ImageError> {
-        if self.size.max(self.compression.map_or(0, |(_, size)| size)) > MAX_TABLE_SIZE {
-            return Err(ImageError::TooLarge);
-        }
-        let length = file
-            .seek(SeekFrom::End(0))
-            .map_err(|_| ImageError::Corrupt)?;
-        if self.offset.saturating_add(self.size) > length {
-            return Err(ImageError::Corrupt);
-        }
+    fn read(&self, file: &mut (impl Read + Seek)) -> Option<Vec<u8>> {
+        let largest = self.size.max(self.compression.map_or(0, |(_, size)| size));
+        let is_in_file = self.offset.checked_add(self.size)? <= file.seek(SeekFrom::End(0)).ok()?;
+        (is_in_file && largest <= MAX_TABLE_SIZE).then_some(())?;
         let mut bytes = Vec::new();
-        bytes
-            .try_reserve_exact(self.size as usize)
-            .map_err(|_| ImageError::TooLarge)?;
-        let read = file
-            .seek(SeekFrom::Start(self.offset))
-            .and_then(|_| file.take(self.size).read_to_end(&mut bytes));
-        if read.ok() != Some(self.size as usize) {
-            return Err(ImageError::Corrupt);
-        }
+        bytes.try_reserve_exact(self.size as usize).ok()?;
+        file.seek(SeekFrom::Start(self.offset)).ok()?;
+        let length = file.take(self.size).read_to_end(&mut bytes).ok()?;
+        (length as u64 == self.size).then_some(())?;
         let Some((format, uncompressed_size)) = self.compression else {
-            return Ok(bytes);
+            return Some(bytes);
         };
         let packed = CompressedData {
             format,
             data: &bytes,
             uncompressed_size,
         };
-        Ok(packed
-            .decompress()
-            .map_err(|_| ImageError::Corrupt)?
-            .into_owned())
+        Some(packed.decompress().ok()?.into_owned())
     }
 }
 
 /// Where the headers say that the tables are.
 #[derive(Default)]
-struct Tables {
-    eh_frame: Option<Extent>,
-    eh_frame_hdr: Option<Extent>,
-    debug_frame: Option<Extent>,
-    go_table: Option<Extent>,
-    go_module: Option<Extent>,
+struct TableExtents {
+    eh_frame: Option<FilePart>,
+    eh_frame_hdr: Option<FilePart>,
+    debug_frame: Option<FilePart>,
+    go_table: Option<FilePart>,
+    go_module: Option<FilePart>,
     is_go: bool,
-    relocated_data: Option<Extent>,
-    relocations: Option<Extent>,
-    text: Option<Extent>,
+    relocated_data: Option<FilePart>,
+    relocations: Option<FilePart>,
+    text: Option<FilePart>,
 }
 
-fn headers<'a, Elf, R>(data: R) -> Result<(Image, Tables), ImageError>
-where
-    Elf: FileHeader<Endian = LE>,
-    R: ReadRef<'a>,
-{
-    let header = Elf::parse(data).map_err(|_| ImageError::Corrupt)?;
-    header.endian().map_err(|_| ImageError::Unsupported)?;
+fn headers<'a, Elf: FileHeader<Endian = LE>>(
+    data: impl ReadRef<'a>,
+) -> Option<(Image, TableExtents)> {
+    let header = Elf::parse(data).ok()?;
+    header.endian().ok()?;
     let arch = match (header.e_machine(LE), header.is_class_64()) {
         (elf::EM_X86_64, true) => Arch::X86_64,
         (elf::EM_386, false) => Arch::X86,
         (elf::EM_AARCH64, true) => Arch::Aarch64,
-        _ => return Err(ImageError::Unsupported),
+        _ => return None,
     };
     let mut image = Image::empty(arch);
-    let mut tables = Tables::default();
+    let mut tables = TableExtents::default();
     let (mut has_interpreter, mut needs_libraries) = (false, false);
-    for segment in header
-        .program_headers(LE, data)
-        .map_err(|_| ImageError::Corrupt)?
-    {
-        let extent = Extent::plain(segment.p_vaddr(LE).into(), segment.file_range(LE));
+    for segment in header.program_headers(LE, data).ok()? {
+        let extent = FilePart::plain(segment.p_vaddr(LE).into(), segment.file_range(LE));
         match segment.p_type(LE) {
-            elf::PT_LOAD if image.segments.len() == MAX_SEGMENTS || extent.wraps() => {
-                return Err(ImageError::Corrupt);
-            }
             elf::PT_LOAD => {
-                let Extent {
-                    address,
-                    offset,
-                    size,
-                    ..
-                } = extent;
-                let executable = segment.p_flags(LE).contains(elf::PF_X);
-                image.segments.push(Segment {
-                    address,
-                    offset,
-                    size,
-                    executable,
-                });
+                extent.offset.max(extent.address).checked_add(extent.size)?;
+                (image.segments.len() < MAX_SEGMENTS).then_some(())?;
+                image.segments.extend(Segment::of(segment));
             }
             elf::PT_GNU_EH_FRAME if extent.size > 0 => tables.eh_frame_hdr = Some(extent),
             elf::PT_INTERP => has_interpreter = true,
             elf::PT_DYNAMIC if extent.size <= MAX_LIST_SIZE => {
                 let entries = segment.dynamic(LE, data).ok().flatten().unwrap_or_default();
-                needs_libraries = entries
-                    .iter()
-                    .any(|entry| entry.d_tag(LE) == elf::DT_NEEDED);
+                needs_libraries = entries.iter().any(|it| it.d_tag(LE) == elf::DT_NEEDED);
             }
             elf::PT_NOTE if extent.size <= MAX_LIST_SIZE => {
                 image.take_build_id(segment.notes(LE, data).ok().flatten());
@@ -153,35 +111,75 @@ where
     image.entry = (has_interpreter || !needs_libraries).then(|| header.e_entry(LE).into());
     // A program runs with missing or broken section headers, so they are no error.
     let _ = sections(header, data, &mut image, &mut tables);
-    Ok((image, tables))
+    Some((image, tables))
 }
 
 impl Image {
-    /// Reads the headers and the tables of an ELF file.
-    pub fn read(file: impl Read + Seek) -> Result<Self, ImageError> {
+    /// Reads the headers and the tables of an ELF file. None if it is corrupt, of another machine, or
+    /// has a table that is too large.
+    pub fn read(file: impl Read + Seek) -> Option<Self> {
         let cache = ReadCache::new(file);
         let (mut image, tables) = match cache.read_bytes_at(0, 5) {
-            Ok(b"\x7fELF\x01") => headers::<FileHeader32<LE>, _>(&cache)?,
-            Ok(b"\x7fELF\x02") => headers::<FileHeader64<LE>, _>(&cache)?,
-            _ => return Err(ImageError::Unsupported),
+            Ok(b"\x7fELF\x01") => headers::<FileHeader32<LE>>(&cache)?,
+            Ok(b"\x7fELF\x02") => headers::<FileHeader64<LE>>(&cache)?,
+            _ => return None,
         };
         // The tables are read past the cache, which would keep a second copy of them.
         let mut file = cache.into_inner();
         image.go = go_table(&mut file, &tables, image.arch)?;
-        let eh_frame = eh_frame(&mut file, &tables, &image)?;
-        image.cfi.extend(eh_frame);
+        image.read_eh_frame(&mut file, &tables)?;
         if let Some(extent) = tables.debug_frame {
-            let mut cfi = Cfi::new(Format::DebugFrame, image.arch, extent.read(&mut file)?, 0);
+            let mut cfi = Cfi::new(
+                CfiFormat::DebugFrame,
+                image.arch,
+                extent.read(&mut file)?,
+                0,
+            );
             index_by_scan(&mut cfi, &tables, &image);
             image.cfi.push(cfi);
         }
-        Ok(image)
+        Some(image)
     }
 
-    fn take_build_id<Elf: FileHeader<Endian = LE>>(
+    fn read_eh_frame(
         &mut self,
-        notes: Option<object::read::elf::NoteIterator<'_, Elf>>,
-    ) {
+        file: &mut (impl Read + Seek),
+        tables: &TableExtents,
+    ) -> Option<()> {
+        let (header, origin) = match tables.eh_frame_hdr {
+            Some(extent) => (extent.read(file)?, extent.address),
+            None => Default::default(),
+        };
+        // Without section headers only its start is known, so the rest of its segment is taken.
+        let through_header = || {
+            let [1, 0x1b, _, _, a, b, c, d, ..] = header[..] else {
+                return None;
+            };
+            let address =
+                origin.wrapping_add_signed(4 + i64::from(i32::from_le_bytes([a, b, c, d])));
+            let rest =
+                |it: &Segment| Some((it.offset_of(address)?, it.size - (address - it.address)));
+            Some(FilePart::plain(
+                address,
+                self.segments.iter().find_map(rest)?,
+            ))
+        };
+        if let Some(extent) = tables.eh_frame.or_else(through_header) {
+            let mut cfi = Cfi::new(
+                CfiFormat::EhFrame,
+                self.arch,
+                extent.read(file)?,
+                extent.address,
+            );
+            if cfi.index_from_header(&header, origin).is_none() {
+                index_by_scan(&mut cfi, tables, self);
+            }
+            self.cfi.push(cfi);
+        }
+        Some(())
+    }
+
+    fn take_build_id(&mut self, notes: Option<NoteIterator<'_, impl FileHeader<Endian = LE>>>) {
         for note in notes.into_iter().flatten().map_while(Result::ok) {
             let is_build_id =
                 note.name() == elf::ELF_NOTE_GNU && note.n_type(LE) == elf::NT_GNU_BUILD_ID;
@@ -192,35 +190,28 @@ impl Image {
     }
 }
 
-fn sections<'a, Elf, R>(header: &Elf, data: R, image: &mut Image, tables: &mut Tables) -> Option<()>
-where
-    Elf: FileHeader<Endian = LE>,
-    R: ReadRef<'a>,
-{
+fn sections<'a, Elf: FileHeader<Endian = LE>>(
+    header: &Elf,
+    data: impl ReadRef<'a>,
+    image: &mut Image,
+    tables: &mut TableExtents,
+) -> Option<()> {
     // A count of 0 stands for one too large for the header, which no linked file has.
     let all = (header.e_shnum(LE) != 0).then(|| header.section_headers(LE, data).ok())??;
     let small = |section: &&Elf::SectionHeader| section.sh_size(LE).into() <= MAX_LIST_SIZE;
-    let names = all
-        .get(header.shstrndx(LE, data).ok()? as usize)
-        .filter(small)?
-        .data(LE, data)
-        .ok()?;
+    let names = all.get(header.shstrndx(LE, data).ok()? as usize);
+    let names = names.filter(small)?.data(LE, data).ok()?;
     for section in all {
-        let name = names
-            .get(section.sh_name(LE) as usize..)?
-            .split(|&byte| byte == 0)
-            .next()?;
+        let name = until_nul(names.get(section.sh_name(LE) as usize..)?);
+        let address = section.sh_addr(LE).into();
         let Some(range) = section.file_range(LE).filter(|&(_, size)| size > 0) else {
             // A debug file keeps the addresses of the sections whose bytes it lacks.
             if name == b".text" {
-                tables.text = Some(Extent::plain(
-                    section.sh_addr(LE).into(),
-                    (0, section.sh_size(LE).into()),
-                ));
+                tables.text = Some(FilePart::plain(address, (0, section.sh_size(LE).into())));
             }
             continue;
         };
-        let extent = Extent::plain(section.sh_addr(LE).into(), range);
+        let extent = FilePart::plain(address, range);
         match name {
             b".eh_frame" => tables.eh_frame = Some(extent),
             b".debug_frame" => tables.debug_frame = packed(section, data, extent),
@@ -235,11 +226,7 @@ where
                 image.take_build_id(section.notes(LE, data).ok().flatten());
             }
             b".gnu_debuglink" if small(&section) => {
-                let link = section
-                    .data(LE, data)
-                    .ok()?
-                    .split(|&byte| byte == 0)
-                    .next()?;
+                let link = until_nul(section.data(LE, data).ok()?);
                 image.debug_link = link.iter().copied().take(MAX_FILE_NAME).collect();
             }
             _ => {}
@@ -248,11 +235,15 @@ where
     Some(())
 }
 
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
 fn packed<'a>(
     section: &impl SectionHeader<Endian = LE>,
     data: impl ReadRef<'a>,
-    whole: Extent,
-) -> Option<Extent> {
+    whole: FilePart,
+) -> Option<FilePart> {
     use object::read::elf::CompressionHeader;
     let Some((header, offset, size)) = section.compression(LE, data).ok()? else {
         return Some(whole);
@@ -262,7 +253,7 @@ fn packed<'a>(
         elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
         _ => return None,
     };
-    Some(Extent {
+    Some(FilePart {
         offset,
         size,
         compression: Some((format, header.ch_size(LE).into())),
@@ -270,15 +261,11 @@ fn packed<'a>(
     })
 }
 
-fn packed_by_gnu<'a>(data: impl ReadRef<'a>, whole: Extent) -> Option<Extent> {
-    let size = data
-        .read_bytes_at(whole.offset, 12)
-        .ok()?
-        .strip_prefix(b"ZLIB")?
-        .try_into()
-        .ok()?;
+fn packed_by_gnu<'a>(data: impl ReadRef<'a>, whole: FilePart) -> Option<FilePart> {
+    let header = data.read_bytes_at(whole.offset, 12).ok()?;
+    let size = header.strip_prefix(b"ZLIB")?.try_into().ok()?;
     let compression = Some((CompressionFormat::Zlib, u64::from_be_bytes(size)));
-    Some(Extent {
+    Some(FilePart {
         offset: whole.offset + 12,
         size: whole.size.checked_sub(12)?,
         compression,
@@ -286,84 +273,31 @@ fn packed_by_gnu<'a>(data: impl ReadRef<'a>, whole: Extent) -> Option<Extent> {
     })
 }
 
-fn index_by_scan(cfi: &mut Cfi, tables: &Tables, image: &Image) {
+fn index_by_scan(cfi: &mut Cfi, tables: &TableExtents, image: &Image) {
     let span = |address: u64, size| address.max(1)..address.saturating_add(size);
     let segments = image.segments.iter().filter(|segment| segment.executable);
-    let mut code: Vec<Range<u64>> = segments
-        .map(|segment| span(segment.address, segment.size))
-        .collect();
+    let mut code = Vec::from_iter(segments.map(|it| span(it.address, it.size)));
     code.extend(tables.text.map(|text| span(text.address, text.size)));
     let origin = code.first().map_or(0, |range| range.start);
-    cfi.index_by_scan(origin, |address| {
-        code.iter().any(|range| range.contains(&address))
-    });
-}
-
-fn eh_frame(
-    file: &mut (impl Read + Seek),
-    tables: &Tables,
-    image: &Image,
-) -> Result<Option<Cfi>, ImageError> {
-    let header = match tables.eh_frame_hdr {
-        Some(extent) => Some((extent.read(file)?, extent.address)),
-        None => None,
-    };
-    // Without section headers only its start is known, so the rest of its segment is taken.
-    let through_header = || {
-        let (bytes, header_address) = header.as_ref()?;
-        let [1, 0x1b, _, _, a, b, c, d, ..] = bytes[..] else {
-            return None;
-        };
-        let address =
-            header_address.wrapping_add_signed(4 + i64::from(i32::from_le_bytes([a, b, c, d])));
-        let segment = image
-            .segments
-            .iter()
-            .find(|segment| segment.holds(address))?;
-        let skipped = address.wrapping_sub(segment.address);
-        Some(Extent::plain(
-            address,
-            (segment.offset.checked_add(skipped)?, segment.size - skipped),
-        ))
-    };
-    let Some(extent) = tables.eh_frame.or_else(through_header) else {
-        return Ok(None);
-    };
-    let mut cfi = Cfi::new(
-        Format::EhFrame,
-        image.arch,
-        extent.read(file)?,
-        extent.address,
-    );
-    if header
-        .and_then(|(bytes, address)| cfi.index_from_header(&bytes, address))
-        .is_none()
-    {
-        index_by_scan(&mut cfi, tables, image);
-    }
-    Ok(Some(cfi))
+    cfi.index_by_scan(origin, |at| code.iter().any(|it| it.contains(&at)));
 }
 
 fn go_table(
     file: &mut (impl Read + Seek),
-    tables: &Tables,
+    tables: &TableExtents,
     arch: Arch,
-) -> Result<Option<GoTable>, ImageError> {
+) -> Option<Option<GoTable>> {
     /// Where the runtime's `moduledata` keeps the start of the code.
     const TEXT_FIELD: usize = 22;
     // An outside linker merges the table of a position-independent program into other data.
-    let Some(extent) = tables
-        .go_table
-        .or(tables.relocated_data.filter(|_| tables.is_go))
-    else {
-        return Ok(None);
+    let merged = tables.relocated_data.filter(|_| tables.is_go);
+    let Some(extent) = tables.go_table.or(merged) else {
+        return Some(None);
     };
     let mut bytes = extent.read(file)?;
-    let Some(start) = (0..bytes.len())
-        .step_by(4)
-        .find(|&at| GoTable::starts(&bytes[at..], arch))
-    else {
-        return Ok(None);
+    let is_start = |&at: &usize| GoTable::starts(&bytes[at..], arch);
+    let Some(start) = (0..bytes.len()).step_by(4).find(is_start) else {
+        return Some(None);
     };
     bytes.drain(..start);
     let word = u64::from(arch.word_size());
@@ -383,9 +317,7 @@ fn go_table(
         stated = found.map(|it| it.r_addend.get(LE) as u64);
     }
     // An outside linker, which leaves `.eh_frame`, puts C code first in `.text`.
-    let whole_text = tables
-        .text
-        .filter(|_| tables.eh_frame.is_none())
-        .map(|text| text.address);
-    Ok(GoTable::parse(bytes, arch, stated.or(whole_text)))
+    let whole_text = tables.text.filter(|_| tables.eh_frame.is_none());
+    let text = stated.or(whole_text.map(|it| it.address));
+    Some(GoTable::parse(bytes, arch, text))
 }

@@ -5,9 +5,9 @@
 
 use gimli::{LittleEndian, Reader};
 
-use super::cfi::Bytes;
+use super::cfi::{Bytes, little_endian};
 use crate::arch::Arch;
-use crate::rule::{Kind, Rule};
+use crate::rule::{Rule, RuleKind};
 
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
@@ -18,7 +18,7 @@ const MAX_STEPS: usize = 1 << 14;
 
 /// What one of the runtime's functions does to the thread's stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum GoRole {
     None,
     /// It runs a Go function on the system stack.
     Visits,
@@ -34,20 +34,20 @@ pub(crate) enum Role {
     Reschedules,
 }
 
-const ROLES: [(&[u8], Role); 10] = [
-    (b"runtime.nanotime1", Role::TellsTime),
-    (b"runtime.walltime", Role::TellsTime),
-    (b"time.now", Role::TellsTime),
-    (b"runtime.systemstack", Role::Visits),
-    (b"runtime.asmcgocall", Role::CallsOut),
-    (b"runtime.cgocallback", Role::CallsBack),
-    (b"runtime.morestack", Role::Grows),
-    (b"runtime.schedule", Role::Reschedules),
-    (b"runtime.goschedImpl", Role::Reschedules),
-    (b"runtime.preemptPark", Role::Reschedules),
+const ROLES: [(&[u8], GoRole); 10] = [
+    (b"runtime.nanotime1", GoRole::TellsTime),
+    (b"runtime.walltime", GoRole::TellsTime),
+    (b"time.now", GoRole::TellsTime),
+    (b"runtime.systemstack", GoRole::Visits),
+    (b"runtime.asmcgocall", GoRole::CallsOut),
+    (b"runtime.cgocallback", GoRole::CallsBack),
+    (b"runtime.morestack", GoRole::Grows),
+    (b"runtime.schedule", GoRole::Reschedules),
+    (b"runtime.goschedImpl", GoRole::Reschedules),
+    (b"runtime.preemptPark", GoRole::Reschedules),
 ];
 
-impl Role {
+impl GoRole {
     pub fn of(rule: Rule) -> Self {
         let mut roles = ROLES.iter().map(|it| it.1);
         let found = roles.find(|&role| role as i8 == rule.fp_slot);
@@ -73,12 +73,8 @@ fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
 
 /// The `index`th word of `bytes`.
 pub(super) fn word_at(bytes: &[u8], arch: Arch, index: usize) -> Option<u64> {
-    let word = bytes.chunks_exact(arch.word_size().into()).nth(index)?;
-    Some(
-        word.iter()
-            .rev()
-            .fold(0, |value, &byte| value << 8 | u64::from(byte)),
-    )
+    let mut words = bytes.chunks_exact(arch.word_size().into());
+    words.nth(index).map(little_endian)
 }
 
 impl GoTable {
@@ -90,27 +86,15 @@ impl GoTable {
 
     /// `text` is where Go's code starts, for a header that does not say.
     pub fn parse(bytes: Vec<u8>, arch: Arch, text: Option<u64>) -> Option<Self> {
-        let field = |index| {
-            word_at(
-                bytes.get(8..).filter(|_| Self::starts(&bytes, arch))?,
-                arch,
-                index,
-            )
-        };
-        let offset = |index| {
-            usize::try_from(field(index)?)
-                .ok()
-                .filter(|&offset| offset < bytes.len())
-        };
+        let fields = bytes.get(8..).filter(|_| Self::starts(&bytes, arch))?;
+        let field = |index| word_at(fields, arch, index);
+        let offset = |index| Some(field(index)? as usize).filter(|&it| it < bytes.len());
+        let is_old = u32_at(&bytes, 0)? == MAGIC_1_18;
         Some(Self {
             text: field(2).filter(|&start| start != 0).or(text)?,
             quantum: (*bytes.get(6)?).into(),
             functions: offset(0)?,
-            flag_offset: if u32_at(&bytes, 0)? == MAGIC_1_18 {
-                37
-            } else {
-                41
-            },
+            flag_offset: if is_old { 37 } else { 41 },
             names: offset(3)?,
             values: offset(6)?,
             index: offset(7)?,
@@ -122,47 +106,40 @@ impl GoTable {
         self.bytes.len()
     }
 
+    fn at(&self, part: usize, offset: u32) -> Option<&[u8]> {
+        self.bytes.get(part + offset as usize..)
+    }
+
     /// The rule at an address, if that is in a Go function.
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let wanted = u32::try_from(address.checked_sub(self.text)?).ok()?;
         // The last pair only marks the end of the last function.
-        let pairs = self
-            .bytes
-            .get(self.index..)?
-            .as_chunks::<8>()
-            .0
-            .get(..=self.functions)?;
+        let (pairs, _) = self.bytes.get(self.index..)?.as_chunks::<8>();
+        let pairs = pairs.get(..=self.functions)?;
         let start_of = |pair: &[u8; 8]| u64::from_le_bytes(*pair) as u32;
         let after = pairs.partition_point(|pair| start_of(pair) <= wanted);
         let pair = pairs[..after].last().filter(|_| after < pairs.len())?;
-        let function = self.bytes.get(self.index + u32_at(pair, 4)? as usize..)?;
+        let function = self.at(self.index, u32_at(pair, 4)?)?;
         let within = u64::from(wanted.checked_sub(start_of(pair))?);
-        let name = self
-            .bytes
-            .get(self.names + u32_at(function, 4)? as usize..)?;
-        let is = |wanted: &[u8]| {
-            name.strip_prefix(wanted)
-                .is_some_and(|rest| rest.starts_with(&[0]))
-        };
+        let name = self.at(self.names, u32_at(function, 4)?)?;
+        let is = |wanted: &[u8]| matches!(name.strip_prefix(wanted), Some([0, ..]));
         let flags = *function.get(self.flag_offset)?;
 
         // The signal trampoline is flagged as the top because Go's own walker must stop there.
         // `mcall` is not flagged, but has left its goroutine for good.
         if (flags & FLAG_TOP_FRAME != 0 && !is(b"runtime.sigtramp")) || is(b"runtime.mcall") {
-            return Some(Rule::of(Kind::Outermost));
+            return Some(Rule::of(RuleKind::Outermost));
         }
-        let role = ROLES
-            .iter()
-            .find(|it| is(it.0))
-            .map_or(Role::None, |it| it.1);
+        let role = ROLES.iter().find(|it| is(it.0));
+        let role = role.map_or(GoRole::None, |it| it.1);
         let sizes = u32_at(function, 16).filter(|&offset| offset != 0);
         let size = sizes.and_then(|table| self.frame_size(table, within));
         if flags & FLAG_WRITES_SP != 0 {
             let size = size.and_then(|size| i16::try_from(size).ok());
             return Some(Rule {
                 return_slot: size.unwrap_or(0),
-                fp_slot: size.map_or(Role::None, |_| role) as i8,
-                ..Rule::new(Kind::StackSwitch, within)
+                fp_slot: size.map_or(GoRole::None, |_| role) as i8,
+                ..Rule::new(RuleKind::StackSwitch, within)
             });
         }
         if name.starts_with(b"runtime.sigreturn") {
@@ -174,7 +151,14 @@ impl GoTable {
         let injected = is(b"runtime.asyncPreempt") || is(b"runtime.sigpanic");
         Some(Rule {
             fp_slot: role as i8,
-            ..Rule::new(if injected { Kind::GoInjected } else { Kind::Go }, size?)
+            ..Rule::new(
+                if injected {
+                    RuleKind::GoInjected
+                } else {
+                    RuleKind::Go
+                },
+                size?,
+            )
         })
     }
 
@@ -182,29 +166,22 @@ impl GoTable {
     fn rule_for_entry_from_c(size: u64, within: u64) -> Rule {
         const SAVED_AFTER: u64 = 13 * 4;
         if size == 0 || within < SAVED_AFTER {
-            return Rule::new(Kind::Link, size);
+            return Rule::new(RuleKind::Link, size);
         }
         Rule {
             return_slot: -1,
             fp_slot: -1,
-            ..Rule::new(Kind::FromSp, size)
+            ..Rule::new(RuleKind::FromSp, size)
         }
     }
 
     /// Pairs of varints give a change of the value, in zigzag form, and how far it then holds.
     fn frame_size(&self, table: u32, within: u64) -> Option<u64> {
-        let mut bytes = Bytes::new(
-            self.bytes.get(self.values + table as usize..)?,
-            LittleEndian,
-        );
+        let mut bytes = Bytes::new(self.at(self.values, table)?, LittleEndian);
         let (mut value, mut end) = (-1i64, 0u64);
         for step in 0..MAX_STEPS {
-            let change = i64::from(
-                bytes
-                    .read_uleb128_u32()
-                    .ok()
-                    .filter(|&change| change != 0 || step == 0)?,
-            );
+            let change = i64::from(bytes.read_uleb128_u32().ok()?);
+            (change != 0 || step == 0).then_some(())?;
             value += (change >> 1) ^ -(change & 1);
             end += u64::from(bytes.read_uleb128_u32().ok()?) * self.quantum;
             if within < end {

@@ -5,7 +5,7 @@ const ENTRIES_PER_BUCKET: usize = 8;
 
 /// Each entry's first address, as a distance from some origin, and its offset in the table.
 #[derive(Default)]
-pub(super) struct Index {
+pub(super) struct FdeIndex {
     entries: Vec<(i32, u32)>,
     /// For each span of `1 << shift` addresses, how many entries start before it. Bisecting all
     /// the entries of a compiler would miss the processor's cache a dozen times.
@@ -13,17 +13,15 @@ pub(super) struct Index {
     shift: u32,
 }
 
-impl Index {
+impl FdeIndex {
     /// If the entries are not in order, some are never found.
     pub fn new(entries: Vec<(i32, u32)>) -> Self {
         let (Some(&(first, _)), Some(&(last, _))) = (entries.first(), entries.last()) else {
             return Self::default();
         };
         let span = u64::from(last.abs_diff(first));
-        let shift = (span / entries.len().div_ceil(ENTRIES_PER_BUCKET) as u64)
-            .max(1)
-            .ilog2()
-            + 1;
+        let count = entries.len().div_ceil(ENTRIES_PER_BUCKET) as u64;
+        let shift = (span / count).max(1).ilog2() + 1;
         let mut before = 0;
         let buckets = (0..=span >> shift).map(|bucket| {
             let start = i64::from(first) + (bucket << shift) as i64;
@@ -77,7 +75,7 @@ mod tests {
         let starts = (0..200).map(|n: i32| n * n * n - 1000).chain([i32::MAX]);
         let entries: Vec<_> = starts.zip(0..).collect();
         for entries in [&entries[..0], &entries[..1], &entries[..200], &entries[..]] {
-            let index = Index::new(entries.into());
+            let index = FdeIndex::new(entries.into());
             let near = entries
                 .iter()
                 .flat_map(|it| [-1, 0, 1].map(|by| i64::from(it.0) + by));
@@ -90,7 +88,7 @@ mod tests {
 
     #[test]
     fn entries_out_of_order_are_safe_to_search() {
-        let index = Index::new(vec![(i32::MAX, 0), (5, 1), (90, 2), (i32::MIN, 3)]);
+        let index = FdeIndex::new(vec![(i32::MAX, 0), (5, 1), (90, 2), (i32::MIN, 3)]);
         assert_eq!(index.at_or_before(6), None);
         assert!(index.at_or_before(i64::MAX).is_some());
     }

@@ -8,24 +8,16 @@ mod index;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use object::LittleEndian as LE;
+use object::elf::{PF_X, PT_LOAD};
+use object::read::elf::ProgramHeader;
+
 use crate::arch::Arch;
-use cfi::{Cfi, Fde, Format, Search};
+use cfi::{Cfi, CfiFormat, Fde, Search};
 use go::GoTable;
 
 /// The largest table that is read. Chromium's `.eh_frame` is about a tenth of this.
-pub const MAX_TABLE_SIZE: u64 = 256 << 20;
-
-/// Why a file's tables cannot be read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says what its variant means")]
-pub enum ImageError {
-    #[error("not a little-endian ELF file for x86-64, x86 or aarch64")]
-    Unsupported,
-    #[error("the ELF file is corrupt or cut short")]
-    Corrupt,
-    #[error("an unwind table is larger than {} MiB, or than the memory left", MAX_TABLE_SIZE >> 20)]
-    TooLarge,
-}
+const MAX_TABLE_SIZE: u64 = 256 << 20;
 
 /// A loadable segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +33,24 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub(crate) fn holds(&self, address: u64) -> bool {
-        address.wrapping_sub(self.address) < self.size
+    /// None unless the header is of one.
+    pub fn of(header: &impl ProgramHeader<Endian = LE>) -> Option<Self> {
+        let (offset, size) = header.file_range(LE);
+        let (address, executable) = (header.p_vaddr(LE).into(), header.p_flags(LE).contains(PF_X));
+        (header.p_type(LE) == PT_LOAD).then_some(Self {
+            address,
+            offset,
+            size,
+            executable,
+        })
+    }
+
+    /// The file offset of an address, if it holds that.
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let within = address
+            .checked_sub(self.address)
+            .filter(|&it| it < self.size)?;
+        self.offset.checked_add(within)
     }
 }
 
@@ -51,18 +59,21 @@ pub struct Image {
     pub(crate) arch: Arch,
     /// Tells these tables from all others in the cache of rules. Never 0.
     pub(crate) serial: u32,
-    segments: Vec<Segment>,
+    /// The loadable segments.
+    pub segments: Vec<Segment>,
     /// Where the process starts, if this is a program or a dynamic linker.
     entry: Option<u64>,
-    build_id: Vec<u8>,
-    debug_link: Vec<u8>,
+    /// The build id, or nothing.
+    pub build_id: Vec<u8>,
+    /// The file name in `.gnu_debuglink`, or nothing.
+    pub debug_link: Vec<u8>,
     /// `.eh_frame` first, then `.debug_frame`.
     cfi: Vec<Cfi>,
     pub(crate) go: Option<GoTable>,
 }
 
 /// What CFI says of an address.
-pub(crate) enum Coverage<'a> {
+pub(crate) enum CfiCoverage<'a> {
     Covered(&'a Cfi, Fde<'a>),
     /// Nothing covers it, nor anything from `since` up to it.
     Gap {
@@ -93,7 +104,12 @@ impl Image {
     /// The tables of `size` bytes of generated code at address 0. As perf has it, the `.eh_frame`
     /// is at the next multiple of eight.
     pub fn of_generated(arch: Arch, size: u64, eh_frame: Vec<u8>) -> Self {
-        let mut cfi = Cfi::new(Format::EhFrame, arch, eh_frame, size.wrapping_add(7) & !7);
+        let mut cfi = Cfi::new(
+            CfiFormat::EhFrame,
+            arch,
+            eh_frame,
+            size.wrapping_add(7) & !7,
+        );
         cfi.index_by_scan(0, |_| true);
         let mut image = Self::empty(arch);
         image.cfi.push(cfi);
@@ -102,7 +118,7 @@ impl Image {
 
     /// Whether CFI has an entry for an address.
     pub fn covers(&self, address: u64) -> bool {
-        matches!(self.coverage(address), Coverage::Covered(..))
+        matches!(self.coverage(address), CfiCoverage::Covered(..))
     }
 
     /// The same tables within a larger file, in which this one begins at `base`.
@@ -122,35 +138,12 @@ impl Image {
 
     /// Adds the tables of a separate debug file, unless it was made from another build.
     pub fn add_debug_file(&mut self, debug: Self) {
-        let layout = |image: &Self| {
-            image
-                .segments
-                .iter()
-                .map(|segment| segment.address)
-                .collect::<Vec<_>>()
-        };
-        if debug.arch == self.arch
-            && debug.build_id == self.build_id
-            && layout(&debug) == layout(self)
-        {
+        let layout = |image: &Self| Vec::from_iter(image.segments.iter().map(|it| it.address));
+        let is_same_build = debug.arch == self.arch && debug.build_id == self.build_id;
+        if is_same_build && layout(&debug) == layout(self) {
             self.cfi.extend(debug.cfi);
             self.serial = next_serial();
         }
-    }
-
-    /// The build id, or nothing.
-    pub fn build_id(&self) -> &[u8] {
-        &self.build_id
-    }
-
-    /// The file name in `.gnu_debuglink`, or nothing.
-    pub fn debug_link(&self) -> &[u8] {
-        &self.debug_link
-    }
-
-    /// The loadable segments.
-    pub fn segments(&self) -> &[Segment] {
-        &self.segments
     }
 
     /// The address of the code at a file offset.
@@ -158,14 +151,9 @@ impl Image {
     /// Segments can share a page of the file, so a mapping's own offset does not tell which it is.
     #[inline]
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let holds = |segment: &&Segment| {
-            segment.executable && offset.wrapping_sub(segment.offset) < segment.size
-        };
-        self.segments.iter().find(holds).map(|segment| {
-            segment
-                .address
-                .wrapping_add(offset.wrapping_sub(segment.offset))
-        })
+        let holds = |it: &&Segment| it.executable && offset.wrapping_sub(it.offset) < it.size;
+        let it = self.segments.iter().find(holds)?;
+        Some(it.address.wrapping_add(offset.wrapping_sub(it.offset)))
     }
 
     /// The addresses of the functions that CFI knows in ordered spans of file offsets. Where they
@@ -175,10 +163,8 @@ impl Image {
         for segment in self.segments.iter().filter(|segment| segment.executable) {
             let end = segment.offset + segment.size;
             let address = |offset: u64| segment.address + (offset - segment.offset);
-            let parts = spans
-                .iter()
-                .map(|span| span.start.max(segment.offset)..span.end.min(end));
-            let parts = parts.filter(|part| !part.is_empty());
+            let part = |span: &Range<u64>| span.start.max(segment.offset)..span.end.min(end);
+            let parts = spans.iter().map(part).filter(|part| !part.is_empty());
             addresses.extend(parts.map(|part| address(part.start)..address(part.end)));
         }
         let mut ranges = Vec::new();
@@ -194,21 +180,24 @@ impl Image {
             + self.go.as_ref().map_or(0, GoTable::memory)
     }
 
-    pub(crate) fn coverage(&self, address: u64) -> Coverage<'_> {
-        let segment = self.segments.iter().find(|segment| segment.holds(address));
+    pub(crate) fn coverage(&self, address: u64) -> CfiCoverage<'_> {
+        let segment = self
+            .segments
+            .iter()
+            .find(|segment| segment.offset_of(address).is_some());
         let mut since = segment.map_or(address, |segment| segment.address);
         let mut corrupt = false;
         for cfi in &self.cfi {
             match cfi.search(address) {
-                Search::Found(fde) => return Coverage::Covered(cfi, fde),
+                Search::Found(fde) => return CfiCoverage::Covered(cfi, fde),
                 Search::After(end) => since = since.max(end),
                 Search::Corrupt => corrupt = true,
             }
         }
         if corrupt {
-            Coverage::Corrupt
+            CfiCoverage::Corrupt
         } else {
-            Coverage::Gap { since }
+            CfiCoverage::Gap { since }
         }
     }
 

@@ -3,14 +3,14 @@
 //! It shares the first few with its parent. Their tables are the parent's or there are none, and only
 //! the call's result tells the two apart. In its last, `exit`, it stands just past its own tables.
 
-use super::{Step, Walk, registers};
-use crate::arch::{Backend, CLONE_CODE, PEEK};
+use super::{OrHalt, Walk, registers};
+use crate::arch::{CLONE_CODE, Isa, PEEK};
 use crate::space::AddressSpace;
 
-impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// If the sample is in those, the address of its only frame.
     #[inline]
-    pub(super) fn lone_frame(&mut self) -> Step<Option<u64>, S> {
+    pub(super) fn lone_frame(&mut self) -> OrHalt<Option<u64>, S> {
         let (snapshot, pc) = (self.snapshot, self.first.pc);
         let register = |number| registers::sampled::<A>(snapshot, number);
         if register(0) == Some(0) && A::may_be_newborn(register) == Some(true) {

@@ -5,21 +5,20 @@
 
 use std::convert::Infallible;
 
-use super::lookup::MAX_SCAN;
-use super::{End, Frame, Halt, Step, Walk};
-use crate::arch::Backend;
-use crate::rule::{Kind, Rule};
+use super::{CpuFrame, End, Halt, OrHalt, Walk, locate};
+use crate::arch::Isa;
+use crate::rule::{Rule, RuleKind};
 use crate::space::{AddressSpace, Place};
-use crate::tables::Coverage;
+use crate::tables::CfiCoverage;
 
-impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// `frame` has been written, and has its record at its frame pointer, outside the copy.
     /// `end` is why the stack stops unless the chain leads to the outermost frame.
     #[inline(never)]
     pub(super) fn continue_by_chain(
         &mut self,
         frames: &mut [u64],
-        frame: &Frame,
+        frame: &CpuFrame,
         end: End,
     ) -> Halt<S::Pending> {
         let Err(halt) = self.follow_chain(frames, *frame, end);
@@ -27,10 +26,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     fn chain_address(&self, index: usize) -> Option<u64> {
-        self.snapshot
-            .chain
-            .get(index)
-            .map(|word| self.unsigned(u64::from_le_bytes(*word)))
+        Some(self.unsigned(u64::from_le_bytes(*self.snapshot.chain.get(index)?)))
     }
 
     /// The index of the address that the kernel read from the record at `wanted`, provided that
@@ -52,31 +48,26 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     fn follow_chain(
         &mut self,
         frames: &mut [u64],
-        mut frame: Frame,
+        mut frame: CpuFrame,
         end: End,
-    ) -> Step<Infallible, S> {
+    ) -> OrHalt<Infallible, S> {
+        use RuleKind::{Generated, StackSwitch, Uncovered};
+        let is_guessed = |rule: Rule| matches!(rule.kind, Uncovered | Generated | StackSwitch);
         let mut index = self.index_in_chain(frame.fp).ok_or(end)?;
         let mut rule = self.rule(&frame)?.ok_or(end)?;
         loop {
-            let caller = Frame::returning_to(self.chain_address(index).ok_or(end)?, 0, 0);
-            let is_guess = matches!(
-                rule.kind,
-                Kind::Uncovered | Kind::Generated | Kind::StackSwitch
-            );
-            if is_guess && !self.owns_record(&frame, rule, caller)? {
+            let caller = CpuFrame::returning_to(self.chain_address(index).ok_or(end)?, 0, 0);
+            if is_guessed(rule) && self.check_record(&frame, rule, caller)?.is_none() {
                 return Err(end.into());
             }
             (frame, index) = (caller, index + 1);
             rule = self.rule(&frame)?.ok_or(end)?;
             self.push(frames, &frame)?;
             let goes_on = match rule.kind {
-                Kind::Outermost => return Err(End::Whole.into()),
-                Kind::FromSp | Kind::FromFp => self.keeps_frame_record(&frame, rule)?,
-                Kind::Go => rule.offset > 0 && A::WORD == 8,
-                Kind::Uncovered | Kind::Generated | Kind::StackSwitch => {
-                    self.may_have_record(&frame, rule)?
-                }
-                _ => false,
+                RuleKind::Outermost => return Err(End::Whole.into()),
+                RuleKind::FromSp | RuleKind::FromFp => self.keeps_frame_record(&frame, rule)?,
+                RuleKind::Go => rule.offset > 0 && A::WORD == 8,
+                _ => is_guessed(rule) && self.may_have_record(&frame, rule)?,
             };
             if !goes_on {
                 return Err(end.into());
@@ -85,28 +76,23 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     /// Whether a frame with CFI has its frame pointer at a record of its own.
-    pub(super) fn keeps_frame_record(&mut self, frame: &Frame, rule: Rule) -> Step<bool, S> {
+    pub(super) fn keeps_frame_record(&mut self, frame: &CpuFrame, rule: Rule) -> OrHalt<bool, S> {
         if rule.fp_slot != -1 {
             return Ok(false);
         }
-        if rule.kind == Kind::FromFp {
-            return Ok(
-                i64::from(rule.offset) + (i64::from(rule.return_slot) - 1) * A::WORD as i64 == 0,
-            );
+        if rule.kind == RuleKind::FromFp {
+            let record = (i64::from(rule.return_slot) - 1) * A::WORD as i64;
+            return Ok(i64::from(rule.offset) + record == 0);
         }
         // On aarch64 CFI stays with the stack pointer even when there is a record, so the code decides.
         let pc = frame.instruction();
-        let Place::File { image, address } = self.space.locate(pc).map_err(Halt::Pending)? else {
+        let Place::File { image, address } = locate(self.space, pc)? else {
             return Ok(false);
         };
-        let (Coverage::Covered(_, fde), Some(_)) = (image.coverage(address), A::LINK) else {
+        let (CfiCoverage::Covered(_, fde), Some(_)) = (image.coverage(address), A::LINK) else {
             return Ok(false);
         };
         let ran = address.wrapping_sub(fde.initial_address());
-        Ok(self.scan(
-            pc.wrapping_sub(ran),
-            ran.min(MAX_SCAN as u64),
-            A::sets_frame_pointer,
-        )? == Some(true))
+        self.has_prologue(pc.wrapping_sub(ran), ran)
     }
 }

@@ -1,10 +1,10 @@
 //! Frames whose rule comes from their own instructions.
 
-use super::{Frame, Halt, Step, Walk, registers};
-use crate::arch::Backend;
-use crate::arch::effect::{Base, Spot};
-use crate::paths::{Exit, Explorer, Fp, Outlook};
-use crate::rule::{Kind, Rule};
+use super::{CpuFrame, Halt, OrHalt, Walk, locate, registers};
+use crate::arch::Isa;
+use crate::arch::effect::{Base, Relative};
+use crate::paths::{Exit, Explorer, FpValue, Outlook};
+use crate::rule::{Rule, RuleKind};
 use crate::space::{AddressSpace, Place};
 
 /// Compilers keep the stack aligned to this at every call.
@@ -12,9 +12,9 @@ const CALL_ALIGNMENT: u64 = 16;
 const MAX_START_FRAME: u64 = 96;
 const RBX: u16 = 3;
 
-impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
-    fn outlook(&mut self, frame: &Frame) -> Step<Outlook, S> {
-        let place = self.space.locate(frame.pc).map_err(Halt::Pending)?;
+impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
+    fn outlook(&mut self, frame: &CpuFrame) -> OrHalt<Outlook, S> {
+        let place = locate(self.space, frame.pc)?;
         let (Place::File { image, address }, None) = (place, A::LINK) else {
             return Ok(Outlook::default());
         };
@@ -25,64 +25,55 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             Ok(is_read.map_err(Halt::Pending)?.then_some(code))
         };
         // Most recordings never get here, and are spared the decoder's tables.
-        let explorer = self.walker.explorer.get_or_insert_with(Explorer::new);
+        let explorer = self.walker.explorer.get_or_insert_with(Explorer::default);
         explorer.outlook(key, frame.pc, A::WORD, read)
     }
 
     /// The caller that the code will return to, if a call precedes that address.
-    pub(super) fn derive(&mut self, frame: &Frame) -> Step<Option<Frame>, S> {
-        let Some(exit) = self.outlook(frame)?.exit else {
-            return Ok(None);
-        };
-        self.leave_by(frame, exit)
+    pub(super) fn derive(&mut self, frame: &CpuFrame) -> OrHalt<Option<CpuFrame>, S> {
+        let exit = self.outlook(frame)?.exit;
+        exit.map_or(Ok(None), |exit| self.leave_by(frame, exit))
     }
 
     /// The caller of the sample's own frame, if either is in generated code and the instructions show
     /// that the frame pointer is not this frame's. Following that would skip the caller.
-    pub(super) fn near_generated(&mut self, frame: &Frame, rule: Rule) -> Step<Option<Frame>, S> {
+    pub(super) fn near_generated(
+        &mut self,
+        frame: &CpuFrame,
+        rule: Rule,
+    ) -> OrHalt<Option<CpuFrame>, S> {
         if A::LINK.is_some() || self.depth != 1 {
             return Ok(None);
         }
-        let exit = if rule.kind == Kind::Generated {
+        let exit = if rule.kind == RuleKind::Generated {
             let Some(code @ [_, ..]) = self.snapshot.collected.map(|it| it.code) else {
                 return Ok(None);
             };
-            let explorer = self.walker.explorer.get_or_insert_with(Explorer::new);
+            let explorer = self.walker.explorer.get_or_insert_with(Explorer::default);
             let outlook = explorer.outlook_within(code, 0);
-            outlook
-                .exit
-                .filter(|it| it.is_proved)
-                .or(outlook.before_record)
+            let proved = outlook.exit.filter(|it| it.is_proved);
+            proved.or(outlook.before_record)
         } else {
             let mut is_near = false;
-            for slot in [
-                frame.sp,
-                frame.sp.wrapping_add(A::WORD),
-                frame.fp.wrapping_add(A::WORD),
-            ] {
-                let place = self.word(slot).map(|it| self.space.locate(it));
-                is_near |= matches!(
-                    place.transpose().map_err(Halt::Pending)?,
-                    Some(Place::Generated)
-                );
+            let [second, record] = [frame.sp, frame.fp].map(|it| it.wrapping_add(A::WORD));
+            for slot in [frame.sp, second, record] {
+                if let Some(address) = self.word(slot) {
+                    is_near |= matches!(locate(self.space, address)?, Place::Generated);
+                }
             }
-            let outlook = if is_near {
-                self.outlook(frame)?
-            } else {
-                Outlook::default()
-            };
-            (outlook.exit.filter(|it| it.is_proved))
-                .or(outlook.before_record)
-                .or(outlook.by_jump)
+            if !is_near {
+                return Ok(None);
+            }
+            let outlook = self.outlook(frame)?;
+            let proved = outlook.exit.filter(|it| it.is_proved);
+            proved.or(outlook.before_record).or(outlook.by_jump)
         };
-        match exit.filter(|it| it.return_slot.0 == Base::Sp) {
-            Some(exit) => self.leave_by(frame, exit),
-            None => Ok(None),
-        }
+        let exit = exit.filter(|it| it.return_slot.0 == Base::Sp);
+        exit.map_or(Ok(None), |exit| self.leave_by(frame, exit))
     }
 
-    fn leave_by(&mut self, frame: &Frame, exit: Exit) -> Step<Option<Frame>, S> {
-        let at = |(base, offset): Spot| {
+    fn leave_by(&mut self, frame: &CpuFrame, exit: Exit) -> OrHalt<Option<CpuFrame>, S> {
+        let at = |(base, offset): Relative| {
             let start = match base {
                 Base::Sp => frame.sp,
                 Base::Fp => frame.fp,
@@ -102,11 +93,11 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             return Ok(None);
         };
         let fp = match exit.fp {
-            Fp::Address(spot) => at(spot),
-            Fp::Word(spot) => self.word(at(spot)).unwrap_or(0),
-            Fp::Unknown => 0,
+            FpValue::Address(spot) => at(spot),
+            FpValue::Word(spot) => self.word(at(spot)).unwrap_or(0),
+            FpValue::Unknown => 0,
         };
-        let caller = Frame::returning_to(pc, top, fp);
+        let caller = CpuFrame::returning_to(pc, top, fp);
         if self.site(&caller)?.is_none() {
             return Ok(None);
         }
@@ -118,7 +109,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
 
     /// The caller of start-up code that never returns, such as musl's, if the first return address
     /// above its small frame is that of the outermost function.
-    pub(super) fn below_outermost(&mut self, frame: &Frame) -> Step<Option<Frame>, S> {
+    pub(super) fn below_outermost(&mut self, frame: &CpuFrame) -> OrHalt<Option<CpuFrame>, S> {
         if A::LINK.is_some() || frame.interrupted || self.outlook(frame)?.exit.is_some() {
             return Ok(None);
         }
@@ -127,9 +118,9 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             let Some(pc) = self.word(top.wrapping_sub(A::WORD)) else {
                 break;
             };
-            let caller = Frame::returning_to(pc, top, 0);
+            let caller = CpuFrame::returning_to(pc, top, 0);
             if let Some((rule, _)) = self.site(&caller)? {
-                return Ok((rule.kind == Kind::Outermost).then_some(caller));
+                return Ok((rule.kind == RuleKind::Outermost).then_some(caller));
             }
         }
         Ok(None)
@@ -137,20 +128,18 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
 
     /// For a function that gets its stack pointer back from another register, whether the record at
     /// its frame pointer is its own at this moment.
-    pub(super) fn realigned_with_record(&mut self, frame: &Frame) -> Step<Option<bool>, S> {
+    pub(super) fn realigned_with_record(&mut self, frame: &CpuFrame) -> OrHalt<Option<bool>, S> {
         let outlook = self.outlook(frame)?;
         let fp = outlook.fp_at_lost_exit.filter(|_| outlook.exit.is_none());
-        Ok(fp.map(|fp| fp == Fp::Word((Base::Fp, 0))))
+        Ok(fp.map(|fp| fp == FpValue::Word((Base::Fp, 0))))
     }
 
     /// Whether a function that delivers exceptions has begun to write the handler's registers and
     /// address over those of its callers. Its last call but one does that; the last is a debugger's hook.
-    pub(super) fn is_entering_handler(&mut self, frame: &Frame) -> Step<bool, S> {
+    pub(super) fn is_entering_handler(&mut self, frame: &CpuFrame) -> OrHalt<bool, S> {
         let outlook = self.outlook(frame)?;
         // Some versions enter the handler by returning to it.
-        let is_at_return = outlook
-            .exit
-            .is_some_and(|it| it.return_slot == (Base::Sp, 0));
+        let is_at_return = outlook.exit.map(|it| it.return_slot) == Some((Base::Sp, 0));
         Ok((is_at_return && frame.interrupted)
             || outlook.calls_before_leaving.is_some_and(|calls| calls <= 1))
     }

@@ -3,26 +3,26 @@
 //! The records are those of the thread's latest switch. Each is used once, and only where the
 //! frame shows that it is the one which made that switch.
 
-use super::{End, Frame, GoThread, Step, Walk};
-use crate::arch::Backend;
-use crate::rule::{Kind, Rule};
+use super::{CpuFrame, End, GoThread, OrHalt, Walk};
+use crate::arch::Isa;
+use crate::rule::{Rule, RuleKind};
 use crate::space::AddressSpace;
-use crate::tables::go::Role;
+use crate::tables::go::GoRole;
 
 /// The words that `asmcgocall` reserves on the system stack, in any version.
 const CALL_OUT_WORDS: u64 = 10;
 
-impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// The caller of a function that switches stacks, if the records tell it.
     #[inline(never)]
     pub(super) fn across_go_switch(
         &mut self,
         frames: &mut [u64],
-        frame: &Frame,
+        frame: &CpuFrame,
         rule: Rule,
-    ) -> Step<Option<Frame>, S> {
-        let role = Role::of(rule);
-        if role == Role::Grows && self.has_left_goroutine {
+    ) -> OrHalt<Option<CpuFrame>, S> {
+        let role = GoRole::of(rule);
+        if role == GoRole::Grows && self.has_left_goroutine {
             return Err(End::Whole.into());
         }
         let (Some(go), true) = (self.go, frame.sp != 0) else {
@@ -32,25 +32,25 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         let (is_on_goroutine, is_parked) = (go.holds(frame.sp), go.holds(go.sp));
         let is_at_base = go.system_sp.wrapping_sub(frame.sp) < CALL_OUT_WORDS * A::WORD;
         let sp = match role {
-            Role::CallsBack if is_on_goroutine => self.leave_callback(frame, size, go),
+            GoRole::CallsBack if is_on_goroutine => self.leave_callback(frame, size, go),
             // Before it switches, and after it has switched back, its frame is where it began.
-            Role::CallsBack => frame.sp,
-            Role::None => return Ok(None),
+            GoRole::CallsBack => frame.sp,
+            GoRole::None => return Ok(None),
             _ if is_on_goroutine => frame.sp,
-            Role::Visits if frame.sp != go.system_sp => frame.sp,
-            Role::Visits if is_parked => self.resume_goroutine(go),
-            Role::CallsOut if is_parked && is_at_base && self.called_out(frame, go) => {
+            GoRole::Visits if frame.sp != go.system_sp => frame.sp,
+            GoRole::Visits if is_parked => self.resume_goroutine(go),
+            GoRole::CallsOut if is_parked && is_at_base && self.called_out(frame, go) => {
                 self.resume_goroutine(go)
             }
-            Role::CallsOut => match self.before_aligning(frame) {
+            GoRole::CallsOut => match self.before_aligning(frame) {
                 Some(sp) => sp,
                 None => return Ok(None),
             },
-            Role::Grows if is_parked && is_at_base => {
+            GoRole::Grows if is_parked && is_at_base => {
                 let sp = self.resume_goroutine(go);
-                let caller = Frame::returning_to(go.pc, sp, go.fp);
+                let caller = CpuFrame::returning_to(go.pc, sp, go.fp);
                 // The function has yet to build its frame, and may have its link register.
-                let entered = Frame {
+                let entered = CpuFrame {
                     pc: caller.instruction(),
                     link: go.link,
                     interrupted: true,
@@ -66,8 +66,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             (None, _) => sp.wrapping_add(size).wrapping_sub(A::WORD),
             (Some(_), _) => sp.wrapping_sub(A::WORD),
         };
-        let own = Frame { sp, fp, ..*frame };
-        let caller = self.by_go_table(frames, &own, Rule::new(Kind::Go, size))?;
+        let own = CpuFrame { sp, fp, ..*frame };
+        let caller = self.by_go_table(frames, &own, Rule::new(RuleKind::Go, size))?;
         Ok(self.site(&caller)?.map(|_| caller))
     }
 
@@ -77,14 +77,14 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     /// `asmcgocall` notes how deep the goroutine's stack was. Until then its frame pointer tells.
-    fn called_out(&self, frame: &Frame, go: GoThread) -> bool {
+    fn called_out(&self, frame: &CpuFrame, go: GoThread) -> bool {
         let word = |index| self.word(frame.sp.wrapping_add(index * A::WORD));
         (frame.interrupted && frame.fp == go.fp)
             || (0..CALL_OUT_WORDS).any(|index| word(index) == Some(go.high - go.sp))
     }
 
     /// Called on the system stack, it only makes room, and notes its stack pointer and no goroutine.
-    fn before_aligning(&self, frame: &Frame) -> Option<u64> {
+    fn before_aligning(&self, frame: &CpuFrame) -> Option<u64> {
         // The room, and the words of those two notes.
         let versions: &[_] = match A::LINK {
             Some(_) => &[(16, 1, 0)],
@@ -99,7 +99,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
 
     /// `cgocallback` has a frame on each stack. That on the goroutine's starts where the call into
     /// C left off, and the other keeps the system stack's earlier record.
-    fn leave_callback(&mut self, frame: &Frame, size: u64, go: GoThread) -> u64 {
+    fn leave_callback(&mut self, frame: &CpuFrame, size: u64, go: GoThread) -> u64 {
         let pushed = if A::LINK.is_some() { 0 } else { A::WORD };
         let kept_at = if A::LINK.is_some() { 2 * A::WORD } else { 0 };
         let earlier = GoThread {

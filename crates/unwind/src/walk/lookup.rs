@@ -1,10 +1,10 @@
 //! Finding the rule for an address, and reading the code around it.
 
-use super::{End, Frame, Halt, Step, Walk, Walker};
-use crate::arch::{Backend, PEEK};
-use crate::rule::{Kind, Rule, Shape};
+use super::{CpuFrame, End, Halt, OrHalt, Walk, locate};
+use crate::arch::{Isa, PEEK};
+use crate::rule::{Rule, RuleKind, Shape};
 use crate::space::{AddressSpace, Place};
-use crate::tables::Coverage;
+use crate::tables::CfiCoverage;
 use crate::tables::cfi::Fde;
 
 /// The most code that is searched for a function's prologue.
@@ -17,10 +17,10 @@ pub(super) fn charge(work_left: &mut usize, fde: &Fde<'_>) -> Result<(), End> {
     Ok(())
 }
 
-impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// The rule for a frame, or `None` if it is in no executable mapping.
     #[inline]
-    pub(super) fn rule(&mut self, frame: &Frame) -> Step<Option<Rule>, S> {
+    pub(super) fn rule(&mut self, frame: &CpuFrame) -> OrHalt<Option<Rule>, S> {
         let address = frame.instruction();
         // An interrupted instruction seldom comes again, and would only push return addresses out.
         if frame.interrupted {
@@ -32,17 +32,17 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         let mut rule = self.find_rule(address)?;
         // Compilers do not call without a frame, so only these few are worth reading code for.
         let is_odd = |rule: Rule| match rule.kind {
-            Kind::FromSp => A::LINK.is_none() && rule.offset as u64 == A::WORD,
-            kind => matches!(kind, Kind::Uncovered | Kind::Frameless),
+            RuleKind::FromSp => A::LINK.is_none() && rule.offset as u64 == A::WORD,
+            kind => matches!(kind, RuleKind::Uncovered | RuleKind::Frameless),
         };
         if rule.is_some_and(is_odd)
             && let Some(code) = self.code::<{ 2 * PEEK }>(frame.pc.wrapping_sub(PEEK as u64))?
         {
             let (before, at) = code.split_at(PEEK);
             if A::ends_coroutine(at) {
-                rule = Some(Rule::of(Kind::Entry));
+                rule = Some(Rule::of(RuleKind::Entry));
             } else if A::starts_thread(before) {
-                rule = Some(Rule::of(Kind::Outermost));
+                rule = Some(Rule::of(RuleKind::Outermost));
             }
         }
         if let Some(rule) = rule {
@@ -52,7 +52,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     pub(super) fn shape(&mut self, pc: u64) -> Result<Shape, S::Pending> {
-        match self.rule(&Frame::returning_to(pc, 0, 0)) {
+        match self.rule(&CpuFrame::returning_to(pc, 0, 0)) {
             Ok(Some(rule)) => Ok(rule.shape::<A>()),
             Err(Halt::Pending(pending)) => Err(pending),
             _ => Ok(Shape::Other),
@@ -60,13 +60,13 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     }
 
     #[inline(never)]
-    fn find_rule(&mut self, address: u64) -> Step<Option<Rule>, S> {
-        let (image, in_file) = match self.space.locate(address).map_err(Halt::Pending)? {
+    fn find_rule(&mut self, address: u64) -> OrHalt<Option<Rule>, S> {
+        let (image, in_file) = match locate(self.space, address)? {
             Place::Unmapped => return Ok(None),
-            Place::Generated => return Ok(Some(Rule::of(Kind::Generated))),
+            Place::Generated => return Ok(Some(Rule::of(RuleKind::Generated))),
             Place::File { image, address } if image.arch == A::ARCH => (image, address),
             Place::File { .. } | Place::Unavailable => {
-                return Ok(Some(Rule::of(Kind::Unavailable)));
+                return Ok(Some(Rule::of(RuleKind::Unavailable)));
             }
         };
         let (serial, mut holds) = (image.serial, 0..0);
@@ -78,29 +78,24 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             return Ok(Some(rule));
         }
         let mut rule = match image.go.as_ref().and_then(|table| table.rule(in_file)) {
-            Some(_) if image.is_entry(in_file) => Rule::of(Kind::Outermost),
+            Some(_) if image.is_entry(in_file) => Rule::of(RuleKind::Outermost),
             Some(rule) => rule,
             None => match image.coverage(in_file) {
                 // `_start` says that it has no caller only from its second instruction on.
-                Coverage::Covered(cfi, fde)
+                CfiCoverage::Covered(cfi, fde)
                     if image.is_entry(in_file)
                         && cfi.ends_with_no_caller(&fde, &mut self.walker.context) =>
                 {
-                    Rule::of(Kind::Outermost)
+                    Rule::of(RuleKind::Outermost)
                 }
-                Coverage::Covered(cfi, fde) => {
+                CfiCoverage::Covered(cfi, fde) => {
                     let affordable = charge(&mut self.work_left, &fde);
                     if affordable.is_err() && self.depth > 0 {
                         // The frames before it used up the allowance, so this is not remembered.
                         return Err(End::BadUnwindInfo.into());
                     }
-                    let Walker {
-                        long_entries,
-                        context,
-                        ..
-                    } = &mut self.walker;
-                    let compile =
-                        |()| long_entries.rule::<A>((serial, cfi, &fde), context, in_file);
+                    let (long, context) = (&mut self.walker.long_entries, &mut self.walker.context);
+                    let compile = |()| long.rule::<A>((serial, cfi, &fde), context, in_file);
                     match affordable.ok().and_then(compile) {
                         Some(_) if fde.is_signal_trampoline() => self.signal_rule(address)?,
                         Some((rule, _))
@@ -108,7 +103,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                                 && rule.may_be_throwing()
                                 && cfi.saves_result_register(&fde, context) =>
                         {
-                            Rule::of(Kind::Throwing)
+                            Rule::of(RuleKind::Throwing)
                         }
                         // Go's table takes precedence, and may know only a part of the row.
                         Some((rule, _)) if image.go.is_some() => rule,
@@ -118,14 +113,14 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                             holds = addresses;
                             rule
                         }
-                        None => Rule::of(Kind::Corrupt),
+                        None => Rule::of(RuleKind::Corrupt),
                     }
                 }
-                Coverage::Gap { since } if image.is_start_code(in_file, since) => {
-                    Rule::of(Kind::Outermost)
+                CfiCoverage::Gap { since } if image.is_start_code(in_file, since) => {
+                    Rule::of(RuleKind::Outermost)
                 }
-                Coverage::Gap { since } => self.uncovered_rule(address, in_file - since)?,
-                Coverage::Corrupt => Rule::of(Kind::Corrupt),
+                CfiCoverage::Gap { since } => self.uncovered_rule(address, in_file - since)?,
+                CfiCoverage::Corrupt => Rule::of(RuleKind::Corrupt),
             },
         };
         if may_swap {
@@ -133,71 +128,62 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             let (start, length) = (address.wrapping_sub(ran), holds.end - holds.start);
             if let Some(Some(safe)) = self.scan(start, length, A::safe_part_of_swap)? {
                 holds = 0..0;
-                rule = if ran < safe as u64 {
-                    rule
-                } else {
-                    Rule::of(Kind::Swapping)
-                };
+                if ran >= safe as u64 {
+                    rule = Rule::of(RuleKind::Swapping);
+                }
             }
         }
-        self.walker
-            .cache
-            .keep_for_file(serial, in_file, holds, rule);
+        let cache = &mut self.walker.cache;
+        cache.keep_for_file(serial, in_file, holds, rule);
         Ok(Some(rule))
     }
 
     /// Some kernels for aarch64 describe only the frame record of a signal frame, which would
     /// lose the interrupted function.
-    fn signal_rule(&mut self, address: u64) -> Step<Rule, S> {
-        let known = A::LINK.is_some() && self.is_sigreturn(address)?;
-        Ok(Rule::of(if known {
-            Kind::Sigreturn
-        } else {
-            Kind::Complex
-        }))
+    fn signal_rule(&mut self, address: u64) -> OrHalt<Rule, S> {
+        match A::LINK.is_some() && self.is_sigreturn(address)? {
+            true => Ok(Rule::of(RuleKind::Sigreturn)),
+            false => Ok(Rule::of(RuleKind::Complex)),
+        }
     }
 
     /// `address` may be one byte before the return address of a handler.
-    fn is_sigreturn(&mut self, address: u64) -> Step<bool, S> {
+    fn is_sigreturn(&mut self, address: u64) -> OrHalt<bool, S> {
         Ok(self.signal_frame_at(address)?.is_some()
             || self.signal_frame_at(address.wrapping_add(1))?.is_some())
     }
 
-    pub(super) fn signal_frame_at(&mut self, pc: u64) -> Step<Option<crate::arch::SignalFrame>, S> {
-        Ok(self
-            .code::<{ 2 * PEEK }>(pc.wrapping_sub(PEEK as u64))?
-            .and_then(|code| A::signal_frame(&code)))
+    pub(super) fn signal_frame_at(
+        &mut self,
+        pc: u64,
+    ) -> OrHalt<Option<crate::arch::SignalFrame>, S> {
+        let code = self.code::<{ 2 * PEEK }>(pc.wrapping_sub(PEEK as u64))?;
+        Ok(code.and_then(|code| A::signal_frame(&code)))
     }
 
-    fn uncovered_rule(&mut self, address: u64, into_gap: u64) -> Step<Rule, S> {
-        self.space
-            .want_more_tables(address)
-            .map_err(Halt::Pending)?;
+    fn uncovered_rule(&mut self, address: u64, into_gap: u64) -> OrHalt<Rule, S> {
+        let wanted = self.space.want_more_tables(address);
+        wanted.map_err(Halt::Pending)?;
         if self.is_sigreturn(address)? {
-            return Ok(Rule::of(Kind::Sigreturn));
+            return Ok(Rule::of(RuleKind::Sigreturn));
         }
-        let framed = self.scan(
-            address.wrapping_sub(into_gap),
-            into_gap,
-            A::sets_frame_pointer,
-        )?;
-        Ok(Rule::new(
-            if framed == Some(false) {
-                Kind::Frameless
-            } else {
-                Kind::Uncovered
-            },
-            into_gap,
-        ))
+        let start = address.wrapping_sub(into_gap);
+        match self.scan(start, into_gap, A::sets_frame_pointer)? {
+            Some(false) => Ok(Rule::new(RuleKind::Frameless, into_gap)),
+            _ => Ok(Rule::new(RuleKind::Uncovered, into_gap)),
+        }
     }
 
-    pub(super) fn code<const N: usize>(&mut self, address: u64) -> Step<Option<[u8; N]>, S> {
+    pub(super) fn code<const N: usize>(&mut self, address: u64) -> OrHalt<Option<[u8; N]>, S> {
         let mut code = [0; N];
-        Ok(self
-            .space
-            .read_code(address, &mut code)
-            .map_err(Halt::Pending)?
-            .then_some(code))
+        let is_read = self.space.read_code(address, &mut code);
+        Ok(is_read.map_err(Halt::Pending)?.then_some(code))
+    }
+
+    /// Whether the start of a stretch of code sets a frame pointer.
+    pub(super) fn has_prologue(&mut self, start: u64, length: u64) -> OrHalt<bool, S> {
+        let length = length.min(MAX_SCAN as u64);
+        Ok(self.scan(start, length, A::sets_frame_pointer)? == Some(true))
     }
 
     /// What `test` says of a stretch of code, unless it is too long or cannot be read.
@@ -206,18 +192,12 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         start: u64,
         length: u64,
         test: impl Fn(&[u8]) -> T,
-    ) -> Step<Option<T>, S> {
+    ) -> OrHalt<Option<T>, S> {
         let mut buffer = [0; MAX_SCAN];
-        let Some(code) = usize::try_from(length)
-            .ok()
-            .and_then(|length| buffer.get_mut(..length))
-        else {
+        let Some(code) = buffer.get_mut(..length as usize) else {
             return Ok(None);
         };
-        Ok(self
-            .space
-            .read_code(start, code)
-            .map_err(Halt::Pending)?
-            .then(|| test(code)))
+        let is_read = self.space.read_code(start, code).map_err(Halt::Pending)?;
+        Ok(is_read.then(|| test(code)))
     }
 }

@@ -26,11 +26,9 @@ impl Piece {
         for index in 0..pieces.len() {
             let piece = pieces[index];
             let covers = |it: &Self| piece.address <= it.address && it.end() <= piece.end();
-            kept -= pieces[..kept]
-                .iter()
-                .rev()
-                .take_while(|it| covers(it))
-                .count();
+            while kept > 0 && covers(&pieces[kept - 1]) {
+                kept -= 1;
+            }
             pieces[kept] = piece;
             kept += 1;
         }
@@ -44,7 +42,7 @@ impl Piece {
     }
 }
 
-pub(super) struct Memory<'a> {
+pub(super) struct StackMemory<'a> {
     bytes: &'a [u8],
     pieces: &'a [Piece],
     /// The address and the bytes of the piece that was last read.
@@ -52,7 +50,7 @@ pub(super) struct Memory<'a> {
     next: Cell<usize>,
 }
 
-impl<'a> Memory<'a> {
+impl<'a> StackMemory<'a> {
     pub fn contiguous(start: u64, bytes: &'a [u8]) -> Self {
         let memory = Self::in_pieces(bytes, &[]);
         memory.window.set((start, bytes));
@@ -123,7 +121,7 @@ mod tests {
             offset,
             len,
         });
-        let memory = Memory::in_pieces(&bytes, &pieces);
+        let memory = StackMemory::in_pieces(&bytes, &pieces);
         assert_eq!(memory.read(0, 8), Some(&bytes[..8]));
         assert_eq!(memory.read(24, 8), Some(&bytes[24..32]));
     }
@@ -139,7 +137,7 @@ mod tests {
         };
         let mut pieces = stretches.map(piece).to_vec();
         Piece::arrange(&mut pieces);
-        let memory = Memory::in_pieces(&bytes, &pieces);
+        let memory = StackMemory::in_pieces(&bytes, &pieces);
         for start in (0..32).map(|step| step * 88 % 256) {
             let is_sent = stretches
                 .iter()

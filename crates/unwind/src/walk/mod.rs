@@ -15,21 +15,22 @@ mod step;
 
 use std::marker::PhantomData;
 
+use unspool_capture::StackEnd as End;
 use unspool_sys::runtime::prefetch;
 
 use crate::arch::aarch64::Aarch64;
 use crate::arch::x86::{X86, X86_64};
-use crate::arch::{Arch, Backend};
+use crate::arch::{Arch, Isa};
 use crate::cache::{Cache, SpaceKey};
 use crate::long_entries::LongEntries;
 use crate::paths::Explorer;
 use crate::rule::Shape;
 use crate::space::{AddressSpace, Place};
-use crate::tables::cfi::Context;
-use crate::trail::Mark;
-use memory::Memory;
+use crate::tables::cfi::CfiContext;
+use crate::trail::TrailMark;
 pub use memory::Piece;
-use registers::{Frame, Registers};
+use memory::StackMemory;
+use registers::{CpuFrame, Registers};
 pub use snapshot::{Collected, GoThread, Snapshot};
 
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
@@ -44,34 +45,11 @@ const PREFETCHED_BYTES: usize = 2048;
 /// As many frames as a capture holds for one sample.
 const MAX_PLACED: usize = 8192;
 
-/// Why a stack ends where it does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    /// The last frame has no caller.
-    Whole,
-    /// The next frame is beyond the copy.
-    CopyRanOut,
-    /// The next frame is on a page that the kernel could not read.
-    StackNotReadable,
-    /// The next frame is on another stack.
-    OtherStack,
-    /// No table covers the last frame, and no guess passed its checks.
-    NoUnwindInfo,
-    /// The last frame is in a file that cannot be had.
-    FileNotAvailable,
-    /// The next address is in no executable mapping.
-    NoMapping,
-    /// The last frame's tables are corrupt, or lead nowhere.
-    BadUnwindInfo,
-    /// There is no room for more frames.
-    TooDeep,
-}
-
 /// Walks stacks, and keeps the rules that it compiled for them.
 pub struct Walker {
     cache: Cache,
     long_entries: LongEntries,
-    context: Context,
+    context: CfiContext,
     explorer: Option<Explorer>,
     address_mask: u64,
     stack_pointers: Box<[u64; MAX_PLACED]>,
@@ -84,7 +62,7 @@ impl Walker {
         Self {
             cache: Cache::new(),
             long_entries: LongEntries::new(),
-            context: Context::new_in(),
+            context: CfiContext::new_in(),
             explorer: None,
             address_mask: u64::MAX >> (64 - address_bits.clamp(1, 64)),
             stack_pointers: Box::new([0; _]),
@@ -120,9 +98,7 @@ impl Walker {
             Arch::Aarch64 => Walk::<Aarch64, S>::new(self, snapshot, tag, space).run(frames),
         }
     }
-}
 
-impl Walker {
     /// The shape of the frame that a call returns to at `pc`.
     pub fn shape<S: AddressSpace>(
         &mut self,
@@ -131,15 +107,14 @@ impl Walker {
         key: &mut SpaceKey,
         space: &mut S,
     ) -> Result<Shape, S::Pending> {
-        let (registers, chain) = (&[], &[]);
         let snapshot = Snapshot {
             is_voluntary: true,
             arch,
             register_mask: 0,
-            registers,
+            registers: &[],
             stack: &[],
             stack_room: 0,
-            chain,
+            chain: &[],
             collected: None,
         };
         let tag = self.cache.tag(key);
@@ -164,16 +139,21 @@ impl<P> From<End> for Halt<P> {
     }
 }
 
-type Step<T, S> = Result<T, Halt<<S as AddressSpace>::Pending>>;
+type OrHalt<T, S> = Result<T, Halt<<S as AddressSpace>::Pending>>;
+
+#[inline]
+fn locate<S: AddressSpace>(space: &mut S, address: u64) -> OrHalt<Place<'_>, S> {
+    space.locate(address).map_err(Halt::Pending)
+}
 
 struct Walk<'a, A, S> {
     walker: &'a mut Walker,
     snapshot: &'a Snapshot<'a>,
-    memory: Memory<'a>,
+    memory: StackMemory<'a>,
     space: &'a mut S,
     tag: u64,
     /// The sample's own frame.
-    first: Frame,
+    first: CpuFrame,
     /// How many marks of the last trail lie behind.
     passed: usize,
     /// How many frames have been written.
@@ -191,11 +171,11 @@ struct Walk<'a, A, S> {
     backend: PhantomData<A>,
 }
 
-impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
+impl<'a, A: Isa, S: AddressSpace> Walk<'a, A, S> {
     #[inline]
     fn new(walker: &'a mut Walker, snapshot: &'a Snapshot<'a>, tag: u64, space: &'a mut S) -> Self {
         let register = |number| registers::sampled::<A>(snapshot, number).unwrap_or(0);
-        let first = Frame {
+        let first = CpuFrame {
             pc: register(A::PC),
             sp: register(A::SP),
             fp: register(A::FP),
@@ -206,8 +186,8 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             walker,
             snapshot,
             memory: match snapshot.collected {
-                Some(collected) => Memory::in_pieces(snapshot.stack, collected.pieces),
-                None => Memory::contiguous(first.sp, snapshot.stack),
+                Some(collected) => StackMemory::in_pieces(snapshot.stack, collected.pieces),
+                None => StackMemory::contiguous(first.sp, snapshot.stack),
             },
             space,
             tag,
@@ -263,12 +243,10 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
             self.walker.cache.prefetch_of_file(image.serial, address);
         }
         let (stack, marks) = (self.snapshot.stack, self.walker.cache.trails.last.marks());
-        stack
-            .iter()
-            .take(PREFETCHED_BYTES)
-            .step_by(64)
-            .for_each(prefetch);
-        let slot = |mark: &Mark| mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD) as usize;
+        let near = stack.iter().take(PREFETCHED_BYTES);
+        near.step_by(64).for_each(prefetch);
+        let slot =
+            |mark: &TrailMark| mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD) as usize;
         let beyond = marks.iter().map(slot).filter(|&at| at >= PREFETCHED_BYTES);
         beyond.filter_map(|at| stack.get(at)).for_each(prefetch);
     }
@@ -285,10 +263,7 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
 
     /// Why the copy lacks the word at `address`.
     fn why_missing(&self, address: u64) -> End {
-        if let Some(Collected {
-            top, is_partial, ..
-        }) = self.snapshot.collected
-        {
+        if let Some((top, is_partial)) = self.snapshot.collected.map(|it| (it.top, it.is_partial)) {
             return match (address < self.first.sp, address < top) {
                 _ if self.switched_stacks && is_partial => End::CopyRanOut,
                 _ if self.switched_stacks => End::OtherStack,
@@ -311,18 +286,13 @@ impl<'a, A: Backend, S: AddressSpace> Walk<'a, A, S> {
 
     #[inline(always)]
     fn unsigned(&self, return_address: u64) -> u64 {
-        if A::LINK.is_some() {
-            return_address & self.walker.address_mask
-        } else {
-            return_address
-        }
+        return_address & A::LINK.map_or(u64::MAX, |_| self.walker.address_mask)
     }
 
-    fn push(&mut self, frames: &mut [u64], frame: &Frame) -> Step<(), S> {
+    fn push(&mut self, frames: &mut [u64], frame: &CpuFrame) -> OrHalt<(), S> {
         let slot = frames.get_mut(self.depth).ok_or(End::TooDeep)?;
-        *slot = frame
-            .pc
-            .wrapping_add(u64::from(frame.interrupted && self.depth > 0));
+        let is_displaced = frame.interrupted && self.depth > 0;
+        *slot = frame.pc.wrapping_add(is_displaced.into());
         self.walker.stack_pointers[self.depth % MAX_PLACED] = frame.sp;
         self.depth += 1;
         Ok(())

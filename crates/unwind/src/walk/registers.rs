@@ -1,13 +1,13 @@
 //! All the registers of one frame, by their DWARF numbers.
 
 use super::snapshot::Snapshot;
-use crate::arch::Backend;
+use crate::arch::Isa;
 
 const COUNT: usize = 33;
 
 /// The registers that nearly every frame gets by with. One that is not known is 0.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Frame {
+pub(super) struct CpuFrame {
     pub pc: u64,
     pub sp: u64,
     pub fp: u64,
@@ -17,7 +17,7 @@ pub(super) struct Frame {
     pub interrupted: bool,
 }
 
-impl Frame {
+impl CpuFrame {
     pub fn returning_to(pc: u64, sp: u64, fp: u64) -> Self {
         Self {
             pc,
@@ -37,18 +37,15 @@ impl Frame {
 
 /// A register's value at the sample. A 32-bit process is sampled with 64-bit registers.
 #[inline(always)]
-pub(super) fn sampled<A: Backend>(snapshot: &Snapshot<'_>, number: u16) -> Option<u64> {
+pub(super) fn sampled<A: Isa>(snapshot: &Snapshot<'_>, number: u16) -> Option<u64> {
     let bit = 1u64 << A::PERF_NUMBERS.get(usize::from(number))?;
     let position = (snapshot.register_mask & (bit - 1)).count_ones() as usize;
-    let value = snapshot
-        .registers
-        .get(position)
-        .filter(|_| snapshot.register_mask & bit != 0)?;
-    Some(truncated::<A>(u64::from_le_bytes(*value)))
+    let value = u64::from_le_bytes(*snapshot.registers.get(position)?);
+    (snapshot.register_mask & bit != 0).then_some(truncated::<A>(value))
 }
 
 #[inline(always)]
-pub(super) fn truncated<A: Backend>(value: u64) -> u64 {
+pub(super) fn truncated<A: Isa>(value: u64) -> u64 {
     value & u64::MAX >> (64 - 8 * A::WORD)
 }
 
@@ -64,7 +61,7 @@ impl Registers {
         known: 0,
     };
 
-    pub fn sampled<A: Backend>(snapshot: &Snapshot<'_>) -> Self {
+    pub fn sampled<A: Isa>(snapshot: &Snapshot<'_>) -> Self {
         let mut registers = Self::UNKNOWN;
         for number in 0..A::PERF_NUMBERS.len() as u16 {
             registers.set(number, sampled::<A>(snapshot, number));
@@ -72,22 +69,20 @@ impl Registers {
         registers
     }
 
-    pub fn of_frame<A: Backend>(frame: &Frame) -> Self {
+    pub fn of_frame<A: Isa>(frame: &CpuFrame) -> Self {
         let mut registers = Self::UNKNOWN;
         let link = A::LINK.map(|number| (number, frame.link));
-        for (number, value) in [(A::PC, frame.pc), (A::SP, frame.sp), (A::FP, frame.fp)]
-            .into_iter()
-            .chain(link)
-        {
+        let pointers = [(A::PC, frame.pc), (A::SP, frame.sp), (A::FP, frame.fp)];
+        for (number, value) in pointers.into_iter().chain(link) {
             registers.set(number, (value != 0).then_some(value));
         }
         registers
     }
 
-    pub fn frame<A: Backend>(&self, interrupted: bool) -> Frame {
+    pub fn frame<A: Isa>(&self, interrupted: bool) -> CpuFrame {
         let value = |number| self.get(number).unwrap_or(0);
         let link = A::LINK.filter(|_| interrupted).map_or(0, value);
-        Frame {
+        CpuFrame {
             pc: value(A::PC),
             sp: value(A::SP),
             fp: value(A::FP),
@@ -97,10 +92,8 @@ impl Registers {
     }
 
     pub fn get(&self, number: u16) -> Option<u64> {
-        self.values
-            .get(usize::from(number))
-            .copied()
-            .filter(|_| self.known >> number & 1 != 0)
+        let value = *self.values.get(usize::from(number))?;
+        (self.known >> number & 1 != 0).then_some(value)
     }
 
     /// Numbers beyond the general registers are ignored.

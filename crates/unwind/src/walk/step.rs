@@ -3,19 +3,19 @@
 use std::convert::Infallible;
 
 use super::registers::Registers;
-use super::{End, Frame, MAX_PLACED, Step, Walk};
-use crate::arch::Backend;
-use crate::rule::{Kind, Rule};
+use super::{CpuFrame, End, MAX_PLACED, OrHalt, Walk};
+use crate::arch::Isa;
+use crate::rule::{Rule, RuleKind};
 use crate::space::AddressSpace;
-use crate::tables::go::Role;
-use crate::trail::Mark;
+use crate::tables::go::GoRole;
+use crate::trail::TrailMark;
 
 /// A larger piece was copied for want of a frame's shape.
 const LONE_WORD: usize = 8;
 
-impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
+impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// Writes frames until something halts the walk.
-    pub(super) fn follow(&mut self, frames: &mut [u64]) -> Step<Infallible, S> {
+    pub(super) fn follow(&mut self, frames: &mut [u64]) -> OrHalt<Infallible, S> {
         let mut frame = self.first;
         if frame.interrupted
             && let Some(pc) = self.lone_frame()?
@@ -35,7 +35,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                 self.space.learn(frame.instruction(), rule.shape::<A>());
             }
             // No call precedes an entry, so the byte before it is another function's.
-            frame.pc += u64::from(rule.kind == Kind::Entry);
+            frame.pc += u64::from(rule.kind == RuleKind::Entry);
             self.push(frames, &frame)?;
             frame = self.step(frames, &frame, rule)?;
             if self.all_registers.is_none() && !frame.interrupted && frame.sp != 0 {
@@ -47,17 +47,12 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     /// Passes the frames whose rules are cached and plain, which is nearly all of them, and stops
     /// short of any that needs a second thought. It must agree with `by_offsets`.
     #[inline(always)]
-    fn hurry(&mut self, frames: &mut [u64], frame: &mut Frame) {
-        let Frame {
-            mut pc,
-            mut sp,
-            mut fp,
-            ..
-        } = *frame;
-        let mut depth = self.depth;
-        let mut passed = self.passed;
+    fn hurry(&mut self, frames: &mut [u64], frame: &mut CpuFrame) {
+        let (mut pc, mut sp, mut fp) = (frame.pc, frame.sp, frame.fp);
+        let (mut depth, mut passed) = (self.depth, self.passed);
         while let Some(slot) = frames.get_mut(depth) {
-            let marks = self.walker.cache.trails.last.marks();
+            let cache = &self.walker.cache;
+            let marks = cache.trails.last.marks();
             while marks.get(passed).is_some_and(|mark| mark.sp < sp) {
                 passed += 1;
             }
@@ -66,16 +61,12 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
                     passed += 1;
                     mark.rule
                 }
-                _ => match self
-                    .walker
-                    .cache
-                    .of_process_or_prepare(self.tag, pc.wrapping_sub(1))
-                {
-                    Some(rule) if matches!(rule.kind, Kind::FromSp | Kind::FromFp) => rule,
+                _ => match cache.of_process_or_prepare(self.tag, pc.wrapping_sub(1)) {
+                    Some(rule) if matches!(rule.kind, RuleKind::FromSp | RuleKind::FromFp) => rule,
                     _ => break,
                 },
             };
-            let base = std::hint::select_unpredictable(rule.kind == Kind::FromSp, sp, fp);
+            let base = std::hint::select_unpredictable(rule.kind == RuleKind::FromSp, sp, fp);
             let top = base.wrapping_add_signed(rule.offset.into());
             let (return_slot, fp_slot) = Self::slots(top, rule);
             let saved_fp = self.word(fp_slot).unwrap_or(0);
@@ -88,59 +79,61 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             }
             *slot = pc;
             self.walker.stack_pointers[depth % MAX_PLACED] = sp;
-            self.walker.cache.trails.next.push(Mark { sp, pc, rule });
+            self.walker
+                .cache
+                .trails
+                .next
+                .push(TrailMark { sp, pc, rule });
             depth += 1;
             (pc, sp) = (self.unsigned(caller), top);
             fp = std::hint::select_unpredictable(rule.fp_slot == 0, fp, saved_fp);
         }
         self.passed = passed;
-        (*frame, self.depth) = (Frame::returning_to(pc, sp, fp), depth);
+        (*frame, self.depth) = (CpuFrame::returning_to(pc, sp, fp), depth);
     }
 
     #[inline(always)]
     fn slots(top: u64, rule: Rule) -> (u64, u64) {
         // On x86 the return address is nearly always just below the top, but not in every rule.
         let return_slot = top.wrapping_add_signed(i64::from(rule.return_slot) * A::WORD as i64);
-        (
-            return_slot,
-            return_slot.wrapping_add_signed(i64::from(rule.fp_slot) * A::WORD as i64),
-        )
+        let fp_slot = return_slot.wrapping_add_signed(i64::from(rule.fp_slot) * A::WORD as i64);
+        (return_slot, fp_slot)
     }
 
-    fn step(&mut self, frames: &mut [u64], frame: &Frame, rule: Rule) -> Step<Frame, S> {
+    fn step(&mut self, frames: &mut [u64], frame: &CpuFrame, rule: Rule) -> OrHalt<CpuFrame, S> {
         let restores_all = self.all_registers.is_some();
         let caller = match rule.kind {
-            Kind::FromSp | Kind::FromFp => {
+            RuleKind::FromSp | RuleKind::FromFp => {
                 let caller = self.by_offsets(frames, frame, rule)?;
                 if restores_all && frame.sp != 0 {
                     return self.interpret(frame);
                 }
                 caller
             }
-            Kind::Link if restores_all => return self.interpret(frame),
-            Kind::Link => self.by_link(frame, rule)?,
-            Kind::Throwing if self.is_entering_handler(frame)? => {
+            RuleKind::Link if restores_all => return self.interpret(frame),
+            RuleKind::Link => self.by_link(frame, rule)?,
+            RuleKind::Throwing if self.is_entering_handler(frame)? => {
                 return Err(End::OtherStack.into());
             }
-            Kind::Swapping => return Err(End::OtherStack.into()),
-            Kind::Complex | Kind::Throwing => return self.interpret(frame),
-            Kind::Sigreturn => return self.leave_signal_frame(frame),
-            Kind::Go | Kind::GoInjected => {
-                self.has_left_goroutine |= rule.fp_slot == Role::Reschedules as i8;
+            RuleKind::Swapping => return Err(End::OtherStack.into()),
+            RuleKind::Complex | RuleKind::Throwing => return self.interpret(frame),
+            RuleKind::Sigreturn => return self.leave_signal_frame(frame),
+            RuleKind::Go | RuleKind::GoInjected => {
+                self.has_left_goroutine |= rule.fp_slot == GoRole::Reschedules as i8;
                 self.by_go_table(frames, frame, rule)?
             }
-            Kind::StackSwitch => match self.across_go_switch(frames, frame, rule)? {
+            RuleKind::StackSwitch => match self.across_go_switch(frames, frame, rule)? {
                 Some(caller) => caller,
                 None => self.guess(frames, frame, rule)?,
             },
-            Kind::Generated => match self.ask_runtime(frame)? {
+            RuleKind::Generated => match self.ask_runtime(frame)? {
                 Some(caller) => caller,
                 None => self.guess(frames, frame, rule)?,
             },
-            Kind::Uncovered | Kind::Frameless => self.guess(frames, frame, rule)?,
-            Kind::Outermost | Kind::Entry => return Err(End::Whole.into()),
-            Kind::Unavailable => return Err(End::FileNotAvailable.into()),
-            Kind::Corrupt => return Err(End::BadUnwindInfo.into()),
+            RuleKind::Uncovered | RuleKind::Frameless => self.guess(frames, frame, rule)?,
+            RuleKind::Outermost | RuleKind::Entry => return Err(End::Whole.into()),
+            RuleKind::Unavailable => return Err(End::FileNotAvailable.into()),
+            RuleKind::Corrupt => return Err(End::BadUnwindInfo.into()),
         };
         if restores_all {
             self.all_registers = Some(Registers::of_frame::<A>(&caller));
@@ -148,14 +141,19 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         Ok(caller)
     }
 
-    fn by_offsets(&mut self, frames: &mut [u64], frame: &Frame, rule: Rule) -> Step<Frame, S> {
+    fn by_offsets(
+        &mut self,
+        frames: &mut [u64],
+        frame: &CpuFrame,
+        rule: Rule,
+    ) -> OrHalt<CpuFrame, S> {
         let (_, fp_from_top) = Self::slots(0, rule);
         let top = match rule.kind {
-            Kind::FromFp if frame.fp != 0 => frame.fp.wrapping_add_signed(rule.offset.into()),
-            Kind::FromSp if frame.sp != 0 => frame.sp.wrapping_add_signed(rule.offset.into()),
+            RuleKind::FromFp if frame.fp != 0 => frame.fp.wrapping_add_signed(rule.offset.into()),
+            RuleKind::FromSp if frame.sp != 0 => frame.sp.wrapping_add_signed(rule.offset.into()),
             // On aarch64 a frame pointer does not tell where its caller's frame starts, but the
             // caller's own frame pointer tells where that ends.
-            Kind::FromSp if self.keeps_frame_record(frame, rule)? => {
+            RuleKind::FromSp if self.keeps_frame_record(frame, rule)? => {
                 frame.fp.wrapping_sub(fp_from_top)
             }
             _ => return Err(End::NoUnwindInfo.into()),
@@ -172,7 +170,7 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
             _ if frame.interrupted && fp_slot < frame.sp => frame.fp,
             _ => self.word(fp_slot).unwrap_or(0),
         };
-        Ok(Frame::returning_to(self.unsigned(caller), top, fp))
+        Ok(CpuFrame::returning_to(self.unsigned(caller), top, fp))
     }
 
     /// Where the copy lacks the slot, a frame with a record goes on by the kernel's chain.
@@ -182,8 +180,8 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         slot: u64,
         has_record: bool,
         frames: &mut [u64],
-        frame: &Frame,
-    ) -> Step<u64, S> {
+        frame: &CpuFrame,
+    ) -> OrHalt<u64, S> {
         let caller = self
             .word(slot)
             .ok_or_else(|| match self.why_missing(slot) {
@@ -196,16 +194,13 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         Ok(caller)
     }
 
-    fn by_link(&self, frame: &Frame, rule: Rule) -> Step<Frame, S> {
+    fn by_link(&self, frame: &CpuFrame, rule: Rule) -> OrHalt<CpuFrame, S> {
         if !frame.interrupted || rule.offset < 0 {
             return Err(End::BadUnwindInfo.into());
         }
         let top = frame.sp.wrapping_add_signed(rule.offset.into());
-        Ok(Frame::returning_to(
-            self.unsigned(frame.link),
-            top,
-            frame.fp,
-        ))
+        let caller = self.unsigned(frame.link);
+        Ok(CpuFrame::returning_to(caller, top, frame.fp))
     }
 
     /// Go's frame record is just below the return address: at the frame's top on x86, and at its
@@ -213,17 +208,16 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
     pub(super) fn by_go_table(
         &mut self,
         frames: &mut [u64],
-        frame: &Frame,
+        frame: &CpuFrame,
         rule: Rule,
-    ) -> Step<Frame, S> {
+    ) -> OrHalt<CpuFrame, S> {
         let size = rule.offset as u64;
         if A::LINK.is_some() && size == 0 {
             return Ok(self.after_injection(self.by_link(frame, rule)?, rule));
         }
-        let sp = if frame.sp == 0 {
-            frame.fp.wrapping_add(A::WORD)
-        } else {
-            frame.sp
+        let sp = match frame.sp {
+            0 => frame.fp.wrapping_add(A::WORD),
+            sp => sp,
         };
         let (return_slot, top) = match A::LINK {
             Some(_) => (sp, sp.wrapping_add(size)),
@@ -236,19 +230,17 @@ impl<A: Backend, S: AddressSpace> Walk<'_, A, S> {
         } else {
             frame.fp
         };
-        let caller = Frame::returning_to(self.unsigned(caller), top, fp);
+        let caller = CpuFrame::returning_to(self.unsigned(caller), top, fp);
         Ok(self.after_injection(caller, rule))
     }
 
-    fn after_injection(&self, mut caller: Frame, rule: Rule) -> Frame {
-        if rule.kind == Kind::GoInjected {
+    fn after_injection(&self, mut caller: CpuFrame, rule: Rule) -> CpuFrame {
+        if rule.kind == RuleKind::GoInjected {
             caller.interrupted = true;
             if A::LINK.is_some() {
                 // The runtime made room for the link register before it faked the call.
-                (caller.link, caller.sp) = (
-                    self.word(caller.sp).unwrap_or(0),
-                    caller.sp.wrapping_add(16),
-                );
+                caller.link = self.word(caller.sp).unwrap_or(0);
+                caller.sp = caller.sp.wrapping_add(16);
             }
         }
         caller

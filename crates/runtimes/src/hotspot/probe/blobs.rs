@@ -2,7 +2,7 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{Member, place, tag};
+use super::layout::{JvmMember, place, tag};
 use super::lessons::{BLOCK_HEADER, INTERPRETER_HINT, IS_BLOB, SEGMENT};
 use super::state::{
     CODE_SIZE, HEADER, HEADER_SIZE, METHOD, NEAR, NOTES_LEFT, PC, SEGMENTS, SEGMENTS_SIZE,
@@ -83,20 +83,13 @@ pub(super) fn add(code: &mut Code) {
         code.repeat(SOUGHT, ("java_segment", &try_segment));
         code.finish_if(COPIED.differs(0) | !holds_address(), 0);
     });
-    let compilation = || of_blob(Size::U32, offset(Member::CompileId), 4);
+    let compilation = || of_blob(Size::U32, offset(JvmMember::CompileId), 4);
     let method = || of_blob(Size::U64, place::BLOB_METHOD, 8);
-    code.when(
-        HINT.equals(0) | (HINT >> 32).differs(compilation()),
-        |code| code.set(METHOD, method()),
-    );
+    let is_new = HINT.equals(0) | (HINT >> 32).differs(compilation());
+    code.when(is_new, |code| code.set(METHOD, method()));
     let frame = of_blob(Size::U32, of_layout(|it| it.frame_size), 4);
-    let words = [
-        PC.into(),
-        BLOCK + BLOCK_HEADER,
-        compilation(),
-        frame,
-        method(),
-    ];
+    let start = BLOCK + BLOCK_HEADER;
+    let words = [PC.into(), start, compilation(), frame, method()];
     note(code, tag::BLOB, &words);
     code.set(NOTES_LEFT, NOTES_LEFT - 1);
 }
@@ -108,12 +101,8 @@ fn try_segment(code: &mut Code) {
     code.set(BLOCK, BLOCK - SEGMENT);
     code.when(BLOCK.below(COPIED), |code| {
         code.set(COPIED, BLOCK & !(SEGMENTS_SIZE - 1));
-        read_user(
-            code,
-            window() + SEGMENTS,
-            SEGMENTS_SIZE.into(),
-            COPIED.into(),
-        );
+        let segments = window() + SEGMENTS;
+        read_user(code, segments, SEGMENTS_SIZE.into(), COPIED.into());
         code.finish_if(RESULT.differs(0), BREAK);
     });
     let segment = || window() + SEGMENTS + (BLOCK & (SEGMENTS_SIZE - SEGMENT));

@@ -5,7 +5,7 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{Member, tag};
+use super::layout::{JvmMember, tag};
 use super::state::{AT, END, MAX_SEARCHED, THREAD, is_code, offset};
 
 pub(super) const MAX_CHUNKS: u64 = 64;
@@ -79,8 +79,8 @@ fn read_chunk(code: &mut Code) -> Condition {
 /// Finds the first chunk, by trying each kind of reference.
 fn find_tail(code: &mut Code) {
     let sp = sampled(register::SP);
-    code.finish_if(offset(Member::ContEntry).equals(0), BREAK);
-    peek(code, THREAD + offset(Member::ContEntry), 1);
+    code.finish_if(offset(JvmMember::ContEntry).equals(0), BREAK);
+    peek(code, THREAD + offset(JvmMember::ContEntry), 1);
     code.set(ENTRY, peeked(0));
     code.finish_if(!ENTRY.within(sp, stack_top()), BREAK);
     peek(code, ENTRY + CONTINUATION, 1);
@@ -118,10 +118,8 @@ pub(super) fn next(code: &mut Code) {
     code.when(SHIFT.equals(WHOLE), |code| code.set(AT, CHUNK + FRAMES[1]));
     code.set(END, of_chunk(BOTTOM));
     // The first updates of JDK 21 have the size of the outermost frame's arguments there.
-    code.when(
-        END.below(of_chunk(SP)) | (END * 2).at_most(of_chunk(SIZE)),
-        |code| code.set(END, of_chunk(SIZE) - END),
-    );
+    let is_size = END.below(of_chunk(SP)) | (END * 2).at_most(of_chunk(SIZE));
+    code.when(is_size, |code| code.set(END, of_chunk(SIZE) - END));
     code.set(END, END * 8 + AT);
     code.set(AT, of_chunk(SP) * 8 + AT);
     follow(code, peeked(PARENT_WORD));

@@ -114,7 +114,7 @@ pub const USUAL_BUILDS: [Build; 2] = [
 ];
 
 #[derive(Clone, Copy)]
-pub enum Member {
+pub enum JvmMember {
     StackBase = 1,
     ThreadState,
     LastJavaSp,

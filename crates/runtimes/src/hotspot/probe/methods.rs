@@ -78,11 +78,8 @@ fn mix_symbol(code: &mut Code, symbol: Var) {
     read_user(code, peeked(0).address(), length, RESULT);
     code.finish_if(RESULT.differs(0), 0);
     let words = (0..KEYED_WORDS as usize).map(peeked);
-    mix(
-        code,
-        KEY,
-        words.fold(0.into(), |sum: Value, it| (sum + it) * HASH),
-    );
+    let text = words.fold(0.into(), |sum: Value, it| (sum + it) * HASH);
+    mix(code, KEY, text);
 }
 
 /// Notes the [`METHOD`], and describes it unless it is known.
@@ -103,23 +100,15 @@ pub(super) fn add(code: &mut Code) {
     code.set(KEY, METHOD);
     mix(code, KEY, CONSTANT);
     mix(code, KEY, POOL);
-    mix(
-        code,
-        KEY,
-        member(OF_CONSTANT, Size::U32, place::METHOD_WORDS) << 16 | code_size(),
-    );
+    let size = member(OF_CONSTANT, Size::U32, place::METHOD_WORDS);
+    mix(code, KEY, size << 16 | code_size());
     mix_symbol(code, CLASS);
     mix_symbol(code, NAME);
     code.set(KEY, KEY | 1);
     look_up(code, HINT, KEY);
     code.when(HINT.equals(0), describe);
-    let words = [
-        METHOD.into(),
-        KEY.into(),
-        bytecode(),
-        code_size(),
-        HINT.into(),
-    ];
+    let [method, key, hint] = [METHOD, KEY, HINT].map(Value::from);
+    let words = [method, key, bytecode(), code_size(), hint];
     note(code, tag::METHOD, &words);
     code.set(NOTES_LEFT, NOTES_LEFT - 1);
 }

@@ -2,7 +2,7 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{Member, NO_BUILD, USUAL_BUILDS};
+use super::layout::{JvmMember, NO_BUILD, USUAL_BUILDS};
 use super::lessons::{BUILD_HINT, CODE_HINT};
 use super::state::{
     AT, BUILD, CODE_SIZE, CODE_START, COPIED, END, MAX_SEARCHED, METHOD, NEAR, NOTED, NOTED_BITS,
@@ -57,9 +57,9 @@ fn add(code: &mut Code, memo: Value) {
     code.store(Size::U64, memo, 0, 0);
     code.set(AT, sampled(register::SP) & !7);
     code.set(END, stack_top());
-    peek(code, THREAD + offset(Member::ThreadState), 1);
+    peek(code, THREAD + offset(JvmMember::ThreadState), 1);
     code.when((peeked(0) << 32).differs(IN_JAVA << 32), |code| {
-        peek(code, THREAD + offset(Member::LastJavaSp), 1);
+        peek(code, THREAD + offset(JvmMember::LastJavaSp), 1);
         code.finish_if(!peeked(0).within(AT, END), 0);
         code.raise(AT, (peeked(0) - BELOW_LAST_SP) & !7);
     });
@@ -108,15 +108,13 @@ fn try_key(code: &mut Code) {
     for build in USUAL_BUILDS {
         code.set(BUILD, build.pack());
         code.when(HINT.differs(0), |code| code.set(BUILD, HINT));
-        peek(code, END + offset(Member::StackBase), 2);
+        peek(code, END + offset(JvmMember::StackBase), 2);
         let (base, size) = (peeked(0), peeked(1));
-        code.when(
-            (base - sampled(register::SP)).below(size) & size.below(1 << 32),
-            |code| {
-                code.set(THREAD, END);
-                code.finish(BREAK);
-            },
-        );
+        let is_this_stack = (base - sampled(register::SP)).below(size) & size.below(1 << 32);
+        code.when(is_this_stack, |code| {
+            code.set(THREAD, END);
+            code.finish(BREAK);
+        });
     }
 }
 

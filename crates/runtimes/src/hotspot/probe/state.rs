@@ -2,7 +2,7 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{LAYOUTS, MEMBER_BITS, MEMBER_MASK, Member, Offsets};
+use super::layout::{JvmMember, LAYOUTS, MEMBER_BITS, MEMBER_MASK, Offsets};
 
 /// Without a hint, generated code is sought this near to the sample's own.
 pub const NEAR: u64 = 1 << 30;
@@ -34,7 +34,7 @@ variables! {
     pub METHOD,
 }
 
-pub fn offset(member: Member) -> Value {
+pub fn offset(member: JvmMember) -> Value {
     ((BUILD >> (MEMBER_BITS * member as u64)) & MEMBER_MASK) * 4
 }
 

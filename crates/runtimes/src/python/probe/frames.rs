@@ -4,7 +4,7 @@ use unspool_bpf::probe::*;
 
 use super::layout::{V3_10, V3_11, V3_12, tag};
 use super::state::{
-    AT_FRAME, CFRAME, CODE, FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, Member, OBJECT,
+    AT_FRAME, CFRAME, CODE, FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember,
     THREAD, VERSION, measure_string, member, offset, send_object, word_at,
 };
 use super::{thread, thread_name};
@@ -39,7 +39,7 @@ fn add(code: &mut Code) {
     }
     code.repeat(MAX_FRAMES, ("python_frame", &add_frame));
     code.when(AT_FRAME.equals(0), |code| note(code, tag::END, &[0.into()]));
-    code.when(offset(Member::CframePrevious, 8).differs(0), |code| {
+    code.when(offset(PyMember::CframePrevious, 8).differs(0), |code| {
         code.repeat(MAX_FRAMES, ("python_anchor", &add_anchor));
     });
     code.when(AT_FRAME.equals(0), |code| {
@@ -49,11 +49,11 @@ fn add(code: &mut Code) {
 
 fn add_frame(code: &mut Code) {
     code.finish_if(!is_pointer(AT_FRAME) | lacks_room(8 * FRAME_WORDS), BREAK);
-    code.set(LENGTH, offset(Member::Instruction, 8) + 24);
+    code.set(LENGTH, offset(PyMember::Instruction, 8) + 24);
     read_user(code, window() + FRAME, LENGTH & 0xff, AT_FRAME.into());
     code.finish_if(RESULT.differs(0), BREAK);
     // From 3.14 on, the low bits say who holds the reference.
-    code.set(OBJECT, member(FRAME, Member::Code) & !7);
+    code.set(OBJECT, member(FRAME, PyMember::Code) & !7);
     code.when(OBJECT.differs(AT_CODE) | AT_CODE.equals(0), |code| {
         code.set(AT_CODE, OBJECT);
         code.set(KEY, 0);
@@ -63,20 +63,16 @@ fn add_frame(code: &mut Code) {
     code.set(STRANGERS, STRANGERS + 1);
     code.when(KEY.differs(0), |code| code.set(STRANGERS, 0));
     code.finish_if(STRANGERS.above(1), BREAK);
-    code.set(OBJECT, member(FRAME, Member::Instruction));
+    code.set(OBJECT, member(FRAME, PyMember::Instruction));
     code.when(VERSION.above(V3_10.since), |code| {
         code.set(OBJECT, OBJECT - AT_CODE)
     });
-    let first_line = (window() + offset(Member::FirstLine, 4)).load(Size::U32, CODE as i16);
+    let first_line = (window() + offset(PyMember::FirstLine, 4)).load(Size::U32, CODE as i16);
     code.set(LENGTH, first_line);
     code.when(VERSION.equals(V3_10.since), |code| {
         for (to, from) in [(64, 80), (72, 104)] {
-            code.store(
-                Size::U64,
-                window(),
-                (FRAME + to) as i16,
-                word_at(FRAME + from),
-            );
+            let word = word_at(FRAME + from);
+            code.store(Size::U64, window(), (FRAME + to) as i16, word);
         }
     });
     let state = [word_at(FRAME + 64), word_at(FRAME + 72)];
@@ -84,7 +80,7 @@ fn add_frame(code: &mut Code) {
     note(code, tag::FRAME, &[&words[..], &state].concat());
     code.set(LAST_BUT_ONE, LAST_FRAME);
     code.set(LAST_FRAME, AT_FRAME);
-    code.set(AT_FRAME, member(FRAME, Member::Previous));
+    code.set(AT_FRAME, member(FRAME, PyMember::Previous));
 }
 
 /// Sets [`KEY`] if [`AT_CODE`] is a code object, and describes that unless it is known.
@@ -107,10 +103,10 @@ fn add_code(code: &mut Code) {
     for constant in [16, 40, 64, 72, 88] {
         mix(code, KEY, word_at(CODE + constant));
     }
-    mix(code, KEY, member(CODE, Member::LineTable));
+    mix(code, KEY, member(CODE, PyMember::LineTable));
     // From 3.12 on, one of those words is a serial number.
     code.when(VERSION.below(V3_12.since), |code| {
-        for string in [Member::Name, Member::Filename] {
+        for string in [PyMember::Name, PyMember::Filename] {
             code.set(OBJECT, member(CODE, string));
             mix_string(code);
         }
@@ -137,10 +133,10 @@ fn mix_string(code: &mut Code) {
 /// Sends the object that [`TAG`] stands for.
 fn add_text(code: &mut Code) {
     const BYTES_HEADER: u64 = 32;
-    code.set(OBJECT, member(CODE, Member::Name));
+    code.set(OBJECT, member(CODE, PyMember::Name));
     for (tag, text) in [
-        (tag::FILE, Member::Filename),
-        (tag::LINES, Member::LineTable),
+        (tag::FILE, PyMember::Filename),
+        (tag::LINES, PyMember::LineTable),
     ] {
         code.when(TAG.equals(tag), |code| code.set(OBJECT, member(CODE, text)));
     }
@@ -164,7 +160,7 @@ fn add_anchor(code: &mut Code) {
     code.set(OBJECT, CFRAME);
     code.set(LENGTH, peeked(0));
     code.set(CFRAME, peeked(0));
-    code.when(offset(Member::CframePrevious, 8).equals(16), |code| {
+    code.when(offset(PyMember::CframePrevious, 8).equals(16), |code| {
         code.set(CFRAME, peeked(1));
     });
     note(code, tag::ANCHOR, &[OBJECT.into(), LENGTH.into()]);

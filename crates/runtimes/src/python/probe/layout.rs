@@ -3,7 +3,7 @@
 /// Where a version of CPython keeps things, in bytes from the start of their structures.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each is named after CPython's member")]
-pub struct Layout {
+pub struct PyLayout {
     /// The first minor version that has it.
     pub since: u64,
     pub thread_id: u64,
@@ -27,7 +27,7 @@ pub struct Layout {
     pub cached_keys: u64,
 }
 
-pub(super) const V3_10: Layout = Layout {
+pub(super) const V3_10: PyLayout = PyLayout {
     since: 10,
     thread_id: 176,
     cframe: 48,
@@ -44,7 +44,7 @@ pub(super) const V3_10: Layout = Layout {
     compact: 72,
     cached_keys: 872,
 };
-pub(super) const V3_11: Layout = Layout {
+pub(super) const V3_11: PyLayout = PyLayout {
     since: 11,
     thread_id: 152,
     cframe: 56,
@@ -58,7 +58,7 @@ pub(super) const V3_11: Layout = Layout {
     line_table: 136,
     ..V3_10
 };
-pub(super) const V3_12: Layout = Layout {
+pub(super) const V3_12: PyLayout = PyLayout {
     since: 12,
     thread_id: 136,
     cframe_previous: 0,
@@ -71,7 +71,7 @@ pub(super) const V3_12: Layout = Layout {
     cached_keys: 880,
     ..V3_11
 };
-pub(super) const V3_13: Layout = Layout {
+pub(super) const V3_13: PyLayout = PyLayout {
     since: 13,
     thread_id: 152,
     cframe: 0,
@@ -79,11 +79,11 @@ pub(super) const V3_13: Layout = Layout {
     ..V3_12
 };
 /// All of them, oldest first.
-pub const LAYOUTS: [Layout; 4] = [V3_10, V3_11, V3_12, V3_13];
+pub const LAYOUTS: [PyLayout; 4] = [V3_10, V3_11, V3_12, V3_13];
 
 /// The tags of the notes, in the order in which they come.
 pub mod tag {
-    /// One word: the [version](super::Layout::since) whose layout the thread has.
+    /// One word: the [version](super::PyLayout::since) whose layout the thread has.
     pub const BEGIN: u64 = 8;
     /// The start of the object with a function's name, unless that function is known.
     pub const NAME: u64 = 16;

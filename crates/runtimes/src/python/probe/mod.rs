@@ -11,4 +11,4 @@ mod thread;
 mod thread_name;
 
 pub use frames::probe;
-pub use layout::{LAYOUTS, Layout, tag};
+pub use layout::{LAYOUTS, PyLayout, tag};

@@ -2,7 +2,7 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::Layout;
+use super::layout::PyLayout;
 
 /// Where in the window each structure is read to.
 pub const THREAD_STATE: u64 = specifics::SIZE;
@@ -26,7 +26,7 @@ variables! {
 }
 
 #[derive(Clone, Copy)]
-pub enum Member {
+pub enum PyMember {
     Previous,
     Code,
     Instruction,
@@ -37,7 +37,7 @@ pub enum Member {
     CframePrevious,
 }
 
-impl Layout {
+impl PyLayout {
     pub(super) fn members(&self) -> u64 {
         let all = [
             self.previous,
@@ -53,11 +53,11 @@ impl Layout {
     }
 }
 
-pub fn offset(member: Member, alignment: u64) -> Value {
+pub fn offset(member: PyMember, alignment: u64) -> Value {
     (MEMBERS >> (8 * member as u64)) & (256 - alignment)
 }
 
-pub fn member(structure: u64, member: Member) -> Value {
+pub fn member(structure: u64, member: PyMember) -> Value {
     (window() + offset(member, 8)).load(Size::U64, structure as i16)
 }
 

@@ -7,7 +7,7 @@ use unspool_bpf::probe::*;
 
 use super::layout::{LAYOUTS, V3_10, V3_12, V3_13, tag};
 use super::state::{
-    FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, Member, OBJECT, VERSION, measure_string,
+    FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember, VERSION, measure_string,
     member, offset, send_object, word_at,
 };
 
@@ -55,18 +55,16 @@ fn find_self(code: &mut Code) {
     });
     code.finish_if(!is_pointer(LAST_FRAME), 0);
     read_user(code, window() + FRAME, 88.into(), LAST_FRAME.into());
-    code.set(OBJECT, member(FRAME, Member::Code) & !7);
-    code.set(OBJECT, OBJECT + offset(Member::Name, 8));
+    code.set(OBJECT, member(FRAME, PyMember::Code) & !7);
+    code.set(OBJECT, OBJECT + offset(PyMember::Name, 8));
     peek(code, OBJECT, 1);
     code.set(OBJECT, peeked(0));
     code.finish_if(!is_pointer(OBJECT), 0);
     peek(code, OBJECT + 16, 1);
     code.set(LENGTH, peeked(0));
     let is_as_long = |name: &str| LENGTH.equals(name.len() as u64);
-    code.finish_if(
-        !(is_as_long("_bootstrap") | is_as_long("Thread._bootstrap")),
-        0,
-    );
+    let fits = is_as_long("_bootstrap") | is_as_long("Thread._bootstrap");
+    code.finish_if(!fits, 0);
     code.set(OBJECT, OBJECT + (HEADERS & 0xff) + LENGTH - 8);
     peek(code, OBJECT, 1);
     code.finish_if(peeked(0).differs(u64::from_le_bytes(*b"ootstrap")), 0);
@@ -93,13 +91,11 @@ fn find_attributes(code: &mut Code) {
     code.set(KEYS, peeked(1));
     code.set(CLASS, peeked(5));
     code.finish_if(!is_pointer(CLASS), 0);
-    code.when(
-        VERSION.equals(V3_12.since) & (KEYS & 1).differs(0),
-        |code| {
-            code.set(VALUE, KEYS + 1);
-            code.set(KEYS, 0);
-        },
-    );
+    let has_only_values = VERSION.equals(V3_12.since) & (KEYS & 1).differs(0);
+    code.when(has_only_values, |code| {
+        code.set(VALUE, KEYS + 1);
+        code.set(KEYS, 0);
+    });
     code.when(VERSION.equals(V3_13.since), |code| {
         peek(code, CLASS + BASIC_SIZE, 1);
         code.set(VALUE, OBJECT + peeked(0));

@@ -1,11 +1,11 @@
 //! Watching a running unwinder.
 
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
-use std::{fmt, io};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
@@ -23,50 +23,41 @@ const EXIT_MILLISECONDS: u16 = 1000;
 const MAX_FAILURE_LENGTH: usize = 400;
 
 /// How a recording ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Outcome {
     /// The capture is complete, or its reader went away.
+    #[error("the unwinder finished")]
     Finished,
     /// The unwinder gave up, for this reason. The text holds no control characters.
+    #[error("the unwinder failed: {0}")]
     Failed(String),
     /// The unwinder died without a word.
+    #[error("the unwinder {}", death(.0))]
     Died(ExitStatus),
     /// The unwinder was silent for [`HANG_TIMEOUT`], and was killed.
+    #[error("the unwinder hung for {} s and was killed", HANG_TIMEOUT.as_secs())]
     Hung,
     /// The unwinder broke the protocol in this way, and was killed.
+    #[error("the unwinder broke its protocol and was killed: {0}")]
     Breach(String),
 }
 
-impl fmt::Display for Outcome {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Finished => write!(out, "the unwinder finished"),
-            Self::Failed(cause) => write!(out, "the unwinder failed: {cause}"),
-            Self::Died(status) => match status.signal().map(Signal::try_from) {
-                Some(Ok(signal)) => write!(out, "the unwinder was killed by {signal}"),
-                _ => write!(out, "the unwinder ended early ({status})"),
-            },
-            Self::Hung => write!(
-                out,
-                "the unwinder hung for {} s and was killed",
-                HANG_TIMEOUT.as_secs()
-            ),
-            Self::Breach(how) => {
-                write!(out, "the unwinder broke its protocol and was killed: {how}")
-            }
-        }
+fn death(status: &ExitStatus) -> String {
+    match status.signal().map(Signal::try_from) {
+        Some(Ok(signal)) => format!("was killed by {signal}"),
+        _ => format!("ended early ({status})"),
     }
 }
 
 #[derive(Debug)]
-struct Shared {
+struct ControlSocket {
     control: Channel,
     breach: OnceLock<String>,
 }
 
 /// Ends a recording from another thread. It does nothing once the session is over.
 #[derive(Clone, Debug)]
-pub struct Stopper(Weak<Shared>);
+pub struct Stopper(Weak<ControlSocket>);
 
 impl Stopper {
     /// Has the unwinder finish the capture and exit.
@@ -80,7 +71,7 @@ impl Stopper {
         }
     }
 
-    /// Has [`Session::serve`] kill the unwinder at once.
+    /// Has [`Supervisor::serve`] kill the unwinder at once.
     pub fn kill(&self) {
         if let Some(shared) = self.0.upgrade() {
             let _ = shutdown(shared.control.as_fd().as_raw_fd(), Shutdown::Read);
@@ -96,16 +87,16 @@ impl Stopper {
 }
 
 /// A running unwinder. Dropping this kills it.
-pub struct Session {
+pub struct Supervisor {
     child: Child,
-    shared: Arc<Shared>,
+    shared: Arc<ControlSocket>,
     server: Arc<Server>,
     /// These keep BPF programs attached.
     _links: Vec<OwnedFd>,
     hotplug: Option<Hotplug>,
 }
 
-impl Session {
+impl Supervisor {
     pub(crate) fn new(
         child: Child,
         control: Channel,
@@ -114,21 +105,18 @@ impl Session {
         links: Vec<OwnedFd>,
         hotplug: Option<Hotplug>,
     ) -> io::Result<Self> {
+        let breach = OnceLock::new();
         let session = Self {
             child,
-            shared: Arc::new(Shared {
-                control,
-                breach: OnceLock::new(),
-            }),
+            shared: Arc::new(ControlSocket { control, breach }),
             server,
             _links: links,
             hotplug,
         };
         for channel in channels {
             let stopper = session.stopper();
-            session
-                .server
-                .spawn_channel(channel, move |how| stopper.report_breach(&how))?;
+            let on_breach = move |how| stopper.report_breach(&how);
+            session.server.spawn_channel(channel, on_breach)?;
         }
         Ok(session)
     }
@@ -155,7 +143,7 @@ impl Session {
         loop {
             match self.next_status() {
                 Ok(_) if !self.server.spend() => std::thread::sleep(Duration::from_millis(100)),
-                Ok(_) => self.server.expire_roots(),
+                Ok(_) => self.server.tidy(),
                 Err(outcome) => return outcome,
             }
         }
@@ -163,10 +151,8 @@ impl Session {
 
     fn next_status(&mut self) -> Result<Status, Outcome> {
         let mut control = [PollFd::new(self.shared.control.as_fd(), PollFlags::POLLIN)];
-        let period = self
-            .hotplug
-            .as_ref()
-            .map_or(LEISURELY_PERIOD, |it| it.period);
+        let period = self.hotplug.as_ref().map(|it| it.period);
+        let period = period.unwrap_or(LEISURELY_PERIOD);
         // Periods are counted one by one, so a pause of both processes counts as one.
         let mut silence = Duration::ZERO;
         loop {
@@ -186,12 +172,8 @@ impl Session {
         }
         match received {
             Ok(Some(Status::Failed(cause))) => {
-                let printable = cause
-                    .chars()
-                    .map(|letter| if letter.is_control() { ' ' } else { letter });
-                Err(Outcome::Failed(
-                    printable.take(MAX_FAILURE_LENGTH).collect(),
-                ))
+                let cause = String::from_iter(cause.chars().take(MAX_FAILURE_LENGTH));
+                Err(Outcome::Failed(cause.replace(char::is_control, " ")))
             }
             Ok(Some(Status::Finished)) => {
                 self.await_exit();
@@ -216,7 +198,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         self.reap();
     }
