@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use unspool_sys::ring::{HEAD_OFFSET, Ring};
+use unspool_sys::ring::{HEAD_OFFSET, PerfRing};
 use unspool_sys::runtime::page_size;
 
 pub(crate) fn memory_file() -> File {
@@ -21,7 +21,7 @@ pub(crate) fn file_holding(bytes: &[u8]) -> File {
 }
 
 /// A ring with at least `spare` bytes free, in which `bytes` wrap around the end after `before_wrap` of them.
-pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> Ring {
+pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> PerfRing {
     let size = (bytes.len() + spare).max(page_size()).next_power_of_two();
     let (first, second) = bytes.split_at(before_wrap.min(bytes.len()) & !7);
     let (file, page, tail) = (
@@ -35,7 +35,7 @@ pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> Ri
     let positions = [tail + bytes.len() as u64, tail].map(u64::to_ne_bytes);
     file.write_all_at(positions.as_flattened(), HEAD_OFFSET as u64)
         .unwrap();
-    let mut ring = Ring::map(file.as_fd(), size).unwrap();
+    let mut ring = PerfRing::map(file.as_fd(), size).unwrap();
     // The kernel's rings have all their pages mapped from the start.
     ring.refresh();
     for offset in (0..bytes.len() as u64).step_by(page as usize) {

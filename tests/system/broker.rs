@@ -14,9 +14,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::MsgFlags;
 use nix::sys::stat::{Mode, major, minor};
 use rustix::thread::CapabilitySet;
-use unspool_broker::protocol::{Channel, Inode, Mapping, ProcFile, Refusal, Request};
+use unspool_broker::protocol::{Channel, Denial, FileRequest, Inode, MappingClaim, ProcFile};
 use unspool_broker::{
-    Launch, LaunchError, Outcome, Owner, Plan, Program, Scope, Server, Supervisor,
+    FileServer, Launch, LaunchError, Outcome, Plan, Requester, Scope, Supervisor, UnwinderProgram,
 };
 use unspool_perf::events::{Control, Events};
 use unspool_tests::{Running, Scratch, User, isolated, status_field, wait_until};
@@ -27,16 +27,16 @@ struct Served {
 }
 
 impl Served {
-    fn new(pids: &[i32], only_uid: Option<u32>, owner: Owner) -> Self {
+    fn new(pids: &[i32], only_uid: Option<u32>, owner: Requester) -> Self {
         let ((channel, theirs), (report, breaches)) = (Channel::pair().unwrap(), mpsc::channel());
-        let server = Server::new(
+        let server = FileServer::new(
             Scope::Processes {
                 pids: pids.into(),
                 only_uid,
             },
             owner,
             false,
-            unspool_broker::Program(unspool_tests::program("unspool-unwinder")),
+            unspool_broker::UnwinderProgram(unspool_tests::program("unspool-unwinder")),
         );
         server
             .spawn_channel(theirs, move |how| report.send(how.to_string()).unwrap())
@@ -45,37 +45,37 @@ impl Served {
     }
 
     fn covering(pids: &[i32]) -> Self {
-        Self::new(pids, None, Owner::current())
+        Self::new(pids, None, Requester::current())
     }
 
-    fn ask(&self, request: Request) -> Result<OwnedFd, Refusal> {
+    fn ask(&self, request: FileRequest) -> Result<OwnedFd, Denial> {
         self.channel.send(&request, &[]).unwrap();
         let answer = self.channel.answer().unwrap();
         answer.map(|mut files| files.remove(0))
     }
 
-    fn maps(&self, tid: i32) -> Result<(), Refusal> {
-        self.ask(Request::Proc {
+    fn maps(&self, tid: i32) -> Result<(), Denial> {
+        self.ask(FileRequest::Proc {
             tid,
             files: vec![ProcFile::Maps],
         })
         .map(drop)
     }
 
-    fn file(&self, tid: i32, path: &Path) -> Result<(), Refusal> {
-        self.ask(Request::Mapped(mapping(tid, path))).map(drop)
+    fn file(&self, tid: i32, path: &Path) -> Result<(), Denial> {
+        self.ask(FileRequest::Mapped(mapping(tid, path))).map(drop)
     }
 }
 
 /// A claim that a process maps whatever is at `path`, with the right inode.
-fn mapping(tid: i32, path: &Path) -> Mapping {
+fn mapping(tid: i32, path: &Path) -> MappingClaim {
     let file = path.metadata().unwrap();
     let inode = Some(Inode {
         major: major(file.dev()) as u32,
         minor: minor(file.dev()) as u32,
         number: file.ino(),
     });
-    Mapping {
+    MappingClaim {
         tid,
         ancestors: Vec::new(),
         start: 0,
@@ -106,7 +106,9 @@ fn waiting(command: &mut Command) -> Running {
 fn a_path_gives_only_the_regular_elf_file_that_was_mapped() {
     let (scratch, channel) = (Scratch::new(), Served::covering(&[]));
     let elf = copy_of(&scratch, "/bin/cat");
-    let given = channel.ask(Request::Mapped(mapping(GONE, &elf))).unwrap();
+    let given = channel
+        .ask(FileRequest::Mapped(mapping(GONE, &elf)))
+        .unwrap();
     assert_eq!(
         OFlag::from_bits_retain(fcntl(&given, FcntlArg::F_GETFL).unwrap()) & OFlag::O_ACCMODE,
         OFlag::O_RDONLY
@@ -141,17 +143,17 @@ fn a_path_gives_only_the_regular_elf_file_that_was_mapped() {
     {
         assert_eq!(
             channel.file(GONE, path),
-            Err(Refusal::NoSuchFile),
+            Err(Denial::NoSuchFile),
             "{path:?}"
         );
     }
-    let other_inode = Mapping {
+    let other_inode = MappingClaim {
         inode: mapping(GONE, &text).inode,
         ..mapping(GONE, &elf)
     };
     assert_eq!(
-        channel.ask(Request::Mapped(other_inode)).err(),
-        Some(Refusal::NoSuchFile)
+        channel.ask(FileRequest::Mapped(other_inode)).err(),
+        Some(Denial::NoSuchFile)
     );
 }
 
@@ -162,7 +164,7 @@ fn a_debug_link_is_a_file_name_and_nothing_more() {
     fs::copy(&elf, scratch.join("copy.debug")).unwrap();
     let ask = |link: &str| {
         channel
-            .ask(Request::Debug {
+            .ask(FileRequest::Debug {
                 mapping: mapping(GONE, &elf),
                 build_id: Vec::new(),
                 link: link.into(),
@@ -192,15 +194,15 @@ fn only_processes_in_scope_are_answered_for() {
         [Ok(()); 2]
     );
     for pid in [outsider.pid(), std::process::id() as i32, 1, 0, -1, GONE] {
-        assert_eq!(channel.maps(pid), Err(Refusal::NoSuchProcess), "{pid}");
+        assert_eq!(channel.maps(pid), Err(Denial::NoSuchProcess), "{pid}");
     }
     assert_eq!(
-        channel.ask(Request::Mapped(deleted.clone())).err(),
-        Some(Refusal::NoSuchFile)
+        channel.ask(FileRequest::Mapped(deleted.clone())).err(),
+        Some(Denial::NoSuchFile)
     );
     assert!(
         Served::covering(&[outsider.pid()])
-            .ask(Request::Mapped(deleted))
+            .ask(FileRequest::Mapped(deleted))
             .is_ok()
     );
 }
@@ -212,7 +214,7 @@ fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
         let (scratch, user) = (Scratch::new(), User::OwnOnly);
         let target = waiting(&mut user.command("cat"));
         let pid = target.pid();
-        let owner = Owner {
+        let owner = Requester {
             uid: user.uid(),
             gid: user.uid(),
             groups: Vec::new(),
@@ -233,8 +235,8 @@ fn neither_a_reused_pid_nor_a_path_reaches_what_the_owner_cannot() {
         let roots = waiting(&mut Command::new(&elf));
         assert_eq!(roots.pid(), pid);
         for channel in channels {
-            assert_eq!(channel.maps(pid), Err(Refusal::NoSuchProcess));
-            assert_eq!(channel.file(pid, &elf), Err(Refusal::NoSuchFile));
+            assert_eq!(channel.maps(pid), Err(Denial::NoSuchProcess));
+            assert_eq!(channel.file(pid, &elf), Err(Denial::NoSuchFile));
         }
     });
 }
@@ -245,7 +247,7 @@ fn a_new_process_with_the_owners_uid_and_more_rights_is_out_of_scope() {
     isolated(|| {
         let uid = User::OwnOnly.uid();
         let target = waiting(&mut User::OwnOnly.command("cat"));
-        let owner = Owner {
+        let owner = Requester {
             uid,
             gid: uid,
             groups: Vec::new(),
@@ -290,18 +292,18 @@ fn a_descriptor_is_not_reopened_for_an_inode_that_the_unwinder_chose() {
         let mut sets = rustix::thread::capabilities(None).unwrap();
         sets.effective -= CapabilitySet::SYS_ADMIN | CapabilitySet::CHECKPOINT_RESTORE;
         rustix::thread::set_capabilities(None, sets).unwrap();
-        let owner = Owner {
+        let owner = Requester {
             uid: user.uid(),
             gid: user.uid(),
             groups: Vec::new(),
         };
         let channel = Served::new(&[target.pid()], Some(user.uid()), owner);
-        let claim = Mapping {
+        let claim = MappingClaim {
             path: format!("{} (deleted)", program.display()).into(),
             ..mapping(target.pid(), &secret)
         };
         let mut given = Vec::new();
-        File::from(channel.ask(Request::Mapped(claim)).unwrap())
+        File::from(channel.ask(FileRequest::Mapped(claim)).unwrap())
             .read_to_end(&mut given)
             .unwrap();
         assert!(given == fs::read("/bin/cat").unwrap());
@@ -325,7 +327,7 @@ fn a_breach_of_the_protocol_closes_the_channel() {
     let files = vec![ProcFile::Maps; 2];
     channel
         .channel
-        .send(&Request::Proc { tid: 1, files }, &[])
+        .send(&FileRequest::Proc { tid: 1, files }, &[])
         .unwrap();
     assert!(channel.channel.answer().is_err());
     assert!(channel.breaches.recv().unwrap().contains("too long"));
@@ -336,7 +338,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Supervisor, LaunchErro
     let program = copy_of(scratch, scratch.write("script", text).to_str().unwrap());
     fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
     unspool_broker::launch(Launch {
-        program: Program(program),
+        program: UnwinderProgram(program),
         plan: Plan {
             arena: None,
             description: unspool_capture::Description::new(),
@@ -357,7 +359,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Supervisor, LaunchErro
         },
         output: File::create(scratch.join("out")).unwrap().into(),
         stop: None,
-        owner: Owner::current(),
+        owner: Requester::current(),
     })
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use unspool_capture::StackEnd;
 use unspool_tests::space::Space;
 use unspool_tests::{Running, Scratch, repository, run, wait_until};
-use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{Arch, SpaceKey, ThreadState, Walker};
 
 #[derive(Deserialize)]
 struct Mapping {
@@ -149,7 +149,7 @@ fn count_cut_off(arch: Arch, mut space: Space, stops: &[Stop], sign: bool) -> us
                 .for_each(|word| *word = signed(u64::from_le_bytes(*word)));
         }
         let register_mask = (1 << registers.len()) - 1;
-        let snapshot = Snapshot {
+        let snapshot = ThreadState {
             is_voluntary: false,
             collected: None,
             arch,

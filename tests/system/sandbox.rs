@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use unspool_broker::{Launch, Owner, Plan, Program, Rights, launch};
+use unspool_broker::{Launch, Plan, Requester, Rights, UnwinderProgram, launch};
 use unspool_capture::Settings;
 use unspool_perf::events::Target;
 use unspool_tests::{Running, Scratch, children, isolated, program, status_field, wait_until};
@@ -127,11 +127,11 @@ fn refusal(script: &str) -> String {
     settings.bpf = Some(false);
     let output = File::create(scratch.join("out")).unwrap();
     let launched = launch(Launch {
-        program: Program(path),
+        program: UnwinderProgram(path),
         plan: Plan::open(&settings, Target::Everything, rights).unwrap(),
         output: output.try_clone().unwrap().into(),
         stop: None,
-        owner: Owner::current(),
+        owner: Requester::current(),
     });
     assert_eq!(output.metadata().unwrap().len(), 0);
     launched.err().expect("it has started").to_string()

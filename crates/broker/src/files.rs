@@ -15,20 +15,20 @@ use unspool_sandbox::open;
 
 use crate::maps::MapsLine;
 use crate::proc::TaskFolder;
-use crate::protocol::{Inode, Mapping, Refusal};
+use crate::protocol::{Denial, Inode, MappingClaim};
 
 /// The most descriptors of a process that are searched for a deleted file.
 const MAX_SEARCHED_DESCRIPTORS: usize = 1024;
 const MAX_BUILD_ID_SIZE: usize = 64;
 
 /// Opens a located file of some kind, of which the part at an offset is mapped.
-pub(crate) type OpenLocated = fn(&OwnedFd, u64) -> Result<OwnedFd, Refusal>;
+pub(crate) type OpenLocated = fn(&OwnedFd, u64) -> Result<OwnedFd, Denial>;
 
-pub(crate) fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Refusal> {
+pub(crate) fn open_holder_of_elf(located: &OwnedFd, offset: u64) -> Result<OwnedFd, Denial> {
     match open::holder_of_elf(located, offset) {
         Ok(file) => Ok(file.into()),
-        Err(cause) if cause.kind() == ErrorKind::InvalidData => Err(Refusal::NotElf),
-        Err(_) => Err(Refusal::NoSuchFile),
+        Err(cause) if cause.kind() == ErrorKind::InvalidData => Err(Denial::NotElf),
+        Err(_) => Err(Denial::NoSuchFile),
     }
 }
 
@@ -58,16 +58,16 @@ fn has_inode(located: &OwnedFd, inode: Inode) -> bool {
     })
 }
 
-pub(crate) fn path_of(mapping: &Mapping) -> &Path {
+pub(crate) fn path_of(mapping: &MappingClaim) -> &Path {
     Path::new(OsStr::from_bytes(&mapping.path))
 }
 
 /// The file behind a mapping that a live process still has.
 pub(crate) fn through_process(
     task: &TaskFolder,
-    mapping: &Mapping,
+    mapping: &MappingClaim,
     open: OpenLocated,
-) -> Option<Result<OwnedFd, Refusal>> {
+) -> Option<Result<OwnedFd, Denial>> {
     // Older kernels name an overlay's file by one inode in records and by another in `maps`.
     let same = |line: &MapsLine<'_>| {
         mapping.inode == Some(line.inode)
@@ -113,7 +113,11 @@ pub(crate) fn through_process(
 }
 
 /// The file at a mapping's path below `root`, if it is the one that was mapped.
-pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping, open: OpenLocated) -> Option<OwnedFd> {
+pub(crate) fn by_path(
+    root: &OwnedFd,
+    mapping: &MappingClaim,
+    open: OpenLocated,
+) -> Option<OwnedFd> {
     // The kernel reports paths with their links resolved, so a link in one was put there later.
     let located = locate_in(root, path_of(mapping), ResolveFlag::RESOLVE_NO_SYMLINKS)?;
     let is_it = mapping.inode.is_none_or(|it| has_inode(&located, it));
@@ -123,7 +127,7 @@ pub(crate) fn by_path(root: &OwnedFd, mapping: &Mapping, open: OpenLocated) -> O
 /// The first debug file for a mapping in the folders below `root` where gdb would look.
 pub(crate) fn debug_file(
     root: &OwnedFd,
-    mapping: &Mapping,
+    mapping: &MappingClaim,
     build_id: &[u8],
     link: &[u8],
 ) -> Option<OwnedFd> {

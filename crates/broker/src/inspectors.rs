@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::process::Child;
 
 use crate::maps::MapsLine;
-use crate::program::Program;
+use crate::program::UnwinderProgram;
 use crate::protocol::Channel;
 
 /// The first argument of an inspector. Its socket, the memory and the runtime's file follow, and then
@@ -15,12 +15,12 @@ const MAX_INSPECTORS: usize = 64;
 
 /// Those of one recording. Dropping this ends them.
 pub(crate) struct Inspectors {
-    program: Program,
+    program: UnwinderProgram,
     children: Vec<Child>,
 }
 
 impl Inspectors {
-    pub fn new(program: Program) -> Self {
+    pub fn new(program: UnwinderProgram) -> Self {
         Self {
             program,
             children: Vec::new(),

@@ -15,10 +15,10 @@ use unspool_perf::events::{Control, Events};
 
 use crate::hotplug::Hotplug;
 use crate::plan::Plan;
-use crate::program::Program;
+use crate::program::UnwinderProgram;
 use crate::protocol::Channel;
-use crate::scope::Owner;
-use crate::server::{CHANNELS, Server};
+use crate::scope::Requester;
+use crate::server::{CHANNELS, FileServer};
 use crate::supervisor::{Outcome, Supervisor};
 
 /// The word by which an unwinder knows a broker of its own release.
@@ -33,7 +33,7 @@ const BAD_USAGE: i32 = 2;
 #[derive(Debug)]
 pub struct Launch {
     /// The unwinder.
-    pub program: Program,
+    pub program: UnwinderProgram,
     /// What to record.
     pub plan: Plan,
     /// Where the capture goes: a socket or a pipe, or for a client's own events also a file. Only
@@ -43,7 +43,7 @@ pub struct Launch {
     /// ends it by shutting down its write side.
     pub stop: Option<OwnedFd>,
     /// The user whose rights apply when a file is opened by its path.
-    pub owner: Owner,
+    pub owner: Requester,
 }
 
 /// Why a recording did not start.
@@ -165,7 +165,7 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
     arguments.events(&events);
     arguments.word(format!("--recording={}", description.to_text()));
 
-    let server = Server::new(
+    let server = FileServer::new(
         scope,
         launch.owner,
         description.waits == Some(Waits::Polled),

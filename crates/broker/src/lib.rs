@@ -28,9 +28,9 @@ pub use inspectors::INSPECT;
 pub use launch::{Launch, LaunchError, OTHER_RELEASE, RELEASE, launch};
 pub use plan::{Plan, Rights};
 pub use proc::container_owner;
-pub use program::Program;
-pub use scope::{Owner, Scope};
-pub use server::{CHANNELS, Server};
+pub use program::UnwinderProgram;
+pub use scope::{Requester, Scope};
+pub use server::{CHANNELS, FileServer};
 pub use supervisor::{HANG_TIMEOUT, Outcome, Stopper, Supervisor};
 
 /// How far the unwinder and its broker raise their priority, where they may. Rings do not wait for

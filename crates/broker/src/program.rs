@@ -7,11 +7,11 @@ use std::process::{Command, Stdio};
 
 /// The program that acts as the unwinder.
 ///
-/// It is run under the name [`Program::NAME`], by which a program that has other jobs can tell.
+/// It is run under the name [`UnwinderProgram::NAME`], by which a program that has other jobs can tell.
 #[derive(Clone, Debug)]
-pub struct Program(pub PathBuf);
+pub struct UnwinderProgram(pub PathBuf);
 
-impl Program {
+impl UnwinderProgram {
     /// The unwinder's `argv[0]`.
     pub const NAME: &str = "unspool-unwinder";
 

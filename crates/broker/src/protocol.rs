@@ -26,7 +26,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// From the unwinder, on the control socket.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum UnwinderStatus {
     /// It has mapped the rings and confined itself.
     Ready,
     /// It is still making progress.
@@ -39,7 +39,7 @@ pub enum Status {
 
 /// From the broker, on the control socket: finish the capture and exit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stop {
+pub struct StopOrder {
     /// Why the recording ends before its owner wanted it to, if it does.
     pub failure: Option<String>,
 }
@@ -89,7 +89,7 @@ impl Inode {
 
 /// An executable mapping, as the unwinder knows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mapping {
+pub struct MappingClaim {
     /// A thread of the process. The main one may have exited.
     pub tid: i32,
     /// The process's ancestors, nearest first, whose root it has if it is gone.
@@ -106,7 +106,7 @@ pub struct Mapping {
 
 /// From the unwinder, on a channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Request {
+pub enum FileRequest {
     /// Files of one thread's `/proc` folder, in this order.
     Proc {
         /// The thread.
@@ -115,11 +115,11 @@ pub enum Request {
         files: Vec<ProcFile>,
     },
     /// The ELF file behind a mapping.
-    Mapped(Mapping),
+    Mapped(MappingClaim),
     /// A separate debug file for a mapping, from the usual folders.
     Debug {
         /// The mapping.
-        mapping: Mapping,
+        mapping: MappingClaim,
         /// The mapped file's build id, or nothing.
         build_id: Vec<u8>,
         /// The file name in its `.gnu_debuglink`, or nothing.
@@ -132,13 +132,13 @@ pub enum Request {
     /// If waits are polled: a file with a [`Look`] at each of these threads.
     Looks(Vec<i32>),
     /// The jitdump behind a mapping.
-    JitDump(Mapping),
+    JitDump(MappingClaim),
     /// The perf map of a thread's process.
     PerfMap(i32),
     /// The source file at this path, for the process of this mapping.
-    Source(Mapping),
+    Source(MappingClaim),
     /// The socket of a new inspector for the runtime whose file is behind a mapping.
-    Inspector(Mapping),
+    Inspector(MappingClaim),
     /// If everything is recorded: a file with the id and the path of each cgroup.
     Cgroups,
 }
@@ -158,7 +158,7 @@ pub struct Look {
 
 /// Why a request gets no descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum Denial {
     /// The process is gone, or is not part of the recording.
     NoSuchProcess,
     /// No readable, regular ELF file matches.
@@ -170,7 +170,7 @@ pub enum Refusal {
 }
 
 /// From the broker, on a channel. Read-only descriptors come with `Ok`.
-pub type Reply = Result<(), Refusal>;
+pub type Reply = Result<(), Denial>;
 
 /// Decodes one whole message.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
@@ -229,7 +229,7 @@ impl Channel {
     }
 
     /// Waits for the answer to the oldest request that has none yet.
-    pub fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, Refusal>> {
+    pub fn answer(&self) -> io::Result<Result<Vec<OwnedFd>, Denial>> {
         let received = self.receive_attached::<Reply>()?;
         let (reply, attached) = received.ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(reply.map(|()| attached))

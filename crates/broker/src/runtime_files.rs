@@ -12,17 +12,17 @@ use unspool_sandbox::open::{link_to, regular};
 
 use crate::files::{locate_in, path_of};
 use crate::proc::TaskFolder;
-use crate::protocol::{Mapping, Refusal};
+use crate::protocol::{Denial, MappingClaim};
 use crate::scope::TICKS_PER_SECOND;
 
 /// Opens a located file if it begins as a jitdump does.
-pub(crate) fn open_dump(located: &OwnedFd, _offset: u64) -> Result<OwnedFd, Refusal> {
+pub(crate) fn open_dump(located: &OwnedFd, _offset: u64) -> Result<OwnedFd, Denial> {
     let mut magic = [0; 4];
     match regular(located) {
         Ok(file) if file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"DTiJ" => {
             Ok(file.into())
         }
-        _ => Err(Refusal::NoSuchFile),
+        _ => Err(Denial::NoSuchFile),
     }
 }
 
@@ -44,7 +44,7 @@ pub(crate) fn perf_map(task: &TaskFolder) -> Option<OwnedFd> {
 }
 
 /// A source file of a kind that some runtime reads, below `root`, whatever links lead to it.
-pub(crate) fn source(root: &OwnedFd, wanted: &Mapping) -> Option<OwnedFd> {
+pub(crate) fn source(root: &OwnedFd, wanted: &MappingClaim) -> Option<OwnedFd> {
     let located = locate_in(root, path_of(wanted), ResolveFlag::RESOLVE_NO_MAGICLINKS)?;
     let real_path = std::fs::read_link(link_to(&located)).ok()?;
     let extension = real_path.extension()?.to_str()?;

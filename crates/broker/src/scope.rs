@@ -35,13 +35,13 @@ pub enum Scope {
 /// The user for whom a recording is made. A file is opened by its path only with their rights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub struct Owner {
+pub struct Requester {
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
 }
 
-impl Owner {
+impl Requester {
     /// Whoever runs this process.
     pub fn current() -> Self {
         let groups = nix::unistd::getgroups().unwrap_or_default();
@@ -93,7 +93,7 @@ impl Owner {
 /// A scope, with what was true of it when the recording began.
 pub(crate) struct ScopeGate {
     pub scope: Scope,
-    pub owner: Owner,
+    pub owner: Requester,
     /// Each target's pid and start time, which together name it for good.
     targets: HashSet<(i32, u64)>,
     target_uids: HashSet<u32>,
@@ -101,7 +101,7 @@ pub(crate) struct ScopeGate {
 }
 
 impl ScopeGate {
-    pub fn new(scope: Scope, owner: Owner) -> Self {
+    pub fn new(scope: Scope, owner: Requester) -> Self {
         let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map(std::time::Duration::from);
         let began = now.map_or(u64::MAX, |now| {
             now.as_millis() as u64 * TICKS_PER_SECOND / 1000
@@ -191,7 +191,7 @@ mod tests {
 
     #[test]
     fn any_trace_of_privilege_makes_a_thread_someone_elses() {
-        let owner = Owner {
+        let owner = Requester {
             uid: 7,
             gid: 8,
             groups: vec![9],

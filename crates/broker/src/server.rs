@@ -13,11 +13,11 @@ use crate::budget::RequestBudget;
 use crate::inspectors::Inspectors;
 use crate::proc::TaskFolder;
 use crate::protocol::{
-    Channel, MAX_ANCESTORS, MAX_LOOKS, Mapping, ProcFile, Refusal, Reply, Request,
+    Channel, Denial, FileRequest, MAX_ANCESTORS, MAX_LOOKS, MappingClaim, ProcFile, Reply,
 };
 use crate::roots::{MountRoot, RecentRoots};
-use crate::scope::{Owner, Scope, ScopeGate};
-use crate::{Program, cgroups, files, look, runtime_files, vdso32};
+use crate::scope::{Requester, Scope, ScopeGate};
+use crate::{UnwinderProgram, cgroups, files, look, runtime_files, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
 /// takes to hold up all of them.
@@ -42,7 +42,7 @@ fn as_file(answer: &impl serde::Serialize) -> Option<OwnedFd> {
 }
 
 /// What one recording's channels share.
-pub struct Server {
+pub struct FileServer {
     gate: ScopeGate,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
@@ -56,9 +56,14 @@ pub struct Server {
     lasting_roots: Vec<Arc<MountRoot>>,
 }
 
-impl Server {
+impl FileServer {
     /// A server for a recording that begins now.
-    pub fn new(scope: Scope, owner: Owner, gives_looks: bool, inspector: Program) -> Arc<Self> {
+    pub fn new(
+        scope: Scope,
+        owner: Requester,
+        gives_looks: bool,
+        inspector: UnwinderProgram,
+    ) -> Arc<Self> {
         let gate = ScopeGate::new(scope, owner);
         let targets = gate.targets().iter().copied().take(MAX_TARGET_ROOTS);
         let pids = targets.chain([1, std::process::id() as i32]);
@@ -101,7 +106,7 @@ impl Server {
     }
 
     fn serve(&self, channel: &Channel) -> io::Result<()> {
-        while let Some(request) = channel.receive::<Request>()? {
+        while let Some(request) = channel.receive::<FileRequest>()? {
             check_bounds(&request)?;
             match self.answer(&request) {
                 Ok(files) => channel.send(&Reply::Ok(()), &files)?,
@@ -123,58 +128,58 @@ impl Server {
     }
 
     /// Opens what a request names, if the rules allow it.
-    pub fn answer(&self, request: &Request) -> Result<Vec<OwnedFd>, Refusal> {
+    pub fn answer(&self, request: &FileRequest) -> Result<Vec<OwnedFd>, Denial> {
         if !self.spend() {
             std::thread::sleep(OVER_BUDGET_PAUSE);
-            return Err(Refusal::OverBudget);
+            return Err(Denial::OverBudget);
         }
         let file = match request {
-            Request::Proc { tid, files } => {
-                return self.proc_files(*tid, files).ok_or(Refusal::NoSuchProcess);
+            FileRequest::Proc { tid, files } => {
+                return self.proc_files(*tid, files).ok_or(Denial::NoSuchProcess);
             }
-            Request::Mapped(mapping) => Some(self.mapped(mapping, files::open_holder_of_elf)?),
-            Request::JitDump(mapping) => Some(self.mapped(mapping, runtime_files::open_dump)?),
-            Request::PerfMap(tid) => self.while_admitted(*tid, runtime_files::perf_map),
-            Request::Source(wanted) => {
+            FileRequest::Mapped(mapping) => Some(self.mapped(mapping, files::open_holder_of_elf)?),
+            FileRequest::JitDump(mapping) => Some(self.mapped(mapping, runtime_files::open_dump)?),
+            FileRequest::PerfMap(tid) => self.while_admitted(*tid, runtime_files::perf_map),
+            FileRequest::Source(wanted) => {
                 self.search_roots(wanted, |root| runtime_files::source(root, wanted))
             }
-            Request::Inspector(mapping) => self.inspector(mapping),
-            Request::Debug {
+            FileRequest::Inspector(mapping) => self.inspector(mapping),
+            FileRequest::Debug {
                 mapping,
                 build_id,
                 link,
             } => self.search_roots(mapping, |root| {
                 files::debug_file(root, mapping, build_id, link)
             }),
-            Request::Vdso32 => vdso32::open(),
-            Request::Cgroups if !matches!(self.gate.scope, Scope::Everything) => None,
-            Request::Cgroups => cgroups::list().and_then(|all| as_file(&all)),
-            Request::Threads | Request::Looks(_) if !self.gives_looks => None,
-            Request::Threads => {
+            FileRequest::Vdso32 => vdso32::open(),
+            FileRequest::Cgroups if !matches!(self.gate.scope, Scope::Everything) => None,
+            FileRequest::Cgroups => cgroups::list().and_then(|all| as_file(&all)),
+            FileRequest::Threads | FileRequest::Looks(_) if !self.gives_looks => None,
+            FileRequest::Threads => {
                 let of_process = |pid| tasks::threads(pid).map(move |tid| (pid, tid));
                 let processes = self.gate.processes().into_iter();
                 as_file(&Vec::from_iter(processes.flat_map(of_process)))
             }
-            Request::Looks(threads) => {
+            FileRequest::Looks(threads) => {
                 let at = |&tid: &i32| self.while_admitted(tid, |task| look::at(tid, task));
                 as_file(&Vec::from_iter(threads.iter().map(at)))
             }
         };
-        file.map(|file| vec![file]).ok_or(Refusal::NoSuchFile)
+        file.map(|file| vec![file]).ok_or(Denial::NoSuchFile)
     }
 
-    fn mapped(&self, mapping: &Mapping, open: files::OpenLocated) -> Result<OwnedFd, Refusal> {
+    fn mapped(&self, mapping: &MappingClaim, open: files::OpenLocated) -> Result<OwnedFd, Denial> {
         let held = self.while_admitted(mapping.tid, |task| {
             files::through_process(task, mapping, open)
         });
         held.unwrap_or_else(|| {
             let found = self.search_roots(mapping, |root| files::by_path(root, mapping, open));
-            found.ok_or(Refusal::NoSuchFile)
+            found.ok_or(Denial::NoSuchFile)
         })
     }
 
     /// The inspector finds all that it reads from the file and its address, so both are the kernel's.
-    fn inspector(&self, mapping: &Mapping) -> Option<OwnedFd> {
+    fn inspector(&self, mapping: &MappingClaim) -> Option<OwnedFd> {
         let (memory, code) = self.while_admitted(mapping.tid, |task| {
             let code =
                 task.find_executable(|line| (line.start..line.end).contains(&mapping.start))?;
@@ -189,7 +194,7 @@ impl Server {
             // Without the probes, the frames that only they can vouch for are marked as unknown.
             let _ = std::thread::Builder::new().spawn(move || collector.complete());
         }
-        let exact = Mapping {
+        let exact = MappingClaim {
             start: code.start,
             end: code.end,
             inode: Some(code.inode),
@@ -228,7 +233,7 @@ impl Server {
     /// Tries `open`, with the owner's rights, in each root that the mapping's process may have had.
     fn search_roots(
         &self,
-        mapping: &Mapping,
+        mapping: &MappingClaim,
         open: impl Fn(&OwnedFd) -> Option<OwnedFd>,
     ) -> Option<OwnedFd> {
         let mut lineage = std::iter::once(&mapping.tid).chain(&mapping.ancestors);
@@ -243,16 +248,21 @@ impl Server {
     }
 }
 
-fn check_bounds(request: &Request) -> io::Result<()> {
+fn check_bounds(request: &FileRequest) -> io::Result<()> {
     let within = match request {
-        Request::Proc { files, .. } => (0..files.len()).all(|at| !files[..at].contains(&files[at])),
-        Request::Mapped(mapping)
-        | Request::Debug { mapping, .. }
-        | Request::JitDump(mapping)
-        | Request::Source(mapping)
-        | Request::Inspector(mapping) => mapping.ancestors.len() <= MAX_ANCESTORS,
-        Request::Looks(threads) => threads.len() <= MAX_LOOKS,
-        Request::Vdso32 | Request::Threads | Request::PerfMap(_) | Request::Cgroups => true,
+        FileRequest::Proc { files, .. } => {
+            (0..files.len()).all(|at| !files[..at].contains(&files[at]))
+        }
+        FileRequest::Mapped(mapping)
+        | FileRequest::Debug { mapping, .. }
+        | FileRequest::JitDump(mapping)
+        | FileRequest::Source(mapping)
+        | FileRequest::Inspector(mapping) => mapping.ancestors.len() <= MAX_ANCESTORS,
+        FileRequest::Looks(threads) => threads.len() <= MAX_LOOKS,
+        FileRequest::Vdso32
+        | FileRequest::Threads
+        | FileRequest::PerfMap(_)
+        | FileRequest::Cgroups => true,
     };
     let breach = || io::Error::other("a list in the request is too long");
     within.then_some(()).ok_or_else(breach)

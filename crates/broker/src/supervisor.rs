@@ -13,8 +13,8 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{Shutdown, shutdown};
 
 use crate::hotplug::{Hotplug, LEISURELY_PERIOD};
-use crate::protocol::{Channel, Status, Stop};
-use crate::server::Server;
+use crate::protocol::{Channel, StopOrder, UnwinderStatus};
+use crate::server::FileServer;
 
 /// An unwinder that is silent for this long is killed.
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,7 +67,7 @@ impl Stopper {
         if let Some(shared) = self.0.upgrade() {
             // An unwinder that does not take the message is ending already, or will be found hung.
             let failure = failure.map(str::to_owned);
-            let _ = shared.control.send(&Stop { failure }, &[]);
+            let _ = shared.control.send(&StopOrder { failure }, &[]);
         }
     }
 
@@ -90,7 +90,7 @@ impl Stopper {
 pub struct Supervisor {
     child: Child,
     shared: Arc<ControlSocket>,
-    server: Arc<Server>,
+    server: Arc<FileServer>,
     /// These keep BPF programs attached.
     _links: Vec<OwnedFd>,
     hotplug: Option<Hotplug>,
@@ -101,7 +101,7 @@ impl Supervisor {
         child: Child,
         control: Channel,
         channels: Vec<Channel>,
-        server: Arc<Server>,
+        server: Arc<FileServer>,
         links: Vec<OwnedFd>,
         hotplug: Option<Hotplug>,
     ) -> io::Result<Self> {
@@ -123,7 +123,7 @@ impl Supervisor {
 
     pub(crate) fn await_ready(&mut self) -> Result<(), Outcome> {
         match self.next_status()? {
-            Status::Ready => Ok(()),
+            UnwinderStatus::Ready => Ok(()),
             _ => Err(Outcome::Breach("it never said it was ready".into())),
         }
     }
@@ -149,7 +149,7 @@ impl Supervisor {
         }
     }
 
-    fn next_status(&mut self) -> Result<Status, Outcome> {
+    fn next_status(&mut self) -> Result<UnwinderStatus, Outcome> {
         let mut control = [PollFd::new(self.shared.control.as_fd(), PollFlags::POLLIN)];
         let period = self.hotplug.as_ref().map(|it| it.period);
         let period = period.unwrap_or(LEISURELY_PERIOD);
@@ -171,11 +171,11 @@ impl Supervisor {
             return Err(Outcome::Breach(how.clone()));
         }
         match received {
-            Ok(Some(Status::Failed(cause))) => {
+            Ok(Some(UnwinderStatus::Failed(cause))) => {
                 let cause = String::from_iter(cause.chars().take(MAX_FAILURE_LENGTH));
                 Err(Outcome::Failed(cause.replace(char::is_control, " ")))
             }
-            Ok(Some(Status::Finished)) => {
+            Ok(Some(UnwinderStatus::Finished)) => {
                 self.await_exit();
                 Err(Outcome::Finished)
             }

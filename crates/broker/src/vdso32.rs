@@ -16,7 +16,7 @@ use unspool_sandbox::open::link_to;
 use crate::files::in_memory;
 use crate::maps::MapsLine;
 use crate::proc::TaskFolder;
-use crate::program::Program;
+use crate::program::UnwinderProgram;
 
 const NAME: &str = "unspool-vdso32";
 /// How many milliseconds the process may take to be set up.
@@ -70,7 +70,7 @@ fn read_from(pid: i32) -> Option<Vec<u8>> {
 
 fn read_image() -> Option<Vec<u8>> {
     let program = in_memory(NAME, &idle_program())?;
-    let mut command = Program(link_to(&program)).command();
+    let mut command = UnwinderProgram(link_to(&program)).command();
     let mut child = command.arg0(NAME).spawn().ok()?;
     let image = read_from(child.id() as i32);
     let _ = child.kill();

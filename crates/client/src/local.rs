@@ -3,7 +3,7 @@
 use std::os::unix::net::UnixStream;
 use std::thread;
 
-use unspool_broker::{Launch, Owner, Plan, Rights};
+use unspool_broker::{Launch, Plan, Requester, Rights};
 use unspool_perf::bpf_outputs::BpfError;
 use unspool_perf::event_type::EventTypeError;
 use unspool_perf::events::OpenError;
@@ -29,7 +29,7 @@ pub(crate) fn start(request: &Commission) -> Result<Inflow, Error> {
         plan,
         output: output.into(),
         stop: None,
-        owner: Owner::current(),
+        owner: Requester::current(),
     });
     let session = session.map_err(Error::unavailable)?;
     let stopper = session.stopper();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use unspool_broker::Program;
+use unspool_broker::UnwinderProgram;
 
 use crate::Error;
 
@@ -22,16 +22,19 @@ static THIS_PROGRAM_UNWINDS: AtomicBool = AtomicBool::new(false);
 /// a second copy of this program, in which the call does the work and never returns. Without it,
 /// `unspool-unwinder` or `unspool` must be installed, of the very same release as this crate.
 pub fn init() {
-    if env::args_os().next().is_some_and(|it| it == Program::NAME) {
+    if env::args_os()
+        .next()
+        .is_some_and(|it| it == UnwinderProgram::NAME)
+    {
         let succeeded = unspool_engine::main() == ExitCode::SUCCESS;
         std::process::exit(if succeeded { 0 } else { 1 });
     }
     THIS_PROGRAM_UNWINDS.store(true, Ordering::Relaxed);
 }
 
-pub(crate) fn find() -> Result<Program, Error> {
+pub(crate) fn find() -> Result<UnwinderProgram, Error> {
     if THIS_PROGRAM_UNWINDS.load(Ordering::Relaxed) {
-        return Ok(Program::this());
+        return Ok(UnwinderProgram::this());
     }
     let this = env::current_exe().unwrap_or_default();
     let search_path = env::var_os("PATH").unwrap_or_default();
@@ -40,8 +43,8 @@ pub(crate) fn find() -> Result<Program, Error> {
         .chain(INSTALL_FOLDERS.map(PathBuf::from));
     folders
         .filter(|folder| folder.is_absolute())
-        .flat_map(|folder| [folder.join(Program::NAME), folder.join("unspool")])
+        .flat_map(|folder| [folder.join(UnwinderProgram::NAME), folder.join("unspool")])
         .find(|path| path.is_file() && *path != this)
-        .map(Program)
+        .map(UnwinderProgram)
         .ok_or_else(|| Error::unavailable(MISSING))
 }

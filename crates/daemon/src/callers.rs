@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_lite::StreamExt;
 use nix::unistd::User;
 use tokio::sync::{OnceCell, Semaphore, watch};
-use unspool_broker::Owner;
+use unspool_broker::Requester;
 use zbus::fdo::{self, ConnectionCredentials};
 use zbus::message::Header;
 use zbus::{Connection, MessageStream};
@@ -27,7 +27,7 @@ const NO_GROUP: u32 = 65_534;
 pub struct BusCaller {
     /// Its unique name.
     pub name: String,
-    pub owner: Owner,
+    pub owner: Requester,
     pub queues: Arc<Queues>,
     /// Held during a prompt, so that parallel calls share one. Holds the time of the last refusal.
     pub prompt: tokio::sync::Mutex<Option<Instant>>,
@@ -127,7 +127,7 @@ impl Callers {
         caller.inspect_err(|_| drop(lock(&self.present).remove(name.as_str())))
     }
 
-    async fn ask_owner(&self, bus: &Connection, name: &str) -> fdo::Result<Owner> {
+    async fn ask_owner(&self, bus: &Connection, name: &str) -> fdo::Result<Requester> {
         let question = self.questions.acquire().await;
         let (path, method) = ("/org/freedesktop/DBus", "GetConnectionCredentials");
         let reply = bus.call_method(Some(BUS), path, Some(BUS), method, &name);
@@ -147,7 +147,7 @@ impl Callers {
                 .or(groups.first().copied())
                 .unwrap_or(NO_GROUP),
         };
-        Ok(Owner { uid, gid, groups })
+        Ok(Requester { uid, gid, groups })
     }
 
     fn queues_of(&self, uid: u32) -> Arc<Queues> {

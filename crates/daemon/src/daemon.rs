@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use unspool_broker::Program;
+use unspool_broker::UnwinderProgram;
 
 use crate::activity::Activity;
 use crate::callers::Callers;
@@ -20,7 +20,7 @@ pub struct Daemon {
     pub known_events: KnownEvents,
     pub governor: MachineSetting,
     pub paranoid: MachineSetting,
-    pub unwinder: Program,
+    pub unwinder: UnwinderProgram,
 }
 
 impl Daemon {
@@ -35,7 +35,7 @@ impl Daemon {
             known_events: KnownEvents::default(),
             governor: MachineSetting::new("governor"),
             paranoid: MachineSetting::new("paranoid"),
-            unwinder: Program::beside_this()?,
+            unwinder: UnwinderProgram::beside_this()?,
         }))
     }
 }

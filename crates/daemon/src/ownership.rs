@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use unspool_broker::Owner;
+use unspool_broker::Requester;
 use unspool_perf::Status;
 use unspool_perf::tasks::{self, Stat};
 use zbus::fdo;
@@ -56,7 +56,7 @@ pub fn kernel_stops_at_setuid() -> bool {
 }
 
 /// A process's live threads with their start times, if there are any and all are the owner's.
-fn own_threads(owner: &Owner, pid: i32) -> Option<BTreeSet<(i32, u64)>> {
+fn own_threads(owner: &Requester, pid: i32) -> Option<BTreeSet<(i32, u64)>> {
     let mut threads = BTreeSet::new();
     for tid in tasks::threads(pid) {
         match owner.has_thread(pid, tid) {
@@ -70,7 +70,7 @@ fn own_threads(owner: &Owner, pid: i32) -> Option<BTreeSet<(i32, u64)>> {
 
 /// It comes before any password, so it leaves `stat` alone: reading that waits for an exec, which
 /// the caller can stall.
-pub fn owns(owner: &Owner, pid: i32) -> bool {
+pub fn owns(owner: &Requester, pid: i32) -> bool {
     let mut verdicts = tasks::threads(pid)
         .filter_map(|tid| owner.has_thread(pid, tid))
         .peekable();
@@ -83,7 +83,7 @@ pub fn owns(owner: &Owner, pid: i32) -> bool {
 /// If a thread ends meanwhile, no one can tell any more what it had become, or which children took
 /// its events along. The events are then closed, never having run, and opened anew.
 pub fn attach_own<T>(
-    owner: &Owner,
+    owner: &Requester,
     named: &[i32],
     family: &mut Vec<i32>,
     attach: impl Fn(&[i32]) -> fdo::Result<T>,

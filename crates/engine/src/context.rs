@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use unspool_broker::protocol::{self, Request};
+use unspool_broker::protocol::{self, FileRequest};
 
 use crate::host::{self, Ending, Host, Opener, Progress, Resource, Ticket};
 use crate::pipeline::Pipeline;
@@ -190,7 +190,7 @@ impl Context {
     /// Makes a request whose answer is such a list.
     pub fn request_list<T: DeserializeOwned + Send + 'static>(
         &mut self,
-        request: Request,
+        request: FileRequest,
     ) -> Option<T> {
         self.list(move |opener| {
             let (file, mut bytes) = (host::open_one(opener, &request).ok()?, Vec::new());

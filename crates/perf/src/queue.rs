@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use unspool_bpf::hints::Hints;
 use unspool_sys::perf::bindings::{PERF_RECORD_LOST, PERF_RECORD_SAMPLE};
-use unspool_sys::ring::Ring;
+use unspool_sys::ring::PerfRing;
 
 use crate::bpf_sample;
 use crate::layout::Layout;
@@ -24,7 +24,7 @@ const LOSS_RECORD_ROOM: usize = 128;
 #[derive(Debug)]
 pub struct MappedRing {
     /// The mapped ring.
-    pub ring: Ring,
+    pub ring: PerfRing,
     /// The layout of its records.
     pub layout: Layout,
     /// Its CPU, or -1.
@@ -76,7 +76,7 @@ struct Run {
 }
 
 pub(crate) struct Queue {
-    ring: Ring,
+    ring: PerfRing,
     pub layout: Layout,
     pub cpu: i32,
     /// Records moved out of the ring to make room. They come before those still in it.
@@ -164,7 +164,7 @@ impl Queue {
 
     #[inline]
     fn contiguous<'a>(
-        ring: &'a Ring,
+        ring: &'a PerfRing,
         scratch: &'a mut Vec<u8>,
         position: u64,
         size: usize,

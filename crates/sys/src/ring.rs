@@ -16,7 +16,7 @@ const TAIL_OFFSET: usize = offset_of!(perf_event_mmap_page, data_tail);
 
 /// A mapped ring. Positions count bytes since the ring was made, and never wrap.
 #[derive(Debug)]
-pub struct Ring {
+pub struct PerfRing {
     map: MmapRaw,
     data_offset: usize,
     size: usize,
@@ -24,7 +24,7 @@ pub struct Ring {
     tail: u64,
 }
 
-impl Ring {
+impl PerfRing {
     /// Maps a control page and `size` bytes of data, a power of two of whole pages.
     pub fn map(event: BorrowedFd<'_>, size: usize) -> io::Result<Self> {
         let data_offset = page_size();

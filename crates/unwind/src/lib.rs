@@ -26,4 +26,4 @@ pub use paths::{Explorer, FpValue};
 pub use rule::Shape;
 pub use space::{AddressSpace, CallerFrame, Departure, GeneratedFrame, Place};
 pub use tables::{Image, Segment};
-pub use walk::{Collected, GoThread, Piece, Snapshot, Walker};
+pub use walk::{Collected, GoThread, Piece, ThreadState, Walker};

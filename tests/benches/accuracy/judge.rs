@@ -5,7 +5,7 @@ use std::fmt;
 
 use unspool_capture::StackEnd;
 use unspool_tests::space::Space;
-use unspool_unwind::{Arch, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{Arch, SpaceKey, ThreadState, Walker};
 
 /// How a profiler numbers the addresses of a file.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ impl Verdicts {
         };
         // With no stack at all, only such code ends a walk as whole.
         let registers = &[address.to_le_bytes()];
-        let snapshot = Snapshot {
+        let snapshot = ThreadState {
             is_voluntary: false,
             collected: None,
             arch: Arch::X86_64,

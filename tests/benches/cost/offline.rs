@@ -13,7 +13,7 @@ use unspool_capture::{Body, StackEnd};
 use unspool_perf::record::{Map, Record, UserState};
 use unspool_tests::ring_dump::{Replay, RingDump};
 use unspool_tests::space::Space;
-use unspool_unwind::{AddressSpace, Arch, Place, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{AddressSpace, Arch, Place, SpaceKey, ThreadState, Walker};
 
 use crate::figures::Series;
 use crate::load::Loads;
@@ -93,7 +93,7 @@ pub fn walker(loads: &Loads) {
             stack_room,
             ..
         } = user;
-        let snapshot = Snapshot {
+        let snapshot = ThreadState {
             is_voluntary: false,
             collected: None,
             arch: Arch::X86_64,

@@ -13,7 +13,7 @@ use nix::time::{ClockId, clock_gettime};
 use unspool_capture::{Body, Loss, StreamReader, Totals};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, MappedRing, Merger};
-use unspool_sys::ring::Ring;
+use unspool_sys::ring::PerfRing;
 use unspool_tests::client::{Form, Options, cpu_clock};
 use unspool_tests::{Bus, Client, User, children, status_field, wait_for, wait_until};
 
@@ -154,7 +154,7 @@ fn floor(client: &Client, settings: Settings) -> Run {
         .open_on_every_cpu(&cpu_clock(settings.frequency, STACK_SIZE))
         .unwrap();
     let source = |(fd, cpu): &(std::os::fd::OwnedFd, i32)| MappedRing {
-        ring: Ring::map(fd.as_fd(), 4 << 20).unwrap(),
+        ring: PerfRing::map(fd.as_fd(), 4 << 20).unwrap(),
         layout: Layout::sysprof(),
         cpu: *cpu,
     };

@@ -44,7 +44,7 @@ fn attempt(action: &str, broker: &UnixStream, other: &UnixStream) {
         "signal" => drop(unspool_sys::child::send_signal(other.as_fd(), 0)),
         "setuid" => drop(nix::unistd::setuid(nix::unistd::getuid())),
         "ioctl" => drop(unspool_sys::perf::id(other.as_fd())),
-        "map-file" => drop(unspool_sys::ring::Ring::map(other.as_fd(), 1 << 16)),
+        "map-file" => drop(unspool_sys::ring::PerfRing::map(other.as_fd(), 1 << 16)),
         "send-elsewhere" => send(other),
         _ => panic!("no such action"),
     }

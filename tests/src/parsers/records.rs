@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::OwnedFd;
 
-use unspool_broker::protocol::{Refusal, Request};
+use unspool_broker::protocol::{Denial, FileRequest};
 use unspool_capture::{Body, Capture, Description, SampleEvent, Unit, Waits};
 use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 use unspool_perf::record::{Record, Sample};
@@ -90,8 +90,8 @@ pub fn recording(input: &[u8]) {
 pub(super) fn unwind(description: Description, rings: Vec<MappedRing>, arena: Option<OwnedFd>) {
     struct Nothing;
     impl Opener for Nothing {
-        fn open(&self, _: &Request) -> Result<Vec<File>, Refusal> {
-            Err(Refusal::NoSuchFile)
+        fn open(&self, _: &FileRequest) -> Result<Vec<File>, Denial> {
+            Err(Denial::NoSuchFile)
         }
     }
     let mut output: File = memory_file();

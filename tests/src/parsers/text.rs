@@ -1,7 +1,7 @@
 //! The files of `/proc`, the names of functions, and the broker's messages.
 
 use unspool_broker::maps;
-use unspool_broker::protocol::{self, Look, Request, Status};
+use unspool_broker::protocol::{self, FileRequest, Look, UnwinderStatus};
 use unspool_perf::tasks::Stat;
 use unspool_symtab::{Dots, MAX_NAME, Origin, demangle, with_parameters};
 
@@ -79,7 +79,7 @@ fn mountinfo(input: &[u8]) {
 /// A message that decodes holds no more than its bytes did, and survives being sent.
 pub fn messages(input: &[u8]) {
     let input = &input[..input.len().min(protocol::MAX_MESSAGE_SIZE)];
-    if let Ok(Status::Failed(text)) = protocol::decode(input) {
+    if let Ok(UnwinderStatus::Failed(text)) = protocol::decode(input) {
         assert!(text.len() < input.len());
     }
     if let Ok(looks) = protocol::decode::<Vec<Option<Look>>>(input) {
@@ -90,7 +90,7 @@ pub fn messages(input: &[u8]) {
                 .all(|it| it.stack.len() < input.len())
         );
     }
-    if let Ok(request) = protocol::decode::<Request>(input) {
+    if let Ok(request) = protocol::decode::<FileRequest>(input) {
         let (ours, theirs) = protocol::Channel::pair().unwrap();
         ours.send(&request, &[]).unwrap();
         assert_eq!(theirs.receive().unwrap(), Some(request));
@@ -121,6 +121,6 @@ pub(super) fn name_seeds() -> Vec<Vec<u8>> {
 
 pub(super) fn message_seeds() -> Vec<Vec<u8>> {
     let mapped = b"\x01\x0e\x02\x02\x04\x80\x20\x80\x40\x01\x08\x01\x4d\x04/a/b";
-    assert!(protocol::decode::<Request>(mapped).is_ok());
+    assert!(protocol::decode::<FileRequest>(mapped).is_ok());
     vec![mapped.into()]
 }

@@ -1,6 +1,6 @@
 //! Unwind tables, code and stacks.
 
-use unspool_unwind::{Arch, Collected, GoThread, Piece, Snapshot, SpaceKey, Walker};
+use unspool_unwind::{Arch, Collected, GoThread, Piece, SpaceKey, ThreadState, Walker};
 
 use crate::space::Space;
 
@@ -149,7 +149,7 @@ pub(super) fn walk(arch: Arch, space: &mut Space, input: &[u8]) {
         wants_shapes: true,
         go: Some(go),
     };
-    let snapshot = Snapshot {
+    let snapshot = ThreadState {
         is_voluntary: false,
         collected: (input.len() % 2 == 1).then_some(collected),
         arch,

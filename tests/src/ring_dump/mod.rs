@@ -15,7 +15,7 @@ use std::time::Duration;
 use unspool_perf::events::{self, Request, Target};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, MappedRing};
-use unspool_sys::ring::Ring;
+use unspool_sys::ring::PerfRing;
 
 pub use ptrace::record_by_ptrace;
 pub use replay::Replay;
@@ -45,8 +45,9 @@ impl RingDump {
             ..Request::new(target, frequency)
         })
         .unwrap();
-        let map = |event: &events::Event| Ring::map(event.fd.as_fd(), events.ring_size).unwrap();
-        let mut rings: Vec<Ring> = events.list.iter().map(map).collect();
+        let map =
+            |event: &events::Event| PerfRing::map(event.fd.as_fd(), events.ring_size).unwrap();
+        let mut rings: Vec<PerfRing> = events.list.iter().map(map).collect();
         for (other, owner) in events.side_band.iter().zip(&events.list) {
             unspool_sys::perf::redirect(other.fd.as_fd(), owner.fd.as_fd()).unwrap();
         }

@@ -19,8 +19,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
-use unspool_broker::protocol::{Inode, Refusal, Request};
-use unspool_broker::{Server, maps};
+use unspool_broker::protocol::{Denial, FileRequest, Inode};
+use unspool_broker::{FileServer, maps};
 use unspool_capture::{Description, SampleEvent, Stacks, Target, USER_MARKER, Unit};
 use unspool_engine::{Opener, Setup};
 
@@ -68,12 +68,12 @@ pub fn record_by_ptrace(command: &Command, frequency: u32, copy: Option<usize>, 
 }
 
 /// The files that were opened while they were mapped, and the broker's rules for all others.
-struct Held(HashMap<Inode, File>, Arc<Server>);
+struct Held(HashMap<Inode, File>, Arc<FileServer>);
 
 impl Opener for Held {
-    fn open(&self, request: &Request) -> Result<Vec<File>, Refusal> {
+    fn open(&self, request: &FileRequest) -> Result<Vec<File>, Denial> {
         let held = match request {
-            Request::Mapped(mapping) => mapping.inode.and_then(|it| self.0.get(&it)),
+            FileRequest::Mapped(mapping) => mapping.inode.and_then(|it| self.0.get(&it)),
             _ => None,
         };
         match held {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
-use unspool_broker::{Owner, Program, Scope, Server};
+use unspool_broker::{FileServer, Requester, Scope, UnwinderProgram};
 use unspool_capture::{Capture, Description};
 use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
 
@@ -75,10 +75,10 @@ impl Replay {
 }
 
 /// A broker that answers for no process.
-pub(super) fn by_path() -> Arc<Server> {
+pub(super) fn by_path() -> Arc<FileServer> {
     let nobody = Scope::Processes {
         pids: Vec::new(),
         only_uid: None,
     };
-    Server::new(nobody, Owner::current(), false, Program::this())
+    FileServer::new(nobody, Requester::current(), false, UnwinderProgram::this())
 }

@@ -12,7 +12,7 @@ use unspool_perf::events::{self, Event, Events, Request, Stacks, Target};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, MappedRing, Merger};
 use unspool_sys::perf;
-use unspool_sys::ring::Ring;
+use unspool_sys::ring::PerfRing;
 use unspool_tests::{Scratch, wait_until};
 
 use super::{build, start};
@@ -30,7 +30,7 @@ fn sample(pid: i32) -> (Events, Merger, Arc<Hints>) {
     .unwrap();
     let bpf_outputs = events.bpf_outputs.as_ref().unwrap();
     let source = |(clock, (bpf_output, cpu)): (&Event, &(OwnedFd, i32))| {
-        let ring = Ring::map(clock.fd.as_fd(), events.ring_size).unwrap();
+        let ring = PerfRing::map(clock.fd.as_fd(), events.ring_size).unwrap();
         perf::redirect(bpf_output.as_fd(), clock.fd.as_fd()).unwrap();
         perf::enable(clock.fd.as_fd()).unwrap();
         let layout = Layout {

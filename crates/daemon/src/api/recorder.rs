@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use unspool_broker::{Owner, Plan, Rights};
+use unspool_broker::{Plan, Requester, Rights};
 use unspool_capture::Settings;
 use unspool_perf::events::{self, OpenError};
 use unspool_perf::tasks;
@@ -134,7 +134,7 @@ impl RecordCall {
         matches!(self.target, CallTarget::Processes(_)) && self.settings.kernel != Some(true)
     }
 
-    fn is_own(&self, owner: &Owner) -> bool {
+    fn is_own(&self, owner: &Requester) -> bool {
         let CallTarget::Processes(processes) = &self.target else {
             return false;
         };
@@ -142,7 +142,7 @@ impl RecordCall {
         ownership::kernel_stops_at_setuid() && processes.iter().all(owns)
     }
 
-    fn open(&self, daemon: &Daemon, owner: &Owner, grant: Grant) -> fdo::Result<(Plan, Claim)> {
+    fn open(&self, daemon: &Daemon, owner: &Requester, grant: Grant) -> fdo::Result<(Plan, Claim)> {
         let cpus = Cpus::read("/sys".as_ref()).map_err(failed)?.present.len();
         let is_wall = self.settings.wall == Some(true);
         let claim = |threads: usize| {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use nix::sys::stat::{major, makedev};
-use unspool_broker::protocol::{Refusal, Request};
+use unspool_broker::protocol::{Denial, FileRequest};
 use unspool_capture::Map;
 use unspool_perf::record::Task;
 use unspool_sys::runtime::page_size;
@@ -169,8 +169,8 @@ impl FileFetcher {
             return Some(Content::Unavailable);
         }
         let request = match key {
-            Key::Vdso { is_32_bit: true } => Request::Vdso32,
-            _ => Request::Mapped(cx.pipeline.table.get(task.pid)?.describe(mapping, task)),
+            Key::Vdso { is_32_bit: true } => FileRequest::Vdso32,
+            _ => FileRequest::Mapped(cx.pipeline.table.get(task.pid)?.describe(mapping, task)),
         };
         let known = cx.pipeline.files.candidates(mapping.inode);
         let job = move |opener: &dyn Opener| files::fetch(opener, &request, &known);
@@ -236,7 +236,7 @@ impl FileFetcher {
             Fetched::New(opened) => cx.pipeline.files.add(*opened, asked),
             Fetched::Known(id) => id,
             // Some compilers map their code from a file, to have it writable at another address.
-            Fetched::Refused(Refusal::NotElf) => return Content::Generated,
+            Fetched::Refused(Denial::NotElf) => return Content::Generated,
             Fetched::Refused(_) => return Content::Unavailable,
         };
         cx.pipeline.files.remember(key, id);
@@ -334,7 +334,7 @@ pub(super) fn seek_debug_file(
         .as_ref()
         .filter(|image| !(image.build_id.is_empty() && image.debug_link.is_empty()))?;
     let process = cx.pipeline.table.get(task.pid)?;
-    let request = Request::Debug {
+    let request = FileRequest::Debug {
         mapping: process.describe(process.memory.mappings().at(address)?, task),
         build_id: image.build_id.to_vec(),
         link: image.debug_link.to_vec(),

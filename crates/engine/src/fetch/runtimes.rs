@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use nix::poll::{PollFd, PollFlags, poll};
-use unspool_broker::protocol::{self, Refusal, Request};
+use unspool_broker::protocol::{self, Denial, FileRequest};
 use unspool_perf::record::Task;
 use unspool_runtimes::jit::{Dump, is_dump_path};
 use unspool_runtimes::{MAX_ANSWER, Query, Recognised};
@@ -93,12 +93,17 @@ pub(super) fn take_census(cx: &mut Context, task: Task) -> Option<()> {
     process.runtimes.census.absent = Some(0);
     // Without mappings, they are not known.
     process.memory.mappings().all().next()?;
-    let ask = |it| (resource_of(it), Request::Mapped(process.describe(it, task)));
+    let ask = |it| {
+        (
+            resource_of(it),
+            FileRequest::Mapped(process.describe(it, task)),
+        )
+    };
     let mut found = 0;
     for (resource, request) in Vec::from_iter(process.memory.unopened().map(ask)) {
         let job = move |opener: &dyn Opener| match open_one(opener, &request) {
             Ok(file) => Some(Recognised::of(&file).map_or(0, |it| it.runtime)),
-            Err(refusal) => matches!(refusal, Refusal::NotElf).then_some(0),
+            Err(refusal) => matches!(refusal, Denial::NotElf).then_some(0),
         };
         found |= cx.try_fetch(resource, job).ok()??;
     }
@@ -165,7 +170,7 @@ pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()
     let result = match query.clone() {
         Query::WalkAgain => return None,
         Query::Source(path) => mapping.filter(|_| path.len() < 4096).and_then(|mapping| {
-            let request = Request::Source(protocol::Mapping {
+            let request = FileRequest::Source(protocol::MappingClaim {
                 path,
                 inode: None,
                 ..mapping
@@ -182,7 +187,7 @@ pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()
         }),
         Query::Inspect { question, .. } => {
             let socket = inspector.get_or_insert_with(|| {
-                let request = Request::Inspector(mapping?);
+                let request = FileRequest::Inspector(mapping?);
                 fetch(cx, task.pid, move |opener| {
                     open_one(opener, &request).ok().map(Arc::new)
                 })
@@ -234,7 +239,7 @@ pub(super) fn refresh_jit(cx: &mut Context, Need { task, time, .. }: Need) -> Op
             .map(|it| it.time)
             .filter(|&it| it > marker.time)
             .unwrap_or(u64::MAX);
-        let request = Request::JitDump(process.describe(marker, task));
+        let request = FileRequest::JitDump(process.describe(marker, task));
         let file = fetch(cx, task.pid, move |opener| open_one(opener, &request).ok());
         let reader = file.map(|file| Arc::new(Mutex::new((file, Dump::default()))));
         jit.dump = reader
@@ -244,7 +249,7 @@ pub(super) fn refresh_jit(cx: &mut Context, Need { task, time, .. }: Need) -> Op
     if jit.map.is_none() && now >= jit.sought_map.saturating_add(SECOND / 4) {
         jit.sought_map = now;
         jit.map = fetch(cx, task.pid, move |opener| {
-            open_one(opener, &Request::PerfMap(task.tid))
+            open_one(opener, &FileRequest::PerfMap(task.tid))
                 .ok()
                 .map(Arc::new)
         });

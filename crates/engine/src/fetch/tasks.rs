@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use unspool_broker::protocol::Request;
+use unspool_broker::protocol::FileRequest;
 use unspool_capture::Stamp;
 use unspool_perf::record::{Record, Task};
 
@@ -249,7 +249,7 @@ impl TaskFetcher {
     pub fn list_cgroups(&mut self, cx: &mut Context) {
         let now = cx.pipeline.table.now;
         if self.listed.replace(now) != Some(now) {
-            let all: Option<Vec<(u64, Vec<u8>)>> = cx.request_list(Request::Cgroups);
+            let all: Option<Vec<(u64, Vec<u8>)>> = cx.request_list(FileRequest::Cgroups);
             for (id, path) in all.into_iter().flatten() {
                 cx.pipeline.table.add_cgroup(id, &path);
             }

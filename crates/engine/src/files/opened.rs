@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use unspool_bpf::hints::Specifics;
-use unspool_broker::protocol::{Refusal, Request};
+use unspool_broker::protocol::{Denial, FileRequest};
 use unspool_runtimes::{Recognised, specifics_of};
 use unspool_symtab::{find_embedded, read_from};
 use unspool_sys::vma::embedded_starts;
@@ -87,7 +87,7 @@ pub(crate) enum Fetched {
     New(Box<Opened>),
     /// It is one of those that the job was told are in memory.
     Known(FileId),
-    Refused(Refusal),
+    Refused(Denial),
 }
 
 impl Opened {
@@ -136,7 +136,7 @@ impl Opened {
 /// Gets a file and reads its tables, unless it is among `known`.
 pub(crate) fn fetch(
     opener: &dyn Opener,
-    request: &Request,
+    request: &FileRequest,
     known: &[(Version, FileId)],
 ) -> Fetched {
     let file = match open_one(opener, request) {
@@ -146,7 +146,7 @@ pub(crate) fn fetch(
     let version = Version::of(&file).map(|(version, _)| version);
     match known.iter().find(|(known, _)| Some(*known) == version) {
         Some(&(_, id)) => Fetched::Known(id),
-        None => Opened::read(file).map_or(Fetched::Refused(Refusal::NoSuchFile), |opened| {
+        None => Opened::read(file).map_or(Fetched::Refused(Denial::NoSuchFile), |opened| {
             Fetched::New(opened.into())
         }),
     }

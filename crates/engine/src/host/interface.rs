@@ -7,18 +7,18 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use nix::poll::PollFlags;
-use unspool_broker::protocol::{Refusal, Request};
+use unspool_broker::protocol::{Denial, FileRequest};
 
 /// The files that a request has brought.
-pub type Answer = Result<Vec<File>, Refusal>;
+pub type Answer = Result<Vec<File>, Denial>;
 
 /// What gives a job its files.
 pub trait Opener {
     /// Blocks until it has the answer.
-    fn open(&self, request: &Request) -> Answer;
+    fn open(&self, request: &FileRequest) -> Answer;
 
     /// Answers several in order. It may leave the last ones out.
-    fn open_all(&self, requests: &[Request], take: &mut dyn FnMut(Answer)) {
+    fn open_all(&self, requests: &[FileRequest], take: &mut dyn FnMut(Answer)) {
         requests.iter().for_each(|it| take(self.open(it)));
     }
 }
@@ -135,6 +135,6 @@ pub fn submit<T: Send + 'static>(
 }
 
 /// The answer to a request for one file.
-pub fn open_one(opener: &dyn Opener, request: &Request) -> Result<File, Refusal> {
-    opener.open(request)?.pop().ok_or(Refusal::NoSuchFile)
+pub fn open_one(opener: &dyn Opener, request: &FileRequest) -> Result<File, Denial> {
+    opener.open(request)?.pop().ok_or(Denial::NoSuchFile)
 }

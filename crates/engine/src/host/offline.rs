@@ -6,8 +6,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use unspool_broker::Server;
-use unspool_broker::protocol::Request;
+use unspool_broker::FileServer;
+use unspool_broker::protocol::FileRequest;
 
 use super::interface::{Answer, Ending, Host, Job, Opener, Progress, Resource, Waking};
 
@@ -20,8 +20,8 @@ pub struct Offline<O, W> {
 }
 
 /// The broker's rules, without its process.
-impl Opener for Arc<Server> {
-    fn open(&self, request: &Request) -> Answer {
+impl Opener for Arc<FileServer> {
+    fn open(&self, request: &FileRequest) -> Answer {
         Ok(self.answer(request)?.into_iter().map(File::from).collect())
     }
 }

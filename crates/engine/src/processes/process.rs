@@ -194,9 +194,9 @@ impl Process {
         }
     }
 
-    pub fn describe(&self, mapping: &Mapping, task: Task) -> protocol::Mapping {
+    pub fn describe(&self, mapping: &Mapping, task: Task) -> protocol::MappingClaim {
         let ancestors = self.identity.ancestors.iter().copied();
-        protocol::Mapping {
+        protocol::MappingClaim {
             tid: match self.life {
                 Life::Leaderless => task.tid,
                 _ => task.pid,

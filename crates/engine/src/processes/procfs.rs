@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 
 use unspool_broker::maps::{self, MapsLine};
-use unspool_broker::protocol::{ProcFile, Request};
+use unspool_broker::protocol::{FileRequest, ProcFile};
 use unspool_capture::Map;
 use unspool_perf::Status;
 
@@ -52,8 +52,8 @@ impl Question {
         self.files == [ProcFile::Maps]
     }
 
-    fn request(&self) -> Request {
-        Request::Proc {
+    fn request(&self) -> FileRequest {
+        FileRequest::Proc {
             tid: self.tid,
             files: self.files.clone(),
         }

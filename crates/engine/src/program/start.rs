@@ -9,7 +9,7 @@ use std::sync::Arc;
 use clap::Parser;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_bpf::hints::Hints;
-use unspool_broker::protocol::{Channel, Status};
+use unspool_broker::protocol::{Channel, UnwinderStatus};
 use unspool_broker::{INSPECT, OTHER_RELEASE, RELEASE};
 use unspool_capture::Description;
 use unspool_perf::Layout;
@@ -65,7 +65,7 @@ fn with_broker(control: RawFd, words: impl Iterator<Item = String>) -> Result<()
     let for_panics = Arc::clone(&control);
     std::panic::set_hook(Box::new(move |panic| {
         eprintln!("unspool-unwinder: {panic}");
-        let _ = for_panics.send(&Status::Failed(format!("a bug: {panic}")), &[]);
+        let _ = for_panics.send(&UnwinderStatus::Failed(format!("a bug: {panic}")), &[]);
         std::process::abort();
     }));
     let mut words = words.peekable();
@@ -74,8 +74,10 @@ fn with_broker(control: RawFd, words: impl Iterator<Item = String>) -> Result<()
             .and_then(|args| record(&args, &control)),
         false => Err(Error(OTHER_RELEASE.into())),
     };
-    let status =
-        (result.as_ref()).map_or_else(|it| Status::Failed(it.to_string()), |()| Status::Finished);
+    let status = (result.as_ref()).map_or_else(
+        |it| UnwinderStatus::Failed(it.to_string()),
+        |()| UnwinderStatus::Finished,
+    );
     let _ = control.send(&status, &[]);
     result
 }
@@ -172,7 +174,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         recording.start().during("cannot enable the events")?;
     }
     control
-        .send(&Status::Ready, &[])
+        .send(&UnwinderStatus::Ready, &[])
         .during("cannot reach the broker")?;
     let result = recording.run();
     // Closing a file on a stalled file system would keep the broker from hearing the result.

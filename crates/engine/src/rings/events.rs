@@ -8,7 +8,7 @@ use unspool_broker::protocol::Channel;
 use unspool_perf::events::{Event, Renewal};
 use unspool_perf::{Layout, MappedRing};
 use unspool_sys::perf;
-use unspool_sys::ring::Ring;
+use unspool_sys::ring::PerfRing;
 
 use crate::error::{Error, Step};
 
@@ -143,7 +143,7 @@ impl EventSet {
         let sources = loop {
             let map = |group: &Group| {
                 Ok(MappedRing {
-                    ring: Ring::map(group.events[0].as_fd(), size)?,
+                    ring: PerfRing::map(group.events[0].as_fd(), size)?,
                     layout: group.layout,
                     cpu: group.cpu,
                 })

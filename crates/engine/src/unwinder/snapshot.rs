@@ -3,7 +3,7 @@
 use unspool_bpf::payload::{CODE_TAG, MAX_PIECES, REGISTER_MASK, TAGS};
 use unspool_perf::BpfSample;
 use unspool_perf::record::{UserState, Word};
-use unspool_unwind::{Arch, Collected, GoThread, Piece, Snapshot};
+use unspool_unwind::{Arch, Collected, GoThread, Piece, ThreadState};
 
 use crate::event::{Moment, RawStack, UserStack};
 
@@ -13,7 +13,7 @@ pub(super) fn snapshot<'a>(
     raw: &RawStack<'a>,
     pieces: &'a mut Vec<Piece>,
     notes: &mut Vec<Piece>,
-) -> Option<Snapshot<'a>> {
+) -> Option<ThreadState<'a>> {
     match raw.user {
         UserStack::Collected(bpf_sample) => collected(bpf_sample, pieces, notes),
         UserStack::Copy(state, chain) => copied(state, chain, raw.moment),
@@ -23,8 +23,8 @@ pub(super) fn snapshot<'a>(
 }
 
 #[inline]
-fn copied<'a>(state: &UserState<'a>, chain: &'a [Word], moment: Moment) -> Option<Snapshot<'a>> {
-    Some(Snapshot {
+fn copied<'a>(state: &UserState<'a>, chain: &'a [Word], moment: Moment) -> Option<ThreadState<'a>> {
+    Some(ThreadState {
         arch: Arch::of_process(state.is_32_bit)?,
         register_mask: state.register_mask,
         registers: state.registers,
@@ -41,7 +41,7 @@ fn collected<'a>(
     bpf_sample: &BpfSample<'a>,
     pieces: &'a mut Vec<Piece>,
     notes: &mut Vec<Piece>,
-) -> Option<Snapshot<'a>> {
+) -> Option<ThreadState<'a>> {
     let &BpfSample { bytes, last } = bpf_sample;
     let piece = |(address, piece): (u64, &[u8])| Piece {
         address,
@@ -75,7 +75,7 @@ fn collected<'a>(
             system_sp,
         }
     });
-    Some(Snapshot {
+    Some(ThreadState {
         arch: Arch::of_process(last.word_size()? == 4)?,
         register_mask: REGISTER_MASK,
         registers: last.registers(),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::{Lack, Role, RuntimeFunction};
 
-use super::talk::{Age, BlobId, Inquiry, JavaScope, JvmAnswer, JvmVersion, Method, Spot, SpotKey};
+use super::talk::{Age, BlobId, JavaScope, JvmAnswer, JvmQuery, JvmVersion, Method, Spot, SpotKey};
 use crate::catalog::LineMap;
 use crate::{Catalog, Query};
 
@@ -70,7 +70,7 @@ pub struct JvmAnswers {
     /// The addresses of the interpreter, once that has been met.
     pub interpreter: Range<u64>,
     /// With the time of the sample that has it.
-    question: Option<(Inquiry, u64)>,
+    question: Option<(JvmQuery, u64)>,
     /// Whether the process is gone.
     is_gone: bool,
     /// Whether its inspector is.
@@ -93,13 +93,13 @@ pub struct JvmAnswers {
 pub type DatedSpot<'a> = Option<(&'a Spot, bool)>;
 
 impl JvmAnswers {
-    pub fn ask(&mut self, question: Inquiry, time: u64) -> Result<(), Query> {
+    pub fn ask(&mut self, question: JvmQuery, time: u64) -> Result<(), Query> {
         if self.is_mute {
             return Ok(());
         }
         self.question = Some((question, time));
         Err(Query::Inspect {
-            is_pressing: question != Inquiry::Changes || time <= self.restless_until,
+            is_pressing: question != JvmQuery::Changes || time <= self.restless_until,
             question: postcard::to_stdvec(&question).unwrap_or_default(),
         })
     }
@@ -113,7 +113,7 @@ impl JvmAnswers {
     /// Whether the changes up to a time are known. Those of a JVM's last moment never are.
     fn check(&mut self, time: u64) -> Result<bool, Query> {
         if time > self.checked && !self.is_gone {
-            self.ask(Inquiry::Changes, time)?;
+            self.ask(JvmQuery::Changes, time)?;
         }
         Ok(time <= self.checked || self.was_calm(time))
     }
@@ -124,7 +124,7 @@ impl JvmAnswers {
     }
 
     pub fn spot(&mut self, key: SpotKey, time: u64) -> Result<DatedSpot<'_>, Query> {
-        let ((address, is_return, noted), question) = (key, Inquiry::Spot(key));
+        let ((address, is_return, noted), question) = (key, JvmQuery::Spot(key));
         if !self.version.code.contains(&address) {
             return Ok(None);
         }
@@ -168,7 +168,7 @@ impl JvmAnswers {
         };
         let is_new = !self.methods.contains_key(&address);
         if !holds && (is_new || !self.is_gone) {
-            self.ask(Inquiry::Method(address), time)?;
+            self.ask(JvmQuery::Method(address), time)?;
         }
         let holds = holds || self.was_calm(time);
         let method = self.methods.get(&address).and_then(|it| it.method.as_ref());
@@ -250,31 +250,31 @@ impl JvmAnswers {
             sampled,
         };
         match (question, answer) {
-            (Inquiry::Version(_), Some(JvmAnswer::Version(version))) => {
+            (JvmQuery::Version(_), Some(JvmAnswer::Version(version))) => {
                 self.name = format!("HotSpot {}", version.major);
                 self.refusal = (!version.is_known).then_some(Lack::UnknownVersion);
                 self.version = version;
             }
-            (Inquiry::Version(_), _) => {
+            (JvmQuery::Version(_), _) => {
                 (self.name, self.refusal) = ("JVM".into(), Some(Lack::NoAccess))
             }
-            (Inquiry::Spot(key), Some(JvmAnswer::Spot(spot))) => {
+            (JvmQuery::Spot(key), Some(JvmAnswer::Spot(spot))) => {
                 let spot = spot.map(|it| self.take_spot(it, catalog));
                 self.keep_spot(key, spot);
             }
-            (Inquiry::Method(address), Some(JvmAnswer::Method(method))) => {
+            (JvmQuery::Method(address), Some(JvmAnswer::Method(method))) => {
                 let method = method.map(|(it, age)| (NamedMethod::new(it, catalog), age));
                 self.keep_method(address, lease(method));
             }
-            (Inquiry::Changes, Some(JvmAnswer::Changes { blobs, quiet_since })) => {
+            (JvmQuery::Changes, Some(JvmAnswer::Changes { blobs, quiet_since })) => {
                 self.take_changes(blobs, quiet_since, given)
             }
             (question, answer) => {
                 (self.is_gone, self.is_mute) =
                     (true, !matches!(answer, Some(JvmAnswer::Unreadable)));
                 match question {
-                    Inquiry::Spot(key) => self.keep_spot(key, None),
-                    Inquiry::Method(address) => {
+                    JvmQuery::Spot(key) => self.keep_spot(key, None),
+                    JvmQuery::Method(address) => {
                         self.methods.entry(address).or_insert(lease(None));
                     }
                     _ => {}

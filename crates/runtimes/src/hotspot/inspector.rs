@@ -10,7 +10,7 @@ use super::code_cache::{Blob, CodeCache, is_alive};
 use super::collections::Collections;
 use super::methods::{self, Classes};
 use super::structs::{JvmLayout, Vm, VmStructs};
-use super::talk::{Age, Duty, Inquiry, JavaScope, JvmAnswer, JvmVersion, Spot, SpotKey};
+use super::talk::{Age, Duty, JavaScope, JvmAnswer, JvmQuery, JvmVersion, Spot, SpotKey};
 use super::waiting::Waiting;
 use super::{interpreter, nmethod, stubs};
 use crate::runtime::BoxedInspector;
@@ -42,7 +42,7 @@ struct JvmInspector<'a> {
     explorer: Explorer,
     /// Set if waits are recorded.
     waiting: Option<Waiting>,
-    prepared: FxHashMap<Inquiry, Vec<u8>>,
+    prepared: FxHashMap<JvmQuery, Vec<u8>>,
 }
 
 impl Inspector for JvmInspector<'_> {
@@ -101,8 +101,8 @@ pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<B
 }
 
 impl JvmInspector<'_> {
-    fn work_out(&mut self, question: Inquiry) -> JvmAnswer {
-        if question == Inquiry::Version(true) {
+    fn work_out(&mut self, question: JvmQuery) -> JvmAnswer {
+        if question == JvmQuery::Version(true) {
             self.waiting = Some(Waiting::default());
         }
         let mut version = JvmVersion {
@@ -115,24 +115,24 @@ impl JvmInspector<'_> {
         };
         let vm = Vm(self.memory, &layout);
         match question {
-            Inquiry::Version(_) => {
+            JvmQuery::Version(_) => {
                 let [start, end] =
                     [vm.code_start, vm.code_end].map(|it| vm.word(it, 0).unwrap_or(0));
                 (version.is_known, version.build, version.code) = (true, vm.build(), start..end);
                 JvmAnswer::Version(version)
             }
-            Inquiry::Spot(key @ (address, ..)) => match self.spot(vm, key) {
+            JvmQuery::Spot(key @ (address, ..)) => match self.spot(vm, key) {
                 None if vm.is_gone() => JvmAnswer::Unreadable,
                 None if self.code.holds(address) => JvmAnswer::Spot(Some(Default::default())),
                 spot => JvmAnswer::Spot(spot),
             },
             _ if vm.is_gone() => JvmAnswer::Unreadable,
-            Inquiry::Method(address) => {
+            JvmQuery::Method(address) => {
                 let method = self.classes.method(vm, address);
                 let since = self.collections.poll(vm);
                 JvmAnswer::Method(method.map(|(it, is_lasting)| (it, Age { since, is_lasting })))
             }
-            Inquiry::Changes => self.changes(vm),
+            JvmQuery::Changes => self.changes(vm),
         }
     }
 

@@ -8,7 +8,7 @@ use super::frozen::Frozen;
 use super::interpreter::{MARK, SAVED_BYTECODE};
 use super::notes::{Noted, NotedBlob};
 use super::probe::Lessons;
-use super::talk::{Duty, Inquiry, JavaScope, WayOut, Where};
+use super::talk::{Duty, JavaScope, JvmQuery, WayOut, Where};
 use crate::{Catalog, Interleaver, Notes, Query, Session};
 
 /// The frame through which a carrier thread enters a virtual one. What returns to the heap does not
@@ -229,7 +229,7 @@ impl Session for Jvm {
     fn leave(&mut self, frame: &GeneratedFrame, out: &mut Interleaver) -> Result<Departure, Query> {
         if self.answers.name.is_empty() {
             self.answers
-                .ask(Inquiry::Version(out.has_waits), out.time)?;
+                .ask(JvmQuery::Version(out.has_waits), out.time)?;
         }
         if let Some(lack) = self.answers.refusal {
             out.lacks(lack, &self.answers.name);

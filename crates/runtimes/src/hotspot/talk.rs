@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::LineMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Inquiry {
+pub enum JvmQuery {
     /// The first, with whether waits are recorded.
     Version(bool),
     Spot(SpotKey),

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::structs::Vm;
-use super::talk::Inquiry;
+use super::talk::JvmQuery;
 use crate::bytes::words;
 
 const MAX_THREADS: u64 = 1 << 16;
@@ -23,7 +23,7 @@ pub struct Waiting(FxHashMap<u64, u64>);
 impl Waiting {
     /// The likely questions on the threads that have come to another place since the last time.
     /// `is_code` tells an address in the code cache.
-    pub fn news(&mut self, vm: Vm<'_>, is_code: impl Fn(u64) -> bool) -> Option<Vec<Inquiry>> {
+    pub fn news(&mut self, vm: Vm<'_>, is_code: impl Fn(u64) -> bool) -> Option<Vec<JvmQuery>> {
         let list = vm.word(vm.threads, 0)?;
         let count = vm.number(list, vm.threads_length, 4)?.min(MAX_THREADS);
         let threads = vm.bytes(vm.word(list, vm.threads_data)?, 8 * count as usize)?;
@@ -43,19 +43,19 @@ fn add_stack(
     vm: Vm<'_>,
     (thread, start): (u64, u64),
     is_code: impl Fn(u64) -> bool,
-    questions: &mut Vec<Inquiry>,
+    questions: &mut Vec<JvmQuery>,
 ) -> Option<()> {
     let length = vm.word(thread, vm.stack_base)?.checked_sub(start)?;
     let stack = vm.bytes(start, length.min(MAX_STACK) as usize)?;
     let words = Vec::from_iter(words(&stack));
     let method = |fp: u64| {
         let offset = fp.checked_sub(start)?.checked_sub(METHOD)?;
-        Some(Inquiry::Method(*words.get(offset as usize / 8)?))
+        Some(JvmQuery::Method(*words.get(offset as usize / 8)?))
     };
     questions.extend(method(vm.word(thread, vm.anchor + vm.anchor_fp)?));
     // Every frame has its caller's frame pointer just below its return address.
     for pair in words.windows(2).filter(|pair| is_code(pair[1])) {
-        questions.push(Inquiry::Spot((pair[1], true, None)));
+        questions.push(JvmQuery::Spot((pair[1], true, None)));
         questions.extend(method(pair[0]));
     }
     Some(())

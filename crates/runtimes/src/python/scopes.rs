@@ -1,6 +1,6 @@
 //! Qualified names from a source file. The code objects of 3.10 have only the last part.
 
-struct Definition {
+struct PyScope {
     /// The line of its first decorator, or else that of its `def` or `class`.
     first_line: u32,
     header_line: u32,
@@ -12,7 +12,7 @@ struct Definition {
 
 /// The functions and classes of a file, in order.
 #[derive(Default)]
-pub struct Scopes(Vec<Definition>);
+pub struct Scopes(Vec<PyScope>);
 
 /// Python itself allows 100 levels of indentation.
 const MAX_DEPTH: usize = 100;
@@ -85,7 +85,7 @@ impl Scopes {
         let decoded = from_latin_1(source);
         let source = decoded.as_deref().unwrap_or(source);
         let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
-        let (mut scopes, mut open) = (Vec::<Definition>::new(), Vec::<(usize, usize)>::new());
+        let (mut scopes, mut open) = (Vec::<PyScope>::new(), Vec::<(usize, usize)>::new());
         let (mut lexer, mut decorated) = (Lexer::default(), None);
         for (number, line) in (1..).zip(source.split(|&byte| byte == b'\n')) {
             let statement = line.trim_ascii_start();
@@ -100,7 +100,7 @@ impl Scopes {
                 } else if let Some((name, is_class)) =
                     definition(statement).filter(|_| open.len() < MAX_DEPTH)
                 {
-                    scopes.push(Definition {
+                    scopes.push(PyScope {
                         first_line,
                         header_line: number,
                         last_line: u32::MAX,

@@ -7,7 +7,7 @@ use object::read::elf::{Dyn, FileHeader, NoteIterator, ProgramHeader, SectionHea
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, ReadCache, ReadRef};
 
 use super::cfi::{Cfi, CfiFormat};
-use super::go::{self, GoTable};
+use super::go::{self, GoFrameTable};
 use super::{Image, MAX_TABLE_SIZE, Segment};
 use crate::arch::Arch;
 
@@ -286,7 +286,7 @@ fn go_table(
     file: &mut (impl Read + Seek),
     tables: &TableExtents,
     arch: Arch,
-) -> Option<Option<GoTable>> {
+) -> Option<Option<GoFrameTable>> {
     /// Where the runtime's `moduledata` keeps the start of the code.
     const TEXT_FIELD: usize = 22;
     // An outside linker merges the table of a position-independent program into other data.
@@ -295,7 +295,7 @@ fn go_table(
         return Some(None);
     };
     let mut bytes = extent.read(file)?;
-    let is_start = |&at: &usize| GoTable::starts(&bytes[at..], arch);
+    let is_start = |&at: &usize| GoFrameTable::starts(&bytes[at..], arch);
     let Some(start) = (0..bytes.len()).step_by(4).find(is_start) else {
         return Some(None);
     };
@@ -319,5 +319,5 @@ fn go_table(
     // An outside linker, which leaves `.eh_frame`, puts C code first in `.text`.
     let whole_text = tables.text.filter(|_| tables.eh_frame.is_none());
     let text = stated.or(whole_text.map(|it| it.address));
-    Some(GoTable::parse(bytes, arch, text))
+    Some(GoFrameTable::parse(bytes, arch, text))
 }

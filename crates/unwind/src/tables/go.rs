@@ -55,7 +55,7 @@ impl GoRole {
     }
 }
 
-pub(crate) struct GoTable {
+pub(crate) struct GoFrameTable {
     bytes: Vec<u8>,
     text: u64,
     /// Addresses in the tables of values count in units of this many bytes.
@@ -77,7 +77,7 @@ pub(super) fn word_at(bytes: &[u8], arch: Arch, index: usize) -> Option<u64> {
     words.nth(index).map(little_endian)
 }
 
-impl GoTable {
+impl GoFrameTable {
     /// Whether a table starts at the first of these bytes.
     pub fn starts(bytes: &[u8], arch: Arch) -> bool {
         matches!(u32_at(bytes, 0), Some(MAGIC_1_18 | MAGIC_1_20))

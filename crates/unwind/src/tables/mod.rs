@@ -14,7 +14,7 @@ use object::read::elf::ProgramHeader;
 
 use crate::arch::Arch;
 use cfi::{Cfi, CfiFormat, Fde, Search};
-use go::GoTable;
+use go::GoFrameTable;
 
 /// The largest table that is read. Chromium's `.eh_frame` is about a tenth of this.
 const MAX_TABLE_SIZE: u64 = 256 << 20;
@@ -69,7 +69,7 @@ pub struct Image {
     pub debug_link: Vec<u8>,
     /// `.eh_frame` first, then `.debug_frame`.
     cfi: Vec<Cfi>,
-    pub(crate) go: Option<GoTable>,
+    pub(crate) go: Option<GoFrameTable>,
 }
 
 /// What CFI says of an address.
@@ -177,7 +177,7 @@ impl Image {
     /// The memory that the tables take.
     pub fn memory(&self) -> usize {
         self.cfi.iter().map(Cfi::memory).sum::<usize>()
-            + self.go.as_ref().map_or(0, GoTable::memory)
+            + self.go.as_ref().map_or(0, GoFrameTable::memory)
     }
 
     pub(crate) fn coverage(&self, address: u64) -> CfiCoverage<'_> {

@@ -35,7 +35,7 @@ enum Unmet {
     Sense,
 }
 
-struct Machine<'a, 'm> {
+struct RuleMachine<'a, 'm> {
     cfi: &'a Cfi,
     fde: &'a Fde<'a>,
     registers: &'a Registers,
@@ -43,7 +43,7 @@ struct Machine<'a, 'm> {
     work_left: &'a mut usize,
 }
 
-impl Machine<'_, '_> {
+impl RuleMachine<'_, '_> {
     fn register(&self, number: u16) -> Result<u64, Unmet> {
         self.registers.get(number).ok_or(Unmet::Register)
     }
@@ -150,7 +150,7 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
         {
             return Err(End::OtherStack.into());
         }
-        let mut machine = Machine {
+        let mut machine = RuleMachine {
             cfi,
             fde: &fde,
             registers,

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-/// A stretch of memory among the bytes of [`Snapshot::stack`](super::Snapshot::stack).
+/// A stretch of memory among the bytes of [`ThreadState::stack`](super::ThreadState::stack).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
     /// Its address in the process.

@@ -31,7 +31,7 @@ use crate::trail::TrailMark;
 pub use memory::Piece;
 use memory::StackMemory;
 use registers::{CpuFrame, Registers};
-pub use snapshot::{Collected, GoThread, Snapshot};
+pub use snapshot::{Collected, GoThread, ThreadState};
 
 /// The most work for one stack, in bytes of CFI and steps of expressions: some milliseconds.
 const MAX_WORK: usize = 1 << 20;
@@ -86,7 +86,7 @@ impl Walker {
     /// address, or one past the address at which a signal interrupted it.
     pub fn walk<S: AddressSpace>(
         &mut self,
-        snapshot: &Snapshot<'_>,
+        snapshot: &ThreadState<'_>,
         key: &mut SpaceKey,
         space: &mut S,
         frames: &mut [u64],
@@ -107,7 +107,7 @@ impl Walker {
         key: &mut SpaceKey,
         space: &mut S,
     ) -> Result<Shape, S::Pending> {
-        let snapshot = Snapshot {
+        let snapshot = ThreadState {
             is_voluntary: true,
             arch,
             register_mask: 0,
@@ -148,7 +148,7 @@ fn locate<S: AddressSpace>(space: &mut S, address: u64) -> OrHalt<Place<'_>, S> 
 
 struct Walk<'a, A, S> {
     walker: &'a mut Walker,
-    snapshot: &'a Snapshot<'a>,
+    snapshot: &'a ThreadState<'a>,
     memory: StackMemory<'a>,
     space: &'a mut S,
     tag: u64,
@@ -173,7 +173,12 @@ struct Walk<'a, A, S> {
 
 impl<'a, A: Isa, S: AddressSpace> Walk<'a, A, S> {
     #[inline]
-    fn new(walker: &'a mut Walker, snapshot: &'a Snapshot<'a>, tag: u64, space: &'a mut S) -> Self {
+    fn new(
+        walker: &'a mut Walker,
+        snapshot: &'a ThreadState<'a>,
+        tag: u64,
+        space: &'a mut S,
+    ) -> Self {
         let register = |number| registers::sampled::<A>(snapshot, number).unwrap_or(0);
         let first = CpuFrame {
             pc: register(A::PC),

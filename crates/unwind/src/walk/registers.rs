@@ -1,6 +1,6 @@
 //! All the registers of one frame, by their DWARF numbers.
 
-use super::snapshot::Snapshot;
+use super::snapshot::ThreadState;
 use crate::arch::Isa;
 
 const COUNT: usize = 33;
@@ -37,7 +37,7 @@ impl CpuFrame {
 
 /// A register's value at the sample. A 32-bit process is sampled with 64-bit registers.
 #[inline(always)]
-pub(super) fn sampled<A: Isa>(snapshot: &Snapshot<'_>, number: u16) -> Option<u64> {
+pub(super) fn sampled<A: Isa>(snapshot: &ThreadState<'_>, number: u16) -> Option<u64> {
     let bit = 1u64 << A::PERF_NUMBERS.get(usize::from(number))?;
     let position = (snapshot.register_mask & (bit - 1)).count_ones() as usize;
     let value = u64::from_le_bytes(*snapshot.registers.get(position)?);
@@ -61,7 +61,7 @@ impl Registers {
         known: 0,
     };
 
-    pub fn sampled<A: Isa>(snapshot: &Snapshot<'_>) -> Self {
+    pub fn sampled<A: Isa>(snapshot: &ThreadState<'_>) -> Self {
         let mut registers = Self::UNKNOWN;
         for number in 0..A::PERF_NUMBERS.len() as u16 {
             registers.set(number, sampled::<A>(snapshot, number));

@@ -5,7 +5,7 @@ use crate::arch::Arch;
 
 /// A thread's state at a sample.
 #[derive(Clone, Copy, Debug)]
-pub struct Snapshot<'a> {
+pub struct ThreadState<'a> {
     /// The process's architecture.
     pub arch: Arch,
     /// Which registers `registers` holds, by perf's numbers.

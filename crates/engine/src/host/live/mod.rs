@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll, ppoll};
-use unspool_broker::protocol::{Channel, HEARTBEAT, Status, Stop};
+use unspool_broker::protocol::{Channel, HEARTBEAT, StopOrder, UnwinderStatus};
 
 use super::interface::{Ending, Host, Job, Progress, Resource, Waking};
 use crate::error::{Error, Step};
@@ -45,7 +45,7 @@ impl Live {
 
     fn hear_broker(&self) -> Ending {
         Ending::Finish(match self.control.receive() {
-            Ok(Some(Stop { failure })) => failure,
+            Ok(Some(StopOrder { failure })) => failure,
             _ => Some("the daemon or program that started the recording went away".into()),
         })
     }
@@ -113,7 +113,7 @@ impl Host for Live {
         if self.last_heartbeat.elapsed() >= HEARTBEAT {
             self.last_heartbeat = Instant::now();
             // If the broker is gone, the next sleep finds out.
-            let _ = self.control.send(&Status::Alive, &[]);
+            let _ = self.control.send(&UnwinderStatus::Alive, &[]);
         }
     }
 

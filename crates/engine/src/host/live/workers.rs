@@ -8,7 +8,7 @@ use std::sync::{Arc, Barrier};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use unspool_broker::protocol::{Channel, Refusal, Request};
+use unspool_broker::protocol::{Channel, Denial, FileRequest};
 
 use crate::host::interface::{Answer, Job, Opener, Progress, Resource};
 
@@ -24,13 +24,13 @@ fn receive(channel: &Channel) -> io::Result<Answer> {
 }
 
 impl Opener for Channel {
-    fn open(&self, request: &Request) -> Answer {
+    fn open(&self, request: &FileRequest) -> Answer {
         let answer = self.send(request, &[]).and_then(|()| receive(self));
-        answer.unwrap_or(Err(Refusal::NoSuchFile))
+        answer.unwrap_or(Err(Denial::NoSuchFile))
     }
 
     /// Sends all the requests before it waits for the first answer.
-    fn open_all(&self, requests: &[Request], take: &mut dyn FnMut(Answer)) {
+    fn open_all(&self, requests: &[FileRequest], take: &mut dyn FnMut(Answer)) {
         let sent = requests.iter().take_while(|it| self.send(it, &[]).is_ok());
         (0..sent.count())
             .map_while(|_| receive(self).ok())

@@ -9,7 +9,7 @@
 //! in the kernel.
 
 use unspool_bpf::payload::SP_AND_PC_MASK;
-use unspool_broker::protocol::{Look, MAX_LOOK_SIZE, Request};
+use unspool_broker::protocol::{FileRequest, Look, MAX_LOOK_SIZE};
 use unspool_capture::{Measure, StackEnd, Stamp};
 use unspool_perf::record::{Sample, Task, UserState, Wait};
 
@@ -104,7 +104,7 @@ impl Polled {
             return false;
         }
         let looks: Option<Vec<Option<Look>>> =
-            engine.cx.request_list(Request::Looks(unseen.clone()));
+            engine.cx.request_list(FileRequest::Looks(unseen.clone()));
         let stamp = time::stamp(time::now(), -1);
         for (tid, look) in unseen.into_iter().zip(looks.into_iter().flatten()) {
             self.threads.saw(tid, look);
@@ -122,7 +122,7 @@ impl Source for Polled {
     /// Follows the threads that are older than the recording.
     fn start(&mut self, engine: &mut Engine) {
         if !engine.awaits_exec() {
-            let all: Option<Vec<(i32, i32)>> = engine.cx.request_list(Request::Threads);
+            let all: Option<Vec<(i32, i32)>> = engine.cx.request_list(FileRequest::Threads);
             engine.totals().lacks_last_waits |= all.is_none();
             for (pid, tid) in all.into_iter().flatten() {
                 self.threads.add_old(Task { pid, tid }, engine.now());
