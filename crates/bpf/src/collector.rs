@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use unspool_sys::bpf::Array;
 
-use crate::asm::{CONTEXT, Code, Compare, Hook, RESULT, Value, helper, variables};
+use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Value, helper, variables};
 use crate::family::{Family, Members};
 use crate::hints::{BEGAN, ENDED, Hints, RuntimeSet};
 use crate::kernel::TASK;
-use crate::options::{Options, Setting, Settings};
+use crate::options::{Options, OptionsMap, Setting};
 use crate::payload::fact;
 use crate::stacks::frame::is_user_mode;
-use crate::stacks::outlet::Outlet;
+use crate::stacks::maps::PayloadMaps;
 use crate::stacks::record;
 use crate::stacks::state::shared;
 use crate::stacks::thinning::{self, Budget};
@@ -30,7 +30,7 @@ const EVENTS: Budget = Budget {
 };
 
 /// Leaves the program unless this is a sample to take, and begins its record.
-fn choose(code: &mut Code, settings: &Settings) {
+fn choose(code: &mut Assembler, settings: &OptionsMap) {
     variables! { PASSED, NOW, }
     code.set(PASSED, PASSED + 1);
     code.finish_if(PASSED.below(settings.get(Setting::OneIn)), 0);
@@ -57,12 +57,12 @@ pub(crate) struct Maps {
     members: Arc<Members>,
     cgroup: Array,
     states: Array,
-    pub outlet: Outlet,
+    pub payload_maps: PayloadMaps,
     pub thread_states: ThreadStates,
 }
 
 impl Maps {
-    fn load(&self, mut main: Code, probes: &[Probe]) -> io::Result<OwnedFd> {
+    fn load(&self, mut main: Assembler, probes: &[Probe]) -> io::Result<OwnedFd> {
         let (settings, is_for_tracepoint) = (
             &self.thread_states.settings,
             main.hook() == Hook::Tracepoint,
@@ -76,7 +76,7 @@ impl Maps {
             helper!(code, IsInCgroup, Value::map(&self.cgroup), 0);
             code.finish_if(RESULT.differs(1), 0);
         });
-        self.outlet.enter(code, &self.states);
+        self.payload_maps.enter(code, &self.states);
         code.finish_if(record::is_in_parts(), 0);
         if is_for_tracepoint {
             code.finish_if(shared(BEGAN).equals(0) | shared(ENDED).differs(0), 0);
@@ -129,10 +129,10 @@ impl Collector {
             .zip(0..)
             .map(|(&probe, index)| match deferred >> index & 1 {
                 0 => probe,
-                _ => |_: &mut Code, _| {},
+                _ => |_: &mut Assembler, _| {},
             });
         let first = Vec::from_iter(first);
-        let outlet = Outlet {
+        let payload_maps = PayloadMaps {
             cpus,
             hints: Array::new(8 * Hints::words(cpus), 1, Array::MAPPABLE)?,
             outputs: Array::of_events(cpus)?,
@@ -141,15 +141,18 @@ impl Collector {
         let maps = Maps {
             members: Arc::new(Members::new()?),
             cgroup: Array::of_cgroup()?,
-            states: outlet.states(cpus)?,
+            states: payload_maps.states(cpus)?,
             thread_states: ThreadStates::new()?,
-            outlet,
+            payload_maps,
         };
         let hook = match is_for_tracepoint {
             true => Hook::Tracepoint,
             false => Hook::PerfEvent,
         };
-        let (mut main, successor) = (Code::new(hook), (deferred != 0).then(Array::of_program));
+        let (mut main, successor) = (
+            Assembler::new(hook),
+            (deferred != 0).then(Array::of_program),
+        );
         let successor = successor.transpose()?;
         successor.iter().for_each(|it| main.tail_call(it));
         Ok(Self {
@@ -168,7 +171,8 @@ impl Collector {
 
     /// Has every probe run from now on, for as long as this exists.
     pub fn complete(&self) -> io::Result<()> {
-        let program = (self.maps).load(Code::new(self.hook), &self.maps.outlet.probes)?;
+        let program =
+            (self.maps).load(Assembler::new(self.hook), &self.maps.payload_maps.probes)?;
         (self.successor.iter()).try_for_each(|it| it.set(0, &program.as_raw_fd().to_ne_bytes()))
     }
 
@@ -182,12 +186,15 @@ impl Collector {
 
     /// Loads what keeps track of the processes for [`Options::only_family`].
     pub fn family(&self) -> io::Result<Family> {
-        Family::load(Arc::clone(&self.maps.members), &self.maps.outlet.hints)
+        Family::load(
+            Arc::clone(&self.maps.members),
+            &self.maps.payload_maps.hints,
+        )
     }
 
     /// Has a CPU's payloads sent as the samples of an event of the kind `BPF_OUTPUT`.
     pub fn send_through(&self, cpu: i32, event: BorrowedFd<'_>) -> io::Result<()> {
-        (self.maps.outlet.outputs).set(cpu as u32, &event.as_raw_fd().to_ne_bytes())
+        (self.maps.payload_maps.outputs).set(cpu as u32, &event.as_raw_fd().to_ne_bytes())
     }
 
     /// What is attached to events.
@@ -197,6 +204,6 @@ impl Collector {
 
     /// What [`Hints::map`] takes.
     pub fn hints(&self) -> BorrowedFd<'_> {
-        self.maps.outlet.hints.as_fd()
+        self.maps.payload_maps.hints.as_fd()
     }
 }

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use unspool_sys::bpf::{self, Array};
 use unspool_sys::fd::pidfd_open;
 
-use crate::asm::{CONTEXT, Code, Compare, Condition, Hook, Kept, RESULT, Types, Value, helper};
+use crate::asm::{
+    Assembler, CONTEXT, Compare, Condition, Hook, Kept, RESULT, Types, Value, helper,
+};
 use crate::hints::CRASHES;
 use crate::kernel::{TASK_EXIT_CODE, TASK_LEADER, TASK_PROCESS, TASK_THREAD};
 
@@ -44,7 +46,7 @@ impl Members {
     }
 
     /// Whether the process that runs is one.
-    pub fn have_current(&self, code: &mut Code) -> Condition {
+    pub fn have_current(&self, code: &mut Assembler) -> Condition {
         helper!(code, PidAndTid);
         code.set_result(self.word_of(RESULT >> 32).word(0) & bit_of(RESULT >> 32));
         code.when(RESULT.equals(0), |code| {
@@ -66,7 +68,7 @@ pub struct Family {
 
 /// perf's record of an exit does not say how it came about.
 fn count_crashes(members: &Members, hints: &Array) -> io::Result<OwnedFd> {
-    let mut code = Code::new(Hook::RawTracepoint);
+    let mut code = Assembler::new(Hook::RawTracepoint);
     helper!(code, CurrentTask);
     let is_leader = RESULT.field(TASK_THREAD).equals(RESULT.field(TASK_PROCESS));
     let signal = Value::from(1) << (RESULT.field(TASK_EXIT_CODE) & 0x3f);
@@ -79,7 +81,7 @@ fn count_crashes(members: &Members, hints: &Array) -> io::Result<OwnedFd> {
 
 impl Family {
     pub(crate) fn load(members: Arc<Members>, hints: &Array) -> io::Result<Self> {
-        let mut code = Code::new(Hook::RawTracepoint);
+        let mut code = Assembler::new(Hook::RawTracepoint);
         // The tracepoint gives the child without a type, so only its pid's offset can be asked for.
         let pid = Value::from(CONTEXT).word(0) + Value::OffsetOf(TASK_PROCESS);
         code.keep(CHILD, 0.into());

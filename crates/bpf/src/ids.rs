@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use unspool_sys::bpf::Array;
 
-use crate::asm::{Code, Compare, Field, FieldKind, RESULT, Size, Value, helper};
+use crate::asm::{Assembler, Compare, Field, FieldKind, RESULT, Size, Value, helper};
 use crate::kernel::{TASK_LEADER, TASK_PROCESS, TASK_THREAD, field, task_field};
 
 const TASK_IDS: Field = task_field("thread_pid", FieldKind::Pointer);
@@ -19,7 +19,7 @@ const OUTERMOST: u64 = 0xefff_fffc;
 #[derive(Debug)]
 pub struct Namespace(Option<Array>);
 
-fn read_numbers(code: &mut Code, to: Value, task: Value, level: Value) {
+fn read_numbers(code: &mut Assembler, to: Value, task: Value, level: Value) {
     let from = task.field(TASK_IDS) + Value::OffsetOf(IDS_NUMBERS) + (level & 63) * 16;
     helper!(code, ReadKernel, to, 16, from);
 }
@@ -32,7 +32,7 @@ impl Namespace {
     }
 
     /// Takes it from the task that runs the program. `spare` has room for two words.
-    pub fn learn(&self, code: &mut Code, spare: Value) {
+    pub fn learn(&self, code: &mut Assembler, spare: Value) {
         let Some(array) = &self.0 else { return };
         let known = || Value::contents(array);
         helper!(code, CurrentTask);
@@ -48,7 +48,7 @@ impl Namespace {
 
     /// Stores at `to` the process in the upper half and the thread in the lower, or 0 if the
     /// task is outside. The two words after `to` are overwritten.
-    pub fn store_ids(&self, code: &mut Code, to: Value, task: Value) {
+    pub fn store_ids(&self, code: &mut Assembler, to: Value, task: Value) {
         let Some(array) = &self.0 else {
             let ids = task.clone().field(TASK_PROCESS) << 32 | task.field(TASK_THREAD);
             return code.store(Size::U64, to, 0, ids);

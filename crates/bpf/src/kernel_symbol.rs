@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use unspool_sys::bpf::{self, Array, Shared};
 
-use crate::asm::{Code, Hook, Value, helper};
+use crate::asm::{Assembler, Hook, Value, helper};
 
 /// The kernel's longest name has 511 bytes, and a module's 55.
 pub const MAX_TEXT: usize = 1016;
@@ -36,7 +36,7 @@ impl SymbolLookup {
         format.set(0, FORMAT)?;
         format.freeze()?;
 
-        let mut code = Code::new(Hook::SocketFilter);
+        let mut code = Assembler::new(Hook::SocketFilter);
         let (address, format) = (Value::contents(&shared), Value::contents(&format));
         let text = address.clone() + 8;
         helper!(code, Format, text, MAX_TEXT as u64, format, address, 8);

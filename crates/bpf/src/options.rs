@@ -52,9 +52,9 @@ const WORDS: usize = Setting::Confined as usize + 1;
 
 /// The map. Unlike the hints, it is never given to the unwinder.
 #[derive(Debug)]
-pub(crate) struct Settings(Array);
+pub(crate) struct OptionsMap(Array);
 
-impl Settings {
+impl OptionsMap {
     pub fn new() -> io::Result<Self> {
         Array::new(8 * WORDS, 1, Array::READ_ONLY).map(Self)
     }

@@ -1,7 +1,7 @@
 //! What a runtime's part of the programs is written with. It is a prelude.
 
 pub use crate::asm::{
-    BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables,
+    Assembler, BREAK, CONTINUE, Compare, Condition, RESULT, Size, Value, Var, variables,
 };
 pub use crate::hints::{HASH, REACH};
 pub use crate::kernel::{

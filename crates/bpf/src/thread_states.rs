@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use unspool_sys::bpf::Array;
 
 use crate::asm::{
-    CONTEXT, Code, Compare, Condition, Field, FieldKind, Hook, Kept, RESULT, Size, Types, Value,
-    helper,
+    Assembler, CONTEXT, Compare, Condition, Field, FieldKind, Hook, Kept, RESULT, Size, Types,
+    Value, helper,
 };
 use crate::ids::Namespace;
 use crate::kernel::{IS_ARM, TASK, task_field};
-use crate::options::{Setting, Settings};
+use crate::options::{OptionsMap, Setting};
 use crate::payload::fact;
 
 /// The entry of [`TASK`].
@@ -54,7 +54,7 @@ pub fn entry(word: i16) -> Value {
     Value::from(ENTRY).word(word)
 }
 
-pub fn note(code: &mut Code, word: i16, value: impl Into<Value>) {
+pub fn note(code: &mut Assembler, word: i16, value: impl Into<Value>) {
     code.store(Size::U64, ENTRY.into(), 8 * word, value);
 }
 
@@ -72,7 +72,7 @@ pub fn is_recorded() -> Condition {
 pub struct ThreadStates {
     entries: Array,
     pub namespace: Namespace,
-    pub settings: Settings,
+    pub settings: OptionsMap,
 }
 
 impl ThreadStates {
@@ -82,7 +82,7 @@ impl ThreadStates {
         Ok(Self {
             entries: Array::of_tasks(&types, 8 * word::COUNT as usize)?,
             namespace: Namespace::own()?,
-            settings: Settings::new()?,
+            settings: OptionsMap::new()?,
         })
     }
 
@@ -94,7 +94,7 @@ impl ThreadStates {
     ///
     /// A clock misses the scheduler's own time, and short runs that its interrupt has itself started.
     /// It would also count the part of a switch that is in a wait.
-    pub fn weigh_tick(&self, code: &mut Code) {
+    pub fn weigh_tick(&self, code: &mut Assembler) {
         let periods = |count: u64| self.period() * count;
         self.look_up(code, TASK, false);
         code.when(RESULT.differs(0), |code| {
@@ -121,7 +121,7 @@ impl ThreadStates {
         });
     }
 
-    fn end_run(code: &mut Code, now: Value) {
+    fn end_run(code: &mut Assembler, now: Value) {
         note(
             code,
             word::DEBT,
@@ -129,20 +129,20 @@ impl ThreadStates {
         );
     }
 
-    fn look_up(&self, code: &mut Code, task: impl Into<Value>, creates: bool) {
+    fn look_up(&self, code: &mut Assembler, task: impl Into<Value>, creates: bool) {
         let (entries, task) = (Value::map(&self.entries), task.into());
         helper!(code, TaskStorage, entries, task, 0, u64::from(creates));
     }
 
     /// Makes the [`RESULT`] the [`TASK`] and finds its entry, or leaves the program.
-    pub fn open(&self, code: &mut Code, creates: bool) {
+    pub fn open(&self, code: &mut Assembler, creates: bool) {
         code.keep(TASK, RESULT);
         self.look_up(code, RESULT, creates);
         code.finish_if(RESULT.equals(0), 0);
         code.keep(ENTRY, RESULT);
     }
 
-    fn begin_wait(code: &mut Code, time: impl Into<Value>) {
+    fn begin_wait(code: &mut Assembler, time: impl Into<Value>) {
         note(code, word::STATE, Value::from(TASK).field(TASK_STATE));
         note(code, word::STAMP, stamp_of(TASK));
         note(code, word::SINCE, time);
@@ -150,7 +150,7 @@ impl ThreadStates {
 
     /// Entries are made only where no lock of the scheduler is held. Random credits give a short
     /// thread its share.
-    fn create(&self, code: &mut Code) {
+    fn create(&self, code: &mut Assembler) {
         self.open(code, true);
         code.finish_if(entry(word::STAMP).differs(0), 0);
         for credit in word::CREDITS {
@@ -164,7 +164,7 @@ impl ThreadStates {
     }
 
     pub fn on_departure(&self) -> io::Result<OwnedFd> {
-        let mut code = Code::new(Hook::PerfEvent);
+        let mut code = Assembler::new(Hook::PerfEvent);
         helper!(code, CurrentTask);
         self.open(&mut code, false);
         helper!(code, Time);
@@ -178,7 +178,7 @@ impl ThreadStates {
 
     /// A new task waits for its first turn.
     pub fn on_birth(&self, tracepoint: u32) -> io::Result<OwnedFd> {
-        let mut code = Code::new(Hook::TypedTracepoint(tracepoint));
+        let mut code = Assembler::new(Hook::TypedTracepoint(tracepoint));
         helper!(code, CurrentTask);
         self.open(&mut code, false);
         code.keep(OTHER, entry(word::STAMP));
@@ -196,7 +196,7 @@ impl ThreadStates {
 
     /// Gives each task an entry, and perhaps a wait that began before the recording.
     pub fn marker(&self, iterator: u32, begins_waits: bool) -> io::Result<OwnedFd> {
-        let mut code = Code::new(Hook::Iterator(iterator));
+        let mut code = Assembler::new(Hook::Iterator(iterator));
         self.namespace.learn(&mut code, OTHER.address());
         code.set_result(Value::from(CONTEXT).word(1));
         code.finish_if(RESULT.equals(0), 0);
@@ -208,7 +208,7 @@ impl ThreadStates {
     }
 
     pub fn on_waking(&self, tracepoint: u32) -> io::Result<OwnedFd> {
-        let mut main = Code::new(Hook::TypedTracepoint(tracepoint));
+        let mut main = Assembler::new(Hook::TypedTracepoint(tracepoint));
         let code = &mut main;
         code.set_result(Value::from(CONTEXT).word(0));
         self.open(code, false);

@@ -126,7 +126,7 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
         arena,
     } = launch.plan;
     let is_event =
-        |event: &unspool_perf::events::Event| unspool_sys::perf::is_event(event.fd.as_fd());
+        |event: &unspool_perf::events::PerfEvent| unspool_sys::perf::is_event(event.fd.as_fd());
     if let Some(index) = events.list.iter().position(|event| !is_event(event)) {
         return Err(LaunchError::NotAnEvent(index));
     }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use nix::libc;
 use unspool_broker::{Plan, Scope};
 use unspool_capture::{self as capture, Description, Unit};
-use unspool_perf::events::{Control, Event, Events};
+use unspool_perf::events::{Control, Events, PerfEvent};
 use unspool_perf::sizing::{self, MAX_STACK_SIZE};
 use unspool_perf::{Layout, USER_REGISTERS, rate};
 use unspool_sys::perf::{self, Attributes, bindings as sys};
@@ -216,7 +216,7 @@ impl KnownEvents {
             ids.push(id);
             let known = lock(&self.0).get(&id).cloned();
             // The program has one output event, and so one ring, for each CPU.
-            let has_own_cpu = cpu >= 0 && list.iter().all(|other: &Event| other.cpu != cpu);
+            let has_own_cpu = cpu >= 0 && list.iter().all(|other: &PerfEvent| other.cpu != cpu);
             suit_bpf &= has_own_cpu && known.as_ref().is_some_and(|it| it.bpf_cpu == Some(cpu));
             let unnamed =
                 capture::SampleEvent::new(capture::SampleEvent::UNNAMED, Unit::Samples, 1);
@@ -229,7 +229,7 @@ impl KnownEvents {
                 kinds.push(event.clone());
             }
             layout.event = kinds.iter().take_while(|kind| **kind != event).count() as u16;
-            list.push(Event { fd, cpu, layout });
+            list.push(PerfEvent { fd, cpu, layout });
         }
         let frequency = |event: &capture::SampleEvent| {
             (event.unit == Unit::Nanoseconds).then(|| (NANOSECONDS / event.period).max(1) as u32)

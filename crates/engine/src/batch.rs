@@ -1,12 +1,12 @@
 //! One batch: the events of all sources in order of time, by the records in the kernel's rings.
 
 use unspool_capture::Stamp;
-use unspool_perf::Entry;
+use unspool_perf::TimedRecord;
 use unspool_perf::record::{Record, Task};
 
 use crate::context::Context;
 use crate::engine::{Engine, MAX_ATTEMPTS};
-use crate::event::{Event, Kind};
+use crate::event::{Event, EventKind};
 use crate::need::Want;
 use crate::sources::{Source, Transition};
 use crate::time;
@@ -20,7 +20,7 @@ enum Delay {
     Need(Want, Task, u64),
 }
 
-fn stamp(entry: &Entry<'_>, pid: i32) -> Stamp {
+fn stamp(entry: &TimedRecord<'_>, pid: i32) -> Stamp {
     Stamp {
         time: entry.time as i64,
         cpu: entry.cpu as i16,
@@ -29,18 +29,18 @@ fn stamp(entry: &Entry<'_>, pid: i32) -> Stamp {
 }
 
 /// What a record that is no sample tells the process table.
-fn task_event<'a>(entry: &'a Entry<'a>) -> Option<Event<'a>> {
+fn task_event<'a>(entry: &'a TimedRecord<'a>) -> Option<Event<'a>> {
     let (subject, kind) = match entry.record {
-        Record::Map(ref map) => (map.task, Kind::Map(map)),
+        Record::Map(ref map) => (map.task, EventKind::Map(map)),
         Record::Comm {
             task,
             name,
             exec: true,
-        } => (task, Kind::Exec(name)),
-        Record::Comm { task, name, .. } => (task, Kind::Rename(name)),
-        Record::Fork { child, .. } => (child, Kind::Fork(child)),
-        Record::Exit(task) => (task, Kind::Exit),
-        Record::Cgroup { id, path } => (Task { pid: 1, tid: 1 }, Kind::Cgroup(id, path)),
+        } => (task, EventKind::Exec(name)),
+        Record::Comm { task, name, .. } => (task, EventKind::Rename(name)),
+        Record::Fork { child, .. } => (child, EventKind::Fork(child)),
+        Record::Exit(task) => (task, EventKind::Exit),
+        Record::Cgroup { id, path } => (Task { pid: 1, tid: 1 }, EventKind::Cgroup(id, path)),
         _ => return None,
     };
     let (pid, tid) = match entry.record {

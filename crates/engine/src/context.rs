@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use unspool_broker::protocol::{self, FileRequest};
 
-use crate::host::{self, Ending, Host, Opener, Progress, Resource, Ticket};
+use crate::host::{self, EndCause, Host, Opener, Progress, Resource, Ticket};
 use crate::pipeline::Pipeline;
 use crate::rings::{Pace, Rings};
 use crate::time::{self, SECOND, Stopwatch};
@@ -39,20 +39,20 @@ pub(crate) struct Context {
     pub host: Box<dyn Host>,
     pub pace: Pace,
     pub producer: Option<Rc<dyn Producer>>,
-    pub ending: Option<Ending>,
+    pub ending: Option<EndCause>,
 }
 
 impl Context {
     /// A capture that cannot be written matters more than why it was to be finished.
-    pub fn end(&mut self, ending: Ending) {
-        let is_graver = self.is_writable() && !matches!(ending, Ending::Finish(_));
+    pub fn end(&mut self, ending: EndCause) {
+        let is_graver = self.is_writable() && !matches!(ending, EndCause::Finish(_));
         if self.ending.is_none() || is_graver {
             self.ending = Some(ending);
         }
     }
 
     pub fn is_writable(&self) -> bool {
-        matches!(self.ending, None | Some(Ending::Finish(_)))
+        matches!(self.ending, None | Some(EndCause::Finish(_)))
     }
 
     pub fn send(&mut self) {
@@ -64,9 +64,9 @@ impl Context {
         match sent.map_err(|error| (error.kind(), error)) {
             Ok(()) => {}
             Err((ErrorKind::BrokenPipe | ErrorKind::ConnectionReset, _)) => {
-                self.end(Ending::ReaderGone)
+                self.end(EndCause::ReaderGone)
             }
-            Err((_, error)) => self.end(Ending::Unwritable(error)),
+            Err((_, error)) => self.end(EndCause::Unwritable(error)),
         }
     }
 
@@ -96,7 +96,7 @@ impl Context {
                 progress = (backlog, Stopwatch::start());
             } else if progress.1.waited() > MAX_FLUSH_STALL {
                 let cause = format!("its reader took nothing for {} s", MAX_FLUSH_STALL / SECOND);
-                self.end(Ending::Unwritable(io::Error::other(cause)));
+                self.end(EndCause::Unwritable(io::Error::other(cause)));
             }
             self.host.await_room();
         }
@@ -137,7 +137,7 @@ impl Context {
             }
             Err(cause) => {
                 let why = format!("a CPU that came online cannot be sampled: {cause}");
-                self.end(Ending::Finish(Some(why)));
+                self.end(EndCause::Finish(Some(why)));
             }
         }
     }

@@ -4,36 +4,36 @@ use std::num::NonZero;
 
 use unspool_capture::{Counter, CounterValue, Measure, Remarks, StackEnd, Stamp, Survivor};
 use unspool_perf::BpfSample;
-use unspool_perf::record::{Map, Sample, Task, UserState, Word};
+use unspool_perf::record::{MapRecord, SampleRecord, Task, UserState, Word};
 
 /// Something that has happened in one thread.
 pub(crate) struct Event<'a> {
     /// Its time, CPU and process.
     pub stamp: Stamp,
     pub tid: i32,
-    pub kind: Kind<'a>,
+    pub kind: EventKind<'a>,
 }
 
-pub(crate) enum Kind<'a> {
+pub(crate) enum EventKind<'a> {
     /// The process has made this process or thread.
     Fork(Task),
     /// It has executed a program of this name.
     Exec(&'a [u8]),
     Rename(&'a [u8]),
     /// It has mapped code.
-    Map(&'a Map<'a>),
+    Map(&'a MapRecord<'a>),
     Exit,
     /// A cgroup with this id and path has been made.
     Cgroup(u64, &'a [u8]),
     /// Something with a stack to unwind.
-    Sample(Value, RawStack<'a>),
+    Sample(SampleValue, RawStack<'a>),
     /// Something that goes to the sinks as it is.
     Plain(Plain<'a>),
 }
 
 /// What a stack stands for.
 #[derive(Clone, Copy)]
-pub(crate) enum Value {
+pub(crate) enum SampleValue {
     /// Time, or a count. A wait has two parts. With neither, the stack only has its files fetched.
     Measures([Option<Measure>; 2]),
     Allocation(Block),
@@ -113,7 +113,7 @@ pub(crate) enum Moment {
 impl<'a> Event<'a> {
     /// One of no particular CPU.
     #[inline]
-    pub fn new(task: Task, time: u64, kind: Kind<'a>) -> Self {
+    pub fn new(task: Task, time: u64, kind: EventKind<'a>) -> Self {
         Self {
             stamp: crate::time::stamp(time, task.pid),
             tid: task.tid,
@@ -123,13 +123,13 @@ impl<'a> Event<'a> {
 
     /// A sample that stands for so much of the event that the kernel counts.
     #[inline]
-    pub fn of_period(sample: &'a Sample<'a>, stamp: Stamp) -> Self {
+    pub fn of_period(sample: &'a SampleRecord<'a>, stamp: Stamp) -> Self {
         let mut measure = Measure::default();
         (measure.event, measure.weight) = (sample.event, sample.period.and_then(NonZero::new));
         Self {
             stamp,
             tid: sample.task.tid,
-            kind: Kind::Sample(Value::of(measure), RawStack::of_record(sample)),
+            kind: EventKind::Sample(SampleValue::of(measure), RawStack::of_record(sample)),
         }
     }
 
@@ -157,7 +157,7 @@ impl<'a> RawStack<'a> {
 
     /// As the kernel or BPF has taken it.
     #[inline]
-    pub fn of_record(sample: &'a Sample<'a>) -> Self {
+    pub fn of_record(sample: &'a SampleRecord<'a>) -> Self {
         let (chain, ip) = (sample.user_chain, sample.ip);
         let user = match (&sample.bpf_sample, &sample.user) {
             (Some(all), _) if all.last.word_size().is_some() => UserStack::Collected(all),
@@ -200,7 +200,7 @@ impl<'a> UserStack<'a> {
     }
 }
 
-impl Value {
+impl SampleValue {
     #[inline]
     pub fn of(measure: Measure) -> Self {
         Self::Measures([Some(measure), None])

@@ -4,7 +4,7 @@ use unspool_capture::Stamp;
 use unspool_perf::record::Task;
 use unspool_unwind::Shape;
 
-use crate::event::{Event, Kind, RawStack, Value};
+use crate::event::{Event, EventKind, RawStack, SampleValue};
 use crate::files::Files;
 use crate::need::Want;
 use crate::processes::{Life, ProcessTable};
@@ -26,9 +26,9 @@ impl Pipeline {
     #[inline(always)]
     pub fn handle(&mut self, event: &Event<'_>, gives_up: bool) -> Result<(), Want> {
         match &event.kind {
-            Kind::Plain(plain) => self.sinks.plain(event.stamp, event.tid, *plain),
-            Kind::Sample(..) if self.awaits_exec => {}
-            Kind::Sample(value, raw) => {
+            EventKind::Plain(plain) => self.sinks.plain(event.stamp, event.tid, *plain),
+            EventKind::Sample(..) if self.awaits_exec => {}
+            EventKind::Sample(value, raw) => {
                 self.sample(event.stamp, event.tid, value, raw, gives_up)?
             }
             _ => self.follow(event, gives_up)?,
@@ -39,21 +39,21 @@ impl Pipeline {
     fn follow(&mut self, event: &Event<'_>, gives_up: bool) -> Result<(), Want> {
         let (table, stamp, tell) = (&mut self.table, event.stamp, self.sinks.listener());
         match event.kind {
-            Kind::Fork(child) => {
+            EventKind::Fork(child) => {
                 if !gives_up {
                     table.check_parent(stamp.pid, child)?;
                 }
                 table.fork(stamp, child, tell);
             }
-            Kind::Exec(name) => {
+            EventKind::Exec(name) => {
                 table.exec(stamp, name, tell);
                 self.awaits_exec = false;
             }
-            Kind::Rename(name) => table.rename(stamp, event.tid, name, tell),
-            Kind::Map(map) => table.map(stamp, map, tell),
-            Kind::Exit => table.exit(stamp, event.task(), tell),
-            Kind::Cgroup(id, path) => table.add_cgroup(id, path),
-            Kind::Sample(..) | Kind::Plain(_) => {}
+            EventKind::Rename(name) => table.rename(stamp, event.tid, name, tell),
+            EventKind::Map(map) => table.map(stamp, map, tell),
+            EventKind::Exit => table.exit(stamp, event.task(), tell),
+            EventKind::Cgroup(id, path) => table.add_cgroup(id, path),
+            EventKind::Sample(..) | EventKind::Plain(_) => {}
         }
         Ok(())
     }
@@ -62,7 +62,7 @@ impl Pipeline {
         &mut self,
         stamp: Stamp,
         tid: i32,
-        value: &Value,
+        value: &SampleValue,
         raw: &RawStack<'_>,
         gives_up: bool,
     ) -> Result<(), Want> {

@@ -19,8 +19,8 @@ use crate::layout::{USER_REGISTERS, field};
 use crate::sizing::{self, MAX_STACK_SIZE};
 use crate::tasks;
 use crate::topology::Cpus;
-pub use opener::{Event, most_descriptors};
-use opener::{Opener, SENTINEL_DESCRIPTORS, of_switches, reserve_descriptors, without_stacks};
+use opener::{EventOpener, SENTINEL_DESCRIPTORS, of_switches, reserve_descriptors, without_stacks};
+pub use opener::{PerfEvent, most_descriptors};
 pub use request::{MAX_EVENTS, MIN_STACK_SIZE, OpenError, Request, Stacks, Target};
 use standby::{Recipe, Sentinel};
 pub use standby::{Renewal, Standby};
@@ -47,11 +47,11 @@ pub enum Control {
 #[derive(Debug)]
 pub struct Events {
     /// The events.
-    pub list: Vec<Event>,
+    pub list: Vec<PerfEvent>,
     /// Events that take no samples, and tell of mappings and tasks through the same rings. The
     /// kernel counts each event's losses, so this tells lost samples from other lost records.
     /// If there are none, those in `list` tell of everything.
-    pub side_band: Vec<Event>,
+    pub side_band: Vec<PerfEvent>,
     /// What collects the stacks, unless the kernel copies them.
     pub bpf_outputs: Option<BpfOutputs>,
     /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
@@ -111,7 +111,7 @@ fn bpf_options<'a>(request: &Request<'a>, picks_tasks: bool) -> Options<'a> {
 
 /// Has the waits of the target's tasks traced, and returns what keeps that going.
 fn trace_waits(
-    opener: &Opener<'_>,
+    opener: &EventOpener<'_>,
     waits: &Waits,
     threads: &[i32],
 ) -> Result<Vec<OwnedFd>, OpenError> {
@@ -146,7 +146,7 @@ fn open_counters(
         sample_id_all: true,
         ..Attributes::default()
     };
-    let opener = Opener {
+    let opener = EventOpener {
         request,
         cpus,
         bpf_outputs: None,
@@ -268,7 +268,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     if request.tells_cgroups {
         attributes.sample_type |= field::CGROUP;
     }
-    let opener = Opener {
+    let opener = EventOpener {
         request,
         cpus: &cpus,
         bpf_outputs: bpf_outputs.as_ref().filter(|_| !runs_for_all),

@@ -5,13 +5,13 @@ use rustc_hash::FxHashMap;
 
 /// When a process was born and when it went, each 0 until that is seen. The rings are surveyed one
 /// by one, so those come in no order.
-type Life = [u64; 2];
+type Lifespan = [u64; 2];
 
 /// No exit comes after it.
 const NEEDED: u64 = u64::MAX;
 
 #[derive(Default)]
-pub(crate) struct Fleeting(FxHashMap<i32, Life>);
+pub(crate) struct Fleeting(FxHashMap<i32, Lifespan>);
 
 impl Fleeting {
     pub fn clear(&mut self) {

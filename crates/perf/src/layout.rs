@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+pub use unspool_bpf::payload::Word;
 use unspool_sys::perf::Attributes;
 use unspool_sys::perf::bindings as sys;
 
@@ -154,9 +155,6 @@ impl FromStr for Layout {
 
 /// The size of the header that starts every record.
 pub const HEADER_SIZE: usize = 8;
-
-/// A word of a record, in this machine's byte order.
-pub type Word = [u8; 8];
 
 /// The type and whole size of the record that starts with `header`.
 #[inline]

@@ -23,6 +23,6 @@ pub mod topology;
 
 pub use bpf_sample::BpfSample;
 pub use layout::{Layout, USER_REGISTERS};
-pub use merge::{Entry, Merger};
+pub use merge::{Merger, TimedRecord};
 pub use queue::MappedRing;
 pub use status::Status;

@@ -20,7 +20,7 @@ const MAX_SPILLED_BYTES: usize = 64 << 20;
 
 /// The next record of the stream.
 #[derive(Debug)]
-pub struct Entry<'a> {
+pub struct TimedRecord<'a> {
     /// The record.
     pub record: Record<'a>,
     /// Its time, or that of the record before it in its ring if it has none.
@@ -148,14 +148,14 @@ impl Merger {
 
     /// The batch's next record. It stays the next until [`Self::advance`].
     #[inline]
-    pub fn peek(&mut self) -> Option<Entry<'_>> {
+    pub fn peek(&mut self) -> Option<TimedRecord<'_>> {
         let &Reverse((time, index)) = self.fronts.peek().filter(|_| self.due > 0)?;
         let Input {
             queue,
             time: previous_time,
             ..
         } = &mut self.inputs[index];
-        Some(Entry {
+        Some(TimedRecord {
             time,
             previous_time: *previous_time,
             cpu: queue.cpu,

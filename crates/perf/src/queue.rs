@@ -33,14 +33,14 @@ pub struct MappedRing {
 
 /// The records of one payload count as one.
 #[derive(Clone, Copy)]
-struct Header {
+struct RecordHeader {
     kind: u32,
     size: usize,
     /// Whether it is a payload whose last record may yet come.
     is_open: bool,
 }
 
-impl Header {
+impl RecordHeader {
     /// `word` gives the word at an offset from the record's start.
     #[inline]
     fn read(layout: &Layout, word: impl Fn(usize) -> Option<Word>) -> Option<Self> {
@@ -156,8 +156,8 @@ impl Queue {
     }
 
     #[inline]
-    fn ring_header(&self, position: u64) -> Option<Header> {
-        Header::read(&self.layout, |offset| {
+    fn ring_header(&self, position: u64) -> Option<RecordHeader> {
+        RecordHeader::read(&self.layout, |offset| {
             self.ring_word(position + offset as u64)
         })
     }
@@ -195,9 +195,9 @@ impl Queue {
         let largest_before = self.largest_record;
         self.scanned = self.past_holes(self.scanned);
         while self.scanned < head {
-            let whole = |header: &Header| header.size as u64 <= head - self.scanned;
+            let whole = |header: &RecordHeader| header.size as u64 <= head - self.scanned;
             let header = self.ring_header(self.scanned).filter(whole);
-            let Some(Header {
+            let Some(RecordHeader {
                 kind,
                 size,
                 is_open,
@@ -249,14 +249,15 @@ impl Queue {
     }
 
     #[inline]
-    fn front_header(&self) -> Option<Header> {
-        Header::read(&self.layout, |offset| self.front_word(offset)).filter(|_| self.pending > 0)
+    fn front_header(&self) -> Option<RecordHeader> {
+        RecordHeader::read(&self.layout, |offset| self.front_word(offset))
+            .filter(|_| self.pending > 0)
     }
 
     /// The time of the next record, if it has one.
     #[inline]
     pub fn front_time(&self) -> Option<u64> {
-        let Header { kind, size, .. } = self.front_header()?;
+        let RecordHeader { kind, size, .. } = self.front_header()?;
         self.front_word(record::time_offset(&self.layout, kind, size)?)
             .map(u64::from_ne_bytes)
     }
@@ -358,7 +359,7 @@ impl Queue {
         }
         let limit = self.spilled.len() + budget;
         while self.next < self.scanned && self.spilled.len() < limit {
-            let Some(Header { size, .. }) = self.ring_header(self.next) else {
+            let Some(RecordHeader { size, .. }) = self.ring_header(self.next) else {
                 break;
             };
             let bytes = Self::contiguous(&self.ring, &mut self.scratch, self.next, size);
@@ -390,7 +391,7 @@ impl Queue {
         };
         let mut rest = self.spilled.get(self.spilled_next..).unwrap_or_default();
         while count > 0
-            && let Some(header) = Header::at_start_of(&self.layout, rest)
+            && let Some(header) = RecordHeader::at_start_of(&self.layout, rest)
             && let Some(bytes) = rest.split_off(..header.size)
         {
             if is_wanted(header.kind) {
@@ -401,7 +402,7 @@ impl Queue {
         let mut position = self.next;
         while count > 0
             && position < self.scanned
-            && let Some(Header { kind, size, .. }) = self.ring_header(position)
+            && let Some(RecordHeader { kind, size, .. }) = self.ring_header(position)
         {
             if is_wanted(kind) {
                 show(

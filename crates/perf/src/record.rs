@@ -21,9 +21,9 @@ pub const USER_MARKER: u64 = -512i64 as u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     /// The event fired.
-    Sample(Sample<'a>),
+    Sample(SampleRecord<'a>),
     /// Executable memory was mapped.
-    Map(Map<'a>),
+    Map(MapRecord<'a>),
     /// A thread got a new name.
     Comm {
         /// The thread.
@@ -81,7 +81,7 @@ pub struct Task {
 
 /// A sample. Fields that the layout lacks are empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sample<'a> {
+pub struct SampleRecord<'a> {
     /// The thread that ran.
     pub task: Task,
     /// The number of its event; see [`Layout::event`].
@@ -127,18 +127,18 @@ pub struct UserState<'a> {
     missing_docs,
     reason = "the fields are those of a line of /proc/PID/maps"
 )]
-pub struct Map<'a> {
+pub struct MapRecord<'a> {
     pub task: Task,
     pub start: u64,
     pub end: u64,
     pub offset: u64,
-    pub identity: Identity<'a>,
+    pub identity: FileIdentity<'a>,
     pub path: &'a [u8],
 }
 
 /// What a record says of a mapping's file beside its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Identity<'a> {
+pub enum FileIdentity<'a> {
     /// Nothing: the event did not ask for `mmap2`.
     Unknown,
     /// Its inode.
@@ -153,9 +153,9 @@ pub enum Identity<'a> {
     BuildId(&'a [u8]),
 }
 
-struct Fields<'a>(&'a [u8]);
+struct RecordFields<'a>(&'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> RecordFields<'a> {
     #[inline]
     fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
         self.0.split_off(..len)
@@ -218,11 +218,11 @@ impl<'a> Record<'a> {
     /// Decodes a whole record, header included, or all those of a payload.
     #[inline]
     pub fn decode(layout: &Layout, bytes: &'a [u8]) -> Self {
-        Self::try_decode(layout, Fields(bytes)).unwrap_or(Self::Malformed)
+        Self::try_decode(layout, RecordFields(bytes)).unwrap_or(Self::Malformed)
     }
 
     #[inline]
-    fn try_decode(layout: &Layout, mut fields: Fields<'a>) -> Option<Self> {
+    fn try_decode(layout: &Layout, mut fields: RecordFields<'a>) -> Option<Self> {
         let bytes = fields.0;
         let word = |offset| bytes.get(offset..)?.first_chunk().copied();
         let is_payload = |bpf_output| bpf_sample::continues(bpf_output, word).is_some();
@@ -291,20 +291,20 @@ impl<'a> Record<'a> {
     }
 }
 
-fn map(kind: u32, misc: u32, mut fields: Fields<'_>) -> Option<Map<'_>> {
+fn map(kind: u32, misc: u32, mut fields: RecordFields<'_>) -> Option<MapRecord<'_>> {
     let task = fields.task()?;
     let start = fields.u64()?;
     let end = start
         .checked_add(fields.u64()?)
         .filter(|&end| end > start)?;
     let offset = fields.u64()?;
-    let mut identity = Identity::Unknown;
+    let mut identity = FileIdentity::Unknown;
     if kind == sys::PERF_RECORD_MMAP2 {
         identity = if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
             let [len, ..] = fields.array::<4>()?;
-            Identity::BuildId(fields.bytes(20)?.get(..len.into())?)
+            FileIdentity::BuildId(fields.bytes(20)?.get(..len.into())?)
         } else {
-            Identity::Inode {
+            FileIdentity::Inode {
                 major: fields.u32()?,
                 minor: fields.u32()?,
                 inode: fields.u64()?,
@@ -313,7 +313,7 @@ fn map(kind: u32, misc: u32, mut fields: Fields<'_>) -> Option<Map<'_>> {
         };
         let _protection_and_flags = fields.u64()?;
     }
-    Some(Map {
+    Some(MapRecord {
         task,
         start,
         end,
@@ -327,9 +327,9 @@ fn map(kind: u32, misc: u32, mut fields: Fields<'_>) -> Option<Map<'_>> {
 fn sample<'a>(
     layout: &Layout,
     misc: u32,
-    mut fields: Fields<'a>,
+    mut fields: RecordFields<'a>,
     cgroup: u64,
-) -> Option<Sample<'a>> {
+) -> Option<SampleRecord<'a>> {
     fields.bytes(layout.size_of(field::IDENTIFIER))?;
     let ip = if layout.has(field::IP) {
         Some(fields.u64()?)
@@ -374,7 +374,7 @@ fn sample<'a>(
     let has_user_state =
         layout.has(field::REGS_USER) && layout.has(field::STACK_USER) && !fields.0.is_empty();
     let in_user_mode = is_in_user_mode(misc);
-    Some(Sample {
+    Some(SampleRecord {
         task,
         event: layout.event,
         period,
@@ -403,12 +403,12 @@ fn is_in_user_mode(misc: u32) -> bool {
 fn delivered<'a>(
     layout: &Layout,
     misc: u32,
-    mut fields: Fields<'a>,
+    mut fields: RecordFields<'a>,
     bpf_sample: BpfSample<'a>,
     cgroup: u64,
-) -> Option<Sample<'a>> {
+) -> Option<SampleRecord<'a>> {
     fields.bytes(layout.size_of(field::IDENTIFIER | field::IP))?;
-    Some(Sample {
+    Some(SampleRecord {
         task: fields.task()?,
         event: layout.event,
         period: Some(bpf_sample.last.weight()),
@@ -423,7 +423,7 @@ fn delivered<'a>(
     })
 }
 
-fn skip_counters(format: u64, fields: &mut Fields<'_>) -> Option<()> {
+fn skip_counters(format: u64, fields: &mut RecordFields<'_>) -> Option<()> {
     let present = |bits: u32| u64::from((format & u64::from(bits)).count_ones());
     let counters = if present(sys::PERF_FORMAT_GROUP) == 1 {
         fields.u64()?
@@ -439,7 +439,7 @@ fn skip_counters(format: u64, fields: &mut Fields<'_>) -> Option<()> {
 }
 
 #[inline]
-fn user_state<'a>(layout: &Layout, mut fields: Fields<'a>) -> Option<Option<UserState<'a>>> {
+fn user_state<'a>(layout: &Layout, mut fields: RecordFields<'a>) -> Option<Option<UserState<'a>>> {
     let abi = fields.u64()?;
     if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
         return Some(None);
@@ -464,7 +464,7 @@ fn user_state<'a>(layout: &Layout, mut fields: Fields<'a>) -> Option<Option<User
 
 /// Appends a record to `out` without the unused room of its stack copy.
 pub(crate) fn append_trimmed(layout: &Layout, record: &[u8], out: &mut Vec<u8>) {
-    let Record::Sample(Sample {
+    let Record::Sample(SampleRecord {
         user: Some(user), ..
     }) = Record::decode(layout, record)
     else {

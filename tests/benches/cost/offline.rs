@@ -10,7 +10,7 @@ use framehop::Unwinder;
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use object::{Object, ObjectSection};
 use unspool_capture::{Body, StackEnd};
-use unspool_perf::record::{Map, Record, UserState};
+use unspool_perf::record::{MapRecord, Record, UserState};
 use unspool_tests::ring_dump::{Replay, RingDump};
 use unspool_tests::space::Space;
 use unspool_unwind::{AddressSpace, Arch, Place, SpaceKey, ThreadState, Walker};
@@ -28,7 +28,7 @@ fn compiler_ring_dump(loads: &Loads, builds: usize) -> RingDump {
     RingDump::record(&["sh", "-c", &script].map(OsStr::new), 5000, 16_384)
 }
 
-fn framehop_module(map: &Map<'_>, bias: u64, bytes: &[u8]) -> framehop::Module<Vec<u8>> {
+fn framehop_module(map: &MapRecord<'_>, bias: u64, bytes: &[u8]) -> framehop::Module<Vec<u8>> {
     let file = object::File::parse(bytes).unwrap();
     let span = |name| {
         file.section_by_name(name)

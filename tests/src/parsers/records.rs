@@ -6,8 +6,8 @@ use std::os::fd::OwnedFd;
 
 use unspool_broker::protocol::{Denial, FileRequest};
 use unspool_capture::{Body, Capture, Description, SampleEvent, Unit, Waits};
-use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
-use unspool_perf::record::{Record, Sample};
+use unspool_engine::{KernelSymbols, Lifecycle, Offline, Opener, Setup};
+use unspool_perf::record::{Record, SampleRecord};
 use unspool_perf::{Layout, MappedRing, Merger};
 
 use crate::ring::{BPF_OUTPUT, file_holding, memory_file, ring_holding};
@@ -46,7 +46,7 @@ pub fn records(input: &[u8]) {
         merger.for_each_pending(|_| {});
         while let Some(entry) = merger.peek() {
             assert!(entry.time >= latest);
-            if let Record::Sample(Sample {
+            if let Record::Sample(SampleRecord {
                 bpf_sample: Some(it),
                 ..
             }) = entry.record
@@ -108,7 +108,7 @@ pub(super) fn unwind(description: Description, rings: Vec<MappedRing>, arena: Op
         opener: Nothing,
         output: output.try_clone().unwrap(),
     };
-    Recording::new(setup, Box::new(host))
+    Lifecycle::new(setup, Box::new(host))
         .unwrap()
         .run()
         .unwrap();

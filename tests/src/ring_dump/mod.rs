@@ -46,7 +46,7 @@ impl RingDump {
         })
         .unwrap();
         let map =
-            |event: &events::Event| PerfRing::map(event.fd.as_fd(), events.ring_size).unwrap();
+            |event: &events::PerfEvent| PerfRing::map(event.fd.as_fd(), events.ring_size).unwrap();
         let mut rings: Vec<PerfRing> = events.list.iter().map(map).collect();
         for (other, owner) in events.side_band.iter().zip(&events.list) {
             unspool_sys::perf::redirect(other.fd.as_fd(), owner.fd.as_fd()).unwrap();

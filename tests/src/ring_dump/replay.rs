@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use unspool_broker::{FileServer, Requester, Scope, UnwinderProgram};
 use unspool_capture::{Capture, Description};
-use unspool_engine::{KernelSymbols, Offline, Opener, Recording, Setup};
+use unspool_engine::{KernelSymbols, Lifecycle, Offline, Opener, Setup};
 
 use super::RingDump;
 use crate::ring::memory_file;
 
 /// A recording with a whole dump still in its rings.
 pub struct Replay {
-    recording: Recording,
+    recording: Lifecycle,
     output: File,
 }
 
@@ -51,7 +51,7 @@ impl Replay {
         };
         setup.vdso = unspool_sys::runtime::vdso().map(crate::ring::file_holding);
         Self {
-            recording: Recording::new(setup, Box::new(host)).unwrap(),
+            recording: Lifecycle::new(setup, Box::new(host)).unwrap(),
             output,
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use unspool_bpf::hints::{Hints, Hop, RuntimeSet};
 use unspool_bpf::payload::{CODE_TAG, TAGS};
 use unspool_broker::maps;
-use unspool_perf::events::{self, Event, Events, Request, Stacks, Target};
+use unspool_perf::events::{self, Events, PerfEvent, Request, Stacks, Target};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, MappedRing, Merger};
 use unspool_sys::perf;
@@ -29,7 +29,7 @@ fn sample(pid: i32) -> (Events, Merger, Arc<Hints>) {
     })
     .unwrap();
     let bpf_outputs = events.bpf_outputs.as_ref().unwrap();
-    let source = |(clock, (bpf_output, cpu)): (&Event, &(OwnedFd, i32))| {
+    let source = |(clock, (bpf_output, cpu)): (&PerfEvent, &(OwnedFd, i32))| {
         let ring = PerfRing::map(clock.fd.as_fd(), events.ring_size).unwrap();
         perf::redirect(bpf_output.as_fd(), clock.fd.as_fd()).unwrap();
         perf::enable(clock.fd.as_fd()).unwrap();

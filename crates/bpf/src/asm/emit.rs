@@ -24,14 +24,14 @@ const OF_CALLBACK: u8 = 4;
 pub const SPARE: [u8; 7] = [1, 2, 3, 4, 5, 0, 9];
 
 #[derive(Clone, Copy, Debug)]
-pub struct Instruction {
+pub struct BpfInstruction {
     opcode: u8,
     registers: u8,
     offset: i16,
     pub number: i32,
 }
 
-impl Instruction {
+impl BpfInstruction {
     /// Gives it a variable's offset in the state.
     pub fn place(&mut self, offset: i16) {
         match self.opcode & ARITHMETIC == ARITHMETIC {
@@ -49,7 +49,7 @@ impl Instruction {
 /// The instructions of one function.
 #[derive(Default)]
 pub struct Emitter {
-    pub code: Vec<Instruction>,
+    pub code: Vec<BpfInstruction>,
     /// The instructions whose number is that of a function, until they are linked.
     pub references: Vec<usize>,
     pub fields: Vec<(usize, Field)>,
@@ -69,7 +69,7 @@ fn immediate(value: &Value) -> Option<i32> {
 impl Emitter {
     /// Returns the instruction's index.
     pub fn push(&mut self, opcode: u8, to: u8, from: u8, offset: i16, number: i32) -> usize {
-        self.code.push(Instruction {
+        self.code.push(BpfInstruction {
             opcode,
             registers: from << 4 | to,
             offset,

@@ -1,7 +1,7 @@
 //! A compiler from structured statements to BPF.
 //!
 //! A program's variables are words of one map value, its state. Its functions take no arguments:
-//! they share the state, and the few kernel pointers that `main` [keeps](Code::keep).
+//! they share the state, and the few kernel pointers that `main` [keeps](Assembler::keep).
 
 #![allow(
     missing_docs,
@@ -27,7 +27,7 @@ pub(crate) use targets::Targets;
 pub(crate) use types::Types;
 use value::STATE_REGISTER;
 pub use value::{Compare, Condition, Field, FieldKind, STATE, Size, Value};
-use variables::Layout;
+use variables::VariablePlaces;
 pub use variables::{VARIABLE_WORDS, Var};
 
 /// The result of a helper or a function, until the next call.
@@ -116,10 +116,10 @@ impl From<Kept> for Value {
 }
 
 /// A function of the program: its name, and what writes its body.
-pub type Function<'a> = (&'static str, &'a dyn Fn(&mut Code));
+pub type Subprogram<'a> = (&'static str, &'a dyn Fn(&mut Assembler));
 
 /// A program that is being written.
-pub struct Code {
+pub struct Assembler {
     hook: Hook,
     is_in_main: bool,
     out: Emitter,
@@ -135,7 +135,7 @@ macro_rules! helper {
 }
 pub use helper;
 
-impl Code {
+impl Assembler {
     /// Starts `main`.
     pub fn new(hook: Hook) -> Self {
         let mut code = Self {
@@ -271,7 +271,7 @@ impl Code {
     }
 
     /// Writes a function on its first use. It returns 0 if it runs to its end.
-    fn define(&mut self, (name, body): Function<'_>, kept_in: u8) -> usize {
+    fn define(&mut self, (name, body): Subprogram<'_>, kept_in: u8) -> usize {
         if let Some(index) = self.functions.iter().position(|it| it.0 == name) {
             return index;
         }
@@ -289,7 +289,7 @@ impl Code {
         index
     }
 
-    pub fn call(&mut self, function: Function<'_>) {
+    pub fn call(&mut self, function: Subprogram<'_>) {
         let index = self.define(function, 2) as i32;
         self.out.evaluate(&Value::Register(KEPT), &[2]);
         let call = self.out.push(CALL, 0, OF_OWN_FUNCTION, 0, index);
@@ -298,14 +298,14 @@ impl Code {
     }
 
     /// Calls a function up to `most` times, until it returns [`BREAK`].
-    pub fn repeat(&mut self, most: impl Into<Value>, function: Function<'_>) {
+    pub fn repeat(&mut self, most: impl Into<Value>, function: Subprogram<'_>) {
         let body = Value::Function(self.define(function, 2));
         helper!(self, Loop, most.into(), body, Value::Register(KEPT), 0);
     }
 
     /// Calls a function with the task's mapping at `address` as [`RESULT`], if there is one and
     /// its lock is free.
-    pub fn with_mapping(&mut self, task: Kept, address: Var, function: Function<'_>) {
+    pub fn with_mapping(&mut self, task: Kept, address: Var, function: Subprogram<'_>) {
         let body = Value::Function(self.define(function, 3));
         helper!(
             self,
@@ -327,7 +327,7 @@ impl Code {
         for (_, function) in &self.functions {
             starts.push(starts[starts.len() - 1] + function.code.len());
         }
-        let (mut types, mut layout) = (Types::new(), Layout::default());
+        let (mut types, mut layout) = (Types::new(), VariablePlaces::default());
         let (mut code, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
         for ((name, mut function), &start) in self.functions.into_iter().zip(&starts) {
             for at in function.references {
@@ -367,7 +367,7 @@ impl Code {
     }
 }
 
-/// Ends a [loop](Code::repeat).
+/// Ends a [loop](Assembler::repeat).
 pub const BREAK: u64 = 1;
 /// Goes on with a loop's next turn.
 pub const CONTINUE: u64 = 0;

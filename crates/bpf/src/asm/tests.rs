@@ -15,12 +15,12 @@ const B: Var = A.after(1);
 const OUT: Var = A.after(2);
 
 /// Runs a program once, and returns [`OUT`].
-fn run(a: u64, b: u64, write: impl FnOnce(&mut Code)) -> u64 {
+fn run(a: u64, b: u64, write: impl FnOnce(&mut Assembler)) -> u64 {
     let state = Array::new(8 * (OUT.index + 1), 1, Array::MAPPABLE).unwrap();
     let shared = Shared::map(state.as_fd(), OUT.index + 1).unwrap();
     shared.words()[A.index].store(a, Relaxed);
     shared.words()[B.index].store(b, Relaxed);
-    let mut code = Code::new(Hook::SocketFilter);
+    let mut code = Assembler::new(Hook::SocketFilter);
     code.use_state(&state, 0.into());
     write(&mut code);
     let program = code.load("unspool_test").unwrap();
@@ -85,7 +85,7 @@ fn loops_and_functions_share_the_state() {
     variables! { TERM[2], }
     let sum_down_from = |a, most: u64| {
         run(a, 0, |code| {
-            let turn = |code: &mut Code| {
+            let turn = |code: &mut Assembler| {
                 code.finish_if(A.equals(0), BREAK);
                 code.set(TERM.after(1), A);
                 code.call(("add", &|code| code.set(OUT, OUT + TERM.address().word(1))));

@@ -52,12 +52,12 @@ impl Var {
 
 /// The places of one program's variables, in the order of their first use.
 #[derive(Default)]
-pub struct Layout {
+pub struct VariablePlaces {
     starts: HashMap<&'static str, usize>,
     used: usize,
 }
 
-impl Layout {
+impl VariablePlaces {
     /// In bytes from the start of the state.
     pub fn offset(&mut self, var: Var) -> i16 {
         let start = var.name.map_or(0, |name| {
@@ -95,7 +95,7 @@ mod tests {
             variables! { ONE, }
             ONE
         };
-        let mut layout = Layout::default();
+        let mut layout = VariablePlaces::default();
         let places = [THREE.after(2), outer, inner, THREE].map(|it| layout.offset(it));
         assert_eq!(places, [16, 24, 32, 0]);
     }
@@ -104,7 +104,7 @@ mod tests {
     #[should_panic = ":EXTRA"]
     fn the_state_can_be_filled_and_one_word_more_is_refused() {
         variables! { EXTRA, }
-        let mut layout = Layout::default();
+        let mut layout = VariablePlaces::default();
         let _ = [ONE, THREE, REST, EXTRA].map(|it| layout.offset(it));
     }
 }

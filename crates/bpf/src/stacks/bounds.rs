@@ -4,7 +4,7 @@ use super::frame::SP;
 use super::go::{SYSTEM_HIGH, SYSTEM_LOW};
 use super::limits::{MAX_COPY, RED_ZONE};
 use super::state::memo;
-use crate::asm::{Code, Compare, Condition, RESULT, Size, Value, Var, variables};
+use crate::asm::{Assembler, Compare, Condition, RESULT, Size, Value, Var, variables};
 use crate::kernel::{
     MAPPING_END, MAPPING_START, MEMORY_STACK_START, TASK, TASK_EXIT_WORD, TASK_MEMORY,
     TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, TASK_THREAD_POINTER, of_task,
@@ -38,7 +38,7 @@ pub fn is_mapping_known() -> Condition {
     SP.within(memo().word(memo::MAPPING_START), mapping_end())
 }
 
-fn ends_at_if(code: &mut Code, condition: Condition, top: impl Into<Value>) {
+fn ends_at_if(code: &mut Assembler, condition: Condition, top: impl Into<Value>) {
     code.when(condition, |code| {
         code.set(TOP, top);
         code.finish(0);
@@ -46,7 +46,7 @@ fn ends_at_if(code: &mut Code, condition: Condition, top: impl Into<Value>) {
 }
 
 /// Sets [`BOTTOM`], [`TOP`] and [`ALLOWANCE`] for the stack that holds [`SP`].
-pub fn find(code: &mut Code) {
+pub fn find(code: &mut Assembler) {
     code.set(BOTTOM, (SP - RED_ZONE) & !7);
     code.set(ALLOWANCE, MAX_COPY);
     let signal_top = of_task(TASK_SIGNAL_STACK) + of_task(TASK_SIGNAL_STACK_SIZE);
@@ -83,7 +83,7 @@ pub fn find(code: &mut Code) {
 }
 
 /// Finding a mapping takes a lock and an interrupt, so the answer is kept.
-fn note_mapping(code: &mut Code) {
+fn note_mapping(code: &mut Assembler) {
     for (word, field) in [
         (memo::MAPPING_START, MAPPING_START),
         (memo::MAPPING_END, MAPPING_END),

@@ -2,7 +2,7 @@
 
 use super::limits::MAX_COPY;
 use super::state::{OFFSET_MASK, OUTPUTS, USED, record};
-use crate::asm::{Code, Compare, Size, Value, helper, variables};
+use crate::asm::{Assembler, Compare, Size, Value, helper, variables};
 use crate::payload::{HEADER, fact};
 use crate::thread_states::{entry, word};
 
@@ -15,7 +15,7 @@ variables! {
 }
 
 /// Appends the record to the iterator buffer, as the kernel would write it to a ring with an id of 0.
-pub fn deposit(code: &mut Code) {
+pub fn deposit(code: &mut Assembler) {
     const SAMPLE_IN_KERNEL: u64 = 9 | 1 << 32;
     // A thread that has woken may since have run a program that is not to be read.
     code.finish_if(entry(word::SINCE).differs(OPENED), 1);

@@ -1,6 +1,6 @@
 //! The frame at hand, which starts as the task's registers.
 
-use crate::asm::{Code, Compare, Condition, RESULT, Value, helper, variables};
+use crate::asm::{Assembler, Compare, Condition, RESULT, Value, helper, variables};
 use crate::kernel::{IS_ARM, MODE_PLACE, TASK, register, register_places};
 use crate::payload::fact;
 
@@ -21,7 +21,7 @@ pub fn is_user_mode(registers: Value) -> Condition {
 }
 
 /// Makes the sample's own frame the one at hand, or leaves the function.
-pub(super) fn take_registers(code: &mut Code) {
+pub(super) fn take_registers(code: &mut Assembler) {
     helper!(code, TaskRegisters, TASK);
     let is_32_bit = match IS_ARM {
         true => (RESULT.word(MODE_PLACE) & 0x10).differs(0),

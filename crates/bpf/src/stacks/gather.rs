@@ -11,7 +11,7 @@ use super::limits::{MAX_COPY, NEAR_TOP, SMALL_STACK};
 use super::memory::look_up;
 use super::record::{SENT, copy_until};
 use super::walk::{HAS_ARRIVED, PASSED, follow, suppose_return_at};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, variables};
+use crate::asm::{Assembler, BREAK, CONTINUE, Compare, variables};
 use crate::hints::{ANY, IS_STRETCH, STRETCH};
 use crate::payload::fact::{FIRST_TOP, IS_PARTIAL, WANTS_HINTS};
 
@@ -39,7 +39,7 @@ variables! {
 }
 
 /// Sends the stack that holds [`SP`].
-pub fn gather(code: &mut Code) {
+pub fn gather(code: &mut Assembler) {
     code.call(("find_bounds", &bounds::find));
     code.when(IS_SAMPLED.differs(0), |code| code.set(FIRST_TOP, TOP));
     code.set(SENT, BOTTOM);
@@ -54,7 +54,7 @@ pub fn gather(code: &mut Code) {
 }
 
 /// Leaves [`SENT`] and [`END`] around what has still to be copied.
-fn skip_by_hints(code: &mut Code) {
+fn skip_by_hints(code: &mut Assembler) {
     look_up(code, SLOT, ANY);
     code.finish_if(SLOT.equals(0), 0);
     code.set(HAS_ARRIVED, 0);
@@ -81,7 +81,7 @@ fn skip_by_hints(code: &mut Code) {
     });
 }
 
-fn try_stretch(code: &mut Code) {
+fn try_stretch(code: &mut Assembler) {
     code.finish_if((POSITION + WORTH_A_RISK).above(END), BREAK);
     look_up(
         code,

@@ -6,7 +6,7 @@
 use super::frame::SP;
 use super::memory::{is_pointer, peek, peeked};
 use super::state::memo;
-use crate::asm::{Code, Compare, Condition, Size, Value, variables};
+use crate::asm::{Assembler, Compare, Condition, Size, Value, variables};
 use crate::kernel::{IS_ARM, TASK_THREAD_POINTER, of_task, register};
 use crate::payload::fact;
 
@@ -33,7 +33,7 @@ variables! {
 }
 
 /// Reads the goroutine's record at [`RECORD`], and goes on if it could.
-fn with_record(code: &mut Code, then: impl FnOnce(&mut Code)) {
+fn with_record(code: &mut Assembler, then: impl FnOnce(&mut Assembler)) {
     code.when(is_pointer(RECORD), |code| {
         let has_failed = peek(code, RECORD, g::PC as u64 + 1);
         code.when(!has_failed, then);
@@ -41,7 +41,7 @@ fn with_record(code: &mut Code, then: impl FnOnce(&mut Code)) {
 }
 
 /// As [`with_record`], for the one that the word at `address` points to.
-fn with_record_at(code: &mut Code, address: Value, then: impl FnOnce(&mut Code)) {
+fn with_record_at(code: &mut Assembler, address: Value, then: impl FnOnce(&mut Assembler)) {
     // A read that fails gives zeros.
     peek(code, address, 1);
     code.set(RECORD, peeked(0));
@@ -50,7 +50,7 @@ fn with_record_at(code: &mut Code, address: Value, then: impl FnOnce(&mut Code))
 
 /// Looks at the first thread-local variable, where Go keeps the running goroutine unless C code
 /// has locals of its own.
-pub fn find_by_thread_local(code: &mut Code) {
+pub fn find_by_thread_local(code: &mut Assembler) {
     code.set(THREAD, memo().word(memo::GO_THREAD));
     code.when(THREAD.equals(0), |code| {
         let local = of_task(TASK_THREAD_POINTER) + FIRST_LOCAL;
@@ -64,7 +64,7 @@ pub fn find_by_thread_local(code: &mut Code) {
 }
 
 /// Looks at the register in which Go code keeps it.
-pub fn find_by_register(code: &mut Code) {
+pub fn find_by_register(code: &mut Assembler) {
     code.set(RECORD, fact::REGISTERS.after(register::GOROUTINE));
     with_record(code, |code| code.when(is_running(), note_thread));
 }
@@ -73,7 +73,7 @@ fn is_running() -> Condition {
     SP.within(peeked(g::LOW), peeked(g::HIGH))
 }
 
-fn note_thread(code: &mut Code) {
+fn note_thread(code: &mut Assembler) {
     code.set(THREAD, peeked(g::THREAD));
 }
 
@@ -82,7 +82,7 @@ pub fn is_found() -> Condition {
 }
 
 /// Fills in the facts of the thread that was found, if it is one.
-pub fn describe(code: &mut Code) {
+pub fn describe(code: &mut Assembler) {
     let is_own = || peeked(g::THREAD).equals(THREAD);
     code.store(Size::U64, memo(), 8 * memo::GO_THREAD, 0);
     with_record_at(code, THREAD.into(), |code| {

@@ -1,7 +1,7 @@
 //! Reading the process's memory, and the unwinder's hints on it.
 
 use super::state::HINTS;
-use crate::asm::{Code, Compare, Condition, RESULT, Value, Var, helper, variables};
+use crate::asm::{Assembler, Compare, Condition, RESULT, Value, Var, helper, variables};
 use crate::hints::{HASH, SET_BITS, SET_WORDS};
 use crate::kernel::TASK;
 use crate::payload::fact::PROGRAM;
@@ -14,7 +14,7 @@ pub const fn peeked(index: usize) -> Var {
 }
 
 /// Makes the [`RESULT`] 0, or else fills `to` with zeros.
-pub fn read_user(code: &mut Code, to: Value, length: Value, from: Value) {
+pub fn read_user(code: &mut Assembler, to: Value, length: Value, from: Value) {
     match code.may_sleep() {
         true => helper!(code, ReadTask, to, length, from, TASK, 0),
         false => helper!(code, ReadUser, to, length, from),
@@ -27,13 +27,13 @@ pub fn is_pointer(var: Var) -> Condition {
 }
 
 /// Reads words of the process for [`peeked`], and gives whether that failed.
-pub fn peek(code: &mut Code, address: impl Into<Value>, words: u64) -> Condition {
+pub fn peek(code: &mut Assembler, address: impl Into<Value>, words: u64) -> Condition {
     read_user(code, PEEKED.address(), (8 * words).into(), address.into());
     RESULT.differs(0)
 }
 
 /// Sets `hint` to what the unwinder has [taught](crate::hints::Hints::teach) of an address, or 0.
-pub fn look_up(code: &mut Code, hint: Var, address: impl Into<Value>) {
+pub fn look_up(code: &mut Assembler, hint: Var, address: impl Into<Value>) {
     variables! { KEY, }
     code.set(KEY, PROGRAM ^ address);
     let set = ((KEY * HASH) >> (64 - SET_BITS)) * (8 * SET_WORDS);
@@ -47,7 +47,7 @@ pub fn look_up(code: &mut Code, hint: Var, address: impl Into<Value>) {
 }
 
 /// Mixes a value into the key of a hint.
-pub fn mix(code: &mut Code, key: Var, value: impl Into<Value>) {
+pub fn mix(code: &mut Assembler, key: Var, value: impl Into<Value>) {
     code.set(key, (key ^ value) * HASH);
     code.set(key, key ^ (key >> 32));
 }

@@ -5,8 +5,8 @@ use super::limits::MAX_COPY;
 use super::memory::read_user;
 use super::state::{HINTS, OFFSET_MASK, OUTPUTS, ROOM, USED, record, record_end};
 use crate::asm::{
-    BREAK, CONTEXT, CONTINUE, Code, Compare, Condition, Hook, RESULT, Size, Value, Var, helper,
-    variables,
+    Assembler, BREAK, CONTEXT, CONTINUE, Compare, Condition, Hook, RESULT, Size, Value, Var,
+    helper, variables,
 };
 use crate::hints::LOST_WEIGHT;
 use crate::kernel::{TASK, register};
@@ -39,7 +39,7 @@ variables! {
     IS_PAGE_BY_PAGE,
 }
 
-pub fn begin(code: &mut Code) {
+pub fn begin(code: &mut Assembler) {
     for index in 0..place(fact::REGISTERS) {
         code.set(fact::WORD.after(index), 0);
     }
@@ -47,7 +47,7 @@ pub fn begin(code: &mut Code) {
     code.set(IS_LOST, 0);
 }
 
-pub fn add_kernel_frames(code: &mut Code) {
+pub fn add_kernel_frames(code: &mut Assembler) {
     let frames = record() + fact::SIZE;
     match code.may_sleep() {
         true => helper!(code, GetTaskStack, TASK, frames, 8 * MAX_KERNEL_FRAMES, 0),
@@ -61,7 +61,7 @@ pub fn add_kernel_frames(code: &mut Code) {
 
 /// The kernel counts a record that finds no room as lost. Nothing more of that payload is sent, so
 /// it counts one for each sample.
-fn send(code: &mut Code, flags: u32) {
+fn send(code: &mut Assembler, flags: u32) {
     const THIS_CPU: u64 = u32::MAX as u64;
     code.finish_if(IS_LOST.differs(0), 0);
     code.store(Size::U32, record(), -4, u64::from(flags));
@@ -93,7 +93,7 @@ pub fn is_in_parts() -> Condition {
     Value::from(ROOM).word(IS_IN_PARTS).differs(0)
 }
 
-pub fn send_last(code: &mut Code) {
+pub fn send_last(code: &mut Assembler) {
     code.call(("send_last", &|code| send(code, 0)));
     if code.hook() == Hook::RawTracepoint {
         code.store(Size::U64, ROOM.into(), 8 * IS_IN_PARTS, 0);
@@ -105,14 +105,14 @@ pub fn send_last(code: &mut Code) {
 }
 
 /// Sends the record as a part, unless it has room for a piece of this length.
-pub fn make_room(code: &mut Code, length: impl Into<Value>) {
+pub fn make_room(code: &mut Assembler, length: impl Into<Value>) {
     code.when((USED + length).at_least(MAX_RECORD), |code| {
         code.call(("send_part", &|code| send(code, IS_CONTINUED)));
     });
 }
 
 /// Takes the bytes after the next word of the record as a piece.
-pub fn keep_piece(code: &mut Code, address: Value, length: Value) {
+pub fn keep_piece(code: &mut Assembler, address: Value, length: Value) {
     code.store(
         Size::U64,
         record_end(),
@@ -123,7 +123,7 @@ pub fn keep_piece(code: &mut Code, address: Value, length: Value) {
 }
 
 /// Adds a note of these words.
-pub fn note(code: &mut Code, tag: u64, words: &[Value]) {
+pub fn note(code: &mut Assembler, tag: u64, words: &[Value]) {
     let length = 8 * words.len() as u64;
     make_room(code, length + 8);
     code.set_result(record_end());
@@ -135,7 +135,7 @@ pub fn note(code: &mut Code, tag: u64, words: &[Value]) {
 
 /// Adds a note of so many bytes of the process, a multiple of 8, with zeros if they cannot be read.
 /// With `is_exact` it then leaves the function instead.
-pub fn note_memory(code: &mut Code, tag: Value, from: Value, length: Var, is_exact: bool) {
+pub fn note_memory(code: &mut Assembler, tag: Value, from: Value, length: Var, is_exact: bool) {
     make_room(code, length + 8);
     read_user(code, record_end() + 8, length & OFFSET_MASK, from);
     if is_exact {
@@ -144,7 +144,7 @@ pub fn note_memory(code: &mut Code, tag: Value, from: Value, length: Var, is_exa
     keep_piece(code, tag, length.into());
 }
 
-pub fn add_next_instructions(code: &mut Code) {
+pub fn add_next_instructions(code: &mut Assembler) {
     make_room(code, NEXT_CODE + 8);
     let pc = fact::REGISTERS.after(register::PC);
     read_user(code, record_end() + 8, NEXT_CODE.into(), pc.into());
@@ -164,19 +164,19 @@ pub fn lacks_room(length: impl Into<Value>) -> Condition {
 }
 
 /// Sends memory that holds frames, as if it were of a stack.
-pub fn copy(code: &mut Code, from: Var, until: Var) {
+pub fn copy(code: &mut Assembler, from: Var, until: Var) {
     code.set(SENT, from);
     copy_until(code, until);
 }
 
 /// Copies the stack from [`SENT`] on, and passes over the pages that are not in memory.
-pub fn copy_until(code: &mut Code, until: impl Into<Value>) {
+pub fn copy_until(code: &mut Assembler, until: impl Into<Value>) {
     code.set(UNTIL, until);
     code.set(IS_PAGE_BY_PAGE, 0);
     code.repeat(MAX_COPY / PAGE + 4, ("copy", &copy_piece));
 }
 
-fn copy_piece(code: &mut Code) {
+fn copy_piece(code: &mut Assembler) {
     code.finish_if(SENT.at_least(UNTIL), BREAK);
     code.set(LENGTH, (UNTIL - SENT + 7) & !7);
     code.lower(LENGTH, MAX_PIECE);

@@ -5,7 +5,7 @@
 
 use super::memory::{is_pointer, look_up, peek, peeked, read_user};
 use super::state::{ROOM, window};
-use crate::asm::{CONTINUE, Code, Compare, Condition, Function, Value, Var, variables};
+use crate::asm::{Assembler, CONTINUE, Compare, Condition, Subprogram, Value, Var, variables};
 use crate::hints::{HAS_SPECIFICS, OF_SPECIFICS, REACH};
 use crate::kernel::{IS_ARM, TASK_ROBUST_LIST, TASK_THREAD_POINTER, of_task};
 
@@ -23,7 +23,7 @@ variables! {
     BITS,
 }
 
-pub(super) fn begin(code: &mut Code) {
+pub(super) fn begin(code: &mut Assembler) {
     code.set(IS_READ, 0);
 }
 
@@ -33,7 +33,7 @@ pub fn thread() -> Value {
 }
 
 /// The bits of all the values.
-pub fn bits(code: &mut Code) -> Value {
+pub fn bits(code: &mut Assembler) -> Value {
     code.when(IS_READ.equals(0), |code| {
         presume(code);
         code.call(("read_specifics", &read));
@@ -43,14 +43,14 @@ pub fn bits(code: &mut Code) -> Value {
 
 /// Repeats a function that takes the [`next`] value, in each place where the values may be, until
 /// `is_found`.
-pub fn search(code: &mut Code, is_found: Condition, try_next: Function<'_>) {
+pub fn search(code: &mut Assembler, is_found: Condition, try_next: Subprogram<'_>) {
     variables! { HINT, }
-    let try_all = |code: &mut Code| {
+    let try_all = |code: &mut Assembler| {
         code.call(("read_specifics", &read));
         code.set(SLOT, 0);
         code.when(BITS.differs(0), |code| code.repeat(KEYS, try_next));
     };
-    let by_hint = |code: &mut Code| {
+    let by_hint = |code: &mut Assembler| {
         code.set(SELF, of_task(TASK_THREAD_POINTER));
         look_up(code, HINT, OF_SPECIFICS);
         code.when(HINT.differs(0) & is_pointer(SELF), |code| {
@@ -75,7 +75,7 @@ pub fn search(code: &mut Code, is_found: Condition, try_next: Function<'_>) {
 }
 
 /// Sets a variable to the next value. Goes on with the search if that is no pointer.
-pub fn next(code: &mut Code, value: Var) {
+pub fn next(code: &mut Assembler, value: Var) {
     code.set(value, (window() + (SLOT & (SIZE - 8))).word(0));
     code.set(SLOT, SLOT + STRIDE);
     code.finish_if(!is_pointer(value), CONTINUE);
@@ -84,8 +84,8 @@ pub fn next(code: &mut Code, value: Var) {
 /// The usual places, for the samples that come before the unwinder has read the C library, and for
 /// a library that is linked in. On aarch64 the kernel also learns of a new thread pointer only at
 /// the thread's next switch.
-fn presume(code: &mut Code) {
-    let of_musl = |code: &mut Code, offset: i64| {
+fn presume(code: &mut Assembler) {
+    let of_musl = |code: &mut Assembler, offset: i64| {
         code.set(peeked(0), 0);
         code.when(is_pointer(SELF), |code| {
             drop(peek(code, SELF + offset as u64, 1))
@@ -113,7 +113,7 @@ fn presume(code: &mut Code) {
     }
 }
 
-fn read(code: &mut Code) {
+fn read(code: &mut Assembler) {
     code.set(IS_READ, 1);
     code.set(BITS, 0);
     code.finish_if(!is_pointer(VALUES), 0);

@@ -1,6 +1,6 @@
 //! What the program keeps for each CPU. No program is entered again while it runs there.
 
-use crate::asm::{Code, Compare, Kept, STATE, Size, Value, variables};
+use crate::asm::{Assembler, Compare, Kept, STATE, Size, Value, variables};
 use crate::kernel::{TASK_THREAD, of_task};
 use crate::payload::fact;
 
@@ -62,7 +62,7 @@ pub fn memo() -> Value {
 }
 
 /// Makes that the sampled thread's, and empties it if it was another's.
-pub fn open_memo(code: &mut Code) {
+pub fn open_memo(code: &mut Assembler) {
     code.set(
         THREAD,
         (fact::PROGRAM & !u64::from(u32::MAX)) | of_task(TASK_THREAD),

@@ -4,7 +4,7 @@ use super::bounds::{TOP, is_on_signal_stack};
 use super::frame::SP;
 use super::gather::{IS_SAMPLED, gather};
 use super::memory::{peek, peeked};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, Size, Value, variables};
+use crate::asm::{Assembler, BREAK, CONTINUE, Compare, Size, Value, variables};
 use crate::kernel::{IS_ARM, TASK_SIGNAL_STACK, TASK_SIGNAL_STACK_SIZE, of_task, register};
 use crate::payload::fact::{
     GOROUTINE_HIGH, GOROUTINE_LOW, GOROUTINE_SP, REGISTERS, SYSTEM_SP, WORD,
@@ -24,13 +24,13 @@ variables! {
     PLACE,
 }
 
-pub fn gather_all(code: &mut Code) {
+pub fn gather_all(code: &mut Assembler) {
     code.set(IS_SAMPLED, 1);
     code.set(HAS_CROSSED, 0);
     code.repeat(MAX_STACKS, ("each_stack", &gather_and_switch));
 }
 
-fn gather_and_switch(code: &mut Code) {
+fn gather_and_switch(code: &mut Assembler) {
     code.set(ENTERED, SP);
     gather(code);
     code.set(IS_SAMPLED, 0);
@@ -67,7 +67,7 @@ fn gather_and_switch(code: &mut Code) {
 }
 
 /// The outermost signal frame is near the stack's top, below as many registers as the CPU has.
-fn seek_context(code: &mut Code) {
+fn seek_context(code: &mut Assembler) {
     code.finish_if(PLACE.below(ENTERED), BREAK);
     if !IS_ARM {
         code.when(WORD.equals(4), seek_32_bit_context);
@@ -86,7 +86,7 @@ fn seek_context(code: &mut Code) {
 }
 
 /// Both kinds of 32-bit frame end their registers with `cs`, the flags, `esp` and `ss`.
-fn seek_32_bit_context(code: &mut Code) {
+fn seek_32_bit_context(code: &mut Assembler) {
     let half = |index: i16, size| -> Value { peeked(0).address().load(size, 4 * index) };
     code.set(PLACE, PLACE - 4);
     peek(code, PLACE, 2);

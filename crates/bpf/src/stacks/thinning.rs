@@ -4,7 +4,7 @@
 //! Events are taken one from each run of that length, which also keeps their sum true.
 
 use super::state::ROOM;
-use crate::asm::{Code, Compare, RESULT, Value, Var, helper, variables};
+use crate::asm::{Assembler, Compare, RESULT, Value, Var, helper, variables};
 
 variables! {
     LEVEL,
@@ -40,7 +40,7 @@ fn pressure() -> Value {
 }
 
 /// Leaves the program unless this event is the one that stands for its [`RUN`].
-pub fn choose_from_run(code: &mut Code) {
+pub fn choose_from_run(code: &mut Assembler) {
     let length = || Value::from(1) << (level() + pressure());
     // The end of a flood cuts a run short. Each of its events has had the same chance.
     code.when(LEFT.equals(0) | length().below(RUN), |code| {
@@ -54,21 +54,21 @@ pub fn choose_from_run(code: &mut Code) {
 }
 
 /// Ends the pressure once the ring has room again.
-pub fn vent(code: &mut Code) {
+pub fn vent(code: &mut Assembler) {
     code.when(Value::from(ROOM).word(0).differs(0), |code| {
         code.set(PRESSED, 0)
     });
 }
 
 /// Counts a sample that has been weighed already.
-pub fn press(code: &mut Code) {
+pub fn press(code: &mut Assembler) {
     code.set(PRESSED, PRESSED + 1);
     code.lower(PRESSED, MAX_PRESSURE << PRESSURE_BITS);
 }
 
 impl Budget {
     /// Lowers the level after a calm window.
-    pub fn relax(&self, code: &mut Code, now: Var) {
+    pub fn relax(&self, code: &mut Assembler, now: Var) {
         code.when((now - WINDOW_START).at_least(self.window.clone()), |code| {
             code.when(TAKEN.below(self.samples / 2) & LEVEL.differs(0), |code| {
                 code.set(LEVEL, LEVEL - 1);
@@ -83,7 +83,7 @@ impl Budget {
     }
 
     /// Counts a sample that has been weighed already.
-    pub fn spend(&self, code: &mut Code) {
+    pub fn spend(&self, code: &mut Assembler) {
         code.set(TAKEN, TAKEN + 1);
         code.when(
             TAKEN.at_least(self.samples) & LEVEL.below(self.highest_level),

@@ -3,7 +3,7 @@
 use super::frame::{SP, take_registers};
 use super::state::{self, HINTS};
 use super::{bounds, go, record, specifics, switches, walk};
-use crate::asm::{Code, Compare, Value, variables};
+use crate::asm::{Assembler, Compare, Value, variables};
 use crate::hints::{HASH, PROCESS_BITS, PROCESSES, RuntimeSet};
 use crate::kernel::{
     IS_ARM, MEMORY_CODE_END, MEMORY_CODE_PAGES, MEMORY_STACK_START, TASK_MEMORY, TASK_PROCESS,
@@ -15,13 +15,13 @@ use crate::payload::fact;
 ///
 /// It gets the address of a word that is kept for it from one sample of the thread to the next,
 /// and that another thread may have used meanwhile.
-pub type Probe = fn(&mut Code, Value);
+pub type Probe = fn(&mut Assembler, Value);
 
-pub fn add_user_side(code: &mut Code, probes: &[Probe]) {
+pub fn add_user_side(code: &mut Assembler, probes: &[Probe]) {
     code.call(("add_user_side", &|code| add(code, probes)));
 }
 
-fn add(code: &mut Code, probes: &[Probe]) {
+fn add(code: &mut Assembler, probes: &[Probe]) {
     let of_memory = |field| of_task(TASK_MEMORY).field(field);
     let main_top = || of_memory(MEMORY_STACK_START);
     // A kernel thread has no stack, nor has any task in the middle of an exit or an exec.
@@ -62,7 +62,7 @@ fn add(code: &mut Code, probes: &[Probe]) {
 
 /// Runs each probe that the table of processes does not rule out. A new process has no entry there,
 /// nor has one that has just executed a program or loaded a library.
-fn add_notes(code: &mut Code, probes: &[Probe]) {
+fn add_notes(code: &mut Assembler, probes: &[Probe]) {
     variables! { ABSENT, }
     assert!(probes.len() <= RuntimeSet::BITS as usize);
     let (stamp, all) = (fact::CODE_STAMP, u64::from(RuntimeSet::MAX));

@@ -6,7 +6,9 @@ use super::limits::{MAX_FRAMES, MAX_HOPS, NEAR_TOP};
 use super::memory::{look_up, peek, peeked, read_user};
 use super::record::{PAGE, SENT, keep_piece, lacks_room, make_room};
 use super::state::{WINDOW_SIZE, record_end, window};
-use crate::asm::{BREAK, CONTINUE, Code, Compare, Condition, RESULT, Size, Value, Var, variables};
+use crate::asm::{
+    Assembler, BREAK, CONTINUE, Compare, Condition, RESULT, Size, Value, Var, variables,
+};
 use crate::hints::{Bits, Hop, kind};
 use crate::kernel::IS_ARM;
 use crate::payload::fact::WORD;
@@ -27,7 +29,7 @@ variables! {
     WINDOW_END,
 }
 
-pub fn begin(code: &mut Code) {
+pub fn begin(code: &mut Assembler) {
     code.set(HOPS_LEFT, MAX_HOPS);
 }
 
@@ -50,21 +52,21 @@ fn is_of_kind(kind: u64) -> Condition {
 }
 
 /// Sets a variable to the process's word at one of our addresses.
-fn set_to_word(code: &mut Code, var: Var, address: Value) {
+fn set_to_word(code: &mut Assembler, var: Var, address: Value) {
     // All ones, or the low half.
     let mask = Value::from(u64::MAX) >> ((WORD & 4) * 8);
     code.set(var, address.load(Size::U64, 0) & mask);
 }
 
 /// Goes from the frame at hand to its callers, for as long as there are hints.
-pub fn follow(code: &mut Code) {
+pub fn follow(code: &mut Assembler) {
     code.set(PASSED, 0);
     code.set(HAS_ARRIVED, 0);
     code.set(WINDOW_END, 0);
     code.repeat(MAX_FRAMES + 1, ("hop", &hop));
 }
 
-fn hop(code: &mut Code) {
+fn hop(code: &mut Assembler) {
     look_up(code, HOP, AT);
     code.finish_if(HOP.equals(0) | HOPS_LEFT.equals(0), BREAK);
     let is_end = is_of_kind(kind::ROOT) | (TOP - SP).at_most(NEAR_TOP);
@@ -107,7 +109,7 @@ fn hop(code: &mut Code) {
     code.set(PASSED, PASSED + 1);
 }
 
-fn move_window(code: &mut Code) {
+fn move_window(code: &mut Assembler) {
     code.set(WINDOW_START, FP_SLOT & !7);
     code.set(WINDOW_END, (RETURN_SLOT & !7) + 8);
     code.when((FRAME_TOP - SP).at_most(DENSE), |code| {
@@ -124,12 +126,12 @@ fn in_window(slot: Var, alignment: u64) -> Value {
     window() + ((slot - WINDOW_START) & (WINDOW_SIZE - alignment))
 }
 
-fn read(code: &mut Code, var: Var, slot: Var) {
+fn read(code: &mut Assembler, var: Var, slot: Var) {
     set_to_word(code, var, in_window(slot, 4));
 }
 
 /// Sends a word of the window, unless it has been copied.
-fn send(code: &mut Code, slot: Var) {
+fn send(code: &mut Assembler, slot: Var) {
     code.when(slot.at_least(SENT), |code| {
         code.store(Size::U64, record_end(), 8, in_window(slot, 8).word(0));
         keep_piece(code, slot & !7, 8.into());
@@ -138,7 +140,7 @@ fn send(code: &mut Code, slot: Var) {
 
 /// Takes the word at `slot` for a return address, and makes its frame the one at hand. Goes on
 /// with the loop that it is in if that cannot be done.
-pub fn suppose_return_at(code: &mut Code, slot: Var) {
+pub fn suppose_return_at(code: &mut Assembler, slot: Var) {
     peek(code, slot - WORD, 2);
     set_to_word(code, AT, peeked(0).address() + (WORD & 0xc));
     code.set(AT, (AT & address_mask()) - 1);

@@ -3,12 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use crate::asm::{CONTEXT, Code, Compare, Hook, RESULT, Value, helper, variables};
+use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Value, helper, variables};
 use crate::hints::{BEGAN, ENDED};
 use crate::kernel::{IS_EXITING, TASK_FLAGS, of_task};
 use crate::options::Setting;
 use crate::payload::fact;
-use crate::stacks::outlet::Outlet;
+use crate::stacks::maps::PayloadMaps;
 use crate::stacks::record;
 use crate::stacks::state::shared;
 use crate::stacks::thinning::{Budget, level};
@@ -37,7 +37,7 @@ fn budget(period: Value) -> Budget {
 }
 
 /// Cuts the wait to the recording, and divides it into [`BLOCKED`] and [`RUNNABLE`].
-pub fn measure(code: &mut Code) {
+pub fn measure(code: &mut Assembler) {
     code.raise(SINCE, shared(BEGAN));
     code.when(shared(ENDED).differs(0), |code| {
         code.lower(NOW, shared(ENDED))
@@ -50,7 +50,7 @@ pub fn measure(code: &mut Code) {
 }
 
 /// Sends the wait as it has been weighed, with its stacks.
-pub fn send(code: &mut Code, thread_states: &ThreadStates, outlet: &Outlet) {
+pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &PayloadMaps) {
     record::begin(code);
     code.set(fact::BLOCKED, BLOCKED);
     code.set(fact::RUNNABLE, RUNNABLE);
@@ -67,13 +67,15 @@ pub fn send(code: &mut Code, thread_states: &ThreadStates, outlet: &Outlet) {
         record::add_kernel_frames,
     );
     let is_exiting = (of_task(TASK_FLAGS) & IS_EXITING).differs(0);
-    code.when(!is_exiting, |code| add_user_side(code, &outlet.probes));
+    code.when(!is_exiting, |code| {
+        add_user_side(code, &payload_maps.probes)
+    });
     record::send_last(code);
 }
 
 /// A part that is shorter than the period is sampled each time that such parts add up to one, and
 /// then weighs a period.
-fn weigh(code: &mut Code, period: impl Fn() -> Value) {
+fn weigh(code: &mut Assembler, period: impl Fn() -> Value) {
     for (part, credit) in [BLOCKED, RUNNABLE].into_iter().zip(word::CREDITS) {
         code.when((part >> level()).below(period()), |code| {
             note(code, credit, (part >> level()) + entry(credit));
@@ -86,9 +88,16 @@ fn weigh(code: &mut Code, period: impl Fn() -> Value) {
     }
 }
 
-pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Result<OwnedFd> {
-    let (budget, states) = (budget(thread_states.period()), outlet.states(outlet.cpus)?);
-    let mut main = Code::new(hook);
+pub fn load(
+    thread_states: &ThreadStates,
+    payload_maps: &PayloadMaps,
+    hook: Hook,
+) -> io::Result<OwnedFd> {
+    let (budget, states) = (
+        budget(thread_states.period()),
+        payload_maps.states(payload_maps.cpus)?,
+    );
+    let mut main = Assembler::new(hook);
     let code = &mut main;
     if hook == Hook::RawTracepoint {
         let has_switched = Value::from(CONTEXT).word(0) & 0xff;
@@ -98,7 +107,7 @@ pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Re
     thread_states.open(code, false);
     // Its life is over, and its id is gone or another thread's.
     code.finish_if(of_task(TASK_EXIT_STATE).differs(0), 0);
-    outlet.enter(code, &states);
+    payload_maps.enter(code, &states);
     code.set(CALLED, entry(word::WOKEN));
     note(code, word::WOKEN, 0);
     // If it left a CPU that had no events yet, its wait must not pass for a run.
@@ -119,6 +128,6 @@ pub fn load(thread_states: &ThreadStates, outlet: &Outlet, hook: Hook) -> io::Re
     weigh(code, || thread_states.period());
     code.finish_if((BLOCKED | RUNNABLE).equals(0) | !is_recorded(), 0);
     budget.spend(code);
-    send(code, thread_states, outlet);
+    send(code, thread_states, payload_maps);
     main.load("unspool_arrive")
 }

@@ -57,11 +57,13 @@ impl Waits {
     pub fn load(collector: &Collector) -> io::Result<Self> {
         let thread_states = &collector.maps.thread_states;
         let targets = Targets::read()?;
-        let (outlet, iterator) = (&collector.maps.outlet, targets.iterator_of_tasks()?);
+        let (payload_maps, iterator) = (&collector.maps.payload_maps, targets.iterator_of_tasks()?);
         let attach = |program: OwnedFd| bpf::attach_to_tracepoint(program.as_fd(), None);
-        let scans = Scans::load(thread_states, outlet, iterator)?;
+        let scans = Scans::load(thread_states, payload_maps, iterator)?;
         let links = vec![
-            attach_to_arrivals(&targets, |hook| arrival::load(thread_states, outlet, hook))?,
+            attach_to_arrivals(&targets, |hook| {
+                arrival::load(thread_states, payload_maps, hook)
+            })?,
             attach(thread_states.on_waking(targets.tracepoint("sched_waking")?)?)?,
             attach(thread_states.on_birth(targets.tracepoint("task_newtask")?)?)?,
         ];

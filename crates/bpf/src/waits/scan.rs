@@ -12,13 +12,13 @@ use unspool_sys::bpf::{self, Array, Shared};
 
 use super::arrival::{self, BLOCKED, CALLED, NOW, RUNNABLE, SINCE, WOKEN};
 use crate::asm::{
-    CONTEXT, Code, Compare, Field, FieldKind, Hook, RESULT, Value, helper, variables,
+    Assembler, CONTEXT, Compare, Field, FieldKind, Hook, RESULT, Value, helper, variables,
 };
 use crate::hints::ENDED;
 use crate::kernel::{IS_EXITING, TASK, TASK_FLAGS, of_task, task_field};
 use crate::stacks::deposit::{DEPOSITED, IDS, OPENED};
 use crate::stacks::limits::MAX_COPY;
-use crate::stacks::outlet::Outlet;
+use crate::stacks::maps::PayloadMaps;
 use crate::stacks::record;
 use crate::stacks::state::{HINTS, OFFSET_MASK, OUTPUTS, ROOM, shared};
 use crate::thread_states::{ENTRY, TASK_STATE, ThreadStates, entry, is_recorded, word};
@@ -40,18 +40,18 @@ pub struct Scans {
 impl Scans {
     pub(super) fn load(
         thread_states: &ThreadStates,
-        outlet: &Outlet,
+        payload_maps: &PayloadMaps,
         iterator: u32,
     ) -> io::Result<Self> {
         variables! { ROOM_LEFT[2], }
         let iter_buffer = Array::new(ITER_BUFFER_SIZE as usize, 1, Array::MAPPABLE)?;
-        let states = outlet.states(1)?;
-        let mut main = Code::new(Hook::SleepingIterator(iterator));
+        let states = payload_maps.states(1)?;
+        let mut main = Assembler::new(Hook::SleepingIterator(iterator));
         let code = &mut main;
         code.set_result(Value::from(CONTEXT).word(1));
         code.finish_if(RESULT.equals(0), 0);
         thread_states.open(code, false);
-        code.keep(HINTS, Value::contents(&outlet.hints));
+        code.keep(HINTS, Value::contents(&payload_maps.hints));
         code.keep(OUTPUTS, Value::contents(&iter_buffer));
         code.use_state(&states, 0.into());
         code.keep(ROOM, ROOM_LEFT.address());
@@ -79,7 +79,7 @@ impl Scans {
         thread_states
             .namespace
             .store_ids(code, IDS.address(), TASK.into());
-        arrival::send(code, thread_states, outlet);
+        arrival::send(code, thread_states, payload_maps);
         code.finish_if(record::is_lost(), 0);
         code.when((BLOCKED | RUNNABLE).differs(0), |code| {
             code.take(Value::from(ENTRY) + 8 * word::SINCE as u64);

@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::files::{self, Fetched, FileId, Key, Opened, Version};
 use crate::host::{Opener, Resource, Ticket};
 use crate::need::Need;
-use crate::processes::{Change, Content, Mapping, Origin, Placement};
+use crate::processes::{Content, Mapping, MappingKind, Placement, ProcessChange};
 use crate::time;
 
 /// The most paths of one file that the bundled names list.
@@ -78,7 +78,7 @@ impl FileFetcher {
         let memory = &cx.pipeline.table.get(task.pid)?.memory;
         let mut mapping = memory.mappings().at(address)?.clone();
         let mut content = match mapping.origin {
-            Origin::Generated => Content::Generated,
+            MappingKind::Generated => Content::Generated,
             _ => match self.find_file(cx, task, &mapping)? {
                 Content::File(id) => self.find_within(cx, id, &mapping)?,
                 content => content,
@@ -97,14 +97,14 @@ impl FileFetcher {
             Some(wanted) => *wanted != found.build_id,
             None => {
                 cx.rings.is_monotonic()
-                    && mapping.origin != Origin::Vdso
+                    && mapping.origin != MappingKind::Vdso
                     && found.opened.since > mapping.time
             }
         };
         if file.take_if(|found| is_other_build(found)).is_some() {
             (content, inode) = (Content::Unavailable, NO_SUCH_INODE);
         }
-        if let Origin::Beside(neighbour) = mapping.origin {
+        if let MappingKind::Beside(neighbour) = mapping.origin {
             let image = file.as_ref().and_then(|file| file.opened.image.as_ref());
             match image.and_then(|image| offset_of_moved_code(image, &mapping, neighbour)) {
                 Some(offset) => mapping.offset = offset,
@@ -130,7 +130,11 @@ impl FileFetcher {
             origin,
             ..
         } = mapping;
-        let inode = if origin == Origin::Vdso { 0 } else { inode };
+        let inode = if origin == MappingKind::Vdso {
+            0
+        } else {
+            inode
+        };
         let map = Map {
             start,
             end,
@@ -140,7 +144,7 @@ impl FileFetcher {
             build_id: build_id.as_deref().unwrap_or_default(),
         };
         let sinks = &mut cx.pipeline.sinks;
-        sinks.listener()(time::stamp(time, task.pid), Change::Placed(&map));
+        sinks.listener()(time::stamp(time, task.pid), ProcessChange::Placed(&map));
         let spool = sinks.hits.spool.as_mut();
         let placement = Placement {
             range: start..end,
@@ -156,7 +160,7 @@ impl FileFetcher {
         let key = cx.pipeline.table.get(task.pid)?.key_for(mapping);
         let by_inode = mapping
             .inode
-            .filter(|_| mapping.origin != Origin::Vdso)
+            .filter(|_| mapping.origin != MappingKind::Vdso)
             .and_then(|inode| cx.pipeline.files.find(&Key::Inode(inode)));
         if let Some(id) = by_inode.or_else(|| cx.pipeline.files.find(&key)) {
             match self.is_unchanged(cx, id, mapping) {
@@ -192,7 +196,7 @@ impl FileFetcher {
             .image
             .as_ref()
             .is_some_and(|it| it.has_code_in(&mapped));
-        if is_own || offset == 0 || mapping.origin != Origin::File {
+        if is_own || offset == 0 || mapping.origin != MappingKind::File {
             return Some(Content::File(holder));
         }
         let (file, version) = (Arc::clone(&opened.file), opened.version);
@@ -246,7 +250,7 @@ impl FileFetcher {
     /// Whether a file in memory still had those bytes when the mapping was made; `None` if it stalls.
     fn is_unchanged(&mut self, cx: &mut Context, id: FileId, mapping: &Mapping) -> Option<bool> {
         let loaded = cx.pipeline.files.loaded.get(&id)?;
-        if mapping.origin == Origin::Vdso
+        if mapping.origin == MappingKind::Vdso
             || (cx.rings.is_monotonic() && loaded.checked >= mapping.time)
         {
             return Some(true);

@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::files::FileId;
 use crate::host::{Opener, Resource, open_one};
 use crate::need::Need;
-use crate::processes::{Instance, Jit, MAX_INSTANCES, Mapping, OpenDump, Origin};
+use crate::processes::{Instance, Jit, MAX_INSTANCES, Mapping, MappingKind, OpenDump};
 use crate::time::{self, SECOND};
 
 const MAX_SOURCE: u64 = 8 << 20;
@@ -71,7 +71,7 @@ pub(super) fn greet_runtime(
     let known = &mut process.runtimes;
     // A program's own functions come before those of its libraries.
     known.specifics = match mapping.origin {
-        Origin::Program => opened.specifics.or(known.specifics),
+        MappingKind::Program => opened.specifics.or(known.specifics),
         _ => known.specifics.or(opened.specifics),
     };
     let (runtime, instances) = (opened.runtime.as_ref()?, &mut known.instances);

@@ -11,7 +11,8 @@ use crate::context::Context;
 use crate::need::Need;
 use crate::pipeline::Pipeline;
 use crate::processes::{
-    Change, Details, Identity, Life, Mapping, Origin, Question, Since, Snapshot, View,
+    Details, Identity, Life, Mapping, MappingKind, MountView, ProcessChange, Question, Since,
+    Snapshot,
 };
 use crate::time;
 
@@ -38,7 +39,7 @@ fn since(cx: &mut Context, pid: i32) -> Since {
         } => since.replaced |= task.pid == pid,
         Record::Fork { child, .. } => since.replaced |= child.tid == pid,
         Record::Map(map)
-            if map.task.pid == pid && Origin::of_path(map.path) != Origin::Generated =>
+            if map.task.pid == pid && MappingKind::of_path(map.path) != MappingKind::Generated =>
         {
             since.mapped.cover(map.start..map.end);
         }
@@ -89,7 +90,7 @@ fn describe(
         inner_pid: inner_pid.filter(|&it| it != stamp.pid),
         mountinfo: identity.view.as_ref().map(|it| &it.mountinfo[..]),
     };
-    pipeline.sinks.listener()(stamp, Change::Described(details));
+    pipeline.sinks.listener()(stamp, ProcessChange::Described(details));
     Some(())
 }
 
@@ -176,7 +177,7 @@ impl TaskFetcher {
                 .as_ref()
                 .is_none_or(|it| it.mountinfo != mountinfo)
         {
-            identity.view = Some(Rc::new(View::new(mountinfo)));
+            identity.view = Some(Rc::new(MountView::new(mountinfo)));
         }
         if is_old && identity.ancestors[0] == 0 {
             identity.ancestors[0] = snapshot.status.number("PPid").unwrap_or(0);
@@ -197,7 +198,7 @@ impl TaskFetcher {
         if let Some(name) = name.filter(|_| (is_old || wants_maps) && !since.replaced) {
             identity.name = name.into();
         }
-        cx.pipeline.sinks.listener()(stamp, Change::Renamed(&identity.name));
+        cx.pipeline.sinks.listener()(stamp, ProcessChange::Renamed(&identity.name));
         if lacks_view {
             self.inherit_view(cx, pid);
         }
@@ -219,7 +220,7 @@ impl TaskFetcher {
         if table.get(ancestor)?.identity.presumes_view {
             let question = Question::of_process(ancestor, false, true)?;
             let mounts = self.procfs.ask(cx, question, ancestor)?.mountinfo;
-            let view = (!mounts.is_empty()).then(|| Rc::new(View::new(mounts)))?;
+            let view = (!mounts.is_empty()).then(|| Rc::new(MountView::new(mounts)))?;
             let identity = &mut cx.pipeline.table.get_mut(ancestor)?.identity;
             (identity.view, identity.presumes_view) = (Some(view), false);
         }

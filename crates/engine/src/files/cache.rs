@@ -55,7 +55,7 @@ impl Retention {
 
 /// What is known of a file's functions from one interval to the next.
 #[derive(Default)]
-pub(crate) enum Listing {
+pub(crate) enum FunctionList {
     #[default]
     Unread,
     /// Its symbols have been sifted for a few. All of them would take about this many bytes.
@@ -63,7 +63,7 @@ pub(crate) enum Listing {
     Whole(Box<SymbolTable>),
 }
 
-impl Listing {
+impl FunctionList {
     fn memory(&self) -> usize {
         match self {
             Self::Whole(table) => table.memory(),
@@ -110,7 +110,7 @@ pub(crate) struct Loaded {
     pub hits: HitMap,
     /// The symbols of a fresh file, which are read without waiting for the end of the recording.
     pub symbols: Option<Ticket<Option<SymbolList>>>,
-    pub listing: Listing,
+    pub listing: FunctionList,
     /// When an interval last had samples in it.
     pub last_named: u64,
 }
@@ -219,7 +219,7 @@ impl Files {
             build_id: hex(image.map_or(&[], |it| &it.build_id[..])),
             paths: Vec::new(),
             symbols: None,
-            listing: Listing::Unread,
+            listing: FunctionList::Unread,
             last_named: checked,
             hits: image
                 .filter(|_| self.are_named)
@@ -302,7 +302,7 @@ impl Files {
     pub fn prune_listings(&mut self, now: u64) -> usize {
         let kept = |loaded: &mut Loaded| {
             if now.saturating_sub(loaded.last_named) >= self.retention.unused_for {
-                loaded.listing = Listing::Unread;
+                loaded.listing = FunctionList::Unread;
             }
             loaded.listing.memory()
         };

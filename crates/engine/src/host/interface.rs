@@ -54,7 +54,7 @@ pub enum Progress {
 }
 
 /// Why a recording ends.
-pub enum Ending {
+pub enum EndCause {
     /// The capture is to be finished. It says why if that is earlier than its owner wanted.
     Finish(Option<String>),
     ReaderGone,
@@ -64,7 +64,7 @@ pub enum Ending {
 /// What has ended a sleep.
 #[derive(Default)]
 pub struct Waking {
-    pub ending: Option<Ending>,
+    pub ending: Option<EndCause>,
     /// The state of each descriptor that was watched.
     pub watched: Vec<PollFlags>,
     /// Whether all that has happened is that the reader takes frames again.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use unspool_broker::FileServer;
 use unspool_broker::protocol::FileRequest;
 
-use super::interface::{Answer, Ending, Host, Job, Opener, Progress, Resource, Waking};
+use super::interface::{Answer, EndCause, Host, Job, Opener, Progress, Resource, Waking};
 
 /// Runs each job at once on the engine's own thread, and ends the recording at its first sleep.
 pub struct Offline<O, W> {
@@ -50,7 +50,7 @@ impl<O: Opener, W: Write> Host for Offline<O, W> {
 
     fn sleep(&mut self, _: Duration, _: &[BorrowedFd<'_>], _: bool) -> Waking {
         Waking {
-            ending: Some(Ending::Finish(None)),
+            ending: Some(EndCause::Finish(None)),
             ..Waking::default()
         }
     }

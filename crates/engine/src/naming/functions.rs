@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use unspool_capture::bundle::NamedFunction;
 use unspool_symtab::{ElfFunction, Focus, Form, SymbolList, SymbolTable};
 
-use crate::files::{Listing, Loaded, Version};
+use crate::files::{FunctionList, Loaded, Version};
 use crate::host::Ticket;
 
 /// A job: reads a file's names, unless it has changed.
@@ -87,7 +87,7 @@ impl Sought {
         let (opened, image) = (&loaded.opened, loaded.opened.image.as_ref()?);
         // A function without a name takes less here than in the unwind tables.
         let left = match loaded.listing {
-            Listing::Sifted(size) => room.checked_sub(size + image.memory() / 2),
+            FunctionList::Sifted(size) => room.checked_sub(size + image.memory() / 2),
             _ => None,
         };
         let is_whole = left.inspect(|&left| *room = left).is_some();
@@ -104,7 +104,7 @@ impl Sought {
 }
 
 /// A job.
-pub(crate) fn name_hits(sought: Sought) -> (Named, Listing) {
+pub(crate) fn name_hits(sought: Sought) -> (Named, FunctionList) {
     let (spans, early) = (sought.spans, sought.early.and_then(Ticket::wait).flatten());
     let focus = Focus::new(if sought.is_whole { EVERYWHERE } else { &spans });
     let near = Some(&focus).filter(|_| !sought.is_whole);
@@ -116,7 +116,7 @@ pub(crate) fn name_hits(sought: Sought) -> (Named, Listing) {
     let table = names.into_table(&focus, &sought.unwind_ranges);
     let named = Named::of(&table, &spans);
     match sought.is_whole {
-        true => (named, Listing::Whole(table.into())),
-        false => (named, Listing::Sifted(size)),
+        true => (named, FunctionList::Whole(table.into())),
+        false => (named, FunctionList::Sifted(size)),
     }
 }

@@ -8,7 +8,7 @@ use unspool_capture::{Severity, Stamp};
 
 use super::functions::{Named, Sought, name_hits, read_names};
 use crate::context::Context;
-use crate::files::{FileId, Listing, Loaded};
+use crate::files::{FileId, FunctionList, Loaded};
 use crate::host::{self, Opener, Resource, Ticket};
 use crate::pipeline::Pipeline;
 use crate::sinks::{KernelHits, KernelSymbols, ProcessSymbols, Sinks};
@@ -42,7 +42,7 @@ impl Bearer {
 /// A file whose names are being read.
 struct Naming {
     bearer: Bearer,
-    ticket: Ticket<(Named, Listing)>,
+    ticket: Ticket<(Named, FunctionList)>,
 }
 
 /// The kernel's symbols, while they are being read.
@@ -55,7 +55,7 @@ struct Kallsyms {
 /// The names of the hits so far, if the file need not be read for them.
 fn listed_names(loaded: &Loaded) -> Option<Named> {
     match &loaded.listing {
-        Listing::Whole(table) => Some(Named::of(table, &loaded.hits.take_spans())),
+        FunctionList::Whole(table) => Some(Named::of(table, &loaded.hits.take_spans())),
         _ => None,
     }
 }
@@ -100,7 +100,7 @@ impl Namer {
         let (sought, opened) = (Sought::take(&mut loaded, &mut 0), loaded.opened);
         let ticket = cx.submit(resource, move |_| {
             drop(opened);
-            let unread = || (named.unwrap_or_default(), Listing::Unread);
+            let unread = || (named.unwrap_or_default(), FunctionList::Unread);
             sought.map_or_else(unread, name_hits)
         })?;
         let limit = if cx.ending.is_some() {
@@ -183,7 +183,7 @@ impl Namer {
         }
     }
 
-    fn take_names(cx: &mut Context, bearer: Bearer, (named, listing): (Named, Listing)) {
+    fn take_names(cx: &mut Context, bearer: Bearer, (named, listing): (Named, FunctionList)) {
         if let Some(loaded) = cx.pipeline.files.loaded.get_mut(&bearer.id) {
             loaded.listing = listing;
         }

@@ -6,7 +6,7 @@ use unspool_perf::record::Task;
 use super::mappings::Mapping;
 
 /// News of the process or the thread whose id is in the stamp that comes with it.
-pub(crate) enum Change<'a> {
+pub(crate) enum ProcessChange<'a> {
     /// It has made this task, whose process has this name.
     Forked(Task, &'a [u8]),
     /// The kernel has this name for the process.

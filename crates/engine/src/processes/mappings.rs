@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use unspool_broker::protocol::Inode;
 use unspool_capture::Map;
-use unspool_perf::record::{self, Identity};
+use unspool_perf::record::{self, FileIdentity};
 
 use super::spans::{Span, Spans};
 
@@ -13,7 +13,7 @@ use super::spans::{Span, Spans};
 const MAX_MAPPINGS: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum MappingKind {
     File,
     /// The file that the process executed, which it never unmaps.
     Program,
@@ -24,7 +24,7 @@ pub(crate) enum Origin {
     Beside(u64),
 }
 
-impl Origin {
+impl MappingKind {
     pub fn of_path(path: &[u8]) -> Self {
         if path == b"[vdso]" {
             Self::Vdso
@@ -41,7 +41,7 @@ pub(crate) struct Mapping {
     pub start: u64,
     pub end: u64,
     pub offset: u64,
-    pub origin: Origin,
+    pub origin: MappingKind,
     pub path: Rc<[u8]>,
     pub inode: Option<Inode>,
     /// Tells inodes with one number apart, if they were made at different times. `/proc` gives 0.
@@ -52,9 +52,9 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    pub fn of_record(map: &record::Map<'_>, time: u64) -> Self {
+    pub fn of_record(map: &record::MapRecord<'_>, time: u64) -> Self {
         let (inode, generation, build_id) = match map.identity {
-            Identity::Inode {
+            FileIdentity::Inode {
                 major,
                 minor,
                 inode: number,
@@ -68,14 +68,14 @@ impl Mapping {
                 generation,
                 None,
             ),
-            Identity::BuildId(id) => (None, 0, Some(id.into())),
-            Identity::Unknown => (None, 0, None),
+            FileIdentity::BuildId(id) => (None, 0, Some(id.into())),
+            FileIdentity::Unknown => (None, 0, None),
         };
         Self {
             start: map.start,
             end: map.end,
             offset: map.offset,
-            origin: Origin::of_path(map.path),
+            origin: MappingKind::of_path(map.path),
             path: map.path.into(),
             inode,
             generation,
@@ -87,7 +87,7 @@ impl Mapping {
     /// Whether its inode's numbers may also be another file's, as on btrfs and overlayfs. Those of
     /// a block device are not.
     pub fn may_need_view(&self) -> bool {
-        !matches!(self.origin, Origin::Generated | Origin::Vdso)
+        !matches!(self.origin, MappingKind::Generated | MappingKind::Vdso)
             && self.inode.is_none_or(|it| it.major == 0)
     }
 
@@ -98,22 +98,23 @@ impl Mapping {
     /// Whether both put the same bytes at the same addresses, where they overlap.
     pub fn agrees_with(&self, other: &Self) -> bool {
         match (self.origin, other.origin) {
-            (Origin::Generated, Origin::Generated) | (Origin::Vdso, Origin::Vdso) => true,
-            (Origin::Generated, _) | (_, Origin::Generated) => false,
+            (MappingKind::Generated, MappingKind::Generated)
+            | (MappingKind::Vdso, MappingKind::Vdso) => true,
+            (MappingKind::Generated, _) | (_, MappingKind::Generated) => false,
             (mine, theirs) => {
                 let same_file = match (self.inode, other.inode) {
                     (Some(mine), Some(theirs)) => mine.number == theirs.number,
                     _ => self.path == other.path,
                 };
-                let moved =
-                    matches!(mine, Origin::Beside(_)) || matches!(theirs, Origin::Beside(_));
+                let moved = matches!(mine, MappingKind::Beside(_))
+                    || matches!(theirs, MappingKind::Beside(_));
                 same_file && (moved || self.base() == other.base())
             }
         }
     }
 
     fn part(&self, range: Range<u64>) -> Self {
-        let skipped = if matches!(self.origin, Origin::Beside(_)) {
+        let skipped = if matches!(self.origin, MappingKind::Beside(_)) {
             0
         } else {
             range.start - self.start
@@ -172,7 +173,7 @@ mod tests {
             start: range.start,
             end: range.end,
             offset,
-            origin: Origin::File,
+            origin: MappingKind::File,
             path,
             inode: None,
             generation: 0,

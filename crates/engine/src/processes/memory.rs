@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use unspool_unwind::SpaceKey;
 
-use super::mappings::{Mapping, Mappings, Origin};
+use super::mappings::{Mapping, MappingKind, Mappings};
 use super::procfs::parse_maps;
 use super::spans::{Span, Spans};
 use crate::files::FileId;
@@ -117,7 +117,9 @@ impl Memory {
     }
 
     pub fn program(&self) -> Option<&Mapping> {
-        self.mappings.all().find(|it| it.origin == Origin::Program)
+        self.mappings
+            .all()
+            .find(|it| it.origin == MappingKind::Program)
     }
 
     #[inline]
@@ -144,20 +146,21 @@ impl Memory {
     }
 
     pub fn map(&mut self, mut new: Mapping) {
-        if new.origin == Origin::Generated {
+        if new.origin == MappingKind::Generated {
             // Compilers flip the protection of their code all the time. And anonymous memory in
             // the middle of the program is its own code, moved onto huge pages.
             let changes_nothing = |old: &Mapping| {
-                matches!(old.origin, Origin::Generated | Origin::Program) && new.end <= old.end
+                matches!(old.origin, MappingKind::Generated | MappingKind::Program)
+                    && new.end <= old.end
             };
             if self.mappings.at(new.start).is_some_and(changes_nothing) {
                 return;
             }
             // A library may have been moved like that too, or closed. Only `/proc` can tell.
             let mut old = self.mappings.within(&new.range());
-            self.is_known &= old.all(|old| old.origin == Origin::Generated);
-        } else if new.origin == Origin::File && std::mem::take(&mut self.awaits_program) {
-            new.origin = Origin::Program;
+            self.is_known &= old.all(|old| old.origin == MappingKind::Generated);
+        } else if new.origin == MappingKind::File && std::mem::take(&mut self.awaits_program) {
+            new.origin = MappingKind::Program;
         }
         self.unplace(&new.range());
         self.mappings.insert(new);
@@ -207,7 +210,7 @@ impl Memory {
                 .and_then(|it| it.content.file())
                 .is_some()
         };
-        let is_file = |it: &&Mapping| matches!(it.origin, Origin::File | Origin::Program);
+        let is_file = |it: &&Mapping| matches!(it.origin, MappingKind::File | MappingKind::Program);
         self.mappings
             .all()
             .filter(is_file)
@@ -248,10 +251,10 @@ impl Memory {
             let disputed =
                 since.uncertain && recorded.within(&range).any(|old| !old.agrees_with(new));
             let is_news = match new.origin {
-                Origin::Generated | Origin::Beside(_) => self
+                MappingKind::Generated | MappingKind::Beside(_) => self
                     .mappings
                     .within(&range)
-                    .all(|old| old.origin == Origin::Generated),
+                    .all(|old| old.origin == MappingKind::Generated),
                 _ => !self.mappings.touches(&range),
             };
             if is_news && !is_later && !disputed {
@@ -265,5 +268,5 @@ impl Memory {
 
 /// Whether `now` is generated code that merely lies beside a file.
 fn merely_beside(now: &Mapping, old: &Mapping) -> bool {
-    matches!(now.origin, Origin::Beside(_)) && old.origin == Origin::Generated
+    matches!(now.origin, MappingKind::Beside(_)) && old.origin == MappingKind::Generated
 }

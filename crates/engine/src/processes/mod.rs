@@ -11,10 +11,10 @@ mod spans;
 mod table;
 mod upcoming;
 
-pub(crate) use change::{Change, Details};
-pub(crate) use mappings::{Mapping, Origin};
+pub(crate) use change::{Details, ProcessChange};
+pub(crate) use mappings::{Mapping, MappingKind};
 pub(crate) use memory::{Content, Memory, Placement, Since};
-pub(crate) use mounts::{LastMounts, View};
+pub(crate) use mounts::{LastMounts, MountView};
 pub(crate) use process::{Identity, Life, Process};
 pub(crate) use procfs::{Question, Snapshot};
 pub(crate) use runtimes::{Instance, Jit, MAX_INSTANCES, OpenDump};

@@ -13,12 +13,12 @@ use rustc_hash::FxBuildHasher;
 const MAX_SIZE: u64 = 4 << 20;
 
 /// A process's mounts.
-pub(crate) struct View {
+pub(crate) struct MountView {
     pub mountinfo: Vec<u8>,
     pub hash: u64,
 }
 
-impl View {
+impl MountView {
     pub fn new(mountinfo: Vec<u8>) -> Self {
         Self {
             hash: FxBuildHasher.hash_one(&mountinfo),

@@ -7,9 +7,9 @@ use unspool_broker::protocol::{self, MAX_ANCESTORS};
 use unspool_perf::record::Task;
 use unspool_runtimes::jit::is_dump_path;
 
-use super::mappings::{Mapping, Origin};
+use super::mappings::{Mapping, MappingKind};
 use super::memory::Memory;
-use super::mounts::View;
+use super::mounts::MountView;
 use super::runtimes::Runtimes;
 use crate::files::Key;
 
@@ -33,7 +33,7 @@ pub(crate) struct Identity {
     pub is_renamed: bool,
     /// The user id that the sinks have for it.
     pub uid: Option<u32>,
-    pub view: Option<Rc<View>>,
+    pub view: Option<Rc<MountView>>,
     /// Whether `/proc` was spared the question for its mounts, or for those that it has inherited.
     pub presumes_view: bool,
     /// Nearest first, then zeros.
@@ -147,7 +147,7 @@ impl Process {
     }
 
     pub fn map(&mut self, new: Mapping) {
-        (self.runtimes.census.absent).take_if(|_| new.origin != Origin::Generated);
+        (self.runtimes.census.absent).take_if(|_| new.origin != MappingKind::Generated);
         if let Some(jit) = (self.runtimes.jit.as_ref()).filter(|_| is_dump_path(&new.path)) {
             let mut jit = jit.borrow_mut();
             (jit.has_sought_dump, jit.fresh_until) = (false, 0);
@@ -181,7 +181,7 @@ impl Process {
 
     pub fn key_for(&self, mapping: &Mapping) -> Key {
         match mapping.origin {
-            Origin::Vdso => Key::Vdso {
+            MappingKind::Vdso => Key::Vdso {
                 is_32_bit: mapping.end <= 1 << 32,
             },
             _ => Key::InView {

@@ -8,7 +8,7 @@ use unspool_broker::protocol::{FileRequest, ProcFile};
 use unspool_capture::Map;
 use unspool_perf::Status;
 
-use super::mappings::{Mapping, Mappings, Origin};
+use super::mappings::{Mapping, MappingKind, Mappings};
 use super::mounts::LastMounts;
 use crate::host::Opener;
 
@@ -147,7 +147,7 @@ impl Snapshot {
 /// The executable mappings in a `maps` file.
 pub(super) fn parse_maps(text: &[u8], time: u64) -> Mappings {
     let lines: Vec<MapsLine<'_>> = maps::parse(text).collect();
-    let origin = |line: &MapsLine<'_>| Origin::of_path(line.printed_path);
+    let origin = |line: &MapsLine<'_>| MappingKind::of_path(line.printed_path);
     let mut mappings = Mappings::default();
     for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.executable) {
         let before = index
@@ -158,12 +158,12 @@ pub(super) fn parse_maps(text: &[u8], time: u64) -> Mappings {
         let after = lines
             .get(index + 1)
             .filter(|other| other.start.wrapping_sub(line.end) <= 2 << 20);
-        let is_file = |other: &&MapsLine<'_>| origin(other) == Origin::File;
+        let is_file = |other: &&MapsLine<'_>| origin(other) == MappingKind::File;
         // The file before is another one if the file after has lost its own start.
         let headless = after.filter(is_file).filter(|other| other.offset > 0);
         let (source, origin) = match headless.or(before.filter(is_file)) {
-            Some(neighbour) if origin(line) == Origin::Generated => {
-                (neighbour, Origin::Beside(neighbour.start))
+            Some(neighbour) if origin(line) == MappingKind::Generated => {
+                (neighbour, MappingKind::Beside(neighbour.start))
             }
             _ => (line, origin(line)),
         };

@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::MAX_CGROUPS;
 use unspool_capture::Stamp;
-use unspool_perf::record::{Map, Task};
+use unspool_perf::record::{MapRecord, Task};
 
-use super::change::Change;
+use super::change::ProcessChange;
 use super::mappings::Mapping;
 use super::process::{Birth, Life, Process};
 use super::upcoming::Upcoming;
@@ -31,9 +31,9 @@ pub(crate) struct ProcessTable {
     loss_epoch: u32,
 }
 
-fn tell_unseen_end(pid: i32, process: &Process, tell: &mut impl FnMut(Stamp, Change<'_>)) {
+fn tell_unseen_end(pid: i32, process: &Process, tell: &mut impl FnMut(Stamp, ProcessChange<'_>)) {
     if let Some(time) = process.unseen_end() {
-        tell(time::stamp(time, pid), Change::Exited);
+        tell(time::stamp(time, pid), ProcessChange::Exited);
     }
 }
 
@@ -102,16 +102,26 @@ impl ProcessTable {
         self.cgroups.insert(id, path.into());
     }
 
-    pub fn map(&mut self, stamp: Stamp, map: &Map<'_>, mut tell: impl FnMut(Stamp, Change<'_>)) {
+    pub fn map(
+        &mut self,
+        stamp: Stamp,
+        map: &MapRecord<'_>,
+        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
+    ) {
         let mapping = Mapping::of_record(map, stamp.time as u64);
-        tell(stamp, Change::Mapped(&mapping));
+        tell(stamp, ProcessChange::Mapped(&mapping));
         self.living(stamp.pid).map(mapping);
     }
 
-    pub fn exec(&mut self, stamp: Stamp, name: &[u8], mut tell: impl FnMut(Stamp, Change<'_>)) {
+    pub fn exec(
+        &mut self,
+        stamp: Stamp,
+        name: &[u8],
+        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
+    ) {
         let loss_epoch = self.loss_epoch;
         self.living(stamp.pid).exec(name, loss_epoch);
-        tell(stamp, Change::Renamed(name));
+        tell(stamp, ProcessChange::Renamed(name));
     }
 
     /// Takes the kernel's name for a thread. That of the main one is the process's.
@@ -120,14 +130,14 @@ impl ProcessTable {
         stamp: Stamp,
         tid: i32,
         name: &[u8],
-        mut tell: impl FnMut(Stamp, Change<'_>),
+        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
     ) {
         if stamp.pid != tid {
             return self.name_thread(stamp, tid, name, tell);
         }
         let identity = &mut self.living(stamp.pid).identity;
         (identity.name, identity.is_renamed) = (name.into(), true);
-        tell(stamp, Change::Renamed(name));
+        tell(stamp, ProcessChange::Renamed(name));
     }
 
     pub fn name_thread(
@@ -135,11 +145,14 @@ impl ProcessTable {
         stamp: Stamp,
         tid: i32,
         name: &[u8],
-        mut tell: impl FnMut(Stamp, Change<'_>),
+        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
     ) {
         let names = &mut self.living(stamp.pid).threads.names;
         names.insert(tid, name.into());
-        tell(Stamp { pid: tid, ..stamp }, Change::ThreadNamed(name));
+        tell(
+            Stamp { pid: tid, ..stamp },
+            ProcessChange::ThreadNamed(name),
+        );
     }
 
     /// A child gets no records of the mappings and mounts that it inherits.
@@ -155,7 +168,12 @@ impl ProcessTable {
         }
     }
 
-    pub fn fork(&mut self, stamp: Stamp, child: Task, mut tell: impl FnMut(Stamp, Change<'_>)) {
+    pub fn fork(
+        &mut self,
+        stamp: Stamp,
+        child: Task,
+        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
+    ) {
         if child.pid == child.tid {
             let mut new = match self.get(stamp.pid) {
                 Some(parent) => parent.fork(stamp.pid),
@@ -174,10 +192,15 @@ impl ProcessTable {
         let process = self.living(child.pid);
         let count = &mut process.threads.count;
         *count = count.map(|it| it.saturating_add((child.pid != child.tid).into()));
-        tell(stamp, Change::Forked(child, &process.identity.name));
+        tell(stamp, ProcessChange::Forked(child, &process.identity.name));
     }
 
-    pub fn exit(&mut self, stamp: Stamp, task: Task, mut tell: impl FnMut(Stamp, Change<'_>)) {
+    pub fn exit(
+        &mut self,
+        stamp: Stamp,
+        task: Task,
+        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
+    ) {
         let is_last = match self.processes.get_mut(&task.pid) {
             Some(process) if process.life != Life::Exited => {
                 process.last_seen = self.now;
@@ -187,12 +210,12 @@ impl ProcessTable {
             _ => task.pid == task.tid,
         };
         if is_last {
-            tell(stamp, Change::Exited);
+            tell(stamp, ProcessChange::Exited);
         }
     }
 
     /// Forgets the processes that have ended, and notes which files the others use.
-    pub fn sweep(&mut self, files: &mut Files, mut tell: impl FnMut(Stamp, Change<'_>)) {
+    pub fn sweep(&mut self, files: &mut Files, mut tell: impl FnMut(Stamp, ProcessChange<'_>)) {
         let mut idle_limit = IDLE_FOR;
         if self.processes.len() > MAX_PROCESSES {
             let mut ages =
@@ -223,7 +246,7 @@ impl ProcessTable {
     }
 
     /// Forgets every process, at the end of the recording.
-    pub fn clear(&mut self, mut tell: impl FnMut(Stamp, Change<'_>)) {
+    pub fn clear(&mut self, mut tell: impl FnMut(Stamp, ProcessChange<'_>)) {
         for (pid, process) in std::mem::take(&mut self.processes) {
             tell_unseen_end(pid, &process, &mut tell);
         }

@@ -2,7 +2,7 @@
 //! processes that are gone.
 
 use rustc_hash::FxHashMap;
-use unspool_perf::record::{Map, Record};
+use unspool_perf::record::{MapRecord, Record};
 
 const PID_BUCKETS: usize = 1 << 12;
 
@@ -30,7 +30,7 @@ fn changed(record: &Record<'_>) -> Option<usize> {
         Record::Comm {
             task, exec: true, ..
         }
-        | Record::Map(Map { task, .. }) => task.pid,
+        | Record::Map(MapRecord { task, .. }) => task.pid,
         Record::Fork { child, .. } => child.tid,
         _ => return None,
     };

@@ -13,7 +13,7 @@ use unspool_broker::protocol::{Channel, UnwinderStatus};
 use unspool_broker::{INSPECT, OTHER_RELEASE, RELEASE};
 use unspool_capture::Description;
 use unspool_perf::Layout;
-use unspool_perf::events::Event;
+use unspool_perf::events::PerfEvent;
 use unspool_sys::fd;
 
 use super::args::{Args, Start};
@@ -21,7 +21,7 @@ use super::confine::{Confinement, confine};
 use super::inspector;
 use crate::error::{Error, Step};
 use crate::host::Live;
-use crate::recording::{Recording, Setup};
+use crate::lifecycle::{Lifecycle, Setup};
 use crate::rings::EventSet;
 use crate::sinks::KernelSymbols;
 
@@ -86,7 +86,7 @@ fn take_events(args: &Args) -> Result<EventSet, Error> {
     let mut layout = Layout::sysprof();
     let take_event = |&(number, cpu): &(RawFd, i32)| {
         layout = (args.layout.iter().find(|it| it.0 == number)).map_or(layout, |it| it.1);
-        take(number).map(|fd| Event { fd, cpu, layout })
+        take(number).map(|fd| PerfEvent { fd, cpu, layout })
     };
     let list: Result<_, _> = args.perf_fd.iter().map(take_event).collect();
     let mut events = EventSet::new(list?, args.start.is_some());
@@ -168,7 +168,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
     let mut recording = confine(&confinement, || {
         describe_machine(&mut setup);
         let host = Live::new(Arc::clone(control), channels?, output, stop)?;
-        Recording::new(setup, Box::new(host))
+        Lifecycle::new(setup, Box::new(host))
     })?;
     if args.start == Some(Start::Now) {
         recording.start().during("cannot enable the events")?;

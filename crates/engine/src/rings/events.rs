@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use unspool_broker::protocol::Channel;
-use unspool_perf::events::{Event, Renewal};
+use unspool_perf::events::{PerfEvent, Renewal};
 use unspool_perf::{Layout, MappedRing};
 use unspool_sys::perf;
 use unspool_sys::ring::PerfRing;
@@ -54,9 +54,9 @@ fn retire(events: impl IntoIterator<Item = File>, total: &mut Reading) {
 }
 
 impl EventSet {
-    pub(crate) fn new(events: Vec<Event>, owned: bool) -> Self {
+    pub(crate) fn new(events: Vec<PerfEvent>, owned: bool) -> Self {
         let mut groups = Vec::<Group>::new();
-        for Event { fd, cpu, layout } in events {
+        for PerfEvent { fd, cpu, layout } in events {
             match groups.last_mut().filter(|group| owned && group.cpu == cpu) {
                 Some(group) => group.events.push(fd.into()),
                 None => groups.push(Group {

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Fault, Loss, StackEnd, Stamp, Totals};
 
 use super::buffer::Buffer;
-use crate::event::{Plain, Value};
-use crate::processes::{Change, Mapping};
+use crate::event::{Plain, SampleValue};
+use crate::processes::{Mapping, ProcessChange};
 
 /// The most pairs of a file and a reason that are counted.
 const MAX_FAULTS: usize = 1024;
@@ -35,16 +35,18 @@ impl Accounts {
         }
     }
 
-    pub fn change(&mut self, change: &Change<'_>) {
-        self.totals.tasks += u64::from(matches!(change, Change::Forked(..)));
+    pub fn change(&mut self, change: &ProcessChange<'_>) {
+        self.totals.tasks += u64::from(matches!(change, ProcessChange::Forked(..)));
     }
 
     #[inline]
-    pub fn sample(&mut self, value: &Value) {
+    pub fn sample(&mut self, value: &SampleValue) {
         match value {
-            Value::Measures(parts) => self.totals.written += parts.iter().flatten().count() as u64,
-            Value::Allocation(_) => self.totals.reported += 1,
-            Value::Survivor(_) => {}
+            SampleValue::Measures(parts) => {
+                self.totals.written += parts.iter().flatten().count() as u64
+            }
+            SampleValue::Allocation(_) => self.totals.reported += 1,
+            SampleValue::Survivor(_) => {}
         }
     }
 
@@ -58,10 +60,10 @@ impl Accounts {
         }
     }
 
-    pub fn drop_for_slow_reader(&mut self, value: &Value) {
+    pub fn drop_for_slow_reader(&mut self, value: &SampleValue) {
         let parts = match value {
-            Value::Measures([None, None]) => return,
-            Value::Measures(parts) => &parts[..],
+            SampleValue::Measures([None, None]) => return,
+            SampleValue::Measures(parts) => &parts[..],
             _ => &[],
         };
         let weights = parts.iter().filter_map(|it| it.as_ref()?.weight);

@@ -8,16 +8,16 @@ use super::buffer::Buffer;
 use super::frames;
 use super::names::Hits;
 use super::tasks::TaskSink;
-use crate::event::{Plain, Value};
+use crate::event::{Plain, SampleValue};
 use crate::files::Files;
-use crate::processes::{Change, ProcessTable};
+use crate::processes::{ProcessChange, ProcessTable};
 
 /// A sample whose stack has been unwound.
 pub(crate) struct Sampled<'a> {
     pub stamp: Stamp,
     pub tid: i32,
     pub cgroup: u64,
-    pub value: &'a Value,
+    pub value: &'a SampleValue,
     /// Innermost first, with context markers: the kernel's frames, and then the user's.
     pub stack: &'a [u64],
     /// Where the user's frames start, after their marker.
@@ -45,7 +45,7 @@ impl Sinks {
     }
 
     /// What takes the process table's news.
-    pub fn listener(&mut self) -> impl FnMut(Stamp, Change<'_>) {
+    pub fn listener(&mut self) -> impl FnMut(Stamp, ProcessChange<'_>) {
         |stamp, change| {
             self.accounts.change(&change);
             self.tasks.change(&mut self.out, stamp, change);
@@ -64,7 +64,7 @@ impl Sinks {
             sample.stack.split_at(sample.user_start),
         );
         (self.tasks).sample(&mut self.out, task, sample.cgroup, user, table, catalog);
-        if matches!(sample.value, Value::Measures([None, None])) {
+        if matches!(sample.value, SampleValue::Measures([None, None])) {
             return;
         }
         self.hits.note_kernel(kernel);

@@ -4,24 +4,24 @@ use std::io;
 
 use unspool_capture::{StackEnd, Stamp, Writer, metadata_id};
 
-use crate::event::{Plain, Value};
+use crate::event::{Plain, SampleValue};
 
 #[inline]
 pub(super) fn write_sample(
     writer: &mut Writer<Vec<u8>>,
     (stamp, tid): (Stamp, i32),
-    value: &Value,
+    value: &SampleValue,
     end: StackEnd,
     stack: &[u64],
 ) -> io::Result<()> {
     match *value {
-        Value::Measures(ref parts) => (parts.iter().flatten())
+        SampleValue::Measures(ref parts) => (parts.iter().flatten())
             .try_for_each(|&measure| writer.measured_sample(stamp, tid, end, stack, measure)),
-        Value::Allocation(block) => {
+        SampleValue::Allocation(block) => {
             let amount = (block.bytes as i64, block.count);
             writer.counted_allocation(stamp, tid, block.address, amount, end, stack)
         }
-        Value::Survivor(block) => writer.survivor(stamp, tid, block, end, stack),
+        SampleValue::Survivor(block) => writer.survivor(stamp, tid, block, end, stack),
     }
 }
 

@@ -3,15 +3,15 @@
 use std::os::fd::OwnedFd;
 
 use unspool_capture::{Description, Stamp};
-use unspool_perf::record::{Record, Sample, Task};
+use unspool_perf::record::{Record, SampleRecord, Task};
 
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::event::Event;
 
 /// Gives the source, if the recording has it. Afterwards no file can be opened, and none mapped.
-pub(crate) type Open = fn(&mut Inputs<'_>, &mut Engine) -> Opened;
-pub(crate) type Opened = Result<Option<Box<dyn Source>>, Error>;
+pub(crate) type Open = fn(&mut Inputs<'_>, &mut Engine) -> MaybeSource;
+pub(crate) type MaybeSource = Result<Option<Box<dyn Source>>, Error>;
 
 pub(crate) struct Inputs<'a> {
     pub description: &'a Description,
@@ -73,7 +73,7 @@ pub(crate) trait Source {
     fn run_until(&mut self, engine: &mut Engine, time: u64) {}
 
     /// The event of a sample in the rings, if that is its own. It may be asked again for the same one.
-    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+    fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         None
     }
 

@@ -23,7 +23,7 @@ pub(super) const SENTINEL_DESCRIPTORS: usize = 2;
 
 /// One open event.
 #[derive(Debug)]
-pub struct Event {
+pub struct PerfEvent {
     /// Its descriptor.
     pub fd: OwnedFd,
     /// Its CPU, or -1.
@@ -89,7 +89,7 @@ pub(super) fn refusal(cpu: i32, source: io::Error) -> OpenError {
 
 /// What holds the ring of a CPU that is offline, and so can have no event of its own yet. It is an
 /// event of this process that never runs.
-fn placeholder(sampler: &Attributes, cpu: i32) -> Option<Event> {
+fn placeholder(sampler: &Attributes, cpu: i32) -> Option<PerfEvent> {
     let attributes = Attributes {
         kind: sys::PERF_TYPE_SOFTWARE,
         config: sys::PERF_COUNT_SW_DUMMY.into(),
@@ -103,7 +103,7 @@ fn placeholder(sampler: &Attributes, cpu: i32) -> Option<Event> {
     };
     let fd = perf::open(&attributes, std::process::id() as i32, cpu, None, 0).ok()?;
     let layout = Layout::of(sampler);
-    Some(Event { fd, cpu, layout })
+    Some(PerfEvent { fd, cpu, layout })
 }
 
 pub(super) fn of_switches(inherit: bool) -> Attributes {
@@ -116,7 +116,7 @@ pub(super) fn of_switches(inherit: bool) -> Attributes {
     }
 }
 
-pub(super) struct Opener<'a> {
+pub(super) struct EventOpener<'a> {
     pub request: &'a Request<'a>,
     pub cpus: &'a Cpus,
     /// What is attached to each event that samples.
@@ -126,15 +126,15 @@ pub(super) struct Opener<'a> {
 }
 
 /// Events of one kind.
-pub(super) struct Kind {
-    pub events: Vec<Event>,
+pub(super) struct EventGroup {
+    pub events: Vec<PerfEvent>,
     /// Set if they are those of CPUs, and not of tasks.
     pub of_cpus: Option<Attributes>,
 }
 
-impl Kind {
+impl EventGroup {
     /// Has the list start each CPU's ring, in the order of the CPUs.
-    pub fn with_placeholders(mut self, cpus: &Cpus) -> Vec<Event> {
+    pub fn with_placeholders(mut self, cpus: &Cpus) -> Vec<PerfEvent> {
         if let Some(sampler) = &self.of_cpus {
             let offline = cpus.present.iter().filter(|&&cpu| !cpus.is_online(cpu));
             (self.events).extend(offline.filter_map(|&cpu| placeholder(sampler, cpu)));
@@ -145,9 +145,9 @@ impl Kind {
 }
 
 /// The events that sample, and their side band.
-type Opened = Result<(Kind, Kind), OpenError>;
+type SamplersAndSideBand = Result<(EventGroup, EventGroup), OpenError>;
 
-impl Opener<'_> {
+impl EventOpener<'_> {
     fn telling_all(&self, base: &Attributes) -> Attributes {
         Attributes {
             cgroup: self.request.tells_cgroups,
@@ -167,7 +167,7 @@ impl Opener<'_> {
         }))
     }
 
-    pub fn samplers(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
+    pub fn samplers(&self, sampler: &Attributes, threads: &[i32]) -> SamplersAndSideBand {
         match self.picks_tasks {
             true => self.on_cpus(sampler, threads),
             false => self.best(sampler, threads),
@@ -175,7 +175,7 @@ impl Opener<'_> {
     }
 
     /// The target's own events, with a side band if they can have one.
-    fn best(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
+    fn best(&self, sampler: &Attributes, threads: &[i32]) -> SamplersAndSideBand {
         let cpus = self.cpus.present.len();
         let pairs = threads.len() * cpus;
         let mut others = cpus * SENTINEL_DESCRIPTORS;
@@ -201,7 +201,7 @@ impl Opener<'_> {
         // Kernels before 6.0 keep no count of lost records.
         let single = self.telling_all(sampler);
         let list = open(&counting_loss(&single)).or_else(|_| open(&single))?;
-        let none = Kind {
+        let none = EventGroup {
             events: Vec::new(),
             of_cpus: None,
         };
@@ -209,7 +209,7 @@ impl Opener<'_> {
     }
 
     /// The CPUs' events, and a side band that follows the threads and counts their share.
-    fn on_cpus(&self, sampler: &Attributes, threads: &[i32]) -> Opened {
+    fn on_cpus(&self, sampler: &Attributes, threads: &[i32]) -> SamplersAndSideBand {
         reserve_descriptors((threads.len() + 3 + SENTINEL_DESCRIPTORS) * self.cpus.present.len())?;
         let of_cpu = Attributes {
             inherit: false,
@@ -243,13 +243,13 @@ impl Opener<'_> {
         matches!(self.request.target, Target::Processes { .. }) && threads != [ANY_TASK]
     }
 
-    fn all(&self, attributes: &Attributes, threads: &[i32]) -> Result<Kind, OpenError> {
+    fn all(&self, attributes: &Attributes, threads: &[i32]) -> Result<EventGroup, OpenError> {
         let bpf_outputs = self.bpf_outputs.filter(|_| attributes.sample_period != 0);
         let events = self.each(attributes, threads, |event| {
             bpf_outputs.map_or(Ok(()), |it| it.attach(event))
         })?;
         let of_cpus = (!self.is_of_tasks(threads)).then(|| attributes.clone());
-        Ok(Kind { events, of_cpus })
+        Ok(EventGroup { events, of_cpus })
     }
 
     fn each(
@@ -257,7 +257,7 @@ impl Opener<'_> {
         attributes: &Attributes,
         threads: &[i32],
         attach: impl Fn(BorrowedFd<'_>) -> io::Result<()>,
-    ) -> Result<Vec<Event>, OpenError> {
+    ) -> Result<Vec<PerfEvent>, OpenError> {
         let is_cgroup = matches!(self.request.target, Target::Cgroup(_));
         let flags = if is_cgroup {
             sys::PERF_FLAG_PID_CGROUP.into()
@@ -276,7 +276,7 @@ impl Opener<'_> {
                     Ok(fd) => {
                         attach(fd.as_fd()).map_err(BpfError::from)?;
                         let layout = Layout::of(attributes);
-                        list.push(Event { fd, cpu, layout });
+                        list.push(PerfEvent { fd, cpu, layout });
                     }
                     Err(source) => match source.raw_os_error().unwrap_or(0) {
                         libc::ESRCH => {}

@@ -10,7 +10,7 @@ use unspool_sys::perf::bindings::{
 
 use super::{Queue, Run};
 use crate::fleeting::Fleeting;
-use crate::record::{self, Map, Record, Word};
+use crate::record::{self, MapRecord, Record, Word};
 
 /// The header, two pairs of ids, and a time.
 const TASK_RECORD_SIZE: usize = 32;
@@ -37,7 +37,7 @@ impl Queue {
             |_, record| match record {
                 Record::Sample(sample) => fleeting.need(sample.task.pid),
                 Record::Fork { parent, .. } => fleeting.need(parent),
-                Record::Comm { task, .. } | Record::Map(Map { task, .. }) => {
+                Record::Comm { task, .. } | Record::Map(MapRecord { task, .. }) => {
                     fleeting.need(task.pid)
                 }
                 _ => {}

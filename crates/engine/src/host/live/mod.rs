@@ -12,7 +12,7 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, poll, ppoll};
 use unspool_broker::protocol::{Channel, HEARTBEAT, StopOrder, UnwinderStatus};
 
-use super::interface::{Ending, Host, Job, Progress, Resource, Waking};
+use super::interface::{EndCause, Host, Job, Progress, Resource, Waking};
 use crate::error::{Error, Step};
 use outlet::Outlet;
 use workers::Workers;
@@ -43,8 +43,8 @@ impl Live {
         })
     }
 
-    fn hear_broker(&self) -> Ending {
-        Ending::Finish(match self.control.receive() {
+    fn hear_broker(&self) -> EndCause {
+        EndCause::Finish(match self.control.receive() {
             Ok(Some(StopOrder { failure })) => failure,
             _ => Some("the daemon or program that started the recording went away".into()),
         })
@@ -90,11 +90,11 @@ impl Host for Live {
         let is_stopped = own.get(2).is_some_and(|it| !state(it).is_empty());
         let ending = match own[0].revents() {
             Some(seen) if seen.intersects(PollFlags::POLLHUP | PollFlags::POLLERR) => {
-                Some(Ending::ReaderGone)
+                Some(EndCause::ReaderGone)
             }
             // nix has no name for `POLLRDHUP`, and gives `None` when it is set.
-            None => Some(Ending::Finish(None)),
-            _ if is_stopped => Some(Ending::Finish(None)),
+            None => Some(EndCause::Finish(None)),
+            _ if is_stopped => Some(EndCause::Finish(None)),
             _ => (!state(&own[1]).is_empty()).then(|| self.hear_broker()),
         };
         Waking {

@@ -16,7 +16,7 @@ const END_TIME_OFFSET: u64 = 80;
 const PIPE_SIZES: [i32; 3] = [16 << 20, 4 << 20, 1 << 20];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Transport {
     Socket,
     /// Sysprof takes one frame from each read and forgets the rest when it stops.
     Packets,
@@ -28,7 +28,7 @@ enum Kind {
 
 pub(super) struct Outlet {
     target: File,
-    kind: Kind,
+    kind: Transport,
     /// What is left of the frame that is being sent as a packet.
     frame_left: usize,
 }
@@ -40,7 +40,7 @@ impl Outlet {
             return Err(io::Error::other("it is not open for writing"));
         }
         let kind = match unspool_sys::fd::status(target.as_fd())?.st_mode & libc::S_IFMT {
-            libc::S_IFSOCK => Kind::Socket,
+            libc::S_IFSOCK => Transport::Socket,
             libc::S_IFIFO => {
                 fcntl(
                     &target,
@@ -50,11 +50,11 @@ impl Outlet {
                 let _ = PIPE_SIZES
                     .iter()
                     .find(|&&size| fcntl(&target, FcntlArg::F_SETPIPE_SZ(size)).is_ok());
-                Kind::Packets
+                Transport::Packets
             }
             _ => {
                 let position = nix::unistd::lseek(&target, 0, nix::unistd::Whence::SeekCur);
-                Kind::Other {
+                Transport::Other {
                     from_start: position == Ok(0) && !flags.contains(OFlag::O_APPEND),
                 }
             }
@@ -67,27 +67,27 @@ impl Outlet {
     }
 
     pub fn takes_packets(&self) -> bool {
-        self.kind == Kind::Packets
+        self.kind == Transport::Packets
     }
 
     pub fn is_socket(&self) -> bool {
-        self.kind == Kind::Socket
+        self.kind == Transport::Socket
     }
 
     fn write(&mut self, frames: &[u8]) -> io::Result<usize> {
         match self.kind {
-            Kind::Socket => {
+            Transport::Socket => {
                 let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
                 Ok(socket::send(self.target.as_raw_fd(), frames, flags)?)
             }
-            Kind::Packets => {
+            Transport::Packets => {
                 if self.frame_left == 0 {
                     self.frame_left = u16::from_ne_bytes([frames[0], frames[1]]).into();
                 }
                 let written = self.target.write(&frames[..self.frame_left]);
                 written.inspect(|count| self.frame_left -= count)
             }
-            Kind::Other { .. } => self.target.write(frames),
+            Transport::Other { .. } => self.target.write(frames),
         }
     }
 
@@ -109,11 +109,11 @@ impl Outlet {
     /// Marks the capture as finished, without waiting for this process to exit.
     pub fn close(&mut self, end_time: u64) -> io::Result<()> {
         match self.kind {
-            Kind::Socket => drop(socket::shutdown(
+            Transport::Socket => drop(socket::shutdown(
                 self.target.as_raw_fd(),
                 socket::Shutdown::Write,
             )),
-            Kind::Other { from_start: true } => self
+            Transport::Other { from_start: true } => self
                 .target
                 .write_all_at(&end_time.to_ne_bytes(), END_TIME_OFFSET)?,
             _ => {}

@@ -31,7 +31,7 @@ struct Functions {
 }
 
 /// A placement, and a granule in it or a function of its file.
-type Entry = (u32, u32);
+type SymbolEntry = (u32, u32);
 
 /// The spool of a whole recording, in eight bytes a symbol.
 #[derive(Default)]
@@ -39,12 +39,12 @@ pub(crate) struct ProcessSymbols {
     placements: Vec<Placed>,
     files: FxHashMap<FileId, Functions>,
     /// In order of pid and address.
-    symbols: Vec<Entry>,
+    symbols: Vec<SymbolEntry>,
 }
 
 impl ProcessSymbols {
     pub fn new(spool: &mut Spool) -> Self {
-        let (mut all, mut hits, mut current) = (Self::default(), Vec::<Entry>::new(), 0);
+        let (mut all, mut hits, mut current) = (Self::default(), Vec::<SymbolEntry>::new(), 0);
         spool.read(|note| match note {
             Note::Placed {
                 pid,
@@ -74,7 +74,7 @@ impl ProcessSymbols {
         all.renumber_placements(&mut hits);
         // The last process first, so that the hits can give their memory back to the symbols.
         hits.sort_unstable_by_key(|hit| Reverse(u64::from(hit.0) << 32 | u64::from(hit.1)));
-        let pid = |hit: &Entry| all.placements[hit.0 as usize].pid;
+        let pid = |hit: &SymbolEntry| all.placements[hit.0 as usize].pid;
         let mut symbols = Vec::new();
         while let Some(next) = hits.last().map(pid) {
             let own = hits.drain(hits.partition_point(|hit| pid(hit) > next)..);
@@ -92,7 +92,7 @@ impl ProcessSymbols {
     }
 
     /// Puts them in order of pid and address.
-    fn renumber_placements(&mut self, hits: &mut [Entry]) {
+    fn renumber_placements(&mut self, hits: &mut [SymbolEntry]) {
         let mut order = Vec::from_iter(0..self.placements.len() as u32);
         let key = |placed: &Placed| (placed.pid, placed.start);
         order.sort_by_key(|&old| key(&self.placements[old as usize]));
@@ -126,9 +126,9 @@ impl ProcessSymbols {
 
     /// The table has no notion of time, so a function is left out if the process also ran other
     /// code at its addresses: after an exec, say, or from another library.
-    fn add_process(&self, hits: impl Iterator<Item = Entry>, symbols: &mut Vec<Entry>) {
+    fn add_process(&self, hits: impl Iterator<Item = SymbolEntry>, symbols: &mut Vec<SymbolEntry>) {
         let placed = |placement: u32| &self.placements[placement as usize];
-        let locate = |(placement, granule): Entry| {
+        let locate = |(placement, granule): SymbolEntry| {
             let distance = u64::from(granule) * GRANULE;
             (placed(placement).start.wrapping_add(distance), placement)
         };

@@ -9,7 +9,7 @@ use unspool_runtimes::Catalog;
 use unspool_runtimes::jit::is_dump_path;
 
 use super::sink::TaskSink;
-use crate::processes::{Change, Details, ProcessTable};
+use crate::processes::{Details, ProcessChange, ProcessTable};
 use crate::sinks::buffer::Buffer;
 
 #[derive(Default)]
@@ -52,9 +52,9 @@ impl TaskSink for EveryTask {
         true
     }
 
-    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: Change<'_>) {
+    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: ProcessChange<'_>) {
         out.write(|writer| match change {
-            Change::Forked(child, name) => {
+            ProcessChange::Forked(child, name) => {
                 if child.pid == child.tid {
                     writer.fork(stamp, child.pid)?;
                 }
@@ -67,17 +67,17 @@ impl TaskSink for EveryTask {
                     name,
                 )
             }
-            Change::Renamed(name) => {
+            ProcessChange::Renamed(name) => {
                 writer.process(stamp, name)?;
                 self.unname(writer, stamp, name)
             }
-            Change::ThreadNamed(name) => {
+            ProcessChange::ThreadNamed(name) => {
                 self.named.insert(stamp.pid);
                 writer.metadata(stamp, metadata_id::THREAD, name)
             }
-            Change::Described(details) => describe(writer, stamp, details),
+            ProcessChange::Described(details) => describe(writer, stamp, details),
             // No sample will touch it, but whoever has had it written may want to remove it.
-            Change::Mapped(it) if is_dump_path(&it.path) => {
+            ProcessChange::Mapped(it) if is_dump_path(&it.path) => {
                 let marker = Map {
                     start: it.start,
                     end: it.end,
@@ -86,9 +86,9 @@ impl TaskSink for EveryTask {
                 };
                 writer.map(Stamp { cpu: -1, ..stamp }, &marker)
             }
-            Change::Mapped(_) => Ok(()),
-            Change::Placed(map) => writer.map(stamp, map),
-            Change::Exited => writer.exit(stamp),
+            ProcessChange::Mapped(_) => Ok(()),
+            ProcessChange::Placed(map) => writer.map(stamp, map),
+            ProcessChange::Exited => writer.exit(stamp),
         });
     }
 

@@ -7,7 +7,7 @@ use unspool_capture::{JitNames, Stamp, metadata_id};
 use unspool_runtimes::Catalog;
 
 use super::sink::TaskSink;
-use crate::processes::{Change, ProcessTable};
+use crate::processes::{ProcessChange, ProcessTable};
 use crate::sinks::buffer::Buffer;
 use crate::time;
 
@@ -37,12 +37,14 @@ impl TaskSink for SampledTasks {
         false
     }
 
-    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: Change<'_>) {
+    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: ProcessChange<'_>) {
         let changed = match change {
-            Change::Forked(child, _) => child.tid,
-            Change::Renamed(_) | Change::ThreadNamed(_) | Change::Described(_) => stamp.pid,
-            Change::Placed(map) => return out.write(|writer| writer.map(stamp, map)),
-            Change::Mapped(_) | Change::Exited => return,
+            ProcessChange::Forked(child, _) => child.tid,
+            ProcessChange::Renamed(_)
+            | ProcessChange::ThreadNamed(_)
+            | ProcessChange::Described(_) => stamp.pid,
+            ProcessChange::Placed(map) => return out.write(|writer| writer.map(stamp, map)),
+            ProcessChange::Mapped(_) | ProcessChange::Exited => return,
         };
         self.processes.remove(&changed);
         self.threads.remove(&changed);

@@ -3,7 +3,7 @@
 use unspool_capture::Stamp;
 use unspool_runtimes::Catalog;
 
-use crate::processes::{Change, ProcessTable};
+use crate::processes::{ProcessChange, ProcessTable};
 use crate::sinks::buffer::Buffer;
 
 pub(crate) trait TaskSink {
@@ -11,7 +11,7 @@ pub(crate) trait TaskSink {
     /// enough, and `/proc` is spared.
     fn wants_details(&self) -> bool;
 
-    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: Change<'_>);
+    fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: ProcessChange<'_>);
 
     /// Writes what must come before a sample of this thread, with these frames of the user's.
     fn sample(

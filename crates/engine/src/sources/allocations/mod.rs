@@ -10,9 +10,9 @@ use unspool_perf::record::Task;
 use unspool_sys::preload::layout::{AT_INTERVAL, MODE_HEAP, REGISTERS};
 
 use super::preload::{self, Message, Reports, Turn};
-use super::source::{Inputs, Opened, Transition};
+use super::source::{Inputs, MaybeSource, Transition};
 use crate::engine::Engine;
-use crate::event::{Event, Kind, Moment, Plain, RawStack, UserStack, Value};
+use crate::event::{Event, EventKind, Moment, Plain, RawStack, SampleValue, UserStack};
 use stack_copy::StackCopy;
 use survivors::Survivors;
 
@@ -25,7 +25,7 @@ struct Allocations {
     counts_faults: bool,
 }
 
-pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
     let settings = &inputs.description.settings;
     if settings.preloaded() != Some(Subject::Allocations) {
         return Ok(None);
@@ -49,7 +49,7 @@ impl Reports for Allocations {
         let (task, stack) = (turn.task, &mut self.stacks[turn.lane]);
         loop {
             let (message, time) = turn.next(engine)?;
-            let plain = |it| Event::new(task, time, Kind::Plain(it));
+            let plain = |it| Event::new(task, time, EventKind::Plain(it));
             match message {
                 Message::Patch { below_top, words } => {
                     turn.copy_last(stack.room(below_top, words, &mut self.copied_words));
@@ -66,7 +66,7 @@ impl Reports for Allocations {
                     engine.emit(&Event::new(
                         task,
                         time,
-                        Kind::Sample(Value::Allocation(block), raw),
+                        EventKind::Sample(SampleValue::Allocation(block), raw),
                     ));
                 }
                 Message::Free(address) => engine.emit(&plain(Plain::Free(address))),
@@ -90,7 +90,7 @@ impl Reports for Allocations {
             Transition::Exit if is_alone() => self.survivors.emit(engine, task.pid, time),
             Transition::Exec => {
                 self.survivors.emit(engine, task.pid, time);
-                engine.emit(&Event::new(task, time, Kind::Plain(Plain::FreeAll)));
+                engine.emit(&Event::new(task, time, EventKind::Plain(Plain::FreeAll)));
             }
             _ => {}
         }

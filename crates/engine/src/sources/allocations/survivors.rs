@@ -8,7 +8,7 @@ use unspool_perf::record::{Task, UserState, Word};
 use unspool_sys::preload::layout::*;
 
 use crate::engine::Engine;
-use crate::event::{Event, Kind, Moment, RawStack, UserStack, Value};
+use crate::event::{Event, EventKind, Moment, RawStack, SampleValue, UserStack};
 use crate::sources::preload::Arena;
 
 /// A process may take half of what is left of this many frames, and always the few. With more
@@ -22,9 +22,9 @@ const REGISTER_MASK: u64 = if cfg!(target_arch = "aarch64") {
     0b111 << 6
 };
 
-struct Entry([u64; ENTRY_WORDS]);
+struct LiveBlock([u64; ENTRY_WORDS]);
 
-impl Entry {
+impl LiveBlock {
     fn stack(&self) -> &[u64] {
         let all = &self.0[ENTRY_STACK..];
         &all[..all.len().min((self.0[ENTRY_SP] >> KIND_SHIFT) as usize)]
@@ -54,7 +54,7 @@ impl Entry {
             word(ENTRY_SIZE_AND_THREAD) >> 32,
             time.saturating_sub(word(ENTRY_TIME)),
         );
-        let block = Value::Survivor(Survivor::new(word(ENTRY_BLOCK), size, age));
+        let block = SampleValue::Survivor(Survivor::new(word(ENTRY_BLOCK), size, age));
         let user = UserState {
             is_32_bit: false,
             register_mask: REGISTER_MASK,
@@ -63,7 +63,7 @@ impl Entry {
             stack_room: stack.len(),
         };
         let raw = RawStack::of_user(UserStack::Copy(&user, &[]), Moment::InCall);
-        engine.emit(&Event::new(task, time, Kind::Sample(block, raw)));
+        engine.emit(&Event::new(task, time, EventKind::Sample(block, raw)));
     }
 }
 
@@ -109,7 +109,7 @@ impl Survivors {
             .filter(|it| it.len() <= most)
             .into_iter()
             .flat_map(|it| it.entries())
-            .map(Entry)
+            .map(LiveBlock)
         {
             if entry.is_current(engine, pid) {
                 entry.emit(engine, pid, time.saturating_sub(1));

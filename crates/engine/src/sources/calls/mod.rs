@@ -8,11 +8,11 @@ use unspool_perf::record::Task;
 use unspool_sys::preload::layout::MODE_TRACE;
 
 use super::preload::{self, Message, Reports, Turn};
-use super::source::{Inputs, Opened, Transition};
+use super::source::{Inputs, MaybeSource, Transition};
 use crate::engine::Engine;
 use threads::Calls;
 
-pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
     match inputs.description.settings.preloaded() {
         Some(Subject::Calls) => preload::open(inputs, engine, |_| Calls::new()),
         _ => Ok(None),

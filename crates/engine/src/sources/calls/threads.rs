@@ -9,7 +9,7 @@ use unspool_unwind::Shape;
 
 use super::nesting::{Call, Nesting};
 use crate::engine::Engine;
-use crate::event::{Event, Kind, Plain};
+use crate::event::{Event, EventKind, Plain};
 use crate::sources::preload::Entry;
 
 const SITE_BITS: u32 = 15;
@@ -24,7 +24,7 @@ type Signs = FxHashMap<(u64, u64), BTreeSet<u32>>;
 
 /// An entry hook whose function has been noted for naming.
 #[derive(Clone, Copy, Default)]
-struct Site {
+struct CallSite {
     layout: u64,
     pc: u64,
     function: u64,
@@ -33,7 +33,7 @@ struct Site {
     from_fp: bool,
 }
 
-struct Thread {
+struct TracedThread {
     task: Task,
     nesting: Nesting,
     /// A handler's calls may be read before the record that it interrupted.
@@ -46,21 +46,21 @@ struct Thread {
 }
 
 pub(super) struct Calls {
-    threads: FxHashMap<i32, Thread>,
-    sites: Box<[Site]>,
+    threads: FxHashMap<i32, TracedThread>,
+    sites: Box<[CallSite]>,
     signs: Signs,
 }
 
 /// One thread, while its messages come with nothing between them.
 pub(super) struct Running<'a> {
-    thread: &'a mut Thread,
-    sites: &'a mut [Site],
+    thread: &'a mut TracedThread,
+    sites: &'a mut [CallSite],
     signs: &'a mut Signs,
     /// What tells the addresses of its process from any other's.
     layout: u64,
 }
 
-impl Thread {
+impl TracedThread {
     fn new(task: Task) -> Self {
         Self {
             task,
@@ -81,7 +81,7 @@ impl Thread {
             is_entry,
             remarks,
         };
-        engine.emit(&Event::new(self.task, self.time, Kind::Plain(call)));
+        engine.emit(&Event::new(self.task, self.time, EventKind::Plain(call)));
     }
 
     /// Leaves all but `depth` calls, although the program has not said so.
@@ -97,7 +97,7 @@ impl Thread {
 
 impl Running<'_> {
     #[inline(always)]
-    fn slot(&mut self, entry: &Entry) -> &mut Site {
+    fn slot(&mut self, entry: &Entry) -> &mut CallSite {
         let hash = (self.layout ^ entry.pc).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         &mut self.sites[(hash >> (64 - SITE_BITS)) as usize]
     }
@@ -108,14 +108,14 @@ impl Running<'_> {
     }
 
     #[inline(never)]
-    fn learn_site(&mut self, engine: &mut Engine, entry: &Entry) -> Site {
+    fn learn_site(&mut self, engine: &mut Engine, entry: &Entry) -> CallSite {
         let at = (self.thread.task, self.thread.time);
         let (from_fp, size) = match engine.note_function(at, entry.function, entry.pc) {
             Some(Shape::Slots { from_fp, size, .. }) => (from_fp, size.saturating_mul(8) as u32),
             _ => (false, SMALLEST_FRAME),
         };
         self.find_layout(engine);
-        let site = Site {
+        let site = CallSite {
             layout: self.layout,
             pc: entry.pc,
             function: entry.function,
@@ -217,7 +217,7 @@ impl Calls {
     pub fn new() -> Self {
         Self {
             threads: FxHashMap::default(),
-            sites: vec![Site::default(); 1 << SITE_BITS].into(),
+            sites: vec![CallSite::default(); 1 << SITE_BITS].into(),
             signs: Signs::default(),
         }
     }
@@ -227,7 +227,7 @@ impl Calls {
         let thread = self
             .threads
             .entry(task.tid)
-            .or_insert_with(|| Thread::new(task));
+            .or_insert_with(|| TracedThread::new(task));
         let mut running = Running {
             thread,
             sites: &mut self.sites,
@@ -248,11 +248,11 @@ impl Calls {
         if let Some(nesting) = self.threads.get(&parent_tid).map(|it| it.nesting.clone()) {
             self.threads.insert(
                 child.tid,
-                Thread {
+                TracedThread {
                     nesting,
                     time,
                     is_newborn: true,
-                    ..Thread::new(child)
+                    ..TracedThread::new(child)
                 },
             );
         }

@@ -3,9 +3,9 @@
 mod busy_time;
 
 use unspool_capture::{Stamp, Target, Unit};
-use unspool_perf::record::Sample;
+use unspool_perf::record::SampleRecord;
 
-use super::source::{Again, Inputs, Opened, Source};
+use super::source::{Again, Inputs, MaybeSource, Source};
 use crate::engine::Engine;
 use crate::event::Event;
 use busy_time::BusyTime;
@@ -21,7 +21,7 @@ struct Clock {
     missed: u64,
 }
 
-pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
     let (event, target) = (inputs.description.event(), inputs.description.target);
     let is_of_cpus = matches!(target, Some(Target::Cgroup | Target::Everything));
     Ok(event.filter(|it| it.unit == Unit::Nanoseconds).map(|_| {
@@ -46,7 +46,7 @@ impl Clock {
 
 impl Source for Clock {
     #[inline]
-    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+    fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         Some(Event::of_period(sample, stamp))
     }
 

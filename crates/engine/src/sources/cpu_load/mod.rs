@@ -6,16 +6,16 @@ use std::os::unix::fs::FileExt;
 use unspool_capture::{Counter, CounterValue, Stamp};
 
 use super::clock::{Ticks, read_ticks};
-use super::source::{Again, Inputs, Opened, Source};
+use super::source::{Again, Inputs, MaybeSource, Source};
 use crate::engine::Engine;
-use crate::event::{Event, Kind, Plain};
+use crate::event::{Event, EventKind, Plain};
 use crate::time::SECOND;
 
 const INTERVAL: u64 = SECOND / 5;
 /// The ids of each CPU's two counters follow.
 const COMBINED: u32 = 1;
 
-struct Cpu {
+struct CpuCounters {
     number: i32,
     last: Option<Ticks>,
     /// The file with its present frequency, and its highest one.
@@ -24,7 +24,7 @@ struct Cpu {
 
 struct CpuLoad {
     stat: File,
-    cpus: Vec<Cpu>,
+    cpus: Vec<CpuCounters>,
     due: u64,
 }
 
@@ -32,7 +32,7 @@ fn number(text: &[u8]) -> Option<f64> {
     str::from_utf8(text).ok()?.trim().parse().ok()
 }
 
-impl Cpu {
+impl CpuCounters {
     fn id(&self) -> u32 {
         COMBINED + 1 + 2 * self.number as u32
     }
@@ -48,11 +48,11 @@ fn emit(engine: &mut Engine, time: u64, plain: Plain<'_>) {
     engine.emit(&Event {
         stamp: Stamp::at(time as i64),
         tid: -1,
-        kind: Kind::Plain(plain),
+        kind: EventKind::Plain(plain),
     });
 }
 
-pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
     let is_wanted = inputs.description.settings.cpu_counters == Some(true);
     let source = is_wanted
         .then(|| CpuLoad::open(&inputs.cpus, engine))
@@ -86,7 +86,7 @@ impl CpuLoad {
             let frequency = File::open(path("scaling_cur_freq"))
                 .ok()
                 .zip(highest.filter(|&it| it > 0.0));
-            Cpu {
+            CpuCounters {
                 number: cpu,
                 last,
                 frequency,
@@ -104,7 +104,7 @@ impl CpuLoad {
             };
             emit(engine, now, Plain::NewCounter(counter));
         };
-        for cpu @ Cpu { number, .. } in &cpus {
+        for cpu @ CpuCounters { number, .. } in &cpus {
             define(
                 cpu.id(),
                 "CPU Percent",

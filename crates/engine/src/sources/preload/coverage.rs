@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use unspool_capture::{Lack, Shortfall};
 
 use crate::engine::Engine;
-use crate::processes::Origin;
+use crate::processes::MappingKind;
 
 /// The most programs that are told of.
 const MAX_PROGRAMS: usize = 12;
@@ -46,7 +46,7 @@ impl Coverage {
             .memory
             .mappings()
             .all()
-            .any(|it| it.origin == Origin::File);
+            .any(|it| it.origin == MappingKind::File);
         let program = process.memory.program();
         let lack = match (has_own_malloc, has_loader, program) {
             (true, ..) => Lack::OwnAllocator,

@@ -16,7 +16,7 @@ use super::cursor::Cursor;
 use super::message::Message;
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::sources::source::{Again, Inputs, Opened, Source, Transition};
+use crate::sources::source::{Again, Inputs, MaybeSource, Source, Transition};
 use crate::time;
 
 /// What makes events of one library's messages.
@@ -81,7 +81,7 @@ pub(crate) fn open<R: Reports>(
     inputs: &mut Inputs<'_>,
     engine: &mut Engine,
     reports: impl FnOnce(&Rc<Arena>) -> R,
-) -> Opened {
+) -> MaybeSource {
     let file = inputs.take("arena");
     let file =
         file.ok_or_else(|| Error("the program's library has been given no memory".into()))?;

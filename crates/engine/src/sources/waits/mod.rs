@@ -7,10 +7,10 @@ mod wait;
 
 use unspool_capture::Waits;
 
-use super::source::{Inputs, Opened};
+use super::source::{Inputs, MaybeSource};
 use crate::engine::Engine;
 
-pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
     let Some(how) = inputs.description.waits else {
         return Ok(None);
     };

@@ -11,31 +11,34 @@
 use unspool_bpf::payload::SP_AND_PC_MASK;
 use unspool_broker::protocol::{FileRequest, Look, MAX_LOOK_SIZE};
 use unspool_capture::{Measure, StackEnd, Stamp};
-use unspool_perf::record::{Sample, Task, UserState, Wait};
+use unspool_perf::record::{SampleRecord, Task, UserState, Wait};
 
-use super::threads::Threads;
+use super::threads::WaitingThreads;
 use super::wait;
 use crate::engine::Engine;
-use crate::event::{Event, Kind, Moment, RawStack, UserStack, Value};
-use crate::sources::source::{Again, Inputs, Opened, Source, Transition};
+use crate::event::{Event, EventKind, Moment, RawStack, SampleValue, UserStack};
+use crate::sources::source::{Again, Inputs, MaybeSource, Source, Transition};
 use crate::time::{self, SECOND};
 
 /// Sleeping threads are looked at once in this many periods of the clock.
 const PERIODS_PER_LOOK: u64 = 10;
 
 struct Polled {
-    threads: Threads,
+    threads: WaitingThreads,
     next_look: u64,
     next_sweep: u64,
     has_read_last_switches: bool,
 }
 
-pub(super) fn open(inputs: &mut Inputs<'_>) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>) -> MaybeSource {
     let description = inputs.description;
     Ok(description.event().map(|clock| {
         let user_period = (description.samples_kernel == Some(false)).then_some(clock.period);
         Box::new(Polled {
-            threads: Threads::new(clock.period.saturating_mul(PERIODS_PER_LOOK), user_period),
+            threads: WaitingThreads::new(
+                clock.period.saturating_mul(PERIODS_PER_LOOK),
+                user_period,
+            ),
             next_look: 0,
             next_sweep: 0,
             has_read_last_switches: false,
@@ -92,7 +95,7 @@ impl Polled {
         engine.emit(&Event {
             stamp: Stamp { pid, ..stamp },
             tid,
-            kind: Kind::Sample(Value::of(measure), stack),
+            kind: EventKind::Sample(SampleValue::of(measure), stack),
         });
         Some(())
     }
@@ -130,7 +133,7 @@ impl Source for Polled {
         }
     }
 
-    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+    fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         self.threads.note_sample(sample.task.tid, stamp.time as u64);
         wait::of_ended_thread(sample, stamp)
     }

@@ -24,7 +24,7 @@ enum Doing {
     Exiting,
 }
 
-struct Thread {
+struct WaitingThread {
     pid: i32,
     doing: Doing,
     since: u64,
@@ -36,13 +36,13 @@ struct Thread {
     unsampled: i64,
 }
 
-pub(super) struct Threads {
+pub(super) struct WaitingThreads {
     /// The nanoseconds between looks.
     tick: u64,
     /// Those between the clock's samples, if these leave the kernel out.
     user_period: Option<u64>,
     dice: RandomState,
-    threads: FxHashMap<i32, Thread>,
+    threads: FxHashMap<i32, WaitingThread>,
     /// The threads that have fallen asleep since they were last looked at.
     queue: Vec<i32>,
     held: usize,
@@ -50,7 +50,7 @@ pub(super) struct Threads {
     last_sample: Option<(i32, u64)>,
 }
 
-impl Threads {
+impl WaitingThreads {
     pub fn new(tick: u64, user_period: Option<u64>) -> Self {
         Self {
             tick: tick.max(1),
@@ -72,7 +72,7 @@ impl Threads {
     }
 
     fn set(&mut self, task: Task, doing: Doing, since: u64) {
-        let thread = self.threads.entry(task.tid).or_insert(Thread {
+        let thread = self.threads.entry(task.tid).or_insert(WaitingThread {
             pid: task.pid,
             doing,
             since,
@@ -105,7 +105,7 @@ impl Threads {
         let (task, doing) = match step {
             Transition::SwitchIn | Transition::SwitchOut { .. } if has_exited => return,
             Transition::SwitchIn => match known {
-                Some(&Thread { pid, .. }) => (Task { pid, ..task }, Doing::Running),
+                Some(&WaitingThread { pid, .. }) => (Task { pid, ..task }, Doing::Running),
                 None => return,
             },
             Transition::SwitchOut {
@@ -204,7 +204,7 @@ impl Threads {
 
     /// The threads that are alive.
     pub fn all(&self) -> Vec<Task> {
-        let task = |(&tid, thread): (&i32, &Thread)| Task {
+        let task = |(&tid, thread): (&i32, &WaitingThread)| Task {
             pid: thread.pid,
             tid,
         };

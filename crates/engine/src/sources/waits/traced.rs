@@ -9,13 +9,13 @@ use std::sync::Arc;
 use unspool_bpf::waits::IterBuffer;
 use unspool_capture::Stamp;
 use unspool_perf::Layout;
-use unspool_perf::record::{Record, Sample};
+use unspool_perf::record::{Record, SampleRecord};
 
 use super::wait;
 use crate::engine::Engine;
 use crate::error::Step;
 use crate::event::{Event, RawStack};
-use crate::sources::source::{Again, Inputs, Opened, Source};
+use crate::sources::source::{Again, Inputs, MaybeSource, Source};
 use crate::time;
 
 /// One job reads so many threads, or so many bytes of stacks.
@@ -35,7 +35,7 @@ struct Scan {
     iterator: File,
 }
 
-pub(super) fn open(inputs: &mut Inputs<'_>) -> Opened {
+pub(super) fn open(inputs: &mut Inputs<'_>) -> MaybeSource {
     let iter_buffer = inputs
         .take("iter_buffer")
         .map(|it| IterBuffer::map(it.as_fd()))
@@ -51,7 +51,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>) -> Opened {
     Ok(Some(Box::new(Traced { first, last })))
 }
 
-fn event<'a>(sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+fn event<'a>(sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
     let of_wait = |it| wait::event(stamp, sample.task.tid, it, RawStack::of_record(sample));
     wait::of_ended_thread(sample, stamp).or_else(|| sample.wait.as_ref().map(of_wait))
 }
@@ -96,7 +96,7 @@ impl Source for Traced {
     }
 
     #[inline]
-    fn claim<'a>(&mut self, sample: &'a Sample<'a>, stamp: Stamp) -> Option<Event<'a>> {
+    fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         event(sample, stamp)
     }
 

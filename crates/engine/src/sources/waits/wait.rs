@@ -3,9 +3,9 @@
 use std::num::NonZero;
 
 use unspool_capture::{Measure, StackEnd, Stamp, State, Waker};
-use unspool_perf::record::{Sample, Wait};
+use unspool_perf::record::{SampleRecord, Wait};
 
-use crate::event::{Event, Kind, Moment, RawStack, UserStack, Value};
+use crate::event::{Event, EventKind, Moment, RawStack, SampleValue, UserStack};
 
 /// A wait has two parts, of which either or both may weigh nothing.
 #[inline]
@@ -31,13 +31,13 @@ pub(super) fn event<'a>(stamp: Stamp, tid: i32, wait: &Wait, mut stack: RawStack
     if wait.is_unseen && matches!(stack.user, UserStack::Missing(_)) {
         stack.user = UserStack::Missing(StackEnd::WaitNotSeen);
     }
-    let kind = Kind::Sample(Value::Measures(measures), stack);
+    let kind = EventKind::Sample(SampleValue::Measures(measures), stack);
     Event { stamp, tid, kind }
 }
 
 /// A thread that has given up its id has ended, so no more time is part of its life.
 #[inline]
-pub(super) fn of_ended_thread<'a>(sample: &Sample<'_>, stamp: Stamp) -> Option<Event<'a>> {
+pub(super) fn of_ended_thread<'a>(sample: &SampleRecord<'_>, stamp: Stamp) -> Option<Event<'a>> {
     let nothing = RawStack::of_user(UserStack::Missing(StackEnd::NoUserStack), Moment::InKernel);
     let nobody = Stamp { pid: -1, ..stamp };
     (sample.task.tid < 0).then(|| event(nobody, -1, &Wait::default(), nothing))

@@ -24,7 +24,7 @@ variables! {
     INTERPRETER,
 }
 
-pub(super) fn begin(code: &mut Code) {
+pub(super) fn begin(code: &mut Assembler) {
     look_up(code, INTERPRETER, INTERPRETER_HINT);
     code.set(SEGMENTS_LEFT, ALL_SOUGHT);
 }
@@ -47,7 +47,7 @@ fn is_block(at: impl Fn() -> Value) -> Condition {
 }
 
 /// Reads the header at [`BLOCK`], and gives whether it is one: its blob points into itself.
-fn read_header(code: &mut Code) -> Condition {
+fn read_header(code: &mut Assembler) -> Condition {
     read_user(code, window() + HEADER, HEADER_SIZE.into(), BLOCK.into());
     let code_begin = of_blob(Size::U64, of_layout(|it| it.code_begin), 8);
     is_block(|| window() + HEADER) & (code_begin - BLOCK).below(SEGMENT * MAX_SEGMENTS)
@@ -59,7 +59,7 @@ fn holds_address() -> Condition {
 }
 
 /// Notes the blob that holds [`PC`]. If that is new, it leaves its [`METHOD`] to be noted.
-pub(super) fn add(code: &mut Code) {
+pub(super) fn add(code: &mut Assembler) {
     code.set(METHOD, 0);
     code.finish_if(is_interpreter(PC.into()) | lacks_room(64), 0);
     only_once(code, PC);
@@ -95,7 +95,7 @@ pub(super) fn add(code: &mut Code) {
 }
 
 /// Goes one segment back. [`COPIED`] becomes 0 if a block starts there.
-fn try_segment(code: &mut Code) {
+fn try_segment(code: &mut Assembler) {
     code.finish_if(SEGMENTS_LEFT.equals(0), BREAK);
     code.set(SEGMENTS_LEFT, SEGMENTS_LEFT - 1);
     code.set(BLOCK, BLOCK - SEGMENT);

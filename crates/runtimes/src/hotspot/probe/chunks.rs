@@ -35,7 +35,7 @@ variables! {
     CHUNK,
 }
 
-pub(super) fn begin(code: &mut Code) {
+pub(super) fn begin(code: &mut Assembler) {
     code.set(ENTRY, 0);
 }
 
@@ -53,7 +53,7 @@ fn widened(reference: Value) -> Value {
 }
 
 /// Makes [`CHUNK`] that which a word refers to.
-fn follow(code: &mut Code, word: Var) {
+fn follow(code: &mut Assembler, word: Var) {
     code.set(CHUNK, word);
     code.when(SHIFT.differs(WHOLE), |code| {
         code.set(CHUNK, (CHUNK << 32) >> 32);
@@ -68,7 +68,7 @@ fn follow(code: &mut Code, word: Var) {
     }
 }
 
-fn read_chunk(code: &mut Code) -> Condition {
+fn read_chunk(code: &mut Assembler) -> Condition {
     code.set(peeked(1), 0);
     code.when(is_pointer(CHUNK), |code| drop(peek(code, CHUNK, 6)));
     let is_ordered =
@@ -77,7 +77,7 @@ fn read_chunk(code: &mut Code) -> Condition {
 }
 
 /// Finds the first chunk, by trying each kind of reference.
-fn find_tail(code: &mut Code) {
+fn find_tail(code: &mut Assembler) {
     let sp = sampled(register::SP);
     code.finish_if(offset(JvmMember::ContEntry).equals(0), BREAK);
     peek(code, THREAD + offset(JvmMember::ContEntry), 1);
@@ -106,7 +106,7 @@ fn find_tail(code: &mut Code) {
 }
 
 /// Sends the next chunk, and has it searched. Ends the loop after the last.
-pub(super) fn next(code: &mut Code) {
+pub(super) fn next(code: &mut Assembler) {
     code.when(!has_begun(), find_tail);
     code.when(CHUNK.equals(0), |code| {
         note(code, tag::LAST_CHUNK, &[ENTRY.into()]);

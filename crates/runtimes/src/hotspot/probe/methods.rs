@@ -41,7 +41,7 @@ fn bytecode() -> Value {
 }
 
 /// Sets a variable to the pointer at an address, or leaves the function.
-fn follow(code: &mut Code, var: Var, address: Value) {
+fn follow(code: &mut Assembler, var: Var, address: Value) {
     peek(code, address, 1);
     // The lowest bit marks some entries of a constant pool.
     code.set(var, peeked(0) & !1);
@@ -53,7 +53,7 @@ fn pool_entry(index: Value) -> Value {
 }
 
 /// Sets [`LENGTH`] to the bytes of a symbol, in whole words. Leaves its first word peeked.
-fn measure(code: &mut Code, symbol: Var) {
+fn measure(code: &mut Assembler, symbol: Var) {
     peek(code, symbol, 1);
     let length = peeked(0)
         .address()
@@ -62,7 +62,7 @@ fn measure(code: &mut Code, symbol: Var) {
 }
 
 /// Another symbol may come to have the same address, so its text counts too.
-fn mix_symbol(code: &mut Code, symbol: Var) {
+fn mix_symbol(code: &mut Assembler, symbol: Var) {
     measure(code, symbol);
     code.finish_if(RESULT.differs(0), 0);
     // Its count of references changes.
@@ -83,7 +83,7 @@ fn mix_symbol(code: &mut Code, symbol: Var) {
 }
 
 /// Notes the [`METHOD`], and describes it unless it is known.
-pub(super) fn add(code: &mut Code) {
+pub(super) fn add(code: &mut Assembler) {
     code.finish_if(!is_pointer(METHOD) | lacks_room(64), 0);
     only_once(code, METHOD);
     follow(code, CONSTANT, METHOD + place::CONST_METHOD);
@@ -114,18 +114,18 @@ pub(super) fn add(code: &mut Code) {
 }
 
 /// Sends [`LENGTH`] bytes, or leaves the function.
-fn send(code: &mut Code, tag: u64, from: Value) {
+fn send(code: &mut Assembler, tag: u64, from: Value) {
     code.finish_if(lacks_room(LENGTH), 0);
     note_memory(code, tag.into(), from, LENGTH, true);
 }
 
-fn send_symbol(code: &mut Code, tag: u64, symbol: Var) {
+fn send_symbol(code: &mut Assembler, tag: u64, symbol: Var) {
     measure(code, symbol);
     code.lower(LENGTH, MAX_SYMBOL);
     send(code, tag, symbol.into());
 }
 
-fn describe(code: &mut Code) {
+fn describe(code: &mut Assembler) {
     // No text is sent by way of a stale word: a constant pool and its cache point at each other.
     let cache = member(OF_POOL, Size::U64, place::POOL_CACHE);
     peek(code, cache + place::CACHE_POOL, 1);

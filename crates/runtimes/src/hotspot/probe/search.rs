@@ -35,7 +35,7 @@ const METHOD_WORD: i16 = 6;
 variables! { HINT, }
 
 /// Reads no more for a thread without values, and seldom for one that was no JVM's with the same.
-pub fn probe(code: &mut Code, memo: Value) {
+pub fn probe(code: &mut Assembler, memo: Value) {
     if IS_ARM {
         return;
     }
@@ -51,7 +51,7 @@ pub fn probe(code: &mut Code, memo: Value) {
 }
 
 /// Adds the notes, if the thread is a JVM's and has Java frames.
-fn add(code: &mut Code, memo: Value) {
+fn add(code: &mut Assembler, memo: Value) {
     find_thread(code);
     code.finish_if(THREAD.equals(0), 0);
     code.store(Size::U64, memo, 0, 0);
@@ -84,7 +84,7 @@ fn add(code: &mut Code, memo: Value) {
 }
 
 /// Sets [`THREAD`] and [`BUILD`], if one of the thread's values is a record of this very stack.
-fn find_thread(code: &mut Code) {
+fn find_thread(code: &mut Assembler) {
     code.set(THREAD, of_task(TASK_THREAD_POINTER));
     peek(code, THREAD + MUSL_KEYS, 1);
     code.set(AT, THREAD + GLIBC_KEYS);
@@ -101,7 +101,7 @@ fn find_thread(code: &mut Code) {
     code.repeat(KEYS, ("java_thread", &try_key));
 }
 
-fn try_key(code: &mut Code) {
+fn try_key(code: &mut Assembler) {
     code.set(END, (window() + WORDS + (AT & (16 * KEYS - 8))).word(0));
     code.set(AT, AT + COPIED);
     code.finish_if(!is_pointer(END), CONTINUE);
@@ -120,7 +120,7 @@ fn try_key(code: &mut Code) {
 
 /// The interpreter may have half built the sample's own frame. Its method is then in `rbx`, or has
 /// just been pushed.
-fn add_tip(code: &mut Code) {
+fn add_tip(code: &mut Assembler) {
     const RBX: usize = 1;
     let (second, third) = (PC, COPIED);
     code.call(("java_blob", &blobs::add));
@@ -131,7 +131,7 @@ fn add_tip(code: &mut Code) {
         peek(code, sampled(register::FP) - 24, 1);
         code.set(third, peeked(0));
     });
-    let add_next = |code: &mut Code| {
+    let add_next = |code: &mut Assembler| {
         code.call(("java_method", &methods::add));
         code.set(METHOD, second);
         code.set(second, third);
@@ -139,7 +139,7 @@ fn add_tip(code: &mut Code) {
     code.repeat(3, ("java_tip", &add_next));
 }
 
-fn search_and_go_on(code: &mut Code) {
+fn search_and_go_on(code: &mut Assembler) {
     code.lower(END, AT + MAX_SEARCHED);
     code.set(COPIED, 0);
     code.repeat(MAX_SEARCHED / 8, ("java_word", &search));
@@ -147,7 +147,7 @@ fn search_and_go_on(code: &mut Code) {
 }
 
 /// Goes on to the next word that may be a return address or an interpreter's mark, and notes that.
-fn search(code: &mut Code) {
+fn search(code: &mut Assembler) {
     const AHEAD: u64 = 8 * (STRIDE + METHOD_WORD as u64);
     let distance = PC;
     code.finish_if(AT.at_least(END) | NOTES_LEFT.equals(0), BREAK);

@@ -48,7 +48,7 @@ pub fn is_code(address: impl Into<Value>) -> Condition {
 }
 
 /// Leaves the function if an address has just had its turn, as most have in a recursion.
-pub fn only_once(code: &mut Code, address: Var) {
+pub fn only_once(code: &mut Assembler, address: Var) {
     code.set_result(window() + NOTED + ((address * HASH) >> (64 - NOTED_BITS)) * 8);
     code.finish_if(RESULT.word(0).equals(address) | NOTES_LEFT.equals(0), 0);
     code.store(Size::U64, RESULT, 0, address);

@@ -25,11 +25,11 @@ variables! {
 }
 
 /// Adds the notes, if the thread has a Python state.
-pub fn probe(code: &mut Code, _memo: Value) {
+pub fn probe(code: &mut Assembler, _memo: Value) {
     code.call(("add_python", &add));
 }
 
-fn add(code: &mut Code) {
+fn add(code: &mut Assembler) {
     thread::find(code);
     code.finish_if(VERSION.equals(0), 0);
 
@@ -47,7 +47,7 @@ fn add(code: &mut Code) {
     });
 }
 
-fn add_frame(code: &mut Code) {
+fn add_frame(code: &mut Assembler) {
     code.finish_if(!is_pointer(AT_FRAME) | lacks_room(8 * FRAME_WORDS), BREAK);
     code.set(LENGTH, offset(PyMember::Instruction, 8) + 24);
     read_user(code, window() + FRAME, LENGTH & 0xff, AT_FRAME.into());
@@ -84,7 +84,7 @@ fn add_frame(code: &mut Code) {
 }
 
 /// Sets [`KEY`] if [`AT_CODE`] is a code object, and describes that unless it is known.
-fn add_code(code: &mut Code) {
+fn add_code(code: &mut Assembler) {
     variables! { HINT, }
     code.finish_if(!is_pointer(AT_CODE), 0);
     let size = V3_11.line_table + 8;
@@ -118,7 +118,7 @@ fn add_code(code: &mut Code) {
     code.repeat(3, ("python_text", &add_text));
 }
 
-fn mix_string(code: &mut Code) {
+fn mix_string(code: &mut Assembler) {
     peek(code, OBJECT + 16, 2);
     let (length, hash) = (peeked(0), peeked(1));
     mix(code, KEY, OBJECT + length);
@@ -131,7 +131,7 @@ fn mix_string(code: &mut Code) {
 }
 
 /// Sends the object that [`TAG`] stands for.
-fn add_text(code: &mut Code) {
+fn add_text(code: &mut Assembler) {
     const BYTES_HEADER: u64 = 32;
     code.set(OBJECT, member(CODE, PyMember::Name));
     for (tag, text) in [
@@ -152,7 +152,7 @@ fn add_text(code: &mut Code) {
     code.set(TAG, TAG + 8);
 }
 
-fn add_anchor(code: &mut Code) {
+fn add_anchor(code: &mut Assembler) {
     // The outermost is in the thread's state, and in 3.10 its link is not even cleared.
     let is_outermost = (CFRAME - THREAD).below(MAX_THREAD_STATE);
     code.finish_if(!is_pointer(CFRAME) | is_outermost | lacks_room(24), BREAK);

@@ -66,7 +66,7 @@ pub fn word_at(place: u64) -> Value {
 }
 
 /// Sets [`LENGTH`] to the size of the string at [`OBJECT`], and peeks at its length.
-pub fn measure_string(code: &mut Code) {
+pub fn measure_string(code: &mut Assembler) {
     const IS_ASCII: u64 = 1 << 6;
     peek(code, OBJECT + 16, 3);
     let (length, state): (Var, Var) = (peeked(0), peeked(2));
@@ -77,7 +77,7 @@ pub fn measure_string(code: &mut Code) {
 }
 
 /// Sends the first [`LENGTH`] bytes of the object at [`OBJECT`].
-pub fn send_object(code: &mut Code, tag: Value) {
+pub fn send_object(code: &mut Assembler, tag: Value) {
     code.set(LENGTH, (LENGTH + 7) & !7);
     note_memory(code, tag, OBJECT.into(), LENGTH, false);
 }

@@ -8,12 +8,12 @@ use super::state::{
 };
 
 /// Sets [`VERSION`] to 0, or describes the thread's state.
-pub fn find(code: &mut Code) {
+pub fn find(code: &mut Assembler) {
     code.set(VERSION, 0);
     specifics::search(code, VERSION.differs(0), ("python_thread", &try_key));
 }
 
-fn try_key(code: &mut Code) {
+fn try_key(code: &mut Assembler) {
     specifics::next(code, OBJECT);
     let size = V3_10.thread_id + 8;
     read_user(code, window() + THREAD_STATE, size.into(), OBJECT.into());

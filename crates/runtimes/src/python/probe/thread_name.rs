@@ -29,7 +29,7 @@ variables! {
     STRIDE,
 }
 
-pub fn add(code: &mut Code) {
+pub fn add(code: &mut Assembler) {
     // The main thread goes by its program's name.
     code.finish_if(of_task(TASK_THREAD).equals(of_task(TASK_PROCESS)), 0);
     find_self(code);
@@ -48,7 +48,7 @@ pub fn add(code: &mut Code) {
 }
 
 /// Sets [`OBJECT`] to the `Thread`.
-fn find_self(code: &mut Code) {
+fn find_self(code: &mut Assembler) {
     // From 3.12 on, the last frame only marks the call from native code.
     code.when(VERSION.at_least(V3_12.since), |code| {
         code.set(LAST_FRAME, LAST_BUT_ONE);
@@ -83,7 +83,7 @@ fn find_self(code: &mut Code) {
 }
 
 /// Sets [`KEYS`] and [`VALUE`]. From 3.11 on, an object has no dictionary until one is asked for.
-fn find_attributes(code: &mut Code) {
+fn find_attributes(code: &mut Assembler) {
     /// From 3.13 on, this much precedes the values.
     const VALUES_HEADER: u64 = 8;
     peek(code, OBJECT - 32, 6);
@@ -122,7 +122,7 @@ fn find_attributes(code: &mut Code) {
 }
 
 /// Sets [`ENTRY`] and [`STRIDE`], and [`LENGTH`] to the number of entries. They follow an index.
-fn find_entries(code: &mut Code) {
+fn find_entries(code: &mut Assembler) {
     peek(code, KEYS, 5);
     let sizes = peeked(1);
     code.set(LENGTH, peeked(3));
@@ -143,7 +143,7 @@ fn find_entries(code: &mut Code) {
 }
 
 /// Sets [`OBJECT`] to the value of `_name`, and [`CLASS`] to that of strings.
-fn try_entry(code: &mut Code) {
+fn try_entry(code: &mut Assembler) {
     peek(code, ENTRY, 2);
     code.set(KEYS, peeked(0));
     code.set(LENGTH, peeked(1));

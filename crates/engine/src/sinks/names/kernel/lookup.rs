@@ -10,7 +10,7 @@ use unspool_bpf::kernel_symbol::{MAX_TEXT, SymbolLookup};
 const MAX_KNOWN: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
-enum Answer {
+enum KernelSymbol {
     Symbol {
         addresses: Range<u64>,
         /// With a tab and `[module]` after it, if it has one.
@@ -32,18 +32,18 @@ fn is_bpf(name: &str) -> bool {
 }
 
 /// Reads `name+0x10/0x80 [module]`. Some kernels add a build id or a source line.
-fn parse(address: u64, text: &[u8]) -> Option<Answer> {
+fn parse(address: u64, text: &[u8]) -> Option<KernelSymbol> {
     let number = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
     let mut words = str::from_utf8(text).ok()?.split(' ');
     let first = words.next()?;
     let Some((name, place)) = first.rsplit_once('+') else {
-        return (number(first)? == address).then_some(Answer::Nameless);
+        return (number(first)? == address).then_some(KernelSymbol::Nameless);
     };
     let (offset, size) = place.split_once('/')?;
     let start = address.checked_sub(number(offset)?)?;
     let module = words.next().and_then(|word| word.strip_prefix('['));
     let module = module.or(is_bpf(name).then_some("bpf"));
-    Some(Answer::Symbol {
+    Some(KernelSymbol::Symbol {
         addresses: start..start.checked_add(number(size)?)?,
         name: match module {
             Some(module) => format!("{name}\t[{}]", module.trim_end_matches(']')),
@@ -67,17 +67,17 @@ impl Lookup {
         }
     }
 
-    fn ask(&mut self, address: u64) -> Option<Answer> {
+    fn ask(&mut self, address: u64) -> Option<KernelSymbol> {
         let next = self.known.range(address.checked_add(1)?..).next();
         if let Some((&end, (start, name))) = next.filter(|(_, it)| it.0 <= address) {
             let (addresses, name) = (*start..end, name.clone());
-            return Some(Answer::Symbol { addresses, name });
+            return Some(KernelSymbol::Symbol { addresses, name });
         }
         let answer = parse(
             address,
             self.kernel.describe(address, &mut [0; MAX_TEXT]).ok()?,
         )?;
-        if let Answer::Symbol { addresses, name } = &answer
+        if let KernelSymbol::Symbol { addresses, name } = &answer
             && !name.contains('\t')
             && !name.starts_with("bpf_")
             && self.known.len() < MAX_KNOWN
@@ -94,7 +94,7 @@ impl Lookup {
     }
 }
 
-fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<Answer>) -> Option<Vec<u8>> {
+fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<KernelSymbol>) -> Option<Vec<u8>> {
     let (mut lines, mut known_until, mut after_symbol) = (Vec::new(), 0, false);
     // A return address at a symbol's very start belongs to the function before.
     for address in hits.iter().flat_map(|&hit| [hit.saturating_sub(1), hit]) {
@@ -103,15 +103,15 @@ fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<Answer>) -> Option<
         }
         known_until = address.saturating_add(1);
         match ask(address)? {
-            Answer::Symbol { addresses, name } => {
+            KernelSymbol::Symbol { addresses, name } => {
                 writeln!(lines, "{:016x} t {name}", addresses.start).ok()?;
                 (known_until, after_symbol) = (known_until.max(addresses.end), true);
             }
             // Lines give no sizes, so without this the symbol before would be taken to reach here.
-            Answer::Nameless if std::mem::take(&mut after_symbol) => {
+            KernelSymbol::Nameless if std::mem::take(&mut after_symbol) => {
                 writeln!(lines, "{address:016x} ? [unknown]").ok()?;
             }
-            Answer::Nameless => {}
+            KernelSymbol::Nameless => {}
         }
     }
     Some(lines)
@@ -124,9 +124,9 @@ mod tests {
 
     use super::*;
 
-    fn symbol(addresses: Range<u64>, name: &str) -> Option<Answer> {
+    fn symbol(addresses: Range<u64>, name: &str) -> Option<KernelSymbol> {
         let name = name.into();
-        Some(Answer::Symbol { addresses, name })
+        Some(KernelSymbol::Symbol { addresses, name })
     }
 
     #[test]
@@ -136,7 +136,7 @@ mod tests {
             ("f+0x0/0x8 [ext4]", symbol(0x110..0x118, "f\t[ext4]")),
             ("f+0x0/0x8 [ext4 0a1b]", symbol(0x110..0x118, "f\t[ext4]")),
             ("f+0x0/0x8 (fs/f.c:7)", symbol(0x110..0x118, "f")),
-            ("0x110", Some(Answer::Nameless)),
+            ("0x110", Some(KernelSymbol::Nameless)),
             ("0x111", None),
             ("f+0x200/0x300", None),
             ("f", None),
@@ -158,7 +158,7 @@ mod tests {
         let lines = lines_by(&[0x110, 0x120, 0x300, 0x900, 0x910], |address| {
             asked.push(address);
             match address & !0xff {
-                0x800.. => Some(Answer::Nameless),
+                0x800.. => Some(KernelSymbol::Nameless),
                 start => symbol(start..start + 0x100, &format!("at_{start:x}")),
             }
         });

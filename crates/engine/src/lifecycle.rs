@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Step};
 use crate::fetch::Fetcher;
 use crate::files::{Files, Key, Opened, Retention};
-use crate::host::{Ending, Host};
+use crate::host::{EndCause, Host};
 use crate::naming::{Namer, name_ended_jits, name_running_jits};
 use crate::pipeline::Pipeline;
 use crate::processes::ProcessTable;
@@ -60,8 +60,8 @@ pub struct Setup {
     pub mounts: Option<Vec<u8>>,
 }
 
-/// One recording.
-pub struct Recording {
+/// One recording, from its first batch to its totals.
+pub struct Lifecycle {
     engine: Engine,
     sources: Vec<Box<dyn Source>>,
     namer: Namer,
@@ -99,7 +99,7 @@ impl Habits {
     }
 }
 
-impl Recording {
+impl Lifecycle {
     /// Opens the sources, and starts the capture. After this it needs no way to open a file.
     pub fn new(setup: Setup, host: Box<dyn Host>) -> Result<Self, Error> {
         let (now, description) = (time::now(), setup.description);
@@ -213,8 +213,10 @@ impl Recording {
         let end_time = self.finish();
         let cx = &mut self.engine.cx;
         match cx.ending.take() {
-            Some(Ending::Unwritable(cause)) => Err(cause).during("cannot write the capture"),
-            Some(Ending::Finish(_)) => cx.host.close(end_time).during("cannot finish the capture"),
+            Some(EndCause::Unwritable(cause)) => Err(cause).during("cannot write the capture"),
+            Some(EndCause::Finish(_)) => {
+                cx.host.close(end_time).during("cannot finish the capture")
+            }
             _ => Ok(()),
         }
     }
@@ -259,7 +261,7 @@ impl Recording {
             accounts.report_losses(out, now, cx.rings.loss.samples());
         }
         if out.is_overrun() {
-            cx.end(Ending::Finish(Some(
+            cx.end(EndCause::Finish(Some(
                 "the capture was not being read".into(),
             )));
         }
@@ -296,7 +298,7 @@ impl Recording {
             .extend(unwinder.interleaver.shortfalls());
         self.namer.end_interval(cx, stamp, is_last);
         let Sinks { out, accounts, .. } = &mut cx.pipeline.sinks;
-        if let Some(Ending::Finish(failure)) = &cx.ending {
+        if let Some(EndCause::Finish(failure)) = &cx.ending {
             accounts.totals.failure.clone_from(failure);
         }
         accounts.report_losses(out, time, cx.rings.loss.samples());

@@ -6,25 +6,25 @@ use unspool_sys::bpf::Array;
 
 use super::state::{self, HINTS, OUTPUTS, ROOM};
 use super::user::Probe;
-use crate::asm::{Code, RESULT, Value, helper};
+use crate::asm::{Assembler, RESULT, Value, helper};
 use crate::hints::{ROOM_WORDS, ROOMS};
 
 /// What the programs of one recording share.
 #[derive(Debug)]
-pub(crate) struct Outlet {
+pub(crate) struct PayloadMaps {
     pub cpus: usize,
     pub hints: Array,
     pub outputs: Array,
     pub probes: Vec<Probe>,
 }
 
-impl Outlet {
+impl PayloadMaps {
     pub fn states(&self, count: usize) -> io::Result<Array> {
         Array::new(state::size(self.probes.len()), count, 0)
     }
 
     /// Prepares a program to send payloads through the ring of its CPU.
-    pub fn enter(&self, code: &mut Code, states: &Array) {
+    pub fn enter(&self, code: &mut Assembler, states: &Array) {
         helper!(code, Cpu);
         let cpu = RESULT & (self.cpus.next_power_of_two() as u64 - 1);
         code.keep(HINTS, Value::contents(&self.hints));
