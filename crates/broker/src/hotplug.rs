@@ -10,7 +10,7 @@ use crate::protocol::{Channel, CpuNews};
 /// The kernel sends no word of the CPUs that a suspend takes and gives back, so they are polled. Each
 /// look costs as much as fifty samples.
 const PERIOD: Duration = Duration::from_millis(500);
-/// For a recording that is always on. Its session wakes this often anyway.
+/// For a recording that is always on. Its supervisor wakes this often anyway.
 pub(crate) const LEISURELY_PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Hotplug {

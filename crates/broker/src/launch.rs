@@ -183,9 +183,9 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
     })?;
     drop((their_control, their_channels, their_news));
     let links = events.bpf_outputs.map_or(Vec::new(), |it| it.links);
-    let mut session = Supervisor::new(child, control, channels, server, links, hotplug)?;
-    match session.await_ready() {
-        Ok(()) => Ok(session),
+    let mut supervisor = Supervisor::new(child, control, channels, server, links, hotplug)?;
+    match supervisor.await_ready() {
+        Ok(()) => Ok(supervisor),
         Err(Outcome::Died(status)) if status.code() == Some(BAD_USAGE) => {
             Err(LaunchError::Unwinder(Outcome::Failed(OTHER_RELEASE.into())))
         }

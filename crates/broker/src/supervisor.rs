@@ -55,7 +55,7 @@ struct ControlSocket {
     breach: OnceLock<String>,
 }
 
-/// Ends a recording from another thread. It does nothing once the session is over.
+/// Ends a recording from another thread. It does nothing once the recording is over.
 #[derive(Clone, Debug)]
 pub struct Stopper(Weak<ControlSocket>);
 
@@ -106,7 +106,7 @@ impl Supervisor {
         hotplug: Option<Hotplug>,
     ) -> io::Result<Self> {
         let breach = OnceLock::new();
-        let session = Self {
+        let supervisor = Self {
             child,
             shared: Arc::new(ControlSocket { control, breach }),
             server,
@@ -114,11 +114,11 @@ impl Supervisor {
             hotplug,
         };
         for channel in channels {
-            let stopper = session.stopper();
+            let stopper = supervisor.stopper();
             let on_breach = move |how| stopper.report_breach(&how);
-            session.server.spawn_channel(channel, on_breach)?;
+            supervisor.server.spawn_channel(channel, on_breach)?;
         }
-        Ok(session)
+        Ok(supervisor)
     }
 
     pub(crate) fn await_ready(&mut self) -> Result<(), Outcome> {
