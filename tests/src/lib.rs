@@ -3,6 +3,7 @@
 //! A test that needs root wraps its body in [`isolated`], which gives it a machine of its own:
 //! processes, mounts, users and, with [`Bus`], a system bus.
 
+mod arena;
 mod bundled;
 mod bus;
 pub mod client;
@@ -30,5 +31,6 @@ pub use scratch::Scratch;
 pub use store::{STORES_PYTHON, Store};
 pub use users::User;
 pub mod parsers;
+pub mod ptrace;
 pub mod ring_dump;
 pub mod space;

@@ -3,10 +3,14 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use unspool_sys::bpf::Shared;
 use unspool_sys::ring::{HEAD_OFFSET, PerfRing};
 use unspool_sys::runtime::page_size;
+
+use crate::process::wait_until;
 
 pub(crate) fn memory_file() -> File {
     memfd_create("ring_dump", MFdFlags::MFD_CLOEXEC)
@@ -46,3 +50,45 @@ pub(crate) fn ring_holding(bytes: &[u8], spare: usize, before_wrap: usize) -> Pe
 
 /// The id of the event whose samples carry payloads, in made-up rings.
 pub const BPF_OUTPUT: u64 = u64::MAX;
+
+/// The kernel's side of a ring that is being read.
+pub(crate) struct RingWriter {
+    file: File,
+    control: Shared,
+    head: u64,
+}
+
+impl RingWriter {
+    /// Only the pages that are written take memory.
+    const SIZE: u64 = 64 << 20;
+
+    pub fn new() -> (Self, PerfRing) {
+        let file = memory_file();
+        file.set_len(page_size() as u64 + Self::SIZE).unwrap();
+        let ring = PerfRing::map(file.as_fd(), Self::SIZE as usize).unwrap();
+        let control = Shared::map(file.as_fd(), page_size() / 8).unwrap();
+        let head = 0;
+        (
+            Self {
+                file,
+                control,
+                head,
+            },
+            ring,
+        )
+    }
+
+    /// Waits for room, and so loses nothing.
+    pub fn write(&mut self, record: &[u8]) {
+        let (page, at) = (page_size() as u64, self.head % Self::SIZE);
+        self.head += record.len() as u64;
+        let [head, tail] = [0, 1].map(|it| &self.control.words()[HEAD_OFFSET / 8 + it]);
+        wait_until("room in the ring", || {
+            self.head - tail.load(Ordering::Acquire) <= Self::SIZE
+        });
+        let (first, second) = record.split_at(record.len().min((Self::SIZE - at) as usize));
+        self.file.write_all_at(first, page + at).unwrap();
+        self.file.write_all_at(second, page).unwrap();
+        head.store(self.head, Ordering::Release);
+    }
+}

@@ -36,7 +36,7 @@ impl Served {
             },
             owner,
             false,
-            unspool_broker::UnwinderProgram(unspool_tests::program("unspool-unwinder")),
+            unspool_broker::UnwinderProgram(unspool_tests::program("unspool")),
         );
         server
             .spawn_channel(theirs, move |how| report.send(how.to_string()).unwrap())

@@ -7,9 +7,10 @@ use std::process::Command;
 use unspool_capture::{
     Body, ByteOrder, Capture, KERNEL_MARKER, Loss, StackEnd, Totals, USER_MARKER, bundle,
 };
+use unspool_tests::ptrace::dump_by_ptrace;
 use unspool_tests::ring_dump::records::{At, User};
 use unspool_tests::ring_dump::{Replay, RingDump};
-use unspool_tests::{Scratch, run};
+use unspool_tests::{Scratch, is_full_run, run};
 
 const BASE: u64 = 0x5555_0000_0000;
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
@@ -300,10 +301,16 @@ fn more_samples_take_no_more_allocations() {
 }
 
 #[test]
-#[ignore = "needs perf events; run tests/run"]
 fn a_ring_dump_of_a_real_program_replays_to_the_same_whole_stacks_each_time() {
     let program = Program::build();
-    let ring_dump = RingDump::record(&[program.path.as_os_str()], 2000, 16_384);
+    let ring_dump = match is_full_run() {
+        true => RingDump::record(&[program.path.as_os_str()], 2000, 16_384),
+        false => dump_by_ptrace(
+            Command::new(&program.path).env("BURN_MS", "240"),
+            2000,
+            16_384,
+        ),
+    };
     let [first, second] = [0, 40_000].map(|before_wrap| stacks(&replay(&ring_dump.0, before_wrap)));
     // The marker, spin, inner, outer, run, main, two of glibc, and _start.
     let whole = first

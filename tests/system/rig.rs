@@ -4,7 +4,7 @@ use std::process::Command;
 
 use unspool_capture::{Body, Capture};
 use unspool_tests::client::{Form, cpu_clock, refusal};
-use unspool_tests::ring_dump::record_by_ptrace;
+use unspool_tests::ptrace::record_by_ptrace;
 use unspool_tests::{Bus, Client, Running, Scratch, User, isolated, program, run};
 
 #[test]

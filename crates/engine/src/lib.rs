@@ -27,7 +27,7 @@ mod time;
 mod unwinder;
 
 pub use error::Error;
-pub use host::{Host, Offline, Opener};
+pub use host::{EndCause, Host, Job, Offline, Opener, Progress, Resource, Waking};
 pub use lifecycle::{Lifecycle, Setup};
 pub use program::{Confinement, confine, main};
 pub use rings::EventSet;

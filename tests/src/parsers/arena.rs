@@ -1,17 +1,14 @@
 //! The lanes that the preloaded libraries write to.
 
-use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_capture::Description;
 use unspool_sys::preload::layout::*;
 
 use super::records::unwind;
-use super::words;
+use crate::arena::empty_arena;
 use crate::ring_dump::RingDump;
-use crate::ring_dump::records::At;
+use crate::ring_dump::records::{At, words};
 
 /// The first word chooses the library, the size, and where the rest is divided between two lanes. The
 /// unwinder reads them to their ends, while their thread forks, executes a program and exits.
@@ -19,18 +16,9 @@ pub fn arena(input: &[u8]) {
     let Some((&[mode, split, excess, ..], bytes)) = input.split_first_chunk::<8>() else {
         return;
     };
-    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-    let file = File::from(memfd_create("arena", flags).unwrap());
     let is_small = mode & 2 != 0;
-    let size = if is_small {
-        SMALL_ARENA_WORDS
-    } else {
-        ARENA_WORDS
-    };
-    file.set_len(8 * size as u64).unwrap();
-    fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).unwrap();
+    let file = empty_arena(is_small);
     let write = |at: usize, bytes: &[u8]| file.write_all_at(bytes, 8 * at as u64).unwrap();
-    write(AT_VERSION, &LAYOUT_VERSION.to_ne_bytes());
     write(AT_LANES_USED, &2_u64.to_ne_bytes());
     let lanes = bytes.split_at(bytes.len().min(8 * usize::from(split)));
     for (lane, bytes) in <[_; 2]>::from(lanes).into_iter().enumerate() {

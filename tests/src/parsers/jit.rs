@@ -4,8 +4,8 @@ use std::os::unix::fs::FileExt;
 
 use unspool_runtimes::jit::{Dump, JitCode};
 
-use super::words;
 use crate::ring::file_holding;
+use crate::ring_dump::records::words;
 
 /// The most addresses that are hit.
 const HITS: usize = 64;

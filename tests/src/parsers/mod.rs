@@ -56,7 +56,3 @@ pub fn target(name: &str) -> &'static Target {
     let found = TARGETS.iter().find(|it| it.name == name);
     found.unwrap_or_else(|| panic!("no target is called {name:?}"))
 }
-
-fn words(values: &[u64]) -> Vec<u8> {
-    values.iter().flat_map(|it| it.to_le_bytes()).collect()
-}

@@ -2,7 +2,6 @@
 //!
 //! A ring dump holds stack bytes, so it lives only in memory, and only tests and benchmarks make one.
 
-mod ptrace;
 pub mod records;
 mod replay;
 
@@ -17,8 +16,8 @@ use unspool_perf::record::Record;
 use unspool_perf::{Layout, MappedRing};
 use unspool_sys::ring::PerfRing;
 
-pub use ptrace::record_by_ptrace;
 pub use replay::Replay;
+pub(crate) use replay::broker_for;
 
 /// The bytes that went through each CPU's ring, in the layout of [`Layout::sysprof`].
 #[derive(Clone, Default)]

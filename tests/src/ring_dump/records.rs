@@ -8,7 +8,7 @@ use nix::sys::stat::{major, minor};
 use unspool_broker::maps::MapsLine;
 use unspool_capture::Map;
 
-fn words(values: &[u64]) -> Vec<u8> {
+pub(crate) fn words(values: &[u64]) -> Vec<u8> {
     values
         .iter()
         .flat_map(|value| value.to_ne_bytes())
@@ -203,7 +203,7 @@ impl At {
 }
 
 /// The registers of a sample, in the order of perf's numbers.
-pub(super) struct Registers(pub [u64; 17]);
+pub(crate) struct Registers(pub [u64; 17]);
 
 impl Registers {
     pub fn fp(&self) -> u64 {
@@ -221,11 +221,26 @@ impl Registers {
 
 /// The thread with this id, of a process that may have several.
 #[derive(Clone, Copy)]
-pub(super) struct Thread(pub At, pub u32);
+pub(crate) struct Thread(pub At, pub u32);
 
 impl Thread {
     fn task(self) -> u64 {
         u64::from(self.1) << 32 | u64::from(self.0.pid)
+    }
+
+    /// It is made by a thread of `parent`.
+    pub fn fork(self, parent: Self) -> Vec<u8> {
+        self.task_record(7, parent)
+    }
+
+    pub fn exit(self) -> Vec<u8> {
+        self.task_record(4, self)
+    }
+
+    fn task_record(self, kind: u32, parent: Self) -> Vec<u8> {
+        let pair = |own: u32, parents: u32| u64::from(parents) << 32 | u64::from(own);
+        let ids = [pair(self.0.pid, parent.0.pid), pair(self.1, parent.1)];
+        (self.0).side_record(kind, 0, &words(&[ids[0], ids[1], self.0.time]))
     }
 
     pub fn rename(self, name: &[u8]) -> Vec<u8> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use unspool_broker::{FileServer, Requester, Scope, UnwinderProgram};
 use unspool_capture::{Capture, Description};
-use unspool_engine::{KernelSymbols, Lifecycle, Offline, Opener, Setup};
+use unspool_engine::{KernelSymbols, Lifecycle, Offline, Setup};
 
 use super::RingDump;
 use crate::ring::memory_file;
@@ -39,14 +39,10 @@ impl Replay {
     }
 
     /// Files are opened by their paths. The processes are gone, and their pids may be others' by now.
-    pub fn of(setup: Setup) -> Self {
-        Self::through(by_path(), setup)
-    }
-
-    pub(super) fn through(opener: impl Opener + 'static, mut setup: Setup) -> Self {
+    pub fn of(mut setup: Setup) -> Self {
         let output = memory_file();
         let host = Offline {
-            opener,
+            opener: broker_for(Vec::new()),
             output: output.try_clone().unwrap(),
         };
         setup.vdso = unspool_sys::runtime::vdso().map(crate::ring::file_holding);
@@ -62,23 +58,19 @@ impl Replay {
     }
 
     /// What [`Self::run`] wrote.
-    pub fn capture(self) -> Capture {
-        Capture::from_bytes(self.bytes()).unwrap()
-    }
-
-    pub(super) fn bytes(mut self) -> Vec<u8> {
+    pub fn capture(mut self) -> Capture {
         let mut bytes = Vec::new();
         self.output.rewind().unwrap();
         self.output.read_to_end(&mut bytes).unwrap();
-        bytes
+        Capture::from_bytes(bytes).unwrap()
     }
 }
 
-/// A broker that answers for no process.
-pub(super) fn by_path() -> Arc<FileServer> {
-    let nobody = Scope::Processes {
-        pids: Vec::new(),
+/// The broker's rules for these processes and their descendants.
+pub(crate) fn broker_for(pids: Vec<i32>) -> Arc<FileServer> {
+    let scope = Scope::Processes {
+        pids,
         only_uid: None,
     };
-    FileServer::new(nobody, Requester::current(), false, UnwinderProgram::this())
+    FileServer::new(scope, Requester::current(), false, UnwinderProgram::this())
 }

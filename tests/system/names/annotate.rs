@@ -1,7 +1,7 @@
-//! `unspool annotate`, against the source and gdb's disassembly.
+//! `unspool annotate`, against the source and another disassembler.
 
 use serde_json::Value;
-use unspool_tests::{Scratch, isolated};
+use unspool_tests::{Scratch, cases, is_full_run, isolated_in_full_run};
 
 use super::{fixture_path, line_with, record_into, shell};
 
@@ -14,10 +14,9 @@ fn recorded(flags: &str) -> Scratch {
 }
 
 #[test]
-#[ignore = "needs root and gdb; run tests/run"]
-fn samples_fall_on_the_hot_line_and_on_the_instructions_that_gdb_lists() {
-    isolated(|| {
-        for flags in ["", "-m32", "-no-pie"] {
+fn samples_fall_on_the_hot_line_and_on_the_instructions_that_gdb_or_objdump_lists() {
+    isolated_in_full_run(|| {
+        for flags in cases(["", "-no-pie"], ["-m32"]) {
             let scratch = recorded(flags);
             let seen: Value = serde_json::from_str(&shell(
                 &scratch,
@@ -29,13 +28,20 @@ fn samples_fall_on_the_hot_line_and_on_the_instructions_that_gdb_lists() {
                 line_with("phases.c", "The call in first")
             );
             let code = seen["code"][0]["instructions"].as_array().unwrap();
-            let by_gdb = shell(
+            let listing = shell(
                 &scratch,
-                "gdb-multiarch -batch -ex 'disassemble first' phases | awk '/<\\+/ { print $1 }'",
+                match is_full_run() {
+                    true => {
+                        "gdb-multiarch -batch -ex 'disassemble first' phases | awk '/<\\+/ { print substr($1, 3) }'"
+                    }
+                    false => {
+                        "objdump --disassemble=first --no-show-raw-insn phases | grep '^ ' | cut -d: -f1"
+                    }
+                },
             );
-            let addresses = by_gdb
+            let addresses = listing
                 .lines()
-                .map(|it| u64::from_str_radix(&it[2..], 16).unwrap());
+                .map(|it| u64::from_str_radix(it.trim(), 16).unwrap());
             assert_eq!(
                 Vec::from_iter(code.iter().map(|it| it["address"].as_u64().unwrap())),
                 Vec::from_iter(addresses)

@@ -1,7 +1,7 @@
 //! Finding the right file after its process has gone, and never a wrong one.
 
 use unspool_capture::Capture;
-use unspool_tests::{Scratch, isolated, mount_tmpfs};
+use unspool_tests::{Scratch, isolated, isolated_in_full_run, mount_tmpfs};
 
 use super::{CHAIN, Folded, record, remove_bundled_names, shell};
 
@@ -52,9 +52,8 @@ fn a_program_in_the_second_layer_of_an_overlay_mount() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_program_that_was_deleted_before_it_ran() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let scratch = Scratch::new();
         scratch.compile("known_chain.c", &[]);
         record(

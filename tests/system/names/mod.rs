@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use unspool_capture::{Body, Capture, HEADER_LEN, bundle};
-use unspool_tests::ring_dump::record_by_ptrace;
+use unspool_tests::ptrace::record_by_ptrace;
 use unspool_tests::{Scratch, is_full_run, program, run};
 
 /// The end of the hot stack of `known_chain.c`.

@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use unspool_tests::{Scratch, isolated, repository, wait_until};
+use unspool_tests::{Scratch, is_full_run, isolated, isolated_in_full_run, repository, wait_until};
 
-use super::{shell, shell_command};
+use super::{record, shell, shell_command};
 
 const HOSTILE: &str = "</script><img src=x onerror=throw(1)>";
 
@@ -17,7 +17,7 @@ fn recorded(flags: &str) -> Scratch {
     shell(
         &scratch,
         &format!(
-            "objcopy --redefine-sym 'second={HOSTILE}' phases; unspool record -q --wall {flags} -- ./phases"
+            "objcopy --redefine-sym 'second={HOSTILE}' phases; unspool record -q --wall {flags} -- ./phases >nap"
         ),
     );
     scratch
@@ -36,9 +36,11 @@ fn assert_usable(scratch: &Scratch, address: &str) {
         [&seen["errors"], &seen["scripts"], &seen["requests"]],
         [&json!([]), &json!(2), &json!([address])]
     );
-    // By the source: 300 ms, 1,200 ms asleep, and 100 ms. A busy machine adds time to the two that run.
+    // By the source: 300 ms, 1,200 ms asleep, and 100 ms. A busy machine adds time to the two that
+    // run, so the program says what share its nap had.
+    let nap: f64 = shell(scratch, "cat nap").trim().parse().unwrap();
     assert!(
-        (45.0..77.0).contains(&share("functions", "nap")) && share("functions", HOSTILE) > 4.0,
+        (share("functions", "nap") - nap).abs() < 5.0 && share("functions", HOSTILE) > 4.0,
         "{seen}"
     );
     assert!(
@@ -176,17 +178,20 @@ fn the_page_tells_of_stacks_that_are_cut_off() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_page_holds_source_unless_it_is_told_not_to() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let scratch = Scratch::new();
         scratch.compile_with("gcc", "names/phases.c", "phases", &["-g"]);
         for (flag, lines) in [("", "1\n"), ("--no-source", "0\n")] {
             let data =
                 r#"grep -o 'octet-stream">[^<]*' page.html | cut -d'>' -f2 | base64 -d | gunzip"#;
-            let script = format!(
-                "unspool record -q {flag} -o page.html -- ./phases; {data} | grep -a 'The call in first' | wc -l"
-            );
+            let page = if is_full_run() {
+                format!("unspool record -q {flag} -o page.html -- ./phases")
+            } else {
+                record(&scratch, "./phases");
+                format!("unspool export {flag} -o page.html")
+            };
+            let script = format!("{page}; {data} | grep -a 'The call in first' | wc -l");
             assert_eq!(shell(&scratch, &script), lines);
         }
     });

@@ -119,13 +119,14 @@ fn a_stripped_go_program() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn plt_stubs_the_vdso_and_the_kernel() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let scratch = Scratch::new();
         scratch.compile("names/library_calls.c", &["-fno-builtin"]);
         scratch.compile("known_chain.c", &[]);
-        record(&scratch, "./library_calls; ./known_chain 200 syscall");
+        // On a busy machine, ptrace stops the program in few places.
+        let calls = "./library_calls; ".repeat(if is_full_run() { 1 } else { 4 });
+        record(&scratch, &format!("{calls}./known_chain 200 syscall"));
         let check = || {
             let folded = Folded::of(&scratch, "");
             assert!(
@@ -138,7 +139,10 @@ fn plt_stubs_the_vdso_and_the_kernel() {
                 in_vdso.filter(|line| !line.contains("+0x")).count() > 0,
                 "{functions}"
             );
-            assert!(functions.contains("  vfs_read  ([kernel])"), "{functions}");
+            assert!(
+                functions.contains("  vfs_read  ([kernel])") || !is_full_run(),
+                "{functions}"
+            );
         };
         check();
         remove_bundled_names(&scratch);

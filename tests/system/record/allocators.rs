@@ -1,7 +1,7 @@
 //! The ways in which a program replaces, wraps or limits its allocator. Under `--memory` it must
 //! print what it prints alone, and its allocations must be those of the fixtures' source.
 
-use unspool_tests::{User, isolated};
+use unspool_tests::{User, cases, is_full_run, isolated, isolated_in_full_run};
 
 use super::memory::ALLOCATORS;
 use super::{Place, own};
@@ -14,7 +14,7 @@ fn assert_as_alone(place: &Place, before: &str, command: &str) -> (i32, String) 
     let alone = place.try_script(User::Root, &format!("{before} {command}"));
     for flag in ["--memory", "--memory=all"] {
         // What the recorder itself is preloaded with, it passes on.
-        let script = format!("{before} unspool record -q {flag} -- {command}");
+        let script = format!("{before} $RECORD {flag} -- {command}");
         assert_eq!(place.try_script(User::Root, &script), alone, "{script}");
     }
     alone
@@ -38,9 +38,8 @@ fn fixture(name: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_plugin_keeps_its_own_new() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place.scratch.compile("preload/host.c", &[]);
         for binding in ["-Wl,-Bsymbolic-functions", "-Wl,-z,lazy"] {
@@ -56,30 +55,30 @@ fn a_plugin_keeps_its_own_new() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_plugin_is_seen_however_it_is_bound_and_whatever_it_allocates_with() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place.scratch.compile("preload/host.c", &[]);
         (place.scratch).compile_with("gcc", "preload/work.c", "work.so", &SHARED);
-        for before in ["", "LD_PRELOAD=libjemalloc.so.2"] {
+        for before in cases([""], ["LD_PRELOAD=libjemalloc.so.2"]) {
             for way in ["plain", "deep", "lazy", "namespace"] {
                 let (code, _) = assert_as_alone(&place, before, &format!("./host {way} ./work.so"));
                 assert_eq!(code, 0);
                 assert_work_is_seen(&place, &format!("{before} {way}"));
             }
         }
-        let flags = [&SHARED[..], &["-l:libmimalloc.so.2"]].concat();
-        (place.scratch).compile_with("gcc", "preload/work.c", "work.so", &flags);
-        assert_eq!(assert_as_alone(&place, "", "./host deep ./work.so").0, 0);
-        assert_work_is_seen(&place, "with its own allocator");
+        if is_full_run() {
+            let flags = [&SHARED[..], &["-l:libmimalloc.so.2"]].concat();
+            (place.scratch).compile_with("gcc", "preload/work.c", "work.so", &flags);
+            assert_eq!(assert_as_alone(&place, "", "./host deep ./work.so").0, 0);
+            assert_work_is_seen(&place, "with its own allocator");
+        }
     });
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_wrapper_sees_its_calls_and_each_counts_once() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         let (work, wrapper) = (fixture("work.c"), fixture("wrapper.c"));
         (place.scratch).compile_with("gcc", "preload/wrapper.c", "wrapper.so", &SHARED);
@@ -100,9 +99,8 @@ fn a_wrapper_sees_its_calls_and_each_counts_once() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn an_allocator_answers_and_refuses_as_it_does_alone() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         (place.scratch).compile_with("g++", "preload/probe.cc", "probe", &["-w"]);
         for before in [
@@ -115,10 +113,12 @@ fn an_allocator_answers_and_refuses_as_it_does_alone() {
                 "{printed}"
             );
         }
-        let checking = "MALLOC_CHECK_=3 LD_PRELOAD=libc_malloc_debug.so.0";
-        let (_, printed) = assert_as_alone(&place, checking, "./probe refuses");
-        assert!(printed.contains("\n25\n1000\n"), "{printed}");
-        for allocator in ALLOCATORS {
+        if is_full_run() {
+            let checking = "MALLOC_CHECK_=3 LD_PRELOAD=libc_malloc_debug.so.0";
+            let (_, printed) = assert_as_alone(&place, checking, "./probe refuses");
+            assert!(printed.contains("\n25\n1000\n"), "{printed}");
+        }
+        for allocator in cases([], ALLOCATORS) {
             let flags = ["-w", "-Wl,--no-as-needed", &format!("-l:{allocator}")];
             (place.scratch).compile_with("g++", "preload/probe.cc", "probe", &flags);
             // mimalloc's `new` aborts, and tcmalloc prints addresses.
@@ -154,25 +154,26 @@ fn a_sanitizer_finds_what_it_finds_alone() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_limit_on_address_space_is_left_to_the_program() {
     /// In blocks of 64 KiB.
     const MOST_TAKEN: u64 = 12;
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place.scratch.compile("preload/fills.c", &[]);
-        for (before, command) in [
-            ("", "sh -c 'ulimit -v 20000; exec ./fills'"),
-            ("", "./fills 20000"),
-            ("ulimit -v 200000;", "./fills"),
-        ] {
+        for (before, command) in cases(
+            [
+                ("", "sh -c 'ulimit -v 20000; exec ./fills'"),
+                ("", "./fills 20000"),
+            ],
+            [("ulimit -v 200000;", "./fills")],
+        ) {
             let blocks = |recorder: &str| -> u64 {
                 let printed = place.script(&format!("{before} {recorder} {command}"));
                 printed.trim().parse().expect(&printed)
             };
             let alone = blocks("");
             for flag in ["--trace", "--memory", "--memory=all"] {
-                let recorded = blocks(&format!("unspool record -q {flag} --"));
+                let recorded = blocks(&format!("$RECORD {flag} --"));
                 assert!(
                     recorded + MOST_TAKEN >= alone,
                     "{command}: {recorded} of {alone}"

@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use unspool_tests::{User, isolated};
+use unspool_tests::{User, cases, is_full_run, isolated, isolated_in_full_run};
 
 use super::{FOR_EVER, Place, assert_chain, on_both_routes};
 
@@ -76,13 +76,14 @@ fn the_environment_stays_out_of_the_capture() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_failed_start_names_its_cause_runs_nothing_and_keeps_the_old_file() {
-    on_both_routes(|place, user, via| {
-        let cases = [
+    let test = |place: &Place, user, via: &str| {
+        let once_events_are_open = [
             ("-- ./missing", 127, "command not found"),
             ("-- known_chain", 127, "put ./ before"),
             ("-- /etc/passwd", 126, "Permission denied"),
+        ];
+        let earlier = [
             (
                 "-F 0 -- touch ran",
                 125,
@@ -103,7 +104,7 @@ fn a_failed_start_names_its_cause_runs_nothing_and_keeps_the_old_file() {
             ("--json 77 -- touch ran", 125, "descriptor 77"),
             ("-a -p 1", 2, "cannot be used with"),
         ];
-        for (words, code, cause) in cases {
+        for (words, code, cause) in cases(earlier, once_events_are_open) {
             let script = format!("echo old >kept; unspool record {via} --force -o kept {words}");
             let (exit, printed) = place.try_script(user, &script);
             assert!(
@@ -122,7 +123,11 @@ fn a_failed_start_names_its_cause_runs_nothing_and_keeps_the_old_file() {
             &format!("rm kept; unspool record {via} -o new -- ./missing"),
         );
         assert!(!place.join("ran").exists() && !place.join("new").exists());
-    });
+    };
+    match is_full_run() {
+        true => on_both_routes(test),
+        false => test(&Place::new(), User::Root, "--via local"),
+    }
 }
 
 #[test]
@@ -154,16 +159,17 @@ fn the_summary_leads_to_the_answer() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn slips_and_crashes_are_explained() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
-        for (line, code, words) in [
-            ("-o flame.png true", 125, "end the name in .html or .svg"),
-            ("--json true", 2, "put -- before the command"),
-            ("-p firefox", 2, "pgrep"),
-            ("sh -c 'kill -SEGV $$'", 139, "crashed with SIGSEGV"),
-        ] {
+        for (line, code, words) in cases(
+            [
+                ("-o flame.png true", 125, "end the name in .html or .svg"),
+                ("--json true", 2, "put -- before the command"),
+                ("-p firefox", 2, "pgrep"),
+            ],
+            [("sh -c 'kill -SEGV $$'", 139, "crashed with SIGSEGV")],
+        ) {
             let (exit, printed) = place.try_script(User::Root, &format!("unspool record {line}"));
             assert!(exit == code && printed.contains(words), "{line}: {printed}");
         }

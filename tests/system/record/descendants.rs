@@ -73,9 +73,8 @@ fn a_command_that_goes_into_the_background_gets_a_note_and_runs_on() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_picture_is_titled_by_what_was_recorded() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place
             .scratch
@@ -94,13 +93,15 @@ fn a_picture_is_titled_by_what_was_recorded() {
             );
             title
         };
-        place.script("unspool record -q -- env make -s");
-        assert_eq!(
-            [title(""), title("-p known_chain")],
-            ["make", "known_chain"]
-        );
-        place.script("unspool record -q -a -- make -s");
-        assert_eq!(title(""), "the whole machine");
+        let shells = ("bash -c './known_chain 100; true'", "bash");
+        for (command, name) in cases([shells], [("make -s", "make")]) {
+            place.script(&format!("$RECORD -- env {command}"));
+            assert_eq!([title(""), title("-p known_chain")], [name, "known_chain"]);
+        }
+        if is_full_run() {
+            place.script("unspool record -q -a -- make -s");
+            assert_eq!(title(""), "the whole machine");
+        }
     });
 }
 

@@ -59,7 +59,7 @@ fn see(place: &Place, wrapper: &str, command: &str) -> Seen {
 /// Each command comes with its exit code and a part of what it prints, so that one which is
 /// missing or broken does not pass for the same every time.
 fn assert_same_in(modes: &[&str], commands: &[(&str, i32, &str)]) {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         for &(command, code, printed) in commands {
             let alone = see(&place, "", command);
@@ -69,7 +69,7 @@ fn assert_same_in(modes: &[&str], commands: &[(&str, i32, &str)]) {
                 "{command}: {alone:#?}"
             );
             for mode in modes {
-                let wrapper = format!("unspool record -q -o ../seen.syscap {mode} --");
+                let wrapper = format!("$RECORD -o ../seen.syscap {mode} --");
                 assert_eq!(see(&place, &wrapper, command), alone, "{mode}: {command}");
                 let capture = Capture::open(place.join("seen.syscap")).unwrap();
                 assert!(capture.header().end_time > 0, "{mode}: {command}");
@@ -80,7 +80,7 @@ fn assert_same_in(modes: &[&str], commands: &[(&str, i32, &str)]) {
 }
 
 fn assert_same(commands: &[(&str, i32, &str)]) {
-    assert_same_in(&[&SAMPLING[..], &PRELOADING].concat(), commands);
+    assert_same_in(&cases(PRELOADING, SAMPLING), commands);
 }
 
 #[test]
@@ -93,13 +93,9 @@ fn the_environment_and_the_process_are_as_they_would_be() {
 }
 
 #[test]
-#[ignore = "needs root and the programs; run tests/run"]
 fn shells_and_tools() {
-    assert_same(&[
+    let of_any_machine = [
         ("bash script.sh", 3, "trapped"),
-        ("dash script.sh", 3, "trapped"),
-        ("zsh script.sh", 3, "trapped"),
-        ("make -s -j2", 2, "Error 4"),
         ("sort -r -S 64k", 0, r"pear\nfig"),
         (
             "sed -i -e s/fig/plum/ -e 'w /dev/stdout' words.txt",
@@ -107,6 +103,11 @@ fn shells_and_tools() {
             "plum",
         ),
         ("xz -T2 -k words.txt missing", 1, "No such file"),
+    ];
+    let others = [
+        ("dash script.sh", 3, "trapped"),
+        ("zsh script.sh", 3, "trapped"),
+        ("make -s -j2", 2, "Error 4"),
         (
             "sh -c 'tar cz --mtime=@0 --sort=name *.c | tee all.tgz | tar tz'",
             0,
@@ -123,14 +124,14 @@ fn shells_and_tools() {
             0,
             r"pear\nfig",
         ),
-    ]);
+    ];
+    assert_same(&cases(of_any_machine, others));
 }
 
 #[test]
-#[ignore = "needs root and the programs; run tests/run"]
 fn compilers() {
-    assert_same(&[
-        ("gcc -O1 -Wall main.c -o app", 0, "unused"),
+    let of_any_machine = [("gcc -O1 -Wall main.c -o app", 0, "unused")];
+    let others = [
         (
             "g++ -O1 -frandom-seed=1 -fuse-ld=mold -x c++ -Wall main.c -o app",
             0,
@@ -144,7 +145,8 @@ fn compilers() {
             1,
             "undefined",
         ),
-    ]);
+    ];
+    assert_same(&cases(of_any_machine, others));
 }
 
 #[test]
@@ -212,17 +214,18 @@ fn servers() {
 }
 
 #[test]
-#[ignore = "needs root and the programs; run tests/run"]
 fn plugin_hosts() {
-    assert_same(&[
-        ("gawk -l ordchr '{ print ord($0) }'", 0, "97"),
+    let of_any_machine = [
         ("iconv -t IBM037", 0, r"\x81\x97"),
+        ("getent -s compat passwd root", 0, "root:"),
+    ];
+    let others = [
+        ("gawk -l ordchr '{ print ord($0) }'", 0, "97"),
         (
             "openssl dgst -md4 -provider legacy -provider default",
             0,
             "MD4",
         ),
-        ("getent -s compat passwd root", 0, "root:"),
         (
             "sh -c 'gcc -shared -fPIC plugin.c -o plugin.so && python3 -B host.py'",
             0,
@@ -233,5 +236,6 @@ fn plugin_hosts() {
             0,
             "42",
         ),
-    ]);
+    ];
+    assert_same(&cases(of_any_machine, others));
 }

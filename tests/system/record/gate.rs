@@ -3,22 +3,39 @@
 use super::*;
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_run_that_failed_or_is_not_whole_does_not_pass() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
-        place.script(
-            "record() { unspool record -q -o \"$1\" -- sh -c \"./known_chain $2; $3\" || true; }
-            record before 300 true; record faster 100 true; record failed 100 false; record fails_too 300 false
+        let record = "record() { $RECORD -o \"$1\" -- sh -c \"./known_chain $2; $3\" || true; }";
+        let script = |lines| place.script(&format!("{record}\n{lines}"));
+        script(
+            "record before 300 true; record faster 100 true; record failed 100 false; record fails_too 300 false
             record crashed 100 'kill -SEGV $$'; record killed 100 'kill -KILL $$'; record ended 100 'kill $$'
             record wrapped 100 'sh -c \"kill -ABRT \\$\\$\"; exit $?'
-            record hidden 100 'sh -c \"kill -SEGV \\$\\$\" | cat; true'; record piped 100 'yes | head -1'
-            unspool record -q -o stopped -d 150ms -- ./known_chain 9000
-            unspool record -q -o user --no-kernel -- sh -c './known_chain 100'
-            head -c $(($(stat -c %s before) / 2)) before >cut
-            (ulimit -f $(($(stat -c %s before) / 2048)); record full 300 true)",
+            head -c $(($(stat -c %s before) / 2)) before >cut",
         );
-        for (before, after, code, words) in [
+        if is_full_run() {
+            script(
+                "unspool record -q -o stopped -d 150ms -- ./known_chain 9000
+                unspool record -q -o user --no-kernel -- sh -c './known_chain 100'
+                record hidden 100 'sh -c \"kill -SEGV \\$\\$\" | cat; true'; record piped 100 'yes | head -1'
+                ulimit -f $(($(stat -c %s before) / 2048)); record full 300 true",
+            );
+        }
+        let of_the_recorder = [
+            (
+                "before",
+                "hidden",
+                1,
+                "1 of the processes of hidden crashed, and 0 of before",
+            ),
+            ("hidden", "hidden", 0, ""),
+            ("before", "piped", 0, ""),
+            ("before", "stopped", 1, "was still running"),
+            ("before", "user", 1, "and user lacks it"),
+            ("before", "full", 1, "no verdict, since in full"),
+        ];
+        let of_any_capture = [
             ("before", "faster", 0, ""),
             ("fails_too", "failed", 0, ""),
             (
@@ -30,14 +47,6 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             ("crashed", "crashed", 1, "crashed with SIGSEGV"),
             ("before", "killed", 1, "was killed by SIGKILL"),
             ("before", "ended", 1, "was ended by signal 15"),
-            (
-                "before",
-                "hidden",
-                1,
-                "1 of the processes of hidden crashed, and 0 of before",
-            ),
-            ("hidden", "hidden", 0, ""),
-            ("before", "piped", 0, ""),
             ("wrapped", "wrapped", 1, "exited with 134"),
             (
                 "before",
@@ -45,12 +54,13 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
                 1,
                 "failed exited with 1, while the command of before exited with 0",
             ),
-            ("before", "stopped", 1, "was still running"),
-            ("before", "user", 1, "and user lacks it"),
             ("before", "cut", 1, "no verdict, since in cut"),
-            ("before", "full", 1, "no verdict, since in full"),
-        ] {
-            let script = format!("unspool diff --fail-above 50 --no-kernel {before} {after}");
+        ];
+        for (before, after, code, words) in cases(of_any_capture, of_the_recorder) {
+            // By ptrace, the shell's time in the kernel looks like its own.
+            let only = if is_full_run() { "" } else { "-p known_chain" };
+            let script =
+                format!("unspool diff --fail-above 50 --no-kernel {only} {before} {after}");
             let (exit, printed) = place.try_script(User::Root, &script);
             assert!(
                 exit == code && printed.contains(words),

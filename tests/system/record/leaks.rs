@@ -1,19 +1,16 @@
 //! Small leaks under sampled `--memory`, and how its estimates are marked.
 
-use unspool_tests::isolated;
+use unspool_tests::{is_full_run, isolated_in_full_run};
 
 use super::{Place, own};
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn small_leaks_are_found_to_the_byte() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place.scratch.compile("preload/drips.c", &[]);
         for words in ["", "", "killed"] {
-            place.script(&format!(
-                "unspool record -q --memory ./drips {words} || [ $? = 137 ]"
-            ));
+            place.script(&format!("$RECORD --memory ./drips {words} || [ $? = 137 ]"));
             let leaked = place.report("--measure leaked");
             assert_eq!(
                 ["drip", "churn", "once"].map(|it| own(&leaked, it)),
@@ -26,14 +23,17 @@ fn small_leaks_are_found_to_the_byte() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn an_estimate_is_marked_wherever_it_is_shown() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place.scratch.compile("preload/heap.c", &["-pthread", "-g"]);
         for (flag, is_estimate) in [("--memory", true), ("--memory=all", false)] {
-            let said = place.script(&format!("unspool record {flag} ./heap known"));
-            assert_eq!(said.contains('~'), is_estimate, "{said}");
+            if is_full_run() {
+                let said = place.script(&format!("unspool record {flag} ./heap known"));
+                assert_eq!(said.contains('~'), is_estimate, "{said}");
+            } else {
+                place.script(&format!("$RECORD {flag} ./heap known"));
+            }
             for (words, mark) in [
                 ("report", "~"),
                 ("report --measure leaked --top-down", "~"),

@@ -6,9 +6,12 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
-use unspool_tests::{DEBIAN13, Running, User, debian13, isolated, repository, run};
+use unspool_tests::{
+    DEBIAN13, Running, User, cases, debian13, is_full_run, isolated, isolated_in_full_run,
+    repository, run,
+};
 
-use super::{Place, on_both_routes, own, unwinder_of};
+use super::{Place, own, unwinder_of, with_each_recorder};
 
 pub(super) const ALLOCATORS: [&str; 3] = [
     "libjemalloc.so.2",
@@ -26,7 +29,7 @@ fn place() -> Place {
 #[track_caller]
 fn record(place: &Place, command: &str) -> [Value; 2] {
     place.script(&format!(
-        "unspool record -q --memory=all -- {command} >printed || [ $? -gt 128 ]"
+        "$RECORD --memory=all -- {command} >printed || [ $? -gt 128 ]"
     ));
     let all = place.report("");
     let concerns = all["concerns"].as_array().unwrap().iter();
@@ -44,22 +47,25 @@ fn record(place: &Place, command: &str) -> [Value; 2] {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn every_allocation_has_its_stack_and_its_fate_on_both_routes() {
-    on_both_routes(|place, user, via| {
+    with_each_recorder(|place, user, record| {
         place.scratch.compile("preload/heap.c", &["-pthread"]);
         let (code, said) = place.try_script(
             user,
-            &format!("rm -f unspool.syscap; unspool record {via} --memory=all ./heap known"),
+            &format!("rm -f unspool.syscap; {record} --memory=all ./heap known"),
         );
         assert!(
-            code == 0 && said.contains("6.03 MB allocated, 5.03 MB live at the peak"),
+            code == 0
+                && (said.contains("6.03 MB allocated, 5.03 MB live at the peak") || !is_full_run()),
             "{said}"
         );
         let stacks = |measure: &str| {
             let folded = place.script(&format!("unspool export --measure {measure}"));
+            // Only the C library's debug file names the frame below `main`.
+            let below_main = folded.split(';').nth(3).unwrap();
+            assert!(below_main == "__libc_start_call_main" || !is_full_run());
             folded.replace(
-                "heap;_start;__libc_start_main;__libc_start_call_main;main;",
+                &format!("heap;_start;__libc_start_main;{below_main};main;"),
                 "",
             )
         };
@@ -75,14 +81,13 @@ fn every_allocation_has_its_stack_and_its_fate_on_both_routes() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn the_relatives_of_malloc_and_new_count_once_with_any_allocator() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = place();
         place
             .scratch
             .compile_with("g++", "preload/new.cc", "new", &["-DABORTS_WITHOUT_MEMORY"]);
-        for allocator in ALLOCATORS.into_iter().chain([""]) {
+        for allocator in cases([""], ALLOCATORS) {
             let under = |command: &str| {
                 format!("bash -c 'LD_PRELOAD=$LD_PRELOAD:{allocator} exec {command}'")
             };
@@ -99,7 +104,8 @@ fn the_relatives_of_malloc_and_new_count_once_with_any_allocator() {
                 "{allocator}"
             );
         }
-        for (allocator, flag) in ALLOCATORS.into_iter().zip(["-DJEMALLOC", "-Wl,-z,now"]) {
+        for (allocator, flag) in cases([], ALLOCATORS.into_iter().zip(["-DJEMALLOC", "-Wl,-z,now"]))
+        {
             place
                 .scratch
                 .compile("preload/native.c", &[flag, &format!("-l:{allocator}")]);
@@ -114,9 +120,8 @@ fn the_relatives_of_malloc_and_new_count_once_with_any_allocator() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn cpp_in_a_plugin_rust_and_musl_are_seen_and_still_work() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = place();
         place
             .scratch
@@ -125,7 +130,7 @@ fn cpp_in_a_plugin_rust_and_musl_are_seen_and_still_work() {
             .scratch
             .compile_with("g++", "preload/new.cc", "new.so", &["-shared", "-fPIC"]);
         for command in ["./new", "./heap plugin ./new.so"] {
-            place.script(&format!("unspool record -q --memory=all {command}"));
+            place.script(&format!("$RECORD --memory=all {command}"));
             assert_eq!(own(&place.report(""), "news"), (47_559, 4), "{command}");
         }
         let source = repository("tests/fixtures/preload/vectors.rs");
@@ -140,43 +145,36 @@ fn cpp_in_a_plugin_rust_and_musl_are_seen_and_still_work() {
             "{folded}"
         );
         assert_eq!(
-            own(
-                &place.report("--no-inlines --measure leaked"),
-                "vectors::leaks"
-            ),
+            own(&place.report("--measure leaked"), "vectors::leaks"),
             (4096, 1)
         );
 
-        place
-            .scratch
-            .compile_with("musl-gcc", "preload/heap.c", "musl", &[]);
-        place.script("unspool record -q --memory=all ./musl known");
-        let all = place.report("");
-        assert_eq!(
-            [own(&all, "churn"), own(&all, "peak")],
-            [(1_000_000, 10_000), (5_000_000, 50)]
-        );
+        if is_full_run() {
+            place
+                .scratch
+                .compile_with("musl-gcc", "preload/heap.c", "musl", &[]);
+            place.script("unspool record -q --memory=all ./musl known");
+            let all = place.report("");
+            assert_eq!(
+                [own(&all, "churn"), own(&all, "peak")],
+                [(1_000_000, 10_000), (5_000_000, 50)]
+            );
+        }
     });
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn threads_children_deep_stacks_and_deaths_lose_nothing() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = place();
         let [all, leaked] = record(&place, "./heap threads");
         assert_eq!(
             [own(&all, "in_thread"), own(&leaked, "in_thread")],
             [(5_120_000, 80_000), (0, 0)]
         );
-        for (case, leaks) in [
-            ("together 1000", 1000),
-            ("in-turn", 10_000),
-            ("forks", 200),
-            ("killed 9", 9),
-            ("killed 11", 9),
-            ("family", 17),
-        ] {
+        let few = [("forks", 200), ("killed 9", 9), ("killed 11", 9)];
+        let crowds = [("together 1000", 1000), ("in-turn", 10_000)];
+        for (case, leaks) in cases(few, crowds).into_iter().chain([("family", 17)]) {
             let [_, leaked] = record(&place, &format!("./heap {case}"));
             assert_eq!(own(&leaked, "leak"), (1000 * leaks, leaks), "{case}");
         }
@@ -218,13 +216,12 @@ fn a_signal_handler_may_allocate_and_no_descriptor_is_left() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn samples_give_the_known_bytes_and_counts() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = place();
         // The rarest has over 2,500 samples, so 10% are five deviations.
-        for flag in ["--memory", "--memory=16k"] {
-            place.script(&format!("unspool record -q {flag} ./heap mixed 100000"));
+        for flag in ["--memory", "--memory=16384"] {
+            place.script(&format!("$RECORD {flag} ./heap mixed 100000"));
             let (all, leaked) = (place.report(""), place.report("--measure leaked"));
             assert!(all["samples"].as_u64() < Some(100_000) && all["heap"]["is_estimate"] == true);
             for (report, name, size, count) in [
@@ -277,18 +274,29 @@ fn the_program_runs_on_when_the_recorder_dies_or_stalls() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_program_that_cannot_be_seen_is_told_of() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = place();
         place
             .scratch
-            .compile_with("gcc", "preload/heap.c", "still", &["-static", "-w"]);
-        place
-            .scratch
             .compile("preload/own_malloc.c", &["-fno-builtin"]);
-        place.script("install -m 4755 -o nobody heap suid");
-        for (command, words) in [
+        if is_full_run() {
+            place
+                .scratch
+                .compile_with("gcc", "preload/heap.c", "still", &["-static", "-w"]);
+            place.script("install -m 4755 -o nobody heap suid");
+        }
+        let of_any_machine = [
+            (
+                "./own_malloc",
+                "of own_malloc were not seen: it has its own malloc",
+            ),
+            (
+                "env -i ./heap leak",
+                "of heap were not seen: the library was not loaded",
+            ),
+        ];
+        let others = [
             (
                 "./still leak",
                 "of still were not seen: it is linked statically",
@@ -298,17 +306,13 @@ fn a_program_that_cannot_be_seen_is_told_of() {
                 "of still (2 processes) were",
             ),
             ("./suid leak", "it is setuid"),
-            (
-                "./own_malloc",
-                "of own_malloc were not seen: it has its own malloc",
-            ),
-            (
-                "env -i ./heap leak",
-                "of heap were not seen: the library was not loaded",
-            ),
             ("./heap maps", "it maps memory itself"),
-        ] {
-            let said = place.script(&format!("unspool record --memory {command}"));
+        ];
+        for (command, words) in cases(of_any_machine, others) {
+            let said = place.script(&match is_full_run() {
+                true => format!("unspool record --memory {command}"),
+                false => format!("$RECORD --memory {command}; unspool report || true"),
+            });
             assert!(
                 said.contains(words) && !said.contains("page-faults"),
                 "{said}"
@@ -321,11 +325,11 @@ fn a_program_that_cannot_be_seen_is_told_of() {
                 "expected a size above zero, or all",
             ),
             (
-                "TMPDIR='/tmp/a b' unspool record --memory -o /dev/null true",
+                "TMPDIR='/tmp/a b' unspool record --via local --memory -o /dev/null true",
                 "set TMPDIR",
             ),
             (
-                "unspool record -q true; unspool report --measure peak",
+                "$RECORD true; unspool report --measure peak",
                 "record with --memory",
             ),
         ] {
@@ -335,40 +339,72 @@ fn a_program_that_cannot_be_seen_is_told_of() {
     });
 }
 
+/// What pprof, Chromium and Sysprof make of a capture of `./heap known`.
+fn assert_readers_see_the_bytes(place: &Place) {
+    let top = |measure: &str, index: &str| {
+        let script = format!(
+            "unspool export --measure {measure} -o x.pprof; /usr/bin/go tool pprof -top -unit=B -nodefraction=0 {index} x.pprof"
+        );
+        place
+            .script(&script)
+            .split(" total")
+            .next()
+            .unwrap()
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .replace('B', "")
+    };
+    assert_eq!(
+        [
+            "alloc_objects",
+            "alloc_space",
+            "inuse_objects",
+            "inuse_space"
+        ]
+        .map(|it| top("allocated", &format!("-sample_index={it}"))),
+        ["10082", "6030077", "31", "30077"]
+    );
+    assert_eq!(
+        [top("allocated", ""), top("peak", "")],
+        ["6030077", "5030000"]
+    );
+
+    let node = run(std::process::Command::new("sh").args(["-c", "command -v node"]));
+    let driver = repository("tests/fixtures/page/count.js");
+    let script = format!(
+        "unspool export -o x.html 2>/dev/null; HOME=$PWD {} {} file://$PWD/x.html",
+        node.trim(),
+        driver.display()
+    );
+    let seen: Value = serde_json::from_str(&place.script(&script)).unwrap();
+    assert_eq!(
+        [&seen["bytes"], &seen["count"], &seen["errors"]],
+        [
+            &json!(["peak", "5.00 MB"]),
+            &json!(["churn", "10,000"]),
+            &json!([])
+        ]
+    );
+
+    let reader = place.scratch.compile("preload/by_sysprof.c", &[]);
+    let outside_root = format!(
+        "{}{}",
+        "/..".repeat(DEBIAN13.matches('/').count()),
+        reader.display()
+    );
+    let text = run(debian13(&outside_root).arg(place.join("unspool.syscap")));
+    let peaks = text
+        .lines()
+        .filter(|it| it.starts_with("100000 ") && it.contains(" peak main"));
+    assert_eq!(peaks.count(), 50, "{}", &text[..text.len().min(500)]);
+}
+
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn the_page_the_exports_diff_and_sysprof_see_the_bytes() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = place();
         record(&place, "./heap known");
-        let top = |measure: &str, index: &str| {
-            let script = format!(
-                "unspool export --measure {measure} -o x.pprof; /usr/bin/go tool pprof -top -unit=B -nodefraction=0 {index} x.pprof"
-            );
-            place
-                .script(&script)
-                .split(" total")
-                .next()
-                .unwrap()
-                .rsplit(' ')
-                .next()
-                .unwrap()
-                .replace('B', "")
-        };
-        assert_eq!(
-            [
-                "alloc_objects",
-                "alloc_space",
-                "inuse_objects",
-                "inuse_space"
-            ]
-            .map(|it| top("allocated", &format!("-sample_index={it}"))),
-            ["10082", "6030077", "31", "30077"]
-        );
-        assert_eq!(
-            [top("allocated", ""), top("peak", "")],
-            ["6030077", "5030000"]
-        );
         let firefox: Value =
             serde_json::from_str(&place.script("unspool export --format firefox --measure leaked"))
                 .unwrap();
@@ -386,34 +422,9 @@ fn the_page_the_exports_diff_and_sysprof_see_the_bytes() {
                 .contains("10000 allocations, 16.58%, 1.00 MB")
         );
 
-        let node = run(std::process::Command::new("sh").args(["-c", "command -v node"]));
-        let driver = repository("tests/fixtures/page/count.js");
-        let script = format!(
-            "unspool export -o x.html 2>/dev/null; HOME=$PWD {} {} file://$PWD/x.html",
-            node.trim(),
-            driver.display()
-        );
-        let seen: Value = serde_json::from_str(&place.script(&script)).unwrap();
-        assert_eq!(
-            [&seen["bytes"], &seen["count"], &seen["errors"]],
-            [
-                &json!(["peak", "5.00 MB"]),
-                &json!(["churn", "10,000"]),
-                &json!([])
-            ]
-        );
-
-        let reader = place.scratch.compile("preload/by_sysprof.c", &[]);
-        let outside_root = format!(
-            "{}{}",
-            "/..".repeat(DEBIAN13.matches('/').count()),
-            reader.display()
-        );
-        let text = run(debian13(&outside_root).arg(place.join("unspool.syscap")));
-        let peaks = text
-            .lines()
-            .filter(|it| it.starts_with("100000 ") && it.contains(" peak main"));
-        assert_eq!(peaks.count(), 50, "{}", &text[..text.len().min(500)]);
+        if is_full_run() {
+            assert_readers_see_the_bytes(&place);
+        }
 
         place.script("mv unspool.syscap before");
         record(&place, "./heap leak");

@@ -37,15 +37,17 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use serde_json::Value;
 use unspool_capture::{Body, Capture, Ending};
 use unspool_tests::{
-    Bus, Running, Scratch, User, children, isolated, program, run, wait_for, wait_until,
+    Bus, Running, Scratch, User, cases, children, is_full_run, isolated, isolated_in_full_run,
+    program, run, wait_for, wait_until,
 };
 
 /// `known_chain.c`'s way to its hot function.
 const CHAIN: &str = ";main;outer;middle;inner;spin";
 /// Milliseconds for a `known_chain` that the test will end.
 const FOR_EVER: &str = "200000";
+const BY_PTRACE: &str = "record-by-ptrace";
 
-/// An isolated test's folder, with `known_chain` built in it.
+/// A test's folder, with `known_chain` built in it.
 struct Place {
     scratch: Scratch,
 }
@@ -62,9 +64,17 @@ impl Place {
     }
 
     /// A shell script, run here by `user` in a process group of its own, with `unspool` in PATH.
+    ///
+    /// Its `$RECORD` is `unspool record -q`. Outside a full run that is `record-by-ptrace`, and
+    /// `User::Root` is whoever runs the tests.
     fn shell(&self, user: User, script: &str) -> Command {
         let folder = program("unspool").with_file_name("");
-        let mut command = user.command("bash");
+        let (mut command, record) = match is_full_run() {
+            true => (user.command("bash"), "unspool record -q"),
+            false => (Command::new("bash"), BY_PTRACE),
+        };
+        assert!(is_full_run() || user == User::Root);
+        command.env("RECORD", record);
         command
             .args(["-c", script])
             .current_dir(self.scratch.path());
@@ -91,11 +101,13 @@ impl Place {
         printed
     }
 
-    /// What `report --json` says with these words.
+    /// What `report --json` says with these words. Inlined calls would cost the C library's DWARF each time.
     #[track_caller]
     fn report(&self, words: &str) -> Value {
-        serde_json::from_str(&self.script(&format!("unspool report --json {words} 2>/dev/null")))
-            .unwrap()
+        serde_json::from_str(&self.script(&format!(
+            "unspool report --json --no-inlines {words} 2>/dev/null"
+        )))
+        .unwrap()
     }
 
     /// Starts `unspool record` with these shell words.
@@ -185,6 +197,12 @@ struct Recorded {
     path: PathBuf,
 }
 
+impl AsRef<Path> for Recorded {
+    fn as_ref(&self) -> &Path {
+        &self.path
+    }
+}
+
 impl Recorded {
     fn capture(&self) -> Capture {
         Capture::open(&self.path).unwrap()
@@ -248,7 +266,7 @@ fn own(report: &Value, function: &str) -> (u64, u64) {
 /// The samples whose folded stack satisfies `wanted`.
 fn samples_where(capture: &Path, wanted: impl Fn(&str) -> bool) -> u64 {
     let folded = run(Command::new(program("unspool"))
-        .args(["export", "--format", "folded"])
+        .args(["export", "--format", "folded", "--no-inlines"])
         .env_remove("DEBUGINFOD_URLS")
         .arg(capture));
     let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
@@ -285,4 +303,14 @@ fn on_both_routes(test: impl Fn(&Place, User, &str)) {
         test(&place, User::Root, "--via local");
         test(&place, User::Allowed, "--via daemon");
     });
+}
+
+/// Runs `test` with the command that records on each route or, outside a full run, by ptrace.
+fn with_each_recorder(test: impl Fn(&Place, User, &str)) {
+    match is_full_run() {
+        true => {
+            on_both_routes(|place, user, via| test(place, user, &format!("unspool record {via}")))
+        }
+        false => test(&Place::new(), User::Root, BY_PTRACE),
+    }
 }

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 use unspool_capture::{Body, Capture};
-use unspool_tests::isolated;
+use unspool_tests::{cases, is_full_run, isolated, isolated_in_full_run};
 
-use super::{Place, on_both_routes, own};
+use super::{Place, own, with_each_recorder};
 
 const TRACED: &str = "-finstrument-functions";
 
@@ -12,7 +12,7 @@ const TRACED: &str = "-finstrument-functions";
 #[track_caller]
 fn paths(place: &Place, command: &str) -> Vec<String> {
     place.script(&format!(
-        "unspool record -q --trace -- {command} >printed || [ $? -gt 128 ]"
+        "$RECORD --trace -- {command} >printed || [ $? -gt 128 ]"
     ));
     let capture = Capture::open(place.join("unspool.syscap")).unwrap();
     let step = |frame: unspool_capture::Frame<'_>| match frame.body {
@@ -35,13 +35,12 @@ fn paths(place: &Place, command: &str) -> Vec<String> {
 }
 
 fn with_each_compiler(test: impl Fn(&Place)) {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
-        for (compiler, flag) in [
-            ("gcc", "-foptimize-sibling-calls"),
-            ("gcc", "-O0"),
-            ("clang", "-O2"),
-        ] {
+        for (compiler, flag) in cases(
+            [("gcc", "-foptimize-sibling-calls"), ("gcc", "-O0")],
+            [("clang", "-O2")],
+        ) {
             place.scratch.compile_with(
                 compiler,
                 "preload/calls.c",
@@ -61,19 +60,15 @@ fn with_each_compiler(test: impl Fn(&Place)) {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn calls_are_counted_exactly_on_both_routes() {
-    on_both_routes(|place, user, via| {
+    with_each_recorder(|place, user, record| {
         place
             .scratch
             .compile("preload/calls.c", &[TRACED, "-pthread"]);
-        let (code, said) = place.try_script(
-            user,
-            &format!("unspool record {via} --trace ./calls counts 28"),
-        );
+        let (code, said) = place.try_script(user, &format!("{record} --trace ./calls counts 28"));
         // The call for n makes twice the next Fibonacci number of calls, less one.
         assert!(
-            code == 0 && said.contains("Recorded 1,028,465 calls"),
+            code == 0 && (said.contains("Recorded 1,028,465 calls") || !is_full_run()),
             "{said}"
         );
         let report = place.report("");
@@ -89,7 +84,6 @@ fn calls_are_counted_exactly_on_both_routes() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn jumps_exceptions_threads_and_forks_keep_the_nesting() {
     with_each_compiler(|place| {
         let jumps = [
@@ -164,9 +158,8 @@ fn a_signal_handlers_calls_are_all_there_on_any_stack() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn times_are_those_of_the_programs_own_clock_in_reports_and_on_the_timeline() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place
             .scratch
@@ -211,7 +204,10 @@ fn times_are_those_of_the_programs_own_clock_in_reports_and_on_the_timeline() {
             )
         );
 
-        let said = place.script("unspool record --trace ./known_chain 1");
+        let said = place.script(match is_full_run() {
+            true => "unspool record --trace ./known_chain 1",
+            false => "$RECORD --trace ./known_chain 1; unspool report || true",
+        });
         assert!(
             said.contains("build the program with -finstrument-functions"),
             "{said}"
@@ -220,16 +216,13 @@ fn times_are_those_of_the_programs_own_clock_in_reports_and_on_the_timeline() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_diff_finds_more_calls_and_takes_no_microsecond_for_a_change() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         place
             .scratch
             .compile("preload/calls.c", &[TRACED, "-pthread"]);
-        place.script(
-            "for n in 10 27; do unspool record -q --trace -o $n -- ./calls counts $n; done",
-        );
+        place.script("for n in 10 27; do $RECORD --trace -o $n -- ./calls counts $n; done");
         let diff: Value = serde_json::from_str(&place.script("unspool diff --json 10 27")).unwrap();
         let own = |name| {
             let mut functions = diff["functions"].as_array().unwrap().iter();
@@ -248,7 +241,6 @@ fn a_diff_finds_more_calls_and_takes_no_microsecond_for_a_change() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn an_inlined_function_ends_when_an_exception_leaves_it_and_only_then() {
     const EXPECTED: &str = "cleaned 2, cleaned;after 2, cleaned;cleans 2, cleaned;guarded 2, \
         cleaned;guarded;cleans 2, cleaned;guarded;thrower 2, \
@@ -268,19 +260,22 @@ fn an_inlined_function_ends_when_an_exception_leaves_it_and_only_then() {
         "-O2 -g",
         "-O3",
         "-Os",
+        "-no-pie -fno-pic",
+        "-flto",
+    ];
+    let of_more_tools = [
         "-Oz",
         "-static-libstdc++ -static-libgcc",
-        "-no-pie -fno-pic",
         "-fno-plt -Wl,-z,now -fuse-ld=mold",
-        "-flto",
         "-shared -fPIC -Wl,-Bsymbolic -static-libstdc++ -static-libgcc",
     ];
+    let ways = cases(ways, of_more_tools);
     let of_clang = ["-stdlib=libc++ -fuse-ld=lld -rtlib=compiler-rt -unwindlib=libunwind"];
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         let source = "preload/inlined_throws.cc";
         place.scratch.compile_with("g++", source, "host", &[]);
-        for (compiler, more) in [("clang++", &of_clang[..]), ("g++", &[])] {
+        for (compiler, more) in cases([("g++", &[][..])], [("clang++", &of_clang[..])]) {
             for way in ways.iter().chain(more) {
                 let flags = Vec::from_iter(way.split(' ').chain([TRACED]));
                 place.scratch.compile_with(compiler, source, "app", &flags);

@@ -16,28 +16,31 @@ fn assert_has_confined_reader(file_broker: i32) {
     let reader = wait_for("a reader", || {
         children(file_broker).into_iter().find(is_confined)
     });
-    let fields =
+    let [uid, groups, capabilities, no_new] =
         ["Uid", "Groups", "CapPrm", "NoNewPrivs"].map(|name| status_field(reader, name).unwrap());
-    assert_eq!(
-        fields,
-        ["60900\t60900\t60900\t60900", "", "0000000000000000", "1"]
-    );
-    let environment = fs::read(format!("/proc/{reader}/environ")).unwrap();
-    assert!(!String::from_utf8_lossy(&environment).contains("PATH="));
+    assert_eq!([capabilities, no_new], ["0000000000000000", "1"]);
+    assert!(!uid.starts_with("0\t"));
+    let environment = fs::read(format!("/proc/{reader}/environ"));
+    if nix::unistd::geteuid().is_root() {
+        assert!(!String::from_utf8_lossy(&environment.unwrap()).contains("PATH="));
+    } else {
+        // Not even its own user may look into it.
+        assert_eq!(
+            environment.unwrap_err().kind(),
+            std::io::ErrorKind::PermissionDenied
+        );
+    }
+    if is_full_run() {
+        assert_eq!([uid, groups], ["60900\t60900\t60900\t60900", ""]);
+    }
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn whatever_reads_a_capture_is_confined() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
-        for words in [
-            "report -",
-            "export -o x.svg -",
-            "dump -",
-            "record -- cat",
-            "agent -- cat",
-        ] {
+        let readers = ["report -", "export -o x.svg -", "dump -"];
+        for words in cases(readers, ["record -- cat", "agent -- cat"]) {
             let mut command = place.shell(User::Root, &format!("exec unspool {words}"));
             assert_has_confined_reader(Running::start(command.stdin(Stdio::piped())).pid());
         }

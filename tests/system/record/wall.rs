@@ -268,9 +268,14 @@ fn a_user_with_no_service_gets_the_long_waits_and_is_told_the_rest() {
     isolated(|| {
         routes::require_default_paranoid_level();
         let place = place_with_waits();
-        let recorded = place
-            .start(User::Denied, "--wall -- ./waits shares 30000 1500 >truth")
-            .succeed();
+        // A wait is long if it lasts until the recorder gets to look, which on a busy machine is later.
+        let long_enough = [30, 60, 120, 240].into_iter().find_map(|unit| {
+            let words = format!("--wall -- ./waits shares {unit}000 {} >truth", 50 * unit);
+            let recorded = place.start(User::Denied, &words).succeed();
+            let is_unseen = |it: &str| it.ends_with("[blocked]") && it.split(';').count() <= 3;
+            (samples_where(&recorded.path, is_unseen) < 1000 * unit).then_some(recorded)
+        });
+        let recorded = long_enough.expect("waits that are seen");
         let truth = truth(&place);
         for &phase in &PHASES[1..] {
             assert_near(

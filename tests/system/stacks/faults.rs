@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use unspool_capture::StackEnd;
-use unspool_tests::{Running, Scratch, isolated, repository, run, wait_until};
+use unspool_tests::{Running, Scratch, cases, isolated, repository, run, wait_until};
 
 use super::{
     MAIN, Profile, Stack, await_line, build, build_plugin, cue, record, record_shell, recorded,
@@ -92,7 +92,6 @@ fn an_mmap_record_lost_to_overflow_gives_no_wrong_frame() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_library_that_is_truncated_or_rewritten_while_mapped() {
     let scratch = with_fixtures();
     for damage in [
@@ -110,7 +109,6 @@ fn a_library_that_is_truncated_or_rewritten_while_mapped() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_library_whose_tables_are_corrupt() {
     let scratch = with_fixtures();
     let size = run(Command::new("sh")
@@ -130,7 +128,6 @@ fn a_library_whose_tables_are_corrupt() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_library_that_claims_a_table_of_many_gigabytes() {
     let scratch = with_fixtures();
     let mut bytes = fs::read(scratch.join("libfirst.so")).unwrap();
@@ -149,7 +146,6 @@ fn a_library_that_claims_a_table_of_many_gigabytes() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_program_of_500_000_functions() {
     let scratch = Scratch::new();
     let mut source = String::from(".section .note.GNU-stack, \"\", @progbits\n.text\n");
@@ -161,7 +157,7 @@ fn a_program_of_500_000_functions() {
         &scratch,
         "plain.c",
         "plain",
-        &[functions.to_str().unwrap(), "-fuse-ld=lld"],
+        &cases([functions.to_str().unwrap()], ["-fuse-ld=lld"]),
     );
     let profile = record(&scratch, program, &[]);
     profile.assert_whole(BYSTANDER);

@@ -114,7 +114,6 @@ fn a_reused_pid() {
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn deleted_replaced_and_memfd_programs() {
     let scratch = with_lifetimes();
     let copy = |name: &str| {
@@ -129,11 +128,12 @@ fn deleted_replaced_and_memfd_programs() {
     long("cp lifetimes gone; ./gone unlink").assert_whole(WORK);
     long("cp lifetimes old; cp /bin/true new; ./old replace new").assert_whole(WORK);
     long("./lifetimes memfd").assert_whole(WORK);
-    attach(&scratch, Command::new(copy("early")).arg("unlink")).assert_whole(WORK);
+    if is_full_run() {
+        attach(&scratch, Command::new(copy("early")).arg("unlink")).assert_whole(WORK);
+    }
 }
 
 #[test]
-#[ignore = "needs root and compilers; run tests/run"]
 fn a_program_that_is_overwritten_between_runs() {
     assert_twins(&record_shell(
         &with_twins(),

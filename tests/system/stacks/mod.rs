@@ -16,13 +16,16 @@ use std::process::{Command, Stdio};
 
 use nix::unistd::Pid;
 use unspool_capture::{Body, Capture, StackEnd, Totals};
-use unspool_tests::ring_dump::record_by_ptrace;
+use unspool_tests::ptrace::record_by_ptrace;
 use unspool_tests::{Running, Scratch, children, is_full_run, program, run, status_field};
 
 /// The frames of glibc below `main`. `*` stands for any one frame, since only debug files name them.
 const MAIN: &str = "_start;*;*;main";
 /// Fewer samples than this in a hot function would prove little.
 const MIN_SAMPLES: u64 = 30;
+/// Of fewer than this, 99% would be all.
+const ENOUGH_SAMPLES: u64 = 100;
+const MAX_TIMES_LONGER: u32 = 16;
 const COPY: &str = "--stacks=copy";
 const SMALL_COPY: &str = "--stack-size=16k";
 
@@ -209,8 +212,37 @@ fn record_with(
     program: impl AsRef<OsStr>,
     arguments: &[&str],
 ) -> Profile {
+    record_longer(1, scratch, flags, program.as_ref(), arguments)
+}
+
+/// As [`record_with`], and for twice as long each time, until enough samples are under `hot`.
+fn record_enough(
+    hot: &str,
+    scratch: &Scratch,
+    flags: &[&str],
+    program: &Path,
+    arguments: &[&str],
+) -> Profile {
+    let mut times = 1;
+    loop {
+        let profile = record_longer(times, scratch, flags, program.as_ref(), arguments);
+        if profile.count(|stack| stack.has(hot)) >= ENOUGH_SAMPLES || times == MAX_TIMES_LONGER {
+            return profile;
+        }
+        times *= 2;
+    }
+}
+
+fn record_longer(
+    times: u32,
+    scratch: &Scratch,
+    flags: &[&str],
+    program: &OsStr,
+    arguments: &[&str],
+) -> Profile {
     if is_full_run() {
         run(recorder(scratch, flags)
+            .env("BURN_MS", (80 * times).to_string())
             .arg("--")
             .arg(program)
             .args(arguments));
@@ -223,7 +255,7 @@ fn record_with(
         let mut command = Command::new(program);
         command.args(arguments).current_dir(scratch.path());
         // On a busy machine few of the stops are of use.
-        command.env("BURN_MS", "240");
+        command.env("BURN_MS", (240 * times).to_string());
         record_by_ptrace(&command, 2000, copy, &scratch.join("out.syscap"));
     }
     recorded(scratch)

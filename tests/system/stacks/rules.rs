@@ -3,13 +3,20 @@
 use unspool_capture::StackEnd;
 use unspool_tests::{Scratch, cases, is_full_run, repository};
 
-use super::{COPY, M32, MAIN, Profile, SMALL_COPY, Stack, build, record, record_with};
+use super::{
+    COPY, M32, MAIN, Profile, SMALL_COPY, Stack, build, record, record_enough, record_with,
+};
 
 const FRAME_POINTERS: &str = "-fno-omit-frame-pointer";
 
 /// Records a case of `rules.c` as a 64-bit and, in a full run, as a 32-bit program.
 fn both_sizes(case: &str, compiler_flags: &[&str], flags: &[&str], check: impl Fn(&Profile)) {
     let scratch = Scratch::new();
+    let hot = match case {
+        "realign_often" => "realigned",
+        "vfork_often" => case,
+        _ => "spin",
+    };
     for size in cases([&[][..]], [&M32[..]]) {
         let program = build(
             &scratch,
@@ -17,7 +24,7 @@ fn both_sizes(case: &str, compiler_flags: &[&str], flags: &[&str], check: impl F
             "rules",
             &[size, compiler_flags].concat(),
         );
-        check(&record_with(&scratch, flags, program, &[case]));
+        check(&record_enough(hot, &scratch, flags, &program, &[case]));
     }
 }
 

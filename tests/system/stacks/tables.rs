@@ -94,13 +94,20 @@ fn musl_is_followed_through_its_start_up_code_and_into_threads() {
 }
 
 #[test]
-#[ignore = "needs llvm-objcopy; run tests/run"]
 fn no_section_headers() {
     let scratch = Scratch::new();
     let program = build(&scratch, "plain.c", "plain", &["-rdynamic"]);
-    run(Command::new("llvm-objcopy")
-        .arg("--strip-sections")
-        .arg(&program));
+    if is_full_run() {
+        run(Command::new("llvm-objcopy")
+            .arg("--strip-sections")
+            .arg(&program));
+    } else {
+        let mut bytes = std::fs::read(&program).unwrap();
+        // `e_shoff`, and then `e_shentsize`, `e_shnum` and `e_shstrndx`.
+        bytes[0x28..0x30].fill(0);
+        bytes[0x3a..0x40].fill(0);
+        std::fs::write(&program, bytes).unwrap();
+    }
     record(&scratch, program, &[]).assert_whole(PLAIN);
 }
 

@@ -29,11 +29,15 @@ pub type Job = Box<dyn FnOnce(&dyn Opener) + Send>;
 /// What a job reads, as far as that tells which other jobs would stall with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
+    /// One process's files in `/proc`.
     Process(i32),
     /// Many processes at once.
     Crowd,
+    /// A mapped file.
     File {
+        /// Its file system.
         device: u64,
+        /// Its number there.
         inode: u64,
     },
     /// Symbols that no sample waits for.
@@ -47,9 +51,11 @@ pub enum Resource {
 /// What a short wait for a job has seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
+    /// This job has finished.
     Finished,
     /// Another job has finished, so no time may have passed.
     OfAnother,
+    /// No job has finished.
     None,
 }
 
@@ -57,13 +63,16 @@ pub enum Progress {
 pub enum EndCause {
     /// The capture is to be finished. It says why if that is earlier than its owner wanted.
     Finish(Option<String>),
+    /// Nobody reads the capture any more.
     ReaderGone,
+    /// Writing the capture has failed.
     Unwritable(io::Error),
 }
 
 /// What has ended a sleep.
 #[derive(Default)]
 pub struct Waking {
+    /// Why the recording is to end, if it is.
     pub ending: Option<EndCause>,
     /// The state of each descriptor that was watched.
     pub watched: Vec<PollFlags>,

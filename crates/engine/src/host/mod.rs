@@ -4,6 +4,8 @@ mod interface;
 mod live;
 mod offline;
 
-pub use interface::{EndCause, Host, Opener, Progress, Resource, Ticket, open_one, submit};
+pub use interface::{
+    EndCause, Host, Job, Opener, Progress, Resource, Ticket, Waking, open_one, submit,
+};
 pub(crate) use live::Live;
 pub use offline::Offline;

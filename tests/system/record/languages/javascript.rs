@@ -45,9 +45,14 @@ fn runtime_flags_name_every_tier_of_node_and_leave_nothing() {
             }
         }
         // What it has not written when the time is up is in its perf map.
-        assert_plain(&record(
-            "-d 1s -- node --no-turbo-inlining chain.js plain 200",
-        ));
+        let mut seconds = [1, 2, 4, 8, 16].into_iter();
+        let long_enough = seconds.find_map(|it| {
+            let recorded = record(&format!(
+                "-d {it}s -- node --no-turbo-inlining chain.js plain 200"
+            ));
+            (recorded.finished["samples"].as_u64() > Some(500)).then_some(recorded)
+        });
+        assert_plain(&long_enough.unwrap());
         let waited = Stacks::of(&record("--wall -- node chain.js nap 0.3"), "language");
         waited.assert_mostly("nap", 290_000, |it| it.contains(";Module._compile;"));
         assert_eq!(files_of_v8(place), 0);

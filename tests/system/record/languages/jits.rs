@@ -1,24 +1,44 @@
+use unspool_capture::metadata_id;
+
 use super::*;
 
 /// The name of the second code, and of all in the map.
 const LETTERS: &str = "größe_計_𝒳";
 
-fn record(user: User, how: &str) -> (Place, Recorded) {
+/// Gives the capture too, and what the recording's summary or a report says.
+fn record(user: User, how: &str) -> (Place, PathBuf, String) {
     let place = Place::new();
     place.scratch.compile("languages/jit.c", &[]);
-    let recorded = place.start(user, &format!("-- {how} 200")).succeed();
-    (place, recorded)
+    if is_full_run() {
+        let recorded = place.start(user, &format!("-- {how} 200")).succeed();
+        return (place, recorded.path, recorded.log);
+    }
+    let said = place.script(&format!("$RECORD {how} 200; unspool report"));
+    let path = place.join("unspool.syscap");
+    (place, path, said)
+}
+
+/// Removes the file that the recorded command has in our `/tmp`, and says whether there was one.
+fn remove_its_file(capture: &Path, start: &str, ending: &str) -> bool {
+    let capture = Capture::open(capture).unwrap();
+    let pid = capture.frames().find_map(|frame| match frame.body {
+        Body::Metadata(it) if it.id == metadata_id::COMMAND.as_bytes() => Some(frame.stamp.pid),
+        _ => None,
+    });
+    fs::remove_file(format!("/tmp/{start}-{}.{ending}", pid.unwrap())).is_ok()
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_jitdump_has_times_lines_and_unwind_tables() {
-    isolated(|| {
-        for (user, how) in [
-            (User::Root, format!("{CONTAINED} ./jit dump")),
-            (User::Denied, "./jit dump".into()),
-        ] {
-            let (_place, recorded) = record(user, &how);
+    isolated_in_full_run(|| {
+        let user = if is_full_run() {
+            User::Denied
+        } else {
+            User::Root
+        };
+        let contained = format!("{CONTAINED} ./jit dump");
+        for (user, how) in cases([(user, "./jit dump")], [(User::Root, &*contained)]) {
+            let (_place, recorded, _) = record(user, how);
             let stacks = Stacks::of(&recorded, "mixed");
             for (caller, name) in [
                 ("run_first", "first"),
@@ -29,7 +49,7 @@ fn a_jitdump_has_times_lines_and_unwind_tables() {
                     it.contains(&format!(";main;{caller};{name};spin;"))
                 });
             }
-            let capture = recorded.capture();
+            let capture = Capture::open(&recorded).unwrap();
             let mut lines = Vec::new();
             for frame in capture.frames() {
                 if let Body::Code(code) = frame.body {
@@ -39,22 +59,24 @@ fn a_jitdump_has_times_lines_and_unwind_tables() {
             }
             assert_eq!(lines, [11, 21, 21]);
             // It is not ours to remove.
-            let dump = format!("/tmp/jit-{}.dump", recorded.started["pid"]);
-            assert_eq!(fs::remove_file(dump).is_ok(), user == User::Denied);
+            assert_eq!(remove_its_file(&recorded, "jit", "dump"), how != contained);
         }
     });
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn a_perf_map_outlives_its_container_and_code_without_one_gets_advice() {
-    isolated(|| {
-        let (_place, recorded) = record(User::Root, &format!("{CONTAINED} ./jit map"));
-        assert!(
-            Stacks::of(&recorded, "mixed").weight(|it| it.contains(&format!(";{LETTERS};spin;")))
-                > 450
-        );
-        let (_place, recorded) = record(User::Root, "./jit silent");
-        recorded.assert_says("generated code in jit has no names: have its JIT write a jitdump");
+    isolated_in_full_run(|| {
+        let contained = format!("{CONTAINED} ./jit map");
+        for how in cases(["./jit map"], [&*contained]) {
+            let (_place, recorded, _) = record(User::Root, how);
+            assert!(how == contained || remove_its_file(&recorded, "perf", "map"));
+            let stacks = Stacks::of(&recorded, "mixed");
+            let named = stacks.weight(|it| it.contains(&format!(";{LETTERS};spin;")));
+            assert!(named > 450, "{stacks:#?}");
+        }
+        let (.., said) = record(User::Root, "./jit silent");
+        let advice = "generated code in jit has no names: have its JIT write a jitdump";
+        assert!(said.contains(advice), "{said}");
     });
 }

@@ -23,11 +23,11 @@ fn place_with(fixture: &str) -> Place {
     place
 }
 
-fn read(recorded: &Recorded, subcommand: &str, flags: &str) -> String {
+fn read(capture: &impl AsRef<Path>, subcommand: &str, flags: &str) -> String {
     run(Command::new(program("unspool"))
         .args([subcommand, "--no-debuginfod", "--no-kernel"])
         .args(flags.split_whitespace())
-        .arg(&recorded.path))
+        .arg(capture.as_ref()))
 }
 
 /// Stacks without their program's name, each between semicolons, and their weights.
@@ -35,12 +35,12 @@ fn read(recorded: &Recorded, subcommand: &str, flags: &str) -> String {
 struct Stacks(Vec<(String, u64)>);
 
 impl Stacks {
-    fn of(recorded: &Recorded, frames: &str) -> Self {
-        let folded = read(
-            recorded,
-            "export",
-            &format!("--label-cut-off --frames {frames}"),
-        );
+    fn of(capture: &impl AsRef<Path>, frames: &str) -> Self {
+        // It shows no native frame, and an interpreter's DWARF is large.
+        let is_language = frames.starts_with("language");
+        let inlines = if is_language { "--no-inlines" } else { "" };
+        let flags = format!("--label-cut-off {inlines} --frames {frames}");
+        let folded = read(capture, "export", &flags);
         let parse = |line: &str| {
             let (stack, weight) = line.rsplit_once(' ').unwrap();
             let frames = stack.find(';').map_or("", |at| &stack[at..]);

@@ -155,9 +155,8 @@ fn only_a_process_without_privilege_has_the_network_and_it_has_no_rings() {
 }
 
 #[test]
-#[ignore = "needs root; run tests/run"]
 fn bad_settings_are_refused_without_showing_a_secret() {
-    isolated(|| {
+    isolated_in_full_run(|| {
         let place = Place::new();
         let to = "--otlp http://127.0.0.1:9";
         for (variables, flags, words) in [
