@@ -31,6 +31,9 @@ pub fn serve<Body: AsRef<[u8]>>(
     answer: impl Fn(&str) -> (String, Body) + Sync,
 ) {
     let respond = |mut stream: TcpStream| {
+        // A browser would take an answer on a spare connection for that to its next request.
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.peek(&mut [0])?;
         let (status, body) = answer(&requested_path(&mut stream).unwrap_or_default());
         let len = body.as_ref().len();
         let headers = format!("Connection: close\r\n{headers}Content-Length: {len}");

@@ -134,6 +134,7 @@ fn the_server_gives_only_the_page_and_only_for_its_token() {
             origin.starts_with("http://127.0.0.1:") && token.len() == 32,
             "{address}"
         );
+        let mut spare = TcpStream::connect(&origin["http://".len()..]).unwrap();
         for path in [
             "",
             &token[1..],
@@ -149,6 +150,7 @@ fn the_server_gives_only_the_page_and_only_for_its_token() {
             ["303", "404"]
         );
         assert_usable(&scratch, &address);
+        assert_eq!(spare.read(&mut [0]).unwrap(), 0, "an answer to no request");
         server.kill().unwrap();
         server.wait().unwrap();
     });
