@@ -300,9 +300,11 @@ fn frame_chain(tid: Pid, registers: &Registers) -> Vec<u64> {
 
 /// Gives none for a thread that is reading its clock. That is where the scheduler of a busy machine
 /// mostly finds its turn to be over, so it waits there far more often than it runs there.
+/// The same goes for one that has woken from a nap.
 #[cfg(target_arch = "x86_64")]
 fn registers(tid: Pid) -> Option<Registers> {
-    let is_elsewhere = |call: u64| call != libc::SYS_clock_gettime as u64;
+    let is_elsewhere =
+        |call: u64| ![libc::SYS_clock_gettime, libc::SYS_clock_nanosleep].contains(&(call as i64));
     let it = ptrace::getregs(tid)
         .ok()
         .filter(|it| is_elsewhere(it.orig_rax))?;

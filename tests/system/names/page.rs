@@ -53,7 +53,7 @@ fn assert_usable(scratch: &Scratch, address: &str) {
     );
     assert!(
         share("tree", "main") > 90.0
-            && share("inverted", "stir") > 15.0
+            && share("inverted", "stir") > nap / 5.0
             && share("inverted", "main") < 1.0,
         "{seen}"
     );
