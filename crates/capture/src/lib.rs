@@ -2,6 +2,7 @@
 //!
 //! - [`Writer`] writes frames to any [`std::io::Write`].
 //! - [`Capture`] reads a finished or cut-off file, and borrows every frame from it.
+//!   It may be compressed with zstd or gzip; [`unpack()`] copies it out without holding it in memory.
 //! - [`StreamReader`] reads frames as they arrive on a socket or pipe.
 //! - [`BundledFiles`] puts together the files that a capture carries, and [`bundle`] has the
 //!   formats of those that hold function names.
@@ -28,6 +29,7 @@ pub mod bundle;
 mod bytes;
 mod code;
 mod command_end;
+mod compress;
 mod decode;
 mod description;
 mod error;
@@ -47,11 +49,13 @@ mod stack_end;
 mod storage;
 mod stream;
 mod totals;
+mod unpack;
 mod writer;
 
 pub use bytes::ByteOrder;
 pub use code::{Code, Role, RuntimeFunction};
 pub use command_end::{CommandEnd, Fate};
+pub use compress::{Codec, Compressor};
 pub use description::{Description, Stacks, Target, Waits};
 pub use error::Error;
 pub use event::{Measure, SampleEvent, State, Unit, Waker};
@@ -70,6 +74,7 @@ pub use stack_end::{StackEnd, StackEnds};
 pub use storage::Storage;
 pub use stream::StreamReader;
 pub use totals::{Fault, Totals};
+pub use unpack::{Flaw, unpack};
 pub use writer::{MAX_ADDRESSES, MAX_TEXT, Writer};
 
 /// Among a sample's addresses: kernel frames follow.

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 
 use crate::decode::{Decoder, NoFrame};
 use crate::storage::{LazyFile, Storage, WINDOW_STEP};
-use crate::{Body, BundledFiles, Error, Frame, HEADER_LEN, Header};
+use crate::{
+    Body, BundledFiles, Codec, Compressor, Error, Flaw, Frame, HEADER_LEN, Header, unpack,
+};
 
 /// The most bytes that are read from something other than a file, such as a pipe.
 const MAX_STREAMED_CAPTURE: u64 = 8 << 30;
@@ -16,6 +18,7 @@ const MAX_STREAMED_CAPTURE: u64 = 8 << 30;
 pub struct Capture {
     header: Header,
     storage: Box<dyn Storage>,
+    flaw: Option<Flaw>,
 }
 
 impl Capture {
@@ -23,6 +26,7 @@ impl Capture {
     ///
     /// A file is read as its frames are walked, and what has been read stays in memory. One that
     /// shrinks meanwhile ends early. [`StreamReader`](crate::StreamReader) keeps nothing.
+    /// One that is compressed is read as by [`Capture::from_reader`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::from_file(&File::open(path)?)
     }
@@ -33,30 +37,45 @@ impl Capture {
         if !status.is_file() || status.len() == 0 {
             return Self::from_reader(file);
         }
-        let file = LazyFile::new(file.try_clone()?, status.len())?;
+        let lazy = LazyFile::new(file.try_clone()?, status.len())?;
+        let start = lazy.read(0, HEADER_LEN);
+        if Codec::of(&start).is_some() {
+            return Self::from_reader({ file }.rewind().map(|()| file)?);
+        }
         Ok(Self {
-            header: Header::parse(&file.read(0, HEADER_LEN))?,
-            storage: Box::new(file),
+            header: Header::parse(&start)?,
+            storage: Box::new(lazy),
+            flaw: None,
         })
     }
 
-    /// Reads to the end of `reader`, up to 8 GiB.
+    /// Reads to the end of `reader`, and [unpacks](unpack()) up to 8 GiB into memory.
     pub fn from_reader(reader: impl Read) -> Result<Self, Error> {
-        let mut reader = reader.take(HEADER_LEN as u64);
+        Self::from_limited(reader, MAX_STREAMED_CAPTURE)
+    }
+
+    #[doc(hidden)]
+    pub fn from_limited(reader: impl Read, limit: u64) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        reader.read_to_end(&mut bytes)?;
-        Header::parse(&bytes)?;
-        reader.set_limit(MAX_STREAMED_CAPTURE);
-        reader.read_to_end(&mut bytes)?;
-        if reader.limit() == 0 {
-            return Err(Error::TooLarge(MAX_STREAMED_CAPTURE));
+        let flaw = unpack(reader, &mut bytes, limit)?;
+        if let Some(Flaw::DamagedAfter(len)) = flaw {
+            bytes.truncate(len as usize);
         }
-        Self::from_bytes(bytes)
+        Ok(Self::from_storage(bytes)?.with_flaw(flaw))
+    }
+
+    /// Has its [`Ending`] tell of the compressed data that it came from.
+    #[doc(hidden)]
+    pub fn with_flaw(self, flaw: Option<Flaw>) -> Self {
+        Self { flaw, ..self }
     }
 
     /// Takes a capture that is in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
-        Self::from_storage(bytes)
+        match Codec::of(&bytes) {
+            Some(_) => Self::from_reader(&bytes[..]),
+            None => Self::from_storage(bytes),
+        }
     }
 
     #[doc(hidden)]
@@ -64,6 +83,7 @@ impl Capture {
         Ok(Self {
             header: Header::parse(storage.window(0))?,
             storage: Box::new(storage),
+            flaw: None,
         })
     }
 
@@ -82,6 +102,25 @@ impl Capture {
             decoder: Decoder::default(),
             ending: None,
         }
+    }
+
+    /// Writes all its bytes, plain or compressed, whether or not they are whole frames.
+    pub fn write_to(&self, mut out: impl Write, codec: Option<Codec>) -> io::Result<()> {
+        let (size, mut compressor) = (self.storage.size(), codec.map(Compressor::new));
+        for start in (0..size).step_by(WINDOW_STEP) {
+            let window = self.storage.window(start);
+            let mut piece = &window[..window.len().min(WINDOW_STEP)];
+            let Some(compressor) = &mut compressor else {
+                out.write_all(piece)?;
+                continue;
+            };
+            if let (0, Some((header, frames))) = (start, piece.split_first_chunk()) {
+                out.write_all(&compressor.codec.header_member(header))?;
+                piece = frames;
+            }
+            out.write_all(&compressor.pack(piece, start + WINDOW_STEP >= size)?)?;
+        }
+        Ok(())
     }
 
     /// The files bundled in the capture. This walks all frames.
@@ -111,14 +150,21 @@ pub enum Ending {
     Complete,
     /// Inside the frame that starts at this offset.
     CutOff(u64),
-    /// At a frame with an impossible length, at this offset.
+    /// At a frame with an impossible length, or where compressed data is damaged, at this offset.
     Damaged(u64),
+    /// Somewhere in compressed data that is damaged. Any of the frames may be wrong.
+    Unverified,
 }
 
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (what, at) = match self {
             Self::Complete => return f.write_str("the capture is complete"),
+            Self::Unverified => {
+                return f.write_str(
+                    "the capture is damaged: its compressed data fails its checks, so some of what was read may be wrong",
+                );
+            }
             Self::CutOff(at) => ("cut off", at),
             Self::Damaged(at) => ("damaged", at),
         };
@@ -145,7 +191,13 @@ impl Frames<'_> {
     /// How the frames end. This skips those that have not been read yet.
     pub fn ending(&mut self) -> Ending {
         self.for_each(drop);
-        self.ending.unwrap_or(Ending::Complete)
+        match (self.capture.flaw, self.ending) {
+            (Some(Flaw::Unverified), _) => Ending::Unverified,
+            (Some(Flaw::DamagedAfter(_)), _) => Ending::Damaged(self.at as u64),
+            (_, Some(ending)) => ending,
+            (Some(Flaw::CutOff), None) => Ending::CutOff(self.at as u64),
+            (None, None) => Ending::Complete,
+        }
     }
 }
 
@@ -154,7 +206,9 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Frame<'a>> {
-        let Capture { header, storage } = self.capture;
+        let Capture {
+            header, storage, ..
+        } = self.capture;
         if self.at >= self.next_window {
             let window = storage.window(self.next_window);
             self.rest = window.get(self.at - self.next_window..).unwrap_or_default();

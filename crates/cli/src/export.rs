@@ -9,7 +9,8 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use unspool_client::draft::{Contents, Draft, PRIVATE, descriptor_named};
+use unspool_capture::{Codec, Ending};
+use unspool_client::draft::{Contents, Draft, PRIVATE, descriptor_named, is_capture};
 use unspool_profile::{Format, Quoted, Syntax, grouped};
 use unspool_reader::{FileBroker, Period, Reader};
 
@@ -25,6 +26,7 @@ Examples:
   unspool export -o flame.svg                    a flame graph, for a browser
   unspool export -o profile.json                 for profiler.firefox.com
   unspool export -o cpu.pprof                    for `go tool pprof`
+  unspool export -o small.syscap.zst             the same capture, compressed
   unspool export --format folded build.syscap    one line for each stack
   unspool export -p rustc --from 2s --to 10s --no-kernel -o rustc.svg";
 
@@ -36,7 +38,7 @@ pub struct ExportArgs {
     #[arg(short, long)]
     format: Option<FormatName>,
 
-    /// Where to write it; a name that ends in .gz is compressed [default: standard output]
+    /// Where to write it; a name that ends in .gz, or a capture's in .zst, is compressed [default: standard output]
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
 
@@ -77,6 +79,8 @@ enum FormatName {
     Firefox,
     /// pprof's format, with lines and inlined functions (.pprof, .pb)
     Pprof,
+    /// The capture itself, byte for byte, plain or compressed (.syscap, .syscap.zst, .syscap.gz)
+    Syscap,
 }
 
 impl ExportArgs {
@@ -86,19 +90,43 @@ impl ExportArgs {
 
     pub fn run(self) -> anyhow::Result<()> {
         let format = self.format()?;
-        if self.output().is_none() && format.is_binary() && io::stdout().is_terminal() {
+        if format.is_none() && self.capture.selection.has_filters() {
+            bail!("a capture is copied whole; give the filters to the command that reads it");
+        }
+        if self.output().is_none()
+            && format.is_none_or(Format::is_binary)
+            && io::stdout().is_terminal()
+        {
             bail!("this format is not text; give -o OUT, or send it to a pipe");
         }
         let output = self.output().unwrap_or(Path::new("/dev/stdout"));
         if self.output().is_some() && is_same_file(output, self.capture.input.path()) {
             bail!("the output is the capture itself; give -o another name");
         }
-        let target = ExportFile::new(output, self.force).check()?;
-        target.serve(&self.capture.start_reader()?, Reader::finish)
+        let mut target = ExportFile::new(output, self.force);
+        (target.is_capture, target.keeps_older) = (format.is_none(), format.is_none());
+        target
+            .check()?
+            .serve(&self.capture.start_reader()?, Reader::finish)
+    }
+
+    fn cannot_write(&self) -> String {
+        (self.output()).map_or("cannot write the output".into(), cannot_write)
+    }
+
+    fn convert(&self, file_broker: &FileBroker) -> anyhow::Result<()> {
+        let (capture, _) = self.capture.input.open(file_broker)?;
+        let ending = Some(capture.frames().ending()).filter(|it| *it != Ending::Complete);
+        ending.into_iter().for_each(terminal::warning);
+        let codec = self.output().and_then(Codec::for_path);
+        let written = capture.write_to(file_broker.next_file()?, codec);
+        written.with_context(|| self.cannot_write())
     }
 
     pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let format = self.format()?;
+        let Some(format) = self.format()? else {
+            return self.convert(file_broker);
+        };
         self.capture.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
         let mut profile = self.capture.load(file_broker)?;
         let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
@@ -121,7 +149,7 @@ impl ExportArgs {
                 terminal::warning("the capture has no samples");
             }
         }
-        let failed = || (self.output()).map_or("cannot write the output".into(), cannot_write);
+        let failed = || self.cannot_write();
         if !matches!(format.syntax, Syntax::Html { .. }) {
             let write = |out: &mut dyn Write| format.write(&profile, out).map(drop);
             return buffered(file_broker.next_file()?, write).with_context(failed);
@@ -136,13 +164,20 @@ impl ExportArgs {
         Ok(())
     }
 
-    fn format(&self) -> anyhow::Result<Format> {
+    /// None for the capture itself.
+    fn format(&self) -> anyhow::Result<Option<Format>> {
+        let names_capture = |path: &Path| {
+            let plain = Codec::for_path(path).map_or(path.into(), |_| path.with_extension(""));
+            (plain.extension()).is_some_and(|it| it.eq_ignore_ascii_case("syscap"))
+        };
         let (label_cut_off, with_source) = (self.label_cut_off, !self.no_source);
         let by_name = self.output().and_then(Format::for_path).map(|it| it.syntax);
         let syntax = match (self.format, by_name, self.output()) {
             (Some(FormatName::Html), ..) | (None, Some(Syntax::Html { .. }), _) => {
                 Syntax::Html { with_source }
             }
+            (Some(FormatName::Syscap), ..) => return Ok(None),
+            (None, _, Some(path)) if names_capture(path) => return Ok(None),
             (Some(FormatName::Svg), ..) => Syntax::Svg,
             (Some(FormatName::Firefox), ..) => Syntax::Firefox,
             (Some(FormatName::Pprof), ..) => Syntax::Pprof,
@@ -151,13 +186,13 @@ impl ExportArgs {
             }
             (None, Some(syntax), _) => syntax,
             (None, None, Some(path)) => bail!(
-                "the name {} does not tell the format; give --format, or end it in {}",
+                "the name {} does not tell the format; give --format, or end it in .syscap, .syscap.zst, {}",
                 path.display(),
                 Format::ENDINGS
             ),
         };
         let gzip = self.output().is_some_and(Format::is_gzip);
-        Ok(Format { syntax, gzip })
+        Ok(Some(Format { syntax, gzip }))
     }
 }
 
@@ -184,6 +219,7 @@ pub struct ExportFile<'a> {
     pub is_forced: bool,
     /// Whether the export that is there is kept as `FILE.old`.
     pub keeps_older: bool,
+    pub is_capture: bool,
 }
 
 impl<'a> ExportFile<'a> {
@@ -192,13 +228,17 @@ impl<'a> ExportFile<'a> {
             path,
             is_forced,
             keeps_older: false,
+            is_capture: false,
         }
     }
 
     /// One that quotes what not everyone may read `is_private`.
     fn draft(self, is_private: bool) -> anyhow::Result<Draft> {
         let mode = if is_private { PRIVATE } else { 0o666 };
-        let contents = Contents::Export(mode, |it| Format::is_export(it));
+        let contents = match self.is_capture {
+            true => Contents::Export(PRIVATE, is_capture),
+            false => Contents::Export(mode, |it| Format::is_export(it)),
+        };
         Ok(Draft::new(self.path, contents, self.is_forced)?)
     }
 

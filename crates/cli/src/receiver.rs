@@ -14,10 +14,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
-use unspool_capture::{Capture, CommandEnd, Subject, Writer};
+use unspool_capture::{Capture, Codec, CommandEnd, Compressor, Ending, Subject, Writer};
 use unspool_client::draft::Draft;
 use unspool_client::{Event, Intake, Recording, Statistics};
-use unspool_reader::{FileBroker, News, Reader, SoFar, brief, mapped};
+use unspool_reader::{FileBroker, News, Reader, SoFar, brief};
 use unspool_symbolize::Debuginfod;
 
 use crate::rescuer::Rescuer;
@@ -160,17 +160,19 @@ fn stays_busy(socket: &File) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], 2_u8) == Ok(1)
 }
 
-fn reopen(mut file: &File) -> Option<Capture> {
+fn reopen(file_broker: &FileBroker, mut file: &File) -> Option<Capture> {
     file.metadata().ok().filter(|it| it.is_file())?;
     file.rewind().ok()?;
-    mapped::open(file, terminal::warn).ok()
+    file_broker.open_capture(file, terminal::warn).ok()
 }
 
-/// The reader's side. `give_account` goes on by telling [`News::Saved`]. It gets the capture, unless
-/// that went to a pipe or a failure has left nothing.
+/// Gives the capture, unless that went to a pipe or a failure has left nothing.
+pub type Reopen<'a> = &'a mut dyn FnMut() -> Option<Capture>;
+
+/// The reader's side. `give_account` goes on by telling [`News::Saved`].
 pub fn read(
     file_broker: &Arc<FileBroker>,
-    give_account: fn(&Arc<FileBroker>, &Statistics, Option<Capture>) -> anyhow::Result<()>,
+    give_account: fn(&Arc<FileBroker>, &Statistics, Reopen<'_>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     // A command that ignores Ctrl-Z is still being recorded.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
@@ -200,8 +202,15 @@ pub fn read(
         file_broker.ask(News::Ended(verdict.transpose()))?;
     intake.set_elapsed(elapsed);
     let may_have_jits = intake.statistics().account().subject() != Subject::Calls;
-    let capture = reopen(&file).filter(|_| may_have_jits);
-    let added = capture.map(|it| add_jit_names(file_broker, &it, &file));
+    let (open, size) = (
+        || reopen(file_broker, &file),
+        || file.metadata().map(|it| it.len()),
+    );
+    let (capture, first_size) = (may_have_jits.then(open).flatten(), size().ok());
+    let codec = Codec::for_path(&path);
+    let added = (capture.as_ref()).map(|it| add_jit_names(file_broker, it, &file, codec));
+    // It is unpacked again only if it has grown.
+    let mut capture = capture.filter(|_| size().ok() == first_size);
     let mut lines = match added.transpose() {
         Ok(warnings) => selection::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
@@ -216,18 +225,29 @@ pub fn read(
         lines.extend(statistics.warnings().iter().map(ToString::to_string));
     }
     (lines.iter()).try_for_each(|line| file_broker.tell(News::Line(brief(line))))?;
-    give_account(file_broker, statistics, reopen(&file))
+    give_account(file_broker, statistics, &mut || {
+        capture.take().or_else(open)
+    })
 }
 
 fn add_jit_names(
     file_broker: &FileBroker,
     capture: &Capture,
     mut file: &File,
+    codec: Option<Codec>,
 ) -> std::io::Result<Vec<String>> {
     let mut frames = Writer::appending(Vec::new());
     let warnings = unspool_symbolize::bundle_jit_maps(capture, file_broker, &mut frames)?;
+    let mut bytes = frames.into_inner();
+    if let Some(codec) = codec.filter(|_| !bytes.is_empty()) {
+        // No member can follow one that is cut off.
+        if capture.frames().ending() != Ending::Complete {
+            return Ok(warnings);
+        }
+        bytes = Compressor::new(codec).pack(&bytes, true)?;
+    }
     let end = file.seek(SeekFrom::End(0))?;
-    let written = file.write_all(&frames.into_inner());
+    let written = file.write_all(&bytes);
     // Half a frame would make a whole capture a damaged one.
     written.inspect_err(|_| drop(file.set_len(end)))?;
     Ok(warnings)

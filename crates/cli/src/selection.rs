@@ -24,7 +24,7 @@ const MAX_WARNINGS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct CapturePath {
-    /// The capture, from Unspool or Sysprof, or a folder of `unspool watch`; - is standard input
+    /// The capture, from Unspool or Sysprof, plain or in zstd or gzip, or a folder of `unspool watch`; - is standard input
     #[arg(default_value = DEFAULT_CAPTURE)]
     file: PathBuf,
 
@@ -228,6 +228,16 @@ impl Selection {
     /// In the file broker.
     pub fn period(&self) -> Period {
         Period([&self.from, &self.to].map(TimeFlag::bound))
+    }
+
+    /// Whether it leaves out any sample or frame.
+    pub fn has_filters(&self) -> bool {
+        let names = [&self.process, &self.thread, &self.focus, &self.ignore];
+        let has_times = self.from.is_some() || self.to.is_some();
+        let of_frames =
+            self.no_kernel || self.fold_recursion || !matches!(self.frames, FramesName::Mixed);
+        let of_kind = !self.state.is_empty() || self.subject().is_some();
+        names.iter().any(|it| !it.is_empty()) || has_times || of_frames || of_kind
     }
 
     fn subject(&self) -> Option<Subject> {

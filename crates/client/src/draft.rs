@@ -7,8 +7,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::Error;
-pub use crate::successor::{Successor, temporary};
-use crate::successor::{is_capture, is_unfinished};
+use crate::successor::is_unfinished;
+pub use crate::successor::{Successor, is_capture, temporary};
 
 /// A capture can hold kernel addresses and other users' command lines.
 pub const PRIVATE: u32 = 0o600;

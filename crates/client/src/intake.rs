@@ -62,7 +62,7 @@ impl Intake {
         }
         let header = self.reader.header().map_err(Error::cut_short)?;
         if let (false, Some((_, raw)), Some(output)) = (had_header, header, &mut self.output) {
-            output.append(raw)?;
+            output.begin(raw)?;
         }
         let batch = &mut self.batch;
         batch.clear();
@@ -93,7 +93,7 @@ impl Intake {
             on_frame.iter_mut().for_each(|it| it(frame));
         }
         if let Some(output) = &mut self.output {
-            output.append(batch)?;
+            output.append(batch, false)?;
         }
         self.statistics = counted;
         Ok(true)
@@ -119,7 +119,7 @@ impl Intake {
             account.command_end = Some(end);
         }
         self.output.take().map_or(Ok(()), |mut output| {
-            output.append(&frame.into_inner())?;
+            output.append(&frame.into_inner(), true)?;
             output.finish()
         })
     }

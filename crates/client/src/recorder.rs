@@ -188,7 +188,8 @@ impl Recorder {
         self
     }
 
-    /// Saves the capture in a file. Only its owner can read it afterwards.
+    /// Saves the capture in a file. Only its owner can read it afterwards. A name that ends in
+    /// `.zst` or `.gz` has it compressed as it arrives.
     ///
     /// One that exists is replaced once the new capture is whole. What a failed recording has got by
     /// then is kept beside it, with `.part` added to the name.

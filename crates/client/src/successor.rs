@@ -8,24 +8,37 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::linkat;
 use tempfile::TempPath;
+use unspool_capture::{Codec, HEADER_LEN};
 use unspool_sandbox::open::link_to;
 
 const CAPTURE_MAGIC: [u8; 4] = 0xfdca_975e_u32.to_le_bytes();
-const END_TIME_OFFSET: u64 = 80;
+const END_TIME: std::ops::Range<usize> = 80..88;
 
-/// Whether a file starts as a capture does.
+/// A file's first bytes: those of the header, if it is a capture that Unspool has compressed.
+/// Nothing is decompressed here, since this process may be root's.
+fn start_of(file: &File) -> Vec<u8> {
+    let mut bytes = [0; HEADER_LEN];
+    let len = file.read_at(&mut bytes, 0).unwrap_or(0);
+    let start = &bytes[..len];
+    let header = Codec::of(start).and_then(|it| start.strip_prefix(it.lead_in()));
+    header.unwrap_or(start).into()
+}
+
+/// Whether a file starts as a capture does. Of one that another tool has compressed, the name tells.
 pub fn is_capture(file: &File) -> bool {
-    let mut magic = [0; 4];
-    file.read_exact_at(&mut magic, 0).is_ok() && magic == CAPTURE_MAGIC
+    let (start, path) = (
+        start_of(file),
+        fs::read_link(link_to(file)).unwrap_or_default(),
+    );
+    let is_named = (path.file_name()).is_some_and(|it| it.to_string_lossy().contains(".syscap."));
+    start.starts_with(&CAPTURE_MAGIC) || Codec::of(&start).is_some() && is_named
 }
 
 /// Whether a file is what a failed recording has left: a capture without an end time.
 pub fn is_unfinished(path: &Path) -> bool {
-    let mut end_time = [0; 8];
     let file = path.is_file().then(|| File::open(path).ok()).flatten();
-    file.filter(is_capture).is_some_and(|it| {
-        it.read_exact_at(&mut end_time, END_TIME_OFFSET).is_err() || end_time == [0; 8]
-    })
+    let start = file.as_ref().map(start_of).unwrap_or_default();
+    start.starts_with(&CAPTURE_MAGIC) && start.get(END_TIME).is_none_or(|it| it == [0; 8])
 }
 
 /// They are not hidden, in case a kill leaves one behind.

@@ -101,7 +101,16 @@ impl FileBroker {
     pub fn next_capture(&self, warn: fn(&str)) -> anyhow::Result<(Capture, Period)> {
         let (period, mut files) = self.ask(News::WantsFiles)?;
         let file = files.pop().context("there is no capture")?;
-        Ok((mapped::open(&file.into(), warn)?, period))
+        Ok((self.open_capture(&file.into(), warn)?, period))
+    }
+
+    /// Opens a capture in any of its forms.
+    pub fn open_capture(&self, file: &File, warn: fn(&str)) -> anyhow::Result<Capture> {
+        let scratch = || {
+            let (room, mut files) = exchange(&self.lock(), &FromReader::Scratch)?;
+            Ok((files.pop().context("there is no room")?.into(), room))
+        };
+        mapped::open(file, scratch, warn)
     }
 
     /// A time as the user's clock shows it.

@@ -76,6 +76,10 @@ impl Reader {
                     });
                     self.answer(&Offer::End(warnings), &[])?;
                 }
+                FromReader::Scratch => {
+                    let (file, room) = crate::scratch::create()?;
+                    self.answer(&room, &[file.into()])?;
+                }
                 FromReader::OnClock(time) => self.answer(&crate::on_clock(time), &[])?,
                 FromReader::Tell(news) => return Ok(Some(news)),
                 FromReader::Done(None) => return Ok(None),

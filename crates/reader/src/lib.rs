@@ -8,9 +8,10 @@ mod confined;
 mod copies;
 mod file_broker;
 pub mod intervals;
-pub mod mapped;
+mod mapped;
 mod privacy;
 mod protocol;
+mod scratch;
 pub mod series;
 
 pub use clock::{Bound, Period, now, on_clock};

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::Read;
 
-use anyhow::ensure;
-use unspool_capture::{Capture, Storage};
+use anyhow::{bail, ensure};
+use unspool_capture::{Capture, Codec, Error, Flaw, Storage, unpack};
 use unspool_sys::mapped_file::MappedFile;
+
+use crate::series;
 
 const PERF_MAGIC: &[u8] = b"PERFILE2";
 
@@ -26,22 +28,47 @@ impl Storage for Mapped {
     }
 }
 
-/// Maps a capture, or reads it if it is a pipe.
-pub fn open(file: &File, warn: fn(&str)) -> anyhow::Result<Capture> {
+fn map(file: &File) -> Result<Capture, Error> {
+    match MappedFile::new(file) {
+        Ok(mapped) => Capture::from_storage(Mapped(mapped)),
+        Err(_) => Capture::from_file(file),
+    }
+}
+
+/// Maps a capture. One that is compressed, comes through a pipe or is a folder's is first written
+/// to the `scratch` file, which may take so many bytes.
+pub fn open(
+    file: &File,
+    scratch: impl FnOnce() -> anyhow::Result<(File, u64)>,
+    warn: fn(&str),
+) -> anyhow::Result<Capture> {
     let mut start = Vec::new();
     file.take(PERF_MAGIC.len() as u64).read_to_end(&mut start)?;
     ensure!(
         start != PERF_MAGIC,
         "it is perf's own file, which `perf report` reads; `unspool record` makes a capture"
     );
-    if start == crate::series::MAGIC {
-        return crate::series::join(file, warn);
+    let is_plain = !start.is_empty() && Codec::of(&start).is_none();
+    if is_plain && file.metadata()?.is_file() && start != series::MAGIC {
+        return Ok(map(file)?);
     }
-    Ok(match MappedFile::new(file) {
-        Ok(mapped) if !mapped.is_empty() => Capture::from_storage(Mapped(mapped)),
-        _ if file.metadata()?.is_file() && !start.is_empty() => Capture::from_file(file),
-        _ => Capture::from_reader(start.chain(file)),
-    }?)
+    let (copy, room) = scratch()?;
+    let flaw = match start == series::MAGIC {
+        true => series::join(file, &copy, room, warn).map(|()| None),
+        false => unpack(start.chain(file), &copy, room).map_err(Into::into),
+    };
+    if let Some(Some(cause @ (Error::TooLarge(_) | Error::Unwritten(_)))) =
+        flaw.as_ref().err().map(|it| it.downcast_ref())
+    {
+        bail!(
+            "there is no room for a plain copy ({cause}); set TMPDIR to a folder with more, or select less of a watch's folder with --from and --to"
+        );
+    }
+    let flaw = flaw?;
+    if let Some(Flaw::DamagedAfter(len)) = flaw {
+        copy.set_len(len)?;
+    }
+    Ok(map(&copy)?.with_flaw(flaw))
 }
 
 #[cfg(test)]
@@ -57,7 +84,7 @@ mod tests {
         // After the header's 256 bytes, frames of 32 bytes end on a page's edge.
         (0..10_000).for_each(|child| writer.fork(Stamp::at(1), child).unwrap());
         std::fs::write(&file, writer.into_inner()).unwrap();
-        let capture = open(file.as_file(), |_| {}).unwrap();
+        let capture = open(file.as_file(), || bail!("it is plain"), |_| {}).unwrap();
         file.as_file().set_len(1 << 16).unwrap();
         assert_eq!(capture.frames().ending(), Ending::CutOff(1 << 16));
     }

@@ -18,6 +18,8 @@ pub enum FromReader {
     Download(Order),
     /// Answered by what the user's clock showed then.
     OnClock(std::time::SystemTime),
+    /// Answered by a size, with an empty file that may take that much.
+    Scratch,
     Tell(News),
     /// Its job is over, with this error if it failed.
     Done(Option<String>),

@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
 use unspool_capture::{
-    Body, ByteOrder, Capture, Description, Fault, Frame, JitNames, Shortfall, Stamp, Totals,
-    Writer, is_marker, metadata_id,
+    Body, ByteOrder, Capture, Description, Ending, Error, Fault, Frame, JitNames, Shortfall, Stamp,
+    Totals, Writer, is_marker, metadata_id,
 };
 use unspool_profile::{Profile, Summary};
 use unspool_symbolize::Numbered;
@@ -24,7 +24,8 @@ use crate::{Period, intervals, on_clock};
 pub const MAGIC: &[u8; 8] = b"UNSPOOL*";
 /// A file is named a moment after its interval has ended.
 const NAMING_TIME: Duration = Duration::from_secs(2);
-const MAX_JOINED: usize = 8 << 30;
+/// An hour of 256 busy CPUs at 19 Hz would take more, and ten seconds a fiftieth.
+pub const MAX_INTERVAL: usize = 1 << 30;
 /// In a joined capture, the nanoseconds after the frame's time in which no watch ran.
 const GAP: &str = "unspool.gap";
 const KALLSYMS: &str = "/proc/kallsyms";
@@ -38,6 +39,8 @@ pub fn open(folder: &Path, period: Period, warn: fn(&str)) -> anyhow::Result<Fil
     }
     let [from, to] = period.by_clock();
     let mut all = intervals::list(folder)?;
+    // Someone may have unpacked one beside its original.
+    all.dedup_by_key(|it| it.ended);
     let Some((first, last)) = all.first().zip(all.last()) else {
         bail!("it is a folder with no capture from `unspool watch`, whose first comes after 10 s");
     };
@@ -186,7 +189,7 @@ impl Joined {
         Ok(())
     }
 
-    fn finish(mut self) -> anyhow::Result<Capture> {
+    fn finish(mut self) -> io::Result<Vec<u8>> {
         let (totals, end) = (&mut self.totals, Stamp::at(self.end));
         for ((end, path), samples) in self.faults {
             totals.faults.push(Fault::new(end, samples, path));
@@ -198,21 +201,31 @@ impl Joined {
         let kallsyms = String::from_iter(self.kallsyms);
         self.writer.file(end, KALLSYMS, kallsyms.as_bytes())?;
         self.writer.totals(end, totals)?;
-        Ok(Capture::from_bytes(self.writer.into_inner())?)
+        Ok(self.writer.into_inner())
     }
 }
 
-/// Reads what follows [`MAGIC`].
-pub fn join(mut pipe: impl Read, warn: fn(&str)) -> anyhow::Result<Capture> {
-    let (mut joined, mut len, mut skipped) = (None::<Joined>, [0; 8], 0);
+/// Makes one capture, of up to `room` bytes, from what follows [`MAGIC`].
+pub(crate) fn join(
+    mut pipe: impl Read,
+    mut out: &File,
+    room: u64,
+    warn: fn(&str),
+) -> anyhow::Result<()> {
+    let (mut joined, mut len, mut skipped, mut left) = (None::<Joined>, [0; 8], 0, room);
+    let mut write = |bytes: Vec<u8>| {
+        left = (left.checked_sub(bytes.len() as u64)).ok_or(Error::TooLarge(room))?;
+        out.write_all(&bytes).map_err(Error::Unwritten)
+    };
+    let is_whole = |it: &Capture| {
+        let mut frames = it.frames();
+        frames.any(|it| Totals::from_frame(&it).is_some()) && frames.ending() != Ending::Unverified
+    };
     while pipe.read_exact(&mut len).is_ok() {
-        let mut bytes = Vec::new();
-        (&mut pipe)
-            .take(u64::from_ne_bytes(len))
-            .read_to_end(&mut bytes)?;
-        let capture = Capture::from_bytes(bytes)
-            .ok()
-            .filter(|it| it.frames().any(|it| Totals::from_frame(&it).is_some()));
+        let mut file = (&mut pipe).take(u64::from_ne_bytes(len));
+        let capture = Capture::from_limited(&mut file, 2 * MAX_INTERVAL as u64);
+        io::copy(&mut file, &mut io::sink())?;
+        let capture = capture.ok().filter(is_whole);
         let Some((description, capture)) = capture.and_then(|it| Some((describe(&it)?, it))) else {
             skipped += 1;
             continue;
@@ -225,17 +238,15 @@ pub fn join(mut pipe: impl Read, warn: fn(&str)) -> anyhow::Result<Capture> {
             )?),
         };
         all.add(&capture, &description)?;
-        anyhow::ensure!(
-            all.writer.get_ref().len() < MAX_JOINED,
-            "its intervals have over 8 GiB: select some with --from and --to"
-        );
+        write(std::mem::take(all.writer.get_mut()))?;
     }
     if skipped > 0 {
         warn(&format!(
             "damaged captures in the folder are left out: {skipped}; `unspool dump FILE` says what is wrong with one"
         ));
     }
-    joined.context("none of its captures can be read")?.finish()
+    let joined = joined.context("none of its captures can be read")?;
+    Ok(write(joined.finish()?)?)
 }
 
 /// How much of the selected time a watch has recorded.

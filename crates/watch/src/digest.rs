@@ -8,8 +8,11 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, anyhow};
 use serde_bytes::ByteBuf;
 use unspool_account::{Account, Concern};
-use unspool_capture::{Capture, Description, StreamReader, Totals, Writer, set_end_time};
+use unspool_capture::{
+    Capture, Codec, Compressor, Description, StreamReader, Totals, Writer, set_end_time,
+};
 use unspool_profile::{Filter, Profile, View};
+use unspool_reader::series::MAX_INTERVAL;
 use unspool_reader::{FileBroker, News, brief};
 use unspool_symbolize::{Detail, FileSource, NameOptions, Order, Wish};
 
@@ -17,8 +20,6 @@ use crate::labels::{Labeller, Labels};
 use crate::protocol::Protocol;
 use crate::upload::Upload;
 
-/// An hour of 256 busy CPUs at 19 Hz would take more, and ten seconds a fiftieth.
-const MAX_CAPTURE: usize = 1 << 30;
 /// What goes on from one interval to the next is told this often.
 const REMINDER: Duration = Duration::from_secs(3600);
 const TRIM_EVERY: Duration = Duration::from_secs(60);
@@ -57,10 +58,11 @@ struct Digest<'a> {
 impl Digest<'_> {
     /// Gives the folder's size afterwards.
     fn keep(&self, capture: &[u8]) -> anyhow::Result<u64> {
-        let (file_broker, size) = (self.file_broker, capture.len() as u64);
+        let packed = Compressor::new(Codec::Zstd).pack(capture, true)?;
+        let (file_broker, size) = (self.file_broker, packed.len() as u64);
         let (refusal, mut files) = file_broker.ask::<Option<String>>(News::WantsDraft(size))?;
         let draft = files.pop().context(refusal.unwrap_or_default())?;
-        let written = File::from(draft).write_all(capture);
+        let written = File::from(draft).write_all(&packed);
         let drafted = News::Drafted(written.is_ok());
         let (failure, size): (Option<String>, u64) = file_broker.ask(drafted)?.0;
         written?;
@@ -140,7 +142,7 @@ impl Digest<'_> {
                     account = Account::default();
                 }
                 anyhow::ensure!(
-                    capture.len() < MAX_CAPTURE,
+                    capture.len() < MAX_INTERVAL,
                     "an interval is over 1 GiB: lower --interval or -F"
                 );
                 capture.extend_from_slice(frame.raw);

@@ -36,7 +36,9 @@ impl Folder {
             TryLockError::Error(cause) => cause,
         })?;
         nix::unistd::access(path, nix::unistd::AccessFlags::W_OK)?;
-        let kept = VecDeque::from(list(path)?);
+        let mut kept = VecDeque::from(list(path)?);
+        // No watch writes those, so they are the user's.
+        kept.retain(|it| it.path.extension() != Some("gz".as_ref()));
         let size = kept.iter().map(|it| it.size).sum();
         let mut this = Self {
             path: path.into(),
@@ -101,7 +103,7 @@ impl Folder {
         let name = Timestamp::try_from(ended)
             .map_err(io::Error::other)?
             .strftime(NAME);
-        let path = self.path.join(name.to_string());
+        let path = self.path.join(format!("{name}.zst"));
         let size = draft.metadata()?.len();
         fs::rename(draft, &path)?;
         self.kept.push_back(Interval { ended, path, size });

@@ -118,3 +118,31 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
     let frames = made_up().unwrap();
     Vec::from_iter([0, 1, 2, 3, 4, 5, 6, 7, 128].map(|choice| [&frames[..], &[choice]].concat()))
 }
+
+/// Any bytes are unpacked within the limit or refused. As frames, they come back from either codec.
+pub fn compressed(input: &[u8]) {
+    const LIMIT: usize = 1 << 20;
+    let mut plain = Vec::new();
+    if let Ok(Some(Flaw::DamagedAfter(len))) = unpack(input, &mut plain, LIMIT as u64) {
+        assert!(len <= plain.len() as u64);
+    }
+    assert!(plain.len() <= LIMIT);
+    let codec = [Codec::Zstd, Codec::Gzip][input.len() % 2];
+    let (bytes, packed) = packed(input, codec);
+    plain.clear();
+    assert_eq!(unpack(&packed[..], &mut plain, u64::MAX).unwrap(), None);
+    assert_eq!(plain, bytes);
+}
+
+/// A capture with these frames, plain and compressed.
+fn packed(frames: &[u8], codec: Codec) -> (Vec<u8>, Vec<u8>) {
+    let bytes = [&Writer::new(Vec::new(), 0).unwrap().into_inner(), frames].concat();
+    let (capture, mut packed) = (Capture::from_bytes(bytes.clone()).unwrap(), Vec::new());
+    capture.write_to(&mut packed, Some(codec)).unwrap();
+    (bytes, packed)
+}
+
+pub(super) fn compressed_seeds() -> Vec<Vec<u8>> {
+    let seed = |codec| packed(&made_up().unwrap(), codec).1;
+    [Codec::Zstd, Codec::Gzip].map(seed).into()
+}

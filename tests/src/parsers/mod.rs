@@ -36,6 +36,7 @@ macro_rules! targets {
 
 targets! {
     capture::capture, capture::seeds;
+    capture::compressed, capture::compressed_seeds;
     hotspot::hotspot, hotspot::seeds;
     records::recording, records::seeds;
     elf::dwarf, elf::seeds;

@@ -60,6 +60,7 @@ macro_rules! properties {
 
 properties! {
     capture: 600,
+    compressed: 300,
     #[ignore = "needs the JDK of tests/setup"]
     hotspot: 100,
     recording: 300,

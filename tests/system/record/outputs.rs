@@ -15,7 +15,7 @@ fn nothing_that_was_there_is_lost_and_a_capture_is_private() {
             for turn in 1 2; do unspool export good -f folded -o /dev/fd/4; echo turn; done >log 4>&1; [ $(grep -c ^turn log) = 2 ]
             echo 'int main;' | tee main.cpp >main.svg
             for name in main.cpp main.svg; do fails unspool record -o $name -- touch ran; grep -q main $name; done
-            fails unspool record -o x.syscap.gz -- touch ran; [ ! -e ran ]
+            for name in x.syscap.xz x.svg.zst; do fails unspool record -o $name -- touch ran; done; [ ! -e ran ]
             unspool record -q --force -o main.cpp -- true; grep -q main main.cpp.old
             install -m 644 /dev/null empty; ln empty twin; unspool record -q -o empty -- true; [ -s twin ]
             [ $(stat -c %a unspool.syscap main.cpp empty | sort -u) = 600 ]
@@ -105,6 +105,33 @@ fn a_command_can_neither_see_the_capture_nor_remove_it() {
             # A file that is mounted into a container cannot be replaced.
             unspool record -q -o outer -- true; touch inner; mount --bind outer inner
             unspool record -q -o inner -- ../known_chain 100; umount inner; has_samples outer";
+        let (code, printed) = Place::new().try_script(User::Root, script);
+        assert_eq!(code, 0, "{printed}");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_compressed_capture_is_whole_or_opens_after_a_kill() {
+    isolated(|| {
+        let script = r#"set -ex
+            fails() { if "$@"; then exit 9; fi; }
+            spun() { unspool export $1 | awk '/;spin/ { sum += $NF } END { print sum }'; }
+            for tool in zstd gzip; do
+                name=x.syscap.$(echo $tool | sed 's/zstd/zst/; s/gzip/gz/')
+                unspool record -o $name -- ./known_chain 100 2>said; grep ' spin ' said
+                $tool -t $name; $tool -dc $name >plain; unspool dump plain >dumped
+                unspool dump $name | cmp - dumped; fails grep '"end_time":0' dumped
+                cp $name good
+                for try in 1 2; do
+                    fails unspool record -q -F 500 -o $name -- sh -c './known_chain 300; sleep 1; kill -KILL $PPID'
+                    for wait in $(seq 100); do [ -e $name.part ] && ! ls unspool-*.part 2>&- && break; sleep 0.1; done
+                done
+                cmp good $name; fails $tool -t <$name.part
+                unspool report $name.part | grep 'cut off'; [ $(spun $name.part) -ge 120 ]
+                (ulimit -f 2; fails unspool record -q -o $name -- ./known_chain 100); cmp good $name
+                unspool record -q -o $name -- true; cmp good $name.old
+            done"#;
         let (code, printed) = Place::new().try_script(User::Root, script);
         assert_eq!(code, 0, "{printed}");
     });

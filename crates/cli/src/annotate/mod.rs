@@ -50,7 +50,7 @@ pub struct AnnotateArgs {
 impl AnnotateArgs {
     pub fn run(self) -> anyhow::Result<()> {
         anyhow::ensure!(
-            !self.function.ends_with(".syscap"),
+            !self.function.contains(".syscap"),
             "the function comes last: unspool annotate {} FUNCTION",
             printable(&self.function)
         );

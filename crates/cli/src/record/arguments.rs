@@ -68,7 +68,8 @@ pub struct RecordArgs {
     #[arg(short, long, value_parser = positive_duration)]
     pub(super) duration: Option<Duration>,
 
-    /// Where to write. A name that ends as one of export's formats, such as .svg, gets that format
+    /// Where to write. A name that ends as one of export's formats, such as .svg, gets that format; any
+    /// other that ends in .zst or .gz gets a compressed capture
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CAPTURE)]
     pub(super) output: PathBuf,
 

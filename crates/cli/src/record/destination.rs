@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use tempfile::TempPath;
+use unspool_capture::Codec;
 use unspool_client::draft::{Contents, Draft, PRIVATE, temporary};
 use unspool_profile::Format;
 
@@ -11,7 +12,7 @@ use crate::export::{self, ExportFile, cannot_write};
 
 /// Whoever gives one of these endings does not expect a capture.
 const OTHER_PICTURES: [&str; 4] = ["png", "jpg", "jpeg", "pdf"];
-const COMPRESSED: [&str; 5] = ["gz", "xz", "zst", "bz2", "zip"];
+const OTHER_ARCHIVES: [&str; 3] = ["xz", "bz2", "zip"];
 
 /// How a recording went.
 #[derive(Clone, Copy)]
@@ -48,9 +49,10 @@ impl<'a> Destination<'a> {
             !is_among(&OTHER_PICTURES),
             "cannot make {path:?}: for a picture that any browser opens, end the name in .html or .svg"
         );
+        let is_export = || Format::for_path(&path.with_extension("")).is_some();
         ensure!(
-            !is_among(&COMPRESSED),
-            "cannot make {path:?}: a capture is not compressed, and an export's name ends in {}",
+            !(is_among(&OTHER_ARCHIVES) || Codec::for_path(path).is_some() && is_export()),
+            "cannot make {path:?}: a compressed capture's name ends in .syscap.zst or .syscap.gz, and an export's in {}",
             Format::ENDINGS
         );
         Ok(Self {

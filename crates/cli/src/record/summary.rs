@@ -15,6 +15,7 @@ use unspool_reader::{FileBroker, News};
 use unspool_symbolize::{Detail, NameOptions};
 
 use super::json::{Conclusion, Json};
+use crate::receiver::Reopen;
 use crate::report::ranking::{Ranking, SortBy};
 use crate::report::text::weight_title;
 use crate::report::wall::Overview;
@@ -37,12 +38,12 @@ const LARGEST_STACK_SIZE: u64 = 65_528;
 pub fn give_account(
     file_broker: &Arc<FileBroker>,
     statistics: &Statistics,
-    capture: Option<Capture>,
+    capture: Reopen<'_>,
 ) -> anyhow::Result<()> {
     let (outcome, mut files): (Conclusion, _) = file_broker.ask(News::Saved)?;
     if outcome.speaks {
         // The summary can do without it, and `report` would name the cause.
-        let profile = capture.and_then(|it| quick_profile(&it, file_broker));
+        let profile = capture().and_then(|it| quick_profile(&it, file_broker));
         let outcome = &outcome;
         ClosingWords {
             outcome,

@@ -1,5 +1,6 @@
 //! `report`, `export` and `dump` on made-up captures whose right answers are known.
 
+mod compressed;
 mod deep;
 mod made;
 mod outputs;

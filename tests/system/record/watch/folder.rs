@@ -6,7 +6,7 @@ fn captures(place: &Place) -> Vec<PathBuf> {
     let paths = fs::read_dir(place.join("kept"))
         .unwrap()
         .map(|it| it.unwrap().path());
-    let mut all = Vec::from_iter(paths.filter(|it| it.extension() == Some("syscap".as_ref())));
+    let mut all = Vec::from_iter(paths.filter(|it| it.to_string_lossy().contains(".syscap")));
     all.sort();
     all
 }
@@ -67,6 +67,7 @@ fn a_folder_is_read_by_the_clock() {
 
         // Each is a whole capture, and a damaged one costs only itself.
         let files = captures(&place);
+        place.script("set -e; zstd -qt kept/*; for it in kept/*.syscap.zst; do zstd -dc $it | unspool dump - >/dev/null; done");
         let each = files.iter().map(|it| {
             samples_where(it, |stack| {
                 stack.starts_with("known_chain;") && stack.contains(CHAIN)
@@ -100,10 +101,11 @@ fn the_oldest_go_by_age_and_by_size_and_nothing_else_does() {
         let name =
             |ago: u32| format!("kept/$(date -ud '{ago} minutes ago' +%FT%H-%M-%S.000Z).syscap");
         place.script(&format!(
-            "mkdir kept; touch kept/mine.syscap {}; truncate -s 4M {} {}",
+            "mkdir kept; touch kept/mine.syscap {}; truncate -s 4M {}.zst {} {}.gz",
             name(90),
             name(20),
-            name(10)
+            name(10),
+            name(5)
         ));
         let before = captures(&place);
         let watch = Watch::start(&place, "", "--dir kept --keep 1h --max-size 8M");
@@ -116,8 +118,21 @@ fn the_oldest_go_by_age_and_by_size_and_nothing_else_does() {
         watch.stop();
         assert_eq!(
             Vec::from_iter(before.iter().map(|it| it.exists())),
-            [false, false, true, true]
+            [false, false, true, true, true]
         );
+        // The limit counts what is on disk, of either kind.
+        let watch = Watch::start(&place, "", "--dir kept --max-size 1M");
+        wait_until("an interval", || watch.metric("kept_bytes") > 0.0);
+        let counted = watch.metric("kept_bytes") as u64;
+        watch.stop();
+        let new = captures(&place)
+            .into_iter()
+            .filter(|it| !before.contains(it));
+        let mut sums = new.scan(0, |sum, it| {
+            *sum += it.metadata().unwrap().len();
+            Some(*sum)
+        });
+        assert!(!before[2].exists() && sums.any(|it| it == counted));
     });
 }
 
@@ -215,7 +230,8 @@ fn a_script_has_one_name_at_any_age_and_its_arguments_are_not_kept() {
                 "{folded}"
             );
         }
-        assert_eq!(place.try_script(User::Root, "grep -rq hush-hush kept").0, 1);
+        let search = "set -e; zstd -dc kept/* >all; grep -q job.sh all; ! grep -q hush-hush all";
+        assert_eq!(place.try_script(User::Root, search).0, 0);
     });
 }
 
