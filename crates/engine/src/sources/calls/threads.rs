@@ -33,7 +33,7 @@ struct CallSite {
     from_fp: bool,
 }
 
-struct TracedThread {
+struct CallingThread {
     task: Task,
     nesting: Nesting,
     /// A handler's calls may be read before the record that it interrupted.
@@ -46,21 +46,21 @@ struct TracedThread {
 }
 
 pub(super) struct Calls {
-    threads: FxHashMap<i32, TracedThread>,
+    threads: FxHashMap<i32, CallingThread>,
     sites: Box<[CallSite]>,
     signs: Signs,
 }
 
 /// One thread, while its messages come with nothing between them.
 pub(super) struct Running<'a> {
-    thread: &'a mut TracedThread,
+    thread: &'a mut CallingThread,
     sites: &'a mut [CallSite],
     signs: &'a mut Signs,
     /// What tells the addresses of its process from any other's.
     layout: u64,
 }
 
-impl TracedThread {
+impl CallingThread {
     fn new(task: Task) -> Self {
         Self {
             task,
@@ -227,7 +227,7 @@ impl Calls {
         let thread = self
             .threads
             .entry(task.tid)
-            .or_insert_with(|| TracedThread::new(task));
+            .or_insert_with(|| CallingThread::new(task));
         let mut running = Running {
             thread,
             sites: &mut self.sites,
@@ -248,11 +248,11 @@ impl Calls {
         if let Some(nesting) = self.threads.get(&parent_tid).map(|it| it.nesting.clone()) {
             self.threads.insert(
                 child.tid,
-                TracedThread {
+                CallingThread {
                     nesting,
                     time,
                     is_newborn: true,
-                    ..TracedThread::new(child)
+                    ..CallingThread::new(child)
                 },
             );
         }

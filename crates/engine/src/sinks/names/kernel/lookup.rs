@@ -10,7 +10,7 @@ use unspool_bpf::kernel_symbol::{MAX_TEXT, SymbolLookup};
 const MAX_KNOWN: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
-enum KernelSymbol {
+enum Described {
     Symbol {
         addresses: Range<u64>,
         /// With a tab and `[module]` after it, if it has one.
@@ -32,18 +32,18 @@ fn is_bpf(name: &str) -> bool {
 }
 
 /// Reads `name+0x10/0x80 [module]`. Some kernels add a build id or a source line.
-fn parse(address: u64, text: &[u8]) -> Option<KernelSymbol> {
+fn parse(address: u64, text: &[u8]) -> Option<Described> {
     let number = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
     let mut words = str::from_utf8(text).ok()?.split(' ');
     let first = words.next()?;
     let Some((name, place)) = first.rsplit_once('+') else {
-        return (number(first)? == address).then_some(KernelSymbol::Nameless);
+        return (number(first)? == address).then_some(Described::Nameless);
     };
     let (offset, size) = place.split_once('/')?;
     let start = address.checked_sub(number(offset)?)?;
     let module = words.next().and_then(|word| word.strip_prefix('['));
     let module = module.or(is_bpf(name).then_some("bpf"));
-    Some(KernelSymbol::Symbol {
+    Some(Described::Symbol {
         addresses: start..start.checked_add(number(size)?)?,
         name: match module {
             Some(module) => format!("{name}\t[{}]", module.trim_end_matches(']')),
@@ -67,17 +67,17 @@ impl Lookup {
         }
     }
 
-    fn ask(&mut self, address: u64) -> Option<KernelSymbol> {
+    fn ask(&mut self, address: u64) -> Option<Described> {
         let next = self.known.range(address.checked_add(1)?..).next();
         if let Some((&end, (start, name))) = next.filter(|(_, it)| it.0 <= address) {
             let (addresses, name) = (*start..end, name.clone());
-            return Some(KernelSymbol::Symbol { addresses, name });
+            return Some(Described::Symbol { addresses, name });
         }
         let answer = parse(
             address,
             self.kernel.describe(address, &mut [0; MAX_TEXT]).ok()?,
         )?;
-        if let KernelSymbol::Symbol { addresses, name } = &answer
+        if let Described::Symbol { addresses, name } = &answer
             && !name.contains('\t')
             && !name.starts_with("bpf_")
             && self.known.len() < MAX_KNOWN
@@ -94,7 +94,7 @@ impl Lookup {
     }
 }
 
-fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<KernelSymbol>) -> Option<Vec<u8>> {
+fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<Described>) -> Option<Vec<u8>> {
     let (mut lines, mut known_until, mut after_symbol) = (Vec::new(), 0, false);
     // A return address at a symbol's very start belongs to the function before.
     for address in hits.iter().flat_map(|&hit| [hit.saturating_sub(1), hit]) {
@@ -103,15 +103,15 @@ fn lines_by(hits: &[u64], mut ask: impl FnMut(u64) -> Option<KernelSymbol>) -> O
         }
         known_until = address.saturating_add(1);
         match ask(address)? {
-            KernelSymbol::Symbol { addresses, name } => {
+            Described::Symbol { addresses, name } => {
                 writeln!(lines, "{:016x} t {name}", addresses.start).ok()?;
                 (known_until, after_symbol) = (known_until.max(addresses.end), true);
             }
             // Lines give no sizes, so without this the symbol before would be taken to reach here.
-            KernelSymbol::Nameless if std::mem::take(&mut after_symbol) => {
+            Described::Nameless if std::mem::take(&mut after_symbol) => {
                 writeln!(lines, "{address:016x} ? [unknown]").ok()?;
             }
-            KernelSymbol::Nameless => {}
+            Described::Nameless => {}
         }
     }
     Some(lines)
@@ -124,9 +124,9 @@ mod tests {
 
     use super::*;
 
-    fn symbol(addresses: Range<u64>, name: &str) -> Option<KernelSymbol> {
+    fn symbol(addresses: Range<u64>, name: &str) -> Option<Described> {
         let name = name.into();
-        Some(KernelSymbol::Symbol { addresses, name })
+        Some(Described::Symbol { addresses, name })
     }
 
     #[test]
@@ -136,7 +136,7 @@ mod tests {
             ("f+0x0/0x8 [ext4]", symbol(0x110..0x118, "f\t[ext4]")),
             ("f+0x0/0x8 [ext4 0a1b]", symbol(0x110..0x118, "f\t[ext4]")),
             ("f+0x0/0x8 (fs/f.c:7)", symbol(0x110..0x118, "f")),
-            ("0x110", Some(KernelSymbol::Nameless)),
+            ("0x110", Some(Described::Nameless)),
             ("0x111", None),
             ("f+0x200/0x300", None),
             ("f", None),
@@ -158,7 +158,7 @@ mod tests {
         let lines = lines_by(&[0x110, 0x120, 0x300, 0x900, 0x910], |address| {
             asked.push(address);
             match address & !0xff {
-                0x800.. => Some(KernelSymbol::Nameless),
+                0x800.. => Some(Described::Nameless),
                 start => symbol(start..start + 0x100, &format!("at_{start:x}")),
             }
         });
