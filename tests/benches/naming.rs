@@ -4,7 +4,7 @@
 //! As root: `tests/bench naming`
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -103,10 +103,26 @@ fn main() {
         "The page, of {} MiB, in ms: {times}",
         page.metadata().unwrap().len() >> 20
     );
+    time_repeated(&scratch, 10);
     for samples in [MILLION / 2, MILLION / 4] {
         thin_to(&scratch, samples);
         time(&scratch, "report");
     }
+}
+
+/// Times a report of so many copies of the samples. Their tree is no larger than that of one.
+fn time_repeated(scratch: &Scratch, copies: u64) {
+    let path = scratch.join("capture");
+    let (capture, mut samples) = (Capture::open(&path).unwrap(), Vec::new());
+    for frame in (capture.frames()).filter(|it| matches!(it.body, Body::Sample(_))) {
+        samples.extend_from_slice(frame.raw);
+    }
+    let mut file = fs::File::options().append(true).open(&path).unwrap();
+    let len = file.metadata().unwrap().len();
+    (1..copies).for_each(|_| file.write_all(&samples).unwrap());
+    println!("\nThe same samples {copies} times over");
+    time(scratch, "report");
+    file.set_len(len).unwrap();
 }
 
 /// Drops samples evenly, so that the figures are for the same number on every run.

@@ -128,6 +128,8 @@ impl ExportArgs {
             return self.convert(file_broker);
         };
         self.capture.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
+        self.capture.selection.only_sums =
+            matches!(format.syntax, Syntax::Folded { .. } | Syntax::Svg);
         let mut profile = self.capture.load(file_broker)?;
         let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
         if spells_out_stacks && let Some(depth) = profile.fold_if_too_deep()? {

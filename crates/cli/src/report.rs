@@ -111,7 +111,8 @@ impl ReportArgs {
         self.capture.start_reader()?.finish()
     }
 
-    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+    pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        self.capture.selection.only_sums = true;
         let profile = self.capture.load(file_broker)?;
         let sections = self.sections(&profile)?;
         Ok(match self.json {
@@ -135,15 +136,15 @@ impl ReportArgs {
             ]);
         }
         if self.lines {
-            return Ok(vec![Section::Lines(ranking.lines(None)?)]);
+            return Ok(vec![Section::Lines(ranking.lines(None))]);
         }
         if self.libraries {
-            return Ok(vec![Section::Libraries(ranking.libraries()?)]);
+            return Ok(vec![Section::Libraries(ranking.libraries())]);
         }
         let overview = Overview::of(profile).map(Rc::new);
-        let tree = CallTree::by_function(profile)?;
+        let tree = || CallTree::by_function(profile);
         let or_all = |count: usize| if count == 0 { usize::MAX } else { count };
-        let found = self.function.as_ref().map(|name| ranking.find(&tree, name));
+        let found = self.function.as_ref().map(|name| ranking.find(name));
         let (chosen, others) = found.transpose()?.unzip();
         let from = chosen.map(|(function, _)| function);
         // The branches of a function that takes little are smaller still.
@@ -154,26 +155,26 @@ impl ReportArgs {
             rows: or_all(self.limit.unwrap_or(0)),
         };
         let mut sections = if self.top_down {
-            vec![Section::Tree("top_down", tree.top_down(from, pruning(0)))]
+            let outline = tree()?.top_down(from, pruning(0));
+            vec![Section::Tree("top_down", outline)]
         } else if self.bottom_up {
-            let outline = tree.bottom_up(from, pruning(DEFAULT_CALLERS));
+            let outline = tree()?.bottom_up(from, pruning(DEFAULT_CALLERS));
             vec![Section::Tree("bottom_up", outline)]
         } else if let Some((function, counts)) = chosen {
-            let mut by_total = ranking;
+            let (tree, mut by_total) = (tree()?, ranking);
             by_total.order = SortBy::Total;
             let mut sections = vec![
                 Section::Functions("functions", ranking.functions([(function, counts)])),
                 Section::Functions("callers", by_total.functions(tree.callers(function))),
                 Section::Functions("callees", by_total.functions(tree.callees(function))),
-                Section::Lines(by_total.lines(Some(function))?),
+                Section::Lines(by_total.lines(Some(function))),
             ];
             let wakers = || profile.wakers(function).into_iter().take(most).collect();
             sections.extend(overview.map(|_| Section::Wakers(wakers())));
             sections
         } else {
-            let functions = Section::Functions("functions", ranking.hottest(&tree));
-            drop(tree);
-            let lines = self.json.then(|| ranking.lines(None)).transpose()?;
+            let functions = Section::Functions("functions", ranking.hottest());
+            let lines = self.json.then(|| ranking.lines(None));
             let is_brief = !self.json && self.limit.is_none();
             let rows = |usual| if is_brief { usual } else { most };
             let lives = (overview.clone()).map(|it| Section::Lives(it, rows(LEADING_THREADS)));

@@ -77,6 +77,10 @@ pub struct Selection {
     #[arg(skip)]
     pub keeps_all_blocks: bool,
 
+    /// Set where no single allocation is shown.
+    #[arg(skip)]
+    pub only_sums: bool,
+
     /// Leave out kernel frames; their time goes to the user function that entered the kernel
     #[arg(long)]
     no_kernel: bool,
@@ -278,6 +282,7 @@ impl Selection {
             subject: self.subject(),
             memory: self.measure.map(|it| HeapMeasure::ALL[it as usize]),
             keeps_all_blocks: self.keeps_all_blocks,
+            only_sums: self.only_sums,
         };
         let options = NameOptions {
             detail: [Detail::Lines, Detail::Functions][usize::from(self.no_inlines)],

@@ -36,6 +36,8 @@ pub struct Filter {
     pub memory: Option<HeapMeasure>,
     /// Keep the other allocations too, for a format that has several measures.
     pub keeps_all_blocks: bool,
+    /// Allocations may be added up, since neither their times nor their sizes will be shown.
+    pub only_sums: bool,
 }
 
 impl Filter {
@@ -61,7 +63,8 @@ impl Filter {
         let (mut early, mut late) = (self.clone(), Self::default());
         std::mem::swap(&mut early.focus, &mut late.focus);
         std::mem::swap(&mut early.ignore, &mut late.ignore);
-        (early.subject, early.memory, early.keeps_all_blocks) = (None, None, false);
+        (early.subject, early.memory) = (None, None);
+        (early.keeps_all_blocks, early.only_sums) = (false, false);
         (early, late)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use unspool_languages::starts_with_any;
-use unspool_symbolize::Function;
+use unspool_symbolize::{Function, SourceFrame};
 
 use crate::profile::StackSample;
 use crate::{Amount, Profile, TooManyStacks};
@@ -33,10 +33,11 @@ pub struct HeapSums {
     pub peak_time: Duration,
 }
 
-/// The first time at which the most bytes were live.
-fn peak_time(blocks: &[StackSample]) -> u64 {
+/// The first time at which the most bytes were live, of those before `limit`.
+pub(crate) fn peak_time(blocks: &[StackSample], limit: u64) -> u64 {
     let sorted = |time: fn(&StackSample) -> u64| {
-        let mut all = Vec::from_iter(blocks.iter().map(|it| (time(it), it.weight)));
+        let single = blocks.iter().filter(|it| !it.is_sum && time(it) < limit);
+        let mut all = Vec::from_iter(single.map(|it| (time(it), it.weight)));
         all.sort_unstable();
         all
     };
@@ -78,7 +79,7 @@ fn is_allocator(function: &Function, library: &str) -> bool {
 impl Profile {
     /// Sums up the heap, and marks the blocks of one measure. With `Allocated` it marks the leaks.
     pub(crate) fn mark_blocks(&mut self, measure: HeapMeasure) {
-        let peak = peak_time(&self.samples);
+        let peak = peak_time(&self.samples, u64::MAX);
         let mut amounts = [Amount::default(); 3];
         for block in &mut self.samples {
             let is_at_peak = (block.time..block.until).contains(&peak);
@@ -98,7 +99,10 @@ impl Profile {
     pub(crate) fn hide_allocators(&mut self) -> Result<(), TooManyStacks> {
         let is_hidden = |(number, it)| is_allocator(it, self.library_name(number));
         let hidden = Vec::from_iter((0..).zip(&self.names().functions).map(is_hidden));
-        self.reshape(|new, caller, site| {
+        let ends_hidden =
+            |it: &[SourceFrame]| it.last().is_none_or(|it| hidden[it.function as usize]);
+        let callers = self.nodes_at(ends_hidden).map(|(_, node)| node.parent);
+        self.reshape(self.marked(callers), |new, caller, site| {
             let frames = new.code.names.at(site);
             let kept = frames.iter().rposition(|it| !hidden[it.function as usize]);
             new.child(caller, site, 0..kept.map_or(0, |last| last as u32 + 1))
@@ -119,6 +123,6 @@ mod tests {
             ..StackSample::default()
         };
         let blocks = [(1, 5, 100), (5, 9, 90), (7, 8, 20), (9, 12, 110)];
-        assert_eq!(peak_time(&blocks.map(block)), 7);
+        assert_eq!(peak_time(&blocks.map(block), u64::MAX), 7);
     }
 }

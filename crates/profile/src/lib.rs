@@ -13,6 +13,7 @@ mod call_tree;
 pub mod diff;
 mod export;
 mod filter;
+mod flat;
 mod heap;
 mod load;
 mod outline;

@@ -4,38 +4,47 @@ mod blocks;
 mod calls;
 mod survivors;
 
-use std::hash::BuildHasher;
 use std::num::NonZero;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use unspool_account::Account;
-use unspool_capture::{Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject};
+use unspool_capture::{
+    Addresses, Body, Capture, Header, StackEnd, Stamp, State, Subject, is_marker,
+};
 use unspool_symbolize::{
     Address, CaptureIndex, FunctionKind, NameOptions, Names, Numbered, Numbering, ProcessId, Sites,
     addresses,
 };
 
-use crate::planter::Planter;
+use crate::planter::{Planter, Shoot};
 use crate::profile::{CodeSite, CodeTable, Library, StackSample};
 use crate::trie::TrieNode;
 use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks, Waker};
 
-/// The last stack of one CPU. The next often has the same outer frames, which then need no lookup.
-#[derive(Default)]
-struct CpuStack {
-    /// The process, its epoch and the root: what the addresses' meaning depends on.
-    context: Option<(ProcessId, usize, u32)>,
-    /// Innermost first.
-    addresses: Vec<Address>,
+/// Whose a stack is, and what its addresses' meaning depends on.
+#[derive(Clone, Copy)]
+struct StackOwner {
+    process: ProcessId,
+    epoch: usize,
+    root: u32,
+    thread: u32,
 }
 
-/// At most so many addresses are remembered with their sites. They fit a processor's cache, and all sites do not.
-const RECENT_SITES: usize = 1 << 16;
-
-/// A process, its epoch, and an address there.
-type AddressKey = (ProcessId, u32, Address);
+/// The last stack of one CPU. The next is often of the same thread, and has the same outer frames,
+/// which then need no lookup.
+#[derive(Default)]
+struct CpuStack {
+    /// The owner of this pid's and tid's stacks that end in this way, at these times.
+    owner: Option<(StackOwner, (i32, i32, StackEnd))>,
+    times: Range<i64>,
+    /// As in the capture.
+    values: Vec<u64>,
+    /// How many of the outermost are return addresses in user code.
+    returns: usize,
+}
 
 /// A process, a thread id, their names, and the cgroup.
 type ThreadKey<'a> = (ProcessId, i32, Option<&'a str>, [Option<&'a [u8]>; 2]);
@@ -53,9 +62,9 @@ struct Loader<'a> {
     known_threads: FxHashMap<ThreadKey<'a>, (u32, usize)>,
     wakers: Numbered<Waker>,
     last_stacks: FxHashMap<i16, CpuStack>,
+    /// Room for one stack.
+    values: Vec<u64>,
     addresses: Vec<Address>,
-    /// By a hash of the address.
-    recent_sites: Vec<Option<(AddressKey, u32)>>,
 }
 
 /// When a capture's times count from, by the wall clock.
@@ -85,12 +94,6 @@ impl Profile {
             index = about(Subject::Allocations);
         }
         let subject = index.account.subject();
-        let recent_sites = match subject {
-            Subject::Samples => (index.account.count() as usize * 4)
-                .next_power_of_two()
-                .min(RECENT_SITES),
-            _ => RECENT_SITES,
-        };
         let mut loader = Loader {
             index: &index,
             start_time: header.start_time,
@@ -103,21 +106,25 @@ impl Profile {
             wakers: Numbered::default(),
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
-            recent_sites: vec![None; recent_sites],
+            values: Vec::new(),
         };
-        let mut merged_from = None;
+        let (mut merged_from, (early, by_function)) = (None, filter.split());
         let stacks = match subject {
             Subject::Calls => loader.add_calls(capture, filter, &mut merged_from)?,
             Subject::Allocations => {
-                let stacks =
-                    loader.plant_all(|loader, planter| loader.add_blocks(capture, planter))?;
-                // Survivors come last.
-                if index.account.is_estimate() {
-                    loader.samples.sort_by_key(|it| it.time);
+                // What a filter leaves has a peak of its own.
+                let may_sum = filter.only_sums && early == Filter::default();
+                match loader.add_blocks(capture, may_sum && !index.account.is_estimate())? {
+                    Some(stacks) => stacks,
+                    None => {
+                        drop(loader);
+                        let mut filter = filter.clone();
+                        filter.only_sums = false;
+                        return Self::load(capture, &filter, options);
+                    }
                 }
-                stacks
             }
-            _ => loader.plant_all(|loader, planter| loader.add_samples(capture, planter))?,
+            Subject::Samples => loader.add_samples(capture)?,
         };
         let stopped = index.account.stopped.unwrap_or(header.end_time);
         let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
@@ -145,7 +152,6 @@ impl Profile {
             let account = &mut profile.summary.account;
             account.restate_allocations(all.count, all.weight);
         }
-        let (early, by_function) = filter.split();
         match early == Filter::default() {
             true => profile.sum_up(),
             false => profile = profile.select(&early)?,
@@ -161,7 +167,7 @@ impl Profile {
         }
 
         let used = profile.used_sites();
-        let mut names = Names::resolve(&index, &loader.sites, |site| used[site], options);
+        let mut names = Names::resolve(&index, loader.sites, |site| used[site], options);
         let roots = loader.roots.iter().map(|&(program, cut_off)| {
             let program = names.label(loader.programs[program].clone(), FunctionKind::Process);
             let reason =
@@ -186,40 +192,50 @@ impl Profile {
 }
 
 impl Loader<'_> {
-    fn plant_all(
-        &mut self,
-        fill: impl FnOnce(&mut Self, &mut Planter),
-    ) -> Result<Vec<TrieNode>, TooManyStacks> {
-        let (stacks, tips) = Planter::with(|planter| fill(self, planter))?;
-        (self.samples.iter_mut().zip(tips)).for_each(|(sample, tip)| sample.stack = tip);
-        Ok(stacks)
-    }
-
     fn since_start(&self, stamp: Stamp) -> u64 {
         stamp.time.saturating_sub(self.start_time).max(0) as u64
     }
 
-    fn add_samples(&mut self, capture: &Capture, planter: &mut Planter) {
-        for frame in capture.frames() {
-            if let Body::Sample(it) = frame.body
-                && let Some(placed) = self.place(frame.stamp, it.tid, it.end, it.addresses, planter)
-            {
-                let measure = it.measure;
-                self.samples.push(StackSample {
-                    time: placed.time.saturating_sub(measure.ended_ago),
-                    weight: self.index.account.weigh(measure),
-                    state: match measure.state {
-                        State::Running | State::Runnable => measure.state,
-                        _ => State::Blocked,
-                    },
-                    waker: (measure.waker).and_then(|it| NonZero::new(self.wakers.number(it) + 1)),
-                    ..placed
-                });
-            }
-        }
+    fn add_samples(&mut self, capture: &Capture) -> Result<Vec<TrieNode>, TooManyStacks> {
+        let mut all = capture.frames().filter_map(|frame| match frame.body {
+            Body::Sample(sample) => Some((frame.stamp, sample)),
+            _ => None,
+        });
+        let (stacks, tips) = Planter::plant_all(self.index.account.count() as usize, |batch| {
+            let ((placed, shoot), measure) = all.find_map(|(stamp, it)| {
+                let placed = self.place(stamp, it.tid, it.end, it.addresses, &mut batch.keys);
+                placed.zip(Some(it.measure))
+            })?;
+            batch.shoots.push(shoot);
+            self.samples.push(StackSample {
+                time: placed.time.saturating_sub(measure.ended_ago),
+                weight: self.index.account.weigh(measure),
+                state: match measure.state {
+                    State::Running | State::Runnable => measure.state,
+                    _ => State::Blocked,
+                },
+                waker: (measure.waker).and_then(|it| NonZero::new(self.wakers.number(it) + 1)),
+                ..placed
+            });
+            Some(())
+        })?;
+        (self.samples.iter_mut().zip(tips)).for_each(|(sample, tip)| sample.stack = tip);
+        Ok(stacks)
     }
 
-    /// Plants a stack. The sample that it gives must be the next to be added.
+    fn owner(&mut self, stamp: Stamp, tid: i32, end: StackEnd) -> Option<StackOwner> {
+        let process = self.index.process_at(stamp.pid, stamp.time)?;
+        let (thread, program) = self.thread(process, stamp, tid);
+        let cut_off = Some(end).filter(|end| end.is_cut_off());
+        Some(StackOwner {
+            process,
+            epoch: self.index.epoch(process, stamp.time),
+            root: self.roots.number((program, cut_off)),
+            thread,
+        })
+    }
+
+    /// Gives a sample without its node. The keys of its shoot are added to `keys`.
     #[inline]
     fn place(
         &mut self,
@@ -227,51 +243,64 @@ impl Loader<'_> {
         tid: i32,
         end: StackEnd,
         stack: Addresses<'_>,
-        planter: &mut Planter,
-    ) -> Option<StackSample> {
-        let process = self.index.process_at(stamp.pid, stamp.time)?;
-        self.addresses.clear();
-        self.addresses.extend(addresses(stack));
-        let (thread, program) = self.thread(process, stamp, tid);
-        let cut_off = Some(end).filter(|end| end.is_cut_off());
-        let root = self.roots.number((program, cut_off));
-        self.plant(process, stamp, root, planter);
-        Some(StackSample {
+        keys: &mut Vec<u32>,
+    ) -> Option<(StackSample, Shoot)> {
+        let (cpu, task, first_key) = (stamp.cpu, (stamp.pid, tid, end), keys.len());
+        let mut last = self.last_stacks.entry(cpu).or_default();
+        let (owner, has_same_root) = match last.owner {
+            Some((owner, known)) if known == task && last.times.contains(&stamp.time) => {
+                (owner, true)
+            }
+            before => {
+                let owner = self.owner(stamp, tid, end)?;
+                last = self.last_stacks.entry(cpu).or_default();
+                last.owner = Some((owner, task));
+                last.times = self.index.unchanged_around(stamp.time);
+                let context = |it: StackOwner| (it.process, it.epoch, it.root);
+                (
+                    owner,
+                    before.map(|it| context(it.0)) == Some(context(owner)),
+                )
+            }
+        };
+        self.values.clear();
+        self.values.extend(stack.iter());
+        let pairs = self.values.iter().rev().zip(last.values.iter().rev());
+        let pairs = pairs.take(if has_same_root { last.returns } else { 0 });
+        // What an address is depends on the one further in, so the innermost that is shared is read too.
+        let shared = pairs.take_while(|(new, old)| new == old).count();
+        let mut same = shared.saturating_sub(1);
+        loop {
+            self.addresses.clear();
+            let inner = &self.values[..self.values.len() - same];
+            self.addresses.extend(addresses(inner.iter().copied()));
+            // A 32-bit kernel has addresses like a program's.
+            if same == 0 || self.addresses.last().is_some_and(|it| !it.in_kernel) {
+                break;
+            }
+            same = 0;
+        }
+        let outermost_first = self.addresses.iter().rev();
+        let is_user_return = |it: &&Address| it.is_return && !it.in_kernel;
+        let ends_in_marker = self.values.last().is_some_and(|&it| is_marker(it));
+        let returns = outermost_first.clone().take_while(is_user_return).count();
+        last.returns = if ends_in_marker { 0 } else { same + returns };
+        std::mem::swap(&mut last.values, &mut self.values);
+        keys.extend((!has_same_root).then_some(owner.root));
+        let site = |&address| {
+            self.sites
+                .add(self.index, owner.process, stamp.time, address)
+        };
+        keys.extend(outermost_first.map(site));
+        let sample = StackSample {
             time: self.since_start(stamp),
-            thread,
+            thread: owner.thread,
             end,
             count: 1,
             ..StackSample::default()
-        })
-    }
-
-    fn plant(&mut self, process: ProcessId, stamp: Stamp, root: u32, planter: &mut Planter) {
-        let last = self.last_stacks.entry(stamp.cpu).or_default();
-        let epoch = self.index.epoch(process, stamp.time);
-        let outermost_first = self.addresses.iter().rev();
-        let has_same_root =
-            last.context.replace((process, epoch, root)) == Some((process, epoch, root));
-        let pairs = outermost_first.clone().zip(last.addresses.iter().rev());
-        let same = pairs
-            .take_while(|(new, old)| has_same_root && new == old)
-            .count();
-        let site = |&address: &Address| {
-            let key = (process, epoch as u32, address);
-            let slot =
-                FxBuildHasher.hash_one(address.value) as usize & (self.recent_sites.len() - 1);
-            let recent = &mut self.recent_sites[slot];
-            match *recent {
-                Some((known, site)) if known == key => site,
-                _ => {
-                    let site = self.sites.add(self.index, process, stamp.time, address);
-                    recent.insert((key, site)).1
-                }
-            }
         };
-        let new_root = (!has_same_root).then_some(root).into_iter();
-        let keys = new_root.chain(outermost_first.skip(same).map(site));
-        planter.add(stamp.cpu, usize::from(has_same_root) + same, keys);
-        std::mem::swap(&mut last.addresses, &mut self.addresses);
+        let (kept, added) = (usize::from(has_same_root) + same, keys.len() - first_key);
+        Some((sample, Shoot { cpu, kept, added }))
     }
 
     fn thread(&mut self, process_id: ProcessId, stamp: Stamp, tid: i32) -> (u32, usize) {

@@ -1,4 +1,5 @@
-//! Putting stacks into a tree on a thread of its own. That, and finding their sites, both mostly wait for memory.
+//! Putting stacks into a tree. That, and finding their sites, both mostly wait for memory, so it can
+//! be done on a thread of its own.
 
 use std::sync::mpsc::sync_channel;
 
@@ -11,82 +12,77 @@ use crate::trie::{ROOT, Trie, TrieNode};
 const BATCH: usize = 2048;
 const QUEUE: usize = 8;
 
+/// A stack that has the first `kept` keys of its CPU's last, and then `added` others.
+#[derive(Clone, Copy)]
+pub struct Shoot {
+    pub cpu: i16,
+    pub kept: usize,
+    pub added: usize,
+}
+
 #[derive(Default)]
-struct Batch {
-    /// A CPU, how many keys of its last stack stay, and how many follow them.
-    stacks: Vec<(i16, usize, usize)>,
-    keys: Vec<u32>,
+pub struct Planter {
+    pub trie: Trie,
+    /// The nodes of each CPU's last stack.
+    last: FxHashMap<i16, Vec<u32>>,
 }
 
-pub struct Planter<'a> {
-    batch: Batch,
-    take: &'a mut dyn FnMut(Batch),
+#[derive(Default)]
+pub struct Batch {
+    pub shoots: Vec<Shoot>,
+    pub keys: Vec<u32>,
 }
 
-impl Planter<'_> {
-    /// Gives the tree of all stacks that `fill` adds, and the node of each.
-    pub fn with(
-        fill: impl FnOnce(&mut Planter),
+impl Planter {
+    /// Gives the stack's node.
+    pub fn add(&mut self, shoot: Shoot, keys: &[u32]) -> Result<u32, TooManyStacks> {
+        let path = self.last.entry(shoot.cpu).or_default();
+        path.truncate(shoot.kept);
+        let mut node = path.last().copied().unwrap_or(ROOT);
+        for &key in keys {
+            node = self.trie.child(node, key)?;
+            path.push(node);
+        }
+        Ok(node)
+    }
+
+    /// Gives the tree of about `count` stacks, and the node of each. `fill` adds the next to a
+    /// batch, and is called until there is none.
+    pub fn plant_all(
+        count: usize,
+        mut fill: impl FnMut(&mut Batch) -> Option<()>,
     ) -> Result<(Vec<TrieNode>, Vec<u32>), TooManyStacks> {
+        let mut batches = std::iter::from_fn(|| {
+            let mut batch = Batch::default();
+            while batch.shoots.len() < BATCH && fill(&mut batch).is_some() {}
+            (!batch.shoots.is_empty()).then_some(batch)
+        });
+        // A single batch is not worth a thread.
+        if count <= BATCH {
+            return grow(count, batches);
+        }
         std::thread::scope(|scope| {
-            let mut grower = None;
-            let mut take = |batch| {
-                let (sender, _) = grower.get_or_insert_with(|| {
-                    let (sender, batches) = sync_channel(QUEUE);
-                    (sender, scope.spawn(move || grow(batches.into_iter())))
-                });
-                // If the other side has gone, it has an error to give.
-                let _ = sender.send(batch);
-            };
-            let mut planter = Planter {
-                batch: Batch::default(),
-                take: &mut take,
-            };
-            fill(&mut planter);
-            let last = planter.batch;
-            // A single batch is not worth a thread.
-            let Some((sender, thread)) = grower else {
-                return grow([last].into_iter());
-            };
-            let _ = sender.send(last);
-            drop(sender);
-            thread
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            let (sender, queue) = sync_channel(QUEUE);
+            let thread = scope.spawn(move || grow(count, queue.into_iter()));
+            // If the other side has gone, it has an error to give.
+            let _ = batches.try_for_each(move |batch| sender.send(batch));
+            (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
-
-    /// Adds the stack that has the first `kept` keys of a CPU's last, and then `keys`.
-    pub fn add(&mut self, cpu: i16, kept: usize, keys: impl Iterator<Item = u32>) {
-        let before = self.batch.keys.len();
-        self.batch.keys.extend(keys);
-        self.batch
-            .stacks
-            .push((cpu, kept, self.batch.keys.len() - before));
-        if self.batch.stacks.len() == BATCH {
-            (self.take)(std::mem::take(&mut self.batch));
-        }
-    }
 }
 
-fn grow(batches: impl Iterator<Item = Batch>) -> Result<(Vec<TrieNode>, Vec<u32>), TooManyStacks> {
-    let (mut trie, mut tips, mut last) = (
-        Trie::default(),
-        Vec::new(),
-        FxHashMap::<i16, Vec<u32>>::default(),
-    );
+fn grow(
+    count: usize,
+    batches: impl Iterator<Item = Batch>,
+) -> Result<(Vec<TrieNode>, Vec<u32>), TooManyStacks> {
+    let (mut planter, mut tips) = (Planter::default(), Vec::new());
+    planter.trie = Trie::for_stacks(count);
     for batch in batches {
-        let mut keys = batch.keys.into_iter();
-        for (cpu, kept, added) in batch.stacks {
-            let path = last.entry(cpu).or_default();
-            path.truncate(kept);
-            let mut node = path.last().copied().unwrap_or(ROOT);
-            for key in keys.by_ref().take(added) {
-                node = trie.child(node, key)?;
-                path.push(node);
-            }
-            tips.push(node);
+        let mut keys = &batch.keys[..];
+        for shoot in batch.shoots {
+            tips.push(planter.add(shoot, &keys[..shoot.added])?);
+            keys = &keys[shoot.added..];
         }
     }
-    Ok((trie.into_nodes(), tips))
+    Ok((planter.trie.into_nodes(), tips))
 }

@@ -2,12 +2,11 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustc_hash::FxHashMap;
 use unspool_capture::{StackEnd, StackEnds, State, Waker};
 use unspool_symbolize::{Function, FunctionKind, NameOptions, Names, ProcessId, SourceFrame};
 
 use crate::trie::{ROOT, TrieNode};
-use crate::{Amount, CallTree, Counts, Summary, base_name};
+use crate::{Amount, Summary, base_name};
 
 /// A thread, for as long as it and its process kept their names and their cgroup.
 #[derive(Clone, Debug)]
@@ -42,13 +41,15 @@ pub(crate) struct StackSample {
     /// Of a block: when it was freed or its program ended, and whether it is among those that are measured.
     pub until: u64,
     pub is_live: bool,
+    /// Whether it is `count` blocks that have been added up, and has no time at which it was live.
+    pub is_sum: bool,
 }
 
 impl StackSample {
     pub fn amount(&self) -> Amount {
         Amount {
             weight: self.weight,
-            samples: 1,
+            samples: if self.is_sum { self.count.into() } else { 1 },
             count: self.count.into(),
             runnable: self.weight * u64::from(self.state == State::Runnable),
             blocked: self.weight * u64::from(self.state == State::Blocked),
@@ -134,11 +135,6 @@ impl Profile {
         base_name(self.names().text(self.function(function).library))
     }
 
-    /// The counts of each function.
-    pub fn by_function(&self) -> FxHashMap<u32, Counts> {
-        CallTree::by_function(self).map_or(Default::default(), |it| it.flat())
-    }
-
     pub(crate) fn since_1970(&self) -> Duration {
         let since = |it: SystemTime| it.duration_since(SystemTime::UNIX_EPOCH).ok();
         self.started.and_then(since).unwrap_or_default()
@@ -209,7 +205,7 @@ impl Profile {
         self.summary.total = self.samples.iter().map(StackSample::amount).sum();
         let (mut kept, mut weighed) = (StackEnds::default(), StackEnds::default());
         for sample in &self.samples {
-            kept.add(sample.end);
+            kept.add_many(sample.end, sample.amount().samples);
             weighed.add_many(sample.end, sample.weight);
         }
         let by_weight = self.summary.account.is_wall() || self.summary.account.is_estimate();

@@ -15,6 +15,8 @@ use crate::{Profile, TooManyStacks};
 /// folded past `KEPT_DEPTH` if they have more than `MAX_DEEP_FRAMES` there.
 const KEPT_DEPTH: usize = 1000;
 const MAX_DEEP_FRAMES: usize = 10_000_000;
+/// Nodes that a tree which is being built anew gives back to the system at a time.
+const RELEASED_AT_ONCE: usize = 1 << 19;
 
 /// A tree that is being built anew.
 pub(crate) struct Rebuilt<'a> {
@@ -53,14 +55,68 @@ impl Rebuilt<'_> {
 }
 
 impl Profile {
+    /// The nodes of the sites whose frames pass a test.
+    pub(crate) fn nodes_at(
+        &self,
+        passes: impl Fn(&[SourceFrame]) -> bool,
+    ) -> impl Iterator<Item = (u32, TrieNode)> {
+        let sites = 0..self.code.sites.len() as u32;
+        let passing = Vec::from_iter(sites.map(|it| passes(self.names().at(it))));
+        let nodes = (0..).zip(self.stacks.iter().copied());
+        nodes.filter(move |(_, it)| it.parent != ROOT && passing[it.key as usize])
+    }
+
+    /// For each node, whether it is among these.
+    pub(crate) fn marked(&self, nodes: impl IntoIterator<Item = u32>) -> Vec<bool> {
+        let mut marks = vec![false; self.stacks.len()];
+        nodes.into_iter().for_each(|it| marks[it as usize] = true);
+        marks
+    }
+
+    /// `place` gives the new node for a site that follows a new node. It is asked only below the
+    /// nodes that are `marked`, and must stay below those. The rest is copied, which is far quicker.
+    pub(crate) fn reshape(
+        &mut self,
+        mut marked: Vec<bool>,
+        mut place: impl FnMut(&mut Rebuilt<'_>, u32, u32) -> Result<u32, TooManyStacks>,
+    ) -> Result<(), TooManyStacks> {
+        if !marked.contains(&true) {
+            return Ok(());
+        }
+        let mut new = Rebuilt {
+            trie: Trie::default(),
+            code: Arc::make_mut(&mut self.code),
+            parts: FxHashMap::default(),
+        };
+        // The old tree is used up from its end, so that the two are never in memory at once.
+        let (old, mut moved) = (&mut self.stacks, vec![ROOT]);
+        old[1..].reverse();
+        while old.len() > 1
+            && let Some(TrieNode { parent, key }) = old.pop()
+        {
+            let (caller, is_below) = (moved[parent as usize], marked[parent as usize]);
+            marked[moved.len()] |= is_below;
+            moved.push(match is_below && parent != ROOT {
+                true => place(&mut new, caller, key)?,
+                false => new.trie.append(caller, key)?,
+            });
+            if old.len().is_multiple_of(RELEASED_AT_ONCE) {
+                old.shrink_to_fit();
+            }
+        }
+        self.stacks = new.trie.into_nodes();
+        self.move_samples(moved);
+        self.drop_unsampled();
+        Ok(())
+    }
+
     /// Gives each sample the node that its own has become.
-    fn move_samples(&mut self, moved: &[u32]) {
+    fn move_samples(&mut self, moved: Vec<u32>) {
         (self.samples.iter_mut()).for_each(|it| it.stack = moved[it.stack as usize]);
     }
 
     fn drop_unsampled(&mut self) {
-        let mut is_sampled = vec![false; self.stacks.len()];
-        (self.samples.iter()).for_each(|it| is_sampled[it.stack as usize] = true);
+        let mut is_sampled = self.marked(self.samples.iter().map(|it| it.stack));
         for (at, node) in self.stacks.iter().enumerate().rev() {
             is_sampled[node.parent as usize] |= is_sampled[at];
         }
@@ -73,30 +129,7 @@ impl Profile {
             kept += 1;
         }
         self.stacks.truncate(kept);
-        self.move_samples(&moved);
-    }
-
-    /// `place` gives the new node for a site that follows a new node.
-    pub(crate) fn reshape(
-        &mut self,
-        mut place: impl FnMut(&mut Rebuilt<'_>, u32, u32) -> Result<u32, TooManyStacks>,
-    ) -> Result<(), TooManyStacks> {
-        let mut new = Rebuilt {
-            trie: Trie::default(),
-            code: Arc::make_mut(&mut self.code),
-            parts: FxHashMap::default(),
-        };
-        let mut moved = vec![ROOT; self.stacks.len()];
-        for (at, &TrieNode { parent, key }) in self.stacks.iter().enumerate().skip(1) {
-            moved[at] = match parent {
-                ROOT => new.trie.child(ROOT, key)?,
-                _ => place(&mut new, moved[parent as usize], key)?,
-            };
-        }
-        self.stacks = new.trie.into_nodes();
-        self.move_samples(&moved);
-        self.drop_unsampled();
-        Ok(())
+        self.move_samples(moved);
     }
 
     /// A function's call of a part of itself, such as `f.part.0`, is no call of the source.
@@ -107,11 +140,10 @@ impl Profile {
                 callee.function == caller.function && !caller.is_part
             })
         };
-        let mut nodes = (0..).zip(&self.stacks).filter(|it| it.1.parent != ROOT);
-        if !nodes.any(|(at, node)| is_own_part(self.frames(node.parent), self.frames(at))) {
-            return Ok(());
-        }
-        self.reshape(|new, mut caller, site| {
+        let parts = self.nodes_at(|frames| frames.first().is_some_and(|it| it.is_part));
+        let own = parts.filter(|&(at, it)| is_own_part(self.frames(it.parent), self.frames(at)));
+        let marked = self.marked(own.map(|(_, it)| self.stacks[it.parent as usize].parent));
+        self.reshape(marked, |new, mut caller, site| {
             if is_own_part(new.frames(caller), new.code.names.at(site)) {
                 let TrieNode { parent, key } = new.trie.nodes()[caller as usize];
                 caller = new.child(parent, key, 0..new.frames(caller).len() as u32 - 1)?;
@@ -147,7 +179,7 @@ impl Profile {
         let mut facts = Vec::<(usize, bool)>::new();
         // Past a recursion, the same step comes again and again, and each searches the whole stack.
         let mut steps = FxHashMap::default();
-        self.reshape(|new, from, site| {
+        self.reshape(self.marked([ROOT]), |new, from, site| {
             if let Some(&known) = steps.get(&(from, site)) {
                 return Ok(known);
             }

@@ -51,11 +51,12 @@ impl Profile {
             let (TrieNode { parent, key }, frames) =
                 (self.stacks[node as usize], self.frames(node));
             if parent == ROOT {
+                let reason = self.cut_off_reason(key)?;
                 return Some(Location {
                     id: !key,
                     file: None,
                     offset: 0,
-                    frames: std::slice::from_ref(self.cut_off_reason(key)?),
+                    frames: std::slice::from_ref(reason),
                 });
             }
             let site = self.code.sites[key as usize];

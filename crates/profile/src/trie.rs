@@ -11,6 +11,9 @@ pub const ROOT: u32 = 0;
 /// The most nodes in a tree: about 10 GiB of memory, and tens of millions of samples.
 const MAX_NODES: usize = 1 << 28;
 
+/// Samples may have few distinct stacks, so room is made for no more than these at first.
+const MAX_EXPECTED: usize = 1 << 20;
+
 /// The capture's stacks do not fit in one tree.
 #[derive(Debug, thiserror::Error)]
 #[error("it has over {MAX_NODES} distinct frames; record for less time, or with a lower -F")]
@@ -44,13 +47,29 @@ impl Default for Trie {
 }
 
 impl Trie {
+    /// One that has room for about so many stacks.
+    pub fn for_stacks(count: usize) -> Self {
+        let index = HashTable::with_capacity(count.min(MAX_EXPECTED));
+        Self {
+            index,
+            ..Self::default()
+        }
+    }
+
+    /// Adds a child that is known to be new, and that [`Self::child`] will not be asked for.
+    pub fn append(&mut self, parent: u32, key: u32) -> Result<u32, TooManyStacks> {
+        let new = self.nodes.len();
+        self.nodes.push(TrieNode { parent, key });
+        (new < MAX_NODES).then_some(new as u32).ok_or(TooManyStacks)
+    }
+
     pub fn child(&mut self, parent: u32, key: u32) -> Result<u32, TooManyStacks> {
         let (node, nodes) = (TrieNode { parent, key }, &mut self.nodes);
         let (next, new) = (parent + 1, nodes.len() as u32);
         if nodes.get(next as usize) == Some(&node) {
             return Ok(next);
         }
-        if nodes.len() == MAX_NODES {
+        if nodes.len() >= MAX_NODES {
             return Err(TooManyStacks);
         }
         if next != new {

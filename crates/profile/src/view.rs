@@ -1,7 +1,7 @@
 //! Showing a language's frames, the native ones, or both.
 
 use unspool_languages::Language;
-use unspool_symbolize::{Function, FunctionKind};
+use unspool_symbolize::{Function, FunctionKind, SourceFrame};
 
 use crate::trie::{ROOT, TrieNode};
 use crate::{Profile, TooManyStacks};
@@ -60,6 +60,17 @@ impl Profile {
         functions.iter().map(sort).collect()
     }
 
+    /// Marks the label of each program that has a site whose frames pass a test.
+    fn programs_with(&self, passes: impl Fn(&[SourceFrame]) -> bool) -> Vec<bool> {
+        let mut marks = self.marked(self.nodes_at(passes).map(|it| it.0));
+        for (at, node) in self.stacks.iter().enumerate().rev() {
+            if node.parent != ROOT && std::mem::take(&mut marks[at]) {
+                marks[node.parent as usize] = true;
+            }
+        }
+        marks
+    }
+
     /// Leaves out the frames that a view lacks. Their time goes to the nearest caller that is left.
     pub fn show(&mut self, view: View) -> Result<(), TooManyStacks> {
         if view == View::Mixed && self.summary.heap.is_some() {
@@ -71,11 +82,15 @@ impl Profile {
             return Ok(());
         }
         let (mut is_in_language, mut between) = (Vec::<bool>::new(), Vec::new());
-        self.reshape(|new, mut caller, site| {
-            let sort_of = |frames: &[unspool_symbolize::SourceFrame]| {
-                let function = frames.first().map(|it| it.function as usize);
-                function.map_or(Sort::default(), |it| sorts[it])
-            };
+        let sort_of = |frames: &[SourceFrame]| {
+            let function = frames.first().map(|it| it.function as usize);
+            function.map_or(Sort::default(), |it| sorts[it])
+        };
+        let marked = match view {
+            View::Language => self.marked([ROOT]),
+            _ => self.programs_with(|it| sort_of(it).is_language),
+        };
+        self.reshape(marked, |new, mut caller, site| {
             let sort = sort_of(new.code.names.at(site));
             is_in_language.resize(new.trie.nodes().len(), false);
             let is_inside = is_in_language[caller as usize];

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::last_of;
+use crate::{gap, last_of};
 
 /// The most ranges that are tried for one address. Only ranges that overlap come near it.
 const MAX_OVERLAPS: usize = 4096;
@@ -30,6 +30,8 @@ pub struct MappingHistory {
     mappings: Vec<TimedMapping>,
     spans: Vec<AddressRange>,
     times: Vec<i64>,
+    /// Where any mapping starts or ends.
+    edges: Vec<u64>,
 }
 
 impl MappingHistory {
@@ -48,10 +50,16 @@ impl MappingHistory {
         }
         let mut times: Vec<_> = mappings.iter().map(|mapping| mapping.time).collect();
         times.sort_unstable();
+        let edges = spans
+            .iter()
+            .map(|it| [it.addresses.start, it.addresses.end]);
+        let mut edges = Vec::from_iter(edges.flatten());
+        edges.sort_unstable();
         Self {
             mappings,
             spans,
             times,
+            edges,
         }
     }
 
@@ -63,6 +71,12 @@ impl MappingHistory {
     /// A number that is the same at two times only if nothing was mapped between them.
     pub fn epoch(&self, time: i64) -> usize {
         self.times.partition_point(|&mapped| mapped <= time)
+    }
+
+    /// Times and addresses for all of which [`Self::at`] gives the same.
+    pub fn unchanged_around(&self, address: u64, time: i64) -> (Range<i64>, Range<u64>) {
+        let times = gap(&self.times, time, i64::MIN..i64::MAX);
+        (times, gap(&self.edges, address, 0..u64::MAX))
     }
 
     /// For each range that holds `address`, its mappings by time.

@@ -95,8 +95,8 @@ impl<'a> ByProcess<'a> {
 
     /// The table knows nothing of time, so an address that two files have had gets no name.
     pub fn find(&self, index: &CaptureIndex<'_>, wanted: &Wanted) -> Option<String> {
-        let process = index.process(wanted.seen.process);
-        let address = wanted.seen.address + u64::from(self.spans_samples && wanted.site.is_return);
+        let process = index.process(wanted.process);
+        let address = wanted.address + u64::from(self.spans_samples && wanted.site.is_return);
         let symbol = last_of(&self.symbols, |it| {
             (it.pid, it.begin) <= (process.pid, address)
         });

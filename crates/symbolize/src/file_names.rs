@@ -31,6 +31,8 @@ pub struct SiteAnswer {
     pub start: u64,
     /// The function's length, or 0.
     pub len: u64,
+    /// For how many sites in a row it holds.
+    pub sites: usize,
 }
 
 #[derive(Default)]
@@ -94,9 +96,38 @@ impl NameSources<'_> {
         named.or_else(bundled).or_else(nameless)
     }
 
+    /// The start and the length of what [`Self::find`] gives, if that has a name.
+    fn named_range(&self, offset: u64) -> Option<(u64, u64)> {
+        let mut in_files = self.files.iter().filter_map(|table| table.find(offset));
+        if let Some(function) = in_files.find(|it| it.name.is_some()) {
+            return Some((function.offset, function.len));
+        }
+        let function = bundled::find(&self.bundled.functions, offset)?;
+        (!function.name.is_empty()).then_some((function.offset, function.len))
+    }
+
     fn names_all(&self, sites: &[Site]) -> bool {
-        let mut symbols = sites.iter().map(|it| self.find(it.probe()));
-        symbols.all(|it| it.is_some_and(|it| !it.name.is_empty()))
+        (sites.iter()).all(|it| self.named_range(it.probe()).is_some())
+    }
+
+    /// Without lines, the sites in one function share an answer.
+    fn answers(
+        &self,
+        sites: &[Site],
+        mut frames_at: impl FnMut(u64) -> Option<Vec<FoundFrame>>,
+    ) -> Vec<SiteAnswer> {
+        let (mut all, mut shared) = (Vec::<SiteAnswer>::new(), None);
+        for &site in sites {
+            let range = self.named_range(site.probe());
+            let frames = range.and_then(|_| frames_at(site.probe()));
+            let key = range.filter(|_| frames.is_none());
+            match all.last_mut() {
+                Some(last) if key.is_some() && key == shared => last.sites += 1,
+                _ => all.push(self.answer(site, |offset| frames.or_else(|| frames_at(offset)))),
+            }
+            shared = key;
+        }
+        all
     }
 
     /// The byte that stands for a site, with its function. Two kinds of outer address follow no
@@ -158,7 +189,12 @@ impl NameSources<'_> {
             };
             (outermost.name, outermost.identity) = (name, identity.map(Arc::new));
         }
-        SiteAnswer { frames, start, len }
+        SiteAnswer {
+            frames,
+            start,
+            len,
+            sites: 1,
+        }
     }
 }
 
@@ -204,9 +240,8 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnsw
     };
     // A file from which the recording got nothing may be on a file system that hangs.
     if detail == Detail::Quick && (bundled.functions.is_empty() || tables.names_all(wanted)) {
-        let sites = wanted.iter().map(|&it| tables.answer(it, |_| None));
         return FileAnswers {
-            sites: sites.collect(),
+            sites: tables.answers(wanted, |_| None),
             ..FileAnswers::default()
         };
     }
@@ -239,14 +274,14 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnsw
     let with_dwarf = (debug.iter().chain(file)).find(|file| wants_lines && file.has_dwarf);
     let mut lines = with_dwarf.and_then(|file| DwarfLines::new(&storage, finder, file));
     let go = (file.filter(|_| wants_lines)).and_then(|file| GoLines::parse(file.bytes()));
-    let mut frames_at = |offset| {
+    let frames_at = |offset| {
         let address = segments.as_ref()?.address_of(offset)?;
         let by_dwarf = lines.as_mut().and_then(|it| it.at(address));
         let by_go = || Some(go.as_ref()?.at(address)?.into_iter().map(from_go).collect());
         by_dwarf.filter(|it| !it.is_empty()).or_else(by_go)
     };
     FileAnswers {
-        sites: Vec::from_iter(wanted.iter().map(|&it| tables.answer(it, &mut frames_at))),
+        sites: tables.answers(wanted, frames_at),
         trouble,
         built: file.and_then(|it| it.metadata.as_ref()?.modified().ok()),
         no_lines: wants_lines.then(|| finder.why_no_lines(mapped.as_ref(), with_dwarf.is_some())),

@@ -61,6 +61,7 @@ pub struct CaptureIndex<'a> {
     pub account: Account,
     /// How the frames end.
     pub ending: Ending,
+    change_times: Vec<i64>,
     processes: Vec<ProcessLife>,
     /// The lives of each pid, by time.
     lives: FxHashMap<i32, Vec<ProcessId>>,
@@ -82,14 +83,16 @@ impl<'a> CaptureIndex<'a> {
             account,
             ..Self::default()
         };
-        let (mut changes, mut frames) = (Vec::new(), capture.frames());
+        let (mut changes, mut frames, mut last_pid) = (Vec::new(), capture.frames(), None);
         for frame in &mut frames {
             index.account.add(&frame);
             let stamp = frame.stamp;
             match frame.body {
                 Body::Sample(_) | Body::Allocation(_) | Body::Trace(_) => {
                     index.last_time = index.last_time.max(stamp.time);
-                    index.lives.entry(stamp.pid).or_default();
+                    if last_pid.replace(stamp.pid) != Some(stamp.pid) {
+                        index.lives.entry(stamp.pid).or_default();
+                    }
                 }
                 Body::FileChunk(chunk) => index.files.add(&chunk),
                 Body::Overlay(overlay) => {
@@ -109,6 +112,7 @@ impl<'a> CaptureIndex<'a> {
         index.ending = frames.ending();
         // What a child inherits bears the time of its fork.
         changes.sort_by_key(|frame| (frame.stamp.time, !matches!(frame.body, Body::Fork(_))));
+        index.change_times = changes.iter().map(|it| it.stamp.time).collect();
         index.apply(&changes);
         index
     }
@@ -289,23 +293,28 @@ impl<'a> CaptureIndex<'a> {
         self.process(id).space.epoch(time) + self.labels.epoch(id, time)
     }
 
+    /// The times around one in which nothing is said of any process or thread.
+    pub fn unchanged_around(&self, time: i64) -> Range<i64> {
+        crate::gap(&self.change_times, time, i64::MIN..i64::MAX)
+    }
+
     /// A process that has mapped a module.
     pub(crate) fn user_of(&self, module: u32) -> Option<ProcessId> {
         let has_it = |it: &ProcessLife| it.space.modules().any(|it| it == Some(module));
         Some(ProcessId(self.processes.iter().position(has_it)? as u32))
     }
 
-    pub(crate) fn mapping_at(
+    /// For an address that the process is not known to have had mapped. Sysprof writes nothing for
+    /// a forked child, and stamps what it reads from /proc late.
+    pub(crate) fn presumed_mapping(
         &self,
         id: ProcessId,
         address: u64,
         time: i64,
     ) -> Option<&TimedMapping> {
-        let own = &self.process(id).space;
         if self.is_from_unspool() {
-            return own.at(address, time);
+            return None;
         }
-        // Sysprof writes nothing for a forked child, and stamps what it reads from /proc late.
         let spaces = || self.lineage(id, time).map(|(it, time)| (&it.space, time));
         let known = spaces().find_map(|(space, time)| space.at(address, time));
         known.or_else(|| spaces().find_map(|(space, _)| space.first(address)))

@@ -115,12 +115,12 @@ pub fn bundle_jit_maps(
         };
         let process = index.process_at(frame.stamp.pid, frame.stamp.time);
         if let Some(id) = process.filter(&mut has_room_for_code) {
-            for address in addresses(stack) {
+            for address in addresses(stack.iter()) {
                 sites.add(&index, id, frame.stamp.time, address);
             }
         }
     }
-    for (_, seen) in (sites.0.iter()).filter(|it| may_hold_code(&index, it.0.place)) {
+    for seen in (sites.all.iter()).filter(|it| may_hold_code(&index, it.site.place)) {
         hit.entry(seen.process).or_default().insert(seen.address);
     }
     let (host, mut warnings) = (Machine::new(&index, files), Vec::new());

@@ -13,7 +13,7 @@ pub fn read(index: &CaptureIndex<'_>, host: Option<&dyn FileSource>) -> Vec<u8> 
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct KernelSymbol<'a> {
+pub struct KallsymsLine<'a> {
     address: u64,
     is_code: bool,
     pub name: &'a [u8],
@@ -21,7 +21,7 @@ pub struct KernelSymbol<'a> {
     pub module: Option<&'a [u8]>,
 }
 
-pub struct KernelSymbolTable<'a>(Vec<KernelSymbol<'a>>);
+pub struct KernelSymbolTable<'a>(Vec<KallsymsLine<'a>>);
 
 impl<'a> KernelSymbolTable<'a> {
     pub fn parse(text: &'a [u8]) -> Self {
@@ -31,7 +31,7 @@ impl<'a> KernelSymbolTable<'a> {
             let address = u64::from_str_radix(str::from_utf8(words.next()?).ok()?, 16).ok()?;
             let is_code = matches!(words.next()?, b"t" | b"T" | b"w" | b"W");
             // A reader without privilege sees only zeros.
-            (address != 0).then_some(KernelSymbol {
+            (address != 0).then_some(KallsymsLine {
                 address,
                 is_code,
                 name: words.next()?,
@@ -44,7 +44,7 @@ impl<'a> KernelSymbolTable<'a> {
         Self(symbols)
     }
 
-    pub fn find(&self, address: u64) -> Option<&KernelSymbol<'a>> {
+    pub fn find(&self, address: u64) -> Option<&KallsymsLine<'a>> {
         let symbol = last_of(&self.0, |symbol| symbol.address <= address)?;
         let ends_code = matches!(symbol.name, b"_etext" | b"_einittext");
         (symbol.is_code && !ends_code && address - symbol.address < MAX_FUNCTION_LEN)

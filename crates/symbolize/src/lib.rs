@@ -40,6 +40,8 @@ mod root;
 mod sites;
 mod sources;
 
+use std::ops::Range;
+
 use bytes::{as_path, base_name, hex, lossy};
 pub use debuginfod::{Debuginfod, Download, proxy_for};
 pub use files::{Artifact, FileSource, Order, Wish};
@@ -75,4 +77,10 @@ impl<T: std::hash::Hash + Eq> Numbering<T> for Numbered<T> {
 /// The last of those at the start of a sorted list that pass a test.
 fn last_of<T>(sorted: &[T], passes: impl FnMut(&T) -> bool) -> Option<&T> {
     sorted[..sorted.partition_point(passes)].last()
+}
+
+/// From the last of some sorted points that is not above `value` to the next, within `all`.
+fn gap<T: Copy + Ord>(points: &[T], value: T, all: Range<T>) -> Range<T> {
+    let (below, above) = points.split_at(points.partition_point(|&it| it <= value));
+    *below.last().unwrap_or(&all.start)..*above.first().unwrap_or(&all.end)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter};
 use object::Architecture::{self, Aarch64, I386, X86_64};
@@ -95,7 +96,9 @@ pub fn list(
     let find = |bundled: &Bundled, offsets: &[u64]| {
         let sites = Vec::from_iter(offsets.iter().map(site));
         let answers = file_names::find(&finder, bundled, &sites);
-        let found = BTreeMap::from_iter(offsets.iter().copied().zip(answers.sites));
+        let each = answers.sites.into_iter().map(Rc::new);
+        let each = each.flat_map(|it| std::iter::repeat_n(it.clone(), it.sites));
+        let found = BTreeMap::from_iter(offsets.iter().copied().zip(each));
         answers.trouble.map_or(Ok(found), |it| Err(it.to_string()))
     };
     let bundled = bundled::by_module(index, &mut Vec::new()).remove(&module);

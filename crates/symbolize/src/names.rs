@@ -218,10 +218,17 @@ impl Names {
                 is_part,
             });
         }
-        self.by_site[site.number] = first as u32..self.frames.len() as u32;
+        self.by_site[site.number as usize] = first as u32..self.frames.len() as u32;
+    }
+
+    /// Gives some sites the frames of another.
+    pub(crate) fn share(&mut self, site: &Wanted, others: &[Wanted]) {
+        for other in others {
+            self.by_site[other.number as usize] = self.by_site[site.number as usize].clone();
+        }
     }
 
     pub(crate) fn has(&self, site: &Wanted) -> bool {
-        !self.by_site[site.number].is_empty()
+        !self.by_site[site.number as usize].is_empty()
     }
 }

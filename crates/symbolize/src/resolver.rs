@@ -27,7 +27,7 @@ impl Names {
     /// Names the sites that are wanted. What cannot be named gets a stand-in, so this cannot fail.
     pub fn resolve(
         index: &CaptureIndex<'_>,
-        sites: &Sites,
+        sites: Sites,
         is_wanted: impl Fn(usize) -> bool,
         options: &NameOptions,
     ) -> Self {
@@ -40,10 +40,11 @@ impl Names {
             by_process: ByProcess::new(index, &symbols, &mut names.warnings),
             names,
         };
-        let places = sites.by_place(is_wanted);
+        let sites = sites.into_sorted(is_wanted);
+        let places = Vec::from_iter(sites.chunk_by(|a, b| a.site.place == b.site.place));
         resolver.name_files(&places);
-        for (place, wanted) in &places {
-            match place {
+        for wanted in places {
+            match wanted[0].site.place {
                 Region::File(_) => {}
                 Region::Kernel => resolver.name_kernel(wanted),
                 Region::Labelled => {
@@ -52,7 +53,7 @@ impl Names {
                         resolver.set_label(site, function, line);
                     }
                 }
-                &Region::Anonymous(process) => {
+                Region::Anonymous(process) => {
                     let unnamed = resolver.name_rest(wanted, "", |_| "[anonymous code]".into());
                     if unnamed > wanted.len() / 2 && !index.labels.has_any(process) {
                         resolver.advise_on_unnamed(process);
@@ -83,23 +84,23 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    fn name_files(&mut self, places: &[(Region, Vec<Wanted>)]) {
+    fn name_files(&mut self, places: &[&[Wanted]]) {
         let (index, host, options) = (self.index, self.host, self.options);
         let bundled = bundled::by_module(index, &mut self.names.warnings);
         let (next, nothing) = (AtomicUsize::new(0), bundled::Bundled::default());
         let answer = |number: u32, wanted: &[Wanted]| {
             let bundled = bundled.get(&number).unwrap_or(&nothing);
-            let root = ProcessRoot::new(index, host, wanted[0].seen.process);
+            let root = ProcessRoot::new(index, host, wanted[0].process);
             let sites = Vec::from_iter(wanted.iter().map(|it| it.site));
             file_names::find(&Finder::new(index, options, root, number), bundled, &sites)
         };
         let next_answer = || loop {
-            let (place, wanted) = places.get(next.fetch_add(1, Ordering::Relaxed))?;
-            if let &Region::File(number) = place {
+            let wanted = *places.get(next.fetch_add(1, Ordering::Relaxed))?;
+            if let Some(number) = wanted[0].site.module() {
                 break Some((number, wanted, answer(number, wanted)));
             }
         };
-        let take = |(number, wanted, answers): (u32, &Vec<Wanted>, _)| {
+        let take = |(number, wanted, answers): (u32, &[Wanted], _)| {
             self.take(number, wanted, answers, bundled.contains_key(&number));
         };
         if options.files.is_empty() {
@@ -126,11 +127,12 @@ impl Resolver<'_> {
         self.names.built.extend(Some(number).zip(answers.built));
         self.names.warnings.extend(answers.warnings);
         let mut starts = Vec::new();
-        for (site, answer) in wanted.iter().zip(answers.sites) {
-            starts.push(answer.start);
+        for answer in answers.sites {
+            let sites = &wanted[starts.len()..][..answer.sites];
+            starts.extend(sites.iter().map(|_| answer.start));
             if !answer.frames[0].name.is_empty() {
-                self.names
-                    .set(site, &library, FunctionKind::User, answer.frames);
+                (self.names).set(&sites[0], &library, FunctionKind::User, answer.frames);
+                self.names.share(&sites[0], &sites[1..]);
             }
         }
         self.name_rest(wanted, &library, |at| format!("{short}+{:#x}", starts[at]));
@@ -171,13 +173,14 @@ impl Resolver<'_> {
         library: &str,
         stand_in: impl Fn(usize) -> String,
     ) -> usize {
-        let (index, process) = (self.index, wanted[0].seen.process);
+        let (index, process) = (self.index, wanted[0].process);
         let host = (self.host, &*self.options.files as _);
         let on_host = || jit::map_on_host(index, host, process, &mut self.names.warnings);
         let map = jit::may_hold_code(index, wanted[0].site.place)
             .then(|| jit::bundled_map(index, process).or_else(on_host));
         let map = map.flatten().unwrap_or_default();
-        let lines = lines_for(&map, wanted.iter().map(|it| it.seen.address));
+        let sought = wanted.iter().filter(|_| !map.is_empty());
+        let lines = lines_for(&map, sought.map(|it| it.address));
         let mut unnamed = 0;
         for (at, site) in wanted.iter().enumerate() {
             if self.names.has(site) {
@@ -185,7 +188,7 @@ impl Resolver<'_> {
             }
             let by_jit = match site.site.place {
                 Region::MadeUp => index.jit_names.get(&site.site.offset).copied(),
-                _ => lines.get(&site.seen.address).map(|line| line.name),
+                _ => lines.get(&site.address).map(|line| line.name),
             };
             if let Some(function) = by_jit.filter(|name| !name.is_empty()).map(function_of) {
                 let (path, line) = (path_of(&function), function.first_line);

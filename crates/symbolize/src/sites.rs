@@ -1,7 +1,9 @@
 //! From a sample's addresses to places in files.
 
-use indexmap::IndexMap;
-use unspool_capture::{Addresses, JitNames, KERNEL_MARKER, is_marker};
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use unspool_capture::{JitNames, KERNEL_MARKER, is_marker};
 
 use crate::{CaptureIndex, ProcessId};
 
@@ -20,9 +22,9 @@ pub struct Address {
 }
 
 /// A sample's frames, innermost first, without the context markers.
-pub fn addresses(all: Addresses<'_>) -> impl Iterator<Item = Address> {
+pub fn addresses(all: impl Iterator<Item = u64>) -> impl Iterator<Item = Address> {
     let (mut marked_kernel, mut previous) = (false, None::<Address>);
-    all.iter().filter_map(move |value| {
+    all.filter_map(move |value| {
         if is_marker(value) {
             (marked_kernel, previous) = (value == KERNEL_MARKER, None);
             return None;
@@ -82,21 +84,57 @@ impl Site {
     pub(crate) fn probe(&self) -> u64 {
         self.offset.saturating_sub(self.is_return.into())
     }
+
+    /// The same in twelve bytes, so that the table of all sites is small.
+    fn key(&self) -> [u32; 3] {
+        let (kind, number) = match self.place {
+            Region::File(module) => (0, module),
+            Region::Anonymous(process) => (1, process.0),
+            Region::Unmapped(process) => (2, process.0),
+            Region::Kernel => (3, 0),
+            Region::MadeUp => (3, 1),
+            Region::Labelled => (3, 2),
+        };
+        let place = number << 3 | kind << 1 | u32::from(self.is_return);
+        [self.offset as u32, (self.offset >> 32) as u32, place]
+    }
 }
 
-/// Where a site was first met, for the sources that go by process and address.
+/// A site, with where it was first met for the sources that go by process and address.
 #[derive(Clone, Copy)]
-pub(crate) struct Sighting {
+pub(crate) struct Wanted {
+    pub number: u32,
+    pub site: Site,
     pub process: ProcessId,
     pub address: u64,
 }
 
+/// How many [`Translation`]s are remembered. One of a large library spans several slots.
+const TRANSLATIONS: usize = 256;
+
+/// Addresses of a process that for some time all lie in one mapping.
+#[derive(Clone)]
+struct Translation {
+    process: ProcessId,
+    times: Range<i64>,
+    addresses: Range<u64>,
+    place: Region,
+    /// From an address to a site's offset.
+    bias: u64,
+}
+
 /// The distinct sites of a profile, numbered from 0.
 #[derive(Default)]
-pub struct Sites(pub(crate) IndexMap<Site, Sighting, rustc_hash::FxBuildHasher>);
+pub struct Sites {
+    pub(crate) all: Vec<Wanted>,
+    numbers: FxHashMap<[u32; 3], u32>,
+    /// By a hash of the process and the address.
+    recent: Vec<Option<Translation>>,
+}
 
 impl Sites {
     /// The number of the site that `address` meant in a process at `time`.
+    #[inline]
     pub fn add(
         &mut self,
         index: &CaptureIndex<'_>,
@@ -106,57 +144,98 @@ impl Sites {
     ) -> u32 {
         let (value, is_return) = (address.value, address.is_return);
         let probe = value.saturating_sub(is_return.into());
-        let label = match value >= JitNames::FIRST_ADDRESS {
-            true => index.labels.of_made_up(value),
-            false => index.labels.of_generated(process, probe, time),
-        };
         let (place, offset) = if address.in_kernel {
             (Region::Kernel, value)
-        } else if let Some(label) = label {
-            (Region::Labelled, label.into())
         } else if value >= JitNames::FIRST_ADDRESS {
-            (Region::MadeUp, value)
-        } else if let Some(mapping) = index.mapping_at(process, probe, time) {
-            let offset = mapping.offset.wrapping_add(value - mapping.addresses.start);
-            let anonymous = (Region::Anonymous(process), value);
-            (mapping.module).map_or(anonymous, |module| (Region::File(module), offset))
+            let label = index.labels.of_made_up(value);
+            label.map_or((Region::MadeUp, value), |it| (Region::Labelled, it.into()))
+        } else if let Some(label) = index.labels.of_generated(process, probe, time) {
+            (Region::Labelled, label.into())
         } else {
-            (Region::Unmapped(process), value)
+            let (place, bias) = self.translate(index, process, time, probe);
+            (place, value.wrapping_add(bias))
         };
-        let entry = self.0.entry(Site {
+        let site = Site {
             place,
             offset,
             is_return: is_return && place != Region::Labelled,
-        });
-        let number = entry.index() as u32;
-        entry.or_insert(Sighting {
+        };
+        match self.numbers.get(&site.key()) {
+            Some(&number) => number,
+            None => self.insert(site, process, probe),
+        }
+    }
+
+    #[cold]
+    fn insert(&mut self, site: Site, process: ProcessId, address: u64) -> u32 {
+        let number = self.all.len() as u32;
+        self.all.push(Wanted {
+            number,
+            site,
             process,
-            address: probe,
+            address,
         });
-        number
+        *self.numbers.entry(site.key()).or_insert(number)
+    }
+
+    #[inline]
+    fn translate(
+        &mut self,
+        index: &CaptureIndex<'_>,
+        process: ProcessId,
+        time: i64,
+        address: u64,
+    ) -> (Region, u64) {
+        let slot = ((address >> 24) as usize + 37 * process.0 as usize) % TRANSLATIONS;
+        if let Some(Some(it)) = self.recent.get(slot)
+            && it.process == process
+            && it.times.contains(&time)
+            && it.addresses.contains(&address)
+        {
+            return (it.place, it.bias);
+        }
+        let it = Translation::find(index, process, time, address);
+        let found = (it.place, it.bias);
+        self.recent.resize(TRANSLATIONS, None);
+        self.recent[slot] = Some(it);
+        found
     }
 
     /// All sites, in the order of their numbers.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Site> {
-        self.0.keys()
+        self.all.iter().map(|it| &it.site)
     }
 
-    /// The sites of each place.
-    pub(crate) fn by_place(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<(Region, Vec<Wanted>)> {
-        let mut all: Vec<_> = (self.0.iter().enumerate())
-            .filter(|&(number, _)| is_wanted(number))
-            .map(|(number, (&site, &seen))| Wanted { number, site, seen })
-            .collect();
-        all.sort_unstable_by_key(|it| (it.site.place, it.site.offset, it.number));
-        let places = all.chunk_by(|a, b| a.site.place == b.site.place);
-        Vec::from_iter(places.map(|same| (same[0].site.place, same.to_vec())))
+    /// The sites in order of place and offset.
+    pub(crate) fn into_sorted(mut self, is_wanted: impl Fn(usize) -> bool) -> Vec<Wanted> {
+        self.all.retain(|it| is_wanted(it.number as usize));
+        (self.all).sort_unstable_by_key(|it| (it.site.place, it.site.offset, it.number));
+        self.all
     }
 }
 
-/// A site that wants a name.
-#[derive(Clone, Copy)]
-pub(crate) struct Wanted {
-    pub number: usize,
-    pub site: Site,
-    pub seen: Sighting,
+impl Translation {
+    #[cold]
+    fn find(index: &CaptureIndex<'_>, process: ProcessId, time: i64, address: u64) -> Self {
+        let space = &index.process(process).space;
+        let (mapping, (times, addresses)) = match space.at(address, time) {
+            Some(own) => (Some(own), space.unchanged_around(address, time)),
+            None => (index.presumed_mapping(process, address, time), (0..0, 0..0)),
+        };
+        let (place, bias) = match mapping.map(|it| (it, it.module)) {
+            Some((it, Some(file))) => (
+                Region::File(file),
+                it.offset.wrapping_sub(it.addresses.start),
+            ),
+            Some(_) => (Region::Anonymous(process), 0),
+            None => (Region::Unmapped(process), 0),
+        };
+        Self {
+            process,
+            times,
+            addresses,
+            place,
+            bias,
+        }
+    }
 }

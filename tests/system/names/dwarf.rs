@@ -137,7 +137,7 @@ fn our_chains(map: &Map<'_>, addresses: &[u64]) -> Vec<Chain> {
         )
     };
     let numbers: Vec<_> = addresses.iter().map(add).collect();
-    let names = Names::resolve(&index, &sites, |_| true, &NameOptions::default());
+    let names = Names::resolve(&index, sites, |_| true, &NameOptions::default());
     let chain = |site| {
         let frames = names.at(site).iter().rev();
         frames.map(|it| {

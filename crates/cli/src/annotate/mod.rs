@@ -4,7 +4,6 @@ mod sheet;
 
 use std::sync::Arc;
 
-use unspool_profile::CallTree;
 use unspool_reader::FileBroker;
 use unspool_symbolize::Sources;
 
@@ -65,8 +64,7 @@ impl AnnotateArgs {
             order: SortBy::Total,
             limit: None,
         };
-        let ((function, counts), others) =
-            ranking.find(&CallTree::by_function(&profile)?, &self.function)?;
+        let ((function, counts), others) = ranking.find(&self.function)?;
         let (name, asked) = (&profile.function(function).name, &self.function);
         if name != asked && !name.split([':', '.', '(', '<', ' ']).any(|it| it == asked) {
             terminal::say(printable(format!(
@@ -78,7 +76,7 @@ impl AnnotateArgs {
             let other = printable(&profile.function(other).name);
             terminal::say(format_args!("{other} also fits the name."));
         }
-        let (lines, mut files) = (ranking.lines(Some(function))?.rows, Sources::default());
+        let (lines, mut files) = (ranking.lines(Some(function)).rows, Sources::default());
         let places = lines.iter().map(|it| (it.0.file, it.0.line));
         let source = profile.source(function, places, &mut files, false);
         let (listings, mut notes) = match self.no_disassembly {

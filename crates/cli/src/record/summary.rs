@@ -8,9 +8,7 @@ use std::sync::Arc;
 use unspool_account::{Concern, Warning};
 use unspool_capture::{Capture, Fault, Map, StackEnd, Stacks, Subject, Totals, Unit};
 use unspool_client::Statistics;
-use unspool_profile::{
-    CallTree, Counts, Filter, Format, Profile, Syntax, View, abbreviate, also_held,
-};
+use unspool_profile::{Counts, Filter, Format, Profile, Syntax, View, abbreviate, also_held};
 use unspool_reader::{FileBroker, News};
 use unspool_symbolize::{Detail, NameOptions};
 
@@ -62,7 +60,11 @@ fn quick_profile(capture: &Capture, file_broker: &Arc<FileBroker>) -> Option<Pro
         debug_dirs: Vec::new(),
         files: file_broker.clone(),
     };
-    let mut profile = Profile::load(capture, &Filter::default(), &options).ok()?;
+    let filter = Filter {
+        only_sums: true,
+        ..Filter::default()
+    };
+    let mut profile = Profile::load(capture, &filter, &options).ok()?;
     profile.show(View::Mixed).ok().map(|()| profile)
 }
 
@@ -281,7 +283,7 @@ fn functions(profile: &Profile) -> Option<Vec<String>> {
         order: SortBy::Own,
         limit: Some(HOTTEST_SHOWN),
     };
-    let mut hottest = ranking.hottest(&CallTree::by_function(profile).ok()?).rows;
+    let mut hottest = ranking.hottest().rows;
     hottest.retain(|it| it.1.own.samples > 0);
     let columns = terminal_size::terminal_size_of(std::io::stderr());
     let columns = columns.map_or(LINE_WIDTH, |(columns, _)| columns.0.into());

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use anyhow::bail;
-use unspool_profile::{CallTree, Counts, Profile, TooManyStacks};
+use unspool_profile::{Counts, Profile};
 use unspool_symbolize::{FunctionKind, Numbered};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,13 +47,17 @@ impl Ranking<'_> {
         tie: impl Fn(&T) -> K,
     ) -> Ranked<T> {
         let mut rows: Vec<_> = rows.into_iter().collect();
-        rows.sort_by_key(|(row, Counts { own, total })| match self.order {
+        let key = |(row, Counts { own, total }): &(T, Counts)| match self.order {
             SortBy::Own => (Reverse((0, *own, *total)), tie(row)),
             SortBy::Total => (Reverse((0, *total, *own)), tie(row)),
             SortBy::Count => (Reverse((own.count, *own, *total)), tie(row)),
-        });
+        };
         let left_out = rows.len().saturating_sub(self.limit.unwrap_or(usize::MAX));
-        rows.truncate(rows.len() - left_out);
+        if let (kept, 1..) = (rows.len() - left_out, left_out) {
+            rows.select_nth_unstable_by_key(kept, key);
+            rows.truncate(kept);
+        }
+        rows.sort_by_key(key);
         Ranked { rows, left_out }
     }
 
@@ -71,28 +75,29 @@ impl Ranking<'_> {
             .contains(&self.profile.function(function).kind)
     }
 
-    pub fn hottest(&self, tree: &CallTree) -> Ranked<u32> {
-        self.functions(tree.flat().into_iter().filter(|it| self.is_code(it.0)))
+    pub fn hottest(&self) -> Ranked<u32> {
+        let all = self.profile.by_function().into_iter();
+        self.functions(all.filter(|it| self.is_code(it.0)))
     }
 
     /// The lines of one function, or of all.
-    pub fn lines(&self, only: Option<u32>) -> Result<Ranked<FunctionLine>, TooManyStacks> {
+    pub fn lines(&self, only: Option<u32>) -> Ranked<FunctionLine> {
         let mut lines = Numbered::default();
-        let tree = CallTree::new(self.profile, |frame| {
+        let counts = self.profile.flat(|frame| {
             let line = FunctionLine {
                 file: frame.file,
                 line: frame.line,
                 function: frame.function,
             };
             Some(lines.insert_full(line).0 as u32)
-        })?;
-        let rows = (tree.flat().into_iter()).map(|(key, counts)| (lines[key as usize], counts));
+        });
+        let rows = (counts.into_iter()).map(|(key, counts)| (lines[key as usize], counts));
         let rows =
             rows.filter(|(it, _)| it.line != 0 && only.is_none_or(|only| it.function == only));
         let file = |it: &FunctionLine| self.profile.names().text(it.file);
-        Ok(self.table(rows, |it| {
+        self.table(rows, |it| {
             (file(it), it.line, self.name_and_library(it.function))
-        }))
+        })
     }
 
     pub fn threads(&self) -> Ranked<u32> {
@@ -101,20 +106,17 @@ impl Ranking<'_> {
     }
 
     /// By the number of each library's path.
-    pub fn libraries(&self) -> Result<Ranked<u32>, TooManyStacks> {
-        let tree = CallTree::new(self.profile, |frame| {
+    pub fn libraries(&self) -> Ranked<u32> {
+        let counts = self.profile.flat(|frame| {
             (self.is_code(frame.function)).then(|| self.profile.function(frame.function).library)
-        })?;
-        Ok(self.table(tree.flat(), |&library| self.profile.names().text(library)))
+        });
+        self.table(counts, |&library| self.profile.names().text(library))
     }
 
     /// The hottest of the functions that `name` means, and the others.
-    pub fn find(
-        &self,
-        tree: &CallTree,
-        name: &str,
-    ) -> anyhow::Result<((u32, Counts), Ranked<u32>)> {
-        let (counts, called) = (tree.flat(), self.profile.functions_called(name));
+    pub fn find(&self, name: &str) -> anyhow::Result<((u32, Counts), Ranked<u32>)> {
+        let counts = self.profile.by_function();
+        let called = self.profile.functions_called(name);
         let fitting = (called.into_iter()).filter_map(|it| Some((it, *counts.get(&it)?)));
         let by_total = Ranking {
             order: SortBy::Total,

@@ -23,7 +23,7 @@ struct RunSums {
 }
 
 /// A function, by what stays the same when its program is rebuilt or renamed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommonName {
     /// Only a language's function has what tells it from its namesakes.
     pub text: String,
@@ -194,7 +194,10 @@ impl Diff {
             _ => (0, it.own.difference().abs()),
         };
         // The bits of numbers that are not negative are in their order.
-        rows.sort_by_key(|it| (rank(it).0, std::cmp::Reverse(rank(it).1.to_bits())));
+        rows.sort_by_key(|it| {
+            let ((group, distance), name) = (rank(it), &self.names[it.function as usize]);
+            (group, std::cmp::Reverse(distance.to_bits()), name)
+        });
         Comparison { whole, drift, rows }
     }
 }

@@ -17,7 +17,7 @@ const SLICES: u64 = 500;
 
 /// A thread that is in a traced function.
 #[derive(Default)]
-struct TracedThread {
+struct OpenCalls {
     /// The stretch that has begun.
     stretch: StackSample,
     /// The nodes of its callers, after that of its program.
@@ -37,15 +37,14 @@ impl Loader<'_> {
         let slice = (length.min(to).saturating_sub(from) / SLICES).max(1);
         let (mut trie, mut threads) = (
             Trie::default(),
-            FxHashMap::<(i32, i32), TracedThread>::default(),
+            FxHashMap::<(i32, i32), OpenCalls>::default(),
         );
         let mut latest = FxHashMap::<(u32, u32), usize>::default();
         for frame in capture.frames() {
             let (Body::Trace(call), stamp) = (frame.body, frame.stamp) else {
                 continue;
             };
-            let TracedThread { stretch, callers } =
-                threads.entry((stamp.pid, call.tid)).or_default();
+            let OpenCalls { stretch, callers } = threads.entry((stamp.pid, call.tid)).or_default();
             let time = self.since_start(stamp);
             let start = stretch.time.max(from);
             let end = time.saturating_sub(call.remarks.stalled).min(to);
@@ -76,7 +75,7 @@ impl Loader<'_> {
             if !call.entering {
                 stretch.stack = callers.pop().unwrap_or(ROOT);
             } else if let Some(process) = self.index.process_at(stamp.pid, stamp.time)
-                && let Some(function) = addresses(call.addresses).next()
+                && let Some(function) = addresses(call.addresses.iter()).next()
             {
                 let (thread, program) = self.thread(process, stamp, call.tid);
                 if callers.is_empty() {

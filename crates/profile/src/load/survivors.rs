@@ -4,13 +4,12 @@
 //! samples among the survivors with the same frames share out the bytes of the others, in
 //! proportion to how many each stood for. Where there is none, the short stack stays.
 
-use rustc_hash::FxHashMap;
 use unspool_capture::{Allocation, Stamp, Survivor};
 use unspool_symbolize::{Numbered, addresses};
 
 use super::Loader;
-use crate::planter::Planter;
-use crate::profile::StackSample;
+use super::blocks::{BlockTree, LiveBlocks};
+use crate::TooManyStacks;
 
 pub(super) type SeenSurvivor<'a> = (Stamp, Allocation<'a>, Survivor);
 
@@ -26,16 +25,16 @@ fn apportion(mut whole: u64, shares: &[u64]) -> Vec<u64> {
 }
 
 impl Loader<'_> {
-    /// `heap` has the samples of one program's live blocks, by address, and gains those that are added.
+    /// `heap` gains the blocks that are added.
     pub(super) fn add_survivors(
         &mut self,
         survivors: &[SeenSurvivor<'_>],
-        heap: &mut FxHashMap<u64, usize>,
-        planter: &mut Planter,
-    ) {
+        heap: &mut LiveBlocks,
+        tree: &mut BlockTree,
+    ) -> Result<(), TooManyStacks> {
         let (mut stacks, mut groups) = (Numbered::default(), Vec::<Vec<&SeenSurvivor<'_>>>::new());
         for found @ (_, frame, _) in survivors {
-            let stack = Vec::from_iter(addresses(frame.addresses).map(|it| it.value));
+            let stack = Vec::from_iter(addresses(frame.addresses.iter()).map(|it| it.value));
             let number = stacks.insert_full((frame.tid, stack)).0;
             groups.resize_with(stacks.len(), Vec::new);
             groups[number].push(found);
@@ -53,7 +52,14 @@ impl Loader<'_> {
                 (sample.weight, sample.count) = (block.size, 1);
             }
             if shares.iter().all(|&it| it == 0) {
-                (others.iter()).for_each(|it| self.add_survivor(it, heap, planter));
+                for (stamp, frame, block) in others {
+                    if let Some(at) = self.add_block(*stamp, frame, tree)? {
+                        heap.insert(block.address, at);
+                        let sample = &mut self.samples[at];
+                        sample.time = sample.time.saturating_sub(block.age);
+                        (sample.weight, sample.count) = (block.size, 1);
+                    }
+                }
                 continue;
             }
             let bytes = (others.iter()).fold(0, |sum, it| it.2.size.saturating_add(sum));
@@ -64,24 +70,7 @@ impl Loader<'_> {
                 sample.count = (count + 1).try_into().unwrap_or(u32::MAX);
             }
         }
-    }
-
-    fn add_survivor(
-        &mut self,
-        &(stamp, frame, block): &SeenSurvivor<'_>,
-        heap: &mut FxHashMap<u64, usize>,
-        planter: &mut Planter,
-    ) {
-        if let Some(placed) = self.place(stamp, frame.tid, frame.end, frame.addresses, planter) {
-            heap.insert(block.address, self.samples.len());
-            self.samples.push(StackSample {
-                time: placed.time.saturating_sub(block.age),
-                weight: block.size,
-                until: u64::MAX,
-                is_live: true,
-                ..placed
-            });
-        }
+        Ok(())
     }
 }
 
