@@ -57,8 +57,9 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             ("before", "cut", 1, "no verdict, since in cut"),
         ];
         for (before, after, code, words) in cases(of_any_capture, of_the_recorder) {
-            // By ptrace, the shell's time in the kernel looks like its own.
-            let only = if is_full_run() { "" } else { "-p known_chain" };
+            // A shell's own samples can be new: in a pipe, and by ptrace, which gives it its time in the kernel.
+            let shows_all = is_full_run() && !["hidden", "piped"].contains(&after);
+            let only = if shows_all { "" } else { "-p known_chain" };
             let script =
                 format!("unspool diff --fail-above 50 --no-kernel {only} {before} {after}");
             let (exit, printed) = place.try_script(User::Root, &script);
