@@ -2,6 +2,7 @@
 //! `tests/bench accuracy [WORKLOAD...]`
 //!
 //! One judge serves all four: a stack is whole if its outermost frame is code that has no caller.
+//! `PEER=Unspool` runs only one of them.
 //! Samples with no user frame are left out.
 
 mod judge;
@@ -102,7 +103,9 @@ fn main() {
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
     {
         println!("{name}");
-        for profiler in Profiler::ALL {
+        let only = std::env::var("PEER").unwrap_or_default();
+        let is_chosen = |it: &Profiler| format!("{it:?}").contains(&only);
+        for profiler in Profiler::ALL.into_iter().filter(is_chosen) {
             match profiler.record(&scratch, script, name == "system") {
                 Some(verdicts) => println!("  {:10} {verdicts}", format!("{profiler:?}")),
                 None => println!(
