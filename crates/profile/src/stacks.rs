@@ -46,7 +46,6 @@ impl Profile {
     }
 
     /// Innermost first. A stack that is cut off ends with a label that says why.
-    #[expect(clippy::unnecessary_filter_map, reason = "it overlooks the `?`")]
     pub fn locations(&self, stack: DistinctStack) -> impl Iterator<Item = Location<'_>> {
         path(&self.stacks, stack.id).filter_map(|node| {
             let (TrieNode { parent, key }, frames) =
