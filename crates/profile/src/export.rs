@@ -2,6 +2,7 @@
 
 mod firefox;
 mod folded;
+mod gzip;
 mod page;
 pub(crate) mod pprof;
 pub(crate) mod svg;
@@ -9,8 +10,6 @@ mod title;
 
 use std::io::{self, Read, Write};
 use std::path::Path;
-
-use flate2::{Compression, write::GzEncoder};
 
 use crate::Profile;
 pub use page::Quoted;
@@ -100,7 +99,7 @@ impl Format {
             Syntax::Pprof => pprof::write(profile, false, out),
         };
         match self.is_binary() {
-            true => compressed(out, write)?,
+            true => gzip::compressed(out, write)?,
             false => write(out)?,
         }
         Ok(quoted)
@@ -130,13 +129,4 @@ impl Format {
         let is_page = text.contains(r#"<meta name="generator" content="Unspool">"#);
         is_page || is_svg || is_firefox || is_pprof || is_folded
     }
-}
-
-fn compressed(
-    out: &mut dyn Write,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
-    let mut buffer = io::BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    write(&mut buffer)?;
-    buffer.into_inner()?.finish().map(drop)
 }

@@ -6,7 +6,8 @@ use unspool_capture::{State, Subject};
 use unspool_symbolize::{Numbered, Numbering};
 
 use crate::pattern::{self, tasks_called};
-use crate::profile::{Profile, StackSample, Thread};
+use crate::profile::{Profile, Thread};
+use crate::sample::StackSample;
 use crate::trie::{ROOT, TooManyStacks, Trie, TrieNode, path};
 use crate::{HeapMeasure, nanoseconds};
 

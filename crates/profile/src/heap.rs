@@ -5,33 +5,8 @@ use std::time::Duration;
 use unspool_languages::starts_with_any;
 use unspool_symbolize::{Function, SourceFrame};
 
-use crate::profile::StackSample;
-use crate::{Amount, Profile, TooManyStacks};
-
-unspool_capture::named_enum! {
-    /// Which of the allocations a profile is of.
-    #[derive(Default)]
-    pub enum HeapMeasure {
-        /// All.
-        #[default]
-        Allocated = "allocated",
-        /// Those that were live when the most bytes were.
-        Peak = "peak": "live at the peak",
-        /// Those that were never freed.
-        Leaked = "leaked": "never freed",
-    }
-}
-
-/// The sums over the allocations of the selected threads and times.
-#[derive(Clone, Copy, Debug)]
-pub struct HeapSums {
-    /// The one that the profile is of.
-    pub measure: HeapMeasure,
-    /// For each measure.
-    pub amounts: [Amount; 3],
-    /// When the peak was, from the start of the recording.
-    pub peak_time: Duration,
-}
+use crate::sample::StackSample;
+use crate::{Amount, HeapMeasure, HeapSums, Profile, TooManyStacks};
 
 /// The first time at which the most bytes were live, of those before `limit`.
 pub(crate) fn peak_time(blocks: &[StackSample], limit: u64) -> u64 {

@@ -20,7 +20,8 @@ use unspool_symbolize::{
 };
 
 use crate::planter::{Planter, Shoot};
-use crate::profile::{CodeSite, CodeTable, Library, StackSample};
+use crate::profile::{CodeSite, CodeTable, Library};
+use crate::sample::StackSample;
 use crate::trie::TrieNode;
 use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks, Waker};
 

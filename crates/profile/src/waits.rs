@@ -8,7 +8,8 @@ use unspool_capture::{State, Target};
 use unspool_languages::starts_with_any;
 use unspool_symbolize::{FunctionKind, Numbered};
 
-use crate::profile::{CodeSite, StackSample};
+use crate::profile::CodeSite;
+use crate::sample::StackSample;
 use crate::trie::{ROOT, TrieNode, path};
 use crate::{Amount, Filter, Profile, TooManyStacks, Waker};
 

@@ -10,7 +10,7 @@ use std::mem::replace;
 use unspool_capture::Subject;
 
 use super::noise::RunWeight;
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::trie::{ROOT, path};
 use crate::{CallTree, Profile};
 

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_capture::Subject;
 
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::{Profile, Thread, Waker, printable};
 use calls::SPAN;
 use tables::{CATEGORIES, TrackTables, USUAL_INTERVAL, milliseconds};

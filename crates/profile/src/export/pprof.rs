@@ -257,7 +257,7 @@ impl Encoder<'_> {
         }
         let is_wall = profile.summary.account.is_wall();
         let key =
-            |it: &crate::profile::StackSample| (it.thread, it.stack, it.state.code(), it.waker);
+            |it: &crate::sample::StackSample| (it.thread, it.stack, it.state.code(), it.waker);
         let mut samples = profile.samples.clone();
         samples.sort_unstable_by_key(key);
         for same in samples.chunk_by(|a, b| key(a) == key(b)) {

@@ -1,14 +1,13 @@
 //! Allocations as samples, each with the time at which its block ended.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_capture::{Allocation, Body, Capture, Stamp, metadata_id};
+use unspool_capture::{Allocation, Body, Capture, Stamp, Survivor, metadata_id};
 
 use super::Loader;
-use super::survivors::SeenSurvivor;
 use crate::TooManyStacks;
 use crate::heap::peak_time;
 use crate::planter::Planter;
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::trie::TrieNode;
 
 /// The fewest blocks that come between two rounds of adding up.
@@ -16,6 +15,7 @@ const ROUND: usize = if cfg!(test) { 16 } else { 1 << 18 };
 
 /// The samples of one program's live blocks, by address.
 pub(super) type LiveBlocks = FxHashMap<u64, usize>;
+pub(super) type SeenSurvivor<'a> = (Stamp, Allocation<'a>, Survivor);
 
 #[derive(Default)]
 pub(super) struct BlockTree {

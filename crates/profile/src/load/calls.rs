@@ -7,7 +7,7 @@ use unspool_capture::{Body, Capture, StackEnd, Stamp};
 use unspool_symbolize::{Numbering, addresses};
 
 use super::Loader;
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::trie::{ROOT, Trie, TrieNode};
 use crate::{Filter, TooManyStacks};
 

@@ -4,14 +4,11 @@
 //! samples among the survivors with the same frames share out the bytes of the others, in
 //! proportion to how many each stood for. Where there is none, the short stack stays.
 
-use unspool_capture::{Allocation, Stamp, Survivor};
 use unspool_symbolize::{Numbered, addresses};
 
 use super::Loader;
-use super::blocks::{BlockTree, LiveBlocks};
+use super::blocks::{BlockTree, LiveBlocks, SeenSurvivor};
 use crate::TooManyStacks;
-
-pub(super) type SeenSurvivor<'a> = (Stamp, Allocation<'a>, Survivor);
 
 /// Divides `whole` by `shares`, and loses nothing by rounding.
 fn apportion(mut whole: u64, shares: &[u64]) -> Vec<u64> {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde_json::{Value, json};
 
 use super::tables::{TrackTables, milliseconds};
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::trie::path;
 use crate::{Profile, nanoseconds};
 

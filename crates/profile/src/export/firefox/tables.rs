@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use unspool_capture::{State, Subject, Unit};
 use unspool_symbolize::{FunctionKind, Numbered, Numbering, SourceFrame};
 
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::trie::path;
 use crate::{Profile, printable};
 

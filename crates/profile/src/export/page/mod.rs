@@ -38,7 +38,7 @@ pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) 
     let lines = LineNumbering::of(profile);
     out.write_all(before.as_bytes())?;
     let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
-    super::compressed(&mut encoder, |out| {
+    super::gzip::compressed(&mut encoder, |out| {
         let facts = serde_json::to_vec(&facts::of(whole, profile, &lines, quoted))?;
         column(out, facts.into_iter().map(|it| [it]))?;
         let (samples, float) = (profile.samples.iter(), |it| f64::to_le_bytes(it as f64));

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::profile::StackSample;
+use crate::sample::StackSample;
 use crate::trie::path;
 use crate::{Filter, Profile, TooManyStacks};
 
