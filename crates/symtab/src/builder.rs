@@ -108,7 +108,8 @@ impl Builder {
     }
 
     pub fn finish(mut self) -> SymbolTable {
-        (self.candidates).sort_unstable_by_key(|it| (it.entry.offset, it.rank));
+        // Aliases keep the file's order, so the same ones are compared whichever others were read.
+        (self.candidates).sort_by_key(|it| (it.entry.offset, it.rank));
         let (mut entries, mut aliases) = (Vec::<TableEntry>::new(), Vec::new());
         // Whether the last entry's end is a guess, which gives way to the next function.
         let mut open_ended = false;
