@@ -3,12 +3,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use unspool_sys::bpf::Array;
 
-use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Value, helper, variables};
+use crate::asm::{
+    Assembler, CONTEXT, Compare, Hook, RESULT, Value, VariablePlaces, helper, variables,
+};
 use crate::family::{Family, Members};
 use crate::hints::{BEGAN, ENDED, Hints, RuntimeSet};
 use crate::kernel::TASK;
@@ -19,7 +20,7 @@ use crate::stacks::maps::PayloadMaps;
 use crate::stacks::record;
 use crate::stacks::state::shared;
 use crate::stacks::thinning::{self, Budget};
-use crate::stacks::user::{Probe, add_user_side};
+use crate::stacks::user::{Probe, add_notes, add_user_side, lacks_notes_of};
 use crate::thread_states::ThreadStates;
 
 /// Up to this many events in a second are each sampled, on each CPU.
@@ -51,63 +52,21 @@ fn choose(code: &mut Assembler, settings: &OptionsMap) {
     );
 }
 
-/// The maps of one recording.
-#[derive(Debug)]
-pub(crate) struct Maps {
-    members: Arc<Members>,
-    cgroup: Array,
-    states: Array,
-    pub payload_maps: PayloadMaps,
-    pub thread_states: ThreadStates,
-}
-
-impl Maps {
-    fn load(&self, mut main: Assembler, probes: &[Probe]) -> io::Result<OwnedFd> {
-        let (settings, is_for_tracepoint) = (
-            &self.thread_states.settings,
-            main.hook() == Hook::Tracepoint,
-        );
-        let code = &mut main;
-        code.when(settings.has(Setting::OnlyFamily), |code| {
-            let is_wanted = self.members.have_current(code);
-            code.finish_if(!is_wanted, 0);
-        });
-        code.when(settings.has(Setting::OnlyCgroup), |code| {
-            helper!(code, IsInCgroup, Value::map(&self.cgroup), 0);
-            code.finish_if(RESULT.differs(1), 0);
-        });
-        self.payload_maps.enter(code, &self.states);
-        code.finish_if(record::is_in_parts(), 0);
-        if is_for_tracepoint {
-            code.finish_if(shared(BEGAN).equals(0) | shared(ENDED).differs(0), 0);
-        }
-        choose(code, settings);
-        helper!(code, CurrentTask);
-        code.keep(TASK, RESULT);
-        code.when(settings.has(Setting::WaitPeriod), |code| {
-            self.thread_states.weigh_tick(code)
-        });
-        let mut has_kernel_frames = settings.has(Setting::Kernel);
-        if !is_for_tracepoint {
-            has_kernel_frames = has_kernel_frames & !is_user_mode(CONTEXT.into());
-        }
-        code.when(has_kernel_frames, record::add_kernel_frames);
-        add_user_side(code, probes);
-        record::send_last(code);
-        // Its result of 0 keeps the kernel from writing a sample of its own.
-        main.load("unspool_stacks")
-    }
-}
-
 /// The loaded program. Events that it is attached to keep it alive.
 #[derive(Debug)]
 pub struct Collector {
     program: OwnedFd,
     hook: Hook,
-    /// If the program lacks some probes: where it looks for one that has all, to run in its place.
-    successor: Option<Array>,
-    is_claimed: AtomicBool,
-    pub(crate) maps: Maps,
+    states: Array,
+    members: Arc<Members>,
+    cgroup: Array,
+    /// Holds the program that runs the deferred probes, once that is loaded.
+    sequel: Array,
+    deferred: RuntimeSet,
+    /// Those of the first program's variables, until the sequel is loaded.
+    places: Mutex<Option<VariablePlaces>>,
+    pub(crate) payload_maps: PayloadMaps,
+    pub(crate) thread_states: ThreadStates,
 }
 
 impl Collector {
@@ -124,77 +83,104 @@ impl Collector {
         probes: Vec<Probe>,
         deferred: RuntimeSet,
     ) -> io::Result<Self> {
-        let first = probes
-            .iter()
-            .zip(0..)
-            .map(|(&probe, index)| match deferred >> index & 1 {
-                0 => probe,
-                _ => |_: &mut Assembler, _| {},
-            });
-        let first = Vec::from_iter(first);
         let payload_maps = PayloadMaps {
             cpus,
             hints: Array::new(8 * Hints::words(cpus), 1, Array::MAPPABLE)?,
             outputs: Array::of_events(cpus)?,
             probes,
         };
-        let maps = Maps {
-            members: Arc::new(Members::new()?),
-            cgroup: Array::of_cgroup()?,
-            states: payload_maps.states(cpus)?,
-            thread_states: ThreadStates::new()?,
-            payload_maps,
-        };
+        let (states, cgroup) = (payload_maps.states(cpus)?, Array::of_cgroup()?);
+        let (members, thread_states) = (Arc::new(Members::new()?), ThreadStates::new()?);
+        let (settings, sequel) = (&thread_states.settings, Array::of_program()?);
         let hook = match is_for_tracepoint {
             true => Hook::Tracepoint,
             false => Hook::PerfEvent,
         };
-        let (mut main, successor) = (
-            Assembler::new(hook),
-            (deferred != 0).then(Array::of_program),
-        );
-        let successor = successor.transpose()?;
-        successor.iter().for_each(|it| main.tail_call(it));
+
+        let mut main = Assembler::new(hook);
+        let code = &mut main;
+        code.when(settings.has(Setting::OnlyFamily), |code| {
+            let is_wanted = members.have_current(code);
+            code.finish_if(!is_wanted, 0);
+        });
+        code.when(settings.has(Setting::OnlyCgroup), |code| {
+            helper!(code, IsInCgroup, Value::map(&cgroup), 0);
+            code.finish_if(RESULT.differs(1), 0);
+        });
+        payload_maps.enter(code, &states);
+        code.finish_if(record::is_in_parts(), 0);
+        if is_for_tracepoint {
+            code.finish_if(shared(BEGAN).equals(0) | shared(ENDED).differs(0), 0);
+        }
+        choose(code, settings);
+        helper!(code, CurrentTask);
+        code.keep(TASK, RESULT);
+        code.when(settings.has(Setting::WaitPeriod), |code| {
+            thread_states.weigh_tick(code)
+        });
+        let mut has_kernel_frames = settings.has(Setting::Kernel);
+        if !is_for_tracepoint {
+            has_kernel_frames = has_kernel_frames & !is_user_mode(CONTEXT.into());
+        }
+        code.when(has_kernel_frames, record::add_kernel_frames);
+        add_user_side(code, &payload_maps.probes, !deferred);
+        code.when(lacks_notes_of(deferred), |code| code.tail_call(&sequel));
+        record::send_last(code);
+        let mut places = VariablePlaces::default();
+        // Its result of 0 keeps the kernel from writing a sample of its own.
+        let program = main.load_with("unspool_stacks", &mut places)?;
         Ok(Self {
-            program: maps.load(main, &first)?,
+            program,
             hook,
-            successor,
-            is_claimed: false.into(),
-            maps,
+            states,
+            members,
+            cgroup,
+            sequel,
+            deferred,
+            places: Mutex::new(Some(places)),
+            payload_maps,
+            thread_states,
         })
     }
 
-    /// Whether the caller is the one to [complete](Self::complete) it.
-    pub fn claim_completion(&self) -> bool {
-        self.successor.is_some() && !self.is_claimed.swap(true, Ordering::Relaxed)
+    /// Whether [`Self::complete`] has yet to be called.
+    pub fn is_incomplete(&self) -> bool {
+        self.places.lock().is_ok_and(|it| it.is_some())
     }
 
     /// Has every probe run from now on, for as long as this exists.
     pub fn complete(&self) -> io::Result<()> {
-        let program =
-            (self.maps).load(Assembler::new(self.hook), &self.maps.payload_maps.probes)?;
-        (self.successor.iter()).try_for_each(|it| it.set(0, &program.as_raw_fd().to_ne_bytes()))
+        let Some(mut places) = self.places.lock().ok().and_then(|mut it| it.take()) else {
+            return Ok(());
+        };
+        let mut main = Assembler::new(self.hook);
+        let code = &mut main;
+        self.payload_maps.enter(code, &self.states);
+        helper!(code, CurrentTask);
+        code.keep(TASK, RESULT);
+        let probes = &self.payload_maps.probes;
+        code.call(("add_notes", &|code| add_notes(code, probes, self.deferred)));
+        record::send_last(code);
+        let program = main.load_with("unspool_probes", &mut places)?;
+        self.sequel.set(0, &program.as_raw_fd().to_ne_bytes())
     }
 
     /// Sets the options of this program, and of those for [waits](crate::waits).
     pub fn configure(&self, options: Options<'_>) -> io::Result<()> {
         if let Some(folder) = options.cgroup {
-            self.maps.cgroup.set(0, &folder.as_raw_fd().to_ne_bytes())?;
+            self.cgroup.set(0, &folder.as_raw_fd().to_ne_bytes())?;
         }
-        self.maps.thread_states.settings.set(options)
+        self.thread_states.settings.set(options)
     }
 
     /// Loads what keeps track of the processes for [`Options::only_family`].
     pub fn family(&self) -> io::Result<Family> {
-        Family::load(
-            Arc::clone(&self.maps.members),
-            &self.maps.payload_maps.hints,
-        )
+        Family::load(Arc::clone(&self.members), &self.payload_maps.hints)
     }
 
     /// Has a CPU's payloads sent as the samples of an event of the kind `BPF_OUTPUT`.
     pub fn send_through(&self, cpu: i32, event: BorrowedFd<'_>) -> io::Result<()> {
-        (self.maps.payload_maps.outputs).set(cpu as u32, &event.as_raw_fd().to_ne_bytes())
+        (self.payload_maps.outputs).set(cpu as u32, &event.as_raw_fd().to_ne_bytes())
     }
 
     /// What is attached to events.
@@ -204,6 +190,6 @@ impl Collector {
 
     /// What [`Hints::map`] takes.
     pub fn hints(&self) -> BorrowedFd<'_> {
-        self.maps.payload_maps.hints.as_fd()
+        self.payload_maps.hints.as_fd()
     }
 }

@@ -48,7 +48,7 @@ pub struct FileServer {
     gives_looks: bool,
 
     inspectors: Mutex<Inspectors>,
-    /// The BPF program, which gets the probes of the inspectors' runtimes when the first one starts.
+    /// The BPF program, which gets its deferred probes at the first sign of their runtime.
     pub(crate) collector: OnceLock<Arc<Collector>>,
     budget: Mutex<RequestBudget>,
     recent_roots: Mutex<RecentRoots>,
@@ -137,7 +137,12 @@ impl FileServer {
             FileRequest::Proc { tid, files } => {
                 return self.proc_files(*tid, files).ok_or(Denial::NoSuchProcess);
             }
-            FileRequest::Mapped(mapping) => Some(self.mapped(mapping, files::open_holder_of_elf)?),
+            FileRequest::Mapped(mapping) => {
+                if runtime_files::is_library(&mapping.path) {
+                    self.complete_collector();
+                }
+                Some(self.mapped(mapping, files::open_holder_of_elf)?)
+            }
             FileRequest::JitDump(mapping) => Some(self.mapped(mapping, runtime_files::open_dump)?),
             FileRequest::PerfMap(tid) => self.while_admitted(*tid, runtime_files::perf_map),
             FileRequest::Source(wanted) => {
@@ -185,15 +190,7 @@ impl FileServer {
                 task.find_executable(|line| (line.start..line.end).contains(&mapping.start))?;
             Some((task.file("mem")?, code))
         })?;
-        if let Some(collector) = self
-            .collector
-            .get()
-            .filter(|it| it.claim_completion())
-            .cloned()
-        {
-            // Without the probes, the frames that only they can vouch for are marked as unknown.
-            let _ = std::thread::Builder::new().spawn(move || collector.complete());
-        }
+        self.complete_collector();
         let exact = MappingClaim {
             start: code.start,
             end: code.end,
@@ -202,6 +199,14 @@ impl FileServer {
         };
         let library = self.mapped(&exact, files::open_holder_of_elf).ok()?;
         lock(&self.inspectors).start(&memory, &library, code)
+    }
+
+    /// If that fails, the frames that only a probe can vouch for are marked as unknown.
+    fn complete_collector(&self) {
+        if let Some(collector) = self.collector.get().filter(|it| it.is_incomplete()) {
+            let collector = Arc::clone(collector);
+            let _ = std::thread::Builder::new().spawn(move || collector.complete());
+        }
     }
 
     fn while_admitted<T>(

@@ -102,12 +102,14 @@ impl BpfOutputs {
             return Err(BpfError::OldKernel);
         }
         let count = cpus.iter().max().map_or(0, |&last| last as usize + 1);
-        let deferred = match purpose.needs_all_probes {
-            true => 0,
-            false => unspool_runtimes::with_inspectors(),
-        };
-        let probes = unspool_runtimes::probes();
+        let (probes, deferred) = (
+            unspool_runtimes::probes(),
+            unspool_runtimes::with_inspectors(),
+        );
         let collector = Collector::load(count, purpose.is_for_tracepoint, probes, deferred)?;
+        if purpose.needs_all_probes {
+            collector.complete()?;
+        }
         collector.configure(options)?;
         let attributes = Attributes {
             kind: sys::PERF_TYPE_SOFTWARE,

@@ -27,7 +27,7 @@ pub(crate) use targets::Targets;
 pub(crate) use types::Types;
 use value::STATE_REGISTER;
 pub use value::{Compare, Condition, Field, FieldKind, STATE, Size, Value};
-use variables::VariablePlaces;
+pub(crate) use variables::VariablePlaces;
 pub use variables::{VARIABLE_WORDS, Var};
 
 /// The result of a helper or a function, until the next call.
@@ -319,7 +319,16 @@ impl Assembler {
     }
 
     /// Ends `main` with a result of 0, and has the kernel verify the whole.
-    pub fn load(mut self, name: &str) -> io::Result<OwnedFd> {
+    pub fn load(self, name: &str) -> io::Result<OwnedFd> {
+        self.load_with(name, &mut VariablePlaces::default())
+    }
+
+    /// Programs that share a state must share the places of its variables too.
+    pub(crate) fn load_with(
+        mut self,
+        name: &str,
+        places: &mut VariablePlaces,
+    ) -> io::Result<OwnedFd> {
         self.finish(0);
         let ((kind, target), may_sleep) = (self.hook.numbers(), self.may_sleep());
         self.functions[0].1 = self.out;
@@ -327,7 +336,7 @@ impl Assembler {
         for (_, function) in &self.functions {
             starts.push(starts[starts.len() - 1] + function.code.len());
         }
-        let (mut types, mut layout) = (Types::new(), VariablePlaces::default());
+        let mut types = Types::new();
         let (mut code, mut functions, mut relocations) = (Vec::new(), Vec::new(), Vec::new());
         for ((name, mut function), &start) in self.functions.into_iter().zip(&starts) {
             for at in function.references {
@@ -335,7 +344,7 @@ impl Assembler {
                 *number = starts[*number as usize] as i32 - (start + at + 1) as i32;
             }
             for (at, var) in function.variables {
-                function.code[at].place(layout.offset(var));
+                function.code[at].place(places.offset(var));
             }
             for (at, field) in function.fields {
                 let (kind, access) = types.field(field);

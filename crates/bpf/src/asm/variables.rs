@@ -51,7 +51,7 @@ impl Var {
 }
 
 /// The places of one program's variables, in the order of their first use.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct VariablePlaces {
     starts: HashMap<&'static str, usize>,
     used: usize,

@@ -3,7 +3,7 @@
 use super::frame::{SP, take_registers};
 use super::state::{self, HINTS};
 use super::{bounds, go, record, specifics, switches, walk};
-use crate::asm::{Assembler, Compare, Value, variables};
+use crate::asm::{Assembler, Compare, Condition, Value, variables};
 use crate::hints::{HASH, PROCESS_BITS, PROCESSES, RuntimeSet};
 use crate::kernel::{
     IS_ARM, MEMORY_CODE_END, MEMORY_CODE_PAGES, MEMORY_STACK_START, TASK_MEMORY, TASK_PROCESS,
@@ -17,11 +17,23 @@ use crate::payload::fact;
 /// and that another thread may have used meanwhile.
 pub type Probe = fn(&mut Assembler, Value);
 
-pub fn add_user_side(code: &mut Assembler, probes: &[Probe]) {
-    code.call(("add_user_side", &|code| add(code, probes)));
+variables! {
+    /// The runtimes that the sampled process is known to lack.
+    ABSENT,
 }
 
-fn add(code: &mut Assembler, probes: &[Probe]) {
+/// Only the `wanted` probes are run.
+pub fn add_user_side(code: &mut Assembler, probes: &[Probe], wanted: RuntimeSet) {
+    code.call(("add_user_side", &|code| add(code, probes, wanted)));
+}
+
+/// Whether a probe among those that were not wanted could add to the present sample.
+pub fn lacks_notes_of(others: RuntimeSet) -> Condition {
+    let others = u64::from(others);
+    fact::WORD.equals(8) & (ABSENT & others).differs(others)
+}
+
+fn add(code: &mut Assembler, probes: &[Probe], wanted: RuntimeSet) {
     let of_memory = |field| of_task(TASK_MEMORY).field(field);
     let main_top = || of_memory(MEMORY_STACK_START);
     // A kernel thread has no stack, nor has any task in the middle of an exit or an exec.
@@ -56,21 +68,24 @@ fn add(code: &mut Assembler, probes: &[Probe]) {
         if !IS_ARM {
             record::add_next_instructions(code);
         }
-        add_notes(code, probes);
+        look_up_process(code);
+        specifics::begin(code);
+        add_notes(code, probes, wanted);
     });
 }
 
-/// Runs each probe that the table of processes does not rule out. A new process has no entry there,
-/// nor has one that has just executed a program or loaded a library.
-fn add_notes(code: &mut Assembler, probes: &[Probe]) {
-    variables! { ABSENT, }
-    assert!(probes.len() <= RuntimeSet::BITS as usize);
+/// A new process has no entry in the table, nor has one that has just executed a program or loaded a library.
+fn look_up_process(code: &mut Assembler) {
     let (stamp, all) = (fact::CODE_STAMP, u64::from(RuntimeSet::MAX));
     let entry = Value::from(HINTS) + 8 * PROCESSES + (stamp >> (64 - PROCESS_BITS)) * 8;
     code.set(ABSENT, entry.word(0) ^ (stamp & !all));
     code.when(ABSENT.above(all), |code| code.set(ABSENT, 0));
-    specifics::begin(code);
-    for (index, probe) in (0..).zip(probes) {
+}
+
+/// Runs each wanted probe that the table of processes does not rule out.
+pub fn add_notes(code: &mut Assembler, probes: &[Probe], wanted: RuntimeSet) {
+    assert!(probes.len() <= RuntimeSet::BITS as usize);
+    for (index, probe) in (0..).zip(probes).filter(|it| wanted >> it.0 & 1 == 1) {
         code.when((ABSENT & (1 << index)).equals(0), |code| {
             probe(code, state::probe_word(index))
         });

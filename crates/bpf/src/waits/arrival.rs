@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Value, helper, variables};
-use crate::hints::{BEGAN, ENDED};
+use crate::hints::{BEGAN, ENDED, RuntimeSet};
 use crate::kernel::{IS_EXITING, TASK_FLAGS, of_task};
 use crate::options::Setting;
 use crate::payload::fact;
@@ -68,7 +68,7 @@ pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &P
     );
     let is_exiting = (of_task(TASK_FLAGS) & IS_EXITING).differs(0);
     code.when(!is_exiting, |code| {
-        add_user_side(code, &payload_maps.probes)
+        add_user_side(code, &payload_maps.probes, RuntimeSet::MAX)
     });
     record::send_last(code);
 }

@@ -55,9 +55,9 @@ fn attach_to_arrivals(
 impl Waits {
     /// Loads programs that send their payloads as `collector` does. They follow no task yet.
     pub fn load(collector: &Collector) -> io::Result<Self> {
-        let thread_states = &collector.maps.thread_states;
+        let thread_states = &collector.thread_states;
         let targets = Targets::read()?;
-        let (payload_maps, iterator) = (&collector.maps.payload_maps, targets.iterator_of_tasks()?);
+        let (payload_maps, iterator) = (&collector.payload_maps, targets.iterator_of_tasks()?);
         let attach = |program: OwnedFd| bpf::attach_to_tracepoint(program.as_fd(), None);
         let scans = Scans::load(thread_states, payload_maps, iterator)?;
         let links = vec![
