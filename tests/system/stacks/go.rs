@@ -5,7 +5,7 @@ use std::process::Command;
 use unspool_capture::StackEnd;
 use unspool_tests::{DEBIAN13, Scratch, repository, run};
 
-use super::{Stack, record};
+use super::{Stack, record_enough};
 
 /// The frames of the fixture's own functions, and those of the runtime that switch.
 fn outline(stack: &Stack) -> String {
@@ -60,7 +60,7 @@ fn switches_are_followed(go: &str) {
         ("time", &[("time.now", "goexit;main;tellTime;time.Now")]),
     ];
     for (case, chains) in cases {
-        let profile = record(&scratch, &program, &[case]);
+        let profile = record_enough(chains[0].0, &scratch, &[], &program, &[case]);
         for (hot, chain) in chains {
             // A goroutine may be preempted anywhere, and have its stack shrunk by the collector.
             let by_the_way = ["runtime.shrinkstack", "runtime.sigtramp"];
