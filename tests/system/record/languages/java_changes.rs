@@ -137,9 +137,9 @@ fn a_virtual_thread_that_was_parked_keeps_its_callers() {
         ] {
             let stacks = record(&place, User::Root, &format!("{JDK_21} {flags} Virtual 200"));
             stacks.assert_mostly("Virtual.spin", 30, |it| {
-                // The carrier's compiled code may be gone before the inspector has read it.
-                it.split_once(";jdk.internal.vm.Continuation.run;")
-                    .is_some_and(|(_, own)| own.contains(&chain) && !own.contains("[unknown"))
+                it.contains(";jdk.internal.vm.Continuation.run;")
+                    && it.contains(&chain)
+                    && !it.contains(";[unknown")
             });
         }
     });
