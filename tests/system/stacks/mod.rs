@@ -34,8 +34,6 @@ struct Stack {
     /// The user's frames, outermost first.
     frames: Vec<String>,
     samples: u64,
-    /// Whether it is of one of Unspool's processes, which `-a` samples too.
-    is_recorders: bool,
 }
 
 impl Stack {
@@ -91,7 +89,6 @@ impl Profile {
                 end,
                 frames,
                 samples: samples.parse().unwrap(),
-                is_recorders: line.starts_with("unspool"),
             }
         };
         let capture = Capture::open(capture).unwrap();

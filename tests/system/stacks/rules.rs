@@ -49,7 +49,6 @@ fn assert_all_under(profile: &Profile, chain: &str) {
     let is_probe = |frame: &String| frame.starts_with("memfd:unspool-vdso32+");
     let is_ours = |stack: &Stack| {
         !matches!(stack.end, StackEnd::NoUserStack | StackEnd::OtherNamespace)
-            && !stack.is_recorders
             && !stack.frames.iter().any(is_probe)
     };
     profile.assert_share("a whole stack", is_ours, |stack| {
