@@ -251,6 +251,15 @@ impl Account {
         self.weights[usize::from(state.code()).min(2)]
     }
 
+    /// The nanoseconds for which the target was on a CPU. The kernel stops a task's own clock before it
+    /// frees its memory, a fifth of a short process's time, so the CPUs' ticks may have seen more.
+    pub fn cpu_time(&self) -> Option<u64> {
+        let picks_tasks = self.description.as_ref().is_some_and(|it| it.picks_tasks);
+        let has_ticks = picks_tasks && self.subject() == Subject::Samples;
+        let sampled = self.weight_in(State::Running) * u64::from(has_ticks);
+        Some(self.totals.as_ref()?.cpu_time?.max(sampled))
+    }
+
     /// What shares of whole and cut-off stacks go by: the samples or, in a wall-clock capture,
     /// their time. One wait may outweigh thousands of samples.
     pub fn telling_ends(&self) -> &StackEnds {

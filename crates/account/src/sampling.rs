@@ -32,7 +32,7 @@ impl Account {
         if let Some(description) = self.description.as_ref().filter(|_| is_sampled) {
             let totals = self.totals.as_ref();
             all.extend(totals.and_then(|totals| self.unsampled_time(description, totals)));
-            all.extend(totals.and_then(|totals| self.waiting(description, totals)));
+            all.extend(self.waiting(description));
             all.extend(totals.and_then(|totals| self.unsampled_events(totals)));
             all.extend(limits(description));
         }
@@ -134,10 +134,8 @@ impl Account {
         // A task's clock starts from nothing, so up to a period at its end goes unsampled.
         let by_tasks = totals.tasks.saturating_mul(period) >= gap / 4;
         let tasks = format!(
-            "in {} short-lived threads and processes, none of which is sampled before it has run \
-             for {}",
-            totals.tasks,
-            time(period)
+            "in {} short-lived threads and processes, whose last part of a period is never sampled",
+            totals.tasks
         );
         let lacks_kernel =
             description.samples_kernel == Some(false) && description.waits != Some(Waits::Traced);
@@ -173,8 +171,8 @@ impl Account {
         })
     }
 
-    fn waiting(&self, description: &Description, totals: &Totals) -> Option<Warning> {
-        let (on_cpu, elapsed) = (totals.cpu_time?, self.elapsed()?);
+    fn waiting(&self, description: &Description) -> Option<Warning> {
+        let (on_cpu, elapsed) = (self.cpu_time()?, self.elapsed()?);
         let is_program = description.target == Some(Target::Processes) && !self.is_wall();
         (is_program && elapsed >= SHORTEST_WITH_WAITING && on_cpu < elapsed / 2).then(|| {
             let message = format!(

@@ -52,7 +52,7 @@ pub fn of_capture(account: &Account, ends: &StackEnds, warnings: &[Warning]) -> 
         "also": Value::from_iter(account.others().map(|(subject, count)| (subject.name(), count))),
         "unit": account.unit().name(),
         "waits": description.and_then(|it| Some(it.waits?.name())),
-        "cpu_seconds": account.totals.as_ref().and_then(|it| Some(it.cpu_time? as f64 / 1e9)),
+        "cpu_seconds": account.cpu_time().map(|it| it as f64 / 1e9),
         "stack_ends": Value::from_iter(ends.iter().map(|(end, count)| (end.name(), count))),
         "concerns": Value::from_iter(warnings.iter().map(concern)),
     })
