@@ -10,7 +10,7 @@ pub use crate::kernel::{
 use crate::payload::fact;
 pub use crate::stacks::limits::MAX_FRAMES;
 pub use crate::stacks::memory::{is_pointer, look_up, mix, peek, peeked, read_user};
-pub use crate::stacks::record::{copy, lacks_room, note, note_memory};
+pub use crate::stacks::record::{PAGE, copy, lacks_room, note, note_memory};
 pub use crate::stacks::specifics;
 pub use crate::stacks::state::window;
 pub use crate::stacks::user::Probe;

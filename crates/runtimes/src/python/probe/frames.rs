@@ -4,8 +4,8 @@ use unspool_bpf::probe::*;
 
 use super::layout::{V3_10, V3_11, V3_12, tag};
 use super::state::{
-    AT_FRAME, CFRAME, CODE, FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember,
-    THREAD, VERSION, measure_string, member, offset, send_object, word_at,
+    AT_FRAME, CFRAME, CODE, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember, THREAD,
+    VERSION, measure_string, member, offset, send_object, word_at,
 };
 use super::{thread, thread_name};
 
@@ -14,6 +14,13 @@ const MAX_NAME: u64 = 4 << 10;
 const MAX_LINE_TABLE: u64 = 24 << 10;
 const MAX_THREAD_STATE: u64 = 512;
 const FRAME_WORDS: u64 = 6;
+/// Where in the window a stretch of the thread's frames is read to, and its greatest size. From 3.11
+/// on each frame follows its caller, and a read costs more than the bytes do.
+const STRETCH: u64 = 2048;
+const STRETCH_SIZE: u64 = 2048;
+/// A stretch ends this far after the start of the frame that it is read for.
+const FRAME_SIZE: u64 = 80;
+const OLD_FRAME_SIZE: u64 = 120;
 
 variables! {
     AT_CODE,
@@ -22,6 +29,12 @@ variables! {
     /// How many frames in a row have had no code object.
     STRANGERS,
     TAG,
+    /// The addresses of the first and the last frame that the stretch can hold.
+    FIRST,
+    LAST,
+    /// The last file's name that was mixed into a key, and its mark.
+    FILE,
+    FILE_MARK,
 }
 
 /// Adds the notes, if the thread has a Python state.
@@ -34,7 +47,7 @@ fn add(code: &mut Assembler) {
     code.finish_if(VERSION.equals(0), 0);
 
     note(code, tag::BEGIN, &[VERSION.into()]);
-    for var in [AT_CODE, CODE_TYPE, STRANGERS, LAST_FRAME] {
+    for var in [AT_CODE, CODE_TYPE, STRANGERS, LAST_FRAME, LAST, FILE] {
         code.set(var, 0);
     }
     code.repeat(MAX_FRAMES, ("python_frame", &add_frame));
@@ -47,13 +60,35 @@ fn add(code: &mut Assembler) {
     });
 }
 
+fn read_stretch(code: &mut Assembler) {
+    code.set(LAST, AT_FRAME);
+    // The page before may be missing.
+    code.set(FIRST, AT_FRAME & !(PAGE - 1));
+    code.raise(FIRST, AT_FRAME - (STRETCH_SIZE - OLD_FRAME_SIZE - 8));
+    code.set(LENGTH, LAST - FIRST + FRAME_SIZE);
+    code.when(VERSION.equals(V3_10.since), |code| {
+        code.set(FIRST, AT_FRAME);
+        code.set(LENGTH, OLD_FRAME_SIZE);
+    });
+    let length = LENGTH & (STRETCH_SIZE - 1);
+    read_user(code, window() + STRETCH, length, FIRST.into());
+    code.finish_if(RESULT.differs(0), BREAK);
+}
+
+/// The frame at hand.
+fn frame() -> Value {
+    window() + STRETCH + ((AT_FRAME - FIRST) & (STRETCH_SIZE - 8))
+}
+
+fn of_frame(member: PyMember) -> Value {
+    (frame() + offset(member, 8)).word(0)
+}
+
 fn add_frame(code: &mut Assembler) {
     code.finish_if(!is_pointer(AT_FRAME) | lacks_room(8 * FRAME_WORDS), BREAK);
-    code.set(LENGTH, offset(PyMember::Instruction, 8) + 24);
-    read_user(code, window() + FRAME, LENGTH & 0xff, AT_FRAME.into());
-    code.finish_if(RESULT.differs(0), BREAK);
+    code.when(AT_FRAME.below(FIRST) | AT_FRAME.above(LAST), read_stretch);
     // From 3.14 on, the low bits say who holds the reference.
-    code.set(OBJECT, member(FRAME, PyMember::Code) & !7);
+    code.set(OBJECT, of_frame(PyMember::Code) & !7);
     code.when(OBJECT.differs(AT_CODE) | AT_CODE.equals(0), |code| {
         code.set(AT_CODE, OBJECT);
         code.set(KEY, 0);
@@ -63,24 +98,26 @@ fn add_frame(code: &mut Assembler) {
     code.set(STRANGERS, STRANGERS + 1);
     code.when(KEY.differs(0), |code| code.set(STRANGERS, 0));
     code.finish_if(STRANGERS.above(1), BREAK);
-    code.set(OBJECT, member(FRAME, PyMember::Instruction));
+    code.set(OBJECT, of_frame(PyMember::Instruction));
     code.when(VERSION.above(V3_10.since), |code| {
         code.set(OBJECT, OBJECT - AT_CODE)
     });
     let first_line = (window() + offset(PyMember::FirstLine, 4)).load(Size::U32, CODE as i16);
     code.set(LENGTH, first_line);
+    let state = [peeked(0), peeked(1)];
+    let take_state = |code: &mut Assembler, words: [i16; 2]| {
+        code.set_result(frame());
+        (state.iter().zip(words)).for_each(|(&var, word)| code.set(var, RESULT.word(word)));
+    };
+    take_state(code, [8, 9]);
     code.when(VERSION.equals(V3_10.since), |code| {
-        for (to, from) in [(64, 80), (72, 104)] {
-            let word = word_at(FRAME + from);
-            code.store(Size::U64, window(), (FRAME + to) as i16, word);
-        }
+        take_state(code, [10, 13])
     });
-    let state = [word_at(FRAME + 64), word_at(FRAME + 72)];
-    let words = [KEY, AT_FRAME, OBJECT, LENGTH].map(Value::from);
-    note(code, tag::FRAME, &[&words[..], &state].concat());
+    let words = [KEY, AT_FRAME, OBJECT, LENGTH, state[0], state[1]];
+    note(code, tag::FRAME, &words.map(Value::from));
     code.set(LAST_BUT_ONE, LAST_FRAME);
     code.set(LAST_FRAME, AT_FRAME);
-    code.set(AT_FRAME, member(FRAME, PyMember::Previous));
+    code.set(AT_FRAME, of_frame(PyMember::Previous));
 }
 
 /// Sets [`KEY`] if [`AT_CODE`] is a code object, and describes that unless it is known.
@@ -106,10 +143,16 @@ fn add_code(code: &mut Assembler) {
     mix(code, KEY, member(CODE, PyMember::LineTable));
     // From 3.12 on, one of those words is a serial number.
     code.when(VERSION.below(V3_12.since), |code| {
-        for string in [PyMember::Name, PyMember::Filename] {
-            code.set(OBJECT, member(CODE, string));
-            mix_string(code);
-        }
+        // A caller is often of the same file.
+        code.set(OBJECT, member(CODE, PyMember::Filename));
+        code.when(OBJECT.differs(FILE), |code| {
+            code.set(FILE, OBJECT);
+            code.set(FILE_MARK, 0);
+            mix_string(code, FILE_MARK);
+        });
+        mix(code, KEY, FILE_MARK);
+        code.set(OBJECT, member(CODE, PyMember::Name));
+        mix_string(code, KEY);
     });
     code.set(KEY, KEY | 1);
     look_up(code, HINT, KEY);
@@ -118,16 +161,16 @@ fn add_code(code: &mut Assembler) {
     code.repeat(3, ("python_text", &add_text));
 }
 
-fn mix_string(code: &mut Assembler) {
+fn mix_string(code: &mut Assembler, key: Var) {
     peek(code, OBJECT + 16, 2);
     let (length, hash) = (peeked(0), peeked(1));
-    mix(code, KEY, OBJECT + length);
+    mix(code, key, OBJECT + length);
     code.when(hash.equals(u64::MAX), |code| {
         code.set(OBJECT, OBJECT + (HEADERS & 0xff) + (length & 0xffff) - 16);
         peek(code, OBJECT, 2);
-        mix(code, KEY, peeked(0));
+        mix(code, key, peeked(0));
     });
-    mix(code, KEY, peeked(1));
+    mix(code, key, peeked(1));
 }
 
 /// Sends the object that [`TAG`] stands for.
