@@ -74,6 +74,7 @@ enum MemberEncoder {
 pub struct Compressor {
     /// Its codec.
     pub codec: Codec,
+    level: u8,
     /// The member under way, and how much it has taken.
     member: Option<(MemberEncoder, usize)>,
 }
@@ -81,19 +82,28 @@ pub struct Compressor {
 impl Compressor {
     /// One that has taken nothing.
     pub fn new(codec: Codec) -> Self {
-        let member = None;
-        Self { codec, member }
+        let (level, member) = (LEVEL, None);
+        Self {
+            codec,
+            level,
+            member,
+        }
+    }
+
+    /// With another of its codec's levels.
+    pub fn at_level(self, level: u8) -> Self {
+        Self { level, ..self }
     }
 
     /// A known `len` spares zstd the memory for a whole window.
     fn begin(&self, len: Option<u64>) -> io::Result<MemberEncoder> {
         if self.codec == Codec::Gzip {
-            let level = Compression::new(LEVEL.into());
+            let level = Compression::new(self.level.into());
             return Ok(MemberEncoder::Gzip(
                 GzEncoder::new(Vec::new(), level).into(),
             ));
         }
-        let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL.into())?;
+        let mut encoder = zstd::Encoder::new(Vec::new(), self.level.into())?;
         encoder.include_checksum(true)?;
         encoder.set_pledged_src_size(len)?;
         Ok(MemberEncoder::Zstd(encoder))

@@ -4,6 +4,7 @@ use crate::bytes::{ByteOrder, Fields};
 use crate::code::PLACE_LEN;
 use crate::frame::{FRAME_HEAD, UNDONE_FREE, kind};
 use crate::lists::{COUNTER_LEN, VALUE_GROUP_LEN};
+use crate::pack::PackCursor;
 use crate::*;
 
 /// Why there is no frame at the start of some bytes.
@@ -17,12 +18,40 @@ pub(crate) enum NoFrame {
 pub(crate) struct Decoder {
     /// Sysprof's own samples have junk where Unspool keeps the reason why a stack ends.
     states_ends: bool,
+    in_pack: PackCursor,
 }
 
 impl Decoder {
+    /// A pack is to be given again until an event has it as its [bytes](Frame::raw). `stack` gives the
+    /// STACK frame with a number.
     #[inline(always)]
-    pub fn frame<'a>(&mut self, bytes: &'a [u8], order: ByteOrder) -> Result<Frame<'a>, NoFrame> {
-        let mut frame = frame(bytes, order)?;
+    pub fn frame<'a>(
+        &mut self,
+        raw: Fields<'a>,
+        stack: impl FnOnce(usize) -> Option<&'a [u8]>,
+    ) -> Frame<'a> {
+        let kind = raw.u8(16).unwrap_or_default();
+        let mut frame = Frame {
+            stamp: Stamp {
+                time: raw.i64(8).unwrap_or_default(),
+                cpu: raw.i16(2).unwrap_or_default(),
+                pid: raw.i32(4).unwrap_or_default(),
+            },
+            body: Body::Malformed(kind),
+            raw: raw.bytes,
+        };
+        if kind == kind::PACK {
+            let mut is_last = true;
+            if let Some(event) = self.in_pack.next(raw, stack) {
+                (frame.stamp, frame.body, is_last) = event;
+            }
+            match is_last {
+                true => self.in_pack = PackCursor::default(),
+                false => frame.raw = &[],
+            }
+            return frame;
+        }
+        frame.body = body(kind, raw).unwrap_or(frame.body);
         match &mut frame.body {
             Body::Sample(sample) if !self.states_ends => {
                 (sample.end, sample.measure) = (StackEnd::NotStated, Measure::default())
@@ -35,28 +64,19 @@ impl Decoder {
             Body::Metadata(it) => self.states_ends |= it.id == metadata_id::RECORDING.as_bytes(),
             _ => {}
         }
-        Ok(frame)
+        frame
     }
 }
 
+/// The bytes of the first frame.
 #[inline(always)]
-fn frame(bytes: &[u8], order: ByteOrder) -> Result<Frame<'_>, NoFrame> {
+pub(crate) fn first_frame(bytes: &[u8], order: ByteOrder) -> Result<Fields<'_>, NoFrame> {
     let rest = Fields { bytes, order };
     let len = usize::from(rest.u16(0).ok_or(NoFrame::Incomplete)?);
     if len < FRAME_HEAD || !len.is_multiple_of(8) {
         return Err(NoFrame::BadLength);
     }
-    let frame = rest.part(0, len).ok_or(NoFrame::Incomplete)?;
-    let kind = frame.u8(16).unwrap_or_default();
-    Ok(Frame {
-        stamp: Stamp {
-            time: frame.i64(8).unwrap_or_default(),
-            cpu: frame.i16(2).unwrap_or_default(),
-            pid: frame.i32(4).unwrap_or_default(),
-        },
-        body: body(kind, frame).unwrap_or(Body::Malformed(kind)),
-        raw: frame.bytes,
-    })
+    rest.part(0, len).ok_or(NoFrame::Incomplete)
 }
 
 #[inline(always)]
@@ -69,7 +89,7 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             Body::Sample(Sample {
                 tid: frame.i32(28)?,
                 end: StackEnd::from_code(frame.u16(26)?),
-                addresses: Addresses(addresses),
+                addresses: Addresses::of(addresses),
                 measure: match kind {
                     kind::WAIT => wait(frame, 32 + addresses.bytes.len())?,
                     _ => measure(frame, 32 + addresses.bytes.len()).unwrap_or_default(),
@@ -117,7 +137,7 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
                 address: frame.u64(24)?,
                 size,
                 tid: frame.i32(40)?,
-                addresses: Addresses(addresses),
+                addresses: Addresses::of(addresses),
                 count: extra(0).unwrap_or((size > 0).into()),
                 end: StackEnd::from_code(frame.u16(46)?),
                 undoes_free: size == UNDONE_FREE,
@@ -138,11 +158,8 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
             Body::Trace(Trace {
                 tid: frame.i32(28)?,
                 entering: frame.flag(26)?,
-                addresses: Addresses(addresses),
-                remarks: Remarks {
-                    stalled: remarks >> 1,
-                    is_implied: remarks & 1 != 0,
-                },
+                addresses: Addresses::of(addresses),
+                remarks: Remarks::from_bits(remarks),
             })
         }
         kind::DBUS_MESSAGE => Body::DbusMessage(DbusMessage {
@@ -161,6 +178,7 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
                 places,
             })
         }
+        kind::STACK => Body::SharedStack(Addresses::of(list(24, 32, 8)?)),
         unknown => Body::Unknown(unknown),
     })
 }

@@ -24,6 +24,8 @@ pub(crate) mod kind {
     /// Our own, far from Sysprof's numbers. A SAMPLE would pass for CPU time there.
     pub const WAIT: u8 = 129;
     pub const CODE: u8 = 130;
+    pub const PACK: u8 = 131;
+    pub const STACK: u8 = 132;
 }
 
 /// The length of the part that every frame starts with.
@@ -64,7 +66,8 @@ pub struct Frame<'a> {
     pub stamp: Stamp,
     /// What it says.
     pub body: Body<'a>,
-    /// The whole frame as it was read, for copying into another capture.
+    /// The whole frame as it was read, for copying into another capture. Of the calls or
+    /// allocations in one pack, the last has the whole pack here and the others have nothing.
     pub raw: &'a [u8],
 }
 
@@ -122,6 +125,8 @@ pub enum Body<'a> {
     Malformed(u8),
     /// The function and the lines of addresses that are in no file.
     Code(Code<'a>),
+    /// A stack that later allocations have. It is no event.
+    SharedStack(Addresses<'a>),
 }
 
 /// A call stack.
@@ -159,6 +164,11 @@ pub struct Map<'a> {
 impl Map<'_> {
     /// The kernel's path for plain anonymous memory.
     pub const ANONYMOUS: &'static [u8] = b"//anon";
+
+    /// Whether a JIT may have put its code into a mapping with this path. .NET maps its own from a memfd.
+    pub fn may_be_generated(path: &[u8]) -> bool {
+        Self::is_anonymous(path) || path.starts_with(b"/memfd:")
+    }
 
     /// Whether a mapping's path stands for memory that no file backs. The vDSO counts as a file.
     pub fn is_anonymous(path: &[u8]) -> bool {
@@ -307,6 +317,21 @@ pub struct Remarks {
     /// The program did not report it. Such an entry is of a function that a forked child was born in,
     /// and no call. Such an exit follows from a jump, an exception, or the end of the thread.
     pub is_implied: bool,
+}
+
+impl Remarks {
+    #[inline(always)]
+    pub(crate) fn to_bits(self) -> u64 {
+        self.stalled << 1 | u64::from(self.is_implied)
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self {
+            stalled: bits >> 1,
+            is_implied: bits & 1 != 0,
+        }
+    }
 }
 
 /// A message on a bus.

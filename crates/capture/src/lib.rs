@@ -30,6 +30,7 @@ mod bytes;
 mod code;
 mod command_end;
 mod compress;
+mod convert;
 mod decode;
 mod description;
 mod error;
@@ -40,6 +41,7 @@ mod header;
 mod lists;
 mod loss;
 mod named;
+mod pack;
 mod pairs;
 mod reader;
 pub mod revision1;
@@ -64,6 +66,8 @@ pub use frame::*;
 pub use header::{HEADER_LEN, Header, set_end_time};
 pub use lists::{Addresses, Counter, CounterValue, CounterValues, Counters, JitNames};
 pub use loss::Loss;
+#[doc(hidden)]
+pub use pack::Packer;
 pub use reader::{Capture, Ending, Frames};
 #[doc(hidden)]
 pub use settings::Slot;

@@ -8,26 +8,45 @@ pub(crate) const VALUES_IN_GROUP: usize = 8;
 
 /// The addresses of a call stack, innermost first.
 #[derive(Clone, Copy, Debug)]
-pub struct Addresses<'a>(pub(crate) Fields<'a>);
+pub struct Addresses<'a> {
+    words: Fields<'a>,
+    /// The address of a call in a pack, whose one word is then 0.
+    base: u64,
+}
 
 impl<'a> Addresses<'a> {
+    #[inline(always)]
+    pub(crate) fn of(words: Fields<'a>) -> Self {
+        Self { words, base: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn lone(address: u64) -> Self {
+        let (bytes, order) = (&[0; 8], ByteOrder::NATIVE);
+        Self {
+            words: Fields { bytes, order },
+            base: address,
+        }
+    }
+
     /// How many there are, context markers included.
     pub fn len(&self) -> usize {
-        self.0.bytes.len() / 8
+        self.words.bytes.len() / 8
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.bytes.is_empty()
+        self.words.bytes.is_empty()
     }
 
     /// Each address, context markers included.
     #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + use<'a> {
-        let (order, words) = (self.0.order, self.0.bytes.as_chunks().0);
-        words.iter().map(move |&bytes| match order {
-            ByteOrder::Little => u64::from_le_bytes(bytes),
-            ByteOrder::Big => u64::from_be_bytes(bytes),
+        let (order, base) = (self.words.order, self.base);
+        let words = self.words.bytes.as_chunks().0.iter();
+        words.map(move |&bytes| match order {
+            ByteOrder::Little => base | u64::from_le_bytes(bytes),
+            ByteOrder::Big => base | u64::from_be_bytes(bytes),
         })
     }
 }

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{Read, Seek};
 use std::path::Path;
 
-use crate::decode::{Decoder, NoFrame};
+use crate::decode::{Decoder, NoFrame, first_frame};
+use crate::frame::kind;
+use crate::pack::StackFrames;
 use crate::storage::{LazyFile, Storage, WINDOW_STEP};
-use crate::{
-    Body, BundledFiles, Codec, Compressor, Error, Flaw, Frame, HEADER_LEN, Header, unpack,
-};
+use crate::{Body, BundledFiles, Codec, Error, Flaw, Frame, HEADER_LEN, Header, unpack};
 
 /// The most bytes that are read from something other than a file, such as a pipe.
 const MAX_STREAMED_CAPTURE: u64 = 8 << 30;
@@ -17,7 +17,7 @@ const MAX_STREAMED_CAPTURE: u64 = 8 << 30;
 /// A capture to read.
 pub struct Capture {
     header: Header,
-    storage: Box<dyn Storage>,
+    pub(crate) storage: Box<dyn Storage>,
     flaw: Option<Flaw>,
 }
 
@@ -100,27 +100,9 @@ impl Capture {
             rest: &[],
             next_window: 0,
             decoder: Decoder::default(),
+            stacks: StackFrames::default(),
             ending: None,
         }
-    }
-
-    /// Writes all its bytes, plain or compressed, whether or not they are whole frames.
-    pub fn write_to(&self, mut out: impl Write, codec: Option<Codec>) -> io::Result<()> {
-        let (size, mut compressor) = (self.storage.size(), codec.map(Compressor::new));
-        for start in (0..size).step_by(WINDOW_STEP) {
-            let window = self.storage.window(start);
-            let mut piece = &window[..window.len().min(WINDOW_STEP)];
-            let Some(compressor) = &mut compressor else {
-                out.write_all(piece)?;
-                continue;
-            };
-            if let (0, Some((header, frames))) = (start, piece.split_first_chunk()) {
-                out.write_all(&compressor.codec.header_member(header))?;
-                piece = frames;
-            }
-            out.write_all(&compressor.pack(piece, start + WINDOW_STEP >= size)?)?;
-        }
-        Ok(())
     }
 
     /// The files bundled in the capture. This walks all frames.
@@ -179,11 +161,12 @@ impl fmt::Display for Ending {
 #[derive(Clone)]
 pub struct Frames<'a> {
     capture: &'a Capture,
-    at: usize,
+    pub(crate) at: usize,
     /// The present window, from `at` on.
     rest: &'a [u8],
     next_window: usize,
     decoder: Decoder,
+    stacks: StackFrames<'a>,
     ending: Option<Ending>,
 }
 
@@ -214,8 +197,12 @@ impl<'a> Iterator for Frames<'a> {
             self.rest = window.get(self.at - self.next_window..).unwrap_or_default();
             self.next_window += WINDOW_STEP;
         }
-        self.ending = match self.decoder.frame(self.rest, header.byte_order) {
-            Ok(frame) => {
+        self.ending = match first_frame(self.rest, header.byte_order) {
+            Ok(raw) => {
+                if raw.u8(16) == Some(kind::STACK) {
+                    self.stacks.add(raw);
+                }
+                let frame = self.decoder.frame(raw, |number| self.stacks.get(number));
                 self.at += frame.raw.len();
                 self.rest = &self.rest[frame.raw.len()..];
                 return Some(frame);

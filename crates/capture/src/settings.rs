@@ -42,6 +42,8 @@ pub struct Settings {
     /// Whether to record the calls of a command built with `-finstrument-functions`. The CPU is
     /// then sampled as with `memory`.
     pub trace: Option<bool>,
+    /// Whether to write a trace, or all allocations, in packs. Those are small, and Sysprof passes them over.
+    pub packed: Option<bool>,
     /// Whether to record each CPU's load and frequency, as Sysprof's counters.
     pub cpu_counters: Option<bool>,
     /// Milliseconds after which a recording of everything is closed, with its names and totals, and
@@ -73,6 +75,11 @@ impl Settings {
         }
     }
 
+    /// Whether every call, or every allocation, is recorded.
+    pub fn is_exhaustive(&self) -> bool {
+        self.trace == Some(true) || self.memory_interval == Some(1)
+    }
+
     /// What the recording is mainly about.
     pub fn subject(&self) -> Subject {
         let has_rate = self.frequency.is_some() || self.period.is_some();
@@ -95,6 +102,7 @@ impl Settings {
             ("memory", Slot::Flag(&mut self.memory)),
             ("memory_interval", Slot::Number(&mut self.memory_interval)),
             ("trace", Slot::Flag(&mut self.trace)),
+            ("packed", Slot::Flag(&mut self.packed)),
             ("cpu_counters", Slot::Flag(&mut self.cpu_counters)),
             ("interval", Slot::Number(&mut self.interval)),
         ]

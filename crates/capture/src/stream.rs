@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
-use crate::bytes::Fields;
-use crate::decode::{Decoder, NoFrame};
+use crate::decode::{Decoder, NoFrame, first_frame};
 use crate::frame::{PLAIN_CALL_LEN, kind};
+use crate::pack::StackCopies;
 use crate::{Error, Frame, HEADER_LEN, Header};
 
 /// The least room that a read is offered: more than any frame, or any packet of a pipe.
@@ -30,6 +30,7 @@ pub struct StreamReader {
     end: usize,
     position: u64,
     decoder: Decoder,
+    stacks: StackCopies,
     header: Option<(Header, Vec<u8>)>,
 }
 
@@ -84,8 +85,12 @@ impl StreamReader {
             return Ok(None);
         };
         let arrived = &self.buffer[self.start..self.end];
-        match self.decoder.frame(arrived, order) {
-            Ok(frame) => {
+        match first_frame(arrived, order) {
+            Ok(raw) => {
+                if raw.u8(16) == Some(kind::STACK) {
+                    self.stacks.add(raw);
+                }
+                let frame = self.decoder.frame(raw, |number| self.stacks.get(number));
                 self.start += frame.raw.len();
                 self.position += frame.raw.len() as u64;
                 Ok(Some(frame))
@@ -95,21 +100,24 @@ impl StreamReader {
         }
     }
 
-    /// The plain TRACE frames that come next, with how many are entries, at a tenth of the cost of
-    /// decoding them. A trace has tens of millions a second.
+    /// The packs and plain TRACE frames that come next, with how many calls they have, at a tenth of the
+    /// cost of decoding them. A trace has tens of millions a second.
     #[doc(hidden)]
     pub fn take_calls(&mut self) -> (&[u8], u64) {
         let Some(order) = self.header.as_ref().map(|it| it.0.byte_order) else {
             return (&[], 0);
         };
         let bytes = &self.buffer[self.start..self.end];
-        let plain = (Some(PLAIN_CALL_LEN as u16), Some(kind::TRACE), Some(1));
-        let is_call = |it: &Fields<'_>| (it.u16(0), it.u8(16), it.u16(24)) == plain;
         let (mut len, mut entries) = (0, 0);
-        let records = Fields { bytes, order }.records(PLAIN_CALL_LEN);
-        for call in records.take_while(is_call) {
-            len += PLAIN_CALL_LEN;
-            entries += u64::from(call.flag(26) == Some(true));
+        while let Ok(it) = first_frame(&bytes[len..], order) {
+            entries += match (it.u8(16), it.bytes.len(), it.u16(24)) {
+                (Some(kind::TRACE), PLAIN_CALL_LEN, Some(1)) => {
+                    u64::from(it.flag(26) == Some(true))
+                }
+                (Some(kind::PACK), ..) => it.u16(28).unwrap_or(0).into(),
+                _ => break,
+            };
+            len += it.bytes.len();
         }
         (self.start, self.position) = (self.start + len, self.position + len as u64);
         (&bytes[..len], entries)

@@ -75,7 +75,7 @@ impl<W: Write> Writer<W> {
     }
 
     #[inline(always)]
-    fn stack(
+    pub(crate) fn stack(
         &mut self,
         stamp: Stamp,
         kind: u8,
@@ -379,7 +379,7 @@ impl<W: Write> Writer<W> {
         function: u64,
         remarks: Remarks,
     ) -> io::Result<()> {
-        let more = remarks.stalled << 1 | u64::from(remarks.is_implied);
+        let more = remarks.to_bits();
         if more != 0 {
             let more = &more.to_ne_bytes();
             return self.stack(stamp, kind::TRACE, tid, entering.into(), &[function], more);

@@ -170,6 +170,7 @@ fn describe(frame: &Frame<'_>, counters: &mut FxHashMap<u32, CounterValue>) -> V
                 "places": Value::from_iter(it.places().map(place)),
             })
         }
+        Body::SharedStack(it) => json!({"type": "shared_stack", "addresses": stack(it)}),
         Body::Malformed(code) => json!({"type": "malformed", "code": code, "data": hex(frame.raw)}),
         _ => json!({"type": "unknown", "code": frame.raw.get(16), "data": hex(frame.raw)}),
     }

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
-use unspool_capture::{Capture, Codec, CommandEnd, Compressor, Ending, Subject, Writer};
+use unspool_capture::{Capture, Codec, CommandEnd, Compressor, Ending, Writer};
 use unspool_client::draft::Draft;
 use unspool_client::{Event, Intake, Recording, Statistics};
 use unspool_reader::{FileBroker, News, Reader, SoFar, brief};
@@ -30,8 +30,11 @@ pub const JOB: &str = "receive";
 /// While frames keep coming, progress is told no more often.
 const QUIET: Duration = Duration::from_millis(50);
 
-/// The capture's name, and the command's pid.
-type Assignment = (Vec<u8>, Option<u32>);
+/// Where nobody follows it, progress is only a sign of life. Each telling wakes two processes.
+const UNFOLLOWED: Duration = Duration::from_secs(10);
+
+/// The capture's name, the command's pid, and whether anyone follows the progress.
+type Assignment = (Vec<u8>, Option<u32>, bool);
 /// How long the recording took, and whether to tell its sums as [`News::Line`]s.
 type AfterCommand = (Duration, bool);
 
@@ -65,7 +68,7 @@ impl Receiver {
         &mut self,
         recording: &mut Recording,
         draft: &mut Draft,
-        on_progress: impl FnMut(SoFar),
+        on_progress: Option<impl FnMut(SoFar)>,
     ) -> anyhow::Result<()> {
         draft.empty()?;
         // A command would find the file in its folder, and might pack or remove it.
@@ -86,16 +89,20 @@ impl Receiver {
         &mut self,
         recording: &mut Recording,
         draft: &Draft,
-        mut on_progress: impl FnMut(SoFar),
+        mut on_progress: Option<impl FnMut(SoFar)>,
     ) -> anyhow::Result<()> {
         let command = recording.child().map(|it| it.id());
-        let start: Assignment = (draft.path.clone().into_os_string().into_vec(), command);
+        let path = draft.path.clone().into_os_string().into_vec();
+        let start: Assignment = (path, command, on_progress.is_some());
+        if on_progress.is_none() {
+            recording.slow_progress();
+        }
         let socket = recording.socket().try_clone_to_owned()?;
         let file = draft.file.try_clone()?.into();
         self.reader.answer(&start, &[socket, file])?;
         let latest = Cell::new(SoFar::default());
         let mut on_event = |event: Event<'_>| {
-            if let Event::Progress(so_far) = event {
+            if let (Event::Progress(so_far), Some(on_progress)) = (event, &mut on_progress) {
                 let mut counts = latest.get();
                 counts.elapsed = so_far.elapsed();
                 on_progress(counts);
@@ -176,7 +183,8 @@ pub fn read(
 ) -> anyhow::Result<()> {
     // A command that ignores Ctrl-Z is still being recorded.
     SigSet::from(Signal::SIGTSTP).thread_block()?;
-    let ((path, command), files): (Assignment, _) = file_broker.ask(News::WantsFiles)?;
+    let ((path, command, is_followed), files): (Assignment, _) =
+        file_broker.ask(News::WantsFiles)?;
     let files = <[OwnedFd; 2]>::try_from(files).ok();
     let [socket, file] = files.context("there is no recording")?.map(File::from);
     let path = PathBuf::from(OsString::from_vec(path));
@@ -184,6 +192,7 @@ pub fn read(
     let mut told = Instant::now();
     let read = loop {
         match intake.receive(&socket, None) {
+            Ok(true) if !is_followed && told.elapsed() < UNFOLLOWED => {}
             // A trace comes in thousands of pieces a second.
             Ok(true) if told.elapsed() < QUIET && stays_busy(&socket) => {}
             Ok(true) => {
@@ -201,12 +210,11 @@ pub fn read(
     let ((elapsed, wants_sums), _): (AfterCommand, _) =
         file_broker.ask(News::Ended(verdict.transpose()))?;
     intake.set_elapsed(elapsed);
-    let may_have_jits = intake.statistics().account().subject() != Subject::Calls;
     let (open, size) = (
         || reopen(file_broker, &file),
         || file.metadata().map(|it| it.len()),
     );
-    let (capture, first_size) = (may_have_jits.then(open).flatten(), size().ok());
+    let (capture, first_size) = (intake.has_generated_code.then(open).flatten(), size().ok());
     let codec = Codec::for_path(&path);
     let added = (capture.as_ref()).map(|it| add_jit_names(file_broker, it, &file, codec));
     // It is unpacked again only if it has grown.

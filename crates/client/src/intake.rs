@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use unspool_capture::{Body, CommandEnd, Frame, Stamp, StreamReader, Subject, Writer, metadata_id};
+use unspool_capture::{
+    Body, CommandEnd, Frame, Map, Stamp, StreamReader, Subject, Writer, metadata_id,
+};
 
 use crate::family::Descendants;
 use crate::output::CaptureFile;
@@ -24,6 +26,9 @@ pub struct Intake {
     batch: Vec<u8>,
     /// The command's pid, until the capture has been told of it.
     command: Option<u32>,
+    /// Whether a stack has touched memory that a JIT may have filled.
+    #[doc(hidden)]
+    pub has_generated_code: bool,
 }
 
 impl Intake {
@@ -85,6 +90,8 @@ impl Intake {
             }
             counted.account.add(&frame);
             self.family.add(&frame);
+            self.has_generated_code |=
+                matches!(frame.body, Body::Map(it) if Map::may_be_generated(it.path));
             if !matches!(frame.body, Body::Sample(_) | Body::Allocation(_))
                 && self.family.has(frame.stamp.pid)
             {

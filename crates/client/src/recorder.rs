@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use unspool_capture::Settings;
+use unspool_capture::{Codec, Settings};
 
 use crate::command::Held;
 use crate::draft::{Contents, Draft};
@@ -30,6 +30,7 @@ pub struct Recorder {
     settings: Settings,
     duration: Option<Duration>,
     output: Option<PathBuf>,
+    is_compressed: bool,
     route: Route,
     terminal_prompt: bool,
     runtime_flags: bool,
@@ -50,6 +51,7 @@ impl Recorder {
             settings: Settings::default(),
             duration: None,
             output: None,
+            is_compressed: false,
             route: Route::Auto,
             terminal_prompt: false,
             runtime_flags: false,
@@ -194,7 +196,15 @@ impl Recorder {
     /// One that exists is replaced once the new capture is whole. What a failed recording has got by
     /// then is kept beside it, with `.part` added to the name.
     pub fn output(mut self, path: impl Into<PathBuf>) -> Self {
-        self.output = Some(path.into());
+        let path = path.into();
+        self.output = Some(path.clone());
+        self.destined_for(&path)
+    }
+
+    /// For a caller that saves the capture itself, under this name.
+    #[doc(hidden)]
+    pub fn destined_for(mut self, path: &Path) -> Self {
+        self.is_compressed = Codec::for_path(path).is_some();
         self
     }
 
@@ -234,6 +244,9 @@ impl Recorder {
         };
         let held = self.command.take().map(|it| Held::new(it, adds_flags));
         let held = held.transpose()?;
+        // Sysprof opens neither a compressed capture nor packs.
+        let is_packed = self.is_compressed && self.settings.is_exhaustive();
+        self.settings.packed = is_packed.then_some(true);
         let request = Commission {
             target: self.open_target(held.as_ref())?,
             settings: self.settings.clone(),

@@ -78,7 +78,7 @@ impl Recording {
         }
     }
 
-    /// Spares a recording that is always on the wakings for [`Event::Progress`].
+    /// Spares a recording that nobody follows the wakings for [`Event::Progress`].
     #[doc(hidden)]
     pub fn slow_progress(&mut self) {
         self.progress_interval = MAX_SILENCE / 6;

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use unspool_bpf::hints::Hints;
-use unspool_capture::{Description, Stamp};
+use unspool_capture::{Description, Packer, Stamp};
 use unspool_perf::{MappedRing, Merger};
 use unspool_runtimes::Catalog;
 
@@ -21,7 +21,7 @@ use crate::pipeline::Pipeline;
 use crate::processes::ProcessTable;
 use crate::rings::{EventSet, Pace, Rings};
 use crate::sinks::{
-    EveryTask, Hits, KernelHits, KernelSymbols, SampledTasks, Sinks, Spool, TaskSink,
+    Buffer, EveryTask, Hits, KernelHits, KernelSymbols, SampledTasks, Sinks, Spool, TaskSink,
 };
 use crate::sources::{self, Inputs, Source};
 use crate::time::{self, SECOND};
@@ -135,6 +135,8 @@ impl Lifecycle {
             kernel: (setup.spool.is_some() && setup.kallsyms.is_some()).then(KernelHits::new),
             spool: setup.spool.map(Spool::new),
         };
+        let packer = (settings.packed == Some(true)).then(Packer::default);
+        let out = Buffer::new(now, packer).during("cannot start the capture")?;
         let most_frames = match host.takes_packets() {
             true => MAX_ADDRESSES_IN_PACKET,
             false => unspool_capture::MAX_ADDRESSES,
@@ -145,7 +147,7 @@ impl Lifecycle {
                 table: ProcessTable::new(now),
                 files,
                 unwinder: Unwinder::new(most_frames, hints.clone()),
-                sinks: Sinks::new(now, habits.tasks, hits).during("cannot start the capture")?,
+                sinks: Sinks::new(out, habits.tasks, hits),
                 awaits_exec: setup.awaits_exec,
             },
             rings: Rings::new(merger, setup.events, hints, &description, now),

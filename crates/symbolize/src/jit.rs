@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Stamp, Writer};
+use unspool_capture::{Body, Capture, MAX_BUNDLED_FILE, Map, Stamp, Writer};
 use unspool_languages::perf_map::lines_for;
 
 use crate::clock::WALL_TIME_ERROR;
@@ -19,11 +19,11 @@ fn map_path(pid: i32) -> String {
     format!("/tmp/perf-{pid}.map")
 }
 
-/// Whether a JIT may have put its code there. .NET maps its code from a memfd.
+/// Whether a JIT may have put its code there.
 pub fn may_hold_code(index: &CaptureIndex<'_>, place: Region) -> bool {
     match place {
         Region::Anonymous(_) | Region::Unmapped(_) => true,
-        Region::File(module) => index.module(module).path.starts_with(b"/memfd:"),
+        Region::File(module) => Map::may_be_generated(index.module(module).path),
         Region::Kernel | Region::MadeUp | Region::Labelled => false,
     }
 }

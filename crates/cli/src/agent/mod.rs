@@ -50,7 +50,7 @@ impl AgentArgs {
         let mut recording = started?;
         peer.iter().for_each(Peer::command_has_started);
         self.notices().for_each(|notice| log(&notice));
-        let recorded = receiver.run(&mut recording, &mut capture, |_| {});
+        let recorded = receiver.run(&mut recording, &mut capture, None::<fn(_)>);
         receiver.complete(&recording, true, log);
         relay.capture_is_safe();
         let status = recording.child().context("there is no command")?.wait()?;

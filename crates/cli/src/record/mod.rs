@@ -54,6 +54,7 @@ impl RecordArgs {
         let ignored = Ignored::at_start();
         let recorder = self
             .recorder(&ignored)
+            .destined_for(&destination.capture.path)
             .terminal_prompt(std::io::stdin().is_terminal() || std::io::stderr().is_terminal());
         let speaks = !self.quiet && !json.is_on_stderr();
         let status_line = StatusLine::new(speaks, self.has_command());
@@ -69,10 +70,12 @@ impl RecordArgs {
         if speaks && !self.has_command() {
             terminal::say(self.announcement());
         }
-        let recorded = receiver.run(&mut recording, &mut destination.capture, |so_far| {
+        let is_followed = status_line.is_wanted || self.json.is_some();
+        let show = is_followed.then_some(|so_far| {
             status_line.show(so_far);
             json.progress(so_far);
         });
+        let recorded = receiver.run(&mut recording, &mut destination.capture, show);
         status_line.while_hidden(&|| {});
         let failure = recorded.as_ref().err();
         let warn = |line: &str| {

@@ -29,7 +29,7 @@ enum StatusPlace {
 
 #[derive(Clone)]
 pub struct StatusLine {
-    is_wanted: bool,
+    pub is_wanted: bool,
     shares_terminal: bool,
     shown: Arc<Mutex<Option<StatusPlace>>>,
 }

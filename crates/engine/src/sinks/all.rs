@@ -35,13 +35,13 @@ pub(crate) struct Sinks {
 }
 
 impl Sinks {
-    pub fn new(start_time: u64, tasks: Box<dyn TaskSink>, hits: Hits) -> std::io::Result<Self> {
-        Ok(Self {
-            out: Buffer::new(start_time)?,
+    pub fn new(out: Buffer, tasks: Box<dyn TaskSink>, hits: Hits) -> Self {
+        Self {
+            out,
             tasks,
             hits,
             accounts: Accounts::new(),
-        })
+        }
     }
 
     /// What takes the process table's news.
@@ -73,15 +73,12 @@ impl Sinks {
             self.hits.note_user(memory, files, user);
             (self.accounts).blame(sample.end, || memory.mappings().at(sample.last_native?));
         }
-        self.out.write(|writer| {
-            frames::write_sample(writer, task, sample.value, sample.end, sample.stack)
-        });
+        frames::write_sample(&mut self.out, task, sample.value, sample.end, sample.stack);
     }
 
     #[inline(always)]
     pub fn plain(&mut self, stamp: Stamp, tid: i32, plain: Plain<'_>) {
         self.accounts.plain(plain);
-        self.out
-            .write(|writer| frames::write_plain(writer, (stamp, tid), plain));
+        frames::write_plain(&mut self.out, (stamp, tid), plain);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use unspool_capture::Writer;
+use unspool_capture::{Packer, Writer};
 
 /// Samples are dropped while this much is waiting for the reader.
 const MAX_BACKLOG: usize = 16 << 20;
@@ -13,6 +13,8 @@ const BATCH_SIZE: usize = 128 << 10;
 
 pub(crate) struct Buffer {
     writer: Writer<Vec<u8>>,
+    /// What gathers calls or allocations, if they are to be packed.
+    packer: Option<Packer>,
     sent: usize,
     send_at: usize,
     /// Whether the reader did not take all that it was last offered.
@@ -22,9 +24,10 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(start_time: u64) -> io::Result<Self> {
+    pub fn new(start_time: u64, packer: Option<Packer>) -> io::Result<Self> {
         Ok(Self {
             writer: Writer::new(Vec::with_capacity(2 * BATCH_SIZE), start_time as i64)?,
+            packer,
             sent: 0,
             send_at: BATCH_SIZE,
             is_behind: false,
@@ -35,7 +38,21 @@ impl Buffer {
     /// Queues frames. Writing to memory cannot fail.
     #[inline]
     pub fn write(&mut self, frames: impl FnOnce(&mut Writer<Vec<u8>>) -> io::Result<()>) {
+        self.close_pack();
         let _ = frames(&mut self.writer);
+    }
+
+    /// The way to queue an event in a pack, if there are packs.
+    #[inline(always)]
+    pub fn packing(&mut self) -> Option<(&mut Packer, &mut Writer<Vec<u8>>)> {
+        Some((self.packer.as_mut()?, &mut self.writer))
+    }
+
+    #[inline(always)]
+    fn close_pack(&mut self) {
+        if let Some((packer, writer)) = self.packing() {
+            packer.close(writer);
+        }
     }
 
     #[inline]
@@ -59,6 +76,7 @@ impl Buffer {
 
     /// Offers what is queued to `take`, which says how many bytes it has taken.
     pub fn send(&mut self, take: impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<()> {
+        self.close_pack();
         let buffer = self.writer.get_mut();
         self.sent += take(&buffer[self.sent..])?;
         self.is_behind = self.sent < buffer.len();

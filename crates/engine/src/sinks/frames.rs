@@ -1,46 +1,52 @@
-//! The frame of each event.
+//! The frame of each event, or its step in a pack.
 
-use std::io;
+use unspool_capture::{StackEnd, Stamp, metadata_id};
 
-use unspool_capture::{StackEnd, Stamp, Writer, metadata_id};
-
+use super::buffer::Buffer;
 use crate::event::{Plain, SampleValue};
 
 #[inline]
 pub(super) fn write_sample(
-    writer: &mut Writer<Vec<u8>>,
-    (stamp, tid): (Stamp, i32),
+    out: &mut Buffer,
+    task @ (stamp, tid): (Stamp, i32),
     value: &SampleValue,
     end: StackEnd,
     stack: &[u64],
-) -> io::Result<()> {
-    match *value {
-        SampleValue::Measures(ref parts) => (parts.iter().flatten())
-            .try_for_each(|&measure| writer.measured_sample(stamp, tid, end, stack, measure)),
-        SampleValue::Allocation(block) => {
-            let amount = (block.bytes as i64, block.count);
-            writer.counted_allocation(stamp, tid, block.address, amount, end, stack)
+) {
+    match (value, out.packing()) {
+        (SampleValue::Allocation(it), Some((packer, writer))) if it.count == 1 => {
+            packer.allocation(writer, task, (it.address, it.bytes as i64), end, stack)
         }
-        SampleValue::Survivor(block) => writer.survivor(stamp, tid, block, end, stack),
+        _ => out.write(|writer| match *value {
+            SampleValue::Measures(ref parts) => (parts.iter().flatten())
+                .try_for_each(|&measure| writer.measured_sample(stamp, tid, end, stack, measure)),
+            SampleValue::Allocation(block) => {
+                let amount = (block.bytes as i64, block.count);
+                writer.counted_allocation(stamp, tid, block.address, amount, end, stack)
+            }
+            SampleValue::Survivor(block) => writer.survivor(stamp, tid, block, end, stack),
+        }),
     }
 }
 
 #[inline(always)]
-pub(super) fn write_plain(
-    writer: &mut Writer<Vec<u8>>,
-    (stamp, tid): (Stamp, i32),
-    plain: Plain<'_>,
-) -> io::Result<()> {
+pub(super) fn write_plain(out: &mut Buffer, task @ (stamp, tid): (Stamp, i32), plain: Plain<'_>) {
     match plain {
-        Plain::Free(address) => writer.allocation(stamp, tid, address, 0, &[]),
-        Plain::UndoneFree(address) => writer.undone_free(stamp, tid, address),
-        Plain::FreeAll => writer.metadata(stamp, metadata_id::EXEC, ""),
+        Plain::Free(address) => match out.packing() {
+            Some((packer, writer)) => packer.free(writer, task, address),
+            None => out.write(|writer| writer.allocation(stamp, tid, address, 0, &[])),
+        },
         Plain::Call {
             function,
             is_entry,
             remarks,
-        } => writer.call(stamp, tid, is_entry, function, remarks),
-        Plain::NewCounter(counter) => writer.define_counters(stamp, &[counter]),
-        Plain::CounterValues(values) => writer.set_counters(stamp, values),
+        } => match out.packing() {
+            Some((packer, writer)) => packer.call(writer, task, is_entry, function, remarks),
+            None => out.write(|writer| writer.call(stamp, tid, is_entry, function, remarks)),
+        },
+        Plain::UndoneFree(address) => out.write(|writer| writer.undone_free(stamp, tid, address)),
+        Plain::FreeAll => out.write(|writer| writer.metadata(stamp, metadata_id::EXEC, "")),
+        Plain::NewCounter(counter) => out.write(|writer| writer.define_counters(stamp, &[counter])),
+        Plain::CounterValues(values) => out.write(|writer| writer.set_counters(stamp, values)),
     }
 }

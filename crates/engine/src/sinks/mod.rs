@@ -8,6 +8,7 @@ mod names;
 mod tasks;
 
 pub(crate) use all::{Sampled, Sinks};
+pub(crate) use buffer::Buffer;
 pub use names::KernelSymbols;
 pub(crate) use names::{Hits, KernelHits, ProcessSymbols, Spool};
 pub(crate) use tasks::{EveryTask, SampledTasks, TaskSink};
