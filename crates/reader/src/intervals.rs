@@ -1,5 +1,6 @@
-//! The captures in a watch's folder. Each is named after the time at which its interval ended.
+//! The captures in a watch's folder. Each is named after the time at which its last interval ended.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -10,7 +11,7 @@ use jiff::tz::TimeZone;
 /// In UTC, and followed by `.zst` or `.gz` if it is compressed. No file with another name is ever read or removed.
 pub const NAME: &str = "%Y-%m-%dT%H-%M-%S%.3fZ.syscap";
 
-/// One interval.
+/// One file, with one interval or several.
 pub struct Interval {
     /// When it ended.
     pub ended: SystemTime,
@@ -36,4 +37,23 @@ pub fn list(folder: &Path) -> io::Result<Vec<Interval>> {
     let mut all = Vec::from_iter(fs::read_dir(folder)?.flatten().filter_map(kept));
     all.sort_by_key(|it| (it.ended, std::cmp::Reverse(it.size)));
     Ok(all)
+}
+
+/// A file with the path that it had.
+pub type OpenInterval = (PathBuf, File);
+
+/// As [`list`], with the newest one open. A watch renames that with each interval.
+pub fn list_with_newest(folder: &Path) -> io::Result<(Vec<Interval>, Option<OpenInterval>)> {
+    const ATTEMPTS: usize = 4;
+    let newest = |all: &[Interval]| all.last().map(|it| it.path.clone());
+    let mut all = list(folder)?;
+    for _ in 0..ATTEMPTS {
+        let path = newest(&all);
+        let file = path.as_ref().and_then(|it| File::open(it).ok());
+        all = list(folder)?;
+        if newest(&all) == path {
+            return Ok((all, path.zip(file)));
+        }
+    }
+    Ok((all, None))
 }

@@ -35,11 +35,11 @@ fn map(file: &File) -> Result<Capture, Error> {
     }
 }
 
-/// Maps a capture. One that is compressed, comes through a pipe or is a folder's is first written
-/// to the `scratch` file, which may take so many bytes.
+/// Maps a capture. One that is compressed, comes through a pipe or has a watch's intervals is first
+/// written to a `scratch` file, which may take so many bytes.
 pub fn open(
     file: &File,
-    scratch: impl FnOnce() -> anyhow::Result<(File, u64)>,
+    scratch: impl Fn() -> anyhow::Result<(File, u64)>,
     warn: fn(&str),
 ) -> anyhow::Result<Capture> {
     let mut start = Vec::new();
@@ -48,15 +48,33 @@ pub fn open(
         start != PERF_MAGIC,
         "it is perf's own file, which `perf report` reads; `unspool record` makes a capture"
     );
-    let is_plain = !start.is_empty() && Codec::of(&start).is_none();
-    if is_plain && file.metadata()?.is_file() && start != series::MAGIC {
-        return Ok(map(file)?);
-    }
-    let (copy, room) = scratch()?;
-    let flaw = match start == series::MAGIC {
-        true => series::join(file, &copy, room, warn).map(|()| None),
-        false => unpack(start.chain(file), &copy, room).map_err(Into::into),
+    let joined = |files: &mut dyn Iterator<Item = Option<Capture>>| {
+        through(scratch()?, |copy, room| {
+            series::join(files, copy, room, warn).map(|()| None)
+        })
     };
+    let is_plain = !start.is_empty() && Codec::of(&start).is_none();
+    let capture = if start == series::MAGIC {
+        return joined(&mut series::files_in(file));
+    } else if is_plain && file.metadata()?.is_file() {
+        map(file)?
+    } else {
+        through(scratch()?, |copy, room| {
+            Ok(unpack(start.chain(file), copy, room)?)
+        })?
+    };
+    match series::has_several(&capture) {
+        true => joined(&mut std::iter::once(Some(capture))),
+        false => Ok(capture),
+    }
+}
+
+/// Maps what `fill` writes.
+fn through(
+    (copy, room): (File, u64),
+    fill: impl FnOnce(&File, u64) -> anyhow::Result<Option<Flaw>>,
+) -> anyhow::Result<Capture> {
+    let flaw = fill(&copy, room);
     if let Some(Some(cause @ (Error::TooLarge(_) | Error::Unwritten(_)))) =
         flaw.as_ref().err().map(|it| it.downcast_ref())
     {

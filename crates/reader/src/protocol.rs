@@ -70,8 +70,8 @@ pub enum News {
     TooSlow,
     /// Nothing has, but for this reason that proves nothing.
     NoVerdict(String),
-    /// It wants a file for an interval of so many bytes.
-    WantsDraft(u64),
+    /// It wants a file for an interval of so many bytes: the last one again, or else a new one.
+    WantsDraft(u64, bool),
     /// It has written that file, or has failed to.
     Drafted(bool),
     /// It wants the list of the kubelet's containers.

@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail};
 use unspool_capture::{
-    Body, ByteOrder, Capture, Description, Ending, Error, Fault, Frame, JitNames, Shortfall, Stamp,
-    Totals, Writer, is_marker, metadata_id,
+    Body, BundledFiles, ByteOrder, Capture, Description, Ending, Error, Fault, Frame, JitNames,
+    Shortfall, Stamp, Totals, Writer, is_marker, metadata_id,
 };
 use unspool_profile::{Profile, Summary};
 use unspool_symbolize::Numbered;
@@ -38,7 +38,7 @@ pub fn open(folder: &Path, period: Period, warn: fn(&str)) -> anyhow::Result<Fil
         return Ok(File::open(folder)?);
     }
     let [from, to] = period.by_clock();
-    let mut all = intervals::list(folder)?;
+    let (mut all, mut newest) = intervals::list_with_newest(folder)?;
     // Someone may have unpacked one beside its original.
     all.dedup_by_key(|it| it.ended);
     let Some((first, last)) = all.first().zip(all.last()) else {
@@ -56,8 +56,11 @@ pub fn open(folder: &Path, period: Period, warn: fn(&str)) -> anyhow::Result<Fil
         input.write_all(MAGIC)?;
         for kept in all {
             // The watch may have removed the oldest by now.
-            match std::fs::read(&kept.path) {
-                Ok(bytes) => {
+            let held = newest.take_if(|it| it.0 == kept.path);
+            let file = held.map_or_else(|| File::open(&kept.path), |it| Ok(it.1));
+            let mut bytes = Vec::new();
+            match file.and_then(|mut it| it.read_to_end(&mut bytes)) {
+                Ok(_) => {
                     input.write_all(&[&(bytes.len() as u64).to_ne_bytes(), &bytes[..]].concat())?
                 }
                 Err(cause) => warn(&format!("cannot read {}: {cause}", kept.path.display())),
@@ -131,10 +134,15 @@ impl Joined {
 
     /// Times, the kernel's addresses and those of languages mean something only within a boot or an
     /// interval, so each is moved to a place of its own.
-    fn add(&mut self, capture: &Capture, description: &Description) -> io::Result<()> {
+    fn add(
+        &mut self,
+        frames: &[Frame<'_>],
+        description: &Description,
+        own_start: i64,
+    ) -> io::Result<()> {
         let [own, first] = [description, &self.description].map(|it| it.unix_time.unwrap_or(0));
         let start = (self.start).saturating_add_unsigned(own.saturating_sub(first));
-        let (start, own_start) = (start.max(self.end), capture.header().start_time);
+        let start = start.max(self.end);
         let gap = start.abs_diff(self.end).to_string();
         self.writer.metadata(Stamp::at(self.end), GAP, gap)?;
         let time = |time: i64| start.saturating_add(time.saturating_sub(own_start).max(0));
@@ -146,8 +154,8 @@ impl Joined {
             JitNames::FIRST_ADDRESS.. => address.wrapping_add(interval << 32),
             _ => address,
         };
-        let mut stack = Vec::new();
-        for frame in capture.frames().skip(1) {
+        let (mut stack, mut kallsyms) = (Vec::new(), BundledFiles::default());
+        for frame in frames {
             let mut stamp = frame.stamp;
             stamp.time = time(stamp.time);
             match frame.body {
@@ -165,18 +173,22 @@ impl Joined {
                     self.writer.code(stamp, &it.function, &places)?
                 }
                 Body::JitMap(_) => {}
-                Body::FileChunk(it) if it.path.starts_with(KALLSYMS.as_bytes()) => {}
+                Body::FileChunk(it) if it.path.starts_with(KALLSYMS.as_bytes()) => {
+                    kallsyms.add(&it)
+                }
                 Body::Metadata(it) if it.id == metadata_id::TOTALS.as_bytes() => {
                     self.add_totals(Totals::parse(it.text));
                     self.end = stamp.time;
                 }
+                // No watch writes packs, whose events have no bytes of their own.
+                _ if frame.raw.is_empty() => {}
                 _ => {
                     let parts = [&frame.raw[..8], &stamp.time.to_ne_bytes(), &frame.raw[16..]];
                     self.writer.get_mut().extend(parts.concat());
                 }
             }
         }
-        let symbols = capture.files().get(KALLSYMS).and_then(|it| it.read().ok());
+        let symbols = kallsyms.get(KALLSYMS).and_then(|it| it.read().ok());
         let symbols = symbols.unwrap_or_default();
         let line = |line: &str| {
             let (address, rest) = line.split_once(' ')?;
@@ -205,40 +217,65 @@ impl Joined {
     }
 }
 
-/// Makes one capture, of up to `room` bytes, from what follows [`MAGIC`].
+/// Whether a capture is a watch's file with several intervals.
+pub(crate) fn has_several(capture: &Capture) -> bool {
+    let mut descriptions = capture
+        .frames()
+        .filter_map(|it| Description::from_frame(&it));
+    describe(capture).is_some_and(|it| it.settings.interval.is_some())
+        && descriptions.nth(1).is_some()
+}
+
+/// The files that follow [`MAGIC`]. One that cannot be read is `None`.
+pub(crate) fn files_in(mut pipe: impl Read) -> impl Iterator<Item = Option<Capture>> {
+    std::iter::from_fn(move || {
+        let mut len = [0; 8];
+        pipe.read_exact(&mut len).ok()?;
+        let mut file = (&mut pipe).take(u64::from_ne_bytes(len));
+        let capture = Capture::from_limited(&mut file, 2 * MAX_INTERVAL as u64);
+        io::copy(&mut file, &mut io::sink()).ok()?;
+        Some(capture.ok())
+    })
+}
+
+/// Makes one capture, of up to `room` bytes, from the whole intervals in a watch's files.
 pub(crate) fn join(
-    mut pipe: impl Read,
+    files: impl IntoIterator<Item = Option<Capture>>,
     mut out: &File,
     room: u64,
     warn: fn(&str),
 ) -> anyhow::Result<()> {
-    let (mut joined, mut len, mut skipped, mut left) = (None::<Joined>, [0; 8], 0, room);
+    let (mut joined, mut skipped, mut left) = (None::<Joined>, 0, room);
     let mut write = |bytes: Vec<u8>| {
         left = (left.checked_sub(bytes.len() as u64)).ok_or(Error::TooLarge(room))?;
         out.write_all(&bytes).map_err(Error::Unwritten)
     };
-    let is_whole = |it: &Capture| {
-        let mut frames = it.frames();
-        frames.any(|it| Totals::from_frame(&it).is_some()) && frames.ending() != Ending::Unverified
-    };
-    while pipe.read_exact(&mut len).is_ok() {
-        let mut file = (&mut pipe).take(u64::from_ne_bytes(len));
-        let capture = Capture::from_limited(&mut file, 2 * MAX_INTERVAL as u64);
-        io::copy(&mut file, &mut io::sink())?;
-        let capture = capture.ok().filter(is_whole);
-        let Some((description, capture)) = capture.and_then(|it| Some((describe(&it)?, it))) else {
+    let is_sound =
+        |it: &Capture| describe(it).is_some() && it.frames().ending() != Ending::Unverified;
+    for file in files {
+        let Some(file) = file.filter(is_sound) else {
             skipped += 1;
             continue;
         };
-        let all = match &mut joined {
-            Some(all) => all,
-            None => joined.insert(Joined::new(
-                description.clone(),
-                capture.header().start_time,
-            )?),
-        };
-        all.add(&capture, &description)?;
-        write(std::mem::take(all.writer.get_mut()))?;
+        let (mut open, mut frames) = (None, Vec::new());
+        for frame in file.frames() {
+            if let Some(description) = Description::from_frame(&frame) {
+                skipped += usize::from(open.replace((description, frame.stamp.time)).is_some());
+                frames.clear();
+                continue;
+            }
+            frames.extend(open.is_some().then_some(frame));
+            let is_last = frame.metadata(metadata_id::TOTALS).is_some();
+            if let Some((description, start)) = open.take_if(|_| is_last) {
+                let all = match &mut joined {
+                    Some(all) => all,
+                    None => joined.insert(Joined::new(description.clone(), start)?),
+                };
+                all.add(&frames, &description, start)?;
+                write(std::mem::take(all.writer.get_mut()))?;
+            }
+        }
+        skipped += usize::from(open.is_some());
     }
     if skipped > 0 {
         warn(&format!(

@@ -1,7 +1,7 @@
 //! The reader's part: from the unwinder's stream to a capture and the requests of each interval.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -9,13 +9,14 @@ use anyhow::{Context, anyhow};
 use serde_bytes::ByteBuf;
 use unspool_account::{Account, Concern};
 use unspool_capture::{
-    Capture, Codec, Compressor, Description, StreamReader, Totals, Writer, set_end_time,
+    Capture, Description, HEADER_LEN, StreamReader, Totals, Writer, set_end_time,
 };
 use unspool_profile::{Filter, Profile, View};
 use unspool_reader::series::MAX_INTERVAL;
 use unspool_reader::{FileBroker, News, brief};
 use unspool_symbolize::{Detail, FileSource, NameOptions, Order, Wish};
 
+use crate::archive::Archive;
 use crate::labels::{Labeller, Labels};
 use crate::protocol::Protocol;
 use crate::upload::Upload;
@@ -48,7 +49,7 @@ impl FileSource for NoFiles {
 struct Digest<'a> {
     file_broker: &'a FileBroker,
     warn: fn(&str),
-    keeps: bool,
+    archive: Option<Archive>,
     sender: Option<File>,
     protocols: Vec<Protocol>,
     labeller: Labeller,
@@ -56,27 +57,13 @@ struct Digest<'a> {
 }
 
 impl Digest<'_> {
-    /// Gives the folder's size afterwards.
-    fn keep(&self, capture: &[u8]) -> anyhow::Result<u64> {
-        let packed = Compressor::new(Codec::Zstd).pack(capture, true)?;
-        let (file_broker, size) = (self.file_broker, packed.len() as u64);
-        let (refusal, mut files) = file_broker.ask::<Option<String>>(News::WantsDraft(size))?;
-        let draft = files.pop().context(refusal.unwrap_or_default())?;
-        let written = File::from(draft).write_all(&packed);
-        let drafted = News::Drafted(written.is_ok());
-        let (failure, size): (Option<String>, u64) = file_broker.ask(drafted)?.0;
-        written?;
-        failure.map_or(Ok(size), |cause| Err(anyhow::Error::msg(cause)))
-    }
-
-    fn requests(&mut self, capture: Vec<u8>) -> anyhow::Result<Vec<ByteBuf>> {
+    fn requests(&mut self, capture: &Capture) -> anyhow::Result<Vec<ByteBuf>> {
         let options = NameOptions {
             detail: Detail::Quick,
             debug_dirs: Vec::new(),
             files: Arc::new(NoFiles),
         };
-        let mut profile =
-            Profile::load(&Capture::from_bytes(capture)?, &Filter::default(), &options)?;
+        let mut profile = Profile::load(capture, &Filter::default(), &options)?;
         profile.show(View::Mixed)?;
         if self.labeller.lacks_a_pod(&profile) {
             let (((), mut list), mut text) =
@@ -105,14 +92,16 @@ impl Digest<'_> {
 
     fn interval(&mut self, capture: Vec<u8>, account: &Account) -> anyhow::Result<()> {
         self.tell_warnings(account);
-        let kept = self.keeps.then(|| self.keep(&capture));
+        let header = Vec::from_iter(capture.iter().copied().take(HEADER_LEN));
+        let capture = Capture::from_bytes(capture)?;
+        let kept = (self.archive.as_mut()).map(|it| it.keep(self.file_broker, &header, &capture));
         if let Some(Err(cause)) = &kept {
             (self.warn)(&format!("an interval is not kept on disk: {cause:#}"));
         }
         let is_wanted = !self.protocols.is_empty() && account.count() > 0;
         let cut_off = account.ends.iter().filter(|it| it.0.is_cut_off());
         let cpu_time = account.totals.as_ref().and_then(|it| it.cpu_time);
-        let requests = is_wanted.then(|| self.requests(capture)).transpose()?;
+        let requests = is_wanted.then(|| self.requests(&capture)).transpose()?;
         let upload = Upload {
             requests: requests.unwrap_or_default(),
             samples: account.count(),
@@ -162,8 +151,12 @@ impl Digest<'_> {
     }
 }
 
-/// The whole of the reader's job. It `keeps` each interval in the folder, or none.
-pub fn digest(file_broker: &FileBroker, keeps: bool, warn: fn(&str)) -> anyhow::Result<()> {
+/// The whole of the reader's job. Without an `archive`, no interval is kept on disk.
+pub fn digest(
+    file_broker: &FileBroker,
+    archive: Option<Archive>,
+    warn: fn(&str),
+) -> anyhow::Result<()> {
     unspool_sys::runtime::keep_heap_small();
     let ((protocols, fixed), files): ((_, Labels), _) = file_broker.ask(News::WantsFiles)?;
     let mut files = files.into_iter().map(File::from);
@@ -171,7 +164,7 @@ pub fn digest(file_broker: &FileBroker, keeps: bool, warn: fn(&str)) -> anyhow::
     let mut digest = Digest {
         file_broker,
         warn,
-        keeps,
+        archive,
         sender: files.next(),
         protocols,
         labeller: Labeller {
@@ -184,5 +177,9 @@ pub fn digest(file_broker: &FileBroker, keeps: bool, warn: fn(&str)) -> anyhow::
         Ok(totals) => totals.map(|it| it.failure.map_or(Ok(()), Err)),
         Err(cause) => Some(Err(brief(cause))),
     };
+    digest
+        .archive
+        .iter_mut()
+        .for_each(|it| it.close(file_broker));
     Ok(file_broker.tell(News::Ended(verdict))?)
 }

@@ -21,6 +21,8 @@ pub struct Folder {
     size: u64,
     max_age: Duration,
     max_size: u64,
+    /// The file that was last handed out, and whether that was to add to the newest capture.
+    last: Option<(File, bool)>,
 }
 
 impl Folder {
@@ -47,6 +49,7 @@ impl Folder {
             size,
             max_age,
             max_size,
+            last: None,
         };
         this.make_room(0);
         Ok(this)
@@ -69,27 +72,40 @@ impl Folder {
         }
     }
 
-    /// An empty file for a capture of this size. A disk that others have filled costs no older one.
-    pub fn draft(&mut self, size: u64) -> io::Result<File> {
+    /// A file for so many bytes: the newest capture if they continue it, or else an empty one. A disk
+    /// that others have filled costs no older capture.
+    pub fn draft(&mut self, size: u64, continues: bool) -> io::Result<File> {
         if size > self.max_size {
             let message = format!("it has {size} bytes: raise --max-size");
             return Err(io::Error::other(message));
         }
         self.make_room(size);
-        let _ = fs::remove_file(self.path.join(DRAFT));
-        File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(self.path.join(DRAFT))
+        let file = match continues {
+            true => self.last.take().ok_or(io::ErrorKind::NotFound)?.0,
+            false => {
+                let _ = fs::remove_file(self.path.join(DRAFT));
+                let mut options = File::options();
+                options.append(true).create_new(true).mode(0o600);
+                options.open(self.path.join(DRAFT))?
+            }
+        };
+        self.last.insert((file, continues)).0.try_clone()
     }
 
-    /// Gives the draft its name, or removes it.
+    /// Names that file after the present time, or takes back what has been written to it.
     pub fn keep(&mut self, is_whole: bool) -> io::Result<()> {
-        let (draft, now) = (self.path.join(DRAFT), SystemTime::now());
-        if !is_whole {
-            return fs::remove_file(draft);
+        let (file, continues) = self.last.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let (draft, size_before) = match self.kept.back() {
+            _ if !continues => (self.path.join(DRAFT), 0),
+            Some(newest) => (newest.path.clone(), newest.size),
+            None => return Err(io::ErrorKind::NotFound.into()),
+        };
+        match (is_whole, continues) {
+            (false, true) => return file.set_len(size_before),
+            (false, false) => return fs::remove_file(draft),
+            _ => {}
         }
+        let now = SystemTime::now();
         // Intervals that have waited come in a rush.
         let next = self
             .kept
@@ -104,10 +120,11 @@ impl Folder {
             .map_err(io::Error::other)?
             .strftime(NAME);
         let path = self.path.join(format!("{name}.zst"));
-        let size = draft.metadata()?.len();
+        let size = file.metadata()?.len();
         fs::rename(draft, &path)?;
+        self.kept.pop_back_if(|_| *continues);
         self.kept.push_back(Interval { ended, path, size });
-        self.size += size;
+        self.size = self.size - size_before + size;
         self.make_room(0);
         Ok(())
     }

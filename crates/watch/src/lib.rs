@@ -6,6 +6,7 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
+mod archive;
 mod cgroup;
 mod digest;
 mod folder;
@@ -17,12 +18,14 @@ mod outbox;
 mod post;
 mod protocol;
 mod pyroscope;
+mod rebase;
 mod sender;
 mod serve;
 mod stamps;
 mod store;
 mod upload;
 
+pub use archive::Archive;
 pub use digest::digest;
 pub use folder::Folder;
 pub use labels::{Labeller, Labels, pairs};

@@ -31,10 +31,12 @@ pub fn serve(
     let mut verdict = None;
     recording.watch(reader.as_fd(), &mut |_: Event<'_>| {}, |_, _| {
         match (reader.news()?, &mut folder) {
-            (Some(News::WantsDraft(size)), Some(folder)) => match folder.draft(size) {
-                Ok(file) => reader.answer(&None::<String>, &[file.into()])?,
-                Err(cause) => reader.answer(&Some(brief(cause)), &[])?,
-            },
+            (Some(News::WantsDraft(size, continues)), Some(folder)) => {
+                match folder.draft(size, continues) {
+                    Ok(file) => reader.answer(&None::<String>, &[file.into()])?,
+                    Err(cause) => reader.answer(&Some(brief(cause)), &[])?,
+                }
+            }
             (Some(News::Drafted(is_whole)), Some(folder)) => {
                 let failure = folder.keep(is_whole).err().map(brief);
                 reader.answer(&(failure, folder.size()), &[])?;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, ensure};
 use unspool_reader::{FileBroker, Reader, started_as};
-use unspool_watch::{Folder, SENDER_NAME, Sender, digest, send, serve};
+use unspool_watch::{Archive, Folder, SENDER_NAME, Sender, digest, send, serve};
 
 pub use self::arguments::WatchArgs;
 use crate::command_line::same_job;
@@ -19,7 +19,8 @@ impl WatchArgs {
     }
 
     pub fn read(self, file_broker: &FileBroker) -> anyhow::Result<()> {
-        digest(file_broker, self.keeps(), terminal::warn)
+        let archive = || Archive::new(self.interval, self.keep, self.max_size);
+        digest(file_broker, self.keeps().then(archive), terminal::warn)
     }
 
     pub fn run(self) -> anyhow::Result<()> {

@@ -45,12 +45,8 @@ struct Naming {
     ticket: Ticket<(Named, FunctionList)>,
 }
 
-/// The kernel's symbols, while they are being read.
-struct Kallsyms {
-    /// None if the host could not start the job.
-    ticket: Option<Ticket<Vec<u8>>>,
-    is_whole: bool,
-}
+/// The kernel's symbols, while they are being read. None if the host could not start the job.
+type Kallsyms = Option<Ticket<Vec<u8>>>;
 
 /// The names of the hits so far, if the file need not be read for them.
 fn listed_names(loaded: &Loaded) -> Option<Named> {
@@ -236,7 +232,6 @@ impl Namer {
     /// Has a job list the kernel's symbols, if they are to be bundled.
     fn start_on_kallsyms(&mut self, cx: &mut Context) -> Option<Kallsyms> {
         let symbols = self.kallsyms.clone()?;
-        let is_whole = cx.pipeline.sinks.hits.kernel.is_none();
         let hits = cx
             .pipeline
             .sinks
@@ -250,13 +245,10 @@ impl Namer {
                 .map(|mut it| it.read(hits.as_deref()))
                 .unwrap_or_default()
         };
-        Some(Kallsyms {
-            ticket: cx.submit(Resource::Process(0), job),
-            is_whole,
-        })
+        Some(cx.submit(Resource::Process(0), job))
     }
 
-    fn bundle_kallsyms(cx: &mut Context, stamp: Stamp, Kallsyms { ticket, is_whole }: Kallsyms) {
+    fn bundle_kallsyms(cx: &mut Context, stamp: Stamp, ticket: Kallsyms) {
         let text = ticket.and_then(|ticket| cx.wait_for(&ticket, MAX_NAMING_WAIT));
         cx.pipeline.sinks.out.write(|writer| match text {
             None => writer.log(
@@ -266,8 +258,7 @@ impl Namer {
                 "The kernel's symbols are not bundled: they could not be read in time",
             ),
             Some(text) if text.is_empty() => Ok(()),
-            Some(text) if is_whole => writer.file(stamp, "/proc/kallsyms", &text),
-            Some(text) => writer.compressed_file(stamp, "/proc/kallsyms", &text),
+            Some(text) => writer.file(stamp, "/proc/kallsyms", &text),
         });
     }
 

@@ -1,5 +1,7 @@
 //! The rolling captures, and the commands that read them.
 
+use unspool_capture::Totals;
+
 use super::*;
 
 fn captures(place: &Place) -> Vec<PathBuf> {
@@ -16,7 +18,8 @@ fn captures(place: &Place) -> Vec<PathBuf> {
 fn a_folder_is_read_by_the_clock() {
     isolated(|| {
         let place = Place::new();
-        let watch = Watch::start(&place, "", "--dir kept --keep 1h");
+        // Each file then has two intervals.
+        let watch = Watch::start(&place, "", "--dir kept --keep 35s");
         let said = place.script("./known_chain 1300; TZ=UTC-9 date +%T.%N; date -u +%FT%T.%NZ; ./known_chain 1200 syscall");
         watch.stop();
         let [local, exact] = Vec::from_iter(said.lines())[..] else {
@@ -128,11 +131,19 @@ fn the_oldest_go_by_age_and_by_size_and_nothing_else_does() {
         let new = captures(&place)
             .into_iter()
             .filter(|it| !before.contains(it));
-        let mut sums = new.scan(0, |sum, it| {
-            *sum += it.metadata().unwrap().len();
-            Some(*sum)
-        });
-        assert!(!before[2].exists() && sums.any(|it| it == counted));
+        // A file may have grown since, so the count ends where one of its intervals does.
+        let (mut rest, mut files) = (counted as usize, new.map(|it| fs::read(it).unwrap()));
+        let mut last = files.next().unwrap();
+        while rest > last.len() {
+            (rest, last) = (rest - last.len(), files.next().unwrap());
+        }
+        let intervals = |len: usize| {
+            let cut = Capture::from_bytes(last[..len].into());
+            cut.map_or(0, |it| {
+                it.frames().filter_map(|it| Totals::from_frame(&it)).count()
+            })
+        };
+        assert!(!before[2].exists() && intervals(rest) == intervals(rest - 8) + 1);
     });
 }
 
@@ -144,13 +155,14 @@ fn a_full_disk_costs_only_its_intervals_and_not_the_stores() {
         place.script("mkdir kept; mount -t tmpfs -o size=16M tmpfs kept");
         let mut watch = Watch::start(&place, "", &format!("--dir kept --otlp {}", store.url()));
         wait_until("a capture", || !captures(&place).is_empty());
-        let first = captures(&place).remove(0);
+        let first = place.script("unspool dump kept | grep -m1 -o 'unix_time=[0-9]*' || true");
         let _filler = Running::start(&mut place.shell(User::Root, "while [ ! -e enough ]; do cat /dev/zero >>kept/filler 2>/dev/null; sleep 0.05; done; rm kept/filler"));
         watch.await_words("not kept on disk: No space left");
-        place.script("./known_chain 1200; touch enough");
         let count = captures(&place).len();
+        place.script("./known_chain 1200; touch enough");
         wait_until("more captures", || captures(&place).len() > count);
-        assert!(watch.metric("unkept_intervals_total") >= 1.0 && first.exists());
+        assert!(watch.metric("unkept_intervals_total") >= 1.0);
+        assert!(first.len() > 20 && place.script("unspool dump kept").contains(first.trim()));
         watch.stop();
         assert_about(
             store.cpu_time(|labels, stack| {
@@ -160,6 +172,27 @@ fn a_full_disk_costs_only_its_intervals_and_not_the_stores() {
         );
         assert!(!place.script("unspool report kept").contains("damaged"));
         place.script("umount kept");
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_file_of_several_intervals_outlasts_its_removal_and_a_kill() {
+    isolated(|| {
+        let place = Place::new();
+        let mut watch = Watch::start(&place, "", "--dir kept");
+        wait_until("a capture", || !captures(&place).is_empty());
+        place.script("until rm kept/*.zst; do sleep 0.1; done; ./known_chain 2000; sleep 2.2");
+        watch.process.signal(Signal::SIGKILL);
+        watch.process.wait();
+        let [file] = &captures(&place)[..] else {
+            panic!("{:?}", captures(&place))
+        };
+        for capture in ["kept", file.to_str().unwrap()] {
+            let report = place.report(&format!("{capture} --process known_chain"));
+            assert_about(own(&report, "spin").0, 2000);
+        }
+        assert!(!watch.log().contains("not kept"), "{}", watch.log());
     });
 }
 
