@@ -16,7 +16,8 @@ use crate::layout::Layout;
 use crate::record::{self, HEADER_SIZE, Record, Word};
 
 const MAX_RECORD_SIZE: usize = 1 << 16;
-const PREFETCHED_BYTES: usize = 768;
+/// Of a copy, most of which is never read, and of a payload, which has only what a stack has.
+const PREFETCHED_BYTES: [usize; 2] = [768, 6 << 10];
 /// Room that the kernel needs beside a record, to report loss in front of it.
 const LOSS_RECORD_ROOM: usize = 128;
 
@@ -291,9 +292,13 @@ impl Queue {
         if self.spilled.is_empty() {
             self.next = (self.next + size as u64).min(self.scanned);
             self.leave_holes();
-            // Copies are all of one size, so the start of the one after the next can be asked for
-            // now. Just before it is the next one's last word: how much of its stack was copied.
-            self.prefetch((self.next + size as u64).wrapping_sub(8));
+            // Records are mostly of one size, so the start of the one after the next can be asked for
+            // now. Just before a copy is the next one's last word: how much of its stack was copied.
+            let most = PREFETCHED_BYTES[usize::from(self.layout.bpf_output.is_some())];
+            self.prefetch(
+                (self.next + size as u64).wrapping_sub(8),
+                most.min(size + 8),
+            );
             if self.next - self.ring.tail() >= self.ring.size() as u64 / 8 {
                 self.release();
             }
@@ -306,9 +311,9 @@ impl Queue {
     }
 
     #[inline]
-    fn prefetch(&self, position: u64) {
+    fn prefetch(&self, position: u64, len: usize) {
         self.ring
-            .read(position, PREFETCHED_BYTES)
+            .read(position, len)
             .unwrap_or_default()
             .0
             .iter()

@@ -42,6 +42,8 @@ impl Reader {
         let variable = |name| Some((name, std::env::var_os(name)?));
         let variables = VARIABLES.split(' ').filter_map(variable);
         command.env_clear().envs(variables);
+        // A large profile's tables are read at random, and huge pages spare most misses of the TLB.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
         unspool_sys::fd::pass_to_child(&mut command, vec![number]);
         let child = command.spawn().map(RefCell::new);
         Ok(Self {

@@ -81,6 +81,15 @@ impl<'a> StackMemory<'a> {
         })
     }
 
+    /// The rest of the piece that holds an address.
+    #[inline]
+    pub fn piece_from(&self, address: u64) -> &'a [u8] {
+        let is_there = self.read(address, 1).is_some();
+        let (start, bytes) = self.window.get();
+        let rest = bytes.get(address.wrapping_sub(start) as usize..);
+        rest.filter(|_| is_there).unwrap_or_default()
+    }
+
     /// A walk mostly wants the next piece.
     #[inline(never)]
     fn move_window(&self, address: u64, size: usize) -> Option<()> {

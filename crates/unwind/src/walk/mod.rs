@@ -247,7 +247,8 @@ impl<'a, A: Isa, S: AddressSpace> Walk<'a, A, S> {
         if let Ok(Place::File { image, address }) = self.space.locate(self.first.pc) {
             self.walker.cache.prefetch_of_file(image.serial, address);
         }
-        let (stack, marks) = (self.snapshot.stack, self.walker.cache.trails.last.marks());
+        let stack = self.memory.piece_from(self.first.sp);
+        let marks = self.walker.cache.trails.last.marks();
         let near = stack.iter().take(PREFETCHED_BYTES);
         near.step_by(64).for_each(prefetch);
         let slot =
