@@ -345,6 +345,7 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Supervisor, LaunchErro
             events: Events {
                 list: Vec::new(),
                 side_band: Vec::new(),
+                quick: Vec::new(),
                 bpf_outputs: None,
                 standby: None,
                 picks_tasks: false,

@@ -128,7 +128,7 @@ fn refusal(script: &str) -> String {
     let output = File::create(scratch.join("out")).unwrap();
     let launched = launch(Launch {
         program: UnwinderProgram(path),
-        plan: Plan::open(&settings, Target::Everything, rights).unwrap(),
+        plan: Plan::open(&settings, Target::Everything, rights, None).unwrap(),
         output: output.try_clone().unwrap().into(),
         stop: None,
         owner: Requester::current(),

@@ -3,7 +3,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use unspool_sys::bpf::Array;
 
@@ -59,7 +61,10 @@ pub struct Collector {
     hook: Hook,
     states: Array,
     members: Arc<Members>,
+    family: OnceLock<Family>,
     cgroup: Array,
+    /// Whether it has been given what [`Self::clear`] cannot take back.
+    is_spent: AtomicBool,
     /// Holds the program that runs the deferred probes, once that is loaded.
     sequel: Array,
     deferred: RuntimeSet,
@@ -123,7 +128,12 @@ impl Collector {
             has_kernel_frames = has_kernel_frames & !is_user_mode(CONTEXT.into());
         }
         code.when(has_kernel_frames, record::add_kernel_frames);
-        add_user_side(code, &payload_maps.probes, !deferred);
+        add_user_side(
+            code,
+            &thread_states.namespace,
+            &payload_maps.probes,
+            !deferred,
+        );
         code.when(lacks_notes_of(deferred), |code| code.tail_call(&sequel));
         record::send_last(code);
         let mut places = VariablePlaces::default();
@@ -134,7 +144,9 @@ impl Collector {
             hook,
             states,
             members,
+            family: OnceLock::new(),
             cgroup,
+            is_spent: AtomicBool::new(false),
             sequel,
             deferred,
             places: Mutex::new(Some(places)),
@@ -167,6 +179,8 @@ impl Collector {
 
     /// Sets the options of this program, and of those for [waits](crate::waits).
     pub fn configure(&self, options: Options<'_>) -> io::Result<()> {
+        let leaves_traces = options.wait_period.is_some() || options.cgroup.is_some();
+        self.is_spent.fetch_or(leaves_traces, Relaxed);
         if let Some(folder) = options.cgroup {
             self.cgroup.set(0, &folder.as_raw_fd().to_ne_bytes())?;
         }
@@ -174,8 +188,32 @@ impl Collector {
     }
 
     /// Loads what keeps track of the processes for [`Options::only_family`].
-    pub fn family(&self) -> io::Result<Family> {
-        Family::load(Arc::clone(&self.members), &self.payload_maps.hints)
+    pub fn family(&self) -> io::Result<&Family> {
+        if let Some(family) = self.family.get() {
+            return Ok(family);
+        }
+        let family = Family::load(Arc::clone(&self.members), &self.payload_maps.hints)?;
+        Ok(self.family.get_or_init(|| family))
+    }
+
+    /// Whether it is what [`Self::load`] would give for these.
+    pub fn fits(&self, cpus: usize, is_for_tracepoint: bool) -> bool {
+        self.payload_maps.cpus == cpus && (self.hook == Hook::Tracepoint) == is_for_tracepoint
+    }
+
+    /// Forgets a recording whose events and links are closed, and whose unwinder is dead. Unless this
+    /// fails, it can serve another.
+    pub fn clear(&self) -> io::Result<()> {
+        if self.is_spent.load(Relaxed) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let PayloadMaps { cpus, outputs, .. } = &self.payload_maps;
+        for cpu in 0..*cpus as u32 {
+            outputs.remove(cpu)?;
+            self.states.zero(cpu)?;
+        }
+        Hints::map(self.hints(), *cpus)?.clear();
+        self.members.clear()
     }
 
     /// Has a CPU's payloads sent as the samples of an event of the kind `BPF_OUTPUT`.

@@ -6,7 +6,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use unspool_sys::bpf::{self, Array};
 use unspool_sys::fd::pidfd_open;
@@ -27,6 +27,8 @@ const FATAL_SIGNALS: u64 = 0x3f << 4 | 1 << 11 | 1 << 24 | 1 << 31;
 pub(crate) struct Members {
     targets: Array,
     bits: Array,
+    /// The pidfds of the targets.
+    marked: Mutex<Vec<OwnedFd>>,
 }
 
 fn bit_of(pid: Value) -> Value {
@@ -38,7 +40,14 @@ impl Members {
         Ok(Self {
             bits: Array::new(PIDS as usize / 8, 1, 0)?,
             targets: Array::of_tasks(&Types::of_key_and_words(1), 8)?,
+            marked: Mutex::default(),
         })
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        let mut marked = self.marked.lock().unwrap_or_else(PoisonError::into_inner);
+        (marked.drain(..)).try_for_each(|it| self.targets.remove(it.as_raw_fd() as u32))?;
+        self.bits.zero(0)
     }
 
     fn word_of(&self, pid: Value) -> Value {
@@ -107,10 +116,14 @@ impl Family {
             bpf::attach_to_tracepoint(self.on_birth.as_fd(), Some(c"task_newtask"))?,
             bpf::attach_to_tracepoint(self.on_exit.as_fd(), Some(c"sched_process_exit"))?,
         ];
+        let Members {
+            targets, marked, ..
+        } = &*self.members;
+        let mut marked = marked.lock().unwrap_or_else(PoisonError::into_inner);
         for pidfd in pids.iter().filter_map(|&pid| pidfd_open(pid).ok()) {
-            match self.members.targets.set(pidfd.as_raw_fd() as u32, &[0; 8]) {
+            match targets.set(pidfd.as_raw_fd() as u32, &[0; 8]) {
                 Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-                _ => {}
+                _ => marked.push(pidfd),
             }
         }
         Ok(links)

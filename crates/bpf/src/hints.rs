@@ -155,6 +155,10 @@ impl Hints {
         Shared::map(array, Self::words(cpus)).map(Self)
     }
 
+    pub(crate) fn clear(&self) {
+        self.0.words().iter().for_each(|it| it.store(0, Relaxed));
+    }
+
     /// Has frames at `address` passed in this way, in the payloads that name this `program`.
     #[inline]
     pub fn teach(&self, program: u64, address: u64, Hop(hop): Hop) {

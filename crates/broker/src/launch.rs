@@ -87,8 +87,13 @@ impl CommandLine {
             }
             self.fd("perf-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
         }
-        for event in &events.side_band {
-            self.fd("side-band-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
+        for (flag, list) in [
+            ("side-band-fd", &events.side_band),
+            ("quick-fd", &events.quick),
+        ] {
+            for event in list {
+                self.fd(flag, event.fd.as_fd(), &format!(":{}", event.cpu));
+            }
         }
         if let Some(bpf_outputs) = &events.bpf_outputs {
             self.fd("hints-fd", bpf_outputs.hints(), "");

@@ -2,9 +2,10 @@
 
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use unspool_capture::{self as capture, Description, SampleEvent, Settings, Subject, Unit};
-use unspool_perf::bpf_outputs::{self, BpfError, BpfOutputs};
+use unspool_perf::bpf_outputs::{self, BpfError, BpfOutputs, Collector};
 use unspool_perf::event_type::{EventType, Nature};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
@@ -44,6 +45,10 @@ fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
         stack_size: settings.stack_size,
         is_lasting: settings.interval.is_some(),
         tells_cgroups: settings.interval.is_some(),
+        // The kernel would throttle them if it had lowered its limit far.
+        may_quicken: settings.frequency.is_none()
+            && settings.period.is_none()
+            && rate::max_frequency() >= 10 * DEFAULT_FREQUENCY,
         ..Request::new(target, frequency)
     }
 }
@@ -77,6 +82,9 @@ impl Plan {
                     "the bytes between sampled allocations must be at least 1, and need a recording of memory",
                 )
             }
+            _ if settings.packed == Some(true) && !settings.is_exhaustive() => {
+                Some("only a trace, or a recording of every allocation, is packed")
+            }
             _ if settings.interval.is_some_and(|it| !INTERVALS.contains(&it)) => {
                 Some("an interval must last from 1 s to 1 h")
             }
@@ -97,14 +105,14 @@ impl Plan {
 
     /// Has BPF collect the stacks of a client's events, if it can. They are left as they were when
     /// the recording ends.
-    pub fn with_bpf(mut self) -> Self {
+    pub fn with_bpf(mut self, spare: Option<Arc<Collector>>) -> Self {
         let list = &self.events.list;
         let cpus: Vec<_> = list.iter().map(|event| event.cpu).collect();
         let options = bpf_outputs::Options {
             kernel: true,
             ..Default::default()
         };
-        let bpf_outputs = BpfOutputs::open(&cpus, options).and_then(|mut bpf_outputs| {
+        let bpf_outputs = BpfOutputs::open(&cpus, options, spare).and_then(|mut bpf_outputs| {
             list.iter()
                 .try_for_each(|event| bpf_outputs.borrow(event.fd.as_fd()))?;
             Ok(bpf_outputs)
@@ -121,8 +129,10 @@ impl Plan {
         settings: &Settings,
         target: Target<'_>,
         rights: Rights,
+        spare: Option<Arc<Collector>>,
     ) -> Result<Self, OpenError> {
         let mut request = request(settings, target);
+        request.spare = spare;
         let is_command = matches!(
             request.target,
             Target::Processes {

@@ -18,7 +18,7 @@ pub(crate) fn start(request: &Commission) -> Result<Inflow, Error> {
         kernel_unasked: true,
         only_uid: None,
     };
-    let plan = Plan::open(&request.settings, request.target.for_events(), rights);
+    let plan = Plan::open(&request.settings, request.target.for_events(), rights, None);
     let mut plan = plan.map_err(|cause| explain(&cause, request))?;
     let arena = request.arena.as_ref().map(|it| it.try_clone()).transpose();
     plan.arena = arena.map_err(Error::cannot("pass on the program's arena"))?;

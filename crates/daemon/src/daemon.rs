@@ -11,6 +11,7 @@ use crate::callers::Callers;
 use crate::events::KnownEvents;
 use crate::limits::Quotas;
 use crate::settings::MachineSetting;
+use crate::spare::Spare;
 
 /// It outlives any one connection to the bus.
 pub struct Daemon {
@@ -20,6 +21,7 @@ pub struct Daemon {
     pub known_events: KnownEvents,
     pub governor: MachineSetting,
     pub paranoid: MachineSetting,
+    pub spare: Arc<Spare>,
     pub unwinder: UnwinderProgram,
 }
 
@@ -35,6 +37,7 @@ impl Daemon {
             known_events: KnownEvents::default(),
             governor: MachineSetting::new("governor"),
             paranoid: MachineSetting::new("paranoid"),
+            spare: Arc::default(),
             unwinder: UnwinderProgram::beside_this()?,
         }))
     }

@@ -249,6 +249,7 @@ impl KnownEvents {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),
                 list,
                 side_band: Vec::new(),
+                quick: Vec::new(),
                 bpf_outputs: None,
                 picks_tasks: false,
                 standby: None,

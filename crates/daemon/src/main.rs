@@ -20,6 +20,7 @@ mod proc_files;
 mod processes;
 mod recording;
 mod settings;
+mod spare;
 mod threads;
 mod work;
 

@@ -55,6 +55,8 @@ impl<'a> Admission<'a> {
         output: OwnedFd,
         stop: Option<OwnedFd>,
     ) -> fdo::Result<()> {
+        let collector = plan.events.bpf_outputs.as_ref().map(|it| it.collector());
+        let spare = Arc::clone(&self.daemon.spare);
         let launch = Launch {
             program: self.daemon.unwinder.clone(),
             plan,
@@ -85,7 +87,10 @@ impl<'a> Admission<'a> {
             info!(uid, unwinder, "recording");
             drop(report_start.send(Ok(session.stopper())));
             match session.serve() {
-                Outcome::Finished => info!(uid, unwinder, "finished"),
+                Outcome::Finished => {
+                    collector.into_iter().for_each(|it| spare.put(it));
+                    info!(uid, unwinder, "finished")
+                }
                 outcome => warn!(uid, unwinder, "{outcome}"),
             }
         };

@@ -121,11 +121,12 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// A sample that stands for so much of the event that the kernel counts.
+    /// A sample that stands for so much of the event that the kernel counts. The `usual` period
+    /// goes without saying.
     #[inline]
-    pub fn of_period(sample: &'a SampleRecord<'a>, stamp: Stamp) -> Self {
-        let mut measure = Measure::default();
-        (measure.event, measure.weight) = (sample.event, sample.period.and_then(NonZero::new));
+    pub fn of_period(sample: &'a SampleRecord<'a>, stamp: Stamp, usual: u64) -> Self {
+        let (mut measure, period) = (Measure::default(), sample.period.filter(|&it| it != usual));
+        (measure.event, measure.weight) = (sample.event, period.and_then(NonZero::new));
         Self {
             stamp,
             tid: sample.task.tid,

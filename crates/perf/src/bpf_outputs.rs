@@ -66,8 +66,10 @@ impl Dispatch {
 }
 
 /// What the program and its events must be fit for.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Purpose {
+    /// A program to use if it fits.
+    pub spare: Option<Arc<Collector>>,
     pub is_for_tracepoint: bool,
     /// As for the events that sample, whose layout the output events share.
     pub tells_cgroups: bool,
@@ -88,9 +90,18 @@ pub struct BpfOutputs {
 }
 
 impl BpfOutputs {
-    /// Loads the program for all tasks on these CPUs. It runs once it has been attached to events.
-    pub fn open(cpus: &[i32], options: Options<'_>) -> Result<Self, BpfError> {
-        Self::open_for(Purpose::default(), cpus, options)
+    /// Loads the program for all tasks on these CPUs, unless the `spare` will do. It runs once it has
+    /// been attached to events.
+    pub fn open(
+        cpus: &[i32],
+        options: Options<'_>,
+        spare: Option<Arc<Collector>>,
+    ) -> Result<Self, BpfError> {
+        let purpose = Purpose {
+            spare,
+            ..Purpose::default()
+        };
+        Self::open_for(purpose, cpus, options)
     }
 
     pub(crate) fn open_for(
@@ -106,7 +117,11 @@ impl BpfOutputs {
             unspool_runtimes::probes(),
             unspool_runtimes::with_inspectors(),
         );
-        let collector = Collector::load(count, purpose.is_for_tracepoint, probes, deferred)?;
+        let is_for_tracepoint = purpose.is_for_tracepoint;
+        let collector = match purpose.spare.filter(|it| it.fits(count, is_for_tracepoint)) {
+            Some(spare) => spare,
+            None => Collector::load(count, is_for_tracepoint, probes, deferred)?.into(),
+        };
         if purpose.needs_all_probes {
             collector.complete()?;
         }
@@ -128,7 +143,7 @@ impl BpfOutputs {
             ..Attributes::default()
         };
         let dispatch = Dispatch {
-            collector: Arc::new(collector),
+            collector,
             attributes,
         };
         let offline = topology::offline_cpus("/sys".as_ref());

@@ -52,6 +52,9 @@ pub struct Events {
     /// kernel counts each event's losses, so this tells lost samples from other lost records.
     /// If there are none, those in `list` tell of everything.
     pub side_band: Vec<PerfEvent>,
+    /// Faster clocks, which take the place of those in `list` while short tasks abound. They are
+    /// stopped until then, and use the same rings.
+    pub quick: Vec<PerfEvent>,
     /// What collects the stacks, unless the kernel copies them.
     pub bpf_outputs: Option<BpfOutputs>,
     /// Whether `list` has the clocks of the CPUs although the target is processes. The side band
@@ -160,6 +163,7 @@ fn open_counters(
     Ok(Events {
         list,
         side_band,
+        quick: Vec::new(),
         bpf_outputs: None,
         picks_tasks: false,
         standby: None,
@@ -215,6 +219,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         Sentinel::of_each_online(&cpus)
     });
     let purpose = Purpose {
+        spare: request.spare.clone(),
         is_for_tracepoint: runs_for_all,
         tells_cgroups: request.tells_cgroups,
         needs_all_probes: pids.is_some() && !from_exec,
@@ -222,7 +227,8 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     let bpf_outputs = (!is_copied)
         .then(|| BpfOutputs::open_for(purpose, &cpus.present, bpf_options(request, false)));
     let mut bpf_outputs = bpf_outputs.transpose()?;
-    let collector = bpf_outputs.as_ref().map(|it| &it.dispatch.collector);
+    let collector = bpf_outputs.as_ref().map(BpfOutputs::collector);
+    let collector = collector.as_ref();
     let family = picked.and_then(|pids| {
         let family = collector?.family().ok()?;
         collector?.configure(bpf_options(request, true)).ok()?;
@@ -268,6 +274,12 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     if request.tells_cgroups {
         attributes.sample_type |= field::CGROUP;
     }
+    // Only a copy says which period it was taken with.
+    let is_task_clock = pids.is_some() && event_type.nature == Nature::Clock && !request.wall;
+    let may_quicken = request.may_quicken && is_copied && is_task_clock;
+    if may_quicken {
+        attributes.sample_type |= field::PERIOD;
+    }
     let opener = EventOpener {
         request,
         cpus: &cpus,
@@ -278,13 +290,16 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     // could count it twice. So start over.
     let mut threads = request.threads();
     let mut attempt = 1;
-    let ((list, side_band), switches) = loop {
+    let ((list, side_band), quick, switches) = loop {
         let opened = opener.samplers(&attributes, &threads)?;
+        // The side band's limits on descriptors and on the cost of a fork hold for these too.
+        let quick = (may_quicken && !opened.1.events.is_empty())
+            .then(|| opener.quick(&attributes, &threads));
         let switches = waits.as_ref().map(|it| trace_waits(&opener, it, &threads));
         let switches = switches.transpose()?;
         let now = request.threads();
         if attempt == ATTACH_ATTEMPTS || now.iter().all(|tid| threads.binary_search(tid).is_ok()) {
-            break (opened, switches);
+            break (opened, quick.flatten().unwrap_or_default(), switches);
         }
         (threads, attempt) = (now, attempt + 1);
     };
@@ -330,6 +345,7 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         standby: Standby::new(recipe, &cpus, sentinels.transpose()?, has_ring),
         list,
         side_band: side_band.events,
+        quick,
         bpf_outputs,
         picks_tasks: family.is_some(),
         control: if from_exec {

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 // The commands, from linux/bpf.h.
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
+const MAP_DELETE_ELEM: i32 = 3;
 const PROG_LOAD: i32 = 5;
 const RAW_TRACEPOINT_OPEN: i32 = 17;
 const BTF_LOAD: i32 = 18;
@@ -126,6 +127,24 @@ impl Array {
         let mut update = Update([number(self.as_fd()), 0], address(&key), address(value));
         // SAFETY: the key and the value have the map's sizes, and outlive the call.
         unsafe { bpf(MAP_UPDATE_ELEM, &mut update).map(drop) }
+    }
+
+    /// Makes one value all zeros.
+    pub fn zero(&self, index: u32) -> io::Result<()> {
+        self.set(index, &vec![0; self.value_size])
+    }
+
+    /// Lets go of an event, or of a task's value, if there is one.
+    pub fn remove(&self, index: u32) -> io::Result<()> {
+        #[repr(C)]
+        struct Delete([u32; 2], u64);
+        let key = [index];
+        let mut delete = Delete([number(self.as_fd()), 0], address(&key));
+        // SAFETY: the key has the map's size, and outlives the call.
+        match unsafe { bpf(MAP_DELETE_ELEM, &mut delete) } {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => Ok(()),
+        }
     }
 
     /// Forbids any further change by the system call.

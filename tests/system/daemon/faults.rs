@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use nix::sys::eventfd::EventFd;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use unspool_tests::client::{Form, Object, Stream, cpu_clock};
+use unspool_tests::client::{Form, Object, Stream, cpu_clock, process_target};
 use zbus::Fd;
 
 use super::*;
@@ -19,6 +19,22 @@ struct Watched {
     descriptors: usize,
 }
 
+const SPARE_MAPS: usize = 10;
+
+/// How many the daemon has of all other kinds, of BPF programs, and of their maps.
+fn descriptors(rig: &Rig) -> [usize; 3] {
+    let mut counts = [0; 3];
+    for entry in fs::read_dir(format!("/proc/{}/fd", rig.daemon.pid())).unwrap() {
+        let target = fs::read_link(entry.unwrap().path()).unwrap_or_default();
+        let kinds = ["anon_inode:bpf-prog", "anon_inode:bpf-map"];
+        counts[kinds
+            .iter()
+            .position(|it| target == Path::new(it))
+            .map_or(0, |at| at + 1)] += 1;
+    }
+    counts
+}
+
 impl Watched {
     fn start() -> Self {
         let rig = Rig::start();
@@ -26,7 +42,7 @@ impl Watched {
         client.call::<()>(Object::RAPL, "Stop", &()).unwrap();
         Self {
             job: rig.endless_job(User::Allowed),
-            descriptors: open_descriptors(rig.daemon.pid()),
+            descriptors: descriptors(&rig)[0],
             client,
             rig,
         }
@@ -43,7 +59,9 @@ impl Watched {
         let daemon = self.rig.daemon.pid();
         wait_until("the unwinder to be reaped", || children(daemon).is_empty());
         wait_until("descriptors to close", || {
-            open_descriptors(daemon) == self.descriptors
+            let [others, programs, maps] = descriptors(&self.rig);
+            // The daemon keeps one program for the next recording.
+            others == self.descriptors && [(0, 0), (1, SPARE_MAPS)].contains(&(programs, maps))
         });
     }
 
@@ -68,6 +86,37 @@ fn the_client_closes_its_end_or_is_killed() {
         watched.rig.unwinder();
         drop(reader);
         watched.assert_recovers();
+    });
+}
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
+fn a_program_that_is_used_again_has_forgotten_its_last_target() {
+    isolated(|| {
+        let (rig, client) = (Rig::start(), Client::connect(User::Allowed));
+        let jobs = [(); 2].map(|()| rig.endless_job(User::Allowed));
+        let listed = |files: &str| {
+            let script = format!(
+                "cat /proc/{}/{files} 2>&1 | grep -e ^prog_id -e ^recording | sort -u",
+                rig.daemon.pid()
+            );
+            run(Command::new("sh").args(["-c", &script]))
+        };
+        let used = [(&jobs[0], &jobs[1]), (&jobs[1], &jobs[0])].map(|(target, other)| {
+            let stream = client
+                .record(&process_target(target.pid()))
+                .unwrap()
+                .reading();
+            let_it_spin(target.pid(), 300);
+            let (used, capture) = (listed("fdinfo/*"), stream.finish());
+            rig.assert_known_chain(&capture, "spin");
+            assert_eq!(samples_of(other.pid(), &capture), 0);
+            wait_until("its thread to end", || {
+                !listed("task/*/comm").contains("recording")
+            });
+            used
+        });
+        assert!(!used[0].is_empty() && used[0] == used[1], "{used:?}");
     });
 }
 

@@ -127,12 +127,33 @@ fn time_in_short_threads_is_said_to_be_missing() {
         let it = Measured::new(
             place,
             user,
-            &format!("{via} --stacks copy"),
+            &format!("{via} --stacks copy -F 971"),
             "threads 2000 300",
         );
         it.assert_all_warn("unsampled_time", "in 2001 short-lived threads");
         assert_near(it.number("cpu_seconds") / it.cpu_seconds, 1.0, 0.2);
         assert!(!it.recorded.log.contains("0 lost") && !it.read(&["report"]).contains("none lost"));
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn without_privilege_short_tasks_get_most_of_their_time_and_a_long_one_its_own() {
+    isolated(|| {
+        require_default_paranoid_level();
+        let place = Place::new();
+        place.scratch.compile("shares.c", &["-pthread"]);
+        // Each is in early() for 0.6 ms, and loses its last part of a period of about 0.2 ms.
+        let script = "./shares programs 1500 600 >truth; ./shares mappings 0 1000 >/dev/null";
+        // The loops read their clock in the kernel, which only root samples.
+        for (user, least) in [(User::Denied, 0.6), (User::Root, 0.85)] {
+            let _ = fs::remove_file(place.join("truth"));
+            let words = format!("--via local --stacks copy -- sh -c '{script}'");
+            let it = Measured::of(&place, place.start(user, &words));
+            let [early, late] = ["early", "late"].map(|name| it.weight_of(name) / 1e9);
+            assert!((0.5 * least..0.95).contains(&early), "{early} of 0.9 s");
+            assert!((least..1.15).contains(&late), "{late} of 1 s");
+        }
     });
 }
 
@@ -144,7 +165,8 @@ fn tasks_shorter_than_a_period_get_their_true_time_and_strangers_none() {
         for load in ["threads 2000 300", "programs 2000 300"] {
             let it = Measured::new(place, user, via, load);
             // A busy machine leaves the error of chance, which is 4% here.
-            assert_near(it.accounted_seconds() / it.number("cpu_seconds"), 1.0, 0.2);
+            assert_near(it.accounted_seconds() / it.cpu_seconds, 1.0, 0.2);
+            assert_near(it.number("cpu_seconds") / it.cpu_seconds, 1.0, 0.2);
             assert!(it.weight_of("early") > 0.25 * it.number("weight"));
             assert_eq!(it.recorded.samples_of(stranger.pid()), 0);
         }

@@ -303,3 +303,21 @@ fn each_of_a_crowd_that_is_met_in_one_batch_gets_its_own_names_and_mappings() {
         assert_eq!(names[&threads[&member.pid()]], name.as_bytes());
     }
 }
+
+#[test]
+#[ignore = "needs root and compilers; run tests/run"]
+fn a_deep_stack_outside_our_pid_namespace_takes_no_room_from_ours() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        let deep = build(&scratch, "deep.c", "deep", &["-pthread"]);
+        let mut outside = Command::new("prlimit");
+        let _outside = start(outside.arg("--stack=33554432").arg(deep).arg("filled"));
+        let record = recorder(&scratch, &["-a", "--", "./deep", "narrow"]);
+        let mut nested = Command::new("unshare");
+        nested.args(["--pid", "--fork", "--mount-proc"]);
+        nested.arg(record.get_program()).args(record.get_args());
+        run(nested.env("BURN_MS", "200").current_dir(scratch.path()));
+        let is_whole = |stack: &super::Stack| stack.end == StackEnd::Whole;
+        super::recorded(&scratch).assert_share("a whole stack", |it| it.is_in("spin"), is_whole);
+    });
+}

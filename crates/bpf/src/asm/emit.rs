@@ -7,6 +7,7 @@ pub const EXIT: u8 = 0x95;
 pub const CALL: u8 = 0x85;
 pub const JUMP: u8 = 0x05;
 pub const STORE: u8 = 0x63;
+pub const STORE_NUMBER: u8 = 0x62;
 pub const ATOMIC: u8 = 0xdb;
 const LOAD: u8 = 0x61;
 const LOAD_WIDE: u8 = 0x18;

@@ -22,7 +22,7 @@ use std::os::fd::OwnedFd;
 use unspool_sys::bpf;
 
 pub use crate::variables;
-use emit::{ATOMIC, CALL, EXIT, Emitter, OF_OWN_FUNCTION, SPARE, STORE};
+use emit::{ATOMIC, CALL, EXIT, Emitter, OF_OWN_FUNCTION, SPARE, STORE, STORE_NUMBER};
 pub(crate) use targets::Targets;
 pub(crate) use types::Types;
 use value::STATE_REGISTER;
@@ -183,7 +183,14 @@ impl Assembler {
     }
 
     pub fn store(&mut self, size: Size, base: Value, offset: i16, value: impl Into<Value>) {
-        self.write(STORE | size as u8, &base, offset, &value.into(), 0);
+        match value.into() {
+            Value::Number(number) if number <= i32::MAX as u64 => {
+                let base = self.out.operand(&base, &SPARE);
+                self.out
+                    .push(STORE_NUMBER | size as u8, base, 0, offset, number as i32);
+            }
+            value => self.write(STORE | size as u8, &base, offset, &value, 0),
+        }
     }
 
     /// Sets or clears bits of a word that other CPUs change too.

@@ -5,6 +5,7 @@ use super::state::{self, HINTS};
 use super::{bounds, go, record, specifics, switches, walk};
 use crate::asm::{Assembler, Compare, Condition, Value, variables};
 use crate::hints::{HASH, PROCESS_BITS, PROCESSES, RuntimeSet};
+use crate::ids::Namespace;
 use crate::kernel::{
     IS_ARM, MEMORY_CODE_END, MEMORY_CODE_PAGES, MEMORY_STACK_START, TASK_MEMORY, TASK_PROCESS,
     of_task,
@@ -23,8 +24,8 @@ variables! {
 }
 
 /// Only the `wanted` probes are run.
-pub fn add_user_side(code: &mut Assembler, probes: &[Probe], wanted: RuntimeSet) {
-    code.call(("add_user_side", &|code| add(code, probes, wanted)));
+pub fn add_user_side(code: &mut Assembler, ours: &Namespace, probes: &[Probe], wanted: RuntimeSet) {
+    code.call(("add_user_side", &|code| add(code, ours, probes, wanted)));
 }
 
 /// Whether a probe among those that were not wanted could add to the present sample.
@@ -33,12 +34,17 @@ pub fn lacks_notes_of(others: RuntimeSet) -> Condition {
     fact::WORD.equals(8) & (ABSENT & others).differs(others)
 }
 
-fn add(code: &mut Assembler, probes: &[Probe], wanted: RuntimeSet) {
+fn add(code: &mut Assembler, ours: &Namespace, probes: &[Probe], wanted: RuntimeSet) {
     let of_memory = |field| of_task(TASK_MEMORY).field(field);
     let main_top = || of_memory(MEMORY_STACK_START);
     // A kernel thread has no stack, nor has any task in the middle of an exit or an exec.
     code.finish_if(main_top().equals(0), 0);
     take_registers(code);
+    // Its stack cannot be unwound, so it would never get hints, and whole copies would fill the ring.
+    ours.when_outside(code, |code| {
+        code.set(ABSENT, u64::from(RuntimeSet::MAX));
+        code.finish(0);
+    });
     code.set(
         fact::PROGRAM,
         (main_top() * HASH + of_memory(MEMORY_CODE_END)) * HASH,

@@ -68,7 +68,12 @@ pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &P
     );
     let is_exiting = (of_task(TASK_FLAGS) & IS_EXITING).differs(0);
     code.when(!is_exiting, |code| {
-        add_user_side(code, &payload_maps.probes, RuntimeSet::MAX)
+        add_user_side(
+            code,
+            &thread_states.namespace,
+            &payload_maps.probes,
+            RuntimeSet::MAX,
+        )
     });
     record::send_last(code);
 }

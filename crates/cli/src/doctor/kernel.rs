@@ -70,7 +70,7 @@ fn access() -> Finding {
 
 fn stacks() -> Finding {
     let cpus = topology::online_cpus("/sys".as_ref()).unwrap_or_default();
-    match BpfOutputs::open(&cpus, Default::default()) {
+    match BpfOutputs::open(&cpus, Default::default(), None) {
         Ok(_) => Fine("BPF collects them, at any depth".into()),
         Err(cause) => Limited(
             "the kernel copies up to 64 KiB of each".into(),

@@ -8,6 +8,7 @@ use std::io::Write;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use nix::unistd::geteuid;
 
 use self::finding::{Finding, Findings};
 use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, printable};
@@ -41,8 +42,24 @@ impl DoctorArgs {
     pub fn run(self) -> anyhow::Result<()> {
         let cpus = unspool_perf::topology::online_cpus("/sys".as_ref());
         let cpus = (cpus.context("cannot list the CPUs: is /sys mounted?")?).len();
-        let local = report("Without the daemon (--via local)", kernel::examine(cpus))?;
+        let findings = kernel::examine(cpus);
+        let is_limited = findings.iter().any(|it| !matches!(it.1, Finding::Fine(_)));
+        let local = report("Without the daemon (--via local)", findings)?;
         let daemon = report("Through the daemon (--via daemon)", bus::examine(cpus))?;
+        if is_limited
+            && !daemon
+            && unspool_perf::bpf_outputs::lacks_privilege()
+            && !geteuid().is_root()
+        {
+            // sudo's own PATH seldom has it.
+            let this = std::env::current_exe().context("cannot find this program")?;
+            let this = printable(this.as_os_str().as_encoded_bytes()).replace('\'', "'\\''");
+            writeln!(
+                anstream::stdout(),
+                "For stacks of any depth, every short task and the kernel's frames, start your program and run:\n  \
+                 {BOLD}sudo '{this}' record -p PID{BOLD:#}\n"
+            )?;
+        }
         ensure!(
             local || daemon,
             "you cannot record here yet: apply a remedy above"

@@ -155,7 +155,9 @@ impl RecordCall {
             kernel_unasked: false,
             only_uid: (grant == Grant::OwnProcesses).then_some(owner.uid),
         };
-        let open = |target| Plan::open(&self.settings, target, rights).map_err(explain);
+        let may_reuse = grant == Grant::Anything && self.settings.wants_bpf();
+        let spare = || may_reuse.then(|| daemon.spare.take()).flatten();
+        let open = |target| Plan::open(&self.settings, target, rights, spare()).map_err(explain);
         let alone = |target| claim(1).and_then(|claim| Ok((open(target)?, claim)));
         let named = match &self.target {
             CallTarget::Processes(named) => named,

@@ -68,7 +68,8 @@ async fn unwind(
     let (mut plan, suits_bpf) = daemon.known_events.adopt(perf_fds, stack_size)?;
     let slot = Admission::take(daemon)?;
     if suits_bpf {
-        plan = blocking(move || Ok(plan.with_bpf())).await?;
+        let spare = daemon.spare.take();
+        plan = blocking(move || Ok(plan.with_bpf(spare))).await?;
     }
     slot.start(plan, output, Some(event_fd.into())).await
 }

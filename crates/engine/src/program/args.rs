@@ -35,6 +35,9 @@ pub(super) struct Args {
     /// An event that tells of mappings and tasks through the ring of its CPU
     #[arg(long, value_parser = pair::<RawFd, i32>)]
     pub side_band_fd: Vec<(RawFd, i32)>,
+    /// A faster clock, which may take the place of the others in the ring of its CPU
+    #[arg(long, value_parser = pair::<RawFd, i32>)]
+    pub quick_fd: Vec<(RawFd, i32)>,
     /// An event that carries what BPF collects through the ring of its CPU
     #[arg(long, value_parser = pair::<RawFd, i32>)]
     pub bpf_output_fd: Vec<(RawFd, i32)>,

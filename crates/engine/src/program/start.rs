@@ -93,6 +93,9 @@ fn take_events(args: &Args) -> Result<EventSet, Error> {
     for &(number, cpu) in &args.side_band_fd {
         events.add_side_band(take(number)?, cpu);
     }
+    for &(number, cpu) in &args.quick_fd {
+        events.add_quick(take(number)?, cpu);
+    }
     for &(number, cpu) in &args.bpf_output_fd {
         (events.add_bpf_output(take(number)?, cpu))
             .during("--bpf-output-fd is not a perf event")?;

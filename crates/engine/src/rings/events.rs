@@ -16,6 +16,8 @@ use crate::error::{Error, Step};
 struct Group {
     events: Vec<File>,
     side_band: Vec<File>,
+    /// See [`unspool_perf::events::Events::quick`].
+    quick: Vec<File>,
     bpf_output: Option<File>,
     cpu: i32,
     layout: Layout,
@@ -62,6 +64,7 @@ impl EventSet {
                 None => groups.push(Group {
                     events: vec![fd.into()],
                     side_band: Vec::new(),
+                    quick: Vec::new(),
                     bpf_output: None,
                     cpu,
                     layout,
@@ -79,6 +82,12 @@ impl EventSet {
     pub(crate) fn add_side_band(&mut self, event: OwnedFd, cpu: i32) {
         if let Some(group) = self.groups.iter_mut().find(|group| group.cpu == cpu) {
             group.side_band.push(event.into());
+        }
+    }
+
+    pub(crate) fn add_quick(&mut self, event: OwnedFd, cpu: i32) {
+        if let Some(group) = self.groups.iter_mut().find(|group| group.cpu == cpu) {
+            group.quick.push(event.into());
         }
     }
 
@@ -170,11 +179,12 @@ impl EventSet {
         for Group {
             events,
             side_band,
+            quick,
             bpf_output,
             ..
         } in &self.groups
         {
-            for event in events[1..].iter().chain(side_band) {
+            for event in events[1..].iter().chain(side_band).chain(quick) {
                 // This fails for the event of a thread that has exited, which has nothing to say.
                 let _ = perf::redirect(event.as_fd(), events[0].as_fd());
             }
@@ -186,8 +196,33 @@ impl EventSet {
         Ok(sources)
     }
 
-    fn samplers(&self) -> impl Iterator<Item = &File> {
+    fn usual(&self) -> impl Iterator<Item = &File> {
         self.groups.iter().flat_map(|group| &group.events)
+    }
+
+    fn quick(&self) -> impl Iterator<Item = &File> {
+        self.groups.iter().flat_map(|group| &group.quick)
+    }
+
+    fn samplers(&self) -> impl Iterator<Item = &File> {
+        self.usual().chain(self.quick())
+    }
+
+    pub(crate) fn can_quicken(&self) -> bool {
+        self.quick().next().is_some()
+    }
+
+    /// Has the quick clocks run in place of the usual ones, or the other way round.
+    pub(crate) fn quicken(&self, is_quick: bool) {
+        for Group { events, quick, .. } in &self.groups {
+            let (off, on) = if is_quick {
+                (events, quick)
+            } else {
+                (quick, events)
+            };
+            off.iter().for_each(|it| drop(perf::disable(it.as_fd())));
+            on.iter().for_each(|it| drop(perf::enable(it.as_fd())));
+        }
     }
 
     fn side_band(&self) -> impl Iterator<Item = &File> {
@@ -196,7 +231,7 @@ impl EventSet {
 
     /// No sample is taken while mappings go untold.
     pub(crate) fn start(&self) -> io::Result<()> {
-        let mut all = self.side_band().chain(self.samplers());
+        let mut all = self.side_band().chain(self.usual());
         all.try_for_each(|event| perf::enable(event.as_fd()))
     }
 

@@ -26,7 +26,7 @@ const LOOK_AT_CPUS_EVERY: u64 = 20_000_000;
 pub(crate) struct Rings {
     pub merger: Merger,
     pub loss: RingLoss,
-    events: EventSet,
+    pub events: EventSet,
     hints: Option<Arc<Hints>>,
     /// Whether each thread has events of its own, or the CPUs' are shared out by BPF.
     has_own_events: bool,

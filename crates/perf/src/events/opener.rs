@@ -17,6 +17,8 @@ use crate::topology::Cpus;
 const MAX_WITH_SIDE_BAND: usize = 512;
 /// Every fork copies the events of all CPUs, so past this many that is not doubled.
 const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
+/// How many times as fast the quick clocks are. Their copies then fill half a ring in 5 ms at worst.
+const QUICKNESS: u64 = 5;
 pub(super) const ANY_TASK: i32 = -1;
 /// What it takes to notice that a CPU has gone offline.
 pub(super) const SENTINEL_DESCRIPTORS: usize = 2;
@@ -36,7 +38,7 @@ pub struct PerfEvent {
 pub fn most_descriptors(threads: usize, cpus: usize, wall: bool) -> usize {
     let pairs = threads * cpus;
     let companions = if pairs <= MAX_WITH_SIDE_BAND {
-        pairs
+        2 * pairs
     } else {
         cpus
     };
@@ -206,6 +208,18 @@ impl EventOpener<'_> {
             of_cpus: None,
         };
         Ok((list, none))
+    }
+
+    /// See [`super::Events::quick`].
+    pub fn quick(&self, sampler: &Attributes, threads: &[i32]) -> Option<Vec<PerfEvent>> {
+        reserve_descriptors((3 * threads.len() + SENTINEL_DESCRIPTORS) * self.cpus.present.len())
+            .ok()?;
+        let stopped = Attributes {
+            enable_on_exec: false,
+            sample_period: sampler.sample_period / QUICKNESS,
+            ..counting_loss(sampler)
+        };
+        Some(self.all(&stopped, threads).ok()?.events)
     }
 
     /// The CPUs' events, and a side band that follows the threads and counts their share.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
 
-use crate::bpf_outputs::BpfError;
+use crate::bpf_outputs::{BpfError, Collector};
 use crate::event_type::{EventType, EventTypeError, Nature};
 use crate::{rate, tasks};
 
@@ -55,6 +56,10 @@ pub struct Request<'a> {
     pub is_lasting: bool,
     /// Whether each sample says which cgroup it is in.
     pub tells_cgroups: bool,
+    /// Whether tasks' own clocks may run faster while short tasks abound.
+    pub may_quicken: bool,
+    /// A BPF program that has been loaded before, and cleared.
+    pub spare: Option<Arc<Collector>>,
 }
 
 /// Who takes a recording's stacks.
@@ -144,6 +149,8 @@ impl<'a> Request<'a> {
             stacks: Stacks::Copied,
             is_lasting: false,
             tells_cgroups: false,
+            may_quicken: false,
+            spare: None,
         }
     }
 

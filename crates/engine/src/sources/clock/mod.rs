@@ -1,17 +1,21 @@
 //! CPU time, sampled by a clock.
 
 mod busy_time;
+mod short_tasks;
 
 use unspool_capture::{Stamp, Target, Unit};
-use unspool_perf::record::SampleRecord;
+use unspool_perf::record::{SampleRecord, Task};
 
-use super::source::{Again, Inputs, MaybeSource, Source};
+use super::source::{Again, Inputs, MaybeSource, Source, Transition};
 use crate::engine::Engine;
 use crate::event::Event;
 use busy_time::BusyTime;
 pub(super) use busy_time::{Ticks, read_ticks};
+use short_tasks::ShortTasks;
 
 struct Clock {
+    period: u64,
+    short_tasks: ShortTasks,
     is_of_processes: bool,
     /// The clocks of the whole machine, and of the root cgroup, also run in the idle task.
     busy_time: Option<BusyTime>,
@@ -24,16 +28,20 @@ struct Clock {
 pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
     let (event, target) = (inputs.description.event(), inputs.description.target);
     let is_of_cpus = matches!(target, Some(Target::Cgroup | Target::Everything));
-    Ok(event.filter(|it| it.unit == Unit::Nanoseconds).map(|_| {
-        Box::new(Clock {
-            is_of_processes: target == Some(Target::Processes),
-            busy_time: is_of_cpus
-                .then(|| BusyTime::start(inputs.cpus.clone()))
-                .flatten(),
-            last_lap: None,
-            missed: 0,
-        }) as _
-    }))
+    Ok(event
+        .filter(|it| it.unit == Unit::Nanoseconds)
+        .map(|event| {
+            Box::new(Clock {
+                period: event.period,
+                short_tasks: ShortTasks::default(),
+                is_of_processes: target == Some(Target::Processes),
+                busy_time: is_of_cpus
+                    .then(|| BusyTime::start(inputs.cpus.clone()))
+                    .flatten(),
+                last_lap: None,
+                missed: 0,
+            }) as _
+        }))
 }
 
 impl Clock {
@@ -47,7 +55,19 @@ impl Clock {
 impl Source for Clock {
     #[inline]
     fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
-        Some(Event::of_period(sample, stamp))
+        self.short_tasks.sampled += sample.period.unwrap_or(0).min(self.period);
+        Some(Event::of_period(sample, stamp, self.period))
+    }
+
+    fn observe(&mut self, _: &mut Engine, _: Task, _: Stamp, step: Transition) {
+        self.short_tasks.exits += u64::from(matches!(step, Transition::Exit));
+    }
+
+    fn end_batch(&mut self, engine: &mut Engine) -> u64 {
+        if engine.cx.rings.events.can_quicken() {
+            self.short_tasks.end_batch(engine, self.period);
+        }
+        u64::MAX
     }
 
     fn stop(&mut self, engine: &mut Engine) -> Again {

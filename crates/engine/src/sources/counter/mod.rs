@@ -25,7 +25,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
 impl Source for CountedEvent {
     #[inline]
     fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
-        Some(Event::of_period(sample, stamp))
+        Some(Event::of_period(sample, stamp, 0))
     }
 
     fn account(&mut self, engine: &mut Engine) {
