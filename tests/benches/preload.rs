@@ -168,23 +168,26 @@ fn memory(scratch: &Scratch) {
             SAMPLED_ROUNDS,
             [under(""), under("unspool record -q --memory")],
         );
-        let [every, heaptrack, idle] = race(
+        let [every, packed, heaptrack, idle] = race(
             scratch,
             SLOW_ROUNDS,
             [
                 under("unspool record -q --memory=all"),
+                under("unspool record -q -o out.syscap.zst --memory=all"),
                 format!("heaptrack -o out {command}"),
                 "heaptrack -o out /bin/true".into(),
             ],
         );
         println!(
-            "  {command}\n    alone {:.3}; sampled {:.3} ({:.3}), {:+.1}%; every one {:.3} ({:.3}); heaptrack {:.3} ({:.3})",
+            "  {command}\n    alone {:.3}; sampled {:.3} ({:.3}), {:+.1}%; every one {:.3} ({:.3}); compressed {:.3} ({:.3}); heaptrack {:.3} ({:.3})",
             alone.1,
             sampled.1,
             sampled.0,
             100.0 * (sampled.1 / alone.1 - 1.0),
             every.1,
             every.0,
+            packed.1,
+            packed.0,
             heaptrack.0 - idle.0,
             heaptrack.0
         );
@@ -198,21 +201,53 @@ fn trace(scratch: &Scratch) {
         let lines = [
             format!("bash timed ./calls {case}"),
             format!("unspool record -q --trace bash timed ./calls {case}"),
+            format!("unspool record -q -o out.syscap.zst --trace bash timed ./calls {case}"),
             format!("uftrace record --no-libcall --no-event -d out ./calls {case}"),
             "uftrace record --no-libcall --no-event -d out ./calls nothing".into(),
             "bash timed ./calls nothing".into(),
         ];
-        let ([alone, ours, uftrace, idle, empty], calls) =
+        let ([alone, ours, packed, uftrace, idle, empty], calls) =
             (race(scratch, 7, lines), seen["count"].as_f64().unwrap());
         let each = |seconds: f64| 1e9 * (seconds - alone.1) / calls;
         println!(
-            "  {case}, {calls} calls, {} lost: Unspool {:.0} ({:.0}); uftrace {:.0} ({:.0})",
+            "  {case}, {calls} calls, {} lost: Unspool {:.0} ({:.0}); compressed {:.0} ({:.0}); uftrace {:.0} ({:.0})",
             seen["lost"],
             each(ours.1),
             each(ours.0),
+            each(packed.1),
+            each(packed.0),
             1e9 * (uftrace.0 - idle.0 - (alone.1 - empty.1)) / calls,
             each(uftrace.0)
         );
+    }
+}
+
+fn sizes(scratch: &Scratch) {
+    println!("Captures: allocations or calls; MB, and bytes for each; a report's seconds and MiB");
+    for words in [
+        "--memory=all /usr/bin/python3 parse.py 115",
+        "--trace ./calls counts 32",
+    ] {
+        for name in ["out.syscap", "out.syscap.zst"] {
+            let report = format!(
+                "command time -f '%e %M' -o took unspool report --json --no-debuginfod {name}"
+            );
+            let script =
+                format!("rm -f out*; unspool record -q -o {name} {words} >/dev/null; {report}");
+            let seen: Value = serde_json::from_str(&shell(scratch, &script)).unwrap();
+            let (count, size) = (
+                &seen["count"],
+                scratch.join(name).metadata().unwrap().len() as f64,
+            );
+            let took = shell(scratch, "cat took; rm out*");
+            let (seconds, kibibytes) = took.trim().split_once(' ').unwrap();
+            println!(
+                "  {words}, {name}: {count}; {:.1} MB, {:.1}; {seconds} s, {} MiB",
+                size / 1e6,
+                size / count.as_f64().unwrap(),
+                kibibytes.parse::<u64>().unwrap() >> 10
+            );
+        }
     }
 }
 
@@ -229,6 +264,7 @@ fn main() {
         ("valgrind", beside_valgrind),
         ("memory", memory),
         ("trace", trace),
+        ("sizes", sizes),
     ];
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {

@@ -138,6 +138,14 @@ impl Bench {
                 "\nPing-pong {title}, {:.0} switches a second: % longer; the second thread's total in % of its life; loss",
                 rate(&alone)
             );
+            // It takes no samples, so all that it costs is the kernel's moving and counting of events.
+            let counted = (0..ROUNDS).map(|_| {
+                let mut perf = debian13("/usr/bin/perf");
+                perf.args("stat -o /dev/null -e cpu-clock,context-switches".split(' '));
+                let alone = self.truth(None, &arguments)["ping"];
+                100.0 * (self.truth(Some(perf), &arguments)["ping"] / alone - 1.0)
+            });
+            println!("  {:12} {:>7.1}", "perf stat", median(counted.collect()));
             for (name, user) in USERS
                 .map(|(name, user)| (name, Some(user)))
                 .into_iter()

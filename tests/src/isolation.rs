@@ -3,6 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use crate::extent::{MARKER, is_full_run, is_isolated};
@@ -119,6 +120,12 @@ impl Cgroup {
             run(mount().args(["-t", "cgroup2", "cgroup2", "/sys/fs/cgroup"]));
         }
         Self(tempfile::tempdir_in("/sys/fs/cgroup").unwrap().keep())
+    }
+
+    /// What its processes have used, the dead ones too.
+    pub fn cpu_time(&self) -> Duration {
+        let text = fs::read_to_string(self.0.join("cpu.stat")).unwrap();
+        Duration::from_micros(text.split_whitespace().nth(1).unwrap().parse().unwrap())
     }
 }
 

@@ -30,7 +30,7 @@ struct Bench {
 
 fn main() {
     isolate_this_program();
-    let parts: [(&str, Part); 12] = [
+    let parts: [(&str, Part); 13] = [
         ("steady", steady),
         ("short", short),
         ("churn", churn),
@@ -38,6 +38,7 @@ fn main() {
         ("walker", |bench| offline::walker(&bench.loads)),
         ("replay", |bench| offline::replay(&bench.loads)),
         ("start", start),
+        ("empty", |bench| slowdown::empty(&bench.loads)),
         ("slowdown", |bench| slowdown::measure(&bench.loads)),
         ("builds", |bench| slowdown::builds(&bench.loads)),
         ("interrupt", |bench| slowdown::interrupt(&bench.loads)),
@@ -190,7 +191,9 @@ fn loss(bench: &Bench) {
 }
 
 fn start(bench: &Bench) {
-    println!("\nFrom the call to the first sample, with 2,000 idle processes: ms");
+    println!(
+        "\nFrom the call to the first sample, with 2,000 idle processes: ms; and the ms of CPU that starting and ending take"
+    );
     let _idlers = bench.loads.start(Load::Idlers(2000));
     std::thread::sleep(Duration::from_secs(2));
     let peers = [Peer::Sysprof, Peer::Socket, Peer::Record];
@@ -204,8 +207,9 @@ fn start(bench: &Bench) {
     );
     for (peer, runs) in peers.iter().zip(runs) {
         println!(
-            "  {peer:26} {:24.0}",
-            Series::of(&runs, |run| run.first_sample.as_secs_f64() * 1e3)
+            "  {peer:26} {:24.0} {:24.1}",
+            Series::of(&runs, |run| run.first_sample.as_secs_f64() * 1e3),
+            Series::of(&runs, Run::milliseconds_to_start_and_end)
         );
     }
 }

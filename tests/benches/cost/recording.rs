@@ -7,19 +7,18 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use nix::time::{ClockId, clock_gettime};
 use unspool_capture::{Body, Loss, StreamReader, Totals};
 use unspool_perf::record::Record;
 use unspool_perf::{Layout, MappedRing, Merger};
 use unspool_sys::ring::PerfRing;
-use unspool_tests::client::{Form, Options, cpu_clock};
-use unspool_tests::{Bus, Client, User, children, status_field, wait_for, wait_until};
+use unspool_tests::client::{Form, Options, Stream, cpu_clock};
+use unspool_tests::{Bus, Cgroup, Client, User, children, status_field, wait_for, wait_until};
 
 use crate::load::Group;
 
 const STACK_SIZE: u32 = 16_384;
+const SETTLING: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
@@ -54,7 +53,7 @@ pub struct Settings {
     pub frequency: u32,
     pub length: Duration,
     pub rounds: usize,
-    /// Whether files must come from the disk.
+    /// Whether it is the daemon's first recording, and files must come from the disk.
     pub is_cold: bool,
 }
 
@@ -98,14 +97,13 @@ impl Run {
         self.cpu_recording.as_secs_f64() * 1e6 / self.samples as f64
     }
 
+    pub fn milliseconds_to_start_and_end(&self) -> f64 {
+        self.cpu.saturating_sub(self.cpu_recording).as_secs_f64() * 1e3
+    }
+
     pub fn microseconds_a_sample_late(&self) -> f64 {
         self.cpu_late.as_secs_f64() * 1e6 / self.samples_late as f64
     }
-}
-
-fn cpu_of(who: UsageWho) -> Duration {
-    let usage = getrusage(who).unwrap();
-    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
 }
 
 fn cpu_so_far(pid: i32) -> Duration {
@@ -181,41 +179,13 @@ fn floor(client: &Client, settings: Settings) -> Run {
     }
 }
 
-pub fn measure(
-    bus: &Bus,
-    peer: Peer,
-    settings: Settings,
-    start_load: impl FnOnce() -> Group,
-) -> Run {
-    let daemon = if peer == Peer::Sysprof {
-        bus.start_sysprofd()
-    } else {
-        bus.start_daemon()
-    };
-    let client = Client::connect(User::Allowed);
-    let _load = start_load();
-    thread::sleep(Duration::from_millis(200));
-    if settings.is_cold {
-        nix::unistd::sync();
-        fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
-    }
-    let (began, cpu_before) = (
-        Instant::now(),
-        cpu_so_far(daemon.pid()) + cpu_of(UsageWho::RUSAGE_CHILDREN),
-    );
+fn start(client: &Client, peer: Peer, settings: Settings) -> Stream {
     let stream = match peer {
-        Peer::Floor => {
-            let run = floor(&client, settings);
-            return Run {
-                cpu_recording: run.cpu,
-                ..run
-            };
-        }
         Peer::Socket => client.unwind_everything(Form::Socket, settings.frequency, STACK_SIZE),
         Peer::Sysprof | Peer::Pipe => {
             client.unwind_everything(Form::Pipe, settings.frequency, STACK_SIZE)
         }
-        Peer::Record | Peer::RecordUser | Peer::RecordCopy => {
+        _ => {
             let mut options = Options::from([
                 ("everything", true.into()),
                 ("kernel", (peer != Peer::RecordUser).into()),
@@ -225,7 +195,49 @@ pub fn measure(
             client.record(&options)
         }
     };
-    let stream = stream.unwrap();
+    stream.unwrap()
+}
+
+pub fn measure(
+    bus: &Bus,
+    peer: Peer,
+    settings: Settings,
+    start_load: impl FnOnce() -> Group,
+) -> Run {
+    let group = Cgroup::new();
+    let daemon = if peer == Peer::Sysprof {
+        bus.start_sysprofd()
+    } else {
+        bus.start_daemon()
+    };
+    let client = Client::connect(User::Allowed);
+    let _load = start_load();
+    if peer == Peer::Floor {
+        thread::sleep(SETTLING);
+        let run = floor(&client, settings);
+        return Run {
+            cpu_recording: run.cpu,
+            ..run
+        };
+    }
+    // Unlike the daemon's own clock, that of a cgroup has the time of its children.
+    fs::write(group.0.join("cgroup.procs"), daemon.pid().to_string()).unwrap();
+    if !settings.is_cold {
+        let stream = start(&client, peer, settings);
+        let mut output = File::from(stream.output.try_clone().unwrap());
+        thread::spawn(move || std::io::copy(&mut output, &mut std::io::sink()));
+        wait_until("an unwinder", || !children(daemon.pid()).is_empty());
+        thread::sleep(SETTLING);
+        stream.stop();
+        wait_until("its end", || children(daemon.pid()).is_empty());
+    }
+    thread::sleep(SETTLING);
+    if settings.is_cold {
+        nix::unistd::sync();
+        fs::write("/proc/sys/vm/drop_caches", "3").unwrap();
+    }
+    let (began, cpu_before) = (Instant::now(), group.cpu_time());
+    let stream = start(&client, peer, settings);
     let output = File::from(stream.output.try_clone().unwrap());
     let halfway = time_on(ClockId::CLOCK_MONOTONIC) + settings.length / 2;
     let counter = thread::spawn(move || count(output, began, halfway));
@@ -256,8 +268,9 @@ pub fn measure(
     wait_until("the unwinder to be reaped", || {
         status_field(unwinder, "State").is_none()
     });
+    thread::sleep(SETTLING / 4);
+    let cpu = group.cpu_time() - cpu_before;
     drop(daemon);
-    let cpu = cpu_of(UsageWho::RUSAGE_CHILDREN) - cpu_before;
     Run {
         cpu,
         cpu_recording: cpu_to_stop.saturating_sub(cpu_to_start),

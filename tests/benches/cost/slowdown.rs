@@ -4,6 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use unspool_tests::{debian13, program, run};
 
 use crate::figures::Series;
@@ -90,6 +92,30 @@ fn percent_longer(turns: &[Vec<f64>], index: usize) -> Series {
 
 fn more(turns: &[Vec<f64>], index: usize, scale: f64) -> Series {
     Series::of(turns, |turn| (turn[index] - turn[turn.len() - 1]) * scale).likely_medians()
+}
+
+pub fn empty(loads: &Loads) {
+    println!("\nA command that does nothing: ms of CPU, and ms by the clock, that a profiler adds");
+    let contest = Contest {
+        loads,
+        profilers: &PROFILERS[..3],
+        frequency: 1000,
+        turns: 3 * crate::rounds(),
+    };
+    let cpu_seconds = || {
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+        (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
+    };
+    let cpu = contest.run(":", |command| {
+        let before = cpu_seconds();
+        run(command);
+        cpu_seconds() - before
+    });
+    let wall = contest.run(":", seconds_taken);
+    for (index, name) in contest.profilers.iter().enumerate() {
+        let [cpu, wall] = [&cpu, &wall].map(|turns| more(turns, index, 1e3));
+        println!("  {name:38} {cpu:24.1} {wall:24.1}");
+    }
 }
 
 /// With every core busy, the profiler's own CPU time is taken from the program too.
