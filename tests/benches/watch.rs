@@ -15,7 +15,6 @@ use unspool_tests::{
 const LENGTH: Duration = Duration::from_secs(120);
 /// The start, with the first reading of every running program, is told apart.
 const START: Duration = Duration::from_secs(20);
-const INTERVALS_AN_HOUR: f64 = 360.0;
 const BUILD: &str = "for source in \"$0\"/*.c \"$0\"/stacks/*.c; do gcc -O2 -g -w -c \"$source\" -o $$.o 2>/dev/null; done
     echo '#include <regex>' | g++ -O2 -xc++ -c - -o $$.o; /usr/bin/python3 -c 'import json, asyncio, unittest'";
 const SHORT: &str = "ls -l /usr/bin | sort | gzip | wc >/dev/null; for n in 1 2 3 4 5 6 7 8; do /bin/true; date >/dev/null; done";
@@ -64,13 +63,11 @@ fn peak_mebibytes(pid: i32) -> f64 {
     family(pid).into_iter().filter_map(of).sum::<f64>() / 1024.0
 }
 
-/// The bytes of each interval in the folder, oldest first.
-fn kept_sizes(scratch: &Scratch) -> Vec<u64> {
+/// The bytes of the captures in the folder.
+fn kept_bytes(scratch: &Scratch) -> u64 {
     let entries = fs::read_dir(scratch.join("kept")).unwrap().flatten();
-    let mut paths = Vec::from_iter(entries.map(|it| it.path()));
-    paths.retain(|it| it.extension() == Some("zst".as_ref()));
-    paths.sort();
-    Vec::from_iter(paths.iter().map(|it| it.metadata().unwrap().len()))
+    let captures = entries.filter(|it| it.path().extension() == Some("zst".as_ref()));
+    captures.map(|it| it.metadata().unwrap().len()).sum()
 }
 
 fn measure(name: &str, loads: &[&str]) {
@@ -105,9 +102,9 @@ fn measure(name: &str, loads: &[&str]) {
         cpu_seconds(&group, "watch.service"),
         forks(),
     );
-    let earlier = kept_sizes(&scratch).len();
+    let earlier = kept_bytes(&scratch);
     thread::sleep(LENGTH);
-    let sizes = kept_sizes(&scratch).split_off(earlier);
+    let grown = kept_bytes(&scratch) - earlier;
     let seconds = began.elapsed().as_secs_f64();
     let (share, rate) = (
         (cpu_seconds(&group, "watch.service") - at_start) / seconds,
@@ -135,11 +132,10 @@ fn measure(name: &str, loads: &[&str]) {
     let report = run(Command::new(program("unspool"))
         .args(["report", "--no-debuginfod"])
         .arg(scratch.join("kept")));
-    let mean = sizes.iter().sum::<u64>() as f64 / sizes.len() as f64;
     println!(
         "\n        {}; {:.1} MB an hour on disk",
         report.lines().next().unwrap_or(""),
-        mean * INTERVALS_AN_HOUR / 1e6
+        grown as f64 / seconds * 3600.0 / 1e6
     );
 }
 
