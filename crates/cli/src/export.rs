@@ -79,7 +79,7 @@ enum FormatName {
     Firefox,
     /// pprof's format, with lines and inlined functions (.pprof, .pb)
     Pprof,
-    /// The capture itself, byte for byte, plain or compressed (.syscap, .syscap.zst, .syscap.gz)
+    /// The capture itself, with every event, plain or compressed (.syscap, .syscap.zst, .syscap.gz)
     Syscap,
 }
 
