@@ -1,12 +1,12 @@
 //! The frames of a thread's last stack, which its next one mostly shares.
 //!
-//! A trail is only a hint of where to read, and a nearer copy of rules that the cache has given.
-//! With the rule at hand before the return address has been read, the reads of a stack overlap.
+//! A trail is only a nearer copy of rules that the cache has given. With the rule at hand before
+//! the return address has been read, the reads of a stack overlap.
 
 use crate::rule::Rule;
 
 /// A deeper stack leaves a trail of its innermost frames only.
-const MAX_MARKS: usize = 63;
+const MAX_MARKS: usize = 512;
 /// How many threads' trails are kept.
 const TRAILS: usize = 64;
 /// Addresses this close are taken to be in one thread's stack.
@@ -20,44 +20,43 @@ pub(crate) struct TrailMark {
     pub rule: Rule,
 }
 
-/// Marks, innermost first. The last slot takes those that do not fit.
 pub(crate) struct Trail {
     tag: u64,
-    len: usize,
     /// The serial and the load bias of the file in which a return address was last looked up.
     pub likely_file: (u32, u64),
-    marks: [TrailMark; MAX_MARKS + 1],
+    /// Innermost first.
+    marks: Vec<TrailMark>,
 }
 
-impl Default for Trail {
-    fn default() -> Self {
+impl Trail {
+    fn new() -> Self {
         Self {
             tag: 0,
-            len: 0,
             likely_file: (0, 0),
-            marks: [TrailMark::default(); _],
+            marks: Vec::with_capacity(MAX_MARKS),
+        }
+    }
+
+    #[inline(always)]
+    pub fn marks(&self) -> &[TrailMark] {
+        &self.marks
+    }
+
+    /// Adds as many as fit.
+    #[inline(always)]
+    pub fn extend(&mut self, marks: &[TrailMark]) {
+        match marks.get(..MAX_MARKS - self.marks.len()) {
+            Some(first) => self.marks.extend_from_slice(first),
+            None => self.marks.extend_from_slice(marks),
         }
     }
 }
 
-impl Trail {
-    #[inline(always)]
-    pub fn marks(&self) -> &[TrailMark] {
-        &self.marks[..self.len.min(MAX_MARKS)]
-    }
-
-    #[inline(always)]
-    pub fn push(&mut self, mark: TrailMark) {
-        self.marks[self.len.min(MAX_MARKS)] = mark;
-        self.len += 1;
-    }
-}
-
 pub(crate) struct Trails {
-    kept: [Box<Trail>; TRAILS],
+    kept: [Trail; TRAILS],
     /// The one that the present walk follows, and the one that it leaves.
-    pub last: Box<Trail>,
-    pub next: Box<Trail>,
+    pub last: Trail,
+    pub next: Trail,
     /// Where `next` is to be kept.
     slot: usize,
 }
@@ -65,9 +64,9 @@ pub(crate) struct Trails {
 impl Trails {
     pub fn new() -> Self {
         Self {
-            kept: std::array::from_fn(|_| Box::default()),
-            last: Box::default(),
-            next: Box::default(),
+            kept: std::array::from_fn(|_| Trail::new()),
+            last: Trail::new(),
+            next: Trail::new(),
             slot: 0,
         }
     }
@@ -80,15 +79,15 @@ impl Trails {
         self.slot = (hash >> (64 - TRAILS.ilog2())) as usize;
         std::mem::swap(&mut self.kept[self.slot], &mut self.last);
         if self.last.tag != tag {
-            self.last.len = 0;
+            self.last.marks.clear();
         }
-        (self.next.tag, self.next.len) = (tag, 0);
-        self.next.likely_file = self.last.likely_file;
+        self.next.marks.clear();
+        (self.next.tag, self.next.likely_file) = (tag, self.last.likely_file);
     }
 
     pub fn forget(&mut self) {
-        self.next.len = 0;
-        self.kept.iter_mut().for_each(|trail| trail.len = 0);
+        self.next.marks.clear();
+        self.kept.iter_mut().for_each(|trail| trail.marks.clear());
     }
 }
 
@@ -105,7 +104,7 @@ mod tests {
             pc: tag * 1000 + pc,
             ..TrailMark::default()
         };
-        (0..frames).for_each(|pc| trails.next.push(mark(pc)));
+        (0..frames).for_each(|pc| trails.next.extend(&[mark(pc)]));
         trails.last.marks().iter().map(|mark| mark.pc).collect()
     }
 
@@ -114,7 +113,7 @@ mod tests {
         let trails = &mut Trails::new();
         for tag in 1..1000 {
             assert_eq!(walk(trails, tag, 2), []);
-            assert_eq!(walk(trails, tag, 100), [tag * 1000, tag * 1000 + 1]);
+            assert_eq!(walk(trails, tag, 600), [tag * 1000, tag * 1000 + 1]);
             let innermost = (tag * 1000..).take(MAX_MARKS);
             assert_eq!(walk(trails, tag, 1), Vec::from_iter(innermost));
         }

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use crate::arch::Isa;
+
 /// A stretch of memory among the bytes of [`ThreadState::stack`](super::ThreadState::stack).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Piece {
@@ -78,6 +80,16 @@ impl<'a> StackMemory<'a> {
         self.in_window(address, size).or_else(|| {
             self.move_window(address, size)
                 .and_then(|()| self.in_window(address, size))
+        })
+    }
+
+    /// The word at `address`, if the sample has it.
+    #[inline(always)]
+    pub fn word<A: Isa>(&self, address: u64) -> Option<u64> {
+        let bytes = self.read(address, A::WORD as usize)?;
+        Some(match A::WORD {
+            8 => u64::from_le_bytes(*bytes.first_chunk()?),
+            _ => u32::from_le_bytes(*bytes.first_chunk()?).into(),
         })
     }
 

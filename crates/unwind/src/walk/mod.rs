@@ -27,7 +27,6 @@ use crate::paths::Explorer;
 use crate::rule::Shape;
 use crate::space::{AddressSpace, Place};
 use crate::tables::cfi::CfiContext;
-use crate::trail::TrailMark;
 pub use memory::Piece;
 use memory::StackMemory;
 use registers::{CpuFrame, Registers};
@@ -39,7 +38,7 @@ const MAX_WORK: usize = 1 << 20;
 /// What a function may keep below the stack pointer, where the kernel's copy does not reach.
 const RED_ZONE: u64 = 128;
 
-/// This much of a stack is prefetched whole, and the rest where its trail has return addresses.
+/// This much of a stack is prefetched. The rest mostly has a trail.
 const PREFETCHED_BYTES: usize = 2048;
 
 /// As many frames as a capture holds for one sample.
@@ -248,23 +247,12 @@ impl<'a, A: Isa, S: AddressSpace> Walk<'a, A, S> {
             self.walker.cache.prefetch_of_file(image.serial, address);
         }
         let stack = self.memory.piece_from(self.first.sp);
-        let marks = self.walker.cache.trails.last.marks();
-        let near = stack.iter().take(PREFETCHED_BYTES);
-        near.step_by(64).for_each(prefetch);
-        let slot =
-            |mark: &TrailMark| mark.sp.wrapping_sub(self.first.sp).wrapping_sub(A::WORD) as usize;
-        let beyond = marks.iter().map(slot).filter(|&at| at >= PREFETCHED_BYTES);
-        beyond.filter_map(|at| stack.get(at)).for_each(prefetch);
+        (stack.iter().take(PREFETCHED_BYTES).step_by(64)).for_each(prefetch);
     }
 
-    /// The word of the stack at `address`, if the copy has it.
     #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
-        let bytes = self.memory.read(address, A::WORD as usize)?;
-        Some(match A::WORD {
-            8 => u64::from_le_bytes(*bytes.first_chunk()?),
-            _ => u32::from_le_bytes(*bytes.first_chunk()?).into(),
-        })
+        self.memory.word::<A>(address)
     }
 
     /// Why the copy lacks the word at `address`.

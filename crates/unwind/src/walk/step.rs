@@ -48,48 +48,82 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// short of any that needs a second thought. It must agree with `by_offsets`.
     #[inline(always)]
     fn hurry(&mut self, frames: &mut [u64], frame: &mut CpuFrame) {
-        let (mut pc, mut sp, mut fp) = (frame.pc, frame.sp, frame.fp);
-        let (mut depth, mut passed) = (self.depth, self.passed);
-        while let Some(slot) = frames.get_mut(depth) {
-            let cache = &self.walker.cache;
-            let marks = cache.trails.last.marks();
-            while marks.get(passed).is_some_and(|mark| mark.sp < sp) {
-                passed += 1;
+        loop {
+            let marks = self.walker.cache.trails.last.marks();
+            while marks.get(self.passed).is_some_and(|it| it.sp < frame.sp) {
+                self.passed += 1;
             }
-            let rule = match marks.get(passed) {
-                Some(mark) if mark.pc == pc => {
-                    passed += 1;
-                    mark.rule
-                }
-                _ => match cache.of_process_or_prepare(self.tag, pc.wrapping_sub(1)) {
-                    Some(rule) if matches!(rule.kind, RuleKind::FromSp | RuleKind::FromFp) => rule,
-                    _ => break,
-                },
+            if (marks.get(self.passed)).is_some_and(|it| (it.pc, it.sp) == (frame.pc, frame.sp)) {
+                self.retrace(frames, frame);
+            }
+            let CpuFrame { pc, sp, fp, .. } = *frame;
+            let rule = (self.walker.cache).of_process_or_prepare(self.tag, pc.wrapping_sub(1));
+            let rule = rule.filter(|it| matches!(it.kind, RuleKind::FromSp | RuleKind::FromFp));
+            let (Some(rule), Some(slot)) = (rule, frames.get_mut(self.depth)) else {
+                return;
             };
             let base = std::hint::select_unpredictable(rule.kind == RuleKind::FromSp, sp, fp);
             let top = base.wrapping_add_signed(rule.offset.into());
             let (return_slot, fp_slot) = Self::slots(top, rule);
             let saved_fp = self.word(fp_slot).unwrap_or(0);
             let (Some(caller), true) = (self.word(return_slot), top > sp) else {
-                break;
+                return;
             };
             if self.teaches && self.memory.window_size() > LONE_WORD {
                 self.space.learn(pc.wrapping_sub(1), rule.shape::<A>());
                 self.space.learn_slot(return_slot);
             }
             *slot = pc;
-            self.walker.stack_pointers[depth % MAX_PLACED] = sp;
-            self.walker
-                .cache
-                .trails
-                .next
-                .push(TrailMark { sp, pc, rule });
-            depth += 1;
-            (pc, sp) = (self.unsigned(caller), top);
-            fp = std::hint::select_unpredictable(rule.fp_slot == 0, fp, saved_fp);
+            self.walker.stack_pointers[self.depth % MAX_PLACED] = sp;
+            (self.walker.cache.trails.next).extend(&[TrailMark { sp, pc, rule }]);
+            self.depth += 1;
+            let fp = std::hint::select_unpredictable(rule.fp_slot == 0, fp, saved_fp);
+            *frame = CpuFrame::returning_to(self.unsigned(caller), top, fp);
         }
-        self.passed = passed;
-        (*frame, self.depth) = (CpuFrame::returning_to(pc, sp, fp), depth);
+    }
+
+    /// As `hurry`, for the frames that the last stack had in the same places, in half the
+    /// instructions. Only their rules are reused: each return address is read from this stack.
+    #[inline(never)]
+    fn retrace(&mut self, frames: &mut [u64], frame: &mut CpuFrame) {
+        let (memory, mask) = (&self.memory, self.unsigned(u64::MAX));
+        let largest_piece = if self.teaches { LONE_WORD } else { usize::MAX };
+        let trails = &mut self.walker.cache.trails;
+        let marks = &trails.last.marks()[self.passed..];
+        let places = (self.walker.stack_pointers.get_mut(self.depth..)).unwrap_or_default();
+        let slots = frames[self.depth..].iter_mut().zip(places);
+        let (mut pc, mut sp, mut count) = (frame.pc, frame.sp, 0);
+        // Few frames need the frame pointer, so it is read only then, from where it was last saved.
+        let mut saved_at = None;
+        let fp = |saved_at| match saved_at {
+            Some(slot) => memory.word::<A>(slot).unwrap_or(0),
+            None => frame.fp,
+        };
+        for (mark, (slot, place)) in marks.iter().zip(slots) {
+            if mark.pc != pc || mark.sp != sp {
+                break;
+            }
+            let base = match mark.rule.kind {
+                RuleKind::FromSp => sp,
+                _ => fp(saved_at),
+            };
+            let top = base.wrapping_add_signed(mark.rule.offset.into());
+            let (return_slot, fp_slot) = Self::slots(top, mark.rule);
+            let Some(caller) = memory.word::<A>(return_slot) else {
+                break;
+            };
+            if top <= sp || memory.window_size() > largest_piece {
+                break;
+            }
+            (*slot, *place, count) = (pc, sp, count + 1);
+            (pc, sp) = (caller & mask, top);
+            if mark.rule.fp_slot != 0 {
+                saved_at = Some(fp_slot);
+            }
+        }
+        trails.next.extend(&marks[..count]);
+        (self.passed, self.depth) = (self.passed + count, self.depth + count);
+        *frame = CpuFrame::returning_to(pc, sp, fp(saved_at));
     }
 
     #[inline(always)]
