@@ -1,24 +1,23 @@
 //! Starting an unwinder.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 
 use nix::fcntl::{self, OFlag};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
 use unspool_capture::Waits;
-use unspool_perf::Layout;
-use unspool_perf::events::{Control, Events};
+use unspool_perf::events::{Control, PerfEvent};
 
+use crate::handover::Handover;
 use crate::hotplug::Hotplug;
 use crate::plan::Plan;
 use crate::program::UnwinderProgram;
 use crate::protocol::Channel;
 use crate::scope::Requester;
-use crate::server::{CHANNELS, FileServer};
+use crate::server::{CHANNELS, FileServer, as_file};
 use crate::supervisor::{Outcome, Supervisor};
 
 /// The word by which an unwinder knows a broker of its own release.
@@ -62,55 +61,18 @@ pub enum LaunchError {
     Unwinder(Outcome),
 }
 
+/// The descriptors that the unwinder is to inherit.
 #[derive(Default)]
-struct CommandLine {
-    words: Vec<OsString>,
-    fds: Vec<RawFd>,
-}
+struct Inherited(Vec<RawFd>);
 
-impl CommandLine {
-    fn word(&mut self, word: String) {
-        self.words.push(word.into());
+impl Inherited {
+    fn add(&mut self, fd: impl AsFd) -> RawFd {
+        self.0.push(fd.as_fd().as_raw_fd());
+        fd.as_fd().as_raw_fd()
     }
 
-    fn fd(&mut self, flag: &str, fd: BorrowedFd<'_>, suffix: &str) {
-        self.fds.push(fd.as_raw_fd());
-        self.word(format!("--{flag}={}{suffix}", fd.as_raw_fd()));
-    }
-
-    fn events(&mut self, events: &Events) {
-        let mut layout = Layout::sysprof();
-        for event in &events.list {
-            if event.layout != layout {
-                layout = event.layout;
-                self.word(format!("--layout={}:{layout}", event.fd.as_raw_fd()));
-            }
-            self.fd("perf-fd", event.fd.as_fd(), &format!(":{}", event.cpu));
-        }
-        for (flag, list) in [
-            ("side-band-fd", &events.side_band),
-            ("quick-fd", &events.quick),
-        ] {
-            for event in list {
-                self.fd(flag, event.fd.as_fd(), &format!(":{}", event.cpu));
-            }
-        }
-        if let Some(bpf_outputs) = &events.bpf_outputs {
-            self.fd("hints-fd", bpf_outputs.hints(), "");
-            if let Some(scans) = &bpf_outputs.scans {
-                self.fd("source-fd", scans.iter_buffer(), ":iter_buffer");
-                (scans.passes.iter()).for_each(|pass| self.fd("source-fd", pass.as_fd(), ":scan"));
-            }
-            for (event, cpu) in &bpf_outputs.events {
-                self.fd("bpf-output-fd", event.as_fd(), &format!(":{cpu}"));
-            }
-        }
-        self.word(format!("--ring-size={}", events.ring_size));
-        match events.control {
-            Control::Client => {}
-            Control::Unwinder => self.word("--start=now".into()),
-            Control::Exec => self.word("--start=exec".into()),
-        }
+    fn event(&mut self, event: &PerfEvent) -> (RawFd, i32) {
+        (self.add(&event.fd), event.cpu)
     }
 }
 
@@ -130,8 +92,7 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
         scope,
         arena,
     } = launch.plan;
-    let is_event =
-        |event: &unspool_perf::events::PerfEvent| unspool_sys::perf::is_event(event.fd.as_fd());
+    let is_event = |event: &PerfEvent| unspool_sys::perf::is_event(event.fd.as_fd());
     if let Some(index) = events.list.iter().position(|event| !is_event(event)) {
         return Err(LaunchError::NotAnEvent(index));
     }
@@ -150,25 +111,31 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
     let hotplug = (events.standby.take().zip(news))
         .map(|(standby, news)| Hotplug::new(standby, news, is_lasting));
 
-    let mut arguments = CommandLine::default();
-    arguments.fd("control-fd", their_control.as_fd(), "");
-    arguments.word(RELEASE.into());
-    arguments.fd("capture-fd", launch.output.as_fd(), "");
-    for channel in &their_channels {
-        arguments.fd("channel-fd", channel.as_fd(), "");
+    let (mut fds, bpf) = (Inherited::default(), events.bpf_outputs.as_ref());
+    let mut for_sources = Vec::from_iter(arena.as_ref().map(|it| ("arena".into(), fds.add(it))));
+    if let Some(scans) = bpf.and_then(|it| it.scans.as_ref()) {
+        for_sources.push(("iter_buffer".into(), fds.add(scans.iter_buffer())));
+        for_sources.extend(scans.passes.iter().map(|it| ("scan".into(), fds.add(it))));
     }
-    let optional = [
-        ("event-fd", launch.stop.as_ref().map(AsFd::as_fd)),
-        ("cpus-fd", their_news.as_ref().map(AsFd::as_fd)),
-        ("kallsyms", kallsyms.as_ref().map(AsFd::as_fd)),
-        ("spool-fd", spool.as_ref().map(AsFd::as_fd)),
-    ];
-    for (flag, fd) in optional {
-        fd.into_iter().for_each(|it| arguments.fd(flag, it, ""));
-    }
-    (arena.iter()).for_each(|it| arguments.fd("source-fd", it.as_fd(), ":arena"));
-    arguments.events(&events);
-    arguments.word(format!("--recording={}", description.to_text()));
+    let bpf_outputs = bpf.iter().flat_map(|it| &it.events);
+    let handover = Handover {
+        description: description.to_text(),
+        output: fds.add(&launch.output),
+        stop: launch.stop.as_ref().map(|it| fds.add(it)),
+        channels: their_channels.iter().map(|it| fds.add(it)).collect(),
+        events: Vec::from_iter(events.list.iter().map(|it| (fds.event(it), it.layout))),
+        side_band: events.side_band.iter().map(|it| fds.event(it)).collect(),
+        quick: events.quick.iter().map(|it| fds.event(it)).collect(),
+        bpf_outputs: bpf_outputs.map(|(fd, cpu)| (fds.add(fd), *cpu)).collect(),
+        cpu_news: their_news.as_ref().map(|it| fds.add(it)),
+        hints: bpf.map(|it| fds.add(it.hints())),
+        for_sources,
+        ring_size: events.ring_size,
+        control: events.control,
+        spool: spool.as_ref().map(|it| fds.add(it)),
+        kallsyms: kallsyms.as_ref().map(|it| fds.add(it)),
+    };
+    let handover = as_file(&handover).ok_or_else(io::Error::last_os_error)?;
 
     let server = FileServer::new(
         scope,
@@ -180,8 +147,9 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
         server.collector.get_or_init(|| bpf_outputs.collector());
     }
     let mut command = launch.program.command();
-    command.args(arguments.words);
-    unspool_sys::fd::pass_to_child(&mut command, arguments.fds);
+    command.arg(format!("--control-fd={}", fds.add(&their_control)));
+    command.args([RELEASE, &fds.add(&handover).to_string()]);
+    unspool_sys::fd::pass_to_child(&mut command, fds.0);
     let child = command.spawn().map_err(|source| LaunchError::Spawn {
         path: launch.program.0.clone(),
         source,

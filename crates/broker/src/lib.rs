@@ -8,6 +8,7 @@
 mod budget;
 mod cgroups;
 mod files;
+mod handover;
 mod hotplug;
 mod inspectors;
 mod launch;
@@ -24,6 +25,7 @@ mod server;
 mod supervisor;
 mod vdso32;
 
+pub use handover::Handover;
 pub use inspectors::INSPECT;
 pub use launch::{Launch, LaunchError, OTHER_RELEASE, RELEASE, launch};
 pub use plan::{Plan, Rights};

@@ -36,8 +36,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A file for an answer that is too long for a message.
-fn as_file(answer: &impl serde::Serialize) -> Option<OwnedFd> {
+/// A file for what is too long for a message.
+pub(crate) fn as_file(answer: &impl serde::Serialize) -> Option<OwnedFd> {
     files::in_memory("answer", &postcard::to_stdvec(answer).ok()?)
 }
 

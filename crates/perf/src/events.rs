@@ -33,7 +33,7 @@ const ASSUMED_EVENT_RATE: u32 = 4000;
 const ATTACH_ATTEMPTS: usize = 3;
 
 /// Who starts and stops a set of events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Control {
     /// The client that opened them. Each has a ring of its own.
     Client,

@@ -1,8 +1,5 @@
 //! Which fields an event's records hold. A descriptor does not reveal this.
 
-use std::fmt;
-use std::str::FromStr;
-
 pub use unspool_bpf::payload::Word;
 use unspool_sys::perf::Attributes;
 use unspool_sys::perf::bindings as sys;
@@ -40,8 +37,8 @@ pub(crate) mod field {
     pub const USUAL: u64 = LEAN | CALLCHAIN | REGS_USER | STACK_USER;
 }
 
-/// The attributes that decoding depends on. Its text form is for the unwinder's command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The attributes that decoding depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Layout {
     /// The fields of a sample.
     pub sample_type: u64,
@@ -55,7 +52,7 @@ pub struct Layout {
     pub monotonic: bool,
     /// Which of a recording's kinds of event it is.
     pub event: u16,
-    /// The id of the event whose samples, in the same ring, carry payloads. It is not in the text.
+    /// The id of the event whose samples, in the same ring, carry payloads.
     pub bpf_output: Option<u64>,
 }
 
@@ -114,42 +111,6 @@ impl Layout {
     #[inline]
     pub(crate) fn size_of(&self, fields: u64) -> usize {
         (self.sample_type & fields).count_ones() as usize * 8
-    }
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let flags = u32::from(self.sample_id_all)
-            | u32::from(self.monotonic) << 1
-            | u32::from(self.event) << 8;
-        write!(
-            out,
-            "{:x},{:x},{:x},{flags:x}",
-            self.sample_type, self.read_format, self.registers
-        )
-    }
-}
-
-impl FromStr for Layout {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers: Result<Vec<_>, _> = text
-            .split(',')
-            .map(|number| u64::from_str_radix(number, 16))
-            .collect();
-        let Ok(&[sample_type, read_format, registers, flags]) = numbers.as_deref() else {
-            return Err("a layout is SAMPLE_TYPE,READ_FORMAT,REGISTERS,FLAGS in hexadecimal");
-        };
-        Ok(Self {
-            sample_type,
-            read_format,
-            registers,
-            sample_id_all: flags & 1 != 0,
-            monotonic: flags & 2 != 0,
-            event: (flags >> 8) as u16,
-            bpf_output: None,
-        })
     }
 }
 

@@ -1,6 +1,5 @@
 //! The program `unspool-unwinder`: from its command line to a confined recording.
 
-mod args;
 mod confine;
 mod filter;
 mod inspector;

@@ -1,22 +1,19 @@
 //! Taking over the broker's descriptors, and giving up privilege.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::Parser;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_bpf::hints::Hints;
-use unspool_broker::protocol::{Channel, UnwinderStatus};
-use unspool_broker::{INSPECT, OTHER_RELEASE, RELEASE};
+use unspool_broker::protocol::{self, Channel, UnwinderStatus};
+use unspool_broker::{Handover, INSPECT, OTHER_RELEASE, RELEASE};
 use unspool_capture::Description;
-use unspool_perf::Layout;
-use unspool_perf::events::PerfEvent;
+use unspool_perf::events::{Control, PerfEvent};
 use unspool_sys::fd;
 
-use super::args::{Args, Start};
 use super::confine::{Confinement, confine};
 use super::inspector;
 use crate::error::{Error, Step};
@@ -58,7 +55,7 @@ fn take_if_given(number: Option<RawFd>) -> Result<Option<OwnedFd>, Error> {
 }
 
 /// The first word, and the message of a failure, are all that different releases have in common.
-fn with_broker(control: RawFd, words: impl Iterator<Item = String>) -> Result<(), Error> {
+fn with_broker(control: RawFd, mut words: impl Iterator<Item = String>) -> Result<(), Error> {
     // Run from `/proc/self/exe`, the process would be called `exe`.
     let _ = nix::sys::prctl::set_name(c"unspool-unwinder");
     let control = Arc::new(Channel::from(take(control)?));
@@ -68,11 +65,9 @@ fn with_broker(control: RawFd, words: impl Iterator<Item = String>) -> Result<()
         let _ = for_panics.send(&UnwinderStatus::Failed(format!("a bug: {panic}")), &[]);
         std::process::abort();
     }));
-    let mut words = words.peekable();
-    let result = match words.peek().is_some_and(|it| it == RELEASE) {
-        true => (Args::try_parse_from(words).during("cannot read its arguments"))
-            .and_then(|args| record(&args, &control)),
-        false => Err(Error(OTHER_RELEASE.into())),
+    let result = match (words.next(), words.next().map(|it| it.parse())) {
+        (Some(release), Some(Ok(file))) if release == RELEASE => record(file, &control),
+        _ => Err(Error(OTHER_RELEASE.into())),
     };
     let status = (result.as_ref()).map_or_else(
         |it| UnwinderStatus::Failed(it.to_string()),
@@ -82,26 +77,22 @@ fn with_broker(control: RawFd, words: impl Iterator<Item = String>) -> Result<()
     result
 }
 
-fn take_events(args: &Args) -> Result<EventSet, Error> {
-    let mut layout = Layout::sysprof();
-    let take_event = |&(number, cpu): &(RawFd, i32)| {
-        layout = (args.layout.iter().find(|it| it.0 == number)).map_or(layout, |it| it.1);
-        take(number).map(|fd| PerfEvent { fd, cpu, layout })
-    };
-    let list: Result<_, _> = args.perf_fd.iter().map(take_event).collect();
-    let mut events = EventSet::new(list?, args.start.is_some());
-    for &(number, cpu) in &args.side_band_fd {
+fn take_events(given: &Handover) -> Result<EventSet, Error> {
+    let take_event =
+        |&((number, cpu), layout)| take(number).map(|fd| PerfEvent { fd, cpu, layout });
+    let list: Result<_, _> = given.events.iter().map(take_event).collect();
+    let mut events = EventSet::new(list?, given.control != Control::Client);
+    for &(number, cpu) in &given.side_band {
         events.add_side_band(take(number)?, cpu);
     }
-    for &(number, cpu) in &args.quick_fd {
+    for &(number, cpu) in &given.quick {
         events.add_quick(take(number)?, cpu);
     }
-    for &(number, cpu) in &args.bpf_output_fd {
-        (events.add_bpf_output(take(number)?, cpu))
-            .during("--bpf-output-fd is not a perf event")?;
+    for &(number, cpu) in &given.bpf_outputs {
+        (events.add_bpf_output(take(number)?, cpu)).during("BPF's output is not a perf event")?;
     }
-    events.news = take_if_given(args.cpus_fd)?.map(Channel::from);
-    if args.cpus_fd.is_some() && args.hints_fd.is_some() {
+    events.news = take_if_given(given.cpu_news)?.map(Channel::from);
+    if given.cpu_news.is_some() && given.hints.is_some() {
         events.expect_new_bpf_outputs();
     }
     Ok(events)
@@ -122,34 +113,40 @@ fn describe_machine(setup: &mut Setup) {
     (setup.vdso, setup.mounts) = (own_vdso(), fs::read("/proc/mounts").ok());
 }
 
-fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
-    let channels: Result<Vec<_>, _> = args
-        .channel_fd
+fn record(handover: RawFd, control: &Arc<Channel>) -> Result<(), Error> {
+    let (mut file, mut bytes) = (File::from(take(handover)?), Vec::new());
+    let given = (file.read_to_end(&mut bytes)).and_then(|_| protocol::decode(&bytes));
+    let given: Handover = given.during("cannot read what the broker has handed over")?;
+    let channels: Result<Vec<_>, _> = given
+        .channels
         .iter()
         .map(|&it| take(it).map(Channel::from))
         .collect();
-    let named = |(number, name): &(RawFd, String)| Ok((name.clone(), take(*number)?));
+    let named = |(name, number): &(String, RawFd)| Ok((name.clone(), take(*number)?));
     let (events, description) = (
-        take_events(args)?,
-        Description::parse(args.recording.as_bytes()),
+        take_events(&given)?,
+        Description::parse(given.description.as_bytes()),
     );
-    let (output, stop) = (take(args.capture_fd)?, take_if_given(args.event_fd)?);
+    let (output, stop) = (take(given.output)?, take_if_given(given.stop)?);
     let cpus = events.cpus().max().map_or(0, |last| (last + 1) as usize);
     // Only the mapping is kept.
-    let hints = take_if_given(args.hints_fd)?.map(|fd| Hints::map(fd.as_fd(), cpus));
+    let hints = take_if_given(given.hints)?.map(|fd| Hints::map(fd.as_fd(), cpus));
     let samples_early = description.picks_tasks || description.waits.is_some();
     let mut setup = Setup {
         hints: hints.transpose().during("cannot map the hints for BPF")?,
-        kallsyms: take_if_given(args.kallsyms)?.map(|fd| KernelSymbols::of_this_kernel(fd.into())),
-        spool: take_if_given(args.spool_fd)?.map(File::from),
-        descriptors: args
-            .source_fd
+        kallsyms: take_if_given(given.kallsyms)?.map(|fd| KernelSymbols::of_this_kernel(fd.into())),
+        spool: take_if_given(given.spool)?.map(File::from),
+        descriptors: given
+            .for_sources
             .iter()
             .map(named)
             .collect::<Result<_, Error>>()?,
-        awaits_exec: samples_early && args.start == Some(Start::Exec),
+        awaits_exec: samples_early && given.control == Control::Exec,
         // Locking this memory is what takes privilege.
-        rings: events.map(args.ring_size, description.settings.stack_size.unwrap_or(0))?,
+        rings: events.map(
+            given.ring_size,
+            description.settings.stack_size.unwrap_or(0),
+        )?,
         events,
         description,
         ..Setup::default()
@@ -158,14 +155,14 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
 
     unspool_sys::runtime::try_raise_priority(unspool_broker::PRIORITY_STEPS);
     let confinement = Confinement {
-        broker_sockets: args
-            .channel_fd
+        broker_sockets: given
+            .channels
             .iter()
             .copied()
             .chain([control.as_fd().as_raw_fd()])
             .collect(),
         // A sample that wraps around a ring's end is put together in as much room again.
-        ring_bytes: (2 * args.ring_size * setup.rings.len()) as u64,
+        ring_bytes: (2 * given.ring_size * setup.rings.len()) as u64,
         writes_only_spool: setup.spool.is_some(),
     };
     let mut recording = confine(&confinement, || {
@@ -173,7 +170,7 @@ fn record(args: &Args, control: &Arc<Channel>) -> Result<(), Error> {
         let host = Live::new(Arc::clone(control), channels?, output, stop)?;
         Lifecycle::new(setup, Box::new(host))
     })?;
-    if args.start == Some(Start::Now) {
+    if given.control == Control::Unwinder {
         recording.start().during("cannot enable the events")?;
     }
     control
