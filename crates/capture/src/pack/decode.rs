@@ -34,7 +34,8 @@ pub(crate) struct StackCopies {
 impl StackCopies {
     pub fn add(&mut self, frame: Fields<'_>) {
         if frame.u32(28) == Some(0) {
-            *self = Self::default();
+            self.bytes.clear();
+            self.frames.clear();
         }
         let place = self.bytes.len()..self.bytes.len() + frame.bytes.len();
         let has_room = self.frames.len() < MAX_STACKS && place.end <= MAX_STACK_BYTES;

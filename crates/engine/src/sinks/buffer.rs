@@ -42,15 +42,15 @@ impl Buffer {
         let _ = frames(&mut self.writer);
     }
 
-    /// The way to queue an event in a pack, if there are packs.
+    /// The way to queue a call or an allocation: through the packer, if there is one.
     #[inline(always)]
-    pub fn packing(&mut self) -> Option<(&mut Packer, &mut Writer<Vec<u8>>)> {
-        Some((self.packer.as_mut()?, &mut self.writer))
+    pub fn packing(&mut self) -> (Option<&mut Packer>, &mut Writer<Vec<u8>>) {
+        (self.packer.as_mut(), &mut self.writer)
     }
 
     #[inline(always)]
     fn close_pack(&mut self) {
-        if let Some((packer, writer)) = self.packing() {
+        if let (Some(packer), writer) = self.packing() {
             packer.close(writer);
         }
     }

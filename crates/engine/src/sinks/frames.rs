@@ -14,7 +14,7 @@ pub(super) fn write_sample(
     stack: &[u64],
 ) {
     match (value, out.packing()) {
-        (SampleValue::Allocation(it), Some((packer, writer))) if it.count == 1 => {
+        (SampleValue::Allocation(it), (Some(packer), writer)) if it.count == 1 => {
             packer.allocation(writer, task, (it.address, it.bytes as i64), end, stack)
         }
         _ => out.write(|writer| match *value {
@@ -33,16 +33,16 @@ pub(super) fn write_sample(
 pub(super) fn write_plain(out: &mut Buffer, task @ (stamp, tid): (Stamp, i32), plain: Plain<'_>) {
     match plain {
         Plain::Free(address) => match out.packing() {
-            Some((packer, writer)) => packer.free(writer, task, address),
-            None => out.write(|writer| writer.allocation(stamp, tid, address, 0, &[])),
+            (Some(packer), writer) => packer.free(writer, task, address),
+            (None, writer) => drop(writer.allocation(stamp, tid, address, 0, &[])),
         },
         Plain::Call {
             function,
             is_entry,
             remarks,
         } => match out.packing() {
-            Some((packer, writer)) => packer.call(writer, task, is_entry, function, remarks),
-            None => out.write(|writer| writer.call(stamp, tid, is_entry, function, remarks)),
+            (Some(packer), writer) => packer.call(writer, task, is_entry, function, remarks),
+            (None, writer) => drop(writer.call(stamp, tid, is_entry, function, remarks)),
         },
         Plain::UndoneFree(address) => out.write(|writer| writer.undone_free(stamp, tid, address)),
         Plain::FreeAll => out.write(|writer| writer.metadata(stamp, metadata_id::EXEC, "")),
