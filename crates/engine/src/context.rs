@@ -151,7 +151,7 @@ impl Context {
     }
 
     /// Waits for a job for up to `limit` nanoseconds, or as long as records can be put aside.
-    pub fn wait_for<T>(&mut self, ticket: &Ticket<T>, limit: u64) -> Option<T> {
+    pub fn wait_for<T: 'static>(&mut self, ticket: &Ticket<T>, limit: u64) -> Option<T> {
         let mut stopwatch = Stopwatch::start();
         loop {
             let progress = self.host.await_job(ticket.number);

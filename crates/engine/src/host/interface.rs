@@ -1,7 +1,9 @@
 //! What a host does for the engine.
 
+use std::any::Any;
 use std::fs::File;
 use std::io;
+use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
@@ -116,18 +118,20 @@ pub trait Host {
 /// A job that has been started.
 pub struct Ticket<T> {
     pub number: usize,
-    result: Receiver<T>,
+    /// A channel for each type would be a tenth of this crate's code.
+    result: Receiver<Box<dyn Any + Send>>,
+    of: PhantomData<T>,
 }
 
-impl<T> Ticket<T> {
+impl<T: 'static> Ticket<T> {
     /// The job's result, once, if it is there.
     pub fn take(&self) -> Option<T> {
-        self.result.try_recv().ok()
+        Some(*self.result.try_recv().ok()?.downcast().ok()?)
     }
 
     /// The job's result, however long it takes. Only another job may wait like this.
     pub fn wait(self) -> Option<T> {
-        self.result.recv().ok()
+        Some(*self.result.recv().ok()?.downcast().ok()?)
     }
 }
 
@@ -138,9 +142,10 @@ pub fn submit<T: Send + 'static>(
     job: impl FnOnce(&dyn Opener) -> T + Send + 'static,
 ) -> Option<Ticket<T>> {
     let (deliver, result) = mpsc::sync_channel(1);
-    let job = Box::new(move |opener: &dyn Opener| drop(deliver.send(job(opener))));
+    let job = Box::new(move |opener: &dyn Opener| drop(deliver.send(Box::new(job(opener)) as _)));
     let number = host.start(resource, job)?;
-    Some(Ticket { number, result })
+    let of = PhantomData;
+    Some(Ticket { number, result, of })
 }
 
 /// The answer to a request for one file.
