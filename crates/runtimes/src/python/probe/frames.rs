@@ -47,7 +47,15 @@ fn add(code: &mut Assembler) {
     code.finish_if(VERSION.equals(0), 0);
 
     note(code, tag::BEGIN, &[VERSION.into()]);
-    for var in [AT_CODE, CODE_TYPE, STRANGERS, LAST_FRAME, LAST, FILE] {
+    for var in [
+        AT_CODE,
+        CODE_TYPE,
+        STRANGERS,
+        LAST_FRAME,
+        LAST_BUT_ONE,
+        LAST,
+        FILE,
+    ] {
         code.set(var, 0);
     }
     code.repeat(MAX_FRAMES, ("python_frame", &add_frame));

@@ -33,6 +33,31 @@ fn check(place: &Place, python: &str) {
     assert_eq!(names(place, &recorded.succeed()), NAMES, "{python}");
 }
 
+/// It runs only C, on the CPU on which a thread with a name was last sampled.
+const FRAMELESS: &str = "import _thread, os, threading, time
+def named():
+    while time.thread_time() < 0.01:
+        pass
+    _thread.start_new_thread(sum, (range(2_000_000),))
+    time.sleep(0.05)
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+threading.Thread(target=named, name='named').start()";
+
+#[test]
+#[ignore = "needs root and conda-forge's Python; run tests/run"]
+fn conda_a_thread_without_frames_does_not_take_anothers_name() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.write("frameless.py", FRAMELESS);
+        let words = "-- /var/cache/unspool-tests/python3.12/bin/python frameless.py";
+        let recorded = place.start(User::Root, words).succeed();
+        let report = place.report(&format!("--threads {}", recorded.path.display()));
+        let threads = report["threads"].as_array().unwrap();
+        let named = threads.iter().filter(|it| it["name"] == "named");
+        assert_eq!((threads.len(), named.count()), (3, 1), "{threads:?}");
+    });
+}
+
 on_every_python!(check: threads_have_their_names, conda_threads_have_their_names);
 
 #[test]
