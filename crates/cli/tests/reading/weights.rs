@@ -112,3 +112,23 @@ fn threads_are_in_the_order_of_the_time_that_is_shown() {
         .map(|it| &it["tid"]);
     assert_eq!(Vec::from_iter(tids), [12, 11, 10]);
 }
+
+#[test]
+fn a_few_samples_of_a_new_function_do_not_fail_the_gate() {
+    let with_new = |count| {
+        let (mut made, mut description) = (Made::new(), Description::new());
+        description.events = vec![SampleEvent::new("cpu-clock", Unit::Nanoseconds, 1_000_000)];
+        made.0.description(at(0, -1), &description).unwrap();
+        made.whole(at(1, 10), count, &[PARSE, MAIN]);
+        made.whole(at(2, 10), 100, &[HASH, MAIN]);
+        made.0.totals(at(3, -1), &Totals::default()).unwrap();
+        made.save()
+    };
+    let before = with_new(0);
+    for (count, code) in [(2, 0), (3, 0), (20, 3)] {
+        let after = with_new(count);
+        let mut gate = before.command("diff --fail-above 50 unspool.syscap");
+        let output = gate.arg(after.0.path().join("unspool.syscap")).output();
+        assert_eq!(output.unwrap().status.code(), Some(code), "{count}");
+    }
+}

@@ -18,6 +18,8 @@ const BLOCKS: usize = 50;
 const LEAST_BLOCK: usize = 20;
 /// So few blocks may agree by chance.
 const MARGIN: f64 = 1.4;
+/// Up to this many samples may have come together by chance, however evenly they are spaced.
+const FEW_SAMPLES: f64 = 10.0;
 /// A trace's times are exact, but include interruptions, which are taken to come in lumps of so many nanoseconds.
 const INTERRUPTION: f64 = 250_000.0;
 
@@ -48,6 +50,12 @@ impl SampledStacks<'_> {
                 self.between_samples(flat);
                 if samples.len() >= BLOCKS * LEAST_BLOCK {
                     self.between_blocks(flat);
+                }
+                let period = self.profile.summary.period().unwrap_or(1) as f64;
+                for it in flat {
+                    it.variance = it
+                        .variance
+                        .max(period * it.weight.min(FEW_SAMPLES * period));
                 }
             }
         }
