@@ -368,9 +368,11 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Supervisor, LaunchErro
 fn an_unwinder_that_breaches_is_killed_and_its_words_stay_text() {
     let scratch = Scratch::new();
     let outcome = |script: &str| {
-        // The first argument names the control socket, and the fourth a channel.
+        // The first argument names the control socket. The other sockets are channels.
         let text = format!(
-            "#!/bin/bash\ncontrol=${{1#*=}} channel=${{4#*=}}\nprintf '\\0' >&$control\nsleep 0.1\n{script}\nexec sleep 60\n"
+            "#!/bin/bash\ncontrol=${{1#*=}}\n\
+            for fd in /dev/fd/*; do [[ -S $fd && $fd != */$control ]] && channel=${{fd##*/}}; done\n\
+            printf '\\0' >&$control\nsleep 0.1\n{script}\nexec sleep 60\n"
         );
         let session = launch_script(&scratch, &text);
         let session = session.unwrap();

@@ -1,4 +1,4 @@
-//! The program `unspool-unwinder`: from its command line to a confined recording.
+//! The program `unspool-unwinder`: from what the broker hands over to a confined recording.
 
 mod confine;
 mod filter;
