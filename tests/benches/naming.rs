@@ -154,7 +154,7 @@ fn record_with_unspool(scratch: &Scratch, flags: &[&str], frequency: u64, builds
 fn record_builds(scratch: &Scratch, recorder: &mut Command, builds: u64) -> f64 {
     let script = r#"for _ in $(seq $1); do
         rm -rf "$2/target"
-        "$3" build --quiet --offline --package unspool-capture --target-dir "$2/target"
+        "$3" build --quiet --offline --package serde_derive --target-dir "$2/target"
     done
     touch "$2/ended""#;
     // perf puts its own folder, in the Debian 13 root, first in the path.

@@ -13,7 +13,7 @@ const SLOW_ROUNDS: usize = 3;
 const TIMED: &str =
     r#"s=${EPOCHREALTIME/./}; "$@" >/dev/null; echo $((${EPOCHREALTIME/./} - s)) >took"#;
 const PARSE: &str = "import ast, glob, sys
-for name in sorted(glob.glob('/usr/lib/python3.11/*.py'))[:int(sys.argv[1])]:
+for name in (sorted(glob.glob('/usr/lib/python3.11/*.py')) * 2)[:int(sys.argv[1])]:
     ast.dump(ast.parse(open(name).read()))";
 const COMPILE: &str =
     "#include <regex>\nint main() { return std::regex_match(\"a\", std::regex(\"a+\")); }";
@@ -225,7 +225,7 @@ fn trace(scratch: &Scratch) {
 fn sizes(scratch: &Scratch) {
     println!("Captures: allocations or calls; MB, and bytes for each; a report's seconds and MiB");
     for words in [
-        "--memory=all /usr/bin/python3 parse.py 115",
+        "--memory=all /usr/bin/python3 parse.py 205",
         "--trace ./calls counts 32",
     ] {
         for name in ["out.syscap", "out.syscap.zst"] {

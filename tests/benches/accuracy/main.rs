@@ -60,7 +60,7 @@ fn main() {
         "for name in plain rules lifetimes no_cfi; do gcc -O2 -g '{root}'/tests/fixtures/stacks/$name.c; done; g++ -O2 -c work.cc"
     );
     let cargo = format!(
-        "cargo build -q --offline --manifest-path '{root}'/Cargo.toml -p unspool-capture --target-dir \"$(mktemp -d -p .)\""
+        "cargo build -q --offline --manifest-path '{root}'/Cargo.toml -p serde_derive --target-dir \"$(mktemp -d -p .)\""
     );
     // With `true` the shell forks. perf often fails in a process that has run several programs.
     let (python, node) = ("/usr/bin/python3 work.py; true", "node work.js; true");

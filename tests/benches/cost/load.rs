@@ -62,10 +62,10 @@ impl Loads {
         )
     }
 
-    /// A line of the shell that builds one of our crates, and what it depends on, from nothing.
+    /// A line of the shell that builds `serde_derive`, and what it depends on, from nothing.
     pub fn cargo_build(&self) -> String {
         format!(
-            "folder=$(mktemp -dp .); cargo build -q --offline --manifest-path '{}' -p unspool-capture --target-dir $folder; rm -r $folder",
+            "folder=$(mktemp -dp .); cargo build -q --offline --manifest-path '{}' -p serde_derive --target-dir $folder; rm -r $folder",
             repository("Cargo.toml").display()
         )
     }

@@ -30,7 +30,7 @@ struct Bench {
 
 fn main() {
     isolate_this_program();
-    let parts: [(&str, Part); 13] = [
+    let parts: [(&str, Part); 14] = [
         ("steady", steady),
         ("short", short),
         ("churn", churn),
@@ -40,6 +40,7 @@ fn main() {
         ("start", start),
         ("empty", |bench| slowdown::empty(&bench.loads)),
         ("slowdown", |bench| slowdown::measure(&bench.loads)),
+        ("total", |bench| slowdown::total(&bench.loads)),
         ("builds", |bench| slowdown::builds(&bench.loads)),
         ("interrupt", |bench| slowdown::interrupt(&bench.loads)),
         ("growth", growth),

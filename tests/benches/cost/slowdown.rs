@@ -146,6 +146,21 @@ pub fn measure(loads: &Loads) {
     }
 }
 
+/// In a longer run, reading the first files hardly counts.
+pub fn total(loads: &Loads) {
+    println!("\nOne on every core for 5 s: % more of its time interrupted, with 95% intervals");
+    let contest = Contest {
+        loads,
+        profilers: &PROFILERS[..2],
+        frequency: 1000,
+        turns: 3 * crate::rounds(),
+    };
+    let turns = contest.run(&on_every_core("./load away 5000"), mean_printed);
+    for (index, name) in contest.profilers.iter().enumerate() {
+        println!("  {name:38} {:24.2}", more(&turns, index, 100.0));
+    }
+}
+
 /// A build's own noise hides what 1 kHz costs it, so these are sampled ten times as often.
 pub fn builds(loads: &Loads) {
     println!(
