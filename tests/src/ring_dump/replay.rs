@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use unspool_broker::{FileServer, Requester, Scope, UnwinderProgram};
 use unspool_capture::{Capture, Description};
-use unspool_engine::{KernelSymbols, Lifecycle, Offline, Setup};
+use unspool_engine::{KernelSymbols, Lifecycle, Offline, Opener, Setup};
 
 use super::RingDump;
 use crate::ring::memory_file;
@@ -39,10 +39,15 @@ impl Replay {
     }
 
     /// Files are opened by their paths. The processes are gone, and their pids may be others' by now.
-    pub fn of(mut setup: Setup) -> Self {
+    pub fn of(setup: Setup) -> Self {
+        Self::with(broker_for(Vec::new()), setup)
+    }
+
+    /// Sets it up to get its files from `opener`.
+    pub fn with(opener: impl Opener + 'static, mut setup: Setup) -> Self {
         let output = memory_file();
         let host = Offline {
-            opener: broker_for(Vec::new()),
+            opener,
             output: output.try_clone().unwrap(),
         };
         setup.vdso = unspool_sys::runtime::vdso().map(crate::ring::file_holding);
