@@ -38,7 +38,7 @@ const MAX_WORK: usize = 1 << 20;
 /// What a function may keep below the stack pointer, where the kernel's copy does not reach.
 const RED_ZONE: u64 = 128;
 
-/// This much of a stack is prefetched. The rest mostly has a trail.
+/// This much of a stack is prefetched whole, and the rest where its trail has return addresses.
 const PREFETCHED_BYTES: usize = 2048;
 
 /// As many frames as a capture holds for one sample.
@@ -248,6 +248,11 @@ impl<'a, A: Isa, S: AddressSpace> Walk<'a, A, S> {
         }
         let stack = self.memory.piece_from(self.first.sp);
         (stack.iter().take(PREFETCHED_BYTES).step_by(64)).for_each(prefetch);
+        let marks = self.walker.cache.trails.last.marks().iter();
+        let slots =
+            marks.map(|it| it.sp.saturating_sub(self.first.sp).saturating_sub(A::WORD) as usize);
+        let beyond = slots.skip_while(|&at| at < PREFETCHED_BYTES);
+        beyond.map_while(|at| stack.get(at)).for_each(prefetch);
     }
 
     #[inline(always)]
