@@ -87,7 +87,7 @@ impl Settings {
         self.preloaded().filter(|_| !samples).unwrap_or_default()
     }
 
-    /// Each option with its name. The bus, the unwinder's command line and the capture all carry
+    /// Each option with its name. The bus, the handover to the unwinder and the capture all carry
     /// what is listed here.
     #[doc(hidden)]
     pub fn slots(&mut self) -> Vec<(&'static str, Slot<'_>)> {
