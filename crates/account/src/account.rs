@@ -39,7 +39,7 @@ pub struct Account {
     /// What stands in for the event, unless the subject is samples.
     reported_event: Option<SampleEvent>,
     /// How many there are of each of [`Subject::ALL`].
-    held: [u64; 3],
+    held: [u64; Subject::ALL.len()],
     pub(crate) allocated_bytes: u64,
 }
 
@@ -56,7 +56,9 @@ impl Account {
         self.reported_event = match subject {
             Subject::Samples => None,
             Subject::Allocations => Some(SampleEvent::new(subject.name(), Unit::Bytes, 1)),
-            Subject::Calls => Some(SampleEvent::new(subject.name(), Unit::Nanoseconds, 1)),
+            Subject::Calls | Subject::Tasks => {
+                Some(SampleEvent::new(subject.name(), Unit::Nanoseconds, 1))
+            }
         };
         self.unit = self.event().map_or(Unit::Samples, |event| event.unit);
     }
@@ -140,7 +142,18 @@ impl Account {
                 }
             }
             Body::Trace(call) => self.add_calls((call.entering && !call.remarks.is_implied).into()),
-            Body::Sample(sample) if self.tally(Subject::Samples, 1) => {
+            Body::Sample(sample) | Body::TaskWait(sample) => {
+                let is_of_task = matches!(frame.body, Body::TaskWait(_));
+                if !self.tally(
+                    if is_of_task {
+                        Subject::Tasks
+                    } else {
+                        Subject::Samples
+                    },
+                    1,
+                ) {
+                    return;
+                }
                 self.ends.add(sample.end);
                 let weight = self.weigh(sample.measure);
                 let sum = &mut self.weights[usize::from(sample.measure.state.code()).min(2)];
@@ -209,7 +222,7 @@ impl Account {
     /// Whether it has the time that threads spent waiting, as well as that on a CPU.
     pub fn is_wall(&self) -> bool {
         let has_waits = (self.description.as_ref()).is_some_and(|it| it.waits.is_some());
-        has_waits && self.subject() == Subject::Samples
+        has_waits && matches!(self.subject(), Subject::Samples | Subject::Tasks)
     }
 
     /// A weight of this capture's with what it counts: `1.25 s of CPU time`, or `480 M cycles`.
@@ -218,6 +231,7 @@ impl Account {
         match (self.unit, self.event()) {
             (Unit::Bytes, _) => number,
             _ if self.subject() == Subject::Calls => format!("{number} in traced functions"),
+            _ if self.subject() == Subject::Tasks => format!("{number} of waiting in tasks"),
             (Unit::Nanoseconds, _) if self.is_wall() => format!("{number} of wall-clock time"),
             (Unit::Nanoseconds, _) => format!("{number} of CPU time"),
             (Unit::Events, Some(event)) if event.name != SampleEvent::UNNAMED => {
@@ -233,7 +247,9 @@ impl Account {
         match self.subject() {
             Subject::Samples => {}
             Subject::Allocations => return Some(format!("{} allocated", self.spelled_out(weight))),
-            Subject::Calls => return Some(self.spelled_out(weight)).filter(|_| weight > 0),
+            Subject::Calls | Subject::Tasks => {
+                return Some(self.spelled_out(weight)).filter(|_| weight > 0);
+            }
         }
         // Each sample of an event that is not described is only assumed to last a period.
         let is_assumed = event.name == SampleEvent::UNNAMED;

@@ -27,7 +27,7 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
             Some("record as root or --via daemon, without --stacks copy or --stack-size"),
         ),
         Lack::NoAccess => (
-            format!("the memory of a {runtime} could not be read, so its methods {BY_MAP}"),
+            format!("the memory of {runtime} could not be read, so its functions {BY_MAP}"),
             Some("record as root or --via daemon, or have Unspool start it"),
         ),
         Lack::Inconsistent if samples <= account.ends.samples() / 100 => return None,
@@ -37,11 +37,30 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
             ),
             None,
         ),
+        Lack::NoInlineRecords if runtime.starts_with("V8") => {
+            match samples > account.ends.samples() / 100 {
+                true => (
+                    format!(
+                        "{runtime} keeps no record of what it has inlined at {samples} of the samples, so a marked function may stand for one that was inlined into it"
+                    ),
+                    Some("start node with --no-maglev-inlining"),
+                ),
+                false => return None,
+            }
+        }
         Lack::NoInlineRecords => (
-            format!("in {runtime}, a running method that was inlined counts for its caller"),
+            format!(
+                "in {runtime}, a running method that was inlined counts for its caller, which reports mark"
+            ),
             Some(
                 "have Unspool start it with --runtime-flags, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
             ),
+        ),
+        Lack::NoTasks => (
+            format!(
+                "any goroutines or asyncio tasks of {runtime} could not be read, so their waits are missing"
+            ),
+            None,
         ),
         Lack::TooManyNames => (
             format!(

@@ -193,6 +193,7 @@ impl Account {
             all.extend(failure.map(|message| Warning::new(Concern::CutShort, message)));
             let written = match self.subject() {
                 Subject::Samples => totals.written,
+                Subject::Tasks => 0,
                 _ => totals.reported,
             };
             let (held, what) = (self.ends.samples(), self.subject().name());

@@ -33,7 +33,12 @@ pub fn marked(unit: Unit, weight: u64, is_estimate: bool) -> String {
 
 /// What so many are called.
 pub fn noun(subject: Subject, count: u64) -> &'static str {
-    &subject.name()[..subject.name().len() - usize::from(count == 1)]
+    let many = if subject == Subject::Tasks {
+        "task waits"
+    } else {
+        subject.name()
+    };
+    &many[..many.len() - usize::from(count == 1)]
 }
 
 #[cfg(test)]

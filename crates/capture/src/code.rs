@@ -18,6 +18,10 @@ crate::named_enum! {
         Stub = "stub",
         /// No function: it stands where frames could not be read.
         Gap = "gap",
+        /// A function of a language, or one that was inlined into it: its runtime has kept no record.
+        Enclosing = "enclosing",
+        /// No function: it stands where a task was started, or says what that waits for.
+        Task = "task",
     }
 }
 

@@ -84,9 +84,14 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
     let list = |count_at, at, size| frame.part(at, usize::from(frame.u16(count_at)?) * size);
     Some(match kind {
         kind::TIMESTAMP => Body::Timestamp,
-        kind::SAMPLE | kind::WAIT => {
+        kind::SAMPLE | kind::WAIT | kind::TASK_WAIT => {
             let addresses = list(24, 32, 8)?;
-            Body::Sample(Sample {
+            let body = if kind == kind::TASK_WAIT {
+                Body::TaskWait
+            } else {
+                Body::Sample
+            };
+            body(Sample {
                 tid: frame.i32(28)?,
                 end: StackEnd::from_code(frame.u16(26)?),
                 addresses: Addresses::of(addresses),
@@ -190,6 +195,7 @@ fn measure(frame: Fields<'_>, at: usize) -> Option<Measure> {
         weight: trailer.u64(0)?.try_into().ok(),
         event: trailer.u16(8)?,
         state: State::from_code(trailer.u16(10)?),
+        holds_gil: trailer.u16(12)? & 1 != 0,
         ..Measure::default()
     })
 }

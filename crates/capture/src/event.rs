@@ -119,4 +119,6 @@ pub struct Measure {
     pub ended_ago: u64,
     /// If it was not running: who ended that state, where that is known.
     pub waker: Option<Waker>,
+    /// Whether the thread held CPython's global interpreter lock.
+    pub holds_gil: bool,
 }

@@ -23,6 +23,7 @@ pub(crate) mod kind {
     pub const DBUS_MESSAGE: u8 = 17;
     /// Our own, far from Sysprof's numbers. A SAMPLE would pass for CPU time there.
     pub const WAIT: u8 = 129;
+    pub const TASK_WAIT: u8 = 133;
     pub const CODE: u8 = 130;
     pub const PACK: u8 = 131;
     pub const STACK: u8 = 132;
@@ -89,6 +90,8 @@ pub enum Body<'a> {
     Timestamp,
     /// A call stack. In a wall-clock recording, its [state](Measure::state) may be that of a wait.
     Sample(Sample<'a>),
+    /// A wait of a goroutine or another task, whose number is in place of a thread's id. It is no thread's time.
+    TaskWait(Sample<'a>),
     /// The process mapped code.
     Map(Map<'a>),
     /// The process's command line. A later one renames it.

@@ -11,6 +11,8 @@ crate::named_enum! {
         Allocations = "allocations",
         /// Entries of functions.
         Calls = "calls",
+        /// Waits of goroutines, and of the tasks of asyncio.
+        Tasks = "tasks",
     }
 }
 

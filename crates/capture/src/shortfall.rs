@@ -26,6 +26,8 @@ crate::named_enum! {
         NotPreloaded = "not_preloaded",
         /// The program has a `malloc` of its own.
         OwnAllocator = "own_allocator",
+        /// The program's goroutines or tasks could not be read.
+        NoTasks = "no_tasks",
     }
 }
 

@@ -109,6 +109,7 @@ impl<W: Write> Writer<W> {
         trailer[..8].copy_from_slice(&measure.weight.map_or(0, u64::from).to_ne_bytes());
         trailer[8..10].copy_from_slice(&measure.event.to_ne_bytes());
         trailer[10..12].copy_from_slice(&measure.state.code().to_ne_bytes());
+        trailer[12..14].copy_from_slice(&u16::from(measure.holds_gil).to_ne_bytes());
         trailer[16..24].copy_from_slice(&measure.ended_ago.to_ne_bytes());
         let (kind, len) = match (measure.state, measure.waker) {
             (State::Running, _) => (kind::SAMPLE, 16),
@@ -121,6 +122,28 @@ impl<W: Write> Writer<W> {
             }
         };
         self.stack(stamp, kind, tid, end.code(), addresses, &trailer[..len])
+    }
+
+    /// Writes a TASK_WAIT of so many nanoseconds, which ends at the stamp's time.
+    pub fn task_wait(
+        &mut self,
+        stamp: Stamp,
+        task: u32,
+        end: StackEnd,
+        addresses: &[u64],
+        length: std::num::NonZeroU64,
+    ) -> io::Result<()> {
+        let (end, mut trailer) = (end_of(addresses, end).code(), [0; 16]);
+        trailer[..8].copy_from_slice(&length.get().to_ne_bytes());
+        trailer[10..12].copy_from_slice(&State::Blocked.code().to_ne_bytes());
+        self.stack(
+            stamp,
+            kind::TASK_WAIT,
+            task as i32,
+            end,
+            addresses,
+            &trailer,
+        )
     }
 
     /// Writes a MAP.

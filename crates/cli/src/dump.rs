@@ -84,10 +84,18 @@ fn describe(frame: &Frame<'_>, counters: &mut FxHashMap<u32, CounterValue>) -> V
             "weight": it.measure.weight,
             "state": it.measure.state.name(),
             "ended_ago": it.measure.ended_ago,
+            "holds_gil": it.measure.holds_gil,
             "waker": it.measure.waker.map(|it| {
                 let name = it.name.split(|&byte| byte == 0).next().map(text);
                 json!({"pid": it.pid, "tid": it.tid, "name": name})
             }),
+            "addresses": stack(it.addresses),
+        }),
+        Body::TaskWait(it) => json!({
+            "type": "task_wait",
+            "task": it.tid,
+            "end": it.end.name(),
+            "weight": it.measure.weight,
             "addresses": stack(it.addresses),
         }),
         Body::Map(it) => json!({

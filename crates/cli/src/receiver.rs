@@ -141,9 +141,6 @@ impl Receiver {
             loop {
                 match self.reader.news()? {
                     Some(News::Line(line)) => log(&line),
-                    Some(News::Litter(path)) => {
-                        recording.remove_litter(OsString::from_vec(path).as_ref())
-                    }
                     Some(News::Saved) => return Ok(()),
                     _ => return Err(Reader::out_of_turn()),
                 }
@@ -223,10 +220,6 @@ pub fn read(
         Ok(warnings) => selection::abridged(&warnings.unwrap_or_default()).collect(),
         Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
     };
-    let dumps = intake.dumps().map(|it| it.as_os_str().as_encoded_bytes());
-    for path in dumps.filter(|it| it.len() < 4096) {
-        file_broker.tell(News::Litter(path.into()))?;
-    }
     let statistics = intake.statistics();
     if wants_sums {
         lines.push(describe(statistics));

@@ -113,15 +113,33 @@ impl ReportArgs {
 
     pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         self.capture.selection.only_sums = true;
-        let profile = self.capture.load(file_broker)?;
-        let sections = self.sections(&profile)?;
+        let (selection, (capture, period)) = (
+            &self.capture.selection,
+            self.capture.input.open(file_broker)?,
+        );
+        let profile = selection.load(&capture, period, file_broker)?;
+        let has_places = !(self.top_down
+            || self.bottom_up
+            || self.lines
+            || self.threads
+            || self.libraries
+            || self.function.is_some());
+        let tasks = has_places
+            .then(|| selection.tasks_beside(&profile, &capture, period, file_broker))
+            .flatten();
+        drop(capture);
+        let sections = self.sections(&profile, tasks.as_ref())?;
         Ok(match self.json {
             true => crate::json::print(&json::report(&profile, &sections)),
             false => text::print(&profile, &sections, self.full_names),
         }?)
     }
 
-    fn sections<'a>(&self, profile: &'a Profile) -> anyhow::Result<Vec<Section<'a>>> {
+    fn sections<'a>(
+        &self,
+        profile: &'a Profile,
+        tasks: Option<&'a Profile>,
+    ) -> anyhow::Result<Vec<Section<'a>>> {
         let usual = if self.json { 0 } else { DEFAULT_LIMIT };
         let ranking = Ranking {
             profile,
@@ -177,9 +195,21 @@ impl ReportArgs {
             let lines = self.json.then(|| ranking.lines(None));
             let is_brief = !self.json && self.limit.is_none();
             let rows = |usual| if is_brief { usual } else { most };
-            let lives = (overview.clone()).map(|it| Section::Lives(it, rows(LEADING_THREADS)));
+            let of_threads = || overview.clone().filter(|it| !it.is_of_tasks());
+            let lives = of_threads().map(|it| Section::Lives(it, rows(LEADING_THREADS)));
+            let gil = of_threads().map(|it| Section::Gil(it, rows(LEADING_THREADS)));
+            let tasks = tasks
+                .and_then(Overview::of)
+                .map(|it| Section::TaskPlaces(it, rows(LEADING_PLACES)));
             let places = overview.map(|it| Section::Places(it, rows(LEADING_PLACES)));
-            let all = [lives, places, Some(functions), lines.map(Section::Lines)];
+            let all = [
+                lives,
+                gil,
+                places,
+                tasks,
+                Some(functions),
+                lines.map(Section::Lines),
+            ];
             all.into_iter().flatten().collect()
         };
         sections.extend(others.map(|table| Section::Functions("also_matching", table)));

@@ -37,8 +37,7 @@ pub struct Sampling {
     #[arg(long)]
     no_kernel: bool,
 
-    /// Give the command NODE_OPTIONS and JAVA_TOOL_OPTIONS, by which node names its functions and a
-    /// JVM notes what it inlines. The JVM then prints a line, and node writes files into its folder
+    /// Give the command JAVA_TOOL_OPTIONS, by which a JVM notes all that it inlines. It then prints a line
     #[arg(long, overrides_with = "no_runtime_flags")]
     runtime_flags: bool,
 

@@ -132,6 +132,8 @@ enum SubjectName {
     Allocations,
     /// What --trace has recorded
     Calls,
+    /// The waits of goroutines and asyncio tasks, which --wall records
+    Tasks,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -260,13 +262,33 @@ impl Selection {
         Ok(debuginfod().filter(|_| !self.no_debuginfod))
     }
 
-    /// Loads the profile in the reader, and tells of names and filters that found nothing.
-    pub fn load(
+    /// The waits of tasks that go with a profile of threads, unless some of those were picked.
+    pub fn tasks_beside(
         &self,
+        profile: &Profile,
         capture: &Capture,
         period: Period,
         file_broker: &Arc<FileBroker>,
-    ) -> anyhow::Result<Profile> {
+    ) -> Option<Profile> {
+        let account = &profile.summary.account;
+        (account.subject() == Subject::Samples
+            && account.held(Subject::Tasks) > 0
+            && self.thread.is_empty())
+        .then_some(())?;
+        Some(
+            self.load_subject(Some(Subject::Tasks), capture, period, file_broker)
+                .ok()?
+                .0,
+        )
+    }
+
+    fn load_subject(
+        &self,
+        subject: Option<Subject>,
+        capture: &Capture,
+        period: Period,
+        file_broker: &Arc<FileBroker>,
+    ) -> anyhow::Result<(Profile, Filter)> {
         let mut opening = Account::default();
         capture.frames().take(1).for_each(|it| opening.add(&it));
         let [from, to] = period.offsets(unspool_profile::began(&opening, capture.header()))?;
@@ -279,7 +301,7 @@ impl Selection {
             no_kernel: self.no_kernel,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
-            subject: self.subject(),
+            subject,
             memory: self.measure.map(|it| HeapMeasure::ALL[it as usize]),
             keeps_all_blocks: self.keeps_all_blocks,
             only_sums: self.only_sums,
@@ -300,6 +322,18 @@ impl Selection {
         if self.fold_recursion {
             profile.fold_recursion()?;
         }
+        Ok((profile, filter))
+    }
+
+    /// Loads the profile in the reader, and tells of names and filters that found nothing.
+    pub fn load(
+        &self,
+        capture: &Capture,
+        period: Period,
+        file_broker: &Arc<FileBroker>,
+    ) -> anyhow::Result<Profile> {
+        let (mut profile, filter) =
+            self.load_subject(self.subject(), capture, period, file_broker)?;
         abridged(&profile.names().warnings).for_each(terminal::warning);
         profile.summary.unmatched.iter().for_each(terminal::warning);
         series::tell_time(
@@ -320,7 +354,12 @@ impl Selection {
         let was_recorded =
             |it| [usual, account.preloaded()].contains(&Some(it)) || account.held(it) > 0;
         if let Some(subject) = filter.subject.filter(|&it| !was_recorded(it)) {
-            let flag = ["-F, -c, -e or --wall", "--memory", "--trace"][subject as usize];
+            let flag = [
+                "-F, -c, -e or --wall",
+                "--memory",
+                "--trace",
+                "--wall, a program in Go or one that uses asyncio",
+            ][subject as usize];
             bail!("the capture has no {}: record with {flag}", subject.name());
         }
         // To have no leak is an answer.

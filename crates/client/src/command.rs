@@ -11,13 +11,12 @@ use std::thread::{self, JoinHandle};
 
 use crate::family::Lineage;
 use crate::request::NamedProcess;
-use crate::runtimes::{self, Cleanup};
+use crate::runtimes;
 use crate::{Error, ErrorKind};
 
 /// A process that has forked. Dropping this ends it, and the command never runs.
 pub(crate) struct Held {
     pub process: NamedProcess,
-    cleanup: Option<Cleanup>,
     gate: ExecBarrier,
 }
 
@@ -26,7 +25,6 @@ pub(crate) struct Held {
 pub(crate) struct RunningCommand {
     pub child: Child,
     pub origin: Lineage,
-    pub cleanup: Option<Cleanup>,
     pub pidfd: Arc<OwnedFd>,
 }
 
@@ -39,9 +37,9 @@ struct ExecBarrier {
 
 impl Held {
     pub fn new(mut command: Command, adds_flags: bool) -> Result<Self, Error> {
-        let cleanup = adds_flags
-            .then(|| runtimes::add_flags(&mut command))
-            .flatten();
+        if adds_flags {
+            runtimes::add_flags(&mut command);
+        }
         if let Some(folder) = command.get_current_dir().filter(|folder| !folder.is_dir()) {
             let message = format!("cannot run the command in {folder:?}: there is no such folder");
             return Err(Error::new(ErrorKind::CommandNotRunnable, message));
@@ -62,7 +60,6 @@ impl Held {
         }
         Ok(Self {
             process: NamedProcess::open(u32::from_ne_bytes(pid))?,
-            cleanup,
             gate,
         })
     }
@@ -75,7 +72,6 @@ impl Held {
         Ok(RunningCommand {
             child: self.gate.spawned()?,
             origin,
-            cleanup: self.cleanup,
             pidfd: self.process.pidfd,
         })
     }

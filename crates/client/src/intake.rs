@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use unspool_capture::{
@@ -11,7 +11,6 @@ use unspool_capture::{
 
 use crate::family::Descendants;
 use crate::output::CaptureFile;
-use crate::runtimes::Dumps;
 use crate::{Error, Statistics};
 
 /// The side of a recording that parses.
@@ -21,7 +20,6 @@ pub struct Intake {
     output: Option<CaptureFile>,
     statistics: Statistics,
     family: Descendants,
-    dumps: Dumps,
     /// The frames that are about to be saved.
     batch: Vec<u8>,
     /// The command's pid, until the capture has been told of it.
@@ -92,11 +90,6 @@ impl Intake {
             self.family.add(&frame);
             self.has_generated_code |=
                 matches!(frame.body, Body::Map(it) if Map::may_be_generated(it.path));
-            if !matches!(frame.body, Body::Sample(_) | Body::Allocation(_))
-                && self.family.has(frame.stamp.pid)
-            {
-                self.dumps.add(&frame);
-            }
             on_frame.iter_mut().for_each(|it| it(frame));
         }
         if let Some(output) = &mut self.output {
@@ -104,11 +97,6 @@ impl Intake {
         }
         self.statistics = counted;
         Ok(true)
-    }
-
-    /// The jitdumps that the command and its descendants have made without being asked by the user.
-    pub fn dumps(&self) -> impl Iterator<Item = &Path> {
-        self.dumps.paths()
     }
 
     /// The command and its descendants, as far as the capture has not told of their end.

@@ -174,11 +174,9 @@ impl Recorder {
         self
     }
 
-    /// Gives a command that is recorded `NODE_OPTIONS` and `JAVA_TOOL_OPTIONS`, which make node name
-    /// its functions and a JVM note what it inlines.
+    /// Gives a command that is recorded `JAVA_TOOL_OPTIONS`, which makes a JVM note all that it inlines.
     ///
-    /// By default it gets neither, since the program notices: a JVM prints a line, and node writes
-    /// files into its folder, which [`Recording::run`] removes at the end.
+    /// By default it does not get that, since the program notices: a JVM prints a line.
     pub fn runtime_flags(mut self, wanted: bool) -> Self {
         self.runtime_flags = wanted;
         self

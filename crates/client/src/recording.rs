@@ -121,7 +121,6 @@ impl Recording {
         });
         let end = self.command_end(&self.intake.survivors());
         let saved = self.intake.finish(end);
-        self.intake.dumps().for_each(|it| self.remove_litter(it));
         read?;
         self.conclude(self.intake.verdict()).and(saved)?;
         draft.map_or(Ok(()), |mut it| it.commit(false))
@@ -146,13 +145,6 @@ impl Recording {
     #[doc(hidden)]
     pub fn terminate_command(&self, survivors: &[i32]) -> Option<Terminated> {
         Some(self.command.as_ref()?.origin.terminate(survivors))
-    }
-
-    /// Removes a jitdump that [`Intake::dumps`] names, and what came with it, if our flags had it written.
-    #[doc(hidden)]
-    pub fn remove_litter(&self, dump: &std::path::Path) {
-        let cleanup = self.command.as_ref().and_then(|it| it.cleanup);
-        cleanup.and_then(|it| it.sweep(dump));
     }
 
     /// The capture's socket, for an [`Intake`] elsewhere.

@@ -37,6 +37,8 @@ pub(crate) enum SampleValue {
     /// Time, or a count. A wait has two parts. With neither, the stack only has its files fetched.
     Measures([Option<Measure>; 2]),
     Allocation(Block),
+    /// The task with this number has waited for so many nanoseconds.
+    TaskWait(u32, NonZero<u64>),
     /// A block that was live when its program ended.
     Survivor(Survivor),
 }
@@ -89,6 +91,8 @@ pub(crate) enum UserStack<'a> {
     Copy(&'a UserState<'a>, &'a [Word]),
     /// The same with only the stack pointer and the instruction pointer.
     Glimpse(&'a UserState<'a>),
+    /// Frames that a runtime has listed, innermost first. All but a made-up one are return addresses.
+    Known(&'a [u64]),
     /// What BPF has collected.
     Collected(&'a BpfSample<'a>),
 }
@@ -186,6 +190,7 @@ impl<'a> RawStack<'a> {
             _ if self.moment.is_in_user_mode() => true,
             UserStack::Copy(state, _) | UserStack::Glimpse(state) => !state.stack.is_empty(),
             UserStack::Collected(bpf_sample) => bpf_sample.has_stack(),
+            UserStack::Known(_) => true,
             UserStack::Chain(..) | UserStack::Missing(_) => false,
         }
     }

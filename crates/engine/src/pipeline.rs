@@ -50,7 +50,7 @@ impl Pipeline {
                 self.awaits_exec = false;
             }
             EventKind::Rename(name) => table.rename(stamp, event.tid, name, tell),
-            EventKind::Map(map) => table.map(stamp, map, tell),
+            EventKind::Map(map) => table.map(stamp, map),
             EventKind::Exit => table.exit(stamp, event.task(), tell),
             EventKind::Cgroup(id, path) => table.add_cgroup(id, path),
             EventKind::Sample(..) | EventKind::Plain(_) => {}
@@ -84,6 +84,7 @@ impl Pipeline {
         if !self.unwinder.interleaver.thread_name.is_empty() {
             self.adopt_thread_name(stamp, tid);
         }
+        let holds_gil = self.unwinder.interleaver.holds_gil;
         let (frames, catalog) = self.unwinder.results(&stack);
         let sample = Sampled {
             stamp,
@@ -94,6 +95,7 @@ impl Pipeline {
             user_start: stack.user_start,
             end: stack.end,
             last_native: stack.last_native,
+            holds_gil,
         };
         (self.sinks).sample(&sample, (&mut self.table, &self.files), catalog);
         Ok(())

@@ -4,7 +4,7 @@
 const ADVICE: &[(&[&str], &str)] = &[
     (
         &["node", "libnode"],
-        "have Unspool start node with --runtime-flags, or start it with --perf-prof --perf-basic-prof --interpreted-frames-native-stack",
+        "start node with --perf-prof --perf-basic-prof --interpreted-frames-native-stack",
     ),
     (
         &["libjvm"],

@@ -1,6 +1,6 @@
 //! HotSpot.
 
-use crate::Language;
+use crate::{Language, starts_with_any};
 
 pub(crate) struct HotSpot;
 
@@ -13,6 +13,10 @@ impl Language for HotSpot {
     fn environment(&self) -> Option<(&'static str, &'static str)> {
         let flags = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
         cfg!(target_arch = "x86_64").then_some(("JAVA_TOOL_OPTIONS", flags))
+    }
+
+    fn is_standard(&self, function: &str, _path: &str) -> bool {
+        starts_with_any(function, "java. jdk. sun.")
     }
 
     fn is_own(&self, file_name: &str, _function: &str) -> bool {

@@ -18,9 +18,24 @@ pub trait Language: Sync {
     }
 
     /// Whether a native function shows that its file, which has this name, is the runtime's.
-    fn is_own(&self, file_name: &str, function: &str) -> bool;
+    fn is_own(&self, _file_name: &str, _function: &str) -> bool {
+        false
+    }
 
     /// Whether a function of that file is of no interest beside the language's frames.
     /// `leads_to_language` says that one of those lies further in.
-    fn is_plumbing(&self, function: &str, leads_to_language: bool) -> bool;
+    fn is_plumbing(&self, _function: &str, _leads_to_language: bool) -> bool {
+        false
+    }
+
+    /// Whether a function of that file waits for the global interpreter lock by calling this one.
+    fn takes_gil(&self, _function: &str, _callee: &str) -> bool {
+        false
+    }
+
+    /// Whether a function is of the standard library, so that a wait in it is its caller's. `path` is
+    /// that of its source, or for a native one that of its program.
+    fn is_standard(&self, _function: &str, _path: &str) -> bool {
+        false
+    }
 }

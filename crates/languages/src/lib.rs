@@ -5,6 +5,7 @@
 
 mod advice;
 mod all;
+mod go;
 mod hotspot;
 mod language;
 mod paths;
@@ -15,7 +16,7 @@ mod v8;
 pub use advice::{advice_for_unnamed, own_heap};
 pub use all::{ALL, function_of};
 pub use language::Language;
-pub use paths::{path_of, plain_name};
+pub use paths::{path_of, path_of_url, plain_name};
 
 /// Whether a name starts with one of some words, which have spaces between them.
 pub fn starts_with_any(name: &str, starts: &str) -> bool {

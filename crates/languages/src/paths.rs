@@ -6,9 +6,14 @@ use unspool_capture::RuntimeFunction;
 
 /// The path of a function's file, which may be given as a URL, as that of a JavaScript module is.
 pub fn path_of<'a>(function: &RuntimeFunction<'a>) -> Cow<'a, [u8]> {
-    match function.file.strip_prefix(b"file://") {
+    path_of_url(function.file)
+}
+
+/// The path in a URL of a file. Anything else stays as it is.
+pub fn path_of_url(url: &[u8]) -> Cow<'_, [u8]> {
+    match url.strip_prefix(b"file://") {
         Some(escaped) => percent_encoding::percent_decode(escaped).into(),
-        None => function.file.into(),
+        None => url.into(),
     }
 }
 

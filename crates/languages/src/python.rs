@@ -29,6 +29,16 @@ impl Language for CPython {
         function == INTERPRETER && (stem.starts_with("python") || stem == "platform-python")
     }
 
+    /// It waits on a condition variable for nothing else.
+    fn takes_gil(&self, _function: &str, callee: &str) -> bool {
+        callee.contains("pthread_cond_") && callee.contains("wait")
+    }
+
+    fn is_standard(&self, _function: &str, path: &str) -> bool {
+        let is_installed = path.contains("/site-packages/") || path.contains("/dist-packages/");
+        path.ends_with(".py") && path.contains("/lib/python3.") && !is_installed
+    }
+
     /// Built-in functions, the collector and the wait for the GIL are the program's own business.
     fn is_plumbing(&self, function: &str, _leads_to_language: bool) -> bool {
         const STARTS: &str = "builtin_ gc_collect take_gil time_sleep list_sort sre_ _sre_";
@@ -42,6 +52,10 @@ impl Language for CPython {
 impl Language for LinkedIn {
     fn is_own(&self, _file_name: &str, function: &str) -> bool {
         function == INTERPRETER
+    }
+
+    fn takes_gil(&self, function: &str, callee: &str) -> bool {
+        function.contains("_gil") && CPython.takes_gil(function, callee)
     }
 
     fn is_plumbing(&self, function: &str, _leads_to_language: bool) -> bool {

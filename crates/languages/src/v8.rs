@@ -1,4 +1,4 @@
-//! V8, as node has it. It names its code in perf's files when it is told to.
+//! V8, as node has it. A version that Unspool cannot read can still name its code in perf's files.
 
 use unspool_capture::{Role, RuntimeFunction};
 
@@ -29,12 +29,6 @@ impl Language for V8 {
         Some(("js", "v8js"))
     }
 
-    /// The jitdump has times and lines, but is written 2 MiB at a time. The map is up to date.
-    fn environment(&self) -> Option<(&'static str, &'static str)> {
-        let flags = "--perf-prof --perf-basic-prof --interpreted-frames-native-stack";
-        Some(("NODE_OPTIONS", flags))
-    }
-
     fn function_of<'a>(&self, name: &'a [u8]) -> Option<RuntimeFunction<'a>> {
         let (kind, rest) = str::from_utf8(name).ok()?.split_once(':')?;
         let is_script = SCRIPTS.contains(&kind);
@@ -50,6 +44,10 @@ impl Language for V8 {
         Some(
             RuntimeFunction::new(Role::Language, name.as_bytes()).defined_at(file.as_bytes(), line),
         )
+    }
+
+    fn is_standard(&self, _function: &str, path: &str) -> bool {
+        path.starts_with("node:")
     }
 
     fn is_own(&self, _file_name: &str, function: &str) -> bool {

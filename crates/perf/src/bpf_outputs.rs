@@ -115,7 +115,7 @@ impl BpfOutputs {
         let count = cpus.iter().max().map_or(0, |&last| last as usize + 1);
         let (probes, deferred) = (
             unspool_runtimes::probes(),
-            unspool_runtimes::with_inspectors(),
+            unspool_runtimes::with_deferred_probes(),
         );
         let is_for_tracepoint = purpose.is_for_tracepoint;
         let collector = match purpose.spare.filter(|it| it.fits(count, is_for_tracepoint)) {

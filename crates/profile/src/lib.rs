@@ -14,11 +14,13 @@ pub mod diff;
 mod export;
 mod filter;
 mod flat;
+mod gil;
 mod heap;
 mod heap_sums;
 mod load;
 mod outline;
 mod pattern;
+mod places;
 mod planter;
 mod profile;
 mod reshape;
@@ -37,9 +39,11 @@ pub use annotate::Listing;
 pub use call_tree::CallTree;
 pub use export::{Format, Quoted, Syntax};
 pub use filter::Filter;
+pub use gil::GilUse;
 pub use heap_sums::{HeapMeasure, HeapSums};
 pub use load::began;
 pub use outline::{Outline, OutlineRow, Pruning};
+pub use places::WaitPlace;
 pub use profile::{Profile, Thread};
 pub use source::Excerpt;
 pub use stacks::{DistinctStack, Location};
@@ -49,7 +53,6 @@ pub use text::{grouped, is_unprintable, printable, share};
 pub use trie::TooManyStacks;
 pub use unspool_capture::Waker;
 pub use view::View;
-pub use waits::WaitPlace;
 
 fn nanoseconds(time: Option<std::time::Duration>, otherwise: u64) -> u64 {
     time.map_or(otherwise, |it| it.as_nanos().try_into().unwrap_or(u64::MAX))

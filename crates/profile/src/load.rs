@@ -21,7 +21,7 @@ use unspool_symbolize::{
 
 use crate::planter::{Planter, Shoot};
 use crate::profile::{CodeSite, CodeTable, Library};
-use crate::sample::StackSample;
+use crate::sample::{Gil, StackSample};
 use crate::trie::TrieNode;
 use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks, Waker};
 
@@ -125,7 +125,7 @@ impl Profile {
                     }
                 }
             }
-            Subject::Samples => loader.add_samples(capture)?,
+            Subject::Samples | Subject::Tasks => loader.add_samples(capture)?,
         };
         let stopped = index.account.stopped.unwrap_or(header.end_time);
         let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
@@ -142,6 +142,7 @@ impl Profile {
                 program,
                 merged_from,
                 ending: index.ending,
+                is_of_one_state: subject == Subject::Tasks,
                 ..Summary::default()
             },
             started: began(&index.account, header),
@@ -185,6 +186,7 @@ impl Profile {
         });
         profile.join_parts()?;
         profile.trim_scheduler()?;
+        profile.mark_waits_for_gil();
         match by_function == Filter::default() {
             true => Ok(profile),
             false => profile.select(&by_function),
@@ -198,10 +200,15 @@ impl Loader<'_> {
     }
 
     fn add_samples(&mut self, capture: &Capture) -> Result<Vec<TrieNode>, TooManyStacks> {
-        let mut all = capture.frames().filter_map(|frame| match frame.body {
-            Body::Sample(sample) => Some((frame.stamp, sample)),
-            _ => None,
-        });
+        let subject = self.index.account.subject();
+        let mut all = capture
+            .frames()
+            .filter_map(|frame| match (frame.body, subject) {
+                (Body::Sample(it), Subject::Samples) | (Body::TaskWait(it), Subject::Tasks) => {
+                    Some((frame.stamp, it))
+                }
+                _ => None,
+            });
         let (stacks, tips) = Planter::plant_all(self.index.account.count() as usize, |batch| {
             let ((placed, shoot), measure) = all.find_map(|(stamp, it)| {
                 let placed = self.place(stamp, it.tid, it.end, it.addresses, &mut batch.keys);
@@ -216,6 +223,11 @@ impl Loader<'_> {
                     _ => State::Blocked,
                 },
                 waker: (measure.waker).and_then(|it| NonZero::new(self.wakers.number(it) + 1)),
+                gil: if measure.holds_gil {
+                    Gil::Held
+                } else {
+                    Gil::None
+                },
                 ..placed
             });
             Some(())
@@ -307,8 +319,13 @@ impl Loader<'_> {
     fn thread(&mut self, process_id: ProcessId, stamp: Stamp, tid: i32) -> (u32, usize) {
         let (pid, tid) = (stamp.pid, if tid > 0 { tid } else { stamp.pid });
         let program = self.index.process_name(process_id, stamp.time);
-        let name = self.index.thread_name(tid, stamp.time);
-        let cgroup = self.index.cgroup(tid, stamp.time);
+        let (name, cgroup) = match self.index.account.subject() {
+            Subject::Tasks => (Some(&b"task"[..]), None),
+            _ => (
+                self.index.thread_name(tid, stamp.time),
+                self.index.cgroup(tid, stamp.time),
+            ),
+        };
         let key = (process_id, tid, program, [name, cgroup]);
         *self.known_threads.entry(key).or_insert_with(|| {
             let process = program.map_or_else(|| format!("[pid {pid}]"), str::to_owned);

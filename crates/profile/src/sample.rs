@@ -7,6 +7,15 @@ use unspool_symbolize::FunctionKind;
 
 use crate::Amount;
 
+/// What a thread has to do with CPython's global interpreter lock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Gil {
+    #[default]
+    None,
+    Held,
+    Awaited,
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct StackSample {
     /// Nanoseconds from the start of the recording; of a wait, to its end.
@@ -17,6 +26,7 @@ pub(crate) struct StackSample {
     pub stack: u32,
     pub end: StackEnd,
     pub state: State,
+    pub gil: Gil,
     /// One more than an index into the code's wakers.
     pub waker: Option<NonZero<u32>>,
     /// See [`Amount::count`]. Of a trace, each sample is a stretch between two entries or exits.

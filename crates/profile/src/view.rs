@@ -1,5 +1,6 @@
 //! Showing a language's frames, the native ones, or both.
 
+use rustc_hash::FxHashMap;
 use unspool_languages::Language;
 use unspool_symbolize::{Function, FunctionKind, SourceFrame};
 
@@ -32,24 +33,34 @@ struct Sort {
 const ROOTS: [&str; 2] = ["_start", "main"];
 
 impl Profile {
-    fn sorts(&self) -> Vec<Sort> {
-        let functions = &self.names().functions;
-        let mut owners = rustc_hash::FxHashMap::<u32, &dyn Language>::default();
-        for (number, function) in (0..)
-            .zip(functions)
-            .filter(|it| it.1.kind == FunctionKind::User)
-        {
+    /// The language whose runtime each library is.
+    pub(crate) fn owners(&self) -> FxHashMap<u32, &'static dyn Language> {
+        let functions = (0..).zip(&self.names().functions);
+        let owner = |(number, function): (u32, &Function)| {
             let is_own = |it: &&&dyn Language| it.is_own(self.library_name(number), &function.name);
-            let owner = unspool_languages::ALL.iter().find(is_own);
-            owners.extend(owner.map(|&it| (function.library, it)));
-        }
+            Some((
+                function.library,
+                *unspool_languages::ALL.iter().find(is_own)?,
+            ))
+        };
+        functions
+            .filter(|it| it.1.kind == FunctionKind::User)
+            .filter_map(owner)
+            .collect()
+    }
+
+    fn sorts(&self) -> Vec<Sort> {
+        let (functions, owners) = (&self.names().functions, self.owners());
         let sort = |function: &Function| {
             let (name, owner) = (function.plain_name(), owners.get(&function.library));
             let owner = owner.filter(|_| !ROOTS.contains(&name));
             Sort {
                 is_language: matches!(
                     function.kind,
-                    FunctionKind::Language | FunctionKind::Jit | FunctionKind::Gap
+                    FunctionKind::Language
+                        | FunctionKind::Jit
+                        | FunctionKind::Gap
+                        | FunctionKind::Task
                 ),
                 is_plumbing: [false, true].map(|leads_to_language| {
                     function.kind == FunctionKind::Stub

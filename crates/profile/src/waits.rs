@@ -5,18 +5,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unspool_capture::{State, Target};
-use unspool_languages::starts_with_any;
-use unspool_symbolize::{FunctionKind, Numbered};
+use unspool_symbolize::FunctionKind;
 
 use crate::profile::CodeSite;
 use crate::sample::StackSample;
-use crate::trie::{ROOT, TrieNode, path};
+use crate::trie::{ROOT, TrieNode};
 use crate::{Amount, Filter, Profile, TooManyStacks, Waker};
 
-/// A place has the function that the program called to wait, and this many of its callers.
-const CALLERS: usize = 3;
-/// The libraries whose insides say little about why a program waits.
-const RUNTIMES: &str = "libc. libc- libpthread libstdc++ libc++ ld- libgomp [vdso]";
 /// What is inside these is the switch itself, and our own program.
 const SCHEDULER: [&str; 5] = [
     "schedule",
@@ -26,25 +21,12 @@ const SCHEDULER: [&str; 5] = [
     "__bpf_trace_sched_exit_tp",
 ];
 
-/// Where a thread spent time in one state.
-#[derive(Clone, Debug)]
-pub struct WaitPlace<'a> {
-    /// The state.
-    pub state: State,
-    /// The last few functions, innermost first.
-    pub functions: Vec<u32>,
-    /// How much.
-    pub amount: Amount,
-    /// Who ended how much of it, the most first.
-    pub wakers: Vec<(&'a Waker, Amount)>,
-}
-
 impl Profile {
     pub(crate) fn waker(&self, sample: &StackSample) -> Option<&Waker> {
         self.code.wakers.get(sample.waker?.get() as usize - 1)
     }
 
-    fn wakers_of<'a>(
+    pub(crate) fn wakers_of<'a>(
         &'a self,
         samples: impl Iterator<Item = &'a StackSample>,
     ) -> Vec<(&'a Waker, Amount)> {
@@ -98,51 +80,6 @@ impl Profile {
             lives[..=lead].rotate_right(1);
         }
         lives
-    }
-
-    /// The innermost functions of a stack that say where the program is.
-    fn whereabouts(&self, stack: u32) -> Vec<u32> {
-        let frames = path(&self.stacks, stack).flat_map(|node| self.frames(node).iter().rev());
-        let kind = |function: &u32| self.function(*function).kind;
-        let all = frames.map(|it| it.function);
-        let all = Vec::from_iter(all.filter(|it| kind(it) != FunctionKind::Process));
-        let is_own = |it: &u32| {
-            !matches!(kind(it), FunctionKind::Kernel | FunctionKind::CutOff)
-                && !starts_with_any(self.library_name(*it), RUNTIMES)
-        };
-        let in_kernel = all
-            .iter()
-            .take_while(|it| kind(it) == FunctionKind::Kernel)
-            .count();
-        let first = match all.iter().position(is_own) {
-            Some(own) => own.saturating_sub(1).max(in_kernel),
-            None => in_kernel % all.len().max(1),
-        };
-        all.into_iter().skip(first).take(1 + CALLERS).collect()
-    }
-
-    /// Where one of the [lives](Self::lives) was spent, the most first.
-    pub fn places(&self, life: u32) -> Vec<WaitPlace<'_>> {
-        let thread = |number: u32| &self.threads[number as usize];
-        let identity = |number| (thread(number).process_id, thread(number).tid);
-        let (mut chains, mut known) = (Numbered::default(), FxHashMap::default());
-        let mut groups = FxHashMap::<_, Vec<&StackSample>>::default();
-        for it in (self.samples.iter()).filter(|it| identity(it.thread) == identity(life)) {
-            let chain = known.entry(it.stack);
-            let chain = *chain.or_insert_with(|| chains.insert_full(self.whereabouts(it.stack)).0);
-            groups.entry((it.state, chain)).or_default().push(it);
-        }
-        let places = groups
-            .into_iter()
-            .map(|((state, chain), samples)| WaitPlace {
-                state,
-                functions: chains[chain].clone(),
-                amount: samples.iter().map(|it| it.amount()).sum(),
-                wakers: self.wakers_of(samples.into_iter()),
-            });
-        let mut places = Vec::from_iter(places);
-        places.sort_by(|a, b| (b.amount, &a.functions).cmp(&(a.amount, &b.functions)));
-        places
     }
 
     /// Ends the stack of each wait or context switch at the function that called the scheduler.

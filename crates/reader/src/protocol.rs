@@ -62,8 +62,6 @@ pub enum News {
     Ended(Option<Result<(), String>>),
     /// A line for the user.
     Line(String),
-    /// The path of a jitdump that is no longer needed.
-    Litter(Vec<u8>),
     /// The capture is whole on disk.
     Saved,
     /// Something has become slower than is allowed.

@@ -11,16 +11,21 @@ use crate::exports::{Exports, bias};
 use crate::runtime::{BoxedInspector, Runtime, Session, Starter};
 
 /// Every runtime.
-pub const ALL: &[Runtime] = &[crate::python::CPYTHON, crate::hotspot::HOTSPOT];
+pub const ALL: &[Runtime] = &[
+    crate::python::CPYTHON,
+    crate::hotspot::HOTSPOT,
+    crate::v8::V8,
+    crate::go::GO,
+];
 
 /// Their parts of the BPF programs.
 pub fn probes() -> Vec<Probe> {
     ALL.iter().map(|it| it.probe).collect()
 }
 
-/// Those whose frames an inspector finds without the probe too, though fewer.
-pub fn with_inspectors() -> RuntimeSet {
-    let bit = |(it, index): (&Runtime, _)| RuntimeSet::from(it.inspect.is_some()) << index;
+/// Those that are [deferred](Runtime::is_deferred).
+pub fn with_deferred_probes() -> RuntimeSet {
+    let bit = |(it, index): (&Runtime, _)| RuntimeSet::from(it.is_deferred) << index;
     ALL.iter().zip(0..).map(bit).sum()
 }
 
@@ -28,6 +33,8 @@ pub fn with_inspectors() -> RuntimeSet {
 pub struct Recognised {
     /// The set of that runtime alone.
     pub runtime: RuntimeSet,
+    /// See [`Runtime::has_tasks`].
+    pub has_tasks: bool,
     segments: Vec<Segment>,
     starter: Starter,
 }
@@ -40,6 +47,7 @@ impl Recognised {
             Some(Self {
                 starter: (it.recognise)(&exports)?,
                 runtime: 1 << index,
+                has_tasks: it.has_tasks,
                 segments: exports.segments.clone(),
             })
         })
@@ -53,7 +61,7 @@ impl Recognised {
 
 /// Starts an inspector on the memory of a process that has `file` mapped as for [`Recognised::start`].
 pub fn inspect<'a>(
-    file: &File,
+    file: &'a File,
     (start, offset): (u64, u64),
     memory: &'a dyn FileExt,
 ) -> Option<BoxedInspector<'a>> {

@@ -16,10 +16,13 @@ const MAX_SEGMENTS: usize = 64;
 const MAX_DYNAMIC_ENTRIES: usize = 512;
 const MAX_SECTIONS: usize = 1024;
 const MAX_SECTION_NAMES: u64 = 64 << 10;
+const SEARCH_BLOCK: usize = 256 << 10;
+const MAX_SEARCHED: usize = 1 << 30;
 /// Linkers put about four symbols into one bucket.
 const MAX_CHAIN: u32 = 256;
 
 /// The symbols that a file gives to others, and its sections.
+#[derive(Clone)]
 pub struct Exports<'a> {
     file: &'a File,
     header: FileHeader64<LE>,
@@ -29,6 +32,7 @@ pub struct Exports<'a> {
 }
 
 /// The offsets of the dynamic symbols' tables.
+#[derive(Clone)]
 struct DynamicSymbols {
     hashes: u64,
     symbols: u64,
@@ -92,8 +96,8 @@ impl<'a> Exports<'a> {
         self.header.e_machine.get(LE) == elf::EM_AARCH64
     }
 
-    /// The address of a section. Stripping a file keeps those that are loaded.
-    pub fn section(&self, name: &str) -> Option<u64> {
+    /// The addresses of a section. Stripping a file keeps those that are loaded.
+    pub fn section(&self, name: &str) -> Option<Range<u64>> {
         let count = usize::from(self.header.e_shnum.get(LE)).min(MAX_SECTIONS);
         let sections: Vec<SectionHeader64<LE>> =
             read_all(self.file, self.header.e_shoff.get(LE), count)?;
@@ -105,7 +109,8 @@ impl<'a> Exports<'a> {
             Some(rest.strip_prefix(name.as_bytes())?.first() == Some(&0))
         };
         let section = sections.iter().find(|it| is_it(it) == Some(true))?;
-        Some(section.sh_addr.get(LE))
+        let start = section.sh_addr.get(LE);
+        Some(start..start.saturating_add(section.sh_size.get(LE)))
     }
 
     /// The addresses from the start of its code to the end.
@@ -118,6 +123,30 @@ impl<'a> Exports<'a> {
     /// What the file has at an address.
     pub fn bytes<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         read(self.file, offset_of(&self.segments, address)?)
+    }
+
+    /// The addresses at which the file has these bytes. Its code is searched last.
+    pub fn search<'s>(&'s self, wanted: &'s [u8]) -> impl Iterator<Item = u64> + 's {
+        let mut block = vec![0; SEARCH_BLOCK + wanted.len() - 1];
+        let mut segments = Vec::from_iter(&self.segments);
+        segments.sort_by_key(|it| it.executable);
+        let blocks = segments.into_iter().flat_map(|segment| {
+            (0..segment.size)
+                .step_by(SEARCH_BLOCK)
+                .map(move |start| (segment, start))
+        });
+        blocks
+            .take(MAX_SEARCHED / SEARCH_BLOCK)
+            .flat_map(move |(segment, start)| {
+                let length = self
+                    .file
+                    .read_at(&mut block, segment.offset.saturating_add(start));
+                let found = memchr::memmem::find_iter(&block[..length.unwrap_or(0)], wanted);
+                let found = found
+                    .map(|at| start + at as u64)
+                    .filter(|&it| it < segment.size);
+                Vec::from_iter(found.map(|it| segment.address.wrapping_add(it)))
+            })
     }
 
     /// The addresses of a symbol that the file defines.

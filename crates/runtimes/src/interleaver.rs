@@ -28,6 +28,10 @@ pub struct Interleaver {
     pub thread_name: Vec<u8>,
     /// Whether a name is one that this language gives to a thread that was given none.
     pub is_made_up: fn(&[u8]) -> bool,
+    /// Whether the thread holds its interpreter's global lock.
+    pub holds_gil: bool,
+    /// The depth of the native frame that starts a coroutine's stack. What lies beyond is another's.
+    pub root: Option<usize>,
     added: Vec<Added>,
     has_overflowed: bool,
     native: Vec<u64>,
@@ -44,6 +48,8 @@ impl Default for Interleaver {
             has_waits: false,
             thread_name: Vec::with_capacity(1024),
             is_made_up: |_| false,
+            holds_gil: false,
+            root: None,
             added: Vec::with_capacity(MAX_ADDRESSES),
             has_overflowed: false,
             native: Vec::with_capacity(MAX_ADDRESSES),
@@ -58,6 +64,7 @@ impl Interleaver {
     #[inline]
     pub fn begin(&mut self, time: u64) {
         (self.time, self.has_overflowed, self.lacks) = (time, false, 0);
+        (self.holds_gil, self.root) = (false, None);
         self.added.clear();
 
         self.thread_name.clear();
@@ -120,6 +127,7 @@ impl Interleaver {
         for (index, counter) in self.counts.iter_mut().enumerate() {
             counter.2 += self.lacks >> index & 1;
         }
+        let count = self.root.map_or(count, |it| count.min(it + 1));
         // A walk may take back its last frames.
         self.added
             .retain(|it| !it.replaces || (it.depth as usize) < count);

@@ -14,17 +14,21 @@ mod bytes;
 mod c_library;
 mod catalog;
 mod exports;
+mod go;
 pub mod hotspot;
 mod interleaver;
 pub mod jit;
+mod memory;
 pub mod python;
 mod runtime;
 #[cfg(test)]
 mod seeded;
+pub mod tasks;
+pub mod v8;
 
-pub use all::{ALL, Recognised, inspect, probes, with_inspectors};
+pub use all::{ALL, Recognised, inspect, probes, with_deferred_probes};
 pub use c_library::specifics_of;
 pub use catalog::Catalog;
 pub use exports::Exports;
 pub use interleaver::Interleaver;
-pub use runtime::{Inspector, MAX_ANSWER, Notes, Query, Runtime, Session, Walked};
+pub use runtime::{Inspector, MAX_ANSWER, MAX_QUESTION, Notes, Query, Runtime, Session, Walked};

@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 
 use unspool_bpf::hints::{Hints, Specifics};
 use unspool_bpf::probe::Probe;
-use unspool_unwind::{Departure, GeneratedFrame, Piece};
+use unspool_unwind::{Departure, GeneratedFrame, Guessed, Piece, Voucher};
 
 use crate::catalog::Catalog;
 use crate::exports::Exports;
@@ -14,13 +14,17 @@ use crate::interleaver::Interleaver;
 pub struct Runtime {
     /// Its part of the BPF programs.
     pub probe: Probe,
+    /// Whether that is loaded only at the first sign of the runtime. Its inspector must then find frames without it too.
+    pub is_deferred: bool,
     /// A way to start sessions, if this ELF file is the runtime's.
     pub recognise: fn(&Exports<'_>) -> Option<Starter>,
     /// The name of its file, if that must be known before generated code can be walked.
     pub library: Option<&'static str>,
     /// The extension of the source files that its sessions ask for. The broker gives no others.
     pub sources: Option<&'static str>,
-    /// Set if its sessions ask an inspector.
+    /// Whether its inspector tells of [tasks](crate::tasks).
+    pub has_tasks: bool,
+    /// Set if it has an inspector.
     pub inspect: Option<Inspect>,
 }
 
@@ -39,6 +43,14 @@ pub trait Session {
     fn leave(&mut self, frame: &GeneratedFrame, out: &mut Interleaver) -> Result<Departure, Query> {
         Ok(Departure::NotMine)
     }
+
+    /// Also during it: says what a frame without tables has at its frame pointer.
+    fn vouch(&self, frame: &GeneratedFrame) -> Voucher {
+        Voucher::None
+    }
+
+    /// Also during it: sees a frame that the walker has passed without tables.
+    fn pass(&mut self, guessed: &Guessed<'_>) {}
 
     /// After it: adds the frames that lie between the native ones.
     fn interleave(&mut self, sample: &Walked<'_>, out: &mut Interleaver) -> Result<(), Query> {
@@ -65,6 +77,16 @@ pub enum Query {
     WalkAgain,
 }
 
+impl Query {
+    /// A pressing question for the inspector.
+    pub(crate) fn inspect(question: &impl serde::Serialize) -> Self {
+        Self::Inspect {
+            question: postcard::to_stdvec(question).unwrap_or_default(),
+            is_pressing: true,
+        }
+    }
+}
+
 /// A sample whose native stack has been walked.
 #[derive(Clone, Copy)]
 pub struct Walked<'a> {
@@ -80,6 +102,8 @@ pub struct Walked<'a> {
     pub is_generated: Option<&'a dyn Fn(u64) -> bool>,
     /// Where the process's C library keeps each thread's values, if its file tells.
     pub specifics: Option<Specifics>,
+    /// The path of what is mapped at an address.
+    pub path_at: &'a dyn Fn(u64) -> Option<&'a [u8]>,
 }
 
 /// The notes of one payload.
@@ -113,7 +137,7 @@ impl<'a> Notes<'a> {
 }
 
 /// Starts an inspector on a process's memory, if the file is the runtime's. The number is as for a [`Starter`].
-pub type Inspect = for<'a> fn(&Exports<'_>, u64, &'a dyn FileExt) -> Option<BoxedInspector<'a>>;
+pub type Inspect = for<'a> fn(&Exports<'a>, u64, &'a dyn FileExt) -> Option<BoxedInspector<'a>>;
 pub type BoxedInspector<'a> = Box<dyn Inspector + 'a>;
 
 /// For a runtime whose probe cannot send all that names a frame. It reads the memory of one process.
@@ -123,8 +147,12 @@ pub trait Inspector {
     fn answer(&mut self, question: &[u8]) -> Option<Vec<u8>>;
 
     /// Reads what may be asked for when the process is gone, and says whether to do so again later.
-    fn prepare(&mut self) -> bool;
+    fn prepare(&mut self) -> bool {
+        false
+    }
 }
 
-/// The longest answer of an [`Inspector`].
+/// The longest question for an [`Inspector`].
+pub const MAX_QUESTION: usize = 16 << 10;
+/// Its longest answer.
 pub const MAX_ANSWER: usize = 128 << 10;

@@ -88,7 +88,7 @@ impl<'a> CaptureIndex<'a> {
             index.account.add(&frame);
             let stamp = frame.stamp;
             match frame.body {
-                Body::Sample(_) | Body::Allocation(_) | Body::Trace(_) => {
+                Body::Sample(_) | Body::TaskWait(_) | Body::Allocation(_) | Body::Trace(_) => {
                     index.last_time = index.last_time.max(stamp.time);
                     if last_pid.replace(stamp.pid) != Some(stamp.pid) {
                         index.lives.entry(stamp.pid).or_default();

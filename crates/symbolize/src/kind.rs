@@ -21,5 +21,7 @@ unspool_capture::named_enum! {
         Runnable = "runnable",
         /// No code, but the tip of the stacks that were blocked.
         Blocked = "blocked",
+        /// No code, but where a task was started, or what it waits for.
+        Task = "task",
     }
 }

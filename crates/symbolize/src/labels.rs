@@ -64,8 +64,9 @@ pub(crate) fn frame(
     line: u32,
 ) -> (FoundFrame, FunctionKind, String) {
     let kind = match function.role {
-        Role::Language => FunctionKind::Language,
+        Role::Language | Role::Enclosing => FunctionKind::Language,
         Role::Stub => FunctionKind::Stub,
+        Role::Task => FunctionKind::Task,
         Role::Gap => FunctionKind::Gap,
         _ => FunctionKind::Jit,
     };

@@ -47,6 +47,8 @@ pub struct SourceFrame {
     pub inlined: bool,
     /// Whether this is a part that the compiler split off the function, which calls it.
     pub is_part: bool,
+    /// Whether it may stand for a function that was inlined into this one.
+    pub is_enclosing: bool,
 }
 
 /// The functions at each site.
@@ -216,9 +218,25 @@ impl Names {
                 line,
                 inlined: self.frames.len() > first,
                 is_part,
+                is_enclosing: false,
             });
         }
         self.by_site[site.number as usize] = first as u32..self.frames.len() as u32;
+    }
+
+    pub(crate) fn mark_as_enclosing(&mut self, site: &Wanted) {
+        let Range { start, end } = self.by_site[site.number as usize];
+        (self.frames[start as usize..end as usize].iter_mut())
+            .for_each(|it| it.is_enclosing = true);
+    }
+
+    /// For each function, whether any of its frames [may stand for another](SourceFrame::is_enclosing).
+    pub fn enclosing(&self) -> Vec<bool> {
+        let mut marks = vec![false; self.functions.len()];
+        self.frames
+            .iter()
+            .for_each(|it| marks[it.function as usize] |= it.is_enclosing);
+        marks
     }
 
     /// Gives some sites the frames of another.

@@ -154,6 +154,9 @@ impl Resolver<'_> {
     fn set_label(&mut self, site: &Wanted, function: RuntimeFunction<'_>, line: u32) {
         let (found, kind, library) = labels::frame(function, line);
         self.names.set(site, &library, kind, [found]);
+        if function.role == unspool_capture::Role::Enclosing {
+            self.names.mark_as_enclosing(site);
+        }
     }
 
     fn advise_on_unnamed(&mut self, process: ProcessId) {

@@ -24,6 +24,6 @@ pub use cache::SpaceKey;
 pub use landings::{Catcher, calls_after_throw};
 pub use paths::{Explorer, FpValue};
 pub use rule::Shape;
-pub use space::{AddressSpace, CallerFrame, Departure, GeneratedFrame, Place};
+pub use space::{AddressSpace, CallerFrame, Departure, GeneratedFrame, Guessed, Place, Voucher};
 pub use tables::{Image, Segment};
 pub use walk::{Collected, GoThread, Piece, ThreadState, Walker};

@@ -44,6 +44,29 @@ impl GeneratedFrame<'_> {
     }
 }
 
+/// What a runtime says of the record at a frame's frame pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Voucher {
+    /// Nothing.
+    None,
+    /// It is one of the runtime's, and leads to a caller even where no call precedes the return address.
+    Record,
+    /// Its function's code is in no file, unless an interpreter runs it. So a return address at the top of
+    /// the stack, in a file's code, shows a callee that has no frame.
+    RecordOfGenerated,
+}
+
+/// A frame that no table covers, once the walker has sought its caller.
+#[derive(Clone, Copy)]
+pub struct Guessed<'a> {
+    /// The frame.
+    pub frame: GeneratedFrame<'a>,
+    /// Whether its code is in no file.
+    pub is_generated: bool,
+    /// Whether its frame pointer is at its own record.
+    pub has_record: bool,
+}
+
 /// The registers of a frame that has made a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -93,6 +116,14 @@ pub trait AddressSpace {
     fn leave_generated(&mut self, _frame: &GeneratedFrame) -> Result<Departure, Self::Pending> {
         Ok(Departure::NotMine)
     }
+
+    /// Asked for each frame without tables, before the walker guesses.
+    fn vouch(&mut self, _frame: &GeneratedFrame) -> Voucher {
+        Voucher::None
+    }
+
+    /// Told of each frame that it has guessed at.
+    fn pass_guessed(&mut self, _guessed: &Guessed<'_>) {}
 
     /// Fills `code` with the bytes at `address`, or returns false if they cannot be had.
     fn read_code(&mut self, address: u64, code: &mut [u8]) -> Result<bool, Self::Pending>;

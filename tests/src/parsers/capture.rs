@@ -56,7 +56,7 @@ fn read(capture: &Capture, choice: usize) {
         0 => {
             CallTree::by_function(&profile).unwrap().flat();
             for (life, _) in profile.lives() {
-                profile.places(life);
+                profile.places(Some(life));
             }
         }
         1 => {

@@ -55,6 +55,7 @@ pub fn python(input: &[u8]) {
     let sample = Walked {
         is_generated: Some(&is_generated),
         specifics: None,
+        path_at: &|_| None,
         frames: &native,
         stack_pointers: &[0x100, 0x200, 0x300, 0x400, 0x500],
         is_whole: choice & 16 == 0,

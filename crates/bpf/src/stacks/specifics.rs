@@ -19,12 +19,7 @@ variables! {
     VALUES,
     STRIDE,
     SLOT,
-    IS_READ,
     BITS,
-}
-
-pub(super) fn begin(code: &mut Assembler) {
-    code.set(IS_READ, 0);
 }
 
 /// `pthread_self`, or on aarch64 an address up to [`REACH`] above it.
@@ -32,13 +27,9 @@ pub fn thread() -> Value {
     SELF.into()
 }
 
-/// The bits of all the values.
-pub fn bits(code: &mut Assembler) -> Value {
-    code.when(IS_READ.equals(0), |code| {
-        presume(code);
-        code.call(("read_specifics", &read));
-    });
-    BITS.into()
+/// Finds the [`thread`] without a [`search`].
+pub fn find_thread(code: &mut Assembler) {
+    code.set(SELF, of_task(TASK_THREAD_POINTER));
 }
 
 /// Repeats a function that takes the [`next`] value, in each place where the values may be, until
@@ -114,7 +105,6 @@ fn presume(code: &mut Assembler) {
 }
 
 fn read(code: &mut Assembler) {
-    code.set(IS_READ, 1);
     code.set(BITS, 0);
     code.finish_if(!is_pointer(VALUES), 0);
     read_user(code, window(), SIZE.into(), VALUES.into());

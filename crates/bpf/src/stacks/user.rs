@@ -2,7 +2,7 @@
 
 use super::frame::{SP, take_registers};
 use super::state::{self, HINTS};
-use super::{bounds, go, record, specifics, switches, walk};
+use super::{bounds, go, record, switches, walk};
 use crate::asm::{Assembler, Compare, Condition, Value, variables};
 use crate::hints::{HASH, PROCESS_BITS, PROCESSES, RuntimeSet};
 use crate::ids::Namespace;
@@ -75,7 +75,7 @@ fn add(code: &mut Assembler, ours: &Namespace, probes: &[Probe], wanted: Runtime
             record::add_next_instructions(code);
         }
         look_up_process(code);
-        specifics::begin(code);
+
         add_notes(code, probes, wanted);
     });
 }

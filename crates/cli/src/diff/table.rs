@@ -32,7 +32,7 @@ impl DiffTable<'_> {
     /// The column of allocations or calls.
     fn counts(&self, cell: &str) -> String {
         match self.diff.subject {
-            Subject::Samples => String::new(),
+            Subject::Samples | Subject::Tasks => String::new(),
             _ => format!(" {cell:>23}"),
         }
     }

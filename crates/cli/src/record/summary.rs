@@ -41,26 +41,37 @@ pub fn give_account(
     let (outcome, mut files): (Conclusion, _) = file_broker.ask(News::Saved)?;
     if outcome.speaks {
         // The summary can do without it, and `report` would name the cause.
-        let profile = capture().and_then(|it| quick_profile(&it, file_broker));
+        let capture = capture();
+        let load = |subject| quick_profile(capture.as_ref()?, subject, file_broker);
+        let has_tasks = statistics.account().held(Subject::Tasks) > 0;
+        let (profile, tasks) = (
+            load(None),
+            has_tasks.then(|| load(Some(Subject::Tasks))).flatten(),
+        );
         let outcome = &outcome;
         ClosingWords {
             outcome,
             statistics,
         }
-        .print(profile.as_ref());
+        .print(profile.as_ref(), tasks.as_ref());
     }
     Json::to(files.pop()).finished(statistics, &outcome);
     Ok(())
 }
 
 /// It reads no DWARF.
-fn quick_profile(capture: &Capture, file_broker: &Arc<FileBroker>) -> Option<Profile> {
+fn quick_profile(
+    capture: &Capture,
+    subject: Option<Subject>,
+    file_broker: &Arc<FileBroker>,
+) -> Option<Profile> {
     let options = NameOptions {
         detail: Detail::Quick,
         debug_dirs: Vec::new(),
         files: file_broker.clone(),
     };
     let filter = Filter {
+        subject,
         only_sums: true,
         ..Filter::default()
     };
@@ -74,7 +85,7 @@ struct ClosingWords<'a> {
 }
 
 impl ClosingWords<'_> {
-    fn print(&self, profile: Option<&Profile>) {
+    fn print(&self, profile: Option<&Profile>, tasks: Option<&Profile>) {
         let (statistics, saved) = (self.statistics, self.outcome.saved.as_ref());
         let mut lines = vec![String::new(), self.headline()];
         let held = profile.iter().flat_map(|it| it.summary.heap_lines());
@@ -85,7 +96,19 @@ impl ClosingWords<'_> {
         let advice = profile.iter().flat_map(|it| abridged(&it.names().advice));
         lines.extend(advice.map(|it| format!("  {DOUBTFUL} note:{DOUBTFUL:#} {it}")));
         if let Some(it) = profile.and_then(Overview::of) {
-            for (title, rows) in [it.threads(HOTTEST_SHOWN / 2), it.places(HOTTEST_SHOWN)] {
+            let of_threads = [
+                it.threads(HOTTEST_SHOWN / 2),
+                it.gil(HOTTEST_SHOWN / 2),
+                it.places(HOTTEST_SHOWN),
+            ];
+            let of_tasks = tasks
+                .and_then(Overview::of)
+                .map(|it| it.places(HOTTEST_SHOWN));
+            for (title, rows) in of_threads
+                .into_iter()
+                .chain(of_tasks)
+                .filter(|it| !it.1.is_empty())
+            {
                 lines.push(format!("\n {BOLD}{title}{BOLD:#}"));
                 lines.extend(rows.iter().map(|row| format!(" {row}")));
             }

@@ -55,7 +55,7 @@ pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
         });
         merged(row, counts)
     };
-    let sources = profile.names().sources();
+    let (sources, enclosing) = (profile.names().sources(), profile.names().enclosing());
     let text = |number| Some(profile.names().text(number)).filter(|text| !text.is_empty());
     let function = |number: u32, counts: Counts| {
         let (function, source) = (profile.function(number), sources[number as usize]);
@@ -65,6 +65,7 @@ pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
             "library": text(function.library),
             "file": source.and_then(|(file, _)| text(file)),
             "line": source.map(|(_, line)| line),
+            "may_stand_for_inlined": enclosing[number as usize],
         });
         with_counts(row, counts)
     };
@@ -92,6 +93,8 @@ pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
             Section::Libraries(table) => ("libraries", rows(table, library)),
             Section::Lives(overview, most) => ("threads", overview.threads_as_json(*most)),
             Section::Places(overview, most) => ("places", overview.places_as_json(*most)),
+            Section::TaskPlaces(overview, most) => ("task_places", overview.places_as_json(*most)),
+            Section::Gil(overview, most) => ("gil", overview.gil_as_json(*most)),
             Section::Wakers(wakers) => ("wakers", wall::wakers_as_json(wakers)),
             Section::Tree(key, outline) => {
                 let rows = outline.rows.iter().map(|row| {

@@ -18,5 +18,9 @@ pub enum Section<'a> {
     Lives(Rc<Overview<'a>>, usize),
     /// So many of the places of the first of them.
     Places(Rc<Overview<'a>>, usize),
+    /// So many of the places where tasks waited.
+    TaskPlaces(Overview<'a>, usize),
+    /// So many of the threads that held the GIL, or waited for it.
+    Gil(Rc<Overview<'a>>, usize),
     Wakers(Vec<(&'a Waker, Amount)>),
 }

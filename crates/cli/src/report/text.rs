@@ -33,6 +33,7 @@ struct Page<'a> {
     is_styled: bool,
     name_width: usize,
     always_inlined: Vec<bool>,
+    enclosing: Vec<bool>,
     out: &'a mut dyn Write,
 }
 
@@ -44,6 +45,7 @@ pub fn print(profile: &Profile, sections: &[Section<'_>], full_names: bool) -> i
             is_styled: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
             name_width: if full_names { usize::MAX } else { NAME_WIDTH },
             always_inlined: profile.names().always_inlined(),
+            enclosing: profile.names().enclosing(),
             out,
         };
         page.heading().and_then(|()| page.body(sections))
@@ -82,6 +84,8 @@ impl Page<'_> {
             Section::Tree(title, rows) => self.tree(title, rows),
             Section::Lives(overview, most) => self.lines(overview.threads(*most)),
             Section::Places(overview, most) => self.lines(overview.places(*most)),
+            Section::TaskPlaces(overview, most) => self.lines(overview.places(*most)),
+            Section::Gil(overview, most) => self.lines(overview.gil(*most)),
             Section::Wakers(wakers) => {
                 let row = |(waker, amount): &(&Waker, Amount)| {
                     format!("{}  {}", self.amount(*amount), wall::waker_in_words(waker))
@@ -168,7 +172,7 @@ impl Page<'_> {
     /// The column of allocations or calls.
     fn count(&self, cell: &str) -> String {
         match self.profile.summary.subject() {
-            Subject::Samples => String::new(),
+            Subject::Samples | Subject::Tasks => String::new(),
             _ => format!("{cell:>13} "),
         }
     }
@@ -205,6 +209,9 @@ impl Page<'_> {
         let aside = match self.profile.library_name(number) {
             "" => return name,
             library if is_inlined => format!("({library}, inlined)"),
+            library if self.enclosing[number as usize] => {
+                format!("({library}, or inlined into it)")
+            }
             library => format!("({library})"),
         };
         format!("{name}  {}", self.styled(DIM, &aside))

@@ -1,7 +1,8 @@
 //! How a wall-clock report starts: the threads, and where the first of them spent its time.
 
 use serde_json::{Value, json};
-use unspool_profile::{Amount, Profile, WaitPlace, Waker, abbreviate};
+use unspool_capture::Subject;
+use unspool_profile::{Amount, GilUse, Profile, WaitPlace, Waker, abbreviate};
 
 use crate::terminal::printable;
 use crate::units::{grouped, share};
@@ -83,10 +84,26 @@ impl<'a> Overview<'a> {
     }
 
     fn place(&self, place: &WaitPlace<'_>, whole: Amount) -> String {
-        let name = |&it: &u32| abbreviate(&printable(&self.profile.function(it).name), NAME_WIDTH);
+        let name = |&it: &u32| {
+            let name = abbreviate(&printable(&self.profile.function(it).name), NAME_WIDTH);
+            match place.line.filter(|line| line.function == it) {
+                Some(line) => {
+                    let file = self.profile.names().text(line.file).rsplit('/').next();
+                    format!(
+                        "{name} ({}:{})",
+                        printable(file.unwrap_or_default()),
+                        line.line
+                    )
+                }
+                None => name,
+            }
+        };
         let mut chain = Vec::from_iter(place.functions.iter().map(name)).join(" ← ");
         if chain.is_empty() {
             chain += "[no stack]";
+        }
+        if place.is_for_gil {
+            chain.insert_str(0, "[the GIL] ← ");
         }
         if let Some(&(waker, amount)) = place.wakers.first() {
             chain += &format!(", woken by {}", waker_in_words(waker));
@@ -94,21 +111,79 @@ impl<'a> Overview<'a> {
             chain.extend((part < 0.995).then(|| format!(" for {}", share(part))));
         }
         let part = share(place.amount.share_of(whole));
-        let (weight, state) = (time(place.amount.weight), place.state.name());
-        format!("{part:>7} {weight:>8}  {state:8}  {chain}")
+        let state = match self.is_of_tasks() {
+            true => format!("{:>8}", grouped(place.waiters as u64)),
+            false => place.state.name().into(),
+        };
+        format!(
+            "{part:>7} {:>8}  {state:8}  {chain}",
+            time(place.amount.weight)
+        )
     }
 
-    /// Where the first thread spent its time.
+    pub fn is_of_tasks(&self) -> bool {
+        self.profile.summary.subject() == Subject::Tasks
+    }
+
+    /// The life whose places are shown. Tasks are too many and too alike for that, so all count.
+    fn first(&self) -> Option<u32> {
+        Some(self.lives[0].0).filter(|_| !self.is_of_tasks())
+    }
+
+    /// Where the first thread spent its time, or where tasks waited.
     pub fn places(&self, most: usize) -> TextTable {
-        let (number, whole) = self.lives[0];
-        let thread = &self.profile.threads[number as usize];
-        let which = ["thread", "main thread of"][usize::from(thread.pid == thread.tid)];
-        let (name, tid) = (printable(&thread.name), thread.tid);
-        let title = format!("  share     time  state     where, in the {which} {name} ({tid})");
-        let places = self.profile.places(number);
-        let notable =
-            (places.iter().take(most)).take_while(|it| it.amount.share_of(whole) >= 0.001);
+        let (title, whole) = match self.first().map(|it| &self.profile.threads[it as usize]) {
+            Some(thread) => {
+                let which = ["thread", "main thread of"][usize::from(thread.pid == thread.tid)];
+                let (name, tid) = (printable(&thread.name), thread.tid);
+                (
+                    format!("state     where, in the {which} {name} ({tid})"),
+                    self.lives[0].1,
+                )
+            }
+            None => (
+                "   tasks  where goroutines or asyncio tasks waited".into(),
+                self.profile.summary.total,
+            ),
+        };
+        let (title, places) = (
+            format!("  share     time  {title}"),
+            self.profile.places(self.first()),
+        );
+        let notable = (places.iter().take(most))
+            .take_while(|it| self.is_of_tasks() || it.amount.share_of(whole) >= 0.001);
         (title, notable.map(|it| self.place(it, whole)).collect())
+    }
+
+    /// The threads that had to do with the GIL, unless waiting for it took too little to matter.
+    fn gil_users(&self) -> Vec<GilUse> {
+        let all = self.profile.gil();
+        let sum = |of: fn(&GilUse) -> u64| all.iter().map(of).fold(0, u64::saturating_add);
+        let matters = sum(|it| it.awaited) > sum(|it| it.held) / 100;
+        if matters { all } else { Vec::new() }
+    }
+
+    pub fn gil(&self, most: usize) -> TextTable {
+        let row = |it: &GilUse| {
+            format!(
+                "{:>8} {:>8} {}",
+                time(it.held),
+                time(it.awaited),
+                thread_cells(self.profile, it.thread)
+            )
+        };
+        (
+            format!("held GIL   waited{THREAD_TITLES}"),
+            self.gil_users().iter().take(most).map(row).collect(),
+        )
+    }
+
+    pub fn gil_as_json(&self, most: usize) -> Value {
+        let row = |it: &GilUse| {
+            let thread = &self.profile.threads[it.thread as usize];
+            json!({"pid": thread.pid, "tid": thread.tid, "name": thread.name, "held": it.held, "awaited": it.awaited})
+        };
+        self.gil_users().iter().take(most).map(row).collect()
     }
 
     pub fn threads_as_json(&self, most: usize) -> Value {
@@ -127,11 +202,15 @@ impl<'a> Overview<'a> {
             json!({
                 "state": place.state.name(),
                 "functions": Value::from_iter(place.functions.iter().map(|&it| &self.profile.function(it).name[..])),
+                "file": place.line.map(|it| self.profile.names().text(it.file)),
+                "line": place.line.map(|it| it.line),
+                "is_for_gil": place.is_for_gil,
+                "waiters": place.waiters,
                 "weight": place.amount.weight,
                 "wakers": wakers_as_json(&place.wakers),
             })
         };
-        let places = self.profile.places(self.lives[0].0);
+        let places = self.profile.places(self.first());
         places.iter().take(most).map(row).collect()
     }
 }

@@ -12,6 +12,8 @@ pub(crate) struct Fetcher {
     pub tasks: TaskFetcher,
     pub files: FileFetcher,
     pub jits: Jits,
+    /// The processes in which a runtime with tasks has just been met, and the number of its instance.
+    pub with_tasks: Vec<(i32, usize)>,
 }
 
 impl Fetcher {
@@ -36,7 +38,12 @@ impl Fetcher {
     fn place(&mut self, cx: &mut Context, need: Need, address: u64) -> Option<()> {
         let pid = need.task.pid;
         match self.files.place(cx, need, address)? {
-            (Content::File(id), mapping) => runtimes::greet_runtime(cx, pid, id, &mapping)?,
+            (Content::File(id), mapping) => {
+                let instance = runtimes::greet_runtime(cx, pid, id, &mapping)?;
+                let are_wanted = cx.pipeline.unwinder.interleaver.has_waits;
+                self.with_tasks
+                    .extend(are_wanted.then_some((pid, instance)));
+            }
             (Content::Generated, _) => {
                 for address in self.jits.greet(cx, pid)? {
                     self.place(cx, need, address);

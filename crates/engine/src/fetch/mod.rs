@@ -8,4 +8,4 @@ mod tasks;
 
 pub(crate) use fetcher::Fetcher;
 pub(crate) use runtimes::Jits;
-pub(crate) use runtimes::read_dump;
+pub(crate) use runtimes::{ask_inspector, read_dump};

@@ -18,10 +18,11 @@ use crate::context::Context;
 use crate::files::FileId;
 use crate::host::{Opener, Resource, open_one};
 use crate::need::Need;
+use crate::pipeline::Pipeline;
 use crate::processes::{Instance, Jit, MAX_INSTANCES, Mapping, MappingKind, OpenDump};
 use crate::time::{self, SECOND};
 
-const MAX_SOURCE: u64 = 8 << 20;
+const MAX_SOURCE: u64 = 64 << 20;
 /// An inspector that is silent for this long is given up.
 const ANSWER_MILLISECONDS: u16 = 900;
 
@@ -59,13 +60,13 @@ pub(crate) fn read_dump(cx: &mut Context, jit: &mut Jit) -> Option<()> {
     Some(())
 }
 
-/// Starts a session if a mapping's file is a runtime's.
+/// Starts a session if a mapping's file is a runtime's. Gives the number of the instance, if it has tasks.
 pub(super) fn greet_runtime(
     cx: &mut Context,
     pid: i32,
     file: FileId,
     mapping: &Mapping,
-) -> Option<()> {
+) -> Option<usize> {
     let opened = &cx.pipeline.files.loaded.get(&file)?.opened;
     let process = cx.pipeline.table.get_mut(pid)?;
     let known = &mut process.runtimes;
@@ -84,7 +85,7 @@ pub(super) fn greet_runtime(
         address: mapping.start,
         inspector: None,
     });
-    Some(())
+    runtime.has_tasks.then(|| instances.len() - 1)
 }
 
 /// Looks at the files that no stack has gone through. If one cannot be had, nothing is ruled out.
@@ -145,17 +146,63 @@ impl Jits {
     }
 }
 
-pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()> {
-    let process = cx.pipeline.table.get_mut(task.pid)?;
-    let query = process.runtimes.instances.get_mut(index)?.query.take()?;
-    let instance = &process.runtimes.instances[index];
-    let mapping = process
-        .memory
-        .mappings()
-        .at(instance.address)
-        .map(|it| process.describe(it, task));
-    let (mut inspector, asked) = (instance.inspector.clone(), time::now());
+/// The mapping of an instance's file, as the broker takes it.
+fn claim(cx: &Context, task: Task, index: usize) -> Option<protocol::MappingClaim> {
+    let process = cx.pipeline.table.get(task.pid)?;
+    let address = process.runtimes.instances.get(index)?.address;
+    Some(process.describe(process.memory.mappings().at(address)?, task))
+}
 
+fn instance(cx: &mut Context, task: Task, index: usize) -> Option<&mut Instance> {
+    cx.pipeline
+        .table
+        .get_mut(task.pid)?
+        .runtimes
+        .instances
+        .get_mut(index)
+}
+
+/// Starts the inspector of an instance at the first question.
+pub(crate) fn ask_inspector(
+    cx: &mut Context,
+    task: Task,
+    index: usize,
+    question: Vec<u8>,
+) -> Option<Vec<u8>> {
+    let socket = instance(cx, task, index)?
+        .inspector
+        .clone()
+        .unwrap_or_else(|| {
+            let request = FileRequest::Inspector(claim(cx, task, index)?);
+            fetch(cx, task.pid, move |opener| {
+                open_one(opener, &request).ok().map(Arc::new)
+            })
+        });
+    let answer =
+        (socket.clone()).and_then(|it| fetch(cx, task.pid, move |_| inquire(&it, &question)));
+    // A late answer would be taken for that to the next question.
+    instance(cx, task, index)?.inspector = Some(socket.filter(|_| answer.is_some()));
+    answer
+}
+
+fn read_source(cx: &mut Context, task: Task, index: usize, path: Vec<u8>) -> Option<Vec<u8>> {
+    let mapping = claim(cx, task, index).filter(|_| path.len() < 4096)?;
+    let request = FileRequest::Source(protocol::MappingClaim {
+        path,
+        inode: None,
+        ..mapping
+    });
+    fetch(cx, task.pid, move |opener| {
+        let (file, mut text) = (open_one(opener, &request).ok()?, Vec::new());
+        file.take(MAX_SOURCE)
+            .read_to_end(&mut text)
+            .ok()
+            .map(|_| text)
+    })
+}
+
+pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()> {
+    let (query, asked) = (instance(cx, task, index)?.query.take()?, time::now());
     // The process may not live much longer.
     if matches!(
         query,
@@ -169,50 +216,18 @@ pub(super) fn run_query(cx: &mut Context, task: Task, index: usize) -> Option<()
     }
     let result = match query.clone() {
         Query::WalkAgain => return None,
-        Query::Source(path) => mapping.filter(|_| path.len() < 4096).and_then(|mapping| {
-            let request = FileRequest::Source(protocol::MappingClaim {
-                path,
-                inode: None,
-                ..mapping
-            });
-            fetch(cx, task.pid, move |opener| {
-                let mut text = Vec::new();
-                open_one(opener, &request)
-                    .ok()?
-                    .take(MAX_SOURCE)
-                    .read_to_end(&mut text)
-                    .ok()?;
-                Some(text)
-            })
-        }),
-        Query::Inspect { question, .. } => {
-            let socket = inspector.get_or_insert_with(|| {
-                let request = FileRequest::Inspector(mapping?);
-                fetch(cx, task.pid, move |opener| {
-                    open_one(opener, &request).ok().map(Arc::new)
-                })
-            });
-            let answer = socket
-                .clone()
-                .and_then(|it| fetch(cx, task.pid, move |_| inquire(&it, &question)));
-            // A late answer would be taken for that to the next question.
-            socket.take_if(|_| answer.is_none());
-            answer
-        }
+        Query::Source(path) => read_source(cx, task, index, path),
+        Query::Inspect { question, .. } => ask_inspector(cx, task, index, question),
     };
-    let instance = cx
-        .pipeline
-        .table
-        .get_mut(task.pid)?
-        .runtimes
-        .instances
-        .get_mut(index)?;
-    instance.inspector = inspector;
-    instance.session.learn(
+    let Pipeline {
+        table, unwinder, ..
+    } = &mut cx.pipeline;
+    let instance = table.get_mut(task.pid)?.runtimes.instances.get_mut(index)?;
+    (instance.session).learn(
         query,
         result.as_deref(),
         asked,
-        &mut cx.pipeline.unwinder.interleaver.catalog,
+        &mut unwinder.interleaver.catalog,
     );
     Some(())
 }

@@ -3,8 +3,6 @@
 use unspool_capture::Map;
 use unspool_perf::record::Task;
 
-use super::mappings::Mapping;
-
 /// News of the process or the thread whose id is in the stamp that comes with it.
 pub(crate) enum ProcessChange<'a> {
     /// It has made this task, whose process has this name.
@@ -13,7 +11,6 @@ pub(crate) enum ProcessChange<'a> {
     Renamed(&'a [u8]),
     ThreadNamed(&'a [u8]),
     Described(Details<'a>),
-    Mapped(&'a Mapping),
     /// A stack has gone through this mapping for the first time.
     Placed(&'a Map<'a>),
     /// Its last thread has ended.

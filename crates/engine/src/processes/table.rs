@@ -102,15 +102,9 @@ impl ProcessTable {
         self.cgroups.insert(id, path.into());
     }
 
-    pub fn map(
-        &mut self,
-        stamp: Stamp,
-        map: &MapRecord<'_>,
-        mut tell: impl FnMut(Stamp, ProcessChange<'_>),
-    ) {
-        let mapping = Mapping::of_record(map, stamp.time as u64);
-        tell(stamp, ProcessChange::Mapped(&mapping));
-        self.living(stamp.pid).map(mapping);
+    pub fn map(&mut self, stamp: Stamp, map: &MapRecord<'_>) {
+        self.living(stamp.pid)
+            .map(Mapping::of_record(map, stamp.time as u64));
     }
 
     pub fn exec(

@@ -10,13 +10,13 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, setrlimit};
 use unspool_broker::INSPECT;
 
+use unspool_runtimes::MAX_QUESTION;
 use unspool_sys::fd;
 
 use super::{confine, filter};
 use crate::error::{Error, Step};
 
 const MAX_MEMORY: u64 = 1 << 30;
-const MAX_QUESTION: usize = 256;
 /// How often answers are prepared, unless that would take more than a fiftieth of a CPU.
 const ROUND: Duration = Duration::from_millis(40);
 const REST_PER_WORK: u32 = 50;

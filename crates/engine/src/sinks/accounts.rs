@@ -46,7 +46,7 @@ impl Accounts {
                 self.totals.written += parts.iter().flatten().count() as u64
             }
             SampleValue::Allocation(_) => self.totals.reported += 1,
-            SampleValue::Survivor(_) => {}
+            SampleValue::Survivor(_) | SampleValue::TaskWait(..) => {}
         }
     }
 

@@ -25,6 +25,7 @@ pub(crate) struct Sampled<'a> {
     pub end: StackEnd,
     /// An address in the outermost native frame.
     pub last_native: Option<u64>,
+    pub holds_gil: bool,
 }
 
 pub(crate) struct Sinks {
@@ -73,7 +74,13 @@ impl Sinks {
             self.hits.note_user(memory, files, user);
             (self.accounts).blame(sample.end, || memory.mappings().at(sample.last_native?));
         }
-        frames::write_sample(&mut self.out, task, sample.value, sample.end, sample.stack);
+        frames::write_sample(
+            &mut self.out,
+            task,
+            (sample.value, sample.holds_gil),
+            sample.end,
+            sample.stack,
+        );
     }
 
     #[inline(always)]

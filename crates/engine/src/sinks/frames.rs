@@ -9,7 +9,7 @@ use crate::event::{Plain, SampleValue};
 pub(super) fn write_sample(
     out: &mut Buffer,
     task @ (stamp, tid): (Stamp, i32),
-    value: &SampleValue,
+    (value, holds_gil): (&SampleValue, bool),
     end: StackEnd,
     stack: &[u64],
 ) {
@@ -18,8 +18,15 @@ pub(super) fn write_sample(
             packer.allocation(writer, task, (it.address, it.bytes as i64), end, stack)
         }
         _ => out.write(|writer| match *value {
-            SampleValue::Measures(ref parts) => (parts.iter().flatten())
-                .try_for_each(|&measure| writer.measured_sample(stamp, tid, end, stack, measure)),
+            SampleValue::Measures(ref parts) => {
+                (parts.iter().flatten()).try_for_each(|&(mut measure)| {
+                    measure.holds_gil = holds_gil;
+                    writer.measured_sample(stamp, tid, end, stack, measure)
+                })
+            }
+            SampleValue::TaskWait(task, length) => {
+                writer.task_wait(stamp, task, end, stack, length)
+            }
             SampleValue::Allocation(block) => {
                 let amount = (block.bytes as i64, block.count);
                 writer.counted_allocation(stamp, tid, block.address, amount, end, stack)

@@ -7,6 +7,7 @@ mod counter;
 mod cpu_load;
 mod preload;
 mod source;
+mod tasks;
 mod waits;
 
 pub(crate) use source::{Inputs, Source, Transition};
@@ -14,6 +15,7 @@ pub(crate) use source::{Inputs, Source, Transition};
 /// Each says for itself whether a recording has it. The first to claim a sample of the rings gets it.
 pub(crate) const ALL: &[source::Open] = &[
     waits::open,
+    tasks::open,
     clock::open,
     counter::open,
     allocations::open,

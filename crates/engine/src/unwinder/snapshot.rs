@@ -18,7 +18,7 @@ pub(super) fn snapshot<'a>(
         UserStack::Collected(bpf_sample) => collected(bpf_sample, pieces, notes),
         UserStack::Copy(state, chain) => copied(state, chain, raw.moment),
         UserStack::Glimpse(state) => copied(state, &[], raw.moment),
-        UserStack::Chain(..) | UserStack::Missing(_) => None,
+        UserStack::Chain(..) | UserStack::Known(_) | UserStack::Missing(_) => None,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use unspool_bpf::hints::{Hints, Hop};
 use unspool_runtimes::{Interleaver, jit};
-use unspool_unwind::{AddressSpace, Departure, GeneratedFrame, Place, Shape};
+use unspool_unwind::{AddressSpace, Departure, GeneratedFrame, Guessed, Place, Shape, Voucher};
 
 use crate::files::{CHUNK_SIZE, Files};
 use crate::need::Want;
@@ -64,6 +64,15 @@ impl AddressSpace for Space<'_> {
             }
         }
         Ok(Departure::NotMine)
+    }
+
+    fn vouch(&mut self, frame: &GeneratedFrame) -> Voucher {
+        let vouchers = self.instances.iter().map(|it| it.session.vouch(frame));
+        vouchers.max().unwrap_or(Voucher::None)
+    }
+
+    fn pass_guessed(&mut self, guessed: &Guessed<'_>) {
+        (self.instances.iter_mut()).for_each(|it| it.session.pass(guessed));
     }
 
     fn want_more_tables(&mut self, address: u64) -> Result<(), Want> {

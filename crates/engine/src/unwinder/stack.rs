@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use unspool_bpf::hints::Hints;
 use unspool_bpf::payload::MAX_PIECES;
-use unspool_capture::{KERNEL_MARKER, StackEnd, USER_MARKER};
+use unspool_capture::{JitNames, KERNEL_MARKER, StackEnd, USER_MARKER};
 use unspool_perf::record::{Task, Word};
 use unspool_runtimes::{Catalog, Interleaver, Notes, Walked};
 use unspool_unwind::{AddressSpace, Arch, Piece, Place, Shape, SpaceKey, Walker};
@@ -65,6 +65,25 @@ fn kernel_frames(raw: &RawStack<'_>, frames: &mut [u64]) -> usize {
             1 + copy_words(raw.kernel, &mut frames[1..])
         }
     }
+}
+
+/// Has the files of frames that are known placed.
+fn by_list(
+    known: &[u64],
+    space: &mut Space<'_>,
+    frames: &mut [u64],
+) -> Result<(usize, StackEnd), Want> {
+    for (depth, &address) in known.iter().enumerate() {
+        let is_native = address < JitNames::FIRST_ADDRESS;
+        if is_native && matches!(space.locate(address.wrapping_sub(1))?, Place::Unmapped) {
+            return Ok((depth, StackEnd::NoMapping));
+        }
+        match frames.get_mut(depth) {
+            Some(slot) => *slot = address,
+            None => return Ok((depth, StackEnd::TooDeep)),
+        }
+    }
+    Ok((known.len(), StackEnd::Whole))
 }
 
 /// The kernel's own chain, as far as it stays in executable memory.
@@ -238,7 +257,8 @@ impl Unwinder {
         let is_lone = stack.user_len == 1;
         let native = &self.frames[stack.user_start..][..stack.user_len];
         stack.last_native = native.last().map(|it| it.wrapping_sub((!is_lone).into()));
-        if !process.runtimes.instances.is_empty() && stack.user_len > 0 {
+        let is_walked = || stack.user_len > 0 && !matches!(raw.user, UserStack::Known(_));
+        if !process.runtimes.instances.is_empty() && is_walked() {
             self.interleave(process, raw, stack)?;
         }
         let frames = &mut self.frames[stack.user_start..][..stack.user_len];
@@ -307,9 +327,10 @@ impl Unwinder {
             generated: jit.as_ref().map(|it| &it.code),
             interleaver: &mut self.interleaver,
         };
-        let walked = match snapshot {
-            Some(snapshot) => self.walker.walk(&snapshot, &mut key, &mut space, frames),
-            None => {
+        let walked = match (snapshot, raw.user) {
+            (_, UserStack::Known(known)) => by_list(known, &mut space, frames),
+            (Some(snapshot), _) => self.walker.walk(&snapshot, &mut key, &mut space, frames),
+            (None, _) => {
                 by_chain(raw.user, &mut space, frames).map(|it| (it, StackEnd::FramePointersOnly))
             }
         };
@@ -331,6 +352,7 @@ impl Unwinder {
         let walked = Walked {
             is_generated: runtimes.jit.as_ref().map(|_| &is_generated as _),
             specifics: runtimes.specifics,
+            path_at: &|address| Some(&memory.mappings().at(address)?.path[..]),
             frames: &frames[..stack.user_len],
             stack_pointers: self.walker.stack_pointers(),
             is_whole: stack.end == StackEnd::Whole,
@@ -344,6 +366,8 @@ impl Unwinder {
         (stack.user_len, is_cut) = self.interleaver.finish(frames, stack.user_len);
         if is_cut {
             stack.end = StackEnd::TooDeep;
+        } else if self.interleaver.root.is_some() {
+            stack.end = StackEnd::Whole;
         }
         // Until BPF hears that functions are known, it sends their names with every sample.
         self.lacks_hints |= self.interleaver.catalog.has_news() && raw.user.collected().is_some();

@@ -46,7 +46,7 @@ impl SampledStacks<'_> {
                 let sums = self.sums(samples.iter().filter(|it| it.count > 1), flat.len(), of);
                 zip(flat, sums).for_each(|(it, sum)| it.variance = sum);
             }
-            Subject::Samples => {
+            Subject::Samples | Subject::Tasks => {
                 self.between_samples(flat);
                 if samples.len() >= BLOCKS * LEAST_BLOCK {
                     self.between_blocks(flat);

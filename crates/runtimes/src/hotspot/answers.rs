@@ -29,6 +29,7 @@ impl JavaScope {
         let (role, name) = match &self.name[..] {
             "" => (Role::Gap, "[unknown Java frames]"),
             name if self.is_hidden => (Role::Stub, name),
+            name if self.is_enclosing => (Role::Enclosing, name),
             name => (Role::Language, name),
         };
         RuntimeFunction::new(role, name.as_bytes())
@@ -256,7 +257,7 @@ impl JvmAnswers {
                 self.version = version;
             }
             (JvmQuery::Version(_), _) => {
-                (self.name, self.refusal) = ("JVM".into(), Some(Lack::NoAccess))
+                (self.name, self.refusal) = ("a JVM".into(), Some(Lack::NoAccess))
             }
             (JvmQuery::Spot(key), Some(JvmAnswer::Spot(spot))) => {
                 let spot = spot.map(|it| self.take_spot(it, catalog));

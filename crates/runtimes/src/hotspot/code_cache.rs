@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::structs::Vm;
 use super::talk::{BlobId, Method};
 use crate::bytes::number;
+use crate::memory::Memory;
 
 /// The interpreter takes 100 KiB, and the largest methods a few hundred.
 const MAX_BLOB: u64 = 8 << 20;
@@ -17,14 +18,14 @@ const MAX_WATCHED: usize = 1 << 18;
 const MAX_HEAPS: u64 = 8;
 /// In the map of segments.
 const FREE: u64 = 0xff;
-/// Compiled code in a later state than this has lost its methods. The state before the first is -1.
-const NOT_ENTRANT: i8 = 2;
 
 /// A copy of one.
 pub struct Blob {
     pub start: u64,
     pub name: String,
     pub bytes: Vec<u8>,
+    /// What a method of a later version has outside the code cache: its immutable data, and its metadata.
+    pub outside: Option<[Vec<u8>; 2]>,
     /// Those of its methods that have been read, which was while it kept them from being freed.
     pub methods: FxHashMap<u64, Method>,
 }
@@ -42,6 +43,31 @@ impl Blob {
     pub fn place(&self, member: u64) -> Option<usize> {
         let offset = self.word(member)?.checked_sub(self.start)?;
         (offset <= self.bytes.len() as u64).then_some(offset as usize)
+    }
+
+    /// The offset of a part that one version gives by its address, and another by its offset.
+    pub fn part(&self, address: Option<u64>, offset: Option<u64>) -> Option<usize> {
+        match address {
+            Some(member) => self.place(member),
+            None => self.int(offset?)?.try_into().ok(),
+        }
+    }
+
+    fn read_outside(&self, vm: Vm<'_>) -> Option<[Vec<u8>; 2]> {
+        let read = |start: Option<u64>, size: Option<u64>, skipped: i64| {
+            let size = u64::try_from(self.int(size?)? - skipped)
+                .ok()
+                .filter(|&it| it <= MAX_BLOB)?;
+            vm.bytes(
+                self.word(start?)?.checked_add_signed(skipped)?,
+                size as usize,
+            )
+        };
+        let relocations = self.int(vm.relocation_size?)?;
+        Some([
+            read(vm.immutable_data, vm.immutable_size, 0)?,
+            read(vm.mutable_data, vm.mutable_size, relocations)?,
+        ])
     }
 
     pub fn is_method(&self) -> bool {
@@ -70,12 +96,14 @@ impl Blob {
 
 /// Whether compiled code is still in its place, and keeps its methods from being freed.
 pub fn is_alive(vm: Vm<'_>, stamp: BlobId) -> bool {
+    // In a later state than this it has lost its methods. The state before the first is -1.
+    let not_entrant = if vm.major == 8 { 1 } else { 2 };
     let length = (vm.block_size + vm.nmethod_size).min(1024);
     let block = vm.bytes(stamp.start.wrapping_sub(vm.block_size), length as usize);
     let block = block.unwrap_or_default();
     let member = |place, size| number(&block, vm.block_size + place, size);
     number(&block, vm.block_used, 1).is_some_and(|it| it != 0)
-        && member(vm.state, 1).is_some_and(|it| it as i8 <= NOT_ENTRANT)
+        && member(vm.state, 1).is_some_and(|it| it as i8 <= not_entrant)
         && member(vm.compile_id, 4) == Some(stamp.compilation.into())
 }
 
@@ -104,8 +132,16 @@ pub struct CodeCache {
 
 impl CodeCache {
     fn read_heaps(&mut self, vm: Vm<'_>) -> Option<()> {
-        let list = vm.word(vm.heaps, 0)?;
-        let data = vm.word(list, vm.list_data)?;
+        let (data, count) = match vm.only_heap {
+            Some(place) => (place, 1),
+            None => {
+                let list = vm.word(vm.heaps?, 0)?;
+                (
+                    vm.word(list, vm.list_data)?,
+                    vm.number(list, vm.list_length, 4)?,
+                )
+            }
+        };
         let heap = |index| {
             let heap = vm.word(data, 8 * index)?;
             let bound = |member| vm.word(heap, vm.heap_memory + member);
@@ -115,9 +151,15 @@ impl CodeCache {
                 shift: vm.number(heap, vm.heap_shift, 4)?.min(16) as u32,
             })
         };
-        let count = vm.number(list, vm.list_length, 4)?.min(MAX_HEAPS);
-        self.heaps = (0..count).map(heap).collect::<Option<_>>()?;
+        self.heaps = (0..count.min(MAX_HEAPS)).map(heap).collect::<Option<_>>()?;
         Some(())
+    }
+
+    /// The addresses of all generated code.
+    pub fn bounds(&mut self, vm: Vm<'_>) -> Option<Range<u64>> {
+        self.read_heaps(vm)?;
+        let all = || self.heaps.iter().map(|it| &it.addresses);
+        Some(all().map(|it| it.start).min()?..all().map(|it| it.end).max()?)
     }
 
     /// The start of the blob that holds an address now.
@@ -154,14 +196,19 @@ impl CodeCache {
                 start,
                 name: name.clone(),
                 bytes: vm.bytes(start, length as usize)?,
+                outside: None,
                 methods: FxHashMap::default(),
             })
         };
         let stamp = copy(size.min(vm.nmethod_size))?.stamp(vm);
         let is_same = |it: &Blob| it.name == name && it.bytes.len() as u64 == size;
         if !self.blobs.get(&stamp).is_some_and(is_same) {
-            let blob = copy(size).filter(|it| it.stamp(vm) == stamp)?;
-            self.kept += blob.bytes.len();
+            let mut blob = copy(size).filter(|it| it.stamp(vm) == stamp)?;
+            if blob.is_method() && vm.immutable_data.is_some() {
+                blob.outside = blob.read_outside(vm).filter(|_| is_alive(vm, stamp));
+            }
+            self.kept +=
+                blob.bytes.len() + blob.outside.iter().flatten().map(Vec::len).sum::<usize>();
             if self.kept > MAX_KEPT {
                 (self.blobs, self.latest) = Default::default();
                 self.kept = blob.bytes.len();

@@ -8,6 +8,7 @@ use unspool_sys::runtime::now;
 
 use super::structs::Vm;
 use crate::bytes::number;
+use crate::memory::Memory;
 
 /// The JVM's counters take 64 KiB unless it is told otherwise.
 const MAX_COUNTERS: u64 = 1 << 20;
@@ -38,9 +39,18 @@ pub struct Collections {
     /// What changes with each.
     mark: u64,
     pub quiet_since: u64,
+    /// Whether a marking of the whole heap shows in no counter.
+    lacks_counters: bool,
 }
 
 impl Collections {
+    pub fn new(lacks_counters: bool) -> Self {
+        Self {
+            lacks_counters,
+            ..Self::default()
+        }
+    }
+
     fn find_counters(vm: Vm<'_>) -> Option<(u64, Vec<u64>)> {
         let (is_ready, used) = (7, 8);
         let start = vm.word(vm.counters, 0).filter(|&it| it < 1 << 48)?;
@@ -55,7 +65,7 @@ impl Collections {
 
     /// The mark, and how long ago at least it changed.
     fn read(&mut self, vm: Vm<'_>) -> Option<(u64, u64)> {
-        if self.counters.is_none() {
+        if self.counters.is_none() && !self.lacks_counters {
             self.counters = Self::find_counters(vm);
         }
         match self.counters.as_ref().filter(|it| !it.1.is_empty()) {

@@ -13,6 +13,7 @@ use super::structs::{JvmLayout, Vm, VmStructs};
 use super::talk::{Age, Duty, JavaScope, JvmAnswer, JvmQuery, JvmVersion, Spot, SpotKey};
 use super::waiting::Waiting;
 use super::{interpreter, nmethod, stubs};
+use crate::memory::Memory;
 use crate::runtime::BoxedInspector;
 use crate::{Exports, Inspector};
 
@@ -23,7 +24,7 @@ const MAX_PREPARED: usize = 1 << 16;
 const MAX_BLOB_METHODS: usize = 1024;
 /// What a collection has found unused is freed within this many nanoseconds.
 const AFTERMATH: u64 = 1_000_000_000;
-/// JDK 17 also frees code without one, two passes over all of it after its last use.
+/// Up to JDK 19 it also frees code without one, two passes over all of it after its last use.
 const SWEPT_EVERY: u64 = 500_000_000;
 const FREEZER: &str = "jdk.internal.vm.Continuation.doYield";
 
@@ -83,7 +84,10 @@ pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<B
     let vm = Vm(memory, &JvmLayout::default());
     let structs = VmStructs::read(file, bias, vm)?;
     let major = structs.major_version(vm).unwrap_or(0);
-    let is_known = (17..=21).contains(&major) && cfg!(target_arch = "x86_64");
+    let is_known = matches!(major, 8 | 11 | 17..=21 | 25) && cfg!(target_arch = "x86_64");
+    let marks_concurrently = ["UseG1GC", "UseConcMarkSweepGC"]
+        .iter()
+        .any(|it| structs.has_flag(vm, it) == Some(true));
     Some(Box::new(JvmInspector {
         memory,
         major,
@@ -91,7 +95,7 @@ pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<B
         records_inlining: structs.has_flag(vm, "DebugNonSafepoints") == Some(true),
         code: CodeCache::default(),
         classes: Classes::default(),
-        collections: Collections::default(),
+        collections: Collections::new(major == 8 && marks_concurrently),
         swept: 0,
         call_stub_return: 0,
         explorer: Explorer::default(),
@@ -107,7 +111,6 @@ impl JvmInspector<'_> {
         }
         let mut version = JvmVersion {
             major: self.major,
-            records_inlining: self.records_inlining,
             ..JvmVersion::default()
         };
         let Some(layout) = self.layout else {
@@ -116,9 +119,8 @@ impl JvmInspector<'_> {
         let vm = Vm(self.memory, &layout);
         match question {
             JvmQuery::Version(_) => {
-                let [start, end] =
-                    [vm.code_start, vm.code_end].map(|it| vm.word(it, 0).unwrap_or(0));
-                (version.is_known, version.build, version.code) = (true, vm.build(), start..end);
+                let code = self.code.bounds(vm).unwrap_or_default();
+                (version.is_known, version.build, version.code) = (true, vm.build(), code);
                 JvmAnswer::Version(version)
             }
             JvmQuery::Spot(key @ (address, ..)) => match self.spot(vm, key) {
@@ -173,7 +175,7 @@ impl JvmInspector<'_> {
         } else if blob.is_method() {
             let is_native = blob.name.starts_with("native");
             spot.follows_call |= nmethod::is_deoptimized(blob, vm, offset);
-            spot.is_compiled = !is_native;
+            spot.is_vague = !is_native && !is_return && !self.records_inlining;
             if is_native && !is_return {
                 spot.step = stubs::derive(&mut self.explorer, blob, offset);
             }
@@ -183,6 +185,9 @@ impl JvmInspector<'_> {
                 self.records_inlining && spot.step == nmethod::step(blob, vm, offset, true);
             let found = nmethod::scopes(blob, vm, (offset, is_return), has_all);
             scopes = read_scopes(vm, blob, found)?;
+            scopes
+                .iter_mut()
+                .for_each(|it| it.is_enclosing = spot.is_vague);
             if scopes.iter().any(|it| it.name == FREEZER) {
                 spot.duty = Duty::Freezes;
             }

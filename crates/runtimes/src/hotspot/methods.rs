@@ -7,6 +7,7 @@ use super::probe::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL};
 use super::structs::Vm;
 use super::talk::Method;
 use crate::bytes::number;
+use crate::memory::{Memory, linked};
 
 /// The most classes or class loaders in one list.
 const MAX_LISTED: usize = 1 << 20;
@@ -31,8 +32,12 @@ pub fn read(vm: Vm<'_>, address: u64) -> Option<Method> {
         let entry = vm.word(pool, vm.pool_size + 8 * index)?;
         symbol(vm, entry & !1)
     };
-    let class = vm.word(vm.word(pool, vm.pool_holder)?, vm.class_name)?;
-    let source = vm.number(pool, vm.source_index, 2).filter(|&it| it != 0);
+    let holder = vm.word(pool, vm.pool_holder)?;
+    let class = vm.word(holder, vm.class_name)?;
+    let source = (vm.pool_source.map(|it| (pool, it))).or(vm.class_source.map(|it| (holder, it)));
+    let source = source
+        .and_then(|(of, member)| vm.number(of, member, 2))
+        .filter(|&it| it != 0);
     let start = constant + vm.const_method_size;
     let bytecode = start..start + number(&header, vm.code_size, 2)?;
     let end = constant + 8 * number(&header, vm.method_words, 4)?;
@@ -46,12 +51,6 @@ pub fn read(vm: Vm<'_>, address: u64) -> Option<Method> {
         bytecode,
     };
     Some(parts.method(vm.major))
-}
-
-/// The items of a list, from its head on.
-fn items(head: Option<u64>, next: impl Fn(u64) -> Option<u64>) -> impl Iterator<Item = u64> {
-    let all = std::iter::successors(head, move |&it| next(it));
-    all.take_while(|&it| it != 0).take(MAX_LISTED)
 }
 
 /// Adds what is new in a list, which grows at its head, and says whether `wanted` is in it.
@@ -79,9 +78,12 @@ impl Classes {
         let pool = vm.word(constant, vm.constants)?;
         let class = vm.word(pool, vm.pool_holder)?;
         let loader = vm.word(class, vm.class_loader)?;
-        let list = |head, next| items(head, move |item| vm.word(item, next));
+        let list = |head, next| linked(head, MAX_LISTED, move |item| vm.word(item, next));
         let loaders = || list(vm.word(vm.loaders, 0), vm.loader_next);
-        let classes = || list(vm.word(loader, vm.loader_classes), vm.class_next);
+        // JDK 8 does not tell where a loader lists its classes.
+        let (first, next) = vm.loader_classes.zip(vm.class_next).unzip();
+        let first = first.map_or(Some(class), |it| vm.word(loader, it));
+        let classes = || linked(first, MAX_LISTED, |it| vm.word(it, next?));
         let mut is_loaded = || {
             is_listed(&mut self.loaders, loader, loaders())
                 && is_listed(&mut self.classes, class, classes())
@@ -97,8 +99,13 @@ impl Classes {
         let listed = vm.word(array, vm.methods_data)?;
         (vm.word(listed, 0)? == vm.word(address, 0)?).then_some(())?;
 
-        if self.lasting_loaders.len() < LASTING_LOADERS && !self.lasting_loaders.contains(&loader) {
-            let is_named = |&it: &u64| vm.number(it, vm.loader_is_hidden, 1) == Some(0);
+        let most = vm.loader_is_hidden.map_or(1, |_| LASTING_LOADERS);
+        if self.lasting_loaders.len() < most && !self.lasting_loaders.contains(&loader) {
+            // Where hidden ones cannot be told apart, only the JVM's own counts.
+            let is_named = |&it: &u64| match vm.loader_is_hidden {
+                Some(member) => vm.number(it, member, 1) == Some(0),
+                None => vm.word(it, vm.loader_next) == Some(0),
+            };
             let named = Vec::from_iter(loaders().filter(is_named));
             self.lasting_loaders = named.into_iter().rev().take(LASTING_LOADERS).collect();
         }

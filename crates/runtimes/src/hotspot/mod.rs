@@ -1,4 +1,4 @@
-//! HotSpot 17 to 21 on x86-64.
+//! HotSpot 8, 11, 17 to 21 and 25 on x86-64.
 //!
 //! Its compiled code has no unwind tables, and its names are in its heap. So an inspector reads the
 //! JVM's memory in a process of its own, and answers only questions about code.
@@ -31,9 +31,11 @@ use crate::runtime::{Runtime, Starter};
 
 pub(crate) const HOTSPOT: Runtime = Runtime {
     probe: probe::probe,
+    is_deferred: true,
     recognise,
     library: Some("libjvm.so"),
     sources: None,
+    has_tasks: false,
     inspect: Some(inspector::start),
 };
 

@@ -56,6 +56,7 @@ impl Parts<'_> {
             },
             first_line: lines.0.iter().map(|it| it.1).min().unwrap_or(0),
             line: 0,
+            is_enclosing: false,
             is_hidden: is_hidden
                 || class.starts_with("java/lang/invoke/") && class.ends_with("$Holder"),
         };

@@ -4,7 +4,7 @@ use super::code_cache::{Blob, find};
 use super::stream::Varints;
 use super::structs::Vm;
 use super::talk::WayOut;
-use crate::bytes::number;
+use crate::bytes::{number, word};
 
 /// The JVM inlines to a depth of 15, and further only where it is forced to.
 const MAX_INLINED: usize = 64;
@@ -12,6 +12,16 @@ const MAX_PROLOGUE: usize = 64;
 const PUSH_FP: u8 = 0x55;
 const POP_FP: u8 = 0x5d;
 const SET_FP: &[u8] = &[0x48, 0x8b, 0xec];
+
+/// How each version's poll for a safepoint starts, and its length up to the return.
+const POLLS: [(&[u8], usize); 6] = [
+    (b"\x49\x3b\xa7", 13),
+    (b"\x49\x3b\x67", 10),
+    (b"\x4d\x8b\x97", 10),
+    (b"\x4d\x8b\x57", 7),
+    (b"\x49\xba", 13),
+    (b"\x85\x05", 6),
+];
 
 /// The forms of `add rsp` or `sub rsp`, by the byte that tells which.
 fn adjustments(operation: u8, amount: i64) -> impl Iterator<Item = Vec<u8>> {
@@ -49,30 +59,57 @@ fn in_epilogue(code: &[u8], at: usize, size: i64) -> Option<WayOut> {
     };
     let has_popped = |distance: usize| {
         let pop = at.wrapping_sub(distance + 1);
-        pops_at(pop) && (distance == 0 || code[pop + 1..].starts_with(&[0x49, 0x3b]))
+        let is_polling = |&(start, length): &(&[u8], usize)| {
+            distance <= length && code[pop + 1..].starts_with(start)
+        };
+        pops_at(pop) && (distance == 0 || POLLS.iter().any(is_polling))
     };
     if pops_at(at) {
         return Some(WayOut::at_depth(8, true));
     }
-    let is_bare = [0, 7, 13].into_iter().any(has_popped);
+    let is_bare = (0..=13).any(has_popped);
     is_bare.then_some(WayOut::at_depth(0, false))
 }
 
 /// Whether the JVM has made a frame return to here, to have it interpreted from then on.
 pub fn is_deoptimized(blob: &Blob, vm: Vm<'_>, offset: usize) -> bool {
-    let handlers = [vm.deopt_handler, vm.deopt_mh_handler];
-    handlers.iter().any(|&it| blob.place(it) == Some(offset))
+    let handlers = [
+        (vm.deopt_handler, vm.deopt_offset),
+        (vm.deopt_mh_handler, vm.deopt_mh_offset),
+    ];
+    handlers
+        .iter()
+        .any(|it| blob.part(it.0, it.1) == Some(offset))
+}
+
+/// Its records of places, the scopes that those refer to, and its methods.
+fn tables<'a>(blob: &'a Blob, vm: Vm<'_>) -> Option<[&'a [u8]; 3]> {
+    let records = blob.int(vm.pcs_offset)? as usize..blob.int(vm.pcs_end)? as usize;
+    let scopes = blob.part(vm.scopes_data, vm.scopes_data_offset)?;
+    let (all, metadata) = match &blob.outside {
+        Some([immutable, metadata]) => (immutable, &metadata[..]),
+        None => (
+            &blob.bytes,
+            blob.bytes.get(blob.part(None, vm.metadata_offset)?..)?,
+        ),
+    };
+    Some([all.get(records)?, all.get(scopes..)?, metadata])
 }
 
 pub fn step(blob: &Blob, vm: Vm<'_>, offset: usize, is_return: bool) -> Option<WayOut> {
     let size = 8 * blob.int(vm.frame_size)?;
     let is_osr = blob.int(vm.entry_bci)? >= 0;
-    let entry = if is_osr {
-        vm.osr_entry
+    let entry = match if is_osr {
+        Some(vm.osr_entry)
     } else {
         vm.verified_entry
+    } {
+        Some(member) => blob.place(member)?,
+        None => {
+            blob.part(vm.code_begin, vm.code_offset)?
+                + number(&blob.bytes, vm.verified_entry_offset?, 2)? as usize
+        }
     };
-    let entry = blob.place(entry)?;
     let is_outside = offset < entry || offset as i64 >= blob.int(vm.stub_offset)?;
     let built = WayOut::at_depth(size - 8, true);
     Some(match (size, is_return) {
@@ -80,7 +117,7 @@ pub fn step(blob: &Blob, vm: Vm<'_>, offset: usize, is_return: bool) -> Option<W
         (_, true) => built,
         _ if is_outside && (!is_osr || offset > entry) => WayOut::at_depth(0, false),
         _ => (offset.checked_sub(entry))
-            .and_then(|at| in_prologue(&blob.bytes[entry..], at, size))
+            .and_then(|at| in_prologue(blob.bytes.get(entry..)?, at, size))
             .or_else(|| in_epilogue(&blob.bytes, offset, size))
             .unwrap_or(built),
     })
@@ -96,8 +133,9 @@ pub fn scopes(
     (offset, is_return): (usize, bool),
     has_all_records: bool,
 ) -> Option<Vec<(u64, u32)>> {
-    let bounds = blob.int(vm.pcs_offset)? as usize..blob.int(vm.pcs_end)? as usize;
-    let wanted = offset.checked_sub(blob.place(vm.code_begin)?)? as i32 + i32::from(!is_return);
+    let [records, data, metadata] = tables(blob, vm)?;
+    let wanted = offset.checked_sub(blob.part(vm.code_begin, vm.code_offset)?)? as i32
+        + i32::from(!is_return);
     let record = |it| {
         Some((
             number(it, vm.pc_offset, 4)? as i32,
@@ -105,19 +143,15 @@ pub fn scopes(
         ))
     };
     let size = vm.pc_size.max(1) as usize;
-    let mut records = blob
-        .bytes
-        .get(bounds)?
-        .chunks_exact(size)
-        .filter_map(record);
+    let mut records = records.chunks_exact(size).filter_map(record);
     let (end, mut next) = records.find(|it| it.0 >= wanted)?;
     (has_all_records || (is_return && end == wanted)).then_some(())?;
-    let (data, metadata) = (blob.place(vm.scopes_data)?, blob.int(vm.metadata_offset)?);
+
     let mut scopes = Vec::new();
     while next != 0 && scopes.len() < MAX_INLINED {
-        let mut stream = Varints::new(blob.bytes.get(data + next as usize..)?, vm.major);
+        let mut stream = Varints::new(data.get(next as usize..)?, vm.major);
         next = stream.unsigned()?.into();
-        let method = blob.word((metadata + 8 * (i64::from(stream.unsigned()?) - 1)) as u64)?;
+        let method = word(metadata, stream.unsigned()?.checked_sub(1)? as usize)?;
         // The method's entry comes before its first bytecode.
         scopes.push((method, stream.unsigned()?.saturating_sub(1)));
     }

@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 
 use super::answers::NamedMethod;
 use super::naming::Parts;
-use super::probe::{place, tag};
+use super::probe::{Build, Member, tag};
 
 use super::talk::BlobId;
-use crate::bytes::number;
+use crate::bytes::{first_words, number};
 use crate::{Catalog, Notes};
 
 /// Past this many methods, all are described again.
@@ -55,13 +55,9 @@ impl Default for Noted {
     }
 }
 
-fn words<const N: usize>(bytes: &[u8]) -> Option<[u64; N]> {
-    Some(bytes.as_chunks().0.first_chunk()?.map(u64::from_le_bytes))
-}
-
-fn text(symbol: &[u8]) -> &[u8] {
-    let length = number(symbol, place::SYMBOL_LENGTH, 2).unwrap_or(0) as usize;
-    let body = symbol.get(place::SYMBOL_BODY as usize..);
+fn text<'a>(symbol: &'a [u8], build: &Build) -> &'a [u8] {
+    let length = number(symbol, build.get(Member::SymbolLength), 2).unwrap_or(0) as usize;
+    let body = symbol.get(build.get(Member::SymbolBody) as usize..);
     body.map_or(&[], |it| &it[..length.min(it.len())])
 }
 
@@ -79,26 +75,32 @@ impl Noted {
     }
 
     /// Takes in a sample's notes, and tells BPF which methods are known.
-    pub fn take(&mut self, notes: &Notes<'_>, major_version: u64, catalog: &mut Catalog) {
+    pub fn take(&mut self, notes: &Notes<'_>, build: &Build, catalog: &mut Catalog) {
         let mut parts = Parts::default();
         if self.described.len() >= MAX_DESCRIBED {
             self.described.clear();
         }
         for (kind, bytes) in notes.iter() {
-            match (kind, words(bytes), words(bytes), words(bytes)) {
+            match (
+                kind,
+                first_words(bytes),
+                first_words(bytes),
+                first_words(bytes),
+            ) {
                 (tag::CLASS, ..) => {
                     parts = Parts::default();
-                    parts.class = text(bytes);
+                    parts.class = text(bytes, build);
                 }
-                (tag::NAME, ..) => parts.name = text(bytes),
-                (tag::FILE, ..) => parts.source = text(bytes),
+                (tag::NAME, ..) => parts.name = text(bytes, build),
+                (tag::FILE, ..) => parts.source = text(bytes, build),
                 (tag::LINES, ..) => parts.lines = bytes,
                 (tag::METHOD, Some([address, key, start, length, is_bare]), ..) => {
                     let mut parts = std::mem::take(&mut parts);
                     let is_described = is_bare == 0 && !parts.class.is_empty();
                     if is_described {
                         parts.bytecode = start..start.saturating_add(length);
-                        let named = || NamedMethod::new(parts.method(major_version), catalog);
+                        let named =
+                            || NamedMethod::new(parts.method(build.get(Member::Major)), catalog);
                         self.described.entry(key).or_insert_with(named);
                     }
                     let is_known = self.described.contains_key(&key);
@@ -168,7 +170,7 @@ mod tests {
             }));
             let notes = Notes { pieces: &pieces, bytes: &bytes, program: 0, hints: None };
             let mut noted = Noted::default();
-            noted.take(&notes, 21, &mut Catalog::default());
+            noted.take(&notes, &Build::new(&[(Member::Major, 21)]).unwrap(), &mut Catalog::default());
             let classes = pieces.iter().filter(|it| it.address == tag::CLASS);
             prop_assert!(noted.described.len() <= classes.count());
         }

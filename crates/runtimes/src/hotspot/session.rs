@@ -5,7 +5,7 @@ use unspool_unwind::{CallerFrame, Departure, GeneratedFrame};
 
 use super::answers::{JvmAnswers, NamedMethod};
 use super::frozen::Frozen;
-use super::interpreter::{MARK, SAVED_BYTECODE};
+use super::interpreter::{mark, saved_bytecode};
 use super::notes::{Noted, NotedBlob};
 use super::probe::Lessons;
 use super::talk::{Duty, JavaScope, JvmQuery, WayOut, Where};
@@ -48,8 +48,8 @@ fn value(frame: &GeneratedFrame, place: Where) -> Result<u64, Departure> {
 }
 
 /// Whether the frame pointer is that of an interpreter's frame.
-fn is_built(frame: &GeneratedFrame) -> bool {
-    let place = frame.at.fp.wrapping_add_signed(MARK);
+fn is_built(frame: &GeneratedFrame, major_version: u64) -> bool {
+    let place = frame.at.fp.wrapping_add_signed(mark(major_version));
     let below = |mark| place.wrapping_sub(mark);
     (frame.word(place))
         .is_some_and(|it| below(it) < MAX_MONITORS || it.wrapping_neg() < MAX_MONITORS)
@@ -71,9 +71,10 @@ impl Jvm {
         (address, bytecode): (u64, Option<Where>),
         out: &mut Interleaver,
     ) -> Result<Option<u64>, Query> {
+        let saved = saved_bytecode(self.answers.version.major);
         let at = |method: &NamedMethod| {
             // Around a call the register holds something else.
-            let places = bytecode.into_iter().flat_map(|it| [it, SAVED_BYTECODE]);
+            let places = bytecode.into_iter().flat_map(|it| [it, saved]);
             (places.filter_map(|it| value(frame, it).ok())).find(|it| method.bytecode.contains(it))
         };
         let fits = |method: &NamedMethod| {
@@ -117,7 +118,6 @@ impl Jvm {
         if !self.answers.version.code.contains(&pc) {
             return Ok(None);
         }
-        let has_records = self.answers.version.records_inlining;
         let blob = self.noted.blob(pc);
         let key = (pc, is_return, blob.map(|it| it.stamp));
         let found = self.answers.spot(key, out.time)?;
@@ -127,7 +127,7 @@ impl Jvm {
         };
         let (mut step, duty) = (spot.step.ok_or(Departure::Unknown), spot.duty);
         let Some((method, bytecode)) = spot.interpreted else {
-            let (mut has_gap, is_vague) = (false, spot.is_compiled && !is_return && !has_records);
+            let (mut has_gap, is_vague) = (false, spot.is_vague);
             for (index, &address) in (1..).zip(&spot.frames) {
                 // The inspector may have come too late for the names.
                 let is_own = address == self.gap && index == spot.frames.len();
@@ -156,7 +156,7 @@ impl Jvm {
             Some(address) => out.replace(depth, address),
             None => self.add_gap(depth, out),
         }
-        if named.is_none() && !(bytecode.is_some() && is_built(frame)) {
+        if named.is_none() && !(bytecode.is_some() && is_built(frame, self.answers.version.major)) {
             step = step.and(Err(Departure::Unknown));
         }
         Ok(Some((step, duty)))
@@ -208,17 +208,17 @@ impl Session for Jvm {
             return;
         };
         let version = &self.answers.version;
-        if version.build.is_some() {
-            self.noted.take(&notes, version.major, catalog);
-        }
+        let Some(build) = version.build else { return };
+        self.noted.take(&notes, &build, catalog);
         let (Some(hints), program) = (notes.hints, notes.program) else {
             return;
         };
-        let lessons = Lessons { hints, program };
-        lessons.build(version.build);
-        if version.build.is_some() {
-            lessons.code(&version.code, &self.answers.interpreter);
-        }
+        let lessons = Lessons {
+            hints,
+            program,
+            build,
+        };
+        lessons.layout(&version.code, &self.answers.interpreter);
         for (address, stamp) in self.noted.blobs() {
             if self.answers.knows(address, stamp) {
                 lessons.blob(address, stamp.start, stamp.compilation);

@@ -78,7 +78,7 @@ const RETURN: u8 = 0xc3;
 pub fn thaws(blob: &Blob, offset: usize, is_return: bool) -> bool {
     let code = blob.bytes.get(offset..).unwrap_or_default();
     let is_barrier = is_return && code.starts_with(RETURN_BARRIER) && !blob.follows_call(offset);
-    let is_of_stubs = blob.name == "StubRoutines (continuation stubs)";
+    let is_of_stubs = blob.name.starts_with("StubRoutines (continuation");
     blob.name.starts_with("StubRoutines") && is_barrier
         || is_of_stubs && !code.starts_with(&[RETURN])
 }

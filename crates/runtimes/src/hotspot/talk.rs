@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::probe::Build;
 use crate::catalog::LineMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,9 +32,8 @@ pub struct BlobId {
 pub struct JvmVersion {
     pub major: u64,
     pub is_known: bool,
-    pub records_inlining: bool,
     /// For BPF, if that can read this JVM.
-    pub build: Option<u64>,
+    pub build: Option<Build>,
     /// The addresses of all generated code.
     pub code: Range<u64>,
 }
@@ -118,6 +118,8 @@ pub struct JavaScope {
     pub line: u32,
     /// Whether Java's own stack traces leave it out.
     pub is_hidden: bool,
+    /// Whether it may stand for a method that was inlined into it.
+    pub is_enclosing: bool,
 }
 
 impl JavaScope {
@@ -157,7 +159,7 @@ pub struct Spot {
     /// In the interpreter: the method, and its present bytecode if the frame has been built.
     pub interpreted: Option<(Where, Option<Where>)>,
     /// Whether inlined methods may be missing for want of the flag.
-    pub is_compiled: bool,
+    pub is_vague: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::structs::Vm;
 use super::talk::JvmQuery;
 use crate::bytes::words;
+use crate::memory::Memory;
 
-const MAX_THREADS: u64 = 1 << 16;
 const MAX_STACK: u64 = 256 << 10;
 /// The return address into the last Java frame is just below its stack pointer.
 const BELOW: u64 = 32;
@@ -24,11 +24,9 @@ impl Waiting {
     /// The likely questions on the threads that have come to another place since the last time.
     /// `is_code` tells an address in the code cache.
     pub fn news(&mut self, vm: Vm<'_>, is_code: impl Fn(u64) -> bool) -> Option<Vec<JvmQuery>> {
-        let list = vm.word(vm.threads, 0)?;
-        let count = vm.number(list, vm.threads_length, 4)?.min(MAX_THREADS);
-        let threads = vm.bytes(vm.word(list, vm.threads_data)?, 8 * count as usize)?;
+        let threads = vm.threads()?;
         let (before, mut questions) = (std::mem::take(&mut self.0), Vec::new());
-        for thread in words(&threads) {
+        for thread in threads {
             let sp = vm.word(thread, vm.anchor + vm.anchor_sp).unwrap_or(0);
             self.0.insert(thread, sp);
             if sp > BELOW && before.get(&thread) != Some(&sp) {

@@ -86,3 +86,14 @@ pub fn frames(notes: Notes<'_>, version: PyVersion) -> impl Iterator<Item = PyFr
         Some(frame)
     })
 }
+
+/// The anchor of the last group, if the notes reach the thread's last frame.
+pub fn outermost_anchor(notes: Notes<'_>, version: PyVersion) -> Option<u64> {
+    tagged(notes, tag::END).next()?;
+    if version.minor >= 12 {
+        return word(tagged(notes, tag::FRAME).last()?, 1);
+    }
+    // A greenlet has one more, with no group.
+    let groups = frames(notes, version).filter(|it| it.ends_group).count();
+    word(tagged(notes, tag::ANCHOR).take(groups).last()?, 0)
+}

@@ -1,20 +1,26 @@
 //! The strings and the tables of lines that BPF has copied.
 
-use super::probe::PyLayout;
+use super::probe::FREE_STATE_SHIFT;
+use super::version::PyVersion;
 use crate::bytes::{number, word};
 use crate::catalog::LineMap;
 
 const BYTES_HEADER: usize = 32;
 
 /// The text of a `str`, or as much of it as was copied.
-pub fn text(object: &[u8], layout: &PyLayout) -> Option<Vec<u8>> {
+pub fn text(object: &[u8], version: &PyVersion) -> Option<Vec<u8>> {
     let mut text = Vec::new();
-    add_text(object, layout, &mut text).map(|()| text)
+    add_text(object, version, &mut text).map(|()| text)
 }
 
 /// As [`text`], at the end of a buffer.
-pub fn add_text(object: &[u8], layout: &PyLayout, text: &mut Vec<u8>) -> Option<()> {
-    let (length, state) = (word(object, 2)?, word(object, 4)?);
+pub fn add_text(object: &[u8], version: &PyVersion, text: &mut Vec<u8>) -> Option<()> {
+    let layout = &version.layout;
+    let (length, state) = (
+        number(object, layout.header + 16, 8)?,
+        number(object, layout.header + 32, 4)?,
+    );
+    let state = state >> (FREE_STATE_SHIFT * u64::from(version.has_copies));
     let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 1 << 5 != 0, state & 1 << 6 != 0);
     (is_compact && matches!(width, 1 | 2 | 4)).then_some(())?;
     let header = match is_ascii {
@@ -36,12 +42,15 @@ pub fn add_text(object: &[u8], layout: &PyLayout, text: &mut Vec<u8>) -> Option<
 }
 
 /// The lines by the offset in bytes of their instructions. What was not copied has none.
-pub fn lines(object: &[u8], layout: &PyLayout, first_line: u32) -> LineMap {
+pub fn lines(object: &[u8], version: &PyVersion, first_line: u32) -> LineMap {
+    let object = object
+        .get(version.layout.header as usize..)
+        .unwrap_or_default();
     let table = object.get(BYTES_HEADER..).unwrap_or_default();
     let length = word(object, 2).unwrap_or(0) as usize;
     let mut bytes = &table[..length.min(table.len())];
     let (mut lines, mut offset, mut line) = (Vec::<(u32, u32)>::new(), 0_u32, first_line);
-    let is_old = layout.since == 10;
+    let is_old = version.minor == 10;
     let next = if is_old { next_pair } else { next_location };
     while let Some((size, change)) = next(&mut bytes) {
         line = line.wrapping_add_signed(change.unwrap_or(0));
@@ -91,7 +100,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::python::probe::LAYOUTS;
 
     proptest! {
         #![proptest_config(crate::seeded::config())]
@@ -102,10 +110,11 @@ mod tests {
             first_line: u32,
         ) {
             object[32] = state;
-            for layout in &LAYOUTS {
-                let lines = lines(&object, layout, first_line);
+            let versions = (10..=15).flat_map(|it| [false, true].map(|is_free| PyVersion::of(it, is_free)));
+            for version in versions.flatten() {
+                let lines = lines(&object, &version, first_line);
                 prop_assert!(lines.0.is_sorted_by_key(|it| it.0) && lines.at(u32::MAX) == 0);
-                prop_assert!(text(&object, layout).is_none_or(|it| it.len() <= 2 * object.len()));
+                prop_assert!(text(&object, &version).is_none_or(|it| it.len() <= 2 * object.len()));
             }
         }
     }

@@ -11,8 +11,8 @@ use crate::bytes::word;
 use crate::{Interleaver, Notes, Walked};
 
 /// Goes outward through a native stack, and marks where Python frames are missing.
-pub struct Placer<'a> {
-    pub sample: &'a Walked<'a>,
+pub struct Placer<'a, 's> {
+    pub sample: &'a Walked<'s>,
     pub runtime: &'a str,
     pub interpreter: &'a mut Interpreter,
     pub out: &'a mut Interleaver,
@@ -29,7 +29,7 @@ pub struct PlacerState {
     is_past_end: bool,
 }
 
-impl Placer<'_> {
+impl Placer<'_, '_> {
     /// Goes through the whole stack, with the frames that BPF has read, if any.
     pub fn place(mut self, read: Option<(PyVersion, Notes<'_>)>) {
         if let Some((version, notes)) = read {
@@ -97,7 +97,12 @@ impl Placer<'_> {
 
     fn add_groups(&mut self, notes: Notes<'_>, version: PyVersion) {
         let mut frames = frames(notes, version);
-        let mut anchors = tagged(notes, tag::ANCHOR).filter_map(|it| word(it, 0));
+        let end = self
+            .out
+            .root
+            .map_or(u64::MAX, |it| self.sample.stack_pointers[it]);
+        let anchors = tagged(notes, tag::ANCHOR).filter_map(|it| word(it, 0));
+        let mut anchors = anchors.filter(|&it| it < end);
         let is_complete = tagged(notes, tag::END).next().is_some();
         if version.layout.since < 12 && is_complete {
             // A frame and its anchor are not added or removed in one step.

@@ -6,14 +6,15 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Lack, Role, RuntimeFunction};
 use unspool_unwind::{Departure, GeneratedFrame};
 
-use super::frames::{PyFrame, frames, tagged};
+use super::frames::{PyFrame, frames, outermost_anchor, tagged};
 use super::interpreter::Interpreter;
-use super::objects;
 use super::placing::{Placer, PlacerState};
-use super::probe::tag;
+use super::probe::{lessons, tag};
+use super::release::PyRelease;
 use super::scopes::Scopes;
 use super::trampolines::Trampolines;
 use super::version::PyVersion;
+use super::{greenlet, objects};
 use crate::bytes::word;
 use crate::catalog::Bytecode;
 use crate::{Catalog, Interleaver, Notes, Query, Session, Walked};
@@ -21,14 +22,10 @@ use crate::{Catalog, Interleaver, Notes, Query, Session, Walked};
 /// The most source files whose scopes are kept.
 const MAX_SOURCES: usize = 4096;
 
-/// A name, and the version if that can be read.
-pub type PyRelease = (String, Option<PyVersion>);
-
 pub struct Python {
-    name: String,
-    version: Option<PyVersion>,
-    /// Whether its file does not tell the version, so that the layout of a thread's state must.
-    is_unstated: bool,
+    release: PyRelease,
+    /// The addresses of its file's code.
+    code: Range<u64>,
     interpreter: Interpreter,
     trampolines: Trampolines,
     sources: FxHashMap<Vec<u8>, Scopes>,
@@ -44,15 +41,11 @@ fn is_made_up(name: &[u8]) -> bool {
 }
 
 impl Python {
-    /// `release` is the name and the version, unless the file does not tell which of 3.10 to 3.12 it is.
-    /// `interpreter` has the addresses of the function that runs bytecode, or is empty, and `code` those of the file.
-    pub fn new(release: Option<PyRelease>, interpreter: Range<u64>, code: Range<u64>) -> Self {
-        let is_unstated = release.is_none();
-        let (name, version) = release.unwrap_or(("CPython".into(), None));
+    /// `interpreter` has the addresses of the function that runs bytecode, or is empty.
+    pub fn new(release: PyRelease, interpreter: Range<u64>, code: Range<u64>) -> Self {
         Self {
-            name,
-            version,
-            is_unstated,
+            release,
+            code: code.clone(),
             interpreter: Interpreter::at(interpreter),
             trampolines: Trampolines::called_by(code),
             sources: FxHashMap::default(),
@@ -68,7 +61,7 @@ impl Python {
         };
         let is_unnamed = |depth| self.interpreter.is_at(sample, depth) && !is_named(depth);
         if !self.interpreter.has_symbol() || (0..sample.frames.len()).any(is_unnamed) {
-            out.lacks(lack, &self.name);
+            out.lacks(lack, &self.release.name);
         }
     }
 
@@ -78,12 +71,11 @@ impl Python {
         (frame, version): (&PyFrame, &PyVersion),
         catalog: &mut Catalog,
     ) -> Result<Option<Bytecode>, Query> {
-        let layout = &version.layout;
-        let Some(mut name) = objects::text(name, layout) else {
+        let Some(mut name) = objects::text(name, version) else {
             return Ok(None);
         };
-        let file = objects::text(file, layout).unwrap_or_default();
-        if layout.since == 10 && file.starts_with(b"/") && name != b"<module>" {
+        let file = objects::text(file, version).unwrap_or_default();
+        if version.minor == 10 && file.starts_with(b"/") && name != b"<module>" {
             let scopes = self.sources.get(&file);
             let scopes = scopes.ok_or_else(|| Query::Source(file.clone()))?;
             name = scopes.qualify(&name, frame.first_line).unwrap_or(name);
@@ -94,7 +86,7 @@ impl Python {
             RuntimeFunction::new(Role::Language, &name).defined_at(&file, frame.first_line);
         Ok(Some(Bytecode {
             function: (!is_shim).then(|| catalog.function(function)),
-            lines: objects::lines(lines, layout, frame.first_line),
+            lines: objects::lines(lines, version, frame.first_line),
         }))
     }
 
@@ -144,16 +136,27 @@ impl Session for Python {
                 .hints
                 .inspect(|it| it.locate(notes.program, specifics));
         }
-        if self.is_unstated && layout.is_some() {
-            self.version = layout.filter(|&it| it < 13).and_then(PyVersion::of);
+        if let Some((notes, version)) = sample
+            .notes
+            .zip(self.release.version)
+            .filter(|it| it.1.minor >= 12)
+            && let Some((hints, list)) = notes.hints.zip(self.release.interpreters)
+        {
+            lessons::teach(hints, notes.program, list, version.bits());
         }
-        let ours = (self.version.zip(sample.notes)).filter(|it| layout == Some(it.0.layout.since));
+        if self.release.is_unstated && layout.is_some() {
+            self.release.version = layout
+                .filter(|&it| it < 13)
+                .and_then(|it| PyVersion::of(it, false));
+        }
+        let ours = (self.release.version.zip(sample.notes))
+            .filter(|it| layout == Some(it.0.layout.number()));
         let all = ours.iter().flat_map(|it| frames(it.1, it.0));
         let anchors = all.filter(|it| it.is_anchor).map(|it| it.address);
         if self.trampolines.learn(sample, &self.interpreter, anchors) {
             return Err(Query::WalkAgain);
         }
-        let lack = match self.version.is_some() || self.is_unstated {
+        let lack = match self.release.version.is_some() || self.release.is_unstated {
             true => sample.notes.is_none().then_some(Lack::NeedsBpf),
             false => Some(Lack::UnknownVersion),
         };
@@ -163,8 +166,12 @@ impl Session for Python {
         }
         if let Some((version, notes)) = ours {
             self.learn_functions(notes, &version, &mut out.catalog)?;
+            let mut states = tagged(notes, tag::BEGIN);
+            out.holds_gil = version.layout.header == 0 && states.any(|it| word(it, 1) != Some(0));
+            out.root = outermost_anchor(notes, version)
+                .and_then(|it| greenlet::root(sample, it, &self.code));
             if let Some(name) = tagged(notes, tag::THREAD_NAME).next() {
-                objects::add_text(name, &version.layout, &mut out.thread_name);
+                objects::add_text(name, &version, &mut out.thread_name);
                 out.is_made_up = is_made_up;
             }
         }
@@ -176,9 +183,17 @@ impl Session for Python {
             ]
             .map(|it| out.catalog.function(it))
         });
+        let sample = &match out.root {
+            Some(root) => Walked {
+                frames: &sample.frames[..=root],
+                is_whole: true,
+                ..*sample
+            },
+            None => *sample,
+        };
         let placer = Placer {
             sample,
-            runtime: &self.name,
+            runtime: &self.release.name,
             interpreter: &mut self.interpreter,
             out,
             gaps: [python, native],

@@ -160,11 +160,9 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
                 Some(caller) => caller,
                 None => self.guess(frames, frame, rule)?,
             },
-            RuleKind::Generated => match self.ask_runtime(frame)? {
-                Some(caller) => caller,
-                None => self.guess(frames, frame, rule)?,
-            },
-            RuleKind::Uncovered | RuleKind::Frameless => self.guess(frames, frame, rule)?,
+            RuleKind::Generated | RuleKind::Uncovered | RuleKind::Frameless => {
+                self.without_tables(frames, frame, rule)?
+            }
             RuleKind::Outermost | RuleKind::Entry => return Err(End::Whole.into()),
             RuleKind::Unavailable => return Err(End::FileNotAvailable.into()),
             RuleKind::Corrupt => return Err(End::BadUnwindInfo.into()),

@@ -4,9 +4,8 @@
 use std::io;
 
 use rustc_hash::FxHashSet;
-use unspool_capture::{Map, Stamp, Writer, metadata_id};
+use unspool_capture::{Stamp, Writer, metadata_id};
 use unspool_runtimes::Catalog;
-use unspool_runtimes::jit::is_dump_path;
 
 use super::sink::TaskSink;
 use crate::processes::{Details, ProcessChange, ProcessTable};
@@ -76,17 +75,6 @@ impl TaskSink for EveryTask {
                 writer.metadata(stamp, metadata_id::THREAD, name)
             }
             ProcessChange::Described(details) => describe(writer, stamp, details),
-            // No sample will touch it, but whoever has had it written may want to remove it.
-            ProcessChange::Mapped(it) if is_dump_path(&it.path) => {
-                let marker = Map {
-                    start: it.start,
-                    end: it.end,
-                    path: &it.path,
-                    ..Map::default()
-                };
-                writer.map(Stamp { cpu: -1, ..stamp }, &marker)
-            }
-            ProcessChange::Mapped(_) => Ok(()),
             ProcessChange::Placed(map) => writer.map(stamp, map),
             ProcessChange::Exited => writer.exit(stamp),
         });

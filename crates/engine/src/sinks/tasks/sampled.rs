@@ -44,7 +44,7 @@ impl TaskSink for SampledTasks {
             | ProcessChange::ThreadNamed(_)
             | ProcessChange::Described(_) => stamp.pid,
             ProcessChange::Placed(map) => return out.write(|writer| writer.map(stamp, map)),
-            ProcessChange::Mapped(_) | ProcessChange::Exited => return,
+            ProcessChange::Exited => return,
         };
         self.processes.remove(&changed);
         self.threads.remove(&changed);

@@ -44,7 +44,10 @@ pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) 
         let (samples, float) = (profile.samples.iter(), |it| f64::to_le_bytes(it as f64));
         column(out, samples.clone().map(|it| float(it.time)))?;
         column(out, samples.clone().map(|it| float(it.weight)))?;
-        let has_counts = whole.summary.subject() != Subject::Samples;
+        let has_counts = matches!(
+            whole.summary.subject(),
+            Subject::Allocations | Subject::Calls
+        );
         let counts = samples.clone().filter(|_| has_counts);
         column(out, counts.map(|it| it.count.to_le_bytes()))?;
         column(out, samples.clone().map(|it| it.thread.to_le_bytes()))?;

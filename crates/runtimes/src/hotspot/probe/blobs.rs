@@ -2,14 +2,15 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{JvmMember, place, tag};
-use super::lessons::{BLOCK_HEADER, INTERPRETER_HINT, IS_BLOB, SEGMENT};
+use super::layout::{Member, tag};
+use super::lessons::{INTERPRETER_HINT, IS_BLOB, SEGMENT};
 use super::state::{
-    CODE_SIZE, HEADER, HEADER_SIZE, METHOD, NEAR, NOTES_LEFT, PC, SEGMENTS, SEGMENTS_SIZE,
-    of_layout, offset, only_once,
+    HEADER, HEADER_SIZE, METHOD, NOTES_LEFT, PC, SEGMENTS, SEGMENTS_SIZE, offset, only_once,
 };
 
 const MAX_SEGMENTS: u64 = 1 << 16;
+/// A block is at most this much larger than its blob needs. Its segments may be of twice the size.
+const MAX_SLACK: u64 = 1024;
 /// How many segments are searched for one address, and for one sample.
 const SOUGHT: u64 = 4096;
 const ALL_SOUGHT: u64 = 4 * SOUGHT;
@@ -37,25 +38,31 @@ pub(super) fn may_be_interpreter(address: Value) -> Condition {
     INTERPRETER.equals(0) | is_interpreter(address)
 }
 
-fn of_blob(size: Size, place: impl Into<Value>, alignment: u64) -> Value {
-    let place = (place.into() + BLOCK_HEADER) & (HEADER_SIZE - alignment);
-    (window() + HEADER + place).load(size, 0)
+fn of_blob(size: Size, member: Member) -> Value {
+    let alignment = if size == Size::U64 { 8 } else { 4 };
+    let place = (offset(member) + offset(Member::BlockHeader)) & (HEADER_SIZE - alignment);
+    (place + window() + HEADER).load(size, 0)
 }
 
+/// A block's header has its length in segments, and in its second half whether it is used.
 fn is_block(at: impl Fn() -> Value) -> Condition {
-    (at().word(0) - 1).below(MAX_SEGMENTS) & (at().word(1) & 0xff).equals(1)
+    let is_used = (at() + ((offset(Member::BlockHeader) >> 1) & 12)).load(Size::U16, 0) & 0xff;
+    (at().load(Size::U32, 0) - 1).below(MAX_SEGMENTS) & is_used.equals(1)
 }
 
-/// Reads the header at [`BLOCK`], and gives whether it is one: its blob points into itself.
+/// Reads the header at [`BLOCK`], and gives whether it is one: its blob has a name, and fills it.
 fn read_header(code: &mut Assembler) -> Condition {
     read_user(code, window() + HEADER, HEADER_SIZE.into(), BLOCK.into());
-    let code_begin = of_blob(Size::U64, of_layout(|it| it.code_begin), 8);
-    is_block(|| window() + HEADER) & (code_begin - BLOCK).below(SEGMENT * MAX_SEGMENTS)
+    let least = || (window() + HEADER).load(Size::U32, 0) * SEGMENT;
+    let size = || of_blob(Size::U32, Member::BlobSize);
+    is_block(|| window() + HEADER)
+        & of_blob(Size::U64, Member::BlobName).within(1 << 32, 1 << 48)
+        & size().at_most(least() * 2)
+        & (size() + MAX_SLACK).above(least())
 }
 
 fn holds_address() -> Condition {
-    let end = of_blob(Size::U64, of_layout(|it| it.data_end), 8);
-    PC.within(BLOCK, end)
+    (PC - BLOCK).below(of_blob(Size::U32, Member::BlobSize) + offset(Member::BlockHeader))
 }
 
 /// Notes the blob that holds [`PC`]. If that is new, it leaves its [`METHOD`] to be noted.
@@ -71,24 +78,17 @@ pub(super) fn add(code: &mut Assembler) {
         code.when(!(is_header & holds_address()), |code| code.set(HINT, 0));
     });
     code.when(HINT.equals(0), |code| {
-        let is_tip = PC.equals(sampled(register::PC));
-        code.when(CODE_SIZE.equals(2 * NEAR) & !is_tip, |code| {
-            // Most of what is that near is data. `call rel32` or `call r10` precedes a return address.
-            peek(code, PC - 8, 1);
-            let follows_call = ((peeked(0) >> 24) & 0xff).equals(0xe8);
-            code.finish_if(!(follows_call | (peeked(0) >> 48).equals(0xd2ff)), 0);
-        });
         code.set(BLOCK, (PC & !(SEGMENT - 1)) + SEGMENT);
         code.set(COPIED, BLOCK);
         code.repeat(SOUGHT, ("java_segment", &try_segment));
         code.finish_if(COPIED.differs(0) | !holds_address(), 0);
     });
-    let compilation = || of_blob(Size::U32, offset(JvmMember::CompileId), 4);
-    let method = || of_blob(Size::U64, place::BLOB_METHOD, 8);
+    let compilation = || of_blob(Size::U32, Member::CompileId);
+    let method = || of_blob(Size::U64, Member::BlobMethod);
     let is_new = HINT.equals(0) | (HINT >> 32).differs(compilation());
     code.when(is_new, |code| code.set(METHOD, method()));
-    let frame = of_blob(Size::U32, of_layout(|it| it.frame_size), 4);
-    let start = BLOCK + BLOCK_HEADER;
+    let frame = of_blob(Size::U32, Member::FrameSize);
+    let start = BLOCK + offset(Member::BlockHeader);
     let words = [PC.into(), start, compilation(), frame, method()];
     note(code, tag::BLOB, &words);
     code.set(NOTES_LEFT, NOTES_LEFT - 1);

@@ -5,12 +5,12 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{JvmMember, tag};
+use super::layout::{Member, tag};
 use super::state::{AT, END, MAX_SEARCHED, THREAD, is_code, offset};
 
 pub(super) const MAX_CHUNKS: u64 = 64;
 
-/// The places of members in JDK 21, in bytes. A pair is for 32-bit references, and for whole ones.
+/// The places of members in JDK 21 and 25, in bytes. A pair is for 32-bit references, and for whole ones.
 const CONTINUATION: u64 = 16;
 const TAIL: [u64; 2] = [32, 48];
 const SIZE: i16 = 12;
@@ -79,8 +79,8 @@ fn read_chunk(code: &mut Assembler) -> Condition {
 /// Finds the first chunk, by trying each kind of reference.
 fn find_tail(code: &mut Assembler) {
     let sp = sampled(register::SP);
-    code.finish_if(offset(JvmMember::ContEntry).equals(0), BREAK);
-    peek(code, THREAD + offset(JvmMember::ContEntry), 1);
+    code.finish_if(offset(Member::ContEntry).equals(0), BREAK);
+    peek(code, THREAD + offset(Member::ContEntry), 1);
     code.set(ENTRY, peeked(0));
     code.finish_if(!ENTRY.within(sp, stack_top()), BREAK);
     peek(code, ENTRY + CONTINUATION, 1);

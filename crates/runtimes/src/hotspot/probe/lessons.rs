@@ -1,18 +1,18 @@
-//! The hints that spare the probe work.
+//! What the probe is told.
 
 use unspool_bpf::hints::{Hints, Hop};
 
-use super::layout::NO_BUILD;
+use super::layout::{Build, Member};
 
 /// A block starts at a multiple of this, with its length and whether it is used. Its blob follows.
 pub const SEGMENT: u64 = 64;
-pub const BLOCK_HEADER: u64 = 16;
 pub const IS_BLOB: u64 = 1 << 62;
 
 /// The addresses under which the hints are kept. No code is there.
-pub const BUILD_HINT: u64 = 16;
 pub const CODE_HINT: u64 = 18;
 pub const INTERPRETER_HINT: u64 = 20;
+/// The words of the build have this and the next.
+pub const BUILD_HINT: u64 = 22;
 
 /// What the unwinder tells the program of one JVM.
 #[derive(Clone, Copy)]
@@ -21,6 +21,8 @@ pub struct Lessons<'a> {
     pub hints: &'a Hints,
     /// BPF's number for the JVM.
     pub program: u64,
+    /// Its structures.
+    pub build: Build,
 }
 
 impl Lessons<'_> {
@@ -28,13 +30,11 @@ impl Lessons<'_> {
         self.hints.teach(self.program, address, Hop::of_word(word));
     }
 
-    /// Gives the [packed](super::Build::pack) build, or says that there are to be no notes.
-    pub fn build(&self, build: Option<u64>) {
-        self.teach(BUILD_HINT, build.unwrap_or(NO_BUILD));
-    }
-
-    /// Gives the bounds of all generated code, and those of the interpreter.
-    pub fn code(&self, all: &std::ops::Range<u64>, interpreter: &std::ops::Range<u64>) {
+    /// Gives the build, the bounds of all generated code, and those of the interpreter.
+    pub fn layout(&self, all: &std::ops::Range<u64>, interpreter: &std::ops::Range<u64>) {
+        (BUILD_HINT..)
+            .zip(self.build.0)
+            .for_each(|(hint, word)| self.teach(hint, word));
         for (hint, range, shift) in [(CODE_HINT, all, 16), (INTERPRETER_HINT, interpreter, 4)] {
             let size = range.end.saturating_sub(range.start) >> shift;
             self.teach(hint, size << 48 | range.start);
@@ -44,7 +44,8 @@ impl Lessons<'_> {
     /// Says that the unwinder knows the blob that holds an address.
     pub fn blob(&self, address: u64, start: u64, compilation: u32) {
         // A segment's hint has the way back to its block, and the compilation that the unwinder knows.
-        let distance = (address & !(SEGMENT - 1)).wrapping_sub(start.wrapping_sub(BLOCK_HEADER));
+        let distance = (address & !(SEGMENT - 1))
+            .wrapping_sub(start.wrapping_sub(self.build.get(Member::BlockHeader)));
         let word = u64::from(compilation) << 32 | u64::from(distance as u32) | 1;
         self.teach(IS_BLOB | (address / SEGMENT), word);
     }

@@ -2,8 +2,8 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL, place, tag};
-use super::state::{HEADER, METHOD, NOTES_LEFT, of_layout, only_once};
+use super::layout::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL, Member, place, tag};
+use super::state::{HEADER, METHOD, NOTES_LEFT, offset, only_once};
 
 /// A key has so many words from the end of each name.
 const KEYED_WORDS: u64 = 8;
@@ -33,11 +33,11 @@ fn member(structure: u64, size: Size, place: impl Into<Value>) -> Value {
 }
 
 fn code_size() -> Value {
-    member(OF_CONSTANT, Size::U16, of_layout(|it| it.code_size))
+    member(OF_CONSTANT, Size::U16, offset(Member::CodeSize))
 }
 
 fn bytecode() -> Value {
-    CONSTANT + of_layout(|it| it.const_method_size)
+    CONSTANT + offset(Member::ConstMethodSize)
 }
 
 /// Sets a variable to the pointer at an address, or leaves the function.
@@ -49,24 +49,22 @@ fn follow(code: &mut Assembler, var: Var, address: Value) {
 }
 
 fn pool_entry(index: Value) -> Value {
-    index * 8 + POOL + place::POOL_SIZE
+    index * 8 + POOL + offset(Member::PoolSize)
 }
 
 /// Sets [`LENGTH`] to the bytes of a symbol, in whole words. Leaves its first word peeked.
 fn measure(code: &mut Assembler, symbol: Var) {
     peek(code, symbol, 1);
-    let length = peeked(0)
-        .address()
-        .load(Size::U16, place::SYMBOL_LENGTH as i16);
-    code.set(LENGTH, (length + (place::SYMBOL_BODY + 7)) & !7);
+    let length = (peeked(0) >> ((offset(Member::SymbolLength) & 7) * 8)) & 0xffff;
+    code.set(LENGTH, (length + offset(Member::SymbolBody) + 7) & !7);
 }
 
 /// Another symbol may come to have the same address, so its text counts too.
 fn mix_symbol(code: &mut Assembler, symbol: Var) {
     measure(code, symbol);
     code.finish_if(RESULT.differs(0), 0);
-    // Its count of references changes.
-    mix(code, KEY, (peeked(0) >> 16) + symbol);
+    // Its count of references, in the first half, changes.
+    mix(code, KEY, (peeked(0) >> 32) + symbol + (LENGTH << 48));
     code.set(peeked(0), symbol + LENGTH);
     code.set(LENGTH, LENGTH - 8);
     code.lower(LENGTH, 8 * KEYED_WORDS);
@@ -87,20 +85,20 @@ pub(super) fn add(code: &mut Assembler) {
     code.finish_if(!is_pointer(METHOD) | lacks_room(64), 0);
     only_once(code, METHOD);
     follow(code, CONSTANT, METHOD + place::CONST_METHOD);
-    read_user(code, window() + OF_CONSTANT, 40.into(), CONSTANT.into());
+    read_user(code, window() + OF_CONSTANT, 48.into(), CONSTANT.into());
     code.set(POOL, member(OF_CONSTANT, Size::U64, place::CONSTANTS));
     code.finish_if(!is_pointer(POOL), 0);
     read_user(code, window() + OF_POOL, 56.into(), POOL.into());
     code.set(CLASS, member(OF_POOL, Size::U64, place::POOL_HOLDER));
     code.finish_if(!is_pointer(CLASS), 0);
-    follow(code, CLASS, CLASS + place::CLASS_NAME);
-    let name_index = member(OF_CONSTANT, Size::U16, of_layout(|it| it.name_index));
+    follow(code, CLASS, CLASS + offset(Member::ClassName));
+    let name_index = member(OF_CONSTANT, Size::U16, offset(Member::NameIndex));
     follow(code, NAME, pool_entry(name_index));
 
     code.set(KEY, METHOD);
     mix(code, KEY, CONSTANT);
     mix(code, KEY, POOL);
-    let size = member(OF_CONSTANT, Size::U32, place::METHOD_WORDS);
+    let size = member(OF_CONSTANT, Size::U32, offset(Member::MethodWords));
     mix(code, KEY, size << 16 | code_size());
     mix_symbol(code, CLASS);
     mix_symbol(code, NAME);
@@ -132,14 +130,22 @@ fn describe(code: &mut Assembler) {
     code.finish_if(peeked(0).differs(POOL), 0);
     send_symbol(code, tag::CLASS, CLASS);
     send_symbol(code, tag::NAME, NAME);
-    let source_index = || member(OF_POOL, Size::U16, place::SOURCE_INDEX);
-    code.when(source_index().differs(0), |code| {
-        follow(code, NAME, pool_entry(source_index()));
+    code.set(
+        LENGTH,
+        member(OF_POOL, Size::U16, offset(Member::PoolSource)),
+    );
+    code.when(offset(Member::ClassSource).differs(0), |code| {
+        let class = member(OF_POOL, Size::U64, place::POOL_HOLDER);
+        peek(code, class + offset(Member::ClassSource), 1);
+        code.set(LENGTH, peeked(0) & 0xffff);
+    });
+    code.when(LENGTH.differs(0), |code| {
+        follow(code, NAME, pool_entry(LENGTH.into()));
         send_symbol(code, tag::FILE, NAME);
     });
-    let flags = member(OF_CONSTANT, Size::U16, place::METHOD_FLAGS);
+    let flags = member(OF_CONSTANT, Size::U16, offset(Member::MethodFlags));
     code.when((flags & HAS_LINES).differs(0), |code| {
-        let end = member(OF_CONSTANT, Size::U32, place::METHOD_WORDS) * 8 + CONSTANT;
+        let end = member(OF_CONSTANT, Size::U32, offset(Member::MethodWords)) * 8 + CONSTANT;
         code.set(NAME, bytecode() + code_size());
         code.set(LENGTH, (end - NAME + 7) & !7);
         code.lower(LENGTH, MAX_LINE_TABLE);

@@ -4,7 +4,8 @@
 //! stack may mean something else by the time that the unwinder asks. The notes say what it meant.
 //! They decide no frame: every word that looks like one gets a note.
 //!
-//! The way starts at the thread's own pointer and at the words of its stack. Hints only spare work.
+//! The way starts at the thread's own pointer and at the words of its stack. Hints give the layout of the
+//! JVM's structures, and spare work.
 
 mod blobs;
 mod chunks;
@@ -14,6 +15,6 @@ mod methods;
 mod search;
 mod state;
 
-pub use layout::{Build, HAS_LINES, LAYOUTS, MAX_LINE_TABLE, MAX_SYMBOL, Offsets, place, tag};
+pub use layout::{Build, HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL, Member, place, tag};
 pub use lessons::Lessons;
 pub use search::probe;

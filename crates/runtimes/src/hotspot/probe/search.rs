@@ -2,21 +2,14 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{JvmMember, NO_BUILD, USUAL_BUILDS};
+use super::layout::{BUILD_WORDS, Member};
 use super::lessons::{BUILD_HINT, CODE_HINT};
 use super::state::{
-    AT, BUILD, CODE_SIZE, CODE_START, COPIED, END, MAX_SEARCHED, METHOD, NEAR, NOTED, NOTED_BITS,
+    AT, BUILD, CODE_SIZE, CODE_START, COPIED, END, MAX_SEARCHED, METHOD, NOTED, NOTED_BITS,
     NOTES_LEFT, PC, THREAD, WORDS, WORDS_SIZE, is_code, offset,
 };
 use super::{blobs, chunks, methods};
 
-/// The JVM makes its key of `pthread_setspecific` as it starts.
-const KEYS: u64 = 16;
-/// Where glibc's record of a thread has its first keys, and where musl's points at them.
-const GLIBC_KEYS: u64 = 0x318;
-const MUSL_KEYS: u64 = 0x80;
-/// A thread whose values led to no JVM is searched again after so many samples, or when they change.
-const SEARCHED_EVERY: u64 = 64;
 const IN_JAVA: u64 = 8;
 /// The return address of a call out of Java is no further below the stack pointer that it notes.
 const BELOW_LAST_SP: u64 = 64;
@@ -25,8 +18,8 @@ const MAX_NOTES: u64 = 2048;
 
 /// The words that are tested in one turn.
 const STRIDE: u64 = 8;
-/// An interpreter's frame has a word that points at itself, or below its monitors. In a chunk it is
-/// the distance in words from the frame pointer. Its bytecode and its method follow.
+/// An interpreter's frame has a word that points at itself, or below its monitors. In a chunk, and
+/// from JDK 22 on, it is the distance in words from the frame pointer. Its bytecode and its method follow.
 const MAX_MONITORS: u64 = 4096;
 const FROZEN_MARK: u64 = 9u64.wrapping_neg();
 const BYTECODE_WORD: i16 = 1;
@@ -34,44 +27,35 @@ const METHOD_WORD: i16 = 6;
 
 variables! { HINT, }
 
-/// Reads no more for a thread without values, and seldom for one that was no JVM's with the same.
-pub fn probe(code: &mut Assembler, memo: Value) {
-    if IS_ARM {
-        return;
+/// Does nothing until the unwinder has described the JVM.
+pub fn probe(code: &mut Assembler, _memo: Value) {
+    if !IS_ARM {
+        look_up(code, HINT, CODE_HINT);
+        code.when(HINT.differs(0), |code| code.call(("add_java", &add)));
     }
-    let bits = specifics::bits(code);
-    code.when(bits.clone().differs(0), |code| {
-        let (count, first) = (|| memo.clone().word(0), || bits.clone() * SEARCHED_EVERY);
-        code.store(Size::U64, memo.clone(), 0, count() + 1);
-        code.when((count() - first()).at_least(SEARCHED_EVERY), |code| {
-            code.store(Size::U64, memo.clone(), 0, first());
-            code.call(("add_java", &|code| add(code, memo.clone())));
-        });
-    });
 }
 
-/// Adds the notes, if the thread is a JVM's and has Java frames.
-fn add(code: &mut Assembler, memo: Value) {
-    find_thread(code);
+/// Adds the notes, if the thread is the JVM's and has Java frames.
+fn add(code: &mut Assembler) {
+    code.set(CODE_START, (HINT << 16) >> 16);
+    code.set(CODE_SIZE, ((HINT >> 48) + 1) << 16);
+    for word in 0..BUILD_WORDS {
+        look_up(code, BUILD.after(word), BUILD_HINT + word as u64);
+        code.finish_if(BUILD.after(word).equals(0), 0);
+    }
+    code.set(THREAD, 0);
+    specifics::search(code, THREAD.differs(0), ("java_thread", &try_key));
     code.finish_if(THREAD.equals(0), 0);
-    code.store(Size::U64, memo, 0, 0);
     code.set(AT, sampled(register::SP) & !7);
     code.set(END, stack_top());
-    peek(code, THREAD + offset(JvmMember::ThreadState), 1);
+    peek(code, THREAD + offset(Member::ThreadState), 1);
     code.when((peeked(0) << 32).differs(IN_JAVA << 32), |code| {
-        peek(code, THREAD + offset(JvmMember::LastJavaSp), 1);
+        peek(code, THREAD + offset(Member::LastJavaSp), 1);
         code.finish_if(!peeked(0).within(AT, END), 0);
         code.raise(AT, (peeked(0) - BELOW_LAST_SP) & !7);
     });
 
     code.set(PC, sampled(register::PC));
-    code.set(CODE_START, PC - NEAR);
-    code.set(CODE_SIZE, 2 * NEAR);
-    look_up(code, HINT, CODE_HINT);
-    code.when(HINT.differs(0), |code| {
-        code.set(CODE_START, (HINT << 16) >> 16);
-        code.set(CODE_SIZE, ((HINT >> 48) + 1) << 16);
-    });
     code.set(NOTES_LEFT, MAX_NOTES);
     code.set_result(window() + NOTED);
     for index in 0..1 << NOTED_BITS {
@@ -83,39 +67,16 @@ fn add(code: &mut Assembler, memo: Value) {
     code.repeat(1 + chunks::MAX_CHUNKS, ("java_frames", &search_and_go_on));
 }
 
-/// Sets [`THREAD`] and [`BUILD`], if one of the thread's values is a record of this very stack.
-fn find_thread(code: &mut Assembler) {
-    code.set(THREAD, of_task(TASK_THREAD_POINTER));
-    peek(code, THREAD + MUSL_KEYS, 1);
-    code.set(AT, THREAD + GLIBC_KEYS);
-    code.set(COPIED, 16);
-    code.when(is_pointer(peeked(0)), |code| {
-        code.set(AT, peeked(0));
-        code.set(COPIED, 8);
-    });
-    read_user(code, window() + WORDS, (16 * KEYS).into(), AT.into());
-    code.set(AT, 0);
-    code.set(THREAD, 0);
-    look_up(code, HINT, BUILD_HINT);
-    code.finish_if(HINT.equals(NO_BUILD), 0);
-    code.repeat(KEYS, ("java_thread", &try_key));
-}
-
+/// Sets [`THREAD`], if one of the thread's values is a record of this very stack.
 fn try_key(code: &mut Assembler) {
-    code.set(END, (window() + WORDS + (AT & (16 * KEYS - 8))).word(0));
-    code.set(AT, AT + COPIED);
-    code.finish_if(!is_pointer(END), CONTINUE);
-    for build in USUAL_BUILDS {
-        code.set(BUILD, build.pack());
-        code.when(HINT.differs(0), |code| code.set(BUILD, HINT));
-        peek(code, END + offset(JvmMember::StackBase), 2);
-        let (base, size) = (peeked(0), peeked(1));
-        let is_this_stack = (base - sampled(register::SP)).below(size) & size.below(1 << 32);
-        code.when(is_this_stack, |code| {
-            code.set(THREAD, END);
-            code.finish(BREAK);
-        });
-    }
+    specifics::next(code, END);
+    peek(code, END + offset(Member::StackBase), 2);
+    let (base, size) = (peeked(0), peeked(1));
+    let is_this_stack = (base - sampled(register::SP)).below(size) & size.below(1 << 32);
+    code.when(is_this_stack, |code| {
+        code.set(THREAD, END);
+        code.finish(BREAK);
+    });
 }
 
 /// The interpreter may have half built the sample's own frame. Its method is then in `rbx`, or has
@@ -161,7 +122,8 @@ fn search(code: &mut Assembler) {
     let words = || window() + WORDS + ((AT - COPIED) & (WORDS_SIZE - 8));
     let mark = METHOD;
     code.set(mark, AT + 8 * STRIDE);
-    code.when(chunks::has_begun(), |code| code.set(mark, FROZEN_MARK));
+    let is_relative = chunks::has_begun() | offset(Member::Major).at_least(22);
+    code.when(is_relative, |code| code.set(mark, FROZEN_MARK));
     code.set(distance, 8 * STRIDE);
     code.set_result(words());
     for index in (0..STRIDE).rev() {
@@ -183,6 +145,9 @@ fn search(code: &mut Assembler) {
         let is_pointer = (bytecode() - 1).at_least(1 << 16) & !bytecode().within(AT, END);
         code.finish_if(!is_pointer, CONTINUE);
         code.set(METHOD, RESULT.word(METHOD_WORD));
+        code.when(offset(Member::Major).equals(8), |code| {
+            code.set(METHOD, RESULT.word(METHOD_WORD - 1))
+        });
         code.set(PC, 0);
     });
     code.when(is_code(PC), |code| code.call(("java_blob", &blobs::add)));

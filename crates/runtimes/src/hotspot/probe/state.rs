@@ -2,10 +2,8 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{JvmMember, LAYOUTS, MEMBER_BITS, MEMBER_MASK, Offsets};
+use super::layout::{BUILD_WORDS, MEMBER_MASK, Member};
 
-/// Without a hint, generated code is sought this near to the sample's own.
-pub const NEAR: u64 = 1 << 30;
 /// The most bytes of one stack or chunk that are searched.
 pub const MAX_SEARCHED: u64 = 1 << 20;
 
@@ -20,7 +18,7 @@ pub const SEGMENTS: u64 = 2048;
 pub const SEGMENTS_SIZE: u64 = 2048;
 
 variables! {
-    pub BUILD,
+    pub BUILD[BUILD_WORDS],
     pub THREAD,
     pub CODE_START,
     pub CODE_SIZE,
@@ -34,13 +32,9 @@ variables! {
     pub METHOD,
 }
 
-pub fn offset(member: JvmMember) -> Value {
-    ((BUILD >> (MEMBER_BITS * member as u64)) & MEMBER_MASK) * 4
-}
-
-pub fn of_layout(member: impl Fn(&Offsets) -> u64) -> Value {
-    let [old, new] = LAYOUTS.each_ref().map(member);
-    (BUILD & 1) * new.wrapping_sub(old) + old
+pub fn offset(member: Member) -> Value {
+    let (word, shift) = member.place();
+    (BUILD.after(word) >> shift) & MEMBER_MASK
 }
 
 pub fn is_code(address: impl Into<Value>) -> Condition {

@@ -2,10 +2,11 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{V3_10, V3_11, V3_12, tag};
+use super::layout::{COPIES, COPY_INDEX, V3_10, V3_11, V3_12, tag};
+use super::lessons::HAS_COPIES;
 use super::state::{
-    AT_FRAME, CFRAME, CODE, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember, THREAD,
-    VERSION, measure_string, member, offset, send_object, word_at,
+    AT_FRAME, BUILD, CFRAME, CODE, HEADER, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT,
+    PyMember, THREAD, VERSION, measure_string, member, of_object, offset, send_object,
 };
 use super::{thread, thread_name};
 
@@ -38,15 +39,13 @@ variables! {
 }
 
 /// Adds the notes, if the thread has a Python state.
-pub fn probe(code: &mut Assembler, _memo: Value) {
-    code.call(("add_python", &add));
+pub fn probe(code: &mut Assembler, memo: Value) {
+    code.call(("add_python", &|code| add(code, memo.clone())));
 }
 
-fn add(code: &mut Assembler) {
-    thread::find(code);
+fn add(code: &mut Assembler, memo: Value) {
+    thread::find(code, memo.clone());
     code.finish_if(VERSION.equals(0), 0);
-
-    note(code, tag::BEGIN, &[VERSION.into()]);
     for var in [
         AT_CODE,
         CODE_TYPE,
@@ -58,7 +57,10 @@ fn add(code: &mut Assembler) {
     ] {
         code.set(var, 0);
     }
-    code.repeat(MAX_FRAMES, ("python_frame", &add_frame));
+    code.repeat(
+        MAX_FRAMES,
+        ("python_frame", &|code| add_frame(code, memo.clone())),
+    );
     code.when(AT_FRAME.equals(0), |code| note(code, tag::END, &[0.into()]));
     code.when(offset(PyMember::CframePrevious, 8).differs(0), |code| {
         code.repeat(MAX_FRAMES, ("python_anchor", &add_anchor));
@@ -92,7 +94,11 @@ fn of_frame(member: PyMember) -> Value {
     (frame() + offset(member, 8)).word(0)
 }
 
-fn add_frame(code: &mut Assembler) {
+fn add_frame(code: &mut Assembler, memo: Value) {
+    code.when(AT_FRAME.equals(0) & thread::UNSEARCHED.differs(0), |code| {
+        code.set(STRANGERS, 0);
+        thread::next(code, memo);
+    });
     code.finish_if(!is_pointer(AT_FRAME) | lacks_room(8 * FRAME_WORDS), BREAK);
     code.when(AT_FRAME.below(FIRST) | AT_FRAME.above(LAST), read_stretch);
     // From 3.14 on, the low bits say who holds the reference.
@@ -110,6 +116,15 @@ fn add_frame(code: &mut Assembler) {
     code.when(VERSION.above(V3_10.since), |code| {
         code.set(OBJECT, OBJECT - AT_CODE)
     });
+    code.when((BUILD & HAS_COPIES).differs(0) & KEY.differs(0), |code| {
+        peek(code, AT_CODE + COPIES, 1);
+        peek(
+            code,
+            frame().load(Size::U32, COPY_INDEX as i16) * 8 + peeked(0) + 8,
+            1,
+        );
+        code.set(OBJECT, OBJECT + AT_CODE + (COPIES + 8) - peeked(0));
+    });
     let first_line = (window() + offset(PyMember::FirstLine, 4)).load(Size::U32, CODE as i16);
     code.set(LENGTH, first_line);
     let state = [peeked(0), peeked(1)];
@@ -126,18 +141,19 @@ fn add_frame(code: &mut Assembler) {
     code.set(LAST_BUT_ONE, LAST_FRAME);
     code.set(LAST_FRAME, AT_FRAME);
     code.set(AT_FRAME, of_frame(PyMember::Previous));
+    thread::pass_base_frame(code, THREAD);
 }
 
 /// Sets [`KEY`] if [`AT_CODE`] is a code object, and describes that unless it is known.
 fn add_code(code: &mut Assembler) {
     variables! { HINT, }
     code.finish_if(!is_pointer(AT_CODE), 0);
-    let size = V3_11.line_table + 8;
+    let size = V3_11.free_threaded().line_table + 8;
     read_user(code, window() + CODE, size.into(), AT_CODE.into());
-    code.set(OBJECT, word_at(CODE + 8));
+    code.set(OBJECT, of_object(CODE, 8));
     code.finish_if(!is_pointer(OBJECT), 0);
     code.when(OBJECT.differs(CODE_TYPE), |code| {
-        peek(code, OBJECT + 24, 1);
+        peek(code, OBJECT + HEADER + 24, 1);
         peek(code, peeked(0), 1);
         let name = u64::from_le_bytes(*b"code\0\0\0\0");
         code.finish_if((peeked(0) & ((1 << 40) - 1)).differs(name), 0);
@@ -146,7 +162,7 @@ fn add_code(code: &mut Assembler) {
     // Another function may come to have the same address, and so may its strings.
     mix(code, KEY, AT_CODE);
     for constant in [16, 40, 64, 72, 88] {
-        mix(code, KEY, word_at(CODE + constant));
+        mix(code, KEY, of_object(CODE, constant));
     }
     mix(code, KEY, member(CODE, PyMember::LineTable));
     // From 3.12 on, one of those words is a serial number.
@@ -194,7 +210,7 @@ fn add_text(code: &mut Assembler) {
     measure_string(code);
     code.lower(LENGTH, MAX_NAME);
     code.when(TAG.equals(tag::LINES), |code| {
-        code.set(LENGTH, peeked(0) + BYTES_HEADER);
+        code.set(LENGTH, peeked(0) + HEADER + BYTES_HEADER);
         code.lower(LENGTH, MAX_LINE_TABLE);
     });
     // Half a description would pass for a whole one.

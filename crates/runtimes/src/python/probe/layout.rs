@@ -25,6 +25,10 @@ pub struct PyLayout {
     pub compact: u64,
     /// Of a class: the names of the attributes that its instances share.
     pub cached_keys: u64,
+    /// Of the thread: the word with its flags, or 0.
+    pub status: u64,
+    /// How much larger an object's header is than in the usual build.
+    pub header: u64,
 }
 
 pub(super) const V3_10: PyLayout = PyLayout {
@@ -43,6 +47,8 @@ pub(super) const V3_10: PyLayout = PyLayout {
     ascii: 48,
     compact: 72,
     cached_keys: 872,
+    status: 0,
+    header: 0,
 };
 pub(super) const V3_11: PyLayout = PyLayout {
     since: 11,
@@ -69,6 +75,7 @@ pub(super) const V3_12: PyLayout = PyLayout {
     ascii: 40,
     compact: 56,
     cached_keys: 880,
+    status: 24,
     ..V3_11
 };
 pub(super) const V3_13: PyLayout = PyLayout {
@@ -76,14 +83,54 @@ pub(super) const V3_13: PyLayout = PyLayout {
     thread_id: 152,
     cframe: 0,
     current_frame: 72,
+    status: 32,
     ..V3_12
 };
+pub(super) const V3_15: PyLayout = PyLayout {
+    since: 15,
+    thread_id: 176,
+    cached_keys: 888,
+    ..V3_13
+};
+
 /// All of them, oldest first.
-pub const LAYOUTS: [PyLayout; 4] = [V3_10, V3_11, V3_12, V3_13];
+pub const LAYOUTS: [PyLayout; 5] = [V3_10, V3_11, V3_12, V3_13, V3_15];
+
+/// What the header of an object gains without the GIL.
+pub const FREE_HEADER: u64 = 16;
+/// From 3.14 on, such a build has a string's state so many bits higher.
+pub const FREE_STATE_SHIFT: u64 = 6;
+/// It also has a copy of the instructions for each thread: a frame's index of its copy, and a code
+/// object's array of them, which its own instructions follow.
+pub const COPY_INDEX: u64 = 72;
+pub const COPIES: u64 = 224;
+
+impl PyLayout {
+    /// That of the same version without the GIL.
+    pub const fn free_threaded(self) -> Self {
+        Self {
+            first_line: self.first_line + FREE_HEADER,
+            filename: self.filename + FREE_HEADER,
+            name: self.name + FREE_HEADER,
+            line_table: self.line_table + FREE_HEADER,
+            ascii: self.ascii + FREE_HEADER,
+            compact: self.compact + FREE_HEADER,
+            cached_keys: self.cached_keys + FREE_HEADER,
+            header: FREE_HEADER,
+            ..self
+        }
+    }
+
+    /// What BPF calls it.
+    pub fn number(&self) -> u64 {
+        self.since + self.header
+    }
+}
 
 /// The tags of the notes, in the order in which they come.
 pub mod tag {
-    /// One word: the [version](super::PyLayout::since) whose layout the thread has.
+    /// The [number](super::PyLayout::number) of the layout that the thread has, and whether it holds the GIL.
+    /// Another comes before the frames that it has in each further interpreter.
     pub const BEGIN: u64 = 8;
     /// The start of the object with a function's name, unless that function is known.
     pub const NAME: u64 = 16;

@@ -2,7 +2,8 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::PyLayout;
+use super::layout::{FREE_STATE_SHIFT, PyLayout};
+use super::lessons::HAS_COPIES;
 
 /// Where in the window each structure is read to.
 pub const THREAD_STATE: u64 = specifics::SIZE;
@@ -16,6 +17,8 @@ variables! {
     /// The thread's layout, a byte for each member that a frame needs.
     pub MEMBERS,
     pub HEADERS,
+/// The unwinder's word on the build, or 0, and the [header](PyLayout::header) by that.
+pub BUILD, pub HEADER,
     pub CFRAME,
     pub AT_FRAME,
     /// The frame that was passed last, and the one before it.
@@ -61,6 +64,11 @@ pub fn member(structure: u64, member: PyMember) -> Value {
     (window() + offset(member, 8)).load(Size::U64, structure as i16)
 }
 
+/// A word of an object, by its place in the usual build.
+pub fn of_object(structure: u64, place: u64) -> Value {
+    (window() + (HEADER & 16)).word((structure + place) as i16 / 8)
+}
+
 pub fn word_at(place: u64) -> Value {
     window().word(place as i16 / 8)
 }
@@ -68,8 +76,11 @@ pub fn word_at(place: u64) -> Value {
 /// Sets [`LENGTH`] to the size of the string at [`OBJECT`], and peeks at its length.
 pub fn measure_string(code: &mut Assembler) {
     const IS_ASCII: u64 = 1 << 6;
-    peek(code, OBJECT + 16, 3);
+    peek(code, OBJECT + HEADER + 16, 3);
     let (length, state): (Var, Var) = (peeked(0), peeked(2));
+    code.when((BUILD & HAS_COPIES).differs(0), |code| {
+        code.set(state, state >> FREE_STATE_SHIFT)
+    });
     code.set(LENGTH, length * ((state >> 2) & 7) + (HEADERS >> 8));
     code.when((state & IS_ASCII).differs(0), |code| {
         code.set(LENGTH, length + (HEADERS & 0xff));

@@ -7,8 +7,8 @@ use unspool_bpf::probe::*;
 
 use super::layout::{LAYOUTS, V3_10, V3_12, V3_13, tag};
 use super::state::{
-    FRAME, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember, VERSION, measure_string,
-    member, offset, send_object, word_at,
+    FRAME, HEADER, HEADERS, LAST_BUT_ONE, LAST_FRAME, LENGTH, OBJECT, PyMember, VERSION,
+    measure_string, member, offset, send_object, word_at,
 };
 
 /// Of the string, with its header.
@@ -39,7 +39,7 @@ pub fn add(code: &mut Assembler) {
     code.lower(LENGTH, MAX_ATTRIBUTES);
     code.repeat(LENGTH, ("python_attribute", &try_entry));
     code.finish_if(!is_pointer(OBJECT), 0);
-    peek(code, OBJECT + 8, 1);
+    peek(code, OBJECT + HEADER + 8, 1);
     code.finish_if(peeked(0).differs(CLASS), 0);
     measure_string(code);
     code.lower(LENGTH, MAX_SIZE);
@@ -60,7 +60,7 @@ fn find_self(code: &mut Assembler) {
     peek(code, OBJECT, 1);
     code.set(OBJECT, peeked(0));
     code.finish_if(!is_pointer(OBJECT), 0);
-    peek(code, OBJECT + 16, 1);
+    peek(code, OBJECT + HEADER + 16, 1);
     code.set(LENGTH, peeked(0));
     let is_as_long = |name: &str| LENGTH.equals(name.len() as u64);
     let fits = is_as_long("_bootstrap") | is_as_long("Thread._bootstrap");
@@ -72,7 +72,7 @@ fn find_self(code: &mut Assembler) {
     code.set(OBJECT, word_at(FRAME + 72));
     // 3.14 shares the layout of 3.13, but has a pointer into the frame before the variables.
     let has_stack_pointer = (word_at(FRAME + 64) - LAST_FRAME).below(4096);
-    code.when(VERSION.equals(V3_13.since) & has_stack_pointer, |code| {
+    code.when(VERSION.at_least(V3_13.since) & has_stack_pointer, |code| {
         code.set(OBJECT, word_at(FRAME + 80) & !7);
     });
     code.when(VERSION.equals(V3_10.since), |code| {
@@ -86,7 +86,7 @@ fn find_self(code: &mut Assembler) {
 fn find_attributes(code: &mut Assembler) {
     /// From 3.13 on, this much precedes the values.
     const VALUES_HEADER: u64 = 8;
-    peek(code, OBJECT - 32, 6);
+    peek(code, OBJECT + HEADER - 32, 6);
     code.set(VALUE, peeked(0));
     code.set(KEYS, peeked(1));
     code.set(CLASS, peeked(5));
@@ -96,27 +96,27 @@ fn find_attributes(code: &mut Assembler) {
         code.set(VALUE, KEYS + 1);
         code.set(KEYS, 0);
     });
-    code.when(VERSION.equals(V3_13.since), |code| {
-        peek(code, CLASS + BASIC_SIZE, 1);
+    code.when(VERSION.at_least(V3_13.since), |code| {
+        peek(code, CLASS + HEADER + BASIC_SIZE, 1);
         code.set(VALUE, OBJECT + peeked(0));
     });
-    peek(code, CLASS + DICT_OFFSET, 1);
+    peek(code, CLASS + HEADER + DICT_OFFSET, 1);
     code.when(peeked(0).within(1, 4096), |code| {
         peek(code, OBJECT + peeked(0), 1);
         code.set(KEYS, peeked(0));
     });
     code.when(KEYS.differs(0), |code| {
-        peek(code, KEYS + 32, 2);
+        peek(code, KEYS + HEADER + 32, 2);
         code.set(VALUE, peeked(1));
     });
     for layout in LAYOUTS {
         code.when(KEYS.equals(0) & VERSION.equals(layout.since), |code| {
-            peek(code, CLASS + layout.cached_keys, 1);
+            peek(code, CLASS + HEADER + layout.cached_keys, 1);
         });
     }
     code.set(KEYS, peeked(0));
     code.finish_if(!is_pointer(KEYS), 0);
-    code.when(VERSION.equals(V3_13.since) & VALUE.differs(0), |code| {
+    code.when(VERSION.at_least(V3_13.since) & VALUE.differs(0), |code| {
         code.set(VALUE, VALUE + VALUES_HEADER);
     });
 }
@@ -150,7 +150,7 @@ fn try_entry(code: &mut Assembler) {
     code.set(ENTRY, ENTRY + STRIDE);
     code.when(VALUE.differs(0), |code| code.set(VALUE, VALUE + 8));
     code.finish_if(!is_pointer(KEYS), CONTINUE);
-    peek(code, KEYS + 8, 2);
+    peek(code, KEYS + HEADER + 8, 2);
     code.set(CLASS, peeked(0));
     code.finish_if(peeked(1).differs(5), CONTINUE);
     peek(code, KEYS + (HEADERS & 0xff), 1);

@@ -161,7 +161,7 @@ fn assert_layout(place: &Place, prefix: &str, minor: u64) {
             .scratch
             .compile("languages/offsets.c", &[&include, "-w"]),
     ));
-    let version = PyVersion::of(minor).unwrap();
+    let version = PyVersion::of(minor, false).unwrap();
     let ours = format!("{version:?}").replace(['{', '}'], ",");
     assert!(printed.lines().count() >= 13);
     for member in printed.lines() {

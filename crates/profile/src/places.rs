@@ -1,0 +1,117 @@
+//! Where a thread, or all tasks, spent their time, as the program's author would put it.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_capture::{State, Subject};
+use unspool_languages::starts_with_any;
+use unspool_symbolize::{FunctionKind, Numbered, SourceFrame};
+
+use crate::sample::{Gil, StackSample};
+use crate::trie::path;
+use crate::{Amount, Profile, Waker};
+
+/// A place has the function that the program called to wait, and this many of its callers.
+const CALLERS: usize = 3;
+/// The libraries whose insides say little about why a program waits.
+const RUNTIMES: &str = "libc. libc- libpthread libstdc++ libc++ ld- libgomp [vdso]";
+
+/// Where time was spent in one state.
+#[derive(Clone, Debug)]
+pub struct WaitPlace<'a> {
+    /// The state.
+    pub state: State,
+    /// The last few functions, innermost first.
+    pub functions: Vec<u32>,
+    /// The frame of the program's own among them, if it is a language's or a task's and has a line.
+    pub line: Option<SourceFrame>,
+    /// Whether it is a wait for CPython's global interpreter lock.
+    pub is_for_gil: bool,
+    /// How much.
+    pub amount: Amount,
+    /// How many threads or tasks were there.
+    pub waiters: usize,
+    /// Who ended how much of it, the most first.
+    pub wakers: Vec<(&'a Waker, Amount)>,
+}
+
+impl Profile {
+    /// The innermost functions of a stack that say where the program is.
+    fn whereabouts(&self, stack: u32) -> (Vec<u32>, Option<SourceFrame>) {
+        let frames = path(&self.stacks, stack).flat_map(|node| self.frames(node).iter().rev());
+        let kind = |it: &SourceFrame| self.function(it.function).kind;
+        let all = Vec::from_iter(
+            frames
+                .copied()
+                .filter(|it| kind(it) != FunctionKind::Process),
+        );
+        let is_own = |it: &SourceFrame| {
+            let function = self.function(it.function);
+            let (name, file) = (function.plain_name(), self.names().text(function.library));
+            !matches!(
+                kind(it),
+                FunctionKind::Kernel | FunctionKind::CutOff | FunctionKind::Task
+            ) && !starts_with_any(self.library_name(it.function), RUNTIMES)
+                && !unspool_languages::ALL
+                    .iter()
+                    .any(|it| it.is_standard(name, file))
+        };
+        let is_language = |it: &SourceFrame| kind(it) == FunctionKind::Language;
+        // A thread of a pool may have no frame of the program's own.
+        let own = (all.iter().position(|it| is_language(it) && is_own(it)))
+            .or_else(|| all.iter().position(is_language))
+            .or_else(|| all.iter().position(is_own));
+        let in_kernel = all
+            .iter()
+            .take_while(|it| kind(it) == FunctionKind::Kernel)
+            .count();
+        let first = match own {
+            Some(own) => own.saturating_sub(1).max(in_kernel),
+            None => in_kernel % all.len().max(1),
+        };
+        // A goroutine's innermost frame is its reason.
+        let reason = all
+            .first()
+            .filter(|it| first > 0 && kind(it) == FunctionKind::Task);
+        let shown = reason
+            .into_iter()
+            .chain(all.iter().skip(first).take(1 + CALLERS));
+        let has_line = |it: &SourceFrame| {
+            it.line > 0 && (is_language(it) || self.summary.subject() == Subject::Tasks)
+        };
+        (
+            shown.map(|it| it.function).collect(),
+            own.map(|it| all[it]).filter(has_line),
+        )
+    }
+
+    /// Where one of the [lives](Self::lives) was spent, or all of them, the most first.
+    pub fn places(&self, life: Option<u32>) -> Vec<WaitPlace<'_>> {
+        let thread = |number: u32| &self.threads[number as usize];
+        let identity = |number| (thread(number).process_id, thread(number).tid);
+        let (mut chains, mut known) = (Numbered::default(), FxHashMap::default());
+        let mut groups = FxHashMap::<_, Vec<&StackSample>>::default();
+        let is_of_life =
+            |it: &&StackSample| life.is_none_or(|life| identity(it.thread) == identity(life));
+        for it in self.samples.iter().filter(is_of_life) {
+            let chain = known.entry(it.stack);
+            let chain = *chain.or_insert_with(|| chains.insert_full(self.whereabouts(it.stack)).0);
+            groups
+                .entry((it.state, it.gil == Gil::Awaited, chain))
+                .or_default()
+                .push(it);
+        }
+        let places = groups
+            .into_iter()
+            .map(|((state, is_for_gil, chain), samples)| WaitPlace {
+                state,
+                functions: chains[chain].0.clone(),
+                line: chains[chain].1,
+                is_for_gil,
+                amount: samples.iter().map(|it| it.amount()).sum(),
+                waiters: FxHashSet::from_iter(samples.iter().map(|it| identity(it.thread))).len(),
+                wakers: self.wakers_of(samples.into_iter()),
+            });
+        let mut places = Vec::from_iter(places);
+        places.sort_by(|a, b| (b.amount, &a.functions).cmp(&(a.amount, &b.functions)));
+        places
+    }
+}

@@ -1,0 +1,29 @@
+//! Go's parked goroutines. Its running ones need nothing: the walker knows Go's own tables.
+
+mod goroutines;
+mod layout;
+
+use crate::exports::Exports;
+use crate::runtime::{Runtime, Session, Starter};
+
+pub(crate) const GO: Runtime = Runtime {
+    probe: |_, _| {},
+    is_deferred: false,
+    recognise,
+    library: None,
+    sources: None,
+    has_tasks: true,
+    inspect: Some(goroutines::start),
+};
+
+/// Stripping keeps this section.
+const MARK: &str = ".go.buildinfo";
+
+struct Go;
+
+impl Session for Go {}
+
+fn recognise(file: &Exports<'_>) -> Option<Starter> {
+    file.section(MARK)?;
+    Some(Box::new(|_| Box::new(Go)))
+}
