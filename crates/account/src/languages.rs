@@ -26,6 +26,10 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
             format!("the frames of {runtime} are read by BPF, and without that {BY_MAP}"),
             Some("record as root or --via daemon, without --stacks copy or --stack-size"),
         ),
+        Lack::ReadApart => (
+            format!("without BPF, the frames of {runtime} are read between the samples, so the native ones under [at about this time] may be a neighbouring line's"),
+            Some("record as root or --via daemon, without --stacks copy or --stack-size"),
+        ),
         Lack::NoAccess => (
             format!("the memory of {runtime} could not be read, so its functions {BY_MAP}"),
             Some("record as root or --via daemon, or have Unspool start it"),
@@ -37,17 +41,13 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
             ),
             None,
         ),
-        Lack::NoInlineRecords if runtime.starts_with("V8") => {
-            match samples > account.ends.samples() / 100 {
-                true => (
-                    format!(
-                        "{runtime} keeps no record of what it has inlined at {samples} of the samples, so a marked function may stand for one that was inlined into it"
-                    ),
-                    Some("start node with --no-maglev-inlining"),
-                ),
-                false => return None,
-            }
-        }
+        // Reports mark these. Only V8 13.6 has more than a few.
+        Lack::NoInlineRecords if runtime.starts_with("V8") => (
+            (runtime == "V8 13.6" && samples > account.ends.samples() / 100).then(|| format!(
+                "{runtime} keeps no record of what it has inlined at {samples} of the samples, so a marked function may stand for one that was inlined into it"
+            ))?,
+            Some("start node with --no-maglev-inlining"),
+        ),
         Lack::NoInlineRecords => (
             format!(
                 "in {runtime}, a running method that was inlined counts for its caller, which reports mark"

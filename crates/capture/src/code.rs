@@ -22,6 +22,8 @@ crate::named_enum! {
         Enclosing = "enclosing",
         /// No function: it stands where a task was started, or says what that waits for.
         Task = "task",
+        /// No function: the frames further out were read apart from those further in, at about the same time.
+        Seam = "seam",
     }
 }
 

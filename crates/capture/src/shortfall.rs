@@ -28,6 +28,8 @@ crate::named_enum! {
         OwnAllocator = "own_allocator",
         /// The program's goroutines or tasks could not be read.
         NoTasks = "no_tasks",
+        /// Without BPF, its frames were read apart from the samples.
+        ReadApart = "read_apart",
     }
 }
 

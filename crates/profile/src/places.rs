@@ -41,7 +41,7 @@ impl Profile {
         let all = Vec::from_iter(
             frames
                 .copied()
-                .filter(|it| kind(it) != FunctionKind::Process),
+                .filter(|it| !matches!(kind(it), FunctionKind::Process | FunctionKind::Seam)),
         );
         let is_own = |it: &SourceFrame| {
             let function = self.function(it.function);

@@ -111,11 +111,11 @@ impl Profile {
     }
 
     /// Gives each sample the node that its own has become.
-    fn move_samples(&mut self, moved: Vec<u32>) {
+    pub(crate) fn move_samples(&mut self, moved: Vec<u32>) {
         (self.samples.iter_mut()).for_each(|it| it.stack = moved[it.stack as usize]);
     }
 
-    fn drop_unsampled(&mut self) {
+    pub(crate) fn drop_unsampled(&mut self) {
         let mut is_sampled = self.marked(self.samples.iter().map(|it| it.stack));
         for (at, node) in self.stacks.iter().enumerate().rev() {
             is_sampled[node.parent as usize] |= is_sampled[at];

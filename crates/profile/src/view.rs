@@ -25,6 +25,7 @@ pub enum View {
 #[derive(Clone, Copy, Default)]
 struct Sort {
     is_language: bool,
+    is_seam: bool,
     /// Whether it is plumbing further in than the last frame of a language, and further out.
     is_plumbing: [bool; 2],
 }
@@ -62,6 +63,7 @@ impl Profile {
                         | FunctionKind::Gap
                         | FunctionKind::Task
                 ),
+                is_seam: function.kind == FunctionKind::Seam,
                 is_plumbing: [false, true].map(|leads_to_language| {
                     function.kind == FunctionKind::Stub
                         || owner.is_some_and(|it| it.is_plumbing(name, leads_to_language))
@@ -121,7 +123,9 @@ impl Profile {
                     }
                 }
                 View::Mixed if is_inside && sort.is_plumbing[0] => return Ok(caller),
-                View::Language | View::Native if sort.is_language != (view == View::Language) => {
+                View::Language | View::Native
+                    if sort.is_seam || sort.is_language != (view == View::Language) =>
+                {
                     return Ok(caller);
                 }
                 _ => {}
@@ -129,6 +133,18 @@ impl Profile {
             let node = new.trie.child(caller, site)?;
             is_in_language.resize(new.trie.nodes().len(), is_inside || sort.is_language);
             Ok(node)
-        })
+        })?;
+        // A seam that has only plumbing inside it joins nothing.
+        if sorts.iter().any(|it| it.is_seam) {
+            let end = |(node, it): (u32, &TrieNode)| match node != ROOT
+                && sort_of(self.frames(node)).is_seam
+            {
+                true => it.parent,
+                false => node,
+            };
+            self.move_samples((0..).zip(&self.stacks).map(end).collect());
+            self.drop_unsampled();
+        }
+        Ok(())
     }
 }

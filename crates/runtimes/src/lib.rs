@@ -31,4 +31,6 @@ pub use c_library::specifics_of;
 pub use catalog::Catalog;
 pub use exports::Exports;
 pub use interleaver::Interleaver;
-pub use runtime::{Inspector, MAX_ANSWER, MAX_QUESTION, Notes, Query, Runtime, Session, Walked};
+pub use runtime::{
+    Cause, Inspector, MAX_ANSWER, MAX_QUESTION, Notes, Query, Rest, Runtime, Session, Walked,
+};

@@ -1,6 +1,7 @@
 //! What a runtime's module provides, and what the unwinder gives it.
 
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use unspool_bpf::hints::{Hints, Specifics};
 use unspool_bpf::probe::Probe;
@@ -85,6 +86,14 @@ impl Query {
             is_pressing: true,
         }
     }
+
+    /// One whose answer can wait.
+    pub(crate) fn inspect_at_leisure(question: &impl serde::Serialize) -> Self {
+        Self::Inspect {
+            question: postcard::to_stdvec(question).unwrap_or_default(),
+            is_pressing: false,
+        }
+    }
 }
 
 /// A sample whose native stack has been walked.
@@ -94,6 +103,8 @@ pub struct Walked<'a> {
     pub frames: &'a [u64],
     /// For each of them, or 0.
     pub stack_pointers: &'a [u64],
+    /// What has made the sample.
+    pub cause: Cause,
     /// Whether the last has no caller.
     pub is_whole: bool,
     /// What BPF has read of an interpreter, unless the stack was copied.
@@ -104,6 +115,17 @@ pub struct Walked<'a> {
     pub specifics: Option<Specifics>,
     /// The path of what is mapped at an address.
     pub path_at: &'a dyn Fn(u64) -> Option<&'a [u8]>,
+}
+
+/// Why a sample was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The clock has ticked while its thread ran.
+    Tick,
+    /// Its thread has waited until then.
+    Wait,
+    /// Its thread has done something that is counted.
+    Event,
 }
 
 /// The notes of one payload.
@@ -146,10 +168,28 @@ pub trait Inspector {
     /// Answers a session's question.
     fn answer(&mut self, question: &[u8]) -> Option<Vec<u8>>;
 
-    /// Reads what may be asked for when the process is gone, and says whether to do so again later.
-    fn prepare(&mut self) -> bool {
-        false
+    /// Reads what may be asked for when it is gone. It is called after the first question, and says
+    /// when to call it again. Otherwise that is after the next question.
+    fn prepare(&mut self) -> Option<Rest> {
+        None
     }
+}
+
+/// The pause before an [`Inspector`] prepares answers again.
+#[derive(Clone, Copy)]
+pub struct Rest {
+    /// It is this long at least.
+    pub least: Duration,
+    /// It is so many times as long as the work was, at least.
+    pub per_work: u32,
+}
+
+impl Rest {
+    /// For the stacks of waits, which change seldom.
+    pub(crate) const FOR_WAITS: Self = Self {
+        least: Duration::from_millis(40),
+        per_work: 50,
+    };
 }
 
 /// The longest question for an [`Inspector`].

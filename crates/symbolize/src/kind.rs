@@ -23,5 +23,7 @@ unspool_capture::named_enum! {
         Blocked = "blocked",
         /// No code, but where a task was started, or what it waits for.
         Task = "task",
+        /// No code, but where frames that were read at two moments are joined.
+        Seam = "seam",
     }
 }

@@ -67,6 +67,7 @@ pub(crate) fn frame(
         Role::Language | Role::Enclosing => FunctionKind::Language,
         Role::Stub => FunctionKind::Stub,
         Role::Task => FunctionKind::Task,
+        Role::Seam => FunctionKind::Seam,
         Role::Gap => FunctionKind::Gap,
         _ => FunctionKind::Jit,
     };

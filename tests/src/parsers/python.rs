@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use unspool_runtimes::{Exports, Interleaver, Notes, Query, Recognised, Walked};
+use unspool_runtimes::{Cause, Exports, Interleaver, Notes, Query, Recognised, Walked};
 use unspool_unwind::Piece;
 
 use crate::{repository, run};
@@ -58,6 +58,7 @@ pub fn python(input: &[u8]) {
         path_at: &|_| None,
         frames: &native,
         stack_pointers: &[0x100, 0x200, 0x300, 0x400, 0x500],
+        cause: Cause::Tick,
         is_whole: choice & 16 == 0,
         notes: Some(Notes {
             pieces: &pieces,

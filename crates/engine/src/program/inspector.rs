@@ -10,16 +10,13 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, setrlimit};
 use unspool_broker::INSPECT;
 
-use unspool_runtimes::MAX_QUESTION;
+use unspool_runtimes::{MAX_QUESTION, Rest};
 use unspool_sys::fd;
 
 use super::{confine, filter};
 use crate::error::{Error, Step};
 
 const MAX_MEMORY: u64 = 1 << 30;
-/// How often answers are prepared, unless that would take more than a fiftieth of a CPU.
-const ROUND: Duration = Duration::from_millis(40);
-const REST_PER_WORK: u32 = 50;
 const LONGEST_ROUND: Duration = Duration::from_secs(5);
 
 pub(super) fn serve() -> Result<(), Error> {
@@ -44,7 +41,7 @@ pub(super) fn serve() -> Result<(), Error> {
 
     let inspector = unspool_runtimes::inspect(&library, (start, offset), &memory);
     let mut inspector = inspector.ok_or("no runtime was found").during(INSPECT)?;
-    let (mut question, mut next_round) = ([0; MAX_QUESTION], Some(Instant::now() + ROUND));
+    let (mut question, mut next_round) = ([0; MAX_QUESTION], None::<Instant>);
     loop {
         let pause = next_round.map(|it| it.saturating_duration_since(Instant::now()).into());
         if ppoll(
@@ -61,12 +58,13 @@ pub(super) fn serve() -> Result<(), Error> {
             {
                 return Ok(());
             }
+            next_round.get_or_insert_with(Instant::now);
         }
         let now = Instant::now();
         if next_round.is_some_and(|it| it <= now) {
-            let goes_on = inspector.prepare();
-            next_round =
-                goes_on.then(|| now + (now.elapsed() * REST_PER_WORK).clamp(ROUND, LONGEST_ROUND));
+            let length =
+                |rest: Rest| (now.elapsed() * rest.per_work).clamp(rest.least, LONGEST_ROUND);
+            next_round = inspector.prepare().map(|it| now + length(it));
         }
     }
 }

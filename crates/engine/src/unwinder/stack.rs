@@ -6,7 +6,7 @@ use unspool_bpf::hints::Hints;
 use unspool_bpf::payload::MAX_PIECES;
 use unspool_capture::{JitNames, KERNEL_MARKER, StackEnd, USER_MARKER};
 use unspool_perf::record::{Task, Word};
-use unspool_runtimes::{Catalog, Interleaver, Notes, Walked};
+use unspool_runtimes::{Catalog, Cause, Interleaver, Notes, Walked};
 use unspool_unwind::{AddressSpace, Arch, Piece, Place, Shape, SpaceKey, Walker};
 
 use super::ending::{drop_own_frames, judge};
@@ -34,6 +34,8 @@ pub(crate) struct Unwound {
 pub(crate) struct Unwinder {
     /// The languages' frames and their names.
     pub interleaver: Interleaver,
+    /// Whether the kernel's samples are the clock's.
+    samples_time: bool,
     walker: Walker,
     /// Where to tell BPF what to collect, if that takes the stacks.
     hints: Option<Arc<Hints>>,
@@ -170,9 +172,10 @@ fn owner<'a>(
 }
 
 impl Unwinder {
-    pub fn new(most_frames: usize, hints: Option<Arc<Hints>>) -> Self {
+    pub fn new(most_frames: usize, hints: Option<Arc<Hints>>, samples_time: bool) -> Self {
         Self {
             interleaver: Interleaver::default(),
+            samples_time,
             walker: Walker::new(unspool_sys::runtime::address_bits()),
             hints,
             lacks_hints: false,
@@ -355,6 +358,11 @@ impl Unwinder {
             path_at: &|address| Some(&memory.mappings().at(address)?.path[..]),
             frames: &frames[..stack.user_len],
             stack_pointers: self.walker.stack_pointers(),
+            cause: match raw.moment {
+                Moment::Parked | Moment::Newborn => Cause::Wait,
+                Moment::InUserMode | Moment::InKernel if self.samples_time => Cause::Tick,
+                _ => Cause::Event,
+            },
             is_whole: stack.end == StackEnd::Whole,
             notes: notes(raw, &self.runtime_notes, self.hints.as_deref()),
         };

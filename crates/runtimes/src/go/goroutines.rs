@@ -9,7 +9,7 @@ use crate::Exports;
 use crate::bytes::{first_words, number, words};
 use crate::memory::Memory;
 use crate::runtime::BoxedInspector;
-use crate::tasks::{Pass, TaskFrame, TaskReader, Tracker};
+use crate::tasks::{Pass, TaskFrame, TaskInspector, TaskReader, Tracker};
 
 const WAITING: u64 = 4;
 /// The collector adds this to a status while it scans the stack.
@@ -73,7 +73,7 @@ pub fn start<'a>(
         all: Vec::new(),
         read: 0,
     });
-    Some(Tracker::inspector(reader))
+    Some(Box::new(TaskInspector::new(reader)))
 }
 
 impl Parked {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::isa::ISA;
 use super::structs::Vm;
 use super::talk::{BlobId, Method};
 use crate::bytes::number;
@@ -84,13 +85,7 @@ impl Blob {
 
     /// Whether the instruction before an offset can be a call.
     pub fn follows_call(&self, offset: usize) -> bool {
-        let before = |distance| {
-            let from = offset.wrapping_sub(distance);
-            self.bytes.get(from..).unwrap_or_default()
-        };
-        let is_indirect =
-            |distance| matches!(before(distance), [0xff, form, ..] if form >> 3 & 7 == 2);
-        before(5).starts_with(&[0xe8]) || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
+        self.bytes.get(..offset).is_some_and(ISA.ends_with_call)
     }
 }
 
@@ -105,11 +100,6 @@ pub fn is_alive(vm: Vm<'_>, stamp: BlobId) -> bool {
     number(&block, vm.block_used, 1).is_some_and(|it| it != 0)
         && member(vm.state, 1).is_some_and(|it| it as i8 <= not_entrant)
         && member(vm.compile_id, 4) == Some(stamp.compilation.into())
-}
-
-/// The first place of some instructions.
-pub fn find(code: &[u8], wanted: &[u8]) -> Option<usize> {
-    code.windows(wanted.len()).position(|it| it == wanted)
 }
 
 struct CodeHeap {

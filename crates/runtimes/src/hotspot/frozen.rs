@@ -5,12 +5,13 @@
 
 use unspool_unwind::{CallerFrame, GeneratedFrame};
 
+use super::isa::ISA;
 use super::notes::Chunk;
 use super::talk::{WayOut, Where};
 
 /// Where an interpreter's frame has its caller's stack pointer, and its first local variable.
 const CALLERS_SP: u64 = 8;
-const LOCALS: u64 = 56;
+const LOCALS: u64 = 56 + 8 * ISA.padding;
 
 /// One of them. It counts for the frame on the stack that would bring it back.
 #[derive(Clone, Copy)]

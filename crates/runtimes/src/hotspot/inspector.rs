@@ -8,6 +8,7 @@ use unspool_unwind::Explorer;
 
 use super::code_cache::{Blob, CodeCache, is_alive};
 use super::collections::Collections;
+use super::isa::{BY_RECORD, ISA};
 use super::methods::{self, Classes};
 use super::structs::{JvmLayout, Vm, VmStructs};
 use super::talk::{Age, Duty, JavaScope, JvmAnswer, JvmQuery, JvmVersion, Spot, SpotKey};
@@ -15,7 +16,7 @@ use super::waiting::Waiting;
 use super::{interpreter, nmethod, stubs};
 use crate::memory::Memory;
 use crate::runtime::BoxedInspector;
-use crate::{Exports, Inspector};
+use crate::{Exports, Inspector, Rest};
 
 /// As many addresses as fit into an answer.
 const MAX_CHANGES: usize = crate::MAX_ANSWER / 16;
@@ -55,10 +56,8 @@ impl Inspector for JvmInspector<'_> {
         }
     }
 
-    fn prepare(&mut self) -> bool {
-        let Some((waiting, layout)) = self.waiting.as_mut().zip(self.layout) else {
-            return false;
-        };
+    fn prepare(&mut self) -> Option<Rest> {
+        let (waiting, layout) = self.waiting.as_mut().zip(self.layout)?;
         let vm = Vm(self.memory, &layout);
         // The list of threads may just be changing.
         let mut questions = waiting
@@ -76,7 +75,7 @@ impl Inspector for JvmInspector<'_> {
                     .extend(postcard::to_stdvec(&answer).map(|it| (question, it)));
             }
         }
-        !vm.is_gone()
+        (!vm.is_gone()).then_some(Rest::FOR_WAITS)
     }
 }
 
@@ -84,7 +83,7 @@ pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<B
     let vm = Vm(memory, &JvmLayout::default());
     let structs = VmStructs::read(file, bias, vm)?;
     let major = structs.major_version(vm).unwrap_or(0);
-    let is_known = matches!(major, 8 | 11 | 17..=21 | 25) && cfg!(target_arch = "x86_64");
+    let is_known = ISA.versions.contains(&major);
     let marks_concurrently = ["UseG1GC", "UseConcMarkSweepGC"]
         .iter()
         .any(|it| structs.has_flag(vm, it) == Some(true));
@@ -177,7 +176,7 @@ impl JvmInspector<'_> {
             spot.follows_call |= nmethod::is_deoptimized(blob, vm, offset);
             spot.is_vague = !is_native && !is_return && !self.records_inlining;
             if is_native && !is_return {
-                spot.step = stubs::derive(&mut self.explorer, blob, offset);
+                spot.step = (ISA.derive)(&mut self.explorer, &blob.bytes, offset);
             }
             let by_size = || nmethod::step(blob, vm, offset, is_return);
             spot.step = spot.step.or_else(by_size);
@@ -195,13 +194,13 @@ impl JvmInspector<'_> {
                 spot.age.since = self.collections.poll(vm);
             }
         } else if is_return && self.call_stub_return == address {
-            spot.step = Some(stubs::OF_CALL_STUB);
+            spot.step = Some(BY_RECORD);
         } else if stubs::thaws(blob, offset, is_return) {
             // A frame that returns there has not called it.
             if is_return && !spot.follows_call {
                 scopes.clear();
             }
-            (spot.duty, spot.step) = (Duty::Thaws, Some(stubs::OF_CALL_STUB));
+            (spot.duty, spot.step) = (Duty::Thaws, Some(BY_RECORD));
             spot.follows_call = true;
         } else {
             spot.step = stubs::step(&mut self.explorer, blob, vm, offset, is_return);

@@ -1,4 +1,4 @@
-//! HotSpot 8, 11, 17 to 21 and 25 on x86-64.
+//! HotSpot 17 to 21 and 25, and on x86-64 also 8 and 11.
 //!
 //! Its compiled code has no unwind tables, and its names are in its heap. So an inspector reads the
 //! JVM's memory in a process of its own, and answers only questions about code.
@@ -12,6 +12,7 @@ mod collections;
 mod frozen;
 mod inspector;
 mod interpreter;
+mod isa;
 mod methods;
 mod naming;
 mod nmethod;

@@ -62,15 +62,6 @@ pub struct Age {
     pub is_lasting: bool,
 }
 
-/// DWARF's numbers.
-pub mod register {
-    pub const RAX: u16 = 0;
-    pub const RBX: u16 = 3;
-    pub const RDI: u16 = 5;
-    pub const R11: u16 = 11;
-    pub const R13: u16 = 13;
-}
-
 /// Where a value is at some instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Where {

@@ -12,7 +12,12 @@ use crate::memory::Memory;
 
 const MAX_STACK: u64 = 256 << 10;
 /// The return address into the last Java frame is just below its stack pointer.
-const BELOW: u64 = 32;
+/// On aarch64 it is at the far end of the callee's frame.
+const BELOW: u64 = if cfg!(target_arch = "aarch64") {
+    1024
+} else {
+    32
+};
 /// Where an interpreter's frame has its method.
 const METHOD: u64 = 24;
 

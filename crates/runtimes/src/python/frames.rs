@@ -12,7 +12,7 @@ use crate::bytes::word;
 /// From 3.11 on, what owns a frame.
 const OWNED_BY_GENERATOR: u8 = 1;
 /// From 3.12 on, the owners from this one up are no functions.
-const OWNED_BY_INTERPRETER: u8 = 3;
+pub const OWNED_BY_INTERPRETER: u8 = 3;
 
 pub struct PyFrame {
     pub key: u64,
@@ -59,6 +59,11 @@ impl PyFrame {
             may_be_passed,
         })
     }
+}
+
+/// From 3.13 on, such a function stands between a constructor and its caller. No traceback shows it.
+pub fn is_shim(name: &[u8], file: &[u8]) -> bool {
+    name == b"__init__" && file == name
 }
 
 pub fn tagged(notes: Notes<'_>, wanted: u64) -> impl Iterator<Item = &[u8]> + Clone {

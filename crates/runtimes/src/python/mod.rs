@@ -1,17 +1,21 @@
 //! CPython 3.10 to 3.15. The probe reads the frames, and this names them and finds their places.
-//! An inspector reads the tasks of asyncio.
+//! An inspector reads the tasks of asyncio, and the frames where there is no BPF.
 
 mod asyncio;
+mod awaiters;
 mod frames;
 mod greenlet;
 mod heap;
+mod inspector;
 mod interpreter;
 mod objects;
 mod placing;
+mod polling;
 mod probe;
 mod release;
 mod scopes;
 mod session;
+mod talk;
 mod trampolines;
 mod version;
 
@@ -31,7 +35,7 @@ pub(crate) const CPYTHON: Runtime = Runtime {
     library: None,
     sources: Some("py"),
     has_tasks: true,
-    inspect: Some(asyncio::start),
+    inspect: Some(inspector::start),
 };
 
 fn recognise(file: &Exports<'_>) -> Option<Starter> {

@@ -2,6 +2,7 @@
 
 use unspool_capture::Lack;
 
+use super::awaiters::Awaiters;
 use super::frames::{PyFrame, frames, tagged};
 use super::interpreter::Interpreter;
 
@@ -15,6 +16,7 @@ pub struct Placer<'a, 's> {
     pub sample: &'a Walked<'s>,
     pub runtime: &'a str,
     pub interpreter: &'a mut Interpreter,
+    pub awaiters: &'a Awaiters,
     pub out: &'a mut Interleaver,
     /// The functions that stand for frames of Python, and for native ones, that are not known.
     pub gaps: [u32; 2],
@@ -38,12 +40,18 @@ impl Placer<'_, '_> {
         self.pass(self.sample.frames.len());
     }
 
+    /// Goes through the rest of a stack whose inner part has its frames.
+    pub fn place_from(mut self, depth: usize) {
+        (self.at.next, self.at.is_after_gap) = (depth, false);
+        self.place(None);
+    }
+
     fn insert(&mut self, depth: usize, function: u32, line: u32) {
         let address = self.out.catalog.address(function, line);
         self.out.insert(depth, address);
     }
 
-    fn mark(&mut self, depth: usize) {
+    pub fn mark(&mut self, depth: usize) {
         if !std::mem::replace(&mut self.at.is_after_gap, true) {
             self.insert(depth, self.gaps[0], 0);
             self.out.lacks(Lack::Inconsistent, self.runtime);
@@ -92,6 +100,9 @@ impl Placer<'_, '_> {
             let line = frame.offset.map(|it| body.lines.at(it));
             self.insert(depth, function, line.unwrap_or(frame.first_line));
             self.at.is_after_gap = false;
+        }
+        for &address in self.awaiters.of(frame.address) {
+            self.out.insert(depth, address);
         }
     }
 

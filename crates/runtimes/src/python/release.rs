@@ -35,12 +35,10 @@ impl PyRelease {
         let description = state.and_then(|it| file.bytes::<112>(it));
         let description = description.filter(|it| it.starts_with(DESCRIPTION));
         let described = |index| word(&description?, index);
-        // `Py_Version` came with 3.11, and `Py_NewRef` with 3.10.
+        // `Py_Version` came with 3.11. Only 3.10 has both of the other two.
         let number = described(1).or_else(|| file.constant("Py_Version"));
-        let number = number.or(file
-            .find("Py_NewRef")
-            .filter(|_| section.is_none())
-            .map(|_| 0x030a << 16));
+        let is_3_10 = file.find("Py_NewRef").and(file.find("PyFrame_BlockSetup"));
+        let number = number.or(is_3_10.map(|_| 0x030a << 16));
         let (major, minor) = number.map_or((0, 0), |it| (it >> 24 & 0xff, it >> 16 & 0xff));
         let is_free_threaded =
             described(2).map_or(file.find("_Py_DecRefShared").is_some(), |it| it != 0);

@@ -6,18 +6,22 @@ use rustc_hash::FxHashMap;
 use unspool_capture::{Lack, Role, RuntimeFunction};
 use unspool_unwind::{Departure, GeneratedFrame};
 
-use super::frames::{PyFrame, frames, outermost_anchor, tagged};
+use super::awaiters::Awaiters;
+use super::frames::{PyFrame, frames, is_shim, outermost_anchor, tagged};
 use super::interpreter::Interpreter;
 use super::placing::{Placer, PlacerState};
+use super::polling::History;
 use super::probe::{lessons, tag};
 use super::release::PyRelease;
 use super::scopes::Scopes;
+use super::talk::PyQuery;
 use super::trampolines::Trampolines;
 use super::version::PyVersion;
 use super::{greenlet, objects};
 use crate::bytes::word;
 use crate::catalog::Bytecode;
-use crate::{Catalog, Interleaver, Notes, Query, Session, Walked};
+use crate::tasks::TaskFrame;
+use crate::{Catalog, Cause, Interleaver, Notes, Query, Session, Walked};
 
 /// The most source files whose scopes are kept.
 const MAX_SOURCES: usize = 4096;
@@ -30,8 +34,10 @@ pub struct Python {
     trampolines: Trampolines,
     sources: FxHashMap<Vec<u8>, Scopes>,
 
-    /// The functions that stand for unknown frames of Python, unknown native ones, and trampolines.
-    marks: Option<[u32; 3]>,
+    history: History,
+    awaiters: Awaiters,
+    /// The functions that stand for unknown frames of Python, unknown native ones, trampolines and seams.
+    marks: Option<[u32; 4]>,
 }
 
 /// Whether Python has made the name up: `Thread-1`, or `Thread-1 (work)`.
@@ -49,20 +55,56 @@ impl Python {
             interpreter: Interpreter::at(interpreter),
             trampolines: Trampolines::called_by(code),
             sources: FxHashMap::default(),
+            history: History::default(),
+            awaiters: Awaiters::default(),
             marks: None,
         }
     }
 
-    /// Notes that a sample has run Python code for which it has no name.
-    fn admit(&self, lack: Lack, sample: &Walked<'_>, out: &mut Interleaver) {
+    /// Whether a sample has run Python code that no trampoline names.
+    fn has_unnamed(&self, sample: &Walked<'_>) -> bool {
         let is_named = |depth: usize| {
             let caller = sample.frames.get(depth + 1);
             caller.is_some_and(|&it| self.trampolines.has(it))
         };
         let is_unnamed = |depth| self.interpreter.is_at(sample, depth) && !is_named(depth);
-        if !self.interpreter.has_symbol() || (0..sample.frames.len()).any(is_unnamed) {
-            out.lacks(lack, &self.release.name);
+        !self.interpreter.has_symbol() || (0..sample.frames.len()).any(is_unnamed)
+    }
+
+    /// A function's name with its class, if its code lacks that.
+    fn qualified(
+        &self,
+        name: &[u8],
+        file: &[u8],
+        first_line: u32,
+    ) -> Result<Option<Vec<u8>>, Query> {
+        let is_bare = self.release.version.is_some_and(|it| it.minor == 10);
+        if !is_bare || !file.starts_with(b"/") || name == b"<module>" {
+            return Ok(None);
         }
+        let scopes = self.sources.get(file);
+        Ok(scopes
+            .ok_or_else(|| Query::Source(file.into()))?
+            .qualify(name, first_line))
+    }
+
+    /// Has the polls up to a sample's time at hand, with their names.
+    fn fetch_polls(&mut self, out: &mut Interleaver) -> Result<(), Query> {
+        while let Some(mut frame) = self.history.unlabelled.front().cloned() {
+            if let TaskFrame::Named {
+                name,
+                file,
+                first_line,
+                ..
+            } = &mut frame
+                && let Some(whole) = self.qualified(name, file, *first_line)?
+            {
+                *name = whole;
+            }
+            self.history.unlabelled.pop_front();
+            self.history.addresses.push(frame.address(&mut out.catalog));
+        }
+        self.history.ask(out.time)
     }
 
     fn describe(
@@ -71,21 +113,17 @@ impl Python {
         (frame, version): (&PyFrame, &PyVersion),
         catalog: &mut Catalog,
     ) -> Result<Option<Bytecode>, Query> {
-        let Some(mut name) = objects::text(name, version) else {
+        let Some(name) = objects::text(name, version) else {
             return Ok(None);
         };
         let file = objects::text(file, version).unwrap_or_default();
-        if version.minor == 10 && file.starts_with(b"/") && name != b"<module>" {
-            let scopes = self.sources.get(&file);
-            let scopes = scopes.ok_or_else(|| Query::Source(file.clone()))?;
-            name = scopes.qualify(&name, frame.first_line).unwrap_or(name);
-        }
-        // From 3.13 on, this stands between a constructor and its caller. No traceback shows it.
-        let is_shim = name == b"__init__" && file == name;
+        let name = self
+            .qualified(&name, &file, frame.first_line)?
+            .unwrap_or(name);
         let function =
             RuntimeFunction::new(Role::Language, &name).defined_at(&file, frame.first_line);
         Ok(Some(Bytecode {
-            function: (!is_shim).then(|| catalog.function(function)),
+            function: (!is_shim(&name, &file)).then(|| catalog.function(function)),
             lines: objects::lines(lines, version, frame.first_line),
         }))
     }
@@ -156,16 +194,26 @@ impl Session for Python {
         if self.trampolines.learn(sample, &self.interpreter, anchors) {
             return Err(Query::WalkAgain);
         }
-        let lack = match self.release.version.is_some() || self.release.is_unstated {
-            true => sample.notes.is_none().then_some(Lack::NeedsBpf),
+        let (is_known, has_notes) = (self.release.version.is_some(), sample.notes.is_some());
+        let lack = match is_known || self.release.is_unstated {
+            true if has_notes || is_known && sample.cause != Cause::Event => None,
+            true => Some(Lack::NeedsBpf),
             false => Some(Lack::UnknownVersion),
         };
-        if let Some(lack) = lack {
-            self.admit(lack, sample, out);
+        if (lack.is_some() || !has_notes) && !self.has_unnamed(sample) {
             return Ok(());
+        } else if let Some(lack) = lack {
+            out.lacks(lack, &self.release.name);
+            return Ok(());
+        } else if !has_notes {
+            self.fetch_polls(out)?;
         }
         if let Some((version, notes)) = ours {
             self.learn_functions(notes, &version, &mut out.catalog)?;
+            if out.has_waits {
+                self.awaiters
+                    .ask(out.time, frames(notes, version).map(|it| it.address))?;
+            }
             let mut states = tagged(notes, tag::BEGIN);
             out.holds_gil = version.layout.header == 0 && states.any(|it| word(it, 1) != Some(0));
             out.root = outermost_anchor(notes, version)
@@ -175,11 +223,12 @@ impl Session for Python {
                 out.is_made_up = is_made_up;
             }
         }
-        let [python, native, trampoline] = *self.marks.get_or_insert_with(|| {
+        let [python, native, trampoline, seam] = *self.marks.get_or_insert_with(|| {
             [
                 RuntimeFunction::new(Role::Gap, b"[unknown Python frames]"),
                 RuntimeFunction::new(Role::Gap, b"[unknown native frames]"),
                 RuntimeFunction::new(Role::Stub, b"[perf trampoline]"),
+                RuntimeFunction::new(Role::Seam, b"[at about this time]"),
             ]
             .map(|it| out.catalog.function(it))
         });
@@ -191,14 +240,21 @@ impl Session for Python {
             },
             None => *sample,
         };
+        let seam = (!has_notes).then(|| out.catalog.address(seam, 0));
         let placer = Placer {
             sample,
             runtime: &self.release.name,
             interpreter: &mut self.interpreter,
+            awaiters: &self.awaiters,
             out,
             gaps: [python, native],
             at: PlacerState::default(),
         };
+        if let Some(seam) = seam {
+            let lack = self.history.place(placer, seam);
+            lack.inspect(|&it| out.lacks(it, &self.release.name));
+            return Ok(());
+        }
         placer.place(ours);
         // Their own names would show each function a second time.
         for (depth, &address) in sample.frames.iter().enumerate() {
@@ -210,12 +266,23 @@ impl Session for Python {
         Ok(())
     }
 
-    fn learn(&mut self, query: Query, result: Option<&[u8]>, _: u64, _: &mut Catalog) {
-        let Query::Source(path) = query else { return };
-        if self.sources.len() == MAX_SOURCES {
-            self.sources.clear();
+    fn learn(&mut self, query: Query, result: Option<&[u8]>, time: u64, catalog: &mut Catalog) {
+        match query {
+            Query::Source(path) => {
+                if self.sources.len() == MAX_SOURCES {
+                    self.sources.clear();
+                }
+                self.sources
+                    .insert(path, Scopes::parse(result.unwrap_or_default()));
+            }
+            Query::Inspect { question, .. } => match postcard::from_bytes(&question) {
+                Ok(PyQuery::Polls) => self.history.learn(result, time),
+                Ok(PyQuery::Awaiters(frame, _)) => {
+                    self.awaiters.learn(frame, result, time, catalog)
+                }
+                _ => self.awaiters.learn_awaited(result, time),
+            },
+            Query::WalkAgain => {}
         }
-        let scopes = Scopes::parse(result.unwrap_or_default());
-        self.sources.insert(path, scopes);
     }
 }

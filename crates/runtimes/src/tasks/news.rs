@@ -1,7 +1,9 @@
 //! What an inspector says of tasks.
 
 use serde::{Deserialize, Serialize};
-use unspool_capture::Role;
+use unspool_capture::{Role, RuntimeFunction};
+
+use crate::Catalog;
 
 /// Asks for the next news.
 pub const QUESTION: &[u8] = &[0];
@@ -26,6 +28,29 @@ pub enum TaskFrame {
 }
 
 impl TaskFrame {
+    /// What stands for it in a sample.
+    pub fn address(&self, catalog: &mut Catalog) -> u64 {
+        match self {
+            Self::Native(address) => address & ((1 << 56) - 1),
+            Self::Named {
+                role,
+                name,
+                file,
+                first_line,
+                line,
+            } => {
+                let role = Role::ALL
+                    .get(usize::from(*role))
+                    .copied()
+                    .unwrap_or_default();
+                catalog.label(
+                    RuntimeFunction::new(role, name).defined_at(file, *first_line),
+                    *line,
+                )
+            }
+        }
+    }
+
     /// One that stands for no code.
     pub fn label(role: Role, name: impl Into<Vec<u8>>) -> Self {
         Self::Named {

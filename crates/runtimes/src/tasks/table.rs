@@ -1,9 +1,9 @@
 //! The unwinder's side: from what has changed to waits.
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{MAX_ADDRESSES, Role, RuntimeFunction};
+use unspool_capture::MAX_ADDRESSES;
 
-use super::news::{MAX_DISTINCT, MAX_STACKED, MAX_WAITING, News, Pass, TaskFrame};
+use super::news::{MAX_DISTINCT, MAX_STACKED, MAX_WAITING, News, Pass};
 use crate::Catalog;
 
 /// A wait that has ended.
@@ -35,23 +35,7 @@ impl TaskTable {
             answer = rest;
             match news {
                 News::Frame(_) if self.frames.len() == MAX_DISTINCT => return Pass::Unknown,
-                News::Frame(TaskFrame::Native(address)) => {
-                    self.frames.push(address & ((1 << 56) - 1))
-                }
-                News::Frame(TaskFrame::Named {
-                    role,
-                    name,
-                    file,
-                    first_line,
-                    line,
-                }) => {
-                    let role = Role::ALL
-                        .get(usize::from(role))
-                        .copied()
-                        .unwrap_or_default();
-                    let function = RuntimeFunction::new(role, &name).defined_at(&file, first_line);
-                    self.frames.push(catalog.label(function, line));
-                }
+                News::Frame(frame) => self.frames.push(frame.address(catalog)),
                 News::Stack(frames) => {
                     self.stacked += frames.len();
                     if self.stacks.len() == MAX_DISTINCT || self.stacked > MAX_STACKED {
@@ -97,7 +81,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::tasks::{TaskReader, Tracker};
+    use crate::Inspector;
+    use crate::tasks::{TaskFrame, TaskInspector, TaskReader, Tracker};
 
     /// Each pass has, for each task, the address at which it waits or 0.
     struct Script(std::vec::IntoIter<Vec<u64>>);
@@ -120,7 +105,7 @@ mod tests {
         fn each_sighting_counts_once_until_the_next_pass(
             passes in prop::collection::vec(prop::collection::vec(0..3_u64, 4), 0..12),
         ) {
-            let mut inspector = Tracker::inspector(Some(Script(passes.clone().into_iter())));
+            let mut inspector = TaskInspector::new(Some(Script(passes.clone().into_iter())));
             let (mut table, mut times) = (TaskTable::default(), [[0; 3]; 4]);
             for now in 0..=passes.len() as u64 {
                 let answer = inspector.answer(&[]).unwrap();

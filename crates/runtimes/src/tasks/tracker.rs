@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use unspool_capture::{MAX_ADDRESSES, Role};
 
 use super::news::{MAX_DISTINCT, MAX_STACKED, MAX_WAITING, News, Pass, TaskFrame};
-use crate::runtime::BoxedInspector;
+
 use crate::{Inspector, MAX_ANSWER};
 
 /// A pass pauses after this long, so that its answer is not overdue.
@@ -30,19 +30,26 @@ pub struct Tracker {
     unsent: VecDeque<News>,
 }
 
-struct TaskInspector<R> {
+pub struct TaskInspector<R> {
     /// None for a version that is not known.
-    reader: Option<R>,
-    tracker: Tracker,
+    pub reader: Option<R>,
+    pub tracker: Tracker,
 }
 
-impl Tracker {
-    pub fn inspector<'a>(reader: Option<impl TaskReader + 'a>) -> BoxedInspector<'a> {
-        let mut tracker = Self::default();
+impl<R> TaskInspector<R> {
+    pub fn new(reader: Option<R>) -> Self {
+        let mut tracker = Tracker::default();
         // The first of each stands for all that come too late.
         tracker.frame(TaskFrame::label(Role::Gap, "[too many names]"));
         tracker.stack(Vec::new());
-        Box::new(TaskInspector { reader, tracker })
+        Self { reader, tracker }
+    }
+}
+
+impl Tracker {
+    /// The frame that has a number.
+    pub fn numbered(&self, number: u32) -> Option<&TaskFrame> {
+        self.frames.get_index(number as usize)
     }
 
     /// The number of a frame.

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_sys::runtime::now;
 
 use super::heap::Heap;
 use super::layout::{PATHS, SCRIPT_ID, smi};
@@ -43,6 +44,11 @@ impl JsFunction {
         }
     }
 
+    /// See [`Script::since`].
+    pub fn since(&self) -> u64 {
+        self.script.since
+    }
+
     pub fn at_bytecode(&self, offset: i64) -> JsScope {
         self.at(self.positions.at(offset).and_then(|it| it.offset()))
     }
@@ -58,6 +64,7 @@ pub struct Functions {
     scripts: FxHashMap<(u64, u64), Rc<Script>>,
     /// The function whose bytecode was last seen at each address.
     by_bytecode: FxHashMap<u64, Rc<JsFunction>>,
+    names: FxHashSet<String>,
     last_script: u32,
     kept: usize,
 }
@@ -190,7 +197,10 @@ impl Functions {
         let key = (script, heap.field(script, SCRIPT_ID)?);
         if !self.scripts.contains_key(&key) {
             self.last_script += 1;
-            let read = Script::read(heap, script, self.last_script)?;
+            let mut read = Script::read(heap, script, self.last_script)?;
+            if read.name.is_empty() || !self.names.insert(read.name.clone()) {
+                read.since = now();
+            }
             (heap.field(script, SCRIPT_ID)? == key.1).then_some(())?;
             self.kept += read.memory();
             self.scripts.insert(key, read.into());

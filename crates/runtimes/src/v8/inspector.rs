@@ -12,7 +12,7 @@ use super::talk::{Callee, JsQuery, MAX_ASKED, Place, Sighting, Spot, URL_PART};
 use crate::bytes::words;
 use crate::memory::Memory;
 use crate::runtime::BoxedInspector;
-use crate::{Exports, Inspector, MAX_ANSWER};
+use crate::{Exports, Inspector, MAX_ANSWER, Rest};
 
 /// Frames that are this near are taken to be on one stack. V8 uses 1 MiB of the main one.
 const STACK_BITS: u32 = 20;
@@ -84,7 +84,7 @@ impl Inspector for JsInspector<'_> {
     }
 
     /// A wait is sampled as it ends, and many end only with their process.
-    fn prepare(&mut self) -> bool {
+    fn prepare(&mut self) -> Option<Rest> {
         let heap = Heap(self.memory, &self.layout);
         for &(lowest, highest) in self.stacks.values() {
             let start = lowest.saturating_sub(BELOW);
@@ -115,7 +115,7 @@ impl Inspector for JsInspector<'_> {
                 }
             }
         }
-        self.has_waits
+        self.has_waits.then_some(Rest::FOR_WAITS)
     }
 }
 
@@ -140,11 +140,19 @@ impl JsInspector<'_> {
             }
             Callee::Unnoted(function, bytecode) => {
                 let shared = shared_of(heap, function);
-                present = shared.and_then(|it| functions.at(heap, it));
+                let was_there = |it: &Described| it.as_ref().is_none_or(|it| it.since() <= sampled);
+                present = shared
+                    .and_then(|it| functions.at(heap, it))
+                    .filter(was_there);
                 let is_its = shared.and_then(|it| bytecode_of(heap, it)) == Some(bytecode);
                 let is_built_in = matches!(present, Some(None)) && place == Place::Unknown;
                 let own = present.clone().filter(|_| is_its || is_built_in);
-                own.or_else(|| functions.by_bytecode(heap, bytecode).map(Some))
+                own.or_else(|| {
+                    functions
+                        .by_bytecode(heap, bytecode)
+                        .map(Some)
+                        .filter(was_there)
+                })
             }
         };
         let claimed = match callee {
@@ -154,6 +162,7 @@ impl JsInspector<'_> {
                 .or(present.as_ref())
                 .and_then(|it| Some(it.as_ref()?.ids)),
         };
+        let mut is_its_code = false;
         if let Place::Code {
             pc,
             is_return,
@@ -165,15 +174,18 @@ impl JsInspector<'_> {
             let is_noted = matches!(callee, Callee::Noted(_));
             let fits = |code: &Compiled| !is_noted || is_of_claimed(code);
             let found = self.code.at(heap, functions, (pc, is_return, bytes), fits);
+            is_its_code = found.is_some();
             let was_there = |code: &Compiled| {
-                is_of_claimed(code) || !is_noted && (bytes.is_some() || code.since <= sampled)
+                let is_lasting = code.outer().is_none_or(|it| it.since() == 0);
+                is_of_claimed(code)
+                    || !is_noted && is_lasting && (bytes.is_some() || code.since <= sampled)
             };
             match (found.filter(|it| was_there(it)), callee) {
                 (Some(code), Callee::None) => {
                     let own = code
                         .bytecode()
                         .and_then(|it| functions.by_bytecode(heap, it));
-                    return code.spot(pc, is_return, own.as_deref());
+                    return code.spot(pc, is_return, own.as_deref().filter(|it| it.since() == 0));
                 }
                 (Some(code), _) if function.is_some() || code.outer().is_some() => {
                     return code.spot(pc, is_return, function.flatten().as_deref());
@@ -183,6 +195,7 @@ impl JsInspector<'_> {
         }
         match (function, place) {
             (None, _) if callee != Callee::None => Spot::Gone,
+            (None, _) if is_its_code => Spot::Stub,
             (None | Some(None), _) => Spot::Foreign,
             (Some(Some(function)), Place::Bytecode(offset)) => {
                 let offset = i64::from(offset) + 1 - heap.bytecodes as i64;

@@ -20,6 +20,9 @@ const NAME_REACH: usize = 32;
 pub struct Script {
     pub number: u32,
     pub name: String,
+    /// Only samples after this time can be named without notes. A file that is loaded once has 0. Other
+    /// scripts come and go, and each is likely to get the very addresses of the one before.
+    pub since: u64,
     line_offset: i32,
     /// Empty if the source could not be read.
     line_starts: Vec<u32>,
@@ -62,6 +65,7 @@ impl Script {
         let map_url = text.as_deref().and_then(map_url).unwrap_or_default();
         Self {
             number,
+            since: 0,
             name: String::from_utf16_lossy(name),
             line_offset,
             line_starts: text.as_deref().map(line_starts).unwrap_or_default(),

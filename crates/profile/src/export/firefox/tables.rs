@@ -36,7 +36,7 @@ pub fn category(kind: FunctionKind) -> usize {
         FunctionKind::CutOff | FunctionKind::Gap => 4,
         FunctionKind::Language => 7,
         FunctionKind::Runnable => 5,
-        FunctionKind::Blocked | FunctionKind::Task => 6,
+        FunctionKind::Blocked | FunctionKind::Task | FunctionKind::Seam => 6,
     }
 }
 

@@ -9,10 +9,12 @@ use super::state::{
     NOTES_LEFT, PC, THREAD, WORDS, WORDS_SIZE, is_code, offset,
 };
 use super::{blobs, chunks, methods};
+use crate::hotspot::isa::ISA;
 
 const IN_JAVA: u64 = 8;
 /// The return address of a call out of Java is no further below the stack pointer that it notes.
-const BELOW_LAST_SP: u64 = 64;
+/// On aarch64 it is at the far end of the callee's frame.
+const BELOW_LAST_SP: u64 = if IS_ARM { 1024 } else { 64 };
 /// The most notes for one sample.
 const MAX_NOTES: u64 = 2048;
 
@@ -21,18 +23,16 @@ const STRIDE: u64 = 8;
 /// An interpreter's frame has a word that points at itself, or below its monitors. In a chunk, and
 /// from JDK 22 on, it is the distance in words from the frame pointer. Its bytecode and its method follow.
 const MAX_MONITORS: u64 = 4096;
-const FROZEN_MARK: u64 = 9u64.wrapping_neg();
+const FROZEN_MARK: u64 = (9 + ISA.padding).wrapping_neg();
 const BYTECODE_WORD: i16 = 1;
-const METHOD_WORD: i16 = 6;
+const METHOD_WORD: i16 = 6 + ISA.padding as i16;
 
 variables! { HINT, }
 
 /// Does nothing until the unwinder has described the JVM.
 pub fn probe(code: &mut Assembler, _memo: Value) {
-    if !IS_ARM {
-        look_up(code, HINT, CODE_HINT);
-        code.when(HINT.differs(0), |code| code.call(("add_java", &add)));
-    }
+    look_up(code, HINT, CODE_HINT);
+    code.when(HINT.differs(0), |code| code.call(("add_java", &add)));
 }
 
 /// Adds the notes, if the thread is the JVM's and has Java frames.
@@ -79,16 +79,15 @@ fn try_key(code: &mut Assembler) {
     });
 }
 
-/// The interpreter may have half built the sample's own frame. Its method is then in `rbx`, or has
+/// The interpreter may have half built the sample's own frame. Its method is then in a register, or has
 /// just been pushed.
 fn add_tip(code: &mut Assembler) {
-    const RBX: usize = 1;
     let (second, third) = (PC, COPIED);
     code.call(("java_blob", &blobs::add));
     code.set(second, 0);
     code.set(third, 0);
     code.when(blobs::may_be_interpreter(sampled(register::PC)), |code| {
-        code.set(second, sampled(RBX));
+        code.set(second, sampled(ISA.method));
         peek(code, sampled(register::FP) - 24, 1);
         code.set(third, peeked(0));
     });

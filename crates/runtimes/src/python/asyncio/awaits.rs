@@ -14,17 +14,17 @@ const MAX_CALLBACKS: usize = 16;
 const FIRST_CALLBACK: u64 = 24;
 const CALLBACKS: u64 = 40;
 
+pub fn frame_address(heap: &PyHeap<'_>, coroutine: u64) -> Option<u64> {
+    match heap.version.minor {
+        10 => heap.field(coroutine, 16),
+        11 => coroutine.checked_add(80),
+        _ => coroutine.checked_add(heap.version.layout.header + 72),
+    }
+}
+
 /// The frame of a suspended coroutine or generator, and what that awaits.
 fn frame_of(heap: &PyHeap<'_>, coroutine: &Object) -> Option<(TaskFrame, u64)> {
-    let (minor, own) = (
-        heap.version.minor,
-        coroutine.address + heap.version.layout.header,
-    );
-    let start = match minor {
-        10 => coroutine.at(16),
-        11 => own + 80,
-        _ => own + 72,
-    };
+    let (minor, start) = (heap.version.minor, frame_address(heap, coroutine.address)?);
     let frame = heap.memory.bytes(start, 112)?;
     let top = match minor {
         10 => number(&frame, 64, 8)?.wrapping_add(8 * number(&frame, 80, 4)?),

@@ -4,11 +4,11 @@ use crate::bytes::words;
 use crate::memory::{Memory, linked};
 use crate::python::heap::{PyHeap, is_pointer};
 use crate::python::probe::lessons::Interpreters;
+use crate::python::probe::{MAX_STATE, NEXT};
 
 pub const TASK: &str = "_asyncio.Task";
 const MAX_LISTED: usize = 1 << 20;
-/// A thread's state and a task are no larger than these.
-const STATE_SIZE: usize = 1536;
+/// A task is no larger than this.
 const TASK_SIZE: u64 = 256;
 
 pub struct Registry {
@@ -88,7 +88,7 @@ impl Registry {
         let (memory, mut all) = (heap.memory, Vec::new());
         let newest = memory.word(main, self.list.threads.into());
         for thread in
-            linked(newest, MAX_LISTED, |it| memory.word(it, 8)).filter(|&it| is_pointer(it))
+            linked(newest, MAX_LISTED, |it| memory.word(it, NEXT)).filter(|&it| is_pointer(it))
         {
             self.links = self.links.or_else(|| find_links(heap, thread));
             let Some((head, link)) = self.links else {
@@ -112,7 +112,7 @@ impl Registry {
 
 /// The head is a word that points into a task, at a link that points back.
 fn find_links(heap: &PyHeap<'_>, thread: u64) -> Option<(u64, u64)> {
-    let state = heap.memory.some_bytes(thread, STATE_SIZE);
+    let state = heap.memory.some_bytes(thread, MAX_STATE as usize);
     let pointers = (0..)
         .step_by(8)
         .zip(words(&state))

@@ -96,6 +96,15 @@ pub(super) const V3_15: PyLayout = PyLayout {
 /// All of them, oldest first.
 pub const LAYOUTS: [PyLayout; 5] = [V3_10, V3_11, V3_12, V3_13, V3_15];
 
+/// The members of a thread's state, which is no larger than this.
+pub const NEXT: u64 = 8;
+pub const INTERPRETER: u64 = 16;
+pub const MAX_STATE: u64 = 1536;
+/// Its flag for holding the GIL.
+pub const IS_ACTIVE: u64 = 1 << 4;
+/// Before 3.12: an interpreter's runtime, and there the thread that holds the GIL.
+pub const HOLDERS: [(PyLayout, u64, u64); 2] = [(V3_10, 16, 568), (V3_11, 40, 576)];
+
 /// What the header of an object gains without the GIL.
 pub const FREE_HEADER: u64 = 16;
 /// From 3.14 on, such a build has a string's state so many bits higher.

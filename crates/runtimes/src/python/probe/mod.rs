@@ -11,4 +11,7 @@ mod thread;
 mod thread_name;
 
 pub use frames::probe;
-pub use layout::{COPIES, COPY_INDEX, FREE_STATE_SHIFT, LAYOUTS, PyLayout, tag};
+pub use layout::{
+    COPIES, COPY_INDEX, FREE_STATE_SHIFT, HOLDERS, INTERPRETER, IS_ACTIVE, LAYOUTS, MAX_STATE,
+    NEXT, PyLayout, tag,
+};

@@ -3,7 +3,10 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{FREE_HEADER, LAYOUTS, PyLayout, V3_10, V3_11, V3_12, V3_13, V3_15, tag};
+use super::layout::{
+    FREE_HEADER, HOLDERS, INTERPRETER, IS_ACTIVE, LAYOUTS, MAX_STATE, NEXT, PyLayout, V3_10, V3_12,
+    V3_13, V3_15, tag,
+};
 use super::lessons::{BUILD_HINT, HAS_NO_KEY, HEAD_HINT, IS_FREE_THREADED};
 use super::state::{
     AT_FRAME, BUILD, CFRAME, HEADER, HEADERS, MEMBERS, OBJECT, THREAD, THREAD_STATE, VERSION,
@@ -12,13 +15,6 @@ use super::state::{
 
 /// The most interpreters and threads that are passed in one search.
 const MAX_PASSED: u64 = 4096;
-/// The members of a thread's state, which is no larger than this.
-const NEXT: u64 = 8;
-const INTERPRETER: u64 = 16;
-const MAX_STATE: u64 = 1536;
-const IS_ACTIVE: u64 = 1 << 4;
-/// Before 3.12: an interpreter's runtime, and there the thread that holds the GIL.
-const HOLDERS: [(PyLayout, u64, u64); 2] = [(V3_10, 16, 568), (V3_11, 40, 576)];
 
 variables! {
     /// The next interpreter to search, and the next state.
@@ -120,7 +116,18 @@ fn enter(code: &mut Assembler) {
             peek(code, of_state(INTERPRETER) + runtime, 1);
             peek(code, peeked(0) + holder, 1);
             code.set(HOLDS_GIL, 0);
-            code.when(peeked(0).equals(THREAD), |code| code.set(HOLDS_GIL, 1));
+            code.set(OBJECT, peeked(0));
+            code.when(OBJECT.equals(THREAD), |code| code.set(HOLDS_GIL, 1));
+            // The holder may be this thread's state in another interpreter.
+            code.when(OBJECT.differs(THREAD) & OBJECT.differs(0), |code| {
+                read_state(code);
+                code.when(is_own(of_state(layout.thread_id)), |code| {
+                    code.set(THREAD, OBJECT);
+                    code.set(HOLDS_GIL, 1);
+                    code.set(CFRAME, of_state(layout.cframe));
+                    take_frame(code, &layout);
+                });
+            });
         });
     }
     code.when(BUILD.differs(0), |code| {

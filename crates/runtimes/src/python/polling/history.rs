@@ -1,0 +1,162 @@
+//! The unwinder's side: the recent polls, and which of them a sample gets.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use unspool_capture::Lack;
+
+use super::PERIOD;
+use crate::python::placing::Placer;
+use crate::python::talk::{GROUP_END, Poll, PollNews, PyQuery};
+use crate::tasks::{MAX_DISTINCT, TaskFrame};
+use crate::{Cause, Query};
+
+/// A sample gets no poll that is further from it than this.
+const REACH: u64 = 100 * PERIOD;
+/// The most frames in all polls that are kept.
+const MAX_KEPT: usize = 8 << 20;
+/// The start of a stack that was cut off is no further than this from its end.
+const MAX_UNSEEN: u64 = 4 << 20;
+
+#[derive(Default)]
+pub struct History {
+    /// The address of each frame, and those that have yet to get one.
+    pub addresses: Vec<u64>,
+    pub unlabelled: VecDeque<TaskFrame>,
+    /// By their anchors, oldest first.
+    threads: BTreeMap<u64, VecDeque<Poll>>,
+    kept: usize,
+    /// The time of the first poll. It says nothing of the samples before.
+    since: Option<u64>,
+    /// All that was read until this time is here.
+    complete_until: u64,
+    is_unreadable: bool,
+}
+
+impl History {
+    /// Makes sure that the polls up to a sample's time are here.
+    pub fn ask(&mut self, time: u64) -> Result<(), Query> {
+        if time <= self.complete_until {
+            return Ok(());
+        }
+        self.threads.retain(|_, polls| {
+            while let Some(old) = polls.pop_front_if(|it| it.until.saturating_add(REACH) < time) {
+                self.kept -= 1 + old.frames.len();
+            }
+            !polls.is_empty()
+        });
+        Err(match self.complete_until {
+            0 => Query::inspect(&PyQuery::Polls),
+            _ => Query::inspect_at_leisure(&PyQuery::Polls),
+        })
+    }
+
+    /// Takes the answer to a question that was asked at `time`.
+    pub fn learn(&mut self, answer: Option<&[u8]>, time: u64) {
+        let mut rest = answer.unwrap_or_default();
+        while let Ok((news, after)) = postcard::take_from_bytes(rest) {
+            rest = after;
+            match news {
+                PollNews::Frame(frame)
+                    if self.addresses.len() + self.unlabelled.len() < MAX_DISTINCT =>
+                {
+                    self.unlabelled.push_back(frame)
+                }
+                PollNews::Poll(poll) if poll.anchor != 0 && self.kept < MAX_KEPT => {
+                    self.since.get_or_insert(poll.from);
+                    let polls = self.threads.entry(poll.anchor).or_default();
+                    let shorter = polls.pop_back_if(|it| it.from == poll.from);
+                    self.kept += 1 + poll.frames.len();
+                    self.kept -= shorter.map_or(0, |it| 1 + it.frames.len());
+                    polls.push_back(poll);
+                }
+                PollNews::End => self.complete_until = time,
+                _ => {}
+            }
+        }
+        if answer.is_none_or(<[u8]>::is_empty) || !rest.is_empty() {
+            (self.is_unreadable, self.complete_until) = (self.complete_until == 0, u64::MAX);
+        }
+    }
+
+    /// The poll that is nearest to a time, among those whose anchors are in a range.
+    fn nearest(&self, anchors: Range<u64>, time: u64, is_active: bool) -> Option<&Poll> {
+        let distance = |it: &Poll| it.distance(time);
+        let threads = self
+            .threads
+            .range(anchors.start..anchors.end.max(anchors.start));
+        let nearest = threads.map(|it| it.1).filter_map(|polls| {
+            let middle = polls.partition_point(|it| it.until < time);
+            let is_near = |it: &&Poll| distance(it) <= REACH;
+            let fits = |it: &&Poll| distance(it) == 0 || it.is_active == is_active;
+            let earlier = polls.range(..middle).rev().take_while(is_near).find(fits);
+            let later = polls.range(middle..).take_while(is_near).find(fits);
+            earlier
+                .into_iter()
+                .chain(later)
+                .min_by_key(|it| distance(it))
+        });
+        nearest.min_by_key(|it| distance(it))
+    }
+
+    /// Adds the frames of the poll that a sample gets, and says what the sample lacks. `seam` stands
+    /// between frames of two moments.
+    pub fn place(&self, mut placer: Placer<'_, '_>, seam: u64) -> Option<Lack> {
+        if self.is_unreadable {
+            return Some(Lack::NoAccess);
+        }
+        let (sample, is_wait) = (placer.sample, placer.sample.cause == Cause::Wait);
+        // A wait is sampled as it ends.
+        let time = placer
+            .out
+            .time
+            .saturating_sub(u64::from(is_wait) * 2 * PERIOD);
+        let (count, pointers) = (sample.frames.len(), sample.stack_pointers);
+        let anchors = |depth: usize| match depth + 1 == count {
+            true => {
+                pointers[depth]
+                    ..pointers[depth].saturating_add(MAX_UNSEEN * u64::from(!sample.is_whole))
+            }
+            false => pointers[depth]..pointers[depth + 1],
+        };
+        // A thread that ran at a tick may be asleep at the next poll, and that says nothing of the tick.
+        let poll_at = |depth| Some((depth, self.nearest(anchors(depth), time, !is_wait)?));
+        let depths = (0..count.min(pointers.len())).filter(|&it| pointers[it] != 0);
+        let found = depths
+            .filter_map(poll_at)
+            .min_by_key(|it| it.1.distance(time));
+        let has_begun = is_wait
+            || self
+                .since
+                .is_some_and(|it| it <= time.saturating_add(PERIOD));
+        let Some((outermost, poll)) = found.filter(|_| has_begun) else {
+            placer.place(None);
+            return None;
+        };
+        let is_call = |placer: &Placer<'_, '_>, depth| placer.interpreter.is_at(sample, depth);
+        let calls = (0..=outermost).filter(|&it| is_call(&placer, it)).count();
+        let groups = poll.frames.iter().filter(|&&it| it == GROUP_END).count();
+        let is_cut = outermost + 1 == count;
+        let is_same = (poll.from..poll.until).contains(&time)
+            && !poll.is_torn
+            && (groups == calls || is_cut && groups > calls);
+        let (end, mut next) = (outermost + usize::from(is_cut), 0);
+        if !is_same && end > 0 {
+            placer.out.insert(end, seam);
+        }
+        if poll.is_torn {
+            placer.mark(end);
+        }
+        for group in poll.frames.split(|&it| it == GROUP_END) {
+            let call = (next..=outermost).find(|&it| is_same && is_call(&placer, it));
+            let depth = call.unwrap_or(end);
+            next = depth + 1;
+            let addresses = group
+                .iter()
+                .filter_map(|&it| self.addresses.get(it as usize));
+            addresses.for_each(|&it| placer.out.insert(depth, it));
+        }
+        placer.place_from(outermost + 1);
+        Some(Lack::ReadApart)
+    }
+}

@@ -1,0 +1,215 @@
+//! The inspector's side: reading every thread again and again.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use unspool_capture::Role;
+use unspool_sys::runtime::now;
+
+use super::PERIOD;
+use super::reading::{self, RawFrame};
+use crate::memory::{Memory, linked};
+use crate::python::frames::{OWNED_BY_INTERPRETER, is_shim};
+use crate::python::heap::PyHeap;
+use crate::python::probe::lessons::Interpreters;
+use crate::python::probe::{HOLDERS, INTERPRETER, IS_ACTIVE, NEXT};
+use crate::python::talk::{GROUP_END, Poll, PollNews};
+use crate::tasks::{MAX_DISTINCT, TaskFrame};
+use crate::{MAX_ANSWER, Rest};
+
+const MAX_THREADS: usize = 1 << 14;
+/// The oldest polls are dropped while more frames than this wait to be asked for.
+const MAX_UNSENT: usize = 4 << 20;
+/// Polls take this part of a CPU at most.
+const REST_PER_WORK: u32 = 4;
+
+/// A thread as it was last read.
+#[derive(Default)]
+struct Known {
+    /// Outermost first, each with its number unless it stands for no function.
+    frames: Vec<(RawFrame, Option<u32>)>,
+    poll: Poll,
+}
+
+pub struct Poller<'a> {
+    heap: PyHeap<'a>,
+    list: Interpreters,
+    is_wanted: bool,
+    /// By the addresses of their states.
+    threads: FxHashMap<u64, Known>,
+    frames: IndexSet<TaskFrame, FxBuildHasher>,
+    sent_frames: usize,
+    unsent: VecDeque<Poll>,
+    unsent_frames: usize,
+    /// Whether the last answer had no room for all.
+    is_behind: bool,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(heap: PyHeap<'a>, list: Interpreters) -> Self {
+        Self {
+            heap,
+            list,
+            is_wanted: false,
+            threads: FxHashMap::default(),
+            frames: IndexSet::default(),
+            sent_frames: 0,
+            unsent: VecDeque::new(),
+            unsent_frames: 0,
+            is_behind: false,
+        }
+    }
+
+    fn is_anchor(&self, frame: &RawFrame) -> bool {
+        let version = &self.heap.version;
+        version.minor >= 12 && frame.bytes[version.entry_mark] >= OWNED_BY_INTERPRETER
+    }
+
+    /// None if the frame is no longer one.
+    fn number(&mut self, frame: &RawFrame) -> Option<Option<u32>> {
+        if self.is_anchor(frame) {
+            return Some(None);
+        }
+        let (code, line) = self.heap.place(&frame.bytes)?;
+        let (name, file) = (code.name.clone(), code.file.clone());
+        if is_shim(&name, &file) {
+            return Some(None);
+        }
+        let named = TaskFrame::Named {
+            role: Role::Language as u8,
+            name,
+            file,
+            first_line: code.first_line,
+            line,
+        };
+        (self.frames.len() < MAX_DISTINCT || self.frames.contains(&named)).then_some(())?;
+        Some(Some(self.frames.insert_full(named).0 as u32))
+    }
+
+    fn is_active(&self, state: u64) -> Option<bool> {
+        let (memory, layout) = (self.heap.memory, &self.heap.version.layout);
+        Some(match HOLDERS.iter().find(|it| it.0.since == layout.since) {
+            Some(&(_, runtime, holder)) => {
+                memory.word(
+                    memory.word(memory.word(state, INTERPRETER)?, runtime)?,
+                    holder,
+                )? == state
+            }
+            None => memory.word(state, layout.status)? & IS_ACTIVE != 0,
+        })
+    }
+
+    fn read(&mut self, state: u64, last: &Known) -> Option<Known> {
+        let (is_active, innermost) = (self.is_active(state)?, reading::current(&self.heap, state)?);
+        let (raw, is_all) = reading::frames(&self.heap, state, innermost);
+        let (count, place) = (raw.len(), |it: &RawFrame| {
+            (it.address, it.code, it.instruction)
+        });
+        let kept = raw
+            .iter()
+            .zip(&last.frames)
+            .take_while(|(a, b)| place(a) == place(&b.0))
+            .count();
+        let mut frames = last.frames[..kept].to_vec();
+        let new = raw.into_iter().skip(kept);
+        frames.extend(new.map_while(|it| self.number(&it).map(|number| (it, number))));
+
+        let (version, outermost) = (&self.heap.version, frames.first()?.0.address);
+        let anchor = match version.minor {
+            12.. => outermost,
+            _ if kept > 0 => last.poll.anchor,
+            _ => reading::outermost_record(&self.heap, state)?,
+        };
+        let numbers = frames.iter().rev().flat_map(|(frame, number)| {
+            let ends_group = match version.minor {
+                10 => true,
+                11 => frame.bytes[version.entry_mark] != 0,
+                _ => self.is_anchor(frame),
+            };
+            number
+                .iter()
+                .copied()
+                .chain(ends_group.then_some(GROUP_END))
+        });
+        let (is_torn, time) = (!is_all || frames.len() < count, now());
+        let poll = Poll {
+            anchor,
+            frames: numbers.collect(),
+            is_active,
+            is_torn,
+            from: time,
+            until: time,
+        };
+        Some(Known { frames, poll })
+    }
+
+    fn keep(&mut self, poll: Poll) {
+        self.unsent_frames += 1 + poll.frames.len();
+        self.unsent.push_back(poll);
+        while self.unsent_frames > MAX_UNSENT && self.take_oldest().is_some() {}
+    }
+
+    fn take_oldest(&mut self) -> Option<Poll> {
+        (self.unsent.pop_front()).inspect(|it| self.unsent_frames -= 1 + it.frames.len())
+    }
+
+    /// None if the process has gone.
+    fn poll(&mut self) -> Option<()> {
+        let (memory, list) = (self.heap.memory, self.list);
+        let follow = |head, next| linked(head, MAX_THREADS, move |it| memory.word(it, next));
+        let interpreters = follow(Some(memory.word(list.head, 0)?), list.next.into());
+        let states = interpreters.flat_map(|it| follow(memory.word(it, list.threads.into()), NEXT));
+        let mut before = std::mem::take(&mut self.threads);
+        for state in Vec::from_iter(states.take(MAX_THREADS)) {
+            let last = before.remove(&state).unwrap_or_default();
+            let Some(mut new) = self.read(state, &last) else {
+                before.insert(state, last);
+                continue;
+            };
+            let what = |it: &Poll| (it.anchor, it.is_active, it.is_torn);
+            match what(&new.poll) == what(&last.poll) && new.poll.frames == last.poll.frames {
+                true => new.poll.from = last.poll.from,
+                false => self.keep(last.poll),
+            }
+            self.threads.insert(state, new);
+        }
+        before.into_values().for_each(|it| self.keep(it.poll));
+        Some(())
+    }
+
+    /// Polls, once that has been asked for.
+    pub fn go_on(&mut self) -> Option<Rest> {
+        self.is_wanted.then(|| self.poll())??;
+        let pause = PERIOD / 2 + RandomState::new().hash_one(0) % PERIOD;
+        Some(Rest {
+            least: Duration::from_nanos(pause),
+            per_work: REST_PER_WORK,
+        })
+    }
+
+    pub fn answer(&mut self) -> Option<Vec<u8>> {
+        if !std::mem::replace(&mut self.is_wanted, true) {
+            self.poll();
+        }
+        if !self.is_behind {
+            let open = Vec::from_iter(self.threads.values().map(|it| it.poll.clone()));
+            open.into_iter().for_each(|it| self.keep(it));
+        }
+        let mut answer = Vec::new();
+        self.is_behind = true;
+        // No item takes half of an answer.
+        while self.is_behind && answer.len() < MAX_ANSWER / 2 {
+            let frame = self.frames.get_index(self.sent_frames).cloned();
+            self.sent_frames += usize::from(frame.is_some());
+            let news = frame
+                .map(PollNews::Frame)
+                .or_else(|| self.take_oldest().map(PollNews::Poll));
+            self.is_behind = news.is_some();
+            answer = postcard::to_extend(&news.unwrap_or(PollNews::End), answer).ok()?;
+        }
+        Some(answer)
+    }
+}
