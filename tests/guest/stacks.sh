@@ -21,6 +21,6 @@ guest_stacks() {
     go build -ldflags='-s -w' -o "$root/go" tests/fixtures/stacks/chain.go
     CC="${cc[*]} -Wno-unused-command-line-argument" CGO_ENABLED=1 CGO_CFLAGS='-O2 -fomit-frame-pointer -fno-optimize-sibling-calls' \
         env -C tests/fixtures/stacks/switches go build -buildvcs=false -o "$root/switches"
-    cp tests/fixtures/languages/chain.py "$root"
+    cp tests/fixtures/languages/chain.py tests/guest/expect.sh "$root"
     install tests/guest/stacks.check "$root/check"
 }

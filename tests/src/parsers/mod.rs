@@ -8,7 +8,10 @@ mod jit;
 mod landings;
 mod python;
 mod records;
+mod stopped;
+mod tasks;
 mod text;
+mod v8;
 mod walker;
 
 pub use records::real_seeds as real_records;
@@ -47,6 +50,8 @@ targets! {
     text::proc_files, text::proc_seeds;
     text::messages, text::message_seeds;
     python::python, python::seeds;
+    v8::v8, v8::seeds;
+    tasks::tasks, tasks::seeds;
     arena::arena, arena::seeds;
     landings::landings, landings::seeds;
     text::names, text::name_seeds;

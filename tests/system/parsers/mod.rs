@@ -73,6 +73,10 @@ properties! {
     messages: 2000,
     #[ignore = "needs the Pythons of tests/setup"]
     python: 1000,
+    #[ignore = "needs the node of tests/setup"]
+    v8: 100,
+    #[ignore = "needs the Go and the Pythons of tests/setup"]
+    tasks: 200,
     arena: 300,
     landings: 2000,
     names: 2000,

@@ -58,7 +58,7 @@ fn a_page_has_only_the_sampled_functions_and_says_so() {
         let native = [("./app", "/app.c"), ("./global", "/global.cc")];
         let of_runtimes = [
             ("python3 -S app.py", "/app.py"),
-            ("--runtime-flags node app.js", "/app.js"),
+            ("/var/cache/unspool-tests/node20/bin/node app.js", "/app.js"),
         ];
         for (command, file) in cases(native, of_runtimes) {
             let said = place.script(&page_of("", command));

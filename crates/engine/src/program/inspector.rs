@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::time::TimeSpec;
+use nix::time::ClockId;
 use unspool_broker::INSPECT;
 
 use unspool_runtimes::{MAX_QUESTION, Rest};
@@ -62,8 +64,18 @@ pub(super) fn serve() -> Result<(), Error> {
         }
         let now = Instant::now();
         if next_round.is_some_and(|it| it <= now) {
-            let length =
-                |rest: Rest| (now.elapsed() * rest.per_work).clamp(rest.least, LONGEST_ROUND);
+            // A wait for a CPU, or for the process's memory, is no work.
+            let used = || {
+                Duration::from(
+                    ClockId::CLOCK_THREAD_CPUTIME_ID
+                        .now()
+                        .unwrap_or(TimeSpec::new(0, 0)),
+                )
+            };
+            let before = used();
+            let length = |rest: Rest| {
+                (used().saturating_sub(before) * rest.per_work).clamp(rest.least, LONGEST_ROUND)
+            };
             next_round = inspector.prepare().map(|it| now + length(it));
         }
     }

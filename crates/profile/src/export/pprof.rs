@@ -196,6 +196,7 @@ impl Encoder<'_> {
         let types: &[_] = match summary.subject() {
             Subject::Allocations => &HEAP_TYPES,
             Subject::Calls => &[("calls", "count"), ("wall", "nanoseconds")],
+            Subject::Tasks => &[("waits", "count"), ("blocked", "nanoseconds")],
             _ if self.is_bare => &[],
             _ => &[("samples", "count")],
         };
@@ -281,6 +282,7 @@ impl Encoder<'_> {
                     vec![amount.count, amount.weight, live.count, live.weight]
                 }
                 Subject::Calls => vec![amount.count, amount.weight],
+                Subject::Tasks => vec![amount.samples, amount.weight],
                 _ if self.is_bare => vec![amount.weight],
                 _ => std::iter::once(amount.samples)
                     .chain(amount.by_state().into_iter().filter(|_| is_wall))

@@ -84,9 +84,10 @@ pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<B
     let structs = VmStructs::read(file, bias, vm)?;
     let major = structs.major_version(vm).unwrap_or(0);
     let is_known = ISA.versions.contains(&major);
-    let marks_concurrently = ["UseG1GC", "UseConcMarkSweepGC"]
-        .iter()
-        .any(|it| structs.has_flag(vm, it) == Some(true));
+    let marks_concurrently = major == 8
+        && ["UseG1GC", "UseConcMarkSweepGC"]
+            .iter()
+            .any(|it| structs.has_flag(vm, it) == Some(true));
     Some(Box::new(JvmInspector {
         memory,
         major,
@@ -94,7 +95,7 @@ pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<B
         records_inlining: structs.has_flag(vm, "DebugNonSafepoints") == Some(true),
         code: CodeCache::default(),
         classes: Classes::default(),
-        collections: Collections::new(major == 8 && marks_concurrently),
+        collections: Collections::new(marks_concurrently),
         swept: 0,
         call_stub_return: 0,
         explorer: Explorer::default(),

@@ -46,7 +46,7 @@ impl Placer<'_, '_> {
         self.place(None);
     }
 
-    fn insert(&mut self, depth: usize, function: u32, line: u32) {
+    pub fn insert(&mut self, depth: usize, function: u32, line: u32) {
         let address = self.out.catalog.address(function, line);
         self.out.insert(depth, address);
     }

@@ -200,7 +200,8 @@ impl Session for Python {
             true => Some(Lack::NeedsBpf),
             false => Some(Lack::UnknownVersion),
         };
-        if (lack.is_some() || !has_notes) && !self.has_unnamed(sample) {
+        // A stack may be cut off before it shows the interpreter.
+        if (lack.is_some() || !has_notes && sample.is_whole) && !self.has_unnamed(sample) {
             return Ok(());
         } else if let Some(lack) = lack {
             out.lacks(lack, &self.release.name);

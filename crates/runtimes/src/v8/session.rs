@@ -240,7 +240,8 @@ impl Session for Js {
             has_record,
         } = *guessed;
         while self.sightings.pop_if(|it| it.0 >= frame.depth).is_some() {}
-        if let (0, Ok(layout)) = (frame.depth, &self.layout) {
+        // Generated code may leave one of the two registers as its caller had it.
+        if let (0, false, Ok(layout)) = (frame.depth, is_generated, &self.layout) {
             let [bytecode, offset] =
                 [layout.bytecode_register, layout.offset_register].map(frame.register);
             self.registers = bytecode.zip(offset);

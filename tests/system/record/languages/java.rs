@@ -6,11 +6,14 @@ pub(super) const DEBIANS: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";
 pub(super) fn place() -> Place {
     let place = place_with("Chain.java");
     let mut javac = Command::new(Path::new(DEBIANS).with_file_name("javac"));
-    run(javac.arg(place.join("Chain.java")));
+    run(javac.args(["--release", "8"]).arg(place.join("Chain.java")));
     place
 }
 
-fn assert_every_case(java: &str) {
+/// The launcher's functions that call `main`, in JDK 17 and 21.
+const LAUNCHER: &str = "ThreadJavaMain;JavaMain";
+
+fn assert_every_case(java: &str, launcher: &str) {
     let place = place();
     let record = |words: &str| {
         place
@@ -24,7 +27,7 @@ fn assert_every_case(java: &str) {
         let plain = record(&format!("-- JAVA {tier} Chain plain 0.4"));
         Stacks::of(&plain, "language").assert_chain(PLAIN, 100);
         Stacks::of(&plain, "mixed").assert_mostly("Chain.spin", 100, |it| {
-            it.contains(&format!(";start_thread;ThreadJavaMain;JavaMain;{PLAIN};"))
+            it.contains(&format!(";start_thread;{launcher};{PLAIN};"))
         });
         assert_lines(
             &place,
@@ -63,13 +66,54 @@ fn assert_every_case(java: &str) {
 #[test]
 #[ignore = "needs root and a JDK; run tests/run"]
 fn debians_jdk_17() {
-    isolated(|| assert_every_case(DEBIANS));
+    isolated(|| assert_every_case(DEBIANS, LAUNCHER));
 }
 
 #[test]
 #[ignore = "needs root and micromamba; run tests/run"]
 fn conda_jdk_21() {
-    isolated(|| assert_every_case(&format!("{CACHE}/jdk21/bin/java")));
+    isolated(|| assert_every_case(&format!("{CACHE}/jdk21/bin/java"), LAUNCHER));
+}
+
+#[test]
+#[ignore = "needs root and micromamba; run tests/run"]
+fn conda_jdk_8() {
+    isolated(|| assert_every_case(&format!("{CACHE}/jdk8/bin/java"), "JavaMain"));
+}
+
+#[test]
+#[ignore = "needs root and micromamba; run tests/run"]
+fn conda_jdk_25() {
+    let launcher = format!("{LAUNCHER};invokeStaticMainWithArgs");
+    isolated(|| assert_every_case(&format!("{CACHE}/jdk25/bin/java"), &launcher));
+}
+
+#[test]
+#[ignore = "needs root and micromamba; run tests/run"]
+fn conda_a_wait_for_a_lock_is_shown_at_its_line_of_java() {
+    isolated(|| {
+        let place = place_with("Locks.java");
+        place.script(&format!("{CACHE}/jdk8/bin/javac Locks.java"));
+        for version in [8, 25] {
+            let recorded = place
+                .start(
+                    User::Root,
+                    &format!("--wall -- {CACHE}/jdk{version}/bin/java Locks 0.5"),
+                )
+                .succeed();
+            for (thread, place) in [
+                ("Thread-0", "Locks.enter (Locks.java:10)"),
+                ("Thread-1", "Locks.acquire (Locks.java:14)"),
+            ] {
+                let report = read(&recorded, "report", &format!("--thread {thread}"));
+                let longest = report
+                    .lines()
+                    .skip_while(|it| !it.contains("where, in"))
+                    .nth(1);
+                assert!(longest.is_some_and(|it| it.contains(place)), "{report}");
+            }
+        }
+    });
 }
 
 #[test]
@@ -111,6 +155,7 @@ fn a_running_jvm_is_read_by_a_confined_inspector_and_names_the_flag_for_the_rest
         let recorded = job.succeed();
         Stacks::of(&recorded, "language").assert_chain(PLAIN, 100);
         recorded.assert_says("-XX:+DebugNonSafepoints");
+        assert!(read(&recorded, "report", "").contains("or inlined into it"));
         wait_until("the inspector's end", || {
             !Path::new(&format!("/proc/{inspector}")).exists()
         });

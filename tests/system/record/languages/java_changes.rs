@@ -4,6 +4,7 @@ use super::java::DEBIANS;
 use super::*;
 
 const JDK_21: &str = "/var/cache/unspool-tests/jdk21/bin/java";
+const JDK_25: &str = "/var/cache/unspool-tests/jdk25/bin/java";
 const TIERS: [&str; 2] = ["-Xint", "-XX:-Inline"];
 /// Has no notes from BPF.
 const WITHOUT_BPF: User = User::Denied;
@@ -86,6 +87,7 @@ fn every_way() -> impl Iterator<Item = (&'static str, &'static str, User)> {
     with_bpf.chain([
         (DEBIANS, TIERS[0], WITHOUT_BPF),
         (JDK_21, TIERS[1], WITHOUT_BPF),
+        (JDK_25, TIERS[1], User::Root),
     ])
 }
 
@@ -129,13 +131,15 @@ fn a_virtual_thread_that_was_parked_keeps_its_callers() {
             ";Virtual.task;{}Virtual.spin;",
             "Virtual.ping;Virtual.pong;".repeat(30)
         );
-        for flags in [
-            "-Xint",
-            "-XX:-Inline",
-            "-XX:-Inline -XX:-UseCompressedOops",
-            "-XX:-Inline -Xmx8g -XX:+UseG1GC",
+        for (java, flags) in [
+            (JDK_21, "-Xint"),
+            (JDK_21, "-XX:-Inline"),
+            (JDK_21, "-XX:-Inline -XX:-UseCompressedOops"),
+            (JDK_21, "-XX:-Inline -Xmx8g -XX:+UseG1GC"),
+            (JDK_25, "-Xint"),
+            (JDK_25, "-XX:-Inline"),
         ] {
-            let stacks = record(&place, User::Root, &format!("{JDK_21} {flags} Virtual 200"));
+            let stacks = record(&place, User::Root, &format!("{java} {flags} Virtual 200"));
             stacks.assert_mostly("Virtual.spin", 30, |it| {
                 it.contains(";jdk.internal.vm.Continuation.run;")
                     && it.contains(&chain)

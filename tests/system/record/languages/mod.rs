@@ -1,6 +1,7 @@
-//! The frames of Python, Java, JavaScript and other JITs. The true chains and lines are those in
+//! The frames of Python, Java, JavaScript, Go and other JITs. The true chains and lines are those in
 //! the sources of `tests/fixtures/languages`.
 
+mod go;
 mod java;
 mod java_changes;
 mod javascript;
@@ -69,6 +70,16 @@ impl Stacks {
         );
     }
 
+    /// Those that end so weigh as much as `count` waits that last a recording of this length.
+    #[track_caller]
+    fn assert_waits(&self, end: &str, count: u64, milliseconds: u64) {
+        let each = self.weight(|it| it.ends_with(&format!(";{end};"))) / count / 1000;
+        assert!(
+            (milliseconds * 9 / 10..milliseconds * 2).contains(&each),
+            "{each} ms of {end} in {self:#?}"
+        );
+    }
+
     /// Those through the chain's last function have it from their root on.
     #[track_caller]
     fn assert_chain(&self, chain: &str, least: u64) {
@@ -81,6 +92,13 @@ impl Stacks {
     /// Hardly any has a mark for frames that are not known, and none has a call that the source lacks.
     #[track_caller]
     fn assert_only_calls(&self, calls: &[(&str, &str)]) {
+        self.assert_no_false_call(calls);
+        let unsure = self.weight(|it| it.contains(";[unknown") || it.contains(";[cut off"));
+        assert!(unsure * 50 <= self.weight(|_| true), "{self:#?}");
+    }
+
+    #[track_caller]
+    fn assert_no_false_call(&self, calls: &[(&str, &str)]) {
         for (stack, _) in &self.0 {
             let frames: Vec<_> = stack.split(';').collect();
             for pair in frames
@@ -93,17 +111,30 @@ impl Stacks {
                 );
             }
         }
-        let unsure = self.weight(|it| it.contains(";[unknown") || it.contains(";[cut off"));
-        assert!(unsure * 50 <= self.weight(|_| true), "{self:#?}");
     }
 }
 
 /// Most of each function's time is on the line of the fixture that ends with its name.
 #[track_caller]
 fn assert_lines(place: &Place, recorded: &Recorded, fixture: &str, functions: &[&str]) {
+    assert_lines_of(place, (recorded, ""), fixture, functions);
+}
+
+/// The same with flags for the export.
+#[track_caller]
+fn assert_lines_of(
+    place: &Place,
+    (recorded, flags): (&Recorded, &str),
+    fixture: &str,
+    functions: &[&str],
+) {
     let source = fs::read_to_string(place.join(fixture)).unwrap();
     let profile = place.join("lines.pb.gz");
-    read(recorded, "export", &format!("-o {}", profile.display()));
+    read(
+        recorded,
+        "export",
+        &format!("{flags} -o {}", profile.display()),
+    );
     let mut pprof = Command::new("/usr/bin/go");
     let table = run(pprof
         .args(["tool", "pprof", "-top", "-lines", "-cum", "-symbolize=none"])
@@ -166,12 +197,10 @@ fn sysprof_shows_the_names_of_every_language() {
         let place = java::place();
         let fixtures = repository("tests/fixtures/languages");
         let script = format!(
-            "sh -c 'python3 {0}/chain.py plain 0.2; java Chain plain 0.3; node {0}/chain.js plain 0.3'",
+            "sh -c 'python3 {0}/chain.py plain 0.2; java Chain plain 0.3; {CACHE}/node26/bin/node {0}/chain.js plain 0.3'",
             fixtures.display()
         );
-        let recorded = place
-            .start(User::Root, &format!("--runtime-flags -- {script}"))
-            .succeed();
+        let recorded = place.start(User::Root, &format!("-- {script}")).succeed();
         let text = run(unspool_tests::debian13("/usr/bin/sysprof-cat").arg(&recorded.path));
         for name in [
             "Outer.__init__ (chain.py)",

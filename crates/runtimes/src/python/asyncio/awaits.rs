@@ -81,7 +81,7 @@ pub fn chain(heap: &PyHeap<'_>, mut next: u64) -> Option<Vec<TaskFrame>> {
 fn captured(heap: &PyHeap<'_>, callback: u64) -> Option<Vec<u64>> {
     let own_function = |address| {
         let function = heap.object_of(address, "function")?;
-        let code = heap.code(function.at(if heap.version.minor == 10 { 16 } else { 48 }))?;
+        let code = heap.code(function.at(48))?;
         let folder = code.file.rsplit(|&it| it == b'/').nth(1);
         (folder == Some(b"asyncio")).then_some(function)
     };

@@ -15,8 +15,10 @@ use crate::{Cause, Query};
 const REACH: u64 = 100 * PERIOD;
 /// The most frames in all polls that are kept.
 const MAX_KEPT: usize = 8 << 20;
-/// The start of a stack that was cut off is no further than this from its end.
+/// The start of a stack that was cut off is no further than this from its end. If that shows no Python,
+/// the distance must rule out another thread's stack.
 const MAX_UNSEEN: u64 = 4 << 20;
+const MAX_UNSEEN_IF_UNSURE: u64 = 96 << 10;
 
 #[derive(Default)]
 pub struct History {
@@ -112,11 +114,14 @@ impl History {
             .time
             .saturating_sub(u64::from(is_wait) * 2 * PERIOD);
         let (count, pointers) = (sample.frames.len(), sample.stack_pointers);
+        let is_call = |placer: &Placer<'_, '_>, depth| placer.interpreter.is_at(sample, depth);
+        let unseen = match (sample.is_whole, (0..count).any(|it| is_call(&placer, it))) {
+            (true, _) => 0,
+            (_, true) => MAX_UNSEEN,
+            _ => MAX_UNSEEN_IF_UNSURE,
+        };
         let anchors = |depth: usize| match depth + 1 == count {
-            true => {
-                pointers[depth]
-                    ..pointers[depth].saturating_add(MAX_UNSEEN * u64::from(!sample.is_whole))
-            }
+            true => pointers[depth]..pointers[depth].saturating_add(unseen),
             false => pointers[depth]..pointers[depth + 1],
         };
         // A thread that ran at a tick may be asleep at the next poll, and that says nothing of the tick.
@@ -133,7 +138,6 @@ impl History {
             placer.place(None);
             return None;
         };
-        let is_call = |placer: &Placer<'_, '_>, depth| placer.interpreter.is_at(sample, depth);
         let calls = (0..=outermost).filter(|&it| is_call(&placer, it)).count();
         let groups = poll.frames.iter().filter(|&&it| it == GROUP_END).count();
         let is_cut = outermost + 1 == count;
@@ -143,6 +147,8 @@ impl History {
         let (end, mut next) = (outermost + usize::from(is_cut), 0);
         if !is_same && end > 0 {
             placer.out.insert(end, seam);
+        } else if is_cut {
+            placer.insert(end, placer.gaps[1], 0);
         }
         if poll.is_torn {
             placer.mark(end);

@@ -1,9 +1,12 @@
 mod c_libraries;
 mod linked_in;
 mod names;
+mod sharing;
+mod tasks;
 mod threads;
 mod throws;
 mod trampolines;
+mod unprivileged;
 
 use unspool_runtimes::python::PyVersion;
 
@@ -36,7 +39,7 @@ macro_rules! on_every_python {
         fn $condas() {
             isolated(|| {
                 let place = Place::new();
-                condas(10..=14).for_each(|python| $check(&place, &python));
+                condas(10..=15).for_each(|python| $check(&place, &python));
             });
         }
     };
@@ -155,13 +158,17 @@ fn a_native_program_that_loads_python_has_its_frames_from_the_first_sample() {
 
 /// The offsets are those that the version's own headers give.
 fn assert_layout(place: &Place, prefix: &str, minor: u64) {
-    let include = format!("-I{prefix}/include/python3.{minor}");
+    let is_free_threaded = prefix.ends_with('t');
+    let include = format!(
+        "-I{prefix}/include/python3.{minor}{}",
+        if is_free_threaded { "t" } else { "" }
+    );
     let printed = run(&mut Command::new(
         place
             .scratch
             .compile("languages/offsets.c", &[&include, "-w"]),
     ));
-    let version = PyVersion::of(minor, false).unwrap();
+    let version = PyVersion::of(minor, is_free_threaded).unwrap();
     let ours = format!("{version:?}").replace(['{', '}'], ",");
     assert!(printed.lines().count() >= 13);
     for member in printed.lines() {
@@ -196,6 +203,18 @@ versions!(conda_3_10 10 conda_3_11 11 conda_3_12 12 conda_3_13 13 conda_3_14 14)
 
 #[test]
 #[ignore = "needs root and micromamba; run tests/run"]
+fn conda_3_15_and_free_threaded_builds() {
+    isolated(|| {
+        for (minor, kind) in [(15, ""), (13, "t"), (14, "t")] {
+            let (place, prefix) = (place(), format!("{CACHE}/python3.{minor}{kind}"));
+            assert_layout(&place, &prefix, minor);
+            assert_every_case(&place, &format!("{prefix}/bin/python"));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root and micromamba; run tests/run"]
 fn conda_3_9_gets_native_frames_and_one_line() {
     isolated(|| {
         let place = place();
@@ -222,7 +241,7 @@ fn python_is_attached_to_contained_and_waiting_under_either_grant() {
         Stacks::of(&contained, "language").assert_chain(PLAIN, 100);
         let copied = place.start(
             User::Root,
-            &format!("--stacks copy -- {DEBIANS} chain.py plain 0.1"),
+            &format!("-e page-faults -c 1 --stacks copy -- {DEBIANS} chain.py plain 0.1"),
         );
         copied.succeed().assert_says(
             "are read by BPF, and without that are named only where it writes a perf map",
