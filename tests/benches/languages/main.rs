@@ -98,11 +98,11 @@ fn main() {
     isolate_this_program();
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
     run(Command::new("ip").args(["link", "set", "lo", "up"]));
-    let (bench, fixtures) = (Bench(Scratch::new()), repository("tests/fixtures/languages"));
-    bench.run(&format!(
-        "cp -r {}/. .",
-        fixtures.display()
-    ));
+    let (bench, fixtures) = (
+        Bench(Scratch::new()),
+        repository("tests/fixtures/languages"),
+    );
+    bench.run(&format!("cp -r {}/. .", fixtures.display()));
     bench.run(&format!(
         "{} -d . -cp 'CACHE/jars/*' Chain.java gaps/Gaps.java servers/Server.java",
         jdk("8", "javac")

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::real::{TYPESCRIPT, javac, load};
-use crate::{Bench, GOS, JDKS, NODES, node, python};
+use crate::{Bench, GOS, NODES, node, python};
 
 /// By the plain names of functions.
 type Samples = HashMap<String, f64>;
@@ -73,6 +73,8 @@ fn of_python(bench: &Bench) {
             "CACHE/python",
             "CACHE/pypi/bin/py-spy record -r 500 -f raw -o peer -- CACHE/python",
         );
+        // The first run compiles the modules.
+        bench.run(&program);
         bench.attempt(&spy);
         let theirs = by_leaf(folded(bench), |it| Some(it.split_once(" (")?.0.into()));
         for (how, flags) in [("", ""), (" without BPF", "--stacks copy")] {
@@ -89,15 +91,23 @@ fn of_python(bench: &Bench) {
 fn of_java(bench: &Bench) {
     println!("  javac, against async-profiler");
     let agent = "-J-agentpath:$PWD/async-profiler/linux-x64/libasyncProfiler.so=start,interval=1ms,cstack=no,collapsed,file=peer";
-    for it in JDKS {
-        bench.attempt(&javac(it, agent));
+    for it in ["8", "25"] {
         // Java's stack traces leave out the classes that the JVM makes, and so do we.
         let is_method = |it: &str| {
-            it.contains('/') && it.contains('.') && !it.contains("$Lambda") && !it.contains(".so")
+            it.contains('/')
+                && it.contains('.')
+                && !["$Lambda", "$Holder", "LambdaForm$"]
+                    .iter()
+                    .any(|made| it.contains(made))
+                && !it.contains(".so")
         };
-        let theirs = by_leaf(folded(bench), |it| {
-            is_method(it).then(|| it.replace('/', "."))
+        let [again, theirs] = [(); 2].map(|()| {
+            bench.attempt(&javac(it, agent));
+            by_leaf(folded(bench), |it| {
+                is_method(it).then(|| it.replace('/', "."))
+            })
         });
+        row(&format!("JDK {it}, the peer itself"), &again, &theirs);
         for flags in ["", " --runtime-flags"] {
             bench.attempt(&format!("RECORD{flags} -- {}", javac(it, "")));
             row(
@@ -142,11 +152,11 @@ fn of_node(bench: &Bench) {
             );
             *theirs.entry(name).or_default() += node["hitCount"].as_f64().unwrap();
         }
-        // It charges the collector to no function.
+        // It charges the collector to no function, and writes its file inside `exit`.
         let collects = bench
             .stacks("all --no-inlines")
             .into_iter()
-            .filter(|it| !it.0.contains("Heap::CollectGarbage"));
+            .filter(|it| !it.0.contains("Heap::CollectGarbage") && !it.0.contains(";exit"));
         let names = ours(bench, "language", str::to_owned);
         let of_program = |it: &str| {
             Some(it.split(" [").next()?)

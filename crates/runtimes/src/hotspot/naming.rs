@@ -47,6 +47,11 @@ impl Parts<'_> {
             .split_once("+0x")
             .map_or((&class[..], false), |it| (it.0, true));
         let package = &class[..class.rfind('/').map_or(0, |at| at + 1)];
+        // Before JDK 15, only their names tell the others.
+        let is_made = class.contains("$$Lambda$")
+            || class.starts_with("java/lang/invoke/")
+                && (class.ends_with("$Holder")
+                    || class.contains("/LambdaForm$") && class.ends_with('H'));
         let lines = Varints::new(self.lines, major_version).lines();
         let scope = JavaScope {
             name: format!("{}.{}", class.replace('/', "."), decode(self.name)),
@@ -57,8 +62,7 @@ impl Parts<'_> {
             first_line: lines.0.iter().map(|it| it.1).min().unwrap_or(0),
             line: 0,
             is_enclosing: false,
-            is_hidden: is_hidden
-                || class.starts_with("java/lang/invoke/") && class.ends_with("$Holder"),
+            is_hidden: is_hidden || is_made,
         };
         Method {
             scope,

@@ -119,7 +119,11 @@ impl Jvm {
             return Ok(None);
         }
         let blob = self.noted.blob(pc);
-        let key = (pc, is_return, blob.map(|it| it.stamp));
+        let mut key = (pc, is_return, blob.map(|it| it.stamp));
+        // BPF may have taken what a freed blob has left inside another for that one's header.
+        if (self.answers.spot(key, out.time)?).is_none_or(|it| it.0.blob.is_empty()) {
+            key.2 = None;
+        }
         let found = self.answers.spot(key, out.time)?;
         let Some((spot, true)) = found.filter(|it| !it.0.blob.is_empty()) else {
             let step = self.add_freed(frame, blob, out);
@@ -131,7 +135,7 @@ impl Jvm {
             for (index, &address) in (1..).zip(&spot.frames) {
                 // The inspector may have come too late for the names.
                 let is_own = address == self.gap && index == spot.frames.len();
-                let own = blob.filter(|_| is_own);
+                let own = blob.filter(|_| is_own && key.2.is_some());
                 let own = own.and_then(|it| self.noted.method(it.method));
                 let address = own.map_or(address, |it| it.at(None, &mut out.catalog));
                 has_gap |= address == self.gap;
@@ -244,7 +248,16 @@ impl Session for Jvm {
             }
             out.replace(frame.depth, self.entry);
         }
-        let caller = step.and_then(|step| {
+        let is_code = |pc| value(frame, pc).is_ok_and(|it| self.answers.version.code.contains(&it));
+        let caller = step.and_then(|mut step| {
+            // Compiled code pushes a word while it compares strings. Its own caller is always the JVM's.
+            if let (true, Where::AtSp(depth @ 8..)) = (frame.is_interrupted, step.pc)
+                && step == WayOut::at_depth(depth, true)
+                && !is_code(step.pc)
+                && is_code(Where::AtSp(depth + 8))
+            {
+                step = WayOut::at_depth(depth + 8, true);
+            }
             Ok(CallerFrame {
                 pc: value(frame, step.pc)?,
                 sp: value(frame, step.sp)?,

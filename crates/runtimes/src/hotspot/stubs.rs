@@ -3,7 +3,7 @@
 use unspool_unwind::Explorer;
 
 use super::code_cache::Blob;
-use super::isa::ISA;
+use super::isa::{BY_RECORD, ISA};
 use super::structs::Vm;
 use super::talk::WayOut;
 
@@ -35,7 +35,9 @@ pub fn step(
     match &blob.name[..] {
         name if FRAMELESS.contains(&name) => Some(ISA.bare).filter(|_| !is_return),
         "I2C/C2I adapters" => (ISA.in_adapter)(&blob.bytes, offset).filter(|_| !is_return),
-        _ if is_return => built.or_else(|| (ISA.derive)(explorer, &blob.bytes, offset)),
+        // One of these that calls keeps a frame pointer.
+        name if is_return => (built.or_else(|| (ISA.derive)(explorer, &blob.bytes, offset)))
+            .or(name.starts_with("StubRoutines").then_some(BY_RECORD)),
         _ => (ISA.derive)(explorer, &blob.bytes, offset),
     }
 }

@@ -200,7 +200,20 @@ fn in_adapter(code: &[u8], at: usize) -> WayOut {
     }
 }
 
+/// `push -1; push rbp; mov rbp, rsp` starts the stub that a method calls at its first entry after a
+/// collection. Its own call comes within so many bytes, and it has two ways out.
+const ENTRY_BARRIER: &[u8] = b"\x68\xff\xff\xff\xff\x55\x48\x8b\xec";
+const ENTRY_BARRIER_CALLS: usize = 200;
+
 fn derive(explorer: &mut Explorer, code: &[u8], offset: usize) -> Option<WayOut> {
+    let before = code.get(offset.saturating_sub(ENTRY_BARRIER_CALLS)..offset)?;
+    if find(before, ENTRY_BARRIER).is_some() {
+        return Some(WayOut {
+            pc: AtFp(16),
+            sp: Where::AboveFp(24),
+            fp: AtFp(0),
+        });
+    }
     let outlook = explorer.outlook_within(code, offset);
     let exit = outlook.exit.or(outlook.before_record)?;
     let (pc, sp) = match exit.return_slot {

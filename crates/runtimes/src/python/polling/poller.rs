@@ -103,8 +103,8 @@ impl<'a> Poller<'a> {
     }
 
     fn read(&mut self, state: u64, last: &Known) -> Option<Known> {
-        let (is_active, innermost) = (self.is_active(state)?, reading::current(&self.heap, state)?);
-        let (raw, is_all) = reading::frames(&self.heap, state, innermost);
+        let (is_active, (raw, is_all)) =
+            (self.is_active(state)?, reading::frames(&self.heap, state)?);
         let (count, place) = (raw.len(), |it: &RawFrame| {
             (it.address, it.code, it.instruction)
         });

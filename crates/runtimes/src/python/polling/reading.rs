@@ -70,7 +70,7 @@ impl Snapshot<'_> {
 }
 
 /// The innermost frame of the thread that has this state.
-pub fn current(heap: &PyHeap<'_>, state: u64) -> Option<u64> {
+fn current(heap: &PyHeap<'_>, state: u64) -> Option<u64> {
     let layout = &heap.version.layout;
     let holder = match layout.current_frame {
         ..16 => heap.memory.word(state, layout.cframe)?,
@@ -81,27 +81,32 @@ pub fn current(heap: &PyHeap<'_>, state: u64) -> Option<u64> {
 
 /// The frames that a thread had at one moment, outermost first, and whether that is all of them.
 ///
-/// A frame counts only if it was the same before that moment and after it.
-pub fn frames(heap: &PyHeap<'_>, state: u64, earlier: u64) -> (Vec<RawFrame>, bool) {
+/// They are read before that moment and after it. A frame counts if its caller was the same both times:
+/// it was then there too, or that caller has just made it.
+pub fn frames(heap: &PyHeap<'_>, state: u64) -> Option<(Vec<RawFrame>, bool)> {
     let [mut before, mut after] = [(); 2].map(|()| Snapshot {
         heap,
         state,
         pages: FxHashMap::default(),
     });
-    let earlier = before.chain(earlier);
-    let innermost = current(heap, state);
-    let [second, first] = [&mut after, &mut before].map(|it| it.chain(innermost?));
-    let lengths = [&first, &second].map(|it| it.as_ref().map(Vec::len));
-    let second = second.or_else(|| after.chain(current(heap, state)?));
-    let pairs = first
-        .or(earlier)
-        .into_iter()
-        .flatten()
-        .zip(second.into_iter().flatten());
-    let same = pairs.take_while(|(a, b)| (a.address, a.code) == (b.address, b.code));
-    let frames = Vec::from_iter(same.map(|it| it.1));
-    let is_all = lengths == [Some(frames.len()); 2];
-    (frames, is_all)
+    let earlier = before.chain(current(heap, state)?);
+    // The innermost frames change the soonest, so their reads are the closest to the moment.
+    let page = current(heap, state)? & !(PAGE - 1);
+    before.pages.remove(&page);
+    before.frame(page);
+    let innermost = current(heap, state)?;
+    let (last, first) = (after.chain(innermost), before.chain(innermost));
+    let is_whole = last.is_some();
+    let mut frames = last
+        .or_else(|| after.chain(current(heap, state)?))
+        .unwrap_or_default();
+    let pairs = first.or(earlier).into_iter().flatten().zip(&frames);
+    let same = pairs
+        .take_while(|(a, b)| (a.address, a.code) == (b.address, b.code))
+        .count();
+    let is_all = is_whole && same + 1 >= frames.len();
+    frames.truncate(same + usize::from(is_all));
+    Some((frames, is_all))
 }
 
 /// Before 3.12, the outermost of the records that calls of the interpreter have on the native stack.
