@@ -50,7 +50,7 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
         ),
         Lack::NoInlineRecords => (
             format!(
-                "in {runtime}, a running method that was inlined counts for its caller, which reports mark"
+                "in {runtime}, a running method that was inlined counts for its caller, which reports mark, and compiled code has lines only at calls and loops"
             ),
             Some(
                 "have Unspool start it with --runtime-flags, or start it with -XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints",
@@ -58,7 +58,7 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
         ),
         Lack::NoTasks => (
             format!(
-                "any goroutines or asyncio tasks of {runtime} could not be read, so their waits are missing"
+                "any goroutines, asyncio tasks or virtual threads of {runtime} could not be read, so their waits are missing"
             ),
             None,
         ),

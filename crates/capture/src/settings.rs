@@ -11,7 +11,7 @@ crate::named_enum! {
         Allocations = "allocations",
         /// Entries of functions.
         Calls = "calls",
-        /// Waits of goroutines, and of the tasks of asyncio.
+        /// Waits of goroutines, of the tasks of asyncio and of virtual threads.
         Tasks = "tasks",
     }
 }

@@ -132,7 +132,7 @@ enum SubjectName {
     Allocations,
     /// What --trace has recorded
     Calls,
-    /// The waits of goroutines and asyncio tasks, which --wall records
+    /// The waits of goroutines, asyncio tasks and virtual threads, which --wall records
     Tasks,
 }
 
@@ -358,7 +358,7 @@ impl Selection {
                 "-F, -c, -e or --wall",
                 "--memory",
                 "--trace",
-                "--wall, a program in Go or one that uses asyncio",
+                "--wall. Only goroutines, asyncio tasks and virtual threads are tasks",
             ][subject as usize];
             bail!("the capture has no {}: record with {flag}", subject.name());
         }

@@ -7,6 +7,8 @@ use unspool_unwind::{CallerFrame, Departure, GeneratedFrame, Piece};
 use super::stopped::{Meddler, PAGE, Stopped};
 use crate::repository;
 
+/// The question at which the inspector reads the JVM's tables.
+pub(super) const VERSION: &[u8] = &[1, 0];
 const JAVA: &str = "/usr/lib/jvm/java-17-openjdk-amd64/bin/java";
 /// The most frames that one input walks, and the most questions that one frame may take.
 const MAX_FRAMES: usize = 6;
@@ -58,7 +60,7 @@ fn walk(
     changes: &[[u8; 8]],
 ) -> usize {
     let meddler = Meddler::new(jvm);
-    let Some(mut inspector) = meddler.inspector(changes, how & 15 != 15) else {
+    let Some(mut inspector) = meddler.inspector(changes, (VERSION, how & 15 != 15)) else {
         return 0;
     };
     let mut session = jvm.session();

@@ -182,14 +182,16 @@ impl<'a> Meddler<'a> {
         }
     }
 
-    /// Starts one that reads through this. `spares_tables` keeps the changes until it has started.
+    /// Starts one that reads through this. `spares_tables` keeps the changes until it has answered the greeting, if there is one.
     pub fn inspector<'s>(
         &'s self,
         changes: &'a [[u8; 8]],
-        spares_tables: bool,
+        (greeting, spares_tables): (&[u8], bool),
     ) -> Option<Box<dyn Inspector + 's>> {
         self.changes.set(if spares_tables { &[] } else { changes });
-        let inspector = unspool_runtimes::inspect(&self.process.library, self.process.code, self);
+        let mut inspector =
+            unspool_runtimes::inspect(&self.process.library, self.process.code, self);
+        inspector.take_if(|it| !greeting.is_empty() && it.answer(greeting).is_none());
         self.changes
             .update(|rest| if spares_tables { changes } else { rest });
         self.waited.set(0);

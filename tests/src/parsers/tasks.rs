@@ -1,4 +1,4 @@
-//! The goroutines of a real program, and the tasks and threads of a real Python, that change as they are read.
+//! The goroutines of a real program, the tasks and threads of a real Python, and the virtual threads of a real JVM, that change as they are read.
 
 use std::process::Command;
 
@@ -11,20 +11,21 @@ use crate::{Scratch, repository, run};
 const MAX_QUESTIONS: usize = 64;
 
 thread_local! {
-    static PROGRAMS: (Scratch, Vec<Stopped>) = {
+    static PROGRAMS: (Scratch, Vec<(Stopped, &'static [u8])>) = {
         let (scratch, fixtures) = (Scratch::new(), repository("tests/fixtures/languages"));
         let mut build = Command::new("/usr/bin/go");
         run(build.args(["build", "-o"]).arg(scratch.join("parked")).arg(fixtures.join("parked.go")));
         let python = |minor| format!("/var/cache/unspool-tests/python3.{minor}/bin/python {}/python/tasks.py 1000", fixtures.display());
-        let commands = [format!("{} park 1000 3", scratch.join("parked").display()), python(10), python(15)];
-        (scratch, commands.iter().map(|it| Stopped::start(it)).collect())
+        let commands = [format!("{} park 1000 3", scratch.join("parked").display()), python(10), python(15), format!("/var/cache/unspool-tests/jdk25/bin/java -XX:-UsePerfData {}/Sleepers.java 1000 4", fixtures.display())];
+        (scratch, commands.iter().map(|it| (Stopped::start(it), if it.contains("/java ") { super::hotspot::VERSION } else { &[] })).collect())
     };
 }
 
 /// Returns how many waits a pass has found.
-fn read(program: &Stopped, how: u8, changes: &[[u8; 8]]) -> usize {
+fn read((program, greeting): &(Stopped, &[u8]), how: u8, changes: &[[u8; 8]]) -> usize {
     let meddler = Meddler::new(program);
-    let Some(mut inspector) = meddler.inspector(changes, how & 15 != 15) else {
+
+    let Some(mut inspector) = meddler.inspector(changes, (greeting, how & 15 != 15)) else {
         return 0;
     };
     let (mut session, mut out, mut table) = (
@@ -72,8 +73,8 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
             "each fixture has seven: {waits:?}"
         );
         let change = [90, 0, 0, 4, 0, 0, 0, 0];
-        (0..6)
-            .map(|it| [[it % 2 * 16, it, 0, 0, 0, 0, 0, 0], change, change].concat())
+        (0..8)
+            .map(|it| [[it / 4 * 16, it, 0, 0, 0, 0, 0, 0], change, change].concat())
             .collect()
     })
 }

@@ -29,7 +29,7 @@ fn name(
     changes: &[[u8; 8]],
 ) -> usize {
     let meddler = Meddler::new(node);
-    let mut inspector = meddler.inspector(changes, true).unwrap();
+    let mut inspector = meddler.inspector(changes, (&[], true)).unwrap();
     let (mut session, mut out) = (node.session(), Interleaver::default());
     let mut at = frames[usize::from(frame) % frames.len()];
     at.pc = at.pc.wrapping_add_signed((nudge as i8).into());

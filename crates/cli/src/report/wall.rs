@@ -142,7 +142,7 @@ impl<'a> Overview<'a> {
                 )
             }
             None => (
-                "   tasks  where goroutines or asyncio tasks waited".into(),
+                "   tasks  where goroutines, asyncio tasks or virtual threads waited".into(),
                 self.profile.summary.total,
             ),
         };

@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 
 use unspool_capture::{MAX_ADDRESSES, Role};
 
-use super::layout::{GoLayout, MAX_GOROUTINES, Mapped};
+use super::layout::{GoLayout, MARK, MAX_GOROUTINES, Mapped};
 use crate::Exports;
 use crate::bytes::{first_words, number, words};
 use crate::memory::Memory;
@@ -59,7 +59,7 @@ pub fn start<'a>(
     bias: u64,
     memory: &'a dyn FileExt,
 ) -> Option<BoxedInspector<'a>> {
-    file.section(super::MARK)?;
+    file.section(MARK)?;
     let program = Mapped {
         file: file.clone(),
         bias,

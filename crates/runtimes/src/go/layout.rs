@@ -11,6 +11,8 @@ use crate::Exports;
 use crate::bytes::{first_words, words};
 use crate::memory::Memory;
 
+/// Stripping keeps this section.
+pub const MARK: &str = ".go.buildinfo";
 /// A name has a byte of flags, and its length.
 const STATUS_FIELD: &[u8] = b"\0\x0catomicstatus";
 /// The second of the reasons for waiting.

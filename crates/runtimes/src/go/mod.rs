@@ -16,14 +16,11 @@ pub(crate) const GO: Runtime = Runtime {
     inspect: Some(goroutines::start),
 };
 
-/// Stripping keeps this section.
-const MARK: &str = ".go.buildinfo";
-
 struct Go;
 
 impl Session for Go {}
 
 fn recognise(file: &Exports<'_>) -> Option<Starter> {
-    file.section(MARK)?;
+    file.section(layout::MARK)?;
     Some(Box::new(|_| Box::new(Go)))
 }

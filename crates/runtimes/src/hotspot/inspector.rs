@@ -10,12 +10,15 @@ use super::code_cache::{Blob, CodeCache, is_alive};
 use super::collections::Collections;
 use super::isa::{BY_RECORD, ISA};
 use super::methods::{self, Classes};
-use super::structs::{JvmLayout, Vm, VmStructs};
+use super::objects::JavaHeap;
+use super::structs::{FIELDS, JvmLayout, Vm, VmStructs};
 use super::talk::{Age, Duty, JavaScope, JvmAnswer, JvmQuery, JvmVersion, Spot, SpotKey};
+use super::virtual_threads::VirtualThreads;
 use super::waiting::Waiting;
 use super::{interpreter, nmethod, stubs};
 use crate::memory::Memory;
 use crate::runtime::BoxedInspector;
+use crate::tasks::{News, Pass, QUESTION, TaskInspector, TaskReader, Tracker};
 use crate::{Exports, Inspector, Rest};
 
 /// As many addresses as fit into an answer.
@@ -45,6 +48,7 @@ struct JvmInspector<'a> {
     /// Set if waits are recorded.
     waiting: Option<Waiting>,
     prepared: FxHashMap<JvmQuery, Vec<u8>>,
+    virtual_threads: Option<VirtualThreads>,
 }
 
 impl Inspector for JvmInspector<'_> {
@@ -79,32 +83,97 @@ impl Inspector for JvmInspector<'_> {
     }
 }
 
-pub fn start<'a>(file: &Exports, bias: u64, memory: &'a dyn FileExt) -> Option<BoxedInspector<'a>> {
-    let vm = Vm(memory, &JvmLayout::default());
-    let structs = VmStructs::read(file, bias, vm)?;
-    let major = structs.major_version(vm).unwrap_or(0);
-    let is_known = ISA.versions.contains(&major);
-    let marks_concurrently = major == 8
-        && ["UseG1GC", "UseConcMarkSweepGC"]
-            .iter()
-            .any(|it| structs.has_flag(vm, it) == Some(true));
-    Some(Box::new(JvmInspector {
+/// A JVM's tables and flags are read at a session's first question, which shows that it has started.
+struct Deferred<'a> {
+    file: Exports<'a>,
+    bias: u64,
+    memory: &'a dyn FileExt,
+    started: TaskInspector<JvmInspector<'a>>,
+}
+
+impl Inspector for Deferred<'_> {
+    fn answer(&mut self, question: &[u8]) -> Option<Vec<u8>> {
+        match (&mut self.started.reader, question == QUESTION) {
+            (None, true) => postcard::to_stdvec(&News::End(Pass::NoTasks)).ok(),
+            (Some(_), true) => self.started.answer(question),
+            (Some(jvm), _) => jvm.answer(question),
+            (jvm, _) => (jvm.insert(JvmInspector::new(&self.file, self.bias, self.memory)?))
+                .answer(question),
+        }
+    }
+
+    fn prepare(&mut self) -> Option<Rest> {
+        self.started.reader.as_mut()?.prepare()
+    }
+}
+
+pub fn start<'a>(
+    file: &Exports<'a>,
+    bias: u64,
+    memory: &'a dyn FileExt,
+) -> Option<BoxedInspector<'a>> {
+    file.find(FIELDS)?;
+    Some(Box::new(Deferred {
+        file: file.clone(),
+        bias,
         memory,
-        major,
-        layout: JvmLayout::new(&structs, major).filter(|_| is_known),
-        records_inlining: structs.has_flag(vm, "DebugNonSafepoints") == Some(true),
-        code: CodeCache::default(),
-        classes: Classes::default(),
-        collections: Collections::new(marks_concurrently),
-        swept: 0,
-        call_stub_return: 0,
-        explorer: Explorer::default(),
-        waiting: None,
-        prepared: FxHashMap::default(),
+        started: TaskInspector::new(None),
     }))
 }
 
-impl JvmInspector<'_> {
+impl TaskReader for JvmInspector<'_> {
+    fn step(&mut self, tracker: &mut Tracker) -> Option<Pass> {
+        let (layout, mut threads) = (self.layout?, self.virtual_threads.take()?);
+        let vm = Vm(self.memory, &layout);
+        let pass = threads.step(vm, &mut |pc| self.spot(vm, (pc, true, None)), tracker);
+        self.virtual_threads = Some(threads);
+        (pass == Pass::GoesOn || !vm.is_gone()).then_some(pass)
+    }
+}
+
+impl<'a> JvmInspector<'a> {
+    fn new(file: &Exports<'_>, bias: u64, memory: &'a dyn FileExt) -> Option<Self> {
+        let vm = Vm(memory, &JvmLayout::default());
+        let structs = VmStructs::read(file, bias, vm)?;
+        let major = structs.major_version(vm).unwrap_or(0);
+        let names = [
+            "DebugNonSafepoints",
+            "UseG1GC",
+            "UseConcMarkSweepGC",
+            "UseZGC",
+            "UseShenandoahGC",
+            "UseCompactObjectHeaders",
+            "UseCompressedClassPointers",
+            "UseCompressedOops",
+        ];
+        let [
+            records_inlining,
+            g1,
+            cms,
+            z,
+            shenandoah,
+            compact,
+            narrow_classes,
+            narrow,
+        ] = structs.flags(vm, names).unwrap_or_default();
+        let heap = (narrow_classes && !(z || shenandoah || compact)).then(|| JavaHeap::new(narrow));
+        Some(Self {
+            memory,
+            major,
+            layout: JvmLayout::new(&structs, major).filter(|_| ISA.versions.contains(&major)),
+            records_inlining,
+            code: CodeCache::default(),
+            classes: Classes::default(),
+            collections: Collections::new(major == 8 && (g1 || cms)),
+            swept: 0,
+            call_stub_return: 0,
+            explorer: Explorer::default(),
+            waiting: None,
+            prepared: FxHashMap::default(),
+            virtual_threads: (major >= 21).then(|| VirtualThreads::new(heap)),
+        })
+    }
+
     fn work_out(&mut self, question: JvmQuery) -> JvmAnswer {
         if question == JvmQuery::Version(true) {
             self.waiting = Some(Waiting::default());
@@ -134,7 +203,7 @@ impl JvmInspector<'_> {
                 let since = self.collections.poll(vm);
                 JvmAnswer::Method(method.map(|(it, is_lasting)| (it, Age { since, is_lasting })))
             }
-            JvmQuery::Changes => self.changes(vm),
+            JvmQuery::Changes | JvmQuery::Tasks => self.changes(vm),
         }
     }
 

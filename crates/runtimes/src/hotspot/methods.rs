@@ -14,7 +14,7 @@ const MAX_LISTED: usize = 1 << 20;
 /// Those of the JVM itself, of the platform and of the class path are the first, and are never unloaded.
 const LASTING_LOADERS: usize = 3;
 
-fn symbol(vm: Vm<'_>, address: u64) -> Option<Vec<u8>> {
+pub fn symbol(vm: Vm<'_>, address: u64) -> Option<Vec<u8>> {
     let length = vm.number(address, vm.symbol_length, 2)?;
     // As much as BPF sends.
     let length = length.min(MAX_SYMBOL.saturating_sub(vm.symbol_body));

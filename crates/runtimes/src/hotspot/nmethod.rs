@@ -9,6 +9,7 @@ use crate::bytes::{number, word};
 
 /// The JVM inlines to a depth of 15, and further only where it is forced to.
 const MAX_INLINED: usize = 64;
+const MAX_LOOP: i32 = 1024;
 /// Whether the JVM has made a frame return to here, to have it interpreted from then on.
 pub fn is_deoptimized(blob: &Blob, vm: Vm<'_>, offset: usize) -> bool {
     let handlers = [
@@ -64,7 +65,8 @@ pub fn step(blob: &Blob, vm: Vm<'_>, offset: usize, is_return: bool) -> Option<W
 /// The methods at an instruction, innermost first, each with the index of its bytecode.
 ///
 /// A record is at the end of the instructions that it is for. Unless the JVM was told otherwise,
-/// only calls and safepoints have one, so the next record says nothing of another instruction.
+/// only calls and safepoints have one, so the next record says nothing of what was inlined at another
+/// instruction. One that is near and is no call ends a loop, and gives the compiled method that line.
 pub fn scopes(
     blob: &Blob,
     vm: Vm<'_>,
@@ -72,8 +74,8 @@ pub fn scopes(
     has_all_records: bool,
 ) -> Option<Vec<(u64, u32)>> {
     let [records, data, metadata] = tables(blob, vm)?;
-    let wanted = offset.checked_sub(blob.part(vm.code_begin, vm.code_offset)?)? as i32
-        + i32::from(!is_return);
+    let code = blob.part(vm.code_begin, vm.code_offset)?;
+    let wanted = offset.checked_sub(code)? as i32 + i32::from(!is_return);
     let record = |it| {
         Some((
             number(it, vm.pc_offset, 4)? as i32,
@@ -83,7 +85,10 @@ pub fn scopes(
     let size = vm.pc_size.max(1) as usize;
     let mut records = records.chunks_exact(size).filter_map(record);
     let (end, mut next) = records.find(|it| it.0 >= wanted)?;
-    (has_all_records || (is_return && end == wanted)).then_some(())?;
+    let is_exact = has_all_records || (is_return && end == wanted);
+    let ends_loop =
+        || !is_return && end - wanted < MAX_LOOP && !blob.follows_call(code + end as usize);
+    (is_exact || ends_loop()).then_some(())?;
 
     let mut scopes = Vec::new();
     while next != 0 && scopes.len() < MAX_INLINED {
@@ -93,5 +98,6 @@ pub fn scopes(
         // The method's entry comes before its first bytecode.
         scopes.push((method, stream.unsigned()?.saturating_sub(1)));
     }
-    (next == 0 && !scopes.is_empty()).then_some(scopes)
+    let inlined = scopes.len().checked_sub(1).filter(|_| next == 0)?;
+    Some(scopes.split_off(if is_exact { 0 } else { inlined }))
 }

@@ -83,8 +83,8 @@ impl VmStructs {
         Some(Self(all))
     }
 
-    /// Whether a boolean flag of the JVM's is set.
-    pub fn has_flag(&self, vm: Vm<'_>, name: &str) -> Option<bool> {
+    /// Which of these boolean flags of the JVM's are set.
+    pub fn flags<const N: usize>(&self, vm: Vm<'_>, names: [&str; N]) -> Option<[bool; N]> {
         // JDK 8 calls them `Flag`.
         let of = |name: &str| {
             self.0
@@ -94,12 +94,18 @@ impl VmStructs {
         };
         let (flags, size) = (vm.word(of("JVMFlag::flags")?, 0)?, of("JVMFlag")?.min(256));
         let count = vm.word(of("JVMFlag::numFlags")?, 0)?.min(MAX_ENTRIES);
-        let all = vm.bytes(flags, (count * size) as usize)?;
-        let flag = all.chunks(size.max(1) as usize).find(|flag| {
-            let text = of("JVMFlag::_name").and_then(|at| vm.name(number(flag, at, 8)?));
-            text.is_some_and(|it| it == name)
-        })?;
-        Some(vm.number(number(flag, of("JVMFlag::_addr")?, 8)?, 0, 1)? != 0)
+        let (all, name, value) = (
+            vm.bytes(flags, (count * size) as usize)?,
+            of("JVMFlag::_name")?,
+            of("JVMFlag::_addr")?,
+        );
+        let entry = |flag| Some((vm.name(number(flag, name, 8)?)?, number(flag, value, 8)?));
+        let all = FxHashMap::from_iter(all.chunks(size.max(1) as usize).filter_map(entry));
+        Some(names.map(|it| {
+            all.get(it)
+                .and_then(|&it| vm.number(it, 0, 1))
+                .is_some_and(|it| it != 0)
+        }))
     }
 
     pub fn major_version(&self, vm: Vm<'_>) -> Option<u64> {
@@ -219,6 +225,15 @@ layout! {
         class_next = "Klass::_next_link",
         loader_classes = "ClassLoaderData::_klasses",
         loader_is_hidden = "ClassLoaderData::_has_class_mirror_holder" | "ClassLoaderData::_is_anonymous",
+        class_fields = "InstanceKlass::_fieldinfo_stream",
+        class_pool = "InstanceKlass::_constants",
+        class_super = "Klass::_super",
+        class_mirror = "Klass::_java_mirror",
+        class_size = "Klass::_layout_helper",
+        class_base = "CompressedKlassPointers::_base" | "CompressedKlassPointers::_narrow_klass._base",
+        class_shift = "CompressedKlassPointers::_shift" | "CompressedKlassPointers::_narrow_klass._shift",
+        reference_base = "CompressedOops::_base" | "CompressedOops::_narrow_oop._base",
+        reference_shift = "CompressedOops::_shift" | "CompressedOops::_narrow_oop._shift",
         first_thread = "Threads::_thread_list",
         next_thread = "JavaThread::_next",
         threads = "ThreadsSMRSupport::_java_thread_list",

@@ -9,7 +9,9 @@ use crate::catalog::LineMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum JvmQuery {
-    /// The first, with whether waits are recorded.
+    /// It is the same as [`crate::tasks::QUESTION`].
+    Tasks,
+    /// A session's first, with whether waits are recorded.
     Version(bool),
     Spot(SpotKey),
     /// The address of a method, as an interpreter's frame has it.

@@ -7,7 +7,7 @@ mod news;
 mod table;
 mod tracker;
 
-pub(crate) use news::{MAX_DISTINCT, TaskFrame};
+pub(crate) use news::{MAX_DISTINCT, MAX_WAITING, News, TaskFrame};
 pub use news::{Pass, QUESTION};
 pub use table::{TaskTable, TaskWait};
 pub(crate) use tracker::{TaskInspector, TaskReader, Tracker};

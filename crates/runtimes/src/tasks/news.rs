@@ -74,7 +74,7 @@ pub enum Pass {
     NoTasks,
     /// They cannot be read in this version.
     Unknown,
-    /// The process's memory has gone.
+    /// The process's memory has gone, or its version has no tasks.
     Gone,
 }
 

@@ -16,7 +16,7 @@ const LONGEST_STEP: Duration = Duration::from_millis(200);
 
 /// What is particular to one runtime's tasks.
 pub trait TaskReader {
-    /// Reads a few more tasks, or starts on the next pass. None means that the process has gone.
+    /// Reads a few more tasks, or starts on the next pass. None is for [`Pass::Gone`].
     fn step(&mut self, tracker: &mut Tracker) -> Option<Pass>;
 }
 

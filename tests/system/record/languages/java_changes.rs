@@ -150,6 +150,49 @@ fn a_virtual_thread_that_was_parked_keeps_its_callers() {
 }
 
 #[test]
+#[ignore = "needs root and micromamba; run tests/run"]
+fn conda_a_parked_virtual_thread_is_a_waiter_of_its_own() {
+    isolated(|| {
+        let place = compiled(JDK_21, "Sleepers.java");
+        for (java, flags, count) in [
+            (JDK_21, "-XX:-UseCompressedOops", 3),
+            (JDK_25, "-XX:+UseG1GC", 1000),
+        ] {
+            let process = started(
+                &place,
+                User::Root,
+                &format!("{java} {flags} Sleepers 200 {count}"),
+            );
+            let recorded = place
+                .start(User::Root, &format!("--wall -d 2s -p {}", process.pid()))
+                .succeed();
+            let tasks = Stacks::of(&recorded, "language --subject tasks");
+            for (method, callees) in [
+                (
+                    "Sleepers.loose",
+                    "Sleepers.park;Sleepers.park;Sleepers.park;java.util.concurrent.locks.LockSupport.park",
+                ),
+                (
+                    "Sleepers.await",
+                    "java.util.concurrent.CountDownLatch.await",
+                ),
+            ] {
+                tasks.assert_mostly(method, count * 1_400_000, |it| {
+                    it.starts_with(";[virtual thread];")
+                        && it.contains(&format!(";{method};{callees}"))
+                });
+            }
+            assert_lines_of(
+                &place,
+                (&recorded, "--subject tasks"),
+                "Sleepers.java",
+                &["Sleepers.loose", "Sleepers.await"],
+            );
+        }
+    });
+}
+
+#[test]
 #[ignore = "needs root and both JDKs; run tests/run"]
 fn names_outside_ascii_are_kept() {
     isolated(|| {

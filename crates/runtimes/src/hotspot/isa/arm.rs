@@ -2,7 +2,7 @@
 
 use unspool_unwind::Explorer;
 
-use super::{BY_RECORD, FrameState, INTERPRETED, Isa, METHOD};
+use super::table::{BY_RECORD, FrameState, INTERPRETED, Isa, METHOD};
 use crate::bytes::number;
 use crate::hotspot::talk::WayOut;
 use crate::hotspot::talk::Where::{self, Register, Sp};

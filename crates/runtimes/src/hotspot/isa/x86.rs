@@ -2,7 +2,7 @@
 
 use unspool_unwind::{Base, Explorer, FpValue};
 
-use super::{FrameState, INTERPRETED, Isa, METHOD};
+use super::table::{FrameState, INTERPRETED, Isa, METHOD};
 use crate::hotspot::talk::WayOut;
 use crate::hotspot::talk::Where::{self, AtFp, AtSp, Fp, Register, Sp};
 
@@ -26,7 +26,6 @@ pub const X86: Isa = Isa {
 };
 
 /// DWARF's numbers.
-
 const RAX: u16 = 0;
 const RBX: u16 = 3;
 const RDI: u16 = 5;
