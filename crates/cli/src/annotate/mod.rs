@@ -91,6 +91,7 @@ impl AnnotateArgs {
         let of_source = source.as_ref().map_or_else(no_lines, |it| it.note.clone());
         notes.splice(..0, of_source);
         notes.extend(profile.summary.warnings().iter().map(ToString::to_string));
+        notes.extend(unspool_profile::also_held(&profile.summary.account));
         let mut sheet = Sheet {
             profile: &profile,
             function,

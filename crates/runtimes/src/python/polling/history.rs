@@ -13,6 +13,8 @@ use crate::{Cause, Query};
 
 /// A sample gets no poll that is further from it than this.
 const REACH: u64 = 100 * PERIOD;
+/// Each thread makes the time between polls about this much longer.
+const PER_THREAD: u64 = PERIOD / 4;
 /// The most frames in all polls that are kept.
 const MAX_KEPT: usize = 8 << 20;
 /// The start of a stack that was cut off is no further than this from its end. If that shows no Python,
@@ -28,8 +30,6 @@ pub struct History {
     /// By their anchors, oldest first.
     threads: BTreeMap<u64, VecDeque<Poll>>,
     kept: usize,
-    /// The time of the first poll. It says nothing of the samples before.
-    since: Option<u64>,
     /// All that was read until this time is here.
     complete_until: u64,
     is_unreadable: bool,
@@ -65,7 +65,6 @@ impl History {
                     self.unlabelled.push_back(frame)
                 }
                 PollNews::Poll(poll) if poll.anchor != 0 && self.kept < MAX_KEPT => {
-                    self.since.get_or_insert(poll.from);
                     let polls = self.threads.entry(poll.anchor).or_default();
                     let shorter = polls.pop_back_if(|it| it.from == poll.from);
                     self.kept += 1 + poll.frames.len();
@@ -84,6 +83,7 @@ impl History {
     /// The poll that is nearest to a time, among those whose anchors are in a range.
     fn nearest(&self, anchors: Range<u64>, time: u64, is_active: bool) -> Option<&Poll> {
         let distance = |it: &Poll| it.distance(time);
+        let longest_gap = 2 * PERIOD + PER_THREAD * self.threads.len() as u64;
         let threads = self
             .threads
             .range(anchors.start..anchors.end.max(anchors.start));
@@ -91,6 +91,9 @@ impl History {
             let middle = polls.partition_point(|it| it.until < time);
             let is_near = |it: &&Poll| distance(it) <= REACH;
             let fits = |it: &&Poll| distance(it) == 0 || it.is_active == is_active;
+            // While the inspector had no CPU, one poll would stand for many samples.
+            let mut around = polls.range(middle.saturating_sub(1)..).take(2);
+            around.find(|it| distance(it) <= longest_gap)?;
             let earlier = polls.range(..middle).rev().take_while(is_near).find(fits);
             let later = polls.range(middle..).take_while(is_near).find(fits);
             earlier
@@ -130,11 +133,8 @@ impl History {
         let found = depths
             .filter_map(poll_at)
             .min_by_key(|it| it.1.distance(time));
-        let has_begun = is_wait
-            || self
-                .since
-                .is_some_and(|it| it <= time.saturating_add(PERIOD));
-        let Some((outermost, poll)) = found.filter(|_| has_begun) else {
+
+        let Some((outermost, poll)) = found else {
             placer.place(None);
             return None;
         };
@@ -144,23 +144,38 @@ impl History {
         let is_same = (poll.from..poll.until).contains(&time)
             && !poll.is_torn
             && (groups == calls || is_cut && groups > calls);
-        let (end, mut next) = (outermost + usize::from(is_cut), 0);
-        if !is_same && end > 0 {
-            placer.out.insert(end, seam);
-        } else if is_cut {
-            placer.insert(end, placer.gaps[1], 0);
+        // Groups and calls are paired from the end of the stack that is known.
+        let (spare_calls, mut spare_groups) = match is_cut {
+            true => (0, 0),
+            false => (calls.saturating_sub(groups), groups.saturating_sub(calls)),
+        };
+        let end = outermost + usize::from(is_cut);
+        let call_from = |placer: &Placer<'_, '_>, first, skipped| {
+            (first..=outermost)
+                .filter(|&it| is_call(placer, it))
+                .nth(skipped)
+        };
+        let mut depth = call_from(&placer, 0, spare_calls).unwrap_or(end);
+        if !is_same && depth > 0 {
+            placer.out.insert(depth, seam);
         }
         if poll.is_torn {
-            placer.mark(end);
+            placer.mark(depth);
         }
-        for group in poll.frames.split(|&it| it == GROUP_END) {
-            let call = (next..=outermost).find(|&it| is_same && is_call(&placer, it));
-            let depth = call.unwrap_or(end);
-            next = depth + 1;
-            let addresses = group
-                .iter()
-                .filter_map(|&it| self.addresses.get(it as usize));
-            addresses.for_each(|&it| placer.out.insert(depth, it));
+        let mut is_past_end = false;
+        for &frame in &poll.frames {
+            if depth == count && !std::mem::replace(&mut is_past_end, true) {
+                placer.insert(depth, placer.gaps[1], 0);
+            }
+            match frame {
+                GROUP_END if spare_groups > 0 => spare_groups -= 1,
+                GROUP_END => depth = call_from(&placer, depth + 1, 0).unwrap_or(end),
+                _ => self
+                    .addresses
+                    .get(frame as usize)
+                    .into_iter()
+                    .for_each(|&it| placer.out.insert(depth, it)),
+            }
         }
         placer.place_from(outermost + 1);
         Some(Lack::ReadApart)
