@@ -87,14 +87,13 @@ fn root_opens_private_files_and_reads_none() {
 }
 
 #[test]
-#[ignore = "needs root and node; run tests/run"]
+#[ignore = "needs root; run tests/run"]
 fn a_perf_map_counts_only_if_it_is_its_processs_own() {
     isolated(|| {
         let place = Place::new();
         let as_user =
             |user: User| format!("setpriv --reuid {0} --regid {0} --clear-groups", user.uid());
-        let node =
-            "node -e 'function hot() { let x = 0; for (let i = 0; i < 3e8; i++) x ^= i } hot()'";
+        let jit = place.scratch.compile("languages/jit.c", &[]);
         let line = "echo 0 7fffffffffff chosen";
         for (writer, how, is_believed) in [
             (User::Allowed, format!("{line} >$0"), true),
@@ -108,7 +107,7 @@ fn a_perf_map_counts_only_if_it_is_its_processs_own() {
         ] {
             place.scratch.write(
                 "job",
-                format!("echo $$ >pid; rm -f /tmp/perf-$$.map; {} sh -c '{how}' /tmp/perf-$$.map; exec {} {node}", as_user(writer), as_user(User::Allowed)),
+                format!("echo $$ >pid; rm -f /tmp/perf-$$.map; {} sh -c '{how}' /tmp/perf-$$.map; exec {} {} silent 100", as_user(writer), as_user(User::Allowed), jit.display()),
             );
             let script = "unspool record -q -- sh job; unspool export; rm /tmp/perf-$(cat pid).map";
             let (_, printed) = place.try_script(User::Root, script);

@@ -62,7 +62,7 @@ fn conda_node_is_read_in_a_container_and_without_bpf_and_keeps_its_own_options()
         ] {
             assert_plain(
                 &place
-                    .start(user, &format!("-- {node} chain.js plain 0.4"))
+                    .start(user, &format!("-- {node} chain.js plain 1.5"))
                     .succeed(),
             );
         }

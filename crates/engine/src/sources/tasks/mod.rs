@@ -32,6 +32,8 @@ struct Watched {
     instance: usize,
     table: TaskTable,
     found: u64,
+    /// How long its last pass took.
+    last_work: u64,
     /// When its next pass is due, or none after its last.
     due: Option<u64>,
     /// The time that its first pass stands for the tasks from, if that is earlier than the pass.
@@ -93,11 +95,15 @@ impl Watched {
             let catalog = &mut engine.cx.pipeline.unwinder.interleaver.catalog;
             let pass = answer.map(|it| self.table.take(&it, time, catalog));
             waits += self.emit(engine, pid, time);
-            // The first pass also starts the inspector.
-            let work = (time::now() - began) * u64::from(since.is_none());
+
             let period = match pass {
                 Some(Pass::GoesOn) => continue,
-                Some(Pass::Done) => (work * REST_PER_WORK).max(waits * SECOND / WAITS_PER_SECOND),
+                Some(Pass::Done) => {
+                    // One slow pass may only have waited for a CPU, or have started the inspector.
+                    let work = time::now() - began;
+                    let work = work.min(std::mem::replace(&mut self.last_work, work));
+                    (work * REST_PER_WORK).max(waits * SECOND / WAITS_PER_SECOND)
+                }
                 Some(Pass::NoTasks) => ((began - self.found) / 16).min(LONGEST_IDLE_PERIOD),
                 Some(Pass::Gone) => return None,
                 // Its exit is among the records that are still to come.
@@ -143,6 +149,7 @@ impl Tasks {
                 instance,
                 table: TaskTable::default(),
                 found: now,
+                last_work: 0,
                 due: (room > 0).then_some(now),
                 since: Some(if is_old { self.began } else { now }),
             };
