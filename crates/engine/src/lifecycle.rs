@@ -141,15 +141,16 @@ impl Lifecycle {
             true => MAX_ADDRESSES_IN_PACKET,
             false => unspool_capture::MAX_ADDRESSES,
         };
-        let samples_time = description
-            .event()
-            .is_some_and(|it| it.unit == unspool_capture::Unit::Nanoseconds);
+        let may_poll = interval.is_none()
+            && description
+                .event()
+                .is_some_and(|it| it.unit == unspool_capture::Unit::Nanoseconds);
         let (hints, cpus) = (setup.hints.map(Arc::new), setup.events.cpus().collect());
         let cx = Context {
             pipeline: Pipeline {
                 table: ProcessTable::new(now),
                 files,
-                unwinder: Unwinder::new(most_frames, hints.clone(), samples_time),
+                unwinder: Unwinder::new(most_frames, hints.clone(), may_poll),
                 sinks: Sinks::new(out, habits.tasks, hits),
                 awaits_exec: setup.awaits_exec,
             },

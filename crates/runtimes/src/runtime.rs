@@ -124,8 +124,8 @@ pub enum Cause {
     Tick,
     /// Its thread has waited until then.
     Wait,
-    /// Its thread has done something that is counted.
-    Event,
+    /// Anything else, for which frames of a nearby moment would not do.
+    Other,
 }
 
 /// The notes of one payload.

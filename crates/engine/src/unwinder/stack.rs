@@ -34,8 +34,8 @@ pub(crate) struct Unwound {
 pub(crate) struct Unwinder {
     /// The languages' frames and their names.
     pub interleaver: Interleaver,
-    /// Whether the kernel's samples are the clock's.
-    samples_time: bool,
+    /// Whether the kernel's samples are the clock's, and the recording is short enough for runtimes to poll.
+    may_poll: bool,
     walker: Walker,
     /// Where to tell BPF what to collect, if that takes the stacks.
     hints: Option<Arc<Hints>>,
@@ -172,10 +172,10 @@ fn owner<'a>(
 }
 
 impl Unwinder {
-    pub fn new(most_frames: usize, hints: Option<Arc<Hints>>, samples_time: bool) -> Self {
+    pub fn new(most_frames: usize, hints: Option<Arc<Hints>>, may_poll: bool) -> Self {
         Self {
             interleaver: Interleaver::default(),
-            samples_time,
+            may_poll,
             walker: Walker::new(unspool_sys::runtime::address_bits()),
             hints,
             lacks_hints: false,
@@ -359,9 +359,11 @@ impl Unwinder {
             frames: &frames[..stack.user_len],
             stack_pointers: self.walker.stack_pointers(),
             cause: match raw.moment {
+                // The kernel's chain has no stack pointers.
+                _ if matches!(raw.user, UserStack::Chain(..)) => Cause::Other,
                 Moment::Parked | Moment::Newborn => Cause::Wait,
-                Moment::InUserMode | Moment::InKernel if self.samples_time => Cause::Tick,
-                _ => Cause::Event,
+                Moment::InUserMode | Moment::InKernel if self.may_poll => Cause::Tick,
+                _ => Cause::Other,
             },
             is_whole: stack.end == StackEnd::Whole,
             notes: notes(raw, &self.runtime_notes, self.hints.as_deref()),

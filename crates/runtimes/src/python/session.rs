@@ -128,6 +128,38 @@ impl Python {
         }))
     }
 
+    /// Tells BPF where to find this process's threads.
+    fn teach(&self, sample: &Walked<'_>) -> Option<()> {
+        let (hints, program) = sample.notes.and_then(|it| Some((it.hints?, it.program)))?;
+        sample.specifics.inspect(|&it| hints.locate(program, it));
+        let version = self.release.version.filter(|it| it.minor >= 12)?;
+        lessons::teach(hints, program, self.release.interpreters?, version.bits());
+        Some(())
+    }
+
+    /// Takes in all that a sample's notes say but the places of its frames.
+    fn take_notes(
+        &self,
+        sample: &Walked<'_>,
+        (version, notes): (PyVersion, Notes<'_>),
+        out: &mut Interleaver,
+    ) -> Result<(), Query> {
+        self.learn_functions(notes, &version, &mut out.catalog)?;
+        if out.has_waits {
+            self.awaiters
+                .ask(out.time, frames(notes, version).map(|it| it.address))?;
+        }
+        let mut states = tagged(notes, tag::BEGIN);
+        out.holds_gil = version.layout.header == 0 && states.any(|it| word(it, 1) != Some(0));
+        out.root =
+            outermost_anchor(notes, version).and_then(|it| greenlet::root(sample, it, &self.code));
+        if let Some(name) = tagged(notes, tag::THREAD_NAME).next() {
+            objects::add_text(name, &version, &mut out.thread_name);
+            out.is_made_up = is_made_up;
+        }
+        Ok(())
+    }
+
     /// Takes in the functions that are described, and tells BPF which are known.
     fn learn_functions(
         &self,
@@ -169,19 +201,7 @@ impl Session for Python {
 
     fn interleave(&mut self, sample: &Walked<'_>, out: &mut Interleaver) -> Result<(), Query> {
         let layout = (sample.notes).and_then(|it| word(tagged(it, tag::BEGIN).next()?, 0));
-        if let Some((notes, specifics)) = sample.notes.zip(sample.specifics) {
-            notes
-                .hints
-                .inspect(|it| it.locate(notes.program, specifics));
-        }
-        if let Some((notes, version)) = sample
-            .notes
-            .zip(self.release.version)
-            .filter(|it| it.1.minor >= 12)
-            && let Some((hints, list)) = notes.hints.zip(self.release.interpreters)
-        {
-            lessons::teach(hints, notes.program, list, version.bits());
-        }
+        self.teach(sample);
         if self.release.is_unstated && layout.is_some() {
             self.release.version = layout
                 .filter(|&it| it < 13)
@@ -196,7 +216,7 @@ impl Session for Python {
         }
         let (is_known, has_notes) = (self.release.version.is_some(), sample.notes.is_some());
         let lack = match is_known || self.release.is_unstated {
-            true if has_notes || is_known && sample.cause != Cause::Event => None,
+            true if has_notes || is_known && sample.cause != Cause::Other => None,
             true => Some(Lack::NeedsBpf),
             false => Some(Lack::UnknownVersion),
         };
@@ -210,19 +230,7 @@ impl Session for Python {
             self.fetch_polls(out)?;
         }
         if let Some((version, notes)) = ours {
-            self.learn_functions(notes, &version, &mut out.catalog)?;
-            if out.has_waits {
-                self.awaiters
-                    .ask(out.time, frames(notes, version).map(|it| it.address))?;
-            }
-            let mut states = tagged(notes, tag::BEGIN);
-            out.holds_gil = version.layout.header == 0 && states.any(|it| word(it, 1) != Some(0));
-            out.root = outermost_anchor(notes, version)
-                .and_then(|it| greenlet::root(sample, it, &self.code));
-            if let Some(name) = tagged(notes, tag::THREAD_NAME).next() {
-                objects::add_text(name, &version, &mut out.thread_name);
-                out.is_made_up = is_made_up;
-            }
+            self.take_notes(sample, (version, notes), out)?;
         }
         let [python, native, trampoline, seam] = *self.marks.get_or_insert_with(|| {
             [
