@@ -68,17 +68,16 @@ fn of_python(bench: &Bench) {
     println!("  Django, against py-spy, which stops the program");
     let plain = |it: &str| it.rsplit('.').next().unwrap().to_owned();
     for it in ["3.10", "3.13"] {
-        let program = format!("{} servers/server.py loop", python(it));
-        let spy = program.replace(
-            "CACHE/python",
-            "CACHE/pypi/bin/py-spy record -r 500 -f raw -o peer -- CACHE/python",
-        );
-        // The first run compiles the modules.
-        bench.run(&program);
-        bench.attempt(&spy);
+        let program = bench.start(&format!("{} servers/server.py loop", python(it)));
+        // It has to import Django.
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        bench.attempt(&format!(
+            "CACHE/pypi/bin/py-spy record -r 200 -d 15 -f raw -o peer -p {}",
+            program.pid()
+        ));
         let theirs = by_leaf(folded(bench), |it| Some(it.split_once(" (")?.0.into()));
         for (how, flags) in [("", ""), (" without BPF", "--stacks copy")] {
-            bench.run(&format!("RECORD {flags} -- {program}"));
+            bench.run(&format!("RECORD {flags} -d 4s -p {}", program.pid()));
             row(
                 &format!("Python {it}{how}"),
                 &ours(bench, "language", plain),

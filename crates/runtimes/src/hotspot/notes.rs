@@ -40,6 +40,8 @@ pub struct Noted {
     pub entry: u64,
     pub chunks: Vec<Chunk>,
     pub has_all_chunks: bool,
+    /// The addresses that BPF has lately sought in vain. Most are stale words, which stay for long.
+    pub strays: Vec<u64>,
 }
 
 impl Default for Noted {
@@ -51,6 +53,7 @@ impl Default for Noted {
             entry: 0,
             chunks: Vec::with_capacity(64),
             has_all_chunks: false,
+            strays: Vec::with_capacity(ROOM),
         }
     }
 }
@@ -122,6 +125,9 @@ impl Noted {
                     let frames = start..end;
                     self.entry = entry;
                     self.chunks.push(Chunk { frames, pc });
+                }
+                (tag::STRAY, .., Some([address])) if self.strays.len() < ROOM => {
+                    self.strays.push(address)
                 }
                 (tag::LAST_CHUNK, .., Some([entry])) => {
                     (self.entry, self.has_all_chunks) = (entry, true)

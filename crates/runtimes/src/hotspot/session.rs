@@ -18,6 +18,8 @@ const ENTRY_FILE: &[u8] = b"jdk/internal/vm/Continuation.java";
 /// That frame, and the monitors of an interpreter's, take fewer bytes than these.
 const MAX_ENTRY: u64 = 128;
 const MAX_MONITORS: u64 = 4096;
+/// An address that was in no blob is sought again after so many samples, since one may have come.
+const STRAY_FOR: u64 = 128;
 
 #[derive(Default)]
 pub struct Jvm {
@@ -28,6 +30,7 @@ pub struct Jvm {
     entry: u64,
     /// If the present sample is of a virtual thread that is being parked, its innermost Java frame.
     parked_at: Option<u64>,
+    samples: u64,
 }
 
 /// The value, or the departure that its lack amounts to.
@@ -213,6 +216,7 @@ impl Session for Jvm {
         };
         let version = &self.answers.version;
         let Some(build) = version.build else { return };
+        let old_strays = self.noted.strays.len();
         self.noted.take(&notes, &build, catalog);
         let (Some(hints), program) = (notes.hints, notes.program) else {
             return;
@@ -224,9 +228,22 @@ impl Session for Jvm {
         };
         lessons.layout(&version.code, &self.answers.interpreter);
         for (address, stamp) in self.noted.blobs() {
-            if self.answers.knows(address, stamp) {
-                lessons.blob(address, stamp.start, stamp.compilation);
-            }
+            let is_known = self.answers.knows(address, stamp);
+            lessons.blob(
+                address,
+                stamp.start,
+                stamp.compilation * u32::from(is_known),
+            );
+        }
+        self.noted.strays[old_strays..]
+            .iter()
+            .for_each(|&it| lessons.stray(it, true));
+        self.samples += 1;
+        if self.samples.is_multiple_of(STRAY_FOR) {
+            self.noted
+                .strays
+                .drain(..)
+                .for_each(|it| lessons.stray(it, false));
         }
     }
 

@@ -3,7 +3,7 @@
 use unspool_bpf::probe::*;
 
 use super::layout::{Member, tag};
-use super::lessons::{INTERPRETER_HINT, IS_BLOB, SEGMENT};
+use super::lessons::{INTERPRETER_HINT, IS_BLOB, IS_STRAY, SEGMENT};
 use super::state::{
     HEADER, HEADER_SIZE, METHOD, NOTES_LEFT, PC, SEGMENTS, SEGMENTS_SIZE, offset, only_once,
 };
@@ -71,6 +71,7 @@ pub(super) fn add(code: &mut Assembler) {
     code.finish_if(is_interpreter(PC.into()) | lacks_room(64), 0);
     only_once(code, PC);
     look_up(code, HINT, PC >> u64::from(SEGMENT.ilog2()) | IS_BLOB);
+    code.finish_if(HINT.equals(IS_STRAY), 0);
     code.when(HINT.differs(0), |code| {
         let distance = HINT & ((MAX_SEGMENTS - 1) * SEGMENT);
         code.set(BLOCK, (PC & !(SEGMENT - 1)) - distance);
@@ -81,7 +82,12 @@ pub(super) fn add(code: &mut Assembler) {
         code.set(BLOCK, (PC & !(SEGMENT - 1)) + SEGMENT);
         code.set(COPIED, BLOCK);
         code.repeat(SOUGHT, ("java_segment", &try_segment));
-        code.finish_if(COPIED.differs(0) | !holds_address(), 0);
+        code.when(COPIED.differs(0) | !holds_address(), |code| {
+            code.when(SEGMENTS_LEFT.differs(0), |code| {
+                note(code, tag::STRAY, &[PC.into()])
+            });
+            code.finish(0);
+        });
     });
     let compilation = || of_blob(Size::U32, Member::CompileId);
     let method = || of_blob(Size::U64, Member::BlobMethod);

@@ -39,6 +39,8 @@ pub mod tag {
     pub const CHUNK: u64 = 304;
     /// One word, the entry. No chunk is missing.
     pub const LAST_CHUNK: u64 = 312;
+    /// An address in the code cache whose blob was sought in vain.
+    pub const STRAY: u64 = 320;
 }
 
 /// What differs between versions and builds: the places of members, and sizes. One that is lacking is 0.

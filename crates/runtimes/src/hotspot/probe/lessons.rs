@@ -7,6 +7,8 @@ use super::layout::{Build, Member};
 /// A block starts at a multiple of this, with its length and whether it is used. Its blob follows.
 pub const SEGMENT: u64 = 64;
 pub const IS_BLOB: u64 = 1 << 62;
+/// The hint of a segment that is not worth a search.
+pub const IS_STRAY: u64 = 2;
 
 /// The addresses under which the hints are kept. No code is there.
 pub const CODE_HINT: u64 = 18;
@@ -41,7 +43,15 @@ impl Lessons<'_> {
         }
     }
 
-    /// Says that the unwinder knows the blob that holds an address.
+    /// Has an address passed over, or no longer.
+    pub fn stray(&self, address: u64, is_stray: bool) {
+        self.teach(
+            IS_BLOB | (address / SEGMENT),
+            IS_STRAY * u64::from(is_stray),
+        );
+    }
+
+    /// Says which blob holds an address. The compilation is 0 unless the unwinder knows it.
     pub fn blob(&self, address: u64, start: u64, compilation: u32) {
         // A segment's hint has the way back to its block, and the compilation that the unwinder knows.
         let distance = (address & !(SEGMENT - 1))
