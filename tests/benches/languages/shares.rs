@@ -75,7 +75,7 @@ fn of_python(bench: &Bench) {
             "CACHE/pypi/bin/py-spy record -r 200 -d 15 -f raw -o peer -p {}",
             program.pid()
         ));
-        let theirs = by_leaf(folded(bench), |it| Some(it.split_once(" (")?.0.into()));
+        let theirs = by_leaf(folded(bench), |it| Some(plain(it.split_once(" (")?.0)));
         for (how, flags) in [("", ""), (" without BPF", "--stacks copy")] {
             bench.run(&format!("RECORD {flags} -d 4s -p {}", program.pid()));
             row(

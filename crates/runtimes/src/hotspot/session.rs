@@ -19,7 +19,8 @@ const ENTRY_FILE: &[u8] = b"jdk/internal/vm/Continuation.java";
 const MAX_ENTRY: u64 = 128;
 const MAX_MONITORS: u64 = 4096;
 /// An address that was in no blob is sought again after so many samples, since one may have come.
-const STRAY_FOR: u64 = 128;
+/// BPF then searches for a whole batch, until it is told again.
+const STRAY_FOR: u64 = 4096;
 
 #[derive(Default)]
 pub struct Jvm {
