@@ -29,6 +29,8 @@ const MAX_CLASSES: usize = 1 << 20;
 const MAX_IN_BIN: usize = 1024;
 const MAX_CHUNKS: usize = 64;
 const MAX_CHUNK: u64 = 1 << 20;
+/// The most times that one pass starts over.
+const MAX_TRIES: u32 = 4;
 
 /// What is at a return address.
 pub type Spotter<'a> = dyn FnMut(u64) -> Option<(Spot, Vec<JavaScope>)> + 'a;
@@ -49,6 +51,13 @@ pub struct VirtualThreads {
     places: FxHashMap<u64, Option<Place>>,
     methods: FxHashMap<u64, Option<Method>>,
     has_seen_any: bool,
+    /// The JVM's count of collections when the threads were last listed, and how often this pass has listed them.
+    collections: Option<u64>,
+    tries: u32,
+}
+
+fn collections(vm: Vm<'_>) -> Option<u64> {
+    vm.number(vm.word(vm.heap, 0)?, vm.collections, 4)
 }
 
 fn frame_of(scope: &JavaScope, line: u32) -> TaskFrame {
@@ -96,6 +105,8 @@ impl VirtualThreads {
             places: FxHashMap::default(),
             methods: FxHashMap::default(),
             has_seen_any: false,
+            collections: None,
+            tries: 0,
         }
     }
 
@@ -123,6 +134,7 @@ impl VirtualThreads {
             self.find_roots(vm);
         }
         (self.places, self.methods) = Default::default();
+        (self.collections, self.tries) = (collections(vm), self.tries + 1);
         let heap = self.heap.as_mut().filter(|_| self.is_in_use)?;
         let [loose, executors] =
             [0, 1].map(|it| heap.static_field(vm, self.roots[it]?, ROOTS[it].1));
@@ -289,6 +301,13 @@ impl VirtualThreads {
             }
             None if self.begin(vm).is_none() && self.is_in_use => return Pass::Unknown,
             None => {}
+        }
+        // A collection moves the threads that have yet to be read. Those that were seen stay so.
+        if self.unread.is_empty() {
+            if self.is_in_use && self.tries < MAX_TRIES && collections(vm) != self.collections {
+                return Pass::GoesOn;
+            }
+            self.tries = 0;
         }
         match (self.unread.is_empty(), self.has_seen_any) {
             (false, _) => Pass::GoesOn,
