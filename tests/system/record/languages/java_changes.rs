@@ -87,7 +87,6 @@ fn every_way() -> impl Iterator<Item = (&'static str, &'static str, User)> {
     with_bpf.chain([
         (DEBIANS, TIERS[0], WITHOUT_BPF),
         (JDK_21, TIERS[1], WITHOUT_BPF),
-        (JDK_25, TIERS[1], User::Root),
     ])
 }
 

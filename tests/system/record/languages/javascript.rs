@@ -55,17 +55,20 @@ fn conda_node_is_read_in_a_container_and_without_bpf_and_keeps_its_own_options()
             "NODE_OPTIONS=--title=own unspool record -q --runtime-flags -- {new} -p process.env.NODE_OPTIONS"
         );
         assert_eq!(place.try_script(User::Root, &print).1, "--title=own\n");
-        for (user, node) in [
-            (User::Root, format!("{CONTAINED} {old}")),
-            (User::Denied, new),
-            (User::Root, format!("{old} --perf-prof")),
-        ] {
+        for node in [format!("{CONTAINED} {old}"), format!("{old} --perf-prof")] {
             assert_plain(
                 &place
-                    .start(user, &format!("-- {node} chain.js plain 1.5"))
+                    .start(User::Root, &format!("-- {node} chain.js plain 1.5"))
                     .succeed(),
             );
         }
+        // While node starts, the collector moves functions before they can be read.
+        let process = busy(&place, User::Denied, &format!("{new} chain.js plain 200"));
+        assert_plain(
+            &place
+                .start(User::Denied, &format!("-d 1s -p {}", process.pid()))
+                .succeed(),
+        );
     });
 }
 
