@@ -20,6 +20,7 @@ mod interleaver;
 pub mod jit;
 mod memory;
 pub mod python;
+mod recent;
 mod runtime;
 #[cfg(test)]
 mod seeded;

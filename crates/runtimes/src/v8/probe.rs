@@ -6,6 +6,7 @@
 use unspool_bpf::probe::*;
 
 use super::layout::{IdentityPath, PATHS, SCRIPT_ID, slot};
+use crate::recent::Recent;
 
 /// The tags of the notes.
 pub mod tag {
@@ -24,8 +25,7 @@ const MAX_NOTES: u64 = 4096;
 const STRIDE: u64 = 8;
 /// Where in the window each thing is read to, and its size.
 const WORDS_SIZE: u64 = 2048;
-const NOTED: u64 = 3072;
-const NOTED_BITS: u64 = 6;
+const NOTED: Recent = Recent(3072);
 
 variables! {
     PATH,
@@ -58,10 +58,7 @@ fn add(code: &mut Assembler) {
     for var in [COPIED, LAST_LINK, SCRIPT] {
         code.set(var, 0);
     }
-    code.set_result(window() + NOTED);
-    for index in 0..1 << NOTED_BITS {
-        code.store(Size::U64, RESULT, 8 * index, 0);
-    }
+    NOTED.clear(code);
     // Many built-in functions have no frame, and the innermost record lies below the search.
     let (second, third) = (LAST_RETURN, FUNCTION);
     peek(code, sp(), 2);
@@ -78,13 +75,6 @@ fn add(code: &mut Assembler) {
     };
     code.repeat(3, ("v8_tip", &add_next));
     code.repeat(MAX_SEARCHED / 8, ("v8_word", &search));
-}
-
-/// Leaves the function if an address has just had its turn, as most have in a recursion.
-fn only_once(code: &mut Assembler, address: Var) {
-    code.set_result(window() + NOTED + ((address * HASH) >> (64 - NOTED_BITS)) * 8);
-    code.finish_if(RESULT.word(0).equals(address), 0);
-    code.store(Size::U64, RESULT, 0, address);
 }
 
 fn is_object(word: Var) -> Condition {
@@ -129,7 +119,7 @@ fn search(code: &mut Assembler) {
 
 fn add_code(code: &mut Assembler) {
     code.finish_if(!PC.within(1 << 16, 1 << 48) | lacks_room(32), 0);
-    only_once(code, PC);
+    NOTED.only_once(code, PC);
     let has_failed = peek(code, PC - 8, 2);
     code.finish_if(has_failed, 0);
     note(
@@ -146,7 +136,7 @@ fn add_function(code: &mut Assembler) {
         (Value::from(all) >> (((PATH - 1) & 3) * 8)) & 0xff
     };
     code.finish_if(lacks_room(40), 0);
-    only_once(code, FUNCTION);
+    NOTED.only_once(code, FUNCTION);
     peek(code, offset(|it| it.shared) + FUNCTION, 1);
     code.set(SHARED, peeked(0));
     code.finish_if(!is_object(SHARED), 0);

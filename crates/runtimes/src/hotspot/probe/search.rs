@@ -5,8 +5,8 @@ use unspool_bpf::probe::*;
 use super::layout::{BUILD_WORDS, Member};
 use super::lessons::{BUILD_HINT, CODE_HINT};
 use super::state::{
-    AT, BUILD, CODE_SIZE, CODE_START, COPIED, END, MAX_SEARCHED, METHOD, NOTED, NOTED_BITS,
-    NOTES_LEFT, PC, THREAD, WORDS, WORDS_SIZE, is_code, offset,
+    AT, BUILD, CODE_SIZE, CODE_START, COPIED, END, MAX_SEARCHED, METHOD, NOTED, NOTES_LEFT, PC,
+    THREAD, WORDS, WORDS_SIZE, is_code, offset,
 };
 use super::{blobs, chunks, methods};
 use crate::hotspot::isa::ISA;
@@ -57,10 +57,7 @@ fn add(code: &mut Assembler) {
 
     code.set(PC, sampled(register::PC));
     code.set(NOTES_LEFT, MAX_NOTES);
-    code.set_result(window() + NOTED);
-    for index in 0..1 << NOTED_BITS {
-        code.store(Size::U64, RESULT, 8 * index, 0);
-    }
+    NOTED.clear(code);
     blobs::begin(code);
     code.when(is_code(PC), add_tip);
     chunks::begin(code);

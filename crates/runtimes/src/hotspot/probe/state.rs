@@ -3,6 +3,7 @@
 use unspool_bpf::probe::*;
 
 use super::layout::{BUILD_WORDS, MEMBER_MASK, Member};
+use crate::recent::Recent;
 
 /// The most bytes of one stack or chunk that are searched.
 pub const MAX_SEARCHED: u64 = 1 << 20;
@@ -12,8 +13,7 @@ pub const WORDS: u64 = 0;
 pub const WORDS_SIZE: u64 = 1024;
 pub const HEADER: u64 = 1024;
 pub const HEADER_SIZE: u64 = 512;
-pub const NOTED: u64 = 1536;
-pub const NOTED_BITS: u64 = 6;
+pub const NOTED: Recent = Recent(1536);
 pub const SEGMENTS: u64 = 2048;
 pub const SEGMENTS_SIZE: u64 = 2048;
 
@@ -41,9 +41,8 @@ pub fn is_code(address: impl Into<Value>) -> Condition {
     (address.into() - CODE_START).below(CODE_SIZE)
 }
 
-/// Leaves the function if an address has just had its turn, as most have in a recursion.
+/// Leaves the function if an address has just had its turn, or no more notes are allowed.
 pub fn only_once(code: &mut Assembler, address: Var) {
-    code.set_result(window() + NOTED + ((address * HASH) >> (64 - NOTED_BITS)) * 8);
-    code.finish_if(RESULT.word(0).equals(address) | NOTES_LEFT.equals(0), 0);
-    code.store(Size::U64, RESULT, 0, address);
+    code.finish_if(NOTES_LEFT.equals(0), 0);
+    NOTED.only_once(code, address);
 }
