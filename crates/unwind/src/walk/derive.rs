@@ -13,7 +13,7 @@ const MAX_START_FRAME: u64 = 96;
 const RBX: u16 = 3;
 
 impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
-    fn outlook(&mut self, frame: &CpuFrame) -> OrHalt<Outlook, S> {
+    pub(super) fn outlook(&mut self, frame: &CpuFrame) -> OrHalt<Outlook, S> {
         let place = locate(self.space, frame.pc)?;
         let (Place::File { image, address }, None) = (place, A::LINK) else {
             return Ok(Outlook::default());
@@ -132,15 +132,5 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
         let outlook = self.outlook(frame)?;
         let fp = outlook.fp_at_lost_exit.filter(|_| outlook.exit.is_none());
         Ok(fp.map(|fp| fp == FpValue::Word((Base::Fp, 0))))
-    }
-
-    /// Whether a function that delivers exceptions has begun to write the handler's registers and
-    /// address over those of its callers. Its last call but one does that; the last is a debugger's hook.
-    pub(super) fn is_entering_handler(&mut self, frame: &CpuFrame) -> OrHalt<bool, S> {
-        let outlook = self.outlook(frame)?;
-        // Some versions enter the handler by returning to it.
-        let is_at_return = outlook.exit.map(|it| it.return_slot) == Some((Base::Sp, 0));
-        Ok((is_at_return && frame.interrupted)
-            || outlook.calls_before_leaving.is_some_and(|calls| calls <= 1))
     }
 }

@@ -12,6 +12,7 @@ mod memory;
 mod registers;
 mod snapshot;
 mod step;
+mod throw;
 
 use std::marker::PhantomData;
 

@@ -147,7 +147,7 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
             RuleKind::Link if restores_all => return self.interpret(frame),
             RuleKind::Link => self.by_link(frame, rule)?,
             RuleKind::Throwing if self.is_entering_handler(frame)? => {
-                return Err(End::OtherStack.into());
+                self.while_entering_handler(frame)?
             }
             RuleKind::Swapping => return Err(End::OtherStack.into()),
             RuleKind::Complex | RuleKind::Throwing => return self.interpret(frame),
