@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 
 use unspool_capture::{self as capture, Description, SampleEvent, Settings, Subject, Unit};
@@ -122,6 +123,17 @@ impl Plan {
             .map_or_else(fallback, |_| capture::Stacks::Bpf);
         (self.description.stacks, self.events.bpf_outputs) = (Some(stacks), bpf_outputs.ok());
         self
+    }
+
+    /// Loads the deferred probes now if this program will need them, so that its first samples have notes.
+    /// A failure shows as it would later.
+    pub fn prepare_for(&self, program: &Path) {
+        let mut launchers = unspool_runtimes::ALL.iter().filter_map(|it| it.launcher);
+        if let Some(outputs) = &self.events.bpf_outputs
+            && launchers.any(|it| program.ends_with(it))
+        {
+            let _ = outputs.collector().complete();
+        }
     }
 
     /// Opens the events, and settles all that the settings leave open.

@@ -20,6 +20,7 @@ pub(crate) fn start(request: &Commission) -> Result<Inflow, Error> {
     };
     let plan = Plan::open(&request.settings, request.target.for_events(), rights, None);
     let mut plan = plan.map_err(|cause| explain(&cause, request))?;
+    request.program.iter().for_each(|it| plan.prepare_for(it));
     let arena = request.arena.as_ref().map(|it| it.try_clone()).transpose();
     plan.arena = arena.map_err(Error::cannot("pass on the program's arena"))?;
     let kernel_frames = plan.description.samples_kernel == Some(true);

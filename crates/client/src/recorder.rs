@@ -240,6 +240,7 @@ impl Recorder {
                 return Err(Error::invalid(message));
             }
         };
+        let program = self.command.as_ref().map(|it| it.get_program().into());
         let held = self.command.take().map(|it| Held::new(it, adds_flags));
         let held = held.transpose()?;
         // Sysprof opens neither a compressed capture nor packs.
@@ -247,6 +248,7 @@ impl Recorder {
         self.settings.packed = is_packed.then_some(true);
         let request = Commission {
             target: self.open_target(held.as_ref())?,
+            program,
             settings: self.settings.clone(),
             arena,
         };

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::fcntl::OFlag;
@@ -18,6 +18,8 @@ const CGROUP_ROOT: &str = "/sys/fs/cgroup";
 pub(crate) struct Commission {
     pub target: OpenTarget,
     pub settings: Settings,
+    /// What the command runs, if there is one.
+    pub program: Option<PathBuf>,
     /// The memory for a preloaded library.
     pub arena: Option<OwnedFd>,
 }

@@ -23,9 +23,9 @@ pub fn probes() -> Vec<Probe> {
     ALL.iter().map(|it| it.probe).collect()
 }
 
-/// Those that are [deferred](Runtime::is_deferred).
+/// Those with a [launcher](Runtime::launcher).
 pub fn with_deferred_probes() -> RuntimeSet {
-    let bit = |(it, index): (&Runtime, _)| RuntimeSet::from(it.is_deferred) << index;
+    let bit = |(it, index): (&Runtime, _)| RuntimeSet::from(it.launcher.is_some()) << index;
     ALL.iter().zip(0..).map(bit).sum()
 }
 

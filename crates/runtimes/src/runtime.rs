@@ -15,8 +15,9 @@ use crate::interleaver::Interleaver;
 pub struct Runtime {
     /// Its part of the BPF programs.
     pub probe: Probe,
-    /// Whether that is loaded only at the first sign of the runtime. Its inspector must then find frames without it too.
-    pub is_deferred: bool,
+    /// The name of its usual program, if the probe is loaded only for that, or at the first sign of the
+    /// runtime. Its inspector must then find frames without the probe too.
+    pub launcher: Option<&'static str>,
     /// A way to start sessions, if this ELF file is the runtime's.
     pub recognise: fn(&Exports<'_>) -> Option<Starter>,
     /// The name of its file, if that must be known before generated code can be walked.

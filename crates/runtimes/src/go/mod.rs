@@ -8,7 +8,7 @@ use crate::runtime::{Runtime, Session, Starter};
 
 pub(crate) const GO: Runtime = Runtime {
     probe: |_, _| {},
-    is_deferred: false,
+    launcher: None,
     recognise,
     library: None,
     sources: None,

@@ -34,7 +34,7 @@ use crate::runtime::{Runtime, Starter};
 
 pub(crate) const HOTSPOT: Runtime = Runtime {
     probe: probe::probe,
-    is_deferred: true,
+    launcher: Some("java"),
     recognise,
     library: Some("libjvm.so"),
     sources: None,

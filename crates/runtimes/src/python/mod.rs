@@ -30,7 +30,7 @@ use crate::runtime::{Runtime, Starter};
 
 pub(crate) const CPYTHON: Runtime = Runtime {
     probe: probe::probe,
-    is_deferred: false,
+    launcher: None,
     recognise,
     library: None,
     sources: Some("py"),

@@ -27,7 +27,7 @@ use crate::runtime::{Runtime, Starter};
 
 pub(crate) const V8: Runtime = Runtime {
     probe: probe::probe,
-    is_deferred: true,
+    launcher: Some("node"),
     recognise,
     library: None,
     sources: Some("map"),
