@@ -48,12 +48,50 @@ impl Memory for &dyn FileExt {
     }
 }
 
-/// The items of a linked list, up to `most` of them.
+/// The items of a linked list, up to `most` of them. One that is read as it changes may lead in a
+/// circle, which ends it within three turns.
 pub fn linked(
     head: Option<u64>,
     most: usize,
     next: impl Fn(u64) -> Option<u64>,
 ) -> impl Iterator<Item = u64> {
-    let all = std::iter::successors(head, move |&it| next(it));
-    all.take_while(|&it| it != 0).take(most)
+    let (all, mut circle) = (
+        std::iter::successors(head, move |&it| next(it)),
+        Circle::default(),
+    );
+    all.take_while(move |&it| it != 0 && !circle.closes_at(it))
+        .take(most)
+}
+
+/// Brent's way to find a circle in a sequence of addresses.
+#[derive(Default)]
+pub struct Circle {
+    mark: u64,
+    steps: u64,
+}
+
+impl Circle {
+    pub fn closes_at(&mut self, address: u64) -> bool {
+        let is_marked = address == self.mark;
+        self.steps += 1;
+        if self.steps.is_power_of_two() {
+            self.mark = address;
+        }
+        is_marked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_list_is_whole_and_a_circle_ends_soon() {
+        let of = |after_last| {
+            let next = move |it| Some(if it == 20 { after_last } else { it + 1 });
+            Vec::from_iter(super::linked(Some(1), 10_000, next))
+        };
+        assert_eq!(of(0), Vec::from_iter(1..=20));
+        for back in 1..=20 {
+            assert!(of(back).starts_with(&of(0)) && of(back).len() <= 60);
+        }
+    }
 }

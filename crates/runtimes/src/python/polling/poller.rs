@@ -105,13 +105,11 @@ impl<'a> Poller<'a> {
     fn read(&mut self, state: u64, last: &Known) -> Option<Known> {
         let (is_active, (raw, is_all)) =
             (self.is_active(state)?, reading::frames(&self.heap, state)?);
-        let (count, place) = (raw.len(), |it: &RawFrame| {
-            (it.address, it.code, it.instruction)
-        });
+        let count = raw.len();
         let kept = raw
             .iter()
             .zip(&last.frames)
-            .take_while(|(a, b)| place(a) == place(&b.0))
+            .take_while(|(a, b)| a.place() == b.0.place())
             .count();
         let mut frames = last.frames[..kept].to_vec();
         let new = raw.into_iter().skip(kept);

@@ -1,17 +1,22 @@
 //! Reading the frames of a thread that goes on running.
 
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use unspool_capture::MAX_ADDRESSES;
 
 use crate::bytes::number;
-use crate::memory::{Memory, linked};
+use crate::memory::{Circle, Memory, linked};
 use crate::python::heap::{PyHeap, is_pointer};
 use crate::python::probe::MAX_STATE;
 
-const PAGE: u64 = 4096;
+/// From 3.11 on frames follow one another, and are read in pieces of this size.
+const PIECE: u64 = 4096;
+/// How often the frames before the moment are read, until they come to an end.
+const TRIES: usize = 4;
 const FRAME_SIZE: usize = 112;
+/// `f_state` in 3.10, and its value for a frame on a stack.
+const RUN_STATE: usize = 108;
+const EXECUTING: u8 = 0;
 
 #[derive(Clone)]
 pub struct RawFrame {
@@ -21,30 +26,37 @@ pub struct RawFrame {
     pub bytes: [u8; FRAME_SIZE],
 }
 
-/// Each page as it was at its first use. Most frames share one, so they are seen at one moment.
+impl RawFrame {
+    pub fn place(&self) -> (u64, u64, u64) {
+        (self.address, self.code, self.instruction)
+    }
+}
+
+/// Each piece as it was at its first use. The frames that share one are seen at one moment.
+#[derive(Clone)]
 struct Snapshot<'a> {
     heap: &'a PyHeap<'a>,
     state: u64,
-    pages: FxHashMap<u64, Vec<u8>>,
+    /// In the order of their first use, which is from the innermost frame outwards.
+    pieces: IndexMap<u64, Vec<u8>, FxBuildHasher>,
 }
 
 impl Snapshot<'_> {
     fn frame(&mut self, address: u64) -> Option<RawFrame> {
-        let page = match self.pages.entry(address & !(PAGE - 1)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let bytes = self
-                    .heap
-                    .memory
-                    .some_bytes(*new.key(), PAGE as usize + FRAME_SIZE);
-                new.insert(bytes)
-            }
+        let size = if self.heap.version.minor == 10 {
+            8
+        } else {
+            PIECE
         };
-        let (mut bytes, rest) = ([0; FRAME_SIZE], page.get((address % PAGE) as usize..)?);
-        bytes
-            .iter_mut()
-            .zip(rest)
-            .for_each(|(to, from)| *to = *from);
+        let memory = self.heap.memory;
+        let read = |&start: &u64| memory.some_bytes(start, size as usize + FRAME_SIZE);
+        let piece = self
+            .pieces
+            .entry(address & !(size - 1))
+            .or_insert_with_key(read);
+        let (mut bytes, rest) = ([0; FRAME_SIZE], piece.get((address % size) as usize..)?);
+        let length = rest.len().min(FRAME_SIZE);
+        bytes[..length].copy_from_slice(&rest[..length]);
         let layout = &self.heap.version.layout;
         Some(RawFrame {
             address,
@@ -56,16 +68,20 @@ impl Snapshot<'_> {
 
     /// Outermost first, if they come to an end.
     fn chain(&mut self, mut next: u64) -> Option<Vec<RawFrame>> {
-        let mut frames = Vec::new();
+        let (mut frames, mut circle) = (Vec::new(), Circle::default());
         // From 3.15 on, the last frame lies in the thread's state.
         while next != 0 && next.wrapping_sub(self.state) >= MAX_STATE {
-            (is_pointer(next) && frames.len() < MAX_ADDRESSES).then_some(())?;
+            (is_pointer(next) && frames.len() < MAX_ADDRESSES && !circle.closes_at(next))
+                .then_some(())?;
             let frame = self.frame(next)?;
             next = number(&frame.bytes, self.heap.version.layout.previous, 8)?;
             frames.push(frame);
         }
         frames.reverse();
-        Some(frames)
+        // In 3.10 a frame that has returned loses its caller, and would pass for the outermost.
+        let has_returned =
+            |it: &RawFrame| self.heap.version.minor == 10 && it.bytes[RUN_STATE] != EXECUTING;
+        (!frames.first().is_some_and(has_returned)).then_some(frames)
     }
 }
 
@@ -84,28 +100,53 @@ fn current(heap: &PyHeap<'_>, state: u64) -> Option<u64> {
 /// They are read before that moment and after it. A frame counts if its caller was the same both times:
 /// it was then there too, or that caller has just made it.
 pub fn frames(heap: &PyHeap<'_>, state: u64) -> Option<(Vec<RawFrame>, bool)> {
-    let [mut before, mut after] = [(); 2].map(|()| Snapshot {
+    let pieces = IndexMap::default();
+    let mut before = Snapshot {
         heap,
         state,
-        pages: FxHashMap::default(),
+        pieces,
+    };
+    let earlier = (0..TRIES).find_map(|_| {
+        before.pieces.clear();
+        before.chain(current(heap, state)?)
     });
-    let earlier = before.chain(current(heap, state)?);
+    let mut after = before.clone();
     // The innermost frames change the soonest, so their reads are the closest to the moment.
-    let page = current(heap, state)? & !(PAGE - 1);
-    before.pages.remove(&page);
-    before.frame(page);
+    let reread = |(&start, bytes): (&u64, &mut Vec<u8>)| drop(heap.memory.read_at(bytes, start));
+    if heap.version.minor == 10 {
+        after.pieces.clear();
+        let address = current(heap, state)?;
+        before.pieces.swap_remove(&address);
+        before.frame(address);
+    } else {
+        before.pieces.iter_mut().rev().for_each(reread);
+    }
     let innermost = current(heap, state)?;
-    let (last, first) = (after.chain(innermost), before.chain(innermost));
+    after.pieces.iter_mut().for_each(reread);
+    let [last, first] = [&mut after, &mut before].map(|it| it.chain(innermost));
     let is_whole = last.is_some();
-    let mut frames = last
-        .or_else(|| after.chain(current(heap, state)?))
-        .unwrap_or_default();
-    let pairs = first.or(earlier).into_iter().flatten().zip(&frames);
+    let mut frames = last.unwrap_or_default();
+    let pairs = first
+        .as_ref()
+        .or(earlier.as_ref())
+        .into_iter()
+        .flatten()
+        .zip(&frames);
     let same = pairs
         .take_while(|(a, b)| (a.address, a.code) == (b.address, b.code))
         .count();
     let is_all = is_whole && same + 1 >= frames.len();
     frames.truncate(same + usize::from(is_all));
+    if !is_all && let Some(mut callers) = earlier {
+        // A frame that is still at the same call has not returned.
+        let stays = |it: &&RawFrame| {
+            after
+                .frame(it.address)
+                .is_some_and(|now| now.place() == it.place())
+        };
+        callers.truncate(callers.iter().take_while(stays).count());
+        frames = std::cmp::max_by_key(callers, frames, Vec::len);
+    }
     Some((frames, is_all))
 }
 
@@ -113,7 +154,16 @@ pub fn frames(heap: &PyHeap<'_>, state: u64) -> Option<(Vec<RawFrame>, bool)> {
 pub fn outermost_record(heap: &PyHeap<'_>, state: u64) -> Option<u64> {
     let (memory, layout) = (heap.memory, &heap.version.layout);
     let next = |it| memory.word(it, layout.cframe_previous);
-    let all = linked(memory.word(state, layout.cframe), MAX_ADDRESSES, next);
-    all.take_while(|it| it.wrapping_sub(state) >= MAX_STATE)
-        .last()
+    let is_end = |it: u64| it.wrapping_sub(state) < MAX_STATE;
+    // A record that is gone leads astray, and not to the one in the thread's state.
+    (0..TRIES).find_map(|_| {
+        let all = Vec::from_iter(linked(
+            memory.word(state, layout.cframe),
+            MAX_ADDRESSES,
+            next,
+        ));
+        all.array_windows()
+            .find(|&&[_, outer]| is_end(outer))
+            .map(|it| it[0])
+    })
 }
