@@ -9,6 +9,11 @@ fn rows(bench: &Bench, name: &str, program: &str, peers: &[(&str, String)]) {
     let ours = [
         ("alone", program.into()),
         ("unspool", format!("RECORD -F 1000 -- {program}")),
+        // What the kernel's timer takes for any profiler that samples this often.
+        (
+            "perf with no stacks",
+            format!("perf record -q -F 1000 -o peer -- {program}"),
+        ),
     ];
     let mut ways = Vec::from_iter(ours.iter().chain(peers).map(|it| (it, Vec::<f64>::new())));
     for _ in 0..ROUNDS {

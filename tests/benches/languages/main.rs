@@ -1,7 +1,8 @@
-//! How true and how cheap the frames of languages are: `tests/bench languages [chains|real|shares|cost]`
+//! How true and how cheap the frames of languages are: `tests/bench languages [chains|real|shares|cost|goroutines]`
 
 mod chains;
 mod cost;
+mod goroutines;
 mod real;
 mod shares;
 
@@ -111,11 +112,12 @@ fn main() {
     bench.run("/usr/bin/python3 -m zipfile -e CACHE/jdk8/src.zip jdk");
     bench.run("/usr/bin/python3 -m zipfile -e CACHE/jars/async-profiler-4.1.jar async-profiler");
     let wanted = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
-    let parts: [(_, fn(&Bench)); 4] = [
+    let parts: [(_, fn(&Bench)); 5] = [
         ("chains", chains::print),
         ("real", real::print),
         ("shares", shares::print),
         ("cost", cost::print),
+        ("goroutines", goroutines::print),
     ];
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {
