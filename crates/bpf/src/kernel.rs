@@ -57,6 +57,11 @@ pub fn register_places() -> Vec<i16> {
 /// The word of `pt_regs` that tells the mode: `pstate`, or `cs`.
 pub const MODE_PLACE: i16 = if IS_ARM { 33 } else { 17 };
 
+/// The word of `pt_regs` whose lower half has the system call's number, or -1 in an interrupt or a fault.
+pub const CALL_PLACE: i16 = if IS_ARM { 35 } else { 15 };
+
+pub const FUTEX_CALL: u64 = if IS_ARM { 98 } else { 202 };
+
 /// Places among a payload's registers.
 pub mod register {
     use super::IS_ARM;
@@ -64,6 +69,8 @@ pub mod register {
     pub const FP: usize = if IS_ARM { 29 } else { 6 };
     pub const SP: usize = if IS_ARM { 31 } else { 7 };
     pub const PC: usize = if IS_ARM { 32 } else { 8 };
+    /// The first arguments of a system call.
+    pub const ARGUMENTS: [usize; 3] = if IS_ARM { [0, 1, 2] } else { [5, 4, 3] };
     pub const ARM_LINK: usize = 30;
     /// Where Go keeps the running goroutine: `x28`, or `r14`.
     pub const GOROUTINE: usize = if IS_ARM { 28 } else { 15 };

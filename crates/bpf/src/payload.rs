@@ -34,6 +34,10 @@ pub(crate) const ADDRESS_BITS: u64 = 48;
 /// The flag of every record but the last.
 pub(crate) const IS_CONTINUED: u32 = 1;
 
+/// The state of a task that has never run, and a bit of the kernel's states.
+pub(crate) const NEWBORN: u64 = 1 << 32;
+const UNINTERRUPTIBLE: u64 = 2;
+
 /// What the kernel puts before a record's facts.
 pub(crate) const HEADER: u64 = 48;
 
@@ -64,11 +68,21 @@ pub(crate) mod fact {
     pub const RUNNABLE: Var = WORD.after(15);
     pub const WOKEN: Var = WORD.after(16);
     pub const ARRIVED: Var = WORD.after(17);
-    pub const IS_FIRST_WAIT: Var = WORD.after(18);
+    /// The task's state as it left its CPU.
+    pub const STATE: Var = WORD.after(18);
     pub const WAKER: Var = WORD.after(19);
     pub const WAKER_NAME: Var = WORD.after(20);
     pub const CODE_STAMP: Var = WORD.after(22);
-    pub const REGISTERS: Var = WORD.after(23);
+    /// Of a wait again: its start, the number of its system call, and the word where a mutex has its owner.
+    pub const SINCE: Var = WORD.after(23);
+    pub const CALL: Var = WORD.after(24);
+    pub const OWNER: Var = WORD.after(25);
+    /// And who began the relay of wakes that has ended it, and when.
+    pub const FIRST_WAKER: Var = WORD.after(26);
+    pub const FIRST_WOKEN: Var = WORD.after(27);
+    /// The address of the running goroutine's record.
+    pub const GOROUTINE: Var = WORD.after(28);
+    pub const REGISTERS: Var = WORD.after(29);
 }
 
 pub(crate) const fn place(var: Var) -> usize {
@@ -82,12 +96,22 @@ pub struct Wait {
     pub blocked: u64,
     /// Those that the wait for a CPU after it stands for.
     pub runnable: u64,
-    /// When the first part ended.
+    /// When the first part began.
+    pub since: u64,
+    /// When it ended.
     pub woken: u64,
     /// When the second did.
     pub arrived: u64,
     /// Whether the task had never run.
     pub is_first: bool,
+    /// Whether only a fatal signal, or none, could have ended it.
+    pub is_uninterruptible: bool,
+    /// The number and the first arguments of the system call that a 64-bit program was in.
+    pub call: Option<(u32, [u64; 3])>,
+    /// If it is still open: the word at which a mutex of glibc at the first argument has its owner.
+    pub owner: i32,
+    /// If its waker had only just been woken: the id of the thread that began that relay, and when.
+    pub relay: Option<(i32, u64)>,
     /// Whether its stack could not be taken.
     pub is_unseen: bool,
     /// The process, the id and the name of the thread that ended the first.
@@ -130,6 +154,12 @@ impl<'a> Payload<'a> {
         u64::from_ne_bytes(self.facts[place(fact)])
     }
 
+    /// The address of the running goroutine's record, or 0.
+    #[inline]
+    pub fn goroutine_record(&self) -> u64 {
+        self.fact(fact::GOROUTINE)
+    }
+
     /// How many events it stands for, or 0 for one period.
     #[inline]
     pub fn weight(&self) -> u64 {
@@ -143,13 +173,25 @@ impl<'a> Payload<'a> {
         let ids = self.fact(fact::WAKER);
         let name = self.facts[place(fact::WAKER_NAME)..].as_flattened();
         let name = name.first_chunk().filter(|_| ids != 0);
+        let (state, call) = (self.fact(fact::STATE), self.fact(fact::CALL) as u32);
+        let argument = |place| self.fact(fact::REGISTERS.after(place));
         Some(Wait {
             blocked: self.fact(fact::BLOCKED),
             runnable: self.fact(fact::RUNNABLE),
             woken: self.fact(fact::WOKEN),
             arrived,
             is_unseen: false,
-            is_first: self.fact(fact::IS_FIRST_WAIT) != 0,
+            since: self.fact(fact::SINCE),
+            is_first: state & NEWBORN != 0,
+            is_uninterruptible: state & UNINTERRUPTIBLE != 0,
+            call: (self.word_size() == Some(8) && call != u32::MAX)
+                .then(|| (call, register::ARGUMENTS.map(argument))),
+            owner: self.fact(fact::OWNER) as i32,
+            relay: Some((
+                self.fact(fact::FIRST_WAKER) as i32,
+                self.fact(fact::FIRST_WOKEN),
+            ))
+            .filter(|it| ids != 0 && it.1 < self.fact(fact::WOKEN)),
             waker: name.map(|&name| ((ids >> 32) as i32, ids as i32, name)),
         })
     }

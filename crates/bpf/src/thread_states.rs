@@ -10,9 +10,9 @@ use crate::asm::{
     Value, helper,
 };
 use crate::ids::Namespace;
-use crate::kernel::{IS_ARM, TASK, task_field};
+use crate::kernel::{CALL_PLACE, IS_ARM, TASK, task_field};
 use crate::options::{OptionsMap, Setting};
-use crate::payload::fact;
+use crate::payload::{NEWBORN, fact};
 
 /// The entry of [`TASK`].
 pub const ENTRY: Kept = Kept(6);
@@ -23,7 +23,7 @@ pub mod word {
     /// When the thread left its CPU, or 0 if no wait is open.
     pub const SINCE: i16 = 0;
     pub const WOKEN: i16 = 1;
-    /// The task's state as it left, which is 0 unless it sleeps, or else [`super::NEWBORN`].
+    /// The task's state as it left, which is 0 unless it sleeps, or else `NEWBORN`.
     pub const STATE: i16 = 2;
     /// Tells the program that the thread ran when it was last known to be recorded, or is 0.
     pub const STAMP: i16 = 3;
@@ -35,7 +35,11 @@ pub mod word {
     pub const DEBT: i16 = 7;
     /// The waker's numbers, and then its name.
     pub const WAKER: i16 = 8;
-    pub const COUNT: u32 = 11;
+    /// When it last got a CPU after being woken.
+    pub const RESUMED: i16 = 11;
+    /// The numbers of the first waker in a relay, and when that woke the next.
+    pub const FIRST_WAKER: i16 = 12;
+    pub const COUNT: u32 = 14;
 }
 
 pub const TASK_STATE: Field = task_field("__state", FieldKind::U32);
@@ -43,12 +47,9 @@ pub const TASK_STATE: Field = task_field("__state", FieldKind::U32);
 pub const TASK_EXIT_STATE: Field = task_field("exit_state", FieldKind::U32);
 const TASK_EXECS: Field = task_field("self_exec_id", FieldKind::U64);
 const TASK_KERNEL_STACK: Field = task_field("stack", FieldKind::Pointer);
-/// The word of x86's `pt_regs` with the system call's number, which is -1 in an interrupt.
-const CALL_PLACE: i16 = 15;
 const LONG_AGO: u64 = 1;
 /// A debt within this many periods is chance, which gives a short thread its share.
 const SLACK_PERIODS: u64 = 3;
-pub const NEWBORN: u64 = 1 << 32;
 
 pub fn entry(word: i16) -> Value {
     Value::from(ENTRY).word(word)
@@ -236,7 +237,25 @@ impl ThreadStates {
         let waker = || Value::from(ENTRY) + 8 * word::WAKER as u64;
         self.namespace.store_ids(code, waker(), TASK.into());
         helper!(code, CurrentName, waker() + 8, 16);
+        self.note_relay(code);
         main.load("unspool_waking")
+    }
+
+    /// A crowd at a lock wake one another in turn, so fast that only some of their waits are sampled. Each
+    /// of those therefore says who began the relay. The [`TASK`] is the waker.
+    fn note_relay(&self, code: &mut Assembler) {
+        note(code, word::FIRST_WAKER, entry(word::WAKER));
+        note(code, word::FIRST_WAKER + 1, entry(word::WOKEN));
+        self.look_up(code, TASK, false);
+        code.finish_if(RESULT.equals(0), 0);
+        let has_run = entry(word::WOKEN) - RESULT.word(word::RESUMED);
+        code.finish_if(
+            RESULT.word(word::WAKER).equals(0) | has_run.above(self.period() >> 2),
+            0,
+        );
+        for word in [word::FIRST_WAKER, word::FIRST_WAKER + 1] {
+            note(code, word, RESULT.word(word));
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! From bytes to one frame.
 
+use std::num::NonZero;
+
 use crate::bytes::{ByteOrder, Fields};
 use crate::code::PLACE_LEN;
 use crate::frame::{FRAME_HEAD, UNDONE_FREE, kind};
@@ -208,9 +210,17 @@ fn wait(frame: Fields<'_>, at: usize) -> Option<Measure> {
             name: *frame.part(at + 32, 16)?.bytes.first_chunk()?,
         })
     };
+    let (waker, is_owner) = (waker(), frame.u16(at + 12)? & 2 != 0);
+    let details = at + if waker.is_some() { 48 } else { 24 };
+    let awaited = Awaited::ALL.get(usize::from(frame.u16(at + 14)?));
     Some(Measure {
         ended_ago: frame.u64(at + 16)?,
-        waker: waker(),
+        waker: waker.filter(|_| !is_owner),
+        owner: waker.filter(|_| is_owner).map(|it| it.tid),
+        length: frame.u64(details).and_then(NonZero::new),
+        futex: frame.u64(details + 8).unwrap_or(0),
+        relay: frame.i32(details + 24).zip(frame.u64(details + 16)),
+        awaited: awaited.copied().unwrap_or_default(),
         ..measure(frame, at)?
     })
 }

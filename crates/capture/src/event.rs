@@ -87,6 +87,33 @@ impl State {
     }
 }
 
+crate::named_enum! {
+    /// What a blocked thread had asked the kernel for.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Awaited {
+        /// It is not known, or none of the others.
+        #[default]
+        Unknown = "unknown": "something else",
+        /// A lock, a condition variable or the like.
+        Futex = "futex": "a timeout",
+        /// `flock`, or a lock of `fcntl`.
+        FileLock = "file_lock": "a file's lock",
+        /// A time.
+        Timer = "timer": "a timer",
+        /// The end of a child, or its exec.
+        Child = "child": "a child",
+        /// A call that only sockets have.
+        Socket = "socket": "the network",
+        /// A read or a write that a signal can end.
+        Stream = "stream": "input or output",
+        /// Any of several descriptors, or a time.
+        Poll = "poll": "a timer or the network",
+        /// Something that no signal can end, which is mostly a disk.
+        Disk = "disk": "a disk",
+    }
+}
+
 /// The thread that ended a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Waker {
@@ -119,6 +146,17 @@ pub struct Measure {
     pub ended_ago: u64,
     /// If it was not running: who ended that state, where that is known.
     pub waker: Option<Waker>,
+    /// If it was not running: how long that state lasted. A short wait weighs more, since it stands for others too.
+    pub length: Option<std::num::NonZeroU64>,
+    /// If it was blocked: what for.
+    pub awaited: Awaited,
+    /// The address of the futex that it waited for, or 0.
+    pub futex: u64,
+    /// If the wait outlasted the recording, and so has no waker: the thread that the mutex named as its owner.
+    pub owner: Option<i32>,
+    /// If its waker had only just been woken itself: the id of the thread that began that relay, and how long
+    /// before the wait's end.
+    pub relay: Option<(i32, u64)>,
     /// Whether the thread held CPython's global interpreter lock.
     pub holds_gil: bool,
 }

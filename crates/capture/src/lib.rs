@@ -60,7 +60,7 @@ pub use command_end::{CommandEnd, Fate};
 pub use compress::{Codec, Compressor};
 pub use description::{Description, Stacks, Target, Waits};
 pub use error::Error;
-pub use event::{Measure, SampleEvent, State, Unit, Waker};
+pub use event::{Awaited, Measure, SampleEvent, State, Unit, Waker};
 pub use files::{BundledFile, BundledFiles, MAX_BUNDLED_FILE};
 pub use frame::*;
 pub use header::{HEADER_LEN, Header, set_end_time};
@@ -109,6 +109,8 @@ pub mod metadata_id {
     pub const EXEC: &str = "unspool.exec";
     /// The path of the cgroup that the thread whose id is the stamp's pid is in.
     pub const CGROUP: &str = "unspool.cgroup";
+    /// In a recording of waits: the pid and the id of the thread that made the one whose id is the stamp's pid.
+    pub const CREATOR: &str = "unspool.creator";
     /// The name of the thread whose id is the stamp's pid.
     pub const THREAD: &str = "unspool.thread";
 }

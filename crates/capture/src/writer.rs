@@ -105,22 +105,40 @@ impl<W: Write> Writer<W> {
         if measure == Measure::default() {
             return self.stack(stamp, kind::SAMPLE, tid, end.code(), addresses, &[]);
         }
-        let mut trailer = [0; 48];
+        let mut trailer = [0; 80];
         trailer[..8].copy_from_slice(&measure.weight.map_or(0, u64::from).to_ne_bytes());
         trailer[8..10].copy_from_slice(&measure.event.to_ne_bytes());
         trailer[10..12].copy_from_slice(&measure.state.code().to_ne_bytes());
-        trailer[12..14].copy_from_slice(&u16::from(measure.holds_gil).to_ne_bytes());
+        let owner = measure.owner.filter(|_| measure.waker.is_none());
+        let flags = u16::from(measure.holds_gil) | u16::from(owner.is_some()) << 1;
+        trailer[12..14].copy_from_slice(&flags.to_ne_bytes());
+        trailer[14..16].copy_from_slice(&(measure.awaited as u16).to_ne_bytes());
         trailer[16..24].copy_from_slice(&measure.ended_ago.to_ne_bytes());
-        let (kind, len) = match (measure.state, measure.waker) {
-            (State::Running, _) => (kind::SAMPLE, 16),
-            (_, None) => (kind::WAIT, 24),
-            (_, Some(waker)) => {
-                trailer[24..28].copy_from_slice(&waker.pid.to_ne_bytes());
-                trailer[28..32].copy_from_slice(&waker.tid.to_ne_bytes());
-                trailer[32..].copy_from_slice(&waker.name);
-                (kind::WAIT, 48)
-            }
+        let (kind, mut len) = match measure.state {
+            State::Running => (kind::SAMPLE, 16),
+            _ => (kind::WAIT, 24),
         };
+        let owner = owner.map(|tid| Waker {
+            pid: stamp.pid,
+            tid,
+            name: [0; 16],
+        });
+        if let (Some(waker), kind::WAIT) = (measure.waker.or(owner), kind) {
+            trailer[24..28].copy_from_slice(&waker.pid.to_ne_bytes());
+            trailer[28..32].copy_from_slice(&waker.tid.to_ne_bytes());
+            trailer[32..48].copy_from_slice(&waker.name);
+            len += 24;
+        }
+        if let (Some(length), kind::WAIT) = (measure.length, kind) {
+            trailer[len..len + 8].copy_from_slice(&length.get().to_ne_bytes());
+            trailer[len + 8..len + 16].copy_from_slice(&measure.futex.to_ne_bytes());
+            len += 16;
+            if let Some((tid, ago)) = measure.relay.filter(|_| measure.waker.is_some()) {
+                trailer[len..len + 8].copy_from_slice(&ago.to_ne_bytes());
+                trailer[len + 8..len + 12].copy_from_slice(&tid.to_ne_bytes());
+                len += 16;
+            }
+        }
         self.stack(stamp, kind, tid, end.code(), addresses, &trailer[..len])
     }
 

@@ -84,6 +84,11 @@ fn describe(frame: &Frame<'_>, counters: &mut FxHashMap<u32, CounterValue>) -> V
             "weight": it.measure.weight,
             "state": it.measure.state.name(),
             "ended_ago": it.measure.ended_ago,
+            "length": it.measure.length,
+            "awaited": it.measure.awaited.name(),
+            "futex": it.measure.futex,
+            "owner": it.measure.owner,
+            "relay": it.measure.relay.map(|(tid, ago)| json!({"tid": tid, "ago": ago})),
             "holds_gil": it.measure.holds_gil,
             "waker": it.measure.waker.map(|it| {
                 let name = it.name.split(|&byte| byte == 0).next().map(text);

@@ -1,6 +1,8 @@
 //! `unspool report`.
 
+pub mod holders;
 mod json;
+mod path;
 pub mod ranking;
 mod section;
 pub mod text;
@@ -9,11 +11,13 @@ pub mod wall;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use unspool_profile::{CallTree, Profile, Pruning};
+use unspool_profile::{CallTree, Holders, Profile, Pruning};
 use unspool_reader::FileBroker;
 
-use crate::selection::CaptureArgs;
+use crate::selection::{CaptureArgs, why_no_causes};
 use crate::values;
+use holders::{Blame, Deadlocks};
+use path::Steps;
 use ranking::{Ranking, SortBy};
 use section::Section;
 use wall::Overview;
@@ -23,6 +27,7 @@ const DEFAULT_LIMIT: usize = 25;
 /// The threads and the places with which a wall-clock report starts.
 const LEADING_THREADS: usize = 6;
 const LEADING_PLACES: usize = 10;
+const LEADING_HOLDERS: usize = 4;
 /// The levels of a bottom-up tree, unless told otherwise. Far callers are the same everywhere.
 const DEFAULT_CALLERS: usize = 12;
 
@@ -36,6 +41,8 @@ Examples:
   unspool report -f malloc --bottom-up     all the paths that lead to it
   unspool report --lines --no-kernel       the hottest source lines
   unspool report --state blocked -t io     where the thread io waited, after record --wall
+  unspool report --holders                 who had the lock, and what they were doing
+  unspool report --critical-path           the steps that set the wall time of a build
   unspool report --measure leaked          what was never freed, after record --memory
   unspool report --json build.syscap       functions and lines, for an editor";
 
@@ -68,6 +75,10 @@ pub struct ReportArgs {
     #[arg(long, alias = "libs", group = "view")]
     libraries: bool,
 
+    /// Of a recording with --wall, show whom each wait was for, with the stacks of both threads
+    #[arg(long, group = "view", conflicts_with = "function")]
+    holders: bool,
+
     /// Accepted as perf's
     #[arg(long, hide = true)]
     stdio: bool,
@@ -84,7 +95,7 @@ pub struct ReportArgs {
     #[arg(short = 'n', long, value_name = "ROWS", value_parser = values::limit)]
     limit: Option<usize>,
 
-    /// Leave out a tree's branches with less than this share of the whole, or of --function
+    /// Leave out a tree's branches, or a path's steps, with less than this share of the whole, or of --function
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = percent)]
     min_percent: f64,
 
@@ -123,12 +134,24 @@ impl ReportArgs {
             || self.lines
             || self.threads
             || self.libraries
+            || self.holders
             || self.function.is_some());
         let tasks = has_places
             .then(|| selection.tasks_beside(&profile, &capture, period, file_broker))
             .flatten();
+        let follows_waits = self.holders || has_places && profile.summary.path.is_none();
+        let whole = follows_waits
+            .then(|| selection.whole_beside(&profile, &capture, file_broker))
+            .transpose()?
+            .flatten();
         drop(capture);
-        let sections = self.sections(&profile, tasks.as_ref())?;
+        let holders = follows_waits
+            .then(|| Holders::of(whole.as_ref().unwrap_or(&profile)))
+            .flatten();
+        if self.holders && holders.is_none() {
+            anyhow::bail!(why_no_causes(&profile));
+        }
+        let sections = self.sections(&profile, tasks.as_ref(), holders.as_ref())?;
         Ok(match self.json {
             true => crate::json::print(&json::report(&profile, &sections)),
             false => text::print(&profile, &sections, self.full_names),
@@ -139,6 +162,7 @@ impl ReportArgs {
         &self,
         profile: &'a Profile,
         tasks: Option<&'a Profile>,
+        holders: Option<&Holders<'a>>,
     ) -> anyhow::Result<Vec<Section<'a>>> {
         let usual = if self.json { 0 } else { DEFAULT_LIMIT };
         let ranking = Ranking {
@@ -153,6 +177,13 @@ impl ReportArgs {
                 lives.unwrap_or_else(|| Section::Threads(ranking.threads())),
             ]);
         }
+        if let Some(it) = holders.filter(|_| self.holders) {
+            let most = self.limit.map_or(LEADING_PLACES, |_| most);
+            return Ok(vec![
+                Section::Deadlocks(Deadlocks::of(it)),
+                Section::Holders(Blame::of(profile, it, most, true)),
+            ]);
+        }
         if self.lines {
             return Ok(vec![Section::Lines(ranking.lines(None))]);
         }
@@ -160,6 +191,7 @@ impl ReportArgs {
             return Ok(vec![Section::Libraries(ranking.libraries())]);
         }
         let overview = Overview::of(profile).map(Rc::new);
+        let path = profile.summary.path.as_ref();
         let tree = || CallTree::by_function(profile);
         let or_all = |count: usize| if count == 0 { usize::MAX } else { count };
         let found = self.function.as_ref().map(|name| ranking.find(name));
@@ -195,6 +227,17 @@ impl ReportArgs {
             let lines = self.json.then(|| ranking.lines(None));
             let is_brief = !self.json && self.limit.is_none();
             let rows = |usual| if is_brief { usual } else { most };
+            let (least_share, overview) = (
+                self.min_percent / 100.0,
+                overview.filter(|_| path.is_none()),
+            );
+            let steps = path.map(|path| {
+                Section::Steps(Steps {
+                    path,
+                    least_share,
+                    most: or_all(self.limit.unwrap_or(0)),
+                })
+            });
             let of_threads = || overview.clone().filter(|it| !it.is_of_tasks());
             let lives = of_threads().map(|it| Section::Lives(it, rows(LEADING_THREADS)));
             let gil = of_threads().map(|it| Section::Gil(it, rows(LEADING_THREADS)));
@@ -203,9 +246,14 @@ impl ReportArgs {
                 .map(|it| Section::TaskPlaces(it, rows(LEADING_PLACES)));
             let places = overview.map(|it| Section::Places(it, rows(LEADING_PLACES)));
             let all = [
+                holders.map(|it| Section::Deadlocks(Deadlocks::of(it))),
+                steps,
                 lives,
                 gil,
                 places,
+                holders.map(|it| {
+                    Section::Holders(Blame::of(profile, it, rows(LEADING_HOLDERS), false))
+                }),
                 tasks,
                 Some(functions),
                 lines.map(Section::Lines),

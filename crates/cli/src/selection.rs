@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use unspool_account::Account;
-use unspool_capture::{Capture, State, Subject};
+use unspool_capture::{Capture, State, Subject, Waits};
 use unspool_profile::{Filter, HeapMeasure, Profile, View};
 use unspool_reader::{FileBroker, Period, Reader, series};
 use unspool_symbolize::{Debuginfod, Detail, NameOptions};
@@ -64,6 +64,10 @@ pub struct Selection {
     /// Of a recording with --wall, keep only the time in these states
     #[arg(long, value_name = "STATE", value_delimiter = ',')]
     state: Vec<StateName>,
+
+    /// Of a recording with --wall, keep only the chain of work that set the wall time
+    #[arg(long, conflicts_with_all = ["subject", "measure"])]
+    critical_path: bool,
 
     /// Which kind to show, of a capture that holds several [default: samples, if any were asked for]
     #[arg(long, value_name = "KIND")]
@@ -236,14 +240,17 @@ impl Selection {
         Period([&self.from, &self.to].map(TimeFlag::bound))
     }
 
+    fn picks_samples(&self) -> bool {
+        let names = [&self.process, &self.thread, &self.focus, &self.ignore];
+        let has_times = self.from.is_some() || self.to.is_some() || self.critical_path;
+        names.iter().any(|it| !it.is_empty()) || has_times || !self.state.is_empty()
+    }
+
     /// Whether it leaves out any sample or frame.
     pub fn has_filters(&self) -> bool {
-        let names = [&self.process, &self.thread, &self.focus, &self.ignore];
-        let has_times = self.from.is_some() || self.to.is_some();
         let of_frames =
             self.no_kernel || self.fold_recursion || !matches!(self.frames, FramesName::Mixed);
-        let of_kind = !self.state.is_empty() || self.subject().is_some();
-        names.iter().any(|it| !it.is_empty()) || has_times || of_frames || of_kind
+        self.picks_samples() || of_frames || self.subject().is_some()
     }
 
     fn subject(&self) -> Option<Subject> {
@@ -273,13 +280,31 @@ impl Selection {
         let account = &profile.summary.account;
         (account.subject() == Subject::Samples
             && account.held(Subject::Tasks) > 0
-            && self.thread.is_empty())
-        .then_some(())?;
+            && self.thread.is_empty()
+            && !self.critical_path)
+            .then_some(())?;
         Some(
             self.load_subject(Some(Subject::Tasks), capture, period, file_broker)
                 .ok()?
                 .0,
         )
+    }
+
+    /// All threads, states and moments of a profile whose waits can be followed, unless it has them all.
+    pub fn whole_beside(
+        &self,
+        profile: &Profile,
+        capture: &Capture,
+        file_broker: &Arc<FileBroker>,
+    ) -> anyhow::Result<Option<Profile>> {
+        let filter = Filter {
+            no_kernel: self.no_kernel,
+            ..Filter::default()
+        };
+        let is_needed = profile.has_causes() && self.picks_samples();
+        is_needed
+            .then(|| self.load_filtered(&filter, capture, file_broker))
+            .transpose()
     }
 
     fn load_subject(
@@ -302,17 +327,27 @@ impl Selection {
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             subject,
+            critical_path: self.critical_path,
             memory: self.measure.map(|it| HeapMeasure::ALL[it as usize]),
             keeps_all_blocks: self.keeps_all_blocks,
             only_sums: self.only_sums,
         };
+        Ok((self.load_filtered(&filter, capture, file_broker)?, filter))
+    }
+
+    fn load_filtered(
+        &self,
+        filter: &Filter,
+        capture: &Capture,
+        file_broker: &Arc<FileBroker>,
+    ) -> anyhow::Result<Profile> {
         let options = NameOptions {
             detail: [Detail::Lines, Detail::Functions][usize::from(self.no_inlines)],
             debug_dirs: self.debug_dir.clone(),
             files: file_broker.clone(),
         };
         let mut profile =
-            Profile::load(capture, &filter, &options).context("cannot read the capture")?;
+            Profile::load(capture, filter, &options).context("cannot read the capture")?;
         profile.show(match self.frames {
             FramesName::Mixed => View::Mixed,
             FramesName::Language => View::Language,
@@ -322,7 +357,7 @@ impl Selection {
         if self.fold_recursion {
             profile.fold_recursion()?;
         }
-        Ok((profile, filter))
+        Ok(profile)
     }
 
     /// Loads the profile in the reader, and tells of names and filters that found nothing.
@@ -350,6 +385,9 @@ impl Selection {
             }
             bail!("the capture has no waits: record with --wall");
         }
+        if self.critical_path && !profile.has_causes() {
+            bail!(why_no_causes(&profile));
+        }
         let usual = description.map(|it| it.settings.subject());
         let was_recorded =
             |it| [usual, account.preloaded()].contains(&Some(it)) || account.held(it) > 0;
@@ -375,6 +413,23 @@ impl Selection {
             );
         }
         Ok(profile)
+    }
+}
+
+/// Why a capture's waits cannot be followed from thread to thread.
+pub fn why_no_causes(profile: &Profile) -> &'static str {
+    let account = &profile.summary.account;
+    match account.description.as_ref().and_then(|it| it.waits) {
+        None => "the capture has no waits: record with --wall",
+        _ if account.subject() != Subject::Samples => {
+            "only the waits of threads can be followed: leave out --subject and --measure"
+        }
+        Some(Waits::Traced) => {
+            "the capture does not say what its threads waited for: none waited, they are of a 32-bit program, or an earlier release recorded it"
+        }
+        Some(_) => {
+            "without BPF the kernel does not say who ended a wait: record as root, or with the service"
+        }
     }
 }
 

@@ -64,6 +64,8 @@ pub(crate) enum Plain<'a> {
         is_entry: bool,
         remarks: Remarks,
     },
+    /// The thread has made the one with this id.
+    Birth(i32),
     NewCounter(Counter<'a>),
     CounterValues(&'a [(u32, CounterValue)]),
 }

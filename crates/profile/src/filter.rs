@@ -33,6 +33,8 @@ pub struct Filter {
     pub ignore: Vec<String>,
     /// The kind to load, unless it is the recording's main one. This and the rest are only for loading.
     pub subject: Option<Subject>,
+    /// Keep only the time on the critical path. The other filters select from that.
+    pub critical_path: bool,
     /// Of allocations, keep these.
     pub memory: Option<HeapMeasure>,
     /// Keep the other allocations too, for a format that has several measures.
@@ -65,7 +67,7 @@ impl Filter {
         std::mem::swap(&mut early.focus, &mut late.focus);
         std::mem::swap(&mut early.ignore, &mut late.ignore);
         (early.subject, early.memory) = (None, None);
-        (early.keeps_all_blocks, early.only_sums) = (false, false);
+        (early.keeps_all_blocks, early.only_sums, early.critical_path) = (false, false, false);
         (early, late)
     }
 }

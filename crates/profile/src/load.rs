@@ -21,9 +21,9 @@ use unspool_symbolize::{
 
 use crate::planter::{Planter, Shoot};
 use crate::profile::{CodeSite, CodeTable, Library};
-use crate::sample::{Gil, StackSample};
+use crate::sample::{Gil, StackSample, WaitCause};
 use crate::trie::TrieNode;
-use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks, Waker};
+use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks};
 
 /// Whose a stack is, and what its addresses' meaning depends on.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ struct Loader<'a> {
     threads: Vec<Thread>,
     /// The numbers of a thread and its program.
     known_threads: FxHashMap<ThreadKey<'a>, (u32, usize)>,
-    wakers: Numbered<Waker>,
+    causes: Numbered<WaitCause>,
     last_stacks: FxHashMap<i16, CpuStack>,
     /// Room for one stack.
     values: Vec<u64>,
@@ -104,7 +104,7 @@ impl Profile {
             roots: Numbered::default(),
             threads: Vec::new(),
             known_threads: FxHashMap::default(),
-            wakers: Numbered::default(),
+            causes: Numbered::default(),
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
             values: Vec::new(),
@@ -154,7 +154,10 @@ impl Profile {
             let account = &mut profile.summary.account;
             account.restate_allocations(all.count, all.weight);
         }
-        match early == Filter::default() {
+        if filter.critical_path {
+            profile.keep_critical_path(&index, header.start_time, filter.span().1);
+        }
+        match early == Filter::default() && !filter.critical_path {
             true => profile.sum_up(),
             false => profile = profile.select(&early)?,
         }
@@ -215,14 +218,25 @@ impl Loader<'_> {
                 placed.zip(Some(it.measure))
             })?;
             batch.shoots.push(shoot);
+            let time = placed.time.saturating_sub(measure.ended_ago);
+            let cause = (measure.state == State::Blocked).then_some(WaitCause {
+                waker: measure.waker,
+                awaited: measure.awaited,
+                futex: measure.futex,
+                owner: measure.owner,
+                relay: measure
+                    .relay
+                    .map(|(tid, ago)| (tid, time.saturating_sub(ago))),
+            });
             self.samples.push(StackSample {
-                time: placed.time.saturating_sub(measure.ended_ago),
+                time,
                 weight: self.index.account.weigh(measure),
                 state: match measure.state {
                     State::Running | State::Runnable => measure.state,
                     _ => State::Blocked,
                 },
-                waker: (measure.waker).and_then(|it| NonZero::new(self.wakers.number(it) + 1)),
+                cause: cause.and_then(|it| NonZero::new(self.causes.number(it) + 1)),
+                until: measure.length.map_or(0, u64::from),
                 gil: if measure.holds_gil {
                     Gil::Held
                 } else {
@@ -359,7 +373,7 @@ impl Loader<'_> {
         CodeTable {
             sites,
             libraries: libraries.collect(),
-            wakers: self.wakers.iter().copied().collect(),
+            causes: self.causes.iter().copied().collect(),
             ..CodeTable::default()
         }
     }

@@ -7,22 +7,29 @@ use unspool_symbolize::{FunctionKind, Numbered, SourceFrame};
 
 use crate::sample::{Gil, StackSample};
 use crate::trie::path;
-use crate::{Amount, Profile, Waker};
+use crate::{Amount, Profile, Tail, Woken};
 
 /// A place has the function that the program called to wait, and this many of its callers.
 const CALLERS: usize = 3;
 /// The libraries whose insides say little about why a program waits.
 const RUNTIMES: &str = "libc. libc- libpthread libstdc++ libc++ ld- libgomp [vdso]";
 
-/// Where time was spent in one state.
-#[derive(Clone, Debug)]
-pub struct WaitPlace<'a> {
-    /// The state.
-    pub state: State,
+/// The end of a stack, as far as it says where the program is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Whereabouts {
     /// The last few functions, innermost first.
     pub functions: Vec<u32>,
     /// The frame of the program's own among them, if it is a language's or a task's and has a line.
     pub line: Option<SourceFrame>,
+}
+
+/// Where time was spent in one state.
+#[derive(Clone)]
+pub struct WaitPlace<'a> {
+    /// The state.
+    pub state: State,
+    /// The code.
+    pub at: Whereabouts,
     /// Whether it is a wait for CPython's global interpreter lock.
     pub is_for_gil: bool,
     /// How much.
@@ -30,12 +37,14 @@ pub struct WaitPlace<'a> {
     /// How many threads or tasks were there.
     pub waiters: usize,
     /// Who ended how much of it, the most first.
-    pub wakers: Vec<(&'a Waker, Amount)>,
+    pub wakers: Vec<Woken<'a>>,
+    /// The lengths of its waits.
+    pub tail: Option<Tail>,
+    pub(crate) samples: Vec<&'a StackSample>,
 }
 
 impl Profile {
-    /// The innermost functions of a stack that say where the program is.
-    fn whereabouts(&self, stack: u32) -> (Vec<u32>, Option<SourceFrame>) {
+    pub(crate) fn whereabouts(&self, stack: u32) -> Whereabouts {
         let frames = path(&self.stacks, stack).flat_map(|node| self.frames(node).iter().rev());
         let kind = |it: &SourceFrame| self.function(it.function).kind;
         let all = Vec::from_iter(
@@ -77,10 +86,10 @@ impl Profile {
         let has_line = |it: &SourceFrame| {
             it.line > 0 && (is_language(it) || self.summary.subject() == Subject::Tasks)
         };
-        (
-            shown.map(|it| it.function).collect(),
-            own.map(|it| all[it]).filter(has_line),
-        )
+        Whereabouts {
+            functions: shown.map(|it| it.function).collect(),
+            line: own.map(|it| all[it]).filter(has_line),
+        }
     }
 
     /// Where one of the [lives](Self::lives) was spent, or all of them, the most first.
@@ -103,15 +112,16 @@ impl Profile {
             .into_iter()
             .map(|((state, is_for_gil, chain), samples)| WaitPlace {
                 state,
-                functions: chains[chain].0.clone(),
-                line: chains[chain].1,
+                at: chains[chain].clone(),
                 is_for_gil,
                 amount: samples.iter().map(|it| it.amount()).sum(),
                 waiters: FxHashSet::from_iter(samples.iter().map(|it| identity(it.thread))).len(),
-                wakers: self.wakers_of(samples.into_iter()),
+                wakers: self.wakers_of(samples.iter().copied()),
+                tail: Tail::of(&samples),
+                samples,
             });
         let mut places = Vec::from_iter(places);
-        places.sort_by(|a, b| (b.amount, &a.functions).cmp(&(a.amount, &b.functions)));
+        places.sort_by(|a, b| (b.amount, &a.at.functions).cmp(&(a.amount, &b.at.functions)));
         places
     }
 }

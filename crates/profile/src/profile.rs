@@ -1,10 +1,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use unspool_capture::{StackEnds, Waker};
+use unspool_capture::StackEnds;
 use unspool_symbolize::{Function, FunctionKind, NameOptions, Names, ProcessId, SourceFrame};
 
-use crate::sample::StackSample;
+use crate::sample::{StackSample, WaitCause};
 use crate::trie::{ROOT, TrieNode};
 use crate::{Amount, Summary, base_name};
 
@@ -51,7 +51,7 @@ pub(crate) struct CodeTable {
     pub roots: Vec<Vec<SourceFrame>>,
     pub sites: Vec<CodeSite>,
     pub libraries: Vec<Library>,
-    pub wakers: Vec<Waker>,
+    pub causes: Vec<WaitCause>,
     /// The way to source and machine code.
     pub options: NameOptions,
 }

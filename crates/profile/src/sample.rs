@@ -1,8 +1,9 @@
 //! One sample, wait, block or stretch of a call.
 
 use std::num::NonZero;
+use std::ops::Range;
 
-use unspool_capture::{StackEnd, State};
+use unspool_capture::{Awaited, StackEnd, State, Waker};
 use unspool_symbolize::FunctionKind;
 
 use crate::Amount;
@@ -16,6 +17,27 @@ pub(crate) enum Gil {
     Awaited,
 }
 
+/// What a blocked thread waited for, as its [measure](unspool_capture::Measure) has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WaitCause {
+    pub waker: Option<Waker>,
+    pub awaited: Awaited,
+    pub futex: u64,
+    pub owner: Option<i32>,
+    /// The first waker of a relay, and the time of its wake.
+    pub relay: Option<(i32, u64)>,
+}
+
+impl WaitCause {
+    pub const NONE: Self = Self {
+        waker: None,
+        awaited: Awaited::Unknown,
+        futex: 0,
+        owner: None,
+        relay: None,
+    };
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct StackSample {
     /// Nanoseconds from the start of the recording; of a wait, to its end.
@@ -27,12 +49,13 @@ pub(crate) struct StackSample {
     pub end: StackEnd,
     pub state: State,
     pub gil: Gil,
-    /// One more than an index into the code's wakers.
-    pub waker: Option<NonZero<u32>>,
+    /// Of a wait: one more than an index into the code's causes.
+    pub cause: Option<NonZero<u32>>,
     /// See [`Amount::count`]. Of a trace, each sample is a stretch between two entries or exits.
     pub count: u32,
-    /// Of a block: when it was freed or its program ended, and whether it is among those that are measured.
+    /// Of a block: when it was freed or its program ended. Of a wait: its [length](Self::length).
     pub until: u64,
+    /// Whether a block is among those that are measured.
     pub is_live: bool,
     /// Whether it is `count` blocks that have been added up, and has no time at which it was live.
     pub is_sum: bool,
@@ -58,6 +81,22 @@ impl StackSample {
             State::Runnable => FunctionKind::Runnable,
             _ => FunctionKind::Blocked,
         }
+    }
+
+    /// How long a wait itself lasted, if the capture says. A short one weighs more, and a filter may leave less.
+    pub fn length(&self) -> Option<u64> {
+        Some(self.until).filter(|&it| self.is_wait() && it > 0)
+    }
+
+    /// The time that it covers for certain. A tick covers none.
+    pub fn extent(&self) -> Range<u64> {
+        let length = self.length().unwrap_or(u64::MAX);
+        self.start().max(self.time.saturating_sub(length))..self.time
+    }
+
+    /// Whether it stands for no time but its own.
+    pub fn is_exact(&self) -> bool {
+        self.length().is_some_and(|it| it >= self.weight)
     }
 
     pub fn start(&self) -> u64 {

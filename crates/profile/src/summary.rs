@@ -5,7 +5,7 @@ use std::time::Duration;
 use unspool_account::{Account, Concern, Warning, noun};
 use unspool_capture::{Ending, StackEnds, Subject, Unit};
 
-use crate::{Amount, HeapMeasure, HeapSums, grouped, printable, share};
+use crate::{Amount, CriticalPath, HeapMeasure, HeapSums, grouped, printable, share};
 
 /// The most files that are blamed for one kind of cut-off stack.
 const MAX_FAULTS: usize = 3;
@@ -51,6 +51,8 @@ pub struct Summary {
     pub heap: Option<HeapSums>,
     /// Of a long trace: the time from which its calls are added up, and no longer single.
     pub merged_from: Option<Duration>,
+    /// The steps of the critical path, if only that was selected.
+    pub path: Option<CriticalPath>,
     pub(crate) ending: Ending,
 }
 

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{State, Target};
+use unspool_capture::{Awaited, State, Target};
 use unspool_symbolize::FunctionKind;
 
 use crate::profile::CodeSite;
-use crate::sample::StackSample;
+use crate::sample::{StackSample, WaitCause};
 use crate::trie::{ROOT, TrieNode};
-use crate::{Amount, Filter, Profile, TooManyStacks, Waker};
+use crate::{Amount, Filter, Profile, Tail, TooManyStacks, Waker};
 
 /// What is inside these is the switch itself, and our own program.
 const SCHEDULER: [&str; 5] = [
@@ -21,29 +21,58 @@ const SCHEDULER: [&str; 5] = [
     "__bpf_trace_sched_exit_tp",
 ];
 
+/// The waits that one thread has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Woken<'a> {
+    /// That thread.
+    pub by: &'a Waker,
+    /// Their sum.
+    pub amount: Amount,
+    /// Their lengths.
+    pub tail: Option<Tail>,
+}
+
 impl Profile {
+    pub(crate) fn cause(&self, sample: &StackSample) -> &WaitCause {
+        let index = sample.cause.map(|it| it.get() as usize - 1);
+        index
+            .and_then(|it| self.code.causes.get(it))
+            .unwrap_or(&WaitCause::NONE)
+    }
+
     pub(crate) fn waker(&self, sample: &StackSample) -> Option<&Waker> {
-        self.code.wakers.get(sample.waker?.get() as usize - 1)
+        self.cause(sample).waker.as_ref()
+    }
+
+    /// Whether the capture says what waits were for and who ended them, so that they can be followed.
+    pub fn has_causes(&self) -> bool {
+        self.code
+            .causes
+            .iter()
+            .any(|it| it.awaited != Awaited::Unknown)
     }
 
     pub(crate) fn wakers_of<'a>(
         &'a self,
         samples: impl Iterator<Item = &'a StackSample>,
-    ) -> Vec<(&'a Waker, Amount)> {
-        let mut amounts = FxHashMap::<i32, (&Waker, Amount)>::default();
+    ) -> Vec<Woken<'a>> {
+        let mut all = FxHashMap::<i32, (&Waker, Vec<&StackSample>)>::default();
         for (waker, sample) in samples.filter_map(|it| Some((self.waker(it)?, it))) {
-            let sum = amounts
-                .entry(waker.tid)
-                .or_insert((waker, Amount::default()));
-            *sum = (waker, sum.1 + sample.amount());
+            let (last, waits) = all.entry(waker.tid).or_insert((waker, Vec::new()));
+            *last = waker;
+            waits.push(sample);
         }
-        let mut wakers = Vec::from_iter(amounts.into_values());
-        wakers.sort_by_key(|&(waker, amount)| (Reverse(amount), waker.tid));
+        let mut wakers = Vec::from_iter(all.into_values().map(|(by, waits)| Woken {
+            by,
+            amount: waits.iter().map(|it| it.amount()).sum(),
+            tail: Tail::of(&waits),
+        }));
+        wakers.sort_by_key(|it| (Reverse(it.amount), it.by.tid));
         wakers
     }
 
     /// Who ended how much of the waits in and below a function, the most first.
-    pub fn wakers(&self, function: u32) -> Vec<(&Waker, Amount)> {
+    pub fn wakers(&self, function: u32) -> Vec<Woken<'_>> {
         let passes = self.stacks_through(|it| it == function);
         self.wakers_of(self.samples.iter().filter(|it| passes[it.stack as usize]))
     }

@@ -67,6 +67,9 @@ pub struct CaptureIndex<'a> {
     lives: FxHashMap<i32, Vec<ProcessId>>,
     thread_names: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
     cgroups: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
+    creators: FxHashMap<i32, Vec<(i64, &'a [u8])>>,
+    /// The last command line of each process, and the name that it had then.
+    commands: FxHashMap<ProcessId, (&'a [u8], &'a [u8])>,
 }
 
 impl<'a> CaptureIndex<'a> {
@@ -153,6 +156,7 @@ impl<'a> CaptureIndex<'a> {
         match str::from_utf8(id).unwrap_or_default() {
             metadata_id::THREAD => self.thread_names.entry(pid).or_default().push((time, text)),
             metadata_id::CGROUP => self.cgroups.entry(pid).or_default().push((time, text)),
+            metadata_id::CREATOR => self.creators.entry(pid).or_default().push((time, text)),
             metadata_id::NSPID => self.life(pid).pid_in_namespace = lossy(text).trim().parse().ok(),
             metadata_id::UID => self.life(pid).uids.extend(lossy(text).parse::<u32>()),
             _ => {}
@@ -174,7 +178,9 @@ impl<'a> CaptureIndex<'a> {
                 comms.insert(id, command);
                 complete_comm(command, paths)
             } else {
-                short_name(command, comms.get(&id).copied(), paths)
+                let name = short_name(command, comms.get(&id).copied(), paths);
+                self.commands.insert(id, (command, name));
+                name
             };
             let name = lossy(name);
             self.processes[id.0 as usize].names.push((stamp.time, name));
@@ -281,6 +287,19 @@ impl<'a> CaptureIndex<'a> {
         };
         let next = names.get(at + 1).map(|it| it.1);
         next.filter(completes).or(Some(name))
+    }
+
+    /// The command line of a process's last program, with spaces between its words, if that was read in time.
+    pub fn command_line(&self, id: ProcessId) -> Option<&'a [u8]> {
+        let &(command, name) = self.commands.get(&id)?;
+        (self.process_name(id, i64::MAX)? == lossy(name)).then_some(command)
+    }
+
+    /// When the thread that had an id at `time` was made, and the pid and the id of the one that made it.
+    pub fn birth(&self, tid: i32, time: i64) -> Option<(i64, i32, i32)> {
+        let &(born, text) = crate::last_of(self.creators.get(&tid)?, |it| it.0 <= time)?;
+        let (pid, tid) = str::from_utf8(text).ok()?.split_once(' ')?;
+        Some((born, pid.parse().ok()?, tid.parse().ok()?))
     }
 
     /// The path of the cgroup that a thread was in at `time`, if the capture says.

@@ -12,6 +12,7 @@ mod events;
 mod examples;
 mod faults;
 mod gate;
+mod holders;
 mod languages;
 mod leaks;
 mod limits;

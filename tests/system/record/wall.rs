@@ -29,7 +29,7 @@ pub(super) fn truth(place: &Place) -> BTreeMap<String, f64> {
     sums
 }
 
-fn report(recorded: &Recorded, flags: &str) -> Value {
+pub(super) fn report(recorded: &Recorded, flags: &str) -> Value {
     let mut command = Command::new(program("unspool"));
     command
         .args(["report", "--json", "--no-debuginfod"])

@@ -96,6 +96,7 @@ pub fn describe(code: &mut Assembler) {
     for (current, link) in VERSIONS {
         with_record_at(code, THREAD + current, |code| {
             code.when(is_own(), |code| {
+                code.set(fact::GOROUTINE, RECORD);
                 code.set(fact::GOROUTINE_LOW, peeked(g::LOW));
                 code.set(fact::GOROUTINE_HIGH, peeked(g::HIGH));
                 code.set(fact::GOROUTINE_SP, peeked(g::SP));

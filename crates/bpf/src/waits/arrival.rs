@@ -5,17 +5,16 @@ use std::os::fd::OwnedFd;
 
 use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Value, helper, variables};
 use crate::hints::{BEGAN, ENDED, RuntimeSet};
-use crate::kernel::{IS_EXITING, TASK_FLAGS, of_task};
+use crate::kernel::{CALL_PLACE, FUTEX_CALL, IS_EXITING, TASK, TASK_FLAGS, of_task, register};
 use crate::options::Setting;
-use crate::payload::fact;
+use crate::payload::{NEWBORN, fact};
 use crate::stacks::maps::PayloadMaps;
+use crate::stacks::memory::read_user;
 use crate::stacks::record;
 use crate::stacks::state::shared;
 use crate::stacks::thinning::{Budget, level};
 use crate::stacks::user::add_user_side;
-use crate::thread_states::{
-    ENTRY, NEWBORN, TASK_EXIT_STATE, ThreadStates, entry, is_recorded, note, word,
-};
+use crate::thread_states::{ENTRY, TASK_EXIT_STATE, ThreadStates, entry, is_recorded, note, word};
 
 variables! {
     pub SINCE,
@@ -26,6 +25,9 @@ variables! {
     /// When the waker came, or 0.
     pub CALLED,
 }
+
+/// Where a `pthread_mutex_t` of glibc has the id of its owner.
+const MUTEX_OWNER: u64 = 8;
 
 /// Four samples a period, and a wait of 128 periods is always one.
 fn budget(period: Value) -> Budget {
@@ -56,11 +58,16 @@ pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &P
     code.set(fact::RUNNABLE, RUNNABLE);
     code.set(fact::WOKEN, WOKEN);
     code.set(fact::ARRIVED, NOW);
-    code.set(fact::IS_FIRST_WAIT, entry(word::STATE) & NEWBORN);
+    code.set(fact::SINCE, SINCE);
+    code.set(fact::STATE, entry(word::STATE));
+    helper!(code, TaskRegisters, TASK);
+    code.set(fact::CALL, RESULT.word(CALL_PLACE));
     code.when(CALLED.equals(WOKEN), |code| {
         for index in 0..3 {
             code.set(fact::WAKER.after(index), entry(word::WAKER + index as i16));
         }
+        code.set(fact::FIRST_WAKER, entry(word::FIRST_WAKER));
+        code.set(fact::FIRST_WOKEN, entry(word::FIRST_WAKER + 1));
     });
     code.when(
         thread_states.settings.has(Setting::Kernel),
@@ -75,6 +82,14 @@ pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &P
             RuntimeSet::MAX,
         )
     });
+    // After a wait the mutex has another owner, so only a scan's is of use.
+    if code.may_sleep() {
+        let is_futex = (fact::CALL << 32).equals(FUTEX_CALL << 32);
+        code.when(is_futex & fact::WORD.equals(8), |code| {
+            let mutex = fact::REGISTERS.after(register::ARGUMENTS[0]);
+            read_user(code, fact::OWNER.address(), 4.into(), mutex + MUTEX_OWNER);
+        });
+    }
     record::send_last(code);
 }
 
@@ -124,6 +139,7 @@ pub fn load(
     helper!(code, Time);
     code.set(NOW, RESULT);
     note(code, word::ARRIVED, RESULT);
+    code.when(CALLED.differs(0), |code| note(code, word::RESUMED, NOW));
     code.set(WOKEN, CALLED);
     let is_unexplained = CALLED.equals(0) & entry(word::STATE).within(1, NEWBORN);
     code.when(is_unexplained, |code| code.set(WOKEN, NOW));

@@ -8,12 +8,15 @@ use std::sync::Arc;
 use unspool_account::{Concern, Warning};
 use unspool_capture::{Capture, Fault, Map, StackEnd, Stacks, Subject, Totals, Unit};
 use unspool_client::Statistics;
-use unspool_profile::{Counts, Filter, Format, Profile, Syntax, View, abbreviate, also_held};
+use unspool_profile::{
+    Counts, Filter, Format, Holders, Profile, Syntax, View, abbreviate, also_held,
+};
 use unspool_reader::{FileBroker, News};
 use unspool_symbolize::{Detail, NameOptions};
 
 use super::json::{Conclusion, Json};
 use crate::receiver::Reopen;
+use crate::report::holders::Deadlocks;
 use crate::report::ranking::{Ranking, SortBy};
 use crate::report::text::weight_title;
 use crate::report::wall::Overview;
@@ -96,7 +99,12 @@ impl ClosingWords<'_> {
         let advice = profile.iter().flat_map(|it| abridged(&it.names().advice));
         lines.extend(advice.map(|it| format!("  {DOUBTFUL} note:{DOUBTFUL:#} {it}")));
         if let Some(it) = profile.and_then(Overview::of) {
+            let holders = profile.and_then(Holders::of);
             let of_threads = [
+                holders
+                    .as_ref()
+                    .map(|it| Deadlocks::of(it).text())
+                    .unwrap_or_default(),
                 it.threads(HOTTEST_SHOWN / 2),
                 it.gil(HOTTEST_SHOWN / 2),
                 it.places(HOTTEST_SHOWN),

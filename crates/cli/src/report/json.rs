@@ -96,6 +96,9 @@ pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
             Section::TaskPlaces(overview, most) => ("task_places", overview.places_as_json(*most)),
             Section::Gil(overview, most) => ("gil", overview.gil_as_json(*most)),
             Section::Wakers(wakers) => ("wakers", wall::wakers_as_json(wakers)),
+            Section::Holders(blame) => ("holders", blame.json()),
+            Section::Deadlocks(all) => ("deadlocks", all.json()),
+            Section::Steps(steps) => ("critical_path", steps.json()),
             Section::Tree(key, outline) => {
                 let rows = outline.rows.iter().map(|row| {
                     let mut value = function(row.key, row.counts);

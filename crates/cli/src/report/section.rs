@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
-use unspool_profile::{Amount, Outline, Waker};
+use unspool_profile::{Outline, Woken};
 
+use super::holders::{Blame, Deadlocks};
+use super::path::Steps;
 use super::ranking;
 use super::wall::Overview;
 
@@ -22,5 +24,8 @@ pub enum Section<'a> {
     TaskPlaces(Overview<'a>, usize),
     /// So many of the threads that held the GIL, or waited for it.
     Gil(Rc<Overview<'a>>, usize),
-    Wakers(Vec<(&'a Waker, Amount)>),
+    Wakers(Vec<Woken<'a>>),
+    Holders(Blame<'a>),
+    Deadlocks(Deadlocks<'a>),
+    Steps(Steps<'a>),
 }

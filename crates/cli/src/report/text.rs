@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use unspool_capture::{Subject, Unit};
-use unspool_profile::{Amount, Counts, Outline, Profile, Waker, abbreviate, also_held};
+use unspool_profile::{Amount, Counts, Outline, Profile, Woken, abbreviate, also_held};
 use unspool_symbolize::FunctionKind;
 
 use super::ranking::{FunctionLine, Ranked};
@@ -60,6 +60,12 @@ impl Page<'_> {
         }
         sections.iter().try_for_each(|it| self.section(it))?;
         match sections {
+            [.., Section::Holders(blame)] if blame.is_empty() => {
+                writeln!(
+                    self.out,
+                    "\nNo wait has a known holder: none was ended by a recorded thread."
+                )
+            }
             [Lines(table)] => self.missing_lines(table.rows.is_empty()),
             [Functions(_, chosen), _, _, Lines(lines), ..] if lines.rows.is_empty() => {
                 let why = self.why_no_lines(self.profile.function(chosen.rows[0].0).library);
@@ -86,11 +92,19 @@ impl Page<'_> {
             Section::Places(overview, most) => self.lines(overview.places(*most)),
             Section::TaskPlaces(overview, most) => self.lines(overview.places(*most)),
             Section::Gil(overview, most) => self.lines(overview.gil(*most)),
+            Section::Holders(blame) => self.lines(blame.text()),
+            Section::Deadlocks(all) => self.lines(all.text()),
+            Section::Steps(steps) => self.lines(steps.text()),
             Section::Wakers(wakers) => {
-                let row = |(waker, amount): &(&Waker, Amount)| {
-                    format!("{}  {}", self.amount(*amount), wall::waker_in_words(waker))
+                let row = |it: &Woken<'_>| {
+                    format!(
+                        "{} {}  {}",
+                        self.amount(it.amount),
+                        wall::tail_cells(it.tail),
+                        wall::waker_in_words(it.by)
+                    )
                 };
-                let title = format!("{}  woken by", self.title("share"));
+                let title = format!("{} {}  woken by", self.title("share"), wall::TAIL_TITLES);
                 self.lines((title, wakers.iter().map(row).collect()))
             }
         }

@@ -2,8 +2,12 @@
 
 use serde_json::{Value, json};
 use unspool_capture::Subject;
-use unspool_profile::{Amount, GilUse, Profile, WaitPlace, Waker, abbreviate};
+use unspool_profile::{
+    Amount, GilUse, Profile, Tail, WaitPlace, Waker, Whereabouts, Woken, abbreviate,
+};
+use unspool_symbolize::SourceFrame;
 
+use crate::json::merged;
 use crate::terminal::printable;
 use crate::units::{grouped, share};
 
@@ -23,9 +27,93 @@ pub fn states_as_json(amount: Amount) -> Value {
     json!({"running": running, "runnable": runnable, "blocked": blocked})
 }
 
-pub fn wakers_as_json(wakers: &[(&Waker, Amount)]) -> Value {
-    let row = |(it, amount): &(&Waker, Amount)| json!({"pid": it.pid, "tid": it.tid, "name": it.name(), "weight": amount.weight});
+fn tail_as_json(tail: Option<Tail>) -> Value {
+    let object = |it: Tail| json!({"count": it.count, "is_estimate": it.is_estimate, "median": it.median, "p99": it.p99, "longest": it.longest});
+    tail.map(object).into()
+}
+
+pub fn wakers_as_json(wakers: &[Woken<'_>]) -> Value {
+    let row = |it: &Woken<'_>| json!({"pid": it.by.pid, "tid": it.by.tid, "name": it.by.name(), "weight": it.amount.weight, "waits": tail_as_json(it.tail)});
     wakers.iter().map(row).collect()
+}
+
+pub const TAIL_TITLES: &str = "    waits   median      p99  longest";
+
+pub fn tail_cells(tail: Option<Tail>) -> String {
+    let count = tail.map_or("-".into(), |it| {
+        format!(
+            "{}{}",
+            if it.is_estimate { "~" } else { "" },
+            grouped(it.count)
+        )
+    });
+    let lengths = tail.map_or([0; 3], |it| [it.median, it.p99, it.longest]);
+    format!(
+        "{count:>9} {}",
+        lengths.map(|it| format!("{:>8}", time(it))).join(" ")
+    )
+}
+
+fn file_name(profile: &Profile, frame: SourceFrame) -> String {
+    printable(
+        profile
+            .names()
+            .text(frame.file)
+            .rsplit('/')
+            .next()
+            .unwrap_or_default(),
+    )
+}
+
+/// A function, with its line if there is one.
+pub fn frame_in_words(
+    profile: &Profile,
+    function: u32,
+    line: Option<SourceFrame>,
+    width: usize,
+) -> String {
+    let name = abbreviate(&printable(&profile.function(function).name), width);
+    match line.filter(|it| it.function == function && it.line > 0) {
+        Some(it) => format!("{name} ({}:{})", file_name(profile, it), it.line),
+        None => name,
+    }
+}
+
+pub fn code_in_words(profile: &Profile, at: &Whereabouts) -> String {
+    let name = |&it: &u32| frame_in_words(profile, it, at.line, NAME_WIDTH);
+    match &at.functions[..] {
+        [] => "[no stack]".into(),
+        all => Vec::from_iter(all.iter().map(name)).join(" ← "),
+    }
+}
+
+pub fn place_in_words(profile: &Profile, place: &WaitPlace<'_>) -> String {
+    let lock = if place.is_for_gil {
+        "[the GIL] ← "
+    } else {
+        ""
+    };
+    format!("{lock}{}", code_in_words(profile, &place.at))
+}
+
+pub fn code_as_json(profile: &Profile, at: &Whereabouts) -> Value {
+    json!({
+        "functions": Value::from_iter(at.functions.iter().map(|&it| &profile.function(it).name[..])),
+        "file": at.line.map(|it| profile.names().text(it.file)),
+        "line": at.line.map(|it| it.line),
+    })
+}
+
+pub fn place_as_json(profile: &Profile, place: &WaitPlace<'_>) -> Value {
+    let sums = json!({
+        "state": place.state.name(),
+        "is_for_gil": place.is_for_gil,
+        "waiters": place.waiters,
+        "weight": place.amount.weight,
+        "waits": tail_as_json(place.tail),
+        "wakers": wakers_as_json(&place.wakers),
+    });
+    merged(code_as_json(profile, &place.at), sums)
 }
 
 pub fn waker_in_words(waker: &Waker) -> String {
@@ -84,39 +172,19 @@ impl<'a> Overview<'a> {
     }
 
     fn place(&self, place: &WaitPlace<'_>, whole: Amount) -> String {
-        let name = |&it: &u32| {
-            let name = abbreviate(&printable(&self.profile.function(it).name), NAME_WIDTH);
-            match place.line.filter(|line| line.function == it) {
-                Some(line) => {
-                    let file = self.profile.names().text(line.file).rsplit('/').next();
-                    format!(
-                        "{name} ({}:{})",
-                        printable(file.unwrap_or_default()),
-                        line.line
-                    )
-                }
-                None => name,
-            }
-        };
-        let mut chain = Vec::from_iter(place.functions.iter().map(name)).join(" ← ");
-        if chain.is_empty() {
-            chain += "[no stack]";
-        }
-        if place.is_for_gil {
-            chain.insert_str(0, "[the GIL] ← ");
-        }
-        if let Some(&(waker, amount)) = place.wakers.first() {
-            chain += &format!(", woken by {}", waker_in_words(waker));
-            let part = amount.share_of(place.amount);
+        let mut chain = place_in_words(self.profile, place);
+        if let Some(woken) = place.wakers.first() {
+            chain += &format!(", woken by {}", waker_in_words(woken.by));
+            let part = woken.amount.share_of(place.amount);
             chain.extend((part < 0.995).then(|| format!(" for {}", share(part))));
         }
         let part = share(place.amount.share_of(whole));
         let state = match self.is_of_tasks() {
-            true => format!("{:>8}", grouped(place.waiters as u64)),
-            false => place.state.name().into(),
+            true => format!("{:>9}", grouped(place.waiters as u64)),
+            false => format!("{}  {:8}", tail_cells(place.tail), place.state.name()),
         };
         format!(
-            "{part:>7} {:>8}  {state:8}  {chain}",
+            "{part:>7} {:>8} {state}  {chain}",
             time(place.amount.weight)
         )
     }
@@ -137,17 +205,17 @@ impl<'a> Overview<'a> {
                 let which = ["thread", "main thread of"][usize::from(thread.pid == thread.tid)];
                 let (name, tid) = (printable(&thread.name), thread.tid);
                 (
-                    format!("state     where, in the {which} {name} ({tid})"),
+                    format!("{TAIL_TITLES}  state     where, in the {which} {name} ({tid})"),
                     self.lives[0].1,
                 )
             }
             None => (
-                "   tasks  where goroutines, asyncio tasks or virtual threads waited".into(),
+                "    tasks  where goroutines, asyncio tasks or virtual threads waited".into(),
                 self.profile.summary.total,
             ),
         };
         let (title, places) = (
-            format!("  share     time  {title}"),
+            format!("  share     time {title}"),
             self.profile.places(self.first()),
         );
         let notable = (places.iter().take(most))
@@ -198,19 +266,11 @@ impl<'a> Overview<'a> {
     }
 
     pub fn places_as_json(&self, most: usize) -> Value {
-        let row = |place: &WaitPlace<'_>| {
-            json!({
-                "state": place.state.name(),
-                "functions": Value::from_iter(place.functions.iter().map(|&it| &self.profile.function(it).name[..])),
-                "file": place.line.map(|it| self.profile.names().text(it.file)),
-                "line": place.line.map(|it| it.line),
-                "is_for_gil": place.is_for_gil,
-                "waiters": place.waiters,
-                "weight": place.amount.weight,
-                "wakers": wakers_as_json(&place.wakers),
-            })
-        };
         let places = self.profile.places(self.first());
-        places.iter().take(most).map(row).collect()
+        places
+            .iter()
+            .take(most)
+            .map(|it| place_as_json(self.profile, it))
+            .collect()
     }
 }

@@ -53,6 +53,13 @@ pub(super) fn write_plain(out: &mut Buffer, task @ (stamp, tid): (Stamp, i32), p
         },
         Plain::UndoneFree(address) => out.write(|writer| writer.undone_free(stamp, tid, address)),
         Plain::FreeAll => out.write(|writer| writer.metadata(stamp, metadata_id::EXEC, "")),
+        Plain::Birth(pid) => out.write(|writer| {
+            writer.metadata(
+                Stamp { pid, ..stamp },
+                metadata_id::CREATOR,
+                format!("{} {tid}", stamp.pid),
+            )
+        }),
         Plain::NewCounter(counter) => out.write(|writer| writer.define_counters(stamp, &[counter])),
         Plain::CounterValues(values) => out.write(|writer| writer.set_counters(stamp, values)),
     }

@@ -32,8 +32,8 @@ impl Inputs<'_> {
 /// A step in a thread's life.
 #[derive(Clone, Copy)]
 pub(crate) enum Transition {
-    /// The thread with this id has made it.
-    Fork(i32),
+    /// This thread has made it.
+    Fork(Task),
     Exec,
     Exit,
     SwitchIn,
@@ -47,8 +47,10 @@ impl Transition {
     pub fn of(record: &Record<'_>) -> Option<(Task, Self)> {
         Some(match *record {
             Record::Fork {
-                parent_tid, child, ..
-            } => (child, Self::Fork(parent_tid)),
+                parent: pid,
+                parent_tid: tid,
+                child,
+            } => (child, Self::Fork(Task { pid, tid })),
             Record::Comm {
                 task, exec: true, ..
             } => (task, Self::Exec),

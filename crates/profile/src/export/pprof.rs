@@ -257,8 +257,14 @@ impl Encoder<'_> {
             }
         }
         let is_wall = profile.summary.account.is_wall();
-        let key =
-            |it: &crate::sample::StackSample| (it.thread, it.stack, it.state.code(), it.waker);
+        let key = |it: &crate::sample::StackSample| {
+            (
+                it.thread,
+                it.stack,
+                it.state.code(),
+                profile.waker(it).map(|it| (it.tid, it.name)),
+            )
+        };
         let mut samples = profile.samples.clone();
         samples.sort_unstable_by_key(key);
         for same in samples.chunk_by(|a, b| key(a) == key(b)) {

@@ -39,9 +39,7 @@ impl Reports for Calls {
 
     fn observe(&mut self, engine: &mut Engine, task: Task, time: u64, step: Transition) {
         match step {
-            Transition::Fork(parent_tid) if task.pid == task.tid => {
-                self.fork(parent_tid, task, time)
-            }
+            Transition::Fork(parent) if task.pid == task.tid => self.fork(parent.tid, task, time),
             Transition::Exit => self.end(engine, task.tid, time),
             Transition::Exec => self.end_all(engine, Some(task.pid), time),
             _ => {}

@@ -1,5 +1,6 @@
 //! The time that threads spend off the CPU. The clock has the rest.
 
+mod awaited;
 mod polled;
 mod threads;
 mod traced;

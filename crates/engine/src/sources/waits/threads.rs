@@ -242,7 +242,8 @@ impl WaitingThreads {
         Some(Wait {
             blocked,
             runnable,
-            woken: end,
+            since: thread.since,
+            woken: if blocked > 0 { end } else { thread.since },
             arrived: end,
             ..Wait::default()
         })

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use unspool_bpf::waits::IterBuffer;
 use unspool_capture::Stamp;
 use unspool_perf::Layout;
-use unspool_perf::record::{Record, SampleRecord};
+use unspool_perf::record::{Record, SampleRecord, Task};
 
 use super::wait;
 use crate::engine::Engine;
 use crate::error::Step;
-use crate::event::{Event, RawStack};
-use crate::sources::source::{Again, Inputs, MaybeSource, Source};
+use crate::event::{Event, EventKind, Plain, RawStack};
+use crate::sources::source::{Again, Inputs, MaybeSource, Source, Transition};
 use crate::time;
 
 /// One job reads so many threads, or so many bytes of stacks.
@@ -98,6 +98,14 @@ impl Source for Traced {
     #[inline]
     fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         event(sample, stamp)
+    }
+
+    /// A new thread's first wait is mostly too short to be sent, so this is what ties it to its past.
+    fn observe(&mut self, engine: &mut Engine, task: Task, stamp: Stamp, step: Transition) {
+        if let Transition::Fork(parent) = step {
+            let kind = EventKind::Plain(Plain::Birth(task.tid));
+            engine.emit(&Event::new(parent, stamp.time as u64, kind));
+        }
     }
 
     fn end_batch(&mut self, engine: &mut Engine) -> u64 {

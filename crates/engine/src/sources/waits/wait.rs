@@ -5,6 +5,7 @@ use std::num::NonZero;
 use unspool_capture::{Measure, StackEnd, Stamp, State, Waker};
 use unspool_perf::record::{SampleRecord, Wait};
 
+use super::awaited;
 use crate::event::{Event, EventKind, Moment, RawStack, SampleValue, UserStack};
 
 /// A wait has two parts, of which either or both may weigh nothing.
@@ -12,14 +13,18 @@ use crate::event::{Event, EventKind, Moment, RawStack, SampleValue, UserStack};
 pub(super) fn event<'a>(stamp: Stamp, tid: i32, wait: &Wait, mut stack: RawStack<'a>) -> Event<'a> {
     let waker = wait.waker.map(|(pid, tid, name)| Waker { pid, tid, name });
     let parts = [
-        (State::Blocked, wait.blocked, wait.woken, waker),
-        (State::Runnable, wait.runnable, wait.arrived, None),
+        (State::Blocked, wait.blocked, wait.since, wait.woken),
+        (State::Runnable, wait.runnable, wait.woken, wait.arrived),
     ];
-    let measures = parts.map(|(state, weight, end, waker)| {
+    let measures = parts.map(|(state, weight, start, end)| {
         let mut measure = Measure::default();
         measure.weight = Some(NonZero::new(weight)?);
         measure.ended_ago = (stamp.time as u64).saturating_sub(end);
-        (measure.state, measure.waker) = (state, waker);
+        (measure.state, measure.length) = (state, NonZero::new(end.saturating_sub(start)));
+        if state == State::Blocked {
+            measure.waker = waker;
+            awaited::describe(wait, &mut measure);
+        }
         Some(measure)
     });
     if !stack.moment.is_in_user_mode() {

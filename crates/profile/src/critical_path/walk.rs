@@ -1,0 +1,69 @@
+//! Walking back from the end, along wakes and forks.
+
+use std::ops::Range;
+
+use unspool_symbolize::CaptureIndex;
+
+use crate::Profile;
+use crate::timelines::Timelines;
+
+/// A stretch in which one thread was on the path.
+pub(super) struct Leg {
+    pub pid: i32,
+    pub tid: i32,
+    pub span: Range<u64>,
+}
+
+/// The thread of the command, or else of the leading process, that was there the longest, and until when.
+fn last_thread(profile: &Profile, until: u64) -> Option<(i32, i32, u64)> {
+    let lead = &profile.threads[profile.lives().first()?.0 as usize];
+    let pid = profile.summary.account.command.unwrap_or(lead.pid);
+    let begun = profile
+        .samples
+        .iter()
+        .filter(|it| it.extent().start <= until);
+    let ends = begun.map(|it| (&profile.threads[it.thread as usize], it.time.min(until)));
+    let (thread, time) = ends
+        .filter(|it| it.0.pid == pid)
+        .max_by_key(|it| (it.1, it.0.tid == pid))?;
+    Some((pid, thread.tid, time))
+}
+
+/// The legs, the last first. A thread is on the path since a recorded one woke it or made it. So
+/// its waits for anything else, such as a timer, are a part of its leg.
+pub(super) fn back(
+    profile: &Profile,
+    timelines: &Timelines<'_>,
+    (index, origin): (&CaptureIndex<'_>, i64),
+    until: u64,
+) -> Vec<Leg> {
+    let birth = |tid, time| {
+        let (born, pid, tid) = index.birth(tid, origin.saturating_add_unsigned(time))?;
+        Some((pid, tid, born.saturating_sub(origin).max(0) as u64))
+    };
+    let is_recorded = |tid, time| !timelines.all(tid).is_empty() || birth(tid, time).is_some();
+    let (mut legs, mut next) = (Vec::new(), last_thread(profile, until));
+    while let Some((pid, tid, end)) = next {
+        let waits = timelines.blocked(tid, end).0.iter().rev();
+        let born = birth(tid, end).filter(|it| it.2 < end);
+        let mut wakes = waits
+            .take_while(|it| born.is_none_or(|born| it.time > born.2))
+            .filter_map(|wait| {
+                let waker = profile.waker(wait)?;
+                is_recorded(waker.tid, wait.time).then_some((waker.pid, waker.tid, wait.time))
+            });
+        next = wakes.next().or(born);
+        let first = || {
+            timelines
+                .all(tid)
+                .first()
+                .map_or(end, |it| it.start().min(end))
+        };
+        legs.push(Leg {
+            pid,
+            tid,
+            span: next.map_or_else(first, |it| it.2)..end,
+        });
+    }
+    legs
+}
