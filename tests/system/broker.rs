@@ -340,7 +340,8 @@ fn launch_script(scratch: &Scratch, text: &str) -> Result<Supervisor, LaunchErro
     unspool_broker::launch(Launch {
         program: UnwinderProgram(program),
         plan: Plan {
-            arena: None,
+            passed_on: Vec::new(),
+            prober: None,
             description: unspool_capture::Description::new(),
             events: Events {
                 list: Vec::new(),

@@ -8,10 +8,12 @@ mod command;
 mod languages;
 mod preload;
 mod sampling;
+mod spans;
 mod warning;
 mod words;
 
 pub use account::Account;
 pub use command::{fate_in_words, is_crash};
+pub use spans::no_such_function;
 pub use warning::{Concern, Warning};
 pub use words::{brief, marked, noun};

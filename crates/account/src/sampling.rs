@@ -4,7 +4,7 @@ use unspool_capture::{
     Description, Stacks, State, Subject, Target, Totals, Unit, Waits, revision1,
 };
 
-use crate::{Account, Concern, Warning, brief, command, languages};
+use crate::{Account, Concern, Warning, brief, command, languages, spans};
 
 /// Unsampled time is told once it is this part of the CPU time, and this many periods. At a low
 /// rate, half of the CPU time will do if that is at least `NOTABLE_TIME`.
@@ -30,14 +30,19 @@ impl Account {
         all.extend(self.preload_warnings());
         let is_sampled = self.subject() == Subject::Samples;
         if let Some(description) = self.description.as_ref().filter(|_| is_sampled) {
-            let totals = self.totals.as_ref();
+            let totals = self
+                .totals
+                .as_ref()
+                .filter(|_| description.settings.slower_than.is_none());
             all.extend(totals.and_then(|totals| self.unsampled_time(description, totals)));
             all.extend(self.waiting(description));
             all.extend(totals.and_then(|totals| self.unsampled_events(totals)));
             all.extend(limits(description));
         }
         let shortfalls = self.totals.iter().flat_map(|it| &it.shortfalls);
-        all.extend(shortfalls.filter_map(|it| languages::warning(it, self)));
+        all.extend(
+            shortfalls.filter_map(|it| languages::warning(it, self).or_else(|| spans::warning(it))),
+        );
         all.extend(self.command_end.iter().flat_map(command::warnings));
         all.extend(self.flaws());
         all
@@ -248,6 +253,12 @@ fn limits(description: &Description) -> Vec<Warning> {
             Some(Stacks::Copy) => "for all of it, leave out --stacks copy and --stack-size",
             _ => "for all of it, record as root or --via daemon, with BPF",
         }));
+    }
+    if let Some(microseconds) = description.settings.slower_than {
+        let least = time(1000 * u64::from(microseconds));
+        let message =
+            format!("only the samples of calls over {least}, and of a few others, were kept");
+        all.push(Warning::new(Concern::OnlySlowCalls, message));
     }
     let event = description.settings.event.as_deref().unwrap_or_default();
     let wanted_kernel = description.settings.kernel.is_none() && !event.starts_with("syscalls:");

@@ -44,6 +44,10 @@ unspool_capture::named_enum! {
         CommandCrashed = "command_crashed",
         /// The command left processes behind, which were recorded only until its end.
         LeftRunning = "left_running",
+        /// Some calls or marks were not timed.
+        Spans = "spans",
+        /// Only the samples of slow calls, and of a few typical ones, were kept.
+        OnlySlowCalls = "only_slow_calls",
     }
 }
 

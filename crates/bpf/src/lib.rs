@@ -9,6 +9,7 @@ pub mod asm;
 pub mod collector;
 pub mod family;
 pub mod hints;
+pub mod hits;
 mod ids;
 mod kernel;
 pub mod kernel_symbol;

@@ -208,6 +208,22 @@ impl<'a> Payload<'a> {
         &self.facts[place(fact::REGISTERS)..]
     }
 
+    /// The instruction pointer and the stack pointer.
+    #[inline]
+    pub fn pc_and_sp(&self) -> [u64; 2] {
+        [register::PC, register::SP].map(|it| self.fact(fact::REGISTERS.after(it)))
+    }
+
+    /// Calls a function with the same payload at another instruction.
+    pub fn at<T>(&self, pc: u64, then: impl FnOnce(Payload<'_>) -> T) -> T {
+        let mut facts = *self.facts;
+        facts[place(fact::REGISTERS.after(register::PC))] = pc.to_ne_bytes();
+        then(Payload {
+            facts: &facts,
+            ..*self
+        })
+    }
+
     /// A number that a process inherits from its parent, and that changes at an exec.
     #[inline]
     pub fn program(&self) -> u64 {

@@ -61,6 +61,13 @@ pub enum LaunchError {
     Unwinder(Outcome),
 }
 
+impl LaunchError {
+    /// Whether the settings are at fault.
+    pub fn is_of_request(&self) -> bool {
+        matches!(self, Self::Unwinder(Outcome::Refused(_)))
+    }
+}
+
 /// The descriptors that the unwinder is to inherit.
 #[derive(Default)]
 struct Inherited(Vec<RawFd>);
@@ -90,7 +97,8 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
         description,
         mut events,
         scope,
-        arena,
+        passed_on,
+        prober,
     } = launch.plan;
     let is_event = |event: &PerfEvent| unspool_sys::perf::is_event(event.fd.as_fd());
     if let Some(index) = events.list.iter().position(|event| !is_event(event)) {
@@ -112,7 +120,11 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
         .map(|(standby, news)| Hotplug::new(standby, news, is_lasting));
 
     let (mut fds, bpf) = (Inherited::default(), events.bpf_outputs.as_ref());
-    let mut for_sources = Vec::from_iter(arena.as_ref().map(|it| ("arena".into(), fds.add(it))));
+    let mut for_sources = Vec::from_iter(
+        passed_on
+            .iter()
+            .map(|(name, fd)| ((*name).into(), fds.add(fd))),
+    );
     if let Some(scans) = bpf.and_then(|it| it.scans.as_ref()) {
         for_sources.push(("iter_buffer".into(), fds.add(scans.iter_buffer())));
         for_sources.extend(scans.passes.iter().map(|it| ("scan".into(), fds.add(it))));
@@ -145,6 +157,9 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
     );
     if let Some(bpf_outputs) = &events.bpf_outputs {
         server.collector.get_or_init(|| bpf_outputs.collector());
+    }
+    if description.settings.spans.is_some() {
+        server.spans.get_or_init(|| prober);
     }
     let mut command = launch.program.command();
     command.arg(format!("--control-fd={}", fds.add(&their_control)));

@@ -11,10 +11,15 @@ use unspool_perf::event_type::{EventType, Nature};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
 
+use crate::probes::Prober;
 use crate::scope::Scope;
 
 /// In milliseconds.
 const INTERVALS: RangeInclusive<u32> = 1000..=3_600_000;
+/// The most words for spans, their bytes, and those of the list of files.
+const MAX_SPAN_WORDS: usize = 16;
+const MAX_SPAN_TEXT: usize = 4 << 10;
+const MAX_SPAN_FILES: usize = 64 << 10;
 
 /// What the one who asks is allowed.
 #[derive(Clone, Copy, Debug)]
@@ -34,8 +39,10 @@ pub struct Plan {
     pub events: Events,
     /// The processes that the unwinder may ask about.
     pub scope: Scope,
-    /// The client's memory for a preloaded library, which is passed on unread.
-    pub arena: Option<OwnedFd>,
+    /// The client's descriptors for the sources, by name, which are passed on unread.
+    pub passed_on: Vec<(&'static str, OwnedFd)>,
+    /// What places probes, if calls are timed and that can be done.
+    pub prober: Option<Prober>,
 }
 
 fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
@@ -43,6 +50,7 @@ fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
     Request {
         period: settings.period.map(u64::from),
         wall: settings.wall == Some(true),
+        tells_switches: settings.scheduler == Some(true),
         stack_size: settings.stack_size,
         is_lasting: settings.interval.is_some(),
         tells_cgroups: settings.interval.is_some(),
@@ -91,6 +99,30 @@ impl Plan {
             }
             _ if settings.interval.is_some() && (request.wall || !is_clock) => {
                 Some("only CPU time is recorded in intervals")
+            }
+            _ if settings.spans.is_some() && !request.wall => {
+                Some("calls are timed only with wall-clock time")
+            }
+            _ if settings.spans.as_ref().is_some_and(|it| {
+                it.len() > MAX_SPAN_TEXT
+                    || it.lines().count() > MAX_SPAN_WORDS
+                    || it.split('\n').any(str::is_empty)
+            }) =>
+            {
+                Some("give 1 to 16 names for spans, with 4 KiB in all")
+            }
+            _ if settings
+                .span_files
+                .as_ref()
+                .is_some_and(|it| it.len() > MAX_SPAN_FILES) =>
+            {
+                Some("the files for spans take over 64 KiB")
+            }
+            _ if settings.slower_than.is_some()
+                && settings.spans.is_none()
+                && settings.marks != Some(true) =>
+            {
+                Some("only calls and marks can be slower than a time: add --span or --marks")
             }
             (_, Some(_), Some(_)) => Some("give a frequency or a period, not both"),
             (false, Some(_), _) => {
@@ -155,6 +187,11 @@ impl Plan {
         if settings.preloaded().is_some() && !is_command {
             return Err(OpenError::Conflict(
                 "memory and traces are recorded only of a command, from its start",
+            ));
+        }
+        if settings.spans.is_some() && !matches!(request.target, Target::Processes { .. }) {
+            return Err(OpenError::Conflict(
+                "calls are timed only in a command, or in processes that are named",
             ));
         }
         if request.is_lasting && !matches!(request.target, Target::Everything) {
@@ -244,11 +281,20 @@ impl Plan {
             _ => capture::Waits::Polled,
         });
         description.events.extend(is_sampled.then_some(event));
+        let outputs = events
+            .bpf_outputs
+            .as_ref()
+            .filter(|_| settings.spans.is_some());
+        let prober;
+        (prober, description.probe_cost) = outputs
+            .and_then(|it| Prober::load(&it.collector(), rights.only_uid))
+            .unzip();
         Ok(Self {
             description,
             events,
             scope,
-            arena: None,
+            passed_on: Vec::new(),
+            prober,
         })
     }
 }

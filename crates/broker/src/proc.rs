@@ -12,7 +12,7 @@ use unspool_sandbox::open::link_to;
 use unspool_sys::namespace;
 
 use crate::maps::MapsLine;
-use crate::protocol::Inode;
+use crate::protocol::{Inode, Usage};
 
 /// The most of a `maps` file that is searched: about a million mappings.
 const MAX_MAPS_SIZE: u64 = 128 << 20;
@@ -63,6 +63,18 @@ impl TaskFolder {
 
     pub fn status(&self) -> Option<Status> {
         self.read("status").map(Status)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let traffic = self.read("io").map(Status).unwrap_or_default();
+        let [read, written] = ["rchar", "wchar"].map(|it| traffic.number(it).unwrap_or(0));
+        let pages = String::from_utf8(self.read("statm")?).ok()?;
+        let resident: u64 = pages.split(' ').nth(1)?.parse().ok()?;
+        Some([
+            resident * unspool_sys::runtime::page_size() as u64,
+            read,
+            written,
+        ])
     }
 
     pub fn has_exited(&self) -> bool {

@@ -21,6 +21,10 @@ pub const MAX_LOOKS: usize = 64;
 pub const MAX_LOOK_SIZE: usize = 64 << 10;
 /// The most cgroups that are listed, the outer ones first.
 pub const MAX_CGROUPS: usize = 1 << 15;
+/// The most probes in one request.
+pub const MAX_SITES: usize = 256;
+/// The most processes whose usage one request may ask for.
+pub const MAX_USAGES: usize = 64;
 /// How often the unwinder says that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 
@@ -33,6 +37,8 @@ pub enum UnwinderStatus {
     Alive,
     /// It has written all that it will, and is about to exit.
     Finished,
+    /// It is about to exit before it is ready, since the settings ask for what is not there.
+    Refused(String),
     /// It is about to exit, for this reason.
     Failed(String),
 }
@@ -127,7 +133,7 @@ pub enum FileRequest {
     },
     /// An image of the vDSO that 32-bit processes get.
     Vdso32,
-    /// If waits are polled: a file with the process and the id of each thread.
+    /// If waits are polled or calls are timed: a file with the process and the id of each thread.
     Threads,
     /// If waits are polled: a file with a [`Look`] at each of these threads.
     Looks(Vec<i32>),
@@ -141,7 +147,15 @@ pub enum FileRequest {
     Inspector(MappingClaim),
     /// If everything is recorded: a file with the id and the path of each cgroup.
     Cgroups,
+    /// If calls are timed: what keeps probes in the file of a mapping, for its process. Each has its offset,
+    /// that of a semaphore or 0, and a cookie.
+    Probes(MappingClaim, Vec<[u64; 3]>),
+    /// A file with the [`Usage`] of each of these processes.
+    Usages(Vec<i32>),
 }
+
+/// The bytes that a process has in memory, and those that it and its reaped children have read and written.
+pub type Usage = Option<[u64; 3]>;
 
 /// What a thread was found doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

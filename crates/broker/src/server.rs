@@ -13,11 +13,12 @@ use crate::budget::RequestBudget;
 use crate::inspectors::Inspectors;
 use crate::proc::TaskFolder;
 use crate::protocol::{
-    Channel, Denial, FileRequest, MAX_ANCESTORS, MAX_LOOKS, MappingClaim, ProcFile, Reply,
+    Channel, Denial, FileRequest, MAX_ANCESTORS, MAX_LOOKS, MAX_SITES, MAX_USAGES, MappingClaim,
+    ProcFile, Reply,
 };
 use crate::roots::{MountRoot, RecentRoots};
 use crate::scope::{Requester, Scope, ScopeGate};
-use crate::{UnwinderProgram, cgroups, files, look, runtime_files, vdso32};
+use crate::{Prober, UnwinderProgram, cgroups, files, look, runtime_files, vdso32};
 
 /// How many requests of one recording can be under way, and so how many stalled file systems it
 /// takes to hold up all of them.
@@ -46,7 +47,8 @@ pub struct FileServer {
     gate: ScopeGate,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
-
+    /// Set if calls are timed, and has the prober if they can be probed.
+    pub(crate) spans: OnceLock<Option<Prober>>,
     inspectors: Mutex<Inspectors>,
     /// The BPF program, which gets its deferred probes at the first sign of their runtime.
     pub(crate) collector: OnceLock<Arc<Collector>>,
@@ -72,7 +74,7 @@ impl FileServer {
             lasting_roots: roots.collect(),
             gate,
             gives_looks,
-
+            spans: OnceLock::new(),
             inspectors: Mutex::new(Inspectors::new(inspector)),
             collector: OnceLock::new(),
             budget: Mutex::new(RequestBudget::new(Instant::now())),
@@ -159,7 +161,13 @@ impl FileServer {
             FileRequest::Vdso32 => vdso32::open(),
             FileRequest::Cgroups if !matches!(self.gate.scope, Scope::Everything) => None,
             FileRequest::Cgroups => cgroups::list().and_then(|all| as_file(&all)),
-            FileRequest::Threads | FileRequest::Looks(_) if !self.gives_looks => None,
+            FileRequest::Probes(mapping, sites) => self.probes(mapping, sites),
+            FileRequest::Usages(pids) => as_file(&Vec::from_iter(
+                pids.iter()
+                    .map(|&it| self.while_admitted(it, TaskFolder::usage)),
+            )),
+            FileRequest::Looks(_) if !self.gives_looks => None,
+            FileRequest::Threads if !self.gives_looks && self.spans.get().is_none() => None,
             FileRequest::Threads => {
                 let of_process = |pid| tasks::threads(pid).map(move |tid| (pid, tid));
                 let processes = self.gate.processes().into_iter();
@@ -181,6 +189,12 @@ impl FileServer {
             let found = self.search_roots(mapping, |root| files::by_path(root, mapping, open));
             found.ok_or(Denial::NoSuchFile)
         })
+    }
+
+    fn probes(&self, mapping: &MappingClaim, sites: &[[u64; 3]]) -> Option<OwnedFd> {
+        let prober = self.spans.get()?.as_ref()?;
+        let file = self.mapped(mapping, files::open_holder_of_elf).ok()?;
+        self.while_admitted(mapping.tid, |task| prober.place(&file, task, sites))
     }
 
     /// The inspector finds all that it reads from the file and its address, so both are the kernel's.
@@ -263,6 +277,10 @@ fn check_bounds(request: &FileRequest) -> io::Result<()> {
         | FileRequest::JitDump(mapping)
         | FileRequest::Source(mapping)
         | FileRequest::Inspector(mapping) => mapping.ancestors.len() <= MAX_ANCESTORS,
+        FileRequest::Probes(mapping, sites) => {
+            mapping.ancestors.len() <= MAX_ANCESTORS && sites.len() <= MAX_SITES
+        }
+        FileRequest::Usages(pids) => pids.len() <= MAX_USAGES,
         FileRequest::Looks(threads) => threads.len() <= MAX_LOOKS,
         FileRequest::Vdso32
         | FileRequest::Threads

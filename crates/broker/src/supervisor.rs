@@ -20,7 +20,13 @@ use crate::server::FileServer;
 pub const HANG_TIMEOUT: Duration = Duration::from_secs(10);
 const EXIT_MILLISECONDS: u16 = 1000;
 /// The most characters kept of an unwinder's own account of its failure.
-const MAX_FAILURE_LENGTH: usize = 400;
+const MAX_FAILURE_LENGTH: usize = 600;
+/// It may read a large program's symbols first.
+const MAX_BEATS_BEFORE_READY: usize = 60;
+
+fn plain(cause: &str) -> String {
+    String::from_iter(cause.chars().take(MAX_FAILURE_LENGTH)).replace(char::is_control, " ")
+}
 
 /// How a recording ended.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +37,9 @@ pub enum Outcome {
     /// The unwinder gave up, for this reason. The text holds no control characters.
     #[error("the unwinder failed: {0}")]
     Failed(String),
+    /// The settings ask for what is not there. The text holds no control characters.
+    #[error("{0}")]
+    Refused(String),
     /// The unwinder died without a word.
     #[error("the unwinder {}", death(.0))]
     Died(ExitStatus),
@@ -122,10 +131,12 @@ impl Supervisor {
     }
 
     pub(crate) fn await_ready(&mut self) -> Result<(), Outcome> {
-        match self.next_status()? {
-            UnwinderStatus::Ready => Ok(()),
-            _ => Err(Outcome::Breach("it never said it was ready".into())),
+        for _ in 0..MAX_BEATS_BEFORE_READY {
+            if self.next_status()? == UnwinderStatus::Ready {
+                return Ok(());
+            }
         }
+        Err(Outcome::Breach("it never said it was ready".into()))
     }
 
     /// The unwinder's process id.
@@ -171,10 +182,8 @@ impl Supervisor {
             return Err(Outcome::Breach(how.clone()));
         }
         match received {
-            Ok(Some(UnwinderStatus::Failed(cause))) => {
-                let cause = String::from_iter(cause.chars().take(MAX_FAILURE_LENGTH));
-                Err(Outcome::Failed(cause.replace(char::is_control, " ")))
-            }
+            Ok(Some(UnwinderStatus::Failed(cause))) => Err(Outcome::Failed(plain(&cause))),
+            Ok(Some(UnwinderStatus::Refused(cause))) => Err(Outcome::Refused(plain(&cause))),
             Ok(Some(UnwinderStatus::Finished)) => {
                 self.await_exit();
                 Err(Outcome::Finished)

@@ -58,6 +58,9 @@ impl Decoder {
             Body::Sample(sample) if !self.states_ends => {
                 (sample.end, sample.measure) = (StackEnd::NotStated, Measure::default())
             }
+            Body::Sample(it) if it.measure.event == Measure::GUEST => {
+                frame.body = Body::GuestSample(*it)
+            }
             Body::Allocation(it) if !self.states_ends => {
                 (it.end, it.count, it.undoes_free, it.survivor) =
                     (StackEnd::NotStated, (it.size > 0).into(), false, None)
@@ -185,6 +188,7 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
                 places,
             })
         }
+        kind::SPAN => Body::Span(Span::decode(frame)?),
         kind::STACK => Body::SharedStack(Addresses::of(list(24, 32, 8)?)),
         unknown => Body::Unknown(unknown),
     })

@@ -76,6 +76,8 @@ pub struct Description {
     pub picks_tasks: bool,
     /// Whether the kernel's limit kept the frequency below the default.
     pub is_rate_limited: bool,
+    /// If spans can be timed by probes: the nanoseconds that those at both ends add to a call.
+    pub probe_cost: Option<u64>,
     /// The sources of the samples.
     pub events: Vec<SampleEvent>,
 }
@@ -118,6 +120,7 @@ impl Description {
                 "samples_kernel" => this.samples_kernel = value.parse().ok(),
                 "stacks" => this.stacks = Stacks::from_name(value),
                 "waits" => this.waits = Waits::from_name(value),
+                "probe_cost" => this.probe_cost = value.parse().ok(),
                 "picks_tasks" => this.picks_tasks = value == "true",
                 "rate_limited" => this.is_rate_limited = value == "true",
                 "source" if this.events.len() < Self::MAX_EVENTS => {
@@ -161,6 +164,7 @@ impl Description {
         pairs::push(&mut text, "samples_kernel", self.samples_kernel);
         pairs::push(&mut text, "stacks", self.stacks.map(Stacks::name));
         pairs::push(&mut text, "waits", self.waits.map(Waits::name));
+        pairs::push(&mut text, "probe_cost", self.probe_cost);
         let is_limited = self.is_rate_limited.then_some(true);
         pairs::push(&mut text, "picks_tasks", self.picks_tasks.then_some(true));
         pairs::push(&mut text, "rate_limited", is_limited);

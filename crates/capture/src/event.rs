@@ -160,3 +160,8 @@ pub struct Measure {
     /// Whether the thread held CPython's global interpreter lock.
     pub holds_gil: bool,
 }
+
+impl Measure {
+    /// The event of a [guest's sample](crate::Body::GuestSample).
+    pub const GUEST: u16 = u16::MAX;
+}

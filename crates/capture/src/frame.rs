@@ -1,6 +1,9 @@
 //! The frames. Those whose fields the format fixes are plain structs, for reading and writing.
 
-use crate::{Addresses, Code, CounterValues, Counters, JitNames, Measure, StackEnd};
+use crate::{
+    Addresses, Code, CounterValues, Counters, JitNames, Measure, Span, SpanName, StackEnd,
+    metadata_id,
+};
 
 /// The numbers of the frame types.
 pub(crate) mod kind {
@@ -24,6 +27,7 @@ pub(crate) mod kind {
     /// Our own, far from Sysprof's numbers. A SAMPLE would pass for CPU time there.
     pub const WAIT: u8 = 129;
     pub const TASK_WAIT: u8 = 133;
+    pub const SPAN: u8 = 134;
     pub const CODE: u8 = 130;
     pub const PACK: u8 = 131;
     pub const STACK: u8 = 132;
@@ -80,6 +84,11 @@ impl<'a> Frame<'a> {
             _ => None,
         }
     }
+
+    /// What some spans are of, if it says that.
+    pub fn span_name(&self) -> Option<SpanName> {
+        SpanName::parse(self.metadata(metadata_id::SPAN)?)
+    }
 }
 
 /// What a frame says.
@@ -130,6 +139,10 @@ pub enum Body<'a> {
     Code(Code<'a>),
     /// A stack that later allocations have. It is no event.
     SharedStack(Addresses<'a>),
+    /// A timed call, or the like.
+    Span(Span),
+    /// A call stack from a profiler inside the program. It is for Sysprof, and is no thread's time.
+    GuestSample(Sample<'a>),
 }
 
 /// A call stack.

@@ -37,6 +37,7 @@ mod error;
 mod event;
 mod files;
 mod frame;
+mod guest;
 mod header;
 mod lists;
 mod loss;
@@ -47,6 +48,7 @@ mod reader;
 pub mod revision1;
 mod settings;
 mod shortfall;
+mod span;
 mod stack_end;
 mod storage;
 mod stream;
@@ -73,6 +75,7 @@ pub use reader::{Capture, Ending, Frames};
 pub use settings::Slot;
 pub use settings::{Settings, Subject};
 pub use shortfall::{Lack, Shortfall};
+pub use span::{Span, SpanKind, SpanName, Timing};
 pub use stack_end::{StackEnd, StackEnds};
 #[doc(hidden)]
 pub use storage::Storage;
@@ -111,6 +114,16 @@ pub mod metadata_id {
     pub const CGROUP: &str = "unspool.cgroup";
     /// In a recording of waits: the pid and the id of the thread that made the one whose id is the stamp's pid.
     pub const CREATOR: &str = "unspool.creator";
+    /// What some spans are of: see [`SpanName`](crate::SpanName).
+    pub const SPAN: &str = "unspool.span";
     /// The name of the thread whose id is the stamp's pid.
     pub const THREAD: &str = "unspool.thread";
+}
+
+/// The counters that Unspool writes for each process. All are in bytes.
+pub mod usage {
+    /// Their category.
+    pub const CATEGORY: &str = "Process";
+    /// What it has in memory, and all that it and its reaped children have read and written.
+    pub const NAMES: [&str; 3] = ["Resident", "Read", "Written"];
 }

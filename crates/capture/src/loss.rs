@@ -54,3 +54,11 @@ impl Loss {
         }
     }
 }
+
+impl Frame<'_> {
+    /// Whether it is a LOG that a reader would take for one of Unspool's own, which no program may write.
+    #[doc(hidden)]
+    pub fn is_recorders_log(&self) -> bool {
+        matches!(self.body, Body::Log(log) if log.domain == DOMAIN.as_bytes() || revision1::is_complaint(&log))
+    }
+}

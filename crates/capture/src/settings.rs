@@ -51,6 +51,17 @@ pub struct Settings {
     /// Milliseconds after which a recording of everything is closed, with its names and totals, and
     /// the next begins in the same stream. Each tells only of the processes that it has samples of.
     pub interval: Option<u32>,
+    /// The functions whose calls are timed, one on each line: a name, a pattern, or two USDT probes as
+    /// `START..END`. It needs `wall`, and processes as the target.
+    pub spans: Option<String>,
+    /// The files that a command is going to map, one on each line, so that even its first calls are timed.
+    pub span_files: Option<String>,
+    /// Microseconds. If set, only the samples of calls and marks that take longer are kept, and of a few others.
+    pub slower_than: Option<u32>,
+    /// Whether to record what a command sends through Sysprof's collector.
+    pub marks: Option<bool>,
+    /// Whether to write a mark for each time that a thread has a CPU, as Sysprof does.
+    pub scheduler: Option<bool>,
 }
 
 /// The place of one option.
@@ -107,6 +118,11 @@ impl Settings {
             ("packed", Slot::Flag(&mut self.packed)),
             ("cpu_counters", Slot::Flag(&mut self.cpu_counters)),
             ("interval", Slot::Number(&mut self.interval)),
+            ("spans", Slot::Text(&mut self.spans)),
+            ("span_files", Slot::Text(&mut self.span_files)),
+            ("slower_than", Slot::Number(&mut self.slower_than)),
+            ("marks", Slot::Flag(&mut self.marks)),
+            ("scheduler", Slot::Flag(&mut self.scheduler)),
         ]
     }
 }

@@ -30,6 +30,22 @@ crate::named_enum! {
         NoTasks = "no_tasks",
         /// Without BPF, its frames were read apart from the samples.
         ReadApart = "read_apart",
+        /// No function fits this word. The nearest names follow it, each on a line.
+        NoSuchFunction = "no_such_function",
+        /// This word fits more functions than can be timed.
+        TooManyFunctions = "too_many_functions",
+        /// This function needs probes, and the recording can have none.
+        NeedsProbes = "needs_probes",
+        /// It was not probed in so many processes, since the broker or the kernel refused.
+        ProbeRefused = "probe_refused",
+        /// It is not certain where its instructions begin, or it has too many ways out.
+        NoSafeProbe = "no_safe_probe",
+        /// So many processes could call it before it was probed.
+        ProbedLate = "probed_late",
+        /// Its probes were taken away, at so many hits a second.
+        CalledTooOften = "called_too_often",
+        /// So many threads had no room for some of their marks.
+        MarksLost = "marks_lost",
     }
 }
 
@@ -41,7 +57,7 @@ pub struct Shortfall {
     pub lack: Lack,
     /// How many; or how many processes, if a program did not report.
     pub samples: u64,
-    /// The runtime with its version, such as `CPython 3.9`; or that program.
+    /// The runtime with its version, such as `CPython 3.9`; or that program or function.
     pub runtime: String,
 }
 
@@ -65,7 +81,7 @@ impl Shortfall {
     }
 
     pub(crate) fn to_text(&self) -> String {
-        let runtime = &self.runtime[..self.runtime.floor_char_boundary(64)];
+        let runtime = &self.runtime[..self.runtime.floor_char_boundary(400)];
         let runtime = escape(runtime.as_bytes());
         format!("{} {} {runtime}", self.lack.name(), self.samples)
     }

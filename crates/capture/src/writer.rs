@@ -142,6 +142,47 @@ impl<W: Write> Writer<W> {
         self.stack(stamp, kind, tid, end.code(), addresses, &trailer[..len])
     }
 
+    /// Writes a SPAN.
+    #[inline]
+    pub fn span(&mut self, stamp: Stamp, span: Span) -> io::Result<()> {
+        let ids = [span.tid as u32, span.task, span.count];
+        let codes = [span.name, span.kind as u16];
+        let parts = [
+            &span.length.to_ne_bytes(),
+            bytemuck::cast_slice(&ids),
+            bytemuck::cast_slice(&codes),
+        ];
+        self.frame(stamp, kind::SPAN, &parts)
+    }
+
+    /// Writes what the spans with a number are of.
+    pub fn span_name(
+        &mut self,
+        stamp: Stamp,
+        number: u16,
+        timing: Timing,
+        text: &str,
+    ) -> io::Result<()> {
+        self.metadata(
+            stamp,
+            metadata_id::SPAN,
+            format!("{number} {timing} {text}"),
+        )
+    }
+
+    /// Writes a MARK, which starts at the stamp's time.
+    pub fn mark(&mut self, stamp: Stamp, mark: &Mark<'_>) -> io::Result<()> {
+        let (group, name) = (fixed::<24>(mark.group), fixed::<40>(mark.name));
+        let parts = [
+            &mark.duration.to_ne_bytes()[..],
+            &group,
+            &name,
+            cut(mark.message, MAX_TEXT),
+            NUL,
+        ];
+        self.frame(stamp, kind::MARK, &parts)
+    }
+
     /// Writes a TASK_WAIT of so many nanoseconds, which ends at the stamp's time.
     pub fn task_wait(
         &mut self,

@@ -88,6 +88,24 @@ fn a_wait_has_a_type_that_sysprof_does_not_count_as_cpu_time() {
     });
     frame!(described; 129, measured_sample(9, StackEnd::Whole, &[1], measure), [50: 2_u16.to_ne_bytes(), 68: 8_i32.to_ne_bytes(), 72: b"sixteen"], Body::Sample(it));
     assert_eq!(it.measure, measure);
+    (measure.length, measure.awaited, measure.futex) = (3.try_into().ok(), Awaited::Timer, 64);
+    measure.relay = Some((11, 2));
+    frame!(described; 129, measured_sample(9, StackEnd::Whole, &[1], measure), [88: 3_u64.to_ne_bytes(), 96: 64_u64.to_ne_bytes()], Body::Sample(it));
+    assert_eq!(it.measure, measure);
+}
+
+#[test]
+fn a_span_has_its_length_its_thread_and_a_name() {
+    let mut span = Span::new(SpanKind::Counted, 4, 9, 500);
+    (span.task, span.count) = (6, 7);
+    frame!(described; 134, span(span), [24: 500_u64.to_ne_bytes(), 32: 9_i32.to_ne_bytes(), 40: 7_u32.to_ne_bytes(), 46: 2_u16.to_ne_bytes()], Body::Span(it));
+    assert_eq!(it, span);
+    let named = capture(|writer| writer.span_name(STAMP, 4, Timing::Marks, "GTK: a frame"));
+    let name = named.frames().next().unwrap().span_name().unwrap();
+    assert_eq!(
+        (name.number, name.timing, &*name.text),
+        (4, Timing::Marks, "GTK: a frame")
+    );
 }
 
 #[test]

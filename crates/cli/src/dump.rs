@@ -103,6 +103,12 @@ fn describe(frame: &Frame<'_>, counters: &mut FxHashMap<u32, CounterValue>) -> V
             "weight": it.measure.weight,
             "addresses": stack(it.addresses),
         }),
+        Body::GuestSample(it) => {
+            json!({"type": "guest_sample", "tid": it.tid, "addresses": stack(it.addresses)})
+        }
+        Body::Span(it) => json!({
+            "type": "span", "kind": it.kind.name(), "name": it.name, "tid": it.tid, "task": it.task, "length": it.length, "count": it.count,
+        }),
         Body::Map(it) => json!({
             "type": "map",
             "start": address(it.start),

@@ -14,6 +14,7 @@ use unspool_client::draft::{Contents, Draft, PRIVATE, descriptor_named, is_captu
 use unspool_profile::{Format, Quoted, Syntax, grouped};
 use unspool_reader::{FileBroker, Period, Reader};
 
+use crate::report::answers::Answers;
 use crate::selection::{self, CaptureArgs};
 use crate::terminal::{self, buffered, printable};
 
@@ -28,6 +29,7 @@ Examples:
   unspool export -o cpu.pprof                    for `go tool pprof`
   unspool export -o small.syscap.zst             the same capture, compressed
   unspool export --format folded build.syscap    one line for each stack
+  unspool export --versus-typical -o slow.svg    slow calls against typical ones, after record --span
   unspool export -p rustc --from 2s --to 10s --no-kernel -o rustc.svg";
 
 /// Write a capture as a page, as a flame graph, or for another tool
@@ -54,6 +56,10 @@ pub struct ExportArgs {
     /// Leave the source code out of a page
     #[arg(long)]
     no_source: bool,
+
+    /// Draw the slow calls of a span against its typical ones, as a flame graph
+    #[arg(long)]
+    versus_typical: bool,
 
     /// The summary has the recording's warnings
     #[arg(long, hide = true)]
@@ -93,6 +99,9 @@ impl ExportArgs {
         if format.is_none() && self.capture.selection.has_filters() {
             bail!("a capture is copied whole; give the filters to the command that reads it");
         }
+        if self.versus_typical && format.is_none_or(|it| it.syntax != Syntax::Svg || it.gzip) {
+            bail!("--versus-typical draws a flame graph; give -o a name that ends in .svg");
+        }
         if self.output().is_none()
             && format.is_none_or(Format::is_binary)
             && io::stdout().is_terminal()
@@ -130,7 +139,11 @@ impl ExportArgs {
         self.capture.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
         self.capture.selection.only_sums =
             matches!(format.syntax, Syntax::Folded { .. } | Syntax::Svg);
-        let mut profile = self.capture.load(file_broker)?;
+        let (mut profile, whole) =
+            match self.versus_typical || matches!(format.syntax, Syntax::Html { .. }) {
+                true => self.capture.load_with_whole(file_broker)?,
+                false => (self.capture.load(file_broker)?, None),
+            };
         let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
         if spells_out_stacks && let Some(depth) = profile.fold_if_too_deep()? {
             terminal::warning(format_args!(
@@ -152,13 +165,32 @@ impl ExportArgs {
             }
         }
         let failed = || self.cannot_write();
+        if self.versus_typical {
+            let span = profile
+                .spans()
+                .into_iter()
+                .next()
+                .context("the capture has no timed calls: record with --span or --marks")?;
+            let contrast = span.contrast(whole.as_ref().unwrap_or(&profile))?;
+            let contrast = contrast.context(
+                "no call was much slower than the others; --slower-than says which count as slow",
+            )?;
+            return buffered(file_broker.next_file()?, |out| {
+                contrast.write_svg(&span.timed.name, out)
+            })
+            .with_context(failed);
+        }
         if !matches!(format.syntax, Syntax::Html { .. }) {
-            let write = |out: &mut dyn Write| format.write(&profile, out).map(drop);
+            let write = |out: &mut dyn Write| format.write(&profile, &[], out).map(drop);
             return buffered(file_broker.next_file()?, write).with_context(failed);
         }
         // The file gets its rights from the source that has been read by the time it is asked for.
         let mut page = Vec::new();
-        let quoted = format.write(&profile, &mut page)?;
+        let quoted = format.write(
+            &profile,
+            &Answers::for_page(&profile, whole.as_ref())?,
+            &mut page,
+        )?;
         (file_broker.next_file()?.write_all(&page)).with_context(failed)?;
         if quoted.lines > 0 && !self.quiet {
             terminal::say(in_words(&quoted));

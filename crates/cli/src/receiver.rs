@@ -132,12 +132,18 @@ impl Receiver {
         recording.conclude(whole.map(Ok))
     }
 
-    /// Has the names added that JITs left behind, which may come only as the command exits. Returns
-    /// whether the reader is there to give its account.
-    pub fn complete(&self, recording: &Recording, wants_sums: bool, log: impl Fn(&str)) -> bool {
+    /// Has the names added that JITs left behind, which may come only as the command exits, and the
+    /// captures of `guests`. Returns whether the reader is there to give its account.
+    pub fn complete(
+        &self,
+        recording: &Recording,
+        guests: &[OwnedFd],
+        wants_sums: bool,
+        log: impl Fn(&str),
+    ) -> bool {
         let complete = || {
             let answer: AfterCommand = (recording.statistics().elapsed(), wants_sums);
-            self.reader.answer(&answer, &[])?;
+            self.reader.answer(&answer, guests)?;
             loop {
                 match self.reader.news()? {
                     Some(News::Line(line)) => log(&line),
@@ -204,21 +210,28 @@ pub fn read(
     let saved = intake.finish(end.map(|it| CommandEnd::parse(it.as_bytes())));
     let whole = read.and(intake.verdict().transpose());
     let verdict = whole.and_then(|it| saved.map(|()| it)).map_err(brief);
-    let ((elapsed, wants_sums), _): (AfterCommand, _) =
+    let ((elapsed, wants_sums), guests): (AfterCommand, _) =
         file_broker.ask(News::Ended(verdict.transpose()))?;
     intake.set_elapsed(elapsed);
     let (open, size) = (
         || reopen(file_broker, &file),
         || file.metadata().map(|it| it.len()),
     );
-    let (capture, first_size) = (intake.has_generated_code.then(open).flatten(), size().ok());
+    let (capture, first_size) = (
+        (intake.has_generated_code || !guests.is_empty())
+            .then(open)
+            .flatten(),
+        size().ok(),
+    );
     let codec = Codec::for_path(&path);
-    let added = (capture.as_ref()).map(|it| add_jit_names(file_broker, it, &file, codec));
+    let added = (capture.as_ref()).map(|it| add_to_end(file_broker, it, guests, &file, codec));
     // It is unpacked again only if it has grown.
     let mut capture = capture.filter(|_| size().ok() == first_size);
     let mut lines = match added.transpose() {
         Ok(warnings) => selection::abridged(&warnings.unwrap_or_default()).collect(),
-        Err(cause) => vec![format!("cannot add JIT names to {path:?}: {cause}")],
+        Err(cause) => vec![format!(
+            "cannot add JIT names or other captures to {path:?}: {cause}"
+        )],
     };
     let statistics = intake.statistics();
     if wants_sums {
@@ -231,14 +244,21 @@ pub fn read(
     })
 }
 
-fn add_jit_names(
+fn add_to_end(
     file_broker: &FileBroker,
     capture: &Capture,
+    guests: Vec<OwnedFd>,
     mut file: &File,
     codec: Option<Codec>,
 ) -> std::io::Result<Vec<String>> {
     let mut frames = Writer::appending(Vec::new());
-    let warnings = unspool_symbolize::bundle_jit_maps(capture, file_broker, &mut frames)?;
+    let mut warnings = unspool_symbolize::bundle_jit_maps(capture, file_broker, &mut frames)?;
+    for (number, guest) in (0..).zip(guests) {
+        match reopen(file_broker, &guest.into()) {
+            Some(guest) => frames.guest(number, &guest)?,
+            None => warnings.push("an instrument has written something that is no capture".into()),
+        }
+    }
     let mut bytes = frames.into_inner();
     if let Some(codec) = codec.filter(|_| !bytes.is_empty()) {
         // No member can follow one that is cut off.

@@ -1,22 +1,25 @@
 //! `unspool report`.
 
-pub mod holders;
+pub mod answers;
+mod counters;
+mod holders;
 mod json;
 mod path;
 pub mod ranking;
 mod section;
+mod spans;
 pub mod text;
 pub mod wall;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use unspool_profile::{CallTree, Holders, Profile, Pruning};
+use unspool_profile::{CallTree, Profile, Pruning};
 use unspool_reader::FileBroker;
 
 use crate::selection::{CaptureArgs, why_no_causes};
 use crate::values;
-use holders::{Blame, Deadlocks};
+use answers::{Answers, Extent};
 use path::Steps;
 use ranking::{Ranking, SortBy};
 use section::Section;
@@ -27,7 +30,6 @@ const DEFAULT_LIMIT: usize = 25;
 /// The threads and the places with which a wall-clock report starts.
 const LEADING_THREADS: usize = 6;
 const LEADING_PLACES: usize = 10;
-const LEADING_HOLDERS: usize = 4;
 /// The levels of a bottom-up tree, unless told otherwise. Far callers are the same everywhere.
 const DEFAULT_CALLERS: usize = 12;
 
@@ -42,6 +44,7 @@ Examples:
   unspool report --lines --no-kernel       the hottest source lines
   unspool report --state blocked -t io     where the thread io waited, after record --wall
   unspool report --holders                 who had the lock, and what they were doing
+  unspool report --span handle             what its slow calls did, after record --span
   unspool report --critical-path           the steps that set the wall time of a build
   unspool report --measure leaked          what was never freed, after record --memory
   unspool report --json build.syscap       functions and lines, for an editor";
@@ -76,8 +79,12 @@ pub struct ReportArgs {
     libraries: bool,
 
     /// Of a recording with --wall, show whom each wait was for, with the stacks of both threads
-    #[arg(long, group = "view", conflicts_with = "function")]
+    #[arg(long, group = "view", conflicts_with_all = ["function", "critical_path"])]
     holders: bool,
+
+    /// Show each process's memory and I/O, and the program's own counters
+    #[arg(long, group = "view", conflicts_with = "function")]
+    counters: bool,
 
     /// Accepted as perf's
     #[arg(long, hide = true)]
@@ -135,34 +142,57 @@ impl ReportArgs {
             || self.threads
             || self.libraries
             || self.holders
+            || self.counters
             || self.function.is_some());
         let tasks = has_places
             .then(|| selection.tasks_beside(&profile, &capture, period, file_broker))
             .flatten();
-        let follows_waits = self.holders || has_places && profile.summary.path.is_none();
-        let whole = follows_waits
+        let asks_why = self.holders || has_places;
+        let whole = asks_why
             .then(|| selection.whole_beside(&profile, &capture, file_broker))
             .transpose()?
             .flatten();
         drop(capture);
-        let holders = follows_waits
-            .then(|| Holders::of(whole.as_ref().unwrap_or(&profile)))
-            .flatten();
-        if self.holders && holders.is_none() {
+        let answers = asks_why
+            .then(|| Answers::of(&profile, whole.as_ref(), self.extent(), self.holders))
+            .transpose()?;
+        if self.holders && !profile.has_causes() {
             anyhow::bail!(why_no_causes(&profile));
         }
-        let sections = self.sections(&profile, tasks.as_ref(), holders.as_ref())?;
+        let sections = self.sections(&profile, tasks.as_ref(), answers)?;
         Ok(match self.json {
             true => crate::json::print(&json::report(&profile, &sections)),
             false => text::print(&profile, &sections, self.full_names),
         }?)
     }
 
+    fn extent(&self) -> Extent {
+        let rows = self.limit.map(|it| if it == 0 { usize::MAX } else { it });
+        let usual = match (self.json, self.holders) {
+            (true, _) => Extent {
+                names: usize::MAX,
+                calls: DEFAULT_LIMIT,
+                places: usize::MAX,
+            },
+            (_, true) => Extent {
+                names: 0,
+                calls: 0,
+                places: LEADING_PLACES,
+            },
+            _ => Extent::BRIEF,
+        };
+        rows.map_or(usual, |it| Extent {
+            calls: it,
+            places: it,
+            ..usual
+        })
+    }
+
     fn sections<'a>(
         &self,
         profile: &'a Profile,
         tasks: Option<&'a Profile>,
-        holders: Option<&Holders<'a>>,
+        answers: Option<Answers<'a>>,
     ) -> anyhow::Result<Vec<Section<'a>>> {
         let usual = if self.json { 0 } else { DEFAULT_LIMIT };
         let ranking = Ranking {
@@ -177,12 +207,17 @@ impl ReportArgs {
                 lives.unwrap_or_else(|| Section::Threads(ranking.threads())),
             ]);
         }
-        if let Some(it) = holders.filter(|_| self.holders) {
-            let most = self.limit.map_or(LEADING_PLACES, |_| most);
-            return Ok(vec![
-                Section::Deadlocks(Deadlocks::of(it)),
-                Section::Holders(Blame::of(profile, it, most, true)),
-            ]);
+        let (deadlocks, spans, blame) =
+            answers.map_or_else(Default::default, |it| (it.deadlocks, it.spans, it.blame));
+        let (deadlocks, blame) = (
+            deadlocks.map(Section::Deadlocks),
+            blame.map(Section::Holders),
+        );
+        if self.holders {
+            return Ok(deadlocks.into_iter().chain(blame).collect());
+        }
+        if self.counters {
+            return Ok(vec![Section::Counters]);
         }
         if self.lines {
             return Ok(vec![Section::Lines(ranking.lines(None))]);
@@ -245,15 +280,15 @@ impl ReportArgs {
                 .and_then(Overview::of)
                 .map(|it| Section::TaskPlaces(it, rows(LEADING_PLACES)));
             let places = overview.map(|it| Section::Places(it, rows(LEADING_PLACES)));
+            let spans = (!spans.is_empty()).then_some(Section::Spans(spans));
             let all = [
-                holders.map(|it| Section::Deadlocks(Deadlocks::of(it))),
+                deadlocks,
                 steps,
+                spans,
                 lives,
                 gil,
                 places,
-                holders.map(|it| {
-                    Section::Holders(Blame::of(profile, it, rows(LEADING_HOLDERS), false))
-                }),
+                blame,
                 tasks,
                 Some(functions),
                 lines.map(Section::Lines),

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use unspool_account::Account;
@@ -16,7 +17,7 @@ use unspool_symbolize::{Debuginfod, Detail, NameOptions};
 
 use crate::command_line::same_job;
 use crate::moment::TimeFlag;
-use crate::values::DEFAULT_CAPTURE;
+use crate::values::{self, DEFAULT_CAPTURE};
 use crate::{download_bar, terminal};
 
 /// The most warnings about files that are shown. A capture from another machine has hundreds.
@@ -65,9 +66,17 @@ pub struct Selection {
     #[arg(long, value_name = "STATE", value_delimiter = ',')]
     state: Vec<StateName>,
 
-    /// Of a recording with --wall, keep only the chain of work that set the wall time
+    /// Of a recording with --wall, keep only the chain of work that set the wall time, or that of the slowest call of --span
     #[arg(long, conflicts_with_all = ["subject", "measure"])]
     critical_path: bool,
+
+    /// Of a recording with --span or --marks, keep only the time in these calls or marks
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["subject", "measure"])]
+    span: Option<String>,
+
+    /// Keep only the time in the calls or marks that took longer, and take those for the slow ones
+    #[arg(long, value_name = "TIME", value_parser = values::duration, conflicts_with_all = ["subject", "measure"])]
+    slower_than: Option<Duration>,
 
     /// Which kind to show, of a capture that holds several [default: samples, if any were asked for]
     #[arg(long, value_name = "KIND")]
@@ -232,6 +241,19 @@ impl CaptureArgs {
         let (capture, period) = self.input.open(file_broker)?;
         self.selection.load(&capture, period, file_broker)
     }
+
+    /// The same, with [what explains it](Selection::whole_beside).
+    pub fn load_with_whole(
+        &self,
+        file_broker: &Arc<FileBroker>,
+    ) -> anyhow::Result<(Profile, Option<Profile>)> {
+        let (capture, period) = self.input.open(file_broker)?;
+        let profile = self.selection.load(&capture, period, file_broker)?;
+        let whole = self
+            .selection
+            .whole_beside(&profile, &capture, file_broker)?;
+        Ok((profile, whole))
+    }
 }
 
 impl Selection {
@@ -240,9 +262,14 @@ impl Selection {
         Period([&self.from, &self.to].map(TimeFlag::bound))
     }
 
+    fn is_of_calls(&self) -> bool {
+        self.span.is_some() || self.slower_than.is_some()
+    }
+
     fn picks_samples(&self) -> bool {
         let names = [&self.process, &self.thread, &self.focus, &self.ignore];
-        let has_times = self.from.is_some() || self.to.is_some() || self.critical_path;
+        let has_times =
+            self.from.is_some() || self.to.is_some() || self.critical_path || self.is_of_calls();
         names.iter().any(|it| !it.is_empty()) || has_times || !self.state.is_empty()
     }
 
@@ -281,8 +308,9 @@ impl Selection {
         (account.subject() == Subject::Samples
             && account.held(Subject::Tasks) > 0
             && self.thread.is_empty()
-            && !self.critical_path)
-            .then_some(())?;
+            && !self.critical_path
+            && !self.is_of_calls())
+        .then_some(())?;
         Some(
             self.load_subject(Some(Subject::Tasks), capture, period, file_broker)
                 .ok()?
@@ -290,7 +318,7 @@ impl Selection {
         )
     }
 
-    /// All threads, states and moments of a profile whose waits can be followed, unless it has them all.
+    /// All threads, states and moments of a profile whose waits or calls can be explained, unless it has them all.
     pub fn whole_beside(
         &self,
         profile: &Profile,
@@ -299,9 +327,12 @@ impl Selection {
     ) -> anyhow::Result<Option<Profile>> {
         let filter = Filter {
             no_kernel: self.no_kernel,
+            with_tasks: true,
             ..Filter::default()
         };
-        let is_needed = profile.has_causes() && self.picks_samples();
+        let spans = &profile.summary.spans;
+        let is_needed = (profile.has_causes() || !spans.is_empty()) && self.picks_samples()
+            || spans.has_tasks();
         is_needed
             .then(|| self.load_filtered(&filter, capture, file_broker))
             .transpose()
@@ -328,6 +359,9 @@ impl Selection {
             ignore: self.ignore.clone(),
             subject,
             critical_path: self.critical_path,
+            span: self.span.clone(),
+            slower_than: self.slower_than,
+            with_tasks: false,
             memory: self.measure.map(|it| HeapMeasure::ALL[it as usize]),
             keeps_all_blocks: self.keeps_all_blocks,
             only_sums: self.only_sums,
@@ -385,6 +419,9 @@ impl Selection {
             }
             bail!("the capture has no waits: record with --wall");
         }
+        if self.is_of_calls() {
+            check_calls(&profile, self.critical_path)?;
+        }
         if self.critical_path && !profile.has_causes() {
             bail!(why_no_causes(&profile));
         }
@@ -404,7 +441,8 @@ impl Selection {
         let has_none = summary.heap.is_some_and(|it| {
             it.amounts[0].samples > 0 && it.amounts[it.measure as usize].samples == 0
         });
-        if summary.total.samples == 0 && summary.recorded() > 0 && !has_none {
+        if summary.total.samples == 0 && summary.recorded() > 0 && !has_none && !self.is_of_calls()
+        {
             bail!(
                 "none of the {} passes the filters; the recording lasts {:.1} s, \
                  and `unspool report --threads` lists its processes and threads",
@@ -413,6 +451,28 @@ impl Selection {
             );
         }
         Ok(profile)
+    }
+}
+
+/// Refuses a selection of calls that has none.
+fn check_calls(profile: &Profile, wants_path: bool) -> anyhow::Result<()> {
+    let (summary, chosen) = (&profile.summary, profile.spans());
+    let longest = chosen.iter().map(|it| it.lengths.longest).max();
+    match (longest.map(Duration::from_nanos), summary.slower_than) {
+        _ if summary.spans.is_empty() => {
+            bail!("the capture has no timed calls: record with --span or --marks")
+        }
+        (None, _) => bail!(
+            "no span has that name; the capture has {}",
+            terminal::printable(Vec::from_iter(summary.spans.names()).join(", "))
+        ),
+        (Some(longest), Some(least)) if longest <= least => {
+            bail!("no call was that slow: the longest took {longest:.1?}")
+        }
+        _ if wants_path && summary.path.is_none() => bail!(
+            "a critical path goes through threads, and no thread has such a call: a goroutine's wakers are not known"
+        ),
+        _ => Ok(()),
     }
 }
 

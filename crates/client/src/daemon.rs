@@ -126,7 +126,11 @@ fn options(request: &Commission, kernel_frames: bool) -> HashMap<String, Variant
         Some((name.replace('_', "-"), value))
     });
     let mut options: HashMap<_, _> = given.collect();
-    options.extend((request.arena.iter()).map(|it| ("arena".into(), Fd::from(it.as_fd()).into())));
+    options.extend(
+        request
+            .passed_on()
+            .map(|(name, fd)| (name.into(), Fd::from(fd.as_fd()).into())),
+    );
     match &request.target {
         OpenTarget::Processes {
             processes,

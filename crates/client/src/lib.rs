@@ -40,6 +40,7 @@ mod recorder;
 mod recording;
 mod request;
 mod runtimes;
+mod spans;
 mod statistics;
 mod stream;
 mod successor;

@@ -21,8 +21,13 @@ pub(crate) fn start(request: &Commission) -> Result<Inflow, Error> {
     let plan = Plan::open(&request.settings, request.target.for_events(), rights, None);
     let mut plan = plan.map_err(|cause| explain(&cause, request))?;
     request.program.iter().for_each(|it| plan.prepare_for(it));
-    let arena = request.arena.as_ref().map(|it| it.try_clone()).transpose();
-    plan.arena = arena.map_err(Error::cannot("pass on the program's arena"))?;
+    for (name, fd) in request.passed_on() {
+        plan.passed_on.push((
+            name,
+            fd.try_clone()
+                .map_err(Error::cannot("pass on a descriptor"))?,
+        ));
+    }
     let kernel_frames = plan.description.samples_kernel == Some(true);
     let (socket, output) = UnixStream::pair().map_err(Error::cannot("make a socket"))?;
     let session = unspool_broker::launch(Launch {
@@ -32,7 +37,10 @@ pub(crate) fn start(request: &Commission) -> Result<Inflow, Error> {
         stop: None,
         owner: Requester::current(),
     });
-    let session = session.map_err(Error::unavailable)?;
+    let session = session.map_err(|cause| match cause.is_of_request() {
+        true => Error::invalid(cause),
+        false => Error::unavailable(cause),
+    })?;
     let stopper = session.stopper();
     let serving = thread::Builder::new().spawn(move || session.serve());
     Ok(Inflow {

@@ -11,7 +11,7 @@ use crate::command::Held;
 use crate::draft::{Contents, Draft};
 use crate::request::{Commission, OpenTarget};
 use crate::stream::{Inflow, Route};
-use crate::{Error, ErrorKind, Handle, Recording, daemon, local, preload};
+use crate::{Error, ErrorKind, Handle, Recording, daemon, local, preload, spans};
 
 #[derive(Debug)]
 enum NamedTarget {
@@ -99,6 +99,33 @@ impl Recorder {
     /// Each sample then has a [state](unspool_capture::State), and a wait has a weight of its own.
     pub fn wall(mut self, wanted: bool) -> Self {
         self.settings.wall = wanted.then_some(true);
+        self
+    }
+
+    /// Times each call of the functions with this name or pattern, or the time between two USDT probes that are
+    /// given as `START..END`. It may be called several times, and turns on [`wall`](Self::wall).
+    pub fn span(mut self, name: &str) -> Self {
+        let earlier = self.settings.spans.map(|it| it + "\n").unwrap_or_default();
+        self.settings.spans = Some(earlier + name);
+        self.wall(true)
+    }
+
+    /// Keeps only the samples of the calls and the marks that take longer than this, and of a few others.
+    pub fn slower_than(mut self, time: Duration) -> Self {
+        self.settings.slower_than = Some(time.as_micros().try_into().unwrap_or(u32::MAX));
+        self
+    }
+
+    /// Also records the marks, counters and logs that a command sends through Sysprof's collector.
+    /// The command gets `SYSPROF_CONTROL_FD`.
+    pub fn marks(mut self, wanted: bool) -> Self {
+        self.settings.marks = wanted.then_some(true);
+        self
+    }
+
+    /// Also writes a mark for each time that a thread has a CPU, which Sysprof shows.
+    pub fn scheduler(mut self, wanted: bool) -> Self {
+        self.settings.scheduler = wanted.then_some(true);
         self
     }
 
@@ -240,6 +267,20 @@ impl Recorder {
                 return Err(Error::invalid(message));
             }
         };
+        let collector = match (self.settings.marks, &mut self.command) {
+            (None, _) => None,
+            (_, Some(command)) => Some(spans::offer_collector(command)?),
+            _ => {
+                return Err(Error::invalid(
+                    "only a command can be given the way to send its marks: name one",
+                ));
+            }
+        };
+        if let (Some(_), NamedTarget::Command, Some(command)) =
+            (&self.settings.spans, &self.subject, &self.command)
+        {
+            self.settings.span_files = spans::files_of(command);
+        }
         let program = self.command.as_ref().map(|it| it.get_program().into());
         let held = self.command.take().map(|it| Held::new(it, adds_flags));
         let held = held.transpose()?;
@@ -251,6 +292,7 @@ impl Recorder {
             program,
             settings: self.settings.clone(),
             arena,
+            collector: collector.map(|[ours, _]| ours),
         };
         // Numbers that are out of range are refused before anyone is asked for a password.
         unspool_broker::Plan::check(&request.settings).map_err(Error::invalid)?;

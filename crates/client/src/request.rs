@@ -22,6 +22,8 @@ pub(crate) struct Commission {
     pub program: Option<PathBuf>,
     /// The memory for a preloaded library.
     pub arena: Option<OwnedFd>,
+    /// The socket on which the command asks for the rings of its marks.
+    pub collector: Option<OwnedFd>,
 }
 
 pub(crate) enum OpenTarget {
@@ -126,6 +128,13 @@ impl OpenTarget {
 }
 
 impl Commission {
+    /// The descriptors for the engine's sources, by name.
+    pub fn passed_on(&self) -> impl Iterator<Item = (&'static str, &OwnedFd)> {
+        let all = [("arena", &self.arena), ("collector", &self.collector)];
+        all.into_iter()
+            .filter_map(|(name, fd)| Some((name, fd.as_ref()?)))
+    }
+
     /// Whether the kernel takes samples.
     pub fn is_sampled(&self) -> bool {
         self.settings.subject() == Subject::Samples

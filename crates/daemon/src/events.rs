@@ -243,7 +243,8 @@ impl KnownEvents {
         description.events = kinds;
         description.stacks = Some(capture::Stacks::Copy);
         let plan = Plan {
-            arena: None,
+            passed_on: Vec::new(),
+            prober: None,
             description,
             events: Events {
                 ring_size: sizing::ring_size(fastest, stack_size, list.len(), lockable),

@@ -14,7 +14,7 @@ use zbus::fdo;
 
 use crate::callers::BusCaller;
 use crate::daemon::Daemon;
-use crate::errors::failed;
+use crate::errors::{failed, invalid};
 use crate::limits::{Claim, Quota, STOP_TIMEOUT};
 
 /// The two ends of a capture's socket.
@@ -80,7 +80,12 @@ impl<'a> Admission<'a> {
                 Ok(session) => session,
                 Err(error) => {
                     warn!(uid, "a recording did not start: {error}");
-                    return drop(report_start.send(Err(failed(error))));
+                    let error = if error.is_of_request() {
+                        invalid(error)
+                    } else {
+                        failed(error)
+                    };
+                    return drop(report_start.send(Err(error)));
                 }
             };
             let unwinder = session.pid();

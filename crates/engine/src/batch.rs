@@ -80,6 +80,13 @@ fn try_record(
         }
         return Ok(());
     }
+    match entry.record {
+        Record::Hit(task, hit) => sources
+            .iter_mut()
+            .for_each(|it| it.hit(task, stamp(&entry, task.pid), hit)),
+        Record::Map(ref map) => sources.iter_mut().for_each(|it| it.map(map.task.pid)),
+        _ => {}
+    }
     if let Some((task, step)) = Transition::of(&entry.record).filter(|_| !is_observed) {
         return Err(Delay::Unobserved(task, stamp(&entry, task.pid), step));
     }

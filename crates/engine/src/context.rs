@@ -1,11 +1,11 @@
 //! Waiting. Records come in and frames go out meanwhile, whatever is waited for.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use unspool_broker::protocol::{self, FileRequest};
+use unspool_broker::protocol::FileRequest;
 
 use crate::host::{self, EndCause, Host, Opener, Progress, Resource, Ticket};
 use crate::pipeline::Pipeline;
@@ -16,8 +16,6 @@ use crate::time::{self, SECOND, Stopwatch};
 const MAX_WAIT: u64 = SECOND;
 /// A page of a stack may be in swap, or on a file system that has stalled.
 const MAX_LISTING_WAIT: u64 = 3 * SECOND;
-/// Enough for a list of all the threads that a kernel can have.
-const MAX_LISTING_SIZE: u64 = 64 << 20;
 /// While a producer is waited on, nothing else is heard.
 const LONGEST_DEAF_SLEEP: Duration = Duration::from_millis(10);
 /// The last frames are given up if the reader takes none of them for this long.
@@ -192,10 +190,6 @@ impl Context {
         &mut self,
         request: FileRequest,
     ) -> Option<T> {
-        self.list(move |opener| {
-            let (file, mut bytes) = (host::open_one(opener, &request).ok()?, Vec::new());
-            file.take(MAX_LISTING_SIZE).read_to_end(&mut bytes).ok()?;
-            protocol::decode(&bytes).ok()
-        })?
+        self.list(move |opener| host::open_list(opener, &request))?
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use unspool_capture::Totals;
+use unspool_capture::{Counter, CounterValue, Lack, Shortfall, Stamp, Timing, Totals};
 use unspool_perf::record::Task;
 use unspool_unwind::Shape;
 
 use crate::context::Context;
-use crate::event::Event;
+use crate::event::{Event, EventKind, Plain};
 use crate::fetch::Fetcher;
 use crate::naming::Namer;
 use crate::need::{Need, Want};
@@ -33,6 +33,48 @@ impl Engine {
         while let Err(want) = self.cx.pipeline.handle(event, attempts >= MAX_ATTEMPTS) {
             attempts += 1;
             self.satisfy(want, event.task(), event.stamp.time as u64);
+        }
+    }
+
+    /// The same for one that needs nothing, and is of no one thread.
+    pub fn emit_plain(&mut self, stamp: Stamp, plain: Plain<'_>) {
+        self.emit(&Event {
+            stamp,
+            tid: -1,
+            kind: EventKind::Plain(plain),
+        });
+    }
+
+    /// Defines a counter, from its category, name and description.
+    pub fn define_counter(&mut self, stamp: Stamp, id: u32, texts: [&str; 3], value: CounterValue) {
+        let [category, name, description] = texts.map(str::as_bytes);
+        self.emit_plain(
+            stamp,
+            Plain::NewCounter(Counter {
+                id,
+                category,
+                name,
+                description,
+                value,
+            }),
+        );
+    }
+
+    /// The number for the spans of a name, unless there are too many.
+    pub fn span_name(&mut self, timing: Timing, text: &str) -> Option<u16> {
+        let sinks = &mut self.cx.pipeline.sinks;
+        sinks.spans.names.number(&mut sinks.out, timing, text)
+    }
+
+    /// Adds to the count of something that is missing.
+    pub fn lacks(&mut self, lack: Lack, count: u64, subject: &str) {
+        let all = &mut self.totals().shortfalls;
+        match all
+            .iter_mut()
+            .find(|it| it.lack == lack && it.runtime == subject)
+        {
+            Some(known) => known.samples += count,
+            None => all.push(Shortfall::new(lack, count, subject)),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::num::NonZero;
 
-use unspool_capture::{Counter, CounterValue, Measure, Remarks, StackEnd, Stamp, Survivor};
+use unspool_capture::{
+    Counter, CounterValue, Log, Mark, Measure, Remarks, Span, StackEnd, Stamp, Survivor,
+};
 use unspool_perf::BpfSample;
 use unspool_perf::record::{MapRecord, SampleRecord, Task, UserState, Word};
 
@@ -14,6 +16,10 @@ pub(crate) struct Event<'a> {
     pub kind: EventKind<'a>,
 }
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "most are samples, which must not allocate"
+)]
 pub(crate) enum EventKind<'a> {
     /// The process has made this process or thread.
     Fork(Task),
@@ -66,6 +72,9 @@ pub(crate) enum Plain<'a> {
     },
     /// The thread has made the one with this id.
     Birth(i32),
+    Span(Span),
+    Mark(Mark<'a>),
+    Log(Log<'a>),
     NewCounter(Counter<'a>),
     CounterValues(&'a [(u32, CounterValue)]),
 }

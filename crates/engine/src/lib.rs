@@ -23,6 +23,7 @@ mod program;
 mod rings;
 mod sinks;
 mod sources;
+mod span_words;
 mod time;
 mod unwinder;
 

@@ -21,7 +21,8 @@ use crate::pipeline::Pipeline;
 use crate::processes::ProcessTable;
 use crate::rings::{EventSet, Pace, Rings};
 use crate::sinks::{
-    Buffer, EveryTask, Hits, KernelHits, KernelSymbols, SampledTasks, Sinks, Spool, TaskSink,
+    Buffer, EveryTask, Hits, KernelHits, KernelSymbols, SampledTasks, Sinks, SpanSink, Spool,
+    TaskSink,
 };
 use crate::sources::{self, Inputs, Source};
 use crate::time::{self, SECOND};
@@ -151,7 +152,7 @@ impl Lifecycle {
                 table: ProcessTable::new(now),
                 files,
                 unwinder: Unwinder::new(most_frames, hints.clone(), may_poll),
-                sinks: Sinks::new(out, habits.tasks, hits),
+                sinks: Sinks::new(out, habits.tasks, hits, SpanSink::of(&description)),
                 awaits_exec: setup.awaits_exec,
             },
             rings: Rings::new(merger, setup.events, hints, &description, now),
@@ -186,6 +187,13 @@ impl Lifecycle {
             this.sources.extend(open(&mut inputs, &mut this.engine)?);
         }
         Ok(this)
+    }
+
+    /// An error says why the settings cannot be met.
+    pub(crate) fn prepare(&mut self) -> Result<(), String> {
+        self.sources
+            .iter_mut()
+            .try_for_each(|it| it.prepare(&mut self.engine))
     }
 
     /// Enables the kernel's events.
@@ -229,8 +237,10 @@ impl Lifecycle {
 
     fn write_description(&mut self, time: u64) {
         self.description.unix_time = Some(time::unix_time(time));
+        let mut description = self.description.clone();
+        description.settings.span_files = None;
         let out = &mut self.engine.cx.pipeline.sinks.out;
-        out.write(|writer| writer.description(Stamp::at(time as i64), &self.description));
+        out.write(|writer| writer.description(Stamp::at(time as i64), &description));
     }
 
     fn keep_house(&mut self) {
@@ -355,6 +365,7 @@ impl Lifecycle {
         if self.engine.cx.is_writable() {
             batch::read(&mut self.engine, &mut self.sources);
             self.wind_down(|source, engine| source.drain(engine, end_time));
+            self.engine.cx.pipeline.sinks.end_spans(end_time);
             self.end_interval(end_time, true);
             self.engine.cx.flush();
         }

@@ -1,5 +1,6 @@
 //! The records in which a [payload](unspool_bpf::payload) arrives. Together they are one sample.
 
+use unspool_bpf::hits::Hit;
 use unspool_bpf::payload::{self, Payload};
 use unspool_sys::perf::bindings::PERF_RECORD_SAMPLE;
 
@@ -41,6 +42,12 @@ fn raw_data(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
             .split_first_chunk()?;
         data.get(..u32::from_ne_bytes(*len) as usize)
     })
+}
+
+/// The same kind of record may hold this instead.
+#[inline]
+pub(crate) fn hit(bytes: &[u8]) -> Option<Hit> {
+    Hit::decode(raw_data(bytes).last()?)
 }
 
 impl<'a> BpfSample<'a> {

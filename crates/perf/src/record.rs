@@ -1,5 +1,6 @@
 //! Decoding one record, as `perf_event_open(2)` lays it out.
 
+pub use unspool_bpf::hits::Hit;
 pub use unspool_bpf::payload::Wait;
 use unspool_sys::perf::bindings as sys;
 
@@ -60,6 +61,8 @@ pub enum Record<'a> {
     },
     /// A thread got a CPU.
     Arrival(Task),
+    /// A thread reached the probe of a span.
+    Hit(Task, Hit),
     /// The ring had no room for this many records.
     Lost(u64),
     /// The kernel paused an event that fired too often.
@@ -232,11 +235,17 @@ impl<'a> Record<'a> {
         let last_word = bytes.last_chunk().filter(|_| layout.has(field::CGROUP));
         let cgroup = last_word.map_or(0, |word| u64::from_ne_bytes(*word));
         Some(match kind {
-            _ if layout.bpf_output.is_some_and(is_payload) => match BpfSample::decode(bytes)? {
-                Some(bpf_sample) => {
-                    Self::Sample(delivered(layout, misc, fields, bpf_sample, cgroup)?)
+            _ if layout.bpf_output.is_some_and(is_payload) => match bpf_sample::hit(bytes) {
+                Some(hit) => {
+                    fields.bytes(layout.size_of(field::IDENTIFIER | field::IP))?;
+                    Self::Hit(fields.task()?, hit)
                 }
-                None => Self::Other,
+                None => match BpfSample::decode(bytes)? {
+                    Some(bpf_sample) => {
+                        Self::Sample(delivered(layout, misc, fields, bpf_sample, cgroup)?)
+                    }
+                    None => Self::Other,
+                },
             },
             sys::PERF_RECORD_SAMPLE => Self::Sample(sample(layout, misc, fields, cgroup)?),
             sys::PERF_RECORD_CGROUP => Self::Cgroup {

@@ -1,4 +1,4 @@
-//! `/proc/PID/status`, and other files of `Name:<tab>value` lines.
+//! `/proc/PID/status`, and other files of `Name: value` lines, with a tab or a space.
 
 use std::str::FromStr;
 
@@ -20,7 +20,11 @@ impl Status {
     /// A field's value, as it stands.
     pub fn field(&self, name: &str) -> Option<&[u8]> {
         let mut lines = self.0.split(|&byte| byte == b'\n');
-        lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"))
+        lines.find_map(|line| {
+            line.strip_prefix(name.as_bytes())?
+                .strip_prefix(b":")?
+                .get(1..)
+        })
     }
 
     /// The decimal numbers of a field, such as the four of `Uid`.

@@ -12,7 +12,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::Profile;
-pub use page::Quoted;
+pub use page::{Link, Quoted, Row, Table};
 
 /// How much of a file's start tells whether it is an export.
 const RECOGNISED_BY: u64 = 64 << 10;
@@ -81,8 +81,13 @@ impl Format {
         self.gzip || self.syntax == Syntax::Pprof
     }
 
-    /// Writes `profile`. The output should be buffered.
-    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<Quoted> {
+    /// Writes `profile`. A page also shows the `answers`. The output should be buffered.
+    pub fn write(
+        self,
+        profile: &Profile,
+        answers: &[Table],
+        out: &mut dyn Write,
+    ) -> io::Result<Quoted> {
         // These have a state for each sample.
         let has_states = matches!(self.syntax, Syntax::Pprof | Syntax::Html { .. });
         let labelled = (!has_states).then(|| profile.with_states_as_frames());
@@ -93,7 +98,7 @@ impl Format {
             Syntax::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
             Syntax::Svg => svg::write(profile, out),
             Syntax::Html { with_source } => {
-                page::write(profile, with_source.then_some(&mut quoted), out)
+                page::write(profile, answers, with_source.then_some(&mut quoted), out)
             }
             Syntax::Firefox => firefox::write(profile, out),
             Syntax::Pprof => pprof::write(profile, false, out),

@@ -35,6 +35,12 @@ pub struct Filter {
     pub subject: Option<Subject>,
     /// Keep only the time on the critical path. The other filters select from that.
     pub critical_path: bool,
+    /// Keep only the time in the calls or marks that this word means, or their longest's critical path.
+    pub span: Option<String>,
+    /// Keep only the time in the calls that took longer.
+    pub slower_than: Option<Duration>,
+    /// Also load the waits of the goroutines that have timed calls.
+    pub with_tasks: bool,
     /// Of allocations, keep these.
     pub memory: Option<HeapMeasure>,
     /// Keep the other allocations too, for a format that has several measures.
@@ -44,6 +50,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Whether it selects by timed calls.
+    pub fn is_of_calls(&self) -> bool {
+        self.span.is_some() || self.slower_than.is_some()
+    }
+
     /// The range of time, in nanoseconds.
     pub(crate) fn span(&self) -> (u64, u64) {
         (nanoseconds(self.from, 0), nanoseconds(self.to, u64::MAX))
@@ -68,6 +79,7 @@ impl Filter {
         std::mem::swap(&mut early.ignore, &mut late.ignore);
         (early.subject, early.memory) = (None, None);
         (early.keeps_all_blocks, early.only_sums, early.critical_path) = (false, false, false);
+        (early.span, early.slower_than, early.with_tasks) = (None, None, false);
         (early, late)
     }
 }

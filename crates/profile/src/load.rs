@@ -19,11 +19,12 @@ use unspool_symbolize::{
     addresses,
 };
 
+use crate::counters::Counters;
 use crate::planter::{Planter, Shoot};
 use crate::profile::{CodeSite, CodeTable, Library};
 use crate::sample::{Gil, StackSample, WaitCause};
 use crate::trie::TrieNode;
-use crate::{Amount, Filter, HeapMeasure, Profile, Summary, Thread, TooManyStacks};
+use crate::{Amount, Filter, HeapMeasure, Profile, Spans, Summary, Thread, TooManyStacks};
 
 /// Whose a stack is, and what its addresses' meaning depends on.
 #[derive(Clone, Copy)]
@@ -62,6 +63,7 @@ struct Loader<'a> {
     /// The numbers of a thread and its program.
     known_threads: FxHashMap<ThreadKey<'a>, (u32, usize)>,
     causes: Numbered<WaitCause>,
+    counters: Counters,
     last_stacks: FxHashMap<i16, CpuStack>,
     /// Room for one stack.
     values: Vec<u64>,
@@ -105,11 +107,21 @@ impl Profile {
             threads: Vec::new(),
             known_threads: FxHashMap::default(),
             causes: Numbered::default(),
+            counters: Counters::default(),
             last_stacks: FxHashMap::default(),
             addresses: Vec::new(),
             values: Vec::new(),
         };
         let (mut merged_from, (early, by_function)) = (None, filter.split());
+        let settings = index.account.description.as_ref().map(|it| &it.settings);
+        let has_spans = subject == Subject::Samples
+            && settings.is_some_and(|it| it.spans.is_some() || it.marks.is_some());
+        let spans = Arc::new(if has_spans {
+            Spans::read(capture)
+        } else {
+            Spans::default()
+        });
+        let with_tasks = filter.with_tasks || filter.is_of_calls() && !filter.critical_path;
         let stacks = match subject {
             Subject::Calls => loader.add_calls(capture, filter, &mut merged_from)?,
             Subject::Allocations => {
@@ -125,7 +137,9 @@ impl Profile {
                     }
                 }
             }
-            Subject::Samples | Subject::Tasks => loader.add_samples(capture)?,
+            Subject::Samples | Subject::Tasks => {
+                loader.add_samples(capture, Some(&*spans).filter(|_| with_tasks))?
+            }
         };
         let stopped = index.account.stopped.unwrap_or(header.end_time);
         let stopped = stopped.saturating_sub(header.start_time).max(0) as u64;
@@ -133,6 +147,13 @@ impl Profile {
         let end = times.fold(stopped, u64::max);
         let processes = loader.threads.iter().map(|it| it.process_id);
         let program = index.common_program(processes).map(str::to_owned);
+        for thread in &mut loader.threads {
+            thread.name = spans
+                .task_in(thread.tid)
+                .map_or(std::mem::take(&mut thread.name), |it| {
+                    format!("goroutine {it}")
+                });
+        }
         let mut profile = Self {
             code: Arc::new(loader.unnamed_code()),
             threads: loader.threads,
@@ -143,6 +164,10 @@ impl Profile {
                 merged_from,
                 ending: index.ending,
                 is_of_one_state: subject == Subject::Tasks,
+                spans,
+                span: filter.span.clone(),
+                slower_than: filter.slower_than,
+                counters: loader.counters.finish().into(),
                 ..Summary::default()
             },
             started: began(&index.account, header),
@@ -154,10 +179,23 @@ impl Profile {
             let account = &mut profile.summary.account;
             account.restate_allocations(all.count, all.weight);
         }
-        if filter.critical_path {
-            profile.keep_critical_path(&index, header.start_time, filter.span().1);
+        let (from, to) = filter.span();
+        let calls = filter.is_of_calls().then(|| profile.wanted_calls());
+        match (calls, filter.critical_path) {
+            (Some(calls), false) => profile.samples = profile.samples_in(&calls),
+            (Some(calls), true) => {
+                let of_threads = calls
+                    .into_iter()
+                    .filter(|it| it.task == 0 && (from..to).contains(&it.start));
+                let longest = of_threads.max_by_key(|it| it.length);
+                profile.keep_critical_path(&index, header.start_time, longest);
+            }
+            (None, true) => {
+                profile.keep_critical_path(&index, header.start_time, profile.last_life(to))
+            }
+            (None, false) => {}
         }
-        match early == Filter::default() && !filter.critical_path {
+        match early == Filter::default() && !filter.critical_path && !filter.is_of_calls() {
             true => profile.sum_up(),
             false => profile = profile.select(&early)?,
         }
@@ -202,15 +240,34 @@ impl Loader<'_> {
         stamp.time.saturating_sub(self.start_time).max(0) as u64
     }
 
-    fn add_samples(&mut self, capture: &Capture) -> Result<Vec<TrieNode>, TooManyStacks> {
-        let subject = self.index.account.subject();
+    /// With `spans`, the waits of their goroutines are added as those of threads.
+    fn add_samples(
+        &mut self,
+        capture: &Capture,
+        spans: Option<&Spans>,
+    ) -> Result<Vec<TrieNode>, TooManyStacks> {
+        let (subject, origin, mut counters) = (
+            self.index.account.subject(),
+            self.start_time,
+            Counters::default(),
+        );
         let mut all = capture
             .frames()
             .filter_map(|frame| match (frame.body, subject) {
                 (Body::Sample(it), Subject::Samples) | (Body::TaskWait(it), Subject::Tasks) => {
                     Some((frame.stamp, it))
                 }
-                _ => None,
+                (Body::TaskWait(mut it), _) => {
+                    (it.tid, it.measure.length) = (
+                        spans?.lane_of(frame.stamp.pid, it.tid as u32)?,
+                        it.measure.weight,
+                    );
+                    Some((frame.stamp, it))
+                }
+                _ => {
+                    counters.add(&frame, origin);
+                    None
+                }
             });
         let (stacks, tips) = Planter::plant_all(self.index.account.count() as usize, |batch| {
             let ((placed, shoot), measure) = all.find_map(|(stamp, it)| {
@@ -247,6 +304,7 @@ impl Loader<'_> {
             Some(())
         })?;
         (self.samples.iter_mut().zip(tips)).for_each(|(sample, tip)| sample.stack = tip);
+        self.counters = counters;
         Ok(stacks)
     }
 

@@ -25,6 +25,24 @@ pub(crate) fn tasks_called(word: &str, tasks: &[(i32, &str)]) -> Vec<u32> {
     numbered.filter(|it| is_it(it.1)).map(|it| it.0).collect()
 }
 
+/// The numbers of the spans that are called `word`; or else of those whose last part is, that fit it as a pattern,
+/// or whose names hold it.
+pub(crate) fn spans_called(word: &str, names: &[&str]) -> Vec<usize> {
+    let (word, pattern) = (word.trim(), pattern(word.trim()));
+    let tests: [&dyn Fn(&str) -> bool; 3] = [
+        &|name| name == word,
+        &|name| {
+            name.strip_suffix(word)
+                .is_some_and(|it| it.ends_with([':', '.', ' ']))
+        },
+        &|name| name.contains(word) || pattern.as_ref().is_some_and(|it| it.matches(name)),
+    ];
+    let mut found = tests
+        .into_iter()
+        .map(|test| Vec::from_iter((0..names.len()).filter(|&it| test(names[it]))));
+    found.find(|it| !it.is_empty()).unwrap_or_default()
+}
+
 /// Which of `count` things any of the words selects, unless there are no words. A word that selects
 /// nothing may be a list, whose items go to `unmatched` if they select nothing either.
 pub(crate) fn select(

@@ -44,7 +44,8 @@ pub struct WaitPlace<'a> {
 }
 
 impl Profile {
-    pub(crate) fn whereabouts(&self, stack: u32) -> Whereabouts {
+    /// A stack from the function that the program has called outwards, and the innermost frame of the program's own.
+    pub(crate) fn telling_frames(&self, stack: u32) -> (Vec<SourceFrame>, Option<SourceFrame>) {
         let frames = path(&self.stacks, stack).flat_map(|node| self.frames(node).iter().rev());
         let kind = |it: &SourceFrame| self.function(it.function).kind;
         let all = Vec::from_iter(
@@ -80,15 +81,30 @@ impl Profile {
         let reason = all
             .first()
             .filter(|it| first > 0 && kind(it) == FunctionKind::Task);
-        let shown = reason
-            .into_iter()
-            .chain(all.iter().skip(first).take(1 + CALLERS));
+        (
+            reason.into_iter().chain(&all[first..]).copied().collect(),
+            own.map(|it| all[it]),
+        )
+    }
+
+    pub(crate) fn whereabouts(&self, stack: u32) -> Whereabouts {
+        let ((frames, own), kind) = (self.telling_frames(stack), |it: &SourceFrame| {
+            self.function(it.function).kind
+        });
+        let has_reason = frames
+            .first()
+            .is_some_and(|it| kind(it) == FunctionKind::Task);
         let has_line = |it: &SourceFrame| {
-            it.line > 0 && (is_language(it) || self.summary.subject() == Subject::Tasks)
+            it.line > 0
+                && (kind(it) == FunctionKind::Language || self.summary.subject() == Subject::Tasks)
         };
         Whereabouts {
-            functions: shown.map(|it| it.function).collect(),
-            line: own.map(|it| all[it]).filter(has_line),
+            functions: frames
+                .iter()
+                .take(usize::from(has_reason) + 1 + CALLERS)
+                .map(|it| it.function)
+                .collect(),
+            line: own.filter(has_line),
         }
     }
 

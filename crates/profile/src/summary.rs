@@ -1,11 +1,14 @@
 //! How much a profile holds, and what it lacks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use unspool_account::{Account, Concern, Warning, noun};
 use unspool_capture::{Ending, StackEnds, Subject, Unit};
 
-use crate::{Amount, CriticalPath, HeapMeasure, HeapSums, grouped, printable, share};
+use crate::{
+    Amount, CriticalPath, HeapMeasure, HeapSums, Series, Spans, grouped, printable, share,
+};
 
 /// The most files that are blamed for one kind of cut-off stack.
 const MAX_FAULTS: usize = 3;
@@ -53,6 +56,14 @@ pub struct Summary {
     pub merged_from: Option<Duration>,
     /// The steps of the critical path, if only that was selected.
     pub path: Option<CriticalPath>,
+    /// All timed calls and marks.
+    pub spans: Arc<Spans>,
+    /// The word that has selected some of those.
+    pub span: Option<String>,
+    /// The time above which they are slow, if one was given.
+    pub slower_than: Option<Duration>,
+    /// All counters.
+    pub counters: Arc<[Series]>,
     pub(crate) ending: Ending,
 }
 

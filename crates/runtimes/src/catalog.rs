@@ -120,6 +120,21 @@ impl Catalog {
         self.bodies.insert(key, body);
     }
 
+    /// The number, the role and the name of the function that a made-up address is in.
+    #[inline]
+    pub fn function_at(&self, address: u64) -> Option<(u32, Role, &[u8])> {
+        let &(number, _) = self
+            .labels
+            .get_index(address.checked_sub(FIRST_LABEL)? as usize)?;
+        let function = &self.functions[number as usize];
+        Some((number, function.role, &function.name))
+    }
+
+    /// The names of all functions.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.functions.iter().map(|it| &it.name[..])
+    }
+
     /// Whether some addresses have yet to be written.
     #[inline]
     pub fn has_news(&self) -> bool {

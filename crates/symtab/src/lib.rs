@@ -25,6 +25,7 @@ mod strings;
 mod suffix;
 mod symbols;
 mod table;
+mod usdt;
 mod window;
 
 pub use bounded::MAX_NAME;
@@ -37,6 +38,7 @@ pub use origin::{Form, Origin};
 pub use segments::Segments;
 pub use suffix::Dots;
 pub use table::{ElfFunction, SymbolTable};
+pub use usdt::Usdt;
 
 /// The most bytes read or unpacked for one section. Chromium's names take about 150 MiB.
 pub const MAX_SECTION: u64 = 512 << 20;

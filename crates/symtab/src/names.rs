@@ -29,6 +29,16 @@ impl SymbolTable {
         Self::parse_with(data, Segments::parse(data)?)
     }
 
+    /// Reads the named functions of a file, with those of its separate debug file.
+    pub fn read(file: &File, debug_file: Option<&File>) -> Result<Self, Error> {
+        let SymbolList(mut builder) = SymbolList::read(file, 0, None)?;
+        if let Some(debug_file) = debug_file {
+            let data = &ReadCache::new(read_from(debug_file, 0));
+            let _ = with_elf!(data, |elf| symbols::add_static(&elf, &mut builder));
+        }
+        Ok(builder.finish())
+    }
+
     /// Reads a separate debug file, with the segments of the file that it describes.
     pub fn parse_with(data: &[u8], segments: Segments) -> Result<Self, Error> {
         with_elf!(data, |elf| {

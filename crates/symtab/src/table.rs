@@ -48,6 +48,11 @@ impl<'a> ElfFunction<'a> {
         demangle(self.name.unwrap_or_default(), self.dots)
     }
 
+    /// Whether it is in Go, and not in the C of a Go program.
+    pub fn is_go(&self) -> bool {
+        self.dots == Dots::AreScopes && self.name.is_some_and(|it| it.contains(&b'.'))
+    }
+
     /// What tells it from others of that name.
     pub fn origin(&self) -> Origin {
         Origin::of(self.name.unwrap_or_default(), self.unit, self.dots)

@@ -24,6 +24,9 @@ pub const ATTACH_TO_TRACEPOINT: u32 = 23;
 /// That of an iterator.
 pub const ATTACH_TO_ITERATOR: u32 = 28;
 
+/// That of a program for probes in user code.
+pub const ATTACH_TO_UPROBES: u32 = 48;
+
 /// The kernel lends its helpers only to a program whose licence agrees with its own, as MIT does.
 const LICENCE: &CStr = c"Dual MIT/GPL";
 
@@ -277,6 +280,29 @@ pub fn attach_to_event(program: BorrowedFd<'_>, event: BorrowedFd<'_>) -> io::Re
     let attributes = [number(program), number(event), ATTACH_TO_PERF_EVENT];
     // SAFETY: the attributes hold no pointer.
     unsafe { create(LINK_CREATE, attributes) }
+}
+
+/// Runs a program whenever a thread of one process reaches one of some instructions in a file, until the
+/// descriptor that it returns is closed. Each has its offset, that of a semaphore or 0, and a cookie.
+///
+/// An offset in the middle of an instruction corrupts that process.
+pub fn attach_to_code(
+    program: BorrowedFd<'_>,
+    path: &CStr,
+    pid: std::num::NonZeroU32,
+    sites: &[[u64; 3]],
+) -> io::Result<OwnedFd> {
+    #[repr(C)]
+    struct Link([u32; 4], u64, [u64; 3], [u32; 4]);
+    let columns = [0, 1, 2].map(|at| Vec::from_iter(sites.iter().map(|it| it[at])));
+    let link = Link(
+        [number(program), 0, ATTACH_TO_UPROBES, 0],
+        address(path.to_bytes_with_nul()),
+        columns.each_ref().map(|it| address(it)),
+        [sites.len() as u32, 0, pid.get(), 0],
+    );
+    // SAFETY: the path ends in a NUL, each column has the count that is given, and all outlive the call.
+    unsafe { create(LINK_CREATE, link) }
 }
 
 /// A file whose reading runs a program once for each thread of a process, or of the machine.

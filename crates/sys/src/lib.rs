@@ -5,6 +5,7 @@
 
 pub mod bpf;
 pub mod child;
+pub mod empty_function;
 pub mod fd;
 pub mod huge_page;
 pub mod mapped_file;

@@ -9,6 +9,7 @@
 
 mod arch;
 mod cache;
+pub mod edges;
 mod landings;
 mod long_entries;
 mod paths;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use unspool_capture::*;
 use unspool_profile::diff::Diff;
-use unspool_profile::{CallTree, Filter, Format, HeapMeasure, Profile, View};
+use unspool_profile::{CallTree, Filter, Format, HeapMeasure, Holders, Profile, View};
 use unspool_symbolize::NameOptions;
 use unspool_watch::{Labeller, Protocol};
 
@@ -33,17 +33,20 @@ pub fn capture(input: &[u8]) {
     read(&capture, input.last().copied().unwrap_or(0).into());
 }
 
-fn read(capture: &Capture, choice: usize) {
-    let options = NameOptions {
+fn no_files() -> NameOptions {
+    NameOptions {
         files: Arc::new(OnlyFile(None)),
         ..NameOptions::default()
-    };
+    }
+}
+
+fn read(capture: &Capture, choice: usize) {
     let filter = Filter {
         memory: HeapMeasure::ALL.get((choice >> 6).wrapping_sub(1)).copied(),
         no_kernel: choice & 32 != 0,
         ..Filter::default()
     };
-    let mut profile = Profile::load(capture, &filter, &options).unwrap();
+    let mut profile = Profile::load(capture, &filter, &no_files()).unwrap();
     let views = [View::Mixed, View::Language, View::Native, View::All];
     profile.show(views[choice >> 3 & 3]).unwrap();
     let summary = &profile.summary;
@@ -76,9 +79,85 @@ fn read(capture: &Capture, choice: usize) {
         other => {
             let path = ["a.folded", "a.svg", "a.html", "a.json", "a.pprof"][other - 3];
             let format = Format::for_path(path.as_ref()).unwrap();
-            format.write(&profile, &mut sink()).unwrap();
+            format.write(&profile, &[], &mut sink()).unwrap();
         }
     }
+}
+
+/// Any frames can be asked why something was slow, and can be another capture's guest.
+pub fn answers(input: &[u8]) {
+    let bytes = [&Writer::new(Vec::new(), 0).unwrap().into_inner(), input].concat();
+    let capture = Capture::from_bytes(bytes).unwrap();
+    let choice = input.last().copied().unwrap_or(0);
+    let filter = Filter {
+        critical_path: choice & 1 != 0,
+        span: (choice & 2 != 0).then(|| "f".into()),
+        with_tasks: true,
+        ..Filter::default()
+    };
+    let profile = Profile::load(&capture, &filter, &no_files()).unwrap();
+    let holders = Holders::of(&profile);
+    if let Some(holders) = &holders {
+        holders.deadlocks();
+        for place in profile.places(None) {
+            holders.explain(&profile, &place);
+        }
+    }
+    for span in profile.spans() {
+        assert!(span.lengths.median <= span.lengths.longest && span.untimed_share(&profile) <= 1.0);
+        if let Some(contrast) = span.contrast(&profile).unwrap() {
+            contrast.causes("f", holders.as_ref(), 3);
+            contrast.write_svg("f", &mut sink()).unwrap();
+        }
+    }
+    let mut host = Writer::new(Vec::new(), 0).unwrap();
+    host.guest(choice, &capture).unwrap();
+    let host = Capture::from_bytes(host.into_inner()).unwrap();
+    let mut frames = host.frames();
+    assert!(frames.by_ref().all(|it| !it.is_recorders_log()));
+    assert!(matches!(frames.ending(), Ending::Complete));
+}
+
+/// Two threads that take turns at a lock, in calls of which one is slow.
+fn taking_turns() -> std::io::Result<Vec<u8>> {
+    let mut writer = Writer::appending(made_up()?);
+    let at = |time| Stamp {
+        time,
+        cpu: 0,
+        pid: 2,
+    };
+    writer.span_name(at(1000), 0, Timing::Probes, "f")?;
+    let counter = Counter {
+        id: 1,
+        category: b"Process",
+        name: b"Resident",
+        description: b"",
+        value: CounterValue::Integer(1),
+    };
+    writer.define_counters(at(1000), &[counter])?;
+    writer.set_counters(at(1500), &[(1, CounterValue::Integer(5))])?;
+    for (end, length, tid, other) in [
+        (2000, 100, 2, 4),
+        (2200, 100, 4, 2),
+        (4000, 1500, 2, 4),
+        (4200, 100, 4, 2),
+    ] {
+        let mut wait = Measure::default();
+        (wait.state, wait.weight, wait.futex) = (State::Blocked, NonZero::new(length), 64);
+        wait.waker = Some(Waker {
+            pid: 2,
+            tid: other,
+            name: [0; 16],
+        });
+        writer.measured_sample(at(end), tid, StackEnd::Whole, &[0x18, 2], wait)?;
+        writer.span(at(end), Span::new(SpanKind::Call, 0, tid, length))?;
+    }
+    Ok(writer.into_inner())
+}
+
+pub(super) fn answer_seeds() -> Vec<Vec<u8>> {
+    let frames = taking_turns().unwrap();
+    Vec::from_iter((0..4).map(|choice| [&frames[..], &[choice]].concat()))
 }
 
 fn made_up() -> std::io::Result<Vec<u8>> {
@@ -115,7 +194,7 @@ fn made_up() -> std::io::Result<Vec<u8>> {
 }
 
 pub(super) fn seeds() -> Vec<Vec<u8>> {
-    let frames = made_up().unwrap();
+    let frames = taking_turns().unwrap();
     Vec::from_iter([0, 1, 2, 3, 4, 5, 6, 7, 128].map(|choice| [&frames[..], &[choice]].concat()))
 }
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use unspool_capture::{Capture, Map, StackEnd, Stamp, Writer};
 use unspool_profile::{Filter, Profile};
 use unspool_symbolize::{FileSource, NameOptions, Order, Wish};
-use unspool_symtab::{Focus, GoLines, SymbolList, SymbolTable};
+use unspool_symtab::{Focus, GoLines, SymbolList, SymbolTable, Usdt};
 use unspool_unwind::Image;
+use unspool_unwind::edges::{self, Part};
 
 use super::walker::{ARCHES, walk};
 use crate::Scratch;
@@ -39,6 +40,7 @@ pub fn elf(input: &[u8]) {
         let _ = unspool_symtab::find_embedded(&file, [0, 1].into_iter(), &(0..u64::MAX));
         let _ = unspool_runtimes::Recognised::of(&file).map(|it| it.start(0, 0));
         let _ = unspool_runtimes::specifics_of(&file);
+        let _ = Usdt::all(&file);
         let focus = Focus::new(spans);
         for names in [None, Some(&focus)].map(|known| SymbolList::read(&file, 0, known)) {
             let _ = names.map(|names| names.into_table(&focus, &unwind_ranges));
@@ -49,6 +51,39 @@ pub fn elf(input: &[u8]) {
     for arch in ARCHES {
         walk(arch, &mut space, &input[input.len().saturating_sub(128)..]);
     }
+}
+
+/// A probe is placed only inside the code that was given.
+pub fn edges(input: &[u8]) {
+    let (hot, cold) = input.split_at(input.len() / 8 * 4);
+    let parts =
+        [(0x1000, hot, true), (0x10_0000, cold, false)].map(|(start, code, is_entry)| Part {
+            start,
+            code: code.into(),
+            is_entry,
+        });
+    for (&at, _) in ARCHES
+        .map(|arch| edges::find(arch, &parts))
+        .iter()
+        .flatten()
+        .flatten()
+    {
+        assert!(
+            parts
+                .iter()
+                .any(|it| at.wrapping_sub(it.start) < it.code.len() as u64)
+        );
+    }
+}
+
+pub(super) fn edge_seeds() -> Vec<Vec<u8>> {
+    // A push, a call, a branch, a pop and a return, on x86-64; a branch and a return, on aarch64.
+    [
+        &b"\x53\xe8\0\0\0\0\x74\x02\x5b\xc3\xeb\x40"[..],
+        b"\x40\0\0\x54\xc0\x03\x5f\xd6",
+    ]
+    .map(|it| it.repeat(2))
+    .into()
 }
 
 /// A machine on which every program is this one, if there is one.

@@ -39,11 +39,13 @@ macro_rules! targets {
 
 targets! {
     capture::capture, capture::seeds;
+    capture::answers, capture::answer_seeds;
     capture::compressed, capture::compressed_seeds;
     hotspot::hotspot, hotspot::seeds;
     records::recording, records::seeds;
     elf::dwarf, elf::seeds;
     elf::elf, elf::seeds;
+    elf::edges, elf::edge_seeds;
     jit::jit, jit::seeds;
     walker::walker, Vec::new;
     records::records, records::seeds;

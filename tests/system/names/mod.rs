@@ -12,7 +12,7 @@ mod lines;
 mod mangled;
 mod page;
 mod plt;
-mod readers;
+pub mod readers;
 mod sources;
 mod sysprof;
 

@@ -30,7 +30,7 @@ fn exported(output: &str) -> Scratch {
 }
 
 /// Loads a file into the Firefox Profiler, and returns a way to ask about it.
-fn profiler(scratch: &Scratch, file: &str) -> impl Fn(&str) -> String {
+pub fn profiler(scratch: &Scratch, file: &str) -> impl Fn(&str) -> String {
     let line = |question: &str| {
         format!("HOME=$PWD unshare --net {PROFILER_CLI} {question} --session test")
     };

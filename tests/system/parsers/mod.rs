@@ -60,12 +60,14 @@ macro_rules! properties {
 
 properties! {
     capture: 600,
+    answers: 600,
     compressed: 300,
     #[ignore = "needs the JDK of tests/setup"]
     hotspot: 100,
     recording: 300,
     dwarf: 300,
     elf: 1000,
+    edges: 3000,
     jit: 600,
     walker: 3000,
     records: 1000,

@@ -30,7 +30,7 @@ fn it_runs_the_command_as_told_and_says_what_it_lacks() {
             User::Denied,
             "mkdir work; ln -s \"$(which unspool)\" sysprof-agent",
         );
-        let agent = "./sysprof-agent --perf --decode --cpu --memprof --net --power-profile=performance \
+        let agent = "./sysprof-agent --perf --decode --cpu --memprof --no-throttle --power-profile=performance \
             --capture=out --directory=work --clear-env --env=A=b=c --forward-fd=17 17>seen 18>/dev/null -- \
             /bin/bash -c 'echo $A ${HOME-none} ${PWD##*/} $(ls /proc/self/fd) >&17; ../known_chain 200; exit 5'";
         let (exit, printed) = drive(&place, "wait", agent);
@@ -39,7 +39,7 @@ fn it_runs_the_command_as_told_and_says_what_it_lacks() {
             fs::read_to_string(place.join("seen")).unwrap(),
             "b=c none work 0 1 17 2 3\n"
         );
-        for flag in ["net", "power-profile"] {
+        for flag in ["no-throttle", "power-profile"] {
             assert!(printed.contains(&format!("Log: Unspool does not support --{flag},")));
         }
         assert!(
@@ -80,7 +80,8 @@ fn it_runs_the_command_as_told_and_says_what_it_lacks() {
 fn the_peer_can_signal_the_command_kill_it_or_leave() {
     isolated(|| {
         let place = Place::new();
-        let agent = format!("unspool agent --perf --net --capture=out -- ./known_chain {FOR_EVER}");
+        let agent =
+            format!("unspool agent --perf --no-throttle --capture=out -- ./known_chain {FOR_EVER}");
         let cases = [
             ("15", 143, "-1 is not a signal\nSendSignal: done"),
             ("force-exit", 137, "ForceExit: done"),

@@ -1,26 +1,10 @@
 //! Whom a wait was for, and the critical path. The true shares are those that the fixtures measure.
 
-use unspool_tests::repository;
-
 use super::wall::{assert_near, report, truth};
 use super::*;
 
 fn place() -> Place {
-    let place = Place::new();
-    place.script(&format!(
-        "cp '{}'/* .",
-        repository("tests/fixtures/holders").display()
-    ));
-    place.script("gcc -O2 -g -pthread crowd.c -o crowd");
-    place
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
+    Place::with("holders", "gcc -O2 -g -pthread crowd.c -o crowd")
 }
 
 fn passes(row: &Value, function: &str) -> bool {

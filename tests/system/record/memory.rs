@@ -370,14 +370,7 @@ fn assert_readers_see_the_bytes(place: &Place) {
         ["6030077", "5030000"]
     );
 
-    let node = run(std::process::Command::new("sh").args(["-c", "command -v node"]));
-    let driver = repository("tests/fixtures/page/count.js");
-    let script = format!(
-        "unspool export -o x.html 2>/dev/null; HOME=$PWD {} {} file://$PWD/x.html",
-        node.trim(),
-        driver.display()
-    );
-    let seen: Value = serde_json::from_str(&place.script(&script)).unwrap();
+    let seen = place.page("count.js", "unspool.syscap".as_ref());
     assert_eq!(
         [&seen["bytes"], &seen["count"], &seen["errors"]],
         [

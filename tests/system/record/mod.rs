@@ -16,11 +16,13 @@ mod holders;
 mod languages;
 mod leaks;
 mod limits;
+mod marks;
 mod memory;
 mod numbers;
 mod outputs;
 mod quoting;
 mod routes;
+mod spans;
 mod subjects;
 mod targets;
 mod terminal;
@@ -39,7 +41,7 @@ use serde_json::Value;
 use unspool_capture::{Body, Capture, Ending};
 use unspool_tests::{
     Bus, Running, Scratch, User, cases, children, is_full_run, isolated, isolated_in_full_run,
-    program, run, wait_for, wait_until,
+    program, repository, run, wait_for, wait_until,
 };
 
 /// `known_chain.c`'s way to its hot function.
@@ -58,6 +60,24 @@ impl Place {
         let scratch = Scratch::new();
         scratch.compile("known_chain.c", &[]);
         Self { scratch }
+    }
+
+    /// With a copy of a folder of `tests/fixtures`, after a script that builds from it.
+    fn with(folder: &str, build: &str) -> Self {
+        let (place, folder) = (Self::new(), repository("tests/fixtures").join(folder));
+        place.script(&format!("cp '{}'/* .; {build}", folder.display()));
+        place
+    }
+
+    /// What a script of `tests/fixtures/page` sees in the capture's page.
+    fn page(&self, driver: &str, capture: &Path) -> Value {
+        let node = run(Command::new("sh").args(["-c", "command -v node"]));
+        let driver = repository("tests/fixtures/page").join(driver);
+        let (node, driver, capture) = (node.trim(), driver.display(), capture.display());
+        let script = format!(
+            "unspool export -o x.html {capture} 2>/dev/null; HOME=$PWD {node} {driver} file://$PWD/x.html"
+        );
+        serde_json::from_str(&self.script(&script)).unwrap()
     }
 
     fn join(&self, name: &str) -> PathBuf {
@@ -254,6 +274,14 @@ impl Recorded {
         self.assert_says(words);
         assert!(self.finished["error"].as_str().unwrap().contains(words));
     }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
 }
 
 /// A function's own weight and count in a report.

@@ -60,6 +60,7 @@ pub enum Helper {
     GetTaskStack = 141,
     TaskStorage = 156,
     CurrentTask = 158,
+    Cookie = 174,
     Format = 165,
     TaskRegisters = 175,
     FindMapping = 180,
@@ -72,6 +73,7 @@ pub enum Helper {
 pub enum Hook {
     SocketFilter,
     Kprobe,
+    Uprobes,
     /// It runs for every task, and must not keep the tracepoint from its other users.
     Tracepoint,
     PerfEvent,
@@ -88,6 +90,7 @@ impl Hook {
         match self {
             Self::SocketFilter => (1, (0, 0)),
             Self::Kprobe => (2, (0, 0)),
+            Self::Uprobes => (2, (bpf::ATTACH_TO_UPROBES, 0)),
             Self::Tracepoint => (5, (0, 0)),
             Self::PerfEvent => (7, (0, 0)),
             Self::RawTracepoint => (17, (0, 0)),
@@ -160,6 +163,11 @@ impl Assembler {
 
     pub fn keep(&mut self, Kept(index): Kept, value: Value) {
         self.store(Size::U64, Value::Register(KEPT), 8 * index, value);
+    }
+
+    /// The address of so many words in the frame of `main`, for a program that has no state.
+    pub fn scratch(words: u64) -> Value {
+        FRAME + (8 * (KEPT_WORDS + 1 + words)).wrapping_neg()
     }
 
     /// Makes one value of an array the state, or returns 0 if there is none at that index.

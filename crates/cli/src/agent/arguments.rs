@@ -12,6 +12,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, Args, ValueHint};
 use unspool_client::Recorder;
 
+use super::guests::{self, Guests};
+use super::meters;
 use crate::command_line::same_job;
 use crate::sampling::Sampling;
 use crate::signals::Ignored;
@@ -21,14 +23,13 @@ const AFTER_HELP: &str = "\
 With --read-fd and --write-fd it serves org.gnome.Sysprof.Agent at / over peer-to-peer D-Bus.
 It exits as the command did, and kills the command if that connection closes.
 
-Sysprof's other instruments are accepted, reported as missing through Log, and skipped:
-  --memory --disk --net --energy --battery --compositor --gjs --tracefd
-  --scheduler --session-bus --system-bus --no-throttle --power-profile=PROFILE
+These of Sysprof's instruments are accepted, reported as missing through Log, and skipped:
+  --session-bus --system-bus --no-throttle --power-profile=PROFILE
 
 Example:
   unspool agent --perf --decode --capture=app.syscap -- ./app";
 /// Those flags.
-const MISSING: &str = "memory disk net energy battery compositor gjs tracefd scheduler session-bus system-bus no-throttle power-profile";
+const MISSING: &str = "session-bus system-bus no-throttle power-profile";
 
 fn missing_instruments() -> impl Iterator<Item = Arg> {
     let flag = |name| Arg::new(name).long(name).hide(true);
@@ -87,6 +88,46 @@ pub struct AgentArgs {
     #[arg(long)]
     cpu: bool,
 
+    /// Record how much of the machine's memory is in use
+    #[arg(long)]
+    memory: bool,
+
+    /// Record each disk's reads and writes
+    #[arg(long)]
+    disk: bool,
+
+    /// Record each network interface's traffic
+    #[arg(long)]
+    net: bool,
+
+    /// Record each battery's charge
+    #[arg(long)]
+    battery: bool,
+
+    /// Record the processor's power, through the daemon
+    #[arg(long)]
+    energy: bool,
+
+    /// Have GNOME Shell record its frames
+    #[arg(long)]
+    compositor: bool,
+
+    /// Have GJS record its JavaScript stacks and its marks
+    #[arg(long)]
+    gjs: bool,
+
+    /// Give the command SYSPROF_TRACE_FD, and add the capture that it writes there
+    #[arg(long)]
+    tracefd: bool,
+
+    /// Record what the command sends through Sysprof's collector, as the last three do too
+    #[arg(long)]
+    marks: bool,
+
+    /// Record when each of the command's threads has a CPU
+    #[arg(long)]
+    scheduler: bool,
+
     /// Put the functions' names in the capture, as is done in any case
     #[arg(long)]
     decode: bool,
@@ -118,7 +159,12 @@ impl AgentArgs {
         Ok(forwarded)
     }
 
-    pub(super) fn recorder(&self, forwarded: &[OwnedFd], ignored: &Ignored) -> Recorder {
+    pub(super) fn recorder(
+        &self,
+        forwarded: &[OwnedFd],
+        ignored: &Ignored,
+        guests: &mut Guests,
+    ) -> anyhow::Result<Recorder> {
         let mut command = Command::new(&self.command[0]);
         if self.clear_env {
             command.env_clear();
@@ -130,13 +176,56 @@ impl AgentArgs {
         ignored.pass_to(&mut command);
         let numbers = forwarded.iter().map(AsRawFd::as_raw_fd).collect();
         unspool_sys::fd::pass_to_child(&mut command, numbers);
+        for (is_wanted, variable) in [
+            (self.gjs, "GJS_TRACE_FD"),
+            (self.tracefd, "SYSPROF_TRACE_FD"),
+        ] {
+            is_wanted
+                .then(|| guests.offer(&mut command, variable))
+                .transpose()?;
+        }
         let mut recorder = Recorder::command(command)
+            .marks(self.marks || self.tracefd || self.gjs || self.compositor)
+            .scheduler(self.scheduler)
             .memory(self.memprof)
             .cpu_counters(self.cpu);
         if self.memprof && self.perf && !self.sampling.has_period() {
             recorder = recorder.frequency(unspool_perf::rate::default_frequency());
         }
-        self.sampling.apply(recorder)
+        Ok(self.sampling.apply(recorder))
+    }
+
+    /// Starts the instruments that are outside the command. One that this machine lacks is told of, and skipped.
+    pub(super) fn start_guests(
+        &self,
+        guests: &mut Guests,
+        log: impl Fn(&str),
+    ) -> anyhow::Result<()> {
+        for (is_wanted, flag, service) in [
+            (self.energy, "energy", guests::ENERGY),
+            (self.compositor, "compositor", guests::COMPOSITOR),
+        ] {
+            if let Some(Err(cause)) = is_wanted.then(|| guests.ask(service)) {
+                log(&format!("--{flag} is skipped: {cause}"));
+            }
+        }
+        let all = [
+            (self.memory, "memory", meters::MEMORY),
+            (self.disk, "disk", meters::DISKS),
+            (self.net, "net", meters::NETWORK),
+            (self.battery, "battery", meters::BATTERIES),
+        ];
+        let (found, missing): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .filter(|it| it.0)
+            .partition(|it| it.2.is_there());
+        missing
+            .iter()
+            .for_each(|it| log(&format!("--{} is skipped: this machine shows none", it.1)));
+        (!found.is_empty())
+            .then(|| guests.measure(found.iter().map(|it| it.2).collect()))
+            .transpose()
+            .map(drop)
     }
 
     /// How the recording differs from the one that was asked for.

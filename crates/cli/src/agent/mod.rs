@@ -1,6 +1,8 @@
 //! `unspool agent`: a stand-in for `sysprof-agent`, which GNOME Builder runs.
 
 mod arguments;
+mod guests;
+mod meters;
 mod peer;
 mod transport;
 
@@ -10,6 +12,7 @@ use anyhow::Context;
 use unspool_client::draft::{Contents, Draft};
 
 pub use self::arguments::AgentArgs;
+use self::guests::Guests;
 use self::peer::Peer;
 use crate::receiver::Receiver;
 use crate::signals::{Ignored, Relay};
@@ -32,7 +35,8 @@ impl AgentArgs {
         let transport = descriptors.map(transport::take).transpose()?;
         let forwarded = self.take_forwarded()?;
         let ignored = Ignored::at_start();
-        let recorder = self.recorder(&forwarded, &ignored);
+        let mut guests = Guests::default();
+        let recorder = self.recorder(&forwarded, &ignored, &mut guests)?;
         let relay = Relay::start(recorder.handle(), ignored, |suspend| suspend())?;
         if let Some(transport) = transport {
             *peer = Some(Peer::serve(transport, recorder.handle())?);
@@ -44,6 +48,7 @@ impl AgentArgs {
 
         let mut capture = Draft::new(&self.capture, Contents::Capture, self.force)?;
         let mut receiver = Receiver::start()?;
+        self.start_guests(&mut guests, log)?;
         let started = recorder.start();
         // The reader of a forwarded pipe should see its end when the command closes it.
         drop(forwarded);
@@ -51,7 +56,7 @@ impl AgentArgs {
         peer.iter().for_each(Peer::command_has_started);
         self.notices().for_each(|notice| log(&notice));
         let recorded = receiver.run(&mut recording, &mut capture, None::<fn(_)>);
-        receiver.complete(&recording, true, log);
+        receiver.complete(&recording, &guests.finish(log), true, log);
         relay.capture_is_safe();
         let status = recording.child().context("there is no command")?.wait()?;
         recorded?;

@@ -19,6 +19,7 @@ Examples:
   unspool record -o flame.svg -- ./app    straight to a flame graph
   unspool record -p 1234 -d 30s           a running process, for half a minute
   unspool record --wall -- ./app          where it waits, as well as where it runs
+  unspool record --span handle -p 1234    why some calls of a function are slow
   unspool record -e page-faults -- ./app  by another event than time
   unspool record --memory -- ./app        what allocates, what is live at the peak, what leaks
   unspool record --trace -- ./app         every call, if built with -finstrument-functions
@@ -63,6 +64,20 @@ pub struct RecordArgs {
     /// Record every call of a command built with -finstrument-functions, and samples only with -F, -c, -e or --wall
     #[arg(long, conflicts_with = "target")]
     trace: bool,
+
+    /// Time each call of this function, and say what the slow ones did: a name, a pattern, or two
+    /// USDT probes as START..END. It may be repeated, and turns on --wall
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["all", "cgroup"], value_parser = span)]
+    span: Vec<String>,
+
+    /// Also record the marks, counters and logs that the command sends through Sysprof's collector, as GTK does.
+    /// It turns on --wall
+    #[arg(long, requires = "command")]
+    marks: bool,
+
+    /// Keep only the samples of the calls or marks that take longer, such as 100ms, and of a few others
+    #[arg(long, value_name = "TIME", value_parser = slowness)]
+    slower_than: Option<Duration>,
 
     /// Stop after this long, such as 30s or 2m. A command that still runs then gets SIGTERM, with its descendants
     #[arg(short, long, value_parser = positive_duration)]
@@ -124,6 +139,23 @@ fn call_graph(text: &str) -> Result<String, &'static str> {
         .ok_or("expected fp, dwarf or lbr; the flag can be left out")
 }
 
+fn span(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.trim().is_empty() && !text.contains(char::is_control);
+    is_name
+        .then(|| text.trim().into())
+        .ok_or("expected a function's name")
+}
+
+fn slowness(text: &str) -> Result<Duration, String> {
+    // A bare number is seconds everywhere else, and would hardly be meant as that here.
+    if !text.contains(char::is_alphabetic) {
+        return Err(format!("give a unit, as in {}ms", text.trim()));
+    }
+    Some(positive_duration(text)?)
+        .filter(|it| it.as_secs() <= 3600)
+        .ok_or("expected at most 1h".into())
+}
+
 fn descriptor(text: &str) -> Result<RawFd, &'static str> {
     text.parse()
         .map_err(|_| "expected a descriptor's number; put -- before the command")
@@ -171,7 +203,16 @@ impl RecordArgs {
             Some(Some(bytes)) => recorder.memory_interval(bytes),
             sampled => recorder.memory(sampled.is_some()),
         };
-        let recorder = recorder.trace(self.trace);
+        let mut recorder = self
+            .span
+            .iter()
+            .fold(recorder.trace(self.trace), |recorder, it| recorder.span(it));
+        if self.marks {
+            recorder = recorder.marks(true).wall(true);
+        }
+        if let Some(time) = self.slower_than {
+            recorder = recorder.slower_than(time);
+        }
         match self.duration {
             Some(duration) => recorder.duration(duration),
             None => recorder,

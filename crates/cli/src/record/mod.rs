@@ -84,7 +84,7 @@ impl RecordArgs {
             }
         };
         let command_end = await_command(&mut recording, &receiver.survivors, failure, warn);
-        let has_account = receiver.complete(&recording, false, warn);
+        let has_account = receiver.complete(&recording, &[], false, warn);
         relay.capture_is_safe();
 
         let run = RunResult {

@@ -9,14 +9,14 @@ use unspool_account::{Concern, Warning};
 use unspool_capture::{Capture, Fault, Map, StackEnd, Stacks, Subject, Totals, Unit};
 use unspool_client::Statistics;
 use unspool_profile::{
-    Counts, Filter, Format, Holders, Profile, Syntax, View, abbreviate, also_held,
+    Counts, Filter, Format, Profile, Syntax, Table, View, abbreviate, also_held,
 };
 use unspool_reader::{FileBroker, News};
 use unspool_symbolize::{Detail, NameOptions};
 
 use super::json::{Conclusion, Json};
 use crate::receiver::Reopen;
-use crate::report::holders::Deadlocks;
+use crate::report::answers::{Answers, Extent};
 use crate::report::ranking::{Ranking, SortBy};
 use crate::report::text::weight_title;
 use crate::report::wall::Overview;
@@ -45,18 +45,51 @@ pub fn give_account(
     if outcome.speaks {
         // The summary can do without it, and `report` would name the cause.
         let capture = capture();
-        let load = |subject| quick_profile(capture.as_ref()?, subject, file_broker);
+        let load = |subject, with_tasks| {
+            quick_profile(
+                capture.as_ref()?,
+                Filter {
+                    subject,
+                    with_tasks,
+                    only_sums: true,
+                    ..Filter::default()
+                },
+                file_broker,
+            )
+        };
         let has_tasks = statistics.account().held(Subject::Tasks) > 0;
         let (profile, tasks) = (
-            load(None),
-            has_tasks.then(|| load(Some(Subject::Tasks))).flatten(),
+            load(None, false),
+            has_tasks
+                .then(|| load(Some(Subject::Tasks), false))
+                .flatten(),
         );
+        let whole = profile
+            .as_ref()
+            .filter(|it| it.summary.spans.has_tasks())
+            .and_then(|_| load(None, true));
+        let extent = Extent {
+            names: 1,
+            calls: 3,
+            places: 0,
+        };
+        let answers = profile.as_ref().and_then(|it| {
+            Some(
+                Answers::of(it, whole.as_ref(), extent, false)
+                    .ok()?
+                    .tables(it),
+            )
+        });
         let outcome = &outcome;
         ClosingWords {
             outcome,
             statistics,
         }
-        .print(profile.as_ref(), tasks.as_ref());
+        .print(
+            profile.as_ref(),
+            tasks.as_ref(),
+            answers.unwrap_or_default(),
+        );
     }
     Json::to(files.pop()).finished(statistics, &outcome);
     Ok(())
@@ -65,18 +98,13 @@ pub fn give_account(
 /// It reads no DWARF.
 fn quick_profile(
     capture: &Capture,
-    subject: Option<Subject>,
+    filter: Filter,
     file_broker: &Arc<FileBroker>,
 ) -> Option<Profile> {
     let options = NameOptions {
         detail: Detail::Quick,
         debug_dirs: Vec::new(),
         files: file_broker.clone(),
-    };
-    let filter = Filter {
-        subject,
-        only_sums: true,
-        ..Filter::default()
     };
     let mut profile = Profile::load(capture, &filter, &options).ok()?;
     profile.show(View::Mixed).ok().map(|()| profile)
@@ -88,7 +116,7 @@ struct ClosingWords<'a> {
 }
 
 impl ClosingWords<'_> {
-    fn print(&self, profile: Option<&Profile>, tasks: Option<&Profile>) {
+    fn print(&self, profile: Option<&Profile>, tasks: Option<&Profile>, answers: Vec<Table>) {
         let (statistics, saved) = (self.statistics, self.outcome.saved.as_ref());
         let mut lines = vec![String::new(), self.headline()];
         let held = profile.iter().flat_map(|it| it.summary.heap_lines());
@@ -98,13 +126,9 @@ impl ClosingWords<'_> {
         lines.extend(shortfalls(statistics));
         let advice = profile.iter().flat_map(|it| abridged(&it.names().advice));
         lines.extend(advice.map(|it| format!("  {DOUBTFUL} note:{DOUBTFUL:#} {it}")));
+        answers.into_iter().for_each(|it| add_table(&mut lines, it));
         if let Some(it) = profile.and_then(Overview::of) {
-            let holders = profile.and_then(Holders::of);
             let of_threads = [
-                holders
-                    .as_ref()
-                    .map(|it| Deadlocks::of(it).text())
-                    .unwrap_or_default(),
                 it.threads(HOTTEST_SHOWN / 2),
                 it.gil(HOTTEST_SHOWN / 2),
                 it.places(HOTTEST_SHOWN),
@@ -112,14 +136,10 @@ impl ClosingWords<'_> {
             let of_tasks = tasks
                 .and_then(Overview::of)
                 .map(|it| it.places(HOTTEST_SHOWN));
-            for (title, rows) in of_threads
+            of_threads
                 .into_iter()
                 .chain(of_tasks)
-                .filter(|it| !it.1.is_empty())
-            {
-                lines.push(format!("\n {BOLD}{title}{BOLD:#}"));
-                lines.extend(rows.iter().map(|row| format!(" {row}")));
-            }
+                .for_each(|it| add_table(&mut lines, it));
         } else {
             lines.extend(profile.and_then(functions).unwrap_or_default());
         }
@@ -260,6 +280,11 @@ impl ClosingWords<'_> {
             format!("  or: {sudo}unspool view{file}"),
         ]
     }
+}
+
+fn add_table(lines: &mut Vec<String>, (title, rows): (String, Vec<impl std::fmt::Display>)) {
+    lines.extend((!rows.is_empty()).then(|| format!("\n {BOLD}{title}{BOLD:#}")));
+    lines.extend(rows.iter().map(|row| format!(" {row}")));
 }
 
 fn counted(count: u64, subject: Subject) -> String {

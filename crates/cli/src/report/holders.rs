@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use unspool_capture::State;
-use unspool_profile::{Holders, Holding, Profile, Stuck, WaitPlace};
+use unspool_profile::{Holders, Holding, Link, Profile, Row, Stuck, Table, WaitPlace, Whereabouts};
 use unspool_symbolize::SourceFrame;
 
-use super::wall::{self, TAIL_TITLES, TextTable, code_as_json, code_in_words, time};
+use super::wall::{self, TAIL_TITLES, code_as_json, code_in_words, time};
 use crate::json::merged;
 use crate::terminal::printable;
 use crate::units::{grouped, share};
@@ -46,12 +46,61 @@ fn stack_as_json(profile: &Profile, stack: &[SourceFrame]) -> Value {
     stack.iter().map(frame).collect()
 }
 
-fn stack_lines(profile: &Profile, stack: &[SourceFrame], margin: usize) -> Vec<String> {
+fn stack_lines(profile: &Profile, stack: &[SourceFrame], margin: usize) -> Vec<Row> {
     let frame =
         |&it: &SourceFrame| wall::frame_in_words(profile, it.function, Some(it), NAME_WIDTH);
     let more = (stack.len() > MAX_FRAMES).then(|| format!("and {} more", stack.len() - MAX_FRAMES));
     let lines = stack.iter().take(MAX_FRAMES).map(frame).chain(more);
-    lines.map(|it| format!("{:margin$}{it}", "")).collect()
+    lines
+        .map(|it| format!("{:margin$}{it}", "").into())
+        .collect()
+}
+
+pub fn doing(state: State) -> &'static str {
+    match state {
+        State::Running => "running",
+        State::Runnable => "waiting for a CPU",
+        _ => "blocked",
+    }
+}
+
+/// To the function that the program has called there, or to its caller if that has a line.
+pub fn link_to(profile: &Profile, at: &Whereabouts, thread: Option<u32>) -> Link {
+    let function = at
+        .line
+        .map(|it| it.function)
+        .or(at.functions.first().copied());
+    Link {
+        time: None,
+        id: thread.map(|it| profile.threads[it as usize].tid),
+        function: function.map(|it| printable(&profile.function(it).name)),
+    }
+}
+
+pub fn holding_in_words(profile: &Profile, holding: &Holding, margin: &str) -> Row {
+    let (first, weight) = holding.threads[0];
+    let mut who = thread_in_words(profile, first);
+    if (weight as f64) < 0.995 * holding.weight as f64 {
+        who += &format!(" and {} more", grouped(holding.threads.len() as u64 - 1));
+    }
+    let text = format!(
+        "{margin}    for {who}, {} at {}",
+        doing(holding.state),
+        code_in_words(profile, &holding.at)
+    );
+    Row {
+        text,
+        link: Some(link_to(profile, &holding.at, Some(first))),
+    }
+}
+
+pub fn holding_as_json(profile: &Profile, it: &Holding) -> Value {
+    let thread = |&(thread, weight): &(u32, u64)| {
+        merged(thread_as_json(profile, thread), json!({"weight": weight}))
+    };
+    let threads = Value::from_iter(it.threads.iter().map(thread));
+    let rest = json!({"state": it.state.name(), "weight": it.weight, "threads": threads, "stack": stack_as_json(profile, &it.stack)});
+    merged(code_as_json(profile, &it.at), rest)
 }
 
 impl<'a> Blame<'a> {
@@ -84,31 +133,7 @@ impl<'a> Blame<'a> {
         self.places.is_empty()
     }
 
-    fn holding(&self, holding: &Holding, part: f64) -> Vec<String> {
-        let (first, weight) = holding.threads[0];
-        let mut who = thread_in_words(self.whole, first);
-        if (weight as f64) < 0.995 * holding.weight as f64 {
-            who += &format!(" and {} more", grouped(holding.threads.len() as u64 - 1));
-        }
-        let doing = match holding.state {
-            State::Running => "running",
-            State::Runnable => "waiting for a CPU",
-            _ => "blocked",
-        };
-        let mut lines = vec![format!(
-            "{:>8}    for {who}, {doing} at {}",
-            share(part),
-            code_in_words(self.whole, &holding.at)
-        )];
-        lines.extend(
-            self.shows_stacks
-                .then(|| stack_lines(self.whole, &holding.stack, 16))
-                .unwrap_or_default(),
-        );
-        lines
-    }
-
-    pub fn text(&self) -> TextTable {
+    pub fn text(&self) -> Table {
         let mut rows = Vec::new();
         for (place, holdings) in &self.places {
             let waiters = match place.waiters {
@@ -116,10 +141,14 @@ impl<'a> Blame<'a> {
                 count => format!("{} threads", grouped(count as u64)),
             };
             let (total, tail) = (time(place.amount.weight), wall::tail_cells(place.tail));
-            rows.push(format!(
+            let text = format!(
                 "{total:>8} {tail}  {waiters} at {}",
                 wall::place_in_words(self.selected, place)
-            ));
+            );
+            rows.push(Row {
+                text,
+                link: holding_in_words(self.whole, &holdings[0], "").link,
+            });
             if self.shows_stacks {
                 rows.extend(stack_lines(
                     self.selected,
@@ -128,13 +157,21 @@ impl<'a> Blame<'a> {
                 ));
             }
             let part = |it: &Holding| it.weight as f64 / place.amount.weight.max(1) as f64;
-            let notable = holdings
-                .iter()
-                .take(MAX_HOLDINGS)
-                .filter(|it| part(it) >= LEAST_SHARE);
-            let shown = notable
-                .inspect(|it| rows.extend(self.holding(it, part(it))))
-                .count();
+            let shown = holdings
+                .partition_point(|it| part(it) >= LEAST_SHARE)
+                .min(MAX_HOLDINGS);
+            for it in &holdings[..shown] {
+                rows.push(holding_in_words(
+                    self.whole,
+                    it,
+                    &format!("{:>8}", share(part(it))),
+                ));
+                rows.extend(stack_lines(
+                    self.whole,
+                    if self.shows_stacks { &it.stack } else { &[] },
+                    16,
+                ));
+            }
             let [elsewhere, known] =
                 [&holdings[shown..], holdings].map(|it| it.iter().map(part).sum::<f64>());
             for (part, what) in [
@@ -142,7 +179,8 @@ impl<'a> Blame<'a> {
                 (1.0 - known, "with no known holder"),
             ] {
                 rows.extend(
-                    (part >= 2.5 * LEAST_SHARE).then(|| format!("{:>8}    {what}", share(part))),
+                    (part >= 2.5 * LEAST_SHARE)
+                        .then(|| format!("{:>8}    {what}", share(part)).into()),
                 );
             }
         }
@@ -153,21 +191,9 @@ impl<'a> Blame<'a> {
     }
 
     pub fn json(&self) -> Value {
-        let thread = |&(thread, weight): &(u32, u64)| {
-            merged(
-                thread_as_json(self.whole, thread),
-                json!({"weight": weight}),
-            )
-        };
-        let holding = |it: &Holding| {
-            let threads = Value::from_iter(it.threads.iter().map(thread));
-            let rest = json!({"state": it.state.name(), "weight": it.weight, "threads": threads, "stack": stack_as_json(self.whole, &it.stack)});
-            merged(code_as_json(self.whole, &it.at), rest)
-        };
         let row = |(place, holdings): &(WaitPlace<'_>, Vec<Holding>)| {
             let stack = stack_as_json(self.selected, &self.selected.stack_of(place));
-            let rest =
-                json!({"stack": stack, "holders": Value::from_iter(holdings.iter().map(holding))});
+            let rest = json!({"stack": stack, "holders": Value::from_iter(holdings.iter().map(|it| holding_as_json(self.whole, it)))});
             merged(wall::place_as_json(self.selected, place), rest)
         };
         self.places.iter().map(row).collect()
@@ -179,10 +205,10 @@ impl<'a> Deadlocks<'a> {
         Self(holders.profile, holders.deadlocks())
     }
 
-    pub fn text(&self) -> TextTable {
-        let mut rows = Vec::new();
+    pub fn text(&self) -> Table {
+        let mut rows = Vec::<Row>::new();
         for cycle in &self.1 {
-            rows.extend((!rows.is_empty()).then(|| "  and in another cycle:".into()));
+            rows.extend((!rows.is_empty()).then(|| String::from("  and in another cycle:").into()));
             for (it, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
                 let [waiter, owner] = [it, next].map(|it| thread_in_words(self.0, it.thread));
                 let owner = if cycle.len() == 1 {
@@ -190,11 +216,15 @@ impl<'a> Deadlocks<'a> {
                 } else {
                     owner + " has"
                 };
-                rows.push(format!(
+                let text = format!(
                     "  {waiter} waits for the mutex {:#x}, which {owner}, at {}",
                     it.mutex,
                     code_in_words(self.0, &it.at)
-                ));
+                );
+                rows.push(Row {
+                    text,
+                    link: Some(link_to(self.0, &next.at, Some(next.thread))),
+                });
             }
         }
         ("deadlock: none of these threads can go on".into(), rows)

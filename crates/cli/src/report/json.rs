@@ -5,7 +5,8 @@ use unspool_profile::{Amount, Counts, HeapMeasure, HeapSums, Profile};
 
 use super::ranking::{FunctionLine, Ranked};
 use super::section::Section;
-use super::wall;
+use super::spans::Span;
+use super::{counters, wall};
 use crate::json::{merged, of_capture};
 
 fn heap(heap: HeapSums, is_estimate: bool) -> Value {
@@ -98,6 +99,8 @@ pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
             Section::Wakers(wakers) => ("wakers", wall::wakers_as_json(wakers)),
             Section::Holders(blame) => ("holders", blame.json()),
             Section::Deadlocks(all) => ("deadlocks", all.json()),
+            Section::Spans(all) => ("spans", all.iter().map(Span::json).collect()),
+            Section::Counters => ("counters", counters::json(profile)),
             Section::Steps(steps) => ("critical_path", steps.json()),
             Section::Tree(key, outline) => {
                 let rows = outline.rows.iter().map(|row| {

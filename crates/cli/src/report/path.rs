@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 use unspool_capture::Awaited;
-use unspool_profile::{CriticalPath, Step};
+use unspool_profile::{CriticalPath, Link, Row, Step, Table};
 
-use super::wall::{TextTable, time};
+use super::wall::time;
 use crate::terminal::printable;
 use crate::units::{grouped, share};
 
@@ -57,30 +57,36 @@ impl Steps<'_> {
         )
     }
 
-    pub fn text(&self) -> TextTable {
+    pub fn text(&self) -> Table {
         let mut longest = Vec::from_iter(&self.path.steps);
         longest.sort_by_key(|it| std::cmp::Reverse(it.length));
         let count = longest.partition_point(|it| self.part(it.length) >= self.least_share);
         let (shown, rest) = longest.split_at_mut(count.min(self.most));
         shown.sort_by_key(|it| it.start);
-        let mut rows = Vec::from_iter(shown.iter().map(|it| self.row(it)));
+        let mut rows = Vec::from_iter(shown.iter().map(|it| Row {
+            text: self.row(it),
+            link: Some(Link {
+                id: it.tid.or(Some(it.pid)),
+                ..Link::default()
+            }),
+        }));
         if !rest.is_empty() {
             let (length, count) = (
                 rest.iter().map(|it| it.length).sum(),
                 grouped(rest.len() as u64),
             );
-            rows.push(format!(
+            rows.push(Row::from(format!(
                 "{:>18} {:>7}        in {count} more; --min-percent 0 shows all",
                 time(length),
                 share(self.part(length))
-            ));
+            )));
         }
         let most = self.path.cpus.iter().copied().fold(1.0, f64::max).round();
         let bar = |&cpus: &f64| BARS[((8.0 * cpus / most).round() as usize).min(8)];
-        rows.push(format!(
+        rows.push(Row::from(format!(
             "\nCPUs in use, from 0 to {most}: |{}|",
             String::from_iter(self.path.cpus.iter().map(bar))
-        ));
+        )));
         (
             format!(
                 "    start     time   share  CPUs  step of the critical path, which takes {}",

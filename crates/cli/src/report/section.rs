@@ -7,6 +7,7 @@ use unspool_profile::{Outline, Woken};
 use super::holders::{Blame, Deadlocks};
 use super::path::Steps;
 use super::ranking;
+use super::spans::Span;
 use super::wall::Overview;
 
 /// What a report shows, ready to be written as text or as JSON.
@@ -27,5 +28,7 @@ pub enum Section<'a> {
     Wakers(Vec<Woken<'a>>),
     Holders(Blame<'a>),
     Deadlocks(Deadlocks<'a>),
+    Spans(Vec<Span<'a>>),
+    Counters,
     Steps(Steps<'a>),
 }

@@ -11,7 +11,8 @@ use unspool_symbolize::FunctionKind;
 
 use super::ranking::{FunctionLine, Ranked};
 use super::section::Section;
-use super::wall;
+use super::spans::Span;
+use super::{counters, wall};
 use crate::terminal::{BOLD, DIM, DOUBTFUL, buffered, printable};
 use crate::units::{grouped, share};
 
@@ -55,7 +56,7 @@ pub fn print(profile: &Profile, sections: &[Section<'_>], full_names: bool) -> i
 impl Page<'_> {
     fn body(&mut self, sections: &[Section<'_>]) -> io::Result<()> {
         use Section::{Functions, Lines};
-        if self.profile.summary.total.samples == 0 {
+        if self.profile.summary.total.samples == 0 && self.profile.summary.spans.is_empty() {
             return Ok(());
         }
         sections.iter().try_for_each(|it| self.section(it))?;
@@ -94,6 +95,11 @@ impl Page<'_> {
             Section::Gil(overview, most) => self.lines(overview.gil(*most)),
             Section::Holders(blame) => self.lines(blame.text()),
             Section::Deadlocks(all) => self.lines(all.text()),
+            Section::Spans(all) => all
+                .iter()
+                .flat_map(Span::tables)
+                .try_for_each(|it| self.lines(it)),
+            Section::Counters => self.lines(counters::text(self.profile)),
             Section::Steps(steps) => self.lines(steps.text()),
             Section::Wakers(wakers) => {
                 let row = |it: &Woken<'_>| {
@@ -105,12 +111,12 @@ impl Page<'_> {
                     )
                 };
                 let title = format!("{} {}  woken by", self.title("share"), wall::TAIL_TITLES);
-                self.lines((title, wakers.iter().map(row).collect()))
+                self.lines((title, Vec::from_iter(wakers.iter().map(row))))
             }
         }
     }
 
-    fn lines(&mut self, (title, rows): wall::TextTable) -> io::Result<()> {
+    fn lines(&mut self, (title, rows): (String, Vec<impl std::fmt::Display>)) -> io::Result<()> {
         if !rows.is_empty() {
             self.columns(&title)?;
         }

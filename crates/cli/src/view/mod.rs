@@ -12,6 +12,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_profile::{Format, Syntax};
 use unspool_reader::FileBroker;
 
+use crate::report::answers::Answers;
 use crate::selection::CaptureArgs;
 use crate::terminal::{self, buffered};
 use server::PageServer;
@@ -94,9 +95,14 @@ impl ViewArgs {
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let profile = self.capture.load(file_broker)?;
+        let (profile, whole) = self.capture.load_with_whole(file_broker)?;
+        let answers = Answers::for_page(&profile, whole.as_ref())?;
         let (syntax, gzip) = (Syntax::Html { with_source: true }, false);
-        let write = |out: &mut dyn Write| Format { syntax, gzip }.write(&profile, out).map(drop);
+        let write = |out: &mut dyn Write| {
+            Format { syntax, gzip }
+                .write(&profile, &answers, out)
+                .map(drop)
+        };
         buffered(file_broker.next_file()?, write).context("cannot make the page")
     }
 }

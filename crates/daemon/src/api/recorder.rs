@@ -33,7 +33,7 @@ impl Recorder1 {
     ) -> fdo::Result<zbus::OwnedFd> {
         let daemon = &self.0;
         let caller = BusCaller::current()?;
-        let (order, arena) = RecordCall::parse(options)?;
+        let (order, passed_on) = RecordCall::parse(options)?;
         let order = Arc::new(order);
         let is_own = async {
             let _turn = caller.queues.for_work.acquire().await;
@@ -47,7 +47,7 @@ impl Recorder1 {
         let (shared, owner) = (daemon.clone(), caller.owner.clone());
         let (plan, _descriptors) = blocking(move || order.open(&shared, &owner, grant)).await?;
         let (output, theirs) = recording::socket_pair()?;
-        slot.start(Plan { arena, ..plan }, output, None).await?;
+        slot.start(Plan { passed_on, ..plan }, output, None).await?;
         Ok(theirs.into())
     }
 }
@@ -96,21 +96,33 @@ struct RecordCall {
 }
 
 impl RecordCall {
-    /// Also gives the memory for a preloaded library.
-    fn parse(mut options: Vardict) -> fdo::Result<(Self, Option<OwnedFd>)> {
+    /// Also gives the descriptors for the sources.
+    fn parse(mut options: Vardict) -> fdo::Result<(Self, Vec<(&'static str, OwnedFd)>)> {
         let pidfds = options.take::<Vec<Fd>>("pidfds")?;
         let cgroup = options.take::<Fd>("cgroup")?;
         let everything = options.flag("everything")?;
         let from_exec = options.flag("from-exec")?;
         let settings = options.settings()?;
-        let arena = options.take::<Fd>("arena")?;
-        let arena = arena.as_ref().map(owned).transpose()?;
-        options.finish()?;
-        if arena.is_some() != settings.preloaded().is_some() {
-            return Err(invalid(
-                "memory and trace need an arena, and nothing else takes one",
-            ));
+        let mut passed_on = Vec::new();
+        for (name, is_needed, rule) in [
+            (
+                "arena",
+                settings.preloaded().is_some(),
+                "memory and trace need an arena",
+            ),
+            (
+                "collector",
+                settings.marks == Some(true),
+                "marks need a collector",
+            ),
+        ] {
+            match options.take::<Fd>(name)? {
+                Some(fd) if is_needed => passed_on.push((name, owned(&fd)?)),
+                None if !is_needed => {}
+                _ => return Err(invalid(format!("{rule}, and nothing else takes one"))),
+            }
         }
+        options.finish()?;
         let target = match (pidfds, cgroup, everything) {
             (Some(pidfds), None, false) if !pidfds.is_empty() => {
                 let processes = pidfds.iter().map(|pidfd| PinnedProcess::new(owned(pidfd)?));
@@ -127,7 +139,7 @@ impl RecordCall {
             from_exec,
             settings,
         };
-        Ok((call, arena))
+        Ok((call, passed_on))
     }
 
     fn may_be_own(&self) -> bool {

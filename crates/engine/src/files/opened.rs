@@ -25,7 +25,7 @@ pub(crate) const CHUNK_SIZE: u64 = 8 << 10;
 pub(crate) type FileId = u32;
 
 /// What `fstat` says of which file this is, and of when its bytes last changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Version {
     pub device: u64,
     pub inode: u64,

@@ -2,14 +2,15 @@
 
 use std::any::Any;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use nix::poll::PollFlags;
-use unspool_broker::protocol::{Denial, FileRequest};
+use serde::de::DeserializeOwned;
+use unspool_broker::protocol::{self, Denial, FileRequest};
 
 /// The files that a request has brought.
 pub type Answer = Result<Vec<File>, Denial>;
@@ -44,6 +45,12 @@ pub enum Resource {
     },
     /// Symbols that no sample waits for.
     EarlySymbols,
+    /// The symbols among which the functions of spans are sought.
+    Symbols,
+    /// The probes of one name, which are being taken away.
+    Probes(u16),
+    /// What processes have read and have in memory.
+    Usage,
     /// The `mountinfo` that is held open.
     Mounts,
     /// Lists of threads or cgroups, and the stacks of threads that are waiting.
@@ -151,4 +158,13 @@ pub fn submit<T: Send + 'static>(
 /// The answer to a request for one file.
 pub fn open_one(opener: &dyn Opener, request: &FileRequest) -> Result<File, Denial> {
     opener.open(request)?.pop().ok_or(Denial::NoSuchFile)
+}
+
+/// The answer to a request for a list.
+pub fn open_list<T: DeserializeOwned>(opener: &dyn Opener, request: &FileRequest) -> Option<T> {
+    /// Enough for all the threads that a kernel can have.
+    const MAX_SIZE: u64 = 64 << 20;
+    let (file, mut bytes) = (open_one(opener, request).ok()?, Vec::new());
+    file.take(MAX_SIZE).read_to_end(&mut bytes).ok()?;
+    protocol::decode(&bytes).ok()
 }

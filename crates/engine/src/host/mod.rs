@@ -5,7 +5,7 @@ mod live;
 mod offline;
 
 pub use interface::{
-    EndCause, Host, Job, Opener, Progress, Resource, Ticket, Waking, open_one, submit,
+    EndCause, Host, Job, Opener, Progress, Resource, Ticket, Waking, open_list, open_one, submit,
 };
 pub(crate) use live::Live;
 pub use offline::Offline;

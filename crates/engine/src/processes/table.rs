@@ -68,6 +68,14 @@ impl ProcessTable {
         self.processes.values_mut()
     }
 
+    /// The pids of so many of those that are alive, the oldest first.
+    pub fn eldest(&self, most: usize) -> Vec<i32> {
+        let alive = self.processes.iter().filter(|it| it.1.life != Life::Exited);
+        let mut all = Vec::from_iter(alive.map(|(&pid, it)| (it.birth.map(|it| it.time), pid)));
+        all.sort_unstable();
+        all.into_iter().take(most).map(|it| it.1).collect()
+    }
+
     /// The live process with this pid, which is new to us if we knew of none.
     pub fn living(&mut self, pid: i32) -> &mut Process {
         let unknown = || Process::unknown(self.loss_epoch);

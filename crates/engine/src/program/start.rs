@@ -170,6 +170,11 @@ fn record(handover: RawFd, control: &Arc<Channel>) -> Result<(), Error> {
         let host = Live::new(Arc::clone(control), channels?, output, stop)?;
         Lifecycle::new(setup, Box::new(host))
     })?;
+    if let Err(why) = recording.prepare() {
+        return control
+            .send(&UnwinderStatus::Refused(why), &[])
+            .during("cannot reach the broker");
+    }
     if given.control == Control::Unwinder {
         recording.start().during("cannot enable the events")?;
     }

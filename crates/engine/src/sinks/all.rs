@@ -1,46 +1,34 @@
 //! The list of sinks, and the order in which they see an event.
 
-use unspool_capture::{StackEnd, Stamp};
+use unspool_capture::Stamp;
 use unspool_runtimes::Catalog;
 
 use super::accounts::Accounts;
 use super::buffer::Buffer;
 use super::frames;
 use super::names::Hits;
+use super::sampled::Sampled;
+use super::spans::SpanSink;
 use super::tasks::TaskSink;
 use crate::event::{Plain, SampleValue};
 use crate::files::Files;
 use crate::processes::{ProcessChange, ProcessTable};
 
-/// A sample whose stack has been unwound.
-pub(crate) struct Sampled<'a> {
-    pub stamp: Stamp,
-    pub tid: i32,
-    pub cgroup: u64,
-    pub value: &'a SampleValue,
-    /// Innermost first, with context markers: the kernel's frames, and then the user's.
-    pub stack: &'a [u64],
-    /// Where the user's frames start, after their marker.
-    pub user_start: usize,
-    pub end: StackEnd,
-    /// An address in the outermost native frame.
-    pub last_native: Option<u64>,
-    pub holds_gil: bool,
-}
-
 pub(crate) struct Sinks {
     pub out: Buffer,
     pub tasks: Box<dyn TaskSink>,
     pub hits: Hits,
+    pub spans: SpanSink,
     pub accounts: Accounts,
 }
 
 impl Sinks {
-    pub fn new(out: Buffer, tasks: Box<dyn TaskSink>, hits: Hits) -> Self {
+    pub fn new(out: Buffer, tasks: Box<dyn TaskSink>, hits: Hits, spans: SpanSink) -> Self {
         Self {
             out,
             tasks,
             hits,
+            spans,
             accounts: Accounts::new(),
         }
     }
@@ -69,23 +57,31 @@ impl Sinks {
             return;
         }
         self.hits.note_kernel(kernel);
-        self.accounts.sample(sample.value);
         if let Some(memory) = table.get_mut(sample.stamp.pid).map(|it| &mut it.memory) {
             self.hits.note_user(memory, files, user);
             (self.accounts).blame(sample.end, || memory.mappings().at(sample.last_native?));
         }
-        frames::write_sample(
-            &mut self.out,
-            task,
-            (sample.value, sample.holds_gil),
-            sample.end,
-            sample.stack,
-        );
+        if !self.spans.holds_back(sample) {
+            self.accounts.sample(sample.value);
+            frames::write_sample(&mut self.out, sample);
+        }
+        self.accounts.totals.written += self.spans.follow(&mut self.out, sample, catalog);
     }
 
     #[inline(always)]
     pub fn plain(&mut self, stamp: Stamp, tid: i32, plain: Plain<'_>) {
         self.accounts.plain(plain);
-        frames::write_plain(&mut self.out, (stamp, tid), plain);
+        match plain {
+            Plain::Span(span) => {
+                self.accounts.totals.written += self.spans.take(&mut self.out, stamp, span)
+            }
+            Plain::Mark(mark) if !self.spans.is_slow(mark.duration as u64) => {}
+            _ => frames::write_plain(&mut self.out, (stamp, tid), plain),
+        }
+    }
+
+    /// No more samples follow.
+    pub fn end_spans(&mut self, time: u64) {
+        self.accounts.totals.written += self.spans.finish(&mut self.out, time);
     }
 }

@@ -35,6 +35,23 @@ impl Buffer {
         })
     }
 
+    /// One that is never sent, and only holds frames.
+    pub fn for_holding() -> Self {
+        Self {
+            writer: Writer::appending(Vec::new()),
+            packer: None,
+            sent: 0,
+            send_at: usize::MAX,
+            is_behind: false,
+            is_flooded: true,
+        }
+    }
+
+    /// The frames that wait.
+    pub fn queued(&self) -> &[u8] {
+        &self.writer.get_ref()[self.sent..]
+    }
+
     /// Queues frames. Writing to memory cannot fail.
     #[inline]
     pub fn write(&mut self, frames: impl FnOnce(&mut Writer<Vec<u8>>) -> io::Result<()>) {

@@ -1,18 +1,23 @@
 //! The frame of each event, or its step in a pack.
 
-use unspool_capture::{StackEnd, Stamp, metadata_id};
+use unspool_capture::{Stamp, metadata_id};
 
 use super::buffer::Buffer;
+use super::sampled::Sampled;
 use crate::event::{Plain, SampleValue};
 
 #[inline]
-pub(super) fn write_sample(
-    out: &mut Buffer,
-    task @ (stamp, tid): (Stamp, i32),
-    (value, holds_gil): (&SampleValue, bool),
-    end: StackEnd,
-    stack: &[u64],
-) {
+pub(super) fn write_sample(out: &mut Buffer, sample: &Sampled<'_>) {
+    let Sampled {
+        stamp,
+        tid,
+        value,
+        stack,
+        end,
+        holds_gil,
+        ..
+    } = *sample;
+    let task = (stamp, tid);
     match (value, out.packing()) {
         (SampleValue::Allocation(it), (Some(packer), writer)) if it.count == 1 => {
             packer.allocation(writer, task, (it.address, it.bytes as i64), end, stack)
@@ -60,6 +65,11 @@ pub(super) fn write_plain(out: &mut Buffer, task @ (stamp, tid): (Stamp, i32), p
                 format!("{} {tid}", stamp.pid),
             )
         }),
+        Plain::Span(span) => out.write(|writer| writer.span(stamp, span)),
+        Plain::Mark(mark) => out.write(|writer| writer.mark(stamp, &mark)),
+        Plain::Log(log) => {
+            out.write(|writer| writer.log(stamp, log.severity, log.domain, log.message))
+        }
         Plain::NewCounter(counter) => out.write(|writer| writer.define_counters(stamp, &[counter])),
         Plain::CounterValues(values) => out.write(|writer| writer.set_counters(stamp, values)),
     }

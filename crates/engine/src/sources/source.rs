@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use unspool_capture::{Description, Stamp};
-use unspool_perf::record::{Record, SampleRecord, Task};
+use unspool_perf::record::{Hit, Record, SampleRecord, Task};
 
 use crate::engine::Engine;
 use crate::error::Error;
@@ -62,9 +62,14 @@ impl Transition {
     }
 }
 
-/// The methods are in the order in which they are called. All may [emit](Engine::emit) but `claim`.
+/// The methods are in the order in which they are called. Those that get the engine may [emit](Engine::emit).
 #[allow(unused_variables, reason = "by default nothing is done")]
 pub(crate) trait Source {
+    /// The engine has been confined, and a command has yet to run. An error says why the settings cannot be met.
+    fn prepare(&mut self, engine: &mut Engine) -> Result<(), String> {
+        Ok(())
+    }
+
     /// The recording begins.
     fn start(&mut self, engine: &mut Engine) {}
 
@@ -78,6 +83,12 @@ pub(crate) trait Source {
     fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         None
     }
+
+    /// A thread has reached a probe.
+    fn hit(&mut self, task: Task, stamp: Stamp, hit: Hit) {}
+
+    /// A process is about to get a mapping.
+    fn map(&mut self, pid: i32) {}
 
     /// Sees a step just before the process table does.
     fn observe(&mut self, engine: &mut Engine, task: Task, stamp: Stamp, step: Transition) {}

@@ -7,6 +7,7 @@ mod ending;
 mod snapshot;
 mod space;
 mod stack;
+mod traps;
 
 pub(crate) use code::signs_of_leaving;
 pub(crate) use stack::Unwinder;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use unspool_bpf::hints::Hints;
 use unspool_bpf::payload::MAX_PIECES;
 use unspool_capture::{JitNames, KERNEL_MARKER, StackEnd, USER_MARKER};
+use unspool_perf::BpfSample;
 use unspool_perf::record::{Task, Word};
 use unspool_runtimes::{Catalog, Cause, Interleaver, Notes, Walked};
 use unspool_unwind::{AddressSpace, Arch, Piece, Place, Shape, SpaceKey, Walker};
@@ -12,6 +13,7 @@ use unspool_unwind::{AddressSpace, Arch, Piece, Place, Shape, SpaceKey, Walker};
 use super::ending::{drop_own_frames, judge};
 use super::snapshot::snapshot;
 use super::space::Space;
+use super::traps::Traps;
 use crate::event::{Moment, RawStack, UserStack};
 use crate::files::Files;
 use crate::need::Want;
@@ -34,6 +36,7 @@ pub(crate) struct Unwound {
 pub(crate) struct Unwinder {
     /// The languages' frames and their names.
     pub interleaver: Interleaver,
+    pub traps: Traps,
     /// Whether the kernel's samples are the clock's, and the recording is short enough for runtimes to poll.
     may_poll: bool,
     walker: Walker,
@@ -175,6 +178,7 @@ impl Unwinder {
     pub fn new(most_frames: usize, hints: Option<Arc<Hints>>, may_poll: bool) -> Self {
         Self {
             interleaver: Interleaver::default(),
+            traps: Traps::default(),
             may_poll,
             walker: Walker::new(unspool_sys::runtime::address_bits()),
             hints,
@@ -233,8 +237,21 @@ impl Unwinder {
             ..=0 => {}
             _ if gives_up => stack.end = StackEnd::FileNotAvailable,
             _ => {
-                if let Some(process) = owner(table, task, raw)? {
-                    self.user_frames(process, files, raw, &mut stack)?;
+                let is_in_kernel = !raw.moment.is_in_user_mode();
+                let trapped = raw.user.collected().and_then(|it| {
+                    Some((
+                        it,
+                        self.traps
+                            .true_pc(table, task, it.last.pc_and_sp(), is_in_kernel)?,
+                    ))
+                });
+                match (owner(table, task, raw)?, trapped) {
+                    (Some(process), None) => self.user_frames(process, files, raw, &mut stack)?,
+                    (Some(process), Some((sample, pc))) => sample.last.at(pc, |last| {
+                        let user = UserStack::Collected(&BpfSample { last, ..*sample });
+                        self.user_frames(process, files, &RawStack { user, ..*raw }, &mut stack)
+                    })?,
+                    (None, _) => {}
                 }
             }
         }

@@ -157,7 +157,8 @@ impl EventOpener<'_> {
             mmap: true,
             mmap2: true,
             task: true,
-            context_switch: self.request.wall && self.request.stacks == Stacks::Copied,
+            context_switch: self.request.tells_switches
+                || self.request.wall && self.request.stacks == Stacks::Copied,
             ..base.clone()
         }
     }

@@ -45,6 +45,8 @@ pub struct Request<'a> {
     pub period: Option<u64>,
     /// Whether to follow the threads while they wait too.
     pub wall: bool,
+    /// Whether each context switch gets a record in any case.
+    pub tells_switches: bool,
     /// Bytes of stack to copy, rounded up to a multiple of 8, with 65,536 standing for the
     /// kernel's largest. `None` takes the largest that the rings carry.
     pub stack_size: Option<u32>,
@@ -144,6 +146,7 @@ impl<'a> Request<'a> {
             frequency,
             period: None,
             wall: false,
+            tells_switches: false,
             stack_size: None,
             kernel: false,
             stacks: Stacks::Copied,

@@ -9,9 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::State;
 use unspool_symbolize::CaptureIndex;
 
-use crate::Profile;
 use crate::sample::StackSample;
 use crate::timelines::Timelines;
+use crate::{Call, Profile};
 use steps::{CriticalPath, Step};
 use usage::Usage;
 use walk::Leg;
@@ -39,13 +39,19 @@ impl Step {
 }
 
 impl Profile {
-    /// Drops all samples but those on the path that ends with the command, or else at `until`. Times in
-    /// the index count from `origin`.
-    pub(crate) fn keep_critical_path(&mut self, index: &CaptureIndex<'_>, origin: i64, until: u64) {
+    /// Drops all samples but those on the path through a call. Times in the index count from `origin`.
+    pub(crate) fn keep_critical_path(
+        &mut self,
+        index: &CaptureIndex<'_>,
+        origin: i64,
+        call: Option<Call>,
+    ) {
         let (timelines, usage) = (Timelines::of(self), Usage::of(self));
-        let legs = walk::back(self, &timelines, (index, origin), until);
+        let legs = call.map_or(Vec::new(), |it| {
+            walk::back(self, &timelines, (index, origin), it)
+        });
         let (Some(last), Some(first)) = (legs.first(), legs.last()) else {
-            return;
+            return self.samples.clear();
         };
         let (start, length) = (first.span.start, last.span.end - first.span.start);
         let is_by_thread = FxHashSet::from_iter(legs.iter().map(|it| it.pid)).len() == 1;

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use unspool_symbolize::CaptureIndex;
 
-use crate::Profile;
 use crate::timelines::Timelines;
+use crate::{Call, Profile};
 
 /// A stretch in which one thread was on the path.
 pub(super) struct Leg {
@@ -14,36 +14,41 @@ pub(super) struct Leg {
     pub span: Range<u64>,
 }
 
-/// The thread of the command, or else of the leading process, that was there the longest, and until when.
-fn last_thread(profile: &Profile, until: u64) -> Option<(i32, i32, u64)> {
-    let lead = &profile.threads[profile.lives().first()?.0 as usize];
-    let pid = profile.summary.account.command.unwrap_or(lead.pid);
-    let begun = profile
-        .samples
-        .iter()
-        .filter(|it| it.extent().start <= until);
-    let ends = begun.map(|it| (&profile.threads[it.thread as usize], it.time.min(until)));
-    let (thread, time) = ends
-        .filter(|it| it.0.pid == pid)
-        .max_by_key(|it| (it.1, it.0.tid == pid))?;
-    Some((pid, thread.tid, time))
+impl Profile {
+    /// The time up to `until` of the thread of the command, or else of the leading process, that was there the longest.
+    pub(crate) fn last_life(&self, until: u64) -> Option<Call> {
+        let lead = &self.threads[self.lives().first()?.0 as usize];
+        let pid = self.summary.account.command.unwrap_or(lead.pid);
+        let begun = self.samples.iter().filter(|it| it.extent().start <= until);
+        let ends = begun.map(|it| (&self.threads[it.thread as usize], it.time.min(until)));
+        let (thread, length) = ends
+            .filter(|it| it.0.pid == pid)
+            .max_by_key(|it| (it.1, it.0.tid == pid))?;
+        Some(Call {
+            pid,
+            tid: thread.tid,
+            task: 0,
+            start: 0,
+            length,
+        })
+    }
 }
 
-/// The legs, the last first. A thread is on the path since a recorded one woke it or made it. So
+/// The legs that lead to the end of a call, the last first. A thread is on the path since a recorded one woke it or made it. So
 /// its waits for anything else, such as a timer, are a part of its leg.
 pub(super) fn back(
     profile: &Profile,
     timelines: &Timelines<'_>,
     (index, origin): (&CaptureIndex<'_>, i64),
-    until: u64,
+    call: Call,
 ) -> Vec<Leg> {
     let birth = |tid, time| {
         let (born, pid, tid) = index.birth(tid, origin.saturating_add_unsigned(time))?;
         Some((pid, tid, born.saturating_sub(origin).max(0) as u64))
     };
     let is_recorded = |tid, time| !timelines.all(tid).is_empty() || birth(tid, time).is_some();
-    let (mut legs, mut next) = (Vec::new(), last_thread(profile, until));
-    while let Some((pid, tid, end)) = next {
+    let (mut legs, mut next) = (Vec::new(), Some((call.pid, call.tid, call.end())));
+    while let Some((pid, tid, end)) = next.filter(|it| it.2 > call.start) {
         let waits = timelines.blocked(tid, end).0.iter().rev();
         let born = birth(tid, end).filter(|it| it.2 < end);
         let mut wakes = waits
@@ -62,7 +67,7 @@ pub(super) fn back(
         legs.push(Leg {
             pid,
             tid,
-            span: next.map_or_else(first, |it| it.2)..end,
+            span: next.map_or_else(first, |it| it.2).max(call.start).min(end)..end,
         });
     }
     legs

@@ -14,6 +14,7 @@ use crate::{Amount, CallTree, Profile, TooManyStacks};
 use definitions::Definitions;
 pub use noise::{Change, Verdict};
 use noise::{RunWeight, RunWeights};
+pub(crate) use picture::{SAME, colour};
 
 /// What one recording says of each function, itself and in total.
 struct RunSums {

@@ -11,10 +11,10 @@ use crate::export::svg::{Picture, TileLook, draw};
 use crate::trie::ROOT;
 use crate::{Amount, CallTree};
 
-const SAME: &str = "#dcdcdc";
+pub(crate) const SAME: &str = "#dcdcdc";
 
 /// Red for more and blue for less, the deeper the nearer `change` is to 1 or -1.
-fn colour(change: f64) -> String {
+pub(crate) fn colour(change: f64) -> String {
     let pale = (215.0 - 115.0 * change.abs().min(1.0).sqrt()) as u8;
     match change > 0.0 {
         true => format!("#ff{pale:02x}{pale:02x}"),

@@ -5,6 +5,8 @@
 //! over 600 MiB for a million samples, and it has no lines. Here each thread is written in turn.
 
 mod calls;
+mod counters;
+mod markers;
 mod tables;
 
 use std::io::{self, Write};
@@ -14,8 +16,8 @@ use serde_json::{Value, json};
 use unspool_capture::Subject;
 
 use crate::sample::StackSample;
-use crate::{Profile, Thread, Waker, printable};
-use calls::SPAN;
+use crate::{Call, Holders, Profile, Thread, Waker, printable};
+use markers::{MAX_SPANS, Marker, marker_table};
 use tables::{CATEGORIES, TrackTables, USUAL_INTERVAL, milliseconds};
 
 /// The Profiler draws a thread's last stretch of a trace this long.
@@ -53,7 +55,32 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let sources = profile.names().sources();
     let step = interval.max(summary.total.weight / MAX_MOMENTS);
     let meta = meta(profile, &tracks, interval);
-    write!(out, r#"{{"meta":{meta},"libs":[],"pages":[],"threads":["#)?;
+    let main_track = |pid| {
+        let (number, track) = tracks
+            .iter()
+            .enumerate()
+            .rfind(|it| (it.1.thread.pid, it.1.thread.tid) == (pid, pid))?;
+        Some((number, &track.pid[..]))
+    };
+    let counters = counters::all(profile, main_track);
+    // With only some of the samples, a handover may be missing.
+    let holders = Holders::of(profile).filter(|_| summary.total.samples == summary.recorded());
+    let mut spans = FxHashMap::<i32, Vec<(usize, Call)>>::default();
+    for (timed, calls) in profile.chosen_calls() {
+        let name = summary
+            .spans
+            .names()
+            .position(|it| it == timed.name)
+            .unwrap_or(0);
+        calls
+            .into_iter()
+            .take(MAX_SPANS)
+            .for_each(|it| spans.entry(it.tid).or_default().push((name, it)));
+    }
+    write!(
+        out,
+        r#"{{"meta":{meta},"libs":[],"pages":[],"counters":{counters},"threads":["#
+    )?;
     for (number, track) in tracks.iter().enumerate() {
         if number > 0 {
             out.write_all(b",")?;
@@ -63,7 +90,18 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let mut description = track.description(interval);
         description["markers"] = match summary.subject() {
             Subject::Calls => calls::markers(profile, track.samples, &tables),
-            _ => markers(profile, track.samples, interval, &tables),
+            _ => {
+                let waits = wait_markers(profile, holders.as_ref(), track, interval, &tables);
+                let spans = spans
+                    .get(&track.thread.tid)
+                    .into_iter()
+                    .flatten()
+                    .filter(|it| it.1.end() >= track.samples[0].start());
+                let spans = spans.map(|&(name, it)| {
+                    Marker::of_call(tables.name_of_span(name), it.start..it.end())
+                });
+                marker_table(waits.into_iter().chain(spans).collect())
+            }
         };
         let written = Written {
             description,
@@ -93,27 +131,30 @@ fn spread(samples: &[StackSample], step: u64) -> Vec<StackSample> {
 }
 
 /// A span for each wait whose length is known, rather than sampled.
-fn markers(
+fn wait_markers(
     profile: &Profile,
-    samples: &[StackSample],
+    holders: Option<&Holders<'_>>,
+    track: &Track<'_>,
     period: u64,
     tables: &TrackTables<'_>,
-) -> Value {
+) -> Vec<Marker> {
     let is_exact =
         |it: &&StackSample| it.is_wait() && it.weight > period && !it.weight.is_multiple_of(period);
-    let waits = Vec::from_iter(samples.iter().filter(is_exact));
-    let column =
-        |cell: &dyn Fn(&StackSample) -> Value| Value::from_iter(waits.iter().map(|it| cell(it)));
     let woken_by = |it: &Waker| format!("woken by {} ({})", printable(&*it.name()), it.tid);
-    json!({
-        "length": waits.len(),
-        "category": column(&|it| tables::category(it.kind_of_wait()).into()),
-        "data": column(&|it| json!({"type": "Wait", "waker": profile.waker(it).map(woken_by).unwrap_or_default()})),
-        "name": column(&|it| tables.name_of(it.state).into()),
-        "phase": column(&|_| SPAN.into()),
-        "startTime": column(&|it| milliseconds(it.start()).into()),
-        "endTime": column(&|it| milliseconds(it.time).into()),
-    })
+    let marker = |wait: &StackSample| {
+        let mut ending = profile.waker(wait).map(woken_by).unwrap_or_default();
+        let holder = holders
+            .filter(|_| !ending.is_empty())
+            .and_then(|it| it.main_holder(track.thread.tid, wait));
+        ending.extend(holder.map(|it| format!(", but mostly held up by thread {it}")));
+        Marker {
+            name: tables.name_of(wait.state),
+            category: tables::category(wait.kind_of_wait()),
+            data: json!({"type": "Wait", "waker": ending}),
+            time: wait.start()..wait.time,
+        }
+    };
+    track.samples.iter().filter(is_exact).map(marker).collect()
 }
 
 /// Sorts `samples` into tracks. A thread keeps its track when it is renamed, but not at an exec.

@@ -44,7 +44,7 @@ pub struct TileLook<'a> {
 pub struct Picture<'a> {
     pub tree: &'a CallTree,
     pub title: &'a str,
-    /// What its counts are of.
+    /// What its counts are of, if it has any.
     pub noun: &'static str,
     /// What goes before their number.
     pub mark: &'static str,
@@ -230,7 +230,10 @@ fn write_heading(picture: &Picture<'_>, notes: &[String], out: &mut dyn Write) -
 fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Result<()> {
     let (look, total) = ((picture.look)(tile.node), picture.tree.total(tile.node));
     let (name, fill, weight, samples) = (look.name, look.fill, total.weight, total.count);
-    let (noun, mark) = (picture.noun, picture.mark);
+    let counted = match picture.noun {
+        "" => String::new(),
+        noun => format!("{}{samples} {noun}, ", picture.mark),
+    };
     let share = |weight| weight as f64 / picture.tree.total(ROOT).weight.max(1) as f64;
     let label = match (share(weight) * WIDTH as f64 / LETTER) as usize {
         ..LEAST_LETTERS => String::new(),
@@ -239,7 +242,7 @@ fn write_tile(picture: &Picture<'_>, tile: &Tile, out: &mut dyn Write) -> io::Re
     // A nested <svg> clips its text, so the picture is right without the script too.
     writeln!(
         out,
-        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{mark}{samples} {noun}, {:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
+        r#"<svg class="{}" x="{:.3}%" y="{}" width="{:.3}%" height="{}" data-start="{}" data-weight="{weight}" data-samples="{samples}"><title>{}&#10;{counted}{:.2}%{}</title><rect width="100%" height="100%" fill="{fill}"/><desc>{}</desc><text x="3" y="12">{}</text></svg>"#,
         look.kind.name(),
         100.0 * share(tile.start),
         tile.depth * ROW,

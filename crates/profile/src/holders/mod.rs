@@ -90,10 +90,10 @@ impl<'a> Holders<'a> {
         })
     }
 
-    /// How many of a place's threads waited for each holder, over time.
-    fn demands(&self, selected: &Profile, place: &WaitPlace<'_>) -> FxHashMap<Holder, Demand> {
+    /// How many threads waited for each holder, over time.
+    fn demands(&self, selected: &Profile, waits: &[&StackSample]) -> FxHashMap<Holder, Demand> {
         let mut demands = FxHashMap::<_, Demand>::default();
-        for part in place.samples.iter().filter(|it| it.state == State::Blocked) {
+        for part in waits.iter().filter(|it| it.state == State::Blocked) {
             let (thread, span) = (&selected.threads[part.thread as usize], part.extent());
             let waiters = part.weight as f64 / (span.end - span.start).max(1) as f64;
             if part.gil == Gil::Awaited {
@@ -127,9 +127,21 @@ impl<'a> Holders<'a> {
     /// What the waits of a place were for, the most first. `selected` has the place, and may have only a part of
     /// the recording. What is left of the place's time has no known holder.
     pub fn explain(&self, selected: &Profile, place: &WaitPlace<'_>) -> Vec<Holding> {
+        self.explain_waits(selected, &place.samples)
+    }
+
+    /// The thread that has had the lock for most of a wait, if that is not the one that ended it.
+    pub(crate) fn main_holder(&self, tid: i32, wait: &StackSample) -> Option<i32> {
+        let wait = self.timelines.blocked(tid, wait.time).1.first()?;
+        let tenures = self.handovers.tenures(&self.timelines, wait);
+        let longest = tenures.max_by_key(|it| it.1.end - it.1.start)?;
+        Some(longest.0).filter(|&it| self.profile.waker(wait).is_none_or(|waker| waker.tid != it))
+    }
+
+    pub(crate) fn explain_waits(&self, selected: &Profile, waits: &[&StackSample]) -> Vec<Holding> {
         let (mut chains, mut known) = (Numbered::default(), FxHashMap::default());
         let mut groups = FxHashMap::<_, Vec<(&StackSample, u64)>>::default();
-        for (holder, demand) in self.demands(selected, place) {
+        for (holder, demand) in self.demands(selected, waits) {
             let curve = demand.finish();
             let charged = self
                 .samples_of(holder)
@@ -157,7 +169,7 @@ impl<'a> Holders<'a> {
         }));
         // A holder's ticks are an estimate, which may exceed the whole.
         let sum: f64 = all.iter().map(|it| it.weight as f64).sum();
-        let scale = (place.amount.weight as f64 / sum).min(1.0);
+        let scale = (waits.iter().map(|it| it.weight as f64).sum::<f64>() / sum).min(1.0);
         for holding in &mut all {
             let parts = holding.threads.iter_mut().map(|it| &mut it.1);
             parts

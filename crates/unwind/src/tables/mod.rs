@@ -88,6 +88,11 @@ fn next_serial() -> u32 {
 }
 
 impl Image {
+    /// What its code is for.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
     fn empty(arch: Arch) -> Self {
         Self {
             arch,

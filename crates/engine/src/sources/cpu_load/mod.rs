@@ -3,12 +3,12 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use unspool_capture::{Counter, CounterValue, Stamp};
+use unspool_capture::{CounterValue, Stamp};
 
 use super::clock::{Ticks, read_ticks};
 use super::source::{Again, Inputs, MaybeSource, Source};
 use crate::engine::Engine;
-use crate::event::{Event, EventKind, Plain};
+use crate::event::Plain;
 use crate::time::SECOND;
 
 const INTERVAL: u64 = SECOND / 5;
@@ -42,14 +42,6 @@ impl CpuCounters {
         let len = file.read_at(&mut text, 0).ok()?;
         Some(100.0 * number(&text[..len])? / highest)
     }
-}
-
-fn emit(engine: &mut Engine, time: u64, plain: Plain<'_>) {
-    engine.emit(&Event {
-        stamp: Stamp::at(time as i64),
-        tid: -1,
-        kind: EventKind::Plain(plain),
-    });
 }
 
 pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
@@ -94,15 +86,12 @@ impl CpuLoad {
         };
         let cpus = Vec::from_iter(numbers.iter().zip(read_ticks(&stat, numbers)?).map(cpu));
         let mut define = |id, category: &str, name: &str, description: &str| {
-            let [category, name, description] = [category, name, description].map(str::as_bytes);
-            let counter = Counter {
+            engine.define_counter(
+                Stamp::at(now as i64),
                 id,
-                category,
-                name,
-                description,
-                value: CounterValue::Double(0.0),
-            };
-            emit(engine, now, Plain::NewCounter(counter));
+                [category, name, description],
+                CounterValue::Double(0.0),
+            );
         };
         for cpu @ CpuCounters { number, .. } in &cpus {
             define(
@@ -156,7 +145,7 @@ impl CpuLoad {
             sum += percent;
         }
         values.push((COMBINED, CounterValue::Double(sum / online as f64)));
-        emit(engine, now, Plain::CounterValues(&values));
+        engine.emit_plain(Stamp::at(now as i64), Plain::CounterValues(&values));
         Some(())
     }
 }

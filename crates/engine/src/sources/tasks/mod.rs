@@ -16,6 +16,8 @@ use crate::time::{self, SECOND};
 
 /// The time between two passes over a process's tasks is at least this, on average.
 const PERIOD: u64 = SECOND / 100;
+/// A single call is explained by its own waits, which are few.
+const PERIOD_WITH_SPANS: u64 = SECOND / 400;
 /// It grows so that passes take this part of a CPU at most, and give no more waits than this in a second.
 const REST_PER_WORK: u64 = 20;
 const WAITS_PER_SECOND: u64 = 4000;
@@ -42,6 +44,7 @@ struct Watched {
 
 struct Tasks {
     began: u64,
+    period: u64,
     watched: FxHashMap<i32, Watched>,
     dice: RandomState,
 }
@@ -49,6 +52,10 @@ struct Tasks {
 pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
     let tasks = Tasks {
         began: engine.now(),
+        period: inputs
+            .description
+            .probe_cost
+            .map_or(PERIOD, |_| PERIOD_WITH_SPANS),
         watched: FxHashMap::default(),
         dice: RandomState::new(),
     };
@@ -110,7 +117,7 @@ impl Watched {
                 None if engine.cx.pipeline.table.upcoming.is_leaving(pid) => return None,
                 Some(Pass::Unknown) | None => break,
             };
-            return Some(period.clamp(PERIOD, LONGEST_PERIOD));
+            return Some(period.min(LONGEST_PERIOD));
         }
         self.close(engine, pid, began);
         count_unread(engine, pid);
@@ -185,7 +192,9 @@ impl Source for Tasks {
             if watched.due.is_some_and(|it| it <= time::now()) {
                 // Passes come at random, to be out of step with any program.
                 let later = |period| period / 2 + self.dice.hash_one(time::now()) % period;
-                watched.due = watched.pass(engine, pid).map(|it| time::now() + later(it));
+                watched.due = watched
+                    .pass(engine, pid)
+                    .map(|it| time::now() + later(it.max(self.period)));
             }
         }
         self.watched

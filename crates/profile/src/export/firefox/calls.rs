@@ -2,19 +2,13 @@
 
 use std::cmp::Reverse;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::tables::{TrackTables, milliseconds};
+use super::markers::{MAX_SPANS, Marker, marker_table};
+use super::tables::TrackTables;
 use crate::sample::StackSample;
 use crate::trie::path;
 use crate::{Profile, nanoseconds};
-
-/// The phase of a marker that has a start and an end.
-pub const SPAN: u8 = 1;
-
-/// So many of a thread's calls get a span, the longest first. The stack chart has the others too.
-const MAX_SPANS: usize = 50_000;
-const USER_CATEGORY: u8 = 1;
 
 /// Each call's start, end and node, from one thread's stretches.
 fn spans(profile: &Profile, stretches: &[StackSample]) -> Vec<(u64, u64, u32)> {
@@ -50,15 +44,6 @@ pub fn markers(profile: &Profile, stretches: &[StackSample], tables: &TrackTable
     spans.sort_by_key(|it| Reverse(it.1.saturating_sub(it.0)));
     spans.truncate(MAX_SPANS);
     spans.sort_unstable();
-    let column =
-        |cell: &dyn Fn(&(u64, u64, u32)) -> Value| Value::from_iter(spans.iter().map(cell));
-    json!({
-        "length": spans.len(),
-        "category": column(&|_| USER_CATEGORY.into()),
-        "data": column(&|_| json!({"type": "Call"})),
-        "name": column(&|it| tables.name_at(it.2).into()),
-        "phase": column(&|_| SPAN.into()),
-        "startTime": column(&|it| milliseconds(it.0).into()),
-        "endTime": column(&|it| milliseconds(it.1).into()),
-    })
+    let marker = |(start, end, node)| Some(Marker::of_call(tables.name_at(node)?, start..end));
+    marker_table(spans.into_iter().filter_map(marker).collect())
 }

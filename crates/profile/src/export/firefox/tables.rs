@@ -84,6 +84,11 @@ impl<'a> TrackTables<'a> {
         self.functions.len() + usize::from(state.code())
     }
 
+    /// That of the name of a span.
+    pub fn name_of_span(&self, number: usize) -> usize {
+        self.functions.len() + STATES + number
+    }
+
     /// That of the name of a node's innermost function, if a sample goes through it.
     pub fn name_at(&self, node: u32) -> Option<usize> {
         let innermost = self.profile.frames(node).last()?;
@@ -158,14 +163,16 @@ impl Serialize for TrackTables<'_> {
         let (samples, stacks, frames) = (self.samples, &self.stacks, &self.frames);
         let function = |row: usize| self.profile.function(self.functions[row]);
         let source = |row: usize| self.sources[self.functions[row] as usize];
-        // The strings are the functions' names, the states', and then the files.
-        let count = self.functions.len();
+        // The strings are the functions' names, the states', the spans', and then the files.
+        let (count, spans) = (self.functions.len(), &self.profile.summary.spans.all);
+        let labels = STATES + spans.len();
         let files: Numbered<u32> = (0..count).filter_map(|row| Some(source(row)?.0)).collect();
-        let file_name = |row| Some(count + STATES + files.get_index_of(&source(row)?.0)?);
+        let file_name = |row| Some(count + labels + files.get_index_of(&source(row)?.0)?);
         let string = |at: usize| match at.checked_sub(count) {
             None => printable(&function(at).name).into(),
             Some(state @ ..STATES) => State::ALL[state].name().into(),
-            Some(file) => printable(self.profile.names().text(files[file - STATES])).into(),
+            Some(span) if span < labels => printable(&spans[span - STATES].name).into(),
+            Some(file) => printable(self.profile.names().text(files[file - labels])).into(),
         };
 
         let summary = &self.profile.summary;
@@ -174,7 +181,7 @@ impl Serialize for TrackTables<'_> {
         let period = summary.interval().unwrap_or(1).max(1);
 
         let mut map = serializer.serialize_map(None)?;
-        let strings = Column(count + STATES + files.len(), &string);
+        let strings = Column(count + labels + files.len(), &string);
         map.serialize_entry("stringArray", &strings)?;
         let columns: &[(_, Cell<'_>)] = &[
             ("stack", &|row| json!(self.rows.get(&samples[row].stack))),

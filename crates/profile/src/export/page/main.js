@@ -1,6 +1,6 @@
 // What is shown, which the address keeps; and the keys.
 
-const VIEWS = ["flame", "tree", "functions"];
+const VIEWS = ["flame", "tree", "functions", "why"];
 const NOTHING_CHOSEN = { view: "", invert: "", search: "", zoom: "", fn: "", sort: "", from: "", to: "", track: "", hide: "", count: "", theme: "" };
 
 let state = { ...NOTHING_CHOSEN };
@@ -57,7 +57,7 @@ function show(next, isFirst) {
   const isStale = isReselected || differs("view", "invert");
   if (view === "functions") {
     if (isStale || differs("search", "sort")) showFunctions();
-  } else {
+  } else if (view !== "why") {
     root ??= state.invert ? bottomUp() : topDown();
     if (view === "tree" && (isStale || differs("search"))) showTree(root);
     if (view === "flame") (isStale || hasResized || differs("zoom") ? showFlame : drawFlame)();
@@ -112,7 +112,7 @@ function onKey({ key, target }) {
   if (key === "Enter" && target.matches("button, input")) return false;
   if (key === "Enter" && target.matches("aside [data-fn]")) return target.click(), true;
   const action = {
-    1: () => goTo(VIEWS[0]), 2: () => goTo(VIEWS[1]), 3: () => goTo(VIEWS[2]), 0: showAll, i: invert, t: switchTheme,
+    1: () => goTo(VIEWS[0]), 2: () => goTo(VIEWS[1]), 3: () => goTo(VIEWS[2]), 4: () => facts.answers.length > 0 && goTo(VIEWS[3]), 0: showAll, i: invert, t: switchTheme,
     "/": () => byId("search").select(), r: () => byId("range").focus(), "?": () => byId("help").showModal(),
   }[key];
   if (action) return action(), true;
@@ -145,6 +145,7 @@ async function start() {
   window.onresize = () => currentView() === "flame" && showFlame();
   startFlame();
   startTimeline();
+  startAnswers();
   show(fromAddress(), true);
   // The first click would have to wait for this.
   summed(byLine);

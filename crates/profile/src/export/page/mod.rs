@@ -2,6 +2,7 @@
 //!
 //! The profile is compressed columns in base 64, so no name is ever part of the markup.
 
+mod answers;
 mod facts;
 mod thin;
 
@@ -14,6 +15,7 @@ use unspool_symbolize::SourceFrame;
 
 use crate::trie::ROOT;
 use crate::{CallTree, Profile};
+pub use answers::{Link, Row, Table};
 use facts::LineNumbering;
 pub use facts::Quoted;
 
@@ -24,11 +26,17 @@ const SCRIPT: &str = concat!(
     include_str!("flame.js"),
     include_str!("tables.js"),
     include_str!("timeline.js"),
+    include_str!("answers.js"),
     include_str!("main.js"),
 );
 
 /// It holds source only if that can be noted in `quoted`.
-pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    whole: &Profile,
+    tables: &[Table],
+    quoted: Option<&mut Quoted>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let page = PAGE
         .replace("@STYLE@", include_str!("page.css"))
         .replace("@SCRIPT@", SCRIPT);
@@ -39,7 +47,10 @@ pub fn write(whole: &Profile, quoted: Option<&mut Quoted>, out: &mut dyn Write) 
     out.write_all(before.as_bytes())?;
     let mut encoder = EncoderWriter::new(&mut *out, &STANDARD);
     super::gzip::compressed(&mut encoder, |out| {
-        let facts = serde_json::to_vec(&facts::of(whole, profile, &lines, quoted))?;
+        let mut facts = facts::of(whole, profile, &lines, quoted);
+        (facts["answers"], facts["counters"]) =
+            (serde_json::to_value(tables)?, answers::counters(whole));
+        let facts = serde_json::to_vec(&facts)?;
         column(out, facts.into_iter().map(|it| [it]))?;
         let (samples, float) = (profile.samples.iter(), |it| f64::to_le_bytes(it as f64));
         column(out, samples.clone().map(|it| float(it.time)))?;

@@ -55,6 +55,14 @@ function trackRows(tracks, isOpen) {
   return [...rows, ...andMore(tracks.length - rows.length)];
 }
 
+/** @param {{label: string, heights: number[]}} counter */
+function counterRow({ label, heights }) {
+  const canvas = Object.assign(element("canvas", ""), { width: heights.length, height: 19 });
+  const pen = Object.assign(canvas.getContext("2d"), { fillStyle: "#8a9bb5" });
+  heights.forEach((percent, at) => pen.fillRect(at, 19, 1, -0.19 * percent));
+  return Object.assign(element("div", "track counter", element("span", "", label), canvas), { title: label });
+}
+
 /** The selected range in nanoseconds. */
 const range = () => [state.from ? 1e9 * state.from : -Infinity, state.to ? 1e9 * state.to : Infinity];
 
@@ -93,6 +101,7 @@ function startTimeline() {
   processes.flatMap((it) => [it, ...it.tracks]).forEach((track) => tracksById.set(track.id, track));
   const all = { id: "", label: "All", threads: [...facts.threads.keys()] };
   byId("tracks").replaceChildren(...trackRows([...(processes.length > 1 ? [all] : []), ...processes], facts.threads.length <= FEW_THREADS));
+  byId("tracks").append(...facts.counters.map(counterRow));
   byId("timeline").style.setProperty("--gutter", `${byId("tracks").offsetWidth - byId("tracks").clientWidth}px`);
 
   const decade = 10 ** Math.floor(Math.log10(facts.duration / 5));

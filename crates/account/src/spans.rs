@@ -1,0 +1,67 @@
+//! Why some calls or marks were not timed.
+
+use unspool_capture::{Lack, Shortfall};
+
+use crate::{Concern, Warning};
+
+pub(crate) fn warning(shortfall: &Shortfall) -> Option<Warning> {
+    let (count, name) = (shortfall.samples, &shortfall.runtime[..]);
+    let processes = format!("{count} process{}", if count == 1 { "" } else { "es" });
+    let (message, advice) = match shortfall.lack {
+        Lack::NoSuchFunction => return Some(Warning::new(Concern::Spans, no_such_function(name))),
+        Lack::TooManyFunctions => (
+            format!("{name} fits too many functions, so only some are timed"),
+            "give a narrower pattern",
+        ),
+        Lack::NeedsProbes => (
+            format!(
+                "{name} is not timed, since native code takes probes, which need BPF and Linux 6.10"
+            ),
+            "record as root or --via daemon, without --stacks copy or --stack-size",
+        ),
+        Lack::ProbeRefused => (
+            format!("{name} is not timed in {processes}, where probes were refused"),
+            "org.unspool.record-own allows them only in your own files: run a copy of the program, or record as root",
+        ),
+        Lack::NoSafeProbe => (
+            format!("{name} is not timed, since its code has no safe places for probes"),
+            "name its caller",
+        ),
+        Lack::ProbedLate => (
+            format!(
+                "{name} was probed only after its code was loaded in {processes}, so its first calls there may be missing"
+            ),
+            "for an exact count, give its own program as the command, or attach with -p",
+        ),
+        Lack::CalledTooOften => (
+            format!(
+                "{name} was no longer timed once its probes fired {count} times a second, which would have slowed the program"
+            ),
+            "name a function that is called less often",
+        ),
+        Lack::MarksLost => (
+            format!("{count} threads had no room for some of their marks"),
+            "send fewer, from fewer threads",
+        ),
+        _ => return None,
+    };
+    Some(Warning::new(Concern::Spans, message).advise(advice))
+}
+
+/// The sentence for a word, which has the nearest names on the lines after it.
+pub fn no_such_function(lines: &str) -> String {
+    let (word, nearest) = lines.split_once('\n').unwrap_or((lines, ""));
+    let missing = match word.contains("..") {
+        true => format!("no file has the USDT probes {word}"),
+        false => format!(
+            "no function is called {word}, or it is wholly inlined, has no symbol, or is a language's and had no sample"
+        ),
+    };
+    match nearest {
+        "" => missing,
+        _ => format!(
+            "{missing}; the nearest names are {}",
+            nearest.replace('\n', ", ")
+        ),
+    }
+}

@@ -1,0 +1,166 @@
+//! Where the probes go in one file. All of it is a job for the host.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use unspool_bpf::hits::IN_GO;
+use unspool_broker::protocol::{FileRequest, MAX_SITES, MappingClaim};
+use unspool_symtab::{ElfFunction, Form, SymbolTable, Usdt, read_from};
+use unspool_unwind::edges::{self, ENTRY, Part, RETURN, TAIL_CALL};
+use unspool_unwind::{Arch, Image};
+
+use super::calls::USDT;
+use crate::files::Opened;
+use crate::host::{Opener, open_one};
+use crate::span_words::{MAX_FUNCTIONS, Word};
+
+/// The most bytes of code under one name.
+const MAX_CODE: u64 = 16 << 20;
+
+/// What is timed under one name.
+pub(super) struct Target {
+    pub name: String,
+    /// The offset of each probe, that of its semaphore and the bits of its cookie. None if no place is safe.
+    pub sites: Option<Vec<[u64; 3]>>,
+}
+
+/// What one file has.
+pub(super) struct Survey {
+    pub targets: Vec<Target>,
+    /// Whether it is the runtime of a language, whose functions only samples show.
+    pub is_runtime: bool,
+    file: Arc<File>,
+    debug_file: Option<File>,
+}
+
+fn functions(table: &SymbolTable) -> impl Iterator<Item = ElfFunction<'_>> {
+    let all = table
+        .overlapping(0..u64::MAX)
+        .flat_map(|it| [it].into_iter().chain(table.aliases(it.offset)));
+    all.filter(|it| it.name.is_some_and(|it| !it.ends_with(b"@plt")))
+}
+
+fn function_sites(opened: &Opened, pieces: &[ElfFunction<'_>]) -> Option<Vec<[u64; 3]>> {
+    let arch =
+        Some(opened.image.as_ref()?.arch()).filter(|&it| Some(it) == Arch::of_process(false))?;
+    (pieces.iter().map(|it| it.len).sum::<u64>() <= MAX_CODE).then_some(())?;
+    // If a compiler has inlined a function's first lines everywhere, the rest is all that can be timed.
+    let last_entry = pieces
+        .iter()
+        .map(|it| it.origin().form)
+        .filter(|&it| it != Form::Cold)
+        .min()?
+        .max(Form::Copy);
+    let part = |it: &ElfFunction<'_>| {
+        let (mut code, form) = (vec![0; it.len as usize], it.origin().form);
+        opened.file.read_exact_at(&mut code, it.offset).ok()?;
+        Some(Part {
+            start: it.offset,
+            code,
+            is_entry: form != Form::Cold && form <= last_entry,
+        })
+    };
+    let edges = edges::find(arch, &pieces.iter().map(part).collect::<Option<Vec<_>>>()?)?;
+    let (is_go, sites) = (pieces[0].is_go(), edges.into_iter());
+    // Go jumps away only in wrappers.
+    let sites = sites.filter(|it| !is_go || it.1 != TAIL_CALL);
+    Some(
+        sites
+            .map(|(offset, bits)| [offset, 0, u64::from(bits) | (IN_GO * u64::from(is_go))])
+            .collect(),
+    )
+}
+
+fn usdt_sites(file: &File, ends: [&str; 2]) -> Option<Vec<[u64; 3]>> {
+    let all = Usdt::all(file);
+    let sites = |name: &str, edge: u8| {
+        // DTrace writes a dash for two underscores.
+        let name = name.trim().replace('-', "__");
+        let fitting = all
+            .iter()
+            .filter(|it| it.name == name || it.name.split_once(':').is_some_and(|it| it.1 == name));
+        Some(Vec::from_iter(
+            fitting.map(|it| [it.offset, it.semaphore, (USDT | edge).into()]),
+        ))
+        .filter(|it| !it.is_empty())
+    };
+    Some([sites(ends[0], ENTRY)?, sites(ends[1], RETURN)?].concat())
+}
+
+impl Survey {
+    pub fn of(
+        opener: &dyn Opener,
+        mapping: &MappingClaim,
+        file: File,
+        words: &[Word],
+    ) -> Option<Self> {
+        let opened = Opened::read(file)?;
+        let (image, mapping) = (opened.image.as_ref()?, mapping.clone());
+        let (build_id, link) = (image.build_id.clone(), image.debug_link.clone());
+        let debug_file = open_one(
+            opener,
+            &FileRequest::Debug {
+                mapping,
+                build_id,
+                link,
+            },
+        )
+        .ok();
+        // One of another build would put the probes in the wrong places.
+        let is_own = |it: &File| {
+            !image.build_id.is_empty()
+                && Image::read(read_from(it, 0)).is_some_and(|it| it.build_id == image.build_id)
+        };
+        let debug_file = debug_file.filter(is_own);
+        let table = SymbolTable::read(&opened.file, debug_file.as_ref()).ok()?;
+        let (mut targets, mut found) = (Vec::new(), BTreeMap::<_, BTreeMap<_, _>>::new());
+        for word in words {
+            if let Some(ends) = word.usdt() {
+                let sites = usdt_sites(&opened.file, ends);
+                targets.extend(sites.map(|it| (word.text.clone(), Some(it))));
+                continue;
+            }
+            let clue = word.clue();
+            for function in functions(&table)
+                .filter(|it| String::from_utf8_lossy(it.name.unwrap_or_default()).contains(clue))
+            {
+                let name = function.plain_name();
+                if word.fits(&name) && (found.len() <= MAX_FUNCTIONS || found.contains_key(&name)) {
+                    found
+                        .entry(name)
+                        .or_default()
+                        .insert(function.offset, function);
+                }
+            }
+        }
+        let of_function = |(name, pieces): (Cow<'_, str>, BTreeMap<_, _>)| {
+            (
+                name.into(),
+                function_sites(&opened, &Vec::from_iter(pieces.into_values())),
+            )
+        };
+        targets.extend(found.into_iter().map(of_function));
+        let target = |(name, sites): (_, Option<Vec<_>>)| Target {
+            name,
+            sites: sites.filter(|it| it.len() <= MAX_SITES),
+        };
+        Some(Self {
+            targets: targets.into_iter().map(target).collect(),
+            is_runtime: opened.runtime.is_some() && !functions(&table).any(|it| it.is_go()),
+            file: opened.file,
+            debug_file,
+        })
+    }
+
+    /// Its names that are most like a word.
+    pub fn nearest(&self, word: &Word) -> Vec<String> {
+        if word.usdt().is_some() {
+            return word.nearest(Usdt::all(&self.file).into_iter().map(|it| it.name));
+        }
+        let table = SymbolTable::read(&self.file, self.debug_file.as_ref()).unwrap_or_default();
+        word.nearest(functions(&table).map(|it| it.plain_name().into()))
+    }
+}

@@ -1,0 +1,136 @@
+//! Which functions the words of `--span` mean.
+
+use glob::Pattern;
+
+/// The most functions that are timed.
+pub(crate) const MAX_FUNCTIONS: usize = 32;
+const NEAREST_NAMES: usize = 5;
+/// How alike two names must be to be near, from 0 to 1.
+const LEAST_LIKENESS: f64 = 0.75;
+
+/// A name, a pattern, or a pair of USDT probes.
+pub(crate) struct Word {
+    pub text: String,
+    pattern: Option<Pattern>,
+}
+
+/// Without the type arguments that end it.
+fn stem(name: &str) -> &str {
+    let mut depth = 0;
+    let is_outside = |letter| {
+        depth += i32::from(letter == '>') - i32::from(letter == '<');
+        depth <= 0
+    };
+    let start = name
+        .ends_with('>')
+        .then(|| name.rfind(is_outside))
+        .flatten();
+    start.map_or(name, |it| name[..it].trim_end_matches(':'))
+}
+
+/// A name, and what is left of it after each of its scopes.
+fn endings(name: &str) -> impl Iterator<Item = &str> {
+    let inner = name
+        .match_indices([':', '.', '/'])
+        .map(|it| &name[it.0 + 1..]);
+    std::iter::once(name).chain(inner)
+}
+
+impl Word {
+    pub fn all(lines: &str) -> Vec<Self> {
+        let word = |line: &str| {
+            let text = line.trim().trim_end_matches("()");
+            let pattern = text
+                .contains(['*', '?', '['])
+                .then(|| Pattern::new(text).ok());
+            Self {
+                text: text.into(),
+                pattern: pattern.flatten(),
+            }
+        };
+        lines.lines().map(word).collect()
+    }
+
+    /// The names of its two probes.
+    pub fn usdt(&self) -> Option<[&str; 2]> {
+        self.text.split_once("..").map(Into::into)
+    }
+
+    /// What the symbol of each function that fits must hold. It spares demangling all the others.
+    pub fn clue(&self) -> &str {
+        let last = stem(&self.text)
+            .rsplit("::")
+            .next()
+            .filter(|it| !it.contains('[') && !it.contains("operator"));
+        let runs = last
+            .unwrap_or_default()
+            .split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        runs.max_by_key(|it| it.len()).unwrap_or_default()
+    }
+
+    pub fn fits(&self, name: &str) -> bool {
+        let is_it = |part: &str| {
+            part == self.text || self.pattern.as_ref().is_some_and(|it| it.matches(part))
+        };
+        name == self.text || endings(stem(name)).any(is_it)
+    }
+
+    /// The few names that are most like it, the likeliest first.
+    pub fn nearest(&self, names: impl Iterator<Item = String>) -> Vec<String> {
+        let last = |name: &str| {
+            endings(stem(name))
+                .last()
+                .unwrap_or_default()
+                .to_lowercase()
+        };
+        let own = last(self.usdt().map_or(&self.text, |it| it[0]));
+        let rate = |name: String| {
+            let other = last(&name);
+            let floor = if other.contains(&own) {
+                LEAST_LIKENESS
+            } else {
+                0.0
+            };
+            Some((strsim::jaro_winkler(&own, &other).max(floor), name))
+                .filter(|it| it.0 >= LEAST_LIKENESS)
+        };
+        let mut near = Vec::from_iter(names.filter_map(rate));
+        near.sort_by(|a, b| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1)));
+        near.dedup();
+        near.into_iter()
+            .take(NEAREST_NAMES)
+            .map(|it| it.1)
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_a_whole_name_or_its_last_parts() {
+        for (word, name, fits) in [
+            ("handle", "handle", true),
+            (" handle() ", "app::Server::handle<std::vector<int>>", true),
+            ("Server::handle", "app::Server::handle::<u8>", true),
+            ("(*Server).handle", "example/app.(*Server).handle", true),
+            ("handle_*", "app.Views.handle_get", true),
+            ("operator>", "Key::operator>", true),
+            ("handle", "mishandle", false),
+            ("handle", "handle::{{closure}}", false),
+            ("handle", "call<app::handle>", false),
+        ] {
+            assert_eq!(Word::all(word)[0].fits(name), fits, "{word} {name}");
+        }
+    }
+
+    #[test]
+    fn a_slip_gets_the_nearest_names() {
+        let names = ["main", "app::handle_request", "handle_reply", "free"].map(String::from);
+        assert_eq!(
+            Word::all("handleRequest")[0].nearest(names.into_iter()),
+            ["app::handle_request", "handle_reply"]
+        );
+    }
+}

@@ -1,0 +1,114 @@
+//! Slow calls against typical ones.
+
+pub(crate) mod calls;
+pub(crate) mod contrast;
+pub(crate) mod lengths;
+mod picture;
+mod select;
+
+use unspool_capture::Timing;
+
+use crate::sample::StackSample;
+use crate::timelines::Timelines;
+use crate::{Profile, TooManyStacks, nanoseconds};
+use calls::{Call, Timed};
+use contrast::Contrast;
+use lengths::Lengths;
+
+/// Unless a time is given, the slow calls are the longest one in so many, if they took this many times the median.
+const ONE_SLOW_IN: usize = 100;
+const LEAST_SLOWNESS: f64 = 1.5;
+
+/// What is known of the selected calls of one name.
+pub struct SpanReport<'a> {
+    /// Their name.
+    pub timed: &'a Timed,
+    /// Their lengths.
+    pub lengths: Lengths,
+    /// The longest first.
+    pub calls: Vec<Call>,
+    /// The slow ones are those above this many nanoseconds.
+    pub threshold: u64,
+}
+
+impl Profile {
+    /// The name with the most time first.
+    pub fn spans(&self) -> Vec<SpanReport<'_>> {
+        let summary = &self.summary;
+        let settings = summary.account.description.as_ref().map(|it| &it.settings);
+        let recorded = settings
+            .and_then(|it| it.slower_than)
+            .map(|it| 1000 * u64::from(it));
+        let given = summary
+            .slower_than
+            .map(|it| nanoseconds(Some(it), 0))
+            .max(recorded);
+        // Calls that were only counted have no time and no thread.
+        let is_whole = summary.from.is_none() && summary.to.is_none() && !summary.is_of_some_tasks;
+        let mut all = Vec::from_iter(self.chosen_calls().into_iter().map(|(timed, mut calls)| {
+            calls.retain(|it| is_whole || it.length > recorded.unwrap_or(0));
+            let counted = timed.counted.iter().copied().filter(|_| is_whole);
+            let lengths = Lengths::of(
+                calls
+                    .iter()
+                    .map(|it| (it.length, 1))
+                    .chain(counted)
+                    .collect(),
+            );
+            let longest_usual = calls
+                .get(calls.len().div_ceil(ONE_SLOW_IN))
+                .map_or(u64::MAX, |it| it.length);
+            let threshold =
+                given.unwrap_or(longest_usual.max((lengths.median as f64 * LEAST_SLOWNESS) as u64));
+            SpanReport {
+                timed,
+                lengths,
+                calls,
+                threshold,
+            }
+        }));
+        all.sort_by_key(|it| std::cmp::Reverse(it.lengths.total));
+        all
+    }
+}
+
+impl SpanReport<'_> {
+    /// None if no call is slow. `whole` has every thread, state and moment, and the waits of goroutines.
+    pub fn contrast<'a>(&self, whole: &'a Profile) -> Result<Option<Contrast<'a>>, TooManyStacks> {
+        let slow = &self.calls[..self.calls.partition_point(|it| it.length > self.threshold)];
+        let rest = &self.timed.calls[self
+            .timed
+            .calls
+            .partition_point(|it| it.length > self.threshold)..];
+        let rest = Some(&self.calls[slow.len()..])
+            .filter(|it| !it.is_empty())
+            .unwrap_or(rest);
+        let (typical, spans) = (
+            &rest[rest.len() / 4..rest.len() - rest.len() / 4],
+            &whole.summary.spans,
+        );
+        let contrast = || {
+            Contrast::of(
+                whole,
+                &Timelines::of(whole),
+                spans,
+                &self.timed.name,
+                [typical, slow],
+            )
+        };
+        (!slow.is_empty()).then(contrast).transpose()
+    }
+
+    /// The share of the function's time that is in none of its timed calls, as where it was inlined.
+    pub fn untimed_share(&self, whole: &Profile) -> f64 {
+        let passes = whole.stacks_through(|it| whole.function(it).plain_name() == self.timed.name);
+        let weigh = |it: &StackSample| it.weight as f64 * f64::from(passes[it.stack as usize]);
+        let all: f64 = whole.samples.iter().map(weigh).sum();
+        let inside: f64 = whole.samples_in(&self.timed.calls).iter().map(weigh).sum();
+        if self.timed.timing == Timing::Probes && all > 0.0 {
+            (1.0 - inside / all).max(0.0)
+        } else {
+            0.0
+        }
+    }
+}
