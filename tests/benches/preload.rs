@@ -5,7 +5,7 @@
 use std::process::Command;
 
 use serde_json::Value;
-use unspool_tests::{Scratch, program, run};
+use unspool_tests::{Scratch, median, program, run, wanted_parts};
 
 const SAMPLED_ROUNDS: usize = 15;
 const SLOW_ROUNDS: usize = 3;
@@ -41,11 +41,6 @@ fn report(scratch: &Scratch, recording: &str) -> Value {
         "unspool record -q {recording} >/dev/null; unspool report --json --no-inlines; rm unspool.syscap"
     );
     serde_json::from_str(&shell(scratch, &script)).unwrap()
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn known(scratch: &Scratch) {
@@ -258,7 +253,6 @@ fn main() {
     for (name, text) in [("timed", TIMED), ("parse.py", PARSE), ("regex.cc", COMPILE)] {
         scratch.write(name, text);
     }
-    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
     let parts = [
         ("known", known as fn(&Scratch)),
         ("valgrind", beside_valgrind),
@@ -266,9 +260,5 @@ fn main() {
         ("trace", trace),
         ("sizes", sizes),
     ];
-    for (name, part) in parts {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
-            part(&scratch);
-        }
-    }
+    wanted_parts(parts).for_each(|part| part(&scratch));
 }

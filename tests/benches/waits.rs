@@ -12,7 +12,8 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 use serde_json::Value;
 use unspool_tests::{
-    Bus, Running, Scratch, User, children, debian13, isolate_this_program, program, run, wait_until,
+    Bus, Running, Scratch, User, children, debian13, isolate_this_program, median, program, run,
+    wait_until, wanted_parts,
 };
 
 const ROUNDS: usize = 9;
@@ -24,11 +25,6 @@ const USERS: [(&str, User); 3] = [
 ];
 
 struct Bench(Scratch);
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)
@@ -285,18 +281,11 @@ fn main() {
     bench
         .0
         .compile("waits.c", &["-pthread", "-Wno-unused-result"]);
-    let wanted: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|it| !it.starts_with('-'))
-        .collect();
-    for (name, part) in [
+    let parts = [
         ("shares", Bench::shares as fn(&Bench)),
         ("ping", Bench::ping),
         ("sleepers", Bench::sleepers),
         ("redis", Bench::redis),
-    ] {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
-            part(&bench);
-        }
-    }
+    ];
+    wanted_parts(parts).for_each(|part| part(&bench));
 }

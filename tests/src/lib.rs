@@ -4,6 +4,7 @@
 //! processes, mounts, users and, with [`Bus`], a system bus.
 
 mod arena;
+mod bench;
 mod bundled;
 mod bus;
 pub mod client;
@@ -16,6 +17,7 @@ mod scratch;
 mod store;
 mod users;
 
+pub use bench::{median, wanted_parts};
 pub use bundled::bundled_kallsyms;
 pub use bus::{Bus, PARANOID};
 pub use client::Client;

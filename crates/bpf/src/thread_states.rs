@@ -94,7 +94,8 @@ impl ThreadStates {
     /// Keeps the weights of the [`TASK`]'s ticks near its true time on a CPU, or leaves the program.
     ///
     /// A clock misses the scheduler's own time, and short runs that its interrupt has itself started.
-    /// It would also count the part of a switch that is in a wait.
+    /// It would also count the part of a switch that is in a wait. Only ticks soon after a switch make
+    /// up for that, or a long run would be charged with the short ones before it.
     pub fn weigh_tick(&self, code: &mut Assembler) {
         let periods = |count: u64| self.period() * count;
         self.look_up(code, TASK, false);
@@ -103,22 +104,31 @@ impl ThreadStates {
             let is_timed = entry(word::ARRIVED).differs(0);
             code.when(is_timed.clone(), |code| {
                 helper!(code, Time);
+                code.set(fact::WEIGHT, RESULT - entry(word::ARRIVED));
                 Self::end_run(code, RESULT);
                 note(code, word::ARRIVED, RESULT);
             });
             code.when(is_timed | entry(word::SINCE).above(LONG_AGO), |code| {
-                // This is never negative, unlike the debt.
-                code.set_result(entry(word::DEBT) + periods(SLACK_PERIODS + 1));
-                code.finish_if(RESULT.below(periods(2)), 0);
-                code.set(fact::WEIGHT, self.period());
-                code.when(RESULT.above(periods(2 * SLACK_PERIODS)), |code| {
-                    code.set(
-                        fact::WEIGHT,
-                        ((RESULT - periods(2 * SLACK_PERIODS)) >> 2) + self.period(),
-                    );
-                });
+                let is_short = || Value::from(fact::WEIGHT).below(self.period() >> 2);
+                let is_period = !is_short() & Value::from(fact::WEIGHT).below(periods(3) >> 1);
+                code.when(is_period, |code| code.set(fact::WEIGHT, self.period()));
+                code.when(is_short(), |code| self.settle_debt(code));
                 note(code, word::DEBT, entry(word::DEBT) - fact::WEIGHT);
             });
+        });
+    }
+
+    fn settle_debt(&self, code: &mut Assembler) {
+        let periods = |count: u64| self.period() * count;
+        // This is never negative, unlike the debt.
+        code.set_result(entry(word::DEBT) + periods(SLACK_PERIODS + 1));
+        code.finish_if(RESULT.below(periods(2)), 0);
+        code.set(fact::WEIGHT, self.period());
+        code.when(RESULT.above(periods(2 * SLACK_PERIODS)), |code| {
+            code.set(
+                fact::WEIGHT,
+                ((RESULT - periods(2 * SLACK_PERIODS)) >> 2) + self.period(),
+            );
         });
     }
 

@@ -8,7 +8,9 @@ mod shares;
 
 use std::process::{Command, Stdio};
 
-use unspool_tests::{Running, Scratch, isolate_this_program, program, repository, run};
+use unspool_tests::{
+    Running, Scratch, isolate_this_program, program, repository, run, wanted_parts,
+};
 
 const CACHE: &str = "/var/cache/unspool-tests";
 const PYTHONS: [&str; 8] = [
@@ -111,7 +113,6 @@ fn main() {
     // Every JDK can compile this part of the oldest one's source.
     bench.run("/usr/bin/python3 -m zipfile -e CACHE/jdk8/src.zip jdk");
     bench.run("/usr/bin/python3 -m zipfile -e CACHE/jars/async-profiler-4.1.jar async-profiler");
-    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
     let parts: [(_, fn(&Bench)); 5] = [
         ("chains", chains::print),
         ("real", real::print),
@@ -119,9 +120,5 @@ fn main() {
         ("cost", cost::print),
         ("goroutines", goroutines::print),
     ];
-    for (name, part) in parts {
-        if wanted.is_empty() || wanted.iter().any(|it| it == name) {
-            part(&bench);
-        }
-    }
+    wanted_parts(parts).for_each(|part| part(&bench));
 }

@@ -339,9 +339,9 @@ fn every_view_leads_from_a_slow_call_to_its_holder() {
             ask("counter list"),
         );
         assert!(
-            markers.contains("500") && counters.contains("Resident"),
+            markers.contains("500") && counters.contains("Memory") && counters.contains("Written"),
             "{markers} {counters}"
         );
-        assert!(ask("profile markers --search flush_log").contains("look_up"));
+        assert!(ask("profile markers --search writer").contains("woken by writer"));
     });
 }

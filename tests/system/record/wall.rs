@@ -408,3 +408,22 @@ fn the_client_crate_gives_each_wait_its_state() {
         assert!(recording.statistics().account().weight_in(State::Blocked) >= longest);
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_long_run_is_not_charged_with_the_short_ones_before_it() {
+    isolated(|| {
+        let place = place_with_waits();
+        let recorded =
+            super::spans::urgently(&place, User::Root, "--wall -- ./waits bursts 30 >truth");
+        let (truth, report) = (
+            truth(&place),
+            report(&recorded, "--state running --focus compute"),
+        );
+        assert_near(
+            number(&report["weight"]),
+            truth["compute"],
+            0.06 * truth["compute"],
+        );
+    });
+}

@@ -44,7 +44,7 @@ impl<'a> Span<'a> {
                 .flatten();
             let causes = contrast
                 .iter()
-                .flat_map(|it| it.causes(&report.timed.name, holders, MAX_CAUSES))
+                .flat_map(|it| it.causes(holders, MAX_CAUSES))
                 .collect();
             let untimed = if is_explained {
                 report.untimed_share(whole)

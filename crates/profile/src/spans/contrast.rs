@@ -19,9 +19,8 @@ const COMMON: f64 = 0.8;
 const DOMINANT: f64 = 0.7;
 /// Causes with less of the difference are left out.
 const LEAST_SHARE: f64 = 0.02;
-/// A longer chain keeps its innermost functions and so many of the outermost.
+/// A long chain keeps so many of its innermost functions.
 const INNER_FUNCTIONS: usize = 3;
-const OUTER_FUNCTIONS: usize = 2;
 
 /// A state, and whether it is a wait for the GIL.
 pub(super) const KINDS: [(State, bool); 4] = [
@@ -162,7 +161,7 @@ impl<'a> Contrast<'a> {
     }
 
     /// The largest first. Each is a callee at which the two sides part, or the time of a function that they share.
-    pub fn causes(&self, name: &str, holders: Option<&Holders<'_>>, most: usize) -> Vec<Cause> {
+    pub fn causes(&self, holders: Option<&Holders<'_>>, most: usize) -> Vec<Cause> {
         let (mut totals, mut children) = (self.own.clone(), vec![Vec::new(); self.nodes.len()]);
         for (at, node) in self.nodes.iter().enumerate().skip(1).rev() {
             let (parent, own) = (node.parent as usize, totals[at]);
@@ -230,7 +229,7 @@ impl<'a> Contrast<'a> {
             Cause {
                 state: KINDS[kind].0,
                 is_for_gil: KINDS[kind].1,
-                at: self.whereabouts(node as u32, heaviest.map_or(ROOT, |it| it.0.stack), name),
+                at: self.whereabouts([node, top], heaviest.map_or(ROOT, |it| it.0.stack)),
                 means: means(it).map(|it| it as u64),
                 calls: FxHashSet::from_iter(samples.iter().map(|it| it.1)).len(),
                 holder: holders
@@ -241,18 +240,13 @@ impl<'a> Contrast<'a> {
         found.iter().take(most).map(cause).collect()
     }
 
-    fn whereabouts(&self, node: u32, stack: u32, name: &str) -> Whereabouts {
-        let mut functions =
-            Vec::from_iter(path(&self.nodes, node).map(|it| self.nodes[it as usize].key));
-        // The callers of a mark's code say little.
-        let is_cut = functions
-            .last()
-            .is_some_and(|&it| self.profile.function(it).plain_name() == name);
-        let outer = functions
-            .len()
-            .saturating_sub(OUTER_FUNCTIONS * usize::from(is_cut));
-        functions
-            .drain((INNER_FUNCTIONS + OUTER_FUNCTIONS * usize::from(!is_cut)).min(outer)..outer);
+    /// A cause's times are those of `top`, so that and its caller are named however far in `node` is.
+    fn whereabouts(&self, [node, top]: [usize; 2], stack: u32) -> Whereabouts {
+        let chain = || path(&self.nodes, node as u32);
+        let below = chain().take_while(|&it| it as usize != top).count();
+        let mut functions = Vec::from_iter(chain().map(|it| self.nodes[it as usize].key));
+        functions.drain(INNER_FUNCTIONS.min(below)..below);
+        functions.truncate(INNER_FUNCTIONS + 2);
         let line = self
             .profile
             .telling_frames(stack)

@@ -105,10 +105,16 @@ impl SpanReport<'_> {
         let weigh = |it: &StackSample| it.weight as f64 * f64::from(passes[it.stack as usize]);
         let all: f64 = whole.samples.iter().map(weigh).sum();
         let inside: f64 = whole.samples_in(&self.timed.calls).iter().map(weigh).sum();
-        if self.timed.timing == Timing::Probes && all > 0.0 {
-            (1.0 - inside / all).max(0.0)
-        } else {
-            0.0
+        // Each call spends a part of its probes' time before it begins or after it ends.
+        let description = whole.summary.account.description.as_ref();
+        let probes = description.and_then(|it| it.probe_cost).unwrap_or(0) as f64
+            * self.timed.calls.len() as f64;
+        let timed: f64 = self.timed.calls.iter().map(|it| it.length as f64).sum();
+        match all - inside - probes {
+            outside if outside > 0.0 && self.timed.timing == Timing::Probes => {
+                outside / (outside + timed)
+            }
+            _ => 0.0,
         }
     }
 }

@@ -15,7 +15,8 @@ pub fn all<'a>(profile: &Profile, main_track: impl Fn(i32) -> Option<(usize, &'a
         let counts = points.iter().zip(before).map(|(it, before)| it.1 - before);
         Some(json!({
             "name": printable(&series.name),
-            "category": if series.is_sum() { "Bandwidth" } else { "Memory" },
+            // A track of a category that the Profiler knows does not show its name.
+            "category": if series.is_sum() { "I/O" } else { "Memory" },
             "description": printable(format!("{}: {}", series.category, series.name)),
             "pid": pid,
             "mainThreadIndex": track,
