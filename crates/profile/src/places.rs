@@ -13,6 +13,8 @@ use crate::{Amount, Profile, Tail, Woken};
 const CALLERS: usize = 3;
 /// The libraries whose insides say little about why a program waits.
 const RUNTIMES: &str = "libc. libc- libpthread libstdc++ libc++ ld- libgomp [vdso]";
+/// Those of C++ and Rust are mostly inside the program.
+const STANDARD: &str = "std:: <std:: core:: <core:: __gthread";
 
 /// The end of a stack, as far as it says where the program is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +62,7 @@ impl Profile {
                 kind(it),
                 FunctionKind::Kernel | FunctionKind::CutOff | FunctionKind::Task
             ) && !starts_with_any(self.library_name(it.function), RUNTIMES)
+                && !starts_with_any(name, STANDARD)
                 && !unspool_languages::ALL
                     .iter()
                     .any(|it| it.is_standard(name, file))

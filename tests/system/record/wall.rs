@@ -416,10 +416,7 @@ fn a_long_run_is_not_charged_with_the_short_ones_before_it() {
         let place = place_with_waits();
         let recorded =
             super::spans::urgently(&place, User::Root, "--wall -- ./waits bursts 30 >truth");
-        let (truth, report) = (
-            truth(&place),
-            report(&recorded, "--state running --focus compute"),
-        );
+        let (truth, report) = (truth(&place), report(&recorded, "--focus compute"));
         assert_near(
             number(&report["weight"]),
             truth["compute"],
