@@ -29,9 +29,9 @@ pub(crate) fn warning(shortfall: &Shortfall) -> Option<Warning> {
         ),
         Lack::ProbedLate => (
             format!(
-                "{name} was probed only after its code was loaded in {processes}, so its first calls there may be missing"
+                "calls of {name} are missing for up to 25 ms after a fork, an exec or the opening of its library, in {processes}"
             ),
-            "for an exact count, give its own program as the command, or attach with -p",
+            "attach with -p once they run; if they end sooner, `report --focus` still has its time",
         ),
         Lack::CalledTooOften => (
             format!(
@@ -54,7 +54,7 @@ pub fn no_such_function(lines: &str) -> String {
     let missing = match word.contains("..") {
         true => format!("no file has the USDT probes {word}"),
         false => format!(
-            "no function is called {word}, or it is wholly inlined, has no symbol, or is a language's and had no sample"
+            "no function is called {word} (it may be wholly inlined, in a stripped file, or in Python, Java or JavaScript and never sampled)"
         ),
     };
     match nearest {

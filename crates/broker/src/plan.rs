@@ -77,9 +77,9 @@ impl Plan {
         let mut request = request(settings, Target::Everything);
         let is_clock = settings.event.as_deref().is_none_or(EventType::is_clock);
         let conflict = match (is_clock, settings.frequency, settings.period) {
-            (false, ..) if request.wall => {
-                Some("wall-clock time cannot be sampled by another event")
-            }
+            (false, ..) if request.wall => Some(
+                "wall-clock time, which spans and marks need too, cannot be sampled by another event",
+            ),
             _ if settings.memory == Some(true) && settings.trace == Some(true) => {
                 Some("record memory or a trace, not both")
             }

@@ -21,7 +21,7 @@ crate::named_enum! {
     pub enum SpanKind {
         /// One call, whose samples are in the capture.
         Call = "call",
-        /// Calls whose end was not seen. They have no length.
+        /// Calls whose end was not seen. A length says for how long that was awaited.
         Unfinished = "unfinished",
         /// Calls of about this length, whose samples were left out.
         Counted = "counted",

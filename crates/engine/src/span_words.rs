@@ -1,6 +1,7 @@
 //! Which functions the words of `--span` mean.
 
 use glob::Pattern;
+use unspool_symtab::{Dots, demangle};
 
 /// The most functions that are timed.
 pub(crate) const MAX_FUNCTIONS: usize = 32;
@@ -11,6 +12,8 @@ const LEAST_LIKENESS: f64 = 0.75;
 /// A name, a pattern, or a pair of USDT probes.
 pub(crate) struct Word {
     pub text: String,
+    /// Those of one overload, without spaces.
+    parameters: String,
     pattern: Option<Pattern>,
 }
 
@@ -36,15 +39,50 @@ fn endings(name: &str) -> impl Iterator<Item = &str> {
     std::iter::once(name).chain(inner)
 }
 
+/// A name, and the list of parameters that ends it, if one does.
+fn split_parameters(name: &str) -> (&str, &str) {
+    let (mut depth, head) = (0, name.trim_end_matches(" const"));
+    let is_outside = |letter| {
+        depth += i32::from(letter == ')') - i32::from(letter == '(');
+        depth <= 0
+    };
+    let start = head
+        .ends_with(')')
+        .then(|| head.rfind(is_outside))
+        .flatten();
+    name.split_at(
+        start
+            .filter(|&it| !name[..it].ends_with("operator"))
+            .unwrap_or(name.len()),
+    )
+}
+
+/// The other ways in which people write a method: Go's without its pointer, and Rust's by its type or its trait.
+fn other_spellings(name: &str) -> Vec<String> {
+    let scopes = name.strip_prefix('<').and_then(|it| it.rsplit_once(">::"));
+    match scopes {
+        Some((scopes, method)) => scopes
+            .split(" as ")
+            .map(|it| format!("{}::{method}", stem(it)))
+            .collect(),
+        None => Vec::from_iter(
+            name.contains("(*")
+                .then(|| name.replacen("(*", "", 1).replacen(')', "", 1)),
+        ),
+    }
+}
+
 impl Word {
     pub fn all(lines: &str) -> Vec<Self> {
         let word = |line: &str| {
-            let text = line.trim().trim_end_matches("()");
+            let line = demangle(line.trim().as_bytes(), Dots::AreScopes);
+            let (text, parameters) = split_parameters(&line);
             let pattern = text
                 .contains(['*', '?', '['])
                 .then(|| Pattern::new(text).ok());
             Self {
                 text: text.into(),
+                parameters: parameters.replace(' ', ""),
                 pattern: pattern.flatten(),
             }
         };
@@ -72,7 +110,14 @@ impl Word {
         let is_it = |part: &str| {
             part == self.text || self.pattern.as_ref().is_some_and(|it| it.matches(part))
         };
-        name == self.text || endings(stem(name)).any(is_it)
+        let (name, parameters) = split_parameters(name);
+        let is_any = matches!(&self.parameters[..], "" | "()") || parameters.is_empty();
+        let has_ending =
+            |name: &str| endings(name).any(|it| it == self.text) || endings(stem(name)).any(is_it);
+        (has_ending(name) || other_spellings(stem(name)).iter().any(|it| has_ending(it)))
+            && (is_any
+                || parameters.replace(' ', "").trim_end_matches("const")
+                    == self.parameters.trim_end_matches("const"))
     }
 
     /// The few names that are most like it, the likeliest first.
@@ -86,7 +131,9 @@ impl Word {
         let own = last(self.usdt().map_or(&self.text, |it| it[0]));
         let rate = |name: String| {
             let other = last(&name);
-            let floor = if other.contains(&own) {
+            let floor = if name.contains(&format!("{}::", self.text)) {
+                1.0
+            } else if other.contains(&own) {
                 LEAST_LIKENESS
             } else {
                 0.0
@@ -117,6 +164,16 @@ mod tests {
             ("(*Server).handle", "example/app.(*Server).handle", true),
             ("handle_*", "app.Views.handle_get", true),
             ("operator>", "Key::operator>", true),
+            ("Cart::operator()", "shop::Cart::operator()", true),
+            ("Cart::operator()", "shop::Cart::operator()(int)", true),
+            ("add(int,char *)", "Cart::add(int, char*) const", true),
+            ("add", "Cart::add(int)", true),
+            ("add(int)", "Cart::add(double)", false),
+            ("total<int>", "shop::total<int>", true),
+            ("_ZN4shop2swEi", "shop::sw", true),
+            ("Server::go", "<app::Server<T> as app::Run>::go", true),
+            ("Run::go", "<app::Server as app::Run>::go", true),
+            ("main.Server.Handle", "main.(*Server).Handle", true),
             ("handle", "mishandle", false),
             ("handle", "handle::{{closure}}", false),
             ("handle", "call<app::handle>", false),

@@ -35,7 +35,10 @@ pub(crate) fn spans_called(word: &str, names: &[&str]) -> Vec<usize> {
             name.strip_suffix(word)
                 .is_some_and(|it| it.ends_with([':', '.', ' ']))
         },
-        &|name| name.contains(word) || pattern.as_ref().is_some_and(|it| it.matches(name)),
+        &|name| {
+            name.contains(word.trim_end_matches("()"))
+                || pattern.as_ref().is_some_and(|it| it.matches(name))
+        },
     ];
     let mut found = tests
         .into_iter()

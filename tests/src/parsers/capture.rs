@@ -105,6 +105,7 @@ pub fn answers(input: &[u8]) {
     }
     for span in profile.spans() {
         assert!(span.lengths.median <= span.lengths.longest && span.untimed_share(&profile) <= 1.0);
+        span.hung(&profile);
         if let Some(contrast) = span.contrast(&profile).unwrap() {
             contrast.causes(holders.as_ref(), 3);
             contrast.write_svg("f", &mut sink()).unwrap();

@@ -169,6 +169,30 @@ fn the_critical_path_of_a_build_is_its_longest_way() {
 
 #[test]
 #[ignore = "needs root; run tests/run"]
+fn the_last_child_is_on_the_path_of_a_parent_that_exits_at_once() {
+    isolated(|| {
+        let place = Place::new();
+        let recorded = place
+            .start(User::Root, "--wall -- sh -c 'sleep 0.1; sleep 0.2; true'")
+            .succeed();
+        let report = report(&recorded, "--critical-path --min-percent 0");
+        let names = Vec::from_iter(
+            list(&report["critical_path"]["steps"])
+                .iter()
+                .map(|it| it["name"].as_str().unwrap()),
+        );
+        assert!(
+            names.len() == 3
+                && ["sh -c", "sleep 0.1", "sleep 0.2"]
+                    .iter()
+                    .all(|it| names.contains(it)),
+            "{names:?}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
 fn waits_have_their_count_and_their_lengths() {
     isolated(|| {
         let place = super::wall::place_with_waits();

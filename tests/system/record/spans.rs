@@ -176,6 +176,8 @@ fn each_way_out_of_a_function_is_timed_or_counted_as_unfinished() {
         for (name, calls, timed) in [
             ("app::recurses", 150.0, 150.0..=150.0),
             ("app::throws", 100.0, 25.0..=25.0),
+            ("app::adds(int)", 50.0, 50.0..=50.0),
+            ("app::adds(double)", 100.0, 100.0..=100.0),
             ("app::jumps", 50.0, 25.0..=25.0),
             ("app::catches", 50.0, 1.0..=50.0),
             ("app::ends_in_a_jump", 50.0, 1.0..=50.0),
@@ -183,6 +185,7 @@ fn each_way_out_of_a_function_is_timed_or_counted_as_unfinished() {
             ("getppid", 50.0, 50.0..=50.0),
         ] {
             let span = span(&report, name);
+            assert_eq!(span["hung"], serde_json::json!([]));
             let count = number(&span["count"]);
             assert!(
                 timed.contains(&count) && count + number(&span["unfinished"]) == calls,
@@ -291,6 +294,36 @@ fn only_slow_calls_take_room_and_all_are_counted() {
         assert_cause(span, "back_off", "blocked");
         // The program ran for a millisecond in every two calls.
         assert!(recorded.samples_of(span["slowest"][0]["pid"].as_i64().unwrap() as i32) < 700);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_call_that_hangs_is_shown_with_where_it_is() {
+    isolated(|| {
+        let place = place();
+        for words in [
+            "-d 1s -- ./server hang 100 100",
+            "-d 1s --slower-than 200ms -- ./server hang 100 100",
+            "--slower-than 200ms -- ./server alarm 100 100",
+        ] {
+            let recorded = place
+                .start(User::Root, &format!("--span handle_request {words}"))
+                .finish();
+            recorded.assert_says("had not ended after");
+            let report = report(&recorded, "--no-inlines");
+            let span = span(&report, "handle_request");
+            let [hung] = list(&span["hung"]) else {
+                panic!("{span:#}")
+            };
+            assert!(
+                span["count"] == 57
+                    && hung["state"] == "blocked"
+                    && number(&hung["length"]) > 0.3e9,
+                "{span:#}"
+            );
+            assert_eq!(hung["functions"][1], "handle_request");
+        }
     });
 }
 

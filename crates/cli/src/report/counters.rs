@@ -28,7 +28,7 @@ pub fn text(profile: &Profile) -> TextTable {
         );
         format!(
             "{height:>12} {}  {}",
-            if it.is_sum() { "in all " } else { "at most" },
+            if it.is_sum() { "or more" } else { "at most" },
             printable(what)
         )
     };
@@ -37,7 +37,7 @@ pub fn text(profile: &Profile) -> TextTable {
         rows.is_empty()
             .then(|| "  none: only a command or named processes have them, after 50 ms".into()),
     );
-    ("       value          counter".into(), rows)
+    ("       value          counter; a process's are read five times a second, and its I/O includes that of children that have ended".into(), rows)
 }
 
 pub fn json(profile: &Profile) -> Value {

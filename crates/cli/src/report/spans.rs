@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use unspool_capture::Timing;
 use unspool_profile::{
-    Call, Cause, Contrast, Holders, Link, Profile, Row, SpanReport, Table, TooManyStacks,
+    Call, Cause, Contrast, Holders, Hung, Link, Profile, Row, SpanReport, Table, TooManyStacks,
 };
 
 use super::holders::{doing, holding_as_json, holding_in_words, link_to};
@@ -25,7 +25,16 @@ pub struct Span<'a> {
     listed: usize,
     contrast: Option<Contrast<'a>>,
     causes: Vec<Cause>,
+    hung: Vec<Hung>,
     untimed: f64,
+}
+
+fn calls(count: u64, kind: &str) -> String {
+    format!(
+        "{} {kind}call{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 impl<'a> Span<'a> {
@@ -53,6 +62,7 @@ impl<'a> Span<'a> {
             };
             Ok(Self {
                 whole,
+                hung: report.hung(whole),
                 report,
                 listed: listed * usize::from(is_explained),
                 contrast,
@@ -91,9 +101,9 @@ impl<'a> Span<'a> {
         let unfinished = (timed.unfinished > 0)
             .then(|| format!(" and {} unfinished", grouped(timed.unfinished)));
         let title = format!(
-            "{}: {} calls{}, {}",
+            "{}: {}{}, {}",
             printable(&timed.name),
-            grouped(it.count),
+            calls(it.count, ""),
             unfinished.unwrap_or_default(),
             self.method()
         );
@@ -102,8 +112,20 @@ impl<'a> Span<'a> {
         let mut rows = vec![format!(
             "  median {median}, p90 {p90}, p99 {p99}, longest {longest}, in all {total}"
         )];
+        rows.retain(|_| it.count > 0);
+        rows.extend(self.hung.iter().take(self.listed.max(1)).map(|it| {
+            let (length, who, at) = (
+                time(it.call.length),
+                self.caller(&it.call).0,
+                code_in_words(self.whole, &it.at),
+            );
+            format!(
+                "  a call of {who} had not ended after {length}, and was {} at {at}",
+                doing(it.state)
+            )
+        }));
         rows.extend((self.untimed >= NOTABLE).then(|| {
-            format!("  {} of its time is in no timed call: in inlined copies, in unfinished calls, or where it had no probes", share(self.untimed))
+            format!("  {} of its time is in no timed call: in inlined copies, or where it had no probes", share(self.untimed))
         }));
         let most = it.histogram.iter().map(|it| it.1).max().unwrap_or(1);
         for &(from, count) in it.histogram.iter().filter(|_| self.listed > 0) {
@@ -117,18 +139,25 @@ impl<'a> Span<'a> {
         (title, rows.into_iter().map(Row::from).collect())
     }
 
+    /// In words, and as the id of a track.
+    fn caller(&self, call: &Call) -> (String, i32) {
+        let thread = self.whole.threads.iter().rfind(|it| it.tid == call.tid);
+        match call.task {
+            0 => (
+                format!(
+                    "{} ({})",
+                    printable(thread.map_or("", |it| &it.name)),
+                    call.tid
+                ),
+                call.tid,
+            ),
+            task => (format!("goroutine {task}"), call.pid),
+        }
+    }
+
     fn slowest(&self) -> Table {
         let row = |call: &Call| {
-            let name = self
-                .whole
-                .threads
-                .iter()
-                .rfind(|it| it.tid == call.tid)
-                .map_or("", |it| &it.name);
-            let (who, id) = match call.task {
-                0 => (format!("{} ({})", printable(name), call.tid), call.tid),
-                task => (format!("goroutine {task}"), call.pid),
-            };
+            let (who, id) = self.caller(call);
             let text = format!(
                 "{:>10.4} s {:>8}  {who}",
                 call.start as f64 / 1e9,
@@ -156,7 +185,10 @@ impl<'a> Span<'a> {
 
     fn causes(&self) -> Table {
         let Some(contrast) = &self.contrast else {
-            let why = format!("  none took over {}", time(self.report.threshold));
+            let why = format!(
+                "  none that ended took over {}",
+                time(self.report.threshold)
+            );
             return (
                 "slow calls".into(),
                 Vec::from_iter(
@@ -199,13 +231,13 @@ impl<'a> Span<'a> {
             rows.push(format!("{:>17} {:>15}  in no sample", time(contrast.unseen()), "").into());
         }
         let (count, slow, typical) = (
-            grouped(contrast.counts[1] as u64),
+            calls(contrast.counts[1] as u64, "slow "),
             time(slow),
             time(typical),
         );
         (
             format!(
-                "    more     slow  typical  calls  what the {count} slow calls ({slow} each) did that typical ones ({typical}) did not"
+                "    more     slow  typical  calls  what the {count} ({slow} each) did that typical ones ({typical}) did not"
             ),
             rows,
         )
@@ -223,6 +255,12 @@ impl<'a> Span<'a> {
             let rest = json!({"state": it.state.name(), "is_for_gil": it.is_for_gil, "typical": it.means[0], "slow": it.means[1], "calls": it.calls, "holder": holder});
             merged(code_as_json(self.whole, &it.at), rest)
         };
+        let hung = |it: &Hung| {
+            merged(
+                merged(call(&it.call), code_as_json(self.whole, &it.at)),
+                json!({"state": it.state.name()}),
+            )
+        };
         let slow = self.contrast.as_ref().map(|it| {
             json!({"above": self.report.threshold, "count": it.counts[1], "mean": it.means[1], "typical_mean": it.means[0], "unseen": it.unseen(), "causes": Value::from_iter(self.causes.iter().map(cause))})
         });
@@ -233,6 +271,7 @@ impl<'a> Span<'a> {
             "total": it.total, "median": it.median, "p90": it.p90, "p99": it.p99, "longest": it.longest,
             "histogram": Value::from_iter(it.histogram.iter().map(|it| json!({"from": it.0, "count": it.1}))),
             "slowest": Value::from_iter(self.report.calls.iter().take(self.listed).map(call)),
+            "hung": Value::from_iter(self.hung.iter().map(hung)),
             "slow": slow,
         })
     }

@@ -1,14 +1,21 @@
 //! A step's name: its program, and the file that it works on.
 
+use unspool_languages::starts_with_any;
 use unspool_symbolize::{CaptureIndex, ProcessId};
 
 use crate::base_name;
 
 const SOURCES: &str = "c cc cpp cxx C m mm s S f f90 rs go java kt ts js py rb pl sh";
+const INTERPRETERS: &str = "sh bash dash zsh python";
 
 /// The word of a command line that tells it from other runs of its program.
 fn operand(command: &str) -> Option<&str> {
     let words = Vec::from_iter(command.split_whitespace().skip(1));
+    // No one word of a script says what it does.
+    let program = base_name(command.split_whitespace().next()?);
+    if words.first() == Some(&"-c") && starts_with_any(program, INTERPRETERS) {
+        return Some("-c");
+    }
     let after = |flag| {
         words
             .array_windows()
@@ -64,6 +71,8 @@ mod tests {
                 Some("syn"),
             ),
             ("python3 -u tools/generate.py 3", Some("generate.py")),
+            ("/bin/sh -c gcc a.c; true", Some("-c")),
+            ("gcc -c a.c", Some("a.c")),
             ("sleep 2", Some("2")),
             ("make -j8", None),
             ("", None),

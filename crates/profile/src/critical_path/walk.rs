@@ -29,7 +29,8 @@ impl Profile {
             tid: thread.tid,
             task: 0,
             start: 0,
-            length,
+            // Its last sample may be a wait, whose waker is on the path.
+            length: length.saturating_add(1),
         })
     }
 }

@@ -39,6 +39,8 @@ pub struct Timed {
     pub unfinished: u64,
     /// The longest first.
     pub(crate) calls: Vec<Call>,
+    /// The unfinished ones, each for as long as its end was awaited. Some have been left by an exception.
+    pub(crate) open: Vec<Call>,
     /// The lengths of those that were only counted, and how many had each.
     pub(crate) counted: Vec<(u64, u64)>,
 }
@@ -78,6 +80,7 @@ impl Spans {
                         timing,
                         unfinished: 0,
                         calls: Vec::new(),
+                        open: Vec::new(),
                         counted: Vec::new(),
                     },
                 );
@@ -91,6 +94,13 @@ impl Spans {
                 .saturating_sub(capture.header().start_time)
                 .max(0) as u64;
             let (start, tid, task) = (end.saturating_sub(span.length), span.tid, span.task);
+            let call = Call {
+                pid,
+                tid,
+                task,
+                start,
+                length: end - start,
+            };
             match (span.kind, named.get_mut(&span.name)) {
                 (SpanKind::Visit, _) => this
                     .visits
@@ -98,17 +108,16 @@ impl Spans {
                     .or_default()
                     .push((tid, start..end)),
                 (SpanKind::Call, Some(it)) => {
-                    it.calls.push(Call {
-                        pid,
-                        tid,
-                        task,
-                        start,
-                        length: end - start,
-                    });
+                    it.calls.push(call);
                     this.tasks.extend((task > 0).then_some((pid, task)));
                 }
                 (SpanKind::Counted, Some(it)) => it.counted.push((span.length, span.count.into())),
-                (SpanKind::Unfinished, Some(it)) => it.unfinished += u64::from(span.count),
+                (SpanKind::Unfinished, Some(it)) => {
+                    it.unfinished += u64::from(span.count);
+                    it.open.extend((call.length > 0).then_some(call));
+                    this.tasks
+                        .extend((task > 0 && call.length > 0).then_some((pid, task)));
+                }
                 _ => {}
             }
         }

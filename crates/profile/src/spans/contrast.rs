@@ -80,14 +80,14 @@ fn sum(all: impl IntoIterator<Item = Means>) -> Means {
 }
 
 impl Profile {
-    /// Innermost first, up to the outermost frame of the function with this name. Of the kernel's frames only
+    /// Innermost first, up to the innermost frame of the function with this name. Of the kernel's frames only
     /// that of a fault is kept, since a system call has a name in the C library.
     fn frames_within(&self, stack: u32, name: &str) -> Vec<SourceFrame> {
         let mut frames = self.telling_frames(stack).0;
-        let outermost = frames
+        let timed = frames
             .iter()
-            .rposition(|it| self.function(it.function).plain_name() == name);
-        frames.truncate(outermost.map_or(usize::MAX, |it| it + 1));
+            .position(|it| self.is_timed_as(it.function, name));
+        frames.truncate(timed.map_or(usize::MAX, |it| it + 1));
         let all = path(&self.stacks, stack).flat_map(|it| self.frames(it).iter().rev());
         let in_kernel =
             all.take_while(|it| self.function(it.function).kind == FunctionKind::Kernel);

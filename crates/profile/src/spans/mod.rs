@@ -6,11 +6,11 @@ pub(crate) mod lengths;
 mod picture;
 mod select;
 
-use unspool_capture::Timing;
+use unspool_capture::{State, Timing};
 
 use crate::sample::StackSample;
 use crate::timelines::Timelines;
-use crate::{Profile, TooManyStacks, nanoseconds};
+use crate::{Profile, TooManyStacks, Whereabouts, nanoseconds};
 use calls::{Call, Timed};
 use contrast::Contrast;
 use lengths::Lengths;
@@ -18,6 +18,9 @@ use lengths::Lengths;
 /// Unless a time is given, the slow calls are the longest one in so many, if they took this many times the median.
 const ONE_SLOW_IN: usize = 100;
 const LEAST_SLOWNESS: f64 = 1.5;
+/// Of the longest so many unfinished calls, those hang that had their function on the stack for this much of the time.
+const MAX_HUNG: usize = 256;
+const HUNG_SHARE: f64 = 0.8;
 
 /// What is known of the selected calls of one name.
 pub struct SpanReport<'a> {
@@ -31,7 +34,24 @@ pub struct SpanReport<'a> {
     pub threshold: u64,
 }
 
+/// A slow call that had not ended, with the last that was seen of it.
+pub struct Hung {
+    /// It took at least this long.
+    pub call: Call,
+    /// What it was doing.
+    pub state: State,
+    /// Where.
+    pub at: Whereabouts,
+}
+
 impl Profile {
+    /// A span of an overloaded function has its parameters, and the function has them if another of its name was sampled.
+    fn is_timed_as(&self, function: u32, span: &str) -> bool {
+        let function = self.function(function);
+        let rest = span.strip_prefix(&function.name[..]);
+        function.plain_name() == span || rest.is_some_and(|it| it.is_empty() || it.starts_with('('))
+    }
+
     /// The name with the most time first.
     pub fn spans(&self) -> Vec<SpanReport<'_>> {
         let summary = &self.summary;
@@ -99,17 +119,55 @@ impl SpanReport<'_> {
         (!slow.is_empty()).then(contrast).transpose()
     }
 
+    /// The unfinished calls that were slow and still on a stack, the longest first.
+    pub fn hung(&self, whole: &Profile) -> Vec<Hung> {
+        let least = self.threshold.min(self.lengths.longest);
+        let mut calls = Vec::from_iter(self.timed.open.iter().filter(|it| it.length > least));
+        if calls.is_empty() {
+            return Vec::new();
+        }
+        calls.sort_by_key(|it| std::cmp::Reverse(it.length));
+        let (timelines, passes) = (
+            Timelines::of(whole),
+            whole.stacks_through(|it| whole.is_timed_as(it, &self.timed.name)),
+        );
+        let hung = |&call: &Call| {
+            let stretches = whole.summary.spans.stretches(&call);
+            let samples = Vec::from_iter(stretches.flat_map(|it| timelines.during(it.0, it.1)));
+            let inside = || samples.iter().filter(|it| passes[it.stack as usize]);
+            let last = inside().max_by_key(|it| (it.state != State::Runnable, it.time))?;
+            let is_inside =
+                inside().map(|it| it.weight as f64).sum::<f64>() > HUNG_SHARE * call.length as f64;
+            is_inside.then(|| Hung {
+                call,
+                state: last.state,
+                at: whole.whereabouts(last.stack),
+            })
+        };
+        calls.into_iter().take(MAX_HUNG).filter_map(hung).collect()
+    }
+
     /// The share of the function's time that is in none of its timed calls, as where it was inlined.
     pub fn untimed_share(&self, whole: &Profile) -> f64 {
-        let passes = whole.stacks_through(|it| whole.function(it).plain_name() == self.timed.name);
+        let passes = whole.stacks_through(|it| whole.is_timed_as(it, &self.timed.name));
         let weigh = |it: &StackSample| it.weight as f64 * f64::from(passes[it.stack as usize]);
         let all: f64 = whole.samples.iter().map(weigh).sum();
-        let inside: f64 = whole.samples_in(&self.timed.calls).iter().map(weigh).sum();
+        let inside: f64 = whole
+            .samples_in(&[&self.timed.calls[..], &self.timed.open].concat())
+            .iter()
+            .map(weigh)
+            .sum();
         // Each call spends a part of its probes' time before it begins or after it ends.
         let description = whole.summary.account.description.as_ref();
         let probes = description.and_then(|it| it.probe_cost).unwrap_or(0) as f64
             * self.timed.calls.len() as f64;
-        let timed: f64 = self.timed.calls.iter().map(|it| it.length as f64).sum();
+        let timed: f64 = self
+            .timed
+            .calls
+            .iter()
+            .chain(&self.timed.open)
+            .map(|it| it.length as f64)
+            .sum();
         match all - inside - probes {
             outside if outside > 0.0 && self.timed.timing == Timing::Probes => {
                 outside / (outside + timed)

@@ -91,10 +91,7 @@ impl SpanSink {
             .take()
             .map(|it| it.finish(time))
             .unwrap_or_default();
-        let written = ended.into_iter().map(|it| self.take(out, it.0, it.1)).sum();
-        self.slow_only
-            .iter_mut()
-            .for_each(|it| it.finish(out, time));
-        written
+        let written: u64 = ended.into_iter().map(|it| self.take(out, it.0, it.1)).sum();
+        written + self.slow_only.as_mut().map_or(0, |it| it.finish(out, time))
     }
 }

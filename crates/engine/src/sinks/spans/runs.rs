@@ -153,7 +153,7 @@ impl Runs {
                     ),
                     false => (
                         time::stamp(time, thread.pid),
-                        Span::new(SpanKind::Unfinished, name, tid, 0),
+                        Span::new(SpanKind::Unfinished, name, tid, time.saturating_sub(began)),
                     ),
                 })
         };

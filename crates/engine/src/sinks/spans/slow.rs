@@ -12,6 +12,8 @@ use crate::sinks::buffer::Buffer;
 const KEPT_OTHERS: u64 = 256;
 /// A length that is only counted keeps so many of its bits, which is to within 0.8%.
 const LENGTH_BITS: u32 = 7;
+/// Further slow calls that do not end are only counted.
+const MAX_STUCK: usize = 4096;
 
 pub(super) struct SlowOnly {
     pub threshold: u64,
@@ -19,6 +21,8 @@ pub(super) struct SlowOnly {
     /// How many calls of each name were not slow.
     others: FxHashMap<u16, u64>,
     counts: FxHashMap<(u16, SpanKind, u64), u64>,
+    /// The slow calls that have not ended, whose last wait may come after them.
+    stuck: Vec<(Stamp, Span)>,
     dice: RandomState,
 }
 
@@ -29,12 +33,13 @@ fn rounded(length: u64) -> u64 {
 
 impl SlowOnly {
     pub fn new(threshold: u64) -> Self {
-        let (others, counts, dice) = Default::default();
+        let (others, counts, stuck, dice) = Default::default();
         Self {
             threshold,
             held: Held::new(),
             others,
             counts,
+            stuck,
             dice,
         }
     }
@@ -47,39 +52,37 @@ impl SlowOnly {
         }
     }
 
-    /// Says how many samples it has written.
+    fn release(&mut self, out: &mut Buffer, stamp: Stamp, span: Span) -> u64 {
+        let lane = match span.task {
+            0 => Lane::Thread(span.tid),
+            task => Lane::Task(task),
+        };
+        let end = stamp.time as u64;
+        self.held
+            .release(out, stamp.pid, lane, end.saturating_sub(span.length)..end)
+    }
+
+    /// This and the next say how many samples they have written.
     pub fn take(&mut self, out: &mut Buffer, stamp: Stamp, span: Span) -> u64 {
+        let is_stuck = span.kind == SpanKind::Unfinished
+            && span.length > self.threshold
+            && self.stuck.len() < MAX_STUCK;
+        if is_stuck || span.kind == SpanKind::Call && self.keeps(span) {
+            self.stuck.extend(is_stuck.then_some((stamp, span)));
+            out.write(|writer| writer.span(stamp, span));
+            return self.release(out, stamp, span);
+        }
+        let mut count =
+            |kind, length| *self.counts.entry((span.name, kind, length)).or_default() += 1;
         match span.kind {
             SpanKind::Visit => self.held.add_visit(stamp, span),
-            SpanKind::Call if self.keeps(span) => {
-                out.write(|writer| writer.span(stamp, span));
-                let (lane, end) = (
-                    if span.task > 0 {
-                        Lane::Task(span.task)
-                    } else {
-                        Lane::Thread(span.tid)
-                    },
-                    stamp.time as u64,
-                );
-                return self.held.release(
-                    out,
-                    stamp.pid,
-                    lane,
-                    end.saturating_sub(span.length)..end,
-                );
-            }
-            SpanKind::Call => {
-                *self
-                    .counts
-                    .entry((span.name, SpanKind::Counted, rounded(span.length)))
-                    .or_default() += 1
-            }
-            kind => *self.counts.entry((span.name, kind, 0)).or_default() += 1,
+            SpanKind::Call => count(SpanKind::Counted, rounded(span.length)),
+            kind => count(kind, 0),
         }
         0
     }
 
-    pub fn finish(&mut self, out: &mut Buffer, time: u64) {
+    pub fn finish(&mut self, out: &mut Buffer, time: u64) -> u64 {
         for ((name, kind, length), mut count) in self.counts.drain() {
             while count > 0 {
                 let mut span = Span::new(kind, name, -1, length);
@@ -88,5 +91,7 @@ impl SlowOnly {
                 out.write(|writer| writer.span(Stamp::at(time as i64), span));
             }
         }
+        let stuck = std::mem::take(&mut self.stuck).into_iter();
+        stuck.map(|it| self.release(out, it.0, it.1)).sum()
     }
 }

@@ -65,7 +65,7 @@ impl Calls {
     }
 
     fn end(&mut self, frame: Frame, call: &Open, kind: SpanKind, time: i64) {
-        let length = (time as u64).saturating_sub(call.began) * u64::from(kind == SpanKind::Call);
+        let length = (time as u64).saturating_sub(call.began);
         let mut span = Span::new(kind, frame.name, call.tid, length);
         span.task = call.task;
         self.ended.push((
@@ -112,7 +112,8 @@ impl Calls {
             has_jumped: false,
         };
         if let Some(earlier) = self.open.insert(frame, call) {
-            self.end(frame, &earlier, SpanKind::Unfinished, time);
+            // It was left at some unknown time.
+            self.end(frame, &earlier, SpanKind::Unfinished, earlier.began as i64);
         }
         if task > 0 {
             let known = self.goroutines.entry((frame.pid, frame.owner)).or_default();
@@ -179,7 +180,8 @@ mod tests {
             );
         }
         calls.abandon(99, |_, _| true);
-        calls.ended.iter().map(|it| it.1.length).collect()
+        let length = |it: &(_, Span)| it.1.length * u64::from(it.1.kind == SpanKind::Call);
+        calls.ended.iter().map(length).collect()
     }
 
     #[test]

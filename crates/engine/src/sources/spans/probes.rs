@@ -284,6 +284,7 @@ impl Probes {
             .interleaver
             .catalog
             .names()
+            .filter(|it| !it.starts_with(b"[") && self.words[word].usdt().is_none())
             .map(|it| String::from_utf8_lossy(it).into());
         let nearest = self.words[word].nearest(of_files.into_iter().flatten().chain(of_languages));
         [vec![self.words[word].text.clone()], nearest]

@@ -1,6 +1,5 @@
 //! Where the probes go in one file. All of it is a job for the host.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -8,7 +7,7 @@ use std::sync::Arc;
 
 use unspool_bpf::hits::IN_GO;
 use unspool_broker::protocol::{FileRequest, MAX_SITES, MappingClaim};
-use unspool_symtab::{ElfFunction, Form, SymbolTable, Usdt, read_from};
+use unspool_symtab::{ElfFunction, Form, SymbolTable, Usdt, read_from, with_parameters};
 use unspool_unwind::edges::{self, ENTRY, Part, RETURN, TAIL_CALL};
 use unspool_unwind::{Arch, Image};
 
@@ -127,22 +126,23 @@ impl Survey {
             for function in functions(&table)
                 .filter(|it| String::from_utf8_lossy(it.name.unwrap_or_default()).contains(clue))
             {
-                let name = function.plain_name();
-                if word.fits(&name) && (found.len() <= MAX_FUNCTIONS || found.contains_key(&name)) {
+                let name = function.plain_name().into_owned();
+                let signature = with_parameters(&function.origin().cpp_symbol)
+                    .filter(|it| it.starts_with(&name));
+                let key = (name.clone(), signature.unwrap_or(name));
+                if word.fits(&key.1) && (found.len() <= MAX_FUNCTIONS || found.contains_key(&key)) {
                     found
-                        .entry(name)
+                        .entry(key)
                         .or_default()
                         .insert(function.offset, function);
                 }
             }
         }
-        let of_function = |(name, pieces): (Cow<'_, str>, BTreeMap<_, _>)| {
-            (
-                name.into(),
-                function_sites(&opened, &Vec::from_iter(pieces.into_values())),
-            )
-        };
-        targets.extend(found.into_iter().map(of_function));
+        for ((name, signature), pieces) in &found {
+            let is_overloaded = found.keys().any(|it| it.0 == *name && it.1 != *signature);
+            let sites = function_sites(&opened, &Vec::from_iter(pieces.values().copied()));
+            targets.push((if is_overloaded { signature } else { name }.clone(), sites));
+        }
         let target = |(name, sites): (_, Option<Vec<_>>)| Target {
             name,
             sites: sites.filter(|it| it.len() <= MAX_SITES),
