@@ -37,10 +37,10 @@ pub enum UnwinderStatus {
     Alive,
     /// It has written all that it will, and is about to exit.
     Finished,
-    /// It is about to exit before it is ready, since the settings ask for what is not there.
-    Refused(String),
     /// It is about to exit, for this reason.
     Failed(String),
+    /// It is about to exit before it is ready, since the settings ask for what is not there.
+    Refused(String),
 }
 
 /// From the broker, on the control socket: finish the capture and exit.

@@ -180,8 +180,14 @@ impl At {
         is_continued: bool,
     ) -> Vec<u8> {
         const SP: u64 = 0x7ffd_0000_0000;
-        let mut facts = [0; 23 + 17];
-        (facts[0], facts[3], facts[23 + 7], facts[23 + 8]) = (8, SP + (1 << 20), SP, pc);
+        const REGISTERS: usize = 29;
+        let mut facts = [0; REGISTERS + 17];
+        (
+            facts[0],
+            facts[3],
+            facts[REGISTERS + 7],
+            facts[REGISTERS + 8],
+        ) = (8, SP + (1 << 20), SP, pc);
         if sleep > 0 {
             (facts[14], facts[16], facts[17]) = (sleep, self.time, self.time);
         }

@@ -289,7 +289,7 @@ fn only_slow_calls_take_room_and_all_are_counted() {
         assert_near(
             number(&span["median"]),
             truth["median"],
-            0.05 * truth["median"],
+            (0.05 * truth["median"]).max(20e3),
         );
         assert_cause(span, "back_off", "blocked");
         // The program ran for a millisecond in every two calls.

@@ -72,7 +72,12 @@ pub fn tagged(notes: Notes<'_>, wanted: u64) -> impl Iterator<Item = &[u8]> + Cl
 
 /// Innermost first.
 pub fn frames(notes: Notes<'_>, version: PyVersion) -> impl Iterator<Item = PyFrame> + Clone {
-    let mut notes_left = tagged(notes, tag::FRAME);
+    let mut is_early = tagged(notes, tag::AGAIN).next().is_some();
+    let later = notes.iter().skip_while(move |it| {
+        is_early &= it.0 != tag::AGAIN;
+        is_early
+    });
+    let mut notes_left = later.filter(|it| it.0 == tag::FRAME).map(|it| it.1);
     // In 3.11 a generator keeps its mark of an entry, so only the next group's start shows an end.
     let (mut starts, mut start) = (tagged(notes, tag::ANCHOR).skip(1), None);
     std::iter::from_fn(move || {

@@ -15,17 +15,23 @@ use super::wait;
 use crate::engine::Engine;
 use crate::error::Step;
 use crate::event::{Event, EventKind, Plain, RawStack};
+use crate::need::Want;
+use crate::processes::Life;
 use crate::sources::source::{Again, Inputs, MaybeSource, Source, Transition};
 use crate::time;
 
 /// One job reads so many threads, or so many bytes of stacks.
 const THREADS_PER_JOB: usize = 256;
 const BYTES_PER_JOB: usize = 4 << 20;
+/// Further processes of one batch are looked up at their first sample.
+const MAX_STARTED: usize = 1024;
 
 struct Traced {
     /// It only has the files fetched. A process may exit as soon as it wakes.
     first: Option<Scan>,
     last: Option<Scan>,
+    /// The processes that have executed a program in this batch.
+    started: Vec<Task>,
 }
 
 /// One of BPF's passes.
@@ -48,7 +54,11 @@ pub(super) fn open(inputs: &mut Inputs<'_>) -> MaybeSource {
             iterator,
         })
     });
-    Ok(Some(Box::new(Traced { first, last })))
+    Ok(Some(Box::new(Traced {
+        first,
+        last,
+        started: Vec::new(),
+    })))
 }
 
 fn event<'a>(sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
@@ -105,10 +115,23 @@ impl Source for Traced {
         if let Transition::Fork(parent) = step {
             let kind = EventKind::Plain(Plain::Birth(task.tid));
             engine.emit(&Event::new(parent, stamp.time as u64, kind));
+        } else if let Transition::Exec = step
+            && self.started.len() < MAX_STARTED
+        {
+            self.started.push(task);
         }
     }
 
     fn end_batch(&mut self, engine: &mut Engine) -> u64 {
+        // A program's first sample may be a wait, after which it exits and takes its command line along.
+        for task in self.started.drain(..) {
+            if engine
+                .process(task.pid)
+                .is_some_and(|it| it.life != Life::Exited && !it.identity.is_asked)
+            {
+                engine.satisfy(Want::Process, task, engine.now());
+            }
+        }
         self.first = self.first.take().and_then(|it| it.advance(engine));
         self.first.as_ref().map_or(u64::MAX, |_| 0)
     }

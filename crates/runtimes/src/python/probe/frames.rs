@@ -70,6 +70,24 @@ fn add(code: &mut Assembler, memo: Value) {
     });
 }
 
+/// Ends the walk at something that is no frame. In 3.12 a call of the interpreter becomes the thread's current one before
+/// its frames are linked, so the walk first starts over from the call before it.
+fn give_up_if(code: &mut Assembler, condition: Condition) {
+    code.when(condition, |code| {
+        let is_first_try = VERSION.equals(V3_12.since) & CFRAME.differs(0);
+        code.finish_if(!is_first_try | AT_FRAME.equals(0) | lacks_room(16), BREAK);
+        peek(code, CFRAME + 8, 1);
+        peek(code, peeked(0), 1);
+        code.finish_if(!is_pointer(peeked(0)), BREAK);
+        code.set(AT_FRAME, peeked(0));
+        for var in [CFRAME, STRANGERS, LAST] {
+            code.set(var, 0);
+        }
+        note(code, tag::AGAIN, &[0.into()]);
+        code.finish(0);
+    });
+}
+
 fn read_stretch(code: &mut Assembler) {
     code.set(LAST, AT_FRAME);
     // The page before may be missing.
@@ -82,7 +100,7 @@ fn read_stretch(code: &mut Assembler) {
     });
     let length = LENGTH & (STRETCH_SIZE - 1);
     read_user(code, window() + STRETCH, length, FIRST.into());
-    code.finish_if(RESULT.differs(0), BREAK);
+    give_up_if(code, RESULT.differs(0));
 }
 
 /// The frame at hand.
@@ -99,7 +117,8 @@ fn add_frame(code: &mut Assembler, memo: Value) {
         code.set(STRANGERS, 0);
         thread::next(code, memo);
     });
-    code.finish_if(!is_pointer(AT_FRAME) | lacks_room(8 * FRAME_WORDS), BREAK);
+    code.finish_if(lacks_room(8 * FRAME_WORDS), BREAK);
+    give_up_if(code, !is_pointer(AT_FRAME));
     code.when(AT_FRAME.below(FIRST) | AT_FRAME.above(LAST), read_stretch);
     // From 3.14 on, the low bits say who holds the reference.
     code.set(OBJECT, of_frame(PyMember::Code) & !7);
@@ -111,7 +130,7 @@ fn add_frame(code: &mut Assembler, memo: Value) {
     // One frame without code stands for each call from native code.
     code.set(STRANGERS, STRANGERS + 1);
     code.when(KEY.differs(0), |code| code.set(STRANGERS, 0));
-    code.finish_if(STRANGERS.above(1), BREAK);
+    give_up_if(code, STRANGERS.above(1));
     code.set(OBJECT, of_frame(PyMember::Instruction));
     code.when(VERSION.above(V3_10.since), |code| {
         code.set(OBJECT, OBJECT - AT_CODE)

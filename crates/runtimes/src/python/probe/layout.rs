@@ -151,6 +151,8 @@ pub mod tag {
     /// start of the code object, its function's first line, and its own bytes 64 to 80. In 3.10
     /// those are the words with `f_stackdepth` and `f_state`.
     pub const FRAME: u64 = 40;
+    /// One word. The frames before it were not yet linked, and do not count.
+    pub const AGAIN: u64 = 72;
     /// One word. The last frame has no caller.
     pub const END: u64 = 48;
     /// Up to 3.11: the address of a record that a call of the interpreter has on the native stack,
