@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Value, helper, variables};
+use crate::asm::{Assembler, CONTEXT, Compare, Hook, RESULT, Size, Value, helper, variables};
 use crate::hints::{BEGAN, ENDED, RuntimeSet};
 use crate::kernel::{CALL_PLACE, FUTEX_CALL, IS_EXITING, TASK, TASK_FLAGS, of_task, register};
 use crate::options::Setting;
@@ -61,7 +61,8 @@ pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &P
     code.set(fact::SINCE, SINCE);
     code.set(fact::STATE, entry(word::STATE));
     helper!(code, TaskRegisters, TASK);
-    code.set(fact::CALL, RESULT.word(CALL_PLACE));
+    // On aarch64 the number has only 32 bits, and the verifier refuses a wider read.
+    code.set(fact::CALL, RESULT.load(Size::U32, 8 * CALL_PLACE));
     code.when(CALLED.equals(WOKEN), |code| {
         for index in 0..3 {
             code.set(fact::WAKER.after(index), entry(word::WAKER + index as i16));
