@@ -25,11 +25,13 @@ use crate::time::{self, SECOND};
 const MAX_SOURCE: u64 = 64 << 20;
 /// An inspector that is silent for this long is given up.
 const ANSWER_MILLISECONDS: u16 = 900;
+/// Before its first answer it starts, and reads the runtime's file, perhaps from a cold disk.
+const FIRST_ANSWER_MILLISECONDS: u16 = 5000;
 
-fn inquire(mut socket: &File, question: &[u8]) -> Option<Vec<u8>> {
+fn inquire(mut socket: &File, question: &[u8], milliseconds: u16) -> Option<Vec<u8>> {
     socket.write_all(question).ok()?;
     let mut ready = [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
-    (poll(&mut ready, ANSWER_MILLISECONDS) == Ok(1)).then_some(())?;
+    (poll(&mut ready, milliseconds) == Ok(1)).then_some(())?;
     let mut answer = [0; MAX_ANSWER];
     let length = socket.read(&mut answer).ok()?;
     Some(answer[..length].into())
@@ -169,17 +171,26 @@ pub(crate) fn ask_inspector(
     index: usize,
     question: Vec<u8>,
 ) -> Option<Vec<u8>> {
-    let socket = instance(cx, task, index)?
-        .inspector
-        .clone()
-        .unwrap_or_else(|| {
-            let request = FileRequest::Inspector(claim(cx, task, index)?);
-            fetch(cx, task.pid, move |opener| {
-                open_one(opener, &request).ok().map(Arc::new)
-            })
-        });
-    let answer =
-        (socket.clone()).and_then(|it| fetch(cx, task.pid, move |_| inquire(&it, &question)));
+    let known = instance(cx, task, index)?.inspector.clone();
+    let milliseconds = match known {
+        Some(_) => ANSWER_MILLISECONDS,
+        None => FIRST_ANSWER_MILLISECONDS,
+    };
+    let (resource, limit) = (
+        Resource::Process(task.pid),
+        u64::from(milliseconds + 100) * SECOND / 1000,
+    );
+    let socket = known.unwrap_or_else(|| {
+        let request = FileRequest::Inspector(claim(cx, task, index)?);
+        let ticket = cx.submit(resource, move |opener| {
+            open_one(opener, &request).ok().map(Arc::new)
+        })?;
+        cx.wait_for(&ticket, limit)?
+    });
+    let answer = socket.clone().and_then(|it| {
+        let ticket = cx.submit(resource, move |_| inquire(&it, &question, milliseconds))?;
+        cx.wait_for(&ticket, limit)?
+    });
     // A late answer would be taken for that to the next question.
     instance(cx, task, index)?.inspector = Some(socket.filter(|_| answer.is_some()));
     answer
