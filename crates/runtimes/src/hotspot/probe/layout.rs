@@ -12,6 +12,8 @@ pub mod place {
     pub const CACHE_POOL: u64 = 8;
 }
 
+/// So many bytes are read of the start of a method's constant part.
+pub const CONST_METHOD_READ: u64 = 48;
 /// The most bytes that are sent of a symbol, and of a table of lines.
 pub const MAX_SYMBOL: u64 = 1024;
 /// A method has at most 64 KiB of bytecode, and one of 5,000 lines fills this.
@@ -75,6 +77,15 @@ const MEMBER_BITS: u64 = 12;
 pub const MEMBER_MASK: u64 = (1 << MEMBER_BITS) - 1;
 
 impl Member {
+    /// The highest place at which the probe would find it. Updates of a JDK move members.
+    fn limit(self) -> u64 {
+        match self {
+            Self::MethodWords => CONST_METHOD_READ - 4,
+            Self::MethodFlags | Self::CodeSize | Self::NameIndex => CONST_METHOD_READ - 2,
+            _ => MEMBER_MASK,
+        }
+    }
+
     /// Its word of a [`Build`], and its lowest bit there.
     pub fn place(self) -> (usize, u64) {
         let in_word = (63 / MEMBER_BITS) as usize;
@@ -94,7 +105,7 @@ impl Build {
         let mut words = [1 << 63; BUILD_WORDS];
         for &(member, value) in members {
             let (word, shift) = member.place();
-            words[word] |= (value <= MEMBER_MASK).then_some(value)? << shift;
+            words[word] |= (value <= member.limit()).then_some(value)? << shift;
         }
         Some(Self(words))
     }

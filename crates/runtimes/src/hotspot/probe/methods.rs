@@ -2,7 +2,7 @@
 
 use unspool_bpf::probe::*;
 
-use super::layout::{HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL, Member, place, tag};
+use super::layout::{CONST_METHOD_READ, HAS_LINES, MAX_LINE_TABLE, MAX_SYMBOL, Member, place, tag};
 use super::state::{HEADER, METHOD, NOTES_LEFT, offset, only_once};
 
 /// A key has so many words from the end of each name.
@@ -85,10 +85,12 @@ pub(super) fn add(code: &mut Assembler) {
     code.finish_if(!is_pointer(METHOD) | lacks_room(64), 0);
     only_once(code, METHOD);
     follow(code, CONSTANT, METHOD + place::CONST_METHOD);
-    read_user(code, window() + OF_CONSTANT, 48.into(), CONSTANT.into());
+    let length = CONST_METHOD_READ.into();
+    read_user(code, window() + OF_CONSTANT, length, CONSTANT.into());
     code.set(POOL, member(OF_CONSTANT, Size::U64, place::CONSTANTS));
     code.finish_if(!is_pointer(POOL), 0);
-    read_user(code, window() + OF_POOL, 56.into(), POOL.into());
+    let length = (place::POOL_HOLDER + 8).into();
+    read_user(code, window() + OF_POOL, length, POOL.into());
     code.set(CLASS, member(OF_POOL, Size::U64, place::POOL_HOLDER));
     code.finish_if(!is_pointer(CLASS), 0);
     follow(code, CLASS, CLASS + offset(Member::ClassName));
@@ -130,15 +132,13 @@ fn describe(code: &mut Assembler) {
     code.finish_if(peeked(0).differs(POOL), 0);
     send_symbol(code, tag::CLASS, CLASS);
     send_symbol(code, tag::NAME, NAME);
-    code.set(
-        LENGTH,
-        member(OF_POOL, Size::U16, offset(Member::PoolSource)),
-    );
+    code.set(NAME, POOL + offset(Member::PoolSource));
     code.when(offset(Member::ClassSource).differs(0), |code| {
         let class = member(OF_POOL, Size::U64, place::POOL_HOLDER);
-        peek(code, class + offset(Member::ClassSource), 1);
-        code.set(LENGTH, peeked(0) & 0xffff);
+        code.set(NAME, class + offset(Member::ClassSource));
     });
+    peek(code, NAME, 1);
+    code.set(LENGTH, peeked(0) & 0xffff);
     code.when(LENGTH.differs(0), |code| {
         follow(code, NAME, pool_entry(LENGTH.into()));
         send_symbol(code, tag::FILE, NAME);
