@@ -11,10 +11,9 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use unspool_capture::{Codec, Ending};
 use unspool_client::draft::{Contents, Draft, PRIVATE, descriptor_named, is_capture};
-use unspool_profile::{Format, Quoted, Syntax, grouped};
+use unspool_profile::{Format, Page, Quoted, Summary, Syntax, grouped};
 use unspool_reader::{FileBroker, Period, Reader};
 
-use crate::report::answers::Answers;
 use crate::selection::{self, CaptureArgs};
 use crate::terminal::{self, buffered, printable};
 
@@ -136,14 +135,19 @@ impl ExportArgs {
         let Some(format) = self.format()? else {
             return self.convert(file_broker);
         };
+        if let Syntax::Html { with_source } = format.syntax {
+            let (failed, warns) = (self.cannot_write(), !self.after_recording);
+            let (page, profile) = crate::page::of(self.capture, with_source, file_broker)?;
+            warns.then(|| warn_of(&profile.summary));
+            return save_page(&page, format.gzip, self.quiet, file_broker).context(failed);
+        }
         self.capture.selection.keeps_all_blocks = format.syntax == Syntax::Pprof;
         self.capture.selection.only_sums =
             matches!(format.syntax, Syntax::Folded { .. } | Syntax::Svg);
-        let (mut profile, whole) =
-            match self.versus_typical || matches!(format.syntax, Syntax::Html { .. }) {
-                true => self.capture.load_with_whole(file_broker)?,
-                false => (self.capture.load(file_broker)?, None),
-            };
+        let (mut profile, whole) = match self.versus_typical {
+            true => self.capture.load_with_whole(file_broker)?,
+            false => (self.capture.load(file_broker)?, None),
+        };
         let spells_out_stacks = matches!(format.syntax, Syntax::Pprof | Syntax::Folded { .. });
         if spells_out_stacks && let Some(depth) = profile.fold_if_too_deep()? {
             terminal::warning(format_args!(
@@ -158,11 +162,7 @@ impl ExportArgs {
             ));
         }
         if !self.after_recording {
-            summary.warnings().iter().for_each(terminal::warning);
-            summary.caveat().into_iter().for_each(terminal::warning);
-            if summary.recorded() == 0 {
-                terminal::warning("the capture has no samples");
-            }
+            warn_of(summary);
         }
         let failed = || self.cannot_write();
         if self.versus_typical {
@@ -180,22 +180,8 @@ impl ExportArgs {
             })
             .with_context(failed);
         }
-        if !matches!(format.syntax, Syntax::Html { .. }) {
-            let write = |out: &mut dyn Write| format.write(&profile, &[], out).map(drop);
-            return buffered(file_broker.next_file()?, write).with_context(failed);
-        }
-        // The file gets its rights from the source that has been read by the time it is asked for.
-        let mut page = Vec::new();
-        let quoted = format.write(
-            &profile,
-            &Answers::for_page(&profile, whole.as_ref())?,
-            &mut page,
-        )?;
-        (file_broker.next_file()?.write_all(&page)).with_context(failed)?;
-        if quoted.lines > 0 && !self.quiet {
-            terminal::say(in_words(&quoted));
-        }
-        Ok(())
+        let write = |out: &mut dyn Write| format.write(&profile, out);
+        buffered(file_broker.next_file()?, write).with_context(failed)
     }
 
     /// None for the capture itself.
@@ -228,6 +214,27 @@ impl ExportArgs {
         let gzip = self.output().is_some_and(Format::is_gzip);
         Ok(Some(Format { syntax, gzip }))
     }
+}
+
+fn warn_of(summary: &Summary) {
+    summary.warnings().iter().for_each(terminal::warning);
+    summary.caveat().into_iter().for_each(terminal::warning);
+    if summary.recorded() == 0 {
+        terminal::warning("the capture has no samples");
+    }
+}
+
+/// The file gets its rights from the source that has been read by the time it is asked for.
+pub fn save_page(
+    page: &Page,
+    gzip: bool,
+    is_quiet: bool,
+    file_broker: &FileBroker,
+) -> io::Result<()> {
+    buffered(file_broker.next_file()?, |out| page.write(gzip, out))?;
+    let quoted = page.quoted().filter(|it| it.lines > 0 && !is_quiet);
+    quoted.map(in_words).into_iter().for_each(terminal::say);
+    Ok(())
 }
 
 fn in_words(Quoted { lines, files }: &Quoted) -> String {

@@ -13,6 +13,7 @@ mod job_control;
 mod json;
 mod manual;
 mod moment;
+mod page;
 mod receiver;
 mod record;
 mod report;
@@ -39,7 +40,7 @@ Examples:
   unspool report                               list its hottest functions
   unspool view                                 explore it in a browser
   unspool annotate parse                       see a function's hot lines
-  unspool diff old.syscap unspool.syscap       see what a change has done
+  unspool diff --run ./old ./new               see what a change has done
   unspool export -o flame.svg                  draw its flame graph
   unspool watch --dir profiles                 keep the machine's last hour
   unspool doctor                               see what this machine allows
@@ -49,6 +50,7 @@ Exit codes:
   1    failure, or `diff --fail-above` can give no verdict
   2    bad arguments
   3    `diff --fail-above` has found a slower function
+  4    `diff --fail-above` cannot tell without more runs
   `record` and `agent` exit as their command did, or with 125 if the recording failed,
   126 if the command could not be run, and 127 if it was not found.
 

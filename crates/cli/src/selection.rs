@@ -43,7 +43,7 @@ pub struct CaptureArgs {
     pub selection: Selection,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Selection {
     /// Keep only these processes: names, pids or patterns, with commas or repeated
@@ -93,6 +93,10 @@ pub struct Selection {
     /// Set where no single allocation is shown.
     #[arg(skip)]
     pub only_sums: bool,
+
+    /// Set once the warnings would only be repeated.
+    #[arg(skip)]
+    pub is_quiet: bool,
 
     /// Leave out kernel frames; their time goes to the user function that entered the kernel
     #[arg(long)]
@@ -280,7 +284,8 @@ impl Selection {
         self.picks_samples() || of_frames || self.subject().is_some()
     }
 
-    fn subject(&self) -> Option<Subject> {
+    /// The one that was picked.
+    pub fn subject(&self) -> Option<Subject> {
         let named = self.subject.map(|it| Subject::ALL[it as usize]);
         named.or(self.measure.map(|_| Subject::Allocations))
     }
@@ -296,7 +301,21 @@ impl Selection {
         Ok(debuginfod().filter(|_| !self.no_debuginfod))
     }
 
-    /// The waits of tasks that go with a profile of threads, unless some of those were picked.
+    /// The same selection from another subject, unless the filters do not suit it or leave nothing.
+    pub fn beside(
+        &self,
+        subject: Subject,
+        capture: &Capture,
+        period: Period,
+        file_broker: &Arc<FileBroker>,
+    ) -> Option<Profile> {
+        let picks_threads = subject == Subject::Tasks && !self.thread.is_empty();
+        (!(picks_threads || self.critical_path || self.is_of_calls())).then_some(())?;
+        let loaded = self.load_subject(Some(subject), capture, period, file_broker);
+        Some(loaded.ok()?.0).filter(|it| it.summary.total.samples > 0)
+    }
+
+    /// The waits of tasks that go with a profile of threads.
     pub fn tasks_beside(
         &self,
         profile: &Profile,
@@ -305,17 +324,8 @@ impl Selection {
         file_broker: &Arc<FileBroker>,
     ) -> Option<Profile> {
         let account = &profile.summary.account;
-        (account.subject() == Subject::Samples
-            && account.held(Subject::Tasks) > 0
-            && self.thread.is_empty()
-            && !self.critical_path
-            && !self.is_of_calls())
-        .then_some(())?;
-        Some(
-            self.load_subject(Some(Subject::Tasks), capture, period, file_broker)
-                .ok()?
-                .0,
-        )
+        (account.subject() == Subject::Samples && account.held(Subject::Tasks) > 0).then_some(())?;
+        self.beside(Subject::Tasks, capture, period, file_broker)
     }
 
     /// All threads, states and moments of a profile whose waits or calls can be explained, unless it has them all.
@@ -403,8 +413,10 @@ impl Selection {
     ) -> anyhow::Result<Profile> {
         let (mut profile, filter) =
             self.load_subject(self.subject(), capture, period, file_broker)?;
-        abridged(&profile.names().warnings).for_each(terminal::warning);
-        profile.summary.unmatched.iter().for_each(terminal::warning);
+        if !self.is_quiet {
+            abridged(&profile.names().warnings).for_each(terminal::warning);
+            profile.summary.unmatched.iter().for_each(terminal::warning);
+        }
         series::tell_time(
             capture,
             &mut profile,

@@ -6,13 +6,13 @@ mod gzip;
 mod page;
 pub(crate) mod pprof;
 pub(crate) mod svg;
-mod title;
+pub(crate) mod title;
 
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::Profile;
-pub use page::{Link, Quoted, Row, Table};
+pub use page::{Link, Page, Quoted, Row, Table};
 
 /// How much of a file's start tells whether it is an export.
 const RECOGNISED_BY: u64 = 64 << 10;
@@ -81,33 +81,28 @@ impl Format {
         self.gzip || self.syntax == Syntax::Pprof
     }
 
-    /// Writes `profile`. A page also shows the `answers`. The output should be buffered.
-    pub fn write(
-        self,
-        profile: &Profile,
-        answers: &[Table],
-        out: &mut dyn Write,
-    ) -> io::Result<Quoted> {
+    /// Writes `profile`. The output should be buffered.
+    pub fn write(self, profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         // These have a state for each sample.
         let has_states = matches!(self.syntax, Syntax::Pprof | Syntax::Html { .. });
         let labelled = (!has_states).then(|| profile.with_states_as_frames());
         let labelled = labelled.transpose()?.flatten();
         let profile = labelled.as_ref().unwrap_or(profile);
-        let mut quoted = Quoted::default();
-        let mut write = |out: &mut dyn Write| match self.syntax {
+        let write = |out: &mut dyn Write| match self.syntax {
             Syntax::Folded { label_cut_off } => folded::write(profile, label_cut_off, out),
             Syntax::Svg => svg::write(profile, out),
             Syntax::Html { with_source } => {
-                page::write(profile, answers, with_source.then_some(&mut quoted), out)
+                let mut page = Page::new(with_source);
+                page.add_profile(profile, None, &[])?;
+                page.write(false, out)
             }
             Syntax::Firefox => firefox::write(profile, out),
             Syntax::Pprof => pprof::write(profile, false, out),
         };
         match self.is_binary() {
-            true => gzip::compressed(out, write)?,
-            false => write(out)?,
+            true => gzip::compressed(out, write),
+            false => write(out),
         }
-        Ok(quoted)
     }
 
     /// Whether a file starts as those that this or an earlier release exports.

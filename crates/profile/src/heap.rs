@@ -52,22 +52,18 @@ fn is_allocator(function: &Function, library: &str) -> bool {
 }
 
 impl Profile {
-    /// Sums up the heap, and marks the blocks of one measure. With `Allocated` it marks the leaks.
-    pub(crate) fn mark_blocks(&mut self, measure: HeapMeasure) {
-        let peak = peak_time(&self.samples, u64::MAX);
-        let mut amounts = [Amount::default(); 3];
-        for block in &mut self.samples {
-            let is_at_peak = (block.time..block.until).contains(&peak);
-            let is_in = [true, is_at_peak, block.is_live];
-            (amounts.iter_mut().zip(is_in).filter(|it| it.1))
-                .for_each(|(sum, _)| *sum += block.amount());
-            block.is_live = is_in[if measure == HeapMeasure::Peak { 1 } else { 2 }];
-        }
-        self.summary.heap = Some(HeapSums {
+    /// Sums up the heap, for a profile of one measure.
+    pub(crate) fn sum_up_heap(&mut self, measure: HeapMeasure) -> HeapSums {
+        let mut heap = HeapSums {
             measure,
-            amounts,
-            peak_time: Duration::from_nanos(peak),
+            amounts: [Amount::default(); 3],
+            peak_time: Duration::from_nanos(peak_time(&self.samples, u64::MAX)),
+        };
+        heap.amounts = HeapMeasure::ALL.map(|measure| {
+            let blocks = self.samples.iter().filter(|it| heap.counts(it, measure));
+            blocks.map(StackSample::amount).sum()
         });
+        *self.summary.heap.insert(heap)
     }
 
     /// Has a block count for the code that asked `new` or a collection for it.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Amount;
+use crate::sample::StackSample;
 
 unspool_capture::named_enum! {
     /// Which of the allocations a profile is of.
@@ -27,4 +28,17 @@ pub struct HeapSums {
     pub amounts: [Amount; 3],
     /// When the peak was, from the start of the recording.
     pub peak_time: Duration,
+}
+
+impl HeapSums {
+    /// Whether a block is among those of a measure.
+    pub(crate) fn counts(&self, block: &StackSample, measure: HeapMeasure) -> bool {
+        match measure {
+            HeapMeasure::Allocated => true,
+            HeapMeasure::Peak => {
+                (block.time..block.until).contains(&(self.peak_time.as_nanos() as u64))
+            }
+            HeapMeasure::Leaked => block.is_live,
+        }
+    }
 }

@@ -45,7 +45,7 @@ pub use annotate::Listing;
 pub use call_tree::CallTree;
 pub use counters::Series;
 pub use critical_path::steps::{CriticalPath, Step};
-pub use export::{Format, Link, Quoted, Row, Syntax, Table};
+pub use export::{Format, Link, Page, Quoted, Row, Syntax, Table};
 pub use filter::Filter;
 pub use gil::GilUse;
 pub use heap_sums::{HeapMeasure, HeapSums};

@@ -202,9 +202,9 @@ impl Profile {
 
         if subject == Subject::Allocations {
             let measure = filter.memory.unwrap_or_default();
-            profile.mark_blocks(measure);
+            let heap = profile.sum_up_heap(measure);
             if measure != HeapMeasure::Allocated && !filter.keeps_all_blocks {
-                profile.samples.retain(|it| it.is_live);
+                profile.samples.retain(|it| heap.counts(it, measure));
                 profile = profile.select(&Filter::default())?;
             }
         }

@@ -55,7 +55,7 @@ pub(crate) struct StackSample {
     pub count: u32,
     /// Of a block: when it was freed or its program ended. Of a wait: its [length](Self::length).
     pub until: u64,
-    /// Whether a block is among those that are measured.
+    /// Whether a block was never freed.
     pub is_live: bool,
     /// Whether it is `count` blocks that have been added up, and has no time at which it was live.
     pub is_sum: bool,

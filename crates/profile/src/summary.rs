@@ -141,6 +141,22 @@ impl Summary {
         [sums].into_iter().chain(basis).collect()
     }
 
+    /// The range of time that was selected, unless it is all of a recording that has a start of its own.
+    pub fn part_in_words(&self) -> Option<String> {
+        let to = self.to.map_or(self.duration, |to| to.min(self.duration));
+        let [from, to] =
+            [self.from.unwrap_or_default(), to].map(|it| it.as_millis() as f64 / 1000.0);
+        let seconds = self.duration.as_secs_f64();
+        let part = || format!("from {from:?} s to {to:?} s of {seconds:.1} s");
+        (self.on_clock.clone()).or_else(|| self.from.or(self.to).map(|_| part()))
+    }
+
+    /// The same, or else the recording's length.
+    pub(crate) fn span_in_words(&self) -> String {
+        let all = || format!("in {:.1} s", self.duration.as_secs_f64());
+        self.part_in_words().unwrap_or_else(all)
+    }
+
     /// One line on how much there is.
     pub fn headline(&self) -> String {
         use Concern::*;
@@ -164,17 +180,7 @@ impl Summary {
         let is_whole = self.account.totals.is_some()
             && (self.warnings().iter()).all(|it| NO_LOSS.contains(&it.concern));
         let lost = if is_whole { ", none lost" } else { "" };
-        let seconds = self.duration.as_secs_f64();
-        let span = match (&self.on_clock, self.from, self.to) {
-            (Some(span), ..) => span.clone(),
-            (_, None, None) => format!("in {seconds:.1} s"),
-            (_, from, to) => {
-                let to = to.map_or(self.duration, |to| to.min(self.duration));
-                let [from, to] =
-                    [from.unwrap_or_default(), to].map(|it| it.as_millis() as f64 / 1000.0);
-                format!("from {from:?} s to {to:?} s of {seconds:.1} s")
-            }
-        };
+        let span = self.span_in_words();
         format!("{count} {span}{weight}{whole}{lost}")
     }
 

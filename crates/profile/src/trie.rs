@@ -102,3 +102,16 @@ pub fn path(nodes: &[TrieNode], node: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(node), |&node| Some(nodes[node as usize].parent))
         .take_while(|&node| node != ROOT)
 }
+
+/// Gives each node a new key, and merges the siblings that then have the same. Returns the new tree, and
+/// the node that each old one has become.
+pub fn regroup(
+    nodes: &[TrieNode],
+    key: impl Fn(u32) -> u32,
+) -> Result<(Vec<TrieNode>, Vec<u32>), TooManyStacks> {
+    let (mut trie, mut moved) = (Trie::default(), vec![ROOT; nodes.len()]);
+    for (at, node) in nodes.iter().enumerate().skip(1) {
+        moved[at] = trie.child(moved[node.parent as usize], key(node.key))?;
+    }
+    Ok((trie.into_nodes(), moved))
+}

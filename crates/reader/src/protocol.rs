@@ -68,6 +68,10 @@ pub enum News {
     TooSlow,
     /// Nothing has, but for this reason that proves nothing.
     NoVerdict(String),
+    /// Something may have.
+    CannotTell,
+    /// So many of a comparison's questions are open. It asks whether another pair of captures will come.
+    Open(usize),
     /// It wants a file for an interval of so many bytes: the last one again, or else a new one.
     WantsDraft(u64, bool),
     /// It has written that file, or has failed to.

@@ -65,10 +65,12 @@ fn read(capture: &Capture, choice: usize) {
         1 => {
             let mut diff = Diff::default();
             for is_after in [false, true] {
-                diff.add(&profile, is_after).unwrap();
+                let copy = profile.select(&Filter::default()).unwrap();
+                diff.add(copy, is_after).unwrap();
             }
-            let comparison = diff.compare();
-            (diff.write_svg(&comparison, summary.unit(), Vec::new(), &mut sink())).unwrap();
+            let comparison = diff.compare(0.1);
+            (diff.write_svg(&comparison, Vec::new(), &mut sink())).unwrap();
+            (unspool_profile::Page::new(true).add_comparison(&diff, &comparison, &[])).unwrap();
         }
         2 => {
             let series = Labeller::default().series(&profile);
@@ -79,7 +81,7 @@ fn read(capture: &Capture, choice: usize) {
         other => {
             let path = ["a.folded", "a.svg", "a.html", "a.json", "a.pprof"][other - 3];
             let format = Format::for_path(path.as_ref()).unwrap();
-            format.write(&profile, &[], &mut sink()).unwrap();
+            format.write(&profile, &mut sink()).unwrap();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The page in Chromium, and its server.
+//! The page in Chromium and in Firefox, and its server.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -101,6 +101,64 @@ fn a_recorded_page_works_without_the_program_or_the_capture() {
     });
 }
 
+/// Makes the pages that `jobs.js` uses, and has it do every job.
+fn assert_every_job_is_done(browser: &str) {
+    let scratch = Scratch::new();
+    scratch.compile_with("gcc", "holders/crowd.c", "crowd", &["-g", "-pthread"]);
+    scratch.compile_with("gcc", "preload/heap.c", "heap", &["-g", "-pthread"]);
+    let script = format!(
+        r#"awk '{{ for (n = /A hundred times/ ? 100 : 1; n--; ) print }}' {0}/shop.cc >shop.cc
+        g++ -O1 -g -c shop.cc; gcc shop.o -o shop
+        record() {{ unspool record -q -F 4000 -o "$@" >/dev/null; }}
+        record old.syscap ./shop; record new.syscap ./shop 1000; unspool export old.syscap -o cpu.html
+        unspool diff old.syscap new.syscap -o diff.html >/dev/null
+        record wall.html --wall ./crowd mutex 2 400; record memory.html --memory=all ./heap known
+        HOME=$PWD PAGE_BROWSER={browser} node {0}/jobs.js file://$PWD"#,
+        repository("tests/fixtures/page").display()
+    );
+    let seen: Value = serde_json::from_str(&shell(&scratch, &script)).unwrap();
+    assert_eq!(
+        [&seen["failed"], &seen["errors"]],
+        [&json!([]); 2],
+        "{seen:#}"
+    );
+    assert_eq!(seen["passed"].as_array().unwrap().len(), 16);
+}
+
+#[test]
+#[ignore = "needs root and Chromium; run tests/run"]
+fn every_job_in_chromium() {
+    isolated(|| assert_every_job_is_done("chromium"));
+}
+
+#[test]
+#[ignore = "needs root and Firefox; run tests/run"]
+fn every_job_in_firefox() {
+    isolated(|| assert_every_job_is_done("firefox"));
+}
+
+#[test]
+#[ignore = "needs root and Chromium; run tests/run"]
+fn view_starts_a_browser_that_shows_a_comparison() {
+    isolated(|| {
+        let scratch = recorded("");
+        // This is how xdg-open would start it, but for the window.
+        let browser = "#!/bin/sh\nexec chromium --headless --no-sandbox --disable-gpu --user-data-dir=profile --virtual-time-budget=60000 --dump-dom \"$1\" >shown 2>&1";
+        scratch.write("xdg-open", browser);
+        let script = "chmod +x xdg-open; HOME=$PWD PATH=$PWD:$PATH DISPLAY=:9 exec env -u BROWSER -u SSH_CONNECTION -u SUDO_UID unspool view unspool.syscap unspool.syscap";
+        let mut server = shell_command(&scratch, script).spawn().unwrap();
+        let shown = || std::fs::read_to_string(scratch.join("shown")).unwrap_or_default();
+        wait_until("the browser", || shown().contains("</html>"));
+        assert!(
+            shown().contains(r#"<h1 id="title">phases → phases</h1>"#),
+            "{:.9000}",
+            shown()
+        );
+        server.kill().unwrap();
+        server.wait().unwrap();
+    });
+}
+
 /// The first line of the answer.
 fn status_of(address: &str) -> String {
     let (host, path) = address
@@ -196,5 +254,22 @@ fn a_page_holds_source_unless_it_is_told_not_to() {
             let script = format!("{page}; {data} | grep -a 'The call in first' | wc -l");
             assert_eq!(shell(&scratch, &script), lines);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_flame_graph_states_its_range_and_that_it_is_an_estimate() {
+    isolated(|| {
+        let scratch = Scratch::new();
+        let script =
+            "unspool record -q --memory -- sh -c 'sleep 0.2; ls -l /usr/include' >/dev/null
+            unspool export --from 0.1s -f svg -o - | grep 'id=\"summary\"\\|class=\"note\"'";
+        let heading = shell(&scratch, script);
+        assert!(
+            heading.contains(" allocations from 0.1 s to 0."),
+            "{heading}"
+        );
+        assert!(heading.contains("estimated from samples"), "{heading}");
     });
 }

@@ -61,7 +61,7 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             let shows_all = is_full_run() && !["hidden", "piped"].contains(&after);
             let only = if shows_all { "" } else { "-p known_chain" };
             let script =
-                format!("unspool diff --fail-above 50 --no-kernel {only} {before} {after}");
+                format!("unspool diff --fail-above 100 --no-kernel {only} {before} {after}");
             let (exit, printed) = place.try_script(User::Root, &script);
             assert!(
                 exit == code && printed.contains(words),

@@ -1,45 +1,49 @@
 //! `unspool diff`.
 
 mod fitness;
+mod gate;
+mod gathering;
 mod table;
+mod turns;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use unspool_capture::Unit;
-use unspool_profile::diff::{self, Change, FunctionChange, Verdict};
-use unspool_profile::{Format, Syntax};
-use unspool_reader::series::{self, WatchedTime};
-use unspool_reader::{Bound, FileBroker, News, Period, Reader, brief, is_closed_pipe, now};
+use unspool_profile::diff::{Comparison, Design, Diff};
+use unspool_profile::{Format, Page, Syntax};
+use unspool_reader::{Bound, FileBroker, News, Period, Reader, brief, is_closed_pipe, now, series};
 
 use crate::command_line::same_job;
 use crate::export::{self, ExportFile};
 use crate::moment::TimeFlag;
-use crate::selection::{Selection, abridged};
-use crate::terminal::{self, buffered, printable};
+use crate::selection::Selection;
+use crate::terminal::{self, buffered};
 use crate::values;
-use fitness::Fitness;
+use gate::Gate;
+pub use gathering::Gathering;
 use table::DiffTable;
+use turns::Turns;
 
 const TOO_SLOW: u8 = 3;
-const MAX_BLAMED: usize = 3;
+const CANNOT_TELL: u8 = 4;
 const EXAMPLES: &str = "\
 Examples:
-  unspool diff old.syscap new.syscap
-  unspool diff old.syscap new.syscap -o change.svg
-  unspool diff --before old-*.syscap --after new-*.syscap --fail-above 10
+  unspool diff --run './old input' './new input'         run both until it is settled
+  unspool diff --run ./old ./new --fail-above 10         a gate for CI
+  unspool diff old.syscap new.syscap -o change.html      two captures, and their page
+  unspool diff --before old-*.syscap --after new-*.syscap
   unspool diff /var/lib/unspool-watch --from '5m ago'    against the five minutes before
 
-Record the same work on both sides. Three or more recordings on each show how much runs differ.";
+Both sides must do the same work. One capture of each shows only large changes.";
 
 /// Tell which functions have become slower or faster
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("other_side").args(["second", "from"]).multiple(true))]
 pub struct DiffArgs {
-    /// The capture from before the change
+    /// The capture from before the change; with --run, the command
     #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"], requires = "other_side")]
     first: Option<PathBuf>,
 
@@ -72,22 +76,29 @@ pub struct DiffArgs {
     #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 25, value_parser = values::limit)]
     limit: usize,
 
-    /// Also draw a differential flame graph
-    #[arg(short, long, value_name = "OUT.svg")]
+    /// Also write a page (.html) or a differential flame graph (.svg)
+    #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
 
     /// Replace the output even if it is not an export
     #[arg(long)]
     force: bool,
 
-    /// Exit with 3 if a function that takes at least 1% is slower, beyond noise, by more than this
-    /// much of what it took; and with 1 if a run has failed or its capture is not whole
+    /// Leave the source code out of a page
+    #[arg(long)]
+    no_source: bool,
+
+    /// Exit with 3 if a function that takes at least 1% is slower by more than this much of what it
+    /// took; with 4 if the runs are too few to tell; and with 1 if one has failed or is not whole
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     fail_above: Option<f64>,
 
     /// Tell inlined functions apart; every recorded build must still be at hand, with -g
     #[arg(long, conflicts_with = "no_inlines", help_heading = "Names")]
     inlines: bool,
+
+    #[command(flatten)]
+    turns: Turns,
 
     #[command(flatten)]
     selection: Selection,
@@ -98,12 +109,19 @@ fn verdict(reader: &Reader) -> anyhow::Result<ExitCode> {
     let (code, objection) = match reader.news()? {
         None => return Ok(ExitCode::SUCCESS),
         Some(News::TooSlow) => (TOO_SLOW.into(), None),
+        Some(News::CannotTell) => (CANNOT_TELL.into(), None),
         Some(News::NoVerdict(why)) => (ExitCode::FAILURE, Some(why)),
         Some(_) => return Err(Reader::out_of_turn()),
     };
     reader.answer(&(), &[]).and_then(|()| reader.finish())?;
-    objection.inspect(|why| terminal::error(format!("--fail-above has no verdict, since {why}")));
+    objection.inspect(|why| terminal::error(format!("there is no verdict, since {why}")));
     Ok(code)
+}
+
+pub fn give_capture(reader: &Reader, path: &Path, period: Period) -> anyhow::Result<()> {
+    let file = series::open(path, period, terminal::warn);
+    let file = file.with_context(|| format!("cannot read {}", path.display()))?;
+    reader.give_capture(file, period)
 }
 
 impl DiffArgs {
@@ -112,6 +130,12 @@ impl DiffArgs {
         let before = self.first.iter().chain(&self.before).map(|it| (it, false));
         let second = self.second.as_ref().or(self.first.as_ref());
         before.chain(second.into_iter().chain(&self.after).map(|it| (it, true)))
+    }
+
+    /// The output's format, if it is a page.
+    fn page(&self) -> Option<Format> {
+        Format::for_path(self.output.as_ref()?)
+            .filter(|it| matches!(it.syntax, Syntax::Html { .. }))
     }
 
     /// The times of the two sides.
@@ -140,8 +164,9 @@ impl DiffArgs {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         if let Some(output) = &self.output {
             ensure!(
-                Format::for_path(output).is_some_and(|it| it.syntax == Syntax::Svg && !it.gzip),
-                "-o draws a flame graph, so end its name in .svg; text and --json go to standard output"
+                Format::for_path(output).is_some_and(|it| it.syntax == Syntax::Svg && !it.gzip)
+                    || self.page().is_some(),
+                "-o writes a page or a flame graph, so end its name in .html or .svg; text and --json go to standard output"
             );
             ensure!(
                 !self.captures().any(|it| export::is_same_file(output, it.0)),
@@ -151,11 +176,13 @@ impl DiffArgs {
         }
         let periods = self.periods()?;
         let reader = Reader::start(same_job(), Stdio::inherit(), self.selection.check()?)?;
-        for (path, is_after) in self.captures() {
-            let period = periods[usize::from(is_after)];
-            let file = series::open(path, period, terminal::warn);
-            let file = file.with_context(|| format!("cannot read {}", path.display()))?;
-            reader.give_capture(file, period)?;
+        match self.first.as_deref().zip(self.second.as_deref()) {
+            Some(commands) if self.turns.run => {
+                self.turns.serve(commands.into(), &reader, periods[1])?
+            }
+            _ => (self.captures()).try_for_each(|(path, is_after)| {
+                give_capture(&reader, path, periods[usize::from(is_after)])
+            })?,
         }
         match &self.output {
             Some(output) => ExportFile::new(output, self.force).serve(&reader, verdict),
@@ -163,92 +190,95 @@ impl DiffArgs {
         }
     }
 
-    pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        // A rebuild takes the old DWARF away, and then only one side would have inlined functions.
-        self.selection.no_inlines = !self.inlines;
-        let (mut all, mut notes, mut first) = (diff::Diff::default(), Vec::new(), None);
-        let (mut runs, mut watched) = (Vec::new(), Vec::new());
-        for (path, is_after) in self.captures() {
-            let name = printable(&*path.to_string_lossy());
-            let opened = file_broker.next_capture(terminal::warn);
-            let (capture, period) = opened.with_context(|| format!("cannot read {name}"))?;
-            let side = if is_after { "after" } else { "before" };
-            let profile = self.selection.load(&capture, period, file_broker);
-            let profile = profile.with_context(|| format!("{name}, {side} the change"))?;
-            if self.inlines && !profile.names().warnings.is_empty() {
-                notes.push(format!("{name}: where a file is missing, so are its inlined functions, which then seem to have changed"));
+    /// How many of a comparison's questions further runs could settle.
+    fn open(&self, all: &Gathering) -> usize {
+        let comparison = all.compare(self.fail_above);
+        match self.gate(&all.diff, &comparison) {
+            _ if fitness::objection(&all.runs).is_some() => 0,
+            Some(gate) => gate.open(),
+            None => comparison.open(),
+        }
+    }
+
+    fn gate<'a>(&self, diff: &'a Diff, comparison: &'a Comparison) -> Option<Gate<'a>> {
+        self.fail_above.map(|percent| Gate {
+            diff,
+            comparison,
+            percent,
+        })
+    }
+
+    fn gather(&self, file_broker: &Arc<FileBroker>) -> anyhow::Result<Gathering> {
+        let design = [Design::Apart, Design::InTurns][usize::from(self.turns.run)];
+        let mut all = Gathering::new(
+            self.selection.clone(),
+            design,
+            self.inlines,
+            self.page().is_some(),
+        );
+        all.notes_names |= self.json;
+        loop {
+            for (path, is_after) in self.captures() {
+                all.take(path, is_after, file_broker)?;
             }
-            let (summary, account) = (&profile.summary, &profile.summary.account);
-            watched.push(WatchedTime::of(&capture, summary).map(|it| it.watched.as_secs_f64()));
-            ensure!(
-                summary.recorded() > 0,
-                "{name} has no samples; record for longer, or with a higher -F"
-            );
-            let (unit, subject) = (summary.unit(), summary.subject());
-            let event = account.event().filter(|_| unit != Unit::Nanoseconds);
-            let event = event.map(|it| it.name.clone());
-            let measure = (unit, subject, account.is_wall(), event);
-            let (other, usual) = first.get_or_insert_with(|| (name.clone(), measure.clone()));
-            ensure!(
-                *usual == measure,
-                "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall, --memory, --trace and --event",
-                account.spelled_out(summary.total.weight)
-            );
-            let mut told = summary.cut_offs();
-            told.extend(summary.warnings().into_iter().map(|it| it.message));
-            told.extend(abridged(&profile.names().warnings).filter(|_| self.json));
-            notes.extend(told.iter().map(|it| format!("{name}: {it}")));
-            runs.push(Fitness::of(name, summary));
-            all.add(&profile, is_after)?;
+            if !self.turns.run || !file_broker.ask::<bool>(News::Open(self.open(&all)))?.0 {
+                return Ok(all);
+            }
         }
-        notes.extend(fitness::unlike_ends(&runs));
-        // A watch has no fixed piece of work, so what counts is the rate.
-        if let [Some(before), Some(after)] = watched[..] {
-            all.scale_before(after / before);
-            notes.push(format!("the watch has {before:.1} s before and {after:.1} s after; the first side is scaled to the second's length"));
-        }
-        let (comparison, unit) = (all.compare(), first.context("there is no capture")?.1.0);
-        let is_over = |it: &Change| {
-            it.is_notable
-                && it.verdict == Verdict::Slower
-                && self.fail_above.is_some_and(|most| it.percent() > most)
+    }
+
+    fn write_output(&self, table: &DiffTable<'_>, file_broker: &FileBroker) -> std::io::Result<()> {
+        let (diff, comparison, notes) = (table.diff, table.comparison, table.notes);
+        let Some(format) = self.page() else {
+            let draw = |out: &mut dyn Write| diff.write_svg(comparison, notes.into(), out);
+            return buffered(file_broker.next_file()?, draw);
         };
-        let mut too_slow: Vec<&FunctionChange> = comparison.rows.iter().collect();
-        too_slow.retain(|it| is_over(&it.own) || is_over(&it.total));
+        let mut page = Page::new(!self.no_source);
+        page.add_comparison(diff, comparison, notes)?;
+        export::save_page(&page, format.gzip, false, file_broker)
+    }
+
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        let mut all = self.gather(file_broker)?;
+        let (notes, comparison) = (all.finish(), all.compare(self.fail_above));
+        let objection = fitness::objection(&all.runs);
+        let gate = self.gate(&all.diff, &comparison);
+        let judged = gate.as_ref().map(|it| (it, it.outcome(objection.clone())));
+        let remedy = match self.turns.run {
+            true => "A longer --time-limit narrows the intervals.",
+            false => {
+                "More recordings narrow the intervals. `unspool diff --run` takes them in turns, and needs the fewest."
+            }
+        };
+        let is_open = comparison.open() > 0 && objection.is_none() && gate.is_none();
         let table = DiffTable {
-            diff: &all,
+            advice: is_open.then_some(remedy),
+            diff: &all.diff,
             comparison: &comparison,
-            unit,
             notes: &notes,
         };
         let written = match self.json {
-            true => crate::json::print(&table.json(&too_slow)),
+            true => crate::json::print(&table.json(judged.as_ref())),
             false => terminal::print(|out| table.write_text(self.limit, out)),
         };
         // The verdict stands, also after `| head`.
-        if let Some(failure) = written
-            .err()
-            .map(Into::into)
-            .filter(|it| !is_closed_pipe(it))
-        {
+        if let Some(failure) = (written.err().map(Into::into)).filter(|it| !is_closed_pipe(it)) {
             return Err(failure);
         }
         if let Some(output) = &self.output {
-            let draw = |out: &mut dyn Write| all.write_svg(&comparison, unit, notes, out);
-            buffered(file_broker.next_file()?, draw)
-                .with_context(|| export::cannot_write(output))?;
+            let written = self.write_output(&table, file_broker);
+            written.with_context(|| export::cannot_write(output))?;
         }
-        let unfit = fitness::objection(&runs).filter(|_| self.fail_above.is_some());
-        if let Some(most) = self.fail_above.filter(|_| !too_slow.is_empty()) {
-            let name = |it: &&FunctionChange| printable(&all.names[it.function as usize].text);
-            let mut names = Vec::from_iter(too_slow.iter().take(MAX_BLAMED).map(name));
-            names.extend((too_slow.len() > MAX_BLAMED).then(|| "and more".into()));
-            let worse = ["slower", "more"][usize::from(unit == Unit::Bytes)];
-            let names = names.join(", ");
-            terminal::error(format!("new, or over {most}% {worse}: {names}"));
-            file_broker.tell(News::TooSlow)?;
-        } else if let Some(why) = unfit {
-            file_broker.tell(News::NoVerdict(brief(why)))?;
+        let conclusion = match judged {
+            Some((gate, outcome)) => gate.conclusion(outcome, remedy),
+            // The runs have ended early for it.
+            None => objection
+                .filter(|_| self.turns.run)
+                .map(|why| (None, News::NoVerdict(brief(why)))),
+        };
+        if let Some((message, news)) = conclusion {
+            message.into_iter().for_each(terminal::error);
+            file_broker.tell(news)?;
         }
         Ok(())
     }

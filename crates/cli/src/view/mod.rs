@@ -3,24 +3,27 @@
 mod server;
 
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{Read, Seek};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::Context;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use unspool_profile::{Format, Syntax};
+use unspool_profile::Page;
+use unspool_profile::diff::Design;
 use unspool_reader::FileBroker;
 
-use crate::report::answers::Answers;
+use crate::diff::{Gathering, give_capture};
 use crate::selection::CaptureArgs;
-use crate::terminal::{self, buffered};
+use crate::terminal;
 use server::PageServer;
 
 const EXAMPLES: &str = "\
 Examples:
   unspool view                              explore unspool.syscap
   unspool view -p rustc build.syscap        only one program
+  unspool view old.syscap new.syscap        compare two captures
   unspool view --port 8123                  at a port that `ssh -L` already forwards
   unspool export -o profile.html            the same page, as a file to keep or to mail
 
@@ -40,6 +43,10 @@ pub struct ViewArgs {
 
     #[command(flatten)]
     capture: CaptureArgs,
+
+    /// A capture from after a change, to compare the first with
+    #[arg(help_heading = None)]
+    after: Option<PathBuf>,
 }
 
 fn is_set(variable: &str) -> bool {
@@ -70,6 +77,9 @@ impl ViewArgs {
             .with_context(|| format!("cannot listen at port {}; give another --port", self.port))?;
         let mut file = File::from(memfd_create("page", MFdFlags::MFD_CLOEXEC)?);
         let (reader, port) = (self.capture.start_reader()?, server.port);
+        if let Some(after) = &self.after {
+            give_capture(&reader, after, self.capture.selection.period())?;
+        }
         reader.await_wish()?;
         reader.answer(&(), &[file.try_clone()?.into()])?;
         reader.finish()?;
@@ -94,15 +104,20 @@ impl ViewArgs {
         Ok(())
     }
 
-    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let (profile, whole) = self.capture.load_with_whole(file_broker)?;
-        let answers = Answers::for_page(&profile, whole.as_ref())?;
-        let (syntax, gzip) = (Syntax::Html { with_source: true }, false);
-        let write = |out: &mut dyn Write| {
-            Format { syntax, gzip }
-                .write(&profile, &answers, out)
-                .map(drop)
+    fn page(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<Page> {
+        let Some(after) = &self.after else {
+            return Ok(crate::page::of(self.capture, true, file_broker)?.0);
         };
-        buffered(file_broker.next_file()?, write).context("cannot make the page")
+        let mut all = Gathering::new(self.capture.selection, Design::Apart, false, true);
+        all.take(self.capture.input.path(), false, file_broker)?;
+        all.take(after, true, file_broker)?;
+        let (mut page, notes) = (Page::new(true), all.finish());
+        page.add_comparison(&all.diff, &all.compare(None), &notes)?;
+        Ok(page)
+    }
+
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        let page = self.page(file_broker)?;
+        crate::export::save_page(&page, false, true, file_broker).context("cannot make the page")
     }
 }

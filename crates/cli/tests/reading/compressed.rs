@@ -54,7 +54,7 @@ fn every_command_reads_either_by_its_content() {
         done
         for file in one.*; do
             unspool annotate $file parse | cmp - <(unspool annotate plain parse)
-            unspool diff plain $file >said; says 'No function has changed'
+            unspool diff plain $file >said; says 'Functions: 0 changed'
         done
         unspool export one.zstd -o page.html; grep -q parse page.html"#;
     run(Made::usual(), script);

@@ -1,27 +1,30 @@
 //! Which functions take more or less in some recordings than in others.
 
+mod change;
+mod comparison;
 mod definitions;
 mod files;
 mod noise;
 mod picture;
+mod sums;
 mod variance;
+mod words;
 
-use unspool_capture::Subject;
-use unspool_symbolize::{FunctionKind, Numbered};
+use unspool_capture::{Subject, Unit};
+use unspool_symbolize::{FunctionKind, Numbered, Numbering, SourceFrame};
 
+use crate::export::title::busiest_program;
 use crate::trie::{ROOT, Trie};
 use crate::{Amount, CallTree, Profile, TooManyStacks};
+pub use change::{BOUNDING_PART, Change, MAX_MORE_RUNS, Verdict};
+pub use comparison::{Comparison, FunctionChange};
 use definitions::Definitions;
-pub use noise::{Change, Verdict};
-use noise::{RunWeight, RunWeights};
+pub use noise::Design;
 pub(crate) use picture::{SAME, colour};
+use sums::{RunSums, RunWeight};
 
-/// What one recording says of each function, itself and in total.
-struct RunSums {
-    is_after: bool,
-    whole: u64,
-    readings: Vec<[RunWeight; 2]>,
-}
+/// The kernel keeps so many bytes of a program's name.
+const PROGRAM_NAME: usize = 15;
 
 /// A function, by what stays the same when its program is rebuilt or renamed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,6 +44,9 @@ enum FunctionKey {
     Defined(u32),
 }
 
+/// A function, the number of a path, and a line there.
+pub(crate) type CommonLine = (u32, u32, u32);
+
 /// Recordings from before and after a change.
 #[derive(Default)]
 pub struct Diff {
@@ -49,34 +55,46 @@ pub struct Diff {
     /// What each is known by.
     keys: Numbered<FunctionKey>,
     definitions: Definitions,
+    /// The file names of a program that is called otherwise after the change.
+    renamed: Option<[String; 2]>,
+    /// How they were made.
+    pub design: Design,
+    /// Whether an inlined function is one of its own, and does not count for the one that holds it.
+    pub has_inlines: bool,
     /// What they are made of.
     pub subject: Subject,
+    /// What their weights count.
+    pub unit: Unit,
     /// Whether each side's weights and counts are estimates.
     pub is_estimate: [bool; 2],
-    runs: Vec<RunSums>,
-    /// Their stacks as one tree, with each node's own amount on either side.
+    /// How many recordings each side has.
+    pub counts: [usize; 2],
+    whole: RunSums,
+    /// Of each function, itself and in total.
+    sums: Vec<[RunSums; 2]>,
+    pub(crate) paths: Numbered<String>,
+    pub(crate) lines: Numbered<CommonLine>,
+    /// Their stacks as one tree of lines, with each node's own weight on either side.
     pub(crate) stacks: Trie,
-    pub(crate) amounts: Vec<[Amount; 2]>,
+    weights: Vec<[f64; 2]>,
+    /// The last of each side, with the common number of each of its functions.
+    pub(crate) latest: [Option<(Profile, Vec<Option<u32>>)>; 2],
 }
 
-/// One function on both sides.
-pub struct FunctionChange {
-    /// Its number among the names.
-    pub function: u32,
-    /// What it takes itself.
-    pub own: Change,
-    /// With what it calls.
-    pub total: Change,
-}
-
-/// What has changed.
-pub struct Comparison {
-    /// The mean weight of a recording on each side.
-    pub whole: [f64; 2],
-    /// The factor by which all functions have changed alike, as far as that is put down to the machine.
-    pub drift: f64,
-    /// Those that have changed first, and then by how far they are apart.
-    pub rows: Vec<FunctionChange>,
+/// The file name of the program that did the most in each, if the other has no such file.
+fn renamed(sides: [&Profile; 2]) -> Option<[String; 2]> {
+    let file_of = |program: &str, profile: &Profile| {
+        let mut files =
+            (0..profile.names().functions.len() as u32).map(|it| profile.library_name(it));
+        let is_program =
+            |it: &&str| *it == program || it[..it.floor_char_boundary(PROGRAM_NAME)] == *program;
+        files.find(is_program).map(str::to_owned)
+    };
+    let [before, after] = [0, 1].map(|side| {
+        let program = busiest_program(sides[side]);
+        file_of(program, sides[side]).filter(|_| file_of(program, sides[1 - side]).is_none())
+    });
+    Some([before?, after?])
 }
 
 impl Diff {
@@ -84,8 +102,10 @@ impl Diff {
         let (function, library) = (profile.function(number), profile.library_name(number));
         // An offset changes with every build.
         let rest = function.name.strip_prefix(library);
-        let text = match rest.is_some_and(|it| it.starts_with("+0x")) {
-            true => format!("[unnamed in {library}]"),
+        let is_unnamed = rest.is_some_and(|it| it.starts_with("+0x"));
+        let renamed = self.renamed.as_ref().filter(|it| it[1] == library);
+        let text = match is_unnamed {
+            true => format!("[unnamed in {}]", renamed.map_or(library, |it| &it[0])),
             false => function.plain_name().into(),
         };
         let kind = Some(function.kind).filter(|&it| it != FunctionKind::Process)?;
@@ -102,8 +122,7 @@ impl Diff {
         Some(at as u32)
     }
 
-    /// Takes in a recording. All must have the same unit.
-    pub fn add(&mut self, profile: &Profile, is_after: bool) -> Result<(), TooManyStacks> {
+    fn number_functions(&mut self, profile: &Profile) -> Vec<Option<u32>> {
         let defined = self.definitions.number(profile);
         let functions = 0..profile.names().functions.len() as u32;
         let names =
@@ -114,91 +133,81 @@ impl Diff {
                 name.text.clone_from(&labels[number as usize]);
             }
         }
-        let (tree, places) =
-            CallTree::with_places(profile, |frame| names[frame.function as usize])?;
+        names
+    }
+
+    fn add_sums(&mut self, stacks: &variance::SampledStacks<'_>, is_after: bool) {
+        let exact = |it: Amount| RunWeight {
+            weight: it.weight as f64,
+            variance: 0.0,
+            count: it.count as f64,
+        };
         let mut readings = vec![[RunWeight::default(); 2]; self.names.len()];
-        for (name, counts) in tree.flat() {
-            readings[name as usize] = [counts.own, counts.total].map(|it| RunWeight {
-                weight: it.weight as f64,
-                variance: 0.0,
-                count: it.count as f64,
-            });
+        for (name, counts) in stacks.tree.flat() {
+            readings[name as usize] = [counts.own, counts.total].map(exact);
         }
-        self.subject = profile.summary.subject();
-        self.is_estimate[usize::from(is_after)] |= profile.summary.account.is_estimate();
+        let mut whole = exact(stacks.profile.summary.total);
+        stacks.add_variances(&mut readings, &mut whole);
+        self.whole.add(whole, is_after);
+        self.sums.resize(readings.len(), Default::default());
+        for (sums, &reading) in (self.sums.iter_mut().flatten()).zip(readings.as_flattened()) {
+            sums.add(reading, is_after);
+        }
+    }
+
+    /// Takes in a recording. All must have the same unit. In turns, the one before the change comes first in each pair.
+    pub fn add(&mut self, profile: Profile, is_after: bool) -> Result<(), TooManyStacks> {
+        if let ([Some((before, _)), None], true) = (&self.latest, is_after) {
+            self.renamed = renamed([before, &profile]);
+        }
+        let (names, side) = (self.number_functions(&profile), usize::from(is_after));
+        let has_inlines = self.has_inlines;
+        let function =
+            |it: &SourceFrame| names[it.function as usize].filter(|_| has_inlines || !it.inlined);
+        let (tree, places) = CallTree::with_places(&profile, function)?;
         let stacks = variance::SampledStacks {
-            profile,
+            profile: &profile,
             tree: &tree,
             places: &places,
         };
-        stacks.add_variances(&mut readings);
-        self.runs.push(RunSums {
-            is_after,
-            whole: profile.summary.total.weight,
-            readings,
-        });
+        self.add_sums(&stacks, is_after);
+        (self.subject, self.unit) = (profile.summary.subject(), profile.summary.unit());
+        self.is_estimate[side] |= profile.summary.account.is_estimate();
+        self.counts[side] += 1;
 
-        let mut moved = vec![ROOT; tree.nodes.len()];
-        for (at, node) in tree.nodes.iter().enumerate().skip(1) {
-            moved[at] = self.stacks.child(moved[node.parent as usize], node.key)?;
+        let mut lines = rustc_hash::FxHashMap::default();
+        let mut moved = vec![ROOT; profile.stacks.len()];
+        for (at, node) in profile.stacks.iter().enumerate().skip(1) {
+            moved[at] = moved[node.parent as usize];
+            for frame in profile.frames(at as u32) {
+                let line = lines.entry(frame).or_insert_with(|| {
+                    let path = self.paths.number(profile.names().text(frame.file).into());
+                    Some(self.lines.number((function(frame)?, path, frame.line)))
+                });
+                moved[at] = line.map_or(Ok(moved[at]), |it| self.stacks.child(moved[at], it))?;
+            }
         }
         let nodes = self.stacks.nodes().len();
-        self.amounts.resize(nodes, Default::default());
+        self.weights.resize(nodes, Default::default());
         for sample in &profile.samples {
-            let node = moved[places[sample.stack as usize] as usize];
-            self.amounts[node as usize][usize::from(is_after)] += sample.amount();
+            self.weights[moved[sample.stack as usize] as usize][side] += sample.weight as f64;
         }
+        self.latest[side] = Some((profile, names));
         Ok(())
     }
 
     /// Multiplies the weights of the side before the change.
     pub fn scale_before(&mut self, factor: f64) {
-        let scale = |weight: &mut u64| *weight = (*weight as f64 * factor) as u64;
-        for [before, _] in &mut self.amounts {
-            scale(&mut before.weight);
-        }
-        for run in self.runs.iter_mut().filter(|it| !it.is_after) {
-            scale(&mut run.whole);
-            for reading in run.readings.as_flattened_mut() {
-                reading.weight *= factor;
-                reading.variance *= factor * factor;
-            }
+        self.weights.iter_mut().for_each(|it| it[0] *= factor);
+        for sums in self.sums.iter_mut().flatten().chain([&mut self.whole]) {
+            sums.scale_before(factor);
         }
     }
 
-    /// How many recordings each side has.
-    pub fn counts(&self) -> [usize; 2] {
-        [false, true].map(|side| self.runs.iter().filter(|it| it.is_after == side).count())
-    }
-
-    /// Sets the sides against each other.
-    pub fn compare(&self) -> Comparison {
-        let side = |is_after| self.runs.iter().filter(move |it| it.is_after == is_after);
-        let whole = [false, true].map(|it| {
-            side(it).map(|run| run.whole as f64).sum::<f64>() / side(it).count().max(1) as f64
-        });
-        let series = |at: usize| -> RunWeights {
-            let reading = |run: &RunSums| run.readings.as_flattened().get(at).copied();
-            [false, true].map(|it| side(it).map(|it| reading(it).unwrap_or_default()).collect())
-        };
-        let all = Vec::from_iter((0..2 * self.names.len()).map(series));
-        let (changes, drift) = noise::judge(&all, whole, self.subject == Subject::Allocations);
-        let row = |(function, &[own, total]): (u32, &[Change; 2])| FunctionChange {
-            function,
-            own,
-            total,
-        };
-        let mut rows = Vec::from_iter((0..).zip(changes.as_chunks().0).map(row));
-        let rank = |it: &FunctionChange| match (it.own.verdict, it.total.verdict) {
-            (Verdict::Same, Verdict::Same) => (2, it.own.difference().abs()),
-            (Verdict::Same, _) => (1, it.total.difference().abs()),
-            _ => (0, it.own.difference().abs()),
-        };
-        // The bits of numbers that are not negative are in their order.
-        rows.sort_by_key(|it| {
-            let ((group, distance), name) = (rank(it), &self.names[it.function as usize]);
-            (group, std::cmp::Reverse(distance.to_bits()), name)
-        });
-        Comparison { whole, drift, rows }
+    /// Each node's own weight in a mean recording of either side.
+    pub(crate) fn means(&self) -> impl Iterator<Item = [f64; 2]> {
+        let runs = self.counts.map(|it| it.max(1) as f64);
+        let mean = move |it: &[f64; 2]| [0, 1].map(|side| it[side] / runs[side]);
+        self.weights.iter().map(mean)
     }
 }

@@ -1,194 +1,165 @@
-//! Telling a change from the noise of sampling and from that of the machine.
+//! How far the noise of sampling and of the machine can move the difference between two sides.
 
-/// The chance that two sets of recordings of one program show any change.
-const FALSE_ALARMS: f64 = 0.04;
-/// Functions below this part of the whole are many, so each must be this many deviations apart.
-const NOTABLE_PART: f64 = 0.01;
-const FOR_SMALL: f64 = 5.0;
-/// No run of a function repeats more closely than to this part of itself.
-const LEAST_SPREAD: f64 = 0.03;
-/// The machine does not change what a program allocates.
-const LEAST_SPREAD_OF_MEMORY: f64 = 0.002;
-/// With fewer recordings on a side, they cannot show how much runs differ. A change of up to
-/// `MAX_DRIFT` that all functions share is then put down to the machine.
-const ENOUGH_RUNS: usize = 3;
-const MAX_DRIFT: f64 = 1.1;
-/// From this many functions on, most are taken to be unchanged, and to show how much runs differ.
-const ENOUGH_FUNCTIONS: usize = 6;
+use super::sums::{RunSums, SideSums};
 
-/// A function's weight in one recording, and the variance that sampling gives it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RunWeight {
-    pub weight: f64,
-    pub variance: f64,
-    /// Its allocations or calls.
-    pub count: f64,
+/// Recordings that were made apart cannot show what the machine did in between. So runs are taken to
+/// differ by this part of themselves, as if so many runs had shown that.
+const MACHINE_SPREAD: f64 = 0.1;
+const PRIOR_RUNS: f64 = 4.0;
+/// No measure repeats more closely than this. The machine does not change what a program allocates.
+const LEAST_SPREAD: f64 = 0.002;
+/// So many pairs may agree by chance, since samples are whole. More show their noise better than its estimate does.
+const FEW_PAIRS: f64 = 10.0;
+/// The precision of the test's prior on the size of an effect. A low one settles large changes in few runs.
+const PRECISION: f64 = 0.1;
+
+/// How the recordings were made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Design {
+    /// At any times.
+    #[default]
+    Apart,
+    /// In pairs, each in a random order. They may be compared after every pair.
+    InTurns,
 }
 
-/// Those of each recording, before and after.
-pub type RunWeights = [Vec<RunWeight>; 2];
-
-unspool_capture::named_enum! {
-    /// Whether a difference is more than noise.
-    #[allow(missing_docs)]
-    pub enum Verdict {
-        Same = "same",
-        Slower = "slower",
-        Faster = "faster",
-    }
+/// What all measures of a comparison share.
+#[derive(Clone, Copy)]
+pub struct Experiment {
+    pub design: Design,
+    pub runs: [f64; 2],
+    pub depends_on_machine: bool,
 }
 
-/// One measure of one function.
 #[derive(Clone, Copy, Debug)]
-pub struct Change {
-    /// Its mean weight in a recording of each side.
-    pub before: f64,
-    /// See `before`.
-    pub after: f64,
-    /// Its mean [count](crate::Amount::count) on each side.
-    pub counts: [f64; 2],
-    /// The least difference that would count, beyond the drift.
-    pub noise: f64,
-    /// Whether it does.
-    pub verdict: Verdict,
-    /// Whether it is at least a hundredth of the whole on either side.
-    pub is_notable: bool,
+enum Variance {
+    /// Of one run on each side.
+    Apart([f64; 2]),
+    /// Of the difference within a pair: as it was seen, and as sampling alone should make it.
+    InTurns(f64, f64),
 }
 
-impl Change {
-    /// What it has gained.
-    pub fn difference(&self) -> f64 {
-        self.after - self.before
-    }
+/// That of one measure.
+#[derive(Clone, Copy, Debug)]
+pub struct Noise {
+    variance: Variance,
+    runs: [f64; 2],
+    /// The chance that the true difference lies outside its interval.
+    risk: f64,
+}
 
-    /// That, in percent of what it was. For a new function it is infinite.
-    pub fn percent(&self) -> f64 {
-        match self.difference() {
-            0.0 => 0.0,
-            difference => 100.0 * difference / self.before,
+impl Experiment {
+    fn variance_of_run(&self, side: SideSums, runs: f64) -> f64 {
+        let mean = side.weight / runs;
+        let least = (side.variance / runs).max((LEAST_SPREAD * mean).powi(2));
+        if self.design == Design::InTurns {
+            return least;
         }
+        // So few runs may well agree by chance.
+        let squares = (side.squares - side.weight * mean) * (1.0 + 3.0 / runs);
+        least.max(match self.depends_on_machine {
+            true => {
+                let prior = least + (MACHINE_SPREAD * mean).powi(2);
+                (PRIOR_RUNS * prior + squares) / (PRIOR_RUNS + runs - 1.0)
+            }
+            false => squares / (runs - 1.0).max(1.0),
+        })
     }
-}
 
-fn mean(readings: &[RunWeight], of: fn(&RunWeight) -> f64) -> f64 {
-    readings.iter().map(of).sum::<f64>() / readings.len().max(1) as f64
-}
-
-/// The variance of the mean of one side, whose runs differ by at least `spread` of themselves.
-fn variance(readings: &[RunWeight], spread: f64) -> f64 {
-    let (count, average) = (readings.len() as f64, mean(readings, |it| it.weight));
-    let squares = readings.iter().map(|it| (it.weight - average).powi(2));
-    // So few runs may well agree by chance.
-    let between_runs = squares.sum::<f64>() / (count - 1.0).max(1.0) * (1.0 + 3.0 / count);
-    let least = mean(readings, |it| it.variance).max((spread * average).powi(2));
-    between_runs.max(least) / count
-}
-
-/// The value below which `part` of the weight lies.
-fn quantile(mut weighed: Vec<(f64, f64)>, part: f64) -> Option<f64> {
-    weighed.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut rest = part * weighed.iter().map(|it| it.1).sum::<f64>();
-    weighed.into_iter().find_map(|(value, weight)| {
-        rest -= weight;
-        (rest <= 0.0).then_some(value)
-    })
-}
-
-/// How many deviations a normal variable exceeds, in either direction, with this chance.
-fn deviations(chance: f64) -> f64 {
-    let mut steps = (0..1000).map(|it| f64::from(it) / 100.0);
-    let is_rare = |it: &f64| libm::erfc(it / std::f64::consts::SQRT_2) <= chance;
-    steps.find(is_rare).unwrap_or(10.0)
-}
-
-/// Judges each function's two series, its own and its total, and gives the drift.
-pub fn judge(all: &[RunWeights], whole: [f64; 2], is_memory: bool) -> (Vec<Change>, f64) {
-    let means = |series: &RunWeights| [0, 1].map(|side| mean(&series[side], |it| it.weight));
-    let is_notable = |means: &[f64; 2]| {
-        (0..2).any(|side| means[side] >= NOTABLE_PART * whole[side] && means[side] > 0.0)
-    };
-    // A function and a caller that does nothing else are one test.
-    let mut tests = Vec::from_iter(all.iter().map(means).filter(is_notable));
-    tests.sort_by(|a, b| a[0].total_cmp(&b[0]));
-    tests.dedup_by(|a, b| (0..2).all(|side| (a[side] - b[side]).abs() <= 0.005 * b[side]));
-    // A caller changes with its callee, so only what functions take themselves can show the machine.
-    let own = all.iter().step_by(2).map(means).filter(is_notable);
-    let own = own.filter(|it| it[0] * it[1] > 0.0);
-    let ratios = Vec::from_iter(own.map(|it| ((it[1] / it[0]).ln(), it[0])));
-    let has_few_runs = all
-        .iter()
-        .take(1)
-        .flatten()
-        .any(|it| it.len() < ENOUGH_RUNS);
-    let (mut drift, mut spread) = (1.0, LEAST_SPREAD);
-    if is_memory {
-        spread = LEAST_SPREAD_OF_MEMORY;
-    } else if has_few_runs {
-        let [low, middle, high] =
-            [0.25, 0.5, 0.75].map(|part| quantile(ratios.clone(), part).unwrap_or(0.0));
-        let shared = 0.0_f64.clamp(low, high).exp();
-        drift = shared.clamp(1.0 / MAX_DRIFT, MAX_DRIFT);
-        let distances = Vec::from_iter(ratios.iter().map(|it| ((it.0 - middle).abs(), it.1)));
-        // For two normal variables, the median distance is about the deviation of one.
-        let median = quantile(distances, 0.5).filter(|_| ratios.len() >= ENOUGH_FUNCTIONS);
-        spread = spread.max(median.unwrap_or(0.0)).min(MAX_DRIFT - 1.0);
-    }
-    let for_notable = deviations(FALSE_ALARMS / tests.len().max(1) as f64);
-    let change = |series: &RunWeights| {
-        let [before, after] = means(series);
-        let is_notable = is_notable(&[before, after]);
-        let deviation = (variance(&series[0], spread) + variance(&series[1], spread)).sqrt();
-        let noise = deviation * if is_notable { for_notable } else { FOR_SMALL };
-        let verdict = match () {
-            // A machine that has drifted one way hides part of a change the other way.
-            () if after > (before * drift + noise).max(before + noise / 2.0) => Verdict::Slower,
-            () if after < (before * drift - noise).min(before - noise / 2.0) => Verdict::Faster,
-            () => Verdict::Same,
+    pub fn noise(&self, sums: &RunSums, risk: f64) -> Noise {
+        let (runs, [before, after]) = (self.runs, sums.sides);
+        let sides = [0, 1].map(|it| self.variance_of_run(sums.sides[it], runs[it]));
+        let variance = match self.design {
+            Design::Apart => Variance::Apart(sides),
+            Design::InTurns => {
+                let mean = (after.weight - before.weight) / runs[0];
+                let seen = sums.squared_differences / runs[0] - mean * mean;
+                Variance::InTurns(seen, sides[0] + sides[1])
+            }
         };
-        Change {
-            before,
-            after,
-            counts: [0, 1].map(|side| mean(&series[side], |it| it.count)),
-            noise,
-            verdict,
-            is_notable,
+        Noise {
+            variance,
+            runs,
+            risk: risk.max(f64::EPSILON),
         }
-    };
-    (all.iter().map(change).collect(), drift)
+    }
+}
+
+impl Noise {
+    /// Half the width of the interval, if each side had `more` runs like those so far.
+    pub fn radius(&self, more: u32) -> f64 {
+        let runs = self.runs.map(|it| it + f64::from(more));
+        match self.variance {
+            Variance::Apart([before, after]) => {
+                // The square of the normal quantile, to within 2% for any risk below 0.01.
+                let bound = -2.0 * self.risk.ln();
+                let square = bound - (bound * std::f64::consts::FRAC_PI_2).ln();
+                (square * (before / runs[0] + after / runs[1])).sqrt()
+            }
+            Variance::InTurns(_, 0.0) => 0.0,
+            // The confidence sequence of the t-test with a normal mixture: Wang and Ramdas, "Anytime-valid
+            // t-tests and confidence sequences for Gaussian means with unknown variance", 2025.
+            Variance::InTurns(seen, least) => {
+                let variance = seen.max(least * (FEW_PAIRS / runs[0]).min(1.0));
+                let total = runs[0] + PRECISION;
+                let root = (self.risk.powi(2) * PRECISION / total).powf(1.0 / runs[0]);
+                (variance * (1.0 - root) * total / (root * total - PRECISION).max(0.0)).sqrt()
+            }
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Verdict::*;
+    use proptest::prelude::Rng;
+    use proptest::test_runner::{RngAlgorithm, TestRng};
+
+    use super::super::sums::RunWeight;
     use super::*;
 
-    /// Each function runs in long stretches, so sampling adds next to nothing.
-    fn verdicts(functions: &[[&[f64]; 2]]) -> Vec<Verdict> {
-        let reading = |&weight: &f64| RunWeight {
-            weight,
-            variance: 1.0,
-            count: 0.0,
+    #[test]
+    fn a_single_run_has_the_normal_interval() {
+        for (risk, quantile) in [(0.01, 2.576), (1e-4, 3.891), (1e-8, 5.731)] {
+            let noise = Noise {
+                variance: Variance::Apart([9.0, 16.0]),
+                runs: [1.0; 2],
+                risk,
+            };
+            assert!((noise.radius(0) / 5.0 / quantile - 1.0).abs() < 0.011);
+        }
+    }
+
+    /// Of 1,000 experiments on a machine that drifts and stalls, those in which any of the first 100 pairs shows a change.
+    fn alarms(factor: f64) -> usize {
+        let mut dice = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+        let mut uniform = move || f64::from(dice.next_u32()) / f64::from(u32::MAX);
+        let has_alarm = |_: &u32| {
+            let (mut sums, mut speed) = (RunSums::default(), 1000.0);
+            (1..=100).any(|pairs| {
+                speed *= 0.95 + uniform() / 10.0;
+                for (is_after, factor) in [(false, 1.0), (true, factor)] {
+                    let stall = if uniform() < 0.02 { 1.6 } else { 1.0 };
+                    let run = RunWeight {
+                        weight: factor * speed * stall * (0.9 + uniform() / 5.0),
+                        ..RunWeight::default()
+                    };
+                    sums.add(run, is_after);
+                }
+                let experiment = Experiment {
+                    design: Design::InTurns,
+                    runs: [pairs.into(); 2],
+                    depends_on_machine: true,
+                };
+                let difference = (sums.sides[1].weight - sums.sides[0].weight) / f64::from(pairs);
+                difference.abs() > experiment.noise(&sums, 0.02).radius(0)
+            })
         };
-        let readings = |weights: &[f64]| weights.iter().map(reading).collect();
-        let twice = |it: &[&[f64]; 2]| [it.map(readings), it.map(readings)];
-        let all = Vec::from_iter(functions.iter().flat_map(twice));
-        let whole = [0, 1].map(|side| functions.iter().map(|it| it[side][0]).sum());
-        let (changes, _) = judge(&all, whole, false);
-        changes.iter().step_by(2).map(|it| it.verdict).collect()
+        (0..1000).filter(has_alarm).count()
     }
 
     #[test]
-    fn a_slower_machine_is_no_change_but_one_slower_function_is() {
-        let after = |a, b| verdicts(&[[&[500.0], &[a]], [&[4500.0], &[b]]]);
-        assert_eq!(after(560.0, 5000.0), [Same, Same]);
-        assert_eq!(after(600.0, 4500.0), [Slower, Same]);
-        assert_eq!(after(0.0, 9000.0), [Faster, Slower]);
-    }
-
-    #[test]
-    fn several_runs_show_their_own_noise() {
-        let steady: [&[f64]; 2] = [&[1000.0, 1010.0, 990.0], &[1090.0, 1100.0, 1080.0]];
-        let erratic: [&[f64]; 2] = [&[1000.0, 1400.0, 700.0], &[1500.0, 1100.0, 1300.0]];
-        assert_eq!(verdicts(&[steady, erratic]), [Slower, Same]);
+    fn looking_after_every_pair_keeps_to_the_risk() {
+        assert!(alarms(1.0) <= 20);
+        assert!(alarms(1.1) >= 980);
     }
 }

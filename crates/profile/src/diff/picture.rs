@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 
 use unspool_account::marked;
-use unspool_capture::Unit;
 use unspool_symbolize::FunctionKind;
 
-use super::{Comparison, Diff, Verdict};
+use super::{Change, Comparison, Diff, Verdict};
 use crate::export::svg::{Picture, TileLook, draw};
-use crate::trie::ROOT;
+use crate::trie::{ROOT, regroup};
 use crate::{Amount, CallTree};
 
+const UNKNOWN: &str = "#f4efd2";
 pub(crate) const SAME: &str = "#dcdcdc";
 
 /// Red for more and blue for less, the deeper the nearer `change` is to 1 or -1.
@@ -22,69 +22,80 @@ pub(crate) fn colour(change: f64) -> String {
     }
 }
 
+fn fill(verdict: Verdict, [before, after]: [f64; 2]) -> String {
+    match verdict {
+        Verdict::Same => SAME.into(),
+        Verdict::Unknown => UNKNOWN.into(),
+        _ => colour((after - before) / before.max(after)),
+    }
+}
+
 impl Diff {
-    /// A stack's width is the larger of its two means, so what has vanished is seen too. Only the
-    /// functions whose change is more than noise have a colour.
+    /// A stack's width is the larger of its two means, so what has vanished is seen too. Its colour is
+    /// its function's verdict.
     pub fn write_svg(
         &self,
         comparison: &Comparison,
-        unit: Unit,
         notes: Vec<String>,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let runs = self.counts().map(|it| it.max(1) as u64);
-        let mean = |both: &[Amount; 2], side: usize| Amount {
-            weight: both[side].weight / runs[side],
-            samples: both[side].samples.div_ceil(runs[side]),
-            ..Amount::default()
-        };
-        let tree = |of: &dyn Fn(&[Amount; 2]) -> Amount| {
-            let own = self.amounts.iter().map(of).collect();
-            CallTree::summing(self.stacks.nodes().into(), own)
-        };
-        let sides = [0, 1].map(|side| tree(&|it| mean(it, side)));
-        let wider = tree(&|it| mean(it, 0).max(mean(it, 1)));
-        let mut has_changed = vec![false; self.names.len()];
-        for row in &comparison.rows {
-            let verdicts = [row.own.verdict, row.total.verdict];
-            has_changed[row.function as usize] = verdicts != [Verdict::Same; 2];
+        let (nodes, moved) = regroup(self.stacks.nodes(), |line| self.lines[line as usize].0)?;
+        let mut own = vec![[0.0; 2]; nodes.len()];
+        for (node, [before, after]) in moved.into_iter().zip(self.means()) {
+            let sums = &mut own[node as usize];
+            *sums = [sums[0] + before, sums[1] + after];
         }
-        let in_words = |weights: [u64; 2]| {
-            let [before, after] = [0, 1].map(|it| marked(unit, weights[it], self.is_estimate[it]));
-            format!("{before} before, {after} after")
-        };
-        let look = |node| {
-            let [before, after] = sides.each_ref().map(|it| it.total(node).weight);
-            let function = (node != ROOT).then(|| wider.key(node) as usize);
-            let (name, kind) = function.map_or(("all", FunctionKind::Process), |it| {
-                (&self.names[it].text, self.names[it].kind)
-            });
-            let fill = match before != after && function.is_some_and(|it| has_changed[it]) {
-                true => colour((after as f64 - before as f64) / before.max(after) as f64),
-                false => SAME.into(),
+        let tree = |of: fn(&[f64; 2]) -> f64| {
+            let amount = |it| Amount {
+                weight: of(it).round() as u64,
+                ..Amount::default()
             };
+            CallTree::summing(nodes.clone(), own.iter().map(amount).collect())
+        };
+        let (sides, wider) = (
+            [tree(|it| it[0]), tree(|it| it[1])],
+            tree(|it| it[0].max(it[1])),
+        );
+        let rows = comparison.by_function();
+        let look = |node| {
+            let total = sides.each_ref().map(|it| it.total(node).weight as f64);
+            let (name, kind, measure): (_, _, (&Change, _, _)) = match node {
+                ROOT => ("all", FunctionKind::Process, (&comparison.whole, total, "")),
+                _ => {
+                    let (name, row) = (
+                        &self.names[wider.key(node) as usize],
+                        rows[wider.key(node) as usize],
+                    );
+                    let measure = match row.own.has_changed() && !row.total.has_changed() {
+                        true => (&row.own, own[node as usize], "the function itself: "),
+                        false => (&row.total, total, "the function in all: "),
+                    };
+                    (&name.text[..], name.kind, measure)
+                }
+            };
+            let ((change, part, label), [before, after]) = (measure, self.sides_in_words(total));
             TileLook {
                 name,
                 kind,
-                details: format!(", {}", in_words([before, after])),
-                fill,
+                details: format!(
+                    ", {before} before, {after} after; {label}{}",
+                    self.change_in_words(change)
+                ),
+                fill: fill(change.verdict_on_part(part), part),
             }
         };
-        let whole = in_words(comparison.whole.map(|it| it as u64));
+        let labels = Verdict::ALL.map(|it| self.verdict_in_words(it));
+        let colours = [SAME.into(), colour(0.5), colour(-0.5), UNKNOWN.into()];
         let is_estimate = self.is_estimate.contains(&true);
         let picture = Picture {
             tree: &wider,
-            noun: self.subject.name(),
+            noun: "",
             title: "Difference",
-            summary: format!("{whole}; each stack is as wide as on its heavier side"),
-            legend: vec![
-                ("slower", colour(0.5)),
-                ("faster", colour(-0.5)),
-                ("within noise", SAME.into()),
-            ],
+            summary: self.headline(&comparison.whole),
+            legend: labels.iter().map(|it| &it[..]).zip(colours).collect(),
             notes,
-            in_words: &|weight| marked(unit, weight, is_estimate),
-            mark: if is_estimate { "~" } else { "" },
+            in_words: &|weight| marked(self.unit, weight, is_estimate),
+            mark: "",
             look: &look,
         };
         draw(&picture, out)

@@ -9,7 +9,7 @@ use std::mem::replace;
 
 use unspool_capture::Subject;
 
-use super::noise::RunWeight;
+use super::sums::RunWeight;
 use crate::sample::StackSample;
 use crate::trie::{ROOT, path};
 use crate::{CallTree, Profile};
@@ -32,18 +32,18 @@ pub struct SampledStacks<'a> {
 }
 
 impl SampledStacks<'_> {
-    /// Sets each function's variances, for itself and in total.
-    pub fn add_variances(&self, readings: &mut [[RunWeight; 2]]) {
+    /// Sets each function's variances, for itself and in total, and that of the whole.
+    pub fn add_variances(&self, readings: &mut [[RunWeight; 2]], whole: &mut RunWeight) {
         let (samples, flat) = (&self.profile.samples, readings.as_flattened_mut());
         match self.profile.summary.subject() {
-            Subject::Calls => {
-                (flat.iter_mut()).for_each(|it| it.variance = it.weight * INTERRUPTION)
-            }
+            Subject::Calls => (flat.iter_mut().chain([whole]))
+                .for_each(|it| it.variance = it.weight * INTERRUPTION),
             Subject::Allocations => {
                 // A block that stands for `count` was taken with about one chance in so many.
                 let of =
                     |it: &StackSample| (it.weight as f64).powi(2) * (1.0 - 1.0 / it.count as f64);
                 let sums = self.sums(samples.iter().filter(|it| it.count > 1), flat.len(), of);
+                whole.variance = sums.iter().step_by(2).sum();
                 zip(flat, sums).for_each(|(it, sum)| it.variance = sum);
             }
             Subject::Samples | Subject::Tasks => {
@@ -52,7 +52,7 @@ impl SampledStacks<'_> {
                     self.between_blocks(flat);
                 }
                 let period = self.profile.summary.period().unwrap_or(1) as f64;
-                for it in flat {
+                for it in flat.iter_mut().chain([whole]) {
                     it.variance = it
                         .variance
                         .max(period * it.weight.min(FEW_SAMPLES * period));

@@ -283,7 +283,12 @@ impl Encoder<'_> {
             });
             let values = match profile.summary.subject() {
                 Subject::Allocations => {
-                    let live = same.iter().filter(|it| it.is_live);
+                    let peak = profile
+                        .summary
+                        .heap
+                        .filter(|it| it.measure == HeapMeasure::Peak);
+                    let live = (same.iter())
+                        .filter(|it| peak.map_or(it.is_live, |heap| heap.counts(it, heap.measure)));
                     let live: Amount = live.map(|it| it.amount()).sum();
                     vec![amount.count, amount.weight, live.count, live.weight]
                 }

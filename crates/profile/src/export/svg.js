@@ -20,7 +20,7 @@ function create(namespace, tag, attributes, parent) {
 
 const holder = create("2000/svg", "foreignObject", { x: "74.5%", y: 4, width: "25%", height: 24 }, picture);
 const input = create("1999/xhtml", "input", { id: "search", placeholder: "Search" }, holder);
-const matched = create("2000/svg", "text", { id: "matched", x: "99.5%", y: 40, "text-anchor": "end" }, picture);
+const matched = create("2000/svg", "text", { id: "matched", x: "99.5%", y: 57, "text-anchor": "end" }, picture);
 
 // As `abbreviate` in Rust, from the name without type arguments that <desc> holds.
 function label(element, name, pixels) {

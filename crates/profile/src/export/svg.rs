@@ -50,7 +50,7 @@ pub struct Picture<'a> {
     pub mark: &'static str,
     pub summary: String,
     /// Labels with their colours.
-    pub legend: Vec<(&'static str, String)>,
+    pub legend: Vec<(&'a str, String)>,
     pub notes: Vec<String>,
     pub in_words: &'a dyn Fn(u64) -> String,
     pub look: &'a dyn Fn(u32) -> TileLook<'a>,
@@ -108,11 +108,11 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
             subject => subject.name(),
         },
         summary: format!(
-            "{}{} {} in {:.1} s{}{}",
+            "{}{} {} {}{}{}",
             summary.account.mark(),
             summary.total.count,
             summary.subject().name(),
-            summary.duration.as_secs_f64(),
+            summary.span_in_words(),
             weight.unwrap_or_default(),
             whole.unwrap_or_default(),
         ),
@@ -134,7 +134,7 @@ pub fn draw(picture: &Picture<'_>, out: &mut dyn Write) -> io::Result<()> {
     }
     let wrapped = |note: &String| wrap(&format!("Note: {note}"));
     let notes: Vec<_> = notes.iter().flat_map(wrapped).collect();
-    let top = 66 + ROW * notes.len();
+    let top = 83 + ROW * notes.len();
     let height = top + ROW * tiles.iter().map(|tile| tile.depth + 2).max().unwrap_or(0);
     let (style, script) = (include_str!("svg.css"), include_str!("svg.js"));
     writeln!(
@@ -206,24 +206,26 @@ fn lay_out(picture: &Picture<'_>, least: u64) -> Vec<Tile> {
 fn write_heading(picture: &Picture<'_>, notes: &[String], out: &mut dyn Write) -> io::Result<()> {
     writeln!(
         out,
-        r#"<text x="0.5%" y="21"><tspan id="heading">{}</tspan><tspan dx="10">{}</tspan></text>"#,
+        r#"<text id="heading" x="0.5%" y="21">{}</text><text id="summary" x="0.5%" y="40">{}</text>"#,
         escape(picture.title),
         escape(&picture.summary),
     )?;
-    for (x, (label, fill)) in (6..).step_by(84).zip(&picture.legend) {
+    let mut x = 6;
+    for (label, fill) in &picture.legend {
         writeln!(
             out,
-            r#"<rect x="{x}" y="30" width="11" height="11" fill="{fill}"/><text x="{}" y="40">{label}</text>"#,
+            r#"<rect x="{x}" y="47" width="11" height="11" fill="{fill}"/><text x="{}" y="57">{label}</text>"#,
             x + 16
         )?;
+        x += 32 + 8 * label.len();
     }
-    for (y, note) in (40 + ROW..)
+    for (y, note) in (57 + ROW..)
         .step_by(ROW)
         .zip(notes.iter().map(|it| escape(it)))
     {
         writeln!(out, r#"<text class="note" x="0.5%" y="{y}">{note}</text>"#)?;
     }
-    let y = 59 + ROW * notes.len();
+    let y = 76 + ROW * notes.len();
     writeln!(out, r#"<text id="details" x="0.5%" y="{y}"/>"#)
 }
 

@@ -79,9 +79,10 @@ impl Contrast<'_> {
             noun: "",
             mark: "",
             summary: format!(
-                "{} slow calls against {} typical ones: {}",
+                "{} slow calls against {} typical ones {}: {}",
                 self.counts[1],
                 self.counts[0],
+                self.profile.summary.span_in_words(),
                 both(self.means)
             ),
             legend: vec![

@@ -6,7 +6,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::sample::StackSample;
 use crate::trie::path;
-use crate::{Filter, Profile, TooManyStacks};
+use crate::{Filter, HeapMeasure, HeapSums, Profile, TooManyStacks};
 
 /// With more frames in its tree, or more samples, the page would not answer a click in time.
 const MAX_FRAMES: usize = 4_000_000;
@@ -23,11 +23,16 @@ fn frames_in(profile: &Profile, samples: &[StackSample]) -> usize {
 }
 
 /// Each stretch of a thread's samples that weighs `least` is stood for by one of them, which is
-/// chosen at random by weight. So the totals of threads and states stay exact.
-fn one_in_each(samples: &[StackSample], least: u64) -> Vec<StackSample> {
+/// chosen at random by weight. So the totals of threads, states and measures of memory stay exact.
+fn one_in_each<'a>(
+    samples: impl Iterator<Item = &'a StackSample>,
+    least: u64,
+    heap: Option<HeapSums>,
+) -> Vec<StackSample> {
     let (mut kept, mut open) = (Vec::new(), FxHashMap::<_, StackSample>::default());
-    for (at, sample) in samples.iter().enumerate() {
-        let key = (sample.thread, sample.state.code());
+    for (at, sample) in samples.enumerate() {
+        let measures = heap.map(|heap| HeapMeasure::ALL.map(|it| heap.counts(sample, it)));
+        let key = (sample.thread, sample.state.code(), measures);
         let chosen = match sample.weight >= least {
             true => *sample,
             false => open.remove(&key).map_or(*sample, |before| {
@@ -64,10 +69,19 @@ pub fn to_fit(profile: &Profile) -> Result<Option<Profile>, TooManyStacks> {
     }
     let even = profile.summary.total.weight / (16 * MAX_SAMPLES as u64);
     let usual = profile.summary.period().unwrap_or(even).max(1);
-    let mut least = usual;
+    let (mut least, heap) = (usual, profile.summary.heap);
+    // The peak and the leaks are mostly a small part of all blocks, of which thinning would leave little.
+    let is_rare = |it: &StackSample| {
+        it.is_live || heap.is_some_and(|heap| heap.counts(it, HeapMeasure::Peak))
+    };
+    let mut rare = Vec::from_iter(profile.samples.iter().copied().filter(is_rare));
+    let spares = rare.len() <= MAX_SAMPLES / 2 && frames_in(profile, &rare) <= MAX_FRAMES / 2;
+    rare.retain(|_| spares);
+    let others = || profile.samples.iter().filter(|it| !(spares && is_rare(it)));
     let samples = loop {
         least = least.saturating_add((least / usual / 3).max(1).saturating_mul(usual));
-        let samples = one_in_each(&profile.samples, least);
+        let mut samples = one_in_each(others(), least, heap);
+        samples.extend(&rare);
         if least == u64::MAX || fits(&samples) {
             break samples;
         }
@@ -87,7 +101,7 @@ mod tests {
             stack: if time == 7 { 9 } else { time as u32 % 4 },
             ..StackSample::default()
         };
-        let kept = one_in_each(&Vec::from_iter((0..40_003).map(sample)), 40);
+        let kept = one_in_each(Vec::from_iter((0..40_003).map(sample)).iter(), 40, None);
         let of = |stack| kept.iter().filter(move |it| it.stack == stack);
         let [usual @ .., long] = [0, 1, 2, 3, 9].map(|it| of(it).map(|it| it.weight).sum::<u64>());
         let sum: u64 = usual.iter().sum();
