@@ -7,6 +7,7 @@ mod table;
 mod turns;
 
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
@@ -174,6 +175,14 @@ impl DiffArgs {
             );
             ExportFile::new(output, self.force).check()?;
         }
+        for side in [&self.before, &self.after] {
+            let is_repeated = |(at, path): &(usize, &PathBuf)| side[..*at].iter().any(|it| export::is_same_file(it, path));
+            if let Some((_, path)) = side.iter().enumerate().find(is_repeated) {
+                bail!("{} is on one side twice, and would pass for two runs that agree; give it once", path.display());
+            }
+        }
+        let is_program = |(path, _): (&PathBuf, bool)| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o100 != 0);
+        let hint = !self.turns.run && self.captures().all(is_program);
         let periods = self.periods()?;
         let reader = Reader::start(same_job(), Stdio::inherit(), self.selection.check()?)?;
         match self.first.as_deref().zip(self.second.as_deref()) {
@@ -188,6 +197,7 @@ impl DiffArgs {
             Some(output) => ExportFile::new(output, self.force).serve(&reader, verdict),
             None => verdict(&reader),
         }
+        .inspect_err(|_| hint.then(|| terminal::say("To compare two programs, add --run.")).unwrap_or(()))
     }
 
     /// How many of a comparison's questions further runs could settle.

@@ -16,7 +16,7 @@ use signal_hook::consts::SIGINT;
 use unspool_perf::sizing::lockable_bytes;
 use unspool_reader::{News, Period, Reader};
 
-use crate::{terminal, values};
+use crate::values;
 
 /// In short runs most noise is that of sampling, and both sides bear the cost alike.
 const FREQUENCY: u32 = 4000;
@@ -66,6 +66,14 @@ fn last_words(mut errors: File) -> std::io::Result<String> {
     ))
 }
 
+/// A shell that waited for a lone program would double the time of `--wall`.
+fn for_shell(command: &Path) -> OsString {
+    let text = command.to_string_lossy();
+    let is_assignment = text.split_whitespace().next().is_some_and(|it| it.contains('='));
+    let is_lone = !is_assignment && !text.contains([';', '&', '|', '(', '!', '\n']);
+    OsString::from_iter([["", "exec "][usize::from(is_lone)].as_ref(), command.as_os_str()])
+}
+
 impl Turns {
     fn flags(&self) -> impl Iterator<Item = OsString> {
         let memory = |size: &Option<String>| {
@@ -86,7 +94,7 @@ impl Turns {
     }
 
     /// Gives a capture that has no name, so that nothing is left however this program ends.
-    fn record(&self, command: &Path, is_first: bool) -> anyhow::Result<File> {
+    fn record(&self, command: &Path) -> anyhow::Result<File> {
         let (capture, errors, start) =
             (tempfile::tempfile()?, tempfile::tempfile()?, Instant::now());
         let path = std::fs::canonicalize("/proc/self/fd")?.join(capture.as_raw_fd().to_string());
@@ -95,7 +103,7 @@ impl Turns {
             .arg(path)
             .args(self.flags())
             .args(["--", "/bin/sh", "-c"])
-            .arg(command)
+            .arg(for_shell(command))
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(errors.try_clone()?)
@@ -109,10 +117,11 @@ impl Turns {
             code if matches!(code, Some(125..=127)) || capture.metadata()?.len() == 0 => {
                 bail!("cannot record {command:?}{}", last_words(errors)?)
             }
-            Some(code @ 1..) if is_first => terminal::warning(format!(
-                "{command:?} exits with {code}{}",
+            // Two runs that fail at once would pass for unchanged.
+            Some(code @ 1..) => bail!(
+                "{command:?} exits with {code}; if that is as it should be, add `|| true` to it{}",
                 last_words(errors)?
-            )),
+            ),
             _ => {}
         }
         Ok(capture)
@@ -122,13 +131,12 @@ impl Turns {
     fn record_pair(
         &self,
         commands: [&Path; 2],
-        is_first: bool,
         is_ended: &AtomicBool,
     ) -> anyhow::Result<Option<Vec<File>>> {
         let first = usize::from(unspool_watch::random_id()?[0] & 1);
         let mut captures = Vec::new();
         for side in [first, 1 - first] {
-            let capture = self.record(commands[side], is_first);
+            let capture = self.record(commands[side]);
             if is_ended.load(Ordering::SeqCst) {
                 return Ok(None);
             }
@@ -151,11 +159,11 @@ impl Turns {
         signal_hook::flag::register(SIGINT, is_ended.clone())?;
         let fits_another = |last: Instant| start.elapsed() + last.elapsed() < self.time_limit;
         // The first runs fill the caches, and count only if there is no time for others.
-        let mut pair = self.record_pair(commands, true, &is_ended)?;
+        let mut pair = self.record_pair(commands, &is_ended)?;
         let (mut began, progress) = (start, ProgressBar::new_spinner());
         if pair.is_some() && fits_another(began) {
             began = Instant::now();
-            pair = self.record_pair(commands, false, &is_ended)?.or(pair);
+            pair = self.record_pair(commands, &is_ended)?.or(pair);
         }
         ensure!(pair.is_some(), "interrupted before both commands had run");
         for count in 1.. {
@@ -176,7 +184,7 @@ impl Turns {
                 && !is_ended.load(Ordering::SeqCst)
             {
                 began = Instant::now();
-                pair = self.record_pair(commands, false, &is_ended)?;
+                pair = self.record_pair(commands, &is_ended)?;
             }
             pair.is_none().then(|| progress.finish_and_clear());
             reader.answer(&pair.is_some(), &[])?;
