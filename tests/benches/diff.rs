@@ -6,7 +6,6 @@
 //! rounds, twice as it is and once with more work for one function. A comparison then replays the rounds,
 //! from a random one on and with a coin of its own for each pair. `live` runs the command itself.
 
-use std::hash::{BuildHasher, RandomState};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -14,7 +13,7 @@ use unspool_capture::Capture;
 use unspool_profile::diff::{Change, Comparison, Design, Diff, Verdict};
 use unspool_profile::{Filter, Profile, View};
 use unspool_symbolize::{Detail, NameOptions};
-use unspool_tests::{Scratch, median, program, repository, run, wanted_parts};
+use unspool_tests::{Scratch, median, program, random, repository, run, wanted_parts};
 
 const ROUNDS: usize = 100;
 const COMPARISONS: usize = 100;
@@ -33,10 +32,6 @@ const PROGRAMS: [(&str, &str, &str); 3] = [
         "TextWrapper.wrap",
     ),
 ];
-
-fn random(below: usize) -> usize {
-    RandomState::new().hash_one(0) as usize % below
-}
 
 fn unspool(scratch: &Scratch) -> Command {
     let mut command = Command::new(program("unspool"));

@@ -15,3 +15,8 @@ pub fn wanted_parts<T>(
         move |part: &(&str, T)| wanted.is_empty() || wanted.iter().any(|it| it == part.0);
     parts.into_iter().filter(is_wanted).map(|it| it.1)
 }
+
+/// A number below this one, by chance.
+pub fn random(below: usize) -> usize {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as usize % below
+}

@@ -17,7 +17,7 @@ mod scratch;
 mod store;
 mod users;
 
-pub use bench::{median, wanted_parts};
+pub use bench::{median, random, wanted_parts};
 pub use bundled::bundled_kallsyms;
 pub use bus::{Bus, PARANOID};
 pub use client::Client;
@@ -26,6 +26,7 @@ pub use isolation::{
     Cgroup, bind, isolate_this_program, isolated, isolated_in_full_run, mount_tmpfs,
 };
 pub use process::{
+    has_probes,
     Running, assert_flat, children, open_descriptors, run, status_field, wait_for, wait_until,
 };
 pub use programs::{DEBIAN13, debian13, program, repository};

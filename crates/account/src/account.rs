@@ -79,6 +79,15 @@ impl Account {
         self.description.as_ref()?.target
     }
 
+    /// Whether it has the memory of processes that were running already.
+    pub fn is_attached(&self) -> bool {
+        self.description.as_ref().is_some_and(|it| it.is_attached)
+    }
+
+    pub(crate) fn has_probes(&self) -> bool {
+        self.description.as_ref().is_some_and(|it| it.probe_cost.is_some())
+    }
+
     pub(crate) fn has_bpf(&self) -> bool {
         self.description.as_ref().and_then(|it| it.stacks) == Some(Stacks::Bpf)
     }
@@ -286,11 +295,13 @@ impl Account {
     }
 
     /// The samples that the kernel lost in a full ring, and those that it skipped. They are no loss
-    /// to the allocations or calls beside them.
+    /// to the allocations or calls beside them, unless probes send those through the same rings.
     pub fn lost_in_kernel(&self, totals: &Totals) -> [u64; 2] {
-        match self.subject() != Subject::Samples && totals.written > 0 {
-            true => [0; 2],
-            false => [totals.lost_in_kernel, totals.skipped_by_kernel],
+        match self.subject() {
+            Subject::Samples => [totals.lost_in_kernel, totals.skipped_by_kernel],
+            Subject::Allocations if self.has_probes() => [totals.lost_in_kernel, 0],
+            _ if totals.written > 0 => [0; 2],
+            _ => [totals.lost_in_kernel, totals.skipped_by_kernel],
         }
     }
 

@@ -16,10 +16,15 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
             format!("{runtime} is not a version that Unspool knows, so its functions {BY_MAP}"),
             None,
         ),
+        Lack::NeedsBpf if is_of_blocks && account.has_probes() => (
+            (samples > account.ends.samples() / 100)
+                .then(|| format!("{samples} sampled allocations of {runtime} have only native frames, since they came before its probe"))?,
+            Some("record the Python program itself, and not a script that starts it"),
+        ),
         Lack::NeedsBpf if is_of_blocks => {
             let (more, advice) = unspool_languages::own_heap(runtime).unzip();
             let more = more.map(|it| format!(", and {it}")).unwrap_or_default();
-            let message = format!("the allocations of {runtime} have only native frames{more}");
+            let message = format!("the allocations of {runtime} have only native frames, unless you record as root or --via daemon{more}");
             (message, advice)
         }
         Lack::NeedsBpf => (

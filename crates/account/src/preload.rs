@@ -11,14 +11,14 @@ const OTHER_BYTES: u64 = 16 << 20;
 const NOTABLE_FACTOR: u64 = 4;
 
 /// Page faults are no help here: they blame whoever first touches a page, and know of no free.
-const FOR_MAPPED: &str = "`unspool record -e syscalls:sys_enter_mmap` shows who maps it, but not what is \
-                         given back; for leaks, use that runtime's own heap profiler";
+const FOR_MAPPED: &str = "record as root, where probes see mmap too; for the objects in a runtime's heap, use its own heap profiler";
+const FOR_PROBES: &str = "record as root, and keep its symbol table; or start it with `unspool record --memory` and the system's allocator";
 
 fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
     let (cause, for_memory, for_calls) = match shortfall.lack {
         Lack::StaticProgram => (
             "it is linked statically, so no library can be loaded into it",
-            "link it dynamically",
+            FOR_PROBES,
             "link it dynamically, or sample it with plain `unspool record`",
         ),
         Lack::Privileged => (
@@ -34,7 +34,12 @@ fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
         ),
         Lack::OwnAllocator => (
             "it has its own malloc",
-            "build it with the system's allocator or a shared one",
+            "attach to it with -p, or build it with the system's allocator or a shared one",
+            "",
+        ),
+        Lack::HeapNotProbed => (
+            "no allocator with a name could be probed, and org.unspool.record-own allows probes only in your own files",
+            FOR_PROBES,
             "",
         ),
         _ => return None,
@@ -50,6 +55,33 @@ fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
     Some(Warning::new(Concern::UnseenProgram, message).advise(advice))
 }
 
+fn of_probes(shortfall: &Shortfall, account: &Account) -> Option<Warning> {
+    let (count, name) = (shortfall.samples, &shortfall.runtime);
+    Some(match shortfall.lack {
+        Lack::BackedOff => Warning::new(
+            Concern::BackedOff,
+            format!(
+                "probes on all allocations would slow {name} by over 10%, so they saw {:.1}% of them, in short windows; a block that was freed in between may count as live",
+                count as f64 / 1e4
+            ),
+        )
+        .advise("a longer recording, or a lighter load, finds smaller leaks"),
+        Lack::HeapProbedLate => Warning::new(
+            Concern::UnseenProgram,
+            format!("the first allocations of {name} are missing, for up to 25 ms after each of {count} forks or execs"),
+        ),
+        Lack::BlocksMissed if count > account.count() / 100 => Warning::new(
+            Concern::LostSamples,
+            format!("{count} allocations of {name} were lost: they left the allocator by an unknown way, or over 4 million were live"),
+        ),
+        Lack::OwnHeap => {
+            let (how, advice) = unspool_languages::own_heap(name)?;
+            Warning::new(Concern::LanguageFrames, format!("{name} has a heap of its own: {how}")).advise(advice)
+        }
+        _ => return None,
+    })
+}
+
 impl Account {
     pub(crate) fn preload_warnings(&self) -> Vec<Warning> {
         let Some((subject, totals)) = self.preloaded().zip(self.totals.as_ref()) else {
@@ -60,6 +92,8 @@ impl Account {
         if all.is_empty() && totals.lost_in_program == 0 {
             all.extend(self.too_little(subject, totals));
         }
+        let notes = totals.shortfalls.iter().filter(|_| self.subject() == subject);
+        all.extend(notes.filter_map(|it| of_probes(it, self)));
         if totals.lost_in_program > 0 {
             let what = match subject {
                 Subject::Calls => "entries and exits were lost, so counts are too low".into(),

@@ -48,6 +48,8 @@ unspool_capture::named_enum! {
         Spans = "spans",
         /// Only the samples of slow calls, and of a few typical ones, were kept.
         OnlySlowCalls = "only_slow_calls",
+        /// Probes saw the allocations of only a part of the time.
+        BackedOff = "backed_off",
     }
 }
 

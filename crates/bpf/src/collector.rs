@@ -17,7 +17,7 @@ use crate::hints::{BEGAN, ENDED, Hints, RuntimeSet};
 use crate::kernel::TASK;
 use crate::options::{Options, OptionsMap, Setting};
 use crate::payload::fact;
-use crate::stacks::frame::is_user_mode;
+use crate::stacks::frame::{is_user_mode, take_registers};
 use crate::stacks::maps::PayloadMaps;
 use crate::stacks::record;
 use crate::stacks::state::shared;
@@ -120,6 +120,11 @@ impl Collector {
         choose(code, settings);
         helper!(code, CurrentTask);
         code.keep(TASK, RESULT);
+        code.when(settings.has(Setting::Bare), |code| {
+            code.call(("take_registers", &take_registers));
+            record::send_last(code);
+            code.finish(0);
+        });
         code.when(settings.has(Setting::WaitPeriod), |code| {
             thread_states.weigh_tick(code)
         });

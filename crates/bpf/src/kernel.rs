@@ -69,8 +69,11 @@ pub mod register {
     pub const FP: usize = if IS_ARM { 29 } else { 6 };
     pub const SP: usize = if IS_ARM { 31 } else { 7 };
     pub const PC: usize = if IS_ARM { 32 } else { 8 };
-    /// The first arguments of a system call.
+    /// The first arguments of a function or a system call.
     pub const ARGUMENTS: [usize; 3] = if IS_ARM { [0, 1, 2] } else { [5, 4, 3] };
+    /// The fourth of a function, and of a system call.
+    pub const FOURTH_ARGUMENTS: [usize; 2] = if IS_ARM { [3, 3] } else { [2, 11] };
+    pub const RESULT: usize = 0;
     pub const ARM_LINK: usize = 30;
     /// Where Go keeps the running goroutine: `x28`, or `r14`.
     pub const GOROUTINE: usize = if IS_ARM { 28 } else { 15 };

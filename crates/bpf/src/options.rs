@@ -34,6 +34,8 @@ pub struct Options<'a> {
     pub wait_period: Option<u64>,
     /// Whether waits may tell nothing of a task that is not recorded.
     pub is_confined: bool,
+    /// Whether a sample has only its registers.
+    pub is_bare: bool,
 }
 
 /// The words of the map. Each is 0 if it does not apply.
@@ -46,9 +48,10 @@ pub(crate) enum Setting {
     Affordable,
     WaitPeriod,
     Confined,
+    Bare,
 }
 
-const WORDS: usize = Setting::Confined as usize + 1;
+const WORDS: usize = Setting::Bare as usize + 1;
 
 /// The map. Unlike the hints, it is never given to the unwinder.
 #[derive(Debug)]
@@ -71,6 +74,7 @@ impl OptionsMap {
             (options.take == Take::Affordable).into(),
             options.wait_period.unwrap_or(0),
             options.is_confined.into(),
+            options.is_bare.into(),
         ];
         self.0.set(0, words.map(u64::to_ne_bytes).as_flattened())
     }

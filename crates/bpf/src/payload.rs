@@ -82,7 +82,9 @@ pub(crate) mod fact {
     pub const FIRST_WOKEN: Var = WORD.after(27);
     /// The address of the running goroutine's record.
     pub const GOROUTINE: Var = WORD.after(28);
-    pub const REGISTERS: Var = WORD.after(29);
+    /// That of the probe which has sent it, or 0. [`SINCE`] is then when it was hit.
+    pub const COOKIE: Var = WORD.after(29);
+    pub const REGISTERS: Var = WORD.after(30);
 }
 
 pub(crate) const fn place(var: Var) -> usize {
@@ -158,6 +160,19 @@ impl<'a> Payload<'a> {
     #[inline]
     pub fn goroutine_record(&self) -> u64 {
         self.fact(fact::GOROUTINE)
+    }
+
+    /// The cookie of the [probe](crate::hits) that has sent it, and when that was hit.
+    #[inline]
+    pub fn probe(&self) -> Option<(u64, u64)> {
+        Some((self.fact(fact::COOKIE), self.fact(fact::SINCE))).filter(|it| it.0 != 0)
+    }
+
+    /// The first arguments of the function, or the system call, that is about to run.
+    pub fn arguments(&self, are_of_system_call: bool) -> [u64; 4] {
+        let [first, second, third] = register::ARGUMENTS;
+        let fourth = register::FOURTH_ARGUMENTS[usize::from(are_of_system_call)];
+        [first, second, third, fourth].map(|it| self.fact(fact::REGISTERS.after(it)))
     }
 
     /// How many events it stands for, or 0 for one period.

@@ -158,8 +158,8 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
     if let Some(bpf_outputs) = &events.bpf_outputs {
         server.collector.get_or_init(|| bpf_outputs.collector());
     }
-    if description.settings.spans.is_some() {
-        server.spans.get_or_init(|| prober);
+    if description.settings.spans.is_some() || prober.is_some() {
+        server.prober.get_or_init(|| prober);
     }
     let mut command = launch.program.command();
     command.arg(format!("--control-fd={}", fds.add(&their_control)));

@@ -41,7 +41,7 @@ pub struct Plan {
     pub scope: Scope,
     /// The client's descriptors for the sources, by name, which are passed on unread.
     pub passed_on: Vec<(&'static str, OwnedFd)>,
-    /// What places probes, if calls are timed and that can be done.
+    /// What places probes, if they are wanted and there can be any.
     pub prober: Option<Prober>,
 }
 
@@ -69,6 +69,81 @@ fn fallback(cause: &BpfError) -> capture::Stacks {
         BpfError::OldKernel => capture::Stacks::KernelTooOld,
         BpfError::Unsupported(_) => capture::Stacks::BpfUnsupported,
     }
+}
+
+fn check_target(settings: &Settings, target: &Target<'_>, is_command: bool) -> Result<(), OpenError> {
+    let is_of_processes = matches!(target, Target::Processes { .. });
+    Err(OpenError::Conflict(match settings {
+        Settings { trace: Some(true), .. } if !is_command => "a trace is recorded only of a command, from its start",
+        Settings { memory: Some(true), .. } if !is_of_processes => "memory is recorded only of a command, or of processes that are named",
+        Settings { memory_interval: Some(_), .. } if !is_command => {
+            "of a running process Unspool records as many allocations as it can without slowing it: write plain --memory"
+        }
+        Settings { spans: Some(_), .. } if !is_of_processes => "calls are timed only in a command, or in processes that are named",
+        Settings { interval: Some(_), .. } if !matches!(target, Target::Everything) => "only the whole machine is recorded in intervals",
+        _ => return Ok(()),
+    }))
+}
+
+/// Only the kernel can tell in time that a process has left its owner's hands.
+fn clocks_for(rights: Rights) -> Stacks {
+    rights.only_uid.map_or(Stacks::ByCpuClocks, |_| Stacks::ByTaskClocks)
+}
+
+/// Settles the request's event, and gives up what the settings leave open until the kernel accepts it.
+fn open_samplers(settings: &Settings, request: &mut Request<'_>, rights: Rights, needs_bpf: bool) -> Result<(Events, capture::Stacks), OpenError> {
+    request.kernel = settings.kernel.unwrap_or(rights.kernel_unasked);
+    if let Some(name) = &settings.event {
+        request.event_type = EventType::named(name, rights.only_uid.is_some())?;
+        // All that is above a system call's entry is the same for every sample.
+        request.kernel &= !name.starts_with("syscalls:");
+    }
+    // A tracepoint's program would run for every task, and only the kernel knows whose it may see.
+    let needs_kernels_scope = rights.only_uid.is_some() && request.event_type.nature == Nature::Tracepoint;
+    let mut stacks = capture::Stacks::Copy;
+    if settings.bpf.unwrap_or(settings.wants_bpf() && !needs_kernels_scope) {
+        (stacks, request.stacks) = (capture::Stacks::Bpf, clocks_for(rights));
+    }
+    loop {
+        match events::open(request) {
+            Err(OpenError::Bpf(cause)) if settings.bpf.is_none() && !needs_bpf => {
+                (request.stacks, stacks) = (Stacks::Copied, fallback(&cause));
+            }
+            // A kernel may be built without the cgroups of perf events.
+            Err(OpenError::Kernel { .. }) if request.tells_cgroups => request.tells_cgroups = false,
+            Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => request.kernel = false,
+            Err(OpenError::Denied { .. }) if request.event_type.is_in_kernel() => {
+                let why = "it takes root, the daemon, or kernel.perf_event_paranoid of 1 or less";
+                return Err(request.event_type.refused(why).into());
+            }
+            opened => return Ok((opened?, stacks)),
+        }
+    }
+}
+
+/// With what a probed call costs.
+type Probes = Option<(Prober, u64)>;
+
+fn load_prober(settings: &Settings, events: &Events, rights: Rights) -> Probes {
+    let for_heap = settings.memory == Some(true);
+    let outputs = events.bpf_outputs.as_ref().filter(|_| for_heap || settings.spans.is_some())?;
+    Prober::load(&outputs.collector(), for_heap, rights.only_uid)
+}
+
+/// For allocations or calls alone. Probes take a clock, whose ticks say how far they slow a program.
+fn open_unsampled(settings: &Settings, request: &Request<'_>, rights: Rights, needs_probes: bool) -> Result<(Events, Probes), OpenError> {
+    let mut request = request.clone();
+    if settings.memory == Some(true) && settings.wants_bpf() {
+        let mut ticks = request.clone();
+        (ticks.stacks, ticks.kernel, ticks.is_bare) = (clocks_for(rights), rights.only_uid.is_none(), true);
+        match events::open(&ticks).map(|it| (load_prober(settings, &it, rights), it)) {
+            Ok((probes @ Some(_), events)) => return Ok((events, probes)),
+            Err(cause) if needs_probes => return Err(cause),
+            _ => {}
+        }
+    }
+    (request.stacks, request.event_type) = (Stacks::Sent, EventType::named("page-faults", true)?);
+    Ok((events::open(&request)?, None))
 }
 
 impl Plan {
@@ -184,66 +259,25 @@ impl Plan {
                 ..
             }
         );
-        if settings.preloaded().is_some() && !is_command {
-            return Err(OpenError::Conflict(
-                "memory and traces are recorded only of a command, from its start",
-            ));
-        }
-        if settings.spans.is_some() && !matches!(request.target, Target::Processes { .. }) {
-            return Err(OpenError::Conflict(
-                "calls are timed only in a command, or in processes that are named",
-            ));
-        }
-        if request.is_lasting && !matches!(request.target, Target::Everything) {
-            return Err(OpenError::Conflict(
-                "only the whole machine is recorded in intervals",
-            ));
-        }
+        let is_attached = settings.memory == Some(true) && !is_command;
+        check_target(settings, &request.target, is_command)?;
         let is_sampled = settings.subject() == Subject::Samples;
-        request.kernel = is_sampled && settings.kernel.unwrap_or(rights.kernel_unasked);
-        if let Some(name) = &settings.event {
-            request.event_type = EventType::named(name, rights.only_uid.is_some())?;
-            // All that is above a system call's entry is the same for every sample.
-            request.kernel &= !name.starts_with("syscalls:");
-        }
-        // A tracepoint's program would run for every task, and only the kernel knows whose it may see.
-        let needs_kernels_scope =
-            rights.only_uid.is_some() && request.event_type.nature == Nature::Tracepoint;
-        let mut stacks = capture::Stacks::Copy;
-        if !is_sampled {
-            (request.stacks, request.event_type) =
-                (Stacks::Sent, EventType::named("page-faults", true)?);
-        } else if settings
-            .bpf
-            .unwrap_or(settings.wants_bpf() && !needs_kernels_scope)
-        {
-            stacks = capture::Stacks::Bpf;
-            // Only the kernel can tell in time that a process has left its owner's hands.
-            request.stacks = match rights.only_uid {
-                Some(_) => Stacks::ByTaskClocks,
-                None => Stacks::ByCpuClocks,
-            };
-        }
-        let events = loop {
-            match events::open(&request) {
-                Err(OpenError::Bpf(cause)) if settings.bpf.is_none() => {
-                    (request.stacks, stacks) = (Stacks::Copied, fallback(&cause));
-                }
-                // A kernel may be built without the cgroups of perf events.
-                Err(OpenError::Kernel { .. }) if request.tells_cgroups => {
-                    request.tells_cgroups = false
-                }
-                Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
-                    request.kernel = false;
-                }
-                Err(OpenError::Denied { .. }) if request.event_type.is_in_kernel() => {
-                    let why =
-                        "it takes root, the daemon, or kernel.perf_event_paranoid of 1 or less";
-                    return Err(request.event_type.refused(why).into());
-                }
-                opened => break opened?,
+        let (events, stacks, probes) = match is_sampled {
+            true => {
+                let (events, stacks) = open_samplers(settings, &mut request, rights, is_attached)?;
+                let probes = load_prober(settings, &events, rights);
+                (events, stacks, probes)
+            }
+            false => {
+                let (events, probes) = open_unsampled(settings, &request, rights, is_attached)?;
+                (events, capture::Stacks::Copy, probes)
             }
         };
+        if is_attached && probes.is_none() {
+            return Err(OpenError::Conflict(
+                "the memory of a running process is recorded by probes, which need Linux 6.10 and BPF, without --stacks copy or --stack-size: or else start the program with `unspool record --memory`",
+            ));
+        }
         let unit = match (request.event_type.nature, &request.event_type.name[..]) {
             (Nature::Clock, _) => Unit::Nanoseconds,
             (_, "cycles") => Unit::Cycles,
@@ -265,7 +299,7 @@ impl Plan {
             Target::Everything => (capture::Target::Everything, Scope::Everything),
         };
         let frequency = Some(request.frequency)
-            .filter(|_| unit == Unit::Nanoseconds && request.period.is_none());
+            .filter(|_| is_sampled && unit == Unit::Nanoseconds && request.period.is_none());
         let mut description = Description::new();
         description.settings = settings.clone();
         description.settings.frequency = frequency;
@@ -281,14 +315,9 @@ impl Plan {
             _ => capture::Waits::Polled,
         });
         description.events.extend(is_sampled.then_some(event));
-        let outputs = events
-            .bpf_outputs
-            .as_ref()
-            .filter(|_| settings.spans.is_some());
+        description.is_attached = is_attached;
         let prober;
-        (prober, description.probe_cost) = outputs
-            .and_then(|it| Prober::load(&it.collector(), rights.only_uid))
-            .unzip();
+        (prober, description.probe_cost) = probes.unzip();
         Ok(Self {
             description,
             events,

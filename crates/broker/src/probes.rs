@@ -1,4 +1,4 @@
-//! Placing the probes of spans. A probe goes with its descriptor, which only the unwinder keeps.
+//! Placing probes. A probe goes with its descriptor, which only the unwinder keeps.
 
 use std::ffi::CString;
 use std::num::NonZero;
@@ -18,8 +18,8 @@ use crate::files;
 use crate::proc::TaskFolder;
 use crate::protocol::MappingClaim;
 
-/// The most requests of one recording that are granted.
-const MAX_LINKS: usize = 1 << 14;
+/// The most requests of one recording that are granted. A busy allocator is probed anew twice a second.
+const MAX_LINKS: usize = 1 << 22;
 /// The cost is the median of so many rounds, of so many calls.
 const ROUNDS: usize = 7;
 const CALLS: u32 = 32;
@@ -36,9 +36,9 @@ pub struct Prober {
 impl Prober {
     /// Also gives the nanoseconds that probes add to a call. None if the kernel has no probes that
     /// fire for all of a process's threads.
-    pub(crate) fn load(collector: &Collector, only_uid: Option<u32>) -> Option<(Self, u64)> {
+    pub(crate) fn load(collector: &Collector, for_heap: bool, only_uid: Option<u32>) -> Option<(Self, u64)> {
         let prober = Self {
-            program: unspool_bpf::hits::load(collector).ok()?,
+            program: unspool_bpf::hits::load(collector, for_heap).ok()?,
             only_uid,
             links: AtomicUsize::new(0),
         };

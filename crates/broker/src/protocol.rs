@@ -133,7 +133,7 @@ pub enum FileRequest {
     },
     /// An image of the vDSO that 32-bit processes get.
     Vdso32,
-    /// If waits are polled or calls are timed: a file with the process and the id of each thread.
+    /// If waits are polled, calls are timed or memory is probed: a file with the process and the id of each thread.
     Threads,
     /// If waits are polled: a file with a [`Look`] at each of these threads.
     Looks(Vec<i32>),
@@ -147,15 +147,15 @@ pub enum FileRequest {
     Inspector(MappingClaim),
     /// If everything is recorded: a file with the id and the path of each cgroup.
     Cgroups,
-    /// If calls are timed: what keeps probes in the file of a mapping, for its process. Each has its offset,
+    /// In the last two cases: what keeps probes in the file of a mapping, for its process. Each has its offset,
     /// that of a semaphore or 0, and a cookie.
     Probes(MappingClaim, Vec<[u64; 3]>),
     /// A file with the [`Usage`] of each of these processes.
     Usages(Vec<i32>),
 }
 
-/// The bytes that a process has in memory, and those that it and its reaped children have read and written.
-pub type Usage = Option<[u64; 3]>;
+/// The values of a process's [counters](unspool_capture::usage::NAMES).
+pub type Usage = Option<[u64; 4]>;
 
 /// What a thread was found doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -47,8 +47,8 @@ pub struct FileServer {
     gate: ScopeGate,
     /// Whether the stacks of sleeping threads may be asked for.
     gives_looks: bool,
-    /// Set if calls are timed, and has the prober if they can be probed.
-    pub(crate) spans: OnceLock<Option<Prober>>,
+    /// Set if probes are wanted, and has the prober if there can be any.
+    pub(crate) prober: OnceLock<Option<Prober>>,
     inspectors: Mutex<Inspectors>,
     /// The BPF program, which gets its deferred probes at the first sign of their runtime.
     pub(crate) collector: OnceLock<Arc<Collector>>,
@@ -74,7 +74,7 @@ impl FileServer {
             lasting_roots: roots.collect(),
             gate,
             gives_looks,
-            spans: OnceLock::new(),
+            prober: OnceLock::new(),
             inspectors: Mutex::new(Inspectors::new(inspector)),
             collector: OnceLock::new(),
             budget: Mutex::new(RequestBudget::new(Instant::now())),
@@ -167,7 +167,7 @@ impl FileServer {
                     .map(|&it| self.while_admitted(it, TaskFolder::usage)),
             )),
             FileRequest::Looks(_) if !self.gives_looks => None,
-            FileRequest::Threads if !self.gives_looks && self.spans.get().is_none() => None,
+            FileRequest::Threads if !self.gives_looks && self.prober.get().is_none() => None,
             FileRequest::Threads => {
                 let of_process = |pid| tasks::threads(pid).map(move |tid| (pid, tid));
                 let processes = self.gate.processes().into_iter();
@@ -192,7 +192,7 @@ impl FileServer {
     }
 
     fn probes(&self, mapping: &MappingClaim, sites: &[[u64; 3]]) -> Option<OwnedFd> {
-        let prober = self.spans.get()?.as_ref()?;
+        let prober = self.prober.get()?.as_ref()?;
         let file = self.mapped(mapping, files::open_holder_of_elf).ok()?;
         self.while_admitted(mapping.tid, |task| prober.place(&file, task, sites))
     }

@@ -63,7 +63,8 @@ impl Decoder {
             }
             Body::Allocation(it) if !self.states_ends => {
                 (it.end, it.count, it.undoes_free, it.survivor) =
-                    (StackEnd::NotStated, (it.size > 0).into(), false, None)
+                    (StackEnd::NotStated, (it.size > 0).into(), false, None);
+                it.traits = Default::default();
             }
             Body::Trace(it) if !self.states_ends => it.remarks = Remarks::default(),
             Body::Metadata(it) => self.states_ends |= it.id == metadata_id::RECORDING.as_bytes(),
@@ -151,6 +152,7 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
                 count: extra(0).unwrap_or((size > 0).into()),
                 end: StackEnd::from_code(frame.u16(46)?),
                 undoes_free: size == UNDONE_FREE,
+                traits: crate::BlockTraits::from_bits(extra(1).filter(|_| extra(0) != Some(0)).unwrap_or(0)),
                 survivor: survivor().filter(|_| size == 0 && extra(0) == Some(0)),
             })
         }

@@ -74,9 +74,11 @@ pub struct Description {
     /// Whether processes were picked from the ticks of the CPUs' clocks, rather than each thread
     /// having its own.
     pub picks_tasks: bool,
+    /// Whether its memory was recorded from some time on, and not from a command's start.
+    pub is_attached: bool,
     /// Whether the kernel's limit kept the frequency below the default.
     pub is_rate_limited: bool,
-    /// If spans can be timed by probes: the nanoseconds that those at both ends add to a call.
+    /// If it can have probes: the nanoseconds that those at both ends add to a call.
     pub probe_cost: Option<u64>,
     /// The sources of the samples.
     pub events: Vec<SampleEvent>,
@@ -122,6 +124,7 @@ impl Description {
                 "waits" => this.waits = Waits::from_name(value),
                 "probe_cost" => this.probe_cost = value.parse().ok(),
                 "picks_tasks" => this.picks_tasks = value == "true",
+                "attached" => this.is_attached = value == "true",
                 "rate_limited" => this.is_rate_limited = value == "true",
                 "source" if this.events.len() < Self::MAX_EVENTS => {
                     let mut words = value.splitn(3, ' ');
@@ -167,6 +170,7 @@ impl Description {
         pairs::push(&mut text, "probe_cost", self.probe_cost);
         let is_limited = self.is_rate_limited.then_some(true);
         pairs::push(&mut text, "picks_tasks", self.picks_tasks.then_some(true));
+        pairs::push(&mut text, "attached", self.is_attached.then_some(true));
         pairs::push(&mut text, "rate_limited", is_limited);
         for SampleEvent { name, unit, period } in &self.events {
             let value = format!("{} {period} {}", unit.name(), escape(name.as_bytes()));

@@ -277,6 +277,34 @@ pub struct Allocation<'a> {
     pub undoes_free: bool,
     /// If it is neither an allocation nor a free, but tells of a block that was never freed.
     pub survivor: Option<Survivor>,
+    /// What else is known of a new block.
+    pub traits: BlockTraits,
+}
+
+/// What an [`Allocation`] may say of its block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockTraits {
+    /// Whether `realloc` has grown it from a block that it had made before.
+    pub is_regrown: bool,
+    /// Whether it is the sum of blocks that have been freed already.
+    pub is_sum: bool,
+    /// Whether each of those lived for less than [`Self::BRIEF`].
+    pub is_brief: bool,
+}
+
+impl BlockTraits {
+    /// In nanoseconds.
+    pub const BRIEF: u64 = 1_000_000;
+
+    pub(crate) fn to_bits(self) -> u64 {
+        u64::from(self.is_regrown) | u64::from(self.is_sum) << 1 | u64::from(self.is_brief) << 2
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        let [is_regrown, is_sum, is_brief] = [1, 2, 4].map(|it| bits & it != 0);
+        Self { is_regrown, is_sum, is_brief }
+    }
 }
 
 /// A block that was live at its program's end. It stands for itself alone, and takes the place of

@@ -125,5 +125,10 @@ pub mod usage {
     /// Their category.
     pub const CATEGORY: &str = "Process";
     /// What it has in memory, and all that it and its reaped children have read and written.
-    pub const NAMES: [&str; 3] = ["Resident", "Read", "Written"];
+    /// A recording of memory also has the part of the first that is of files, or shared.
+    pub const NAMES: [&str; 4] = [RESIDENT, "Read", "Written", IN_FILES];
+    /// The first.
+    pub const RESIDENT: &str = "Resident";
+    /// The last.
+    pub const IN_FILES: &str = "Resident in files";
 }

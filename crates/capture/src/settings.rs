@@ -35,7 +35,7 @@ pub struct Settings {
     pub event: Option<String>,
     /// How much of the event lies between two samples: nanoseconds, for a clock.
     pub period: Option<u32>,
-    /// Whether to record a command's allocations. The CPU is then sampled only if a frequency,
+    /// Whether to record allocations, of a command or of running processes. The CPU is then sampled only if a frequency,
     /// a period, an event or `wall` is set.
     pub memory: Option<bool>,
     /// The bytes between two sampled allocations, or 1 for all of them. Unless it is set, it grows
@@ -54,7 +54,7 @@ pub struct Settings {
     /// The functions whose calls are timed, one on each line: a name, a pattern, or two USDT probes as
     /// `START..END`. It needs `wall`, and processes as the target.
     pub spans: Option<String>,
-    /// The files that a command is going to map, one on each line, so that even its first calls are timed.
+    /// The files that a command is going to map, one on each line, so that probes see even its first calls.
     pub span_files: Option<String>,
     /// Microseconds. If set, only the samples of calls and marks that take longer are kept, and of a few others.
     pub slower_than: Option<u32>,

@@ -46,6 +46,16 @@ crate::named_enum! {
         CalledTooOften = "called_too_often",
         /// So many threads had no room for some of their marks.
         MarksLost = "marks_lost",
+        /// Probes saw only so many millionths of this program's allocations, since all would have slowed it.
+        BackedOff = "backed_off",
+        /// No allocator could be probed in so many processes of this program.
+        HeapNotProbed = "heap_not_probed",
+        /// So many of them could allocate before they were probed.
+        HeapProbedLate = "heap_probed_late",
+        /// So many of its allocations were begun, and their blocks not seen or not kept track of.
+        BlocksMissed = "blocks_missed",
+        /// This runtime keeps its objects in memory that it maps itself.
+        OwnHeap = "own_heap",
     }
 }
 

@@ -410,6 +410,25 @@ impl<W: Write> Writer<W> {
         self.block(stamp, tid, (address, size), end, addresses, extra)
     }
 
+    /// As [`Writer::counted_allocation`], for a block that may have traits.
+    #[inline]
+    pub fn allocation_with(
+        &mut self,
+        (stamp, tid): (Stamp, i32),
+        address: u64,
+        (size, count, traits): (i64, u64, crate::BlockTraits),
+        end: StackEnd,
+        addresses: &[u64],
+    ) -> io::Result<()> {
+        match traits.to_bits() {
+            0 => self.counted_allocation(stamp, tid, address, (size, count), end, addresses),
+            bits => {
+                let extra = [count, bits].map(u64::to_ne_bytes);
+                self.block(stamp, tid, (address, size), end, addresses, extra.as_flattened())
+            }
+        }
+    }
+
     /// Writes the ALLOCATION that tells of a block that was never freed. To a reader that does not
     /// know of those, it is a free of nothing.
     pub fn survivor(

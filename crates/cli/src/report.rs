@@ -4,6 +4,7 @@ pub mod answers;
 mod counters;
 mod holders;
 mod json;
+mod memory;
 mod path;
 pub mod ranking;
 mod section;
@@ -207,8 +208,7 @@ impl ReportArgs {
                 lives.unwrap_or_else(|| Section::Threads(ranking.threads())),
             ]);
         }
-        let (deadlocks, spans, blame) =
-            answers.map_or_else(Default::default, |it| (it.deadlocks, it.spans, it.blame));
+        let Answers { hoards, wasted, deadlocks, spans, blame } = answers.unwrap_or_default();
         let (deadlocks, blame) = (
             deadlocks.map(Section::Deadlocks),
             blame.map(Section::Holders),
@@ -290,7 +290,9 @@ impl ReportArgs {
                 places,
                 blame,
                 tasks,
+                hoards.map(Section::Growth),
                 Some(functions),
+                wasted.map(Section::Waste),
                 lines.map(Section::Lines),
             ];
             all.into_iter().flatten().collect()

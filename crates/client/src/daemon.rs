@@ -31,7 +31,8 @@ pub(crate) fn start(
 /// Records through the daemon if only that gets stacks of any depth, and it takes no password and
 /// costs no kernel frames.
 pub(crate) fn start_if_better(request: &Commission, handle: &Handle) -> Option<Inflow> {
-    if !request.is_sampled() || !request.settings.wants_bpf() || !bpf_outputs::lacks_privilege() {
+    let has_use_for_bpf = request.is_sampled() || request.settings.memory == Some(true);
+    if !has_use_for_bpf || !request.settings.wants_bpf() || !bpf_outputs::lacks_privilege() {
         return None;
     }
     let if_granted = async {

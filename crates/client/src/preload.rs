@@ -73,18 +73,20 @@ fn make_arena() -> io::Result<(OwnedFd, String)> {
 }
 
 /// Sets the command's environment. Its programs can report for as long as the arena stays open.
-pub(crate) fn prepare(command: &mut Command, subject: Subject) -> Result<OwnedFd, Error> {
+/// The library's path comes with that.
+pub(crate) fn prepare(command: &mut Command, subject: Subject) -> Result<(OwnedFd, PathBuf), Error> {
     let (name, library) = match subject {
         Subject::Calls => ("trace", TRACE_LIBRARY),
         _ => ("heap", HEAP_LIBRARY),
     };
     let folder = std::env::temp_dir().join(format!("unspool-{}", nix::unistd::geteuid()));
     let installed = std::path::absolute(&folder).and_then(|it| install(&it, name, library));
-    let mut libraries = OsString::from(installed.map_err(|cause| {
+    let installed = installed.map_err(|cause| {
         Error::unavailable(format!(
             "cannot keep the preloaded library in {folder:?}: {cause}; set TMPDIR to another folder"
         ))
-    })?);
+    })?;
+    let mut libraries = OsString::from(&installed);
     if let Some(own) = inherited(command, "LD_PRELOAD") {
         libraries.extend([":".into(), own]);
     }
@@ -97,5 +99,5 @@ pub(crate) fn prepare(command: &mut Command, subject: Subject) -> Result<OwnedFd
         .env("ASAN_OPTIONS", for_sanitizer)
         .env("LD_PRELOAD", libraries)
         .env("UNSPOOL_ARENA", setting);
-    Ok(arena)
+    Ok((arena, installed))
 }

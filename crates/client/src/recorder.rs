@@ -142,24 +142,25 @@ impl Recorder {
         self
     }
 
-    /// Records a command's allocations, in place of samples. They are sampled by their bytes.
+    /// Records allocations, in place of samples. A command's are sampled by their bytes, and those of
+    /// running processes are seen by probes.
     ///
     /// The CPU is sampled as well if a [frequency](Self::frequency), a [period](Self::period), an
     /// [event](Self::event) or [`wall`](Self::wall) is set.
-    /// The command gets `LD_PRELOAD`, with a library that is kept in `unspool-UID` in the temporary folder.
+    /// A command gets `LD_PRELOAD`, with a library that is kept in `unspool-UID` in the temporary folder.
     pub fn memory(mut self, wanted: bool) -> Self {
         self.settings.memory = wanted.then_some(true);
         self
     }
 
-    /// As [`Self::memory`], with a sample in each so many bytes. With 1, every allocation is recorded.
+    /// As [`Self::memory`] for a command, with a sample in each so many bytes. With 1, every allocation is recorded.
     pub fn memory_interval(mut self, bytes: u32) -> Self {
         self.settings.memory_interval = Some(bytes);
         self.memory(true)
     }
 
     /// Records every entry and exit of a command's functions that were built with
-    /// `-finstrument-functions`. It works as [`Self::memory`] does, but not together with it.
+    /// `-finstrument-functions`. It works as [`Self::memory`] does for a command, but not together with it.
     pub fn trace(mut self, wanted: bool) -> Self {
         self.settings.trace = wanted.then_some(true);
         self
@@ -257,16 +258,17 @@ impl Recorder {
         // Forking first keeps the recording's descriptors and raised limits from the command.
         let adds_flags = self.runtime_flags
             && matches!(self.subject, NamedTarget::Command | NamedTarget::Everything);
-        let arena = match (self.settings.preloaded(), &self.subject, &mut self.command) {
-            (None, ..) => None,
-            (Some(subject), NamedTarget::Command, Some(command)) => {
-                Some(preload::prepare(command, subject)?)
+        let mut arena = None;
+        if let (NamedTarget::Command, Some(command)) = (&self.subject, &mut self.command) {
+            let may_probe = self.settings.spans.is_some() || self.settings.memory == Some(true) && self.settings.wants_bpf();
+            let mut files = may_probe.then(|| spans::files_of(command)).flatten();
+            if let Some(subject) = self.settings.preloaded() {
+                let (memory, library) = preload::prepare(command, subject)?;
+                files.iter_mut().for_each(|it| it.extend(["\n", &library.to_string_lossy()]));
+                arena = Some(memory);
             }
-            _ => {
-                let message = "memory and traces take a library in the program from its start: name a command, with no other target";
-                return Err(Error::invalid(message));
-            }
-        };
+            self.settings.span_files = files;
+        }
         let collector = match (self.settings.marks, &mut self.command) {
             (None, _) => None,
             (_, Some(command)) => Some(spans::offer_collector(command)?),
@@ -276,11 +278,6 @@ impl Recorder {
                 ));
             }
         };
-        if let (Some(_), NamedTarget::Command, Some(command)) =
-            (&self.settings.spans, &self.subject, &self.command)
-        {
-            self.settings.span_files = spans::files_of(command);
-        }
         let program = self.command.as_ref().map(|it| it.get_program().into());
         let held = self.command.take().map(|it| Held::new(it, adds_flags));
         let held = held.transpose()?;

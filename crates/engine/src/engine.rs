@@ -114,6 +114,12 @@ impl Engine {
         self.cx.pipeline.table.get(pid)
     }
 
+    /// Whether a process ends with this thread, which is about to.
+    pub fn is_last_thread(&self, task: Task) -> bool {
+        let count = self.process(task.pid).map(|it| it.threads.count);
+        count.is_some_and(|it| it.map_or(task.tid == task.pid, |it| it == 1))
+    }
+
     /// When the present batch began.
     pub fn now(&self) -> u64 {
         self.cx.pipeline.table.now

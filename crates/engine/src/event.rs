@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use unspool_capture::{
-    Counter, CounterValue, Log, Mark, Measure, Remarks, Span, StackEnd, Stamp, Survivor,
+    BlockTraits, Counter, CounterValue, Log, Mark, Measure, Remarks, Span, StackEnd, Stamp, Survivor,
 };
 use unspool_perf::BpfSample;
 use unspool_perf::record::{MapRecord, SampleRecord, Task, UserState, Word};
@@ -47,6 +47,8 @@ pub(crate) enum SampleValue {
     TaskWait(u32, NonZero<u64>),
     /// A block that was live when its program ended.
     Survivor(Survivor),
+    /// That is not known yet. The sinks hold the thread's stack under this key, until its next.
+    Held(u64),
 }
 
 /// A sampled allocation.
@@ -56,10 +58,13 @@ pub(crate) struct Block {
     /// The bytes of all the allocations that it stands for, and how many those are.
     pub bytes: u64,
     pub count: u64,
+    pub traits: BlockTraits,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Plain<'a> {
+    /// One whose stack was [held](SampleValue::Held).
+    Allocation(Block, StackEnd, &'a [u64]),
     Free(u64),
     /// The block at this address was not freed after all.
     UndoneFree(u64),
@@ -123,6 +128,8 @@ pub(crate) enum Moment {
     InCall,
     /// In a call of the preloaded library, whose frames are not the program's.
     InOurLibrary,
+    /// At the start of an allocator's function, whose frame says nothing.
+    AtAllocator,
 }
 
 impl<'a> Event<'a> {
@@ -134,6 +141,11 @@ impl<'a> Event<'a> {
             tid: task.tid,
             kind,
         }
+    }
+
+    #[inline]
+    pub fn plain(task: Task, time: u64, plain: Plain<'a>) -> Self {
+        Self::new(task, time, EventKind::Plain(plain))
     }
 
     /// A sample that stands for so much of the event that the kernel counts. The `usual` period
@@ -227,6 +239,6 @@ impl SampleValue {
 impl Moment {
     #[inline]
     pub fn is_in_user_mode(self) -> bool {
-        matches!(self, Self::InUserMode | Self::InCall | Self::InOurLibrary)
+        matches!(self, Self::InUserMode | Self::InCall | Self::InOurLibrary | Self::AtAllocator)
     }
 }

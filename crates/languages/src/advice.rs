@@ -56,8 +56,15 @@ pub fn advice_for_unnamed<'a>(mut file_names: impl Iterator<Item = &'a [u8]>) ->
 
 /// How a runtime of this name keeps objects from the sight of `malloc`, and what shows them.
 pub fn own_heap(runtime: &str) -> Option<(&'static str, &'static str)> {
-    runtime.contains("Python").then_some((
-        "its small objects show as whole pools",
-        "PYTHONMALLOC=malloc shows each object, and Python's tracemalloc names the lines that allocate",
-    ))
+    const WHOLE: &str = "its objects show only as the memory that its heap maps";
+    Some(match runtime {
+        _ if runtime.contains("Python") => (
+            "its objects of up to 512 bytes show as whole pools, each at the line that needed a new one",
+            "PYTHONMALLOC=malloc shows each object, and so does Python's tracemalloc",
+        ),
+        "Go" => (WHOLE, "for those, use `go tool pprof` on its heap profile"),
+        "Java" => (WHOLE, "for those, use `jcmd PID GC.class_histogram` or Java Flight Recorder"),
+        "JavaScript" => ("its objects lie in a heap that is not seen", "for those, use `node --heap-prof` or a heap snapshot"),
+        _ => return None,
+    })
 }

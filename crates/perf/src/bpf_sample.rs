@@ -62,8 +62,9 @@ impl<'a> BpfSample<'a> {
     /// Each piece's address and bytes, which lie within [`Self::bytes`].
     #[inline]
     pub fn pieces(&self) -> impl Iterator<Item = (u64, &'a [u8])> + use<'a> {
-        let parts = raw_data(self.bytes).map_while(Payload::decode);
-        parts.flat_map(|part| part.pieces)
+        // The program of a probe can be interrupted between two parts, and another's payload then follows.
+        let (parts, probe) = (raw_data(self.bytes).map_while(Payload::decode), self.last.probe());
+        parts.filter(move |it| it.probe() == probe).flat_map(|it| it.pieces)
     }
 
     /// Whether any of a stack could be read.

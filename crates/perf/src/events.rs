@@ -109,6 +109,7 @@ fn bpf_options<'a>(request: &Request<'a>, picks_tasks: bool) -> Options<'a> {
         take: take(request, picks_tasks),
         wait_period: request.wall.then(|| request.settled_period()),
         is_confined: request.stacks == Stacks::ByTaskClocks,
+        is_bare: request.is_bare,
     }
 }
 

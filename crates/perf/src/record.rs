@@ -61,7 +61,7 @@ pub enum Record<'a> {
     },
     /// A thread got a CPU.
     Arrival(Task),
-    /// A thread reached the probe of a span.
+    /// A thread reached a probe.
     Hit(Task, Hit),
     /// The ring had no room for this many records.
     Lost(u64),

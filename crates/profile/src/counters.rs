@@ -28,7 +28,13 @@ impl Series {
 
     /// Whether each value includes the earlier ones.
     pub fn is_sum(&self) -> bool {
-        self.is_bytes() && self.name != usage::NAMES[0]
+        self.is_bytes() && ![usage::RESIDENT, usage::IN_FILES].contains(&&*self.name)
+    }
+
+    /// Its value at a time, or its first.
+    pub fn at(&self, time: u64) -> f64 {
+        let after = self.points.partition_point(|it| it.0 <= time);
+        self.points.get(after.saturating_sub(1)).map_or(0.0, |it| it.1)
     }
 
     /// Its highest value or, of a sum, what was added between its first and its last.

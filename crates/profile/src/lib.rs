@@ -17,6 +17,7 @@ mod export;
 mod filter;
 mod flat;
 mod gil;
+mod growth;
 mod heap;
 mod heap_sums;
 mod holders;
@@ -38,6 +39,7 @@ mod timelines;
 mod trie;
 mod view;
 mod waits;
+mod waste;
 
 pub use abbreviate::{abbreviate, without_arguments};
 pub use amount::{Amount, Counts, in_states};
@@ -48,6 +50,7 @@ pub use critical_path::steps::{CriticalPath, Step};
 pub use export::{Format, Link, Page, Quoted, Row, Syntax, Table};
 pub use filter::Filter;
 pub use gil::GilUse;
+pub use growth::{Growth, Hoard, Residence, Trend};
 pub use heap_sums::{HeapMeasure, HeapSums};
 pub use holders::{Holders, Holding, Stuck};
 pub use load::began;
@@ -68,6 +71,7 @@ pub use trie::TooManyStacks;
 pub use unspool_capture::Waker;
 pub use view::View;
 pub use waits::Woken;
+pub use waste::Waste;
 
 fn nanoseconds(time: Option<std::time::Duration>, otherwise: u64) -> u64 {
     time.map_or(otherwise, |it| it.as_nanos().try_into().unwrap_or(u64::MAX))

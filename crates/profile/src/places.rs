@@ -111,6 +111,21 @@ impl Profile {
         }
     }
 
+    /// Some blocks by the last few frames that say where the program asked for them, innermost first.
+    pub(crate) fn by_origin<'a>(&self, blocks: impl Iterator<Item = &'a StackSample>) -> Vec<(Vec<SourceFrame>, Vec<&'a StackSample>)> {
+        let (mut origins, mut known, mut groups) = (Numbered::default(), FxHashMap::default(), Vec::new());
+        for block in blocks {
+            let number = *known.entry(block.stack).or_insert_with(|| {
+                let mut frames = self.telling_frames(block.stack).0;
+                frames.truncate(1 + CALLERS);
+                origins.insert_full(frames).0
+            });
+            groups.resize_with(origins.len(), Vec::new);
+            groups[number].push(block);
+        }
+        origins.into_iter().zip(groups).collect()
+    }
+
     /// Where one of the [lives](Self::lives) was spent, or all of them, the most first.
     pub fn places(&self, life: Option<u32>) -> Vec<WaitPlace<'_>> {
         let thread = |number: u32| &self.threads[number as usize];

@@ -59,6 +59,9 @@ pub(crate) struct StackSample {
     pub is_live: bool,
     /// Whether it is `count` blocks that have been added up, and has no time at which it was live.
     pub is_sum: bool,
+    /// Whether a block was freed within a millisecond, and whether `realloc` had grown it yet again.
+    pub is_brief: bool,
+    pub is_regrown: bool,
 }
 
 impl StackSample {

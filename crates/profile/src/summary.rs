@@ -111,7 +111,10 @@ impl Summary {
 
     /// For an export that has only bare numbers: that they are estimates, if they are.
     pub fn caveat(&self) -> Option<&'static str> {
-        let words = "bytes and counts are estimated from samples, which may miss a leak; --memory=all records every allocation";
+        let words = match self.account.is_attached() {
+            true => "bytes and counts are estimated from what probes saw, and leave out the blocks from before the recording",
+            false => "bytes and counts are estimated from samples, which may miss a leak; --memory=all records every allocation",
+        };
         self.account.is_estimate().then_some(words)
     }
 
@@ -135,8 +138,9 @@ impl Summary {
         let time = heap.peak_time.as_secs_f64();
         let sums = format!("{allocated}, {peak} ({time:.3} s), {leaked}");
         let [all, at_peak, never_freed] = heap.amounts.map(|it| grouped(it.samples));
-        let basis = self.account.is_estimate().then(|| {
-            format!("estimated from {all}, {at_peak} and {never_freed} samples, which may miss a leak; --memory=all records every allocation")
+        let basis = self.account.is_estimate().then(|| match self.account.is_attached() {
+            true => "these leave out the blocks from before the recording".into(),
+            false => format!("estimated from {all}, {at_peak} and {never_freed} samples, which may miss a leak; --memory=all records every allocation"),
         });
         [sums].into_iter().chain(basis).collect()
     }
@@ -160,7 +164,8 @@ impl Summary {
     /// One line on how much there is.
     pub fn headline(&self) -> String {
         use Concern::*;
-        const NO_LOSS: [Concern; 6] = [
+        const NO_LOSS: [Concern; 7] = [
+            BackedOff,
             RateLimited,
             RoundRate,
             KernelNotSampled,

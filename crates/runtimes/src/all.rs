@@ -33,6 +33,8 @@ pub fn with_deferred_probes() -> RuntimeSet {
 pub struct Recognised {
     /// The set of that runtime alone.
     pub runtime: RuntimeSet,
+    /// See [`Runtime::language`].
+    pub language: &'static str,
     /// See [`Runtime::has_tasks`].
     pub has_tasks: bool,
     segments: Vec<Segment>,
@@ -47,6 +49,7 @@ impl Recognised {
             Some(Self {
                 starter: (it.recognise)(&exports)?,
                 runtime: 1 << index,
+                language: it.language,
                 has_tasks: it.has_tasks,
                 segments: exports.segments.clone(),
             })

@@ -13,6 +13,8 @@ use crate::interleaver::Interleaver;
 
 /// One implementation of a language: what is known of it before any process is.
 pub struct Runtime {
+    /// The name of what it runs.
+    pub language: &'static str,
     /// Its part of the BPF programs.
     pub probe: Probe,
     /// The name of its usual program, if the probe is loaded only for that, or at the first sign of the

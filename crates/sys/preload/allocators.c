@@ -137,7 +137,7 @@ static void *our_realloc(ARGUMENTS) {
     void *block = next.realloc(a, b, 0, 0);
     is_inside = false;
     if (!block && b) revive((void *)a, old);
-    return seen == sampler.seen ? observe(block, b, CALLER) : block;
+    return seen == sampler.seen ? observe_resized((void *)a, block, b, CALLER) : block;
 }
 
 static void *our_posix_memalign(ARGUMENTS) {

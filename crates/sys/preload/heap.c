@@ -10,6 +10,8 @@
 
 /* Strata grow by this much with each sample of the recording, so that a short run has enough. */
 enum { GROWTH = 8, LONGEST_STRATUM = 256 << 10 };
+/* A sample with Python's frames costs this many times as much. */
+enum { FOR_PYTHON = 4 };
 /* A place's level counts its samples. After each so many, their chance is halved. */
 enum { PLACE_BITS = 15, LEVELS_PER_HALVING = 16, HIGHEST_LEVEL = 255 };
 /* Rare places may have this many samples, and half as many as the strata. Each level must leave
@@ -30,7 +32,8 @@ static word next_random(void) {
 
 static word wanted_interval(void) {
     word given = LOAD(arena[AT_INTERVAL]), taken = LOAD(arena[AT_TAKEN]);
-    return given ? given : taken < LONGEST_STRATUM / GROWTH ? GROWTH * taken + 1 : LONGEST_STRATUM;
+    word usual = taken < LONGEST_STRATUM / GROWTH ? GROWTH * taken + 1 : LONGEST_STRATUM;
+    return given ? given : Py_IsInitialized ? FOR_PYTHON * usual : usual;
 }
 
 /* The bytes from the last point to the next. */
@@ -121,5 +124,18 @@ void *observe(void *block, size_t size, word pc, word sp, word fp) {
     }
     if (sampler.resting) sampler.resting--;
     else note(block, size, pc, sp, fp, time);
+    return block;
+}
+
+void *observe_resized(void *old, void *block, size_t size, word pc, word sp, word fp) {
+    /* The list is in the order of use. */
+    int at = 0;
+    while (at < RESIZED - 1 && sampler.resized[at][0] != ~(word)old) at++;
+    sampler.is_regrown = old && sampler.resized[at][0] == ~(word)old && size > sampler.resized[at][1];
+    for (; at > 0; at--)
+        for (int i = 0; i < 2; i++) sampler.resized[at][i] = sampler.resized[at - 1][i];
+    sampler.resized[0][0] = ~(word)block, sampler.resized[0][1] = size;
+    observe(block, size, pc, sp, fp);
+    sampler.is_regrown = false;
     return block;
 }

@@ -3,7 +3,7 @@
 
 #include "live_table.h"
 
-enum { BUCKETS = 1 << 16 };
+enum { BUCKETS = 1 << 16, RESIZED = 4 };
 
 struct sampler {
     /* An allocation of fewer bytes than this is not looked at. */
@@ -23,10 +23,17 @@ struct sampler {
     /* How badly its blocks have fitted into the live table of late, and how many are not to be noted for that. */
     uint32_t crowding, resting;
     bool has_waited;
+    /* Of the block at hand. */
+    bool is_regrown;
+    /* The last few blocks from `realloc`, with their sizes. A leak checker would take a plain address for a reference. */
+    word resized[RESIZED][2];
 };
 
 /* The registers to which the function that this stands in returns. */
 #define CALLER (word)__builtin_return_address(0), (word)__builtin_dwarf_cfa(), *(word *)__builtin_frame_address(0)
+
+/* Its address tells whether the program is Python. */
+extern __attribute__((weak, visibility("default"))) int Py_IsInitialized(void);
 
 #pragma GCC visibility push(hidden)
 extern PER_THREAD struct sampler sampler;
@@ -35,6 +42,8 @@ extern uint8_t census[BUCKETS];
 
 /* Call it with each new block and CALLER. It returns the block. */
 void *observe(void *block, size_t size, word pc, word sp, word fp);
+/* The same for one that has taken the place of `old`. */
+void *observe_resized(void *old, void *block, size_t size, word pc, word sp, word fp);
 void remember(void *block);
 bool report_free(void *block);
 void report_revival(void *block);

@@ -10,8 +10,10 @@ enum { OTHER_STACK_PAGES = 16 };
 
 #if defined(__x86_64__)
 enum { SAVED = 8 };
+#define KEPT_REGISTER "rbx"
 #else
 enum { SAVED = REGISTERS };
+#define KEPT_REGISTER "x19"
 #endif
 
 typedef word vector __attribute__((vector_size(16), may_alias));
@@ -70,7 +72,13 @@ static __attribute__((noinline)) word read_other_stack(word *into, word from) {
 }
 
 /* Its own frame stays as it is while the stack is read, so the unwinder starts from here. */
+/* Only BPF can read Python's frames, so Unspool may have a probe here. That is cheapest at a `push`. */
+__attribute__((noinline)) void unspool_sampled(void *block) {
+    __asm__ volatile("" : : "r"(block) : KEPT_REGISTER, "memory");
+}
+
 __attribute__((noinline)) void send_allocation(void *block, word weight, word count) {
+    if (Py_IsInitialized) unspool_sampled(block);
     word registers[SAVED], sp;
 #if defined(__x86_64__)
     __asm__ volatile("mov %%rbx, (%1); mov %%rbp, 8(%1); mov %%rsp, 16(%1); lea 0(%%rip), %0; mov %0, 24(%1);"
@@ -101,7 +109,8 @@ __attribute__((noinline)) void send_allocation(void *block, word weight, word co
         top = buffer + depth;
     }
     if (send_changes(lane, time, copy, top, depth) && reserve(lane, 6 + REGISTERS)) {
-        PUT(lane, time, ALLOCATE, (word)block, weight, count, depth ? 8 * depth - (sp - start) : 0, is_other || !depth);
+        PUT(lane, time, ALLOCATE, (word)block, weight, count, depth ? 8 * depth - (sp - start) : 0, 
+            (is_other || !depth) | sampler.is_regrown << 1);
         word head = lane->head, mask = lane->mask, *ring = lane->records;
         for (size_t i = 0; i < SAVED; i++) ring[(head + i) & mask] = registers[i];
         lane->head = head + REGISTERS;

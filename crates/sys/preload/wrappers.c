@@ -84,6 +84,7 @@ static __attribute__((noinline)) void *call(ARGUMENTS, unsigned allocator, unsig
     is_inside = false;
     if (!result && size && number != IS_reallocf) revive((void *)a, old);
     if (seen != sampler.seen) return result;
+    if (it->kind == RESIZES) return observe_resized((void *)a, result, size, CALLER);
     void *block = it->kind != ALIGNS ? result : (int)(word)result ? NULL : *(void **)a;
     observe(block, it->kind == COPIES ? size_of_text(block) : size, CALLER);
     return result;

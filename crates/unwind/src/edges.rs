@@ -34,6 +34,9 @@ pub struct Part {
 enum Step {
     /// It leaves the stack pointer alone, and goes on.
     Plain,
+    /// It also leaves the first four arguments alone.
+    Harmless,
+    SystemCall,
     /// It changes the stack pointer, or may go anywhere within the function.
     Other,
     /// The kernel does this for a thread that has hit its probe. Any other takes a second trap, at twice the cost.
@@ -50,6 +53,11 @@ fn x86_step(it: &Instruction, last: &Instruction) -> Option<Step> {
         || last.mnemonic() == Mnemonic::Add
             && last.op1_kind() != OpKind::Immediate8to64
             && last.op0_register() == it.op0_register();
+    use Register::{RCX, RDI, RDX, RSI};
+    let is_harmless = match it.mnemonic() {
+        Mnemonic::Mov | Mnemonic::Lea => ![RDI, RSI, RDX, RCX].contains(&it.op0_register().full_register()),
+        other => matches!(other, Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Test | Mnemonic::Cmp),
+    };
     Some(match it.flow_control() {
         _ if it.is_invalid() => return None,
         FlowControl::Return => Step::Return,
@@ -58,6 +66,8 @@ fn x86_step(it: &Instruction, last: &Instruction) -> Option<Step> {
         }
         FlowControl::IndirectBranch if !is_switch => Step::JumpAway,
         _ if matches!(it.code(), Code::Push_r64 | Code::Call_rel32_64) => Step::Emulated,
+        _ if it.code() == Code::Syscall => Step::SystemCall,
+        FlowControl::Next if !moves_sp && is_harmless => Step::Harmless,
         FlowControl::Next if !moves_sp => Step::Plain,
         _ => Step::Other,
     })
@@ -92,6 +102,7 @@ fn arm_steps(part: &Part) -> Vec<(u64, Step)> {
     }));
     let step = |(at, word): (u64, u32)| match word {
         0xd65f_03c0 => Step::Return,
+        0xd400_0001 => Step::SystemCall,
         _ if word >> 26 == 0b101 => Step::Jump(target(at, word, 0, 26)),
         _ if word >> 24 == 0x54 || word >> 25 & 0x3f == 0x1a => Step::Jump(target(at, word, 5, 19)),
         _ if word >> 25 & 0x3f == 0x1b => Step::Jump(target(at, word, 5, 14)),
@@ -104,15 +115,64 @@ fn arm_steps(part: &Part) -> Vec<(u64, Step)> {
         .collect()
 }
 
-/// What may happen at each edge of a function that is made of these parts, by the edge's address.
-pub fn find(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u8>> {
-    let decode = |part: &Part| match arch {
+fn decode(arch: Arch, part: &Part) -> Option<Vec<(u64, Step)>> {
+    match arch {
         _ if part.start.checked_add(part.code.len() as u64).is_none() => None,
         Arch::X86_64 => x86_steps(part),
         Arch::Aarch64 => Some(arm_steps(part)),
         Arch::X86 => None,
+    }
+}
+
+/// The part that runs from `start` to the first instruction after which nothing follows, if `code` has that.
+/// It is for code that no table describes.
+pub fn stretch(arch: Arch, start: u64, mut code: Vec<u8>) -> Option<Part> {
+    use FlowControl::{Exception, IndirectBranch, Interrupt, Return, UnconditionalBranch};
+    let length = match arch {
+        Arch::X86_64 => {
+            let all = Decoder::new(64, &code, DecoderOptions::NONE).into_iter();
+            let is_last = |it: &Instruction| {
+                it.code() == Code::Hlt || matches!(it.flow_control(), Return | UnconditionalBranch | IndirectBranch | Exception | Interrupt)
+            };
+            all.take_while(|it| !it.is_invalid()).find(is_last)?.next_ip() as usize
+        }
+        Arch::Aarch64 => {
+            // `b`; `br` and `ret`; `brk`.
+            let is_last = |word: u32| word >> 26 == 0b101 || word & 0xffbf_fc1f == 0xd61f_0000 || word >> 21 == 0x6a1;
+            4 + 4 * code.as_chunks().0.iter().position(|it| is_last(u32::from_le_bytes(*it)))?
+        }
+        Arch::X86 => return None,
     };
-    let steps: Vec<_> = parts.iter().map(decode).collect::<Option<_>>()?;
+    code.truncate(length);
+    Some(Part { start, code, is_entry: false })
+}
+
+/// Where the direct jumps of a part go to.
+pub fn jumps(arch: Arch, part: &Part) -> Vec<u64> {
+    let target = |(_, step)| if let Step::Jump(target) = step { Some(target) } else { None };
+    decode(arch, part).into_iter().flatten().filter_map(target).collect()
+}
+
+/// The instructions before and after each of its system calls.
+pub fn around_system_calls(arch: Arch, part: &Part) -> Vec<[u64; 2]> {
+    let steps = decode(arch, part).unwrap_or_default();
+    let calls = steps.windows(3).filter(|it| it[1].1 == Step::SystemCall);
+    calls.map(|it| [it[0].0, it[2].0]).collect()
+}
+
+/// What may happen at each edge of a function that is made of these parts, by the edge's address.
+pub fn find(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u8>> {
+    find_past(arch, parts, &[Step::Plain, Step::Harmless])
+}
+
+/// The same, with the first four arguments still in their registers at the entry.
+pub fn find_with_arguments(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u8>> {
+    find_past(arch, parts, &[Step::Harmless])
+}
+
+/// An entry may lie past steps of the kinds that are `passed`.
+fn find_past(arch: Arch, parts: &[Part], passed: &[Step]) -> Option<BTreeMap<u64, u8>> {
+    let steps: Vec<_> = parts.iter().map(|it| decode(arch, it)).collect::<Option<_>>()?;
     let starts = BTreeSet::from_iter(steps.iter().flatten().map(|it| it.0));
     let part_at = |address: u64| {
         parts
@@ -145,8 +205,8 @@ pub fn find(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u8>> {
         let straight = steps.iter().take_while(|it| !targets.contains(&it.0));
         let cheap = straight
             .copied()
-            .find(|it| it.1 != Step::Plain)
-            .filter(|it| it.1 != Step::Other);
+            .find(|it| !passed.contains(&it.1))
+            .filter(|it| !matches!(it.1, Step::Plain | Step::Other | Step::SystemCall));
         *edges
             .entry(cheap.or(steps.first().copied())?.0)
             .or_default() |= ENTRY;
@@ -191,6 +251,17 @@ mod tests {
             edges(Arch::X86_64, go).unwrap(),
             [(4, ENTRY), (6, RETURN), (7, RESTART)]
         );
+    }
+
+    #[test]
+    fn an_entry_with_arguments_comes_before_any_of_them_changes() {
+        let entry = |code: &[u8]| {
+            let (start, code, is_entry) = (0, code.into(), true);
+            find_with_arguments(Arch::X86_64, &[Part { start, code, is_entry }]).unwrap().pop_first()
+        };
+        // mov rax, rdi or mov rdi, rax; push rbx; pop rbx; ret
+        assert_eq!(entry(b"\x48\x89\xf8\x53\x5b\xc3"), Some((3, ENTRY)));
+        assert_eq!(entry(b"\x48\x89\xc7\x53\x5b\xc3"), Some((0, ENTRY)));
     }
 
     #[test]

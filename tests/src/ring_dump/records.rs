@@ -180,7 +180,7 @@ impl At {
         is_continued: bool,
     ) -> Vec<u8> {
         const SP: u64 = 0x7ffd_0000_0000;
-        const REGISTERS: usize = 29;
+        const REGISTERS: usize = 30;
         let mut facts = [0; REGISTERS + 17];
         (
             facts[0],

@@ -283,7 +283,7 @@ fn a_program_that_cannot_be_seen_is_told_of() {
         if is_full_run() {
             place
                 .scratch
-                .compile_with("gcc", "preload/heap.c", "still", &["-static", "-w"]);
+                .compile_with("gcc", "preload/heap.c", "still", &["-static", "-w", "-s"]);
             place.script("install -m 4755 -o nobody heap suid");
         }
         let of_any_machine = [
@@ -306,7 +306,7 @@ fn a_program_that_cannot_be_seen_is_told_of() {
                 "of still (2 processes) were",
             ),
             ("./suid leak", "it is setuid"),
-            ("./heap maps", "it maps memory itself"),
+            ("--stacks copy ./heap maps", "it maps memory itself"),
         ];
         for (command, words) in cases(of_any_machine, others) {
             let said = place.script(&match is_full_run() {
@@ -319,7 +319,7 @@ fn a_program_that_cannot_be_seen_is_told_of() {
             );
         }
         for (script, words) in [
-            ("unspool record --memory -p 1", "cannot be used with"),
+            ("unspool record --memory -a", "cannot be used with"),
             (
                 "unspool record --memory=0 true",
                 "expected a size above zero, or all",

@@ -2,6 +2,7 @@
 
 mod agent;
 mod allocators;
+mod attached;
 mod command;
 mod containers;
 mod descendants;

@@ -1,6 +1,7 @@
 //! `--span`. Counts come from the fixtures' sources, and times from their own clocks.
 
 use nix::sys::signal::Signal;
+use unspool_tests::has_probes;
 
 use super::wall::{assert_near, report, truth};
 use super::*;
@@ -43,27 +44,6 @@ pub(super) fn urgently(place: &Place, user: User, words: &str) -> Recorded {
     let job = place.start_after("until [ $(nice) = -20 ]; do sleep 0.01; done", user, words);
     run(Command::new("renice").args(["-n", "-20", "-p", &job.process.pid().to_string()]));
     job.succeed()
-}
-
-/// Whether the process's code differs from its file's, as it does where a probe is.
-fn is_probed(process: &Running) -> bool {
-    let maps = fs::read_to_string(format!("/proc/{}/maps", process.pid())).unwrap();
-    let code = maps
-        .lines()
-        .find(|it| it.contains(" r-xp ") && it.ends_with("/server"))
-        .unwrap();
-    let fields = Vec::from_iter(
-        code.split([' ', '-'])
-            .map(|it| u64::from_str_radix(it, 16))
-            .flat_map(Result::ok),
-    );
-    let read = |file: &str, offset| {
-        let mut bytes = vec![0; (fields[1] - fields[0]) as usize];
-        let file = File::open(format!("/proc/{}/{file}", process.pid())).unwrap();
-        std::os::unix::fs::FileExt::read_exact_at(&file, &mut bytes, offset).unwrap();
-        bytes
-    };
-    read("mem", fields[0]) != read("exe", fields[2])
 }
 
 fn serving(place: &Place, user: User) -> Running {
@@ -209,11 +189,13 @@ fn a_probe_is_only_in_its_target_and_is_gone_after_a_kill() {
             user,
             &format!("{via} --span handle_request -p {}", target.pid()),
         );
-        wait_until("the probes", || is_probed(&target));
+        wait_until("the probes", || has_probes(target.pid()));
         job.await_samples(1);
-        assert!(!is_probed(&bystander) && !is_probed(&serving(&place, user)));
+        let sibling = serving(&place, user);
+        assert!(!has_probes(bystander.pid()) && !has_probes(sibling.pid()));
+        drop(sibling);
         job.process.signal(Signal::SIGKILL);
-        wait_until("the probes to go", || !is_probed(&target));
+        wait_until("the probes to go", || !has_probes(target.pid()));
         let words = format!("{via} -d 500ms --span handle_request -p {}", target.pid());
         let report = report(&place.start(user, &words).succeed(), "--no-inlines");
         assert!(

@@ -219,8 +219,13 @@ impl Assembler {
 
     /// Makes such a word 0, and what it held the [`RESULT`].
     pub fn take(&mut self, word: Value) {
+        self.exchange(word, 0);
+    }
+
+    /// The same with another number.
+    pub fn exchange(&mut self, word: Value, number: u64) {
         const EXCHANGE: i32 = 0xe1;
-        self.write(ATOMIC, &word, 0, &0.into(), EXCHANGE);
+        self.write(ATOMIC, &word, 0, &number.into(), EXCHANGE);
         self.set_result(Value::Register(SPARE[0]));
     }
 

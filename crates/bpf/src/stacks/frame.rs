@@ -21,7 +21,7 @@ pub fn is_user_mode(registers: Value) -> Condition {
 }
 
 /// Makes the sample's own frame the one at hand, or leaves the function.
-pub(super) fn take_registers(code: &mut Assembler) {
+pub fn take_registers(code: &mut Assembler) {
     helper!(code, TaskRegisters, TASK);
     let is_32_bit = match IS_ARM {
         true => (RESULT.word(MODE_PLACE) & 0x10).differs(0),

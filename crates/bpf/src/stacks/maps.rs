@@ -25,6 +25,11 @@ impl PayloadMaps {
 
     /// Prepares a program to send payloads through the ring of its CPU.
     pub fn enter(&self, code: &mut Assembler, states: &Array) {
+        self.enter_with(code, states, RESULT);
+    }
+
+    /// The same with the state of this number, in place of its CPU's.
+    pub fn enter_with(&self, code: &mut Assembler, states: &Array, number: Value) {
         helper!(code, Cpu);
         let cpu = RESULT & (self.cpus.next_power_of_two() as u64 - 1);
         code.keep(HINTS, Value::contents(&self.hints));
@@ -33,6 +38,6 @@ impl PayloadMaps {
             Value::contents(&self.hints) + 8 * ROOMS + cpu * (8 * ROOM_WORDS),
         );
         code.keep(OUTPUTS, Value::map(&self.outputs));
-        code.use_state(states, RESULT);
+        code.use_state(states, number);
     }
 }

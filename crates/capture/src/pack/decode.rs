@@ -118,6 +118,7 @@ impl PackCursor {
             end: StackEnd::NotStated,
             undoes_free: false,
             survivor: None,
+            traits: Default::default(),
         };
         let body = match step {
             step::ENTER | step::EXIT => Body::Trace(Trace {

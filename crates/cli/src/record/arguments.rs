@@ -22,6 +22,7 @@ Examples:
   unspool record --span handle -p 1234    why some calls of a function are slow
   unspool record -e page-faults -- ./app  by another event than time
   unspool record --memory -- ./app        what allocates, what is live at the peak, what leaks
+  unspool record --memory -p 1234 -d 1m   what keeps growing in a running service
   unspool record --trace -- ./app         every call, if built with -finstrument-functions
   unspool record -a                       the whole machine, until Ctrl-C
   unspool record -a -- make               the whole machine, while make runs
@@ -56,9 +57,9 @@ pub struct RecordArgs {
     #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
     cgroup: Option<PathBuf>,
 
-    /// Record the command's allocations, and samples only with -F, -c, -e or --wall. They are
+    /// Record allocations, and samples only with -F, -c, -e or --wall. A command's are
     /// sampled, unless it is --memory=all; --memory=SIZE takes one sample in each SIZE bytes
-    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["target", "trace"])]
+    #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, value_parser = interval, conflicts_with_all = ["all", "cgroup", "trace"])]
     memory: Option<Option<u32>>,
 
     /// Record every call of a command built with -finstrument-functions, and samples only with -F, -c, -e or --wall

@@ -1,12 +1,14 @@
-//! The sections that say why something was slow, for a report and for the page.
+//! The sections that say why something was slow or large, for a report and for the page.
 
 use unspool_profile::{Holders, Profile, Table, TooManyStacks};
 
 use super::holders::{Blame, Deadlocks};
+use super::memory::{Hoards, Wasted};
 use super::path::Steps;
 use super::spans::Span;
 
-/// The names of spans that are explained, the slowest calls that are listed, and the places that get their holders.
+/// The names of spans that are explained, the slowest calls or the places of growth that are listed, and the places that get
+/// their holders or are listed as waste.
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub names: usize,
@@ -27,7 +29,10 @@ impl Extent {
     };
 }
 
+#[derive(Default)]
 pub struct Answers<'a> {
+    pub hoards: Option<Hoards<'a>>,
+    pub wasted: Option<Wasted<'a>>,
     pub deadlocks: Option<Deadlocks<'a>>,
     pub spans: Vec<Span<'a>>,
     pub blame: Option<Blame<'a>>,
@@ -44,6 +49,8 @@ impl<'a> Answers<'a> {
         let whole = whole.unwrap_or(selected);
         let holders = Holders::of(whole);
         Ok(Self {
+            hoards: Hoards::of(selected, extent.calls),
+            wasted: Wasted::of(selected, extent.places),
             deadlocks: holders.as_ref().map(Deadlocks::of),
             spans: Span::all(
                 selected,
@@ -83,6 +90,8 @@ impl<'a> Answers<'a> {
             .chain(steps)
             .chain(self.spans.iter().flat_map(Span::tables));
         all.chain(self.blame.iter().map(Blame::text))
+            .chain(self.hoards.iter().flat_map(Hoards::tables))
+            .chain(self.wasted.iter().flat_map(Wasted::tables))
             .filter(|it| !it.1.is_empty())
             .collect()
     }

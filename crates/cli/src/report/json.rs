@@ -100,6 +100,8 @@ pub fn report(profile: &Profile, sections: &[Section<'_>]) -> Value {
             Section::Holders(blame) => ("holders", blame.json()),
             Section::Deadlocks(all) => ("deadlocks", all.json()),
             Section::Spans(all) => ("spans", all.iter().map(Span::json).collect()),
+            Section::Growth(it) => ("growth", it.json()),
+            Section::Waste(it) => ("waste", it.json()),
             Section::Counters => ("counters", counters::json(profile)),
             Section::Steps(steps) => ("critical_path", steps.json()),
             Section::Tree(key, outline) => {

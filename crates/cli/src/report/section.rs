@@ -5,6 +5,7 @@ use std::rc::Rc;
 use unspool_profile::{Outline, Woken};
 
 use super::holders::{Blame, Deadlocks};
+use super::memory::{Hoards, Wasted};
 use super::path::Steps;
 use super::ranking;
 use super::spans::Span;
@@ -29,6 +30,8 @@ pub enum Section<'a> {
     Holders(Blame<'a>),
     Deadlocks(Deadlocks<'a>),
     Spans(Vec<Span<'a>>),
+    Growth(Hoards<'a>),
+    Waste(Wasted<'a>),
     Counters,
     Steps(Steps<'a>),
 }

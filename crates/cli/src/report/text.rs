@@ -99,6 +99,8 @@ impl Page<'_> {
                 .iter()
                 .flat_map(Span::tables)
                 .try_for_each(|it| self.lines(it)),
+            Section::Growth(all) => all.tables().into_iter().try_for_each(|it| self.lines(it)),
+            Section::Waste(all) => all.tables().into_iter().try_for_each(|it| self.lines(it)),
             Section::Counters => self.lines(counters::text(self.profile)),
             Section::Steps(steps) => self.lines(steps.text()),
             Section::Wakers(wakers) => {

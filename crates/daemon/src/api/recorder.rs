@@ -107,8 +107,8 @@ impl RecordCall {
         for (name, is_needed, rule) in [
             (
                 "arena",
-                settings.preloaded().is_some(),
-                "memory and trace need an arena",
+                settings.preloaded().is_some() && from_exec,
+                "memory and trace need an arena with from-exec",
             ),
             (
                 "collector",

@@ -45,9 +45,9 @@ pub enum Resource {
     },
     /// Symbols that no sample waits for.
     EarlySymbols,
-    /// The symbols among which the functions of spans are sought.
+    /// The symbols among which functions to probe are sought.
     Symbols,
-    /// The probes of one name, which are being taken away.
+    /// The probes of one name or one process, which are being taken away.
     Probes(u16),
     /// What processes have read and have in memory.
     Usage,

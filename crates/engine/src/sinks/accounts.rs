@@ -46,18 +46,16 @@ impl Accounts {
                 self.totals.written += parts.iter().flatten().count() as u64
             }
             SampleValue::Allocation(_) => self.totals.reported += 1,
-            SampleValue::Survivor(_) | SampleValue::TaskWait(..) => {}
+            SampleValue::Survivor(_) | SampleValue::TaskWait(..) | SampleValue::Held(_) => {}
         }
     }
 
     #[inline(always)]
     pub fn plain(&mut self, plain: Plain<'_>) {
-        if let Plain::Call {
-            is_entry, remarks, ..
-        } = plain
-        {
-            self.totals.reported += u64::from(is_entry && !remarks.is_implied);
-        }
+        self.totals.reported += u64::from(match plain {
+            Plain::Call { is_entry, remarks, .. } => is_entry && !remarks.is_implied,
+            other => matches!(other, Plain::Allocation(..)),
+        });
     }
 
     pub fn drop_for_slow_reader(&mut self, value: &SampleValue) {

@@ -6,6 +6,7 @@ use unspool_runtimes::Catalog;
 use super::accounts::Accounts;
 use super::buffer::Buffer;
 use super::frames;
+use super::held::HeldStacks;
 use super::names::Hits;
 use super::sampled::Sampled;
 use super::spans::SpanSink;
@@ -20,6 +21,7 @@ pub(crate) struct Sinks {
     pub hits: Hits,
     pub spans: SpanSink,
     pub accounts: Accounts,
+    pub held: HeldStacks,
 }
 
 impl Sinks {
@@ -30,6 +32,7 @@ impl Sinks {
             hits,
             spans,
             accounts: Accounts::new(),
+            held: HeldStacks::default(),
         }
     }
 
@@ -60,6 +63,9 @@ impl Sinks {
         if let Some(memory) = table.get_mut(sample.stamp.pid).map(|it| &mut it.memory) {
             self.hits.note_user(memory, files, user);
             (self.accounts).blame(sample.end, || memory.mappings().at(sample.last_native?));
+        }
+        if let SampleValue::Held(key) = *sample.value {
+            return self.held.hold(key, sample);
         }
         if !self.spans.holds_back(sample) {
             self.accounts.sample(sample.value);

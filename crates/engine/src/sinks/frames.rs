@@ -1,10 +1,10 @@
 //! The frame of each event, or its step in a pack.
 
-use unspool_capture::{Stamp, metadata_id};
+use unspool_capture::{StackEnd, Stamp, metadata_id};
 
 use super::buffer::Buffer;
 use super::sampled::Sampled;
-use crate::event::{Plain, SampleValue};
+use crate::event::{Block, Plain, SampleValue};
 
 #[inline]
 pub(super) fn write_sample(out: &mut Buffer, sample: &Sampled<'_>) {
@@ -17,33 +17,35 @@ pub(super) fn write_sample(out: &mut Buffer, sample: &Sampled<'_>) {
         holds_gil,
         ..
     } = *sample;
-    let task = (stamp, tid);
-    match (value, out.packing()) {
-        (SampleValue::Allocation(it), (Some(packer), writer)) if it.count == 1 => {
-            packer.allocation(writer, task, (it.address, it.bytes as i64), end, stack)
-        }
-        _ => out.write(|writer| match *value {
-            SampleValue::Measures(ref parts) => {
-                (parts.iter().flatten()).try_for_each(|&(mut measure)| {
-                    measure.holds_gil = holds_gil;
-                    writer.measured_sample(stamp, tid, end, stack, measure)
-                })
-            }
-            SampleValue::TaskWait(task, length) => {
-                writer.task_wait(stamp, task, end, stack, length)
-            }
-            SampleValue::Allocation(block) => {
-                let amount = (block.bytes as i64, block.count);
-                writer.counted_allocation(stamp, tid, block.address, amount, end, stack)
-            }
-            SampleValue::Survivor(block) => writer.survivor(stamp, tid, block, end, stack),
+    match *value {
+        SampleValue::Allocation(block) => write_block(out, (stamp, tid), block, end, stack),
+        SampleValue::Measures(ref parts) => out.write(|writer| {
+            (parts.iter().flatten()).try_for_each(|&(mut measure)| {
+                measure.holds_gil = holds_gil;
+                writer.measured_sample(stamp, tid, end, stack, measure)
+            })
         }),
+        SampleValue::TaskWait(task, length) => out.write(|writer| writer.task_wait(stamp, task, end, stack, length)),
+        SampleValue::Survivor(block) => out.write(|writer| writer.survivor(stamp, tid, block, end, stack)),
+        SampleValue::Held(_) => {}
+    }
+}
+
+#[inline]
+fn write_block(out: &mut Buffer, task: (Stamp, i32), block: Block, end: StackEnd, stack: &[u64]) {
+    let (address, size) = (block.address, block.bytes as i64);
+    match out.packing() {
+        (Some(packer), writer) if (block.count, block.traits) == (1, Default::default()) => {
+            packer.allocation(writer, task, (address, size), end, stack)
+        }
+        _ => out.write(|writer| writer.allocation_with(task, address, (size, block.count, block.traits), end, stack)),
     }
 }
 
 #[inline(always)]
 pub(super) fn write_plain(out: &mut Buffer, task @ (stamp, tid): (Stamp, i32), plain: Plain<'_>) {
     match plain {
+        Plain::Allocation(block, end, stack) => write_block(out, task, block, end, stack),
         Plain::Free(address) => match out.packing() {
             (Some(packer), writer) => packer.free(writer, task, address),
             (None, writer) => drop(writer.allocation(stamp, tid, address, 0, &[])),

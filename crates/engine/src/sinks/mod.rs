@@ -4,6 +4,7 @@ mod accounts;
 mod all;
 mod buffer;
 mod frames;
+mod held;
 mod names;
 mod sampled;
 mod spans;

@@ -1,12 +1,14 @@
-//! Where events come from. Each folder but `preload`, which two of them share, is one source.
+//! Where events come from. Each folder is one source, but for `preload` and `probes`, which two of them share.
 
 mod allocations;
 mod calls;
 mod clock;
 mod counter;
 mod cpu_load;
+mod heap;
 mod marks;
 mod preload;
+mod probes;
 mod scheduler;
 mod source;
 mod spans;
@@ -19,6 +21,7 @@ pub(crate) use source::{Inputs, Source, Transition};
 /// Each says for itself whether a recording has it. The first to claim a sample of the rings gets it,
 /// so those that only look at samples come first.
 pub(crate) const ALL: &[source::Open] = &[
+    heap::open,
     spans::open,
     marks::open,
     waits::open,

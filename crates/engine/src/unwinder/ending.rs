@@ -49,8 +49,14 @@ pub(super) fn drop_own_frames(memory: &Memory, frames: &mut [u64]) -> usize {
             .filter(|&outer| outer > 0)
             .map_or(own, |outer| inner + outer);
     }
-    frames.copy_within(own.., 0);
+    drop_innermost(frames, own)
+}
+
+/// Returns the length of what is left.
+#[inline]
+pub(super) fn drop_innermost(frames: &mut [u64], count: usize) -> usize {
+    frames.copy_within(count.., 0);
     // A stack's first address is looked up as it is.
     frames[0] -= u64::from((1..JitNames::FIRST_ADDRESS).contains(&frames[0]));
-    frames.len() - own
+    frames.len() - count
 }

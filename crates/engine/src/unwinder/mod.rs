@@ -11,3 +11,4 @@ mod traps;
 
 pub(crate) use code::signs_of_leaving;
 pub(crate) use stack::Unwinder;
+pub(crate) use traps::SLOTS;

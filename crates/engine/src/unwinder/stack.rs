@@ -10,7 +10,7 @@ use unspool_perf::record::{Task, Word};
 use unspool_runtimes::{Catalog, Cause, Interleaver, Notes, Walked};
 use unspool_unwind::{AddressSpace, Arch, Piece, Place, Shape, SpaceKey, Walker};
 
-use super::ending::{drop_own_frames, judge};
+use super::ending::{drop_innermost, drop_own_frames, judge};
 use super::snapshot::snapshot;
 use super::space::Space;
 use super::traps::Traps;
@@ -295,6 +295,8 @@ impl Unwinder {
             stack.user_len = 0;
         } else if raw.moment == Moment::InOurLibrary {
             stack.user_len = drop_own_frames(&process.memory, frames);
+        } else if raw.moment == Moment::AtAllocator && !frames.is_empty() {
+            stack.user_len = drop_innermost(frames, 1);
         }
         Ok(())
     }

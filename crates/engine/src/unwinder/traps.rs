@@ -8,7 +8,7 @@ use unspool_perf::record::Task;
 
 use crate::processes::ProcessTable;
 
-const SLOTS: &[u8] = b"[uprobes]";
+pub(crate) const SLOTS: &[u8] = b"[uprobes]";
 const SLOT_SIZE: u64 = 128;
 /// With more of either, all are forgotten.
 const MAX_KNOWN: usize = 1 << 16;

@@ -54,6 +54,8 @@ pub struct Request<'a> {
     pub kernel: bool,
     /// Who takes the stacks.
     pub stacks: Stacks,
+    /// Whether BPF is to send no stacks after all, since the samples are only counted.
+    pub is_bare: bool,
     /// Whether it is to run without end, and so gets small rings.
     pub is_lasting: bool,
     /// Whether each sample says which cgroup it is in.
@@ -150,6 +152,7 @@ impl<'a> Request<'a> {
             stack_size: None,
             kernel: false,
             stacks: Stacks::Copied,
+            is_bare: false,
             is_lasting: false,
             tells_cgroups: false,
             may_quicken: false,

@@ -1,7 +1,7 @@
 //! Allocations as samples, each with the time at which its block ended.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use unspool_capture::{Allocation, Body, Capture, Stamp, Survivor, metadata_id};
+use unspool_capture::{Allocation, BlockTraits, Body, Capture, Stamp, Survivor, metadata_id};
 
 use super::Loader;
 use crate::TooManyStacks;
@@ -53,6 +53,7 @@ impl Loader<'_> {
             let (pid, time) = (frame.stamp.pid, self.since_start(frame.stamp));
             let end = |sample: &mut StackSample, is_live| {
                 (sample.until, sample.is_live) = (time.max(sample.time.saturating_add(1)), is_live);
+                sample.is_brief = !is_live && sample.until - sample.time < BlockTraits::BRIEF;
             };
             let ended = match frame.body {
                 Body::Allocation(it) if time < settled || may_sum && it.survivor.is_some() => {
@@ -69,6 +70,7 @@ impl Loader<'_> {
                                 return Ok(None);
                             }
                             (self.samples[at].until, self.samples[at].is_live) = (u64::MAX, true);
+                            self.samples[at].is_brief = false;
                             heap.insert(it.address, at);
                         }
                     } else if it.count == 0 {
@@ -76,6 +78,12 @@ impl Loader<'_> {
                         freed.inspect(|&at| end(&mut self.samples[at], false));
                         last_frees.insert(it.tid, freed);
                     } else if let Some(at) = self.add_block(frame.stamp, &it, &mut tree)? {
+                        if it.traits.is_sum {
+                            // Nothing says when its blocks were live.
+                            let sum = &mut self.samples[at];
+                            (sum.until, sum.is_live, sum.is_brief) = (sum.time, false, it.traits.is_brief);
+                            continue;
+                        }
                         // A block that is still at this address was freed unseen.
                         let before = heap.insert(it.address, at);
                         before.inspect(|&at| end(&mut self.samples[at], false));
@@ -86,7 +94,10 @@ impl Loader<'_> {
                 Body::Metadata(it) if it.id == metadata_id::EXEC.as_bytes() => pid,
                 // The exit of the last process with this id may have been lost.
                 Body::Fork(child) if child != pid => child,
-                _ => continue,
+                _ => {
+                    self.counters.add(&frame, self.start_time);
+                    continue;
+                }
             };
             let mut heap = heaps.remove(&ended).unwrap_or_default();
             if time < settled && !heap.is_empty() {
@@ -125,6 +136,7 @@ impl Loader<'_> {
             count: it.count.try_into().unwrap_or(u32::MAX),
             until: u64::MAX,
             is_live: true,
+            is_regrown: it.traits.is_regrown,
             ..placed
         });
         Ok(Some(self.samples.len() - 1))
@@ -144,7 +156,7 @@ fn sum_up(blocks: &mut Vec<StackSample>, settled: u64, in_use: Vec<&mut usize>) 
         moved.push(len as u32);
         let is_at_peak = (block.time..block.until).contains(&peak);
         if (block.is_sum || block.until <= settled) && !is_at_peak && !needed.contains(&at) {
-            let key = (block.thread, block.stack, block.end, block.is_live);
+            let key = (block.thread, block.stack, block.end, [block.is_live, block.is_brief, block.is_regrown]);
             let place = sums.entry(key).or_insert(len as u32);
             if let Some(sum) = blocks[..len].get_mut(*place as usize)
                 && let Some(count) = sum.count.checked_add(block.count)

@@ -7,6 +7,7 @@ use crate::exports::Exports;
 use crate::runtime::{Runtime, Session, Starter};
 
 pub(crate) const GO: Runtime = Runtime {
+    language: "Go",
     probe: |_, _| {},
     launcher: None,
     recognise,

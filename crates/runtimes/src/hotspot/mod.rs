@@ -33,6 +33,7 @@ use crate::exports::Exports;
 use crate::runtime::{Runtime, Starter};
 
 pub(crate) const HOTSPOT: Runtime = Runtime {
+    language: "Java",
     probe: probe::probe,
     launcher: Some("java"),
     recognise,

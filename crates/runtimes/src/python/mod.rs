@@ -29,6 +29,7 @@ use crate::exports::Exports;
 use crate::runtime::{Runtime, Starter};
 
 pub(crate) const CPYTHON: Runtime = Runtime {
+    language: "Python",
     probe: probe::probe,
     launcher: None,
     recognise,

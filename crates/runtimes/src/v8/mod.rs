@@ -26,6 +26,7 @@ use crate::exports::Exports;
 use crate::runtime::{Runtime, Starter};
 
 pub(crate) const V8: Runtime = Runtime {
+    language: "JavaScript",
     probe: probe::probe,
     launcher: Some("node"),
     recognise,

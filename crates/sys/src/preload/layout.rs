@@ -11,7 +11,7 @@ macro_rules! shared {
 
 shared! {
     /// Rises with any change here. The unwinder may be of another release than the library.
-    LAYOUT_VERSION = 2;
+    LAYOUT_VERSION = 3;
     /// Holds [`LAYOUT_VERSION`].
     AT_VERSION = 0;
     /// Holds [`MODE_HEAP`] or [`MODE_TRACE`] while the unwinder reads, and else 0.
@@ -120,8 +120,8 @@ shared! {
     /// Words of the stack follow that differ from those last sent. The value is how far their
     /// start lies below the top, above 16 bits that count them.
     PATCH = 4;
-    /// The block at this address was allocated. Its weight, its count, the bytes of stack, whether
-    /// those are only a part, and [`REGISTERS`] follow.
+    /// The block at this address was allocated. Its weight, its count, the bytes of stack, a bit for
+    /// whether those are only a part and the next for whether it is regrown, and [`REGISTERS`] follow.
     ALLOCATE = 5;
     /// The function at this address was entered. The hook's return address and the stack pointer
     /// follow, and then the low halves of the call site and of the frame pointer's distance.

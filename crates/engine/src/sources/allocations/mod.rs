@@ -23,11 +23,13 @@ struct Allocations {
     survivors: Survivors,
     /// Whether the kernel's events only count page faults.
     counts_faults: bool,
+    /// Room for the stack that a probe has taken.
+    frames: Vec<u64>,
 }
 
 pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
-    let settings = &inputs.description.settings;
-    if settings.preloaded() != Some(Subject::Allocations) {
+    let (description, settings) = (inputs.description, &inputs.description.settings);
+    if settings.preloaded() != Some(Subject::Allocations) || description.is_attached {
         return Ok(None);
     }
     preload::open(inputs, engine, |arena| {
@@ -36,7 +38,8 @@ pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource 
             stacks: Vec::new(),
             copied_words: 0,
             survivors: Survivors::new(Rc::clone(arena)),
-            counts_faults: settings.subject() == Subject::Allocations,
+            counts_faults: settings.subject() == Subject::Allocations && description.probe_cost.is_none(),
+            frames: Vec::new(),
         }
     })
 }
@@ -49,7 +52,6 @@ impl Reports for Allocations {
         let (task, stack) = (turn.task, &mut self.stacks[turn.lane]);
         loop {
             let (message, time) = turn.next(engine)?;
-            let plain = |it| Event::new(task, time, EventKind::Plain(it));
             match message {
                 Message::Patch { below_top, words } => {
                     turn.copy_last(stack.room(below_top, words, &mut self.copied_words));
@@ -59,6 +61,13 @@ impl Reports for Allocations {
                     stack_bytes,
                     is_part,
                 } => {
+                    let held = &mut engine.cx.pipeline.sinks.held;
+                    if let Some(end) = held.take(task.tid, block.address, &mut self.frames) {
+                        // Its survivors would lack the language's frames that this stack has.
+                        self.survivors.discard(task.pid);
+                        engine.emit(&Event::plain(task, time, Plain::Allocation(block, end, &self.frames)));
+                        continue;
+                    }
                     let mut registers = [[0; 8]; REGISTERS];
                     turn.copy_last(&mut registers);
                     let state = stack.state(&registers, stack_bytes, is_part);
@@ -69,8 +78,8 @@ impl Reports for Allocations {
                         EventKind::Sample(SampleValue::Allocation(block), raw),
                     ));
                 }
-                Message::Free(address) => engine.emit(&plain(Plain::Free(address))),
-                Message::Revive(address) => engine.emit(&plain(Plain::UndoneFree(address))),
+                Message::Free(address) => engine.emit(&Event::plain(task, time, Plain::Free(address))),
+                Message::Revive(address) => engine.emit(&Event::plain(task, time, Plain::UndoneFree(address))),
                 Message::LiveTable(number) => self.survivors.assign(task.pid, number),
                 Message::Stall(_) | Message::Gap => {}
                 rest => return Some(rest),
@@ -90,7 +99,7 @@ impl Reports for Allocations {
             Transition::Exit if is_alone() => self.survivors.emit(engine, task.pid, time),
             Transition::Exec => {
                 self.survivors.emit(engine, task.pid, time);
-                engine.emit(&Event::new(task, time, EventKind::Plain(Plain::FreeAll)));
+                engine.emit(&Event::plain(task, time, Plain::FreeAll));
             }
             _ => {}
         }

@@ -1,5 +1,6 @@
 //! One record of a lane.
 
+use unspool_capture::BlockTraits;
 use unspool_perf::record::Task;
 use unspool_sys::preload::layout::*;
 
@@ -81,12 +82,15 @@ impl Message {
                 fits.then_some((Self::Patch { below_top, words }, 2 + words as u64))?
             }
             ALLOCATE => {
+                let mut traits = BlockTraits::default();
+                traits.is_regrown = word(5) & 2 != 0;
                 let block = Block {
+                    traits,
                     address: value,
                     bytes: word(2),
                     count: word(3),
                 };
-                let (stack_bytes, is_part) = (word(4) as usize, word(5) != 0);
+                let (stack_bytes, is_part) = (word(4) as usize, word(5) & 1 != 0);
                 let fits = block.count > 0 && block.bytes <= i64::MAX as u64;
                 fits.then_some((
                     Self::Allocate {

@@ -5,24 +5,19 @@ mod calls;
 mod probes;
 mod sites;
 
-use std::collections::BTreeSet;
-
-use unspool_broker::protocol::{FileRequest, MappingClaim};
+use unspool_bpf::hits::OF_HEAP;
 use unspool_capture::{Lack, Span, SpanKind, Stamp, Timing};
 use unspool_perf::record::{Hit, SampleRecord, Task};
 
+use super::probes::LONGEST_SLEEP;
 use super::source::{Again, Inputs, MaybeSource, Source, Transition};
 use crate::engine::Engine;
 use crate::event::{Event, Plain};
-use crate::processes::Life;
 use crate::span_words::{MAX_FUNCTIONS, Word};
-use crate::time::SECOND;
 use budget::Budget;
 use calls::Calls;
 use probes::Probes;
 
-/// A function that is called too often slows its program until the next batch.
-const LONGEST_SLEEP: u64 = SECOND / 40;
 /// The most return sites that get a probe.
 const MAX_RETURN_SITES: usize = 256;
 
@@ -30,10 +25,6 @@ struct Spans {
     probes: Probes,
     calls: Calls,
     budget: Budget,
-    /// Those that a command is going to map.
-    files: Vec<Vec<u8>>,
-    /// The processes that may have new files.
-    changed: BTreeSet<i32>,
     /// What is to be handled before the next record.
     hit: Option<(Task, Stamp, Hit)>,
     visit: Option<(Stamp, Span)>,
@@ -43,16 +34,9 @@ struct Spans {
 pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
     let (settings, cost) = (&inputs.description.settings, inputs.description.probe_cost);
     let source = settings.spans.as_ref().map(|lines| Spans {
-        probes: Probes::new(Word::all(lines), cost.is_some()),
+        probes: Probes::new(Word::all(lines), settings, cost.is_some()),
         calls: Calls::default(),
         budget: Budget::new(cost.unwrap_or(0)),
-        files: settings
-            .span_files
-            .iter()
-            .flat_map(|it| it.lines())
-            .map(Into::into)
-            .collect(),
-        changed: BTreeSet::new(),
         hit: None,
         visit: None,
         loss_epoch: 0,
@@ -128,35 +112,12 @@ impl Spans {
 
 impl Source for Spans {
     fn prepare(&mut self, engine: &mut Engine) -> Result<(), String> {
-        let threads: Vec<(i32, i32)> = engine
-            .cx
-            .request_list(FileRequest::Threads)
-            .unwrap_or_default();
-        let mut finds = Vec::new();
-        for pid in BTreeSet::from_iter(threads.into_iter().map(|it| it.0)) {
-            let claim = |path: &Vec<u8>| MappingClaim {
-                tid: pid,
-                ancestors: Vec::new(),
-                start: 0,
-                end: 0,
-                inode: None,
-                path: path.clone(),
-            };
-            let found = match engine.awaits_exec() {
-                true => self
-                    .probes
-                    .search(engine, self.files.iter().map(claim).collect()),
-                false => self.probes.search_process(engine, pid),
-            };
-            self.changed.extend(found.is_none().then_some(pid));
-            finds.extend(found.into_iter().flatten().map(|it| (pid, it)));
+        // Nothing watches their cost until the recording begins, so they come after all searching.
+        for find in self.probes.finder.search_targets(engine) {
+            self.probes.place(engine, find, false);
         }
-        // Nothing watches their cost until the recording begins, so they come last.
-        finds
-            .into_iter()
-            .for_each(|(pid, find)| self.probes.place(engine, pid, find, false));
         // A command may be a script, and a language's functions are known only once they are sampled.
-        let may_turn_up = engine.awaits_exec() || !self.changed.is_empty();
+        let may_turn_up = engine.awaits_exec() || !self.probes.finder.changed.is_empty();
         let is_missing = |&it: &usize| {
             !may_turn_up
                 && (self.probes.words[it].usdt().is_some() || !self.probes.has_met_runtime())
@@ -191,54 +152,37 @@ impl Source for Spans {
     }
 
     fn hit(&mut self, task: Task, stamp: Stamp, hit: Hit) {
-        self.hit = Some((task, stamp, hit));
+        self.hit = (hit.cookie & OF_HEAP == 0).then_some((task, stamp, hit));
     }
 
     fn map(&mut self, pid: i32) {
-        self.changed.insert(pid);
+        self.probes.finder.changed.insert(pid);
     }
 
     fn observe(&mut self, engine: &mut Engine, task: Task, stamp: Stamp, step: Transition) {
-        let is_last = || {
-            engine
-                .process(task.pid)
-                .is_some_and(|it| it.threads.count.map_or(task.tid == task.pid, |it| it == 1))
-        };
         match step {
             Transition::Fork(_) if task.pid == task.tid => return self.map(task.pid),
-            Transition::Exec => self.probes.exec(task.pid),
-            Transition::Exit if is_last() => {
+            // Its probes stay, since they are in files.
+            Transition::Exec => {}
+            Transition::Exit if engine.is_last_thread(task) => {
                 // A process that lives for less than a batch can have no probe, but it may have lacked one.
-                let finds = self
-                    .changed
-                    .remove(&task.pid)
-                    .then(|| self.probes.search_process(engine, task.pid));
-                finds
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .for_each(|it| self.probes.place(engine, task.pid, it, true));
+                if self.probes.finder.changed.remove(&task.pid) {
+                    for find in self.probes.finder.search_process(engine, task.pid) {
+                        self.probes.place(engine, find, true);
+                    }
+                }
                 self.probes.forget(engine, |it| it == task.pid);
             }
             _ => return,
         }
+        self.probes.finder.forget(task.pid);
         self.calls.abandon(stamp.time, |pid, _| pid == task.pid);
         self.calls.return_sites.retain(|it, _| it.0 != task.pid);
     }
 
     fn end_batch(&mut self, engine: &mut Engine) -> u64 {
-        for pid in std::mem::take(&mut self.changed) {
-            if engine
-                .process(pid)
-                .is_some_and(|it| it.life != Life::Exited)
-            {
-                let finds = self.probes.search_process(engine, pid);
-                self.changed.extend(finds.is_none().then_some(pid));
-                finds
-                    .into_iter()
-                    .flatten()
-                    .for_each(|it| self.probes.place(engine, pid, it, true));
-            }
+        for find in self.probes.finder.search_changed(engine) {
+            self.probes.place(engine, find, true);
         }
         let has_room = self.calls.return_sites.len() <= MAX_RETURN_SITES;
         self.calls.return_sites.retain(|&site, since| {

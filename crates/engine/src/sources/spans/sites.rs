@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use unspool_bpf::hits::IN_GO;
-use unspool_broker::protocol::{FileRequest, MAX_SITES, MappingClaim};
-use unspool_symtab::{ElfFunction, Form, SymbolTable, Usdt, read_from, with_parameters};
-use unspool_unwind::edges::{self, ENTRY, Part, RETURN, TAIL_CALL};
-use unspool_unwind::{Arch, Image};
+use unspool_broker::protocol::{MAX_SITES, MappingClaim};
+use unspool_symtab::{ElfFunction, Form, SymbolTable, Usdt, with_parameters};
+use unspool_unwind::edges::{self, ENTRY, RETURN, TAIL_CALL};
 
 use super::calls::USDT;
-use crate::files::Opened;
-use crate::host::{Opener, open_one};
+use crate::host::Opener;
+use crate::sources::probes::{Symbols, functions};
 use crate::span_words::{MAX_FUNCTIONS, Word};
 
 /// The most bytes of code under one name.
@@ -35,16 +33,7 @@ pub(super) struct Survey {
     debug_file: Option<File>,
 }
 
-fn functions(table: &SymbolTable) -> impl Iterator<Item = ElfFunction<'_>> {
-    let all = table
-        .overlapping(0..u64::MAX)
-        .flat_map(|it| [it].into_iter().chain(table.aliases(it.offset)));
-    all.filter(|it| it.name.is_some_and(|it| !it.ends_with(b"@plt")))
-}
-
-fn function_sites(opened: &Opened, pieces: &[ElfFunction<'_>]) -> Option<Vec<[u64; 3]>> {
-    let arch =
-        Some(opened.image.as_ref()?.arch()).filter(|&it| Some(it) == Arch::of_process(false))?;
+fn function_sites(symbols: &Symbols, pieces: &[ElfFunction<'_>]) -> Option<Vec<[u64; 3]>> {
     (pieces.iter().map(|it| it.len).sum::<u64>() <= MAX_CODE).then_some(())?;
     // If a compiler has inlined a function's first lines everywhere, the rest is all that can be timed.
     let last_entry = pieces
@@ -53,16 +42,9 @@ fn function_sites(opened: &Opened, pieces: &[ElfFunction<'_>]) -> Option<Vec<[u6
         .filter(|&it| it != Form::Cold)
         .min()?
         .max(Form::Copy);
-    let part = |it: &ElfFunction<'_>| {
-        let (mut code, form) = (vec![0; it.len as usize], it.origin().form);
-        opened.file.read_exact_at(&mut code, it.offset).ok()?;
-        Some(Part {
-            start: it.offset,
-            code,
-            is_entry: form != Form::Cold && form <= last_entry,
-        })
-    };
-    let edges = edges::find(arch, &pieces.iter().map(part).collect::<Option<Vec<_>>>()?)?;
+    let is_entry = |form| form != Form::Cold && form <= last_entry;
+    let parts = pieces.iter().map(|it| symbols.part(it, is_entry(it.origin().form)));
+    let edges = edges::find(symbols.arch()?, &parts.collect::<Option<Vec<_>>>()?)?;
     let (is_go, sites) = (pieces[0].is_go(), edges.into_iter());
     // Go jumps away only in wrappers.
     let sites = sites.filter(|it| !is_go || it.1 != TAIL_CALL);
@@ -96,25 +78,8 @@ impl Survey {
         file: File,
         words: &[Word],
     ) -> Option<Self> {
-        let opened = Opened::read(file)?;
-        let (image, mapping) = (opened.image.as_ref()?, mapping.clone());
-        let (build_id, link) = (image.build_id.clone(), image.debug_link.clone());
-        let debug_file = open_one(
-            opener,
-            &FileRequest::Debug {
-                mapping,
-                build_id,
-                link,
-            },
-        )
-        .ok();
-        // One of another build would put the probes in the wrong places.
-        let is_own = |it: &File| {
-            !image.build_id.is_empty()
-                && Image::read(read_from(it, 0)).is_some_and(|it| it.build_id == image.build_id)
-        };
-        let debug_file = debug_file.filter(is_own);
-        let table = SymbolTable::read(&opened.file, debug_file.as_ref()).ok()?;
+        let symbols = Symbols::read(opener, mapping, file)?;
+        let Symbols { opened, table, .. } = &symbols;
         let (mut targets, mut found) = (Vec::new(), BTreeMap::<_, BTreeMap<_, _>>::new());
         for word in words {
             if let Some(ends) = word.usdt() {
@@ -123,7 +88,7 @@ impl Survey {
                 continue;
             }
             let clue = word.clue();
-            for function in functions(&table)
+            for function in functions(table)
                 .filter(|it| String::from_utf8_lossy(it.name.unwrap_or_default()).contains(clue))
             {
                 let name = function.plain_name().into_owned();
@@ -140,7 +105,7 @@ impl Survey {
         }
         for ((name, signature), pieces) in &found {
             let is_overloaded = found.keys().any(|it| it.0 == *name && it.1 != *signature);
-            let sites = function_sites(&opened, &Vec::from_iter(pieces.values().copied()));
+            let sites = function_sites(&symbols, &Vec::from_iter(pieces.values().copied()));
             targets.push((if is_overloaded { signature } else { name }.clone(), sites));
         }
         let target = |(name, sites): (_, Option<Vec<_>>)| Target {
@@ -149,9 +114,9 @@ impl Survey {
         };
         Some(Self {
             targets: targets.into_iter().map(target).collect(),
-            is_runtime: opened.runtime.is_some() && !functions(&table).any(|it| it.is_go()),
-            file: opened.file,
-            debug_file,
+            is_runtime: opened.runtime.is_some() && !functions(table).any(|it| it.is_go()),
+            file: symbols.opened.file,
+            debug_file: symbols.debug_file,
         })
     }
 

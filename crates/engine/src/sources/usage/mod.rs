@@ -11,58 +11,81 @@ use crate::host::{self, Resource, Ticket};
 use crate::time::{self, SECOND};
 
 const INTERVAL: u64 = SECOND / 5;
-/// Each process has three ids from here on, until they run out.
+/// Each process has four ids from here on, until they run out.
 const FIRST_COUNTER: u32 = 1 << 20;
 const MAX_PROCESSES: u32 = 1 << 14;
 
 /// When the processes with these pids were asked about, and the answer.
 type Reading = (u64, Vec<i32>, Ticket<Option<Vec<Usage>>>);
 
+struct Known {
+    first_id: u32,
+    values: [u64; 4],
+    /// When they were last read, if that has not been written.
+    unchanged_at: Option<u64>,
+    /// The most that it has had in memory, without files.
+    most_private: u64,
+}
+
 struct Usages {
-    /// The first id of each process's counters, and their last values.
-    known: FxHashMap<i32, (u32, [u64; 3])>,
+    known: FxHashMap<i32, Known>,
+    /// How many of the counters are written.
+    kinds: usize,
+    /// Whether no page faults are counted that would tell what a command has touched.
+    tells_touched: bool,
     count: u32,
     due: u64,
     reading: Option<Reading>,
 }
 
 pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource {
+    let description = inputs.description;
+    let is_of_memory = description.settings.memory == Some(true);
     let usages = Usages {
         known: FxHashMap::default(),
+        kinds: 3 + usize::from(is_of_memory),
+        tells_touched: is_of_memory && description.probe_cost.is_some() && !description.is_attached,
         count: 0,
         due: engine.now() + INTERVAL / 4,
         reading: None,
     };
-    Ok((inputs.description.target == Some(Target::Processes)).then(|| Box::new(usages) as _))
+    Ok((description.target == Some(Target::Processes)).then(|| Box::new(usages) as _))
+}
+
+impl Known {
+    fn write(&self, engine: &mut Engine, time: u64, pid: i32, kinds: usize) {
+        let value = |at: usize| (self.first_id + at as u32, CounterValue::Integer(self.values[at] as i64));
+        engine.emit_plain(time::stamp(time, pid), Plain::CounterValues(&[0, 1, 2, 3].map(value)[..kinds]));
+    }
 }
 
 impl Usages {
     /// Only changes are written, so a process that sleeps adds nothing.
-    fn emit(&mut self, engine: &mut Engine, time: u64, pid: i32, values: [u64; 3]) {
-        let (stamp, value) = (time::stamp(time, pid), |it: u64| {
-            CounterValue::Integer(it as i64)
-        });
+    fn emit(&mut self, engine: &mut Engine, time: u64, pid: i32, values: [u64; 4]) {
         if !self.known.contains_key(&pid) && self.count < MAX_PROCESSES {
-            let first = FIRST_COUNTER + 3 * self.count;
-            for (id, name) in (first..).zip(usage::NAMES) {
-                engine.define_counter(
-                    stamp,
-                    id,
-                    [usage::CATEGORY, name, &format!("Bytes, of process {pid}")],
-                    value(0),
-                );
+            let (first_id, about) = (FIRST_COUNTER + 4 * self.count, format!("Bytes, of process {pid}"));
+            for (id, name) in (first_id..).zip(usage::NAMES).take(self.kinds) {
+                engine.define_counter(time::stamp(time, pid), id, [usage::CATEGORY, name, &about], CounterValue::Integer(0));
             }
-            self.known.insert(pid, (first, [u64::MAX; 3]));
+            let (values, unchanged_at, most_private) = Default::default();
+            self.known.insert(pid, Known { first_id, values, unchanged_at, most_private });
             self.count += 1;
         }
-        if let Some((first, last)) = self.known.get_mut(&pid).filter(|it| it.1 != values) {
-            *last = values;
-            engine.emit_plain(
-                stamp,
-                Plain::CounterValues(
-                    &[0, 1, 2].map(|at| (*first + at, value(values[at as usize]))),
-                ),
-            );
+        let Some(known) = self.known.get_mut(&pid) else { return };
+        known.most_private = known.most_private.max(values[0].saturating_sub(values[3]));
+        known.unchanged_at = (std::mem::replace(&mut known.values, values) == values).then_some(time);
+        if known.unchanged_at.is_none() {
+            known.write(engine, time, pid, self.kinds);
+        }
+    }
+
+    /// Writes how long the last values held of all processes but these.
+    fn forget_all_but(&mut self, engine: &mut Engine, pids: &[i32]) {
+        for (pid, known) in self.known.extract_if(|pid, _| !pids.contains(pid)) {
+            known.unchanged_at.inspect(|&time| known.write(engine, time, pid, self.kinds));
+            if self.tells_touched {
+                *engine.totals().touched_bytes.get_or_insert(0) += known.most_private;
+            }
         }
     }
 
@@ -88,7 +111,7 @@ impl Source for Usages {
         if engine.now() >= self.due && self.reading.is_none() && !engine.awaits_exec() {
             self.due = engine.now() + INTERVAL;
             let pids = engine.cx.pipeline.table.eldest(MAX_USAGES);
-            self.known.retain(|pid, _| pids.contains(pid));
+            self.forget_all_but(engine, &pids);
             let request = FileRequest::Usages(pids.clone());
             let ticket = engine.cx.submit(Resource::Usage, move |opener| {
                 host::open_list(opener, &request)
@@ -100,5 +123,6 @@ impl Source for Usages {
 
     fn account(&mut self, engine: &mut Engine) {
         self.collect(engine);
+        self.forget_all_but(engine, &[]);
     }
 }

@@ -1,4 +1,4 @@
-// The tables that say why: slow calls, holders and the critical path. A click on a row selects what it tells of.
+// The tables that say why: slow calls, holders, the critical path, growth and waste. A click on a row selects what it tells of.
 
 /** @param {Link} link */
 function follow({ time, id, function: name }) {

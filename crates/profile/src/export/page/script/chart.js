@@ -51,6 +51,18 @@ function stackOf(at) {
   return stack.reverse();
 }
 
+/** The colours of the states of some columns' samples, each with its part of them. @param {Int32Array} shown */
+function stripes(shown) {
+  /** @type {[string, number][]} */
+  const all = [];
+  for (const at of shown) {
+    const [colour, last] = [STATE_COLOURS[samples.part[at]], all.at(-1)];
+    if (last?.[0] === colour) last[1] += 1 / shown.length;
+    else all.push([colour, 1 / shown.length]);
+  }
+  return all;
+}
+
 function showChart() {
   const [track, width] = [chartedThread(), chart.view.clientWidth];
   const { shown, starts } = chartColumns(track?.threads ?? [], width);
@@ -73,7 +85,7 @@ function showChart() {
     /** @type {Box} */
     const box = {
       x, width: end - x, above, fn, label,
-      paint: () => [[fn < 0 ? STATE_COLOURS[-1 - fn] : colourOf(fn), 1]],
+      paint: () => (facts.waits ? stripes(shown.subarray(x, end)) : [[colourOf(fn), 1]]),
       words: () => `${label ?? nameOf(fn)}   about ${timeText(to - from)} in view, from ${timeText(from)}; neighbouring calls look like one`,
       children: () => callees(box, depth + 1),
       enter: () => change({ ...rangeWords(from + 1, to + 1), ...(fn >= 0 && { fn: `${fn}` }) }),

@@ -13,7 +13,7 @@ function paintOf(branch) {
     return [[verdictColour(judge(sums, measure), sums[measure]), 1]];
   }
   if (!facts.waits) return [[colourOf(branch.fn), 1]];
-  return byState(branch.sums().total).map((time, at) => [at === 0 ? colourOf(branch.fn) : STATE_COLOURS[at], time / branch.weight]);
+  return byState(branch.sums().total).map((time, at) => [STATE_COLOURS[at], time / branch.weight]);
 }
 
 /** @param {Box} above @param {number} x @param {Branch[]} narrow @param {number} scale @returns {Box} */

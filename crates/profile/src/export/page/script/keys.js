@@ -10,10 +10,10 @@ function nextMatch(step) {
   else boxView()?.nextMatch(step);
 }
 
-/** For the function in the panel, or else the one under the cursor. @param {"focus" | "merge" | "fold"} how */
+/** For the function in the panel, or else the one under the cursor, or in focus. @param {"focus" | "merge" | "fold"} how */
 function shapeByKey(how) {
-  const fn = state.fn ? Number(state.fn) : (boxView()?.cursor?.[1].fn ?? -1);
-  if (fn >= 0) toggleShape(how, fn);
+  const fn = [state.fn, boxView()?.cursor?.[1].fn, state.focus].map((it) => parseInt(`${it}`)).find((it) => it >= 0);
+  if (fn !== undefined) toggleShape(how, fn);
 }
 
 function undoOne() {

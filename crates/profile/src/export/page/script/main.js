@@ -36,7 +36,7 @@ function show(next, isFirst) {
   if (isReselected) select();
   if (isReselected || differs("search")) {
     search();
-    byId("matched").textContent = matches ? amountText(sumsOf(shaped, -1, matchingNodes).total) : "";
+    byId("matched").textContent = !matches ? "" : matchingNodes.length > 0 ? amountText(sumsOf(shaped, -1, matchingNodes).total) : "No function here has that in its name";
   }
   const room = () => `${byId(currentView()).clientWidth}`;
   const oldRoom = isFirst ? "" : room();
@@ -63,7 +63,8 @@ async function start() {
   show(fromAddress(), true);
   // The first click would have to wait for these.
   summed(byLine);
-  workshop ??= prepareWorkshop();
+  const { place, above } = (workshop ??= prepareWorkshop());
+  placeNodes(place, above);
   document.body.dataset.ready = "";
 }
 

@@ -27,7 +27,7 @@ function heading(...rest) {
 }
 
 /** About how many pixels a table of some width has left for names. @param {number} width */
-const roomIn = (width) => width - 300 - (facts.waits ? 52 : 0) - (width < 900 ? 0 : facts.waits ? 198 : facts.comparison ? 150 : 0);
+const roomIn = (width) => width - 324 - (facts.waits ? 52 : 0) - (width < 900 ? 0 : facts.waits ? 216 : facts.comparison ? 150 : 0);
 
 /** @param {Sums} it @param {Measure} measure @param {number} room pixels for its name @param {...Node} before */
 function functionRow(it, measure, room, ...before) {

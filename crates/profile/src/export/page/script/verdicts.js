@@ -44,5 +44,5 @@ function verdictText(fn) {
 function verdictColour(verdict, weight) {
   const [before, after] = sidesOf(weight);
   const light = 88 - 16 * Math.sqrt(Math.abs(after - before) / Math.max(before, after));
-  return { same: "#dcdcdc", unknown: "#f4efd2", slower: `hsl(0 100% ${light}%)`, faster: `hsl(222 100% ${light + 2}%)` }[verdict];
+  return { same: "#dcdcdc", unknown: "#f0e08c", slower: `hsl(0 100% ${light}%)`, faster: `hsl(222 100% ${light + 2}%)` }[verdict];
 }

@@ -1,0 +1,183 @@
+//! Which places hold more and more memory, and which level off.
+
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_capture::{Lack, usage};
+use unspool_symbolize::SourceFrame;
+
+use crate::sample::StackSample;
+use crate::{Profile, Series, nanoseconds};
+
+/// A shorter run of a command has no trend.
+const SHORTEST_RUN: u64 = 5_000_000_000;
+/// A quarter of the time shows growth if it adds this part of what is held at the end.
+const NOTABLE_PART: f64 = 1.0 / 12.0;
+/// Growth must exceed its noise so many times.
+const DEVIATIONS: f64 = 2.5;
+/// An estimate from fewer samples has no trend.
+const LEAST_SAMPLES: f64 = 5.0;
+/// A block that was only in use when a window closed is known to have gone by this age.
+const OLD: u64 = 4_000_000_000;
+/// Resident memory bears out growth if it has this part of it.
+const RESIDENT_PART: f64 = 0.5;
+
+unspool_capture::named_enum! {
+    /// What becomes of the memory that a place holds.
+    pub enum Trend {
+        /// It rises to the end, and resident memory does too.
+        Grows = "grows": "keeps growing",
+        /// It rises, but resident memory does not. Its blocks replace older ones, fill free space, or are untouched.
+        NotResident = "not_resident": "not in resident",
+        /// It has too few blocks, or too many may have been freed unseen.
+        Unknown = "unknown": "can't tell",
+        /// It has stopped rising.
+        Levels = "levels": "levels off",
+    }
+}
+
+/// The live blocks of one place.
+pub struct Hoard {
+    /// Its last few frames, innermost first.
+    pub frames: Vec<SourceFrame>,
+    /// Their course.
+    pub trend: Trend,
+    /// Their bytes at the end of each quarter of the time.
+    pub quarters: [u64; 4],
+    /// The bytes that they have gained in a minute, after the first quarter.
+    pub per_minute: f64,
+}
+
+/// The resident bytes of the processes at the end, and what they are made of.
+#[derive(Clone, Copy)]
+pub struct Residence {
+    /// All.
+    pub all: u64,
+    /// Those of files, and shared memory.
+    pub in_files: u64,
+    /// The others, as they were at the start.
+    pub older: u64,
+    /// The blocks of the recording that are still live.
+    pub live: u64,
+}
+
+/// What has been allocated in a recording, and is still live.
+pub struct Growth {
+    /// By their trends, and then the most first.
+    pub hoards: Vec<Hoard>,
+    /// None without counters.
+    pub residence: Option<Residence>,
+}
+
+impl Residence {
+    /// What is left. It is negative if the new blocks have not all added to resident memory.
+    pub fn unexplained(&self) -> i64 {
+        (self.all as f64 - self.in_files as f64 - self.older as f64 - self.live as f64) as i64
+    }
+}
+
+fn is_live_at(block: &StackSample, time: u64) -> bool {
+    (block.time..block.until).contains(&time)
+}
+
+/// How far chance may have moved what is live between two times. Blocks that end at one instant are one event.
+fn noise(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f64 {
+    let (mut ends, mut squares) = (FxHashMap::<u64, (f64, u32)>::default(), 0.0);
+    for block in blocks {
+        let weight = block.weight as f64;
+        squares += weight * weight * f64::from(is_live_at(block, start) != is_live_at(block, end));
+        if (start..end).contains(&block.until) {
+            let (sum, count) = ends.entry(block.until).or_default();
+            (*sum, *count) = (*sum + weight, *count + 1);
+        }
+    }
+    (squares + ends.values().filter(|it| it.1 > 1).map(|it| it.0 * it.0).sum::<f64>()).sqrt()
+}
+
+/// If probes have seen only windows: the most bytes that may have been freed unseen, going by the old blocks that were seen to end.
+fn freed_unseen(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f64 {
+    let old = blocks.iter().filter(|it| it.until < end && it.until - it.time > OLD.min((end - start) / 4));
+    old.map(|it| it.weight as f64 * (f64::from(it.count) - 1.0)).sum()
+}
+
+impl Hoard {
+    /// `resident` is what resident memory has gained after the first of the `times`.
+    fn new(frames: Vec<SourceFrame>, blocks: &[&StackSample], times: [u64; 4], resident: Option<f64>, has_gaps: bool) -> Self {
+        let live = |time| blocks.iter().filter(|it| is_live_at(it, time)).fold(0, |sum, it| it.weight.saturating_add(sum));
+        let quarters = times.map(live);
+        let [first, second, third, last] = quarters.map(|it| it as f64);
+        let (gain, notable) = (last - first, NOTABLE_PART * last);
+        let mut estimates = blocks.iter().filter(|it| it.count > 1 && is_live_at(it, times[3]));
+        let trend = match resident {
+            _ if estimates.any(|it| it.weight as f64 > last / LEAST_SAMPLES) => Trend::Unknown,
+            _ if last - third < notable => Trend::Levels,
+            _ if third - second < notable || gain < DEVIATIONS * noise(blocks, times[0]..times[3]) => Trend::Unknown,
+            _ if has_gaps && gain < freed_unseen(blocks, times[0]..times[3]) => Trend::Unknown,
+            Some(resident) if resident < RESIDENT_PART * gain => Trend::NotResident,
+            _ => Trend::Grows,
+        };
+        Self { frames, trend, quarters, per_minute: gain * 60e9 / (times[3] - times[0]).max(1) as f64 }
+    }
+}
+
+impl Growth {
+    /// None unless the profile has each block of running processes, or of a command that has something growing.
+    pub fn of(profile: &Profile) -> Option<Self> {
+        let (summary, is_attached) = (&profile.summary, profile.summary.account.is_attached());
+        summary.heap.filter(|it| it.measure == Default::default() && !profile.samples.iter().any(|it| it.is_sum))?;
+        let end = nanoseconds(summary.to, u64::MAX).min(summary.duration.as_nanos() as u64);
+        let length = end.checked_sub(nanoseconds(summary.from, 0)).filter(|&it| is_attached || it >= SHORTEST_RUN)?;
+        // A program may free everything as it ends.
+        let times = [75, 50, 25, 1].map(|it| end - length / 100 * it);
+        let pids = FxHashSet::from_iter(profile.samples.iter().map(|it| profile.threads[it.thread as usize].pid));
+        let counters = |name: &'static str| summary.counters.iter().filter(|it| it.is_bytes() && pids.contains(&it.pid)).filter(move |it| it.name == name);
+        let sum = |name, time| counters(name).map(|it: &Series| it.at(time)).sum::<f64>();
+        let private = |time| sum(usage::RESIDENT, time) - sum(usage::IN_FILES, time);
+        let has_counters = counters(usage::IN_FILES).next().is_some();
+        let gain = has_counters.then(|| private(times[3]) - private(times[0]));
+        let has_gaps = summary.account.totals.iter().flat_map(|it| &it.shortfalls).any(|it| it.lack == Lack::BackedOff);
+        let groups = profile.by_origin(profile.samples.iter().filter(|it| it.until > it.time && !it.is_brief)).into_iter();
+        let hoards = groups.map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, has_gaps));
+        let mut hoards = Vec::from_iter(hoards.filter(|it| it.quarters[3] > 0));
+        let rank = |it: &Hoard| match it.trend {
+            Trend::Grows | Trend::NotResident => (it.trend as u8, it.per_minute as u64),
+            _ => (u8::MAX, it.quarters[3]),
+        };
+        hoards.sort_by_key(|it| (rank(it).0, std::cmp::Reverse(rank(it).1)));
+        let residence = has_counters.then(|| Residence {
+            all: sum(usage::RESIDENT, times[3]) as u64,
+            in_files: sum(usage::IN_FILES, times[3]) as u64,
+            older: if is_attached || summary.from.is_some() { private(end - length) as u64 } else { 0 },
+            live: hoards.iter().fold(0, |sum, it| it.quarters[3].saturating_add(sum)),
+        });
+        (is_attached || hoards.first()?.trend == Trend::Grows).then_some(Self { hoards, residence })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Of blocks of 100 bytes that live for these times, in a recording of 1,000.
+    fn hoard(lives: impl Iterator<Item = (u64, u64)>, resident: f64) -> Hoard {
+        let blocks = Vec::from_iter(lives.map(|(time, until)| StackSample { time, until, weight: 100, ..StackSample::default() }));
+        Hoard::new(Vec::new(), &Vec::from_iter(&blocks), [250, 500, 750, 1000], Some(resident), false)
+    }
+
+    #[test]
+    fn only_a_steady_rise_that_is_resident_is_growth() {
+        let leak = || (1..=1000).map(|it| (it, u64::MAX));
+        assert_eq!(hoard(leak(), 1e5).per_minute, 100.0 * 60e9);
+        let trends = [
+            hoard(leak(), 1e5),
+            hoard(leak(), 0.0),
+            hoard(leak().take(700), 1e5),
+            hoard((1..=1000).map(|it| (it, it + 600)), 1e5),
+            hoard(leak().step_by(200).chain([(999, u64::MAX)]), 1e5),
+            // A few frees were seen, and each has ended many blocks.
+            hoard((1..=1000).map(|it| (it, if it <= 300 { 400 } else { u64::MAX })), 1e5),
+        ];
+        use Trend::*;
+        assert_eq!(trends.map(|it| it.trend), [Grows, NotResident, Levels, Levels, Unknown, Unknown]);
+    }
+}
