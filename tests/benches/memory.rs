@@ -9,7 +9,9 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use unspool_tests::{DEBIAN13, Running, Scratch, has_probes, median, program, random, repository, run, wanted_parts};
+use unspool_tests::{
+    DEBIAN13, Running, Scratch, has_probes, median, program, random, repository, run, wanted_parts,
+};
 
 const PYTHON: &str = "/var/cache/unspool-tests/pypi/bin/python";
 /// The runs of each program, and how many of each share the machine.
@@ -37,7 +39,13 @@ fn fixture(name: &str) -> PathBuf {
 /// The bytes that a fixture has leaked, and its requests.
 fn truth(folder: &Path) -> [f64; 2] {
     let bytes = fs::read(folder.join("truth")).unwrap_or_default();
-    [0, 1].map(|at| bytes.as_chunks().0.get(at).map_or(0.0, |it| u64::from_ne_bytes(*it) as f64))
+    [0, 1].map(|at| {
+        bytes
+            .as_chunks()
+            .0
+            .get(at)
+            .map_or(0.0, |it| u64::from_ne_bytes(*it) as f64)
+    })
 }
 
 struct Leaky {
@@ -51,11 +59,20 @@ struct Leaky {
 impl Leaky {
     fn start(&self, folder: &Path, per_leak: f64) -> Running {
         let mut command = Command::new(&self.words[0]);
-        Running::start(command.args(&self.words[1..]).arg(format!("{:.0}", per_leak.max(1.0))).current_dir(folder))
+        Running::start(
+            command
+                .args(&self.words[1..])
+                .arg(format!("{:.0}", per_leak.max(1.0)))
+                .current_dir(folder),
+        )
     }
 
     fn line(&self, mark: &str) -> usize {
-        1 + fs::read_to_string(fixture(self.source)).unwrap().lines().position(|it| it.ends_with(mark)).unwrap()
+        1 + fs::read_to_string(fixture(self.source))
+            .unwrap()
+            .lines()
+            .position(|it| it.ends_with(mark))
+            .unwrap()
     }
 
     /// Whether the leak came first, its rate over the true one, and whether the cache was said to keep growing.
@@ -64,16 +81,27 @@ impl Leaky {
         let server = self.start(scratch.path(), requests_a_minute * self.leak / 1e6);
         sleep(Duration::from_secs(4));
         let (before, start) = (truth(scratch.path())[0], Instant::now());
-        run(&mut unspool(scratch.path(), &format!("record -q --memory -d 60 -p {}", server.pid())));
+        run(&mut unspool(
+            scratch.path(),
+            &format!("record -q --memory -d 60 -p {}", server.pid()),
+        ));
         let true_rate = (truth(scratch.path())[0] - before) * 60.0 / start.elapsed().as_secs_f64();
         drop(server);
         let report = report(scratch.path(), "");
         let places = report["growth"]["places"].as_array().unwrap();
-        let at = |mark| places.iter().position(|it| it["frames"][0]["line"] == self.line(mark));
+        let at = |mark| {
+            places
+                .iter()
+                .position(|it| it["frames"][0]["line"] == self.line(mark))
+        };
         let grows = |at: Option<usize>| at.is_some_and(|it| places[it]["trend"] == "grows");
         let (leak, cache) = (at("The leak."), at("The cache."));
         let rate = leak.map_or(0.0, |it| number(&places[it]["bytes_a_minute"]));
-        (leak == Some(0) && grows(leak), rate / true_rate, grows(cache))
+        (
+            leak == Some(0) && grows(leak),
+            rate / true_rate,
+            grows(cache),
+        )
     }
 
     fn requests_a_minute(&self) -> f64 {
@@ -87,25 +115,52 @@ impl Leaky {
 }
 
 fn in_parallel<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
-    scope(|scope| Vec::from_iter((0..count).map(|_| scope.spawn(&work))).into_iter().map(|it| it.join().unwrap()).collect())
+    scope(|scope| {
+        Vec::from_iter((0..count).map(|_| scope.spawn(&work)))
+            .into_iter()
+            .map(|it| it.join().unwrap())
+            .collect()
+    })
 }
 
 fn leaks(scratch: &Scratch) {
     let text = |path: PathBuf| path.display().to_string();
     let programs = [
-        Leaky { name: "C", words: vec![text(scratch.join("server")), "0".into(), "14".into()], source: "server.c", leak: 256.0 },
-        Leaky { name: "Flask", words: vec![PYTHON.into(), text(fixture("app.py"))], source: "app.py", leak: 600.0 },
+        Leaky {
+            name: "C",
+            words: vec![text(scratch.join("server")), "0".into(), "14".into()],
+            source: "server.c",
+            leak: 256.0,
+        },
+        Leaky {
+            name: "Flask",
+            words: vec![PYTHON.into(), text(fixture("app.py"))],
+            source: "app.py",
+            leak: 600.0,
+        },
     ];
     let measure = |leaky: &Leaky| {
         let pace = median(in_parallel(AT_ONCE, || leaky.requests_a_minute()));
-        let trials = Vec::from_iter((0..RUNS / AT_ONCE).flat_map(|_| in_parallel(AT_ONCE, || leaky.trial(pace))));
-        let count = |is_such: fn(&&(bool, f64, bool)) -> bool| trials.iter().filter(is_such).count();
+        let trials = Vec::from_iter(
+            (0..RUNS / AT_ONCE).flat_map(|_| in_parallel(AT_ONCE, || leaky.trial(pace))),
+        );
+        let count =
+            |is_such: fn(&&(bool, f64, bool)) -> bool| trials.iter().filter(is_such).count();
         println!(
             "{}, {:.0} requests a second: of {RUNS} runs the leak is first at its line in {}, and its rate within 20% in {}; the cache keeps growing in {}. Rates over the truth: {:.2?}",
-            leaky.name, pace / 60.0, count(|it| it.0), count(|it| (it.1 - 1.0).abs() <= 0.2), count(|it| it.2), Vec::from_iter(trials.iter().map(|it| it.1)),
+            leaky.name,
+            pace / 60.0,
+            count(|it| it.0),
+            count(|it| (it.1 - 1.0).abs() <= 0.2),
+            count(|it| it.2),
+            Vec::from_iter(trials.iter().map(|it| it.1)),
         );
     };
-    scope(|scope| programs.iter().for_each(|it| drop(scope.spawn(|| measure(it)))));
+    scope(|scope| {
+        programs
+            .iter()
+            .for_each(|it| drop(scope.spawn(|| measure(it))))
+    });
 }
 
 fn redis(scratch: &Scratch) {
@@ -114,17 +169,25 @@ fn redis(scratch: &Scratch) {
         command.arg(DEBIAN13).args(words.split(' '));
         command
     };
-    let server = Running::start(inside("redis-server --port 0 --unixsocket /tmp/bench.sock --save  --loglevel nothing").stdout(Stdio::null()));
+    let server = Running::start(
+        inside("redis-server --port 0 --unixsocket /tmp/bench.sock --save  --loglevel nothing")
+            .stdout(Stdio::null()),
+    );
     sleep(Duration::from_secs(1));
     for load in ["-n 250000", "-n 1500000 -P 16"] {
         let seconds = || {
             let start = Instant::now();
-            run(&mut inside(&format!("redis-benchmark -q -s /tmp/bench.sock -t set,get -r 100000 {load}")));
+            run(&mut inside(&format!(
+                "redis-benchmark -q -s /tmp/bench.sock -t set,get -r 100000 {load}"
+            )));
             start.elapsed().as_secs_f64()
         };
         let slowdown = |_| {
             let alone = seconds();
-            let mut recorder = Running::start(&mut unspool(scratch.path(), &format!("record -q --memory -p {}", server.pid())));
+            let mut recorder = Running::start(&mut unspool(
+                scratch.path(),
+                &format!("record -q --memory -p {}", server.pid()),
+            ));
             sleep(Duration::from_millis(500));
             let probed = seconds();
             recorder.signal(nix::sys::signal::SIGINT);
@@ -133,7 +196,11 @@ fn redis(scratch: &Scratch) {
         };
         seconds();
         let all = Vec::from_iter((0..5).map(slowdown));
-        println!("redis-benchmark {load}: {:+.1}%, the median of {all:.1?}. {}", median(all.clone()), report(scratch.path(), "")["warnings"]);
+        println!(
+            "redis-benchmark {load}: {:+.1}%, the median of {all:.1?}. {}",
+            median(all.clone()),
+            report(scratch.path(), "")["warnings"]
+        );
     }
 }
 
@@ -144,47 +211,97 @@ fn memray(scratch: &Scratch) {
         command.args(words.split(' ')).current_dir(folder);
         command
     };
-    let seconds = |make: &dyn Fn() -> Command| median(Vec::from_iter((0..3).map(|_| run(&mut make()).trim().parse().unwrap())));
+    let seconds = |make: &dyn Fn() -> Command| {
+        median(Vec::from_iter(
+            (0..3).map(|_| run(&mut make()).trim().parse().unwrap()),
+        ))
+    };
     let alone = seconds(&|| python(&script));
     let ours = seconds(&|| unspool(folder, &format!("record -q --memory {PYTHON} {script}")));
     let native = seconds(&|| python(&format!("-m memray run -q -f --native -o peer {script}")));
     let plain = seconds(&|| python(&format!("-m memray run -q -f -o peer {script}")));
-    println!("seconds: {alone:.2} alone, {ours:.2} with Unspool, {plain:.2} with memray, {native:.2} with its native frames");
-    let (peer, report) = (run(&mut python(&format!("{} peer", fixture("by_memray.py").display()))), report(folder, ""));
-    for (name, bytes) in serde_json::from_str::<Value>(&peer).unwrap().as_object().unwrap() {
-        let row = report["functions"].as_array().unwrap().iter().find(|it| it["name"] == **name);
+    println!(
+        "seconds: {alone:.2} alone, {ours:.2} with Unspool, {plain:.2} with memray, {native:.2} with its native frames"
+    );
+    let wall = |mut command: Command| {
+        let start = Instant::now();
+        run(&mut command);
+        start.elapsed().as_secs_f64()
+    };
+    let apart = Scratch::new();
+    let short = ["", " --stacks copy"].map(|it| median(Vec::from_iter((0..9).map(|_| wall(unspool(apart.path(), &format!("record -q --memory{it} ls -l")))))));
+    println!("seconds to record `ls -l`, with probes and without: {short:.3?}");
+    let (peer, report) = (
+        run(&mut python(&format!(
+            "{} peer",
+            fixture("by_memray.py").display()
+        ))),
+        report(folder, ""),
+    );
+    for (name, bytes) in serde_json::from_str::<Value>(&peer)
+        .unwrap()
+        .as_object()
+        .unwrap()
+    {
+        let row = report["functions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == **name);
         let ours = row.map_or(0.0, |it| number(&it["total_weight"]));
-        println!("{name}: {:.1} MB, {:+.1}% from memray", ours / 1e6, 100.0 * (ours / number(bytes) - 1.0));
+        println!(
+            "{name}: {:.1} MB, {:+.1}% from memray",
+            ours / 1e6,
+            100.0 * (ours / number(bytes) - 1.0)
+        );
     }
 }
 
 fn kills(scratch: &Scratch) {
     let server = || {
         let mut command = Command::new(scratch.join("server"));
-        command.args(["0", "1", "1000", "100000"]).current_dir(scratch.path()).stdout(Stdio::piped());
+        command
+            .args(["0", "1", "1000", "100000"])
+            .current_dir(scratch.path())
+            .stdout(Stdio::piped());
         command
     };
     let (expected, mut attaches, mut faults, mut left) = (run(&mut server()), 0, 0, 0);
     while attaches < 200 {
         let mut child = server().spawn().unwrap();
         while attaches < 200 && child.try_wait().unwrap().is_none() {
-            let mut recorder = unspool(scratch.path(), &format!("record -q --memory -p {}", child.id()));
+            let mut recorder = unspool(
+                scratch.path(),
+                &format!("record -q --memory -p {}", child.id()),
+            );
             let mut recorder = Running::start(recorder.stderr(Stdio::null()));
             sleep(Duration::from_micros(100_000 + random(300_000) as u64));
-            recorder.signal([nix::sys::signal::SIGKILL, nix::sys::signal::SIGINT][usize::from(attaches % 4 == 0)]);
+            recorder.signal(
+                [nix::sys::signal::SIGKILL, nix::sys::signal::SIGINT]
+                    [usize::from(attaches % 4 == 0)],
+            );
             recorder.wait();
-            let is_left = (0..100).all(|_| has_probes(child.id() as i32) && (sleep(Duration::from_millis(10)), true).1);
+            let is_left = (0..100).all(|_| {
+                has_probes(child.id() as i32) && (sleep(Duration::from_millis(10)), true).1
+            });
             (attaches, left) = (attaches + 1, left + usize::from(is_left));
         }
         let output = child.wait_with_output().unwrap();
         faults += usize::from(!output.status.success() || output.stdout != expected.as_bytes());
     }
-    println!("{attaches} attaches: {faults} runs failed or printed something else, and {left} times a probe was left after a second");
+    println!(
+        "{attaches} attaches: {faults} runs failed or printed something else, and {left} times a probe was left after a second"
+    );
 }
 
 fn main() {
     let scratch = Scratch::new();
     scratch.compile_with("gcc", "heap/server.c", "server", &["-g", "-pthread"]);
-    let parts: [(_, fn(&Scratch)); 4] = [("leaks", leaks), ("redis", redis), ("memray", memray), ("kills", kills)];
+    let parts: [(_, fn(&Scratch)); 4] = [
+        ("leaks", leaks),
+        ("redis", redis),
+        ("memray", memray),
+        ("kills", kills),
+    ];
     wanted_parts(parts).for_each(|part| part(&scratch));
 }

@@ -38,7 +38,7 @@ fn shell(scratch: &Scratch, script: &str) -> String {
 
 fn report(scratch: &Scratch, recording: &str) -> Value {
     let script = format!(
-        "unspool record -q {recording} >/dev/null; unspool report --json --no-inlines; rm unspool.syscap"
+        "unspool record -q --stacks copy {recording} >/dev/null; unspool report --json --no-inlines; rm unspool.syscap"
     );
     serde_json::from_str(&shell(scratch, &script)).unwrap()
 }
@@ -161,14 +161,14 @@ fn memory(scratch: &Scratch) {
         let [alone, sampled] = race(
             scratch,
             SAMPLED_ROUNDS,
-            [under(""), under("unspool record -q --memory")],
+            [under(""), under("unspool record -q --stacks copy --memory")],
         );
         let [every, packed, heaptrack, idle] = race(
             scratch,
             SLOW_ROUNDS,
             [
-                under("unspool record -q --memory=all"),
-                under("unspool record -q -o out.syscap.zst --memory=all"),
+                under("unspool record -q --stacks copy --memory=all"),
+                under("unspool record -q -o out.syscap.zst --stacks copy --memory=all"),
                 format!("heaptrack -o out {command}"),
                 "heaptrack -o out /bin/true".into(),
             ],
@@ -220,7 +220,7 @@ fn trace(scratch: &Scratch) {
 fn sizes(scratch: &Scratch) {
     println!("Captures: allocations or calls; MB, and bytes for each; a report's seconds and MiB");
     for words in [
-        "--memory=all /usr/bin/python3 parse.py 205",
+        "--stacks copy --memory=all /usr/bin/python3 parse.py 205",
         "--trace ./calls counts 32",
     ] {
         for name in ["out.syscap", "out.syscap.zst"] {

@@ -15,6 +15,7 @@ guest_stacks() {
     build rules.c framed -fno-omit-frame-pointer
     build deep.c deep -pthread
     build ../waits.c waits -pthread
+    build ../heap/steps.c steps
     build plugin.c usr/lib/libplugin.so -shared -fPIC
     build plt.c plt -L"$root/usr/lib" -lplugin
     export GOARCH=$arch GOCACHE=/var/cache/unspool-tests/go

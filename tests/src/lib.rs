@@ -26,8 +26,8 @@ pub use isolation::{
     Cgroup, bind, isolate_this_program, isolated, isolated_in_full_run, mount_tmpfs,
 };
 pub use process::{
-    has_probes,
-    Running, assert_flat, children, open_descriptors, run, status_field, wait_for, wait_until,
+    Running, assert_flat, children, has_probes, open_descriptors, run, status_field, wait_for,
+    wait_until,
 };
 pub use programs::{DEBIAN13, debian13, program, repository};
 pub use scratch::Scratch;

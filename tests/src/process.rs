@@ -122,14 +122,24 @@ pub fn assert_flat(names: &[&str], slack: &[usize], [early, late]: [&[usize]; 2]
 pub fn has_probes(pid: i32) -> bool {
     let maps = std::fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
     let differs = |line: &str| {
-        let fields = Vec::from_iter(line.split([' ', '-']).flat_map(|it| u64::from_str_radix(it, 16)));
+        let fields = Vec::from_iter(
+            line.split([' ', '-'])
+                .flat_map(|it| u64::from_str_radix(it, 16)),
+        );
         let read = |path: String, offset| {
             let mut bytes = vec![0; (fields[1] - fields[0]) as usize];
             let file = std::fs::File::open(path).ok()?;
-            std::os::unix::fs::FileExt::read_exact_at(&file, &mut bytes, offset).ok().map(|()| bytes)
+            std::os::unix::fs::FileExt::read_exact_at(&file, &mut bytes, offset)
+                .ok()
+                .map(|()| bytes)
         };
-        let (memory, file) = (read(format!("/proc/{pid}/mem"), fields[0]), read(line[line.find('/')?..].into(), fields[2]));
+        let (memory, file) = (
+            read(format!("/proc/{pid}/mem"), fields[0]),
+            read(line[line.find('/')?..].into(), fields[2]),
+        );
         Some(memory? != file?)
     };
-    maps.lines().filter(|it| it.contains(" r-xp ")).any(|it| differs(it) == Some(true))
+    maps.lines()
+        .filter(|it| it.contains(" r-xp "))
+        .any(|it| differs(it) == Some(true))
 }

@@ -85,7 +85,9 @@ impl Account {
     }
 
     pub(crate) fn has_probes(&self) -> bool {
-        self.description.as_ref().is_some_and(|it| it.probe_cost.is_some())
+        self.description
+            .as_ref()
+            .is_some_and(|it| it.probe_cost.is_some())
     }
 
     pub(crate) fn has_bpf(&self) -> bool {

@@ -92,7 +92,10 @@ impl Account {
         if all.is_empty() && totals.lost_in_program == 0 {
             all.extend(self.too_little(subject, totals));
         }
-        let notes = totals.shortfalls.iter().filter(|_| self.subject() == subject);
+        let notes = totals
+            .shortfalls
+            .iter()
+            .filter(|_| self.subject() == subject);
         all.extend(notes.filter_map(|it| of_probes(it, self)));
         if totals.lost_in_program > 0 {
             let what = match subject {

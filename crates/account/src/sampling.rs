@@ -65,7 +65,9 @@ impl Account {
                 "the target maps code or starts tasks in floods: record as root or through the \
                  daemon, whose rings are larger and read first, or on a less busy machine"
             }
-            false if self.unit() == Unit::Bytes => "record on a less busy machine, and without --memory=all",
+            false if self.unit() == Unit::Bytes => {
+                "record on a less busy machine, and without --memory=all"
+            }
             false if self.unit() != Unit::Nanoseconds => "raise -c",
             false if self.has_bpf() => "lower -F",
             false => "lower -F or --stack-size",

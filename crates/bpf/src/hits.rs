@@ -121,8 +121,19 @@ fn register(number: usize) -> Value {
 /// Sends so many words of the record.
 fn send(code: &mut Assembler, collector: &Collector, words: u64) {
     const THIS_CPU: u64 = u32::MAX as u64;
-    let (outputs, data) = (Value::map(&collector.payload_maps.outputs), Assembler::scratch(WORDS) + 4);
-    helper!(code, PerfEventOutput, CONTEXT, outputs, THIS_CPU, data, 8 * words - 4);
+    let (outputs, data) = (
+        Value::map(&collector.payload_maps.outputs),
+        Assembler::scratch(WORDS) + 4,
+    );
+    helper!(
+        code,
+        PerfEventOutput,
+        CONTEXT,
+        outputs,
+        THIS_CPU,
+        data,
+        8 * words - 4
+    );
 }
 
 /// What the probes in allocators need.
@@ -181,7 +192,12 @@ impl HeapMaps {
             code.set(fact::SINCE, RESULT);
             helper!(code, CurrentTask);
             code.keep(TASK, RESULT);
-            add_user_side(code, &collector.thread_states.namespace, &maps.probes, RuntimeSet::MAX);
+            add_user_side(
+                code,
+                &collector.thread_states.namespace,
+                &maps.probes,
+                RuntimeSet::MAX,
+            );
             record::send_last(code);
             code.take(self.lock(NUMBER.into()));
             code.finish(0);
@@ -195,13 +211,17 @@ impl HeapMaps {
             code.store(Size::U64, RESULT, 0, register(register::SP));
             code.store(Size::U64, RESULT, 8, register(first));
         });
-        code.when((word(COOKIE) & WITH_STACK).differs(0), |code| self.send_stack(code, collector));
+        code.when((word(COOKIE) & WITH_STACK).differs(0), |code| {
+            self.send_stack(code, collector)
+        });
         for (at, number) in (VALUES..).zip([register::RESULT, first, second]) {
             put(code, at, register(number));
         }
         put(code, VALUES + 3, 0);
         self.find_storer(code);
-        code.when(RESULT.word(0).equals(word(SP)), |code| read(code, VALUES + 3, 1, RESULT.word(1)));
+        code.when(RESULT.word(0).equals(word(SP)), |code| {
+            read(code, VALUES + 3, 1, RESULT.word(1))
+        });
         send(code, collector, VALUES as u64 + 4);
         code.finish(0);
     }
@@ -210,7 +230,10 @@ impl HeapMaps {
 /// Loads a program that sends its hits through the rings of `collector`. It takes longer to load if it is `for_heap` too.
 pub fn load(collector: &Collector, for_heap: bool) -> io::Result<OwnedFd> {
     let mut main = Assembler::new(Hook::Uprobes);
-    let (code, heap) = (&mut main, for_heap.then(|| HeapMaps::new(collector)).transpose()?);
+    let (code, heap) = (
+        &mut main,
+        for_heap.then(|| HeapMaps::new(collector)).transpose()?,
+    );
     code.store(Size::U32, Assembler::scratch(WORDS), 4, u64::from(FLAGS));
     helper!(code, Cookie, CONTEXT);
     put(code, COOKIE, RESULT);
@@ -221,7 +244,9 @@ pub fn load(collector: &Collector, for_heap: bool) -> io::Result<OwnedFd> {
         false => read(code, RETURN_ADDRESS, 1, register(register::SP)),
     }
     if let Some(heap) = &heap {
-        code.when((word(COOKIE) & OF_HEAP).differs(0), |code| heap.send(code, collector));
+        code.when((word(COOKIE) & OF_HEAP).differs(0), |code| {
+            heap.send(code, collector)
+        });
     }
     code.when((word(COOKIE) & IN_GO).equals(0), |code| {
         send(code, collector, GOROUTINE as u64);
@@ -229,7 +254,12 @@ pub fn load(collector: &Collector, for_heap: bool) -> io::Result<OwnedFd> {
     });
     put(code, GOROUTINE, register(register::GOROUTINE));
     read(code, TOP, 1, register(register::GOROUTINE) + STACK_TOP);
-    read(code, STATUS, 3, register(register::GOROUTINE) + AROUND_STATUS);
+    read(
+        code,
+        STATUS,
+        3,
+        register(register::GOROUTINE) + AROUND_STATUS,
+    );
     send(code, collector, WORDS);
     main.load("unspool_hits")
 }

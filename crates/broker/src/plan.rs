@@ -71,27 +71,53 @@ fn fallback(cause: &BpfError) -> capture::Stacks {
     }
 }
 
-fn check_target(settings: &Settings, target: &Target<'_>, is_command: bool) -> Result<(), OpenError> {
+fn check_target(
+    settings: &Settings,
+    target: &Target<'_>,
+    is_command: bool,
+) -> Result<(), OpenError> {
     let is_of_processes = matches!(target, Target::Processes { .. });
     Err(OpenError::Conflict(match settings {
-        Settings { trace: Some(true), .. } if !is_command => "a trace is recorded only of a command, from its start",
-        Settings { memory: Some(true), .. } if !is_of_processes => "memory is recorded only of a command, or of processes that are named",
-        Settings { memory_interval: Some(_), .. } if !is_command => {
+        Settings {
+            trace: Some(true), ..
+        } if !is_command => "a trace is recorded only of a command, from its start",
+        Settings {
+            memory: Some(true), ..
+        } if !is_of_processes => {
+            "memory is recorded only of a command, or of processes that are named"
+        }
+        Settings {
+            memory_interval: Some(_),
+            ..
+        } if !is_command => {
             "of a running process Unspool records as many allocations as it can without slowing it: write plain --memory"
         }
-        Settings { spans: Some(_), .. } if !is_of_processes => "calls are timed only in a command, or in processes that are named",
-        Settings { interval: Some(_), .. } if !matches!(target, Target::Everything) => "only the whole machine is recorded in intervals",
+        Settings { spans: Some(_), .. } if !is_of_processes => {
+            "calls are timed only in a command, or in processes that are named"
+        }
+        Settings {
+            interval: Some(_), ..
+        } if !matches!(target, Target::Everything) => {
+            "only the whole machine is recorded in intervals"
+        }
         _ => return Ok(()),
     }))
 }
 
 /// Only the kernel can tell in time that a process has left its owner's hands.
 fn clocks_for(rights: Rights) -> Stacks {
-    rights.only_uid.map_or(Stacks::ByCpuClocks, |_| Stacks::ByTaskClocks)
+    rights
+        .only_uid
+        .map_or(Stacks::ByCpuClocks, |_| Stacks::ByTaskClocks)
 }
 
 /// Settles the request's event, and gives up what the settings leave open until the kernel accepts it.
-fn open_samplers(settings: &Settings, request: &mut Request<'_>, rights: Rights, needs_bpf: bool) -> Result<(Events, capture::Stacks), OpenError> {
+fn open_samplers(
+    settings: &Settings,
+    request: &mut Request<'_>,
+    rights: Rights,
+    needs_bpf: bool,
+) -> Result<(Events, capture::Stacks), OpenError> {
     request.kernel = settings.kernel.unwrap_or(rights.kernel_unasked);
     if let Some(name) = &settings.event {
         request.event_type = EventType::named(name, rights.only_uid.is_some())?;
@@ -99,9 +125,13 @@ fn open_samplers(settings: &Settings, request: &mut Request<'_>, rights: Rights,
         request.kernel &= !name.starts_with("syscalls:");
     }
     // A tracepoint's program would run for every task, and only the kernel knows whose it may see.
-    let needs_kernels_scope = rights.only_uid.is_some() && request.event_type.nature == Nature::Tracepoint;
+    let needs_kernels_scope =
+        rights.only_uid.is_some() && request.event_type.nature == Nature::Tracepoint;
     let mut stacks = capture::Stacks::Copy;
-    if settings.bpf.unwrap_or(settings.wants_bpf() && !needs_kernels_scope) {
+    if settings
+        .bpf
+        .unwrap_or(settings.wants_bpf() && !needs_kernels_scope)
+    {
         (stacks, request.stacks) = (capture::Stacks::Bpf, clocks_for(rights));
     }
     loop {
@@ -111,7 +141,9 @@ fn open_samplers(settings: &Settings, request: &mut Request<'_>, rights: Rights,
             }
             // A kernel may be built without the cgroups of perf events.
             Err(OpenError::Kernel { .. }) if request.tells_cgroups => request.tells_cgroups = false,
-            Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => request.kernel = false,
+            Err(OpenError::Denied { .. }) if request.kernel && settings.kernel.is_none() => {
+                request.kernel = false
+            }
             Err(OpenError::Denied { .. }) if request.event_type.is_in_kernel() => {
                 let why = "it takes root, the daemon, or kernel.perf_event_paranoid of 1 or less";
                 return Err(request.event_type.refused(why).into());
@@ -126,16 +158,25 @@ type Probes = Option<(Prober, u64)>;
 
 fn load_prober(settings: &Settings, events: &Events, rights: Rights) -> Probes {
     let for_heap = settings.memory == Some(true);
-    let outputs = events.bpf_outputs.as_ref().filter(|_| for_heap || settings.spans.is_some())?;
+    let outputs = events
+        .bpf_outputs
+        .as_ref()
+        .filter(|_| for_heap || settings.spans.is_some())?;
     Prober::load(&outputs.collector(), for_heap, rights.only_uid)
 }
 
 /// For allocations or calls alone. Probes take a clock, whose ticks say how far they slow a program.
-fn open_unsampled(settings: &Settings, request: &Request<'_>, rights: Rights, needs_probes: bool) -> Result<(Events, Probes), OpenError> {
+fn open_unsampled(
+    settings: &Settings,
+    request: &Request<'_>,
+    rights: Rights,
+    needs_probes: bool,
+) -> Result<(Events, Probes), OpenError> {
     let mut request = request.clone();
     if settings.memory == Some(true) && settings.wants_bpf() {
         let mut ticks = request.clone();
-        (ticks.stacks, ticks.kernel, ticks.is_bare) = (clocks_for(rights), rights.only_uid.is_none(), true);
+        (ticks.stacks, ticks.kernel, ticks.is_bare) =
+            (clocks_for(rights), rights.only_uid.is_none(), true);
         match events::open(&ticks).map(|it| (load_prober(settings, &it, rights), it)) {
             Ok((probes @ Some(_), events)) => return Ok((events, probes)),
             Err(cause) if needs_probes => return Err(cause),

@@ -36,7 +36,11 @@ pub struct Prober {
 impl Prober {
     /// Also gives the nanoseconds that probes add to a call. None if the kernel has no probes that
     /// fire for all of a process's threads.
-    pub(crate) fn load(collector: &Collector, for_heap: bool, only_uid: Option<u32>) -> Option<(Self, u64)> {
+    pub(crate) fn load(
+        collector: &Collector,
+        for_heap: bool,
+        only_uid: Option<u32>,
+    ) -> Option<(Self, u64)> {
         let prober = Self {
             program: unspool_bpf::hits::load(collector, for_heap).ok()?,
             only_uid,

@@ -69,7 +69,12 @@ impl TaskFolder {
         let traffic = self.read("io").map(Status).unwrap_or_default();
         let [read, written] = ["rchar", "wchar"].map(|it| traffic.number(it).unwrap_or(0));
         let pages = String::from_utf8(self.read("statm")?).ok()?;
-        let bytes = |at| Some(pages.split(' ').nth(at)?.parse::<u64>().ok()? * unspool_sys::runtime::page_size() as u64);
+        let bytes = |at| {
+            Some(
+                pages.split(' ').nth(at)?.parse::<u64>().ok()?
+                    * unspool_sys::runtime::page_size() as u64,
+            )
+        };
         Some([bytes(1)?, read, written, bytes(2)?])
     }
 

@@ -31,7 +31,9 @@ fn rewrite(
                 None => out.call(stamp, it.tid, it.entering, function, it.remarks)?,
             }
         }
-        (Body::Allocation(it), packer) if (it.count, it.traits) == (1, Default::default()) && it.size >= 0 => {
+        (Body::Allocation(it), packer)
+            if (it.count, it.traits) == (1, Default::default()) && it.size >= 0 =>
+        {
             stack.extend(it.addresses.iter());
             let (tid, address, size) = (it.tid, it.address, it.size);
             match packer {

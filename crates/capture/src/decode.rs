@@ -152,7 +152,9 @@ fn body(kind: u8, frame: Fields<'_>) -> Option<Body<'_>> {
                 count: extra(0).unwrap_or((size > 0).into()),
                 end: StackEnd::from_code(frame.u16(46)?),
                 undoes_free: size == UNDONE_FREE,
-                traits: crate::BlockTraits::from_bits(extra(1).filter(|_| extra(0) != Some(0)).unwrap_or(0)),
+                traits: crate::BlockTraits::from_bits(
+                    extra(1).filter(|_| extra(0) != Some(0)).unwrap_or(0),
+                ),
                 survivor: survivor().filter(|_| size == 0 && extra(0) == Some(0)),
             })
         }

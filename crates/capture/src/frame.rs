@@ -303,7 +303,11 @@ impl BlockTraits {
 
     pub(crate) fn from_bits(bits: u64) -> Self {
         let [is_regrown, is_sum, is_brief] = [1, 2, 4].map(|it| bits & it != 0);
-        Self { is_regrown, is_sum, is_brief }
+        Self {
+            is_regrown,
+            is_sum,
+            is_brief,
+        }
     }
 }
 

@@ -424,7 +424,14 @@ impl<W: Write> Writer<W> {
             0 => self.counted_allocation(stamp, tid, address, (size, count), end, addresses),
             bits => {
                 let extra = [count, bits].map(u64::to_ne_bytes);
-                self.block(stamp, tid, (address, size), end, addresses, extra.as_flattened())
+                self.block(
+                    stamp,
+                    tid,
+                    (address, size),
+                    end,
+                    addresses,
+                    extra.as_flattened(),
+                )
             }
         }
     }

@@ -208,7 +208,13 @@ impl ReportArgs {
                 lives.unwrap_or_else(|| Section::Threads(ranking.threads())),
             ]);
         }
-        let Answers { hoards, wasted, deadlocks, spans, blame } = answers.unwrap_or_default();
+        let Answers {
+            hoards,
+            wasted,
+            deadlocks,
+            spans,
+            blame,
+        } = answers.unwrap_or_default();
         let (deadlocks, blame) = (
             deadlocks.map(Section::Deadlocks),
             blame.map(Section::Holders),

@@ -74,7 +74,10 @@ fn make_arena() -> io::Result<(OwnedFd, String)> {
 
 /// Sets the command's environment. Its programs can report for as long as the arena stays open.
 /// The library's path comes with that.
-pub(crate) fn prepare(command: &mut Command, subject: Subject) -> Result<(OwnedFd, PathBuf), Error> {
+pub(crate) fn prepare(
+    command: &mut Command,
+    subject: Subject,
+) -> Result<(OwnedFd, PathBuf), Error> {
     let (name, library) = match subject {
         Subject::Calls => ("trace", TRACE_LIBRARY),
         _ => ("heap", HEAP_LIBRARY),

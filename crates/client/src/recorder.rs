@@ -260,11 +260,14 @@ impl Recorder {
             && matches!(self.subject, NamedTarget::Command | NamedTarget::Everything);
         let mut arena = None;
         if let (NamedTarget::Command, Some(command)) = (&self.subject, &mut self.command) {
-            let may_probe = self.settings.spans.is_some() || self.settings.memory == Some(true) && self.settings.wants_bpf();
+            let may_probe = self.settings.spans.is_some()
+                || self.settings.memory == Some(true) && self.settings.wants_bpf();
             let mut files = may_probe.then(|| spans::files_of(command)).flatten();
             if let Some(subject) = self.settings.preloaded() {
                 let (memory, library) = preload::prepare(command, subject)?;
-                files.iter_mut().for_each(|it| it.extend(["\n", &library.to_string_lossy()]));
+                files
+                    .iter_mut()
+                    .for_each(|it| it.extend(["\n", &library.to_string_lossy()]));
                 arena = Some(memory);
             }
             self.settings.span_files = files;

@@ -3,7 +3,8 @@
 use std::num::NonZero;
 
 use unspool_capture::{
-    BlockTraits, Counter, CounterValue, Log, Mark, Measure, Remarks, Span, StackEnd, Stamp, Survivor,
+    BlockTraits, Counter, CounterValue, Log, Mark, Measure, Remarks, Span, StackEnd, Stamp,
+    Survivor,
 };
 use unspool_perf::BpfSample;
 use unspool_perf::record::{MapRecord, SampleRecord, Task, UserState, Word};
@@ -239,6 +240,9 @@ impl SampleValue {
 impl Moment {
     #[inline]
     pub fn is_in_user_mode(self) -> bool {
-        matches!(self, Self::InUserMode | Self::InCall | Self::InOurLibrary | Self::AtAllocator)
+        matches!(
+            self,
+            Self::InUserMode | Self::InCall | Self::InOurLibrary | Self::AtAllocator
+        )
     }
 }

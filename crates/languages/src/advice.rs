@@ -63,8 +63,14 @@ pub fn own_heap(runtime: &str) -> Option<(&'static str, &'static str)> {
             "PYTHONMALLOC=malloc shows each object, and so does Python's tracemalloc",
         ),
         "Go" => (WHOLE, "for those, use `go tool pprof` on its heap profile"),
-        "Java" => (WHOLE, "for those, use `jcmd PID GC.class_histogram` or Java Flight Recorder"),
-        "JavaScript" => ("its objects lie in a heap that is not seen", "for those, use `node --heap-prof` or a heap snapshot"),
+        "Java" => (
+            WHOLE,
+            "for those, use `jcmd PID GC.class_histogram` or Java Flight Recorder",
+        ),
+        "JavaScript" => (
+            "its objects lie in a heap that is not seen",
+            "for those, use `node --heap-prof` or a heap snapshot",
+        ),
         _ => return None,
     })
 }

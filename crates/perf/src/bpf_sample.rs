@@ -63,8 +63,13 @@ impl<'a> BpfSample<'a> {
     #[inline]
     pub fn pieces(&self) -> impl Iterator<Item = (u64, &'a [u8])> + use<'a> {
         // The program of a probe can be interrupted between two parts, and another's payload then follows.
-        let (parts, probe) = (raw_data(self.bytes).map_while(Payload::decode), self.last.probe());
-        parts.filter(move |it| it.probe() == probe).flat_map(|it| it.pieces)
+        let (parts, probe) = (
+            raw_data(self.bytes).map_while(Payload::decode),
+            self.last.probe(),
+        );
+        parts
+            .filter(move |it| it.probe() == probe)
+            .flat_map(|it| it.pieces)
     }
 
     /// Whether any of a stack could be read.

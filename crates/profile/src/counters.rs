@@ -34,7 +34,9 @@ impl Series {
     /// Its value at a time, or its first.
     pub fn at(&self, time: u64) -> f64 {
         let after = self.points.partition_point(|it| it.0 <= time);
-        self.points.get(after.saturating_sub(1)).map_or(0.0, |it| it.1)
+        self.points
+            .get(after.saturating_sub(1))
+            .map_or(0.0, |it| it.1)
     }
 
     /// Its highest value or, of a sum, what was added between its first and its last.

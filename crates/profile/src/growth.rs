@@ -19,6 +19,8 @@ const DEVIATIONS: f64 = 2.5;
 const LEAST_SAMPLES: f64 = 5.0;
 /// A block that was only in use when a window closed is known to have gone by this age.
 const OLD: u64 = 4_000_000_000;
+/// The weights of windows are off by about this part.
+const NOISE_OF_WEIGHTS: f64 = 0.15;
 /// Resident memory bears out growth if it has this part of it.
 const RESIDENT_PART: f64 = 0.5;
 
@@ -46,6 +48,8 @@ pub struct Hoard {
     pub quarters: [u64; 4],
     /// The bytes that they have gained in a minute, after the first quarter.
     pub per_minute: f64,
+    /// How far chance may have moved that.
+    noise: f64,
 }
 
 /// The resident bytes of the processes at the end, and what they are made of.
@@ -53,6 +57,8 @@ pub struct Hoard {
 pub struct Residence {
     /// All.
     pub all: u64,
+    /// What they have gained in a minute after the first quarter, without files.
+    pub per_minute: f64,
     /// Those of files, and shared memory.
     pub in_files: u64,
     /// The others, as they were at the start.
@@ -91,32 +97,79 @@ fn noise(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f64 {
             (*sum, *count) = (*sum + weight, *count + 1);
         }
     }
-    (squares + ends.values().filter(|it| it.1 > 1).map(|it| it.0 * it.0).sum::<f64>()).sqrt()
+    (squares
+        + ends
+            .values()
+            .filter(|it| it.1 > 1)
+            .map(|it| it.0 * it.0)
+            .sum::<f64>())
+    .sqrt()
 }
 
 /// If probes have seen only windows: the most bytes that may have been freed unseen, going by the old blocks that were seen to end.
 fn freed_unseen(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f64 {
-    let old = blocks.iter().filter(|it| it.until < end && it.until - it.time > OLD.min((end - start) / 4));
-    old.map(|it| it.weight as f64 * (f64::from(it.count) - 1.0)).sum()
+    let old = blocks
+        .iter()
+        .filter(|it| it.until < end && it.until - it.time > OLD.min((end - start) / 4));
+    old.map(|it| it.weight as f64 * (f64::from(it.count) - 1.0))
+        .sum()
 }
 
 impl Hoard {
     /// `resident` is what resident memory has gained after the first of the `times`.
-    fn new(frames: Vec<SourceFrame>, blocks: &[&StackSample], times: [u64; 4], resident: Option<f64>, has_gaps: bool) -> Self {
-        let live = |time| blocks.iter().filter(|it| is_live_at(it, time)).fold(0, |sum, it| it.weight.saturating_add(sum));
+    fn new(
+        frames: Vec<SourceFrame>,
+        blocks: &[&StackSample],
+        times: [u64; 4],
+        resident: Option<f64>,
+        has_gaps: bool,
+    ) -> Self {
+        let live = |time| {
+            blocks
+                .iter()
+                .filter(|it| is_live_at(it, time))
+                .fold(0, |sum, it| it.weight.saturating_add(sum))
+        };
         let quarters = times.map(live);
         let [first, second, third, last] = quarters.map(|it| it as f64);
         let (gain, notable) = (last - first, NOTABLE_PART * last);
-        let mut estimates = blocks.iter().filter(|it| it.count > 1 && is_live_at(it, times[3]));
+        let (noise, minutes) = (
+            noise(blocks, times[0]..times[3]),
+            (times[3] - times[0]).max(1) as f64 / 60e9,
+        );
+        let mut estimates = blocks
+            .iter()
+            .filter(|it| it.count > 1 && is_live_at(it, times[3]));
         let trend = match resident {
             _ if estimates.any(|it| it.weight as f64 > last / LEAST_SAMPLES) => Trend::Unknown,
             _ if last - third < notable => Trend::Levels,
-            _ if third - second < notable || gain < DEVIATIONS * noise(blocks, times[0]..times[3]) => Trend::Unknown,
-            _ if has_gaps && gain < freed_unseen(blocks, times[0]..times[3]) => Trend::Unknown,
+            _ if third - second < notable || gain < DEVIATIONS * noise => Trend::Unknown,
+            _ if has_gaps && gain < DEVIATIONS * freed_unseen(blocks, times[0]..times[3]) => {
+                Trend::Unknown
+            }
             Some(resident) if resident < RESIDENT_PART * gain => Trend::NotResident,
             _ => Trend::Grows,
         };
-        Self { frames, trend, quarters, per_minute: gain * 60e9 / (times[3] - times[0]).max(1) as f64 }
+        Self {
+            frames,
+            trend,
+            quarters,
+            per_minute: gain / minutes,
+            noise: noise / minutes,
+        }
+    }
+}
+
+/// Windows see few of a leak's blocks, and resident memory has them all. So where the rates add up to that one's
+/// within their noise, they are scaled to it.
+fn calibrate(hoards: &mut [Hoard], resident_per_minute: f64) {
+    let growing = || hoards.iter().filter(|it| it.trend == Trend::Grows);
+    let sum: f64 = growing().map(|it| it.per_minute).sum();
+    let variance =
+        growing().map(|it| it.noise.powi(2)).sum::<f64>() + (NOISE_OF_WEIGHTS * sum).powi(2);
+    if (resident_per_minute - sum).abs() < DEVIATIONS * variance.sqrt() {
+        let growing = hoards.iter_mut().filter(|it| it.trend == Trend::Grows);
+        growing.for_each(|it| it.per_minute *= resident_per_minute / sum);
     }
 }
 
@@ -124,31 +177,70 @@ impl Growth {
     /// None unless the profile has each block of running processes, or of a command that has something growing.
     pub fn of(profile: &Profile) -> Option<Self> {
         let (summary, is_attached) = (&profile.summary, profile.summary.account.is_attached());
-        summary.heap.filter(|it| it.measure == Default::default() && !profile.samples.iter().any(|it| it.is_sum))?;
+        summary.heap.filter(|it| {
+            it.measure == Default::default() && !profile.samples.iter().any(|it| it.is_sum)
+        })?;
         let end = nanoseconds(summary.to, u64::MAX).min(summary.duration.as_nanos() as u64);
-        let length = end.checked_sub(nanoseconds(summary.from, 0)).filter(|&it| is_attached || it >= SHORTEST_RUN)?;
+        let length = end
+            .checked_sub(nanoseconds(summary.from, 0))
+            .filter(|&it| is_attached || it >= SHORTEST_RUN)?;
         // A program may free everything as it ends.
         let times = [75, 50, 25, 1].map(|it| end - length / 100 * it);
-        let pids = FxHashSet::from_iter(profile.samples.iter().map(|it| profile.threads[it.thread as usize].pid));
-        let counters = |name: &'static str| summary.counters.iter().filter(|it| it.is_bytes() && pids.contains(&it.pid)).filter(move |it| it.name == name);
+        let pids = FxHashSet::from_iter(
+            profile
+                .samples
+                .iter()
+                .map(|it| profile.threads[it.thread as usize].pid),
+        );
+        let counters = |name: &'static str| {
+            summary
+                .counters
+                .iter()
+                .filter(|it| it.is_bytes() && pids.contains(&it.pid))
+                .filter(move |it| it.name == name)
+        };
         let sum = |name, time| counters(name).map(|it: &Series| it.at(time)).sum::<f64>();
         let private = |time| sum(usage::RESIDENT, time) - sum(usage::IN_FILES, time);
         let has_counters = counters(usage::IN_FILES).next().is_some();
         let gain = has_counters.then(|| private(times[3]) - private(times[0]));
-        let has_gaps = summary.account.totals.iter().flat_map(|it| &it.shortfalls).any(|it| it.lack == Lack::BackedOff);
-        let groups = profile.by_origin(profile.samples.iter().filter(|it| it.until > it.time && !it.is_brief)).into_iter();
-        let hoards = groups.map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, has_gaps));
+        let has_gaps = summary
+            .account
+            .totals
+            .iter()
+            .flat_map(|it| &it.shortfalls)
+            .any(|it| it.lack == Lack::BackedOff);
+        let groups = profile
+            .by_origin(
+                profile
+                    .samples
+                    .iter()
+                    .filter(|it| it.until > it.time && !it.is_brief),
+            )
+            .into_iter();
+        let hoards =
+            groups.map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, has_gaps));
         let mut hoards = Vec::from_iter(hoards.filter(|it| it.quarters[3] > 0));
+        let resident_per_minute = gain.unwrap_or(0.0) * 60e9 / (times[3] - times[0]).max(1) as f64;
+        if has_gaps && has_counters {
+            calibrate(&mut hoards, resident_per_minute);
+        }
         let rank = |it: &Hoard| match it.trend {
             Trend::Grows | Trend::NotResident => (it.trend as u8, it.per_minute as u64),
             _ => (u8::MAX, it.quarters[3]),
         };
         hoards.sort_by_key(|it| (rank(it).0, std::cmp::Reverse(rank(it).1)));
         let residence = has_counters.then(|| Residence {
+            per_minute: resident_per_minute,
             all: sum(usage::RESIDENT, times[3]) as u64,
             in_files: sum(usage::IN_FILES, times[3]) as u64,
-            older: if is_attached || summary.from.is_some() { private(end - length) as u64 } else { 0 },
-            live: hoards.iter().fold(0, |sum, it| it.quarters[3].saturating_add(sum)),
+            older: if is_attached || summary.from.is_some() {
+                private(end - length) as u64
+            } else {
+                0
+            },
+            live: hoards
+                .iter()
+                .fold(0, |sum, it| it.quarters[3].saturating_add(sum)),
         });
         (is_attached || hoards.first()?.trend == Trend::Grows).then_some(Self { hoards, residence })
     }
@@ -160,14 +252,30 @@ mod tests {
 
     /// Of blocks of 100 bytes that live for these times, in a recording of 1,000.
     fn hoard(lives: impl Iterator<Item = (u64, u64)>, resident: f64) -> Hoard {
-        let blocks = Vec::from_iter(lives.map(|(time, until)| StackSample { time, until, weight: 100, ..StackSample::default() }));
-        Hoard::new(Vec::new(), &Vec::from_iter(&blocks), [250, 500, 750, 1000], Some(resident), false)
+        let blocks = Vec::from_iter(lives.map(|(time, until)| StackSample {
+            time,
+            until,
+            weight: 100,
+            ..StackSample::default()
+        }));
+        Hoard::new(
+            Vec::new(),
+            &Vec::from_iter(&blocks),
+            [250, 500, 750, 1000],
+            Some(resident),
+            false,
+        )
     }
 
     #[test]
     fn only_a_steady_rise_that_is_resident_is_growth() {
         let leak = || (1..=1000).map(|it| (it, u64::MAX));
-        assert_eq!(hoard(leak(), 1e5).per_minute, 100.0 * 60e9);
+        let calibrated = |resident: f64| {
+            let mut all = [hoard(leak(), 1e5)];
+            calibrate(&mut all, resident * 6e12);
+            (all[0].per_minute / 6e11).round()
+        };
+        assert_eq!([1.2, 2.0].map(calibrated), [12.0, 10.0]);
         let trends = [
             hoard(leak(), 1e5),
             hoard(leak(), 0.0),
@@ -175,9 +283,15 @@ mod tests {
             hoard((1..=1000).map(|it| (it, it + 600)), 1e5),
             hoard(leak().step_by(200).chain([(999, u64::MAX)]), 1e5),
             // A few frees were seen, and each has ended many blocks.
-            hoard((1..=1000).map(|it| (it, if it <= 300 { 400 } else { u64::MAX })), 1e5),
+            hoard(
+                (1..=1000).map(|it| (it, if it <= 300 { 400 } else { u64::MAX })),
+                1e5,
+            ),
         ];
         use Trend::*;
-        assert_eq!(trends.map(|it| it.trend), [Grows, NotResident, Levels, Levels, Unknown, Unknown]);
+        assert_eq!(
+            trends.map(|it| it.trend),
+            [Grows, NotResident, Levels, Levels, Unknown, Unknown]
+        );
     }
 }

@@ -112,8 +112,12 @@ impl Profile {
     }
 
     /// Some blocks by the last few frames that say where the program asked for them, innermost first.
-    pub(crate) fn by_origin<'a>(&self, blocks: impl Iterator<Item = &'a StackSample>) -> Vec<(Vec<SourceFrame>, Vec<&'a StackSample>)> {
-        let (mut origins, mut known, mut groups) = (Numbered::default(), FxHashMap::default(), Vec::new());
+    pub(crate) fn by_origin<'a>(
+        &self,
+        blocks: impl Iterator<Item = &'a StackSample>,
+    ) -> Vec<(Vec<SourceFrame>, Vec<&'a StackSample>)> {
+        let (mut origins, mut known, mut groups) =
+            (Numbered::default(), FxHashMap::default(), Vec::new());
         for block in blocks {
             let number = *known.entry(block.stack).or_insert_with(|| {
                 let mut frames = self.telling_frames(block.stack).0;

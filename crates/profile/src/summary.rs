@@ -112,8 +112,12 @@ impl Summary {
     /// For an export that has only bare numbers: that they are estimates, if they are.
     pub fn caveat(&self) -> Option<&'static str> {
         let words = match self.account.is_attached() {
-            true => "bytes and counts are estimated from what probes saw, and leave out the blocks from before the recording",
-            false => "bytes and counts are estimated from samples, which may miss a leak; --memory=all records every allocation",
+            true => {
+                "bytes and counts are estimated from what probes saw, and leave out the blocks from before the recording"
+            }
+            false => {
+                "bytes and counts are estimated from samples, which may miss a leak; --memory=all records every allocation"
+            }
         };
         self.account.is_estimate().then_some(words)
     }

@@ -20,10 +20,17 @@ pub struct Waste {
 impl Waste {
     /// None unless the profile has all blocks.
     pub fn of(profile: &Profile) -> Option<Self> {
-        profile.summary.heap.filter(|it| it.measure == Default::default())?;
+        profile
+            .summary
+            .heap
+            .filter(|it| it.measure == Default::default())?;
         let places = |is_such: fn(&StackSample) -> bool, least| {
-            let groups = profile.by_origin(profile.samples.iter().filter(|it| is_such(it))).into_iter();
-            let sums = groups.map(|(frames, blocks)| (frames, blocks.iter().map(|it| it.amount()).sum::<Amount>()));
+            let groups = profile
+                .by_origin(profile.samples.iter().filter(|it| is_such(it)))
+                .into_iter();
+            let sums = groups.map(|(frames, blocks)| {
+                (frames, blocks.iter().map(|it| it.amount()).sum::<Amount>())
+            });
             let mut all = Vec::from_iter(sums.filter(|it| it.1.count >= least));
             all.sort_by_key(|it| std::cmp::Reverse(it.1.count));
             all

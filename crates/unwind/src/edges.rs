@@ -55,8 +55,13 @@ fn x86_step(it: &Instruction, last: &Instruction) -> Option<Step> {
             && last.op0_register() == it.op0_register();
     use Register::{RCX, RDI, RDX, RSI};
     let is_harmless = match it.mnemonic() {
-        Mnemonic::Mov | Mnemonic::Lea => ![RDI, RSI, RDX, RCX].contains(&it.op0_register().full_register()),
-        other => matches!(other, Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Test | Mnemonic::Cmp),
+        Mnemonic::Mov | Mnemonic::Lea => {
+            ![RDI, RSI, RDX, RCX].contains(&it.op0_register().full_register())
+        }
+        other => matches!(
+            other,
+            Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Test | Mnemonic::Cmp
+        ),
     };
     Some(match it.flow_control() {
         _ if it.is_invalid() => return None,
@@ -132,25 +137,51 @@ pub fn stretch(arch: Arch, start: u64, mut code: Vec<u8>) -> Option<Part> {
         Arch::X86_64 => {
             let all = Decoder::new(64, &code, DecoderOptions::NONE).into_iter();
             let is_last = |it: &Instruction| {
-                it.code() == Code::Hlt || matches!(it.flow_control(), Return | UnconditionalBranch | IndirectBranch | Exception | Interrupt)
+                it.code() == Code::Hlt
+                    || matches!(
+                        it.flow_control(),
+                        Return | UnconditionalBranch | IndirectBranch | Exception | Interrupt
+                    )
             };
-            all.take_while(|it| !it.is_invalid()).find(is_last)?.next_ip() as usize
+            all.take_while(|it| !it.is_invalid())
+                .find(is_last)?
+                .next_ip() as usize
         }
         Arch::Aarch64 => {
             // `b`; `br` and `ret`; `brk`.
-            let is_last = |word: u32| word >> 26 == 0b101 || word & 0xffbf_fc1f == 0xd61f_0000 || word >> 21 == 0x6a1;
-            4 + 4 * code.as_chunks().0.iter().position(|it| is_last(u32::from_le_bytes(*it)))?
+            let is_last = |word: u32| {
+                word >> 26 == 0b101 || word & 0xffbf_fc1f == 0xd61f_0000 || word >> 21 == 0x6a1
+            };
+            4 + 4 * code
+                .as_chunks()
+                .0
+                .iter()
+                .position(|it| is_last(u32::from_le_bytes(*it)))?
         }
         Arch::X86 => return None,
     };
     code.truncate(length);
-    Some(Part { start, code, is_entry: false })
+    Some(Part {
+        start,
+        code,
+        is_entry: false,
+    })
 }
 
 /// Where the direct jumps of a part go to.
 pub fn jumps(arch: Arch, part: &Part) -> Vec<u64> {
-    let target = |(_, step)| if let Step::Jump(target) = step { Some(target) } else { None };
-    decode(arch, part).into_iter().flatten().filter_map(target).collect()
+    let target = |(_, step)| {
+        if let Step::Jump(target) = step {
+            Some(target)
+        } else {
+            None
+        }
+    };
+    decode(arch, part)
+        .into_iter()
+        .flatten()
+        .filter_map(target)
+        .collect()
 }
 
 /// The instructions before and after each of its system calls.
@@ -172,7 +203,10 @@ pub fn find_with_arguments(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u
 
 /// An entry may lie past steps of the kinds that are `passed`.
 fn find_past(arch: Arch, parts: &[Part], passed: &[Step]) -> Option<BTreeMap<u64, u8>> {
-    let steps: Vec<_> = parts.iter().map(|it| decode(arch, it)).collect::<Option<_>>()?;
+    let steps: Vec<_> = parts
+        .iter()
+        .map(|it| decode(arch, it))
+        .collect::<Option<_>>()?;
     let starts = BTreeSet::from_iter(steps.iter().flatten().map(|it| it.0));
     let part_at = |address: u64| {
         parts
@@ -257,7 +291,16 @@ mod tests {
     fn an_entry_with_arguments_comes_before_any_of_them_changes() {
         let entry = |code: &[u8]| {
             let (start, code, is_entry) = (0, code.into(), true);
-            find_with_arguments(Arch::X86_64, &[Part { start, code, is_entry }]).unwrap().pop_first()
+            find_with_arguments(
+                Arch::X86_64,
+                &[Part {
+                    start,
+                    code,
+                    is_entry,
+                }],
+            )
+            .unwrap()
+            .pop_first()
         };
         // mov rax, rdi or mov rdi, rax; push rbx; pop rbx; ret
         assert_eq!(entry(b"\x48\x89\xf8\x53\x5b\xc3"), Some((3, ENTRY)));

@@ -62,12 +62,18 @@ pub fn edges(input: &[u8]) {
             code: code.into(),
             is_entry,
         });
-    for (&at, _) in ARCHES
-        .map(|arch| edges::find(arch, &parts))
-        .iter()
-        .flatten()
-        .flatten()
-    {
+    let sites = |arch| {
+        let edges = [edges::find, edges::find_with_arguments]
+            .into_iter()
+            .filter_map(|find| find(arch, &parts));
+        let stretch = edges::stretch(arch, parts[0].start, hot.into());
+        let end = stretch.map(|it| it.start + it.code.len() as u64 - 1);
+        let calls = edges::around_system_calls(arch, &parts[0])
+            .into_iter()
+            .flatten();
+        Vec::from_iter(edges.flat_map(|it| it.into_keys()).chain(calls).chain(end))
+    };
+    for at in ARCHES.into_iter().flat_map(sites) {
         assert!(
             parts
                 .iter()

@@ -99,7 +99,12 @@ impl Gate<'_> {
             Outcome::Void(why) => (None, News::NoVerdict(brief(why))),
             Outcome::Failed => {
                 let names = self.named(|it| it.exceeds(self.limit()));
-                (Some(format!("these are {over}, or were not there before: {names}")), News::TooSlow)
+                (
+                    Some(format!(
+                        "these are {over}, or were not there before: {names}"
+                    )),
+                    News::TooSlow,
+                )
             }
             Outcome::Open(runs) => {
                 let runs = runs.map_or(format!("Over {MAX_MORE_RUNS}"), |it| format!("About {it}"));

@@ -176,13 +176,21 @@ impl DiffArgs {
             ExportFile::new(output, self.force).check()?;
         }
         for side in [&self.before, &self.after] {
-            let is_repeated = |(at, path): &(usize, &PathBuf)| side[..*at].iter().any(|it| export::is_same_file(it, path));
+            let is_repeated = |(at, path): &(usize, &PathBuf)| {
+                side[..*at].iter().any(|it| export::is_same_file(it, path))
+            };
             if let Some((_, path)) = side.iter().enumerate().find(is_repeated) {
-                bail!("{} is on one side twice, and would pass for two runs that agree; give it once", path.display());
+                bail!(
+                    "{} is on one side twice, and would pass for two runs that agree; give it once",
+                    path.display()
+                );
             }
         }
-        let is_program = |(path, _): (&PathBuf, bool)| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o100 != 0);
-        let hint = !self.turns.run && self.captures().all(is_program);
+        let is_program = |(path, _): (&PathBuf, bool)| {
+            path.metadata()
+                .is_ok_and(|it| it.is_file() && it.mode() & 0o100 != 0)
+        };
+        let are_programs = !self.turns.run && self.captures().all(is_program);
         let periods = self.periods()?;
         let reader = Reader::start(same_job(), Stdio::inherit(), self.selection.check()?)?;
         match self.first.as_deref().zip(self.second.as_deref()) {
@@ -197,7 +205,11 @@ impl DiffArgs {
             Some(output) => ExportFile::new(output, self.force).serve(&reader, verdict),
             None => verdict(&reader),
         }
-        .inspect_err(|_| hint.then(|| terminal::say("To compare two programs, add --run.")).unwrap_or(()))
+        .inspect_err(|_| {
+            if are_programs {
+                terminal::say("To compare two programs, add --run.");
+            }
+        })
     }
 
     /// How many of a comparison's questions further runs could settle.

@@ -69,9 +69,15 @@ fn last_words(mut errors: File) -> std::io::Result<String> {
 /// A shell that waited for a lone program would double the time of `--wall`.
 fn for_shell(command: &Path) -> OsString {
     let text = command.to_string_lossy();
-    let is_assignment = text.split_whitespace().next().is_some_and(|it| it.contains('='));
+    let is_assignment = text
+        .split_whitespace()
+        .next()
+        .is_some_and(|it| it.contains('='));
     let is_lone = !is_assignment && !text.contains([';', '&', '|', '(', '!', '\n']);
-    OsString::from_iter([["", "exec "][usize::from(is_lone)].as_ref(), command.as_os_str()])
+    OsString::from_iter([
+        ["", "exec "][usize::from(is_lone)].as_ref(),
+        command.as_os_str(),
+    ])
 }
 
 impl Turns {

@@ -53,7 +53,9 @@ impl Accounts {
     #[inline(always)]
     pub fn plain(&mut self, plain: Plain<'_>) {
         self.totals.reported += u64::from(match plain {
-            Plain::Call { is_entry, remarks, .. } => is_entry && !remarks.is_implied,
+            Plain::Call {
+                is_entry, remarks, ..
+            } => is_entry && !remarks.is_implied,
             other => matches!(other, Plain::Allocation(..)),
         });
     }

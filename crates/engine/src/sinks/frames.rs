@@ -25,8 +25,12 @@ pub(super) fn write_sample(out: &mut Buffer, sample: &Sampled<'_>) {
                 writer.measured_sample(stamp, tid, end, stack, measure)
             })
         }),
-        SampleValue::TaskWait(task, length) => out.write(|writer| writer.task_wait(stamp, task, end, stack, length)),
-        SampleValue::Survivor(block) => out.write(|writer| writer.survivor(stamp, tid, block, end, stack)),
+        SampleValue::TaskWait(task, length) => {
+            out.write(|writer| writer.task_wait(stamp, task, end, stack, length))
+        }
+        SampleValue::Survivor(block) => {
+            out.write(|writer| writer.survivor(stamp, tid, block, end, stack))
+        }
         SampleValue::Held(_) => {}
     }
 }
@@ -38,7 +42,9 @@ fn write_block(out: &mut Buffer, task: (Stamp, i32), block: Block, end: StackEnd
         (Some(packer), writer) if (block.count, block.traits) == (1, Default::default()) => {
             packer.allocation(writer, task, (address, size), end, stack)
         }
-        _ => out.write(|writer| writer.allocation_with(task, address, (size, block.count, block.traits), end, stack)),
+        _ => out.write(|writer| {
+            writer.allocation_with(task, address, (size, block.count, block.traits), end, stack)
+        }),
     }
 }
 

@@ -81,7 +81,8 @@ impl Loader<'_> {
                         if it.traits.is_sum {
                             // Nothing says when its blocks were live.
                             let sum = &mut self.samples[at];
-                            (sum.until, sum.is_live, sum.is_brief) = (sum.time, false, it.traits.is_brief);
+                            (sum.until, sum.is_live, sum.is_brief) =
+                                (sum.time, false, it.traits.is_brief);
                             continue;
                         }
                         // A block that is still at this address was freed unseen.
@@ -156,7 +157,12 @@ fn sum_up(blocks: &mut Vec<StackSample>, settled: u64, in_use: Vec<&mut usize>) 
         moved.push(len as u32);
         let is_at_peak = (block.time..block.until).contains(&peak);
         if (block.is_sum || block.until <= settled) && !is_at_peak && !needed.contains(&at) {
-            let key = (block.thread, block.stack, block.end, [block.is_live, block.is_brief, block.is_regrown]);
+            let key = (
+                block.thread,
+                block.stack,
+                block.end,
+                [block.is_live, block.is_brief, block.is_regrown],
+            );
             let place = sums.entry(key).or_insert(len as u32);
             if let Some(sum) = blocks[..len].get_mut(*place as usize)
                 && let Some(count) = sum.count.checked_add(block.count)

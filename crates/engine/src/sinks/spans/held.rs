@@ -118,7 +118,9 @@ impl Held {
                 }
                 (Lane::Task(task), length.get(), 0)
             }
-            SampleValue::Allocation(_) | SampleValue::Survivor(_) | SampleValue::Held(_) => return false,
+            SampleValue::Allocation(_) | SampleValue::Survivor(_) | SampleValue::Held(_) => {
+                return false;
+            }
         };
         self.add((sample.stamp, length), lane, (samples, None), |out| {
             frames::write_sample(out, sample)

@@ -38,7 +38,8 @@ pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource 
             stacks: Vec::new(),
             copied_words: 0,
             survivors: Survivors::new(Rc::clone(arena)),
-            counts_faults: settings.subject() == Subject::Allocations && description.probe_cost.is_none(),
+            counts_faults: settings.subject() == Subject::Allocations
+                && description.probe_cost.is_none(),
             frames: Vec::new(),
         }
     })
@@ -65,7 +66,11 @@ impl Reports for Allocations {
                     if let Some(end) = held.take(task.tid, block.address, &mut self.frames) {
                         // Its survivors would lack the language's frames that this stack has.
                         self.survivors.discard(task.pid);
-                        engine.emit(&Event::plain(task, time, Plain::Allocation(block, end, &self.frames)));
+                        engine.emit(&Event::plain(
+                            task,
+                            time,
+                            Plain::Allocation(block, end, &self.frames),
+                        ));
                         continue;
                     }
                     let mut registers = [[0; 8]; REGISTERS];
@@ -78,8 +83,12 @@ impl Reports for Allocations {
                         EventKind::Sample(SampleValue::Allocation(block), raw),
                     ));
                 }
-                Message::Free(address) => engine.emit(&Event::plain(task, time, Plain::Free(address))),
-                Message::Revive(address) => engine.emit(&Event::plain(task, time, Plain::UndoneFree(address))),
+                Message::Free(address) => {
+                    engine.emit(&Event::plain(task, time, Plain::Free(address)))
+                }
+                Message::Revive(address) => {
+                    engine.emit(&Event::plain(task, time, Plain::UndoneFree(address)))
+                }
                 Message::LiveTable(number) => self.survivors.assign(task.pid, number),
                 Message::Stall(_) | Message::Gap => {}
                 rest => return Some(rest),

@@ -60,22 +60,36 @@ impl Calls {
         if self.open.len() >= MAX_OPEN {
             self.open.clear();
         }
-        let has_jumped_here = |(it, _): &(Call, _)| Rc::ptr_eq(&it.origin, &call.origin) && it.pc != call.pc;
-        if self.open.get(&tid).and_then(|it| it.last()).is_some_and(has_jumped_here) {
+        let has_jumped_here =
+            |(it, _): &(Call, _)| Rc::ptr_eq(&it.origin, &call.origin) && it.pc != call.pc;
+        if self
+            .open
+            .get(&tid)
+            .and_then(|it| it.last())
+            .is_some_and(has_jumped_here)
+        {
             return;
         }
         // Another thread may get the old block before this call returns.
-        let old = (call.role == Role::Resize).then(|| self.free(out, (tid, call.time), call.arguments[0])).flatten();
+        let old = (call.role == Role::Resize)
+            .then(|| self.free(out, (tid, call.time), call.arguments[0]))
+            .flatten();
         let is_regrown = old.is_some_and(|it| it.is_resized && it.size < call.arguments[1]);
         let open = self.open.entry(tid).or_default();
-        let outer = open.iter().take(MAX_DEPTH).take_while(|it| it.0.sp > call.sp).count();
-        let counts = |(it, _): &(Call, _)| !it.origin.is_nested && self.duty.weight(it.time).is_some();
+        let outer = open
+            .iter()
+            .take(MAX_DEPTH)
+            .take_while(|it| it.0.sp > call.sp)
+            .count();
+        let counts =
+            |(it, _): &(Call, _)| !it.origin.is_nested && self.duty.weight(it.time).is_some();
         self.ledger.missed += open.drain(outer..).filter(counts).count() as u64;
         open.push((call, is_regrown));
     }
 
     fn free(&mut self, out: &mut Out<'_>, at: (i32, u64), address: u64) -> Option<Live> {
-        self.ledger.free(out, at, address, self.duty.unseen_frees(at.1))
+        self.ledger
+            .free(out, at, address, self.duty.unseen_frees(at.1))
     }
 
     /// What is left of a mapping on either side becomes a block of its own. Says whether any was there.
@@ -85,9 +99,17 @@ impl Calls {
             && let Some(live) = self.free(out, at, old)
         {
             was_any = true;
-            for rest in [old..start, end..old.saturating_add(live.size)].into_iter().filter(|it| !it.is_empty()) {
-                let live = Live { size: rest.end - rest.start, born: at.1, ..live.clone() };
-                self.ledger.allocate(out, at, (rest.start, live.size), Some(live));
+            for rest in [old..start, end..old.saturating_add(live.size)]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+            {
+                let live = Live {
+                    size: rest.end - rest.start,
+                    born: at.1,
+                    ..live.clone()
+                };
+                self.ledger
+                    .allocate(out, at, (rest.start, live.size), Some(live));
             }
         }
         was_any
@@ -95,7 +117,12 @@ impl Calls {
 
     pub fn hit(&mut self, out: &mut Out<'_>, at @ (tid, _): (i32, u64), role: Role, hit: &Hit) {
         let ([result, first, second, stored], edge) = (hit.values, hit.cookie as u8);
-        let Some((call, _)) = self.open.get(&tid).and_then(|it| it.last()).filter(|_| edge != ENTRY) else {
+        let Some((call, _)) = self
+            .open
+            .get(&tid)
+            .and_then(|it| it.last())
+            .filter(|_| edge != ENTRY)
+        else {
             match role {
                 _ if edge != ENTRY => {}
                 Role::Free => drop(self.free(out, at, first)),
@@ -114,18 +141,33 @@ impl Calls {
             Role::Store => stored * u64::from(result as u32 == 0),
             _ => result,
         };
-        if let Some((call, is_regrown)) = self.open.get_mut(&tid).and_then(Vec::pop).filter(|_| (PAGE..PAGE.wrapping_neg()).contains(&address)) {
+        if let Some((call, is_regrown)) = self
+            .open
+            .get_mut(&tid)
+            .and_then(Vec::pop)
+            .filter(|_| (PAGE..PAGE.wrapping_neg()).contains(&address))
+        {
             self.complete(out, at, &call, is_regrown, address);
         }
     }
 
-    fn complete(&mut self, out: &mut Out<'_>, at @ (tid, born): (i32, u64), call: &Call, is_regrown: bool, address: u64) {
+    fn complete(
+        &mut self,
+        out: &mut Out<'_>,
+        at @ (tid, born): (i32, u64),
+        call: &Call,
+        is_regrown: bool,
+        address: u64,
+    ) {
         let (Call { role, origin, .. }, [first, second, third, flags]) = (call, call.arguments);
         let (start, size) = match role {
             Role::Map => {
                 self.unmap(out, at, address, second);
                 let has = |flag: i32| flags & flag as u64 != 0;
-                if !has(MAP_ANONYMOUS) || third as u32 == 0 || has(MAP_NORESERVE) && second >= RESERVATION {
+                if !has(MAP_ANONYMOUS)
+                    || third as u32 == 0
+                    || has(MAP_NORESERVE) && second >= RESERVATION
+                {
                     return;
                 }
                 (address, second)
@@ -139,9 +181,20 @@ impl Calls {
             Role::Store => (address, third),
             _ => (address, second),
         };
-        let (weight, is_resized) = (self.duty.weight(call.time).filter(|_| !origin.is_nested), *role == Role::Resize);
+        let (weight, is_resized) = (
+            self.duty.weight(call.time).filter(|_| !origin.is_nested),
+            *role == Role::Resize,
+        );
         self.has_counted |= weight.is_some();
-        let live = weight.map(|weight| Live { origin: Rc::clone(origin), tid, born, size, weight, is_resized, is_regrown });
+        let live = weight.map(|weight| Live {
+            origin: Rc::clone(origin),
+            tid,
+            born,
+            size,
+            weight,
+            is_resized,
+            is_regrown,
+        });
         self.ledger.allocate(out, at, (start, size), live);
     }
 }

@@ -58,7 +58,14 @@ pub(super) struct Duty {
 impl Duty {
     /// The probes are in place from now on.
     pub fn new(now: u64) -> Self {
-        Self { watched: now..u64::MAX, counted: now..u64::MAX, weight: 1.0, share: SHARE, paid_at: now, ..Self::default() }
+        Self {
+            watched: now..u64::MAX,
+            counted: now..u64::MAX,
+            weight: 1.0,
+            share: SHARE,
+            paid_at: now,
+            ..Self::default()
+        }
     }
 
     /// How many allocations one at this time stands for, unless it does not count.
@@ -67,13 +74,22 @@ impl Duty {
     }
 
     pub fn unseen_frees(&self, time: u64) -> f64 {
-        if self.watched.contains(&time) { self.unseen_frees } else { 0.0 }
+        if self.watched.contains(&time) {
+            self.unseen_frees
+        } else {
+            0.0
+        }
     }
 
     pub fn spend(&mut self, time: u64, cost: u64) {
         // A round pays for the window before it as a whole.
-        let earned = time.saturating_sub(self.paid_at) as f64 * self.share * f64::from(self.phase == Phase::Always);
-        (self.debt, self.paid_at) = ((self.debt - earned).max(0.0) + cost as f64, self.paid_at.max(time));
+        let earned = time.saturating_sub(self.paid_at) as f64
+            * self.share
+            * f64::from(self.phase == Phase::Always);
+        (self.debt, self.paid_at) = (
+            (self.debt - earned).max(0.0) + cost as f64,
+            self.paid_at.max(time),
+        );
         self.cost += cost as f64;
     }
 
@@ -85,7 +101,13 @@ impl Duty {
 
     /// The part of the time that the probes took when they were last in place.
     fn load(&self, now: u64) -> f64 {
-        self.cost / self.watched.end.min(now).saturating_sub(self.watched.start).max(1) as f64
+        self.cost
+            / self
+                .watched
+                .end
+                .min(now)
+                .saturating_sub(self.watched.start)
+                .max(1) as f64
     }
 
     /// How many times as fast the program works without the probes.
@@ -119,7 +141,11 @@ impl Duty {
             Phase::Window if self.deadline() > Some(now) => false,
             Phase::Window if self.load(now) > 0.8 * share => true,
             Phase::Window => {
-                *self = Self { coverage: self.coverage, counted: self.round.end..u64::MAX, ..Self::new(now) };
+                *self = Self {
+                    coverage: self.coverage,
+                    counted: self.round.end..u64::MAX,
+                    ..Self::new(now)
+                };
                 false
             }
         }
@@ -130,7 +156,8 @@ impl Duty {
         let was_window = self.phase == Phase::Window;
         if !was_window {
             let counted = now.saturating_sub(self.counted.start) as f64;
-            (self.coverage, self.counted.end, self.round.end) = (self.coverage.map(|it| it + counted), now, now);
+            (self.coverage, self.counted.end, self.round.end) =
+                (self.coverage.map(|it| it + counted), now, now);
         }
         self.times[0] += if was_window { length } else { 1.0 };
         self.costs += self.cost * f64::from(was_window);
@@ -154,20 +181,29 @@ impl Duty {
         self.times[1] += now.saturating_sub(self.watched.end) as f64;
         let speed = self.speed(now);
         self.round.end = self.round.end.max(now + length as u64 + TAIL);
-        let unseen = speed * ((self.round.end - self.round.start) as f64 - length - TAIL as f64).max(0.0);
+        let unseen =
+            speed * ((self.round.end - self.round.start) as f64 - length - TAIL as f64).max(0.0);
         let uncounted = unseen + TAIL as f64;
-        (self.weight, self.unseen_frees) = (1.0 + uncounted / length, unseen / (length + TAIL as f64));
-        self.coverage = [self.coverage[0] + length, self.coverage[1] + length + uncounted];
+        (self.weight, self.unseen_frees) =
+            (1.0 + uncounted / length, unseen / (length + TAIL as f64));
+        self.coverage = [
+            self.coverage[0] + length,
+            self.coverage[1] + length + uncounted,
+        ];
         [self.work, self.times] = [self.work, self.times].map(|it| it.map(|it| it * FADING));
         self.costs *= FADING;
-        (self.phase, self.cost, self.watched, self.counted) = (Phase::Window, 0.0, now..u64::MAX, now..now + length as u64);
+        (self.phase, self.cost, self.watched, self.counted) =
+            (Phase::Window, 0.0, now..u64::MAX, now..now + length as u64);
     }
 
     /// The part of the allocations that was seen, unless that is all.
     pub fn part_seen(&self, now: u64) -> Option<f64> {
         let rest = match self.phase {
             Phase::Always => [now.saturating_sub(self.counted.start) as f64; 2],
-            _ => [0.0, now.saturating_sub(self.round.start) as f64 * f64::from(self.phase == Phase::Gap)],
+            _ => [
+                0.0,
+                now.saturating_sub(self.round.start) as f64 * f64::from(self.phase == Phase::Gap),
+            ],
         };
         Some((self.coverage[0] + rest[0]) / (self.coverage[1] + rest[1])).filter(|&it| it < 1.0)
     }
@@ -183,12 +219,20 @@ mod tests {
         while now < 60 * SECOND {
             let (before, cost) = (now, cost * u64::from(duty.phase != Phase::Gap));
             duty.spend(now, cost);
-            sums = [sums[0] + 1.0, sums[1] + duty.weight(now).unwrap_or(0.0), sums[2] + cost as f64 / 60e9];
+            sums = [
+                sums[0] + 1.0,
+                sums[1] + duty.weight(now).unwrap_or(0.0),
+                sums[2] + cost as f64 / 60e9,
+            ];
             let work = work + (AFTERMATH * cost as f64) as u64;
             now += cost + work;
             (0..now / 1_030_000 - (now - work) / 1_030_000).for_each(|_| duty.tick(now, 1_030_000));
             if now / 5_000_000 > before / 5_000_000 && duty.is_due(now, SHARE) {
-                if duty.phase == Phase::Gap { duty.open(now) } else { duty.close(now) }
+                if duty.phase == Phase::Gap {
+                    duty.open(now)
+                } else {
+                    duty.close(now)
+                }
             }
         }
         sums
@@ -198,7 +242,10 @@ mod tests {
     fn windows_keep_to_their_share_and_stand_for_all_the_work() {
         for work in [7_001, 30_011, 150_001] {
             let [allocations, estimate, part] = run(work, 12_000);
-            assert!((estimate / allocations - 1.0).abs() < 0.06, "{work}: {estimate} for {allocations}");
+            assert!(
+                (estimate / allocations - 1.0).abs() < 0.06,
+                "{work}: {estimate} for {allocations}"
+            );
             assert!(part < 1.03 * SHARE, "{work}: {part}");
         }
         let [allocations, estimate, _] = run(300_000, 12_000);

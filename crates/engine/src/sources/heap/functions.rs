@@ -42,9 +42,18 @@ const NAMES: [(Role, &str); 10] = [
         "malloc __libc_malloc valloc pvalloc mallocx tc_malloc tc_valloc tc_new tc_newarray tc_new_nothrow mi_malloc \
          mi_zalloc mi_malloc_small mi_zalloc_small mi_malloc_aligned mi_zalloc_aligned mi_new mi_new_nothrow mi_new_aligned",
     ),
-    (Second, "memalign aligned_alloc tc_memalign mi_memalign mi_aligned_alloc mi_heap_malloc mi_heap_zalloc"),
-    (Product, "calloc tc_calloc mi_calloc mi_mallocn mi_calloc_aligned"),
-    (Resize, "realloc rallocx tc_realloc mi_realloc mi_rezalloc mi_realloc_aligned"),
+    (
+        Second,
+        "memalign aligned_alloc tc_memalign mi_memalign mi_aligned_alloc mi_heap_malloc mi_heap_zalloc",
+    ),
+    (
+        Product,
+        "calloc tc_calloc mi_calloc mi_mallocn mi_calloc_aligned",
+    ),
+    (
+        Resize,
+        "realloc rallocx tc_realloc mi_realloc mi_rezalloc mi_realloc_aligned",
+    ),
     (Store, "posix_memalign tc_posix_memalign mi_posix_memalign"),
     (
         Free,
@@ -59,23 +68,42 @@ const NAMES: [(Role, &str); 10] = [
 
 /// Whether only a whole allocator has a function of this name, and no wrapper around one.
 pub(super) fn is_of_whole_allocator(name: &str) -> bool {
-    name.ends_with("mallocx") || ["mi_malloc", "mi_malloc_aligned", "tc_malloc", "__libc_start_main"].contains(&name)
+    name.ends_with("mallocx")
+        || [
+            "mi_malloc",
+            "mi_malloc_aligned",
+            "tc_malloc",
+            "__libc_start_main",
+        ]
+        .contains(&name)
 }
 
 impl Role {
     pub fn of(symbol: &str) -> Option<Self> {
         match symbol.get(..6) {
             // The forms of `new` and `delete`, but for those that only take a place.
-            Some(_) if symbol == "_ZnwmPv" || symbol == "_ZnamPv" || symbol.ends_with("PvS_") => return None,
+            Some(_) if symbol == "_ZnwmPv" || symbol == "_ZnamPv" || symbol.ends_with("PvS_") => {
+                return None;
+            }
             Some("_ZdlPv" | "_ZdaPv") => return Some(Free),
             _ if symbol.starts_with("_Znwm") || symbol.starts_with("_Znam") => return Some(First),
             _ => {}
         }
-        let name = JEMALLOC_PREFIXES.iter().find_map(|it| symbol.strip_prefix(it)).unwrap_or(symbol);
+        let name = JEMALLOC_PREFIXES
+            .iter()
+            .find_map(|it| symbol.strip_prefix(it))
+            .unwrap_or(symbol);
         let name = name.strip_suffix(".abi0").unwrap_or(name);
         // Most of a large file's names are ruled out at once.
-        let may_be = name.len() < 24 && ["lloc", "ree", "ma", "new", "del", "mpled"].iter().any(|it| name.contains(it));
-        NAMES.iter().filter(|_| may_be).find(|it| it.1.split(' ').any(|it| it == name)).map(|it| it.0)
+        let may_be = name.len() < 24
+            && ["lloc", "ree", "ma", "new", "del", "mpled"]
+                .iter()
+                .any(|it| name.contains(it));
+        NAMES
+            .iter()
+            .filter(|_| may_be)
+            .find(|it| it.1.split(' ').any(|it| it == name))
+            .map(|it| it.0)
     }
 
     pub fn group(self) -> Group {
@@ -98,7 +126,12 @@ impl Role {
     }
 
     pub fn in_cookie(cookie: u64) -> Option<Self> {
-        Some(NAMES.get((cookie >> ROLE_SHIFT) as usize).filter(|_| cookie & OF_HEAP != 0)?.0)
+        Some(
+            NAMES
+                .get((cookie >> ROLE_SHIFT) as usize)
+                .filter(|_| cookie & OF_HEAP != 0)?
+                .0,
+        )
     }
 }
 
@@ -109,10 +142,23 @@ mod tests {
     #[test]
     fn every_name_has_its_role_and_a_cookie_gives_that_back() {
         for (role, names) in NAMES {
-            assert!(names.split(' ').all(|it| Role::of(it) == Some(role)), "{names}");
+            assert!(
+                names.split(' ').all(|it| Role::of(it) == Some(role)),
+                "{names}"
+            );
             assert_eq!(Role::in_cookie(role.cookie(ENTRY)), Some(role));
         }
-        let others = ["_rjem_sdallocx", "_Znwm", "_ZdlPvm", "_ZnwmPv", "zmalloc", "freeaddrinfo"];
-        assert_eq!(others.map(Role::of), [Some(Free), Some(First), Some(Free), None, None, None]);
+        let others = [
+            "_rjem_sdallocx",
+            "_Znwm",
+            "_ZdlPvm",
+            "_ZnwmPv",
+            "zmalloc",
+            "freeaddrinfo",
+        ];
+        assert_eq!(
+            others.map(Role::of),
+            [Some(Free), Some(First), Some(Free), None, None, None]
+        );
     }
 }

@@ -56,7 +56,9 @@ impl Fate {
             Some(unseen) => self.estimated += unseen,
             None => (self.proven, self.told) = (self.proven + 1, self.told + u64::from(is_summed)),
         }
-        self.proven.max(self.estimated as u64).saturating_sub(self.told)
+        self.proven
+            .max(self.estimated as u64)
+            .saturating_sub(self.told)
     }
 }
 
@@ -96,14 +98,38 @@ pub(super) struct Ledger {
 }
 
 impl Origin {
-    fn write(&self, out: &mut Out<'_>, (tid, time): (i32, u64), address: u64, [bytes, count]: [f64; 2], traits: BlockTraits) {
+    fn write(
+        &self,
+        out: &mut Out<'_>,
+        (tid, time): (i32, u64),
+        address: u64,
+        [bytes, count]: [f64; 2],
+        traits: BlockTraits,
+    ) {
         let (bytes, count) = (bytes.round() as i64 as u64, (count.round() as u64).max(1));
-        out(tid, time, Plain::Allocation(Block { address, bytes, count, traits }, self.end, &self.frames));
+        out(
+            tid,
+            time,
+            Plain::Allocation(
+                Block {
+                    address,
+                    bytes,
+                    count,
+                    traits,
+                },
+                self.end,
+                &self.frames,
+            ),
+        );
     }
 
     fn write_sums(&self, out: &mut Out<'_>, time: u64) {
         let fate = &mut *self.fate.borrow_mut();
-        for (kind, sum) in std::mem::take(&mut fate.sums).into_iter().enumerate().filter(|it| it.1[1] > 0.0) {
+        for (kind, sum) in std::mem::take(&mut fate.sums)
+            .into_iter()
+            .enumerate()
+            .filter(|it| it.1[1] > 0.0)
+        {
             let mut traits = BlockTraits::default();
             (traits.is_sum, traits.is_regrown, traits.is_brief) = (true, kind == 0, kind == 1);
             self.write(out, (fate.tid, time), ADDRESS_OF_SUMS, sum, traits);
@@ -117,24 +143,53 @@ impl Entry {
         let (live, mut traits) = (&self.live, BlockTraits::default());
         if !std::mem::replace(&mut self.is_written, true) {
             traits.is_regrown = live.is_regrown;
-            live.origin.write(out, (live.tid, live.born), self.label, [live.size as f64 * live.weight, live.weight], traits);
-            live.origin.fate.borrow_mut().written.insert((live.born, self.label));
+            live.origin.write(
+                out,
+                (live.tid, live.born),
+                self.label,
+                [live.size as f64 * live.weight, live.weight],
+                traits,
+            );
+            live.origin
+                .fate
+                .borrow_mut()
+                .written
+                .insert((live.born, self.label));
         }
     }
 
     /// Ends it in the capture or, if that has been done by a guess, the oldest of its stack.
     fn retire(&self, out: &mut Out<'_>, (tid, time): (i32, u64)) -> bool {
         let written = &mut self.live.origin.fate.borrow_mut().written;
-        let taken = written.take(&(self.live.born, self.label)).or_else(|| written.pop_first());
-        taken.map(|(_, label)| out(tid, time, Plain::Free(label))).is_some()
+        let taken = written
+            .take(&(self.live.born, self.label))
+            .or_else(|| written.pop_first());
+        taken
+            .map(|(_, label)| out(tid, time, Plain::Free(label)))
+            .is_some()
     }
 }
 
 impl Ledger {
-    pub fn origin(&mut self, frames: &[u64], end: StackEnd, is_nested: impl FnOnce() -> bool) -> Rc<Origin> {
+    pub fn origin(
+        &mut self,
+        frames: &[u64],
+        end: StackEnd,
+        is_nested: impl FnOnce() -> bool,
+    ) -> Rc<Origin> {
         self.origins.get(frames).cloned().unwrap_or_else(|| {
-            let (frames, is_nested, fate) = (Rc::<[u64]>::from(frames), is_nested(), RefCell::default());
-            Rc::clone(self.origins.entry(Rc::clone(&frames)).or_insert(Rc::new(Origin { frames, end, is_nested, fate })))
+            let (frames, is_nested, fate) =
+                (Rc::<[u64]>::from(frames), is_nested(), RefCell::default());
+            Rc::clone(
+                self.origins
+                    .entry(Rc::clone(&frames))
+                    .or_insert(Rc::new(Origin {
+                        frames,
+                        end,
+                        is_nested,
+                        fate,
+                    })),
+            )
         })
     }
 
@@ -154,14 +209,24 @@ impl Ledger {
     }
 
     /// `live` is None for a block that does not count. It still shows that those in its place have gone.
-    pub fn allocate(&mut self, out: &mut Out<'_>, at: (i32, u64), (address, size): (u64, u64), live: Option<Live>) {
+    pub fn allocate(
+        &mut self,
+        out: &mut Out<'_>,
+        at: (i32, u64),
+        (address, size): (u64, u64),
+        live: Option<Live>,
+    ) {
         while let Some(old) = self.last_within(address..address.saturating_add(size.max(1))) {
             self.end(out, at, old, None);
         }
         match live {
             Some(_) if self.blocks.len() >= MAX_BLOCKS => self.missed += 1,
             Some(live) => {
-                let mut entry = Entry { label: self.label(address), live, is_written: false };
+                let mut entry = Entry {
+                    label: self.label(address),
+                    live,
+                    is_written: false,
+                };
                 match self.is_exhaustive {
                     true => entry.write(out),
                     false => self.young.push_back((address, entry.live.born)),
@@ -173,20 +238,39 @@ impl Ledger {
     }
 
     /// So many frees go `unseen` for this one. Gives the block, if it is known.
-    pub fn free(&mut self, out: &mut Out<'_>, at: (i32, u64), address: u64, unseen: f64) -> Option<Live> {
+    pub fn free(
+        &mut self,
+        out: &mut Out<'_>,
+        at: (i32, u64),
+        address: u64,
+        unseen: f64,
+    ) -> Option<Live> {
         self.end(out, at, address, Some(unseen))
     }
 
-    fn end(&mut self, out: &mut Out<'_>, at: (i32, u64), address: u64, unseen: Option<f64>) -> Option<Live> {
+    fn end(
+        &mut self,
+        out: &mut Out<'_>,
+        at: (i32, u64),
+        address: u64,
+        unseen: Option<f64>,
+    ) -> Option<Live> {
         let mut entry = self.blocks.remove(&address)?;
         let (has_met_gap, live) = (entry.label != self.label(address), &entry.live);
         let is_single = live.weight == 1.0 && (self.singles < FIRST_SINGLES || live.size >= LARGE);
         let is_summed = !entry.is_written && !is_single;
         if is_summed {
-            let kind = if live.is_regrown { 0 } else { 1 + usize::from(at.1.saturating_sub(live.born) >= BlockTraits::BRIEF) };
+            let kind = if live.is_regrown {
+                0
+            } else {
+                1 + usize::from(at.1.saturating_sub(live.born) >= BlockTraits::BRIEF)
+            };
             let fate = &mut *live.origin.fate.borrow_mut();
             let [bytes, count] = fate.sums[kind];
-            (fate.sums[kind], fate.tid) = ([bytes + live.size as f64 * live.weight, count + live.weight], live.tid);
+            (fate.sums[kind], fate.tid) = (
+                [bytes + live.size as f64 * live.weight, count + live.weight],
+                live.tid,
+            );
         } else {
             self.singles += u64::from(!entry.is_written);
             entry.write(out);
@@ -195,7 +279,12 @@ impl Ledger {
             }
         }
         if has_met_gap {
-            let owed = entry.live.origin.fate.borrow_mut().owed_after(unseen, is_summed);
+            let owed = entry
+                .live
+                .origin
+                .fate
+                .borrow_mut()
+                .owed_after(unseen, is_summed);
             let ended = (0..owed).take_while(|_| entry.retire(out, at)).count();
             entry.live.origin.fate.borrow_mut().told += ended as u64;
         }
@@ -213,7 +302,11 @@ impl Ledger {
     fn write_born_before(&mut self, out: &mut Out<'_>, time: u64) {
         while let Some(&(address, born)) = self.young.front().filter(|it| it.1 < time) {
             self.young.pop_front();
-            self.blocks.get_mut(&address).filter(|it| it.live.born == born).into_iter().for_each(|it| it.write(out));
+            self.blocks
+                .get_mut(&address)
+                .filter(|it| it.live.born == born)
+                .into_iter()
+                .for_each(|it| it.write(out));
         }
     }
 
@@ -238,17 +331,29 @@ impl Ledger {
 mod tests {
     use super::*;
 
+    type Step = dyn Fn(&mut Ledger, &mut Out<'_>);
+
     /// The bytes that the capture has allocated, and live, after 100 old blocks of 8 bytes that each stand for 10.
     fn sums_after(then: impl FnOnce(&mut Ledger, &mut Out<'_>)) -> (u64, u64) {
         let (mut ledger, mut all, mut live) = (Ledger::default(), 0, FxHashMap::default());
         let out = &mut |_, _, plain: Plain<'_>| match plain {
-            Plain::Allocation(block, ..) => (all, _) = (all + block.bytes, live.insert(block.address, block.bytes)),
+            Plain::Allocation(block, ..) => {
+                (all, _) = (all + block.bytes, live.insert(block.address, block.bytes))
+            }
             Plain::Free(address) => assert!(live.remove(&address).is_some()),
             _ => unreachable!(),
         };
         let origin = ledger.origin(&[7], StackEnd::Whole, || false);
         for born in 1..=100 {
-            let live = Live { origin: origin.clone(), tid: 1, born, size: 8, weight: 10.0, is_resized: false, is_regrown: false };
+            let live = Live {
+                origin: origin.clone(),
+                tid: 1,
+                born,
+                size: 8,
+                weight: 10.0,
+                is_resized: false,
+                is_regrown: false,
+            };
             ledger.allocate(out, (1, born), (16 * born, 8), Some(live));
         }
         then(&mut ledger, out);
@@ -258,9 +363,13 @@ mod tests {
 
     #[test]
     fn frees_that_were_not_seen_are_estimated_and_not_counted_twice() {
-        let free = |ledger: &mut Ledger, out: &mut Out<'_>| (1..=3).for_each(|it| drop(ledger.free(out, (1, 200), 16 * it, 9.0)));
-        let reuse = |ledger: &mut Ledger, out: &mut Out<'_>| ledger.allocate(out, (1, 300), (16 * 11, 16 * 20), None);
-        let after_gap = |steps: &[&dyn Fn(&mut Ledger, &mut Out<'_>)]| {
+        let free = |ledger: &mut Ledger, out: &mut Out<'_>| {
+            (1..=3).for_each(|it| drop(ledger.free(out, (1, 200), 16 * it, 9.0)))
+        };
+        let reuse = |ledger: &mut Ledger, out: &mut Out<'_>| {
+            ledger.allocate(out, (1, 300), (16 * 11, 16 * 20), None)
+        };
+        let after_gap = |steps: &[&Step]| {
             sums_after(|ledger, out| {
                 ledger.settle(out, SECOND, u64::MAX);
                 ledger.note_gap();

@@ -61,19 +61,25 @@ struct Heaps {
 
 pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
     let (description, settings) = (inputs.description, &inputs.description.settings);
-    let source = description.probe_cost.filter(|_| settings.memory == Some(true)).map(|cost| Heaps {
-        finder: Finder::new(settings, Survey::of),
-        processes: FxHashMap::default(),
-        sighting: None,
-        frames: Vec::new(),
-        is_attached: description.is_attached,
-        is_exhaustive: settings.is_exhaustive(),
-        cost_of_hit: cost / 2,
-        tick: description.event().filter(|it| it.unit == Unit::Nanoseconds).map_or(rate::period(rate::DEFAULT_FREQUENCY), |it| it.period),
-        lost: 0,
-        programs: BTreeMap::new(),
-        languages: BTreeSet::new(),
-    });
+    let source = description
+        .probe_cost
+        .filter(|_| settings.memory == Some(true))
+        .map(|cost| Heaps {
+            finder: Finder::new(settings, Survey::of),
+            processes: FxHashMap::default(),
+            sighting: None,
+            frames: Vec::new(),
+            is_attached: description.is_attached,
+            is_exhaustive: settings.is_exhaustive(),
+            cost_of_hit: cost / 2,
+            tick: description
+                .event()
+                .filter(|it| it.unit == Unit::Nanoseconds)
+                .map_or(rate::period(rate::DEFAULT_FREQUENCY), |it| it.period),
+            lost: 0,
+            programs: BTreeMap::new(),
+            languages: BTreeSet::new(),
+        });
     Ok(source.map(|it| Box::new(it) as _))
 }
 
@@ -82,7 +88,10 @@ impl Heaps {
         for (pid, find) in finds {
             self.languages.extend(find.2.language);
             if self.processes.len() < MAX_PROCESSES || self.processes.contains_key(&pid) {
-                self.processes.entry(pid).or_insert_with(|| Watched::new(pid, since, self.is_exhaustive)).add(find);
+                self.processes
+                    .entry(pid)
+                    .or_insert_with(|| Watched::new(pid, since, self.is_exhaustive))
+                    .add(find);
             }
         }
     }
@@ -91,12 +100,17 @@ impl Heaps {
     fn attend(&mut self, engine: &mut Engine, is_late: bool) {
         let (now, is_attached) = (engine.now(), self.is_attached);
         let groups = || self.processes.values().flat_map(|it| &it.groups);
-        let mut windows = groups().filter(|it| it.calls.duty.phase == Phase::Window).count();
+        let mut windows = groups()
+            .filter(|it| it.calls.duty.phase == Phase::Window)
+            .count();
         for watched in self.processes.values_mut() {
             let share = watched.share(now);
             let is_runtime = watched.files.iter().any(|it| it.2.language.is_some());
             let is_unseen = |it: &Survey| is_attached || it.is_self_contained;
-            let is_ripe = !is_late || is_runtime || watched.files.iter().any(|it| is_unseen(&it.2)) || now > watched.since + CHILDHOOD;
+            let is_ripe = !is_late
+                || is_runtime
+                || watched.files.iter().any(|it| is_unseen(&it.2))
+                || now > watched.since + CHILDHOOD;
             for group in GROUPS.into_iter().filter(|_| is_ripe) {
                 let duty = &mut watched.groups[group as usize].calls.duty;
                 let is_due = !self.is_exhaustive && duty.is_due(now, share);
@@ -109,7 +123,9 @@ impl Heaps {
                     }
                     _ => {}
                 }
-                let is_first = watched.place(engine, group, |it| group != Group::Allocator || is_unseen(it));
+                let is_first = watched.place(engine, group, |it| {
+                    group != Group::Allocator || is_unseen(it)
+                });
                 if is_first && is_late && group == Group::Allocator {
                     engine.lacks(Lack::HeapProbedLate, 1, &watched.program(engine));
                 }
@@ -117,31 +133,71 @@ impl Heaps {
         }
     }
 
-    fn take(&mut self, engine: &mut Engine, task: Task, time: u64, sighting: Sighting) -> Option<()> {
+    fn take(
+        &mut self,
+        engine: &mut Engine,
+        task: Task,
+        time: u64,
+        sighting: Sighting,
+    ) -> Option<()> {
         if std::mem::replace(&mut self.lost, engine.cx.rings.loss.samples()) != self.lost {
-            self.processes.values_mut().flat_map(|it| &mut it.groups).for_each(|it| it.calls.note_gap());
+            self.processes
+                .values_mut()
+                .flat_map(|it| &mut it.groups)
+                .for_each(|it| it.calls.note_gap());
         }
         let watched = self.processes.get_mut(&task.pid)?;
         let (role, pc, cost) = match sighting {
-            Sighting::Tick(pc) => return engine.process(task.pid).map(|it| watched.tick(it, (time, self.tick), pc)),
+            Sighting::Tick(pc) => {
+                return engine
+                    .process(task.pid)
+                    .map(|it| watched.tick(it, (time, self.tick), pc));
+            }
             Sighting::Start(role, _, [pc, _], cost) => (role, pc, cost),
             Sighting::Hit(role, hit) => (role, hit.pc, 0),
         };
         engine.cx.pipeline.unwinder.traps.note(task, pc);
-        let calls = &mut watched.groups[Some(role.group()).filter(|&it| it != Group::Library)? as usize].calls;
+        let calls = &mut watched.groups
+            [Some(role.group()).filter(|&it| it != Group::Library)? as usize]
+            .calls;
         calls.duty.spend(time, self.cost_of_hit + cost);
         if let Sighting::Start(_, arguments, [_, sp], _) = sighting {
-            let end = engine.cx.pipeline.sinks.held.take(task.tid, time, &mut self.frames)?;
-            let (process, is_mapping) = (engine.process(task.pid)?, role.group() == Group::Mappings);
+            let end = engine
+                .cx
+                .pipeline
+                .sinks
+                .held
+                .take(task.tid, time, &mut self.frames)?;
+            let (process, is_mapping) =
+                (engine.process(task.pid)?, role.group() == Group::Mappings);
             // After the marker comes `mmap` itself, which an allocator may have its own of.
             let mut callers = self.frames.iter().skip(1 + usize::from(is_mapping));
-            let is_nested = || callers.any(|&it| is_in_allocator(&watched.files, process, it.wrapping_sub(1), is_mapping));
+            let is_nested = || {
+                callers.any(|&it| {
+                    is_in_allocator(&watched.files, process, it.wrapping_sub(1), is_mapping)
+                })
+            };
             let origin = calls.ledger.origin(&self.frames, end, is_nested);
             // A mapping of the allocator's may still take the place of one of the program's.
             (is_mapping || !origin.is_nested).then_some(())?;
-            emitting(engine, task.pid, |out| calls.begin(out, task.tid, Call { role, arguments, time, pc, sp, origin }));
+            emitting(engine, task.pid, |out| {
+                calls.begin(
+                    out,
+                    task.tid,
+                    Call {
+                        role,
+                        arguments,
+                        time,
+                        pc,
+                        sp,
+                        origin,
+                    },
+                )
+            });
         } else if let Sighting::Hit(_, hit) = sighting {
-            emitting(engine, task.pid, |out| calls.hit(out, (task.tid, time), role, &hit));
+            emitting(engine, task.pid, |out| {
+                calls.hit(out, (task.tid, time), role, &hit)
+            });
             (hit.cookie as u8 == RETURN).then(|| watched.note_return(hit.return_address));
         }
         Some(())
@@ -152,14 +208,23 @@ impl Heaps {
         self.finder.forget(pid);
         let watched = self.processes.get_mut(&pid)?;
         let (part, name) = (watched.finish(engine, time), watched.program(engine));
-        let (is_probed, is_go) = (watched.groups[Group::Allocator as usize].has_had_probes, watched.files.iter().any(|it| it.2.language == Some("Go")));
+        let (is_probed, is_go) = (
+            watched.groups[Group::Allocator as usize].has_had_probes,
+            watched.files.iter().any(|it| it.2.language == Some("Go")),
+        );
         let is_seen = is_probed || is_go && watched.groups[Group::Mappings as usize].has_had_probes;
         if self.is_attached && !is_seen {
             engine.lacks(Lack::HeapNotProbed, 1, &name);
         }
-        let is_its_own = watched.files.iter().any(|it| (it.2.is_self_contained || is_go) && sites::file_name(&it.0.path) == name);
+        let is_its_own = watched
+            .files
+            .iter()
+            .any(|it| (it.2.is_self_contained || is_go) && sites::file_name(&it.0.path) == name);
         let (count, least) = self.programs.entry(name).or_default();
-        (*count, *least) = (*count + u64::from(is_seen && is_its_own), least.iter().copied().chain(part).reduce(f64::min));
+        (*count, *least) = (
+            *count + u64::from(is_seen && is_its_own),
+            least.iter().copied().chain(part).reduce(f64::min),
+        );
         Some(())
     }
 }
@@ -169,11 +234,22 @@ impl Source for Heaps {
         let finds = self.finder.search_targets(engine);
         // The probes would cost their most while the first stacks wait for these tables.
         for (pid, (mapping, ..)) in finds.iter().filter(|_| self.is_attached) {
-            engine.satisfy(Want::Placement(mapping.start), Task { pid: *pid, tid: *pid }, engine.now());
+            engine.satisfy(
+                Want::Placement(mapping.start),
+                Task {
+                    pid: *pid,
+                    tid: *pid,
+                },
+                engine.now(),
+            );
         }
         self.add(finds, 0);
         self.attend(engine, false);
-        let (mut all, has_sites) = (self.processes.values(), |it: &Watched| it.files.iter().any(|it| GROUPS.iter().any(|&group| it.2.has(group))));
+        let (mut all, has_sites) = (self.processes.values(), |it: &Watched| {
+            it.files
+                .iter()
+                .any(|it| GROUPS.iter().any(|&group| it.2.has(group)))
+        });
         match all.clone().flat_map(|it| &it.groups).any(|it| it.has_had_probes) || !self.is_attached {
             true => Ok(()),
             false if all.any(has_sites) => Err("probes in its allocator were refused: org.unspool.record-own allows them only in your own files, so record as root".into()),
@@ -191,23 +267,41 @@ impl Source for Heaps {
     fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
         let (payload, task, time) = (sample.bpf_sample?.last, sample.task, stamp.time as u64);
         let Some((cookie, began)) = payload.probe() else {
-            self.sighting = sample.wait.is_none().then(|| (task, time, Sighting::Tick(payload.pc_and_sp()[0])));
+            self.sighting = sample
+                .wait
+                .is_none()
+                .then(|| (task, time, Sighting::Tick(payload.pc_and_sp()[0])));
             return None;
         };
-        let (role, arguments) = (Role::in_cookie(cookie)?, payload.arguments(cookie & IN_GO != 0));
+        let (role, arguments) = (
+            Role::in_cookie(cookie)?,
+            payload.arguments(cookie & IN_GO != 0),
+        );
         let cost = time.saturating_sub(began).min(SECOND / 1000);
-        self.sighting = Some((task, time, Sighting::Start(role, arguments, payload.pc_and_sp(), cost)));
+        self.sighting = Some((
+            task,
+            time,
+            Sighting::Start(role, arguments, payload.pc_and_sp(), cost),
+        ));
         let (moment, key) = match role.group() {
             Group::Allocator => (Moment::AtAllocator, time),
             Group::Mappings => (Moment::InCall, time),
             Group::Library => (Moment::InOurLibrary, arguments[0]),
         };
-        let raw = RawStack { moment, ..RawStack::of_record(sample) };
-        Some(Event::new(task, time, EventKind::Sample(SampleValue::Held(key), raw)))
+        let raw = RawStack {
+            moment,
+            ..RawStack::of_record(sample)
+        };
+        Some(Event::new(
+            task,
+            time,
+            EventKind::Sample(SampleValue::Held(key), raw),
+        ))
     }
 
     fn hit(&mut self, task: Task, stamp: Stamp, hit: Hit) {
-        self.sighting = Role::in_cookie(hit.cookie).map(|role| (task, stamp.time as u64, Sighting::Hit(role, hit)));
+        self.sighting = Role::in_cookie(hit.cookie)
+            .map(|role| (task, stamp.time as u64, Sighting::Hit(role, hit)));
     }
 
     fn map(&mut self, pid: i32) {
@@ -220,12 +314,16 @@ impl Source for Heaps {
             Transition::Fork(_) if task.pid == task.tid => self.map(task.pid),
             Transition::Exec if !engine.awaits_exec() => {
                 self.finish(engine, task.pid, time);
-                self.is_attached.then(|| engine.emit(&Event::plain(task, time, Plain::FreeAll)));
+                self.is_attached
+                    .then(|| engine.emit(&Event::plain(task, time, Plain::FreeAll)));
             }
             Transition::Exit if engine.is_last_thread(task) => {
                 self.finish(engine, task.pid, time);
                 self.finder.changed.remove(&task.pid);
-                self.processes.remove(&task.pid).into_iter().for_each(|it| it.close(engine));
+                self.processes
+                    .remove(&task.pid)
+                    .into_iter()
+                    .for_each(|it| it.close(engine));
             }
             _ => {}
         }
@@ -243,7 +341,9 @@ impl Source for Heaps {
         let mut latest = now + LONGEST_SLEEP;
         for watched in self.processes.values_mut() {
             for calls in watched.groups.iter_mut().map(|it| &mut it.calls) {
-                emitting(engine, watched.pid, |out| calls.ledger.settle(out, now, calls.duty.checked_until()));
+                emitting(engine, watched.pid, |out| {
+                    calls.ledger.settle(out, now, calls.duty.checked_until())
+                });
                 latest = latest.min(calls.duty.deadline().unwrap_or(latest));
             }
         }
@@ -253,7 +353,10 @@ impl Source for Heaps {
     fn drain(&mut self, engine: &mut Engine, time: u64) -> Again {
         for pid in Vec::from_iter(self.processes.keys().copied()) {
             self.finish(engine, pid, time);
-            self.processes.remove(&pid).into_iter().for_each(|it| it.close(engine));
+            self.processes
+                .remove(&pid)
+                .into_iter()
+                .for_each(|it| it.close(engine));
         }
         false
     }
@@ -262,13 +365,23 @@ impl Source for Heaps {
         // The library has not seen these programs, but the probes have.
         engine.totals().shortfalls.retain_mut(|it| {
             let is_own = matches!(it.lack, Lack::StaticProgram | Lack::OwnAllocator);
-            let probed = self.programs.get(&it.runtime).filter(|_| is_own).map_or(0, |it| it.0);
+            let probed = self
+                .programs
+                .get(&it.runtime)
+                .filter(|_| is_own)
+                .map_or(0, |it| it.0);
             it.samples = it.samples.saturating_sub(probed);
             probed == 0 || it.samples > 0
         });
-        for (name, part) in self.programs.iter().filter_map(|(name, it)| Some((name, it.1?))) {
+        for (name, part) in self
+            .programs
+            .iter()
+            .filter_map(|(name, it)| Some((name, it.1?)))
+        {
             engine.lacks(Lack::BackedOff, (part * 1e6) as u64, name);
         }
-        self.languages.iter().for_each(|it| engine.lacks(Lack::OwnHeap, 1, it));
+        self.languages
+            .iter()
+            .for_each(|it| engine.lacks(Lack::OwnHeap, 1, it));
     }
 }

@@ -49,22 +49,51 @@ pub(super) struct Watched {
 }
 
 /// Calls a function with what emits the events of a process.
-pub(super) fn emitting<T>(engine: &mut Engine, pid: i32, then: impl FnOnce(&mut Out<'_>) -> T) -> T {
-    then(&mut |tid, time, plain: Plain<'_>| engine.emit(&Event::plain(Task { pid, tid }, time, plain)))
+pub(super) fn emitting<T>(
+    engine: &mut Engine,
+    pid: i32,
+    then: impl FnOnce(&mut Out<'_>) -> T,
+) -> T {
+    then(&mut |tid, time, plain: Plain<'_>| {
+        engine.emit(&Event::plain(Task { pid, tid }, time, plain))
+    })
 }
 
 /// Whether an address is in an allocator's function. With `is_wide`, all of its library counts.
-pub(super) fn is_in_allocator(files: &[Find<Survey>], process: &Process, address: u64, is_wide: bool) -> bool {
-    process.memory.mappings().at(address).is_some_and(|mapping| {
-        let mut surveys = files.iter().filter(|it| *it.0.path == *mapping.path).map(|it| &it.2);
-        surveys.any(|it| is_wide && it.is_dedicated || it.is_in_allocator(address - mapping.start + mapping.offset))
-    })
+pub(super) fn is_in_allocator(
+    files: &[Find<Survey>],
+    process: &Process,
+    address: u64,
+    is_wide: bool,
+) -> bool {
+    process
+        .memory
+        .mappings()
+        .at(address)
+        .is_some_and(|mapping| {
+            let mut surveys = files
+                .iter()
+                .filter(|it| *it.0.path == *mapping.path)
+                .map(|it| &it.2);
+            surveys.any(|it| {
+                is_wide && it.is_dedicated
+                    || it.is_in_allocator(address - mapping.start + mapping.offset)
+            })
+        })
 }
 
 impl Watched {
     pub fn new(pid: i32, since: u64, is_exhaustive: bool) -> Self {
-        let mut watched = Self { pid, since, counted_until: time::now(), ..Self::default() };
-        watched.groups.iter_mut().for_each(|it| it.calls.ledger.is_exhaustive = is_exhaustive);
+        let mut watched = Self {
+            pid,
+            since,
+            counted_until: time::now(),
+            ..Self::default()
+        };
+        watched
+            .groups
+            .iter_mut()
+            .for_each(|it| it.calls.ledger.is_exhaustive = is_exhaustive);
         watched
     }
 
@@ -77,15 +106,29 @@ impl Watched {
     }
 
     /// Places a group's probes in the files that lack them and are `wanted`. Says whether those are its first.
-    pub fn place(&mut self, engine: &mut Engine, group: Group, wanted: impl Fn(&Survey) -> bool) -> bool {
+    pub fn place(
+        &mut self,
+        engine: &mut Engine,
+        group: Group,
+        wanted: impl Fn(&Survey) -> bool,
+    ) -> bool {
         let probed = &mut self.groups[group as usize];
-        for (mapping, _, survey) in self.files.iter().skip(probed.tried).filter(|it| wanted(&it.2)) {
+        for (mapping, _, survey) in self
+            .files
+            .iter()
+            .skip(probed.tried)
+            .filter(|it| wanted(&it.2))
+        {
             let sites = survey.sites(group);
-            let links: Option<Vec<_>> = sites.chunks(MAX_SITES).map(|it| link(engine, mapping.clone(), it.into())).collect();
+            let links: Option<Vec<_>> = sites
+                .chunks(MAX_SITES)
+                .map(|it| link(engine, mapping.clone(), it.into()))
+                .collect();
             probed.links.extend(links.into_iter().flatten());
         }
         probed.tried = self.files.len();
-        let is_first = !probed.links.is_empty() && !std::mem::replace(&mut probed.has_had_probes, true);
+        let is_first =
+            !probed.links.is_empty() && !std::mem::replace(&mut probed.has_had_probes, true);
         if is_first {
             probed.calls.duty = Duty::new(time::now());
         } else if probed.calls.duty.phase == Phase::Gap {
@@ -104,25 +147,42 @@ impl Watched {
     }
 
     pub fn close(self, engine: &mut Engine) {
-        close(engine, self.pid as u16, self.groups.into_iter().flat_map(|it| it.links).collect());
+        close(
+            engine,
+            self.pid as u16,
+            self.groups.into_iter().flat_map(|it| it.links).collect(),
+        );
     }
 
     pub fn note_return(&mut self, address: u64) {
-        self.returns.extend((self.returns.len() < MAX_RETURNS).then_some(address));
+        self.returns
+            .extend((self.returns.len() < MAX_RETURNS).then_some(address));
     }
 
     /// Counts a tick of so many nanoseconds, unless probes may have caused it.
     pub fn tick(&mut self, process: &Process, (time, period): (u64, u64), pc: u64) {
-        let is_stepped = || process.memory.mappings().at(pc).is_some_and(|it| *it.path == *crate::unwinder::SLOTS);
-        if !(self.returns.contains(&pc) || is_stepped() || is_in_allocator(&self.files, process, pc, false)) {
+        let is_stepped = || {
+            process
+                .memory
+                .mappings()
+                .at(pc)
+                .is_some_and(|it| *it.path == *crate::unwinder::SLOTS)
+        };
+        if !(self.returns.contains(&pc)
+            || is_stepped()
+            || is_in_allocator(&self.files, process, pc, false))
+        {
             self.busy[0] += period as f64;
-            self.groups.iter_mut().for_each(|it| it.calls.duty.tick(time, period));
+            self.groups
+                .iter_mut()
+                .for_each(|it| it.calls.duty.tick(time, period));
         }
     }
 
     /// The part of the time that each group's probes may take.
     pub fn share(&mut self, now: u64) -> f64 {
-        let passed = (now.saturating_sub(std::mem::replace(&mut self.counted_until, now)) as f64).min(MEMORY / 2.0);
+        let passed = (now.saturating_sub(std::mem::replace(&mut self.counted_until, now)) as f64)
+            .min(MEMORY / 2.0);
         self.busy = [self.busy[0], self.busy[1] + passed].map(|it| it * (1.0 - passed / MEMORY));
         SHARE * (self.busy[0] / self.busy[1].max(1.0)).clamp(LEAST_BUSY, 1.0)
     }
@@ -130,7 +190,12 @@ impl Watched {
     pub fn program(&self, engine: &Engine) -> String {
         let known = engine.process(self.pid).and_then(|it| it.memory.program());
         // Nothing marks the program among the mappings that were there before, but it comes first.
-        file_name(known.map(|it| &it.path[..]).or(self.files.first().map(|it| &it.0.path[..])).unwrap_or_default())
+        file_name(
+            known
+                .map(|it| &it.path[..])
+                .or(self.files.first().map(|it| &it.0.path[..]))
+                .unwrap_or_default(),
+        )
     }
 
     /// Writes all that is left of its blocks, and what they lack. Gives the least part of the allocations that a group has seen.

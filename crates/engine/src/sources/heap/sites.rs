@@ -38,26 +38,44 @@ pub(super) fn file_name(path: &[u8]) -> String {
 }
 
 /// A function with those that it jumps to, other than the `entries`.
-fn parts(symbols: &Symbols, function: &ElfFunction<'_>, entries: &BTreeMap<u64, (Role, ElfFunction<'_>)>) -> Option<Vec<Part>> {
+fn parts(
+    symbols: &Symbols,
+    function: &ElfFunction<'_>,
+    entries: &BTreeMap<u64, (Role, ElfFunction<'_>)>,
+) -> Option<Vec<Part>> {
     let (mut all, arch) = (vec![symbols.part(function, true)?], symbols.arch()?);
     // These return for the whole program. A `calloc` that ends in one is known by its arguments there.
-    let is_shared = |name: &[u8]| name.ends_with(b"@plt") || name.windows(6).any(|it| it == b"memset" || it == b"memcpy");
+    let is_shared = |name: &[u8]| {
+        name.ends_with(b"@plt") || name.windows(6).any(|it| it == b"memset" || it == b"memcpy")
+    };
     let is_stub = |it: &Part| {
         let edges = edges::find(arch, std::slice::from_ref(it)).unwrap_or_default();
-        it.code.len() <= 20 && edges::jumps(arch, it).is_empty() && edges.values().any(|&it| it == TAIL_CALL)
+        it.code.len() <= 20
+            && edges::jumps(arch, it).is_empty()
+            && edges.values().any(|&it| it == TAIL_CALL)
     };
     for at in 0..MAX_PARTS {
-        for target in all.get(at).map(|it| edges::jumps(arch, it)).unwrap_or_default() {
+        for target in all
+            .get(at)
+            .map(|it| edges::jumps(arch, it))
+            .unwrap_or_default()
+        {
             if all.len() == MAX_PARTS || all.iter().any(|it| offsets(it).contains(&target)) {
                 continue;
             }
-            let callee = symbols.table.overlapping(target..target.saturating_add(1)).next();
+            let callee = symbols
+                .table
+                .overlapping(target..target.saturating_add(1))
+                .next();
             // A library may reach its own exports through its stubs.
             let export = callee.and_then(|it| it.name?.strip_suffix(b"@plt"));
-            let export = export.and_then(|name| functions(&symbols.table).find(|it| it.name == Some(name)));
+            let export =
+                export.and_then(|name| functions(&symbols.table).find(|it| it.name == Some(name)));
             all.extend(match export.or(callee) {
                 Some(it) if all.iter().any(|part| part.start == it.offset) => None,
-                Some(it) if entries.contains_key(&it.offset) || it.name.is_some_and(is_shared) => None,
+                Some(it) if entries.contains_key(&it.offset) || it.name.is_some_and(is_shared) => {
+                    None
+                }
                 Some(it) => symbols.part(&it, false),
                 // A stripped musl has no table of its inner functions.
                 None => symbols.stretch(target).filter(|it| !is_stub(it)),
@@ -95,7 +113,9 @@ impl Survey {
         entries.retain(|_, it| !is_ours || it.0 == Role::Sample);
         for (role, function) in entries.values() {
             let parts = match role {
-                Role::Free | Role::Map | Role::Remap | Role::Unmap | Role::Sample => vec![symbols.part(function, true)?],
+                Role::Free | Role::Map | Role::Remap | Role::Unmap | Role::Sample => {
+                    vec![symbols.part(function, true)?]
+                }
                 _ => parts(&symbols, function, &entries)?,
             };
             let sites = survey.add(&symbols, *role, function, &parts);
@@ -108,7 +128,13 @@ impl Survey {
         Some(survey)
     }
 
-    fn add(&mut self, symbols: &Symbols, role: Role, function: &ElfFunction<'_>, parts: &[Part]) -> Option<()> {
+    fn add(
+        &mut self,
+        symbols: &Symbols,
+        role: Role,
+        function: &ElfFunction<'_>,
+        parts: &[Part],
+    ) -> Option<()> {
         let (arch, sites) = (symbols.arch()?, &mut self.sites[role.group() as usize]);
         let system_calls = edges::around_system_calls(arch, &parts[0]);
         let is_wanted = |&(offset, edge): &(u64, u8)| match role {
@@ -118,22 +144,38 @@ impl Survey {
             Role::Map | Role::Remap => edge == RETURN && system_calls.is_empty(),
             _ => edge == RETURN,
         };
-        for (offset, edge) in edges::find_with_arguments(arch, parts)?.into_iter().filter(is_wanted) {
-            sites.insert(offset, role.cookie(if edge & ENTRY != 0 { ENTRY } else { edge }));
+        for (offset, edge) in edges::find_with_arguments(arch, parts)?
+            .into_iter()
+            .filter(is_wanted)
+        {
+            sites.insert(
+                offset,
+                role.cookie(if edge & ENTRY != 0 { ENTRY } else { edge }),
+            );
         }
         if role.group() == Group::Allocator {
             self.allocator.extend(parts.iter().map(offsets));
         }
         // Go has its arguments in registers only at the system call, and musl returns through a function that all calls share.
-        for [before, after] in system_calls.into_iter().filter(|_| role.group() == Group::Mappings) {
-            sites.extend(function.is_go().then(|| (before, role.cookie(ENTRY) | IN_GO)));
+        for [before, after] in system_calls
+            .into_iter()
+            .filter(|_| role.group() == Group::Mappings)
+        {
+            sites.extend(
+                function
+                    .is_go()
+                    .then(|| (before, role.cookie(ENTRY) | IN_GO)),
+            );
             sites.extend((role != Role::Unmap).then(|| (after, role.cookie(RETURN))));
         }
         Some(())
     }
 
     pub fn sites(&self, group: Group) -> Vec<[u64; 3]> {
-        self.sites[group as usize].iter().map(|(&offset, &cookie)| [offset, 0, cookie]).collect()
+        self.sites[group as usize]
+            .iter()
+            .map(|(&offset, &cookie)| [offset, 0, cookie])
+            .collect()
     }
 
     pub fn has(&self, group: Group) -> bool {

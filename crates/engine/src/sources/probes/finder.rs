@@ -42,9 +42,15 @@ impl<S> Surveys<S> {
     fn find(&self, opener: &dyn Opener, mapping: MappingClaim) -> Option<Find<S>> {
         let file = open_one(opener, &FileRequest::Mapped(mapping.clone())).ok()?;
         let version = Version::of(&file)?.0;
-        let (known, count) = self.done.lock().map(|it| (it.get(&version).cloned(), it.len())).ok()?;
+        let (known, count) = self
+            .done
+            .lock()
+            .map(|it| (it.get(&version).cloned(), it.len()))
+            .ok()?;
         let survey = known.or_else(|| {
-            let survey = (count < MAX_FILES).then(|| (self.surveyor)(opener, &mapping, file))?.map(Arc::new);
+            let survey = (count < MAX_FILES)
+                .then(|| (self.surveyor)(opener, &mapping, file))?
+                .map(Arc::new);
             self.done.lock().ok()?.insert(version, survey.clone());
             Some(survey)
         });
@@ -53,21 +59,47 @@ impl<S> Surveys<S> {
 }
 
 impl<S: Send + Sync + 'static> Finder<S> {
-    pub fn new(settings: &Settings, surveyor: impl Fn(&dyn Opener, &MappingClaim, File) -> Option<S> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        settings: &Settings,
+        surveyor: impl Fn(&dyn Opener, &MappingClaim, File) -> Option<S> + Send + Sync + 'static,
+    ) -> Self {
         let (surveyor, (done, seen, changed)) = (Box::new(surveyor), Default::default());
         Self {
             surveys: Arc::new(Surveys { surveyor, done }),
-            files: settings.span_files.iter().flat_map(|it| it.lines()).map(Into::into).collect(),
+            files: settings
+                .span_files
+                .iter()
+                .flat_map(|it| it.lines())
+                .map(Into::into)
+                .collect(),
             seen,
             changed,
         }
     }
 
     /// If that takes too long for now, the process counts as changed.
-    fn search(&mut self, engine: &mut Engine, pid: i32, mappings: Vec<MappingClaim>) -> Vec<(i32, Find<S>)> {
-        let (surveys, keys) = (Arc::clone(&self.surveys), Vec::from_iter(mappings.iter().map(|it| (it.start, it.path.clone()))));
-        let job = move |opener: &dyn Opener| Vec::from_iter(mappings.into_iter().filter_map(|it| Some((pid, surveys.find(opener, it)?))));
-        let Some(finds) = (if keys.is_empty() { Some(Vec::new()) } else { run(engine, job) }) else {
+    fn search(
+        &mut self,
+        engine: &mut Engine,
+        pid: i32,
+        mappings: Vec<MappingClaim>,
+    ) -> Vec<(i32, Find<S>)> {
+        let (surveys, keys) = (
+            Arc::clone(&self.surveys),
+            Vec::from_iter(mappings.iter().map(|it| (it.start, it.path.clone()))),
+        );
+        let job = move |opener: &dyn Opener| {
+            Vec::from_iter(
+                mappings
+                    .into_iter()
+                    .filter_map(|it| Some((pid, surveys.find(opener, it)?))),
+            )
+        };
+        let Some(finds) = (if keys.is_empty() {
+            Some(Vec::new())
+        } else {
+            run(engine, job)
+        }) else {
             self.changed.insert(pid);
             return Vec::new();
         };
@@ -77,27 +109,49 @@ impl<S: Send + Sync + 'static> Finder<S> {
 
     /// The files that a process has mapped since the last time.
     pub fn search_process(&mut self, engine: &mut Engine, pid: i32) -> Vec<(i32, Find<S>)> {
-        let (task, epoch) = (Task { pid, tid: pid }, engine.cx.pipeline.table.loss_epoch());
-        if engine.process(pid).is_none_or(|it| !it.is_ready(true, epoch)) {
+        let (task, epoch) = (
+            Task { pid, tid: pid },
+            engine.cx.pipeline.table.loss_epoch(),
+        );
+        if engine
+            .process(pid)
+            .is_none_or(|it| !it.is_ready(true, epoch))
+        {
             engine.satisfy(Want::Process, task, engine.now());
         }
         let Some(process) = engine.process(pid) else {
             self.changed.insert(pid);
             return Vec::new();
         };
-        let (files, seen) = (process.memory.mappings().all(), self.seen.entry(pid).or_default());
-        let files = files.filter(|it| matches!(it.origin, MappingKind::File | MappingKind::Program));
-        let new = files.map(|it| process.describe(it, task)).filter(|it| !seen.contains(&(it.start, it.path.clone())));
+        let (files, seen) = (
+            process.memory.mappings().all(),
+            self.seen.entry(pid).or_default(),
+        );
+        let files =
+            files.filter(|it| matches!(it.origin, MappingKind::File | MappingKind::Program));
+        let new = files
+            .map(|it| process.describe(it, task))
+            .filter(|it| !seen.contains(&(it.start, it.path.clone())));
         let new = Vec::from_iter(new);
         self.search(engine, pid, new)
     }
 
     /// Those of the recording's targets, before it begins.
     pub fn search_targets(&mut self, engine: &mut Engine) -> Vec<(i32, Find<S>)> {
-        let threads: Vec<(i32, i32)> = engine.cx.request_list(FileRequest::Threads).unwrap_or_default();
+        let threads: Vec<(i32, i32)> = engine
+            .cx
+            .request_list(FileRequest::Threads)
+            .unwrap_or_default();
         let mut finds = Vec::new();
         for pid in BTreeSet::from_iter(threads.into_iter().map(|it| it.0)) {
-            let claim = |path: &Vec<u8>| MappingClaim { tid: pid, ancestors: Vec::new(), start: 0, end: 0, inode: None, path: path.clone() };
+            let claim = |path: &Vec<u8>| MappingClaim {
+                tid: pid,
+                ancestors: Vec::new(),
+                start: 0,
+                end: 0,
+                inode: None,
+                path: path.clone(),
+            };
             let claims = self.files.iter().map(claim).collect();
             finds.extend(match engine.awaits_exec() {
                 true => self.search(engine, pid, claims),
@@ -110,8 +164,14 @@ impl<S: Send + Sync + 'static> Finder<S> {
     /// Those of the processes that have changed, and still run.
     pub fn search_changed(&mut self, engine: &mut Engine) -> Vec<(i32, Find<S>)> {
         let mut pids = std::mem::take(&mut self.changed);
-        pids.retain(|&pid| engine.process(pid).is_some_and(|it| it.life != Life::Exited));
-        pids.into_iter().flat_map(|pid| self.search_process(engine, pid)).collect()
+        pids.retain(|&pid| {
+            engine
+                .process(pid)
+                .is_some_and(|it| it.life != Life::Exited)
+        });
+        pids.into_iter()
+            .flat_map(|pid| self.search_process(engine, pid))
+            .collect()
     }
 
     /// Its program has ended.
@@ -120,6 +180,10 @@ impl<S: Send + Sync + 'static> Finder<S> {
     }
 
     pub fn surveys(&self) -> Vec<Arc<S>> {
-        self.surveys.done.lock().map(|it| it.values().flatten().cloned().collect()).unwrap_or_default()
+        self.surveys
+            .done
+            .lock()
+            .map(|it| it.values().flatten().cloned().collect())
+            .unwrap_or_default()
     }
 }

@@ -23,7 +23,9 @@ pub struct Symbols {
 
 /// Each under each of its names.
 pub fn functions(table: &SymbolTable) -> impl Iterator<Item = ElfFunction<'_>> {
-    let all = table.overlapping(0..u64::MAX).flat_map(|it| [it].into_iter().chain(table.aliases(it.offset)));
+    let all = table
+        .overlapping(0..u64::MAX)
+        .flat_map(|it| [it].into_iter().chain(table.aliases(it.offset)));
     all.filter(|it| it.name.is_some_and(|it| !it.ends_with(b"@plt")))
 }
 
@@ -32,14 +34,27 @@ impl Symbols {
         let opened = Opened::read(file)?;
         let (image, mapping) = (opened.image.as_ref()?, mapping.clone());
         let (build_id, link) = (image.build_id.clone(), image.debug_link.clone());
-        let debug_file = open_one(opener, &FileRequest::Debug { mapping, build_id, link }).ok();
+        let debug_file = open_one(
+            opener,
+            &FileRequest::Debug {
+                mapping,
+                build_id,
+                link,
+            },
+        )
+        .ok();
         // One of another build would put the probes in the wrong places.
         let is_own = |it: &File| {
-            !image.build_id.is_empty() && Image::read(read_from(it, 0)).is_some_and(|it| it.build_id == image.build_id)
+            !image.build_id.is_empty()
+                && Image::read(read_from(it, 0)).is_some_and(|it| it.build_id == image.build_id)
         };
         let debug_file = debug_file.filter(is_own);
         let table = SymbolTable::read(&opened.file, debug_file.as_ref()).ok()?;
-        Some(Self { opened, debug_file, table })
+        Some(Self {
+            opened,
+            debug_file,
+            table,
+        })
     }
 
     /// None if its code cannot have probes.
@@ -56,8 +71,15 @@ impl Symbols {
     }
 
     pub fn part(&self, function: &ElfFunction<'_>, is_entry: bool) -> Option<Part> {
-        let (start, mut code) = (function.offset, vec![0; Some(function.len).filter(|&it| it <= MAX_CODE)? as usize]);
+        let (start, mut code) = (
+            function.offset,
+            vec![0; Some(function.len).filter(|&it| it <= MAX_CODE)? as usize],
+        );
         self.opened.file.read_exact_at(&mut code, start).ok()?;
-        Some(Part { start, code, is_entry })
+        Some(Part {
+            start,
+            code,
+            is_entry,
+        })
     }
 }

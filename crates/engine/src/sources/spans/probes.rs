@@ -49,14 +49,33 @@ impl Probes {
     pub fn new(words: Vec<Word>, settings: &Settings, can_probe: bool) -> Self {
         let (words, (processes, dropped, found)) = (Arc::<[Word]>::from(words), Default::default());
         let sought = Arc::clone(&words);
-        let finder = Finder::new(settings, move |opener, mapping, file| Survey::of(opener, mapping, file, &sought));
-        Self { words, can_probe, finder, processes, dropped, found }
+        let finder = Finder::new(settings, move |opener, mapping, file| {
+            Survey::of(opener, mapping, file, &sought)
+        });
+        Self {
+            words,
+            can_probe,
+            finder,
+            processes,
+            dropped,
+            found,
+        }
     }
 
-    fn link(&mut self, engine: &mut Engine, (pid, name): (i32, u16), mapping: MappingClaim, sites: Vec<[u64; 3]>) -> Option<()> {
+    fn link(
+        &mut self,
+        engine: &mut Engine,
+        (pid, name): (i32, u16),
+        mapping: MappingClaim,
+        sites: Vec<[u64; 3]>,
+    ) -> Option<()> {
         let count: usize = self.processes.values().map(|it| it.links.len()).sum();
         let link = (count < MAX_LINKS).then(|| link(engine, mapping, sites))??;
-        self.processes.entry(pid).or_default().links.push((name, link));
+        self.processes
+            .entry(pid)
+            .or_default()
+            .links
+            .push((name, link));
         Some(())
     }
 
@@ -113,7 +132,8 @@ impl Probes {
             cookie(name, RETURN_SITE.into()),
         ];
         let mapping = process.describe(mapping, Task { pid, tid: pid });
-        self.link(engine, (pid, name), mapping, vec![site]).map(|()| time::now())
+        self.link(engine, (pid, name), mapping, vec![site])
+            .map(|()| time::now())
     }
 
     pub fn drop_name(&mut self, engine: &mut Engine, name: u16) {

@@ -43,7 +43,9 @@ fn function_sites(symbols: &Symbols, pieces: &[ElfFunction<'_>]) -> Option<Vec<[
         .min()?
         .max(Form::Copy);
     let is_entry = |form| form != Form::Cold && form <= last_entry;
-    let parts = pieces.iter().map(|it| symbols.part(it, is_entry(it.origin().form)));
+    let parts = pieces
+        .iter()
+        .map(|it| symbols.part(it, is_entry(it.origin().form)));
     let edges = edges::find(symbols.arch()?, &parts.collect::<Option<Vec<_>>>()?)?;
     let (is_go, sites) = (pieces[0].is_go(), edges.into_iter());
     // Go jumps away only in wrappers.

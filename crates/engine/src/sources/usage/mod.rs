@@ -54,8 +54,16 @@ pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource 
 
 impl Known {
     fn write(&self, engine: &mut Engine, time: u64, pid: i32, kinds: usize) {
-        let value = |at: usize| (self.first_id + at as u32, CounterValue::Integer(self.values[at] as i64));
-        engine.emit_plain(time::stamp(time, pid), Plain::CounterValues(&[0, 1, 2, 3].map(value)[..kinds]));
+        let value = |at: usize| {
+            (
+                self.first_id + at as u32,
+                CounterValue::Integer(self.values[at] as i64),
+            )
+        };
+        engine.emit_plain(
+            time::stamp(time, pid),
+            Plain::CounterValues(&[0, 1, 2, 3].map(value)[..kinds]),
+        );
     }
 }
 
@@ -63,17 +71,36 @@ impl Usages {
     /// Only changes are written, so a process that sleeps adds nothing.
     fn emit(&mut self, engine: &mut Engine, time: u64, pid: i32, values: [u64; 4]) {
         if !self.known.contains_key(&pid) && self.count < MAX_PROCESSES {
-            let (first_id, about) = (FIRST_COUNTER + 4 * self.count, format!("Bytes, of process {pid}"));
+            let (first_id, about) = (
+                FIRST_COUNTER + 4 * self.count,
+                format!("Bytes, of process {pid}"),
+            );
             for (id, name) in (first_id..).zip(usage::NAMES).take(self.kinds) {
-                engine.define_counter(time::stamp(time, pid), id, [usage::CATEGORY, name, &about], CounterValue::Integer(0));
+                engine.define_counter(
+                    time::stamp(time, pid),
+                    id,
+                    [usage::CATEGORY, name, &about],
+                    CounterValue::Integer(0),
+                );
             }
             let (values, unchanged_at, most_private) = Default::default();
-            self.known.insert(pid, Known { first_id, values, unchanged_at, most_private });
+            self.known.insert(
+                pid,
+                Known {
+                    first_id,
+                    values,
+                    unchanged_at,
+                    most_private,
+                },
+            );
             self.count += 1;
         }
-        let Some(known) = self.known.get_mut(&pid) else { return };
+        let Some(known) = self.known.get_mut(&pid) else {
+            return;
+        };
         known.most_private = known.most_private.max(values[0].saturating_sub(values[3]));
-        known.unchanged_at = (std::mem::replace(&mut known.values, values) == values).then_some(time);
+        known.unchanged_at =
+            (std::mem::replace(&mut known.values, values) == values).then_some(time);
         if known.unchanged_at.is_none() {
             known.write(engine, time, pid, self.kinds);
         }
@@ -82,7 +109,9 @@ impl Usages {
     /// Writes how long the last values held of all processes but these.
     fn forget_all_but(&mut self, engine: &mut Engine, pids: &[i32]) {
         for (pid, known) in self.known.extract_if(|pid, _| !pids.contains(pid)) {
-            known.unchanged_at.inspect(|&time| known.write(engine, time, pid, self.kinds));
+            known
+                .unchanged_at
+                .inspect(|&time| known.write(engine, time, pid, self.kinds));
             if self.tells_touched {
                 *engine.totals().touched_bytes.get_or_insert(0) += known.most_private;
             }
