@@ -229,7 +229,14 @@ fn memray(scratch: &Scratch) {
         start.elapsed().as_secs_f64()
     };
     let apart = Scratch::new();
-    let short = ["", " --stacks copy"].map(|it| median(Vec::from_iter((0..9).map(|_| wall(unspool(apart.path(), &format!("record -q --memory{it} ls -l")))))));
+    let short = ["", " --stacks copy"].map(|it| {
+        median(Vec::from_iter((0..9).map(|_| {
+            wall(unspool(
+                apart.path(),
+                &format!("record -q --memory{it} ls -l"),
+            ))
+        })))
+    });
     println!("seconds to record `ls -l`, with probes and without: {short:.3?}");
     let (peer, report) = (
         run(&mut python(&format!(

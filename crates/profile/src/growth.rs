@@ -19,8 +19,6 @@ const DEVIATIONS: f64 = 2.5;
 const LEAST_SAMPLES: f64 = 5.0;
 /// A block that was only in use when a window closed is known to have gone by this age.
 const OLD: u64 = 4_000_000_000;
-/// The weights of windows are off by about this part.
-const NOISE_OF_WEIGHTS: f64 = 0.15;
 /// Resident memory bears out growth if it has this part of it.
 const RESIDENT_PART: f64 = 0.5;
 
@@ -48,8 +46,8 @@ pub struct Hoard {
     pub quarters: [u64; 4],
     /// The bytes that they have gained in a minute, after the first quarter.
     pub per_minute: f64,
-    /// How far chance may have moved that.
-    noise: f64,
+    /// The standard deviation that chance gives to that.
+    pub noise: f64,
 }
 
 /// The resident bytes of the processes at the end, and what they are made of.
@@ -160,19 +158,6 @@ impl Hoard {
     }
 }
 
-/// Windows see few of a leak's blocks, and resident memory has them all. So where the rates add up to that one's
-/// within their noise, they are scaled to it.
-fn calibrate(hoards: &mut [Hoard], resident_per_minute: f64) {
-    let growing = || hoards.iter().filter(|it| it.trend == Trend::Grows);
-    let sum: f64 = growing().map(|it| it.per_minute).sum();
-    let variance =
-        growing().map(|it| it.noise.powi(2)).sum::<f64>() + (NOISE_OF_WEIGHTS * sum).powi(2);
-    if (resident_per_minute - sum).abs() < DEVIATIONS * variance.sqrt() {
-        let growing = hoards.iter_mut().filter(|it| it.trend == Trend::Grows);
-        growing.for_each(|it| it.per_minute *= resident_per_minute / sum);
-    }
-}
-
 impl Growth {
     /// None unless the profile has each block of running processes, or of a command that has something growing.
     pub fn of(profile: &Profile) -> Option<Self> {
@@ -221,9 +206,6 @@ impl Growth {
             groups.map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, has_gaps));
         let mut hoards = Vec::from_iter(hoards.filter(|it| it.quarters[3] > 0));
         let resident_per_minute = gain.unwrap_or(0.0) * 60e9 / (times[3] - times[0]).max(1) as f64;
-        if has_gaps && has_counters {
-            calibrate(&mut hoards, resident_per_minute);
-        }
         let rank = |it: &Hoard| match it.trend {
             Trend::Grows | Trend::NotResident => (it.trend as u8, it.per_minute as u64),
             _ => (u8::MAX, it.quarters[3]),
@@ -270,12 +252,7 @@ mod tests {
     #[test]
     fn only_a_steady_rise_that_is_resident_is_growth() {
         let leak = || (1..=1000).map(|it| (it, u64::MAX));
-        let calibrated = |resident: f64| {
-            let mut all = [hoard(leak(), 1e5)];
-            calibrate(&mut all, resident * 6e12);
-            (all[0].per_minute / 6e11).round()
-        };
-        assert_eq!([1.2, 2.0].map(calibrated), [12.0, 10.0]);
+        assert_eq!((hoard(leak(), 1e5).per_minute / 60e9).round(), 100.0);
         let trends = [
             hoard(leak(), 1e5),
             hoard(leak(), 0.0),

@@ -115,7 +115,7 @@ impl<'a> Hoards<'a> {
     }
 
     pub fn json(&self) -> Value {
-        let place = |it: &Hoard| json!({"trend": it.trend.name(), "quarters": it.quarters, "bytes_a_minute": it.per_minute.round(), "frames": frames_as_json(self.profile, &it.frames)});
+        let place = |it: &Hoard| json!({"trend": it.trend.name(), "noise": it.noise.round(), "quarters": it.quarters, "bytes_a_minute": it.per_minute.round(), "frames": frames_as_json(self.profile, &it.frames)});
         let resident = |it: Residence| json!({"all": it.all, "bytes_a_minute": it.per_minute.round(), "live": it.live, "older": it.older, "in_files": it.in_files, "unexplained": it.unexplained()});
         json!({"places": Value::from_iter(self.growth.hoards.iter().map(place)), "resident": self.growth.residence.map(resident)})
     }

@@ -161,6 +161,8 @@ impl Calls {
     ) {
         let (Call { role, origin, .. }, [first, second, third, flags]) = (call, call.arguments);
         let (start, size) = match role {
+            // The end may be that of a later call.
+            _ if !self.duty.watches(call.time) || !self.duty.watches(born) => return,
             Role::Map => {
                 self.unmap(out, at, address, second);
                 let has = |flag: i32| flags & flag as u64 != 0;

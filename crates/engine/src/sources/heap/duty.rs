@@ -1,39 +1,40 @@
 //! When probes are in place: always if they cost little, and else in short windows.
 //!
 //! Time is then cut into rounds, and each has one window at a random place. What that sees stands for the whole round.
-//! The program works faster in the gaps, and its clock's ticks say by how much.
+//! In the window's tail only the cheap probes on frees are left, so that the blocks of its last moment do not pass for leaks.
 
 use std::ops::Range;
 
+use super::speed::Speed;
 use crate::time::SECOND;
 
-/// Of a program's time, probes may take this part, by their cost in a tight loop. They may take this much more at once.
+/// Of a program's time, probes may take this part. They may take this much more at once.
 pub(super) const SHARE: f64 = 0.06;
 const BURST: f64 = 0.02 * SECOND as f64;
-/// For so long a window counts allocations.
-const WINDOWS: [f64; 2] = [0.05 * SECOND as f64, 0.4 * SECOND as f64];
-/// For so long after that it only sees frees, so that blocks of the last moment do not pass for leaks.
-const TAIL: u64 = SECOND / 66;
-/// The speed that the cost suggests counts as the ticks of so much time, and earlier ticks fade by this with each window.
-const PRIOR: f64 = 0.002 * SECOND as f64;
-const FADING: f64 = 0.99;
-/// After a trap the program's own code runs cold, and loses about this part of the trap's cost.
-const AFTERMATH: f64 = 0.03;
+/// The usual length of a round, and the least of a window.
+const ROUND: f64 = 0.5 * SECOND as f64;
+const SHORTEST_WINDOW: f64 = 0.05 * SECOND as f64;
+const TAIL: u64 = SECOND / 40;
+/// The part of the probes' cost that those on frees have.
+const COST_OF_FREES: f64 = 0.15;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Phase {
     #[default]
     Always,
     Window,
+    Tail,
     Gap,
 }
 
 #[derive(Default)]
 pub(super) struct Duty {
     pub phase: Phase,
-    /// When the probes were in place last, and the part of that in which allocations count.
+    pub speed: Speed,
+    /// When all probes were in place last, the part of that in which allocations count, and when the last probes went.
     watched: Range<u64>,
     counted: Range<u64>,
+    closed: u64,
     /// How many allocations a counted one stands for, and how many frees go unseen for each seen one.
     weight: f64,
     unseen_frees: f64,
@@ -46,11 +47,6 @@ pub(super) struct Duty {
     paid_at: u64,
     /// The cost since the probes were placed.
     cost: f64,
-    /// The nanoseconds of the program's own work by its ticks, and those that have passed, in windows and in gaps.
-    work: [f64; 2],
-    times: [f64; 2],
-    /// The cost of those windows.
-    costs: f64,
     /// The nanoseconds whose allocations have been counted, and those that they stand for.
     coverage: [f64; 2],
 }
@@ -58,9 +54,11 @@ pub(super) struct Duty {
 impl Duty {
     /// The probes are in place from now on.
     pub fn new(now: u64) -> Self {
+        let (watched, closed) = (now..u64::MAX, u64::MAX);
         Self {
-            watched: now..u64::MAX,
-            counted: now..u64::MAX,
+            counted: watched.clone(),
+            watched,
+            closed,
             weight: 1.0,
             share: SHARE,
             paid_at: now,
@@ -73,12 +71,22 @@ impl Duty {
         self.counted.contains(&time).then_some(self.weight)
     }
 
+    /// Whether all probes were in place. They come and go one by one.
+    pub fn watches(&self, time: u64) -> bool {
+        self.watched.contains(&time)
+    }
+
     pub fn unseen_frees(&self, time: u64) -> f64 {
-        if self.watched.contains(&time) {
-            self.unseen_frees
-        } else {
-            0.0
-        }
+        self.unseen_frees * f64::from((self.watched.start..self.closed).contains(&time))
+    }
+
+    /// What went on at a time of the present window, or since. None while the probes need no windows.
+    pub fn phase_at(&self, time: u64) -> Option<Phase> {
+        (self.phase != Phase::Always && time >= self.watched.start).then_some(match time {
+            _ if time < self.watched.end => Phase::Window,
+            _ if time < self.closed => Phase::Tail,
+            _ => Phase::Gap,
+        })
     }
 
     pub fn spend(&mut self, time: u64, cost: u64) {
@@ -93,54 +101,51 @@ impl Duty {
         self.cost += cost as f64;
     }
 
-    pub fn tick(&mut self, time: u64, period: u64) {
-        if self.phase != Phase::Always && time >= self.watched.start && self.times[0] > 0.0 {
-            self.work[usize::from(time >= self.watched.end)] += period as f64;
-        }
+    fn length(&self, now: u64) -> f64 {
+        self.watched
+            .end
+            .min(now)
+            .saturating_sub(self.watched.start)
+            .max(1) as f64
     }
 
-    /// The part of the time that the probes took when they were last in place.
-    fn load(&self, now: u64) -> f64 {
-        self.cost
-            / self
-                .watched
-                .end
-                .min(now)
-                .saturating_sub(self.watched.start)
-                .max(1) as f64
+    /// How many times as much as is granted the probes took while they were last in place: by their cost in a tight loop,
+    /// or by what the program has lost.
+    fn excess(&self, now: u64) -> f64 {
+        (self.cost / self.length(now) / self.share).max((1.0 - 1.0 / self.speedup(now)) / SHARE)
     }
 
-    /// How many times as fast the program works without the probes.
-    fn speed(&self, now: u64) -> f64 {
-        let unslowed = self.work[1] * self.times[0] / self.times[1].max(1.0);
-        let slowed = (self.work[0] - AFTERMATH * self.costs).max(self.work[0] / 2.0);
-        (unslowed + PRIOR / (1.0 - self.load(now).min(0.9))) / (slowed + PRIOR)
+    fn speedup(&self, now: u64) -> f64 {
+        self.speed.speedup(self.cost / self.length(now))
     }
 
     /// Blocks from before this time have been through a later window, in which most of those that were only in use show to be gone.
     pub fn checked_until(&self) -> u64 {
         match self.phase {
             Phase::Always => u64::MAX,
-            Phase::Window => 0,
+            Phase::Window | Phase::Tail => 0,
             Phase::Gap => self.watched.start,
         }
     }
 
-    /// When a window is over.
+    /// When a window is over, or its tail.
     pub fn deadline(&self) -> Option<u64> {
-        (self.phase == Phase::Window).then(|| self.counted.end + TAIL)
+        match self.phase {
+            Phase::Window => Some(self.counted.end),
+            Phase::Tail => Some(self.watched.end + TAIL),
+            Phase::Always | Phase::Gap => None,
+        }
     }
 
-    /// Whether the probes are to be placed, or taken away. All hits up to `now` have been counted.
+    /// Whether the next phase is to begin. All hits up to `now` have been counted.
     pub fn is_due(&mut self, now: u64, share: f64) -> bool {
         self.share = share;
         self.spend(now, 0);
         match self.phase {
             Phase::Always => self.debt > BURST,
             Phase::Gap => now >= self.opening,
-            Phase::Window if self.deadline() > Some(now) => false,
-            Phase::Window if self.load(now) > 0.8 * share => true,
-            Phase::Window => {
+            _ if self.deadline() > Some(now) => false,
+            Phase::Window if self.cost / self.length(now) < 0.8 * share => {
                 *self = Self {
                     coverage: self.coverage,
                     counted: self.round.end..u64::MAX,
@@ -148,62 +153,62 @@ impl Duty {
                 };
                 false
             }
+            _ => true,
         }
     }
 
-    pub fn close(&mut self, now: u64) {
-        let length = now.saturating_sub(self.watched.start) as f64;
-        let was_window = self.phase == Phase::Window;
-        if !was_window {
+    /// All probes go but those on frees.
+    pub fn begin_tail(&mut self, now: u64) {
+        if self.phase == Phase::Always {
             let counted = now.saturating_sub(self.counted.start) as f64;
             (self.coverage, self.counted.end, self.round.end) =
-                (self.coverage.map(|it| it + counted), now, now);
+                (self.coverage.map(|it| it + counted), now, now + TAIL);
+        } else {
+            self.speed.pass(Phase::Window, self.length(now));
+            let lost = self.length(now) * (1.0 - 1.0 / self.speedup(now));
+            self.debt = self.debt.max(lost * self.share / SHARE);
         }
-        self.times[0] += if was_window { length } else { 1.0 };
-        self.costs += self.cost * f64::from(was_window);
-        (self.phase, self.watched.end) = (Phase::Gap, now);
+        (self.phase, self.watched.end) = (Phase::Tail, now);
+    }
+
+    pub fn close(&mut self, now: u64) {
+        (self.phase, self.closed) = (Phase::Gap, now);
         let window = self.next_window(now) + TAIL as f64;
-        // Probes cost more in a real program than in a tight loop.
-        let lost = length * (1.0 - 1.0 / self.speed(now)) * f64::from(was_window);
-        let round = (std::mem::take(&mut self.debt).max(lost) / self.share).max(window);
+        let round = (std::mem::take(&mut self.debt) / self.share).max(window);
         let place = (now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as f64 / f64::from(u32::MAX);
         self.round = self.round.end..self.round.end + round as u64;
         self.opening = self.round.start + (place * (round - window)) as u64;
     }
 
-    /// For how long the next window counts allocations.
+    /// Rounds are to be short, so that there are many.
     fn next_window(&self, now: u64) -> f64 {
-        (BURST / (self.load(now) - self.share).max(f64::EPSILON)).clamp(WINDOWS[0], WINDOWS[1])
+        (ROUND / self.excess(now).max(1.0)).max(SHORTEST_WINDOW)
     }
 
     pub fn open(&mut self, now: u64) {
-        let length = self.next_window(now);
-        self.times[1] += now.saturating_sub(self.watched.end) as f64;
-        let speed = self.speed(now);
+        self.speed
+            .pass(Phase::Gap, now.saturating_sub(self.closed) as f64);
+        let (length, speedup) = (self.next_window(now), self.speedup(now));
         self.round.end = self.round.end.max(now + length as u64 + TAIL);
-        let unseen =
-            speed * ((self.round.end - self.round.start) as f64 - length - TAIL as f64).max(0.0);
-        let uncounted = unseen + TAIL as f64;
-        (self.weight, self.unseen_frees) =
-            (1.0 + uncounted / length, unseen / (length + TAIL as f64));
+        // Work is measured by the time that it would take in a window.
+        let tail = TAIL as f64 * speedup / (1.0 + COST_OF_FREES * (speedup - 1.0));
+        let gap =
+            speedup * ((self.round.end - self.round.start) as f64 - length - TAIL as f64).max(0.0);
+        (self.weight, self.unseen_frees) = (1.0 + (tail + gap) / length, gap / (length + tail));
         self.coverage = [
             self.coverage[0] + length,
-            self.coverage[1] + length + uncounted,
+            self.coverage[1] + length * self.weight,
         ];
-        [self.work, self.times] = [self.work, self.times].map(|it| it.map(|it| it * FADING));
-        self.costs *= FADING;
-        (self.phase, self.cost, self.watched, self.counted) =
-            (Phase::Window, 0.0, now..u64::MAX, now..now + length as u64);
+        (self.phase, self.cost, self.closed) = (Phase::Window, 0.0, u64::MAX);
+        (self.watched, self.counted) = (now..u64::MAX, now..now + length as u64);
     }
 
     /// The part of the allocations that was seen, unless that is all.
     pub fn part_seen(&self, now: u64) -> Option<f64> {
         let rest = match self.phase {
             Phase::Always => [now.saturating_sub(self.counted.start) as f64; 2],
-            _ => [
-                0.0,
-                now.saturating_sub(self.round.start) as f64 * f64::from(self.phase == Phase::Gap),
-            ],
+            Phase::Gap => [0.0, now.saturating_sub(self.round.start) as f64],
+            Phase::Window | Phase::Tail => [0.0, 1.0],
         };
         Some((self.coverage[0] + rest[0]) / (self.coverage[1] + rest[1])).filter(|&it| it < 1.0)
     }
@@ -213,25 +218,29 @@ impl Duty {
 mod tests {
     use super::*;
 
-    /// For a minute of a program that is never idle: its allocations, their estimate, and the part of its time that probes took.
-    fn run(work: u64, cost: u64) -> [f64; 3] {
+    /// For a minute of a program that is never idle: its allocations, their estimate, and the part of its time that it has lost.
+    /// Probes also slow its own code, by a fifth of their cost.
+    fn run(work: u64) -> [f64; 3] {
+        const TICK: u64 = 1_030_000;
         let (mut duty, mut now, mut sums) = (Duty::new(0), 0, [0.0; 3]);
         while now < 60 * SECOND {
-            let (before, cost) = (now, cost * u64::from(duty.phase != Phase::Gap));
+            let (before, phase) = (now, duty.phase_at(now));
+            let cost = [12_000, 12_000, 1_800, 0][duty.phase as usize];
             duty.spend(now, cost);
+            duty.speed.hit(phase, true);
             sums = [
                 sums[0] + 1.0,
                 sums[1] + duty.weight(now).unwrap_or(0.0),
-                sums[2] + cost as f64 / 60e9,
+                sums[2] + 1.2 * cost as f64 / 60e9,
             ];
-            let work = work + (AFTERMATH * cost as f64) as u64;
+            let work = work + cost / 5;
             now += cost + work;
-            (0..now / 1_030_000 - (now - work) / 1_030_000).for_each(|_| duty.tick(now, 1_030_000));
+            (0..now / TICK - (now - work) / TICK).for_each(|_| duty.speed.tick(phase, TICK));
             if now / 5_000_000 > before / 5_000_000 && duty.is_due(now, SHARE) {
-                if duty.phase == Phase::Gap {
-                    duty.open(now)
-                } else {
-                    duty.close(now)
+                match duty.phase {
+                    Phase::Gap => duty.open(now),
+                    Phase::Tail => duty.close(now),
+                    _ => duty.begin_tail(now),
                 }
             }
         }
@@ -241,14 +250,14 @@ mod tests {
     #[test]
     fn windows_keep_to_their_share_and_stand_for_all_the_work() {
         for work in [7_001, 30_011, 150_001] {
-            let [allocations, estimate, part] = run(work, 12_000);
+            let [allocations, estimate, part] = run(work);
             assert!(
-                (estimate / allocations - 1.0).abs() < 0.06,
+                (estimate / allocations - 1.0).abs() < 0.07,
                 "{work}: {estimate} for {allocations}"
             );
-            assert!(part < 1.03 * SHARE, "{work}: {part}");
+            assert!(part < 1.15 * SHARE, "{work}: {part}");
         }
-        let [allocations, estimate, _] = run(300_000, 12_000);
+        let [allocations, estimate, _] = run(300_000);
         assert_eq!(allocations, estimate);
     }
 }

@@ -106,6 +106,10 @@ impl Role {
             .map(|it| it.0)
     }
 
+    pub fn is_free(self) -> bool {
+        matches!(self, Free | Unmap)
+    }
+
     pub fn group(self) -> Group {
         match self {
             Map | Remap | Unmap => Group::Mappings,
@@ -117,8 +121,7 @@ impl Role {
     /// That of a probe at these edges of such a function.
     pub fn cookie(self, edges: u8) -> u64 {
         let at_entry = match self {
-            _ if edges & ENTRY == 0 => 0,
-            Free | Unmap => 0,
+            _ if edges & ENTRY == 0 || self.is_free() => 0,
             Store => WITH_STACK | STORES,
             _ => WITH_STACK,
         };

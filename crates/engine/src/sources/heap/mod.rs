@@ -6,6 +6,7 @@ mod functions;
 mod ledger;
 mod process;
 mod sites;
+mod speed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -101,7 +102,7 @@ impl Heaps {
         let (now, is_attached) = (engine.now(), self.is_attached);
         let groups = || self.processes.values().flat_map(|it| &it.groups);
         let mut windows = groups()
-            .filter(|it| it.calls.duty.phase == Phase::Window)
+            .filter(|it| it.calls.duty.deadline().is_some())
             .count();
         for watched in self.processes.values_mut() {
             let share = watched.share(now);
@@ -121,6 +122,7 @@ impl Heaps {
                         watched.pause(engine, group);
                         continue;
                     }
+                    Phase::Tail => continue,
                     _ => {}
                 }
                 let is_first = watched.place(engine, group, |it| {
@@ -161,6 +163,10 @@ impl Heaps {
             [Some(role.group()).filter(|&it| it != Group::Library)? as usize]
             .calls;
         calls.duty.spend(time, self.cost_of_hit + cost);
+        calls
+            .duty
+            .speed
+            .hit(calls.duty.phase_at(time), role.is_free());
         if let Sighting::Start(_, arguments, [_, sp], _) = sighting {
             let end = engine
                 .cx

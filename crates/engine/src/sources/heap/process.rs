@@ -28,7 +28,8 @@ const LEAST_BUSY: f64 = 0.4;
 #[derive(Default)]
 pub(super) struct Probed {
     pub calls: Calls,
-    links: Vec<File>,
+    /// Those on frees, and the others.
+    links: [Vec<File>; 2],
     /// How many of the files it has been through since the last gap.
     tried: usize,
     pub has_had_probes: bool,
@@ -119,16 +120,19 @@ impl Watched {
             .skip(probed.tried)
             .filter(|it| wanted(&it.2))
         {
-            let sites = survey.sites(group);
-            let links: Option<Vec<_>> = sites
-                .chunks(MAX_SITES)
-                .map(|it| link(engine, mapping.clone(), it.into()))
-                .collect();
-            probed.links.extend(links.into_iter().flatten());
+            // A block whose free went unseen would pass for a leak, so those come first.
+            for (on_frees, links) in [true, false].into_iter().zip(&mut probed.links) {
+                let sites = survey.sites(group, on_frees);
+                let new: Option<Vec<_>> = sites
+                    .chunks(MAX_SITES)
+                    .map(|it| link(engine, mapping.clone(), it.into()))
+                    .collect();
+                links.extend(new.into_iter().flatten());
+            }
         }
         probed.tried = self.files.len();
         let is_first =
-            !probed.links.is_empty() && !std::mem::replace(&mut probed.has_had_probes, true);
+            !probed.links[1].is_empty() && !std::mem::replace(&mut probed.has_had_probes, true);
         if is_first {
             probed.calls.duty = Duty::new(time::now());
         } else if probed.calls.duty.phase == Phase::Gap {
@@ -138,19 +142,31 @@ impl Watched {
         is_first
     }
 
-    /// Takes a group's probes away for a gap.
+    /// Takes a group's probes away for a tail, and after that the rest.
     pub fn pause(&mut self, engine: &mut Engine, group: Group) {
         let probed = &mut self.groups[group as usize];
-        probed.calls.duty.close(time::now());
+        let (is_tail, duty) = (
+            probed.calls.duty.phase != Phase::Tail,
+            &mut probed.calls.duty,
+        );
+        let links = std::mem::take(&mut probed.links[usize::from(is_tail)]);
+        match is_tail {
+            true => duty.begin_tail(time::now()),
+            false => duty.close(time::now()),
+        }
         probed.tried = 0;
-        close(engine, self.pid as u16, std::mem::take(&mut probed.links));
+        close(engine, (self.pid as u16) << 1 | u16::from(is_tail), links);
     }
 
     pub fn close(self, engine: &mut Engine) {
         close(
             engine,
-            self.pid as u16,
-            self.groups.into_iter().flat_map(|it| it.links).collect(),
+            (self.pid as u16) << 1,
+            self.groups
+                .into_iter()
+                .flat_map(|it| it.links)
+                .flatten()
+                .collect(),
         );
     }
 
@@ -173,9 +189,9 @@ impl Watched {
             || is_in_allocator(&self.files, process, pc, false))
         {
             self.busy[0] += period as f64;
-            self.groups
-                .iter_mut()
-                .for_each(|it| it.calls.duty.tick(time, period));
+            for duty in self.groups.iter_mut().map(|it| &mut it.calls.duty) {
+                duty.speed.tick(duty.phase_at(time), period);
+            }
         }
     }
 

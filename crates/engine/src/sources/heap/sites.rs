@@ -171,10 +171,12 @@ impl Survey {
         Some(())
     }
 
-    pub fn sites(&self, group: Group) -> Vec<[u64; 3]> {
-        self.sites[group as usize]
+    /// Either those on frees, or the others.
+    pub fn sites(&self, group: Group, on_frees: bool) -> Vec<[u64; 3]> {
+        let all = self.sites[group as usize]
             .iter()
-            .map(|(&offset, &cookie)| [offset, 0, cookie])
+            .map(|(&offset, &cookie)| [offset, 0, cookie]);
+        all.filter(|it| Role::in_cookie(it[2]).is_some_and(Role::is_free) == on_frees)
             .collect()
     }
 
