@@ -174,7 +174,7 @@ fn redis(scratch: &Scratch) {
             .stdout(Stdio::null()),
     );
     sleep(Duration::from_secs(1));
-    for load in ["-n 250000", "-n 1500000 -P 16"] {
+    for load in ["-n 250000", "-n 2500000 -P 16"] {
         let seconds = || {
             let start = Instant::now();
             run(&mut inside(&format!(

@@ -11,9 +11,10 @@ use crate::time::SECOND;
 /// Of a program's time, probes may take this part. They may take this much more at once.
 pub(super) const SHARE: f64 = 0.06;
 const BURST: f64 = 0.02 * SECOND as f64;
-/// The usual length of a round, and the least of a window.
+/// The usual length of a round, and the least and the most of a window.
 const ROUND: f64 = 0.5 * SECOND as f64;
-const SHORTEST_WINDOW: f64 = 0.05 * SECOND as f64;
+const WINDOWS: [f64; 2] = [0.05 * SECOND as f64, 0.15 * SECOND as f64];
+const MAX_SURCHARGE: f64 = 8.0;
 const TAIL: u64 = SECOND / 40;
 /// The part of the probes' cost that those on frees have.
 const COST_OF_FREES: f64 = 0.15;
@@ -38,6 +39,8 @@ pub(super) struct Duty {
     /// How many allocations a counted one stands for, and how many frees go unseen for each seen one.
     weight: f64,
     unseen_frees: f64,
+    /// The length of the last window.
+    window: f64,
     /// The present round, and when its window is to open.
     round: Range<u64>,
     opening: u64,
@@ -45,6 +48,8 @@ pub(super) struct Duty {
     share: f64,
     debt: f64,
     paid_at: u64,
+    /// By what part the program has lost more than was charged, in the last window.
+    surcharge: f64,
     /// The cost since the probes were placed.
     cost: f64,
     /// The nanoseconds whose allocations have been counted, and those that they stand for.
@@ -166,7 +171,8 @@ impl Duty {
         } else {
             self.speed.pass(Phase::Window, self.length(now));
             let lost = self.length(now) * (1.0 - 1.0 / self.speedup(now));
-            self.debt = self.debt.max(lost * self.share / SHARE);
+            self.surcharge =
+                (lost * self.share / SHARE / self.cost.max(1.0)).clamp(1.0, MAX_SURCHARGE) - 1.0;
         }
         (self.phase, self.watched.end) = (Phase::Tail, now);
     }
@@ -174,15 +180,18 @@ impl Duty {
     pub fn close(&mut self, now: u64) {
         (self.phase, self.closed) = (Phase::Gap, now);
         let window = self.next_window(now) + TAIL as f64;
-        let round = (std::mem::take(&mut self.debt) / self.share).max(window);
+        let round =
+            (std::mem::take(&mut self.debt) * (1.0 + self.surcharge) / self.share).max(window);
         let place = (now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as f64 / f64::from(u32::MAX);
         self.round = self.round.end..self.round.end + round as u64;
         self.opening = self.round.start + (place * (round - window)) as u64;
     }
 
-    /// Rounds are to be short, so that there are many.
+    /// Rounds are to be short, so that there are many. A load may rise at any time, so windows grow slowly.
     fn next_window(&self, now: u64) -> f64 {
-        (ROUND / self.excess(now).max(1.0)).max(SHORTEST_WINDOW)
+        (ROUND / self.excess(now).max(1.0))
+            .min(1.25 * self.window)
+            .clamp(WINDOWS[0], WINDOWS[1])
     }
 
     pub fn open(&mut self, now: u64) {
@@ -199,7 +208,7 @@ impl Duty {
             self.coverage[0] + length,
             self.coverage[1] + length * self.weight,
         ];
-        (self.phase, self.cost, self.closed) = (Phase::Window, 0.0, u64::MAX);
+        (self.phase, self.cost, self.closed, self.window) = (Phase::Window, 0.0, u64::MAX, length);
         (self.watched, self.counted) = (now..u64::MAX, now..now + length as u64);
     }
 

@@ -155,13 +155,20 @@ impl Watched {
             false => duty.close(time::now()),
         }
         probed.tried = 0;
-        close(engine, (self.pid as u16) << 1 | u16::from(is_tail), links);
+        // One would otherwise stay for as long as the other's closing waits.
+        for (at, link) in (0..).zip(links) {
+            close(
+                engine,
+                (self.pid as u16) << 3 ^ at << 1 ^ u16::from(is_tail),
+                vec![link],
+            );
+        }
     }
 
     pub fn close(self, engine: &mut Engine) {
         close(
             engine,
-            (self.pid as u16) << 1,
+            (self.pid as u16) << 3,
             self.groups
                 .into_iter()
                 .flat_map(|it| it.links)
