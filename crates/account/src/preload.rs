@@ -9,6 +9,8 @@ const OTHER_BYTES_OF_TASK: u64 = 2 << 20;
 const OTHER_BYTES: u64 = 16 << 20;
 /// A program has to touch this many times as much as it allocates before that is told.
 const NOTABLE_FACTOR: u64 = 4;
+/// In millionths. Where probes see fewer allocations, even those on frees slow the program too much to measure its speed.
+const FEWEST_SEEN: u64 = 4000;
 
 /// Page faults are no help here: they blame whoever first touches a page, and know of no free.
 const FOR_MAPPED: &str = "record as root, where probes see mmap too; for the objects in a runtime's heap, use its own heap profiler";
@@ -58,25 +60,42 @@ fn unseen(shortfall: &Shortfall, subject: Subject) -> Option<Warning> {
 fn of_probes(shortfall: &Shortfall, account: &Account) -> Option<Warning> {
     let (count, name) = (shortfall.samples, &shortfall.runtime);
     Some(match shortfall.lack {
-        Lack::BackedOff => Warning::new(
-            Concern::BackedOff,
-            format!(
-                "probes on all allocations would slow {name} by over 10%, so they saw {:.1}% of them, in short windows; a block that was freed in between may count as live",
-                count as f64 / 1e4
-            ),
-        )
-        .advise("a longer recording, or a lighter load, finds smaller leaks"),
+        Lack::BackedOff => {
+            let (part, doubt) = match count {
+                ..FEWEST_SEEN => (
+                    "under 0.4%".into(),
+                    "that is too few to weigh, so the figures may be many times too low",
+                ),
+                _ => (
+                    format!("{:.1}%", count as f64 / 1e4),
+                    "a block that was freed in between may count as live",
+                ),
+            };
+            let message = format!(
+                "probes on all allocations would slow {name} by over 10%, so they saw {part} of them, in short windows, and may miss a leak; {doubt}"
+            );
+            Warning::new(Concern::BackedOff, message)
+                .advise("a longer recording, or a lighter load, finds smaller leaks")
+        }
         Lack::HeapProbedLate => Warning::new(
             Concern::UnseenProgram,
-            format!("the first allocations of {name} are missing, for up to 25 ms after each of {count} forks or execs"),
+            format!(
+                "the first allocations of {name} are missing, for up to 25 ms after each of {count} forks or execs"
+            ),
         ),
         Lack::BlocksMissed if count > account.count() / 100 => Warning::new(
             Concern::LostSamples,
-            format!("{count} allocations of {name} were lost: they left the allocator by an unknown way, or over 4 million were live"),
+            format!(
+                "{count} allocations of {name} were lost: they left the allocator by an unknown way, or over 4 million were live"
+            ),
         ),
         Lack::OwnHeap => {
             let (how, advice) = unspool_languages::own_heap(name)?;
-            Warning::new(Concern::LanguageFrames, format!("{name} has a heap of its own: {how}")).advise(advice)
+            Warning::new(
+                Concern::LanguageFrames,
+                format!("{name} has a heap of its own: {how}"),
+            )
+            .advise(advice)
         }
         _ => return None,
     })

@@ -19,6 +19,10 @@ const DEVIATIONS: f64 = 2.5;
 const LEAST_SAMPLES: f64 = 5.0;
 /// A block that was only in use when a window closed is known to have gone by this age.
 const OLD: u64 = 4_000_000_000;
+const SHORTEST_QUARTER: u64 = 4_500_000_000;
+const LEAST_GAIN: f64 = 16384.0;
+/// A process whose counters end this long before a time has gone by then.
+const LAST_READING: u64 = 1_000_000_000;
 /// Resident memory bears out growth if it has this part of it.
 const RESIDENT_PART: f64 = 0.5;
 
@@ -138,10 +142,20 @@ impl Hoard {
         let mut estimates = blocks
             .iter()
             .filter(|it| it.count > 1 && is_live_at(it, times[3]));
+        let mut last_blocks = blocks.iter().filter(|it| is_live_at(it, times[3]));
+        let is_regrown =
+            second - first >= notable && last_blocks.all(|it| it.is_regrown && it.count == 1);
         let trend = match resident {
             _ if estimates.any(|it| it.weight as f64 > last / LEAST_SAMPLES) => Trend::Unknown,
+            // A short quarter may have had no window.
+            _ if last - third < notable && has_gaps && times[3] - times[2] < SHORTEST_QUARTER => {
+                Trend::Unknown
+            }
             _ if last - third < notable => Trend::Levels,
-            _ if third - second < notable || gain < DEVIATIONS * noise => Trend::Unknown,
+            _ if gain < LEAST_GAIN => Trend::Unknown,
+            _ if third - second < notable || gain < DEVIATIONS * noise && !is_regrown => {
+                Trend::Unknown
+            }
             _ if has_gaps && gain < DEVIATIONS * freed_unseen(blocks, times[0]..times[3]) => {
                 Trend::Unknown
             }
@@ -182,7 +196,13 @@ impl Growth {
                 .counters
                 .iter()
                 .filter(|it| it.is_bytes() && pids.contains(&it.pid))
-                .filter(move |it| it.name == name)
+                .filter(move |it| {
+                    it.name == name
+                        && it
+                            .points
+                            .last()
+                            .is_some_and(|it| it.0.saturating_add(LAST_READING) >= times[3])
+                })
         };
         let sum = |name, time| counters(name).map(|it: &Series| it.at(time)).sum::<f64>();
         let private = |time| sum(usage::RESIDENT, time) - sum(usage::IN_FILES, time);
@@ -247,6 +267,27 @@ mod tests {
             Some(resident),
             false,
         )
+    }
+
+    #[test]
+    fn one_buffer_that_is_grown_again_and_again_is_growth() {
+        let step = |it: u64| StackSample {
+            time: 10 * it,
+            until: 10 * it + 10,
+            weight: 1000 * it,
+            count: 1,
+            is_regrown: true,
+            ..StackSample::default()
+        };
+        let blocks = Vec::from_iter((0..=100).map(step));
+        let hoard = Hoard::new(
+            Vec::new(),
+            &Vec::from_iter(&blocks),
+            [250, 500, 750, 1000],
+            Some(1e5),
+            false,
+        );
+        assert_eq!(hoard.trend, Trend::Grows);
     }
 
     #[test]

@@ -144,7 +144,7 @@ impl Summary {
         let [all, at_peak, never_freed] = heap.amounts.map(|it| grouped(it.samples));
         let basis = self.account.is_estimate().then(|| match self.account.is_attached() {
             true => "these leave out the blocks from before the recording".into(),
-            false => format!("estimated from {all}, {at_peak} and {never_freed} samples, which may miss a leak; --memory=all records every allocation"),
+            false => format!("these three are estimated from {all}, {at_peak} and {never_freed} samples, which may miss a leak; --memory=all records every allocation"),
         });
         [sums].into_iter().chain(basis).collect()
     }

@@ -51,7 +51,7 @@ fn residence_table(it: Residence) -> Table {
             "not explained: fragmentation, the allocator's own records, stacks, or older blocks that were first touched"
         }
         _ => {
-            "less than that: new blocks have replaced older ones, filled free space, or are not touched yet"
+            "too many in these rows: new blocks have replaced older ones, filled free space, or are not touched yet"
         }
     };
     let parts = [

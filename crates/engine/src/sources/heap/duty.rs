@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::phase::Phase;
 use super::speed::Speed;
 use crate::time::SECOND;
 
@@ -18,15 +19,6 @@ const MAX_SURCHARGE: f64 = 8.0;
 const TAIL: u64 = SECOND / 40;
 /// The part of the probes' cost that those on frees have.
 const COST_OF_FREES: f64 = 0.15;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
-    #[default]
-    Always,
-    Window,
-    Tail,
-    Gap,
-}
 
 #[derive(Default)]
 pub(super) struct Duty {

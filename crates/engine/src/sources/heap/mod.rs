@@ -4,6 +4,7 @@ mod calls;
 mod duty;
 mod functions;
 mod ledger;
+mod phase;
 mod process;
 mod sites;
 mod speed;
@@ -24,8 +25,8 @@ use crate::event::{Event, EventKind, Moment, Plain, RawStack, SampleValue};
 use crate::need::Want;
 use crate::time::SECOND;
 use calls::Call;
-use duty::Phase;
 use functions::{Group, Role};
+use phase::Phase;
 use process::{GROUPS, Watched, emitting, is_in_allocator};
 use sites::Survey;
 
@@ -55,6 +56,8 @@ struct Heaps {
     cost_of_hit: u64,
     tick: u64,
     lost: u64,
+    /// The processes past the limit.
+    passed_over: u64,
     /// By program: how many of its processes had their own allocator probed, and the least part that was seen of one.
     programs: BTreeMap<String, (u64, Option<f64>)>,
     languages: BTreeSet<&'static str>,
@@ -78,6 +81,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
                 .filter(|it| it.unit == Unit::Nanoseconds)
                 .map_or(rate::period(rate::DEFAULT_FREQUENCY), |it| it.period),
             lost: 0,
+            passed_over: 0,
             programs: BTreeMap::new(),
             languages: BTreeSet::new(),
         });
@@ -93,6 +97,8 @@ impl Heaps {
                     .entry(pid)
                     .or_insert_with(|| Watched::new(pid, since, self.is_exhaustive))
                     .add(find);
+            } else {
+                self.passed_over += u64::from(!sites::file_name(&find.0.path).contains(".so"));
             }
         }
     }
@@ -368,6 +374,13 @@ impl Source for Heaps {
     }
 
     fn account(&mut self, engine: &mut Engine) {
+        if self.passed_over > 0 && self.is_attached {
+            engine.lacks(
+                Lack::HeapNotProbed,
+                self.passed_over,
+                "the programs after the first 512",
+            );
+        }
         // The library has not seen these programs, but the probes have.
         engine.totals().shortfalls.retain_mut(|it| {
             let is_own = matches!(it.lack, Lack::StaticProgram | Lack::OwnAllocator);

@@ -8,9 +8,10 @@ use unspool_capture::Lack;
 use unspool_perf::record::Task;
 
 use super::calls::Calls;
-use super::duty::{Duty, Phase, SHARE};
+use super::duty::{Duty, SHARE};
 use super::functions::Group;
 use super::ledger::Out;
+use super::phase::Phase;
 use super::sites::{Survey, file_name};
 use crate::engine::Engine;
 use crate::event::{Event, Plain};

@@ -3,7 +3,7 @@
 //! Its clock's ticks measure its work, but not in a window, where the probes leave its caches cold. There its frees do,
 //! and the tails, which are hardly slowed, say how much work a free stands for.
 
-use super::duty::Phase;
+use super::phase::Phase;
 use crate::time::SECOND;
 
 /// What the probes' cost suggests counts as the ticks of so much time. Earlier rounds fade by this with each new one.
