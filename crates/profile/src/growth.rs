@@ -180,10 +180,16 @@ impl Growth {
             it.measure == Default::default() && !profile.samples.iter().any(|it| it.is_sum)
         })?;
         let end = nanoseconds(summary.to, u64::MAX).min(summary.duration.as_nanos() as u64);
+        let end = profile
+            .samples
+            .iter()
+            .map(|it| it.until)
+            .max()
+            .map_or(end, |it| it.min(end).max(end - end / 4));
         let length = end
             .checked_sub(nanoseconds(summary.from, 0))
             .filter(|&it| is_attached || it >= SHORTEST_RUN)?;
-        // A program may free everything as it ends.
+        // A program may free everything as it ends, and the recording outlasts it.
         let times = [75, 50, 25, 1].map(|it| end - length / 100 * it);
         let pids = FxHashSet::from_iter(
             profile

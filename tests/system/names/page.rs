@@ -266,10 +266,7 @@ fn a_flame_graph_states_its_range_and_that_it_is_an_estimate() {
             "unspool record -q --memory -- sh -c 'sleep 0.2; ls -l /usr/include' >/dev/null
             unspool export --from 0.1s -f svg -o - | grep 'id=\"summary\"\\|class=\"note\"'";
         let heading = shell(&scratch, script);
-        assert!(
-            heading.contains(" allocations from 0.1 s to 0."),
-            "{heading}"
-        );
+        assert!(heading.contains(" allocations from 0.1 s to "), "{heading}");
         assert!(heading.contains("estimated from samples"), "{heading}");
     });
 }

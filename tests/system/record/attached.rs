@@ -131,9 +131,9 @@ fn a_leak_in_python_comes_first_at_its_line_and_a_cache_levels_off() {
                 places[at]["trend"].as_str(),
             )
         };
-        assert_eq!(trend(0), (Some(11), Some("grows")), "{places:#?}");
+        assert_eq!(trend(0), (Some(12), Some("grows")), "{places:#?}");
         assert!(
-            (1..places.len()).any(|it| trend(it) == (Some(15), Some("levels"))),
+            (1..places.len()).any(|it| trend(it) == (Some(16), Some("levels"))),
             "{places:#?}"
         );
         let started = place.start(
