@@ -105,8 +105,10 @@ impl Relay {
         if handle.signal_command(to_send).is_ok() {
             return;
         }
+        // Afterwards it may be safe because of this very signal.
+        let was_safe = self.capture_is_safe.load(Ordering::SeqCst);
         handle.stop();
-        if self.capture_is_safe.load(Ordering::SeqCst) {
+        if was_safe {
             let _ = act_by_default(signal);
         }
     }
