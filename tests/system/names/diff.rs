@@ -164,7 +164,8 @@ fn two_commands_are_run_in_turns_until_it_is_settled() {
         shell(&scratch, "strip old -o before; strip old -o after");
         for (words, code, said) in [
             ("./before ./after --fail-above 30", 0, ""),
-            ("./old './old; exit 7'", 1, "exited with 7"),
+            ("./old './old; exit 7'", 1, "exits with 7"),
+            ("false false --fail-above 10", 1, "exits with 1"),
             ("./old ./missing", 1, "not found"),
             (
                 "./old 'sleep 60' --time-limit 3s",

@@ -88,7 +88,7 @@ fn a_picture_is_titled_by_what_was_recorded() {
             let svg = place.script(&format!("unspool export -f svg {flags} 2>/dev/null"));
             let title = product.split([':', ';', ',']).next().unwrap().to_owned();
             assert!(
-                svg.contains(&format!(">{title}</tspan>")),
+                svg.contains(&format!(">{title}</text>")),
                 "{product} is not in {svg}"
             );
             title
