@@ -2,15 +2,18 @@
 //!
 //! As root: `tests/bench memory [leaks|redis|memray|kills]`
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use unspool_tests::{
-    DEBIAN13, Running, Scratch, has_probes, median, program, random, repository, run, wanted_parts,
+    Bus, DEBIAN13, Running, Scratch, has_probes, isolate_this_program, median, program, random,
+    repository, run, wanted_parts,
 };
 
 const PYTHON: &str = "/var/cache/unspool-tests/pypi/bin/python";
@@ -22,6 +25,16 @@ fn unspool(folder: &Path, words: &str) -> Command {
     let mut command = Command::new(program("unspool"));
     command.args(words.split(' ')).current_dir(folder);
     command
+}
+
+/// Attaches by each route in turn.
+fn attach(folder: &Path, pid: impl Display, words: &str) -> Command {
+    static TURN: AtomicUsize = AtomicUsize::new(0);
+    let route = ["local", "daemon"][TURN.fetch_add(1, Ordering::Relaxed) % 2];
+    unspool(
+        folder,
+        &format!("record -q --via {route} --memory -p {pid}{words}"),
+    )
 }
 
 fn report(folder: &Path, words: &str) -> Value {
@@ -81,10 +94,7 @@ impl Leaky {
         let server = self.start(scratch.path(), requests_a_minute * self.leak / 1e6);
         sleep(Duration::from_secs(4));
         let (before, start) = (truth(scratch.path())[0], Instant::now());
-        run(&mut unspool(
-            scratch.path(),
-            &format!("record -q --memory -d 60 -p {}", server.pid()),
-        ));
+        run(&mut attach(scratch.path(), server.pid(), " -d 60"));
         let true_rate = (truth(scratch.path())[0] - before) * 60.0 / start.elapsed().as_secs_f64();
         drop(server);
         let report = report(scratch.path(), "");
@@ -184,10 +194,7 @@ fn redis(scratch: &Scratch) {
         };
         let slowdown = |_| {
             let alone = seconds();
-            let mut recorder = Running::start(&mut unspool(
-                scratch.path(),
-                &format!("record -q --memory -p {}", server.pid()),
-            ));
+            let mut recorder = Running::start(&mut attach(scratch.path(), server.pid(), ""));
             sleep(Duration::from_millis(500));
             let probed = seconds();
             recorder.signal(nix::sys::signal::SIGINT);
@@ -195,7 +202,7 @@ fn redis(scratch: &Scratch) {
             100.0 * (probed / alone - 1.0)
         };
         seconds();
-        let all = Vec::from_iter((0..5).map(slowdown));
+        let all = Vec::from_iter((0..6).map(slowdown));
         println!(
             "redis-benchmark {load}: {:+.1}%, the median of {all:.1?}. {}",
             median(all.clone()),
@@ -277,15 +284,12 @@ fn kills(scratch: &Scratch) {
     while attaches < 200 {
         let mut child = server().spawn().unwrap();
         while attaches < 200 && child.try_wait().unwrap().is_none() {
-            let mut recorder = unspool(
-                scratch.path(),
-                &format!("record -q --memory -p {}", child.id()),
-            );
+            let mut recorder = attach(scratch.path(), child.id(), "");
             let mut recorder = Running::start(recorder.stderr(Stdio::null()));
             sleep(Duration::from_micros(100_000 + random(300_000) as u64));
             recorder.signal(
                 [nix::sys::signal::SIGKILL, nix::sys::signal::SIGINT]
-                    [usize::from(attaches % 4 == 0)],
+                    [usize::from(attaches % 8 < 2)],
             );
             recorder.wait();
             let is_left = (0..100).all(|_| {
@@ -302,6 +306,9 @@ fn kills(scratch: &Scratch) {
 }
 
 fn main() {
+    isolate_this_program();
+    let bus = Bus::start();
+    let _daemon = bus.start_daemon();
     let scratch = Scratch::new();
     scratch.compile_with("gcc", "heap/server.c", "server", &["-g", "-pthread"]);
     let parts: [(_, fn(&Scratch)); 4] = [

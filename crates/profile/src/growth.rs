@@ -48,7 +48,7 @@ pub struct Hoard {
     pub trend: Trend,
     /// Their bytes at the end of each quarter of the time.
     pub quarters: [u64; 4],
-    /// The bytes that they have gained in a minute, after the first quarter.
+    /// The bytes that they have gained in a minute, without a first quarter that is unlike the rest.
     pub per_minute: f64,
     /// The standard deviation that chance gives to that.
     pub noise: f64,
@@ -162,11 +162,19 @@ impl Hoard {
             Some(resident) if resident < RESIDENT_PART * gain => Trend::NotResident,
             _ => Trend::Grows,
         };
+        // Windows see few blocks, so a first quarter that is like the others is worth having.
+        let per_minute = match has_gaps && (0.5..1.5).contains(&(3.0 * first / gain)) {
+            true => {
+                last / minutes * (times[3] - times[0]) as f64
+                    / (times[3] + times[1] - 2 * times[0]) as f64
+            }
+            false => gain / minutes,
+        };
         Self {
             frames,
             trend,
             quarters,
-            per_minute: gain / minutes,
+            per_minute,
             noise: noise / minutes,
         }
     }

@@ -29,12 +29,20 @@ pub(super) struct Call {
     pub origin: Rc<Origin>,
 }
 
+/// What the block of a call of `realloc` takes over from the old one.
+#[derive(Clone, Copy, Default)]
+struct Descent {
+    is_regrown: bool,
+    /// The most live blocks that it may stand for. A buffer from before the window may be the one that all the unseen calls have resized.
+    live: Option<f64>,
+}
+
 #[derive(Default)]
 pub(super) struct Calls {
     pub duty: Duty,
     pub ledger: Ledger,
-    /// By thread, with a signal handler's last. Each comes with whether it grows a block from `realloc`.
-    open: FxHashMap<i32, Vec<(Call, bool)>>,
+    /// By thread, with a signal handler's last.
+    open: FxHashMap<i32, Vec<(Call, Descent)>>,
     /// Whether any block has counted.
     pub has_counted: bool,
 }
@@ -71,10 +79,21 @@ impl Calls {
             return;
         }
         // Another thread may get the old block before this call returns.
-        let old = (call.role == Role::Resize)
-            .then(|| self.free(out, (tid, call.time), call.arguments[0]))
-            .flatten();
-        let is_regrown = old.is_some_and(|it| it.is_resized && it.size < call.arguments[1]);
+        let descent = match (call.role, call.arguments) {
+            (Role::Resize, [address, size, ..]) if address != 0 => {
+                let old = self.free(out, (tid, call.time), address);
+                Descent {
+                    is_regrown: old
+                        .as_ref()
+                        .is_some_and(|it| it.is_resized && it.size < size),
+                    live: Some(
+                        old.filter(|it| self.duty.watches(it.born))
+                            .map_or(1.0, |it| it.weight),
+                    ),
+                }
+            }
+            _ => Descent::default(),
+        };
         let open = self.open.entry(tid).or_default();
         let outer = open
             .iter()
@@ -84,7 +103,7 @@ impl Calls {
         let counts =
             |(it, _): &(Call, _)| !it.origin.is_nested && self.duty.weight(it.time).is_some();
         self.ledger.missed += open.drain(outer..).filter(counts).count() as u64;
-        open.push((call, is_regrown));
+        open.push((call, descent));
     }
 
     fn free(&mut self, out: &mut Out<'_>, at: (i32, u64), address: u64) -> Option<Live> {
@@ -141,13 +160,13 @@ impl Calls {
             Role::Store => stored * u64::from(result as u32 == 0),
             _ => result,
         };
-        if let Some((call, is_regrown)) = self
+        if let Some((call, descent)) = self
             .open
             .get_mut(&tid)
             .and_then(Vec::pop)
             .filter(|_| (PAGE..PAGE.wrapping_neg()).contains(&address))
         {
-            self.complete(out, at, &call, is_regrown, address);
+            self.complete(out, at, &call, descent, address);
         }
     }
 
@@ -156,7 +175,7 @@ impl Calls {
         out: &mut Out<'_>,
         at @ (tid, born): (i32, u64),
         call: &Call,
-        is_regrown: bool,
+        descent: Descent,
         address: u64,
     ) {
         let (Call { role, origin, .. }, [first, second, third, flags]) = (call, call.arguments);
@@ -188,15 +207,74 @@ impl Calls {
             *role == Role::Resize,
         );
         self.has_counted |= weight.is_some();
-        let live = weight.map(|weight| Live {
-            origin: Rc::clone(origin),
-            tid,
-            born,
-            size,
-            weight,
-            is_resized,
-            is_regrown,
+        let live = weight.map(|weight| {
+            let mut live = Live {
+                origin: Rc::clone(origin),
+                tid,
+                born,
+                size,
+                weight,
+                is_resized,
+                is_regrown: descent.is_regrown,
+            };
+            descent.live.into_iter().for_each(|it| live.limit_to(it));
+            live
         });
         self.ledger.allocate(out, at, (start, size), live);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use unspool_capture::StackEnd;
+
+    use super::*;
+    use crate::event::Plain;
+    use crate::time::SECOND;
+
+    /// The bytes of sums and of live blocks, after one `realloc` of this address to 1,000 bytes in a window.
+    fn resized(old: u64) -> ([f64; 2], f64) {
+        let (mut calls, mut bytes) = (
+            Calls {
+                duty: Duty::new(0),
+                ..Calls::default()
+            },
+            [0.0; 2],
+        );
+        let out = &mut |_, _, plain: Plain<'_>| {
+            if let Plain::Allocation(block, ..) = plain {
+                bytes[usize::from(!block.traits.is_sum)] += block.bytes as f64;
+            }
+        };
+        calls.duty.spend(1, SECOND / 10);
+        calls.duty.begin_tail(SECOND / 10);
+        calls.duty.close(SECOND / 5);
+        calls.duty.open(SECOND);
+        let origin = calls.ledger.origin(&[7], StackEnd::Whole, || false);
+        let (role, arguments) = (Role::Resize, [old, 1000, 0, 0]);
+        calls.begin(
+            out,
+            1,
+            Call {
+                role,
+                arguments,
+                time: SECOND,
+                pc: 7,
+                sp: 64,
+                origin,
+            },
+        );
+        let (call, descent) = calls.open.remove(&1).unwrap().remove(0);
+        calls.complete(out, (1, SECOND + 1), &call, descent, 1 << 20);
+        calls.finish(out, 2 * SECOND);
+        (bytes, (1000.0 * calls.duty.weight(SECOND).unwrap()).round())
+    }
+
+    #[test]
+    fn an_older_buffer_that_is_resized_in_a_window_is_live_only_once() {
+        let (bytes, all) = resized(0);
+        assert!(all > 10_000.0);
+        assert_eq!(bytes, [0.0, all]);
+        assert_eq!(resized(1 << 16).0, [all - 1000.0, 1000.0]);
     }
 }

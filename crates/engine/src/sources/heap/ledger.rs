@@ -74,6 +74,29 @@ pub(super) struct Live {
     pub is_regrown: bool,
 }
 
+impl Live {
+    /// Counts so many blocks like this one, which are never written as live.
+    fn add_up(&self, count: f64, is_brief: bool) {
+        let fate = &mut *self.origin.fate.borrow_mut();
+        let kind = if self.is_regrown {
+            0
+        } else {
+            1 + usize::from(!is_brief)
+        };
+        let sum = &mut fate.sums[kind];
+        (*sum, fate.tid) = (
+            [sum[0] + self.size as f64 * count, sum[1] + count],
+            self.tid,
+        );
+    }
+
+    /// Has it stand for no more live blocks than these. The others count as gone.
+    pub fn limit_to(&mut self, most: f64) {
+        self.add_up((self.weight - most).max(0.0), false);
+        self.weight = self.weight.min(most);
+    }
+}
+
 struct Entry {
     live: Live,
     /// Its address in the capture. Once frees go unseen, that may have a block that has gone at the true one.
@@ -260,16 +283,9 @@ impl Ledger {
         let is_single = live.weight == 1.0 && (self.singles < FIRST_SINGLES || live.size >= LARGE);
         let is_summed = !entry.is_written && !is_single;
         if is_summed {
-            let kind = if live.is_regrown {
-                0
-            } else {
-                1 + usize::from(at.1.saturating_sub(live.born) >= BlockTraits::BRIEF)
-            };
-            let fate = &mut *live.origin.fate.borrow_mut();
-            let [bytes, count] = fate.sums[kind];
-            (fate.sums[kind], fate.tid) = (
-                [bytes + live.size as f64 * live.weight, count + live.weight],
-                live.tid,
+            live.add_up(
+                live.weight,
+                at.1.saturating_sub(live.born) < BlockTraits::BRIEF,
             );
         } else {
             self.singles += u64::from(!entry.is_written);
