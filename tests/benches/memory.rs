@@ -107,6 +107,19 @@ impl Leaky {
         let grows = |at: Option<usize>| at.is_some_and(|it| places[it]["trend"] == "grows");
         let (leak, cache) = (at("The leak."), at("The cache."));
         let rate = leak.map_or(0.0, |it| number(&places[it]["bytes_a_minute"]));
+        if leak != Some(0) || !grows(leak) {
+            let brief = |it: &Value| {
+                format!(
+                    "{} {} {}",
+                    it["frames"][0]["function"], it["trend"], it["quarters"]
+                )
+            };
+            println!(
+                "{} missed: {:?}",
+                self.name,
+                Vec::from_iter(places.iter().take(3).map(brief))
+            );
+        }
         (
             leak == Some(0) && grows(leak),
             rate / true_rate,

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::phase::Phase;
-use super::speed::Speed;
+use super::speed::{COST_OF_FREES, Speed};
 use crate::time::SECOND;
 
 /// Of a program's time, probes may take this part. They may take this much more at once.
@@ -17,8 +17,6 @@ const ROUND: f64 = 0.5 * SECOND as f64;
 const WINDOWS: [f64; 2] = [0.05 * SECOND as f64, 0.15 * SECOND as f64];
 const MAX_SURCHARGE: f64 = 8.0;
 const TAIL: u64 = SECOND / 40;
-/// The part of the probes' cost that those on frees have.
-const COST_OF_FREES: f64 = 0.15;
 
 #[derive(Default)]
 pub(super) struct Duty {

@@ -9,6 +9,8 @@ use crate::time::SECOND;
 /// What the probes' cost suggests counts as the ticks of so much time. Earlier rounds fade by this with each new one.
 const PRIOR: f64 = 0.002 * SECOND as f64;
 const FADING: f64 = 0.99;
+/// The part of the probes' cost that those on frees have.
+pub(super) const COST_OF_FREES: f64 = 0.15;
 /// With fewer in the tails, ticks must do.
 const LEAST_FREES: f64 = 50.0;
 
@@ -76,7 +78,12 @@ impl Speed {
     pub fn speedup(&self, load: f64) -> f64 {
         let unslowed = self.gaps.work * self.windows.time / self.gaps.time.max(1.0);
         let slowed = match self.tails.frees >= LEAST_FREES && self.tails.work > PRIOR {
-            true => self.windows.frees * self.tails.work / self.tails.frees,
+            true => {
+                // The probes on frees leave the caches a little cold too.
+                let by_tails = self.windows.frees * self.tails.work / self.tails.frees;
+                let chill = (self.windows.work - by_tails).clamp(0.0, by_tails);
+                by_tails - chill * COST_OF_FREES / (1.0 - COST_OF_FREES)
+            }
             false => self.windows.work,
         };
         let expected = 1.0 / (1.0 - load.min(0.9));
