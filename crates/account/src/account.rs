@@ -1,8 +1,8 @@
 //! What a capture holds, set against what it says of itself.
 
 use unspool_capture::{
-    Body, CommandEnd, Description, Frame, Loss, Measure, SampleEvent, StackEnd, StackEnds, Stacks,
-    State, Subject, Target, Totals, Unit, metadata_id, revision1,
+    Body, CommandEnd, Description, Frame, Import, Loss, Measure, SampleEvent, StackEnd, StackEnds,
+    Stacks, State, Subject, Target, Totals, Unit, metadata_id, revision1,
 };
 
 use crate::marked;
@@ -77,6 +77,11 @@ impl Account {
     /// What was followed, if the capture says.
     pub fn target(&self) -> Option<Target> {
         self.description.as_ref()?.target
+    }
+
+    /// The kind of file that it was made from, if another tool has recorded it.
+    pub fn imported(&self) -> Option<Import> {
+        self.description.as_ref()?.imported
     }
 
     /// Whether it has the memory of processes that were running already.
@@ -155,17 +160,18 @@ impl Account {
             Body::Trace(call) => self.add_calls((call.entering && !call.remarks.is_implied).into()),
             Body::Sample(sample) | Body::TaskWait(sample) => {
                 let is_of_task = matches!(frame.body, Body::TaskWait(_));
+                let count = 1 + u64::from(sample.measure.merged);
                 if !self.tally(
                     if is_of_task {
                         Subject::Tasks
                     } else {
                         Subject::Samples
                     },
-                    1,
+                    count,
                 ) {
                     return;
                 }
-                self.ends.add(sample.end);
+                self.ends.add_many(sample.end, count);
                 let weight = self.weigh(sample.measure);
                 let sum = &mut self.weights[usize::from(sample.measure.state.code()).min(2)];
                 *sum = sum.saturating_add(weight);
@@ -226,7 +232,7 @@ impl Account {
     pub fn weigh(&self, measure: Measure) -> u64 {
         match &self.description {
             Some(description) if self.unit != Unit::Samples => description.weight(measure),
-            _ => 1,
+            _ => 1 + u64::from(measure.merged),
         }
     }
 
@@ -240,10 +246,18 @@ impl Account {
     pub fn spelled_out(&self, weight: u64) -> String {
         let number = self.brief(weight);
         match (self.unit, self.event()) {
+            (Unit::Bytes, Some(event)) if self.imported().is_some() => {
+                format!("{number} of {}", event.name)
+            }
             (Unit::Bytes, _) => number,
             _ if self.subject() == Subject::Calls => format!("{number} in traced functions"),
             _ if self.subject() == Subject::Tasks => format!("{number} of waiting in tasks"),
             (Unit::Nanoseconds, _) if self.is_wall() => format!("{number} of wall-clock time"),
+            (Unit::Nanoseconds, Some(event))
+                if self.imported() == Some(Import::Pprof) && event.name != "cpu" =>
+            {
+                format!("{number} of {}", event.name)
+            }
             (Unit::Nanoseconds, _) => format!("{number} of CPU time"),
             (Unit::Events, Some(event)) if event.name != SampleEvent::UNNAMED => {
                 format!("{number} {}", event.name)

@@ -12,6 +12,10 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
     let is_of_blocks = account.subject() == Subject::Allocations
         || account.has_bpf() && account.preloaded() == Some(Subject::Allocations);
     let (message, advice) = match shortfall.lack {
+        Lack::NeedsBpf | Lack::NoAccess if account.imported().is_some() => (
+            format!("perf does not record the frames of {runtime}, so its functions {BY_MAP}"),
+            Some("`unspool record` has them"),
+        ),
         Lack::UnknownVersion => (
             format!("{runtime} is not a version that Unspool knows, so its functions {BY_MAP}"),
             None,

@@ -27,6 +27,16 @@ impl Account {
             None if self.lost() > 0 => all.push(self.lost_samples(self.lost(), "while recording")),
             None => {}
         }
+        let paused = self.totals.iter().map(|it| it.paused).filter(|&it| it > 0);
+        all.extend(paused.map(|it| {
+            Warning::new(
+                Concern::Paused,
+                format!(
+                    "the recording was paused for {}, which its totals leave out",
+                    time(it)
+                ),
+            )
+        }));
         all.extend(self.preload_warnings());
         let is_sampled = self.subject() == Subject::Samples;
         if let Some(description) = self.description.as_ref().filter(|_| is_sampled) {
@@ -180,7 +190,10 @@ impl Account {
     }
 
     fn waiting(&self, description: &Description) -> Option<Warning> {
-        let (on_cpu, elapsed) = (self.cpu_time()?, self.elapsed()?);
+        let (on_cpu, elapsed) = (
+            self.cpu_time()?,
+            self.elapsed()?.saturating_sub(self.totals.as_ref()?.paused),
+        );
         let is_program = description.target == Some(Target::Processes) && !self.is_wall();
         (is_program && elapsed >= SHORTEST_WITH_WAITING && on_cpu < elapsed / 2).then(|| {
             let message = format!(

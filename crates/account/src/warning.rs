@@ -50,6 +50,8 @@ unspool_capture::named_enum! {
         OnlySlowCalls = "only_slow_calls",
         /// Probes saw the allocations of only a part of the time.
         BackedOff = "backed_off",
+        /// The recording was paused for a time.
+        Paused = "paused",
     }
 }
 

@@ -10,6 +10,7 @@ use unspool_perf::bpf_outputs::{self, BpfError, BpfOutputs, Collector};
 use unspool_perf::event_type::{EventType, Nature};
 use unspool_perf::events::{self, Events, OpenError, Request, Stacks, Target};
 use unspool_perf::rate::{self, DEFAULT_FREQUENCY};
+use unspool_perf::sizing;
 
 use crate::probes::Prober;
 use crate::scope::Scope;
@@ -53,7 +54,7 @@ fn request<'a>(settings: &Settings, target: Target<'a>) -> Request<'a> {
         tells_switches: settings.scheduler == Some(true),
         stack_size: settings.stack_size,
         is_lasting: settings.interval.is_some(),
-        tells_cgroups: settings.interval.is_some(),
+        tells_cgroups: settings.interval.is_some() && matches!(target, Target::Everything),
         // The kernel would throttle them if it had lowered its limit far.
         may_quicken: settings.frequency.is_none()
             && settings.period.is_none()
@@ -96,10 +97,12 @@ fn check_target(
             "calls are timed only in a command, or in processes that are named"
         }
         Settings {
+            snapshot: Some(true),
+            ..
+        } if !is_of_processes || is_command => "a snapshot is taken only of running processes",
+        Settings {
             interval: Some(_), ..
-        } if !matches!(target, Target::Everything) => {
-            "only the whole machine is recorded in intervals"
-        }
+        } if is_command => "a command is not recorded in intervals",
         _ => return Ok(()),
     }))
 }
@@ -151,6 +154,38 @@ fn open_samplers(
             opened => return Ok((opened?, stacks)),
         }
     }
+}
+
+/// Threads that sleep need no event. One that runs gets a clock if the kernel allows that.
+fn open_snapshot(request: &Request<'_>, rights: Rights) -> Result<Events, OpenError> {
+    if let Target::Processes { pids, .. } = &request.target
+        && let Some(Err(source)) = pids
+            .first()
+            .map(|it| std::fs::read(format!("/proc/{it}/syscall")))
+        && source.kind() == std::io::ErrorKind::PermissionDenied
+    {
+        return Err(OpenError::NotTraceable);
+    }
+    let mut request = Request {
+        wall: false,
+        is_lasting: true,
+        only_running: true,
+        may_quicken: false,
+        stack_size: Some(sizing::MAX_STACK_SIZE),
+        ..request.clone()
+    };
+    if request.threads().is_empty() {
+        return Ok(Events::none());
+    }
+    // A thread may run only in the kernel.
+    request.kernel = rights.only_uid.is_none();
+    let opened = events::open(&request).or_else(|_| {
+        events::open(&Request {
+            kernel: false,
+            ..request
+        })
+    });
+    Ok(opened.unwrap_or_else(|_| Events::none()))
 }
 
 /// With what a probed call costs.
@@ -213,8 +248,18 @@ impl Plan {
             _ if settings.interval.is_some_and(|it| !INTERVALS.contains(&it)) => {
                 Some("an interval must last from 1 s to 1 h")
             }
-            _ if settings.interval.is_some() && (request.wall || !is_clock) => {
-                Some("only CPU time is recorded in intervals")
+            _ if settings.interval.is_some() && !(is_clock && settings.may_pause()) => {
+                Some("only CPU time and wall-clock time are recorded in intervals")
+            }
+            _ if settings.paused == Some(true) && !settings.may_pause() => Some(
+                "a recording of memory, calls or marks cannot be paused or delayed: select the part with --from and --to when you read it",
+            ),
+            _ if settings.snapshot == Some(true)
+                && !(request.wall && settings.may_pause() && settings.interval.is_none()) =>
+            {
+                Some(
+                    "a snapshot needs wall-clock time, and has no intervals, memory, calls or marks",
+                )
             }
             _ if settings.spans.is_some() && !request.wall => {
                 Some("calls are timed only with wall-clock time")
@@ -304,6 +349,11 @@ impl Plan {
         check_target(settings, &request.target, is_command)?;
         let is_sampled = settings.subject() == Subject::Samples;
         let (events, stacks, probes) = match is_sampled {
+            _ if settings.snapshot == Some(true) => (
+                open_snapshot(&request, rights)?,
+                capture::Stacks::Copy,
+                None,
+            ),
             true => {
                 let (events, stacks) = open_samplers(settings, &mut request, rights, is_attached)?;
                 let probes = load_prober(settings, &events, rights);

@@ -152,6 +152,8 @@ pub enum FileRequest {
     Probes(MappingClaim, Vec<[u64; 3]>),
     /// A file with the [`Usage`] of each of these processes.
     Usages(Vec<i32>),
+    /// If waits are traced in intervals: a new pass over the threads that are waiting.
+    Scan,
 }
 
 /// The values of a process's [counters](unspool_capture::usage::NAMES).
@@ -166,7 +168,12 @@ pub struct Look {
     pub is_running: bool,
     /// Its stack pointer and its instruction, if they may be read. A kernel thread has zeros.
     pub registers: Option<[u64; 2]>,
+    /// The number of the system call that it is in, and the first arguments.
+    pub call: Option<(u32, [u64; 3])>,
+    /// If that waits for a futex: the number that a mutex of glibc's there would have as its owner.
+    pub owner: i32,
     /// The bytes from the stack pointer up.
+    #[serde(with = "serde_bytes")]
     pub stack: Vec<u8>,
 }
 

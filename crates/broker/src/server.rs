@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use unspool_perf::bpf_outputs::Collector;
+use unspool_perf::bpf_outputs::{Collector, Scanner};
 use unspool_perf::tasks;
 
 use crate::budget::RequestBudget;
@@ -52,6 +52,7 @@ pub struct FileServer {
     inspectors: Mutex<Inspectors>,
     /// The BPF program, which gets its deferred probes at the first sign of their runtime.
     pub(crate) collector: OnceLock<Arc<Collector>>,
+    pub(crate) scanner: OnceLock<Scanner>,
     budget: Mutex<RequestBudget>,
     recent_roots: Mutex<RecentRoots>,
     /// The targets' roots, then the machine's, then ours, which a unit's hardening may have changed.
@@ -77,6 +78,7 @@ impl FileServer {
             prober: OnceLock::new(),
             inspectors: Mutex::new(Inspectors::new(inspector)),
             collector: OnceLock::new(),
+            scanner: OnceLock::new(),
             budget: Mutex::new(RequestBudget::new(Instant::now())),
             recent_roots: Mutex::default(),
         })
@@ -159,6 +161,7 @@ impl FileServer {
                 files::debug_file(root, mapping, build_id, link)
             }),
             FileRequest::Vdso32 => vdso32::open(),
+            FileRequest::Scan => self.scanner.get().and_then(|it| it.pass().ok()),
             FileRequest::Cgroups if !matches!(self.gate.scope, Scope::Everything) => None,
             FileRequest::Cgroups => cgroups::list().and_then(|all| as_file(&all)),
             FileRequest::Probes(mapping, sites) => self.probes(mapping, sites),
@@ -284,6 +287,7 @@ fn check_bounds(request: &FileRequest) -> io::Result<()> {
         FileRequest::Looks(threads) => threads.len() <= MAX_LOOKS,
         FileRequest::Vdso32
         | FileRequest::Threads
+        | FileRequest::Scan
         | FileRequest::PerfMap(_)
         | FileRequest::Cgroups => true,
     };

@@ -175,12 +175,12 @@ pub fn decode_names(bytes: &[u8]) -> Result<Vec<FileNames>, Error> {
     Ok(files)
 }
 
-fn push_text(bytes: &mut Vec<u8>, text: &[u8]) {
+pub(crate) fn push_text(bytes: &mut Vec<u8>, text: &[u8]) {
     bytes.extend_from_slice(until_nul(text));
     bytes.push(0);
 }
 
-struct NamesReader<'a>(&'a [u8]);
+pub(crate) struct NamesReader<'a>(pub &'a [u8]);
 
 impl<'a> NamesReader<'a> {
     fn file(&mut self) -> Option<FileNames> {
@@ -203,7 +203,7 @@ impl<'a> NamesReader<'a> {
         })
     }
 
-    fn number(&mut self) -> Option<u64> {
+    pub fn number(&mut self) -> Option<u64> {
         Some(u64::from_le_bytes(self.0.split_off(..8)?.try_into().ok()?))
     }
 
@@ -211,7 +211,7 @@ impl<'a> NamesReader<'a> {
         self.0.split_off(..=until_nul(self.0).len()).map(until_nul)
     }
 
-    fn string(&mut self) -> Option<String> {
+    pub fn string(&mut self) -> Option<String> {
         Some(String::from_utf8_lossy(self.bytes()?).into_owned())
     }
 }

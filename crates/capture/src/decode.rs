@@ -206,6 +206,7 @@ fn measure(frame: Fields<'_>, at: usize) -> Option<Measure> {
         event: trailer.u16(8)?,
         state: State::from_code(trailer.u16(10)?),
         holds_gil: trailer.u16(12)? & 1 != 0,
+        merged: frame.u32(at + 16).unwrap_or(0),
         ..Measure::default()
     })
 }
@@ -229,6 +230,7 @@ fn wait(frame: Fields<'_>, at: usize) -> Option<Measure> {
         futex: frame.u64(details + 8).unwrap_or(0),
         relay: frame.i32(details + 24).zip(frame.u64(details + 16)),
         awaited: awaited.copied().unwrap_or_default(),
+        merged: 0,
         ..measure(frame, at)?
     })
 }

@@ -46,6 +46,21 @@ crate::named_enum! {
     }
 }
 
+crate::named_enum! {
+    /// Another tool's kind of file.
+    #[non_exhaustive]
+    pub enum Import {
+        /// perf's.
+        Perf = "perf": "perf.data",
+        /// pprof's.
+        Pprof = "pprof": "a pprof profile",
+        /// A line for each stack.
+        Folded = "folded": "folded stacks",
+        /// V8's.
+        CpuProfile = "cpuprofile": "a .cpuprofile",
+    }
+}
+
 /// The one description of a recording. The unwinder is started with it, and opens the capture
 /// with it, as [`metadata_id::RECORDING`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,6 +76,8 @@ pub struct Description {
     pub arch: Option<String>,
     /// The nanoseconds from 1970 to the stamp of its frame.
     pub unix_time: Option<u64>,
+    /// The kind of file that it was made from, if another tool has recorded it.
+    pub imported: Option<Import>,
     /// The options, with the frequency and the stack size that were used.
     pub settings: Settings,
     /// What was followed. It is not known of events that a client opened.
@@ -117,6 +134,7 @@ impl Description {
                 "version" => this.version = Some(string(value)),
                 "boot_id" => this.boot_id = Some(string(value)),
                 "arch" => this.arch = Some(string(value)),
+                "imported" => this.imported = Import::from_name(value),
                 "unix_time" => this.unix_time = value.parse().ok(),
                 "target" => this.target = Target::from_name(value),
                 "samples_kernel" => this.samples_kernel = value.parse().ok(),
@@ -156,6 +174,7 @@ impl Description {
         pairs::push(&mut text, "boot_id", string(&self.boot_id));
         pairs::push(&mut text, "arch", string(&self.arch));
         pairs::push(&mut text, "unix_time", self.unix_time);
+        pairs::push(&mut text, "imported", self.imported.map(Import::name));
         for (key, slot) in self.settings.clone().slots() {
             match slot {
                 Slot::Flag(flag) => pairs::push(&mut text, key, *flag),

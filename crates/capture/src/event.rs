@@ -159,6 +159,8 @@ pub struct Measure {
     pub relay: Option<(i32, u64)>,
     /// Whether the thread held CPython's global interpreter lock.
     pub holds_gil: bool,
+    /// If it was running: how many more samples it stands for, in a profile that another tool has added up.
+    pub merged: u32,
 }
 
 impl Measure {

@@ -48,7 +48,7 @@ pub struct Settings {
     pub packed: Option<bool>,
     /// Whether to record each CPU's load and frequency, as Sysprof's counters.
     pub cpu_counters: Option<bool>,
-    /// Milliseconds after which a recording of everything is closed, with its names and totals, and
+    /// Milliseconds after which a recording of CPU or wall-clock time is closed, with its names and totals, and
     /// the next begins in the same stream. Each tells only of the processes that it has samples of.
     pub interval: Option<u32>,
     /// The functions whose calls are timed, one on each line: a name, a pattern, or two USDT probes as
@@ -62,7 +62,16 @@ pub struct Settings {
     pub marks: Option<bool>,
     /// Whether to write a mark for each time that a thread has a CPU, as Sysprof does.
     pub scheduler: Option<bool>,
+    /// Whether to start paused.
+    pub paused: Option<bool>,
+    /// Whether to take only one stack of each thread and task of some running processes, and then end. It needs `wall`.
+    pub snapshot: Option<bool>,
 }
+
+/// What a client writes to a recording's socket to pause it.
+pub const PAUSE: u8 = b'p';
+/// What it writes to have it go on.
+pub const RESUME: u8 = b'r';
 
 /// The place of one option.
 #[doc(hidden)]
@@ -86,6 +95,11 @@ impl Settings {
             (_, Some(true)) => Some(Subject::Calls),
             _ => None,
         }
+    }
+
+    /// Whether it can be paused. Blocks, calls and marks would lose their starts or their ends.
+    pub fn may_pause(&self) -> bool {
+        self.preloaded().is_none() && self.spans.is_none() && self.marks != Some(true)
     }
 
     /// Whether every call, or every allocation, is recorded.
@@ -123,6 +137,8 @@ impl Settings {
             ("slower_than", Slot::Number(&mut self.slower_than)),
             ("marks", Slot::Flag(&mut self.marks)),
             ("scheduler", Slot::Flag(&mut self.scheduler)),
+            ("paused", Slot::Flag(&mut self.paused)),
+            ("snapshot", Slot::Flag(&mut self.snapshot)),
         ]
     }
 }

@@ -47,6 +47,8 @@ pub struct Totals {
     pub cpu_time_margin: u64,
     /// The most nanoseconds for which CPUs that had come online were not yet sampled, in all.
     pub missed_cpu_time: u64,
+    /// The nanoseconds for which it was paused. Its samples, `cpu_time` and `event_count` leave them out.
+    pub paused: u64,
     /// How often the event occurred by the kernel's account, unless it is a clock.
     pub event_count: Option<u64>,
     /// The weight of the lost samples that did not just weigh one period, such as waits.
@@ -120,6 +122,7 @@ impl Totals {
             (&mut self.lost_records, other.lost_records),
             (&mut self.lost_weight, other.lost_weight),
             (&mut self.missed_cpu_time, other.missed_cpu_time),
+            (&mut self.paused, other.paused),
         ] {
             *own = combine(*own, other);
         }
@@ -130,7 +133,7 @@ impl Totals {
         frame.metadata(metadata_id::TOTALS).map(Self::parse)
     }
 
-    fn fields(&mut self) -> [(&'static str, Total<'_>); 21] {
+    fn fields(&mut self) -> [(&'static str, Total<'_>); 22] {
         [
             ("written", Count(&mut self.written)),
             ("lost_in_kernel", Count(&mut self.lost_in_kernel)),
@@ -146,6 +149,7 @@ impl Totals {
             ("lost_in_program", Rare(&mut self.lost_in_program)),
             ("lost_bytes", Rare(&mut self.lost_bytes)),
             ("missed_cpu_time", Rare(&mut self.missed_cpu_time)),
+            ("paused", Rare(&mut self.paused)),
             ("touched_bytes", Known(&mut self.touched_bytes)),
             ("cpu_time", Known(&mut self.cpu_time)),
             ("event_count", Known(&mut self.event_count)),

@@ -115,7 +115,11 @@ impl<W: Write> Writer<W> {
         trailer[14..16].copy_from_slice(&(measure.awaited as u16).to_ne_bytes());
         trailer[16..24].copy_from_slice(&measure.ended_ago.to_ne_bytes());
         let (kind, mut len) = match measure.state {
-            State::Running => (kind::SAMPLE, 16),
+            State::Running if measure.merged == 0 => (kind::SAMPLE, 16),
+            State::Running => {
+                trailer[16..24].copy_from_slice(bytemuck::cast_slice(&[measure.merged, 0]));
+                (kind::SAMPLE, 24)
+            }
             _ => (kind::WAIT, 24),
         };
         let owner = owner.map(|tid| Waker {

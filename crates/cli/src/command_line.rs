@@ -46,7 +46,9 @@ fn join_ids(
     words: Vec<OsString>,
     is_capture: impl Fn(&Path) -> bool,
 ) -> Vec<OsString> {
-    let records = words.get(1).is_some_and(|it| it == "record");
+    let records = words
+        .get(1)
+        .is_some_and(|it| ["record", "top", "stacks"].iter().any(|name| it == name));
     let (mut joined, mut rest) = (Vec::new(), words.into_iter().peekable());
     while let Some(word) = rest.next() {
         let text = word.to_str().unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::str::Utf8Chunk;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -51,8 +52,8 @@ impl DumpArgs {
         self.input.start_reader(Default::default(), None)?.finish()
     }
 
-    pub fn read(self, file_broker: &FileBroker) -> anyhow::Result<()> {
-        let (capture, _) = self.input.open(file_broker)?;
+    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        let (capture, _) = self.input.open(None, file_broker)?;
         let header = capture.header();
         let fields = json!({
             "type": "header",

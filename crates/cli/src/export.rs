@@ -26,6 +26,7 @@ Examples:
   unspool export -o flame.svg                    a flame graph, for a browser
   unspool export -o profile.json                 for profiler.firefox.com
   unspool export -o cpu.pprof                    for `go tool pprof`
+  unspool export -o app.cpuprofile               for VS Code and Chrome
   unspool export -o small.syscap.zst             the same capture, compressed
   unspool export --format folded build.syscap    one line for each stack
   unspool export --versus-typical -o slow.svg    slow calls against typical ones, after record --span
@@ -84,6 +85,8 @@ enum FormatName {
     Firefox,
     /// pprof's format, with lines and inlined functions (.pprof, .pb)
     Pprof,
+    /// V8's format, for VS Code and Chrome (.cpuprofile)
+    Cpuprofile,
     /// The capture itself, with every event, plain or compressed (.syscap, .syscap.zst, .syscap.gz)
     Syscap,
 }
@@ -112,7 +115,8 @@ impl ExportArgs {
             bail!("the output is the capture itself; give -o another name");
         }
         let mut target = ExportFile::new(output, self.force);
-        (target.is_capture, target.keeps_older) = (format.is_none(), format.is_none());
+        (target.capture_mode, target.keeps_older) =
+            (format.is_none().then_some(PRIVATE), format.is_none());
         target
             .check()?
             .serve(&self.capture.start_reader()?, Reader::finish)
@@ -122,8 +126,8 @@ impl ExportArgs {
         (self.output()).map_or("cannot write the output".into(), cannot_write)
     }
 
-    fn convert(&self, file_broker: &FileBroker) -> anyhow::Result<()> {
-        let (capture, _) = self.capture.input.open(file_broker)?;
+    fn convert(&self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        let (capture, _) = self.capture.open(file_broker)?;
         let ending = Some(capture.frames().ending()).filter(|it| *it != Ending::Complete);
         ending.into_iter().for_each(terminal::warning);
         let codec = self.output().and_then(Codec::for_path);
@@ -200,6 +204,7 @@ impl ExportArgs {
             (None, _, Some(path)) if names_capture(path) => return Ok(None),
             (Some(FormatName::Svg), ..) => Syntax::Svg,
             (Some(FormatName::Firefox), ..) => Syntax::Firefox,
+            (Some(FormatName::Cpuprofile), ..) => Syntax::CpuProfile,
             (Some(FormatName::Pprof), ..) => Syntax::Pprof,
             (Some(FormatName::Folded), ..) | (_, Some(Syntax::Folded { .. }), _) | (.., None) => {
                 Syntax::Folded { label_cut_off }
@@ -260,7 +265,8 @@ pub struct ExportFile<'a> {
     pub is_forced: bool,
     /// Whether the export that is there is kept as `FILE.old`.
     pub keeps_older: bool,
-    pub is_capture: bool,
+    /// If it is a capture: who may read it.
+    pub capture_mode: Option<u32>,
 }
 
 impl<'a> ExportFile<'a> {
@@ -269,16 +275,16 @@ impl<'a> ExportFile<'a> {
             path,
             is_forced,
             keeps_older: false,
-            is_capture: false,
+            capture_mode: None,
         }
     }
 
     /// One that quotes what not everyone may read `is_private`.
     fn draft(self, is_private: bool) -> anyhow::Result<Draft> {
         let mode = if is_private { PRIVATE } else { 0o666 };
-        let contents = match self.is_capture {
-            true => Contents::Export(PRIVATE, is_capture),
-            false => Contents::Export(mode, |it| Format::is_export(it)),
+        let contents = match self.capture_mode {
+            Some(mode) => Contents::Export(mode, is_capture),
+            None => Contents::Export(mode, |it| Format::is_export(it)),
         };
         Ok(Draft::new(self.path, contents, self.is_forced)?)
     }

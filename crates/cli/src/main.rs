@@ -11,6 +11,7 @@ mod exit;
 mod export;
 mod job_control;
 mod json;
+mod lsp;
 mod manual;
 mod moment;
 mod page;
@@ -20,8 +21,11 @@ mod report;
 mod rescuer;
 mod sampling;
 mod selection;
+mod share;
 mod signals;
+mod stacks;
 mod terminal;
+mod top;
 mod units;
 mod values;
 mod view;
@@ -34,17 +38,16 @@ use std::sync::Arc;
 use clap::{CommandFactory, Parser, Subcommand};
 use unspool_reader::FileBroker;
 
-const AFTER_HELP: &str = "\
-Examples:
-  unspool record -- ./my-program --its-flag    profile a command
-  unspool report                               list its hottest functions
-  unspool view                                 explore it in a browser
-  unspool annotate parse                       see a function's hot lines
-  unspool diff --run ./old ./new               see what a change has done
-  unspool export -o flame.svg                  draw its flame graph
-  unspool watch --dir profiles                 keep the machine's last hour
-  unspool doctor                               see what this machine allows
+const ABOUT: &str = "A profiler with whole call stacks, also for programs without frame pointers";
 
+const QUESTIONS: &str = "\
+What is it doing now?      unspool stacks PID, or unspool top
+Where does the time go?    unspool record -- ./app, then unspool report or unspool view
+Why was this call slow?    unspool record --span handle -p PID
+What leaks?                unspool record --memory -p PID -d 1m
+Did my change help?        unspool diff --run ./old ./new";
+
+const EXIT_CODES: &str = "\
 Exit codes:
   0    success, or the reader of the output went away
   1    failure, or `diff --fail-above` can give no verdict
@@ -56,9 +59,8 @@ Exit codes:
 
 Set NO_COLOR to turn colours off.";
 
-/// A profiler with whole call stacks, also for programs without frame pointers
 #[derive(Parser)]
-#[command(name = "unspool", version, after_help = AFTER_HELP)]
+#[command(name = "unspool", version, about = format!("{ABOUT}\n\n{QUESTIONS}"), after_help = "`unspool COMMAND --help` has its flags and examples.", after_long_help = EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -66,13 +68,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Stacks(stacks::StacksArgs),
+    Top(top::TopArgs),
     Record(record::RecordArgs),
-    Watch(watch::WatchArgs),
     Report(report::ReportArgs),
     View(view::ViewArgs),
     Annotate(annotate::AnnotateArgs),
     Diff(diff::DiffArgs),
     Export(export::ExportArgs),
+    Share(share::ShareArgs),
+    Lsp(lsp::LspArgs),
+    Watch(watch::WatchArgs),
     Dump(dump::DumpArgs),
     Doctor(doctor::DoctorArgs),
     Agent(agent::AgentArgs),
@@ -93,6 +99,10 @@ fn read(job: Vec<OsString>, file_broker: &Arc<FileBroker>) -> anyhow::Result<()>
         Command::Diff(arguments) => arguments.read(file_broker),
         Command::Watch(arguments) => arguments.read(file_broker),
         Command::Dump(arguments) => arguments.read(file_broker),
+        Command::Stacks(arguments) => arguments.read(file_broker),
+        Command::Top(arguments) => arguments.read(file_broker),
+        Command::Share(arguments) => arguments.read(file_broker),
+        Command::Lsp(arguments) => arguments.read(file_broker),
         _ => anyhow::bail!("that is no job for a reader"),
     }
 }
@@ -102,6 +112,7 @@ fn main() -> ExitCode {
     FileBroker::serve_if_reader(read);
     job_control::serve_if_waker();
     rescuer::serve_if_rescuer();
+    top::serve_if_restorer();
     let typed = command_line::parse::<Cli>(command_line::words(Cli::command));
     exit::after(match typed.unwrap_or_else(|error| error.exit()).command {
         Command::Record(arguments) => return arguments.run(),
@@ -115,6 +126,10 @@ fn main() -> ExitCode {
         Command::View(arguments) => arguments.run(),
         Command::Annotate(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run(),
+        Command::Stacks(arguments) => arguments.run(),
+        Command::Top(arguments) => arguments.run(),
+        Command::Share(arguments) => arguments.run(),
+        Command::Lsp(arguments) => arguments.run(),
         Command::Doctor(arguments) => arguments.run(),
         Command::Completions(arguments) => arguments.run(Cli::command()),
         Command::Man(arguments) => arguments.run(Cli::command()),

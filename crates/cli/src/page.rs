@@ -14,7 +14,7 @@ pub fn of(
     with_source: bool,
     file_broker: &Arc<FileBroker>,
 ) -> anyhow::Result<(Page, Profile)> {
-    let (capture, period) = arguments.input.open(file_broker)?;
+    let (capture, period) = arguments.open(file_broker)?;
     let (selection, mut page) = (&mut arguments.selection, Page::new(with_source));
     selection.keeps_all_blocks = true;
     let profile = selection.load(&capture, period, file_broker)?;

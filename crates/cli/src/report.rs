@@ -2,7 +2,7 @@
 
 pub mod answers;
 mod counters;
-mod holders;
+pub mod holders;
 mod json;
 mod memory;
 mod path;
@@ -132,10 +132,8 @@ impl ReportArgs {
 
     pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
         self.capture.selection.only_sums = true;
-        let (selection, (capture, period)) = (
-            &self.capture.selection,
-            self.capture.input.open(file_broker)?,
-        );
+        let (selection, (capture, period)) =
+            (&self.capture.selection, self.capture.open(file_broker)?);
         let profile = selection.load(&capture, period, file_broker)?;
         let has_places = !(self.top_down
             || self.bottom_up

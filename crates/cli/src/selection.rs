@@ -25,9 +25,8 @@ const MAX_WARNINGS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct CapturePath {
-    /// The capture, from Unspool or Sysprof, plain or in zstd or gzip, or a folder of `unspool watch`; - is standard input
-    #[arg(default_value = DEFAULT_CAPTURE)]
-    file: PathBuf,
+    /// A capture, a folder of `unspool watch`, perf.data, pprof, folded stacks or a .cpuprofile; - is standard input [default: capture.syscap, or else perf.data]
+    file: Option<PathBuf>,
 
     /// The capture, as perf names it
     #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
@@ -82,6 +81,10 @@ pub struct Selection {
     #[arg(long, value_name = "KIND")]
     subject: Option<SubjectName>,
 
+    /// Which event to show of a perf.data, or which type of sample of a pprof profile
+    #[arg(short, long, value_name = "NAME")]
+    pub event: Option<String>,
+
     /// Of a recording with --memory, which allocations to show [default: allocated]
     #[arg(long, value_name = "WHICH")]
     measure: Option<MeasureName>,
@@ -124,7 +127,7 @@ pub struct Selection {
 
     /// Also look in this folder for programs, debug files and source; may be repeated
     #[arg(long, value_name = "DIR", help_heading = "Names")]
-    debug_dir: Vec<PathBuf>,
+    pub debug_dir: Vec<PathBuf>,
 
     /// Do not ask the servers in DEBUGINFOD_URLS for debug files
     #[arg(long, help_heading = "Names")]
@@ -164,7 +167,7 @@ enum MeasureName {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum FramesName {
+pub enum FramesName {
     /// The language's and the native ones, without the plumbing of an interpreter, or of new and Vec
     Mixed,
     /// Only the language's
@@ -173,6 +176,17 @@ enum FramesName {
     Native,
     /// Every frame
     All,
+}
+
+impl From<FramesName> for View {
+    fn from(name: FramesName) -> Self {
+        match name {
+            FramesName::Mixed => Self::Mixed,
+            FramesName::Language => Self::Language,
+            FramesName::Native => Self::Native,
+            FramesName::All => Self::All,
+        }
+    }
 }
 
 fn is_export(path: &Path) -> bool {
@@ -185,14 +199,24 @@ pub fn debuginfod() -> Option<Debuginfod> {
 
 impl CapturePath {
     pub fn path(&self) -> &Path {
-        self.input.as_ref().unwrap_or(&self.file)
+        let usual = || {
+            [DEFAULT_CAPTURE, "perf.data"]
+                .map(Path::new)
+                .into_iter()
+                .find(|it| it.exists())
+        };
+        self.input
+            .as_deref()
+            .or(self.file.as_deref())
+            .or_else(usual)
+            .unwrap_or(Path::new(DEFAULT_CAPTURE))
     }
 
     fn cannot_read(&self) -> String {
         format!("cannot read {}", self.path().display())
     }
 
-    fn file(&self, period: Period) -> anyhow::Result<File> {
+    pub fn file(&self, period: Period) -> anyhow::Result<File> {
         let path = self.path();
         match path.to_str() {
             Some("-") if io::stdin().is_terminal() => {
@@ -200,12 +224,8 @@ impl CapturePath {
             }
             Some("-") => Ok(io::stdin().as_fd().try_clone_to_owned()?.into()),
             Some(DEFAULT_CAPTURE) if matches!(path.try_exists(), Ok(false)) => {
-                let aside = match Path::new("perf.data").exists() {
-                    true => ", and perf.data is for `perf report`",
-                    false => "",
-                };
                 bail!(
-                    "there is no {DEFAULT_CAPTURE} here{aside}; name a capture, or make one with `unspool record`"
+                    "there is no {DEFAULT_CAPTURE} here; name a capture, or make one with `unspool record`"
                 )
             }
             _ if path.extension().is_some_and(|it| it == "html") && is_export(path) => {
@@ -228,8 +248,12 @@ impl CapturePath {
     }
 
     /// The capture, in the reader.
-    pub fn open(&self, file_broker: &FileBroker) -> anyhow::Result<(Capture, Period)> {
-        (file_broker.next_capture(terminal::warn)).with_context(|| self.cannot_read())
+    pub fn open(
+        &self,
+        event: Option<&str>,
+        file_broker: &Arc<FileBroker>,
+    ) -> anyhow::Result<(Capture, Period)> {
+        (file_broker.next_capture(event, terminal::warn)).with_context(|| self.cannot_read())
     }
 }
 
@@ -240,9 +264,15 @@ impl CaptureArgs {
         self.input.start_reader(period.check()?, servers)
     }
 
+    /// The capture, in the reader.
+    pub fn open(&self, file_broker: &Arc<FileBroker>) -> anyhow::Result<(Capture, Period)> {
+        self.input
+            .open(self.selection.event.as_deref(), file_broker)
+    }
+
     /// Loads the profile in the reader.
     pub fn load(&self, file_broker: &Arc<FileBroker>) -> anyhow::Result<Profile> {
-        let (capture, period) = self.input.open(file_broker)?;
+        let (capture, period) = self.open(file_broker)?;
         self.selection.load(&capture, period, file_broker)
     }
 
@@ -251,7 +281,7 @@ impl CaptureArgs {
         &self,
         file_broker: &Arc<FileBroker>,
     ) -> anyhow::Result<(Profile, Option<Profile>)> {
-        let (capture, period) = self.input.open(file_broker)?;
+        let (capture, period) = self.open(file_broker)?;
         let profile = self.selection.load(&capture, period, file_broker)?;
         let whole = self
             .selection
@@ -392,12 +422,7 @@ impl Selection {
         };
         let mut profile =
             Profile::load(capture, filter, &options).context("cannot read the capture")?;
-        profile.show(match self.frames {
-            FramesName::Mixed => View::Mixed,
-            FramesName::Language => View::Language,
-            FramesName::Native => View::Native,
-            FramesName::All => View::All,
-        })?;
+        profile.show(self.frames.into())?;
         if self.fold_recursion {
             profile.fold_recursion()?;
         }

@@ -2,6 +2,7 @@
 //!
 //! While a command runs they are the command's: the recording ends when the command does, so a
 //! program that handles Ctrl-C is recorded to its end. Without a command they end the recording.
+//! The first two real-time signals are always ours: they pause it, and make it go on.
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use nix::libc::SI_KERNEL;
+use nix::libc::{SI_KERNEL, SIGRTMIN};
 use nix::sys::signal::Signal::{self, *};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -18,7 +19,7 @@ use unspool_client::Handle;
 use unspool_perf::Status;
 use unspool_sys::child::{act_by_default, ignore_signals};
 
-use crate::job_control;
+use crate::{job_control, terminal};
 
 const ENDING: [Signal; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 /// Caught whatever their action was. An ignored SIGCHLD discards the command's exit status, and
@@ -59,13 +60,21 @@ impl Relay {
         around_suspend: impl Fn(&dyn Fn()) + Send + 'static,
     ) -> anyhow::Result<Arc<Self>> {
         let caught = ENDING.into_iter().chain(DISARMED).chain([SIGTSTP]);
-        let signals = SignalsInfo::<WithRawSiginfo>::new(caught.map(|signal| signal as i32));
+        let turns = [SIGRTMIN(), SIGRTMIN() + 1];
+        let signals =
+            SignalsInfo::<WithRawSiginfo>::new(caught.map(|signal| signal as i32).chain(turns));
         let mut signals = signals.context("cannot handle signals")?;
         let relay = Arc::new(Self::default());
         let shared = relay.clone();
         thread::Builder::new().spawn(move || {
             for info in signals.forever() {
                 let Ok(signal) = Signal::try_from(info.si_signo) else {
+                    let turned = if info.si_signo == turns[0] {
+                        handle.pause()
+                    } else {
+                        handle.resume()
+                    };
+                    turned.unwrap_or_else(terminal::warning);
                     continue;
                 };
                 let from_terminal = info.si_code == SI_KERNEL;

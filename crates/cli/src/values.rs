@@ -8,6 +8,9 @@ use std::time::Duration;
 /// The capture that `record` writes, and the other subcommands read, unless told otherwise.
 pub const DEFAULT_CAPTURE: &str = "unspool.syscap";
 
+/// clap would take a `Vec` in a `Vec` for several values of one flag.
+pub type Pids = Vec<u32>;
+
 const POWERS: [&str; 5] = ["", "k", "m", "g", "t"];
 
 /// Whether the digits are in threes after the first `mark`, as in `1,000,000`.

@@ -2,25 +2,50 @@
 
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Poll, Waker};
 
+use nix::sys::socket::{MsgFlags, send};
+use unspool_capture::{PAUSE, RESUME};
+
 use crate::Error;
 
-/// Stops a recording, or signals its command, from any thread.
+/// Stops or pauses a recording, or signals its command, from any thread.
 #[derive(Clone, Debug)]
 pub struct Handle(Arc<Mutex<HandleState>>);
 
 #[derive(Debug, Default)]
 struct HandleState {
     stopped: bool,
+    /// Whether it was to be paused, when that was last said before its start.
+    pauses: Option<bool>,
+    cannot_pause: bool,
     /// A start that is waiting for the daemon.
     waiting: Option<Waker>,
     capture: Weak<UnixStream>,
     /// The command's pidfd.
     command: Weak<OwnedFd>,
+}
+
+impl HandleState {
+    fn order(&mut self, pauses: bool) -> io::Result<()> {
+        if self.cannot_pause {
+            return Err(io::Error::other(
+                "a recording of memory, calls or marks cannot be paused",
+            ));
+        }
+        self.pauses = Some(pauses);
+        if let Some(capture) = self.capture.upgrade().filter(|_| !self.stopped) {
+            send(
+                capture.as_raw_fd(),
+                &[if pauses { PAUSE } else { RESUME }],
+                MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT,
+            )?;
+        }
+        Ok(())
+    }
 }
 
 impl Handle {
@@ -46,6 +71,18 @@ impl Handle {
         if let Some(waiting) = state.waiting.take() {
             waiting.wake();
         }
+    }
+
+    /// Leaves all that happens out of the recording, until [`resume`](Self::resume). The command runs on.
+    ///
+    /// It fails for a recording of memory, calls or marks.
+    pub fn pause(&self) -> io::Result<()> {
+        self.state().order(true)
+    }
+
+    /// Ends a pause, also one that the recording has started with.
+    pub fn resume(&self) -> io::Result<()> {
+        self.state().order(false)
     }
 
     /// Sends the command a signal. Signal 0 only checks that there is a command to send one to.
@@ -84,6 +121,7 @@ impl Handle {
         &self,
         capture: &Arc<UnixStream>,
         command: Option<&Arc<OwnedFd>>,
+        may_pause: bool,
     ) -> Result<(), Error> {
         let mut state = self.state();
         if state.stopped {
@@ -91,6 +129,8 @@ impl Handle {
         }
         state.capture = Arc::downgrade(capture);
         state.command = command.map(Arc::downgrade).unwrap_or_default();
+        state.cannot_pause = !may_pause;
+        let _ = state.pauses.map(|it| state.order(it));
         Ok(())
     }
 }

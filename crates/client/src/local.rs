@@ -60,7 +60,9 @@ fn explain(cause: &OpenError, request: &Commission) -> Error {
             let remedy = remedy(request, paranoid, nix::unistd::geteuid().is_root());
             Error::new(ErrorKind::Denied, format!("{cause}: {remedy}"))
         }
-        OpenError::Bpf(BpfError::Denied) | OpenError::EventType(EventTypeError::Refused { .. }) => {
+        OpenError::NotTraceable
+        | OpenError::Bpf(BpfError::Denied)
+        | OpenError::EventType(EventTypeError::Refused { .. }) => {
             Error::new(ErrorKind::Denied, cause)
         }
         _ if cause.is_of_request() => Error::new(ErrorKind::InvalidRequest, cause),

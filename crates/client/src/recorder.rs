@@ -9,6 +9,7 @@ use unspool_capture::{Codec, Settings};
 
 use crate::command::Held;
 use crate::draft::{Contents, Draft};
+use crate::recording::Schedule;
 use crate::request::{Commission, OpenTarget};
 use crate::stream::{Inflow, Route};
 use crate::{Error, ErrorKind, Handle, Recording, daemon, local, preload, spans};
@@ -28,7 +29,7 @@ pub struct Recorder {
     subject: NamedTarget,
     command: Option<Command>,
     settings: Settings,
-    duration: Option<Duration>,
+    schedule: Schedule,
     output: Option<PathBuf>,
     is_compressed: bool,
     route: Route,
@@ -49,7 +50,7 @@ impl Recorder {
             subject,
             command: None,
             settings: Settings::default(),
-            duration: None,
+            schedule: Schedule::default(),
             output: None,
             is_compressed: false,
             route: Route::Auto,
@@ -172,7 +173,7 @@ impl Recorder {
         self
     }
 
-    /// Has a recording of everything come in intervals, as `unspool watch` reads it.
+    /// Has a recording come in intervals, as `unspool watch` and `unspool top` read it.
     #[doc(hidden)]
     pub fn interval(mut self, length: Duration) -> Self {
         self.settings.interval = Some(length.as_millis().try_into().unwrap_or(u32::MAX));
@@ -210,9 +211,28 @@ impl Recorder {
         self
     }
 
+    /// Starts paused, until [`Handle::resume`].
+    pub fn paused(mut self, wanted: bool) -> Self {
+        self.settings.paused = wanted.then_some(true);
+        self
+    }
+
+    /// Starts paused, and goes on after this long. The [`duration`](Self::duration) counts from then.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.schedule.delay = Some(delay);
+        self.paused(true)
+    }
+
+    /// Takes only one stack of each thread and task of running processes, and then ends by itself.
+    #[doc(hidden)]
+    pub fn snapshot(mut self) -> Self {
+        self.settings.snapshot = Some(true);
+        self.wall(true)
+    }
+
     /// Ends the recording after this long at the latest. A command runs on.
     pub fn duration(mut self, duration: Duration) -> Self {
-        self.duration = Some(duration);
+        self.schedule.duration = Some(duration);
         self
     }
 
@@ -300,16 +320,21 @@ impl Recorder {
         let mut stream = self.connect(&request)?;
         output.iter().try_for_each(|it| it.0.empty())?;
         let pidfd = held.as_ref().map(|held| &held.process.pidfd);
-        self.handle.attach(&stream.socket, pidfd)?;
+        self.handle
+            .attach(&stream.socket, pidfd, self.settings.may_pause())?;
         let command = held.map(Held::release).transpose()?;
         let watched = match &command {
             Some(command) => vec![command.pidfd.clone()],
             None => Vec::from_iter(request.target.named().iter().map(|it| it.pidfd.clone())),
         };
         stream.arena = request.arena;
-        let (handle, duration) = (self.handle, self.duration);
         Ok(Recording::new(
-            stream, output, command, watched, handle, duration,
+            stream,
+            output,
+            command,
+            watched,
+            self.handle,
+            self.schedule,
         ))
     }
 

@@ -34,6 +34,13 @@ pub enum Event<'a> {
     CommandEnded(ExitStatus),
 }
 
+/// How long a recording starts paused, and how long it lasts after that.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Schedule {
+    pub delay: Option<Duration>,
+    pub duration: Option<Duration>,
+}
+
 /// A recording that has started. Call [`run`](Self::run) soon: unread samples are dropped.
 ///
 /// Dropping it abandons the recording. As with [`Child`], the command runs on.
@@ -49,7 +56,9 @@ pub struct Recording {
     watched: Vec<Arc<OwnedFd>>,
     handle: Handle,
     began: Instant,
-    duration: Option<Duration>,
+    /// Until it has come.
+    resume_at: Option<Duration>,
+    stop_at: Duration,
     progress_interval: Duration,
 }
 
@@ -60,7 +69,7 @@ impl Recording {
         command: Option<RunningCommand>,
         watched: Vec<Arc<OwnedFd>>,
         handle: Handle,
-        duration: Option<Duration>,
+        Schedule { delay, duration }: Schedule,
     ) -> Self {
         let (draft, file) = output.unzip();
         let output = draft.as_ref().map(|it| it.path.clone()).zip(file);
@@ -73,7 +82,10 @@ impl Recording {
             watched,
             handle,
             began: Instant::now(),
-            duration,
+            resume_at: delay,
+            stop_at: duration
+                .unwrap_or(Duration::MAX)
+                .saturating_add(delay.unwrap_or_default()),
             progress_interval: PROGRESS_INTERVAL,
         }
     }
@@ -189,19 +201,23 @@ impl Recording {
         read
     }
 
-    /// Advances the clock until the stop, stops when the time is up, and says how long is left.
+    /// Advances the clock until the stop, does what is due, and says how long it is until the next thing.
     fn keep_time(&mut self) -> Duration {
         if self.handle.is_stopped() || self.statistics().totals().is_some() {
             return Duration::MAX;
         }
         let elapsed = self.began.elapsed();
         self.intake.set_elapsed(elapsed);
-        let duration = self.duration.unwrap_or(Duration::MAX);
-        let left = duration.saturating_sub(elapsed);
-        if left.is_zero() {
+        if self.resume_at.take_if(|it| *it <= elapsed).is_some() {
+            // This fails only if the unwinder has ended, which the stream tells.
+            let _ = self.handle.resume();
+        }
+        if elapsed >= self.stop_at {
             self.handle.stop();
         }
-        left
+        self.resume_at
+            .unwrap_or(self.stop_at)
+            .saturating_sub(elapsed)
     }
 
     /// Waits for data or for the end of a watched process, and says whether there is data.

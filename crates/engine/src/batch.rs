@@ -20,7 +20,7 @@ enum Delay {
     Need(Want, Task, u64),
 }
 
-fn stamp(entry: &TimedRecord<'_>, pid: i32) -> Stamp {
+pub(crate) fn stamp(entry: &TimedRecord<'_>, pid: i32) -> Stamp {
     Stamp {
         time: entry.time as i64,
         cpu: entry.cpu as i16,
@@ -29,7 +29,7 @@ fn stamp(entry: &TimedRecord<'_>, pid: i32) -> Stamp {
 }
 
 /// What a record that is no sample tells the process table.
-fn task_event<'a>(entry: &'a TimedRecord<'a>) -> Option<Event<'a>> {
+pub(crate) fn task_event<'a>(entry: &'a TimedRecord<'a>) -> Option<Event<'a>> {
     let (subject, kind) = match entry.record {
         Record::Map(ref map) => (map.task, EventKind::Map(map)),
         Record::Comm {

@@ -101,7 +101,8 @@ impl Context {
     }
 
     /// Sleeps until there is enough to read, or a reason to end, and no longer than until `latest`.
-    pub fn sleep(&mut self, latest: u64) {
+    /// Says whether the recording is to be paused from now on, if the client has said.
+    pub fn sleep(&mut self, latest: u64) -> Option<bool> {
         let (now, has_samples) = (time::now(), self.pipeline.sinks.accounts.totals.written > 0);
         let sleep = self.pace.next_sleep(now, has_samples);
         let mut wake_at = latest.min(now + u64::from(sleep.milliseconds) * 1_000_000);
@@ -120,10 +121,11 @@ impl Context {
             waking.ending.into_iter().for_each(|it| self.end(it));
             // A reader that has made room is no reason to read the rings early.
             if !waking.is_only_room || timeout.is_zero() {
-                break;
+                return waking.pauses;
             }
             self.send();
         }
+        None
     }
 
     /// Has the CPUs that have come online sampled.

@@ -130,6 +130,10 @@ impl Engine {
         self.cx.pipeline.awaits_exec
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.cx.pipeline.pauses.is_on()
+    }
+
     pub fn totals(&mut self) -> &mut Totals {
         &mut self.cx.pipeline.sinks.accounts.totals
     }

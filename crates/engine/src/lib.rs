@@ -17,6 +17,7 @@ mod host;
 mod lifecycle;
 mod naming;
 mod need;
+mod pauses;
 mod pipeline;
 mod processes;
 mod program;
@@ -29,7 +30,7 @@ mod unwinder;
 
 pub use error::Error;
 pub use host::{EndCause, Host, Job, Offline, Opener, Progress, Resource, Waking};
-pub use lifecycle::{Lifecycle, Setup};
+pub use lifecycle::{Lifecycle, Replay, Setup};
 pub use program::{Confinement, confine, main};
 pub use rings::EventSet;
 pub use sinks::KernelSymbols;

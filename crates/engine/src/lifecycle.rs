@@ -1,5 +1,7 @@
 //! The life of a recording: batches, intervals and the end. A plain recording has one interval.
 
+mod replay;
+
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use crate::fetch::Fetcher;
 use crate::files::{Files, Key, Opened, Retention};
 use crate::host::{EndCause, Host};
 use crate::naming::{Namer, name_ended_jits, name_running_jits};
+use crate::pauses::{MAX_PAUSES, Pauses};
 use crate::pipeline::Pipeline;
 use crate::processes::ProcessTable;
 use crate::rings::{EventSet, Pace, Rings};
@@ -27,6 +30,7 @@ use crate::sinks::{
 use crate::sources::{self, Inputs, Source};
 use crate::time::{self, SECOND};
 use crate::unwinder::Unwinder;
+pub use replay::Replay;
 
 /// Each takes a moment, during which records wait.
 const MAX_RETIRED_PER_SWEEP: usize = 512;
@@ -59,6 +63,8 @@ pub struct Setup {
     pub vdso: Option<File>,
     /// The machine's `/proc/mounts`.
     pub mounts: Option<Vec<u8>>,
+    /// For a [`Replay`]: how many nanoseconds ago its records began.
+    pub age: u64,
 }
 
 /// One recording, from its first batch to its totals.
@@ -71,6 +77,7 @@ pub struct Lifecycle {
     interval: u64,
     due: u64,
     last_sweep: u64,
+    age: u64,
 }
 
 /// What suits a recording's length.
@@ -154,6 +161,7 @@ impl Lifecycle {
                 unwinder: Unwinder::new(most_frames, hints.clone(), may_poll),
                 sinks: Sinks::new(out, habits.tasks, hits, SpanSink::of(&description)),
                 awaits_exec: setup.awaits_exec,
+                pauses: Pauses::default(),
             },
             rings: Rings::new(merger, setup.events, hints, &description, now),
             host,
@@ -172,8 +180,12 @@ impl Lifecycle {
             interval: interval.unwrap_or(u64::MAX),
             due: interval.map_or(u64::MAX, |it| now + it),
             last_sweep: now,
+            age: setup.age,
         };
         this.write_description(now);
+        if this.description.settings.paused == Some(true) {
+            this.engine.cx.pipeline.pauses.turn(now);
+        }
         let Sinks { out, tasks, .. } = &mut this.engine.cx.pipeline.sinks;
         if let Some(mounts) = setup.mounts.filter(|_| tasks.wants_details()) {
             out.write(|writer| writer.file(Stamp::at(now as i64), "/proc/mounts", &mounts));
@@ -222,7 +234,9 @@ impl Lifecycle {
             if self.engine.now() >= self.due {
                 self.next_interval(self.engine.now());
             }
-            self.engine.cx.sleep(latest.min(self.due));
+            if let Some(pauses) = self.engine.cx.sleep(latest.min(self.due)) {
+                self.set_paused(pauses);
+            }
         }
         let end_time = self.finish();
         let cx = &mut self.engine.cx;
@@ -235,8 +249,22 @@ impl Lifecycle {
         }
     }
 
+    fn set_paused(&mut self, pauses: bool) {
+        if pauses == self.engine.is_paused() || !self.description.settings.may_pause() {
+            return;
+        } else if pauses && self.engine.cx.pipeline.pauses.count() >= MAX_PAUSES {
+            return self.engine.cx.end(EndCause::Finish(Some(format!(
+                "it was paused more than {MAX_PAUSES} times, which is the limit"
+            ))));
+        }
+        self.sources
+            .iter_mut()
+            .for_each(|it| it.turn(&mut self.engine));
+        self.engine.cx.pipeline.pauses.turn(time::now());
+    }
+
     fn write_description(&mut self, time: u64) {
-        self.description.unix_time = Some(time::unix_time(time));
+        self.description.unix_time = Some(time::unix_time(time).saturating_sub(self.age));
         let mut description = self.description.clone();
         description.settings.span_files = None;
         let out = &mut self.engine.cx.pipeline.sinks.out;
@@ -293,6 +321,7 @@ impl Lifecycle {
             .iter_mut()
             .for_each(|it| it.account(&mut self.engine));
         let (Engine { cx, fetcher }, stamp) = (&mut self.engine, Stamp::at(time as i64));
+        cx.pipeline.sinks.accounts.totals.paused = cx.pipeline.pauses.total(time);
         cx.rings
             .account(&mut cx.pipeline.sinks.accounts.totals, is_last);
         cx.send();
@@ -323,6 +352,9 @@ impl Lifecycle {
 
     /// The events run on, so what comes meanwhile is the next one's. That tells of everything anew.
     fn next_interval(&mut self, time: u64) {
+        self.sources
+            .iter_mut()
+            .for_each(|it| it.cut(&mut self.engine, time));
         self.end_interval(time, false);
         let Pipeline {
             table,

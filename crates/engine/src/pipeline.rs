@@ -7,6 +7,7 @@ use unspool_unwind::Shape;
 use crate::event::{Event, EventKind, RawStack, SampleValue};
 use crate::files::Files;
 use crate::need::Want;
+use crate::pauses::Pauses;
 use crate::processes::{Life, ProcessTable};
 use crate::sinks::{Sampled, Sinks};
 use crate::unwinder::Unwinder;
@@ -18,6 +19,7 @@ pub(crate) struct Pipeline {
     pub sinks: Sinks,
     /// Whether samples are still those of the program that is to start the target.
     pub awaits_exec: bool,
+    pub pauses: Pauses,
 }
 
 impl Pipeline {
@@ -28,6 +30,9 @@ impl Pipeline {
         match &event.kind {
             EventKind::Plain(plain) => self.sinks.plain(event.stamp, event.tid, *plain),
             EventKind::Sample(..) if self.awaits_exec => {}
+            EventKind::Sample(value, raw) if self.pauses.count() > 0 => {
+                self.sample_between_pauses(event, value, raw, gives_up)?
+            }
             EventKind::Sample(value, raw) => {
                 self.sample(event.stamp, event.tid, value, raw, gives_up)?
             }
@@ -56,6 +61,26 @@ impl Pipeline {
             EventKind::Sample(..) | EventKind::Plain(_) => {}
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn sample_between_pauses(
+        &mut self,
+        event: &Event<'_>,
+        value: &SampleValue,
+        raw: &RawStack<'_>,
+        gives_up: bool,
+    ) -> Result<(), Want> {
+        let pauses = std::mem::take(&mut self.pauses);
+        // Only the first part may want something, or a second try would repeat it.
+        let handled = (pauses
+            .leave_out(*value, event.stamp.time as u64)
+            .enumerate())
+        .try_for_each(|(at, part)| {
+            self.sample(event.stamp, event.tid, &part, raw, gives_up || at > 0)
+        });
+        self.pauses = pauses;
+        handled
     }
 
     fn sample(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use nix::libc;
 pub use unspool_bpf::collector::Collector;
 pub use unspool_bpf::options::Options;
+pub use unspool_bpf::waits::Scanner;
 use unspool_bpf::waits::Scans;
 use unspool_sys::perf::{self, Attributes, bindings as sys};
 

@@ -29,6 +29,8 @@ pub use standby::{Renewal, Standby};
 const WAKING_BYTES: u32 = 2 << 20;
 /// Rings are sized for this many samples a second of an event that is no clock.
 const ASSUMED_EVENT_RATE: u32 = 4000;
+/// With the tick itself, BPF sends about so many samples in a period at most.
+const WAITS_PER_TICK: u32 = 5;
 /// How often attaching starts over because the target made a thread meanwhile.
 const ATTACH_ATTEMPTS: usize = 3;
 
@@ -71,6 +73,21 @@ pub struct Events {
 }
 
 impl Events {
+    /// For a recording that needs none.
+    pub fn none() -> Self {
+        Self {
+            list: Vec::new(),
+            side_band: Vec::new(),
+            quick: Vec::new(),
+            bpf_outputs: None,
+            picks_tasks: false,
+            standby: None,
+            control: Control::Unwinder,
+            stack_size: 0,
+            ring_size: 0,
+        }
+    }
+
     /// The memory that the rings lock.
     pub fn locked_bytes(&self) -> usize {
         let cpus: BTreeSet<_> = self.list.iter().map(|event| event.cpu).collect();
@@ -164,18 +181,14 @@ fn open_counters(
     Ok(Events {
         list,
         side_band,
-        quick: Vec::new(),
-        bpf_outputs: None,
-        picks_tasks: false,
-        standby: None,
         control: Control::Exec,
-        stack_size: 0,
         ring_size: sizing::ring_size(
             ASSUMED_EVENT_RATE,
             MIN_STACK_SIZE,
             cpus.present.len(),
             lockable,
         ),
+        ..Events::none()
     })
 }
 
@@ -202,7 +215,11 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
         None => sizing::default_stack_size(frequency, rings, lockable),
     };
     let ring_size = match is_copied {
-        _ if request.is_lasting => sizing::lasting_ring_size(frequency, rings, lockable),
+        _ if request.is_lasting => sizing::lasting_ring_size(
+            frequency * if request.wall { WAITS_PER_TICK } else { 1 },
+            rings,
+            lockable,
+        ),
         true => sizing::ring_size(frequency, stack_size, rings, lockable),
         false => sizing::ring_size_for_bpf(frequency, rings, lockable),
     };

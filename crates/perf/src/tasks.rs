@@ -48,6 +48,10 @@ pub struct Stat {
     pub parent: i32,
     /// When it started, in clock ticks since boot.
     pub started: u64,
+    /// The kernel's letter for its state, such as `R`.
+    pub state: u8,
+    /// The CPU on which it last ran.
+    pub cpu: Option<usize>,
 }
 
 impl Stat {
@@ -56,12 +60,14 @@ impl Stat {
         let after_name = text.rsplit(|&byte| byte == b')').next()?;
         let mut fields = str::from_utf8(after_name).ok()?.split_ascii_whitespace();
         Some(Self {
-            parent: fields.nth(1)?.parse().ok()?,
+            state: fields.next()?.bytes().next()?,
+            parent: fields.next()?.parse().ok()?,
             started: fields.nth(17)?.parse().ok()?,
+            cpu: fields.nth(16).and_then(|it| it.parse().ok()),
         })
     }
 
-    /// Reads the file of a live process.
+    /// Reads the file of a live process or thread.
     pub fn of(pid: i32) -> Option<Self> {
         // For the process's own file, the kernel goes through all its threads.
         Self::parse(&fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?)

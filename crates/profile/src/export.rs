@@ -1,5 +1,6 @@
 //! Profiles in the formats of other tools.
 
+mod cpuprofile;
 mod firefox;
 mod folded;
 mod gzip;
@@ -36,6 +37,8 @@ pub enum Syntax {
     Firefox,
     /// pprof's protocol buffer, which is always compressed.
     Pprof,
+    /// V8's format.
+    CpuProfile,
 }
 
 /// A format to export to.
@@ -50,7 +53,7 @@ pub struct Format {
 impl Format {
     /// The endings that [`Format::for_path`] knows, for messages.
     pub const ENDINGS: &str =
-        ".html, .folded, .txt, .svg, .json, .pprof or .pb, with or without .gz";
+        ".html, .folded, .txt, .svg, .json, .cpuprofile, .pprof or .pb, with or without .gz";
 
     /// Whether a file's name asks for compression.
     pub fn is_gzip(path: &Path) -> bool {
@@ -69,6 +72,7 @@ impl Format {
             "svg" | "svgz" => Syntax::Svg,
             "html" | "htm" => Syntax::Html { with_source: true },
             "json" => Syntax::Firefox,
+            "cpuprofile" => Syntax::CpuProfile,
             "pprof" | "pb" => Syntax::Pprof,
             _ => return None,
         };
@@ -97,6 +101,7 @@ impl Format {
                 page.write(false, out)
             }
             Syntax::Firefox => firefox::write(profile, out),
+            Syntax::CpuProfile => cpuprofile::write(profile, out),
             Syntax::Pprof => pprof::write(profile, false, out),
         };
         match self.is_binary() {
@@ -127,6 +132,11 @@ impl Format {
         let mut lines = lines.filter(|line| line.ends_with('\n') || !is_cut);
         let is_folded = (text.contains(';') || is_gzip && text.is_empty()) && lines.all(has_count);
         let is_page = text.contains(r#"<meta name="generator" content="Unspool">"#);
-        is_page || is_svg || is_firefox || is_pprof || is_folded
+        is_page
+            || is_svg
+            || is_firefox
+            || is_pprof
+            || is_folded
+            || text.starts_with(cpuprofile::START)
     }
 }

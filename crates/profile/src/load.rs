@@ -26,6 +26,9 @@ use crate::sample::{Gil, StackSample, WaitCause};
 use crate::trie::TrieNode;
 use crate::{Amount, Filter, HeapMeasure, Profile, Spans, Summary, Thread, TooManyStacks};
 
+/// A count says little of the frames of a profile that has been added up.
+const MOST_EXPECTED: u64 = 1 << 22;
+
 /// Whose a stack is, and what its addresses' meaning depends on.
 #[derive(Clone, Copy)]
 struct StackOwner {
@@ -269,40 +272,45 @@ impl Loader<'_> {
                     None
                 }
             });
-        let (stacks, tips) = Planter::plant_all(self.index.account.count() as usize, |batch| {
-            let ((placed, shoot), measure) = all.find_map(|(stamp, it)| {
-                let placed = self.place(stamp, it.tid, it.end, it.addresses, &mut batch.keys);
-                placed.zip(Some(it.measure))
-            })?;
-            batch.shoots.push(shoot);
-            let time = placed.time.saturating_sub(measure.ended_ago);
-            let cause = (measure.state == State::Blocked).then_some(WaitCause {
-                waker: measure.waker,
-                awaited: measure.awaited,
-                futex: measure.futex,
-                owner: measure.owner,
-                relay: measure
-                    .relay
-                    .map(|(tid, ago)| (tid, time.saturating_sub(ago))),
-            });
-            self.samples.push(StackSample {
-                time,
-                weight: self.index.account.weigh(measure),
-                state: match measure.state {
-                    State::Running | State::Runnable => measure.state,
-                    _ => State::Blocked,
-                },
-                cause: cause.and_then(|it| NonZero::new(self.causes.number(it) + 1)),
-                until: measure.length.map_or(0, u64::from),
-                gil: if measure.holds_gil {
-                    Gil::Held
-                } else {
-                    Gil::None
-                },
-                ..placed
-            });
-            Some(())
-        })?;
+        let (stacks, tips) = Planter::plant_all(
+            self.index.account.count().min(MOST_EXPECTED) as usize,
+            |batch| {
+                let ((placed, shoot), measure) = all.find_map(|(stamp, it)| {
+                    let placed = self.place(stamp, it.tid, it.end, it.addresses, &mut batch.keys);
+                    placed.zip(Some(it.measure))
+                })?;
+                batch.shoots.push(shoot);
+                let time = placed.time.saturating_sub(measure.ended_ago);
+                let cause = (measure.state == State::Blocked).then_some(WaitCause {
+                    waker: measure.waker,
+                    awaited: measure.awaited,
+                    futex: measure.futex,
+                    owner: measure.owner,
+                    relay: measure
+                        .relay
+                        .map(|(tid, ago)| (tid, time.saturating_sub(ago))),
+                });
+                self.samples.push(StackSample {
+                    time,
+                    weight: self.index.account.weigh(measure),
+                    state: match measure.state {
+                        State::Running | State::Runnable => measure.state,
+                        _ => State::Blocked,
+                    },
+                    cause: cause.and_then(|it| NonZero::new(self.causes.number(it) + 1)),
+                    until: measure.length.map_or(0, u64::from),
+                    gil: if measure.holds_gil {
+                        Gil::Held
+                    } else {
+                        Gil::None
+                    },
+                    count: measure.merged.saturating_add(1),
+                    is_sum: measure.merged > 0,
+                    ..placed
+                });
+                Some(())
+            },
+        )?;
         (self.samples.iter_mut().zip(tips)).for_each(|(sample, tip)| sample.stack = tip);
         self.counters = counters;
         Ok(stacks)

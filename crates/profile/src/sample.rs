@@ -57,7 +57,7 @@ pub(crate) struct StackSample {
     pub until: u64,
     /// Whether a block was never freed.
     pub is_live: bool,
-    /// Whether it is `count` blocks that have been added up, and has no time at which it was live.
+    /// Whether it is `count` blocks or samples that have been added up, and has no time of its own.
     pub is_sum: bool,
     /// Whether a block was freed within a millisecond, and whether `realloc` had grown it yet again.
     pub is_brief: bool,

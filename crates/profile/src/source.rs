@@ -1,10 +1,11 @@
 //! A function's source, around the lines that were sampled. No line from outside it is taken.
 
 mod extent;
+pub mod files;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use unspool_symbolize::{FunctionKind, Sources};
+use unspool_symbolize::{Function, FunctionKind, Sources, Text};
 
 use crate::{Profile, printable};
 
@@ -60,6 +61,17 @@ fn shown(
 }
 
 impl Profile {
+    /// If the source of a function has changed: words that say so, and read on from its name.
+    fn staleness(&self, function: &Function, text: &Text) -> Option<String> {
+        let built = self.names().built.get(&function.library);
+        let (time, is_rounded, what) = match built.filter(|_| function.kind == FunctionKind::User) {
+            Some(&time) => (time, false, "program"),
+            None => (self.started?, true, "recording"),
+        };
+        text.is_newer_than(time, is_rounded)
+            .then(|| format!("is newer than the {what}, so its lines may have moved"))
+    }
+
     /// One line of a source file.
     pub fn source_line(&self, path: &str, line: u32, files: &mut Sources) -> Option<String> {
         let text = files.get(path, &self.code.options).ok()?;
@@ -92,14 +104,7 @@ impl Profile {
             }
         };
         sampled.dedup();
-        let built = self.names().built.get(&function.library);
-        let (time, what) = match built.filter(|_| function.kind == FunctionKind::User) {
-            Some(&time) => (Some((time, false)), "program"),
-            None => (self.started.zip(Some(true)), "recording"),
-        };
-        let words = format!("is newer than the {what}, so its lines may have moved");
-        let is_newer = time.is_some_and(|(time, is_rounded)| text.is_newer_than(time, is_rounded));
-        let note = noted(&words).filter(|_| is_newer);
+        let note = self.staleness(function, text).and_then(|it| noted(&it));
         // Code that has no line of its own is put on a file's first or last one.
         let is_trusted = |line| note.is_none() && (2..text.lines.len()).contains(&(line as usize));
         let line = |number: u32| Some((number, fit_to_print(text.lines.get(number as usize - 1)?)));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use unspool_account::{Account, Concern, Warning, noun};
-use unspool_capture::{Ending, StackEnds, Subject, Unit};
+use unspool_capture::{Ending, Import, StackEnds, Subject, Unit};
 
 use crate::{
     Amount, CriticalPath, HeapMeasure, HeapSums, Series, Spans, grouped, printable, share,
@@ -161,14 +161,18 @@ impl Summary {
 
     /// The same, or else the recording's length.
     pub(crate) fn span_in_words(&self) -> String {
-        let all = || format!("in {:.1} s", self.duration.as_secs_f64());
+        let all = || match self.account.imported().filter(|_| self.duration.is_zero()) {
+            Some(kind) => format!("in {kind}"),
+            None => format!("in {:.1} s", self.duration.as_secs_f64()),
+        };
         self.part_in_words().unwrap_or_else(all)
     }
 
     /// One line on how much there is.
     pub fn headline(&self) -> String {
         use Concern::*;
-        const NO_LOSS: [Concern; 7] = [
+        const NO_LOSS: [Concern; 8] = [
+            Paused,
             BackedOff,
             RateLimited,
             RoundRate,
@@ -187,6 +191,7 @@ impl Summary {
         let whole = whole.map_or(String::new(), |it| format!(", {} whole stacks", share(it)));
         let weight = (self.weight_in_words()).map_or(String::new(), |it| format!(", {it}"));
         let is_whole = self.account.totals.is_some()
+            && self.account.imported().is_none_or(|it| it == Import::Perf)
             && (self.warnings().iter()).all(|it| NO_LOSS.contains(&it.concern));
         let lost = if is_whole { ", none lost" } else { "" };
         let span = self.span_in_words();

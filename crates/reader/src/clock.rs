@@ -50,7 +50,7 @@ impl Period {
     }
 
     /// Which of a folder's intervals it needs. Times from the start count from the first that is read.
-    pub(crate) fn by_clock(self) -> [Option<SystemTime>; 2] {
+    pub fn by_clock(self) -> [Option<SystemTime>; 2] {
         let times = self.0.map(|it| match it? {
             Bound::Clock(time) => Some(Some(time)),
             Bound::Offset(_) => Some(None),

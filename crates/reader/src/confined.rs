@@ -2,23 +2,23 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use nix::libc;
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use unspool_broker::protocol::Channel;
-use unspool_capture::Capture;
+use unspool_capture::{Capture, Error};
 use unspool_sandbox::{SyscallFilter, privilege};
 use unspool_symbolize::{FileSource, Order, OwnFiles, Wish};
 
 use crate::protocol::{FromReader, NAME, News, Offer, OpenFailure, brief};
-use crate::{Period, mapped, started_as};
+use crate::{Period, foreign, mapped, started_as};
 
 const ALLOWED: &[libc::c_long] = &[
     // Threads, and how many to start. Without `clone3` the C library takes `clone`.
@@ -35,6 +35,8 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_recvfrom,
     // Source files are shown relative to it.
     libc::SYS_getcwd,
+    // Whether a perf.data is of this machine.
+    libc::SYS_uname,
 ];
 
 /// The way to the file broker.
@@ -97,20 +99,63 @@ impl FileBroker {
         Ok(file.ok_or(io::ErrorKind::NotFound)?.into())
     }
 
-    /// The next capture, with the period that is wanted of it.
-    pub fn next_capture(&self, warn: fn(&str)) -> anyhow::Result<(Capture, Period)> {
+    /// The next capture, with the period that is wanted of it. Another tool's profile becomes one, of this `event` if it has several.
+    pub fn next_capture(
+        self: &Arc<Self>,
+        event: Option<&str>,
+        warn: fn(&str),
+    ) -> anyhow::Result<(Capture, Period)> {
         let (period, mut files) = self.ask(News::WantsFiles)?;
-        let file = files.pop().context("there is no capture")?;
-        Ok((self.open_capture(&file.into(), warn)?, period))
+        let file = File::from(files.pop().context("there is no capture")?);
+        let start = start_of(&file)?;
+        let Some(kind) = foreign::recognise(&start) else {
+            ensure!(
+                event.is_none(),
+                "--event is for a perf.data or a pprof profile, which may have several; a capture has one"
+            );
+            let opened =
+                mapped::open((&start, &file), || self.scratch(), warn).map_err(|cause| match cause
+                    .downcast_ref()
+                {
+                    Some(Error::NotACapture) => anyhow!(
+                        "{cause}, nor perf.data, a pprof profile, folded stacks or a .cpuprofile"
+                    ),
+                    _ => cause,
+                });
+            return Ok((opened?, period));
+        };
+        let written = file
+            .metadata()
+            .ok()
+            .filter(|it| it.is_file())
+            .and_then(|it| it.modified().ok());
+        let context = unspool_import::Context {
+            event,
+            modified: written.unwrap_or_else(SystemTime::now),
+            files: self.clone(),
+            scratch: &|| Some(self.scratch().ok()?.0),
+            warn,
+        };
+        Ok((
+            mapped::map(&foreign::convert(
+                kind,
+                (&start, &file),
+                || self.scratch(),
+                &context,
+            )?)?,
+            period,
+        ))
     }
 
     /// Opens a capture in any of its forms.
     pub fn open_capture(&self, file: &File, warn: fn(&str)) -> anyhow::Result<Capture> {
-        let scratch = || {
-            let (room, mut files) = exchange(&self.lock(), &FromReader::Scratch)?;
-            Ok((files.pop().context("there is no room")?.into(), room))
-        };
-        mapped::open(file, scratch, warn)
+        mapped::open((&start_of(file)?, file), || self.scratch(), warn)
+    }
+
+    /// An empty file with no name, and how many bytes it may take.
+    pub fn scratch(&self) -> anyhow::Result<(File, u64)> {
+        let (room, mut files) = exchange(&self.lock(), &FromReader::Scratch)?;
+        Ok((files.pop().context("there is no room")?.into(), room))
     }
 
     /// A time as the user's clock shows it.
@@ -122,6 +167,13 @@ impl FileBroker {
     pub fn tell(&self, news: News) -> io::Result<()> {
         self.ask::<()>(news).map(drop)
     }
+}
+
+fn start_of(file: &File) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    file.take(foreign::RECOGNISED_BY)
+        .read_to_end(&mut start)
+        .map(|_| start)
 }
 
 fn exchange<T: DeserializeOwned>(

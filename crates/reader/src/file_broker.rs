@@ -17,7 +17,7 @@ use crate::protocol::{FromReader, NAME, News, Offer, OpenFailure};
 use crate::{Period, own_copy};
 
 /// All that it gets of the environment.
-const VARIABLES: &str = "NO_COLOR CLICOLOR CLICOLOR_FORCE TERM CI SUDO_UID RUST_BACKTRACE";
+const VARIABLES: &str = "NO_COLOR CLICOLOR CLICOLOR_FORCE TERM CI HOME SUDO_UID RUST_BACKTRACE";
 
 /// A running reader. Dropping this kills it.
 pub struct Reader {

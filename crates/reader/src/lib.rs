@@ -7,15 +7,18 @@ mod clock;
 mod confined;
 mod copies;
 mod file_broker;
+mod foreign;
 pub mod intervals;
 mod mapped;
 mod privacy;
 mod protocol;
 mod scratch;
 pub mod series;
+mod splitter;
 
 pub use clock::{Bound, Period, now, on_clock};
 pub use confined::{FileBroker, is_closed_pipe};
 pub use copies::{own_copy, started_as};
 pub use file_broker::Reader;
 pub use protocol::{News, SoFar, brief};
+pub use splitter::Splitter;

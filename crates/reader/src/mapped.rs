@@ -3,13 +3,11 @@
 use std::fs::File;
 use std::io::Read;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use unspool_capture::{Capture, Codec, Error, Flaw, Storage, unpack};
 use unspool_sys::mapped_file::MappedFile;
 
 use crate::series;
-
-const PERF_MAGIC: &[u8] = b"PERFILE2";
 
 struct Mapped(MappedFile);
 
@@ -28,7 +26,7 @@ impl Storage for Mapped {
     }
 }
 
-fn map(file: &File) -> Result<Capture, Error> {
+pub fn map(file: &File) -> Result<Capture, Error> {
     match MappedFile::new(file) {
         Ok(mapped) => Capture::from_storage(Mapped(mapped)),
         Err(_) => Capture::from_file(file),
@@ -36,26 +34,20 @@ fn map(file: &File) -> Result<Capture, Error> {
 }
 
 /// Maps a capture. One that is compressed, comes through a pipe or has a watch's intervals is first
-/// written to a `scratch` file, which may take so many bytes.
+/// written to a `scratch` file, which may take so many bytes. Its `start` has been read.
 pub fn open(
-    file: &File,
+    (start, file): (&[u8], &File),
     scratch: impl Fn() -> anyhow::Result<(File, u64)>,
     warn: fn(&str),
 ) -> anyhow::Result<Capture> {
-    let mut start = Vec::new();
-    file.take(PERF_MAGIC.len() as u64).read_to_end(&mut start)?;
-    ensure!(
-        start != PERF_MAGIC,
-        "it is perf's own file, which `perf report` reads; `unspool record` makes a capture"
-    );
     let joined = |files: &mut dyn Iterator<Item = Option<Capture>>| {
         through(scratch()?, |copy, room| {
             series::join(files, copy, room, warn).map(|()| None)
         })
     };
-    let is_plain = !start.is_empty() && Codec::of(&start).is_none();
-    let capture = if start == series::MAGIC {
-        return joined(&mut series::files_in(file));
+    let is_plain = !start.is_empty() && Codec::of(start).is_none();
+    let capture = if let Some(rest) = start.strip_prefix(series::MAGIC) {
+        return joined(&mut series::files_in(rest.chain(file)));
     } else if is_plain && file.metadata()?.is_file() {
         map(file)?
     } else {
@@ -102,7 +94,7 @@ mod tests {
         // After the header's 256 bytes, frames of 32 bytes end on a page's edge.
         (0..10_000).for_each(|child| writer.fork(Stamp::at(1), child).unwrap());
         std::fs::write(&file, writer.into_inner()).unwrap();
-        let capture = open(file.as_file(), || bail!("it is plain"), |_| {}).unwrap();
+        let capture = open((b"plain", file.as_file()), || bail!("it is plain"), |_| {}).unwrap();
         file.as_file().set_len(1 << 16).unwrap();
         assert_eq!(capture.frames().ending(), Ending::CutOff(1 << 16));
     }

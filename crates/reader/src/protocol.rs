@@ -78,6 +78,15 @@ pub enum News {
     Drafted(bool),
     /// It wants the list of the kubelet's containers.
     WantsContainers,
+    /// It wants another recording in place of the present one.
+    WantsRecording {
+        /// It is to have waits.
+        wall: bool,
+        /// The job is to stop first, and it is to start when the job goes on.
+        suspends: bool,
+    },
+    /// It asks whether its capture has changed, which it then takes again.
+    Expects,
 }
 
 /// How far a recording has come.

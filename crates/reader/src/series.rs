@@ -2,6 +2,7 @@
 //!
 //! The file broker sends the files through a pipe, unread, each after its length. The reader joins them.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -121,6 +122,7 @@ impl Joined {
         totals.cpu_time_margin = totals.cpu_time_margin.saturating_add(more.cpu_time_margin);
         totals.has_all_names = totals.has_all_names.min(more.has_all_names);
         totals.uncounted_loss |= more.uncounted_loss;
+        totals.lacks_last_waits |= more.lacks_last_waits;
         totals.loss_is_estimate |= more.loss_is_estimate;
         for it in more.faults {
             let sum = self.faults.entry((it.end, it.path)).or_default();
@@ -163,7 +165,8 @@ impl Joined {
                     stack.clear();
                     stack.extend(it.addresses.iter().map(moved));
                     let weight = description.weight(it.measure);
-                    let is_usual = weight == self.description.weight(Default::default());
+                    let is_usual = weight == self.description.weight(Default::default())
+                        && it.measure.length.is_none();
                     it.measure.weight = weight.try_into().ok().filter(|_| !is_usual);
                     self.writer
                         .measured_sample(stamp, it.tid, it.end, &stack, it.measure)?;
@@ -239,9 +242,9 @@ pub(crate) fn files_in(mut pipe: impl Read) -> impl Iterator<Item = Option<Captu
 }
 
 /// Makes one capture, of up to `room` bytes, from the whole intervals in a watch's files.
-pub(crate) fn join(
-    files: impl IntoIterator<Item = Option<Capture>>,
-    mut out: &File,
+pub fn join(
+    files: impl IntoIterator<Item = Option<impl Borrow<Capture>>>,
+    mut out: impl Write,
     room: u64,
     warn: fn(&str),
 ) -> anyhow::Result<()> {
@@ -253,7 +256,7 @@ pub(crate) fn join(
     let is_sound =
         |it: &Capture| describe(it).is_some() && it.frames().ending() != Ending::Unverified;
     for file in files {
-        let Some(file) = file.filter(is_sound) else {
+        let Some(file) = file.as_ref().map(Borrow::borrow).filter(|it| is_sound(it)) else {
             skipped += 1;
             continue;
         };

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustc_hash::FxHashMap;
 use unspool_capture::Error;
 use unspool_capture::bundle::{self, NamedFunction};
+use unspool_capture::places::{self, Place};
 
 use crate::sites::Wanted;
 use crate::{CaptureIndex, Module, last_of, lossy};
@@ -63,6 +64,15 @@ fn or_warn<T: Default>(result: Result<T, Error>, warnings: &mut Vec<String>) -> 
         warnings.push(format!("the names in the capture cannot be read: {error}"));
         T::default()
     })
+}
+
+/// What made-up addresses stand for.
+pub fn places(index: &CaptureIndex<'_>, warnings: &mut Vec<String>) -> FxHashMap<u64, Place> {
+    let decoded = index
+        .files
+        .get(places::PATH)
+        .map(|it| places::decode(&it.read()?));
+    or_warn(decoded.transpose(), warnings).unwrap_or_default()
 }
 
 /// The bytes of Sysprof's `__symbols__`.

@@ -66,3 +66,24 @@ pub(crate) fn read(files: &dyn FileSource, wish: &Wish) -> Vec<u8> {
     }
     text
 }
+
+/// It has none.
+pub(crate) struct NoFiles;
+
+impl FileSource for NoFiles {
+    fn open(&self, _: &Wish) -> io::Result<(File, Vec<u8>)> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    fn download(&self, _: &Order, _: &mut dyn FnMut(File) -> bool) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn is_empty(&self) -> bool {
+        true
+    }
+
+    fn users(&self) -> Vec<u32> {
+        Vec::new()
+    }
+}

@@ -20,6 +20,8 @@ pub(crate) struct FoundFrame {
     pub name: String,
     pub source: Option<(String, u32)>,
     pub identity: Option<Arc<Distinction>>,
+    /// For a source that has no identity to say so.
+    pub is_part: bool,
 }
 
 impl FoundFrame {

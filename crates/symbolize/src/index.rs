@@ -344,6 +344,11 @@ impl<'a> CaptureIndex<'a> {
         self.files.get(path)?.read().ok()
     }
 
+    /// Whether the capture has this machine's byte order.
+    pub fn is_native(&self) -> bool {
+        self.header.byte_order == unspool_capture::ByteOrder::NATIVE
+    }
+
     fn is_from_unspool(&self) -> bool {
         self.account.description.is_some()
     }

@@ -84,6 +84,7 @@ pub(crate) fn frame(
         name: if name.is_empty() { "[unknown]" } else { &name }.into(),
         source: (!file.is_empty()).then(|| (file.clone(), line)),
         identity: (kind == FunctionKind::Language).then(|| identity.into()),
+        is_part: false,
     };
     (found, kind, file)
 }

@@ -155,6 +155,11 @@ impl Names {
         &self.texts[number as usize]
     }
 
+    /// The paths of all libraries and source files.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.texts.iter().map(String::as_str)
+    }
+
     /// For each function, the file and the number of its first line that any site is on.
     pub fn sources(&self) -> Vec<Option<(u32, u32)>> {
         let mut sources = vec![None::<(u32, u32)>; self.functions.len()];
@@ -209,7 +214,7 @@ impl Names {
         let (first, library) = (self.frames.len(), self.number(library));
         // An inlined function has no name when the file with its shared DWARF is missing.
         for it in found.into_iter().filter(|found| !found.name.is_empty()) {
-            let is_part = it.identity.iter().any(|it| it.origin.form == Form::Part);
+            let is_part = it.is_part || it.identity.iter().any(|it| it.origin.form == Form::Part);
             let variant = (self.add(it.name, library, kind), it.identity);
             let (file, line) = it.source.map_or((0, 0), |it| (self.number(&it.0), it.1));
             self.frames.push(SourceFrame {

@@ -28,6 +28,17 @@ pub struct NameOptions {
     pub files: Arc<dyn FileSource + Send>,
 }
 
+impl NameOptions {
+    /// Only the names that a capture carries, for one of many in a row. Reading debug files each time would cost more than all else.
+    pub fn without_files() -> Self {
+        Self {
+            detail: Detail::Quick,
+            debug_dirs: Vec::new(),
+            files: Arc::new(crate::files::NoFiles),
+        }
+    }
+}
+
 impl Default for NameOptions {
     fn default() -> Self {
         Self {

@@ -5,6 +5,7 @@ use std::sync::mpsc::sync_channel;
 use std::thread;
 
 use unspool_capture::RuntimeFunction;
+use unspool_capture::places::{Owner, Place};
 use unspool_languages::perf_map::lines_for;
 use unspool_languages::{advice_for_unnamed, function_of, path_of};
 use unspool_symtab::{Dots, demangle};
@@ -40,7 +41,17 @@ impl Names {
             by_process: ByProcess::new(index, &symbols, &mut names.warnings),
             names,
         };
-        let sites = sites.into_sorted(is_wanted);
+        let (mut sites, known) = (
+            sites.into_sorted(is_wanted),
+            bundled::places(index, &mut resolver.names.warnings),
+        );
+        sites.retain(|it| {
+            let place = known
+                .get(&it.site.offset)
+                .filter(|_| matches!(it.site.place, Region::MadeUp | Region::Kernel));
+            place.inspect(|place| resolver.set_place(it, place));
+            !resolver.names.has(it)
+        });
         let places = Vec::from_iter(sites.chunk_by(|a, b| a.site.place == b.site.place));
         resolver.name_files(&places);
         for wanted in places {
@@ -157,6 +168,33 @@ impl Resolver<'_> {
         if function.role == unspool_capture::Role::Enclosing {
             self.names.mark_as_enclosing(site);
         }
+    }
+
+    fn set_place(&mut self, site: &Wanted, place: &Place) {
+        let has_lines = self.options.detail == crate::Detail::Lines;
+        let kind = match (place.owner, place.frames.first()) {
+            (Owner::Runtime(role), Some(it)) => {
+                let function = RuntimeFunction::new(role, it.name.as_bytes());
+                return self.set_label(
+                    site,
+                    function.defined_at(it.file.as_bytes(), place.first_line),
+                    it.line,
+                );
+            }
+            (Owner::Kernel, _) => FunctionKind::Kernel,
+            _ => FunctionKind::User,
+        };
+        let found = place.frames.iter().map(|it| FoundFrame {
+            source: (has_lines && !it.file.is_empty()).then(|| (it.file.clone(), it.line)),
+            is_part: it.is_part,
+            ..FoundFrame::named(it.name.clone())
+        });
+        self.names.set(
+            site,
+            &place.library,
+            kind,
+            found.take(if has_lines { usize::MAX } else { 1 }),
+        );
     }
 
     fn advise_on_unnamed(&mut self, process: ProcessId) {

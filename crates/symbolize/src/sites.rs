@@ -124,7 +124,7 @@ struct Translation {
 }
 
 /// The distinct sites of a profile, numbered from 0.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sites {
     pub(crate) all: Vec<Wanted>,
     numbers: FxHashMap<[u32; 3], u32>,

@@ -19,6 +19,10 @@ const MAX_KEPT: usize = 128 << 20;
 pub struct Text {
     /// Its lines.
     pub lines: Vec<Vec<u8>>,
+    /// Where it was found, with no links.
+    pub path: Vec<u8>,
+    /// Whether that is not where it is named.
+    pub is_elsewhere: bool,
     modified: Option<SystemTime>,
 }
 
@@ -39,12 +43,17 @@ pub struct Sources {
 
 fn read(path: &Path, options: &NameOptions) -> io::Result<Text> {
     let wish = Wish::Source(path.as_os_str().as_bytes().into());
-    let (file, _) = options.files.open(&wish)?;
+    let (file, path) = options.files.open(&wish)?;
     let (modified, mut bytes) = (file.metadata()?.modified().ok(), Vec::new());
     file.take(MAX_FILE).read_to_end(&mut bytes)?;
     let lines = bytes.split_inclusive(|&it| it == b'\n');
     let lines = lines.map(|it| it.trim_ascii_end().into()).collect();
-    Ok(Text { lines, modified })
+    Ok(Text {
+        lines,
+        path,
+        is_elsewhere: false,
+        modified,
+    })
 }
 
 impl Sources {
@@ -60,7 +69,10 @@ impl Sources {
                 .map(|skipped| PathBuf::from_iter(named.iter().skip(skipped)))
                 .filter(|it| it.is_relative());
             let others = ends.flat_map(|end| folders.iter().map(move |folder| folder.join(&end)));
-            let mut elsewhere = others.flat_map(|it| read(&it, options));
+            let mut elsewhere = others.flat_map(|it| read(&it, options)).map(|it| Text {
+                is_elsewhere: true,
+                ..it
+            });
             let found = read(named, options).or_else(|cause| elsewhere.next().ok_or(cause));
             let lines = found.iter().flat_map(|it| &it.lines);
             self.size += lines.map(|it| it.len() + 24).sum::<usize>();

@@ -1,20 +1,16 @@
 //! The reader's part: from the unwinder's stream to a capture and the requests of each interval.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::io::Read;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use serde_bytes::ByteBuf;
 use unspool_account::{Account, Concern};
-use unspool_capture::{
-    Capture, Description, HEADER_LEN, StreamReader, Totals, Writer, set_end_time,
-};
+use unspool_capture::{Capture, HEADER_LEN, Totals};
 use unspool_profile::{Filter, Profile, View};
-use unspool_reader::series::MAX_INTERVAL;
-use unspool_reader::{FileBroker, News, brief};
-use unspool_symbolize::{Detail, FileSource, NameOptions, Order, Wish};
+use unspool_reader::{FileBroker, News, Splitter, brief};
+use unspool_symbolize::NameOptions;
 
 use crate::archive::Archive;
 use crate::labels::{Labeller, Labels};
@@ -24,27 +20,6 @@ use crate::upload::Upload;
 /// What goes on from one interval to the next is told this often.
 const REMINDER: Duration = Duration::from_secs(3600);
 const TRIM_EVERY: Duration = Duration::from_secs(60);
-
-/// Names come only from the capture, since reading debug files each time would cost more than all else.
-struct NoFiles;
-
-impl FileSource for NoFiles {
-    fn open(&self, _: &Wish) -> io::Result<(File, Vec<u8>)> {
-        Err(ErrorKind::NotFound.into())
-    }
-
-    fn download(&self, _: &Order, _: &mut dyn FnMut(File) -> bool) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn is_empty(&self) -> bool {
-        true
-    }
-
-    fn users(&self) -> Vec<u32> {
-        Vec::new()
-    }
-}
 
 struct Digest<'a> {
     file_broker: &'a FileBroker,
@@ -58,12 +33,8 @@ struct Digest<'a> {
 
 impl Digest<'_> {
     fn requests(&mut self, capture: &Capture) -> anyhow::Result<Vec<ByteBuf>> {
-        let options = NameOptions {
-            detail: Detail::Quick,
-            debug_dirs: Vec::new(),
-            files: Arc::new(NoFiles),
-        };
-        let mut profile = Profile::load(capture, &Filter::default(), &options)?;
+        let mut profile =
+            Profile::load(capture, &Filter::default(), &NameOptions::without_files())?;
         profile.show(View::Mixed)?;
         if self.labeller.lacks_a_pod(&profile) {
             let (((), mut list), mut text) =
@@ -90,10 +61,11 @@ impl Digest<'_> {
         warnings.iter().for_each(|it| (self.warn)(&it.to_string()));
     }
 
-    fn interval(&mut self, capture: Vec<u8>, account: &Account) -> anyhow::Result<()> {
-        self.tell_warnings(account);
+    fn interval(&mut self, capture: Vec<u8>) -> anyhow::Result<()> {
         let header = Vec::from_iter(capture.iter().copied().take(HEADER_LEN));
-        let capture = Capture::from_bytes(capture)?;
+        let (capture, mut account) = (Capture::from_bytes(capture)?, Account::default());
+        capture.frames().for_each(|it| account.add(&it));
+        self.tell_warnings(&account);
         let kept = (self.archive.as_mut()).map(|it| it.keep(self.file_broker, &header, &capture));
         if let Some(Err(cause)) = &kept {
             (self.warn)(&format!("an interval is not kept on disk: {cause:#}"));
@@ -118,36 +90,15 @@ impl Digest<'_> {
     }
 
     /// Gives the last interval's totals, if the stream ends with those.
-    fn run(&mut self, mut socket: File) -> anyhow::Result<Option<Totals>> {
-        let (mut stream, mut capture, mut account) =
-            (StreamReader::new(), Vec::new(), Account::default());
-        let (mut trimmed, mut usual_size) = (Instant::now(), 0);
-        while stream.read_from(&mut socket)? > 0 {
-            while let Some(frame) = stream.next_frame()? {
-                if let Some(description) = Description::from_frame(&frame) {
-                    let began = description.began().unwrap_or(SystemTime::UNIX_EPOCH);
-                    capture = Vec::with_capacity(usual_size);
-                    Writer::since(&mut capture, frame.stamp.time, began)?;
-                    account = Account::default();
-                }
-                anyhow::ensure!(
-                    capture.len() < MAX_INTERVAL,
-                    "an interval is over 1 GiB: lower --interval or -F"
-                );
-                capture.extend_from_slice(frame.raw);
-                account.add(&frame);
-                if account.totals.is_some() && Totals::from_frame(&frame).is_some() {
-                    set_end_time(&mut io::Cursor::new(&mut capture[..]), frame.stamp.time)?;
-                    usual_size = capture.len() / 4 * 5;
-                    self.interval(std::mem::take(&mut capture), &account)?;
-                    if trimmed.elapsed() > TRIM_EVERY {
-                        trimmed = Instant::now();
-                        unspool_sys::runtime::trim_heap();
-                    }
-                }
+    fn run(&mut self, socket: File) -> anyhow::Result<Option<Totals>> {
+        let (mut splitter, mut trimmed) = (Splitter::default(), Instant::now());
+        while splitter.read(&socket, |it| self.interval(it))? {
+            if trimmed.elapsed() > TRIM_EVERY {
+                trimmed = Instant::now();
+                unspool_sys::runtime::trim_heap();
             }
         }
-        Ok(account.totals)
+        Ok(splitter.totals)
     }
 }
 

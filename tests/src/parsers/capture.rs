@@ -99,8 +99,8 @@ pub fn answers(input: &[u8]) {
     };
     let profile = Profile::load(&capture, &filter, &no_files()).unwrap();
     let holders = Holders::of(&profile);
+    profile.deadlocks();
     if let Some(holders) = &holders {
-        holders.deadlocks();
         for place in profile.places(None) {
             holders.explain(&profile, &place);
         }

@@ -14,7 +14,7 @@ use unspool_sys::{bpf, perf};
 
 use crate::asm::{Hook, Targets};
 use crate::collector::Collector;
-pub use scan::{IterBuffer, Scans};
+pub use scan::{IterBuffer, Scanner, Scans};
 
 /// Kernels before 6.16 have no tracepoint in the thread that has got a CPU. Compilers rename this.
 const SWITCH_FUNCTIONS: [&std::ffi::CStr; 2] =

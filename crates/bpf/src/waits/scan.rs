@@ -35,6 +35,19 @@ pub struct Scans {
     iter_buffer: Array,
     /// Each is read once, to its end.
     pub passes: [OwnedFd; 2],
+    /// What makes more of them.
+    pub scanner: Scanner,
+}
+
+/// The program of the passes.
+#[derive(Debug)]
+pub struct Scanner(OwnedFd);
+
+impl Scanner {
+    /// A new pass.
+    pub fn pass(&self) -> io::Result<OwnedFd> {
+        bpf::iterate_tasks(self.0.as_fd(), None)
+    }
 }
 
 impl Scans {
@@ -88,12 +101,12 @@ impl Scans {
         let reader = Value::from(CONTEXT).word(0).word(0);
         helper!(code, WriteToReader, reader, DEPOSITED.address(), 8);
 
-        let program = main.load("unspool_scan")?;
-        let pass = || bpf::iterate_tasks(program.as_fd(), None);
-        let passes = [pass()?, pass()?];
+        let scanner = Scanner(main.load("unspool_scan")?);
+        let passes = [scanner.pass()?, scanner.pass()?];
         Ok(Self {
             iter_buffer,
             passes,
+            scanner,
         })
     }
 

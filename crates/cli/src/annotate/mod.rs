@@ -57,7 +57,7 @@ impl AnnotateArgs {
     }
 
     pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
-        let (capture, period) = self.capture.input.open(file_broker)?;
+        let (capture, period) = self.capture.open(file_broker)?;
         let profile = self.capture.selection.load(&capture, period, file_broker)?;
         let ranking = Ranking {
             profile: &profile,

@@ -103,7 +103,7 @@ impl Gathering {
         file_broker: &Arc<FileBroker>,
     ) -> anyhow::Result<()> {
         let name = printable(&*name.to_string_lossy());
-        let opened = file_broker.next_capture(terminal::warn);
+        let opened = file_broker.next_capture(self.selection.event.as_deref(), terminal::warn);
         let (capture, period) = opened.with_context(|| format!("cannot read {name}"))?;
         let side = if is_after { "after" } else { "before" };
         self.selection.is_quiet = self.diff.design == Design::InTurns && self.runs.len() >= 2;

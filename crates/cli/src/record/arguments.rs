@@ -11,7 +11,7 @@ use unspool_client::Recorder;
 
 use crate::sampling::Sampling;
 use crate::signals::Ignored;
-use crate::values::{self, DEFAULT_CAPTURE};
+use crate::values::{self, DEFAULT_CAPTURE, Pids};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -25,6 +25,7 @@ Examples:
   unspool record --memory -p 1234 -d 1m   what keeps growing in a running service
   unspool record --trace -- ./app         every call, if built with -finstrument-functions
   unspool record -a                       the whole machine, until Ctrl-C
+  unspool record --delay 10s -- ./app     without its warm-up
   unspool record -a -- make               the whole machine, while make runs
 
 It exits as the command did (128 plus the signal, if one killed it), or with 125 if the
@@ -82,7 +83,15 @@ pub struct RecordArgs {
 
     /// Stop after this long, such as 30s or 2m. A command that still runs then gets SIGTERM, with its descendants
     #[arg(short, long, value_parser = positive_duration)]
-    pub(super) duration: Option<Duration>,
+    duration: Option<Duration>,
+
+    /// Leave out this long at the start, such as a warm-up; --duration counts from then
+    #[arg(short = 'D', long, value_name = "TIME", value_parser = delay)]
+    delay: Option<Duration>,
+
+    /// Start paused. The signal RTMIN+1 makes any recording go on, and RTMIN pauses it
+    #[arg(long, conflicts_with = "delay")]
+    paused: bool,
 
     /// Where to write. A name that ends as one of export's formats, such as .svg, gets that format; any
     /// other that ends in .zst or .gz gets a compressed capture
@@ -116,9 +125,6 @@ pub struct RecordArgs {
     #[command(flatten)]
     pub(super) sampling: Sampling,
 }
-
-/// clap would take a `Vec` in a `Vec` for several values of one flag.
-type Pids = Vec<u32>;
 
 fn interval(text: &str) -> Result<u32, String> {
     if text.trim().eq_ignore_ascii_case("all") {
@@ -157,6 +163,14 @@ fn slowness(text: &str) -> Result<Duration, String> {
         .ok_or("expected at most 1h".into())
 }
 
+/// A bare number is seconds here, and milliseconds to perf.
+fn delay(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number >= 100.0 => Err(format!("give a unit, as in {number}ms or {number}s")),
+        _ => values::duration(text),
+    }
+}
+
 fn descriptor(text: &str) -> Result<RawFd, &'static str> {
     text.parse()
         .map_err(|_| "expected a descriptor's number; put -- before the command")
@@ -177,6 +191,14 @@ impl RecordArgs {
             Some(value) => anyhow::bail!("write --memory={value}"),
             None => Ok(()),
         }
+    }
+
+    /// From the start to the latest end.
+    pub(super) fn length(&self) -> Option<Duration> {
+        Some(
+            self.duration?
+                .saturating_add(self.delay.unwrap_or_default()),
+        )
     }
 
     pub(super) fn has_command(&self) -> bool {
@@ -214,6 +236,10 @@ impl RecordArgs {
         if let Some(time) = self.slower_than {
             recorder = recorder.slower_than(time);
         }
+        recorder = match self.delay.filter(|it| !it.is_zero()) {
+            Some(delay) => recorder.delay(delay),
+            None => recorder.paused(self.paused),
+        };
         match self.duration {
             Some(duration) => recorder.duration(duration),
             None => recorder,
@@ -230,6 +256,14 @@ impl RecordArgs {
         };
         let span = self.duration.map(humantime::format_duration);
         let span = span.map(|span| format!(" for {span}")).unwrap_or_default();
-        format!("Recording {subject}{span}. Press Ctrl-C to stop.")
+        let start = match self.delay {
+            _ if self.paused => format!(
+                ", once `kill -RTMIN+1 {}` has ended the pause",
+                std::process::id()
+            ),
+            Some(delay) => format!(", after {}", humantime::format_duration(delay)),
+            None => String::new(),
+        };
+        format!("Recording {subject}{span}{start}. Press Ctrl-C to stop.")
     }
 }

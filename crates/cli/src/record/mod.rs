@@ -65,7 +65,7 @@ impl RecordArgs {
 
         let mut receiver = Receiver::start()?;
         let mut recording = recorder.start()?;
-        relay.wake_after(self.duration);
+        relay.wake_after(self.length());
         json.started(&mut recording, &self.output);
         if speaks && !self.has_command() {
             terminal::say(self.announcement());

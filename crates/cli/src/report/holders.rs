@@ -26,14 +26,14 @@ pub struct Blame<'a> {
     shows_stacks: bool,
 }
 
-pub struct Deadlocks<'a>(&'a Profile, Vec<Vec<Stuck>>);
+pub struct Deadlocks<'a>(pub &'a Profile, pub Vec<Vec<Stuck>>);
 
-fn thread_in_words(profile: &Profile, thread: u32) -> String {
+pub fn thread_in_words(profile: &Profile, thread: u32) -> String {
     let it = &profile.threads[thread as usize];
     format!("{} ({})", printable(&it.name), it.tid)
 }
 
-fn thread_as_json(profile: &Profile, thread: u32) -> Value {
+pub fn thread_as_json(profile: &Profile, thread: u32) -> Value {
     let it = &profile.threads[thread as usize];
     json!({"pid": it.pid, "tid": it.tid, "name": it.name})
 }
@@ -202,7 +202,7 @@ impl<'a> Blame<'a> {
 
 impl<'a> Deadlocks<'a> {
     pub fn of(holders: &Holders<'a>) -> Self {
-        Self(holders.profile, holders.deadlocks())
+        Self(holders.profile, holders.profile.deadlocks())
     }
 
     pub fn text(&self) -> Table {

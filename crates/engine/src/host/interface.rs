@@ -83,6 +83,8 @@ pub enum EndCause {
 pub struct Waking {
     /// Why the recording is to end, if it is.
     pub ending: Option<EndCause>,
+    /// Whether it is to be paused from now on, if the client has said.
+    pub pauses: Option<bool>,
     /// The state of each descriptor that was watched.
     pub watched: Vec<PollFlags>,
     /// Whether all that has happened is that the reader takes frames again.

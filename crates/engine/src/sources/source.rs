@@ -98,6 +98,12 @@ pub(crate) trait Source {
         u64::MAX
     }
 
+    /// A pause is about to begin or to end.
+    fn turn(&mut self, engine: &mut Engine) {}
+
+    /// Emits the part up to `time` of what is still open, since an interval ends and another follows.
+    fn cut(&mut self, engine: &mut Engine, time: u64) {}
+
     /// The kernel's events are about to stop. It is called again after one more batch, if it says so.
     fn stop(&mut self, engine: &mut Engine) -> Again {
         false

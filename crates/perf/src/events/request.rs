@@ -58,6 +58,8 @@ pub struct Request<'a> {
     pub is_bare: bool,
     /// Whether it is to run without end, and so gets small rings.
     pub is_lasting: bool,
+    /// Whether only those of the processes' threads are followed that run now.
+    pub only_running: bool,
     /// Whether each sample says which cgroup it is in.
     pub tells_cgroups: bool,
     /// Whether tasks' own clocks may run faster while short tasks abound.
@@ -102,6 +104,10 @@ pub enum OpenError {
         source: io::Error,
         paranoid: Option<i64>,
     },
+    #[error(
+        "the kernel does not let you read that process: it is another user's, or kernel.yama.ptrace_scope is above 0; run as root, or install the service"
+    )]
+    NotTraceable,
     #[error("the process to record does not exist, or has ended")]
     NoSuchProcess,
     #[error(
@@ -154,6 +160,7 @@ impl<'a> Request<'a> {
             stacks: Stacks::Copied,
             is_bare: false,
             is_lasting: false,
+            only_running: false,
             tells_cgroups: false,
             may_quicken: false,
             spare: None,
@@ -192,12 +199,16 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub(super) fn threads(&self) -> Vec<i32> {
+    /// The threads that get events, or what stands for them.
+    pub fn threads(&self) -> Vec<i32> {
         match &self.target {
             Target::Processes { pids, .. } => {
                 let threads: BTreeSet<_> =
                     pids.iter().flat_map(|&pid| tasks::threads(pid)).collect();
-                threads.into_iter().collect()
+                let is_wanted = |&tid: &i32| {
+                    !self.only_running || tasks::Stat::of(tid).is_some_and(|it| it.state == b'R')
+                };
+                threads.into_iter().filter(is_wanted).collect()
             }
             Target::Cgroup(folder) => vec![folder.as_raw_fd()],
             Target::Everything => vec![-1],

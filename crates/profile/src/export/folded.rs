@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use unspool_capture::Import;
 use unspool_symbolize::{FunctionKind, Numbered, Numbering};
 
 use crate::trie::ROOT;
@@ -53,8 +54,13 @@ pub fn write(profile: &Profile, label_cut_off: bool, out: &mut dyn Write) -> io:
             true => &format!("{} [{}]", function.name, profile.library_name(number)),
             false => &function.name,
         };
-        (label_cut_off || function.kind != FunctionKind::CutOff)
-            .then(|| names.number(printable(name).replace(';', ":")))
+        let is_kept = match function.kind {
+            FunctionKind::CutOff => label_cut_off,
+            // Their root was made up as they were read.
+            FunctionKind::Process => profile.summary.account.imported() != Some(Import::Folded),
+            _ => true,
+        };
+        is_kept.then(|| names.number(printable(name).replace(';', ":")))
     };
     let keys = Vec::from_iter((0..).zip(&profile.names().functions).map(key));
     let tree = CallTree::new(profile, |frame| keys[frame.function as usize])?;

@@ -1,10 +1,10 @@
 //! Threads that wait for each other's mutexes when the recording ends.
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use unspool_symbolize::SourceFrame;
 
-use super::Holders;
 use crate::sample::StackSample;
 use crate::timelines::Timelines;
 use crate::{Profile, Whereabouts};
@@ -28,21 +28,26 @@ impl Profile {
         let owner = self.cause(wait).owner?;
         (process(timelines.all(owner).last()?) == process(wait)).then_some(owner)
     }
-}
 
-impl Holders<'_> {
     /// Each cycle of threads that can never go on.
     pub fn deadlocks(&self) -> Vec<Vec<Stuck>> {
-        let profile = self.profile;
-        let edge = |it| Some((it, profile.owner(&self.timelines, it)?));
-        let edges = profile.samples.iter().filter_map(edge);
+        let timelines = OnceCell::new();
+        let edge = |it| {
+            self.cause(it).owner.and_then(|_| {
+                Some((
+                    it,
+                    self.owner(timelines.get_or_init(|| Timelines::of(self)), it)?,
+                ))
+            })
+        };
+        let edges = self.samples.iter().filter_map(edge);
         let mut left =
-            BTreeMap::from_iter(edges.map(|it| (profile.threads[it.0.thread as usize].tid, it)));
+            BTreeMap::from_iter(edges.map(|it| (self.threads[it.0.thread as usize].tid, it)));
         let stuck = |&(_, wait): &(i32, &StackSample)| Stuck {
             thread: wait.thread,
-            mutex: profile.cause(wait).futex,
-            at: profile.whereabouts(wait.stack),
-            stack: profile.heaviest_stack([(wait.stack, 1)].into_iter()),
+            mutex: self.cause(wait).futex,
+            at: self.whereabouts(wait.stack),
+            stack: self.heaviest_stack([(wait.stack, 1)].into_iter()),
         };
         let mut cycles = Vec::new();
         while let Some(mut tid) = left.keys().next().copied() {
@@ -51,8 +56,12 @@ impl Holders<'_> {
                 chain.push((std::mem::replace(&mut tid, owner), wait));
             }
             let start = chain.iter().position(|it| it.0 == tid);
-            cycles.extend(start.map(|it| chain[it..].iter().map(stuck).collect()));
+            cycles.extend(start.map(|it| chain[it..].iter().map(stuck).collect::<Vec<_>>()));
         }
+        // Threads are seen one after another, so those that take turns at one mutex may each name the other.
+        cycles.retain(|cycle| {
+            BTreeSet::from_iter(cycle.iter().map(|it| it.mutex)).len() == cycle.len()
+        });
         cycles
     }
 }

@@ -75,13 +75,17 @@ fn end_of(text: &[Vec<u8>], head: usize, limit: usize) -> usize {
     last
 }
 
+pub fn is_nameless(function: &str) -> bool {
+    NAMELESS.iter().any(|it| function.contains(it))
+}
+
 /// The numbers of the lines of `function`, which has the line `number`.
 pub fn around(text: &[Vec<u8>], function: &str, number: u32) -> Option<RangeInclusive<u32>> {
     let at = (number as usize).checked_sub(1)?;
     text.get(at)?;
     let plain = without_arguments(function);
     let name = plain.rsplit([':', '.']).next().filter(|it| !it.is_empty());
-    let is_nameless = NAMELESS.iter().any(|it| function.contains(it));
+    let is_nameless = is_nameless(function);
     let name = if is_nameless { None } else { Some(name?) };
     let heads = (at.saturating_sub(MAX_REACH)..=at).filter(|&it| is_head(&text[it], name));
     let blocks = heads.map(|head| (head, end_of(text, head, at + MAX_REACH)));

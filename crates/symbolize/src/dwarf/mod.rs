@@ -91,6 +91,7 @@ impl<'a> DwarfLines<'a> {
             let source =
                 |it: addr2line::Location<'_>| Some((it.file?.into(), it.line.unwrap_or(0)));
             found.push(FoundFrame {
+                is_part: false,
                 name: name.unwrap_or_default(),
                 source: frame.location.and_then(source),
                 identity,

@@ -76,7 +76,10 @@ impl Host for Live {
         let mut wanted = PollFlags::empty();
         wanted.set(PollFlags::POLLOUT, has_backlog);
         let shut_down = PollFlags::from_bits_retain(libc::POLLRDHUP);
-        wanted.set(shut_down, self.stop.is_none() && self.outlet.is_socket());
+        wanted.set(
+            shut_down | PollFlags::POLLIN,
+            self.stop.is_none() && self.outlet.is_socket(),
+        );
         let stop = self.stop.as_ref().map(AsFd::as_fd);
         let others = [self.control.as_fd()].into_iter().chain(stop);
         let mut fds = vec![PollFd::new(self.outlet.as_fd(), wanted)];
@@ -99,6 +102,10 @@ impl Host for Live {
         };
         Waking {
             ending,
+            pauses: state(&own[0])
+                .contains(PollFlags::POLLIN)
+                .then(|| self.outlet.hear())
+                .flatten(),
             watched: watched.iter().map(state).collect(),
             is_only_room: ready == 1 && state(&own[0]) == PollFlags::POLLOUT,
         }

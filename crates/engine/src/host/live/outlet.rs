@@ -1,14 +1,14 @@
 //! The descriptor of the capture's reader, who may be slow or gone.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
 use nix::sys::socket::{self, MsgFlags};
-use unspool_capture::HEADER_LEN;
+use unspool_capture::{HEADER_LEN, PAUSE, RESUME};
 
 /// Where the header has its end time. The file may not be open for reading.
 const END_TIME_OFFSET: u64 = 80;
@@ -72,6 +72,16 @@ impl Outlet {
 
     pub fn is_socket(&self) -> bool {
         self.kind == Transport::Socket
+    }
+
+    /// Whether the last thing that the reader of a readable socket has asked for is a pause.
+    pub fn hear(&self) -> Option<bool> {
+        let mut orders = [0; 256];
+        let len = (&self.target).read(&mut orders).ok()?;
+        orders[..len]
+            .iter()
+            .rfind(|it| [PAUSE, RESUME].contains(it))
+            .map(|&it| it == PAUSE)
     }
 
     fn write(&mut self, frames: &[u8]) -> io::Result<usize> {

@@ -23,6 +23,8 @@ struct Clock {
     last_lap: Option<(u64, u64)>,
     /// The time missed on CPUs that had come online by the lap before.
     missed: u64,
+    /// The interval's CPU time between its pauses so far, and the margin of that.
+    sums: (Option<u64>, u64),
 }
 
 pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
@@ -40,6 +42,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
                     .flatten(),
                 last_lap: None,
                 missed: 0,
+                sums: (Some(0), 0),
             }) as _
         }))
 }
@@ -75,16 +78,29 @@ impl Source for Clock {
         false
     }
 
-    fn account(&mut self, engine: &mut Engine) {
+    fn turn(&mut self, engine: &mut Engine) {
         let (busy, counted) = (
             self.last_lap.or_else(|| self.lap(engine)),
             engine.cx.rings.count(),
         );
-        let totals = engine.totals();
-        (totals.cpu_time, totals.cpu_time_margin) = match busy.zip(counted) {
+        let (time, margin) = match busy.zip(counted) {
             _ if self.is_of_processes => (counted, 0),
             Some(((busy, margin), counted)) if busy < counted => (Some(busy), margin),
             known => (known.map(|(_, counted)| counted), 0),
         };
+        let is_kept = u64::from(!engine.is_paused());
+        self.sums = (
+            self.sums
+                .0
+                .zip(time)
+                .map(|(sum, time)| sum + time * is_kept),
+            self.sums.1 + margin * is_kept,
+        );
+    }
+
+    fn account(&mut self, engine: &mut Engine) {
+        self.turn(engine);
+        let totals = engine.totals();
+        (totals.cpu_time, totals.cpu_time_margin) = std::mem::replace(&mut self.sums, (Some(0), 0));
     }
 }

@@ -8,9 +8,9 @@ use crate::engine::Engine;
 use crate::event::Event;
 
 struct CountedEvent {
-    /// The kernel's count for a few tracepoints is a sum of nanoseconds, and a client's own events
-    /// may have counted before.
-    counts_occurrences: bool,
+    /// The occurrences between pauses so far, if they are known. The kernel's count for a few tracepoints is a sum
+    /// of nanoseconds, and a client's own events may have counted before.
+    count: Option<u64>,
 }
 
 pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
@@ -19,7 +19,11 @@ pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
         && event.is_none_or(|it| it.unit != Unit::Nanoseconds);
     let counts_occurrences = description.target.is_some()
         && !event.is_some_and(|it| it.name.starts_with("sched:sched_stat_"));
-    Ok(is_wanted.then(|| Box::new(CountedEvent { counts_occurrences }) as _))
+    Ok(is_wanted.then(|| {
+        Box::new(CountedEvent {
+            count: counts_occurrences.then_some(0),
+        }) as _
+    }))
 }
 
 impl Source for CountedEvent {
@@ -28,7 +32,16 @@ impl Source for CountedEvent {
         Some(Event::of_period(sample, stamp, 0))
     }
 
+    fn turn(&mut self, engine: &mut Engine) {
+        let is_kept = u64::from(!engine.is_paused());
+        self.count = self
+            .count
+            .zip(engine.cx.rings.count())
+            .map(|(sum, more)| sum + more * is_kept);
+    }
+
     fn account(&mut self, engine: &mut Engine) {
-        engine.totals().event_count = engine.cx.rings.count().filter(|_| self.counts_occurrences);
+        self.turn(engine);
+        engine.totals().event_count = self.count;
     }
 }

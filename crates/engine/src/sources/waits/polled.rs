@@ -8,13 +8,12 @@
 //! The records also say how long each thread has run. What its clock's samples lack of that was spent
 //! in the kernel.
 
-use unspool_bpf::payload::SP_AND_PC_MASK;
-use unspool_broker::protocol::{FileRequest, Look, MAX_LOOK_SIZE};
+use unspool_broker::protocol::{FileRequest, Look};
 use unspool_capture::{Measure, StackEnd, Stamp};
-use unspool_perf::record::{SampleRecord, Task, UserState, Wait};
+use unspool_perf::record::{SampleRecord, Task, Wait};
 
 use super::threads::WaitingThreads;
-use super::wait;
+use super::{look, wait};
 use crate::engine::Engine;
 use crate::event::{Event, EventKind, Moment, RawStack, SampleValue, UserStack};
 use crate::sources::source::{Again, Inputs, MaybeSource, Source, Transition};
@@ -49,27 +48,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>) -> MaybeSource {
 impl Polled {
     fn emit_wait(&self, engine: &mut Engine, tid: i32, stamp: Stamp, wait: Wait) -> Option<()> {
         let (pid, look) = self.threads.look(tid, stamp.time as u64)?;
-        let seen = look.and_then(|it| it.registers);
-        let registers = seen.unwrap_or_default();
-        let words = registers.map(u64::to_ne_bytes);
-        let state = look.filter(|_| registers[1] != 0).map(|look| UserState {
-            is_32_bit: registers.iter().all(|it| it >> 32 == 0),
-            register_mask: SP_AND_PC_MASK,
-            registers: &words,
-            stack: &look.stack,
-            stack_room: MAX_LOOK_SIZE,
-        });
-        let user = (state.as_ref()).map_or(
-            UserStack::Missing(StackEnd::NoUserStack),
-            UserStack::Glimpse,
-        );
-        let (stack, is_unseen) = (RawStack::of_user(user, Moment::Parked), seen.is_none());
-        engine.emit(&wait::event(
-            Stamp { pid, ..stamp },
-            tid,
-            &Wait { is_unseen, ..wait },
-            stack,
-        ));
+        look::emit(engine, (Stamp { pid, ..stamp }, tid), wait, look);
         Some(())
     }
 
@@ -162,6 +141,16 @@ impl Source for Polled {
         self.next_look
     }
 
+    fn cut(&mut self, engine: &mut Engine, time: u64) {
+        for task in self.threads.all() {
+            let stamp = time::stamp(time, task.pid);
+            self.settle_run(engine, task.tid, stamp);
+            self.end_wait(engine, task.tid, stamp);
+            self.threads.go_on(task.tid, time);
+            engine.cx.pulse();
+        }
+    }
+
     fn stop(&mut self, engine: &mut Engine) -> Again {
         if !std::mem::replace(&mut self.has_read_last_switches, true) {
             return true;
@@ -171,12 +160,7 @@ impl Source for Polled {
     }
 
     fn drain(&mut self, engine: &mut Engine, time: u64) -> Again {
-        for task in self.threads.all() {
-            let stamp = time::stamp(time, task.pid);
-            self.settle_run(engine, task.tid, stamp);
-            self.end_wait(engine, task.tid, stamp);
-            engine.cx.pulse();
-        }
+        self.cut(engine, time);
         false
     }
 }

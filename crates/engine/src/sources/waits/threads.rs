@@ -202,6 +202,17 @@ impl WaitingThreads {
         }
     }
 
+    /// Has a thread's wait count only from `time` on.
+    pub fn go_on(&mut self, tid: i32, time: u64) {
+        if let Some(thread) = self
+            .threads
+            .get_mut(&tid)
+            .filter(|it| !matches!(it.doing, Doing::Running | Doing::Exiting))
+        {
+            thread.since = thread.since.max(time);
+        }
+    }
+
     /// The threads that are alive.
     pub fn all(&self) -> Vec<Task> {
         let task = |(&tid, thread): (&i32, &WaitingThread)| Task {

@@ -7,14 +7,17 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use unspool_bpf::waits::IterBuffer;
+use unspool_broker::protocol::FileRequest;
 use unspool_capture::Stamp;
 use unspool_perf::Layout;
-use unspool_perf::record::{Record, SampleRecord, Task};
+use unspool_perf::record::{Record, SampleRecord, Task, Wait};
 
+use super::cuts::Cuts;
 use super::wait;
 use crate::engine::Engine;
 use crate::error::Step;
 use crate::event::{Event, EventKind, Plain, RawStack};
+use crate::host::open_one;
 use crate::need::Want;
 use crate::processes::Life;
 use crate::sources::source::{Again, Inputs, MaybeSource, Source, Transition};
@@ -32,6 +35,8 @@ struct Traced {
     last: Option<Scan>,
     /// The processes that have executed a program in this batch.
     started: Vec<Task>,
+    iter_buffer: Option<Arc<IterBuffer>>,
+    cuts: Cuts,
 }
 
 /// One of BPF's passes.
@@ -58,12 +63,19 @@ pub(super) fn open(inputs: &mut Inputs<'_>) -> MaybeSource {
         first,
         last,
         started: Vec::new(),
+        iter_buffer,
+        cuts: Cuts::default(),
     })))
 }
 
-fn event<'a>(sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
-    let of_wait = |it| wait::event(stamp, sample.task.tid, it, RawStack::of_record(sample));
-    wait::of_ended_thread(sample, stamp).or_else(|| sample.wait.as_ref().map(of_wait))
+fn event<'a>(
+    sample: &'a SampleRecord<'a>,
+    stamp: Stamp,
+    weigh: impl FnOnce(i32, Wait) -> Wait,
+) -> Option<Event<'a>> {
+    let tid = sample.task.tid;
+    let of_wait = |it| wait::event(stamp, tid, &weigh(tid, it), RawStack::of_record(sample));
+    wait::of_ended_thread(sample, stamp).or_else(|| sample.wait.map(of_wait))
 }
 
 impl Scan {
@@ -81,7 +93,11 @@ impl Scan {
     }
 
     /// Handles the next threads, and gives itself back if there are more.
-    fn advance(self, engine: &mut Engine) -> Option<Self> {
+    fn advance(
+        self,
+        engine: &mut Engine,
+        mut weigh: impl FnMut(i32, Wait) -> Wait,
+    ) -> Option<Self> {
         let Some(Ok((records, rest))) = engine.cx.list(move |_| self.read()) else {
             engine.totals().lacks_last_waits = true;
             return None;
@@ -92,7 +108,7 @@ impl Scan {
                 continue;
             };
             let stamp = time::stamp(sample.wait.map_or(0, |it| it.arrived), sample.task.pid);
-            event(&sample, stamp).inspect(|it| engine.emit(it));
+            event(&sample, stamp, &mut weigh).inspect(|it| engine.emit(it));
             engine.cx.pulse();
         }
         engine.fetcher.tasks.end_batch();
@@ -107,7 +123,7 @@ impl Source for Traced {
 
     #[inline]
     fn claim<'a>(&mut self, sample: &'a SampleRecord<'a>, stamp: Stamp) -> Option<Event<'a>> {
-        event(sample, stamp)
+        event(sample, stamp, |tid, it| self.cuts.rest(tid, it))
     }
 
     /// A new thread's first wait is mostly too short to be sent, so this is what ties it to its past.
@@ -132,15 +148,38 @@ impl Source for Traced {
                 engine.satisfy(Want::Process, task, engine.now());
             }
         }
-        self.first = self.first.take().and_then(|it| it.advance(engine));
+        self.first = self
+            .first
+            .take()
+            .and_then(|it| it.advance(engine, |_, wait| wait));
         self.first.as_ref().map_or(u64::MAX, |_| 0)
+    }
+
+    fn cut(&mut self, engine: &mut Engine, _: u64) {
+        let iterator = engine
+            .cx
+            .list(|opener| open_one(opener, &FileRequest::Scan))
+            .and_then(Result::ok);
+        let mut scan = self
+            .iter_buffer
+            .clone()
+            .zip(iterator)
+            .map(|(iter_buffer, iterator)| Scan {
+                iter_buffer,
+                iterator,
+            });
+        // Without a pass, the waits come whole in a later interval.
+        scan.iter().for_each(|_| self.cuts.begin());
+        while let Some(rest) = scan {
+            scan = rest.advance(engine, |tid, wait| self.cuts.cut(tid, wait));
+        }
     }
 
     /// A thread that wakes meanwhile sends its own wait, for the next batch.
     fn drain(&mut self, engine: &mut Engine, _: u64) -> Again {
         self.last
             .take()
-            .map(|it| self.last = it.advance(engine))
+            .map(|it| self.last = it.advance(engine, |tid, wait| self.cuts.rest(tid, wait)))
             .is_some()
     }
 }
