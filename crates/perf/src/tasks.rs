@@ -102,7 +102,9 @@ mod tests {
             Stat::parse(text),
             Some(Stat {
                 parent: 42,
-                started: 9001
+                started: 9001,
+                state: b'R',
+                cpu: None,
             })
         );
     }

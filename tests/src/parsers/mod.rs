@@ -4,6 +4,7 @@ mod arena;
 mod capture;
 mod elf;
 mod hotspot;
+mod imports;
 mod jit;
 mod landings;
 mod python;
@@ -57,6 +58,8 @@ targets! {
     arena::arena, arena::seeds;
     landings::landings, landings::seeds;
     text::names, text::name_seeds;
+    imports::imports, imports::seeds;
+    imports::perf_data, imports::perf_seeds;
 }
 
 /// The target with this name.

@@ -124,9 +124,10 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
     let log = fs::read_to_string(check.join("log")).unwrap_or_else(|_| format!("{console:?}"));
     assert!(check.join("passed").exists(), "{log}");
 
-    for capture in ["sysprof.syscap", "tmp.syscap", "container.syscap"] {
-        assert_known_chain(&check.join(capture), "spin");
+    for name in ["sysprof", "tmp", "container", "imported"] {
+        assert_known_chain(&check.join(format!("{name}.syscap")), "spin");
     }
+    assert_known_chain(&check.join("shared.syscap"), "in_kernel");
     let stacks = assert_known_chain(&check.join("home.syscap"), "in_kernel");
     assert!(stacks.iter().any(|(stack, _)| stack.contains(";vfs_read")));
     let sum = |capture: &str, chain: &str| -> u64 {

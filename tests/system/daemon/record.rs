@@ -217,3 +217,30 @@ fn bad_options_are_refused_with_their_cause() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
+fn a_byte_on_the_socket_resumes_and_pauses() {
+    isolated(|| {
+        let rig = Rig::start();
+        let stream = Client::connect(User::Allowed)
+            .record(&with(everything(), "paused", true))
+            .unwrap()
+            .reading();
+        let job_after = |byte: &[u8]| {
+            nix::unistd::write(&stream.output, byte).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            let mut job = Running::start(&mut rig.job(User::Denied, &["100"]));
+            job.wait();
+            job.pid()
+        };
+        let jobs = [&b""[..], b"r", b"p"].map(job_after);
+        let capture = stream.finish();
+        let [before, between, after] = jobs.map(|it| samples_of(it, &capture));
+        assert!(
+            before == 0 && between > 70 && after == 0,
+            "{before} {between} {after}"
+        );
+        assert!(totals(&capture).unwrap().paused > 700_000_000);
+    });
+}

@@ -82,6 +82,9 @@ properties! {
     arena: 300,
     landings: 2000,
     names: 2000,
+    imports: 1500,
+    #[ignore = "needs the perf of tests/setup"]
+    perf_data: 300,
 }
 
 const MAPS: &[u8] = b"55d0-56d0 r-xp 00001000 103:2ff 77                  /a b\\012\xff (deleted)\n7f00-7f80 rw-p 00000000 00:00 0 \n";

@@ -19,15 +19,16 @@ const CTRL_Z: &str = "\x1a";
 const KEEP_BOTTOM_ROW: &str = "\x1b[1;23r";
 const GIVE_BACK_ROW: &str = "\x1b[r";
 
-struct Terminal {
-    process: Running,
+pub(super) struct Terminal {
+    pub process: Running,
     keyboard: File,
     /// What has been shown since the last thing that the test waited for.
     unread: String,
+    screen: vt100::Parser,
 }
 
 impl Terminal {
-    fn run(place: &Place, user: User, command: &str) -> Self {
+    pub fn run(place: &Place, user: User, command: &str) -> Self {
         let size = Winsize {
             ws_row: 24,
             ws_col: 100,
@@ -52,17 +53,25 @@ impl Terminal {
             process: Running::start(&mut shell),
             keyboard: pty.master.into(),
             unread: String::new(),
+            screen: vt100::Parser::new(size.ws_row, size.ws_col, 0),
         }
+    }
+
+    /// What a user would see now.
+    pub fn screen(&mut self) -> &vt100::Screen {
+        let mut bytes = Vec::new();
+        let _ = self.keyboard.read_to_end(&mut bytes);
+        print!("{}", bytes.escape_ascii());
+        self.unread += &String::from_utf8_lossy(&bytes);
+        self.screen.process(&bytes);
+        self.screen.screen()
     }
 
     /// Waits for `text`, and returns what came before it.
     #[track_caller]
-    fn expect(&mut self, text: &str) -> String {
+    pub fn expect(&mut self, text: &str) -> String {
         wait_until(text, || {
-            let mut bytes = Vec::new();
-            let _ = self.keyboard.read_to_end(&mut bytes);
-            print!("{}", bytes.escape_ascii());
-            self.unread += &String::from_utf8_lossy(&bytes);
+            self.screen();
             self.unread.contains(text)
         });
         let (before, after) = self.unread.split_once(text).unwrap();
@@ -71,11 +80,11 @@ impl Terminal {
         before
     }
 
-    fn press(&mut self, keys: &str) {
+    pub fn press(&mut self, keys: &str) {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
     }
 
-    fn echoes(&self) -> bool {
+    pub fn echoes(&self) -> bool {
         tcgetattr(&self.keyboard)
             .unwrap()
             .local_flags

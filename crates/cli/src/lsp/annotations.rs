@@ -193,7 +193,9 @@ impl Annotations {
                 .contains(&query)
         });
         let mut all = Vec::from_iter(all.filter_map(|it| Some((it, *self.counts.get(&it.1)?))));
-        all.sort_by_key(|&((_, function, _), it)| (Reverse((it.own, it.total)), function));
+        let counts = |it: Amount| Some(it).filter(|&it| self.part(it) >= LEAST_SHARE);
+        all.retain(|it| !query.is_empty() || counts(it.1.total).is_some());
+        all.sort_by_key(|&((_, function, _), it)| (Reverse((counts(it.own), it.total)), function));
         all.dedup_by_key(|it| it.0.1);
         let symbol = |((file, function, line), counts): ((&SourceFile, u32, u32), Counts)| json!({"name": format!("{}  {}", self.name(function), self.in_words(counts)), "kind": FUNCTION, "location": {"uri": uri_of(&file.path), "range": range(line.saturating_sub(1) as usize, 0)}});
         all.into_iter().take(MAX_SYMBOLS).map(symbol).collect()

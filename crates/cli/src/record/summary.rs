@@ -182,6 +182,12 @@ impl ClosingWords<'_> {
                 {
                     return Vec::new();
                 }
+                0 if statistics.totals().is_some_and(|it| {
+                    it.paused >= statistics.account().elapsed().unwrap_or(u64::MAX) / 100 * 99
+                }) =>
+                {
+                    "It was never resumed: send unspool the signal RTMIN+1, or shorten --delay."
+                }
                 0 if statistics.account().unit() != Unit::Nanoseconds => {
                     let period = statistics.account().event().map_or(1, |it| it.period);
                     return vec![match statistics.totals().and_then(|it| it.event_count) {

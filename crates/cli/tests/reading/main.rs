@@ -2,6 +2,7 @@
 
 mod compressed;
 mod deep;
+mod folded;
 mod made;
 mod outputs;
 mod views;

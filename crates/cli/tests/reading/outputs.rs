@@ -89,5 +89,5 @@ fn perfs_flags_are_taken_and_its_files_are_named() {
         saved.text("report --top-down")
     );
     fs::write(saved.0.path().join("perf.data"), b"PERFILE2h\0\0\0").unwrap();
-    assert!(saved.error("report -i perf.data").contains("`perf report`"));
+    assert!(saved.error("report -i perf.data").contains("cut off"));
 }

@@ -28,6 +28,9 @@ pub(crate) const MAGICS: [&[u8]; 2] = [b"PERFILE2", b"2ELIFREP"];
 const MODIFIERS: &str = "ukhIGHpPSDWebR";
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
+/// A record with the number of its event, its time and its CPU.
+type Entry<'a> = (Record<'a>, usize, Option<u64>, i32);
+
 /// A file's records, in order of time.
 struct Records<R: Read> {
     reader: PerfFileReader<R>,
@@ -71,10 +74,7 @@ impl<R: Read> Records<R> {
         }
     }
 
-    /// With the number of its event, its time and its CPU.
-    fn next(
-        &mut self,
-    ) -> Result<Option<(Record<'_>, usize, Option<u64>, i32)>, linux_perf_data::Error> {
+    fn next(&mut self) -> Result<Option<Entry<'_>>, linux_perf_data::Error> {
         let PerfFileReader {
             perf_file,
             record_iter,

@@ -6,6 +6,7 @@ mod java;
 mod java_changes;
 mod javascript;
 mod jits;
+mod now;
 mod python;
 
 use unspool_tests::repository;

@@ -1,0 +1,176 @@
+//! The profiles of perf, Go and node. The true figures are those of their own tools.
+
+use unspool_tests::debian13;
+
+use super::*;
+
+fn perf(place: &Place, words: &str) -> Command {
+    let mut perf = debian13("/usr/bin/perf");
+    perf.args(words.split(' '))
+        .current_dir(place.join(""))
+        .env("HOME", place.join(""));
+    perf
+}
+
+/// The samples and the sum of their periods, for the event whose name starts so.
+fn totals_by_perf(place: &Place, event: &str) -> [u64; 2] {
+    let lines = run(&mut perf(place, "script -G -F period,event -i perf.data"));
+    let periods = lines
+        .lines()
+        .filter_map(|it| it.trim().split_once(' '))
+        .filter(|it| it.1.trim().starts_with(event));
+    periods.fold([0; 2], |[count, sum], it| {
+        [count + 1, sum + it.0.parse::<u64>().unwrap()]
+    })
+}
+
+#[test]
+#[ignore = "needs root and perf; run tests/run"]
+fn each_form_of_perf_data_has_perfs_totals_and_the_sources_chain() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.compile_with(
+            "gcc",
+            "known_chain.c",
+            "framed",
+            &["-O0", "-fno-omit-frame-pointer"],
+        );
+        for (flags, program) in [
+            ("--call-graph dwarf", "known_chain"),
+            ("--call-graph dwarf -z", "known_chain"),
+            ("--call-graph dwarf -o -", "known_chain"),
+            ("-g -e page-faults/period=1/", "framed"),
+        ] {
+            let mut record = perf(
+                &place,
+                &format!(
+                    "record -q -N --no-bpf-event -e cpu-clock -F 999 {flags} -- ./{program} 200"
+                ),
+            );
+            if flags.ends_with("-o -") {
+                record.stdout(File::create(place.join("perf.data")).unwrap());
+            }
+            run(&mut record);
+            for event in ["cpu-clock", "page-faults"]
+                .into_iter()
+                .filter(|it| *it == "cpu-clock" || flags.contains(it))
+            {
+                let report = place.report(&format!("-e {event}"));
+                assert_eq!(
+                    [&report["samples"], &report["weight"]],
+                    totals_by_perf(&place, event),
+                    "{flags}: {event}"
+                );
+            }
+            let count = |end: &str| samples_where(&place.join("perf.data"), |it| it.ends_with(end));
+            assert!(
+                count(";spin") > 100 && count(CHAIN) * 100 >= count(";spin") * 99,
+                "{flags}"
+            );
+            if program == "known_chain" {
+                assert_chain(&place.join("perf.data"), 100);
+            }
+        }
+        place.script("unspool annotate --no-inlines spin; unspool diff --no-inlines perf.data perf.data.old; unspool export -o a.html perf.data");
+        let (code, said) = place.try_script(
+            User::Root,
+            "head -c 9000 perf.data >cut; unspool report cut",
+        );
+        assert!(code == 1 && said.contains("cut off"), "{said}");
+    });
+}
+
+#[test]
+#[ignore = "needs root and perf; run tests/run"]
+fn a_program_that_was_rebuilt_since_lends_no_frames() {
+    isolated(|| {
+        let place = Place::new();
+        run(&mut perf(
+            &place,
+            "record -q -N --no-bpf-event -e cpu-clock --call-graph dwarf -- ./known_chain 100",
+        ));
+        place.scratch.compile_with(
+            "gcc",
+            "known_chain.c",
+            "known_chain",
+            &["-O0", "-Dspin=impostor"],
+        );
+        let said = place.script("unspool report --no-inlines");
+        assert!(
+            !said.contains("impostor") && !said.contains("middle") && said.contains("cut off"),
+            "{said}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs Go; run tests/run"]
+fn gos_profiles_have_the_figures_of_its_pprof() {
+    isolated_in_full_run(|| {
+        let place = Place::new();
+        let flags = "-cpuprofile cpu -memprofile heap -run ^$ -bench BenchmarkSortString1K$ -benchtime 300ms";
+        place.script(&format!(
+            "GOCACHE=/var/cache/unspool-tests/go /usr/bin/go test -vet=off {flags} sort"
+        ));
+        for (file, event, unit) in [("cpu", "cpu", "ns"), ("heap", "alloc_space", "B")] {
+            let table = place.script(&format!("/usr/bin/go tool pprof -top -nodefraction=0 -unit={unit} -sample_index={event} {file}"));
+            let report = place.script(&format!("unspool report --json -n 0 -e {event} {file}"));
+            let (report, rows) = (
+                serde_json::from_str(&report).unwrap(),
+                table.split_once("cum%\n").unwrap().1,
+            );
+            for row in rows.lines().map(|it| Vec::from_iter(it.split_whitespace())) {
+                assert_eq!(
+                    own(&report, row[5]).0.to_string(),
+                    row[0].trim_end_matches(unit),
+                    "{row:?}"
+                );
+            }
+            assert!(rows.contains(" sort"), "{table}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs node; run tests/run"]
+fn nodes_profile_has_its_samples_and_its_lines() {
+    isolated_in_full_run(|| {
+        let (place, node) = (
+            Place::new(),
+            run(Command::new("sh").args(["-c", "command -v node"])),
+        );
+        fs::copy(
+            repository("tests/fixtures/languages/chain.js"),
+            place.join("chain.js"),
+        )
+        .unwrap();
+        place.script(&format!(
+            "{} --no-turbo-inlining --cpu-prof --cpu-prof-name=theirs chain.js plain 0.3",
+            node.trim()
+        ));
+        let theirs: Value =
+            serde_json::from_slice(&fs::read(place.join("theirs")).unwrap()).unwrap();
+        let is_hot = |id: &&Value| {
+            list(&theirs["nodes"])
+                .iter()
+                .any(|it| it["id"] == **id && it["callFrame"]["functionName"] == "spin")
+        };
+        let (count, ours) = (
+            list(&theirs["samples"]).iter().filter(is_hot).count() as u64,
+            own(&place.report("theirs"), "spin"),
+        );
+        assert!(count > 20 && ours.1 == count, "{ours:?} for {count}");
+        assert!(
+            place
+                .script("unspool annotate spin theirs")
+                .lines()
+                .any(|it| it.contains('%') && it.contains("Math.imul"))
+        );
+        place.script("unspool export theirs -o ours.cpuprofile");
+        let again = own(&place.report("ours.cpuprofile"), "spin");
+        assert!(
+            again.1 == count && again.0.abs_diff(ours.0) < 1000 * count,
+            "{again:?} for {ours:?}"
+        );
+    });
+}
