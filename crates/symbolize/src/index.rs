@@ -280,7 +280,7 @@ impl<'a> CaptureIndex<'a> {
     pub fn thread_name(&self, tid: i32, time: i64) -> Option<&'a [u8]> {
         let names = self.thread_names.get(&tid)?;
         let at = names.partition_point(|it| it.0 <= time).saturating_sub(1);
-        let name = names.get(at)?.1;
+        let name = Some(names.get(at)?.1).filter(|it| !it.is_empty())?;
         // A language may give in full what the kernel has cut short.
         let completes = |next: &&[u8]| {
             (name.len() + 1..=next.len()).contains(&(COMM_LEN + 1)) && next.starts_with(name)

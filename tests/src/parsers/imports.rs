@@ -77,7 +77,7 @@ pub(super) fn perf_seeds() -> Vec<Vec<u8>> {
     let seed = |flags: &str| {
         let mut perf = crate::debian13("/usr/bin/perf");
         perf.args(
-            format!("record -q -N -B --no-bpf-event -e cpu-clock:u -c 100000 {flags} -- true")
+            format!("record -q -N -B --no-bpf-event -e cpu-clock:u -c 100000 -o perf.data {flags} -- true")
                 .split(' '),
         );
         let piped = perf.current_dir(scratch.path()).output().unwrap().stdout;

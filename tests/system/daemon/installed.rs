@@ -78,6 +78,11 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
     check.compile("known_chain.c", &[]);
     check.compile("preload/heap.c", &["-pthread"]);
     check.compile("waits.c", &["-pthread", "-Wno-unused-result"]);
+    let record = "record -q --no-bpf-event --buildid-all -o perf.data -e cpu-clock --call-graph dwarf ./known_chain 100";
+    run(debian13("/usr/bin/perf")
+        .args(record.split(' '))
+        .current_dir(check.path())
+        .env("HOME", check.path()));
     #[cfg(target_arch = "x86_64")]
     check.compile("through_vdso32.c", &["-m32", "-nostdlib", "-static"]);
     fs::copy(

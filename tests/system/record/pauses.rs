@@ -27,7 +27,7 @@ fn signals_leave_out_what_is_between_them() {
         recorded.assert_says("was paused for");
         // The kernel's account of CPU time leaves the pauses out too.
         let totals = &recorded.finished["totals"];
-        assert_near(number(&totals["cpu_time"]), 210e6, 50e6);
+        assert_near(number(&recorded.finished["cpu_seconds"]), 0.21, 0.05);
         assert!(
             number(&totals["paused"]) > 500e6 && recorded.finished["lost"] == 0,
             "{totals}"

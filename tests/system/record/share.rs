@@ -44,7 +44,7 @@ fn no_planted_password_is_in_any_export() {
             )
         };
         let recorded = on_host(
-            "TOKEN=pwvariable unspool record -a --wall --marks -- /home/pwuser/frames --password=pwargument",
+            "TOKEN=$(echo pw)variable unspool record -a --wall --marks -- /home/pwuser/frames --password=pwargument",
         );
         assert_eq!(recorded.0, 0, "{recorded:?}");
         assert!(
@@ -68,7 +68,8 @@ fn no_planted_password_is_in_any_export() {
             assert_eq!(
                 [&original, &shared].map(|it| it.contains(password)),
                 [password != "pwvariable", false],
-                "{password}"
+                "{password} in {:?}",
+                shared.lines().find(|it| it.contains(password))
             );
         }
         let has_kernel_address = |file: &str| {

@@ -45,7 +45,12 @@ fn each_key_does_its_job() {
             &format!("unspool top {via} -p {}", shell.pid()),
         );
         let screen = see_first(&mut terminal, "spin  (known_chain)");
-        let callers = screen.split_once("callers of spin\n").unwrap().1.lines();
+        let callers = screen
+            .split_once("callers of spin")
+            .unwrap()
+            .1
+            .lines()
+            .skip(1);
         assert_eq!(
             Vec::from_iter(callers.take(4).flat_map(|it| it.split_whitespace().nth(1))),
             ["inner", "middle", "outer", "main"]
@@ -64,9 +69,9 @@ fn each_key_does_its_job() {
 
         terminal.press("s");
         let saved = see(&mut terminal, "a file", |it| {
-            it[it.len() - 1].ends_with(".syscap")
+            it[it.len() - 1].contains(".syscap")
         });
-        let saved = saved.rsplit(' ').next().unwrap();
+        let saved = saved.split_whitespace().last().unwrap();
         assert_chain(&place.join(saved), 5);
         let time = Vec::from_iter(
             paused

@@ -42,7 +42,7 @@ Both sides must do the same work. One capture of each shows only large changes."
 
 /// Tell which functions have become slower or faster
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("other_side").args(["second", "from"]).multiple(true))]
+#[command(mut_arg("event", |it| it.help("The event to compare: one of the files', or with --run one to record, such as page-faults")), after_help = EXAMPLES, group = clap::ArgGroup::new("other_side").args(["second", "from"]).multiple(true))]
 pub struct DiffArgs {
     /// The capture from before the change; with --run, the command
     #[arg(value_name = "BEFORE", required_unless_present = "before", conflicts_with_all = ["before", "after"], requires = "other_side")]
@@ -162,7 +162,8 @@ impl DiffArgs {
         Ok([before.check()?, after.check()?])
     }
 
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub fn run(mut self) -> anyhow::Result<ExitCode> {
+        self.turns.event = self.selection.event.take_if(|_| self.turns.run);
         if let Some(output) = &self.output {
             ensure!(
                 Format::for_path(output).is_some_and(|it| it.syntax == Syntax::Svg && !it.gzip)
@@ -260,7 +261,8 @@ impl DiffArgs {
         export::save_page(&page, format.gzip, false, file_broker)
     }
 
-    pub fn read(self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+    pub fn read(mut self, file_broker: &Arc<FileBroker>) -> anyhow::Result<()> {
+        self.turns.event = self.selection.event.take_if(|_| self.turns.run);
         let mut all = self.gather(file_broker)?;
         let (notes, comparison) = (all.finish(), all.compare(self.fail_above));
         let objection = fitness::objection(&all.runs);

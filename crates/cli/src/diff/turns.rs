@@ -43,9 +43,9 @@ pub struct Turns {
     #[arg(long, requires = "run")]
     wall: bool,
 
-    /// Compare this event, such as page-faults
-    #[arg(short, long, requires = "run")]
-    event: Option<String>,
+    /// The event to record, which `--event` otherwise picks from a file.
+    #[arg(skip)]
+    pub event: Option<String>,
 
     /// Compare allocations; --memory=all records every one
     #[arg(long, value_name = "all|SIZE", num_args = 0..=1, require_equals = true, requires = "run")]

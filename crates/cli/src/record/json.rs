@@ -137,6 +137,7 @@ fn details(statistics: &Statistics) -> Value {
             "dropped_slow_reader": totals.dropped_slow_reader,
             "dropped_malformed": totals.dropped_malformed,
             "throttled": totals.throttled,
+            "paused": totals.paused,
             "lost_records": totals.lost_records,
             "loss_is_estimate": totals.loss_is_estimate,
             "uncounted_loss": totals.uncounted_loss,

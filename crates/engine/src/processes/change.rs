@@ -5,8 +5,8 @@ use unspool_perf::record::Task;
 
 /// News of the process or the thread whose id is in the stamp that comes with it.
 pub(crate) enum ProcessChange<'a> {
-    /// It has made this task, whose process has this name.
-    Forked(Task, &'a [u8]),
+    /// It has made this task.
+    Forked(Task),
     /// The kernel has this name for the process.
     Renamed(&'a [u8]),
     ThreadNamed(&'a [u8]),

@@ -194,7 +194,7 @@ impl ProcessTable {
         let process = self.living(child.pid);
         let count = &mut process.threads.count;
         *count = count.map(|it| it.saturating_add((child.pid != child.tid).into()));
-        tell(stamp, ProcessChange::Forked(child, &process.identity.name));
+        tell(stamp, ProcessChange::Forked(child));
     }
 
     pub fn exit(

@@ -76,10 +76,9 @@ impl Programs {
 
     /// Without an inode it has a build id, which the engine checks.
     fn mapped(&self, MappingClaim { path, inode, .. }: &MappingClaim) -> Option<File> {
-        match (self.unchanged(path), inode) {
-            (found, Some(wanted)) => Some(found.filter(|it| it.1 == wanted.number)?.0),
-            (Some((file, _)), None) => Some(file),
-            (None, None) => self.cached(path, "elf").or_else(|| self.elf(&path[..])),
+        match inode {
+            Some(wanted) => Some(self.unchanged(path).filter(|it| it.1 == wanted.number)?.0),
+            None => self.cached(path, "elf").or_else(|| self.elf(&path[..])),
         }
     }
 }

@@ -79,14 +79,17 @@ impl<'a, W: Write> Copier<'a, W> {
         Ok(())
     }
 
-    /// A thread starts with its process's name, which the kernel has cut short.
+    /// A thread starts with its process's name, which may be a command line. Words such as "C2 Compiler" stay.
     fn thread_name(&self, name: &str, scrubber: &Scrubber) -> String {
-        let (first, cleaned) = (scrubber.clean(first_word(name)), || scrubber.clean(name));
-        if !self.wishes.arguments && self.contents.processes.contains(&first) {
+        let first = first_word(name);
+        let is_command = name.contains(['/', '=', ':', '@'])
+            || name.contains(" -")
+            || self.contents.processes.contains(&scrubber.clean(first));
+        scrubber.clean(if is_command && !self.wishes.arguments {
             first
         } else {
-            cleaned()
-        }
+            name
+        })
     }
 
     /// A waker outside the capture has no name.
@@ -152,7 +155,9 @@ impl<'a, W: Write> Copier<'a, W> {
             id::THREAD if is_of_thread => {
                 let name = self.thread_name(&text(bytes), scrubber);
                 self.out.metadata(stamp, id::THREAD, &name)?;
-                self.contents.threads.insert(name);
+                self.contents
+                    .threads
+                    .extend(Some(name).filter(|it| !it.is_empty()));
                 Ok(())
             }
             id::SPAN => self

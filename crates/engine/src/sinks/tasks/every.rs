@@ -36,11 +36,10 @@ fn describe(writer: &mut Writer<Vec<u8>>, stamp: Stamp, details: Details<'_>) ->
 }
 
 impl EveryTask {
-    /// A reader finds a thread's name by its id alone, so one that gets a used id has the name of
-    /// its process written over the old one.
-    fn unname(&self, writer: &mut Writer<Vec<u8>>, thread: Stamp, name: &[u8]) -> io::Result<()> {
+    /// A reader finds a thread's name by its id alone, so one that gets a used id has the old name taken off.
+    fn unname(&self, writer: &mut Writer<Vec<u8>>, thread: Stamp) -> io::Result<()> {
         match self.named.contains(&thread.pid) {
-            true => writer.metadata(thread, metadata_id::THREAD, name),
+            true => writer.metadata(thread, metadata_id::THREAD, ""),
             false => Ok(()),
         }
     }
@@ -53,7 +52,7 @@ impl TaskSink for EveryTask {
 
     fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: ProcessChange<'_>) {
         out.write(|writer| match change {
-            ProcessChange::Forked(child, name) => {
+            ProcessChange::Forked(child) => {
                 if child.pid == child.tid {
                     writer.fork(stamp, child.pid)?;
                 }
@@ -63,12 +62,11 @@ impl TaskSink for EveryTask {
                         pid: child.tid,
                         ..stamp
                     },
-                    name,
                 )
             }
             ProcessChange::Renamed(name) => {
                 writer.process(stamp, name)?;
-                self.unname(writer, stamp, name)
+                self.unname(writer, stamp)
             }
             ProcessChange::ThreadNamed(name) => {
                 self.named.insert(stamp.pid);

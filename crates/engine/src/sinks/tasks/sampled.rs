@@ -39,7 +39,7 @@ impl TaskSink for SampledTasks {
 
     fn change(&mut self, out: &mut Buffer, stamp: Stamp, change: ProcessChange<'_>) {
         let changed = match change {
-            ProcessChange::Forked(child, _) => child.tid,
+            ProcessChange::Forked(child) => child.tid,
             ProcessChange::Renamed(_)
             | ProcessChange::ThreadNamed(_)
             | ProcessChange::Described(_) => stamp.pid,
