@@ -82,7 +82,11 @@ fn works_when_installed_on(bus: &str, with_bpf: bool) {
     run(debian13("/usr/bin/perf")
         .args(record.split(' '))
         .current_dir(check.path())
-        .env("HOME", check.path()));
+        .env("HOME", "/run"));
+    // On the machine's own file system perf would link to the files, and so change their times.
+    run(Command::new("cp")
+        .args(["-r", "/run/.debug"])
+        .arg(check.path()));
     #[cfg(target_arch = "x86_64")]
     check.compile("through_vdso32.c", &["-m32", "-nostdlib", "-static"]);
     fs::copy(

@@ -2,10 +2,11 @@
 
 use std::io::{self, BufWriter, Stdout};
 
-use ratatui::backend::{Backend, TermionBackend};
-use ratatui::layout::Rect;
-use ratatui::style::Style;
-use ratatui::{Terminal, TerminalOptions, Viewport};
+use ratatui_core::backend::Backend;
+use ratatui_core::layout::Rect;
+use ratatui_core::style::Style;
+use ratatui_core::terminal::{Terminal, TerminalOptions, Viewport};
+use ratatui_termion::TermionBackend;
 use unspool_account::brief;
 use unspool_capture::Unit;
 use unspool_profile::abbreviate;
@@ -135,7 +136,7 @@ impl Canvas {
                 area.rows()
                     .zip(lines(panel, words, (area.width.into(), area.height.into())))
             {
-                frame.render_widget(ratatui::text::Line::styled(text, style), row);
+                frame.render_widget(ratatui_core::text::Line::styled(text, style), row);
             }
         })?;
         self.0 = Some((terminal, area));

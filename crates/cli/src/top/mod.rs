@@ -3,7 +3,7 @@
 mod draw;
 mod panel;
 mod screen;
-mod session;
+mod view;
 mod window;
 
 use std::io::{self, IsTerminal, Write};
@@ -193,6 +193,6 @@ impl TopArgs {
     }
 
     pub fn read(self, file_broker: &FileBroker) -> anyhow::Result<()> {
-        session::run(file_broker, self.wall)
+        view::run(file_broker, self.wall)
     }
 }

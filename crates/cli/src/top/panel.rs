@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ratatui::termion::event::Key;
+use ratatui_termion::termion::event::Key;
 use unspool_profile::{Amount, CallTree, Counts, Filter, Profile, Pruning, TooManyStacks};
 
 use crate::report::ranking::{Ranking, SortBy};

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use object::{Object, ReadCache};
 use rustc_hash::FxHashMap;
 use unspool_broker::protocol::{Denial, FileRequest, MappingClaim};
 use unspool_engine::Opener;
@@ -56,6 +57,17 @@ impl Programs {
         self.elf(cache.into_vec())
     }
 
+    /// The inode of the file at a path, if that is the one whose build id perf has read.
+    fn inode_of(&self, path: &[u8], build_id: &[u8]) -> Option<u64> {
+        let (file, inode) = self.unchanged(path).filter(|_| self.is_of_this_boot)?;
+        (object::File::parse(&ReadCache::new(file))
+            .ok()?
+            .build_id()
+            .ok()??
+            == build_id)
+            .then_some(inode)
+    }
+
     /// The build id of a mapping's path, unless the mapping has one or another file has had that path within the recording.
     /// `inodes` remembers which are there now.
     pub fn identity<'a>(
@@ -66,7 +78,7 @@ impl Programs {
         let (path, build_id) = self.build_ids.get_key_value(map.path)?;
         let present = *inodes
             .entry(path)
-            .or_insert_with(|| Some(self.unchanged(path).filter(|_| self.is_of_this_boot)?.1));
+            .or_insert_with(|| self.inode_of(path, build_id));
         match map.identity {
             FileIdentity::BuildId(_) => None,
             FileIdentity::Inode { inode, .. } if present.is_some_and(|it| it != inode) => None,

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use ratatui::termion::event::Key;
-use ratatui::termion::input::TermRead;
+use ratatui_termion::termion::event::Key;
+use ratatui_termion::termion::input::TermRead;
 use signal_hook::consts::{SIGTSTP, SIGWINCH};
 use unspool_account::Concern;
 use unspool_profile::Profile;
@@ -18,7 +18,7 @@ use super::panel::Panel;
 use super::window::Window;
 use crate::terminal::printable;
 
-struct Session<'a> {
+struct View<'a> {
     file_broker: &'a FileBroker,
     /// None once the recording has ended.
     stream: Option<(File, Splitter)>,
@@ -31,7 +31,7 @@ struct Session<'a> {
     message: Option<String>,
 }
 
-impl Session<'_> {
+impl View<'_> {
     fn restart(&mut self, wall: bool, suspends: bool) -> anyhow::Result<()> {
         self.canvas = Canvas::default();
         let ((wall, refusal), mut socket): ((bool, Option<String>), _) = self
@@ -179,7 +179,7 @@ pub fn run(file_broker: &FileBroker, is_of_waits: bool) -> anyhow::Result<()> {
     let files = <[OwnedFd; 3]>::try_from(file_broker.ask::<()>(News::WantsFiles)?.1).ok();
     let [socket, mut keys, mut signals] = files.context("there is no recording")?.map(File::from);
     let (window, profile, panel, canvas, is_paused, message) = Default::default();
-    let mut session = Session {
+    let mut view = View {
         file_broker,
         stream: Some((socket, Splitter::default())),
         window,
@@ -193,11 +193,11 @@ pub fn run(file_broker: &FileBroker, is_of_waits: bool) -> anyhow::Result<()> {
     let (mut has_changed, mut bytes) = (true, [0; 256]);
     loop {
         if has_changed {
-            session.draw()?;
+            view.draw()?;
         }
         let all = [&keys, &signals]
             .into_iter()
-            .chain(session.stream.iter().map(|it| &it.0));
+            .chain(view.stream.iter().map(|it| &it.0));
         let mut watched = Vec::from_iter(all.map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)));
         let _ = poll(&mut watched, PollTimeout::NONE);
         has_changed = match watched.iter().position(|it| it.any() != Some(false)) {
@@ -205,7 +205,7 @@ pub fn run(file_broker: &FileBroker, is_of_waits: bool) -> anyhow::Result<()> {
                 let len = keys.read(&mut bytes).unwrap_or(0);
                 let quit = (len == 0).then_some(Key::Ctrl('c'));
                 for key in bytes[..len].keys().flatten().chain(quit) {
-                    if !session.press(key)? {
+                    if !view.press(key)? {
                         return Ok(());
                     }
                 }
@@ -216,10 +216,10 @@ pub fn run(file_broker: &FileBroker, is_of_waits: bool) -> anyhow::Result<()> {
                 .map(|()| bytes[0].into())
             {
                 Ok(SIGWINCH) => true,
-                Ok(SIGTSTP) => session.press(Key::Ctrl('z'))?,
+                Ok(SIGTSTP) => view.press(Key::Ctrl('z'))?,
                 _ => return Ok(()),
             },
-            Some(_) => session.receive()?,
+            Some(_) => view.receive()?,
             None => false,
         };
     }
