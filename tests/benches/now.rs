@@ -68,7 +68,7 @@ fn stacks(scratch: &Scratch) {
             print!("  {name:6} {threads:>4}");
             for tool in [
                 "unspool stacks".into(),
-                "unspool stacks --no-inlines".into(),
+                "unspool stacks --all-lines".into(),
             ]
             .into_iter()
             .chain::<[String; 2]>(peers)
@@ -164,7 +164,7 @@ fn perf(scratch: &Scratch) {
         repository("Cargo.toml").display()
     );
     let mut record = perf(&format!(
-        "record -q -N -e cpu-clock -F 499 --call-graph dwarf,32768 -- {build}"
+        "record -q -N -o perf.data -e cpu-clock -F 499 --call-graph dwarf,32768 -- {build}"
     ));
     run(record.envs(std::env::vars_os()));
     let is_root = |name: &str| {

@@ -35,6 +35,8 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
             format!("the frames of {runtime} are read by BPF, and without that {BY_MAP}"),
             Some("record as root or --via daemon, without --stacks copy or --stack-size"),
         ),
+        // A snapshot reads each stack twice, and shows its own marks.
+        Lack::ReadApart | Lack::Inconsistent if account.description.as_ref().is_some_and(|it| it.settings.snapshot == Some(true)) => return None,
         Lack::ReadApart => (
             format!("without BPF, the frames of {runtime} are read between the samples, so the native ones under [at about this time] may be a neighbouring line's"),
             Some("record as root or --via daemon, without --stacks copy or --stack-size"),

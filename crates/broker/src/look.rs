@@ -46,21 +46,20 @@ pub(crate) fn at(tid: i32, task: &TaskFolder) -> Option<Look> {
     if sp == 0 && !line.starts_with("running") && task.has_exited() {
         return None;
     }
-    let mut stack = vec![0; if sp == 0 { 0 } else { MAX_LOOK_SIZE }];
+    let mut stack = [0; MAX_LOOK_SIZE];
     let (len, call, mut owner) = (read(tid, sp, &mut stack), call(&line), [0; 4]);
     if let Some((_, [mutex, ..])) = call.filter(|it| i64::from(it.0) == nix::libc::SYS_futex) {
         read(tid, mutex.wrapping_add(MUTEX_OWNER), &mut owner);
     }
     // The folder is of this thread for good, so if it still answers, the number has not been reused.
     task.owner()?;
-    stack.truncate(len);
     Some(Look {
         time: unspool_sys::runtime::now(),
         is_running: line.starts_with("running"),
         registers,
         call,
         owner: i32::from_ne_bytes(owner),
-        stack,
+        stack: stack[..len].into(),
     })
 }
 

@@ -18,9 +18,6 @@ use crate::selection::{self, CapturePath, abridged};
 use crate::terminal::{self, BOLD, printable};
 use crate::units::{bytes, grouped};
 
-/// The names of each kind that are listed.
-const SHOWN: usize = 12;
-
 const EXAMPLES: &str = "\
 Examples:
   unspool share                          writes shared.syscap.zst
@@ -105,14 +102,18 @@ fn private() -> Private {
 
 fn listed(title: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
     let all = BTreeSet::from_iter(names.into_iter().map(|it| printable(it.as_ref())));
-    let more =
-        (all.len() > SHOWN).then(|| format!("and {} more", grouped((all.len() - SHOWN) as u64)));
-    (!all.is_empty()).then(|| {
-        format!(
-            "  {title:<10} {}",
-            Vec::from_iter(all.into_iter().take(SHOWN).chain(more)).join(", ")
-        )
-    })
+    (!all.is_empty()).then(|| format!("  {title:<10} {}", Vec::from_iter(all).join(", ")))
+}
+
+/// The folders of files, without those that are in another. Of a relative path, as a distribution's are, only the first.
+fn folders(paths: &BTreeSet<String>) -> Vec<&str> {
+    fn folder(path: &str) -> &str {
+        let (outer, inner) = (path.trim_start_matches("./").split_once('/'), path.rsplit_once('/'));
+        if path.starts_with(['/', '~']) { inner } else { outer }.map_or(path, |it| it.0)
+    }
+    let all = BTreeSet::from_iter(paths.iter().map(|it| folder(it)));
+    let is_inner = |path: &str| path.match_indices('/').any(|it| it.0 > 0 && all.contains(&path[..it.0]));
+    all.iter().copied().filter(|it| !is_inner(it)).collect()
 }
 
 impl ShareArgs {
@@ -144,13 +145,6 @@ impl ShareArgs {
     }
 
     fn describe(&self, contents: &Contents, size: u64) -> String {
-        let folders = |paths: &BTreeSet<String>| {
-            Vec::from_iter(
-                paths
-                    .iter()
-                    .map(|it| it.rsplit_once('/').map_or(&it[..], |it| it.0).to_owned()),
-            )
-        };
         let absent = [
             (Extra::Arguments, "arguments"),
             (

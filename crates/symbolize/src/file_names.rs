@@ -232,7 +232,15 @@ fn open_mapped(
 
 /// Names sites from the file and its debug file, and from the capture where they fail.
 pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnswers {
-    let detail = finder.options.detail;
+    let has_own_lines = || {
+        let has_them = |it: ElfFile| it.has_dwarf || GoLines::parse(it.bytes()).is_some();
+        !bundled.functions.is_empty() && finder.mapped_file().is_ok_and(has_them)
+    };
+    let detail = match finder.options.detail {
+        Detail::OwnLines if has_own_lines() => Detail::Lines,
+        Detail::OwnLines => Detail::Quick,
+        other => other,
+    };
     let mut tables = NameSources {
         files: Vec::new(),
         bundled,

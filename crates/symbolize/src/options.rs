@@ -12,6 +12,9 @@ pub enum Detail {
     Quick,
     /// Functions, from symbol tables.
     Functions,
+    /// As `Quick`, but with the inlined functions and lines of a file that has its own DWARF.
+    /// A distribution's debug files are compressed, and take a tenth of a second each.
+    OwnLines,
     /// Inlined functions, files and lines too, from DWARF.
     #[default]
     Lines,

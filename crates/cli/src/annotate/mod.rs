@@ -73,8 +73,11 @@ impl AnnotateArgs {
         }
         let rivals = (others.rows.iter()).filter(|it| it.1.total.share_of(counts.total) >= RIVAL);
         for &(other, _) in rivals.take(MAX_OTHERS) {
-            let other = printable(&profile.function(other).name);
-            terminal::say(format_args!("{other} also fits the name."));
+            let (other, names) = (profile.function(other), profile.names());
+            terminal::say(printable(match other.name == *name {
+                true => format!("{} has another function of that name, which --process can pick.", names.text(other.library)),
+                false => format!("{} also fits the name.", other.name),
+            }));
         }
         let (lines, mut files) = (ranking.lines(Some(function)).rows, Sources::default());
         let places = lines.iter().map(|it| (it.0.file, it.0.line));

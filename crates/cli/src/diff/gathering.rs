@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use rustc_hash::FxHashSet;
-use unspool_capture::{Subject, Unit};
+use unspool_capture::{StackEnd, Subject, Unit};
 use unspool_profile::Profile;
 use unspool_profile::diff::{Comparison, Design, Diff};
 use unspool_reader::FileBroker;
@@ -19,8 +19,8 @@ use crate::terminal::{self, printable};
 const USUAL_BOUND: f64 = 10.0;
 const LEAST_BOUND: f64 = 2.0;
 
-/// A unit, a subject, whether it has waits, and an event that is no clock.
-type Measure = (Unit, Subject, bool, Option<String>);
+/// A unit, a subject, whether it has waits, an event that is no clock, and whether perf has followed frame pointers.
+type Measure = (Unit, Subject, bool, Option<String>, bool);
 
 pub struct Gathering {
     pub diff: Diff,
@@ -69,11 +69,12 @@ impl Gathering {
             .event()
             .filter(|_| summary.unit() != Unit::Nanoseconds);
         let event = event.map(|it| it.name.clone());
-        let measure = (summary.unit(), summary.subject(), account.is_wall(), event);
+        let measure = (summary.unit(), summary.subject(), account.is_wall(), event, account.imported().is_some() && account.ends.count(StackEnd::FramePointersOnly) > 0);
         let (other, usual) = (self.first).get_or_insert_with(|| (name.into(), measure.clone()));
+        ensure!(usual.4 == measure.4, "only one of {other} and {name} has its stacks from frame pointers, so the callers would seem to have changed; record both with the same --call-graph");
         ensure!(
             *usual == measure,
-            "{other} and {name} do not measure the same thing, as the second has {}; record both with one release, and the same --wall, --memory, --trace and --event",
+            "{other} and {name} do not measure the same thing, as the second has {}; record both with one release of one tool, and the same --wall, --memory, --trace and --event",
             account.spelled_out(summary.total.weight)
         );
         Ok(())

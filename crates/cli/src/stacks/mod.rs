@@ -3,6 +3,7 @@
 mod listing;
 mod waited;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{IsTerminal, Seek};
 use std::process::Stdio;
@@ -13,6 +14,7 @@ use anyhow::Context;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_capture::{Capture, StackEnd, Subject};
 use unspool_client::{Recorder, Recording};
+use unspool_perf::Status;
 use unspool_profile::{Filter, Profile};
 use unspool_reader::{FileBroker, News, Reader};
 use unspool_symbolize::{Debuginfod, Detail, NameOptions};
@@ -60,6 +62,10 @@ pub struct StacksArgs {
     #[arg(long, alias = "no-inline")]
     no_inlines: bool,
 
+    /// Read separate debug files for lines too, such as the C library's
+    #[arg(long, conflicts_with = "no_inlines")]
+    all_lines: bool,
+
     /// Who reads the stacks; auto is local, unless only the daemon can read all
     #[arg(long, value_name = "ROUTE", default_value = "auto")]
     via: Via,
@@ -67,7 +73,10 @@ pub struct StacksArgs {
 
 impl StacksArgs {
     fn pids(&self) -> Vec<u32> {
-        [self.processes.concat(), self.pid.concat()].concat()
+        // All of its threads are shown, so the id of one is as good.
+        let process = |id: u32| Status::of(id as i32)?.number("Tgid");
+        let named = self.processes.iter().chain(&self.pid).flatten();
+        Vec::from_iter(BTreeSet::from_iter(named.map(|&it| process(it).unwrap_or(it))))
     }
 
     fn start(&self, uses_bpf: bool, may_prompt: bool) -> anyhow::Result<Recording> {
@@ -133,10 +142,10 @@ impl StacksArgs {
             subject: Some(subject),
             ..Filter::default()
         };
-        let detail = if self.no_inlines {
-            Detail::Quick
-        } else {
-            Detail::Lines
+        let detail = match (self.no_inlines, self.all_lines) {
+            (true, _) => Detail::Quick,
+            (_, true) => Detail::Lines,
+            _ => Detail::OwnLines,
         };
         let mut profile = Profile::load(
             capture,
@@ -188,7 +197,7 @@ impl StacksArgs {
             .then(|| self.load(&capture, Subject::Tasks, file_broker));
         anyhow::ensure!(
             threads.summary.recorded() > 0,
-            "the process has no thread left to read: it has ended"
+            "the process has ended, and has no stack; `ps` lists it as a zombie until its parent waits for it"
         );
         let listing = Listing {
             threads,

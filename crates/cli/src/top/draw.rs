@@ -14,7 +14,7 @@ use unspool_profile::abbreviate;
 use super::panel::{CALLERS, Listed, Panel};
 use crate::units::share;
 
-const KEYS: &str = "tab tasks  / search  space pause  w waiting  t total  s save  q quit";
+const KEYS: &str = "tab by process  / search  space pause  w waiting  t total  s save  q quit";
 /// With fewer rows there are no callers.
 const LEAST_HEIGHT: usize = 18;
 /// The columns of the numbers before a name.

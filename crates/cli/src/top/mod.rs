@@ -31,7 +31,7 @@ Keys:
   up, down   choose a row            /       search
   tab        functions, processes    space   pause
              or threads              w       switch between running and waiting
-  enter      show only that task     t       sort by self or by total
+  enter      show only that one      t       sort by self or by total
   escape     show all again          s       save the seconds on screen as a capture
   q          quit";
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -18,6 +19,8 @@ use super::panel::Panel;
 use super::window::Window;
 use crate::terminal::printable;
 
+const MESSAGE_TIME: Duration = Duration::from_secs(5);
+
 struct View<'a> {
     file_broker: &'a FileBroker,
     /// None once the recording has ended.
@@ -28,7 +31,8 @@ struct View<'a> {
     canvas: Canvas,
     is_of_waits: bool,
     is_paused: bool,
-    message: Option<String>,
+    /// With when it was said.
+    message: Option<(String, Instant)>,
 }
 
 impl View<'_> {
@@ -45,7 +49,7 @@ impl View<'_> {
             (self.window, self.profile, self.is_paused) = Default::default();
             (self.panel.rows, self.panel.callers) = Default::default();
         }
-        self.message = refusal;
+        self.message = refusal.map(|it| (it, Instant::now()));
         Ok(())
     }
 
@@ -105,7 +109,7 @@ impl View<'_> {
             Key::Char('q') | Key::Ctrl('c' | 'd' | '4') => return Ok(false),
             Key::Char(' ' | 'p') => self.is_paused = !self.is_paused,
             Key::Char('s') => {
-                self.message = Some(self.save().unwrap_or_else(|it| format!("{it:#}")))
+                self.message = Some((self.save().unwrap_or_else(|it| format!("{it:#}")), Instant::now()))
             }
             Key::Char('w') if self.stream.is_some() => self.restart(!self.is_of_waits, false)?,
             Key::Ctrl('z') if self.stream.is_some() => self.restart(self.is_of_waits, true)?,
@@ -163,7 +167,8 @@ impl View<'_> {
             self.heading(),
             self.message
                 .as_ref()
-                .map(|it| printable(it.replace('\n', " "))),
+                .filter(|it| it.1.elapsed() < MESSAGE_TIME)
+                .map(|it| printable(it.0.replace('\n', " "))),
         );
         Ok(self.canvas.draw(
             &self.panel,

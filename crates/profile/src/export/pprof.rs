@@ -213,6 +213,7 @@ impl Encoder<'_> {
             let (kind, unit) = match event.unit {
                 Unit::Nanoseconds if summary.account.is_wall() => ("wall", "nanoseconds"),
                 Unit::Nanoseconds => ("cpu", "nanoseconds"),
+                Unit::Bytes => (&event.name[..], "bytes"),
                 _ => (&event.name[..], "count"),
             };
             // The last type is the one that pprof shows.

@@ -42,7 +42,7 @@ impl Code {
         if let Some(outer) = frames.first() {
             let function = &names.functions[outer.function as usize];
             (place.owner, place.first_line) = (owner(function.kind, outer), function.first_line);
-            place.library = scrubber.clean(names.text(function.library));
+            place.library = scrubber.clean_path(names.text(function.library));
         }
         for frame in frames {
             let function = &names.functions[frame.function as usize];
@@ -60,7 +60,7 @@ impl Code {
             } else {
                 scrubber.clean(name)
             };
-            let file = scrubber.clean(names.text(frame.file));
+            let file = scrubber.clean_path(names.text(frame.file));
             self.sources.extend(
                 Some(&file)
                     .filter(|it| !it.is_empty() && !self.sources.contains(*it))

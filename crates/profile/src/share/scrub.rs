@@ -56,6 +56,11 @@ impl Scrubber {
         self.homes.iter().rev().fold(text.into(), shorten)
     }
 
+    /// A runtime's own module, such as `node:vm`, has nothing of any user or machine.
+    pub(super) fn clean_path(&self, path: &str) -> String {
+        if path.starts_with("node:") { path.into() } else { self.clean(path) }
+    }
+
     pub(super) fn clean(&self, text: &str) -> String {
         let is_whole = |before: Option<char>, after: Option<char>| {
             ![before, after]

@@ -30,8 +30,8 @@ pub(super) struct Snapshot {
     deadline: Option<u64>,
 }
 
-fn emit(engine: &mut Engine, task: Task, look: &Look, blocked: u64) {
-    let now = time::now();
+/// Many have one `now`, so that one reading of their runtime serves them all.
+fn emit(engine: &mut Engine, (task, now): (Task, u64), look: &Look, blocked: u64) {
     let wait = Wait {
         blocked,
         since: now - blocked,
@@ -52,6 +52,7 @@ fn emit(engine: &mut Engine, task: Task, look: &Look, blocked: u64) {
 
 impl Snapshot {
     fn look(&mut self, engine: &mut Engine) {
+        let now = time::now();
         for threads in Vec::from_iter(self.sought.keys().copied()).chunks(MAX_LOOKS) {
             let looks: Option<Vec<Option<Look>>> =
                 engine.cx.request_list(FileRequest::Looks(threads.into()));
@@ -68,7 +69,7 @@ impl Snapshot {
                 self.held += look.stack.len();
                 emit(
                     engine,
-                    Task { pid, tid },
+                    (Task { pid, tid }, now),
                     &look,
                     u64::from(self.held > MAX_HELD),
                 );
@@ -115,9 +116,10 @@ impl Source for Snapshot {
     }
 
     fn drain(&mut self, engine: &mut Engine, time: u64) -> Again {
+        let now = time::now();
         self.asleep
             .drain(..)
-            .for_each(|(task, look)| emit(engine, task, &look, 1));
+            .for_each(|(task, look)| emit(engine, (task, now), &look, 1));
         for (tid, (pid, _)) in self.sought.drain().filter(|it| it.1.1.is_none()) {
             let stack =
                 RawStack::of_user(UserStack::Missing(StackEnd::WaitNotSeen), Moment::InKernel);
