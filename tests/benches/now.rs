@@ -66,12 +66,9 @@ fn stacks(scratch: &Scratch) {
                 unspool_perf::tasks::threads(process.pid()).count() == threads
             });
             print!("  {name:6} {threads:>4}");
-            for tool in [
-                "unspool stacks".into(),
-                "unspool stacks --all-lines".into(),
-            ]
-            .into_iter()
-            .chain::<[String; 2]>(peers)
+            for tool in ["unspool stacks".into(), "unspool stacks --all-lines".into()]
+                .into_iter()
+                .chain::<[String; 2]>(peers)
             {
                 let times = (0..ROUNDS)
                     .map(|_| seconds(&mut shell(scratch, &format!("{tool} {}", process.pid()))));
@@ -168,8 +165,16 @@ fn perf(scratch: &Scratch) {
     ));
     run(record.envs(std::env::vars_os()));
     let is_root = |name: &str| {
-        ["_start", "clone", "clone3", "_dl_start_user"]
-            .contains(&name.trim_start_matches("__GI_").trim_start_matches("__"))
+        // perf leaves out the last frame or two.
+        [
+            "_start",
+            "clone",
+            "clone3",
+            "_dl_start_user",
+            "start_thread",
+            "libc_start_call_main",
+        ]
+        .contains(&name.trim_start_matches("__GI_").trim_start_matches("__"))
     };
     let folded = run(&mut shell(scratch, "unspool export --no-inlines perf.data"));
     let rows = folded
@@ -209,9 +214,10 @@ fn perf(scratch: &Scratch) {
         .clone()
         .filter(|it| it.split_whitespace().last().is_some_and(is_root));
     println!(
-        "  perf script    {} {} {time:.2}",
+        "  perf script    {} {} {time:.2} ({:.2} with inlined functions)",
         samples.count(),
-        whole.count()
+        whole.count(),
+        seconds(&mut perf("script"))
     );
 }
 

@@ -34,7 +34,11 @@ pub(crate) fn list() -> Option<Vec<(u64, Vec<u8>)>> {
         );
         next += 1;
     }
-    Some(Vec::from_iter(all.into_iter().map(|(id, path)| {
+    // systemd leaves its services at the root of that hierarchy, which so says nothing of them.
+    let said = all
+        .into_iter()
+        .skip(usize::from(root == Path::new(ROOTS[0])));
+    Some(Vec::from_iter(said.map(|(id, path)| {
         (id, Path::new("/").join(path).into_os_string().into_vec())
     })))
 }

@@ -70,6 +70,7 @@ pub enum CpuNews {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each is named after its file")]
 pub enum ProcFile {
+    Cgroup,
     Cmdline,
     Maps,
     Mountinfo,

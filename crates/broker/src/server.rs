@@ -237,6 +237,7 @@ impl FileServer {
 
     fn proc_files(&self, tid: i32, files: &[ProcFile]) -> Option<Vec<OwnedFd>> {
         let name = |file: &ProcFile| match file {
+            ProcFile::Cgroup => "cgroup",
             ProcFile::Cmdline => "cmdline",
             ProcFile::Maps => "maps",
             ProcFile::Mountinfo => "mountinfo",

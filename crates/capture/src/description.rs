@@ -58,6 +58,8 @@ crate::named_enum! {
         Folded = "folded": "folded stacks",
         /// V8's.
         CpuProfile = "cpuprofile": "a .cpuprofile",
+        /// What `unspool watch` has made for a store.
+        Requests = "requests": "a store's requests",
     }
 }
 

@@ -79,6 +79,7 @@ enum Command {
     Share(share::ShareArgs),
     Lsp(lsp::LspArgs),
     Watch(watch::WatchArgs),
+    Resend(watch::ResendArgs),
     Dump(dump::DumpArgs),
     Doctor(doctor::DoctorArgs),
     Agent(agent::AgentArgs),
@@ -121,6 +122,7 @@ fn main() -> ExitCode {
             return arguments.run().unwrap_or_else(|it| exit::after(Err(it)));
         }
         Command::Watch(arguments) => arguments.run(),
+        Command::Resend(arguments) => arguments.run(),
         Command::Report(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
         Command::View(arguments) => arguments.run(),

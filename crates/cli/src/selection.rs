@@ -8,9 +8,9 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{ensure, Context, bail};
+use anyhow::{Context, bail, ensure};
 use unspool_account::Account;
-use unspool_capture::{Import, Capture, State, Subject, Waits};
+use unspool_capture::{Capture, Import, State, Subject, Waits};
 use unspool_profile::{Filter, HeapMeasure, Profile, View};
 use unspool_reader::{FileBroker, Period, Reader, series};
 use unspool_symbolize::{Debuginfod, Detail, NameOptions};
@@ -419,6 +419,7 @@ impl Selection {
             detail: [Detail::Lines, Detail::Functions][usize::from(self.no_inlines)],
             debug_dirs: self.debug_dir.clone(),
             files: file_broker.clone(),
+            known_lines: None,
         };
         let mut profile =
             Profile::load(capture, filter, &options).context("cannot read the capture")?;
@@ -472,11 +473,17 @@ impl Selection {
                 "--trace",
                 "--wall. Only goroutines, asyncio tasks and virtual threads are tasks",
             ][subject as usize];
-            ensure!(account.imported().is_none(), "--subject and --measure are for captures; --event picks a part of another tool's profile, as in -e inuse_space");
+            ensure!(
+                account.imported().is_none(),
+                "--subject and --measure are for captures; --event picks a part of another tool's profile, as in -e inuse_space"
+            );
             bail!("the capture has no {}: record with {flag}", subject.name());
         }
         let is_timeless = matches!(account.imported(), Some(Import::Pprof | Import::Folded));
-        ensure!(!is_timeless || filter.from.or(filter.to).is_none(), "pprof and folded stacks have no times, so --from and --to do not apply");
+        ensure!(
+            !is_timeless || filter.from.or(filter.to).is_none(),
+            "pprof and folded stacks have no times, so --from and --to do not apply"
+        );
         // To have no leak is an answer.
         let has_none = summary.heap.is_some_and(|it| {
             it.amounts[0].samples > 0 && it.amounts[it.measure as usize].samples == 0

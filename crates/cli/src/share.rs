@@ -108,11 +108,22 @@ fn listed(title: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> Opti
 /// The folders of files, without those that are in another. Of a relative path, as a distribution's are, only the first.
 fn folders(paths: &BTreeSet<String>) -> Vec<&str> {
     fn folder(path: &str) -> &str {
-        let (outer, inner) = (path.trim_start_matches("./").split_once('/'), path.rsplit_once('/'));
-        if path.starts_with(['/', '~']) { inner } else { outer }.map_or(path, |it| it.0)
+        let (outer, inner) = (
+            path.trim_start_matches("./").split_once('/'),
+            path.rsplit_once('/'),
+        );
+        if path.starts_with(['/', '~']) {
+            inner
+        } else {
+            outer
+        }
+        .map_or(path, |it| it.0)
     }
     let all = BTreeSet::from_iter(paths.iter().map(|it| folder(it)));
-    let is_inner = |path: &str| path.match_indices('/').any(|it| it.0 > 0 && all.contains(&path[..it.0]));
+    let is_inner = |path: &str| {
+        path.match_indices('/')
+            .any(|it| it.0 > 0 && all.contains(&path[..it.0]))
+    };
     all.iter().copied().filter(|it| !is_inner(it)).collect()
 }
 
@@ -215,6 +226,7 @@ impl ShareArgs {
             detail: Detail::Lines,
             debug_dirs: self.debug_dir.clone(),
             files: file_broker.clone(),
+            known_lines: None,
         };
         let (mut plain, _) = file_broker.scratch()?;
         let contents = share::write(&capture, wishes, &options, BufWriter::new(&plain))?;

@@ -38,6 +38,11 @@ impl Ignored {
         Self(caught.filter(is_ignored).chain(pipe).collect())
     }
 
+    /// For a signal that has another use.
+    pub fn add(&mut self, signal: Signal) {
+        self.0.push(signal);
+    }
+
     /// Has the command ignore them too, although this program catches them.
     pub fn pass_to(&self, command: &mut Command) {
         ignore_signals(command, self.0.iter().map(|&it| it as i32).collect());

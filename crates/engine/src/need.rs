@@ -23,6 +23,8 @@ pub(crate) enum Want {
     JitFiles,
     /// The path of the cgroup with this id.
     Cgroup(u64),
+    /// The cgroup of a process whose sample does not tell it.
+    OwnCgroup,
 }
 
 /// A want, with the thread and the time of the event that has it.

@@ -12,6 +12,9 @@ use crate::processes::{Life, ProcessTable};
 use crate::sinks::{Sampled, Sinks};
 use crate::unwinder::Unwinder;
 
+/// Nothing tells when a process is moved to another cgroup.
+pub(crate) const CGROUP_TRUST: u64 = 60 * crate::time::SECOND;
+
 pub(crate) struct Pipeline {
     pub table: ProcessTable,
     pub files: Files,
@@ -83,6 +86,29 @@ impl Pipeline {
         handled
     }
 
+    /// A wait does not say which it is in, and under the first version of cgroups most samples do not.
+    fn cgroup(&mut self, stamp: Stamp, stated: u64) -> Result<u64, Want> {
+        let is_told = stated != 0
+            && !self
+                .table
+                .cgroup(stated)
+                .ok_or(Want::Cgroup(stated))?
+                .is_empty();
+        let (time, Some(process)) = (stamp.time as u64, self.table.get_mut(stamp.pid)) else {
+            return if is_told {
+                Ok(stated)
+            } else {
+                Err(Want::OwnCgroup)
+            };
+        };
+        if is_told {
+            process.cgroup = (stated, time + CGROUP_TRUST);
+        }
+        (time < process.cgroup.1)
+            .then_some(process.cgroup.0)
+            .ok_or(Want::OwnCgroup)
+    }
+
     fn sample(
         &mut self,
         stamp: Stamp,
@@ -95,9 +121,12 @@ impl Pipeline {
             self.sinks.accounts.drop_for_slow_reader(value);
             return Ok(());
         }
-        if raw.cgroup != 0 && !gives_up && self.table.cgroup(raw.cgroup).is_none() {
-            return Err(Want::Cgroup(raw.cgroup));
-        }
+        let cgroup = match self.sinks.tasks.wants_details() {
+            true => 0,
+            false => self
+                .cgroup(stamp, raw.cgroup)
+                .or_else(|it| if gives_up { Ok(0) } else { Err(it) })?,
+        };
         let (known, thread) = (
             (&mut self.table, &self.files),
             Task {
@@ -114,7 +143,7 @@ impl Pipeline {
         let sample = Sampled {
             stamp,
             tid,
-            cgroup: raw.cgroup,
+            cgroup,
             value,
             stack: frames,
             user_start: stack.user_start,

@@ -7,8 +7,10 @@
 mod context;
 mod cpuprofile;
 mod folded;
+pub mod messages;
 mod perf;
 mod pprof;
+pub mod requests;
 mod transcript;
 
 use std::io::{Read, Seek, Write};
@@ -30,6 +32,7 @@ pub fn recognise(start: &[u8]) -> Option<Import> {
     let text = text(start);
     match text.trim_start() {
         _ if perf::MAGICS.iter().any(|it| start.starts_with(it)) => Some(Import::Perf),
+        _ if start.starts_with(requests::MAGIC) => Some(Import::Requests),
         text if text.contains(|it| ('\0'..='\x08').contains(&it)) => {
             pprof::fits(start).then_some(Import::Pprof)
         }
@@ -56,6 +59,7 @@ pub fn convert(
     );
     match kind {
         Import::Pprof => pprof::convert(&bytes, out, context),
+        Import::Requests => requests::convert(&bytes, out, context),
         Import::CpuProfile => cpuprofile::convert(&text(&bytes), out, context),
         _ => folded::convert(&text(&bytes), out, context),
     }

@@ -46,7 +46,10 @@ impl Profile {
         if by_library.is_empty() {
             notes.push(match self.function(function).kind {
                 FunctionKind::Kernel => "there is no disassembly of the kernel".into(),
-                FunctionKind::User => "there is no disassembly, since this profile has only the names of its code".into(),
+                FunctionKind::User => {
+                    "there is no disassembly, since this profile has only the names of its code"
+                        .into()
+                }
                 _ => "there is no disassembly, since this code is interpreted or generated".into(),
             });
         }

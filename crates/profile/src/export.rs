@@ -102,7 +102,7 @@ impl Format {
             }
             Syntax::Firefox => firefox::write(profile, out),
             Syntax::CpuProfile => cpuprofile::write(profile, out),
-            Syntax::Pprof => pprof::write(profile, false, out),
+            Syntax::Pprof => pprof::write(profile, out),
         };
         match self.is_binary() {
             true => gzip::compressed(out, write),

@@ -1,11 +1,9 @@
 //! A profile's distinct stacks, for whoever writes them in a format of their own.
 
-use std::io;
-
 use unspool_symbolize::SourceFrame;
 
 use crate::trie::{ROOT, TrieNode, path};
-use crate::{Amount, Filter, Profile};
+use crate::{Amount, Profile};
 
 /// The samples of one thread with one stack.
 #[derive(Clone, Copy, Debug)]
@@ -69,14 +67,5 @@ impl Profile {
                 frames,
             })
         })
-    }
-
-    /// The samples of some threads in pprof's format, without labels or comments and not compressed.
-    pub fn bare_pprof(&self, is_wanted: impl Fn(u32) -> bool) -> io::Result<Vec<u8>> {
-        let wanted = self.samples.iter().filter(|it| is_wanted(it.thread));
-        let (samples, mut bytes) = (Vec::from_iter(wanted.copied()), Vec::new());
-        let part = self.select_among(&samples, &Filter::default())?;
-        crate::export::pprof::write(&part, true, &mut bytes)?;
-        Ok(bytes)
     }
 }

@@ -14,6 +14,7 @@ mod privacy;
 mod protocol;
 mod scratch;
 pub mod series;
+mod set_aside;
 mod splitter;
 
 pub use clock::{Bound, Period, now, on_clock};

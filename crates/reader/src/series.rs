@@ -43,7 +43,9 @@ pub fn open(folder: &Path, period: Period, warn: fn(&str)) -> anyhow::Result<Fil
     // Someone may have unpacked one beside its original.
     all.dedup_by_key(|it| it.ended);
     let Some((first, last)) = all.first().zip(all.last()) else {
-        bail!("it is a folder with no capture from `unspool watch`, whose first comes after 10 s");
+        return crate::set_aside::open(folder, warn)?.context(
+            "it is a folder with no capture from `unspool watch`, whose first comes after 10 s",
+        );
     };
     let (first, last) = (on_clock(first.ended), on_clock(last.ended));
     let beyond = to.and_then(|to| all.iter().position(|it| it.ended > to + NAMING_TIME));

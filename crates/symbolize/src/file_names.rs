@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use rustc_hash::FxHashMap;
 use unspool_capture::bundle::NamedFunction;
 use unspool_symtab::{
     Dots, ElfFunction, GoFrame, GoLines, Origin, Segments, SymbolTable, demangle,
@@ -230,29 +231,77 @@ fn open_mapped(
     Ok((file, segments, table))
 }
 
+impl<'a> NameSources<'a> {
+    fn of_capture(bundled: &'a Bundled) -> Self {
+        Self {
+            files: Vec::new(),
+            bundled,
+            unread: None,
+        }
+    }
+}
+
+fn from_capture(
+    bundled: &Bundled,
+    wanted: &[Site],
+    frames_at: impl FnMut(u64) -> Option<Vec<FoundFrame>>,
+) -> FileAnswers {
+    FileAnswers {
+        sites: NameSources::of_capture(bundled).answers(wanted, frames_at),
+        ..FileAnswers::default()
+    }
+}
+
 /// Names sites from the file and its debug file, and from the capture where they fail.
 pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnswers {
-    let has_own_lines = || {
-        let has_them = |it: ElfFile| it.has_dwarf || GoLines::parse(it.bytes()).is_some();
-        !bundled.functions.is_empty() && finder.mapped_file().is_ok_and(has_them)
-    };
-    let detail = match finder.options.detail {
-        Detail::OwnLines if has_own_lines() => Detail::Lines,
-        Detail::OwnLines => Detail::Quick,
-        other => other,
-    };
-    let mut tables = NameSources {
-        files: Vec::new(),
-        bundled,
-        unread: None,
-    };
     // A file from which the recording got nothing may be on a file system that hangs.
-    if detail == Detail::Quick && (bundled.functions.is_empty() || tables.names_all(wanted)) {
-        return FileAnswers {
-            sites: tables.answers(wanted, |_| None),
-            ..FileAnswers::default()
+    let (detail, may_open) = (finder.options.detail, !bundled.functions.is_empty());
+    let has_lines = || {
+        let has_them = |it: ElfFile| it.has_dwarf || GoLines::parse(it.bytes()).is_some();
+        Some(detail == Detail::Lines || has_them(may_open.then(|| finder.mapped_file().ok())??))
+    };
+    let Some(known) = &finder.options.known_lines else {
+        return match detail {
+            Detail::OwnLines if has_lines() == Some(true) => {
+                from_files(finder, bundled, wanted, Detail::Lines, None)
+            }
+            Detail::OwnLines | Detail::Quick
+                if !may_open || NameSources::of_capture(bundled).names_all(wanted) =>
+            {
+                from_capture(bundled, wanted, |_| None)
+            }
+            _ => from_files(finder, bundled, wanted, detail, None),
         };
+    };
+    let Some(mut lines) = known
+        .take(finder.module.build_id)
+        .or_else(|| Some(has_lines()?.then(FxHashMap::default)))
+    else {
+        return from_capture(bundled, wanted, |_| None);
+    };
+    let mut is_new = false;
+    let mut answers = from_capture(bundled, wanted, |offset| {
+        lines.as_ref()?.get(&offset).cloned().unwrap_or_else(|| {
+            is_new = true;
+            None
+        })
+    });
+    if is_new && may_open {
+        answers = from_files(finder, bundled, wanted, Detail::Lines, lines.as_mut());
     }
+    known.keep(finder.module.build_id, lines);
+    answers
+}
+
+/// `known` has the frames at some offsets, and gets the others.
+fn from_files(
+    finder: &Finder<'_>,
+    bundled: &Bundled,
+    wanted: &[Site],
+    detail: Detail,
+    mut known: Option<&mut FxHashMap<u64, Option<Vec<FoundFrame>>>>,
+) -> FileAnswers {
+    let mut tables = NameSources::of_capture(bundled);
     let (mut segments, mut table) = (None, None);
     let mapped = open_mapped(finder, bundled).map(|opened| {
         (segments, table) = (Some(opened.1), opened.2);
@@ -279,14 +328,25 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnsw
     }
 
     let storage = SectionBytes::default();
-    let with_dwarf = (debug.iter().chain(file)).find(|file| wants_lines && file.has_dwarf);
-    let mut lines = with_dwarf.and_then(|file| DwarfLines::new(&storage, finder, file));
     let go = (file.filter(|_| wants_lines)).and_then(|file| GoLines::parse(file.bytes()));
-    let frames_at = |offset| {
+    // Go's DWARF is compressed, and adds only the lines of cgo.
+    let wants_dwarf = wants_lines && (go.is_none() || finder.options.detail == Detail::Lines);
+    let with_dwarf = (debug.iter().chain(file)).find(|file| wants_dwarf && file.has_dwarf);
+    let mut lines = with_dwarf.and_then(|file| DwarfLines::new(&storage, finder, file));
+    let mut look_up = |offset| {
         let address = segments.as_ref()?.address_of(offset)?;
         let by_dwarf = lines.as_mut().and_then(|it| it.at(address));
         let by_go = || Some(go.as_ref()?.at(address)?.into_iter().map(from_go).collect());
         by_dwarf.filter(|it| !it.is_empty()).or_else(by_go)
+    };
+    let frames_at = |offset| match &mut known {
+        // A file that has gone may come back.
+        Some(known) if segments.is_none() => known.get(&offset)?.clone(),
+        Some(known) => known
+            .entry(offset)
+            .or_insert_with(|| look_up(offset))
+            .clone(),
+        None => look_up(offset),
     };
     FileAnswers {
         sites: tables.answers(wanted, frames_at),

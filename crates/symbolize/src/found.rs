@@ -15,7 +15,7 @@ pub(crate) struct Distinction {
 }
 
 /// A frame as a source gives it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct FoundFrame {
     pub name: String,
     pub source: Option<(String, u32)>,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{FileSource, OwnFiles};
+use crate::{FileSource, KnownLines, OwnFiles};
 
 /// How much to find out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct NameOptions {
     pub debug_dirs: Vec<PathBuf>,
     /// What opens and downloads them.
     pub files: Arc<dyn FileSource + Send>,
+    /// For one of many captures in a row. A file without lines is then not sought again, nor is its debug file.
+    pub known_lines: Option<Arc<KnownLines>>,
 }
 
 impl NameOptions {
@@ -36,8 +38,8 @@ impl NameOptions {
     pub fn without_files() -> Self {
         Self {
             detail: Detail::Quick,
-            debug_dirs: Vec::new(),
             files: Arc::new(crate::files::NoFiles),
+            ..Self::default()
         }
     }
 }
@@ -48,6 +50,7 @@ impl Default for NameOptions {
             detail: Detail::default(),
             debug_dirs: Vec::new(),
             files: Arc::new(OwnFiles::default()),
+            known_lines: None,
         }
     }
 }

@@ -114,7 +114,7 @@ impl Resolver<'_> {
         let take = |(number, wanted, answers): (u32, &[Wanted], _)| {
             self.take(number, wanted, answers, bundled.contains_key(&number));
         };
-        if options.files.is_empty() {
+        if options.files.is_empty() || options.known_lines.is_some() {
             return std::iter::from_fn(next_answer).for_each(take);
         }
         thread::scope(|scope| {

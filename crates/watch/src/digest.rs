@@ -7,19 +7,28 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use serde_bytes::ByteBuf;
 use unspool_account::{Account, Concern};
-use unspool_capture::{Capture, HEADER_LEN, Totals};
+use unspool_capture::{Capture, HEADER_LEN, State, Totals};
 use unspool_profile::{Filter, Profile, View};
 use unspool_reader::{FileBroker, News, Splitter, brief};
 use unspool_symbolize::NameOptions;
 
 use crate::archive::Archive;
 use crate::labels::{Labeller, Labels};
+use crate::parts::Measured;
 use crate::protocol::Protocol;
 use crate::upload::Upload;
 
 /// What goes on from one interval to the next is told this often.
 const REMINDER: Duration = Duration::from_secs(3600);
 const TRIM_EVERY: Duration = Duration::from_secs(60);
+
+/// What the stores get of an interval.
+pub struct Sent {
+    /// How its code is named.
+    pub names: NameOptions,
+    /// Whether each sample has its thread and its process.
+    pub has_threads: bool,
+}
 
 struct Digest<'a> {
     file_broker: &'a FileBroker,
@@ -28,13 +37,14 @@ struct Digest<'a> {
     sender: Option<File>,
     protocols: Vec<Protocol>,
     labeller: Labeller,
+    sent: Sent,
     told: Vec<(Concern, Instant)>,
 }
 
 impl Digest<'_> {
-    fn requests(&mut self, capture: &Capture) -> anyhow::Result<Vec<ByteBuf>> {
-        let mut profile =
-            Profile::load(capture, &Filter::default(), &NameOptions::without_files())?;
+    fn requests(&mut self, capture: &Capture) -> anyhow::Result<Vec<Vec<ByteBuf>>> {
+        self.sent.names.known_lines.iter().for_each(|it| it.trim());
+        let mut profile = Profile::load(capture, &Filter::default(), &self.sent.names)?;
         profile.show(View::Mixed)?;
         if self.labeller.lacks_a_pod(&profile) {
             let (((), mut list), mut text) =
@@ -43,8 +53,14 @@ impl Digest<'_> {
             let text = String::from_utf8_lossy(&text);
             self.labeller.container_logs = text.split('\0').map(Into::into).collect();
         }
-        let series = self.labeller.series(&profile);
-        let encode = |it: &Protocol| Ok(ByteBuf::from(it.encode(&profile, &series)?));
+        let kinds = Measured::of(profile)?;
+        let parts = Vec::from_iter(
+            kinds
+                .iter()
+                .flat_map(|it| it.parts(&self.labeller, self.sent.has_threads)),
+        );
+        let encode =
+            |it: &Protocol| Ok(it.encode(&parts)?.into_iter().map(ByteBuf::from).collect());
         self.protocols.iter().map(encode).collect()
     }
 
@@ -79,7 +95,11 @@ impl Digest<'_> {
             samples: account.count(),
             cut_off: cut_off.map(|it| it.1).sum(),
             lost: account.lost(),
-            sampled_time: account.weight(),
+            sampled_time: if account.is_wall() {
+                account.weight_in(State::Running)
+            } else {
+                account.weight()
+            },
             cpu_time: cpu_time.unwrap_or(0),
             is_unkept: matches!(kept, Some(Err(_))),
             folder_size: kept.and_then(Result::ok),
@@ -106,6 +126,7 @@ impl Digest<'_> {
 pub fn digest(
     file_broker: &FileBroker,
     archive: Option<Archive>,
+    sent: Sent,
     warn: fn(&str),
 ) -> anyhow::Result<()> {
     unspool_sys::runtime::keep_heap_small();
@@ -122,6 +143,7 @@ pub fn digest(
             fixed,
             container_logs: Vec::new(),
         },
+        sent,
         told: Vec::new(),
     };
     let verdict = match digest.run(socket) {

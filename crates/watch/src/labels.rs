@@ -84,7 +84,7 @@ impl Labeller {
     }
 
     /// Sorts a profile's threads by their labels.
-    pub fn series(&self, profile: &Profile) -> Vec<Series> {
+    pub(crate) fn series(&self, profile: &Profile) -> Vec<Series> {
         let mut alike = BTreeMap::<_, Vec<u32>>::new();
         for (number, thread) in (0..).zip(&profile.threads) {
             // A pid in a name would be a series of its own, and so would each of the kernel's workers.
@@ -109,10 +109,10 @@ impl Labeller {
 
 /// The threads that share one set of labels.
 #[derive(Debug)]
-pub struct Series {
-    pub(crate) labels: Labels,
+pub(crate) struct Series {
+    pub labels: Labels,
     /// Indices into the profile's threads, in order.
-    pub(crate) threads: Vec<u32>,
+    pub threads: Vec<u32>,
 }
 
 #[cfg(test)]

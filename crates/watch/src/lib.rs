@@ -6,32 +6,42 @@
 //!
 //! Internal to Unspool: its interface may change in any release.
 
+mod answer;
 mod archive;
+mod backlog;
 mod cgroup;
 mod digest;
 mod folder;
+mod grpc;
 pub mod http;
+pub mod incidents;
 mod labels;
 mod metrics;
 mod otlp;
 mod outbox;
+mod parts;
 mod post;
 mod protocol;
 mod pyroscope;
 mod rebase;
+mod resend;
 mod sender;
 mod serve;
 mod stamps;
 mod store;
+mod triggers;
 mod upload;
 
 pub use archive::Archive;
-pub use digest::digest;
+pub use digest::{Sent, digest};
 pub use folder::Folder;
 pub use labels::{Labeller, Labels, pairs};
+pub use parts::{Measured, Part};
 pub use protocol::Protocol;
+pub use resend::{SetAside, resend};
 pub use sender::{SENDER_NAME, Sender, send};
 pub use serve::serve;
 pub use stamps::random_id;
 pub use store::parse_url;
+pub use triggers::Trigger;
 pub use ureq::http::Uri;

@@ -24,10 +24,10 @@ kept_bytes The size of the captures in the folder.
 last_interval_timestamp_seconds When the last interval ended.";
 const OF_STORES: &str = "\
 retries_total Tries that failed and will be repeated.
-waiting_requests Intervals that wait for the store.
-waiting_bytes Their size.";
-const OF_FATES: &str =
-    "requests_total Intervals by what became of them. All but `sent` are losses.";
+waiting_requests Requests that wait for the store.
+waiting_bytes Their size.
+set_aside_requests Those that are kept for `unspool resend`.";
+const OF_FATES: &str = "requests_total Requests by what became of them.";
 
 #[derive(Default)]
 pub struct Metrics {
@@ -83,7 +83,7 @@ impl Metrics {
         for (at, line) in OF_STORES.lines().enumerate() {
             let name = heading(&mut text, line);
             for (store, it) in &stores {
-                let value = [it.retries, it.waiting as u64, it.waiting_bytes as u64][at];
+                let value = at.checked_sub(1).map_or(it.retries, |at| it.held[at]);
                 let _ = writeln!(text, r#"{name}{{store="{store}"}} {value}"#);
             }
         }

@@ -2,7 +2,10 @@
 
 use std::hash::Hash;
 use std::io;
+use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use opentelemetry_proto::tonic::collector::profiles::v1development::{
     ExportProfilesServiceRequest, ExportProfilesServiceResponse,
 };
@@ -15,8 +18,8 @@ use rustc_hash::FxHashMap;
 use unspool_profile::{DistinctStack, Location, Profile, printable};
 use unspool_symbolize::{FunctionKind, Numbered};
 
-use crate::labels::Series;
-use crate::stamps::{random_id, since_1970};
+use crate::parts::Part;
+use crate::stamps::random_id;
 
 /// The tables that all the profiles of a request share. Each starts with an empty entry.
 struct Dictionary<'a> {
@@ -132,7 +135,7 @@ impl<'a> Dictionary<'a> {
         number
     }
 
-    fn sample(&mut self, stack: DistinctStack) -> wire::Sample {
+    fn sample(&mut self, stack: DistinctStack, period: u64, has_thread: bool) -> wire::Sample {
         let (profile, thread) = (self.profile, &self.profile.threads[stack.thread as usize]);
         let location_indices = Vec::from_iter(profile.locations(stack).map(|it| self.location(it)));
         let attributes = [
@@ -140,36 +143,51 @@ impl<'a> Dictionary<'a> {
             ("thread.id", Err(thread.tid.into())),
             ("process.pid", Err(thread.pid.into())),
         ];
-        let attributes = attributes.map(|(key, value)| self.attribute(key, value));
+        let attributes = attributes.into_iter().filter(|_| has_thread);
         wire::Sample {
+            attribute_indices: attributes
+                .map(|(key, value)| self.attribute(key, value))
+                .collect(),
             stack_index: number(&mut self.stacks, wire::Stack { location_indices }),
-            attribute_indices: attributes.into(),
-            values: vec![stack.amount.samples as i64],
+            values: vec![(stack.amount.weight / period.max(1)) as i64],
             ..Default::default()
         }
     }
 }
 
-/// Samples are counted, with a period in nanoseconds: that is what stores know as a CPU profile.
-pub(crate) fn encode(profile: &Profile, all: &[Series]) -> io::Result<Vec<u8>> {
-    let (mut dictionary, stacks) = (Dictionary::new(profile), profile.distinct_stacks());
+/// There is at least one part, and all are of one kind. Counted samples with a period in nanoseconds are what stores know as
+/// CPU time, and `off_cpu` with no period as waits.
+pub(crate) fn encode(parts: &[Part<'_>]) -> io::Result<Vec<u8>> {
+    let mut dictionary = Dictionary::new(&parts[0].of.profile);
     let scope = InstrumentationScope {
         name: "unspool".into(),
         version: env!("CARGO_PKG_VERSION").into(),
         ..Default::default()
     };
     let mut resource_profiles = Vec::new();
-    for Series { labels, threads } in all {
-        let own = (stacks.iter()).filter(|it| threads.binary_search(&it.thread).is_ok());
+    for part @ Part {
+        labels, stacks, of, ..
+    } in parts
+    {
+        let ([time_unix_nano, duration_nano], period) = (
+            part.times(),
+            part.period().unwrap_or(u64::from(!of.is_of_waits)),
+        );
+        let time = dictionary.value_type(part.kind(), "nanoseconds");
         let one = wire::Profile {
-            samples: own.map(|&it| dictionary.sample(it)).collect(),
-            sample_type: dictionary.value_type("samples", "count"),
-            period_type: dictionary.value_type("cpu", "nanoseconds"),
-            period: profile.summary.period().unwrap_or(0) as i64,
-            time_unix_nano: profile
-                .started
-                .map_or(0, |it| since_1970(it).as_nanos() as u64),
-            duration_nano: profile.summary.account.elapsed().unwrap_or(0),
+            samples: stacks
+                .iter()
+                .map(|&it| dictionary.sample(it, period, part.has_threads))
+                .collect(),
+            sample_type: if of.is_of_waits {
+                time
+            } else {
+                dictionary.value_type("samples", "count")
+            },
+            period_type: time.filter(|_| !of.is_of_waits),
+            period: period as i64,
+            time_unix_nano,
+            duration_nano,
             profile_id: random_id()?.into(),
             ..Default::default()
         };
@@ -222,11 +240,41 @@ pub(crate) fn rejected(answer: &[u8]) -> Option<(i64, String)> {
     (partly.rejected_profiles > 0).then_some((partly.rejected_profiles, partly.error_message))
 }
 
-/// What is read of a `google.rpc.Status`.
+/// What is read of a `google.rpc.Status`, of an `Any` in it, and of a `RetryInfo` in that.
 #[derive(Message)]
 struct RpcStatus {
     #[prost(string, tag = "2")]
     message: String,
+    #[prost(message, repeated, tag = "3")]
+    details: Vec<Detail>,
+}
+
+#[derive(Message)]
+struct Detail {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(bytes = "vec", tag = "2")]
+    value: Vec<u8>,
+}
+
+#[derive(Message)]
+struct RetryInfo {
+    /// A `Duration`, whose first field is its seconds.
+    #[prost(message, optional, tag = "1")]
+    delay: Option<u64>,
+}
+
+/// How long a status of gRPC, in base64, says to wait.
+pub(crate) fn retry_delay(status: &str) -> Option<Duration> {
+    let status =
+        RpcStatus::decode(&STANDARD_NO_PAD.decode(status.trim_end_matches('=')).ok()?[..]).ok()?;
+    let info = status
+        .details
+        .iter()
+        .find(|it| it.kind.ends_with("/google.rpc.RetryInfo"))?;
+    Some(Duration::from_secs(
+        RetryInfo::decode(&info.value[..]).ok()?.delay.unwrap_or(0),
+    ))
 }
 
 /// The reason in an answer of failure.

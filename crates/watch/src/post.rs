@@ -7,13 +7,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use ureq::SendBody;
-use ureq::http::header;
+use ureq::http::{StatusCode, header};
+use ureq::{Agent, SendBody};
 
-use crate::store::Store;
-use crate::{Protocol, otlp};
+use crate::answer::{Answer, Failure, MAX_ANSWER, is_packed};
+use crate::store::{Store, Transport};
+use crate::{Protocol, grpc, otlp};
 
-const MAX_ANSWER: u64 = 64 << 10;
 const MAX_REASON: usize = 300;
 
 unspool_capture::named_enum! {
@@ -23,13 +23,13 @@ unspool_capture::named_enum! {
         Sent = "sent",
         /// The store has some of its profiles.
         PartlyRejected = "partly_rejected",
-        /// The store will not have it.
+        /// The store has none of it, and the protocol forbids another try.
         Refused = "refused",
-        /// It went out whole, and no answer came.
+        /// The store may have it, and has not said so.
         Unconfirmed = "unconfirmed",
         /// It had waited longest when there was no more room.
         Overflow = "overflow",
-        /// It had waited too long, or the process ended with no folder to keep it in.
+        /// The process ended with no folder to keep it in.
         Expired = "expired",
     }
 }
@@ -69,31 +69,55 @@ impl Store {
         unspool_profile::printable(words.trim())
     }
 
-    pub(crate) fn post(&self, body: &[u8]) -> Attempt {
-        let mut request = (self.agent.post(&self.url)).header(header::CONTENT_LENGTH, body.len());
+    fn over_http(&self, agent: &Agent, body: &[u8]) -> Result<Answer, Failure> {
+        let mut request = agent
+            .post(&self.url)
+            .header(header::CONTENT_LENGTH, body.len());
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
-        // One that is left from an earlier run may have been packed by other settings.
-        if body.starts_with(b"\x1f\x8b") {
+        if is_packed(body) {
             request = request.header(header::CONTENT_ENCODING, "gzip");
         }
         let mut unsent = body;
-        let response = match request.send(SendBody::from_reader(&mut unsent)) {
-            Ok(response) => response,
-            Err(cause) if unsent.is_empty() => {
-                return Attempt::Over(Delivery::Unconfirmed, self.quote(&cause.to_string()));
+        let response = request.send(SendBody::from_reader(&mut unsent));
+        let response = response.map_err(|it| {
+            if unsent.is_empty() {
+                Failure::unanswered(it)
+            } else {
+                Failure::unsent(it)
             }
-            Err(cause) => return Attempt::Again(None, self.quote(&cause.to_string())),
-        };
-        let (status, mut answer) = (response.status(), Vec::new());
-        let pause = response.headers().get(header::RETRY_AFTER);
-        let pause = pause.and_then(|it| retry_after(it.to_str().ok()?));
-        let body = response.into_body().into_reader();
-        let _ = body.take(MAX_ANSWER).read_to_end(&mut answer);
+        })?;
+        let (status, mut body) = (response.status().as_u16(), Vec::new());
+        let pause = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|it| retry_after(it.to_str().ok()?));
+        let _ = response
+            .into_body()
+            .into_reader()
+            .take(MAX_ANSWER)
+            .read_to_end(&mut body);
+        Ok(Answer {
+            status,
+            pause,
+            words: None,
+            body,
+        })
+    }
+
+    fn judge(
+        &self,
+        Answer {
+            status,
+            pause,
+            words,
+            body,
+        }: Answer,
+    ) -> Attempt {
         let is_otlp = self.protocol == Protocol::Otlp;
-        if status.is_success() {
-            return match otlp::rejected(&answer).filter(|_| is_otlp) {
+        if let 200..300 = status {
+            return match otlp::rejected(&body).filter(|_| is_otlp) {
                 Some((count, why)) => Attempt::Over(
                     Delivery::PartlyRejected,
                     format!("{count} of its profiles: {}", self.quote(&why)),
@@ -101,10 +125,10 @@ impl Store {
                 None => Attempt::Over(Delivery::Sent, String::new()),
             };
         }
-        let words = otlp::reason(&answer)
-            .filter(|_| is_otlp)
-            .unwrap_or_else(|| String::from_utf8_lossy(&answer).into());
-        let hint = match status.as_u16() {
+        let words = words
+            .or_else(|| otlp::reason(&body).filter(|_| is_otlp))
+            .unwrap_or_else(|| String::from_utf8_lossy(&body).into());
+        let hint = match status {
             401 | 403 => "; check the variable for headers",
             404 if is_otlp => {
                 "; a collector needs a pipeline for profiles, and --feature-gates=service.profilesSupport"
@@ -112,11 +136,37 @@ impl Store {
             300..=399 => "; give the address that it leads to",
             _ => "",
         };
-        let reason = format!("{status} {}", self.quote(&words));
-        let reason = reason.trim_end().to_owned() + hint;
-        match status.as_u16() {
-            429 | 502 | 503 | 504 => Attempt::Again(pause, reason),
+        let name = StatusCode::from_u16(status)
+            .ok()
+            .and_then(|it| it.canonical_reason())
+            .unwrap_or_default();
+        let reason = format!("{status} {name} {}", self.quote(&words))
+            .trim_end()
+            .to_owned()
+            + hint;
+        match status {
+            // One series that Pyroscope has no room for must not hold up the others.
+            429 if words.contains("series limit") => Attempt::Over(Delivery::Refused, reason),
+            429 | 502 | 503 => Attempt::Again(pause, reason),
+            // A server fails, and a gateway gives up, also after the work is done.
+            500 | 504.. => Attempt::Over(Delivery::Unconfirmed, reason),
             _ => Attempt::Over(Delivery::Refused, reason),
+        }
+    }
+
+    pub(crate) fn post(&self, body: &[u8]) -> Attempt {
+        let answer = match &self.transport {
+            Transport::Http(agent) => self.over_http(agent, body),
+            Transport::Grpc(tls, timeouts) => {
+                grpc::call(&self.url, (tls, &self.headers), *timeouts, body)
+            }
+        };
+        match answer {
+            Ok(answer) => self.judge(answer),
+            Err(it) if it.may_have_arrived => {
+                Attempt::Over(Delivery::Unconfirmed, self.quote(&it.cause))
+            }
+            Err(it) => Attempt::Again(None, self.quote(&it.cause)),
         }
     }
 }

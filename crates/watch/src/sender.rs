@@ -24,13 +24,12 @@ use ureq::http::Uri;
 use crate::metrics::Metrics;
 use crate::outbox::Outbox;
 use crate::protocol::Protocol;
+use crate::resend::{OUTBOX, grant_wishes};
 use crate::store::Store;
 use crate::upload::Upload;
 
 /// Its `argv[0]`. The arguments of `watch` follow.
 pub const SENDER_NAME: &str = "unspool-sender";
-/// In the folder of captures.
-const OUTBOX: &str = "outbox";
 /// At the end, what is waiting gets this long to go out.
 const LAST_CALL: Duration = Duration::from_secs(5);
 const MAX_ERROR: u64 = 4096;
@@ -90,7 +89,7 @@ fn enter_outbox(path: &Path, stores: &[Store]) -> anyhow::Result<File> {
 fn prepare(
     stores: Vec<(Protocol, Uri)>,
     address: Option<SocketAddr>,
-    dir: Option<&Path>,
+    (dir, room): (Option<&Path>, u64),
     [say, warn]: [fn(&str); 2],
 ) -> anyhow::Result<(Arc<Metrics>, Option<File>)> {
     let _ = nix::sys::prctl::set_name(c"unspool-sender");
@@ -113,8 +112,9 @@ fn prepare(
     let mut metrics = Metrics::default();
     for store in stores {
         let folder = lock.is_some().then(|| store.protocol.name().into());
-        let _ = (folder.as_ref()).map(|it| DirBuilder::new().mode(0o700).create(it));
-        metrics.outboxes.push(Outbox::new(store, folder, warn));
+        metrics
+            .outboxes
+            .push(Outbox::new(store, folder, room, warn));
     }
     let metrics = Arc::new(metrics);
     if let Some((listener, metrics)) = listener.zip(Some(metrics.clone())) {
@@ -124,15 +124,15 @@ fn prepare(
 }
 
 /// The whole of the sender, for stores with the addresses of their requests, the address at which to
-/// serve metrics, and the folder of captures.
+/// serve metrics, and the folder of captures with the bytes that each store may have there.
 pub fn send(
     stores: Vec<(Protocol, Uri)>,
     metrics: Option<SocketAddr>,
-    dir: Option<&Path>,
+    outbox: (Option<&Path>, u64),
     say_and_warn: [fn(&str); 2],
 ) -> anyhow::Result<()> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (metrics, _lock) = match prepare(stores, metrics, dir, say_and_warn) {
+    let (metrics, lock) = match prepare(stores, metrics, outbox, say_and_warn) {
         Ok(prepared) => prepared,
         Err(cause) => return Ok(write!(socket, "{cause:#}")?),
     };
@@ -145,8 +145,12 @@ pub fn send(
     }
     while let Some(upload) = Upload::read(&mut socket) {
         metrics.count(&upload);
-        (metrics.outboxes.iter().zip(upload.requests))
-            .try_for_each(|(outbox, body)| outbox.push(body.into_vec()))?;
+        lock.iter().for_each(|_| grant_wishes(&metrics.outboxes));
+        for (outbox, bodies) in metrics.outboxes.iter().zip(upload.requests) {
+            bodies
+                .into_iter()
+                .try_for_each(|it| outbox.push(it.into_vec()))?;
+        }
     }
     metrics.outboxes.iter().for_each(Outbox::close);
     drop(done);
@@ -155,7 +159,7 @@ pub fn send(
     metrics.outboxes.iter().for_each(Outbox::abandon);
     ensure!(
         Instant::now() < deadline,
-        "a store has not answered the last request, which may be lost"
+        "a store has not taken the last requests in time; without --dir they may be lost"
     );
     Ok(())
 }

@@ -6,14 +6,27 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ureq::Agent;
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use ureq::tls::{Certificate, ClientCert, PemItem, TlsConfig, parse_pem};
 
 use crate::{Protocol, pairs};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A store that is stalled will say in the end whether it has a request, and nothing else can.
+const USUAL_PATIENCE: Duration = Duration::from_secs(300);
+/// A connection that the server has closed meanwhile would swallow a request, so one serves only those in a row.
+const MAX_IDLE: Duration = Duration::from_millis(700);
+const GRPC_PORT: u16 = 4317;
+const GRPC_PATH: &str =
+    "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
 const OTLP_PATH: &str = "/v1development/profiles";
 const PUSH_PATH: &str = "/push.v1.PusherService/Push";
+
+pub(crate) enum Transport {
+    Http(Agent),
+    /// With the timeouts of a connection and of an answer.
+    Grpc(tokio_rustls::TlsConnector, [Duration; 2]),
+}
 
 /// A server that takes profiles.
 pub struct Store {
@@ -22,7 +35,7 @@ pub struct Store {
     pub(crate) url: Uri,
     pub(crate) headers: HeaderMap,
     pub(crate) compresses: bool,
-    pub(crate) agent: Agent,
+    pub(crate) transport: Transport,
     /// What must not get into a log, even if the server sends it back.
     pub(crate) secrets: Vec<String>,
 }
@@ -161,7 +174,18 @@ impl Protocol {
             .map(|it| (it.to_string(), String::new()))
             .or_else(|| Variables(self).get(option));
         let whole = |(base, name): (String, String)| {
-            parse_url(&base).map_err(|cause| format!("{name}: {cause}"))?;
+            let url = parse_url(&base).map_err(|cause| format!("{name}: {cause}"))?;
+            let asked = Variables(self).parsed("PROTOCOL", "grpc or http/protobuf", |it| {
+                ["http/protobuf", "grpc"]
+                    .iter()
+                    .position(|&name| name == it)
+            })?;
+            if self == Self::Otlp && asked.map_or(url.port_u16() == Some(GRPC_PORT), |it| it == 1) {
+                return Ok(parse_url(&format!(
+                    "{}{GRPC_PATH}",
+                    base.strip_suffix(url.path()).unwrap_or(&base)
+                ))?);
+            }
             let is_whole = name.contains("_PROFILES_") || base.ends_with(path);
             let with_path = format!("{}{path}", base.trim_end_matches('/'));
             Ok(parse_url(if is_whole { &base } else { &with_path })?)
@@ -174,36 +198,45 @@ impl Store {
     /// Reads the protocol's variables, and the files that they name.
     pub fn new(protocol: Protocol, url: Uri) -> Result<Self, String> {
         let variables = Variables(protocol);
-        let only_http =
-            "http/protobuf, the only one that Unspool speaks; a collector takes it on port 4318";
-        variables.parsed("PROTOCOL", only_http, |it| {
-            (it == "http/protobuf").then_some(())
-        })?;
         let compresses = variables.parsed("COMPRESSION", "gzip or none", |it| {
             ["none", "gzip"].iter().position(|&name| name == it)
         })?;
         let timeout = variables.parsed("TIMEOUT", "a number of milliseconds", |it| {
             it.parse::<u32>().ok()
         })?;
-        let timeout = timeout.map_or(USUAL_TIMEOUT, |it| Duration::from_millis(it.into()));
+        let timeout =
+            timeout.map(|it| Duration::from_millis(if it == 0 { u32::MAX } else { it }.into()));
+        let timeouts @ [to_send, to_answer] =
+            [USUAL_TIMEOUT, USUAL_PATIENCE].map(|it| timeout.unwrap_or(it));
         let (mut headers, secrets) = variables.headers()?;
-        let content_type = ["application/x-protobuf", "application/proto"][protocol as usize];
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        let settings = Agent::config_builder()
-            .tls_config(variables.tls(url.scheme_str() == Some("https"))?)
-            .user_agent(concat!("unspool/", env!("CARGO_PKG_VERSION")))
-            .proxy(unspool_symbolize::proxy_for(&url)?)
-            .timeout_global(Some(timeout).filter(|it| !it.is_zero()))
-            // A connection that the server has closed meanwhile would swallow a request.
-            .max_idle_connections(0)
-            .max_redirects(0)
-            .http_status_as_error(false);
+        let (tls, proxy) = (
+            variables.tls(url.scheme_str() == Some("https"))?,
+            unspool_symbolize::proxy_for(&url)?,
+        );
+        let mut set =
+            |name: &'static str, value| headers.insert(name, HeaderValue::from_static(value));
+        set("user-agent", concat!("unspool/", env!("CARGO_PKG_VERSION")));
+        let transport = match url.path() {
+            GRPC_PATH if proxy.is_some() => return Err("gRPC does not go through a proxy: put the collector into no_proxy, or use its port for HTTP, 4318".into()),
+            GRPC_PATH => {
+                set("content-type", "application/grpc");
+                set("te", "trailers");
+                // Each message says whether it is compressed.
+                set("grpc-encoding", "gzip");
+                Transport::Grpc(crate::grpc::connector(&tls).map_err(|it| format!("the client's key cannot be used: {it}"))?, timeouts)
+            }
+            _ => {
+                set("content-type", ["application/x-protobuf", "application/proto"][protocol as usize]);
+                let settings = Agent::config_builder().tls_config(tls).proxy(proxy).timeout_resolve(Some(to_send)).timeout_connect(Some(to_send)).timeout_global(Some(to_answer));
+                Transport::Http(settings.max_idle_age(MAX_IDLE).max_redirects(0).http_status_as_error(false).build().into())
+            }
+        };
         Ok(Self {
             protocol,
             url,
             headers,
             compresses: compresses != Some(0),
-            agent: settings.build().into(),
+            transport,
             secrets,
         })
     }

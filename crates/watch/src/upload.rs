@@ -9,8 +9,8 @@ const MAX_UPLOAD: u64 = 256 << 20;
 /// One interval, from the reader.
 #[derive(Serialize, Deserialize)]
 pub struct Upload {
-    /// One for each store, or none.
-    pub requests: Vec<serde_bytes::ByteBuf>,
+    /// Those of each store, or none.
+    pub requests: Vec<Vec<serde_bytes::ByteBuf>>,
     pub samples: u64,
     pub cut_off: u64,
     pub lost: u64,

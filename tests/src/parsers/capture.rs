@@ -8,7 +8,7 @@ use unspool_capture::*;
 use unspool_profile::diff::Diff;
 use unspool_profile::{CallTree, Filter, Format, HeapMeasure, Holders, Profile, View};
 use unspool_symbolize::NameOptions;
-use unspool_watch::{Labeller, Protocol};
+use unspool_watch::{Labeller, Measured, Protocol};
 
 use super::elf::OnlyFile;
 
@@ -73,9 +73,11 @@ fn read(capture: &Capture, choice: usize) {
             (unspool_profile::Page::new(true).add_comparison(&diff, &comparison, &[])).unwrap();
         }
         2 => {
-            let series = Labeller::default().series(&profile);
-            for protocol in [Protocol::Otlp, Protocol::Pyroscope] {
-                protocol.encode(&profile, &series).unwrap();
+            for kind in Measured::of(profile).unwrap() {
+                let parts = kind.parts(&Labeller::default(), choice & 32 != 0);
+                for protocol in [Protocol::Otlp, Protocol::Pyroscope] {
+                    protocol.encode(&parts).unwrap();
+                }
             }
         }
         other => {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use unspool_capture::{Capture, Ending, Import, places};
-use unspool_import::Context;
+use unspool_import::{Context, requests};
 use unspool_profile::{Filter, Format, Profile};
 use unspool_symbolize::NameOptions;
+use unspool_watch::{Labeller, Measured, Protocol};
 
 use super::elf::OnlyFile;
 
@@ -37,7 +38,7 @@ fn convert(kind: Import, input: &[u8]) -> Option<Profile> {
     Some(Profile::load(&capture, &Filter::default(), &NameOptions::without_files()).unwrap())
 }
 
-/// Any bytes as folded stacks, pprof or a `.cpuprofile`, and as places.
+/// Any bytes as folded stacks, pprof, a `.cpuprofile` or a store's requests, and as places.
 pub fn imports(input: &[u8]) {
     let _ = places::decode(&[b"unspool places 1\0", input].concat());
     unspool_import::recognise(input)
@@ -58,7 +59,22 @@ pub(super) fn seeds() -> Vec<Vec<u8>> {
         .unwrap();
     let mut plain = Vec::new();
     std::io::copy(&mut flate2::read::GzDecoder::new(&pprof[..]), &mut plain).unwrap();
-    let all = vec![folded.into(), cpuprofile.into(), plain];
+    let mut all = vec![folded.into(), cpuprofile.into(), plain];
+    let kinds = Measured::of(profile).unwrap();
+    for protocol in [Protocol::Otlp, Protocol::Pyroscope] {
+        let body = &protocol
+            .encode(&kinds[0].parts(&Labeller::default(), true))
+            .unwrap()[0];
+        all.push(
+            [
+                &requests::MAGIC[..],
+                &[protocol as u8],
+                &(body.len() as u64).to_ne_bytes(),
+                body,
+            ]
+            .concat(),
+        );
+    }
     assert!(
         all.iter()
             .all(|it: &Vec<u8>| convert(unspool_import::recognise(it).unwrap(), it).is_some())

@@ -73,7 +73,10 @@ fn each_form_of_perf_data_has_perfs_totals_and_the_sources_chain() {
         }
         place.script("unspool annotate --no-inlines spin; unspool diff --no-inlines perf.data perf.data; unspool export -o a.html perf.data");
         let (code, said) = place.try_script(User::Root, "unspool diff perf.data perf.data.old");
-        assert!(code == 1 && said.contains("the same --call-graph"), "{said}");
+        assert!(
+            code == 1 && said.contains("the same --call-graph"),
+            "{said}"
+        );
         let (code, said) = place.try_script(
             User::Root,
             "head -c 9000 perf.data >cut; unspool report cut",

@@ -75,7 +75,10 @@ impl AnnotateArgs {
         for &(other, _) in rivals.take(MAX_OTHERS) {
             let (other, names) = (profile.function(other), profile.names());
             terminal::say(printable(match other.name == *name {
-                true => format!("{} has another function of that name, which --process can pick.", names.text(other.library)),
+                true => format!(
+                    "{} has another function of that name, which --process can pick.",
+                    names.text(other.library)
+                ),
                 false => format!("{} also fits the name.", other.name),
             }));
         }

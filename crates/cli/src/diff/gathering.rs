@@ -69,9 +69,18 @@ impl Gathering {
             .event()
             .filter(|_| summary.unit() != Unit::Nanoseconds);
         let event = event.map(|it| it.name.clone());
-        let measure = (summary.unit(), summary.subject(), account.is_wall(), event, account.imported().is_some() && account.ends.count(StackEnd::FramePointersOnly) > 0);
+        let measure = (
+            summary.unit(),
+            summary.subject(),
+            account.is_wall(),
+            event,
+            account.imported().is_some() && account.ends.count(StackEnd::FramePointersOnly) > 0,
+        );
         let (other, usual) = (self.first).get_or_insert_with(|| (name.into(), measure.clone()));
-        ensure!(usual.4 == measure.4, "only one of {other} and {name} has its stacks from frame pointers, so the callers would seem to have changed; record both with the same --call-graph");
+        ensure!(
+            usual.4 == measure.4,
+            "only one of {other} and {name} has its stacks from frame pointers, so the callers would seem to have changed; record both with the same --call-graph"
+        );
         ensure!(
             *usual == measure,
             "{other} and {name} do not measure the same thing, as the second has {}; record both with one release of one tool, and the same --wall, --memory, --trace and --event",

@@ -105,6 +105,7 @@ fn quick_profile(
         detail: Detail::Quick,
         debug_dirs: Vec::new(),
         files: file_broker.clone(),
+        known_lines: None,
     };
     let mut profile = Profile::load(capture, &filter, &options).ok()?;
     profile.show(View::Mixed).ok().map(|()| profile)

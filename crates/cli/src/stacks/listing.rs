@@ -139,11 +139,24 @@ impl Listing {
     fn warnings(&self) -> Vec<String> {
         let mut all = self.threads.summary.warnings();
         // The rest is about samples, which are only a means here.
-        all.retain(|it| matches!(it.concern, Concern::CutShort | Concern::Damaged | Concern::LanguageFrames));
-        let zombies = std::collections::BTreeSet::from_iter(self.waited.iter().filter(|it| it.1.state == b'Z').map(|it| it.0));
+        all.retain(|it| {
+            matches!(
+                it.concern,
+                Concern::CutShort | Concern::Damaged | Concern::LanguageFrames
+            )
+        });
+        let zombies = std::collections::BTreeSet::from_iter(
+            self.waited
+                .iter()
+                .filter(|it| it.1.state == b'Z')
+                .map(|it| it.0),
+        );
         let zombies = zombies.first().map(|first| match zombies.len() {
             1 => format!("{first} is a zombie: it has ended, and has no stack"),
-            count => format!("{first} and {} more are zombies: they have ended, and have no stacks", count - 1),
+            count => format!(
+                "{first} and {} more are zombies: they have ended, and have no stacks",
+                count - 1
+            ),
         });
         let is_unread = self
             .threads
@@ -241,7 +254,9 @@ impl Listing {
                         "    [no stack: a thread that runs must be sampled, and `unspool doctor` says what that needs]"
                     )?,
                     end if end.is_cut_off() => writeln!(out, "    [cut off: {end}]")?,
-                    _ if stand.stack.is_empty() => writeln!(out, "    [no frames of the chosen kind]")?,
+                    _ if stand.stack.is_empty() => {
+                        writeln!(out, "    [no frames of the chosen kind]")?
+                    }
                     _ => {}
                 }
             }

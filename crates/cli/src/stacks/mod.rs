@@ -76,7 +76,9 @@ impl StacksArgs {
         // All of its threads are shown, so the id of one is as good.
         let process = |id: u32| Status::of(id as i32)?.number("Tgid");
         let named = self.processes.iter().chain(&self.pid).flatten();
-        Vec::from_iter(BTreeSet::from_iter(named.map(|&it| process(it).unwrap_or(it))))
+        Vec::from_iter(BTreeSet::from_iter(
+            named.map(|&it| process(it).unwrap_or(it)),
+        ))
     }
 
     fn start(&self, uses_bpf: bool, may_prompt: bool) -> anyhow::Result<Recording> {
@@ -154,6 +156,7 @@ impl StacksArgs {
                 detail,
                 debug_dirs: Vec::new(),
                 files: file_broker.clone(),
+                known_lines: None,
             },
         )?;
         profile.show(self.frames.into())?;

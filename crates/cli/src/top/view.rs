@@ -109,7 +109,10 @@ impl View<'_> {
             Key::Char('q') | Key::Ctrl('c' | 'd' | '4') => return Ok(false),
             Key::Char(' ' | 'p') => self.is_paused = !self.is_paused,
             Key::Char('s') => {
-                self.message = Some((self.save().unwrap_or_else(|it| format!("{it:#}")), Instant::now()))
+                self.message = Some((
+                    self.save().unwrap_or_else(|it| format!("{it:#}")),
+                    Instant::now(),
+                ))
             }
             Key::Char('w') if self.stream.is_some() => self.restart(!self.is_of_waits, false)?,
             Key::Ctrl('z') if self.stream.is_some() => self.restart(self.is_of_waits, true)?,

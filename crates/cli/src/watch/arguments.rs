@@ -2,13 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use clap::{Args, ValueHint};
+use clap::{Args, ValueEnum, ValueHint};
 use nix::sys::utsname::uname;
 use unspool_client::Recorder;
-use unspool_watch::{Labels, Protocol, Uri, pairs, parse_url};
+use unspool_watch::{Labels, Protocol, Trigger, Uri, pairs, parse_url};
 
 use crate::sampling::Via;
 use crate::values;
@@ -22,12 +23,14 @@ Examples:
   unspool watch --dir /var/tmp/profiles --keep 30m     the last half hour, on disk
   unspool report /var/tmp/profiles --from '10m ago'    what has happened lately
   unspool watch --otlp http://collector:4318 --label env=prod
+  unspool watch --dir /var/tmp/profiles --on io=30% --on nginx.service=150%
   unspool watch --pyroscope http://pyroscope:4040 --metrics 127.0.0.1:9464
 
 Variables, each after OTEL_EXPORTER_OTLP_, OTEL_EXPORTER_OTLP_PROFILES_ or PYROSCOPE_:
   HEADERS             name=value,name=value, for authentication
   CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY    files in PEM form
-  TIMEOUT             milliseconds [default: 10000]
+  PROTOCOL            grpc or http/protobuf [default: by the port]
+  TIMEOUT             milliseconds [default: 10 s to connect, and 5 minutes for an answer]
   COMPRESSION         gzip or none [default: gzip]
 With --send, the address is in OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_PROFILES_ENDPOINT or
 PYROSCOPE_SERVER_ADDRESS. OTEL_RESOURCE_ATTRIBUTES and OTEL_SERVICE_NAME add labels. Pyroscope also
@@ -37,7 +40,7 @@ has PYROSCOPE_BASIC_AUTH_USER, PYROSCOPE_BASIC_AUTH_PASSWORD and PYROSCOPE_TENAN
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct WatchArgs {
-    /// Send to this OpenTelemetry collector, by OTLP over HTTP
+    /// Send to this OpenTelemetry collector, by OTLP: over gRPC for port 4317, and else over HTTP
     #[arg(long, value_name = "URL", value_hint = ValueHint::Url)]
     otlp: Option<String>,
 
@@ -65,6 +68,23 @@ pub struct WatchArgs {
     #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = room, requires = "dir")]
     pub(super) max_size: u64,
 
+    /// Drop a store's oldest requests when those that wait or are set aside would be larger than this
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = room, requires = "dir")]
+    pub(super) max_outbox: u64,
+
+    /// Record in detail when tasks wait for a resource (cpu=40%, memory=10%, io=30%), when a unit is busy
+    /// (nginx.service=150%), or on SIGUSR1 (signal) (repeatable)
+    #[arg(long, value_name = "CONDITION", value_parser = trigger, requires = "dir")]
+    pub(super) on: Vec<Trigger>,
+
+    /// How long such a recording lasts
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration, requires = "on")]
+    on_for: Duration,
+
+    /// The least time between two of them
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration, requires = "on")]
+    pub(super) on_every: Duration,
+
     /// Serve Prometheus metrics at /metrics of this address, such as 127.0.0.1:9464
     #[arg(long, value_name = "IP:PORT", value_parser = values::address)]
     pub(super) metrics: Option<SocketAddr>,
@@ -76,6 +96,22 @@ pub struct WatchArgs {
     /// How much time each profile covers, from 1s to 1h
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
     pub(super) interval: Duration,
+
+    /// Record the time that threads wait too
+    #[arg(long, alias = "off-cpu")]
+    wall: bool,
+
+    /// Send OTLP the thread and the pid of each sample. Pyroscope makes a series of each thread's name
+    #[arg(long)]
+    pub(super) threads: bool,
+
+    /// Send lines from separate debug files too, such as the C library's, at several times the cost
+    #[arg(long, conflicts_with = "no_inlines")]
+    pub(super) all_lines: bool,
+
+    /// Send no inlined functions and no lines of native code, and read no DWARF
+    #[arg(long, alias = "no-inline")]
+    pub(super) no_inlines: bool,
 
     /// Leave out kernel frames, and the time spent in the kernel
     #[arg(long)]
@@ -103,6 +139,10 @@ fn room(text: &str) -> Result<u64, String> {
         .ok_or("expected a size above zero; --keep 0 keeps no captures".into())
 }
 
+fn trigger(text: &str) -> Result<Trigger, &'static str> {
+    Trigger::parse(text, |it| values::percent(it).ok())
+}
+
 fn is_key(key: &str) -> bool {
     let is_plain = |it: u8| it.is_ascii_alphanumeric() || b"._-/".contains(&it);
     key.starts_with(|it: char| it.is_ascii_alphabetic()) && key.bytes().all(is_plain)
@@ -127,11 +167,40 @@ impl WatchArgs {
         let recorder = Recorder::everything()
             .frequency(self.frequency)
             .interval(self.interval)
+            .wall(self.wall)
             .route(self.via.into());
         if self.no_kernel {
             recorder.kernel_frames(false)
         } else {
             recorder
+        }
+    }
+
+    /// What makes a detailed recording, given the name of its file.
+    pub(super) fn detailed_recorder(&self) -> impl Fn() -> Command + use<> {
+        let route = self
+            .via
+            .to_possible_value()
+            .map(|it| format!("--via={}", it.get_name()));
+        let flags = Vec::from_iter(
+            route
+                .into_iter()
+                .chain([format!("--duration={}", self.on_for.as_secs_f64())])
+                .chain(self.no_kernel.then(|| "--no-kernel".into())),
+        );
+        move || {
+            let mut command = unspool_reader::own_copy("unspool");
+            command
+                .args(["record", "--all", "--wall", "--quiet"])
+                .args(&flags)
+                .arg("--output");
+            // It has no use for the stores' secrets.
+            command
+                .env_clear()
+                .envs(std::env::vars_os().filter(|it| it.0 == "DBUS_SYSTEM_BUS_ADDRESS"))
+                .stdin(Stdio::null())
+                .stderr(Stdio::inherit());
+            command
         }
     }
 

@@ -23,6 +23,7 @@ impl Fetcher {
             Want::Process => self.tasks.learn_process(cx, need),
             Want::ThreadName => self.tasks.learn_thread_name(cx, need),
             Want::Cgroup(id) => self.tasks.learn_cgroup(cx, id),
+            Want::OwnCgroup => self.tasks.learn_own_cgroup(cx, need),
             Want::Placement(address) => self.place(cx, need, address).unwrap_or_default(),
             Want::DebugFile(id, address) => {
                 files::seek_debug_file(cx, need.task, id, address).unwrap_or_default()

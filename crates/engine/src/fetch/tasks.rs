@@ -1,7 +1,9 @@
 //! Learning from `/proc` what the records do not say of a process, a thread or a cgroup.
 
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
+use rustc_hash::FxBuildHasher;
 use unspool_broker::protocol::FileRequest;
 use unspool_capture::Stamp;
 use unspool_perf::record::{Record, Task};
@@ -9,7 +11,7 @@ use unspool_perf::record::{Record, Task};
 use super::procfs::Procfs;
 use crate::context::Context;
 use crate::need::Need;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{CGROUP_TRUST, Pipeline};
 use crate::processes::{
     Details, Identity, Life, Mapping, MappingKind, MountView, ProcessChange, Question, Since,
     Snapshot,
@@ -255,6 +257,39 @@ impl TaskFetcher {
                 cx.pipeline.table.add_cgroup(id, &path);
             }
         }
+    }
+
+    /// A process that has gone is taken to be where its nearest ancestor is, unless that is the one that starts services.
+    pub fn learn_own_cgroup(&mut self, cx: &mut Context, Need { task, time, .. }: Need) {
+        let ancestors = cx
+            .pipeline
+            .table
+            .living(task.pid)
+            .identity
+            .ancestors
+            .into_iter()
+            .take_while(|&it| it > 1);
+        let id = [task.pid].into_iter().chain(ancestors).find_map(|pid| {
+            let table = &cx.pipeline.table;
+            if let Some((id, _)) = table
+                .get(pid)
+                .map(|it| it.cgroup)
+                .filter(|it| it.0 != 0 && time < it.1)
+            {
+                return Some(id);
+            }
+            (pid == task.pid || !table.upcoming.is_leaving(pid)).then_some(())?;
+            let snapshot = self
+                .procfs
+                .ask_alone(cx, Question::of_cgroups(pid), pid)??;
+            // The kernel's own ids are small.
+            let (path, id) = snapshot
+                .cgroup()
+                .map(|it| (it, FxBuildHasher.hash_one(it) | 1 << 63))?;
+            cx.pipeline.table.add_cgroup(id, path);
+            Some(id)
+        });
+        cx.pipeline.table.living(task.pid).cgroup = (id.unwrap_or(0), time + CGROUP_TRUST);
     }
 
     /// A cgroup that is made during the recording comes with a record, so this is seldom needed.

@@ -66,6 +66,8 @@ pub(crate) struct Birth {
 
 #[derive(Default)]
 pub(crate) struct Process {
+    /// In a recording of intervals: the id of its cgroup, and until when that is believed.
+    pub cgroup: (u64, u64),
     pub life: Life,
     pub identity: Identity,
     pub memory: Memory,
@@ -121,6 +123,7 @@ impl Process {
         (self.life, self.memory) = (Life::Starting, Memory::after_exec(loss_epoch));
         (self.threads, self.runtimes) = (Threads::one(), Runtimes::default());
         self.birth.iter_mut().for_each(|it| it.has_executed = true);
+        self.cgroup = Default::default();
     }
 
     pub fn end_thread(&mut self, task: Task, time: u64) {

@@ -44,6 +44,13 @@ impl Question {
         Self { tid, files }
     }
 
+    pub fn of_cgroups(tid: i32) -> Self {
+        Self {
+            tid,
+            files: vec![ProcFile::Cgroup],
+        }
+    }
+
     pub fn is_for_maps(&self) -> bool {
         self.files.contains(&ProcFile::Maps)
     }
@@ -63,6 +70,7 @@ impl Question {
 /// The text of the files that were asked for. The others are empty.
 #[derive(Default)]
 pub(crate) struct Snapshot {
+    cgroups: Vec<u8>,
     cmdline: Vec<u8>,
     pub status: Status,
     pub mountinfo: Vec<u8>,
@@ -70,6 +78,18 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// The path of its cgroup in systemd's own hierarchy, or else in the unified one.
+    pub fn cgroup(&self) -> Option<&[u8]> {
+        let path = |name: &[u8]| {
+            self.cgroups
+                .split(|&it| it == b'\n')
+                .find_map(|it| it.splitn(2, |&it| it == b':').nth(1)?.strip_prefix(name))
+        };
+        path(b"name=systemd:")
+            .filter(|it| *it != b"/")
+            .or_else(|| path(b":"))
+    }
+
     pub fn of_maps(maps: &[u8]) -> Self {
         Self {
             maps: maps.into(),
@@ -109,6 +129,7 @@ impl Snapshot {
         let mut snapshot = Self::default();
         for (&file, opened) in files.iter().zip(opened) {
             match file {
+                ProcFile::Cgroup => snapshot.cgroups = read(opened, 64 << 10)?,
                 ProcFile::Cmdline => snapshot.cmdline = read(opened, 4096)?,
                 ProcFile::Status => snapshot.status = Status(read(opened, 64 << 10)?),
                 ProcFile::Mountinfo => snapshot.mountinfo = mounts.read(opened).ok()?,

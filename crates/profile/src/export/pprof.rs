@@ -118,8 +118,6 @@ struct PprofFunction {
 
 struct Encoder<'a> {
     profile: &'a Profile,
-    /// Whether samples have only their weight. A label or a second value would be a series in a store.
-    is_bare: bool,
     out: &'a mut dyn Write,
     buffer: Vec<u8>,
     strings: Numbered<String>,
@@ -127,11 +125,10 @@ struct Encoder<'a> {
     functions: Numbered<(u32, u32)>,
 }
 
-pub fn write(profile: &Profile, is_bare: bool, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let strings = [String::new()].into_iter().collect();
     let mut encoder = Encoder {
         profile,
-        is_bare,
         out,
         buffer: Vec::new(),
         strings,
@@ -197,7 +194,6 @@ impl Encoder<'_> {
             Subject::Allocations => &HEAP_TYPES,
             Subject::Calls => &[("calls", "count"), ("wall", "nanoseconds")],
             Subject::Tasks => &[("waits", "count"), ("blocked", "nanoseconds")],
-            _ if self.is_bare => &[],
             _ => &[("samples", "count")],
         };
         for (kind, unit) in types {
@@ -226,7 +222,7 @@ impl Encoder<'_> {
         }
         self.number(field::TIME, self.profile.since_1970().as_nanos() as u64)?;
         self.number(field::DURATION, summary.duration.as_nanos() as u64)?;
-        let warnings = summary.warnings().into_iter().filter(|_| !self.is_bare);
+        let warnings = summary.warnings().into_iter();
         let caveat = summary.caveat().map(String::from);
         for words in Vec::from_iter(warnings.map(|it| it.to_string()).chain(caveat)) {
             let comment = self.text(&words);
@@ -250,12 +246,10 @@ impl Encoder<'_> {
         let profile = self.profile;
         let mut of_threads = vec![Vec::new(); profile.threads.len()];
         for (labels, it) in of_threads.iter_mut().zip(&profile.threads) {
-            if !self.is_bare {
-                labels.push(self.label("process", &it.process));
-                labels.push(self.label("thread", &it.name));
-                labels.push(self.label("pid", &it.pid.to_string()));
-                labels.push(self.label("tid", &it.tid.to_string()));
-            }
+            labels.push(self.label("process", &it.process));
+            labels.push(self.label("thread", &it.name));
+            labels.push(self.label("pid", &it.pid.to_string()));
+            labels.push(self.label("tid", &it.tid.to_string()));
         }
         let is_wall = profile.summary.account.is_wall();
         let key = |it: &crate::sample::StackSample| {
@@ -295,7 +289,6 @@ impl Encoder<'_> {
                 }
                 Subject::Calls => vec![amount.count, amount.weight],
                 Subject::Tasks => vec![amount.samples, amount.weight],
-                _ if self.is_bare => vec![amount.weight],
                 _ => std::iter::once(amount.samples)
                     .chain(amount.by_state().into_iter().filter(|_| is_wall))
                     .chain(profile.summary.period().map(|_| amount.weight))

@@ -58,7 +58,11 @@ impl Scrubber {
 
     /// A runtime's own module, such as `node:vm`, has nothing of any user or machine.
     pub(super) fn clean_path(&self, path: &str) -> String {
-        if path.starts_with("node:") { path.into() } else { self.clean(path) }
+        if path.starts_with("node:") {
+            path.into()
+        } else {
+            self.clean(path)
+        }
     }
 
     pub(super) fn clean(&self, text: &str) -> String {

@@ -44,7 +44,10 @@ fn threads_and_tasks_stand_in_their_own_languages() {
                 User::OwnOnly,
                 &format!("--no-inlines {}", process.pid()),
             );
-            assert!(!seen["warnings"].to_string().contains("could not be read"), "{seen:#}");
+            assert!(
+                !seen["warnings"].to_string().contains("could not be read"),
+                "{seen:#}"
+            );
             chains.iter().for_each(|&(chain, count)| {
                 assert_eq!(group(&seen, chain)["count"], count, "{chain}")
             });

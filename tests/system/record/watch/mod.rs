@@ -1,6 +1,8 @@
 //! `unspool watch`. What it sends is decoded by the protocols' own tools.
 
+mod collector;
 mod folder;
+mod incidents;
 mod outages;
 mod stores;
 
@@ -9,7 +11,7 @@ use unspool_tests::{STORES_PYTHON, Store};
 
 use super::*;
 
-const WATCH: &str = "exec unspool watch --interval 1s -F 500 --metrics 127.0.0.1:0";
+const WATCH: &str = "exec unspool watch --metrics 127.0.0.1:0";
 
 /// A running `unspool watch`.
 struct Watch {
@@ -24,7 +26,15 @@ impl Watch {
             .unwrap()
             .keep()
             .unwrap();
-        let mut command = place.shell(user, &format!("no_proxy='*' {variables} {WATCH} {flags}"));
+        let pace = if flags.contains("--interval") {
+            ""
+        } else {
+            "--interval 1s -F 500"
+        };
+        let mut command = place.shell(
+            user,
+            &format!("no_proxy='*' {variables} {WATCH} {pace} {flags}"),
+        );
         let mut watch = Self {
             process: Running::start(command.stderr(log).process_group(0)),
             log: path,
@@ -172,7 +182,12 @@ fn bad_settings_are_refused_without_showing_a_secret() {
                 to,
                 "item 2 of OTEL_EXPORTER_OTLP_HEADERS",
             ),
-            ("OTEL_EXPORTER_OTLP_PROTOCOL=grpc", to, "port 4318"),
+            (
+                "OTEL_EXPORTER_OTLP_PROTOCOL=http/json",
+                to,
+                "grpc or http/protobuf",
+            ),
+            ("", "--dir d --on cpus=40", "expected a pressure such as"),
             (
                 "OTEL_EXPORTER_OTLP_CERTIFICATE=known_chain",
                 to,

@@ -102,3 +102,57 @@ fn without_a_folder_what_waits_at_the_end_is_told_as_dropped() {
         assert!(log.contains("dropped (expired, 1 so far)") && !log.contains("wait on disk"));
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn what_may_not_be_retried_is_kept_apart_until_it_is_asked_for() {
+    isolated(|| {
+        for name in ["otlp", "pyroscope"] {
+            let (place, expired, renewed) = (
+                Place::new(),
+                Store::start("500 504 hang 401"),
+                Store::start("200"),
+            );
+            let flags = |store: &Store| format!("--{name} {} --dir kept --keep 0", store.url());
+            let watch = Watch::start(
+                &place,
+                "OTEL_EXPORTER_OTLP_TIMEOUT=1000 PYROSCOPE_TIMEOUT=1000",
+                &flags(&expired),
+            );
+            let busy = place.spinner(User::Root);
+            wait_until("refusals", || expired.requests().len() > 4);
+            drop(busy);
+            place.script("cp known_chain later; ./later 500");
+            assert_eq!(watch.stop().matches("(refused): 401").count(), 1);
+            assert_about(
+                own(
+                    &place.report(&format!("kept/outbox/{name}/refused -p later")),
+                    "spin",
+                )
+                .0,
+                500,
+            );
+
+            let (hashes, watch) = (
+                |store: &Store| {
+                    Vec::from_iter(store.requests().iter().map(|it| it["hash"].to_string()))
+                },
+                Watch::start(&place, "", &flags(&renewed)),
+            );
+            let times_sent = || {
+                Vec::from_iter(
+                    hashes(&expired)
+                        .iter()
+                        .map(|old| hashes(&renewed).iter().filter(|it| *it == old).count()),
+                )
+            };
+            assert!(place.script("unspool resend kept").contains("may have: 3."));
+            wait_until("the refused ones", || !times_sent()[3..].contains(&0));
+            assert_eq!(times_sent()[..3], [0; 3]);
+            place.script("unspool resend --unconfirmed kept");
+            wait_until("all", || !times_sent().contains(&0));
+            watch.stop();
+            assert!(times_sent().iter().all(|&it| it == 1));
+        }
+    });
+}

@@ -280,3 +280,93 @@ fn a_store_in_an_inherited_variable_gets_nothing() {
         assert!(store.requests().is_empty() && !place.join("kept/outbox").exists());
     });
 }
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn units_are_labels_under_the_first_version_of_cgroups() {
+    isolated(|| {
+        let (place, store) = (Place::new(), Store::start("200"));
+        unspool_tests::mount_tmpfs("/sys/fs/cgroup");
+        // A folder stands in for the hierarchy of perf events, since mounting that would change the machine.
+        place.script("cd /sys/fs/cgroup; mkdir systemd perf_event; touch perf_event/cgroup.procs; mount -t cgroup -o none,name=systemd cgroup systemd");
+        let top = unspool_tests::Cgroup(
+            tempfile::tempdir_in("/sys/fs/cgroup/systemd")
+                .unwrap()
+                .keep(),
+        );
+        let watch = Watch::start(&place, "", &format!("--otlp {}", store.url()));
+        // Each of its children has gone when its samples are read.
+        place.script(&format!("mkdir {0}/old.service; echo $$ >{0}/old.service/cgroup.procs; for _ in 1 2 3 4 5; do ./known_chain 100; done; sleep 2.5", top.0.display()));
+        watch.stop();
+        assert_about(
+            store.cpu_time(|labels, stack| {
+                labels["systemd.unit"] == "old.service" && stack.contains(CHAIN)
+            }),
+            500,
+        );
+    });
+}
+
+/// 128 CPUs give 24,320 samples in an interval, and here hardly two have one stack.
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn a_busy_machine_of_128_cpus_gets_through_pyroscopes_default_limits() {
+    isolated(|| {
+        let (place, store) = (Place::new(), Store::start("defaults"));
+        place.scratch.compile("tangle.c", &[]);
+        let labels = String::from_iter((1..20).map(|it| format!(" --label key{it}=value")));
+        let watch = Watch::start(
+            &place,
+            "",
+            &format!(
+                "--pyroscope {} --dir kept --interval 1h -F 8000 {labels}",
+                store.url()
+            ),
+        );
+        place.script("./tangle 4000");
+        watch.stop();
+        let _again = Watch::start(
+            &place,
+            "",
+            &format!("--pyroscope {} --dir kept --interval 1h", store.url()),
+        );
+        wait_until("an empty outbox", || {
+            place.script("find kept/outbox -type f").is_empty()
+        });
+
+        let requests = store.requests();
+        assert!(
+            requests
+                .iter()
+                .all(|it| it["answer"] == "200" || it["answer"] == "429")
+        );
+        let taken = requests
+            .iter()
+            .flat_map(|it| list(&it["series"]))
+            .filter(|it| it["depth"].is_u64() && it["labels"]["service_name"] == "tangle");
+        assert_eq!(
+            taken.clone().map(|it| it["depth"].as_u64().unwrap()).max(),
+            Some(1000)
+        );
+        let files = Vec::from_iter(taken.map(|it| it["pprof"].as_str().unwrap())).join(" ");
+        let table = place.script(&format!(
+            "/usr/bin/go tool pprof -symbolize=none -unit=ns -top {files}"
+        ));
+        let report = place.report("kept -p tangle");
+        assert!(
+            report["samples"].as_u64() >= Some(24_320),
+            "{}",
+            report["samples"]
+        );
+        assert!(
+            table.contains(&format!(" of {}ns total", report["weight"])),
+            "{table}"
+        );
+        let spin = table.lines().find(|it| it.ends_with(" spin")).unwrap();
+        assert!(
+            spin.trim()
+                .starts_with(&format!("{}ns ", own(&report, "spin").0)),
+            "{table}"
+        );
+    });
+}

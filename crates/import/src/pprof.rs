@@ -1,7 +1,5 @@
 //! pprof's `profile.proto`, of which one type of value is taken.
 
-mod messages;
-
 use std::borrow::Cow;
 use std::io::Write;
 use std::time::{Duration, SystemTime};
@@ -14,8 +12,8 @@ use unspool_capture::places::{Owner, Place, PlaceFrame};
 use unspool_capture::{Import, Map, SampleEvent, Unit};
 
 use crate::context::Context;
+use crate::messages::{Function, Location, Mapping, Profile, Sample};
 use crate::transcript::Transcript;
-use messages::{Function, Location, Mapping, Profile, Sample};
 
 /// Further threads go with the last, and the processes with them.
 const MAX_TASKS: usize = 1 << 16;
@@ -34,7 +32,7 @@ pub(crate) fn fits(mut start: &[u8]) -> bool {
 }
 
 impl Profile {
-    fn text(&self, number: u64) -> Cow<'_, str> {
+    pub(crate) fn text(&self, number: u64) -> Cow<'_, str> {
         String::from_utf8_lossy(self.strings.get(number as usize).map_or(&[], |it| it))
     }
 
@@ -71,7 +69,7 @@ impl Profile {
         ))
     }
 
-    fn place(
+    pub(crate) fn place(
         &self,
         location: &Location,
         mapping: Option<&Mapping>,

@@ -1,4 +1,6 @@
-//! The fields of `profile.proto` that are read. Text is an index into the strings.
+//! The fields that Unspool uses of pprof's `profile.proto`, in which text is an index into the strings, and of Pyroscope's `push.v1`.
+
+#![allow(missing_docs, reason = "those files describe them")]
 
 use prost::Message;
 
@@ -71,6 +73,9 @@ pub struct Mapping {
     pub path: u64,
     #[prost(uint64, tag = "6")]
     pub build_id: u64,
+    /// It keeps a store from looking for the file to name it again.
+    #[prost(bool, tag = "7")]
+    pub has_functions: bool,
 }
 
 #[derive(Message)]
@@ -104,4 +109,34 @@ pub struct Function {
     pub system_name: u64,
     #[prost(uint64, tag = "4")]
     pub file: u64,
+}
+
+#[derive(Message)]
+pub struct Push {
+    #[prost(message, repeated, tag = "1")]
+    pub series: Vec<RawSeries>,
+}
+
+#[derive(Message)]
+pub struct RawSeries {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    pub profiles: Vec<RawProfile>,
+}
+
+#[derive(Message)]
+pub struct LabelPair {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+#[derive(Message)]
+pub struct RawProfile {
+    #[prost(bytes = "vec", tag = "1")]
+    pub pprof: Vec<u8>,
+    #[prost(string, tag = "2")]
+    pub id: String,
 }
