@@ -129,6 +129,18 @@ fn measure(name: &str, loads: &[&str]) {
             100.0 * (stored / truth - 1.0)
         );
     }
+    let (requests, sum) = (store.requests(), |key: &str| {
+        store
+            .requests()
+            .iter()
+            .map(|it| it[key].as_f64().unwrap())
+            .sum::<f64>()
+    });
+    print!(
+        "; {:.0} KB a request, and {:.0} unpacked",
+        sum("sent") / requests.len() as f64 / 1e3,
+        sum("size") / requests.len() as f64 / 1e3
+    );
     let report = run(Command::new(program("unspool"))
         .args(["report", "--no-debuginfod"])
         .arg(scratch.join("kept")));

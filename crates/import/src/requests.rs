@@ -22,7 +22,8 @@ pub const MAGIC: &[u8; 8] = b"UNSPOOL+";
 pub const ENDINGS: [&str; 2] = ["otlp", "pyroscope"];
 /// The types of sample that a watch sends.
 pub const KINDS: [&str; 2] = ["cpu", "off_cpu"];
-const MAX_REQUEST: u64 = 64 << 20;
+/// The most bytes of one, packed or not.
+pub const MAX_REQUEST: u64 = 64 << 20;
 
 /// One profile of a request. Its times are in nanoseconds, the first since 1970.
 struct Part {

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use nix::libc;
-use unspool_import::requests::{ENDINGS, MAGIC};
+use unspool_import::requests::{ENDINGS, MAGIC, MAX_REQUEST};
 
 /// None if the folder has no request.
 pub(crate) fn open(folder: &Path, warn: fn(&str)) -> io::Result<Option<File>> {
@@ -36,10 +36,7 @@ pub(crate) fn open(folder: &Path, warn: fn(&str)) -> io::Result<Option<File>> {
                     .open(&path),
                 Vec::new(),
             );
-            match file.and_then(|it| {
-                it.take(crate::series::MAX_INTERVAL as u64)
-                    .read_to_end(&mut bytes)
-            }) {
+            match file.and_then(|it| it.take(MAX_REQUEST).read_to_end(&mut bytes)) {
                 Ok(len) => input.write_all(
                     &[&[ending as u8], &(len as u64).to_ne_bytes()[..], &bytes].concat(),
                 )?,

@@ -18,9 +18,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use nix::libc;
 use unspool_reader::own_copy;
+use unspool_sandbox::open::link_to;
 use unspool_sandbox::{SyscallFilter, privilege};
 use ureq::http::Uri;
 
+use crate::backlog::Shelf;
 use crate::metrics::Metrics;
 use crate::outbox::Outbox;
 use crate::protocol::Protocol;
@@ -81,7 +83,15 @@ fn enter_outbox(path: &Path, stores: &[Store]) -> anyhow::Result<File> {
     folder.lock()?;
     nix::unistd::fchdir(&folder)?;
     // It may have had another account.
-    (stores.iter()).for_each(|it| drop(adopt(it.protocol.name().as_ref())));
+    for own in stores
+        .iter()
+        .flat_map(|it| adopt(it.protocol.name().as_ref()))
+    {
+        let below = |it: Shelf| Path::new(&link_to(&own)).join(it.name());
+        [Shelf::Refused, Shelf::Unconfirmed]
+            .into_iter()
+            .for_each(|it| drop(adopt(&below(it))));
+    }
     Ok(folder)
 }
 

@@ -7,7 +7,7 @@ use unspool_capture::Role;
 use unspool_capture::places::{Owner, Place, PlaceFrame, Places};
 use unspool_symbolize::{FunctionKind, Names, SourceFrame};
 
-use super::Scrubber;
+use super::scrub::Scrubber;
 use crate::base_name;
 
 #[derive(Default)]

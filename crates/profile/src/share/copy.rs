@@ -4,11 +4,13 @@ use std::io::{self, Write};
 
 use rustc_hash::FxHashSet;
 use unspool_capture::{
-    Body, Description, Frame, Loss, Mark, Measure, Stamp, Totals, Waker, Writer, metadata_id as id,
+    Addresses, Body, Description, Frame, Loss, Mark, Measure, Stamp, Totals, Waker, Writer,
+    metadata_id as id,
 };
 use unspool_symbolize::{CaptureIndex, ProcessId};
 
-use super::{Contents, Scrubber, Wishes, stack_of};
+use super::scrub::Scrubber;
+use super::terms::{Contents, Wishes};
 
 pub(super) struct Copier<'a, W> {
     index: &'a CaptureIndex<'a>,
@@ -21,6 +23,17 @@ pub(super) struct Copier<'a, W> {
     pub contents: Contents,
     /// The samples, and the allocations or calls, that have been written.
     counts: [u64; 2],
+}
+
+/// A frame's thread and stack, if it has one.
+pub(super) fn stack_of<'a>(frame: &Frame<'a>) -> Option<(i32, Addresses<'a>)> {
+    match frame.body {
+        Body::Sample(it) => Some((it.tid, it.addresses)),
+        Body::TaskWait(it) => Some((frame.stamp.pid, it.addresses)),
+        Body::Allocation(it) => Some((it.tid, it.addresses)),
+        Body::Trace(it) => Some((it.tid, it.addresses)),
+        _ => None,
+    }
 }
 
 fn text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
