@@ -21,6 +21,8 @@ pub struct ElfFile {
     /// In hex, or empty.
     pub build_id: String,
     pub has_dwarf: bool,
+    /// The bytes of `.debug_info`, unpacked.
+    pub dwarf_len: u64,
     pub has_symbols: bool,
     /// The name and the CRC of its debug file.
     pub debug_link: Option<(Vec<u8>, u32)>,
@@ -80,7 +82,8 @@ impl ElfFile {
     ) -> io::Result<Self> {
         let bytes = data.get(base as usize..).unwrap_or_default();
         let elf = object::File::parse(bytes).map_err(|_| io::Error::other("not an ELF file"))?;
-        let units = (elf.section_by_name(".debug_info")).and_then(|it| it.file_range());
+        let units = elf.section_by_name(".debug_info");
+        let units = units.and_then(|it| it.compressed_file_range().ok());
         let (checksum, supplement) = match supplement(&elf) {
             Some((path, checksum)) if path.is_empty() => (Some(checksum), None),
             other => (None, other),
@@ -93,7 +96,8 @@ impl ElfFile {
             path: path.into(),
             metadata,
             build_id: elf.build_id().ok().flatten().map(hex).unwrap_or_default(),
-            has_dwarf: units.is_some_and(|(_, len)| len > 0),
+            has_dwarf: units.is_some_and(|it| it.compressed_size > 0),
+            dwarf_len: units.map_or(0, |it| it.uncompressed_size),
             debug_link: link.map(|(name, crc)| (name.to_vec(), crc)),
             shared_dwarf: shared.map(|it| (it.0.to_vec(), hex(it.1))).or(supplement),
             base,

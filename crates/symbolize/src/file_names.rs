@@ -23,6 +23,8 @@ const SIGNAL_RETURNS: &str = "__restore_rt __restore __kernel_rt_sigreturn __ker
 
 /// How many names of one address are compared with DWARF's.
 const MAX_ALIASES: usize = 4096;
+/// A program with more would cost a watch a hundredth of a core, and several times its memory.
+const MAX_DWARF_IN_A_ROW: u64 = 16 << 20;
 
 /// What is known of a site.
 pub struct SiteAnswer {
@@ -257,7 +259,11 @@ pub fn find(finder: &Finder<'_>, bundled: &Bundled, wanted: &[Site]) -> FileAnsw
     // A file from which the recording got nothing may be on a file system that hangs.
     let (detail, may_open) = (finder.options.detail, !bundled.functions.is_empty());
     let has_lines = || {
-        let has_them = |it: ElfFile| it.has_dwarf || GoLines::parse(it.bytes()).is_some();
+        let is_in_a_row = finder.options.known_lines.is_some();
+        let has_them = |it: ElfFile| {
+            it.has_dwarf && !(is_in_a_row && it.dwarf_len > MAX_DWARF_IN_A_ROW)
+                || GoLines::parse(it.bytes()).is_some()
+        };
         Some(detail == Detail::Lines || has_them(may_open.then(|| finder.mapped_file().ok())??))
     };
     let Some(known) = &finder.options.known_lines else {

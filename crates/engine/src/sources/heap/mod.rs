@@ -262,10 +262,11 @@ impl Source for Heaps {
                 .iter()
                 .any(|it| GROUPS.iter().any(|&group| it.2.has(group)))
         });
-        match all.clone().flat_map(|it| &it.groups).any(|it| it.has_had_probes) || !self.is_attached {
+        let may_turn_up = !self.is_attached || !self.finder.changed.is_empty();
+        match all.clone().flat_map(|it| &it.groups).any(|it| it.has_had_probes) || may_turn_up {
             true => Ok(()),
             false if all.any(has_sites) => Err("probes in its allocator were refused: org.unspool.record-own allows them only in your own files, so record as root".into()),
-            false => Err("it has no allocator that probes can find, as when it is static and stripped, or of 32 bits: keep its symbol table, or start it with `unspool record --memory`".into()),
+            false => Err("it has just ended, or has no allocator that probes can find, as when it is static and stripped, or of 32 bits: keep its symbol table, or start it with `unspool record --memory`".into()),
         }
     }
 
