@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{Awaited, State, Target};
+use unspool_capture::{Awaited, State, Target, Waits};
 use unspool_symbolize::FunctionKind;
 
 use crate::profile::CodeSite;
@@ -46,10 +46,19 @@ impl Profile {
 
     /// Whether the capture says what waits were for and who ended them, so that they can be followed.
     pub fn has_causes(&self) -> bool {
-        self.code
-            .causes
-            .iter()
-            .any(|it| it.awaited != Awaited::Unknown)
+        // A look at a thread shows its system call, but never who wakes it.
+        let waits = self
+            .summary
+            .account
+            .description
+            .as_ref()
+            .and_then(|it| it.waits);
+        waits != Some(Waits::Polled)
+            && self
+                .code
+                .causes
+                .iter()
+                .any(|it| it.awaited != Awaited::Unknown)
     }
 
     pub(crate) fn wakers_of<'a>(
