@@ -170,7 +170,8 @@ impl<'a> CaptureIndex<'a> {
 
     fn name_processes(&mut self, commands: Vec<(ProcessId, Stamp, &'a [u8])>) {
         let mut comms = FxHashMap::default();
-        for (id, stamp, command) in commands {
+        // An empty one was not known yet, and its time may be later than that of the true one.
+        for (id, stamp, command) in commands.into_iter().filter(|it| !it.2.is_empty()) {
             let paths = self.mapped_paths(id).take(MAX_PROGRAM_CANDIDATES);
             // The kernel's records have a CPU, and what was read from /proc has none.
             let may_be_comm = self.is_from_unspool() || !command.contains(&b'/');

@@ -130,6 +130,14 @@ fn names_follow_an_exec_a_fork_and_a_reused_pid() {
 }
 
 #[test]
+fn a_name_that_was_not_known_hides_no_other() {
+    let mut made = Made::new();
+    made.0.process(at(2, 10), b"").unwrap();
+    made.whole(at(3, 10), 1, &[MAIN]);
+    assert_eq!(made.save().text("export"), "app;main 1\n");
+}
+
+#[test]
 fn return_addresses_are_looked_up_at_the_call_and_nameless_code_by_its_start() {
     let mut made = Made::new();
     made.whole(at(1, 10), 1, &[0x1100, 0x1100]);
