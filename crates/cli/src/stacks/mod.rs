@@ -17,7 +17,7 @@ use unspool_client::{Recorder, Recording};
 use unspool_perf::Status;
 use unspool_profile::{Filter, Profile};
 use unspool_reader::{FileBroker, News, Reader};
-use unspool_symbolize::{Debuginfod, Detail, NameOptions};
+use unspool_symbolize::{Debuginfod, Detail, FunctionKind, NameOptions};
 
 use crate::command_line::same_job;
 use crate::sampling::Via;
@@ -180,7 +180,14 @@ impl StacksArgs {
         let lacks_frames = capture
             .frames()
             .any(|it| matches!(it.body, unspool_capture::Body::Sample(it) if is_short(it.end)));
-        if lacks_frames
+        // The frames of a thread that has woken before its runtime was read are unknown.
+        let mut threads = self.load(&capture, Subject::Samples, file_broker)?;
+        let has_gap = threads
+            .names()
+            .functions
+            .iter()
+            .any(|it| it.kind == FunctionKind::Gap);
+        if (lacks_frames || has_gap)
             && !self.kernel
             && file_broker
                 .ask(News::WantsRecording {
@@ -190,12 +197,12 @@ impl StacksArgs {
                 .0
         {
             capture = next()?;
+            threads = self.load(&capture, Subject::Samples, file_broker)?;
         }
         let (elapsed, mut files) = file_broker.ask(News::WantsFiles)?;
         let waited = serde_json::from_reader(std::io::BufReader::new(File::from(
             files.pop().context("there is no list of threads")?,
         )))?;
-        let threads = self.load(&capture, Subject::Samples, file_broker)?;
         let tasks = (threads.summary.account.held(Subject::Tasks) > 0)
             .then(|| self.load(&capture, Subject::Tasks, file_broker));
         anyhow::ensure!(
