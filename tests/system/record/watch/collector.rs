@@ -287,9 +287,10 @@ fn nothing_is_lost_or_doubled_while_it_is_away_stalled_and_refusing() {
             stop(refusing);
             let collector = start_collector(&place, "plain");
             assert!(own(&place.report("kept/outbox/otlp/refused"), "spin").1 > 0);
+            // A collector that ends answers all that it has taken, so it lacks what is unconfirmed.
             assert!(
                 place
-                    .script("unspool resend kept")
+                    .script("unspool resend --unconfirmed kept")
                     .contains("to send again")
             );
             wait_until("an empty outbox", || {
