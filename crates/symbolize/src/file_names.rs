@@ -23,8 +23,8 @@ const SIGNAL_RETURNS: &str = "__restore_rt __restore __kernel_rt_sigreturn __ker
 
 /// How many names of one address are compared with DWARF's.
 const MAX_ALIASES: usize = 4096;
-/// A program with more would cost a watch a hundredth of a core, and several times its memory.
-const MAX_DWARF_IN_A_ROW: u64 = 16 << 20;
+/// With 15 MiB, a program costs a watch a hundredth of a core, and several times its memory.
+const MAX_DWARF_IN_A_ROW: u64 = 8 << 20;
 
 /// What is known of a site.
 pub struct SiteAnswer {

@@ -105,7 +105,7 @@ pub struct WatchArgs {
     #[arg(long)]
     pub(super) threads: bool,
 
-    /// Send lines from separate debug files too, such as the C library's, at several times the cost
+    /// Send lines from large and separate debug files too, such as the C library's, at several times the cost
     #[arg(long, conflicts_with = "no_inlines")]
     pub(super) all_lines: bool,
 
