@@ -23,7 +23,7 @@ pub(crate) fn warning(shortfall: &Shortfall, account: &Account) -> Option<Warnin
         Lack::NeedsBpf if is_of_blocks && account.has_probes() => (
             (samples > account.ends.samples() / 100)
                 .then(|| format!("{samples} sampled allocations of {runtime} have only native frames, since they came before its probe"))?,
-            Some("record the Python program itself, and not a script that starts it"),
+            Some("record the interpreter itself, and not a script that starts it"),
         ),
         Lack::NeedsBpf if is_of_blocks => {
             let (more, advice) = unspool_languages::own_heap(runtime).unzip();

@@ -321,9 +321,8 @@ impl Plan {
     /// Loads the deferred probes now if this program will need them, so that its first samples have notes.
     /// A failure shows as it would later.
     pub fn prepare_for(&self, program: &Path) {
-        let mut launchers = unspool_runtimes::ALL.iter().filter_map(|it| it.launcher);
         if let Some(outputs) = &self.events.bpf_outputs
-            && launchers.any(|it| program.ends_with(it))
+            && unspool_runtimes::is_launcher(program.as_os_str().as_encoded_bytes())
         {
             let _ = outputs.collector().complete();
         }

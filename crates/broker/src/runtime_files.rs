@@ -53,9 +53,3 @@ pub(crate) fn source(root: &OwnedFd, wanted: &MappingClaim) -> Option<OwnedFd> {
         .any(|it| it.sources == Some(extension));
     is_read.then(|| regular(located).ok().map(OwnedFd::from))?
 }
-
-/// Whether a path has the name of a runtime's library.
-pub(crate) fn is_library(path: &[u8]) -> bool {
-    let mut names = unspool_runtimes::ALL.iter().filter_map(|it| it.library);
-    names.any(|name| path.ends_with(name.as_bytes()))
-}

@@ -142,7 +142,7 @@ impl FileServer {
                 return self.proc_files(*tid, files).ok_or(Denial::NoSuchProcess);
             }
             FileRequest::Mapped(mapping) => {
-                if runtime_files::is_library(&mapping.path) {
+                if unspool_runtimes::is_library(&mapping.path) {
                     self.complete_collector();
                 }
                 Some(self.mapped(mapping, files::open_holder_of_elf)?)

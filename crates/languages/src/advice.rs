@@ -62,6 +62,18 @@ pub fn own_heap(runtime: &str) -> Option<(&'static str, &'static str)> {
             "its objects of up to 512 bytes show as whole pools, each at the line that needed a new one",
             "PYTHONMALLOC=malloc shows each object, and so does Python's tracemalloc",
         ),
+        _ if runtime.starts_with("Ruby") => (
+            "its small objects show as whole pages, each at the line that needed a new one",
+            "for each object, use Ruby's objspace",
+        ),
+        _ if runtime.starts_with("PHP") => (
+            "its values show as whole chunks of 2 MiB, each at the line that needed a new one",
+            "USE_ZEND_ALLOC=0 shows each value",
+        ),
+        ".NET" => (
+            "its objects lie in a heap that is not seen",
+            "for those, use dotnet-gcdump",
+        ),
         "Go" => (WHOLE, "for those, use `go tool pprof` on its heap profile"),
         "Java" => (
             WHOLE,

@@ -2,7 +2,7 @@ use unspool_capture::RuntimeFunction;
 
 /// The names of one implementation of a language.
 pub trait Language: Sync {
-    /// How the names of its source files end, and OpenTelemetry's type for its frames.
+    /// How the names of its source files end, with spaces between them, and OpenTelemetry's type for its frames.
     fn frame_type(&self) -> Option<(&'static str, &'static str)> {
         None
     }

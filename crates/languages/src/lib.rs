@@ -5,12 +5,15 @@
 
 mod advice;
 mod all;
+mod dotnet;
 mod go;
 mod hotspot;
 mod language;
 mod paths;
 pub mod perf_map;
+mod php;
 mod python;
+mod ruby;
 mod v8;
 
 pub use advice::{advice_for_unnamed, own_heap};

@@ -16,6 +16,9 @@ pub const ALL: &[Runtime] = &[
     crate::hotspot::HOTSPOT,
     crate::v8::V8,
     crate::go::GO,
+    crate::ruby::RUBY,
+    crate::php::PHP,
+    crate::dotnet::DOTNET,
 ];
 
 /// Their parts of the BPF programs.
@@ -27,6 +30,24 @@ pub fn probes() -> Vec<Probe> {
 pub fn with_deferred_probes() -> RuntimeSet {
     let bit = |(it, index): (&Runtime, _)| RuntimeSet::from(it.launcher.is_some()) << index;
     ALL.iter().zip(0..).map(bit).sum()
+}
+
+/// Whether a file is named like a runtime's [library](Runtime::library).
+pub fn is_library(path: &[u8]) -> bool {
+    let mut names = ALL.iter().filter_map(|it| it.library);
+    names.any(|it| is_named(path, it))
+}
+
+/// Whether a file is named like a runtime's [launcher](Runtime::launcher).
+pub fn is_launcher(path: &[u8]) -> bool {
+    let mut names = ALL.iter().filter_map(|it| it.launcher);
+    names.any(|it| is_named(path, it))
+}
+
+/// Distributions add versions and variants to a name, as in `php-fpm8.2`.
+fn is_named(path: &[u8], name: &str) -> bool {
+    let file_name = path.rsplit(|&byte| byte == b'/').next();
+    memchr::memmem::find(file_name.unwrap_or_default(), name.as_bytes()).is_some()
 }
 
 /// An ELF file that is a runtime's.

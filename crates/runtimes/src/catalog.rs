@@ -39,6 +39,8 @@ pub(crate) struct Bytecode {
     /// None for code of the runtime's own that is no frame of the program.
     pub function: Option<u32>,
     pub lines: LineMap,
+    /// The address of its native code, if it is written in C. Otherwise 0.
+    pub entry: u64,
 }
 
 /// All functions that have been met.

@@ -175,6 +175,38 @@ impl<'a> Exports<'a> {
         None
     }
 
+    /// The addresses from the start of the function around one to the start of the next, by the index of the unwind tables.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        /// The version, and the encodings that every linker uses.
+        const FORM: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+        let index = self.section(".eh_frame_hdr")?.start;
+        let number = |offset: u64| self.bytes(index.checked_add(offset)?);
+        let start = |entry: u64| {
+            let distance = i32::from_le_bytes(number(12 + 8 * entry)?);
+            index.checked_add_signed(distance.into())
+        };
+        (number(0)? == FORM).then_some(())?;
+        let mut among = 0..u64::from(u32::from_le_bytes(number(8)?)).checked_sub(1)?;
+        while among.end - among.start > 1 {
+            let middle = among.start.midpoint(among.end);
+            match start(middle)? <= address {
+                true => among.start = middle,
+                false => among.end = middle,
+            }
+        }
+        Some(start(among.start)?..start(among.end)?).filter(|it| it.contains(&address))
+    }
+
+    /// The text that follows some words in the file, up to the first byte that is no digit or dot.
+    pub fn version_after(&self, words: &str) -> Option<String> {
+        self.search(words.as_bytes()).find_map(|at| {
+            let rest = self.bytes::<16>(at.checked_add(words.len() as u64)?)?;
+            let text = rest.iter().map(|&it| char::from(it));
+            let version = String::from_iter(text.take_while(|it| matches!(it, '.' | '0'..='9')));
+            Some(version).filter(|it| !it.is_empty())
+        })
+    }
+
     /// The value that the file gives to a variable of 64 bits.
     pub fn constant(&self, name: &str) -> Option<u64> {
         self.bytes(self.find(name)?.start).map(u64::from_le_bytes)

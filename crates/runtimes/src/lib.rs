@@ -13,21 +13,26 @@ mod all;
 mod bytes;
 mod c_library;
 mod catalog;
+mod dotnet;
 mod exports;
 mod go;
 pub mod hotspot;
 mod interleaver;
 pub mod jit;
 mod memory;
+pub mod php;
+mod polling;
 pub mod python;
 mod recent;
+pub mod ruby;
 mod runtime;
 #[cfg(test)]
 mod seeded;
 pub mod tasks;
 pub mod v8;
+mod vm;
 
-pub use all::{ALL, Recognised, inspect, probes, with_deferred_probes};
+pub use all::{ALL, Recognised, inspect, is_launcher, is_library, probes, with_deferred_probes};
 pub use c_library::specifics_of;
 pub use catalog::Catalog;
 pub use exports::Exports;

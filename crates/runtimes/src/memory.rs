@@ -34,6 +34,13 @@ pub trait Memory: Copy {
         self.number(address, offset, 8)
     }
 
+    /// The first words at an address.
+    fn words<const N: usize>(self, address: u64) -> Option<[u64; N]> {
+        let mut words = [[0; 8]; N];
+        (self.file().read_exact_at(words.as_flattened_mut(), address)).ok()?;
+        Some(words.map(u64::from_le_bytes))
+    }
+
     /// The start of a C string.
     fn name(self, address: u64) -> Option<String> {
         let bytes = self.some_bytes(address, MAX_C_NAME);

@@ -17,12 +17,12 @@ pub struct Runtime {
     pub language: &'static str,
     /// Its part of the BPF programs.
     pub probe: Probe,
-    /// The name of its usual program, if the probe is loaded only for that, or at the first sign of the
+    /// A part of its usual program's name, if the probe is loaded only for that, or at the first sign of the
     /// runtime. Its inspector must then find frames without the probe too.
     pub launcher: Option<&'static str>,
     /// A way to start sessions, if this ELF file is the runtime's.
     pub recognise: fn(&Exports<'_>) -> Option<Starter>,
-    /// The name of its file, if that must be known before generated code can be walked.
+    /// A part of its file's name, if that file must be known before generated code can be walked. Its first use loads the probe.
     pub library: Option<&'static str>,
     /// The extension of the source files that its sessions ask for. The broker gives no others.
     pub sources: Option<&'static str>,

@@ -12,8 +12,8 @@ use unspool_sandbox::open;
 
 use crate::{Debuginfod, FileSource, Order, Wish, as_path};
 
-const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cu cuh cxx d def erl ex f f03 f90 f95 go groovy h h++ hh hpp hs hxx \
-                       inc inl ipp java jl js jsx kt l lua m mjs ml mm nim odin pas php pl pxd pxi py pyx rb rs s scala swift tcc tpp ts tsx v y zig";
+const ENDINGS: &str = "adb ads asm bash c c++ cc cjs clj cpp cppm cr cs cshtml cu cuh cxx d def erb erl ex f f03 f90 f95 fs go groovy h h++ hh hpp hs hxx \
+                       inc inl ipp java jl js jsx kt l lua m mjs ml mm nim odin pas php phtml pl pxd pxi py pyx rake razor rb rs s scala swift tcc tpp ts tsx v vb y zig";
 
 /// A profiled program chooses these paths, so only what is named like source may be read. The C++
 /// library's headers have no ending.

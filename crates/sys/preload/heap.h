@@ -34,6 +34,10 @@ struct sampler {
 
 /* Its address tells whether the program is Python. */
 extern __attribute__((weak, visibility("default"))) int Py_IsInitialized(void);
+extern __attribute__((weak, visibility("default"))) void ruby_init(void), zend_execute(void);
+
+/* Whether the program has an interpreter whose frames only BPF can read. */
+static inline int has_interpreter(void) { return Py_IsInitialized || ruby_init || zend_execute; }
 
 #pragma GCC visibility push(hidden)
 extern PER_THREAD struct sampler sampler;

@@ -72,13 +72,13 @@ static __attribute__((noinline)) word read_other_stack(word *into, word from) {
 }
 
 /* Its own frame stays as it is while the stack is read, so the unwinder starts from here. */
-/* Only BPF can read Python's frames, so Unspool may have a probe here. That is cheapest at a `push`. */
+/* Only BPF can read an interpreter's frames, so Unspool may have a probe here. That is cheapest at a `push`. */
 __attribute__((noinline)) void unspool_sampled(void *block) {
     __asm__ volatile("" : : "r"(block) : KEPT_REGISTER, "memory");
 }
 
 __attribute__((noinline)) void send_allocation(void *block, word weight, word count) {
-    if (Py_IsInitialized) unspool_sampled(block);
+    if (has_interpreter()) unspool_sampled(block);
     word registers[SAVED], sp;
 #if defined(__x86_64__)
     __asm__ volatile("mov %%rbx, (%1); mov %%rbp, 8(%1); mov %%rsp, 16(%1); lea 0(%%rip), %0; mov %0, 24(%1);"

@@ -85,6 +85,15 @@ pub enum Departure {
     To(CallerFrame),
     /// It leads here, out of the runtime's code, if a call precedes that address.
     ToNative(CallerFrame),
+    /// It probably leads here. The callers count only if the walk ends well.
+    Perhaps(CallerFrame),
+    /// It probably leads through the nearest return address of an indirect call, below an address in the caller's frame.
+    Below {
+        /// That address.
+        address: u64,
+        /// How far below the return address the caller's frame pointer is saved.
+        fp_below: u64,
+    },
     /// It is through the word at this address, which the sample lacks.
     Missing(u64),
     /// It cannot be told at this instant, and a guess would be wrong.

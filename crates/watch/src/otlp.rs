@@ -115,7 +115,8 @@ impl<'a> Dictionary<'a> {
             Some((FunctionKind::User, _)) => Some("native"),
             Some((FunctionKind::Language, file)) => (unspool_languages::ALL.iter())
                 .filter_map(|it| it.frame_type())
-                .find_map(|(end, name)| file.ends_with(end).then_some(name)),
+                .find(|it| it.0.split(' ').any(|end| file.ends_with(end)))
+                .map(|it| it.1),
             _ => None,
         };
         let lines = location.frames.iter().rev().map(|it| wire::Line {

@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use unspool_broker::protocol::{self, Denial, FileRequest};
 use unspool_perf::record::Task;
 use unspool_runtimes::jit::{Dump, is_dump_path};
-use unspool_runtimes::{MAX_ANSWER, Query, Recognised};
+use unspool_runtimes::{MAX_ANSWER, Query, Recognised, is_library};
 
 use super::files::resource_of;
 use crate::context::Context;
@@ -23,6 +23,8 @@ use crate::processes::{Instance, Jit, MAX_INSTANCES, Mapping, MappingKind, OpenD
 use crate::time::{self, SECOND};
 
 const MAX_SOURCE: u64 = 64 << 20;
+/// The most files of a process that are opened only for their names.
+const MAX_HOSTS: usize = 16;
 /// An inspector that is silent for this long is given up.
 const ANSWER_MILLISECONDS: u16 = 900;
 /// Before its first answer it starts, and reads the runtime's file, perhaps from a cold disk.
@@ -133,18 +135,12 @@ impl Jits {
         }));
         process.runtimes.jit = Some(Rc::clone(&jit));
         self.0.push(jit);
-        let libraries = unspool_runtimes::ALL.iter().filter_map(|it| it.library);
-        let hosts = libraries.filter_map(|name| {
-            let is_named =
-                |it: &&Mapping| it.path.windows(name.len()).any(|it| it == name.as_bytes());
-            let start = process.memory.mappings().all().find(is_named)?.start;
-            process
-                .memory
-                .placement_at(start)
-                .is_none()
-                .then_some(start)
-        });
-        Some(hosts.collect())
+        let memory = &process.memory;
+        let hosts = memory.mappings().all().filter(|it| is_library(&it.path));
+        let unplaced = hosts
+            .map(|it| it.start)
+            .filter(|&it| memory.placement_at(it).is_none());
+        Some(unplaced.take(MAX_HOSTS).collect())
     }
 }
 

@@ -10,16 +10,16 @@ use super::awaiters::Awaiters;
 use super::frames::{PyFrame, frames, is_shim, outermost_anchor, tagged};
 use super::interpreter::Interpreter;
 use super::placing::{Placer, PlacerState};
-use super::polling::History;
 use super::probe::{lessons, tag};
 use super::release::PyRelease;
 use super::scopes::Scopes;
 use super::talk::PyQuery;
 use super::trampolines::Trampolines;
 use super::version::PyVersion;
-use super::{greenlet, objects};
+use super::{greenlet, objects, polling};
 use crate::bytes::word;
 use crate::catalog::Bytecode;
+use crate::polling::History;
 use crate::tasks::TaskFrame;
 use crate::{Catalog, Cause, Interleaver, Notes, Query, Session, Walked};
 
@@ -104,7 +104,7 @@ impl Python {
             self.history.unlabelled.pop_front();
             self.history.addresses.push(frame.address(&mut out.catalog));
         }
-        self.history.ask(out.time)
+        self.history.ask(out.time, &PyQuery::Polls)
     }
 
     fn describe(
@@ -125,6 +125,7 @@ impl Python {
         Ok(Some(Bytecode {
             function: (!is_shim(&name, &file)).then(|| catalog.function(function)),
             lines: objects::lines(lines, version, frame.first_line),
+            entry: 0,
         }))
     }
 
@@ -260,7 +261,7 @@ impl Session for Python {
             at: PlacerState::default(),
         };
         if let Some(seam) = seam {
-            let lack = self.history.place(placer, seam);
+            let lack = polling::place(&self.history, placer, seam);
             lack.inspect(|&it| out.lacks(it, &self.release.name));
             return Ok(());
         }

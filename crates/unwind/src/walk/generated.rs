@@ -5,6 +5,9 @@ use crate::arch::Isa;
 use crate::rule::{Rule, RuleKind};
 use crate::space::{AddressSpace, CallerFrame, Departure, GeneratedFrame, Guessed, Voucher};
 
+/// The most words that are searched for a [`Departure::Below`].
+const MAX_BELOW: u64 = 32;
+
 impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
     /// Shows the address space the frame that was written at `depth`.
     fn show<T>(
@@ -94,6 +97,25 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
         Ok(caller)
     }
 
+    fn caller_below(
+        &mut self,
+        frame: &CpuFrame,
+        address: u64,
+        fp_below: u64,
+    ) -> OrHalt<CpuFrame, S> {
+        let slots = (1..=MAX_BELOW).map(|it| address.saturating_sub(it * A::WORD));
+        for slot in slots.take_while(|&it| it >= frame.sp.saturating_add(fp_below)) {
+            let words = self.word(slot).zip(self.word(slot - fp_below));
+            let (pc, fp) = words.ok_or_else(|| self.why_missing(slot))?;
+            let caller = CpuFrame::returning_to(self.unsigned(pc), slot + A::WORD, fp);
+            if matches!(self.site(&caller)?, Some((rule, None)) if rule.kind.has_tables()) {
+                self.unproven.get_or_insert(self.depth);
+                return Ok(caller);
+            }
+        }
+        Err(End::NoUnwindInfo.into())
+    }
+
     fn ask_runtime(&mut self, frame: &CpuFrame) -> OrHalt<Option<CpuFrame>, S> {
         let departure = self.show(frame, self.depth - 1, |space, it| {
             space.leave_generated(&it)
@@ -102,6 +124,13 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
             Departure::NotMine => return Ok(None),
             Departure::To(caller) => (caller, true),
             Departure::ToNative(caller) => (caller, false),
+            Departure::Perhaps(caller) => {
+                self.unproven.get_or_insert(self.depth);
+                (caller, true)
+            }
+            Departure::Below { address, fp_below } => {
+                return self.caller_below(frame, address, fp_below).map(Some);
+            }
             Departure::Missing(address) => return Err(self.why_missing(address).into()),
             Departure::Unknown => return Err(End::NoUnwindInfo.into()),
         };

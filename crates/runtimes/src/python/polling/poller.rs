@@ -1,30 +1,18 @@
 //! The inspector's side: reading every thread again and again.
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
-
-use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use unspool_capture::Role;
 use unspool_sys::runtime::now;
 
-use super::PERIOD;
 use super::reading::{self, RawFrame};
+use crate::Rest;
 use crate::memory::{Memory, linked};
+use crate::polling::{self, Backlog, GROUP_END, MAX_THREADS, Poll};
 use crate::python::frames::{OWNED_BY_INTERPRETER, is_shim};
 use crate::python::heap::PyHeap;
 use crate::python::probe::lessons::Interpreters;
 use crate::python::probe::{HOLDERS, INTERPRETER, IS_ACTIVE, NEXT};
-use crate::python::talk::{GROUP_END, Poll, PollNews};
-use crate::tasks::{MAX_DISTINCT, TaskFrame};
-use crate::{MAX_ANSWER, Rest};
-
-const MAX_THREADS: usize = 1 << 14;
-/// The oldest polls are dropped while more frames than this wait to be asked for.
-const MAX_UNSENT: usize = 4 << 20;
-/// Polls take this part of a CPU at most.
-const REST_PER_WORK: u32 = 4;
+use crate::tasks::TaskFrame;
 
 /// A thread as it was last read.
 #[derive(Default)]
@@ -40,12 +28,7 @@ pub struct Poller<'a> {
     is_wanted: bool,
     /// By the addresses of their states.
     threads: FxHashMap<u64, Known>,
-    frames: IndexSet<TaskFrame, FxBuildHasher>,
-    sent_frames: usize,
-    unsent: VecDeque<Poll>,
-    unsent_frames: usize,
-    /// Whether the last answer had no room for all.
-    is_behind: bool,
+    backlog: Backlog,
 }
 
 impl<'a> Poller<'a> {
@@ -55,11 +38,7 @@ impl<'a> Poller<'a> {
             list,
             is_wanted: false,
             threads: FxHashMap::default(),
-            frames: IndexSet::default(),
-            sent_frames: 0,
-            unsent: VecDeque::new(),
-            unsent_frames: 0,
-            is_behind: false,
+            backlog: Backlog::default(),
         }
     }
 
@@ -85,8 +64,7 @@ impl<'a> Poller<'a> {
             first_line: code.first_line,
             line,
         };
-        (self.frames.len() < MAX_DISTINCT || self.frames.contains(&named)).then_some(())?;
-        Some(Some(self.frames.insert_full(named).0 as u32))
+        self.backlog.number(named).map(Some)
     }
 
     fn is_active(&self, state: u64) -> Option<bool> {
@@ -144,16 +122,6 @@ impl<'a> Poller<'a> {
         Some(Known { frames, poll })
     }
 
-    fn keep(&mut self, poll: Poll) {
-        self.unsent_frames += 1 + poll.frames.len();
-        self.unsent.push_back(poll);
-        while self.unsent_frames > MAX_UNSENT && self.take_oldest().is_some() {}
-    }
-
-    fn take_oldest(&mut self) -> Option<Poll> {
-        (self.unsent.pop_front()).inspect(|it| self.unsent_frames -= 1 + it.frames.len())
-    }
-
     /// None if the process has gone.
     fn poll(&mut self) -> Option<()> {
         let (memory, list) = (self.heap.memory, self.list);
@@ -167,47 +135,26 @@ impl<'a> Poller<'a> {
                 before.insert(state, last);
                 continue;
             };
-            let what = |it: &Poll| (it.anchor, it.is_active, it.is_torn);
-            match what(&new.poll) == what(&last.poll) && new.poll.frames == last.poll.frames {
-                true => new.poll.from = last.poll.from,
-                false => self.keep(last.poll),
-            }
+            self.backlog.follow(last.poll, &mut new.poll);
             self.threads.insert(state, new);
         }
-        before.into_values().for_each(|it| self.keep(it.poll));
+        before
+            .into_values()
+            .for_each(|it| self.backlog.keep(it.poll));
         Some(())
     }
 
     /// Polls, once that has been asked for.
     pub fn go_on(&mut self) -> Option<Rest> {
         self.is_wanted.then(|| self.poll())??;
-        let pause = PERIOD / 2 + RandomState::new().hash_one(0) % PERIOD;
-        Some(Rest {
-            least: Duration::from_nanos(pause),
-            per_work: REST_PER_WORK,
-        })
+        Some(polling::rest())
     }
 
     pub fn answer(&mut self) -> Option<Vec<u8>> {
         if !std::mem::replace(&mut self.is_wanted, true) {
             self.poll();
         }
-        if !self.is_behind {
-            let open = Vec::from_iter(self.threads.values().map(|it| it.poll.clone()));
-            open.into_iter().for_each(|it| self.keep(it));
-        }
-        let mut answer = Vec::new();
-        self.is_behind = true;
-        // No item takes half of an answer.
-        while self.is_behind && answer.len() < MAX_ANSWER / 2 {
-            let frame = self.frames.get_index(self.sent_frames).cloned();
-            self.sent_frames += usize::from(frame.is_some());
-            let news = frame
-                .map(PollNews::Frame)
-                .or_else(|| self.take_oldest().map(PollNews::Poll));
-            self.is_behind = news.is_some();
-            answer = postcard::to_extend(&news.unwrap_or(PollNews::End), answer).ok()?;
-        }
-        Some(answer)
+        self.backlog
+            .answer(self.threads.values().map(|it| &it.poll))
     }
 }
