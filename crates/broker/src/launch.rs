@@ -170,11 +170,7 @@ pub fn launch(launch: Launch) -> Result<Supervisor, LaunchError> {
         source,
     })?;
     drop((their_control, their_channels, their_news));
-    if let Some(scans) = events
-        .bpf_outputs
-        .as_mut()
-        .and_then(|it| it.scans.take_if(|_| is_lasting))
-    {
+    if let Some(scans) = events.bpf_outputs.as_mut().and_then(|it| it.scans.take()) {
         server.scanner.get_or_init(|| scans.scanner);
     }
     let links = events.bpf_outputs.map_or(Vec::new(), |it| it.links);

@@ -153,7 +153,7 @@ pub enum FileRequest {
     Probes(MappingClaim, Vec<[u64; 3]>),
     /// A file with the [`Usage`] of each of these processes.
     Usages(Vec<i32>),
-    /// If waits are traced in intervals: a new pass over the threads that are waiting.
+    /// If waits are traced: a new pass over the threads that are waiting.
     Scan,
 }
 

@@ -24,6 +24,9 @@ pub struct Interleaver {
     pub time: u64,
     /// Whether waits are recorded.
     pub has_waits: bool,
+    /// Set by a session whose frames are named only while their process lives. A wait may last until it exits, so the
+    /// stacks of open waits are then shown to it beforehand.
+    pub wants_preview: bool,
     /// What its language calls the sample's thread, or nothing.
     pub thread_name: Vec<u8>,
     /// Whether a name is one that this language gives to a thread that was given none.
@@ -46,6 +49,7 @@ impl Default for Interleaver {
             catalog: Catalog::default(),
             time: 0,
             has_waits: false,
+            wants_preview: false,
             thread_name: Vec::with_capacity(1024),
             is_made_up: |_| false,
             holds_gil: false,

@@ -10,7 +10,7 @@ const JAVA: &str = "Chain.main;Chain.plain;Chain.outer;Chain$Inner.run;Chain.spi
 const GO: &str = "runtime.main;main.main;main.outer;main.inner;main.spin";
 
 /// `command` takes a number of seconds in place of `TIME`.
-fn row(bench: &Bench, name: &str, flags: &str, command: &str, chain: &str) {
+pub fn row(bench: &Bench, name: &str, flags: &str, command: &str, chain: &str) {
     let frames = if chain == GO { "mixed" } else { "language" };
     let (outer, leaf) = (
         chain.split(';').nth(1).unwrap(),

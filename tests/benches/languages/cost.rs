@@ -5,7 +5,7 @@ use crate::{Bench, GOS, jdk, node};
 const ROUNDS: usize = 5;
 
 /// The ways take turns, and the first is without a profiler.
-fn rows(bench: &Bench, name: &str, program: &str, peers: &[(&str, String)]) {
+pub fn rows(bench: &Bench, name: &str, program: &str, peers: &[(&str, String)]) {
     let ours = [
         ("alone", program.into()),
         ("unspool", format!("RECORD -F 1000 -- {program}")),

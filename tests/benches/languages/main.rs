@@ -1,10 +1,11 @@
-//! How true and how cheap the frames of languages are: `tests/bench languages [chains|real|shares|cost|goroutines]`
+//! How true and how cheap the frames of languages are: `tests/bench languages [chains|real|shares|cost|goroutines|ruby|php|dotnet]`
 
 mod chains;
 mod cost;
 mod goroutines;
 mod real;
 mod shares;
+mod web;
 
 use std::process::{Command, Stdio};
 
@@ -113,12 +114,15 @@ fn main() {
     // Every JDK can compile this part of the oldest one's source.
     bench.run("/usr/bin/python3 -m zipfile -e CACHE/jdk8/src.zip jdk");
     bench.run("/usr/bin/python3 -m zipfile -e CACHE/jars/async-profiler-4.1.jar async-profiler");
-    let parts: [(_, fn(&Bench)); 5] = [
+    let parts: [(_, fn(&Bench)); 8] = [
         ("chains", chains::print),
         ("real", real::print),
         ("shares", shares::print),
         ("cost", cost::print),
         ("goroutines", goroutines::print),
+        ("ruby", web::ruby),
+        ("php", web::php),
+        ("dotnet", web::dotnet),
     ];
     wanted_parts(parts).for_each(|part| part(&bench));
 }

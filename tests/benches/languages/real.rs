@@ -35,7 +35,7 @@ fn whole(bench: &Bench) -> String {
     )
 }
 
-fn attached(bench: &Bench, flags: &str, server: &str) -> String {
+pub fn attached(bench: &Bench, flags: &str, server: &str) -> String {
     let server = bench.start(server);
     let _load = load(bench);
     sleep(Duration::from_secs(2));
@@ -43,7 +43,7 @@ fn attached(bench: &Bench, flags: &str, server: &str) -> String {
     whole(bench)
 }
 
-fn started(bench: &Bench, command: &str) -> String {
+pub fn started(bench: &Bench, command: &str) -> String {
     bench.attempt(&format!("RECORD -- {command}"));
     whole(bench)
 }

@@ -2,6 +2,7 @@
 
 mod arena;
 mod capture;
+mod dotnet;
 mod elf;
 mod hotspot;
 mod imports;
@@ -13,6 +14,7 @@ mod stopped;
 mod tasks;
 mod text;
 mod v8;
+mod vms;
 mod walker;
 
 pub use records::real_seeds as real_records;
@@ -54,6 +56,9 @@ targets! {
     text::messages, text::message_seeds;
     python::python, python::seeds;
     v8::v8, v8::seeds;
+    vms::ruby, vms::seeds;
+    vms::php, vms::seeds;
+    dotnet::dotnet, dotnet::seeds;
     tasks::tasks, tasks::seeds;
     arena::arena, arena::seeds;
     landings::landings, landings::seeds;

@@ -77,6 +77,12 @@ properties! {
     python: 1000,
     #[ignore = "needs the node of tests/setup"]
     v8: 100,
+    #[ignore = "needs the Ruby of tests/setup"]
+    ruby: 100,
+    #[ignore = "needs the PHP of tests/setup"]
+    php: 300,
+    #[ignore = "needs the .NET of tests/setup"]
+    dotnet: 200,
     #[ignore = "needs the Go and the Pythons of tests/setup"]
     tasks: 200,
     arena: 300,

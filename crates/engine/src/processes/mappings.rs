@@ -11,6 +11,8 @@ use super::spans::{Span, Spans};
 
 /// Twice the kernel's usual limit on mappings of all kinds.
 const MAX_MAPPINGS: usize = 1 << 17;
+/// .NET keeps its generated code in this, to have it writable at other addresses.
+const DOUBLE_MAPPED: &[u8] = b"/memfd:doublemapper";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MappingKind {
@@ -28,7 +30,7 @@ impl MappingKind {
     pub fn of_path(path: &[u8]) -> Self {
         if path == b"[vdso]" {
             Self::Vdso
-        } else if Map::is_anonymous(path) {
+        } else if Map::is_anonymous(path) || path.starts_with(DOUBLE_MAPPED) {
             Self::Generated
         } else {
             Self::File

@@ -36,10 +36,11 @@ impl Nibbles<'_> {
 }
 
 /// The map follows the places of a first tier's variables, and what a debugger may have asked for.
-fn read_map(memory: &dyn FileExt, debug_info: u64) -> Option<Vec<u8>> {
+fn read_map(memory: &dyn FileExt, version: u32, debug_info: u64) -> Option<Vec<u8>> {
     let (flags, mut at) = (memory.number(debug_info, 0, 1)?, debug_info.checked_add(1)?);
     if flags & 1 != 0 {
-        at = at.checked_add(32 + 4 * memory.number(at, 8, 4)?)?;
+        let count = if version >= 10 { 16 } else { 8 };
+        at = at.checked_add(count + 24 + 4 * memory.number(at, count, 4)?)?;
     }
     if flags & 2 != 0 {
         at = at.checked_add(4 + memory.number(at, 0, 4)?)?;
@@ -77,7 +78,7 @@ fn entries(map: &[u8], are_packed: bool) -> Option<Vec<(u64, u64)>> {
 
 pub fn il_offset(memory: &dyn FileExt, version: u32, debug_info: u64, offset: u64) -> Option<u32> {
     let (mut native, mut found) = (0, None);
-    for (distance, il) in entries(&read_map(memory, debug_info)?, version >= 10)? {
+    for (distance, il) in entries(&read_map(memory, version, debug_info)?, version >= 10)? {
         native += distance;
         match il {
             _ if native > offset => break,

@@ -8,7 +8,7 @@ use unspool_unwind::{CallerFrame, Departure, GeneratedFrame};
 
 use super::pdb::{MAX_PDBS, Pdb};
 use super::talk::{ClrFrame, Exit, Finding, Origin, Site, SourcePlace};
-use crate::{Catalog, Interleaver, Notes, Query, Session};
+use crate::{Catalog, Interleaver, Notes, Query, Session, Walked};
 
 /// Past this many sites, or PDBs, all are asked for again.
 const MAX_SITES: usize = 1 << 19;
@@ -258,6 +258,11 @@ impl Session for Clr {
         }
         out.replace(frame.depth, label);
         Ok(departure)
+    }
+
+    fn interleave(&mut self, _: &Walked<'_>, out: &mut Interleaver) -> Result<(), Query> {
+        out.wants_preview |= self.lack.is_none();
+        Ok(())
     }
 
     fn learn(&mut self, query: Query, result: Option<&[u8]>, time: u64, catalog: &mut Catalog) {

@@ -133,7 +133,22 @@ impl Session for Php {
             _ if self.globals.is_none() => self.vm.lacks(Lack::UnknownVersion, sample, out),
             Some(notes) => {
                 let is_complete = self.take_steps(notes, &mut out.catalog);
-                self.vm.place(sample, is_complete, out);
+                // The code that starts a fiber has no unwind tables to say so.
+                let is_in_fiber = notes
+                    .iter()
+                    .any(|it| it.0 == tag::END && first_words(it.1) == Some([1]));
+                out.root = (is_in_fiber && self.vm.is_at_root(sample))
+                    .then(|| sample.frames.len() - 1)
+                    .or(out.root);
+                let is_whole = sample.is_whole || out.root.is_some();
+                self.vm.place(
+                    &Walked {
+                        is_whole,
+                        ..*sample
+                    },
+                    is_complete,
+                    out,
+                );
             }
             None => return self.vm.place_unnoted(sample, 0..u64::MAX, out),
         }

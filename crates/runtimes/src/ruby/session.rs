@@ -161,6 +161,7 @@ impl Session for Ruby {
             self.vm.lacks(lack, sample, out);
             return Ok(());
         }
+        out.wants_preview = true;
         let is_ours = |it: (u64, &[u8])| matches!(it.0, tag::FRAME | tag::END);
         let Some(notes) = sample.notes.filter(|it| it.iter().any(is_ours)) else {
             let known = || sample.stack_pointers.iter().take(sample.frames.len());

@@ -100,9 +100,9 @@ impl Vm {
         (0..sample.frames.len()).filter(is_in)
     }
 
-    /// Whether a sample's thread is known to have frames. At its very start and end, a call has none.
+    /// Whether a sample's thread is known to have frames.
     fn is_running(&self, sample: &Walked<'_>) -> bool {
-        Self::depths_in(&self.runner, sample).any(|it| it > 0)
+        Self::depths_in(&self.runner, sample).next().is_some()
     }
 
     /// Says why none of the frames can be had, if the sample should have some.
@@ -229,6 +229,14 @@ impl Vm {
             }
         }
         depths[first..].reverse();
+    }
+
+    /// Whether the steps, which end at the start of a coroutine, show that a native stack has been walked to that start too.
+    pub fn is_at_root(&self, sample: &Walked<'_>) -> bool {
+        let groups = self.steps.iter().filter(|it| it.ends_group).count();
+        let last_own = Self::depths_in(&self.code, sample).last();
+        last_own.is_some_and(|it| it + 1 == sample.frames.len())
+            && Self::depths_in(&self.runner, sample).count() >= groups
     }
 
     /// Adds the steps to a sample. Unless they are complete, the outermost frames are missing.

@@ -1,13 +1,16 @@
-//! The frames of Python, Java, JavaScript, Go and other JITs. The true chains and lines are those in
+//! The frames of each runtime. The true chains and lines are those in
 //! the sources of `tests/fixtures/languages`.
 
+mod dotnet;
 mod go;
 mod java;
 mod java_changes;
 mod javascript;
 mod jits;
 mod now;
+mod php;
 mod python;
+mod ruby;
 
 use unspool_tests::repository;
 
@@ -168,6 +171,18 @@ fn assert_file(recorded: &Recorded, function: &str, file: &str) {
     }
     files.dedup();
     assert_eq!(files, [file]);
+}
+
+/// The row that a runtime's table of offsets gets from some headers is the one that it has.
+#[track_caller]
+fn assert_row_is_of(runtime: &str, headers: &str) {
+    let make = repository("crates/runtimes/layouts/make");
+    let row = Place::new().script(&format!("{} -n {runtime} {headers}", make.display()));
+    let table = fs::read_to_string(repository(&format!(
+        "crates/runtimes/src/{runtime}/layouts.in"
+    )))
+    .unwrap();
+    assert!(row.contains("Layout") && table.contains(&row), "{row}");
 }
 
 /// Starts a command that prints a line when it is ready.

@@ -28,6 +28,9 @@ const THREADS_PER_JOB: usize = 256;
 const BYTES_PER_JOB: usize = 4 << 20;
 /// Further processes of one batch are looked up at their first sample.
 const MAX_STARTED: usize = 1024;
+/// The pause after a preview is this long at least, and so many times as long as that took.
+const BETWEEN_PREVIEWS: u64 = time::SECOND / 25;
+const REST_PER_PREVIEW: u64 = 20;
 
 struct Traced {
     /// It only has the files fetched. A process may exit as soon as it wakes.
@@ -37,6 +40,9 @@ struct Traced {
     started: Vec<Task>,
     iter_buffer: Option<Arc<IterBuffer>>,
     cuts: Cuts,
+    /// When the next preview may be, and whether one is owed to a thread that still ran at the last.
+    next_preview: u64,
+    owes_preview: bool,
 }
 
 /// One of BPF's passes.
@@ -65,6 +71,9 @@ pub(super) fn open(inputs: &mut Inputs<'_>) -> MaybeSource {
         started: Vec::new(),
         iter_buffer,
         cuts: Cuts::default(),
+        // Each interval has a pass of its own.
+        next_preview: inputs.description.settings.interval.map_or(0, |_| u64::MAX),
+        owes_preview: false,
     })))
 }
 
@@ -116,6 +125,38 @@ impl Scan {
     }
 }
 
+impl Traced {
+    fn new_scan(&self, engine: &mut Engine) -> Option<Scan> {
+        let iterator = engine
+            .cx
+            .list(|opener| open_one(opener, &FileRequest::Scan));
+        Some(Scan {
+            iter_buffer: self.iter_buffer.clone()?,
+            iterator: iterator?.ok()?,
+        })
+    }
+
+    /// Shows the open waits to the runtimes that [want that](unspool_runtimes::Interleaver::wants_preview). They weigh nothing yet.
+    fn preview(&mut self, engine: &mut Engine) {
+        let (start, has_run) = (
+            time::now(),
+            engine.cx.pipeline.unwinder.interleaver.wants_preview,
+        );
+        if start >= self.next_preview
+            && (std::mem::replace(&mut self.owes_preview, has_run) || has_run)
+        {
+            let mut scan = self.new_scan(engine);
+            while let Some(rest) = scan {
+                scan = rest.advance(engine, |_, wait| wait);
+            }
+            engine.cx.pipeline.unwinder.interleaver.wants_preview = false;
+            // A first pass also fetches files and starts inspectors.
+            let rest = (time::now() - start) * REST_PER_PREVIEW * u64::from(self.next_preview > 0);
+            self.next_preview = time::now() + rest.max(BETWEEN_PREVIEWS);
+        }
+    }
+}
+
 impl Source for Traced {
     fn start(&mut self, engine: &mut Engine) {
         self.first.take_if(|_| engine.awaits_exec());
@@ -152,22 +193,14 @@ impl Source for Traced {
             .first
             .take()
             .and_then(|it| it.advance(engine, |_, wait| wait));
+        if self.first.is_none() && engine.cx.ending.is_none() {
+            self.preview(engine);
+        }
         self.first.as_ref().map_or(u64::MAX, |_| 0)
     }
 
     fn cut(&mut self, engine: &mut Engine, _: u64) {
-        let iterator = engine
-            .cx
-            .list(|opener| open_one(opener, &FileRequest::Scan))
-            .and_then(Result::ok);
-        let mut scan = self
-            .iter_buffer
-            .clone()
-            .zip(iterator)
-            .map(|(iter_buffer, iterator)| Scan {
-                iter_buffer,
-                iterator,
-            });
+        let mut scan = self.new_scan(engine);
         // Without a pass, the waits come whole in a later interval.
         scan.iter().for_each(|_| self.cuts.begin());
         while let Some(rest) = scan {
