@@ -27,7 +27,7 @@ pub mod word {
     pub const STATE: i16 = 2;
     /// Tells the program that the thread ran when it was last known to be recorded, or is 0.
     pub const STAMP: i16 = 3;
-    /// For each part of a wait, how much of a period has passed without a sample.
+    /// For each part of a wait, how much of a period has passed, and above that the point in it that is sampled.
     pub const CREDITS: [i16; 2] = [4, 5];
     /// Since when it has run without that being in its debt, or 0.
     pub const ARRIVED: i16 = 6;
@@ -159,7 +159,7 @@ impl ThreadStates {
         note(code, word::SINCE, time);
     }
 
-    /// Entries are made only where no lock of the scheduler is held. Random credits give a short
+    /// Entries are made only where no lock of the scheduler is held. Random points give a short
     /// thread its share.
     fn create(&self, code: &mut Assembler) {
         self.open(code, true);
@@ -169,7 +169,7 @@ impl ThreadStates {
             note(
                 code,
                 credit,
-                ((RESULT & u64::from(u32::MAX)) * self.period()) >> 32,
+                (((RESULT & u64::from(u32::MAX)) * self.period()) >> 32) << 32,
             );
         }
     }

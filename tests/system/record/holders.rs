@@ -197,16 +197,19 @@ fn waits_have_their_count_and_their_lengths() {
     isolated(|| {
         let place = super::wall::place_with_waits();
         // A nap lasts two units and the timer's slack. The second's are too short to be all sampled.
-        for (unit, rounds, margin) in [(5000, 20.0, 0.0), (100, 1000.0, 150.0)] {
+        for (unit, rounds, margin) in [(5000, 20, 0.0), (100, 2500, 375.0)] {
             let recorded = place
                 .start(
                     User::Root,
-                    &format!("--wall -- ./waits shares {unit} 1000 >truth"),
+                    &format!(
+                        "--wall -- ./waits shares {unit} {} >truth",
+                        unit * rounds / 100
+                    ),
                 )
                 .succeed();
             let report = report(&recorded, "--focus take_nap --state blocked");
             let waits = &report["places"][0]["waits"];
-            assert_near(number(&waits["count"]), rounds, margin);
+            assert_near(number(&waits["count"]), rounds.into(), margin);
             assert_eq!(waits["is_estimate"], margin > 0.0);
             assert_near(number(&waits["median"]), 2e3 * f64::from(unit) + 1e5, 1e5);
             assert!(number(&waits["longest"]) >= number(&waits["p99"]));

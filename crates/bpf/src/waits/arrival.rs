@@ -94,17 +94,28 @@ pub fn send(code: &mut Assembler, thread_states: &ThreadStates, payload_maps: &P
     record::send_last(code);
 }
 
-/// A part that is shorter than the period is sampled each time that such parts add up to one, and
-/// then weighs a period.
+/// Parts that are shorter than the period are laid end to end. Each period of that has one random point, and the part
+/// that it falls in weighs a period. Points at equal distances would keep in step with a program that repeats itself.
 fn weigh(code: &mut Assembler, period: impl Fn() -> Value) {
+    variables! { POINT, END, }
     for (part, credit) in [BLOCKED, RUNNABLE].into_iter().zip(word::CREDITS) {
         code.when((part >> level()).below(period()), |code| {
-            note(code, credit, (part >> level()) + entry(credit));
+            let start = || (entry(credit) << 32) >> 32;
+            code.set(POINT, entry(credit) >> 32);
+            code.set(END, (part >> level()) + start());
             code.set(part, 0);
-            code.when(entry(credit).at_least(period()), |code| {
-                note(code, credit, entry(credit) - period());
-                code.set(part, period() << level());
+            code.when(POINT.within(start(), END), |code| {
+                code.set(part, period() << level())
             });
+            code.when(END.at_least(period()), |code| {
+                code.set(END, END - period());
+                helper!(code, Random);
+                code.set(POINT, (((RESULT << 32) >> 32) * period()) >> 32);
+                code.when(POINT.below(END), |code| {
+                    code.set(part, (period() << level()) + part)
+                });
+            });
+            note(code, credit, (POINT << 32) | END);
         });
     }
 }
