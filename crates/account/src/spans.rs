@@ -54,7 +54,7 @@ pub fn no_such_function(lines: &str) -> String {
     let missing = match word.contains("..") {
         true => format!("no file has the USDT probes {word}"),
         false => format!(
-            "no function is called {word} (it may be wholly inlined, in a stripped file, or in Python, Java or JavaScript and never sampled)"
+            "no function is called {word} (it may be wholly inlined, in a stripped file, or in an interpreter or a JIT and never sampled)"
         ),
     };
     match nearest {

@@ -113,7 +113,7 @@ pub struct Selection {
     #[arg(long, value_name = "NAME")]
     ignore: Vec<String>,
 
-    /// Which frames of a program in Python, Java or JavaScript to show
+    /// Which frames of a program in an interpreter or a JIT to show
     #[arg(long, value_name = "WHICH", default_value = "mixed")]
     frames: FramesName,
 

@@ -91,8 +91,8 @@ pub enum Departure {
     Below {
         /// That address.
         address: u64,
-        /// How far below the return address the caller's frame pointer is saved.
-        fp_below: u64,
+        /// How far below the return address the caller's frame pointer is saved, if it has been changed.
+        fp_below: Option<u64>,
     },
     /// It is through the word at this address, which the sample lacks.
     Missing(u64),

@@ -54,7 +54,7 @@ pub struct StacksArgs {
     #[arg(short, long)]
     kernel: bool,
 
-    /// Which frames of a program in Python, Java or JavaScript to show
+    /// Which frames of a program in an interpreter or a JIT to show
     #[arg(long, value_name = "WHICH", default_value = "mixed")]
     frames: FramesName,
 

@@ -78,7 +78,7 @@ impl Vm {
                 gap: mark(Role::Gap, &format!("[unknown {} frames]", self.language)),
                 native_gap: mark(Role::Gap, "[unknown native frames]"),
                 seam: mark(Role::Seam, "[at about this time]"),
-                generated: mark(Role::Stub, &format!("[{}'s JIT code]", self.language)),
+                generated: mark(Role::Stub, "[JIT code]"),
             }
         })
     }

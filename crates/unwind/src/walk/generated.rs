@@ -101,11 +101,12 @@ impl<A: Isa, S: AddressSpace> Walk<'_, A, S> {
         &mut self,
         frame: &CpuFrame,
         address: u64,
-        fp_below: u64,
+        fp_below: Option<u64>,
     ) -> OrHalt<CpuFrame, S> {
         let slots = (1..=MAX_BELOW).map(|it| address.saturating_sub(it * A::WORD));
-        for slot in slots.take_while(|&it| it >= frame.sp.saturating_add(fp_below)) {
-            let words = self.word(slot).zip(self.word(slot - fp_below));
+        for slot in slots.take_while(|&it| it >= frame.sp.saturating_add(fp_below.unwrap_or(0))) {
+            let fp = fp_below.map_or(Some(frame.fp), |it| self.word(slot - it));
+            let words = self.word(slot).zip(fp);
             let (pc, fp) = words.ok_or_else(|| self.why_missing(slot))?;
             let caller = CpuFrame::returning_to(self.unsigned(pc), slot + A::WORD, fp);
             if matches!(self.site(&caller)?, Some((rule, None)) if rule.kind.has_tables()) {

@@ -54,8 +54,7 @@ fn conda_php_has_the_frames_of_its_own_backtrace_in_the_interpreter_and_in_the_j
             drop(process);
             Stacks::of(&recorded, "language").assert_chain(&chain, 100);
             assert!(
-                Stacks::of(&recorded, "all --no-inlines")
-                    .weight(|it| it.contains("[PHP's JIT code]"))
+                Stacks::of(&recorded, "all --no-inlines").weight(|it| it.contains("[JIT code]"))
                     > 50
             );
         }

@@ -47,8 +47,7 @@ fn conda_methods_blocks_and_c_functions_are_named_in_the_interpreter_and_in_yjit
             drop(process);
             assert_plain(&recorded, "<main>");
             assert!(
-                Stacks::of(&recorded, "all --no-inlines")
-                    .weight(|it| it.contains("[Ruby's JIT code]"))
+                Stacks::of(&recorded, "all --no-inlines").weight(|it| it.contains("[JIT code]"))
                     > 50
             );
         }
@@ -121,7 +120,10 @@ fn conda_ruby_is_read_without_bpf_in_waits_and_in_allocations() {
         );
         stacks.assert_chain("<main>;Object#nap;Kernel#sleep", 290_000);
         place.script(&format!("$RECORD --memory -- {ruby} chain.rb in_c 0.5"));
-        let stacks = Stacks::of(&place.join("unspool.syscap"), "language --measure allocated");
+        let stacks = Stacks::of(
+            &place.join("unspool.syscap"),
+            "language --measure allocated",
+        );
         stacks.assert_chain("<main>;Object#in_c;Random.bytes", 400_000);
     });
 }
