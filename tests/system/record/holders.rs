@@ -67,11 +67,12 @@ fn javas_locks_have_holders_too() {
     isolated(|| {
         let place = place();
         place.script("javac -J-XX:TieredStopAtLevel=1 Crowd.java");
+        // While a woken waiter lacks a CPU, the culprit can take the lock again with no wait to show it.
         for lock in ["monitor", "lock"] {
             let recorded = place
                 .start(
                     User::Root,
-                    &format!("--wall -- java Crowd {lock} 6 1200 >truth"),
+                    &format!("--wall -- nice -n -15 java Crowd {lock} 6 1200 >truth"),
                 )
                 .succeed();
             assert_blames_culprit(
