@@ -1,6 +1,6 @@
 //! Finding leaks in running programs, what that costs them, and Python's bytes beside memray's.
 //!
-//! As root: `tests/bench memory [leaks|redis|memray|kills]`
+//! As root: `tests/bench memory [leaks|crowd|redis|memray|kills]`
 
 use std::fmt::Display;
 use std::fs;
@@ -17,9 +17,8 @@ use unspool_tests::{
 };
 
 const PYTHON: &str = "/var/cache/unspool-tests/pypi/bin/python";
-/// The runs of each program, and how many of each share the machine.
+/// The runs of each program.
 const RUNS: usize = 20;
-const AT_ONCE: usize = 5;
 
 fn unspool(folder: &Path, words: &str) -> Command {
     let mut command = Command::new(program("unspool"));
@@ -146,7 +145,8 @@ fn in_parallel<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     })
 }
 
-fn leaks(scratch: &Scratch) {
+/// So many of each program share the machine.
+fn leaks(scratch: &Scratch, at_once: usize) {
     let text = |path: PathBuf| path.display().to_string();
     let programs = [
         Leaky {
@@ -163,9 +163,9 @@ fn leaks(scratch: &Scratch) {
         },
     ];
     let measure = |leaky: &Leaky| {
-        let pace = median(in_parallel(AT_ONCE, || leaky.requests_a_minute()));
+        let pace = median(in_parallel(at_once, || leaky.requests_a_minute()));
         let trials = Vec::from_iter(
-            (0..RUNS / AT_ONCE).flat_map(|_| in_parallel(AT_ONCE, || leaky.trial(pace))),
+            (0..RUNS / at_once).flat_map(|_| in_parallel(at_once, || leaky.trial(pace))),
         );
         let count =
             |is_such: fn(&&(bool, f64, bool)) -> bool| trials.iter().filter(is_such).count();
@@ -324,8 +324,9 @@ fn main() {
     let _daemon = bus.start_daemon();
     let scratch = Scratch::new();
     scratch.compile_with("gcc", "heap/server.c", "server", &["-g", "-pthread"]);
-    let parts: [(_, fn(&Scratch)); 4] = [
-        ("leaks", leaks),
+    let parts: [(_, fn(&Scratch)); 5] = [
+        ("leaks", |it| leaks(it, 1)),
+        ("crowd", |it| leaks(it, 5)),
         ("redis", redis),
         ("memray", memray),
         ("kills", kills),

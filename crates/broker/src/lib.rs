@@ -27,7 +27,7 @@ mod supervisor;
 mod vdso32;
 
 pub use handover::Handover;
-pub use inspectors::INSPECT;
+pub use inspectors::{CENSUS, INSPECT};
 pub use launch::{Launch, LaunchError, OTHER_RELEASE, RELEASE, launch};
 pub use plan::{Plan, Rights};
 pub use probes::Prober;

@@ -155,6 +155,8 @@ pub enum FileRequest {
     Usages(Vec<i32>),
     /// If waits are traced: a new pass over the threads that are waiting.
     Scan,
+    /// If there are probes: the socket on which a census of this process's heap comes, again and again.
+    Census(i32),
 }
 
 /// The values of a process's [counters](unspool_capture::usage::NAMES).

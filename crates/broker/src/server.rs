@@ -10,7 +10,7 @@ use unspool_perf::bpf_outputs::{Collector, Scanner};
 use unspool_perf::tasks;
 
 use crate::budget::RequestBudget;
-use crate::inspectors::Inspectors;
+use crate::inspectors::{CENSUS, INSPECT, Inspectors};
 use crate::proc::TaskFolder;
 use crate::protocol::{
     Channel, Denial, FileRequest, MAX_ANCESTORS, MAX_LOOKS, MAX_SITES, MAX_USAGES, MappingClaim,
@@ -153,6 +153,7 @@ impl FileServer {
                 self.search_roots(wanted, |root| runtime_files::source(root, wanted))
             }
             FileRequest::Inspector(mapping) => self.inspector(mapping),
+            FileRequest::Census(pid) => self.census(*pid),
             FileRequest::Debug {
                 mapping,
                 build_id,
@@ -215,7 +216,15 @@ impl FileServer {
             ..mapping.clone()
         };
         let library = self.mapped(&exact, files::open_holder_of_elf).ok()?;
-        lock(&self.inspectors).start(&memory, &library, code)
+        lock(&self.inspectors).start(INSPECT, &[memory, library], &[code.start, code.offset])
+    }
+
+    fn census(&self, pid: i32) -> Option<OwnedFd> {
+        self.prober.get()?.as_ref()?;
+        let open =
+            |task: &TaskFolder| Some([task.file("mem")?, task.file("maps")?, task.file("status")?]);
+        let files = self.while_admitted(pid, open)?;
+        lock(&self.inspectors).start(CENSUS, &files, &[])
     }
 
     /// If that fails, the frames that only a probe can vouch for are marked as unknown.
@@ -290,6 +299,7 @@ fn check_bounds(request: &FileRequest) -> io::Result<()> {
         | FileRequest::Threads
         | FileRequest::Scan
         | FileRequest::PerfMap(_)
+        | FileRequest::Census(_)
         | FileRequest::Cgroups => true,
     };
     let breach = || io::Error::other("a list in the request is too long");

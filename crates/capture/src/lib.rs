@@ -27,6 +27,7 @@
 
 pub mod bundle;
 mod bytes;
+pub mod census;
 mod code;
 mod command_end;
 mod compress;

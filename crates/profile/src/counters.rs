@@ -1,7 +1,7 @@
 //! Values that change over a recording, such as a process's resident memory.
 
 use rustc_hash::FxHashMap;
-use unspool_capture::{Body, CounterValue, Frame, usage};
+use unspool_capture::{Body, CounterValue, Frame, census, usage};
 
 /// Later ones are passed over.
 const MAX_COUNTERS: usize = 1 << 16;
@@ -23,12 +23,20 @@ pub struct Series {
 impl Series {
     /// Whether it is one of those that Unspool writes for each process.
     pub fn is_bytes(&self) -> bool {
-        self.category == usage::CATEGORY && usage::NAMES.contains(&&*self.name)
+        self.category == census::CATEGORY
+            || self.category == usage::CATEGORY && usage::NAMES.contains(&&*self.name)
+    }
+
+    /// The blocks that it counts, if it is a part of a census.
+    pub fn size_class(&self) -> Option<usize> {
+        census::class_named(&self.name).filter(|_| self.category == census::CATEGORY)
     }
 
     /// Whether each value includes the earlier ones.
     pub fn is_sum(&self) -> bool {
-        self.is_bytes() && ![usage::RESIDENT, usage::IN_FILES].contains(&&*self.name)
+        self.is_bytes()
+            && self.category == usage::CATEGORY
+            && ![usage::RESIDENT, usage::IN_FILES].contains(&&*self.name)
     }
 
     /// Its value at a time, or its first.

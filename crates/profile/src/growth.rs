@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::{Lack, usage};
 use unspool_symbolize::SourceFrame;
 
+use crate::census::Census;
 use crate::sample::StackSample;
 use crate::{Profile, Series, nanoseconds};
 
@@ -84,16 +85,12 @@ impl Residence {
     }
 }
 
-fn is_live_at(block: &StackSample, time: u64) -> bool {
-    (block.time..block.until).contains(&time)
-}
-
 /// How far chance may have moved what is live between two times. Blocks that end at one instant are one event.
 fn noise(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f64 {
     let (mut ends, mut squares) = (FxHashMap::<u64, (f64, u32)>::default(), 0.0);
     for block in blocks {
         let weight = block.weight as f64;
-        squares += weight * weight * f64::from(is_live_at(block, start) != is_live_at(block, end));
+        squares += weight * weight * f64::from(block.is_live_at(start) != block.is_live_at(end));
         if (start..end).contains(&block.until) {
             let (sum, count) = ends.entry(block.until).or_default();
             (*sum, *count) = (*sum + weight, *count + 1);
@@ -118,31 +115,37 @@ fn freed_unseen(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f6
 }
 
 impl Hoard {
-    /// `resident` is what resident memory has gained after the first of the `times`.
+    /// `resident` is what resident memory has gained after the first of the `times`. A `census` is there if probes have seen only windows.
     fn new(
         frames: Vec<SourceFrame>,
         blocks: &[&StackSample],
         times: [u64; 4],
         resident: Option<f64>,
-        has_gaps: bool,
+        census: Option<&Census>,
     ) -> Self {
+        let counted = census.and_then(|it| it.quarters(blocks));
+        let has_gaps = census.is_some() && counted.is_none();
         let live = |time| {
             blocks
                 .iter()
-                .filter(|it| is_live_at(it, time))
+                .filter(|it| it.is_live_at(time))
                 .fold(0, |sum, it| it.weight.saturating_add(sum))
         };
-        let quarters = times.map(live);
+        let quarters = counted.map_or_else(|| times.map(live), |it| it.0);
         let [first, second, third, last] = quarters.map(|it| it as f64);
         let (gain, notable) = (last - first, NOTABLE_PART * last);
         let (noise, minutes) = (
-            noise(blocks, times[0]..times[3]),
+            // One more block might have been of another place, or another size.
+            counted.map_or_else(
+                || noise(blocks, times[0]..times[3]),
+                |it| gain.abs() / it.1 as f64,
+            ),
             (times[3] - times[0]).max(1) as f64 / 60e9,
         );
         let mut estimates = blocks
             .iter()
-            .filter(|it| it.count > 1 && is_live_at(it, times[3]));
-        let mut last_blocks = blocks.iter().filter(|it| is_live_at(it, times[3]));
+            .filter(|it| counted.is_none() && it.count > 1 && it.is_live_at(times[3]));
+        let mut last_blocks = blocks.iter().filter(|it| it.is_live_at(times[3]));
         let is_regrown =
             second - first >= notable && last_blocks.all(|it| it.is_regrown && it.count == 1);
         let trend = match resident {
@@ -228,6 +231,7 @@ impl Growth {
             .iter()
             .flat_map(|it| &it.shortfalls)
             .any(|it| it.lack == Lack::BackedOff);
+        let census = has_gaps.then(|| Census::of(profile, end - length, times));
         let groups = profile
             .by_origin(
                 profile
@@ -236,8 +240,8 @@ impl Growth {
                     .filter(|it| it.until > it.time && !it.is_brief),
             )
             .into_iter();
-        let hoards =
-            groups.map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, has_gaps));
+        let hoards = groups
+            .map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, census.as_ref()));
         let mut hoards = Vec::from_iter(hoards.filter(|it| it.quarters[3] > 0));
         let resident_per_minute = gain.unwrap_or(0.0) * 60e9 / (times[3] - times[0]).max(1) as f64;
         let rank = |it: &Hoard| match it.trend {
@@ -279,7 +283,7 @@ mod tests {
             &Vec::from_iter(&blocks),
             [250, 500, 750, 1000],
             Some(resident),
-            false,
+            None,
         )
     }
 
@@ -299,7 +303,7 @@ mod tests {
             &Vec::from_iter(&blocks),
             [250, 500, 750, 1000],
             Some(1e5),
-            false,
+            None,
         );
         assert_eq!(hoard.trend, Trend::Grows);
     }

@@ -10,6 +10,7 @@ mod abbreviate;
 mod amount;
 mod annotate;
 mod call_tree;
+mod census;
 mod counters;
 mod critical_path;
 pub mod diff;

@@ -75,6 +75,11 @@ impl StackSample {
         }
     }
 
+    /// Of a block.
+    pub fn is_live_at(&self, time: u64) -> bool {
+        (self.time..self.until).contains(&time)
+    }
+
     pub fn is_wait(&self) -> bool {
         self.state != State::Running
     }

@@ -13,6 +13,7 @@ mod all;
 mod bytes;
 mod c_library;
 mod catalog;
+pub mod chunks;
 mod dotnet;
 mod exports;
 mod go;

@@ -146,6 +146,12 @@ pub fn php(bench: &Bench) {
                 &format!("unshare -mpf --kill-child servers/dokuwiki {how} {php} {tier}"),
             )
         };
+        // The tracing JIT of the older ones hangs on this program, also when it is alone.
+        let jit = if *version == "8.5" {
+            jit.clone()
+        } else {
+            jit.replace("tracing", "function")
+        };
         let all = [
             ("", "-d opcache.enable=0"),
             ("", OPCACHE),

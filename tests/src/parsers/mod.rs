@@ -2,6 +2,7 @@
 
 mod arena;
 mod capture;
+mod chunks;
 mod dotnet;
 mod elf;
 mod hotspot;
@@ -60,6 +61,7 @@ targets! {
     vms::php, vms::seeds;
     dotnet::dotnet, dotnet::seeds;
     tasks::tasks, tasks::seeds;
+    chunks::chunks, chunks::seeds;
     arena::arena, arena::seeds;
     landings::landings, landings::seeds;
     text::names, text::name_seeds;

@@ -85,6 +85,7 @@ properties! {
     dotnet: 200,
     #[ignore = "needs the Go and the Pythons of tests/setup"]
     tasks: 200,
+    chunks: 1000,
     arena: 300,
     landings: 2000,
     names: 2000,

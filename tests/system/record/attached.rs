@@ -1,5 +1,7 @@
 //! Memory as probes see it: in running programs, in static ones, at `mmap`, and with Python's frames. Sizes come from the fixtures' sources.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 use unspool_tests::has_probes;
 
@@ -170,6 +172,44 @@ fn a_busy_program_is_seen_in_windows_and_is_left_as_it_was() {
         // Those at `mmap` stay for as long as the recording does.
         wait_until("the probes to go", || !has_probes(server.pid()));
         assert!(server.is_alive());
+    });
+}
+
+#[test]
+#[ignore = "needs root and polkit; run tests/run"]
+fn a_census_counts_the_blocks_that_windows_miss() {
+    on_both_routes(|_, user, via| {
+        let (build, name) = match user {
+            User::Root => ("gcc -O2 -static -pthread server.c -o server", "static"),
+            _ => ("gcc -O2 -pthread server.c -o server", "dynamic"),
+        };
+        let place = Place::with("heap", build);
+        let server = Running::start(&mut place.shell(user, "exec ./server 0 1 100"));
+        let leaked = || {
+            let truth = fs::read(place.join("truth")).unwrap_or_default();
+            truth.first_chunk().map_or(0, |it| u64::from_ne_bytes(*it))
+        };
+        wait_until("its threads", || leaked() > 0);
+        let job = place.start(user, &format!("{via} --memory -p {}", server.pid()));
+        wait_until("a census", || {
+            run(Command::new("ps").args(["-eo", "args"])).contains(" --census ")
+        });
+        std::thread::sleep(Duration::from_millis(500));
+        let before = leaked();
+        wait_until("more of the leak", || leaked() > before + 50_000);
+        server.signal(Signal::SIGSTOP);
+        std::thread::sleep(Duration::from_millis(1500));
+        job.process.signal(Signal::SIGINT);
+        let counters = &report(&job.finish(), "--counters")["counters"];
+        // A block of 256 bytes takes 272, or 288 if that is what was free. The threads and the C library keep a few more.
+        let blocks = [264, 280].map(|size| {
+            let name = format!("Blocks near {size} bytes");
+            let series = list(counters).iter().find(|it| it["name"] == name);
+            let last = series.and_then(|it| list(&it["points"]).last());
+            last.map_or(0.0, |it| number(&it[1]) / f64::from(size + 8))
+        });
+        let surplus = blocks[0] + blocks[1] - (leaked() / 256) as f64;
+        assert!(surplus.abs() < 20.0, "{name}: {surplus} in {counters}");
     });
 }
 

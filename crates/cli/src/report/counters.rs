@@ -32,7 +32,8 @@ pub fn text(profile: &Profile) -> TextTable {
             printable(what)
         )
     };
-    let mut rows = Vec::from_iter(profile.summary.counters.iter().map(row));
+    let all = profile.summary.counters.iter();
+    let mut rows = Vec::from_iter(all.filter(|it| it.size_class().is_none()).map(row));
     rows.extend(
         rows.is_empty()
             .then(|| "  none: only a command or named processes have them, after 50 ms".into()),

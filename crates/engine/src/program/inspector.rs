@@ -21,26 +21,37 @@ use crate::error::{Error, Step};
 const MAX_MEMORY: u64 = 1 << 30;
 const LONGEST_ROUND: Duration = Duration::from_secs(5);
 
-pub(super) fn serve() -> Result<(), Error> {
+/// Takes the files and the numbers that follow `mode` on the command line, gains so many steps of priority, and gives up all else.
+pub(super) fn confined<const FILES: usize, const NUMBERS: usize>(
+    mode: &'static str,
+    priority: i32,
+) -> Result<([File; FILES], [u64; NUMBERS]), Error> {
     let _ = nix::sys::prctl::set_name(c"unspool-inspect");
-    let numbers: Result<Vec<u64>, _> = std::env::args().skip(2).map(|it| it.parse()).collect();
-    let numbers = <[u64; 5]>::try_from(numbers.during(INSPECT)?);
-    let [socket, memory, library, start, offset] =
-        numbers.or(Err("expected five numbers")).during(INSPECT)?;
-    let take = |number| {
-        fd::take_inherited(number as i32)
-            .map(File::from)
-            .during(INSPECT)
-    };
-    let (mut socket, memory, library) = (take(socket)?, take(memory)?, take(library)?);
+    let words: Result<Vec<u64>, _> = std::env::args().skip(2).map(|it| it.parse()).collect();
+    let mut words = words.during(mode)?.into_iter();
+    let take = |number| fd::take_inherited(number as i32).map(File::from);
+    let files: Result<Vec<_>, _> = words.by_ref().take(FILES).map(take).collect();
+    let files = files.during(mode)?.try_into().ok();
+    let all = files.zip(Vec::from_iter(words).try_into().ok());
     fd::close_untaken().during("cannot close descriptors")?;
-    // The unwinder waits for each answer.
-    unspool_sys::runtime::try_raise_priority(unspool_broker::PRIORITY_STEPS);
+    unspool_sys::runtime::try_raise_priority(priority);
     setrlimit(Resource::RLIMIT_AS, MAX_MEMORY, MAX_MEMORY).ok();
     setrlimit(Resource::RLIMIT_CORE, 0, 0).during("cannot forbid core dumps")?;
     (confine::drop_privilege().and_then(|()| filter::install(&[])))
         .during("cannot confine the inspector")?;
+    all.ok_or("too many numbers, or too few").during(mode)
+}
 
+/// A wait for a CPU, or for the process's memory, is no work.
+pub(super) fn cpu_time() -> Duration {
+    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
+    time.unwrap_or(TimeSpec::new(0, 0)).into()
+}
+
+pub(super) fn serve() -> Result<(), Error> {
+    // The unwinder waits for each answer.
+    let ([mut socket, memory, library], [start, offset]) =
+        confined(INSPECT, unspool_broker::PRIORITY_STEPS)?;
     let inspector = unspool_runtimes::inspect(&library, (start, offset), &memory);
     let mut inspector = inspector.ok_or("no runtime was found").during(INSPECT)?;
     let (mut question, mut next_round) = ([0; MAX_QUESTION], None::<Instant>);
@@ -64,17 +75,9 @@ pub(super) fn serve() -> Result<(), Error> {
         }
         let now = Instant::now();
         if next_round.is_some_and(|it| it <= now) {
-            // A wait for a CPU, or for the process's memory, is no work.
-            let used = || {
-                Duration::from(
-                    ClockId::CLOCK_THREAD_CPUTIME_ID
-                        .now()
-                        .unwrap_or(TimeSpec::new(0, 0)),
-                )
-            };
-            let before = used();
+            let before = cpu_time();
             let length = |rest: Rest| {
-                (used().saturating_sub(before) * rest.per_work).clamp(rest.least, LONGEST_ROUND)
+                (cpu_time().saturating_sub(before) * rest.per_work).clamp(rest.least, LONGEST_ROUND)
             };
             next_round = inspector.prepare().map(|it| now + length(it));
         }

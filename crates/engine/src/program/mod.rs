@@ -1,5 +1,6 @@
 //! The program `unspool-unwinder`: from what the broker hands over to a confined recording.
 
+mod census;
 mod confine;
 mod filter;
 mod inspector;

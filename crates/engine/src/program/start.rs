@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use unspool_bpf::hints::Hints;
 use unspool_broker::protocol::{self, Channel, UnwinderStatus};
-use unspool_broker::{Handover, INSPECT, OTHER_RELEASE, RELEASE};
+use unspool_broker::{CENSUS, Handover, INSPECT, OTHER_RELEASE, RELEASE};
 use unspool_capture::Description;
 use unspool_perf::events::{Control, PerfEvent};
 use unspool_sys::fd;
@@ -32,6 +32,7 @@ pub fn main() -> ExitCode {
     let first = words.next().unwrap_or_default();
     let result = match first.strip_prefix("--control-fd=").map(str::parse) {
         Some(Ok(control)) => with_broker(control, words),
+        _ if first == CENSUS => super::census::serve(),
         _ if first == INSPECT => inspector::serve(),
         _ => Err(Error(
             "only unspoold and unspool start this program: try `unspool record`".into(),

@@ -10,7 +10,7 @@ use super::speed::{COST_OF_FREES, Speed};
 use crate::time::SECOND;
 
 /// Of a program's time, probes may take this part. They may take this much more at once.
-pub(super) const SHARE: f64 = 0.06;
+pub(super) const SHARE: f64 = 0.05;
 const BURST: f64 = 0.02 * SECOND as f64;
 /// The usual length of a round, and the least and the most of a window.
 const ROUND: f64 = 0.5 * SECOND as f64;
@@ -29,6 +29,8 @@ pub(super) struct Duty {
     /// How many allocations a counted one stands for, and how many frees go unseen for each seen one.
     weight: f64,
     unseen_frees: f64,
+    /// Weights are whole, so that a block's size shows. This is what the last one has lost by that.
+    remainder: f64,
     /// The length of the last window.
     window: f64,
     /// The present round, and when its window is to open.
@@ -193,7 +195,9 @@ impl Duty {
         let tail = TAIL as f64 * speedup / (1.0 + COST_OF_FREES * (speedup - 1.0));
         let gap =
             speedup * ((self.round.end - self.round.start) as f64 - length - TAIL as f64).max(0.0);
-        (self.weight, self.unseen_frees) = (1.0 + (tail + gap) / length, gap / (length + tail));
+        let weight = 1.0 + (tail + gap) / length + self.remainder;
+        (self.weight, self.remainder) = (weight.floor(), weight.fract());
+        self.unseen_frees = gap / (length + tail);
         self.coverage = [
             self.coverage[0] + length,
             self.coverage[1] + length * self.weight,

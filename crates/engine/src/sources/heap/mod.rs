@@ -1,6 +1,7 @@
 //! Blocks of memory, as probes see them from outside: in the allocators that no library of ours stands before, and at `mmap`.
 
 mod calls;
+mod census;
 mod duty;
 mod functions;
 mod ledger;
@@ -25,6 +26,7 @@ use crate::event::{Event, EventKind, Moment, Plain, RawStack, SampleValue};
 use crate::need::Want;
 use crate::time::SECOND;
 use calls::Call;
+use census::Census;
 use functions::{Group, Role};
 use phase::Phase;
 use process::{GROUPS, Watched, emitting, is_in_allocator};
@@ -58,6 +60,8 @@ struct Heaps {
     lost: u64,
     /// The processes past the limit.
     passed_over: u64,
+    /// How many censuses have been started.
+    censuses: u32,
     /// By program: how many of its processes had their own allocator probed, and the least part that was seen of one.
     programs: BTreeMap<String, (u64, Option<f64>)>,
     languages: BTreeSet<&'static str>,
@@ -82,6 +86,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
                 .map_or(rate::period(rate::DEFAULT_FREQUENCY), |it| it.period),
             lost: 0,
             passed_over: 0,
+            censuses: 0,
             programs: BTreeMap::new(),
             languages: BTreeSet::new(),
         });
@@ -138,6 +143,23 @@ impl Heaps {
                     engine.lacks(Lack::HeapProbedLate, 1, &watched.program(engine));
                 }
             }
+        }
+    }
+
+    /// A process gets a census in its first gap.
+    fn take_censuses(&mut self, engine: &mut Engine) {
+        let mut running = self.processes.values().flat_map(|it| &it.census).count();
+        for watched in self.processes.values_mut() {
+            if watched.groups[Group::Allocator as usize].calls.duty.phase == Phase::Gap
+                && running < census::MAX_AT_ONCE
+                && !std::mem::replace(&mut watched.has_had_census, true)
+            {
+                watched.census = Census::start(engine, watched.pid, self.censuses);
+                (running, self.censuses) = (running + 1, self.censuses + 1);
+            }
+            watched
+                .census
+                .take_if(|it| it.collect(engine, watched.pid).is_none());
         }
     }
 
@@ -351,6 +373,7 @@ impl Source for Heaps {
             self.add(finds, now);
             self.attend(engine, true);
         }
+        self.take_censuses(engine);
         let mut latest = now + LONGEST_SLEEP;
         for watched in self.processes.values_mut() {
             for calls in watched.groups.iter_mut().map(|it| &mut it.calls) {

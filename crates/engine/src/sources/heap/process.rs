@@ -8,6 +8,7 @@ use unspool_capture::Lack;
 use unspool_perf::record::Task;
 
 use super::calls::Calls;
+use super::census::Census;
 use super::duty::{Duty, SHARE};
 use super::functions::Group;
 use super::ledger::Out;
@@ -43,6 +44,8 @@ pub(super) struct Watched {
     pub since: u64,
     pub files: Vec<Find<Survey>>,
     pub groups: [Probed; 3],
+    pub census: Option<Census>,
+    pub has_had_census: bool,
     /// A tick that falls into a probe on a return is seen at one of these.
     returns: FxHashSet<u64>,
     /// The nanoseconds for which it has lately worked, those that have passed meanwhile, and up to when.
@@ -225,6 +228,9 @@ impl Watched {
     /// Writes all that is left of its blocks, and what they lack. Gives the least part of the allocations that a group has seen.
     pub fn finish(&mut self, engine: &mut Engine, time: u64) -> Option<f64> {
         let (program, mut least) = (self.program(engine), None::<f64>);
+        self.census
+            .take()
+            .and_then(|mut it| it.collect(engine, self.pid));
         for Probed { calls, .. } in self.groups.iter_mut().filter(|it| it.has_had_probes) {
             emitting(engine, self.pid, |out| calls.finish(out, time));
             if let missed @ 1.. = std::mem::take(&mut calls.ledger.missed) {

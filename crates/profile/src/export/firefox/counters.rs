@@ -27,7 +27,7 @@ pub fn all<'a>(profile: &Profile, main_track: impl Fn(i32) -> Option<(usize, &'a
         .summary
         .counters
         .iter()
-        .filter(|it| it.is_bytes())
+        .filter(|it| it.is_bytes() && it.size_class().is_none())
         .filter_map(counter)
         .collect()
 }

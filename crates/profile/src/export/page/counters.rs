@@ -80,6 +80,7 @@ pub fn tracks(profile: &Profile) -> Value {
         .summary
         .counters
         .iter()
+        .filter(|it| it.size_class().is_none())
         .filter(|it| it.height() > 0.0 && it.name != unspool_capture::usage::IN_FILES);
     let mut all = Vec::from_iter(all.filter(|it| !it.is_bytes() || process(it.pid).is_some()));
     all.sort_by_key(|it| {
