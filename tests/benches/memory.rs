@@ -215,7 +215,7 @@ fn redis(scratch: &Scratch) {
             100.0 * (probed / alone - 1.0)
         };
         seconds();
-        let all = Vec::from_iter((0..6).map(slowdown));
+        let all = Vec::from_iter((0..20).map(slowdown));
         println!(
             "redis-benchmark {load}: {:+.1}%, the median of {all:.1?}. {}",
             median(all.clone()),

@@ -19,13 +19,16 @@ const LEAST_PART: f64 = 0.8;
 /// The count and the estimate must agree within so many times its noise, and this part for its bias.
 const DEVIATIONS: f64 = 2.5;
 const BIAS: f64 = 0.3;
+const MAPPERS: [&str; 3] = ["mmap", "mremap", "sysMmap"];
 
 pub(crate) struct Census {
     /// The threads of the processes that have one.
     threads: FxHashSet<u32>,
+    /// The stacks that end in `mmap`, whose blocks are not the allocator's.
+    mappings: FxHashSet<u32>,
     /// The ends of the quarters.
     times: [u64; 4],
-    /// By class: the bytes that it has gained by each of those, and the estimate of what is live at the last.
+    /// By class: the bytes that it has gained by each of those, and the estimate of what has [lasted](Self::has_lasted).
     gains: [[f64; 4]; CLASSES],
     seen: [f64; CLASSES],
 }
@@ -62,8 +65,17 @@ impl Census {
         let pids = FxHashSet::from_iter(counters.clone().filter(covers).map(|it| it.pid));
         let threads = (0..).zip(profile.threads.iter());
         let threads = threads.filter(|it| pids.contains(&it.1.pid)).map(|it| it.0);
+        let is_of_mapping = |&stack: &u32| {
+            let mut names = profile
+                .frames(stack)
+                .iter()
+                .map(|it| &profile.function(it.function).name);
+            names.any(|name| MAPPERS.iter().any(|it| name.contains(it)))
+        };
+        let stacks = FxHashSet::from_iter(profile.samples.iter().map(|it| it.stack));
         let mut census = Self {
             threads: threads.collect(),
+            mappings: stacks.into_iter().filter(is_of_mapping).collect(),
             times,
             gains: [[0.0; 4]; CLASSES],
             seen: [0.0; CLASSES],
@@ -80,58 +92,82 @@ impl Census {
     }
 
     fn class_of(&self, block: &StackSample) -> Option<usize> {
-        class(chunk_of(block)).filter(|_| self.threads.contains(&block.thread))
+        class(chunk_of(block)).filter(|_| {
+            self.threads.contains(&block.thread) && !self.mappings.contains(&block.stack)
+        })
+    }
+
+    /// The youngest blocks may only have been in use when the last window closed.
+    fn has_lasted(&self, block: &StackSample) -> bool {
+        let [.., third, last] = self.times;
+        block.is_live_at(last) && block.time <= last - (last - third) / 3
     }
 
     fn see(&mut self, block: &StackSample) {
-        if let Some(class) = self
-            .class_of(block)
-            .filter(|_| block.is_live_at(self.times[3]))
-        {
+        if let Some(class) = self.class_of(block).filter(|_| self.has_lasted(block)) {
             self.seen[class] += block.weight as f64;
         }
     }
 
-    /// What a place holds at the end of each quarter, and how many blocks vouch for that.
-    pub fn quarters(&self, blocks: &[&StackSample]) -> Option<([u64; 4], usize)> {
+    /// The live blocks of a place that it counts, and their classes. None unless those are all of its estimates.
+    fn counted<'a>(
+        &self,
+        blocks: &[&'a StackSample],
+    ) -> Option<(Vec<&'a StackSample>, RangeInclusive<usize>)> {
+        let live = blocks.iter().filter(|it| it.is_live_at(self.times[3]));
         let (counted, others): (Vec<&StackSample>, Vec<_>) =
-            blocks.iter().partition(|it| self.class_of(it).is_some());
-        let live = Vec::from_iter(
-            counted
-                .into_iter()
-                .filter(|it| it.is_live_at(self.times[3])),
-        );
-        let is_estimate = |it: &&StackSample| it.count > 1 && it.is_live_at(self.times[3]);
-        (live.len() >= LEAST_BLOCKS
-            && live.iter().any(is_estimate)
-            && !others.iter().any(is_estimate))
-        .then_some(())?;
+            live.partition(|it| self.class_of(it).is_some());
+        let is_estimate = |it: &&StackSample| it.count > 1;
+        (counted.iter().any(is_estimate) && !others.iter().any(is_estimate)).then_some(())?;
         // The allocator gives a chunk that is a little too large whole.
-        let chunks = live.iter().map(|it| chunk_of(it));
-        let classes: RangeInclusive<usize> =
+        let chunks = counted.iter().map(|it| chunk_of(it));
+        let classes =
             class(chunks.clone().min()?)?..=class(chunks.max()? + 16).unwrap_or(CLASSES - 1);
-        let own: f64 = live.iter().map(|it| it.weight as f64).sum();
-        let part = own / self.seen[classes.clone()].iter().sum::<f64>();
-        let with_headers = live
-            .iter()
-            .map(|it| chunk_of(it) as f64 * f64::from(it.count));
-        let scale = part * own / with_headers.sum::<f64>();
-        let gains = [0, 1, 2, 3].map(|quarter| {
-            let gains = self.gains[classes.clone()].iter();
-            (scale * gains.map(|it| it[quarter]).sum::<f64>()).max(0.0)
-        });
-        // They differ if the blocks replace older ones, or are another allocator's.
-        let noise = (gains[3] * own / live.len() as f64).sqrt();
-        let agree = (gains[3] - own).abs() <= DEVIATIONS * noise + BIAS * gains[3];
-        let quarters = [0, 1, 2, 3].map(|quarter| {
-            let others = others
+        Some((counted, classes))
+    }
+
+    /// The bytes that these classes, and a place's blocks that it does not count, have gained by the end of each quarter.
+    fn gains(
+        &self,
+        classes: RangeInclusive<usize>,
+        scale: f64,
+        blocks: &[&StackSample],
+    ) -> [u64; 4] {
+        [0, 1, 2, 3].map(|quarter| {
+            let gain: f64 = self.gains[classes.clone()]
                 .iter()
-                .filter(|it| it.is_live_at(self.times[quarter]));
-            others.fold(gains[quarter] as u64, |sum, it| {
+                .map(|it| it[quarter])
+                .sum();
+            let others = blocks
+                .iter()
+                .filter(|it| self.class_of(it).is_none() && it.is_live_at(self.times[quarter]));
+            others.fold((scale * gain) as u64, |sum, it| {
                 sum.saturating_add(it.weight)
             })
-        });
-        (part >= LEAST_PART && agree).then_some((quarters, live.len()))
+        })
+    }
+
+    /// The most that a place can have added to the heap after the first quarter.
+    pub fn most_gained(&self, blocks: &[&StackSample]) -> Option<f64> {
+        let [first, .., last] = self.gains(self.counted(blocks)?.1, 1.0, blocks);
+        Some(last as f64 - first as f64)
+    }
+
+    /// What a place holds at the end of each quarter, and how many blocks vouch for that.
+    pub fn quarters(&self, blocks: &[&StackSample]) -> Option<([u64; 4], usize)> {
+        let (live, classes) = self
+            .counted(blocks)
+            .filter(|it| it.0.len() >= LEAST_BLOCKS)?;
+        let sum = |of: &dyn Fn(&StackSample) -> f64| live.iter().map(|it| of(it)).sum::<f64>();
+        let own = sum(&|it| it.weight as f64);
+        let part = sum(&|it| it.weight as f64 * f64::from(self.has_lasted(it)))
+            / self.seen[classes.clone()].iter().sum::<f64>();
+        let scale = part * own / sum(&|it| chunk_of(it) as f64 * f64::from(it.count));
+        // They differ if the blocks replace older ones, or were freed unseen.
+        let gain = self.gains(classes.clone(), scale, &[])[3] as f64;
+        let noise = (gain * own / live.len() as f64).sqrt();
+        let agree = (gain - own).abs() <= DEVIATIONS * noise + BIAS * gain;
+        (part >= LEAST_PART && agree).then(|| (self.gains(classes, scale, blocks), live.len()))
     }
 }
 
@@ -143,6 +179,7 @@ mod tests {
     fn quarters(own: usize, others: usize, thread: u32) -> Option<[u64; 4]> {
         let mut census = Census {
             threads: FxHashSet::from_iter([0]),
+            mappings: FxHashSet::default(),
             times: [1, 2, 3, 4],
             gains: [[0.0; 4]; CLASSES],
             seen: [0.0; CLASSES],

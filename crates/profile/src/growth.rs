@@ -32,7 +32,7 @@ unspool_capture::named_enum! {
     pub enum Trend {
         /// It rises to the end, and resident memory does too.
         Grows = "grows": "keeps growing",
-        /// It rises, but resident memory does not. Its blocks replace older ones, fill free space, or are untouched.
+        /// It rises, but resident memory does not, or the census of its sizes. Its blocks replace older ones, fill free space, or are untouched.
         NotResident = "not_resident": "not in resident",
         /// It has too few blocks, or too many may have been freed unseen.
         Unknown = "unknown": "can't tell",
@@ -125,6 +125,8 @@ impl Hoard {
     ) -> Self {
         let counted = census.and_then(|it| it.quarters(blocks));
         let has_gaps = census.is_some() && counted.is_none();
+        let most_gained = census.and_then(|it| it.most_gained(blocks));
+        let resident = resident.into_iter().chain(most_gained).reduce(f64::min);
         let live = |time| {
             blocks
                 .iter()

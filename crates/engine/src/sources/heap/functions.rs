@@ -3,6 +3,8 @@
 use unspool_bpf::hits::{OF_HEAP, STORES, WITH_STACK};
 use unspool_unwind::edges::ENTRY;
 
+/// The bit of a cookie for a probe in another allocator than the C library's.
+pub(super) const OF_OTHER_ALLOCATOR: u64 = 1 << 15;
 const ROLE_SHIFT: u32 = 16;
 /// jemalloc may be built with one of these before each name.
 const JEMALLOC_PREFIXES: [&str; 2] = ["je_", "_rjem_"];

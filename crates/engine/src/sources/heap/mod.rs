@@ -27,7 +27,7 @@ use crate::need::Want;
 use crate::time::SECOND;
 use calls::Call;
 use census::Census;
-use functions::{Group, Role};
+use functions::{Group, OF_OTHER_ALLOCATOR, Role};
 use phase::Phase;
 use process::{GROUPS, Watched, emitting, is_in_allocator};
 use sites::Survey;
@@ -232,7 +232,13 @@ impl Heaps {
             emitting(engine, task.pid, |out| {
                 calls.hit(out, (task.tid, time), role, &hit)
             });
-            (hit.cookie as u8 == RETURN).then(|| watched.note_return(hit.return_address));
+            if hit.cookie as u8 == RETURN {
+                watched.note_return(hit.return_address);
+                // A census would not count this block.
+                if role.group() == Group::Allocator && hit.cookie & OF_OTHER_ALLOCATOR != 0 {
+                    (watched.census, watched.has_had_census) = (None, true);
+                }
+            }
         }
         Some(())
     }

@@ -10,7 +10,7 @@ use unspool_runtimes::Recognised;
 use unspool_symtab::ElfFunction;
 use unspool_unwind::edges::{self, ENTRY, Part, RETURN, TAIL_CALL};
 
-use super::functions::{Group, Role, is_of_whole_allocator};
+use super::functions::{Group, OF_OTHER_ALLOCATOR, Role, is_of_whole_allocator};
 use crate::host::Opener;
 use crate::sources::probes::{Symbols, functions};
 
@@ -29,6 +29,8 @@ pub(super) struct Survey {
     pub is_dedicated: bool,
     /// Whether it is a program that has its allocator in it, where our library cannot see that.
     pub is_self_contained: bool,
+    /// Whether it has an allocator that is not the C library's.
+    has_other_allocator: bool,
     /// Of the runtime that it is.
     pub language: Option<&'static str>,
 }
@@ -106,6 +108,8 @@ impl Survey {
             let symbol = str::from_utf8(function.name?).unwrap_or_default();
             let symbol = symbol.split('@').next()?;
             survey.is_self_contained |= is_program && is_of_whole_allocator(symbol);
+            survey.has_other_allocator |=
+                is_of_whole_allocator(symbol) && !symbol.starts_with("__libc");
             entries.extend(Role::of(symbol).map(|role| (function.offset, (role, function))));
         }
         // The exports of our library only pass their calls on.
@@ -173,9 +177,10 @@ impl Survey {
 
     /// Either those on frees, or the others.
     pub fn sites(&self, group: Group, on_frees: bool) -> Vec<[u64; 3]> {
+        let flag = OF_OTHER_ALLOCATOR * u64::from(self.has_other_allocator || self.is_dedicated);
         let all = self.sites[group as usize]
             .iter()
-            .map(|(&offset, &cookie)| [offset, 0, cookie]);
+            .map(|(&offset, &cookie)| [offset, 0, cookie | flag]);
         all.filter(|it| Role::in_cookie(it[2]).is_some_and(Role::is_free) == on_frees)
             .collect()
     }
