@@ -36,6 +36,9 @@ fn whole(bench: &Bench) -> String {
 }
 
 pub fn attached(bench: &Bench, flags: &str, server: &str) -> String {
+    wait_until("the last server to go", || {
+        TcpStream::connect("127.0.0.1:8080").is_err()
+    });
     let server = bench.start(server);
     let _load = load(bench);
     sleep(Duration::from_secs(2));

@@ -45,7 +45,8 @@ pub fn ruby(bench: &Bench) {
                 bench,
                 &name,
                 flags,
-                &format!("{ruby} {tier} chain.rb plain TIME"),
+                // With fewer turns, its callers' own work is up to 4% of the time.
+                &format!("{ruby} {tier} chain.rb plain TIME 1000000"),
                 RUBY,
             );
         }
