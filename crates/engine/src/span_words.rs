@@ -1,6 +1,7 @@
 //! Which functions the words of `--span` mean.
 
 use glob::Pattern;
+use unspool_languages::SCOPE_ENDS;
 use unspool_symtab::{Dots, demangle};
 
 /// The most functions that are timed.
@@ -34,7 +35,7 @@ fn stem(name: &str) -> &str {
 /// A name, and what is left of it after each of its scopes.
 fn endings(name: &str) -> impl Iterator<Item = &str> {
     let inner = name
-        .match_indices([':', '.', '/'])
+        .match_indices(|it| it == '/' || SCOPE_ENDS.contains(&it))
         .map(|it| &name[it.0 + 1..]);
     std::iter::once(name).chain(inner)
 }
@@ -110,6 +111,10 @@ impl Word {
         let is_it = |part: &str| {
             part == self.text || self.pattern.as_ref().is_some_and(|it| it.matches(part))
         };
+        // A block of Ruby's ends with the name of its method.
+        if name.starts_with("block ") && !self.text.starts_with("block ") {
+            return false;
+        }
         let (name, parameters) = split_parameters(name);
         let is_any = matches!(&self.parameters[..], "" | "()") || parameters.is_empty();
         let has_ending =
@@ -174,6 +179,9 @@ mod tests {
             ("Server::go", "<app::Server<T> as app::Run>::go", true),
             ("Run::go", "<app::Server as app::Run>::go", true),
             ("main.Server.Handle", "main.(*Server).Handle", true),
+            ("total", "Shop::Cart#total", true),
+            ("Cart::total", r"Shop\Cart::total", true),
+            ("total", "block in Shop::Cart#total", false),
             ("handle", "mishandle", false),
             ("handle", "handle::{{closure}}", false),
             ("handle", "call<app::handle>", false),

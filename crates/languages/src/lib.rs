@@ -21,6 +21,9 @@ pub use all::{ALL, function_of};
 pub use language::Language;
 pub use paths::{path_of, path_of_url, plain_name};
 
+/// What may stand before the last part of a function's name, as in Ruby's `Shop::Cart#total` and PHP's `Shop\total`.
+pub const SCOPE_ENDS: [char; 4] = [':', '.', '#', '\\'];
+
 /// Whether a name starts with one of some words, which have spaces between them.
 pub fn starts_with_any(name: &str, starts: &str) -> bool {
     starts.split(' ').any(|it| name.starts_with(it))

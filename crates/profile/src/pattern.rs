@@ -1,6 +1,7 @@
 //! What the words of a filter select.
 
 use glob::Pattern;
+use unspool_languages::SCOPE_ENDS;
 use unspool_symbolize::{COMM_LEN, FunctionKind};
 
 use crate::{Profile, without_arguments};
@@ -33,7 +34,7 @@ pub(crate) fn spans_called(word: &str, names: &[&str]) -> Vec<usize> {
         &|name| name == word,
         &|name| {
             name.strip_suffix(word)
-                .is_some_and(|it| it.ends_with([':', '.', ' ']))
+                .is_some_and(|it| it.ends_with(SCOPE_ENDS) || it.ends_with(' '))
         },
         &|name| {
             name.contains(word.trim_end_matches("()"))
@@ -85,13 +86,13 @@ impl Profile {
         let all = Vec::from_iter(all.map(|(at, it)| (at, it, without_arguments(it.plain_name()))));
         let (plain, pattern) = (without_arguments(word), pattern(word));
         let matches = |name: &str| pattern.as_ref().is_some_and(|it| it.matches(name));
-        let last_part = format!("::{plain}");
+        let last_parts = ["::", "#", "\\"].map(|it| format!("{it}{plain}"));
         let call = word.strip_suffix(')').and_then(|it| it.split_once('('));
         type Fits<'a> = &'a dyn Fn(&str, &str, &str) -> bool;
         let tests: [Fits<'_>; 7] = [
             &|full, stem, _| full == word || stem == word,
             &|_, _, short| short == plain,
-            &|_, _, short| short.ends_with(&last_part),
+            &|_, _, short| last_parts.iter().any(|it| short.ends_with(it)),
             &|full, _, short| matches(full) || matches(short),
             &|_, _, short| short.contains(&plain),
             &|full, _, _| full.contains(word),

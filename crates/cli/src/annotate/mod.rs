@@ -66,7 +66,11 @@ impl AnnotateArgs {
         };
         let ((function, counts), others) = ranking.find(&self.function)?;
         let (name, asked) = (&profile.function(function).name, &self.function);
-        if name != asked && !name.split([':', '.', '(', '<', ' ']).any(|it| it == asked) {
+        if name != asked
+            && !name
+                .split([':', '.', '#', '\\', '(', '<', ' '])
+                .any(|it| it == asked)
+        {
             terminal::say(printable(format!(
                 "No sampled function is called just {asked}; this is the heaviest that fits."
             )));

@@ -38,10 +38,12 @@ fn is_head(line: &[u8], name: Option<&str>) -> bool {
         let (before, after) = (&line[..at], line[at + name.len()..].trim_start());
         let is_assigned =
             after.starts_with('=') && ["=>", "function"].iter().any(|it| after.contains(it));
+        // Ruby needs no parentheses.
+        let is_def = matches!(before.trim_start(), "def " | "def self.") && after.is_empty();
         let mut words = before.split(|it| !is_in_word(it));
         let is_scope = words.any(|word| SCOPES.split(' ').any(|it| it == word));
         !before.ends_with(is_in_word)
-            && (after.starts_with(['(', '<', '[']) || is_assigned)
+            && (after.starts_with(['(', '<', '[']) || is_assigned || is_def)
             && (!is_scope || before.contains('*'))
     })
 }
@@ -84,7 +86,10 @@ pub fn around(text: &[Vec<u8>], function: &str, number: u32) -> Option<RangeIncl
     let at = (number as usize).checked_sub(1)?;
     text.get(at)?;
     let plain = without_arguments(function);
-    let name = plain.rsplit([':', '.']).next().filter(|it| !it.is_empty());
+    let name = plain
+        .rsplit(unspool_languages::SCOPE_ENDS)
+        .next()
+        .filter(|it| !it.is_empty());
     let is_nameless = is_nameless(function);
     let name = if is_nameless { None } else { Some(name?) };
     let heads = (at.saturating_sub(MAX_REACH)..=at).filter(|&it| is_head(&text[it], name));
@@ -134,6 +139,14 @@ mod tests {
         assert_extent(
             "Shop.run",
             " class Shop:\n     key = 1\n+    def run(\n+        self,\n+    ):\n*        pass\n \n     # secret\n     key = 2",
+        );
+        assert_extent(
+            "Shop::Cart#total",
+            " class Cart\n+  def total\n*    1\n+  end\n   SECRET = 1\n end",
+        );
+        assert_extent(
+            r"Shop\spin",
+            "+function spin() {\n*    work();\n+}\n $secret = 1;",
         );
         assert_extent("run", "+def run():\n*    pass\n try:\n     secret()");
         assert_extent(
