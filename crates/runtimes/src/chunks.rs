@@ -86,7 +86,7 @@ impl Walker<'_> {
             (at, last) = (at.checked_add(size)?, size);
             // The last chunk is free, and may have grown since the heap's end was read.
             if at >= end {
-                return (at % PAGE == 0 && at - end <= THREAD_HEAP).then_some(tally);
+                return (at.is_multiple_of(PAGE) && at - end <= THREAD_HEAP).then_some(tally);
             }
         }
     }
