@@ -1,6 +1,6 @@
 //! Finding leaks in running programs, what that costs them, and Python's bytes beside memray's.
 //!
-//! As root: `tests/bench memory [leaks|crowd|redis|memray|kills]`
+//! As root: `tests/bench memory [leaks|alone|redis|memray|kills]`
 
 use std::fmt::Display;
 use std::fs;
@@ -145,8 +145,8 @@ fn in_parallel<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
     })
 }
 
-/// So many of each program share the machine.
-fn leaks(scratch: &Scratch, at_once: usize) {
+/// So many of each of the named programs share the machine.
+fn leaks(scratch: &Scratch, names: &str, at_once: usize) {
     let text = |path: PathBuf| path.display().to_string();
     let programs = [
         Leaky {
@@ -182,6 +182,7 @@ fn leaks(scratch: &Scratch, at_once: usize) {
     scope(|scope| {
         programs
             .iter()
+            .filter(|it| names.contains(it.name))
             .for_each(|it| drop(scope.spawn(|| measure(it))))
     });
 }
@@ -325,8 +326,8 @@ fn main() {
     let scratch = Scratch::new();
     scratch.compile_with("gcc", "heap/server.c", "server", &["-g", "-pthread"]);
     let parts: [(_, fn(&Scratch)); 5] = [
-        ("leaks", |it| leaks(it, 1)),
-        ("crowd", |it| leaks(it, 5)),
+        ("leaks", |it| leaks(it, "C Flask", 5)),
+        ("alone", |it| leaks(it, "Flask", 2)),
         ("redis", redis),
         ("memray", memray),
         ("kills", kills),

@@ -10,7 +10,7 @@ use unspool_capture::census::{CATEGORY, CLASSES, chunk, class};
 use crate::sample::StackSample;
 use crate::{Profile, Series};
 
-/// A process needs so many counts, and one within this part of the time from each end.
+/// A process needs so many counts, one within this part of the time from each end, and no quarter without any.
 const LEAST_COUNTS: usize = 5;
 const MARGIN: u64 = 6;
 /// A place needs so many live blocks, and this part of all that are seen in their sizes.
@@ -19,6 +19,8 @@ const LEAST_PART: f64 = 0.8;
 /// The count and the estimate must agree within so many times its noise, and this part for its bias.
 const DEVIATIONS: f64 = 2.5;
 const BIAS: f64 = 0.3;
+/// A program can have the allocator map chunks of this size one by one, outside its heap.
+const MAY_BE_MAPPED: u64 = 4096;
 const MAPPERS: [&str; 3] = ["mmap", "mremap", "sysMmap"];
 
 pub(crate) struct Census {
@@ -33,12 +35,15 @@ pub(crate) struct Census {
     seen: [f64; CLASSES],
 }
 
-/// On the line through the two nearest points.
+/// On the line through the points on either side, or past the ends through the first and the last.
 fn value_at(series: &Series, time: u64) -> f64 {
-    let after = series.points.partition_point(|it| it.0 <= time);
-    let from = after.min(series.points.len() - 1).saturating_sub(1);
-    match series.points[from..] {
-        [(began, first), (ended, last), ..] if began < ended => {
+    let points = &series.points;
+    let line = match points.partition_point(|it| it.0 <= time) {
+        after if (1..points.len()).contains(&after) => &points[after - 1..=after],
+        _ => points,
+    };
+    match *line {
+        [(began, first), .., (ended, last)] if began < ended => {
             first + (last - first) * (time as f64 - began as f64) / (ended - began) as f64
         }
         _ => series.at(time),
@@ -54,13 +59,15 @@ impl Census {
         let counters = profile.summary.counters.iter();
         let counters = counters.filter(|it| it.category == CATEGORY);
         let margin = (times[3] - start) / MARGIN;
-        let covers = |it: &&Series| {
-            let within = it.points.iter().map(|it| it.0);
-            let mut within = within.filter(|it| (start..=times[3]).contains(it));
-            it.size_class().is_none()
-                && within.clone().count() >= LEAST_COUNTS
-                && within.next().is_some_and(|it| it - start <= margin)
-                && within.next_back().is_some_and(|it| times[3] - it <= margin)
+        let covers = |series: &&Series| {
+            let all = series.points.iter().map(|it| it.0);
+            let within = Vec::from_iter(all.filter(|it| (start..=times[3]).contains(it)));
+            series.size_class().is_none()
+                && within.len() >= LEAST_COUNTS
+                && (within[0] - start).max(times[3] - within[within.len() - 1]) <= margin
+                && within
+                    .windows(2)
+                    .all(|it| it[1] - it[0] <= times[3] - times[2])
         };
         let pids = FxHashSet::from_iter(counters.clone().filter(covers).map(|it| it.pid));
         let threads = (0..).zip(profile.threads.iter());
@@ -109,21 +116,30 @@ impl Census {
         }
     }
 
-    /// The live blocks of a place that it counts, and their classes. None unless those are all of its estimates.
+    /// The classes of a place's live estimates, after its live blocks in those. None unless it counts them all.
     fn counted<'a>(
         &self,
         blocks: &[&'a StackSample],
     ) -> Option<(Vec<&'a StackSample>, RangeInclusive<usize>)> {
-        let live = blocks.iter().filter(|it| it.is_live_at(self.times[3]));
-        let (counted, others): (Vec<&StackSample>, Vec<_>) =
-            live.partition(|it| self.class_of(it).is_some());
-        let is_estimate = |it: &&StackSample| it.count > 1;
-        (counted.iter().any(is_estimate) && !others.iter().any(is_estimate)).then_some(())?;
-        // The allocator gives a chunk that is a little too large whole.
-        let chunks = counted.iter().map(|it| chunk_of(it));
+        let live = blocks
+            .iter()
+            .copied()
+            .filter(|it| it.is_live_at(self.times[3]));
+        // The list that holds a leak is often grown at the same line, and is known exactly.
+        let estimates = live.clone().filter(|it| it.count > 1);
+        let chunks = estimates.map(|it| self.class_of(it).map(|_| chunk_of(it)));
+        let chunks: Vec<u64> = chunks.collect::<Option<_>>()?;
+        let (least, most) = (*chunks.iter().min()?, *chunks.iter().max()?);
+        // Sizes that vary reach a step beyond those that were seen, and the allocator gives a chunk that is a little too large whole.
+        let step = (most - least) / (chunks.len() as u64 - 1).max(1) / 16 * 16;
         let classes =
-            class(chunks.clone().min()?)?..=class(chunks.max()? + 16).unwrap_or(CLASSES - 1);
+            class(least.saturating_sub(step))?..=class(most + step + 16).unwrap_or(CLASSES - 1);
+        let counted = live.filter(|it| self.is_among(&classes, it)).collect();
         Some((counted, classes))
+    }
+
+    fn is_among(&self, classes: &RangeInclusive<usize>, block: &StackSample) -> bool {
+        self.class_of(block).is_some_and(|it| classes.contains(&it))
     }
 
     /// The bytes that these classes, and a place's blocks that it does not count, have gained by the end of each quarter.
@@ -132,7 +148,7 @@ impl Census {
         classes: RangeInclusive<usize>,
         scale: f64,
         blocks: &[&StackSample],
-    ) -> [u64; 4] {
+    ) -> [f64; 4] {
         [0, 1, 2, 3].map(|quarter| {
             let gain: f64 = self.gains[classes.clone()]
                 .iter()
@@ -140,17 +156,18 @@ impl Census {
                 .sum();
             let others = blocks
                 .iter()
-                .filter(|it| self.class_of(it).is_none() && it.is_live_at(self.times[quarter]));
-            others.fold((scale * gain) as u64, |sum, it| {
-                sum.saturating_add(it.weight)
-            })
+                .filter(|it| !self.is_among(&classes, it) && it.is_live_at(self.times[quarter]));
+            scale * gain + others.map(|it| it.weight as f64).sum::<f64>()
         })
     }
 
     /// The most that a place can have added to the heap after the first quarter.
     pub fn most_gained(&self, blocks: &[&StackSample]) -> Option<f64> {
-        let [first, .., last] = self.gains(self.counted(blocks)?.1, 1.0, blocks);
-        Some(last as f64 - first as f64)
+        let (live, classes) = self.counted(blocks)?;
+        let [first, .., last] = self.gains(classes, 1.0, blocks);
+        live.iter()
+            .all(|it| chunk_of(it) < MAY_BE_MAPPED)
+            .then_some(last - first)
     }
 
     /// What a place holds at the end of each quarter, and how many blocks vouch for that.
@@ -164,10 +181,15 @@ impl Census {
             / self.seen[classes.clone()].iter().sum::<f64>();
         let scale = part * own / sum(&|it| chunk_of(it) as f64 * f64::from(it.count));
         // They differ if the blocks replace older ones, or were freed unseen.
-        let gain = self.gains(classes.clone(), scale, &[])[3] as f64;
+        let gain = self.gains(classes.clone(), scale, &[])[3].max(0.0);
         let noise = (gain * own / live.len() as f64).sqrt();
         let agree = (gain - own).abs() <= DEVIATIONS * noise + BIAS * gain;
-        (part >= LEAST_PART && agree).then(|| (self.gains(classes, scale, blocks), live.len()))
+        (part >= LEAST_PART && agree).then(|| {
+            (
+                self.gains(classes, scale, blocks).map(|it| it as u64),
+                live.len(),
+            )
+        })
     }
 }
 
@@ -175,8 +197,8 @@ impl Census {
 mod tests {
     use super::*;
 
-    /// Of so many blocks of 600 bytes that each stand for 100, beside so many of another place, if their class gains 250 in each quarter.
-    fn quarters(own: usize, others: usize, thread: u32) -> Option<[u64; 4]> {
+    /// One in which the class of a size gains so many blocks by each quarter, and a block of that size that stands for 100.
+    fn census(size: u64, gains: [f64; 4], thread: u32) -> (Census, StackSample) {
         let mut census = Census {
             threads: FxHashSet::from_iter([0]),
             mappings: FxHashSet::default(),
@@ -184,14 +206,20 @@ mod tests {
             gains: [[0.0; 4]; CLASSES],
             seen: [0.0; CLASSES],
         };
-        census.gains[608 / 16] = [1.0, 2.0, 3.0, 4.0].map(|it| it * 250.0 * 608.0);
+        census.gains[class(chunk(size)).unwrap()] = gains.map(|it| it * chunk(size) as f64);
         let block = StackSample {
-            weight: 60_000,
+            weight: 100 * size,
             count: 100,
             until: u64::MAX,
             thread,
             ..StackSample::default()
         };
+        (census, block)
+    }
+
+    /// The kilobytes of a place with so many blocks, beside so many of another.
+    fn quarters(own: usize, others: usize, thread: u32) -> Option<[u64; 4]> {
+        let (mut census, block) = census(600, [250.0, 500.0, 750.0, 1000.0], thread);
         (0..own + others).for_each(|_| census.see(&block));
         let (quarters, _) = census.quarters(&vec![&block; own])?;
         Some(quarters.map(|it| (it + 500) / 1000))
@@ -206,5 +234,40 @@ mod tests {
         assert_eq!(quarters(9, 1, 0), Some([135, 270, 405, 540]));
         let doubtful = [(2, 0, 0), (40, 0, 0), (5, 5, 0), (10, 0, 1)];
         assert_eq!(doubtful.map(|it| quarters(it.0, it.1, it.2)), [None; 4]);
+    }
+
+    #[test]
+    fn growth_is_refuted_only_where_the_heap_would_show_it() {
+        let most = |size, gains| {
+            let (census, block) = census(size, gains, 0);
+            census.most_gained(&[&block])
+        };
+        assert_eq!(most(600, [0.0; 4]), Some(0.0));
+        assert_eq!(
+            most(600, [-900.0, -800.0, -700.0, -600.0]),
+            Some(300.0 * 608.0)
+        );
+        assert_eq!(most(65_000, [0.0; 4]), None);
+    }
+
+    #[test]
+    fn an_exact_block_of_another_size_is_added_as_it_is() {
+        let (mut census, block) = census(600, [250.0, 500.0, 750.0, 1000.0], 0);
+        let list = StackSample {
+            weight: 9000,
+            count: 1,
+            until: u64::MAX,
+            ..StackSample::default()
+        };
+        let other = StackSample {
+            weight: 3_000_000,
+            count: 1000,
+            until: u64::MAX,
+            ..StackSample::default()
+        };
+        let blocks = [vec![&block; 10], vec![&list]].concat();
+        blocks.iter().chain([&&other]).for_each(|it| census.see(it));
+        let (quarters, _) = census.quarters(&blocks).unwrap();
+        assert!(quarters[3].abs_diff(609_000) <= 1, "{quarters:?}");
     }
 }

@@ -161,7 +161,9 @@ impl Hoard {
             _ if third - second < notable || gain < DEVIATIONS * noise && !is_regrown => {
                 Trend::Unknown
             }
-            _ if has_gaps && gain < DEVIATIONS * freed_unseen(blocks, times[0]..times[3]) => {
+            _ if census.is_some()
+                && gain < DEVIATIONS * freed_unseen(blocks, times[0]..times[3]) =>
+            {
                 Trend::Unknown
             }
             Some(resident) if resident < RESIDENT_PART * gain => Trend::NotResident,

@@ -14,11 +14,11 @@ use unspool_runtimes::chunks::{self, Tally};
 use super::inspector::{confined, cpu_time};
 use crate::error::{Error, Step};
 
-/// It rests for so many times as long as it has worked, and at least this long, or a fifth of that after a failure.
-const LEAST_REST: Duration = Duration::from_millis(500);
+/// It rests for so many times as long as it has worked, and at least this long.
 const REST_PER_WORK: u32 = 20;
-/// After so many failures in a row it gives up.
-const MAX_FAILURES: u32 = 50;
+const LEAST_REST: Duration = Duration::from_millis(500);
+/// After so many failures in a row it tries again sooner.
+const QUICK_TRIES: u32 = 3;
 
 fn text(mut file: &File) -> Option<Vec<u8>> {
     let mut text = Vec::new();
@@ -53,11 +53,15 @@ fn take(memory: &File, mappings: &File, status: &File) -> Option<Tally> {
 /// Each message has the time, the bytes of all sizes, and those of each class.
 pub(super) fn serve() -> Result<(), Error> {
     let ([mut socket, memory, mappings, status], []) = confined(CENSUS, 0)?;
-    let mut failures = 0;
-    while failures < MAX_FAILURES {
+    let mut failures = 0_u32;
+    loop {
         let (before, time) = (cpu_time(), crate::time::now());
         let tally = take(&memory, &mappings, &status);
-        failures = if tally.is_some() { 0 } else { failures + 1 };
+        failures = if tally.is_some() {
+            0
+        } else {
+            failures.saturating_add(1)
+        };
         let message = tally.map(|it| {
             let words = [time, it.all].into_iter().chain(it.classes);
             Vec::from_iter(words.flat_map(u64::to_ne_bytes))
@@ -65,11 +69,12 @@ pub(super) fn serve() -> Result<(), Error> {
         if message.is_some_and(|it| socket.write_all(&it).is_err()) {
             break;
         }
-        let least = if failures == 0 {
-            LEAST_REST
-        } else {
-            LEAST_REST / 5
-        };
+        let least = LEAST_REST
+            / if (1..=QUICK_TRIES).contains(&failures) {
+                5
+            } else {
+                1
+            };
         let rest = (cpu_time().saturating_sub(before) * REST_PER_WORK).max(least);
         let closing = &mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)];
         if ppoll(closing, Some(rest.into()), None).during(CENSUS)? > 0 {

@@ -29,7 +29,7 @@ pub(super) struct Survey {
     pub is_dedicated: bool,
     /// Whether it is a program that has its allocator in it, where our library cannot see that.
     pub is_self_contained: bool,
-    /// Whether it has an allocator that is not the C library's.
+    /// Whether its blocks may not be those of the C library's allocator.
     has_other_allocator: bool,
     /// Of the runtime that it is.
     pub language: Option<&'static str>,
@@ -112,6 +112,8 @@ impl Survey {
                 is_of_whole_allocator(symbol) && !symbol.starts_with("__libc");
             entries.extend(Role::of(symbol).map(|role| (function.offset, (role, function))));
         }
+        // A program's own `new` may have a pool.
+        survey.has_other_allocator |= is_program && !survey.is_self_contained;
         // The exports of our library only pass their calls on.
         let is_ours = entries.values().any(|it| it.0 == Role::Sample);
         entries.retain(|_, it| !is_ours || it.0 == Role::Sample);
