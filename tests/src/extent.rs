@@ -13,15 +13,6 @@ pub fn is_full_run() -> bool {
     std::env::args().any(|it| it == "--include-ignored" || it == "--ignored")
 }
 
-/// Of the versions of a runtime, the first and the last. With `ALL_VERSIONS` set, those between too.
-pub fn versions<T>(all: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut all = Vec::from_iter(all);
-    if std::env::var_os("ALL_VERSIONS").is_none() && all.len() > 2 {
-        all.drain(1..all.len() - 1);
-    }
-    all
-}
-
 /// The cases that any machine with gcc and binutils can run, and in a full run the others too.
 pub fn cases<T>(plain: impl IntoIterator<Item = T>, others: impl IntoIterator<Item = T>) -> Vec<T> {
     let others = others.into_iter().filter(|_| is_full_run());

@@ -21,7 +21,7 @@ pub use bench::{median, random, wanted_parts};
 pub use bundled::bundled_kallsyms;
 pub use bus::{Bus, PARANOID};
 pub use client::Client;
-pub use extent::{cases, is_full_run, versions};
+pub use extent::{cases, is_full_run};
 pub use isolation::{
     Cgroup, bind, isolate_this_program, isolated, isolated_in_full_run, mount_tmpfs,
 };

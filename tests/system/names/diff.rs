@@ -138,8 +138,7 @@ fn two_commands_are_run_in_turns_until_it_is_settled() {
         let mut functions = seen["functions"].as_array().unwrap().iter();
         let first = &functions.find(|it| it["name"] == "first").unwrap()["total"];
         let [least, most] = [0, 1].map(|end| first["interval"][end].as_f64().unwrap());
-        // The runs end once any function is too slow, which may be a caller.
-        assert!(least > 0.0 && (least..most).contains(&20e6), "{first}");
+        assert!(least > 8e6 && (least..most).contains(&20e6), "{first}");
         assert_eq!(
             (slower.status.code(), &seen["gate"]),
             (Some(3), &json!("failed"))

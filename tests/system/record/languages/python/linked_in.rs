@@ -42,7 +42,7 @@ fn python_is_found_however_it_is_linked() {
 fn conda_every_version_is_found_without_its_symbols() {
     isolated(|| {
         let place = place();
-        for python in unspool_tests::versions(condas(10..=14)) {
+        for python in condas(10..=14) {
             eprintln!("{python}");
             place.script(&format!(
                 "strip -o bare {python}; \

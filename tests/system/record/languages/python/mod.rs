@@ -25,7 +25,7 @@ fn fixture(name: &str) -> String {
     path.display().to_string()
 }
 
-/// Two tests that call a function with a place and a Python: Debian's, and some [versions](unspool_tests::versions) of conda's.
+/// Two tests that call a function with a place and each supported Python.
 macro_rules! on_every_python {
     ($check:ident: $debians:ident, $condas:ident) => {
         #[test]
@@ -39,9 +39,7 @@ macro_rules! on_every_python {
         fn $condas() {
             isolated(|| {
                 let place = Place::new();
-                for python in unspool_tests::versions(condas(10..=15)) {
-                    $check(&place, &python);
-                }
+                condas(10..=15).for_each(|python| $check(&place, &python));
             });
         }
     };
