@@ -179,3 +179,50 @@ fn nodes_profile_has_its_samples_and_its_lines() {
         );
     });
 }
+
+#[test]
+fn a_count_that_a_perf_data_cannot_hold_is_refused() {
+    let scratch = unspool_tests::Scratch::new();
+    // The smallest description of cpu-clock, and lists of events that promise too many events, ids or letters.
+    let event = [64 << 32 | 1, 0, 1000, 1, 0, 0, 0, 0];
+    let lists = [(0xffff_ffff, 0), (1, 0xffff_ffff), (1, 0xffff_ffff << 32)]
+        .map(|(count, sizes)| [&[64 << 32 | count], &event[..], &[sizes]].concat());
+    let record =
+        |kind: u64, body: &[u64]| [&[(8 + 8 * body.len() as u64) << 48 | kind], body].concat();
+    let pipe = |records: Vec<u64>| [vec![16], record(64, &event), records].concat();
+    let file = |entry: u64, records: Vec<u64>, list: &[u64]| {
+        let (size, features) = (8 * records.len() as u64, u64::from(!list.is_empty()) << 12);
+        let header = [104, entry, 104, 80, 184, size, 0, 0, features, 0, 0, 0];
+        let section = [200 + size, 8 * list.len() as u64];
+        [&header[..], &event, &[0, 0], &records, &section, list].concat()
+    };
+    let (round, trace) = (|| record(68, &[]), || record(71, &[1 << 60, 0, 0, 0, 0]));
+    let mut cases = vec![
+        (file(0, round(), &[]), "is damaged"),
+        (file(80, trace(), &[]), "is cut off"),
+        (pipe([round(), trace()].concat()), "is cut off"),
+    ];
+    for list in &lists {
+        cases.push((pipe(record(80, &[&[12], &list[..]].concat())), "is damaged"));
+        cases.push((file(80, round(), list), "is damaged"));
+    }
+    for (words, cause) in cases {
+        let bytes = words.iter().flat_map(|it| it.to_le_bytes());
+        let path = scratch.join("perf.data");
+        std::fs::write(
+            &path,
+            Vec::from_iter(b"PERFILE2".iter().copied().chain(bytes)),
+        )
+        .unwrap();
+        let output = Command::new(unspool_tests::program("unspool"))
+            .arg("report")
+            .arg(path)
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code() == Some(1) && said.contains(cause),
+            "{words:x?}: {said}"
+        );
+    }
+}

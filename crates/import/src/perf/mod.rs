@@ -20,6 +20,7 @@ use unspool_perf::record::{HEADER_SIZE, Record};
 use unspool_symbolize::Wish;
 
 use crate::context::Context;
+use container::Container;
 use files::Programs;
 
 /// In each byte order.
@@ -179,12 +180,13 @@ fn describe(event: &AttributeDescription) -> Description {
 }
 
 pub(crate) fn convert(
-    mut input: impl Read + Seek,
+    input: impl Read + Seek,
     out: impl Write + 'static,
     context: &Context<'_>,
 ) -> anyhow::Result<()> {
-    let survey = Survey::of(Records::new(container::open(&mut input)?));
-    let mut records = Records::new(container::open(&mut input)?);
+    let mut container = Container::check(input)?;
+    let survey = Survey::of(Records::new(container.open()?));
+    let mut records = Records::new(container.open()?);
     let (file, files) = (&records.reader.perf_file, &*context.files);
     let events = file.event_attributes();
     let names = Vec::from_iter(
