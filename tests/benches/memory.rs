@@ -206,17 +206,19 @@ fn redis(scratch: &Scratch) {
             )));
             start.elapsed().as_secs_f64()
         };
+        seconds();
+        // A machine's speed drifts, so each run is set against those on both sides of it.
+        let mut alone = seconds();
         let slowdown = |_| {
-            let alone = seconds();
             let mut recorder = Running::start(&mut attach(scratch.path(), server.pid(), ""));
             sleep(Duration::from_millis(500));
             let probed = seconds();
             recorder.signal(nix::sys::signal::SIGINT);
             recorder.wait();
-            100.0 * (probed / alone - 1.0)
+            let before = std::mem::replace(&mut alone, seconds());
+            100.0 * (2.0 * probed / (before + alone) - 1.0)
         };
-        seconds();
-        let all = Vec::from_iter((0..20).map(slowdown));
+        let all = Vec::from_iter((0..RUNS).map(slowdown));
         println!(
             "redis-benchmark {load}: {:+.1}%, the median of {all:.1?}. {}",
             median(all.clone()),

@@ -210,6 +210,7 @@ fn open_unsampled(
     let mut request = request.clone();
     if settings.memory == Some(true) && settings.wants_bpf() {
         let mut ticks = request.clone();
+        ticks.frequency = ticks.frequency.min(rate::TICK_FREQUENCY);
         (ticks.stacks, ticks.kernel, ticks.is_bare) =
             (clocks_for(rights), rights.only_uid.is_none(), true);
         match events::open(&ticks).map(|it| (load_prober(settings, &it, rights), it)) {

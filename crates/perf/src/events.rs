@@ -54,8 +54,8 @@ pub struct Events {
     /// kernel counts each event's losses, so this tells lost samples from other lost records.
     /// If there are none, those in `list` tell of everything.
     pub side_band: Vec<PerfEvent>,
-    /// Faster clocks, which take the place of those in `list` while short tasks abound. They are
-    /// stopped until then, and use the same rings.
+    /// Faster clocks, which take the place of those in `list` while short tasks abound, or while
+    /// probes slow a program. They are stopped until then, and use the same rings.
     pub quick: Vec<PerfEvent>,
     /// What collects the stacks, unless the kernel copies them.
     pub bpf_outputs: Option<BpfOutputs>,
@@ -292,10 +292,10 @@ pub fn open(request: &Request<'_>) -> Result<Events, OpenError> {
     if request.tells_cgroups {
         attributes.sample_type |= field::CGROUP;
     }
-    // Only a copy says which period it was taken with.
+    // Only a copy says which period it was taken with, and only for bare ticks is their time enough to tell.
     let is_task_clock = pids.is_some() && event_type.nature == Nature::Clock && !request.wall;
-    let may_quicken = request.may_quicken && is_copied && is_task_clock;
-    if may_quicken {
+    let may_quicken = request.may_quicken && (is_copied || request.is_bare) && is_task_clock;
+    if may_quicken && is_copied {
         attributes.sample_type |= field::PERIOD;
     }
     let opener = EventOpener {

@@ -8,6 +8,10 @@ use crate::kernel::kernel_setting;
 /// Samples a second unless another rate is asked for. It is far enough from 1,000 to pass through
 /// every part of a 1 ms cycle in 30 samples.
 pub const DEFAULT_FREQUENCY: u32 = 971;
+/// How many times as fast the quick clocks are. Their copies then fill half a ring in 5 ms at worst.
+pub const QUICKNESS: u64 = 5;
+/// That of a clock whose ticks are only counted. In a virtual machine the default can take 5% of a program's time.
+pub const TICK_FREQUENCY: u32 = DEFAULT_FREQUENCY / QUICKNESS as u32;
 /// The most samples a second on one CPU.
 pub const MAX_FREQUENCY: u32 = 50_000;
 

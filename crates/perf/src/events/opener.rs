@@ -10,6 +10,7 @@ use unspool_sys::perf::{self, Attributes, bindings as sys};
 use super::request::{MAX_EVENTS, OpenError, Request, Stacks, Target};
 use crate::bpf_outputs::{BpfError, BpfOutputs};
 use crate::layout::{Layout, field};
+use crate::rate::QUICKNESS;
 use crate::sizing;
 use crate::topology::Cpus;
 
@@ -17,8 +18,6 @@ use crate::topology::Cpus;
 const MAX_WITH_SIDE_BAND: usize = 512;
 /// Every fork copies the events of all CPUs, so past this many that is not doubled.
 const MAX_CPUS_WITH_INHERITED_SIDE_BAND: usize = 16;
-/// How many times as fast the quick clocks are. Their copies then fill half a ring in 5 ms at worst.
-const QUICKNESS: u64 = 5;
 pub(super) const ANY_TASK: i32 = -1;
 /// What it takes to notice that a CPU has gone offline.
 pub(super) const SENTINEL_DESCRIPTORS: usize = 2;
@@ -40,7 +39,7 @@ pub fn most_descriptors(threads: usize, cpus: usize, wall: bool) -> usize {
     let companions = if pairs <= MAX_WITH_SIDE_BAND {
         2 * pairs
     } else {
-        cpus
+        2 * cpus
     };
     pairs * (1 + usize::from(wall)) + companions + cpus * (1 + SENTINEL_DESCRIPTORS)
 }
@@ -213,9 +212,13 @@ impl EventOpener<'_> {
 
     /// See [`super::Events::quick`].
     pub fn quick(&self, sampler: &Attributes, threads: &[i32]) -> Option<Vec<PerfEvent>> {
-        reserve_descriptors((3 * threads.len() + SENTINEL_DESCRIPTORS) * self.cpus.present.len())
-            .ok()?;
+        let (needed, threads) = match self.picks_tasks {
+            true => (threads.len() + 4, &[ANY_TASK][..]),
+            false => (3 * threads.len() + 1, threads),
+        };
+        reserve_descriptors((needed + SENTINEL_DESCRIPTORS) * self.cpus.present.len()).ok()?;
         let stopped = Attributes {
+            inherit: !self.picks_tasks,
             enable_on_exec: false,
             sample_period: sampler.sample_period / QUICKNESS,
             ..counting_loss(sampler)

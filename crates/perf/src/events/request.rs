@@ -62,7 +62,7 @@ pub struct Request<'a> {
     pub only_running: bool,
     /// Whether each sample says which cgroup it is in.
     pub tells_cgroups: bool,
-    /// Whether tasks' own clocks may run faster while short tasks abound.
+    /// Whether the clocks may run faster for a time; see [`super::Events::quick`].
     pub may_quicken: bool,
     /// A BPF program that has been loaded before, and cleared.
     pub spare: Option<Arc<Collector>>,

@@ -9,13 +9,13 @@ mod phase;
 mod process;
 mod sites;
 mod speed;
+mod ticks;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 use unspool_bpf::hits::IN_GO;
-use unspool_capture::{Lack, Stamp, Unit};
-use unspool_perf::rate;
+use unspool_capture::{Lack, Stamp};
 use unspool_perf::record::{Hit, SampleRecord, Task};
 use unspool_unwind::edges::RETURN;
 
@@ -31,6 +31,7 @@ use functions::{Group, OF_OTHER_ALLOCATOR, Role};
 use phase::Phase;
 use process::{GROUPS, Watched, emitting, is_in_allocator};
 use sites::Survey;
+use ticks::Ticks;
 
 const MAX_PROCESSES: usize = 512;
 /// The most windows that are open at once.
@@ -54,9 +55,9 @@ struct Heaps {
     frames: Vec<u64>,
     is_attached: bool,
     is_exhaustive: bool,
-    /// Both are in nanoseconds. Another event than a clock counts as one with the usual period.
+    /// In nanoseconds.
     cost_of_hit: u64,
-    tick: u64,
+    ticks: Ticks,
     lost: u64,
     /// The processes past the limit.
     passed_over: u64,
@@ -80,10 +81,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>, _: &mut Engine) -> MaybeSource {
             is_attached: description.is_attached,
             is_exhaustive: settings.is_exhaustive(),
             cost_of_hit: cost / 2,
-            tick: description
-                .event()
-                .filter(|it| it.unit == Unit::Nanoseconds)
-                .map_or(rate::period(rate::DEFAULT_FREQUENCY), |it| it.period),
+            ticks: Ticks::of(description),
             lost: 0,
             passed_over: 0,
             censuses: 0,
@@ -144,6 +142,9 @@ impl Heaps {
                 }
             }
         }
+        let mut groups = self.processes.values().flat_map(|it| &it.groups);
+        self.ticks
+            .quicken(engine, groups.any(|it| it.calls.duty.deadline().is_some()));
     }
 
     /// A process gets a census in its first gap.
@@ -181,7 +182,7 @@ impl Heaps {
             Sighting::Tick(pc) => {
                 return engine
                     .process(task.pid)
-                    .map(|it| watched.tick(it, (time, self.tick), pc));
+                    .map(|it| watched.tick(it, (time, self.ticks.period_at(time)), pc));
             }
             Sighting::Start(role, _, [pc, _], cost) => (role, pc, cost),
             Sighting::Hit(role, hit) => (role, hit.pc, 0),
