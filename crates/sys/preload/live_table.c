@@ -22,6 +22,8 @@ static word *take(word number) {
 static __attribute__((noinline)) word *seek_live_table(void) {
     sampler.resting = REST;
     if (is_frugal || arena[AT_IS_SMALL] || !is_recording()) return NULL;
+    /* Its stacks would lack the interpreter's frames, which those of the samples have. */
+    if (has_interpreter() && arena[AT_HAS_PROBES]) return NULL;
     if (!sampler.has_waited && LOAD(arena[AT_LIVE_TABLES_TAKEN]) >= EAGER_PROCESSES)
         return sampler.has_waited = true, sampler.resting = PATIENCE, NULL;
     if (__atomic_exchange_n(&process->seeks_live_table, true, __ATOMIC_ACQ_REL)) return sampler.resting = 0, NULL;

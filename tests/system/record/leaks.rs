@@ -1,6 +1,6 @@
 //! Small leaks under sampled `--memory`, and how its estimates are marked.
 
-use unspool_tests::{is_full_run, isolated_in_full_run};
+use unspool_tests::{is_full_run, isolated, isolated_in_full_run, repository};
 
 use super::{Place, own};
 
@@ -19,6 +19,24 @@ fn small_leaks_are_found_to_the_byte() {
             assert_eq!(leaked["weight"], 80_024);
             assert!(place.report("")["samples"].as_u64() < Some(100_000));
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root; run tests/run"]
+fn the_blocks_of_a_python_parent_are_not_its_childs_leaks() {
+    isolated(|| {
+        let place = Place::new();
+        place.scratch.compile("preload/drips.c", &[]);
+        let parent = repository("tests/fixtures/preload/parent.py");
+        place.script(&format!(
+            "$RECORD --memory /usr/bin/python3 {} ./drips",
+            parent.display()
+        ));
+        assert_eq!(
+            place.report("--measure leaked --process drips")["weight"],
+            80_024
+        );
     });
 }
 

@@ -11,7 +11,7 @@ macro_rules! shared {
 
 shared! {
     /// Rises with any change here. The unwinder may be of another release than the library.
-    LAYOUT_VERSION = 3;
+    LAYOUT_VERSION = 4;
     /// Holds [`LAYOUT_VERSION`].
     AT_VERSION = 0;
     /// Holds [`MODE_HEAP`] or [`MODE_TRACE`] while the unwinder reads, and else 0.
@@ -22,6 +22,8 @@ shared! {
     AT_IS_SMALL = 3;
     /// When the unwinder last looked, or 0 once the recording has ended.
     AT_CLOCK = 4;
+    /// 1 if probes take the stacks of a program that has an interpreter.
+    AT_HAS_PROBES = 5;
     /// Changes while the unwinder is alive.
     AT_HEARTBEAT = 8;
     /// A futex, which is 1 while the unwinder sleeps.

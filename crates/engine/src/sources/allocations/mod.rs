@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use unspool_capture::Subject;
 use unspool_perf::record::Task;
-use unspool_sys::preload::layout::{AT_INTERVAL, MODE_HEAP, REGISTERS};
+use unspool_sys::preload::layout::{AT_HAS_PROBES, AT_INTERVAL, MODE_HEAP, REGISTERS};
 
 use super::preload::{self, Message, Reports, Turn};
 use super::source::{Inputs, MaybeSource, Transition};
@@ -34,6 +34,7 @@ pub(super) fn open(inputs: &mut Inputs<'_>, engine: &mut Engine) -> MaybeSource 
     }
     preload::open(inputs, engine, |arena| {
         arena.set(AT_INTERVAL, settings.memory_interval.unwrap_or(0).into());
+        arena.set(AT_HAS_PROBES, description.probe_cost.is_some().into());
         Allocations {
             stacks: Vec::new(),
             copied_words: 0,
@@ -64,8 +65,6 @@ impl Reports for Allocations {
                 } => {
                     let held = &mut engine.cx.pipeline.sinks.held;
                     if let Some(end) = held.take(task.tid, block.address, &mut self.frames) {
-                        // Its survivors would lack the language's frames that this stack has.
-                        self.survivors.discard(task.pid);
                         engine.emit(&Event::plain(
                             task,
                             time,
