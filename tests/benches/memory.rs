@@ -234,18 +234,40 @@ fn memray(scratch: &Scratch) {
         command.args(words.split(' ')).current_dir(folder);
         command
     };
-    let seconds = |make: &dyn Fn() -> Command| {
-        median(Vec::from_iter(
-            (0..3).map(|_| run(&mut make()).trim().parse().unwrap()),
-        ))
+    let pinned = |words: &str| {
+        let mut command = Command::new("taskset");
+        command
+            .args(format!("-c 0 {PYTHON} {words}").split(' '))
+            .current_dir(folder);
+        command
     };
-    let alone = seconds(&|| python(&script));
-    let ours = seconds(&|| unspool(folder, &format!("record -q --memory {PYTHON} {script}")));
-    let native = seconds(&|| python(&format!("-m memray run -q -f --native -o peer {script}")));
-    let plain = seconds(&|| python(&format!("-m memray run -q -f -o peer {script}")));
-    println!(
-        "seconds: {alone:.2} alone, {ours:.2} with Unspool, {plain:.2} with memray, {native:.2} with its native frames"
-    );
+    let ours = || {
+        unspool(
+            folder,
+            &format!("record -q --memory taskset -c 0 {PYTHON} {script}"),
+        )
+    };
+    let peer = |flags: &str| pinned(&format!("-m memray run -q -f {flags} {script}"));
+    let seconds =
+        |mut command: Command| -> [f64; 2] { serde_json::from_str(&run(&mut command)).unwrap() };
+    // A machine's speed drifts by more than is to be measured, so each run shares a core with one that is left alone.
+    let measure = |name: &str, make: &dyn Fn() -> Command| {
+        let all = Vec::from_iter((0..9).map(|_| {
+            scope(|scope| {
+                let alone = scope.spawn(|| seconds(pinned(&script)));
+                100.0 * (seconds(make())[0] / alone.join().unwrap()[0] - 1.0)
+            })
+        }));
+        let [busy, passed] = seconds(make());
+        println!(
+            "{name}: {:+.1}% of CPU time, the median of {all:.1?}. By itself it waits for {:.1}% of its time.",
+            median(all.clone()),
+            100.0 * (1.0 - busy / passed)
+        );
+    };
+    measure("Unspool", &ours);
+    measure("memray", &|| peer("-o peer"));
+    measure("memray with native frames", &|| peer("--native -o native"));
     let wall = |mut command: Command| {
         let start = Instant::now();
         run(&mut command);

@@ -10,8 +10,8 @@
 
 /* Strata grow by this much with each sample of the recording, so that a short run has enough. */
 enum { GROWTH = 8, LONGEST_STRATUM = 256 << 10 };
-/* A sample with an interpreter's frames costs this many times as much. */
-enum { FOR_INTERPRETERS = 4 };
+/* A sample with an interpreter's frames costs this many times as much. So once there are AMPLE, strata also grow faster. */
+enum { FOR_INTERPRETERS = 4, AMPLE = 2048, HASTE = 8 };
 /* A place's level counts its samples. After each so many, their chance is halved. */
 enum { PLACE_BITS = 15, LEVELS_PER_HALVING = 16, HIGHEST_LEVEL = 255 };
 /* Rare places may have this many samples, and half as many as the strata. Each level must leave
@@ -32,6 +32,7 @@ static word next_random(void) {
 
 static word wanted_interval(void) {
     word given = LOAD(arena[AT_INTERVAL]), taken = LOAD(arena[AT_TAKEN]);
+    if (has_interpreter() && taken > AMPLE) taken = AMPLE + HASTE * (taken - AMPLE);
     word usual = taken < LONGEST_STRATUM / GROWTH ? GROWTH * taken + 1 : LONGEST_STRATUM;
     return given ? given : has_interpreter() ? FOR_INTERPRETERS * usual : usual;
 }
