@@ -299,6 +299,10 @@ impl Source for Heaps {
         }
     }
 
+    fn start(&mut self, engine: &mut Engine) {
+        self.finder.catch_up(engine);
+    }
+
     fn run_until(&mut self, engine: &mut Engine, _: u64) {
         if let Some((task, time, sighting)) = self.sighting.take() {
             self.take(engine, task, time, sighting);

@@ -161,6 +161,15 @@ impl<S: Send + Sync + 'static> Finder<S> {
         finds
     }
 
+    /// The recording begins. Nothing has told of what the targets mapped since they were searched, such as the kernel's page for probes.
+    pub fn catch_up(&mut self, engine: &mut Engine) {
+        if !engine.awaits_exec() {
+            engine.cx.pipeline.table.doubt_all();
+            engine.fetcher.tasks.end_batch();
+            self.changed.extend(self.seen.keys());
+        }
+    }
+
     /// Those of the processes that have changed, and still run.
     pub fn search_changed(&mut self, engine: &mut Engine) -> Vec<(i32, Find<S>)> {
         let mut pids = std::mem::take(&mut self.changed);

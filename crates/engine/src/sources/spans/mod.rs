@@ -130,6 +130,10 @@ impl Source for Spans {
         }
     }
 
+    fn start(&mut self, engine: &mut Engine) {
+        self.probes.finder.catch_up(engine);
+    }
+
     fn run_until(&mut self, engine: &mut Engine, _: u64) {
         if let Some((task, stamp, hit)) = self.hit.take() {
             self.take_hit(engine, task, stamp, hit);
