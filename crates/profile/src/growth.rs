@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_capture::{Lack, usage};
-use unspool_symbolize::SourceFrame;
+use unspool_symbolize::{FunctionKind, SourceFrame};
 
 use crate::census::Census;
 use crate::sample::StackSample;
+use crate::trie::path;
 use crate::{Profile, Series, nanoseconds};
 
 /// A shorter run of a command has no trend.
@@ -26,6 +27,8 @@ const LEAST_GAIN: f64 = 16384.0;
 const LAST_READING: u64 = 1_000_000_000;
 /// Resident memory bears out growth if it has this part of it.
 const RESIDENT_PART: f64 = 0.5;
+/// The sizes in which Python and PHP map memory for their small objects.
+const POOL_SIZES: [u64; 3] = [256 << 10, 1 << 20, 2 << 20];
 
 unspool_capture::named_enum! {
     /// What becomes of the memory that a place holds.
@@ -45,6 +48,8 @@ unspool_capture::named_enum! {
 pub struct Hoard {
     /// Its last few frames, innermost first.
     pub frames: Vec<SourceFrame>,
+    /// Whether they are an interpreter's pools. Those hold the objects of all lines, and the frames are only where room ran out.
+    pub is_pool: bool,
     /// Their course.
     pub trend: Trend,
     /// Their bytes at the end of each quarter of the time.
@@ -72,7 +77,7 @@ pub struct Residence {
 
 /// What has been allocated in a recording, and is still live.
 pub struct Growth {
-    /// By their trends, and then the most first.
+    /// By their trends, and then the most first, with pools after the places that are to blame.
     pub hoards: Vec<Hoard>,
     /// None without counters.
     pub residence: Option<Residence>,
@@ -112,6 +117,14 @@ fn freed_unseen(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f6
         .filter(|it| it.until < end && it.until - it.time > OLD.min((end - start) / 4));
     old.map(|it| it.weight as f64 * (f64::from(it.count) - 1.0))
         .sum()
+}
+
+fn is_pool(profile: &Profile, block: &StackSample) -> bool {
+    let frames = path(&profile.stacks, block.stack).flat_map(|it| profile.frames(it).iter().rev());
+    let mut functions = frames.map(|it| profile.function(it.function));
+    POOL_SIZES.contains(&(block.weight / u64::from(block.count.max(1))))
+        && functions.any(|it| it.name.contains("mmap"))
+        && functions.any(|it| it.kind == FunctionKind::Language)
 }
 
 impl Hoard {
@@ -179,6 +192,7 @@ impl Hoard {
         };
         Self {
             frames,
+            is_pool: false,
             trend,
             quarters,
             per_minute,
@@ -236,23 +250,25 @@ impl Growth {
             .flat_map(|it| &it.shortfalls)
             .any(|it| it.lack == Lack::BackedOff);
         let census = has_gaps.then(|| Census::of(profile, end - length, times));
-        let groups = profile
-            .by_origin(
-                profile
-                    .samples
-                    .iter()
-                    .filter(|it| it.until > it.time && !it.is_brief),
-            )
-            .into_iter();
-        let hoards = groups
-            .map(|(frames, blocks)| Hoard::new(frames, &blocks, times, gain, census.as_ref()));
+        let (pools, others): (Vec<_>, _) = (profile.samples.iter())
+            .filter(|it| it.until > it.time && !it.is_brief)
+            .partition(|it| is_pool(profile, it));
+        let hoards = [(false, others), (true, pools)]
+            .into_iter()
+            .flat_map(|(is_pool, blocks)| {
+                let (groups, census) = (profile.by_origin(blocks.into_iter()), census.as_ref());
+                groups.into_iter().map(move |(frames, blocks)| Hoard {
+                    is_pool,
+                    ..Hoard::new(frames, &blocks, times, gain, census)
+                })
+            });
         let mut hoards = Vec::from_iter(hoards.filter(|it| it.quarters[3] > 0));
         let resident_per_minute = gain.unwrap_or(0.0) * 60e9 / (times[3] - times[0]).max(1) as f64;
         let rank = |it: &Hoard| match it.trend {
             Trend::Grows | Trend::NotResident => (it.trend as u8, it.per_minute as u64),
             _ => (u8::MAX, it.quarters[3]),
         };
-        hoards.sort_by_key(|it| (rank(it).0, std::cmp::Reverse(rank(it).1)));
+        hoards.sort_by_key(|it| (rank(it).0, it.is_pool, std::cmp::Reverse(rank(it).1)));
         let residence = has_counters.then(|| Residence {
             per_minute: resident_per_minute,
             all: sum(usage::RESIDENT, times[3]) as u64,

@@ -134,6 +134,13 @@ fn a_leak_in_python_comes_first_at_its_line_and_a_cache_levels_off() {
             )
         };
         assert_eq!(trend(0), (Some(12), Some("grows")), "{places:#?}");
+        // The pools gain more, but their line need not be the one that fills them.
+        assert_eq!(
+            [0, 1].map(|it| places[it]["is_pool"].as_bool()),
+            [Some(false), Some(true)],
+            "{places:#?}"
+        );
+        assert!(number(&places[1]["bytes_a_minute"]) > number(&places[0]["bytes_a_minute"]));
         assert!(
             (1..places.len()).any(|it| trend(it) == (Some(16), Some("levels"))),
             "{places:#?}"
@@ -144,6 +151,24 @@ fn a_leak_in_python_comes_first_at_its_line_and_a_cache_levels_off() {
         );
         let (bytes, _) = total(&report(&started.finish(), "--no-inlines"), "audit");
         assert!((5 * 50_000..5 * 50_100).contains(&bytes), "{bytes}");
+    });
+}
+
+/// The kernel maps a page for the first probe that is hit, which a busy program does before the recording begins.
+#[test]
+#[ignore = "needs root and jemalloc; run tests/run"]
+fn a_sample_in_a_probe_of_a_program_that_was_busy_at_the_start_is_whole() {
+    isolated(|| {
+        let place = Place::with("heap", "gcc -O2 -pthread server.c -o server");
+        let command = "exec env LD_PRELOAD=libjemalloc.so.2 ./server 0 1 1000";
+        let server = Running::start(&mut place.shell(User::Root, command));
+        wait_until("its threads", || {
+            unspool_perf::tasks::threads(server.pid()).count() == 3
+        });
+        let words = format!("--memory -F 4000 -d 0.5 -p {}", server.pid());
+        let recorded = place.start(User::Root, &words).finish();
+        recorded.assert_says("--subject allocations");
+        assert!(!recorded.log.contains("in no mapping"), "{}", recorded.log);
     });
 }
 

@@ -96,10 +96,15 @@ impl<'a> Hoards<'a> {
             row(
                 self.profile,
                 format!(
-                    "{:>10} {:>10}  {:<15}",
+                    "{:>10} {:>10}  {:<15}{}",
                     bytes(it.quarters[3]),
                     rate.unwrap_or_default(),
-                    it.trend.to_string()
+                    it.trend.to_string(),
+                    if it.is_pool {
+                        "  pools of any line's small objects, full at"
+                    } else {
+                        ""
+                    }
                 ),
                 &it.frames,
             )
@@ -115,7 +120,7 @@ impl<'a> Hoards<'a> {
     }
 
     pub fn json(&self) -> Value {
-        let place = |it: &Hoard| json!({"trend": it.trend.name(), "noise": it.noise.round(), "quarters": it.quarters, "bytes_a_minute": it.per_minute.round(), "frames": frames_as_json(self.profile, &it.frames)});
+        let place = |it: &Hoard| json!({"trend": it.trend.name(), "is_pool": it.is_pool, "noise": it.noise.round(), "quarters": it.quarters, "bytes_a_minute": it.per_minute.round(), "frames": frames_as_json(self.profile, &it.frames)});
         let resident = |it: Residence| json!({"all": it.all, "bytes_a_minute": it.per_minute.round(), "live": it.live, "older": it.older, "in_files": it.in_files, "unexplained": it.unexplained()});
         json!({"places": Value::from_iter(self.growth.hoards.iter().map(place)), "resident": self.growth.residence.map(resident)})
     }
