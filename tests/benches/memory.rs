@@ -1,6 +1,6 @@
 //! Finding leaks in running programs, what that costs them, and Python's bytes beside memray's.
 //!
-//! As root: `tests/bench memory [leaks|alone|redis|memray|kills]`
+//! As root: `tests/bench memory [leaks|alone|redis|keys|memray|kills]`
 
 use std::fmt::Display;
 use std::fs;
@@ -187,21 +187,29 @@ fn leaks(scratch: &Scratch, names: &str, at_once: usize) {
     });
 }
 
-fn redis(scratch: &Scratch) {
-    let inside = |words: &str| {
-        let mut command = Command::new("chroot");
-        command.arg(DEBIAN13).args(words.split(' '));
-        command
-    };
+fn in_debian13(words: &str) -> Command {
+    let mut command = Command::new("chroot");
+    command.arg(DEBIAN13).args(words.split(' '));
+    command
+}
+
+fn start_redis() -> Running {
     let server = Running::start(
-        inside("redis-server --port 0 --unixsocket /tmp/bench.sock --save  --loglevel nothing")
-            .stdout(Stdio::null()),
+        in_debian13(
+            "redis-server --port 0 --unixsocket /tmp/bench.sock --save  --loglevel nothing",
+        )
+        .stdout(Stdio::null()),
     );
     sleep(Duration::from_secs(1));
+    server
+}
+
+fn redis(scratch: &Scratch) {
+    let server = start_redis();
     for load in ["-n 250000", "-n 2500000 -P 16"] {
         let seconds = || {
             let start = Instant::now();
-            run(&mut inside(&format!(
+            run(&mut in_debian13(&format!(
                 "redis-benchmark -q -s /tmp/bench.sock -t set,get -r 100000 {load}"
             )));
             start.elapsed().as_secs_f64()
@@ -223,6 +231,33 @@ fn redis(scratch: &Scratch) {
             "redis-benchmark {load}: {:+.1}%, the median of {all:.1?}. {}",
             median(all.clone()),
             report(scratch.path(), "")["warnings"]
+        );
+    }
+}
+
+/// Redis makes one entry for each new key, and its allocator has no census.
+fn keys(scratch: &Scratch) {
+    for load in ["-c 4", "-c 50", "-P 16"] {
+        let server = start_redis();
+        let words = format!(
+            "redis-benchmark -q -s /tmp/bench.sock {load} -r 2000000000 -n 2000000000 set __rand_int__ x"
+        );
+        let _client = Running::start(in_debian13(&words).stdout(Stdio::null()));
+        let keys = || {
+            run(&mut in_debian13("redis-cli -s /tmp/bench.sock dbsize"))
+                .trim()
+                .parse::<f64>()
+                .unwrap()
+        };
+        sleep(Duration::from_secs(1));
+        let before = keys();
+        run(&mut attach(scratch.path(), server.pid(), " -d 60"));
+        let (made, report) = (keys() - before, report(scratch.path(), ""));
+        let mut functions = report["functions"].as_array().unwrap().iter();
+        let entries = functions.find(|it| it["name"] == "dictInsertAtPosition");
+        println!(
+            "redis-benchmark {load}: {made} new keys in a minute, of which the estimate is {:.2} times",
+            entries.map_or(0.0, |it| number(&it["total_count"])) / made
         );
     }
 }
@@ -349,10 +384,11 @@ fn main() {
     let _daemon = bus.start_daemon();
     let scratch = Scratch::new();
     scratch.compile_with("gcc", "heap/server.c", "server", &["-g", "-pthread"]);
-    let parts: [(_, fn(&Scratch)); 5] = [
+    let parts: [(_, fn(&Scratch)); 6] = [
         ("leaks", |it| leaks(it, "C Flask", 5)),
         ("alone", |it| leaks(it, "Flask", 2)),
         ("redis", redis),
+        ("keys", keys),
         ("memray", memray),
         ("kills", kills),
     ];

@@ -134,6 +134,11 @@ impl Duty {
         }
     }
 
+    /// Whether this is a short window, or its tail. The longest come one after another, and slow the program little.
+    pub fn is_brief(&self) -> bool {
+        self.deadline().is_some() && self.window < WINDOWS[1]
+    }
+
     /// Whether the next phase is to begin. All hits up to `now` have been counted.
     pub fn is_due(&mut self, now: u64, share: f64) -> bool {
         self.share = share;

@@ -36,6 +36,8 @@ use ticks::Ticks;
 const MAX_PROCESSES: usize = 512;
 /// The most windows that are open at once.
 const MAX_WINDOWS: usize = 2;
+/// Beside those in an allocator, the probes at `mmap` get this part of a share, so that both stay under 10% with the ticks.
+const PART_OF_MAPPINGS: f64 = 0.4;
 /// Placing a probe takes milliseconds, so a command's child gets those at `mmap` only at this age, unless it is a runtime.
 const CHILDHOOD: u64 = SECOND / 4;
 
@@ -122,6 +124,9 @@ impl Heaps {
                 || watched.files.iter().any(|it| is_unseen(&it.2))
                 || now > watched.since + CHILDHOOD;
             for group in GROUPS.into_iter().filter(|_| is_ripe) {
+                let is_second = group == Group::Mappings
+                    && watched.groups[Group::Allocator as usize].has_had_probes;
+                let share = share * if is_second { PART_OF_MAPPINGS } else { 1.0 };
                 let duty = &mut watched.groups[group as usize].calls.duty;
                 let is_due = !self.is_exhaustive && duty.is_due(now, share);
                 match duty.phase {
@@ -144,7 +149,7 @@ impl Heaps {
         }
         let mut groups = self.processes.values().flat_map(|it| &it.groups);
         self.ticks
-            .quicken(engine, groups.any(|it| it.calls.duty.deadline().is_some()));
+            .quicken(engine, groups.any(|it| it.calls.duty.is_brief()));
     }
 
     /// A process gets a census in its first gap.
