@@ -32,10 +32,8 @@ pub struct Part {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
-    /// It leaves the stack pointer alone, and goes on.
-    Plain,
-    /// It also leaves the first four arguments alone.
-    Harmless,
+    /// It leaves the stack pointer alone, and so many of the first arguments, and goes on.
+    Plain(usize),
     SystemCall,
     /// It changes the stack pointer, or may go anywhere within the function.
     Other,
@@ -53,15 +51,16 @@ fn x86_step(it: &Instruction, last: &Instruction) -> Option<Step> {
         || last.mnemonic() == Mnemonic::Add
             && last.op1_kind() != OpKind::Immediate8to64
             && last.op0_register() == it.op0_register();
+    use Mnemonic::{Add, And, Cmp, Endbr64, Lea, Mov, Movzx, Nop, Or, Shl, Shr, Sub, Test, Xor};
     use Register::{RCX, RDI, RDX, RSI};
-    let is_harmless = match it.mnemonic() {
-        Mnemonic::Mov | Mnemonic::Lea => {
-            ![RDI, RSI, RDX, RCX].contains(&it.op0_register().full_register())
+    let arguments = [RDI, RSI, RDX, RCX];
+    let kept = match it.mnemonic() {
+        Endbr64 | Nop | Test | Cmp => arguments.len(),
+        Mov | Movzx | Lea | Add | Sub | And | Or | Xor | Shl | Shr => {
+            let written = it.op0_register().full_register();
+            arguments.iter().take_while(|&&it| it != written).count()
         }
-        other => matches!(
-            other,
-            Mnemonic::Endbr64 | Mnemonic::Nop | Mnemonic::Test | Mnemonic::Cmp
-        ),
+        _ => 0,
     };
     Some(match it.flow_control() {
         _ if it.is_invalid() => return None,
@@ -72,8 +71,7 @@ fn x86_step(it: &Instruction, last: &Instruction) -> Option<Step> {
         FlowControl::IndirectBranch if !is_switch => Step::JumpAway,
         _ if matches!(it.code(), Code::Push_r64 | Code::Call_rel32_64) => Step::Emulated,
         _ if it.code() == Code::Syscall => Step::SystemCall,
-        FlowControl::Next if !moves_sp && is_harmless => Step::Harmless,
-        FlowControl::Next if !moves_sp => Step::Plain,
+        FlowControl::Next if !moves_sp => Step::Plain(kept),
         _ => Step::Other,
     })
 }
@@ -193,16 +191,15 @@ pub fn around_system_calls(arch: Arch, part: &Part) -> Vec<[u64; 2]> {
 
 /// What may happen at each edge of a function that is made of these parts, by the edge's address.
 pub fn find(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u8>> {
-    find_past(arch, parts, &[Step::Plain, Step::Harmless])
+    find_with_arguments(arch, parts, 0)
 }
 
-/// The same, with the first four arguments still in their registers at the entry.
-pub fn find_with_arguments(arch: Arch, parts: &[Part]) -> Option<BTreeMap<u64, u8>> {
-    find_past(arch, parts, &[Step::Harmless])
-}
-
-/// An entry may lie past steps of the kinds that are `passed`.
-fn find_past(arch: Arch, parts: &[Part], passed: &[Step]) -> Option<BTreeMap<u64, u8>> {
+/// The same, with up to four `arguments` still in their registers at the entry.
+pub fn find_with_arguments(
+    arch: Arch,
+    parts: &[Part],
+    arguments: usize,
+) -> Option<BTreeMap<u64, u8>> {
     let steps: Vec<_> = parts
         .iter()
         .map(|it| decode(arch, it))
@@ -239,8 +236,8 @@ fn find_past(arch: Arch, parts: &[Part], passed: &[Step]) -> Option<BTreeMap<u64
         let straight = steps.iter().take_while(|it| !targets.contains(&it.0));
         let cheap = straight
             .copied()
-            .find(|it| !passed.contains(&it.1))
-            .filter(|it| !matches!(it.1, Step::Plain | Step::Other | Step::SystemCall));
+            .find(|it| !matches!(it.1, Step::Plain(kept) if kept >= arguments))
+            .filter(|it| !matches!(it.1, Step::Plain(_) | Step::Other | Step::SystemCall));
         *edges
             .entry(cheap.or(steps.first().copied())?.0)
             .or_default() |= ENTRY;
@@ -289,7 +286,7 @@ mod tests {
 
     #[test]
     fn an_entry_with_arguments_comes_before_any_of_them_changes() {
-        let entry = |code: &[u8]| {
+        let entry = |code: &[u8], arguments| {
             let (start, code, is_entry) = (0, code.into(), true);
             find_with_arguments(
                 Arch::X86_64,
@@ -298,13 +295,18 @@ mod tests {
                     code,
                     is_entry,
                 }],
+                arguments,
             )
             .unwrap()
             .pop_first()
         };
         // mov rax, rdi or mov rdi, rax; push rbx; pop rbx; ret
-        assert_eq!(entry(b"\x48\x89\xf8\x53\x5b\xc3"), Some((3, ENTRY)));
-        assert_eq!(entry(b"\x48\x89\xc7\x53\x5b\xc3"), Some((0, ENTRY)));
+        assert_eq!(entry(b"\x48\x89\xf8\x53\x5b\xc3", 4), Some((3, ENTRY)));
+        assert_eq!(entry(b"\x48\x89\xc7\x53\x5b\xc3", 1), Some((0, ENTRY)));
+        // shr rdx, 23 changes the third, and xchg rax, rdi more than it names first.
+        assert_eq!(entry(b"\x48\xc1\xea\x17\x53\x5b\xc3", 2), Some((4, ENTRY)));
+        assert_eq!(entry(b"\x48\xc1\xea\x17\x53\x5b\xc3", 3), Some((0, ENTRY)));
+        assert_eq!(entry(b"\x48\x87\xf8\x53\x5b\xc3", 1), Some((0, ENTRY)));
     }
 
     #[test]

@@ -63,9 +63,7 @@ pub fn edges(input: &[u8]) {
             is_entry,
         });
     let sites = |arch| {
-        let edges = [edges::find, edges::find_with_arguments]
-            .into_iter()
-            .filter_map(|find| find(arch, &parts));
+        let edges = (0..=4).filter_map(|count| edges::find_with_arguments(arch, &parts, count));
         let stretch = edges::stretch(arch, parts[0].start, hot.into());
         let end = stretch.map(|it| it.start + it.code.len() as u64 - 1);
         let calls = edges::around_system_calls(arch, &parts[0])

@@ -112,6 +112,16 @@ impl Role {
         matches!(self, Free | Unmap)
     }
 
+    /// How many of its arguments are read.
+    pub fn arguments(self) -> usize {
+        match self {
+            First | Free | Sample => 1,
+            Second | Product | Resize | Unmap => 2,
+            Store => 3,
+            Map | Remap => 4,
+        }
+    }
+
     pub fn group(self) -> Group {
         match self {
             Map | Remap | Unmap => Group::Mappings,

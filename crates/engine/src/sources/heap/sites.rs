@@ -150,7 +150,7 @@ impl Survey {
             Role::Map | Role::Remap => edge == RETURN && system_calls.is_empty(),
             _ => edge == RETURN,
         };
-        for (offset, edge) in edges::find_with_arguments(arch, parts)?
+        for (offset, edge) in edges::find_with_arguments(arch, parts, role.arguments())?
             .into_iter()
             .filter(is_wanted)
         {
