@@ -202,7 +202,8 @@ fn a_count_that_a_perf_data_cannot_hold_is_refused() {
         (file(80, trace(), &[]), "is cut off"),
         (pipe([round(), trace()].concat()), "is cut off"),
     ];
-    for list in &lists {
+    let odd = [&[136 << 32 | 1, 127 << 32 | 1], &[0; 16][..], &[1, 0]].concat();
+    for list in lists.iter().chain([&odd]) {
         cases.push((pipe(record(80, &[&[12], &list[..]].concat())), "is damaged"));
         cases.push((file(80, round(), list), "is damaged"));
     }

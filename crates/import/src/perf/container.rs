@@ -16,6 +16,8 @@ const EVENT_TYPES: usize = 7;
 const FEATURES: usize = 9;
 /// An event's entry ends with the offset and the size of its ids.
 const IDS: u64 = 16;
+/// No version of an event's attributes has this size.
+const BETWEEN_VERSIONS: u64 = 88;
 const BUFFER: usize = 256 << 10;
 
 const CUT_OFF: &str = "it is a perf.data that is cut off; copy all of it, or record again";
@@ -40,7 +42,10 @@ fn holds_its_events(mut section: impl Read) -> Option<()> {
     let (count, size) = skip_and_read(0)??;
     let mut rest = 0;
     for _ in 0..count {
-        let (ids, name) = skip_and_read(rest + size)??;
+        // The library loses its place in an event whose own size is that of no version.
+        let (_, own_size) = skip_and_read(rest)??;
+        (own_size % 8 == 0 && own_size != BETWEEN_VERSIONS).then_some(())?;
+        let (ids, name) = skip_and_read(size.checked_sub(8)?)??;
         rest = name + 8 * ids;
     }
     skip_and_read(rest).map(drop)
