@@ -211,6 +211,7 @@ fn open_unsampled(
     if settings.memory == Some(true) && settings.wants_bpf() {
         let mut ticks = request.clone();
         ticks.frequency = ticks.frequency.min(rate::TICK_FREQUENCY);
+        ticks.may_quicken = rate::max_frequency() >= 2 * DEFAULT_FREQUENCY;
         (ticks.stacks, ticks.kernel, ticks.is_bare) =
             (clocks_for(rights), rights.only_uid.is_none(), true);
         match events::open(&ticks).map(|it| (load_prober(settings, &it, rights), it)) {

@@ -115,6 +115,12 @@ impl EventSet {
 
     /// Puts a CPU's new events in the place of its old ones, and starts them.
     pub(crate) fn renew(&mut self, cpu: i32, renewal: Renewal) -> io::Result<()> {
+        if renewal.sampler.is_some() && self.can_quicken() {
+            // This CPU has no quick clock now, and all must tick alike.
+            self.quicken(false);
+            let quick = self.groups.iter_mut().flat_map(|it| it.quick.drain(..));
+            retire(quick, &mut self.retired.samplers);
+        }
         let group = self.groups.iter_mut().find(|group| group.cpu == cpu);
         let group = group.ok_or(io::ErrorKind::NotFound)?;
         let all = [&renewal.bpf_output, &renewal.side_band, &renewal.sampler];

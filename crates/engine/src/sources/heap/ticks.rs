@@ -31,8 +31,9 @@ impl Ticks {
 
     pub fn quicken(&mut self, engine: &Engine, is_quick: bool) {
         let events = &engine.cx.rings.events;
-        if is_quick != self.is_quick && events.can_quicken() {
-            events.quicken(is_quick);
+        let (can_quicken, is_quick) = (events.can_quicken(), is_quick && events.can_quicken());
+        if is_quick != self.is_quick {
+            can_quicken.then(|| events.quicken(is_quick));
             (self.is_quick, self.switched_at) = (is_quick, time::now());
         }
     }
