@@ -29,6 +29,8 @@ const LAST_READING: u64 = 1_000_000_000;
 const RESIDENT_PART: f64 = 0.5;
 /// The sizes in which Python and PHP map memory for their small objects.
 const POOL_SIZES: [u64; 3] = [256 << 10, 1 << 20, 2 << 20];
+/// A place that is to blame comes before growing pools, unless those gain this many times as much.
+const POOL_DISCOUNT: u64 = 20;
 
 unspool_capture::named_enum! {
     /// What becomes of the memory that a place holds.
@@ -77,7 +79,7 @@ pub struct Residence {
 
 /// What has been allocated in a recording, and is still live.
 pub struct Growth {
-    /// By their trends, and then the most first, with pools after the places that are to blame.
+    /// By their trends, and then the most first.
     pub hoards: Vec<Hoard>,
     /// None without counters.
     pub residence: Option<Residence>,
@@ -121,10 +123,20 @@ fn freed_unseen(blocks: &[&StackSample], Range { start, end }: Range<u64>) -> f6
 
 fn is_pool(profile: &Profile, block: &StackSample) -> bool {
     let frames = path(&profile.stacks, block.stack).flat_map(|it| profile.frames(it).iter().rev());
-    let mut functions = frames.map(|it| profile.function(it.function));
+    let mut functions = frames.map(|it| {
+        (
+            profile.function(it.function),
+            profile.library_name(it.function),
+        )
+    });
+    // Python's module of that name maps what the program asks for.
     POOL_SIZES.contains(&(block.weight / u64::from(block.count.max(1))))
-        && functions.any(|it| it.name.contains("mmap"))
-        && functions.any(|it| it.kind == FunctionKind::Language)
+        && functions
+            .next()
+            .is_some_and(|it| it.0.name.contains("mmap"))
+        && functions
+            .take_while(|it| it.0.name != "new_mmap_object" && !it.1.starts_with("mmap."))
+            .any(|it| it.0.kind == FunctionKind::Language)
 }
 
 impl Hoard {
@@ -265,10 +277,11 @@ impl Growth {
         let mut hoards = Vec::from_iter(hoards.filter(|it| it.quarters[3] > 0));
         let resident_per_minute = gain.unwrap_or(0.0) * 60e9 / (times[3] - times[0]).max(1) as f64;
         let rank = |it: &Hoard| match it.trend {
+            Trend::Grows if it.is_pool => (it.trend as u8, it.per_minute as u64 / POOL_DISCOUNT),
             Trend::Grows | Trend::NotResident => (it.trend as u8, it.per_minute as u64),
             _ => (u8::MAX, it.quarters[3]),
         };
-        hoards.sort_by_key(|it| (rank(it).0, it.is_pool, std::cmp::Reverse(rank(it).1)));
+        hoards.sort_by_key(|it| (rank(it).0, std::cmp::Reverse(rank(it).1)));
         let residence = has_counters.then(|| Residence {
             per_minute: resident_per_minute,
             all: sum(usage::RESIDENT, times[3]) as u64,
