@@ -348,7 +348,7 @@ fn kills(scratch: &Scratch) {
     let server = || {
         let mut command = Command::new(scratch.join("server"));
         command
-            .args(["0", "1", "1000", "100000"])
+            .args(["0", "1", "1000", "500000"])
             .current_dir(scratch.path())
             .stdout(Stdio::piped());
         command
@@ -360,6 +360,8 @@ fn kills(scratch: &Scratch) {
             let mut recorder = attach(scratch.path(), child.id(), "");
             let mut recorder = Running::start(recorder.stderr(Stdio::null()));
             sleep(Duration::from_micros(100_000 + random(300_000) as u64));
+            // One that comes too late for the program does not count.
+            let counts = child.try_wait().unwrap().is_none();
             recorder.signal(
                 [nix::sys::signal::SIGKILL, nix::sys::signal::SIGINT]
                     [usize::from(attaches % 8 < 2)],
@@ -368,7 +370,7 @@ fn kills(scratch: &Scratch) {
             let is_left = (0..100).all(|_| {
                 has_probes(child.id() as i32) && (sleep(Duration::from_millis(10)), true).1
             });
-            (attaches, left) = (attaches + 1, left + usize::from(is_left));
+            (attaches, left) = (attaches + usize::from(counts), left + usize::from(is_left));
         }
         let output = child.wait_with_output().unwrap();
         faults += usize::from(!output.status.success() || output.stdout != expected.as_bytes());
