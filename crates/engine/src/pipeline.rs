@@ -14,6 +14,7 @@ use crate::unwinder::Unwinder;
 
 /// Nothing tells when a process is moved to another cgroup.
 pub(crate) const CGROUP_TRUST: u64 = 60 * crate::time::SECOND;
+pub(crate) const LEAST_CGROUP_TRUST: u64 = crate::time::SECOND / 100;
 
 pub(crate) struct Pipeline {
     pub table: ProcessTable,

@@ -11,7 +11,7 @@ use unspool_perf::record::{Record, Task};
 use super::procfs::Procfs;
 use crate::context::Context;
 use crate::need::Need;
-use crate::pipeline::{CGROUP_TRUST, Pipeline};
+use crate::pipeline::{CGROUP_TRUST, LEAST_CGROUP_TRUST, Pipeline};
 use crate::processes::{
     Details, Identity, Life, Mapping, MappingKind, MountView, ProcessChange, Question, Since,
     Snapshot,
@@ -278,7 +278,7 @@ impl TaskFetcher {
             {
                 return Some(id);
             }
-            (pid == task.pid || !table.upcoming.is_leaving(pid)).then_some(())?;
+            (pid == task.pid || !table.upcoming.exits(pid)).then_some(())?;
             let snapshot = self
                 .procfs
                 .ask_alone(cx, Question::of_cgroups(pid), pid)??;
@@ -289,7 +289,13 @@ impl TaskFetcher {
             cx.pipeline.table.add_cgroup(id, path);
             Some(id)
         });
-        cx.pipeline.table.living(task.pid).cgroup = (id.unwrap_or(0), time + CGROUP_TRUST);
+        // A service is moved just after it is made, so an answer holds no longer than the process had lived.
+        let process = cx.pipeline.table.living(task.pid);
+        let age = process
+            .birth
+            .map_or(u64::MAX, |it| time.saturating_sub(it.time));
+        let trust = age.clamp(LEAST_CGROUP_TRUST, CGROUP_TRUST);
+        process.cgroup = (id.unwrap_or(process.cgroup.0), time + trust);
     }
 
     /// A cgroup that is made during the recording comes with a record, so this is seldom needed.

@@ -7,8 +7,8 @@ use unspool_perf::record::{MapRecord, Record};
 const PID_BUCKETS: usize = 1 << 12;
 
 pub(crate) struct Upcoming {
-    /// The execs and exits of each process.
-    departures: FxHashMap<i32, u32>,
+    /// The execs and exits of each process, and whether the last is an exit.
+    departures: FxHashMap<i32, (u32, bool)>,
     /// The records that change a process's mappings, by its pid's last bits.
     changes: Vec<u32>,
 }
@@ -47,7 +47,8 @@ impl Upcoming {
 
     pub fn add(&mut self, record: Record<'_>) {
         if let Some(pid) = leaver(&record) {
-            *self.departures.entry(pid).or_default() += 1;
+            let (count, exits) = self.departures.entry(pid).or_default();
+            (*count, *exits) = (*count + 1, matches!(record, Record::Exit(_)));
         }
         if let Some(bucket) = changed(&record) {
             self.changes[bucket] = self.changes[bucket].wrapping_add(1);
@@ -60,21 +61,25 @@ impl Upcoming {
             self.changes[bucket] = self.changes[bucket].wrapping_sub(1);
         }
         if let Some(pid) = leaver(record)
-            && let Some(count @ 2..) = self.departures.remove(&pid)
+            && let Some((count @ 2.., exits)) = self.departures.remove(&pid)
         {
-            self.departures.insert(pid, count - 1);
+            self.departures.insert(pid, (count - 1, exits));
         }
     }
 
     /// How often the process will execute a program or exit.
     #[inline]
     pub fn departures(&self, pid: i32) -> u32 {
-        self.departures.get(&pid).copied().unwrap_or(0)
+        self.departures.get(&pid).map_or(0, |it| it.0)
     }
 
     #[inline]
     pub fn is_leaving(&self, pid: i32) -> bool {
         self.departures(pid) > 0
+    }
+
+    pub fn exits(&self, pid: i32) -> bool {
+        self.departures.get(&pid).is_some_and(|it| it.1)
     }
 
     pub fn may_change(&self, pid: i32) -> bool {

@@ -295,8 +295,8 @@ fn units_are_labels_under_the_first_version_of_cgroups() {
                 .keep(),
         );
         let watch = Watch::start(&place, "", &format!("--otlp {}", store.url()));
-        // Each of its children has gone when its samples are read.
-        place.script(&format!("mkdir {0}/old.service; echo $$ >{0}/old.service/cgroup.procs; for _ in 1 2 3 4 5; do ./known_chain 100; done; sleep 2.5", top.0.display()));
+        // The shell is sampled before it moves. Each of its children has gone when its samples are read.
+        place.script(&format!("i=0; while [ $((i += 1)) -lt 10000 ]; do :; done; sleep 1.2; mkdir {0}/old.service; echo $$ >{0}/old.service/cgroup.procs; for _ in 1 2 3 4 5; do ./known_chain 100; done; sleep 2.5", top.0.display()));
         watch.stop();
         assert_about(
             store.cpu_time(|labels, stack| {
