@@ -135,16 +135,21 @@ fn conda_vs_code_shows_hints_and_lenses_and_opens_a_cpuprofile() {
         let (place, script) = (place(), repository("tests/fixtures/editors/vscode.sh"));
         let seen = place.script(&format!("unspool record -q -- ./known_chain 200; unspool export -o app.cpuprofile 2>log; timeout 300 unshare --net {} >seen; cat seen", script.display()));
         let seen: Value = serde_json::from_str(&seen).expect(&seen);
+        let is_hot = |shown: &Value, before: &str| {
+            let share = text(shown)
+                .split_once(before)
+                .and_then(|it| it.1.split_once('%'));
+            share.is_some_and(|it| it.0.parse::<f64>().unwrap() >= 90.0)
+        };
         assert!(
-            text(&seen["lenses"][0]).starts_with("spin: 9")
-                && text(&seen["hottest"][0]).starts_with("spin  9"),
+            is_hot(&seen["lenses"][0], "spin: ") && is_hot(&seen["hottest"][0], "spin  "),
             "{seen}"
         );
+        // A sample may fall on a line that only calls, which then shows its own share too.
+        let hints = list(&seen["hints"]);
         assert!(
-            list(&seen["hints"])
-                .iter()
-                .any(|it| text(it).contains("inner(work); sink++; } ")
-                    && text(it).contains("% in calls")),
+            hints.iter().any(|it| is_hot(it, "inner(work); sink++; } "))
+                && hints.iter().any(|it| text(it).contains("% in calls")),
             "{seen}"
         );
         let line = fs::read_to_string(place.join("known_chain.c"))

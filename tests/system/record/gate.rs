@@ -18,7 +18,7 @@ fn a_run_that_failed_or_is_not_whole_does_not_pass() {
             script(
                 "unspool record -q -o stopped -d 150ms -- ./known_chain 9000
                 unspool record -q -o user --no-kernel -- sh -c './known_chain 100'
-                record hidden 100 'sh -c \"kill -SEGV \\$\\$\" | cat; true'; record piped 300 'yes | head -1'
+                record hidden 300 'sh -c \"kill -SEGV \\$\\$\" | cat; true'; record piped 300 'yes | head -1'
                 ulimit -f $(($(stat -c %s before) / 2048)); record full 300 true",
             );
         }

@@ -130,10 +130,12 @@ fn assert_every_case(place: &Place, python: &str) {
     ];
     of("calls 0.5").assert_only_calls(&calls);
     let deep = place
-        .start(User::Root, &format!("-F 200 -- {python} chain.py deep 0.5"))
+        .start(User::Root, &format!("-F 200 -- {python} chain.py deep 1.5"))
         .succeed();
-    Stacks::of(&deep, "language")
-        .assert_chain(&format!("<module>;deep;{}spin", "descend;".repeat(900)), 50);
+    Stacks::of(&deep, "language").assert_chain(
+        &format!("<module>;deep;{}spin", "descend;".repeat(900)),
+        150,
+    );
 }
 
 #[test]
