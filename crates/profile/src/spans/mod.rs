@@ -21,6 +21,8 @@ const LEAST_SLOWNESS: f64 = 1.5;
 /// Of the longest so many unfinished calls, those hang that had their function on the stack for this much of the time.
 const MAX_HUNG: usize = 256;
 const HUNG_SHARE: f64 = 0.8;
+/// Where a call hangs goes by its last so many nanoseconds, since a signal that ends it makes it run for a moment.
+const LAST_MOMENTS: u64 = 10_000_000;
 
 /// What is known of the selected calls of one name.
 pub struct SpanReport<'a> {
@@ -42,6 +44,19 @@ pub struct Hung {
     pub state: State,
     /// Where.
     pub at: Whereabouts,
+}
+
+/// The heaviest of the last few samples, leaving out waits for a CPU.
+fn last_seen<'a>(samples: impl Iterator<Item = &'a StackSample>) -> Option<&'a StackSample> {
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_by_key(|it| (it.state != State::Runnable, it.time));
+    let mut later = 0_u64;
+    let last = samples.into_iter().rev().take_while(|it| {
+        let is_late = later < LAST_MOMENTS;
+        later = later.saturating_add(it.weight);
+        is_late
+    });
+    last.max_by_key(|it| (it.state != State::Runnable, it.weight, it.time))
 }
 
 impl Profile {
@@ -135,7 +150,7 @@ impl SpanReport<'_> {
             let stretches = whole.summary.spans.stretches(&call);
             let samples = Vec::from_iter(stretches.flat_map(|it| timelines.during(it.0, it.1)));
             let inside = || samples.iter().filter(|it| passes[it.stack as usize]);
-            let last = inside().max_by_key(|it| (it.state != State::Runnable, it.time))?;
+            let last = last_seen(inside())?;
             let is_inside =
                 inside().map(|it| it.weight as f64).sum::<f64>() > HUNG_SHARE * call.length as f64;
             is_inside.then(|| Hung {
@@ -174,5 +189,32 @@ impl SpanReport<'_> {
             }
             _ => 0.0,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tick_as_a_call_is_killed_does_not_hide_where_it_hung() {
+        let state_after = |ticks: u64| {
+            let sample = |time, weight, state| StackSample {
+                time,
+                weight,
+                state,
+                ..StackSample::default()
+            };
+            let mut all = vec![
+                sample(0, 1_000_000_000, State::Blocked),
+                sample(1, 50_000_000, State::Runnable),
+            ];
+            all.extend((0..ticks).map(|it| sample(2 + it, 1_000_000, State::Running)));
+            last_seen(all.iter()).unwrap().state
+        };
+        assert_eq!(
+            [0, 2, 50].map(state_after),
+            [State::Blocked, State::Blocked, State::Running]
+        );
     }
 }
